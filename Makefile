@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+# Kernelspecs name `python`, and maturin looks for the active environment.
+export VIRTUAL_ENV := $(abspath $(VENV))
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: build run lab test lint clean
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet "pip>=25.1"
+
+# One stamp for each dependency group of pyproject.toml.
+.PRECIOUS: $(VENV)/%.group
+$(VENV)/%.group: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+build: $(VENV)/build.group
+	$(BIN)/maturin develop --release --quiet
+
+run: build $(VENV)/notebooks.group
+	$(BIN)/jupyter nbconvert --execute --to html --output-dir build notebooks/tour.ipynb
+
+lab: build $(VENV)/notebooks.group $(VENV)/lab.group
+	$(BIN)/jupyter lab notebooks/tour.ipynb
+
+lint: build $(VENV)/notebooks.group $(VENV)/test.group
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+
+test: lint
+	cargo test --workspace --release
+	$(BIN)/pytest
+
+clean:
+	rm -rf $(VENV) build target

@@ -1,0 +1,1 @@
+"""Array computing with JAX's API on a Rust runtime."""
