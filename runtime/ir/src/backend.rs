@@ -1,0 +1,58 @@
+//! What the runtime asks of a device.
+
+use std::sync::Arc;
+
+use crate::{Buffer, Layout, Program, Result, Value};
+
+pub trait Backend: Send + Sync {
+    /// Compiles a Program that has been through [`normalize`](crate::normalize) and has only
+    /// fixed sizes, for inputs that lie as `layouts` says. No input or result is `Float0` unless
+    /// it is just passed through or broadcast.
+    fn compile(&self, program: &Program, layouts: &[Layout]) -> Result<Arc<dyn Executable>>;
+
+    /// Uninitialised memory, from the device's pool if that pays.
+    fn allocate(&self, bytes: usize) -> Result<Buffer>;
+}
+
+/// Code and a buffer plan. It holds no user's data, and may run on several threads at once.
+pub trait Executable: Send + Sync {
+    /// Runs to the end. `inputs` have the types and layouts that this was compiled for.
+    ///
+    /// Results have exactly the Program's result types, and are dense unless one is an input passed
+    /// through. The buffer of an [`Input::Donated`] may be overwritten if the value
+    /// [`is_exclusive`](Value::is_exclusive).
+    fn run(&self, inputs: &mut [Input<'_>], session: &dyn Session) -> Result<Vec<Value>>;
+
+    /// A rough count of scalar operations, or `u64::MAX` if there is no bound. Callers use it to
+    /// decide whether releasing a lock is worth its cost.
+    fn work(&self) -> u64;
+
+    /// The plan and its kernels, for people to read.
+    fn describe(&self) -> String;
+}
+
+pub enum Input<'a> {
+    Borrowed(&'a Value),
+    /// The caller has given this value up, so its buffer may be reused for a result.
+    Donated(Value),
+}
+
+impl Input<'_> {
+    pub fn value(&self) -> &Value {
+        match self {
+            Self::Borrowed(value) => value,
+            Self::Donated(value) => value,
+        }
+    }
+}
+
+/// The caller's side of one run. Used only on the calling thread, with the caller's
+/// floating-point mode restored and no lock held; it may run other executables.
+pub trait Session {
+    /// Called about every 20 ms of a long run. An error ends the run and is returned from it.
+    fn poll(&self) -> Result<()>;
+
+    /// Runs the opaque operation bound to `slot`. The operands may be kept for ever. The results
+    /// are dense, and have the equation's shapes and dtypes.
+    fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>>;
+}

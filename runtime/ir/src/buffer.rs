@@ -1,0 +1,127 @@
+//! Memory on a device, and the count of how much of it is alive.
+
+use std::alloc::{self, Layout};
+use std::any::Any;
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Device {
+    Cpu,
+    Cuda(u32),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu:0"),
+            Self::Cuda(index) => write!(f, "cuda:{index}"),
+        }
+    }
+}
+
+static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// The bytes held by all buffers. Memory resting in a pool does not count.
+pub fn live_bytes() -> usize {
+    LIVE_BYTES.load(Ordering::Relaxed)
+}
+
+/// Gives memory back to the allocator that it came from: the address and the bytes asked for.
+pub type Release = unsafe fn(NonNull<u8>, usize);
+
+enum Owner {
+    Runtime(Release),
+    /// Another library's memory, kept alive by this object and never written.
+    Foreign { _keeper: Box<dyn Any + Send + Sync> },
+}
+
+pub struct Buffer {
+    address: NonNull<u8>,
+    bytes: usize,
+    device: Device,
+    owner: Owner,
+}
+
+// SAFETY: a buffer owns its memory or holds its keeper, and is written only while nothing shares it.
+unsafe impl Send for Buffer {}
+// SAFETY: as above; shared buffers are only read.
+unsafe impl Sync for Buffer {}
+
+/// Enough for every dtype, and no more than `malloc` gives without extra work.
+const HEAP_ALIGNMENT: usize = 16;
+
+fn heap_layout(bytes: usize) -> Option<Layout> {
+    Layout::from_size_align(bytes.max(1), HEAP_ALIGNMENT).ok()
+}
+
+unsafe fn release_heap(address: NonNull<u8>, bytes: usize) {
+    if let Some(layout) = heap_layout(bytes) {
+        // SAFETY: `Buffer::heap` allocated this address with this layout.
+        unsafe { alloc::dealloc(address.as_ptr(), layout) }
+    }
+}
+
+impl Buffer {
+    /// Uninitialised host memory from the global allocator, for small arrays.
+    pub fn heap(bytes: usize) -> Result<Self> {
+        // SAFETY: the layout's size is never zero.
+        let address = heap_layout(bytes).and_then(|layout| NonNull::new(unsafe { alloc::alloc(layout) }));
+        let address = address.ok_or(Error::OutOfMemory { bytes })?;
+        // SAFETY: the memory was just allocated, with the layout that `release_heap` frees.
+        Ok(unsafe { Self::owned(address, bytes, Device::Cpu, release_heap) })
+    }
+
+    /// # Safety
+    /// `address` must be valid for reading and writing `bytes` on `device`, aligned to 16, and
+    /// used by nothing else until `release` is called with it.
+    pub unsafe fn owned(address: NonNull<u8>, bytes: usize, device: Device, release: Release) -> Self {
+        Self::counted(address, bytes, device, Owner::Runtime(release))
+    }
+
+    /// # Safety
+    /// `address` must be valid for reading `bytes` on `device` while `keeper` lives, and aligned
+    /// for the scalars that it holds.
+    pub unsafe fn foreign(
+        address: NonNull<u8>,
+        bytes: usize,
+        device: Device,
+        keeper: Box<dyn Any + Send + Sync>,
+    ) -> Self {
+        Self::counted(address, bytes, device, Owner::Foreign { _keeper: keeper })
+    }
+
+    fn counted(address: NonNull<u8>, bytes: usize, device: Device, owner: Owner) -> Self {
+        LIVE_BYTES.fetch_add(bytes, Ordering::Relaxed);
+        Self { address, bytes, device, owner }
+    }
+
+    pub fn address(&self) -> *mut u8 {
+        self.address.as_ptr()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.owner, Owner::Foreign { .. })
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        LIVE_BYTES.fetch_sub(self.bytes, Ordering::Relaxed);
+        if let Owner::Runtime(release) = self.owner {
+            // SAFETY: `owned` was promised that this function frees this memory, and it runs once.
+            unsafe { release(self.address, self.bytes) }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! A Program: a straight line of equations in single-assignment form.
+
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::memo::Memo;
+use crate::{Literal, Op, Result, Type};
+
+/// The line of the user's code that an operation came from, if known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Site(pub Option<(Arc<str>, u32)>);
+
+/// Prints as the prefix of a message.
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(file, line)| write!(f, "{file}:{line}: "))
+    }
+}
+
+/// An index into [`Program::types`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Var(pub u32);
+
+impl Var {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Atom {
+    Var(Var),
+    Literal(Literal),
+}
+
+impl Atom {
+    pub fn var(&self) -> Option<Var> {
+        match self {
+            Self::Var(var) => Some(*var),
+            Self::Literal(_) => None,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Equation {
+    pub op: Op,
+    pub inputs: SmallVec<[Atom; 2]>,
+    pub outputs: SmallVec<[Var; 2]>,
+    pub site: Site,
+}
+
+/// Closed: whatever a function captured has become an input.
+#[derive(Clone, Default)]
+pub struct Program {
+    pub types: Vec<Type>,
+    pub inputs: Vec<Var>,
+    pub equations: Vec<Equation>,
+    /// May repeat, and may be inputs or literals.
+    pub outputs: Vec<Atom>,
+    pub(crate) memo: Memo,
+}
+
+impl Program {
+    pub fn type_of<'a>(&'a self, atom: &'a Atom) -> &'a Type {
+        match atom {
+            Atom::Var(var) => &self.types[var.index()],
+            Atom::Literal(literal) => literal.ty(),
+        }
+    }
+
+    pub fn input_types(&self) -> Vec<Type> {
+        self.inputs.iter().map(|var| self.types[var.index()].clone()).collect()
+    }
+
+    pub fn output_types(&self) -> Vec<Type> {
+        self.outputs.iter().map(|atom| self.type_of(atom).clone()).collect()
+    }
+
+    pub fn has_effects(&self) -> bool {
+        self.equations.iter().any(|equation| equation.op.has_effects())
+    }
+
+    pub fn new_var(&mut self, ty: Type) -> Var {
+        self.types.push(ty);
+        Var(self.types.len() as u32 - 1)
+    }
+
+    pub fn add_input(&mut self, ty: Type) -> Var {
+        let var = self.new_var(ty);
+        self.inputs.push(var);
+        var
+    }
+
+    /// Appends an equation after checking its operands, and returns its results.
+    pub fn push(&mut self, op: Op, inputs: SmallVec<[Atom; 2]>, site: Site) -> Result<SmallVec<[Var; 2]>> {
+        let operands: SmallVec<[&Type; 3]> = inputs.iter().map(|atom| self.type_of(atom)).collect();
+        let results = op.infer(&operands)?;
+        drop(operands);
+        let outputs: SmallVec<[Var; 2]> = results.into_iter().map(|ty| self.new_var(ty)).collect();
+        self.equations.push(Equation { op, inputs, outputs: outputs.clone(), site });
+        Ok(outputs)
+    }
+}

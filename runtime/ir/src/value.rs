@@ -1,0 +1,149 @@
+//! A concrete array: a typed, strided view of a shared buffer.
+
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::{Buffer, Device, Literal, Number, Result, Type, ensure};
+
+/// Steps between neighbours along each axis, in elements.
+pub type Strides = SmallVec<[isize; 6]>;
+
+/// How a value lies in its buffer: `None` for dense row-major order.
+pub type Layout = Option<Arc<[isize]>>;
+
+pub fn row_major(sizes: &[usize]) -> Strides {
+    let mut strides = Strides::from_elem(1, sizes.len());
+    for axis in (1..sizes.len()).rev() {
+        strides[axis - 1] = strides[axis] * sizes[axis].max(1) as isize;
+    }
+    strides
+}
+
+/// Invariant: every element lies inside the buffer. The constructors check it.
+#[derive(Clone)]
+pub struct Value {
+    ty: Type,
+    buffer: Arc<Buffer>,
+    /// In bytes, to the element whose indices are all zero.
+    offset: usize,
+    layout: Layout,
+    /// Placed on its device by request, so that work follows it there.
+    pub committed: bool,
+}
+
+impl Value {
+    /// A row-major array at the start of `buffer`.
+    ///
+    /// # Panics
+    /// If the buffer is too small.
+    pub fn dense(ty: Type, buffer: impl Into<Arc<Buffer>>) -> Self {
+        let buffer = buffer.into();
+        assert!(ty.bytes() <= buffer.bytes(), "{ty} does not fit its buffer");
+        Self { ty, buffer, offset: 0, layout: None, committed: false }
+    }
+
+    /// A view that starts `offset` bytes into `buffer`.
+    pub fn strided(ty: Type, buffer: Arc<Buffer>, offset: usize, strides: &[isize]) -> Result<Self> {
+        let sizes = ty.shape.sizes();
+        ensure!(strides.len() == sizes.len(), Value, "{ty} cannot have strides {strides:?}.");
+        if ty.bytes() == 0 {
+            return Ok(Self::dense(ty, buffer));
+        }
+        let item = ty.dtype.bytes() as i128;
+        let reaches = sizes.iter().zip(strides).map(|(&n, &s)| (n as i128 - 1) * s as i128 * item);
+        let first = offset as i128 + reaches.clone().map(|reach| reach.min(0)).sum::<i128>();
+        let end = offset as i128 + item + reaches.map(|reach| reach.max(0)).sum::<i128>();
+        let inside = first >= 0 && end <= buffer.bytes() as i128;
+        ensure!(inside, Value, "a view {ty} with strides {strides:?} leaves its buffer.");
+        let dense = row_major(&sizes);
+        let is_dense = (0..sizes.len()).all(|axis| sizes[axis] == 1 || strides[axis] == dense[axis]);
+        Ok(Self { ty, buffer, offset, layout: (!is_dense).then(|| strides.into()), committed: false })
+    }
+
+    /// Copies row-major bytes into a new array on the heap.
+    ///
+    /// # Panics
+    /// If `bytes` has the wrong length.
+    pub fn from_bytes(ty: Type, bytes: &[u8]) -> Result<Self> {
+        assert_eq!(ty.bytes(), bytes.len(), "wrong number of bytes for {ty}");
+        let buffer = Buffer::heap(bytes.len())?;
+        // SAFETY: the buffer is new and has exactly this length.
+        unsafe { buffer.address().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(Self::dense(ty, buffer))
+    }
+
+    pub fn from_literal(literal: &Literal) -> Result<Self> {
+        let ty = literal.ty();
+        Self::from_bytes(ty.clone(), &literal.bits().to_le_bytes()[..ty.dtype.bytes()])
+    }
+
+    /// Another view of the same buffer, starting `shift` elements from this one.
+    pub fn view(&self, ty: Type, shift: isize, strides: &[isize]) -> Result<Self> {
+        let offset = self.offset.wrapping_add_signed(shift * self.ty.dtype.bytes() as isize);
+        let view = Self::strided(ty, self.buffer.clone(), offset, strides)?;
+        Ok(Self { committed: self.committed, ..view })
+    }
+
+    pub fn with_weak(mut self, weak: bool) -> Self {
+        self.ty.weak = weak;
+        self
+    }
+
+    pub fn ty(&self) -> &Type {
+        &self.ty
+    }
+
+    pub fn buffer(&self) -> &Arc<Buffer> {
+        &self.buffer
+    }
+
+    pub fn device(&self) -> Device {
+        self.buffer.device()
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn strides(&self) -> Strides {
+        match &self.layout {
+            Some(strides) => Strides::from_slice(strides),
+            None => row_major(&self.ty.shape.sizes()),
+        }
+    }
+
+    /// The address of the element whose indices are all zero.
+    pub fn address(&self) -> *mut u8 {
+        self.buffer.address().wrapping_add(self.offset)
+    }
+
+    /// Whether the holder of this value may overwrite its elements: they are dense, ours, and seen
+    /// by nothing else. Exports hold a clone, which is what pins them.
+    pub fn is_exclusive(&self) -> bool {
+        self.layout.is_none() && !self.buffer.is_foreign() && Arc::strong_count(&self.buffer) == 1
+    }
+
+    /// The elements, if they are dense and on the host.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        (self.layout.is_none() && self.device() == Device::Cpu).then(|| {
+            // SAFETY: dense elements lie inside the buffer, which is not written while shared.
+            unsafe { std::slice::from_raw_parts(self.address(), self.ty.bytes()) }
+        })
+    }
+
+    /// The only element of a one-element array on the host.
+    pub fn item(&self) -> Option<Number> {
+        let bytes = self.as_bytes().filter(|_| self.ty.elements() == 1)?;
+        let mut bits = [0; 16];
+        bits[..bytes.len()].copy_from_slice(bytes);
+        Some(Number::from_bits(u128::from_le_bytes(bits), self.ty.dtype))
+    }
+}
+
+impl fmt::Debug for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Value({} on {})", self.ty, self.device())
+    }
+}
