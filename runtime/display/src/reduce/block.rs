@@ -1,0 +1,86 @@
+//! Loops over one cache-sized block of `f64`, written in lanes so that they vectorise.
+
+use std::ops::Range;
+
+use crate::host::Source;
+
+/// Elements per block: two blocks fit the first-level cache.
+pub const BLOCK: usize = 1024;
+const LANES: usize = 8;
+
+/// Calls `visit` with the position and values of each block of `range`.
+pub fn for_each(source: &Source, range: Range<usize>, mut visit: impl FnMut(usize, &mut [f64])) {
+    let mut buffer = [0.0; BLOCK];
+    for start in range.clone().step_by(BLOCK) {
+        let block = &mut buffer[..BLOCK.min(range.end - start)];
+        source.load(start, block);
+        visit(start, block);
+    }
+}
+
+/// Folds into independent accumulators, which also keeps each chain of roundings short.
+#[inline(always)]
+fn fold_lanes(values: &[f64], start: f64, step: impl Fn(f64, f64) -> f64) -> [f64; LANES] {
+    let mut lanes = [start; LANES];
+    let (chunks, tail) = values.as_chunks::<LANES>();
+    for chunk in chunks {
+        lanes = std::array::from_fn(|lane| step(lanes[lane], chunk[lane]));
+    }
+    for &value in tail {
+        lanes[0] = step(lanes[0], value);
+    }
+    lanes
+}
+
+#[inline(always)]
+pub fn sum_of(values: &[f64], term: impl Fn(f64) -> f64) -> f64 {
+    fold_lanes(values, 0.0, |sum, x| sum + term(x)).iter().sum()
+}
+
+/// Widens `range` to cover `values`, none of which is NaN.
+pub fn widen(range: &mut [f64; 2], values: &[f64]) {
+    // Bare comparisons are one instruction each; `f64::min` also has to handle NaN.
+    let lows = fold_lanes(values, range[0], |low, x| if low < x { low } else { x });
+    let highs = fold_lanes(values, range[1], |high, x| if high > x { high } else { x });
+    *range = [
+        lows.into_iter().fold(range[0], f64::min),
+        highs.into_iter().fold(range[1], f64::max),
+    ];
+}
+
+/// The range that covers nothing yet.
+pub const NO_RANGE: [f64; 2] = [f64::INFINITY, f64::NEG_INFINITY];
+
+/// Moves the finite values to the front, and returns them.
+pub fn retain_finite(values: &mut [f64]) -> &[f64] {
+    if sum_of(values, |x| x).is_finite() {
+        return values;
+    }
+    let mut kept = 0;
+    for at in 0..values.len() {
+        let value = values[at];
+        values[kept] = value;
+        kept += usize::from(value.is_finite());
+    }
+    &values[..kept]
+}
+
+/// A sum that carries its own rounding error.
+#[derive(Default)]
+pub struct CompensatedSum {
+    sum: f64,
+    error: f64,
+}
+
+impl CompensatedSum {
+    pub fn add(&mut self, term: f64) {
+        let sum = self.sum + term;
+        let absorbed = sum - self.sum;
+        self.error += (self.sum - (sum - absorbed)) + (term - absorbed);
+        self.sum = sum;
+    }
+
+    pub fn value(&self) -> f64 {
+        self.sum + self.error
+    }
+}

@@ -1,0 +1,232 @@
+//! Downsampling that reads every element it covers, so that a lone NaN survives.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::block::{self, BLOCK, NO_RANGE};
+use super::layout::Layout;
+use super::statistics::Census;
+use crate::host::{Elements, Source};
+use crate::summary::{Envelope, Kind, Picture, Plane, Planes, Span};
+
+const LINE_SPANS: usize = 400;
+
+pub fn picture(source: &Source, census: &Census, layout: &Layout) -> Picture {
+    if layout.is_line() {
+        return Picture::Line(line(source, census));
+    }
+    let [min, max] = census.range;
+    let white = match source.elements {
+        _ if layout.channels() < 3 => None,
+        Elements::U8(_) => Some(255.0),
+        // Resizing and blending overshoot a little.
+        floats if floats.kind() == Kind::Float && min >= -0.01 && max <= 1.01 => Some(1.0),
+        _ => None,
+    };
+    let mut planes = planes(source, census, layout, white.is_some());
+    let Some(white) = white else {
+        return Picture::Heatmaps(planes);
+    };
+    let cells = planes.shown.iter_mut().flat_map(|plane| &mut plane.cells);
+    for cell in cells.filter(|cell| cell.is_finite()) {
+        *cell = (*cell / white).clamp(0.0, 1.0);
+    }
+    Picture::Images(planes)
+}
+
+/// One of `parts` nearly equal pieces of `0..size`.
+fn piece(size: usize, parts: usize, index: usize) -> Range<usize> {
+    index * size / parts..(index + 1) * size / parts
+}
+
+fn line(source: &Source, census: &Census) -> Vec<Span> {
+    let (parts, scale) = (source.len().min(LINE_SPANS), census.scale());
+    let all_finite = census.finite == source.len();
+    let span = |index| {
+        let (mut count, mut sum, mut range) = (0, 0.0, NO_RANGE);
+        let (mut has_nan, mut has_infinity) = (false, false);
+        block::for_each(source, piece(source.len(), parts, index), |_, values| {
+            let values = if all_finite {
+                values
+            } else {
+                has_nan |= values.iter().fold(false, |seen, x| seen | x.is_nan());
+                has_infinity |= values.iter().fold(false, |seen, x| seen | x.is_infinite());
+                block::retain_finite(values)
+            };
+            count += values.len();
+            sum += block::sum_of(values, |x| x * scale);
+            block::widen(&mut range, values);
+        });
+        let [min, max] = range;
+        let finite = (count > 0).then(|| {
+            let mean = (sum / count as f64 / scale).clamp(min, max);
+            Envelope { min, mean, max }
+        });
+        Span {
+            finite,
+            has_nan,
+            has_infinity,
+        }
+    };
+    (0..parts).map(span).collect()
+}
+
+/// The first planes, the last, and those with the first value of each non-finite kind.
+fn planes(source: &Source, census: &Census, layout: &Layout, as_images: bool) -> Planes {
+    let extent @ [rows, columns] = layout.extent();
+    let interleaved = layout.channels();
+    let stride = rows * columns * interleaved;
+    // An image takes all channels of a batch entry; a heatmap takes one.
+    let (channels, per_entry) = if as_images {
+        (interleaved, 1)
+    } else {
+        (1, interleaved)
+    };
+    let total = source.len() / stride * per_entry;
+
+    let tallies = [
+        census.nan,
+        census.positive_infinity,
+        census.negative_infinity,
+    ];
+    let holder = |position| position / stride * per_entry + position % per_entry;
+    let mut chosen: BTreeSet<usize> = tallies.iter().flatten().map(|t| holder(t.first)).collect();
+    let wanted = if rows * columns * channels <= 32 * 32 {
+        6
+    } else {
+        4
+    };
+    for candidate in [0, total - 1].into_iter().chain(1..total.min(wanted)) {
+        if chosen.len() < wanted {
+            chosen.insert(candidate);
+        }
+    }
+
+    let grid = grid(extent, chosen.len(), as_images);
+    let mut pooled = (usize::MAX, Vec::new());
+    let shown = chosen.into_iter().map(|plane| {
+        let (start, channel) = (plane / per_entry * stride, plane % per_entry);
+        if pooled.0 != start {
+            pooled = (start, block_means(source, census, start, layout, grid));
+        }
+        Plane {
+            selection: layout.selection(start + channel, as_images),
+            cells: pooled.1[channel..]
+                .iter()
+                .step_by(per_entry)
+                .copied()
+                .collect(),
+        }
+    });
+    Planes {
+        total,
+        extent,
+        grid,
+        channels,
+        shown: shown.collect(),
+    }
+}
+
+/// Rows and columns of cells, few enough that even noise makes a small PNG.
+fn grid(extent: [usize; 2], planes: usize, as_images: bool) -> [usize; 2] {
+    let side: usize = if planes == 1 { 128 } else { 64 };
+    if as_images {
+        let [rows, columns] = extent.map(|size| size as f64);
+        let side = side as f64;
+        let shrink = ((rows * columns).sqrt() / side).max(rows.max(columns) / (2.0 * side));
+        return extent.map(|size| ((size as f64 / shrink).round() as usize).clamp(1, size));
+    }
+    let cells = |size: usize, most: usize| size.div_ceil(size.div_ceil(most));
+    let rows = cells(extent[0], side);
+    [
+        rows,
+        cells(extent[1], (side * side / rows).min(side * 7 / 4)),
+    ]
+}
+
+/// The cells of the batch entry at `start`, channels interleaved.
+fn block_means(
+    source: &Source,
+    census: &Census,
+    start: usize,
+    layout: &Layout,
+    grid: [usize; 2],
+) -> Vec<f64> {
+    let ([rows, columns], channels, scale) = (layout.extent(), layout.channels(), census.scale());
+    let width = columns * channels;
+    let mut cells = Vec::with_capacity(grid[0] * grid[1] * channels);
+    for band in (0..grid[0]).map(|index| piece(rows, grid[0], index)) {
+        let mut sums = vec![0.0; grid[1] * channels];
+        let (mut cell, mut cell_end) = (0, piece(columns, grid[1], 0).end);
+        let strip_columns = BLOCK / channels;
+        for left in (0..columns).step_by(strip_columns) {
+            let strip = Strip {
+                start: start + band.start * width + left * channels,
+                rows: band.len(),
+                width: strip_columns.min(columns - left) * channels,
+                stride: width,
+            };
+            let column_sums = strip.column_sums(source, census, scale);
+            for (column, values) in (left..).zip(column_sums[..strip.width].chunks(channels)) {
+                if column == cell_end {
+                    cell += 1;
+                    cell_end = piece(columns, grid[1], cell).end;
+                }
+                for (sum, value) in sums[cell * channels..].iter_mut().zip(values) {
+                    *sum += value;
+                }
+            }
+        }
+        cells.extend(sums.into_iter().enumerate().map(|(at, sum)| {
+            let count = band.len() * piece(columns, grid[1], at / channels).len();
+            if sum.is_finite() {
+                census.unscale_mean(sum / count as f64, scale)
+            } else {
+                sum
+            }
+        }));
+    }
+    cells
+}
+
+/// A rectangle of elements no wider than a block.
+struct Strip {
+    start: usize,
+    rows: usize,
+    width: usize,
+    stride: usize,
+}
+
+impl Strip {
+    /// Scaled sums down the columns, in the first `width` places.
+    fn column_sums(&self, source: &Source, census: &Census, scale: f64) -> [f64; BLOCK] {
+        let (mut sums, mut buffer) = ([0.0; BLOCK], [0.0; BLOCK]);
+        // Short rows are read many at a time, and folded together afterwards.
+        let group = if self.width == self.stride {
+            self.rows.min(BLOCK / self.width)
+        } else {
+            1
+        };
+        for row in (0..self.rows).step_by(group) {
+            let values = &mut buffer[..group.min(self.rows - row) * self.width];
+            source.load(self.start + row * self.stride, values);
+            if census.negative_infinity.is_some() {
+                // Opposite infinities must not add up to a NaN that the array does not hold.
+                for value in values.iter_mut() {
+                    *value = if value.is_infinite() {
+                        f64::INFINITY
+                    } else {
+                        *value
+                    };
+                }
+            }
+            for (sum, value) in sums.iter_mut().zip(values) {
+                *sum += *value * scale;
+            }
+        }
+        for at in (self.width..group * self.width).rev() {
+            sums[at - self.width] += sums[at];
+        }
+        sums
+    }
+}

@@ -1,0 +1,160 @@
+//! `Summary` in, HTML out. Equal summaries give equal text.
+
+mod canvas;
+mod charts;
+mod color;
+mod corners;
+mod html;
+mod planes;
+mod text;
+
+use crate::summary::{Finite, Kind, Picture, Summary};
+
+/// The card of an array: header, non-finite counts, picture, statistics and corner values.
+pub fn summary_html(summary: &Summary) -> String {
+    let mut body = non_finite(summary);
+    if let Some(picture) = &summary.picture {
+        let picture = match picture {
+            Picture::Line(spans) => charts::line(spans, summary),
+            Picture::Heatmaps(shown) => planes::heatmaps(shown, summary),
+            Picture::Images(shown) => planes::images(shown),
+        };
+        let statistics = summary
+            .finite
+            .as_ref()
+            .map(|finite| statistics(finite, summary));
+        body += &html::row(24, &(picture + &statistics.unwrap_or_default()));
+    }
+    body.extend(summary.corners.as_ref().map(corners::html));
+    let size = if summary.shape.contains(&0) {
+        "empty".to_owned()
+    } else {
+        text::bytes(summary.bytes)
+    };
+    card(
+        &summary.dtype_name,
+        &summary.shape,
+        &[&size, &summary.device],
+        &body,
+    )
+}
+
+/// The card of a traced value, whose sizes may be expressions and whose elements are unknown.
+pub fn symbol_html(dtype_name: &str, shape: &[impl AsRef<str>]) -> String {
+    let shape: Vec<&str> = shape.iter().map(AsRef::as_ref).collect();
+    card(
+        dtype_name,
+        &shape,
+        &["Symbol", "no values while tracing"],
+        "",
+    )
+}
+
+/// The card of an array of random keys, whose bits have no statistics worth showing.
+pub fn key_html(dtype_name: &str, device: &str, shape: &[usize], bytes: usize) -> String {
+    card(dtype_name, shape, &[&text::bytes(bytes), device], "")
+}
+
+fn card(
+    dtype_name: &str,
+    shape: &[impl std::fmt::Display],
+    details: &[&str],
+    body: &str,
+) -> String {
+    format!(
+        "<div class=\"ferrax-array\" style=\"font-size:13px;line-height:1.4;text-align:left;\
+         margin:2px 0\"><div><b>{}</b> {}</div>{body}</div>",
+        html::escape(&format!("{dtype_name}{}", text::bracketed(shape))),
+        html::faint(&html::escape(&format!("· {}", details.join(" · ")))),
+    )
+}
+
+/// One line for each kind of non-finite value, which doubles as the legend of its colour.
+fn non_finite(summary: &Summary) -> String {
+    let infinite = if summary.kind == Kind::Complex {
+        "infinite"
+    } else {
+        "+inf"
+    };
+    let kinds = [
+        (summary.nan, "NaN", color::NAN, "Magenta:"),
+        (
+            summary.positive_infinity,
+            infinite,
+            color::INFINITY,
+            "Green:",
+        ),
+        (summary.negative_infinity, "-inf", color::INFINITY, "Green:"),
+    ];
+    let lines = kinds
+        .into_iter()
+        .filter_map(|(tally, name, color, color_name)| {
+            let tally = tally?;
+            let place = match tally.count {
+                1 => "at".to_owned(),
+                many => format!(
+                    "({}), first at",
+                    text::percent(many, summary.shape.iter().product())
+                ),
+            };
+            Some(format!(
+                "<div>{} <b>{} {name}</b> {place} {}</div>",
+                html::swatch(color, color_name),
+                text::count(tally.count),
+                text::index(tally.first, &summary.shape),
+            ))
+        });
+    lines.collect()
+}
+
+fn statistics(finite: &Finite, summary: &Summary) -> String {
+    let mean = || {
+        (
+            "mean",
+            text::measured(summary.origin, finite.mean, finite.deviation, 4),
+        )
+    };
+    let deviation = || ("std", text::rounded(finite.deviation, 4));
+    let [min, max] = [finite.min, finite.max];
+    let rows = match summary.kind {
+        Kind::Bool => {
+            let trues = (finite.mean * finite.count as f64).round() as usize;
+            let share = |n| format!("{} ({})", text::count(n), text::percent(n, finite.count));
+            vec![
+                ("True", share(trues)),
+                ("False", share(finite.count.saturating_sub(trues))),
+            ]
+        }
+        _ if min == max => vec![("all", text::exact(min))],
+        // A magnitude is computed, so it has no exact digits to keep.
+        Kind::Complex => {
+            let end = |end: crate::summary::Number| {
+                text::measured(0, end.offset_from(0), finite.deviation, 4)
+            };
+            vec![("min", end(min)), ("max", end(max)), mean(), deviation()]
+        }
+        _ => vec![
+            ("min", text::exact(min)),
+            ("max", text::exact(max)),
+            mean(),
+            deviation(),
+        ],
+    };
+    let is_partial = finite.count < summary.shape.iter().product();
+    let mut content = match (summary.kind == Kind::Complex, is_partial) {
+        (true, true) => html::caption("finite magnitudes"),
+        (true, false) => html::caption("magnitudes"),
+        (false, true) => html::caption("finite values"),
+        (false, false) => String::new(),
+    };
+    for (name, value) in rows {
+        content += &format!(
+            "<div style=\"display:flex;justify-content:space-between;gap:12px\">{} {value}</div>",
+            html::faint(name)
+        );
+    }
+    if summary.kind != Kind::Bool && min != max {
+        content += &charts::histogram(finite, summary.origin);
+    }
+    format!("<div style=\"min-width:192px\">{content}</div>")
+}
