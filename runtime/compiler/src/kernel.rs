@@ -1,0 +1,151 @@
+//! The loop IR: one function over a range of work, as a flat list of typed scalar instructions.
+//!
+//! Instruction `i` defines `Reg(i)`. Loops nest between [`Inst::Loop`] and [`Inst::End`], and a
+//! register is visible from its definition to the end of the loop that it was defined in, except
+//! for [`Inst::Reduce`]. The meaning of a kernel is to run its instructions in order, one scalar
+//! at a time; arithmetic is that of [`ferrax_ir::scalar`].
+//!
+//! The compiler has already hoisted invariants, merged common expressions, removed dead code,
+//! contracted FMAs, blocked sums and bounded every address. A backend does none of these.
+
+use ferrax_ir::DType;
+use ferrax_ir::form::Combine;
+use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, UnaryOp};
+use smallvec::SmallVec;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// The scalar type behind each pointer that a call is given. Pointers may alias.
+    pub arguments: Vec<DType>,
+    /// Uninitialised arrays that are private to one call, as a type and a length. They are
+    /// numbered after the arguments.
+    pub scratch: Vec<(DType, usize)>,
+    pub code: Vec<Inst>,
+    /// The type of each register; `Bool` for an instruction that defines nothing.
+    pub types: Vec<DType>,
+}
+
+/// How a kernel is called: once for each of some ranges that tile `0..extent`. However the ranges
+/// are cut, the results are the same, so a backend cuts them to share work and to poll.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    pub extent: usize,
+    /// A rough count of the scalar operations in one unit of the extent.
+    pub work: u64,
+    /// Whether ranges may run at once and in any order. If not, they run in ascending order.
+    pub parallel: bool,
+}
+
+/// The scalar at `offset + Σ register × stride` in a buffer, counted in scalars and computed in 64
+/// bits. The registers are `I32` or `I64`: loop indices, or anything computed, as in a gather.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub buffer: u32,
+    pub offset: i64,
+    pub terms: SmallVec<[(Reg, i64); 2]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Inst {
+    /// The value as stored in memory, zero-extended. Constants are outside every loop.
+    Const(u64),
+    /// The bounds of this call's range. Like all indices they are `I32`, unless an array or a loop
+    /// of the kernel is too long for that; then they are `I64`.
+    RangeStart,
+    RangeEnd,
+    Unary(UnaryOp, Reg),
+    Binary(BinaryOp, Reg, Reg),
+    Fma(Reg, Reg, Reg),
+    Compare(Comparison, Reg, Reg),
+    /// The condition, then the values if true and if false.
+    Select(Reg, Reg, Reg),
+    /// To this register's type, as is `Bitcast`.
+    Cast(Reg),
+    Bitcast(Reg),
+    Load(Address),
+    Store(Address, Reg),
+    /// Defines an index that counts up by one through `start..end`, which may be empty or reversed
+    /// (no iterations). The bounds have the index's type.
+    ///
+    /// The iterations of a `vector` loop may run side by side in lanes: none touches memory that
+    /// another writes. Lanes past `end` must touch no memory at all. Vector loops do not nest, but
+    /// may hold plain loops, whose bounds are then the same in every lane.
+    Loop { start: Reg, end: Reg, vector: bool },
+    /// Closes the innermost loop.
+    End,
+    /// Stands directly in a vector loop, and is visible only after that loop's `End`: the
+    /// combination of the operand over all iterations, or the identity if there were none. The
+    /// order is the backend's choice, but depends on nothing except the loop's bounds. Never on
+    /// `F16` or `BF16`.
+    Reduce(Combine, Reg),
+    /// A variable, starting as a copy of the operand. A use reads what it holds at that moment.
+    /// Inside a vector loop, each lane has its own.
+    Variable(Reg),
+    /// Copies the second register into the first, a `Variable`. No vector loop opens between the
+    /// two instructions and is still open here.
+    Assign(Reg, Reg),
+    /// Leaves the innermost loop at once if the operand is true. Never inside a vector loop.
+    Break(Reg),
+}
+
+impl Inst {
+    /// Visits each register that this instruction reads or assigns.
+    pub fn for_each_operand(&self, mut visit: impl FnMut(Reg)) {
+        match self {
+            Self::Const(_) | Self::RangeStart | Self::RangeEnd | Self::End => {}
+            Self::Unary(_, x)
+            | Self::Cast(x)
+            | Self::Bitcast(x)
+            | Self::Reduce(_, x)
+            | Self::Variable(x)
+            | Self::Break(x) => visit(*x),
+            Self::Binary(_, x, y)
+            | Self::Compare(_, x, y)
+            | Self::Assign(x, y)
+            | Self::Loop { start: x, end: y, .. } => [*x, *y].into_iter().for_each(visit),
+            Self::Fma(x, y, z) | Self::Select(x, y, z) => [*x, *y, *z].into_iter().for_each(visit),
+            Self::Load(address) => address.terms.iter().for_each(|term| visit(term.0)),
+            Self::Store(address, x) => {
+                address.terms.iter().for_each(|term| visit(term.0));
+                visit(*x);
+            }
+        }
+    }
+
+    /// Replaces each register that [`for_each_operand`](Self::for_each_operand) visits.
+    pub fn map_operands(&mut self, mut map: impl FnMut(Reg) -> Reg) {
+        let mut replace = |x: &mut Reg| *x = map(*x);
+        match self {
+            Self::Const(_) | Self::RangeStart | Self::RangeEnd | Self::End => {}
+            Self::Unary(_, x)
+            | Self::Cast(x)
+            | Self::Bitcast(x)
+            | Self::Reduce(_, x)
+            | Self::Variable(x)
+            | Self::Break(x) => replace(x),
+            Self::Binary(_, x, y)
+            | Self::Compare(_, x, y)
+            | Self::Assign(x, y)
+            | Self::Loop { start: x, end: y, .. } => [x, y].into_iter().for_each(replace),
+            Self::Fma(x, y, z) | Self::Select(x, y, z) => [x, y, z].into_iter().for_each(replace),
+            Self::Load(address) => address.terms.iter_mut().for_each(|term| replace(&mut term.0)),
+            Self::Store(address, x) => {
+                address.terms.iter_mut().for_each(|term| replace(&mut term.0));
+                replace(x);
+            }
+        }
+    }
+}
+
+impl Kernel {
+    /// Appends an instruction whose result has type `dtype`.
+    pub fn push(&mut self, inst: Inst, dtype: DType) -> Reg {
+        self.code.push(inst);
+        self.types.push(dtype);
+        Reg(self.code.len() as u32 - 1)
+    }
+
+    pub fn dtype(&self, x: Reg) -> DType {
+        self.types[x.0 as usize]
+    }
+}
