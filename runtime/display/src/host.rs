@@ -2,6 +2,7 @@
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+use multiversion::multiversion;
 
 use crate::summary::{Kind, Number};
 
@@ -148,7 +149,8 @@ impl<'a> Source<'a> {
 
     /// Fills `out` with the elements from `start` on.
     pub fn load(&self, start: usize, out: &mut [f64]) {
-        fn map<T: Copy>(values: &[T], out: &mut [f64], convert: impl Fn(T) -> f64) {
+        #[multiversion(targets("x86_64+avx2"))]
+        fn map<T: Copy, F: Fn(T) -> f64>(values: &[T], out: &mut [f64], convert: F) {
             for (slot, &value) in out.iter_mut().zip(values) {
                 *slot = convert(value);
             }

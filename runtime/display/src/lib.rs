@@ -18,8 +18,6 @@
 //! assert!(html.unwrap().contains("<b>1 NaN</b> at [3, 5]"));
 //! ```
 
-#![forbid(unsafe_code)]
-
 mod host;
 mod reduce;
 mod render;

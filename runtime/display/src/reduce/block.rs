@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use multiversion::multiversion;
+
 use crate::host::Source;
 
-/// Elements per block: two blocks fit the first-level cache.
-pub const BLOCK: usize = 1024;
-const LANES: usize = 8;
+/// Elements per block. Short blocks let the processor fetch the next while it works on this one.
+pub const BLOCK: usize = 256;
+const LANES: usize = 16;
 
 /// Calls `visit` with the position and values of each block of `range`.
 pub fn for_each(source: &Source, range: Range<usize>, mut visit: impl FnMut(usize, &mut [f64])) {
@@ -32,20 +34,44 @@ fn fold_lanes(values: &[f64], start: f64, step: impl Fn(f64, f64) -> f64) -> [f6
     lanes
 }
 
-#[inline(always)]
-pub fn sum_of(values: &[f64], term: impl Fn(f64) -> f64) -> f64 {
+#[multiversion(targets("x86_64+avx2"))]
+pub fn sum_of<F: Fn(f64) -> f64>(values: &[f64], term: F) -> f64 {
     fold_lanes(values, 0.0, |sum, x| sum + term(x)).iter().sum()
 }
 
 /// Widens `range` to cover `values`, none of which is NaN.
+#[multiversion(targets("x86_64+avx2"))]
 pub fn widen(range: &mut [f64; 2], values: &[f64]) {
     // Bare comparisons are one instruction each; `f64::min` also has to handle NaN.
-    let lows = fold_lanes(values, range[0], |low, x| if low < x { low } else { x });
-    let highs = fold_lanes(values, range[1], |high, x| if high > x { high } else { x });
+    let lower = |a: f64, b: f64| if a < b { a } else { b };
+    let higher = |a: f64, b: f64| if a > b { a } else { b };
+    let (lows, highs) = (
+        fold_lanes(values, range[0], lower),
+        fold_lanes(values, range[1], higher),
+    );
     *range = [
-        lows.into_iter().fold(range[0], f64::min),
-        highs.into_iter().fold(range[1], f64::max),
+        lows.into_iter().fold(range[0], lower),
+        highs.into_iter().fold(range[1], higher),
     ];
+}
+
+/// Adds `values * scale` to `sums`, place by place.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn accumulate(sums: &mut [f64], values: &[f64], scale: f64) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum += value * scale;
+    }
+}
+
+/// The whole part of each value's `position`, which must lie from 0 to 255.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn whole_parts<F: Fn(f64) -> f64>(out: &mut [u32], values: &[f64], position: F) {
+    // Adding 2^8 leaves the whole part in the mantissa's top byte. Unlike a saturating cast, this
+    // vectorises. The nudge keeps a position that rounding left just short of a whole number.
+    const SHIFT: f64 = 256.0 + 1e-12;
+    for (whole, &x) in out.iter_mut().zip(values) {
+        *whole = ((position(x) + SHIFT).to_bits() >> 44) as u32 & 255;
+    }
 }
 
 /// The range that covers nothing yet.

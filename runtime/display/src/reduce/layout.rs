@@ -1,7 +1,7 @@
 //! Which axes of a shape are drawn, and which elements are listed.
 
 use crate::host::Elements;
-use crate::summary::{Corners, Selection};
+use crate::summary::{Corners, Kind, Selection};
 
 /// A non-empty shape read as `[batch.., rows, columns, channels]`, ignoring axes of size one.
 pub struct Layout<'a> {
@@ -65,10 +65,10 @@ impl<'a> Layout<'a> {
     pub fn corners(&self, elements: Elements) -> Corners {
         let [height, width] = self.extent();
         let rows = ends(height, 10, 3);
-        let columns = if self.is_line() {
-            ends(width, 32, 8)
-        } else {
-            ends(width, 10, 3)
+        let columns = match elements.kind() {
+            _ if self.is_line() => ends(width, 32, 8),
+            Kind::Complex => ends(width, 5, 2),
+            _ => ends(width, 10, 3),
         };
         let positions = rows
             .iter()

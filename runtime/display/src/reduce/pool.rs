@@ -10,6 +10,8 @@ use crate::host::{Elements, Source};
 use crate::summary::{Envelope, Kind, Picture, Plane, Planes, Span};
 
 const LINE_SPANS: usize = 400;
+/// Columns summed at once: enough to read memory in long runs, few enough to stay in cache.
+const STRIP: usize = 4096;
 
 pub fn picture(source: &Source, census: &Census, layout: &Layout) -> Picture {
     if layout.is_line() {
@@ -158,7 +160,7 @@ fn block_means(
     for band in (0..grid[0]).map(|index| piece(rows, grid[0], index)) {
         let mut sums = vec![0.0; grid[1] * channels];
         let (mut cell, mut cell_end) = (0, piece(columns, grid[1], 0).end);
-        let strip_columns = BLOCK / channels;
+        let strip_columns = STRIP / channels;
         for left in (0..columns).step_by(strip_columns) {
             let strip = Strip {
                 start: start + band.start * width + left * channels,
@@ -167,14 +169,21 @@ fn block_means(
                 stride: width,
             };
             let column_sums = strip.column_sums(source, census, scale);
-            for (column, values) in (left..).zip(column_sums[..strip.width].chunks(channels)) {
+            let (mut column, right) = (left, left + strip.width / channels);
+            while column < right {
                 if column == cell_end {
                     cell += 1;
                     cell_end = piece(columns, grid[1], cell).end;
                 }
-                for (sum, value) in sums[cell * channels..].iter_mut().zip(values) {
-                    *sum += value;
+                let end = cell_end.min(right);
+                let run = &column_sums[(column - left) * channels..(end - left) * channels];
+                for (channel, sum) in sums[cell * channels..][..channels].iter_mut().enumerate() {
+                    *sum += match channels {
+                        1 => block::sum_of(run, |x| x),
+                        _ => run[channel..].iter().step_by(channels).sum(),
+                    };
                 }
+                column = end;
             }
         }
         cells.extend(sums.into_iter().enumerate().map(|(at, sum)| {
@@ -189,7 +198,7 @@ fn block_means(
     cells
 }
 
-/// A rectangle of elements no wider than a block.
+/// A rectangle of elements no wider than `STRIP`.
 struct Strip {
     start: usize,
     rows: usize,
@@ -198,35 +207,39 @@ struct Strip {
 }
 
 impl Strip {
-    /// Scaled sums down the columns, in the first `width` places.
-    fn column_sums(&self, source: &Source, census: &Census, scale: f64) -> [f64; BLOCK] {
-        let (mut sums, mut buffer) = ([0.0; BLOCK], [0.0; BLOCK]);
+    /// Scaled sums down the columns.
+    fn column_sums(&self, source: &Source, census: &Census, scale: f64) -> Vec<f64> {
         // Short rows are read many at a time, and folded together afterwards.
         let group = if self.width == self.stride {
-            self.rows.min(BLOCK / self.width)
+            (BLOCK / self.width).clamp(1, self.rows)
         } else {
             1
         };
+        let mut sums = vec![0.0; group * self.width];
+        let mut buffer = [0.0; BLOCK];
         for row in (0..self.rows).step_by(group) {
-            let values = &mut buffer[..group.min(self.rows - row) * self.width];
-            source.load(self.start + row * self.stride, values);
-            if census.negative_infinity.is_some() {
-                // Opposite infinities must not add up to a NaN that the array does not hold.
-                for value in values.iter_mut() {
-                    *value = if value.is_infinite() {
-                        f64::INFINITY
-                    } else {
-                        *value
-                    };
+            let run = &mut sums[..group.min(self.rows - row) * self.width];
+            let starts = (self.start + row * self.stride..).step_by(BLOCK);
+            for (start, sums) in starts.zip(run.chunks_mut(BLOCK)) {
+                let values = &mut buffer[..sums.len()];
+                source.load(start, values);
+                if census.negative_infinity.is_some() {
+                    // Opposite infinities must not add up to a NaN that the array does not hold.
+                    for value in values.iter_mut() {
+                        *value = if value.is_infinite() {
+                            f64::INFINITY
+                        } else {
+                            *value
+                        };
+                    }
                 }
-            }
-            for (sum, value) in sums.iter_mut().zip(values) {
-                *sum += *value * scale;
+                block::accumulate(sums, values, scale);
             }
         }
-        for at in (self.width..group * self.width).rev() {
+        for at in (self.width..sums.len()).rev() {
             sums[at - self.width] += sums[at];
         }
+        sums.truncate(self.width);
         sums
     }
 }

@@ -86,7 +86,7 @@ pub fn finite(source: &Source, census: &Census) -> Option<Finite> {
     let mut mean = rough_mean(source, census, scale);
     let center = mean * scale;
     let (mut drift, mut squares) = (CompensatedSum::default(), CompensatedSum::default());
-    let mut histogram = Histogram::new(source.elements.kind(), census.range, scale);
+    let mut histogram = Histogram::new(source.elements.kind(), census);
     // Rounding in the first pass only shows when the values huddle far from zero.
     let one_signed = census.range[0] > 0.0 || census.range[1] < 0.0;
     let all_finite = census.finite == source.len();
@@ -122,12 +122,17 @@ pub fn finite(source: &Source, census: &Census) -> Option<Finite> {
 
 fn rough_mean(source: &Source, census: &Census, scale: f64) -> f64 {
     let count = census.finite as f64;
-    if census.sum.is_finite() {
+    // If the first sum overflowed or all but cancelled, add again, one element at a time.
+    if census.sum.is_finite() && (census.sum / count * scale).abs() > 1e-11
+        || census.range[0] == census.range[1]
+    {
         return census.unscale_mean(census.sum / count, 1.0);
     }
     let mut sum = CompensatedSum::default();
     block::for_each(source, 0..source.len(), |_, values| {
-        sum.add(block::sum_of(block::retain_finite(values), |x| x * scale));
+        block::retain_finite(values)
+            .iter()
+            .for_each(|x| sum.add(x * scale));
     });
     census.unscale_mean(sum.value() / count, scale)
 }
@@ -143,16 +148,23 @@ struct Histogram {
 }
 
 impl Histogram {
-    fn new(kind: Kind, [min, max]: [f64; 2], scale: f64) -> Self {
+    fn new(kind: Kind, census: &Census) -> Self {
+        let ([min, max], scale) = (census.range, census.scale());
+        // Few values in many bins show no shape.
+        let most = (census.finite.isqrt() * 3 / 2).clamp(8, BINS) as f64;
         let (bins, bins_per_unit) = if min == max {
             (1, 0.0)
         } else if matches!(kind, Kind::Bool | Kind::Integer) {
             // Bins that covered unequal numbers of integers would draw a comb.
             let values = max - min + 1.0;
-            let width = (values / BINS as f64).ceil();
+            let width = if values <= BINS as f64 {
+                1.0
+            } else {
+                (values / most).ceil()
+            };
             ((values / width).ceil() as usize, 1.0 / (width * scale))
         } else {
-            (BINS, BINS as f64 / (max * scale - min * scale))
+            (most as usize, most / (max * scale - min * scale))
         };
         Self {
             bins,
@@ -164,23 +176,25 @@ impl Histogram {
     }
 
     fn add(&mut self, values: &[f64]) {
-        // Adding 2^8 leaves a position's whole part in the mantissa's top byte. Unlike a
-        // saturating cast, this vectorises. The nudge keeps a value on an edge in the upper bin.
-        const SHIFT: f64 = 256.0 + 1e-12;
-        let mut bins = [0_u8; BLOCK];
+        let mut bins = [0; BLOCK];
         let bins = &mut bins[..values.len()];
-        for (bin, &x) in bins.iter_mut().zip(values) {
-            let position = (x * self.scale - self.scaled_min) * self.bins_per_unit;
-            *bin = ((position + SHIFT).to_bits() >> 44) as u8;
-        }
+        let Self {
+            scale,
+            scaled_min,
+            bins_per_unit,
+            ..
+        } = *self;
+        block::whole_parts(bins, values, move |x| {
+            (x * scale - scaled_min) * bins_per_unit
+        });
         let (chunks, tail) = bins.as_chunks::<4>();
         for chunk in chunks {
             for (table, &bin) in self.tables.iter_mut().zip(chunk) {
-                table[usize::from(bin)] += 1;
+                table[usize::from(bin as u8)] += 1;
             }
         }
         for &bin in tail {
-            self.tables[0][usize::from(bin)] += 1;
+            self.tables[0][usize::from(bin as u8)] += 1;
         }
     }
 

@@ -168,6 +168,10 @@ impl Canvas {
 pub fn quantize(colors: &mut [Rgba], count: usize) {
     let palette = NeuQuant::new(4, count, colors.as_flattened());
     for color in colors {
+        let is_opaque = color[3] == 255;
         palette.map_pixel(color);
+        if is_opaque {
+            color[3] = 255;
+        }
     }
 }

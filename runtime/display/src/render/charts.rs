@@ -31,7 +31,11 @@ pub fn histogram(finite: &Finite, origin: i128) -> String {
     let range = [finite.min, finite.max].map(|end| end.offset_from(origin));
     let zero = fraction(-origin as f64, range);
 
-    let size = HISTOGRAM_SIZE.map(|side| side * DENSITY);
+    let ends = text::ends(origin, range);
+    // Long labels widen the chart, so that they stay under its ends.
+    let labels_width = 7 * (ends[0].len() + ends[1].len()) as u32 + 72;
+    let shown = [HISTOGRAM_SIZE[0].max(labels_width), HISTOGRAM_SIZE[1]];
+    let size = shown.map(|side| side * DENSITY);
     let [width, height] = size.map(|side| side as i32);
     let canvas = Canvas::draw(size, |pen| {
         let (floor, bins) = (height - 2, counts.len() as i32);
@@ -50,11 +54,12 @@ pub fn histogram(finite: &Finite, origin: i128) -> String {
             pen.rectangle(across, floor - bar..floor, hue);
         }
     });
-    let ends = text::ends(origin, range);
+
     let alt = format!("Histogram from {} to {}", ends[0], ends[1]);
     format!(
-        "<div style=\"margin-top:8px\">{}{}</div>",
-        html::image(&canvas.png(), HISTOGRAM_SIZE, &alt),
+        "<div style=\"width:{}px\">{}{}</div>",
+        shown[0],
+        html::image(&canvas.png(), shown, &alt),
         html::axis(&ends, if logarithmic { "log counts" } else { "counts" })
     )
 }
@@ -73,7 +78,10 @@ pub fn line(spans: &[Span], summary: &Summary) -> String {
             true => ("center", format!("<span>{low}</span>")),
             false => (
                 "space-between",
-                format!("<span>{low}</span> <span>{high}</span>"),
+                format!(
+                    "<span>{low}</span>{}<span>{high}</span>",
+                    html::unstyled(" to ")
+                ),
             ),
         };
         scale = format!(
@@ -123,14 +131,15 @@ fn draw_line(spans: &[Span], range: [f64; 2], origin: i128) -> Canvas {
             pen.rectangle(edge(at)..edge(at + 1), y(max)..y(min) + 1, wash);
         }
         // NaN goes last, so that no infinity beside it can cover it.
-        let marks: [(fn(&Span) -> bool, _); 2] = [
-            (|span| span.has_infinity, color::INFINITY),
-            (|span| span.has_nan, color::NAN),
-        ];
-        for (holds, mark) in marks {
-            for at in (0..spans.len()).filter(|&at| holds(&spans[at])) {
-                pen.rectangle(x(at) - 2..x(at) + 2, 0..height, mark);
-            }
+        for (at, _) in spans
+            .iter()
+            .enumerate()
+            .filter(|(_, span)| span.has_infinity)
+        {
+            pen.rectangle(x(at) - 2..x(at) + 2, 0..height, color::INFINITY);
+        }
+        for (at, _) in spans.iter().enumerate().filter(|(_, span)| span.has_nan) {
+            pen.rectangle(x(at) - 2..x(at) + 2, 0..height, color::NAN);
         }
         let radius = if spans.len() <= 64 { 5 } else { 1 };
         let mut previous = None;

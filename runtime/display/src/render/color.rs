@@ -6,7 +6,7 @@ pub const POSITIVE: Rgba = [240, 88, 24, 255];
 pub const NEGATIVE: Rgba = [24, 120, 240, 255];
 pub const NAN: Rgba = [232, 24, 232, 255];
 pub const INFINITY: Rgba = [0, 184, 96, 255];
-pub const NEUTRAL: Rgba = [128, 128, 128, 20];
+pub const NEUTRAL: Rgba = [128, 128, 128, 26];
 pub const RULE: Rgba = [128, 128, 128, 110];
 
 /// The colour that marks a value that is not finite.
@@ -50,11 +50,11 @@ impl Scale {
     /// They are measured from `origin`. `None` if none is finite.
     pub fn fit(values: impl Iterator<Item = f64>, origin: i128) -> Option<Self> {
         let mut values: Vec<f64> = values.filter(|value| value.is_finite()).collect();
-        values.sort_unstable_by(f64::total_cmp);
-        let (min, max) = (*values.first()?, *values.last()?);
+        let last = values.len().checked_sub(1)?;
+        let mut ranked = |rank: usize| *values.select_nth_unstable_by(rank, f64::total_cmp).1;
+        let (min, max) = (ranked(0), ranked(last));
         // A few outliers would otherwise leave the rest blank.
-        let tail = values.len() / 200;
-        let (low, high) = (values[tail], values[values.len() - 1 - tail]);
+        let (low, high) = (ranked(last / 200), ranked(last - last / 200));
         let has_outliers = low < high && high / 2.0 - low / 2.0 < (max / 2.0 - min / 2.0) / 8.0;
         let (low, high) = if has_outliers {
             (low, high)

@@ -3,7 +3,7 @@
 use super::{html, text};
 use crate::summary::{Corners, Number};
 
-/// From here on, a float is written with an exponent.
+/// No float up to this size is too long to write in full.
 const LARGE: f64 = 1e9;
 
 pub fn html(corners: &Corners) -> String {
@@ -19,14 +19,14 @@ pub fn html(corners: &Corners) -> String {
         String::new()
     };
     format!(
-        "<div style=\"margin-top:8px\">{label}<pre style=\"margin:0;padding:0;font-size:12px;\
-         line-height:1.35;white-space:pre;overflow-x:auto;background:transparent\">{}</pre></div>",
+        "<div>{label}<pre style=\"margin:0;padding:0;font-size:12px;\
+         line-height:1.35;white-space:pre;overflow-x:auto;overflow-y:hidden;\
+         background:transparent\">{}</pre></div>",
         lines.join("\n")
     )
 }
 
 /// A value, split where its column aligns.
-#[derive(Clone, Default)]
 struct Cell {
     whole: String,
     rest: String,
@@ -34,7 +34,8 @@ struct Cell {
 
 impl Cell {
     fn new(mut whole: String) -> Self {
-        let rest = whole.split_off(whole.find('.').unwrap_or(whole.len()));
+        // `nan` and `inf` take the place of the point and what follows it.
+        let rest = whole.split_off(whole.find(['.', 'n', 'i']).unwrap_or(whole.len()));
         Self { whole, rest }
     }
 }
@@ -67,6 +68,8 @@ struct FloatStyle {
     /// `None` when every value needs an exponent.
     decimals: Option<usize>,
     digits: usize,
+    /// Beyond this, a float is written with an exponent.
+    large: f64,
 }
 
 impl FloatStyle {
@@ -81,7 +84,8 @@ impl FloatStyle {
                 .fold(0.0, f64::max)
         };
         let digits = text::digits_to_resolve(largest(f64::MAX), max - min, 4);
-        let ordinary = largest(LARGE);
+        let large = LARGE.max(10_f64.powi(digits as i32));
+        let ordinary = largest(large);
         let most = (digits as i32 - 1 - text::exponent(ordinary)).max(4) as usize;
         let is_exact = |decimals: usize, x: f64| {
             let read = format!("{x:.decimals$}").parse::<f64>();
@@ -93,6 +97,7 @@ impl FloatStyle {
         Self {
             decimals: (ordinary == 0.0 || ordinary >= 1e-3).then_some(decimals),
             digits,
+            large,
         }
     }
 
@@ -101,7 +106,7 @@ impl FloatStyle {
             return value.to_string().to_lowercase();
         }
         match self.decimals {
-            Some(decimals) if value.abs() <= LARGE => {
+            Some(decimals) if value.abs() <= self.large => {
                 let text = format!("{value:.decimals$}");
                 // Only zero may look like zero.
                 let looks_zero = !text.contains(|c| matches!(c, '1'..='9'));

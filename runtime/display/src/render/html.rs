@@ -22,17 +22,30 @@ pub fn caption(content: &str) -> String {
 }
 
 /// Items side by side, wrapping on a narrow page.
-pub fn row(gap: u32, content: &str) -> String {
+pub fn row(content: &str) -> String {
+    format!(r#"<div style="display:flex;flex-wrap:wrap;gap:8px 24px">{content}</div>"#)
+}
+
+/// Items one above another, scrolling if the page is too narrow for them.
+pub fn stack(content: &str) -> String {
     format!(
-        r#"<div style="display:flex;flex-wrap:wrap;gap:8px {gap}px;margin-top:6px">{content}</div>"#
+        "<div style=\"display:flex;flex-direction:column;gap:8px;max-width:100%\">{content}</div>"
     )
+}
+
+/// Words that only a reader without CSS needs, because layout says the same.
+pub fn unstyled(content: &str) -> String {
+    format!(r#"<span style="display:none">{content}</span>"#)
 }
 
 /// Labels at the left, middle and right of a picture.
 pub fn axis([left, right]: &[String; 2], middle: &str) -> String {
     format!(
         "<div style=\"display:flex;justify-content:space-between;gap:8px;font-size:11px;\
-         opacity:0.7\"><span>{left}</span> <span>{middle}</span> <span>{right}</span></div>"
+         opacity:0.7\"><span>{left}</span>{}<span style=\"order:1\">{right}</span>{}\
+         <span>{middle}</span></div>",
+        unstyled(" to "),
+        unstyled(", "),
     )
 }
 

@@ -8,24 +8,32 @@ mod html;
 mod planes;
 mod text;
 
-use crate::summary::{Finite, Kind, Picture, Summary};
+use crate::summary::{Finite, Kind, Number, Picture, Summary};
 
 /// The card of an array: header, non-finite counts, picture, statistics and corner values.
 pub fn summary_html(summary: &Summary) -> String {
-    let mut body = non_finite(summary);
-    if let Some(picture) = &summary.picture {
-        let picture = match picture {
-            Picture::Line(spans) => charts::line(spans, summary),
-            Picture::Heatmaps(shown) => planes::heatmaps(shown, summary),
-            Picture::Images(shown) => planes::images(shown),
+    let figures = summary
+        .finite
+        .as_ref()
+        .map(|finite| statistics(finite, summary))
+        .unwrap_or_default();
+    let corners = summary
+        .corners
+        .as_ref()
+        .map(corners::html)
+        .unwrap_or_default();
+    // A line is wide, so the values go beneath it. Planes are tall, so they go alongside.
+    let beside =
+        |picture: String| html::row(&(picture + &html::stack(&(html::row(&figures) + &corners))));
+    let body = non_finite(summary)
+        + &match &summary.picture {
+            Some(Picture::Line(spans)) => {
+                html::row(&(charts::line(spans, summary) + &figures)) + &corners
+            }
+            Some(Picture::Heatmaps(shown)) => beside(planes::heatmaps(shown, summary)),
+            Some(Picture::Images(shown)) => beside(planes::images(shown)),
+            None => String::new(),
         };
-        let statistics = summary
-            .finite
-            .as_ref()
-            .map(|finite| statistics(finite, summary));
-        body += &html::row(24, &(picture + &statistics.unwrap_or_default()));
-    }
-    body.extend(summary.corners.as_ref().map(corners::html));
     let size = if summary.shape.contains(&0) {
         "empty".to_owned()
     } else {
@@ -63,7 +71,8 @@ fn card(
 ) -> String {
     format!(
         "<div class=\"ferrax-array\" style=\"font-size:13px;line-height:1.4;text-align:left;\
-         margin:2px 0\"><div><b>{}</b> {}</div>{body}</div>",
+         display:flex;flex-direction:column;gap:5px;margin:2px 0\">\
+         <div><b>{}</b> {}</div>{body}</div>",
         html::escape(&format!("{dtype_name}{}", text::bracketed(shape))),
         html::faint(&html::escape(&format!("· {}", details.join(" · ")))),
     )
@@ -125,12 +134,10 @@ fn statistics(finite: &Finite, summary: &Summary) -> String {
                 ("False", share(finite.count.saturating_sub(trues))),
             ]
         }
-        _ if min == max => vec![("all", text::exact(min))],
+        _ if min == max => vec![("all equal to", text::exact(min))],
         // A magnitude is computed, so it has no exact digits to keep.
         Kind::Complex => {
-            let end = |end: crate::summary::Number| {
-                text::measured(0, end.offset_from(0), finite.deviation, 4)
-            };
+            let end = |end: Number| text::measured(0, end.offset_from(0), finite.deviation, 4);
             vec![("min", end(min)), ("max", end(max)), mean(), deviation()]
         }
         _ => vec![
@@ -153,8 +160,12 @@ fn statistics(finite: &Finite, summary: &Summary) -> String {
             html::faint(name)
         );
     }
+    let mut figures = format!("<div>{content}</div>");
     if summary.kind != Kind::Bool && min != max {
-        content += &charts::histogram(finite, summary.origin);
+        figures += &charts::histogram(finite, summary.origin);
     }
-    format!("<div style=\"min-width:192px\">{content}</div>")
+    match summary.picture {
+        Some(Picture::Line(_)) => html::stack(&figures),
+        _ => figures,
+    }
 }

@@ -84,7 +84,13 @@ fn within_budget<Quality: Copy>(
 /// Width and height on the page: true proportions, except that a thin side is widened.
 fn display_size(planes: &Planes, stretch: bool) -> [u32; 2] {
     let [rows, columns] = planes.extent.map(|size| size as f64);
-    let (width, height) = if planes.shown.len() == 1 {
+    // One colour needs little room.
+    let same = |pair: &[f64]| pair[0] == pair[1] || pair.iter().all(|cell| cell.is_nan());
+    let is_flat = planes
+        .shown
+        .iter()
+        .all(|plane| plane.cells.windows(2).all(same));
+    let (width, height) = if planes.shown.len() == 1 && !is_flat {
         (448.0, 256.0)
     } else {
         (224.0, 128.0)
@@ -94,7 +100,7 @@ fn display_size(planes: &Planes, stretch: bool) -> [u32; 2] {
     [1, 0].map(|axis| {
         let (size, cells) = (planes.extent[axis] as f64, planes.grid[axis] as f64);
         let least = if stretch {
-            ((height / 2.0 / cells).clamp(2.0, 24.0)).floor() * cells
+            ((height / 2.0 / cells).clamp(1.0, 24.0)).floor() * cells
         } else {
             8.0
         };
@@ -175,6 +181,10 @@ fn legend(scale: &Scale, planes: &Planes, summary: &Summary) -> String {
             "{} {low}",
             html::swatch(scale.color_at(0.5, SHADES[0]), "Colour of")
         )
+    } else if summary.kind == Kind::Bool && planes.grid == planes.extent {
+        let [off, on] =
+            [0.0, 1.0].map(|end| html::swatch(scale.color_at(end, SHADES[0]), "Colour of"));
+        format!("{off} {low} {on} {high}")
     } else {
         let bar = Canvas::draw(SIZE, |pen| {
             for step in 0..=32 {
