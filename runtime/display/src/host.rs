@@ -43,9 +43,7 @@ pub(crate) fn element_count(shape: &[usize]) -> Option<usize> {
     if shape.contains(&0) {
         return Some(0);
     }
-    shape
-        .iter()
-        .try_fold(1_usize, |count, &size| count.checked_mul(size))
+    shape.iter().try_fold(1_usize, |count, &size| count.checked_mul(size))
 }
 
 impl Elements<'_> {
@@ -123,11 +121,7 @@ impl<'a> Source<'a> {
             .map(|[min, max]| 0.clamp(min, max))
             .filter(|origin| origin.abs() > 1 << (f64::MANTISSA_DIGITS - 1))
             .unwrap_or(0);
-        Self {
-            elements,
-            origin,
-            wide_range,
-        }
+        Self { elements, origin, wide_range }
     }
 
     pub fn len(&self) -> usize {
@@ -178,9 +172,7 @@ impl<'a> Source<'a> {
 
 fn integer_range<T: Copy + Ord + Into<i128>>(values: &[T]) -> Option<[i128; 2]> {
     let first = *values.first()?;
-    let range = values
-        .iter()
-        .fold([first; 2], |[min, max], &x| [min.min(x), max.max(x)]);
+    let range = values.iter().fold([first; 2], |[min, max], &x| [min.min(x), max.max(x)]);
     Some(range.map(Into::into))
 }
 
@@ -191,9 +183,5 @@ fn squared_norm([re, im]: [f64; 2]) -> f64 {
 /// NaN if either part is, even beside an infinity, where `hypot` would hide it.
 fn magnitude(z: [f64; 2]) -> f64 {
     let square = squared_norm(z);
-    if square.is_normal() || square.is_nan() {
-        square.sqrt()
-    } else {
-        z[0].hypot(z[1])
-    }
+    if square.is_normal() || square.is_nan() { square.sqrt() } else { z[0].hypot(z[1]) }
 }

@@ -9,12 +9,7 @@ const ORANGE: [u8; 4] = [240, 88, 24, 255];
 const BLUE: [u8; 4] = [24, 120, 240, 255];
 
 fn try_card(shape: &[usize], elements: Elements) -> Option<String> {
-    array_html(&HostArray {
-        dtype_name: "dtype",
-        device: "cpu:0",
-        shape,
-        elements,
-    })
+    array_html(&HostArray { dtype_name: "dtype", device: "cpu:0", shape, elements })
 }
 
 fn card(shape: &[usize], elements: Elements) -> String {
@@ -22,9 +17,7 @@ fn card(shape: &[usize], elements: Elements) -> String {
 }
 
 fn text(html: &str) -> String {
-    html.split('<')
-        .map(|part| part.split_once('>').map_or(part, |(_, text)| text))
-        .collect()
+    html.split('<').map(|part| part.split_once('>').map_or(part, |(_, text)| text)).collect()
 }
 
 #[track_caller]
@@ -45,9 +38,7 @@ impl Png {
     /// The first picture whose alt text starts with `alt`.
     fn find(html: &str, alt: &str) -> Self {
         let mut tags = html.split("base64,").skip(1);
-        let tag = tags
-            .find(|tag| tag.contains(&format!("alt=\"{alt}")))
-            .unwrap();
+        let tag = tags.find(|tag| tag.contains(&format!("alt=\"{alt}"))).unwrap();
         let bytes = base64::prelude::BASE64_STANDARD.decode(tag.split('"').next().unwrap());
         let mut decoder = png::Decoder::new(std::io::Cursor::new(bytes.unwrap()));
         decoder.set_transformations(png::Transformations::ALPHA);
@@ -55,11 +46,7 @@ impl Png {
         let mut data = vec![0; reader.output_buffer_size().unwrap()];
         let info = reader.next_frame(&mut data).unwrap();
         let pixels = data.as_chunks().0.to_vec();
-        Self {
-            width: info.width as usize,
-            height: info.height as usize,
-            pixels,
-        }
+        Self { width: info.width as usize, height: info.height as usize, pixels }
     }
 
     /// The pixel at fractions of the width and height.
@@ -70,17 +57,8 @@ impl Png {
 }
 
 fn noise(count: usize) -> Vec<u8> {
-    let step = |state: &u64| {
-        Some(
-            state
-                .wrapping_mul(6_364_136_223_846_793_005)
-                .wrapping_add(1),
-        )
-    };
-    std::iter::successors(Some(7), step)
-        .map(|state| (state >> 56) as u8)
-        .take(count)
-        .collect()
+    let step = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
+    std::iter::successors(Some(7), step).map(|state| (state >> 56) as u8).take(count).collect()
 }
 
 #[test]
@@ -98,10 +76,7 @@ fn cards_without_values_are_a_header() {
     let empty = card(&[9, 0], Elements::F32(&[]));
     assert_eq!(text(&empty), "dtype[9, 0] · empty · cpu:0");
     assert_says(&card(&[usize::MAX, 2, 0], Elements::F32(&[])), &["empty"]);
-    assert_says(
-        &symbol_html("int8", &["2*n", "3"]),
-        &["int8[2*n, 3] · Symbol"],
-    );
+    assert_says(&symbol_html("int8", &["2*n", "3"]), &["int8[2*n, 3] · Symbol"]);
     assert_eq!(
         text(&key_html("key<fry>", "cpu:0", &[256], 2048)),
         "key&lt;fry&gt;[256] · 2 KiB · cpu:0"
@@ -111,12 +86,7 @@ fn cards_without_values_are_a_header() {
 #[test]
 fn names_are_escaped() {
     let (name, elements) = ("<i a=\"&\">", Elements::U8(&[0; 20]));
-    let array = array_html(&HostArray {
-        dtype_name: name,
-        device: name,
-        shape: &[20],
-        elements,
-    });
+    let array = array_html(&HostArray { dtype_name: name, device: name, shape: &[20], elements });
     for html in [array.unwrap(), symbol_html(name, &[name])] {
         assert_eq!(html.matches("&lt;i a=&quot;&amp;&quot;&gt;").count(), 2);
         assert!(!html.contains(name));
@@ -125,9 +95,7 @@ fn names_are_escaped() {
 
 #[test]
 fn statistics_and_bad_values_are_stated() {
-    let mut values: Vec<f32> = (0..40)
-        .map(|i| if i % 2 == 0 { 0.1 } else { 2.1 })
-        .collect();
+    let mut values: Vec<f32> = (0..40).map(|i| if i % 2 == 0 { 0.1 } else { 2.1 }).collect();
     (values[13], values[14], values[20], values[39]) =
         (f32::NAN, f32::NAN, f32::INFINITY, f32::NEG_INFINITY);
     assert_says(
@@ -180,10 +148,7 @@ fn digits_are_kept_where_they_differ() {
     let close: Vec<f64> = (0..20).map(|i| 1e9 + f64::from(i) / 1024.0).collect();
     assert_says(
         &card(&[20], Elements::F64(&close)),
-        &[
-            "mean 1000000000.009277",
-            "0:  1000000000.00000  1000000000.00098",
-        ],
+        &["mean 1000000000.009277", "0:  1000000000.00000  1000000000.00098"],
     );
     let small: Vec<f32> = (0..20).map(|i| i as f32 * 1.5e-7).collect();
     assert_says(&card(&[20], Elements::F32(&small)), &["1.500e-7  3.000e-7"]);
@@ -203,10 +168,7 @@ fn heatmap_colours_diverge_about_zero() {
     assert_eq!(half[3], 141);
     assert_says(&html, &["-4  4"]);
     let legend = Png::find(&html, "Colour scale");
-    assert_eq!(
-        [0.0, 0.5, 0.99].map(|x| legend.at(x, 0.5)),
-        [low, zero, high]
-    );
+    assert_eq!([0.0, 0.5, 0.99].map(|x| legend.at(x, 0.5)), [low, zero, high]);
 }
 
 #[test]
@@ -234,27 +196,14 @@ fn one_nan_survives_in_every_picture() {
 
 #[test]
 fn images_keep_their_colours() {
-    let pixels: Vec<[u8; 4]> = (0..400_u32)
-        .map(|i| [(i / 20 * 12) as u8, (i % 20 * 12) as u8, 7, 200])
-        .collect();
-    let png = Png::find(
-        &card(&[20, 20, 4], Elements::U8(pixels.as_flattened())),
-        "RGBA image",
-    );
+    let pixels: Vec<[u8; 4]> =
+        (0..400_u32).map(|i| [(i / 20 * 12) as u8, (i % 20 * 12) as u8, 7, 200]).collect();
+    let png = Png::find(&card(&[20, 20, 4], Elements::U8(pixels.as_flattened())), "RGBA image");
     for (at, &pixel) in pixels.iter().enumerate() {
-        assert_eq!(
-            png.at(
-                (at % 20) as f64 / 20.0 + 0.02,
-                (at / 20) as f64 / 20.0 + 0.02
-            ),
-            pixel
-        );
+        assert_eq!(png.at((at % 20) as f64 / 20.0 + 0.02, (at / 20) as f64 / 20.0 + 0.02), pixel);
     }
     let html = card(&[6, 6, 3], Elements::F32(&[1.0, 0.2, 0.0].repeat(36)));
-    assert_eq!(
-        Png::find(&html, "RGB image").at(0.5, 0.5),
-        [255, 51, 0, 255]
-    );
+    assert_eq!(Png::find(&html, "RGB image").at(0.5, 0.5), [255, 51, 0, 255]);
 }
 
 #[test]
@@ -264,10 +213,7 @@ fn a_line_and_its_histogram_follow_the_values() {
     let html = card(&[90], Elements::F32(&values));
     let line = Png::find(&html, "Line of 90 values between -1 and 1");
     let (top, bottom) = (8.5 / 288.0, 280.5 / 288.0);
-    assert_eq!(
-        [line.at(0.2, bottom), line.at(0.6, top), line.at(0.832, 0.3)],
-        [BLUE, BLUE, GREEN]
-    );
+    assert_eq!([line.at(0.2, bottom), line.at(0.6, top), line.at(0.832, 0.3)], [BLUE, BLUE, GREEN]);
     assert_ne!(line.at(0.2, top), BLUE);
     let bars = Png::find(&html, "Histogram from -1 to 1");
     assert_eq!([bars.at(0.01, 0.52), bars.at(0.97, 0.01)], [BLUE, ORANGE]);
@@ -296,10 +242,7 @@ fn noise_makes_a_small_repeatable_card() {
         for stripped_or_fixed in ["<style", "<script", "<svg", "var(", "color:", " id="] {
             assert!(!html.contains(stripped_or_fixed));
         }
-        assert_eq!(
-            html.matches("<img").count(),
-            html.matches(" alt=\"").count()
-        );
+        assert_eq!(html.matches("<img").count(), html.matches(" alt=\"").count());
     }
 }
 
@@ -324,11 +267,7 @@ fn awkward_values_display_in_every_layout() {
                 let values: Vec<f64> = (0..count).map(|i| if i == 0 { a } else { b }).collect();
                 let text = text(&card(shape, Elements::F64(&values)));
                 assert_eq!(text.contains("NaN"), a.is_nan() || b.is_nan(), "{text}");
-                assert_eq!(
-                    text.contains("inf"),
-                    a.is_infinite() || b.is_infinite(),
-                    "{text}"
-                );
+                assert_eq!(text.contains("inf"), a.is_infinite() || b.is_infinite(), "{text}");
             }
         }
     }

@@ -5,19 +5,11 @@ use ferrax_display::{Elements, HostArray, Summary, summarize};
 use half::{bf16, f16};
 
 fn summary(shape: &[usize], elements: Elements) -> Summary {
-    summarize(&HostArray {
-        dtype_name: "t",
-        device: "d",
-        shape,
-        elements,
-    })
-    .unwrap()
+    summarize(&HostArray { dtype_name: "t", device: "d", shape, elements }).unwrap()
 }
 
 fn finite(values: &[f64]) -> Finite {
-    summary(&[values.len()], Elements::F64(values))
-        .finite
-        .unwrap()
+    summary(&[values.len()], Elements::F64(values)).finite.unwrap()
 }
 
 fn planes(summary: Summary) -> Planes {
@@ -29,10 +21,7 @@ fn planes(summary: Summary) -> Planes {
 
 #[track_caller]
 fn assert_close(actual: f64, expected: f64) {
-    assert!(
-        (actual - expected).abs() <= 1e-13 * expected.abs(),
-        "{actual} is not {expected}"
-    );
+    assert!((actual - expected).abs() <= 1e-13 * expected.abs(), "{actual} is not {expected}");
 }
 
 #[test]
@@ -46,10 +35,7 @@ fn every_dtype_is_read() {
         );
     };
     let (integer, single) = (Number::Integer(5), Number::Single(5.0));
-    let (halves, brains) = (
-        [1.0, 5.0].map(f16::from_f32),
-        [1.0, 5.0].map(bf16::from_f32),
-    );
+    let (halves, brains) = ([1.0, 5.0].map(f16::from_f32), [1.0, 5.0].map(bf16::from_f32));
     check(Elements::I8(&[1, 5]), 2, integer);
     check(Elements::I16(&[1, 5]), 4, integer);
     check(Elements::I32(&[1, 5]), 8, integer);
@@ -62,30 +48,14 @@ fn every_dtype_is_read() {
     check(Elements::BF16(&brains), 4, single);
     check(Elements::F32(&[1.0, 5.0]), 8, single);
     check(Elements::F64(&[1.0, 5.0]), 16, Number::Double(5.0));
-    check(
-        Elements::C64(&[[0.0, -1.0], [3.0, 4.0]]),
-        16,
-        Number::Double(5.0),
-    );
-    check(
-        Elements::C128(&[[0.0, -1.0], [3.0, 4.0]]),
-        32,
-        Number::Double(5.0),
-    );
-    assert_eq!(
-        summary(&[4], Elements::Bool(&[0, 1, 255, 2]))
-            .finite
-            .unwrap()
-            .mean,
-        0.75
-    );
+    check(Elements::C64(&[[0.0, -1.0], [3.0, 4.0]]), 16, Number::Double(5.0));
+    check(Elements::C128(&[[0.0, -1.0], [3.0, 4.0]]), 32, Number::Double(5.0));
+    assert_eq!(summary(&[4], Elements::Bool(&[0, 1, 255, 2])).finite.unwrap().mean, 0.75);
 }
 
 #[test]
 fn small_deviation_survives_a_large_mean() {
-    let values: Vec<f64> = (0..100_000)
-        .map(|i| 1e15 + f64::from(i % 5) / 8.0)
-        .collect();
+    let values: Vec<f64> = (0..100_000).map(|i| 1e15 + f64::from(i % 5) / 8.0).collect();
     let finite = finite(&values);
     assert_eq!(finite.mean, 1e15 + 0.25);
     assert_close(finite.deviation, 2.0_f64.sqrt() / 8.0);
@@ -115,10 +85,7 @@ fn extreme_magnitudes_neither_overflow_nor_vanish() {
 fn a_constant_has_no_deviation() {
     for value in [0.0, 0.1, -1e-7, f64::MAX] {
         let finite = finite(&vec![value; 5001]);
-        assert_eq!(
-            (finite.mean, finite.deviation, finite.histogram),
-            (value, 0.0, vec![5001])
-        );
+        assert_eq!((finite.mean, finite.deviation, finite.histogram), (value, 0.0, vec![5001]));
     }
 }
 
@@ -131,14 +98,10 @@ fn wide_integers_stay_exact() {
     assert_eq!(close.origin + finite.mean as i128, i128::from(u64::MAX - 1));
     assert_eq!((finite.deviation, finite.histogram), (1.0, vec![2, 0, 2]));
 
-    let finite = summary(&[2], Elements::I64(&[i64::MIN + 1, i64::MAX]))
-        .finite
-        .unwrap();
+    let finite = summary(&[2], Elements::I64(&[i64::MIN + 1, i64::MAX])).finite.unwrap();
     assert_eq!(finite.min, Number::Integer((i64::MIN + 1).into()));
     assert_eq!(finite.max, Number::Integer(i64::MAX.into()));
-    let finite = summary(&[2], Elements::I64(&[i64::MIN, i64::MIN + 4]))
-        .finite
-        .unwrap();
+    let finite = summary(&[2], Elements::I64(&[i64::MIN, i64::MIN + 4])).finite.unwrap();
     assert_eq!((finite.mean, finite.deviation), (-2.0, 2.0));
 }
 
@@ -146,28 +109,18 @@ fn wide_integers_stay_exact() {
 fn integer_bins_cover_equal_numbers_of_values() {
     for (count, width) in [(10, 1), (64, 1), (192, 3), (3136, 49), (6400, 100)] {
         let values: Vec<i32> = (0..count * 30).map(|i| i % count - 7).collect();
-        let histogram = summary(&[values.len()], Elements::I32(&values))
-            .finite
-            .unwrap()
-            .histogram;
+        let histogram = summary(&[values.len()], Elements::I32(&values)).finite.unwrap().histogram;
         assert_eq!(histogram, vec![30 * width; count as usize / width]);
     }
 }
 
 #[test]
 fn complex_magnitudes_keep_nan_and_range() {
-    let values = [
-        [3e200, 4e200],
-        [f64::INFINITY, f64::NAN],
-        [0.0, f64::NEG_INFINITY],
-        [0.0, 1e-200],
-    ];
+    let values =
+        [[3e200, 4e200], [f64::INFINITY, f64::NAN], [0.0, f64::NEG_INFINITY], [0.0, 1e-200]];
     let summary = summary(&[4], Elements::C128(&values));
     assert_eq!(summary.nan, Some(Tally { count: 1, first: 1 }));
-    assert_eq!(
-        summary.positive_infinity,
-        Some(Tally { count: 1, first: 2 })
-    );
+    assert_eq!(summary.positive_infinity, Some(Tally { count: 1, first: 2 }));
     let finite = summary.finite.unwrap();
     assert_eq!(finite.min, Number::Double(1e-200));
     assert_close(finite.mean, 2.5e200);
@@ -177,9 +130,7 @@ fn complex_magnitudes_keep_nan_and_range() {
 fn speckled(count: usize) -> Vec<f64> {
     let mut state = count as u64;
     let mut next = || {
-        state = state
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1);
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         match (state >> 33) % 2003 {
             0 => f64::NAN,
             1..3 => f64::INFINITY,
@@ -197,36 +148,20 @@ fn statistics_match_a_reference() {
         let summary = summary(&[count], Elements::F64(&values));
         let tally = |is: fn(&f64) -> bool| {
             let count = values.iter().filter(|x| is(x)).count();
-            values
-                .iter()
-                .position(is)
-                .map(|first| Tally { count, first })
+            values.iter().position(is).map(|first| Tally { count, first })
         };
         assert_eq!(summary.nan, tally(|x| x.is_nan()));
         assert_eq!(summary.positive_infinity, tally(|&x| x == f64::INFINITY));
-        assert_eq!(
-            summary.negative_infinity,
-            tally(|&x| x == f64::NEG_INFINITY)
-        );
+        assert_eq!(summary.negative_infinity, tally(|&x| x == f64::NEG_INFINITY));
 
-        let kept: Vec<i64> = values
-            .iter()
-            .filter(|x| x.is_finite())
-            .map(|&x| x as i64)
-            .collect();
+        let kept: Vec<i64> = values.iter().filter(|x| x.is_finite()).map(|&x| x as i64).collect();
         let (n, sum) = (kept.len() as i64, kept.iter().sum::<i64>());
         let squares: i64 = kept.iter().map(|x| x * x).sum();
         let (min, max) = (*kept.iter().min().unwrap(), *kept.iter().max().unwrap());
         let finite = summary.finite.unwrap();
-        assert_eq!(
-            [finite.min, finite.max],
-            [min, max].map(|end| Number::Double(end as f64))
-        );
+        assert_eq!([finite.min, finite.max], [min, max].map(|end| Number::Double(end as f64)));
         assert_close(finite.mean, sum as f64 / n as f64);
-        assert_close(
-            finite.deviation,
-            ((n * squares - sum * sum) as f64).sqrt() / n as f64,
-        );
+        assert_close(finite.deviation, ((n * squares - sum * sum) as f64).sqrt() / n as f64);
         let bins = finite.histogram.len() as i64;
         let mut expected = vec![0; bins as usize];
         for x in kept {
@@ -238,14 +173,9 @@ fn statistics_match_a_reference() {
 
 #[test]
 fn cells_match_a_reference() {
-    for [rows, columns, channels] in [
-        [7, 9, 1],
-        [300, 131, 1],
-        [3, 70_001, 1],
-        [90_001, 3, 1],
-        [130, 4097, 1],
-        [140, 1400, 3],
-    ] {
+    for [rows, columns, channels] in
+        [[7, 9, 1], [300, 131, 1], [3, 70_001, 1], [90_001, 3, 1], [130, 4097, 1], [140, 1400, 3]]
+    {
         let values = speckled(rows * columns * channels);
         let planes = planes(summary(&[rows, columns, channels], Elements::F64(&values)));
         let [down, across] = planes.grid;
@@ -289,31 +219,17 @@ fn the_slice_holding_a_nan_is_shown() {
     let mut values = vec![2.0_f32; 9 * 5 * 40 * 40 * 2];
     values[(((6 * 5 + 3) * 40 + 10) * 40 + 20) * 2 + 1] = f32::NAN;
     let planes = planes(summary(&[9, 5, 40, 40, 2], Elements::F32(&values)));
-    let selections: Vec<_> = planes
-        .shown
-        .iter()
-        .map(|plane| plane.selection.clone())
-        .collect();
+    let selections: Vec<_> = planes.shown.iter().map(|plane| plane.selection.clone()).collect();
     let at = |a, b, c| vec![Some(a), Some(b), None, None, Some(c)];
-    assert_eq!(
-        selections,
-        [at(0, 0, 0), at(0, 0, 1), at(6, 3, 1), at(8, 4, 1)]
-    );
-    assert_eq!(
-        planes.shown[2].cells.iter().position(|cell| cell.is_nan()),
-        Some(10 * 40 + 20)
-    );
+    assert_eq!(selections, [at(0, 0, 0), at(0, 0, 1), at(6, 3, 1), at(8, 4, 1)]);
+    assert_eq!(planes.shown[2].cells.iter().position(|cell| cell.is_nan()), Some(10 * 40 + 20));
     assert_eq!(planes.total, 90);
 }
 
 #[test]
 fn only_values_in_a_colour_range_make_an_image() {
-    let is_image = |elements| {
-        matches!(
-            summary(&[8, 8, 3], elements).picture,
-            Some(Picture::Images(_))
-        )
-    };
+    let is_image =
+        |elements| matches!(summary(&[8, 8, 3], elements).picture, Some(Picture::Images(_)));
     assert!(is_image(Elements::U8(&[200; 192])));
     assert!(is_image(Elements::F32(&[0.5; 192])));
     assert!(!is_image(Elements::F32(&[-0.5; 192])));
@@ -324,12 +240,8 @@ fn only_values_in_a_colour_range_make_an_image() {
 #[test]
 fn elements_must_fill_the_shape() {
     for shape in [&[2, 2][..], &[usize::MAX, 3], &[0]] {
-        let array = HostArray {
-            dtype_name: "t",
-            device: "d",
-            shape,
-            elements: Elements::U8(&[0; 3]),
-        };
+        let array =
+            HostArray { dtype_name: "t", device: "d", shape, elements: Elements::U8(&[0; 3]) };
         assert_eq!(summarize(&array).unwrap_err().elements, 3);
     }
 }

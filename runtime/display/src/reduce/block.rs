@@ -45,14 +45,8 @@ pub fn widen(range: &mut [f64; 2], values: &[f64]) {
     // Bare comparisons are one instruction each; `f64::min` also has to handle NaN.
     let lower = |a: f64, b: f64| if a < b { a } else { b };
     let higher = |a: f64, b: f64| if a > b { a } else { b };
-    let (lows, highs) = (
-        fold_lanes(values, range[0], lower),
-        fold_lanes(values, range[1], higher),
-    );
-    *range = [
-        lows.into_iter().fold(range[0], lower),
-        highs.into_iter().fold(range[1], higher),
-    ];
+    let (lows, highs) = (fold_lanes(values, range[0], lower), fold_lanes(values, range[1], higher));
+    *range = [lows.into_iter().fold(range[0], lower), highs.into_iter().fold(range[1], higher)];
 }
 
 /// Adds `values * scale` to `sums`, place by place.

@@ -19,12 +19,7 @@ impl<'a> Layout<'a> {
             if shape[last] <= 4 && shape[rows].min(shape[columns]) > 4);
         let channel_axis = if channels_last { axes.pop() } else { None };
         let column_axis = axes.pop();
-        Self {
-            shape,
-            row_axis: axes.pop(),
-            column_axis,
-            channel_axis,
-        }
+        Self { shape, row_axis: axes.pop(), column_axis, channel_axis }
     }
 
     fn size(&self, axis: Option<usize>) -> usize {
@@ -46,11 +41,7 @@ impl<'a> Layout<'a> {
 
     /// The plane through the element at a flat position, with all its channels if `whole_cells`.
     pub fn selection(&self, mut position: usize, whole_cells: bool) -> Selection {
-        let kept = [
-            self.row_axis,
-            self.column_axis,
-            self.channel_axis.filter(|_| whole_cells),
-        ];
+        let kept = [self.row_axis, self.column_axis, self.channel_axis.filter(|_| whole_cells)];
         let mut selection = vec![None; self.shape.len()];
         for (axis, &size) in self.shape.iter().enumerate().rev() {
             if !kept.contains(&Some(axis)) {
@@ -70,12 +61,8 @@ impl<'a> Layout<'a> {
             Kind::Complex => ends(width, 5, 2),
             _ => ends(width, 10, 3),
         };
-        let positions = rows
-            .iter()
-            .flat_map(|row| columns.iter().map(move |c| row * width + c));
-        let values = positions
-            .map(|at| elements.get(at * self.channels()))
-            .collect();
+        let positions = rows.iter().flat_map(|row| columns.iter().map(move |c| row * width + c));
+        let values = positions.map(|at| elements.get(at * self.channels())).collect();
         Corners {
             selection: self.selection(0, false),
             rows: (!self.is_line()).then_some(rows),
@@ -87,9 +74,5 @@ impl<'a> Layout<'a> {
 
 /// Every position of an axis no longer than `whole`, or else `edge` from each end.
 fn ends(size: usize, whole: usize, edge: usize) -> Vec<usize> {
-    if size <= whole {
-        (0..size).collect()
-    } else {
-        (0..edge).chain(size - edge..size).collect()
-    }
+    if size <= whole { (0..size).collect() } else { (0..edge).chain(size - edge..size).collect() }
 }

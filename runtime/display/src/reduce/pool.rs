@@ -64,11 +64,7 @@ fn line(source: &Source, census: &Census) -> Vec<Span> {
             let mean = (sum / count as f64 / scale).clamp(min, max);
             Envelope { min, mean, max }
         });
-        Span {
-            finite,
-            has_nan,
-            has_infinity,
-        }
+        Span { finite, has_nan, has_infinity }
     };
     (0..parts).map(span).collect()
 }
@@ -79,25 +75,13 @@ fn planes(source: &Source, census: &Census, layout: &Layout, as_images: bool) ->
     let interleaved = layout.channels();
     let stride = rows * columns * interleaved;
     // An image takes all channels of a batch entry; a heatmap takes one.
-    let (channels, per_entry) = if as_images {
-        (interleaved, 1)
-    } else {
-        (1, interleaved)
-    };
+    let (channels, per_entry) = if as_images { (interleaved, 1) } else { (1, interleaved) };
     let total = source.len() / stride * per_entry;
 
-    let tallies = [
-        census.nan,
-        census.positive_infinity,
-        census.negative_infinity,
-    ];
+    let tallies = [census.nan, census.positive_infinity, census.negative_infinity];
     let holder = |position| position / stride * per_entry + position % per_entry;
     let mut chosen: BTreeSet<usize> = tallies.iter().flatten().map(|t| holder(t.first)).collect();
-    let wanted = if rows * columns * channels <= 32 * 32 {
-        6
-    } else {
-        4
-    };
+    let wanted = if rows * columns * channels <= 32 * 32 { 6 } else { 4 };
     for candidate in [0, total - 1].into_iter().chain(1..total.min(wanted)) {
         if chosen.len() < wanted {
             chosen.insert(candidate);
@@ -113,20 +97,10 @@ fn planes(source: &Source, census: &Census, layout: &Layout, as_images: bool) ->
         }
         Plane {
             selection: layout.selection(start + channel, as_images),
-            cells: pooled.1[channel..]
-                .iter()
-                .step_by(per_entry)
-                .copied()
-                .collect(),
+            cells: pooled.1[channel..].iter().step_by(per_entry).copied().collect(),
         }
     });
-    Planes {
-        total,
-        extent,
-        grid,
-        channels,
-        shown: shown.collect(),
-    }
+    Planes { total, extent, grid, channels, shown: shown.collect() }
 }
 
 /// Rows and columns of cells, few enough that even noise makes a small PNG.
@@ -140,10 +114,7 @@ fn grid(extent: [usize; 2], planes: usize, as_images: bool) -> [usize; 2] {
     }
     let cells = |size: usize, most: usize| size.div_ceil(size.div_ceil(most));
     let rows = cells(extent[0], side);
-    [
-        rows,
-        cells(extent[1], (side * side / rows).min(side * 7 / 4)),
-    ]
+    [rows, cells(extent[1], (side * side / rows).min(side * 7 / 4))]
 }
 
 /// The cells of the batch entry at `start`, channels interleaved.
@@ -188,11 +159,7 @@ fn block_means(
         }
         cells.extend(sums.into_iter().enumerate().map(|(at, sum)| {
             let count = band.len() * piece(columns, grid[1], at / channels).len();
-            if sum.is_finite() {
-                census.unscale_mean(sum / count as f64, scale)
-            } else {
-                sum
-            }
+            if sum.is_finite() { census.unscale_mean(sum / count as f64, scale) } else { sum }
         }));
     }
     cells
@@ -210,11 +177,8 @@ impl Strip {
     /// Scaled sums down the columns.
     fn column_sums(&self, source: &Source, census: &Census, scale: f64) -> Vec<f64> {
         // Short rows are read many at a time, and folded together afterwards.
-        let group = if self.width == self.stride {
-            (BLOCK / self.width).clamp(1, self.rows)
-        } else {
-            1
-        };
+        let group =
+            if self.width == self.stride { (BLOCK / self.width).clamp(1, self.rows) } else { 1 };
         let mut sums = vec![0.0; group * self.width];
         let mut buffer = [0.0; BLOCK];
         for row in (0..self.rows).step_by(group) {
@@ -226,11 +190,7 @@ impl Strip {
                 if census.negative_infinity.is_some() {
                     // Opposite infinities must not add up to a NaN that the array does not hold.
                     for value in values.iter_mut() {
-                        *value = if value.is_infinite() {
-                            f64::INFINITY
-                        } else {
-                            *value
-                        };
+                        *value = if value.is_infinite() { f64::INFINITY } else { *value };
                     }
                 }
                 block::accumulate(sums, values, scale);

@@ -28,12 +28,8 @@ impl Census {
                 values
             } else {
                 tally(&mut nan, start, values, f64::is_nan);
-                tally(&mut positive_infinity, start, values, |x| {
-                    x == f64::INFINITY
-                });
-                tally(&mut negative_infinity, start, values, |x| {
-                    x == f64::NEG_INFINITY
-                });
+                tally(&mut positive_infinity, start, values, |x| x == f64::INFINITY);
+                tally(&mut negative_infinity, start, values, |x| x == f64::NEG_INFINITY);
                 let kept = block::retain_finite(values);
                 block_sum = block::sum_of(kept, |x| x);
                 kept
@@ -42,14 +38,7 @@ impl Census {
             sum.add(block_sum);
             block::widen(&mut range, kept);
         });
-        Self {
-            finite,
-            range,
-            sum: sum.value(),
-            nan,
-            positive_infinity,
-            negative_infinity,
-        }
+        Self { finite, range, sum: sum.value(), nan, positive_infinity, negative_infinity }
     }
 
     /// A power of two that brings the largest magnitude near one. Multiplying by it is exact, and
@@ -70,10 +59,7 @@ fn tally(tally: &mut Option<Tally>, start: usize, values: &[f64], is: impl Fn(f6
     if let Some(tally) = tally {
         tally.count += count;
     } else if count > 0 {
-        *tally = values.iter().position(|&x| is(x)).map(|at| Tally {
-            count,
-            first: start + at,
-        });
+        *tally = values.iter().position(|&x| is(x)).map(|at| Tally { count, first: start + at });
     }
 }
 
@@ -91,17 +77,11 @@ pub fn finite(source: &Source, census: &Census) -> Option<Finite> {
     let one_signed = census.range[0] > 0.0 || census.range[1] < 0.0;
     let all_finite = census.finite == source.len();
     block::for_each(source, 0..source.len(), |_, values| {
-        let values = if all_finite {
-            values
-        } else {
-            block::retain_finite(values)
-        };
+        let values = if all_finite { values } else { block::retain_finite(values) };
         if one_signed {
             drift.add(block::sum_of(values, |x| x * scale - center));
         }
-        squares.add(block::sum_of(values, |x| {
-            (x * scale - center) * (x * scale - center)
-        }));
+        squares.add(block::sum_of(values, |x| (x * scale - center) * (x * scale - center)));
         histogram.add(values);
     });
     let drift = drift.value() / count;
@@ -130,9 +110,7 @@ fn rough_mean(source: &Source, census: &Census, scale: f64) -> f64 {
     }
     let mut sum = CompensatedSum::default();
     block::for_each(source, 0..source.len(), |_, values| {
-        block::retain_finite(values)
-            .iter()
-            .for_each(|x| sum.add(x * scale));
+        block::retain_finite(values).iter().for_each(|x| sum.add(x * scale));
     });
     census.unscale_mean(sum.value() / count, scale)
 }
@@ -157,36 +135,19 @@ impl Histogram {
         } else if matches!(kind, Kind::Bool | Kind::Integer) {
             // Bins that covered unequal numbers of integers would draw a comb.
             let values = max - min + 1.0;
-            let width = if values <= BINS as f64 {
-                1.0
-            } else {
-                (values / most).ceil()
-            };
+            let width = if values <= BINS as f64 { 1.0 } else { (values / most).ceil() };
             ((values / width).ceil() as usize, 1.0 / (width * scale))
         } else {
             (most as usize, most / (max * scale - min * scale))
         };
-        Self {
-            bins,
-            scale,
-            scaled_min: min * scale,
-            bins_per_unit,
-            tables: [[0; 256]; 4],
-        }
+        Self { bins, scale, scaled_min: min * scale, bins_per_unit, tables: [[0; 256]; 4] }
     }
 
     fn add(&mut self, values: &[f64]) {
         let mut bins = [0; BLOCK];
         let bins = &mut bins[..values.len()];
-        let Self {
-            scale,
-            scaled_min,
-            bins_per_unit,
-            ..
-        } = *self;
-        block::whole_parts(bins, values, move |x| {
-            (x * scale - scaled_min) * bins_per_unit
-        });
+        let Self { scale, scaled_min, bins_per_unit, .. } = *self;
+        block::whole_parts(bins, values, move |x| (x * scale - scaled_min) * bins_per_unit);
         let (chunks, tail) = bins.as_chunks::<4>();
         for chunk in chunks {
             for (table, &bin) in self.tables.iter_mut().zip(chunk) {

@@ -41,14 +41,7 @@ impl DrawingBackend for Backend<'_> {
     ) -> Result<(), DrawingErrorKind<Infallible>> {
         // Strokes arrive antialiased. Hard edges compress far better, and the browser smooths them.
         if color.alpha >= 0.5 {
-            self.0.fill(
-                [x, y],
-                [x + 1, y + 1],
-                BackendColor {
-                    alpha: 1.0,
-                    ..color
-                },
-            );
+            self.0.fill([x, y], [x + 1, y + 1], BackendColor { alpha: 1.0, ..color });
         }
         Ok(())
     }
@@ -61,8 +54,7 @@ impl DrawingBackend for Backend<'_> {
         style: &S,
         _fill: bool,
     ) -> Result<(), DrawingErrorKind<Infallible>> {
-        self.0
-            .fill(upper_left.into(), bottom_right.into(), style.color());
+        self.0.fill(upper_left.into(), bottom_right.into(), style.color());
         Ok(())
     }
 }
@@ -74,16 +66,12 @@ impl Pen<'_> {
     pub fn rectangle(&self, x: std::ops::Range<i32>, y: std::ops::Range<i32>, color: Rgba) {
         let corners = [(x.start, y.start), (x.end, y.end)];
         // The backend cannot fail, here or below.
-        let _ = self
-            .0
-            .draw(&plotters::element::Rectangle::new(corners, style(color)));
+        let _ = self.0.draw(&plotters::element::Rectangle::new(corners, style(color)));
     }
 
     pub fn segment(&self, from: (i32, i32), to: (i32, i32), width: u32, color: Rgba) {
         let style = style(color).stroke_width(width);
-        let _ = self
-            .0
-            .draw(&plotters::element::PathElement::new([from, to], style));
+        let _ = self.0.draw(&plotters::element::PathElement::new([from, to], style));
     }
 
     pub fn dot(&self, (x, y): (i32, i32), radius: i32, color: Rgba) {
@@ -101,10 +89,7 @@ fn style([r, g, b, a]: Rgba) -> plotters::style::ShapeStyle {
 impl Canvas {
     pub fn draw(size: [u32; 2], paint: impl FnOnce(&Pen)) -> Self {
         let size = size.map(|side| side.max(1));
-        let mut canvas = Self {
-            size,
-            pixels: vec![[0; 4]; (size[0] * size[1]) as usize],
-        };
+        let mut canvas = Self { size, pixels: vec![[0; 4]; (size[0] * size[1]) as usize] };
         paint(&Pen(Backend(&mut canvas).into_drawing_area()));
         canvas
     }
@@ -141,13 +126,7 @@ impl Canvas {
         let indexed = self.indexed();
         let data = if let Some((palette, indices)) = &indexed {
             encoder.set_color(png::ColorType::Indexed);
-            encoder.set_palette(
-                palette
-                    .iter()
-                    .flat_map(|c| &c[..3])
-                    .copied()
-                    .collect::<Vec<_>>(),
-            );
+            encoder.set_palette(palette.iter().flat_map(|c| &c[..3]).copied().collect::<Vec<_>>());
             encoder.set_trns(palette.iter().map(|color| color[3]).collect::<Vec<_>>());
             // Differences between palette places mean nothing.
             encoder.set_filter(png::Filter::NoFilter);

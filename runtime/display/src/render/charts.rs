@@ -13,20 +13,11 @@ const LINE_SIZE: [u32; 2] = [408, 144];
 pub fn histogram(finite: &Finite, origin: i128) -> String {
     let counts = &finite.histogram;
     let tallest = counts.iter().copied().max().unwrap_or(0);
-    let runner_up = counts
-        .iter()
-        .copied()
-        .filter(|&count| count < tallest)
-        .max()
-        .unwrap_or(0);
+    let runner_up = counts.iter().copied().filter(|&count| count < tallest).max().unwrap_or(0);
     // One towering bin, such as the zeros after a ReLU, would flatten the others.
     let logarithmic = runner_up > 0 && tallest / runner_up >= 10;
     let measure = |count: usize| {
-        if logarithmic {
-            (count as f64).ln_1p()
-        } else {
-            count as f64
-        }
+        if logarithmic { (count as f64).ln_1p() } else { count as f64 }
     };
     let range = [finite.min, finite.max].map(|end| end.offset_from(origin));
     let zero = fraction(-origin as f64, range);
@@ -44,11 +35,7 @@ pub fn histogram(finite: &Finite, origin: i128) -> String {
             // A lone outlier still gets a visible bar.
             let bar = ((measure(count) / measure(tallest) * f64::from(floor)) as i32).max(2);
             let is_negative = (f64::from(bin) + 0.5) / f64::from(bins) < zero;
-            let hue = if is_negative {
-                color::NEGATIVE
-            } else {
-                color::POSITIVE
-            };
+            let hue = if is_negative { color::NEGATIVE } else { color::POSITIVE };
             let gap = if bins <= 32 { 2 } else { 0 };
             let across = bin * width / bins..(bin + 1) * width / bins - gap;
             pen.rectangle(across, floor - bar..floor, hue);
@@ -78,10 +65,7 @@ pub fn line(spans: &[Span], summary: &Summary) -> String {
             true => ("center", format!("<span>{low}</span>")),
             false => (
                 "space-between",
-                format!(
-                    "<span>{low}</span>{}<span>{high}</span>",
-                    html::unstyled(" to ")
-                ),
+                format!("<span>{low}</span>{}<span>{high}</span>", html::unstyled(" to ")),
             ),
         };
         scale = format!(
@@ -97,10 +81,7 @@ pub fn line(spans: &[Span], summary: &Summary) -> String {
     format!(
         "<div style=\"display:flex;gap:4px\">{scale}<div>{}{}</div></div>",
         html::image(&canvas.png(), LINE_SIZE, &alt),
-        html::axis(
-            &["0".to_owned(), length.saturating_sub(1).to_string()],
-            &note
-        )
+        html::axis(&["0".to_owned(), length.saturating_sub(1).to_string()], &note)
     )
 }
 
@@ -121,21 +102,12 @@ fn draw_line(spans: &[Span], range: [f64; 2], origin: i128) -> Canvas {
         if origin == 0 && range[0] < 0.0 && range[1] > 0.0 {
             pen.rectangle(0..width, y(0.0) - 1..y(0.0) + 1, color::RULE);
         }
-        let finite = || {
-            spans
-                .iter()
-                .enumerate()
-                .filter_map(|(at, span)| Some((at, span.finite?)))
-        };
+        let finite = || spans.iter().enumerate().filter_map(|(at, span)| Some((at, span.finite?)));
         for (at, Envelope { min, max, .. }) in finite().filter(|(_, span)| span.min < span.max) {
             pen.rectangle(edge(at)..edge(at + 1), y(max)..y(min) + 1, wash);
         }
         // NaN goes last, so that no infinity beside it can cover it.
-        for (at, _) in spans
-            .iter()
-            .enumerate()
-            .filter(|(_, span)| span.has_infinity)
-        {
+        for (at, _) in spans.iter().enumerate().filter(|(_, span)| span.has_infinity) {
             pen.rectangle(x(at) - 2..x(at) + 2, 0..height, color::INFINITY);
         }
         for (at, _) in spans.iter().enumerate().filter(|(_, span)| span.has_nan) {

@@ -18,10 +18,7 @@ pub fn mark(value: f64) -> Option<Rgba> {
 pub fn diverging(strength: f64) -> Rgba {
     let hue = if strength < 0.0 { NEGATIVE } else { POSITIVE };
     // The hue is laid over the neutral grey.
-    let (over, under) = (
-        strength.abs(),
-        (1.0 - strength.abs()) * f64::from(NEUTRAL[3]) / 255.0,
-    );
+    let (over, under) = (strength.abs(), (1.0 - strength.abs()) * f64::from(NEUTRAL[3]) / 255.0);
     let mix =
         |at: usize| (over * f64::from(hue[at]) + under * f64::from(NEUTRAL[at])) / (over + under);
     [mix(0), mix(1), mix(2), (over + under) * 255.0].map(|channel| channel.round() as u8)
@@ -56,11 +53,7 @@ impl Scale {
         // A few outliers would otherwise leave the rest blank.
         let (low, high) = (ranked(last / 200), ranked(last - last / 200));
         let has_outliers = low < high && high / 2.0 - low / 2.0 < (max / 2.0 - min / 2.0) / 8.0;
-        let (low, high) = if has_outliers {
-            (low, high)
-        } else {
-            (min, max)
-        };
+        let (low, high) = if has_outliers { (low, high) } else { (min, max) };
 
         let (negative, positive) = (min + (origin as f64) < 0.0, max + origin as f64 > 0.0);
         let (range, strengths) = match (negative, positive) {
@@ -72,11 +65,7 @@ impl Scale {
             (false, true) => ([low, high], [0.0, 1.0]),
             (false, false) => ([low, high], [0.0, 0.0]),
         };
-        Some(Self {
-            range,
-            strengths,
-            clipped: [min < range[0], max > range[1]],
-        })
+        Some(Self { range, strengths, clipped: [min < range[0], max > range[1]] })
     }
 
     /// The colour of a finite value, with `steps` shades of each hue.

@@ -13,11 +13,8 @@ pub fn html(corners: &Corners) -> String {
         None => line(&corners.columns, &cells),
     };
     let is_slice = corners.selection.iter().any(Option::is_some);
-    let label = if is_slice {
-        html::caption(&text::subscript(&corners.selection))
-    } else {
-        String::new()
-    };
+    let label =
+        if is_slice { html::caption(&text::subscript(&corners.selection)) } else { String::new() };
     format!(
         "<div>{label}<pre style=\"margin:0;padding:0;font-size:12px;\
          line-height:1.35;white-space:pre;overflow-x:auto;overflow-y:hidden;\
@@ -51,11 +48,7 @@ fn cells(values: &[Number]) -> Vec<Cell> {
         Number::Single(_) | Number::Double(_) => Cell::new(style.write(value.offset_from(0))),
         Number::Complex([re, im]) => {
             let mut cell = Cell::new(style.write(re));
-            let sign = if im.is_sign_negative() && !im.is_nan() {
-                '-'
-            } else {
-                '+'
-            };
+            let sign = if im.is_sign_negative() && !im.is_nan() { '-' } else { '+' };
             cell.rest += &format!("{sign}{}j", style.write(im.abs()));
             cell
         }
@@ -76,13 +69,8 @@ impl FloatStyle {
     fn fit(values: Vec<f64>) -> Self {
         let min = values.iter().copied().fold(f64::INFINITY, f64::min);
         let max = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let largest = |limit| {
-            values
-                .iter()
-                .map(|x| x.abs())
-                .filter(|&x| x <= limit)
-                .fold(0.0, f64::max)
-        };
+        let largest =
+            |limit| values.iter().map(|x| x.abs()).filter(|&x| x <= limit).fold(0.0, f64::max);
         let digits = text::digits_to_resolve(largest(f64::MAX), max - min, 4);
         let large = LARGE.max(10_f64.powi(digits as i32));
         let ordinary = largest(large);
@@ -91,14 +79,8 @@ impl FloatStyle {
             let read = format!("{x:.decimals$}").parse::<f64>();
             read.is_ok_and(|read| read == x || f64::from(read as f32) == x)
         };
-        let decimals = (1..most)
-            .find(|&d| values.iter().all(|&x| is_exact(d, x)))
-            .unwrap_or(most);
-        Self {
-            decimals: (ordinary == 0.0 || ordinary >= 1e-3).then_some(decimals),
-            digits,
-            large,
-        }
+        let decimals = (1..most).find(|&d| values.iter().all(|&x| is_exact(d, x))).unwrap_or(most);
+        Self { decimals: (ordinary == 0.0 || ordinary >= 1e-3).then_some(decimals), digits, large }
     }
 
     fn write(&self, value: f64) -> String {
@@ -110,11 +92,7 @@ impl FloatStyle {
                 let text = format!("{value:.decimals$}");
                 // Only zero may look like zero.
                 let looks_zero = !text.contains(|c| matches!(c, '1'..='9'));
-                if looks_zero && value != 0.0 {
-                    format!("{value:.1e}")
-                } else {
-                    text
-                }
+                if looks_zero && value != 0.0 { format!("{value:.1e}") } else { text }
             }
             _ if value == 0.0 => format!("{value:.1}"),
             _ => format!("{value:.*e}", self.digits - 1),
@@ -156,18 +134,12 @@ fn labelled(rows: impl Iterator<Item = (Option<usize>, bool, String)>, last: usi
 }
 
 fn line(positions: &[usize], cells: &[Cell]) -> Vec<String> {
-    let is_wide = cells
-        .iter()
-        .any(|cell| cell.whole.len() + cell.rest.len() > 11);
+    let is_wide = cells.iter().any(|cell| cell.whole.len() + cell.rest.len() > 11);
     let count = if is_wide { 4 } else { 8 };
     let aligned = align(cells, count);
     let starts = (0..positions.len()).step_by(count);
     let rows = starts.zip(aligned.chunks(count)).map(|(at, values)| {
-        (
-            Some(positions[at]),
-            follows_gap(positions, at),
-            format!("  {}", values.join("  ")),
-        )
+        (Some(positions[at]), follows_gap(positions, at), format!("  {}", values.join("  ")))
     });
     labelled(rows, positions.last().copied().unwrap_or(0))
 }
@@ -180,11 +152,7 @@ fn plane(rows: &[usize], columns: &[usize], cells: &[Cell]) -> Vec<String> {
         let mut line = String::new();
         for (at, (value, heading)) in values.iter().zip(&headings).enumerate() {
             let width = aligned.get(at).map_or(0, String::len).max(heading.len());
-            line += if follows_gap(columns, at) {
-                "  …  "
-            } else {
-                "  "
-            };
+            line += if follows_gap(columns, at) { "  …  " } else { "  " };
             line += &format!("{value:>width$}");
         }
         line
@@ -192,8 +160,5 @@ fn plane(rows: &[usize], columns: &[usize], cells: &[Cell]) -> Vec<String> {
     let body = rows.iter().zip(aligned.chunks(count)).enumerate();
     let body = body.map(|(at, (&row, values))| (Some(row), follows_gap(rows, at), join(values)));
     let heading = (None, false, join(&headings));
-    labelled(
-        [heading].into_iter().chain(body),
-        rows.last().copied().unwrap_or(0),
-    )
+    labelled([heading].into_iter().chain(body), rows.last().copied().unwrap_or(0))
 }

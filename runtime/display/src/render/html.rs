@@ -7,10 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::canvas::{Canvas, Rgba};
 
 pub fn escape(text: &str) -> String {
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 pub fn faint(content: &str) -> String {

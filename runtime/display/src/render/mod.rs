@@ -12,16 +12,9 @@ use crate::summary::{Finite, Kind, Number, Picture, Summary};
 
 /// The card of an array: header, non-finite counts, picture, statistics and corner values.
 pub fn summary_html(summary: &Summary) -> String {
-    let figures = summary
-        .finite
-        .as_ref()
-        .map(|finite| statistics(finite, summary))
-        .unwrap_or_default();
-    let corners = summary
-        .corners
-        .as_ref()
-        .map(corners::html)
-        .unwrap_or_default();
+    let figures =
+        summary.finite.as_ref().map(|finite| statistics(finite, summary)).unwrap_or_default();
+    let corners = summary.corners.as_ref().map(corners::html).unwrap_or_default();
     // A line is wide, so the values go beneath it. Planes are tall, so they go alongside.
     let beside =
         |picture: String| html::row(&(picture + &html::stack(&(html::row(&figures) + &corners))));
@@ -34,28 +27,15 @@ pub fn summary_html(summary: &Summary) -> String {
             Some(Picture::Images(shown)) => beside(planes::images(shown)),
             None => String::new(),
         };
-    let size = if summary.shape.contains(&0) {
-        "empty".to_owned()
-    } else {
-        text::bytes(summary.bytes)
-    };
-    card(
-        &summary.dtype_name,
-        &summary.shape,
-        &[&size, &summary.device],
-        &body,
-    )
+    let size =
+        if summary.shape.contains(&0) { "empty".to_owned() } else { text::bytes(summary.bytes) };
+    card(&summary.dtype_name, &summary.shape, &[&size, &summary.device], &body)
 }
 
 /// The card of a traced value, whose sizes may be expressions and whose elements are unknown.
 pub fn symbol_html(dtype_name: &str, shape: &[impl AsRef<str>]) -> String {
     let shape: Vec<&str> = shape.iter().map(AsRef::as_ref).collect();
-    card(
-        dtype_name,
-        &shape,
-        &["Symbol", "no values while tracing"],
-        "",
-    )
+    card(dtype_name, &shape, &["Symbol", "no values while tracing"], "")
 }
 
 /// The card of an array of random keys, whose bits have no statistics worth showing.
@@ -80,59 +60,37 @@ fn card(
 
 /// One line for each kind of non-finite value, which doubles as the legend of its colour.
 fn non_finite(summary: &Summary) -> String {
-    let infinite = if summary.kind == Kind::Complex {
-        "infinite"
-    } else {
-        "+inf"
-    };
+    let infinite = if summary.kind == Kind::Complex { "infinite" } else { "+inf" };
     let kinds = [
         (summary.nan, "NaN", color::NAN, "Magenta:"),
-        (
-            summary.positive_infinity,
-            infinite,
-            color::INFINITY,
-            "Green:",
-        ),
+        (summary.positive_infinity, infinite, color::INFINITY, "Green:"),
         (summary.negative_infinity, "-inf", color::INFINITY, "Green:"),
     ];
-    let lines = kinds
-        .into_iter()
-        .filter_map(|(tally, name, color, color_name)| {
-            let tally = tally?;
-            let place = match tally.count {
-                1 => "at".to_owned(),
-                many => format!(
-                    "({}), first at",
-                    text::percent(many, summary.shape.iter().product())
-                ),
-            };
-            Some(format!(
-                "<div>{} <b>{} {name}</b> {place} {}</div>",
-                html::swatch(color, color_name),
-                text::count(tally.count),
-                text::index(tally.first, &summary.shape),
-            ))
-        });
+    let lines = kinds.into_iter().filter_map(|(tally, name, color, color_name)| {
+        let tally = tally?;
+        let place = match tally.count {
+            1 => "at".to_owned(),
+            many => format!("({}), first at", text::percent(many, summary.shape.iter().product())),
+        };
+        Some(format!(
+            "<div>{} <b>{} {name}</b> {place} {}</div>",
+            html::swatch(color, color_name),
+            text::count(tally.count),
+            text::index(tally.first, &summary.shape),
+        ))
+    });
     lines.collect()
 }
 
 fn statistics(finite: &Finite, summary: &Summary) -> String {
-    let mean = || {
-        (
-            "mean",
-            text::measured(summary.origin, finite.mean, finite.deviation, 4),
-        )
-    };
+    let mean = || ("mean", text::measured(summary.origin, finite.mean, finite.deviation, 4));
     let deviation = || ("std", text::rounded(finite.deviation, 4));
     let [min, max] = [finite.min, finite.max];
     let rows = match summary.kind {
         Kind::Bool => {
             let trues = (finite.mean * finite.count as f64).round() as usize;
             let share = |n| format!("{} ({})", text::count(n), text::percent(n, finite.count));
-            vec![
-                ("True", share(trues)),
-                ("False", share(finite.count.saturating_sub(trues))),
-            ]
+            vec![("True", share(trues)), ("False", share(finite.count.saturating_sub(trues)))]
         }
         _ if min == max => vec![("all equal to", text::exact(min))],
         // A magnitude is computed, so it has no exact digits to keep.
@@ -140,12 +98,7 @@ fn statistics(finite: &Finite, summary: &Summary) -> String {
             let end = |end: Number| text::measured(0, end.offset_from(0), finite.deviation, 4);
             vec![("min", end(min)), ("max", end(max)), mean(), deviation()]
         }
-        _ => vec![
-            ("min", text::exact(min)),
-            ("max", text::exact(max)),
-            mean(),
-            deviation(),
-        ],
+        _ => vec![("min", text::exact(min)), ("max", text::exact(max)), mean(), deviation()],
     };
     let is_partial = finite.count < summary.shape.iter().product();
     let mut content = match (summary.kind == Kind::Complex, is_partial) {

@@ -13,24 +13,15 @@ const SHADES: [f64; 3] = [100.0, 16.0, 8.0];
 const PALETTES: [Option<usize>; 3] = [None, Some(250), Some(64)];
 
 pub fn heatmaps(planes: &Planes, summary: &Summary) -> String {
-    let cells = planes
-        .shown
-        .iter()
-        .flat_map(|plane| plane.cells.iter().copied());
+    let cells = planes.shown.iter().flat_map(|plane| plane.cells.iter().copied());
     let scale = Scale::fit(cells, summary.origin);
     let size = display_size(planes, true);
     let pngs = within_budget(SHADES, planes, |plane, shades| {
-        let shade = |value| {
-            scale
-                .as_ref()
-                .map_or(color::NEUTRAL, |s| s.color(value, shades))
-        };
+        let shade = |value| scale.as_ref().map_or(color::NEUTRAL, |s| s.color(value, shades));
         let colors: Vec<Rgba> = plane.cells.iter().map(|&value| shade(value)).collect();
         draw(planes, plane, &colors, size)
     });
-    let legend = scale
-        .map(|scale| legend(&scale, planes, summary))
-        .unwrap_or_default();
+    let legend = scale.map(|scale| legend(&scale, planes, summary)).unwrap_or_default();
     figure(planes, &pngs, size, "Heatmap", &legend)
 }
 
@@ -38,11 +29,7 @@ pub fn images(planes: &Planes) -> String {
     let size = display_size(planes, false);
     let [rows, columns] = planes.grid.map(|cells| cells as u32);
     // A photograph is better smoothed by the browser than enlarged into blocks.
-    let pixels = if size[0] < 3 * columns && size[1] < 3 * rows {
-        [columns, rows]
-    } else {
-        size
-    };
+    let pixels = if size[0] < 3 * columns && size[1] < 3 * rows { [columns, rows] } else { size };
     let pngs = within_budget(PALETTES, planes, |plane, palette| {
         let pixel = |cell: &[f64]| {
             std::array::from_fn(|at| cell.get(at).map_or(255, |x| (x * 255.0).round() as u8))
@@ -53,11 +40,7 @@ pub fn images(planes: &Planes) -> String {
         }
         draw(planes, plane, &colors, pixels)
     });
-    let name = if planes.channels == 4 {
-        "RGBA image"
-    } else {
-        "RGB image"
-    };
+    let name = if planes.channels == 4 { "RGBA image" } else { "RGB image" };
     figure(planes, &pngs, size, name, "")
 }
 
@@ -69,11 +52,7 @@ fn within_budget<Quality: Copy>(
 ) -> Vec<Vec<u8>> {
     let mut pngs: Vec<Vec<u8>> = Vec::new();
     for quality in qualities {
-        pngs = planes
-            .shown
-            .iter()
-            .map(|plane| draw(plane, quality).png())
-            .collect();
+        pngs = planes.shown.iter().map(|plane| draw(plane, quality).png()).collect();
         if pngs.iter().map(Vec::len).sum::<usize>() <= BUDGET {
             break;
         }
@@ -86,24 +65,15 @@ fn display_size(planes: &Planes, stretch: bool) -> [u32; 2] {
     let [rows, columns] = planes.extent.map(|size| size as f64);
     // One colour needs little room.
     let same = |pair: &[f64]| pair[0] == pair[1] || pair.iter().all(|cell| cell.is_nan());
-    let is_flat = planes
-        .shown
-        .iter()
-        .all(|plane| plane.cells.windows(2).all(same));
-    let (width, height) = if planes.shown.len() == 1 && !is_flat {
-        (448.0, 256.0)
-    } else {
-        (224.0, 128.0)
-    };
+    let is_flat = planes.shown.iter().all(|plane| plane.cells.windows(2).all(same));
+    let (width, height) =
+        if planes.shown.len() == 1 && !is_flat { (448.0, 256.0) } else { (224.0, 128.0) };
     let zoom = f64::min(width / columns, height / rows).min(24.0);
     let zoom = if zoom >= 2.0 { zoom.floor() } else { zoom };
     [1, 0].map(|axis| {
         let (size, cells) = (planes.extent[axis] as f64, planes.grid[axis] as f64);
-        let least = if stretch {
-            ((height / 2.0 / cells).clamp(1.0, 24.0)).floor() * cells
-        } else {
-            8.0
-        };
+        let least =
+            if stretch { ((height / 2.0 / cells).clamp(1.0, 24.0)).floor() * cells } else { 8.0 };
         (size * zoom).max(least).round() as u32
     })
 }
@@ -116,42 +86,23 @@ fn draw(planes: &Planes, plane: &Plane, colors: &[Rgba], size: [u32; 2]) -> Canv
     let piece = |at: usize, cells: usize, pixels: u32| {
         (at * pixels as usize / cells) as i32..((at + 1) * pixels as usize / cells) as i32
     };
-    let bounds = |cell| {
-        (
-            piece(cell % columns, columns, size[0]),
-            piece(cell / columns, rows, size[1]),
-        )
-    };
+    let bounds =
+        |cell| (piece(cell % columns, columns, size[0]), piece(cell / columns, rows, size[1]));
     // The sum of a cell's channels is NaN if any is, and otherwise infinite if any is.
-    let marks: Vec<Option<Rgba>> = plane
-        .cells
-        .chunks(planes.channels)
-        .map(|cell| color::mark(cell.iter().sum()))
-        .collect();
-    let marked = |mark| {
-        (0..marks.len())
-            .filter(|&at| marks[at] == Some(mark))
-            .collect::<Vec<_>>()
-    };
+    let marks: Vec<Option<Rgba>> =
+        plane.cells.chunks(planes.channels).map(|cell| color::mark(cell.iter().sum())).collect();
+    let marked = |mark| (0..marks.len()).filter(|&at| marks[at] == Some(mark)).collect::<Vec<_>>();
     let marked = [color::INFINITY, color::NAN].map(|mark| (mark, marked(mark)));
     Canvas::draw(size, |pen| {
         let fill = |cell, color| {
             let (x, y) = bounds(cell);
             pen.rectangle(x, y, color);
         };
-        colors
-            .iter()
-            .enumerate()
-            .for_each(|(cell, &color)| fill(cell, color));
+        colors.iter().enumerate().for_each(|(cell, &color)| fill(cell, color));
         for (mark, cells) in marked.iter().filter(|(_, cells)| cells.len() <= FRAMED) {
             for (x, y) in cells.iter().map(|&cell| bounds(cell)) {
                 if x.len().min(y.len()) < 8 {
-                    frame(
-                        pen,
-                        [x.start - 7, x.end + 7],
-                        [y.start - 7, y.end + 7],
-                        *mark,
-                    );
+                    frame(pen, [x.start - 7, x.end + 7], [y.start - 7, y.end + 7], *mark);
                 }
             }
         }
@@ -171,16 +122,13 @@ fn frame(pen: &Pen, [left, right]: [i32; 2], [top, bottom]: [i32; 2], color: Rgb
 fn legend(scale: &Scale, planes: &Planes, summary: &Summary) -> String {
     const SIZE: [u32; 2] = [128, 8];
     let [low, high] = match summary.kind {
-        Kind::Bool if planes.grid == planes.extent => scale
-            .range
-            .map(|end| if end == 0.0 { "False" } else { "True" }.to_owned()),
+        Kind::Bool if planes.grid == planes.extent => {
+            scale.range.map(|end| if end == 0.0 { "False" } else { "True" }.to_owned())
+        }
         _ => text::ends(summary.origin, scale.range),
     };
     let content = if scale.range[0] == scale.range[1] {
-        format!(
-            "{} {low}",
-            html::swatch(scale.color_at(0.5, SHADES[0]), "Colour of")
-        )
+        format!("{} {low}", html::swatch(scale.color_at(0.5, SHADES[0]), "Colour of"))
     } else if summary.kind == Kind::Bool && planes.grid == planes.extent {
         let [off, on] =
             [0.0, 1.0].map(|end| html::swatch(scale.color_at(end, SHADES[0]), "Colour of"));
@@ -217,19 +165,12 @@ fn figure(planes: &Planes, pngs: &[Vec<u8>], size: [u32; 2], name: &str, legend:
     });
     let mut notes = Vec::new();
     if planes.shown.len() < planes.total {
-        notes.push(format!(
-            "{} of {} slices",
-            planes.shown.len(),
-            text::count(planes.total)
-        ));
+        notes.push(format!("{} of {} slices", planes.shown.len(), text::count(planes.total)));
     }
     if planes.grid != planes.extent {
         let [high, wide] = [0, 1].map(|axis| planes.extent[axis].div_ceil(planes.grid[axis]));
         let is_even = high * planes.grid[0] == rows && wide * planes.grid[1] == columns;
-        notes.push(format!(
-            "means of {}{high}×{wide} blocks",
-            if is_even { "" } else { "up to " }
-        ));
+        notes.push(format!("means of {}{high}×{wide} blocks", if is_even { "" } else { "up to " }));
     }
     // Rows of equal length, leaving the statistics room beside them.
     let most = (480 / (size[0] + 8)).max(1) as usize;
@@ -239,10 +180,6 @@ fn figure(planes: &Planes, pngs: &[Vec<u8>], size: [u32; 2], name: &str, legend:
          {legend}{}</div>",
         per_row * (size[0].max(96) + 8),
         panels.collect::<String>(),
-        if notes.is_empty() {
-            String::new()
-        } else {
-            html::caption(&notes.join(" · "))
-        },
+        if notes.is_empty() { String::new() } else { html::caption(&notes.join(" · ")) },
     )
 }

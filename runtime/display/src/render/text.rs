@@ -22,11 +22,7 @@ pub fn percent(part: usize, whole: usize) -> String {
 pub fn bytes(bytes: usize) -> String {
     let units = ["B", "KiB", "MiB", "GiB", "TiB"];
     let power = (bytes.max(1).ilog(1024) as usize).min(units.len() - 1);
-    format!(
-        "{} {}",
-        rounded(bytes as f64 / 1024_f64.powi(power as i32), 3),
-        units[power]
-    )
+    format!("{} {}", rounded(bytes as f64 / 1024_f64.powi(power as i32), 3), units[power])
 }
 
 pub fn bracketed(items: impl IntoIterator<Item = impl ToString>) -> String {
@@ -36,11 +32,7 @@ pub fn bracketed(items: impl IntoIterator<Item = impl ToString>) -> String {
 
 /// A selection as a Python subscript, such as `[2, :, :]`.
 pub fn subscript(selection: &[Option<usize>]) -> String {
-    bracketed(
-        selection
-            .iter()
-            .map(|at| at.map_or(":".to_owned(), |at| at.to_string())),
-    )
+    bracketed(selection.iter().map(|at| at.map_or(":".to_owned(), |at| at.to_string())))
 }
 
 /// The index of a flat position.
@@ -65,11 +57,7 @@ pub fn exact(number: Number) -> String {
 
 /// The power of ten of a finite value's first digit.
 pub fn exponent(value: f64) -> i32 {
-    if value == 0.0 {
-        0
-    } else {
-        value.abs().log10().floor() as i32
-    }
+    if value == 0.0 { 0 } else { value.abs().log10().floor() as i32 }
 }
 
 /// Significant digits that give `value` at least `digits`, and as many of `spread`.
@@ -95,9 +83,7 @@ pub fn rounded(value: f64, digits: usize) -> String {
         return trim(&format!("{:.decimals$}", value + 0.0));
     }
     let text = format!("{value:.*e}", digits - 1);
-    text.split_once('e').map_or(text.clone(), |(front, power)| {
-        format!("{}e{power}", trim(front))
-    })
+    text.split_once('e').map_or(text.clone(), |(front, power)| format!("{}e{power}", trim(front)))
 }
 
 /// `origin + offset`, precise enough to tell apart values that are `spread` apart.
