@@ -36,7 +36,9 @@ pub type Release = unsafe fn(NonNull<u8>, usize);
 enum Owner {
     Runtime(Release),
     /// Another library's memory, kept alive by this object and never written.
-    Foreign { _keeper: Box<dyn Any + Send + Sync> },
+    Foreign {
+        _keeper: Box<dyn Any + Send + Sync>,
+    },
 }
 
 pub struct Buffer {
@@ -69,7 +71,8 @@ impl Buffer {
     /// Uninitialised host memory from the global allocator, for small arrays.
     pub fn heap(bytes: usize) -> Result<Self> {
         // SAFETY: the layout's size is never zero.
-        let address = heap_layout(bytes).and_then(|layout| NonNull::new(unsafe { alloc::alloc(layout) }));
+        let address =
+            heap_layout(bytes).and_then(|layout| NonNull::new(unsafe { alloc::alloc(layout) }));
         let address = address.ok_or(Error::OutOfMemory { bytes })?;
         // SAFETY: the memory was just allocated, with the layout that `release_heap` frees.
         Ok(unsafe { Self::owned(address, bytes, Device::Cpu, release_heap) })
@@ -78,7 +81,12 @@ impl Buffer {
     /// # Safety
     /// `address` must be valid for reading and writing `bytes` on `device`, aligned to 16, and
     /// used by nothing else until `release` is called with it.
-    pub unsafe fn owned(address: NonNull<u8>, bytes: usize, device: Device, release: Release) -> Self {
+    pub unsafe fn owned(
+        address: NonNull<u8>,
+        bytes: usize,
+        device: Device,
+        release: Release,
+    ) -> Self {
         Self::counted(address, bytes, device, Owner::Runtime(release))
     }
 

@@ -10,8 +10,8 @@ use crate::{Result, bail};
 /// Coefficients by monomial. A monomial is a sorted list of names; no coefficient is zero.
 type Terms = BTreeMap<Vec<Arc<str>>, i64>;
 
-/// The numbers that named sizes stand for in one call.
-pub type Sizes = BTreeMap<Arc<str>, i64>;
+/// What named sizes stand for in one call.
+pub type Sizes = BTreeMap<Arc<str>, Dim>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Dim {
@@ -85,10 +85,10 @@ impl Dim {
         Some(quotient)
     }
 
-    /// Replaces the names that `sizes` gives numbers for.
+    /// Replaces the names that `sizes` holds.
     pub fn substitute(&self, sizes: &Sizes) -> Self {
         let Self::Named(terms) = self else { return self.clone() };
-        let size = |name: &Arc<str>| sizes.get(name).map_or(Self::named(name), |n| Self::Fixed(*n));
+        let size = |name: &Arc<str>| sizes.get(name).cloned().unwrap_or_else(|| Self::named(name));
         terms.iter().fold(Self::ZERO, |sum, (names, factor)| {
             &sum + &names.iter().fold(Self::Fixed(*factor), |term, name| &term * &size(name))
         })
@@ -204,7 +204,7 @@ mod tests {
         assert_eq!(product.divide(&(&b + &Dim::ONE)), Some(&n * &Dim::Fixed(3)));
         assert_eq!(product.divide(&b), None);
         assert_eq!(&product - &product, Dim::ZERO);
-        let sizes = Sizes::from([("b".into(), 4), ("n".into(), 2)]);
+        let sizes = Sizes::from([("b".into(), Dim::Fixed(4)), ("n".into(), Dim::Fixed(2))]);
         assert_eq!(product.substitute(&sizes), Dim::Fixed(30));
     }
 

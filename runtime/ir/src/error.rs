@@ -26,16 +26,12 @@ pub enum Error {
     )]
     OutOfMemory { bytes: usize },
     #[error(
-        "{site}a traced array {ty} is used after {transformation} finished tracing `{function}`. \
-         It left the function by a side effect, such as a global or a list.\n\
-         Fix: return it from `{function}` instead."
+        "{site}a traced array {ty} made here, while {transformation} traced `{function}`, is used \
+         outside that trace. It left by a side effect (a global, a list, another thread), or a \
+         custom derivative rule closed over it.\n\
+         Fix: pass it in as an argument, and out as a result."
     )]
-    Escaped {
-        site: Site,
-        ty: String,
-        transformation: &'static str,
-        function: String,
-    },
+    Escaped { site: Site, ty: String, transformation: &'static str, function: String },
     /// Raised by code that the runtime called (a traced function, a callback, the poll
     /// function), and handed back untouched.
     #[error("{0}")]

@@ -20,31 +20,56 @@ pub enum Form<'a> {
     /// Operands broadcast against each other by NumPy's rule. All results have that shape.
     Elementwise(&'a dyn Elementwise),
     /// No operands. Each element is its own index along `axis`, as an integer or a float.
-    Iota { axis: usize },
+    Iota {
+        axis: usize,
+    },
     /// To the result's shape, by NumPy's rule.
     Broadcast,
     /// Keeps row-major order.
     Reshape,
     /// Result axis `i` is operand axis `permutation[i]`.
-    Transpose { permutation: &'a [usize] },
+    Transpose {
+        permutation: &'a [usize],
+    },
     /// `result[i] = operand[starts + i * steps]`, always in bounds. Steps may be negative.
-    Slice { starts: Vec<usize>, steps: &'a [i64] },
+    Slice {
+        starts: Vec<usize>,
+        steps: &'a [i64],
+    },
     /// Operands: an array and a scalar. `result[starts + i * steps] = operand[i]`, always in
     /// bounds, with positive steps; every other element is the scalar.
-    Pad { starts: Vec<usize>, steps: &'a [i64] },
-    Concatenate { axis: usize },
+    Pad {
+        starts: Vec<usize>,
+        steps: &'a [i64],
+    },
+    Concatenate {
+        axis: usize,
+    },
     /// Removes `axes`, which ascend. An empty reduction gives the identity. `F16` and `BF16`
     /// accumulate in `F32`, and float sums are blocked.
-    Reduce { axes: &'a [usize], combine: Combine },
+    Reduce {
+        axes: &'a [usize],
+        combine: Combine,
+    },
     /// Removes `axis`, which is not empty, giving the first position of its `Max` or `Min` as an
     /// `I32` or `I64`. A NaN beats every number.
-    ArgReduce { axis: usize, combine: Combine },
+    ArgReduce {
+        axis: usize,
+        combine: Combine,
+    },
     /// Inclusive running totals along `axis`, from its end if `reverse`.
-    Cumulative { axis: usize, combine: Combine, reverse: bool },
+    Cumulative {
+        axis: usize,
+        combine: Combine,
+        reverse: bool,
+    },
     /// Operands of one shape and any dtypes, reordered together along `axis`: stable and
     /// ascending by the first `keys` operands in turn. Zeros are equal, NaN is last, and
     /// pairs compare by their first part, then their second.
-    Sort { axis: usize, keys: usize },
+    Sort {
+        axis: usize,
+        keys: usize,
+    },
     /// `[batch.., m, k]` times `[batch.., k, n]`, on any numeric dtype.
     Matmul,
     /// Operands: an array, then an `I32` or `I64` index array for each of `axes`, which ascend
@@ -53,23 +78,42 @@ pub enum Form<'a> {
     /// rank, which is whole along other axes:
     /// `result[i, w] = array[w + start]`, where `start[axes[k]]` is `index_k[i]`, clamped so that
     /// the window fits.
-    Gather { axes: &'a [usize] },
+    Gather {
+        axes: &'a [usize],
+    },
     /// Operands: an array, updates shaped like the result of a `Gather`, then its index arrays.
     /// The result is the array with each window combined in (`None` replaces), in row-major order
     /// of `I`. A window that does not fit whole is dropped.
-    Scatter { axes: &'a [usize], combine: Option<Combine> },
+    Scatter {
+        axes: &'a [usize],
+        combine: Option<Combine>,
+    },
     /// Operands: `constants`, `carries`, then arrays with a leading axis of `length`. The body
     /// takes the same with that axis removed, and returns new carries, then slices to stack. If
     /// `reverse`, positions are visited, read and written from the last to the first.
-    Scan { body: &'a Program, constants: usize, carries: usize, length: usize, reverse: bool },
+    Scan {
+        body: &'a Program,
+        constants: usize,
+        carries: usize,
+        length: usize,
+        reverse: bool,
+    },
     /// Operands: `constants`, then carries. Both Programs take them all. `condition` returns a
     /// scalar bool, and `body` new carries.
-    While { condition: &'a Program, body: &'a Program, constants: usize },
+    While {
+        condition: &'a Program,
+        body: &'a Program,
+        constants: usize,
+    },
     /// Operands: a scalar `I32`, clamped to choose a branch, then what every branch takes.
-    Cond { branches: Vec<&'a Program> },
+    Cond {
+        branches: Vec<&'a Program>,
+    },
     /// Calls [`Session::call`](crate::backend::Session::call) with this slot, on the calling
     /// thread. Effects keep their order, and are never merged or removed.
-    Opaque { slot: usize },
+    Opaque {
+        slot: usize,
+    },
     /// Matters only to transformations. [`normalize`](crate::normalize) removes all of these, so
     /// a backend never meets one.
     Transient,

@@ -97,7 +97,10 @@ pub struct Literal {
 impl Literal {
     pub fn new(number: impl Into<Number>, dtype: DType, weak: bool) -> Self {
         let bits = number.into().to_bits(dtype);
-        Self { ty: Type { dtype, shape: Shape::SCALAR, weak }, words: [bits as u64, (bits >> 64) as u64] }
+        Self {
+            ty: Type { dtype, shape: Shape::SCALAR, weak },
+            words: [bits as u64, (bits >> 64) as u64],
+        }
     }
 
     pub fn ty(&self) -> &Type {

@@ -8,14 +8,33 @@ use smallvec::SmallVec;
 use crate::memo::Memo;
 use crate::{Literal, Op, Result, Type};
 
-/// The line of the user's code that an operation came from, if known.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Site(pub Option<(Arc<str>, u32)>);
+/// A piece of the user's code.
+pub trait Source: Send + Sync {
+    /// `file:line` of a position in it. Finding that can be slow, so it waits for a message.
+    fn locate(&self, position: u32) -> String;
+}
+
+/// The place in the user's code that an operation came from, if known.
+#[derive(Clone, Default)]
+pub struct Site(pub Option<(Arc<dyn Source>, u32)>);
+
+impl Site {
+    /// Library functions are traced with no site, and take that of each call.
+    pub(crate) fn or(&self, caller: &Self) -> Self {
+        if self.0.is_some() { self.clone() } else { caller.clone() }
+    }
+}
 
 /// Prints as the prefix of a message.
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(file, line)| write!(f, "{file}:{line}: "))
+        self.0.iter().try_for_each(|(source, position)| write!(f, "{}: ", source.locate(*position)))
+    }
+}
+
+impl fmt::Debug for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
@@ -95,7 +114,12 @@ impl Program {
     }
 
     /// Appends an equation after checking its operands, and returns its results.
-    pub fn push(&mut self, op: Op, inputs: SmallVec<[Atom; 2]>, site: Site) -> Result<SmallVec<[Var; 2]>> {
+    pub fn push(
+        &mut self,
+        op: Op,
+        inputs: SmallVec<[Atom; 2]>,
+        site: Site,
+    ) -> Result<SmallVec<[Var; 2]>> {
         let operands: SmallVec<[&Type; 3]> = inputs.iter().map(|atom| self.type_of(atom)).collect();
         let results = op.infer(&operands)?;
         drop(operands);

@@ -45,7 +45,12 @@ impl Value {
     }
 
     /// A view that starts `offset` bytes into `buffer`.
-    pub fn strided(ty: Type, buffer: Arc<Buffer>, offset: usize, strides: &[isize]) -> Result<Self> {
+    pub fn strided(
+        ty: Type,
+        buffer: Arc<Buffer>,
+        offset: usize,
+        strides: &[isize],
+    ) -> Result<Self> {
         let sizes = ty.shape.sizes();
         ensure!(strides.len() == sizes.len(), Value, "{ty} cannot have strides {strides:?}.");
         if ty.bytes() == 0 {
@@ -58,8 +63,15 @@ impl Value {
         let inside = first >= 0 && end <= buffer.bytes() as i128;
         ensure!(inside, Value, "a view {ty} with strides {strides:?} leaves its buffer.");
         let dense = row_major(&sizes);
-        let is_dense = (0..sizes.len()).all(|axis| sizes[axis] == 1 || strides[axis] == dense[axis]);
-        Ok(Self { ty, buffer, offset, layout: (!is_dense).then(|| strides.into()), committed: false })
+        let is_dense =
+            (0..sizes.len()).all(|axis| sizes[axis] == 1 || strides[axis] == dense[axis]);
+        Ok(Self {
+            ty,
+            buffer,
+            offset,
+            layout: (!is_dense).then(|| strides.into()),
+            committed: false,
+        })
     }
 
     /// Copies row-major bytes into a new array on the heap.

@@ -1,0 +1,144 @@
+//! What operations take and give: a constant, a concrete value or a traced symbol.
+
+use std::sync::Arc;
+
+use crate::context::Trace;
+use crate::{DType, Error, Label, Literal, Number, Shape, Site, Type, Value, Var};
+
+#[derive(Clone)]
+pub enum Array {
+    Literal(Literal),
+    Value(Value),
+    Symbol(Symbol),
+}
+
+/// A tangent or cotangent. `None` is a zero that costs nothing.
+pub type Tangent = Option<Array>;
+
+impl Array {
+    pub fn literal(number: impl Into<Number>, dtype: DType) -> Self {
+        Self::Literal(Literal::new(number, dtype, false))
+    }
+
+    /// A constant of this array's dtype, weak so that it leaves the weakness of results alone.
+    pub fn scalar_like(&self, number: impl Into<Number>) -> Self {
+        Self::Literal(Literal::new(number, self.dtype(), self.dtype() != DType::Bool))
+    }
+
+    pub fn ty(&self) -> &Type {
+        match self {
+            Self::Literal(literal) => literal.ty(),
+            Self::Value(value) => value.ty(),
+            Self::Symbol(symbol) => &symbol.0.ty,
+        }
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.ty().dtype
+    }
+
+    pub fn shape(&self) -> &Shape {
+        &self.ty().shape
+    }
+
+    pub fn rank(&self) -> usize {
+        self.ty().rank()
+    }
+
+    /// The array behind any derivatives in progress. It is concrete unless jit or vmap is at work.
+    pub fn primal(&self) -> &Self {
+        match self {
+            Self::Symbol(symbol) => match &symbol.0.payload {
+                Payload::Dual { primal, .. } => primal.primal(),
+                _ => self,
+            },
+            _ => self,
+        }
+    }
+
+    /// What this array carries for `trace`, if it belongs to it.
+    pub(crate) fn payload(&self, trace: &Arc<Trace>) -> Option<&Payload> {
+        match self {
+            Self::Symbol(symbol) if Arc::ptr_eq(&symbol.0.trace, trace) => Some(&symbol.0.payload),
+            _ => None,
+        }
+    }
+}
+
+impl From<Value> for Array {
+    fn from(value: Value) -> Self {
+        Self::Value(value)
+    }
+}
+
+pub(crate) enum Payload {
+    /// A variable of the Program being built.
+    Var(Var),
+    Dual {
+        primal: Array,
+        tangent: Array,
+    },
+    /// All examples, along a leading axis.
+    Batch(Array),
+}
+
+struct Traced {
+    ty: Type,
+    trace: Arc<Trace>,
+    payload: Payload,
+    site: Site,
+}
+
+/// An array that a transformation is watching.
+#[derive(Clone)]
+pub struct Symbol(Arc<Traced>);
+
+impl Symbol {
+    pub(crate) fn make(trace: &Arc<Trace>, ty: Type, payload: Payload, site: &Site) -> Array {
+        Array::Symbol(Self(Arc::new(Traced {
+            ty,
+            trace: trace.clone(),
+            payload,
+            site: site.clone(),
+        })))
+    }
+
+    pub(crate) fn trace(&self) -> &Arc<Trace> {
+        &self.0.trace
+    }
+
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
+    }
+
+    pub fn label(&self) -> &Label {
+        &self.0.trace.label
+    }
+
+    /// Where the user's code made it.
+    pub fn site(&self) -> &Site {
+        &self.0.site
+    }
+
+    pub fn is_batched(&self) -> bool {
+        matches!(self.0.payload, Payload::Batch(_))
+    }
+
+    /// The positions of the traced function's inputs that this depends on, while it is staged.
+    pub fn sources(&self) -> Vec<usize> {
+        match (&self.0.payload, self.0.trace.stage()) {
+            (Payload::Var(var), Some(stage)) => stage.sources(*var),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The error for meeting this symbol where its transformation is not at work.
+    pub fn escaped(&self) -> Error {
+        Error::Escaped {
+            site: self.0.site.clone(),
+            ty: self.0.ty.to_string(),
+            transformation: self.label().transformation,
+            function: self.label().function(),
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! The stack of transformations, and `bind`, through which every operation passes.
+//!
+//! A [`Cx`] names one place in the stack. The frame there unwraps the symbols that are its own and
+//! runs the primitive's rule on the `Cx` below, which gives higher orders and every nesting.
+
+use std::sync::{Arc, MutexGuard};
+
+use crate::transform::{Axis, Stage, StageCell, batch, jvp, split};
+use crate::{Array, Dim, Op, Result, Site, Symbol, Type, bail};
+
+/// The bottom of the stack: computes operations on concrete arrays.
+pub trait Evaluator: Sync {
+    /// No operand is a symbol.
+    fn evaluate(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>>;
+}
+
+/// Names the function being traced and its inputs. Asked only when a message needs them.
+pub trait Subject: Send + Sync {
+    fn function(&self) -> String;
+    fn input(&self, position: usize) -> String;
+}
+
+/// What error messages say of a trace.
+#[derive(Clone)]
+pub struct Label {
+    pub transformation: &'static str,
+    pub subject: Option<Arc<dyn Subject>>,
+}
+
+impl Label {
+    /// For traces that run no user's function of their own.
+    pub fn internal() -> Self {
+        Self { transformation: "a transformation", subject: None }
+    }
+
+    pub fn function(&self) -> String {
+        self.subject.as_ref().map_or_else(|| "a function".into(), |subject| subject.function())
+    }
+
+    pub fn input(&self, position: usize) -> String {
+        let unnamed = || format!("input {position}");
+        self.subject.as_ref().map_or_else(unnamed, |subject| subject.input(position))
+    }
+}
+
+pub(crate) enum Role {
+    /// Writes every operation into a Program.
+    Stage(StageCell),
+    /// Writes down what depends on its own symbols, and lets the rest run.
+    Record(StageCell),
+    Jvp,
+    Batch(Axis),
+    /// Swaps symbols that a custom rule closed over for what now stands in their place.
+    StandIn(Vec<(Symbol, Array)>),
+}
+
+pub(crate) struct Trace {
+    pub label: Label,
+    pub role: Role,
+}
+
+impl Trace {
+    pub fn new(label: Label, role: Role) -> Arc<Self> {
+        Arc::new(Self { label, role })
+    }
+
+    pub fn stage(&self) -> Option<MutexGuard<'_, Stage>> {
+        match &self.role {
+            Role::Stage(stage) | Role::Record(stage) => Some(stage.lock()),
+            _ => None,
+        }
+    }
+
+    /// What stands in for `array`, or the array itself.
+    pub fn stand_in<'a>(&'a self, array: &'a Array) -> &'a Array {
+        let (Role::StandIn(pairs), Array::Symbol(symbol)) = (&self.role, array) else {
+            return array;
+        };
+        let pair = pairs.iter().find(|(original, _)| original.identity() == symbol.identity());
+        pair.map_or(array, |(_, replacement)| replacement)
+    }
+}
+
+struct Frame {
+    trace: Arc<Trace>,
+    below: Option<Arc<Frame>>,
+}
+
+#[derive(Clone)]
+pub struct Cx {
+    evaluator: &'static dyn Evaluator,
+    frame: Option<Arc<Frame>>,
+    site: Site,
+}
+
+struct NoEvaluator;
+
+impl Evaluator for NoEvaluator {
+    fn evaluate(&self, op: &Op, _: &[&Array]) -> Result<Vec<Array>> {
+        bail!(Runtime, "cannot run `{}` here: this context only builds Programs.", op.name())
+    }
+}
+
+impl Cx {
+    pub const fn new(evaluator: &'static dyn Evaluator) -> Self {
+        Self { evaluator, frame: None, site: Site(None) }
+    }
+
+    /// A context to trace in, which can run nothing.
+    pub const fn detached() -> Self {
+        Self::new(&NoEvaluator)
+    }
+
+    /// Whether operations run at once, with no transformation at work.
+    pub fn is_eager(&self) -> bool {
+        self.frame.is_none()
+    }
+
+    /// Whether operations end up in a Program and do not run.
+    pub fn is_staging(&self) -> bool {
+        self.traces().any(|trace| matches!(trace.role, Role::Stage(_)))
+    }
+
+    /// The same context, blaming another line.
+    pub fn at(&self, site: Site) -> Self {
+        Self { evaluator: self.evaluator, frame: self.frame.clone(), site }
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// The named axes of the enclosing vmaps, innermost first.
+    pub fn named_axes(&self) -> impl Iterator<Item = (&Arc<str>, &Dim)> {
+        self.traces().filter_map(|trace| match &trace.role {
+            Role::Batch(axis) => Some((axis.name.as_ref()?, &axis.size)),
+            _ => None,
+        })
+    }
+
+    /// Fails unless the transformation that `array` belongs to is at work here.
+    pub fn check_visible(&self, array: &Array) -> Result<()> {
+        let Array::Symbol(symbol) = array else { return Ok(()) };
+        let owns = |trace: &Arc<Trace>| {
+            Arc::ptr_eq(trace, symbol.trace()) || !std::ptr::eq(trace.stand_in(array), array)
+        };
+        if self.traces().any(owns) { Ok(()) } else { Err(symbol.escaped()) }
+    }
+
+    /// One more input of the Program that this very context stages, after those it began with.
+    pub fn late_input(&self, ty: Type) -> Result<Array> {
+        match self.top() {
+            Some((trace, _)) if matches!(trace.role, Role::Stage(_)) => {
+                Ok(Stage::inputs(self, trace, &[ty])?.swap_remove(0))
+            }
+            _ => bail!(Runtime, "no Program is being staged here."),
+        }
+    }
+
+    fn traces(&self) -> impl Iterator<Item = &Arc<Trace>> {
+        std::iter::successors(self.frame.as_ref(), |frame| frame.below.as_ref())
+            .map(|frame| &frame.trace)
+    }
+
+    pub(crate) fn enter(&self, trace: &Arc<Trace>) -> Self {
+        let frame = Frame { trace: trace.clone(), below: self.frame.clone() };
+        Self { evaluator: self.evaluator, frame: Some(Arc::new(frame)), site: self.site.clone() }
+    }
+
+    /// The innermost trace, and the context below it.
+    pub(crate) fn top(&self) -> Option<(&Arc<Trace>, Self)> {
+        let frame = self.frame.as_ref()?;
+        let below =
+            Self { evaluator: self.evaluator, frame: frame.below.clone(), site: self.site.clone() };
+        Some((&frame.trace, below))
+    }
+
+    pub fn bind(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+        let Some((trace, below)) = self.top() else {
+            operands.iter().try_for_each(|operand| self.check_visible(operand))?;
+            return self.evaluator.evaluate(op, operands);
+        };
+        match &trace.role {
+            Role::Stage(_) => Stage::append(&below, trace, op, operands),
+            Role::Record(_) => split::bind(&below, trace, op, operands),
+            Role::Jvp => jvp::bind(&below, trace, op, operands),
+            Role::Batch(axis) => batch::bind(&below, trace, axis, op, operands),
+            Role::StandIn(_) => {
+                let swapped: Vec<_> =
+                    operands.iter().map(|operand| trace.stand_in(operand)).collect();
+                below.bind(op, &swapped)
+            }
+        }
+    }
+
+    /// [`bind`](Self::bind), for operands that are held by value.
+    pub fn bind_all(&self, op: impl Into<Op>, operands: &[Array]) -> Result<Vec<Array>> {
+        self.bind(&op.into(), &operands.iter().collect::<Vec<_>>())
+    }
+
+    /// [`bind`](Self::bind), for an operation with one result.
+    pub fn apply(&self, op: impl Into<Op>, operands: &[&Array]) -> Result<Array> {
+        Ok(self.bind(&op.into(), operands)?.swap_remove(0))
+    }
+}

@@ -1,0 +1,59 @@
+//! Types, Programs, primitives and the transformations over them.
+//!
+//! This crate knows no Python, no device and no machine code. Every operation goes through
+//! [`Cx::bind`], which hands it down a stack of transformations to an [`Evaluator`].
+//!
+//! ```
+//! use ferrax_ir::{Cx, DType, Label, Shape, Type, primitives::TANH, trace};
+//!
+//! let ty = Type::new(DType::F32, Shape::of(&[3]));
+//! let traced = trace(&Cx::detached(), Label::internal(), &[ty], |cx, x| {
+//!     Ok(vec![cx.mul(&x[0], &cx.apply(&TANH, &[&x[0]])?)?])
+//! })?;
+//! assert!(traced.program.to_string().contains("c: f32[3] = mul(a, b)"));
+//! # Ok::<(), ferrax_ir::Error>(())
+//! ```
+
+mod array;
+pub mod backend;
+mod buffer;
+mod context;
+mod dim;
+mod dtype;
+mod error;
+mod fingerprint;
+mod form;
+mod literal;
+mod memo;
+mod normalize;
+mod param;
+mod primitive;
+pub mod primitives;
+mod print;
+mod program;
+mod promotion;
+mod prune;
+pub mod scalar;
+mod specialize;
+pub mod transform;
+mod types;
+mod value;
+
+pub use array::{Array, Symbol, Tangent};
+pub use buffer::{Buffer, Device, Release, live_bytes};
+pub use context::{Cx, Evaluator, Label, Subject};
+pub use dim::{Dim, Sizes};
+pub use dtype::{DType, Kinds};
+pub use error::{Error, Result};
+pub use fingerprint::{Fingerprint, KeyBytes};
+pub use form::{Combine, Form};
+pub use literal::{Literal, Number};
+pub use normalize::{Normalized, inline_calls, normalize};
+pub use param::{Param, Params};
+pub use primitive::{Described, Op, Primitive};
+pub use program::{Atom, Equation, Program, Site, Source, Var};
+pub use promotion::{default_dtype, promote};
+pub use specialize::specialize;
+pub use transform::{Closed, replay, trace};
+pub use types::{MAX_RANK, Shape, Type, joined};
+pub use value::{Layout, Strides, Value, row_major};

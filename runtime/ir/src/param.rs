@@ -1,0 +1,210 @@
+//! The parameters of an operation as plain data. One description serves printing, hashing,
+//! specialising named sizes, and building an operation from its name.
+
+use std::any::Any;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use crate::{Combine, DType, Dim, Program, Result, Shape, Type, bail, joined};
+
+pub type Params = Vec<(&'static str, Param)>;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Param {
+    None,
+    Bool(bool),
+    /// Any integer, or a named size.
+    Dim(Dim),
+    Text(Arc<str>),
+    List(Vec<Param>),
+    Program(ByAddress<Program>),
+    /// Code that belongs to one trace: a callback or a custom rule.
+    Code(ByAddress<dyn Any + Send + Sync>),
+}
+
+/// Equal only to itself.
+pub struct ByAddress<T: ?Sized>(pub Arc<T>);
+
+impl<T: ?Sized> Clone for ByAddress<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: ?Sized> PartialEq for ByAddress<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<T: ?Sized> Eq for ByAddress<T> {}
+
+impl<T: ?Sized> Hash for ByAddress<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).cast::<()>().hash(state);
+    }
+}
+
+impl Param {
+    /// Rewrites every parameter that is not a list.
+    pub(crate) fn map(self, leaf: &mut impl FnMut(Self) -> Result<Self>) -> Result<Self> {
+        match self {
+            Self::List(items) => {
+                items.into_iter().map(|item| item.map(leaf)).collect::<Result<_>>().map(Self::List)
+            }
+            other => leaf(other),
+        }
+    }
+}
+
+impl fmt::Display for Param {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("None"),
+            Self::Bool(flag) => f.write_str(if *flag { "True" } else { "False" }),
+            Self::Dim(dim) => dim.fmt(f),
+            Self::Text(text) => f.write_str(text),
+            Self::List(items) => write!(f, "[{}]", joined(items, ", ")),
+            Self::Program(_) => f.write_str("<program>"),
+            Self::Code(_) => f.write_str("<function>"),
+        }
+    }
+}
+
+/// A type that a primitive's field may have.
+pub(crate) trait Field: Sized {
+    fn to_param(&self) -> Param;
+    fn from_param(param: &Param) -> Option<Self>;
+}
+
+pub(crate) fn field<T: Field>(operation: &str, name: &str, params: &[(&str, Param)]) -> Result<T> {
+    let Some((_, param)) = params.iter().find(|(key, _)| *key == name) else {
+        bail!(Type, "{operation} needs the parameter `{name}`.");
+    };
+    match T::from_param(param) {
+        Some(value) => Ok(value),
+        None => bail!(Type, "{operation} cannot take {name}={param}."),
+    }
+}
+
+macro_rules! fields {
+    ($($ty:ty: |$value:ident| $to:expr, $pattern:pat => $from:expr;)*) => {$(
+        impl Field for $ty {
+            fn to_param(&self) -> Param {
+                let $value = self;
+                $to
+            }
+
+            fn from_param(param: &Param) -> Option<Self> {
+                if let $pattern = param { $from } else { None }
+            }
+        }
+    )*};
+}
+
+const COMBINES: [(Combine, &str); 4] =
+    [(Combine::Add, "add"), (Combine::Mul, "mul"), (Combine::Max, "max"), (Combine::Min, "min")];
+
+fields! {
+    bool: |flag| Param::Bool(*flag), Param::Bool(flag) => Some(*flag);
+    i64: |n| Param::Dim(Dim::Fixed(*n)), Param::Dim(Dim::Fixed(n)) => Some(*n);
+    usize: |n| Param::Dim((*n).into()), Param::Dim(dim) => dim.fixed();
+    Dim: |dim| Param::Dim(dim.clone()), Param::Dim(dim) => Some(dim.clone());
+    Shape: |shape| shape.to_vec().to_param(), Param::List(dims) => dims.iter().map(Dim::from_param).collect();
+    Arc<str>: |text| Param::Text(text.clone()), Param::Text(text) => Some(text.clone());
+    DType: |dtype| Param::Text(dtype.name().into()), Param::Text(name) => DType::from_name(name);
+    Combine: |combine| Param::Text(COMBINES[*combine as usize].1.into()),
+        Param::Text(name) => COMBINES.iter().find(|entry| entry.1 == &**name).map(|entry| entry.0);
+    Arc<Program>: |program| Param::Program(ByAddress(program.clone())),
+        Param::Program(program) => Some(program.0.clone());
+    Type: |ty| Param::List(vec![ty.dtype.to_param(), ty.shape.to_param(), ty.weak.to_param()]),
+        Param::List(parts) => Some(Type {
+            dtype: Field::from_param(parts.first()?)?,
+            shape: Field::from_param(parts.get(1)?)?,
+            weak: Field::from_param(parts.get(2)?)?,
+        });
+}
+
+impl<T: Field> Field for Vec<T> {
+    fn to_param(&self) -> Param {
+        Param::List(self.iter().map(T::to_param).collect())
+    }
+
+    fn from_param(param: &Param) -> Option<Self> {
+        let Param::List(items) = param else { return None };
+        items.iter().map(T::from_param).collect()
+    }
+}
+
+impl<T: Field> Field for Option<T> {
+    fn to_param(&self) -> Param {
+        self.as_ref().map_or(Param::None, T::to_param)
+    }
+
+    fn from_param(param: &Param) -> Option<Self> {
+        if *param == Param::None { Some(None) } else { T::from_param(param).map(Some) }
+    }
+}
+
+/// A field that holds code.
+pub struct Code<T: ?Sized>(Arc<Arc<T>>);
+
+impl<T: ?Sized> Code<T> {
+    pub fn new(code: Arc<T>) -> Self {
+        Self(Arc::new(code))
+    }
+
+    pub fn get(&self) -> &Arc<T> {
+        &self.0
+    }
+}
+
+impl<T: ?Sized + Send + Sync + 'static> Field for Code<T> {
+    fn to_param(&self) -> Param {
+        Param::Code(ByAddress(self.0.clone()))
+    }
+
+    fn from_param(param: &Param) -> Option<Self> {
+        let Param::Code(code) = param else { return None };
+        code.0.clone().downcast().ok().map(Self)
+    }
+}
+
+/// Declares a primitive's name and parameters.
+macro_rules! primitive {
+    ($(#[$doc:meta])* $ty:ident($name:literal) { $($(#[$field_doc:meta])* $field:ident: $field_ty:ty),* $(,)? }) => {
+        $(#[$doc])*
+        pub struct $ty { $($(#[$field_doc])* pub $field: $field_ty),* }
+
+        impl $ty {
+            pub const NAME: &'static str = $name;
+
+            pub(crate) fn build(_params: &[(&str, $crate::Param)]) -> $crate::Result<$crate::Op> {
+                Ok(Self { $($field: $crate::param::field($name, stringify!($field), _params)?),* }.into())
+            }
+        }
+
+        impl $crate::Described for $ty {
+            fn name(&self) -> &'static str {
+                Self::NAME
+            }
+
+            fn params(&self) -> $crate::Params {
+                vec![$((stringify!($field), $crate::param::Field::to_param(&self.$field))),*]
+            }
+
+            fn rebuild(&self, params: &[(&str, $crate::Param)]) -> $crate::Result<$crate::Op> {
+                Self::build(params)
+            }
+        }
+
+        impl From<$ty> for $crate::Op {
+            fn from(primitive: $ty) -> Self {
+                Self::Shared(std::sync::Arc::new(primitive))
+            }
+        }
+    };
+}
+
+pub(crate) use primitive;

@@ -1,0 +1,181 @@
+//! What a primitive is: a name, parameters, and one rule for each transformation.
+
+use std::any::Any;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::param::ByAddress;
+use crate::transform::{Axis, Batched, Dual, Operand, Recorder};
+use crate::{Array, Cx, Form, Literal, Param, Params, Program, Result, Tangent, Type, bail};
+
+/// Implemented by the `primitive!` macro.
+pub trait Described {
+    fn name(&self) -> &'static str;
+    fn params(&self) -> Params;
+    /// The same primitive with other parameters.
+    fn rebuild(&self, params: &[(&str, Param)]) -> Result<Op>;
+}
+
+/// What takes the place of a transient operation before a Program is compiled.
+pub enum Inline<'a> {
+    Operands,
+    Body(&'a Program),
+    Literal(Literal),
+}
+
+/// An operation cut down to the results that are used.
+pub struct Pruned {
+    pub op: Op,
+    pub operands: Vec<bool>,
+    pub results: Vec<bool>,
+}
+
+/// Rules take `op`, which is `self` ready to be bound again, and the context below the
+/// transformation. Their operands have passed `infer`.
+pub trait Primitive: Described + Any + Send + Sync {
+    /// Checks the operands, and gives the types of the results.
+    fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>>;
+
+    /// Asked only when all sizes are fixed.
+    fn form(&self) -> Form<'_>;
+
+    /// For [`Form::Transient`]. An error says why the operation cannot run.
+    fn inline(&self) -> Result<Inline<'_>> {
+        bail!(Unsupported, "`{}` cannot be compiled.", self.name())
+    }
+
+    fn programs(&self) -> Vec<&Program> {
+        Vec::new()
+    }
+
+    fn has_effects(&self) -> bool {
+        self.programs().into_iter().any(Program::has_effects)
+    }
+
+    /// Whether this acts along the vmap axis `name`, even with no batched operand.
+    fn uses_axis(&self, name: &str) -> bool {
+        let mut equations = self.programs().into_iter().flat_map(|program| &program.equations);
+        equations.any(|equation| equation.op.uses_axis(name))
+    }
+
+    /// The tangent of a lone floating or complex `result`. It may be smaller than the result, by
+    /// broadcasting. The default suits an operation that is linear in all operands together.
+    fn tangent(&self, cx: &Cx, op: &Op, operands: &[Dual], _result: &Array) -> Result<Tangent> {
+        let tangents: Vec<_> =
+            operands.iter().map(|x| x.dense_tangent(cx)).collect::<Result<_>>()?;
+        Ok(cx.bind_all(op.clone(), &tangents)?.pop())
+    }
+
+    /// Results with their tangents. Primitives with one result define `tangent` instead.
+    fn jvp(&self, cx: &Cx, op: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
+        let primals: Vec<_> = operands.iter().map(|x| &x.primal).collect();
+        let with_tangent = |primal: Array| {
+            let varies = primal.dtype().is(crate::Kinds::INEXACT);
+            let tangent = if varies { self.tangent(cx, op, operands, &primal)? } else { None };
+            Ok(Dual { primal, tangent })
+        };
+        cx.bind(op, &primals)?.into_iter().map(with_tangent).collect()
+    }
+
+    /// Binds the operation when only some operands are known. Primitives with bodies separate what
+    /// can run now from what must be recorded.
+    fn split(&self, recorder: &Recorder, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+        recorder.record(op, operands)
+    }
+
+    /// A cotangent for each linear operand; what is given for the others is ignored. One that is
+    /// larger than its operand, by broadcasting, is summed down.
+    fn transpose(
+        &self,
+        _cx: &Cx,
+        _op: &Op,
+        _operands: &[Operand],
+        _cotangents: &[Tangent],
+    ) -> Result<Vec<Tangent>> {
+        not_linear(self.name())
+    }
+
+    /// Applies the operation to every example. Batched arrays have the examples on axis 0.
+    fn batch(&self, cx: &Cx, op: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>>;
+
+    /// Drops work inside the operation that the `used` results do not need.
+    fn prune(&self, _used: &[bool]) -> Option<Pruned> {
+        None
+    }
+}
+
+pub(crate) fn not_linear<T>(name: &str) -> Result<T> {
+    bail!(
+        Unsupported,
+        "cannot transpose `{name}`, which is not linear in these operands.\n\
+         Fix: a function given to linear_transpose, and the tangent part of a custom_jvp rule, \
+         must be linear."
+    )
+}
+
+/// A primitive with its parameters.
+#[derive(Clone)]
+pub enum Op {
+    Static(&'static dyn Primitive),
+    Shared(Arc<dyn Primitive>),
+}
+
+impl Op {
+    pub fn downcast<T: Primitive>(&self) -> Option<&T> {
+        (&**self as &dyn Any).downcast_ref()
+    }
+
+    /// The operation with each parameter that is not a list rewritten.
+    pub(crate) fn map_params(&self, mut leaf: impl FnMut(Param) -> Result<Param>) -> Result<Self> {
+        let params =
+            self.params().into_iter().map(|(name, param)| Ok((name, param.map(&mut leaf)?)));
+        self.rebuild(&params.collect::<Result<Vec<_>>>()?)
+    }
+
+    pub(crate) fn map_programs(
+        &self,
+        mut change: impl FnMut(&Program) -> Result<Program>,
+    ) -> Result<Self> {
+        if self.programs().is_empty() {
+            return Ok(self.clone());
+        }
+        self.map_params(|param| match param {
+            Param::Program(program) => Ok(Param::Program(ByAddress(Arc::new(change(&program.0)?)))),
+            other => Ok(other),
+        })
+    }
+}
+
+impl Deref for Op {
+    type Target = dyn Primitive;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Static(primitive) => *primitive,
+            Self::Shared(primitive) => &**primitive,
+        }
+    }
+}
+
+impl<T: Primitive> From<&'static T> for Op {
+    fn from(primitive: &'static T) -> Self {
+        Self::Static(primitive)
+    }
+}
+
+/// Bodies and callbacks compare by address.
+impl PartialEq for Op {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name() && self.params() == other.params()
+    }
+}
+
+impl Eq for Op {}
+
+impl Hash for Op {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+        self.params().iter().for_each(|(_, param)| param.hash(state));
+    }
+}

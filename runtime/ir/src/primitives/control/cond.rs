@@ -1,0 +1,244 @@
+//! Choosing one of several Programs to run.
+
+use std::sync::Arc;
+
+use super::{share_captures, with_leading_inputs};
+use crate::param::primitive;
+use crate::primitive::{Pruned, not_linear};
+use crate::primitives::call::check_inputs;
+use crate::primitives::{EQ, MAX, MIN, StopGradient};
+use crate::transform::{
+    Axis, Batched, Closed, Derived, Dual, Operand, Recorder, batch, inverted, jvp, merged, owned,
+    picked, split, transpose_body, vmap, widen,
+};
+use crate::{
+    Array, Cx, DType, Form, Kinds, Label, Op, Primitive, Program, Result, Tangent, Type, bail,
+    ensure, joined, replay, trace,
+};
+
+primitive! {
+    /// Operands: a scalar `I32`, clamped to choose a branch, then what every branch takes.
+    Cond("cond") { branches: Vec<Arc<Program>> }
+}
+
+impl Cond {
+    pub fn bind(
+        cx: &Cx,
+        index: &Array,
+        branches: &[&Closed],
+        operands: Vec<Array>,
+    ) -> Result<Vec<Array>> {
+        let (branches, captured) = share_captures(branches);
+        cx.bind_all(Self { branches }, &[vec![index.clone()], captured, operands].concat())
+    }
+
+    /// Derives the branches so that they agree: an output that is flagged in one is in all.
+    fn agreeing<T>(
+        &self,
+        derive: impl Fn(&Program, &[bool]) -> Result<T>,
+        flags: impl Fn(&T) -> &[bool],
+    ) -> Result<Vec<T>> {
+        let mut forced = vec![false; self.branches[0].outputs.len()];
+        for branch in &self.branches {
+            widen(&mut forced, flags(&derive(branch, &[])?));
+        }
+        self.branches.iter().map(|branch| derive(branch, &forced)).collect()
+    }
+
+    fn bind_derived(
+        cx: &Cx,
+        index: &Array,
+        branches: &[Arc<Derived>],
+        operands: Vec<Array>,
+    ) -> Result<Vec<Array>> {
+        Self::bind(
+            cx,
+            index,
+            &branches.iter().map(|branch| &branch.closed).collect::<Vec<_>>(),
+            operands,
+        )
+    }
+
+    /// Runs every branch and selects. Derivatives are stopped on the way into a branch that was not
+    /// chosen, so that its NaNs stay out of the gradient.
+    fn select_branch(&self, cx: &Cx, operands: &[Array]) -> Result<Vec<Array>> {
+        let number = |value: usize| operands[0].scalar_like(value as i64);
+        let index = cx.apply(
+            &MIN,
+            &[&cx.apply(&MAX, &[&operands[0], &number(0)])?, &number(self.branches.len() - 1)],
+        )?;
+        let mut results: Option<Vec<Array>> = None;
+        for (position, branch) in self.branches.iter().enumerate() {
+            let chosen = cx.apply(&EQ, &[&index, &number(position)])?;
+            let guard = |x: &Array| {
+                if x.dtype().is(Kinds::INEXACT) {
+                    cx.select(&chosen, x, &cx.apply(StopGradient {}, &[x])?)
+                } else {
+                    Ok(x.clone())
+                }
+            };
+            let outputs =
+                replay(cx, branch, operands[1..].iter().map(guard).collect::<Result<_>>()?)?;
+            results = Some(match results {
+                Some(others) => outputs
+                    .iter()
+                    .zip(&others)
+                    .map(|(x, y)| cx.select(&chosen, x, y))
+                    .collect::<Result<_>>()?,
+                None => outputs,
+            });
+        }
+        Ok(results.unwrap_or_default())
+    }
+}
+
+impl Primitive for Cond {
+    fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
+        let (Some((index, operands)), Some(first)) =
+            (operands.split_first(), self.branches.first())
+        else {
+            bail!(Value, "cond needs an index and at least one branch.");
+        };
+        ensure!(
+            index.dtype == DType::I32 && index.rank() == 0,
+            Type,
+            "cond needs a scalar int32 index, but got {index}."
+        );
+        let mut results = first.output_types();
+        for branch in &self.branches {
+            check_inputs(Self::NAME, branch, operands)?;
+            let types = branch.output_types();
+            let agree = types.len() == results.len()
+                && types.iter().zip(&results).all(|(a, b)| a.matches(b));
+            ensure!(
+                agree,
+                Type,
+                "branches must return the same types, but got ({}) and ({}).",
+                joined(&results, ", "),
+                joined(&types, ", ")
+            );
+            results.iter_mut().zip(types).for_each(|(result, ty)| result.weak &= ty.weak);
+        }
+        Ok(results)
+    }
+
+    fn form(&self) -> Form<'_> {
+        Form::Cond { branches: self.programs() }
+    }
+
+    fn programs(&self) -> Vec<&Program> {
+        self.branches.iter().map(|branch| &**branch).collect()
+    }
+
+    fn jvp(&self, cx: &Cx, _: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
+        let varying = jvp::varying(&operands[1..]);
+        let branches = self.agreeing(
+            |branch, forced| jvp::derive(cx, branch, &varying, forced),
+            |derived| &derived.flags,
+        )?;
+        let results = Self::bind_derived(
+            cx,
+            &operands[0].primal,
+            &branches,
+            jvp::interleave(cx, &operands[1..], &varying)?,
+        )?;
+        Ok(jvp::pair_up(results, &branches[0].flags))
+    }
+
+    /// Each known branch returns the residuals of all branches, with zeros for the others'.
+    fn split(&self, recorder: &Recorder, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+        if recorder.is_unknown(operands[0]) {
+            return recorder.record(op, operands);
+        }
+        let (index, unknown, operands) =
+            (operands[0], recorder.unknown(&operands[1..]), owned(&operands[1..]));
+        let halves = self.agreeing(
+            |branch, forced| split::derive(branch, &unknown, forced),
+            |halves| &halves.flags,
+        )?;
+        let results = halves[0].known_results();
+        let residuals: Vec<_> =
+            halves.iter().flat_map(|half| half.known.output_types().split_off(results)).collect();
+        let (mut known, mut waiting, mut start) = (Vec::new(), Vec::new(), 0);
+        for half in &halves {
+            let own = start..start + half.known.outputs.len() - results;
+            start = own.end;
+            let padded =
+                trace(&Cx::detached(), Label::internal(), &half.known.input_types(), |cx, x| {
+                    let zeros = |types: &[Type]| {
+                        types.iter().map(|ty| cx.zeros(ty)).collect::<Result<Vec<_>>>()
+                    };
+                    let mut outputs = replay(cx, &half.known, x)?;
+                    outputs.splice(results..results, zeros(&residuals[..own.start])?);
+                    Ok([outputs, zeros(&residuals[own.end..])?].concat())
+                })?;
+            known.push(padded.program);
+            waiting.push(with_leading_inputs(&half.unknown, &residuals, own));
+        }
+        let index = || vec![index.clone()];
+        let mut known = recorder.cx().bind_all(
+            Self { branches: known },
+            &[index(), picked(&operands, &inverted(&unknown))].concat(),
+        )?;
+        let operands = [index(), known.split_off(results), picked(&operands, &unknown)].concat();
+        Ok(merged(
+            &halves[0].flags,
+            recorder.record_all(Self { branches: waiting }, &operands)?,
+            known,
+        ))
+    }
+
+    fn transpose(
+        &self,
+        cx: &Cx,
+        _: &Op,
+        operands: &[Operand],
+        cotangents: &[Tangent],
+    ) -> Result<Vec<Tangent>> {
+        let Some(index) = operands[0].known() else { return not_linear(Self::NAME) };
+        let linear = Operand::linear_flags(operands);
+        let given: Vec<_> = cotangents.iter().map(Option::is_some).collect();
+        let transposed = self
+            .branches
+            .iter()
+            .map(|branch| transpose_body(cx, branch, &linear[1..], &given, true));
+        let mut arguments = Operand::all_known(&operands[1..]);
+        arguments.extend(cotangents.iter().flatten().cloned());
+        let pulled =
+            Self::bind_derived(cx, index, &transposed.collect::<Result<Vec<_>>>()?, arguments)?;
+        Ok(merged(&linear, pulled.into_iter().map(Some), std::iter::repeat(None)))
+    }
+
+    fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
+        if operands[0].mapped {
+            return vmap(cx, Label::internal(), axis, operands.to_vec(), |cx, x| {
+                self.select_branch(cx, &x)
+            });
+        }
+        let mapped = batch::mapped_flags(&operands[1..]);
+        let branches = self.agreeing(
+            |branch, forced| batch::derive(cx, axis, branch, &mapped, forced),
+            |derived| &derived.flags,
+        )?;
+        let arrays = operands[1..].iter().map(|operand| operand.array.clone()).collect();
+        Ok(batch::flagged(
+            Self::bind_derived(cx, &operands[0].array, &branches, arrays)?,
+            &branches[0].flags,
+        ))
+    }
+
+    fn prune(&self, used: &[bool]) -> Option<Pruned> {
+        let branches: Vec<_> = self.branches.iter().map(|branch| branch.pruned(used)).collect();
+        let mut inputs = vec![false; branches[0].inputs.len()];
+        for branch in &branches {
+            widen(&mut inputs, &branch.used_inputs());
+        }
+        let branches =
+            branches.into_iter().map(|branch| Arc::new(branch.with_inputs(&inputs))).collect();
+        Some(Pruned {
+            op: Self { branches }.into(),
+            operands: [vec![true], inputs].concat(),
+            results: used.to_vec(),
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! Loops and branches. Their rules transform the bodies by replay, and bind the result.
+
+mod cond;
+mod scan;
+mod while_loop;
+
+pub use cond::Cond;
+pub use scan::Scan;
+pub use while_loop::While;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::transform::{Closed, widen};
+use crate::{Array, Program, Result, Type, ensure, joined};
+
+/// Derives a loop's body until it is consistent: a carry that has a property (a tangent, a batch
+/// axis, an unknown value) after one iteration must have it before the next. `derive` gets the
+/// flags of the inputs and of the carries, and returns its result with the flags of the outputs.
+fn settle<T>(
+    inputs: &mut [bool],
+    carries: Range<usize>,
+    mut derive: impl FnMut(&[bool], &[bool]) -> Result<(T, Vec<bool>)>,
+) -> Result<T> {
+    loop {
+        let (derived, outputs) = derive(inputs, &inputs[carries.clone()])?;
+        if !widen(&mut inputs[carries.clone()], &outputs) {
+            return Ok(derived);
+        }
+    }
+}
+
+/// The types of a loop's final carries, after checking that its body preserves them.
+fn carry_types(name: &str, initial: &[&Type], updated: &[Type]) -> Result<Vec<Type>> {
+    let preserved =
+        initial.len() == updated.len() && initial.iter().zip(updated).all(|(a, b)| a.matches(b));
+    ensure!(
+        preserved,
+        Type,
+        "the body of {name} must return the carry types that it takes, ({}), but returns ({}).",
+        joined(initial, ", "),
+        joined(updated, ", ")
+    );
+    Ok(initial.iter().zip(updated).map(|(a, b)| a.with_weak(a.weak && b.weak)).collect())
+}
+
+/// Gives several bodies the same inputs: what each of them captured, in turn, then their own.
+fn share_captures(bodies: &[&Closed]) -> (Vec<Arc<Program>>, Vec<Array>) {
+    let captured: Vec<_> = bodies.iter().flat_map(|body| body.captured.iter().cloned()).collect();
+    let types = crate::transform::types_of(&captured);
+    let mut start = 0;
+    let widened = |body: &&Closed| {
+        let own = start..start + body.captured.len();
+        start = own.end;
+        with_leading_inputs(&body.program, &types, own)
+    };
+    (bodies.iter().map(widened).collect(), captured)
+}
+
+/// A body whose first inputs are `own` among `types`, made to take all of `types`.
+fn with_leading_inputs(body: &Arc<Program>, types: &[Type], own: Range<usize>) -> Arc<Program> {
+    if own.len() == types.len() {
+        return body.clone();
+    }
+    let mut program = Program::clone(body);
+    let mut unused =
+        |types: &[Type]| types.iter().map(|ty| program.new_var(ty.clone())).collect::<Vec<_>>();
+    let (before, after) = (unused(&types[..own.start]), unused(&types[own.end..]));
+    program.inputs.splice(own.len()..own.len(), after);
+    program.inputs.splice(..0, before);
+    Arc::new(program)
+}

@@ -1,0 +1,376 @@
+//! Functions with a derivative rule of the user's own.
+//!
+//! A reverse rule is a forward rule that ends in [`CustomLinear`], so one mechanism carries both
+//! through staging and batching.
+
+use std::sync::{Arc, OnceLock};
+
+use super::call::check_inputs;
+use crate::context::{Role, Trace};
+use crate::param::{Code, primitive};
+use crate::primitive::Inline;
+use crate::transform::{
+    Axis, Batched, Dual, Operand, Recorder, batch, merged, owned, types_of, vmap,
+};
+use crate::{
+    Array, Combine, Cx, Form, Label, Op, Primitive, Program, Result, Tangent, Type, bail, ensure,
+    replay, trace,
+};
+
+pub type Function<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
+
+/// A forward derivative. It may run long after the call that it belongs to was traced.
+pub trait Rule: Send + Sync {
+    fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>>;
+}
+
+/// A reverse derivative: from residuals and the results' cotangents to the operands'.
+pub trait Pullback: Send + Sync {
+    fn apply(&self, cx: &Cx, residuals: Vec<Array>, cotangents: &[Tangent])
+    -> Result<Vec<Tangent>>;
+}
+
+/// Calls `function`, except that derivatives use `rule`. Outside jit both run as plain code, on
+/// concrete values.
+pub fn custom_call(
+    cx: &Cx,
+    label: &Label,
+    function: Function<'_>,
+    rule: Arc<dyn Rule>,
+    operands: Vec<Array>,
+) -> Result<Vec<Array>> {
+    let Some((top, below)) = cx.top() else { return function(cx, operands) };
+    let any_own = operands.iter().any(|operand| operand.payload(top).is_some());
+    match &top.role {
+        Role::Stage(_) => {
+            let body = trace(cx, label.clone(), &types_of(&operands), function)?;
+            let symbol = |array: &Array| {
+                if let Array::Symbol(symbol) = array { Some(symbol.clone()) } else { None }
+            };
+            let captured = body.captured.iter().map(symbol).collect();
+            let rule: Arc<dyn Rule> = Arc::new(ClosedRule {
+                rule,
+                captured,
+                name: label.function(),
+                results: body.program.output_types(),
+            });
+            cx.bind_all(
+                CustomCall { body: body.program.clone(), rule: Code::new(rule) },
+                &body.operands(operands),
+            )
+        }
+        Role::Jvp if any_own => {
+            let duals: Vec<_> = operands.iter().map(|operand| Dual::of(top, operand)).collect();
+            let results = rule.apply(&below, &duals)?;
+            let arrays = results
+                .iter()
+                .flat_map(|dual| [Some(&dual.primal), dual.tangent.as_ref()])
+                .flatten();
+            arrays.into_iter().try_for_each(|array| below.check_visible(array))?;
+            results.into_iter().map(|dual| dual.into_array(&below, top)).collect()
+        }
+        Role::Record(_) if any_own => function(cx, operands),
+        Role::Jvp | Role::Record(_) => custom_call(&below, label, function, rule, operands),
+        Role::Batch(axis) => {
+            let operands: Vec<_> =
+                operands.iter().map(|operand| Batched::of(top, operand)).collect();
+            let results = batched_call(&below, label, top, axis, function, rule, &operands)?;
+            Ok(results.into_iter().map(|result| result.into_array(&below, top)).collect())
+        }
+        Role::StandIn(_) => {
+            let swap =
+                |arrays: &[Array]| arrays.iter().map(|array| top.stand_in(array).clone()).collect();
+            let function = |cx: &Cx, operands| Ok(swap(&function(&cx.enter(top), operands)?));
+            custom_call(
+                &below,
+                label,
+                &function,
+                Arc::new(StandInRule { rule, trace: top.clone() }),
+                swap(&operands),
+            )
+        }
+    }
+}
+
+/// The rule of a staged call, whose leading operands are what its function captured.
+struct ClosedRule {
+    rule: Arc<dyn Rule>,
+    captured: Vec<Option<crate::Symbol>>,
+    name: String,
+    results: Vec<Type>,
+}
+
+impl Rule for ClosedRule {
+    fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
+        let (captured, own) = operands.split_at(self.captured.len());
+        let name = &self.name;
+        ensure!(
+            captured.iter().all(|dual| dual.tangent.is_none()),
+            Type,
+            "`{name}` has a custom derivative, but closes over a value that is being differentiated.\n\
+             Fix: pass that value as an argument."
+        );
+        let pairs = self
+            .captured
+            .iter()
+            .zip(captured)
+            .filter_map(|(symbol, dual)| Some((symbol.clone()?, dual.primal.clone())));
+        let trace = Trace::new(Label::internal(), Role::StandIn(pairs.collect()));
+        let results = StandInRule { rule: self.rule.clone(), trace }.apply(cx, own)?;
+        // Sizes that were named when the function was staged are numbers by now.
+        let agrees =
+            |(dual, ty): (&Dual, &Type)| dual.primal.ty().matches(ty) || !ty.shape.is_fixed();
+        ensure!(
+            results.len() == self.results.len() && results.iter().zip(&self.results).all(agrees),
+            Type,
+            "the derivative rule of `{name}` returns ({}), but the function returns ({}).",
+            crate::joined(results.iter().map(|dual| dual.primal.ty()), ", "),
+            crate::joined(&self.results, ", ")
+        );
+        Ok(results)
+    }
+}
+
+struct StandInRule {
+    rule: Arc<dyn Rule>,
+    trace: Arc<Trace>,
+}
+
+impl Rule for StandInRule {
+    fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
+        let swap = |array: &Array| self.trace.stand_in(array).clone();
+        let results = self.rule.apply(&cx.enter(&self.trace), operands)?;
+        Ok(results
+            .iter()
+            .map(|dual| Dual {
+                primal: swap(&dual.primal),
+                tangent: dual.tangent.as_ref().map(swap),
+            })
+            .collect())
+    }
+}
+
+/// A rule under vmap. The function and the rule both re-enter the vmap's own trace, so that they
+/// may close over its symbols.
+struct BatchedRule {
+    rule: Arc<dyn Rule>,
+    trace: Arc<Trace>,
+    axis: Axis,
+    inputs: Vec<bool>,
+    /// Whether the results are batched. Settled by whichever of the two runs first.
+    outputs: OnceLock<bool>,
+}
+
+impl BatchedRule {
+    fn wrap(&self, cx: &Cx, array: &Array, mapped: bool) -> Array {
+        Batched { array: array.clone(), mapped }.into_array(cx, &self.trace)
+    }
+
+    fn unwrap(&self, cx: &Cx, arrays: &[Array]) -> Result<Vec<Array>> {
+        let results: Vec<_> = arrays.iter().map(|array| Batched::of(&self.trace, array)).collect();
+        let any_mapped = results.iter().any(|result| result.mapped);
+        let mapped = *self.outputs.get_or_init(|| any_mapped || self.inputs.contains(&true));
+        ensure!(
+            mapped || !any_mapped,
+            Type,
+            "a custom derivative rule closes over a vmapped value that its function does not use.\nFix: pass that value as an argument."
+        );
+        results.iter().map(|result| result.spread_if(cx, &self.axis, mapped)).collect()
+    }
+}
+
+impl Rule for BatchedRule {
+    fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
+        let example = |(dual, &mapped): (&Dual, &bool)| Dual {
+            primal: self.wrap(cx, &dual.primal, mapped),
+            tangent: dual.tangent.as_ref().map(|tangent| self.wrap(cx, tangent, mapped)),
+        };
+        let operands: Vec<_> = operands.iter().zip(&self.inputs).map(example).collect();
+        let results = self.rule.apply(&cx.enter(&self.trace), &operands)?;
+        let varying = crate::transform::jvp::varying(&results);
+        let arrays = crate::transform::jvp::interleave(cx, &results, &varying)?;
+        Ok(crate::transform::jvp::pair_up(self.unwrap(cx, &arrays)?, &varying))
+    }
+}
+
+fn batched_call(
+    cx: &Cx,
+    label: &Label,
+    trace: &Arc<Trace>,
+    axis: &Axis,
+    function: Function<'_>,
+    rule: Arc<dyn Rule>,
+    operands: &[Batched],
+) -> Result<Vec<Batched>> {
+    let inputs = batch::mapped_flags(operands);
+    let rule = Arc::new(BatchedRule {
+        rule,
+        trace: trace.clone(),
+        axis: axis.clone(),
+        inputs,
+        outputs: OnceLock::new(),
+    });
+    let function = |cx: &Cx, arrays: Vec<Array>| {
+        let examples =
+            arrays.iter().zip(&rule.inputs).map(|(array, &mapped)| rule.wrap(cx, array, mapped));
+        rule.unwrap(cx, &function(&cx.enter(trace), examples.collect())?)
+    };
+    let arrays = operands.iter().map(|operand| operand.array.clone()).collect();
+    let results = custom_call(cx, label, &function, rule.clone(), arrays)?;
+    let mapped = rule.outputs.get() == Some(&true);
+    Ok(results.into_iter().map(|array| Batched { array, mapped }).collect())
+}
+
+primitive! {
+    /// A staged [`custom_call`].
+    CustomCall("custom_call") { body: Arc<Program>, rule: Code<dyn Rule> }
+}
+
+impl Primitive for CustomCall {
+    fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
+        check_inputs(Self::NAME, &self.body, operands)?;
+        Ok(self.body.output_types())
+    }
+
+    fn form(&self) -> Form<'_> {
+        Form::Transient
+    }
+
+    fn inline(&self) -> Result<Inline<'_>> {
+        Ok(Inline::Body(&self.body))
+    }
+
+    fn programs(&self) -> Vec<&Program> {
+        vec![&self.body]
+    }
+
+    fn jvp(&self, cx: &Cx, _: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
+        self.rule.get().apply(cx, operands)
+    }
+
+    /// Applied to tangents, it is the function that gets transposed, not the rule.
+    fn split(&self, recorder: &Recorder, _: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+        replay(recorder.cx(), &self.body, owned(operands))
+    }
+
+    fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
+        let trace = Trace::new(Label::internal(), Role::Batch(axis.clone()));
+        let function = |cx: &Cx, arrays| replay(cx, &self.body, arrays);
+        batched_call(
+            cx,
+            &Label::internal(),
+            &trace,
+            axis,
+            &function,
+            self.rule.get().clone(),
+            operands,
+        )
+    }
+}
+
+primitive! {
+    /// A linear map known only by its transpose. Operands: `residuals` arrays, then tangents.
+    CustomLinear("custom_linear") { pullback: Code<dyn Pullback>, residuals: usize, results: Vec<Type> }
+}
+
+fn forward_mode<T>() -> Result<T> {
+    bail!(
+        Type,
+        "forward-mode differentiation cannot be applied to a custom_vjp function.\nFix: use reverse mode, or define the rule with custom_jvp."
+    )
+}
+
+impl Primitive for CustomLinear {
+    fn infer(&self, _: &[&Type]) -> Result<Vec<Type>> {
+        Ok(self.results.clone())
+    }
+
+    fn form(&self) -> Form<'_> {
+        Form::Transient
+    }
+
+    fn inline(&self) -> Result<Inline<'_>> {
+        forward_mode()
+    }
+
+    fn jvp(&self, _: &Cx, _: &Op, _: &[Dual]) -> Result<Vec<Dual>> {
+        forward_mode()
+    }
+
+    fn transpose(
+        &self,
+        cx: &Cx,
+        _: &Op,
+        operands: &[Operand],
+        cotangents: &[Tangent],
+    ) -> Result<Vec<Tangent>> {
+        let pulled = self.pullback.get().apply(
+            cx,
+            Operand::all_known(&operands[..self.residuals]),
+            cotangents,
+        )?;
+        Ok([vec![None; self.residuals], pulled].concat())
+    }
+
+    fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
+        let pullback = BatchedPullback {
+            pullback: self.pullback.get().clone(),
+            axis: axis.clone(),
+            mapped: batch::mapped_flags(operands),
+        };
+        let batched = Self {
+            pullback: Code::new(Arc::new(pullback) as Arc<dyn Pullback>),
+            residuals: self.residuals,
+            results: self
+                .results
+                .iter()
+                .map(|ty| ty.with_shape(ty.shape.inserted(0, axis.size.clone())))
+                .collect(),
+        };
+        let arrays: Vec<_> = operands.iter().map(|operand| &operand.array).collect();
+        Ok(cx.bind(&batched.into(), &arrays)?.into_iter().map(Batched::mapped).collect())
+    }
+}
+
+struct BatchedPullback {
+    pullback: Arc<dyn Pullback>,
+    axis: Axis,
+    /// For the residuals, then the tangents.
+    mapped: Vec<bool>,
+}
+
+impl Pullback for BatchedPullback {
+    fn apply(
+        &self,
+        cx: &Cx,
+        residuals: Vec<Array>,
+        cotangents: &[Tangent],
+    ) -> Result<Vec<Tangent>> {
+        let count = residuals.len();
+        let given: Vec<_> = cotangents.iter().map(Option::is_some).collect();
+        let mut arguments = batch::flagged(residuals, &self.mapped);
+        arguments.extend(cotangents.iter().flatten().cloned().map(Batched::mapped));
+        let mut nonzero = Vec::new();
+        let pulled = vmap(cx, Label::internal(), &self.axis, arguments, |cx, mut residuals| {
+            let cotangents = merged(
+                &given,
+                residuals.split_off(count).into_iter().map(Some),
+                std::iter::repeat(None),
+            );
+            let pulled = self.pullback.apply(cx, residuals, &cotangents)?;
+            nonzero = pulled.iter().map(Option::is_some).collect();
+            Ok(pulled.into_iter().flatten().collect())
+        })?;
+        // An operand that all examples share gets the sum of their cotangents.
+        let gather = |(cotangent, &mapped): (Option<Batched>, &bool)| {
+            let summed = if mapped { vec![] } else { vec![0] };
+            cotangent
+                .map(|cotangent| {
+                    cx.reduce(&cotangent.spread(cx, &self.axis)?, summed, Combine::Add)
+                })
+                .transpose()
+        };
+        let pulled = merged(&nonzero, pulled.into_iter().map(Some), std::iter::repeat(None));
+        pulled.into_iter().zip(&self.mapped[count..]).map(gather).collect()
+    }
+}

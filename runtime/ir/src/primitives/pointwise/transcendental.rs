@@ -1,0 +1,70 @@
+//! Roots, exponentials, trigonometry and special functions. Where it can, a derivative uses the
+//! result, so that the backward pass can drop the operand.
+
+use std::f64::consts::{FRAC_2_SQRT_PI, PI};
+
+use super::{LT, Pointwise, Term, table};
+use crate::Kinds;
+use crate::scalar::{BinaryOp, UnaryOp};
+
+/// A row for one of the backend's own functions, with the method of `Complex` that extends it.
+macro_rules! function {
+    ($name:literal, $op:ident) => {
+        Pointwise::new($name, 1, Kinds::FLOAT, |x| x[0].unary(UnaryOp::$op).item())
+    };
+    ($name:literal, $op:ident, $method:ident) => {
+        function!($name, $op).complex(|z| z[0].$method().item())
+    };
+}
+
+table! {
+    SQRT = function!("sqrt", Sqrt, sqrt).slope(|_, t, _, y| t * (0.5 / y));
+    RSQRT = Pointwise::new("rsqrt", 1, Kinds::FLOAT, |x| (1.0 / x[0].sqrt()).item())
+        .complex(|z| (1.0 / z[0].sqrt()).item())
+        .slope(|_, t, x, y| t * (-0.5 * (y / x[0])));
+    CBRT = function!("cbrt", Cbrt).slope(|_, t, _, y| t / (3.0 * y * y));
+    EXP = function!("exp", Exp, exp).slope(|_, t, _, y| t * y);
+    EXPM1 = function!("expm1", Expm1, expm1).slope(|_, t, _, y| t * (y + 1.0));
+    LOG = function!("log", Log, log).slope(|_, t, x, _| t / x[0]);
+    LOG1P = function!("log1p", Log1p, log1p).slope(|_, t, x, _| t / (x[0] + 1.0));
+    LOGISTIC = Pointwise::new("logistic", 1, Kinds::FLOAT, |x| (1.0 / (1.0 + (-x[0]).unary(UnaryOp::Exp))).item())
+        .complex(|z| (1.0 / (1.0 + (-z[0]).exp())).item())
+        .slope(|_, t, _, y| t * (y * (1.0 - y)));
+    SIN = function!("sin", Sin, sin).slope(|_, t, x, _| t * x[0].map(&COS));
+    COS = function!("cos", Cos, cos).slope(|_, t, x, _| t * -x[0].map(&SIN));
+    TAN = function!("tan", Tan, tan).slope(|_, t, _, y| t * (1.0 + y * y));
+    ASIN = function!("asin", Asin, asin).slope(|_, t, x, _| t * (1.0 - x[0] * x[0]).map(&RSQRT));
+    ACOS = function!("acos", Acos, acos).slope(|_, t, x, _| t * -(1.0 - x[0] * x[0]).map(&RSQRT));
+    ATAN = function!("atan", Atan, atan).slope(|_, t, x, _| t / (1.0 + x[0] * x[0]));
+    ATAN2 = Pointwise::new("atan2", 2, Kinds::FLOAT, |x| x[0].binary(BinaryOp::Atan2, x[1]).item())
+        .slope(|side, t, x, _| t * (if side == 0 { x[1] } else { -x[0] } / (x[0] * x[0] + x[1] * x[1])));
+    SINH = function!("sinh", Sinh, sinh).slope(|_, t, x, _| t * x[0].map(&COSH));
+    COSH = function!("cosh", Cosh, cosh).slope(|_, t, x, _| t * x[0].map(&SINH));
+    TANH = function!("tanh", Tanh, tanh).slope(|_, t, _, y| t * ((1.0 + y) * (1.0 - y)));
+    ASINH = function!("asinh", Asinh, asinh).slope(|_, t, x, _| t * (x[0] * x[0] + 1.0).map(&RSQRT));
+    // Two roots, so that a complex derivative is on the same branch as the function.
+    ACOSH = function!("acosh", Acosh, acosh).slope(|_, t, x, _| t * ((x[0] - 1.0).map(&RSQRT) * (x[0] + 1.0).map(&RSQRT)));
+    ATANH = function!("atanh", Atanh, atanh).slope(|_, t, x, _| t / ((1.0 + x[0]) * (1.0 - x[0])));
+    ERF = function!("erf", Erf).slope(|_, t, x, _| t * (FRAC_2_SQRT_PI * (-(x[0] * x[0])).map(&EXP)));
+    ERFC = function!("erfc", Erfc).slope(|_, t, x, _| t * (-FRAC_2_SQRT_PI * (-(x[0] * x[0])).map(&EXP)));
+    ERF_INV = function!("erf_inv", ErfInv).slope(|_, t, _, y| t * ((y * y).map(&EXP) / FRAC_2_SQRT_PI));
+    LGAMMA = function!("lgamma", Lgamma).slope(|_, t, x, _| t * digamma(x[0]));
+}
+
+/// Made of other primitives, so that its own derivatives follow: reflect to x ≥ 1/2, step up by
+/// ten with the recurrence, then sum the asymptotic series.
+fn digamma(x: Term<'_>) -> Term<'_> {
+    const STEPS: i32 = 10;
+    /// B(2k) / 2k, from the last term to the first.
+    const SERIES: [f64; 7] =
+        [1. / 12., -691. / 32760., 1. / 132., -1. / 240., 1. / 252., -1. / 120., 1. / 12.];
+    let reflected = x.with(&LT, &[x.like(0.5)]);
+    let near = reflected.select(1.0 - x, x);
+    let far = near + f64::from(STEPS);
+    let inverse_square = 1.0 / (far * far);
+    let series = SERIES.iter().fold(x.like(0.0), |sum, term| (sum + *term) * inverse_square);
+    let stepped = (0..STEPS)
+        .fold(far.map(&LOG) - 0.5 / far - series, |sum, k| sum - 1.0 / (near + f64::from(k)));
+    let fraction = reflected.select(x - x.map(&super::RINT), x.like(0.25));
+    reflected.select(stepped - PI * (PI * fraction).map(&COS) / (PI * fraction).map(&SIN), stepped)
+}

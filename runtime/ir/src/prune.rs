@@ -1,0 +1,96 @@
+//! Dependencies within a Program, and removal of what no result needs.
+
+use std::borrow::Cow;
+
+use crate::transform::picked;
+use crate::{Atom, Equation, Program, Var};
+
+impl Program {
+    /// Keeps the chosen outputs and all effects, and every input. Variables are numbered afresh,
+    /// in order of definition.
+    pub(crate) fn pruned(&self, outputs: &[bool]) -> Self {
+        let outputs = picked(&self.outputs, outputs);
+        let mut live = vec![false; self.types.len()];
+        mark(&mut live, &outputs);
+        let mut kept = Vec::new();
+        for equation in self.equations.iter().rev() {
+            let used: Vec<_> = equation.outputs.iter().map(|var| live[var.index()]).collect();
+            if !used.contains(&true) && !equation.op.has_effects() {
+                continue;
+            }
+            let equation = equation.op.prune(&used).map_or(Cow::Borrowed(equation), |pruned| {
+                Cow::Owned(Equation {
+                    op: pruned.op,
+                    inputs: picked(&equation.inputs, &pruned.operands).into(),
+                    outputs: picked(&equation.outputs, &pruned.results).into(),
+                    site: equation.site.clone(),
+                })
+            });
+            mark(&mut live, &equation.inputs);
+            kept.push(equation);
+        }
+
+        let mut program = Self::default();
+        let mut renamed = vec![Var(0); self.types.len()];
+        let rename = |atom: &mut Atom, renamed: &[Var]| {
+            if let Atom::Var(var) = atom {
+                *var = renamed[var.index()];
+            }
+        };
+        for var in &self.inputs {
+            renamed[var.index()] = program.add_input(self.types[var.index()].clone());
+        }
+        for mut equation in kept.into_iter().rev().map(Cow::into_owned) {
+            equation.inputs.iter_mut().for_each(|atom| rename(atom, &renamed));
+            for var in &mut equation.outputs {
+                renamed[var.index()] = program.new_var(self.types[var.index()].clone());
+                *var = renamed[var.index()];
+            }
+            program.equations.push(equation);
+        }
+        program.outputs = outputs;
+        program.outputs.iter_mut().for_each(|atom| rename(atom, &renamed));
+        program
+    }
+
+    /// Which inputs an equation or an output mentions.
+    pub(crate) fn used_inputs(&self) -> Vec<bool> {
+        let mut used = vec![false; self.types.len()];
+        mark(&mut used, &self.outputs);
+        self.equations.iter().for_each(|equation| mark(&mut used, &equation.inputs));
+        self.inputs.iter().map(|var| used[var.index()]).collect()
+    }
+
+    /// Keeps the chosen inputs. The others must be unused.
+    pub(crate) fn with_inputs(mut self, kept: &[bool]) -> Self {
+        self.inputs = picked(&self.inputs, kept);
+        self
+    }
+
+    pub(crate) fn without_effects(&self) -> Self {
+        let mut program = self.clone();
+        program
+            .equations
+            .retain(|equation| !(equation.outputs.is_empty() && equation.op.has_effects()));
+        program
+    }
+
+    /// Which outputs can change with the chosen inputs, or come from an effect.
+    pub(crate) fn dependents(&self, inputs: &[bool]) -> Vec<bool> {
+        let mut varies = vec![false; self.types.len()];
+        picked(&self.inputs, inputs).iter().for_each(|var| varies[var.index()] = true);
+        let check =
+            |atom: &Atom, varies: &[bool]| atom.var().is_some_and(|var| varies[var.index()]);
+        for equation in &self.equations {
+            if equation.inputs.iter().any(|atom| check(atom, &varies)) || equation.op.has_effects()
+            {
+                equation.outputs.iter().for_each(|var| varies[var.index()] = true);
+            }
+        }
+        self.outputs.iter().map(|atom| check(atom, &varies)).collect()
+    }
+}
+
+pub(crate) fn mark(flags: &mut [bool], atoms: &[Atom]) {
+    atoms.iter().filter_map(Atom::var).for_each(|var| flags[var.index()] = true);
+}

@@ -1,0 +1,165 @@
+//! Batching: running a function of one example on many. The examples always lie along axis 0,
+//! which keeps the rules short; the compiler turns the moves into index arithmetic.
+
+use std::sync::Arc;
+
+use super::{Derived, replay, trace, widen};
+use crate::array::Payload;
+use crate::context::{Role, Trace};
+use crate::{Array, Cx, Dim, Label, Op, Program, Result, Symbol, Type};
+
+/// The axis that a vmap maps over.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Axis {
+    pub size: Dim,
+    pub name: Option<Arc<str>>,
+}
+
+#[derive(Clone)]
+pub struct Batched {
+    pub array: Array,
+    /// Whether `array` has the examples on axis 0. Otherwise it is the same for all.
+    pub mapped: bool,
+}
+
+impl Batched {
+    pub fn mapped(array: Array) -> Self {
+        Self { array, mapped: true }
+    }
+
+    pub fn shared(array: Array) -> Self {
+        Self { array, mapped: false }
+    }
+
+    /// The array with the examples on axis 0, repeating a shared one.
+    pub fn spread(&self, cx: &Cx, axis: &Axis) -> Result<Array> {
+        if self.mapped {
+            return Ok(self.array.clone());
+        }
+        cx.broadcast(&self.array, &self.array.shape().inserted(0, axis.size.clone()))
+    }
+
+    pub(crate) fn spread_if(&self, cx: &Cx, axis: &Axis, wanted: bool) -> Result<Array> {
+        if wanted { self.spread(cx, axis) } else { Ok(self.array.clone()) }
+    }
+
+    /// The rank of one example.
+    pub(crate) fn rank(&self) -> usize {
+        self.array.rank() - usize::from(self.mapped)
+    }
+
+    /// Pads an example to `rank` axes, so that it broadcasts with the examples kept apart.
+    pub(crate) fn aligned(&self, cx: &Cx, rank: usize) -> Result<Array> {
+        if !self.mapped {
+            return Ok(self.array.clone());
+        }
+        let mut dims = self.array.shape().to_vec();
+        dims.splice(1..1, vec![Dim::ONE; rank - self.rank()]);
+        cx.reshape(&self.array, dims)
+    }
+
+    pub(crate) fn of(trace: &Arc<Trace>, array: &Array) -> Self {
+        match array.payload(trace) {
+            Some(Payload::Batch(examples)) => Self::mapped(examples.clone()),
+            _ => Self::shared(array.clone()),
+        }
+    }
+
+    pub(crate) fn into_array(self, cx: &Cx, trace: &Arc<Trace>) -> Array {
+        if !self.mapped {
+            return self.array;
+        }
+        let ty = self.array.ty().with_shape(&self.array.shape()[1..]);
+        Symbol::make(trace, ty, Payload::Batch(self.array), cx.site())
+    }
+}
+
+pub(crate) fn mapped_flags(operands: &[Batched]) -> Vec<bool> {
+    operands.iter().map(|operand| operand.mapped).collect()
+}
+
+pub(crate) fn flagged(arrays: Vec<Array>, flags: &[bool]) -> Vec<Batched> {
+    arrays.into_iter().zip(flags).map(|(array, &mapped)| Batched { array, mapped }).collect()
+}
+
+/// The arrays, each spread if its flag is set.
+pub(crate) fn spread_flagged(
+    cx: &Cx,
+    axis: &Axis,
+    operands: &[Batched],
+    flags: &[bool],
+) -> Result<Vec<Array>> {
+    operands.iter().zip(flags).map(|(operand, flag)| operand.spread_if(cx, axis, *flag)).collect()
+}
+
+/// The batching rule of an operation that `op` does for all examples when given spread operands.
+pub(crate) fn bind_spread(
+    cx: &Cx,
+    op: impl Into<Op>,
+    axis: &Axis,
+    operands: &[Batched],
+) -> Result<Vec<Batched>> {
+    let arrays = spread_flagged(cx, axis, operands, &vec![true; operands.len()])?;
+    Ok(cx.bind_all(op, &arrays)?.into_iter().map(Batched::mapped).collect())
+}
+
+pub(crate) fn bind(
+    below: &Cx,
+    trace: &Arc<Trace>,
+    axis: &Axis,
+    op: &Op,
+    operands: &[&Array],
+) -> Result<Vec<Array>> {
+    let names_axis = || axis.name.as_ref().is_some_and(|name| op.uses_axis(name));
+    if operands.iter().all(|operand| operand.payload(trace).is_none()) && !names_axis() {
+        return below.bind(op, operands);
+    }
+    // Checked on one example, so that errors show the shapes that the user sees.
+    op.infer(&operands.iter().map(|operand| operand.ty()).collect::<Vec<_>>())?;
+    let operands: Vec<_> = operands.iter().map(|operand| Batched::of(trace, operand)).collect();
+    let results = op.batch(below, op, axis, &operands)?;
+    Ok(results.into_iter().map(|result| result.into_array(below, trace)).collect())
+}
+
+/// Runs `function` once for all the examples in `arguments`.
+pub fn vmap(
+    cx: &Cx,
+    label: Label,
+    axis: &Axis,
+    arguments: Vec<Batched>,
+    function: impl FnOnce(&Cx, Vec<Array>) -> Result<Vec<Array>>,
+) -> Result<Vec<Batched>> {
+    let trace = Trace::new(label, Role::Batch(axis.clone()));
+    let inputs = arguments.into_iter().map(|argument| argument.into_array(cx, &trace)).collect();
+    Ok(function(&cx.enter(&trace), inputs)?
+        .iter()
+        .map(|output| Batched::of(&trace, output))
+        .collect())
+}
+
+/// `body` for all examples of the flagged inputs. Outputs in `forced` are batched in any case;
+/// `forced` may be shorter than the outputs.
+pub(crate) fn derive(
+    cx: &Cx,
+    axis: &Axis,
+    body: &Program,
+    inputs: &[bool],
+    forced: &[bool],
+) -> Result<Arc<Derived>> {
+    Derived::cached(body, ("batch", axis, inputs, forced), || {
+        let batched = |(ty, flag): (Type, &bool)| {
+            if *flag { ty.with_shape(ty.shape.inserted(0, axis.size.clone())) } else { ty }
+        };
+        let types: Vec<_> = body.input_types().into_iter().zip(inputs).map(batched).collect();
+        let mut flags = Vec::new();
+        let closed = trace(cx, Label::internal(), &types, |cx, arrays| {
+            let results = vmap(cx, Label::internal(), axis, flagged(arrays, inputs), |cx, x| {
+                replay(cx, body, x)
+            })?;
+            flags = mapped_flags(&results);
+            widen(&mut flags, forced);
+            spread_flagged(cx, axis, &results, &flags)
+        })?;
+        Ok(Derived { closed, flags })
+    })
+}

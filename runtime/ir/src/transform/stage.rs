@@ -1,0 +1,174 @@
+//! Staging: running a function on symbols to write down a Program, and replaying one.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use crate::array::Payload;
+use crate::context::{Role, Trace};
+use crate::prune::mark;
+use crate::{Array, Atom, Cx, KeyBytes, Label, Op, Program, Result, Symbol, Type, Var};
+
+/// A Program together with what its function captured. Its inputs are `captured`, then the
+/// function's own.
+#[derive(Clone)]
+pub struct Closed {
+    pub program: Arc<Program>,
+    pub captured: Vec<Array>,
+}
+
+impl Closed {
+    /// Whether it stays valid after the enclosing transformations end.
+    pub fn is_concrete(&self) -> bool {
+        !self.captured.iter().any(|array| matches!(array, Array::Symbol(_)))
+    }
+
+    pub fn operands(&self, arguments: impl IntoIterator<Item = Array>) -> Vec<Array> {
+        self.captured.iter().cloned().chain(arguments).collect()
+    }
+}
+
+/// A Program under construction.
+#[derive(Default)]
+pub(crate) struct Stage {
+    program: Program,
+    captured: Vec<(Var, Array)>,
+    /// By identity. `captured` keeps the addresses from being reused.
+    slots: FxHashMap<Box<KeyBytes>, Var>,
+}
+
+#[derive(Default)]
+pub(crate) struct StageCell(Mutex<Stage>);
+
+impl StageCell {
+    pub fn lock(&self) -> MutexGuard<'_, Stage> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn stage_of(trace: &Trace) -> MutexGuard<'_, Stage> {
+    trace.stage().expect("a trace that builds a Program")
+}
+
+impl Stage {
+    /// Symbols for the inputs of a new trace.
+    pub fn inputs(cx: &Cx, trace: &Arc<Trace>, types: &[Type]) -> Result<Vec<Array>> {
+        let mut stage = stage_of(trace);
+        let input = |ty: &Type| {
+            ty.shape.check()?;
+            let var = stage.program.add_input(ty.clone());
+            Ok(Symbol::make(trace, ty.clone(), Payload::Var(var), cx.site()))
+        };
+        types.iter().map(input).collect()
+    }
+
+    pub fn append(
+        below: &Cx,
+        trace: &Arc<Trace>,
+        op: &Op,
+        operands: &[&Array],
+    ) -> Result<Vec<Array>> {
+        Self::check_captures(below, trace, operands.iter().copied())?;
+        let mut stage = stage_of(trace);
+        let inputs = operands.iter().map(|operand| stage.atom(trace, operand)).collect();
+        let results = stage.program.push(op.clone(), inputs, below.site().clone())?;
+        let symbol = |var: Var| {
+            let ty = stage.program.types[var.index()].clone();
+            Symbol::make(trace, ty, Payload::Var(var), below.site())
+        };
+        Ok(results.into_iter().map(symbol).collect())
+    }
+
+    pub fn finish(below: &Cx, trace: &Arc<Trace>, outputs: &[Array]) -> Result<Closed> {
+        Self::check_captures(below, trace, outputs)?;
+        let mut stage = std::mem::take(&mut *stage_of(trace));
+        stage.program.outputs = outputs.iter().map(|output| stage.atom(trace, output)).collect();
+        let (vars, captured): (Vec<_>, _) = stage.captured.into_iter().unzip();
+        stage.program.inputs.splice(..0, vars);
+        Ok(Closed { program: Arc::new(stage.program), captured })
+    }
+
+    fn check_captures<'a>(
+        below: &Cx,
+        trace: &Arc<Trace>,
+        arrays: impl IntoIterator<Item = &'a Array>,
+    ) -> Result<()> {
+        let mut foreign = arrays.into_iter().filter(|array| array.payload(trace).is_none());
+        foreign.try_for_each(|array| below.check_visible(array))
+    }
+
+    fn atom(&mut self, trace: &Arc<Trace>, array: &Array) -> Atom {
+        if let Some(Payload::Var(var)) = array.payload(trace) {
+            return Atom::Var(*var);
+        }
+        let identity = match array {
+            Array::Literal(literal) => return Atom::Literal(literal.clone()),
+            Array::Value(value) => KeyBytes::of((0, value.address(), value.ty(), value.layout())),
+            Array::Symbol(symbol) => KeyBytes::of((1, symbol.identity())),
+        };
+        Atom::Var(*self.slots.entry(Box::new(identity)).or_insert_with(|| {
+            let var = self.program.new_var(array.ty().clone());
+            self.captured.push((var, array.clone()));
+            var
+        }))
+    }
+
+    /// The positions of the inputs that `var` depends on. None once the trace has finished.
+    pub fn sources(&self, var: Var) -> Vec<usize> {
+        let mut needed = vec![false; self.program.types.len().max(var.index() + 1)];
+        needed[var.index()] = true;
+        for equation in self.program.equations.iter().rev() {
+            if equation.outputs.iter().any(|output| needed[output.index()]) {
+                mark(&mut needed, &equation.inputs);
+            }
+        }
+        let inputs = self.program.inputs.iter().enumerate();
+        inputs.filter(|(_, input)| needed[input.index()]).map(|(position, _)| position).collect()
+    }
+}
+
+/// Runs `function` on symbols of the given types, and returns all that it did as a Program.
+pub fn trace(
+    cx: &Cx,
+    label: Label,
+    types: &[Type],
+    function: impl FnOnce(&Cx, Vec<Array>) -> Result<Vec<Array>>,
+) -> Result<Closed> {
+    let trace = Trace::new(label, Role::Stage(StageCell::default()));
+    let outputs = function(&cx.enter(&trace), Stage::inputs(cx, &trace, types)?)?;
+    Stage::finish(cx, &trace, &outputs)
+}
+
+/// Binds each equation of `program` in turn. Arrays are let go after their last use.
+pub fn replay(cx: &Cx, program: &Program, arguments: Vec<Array>) -> Result<Vec<Array>> {
+    let mut last_use = vec![0; program.types.len()];
+    let uses =
+        program.equations.iter().map(|equation| &equation.inputs[..]).chain([&program.outputs[..]]);
+    for (position, atoms) in uses.enumerate() {
+        atoms.iter().filter_map(Atom::var).for_each(|var| last_use[var.index()] = position);
+    }
+    let mut arrays = vec![None; program.types.len()];
+    let read = |atom: &Atom, arrays: &[Option<Array>]| match atom {
+        Atom::Var(var) => {
+            arrays[var.index()].clone().expect("a variable is defined before its use")
+        }
+        Atom::Literal(literal) => Array::Literal(literal.clone()),
+    };
+    program.inputs.iter().zip(arguments).for_each(|(var, array)| arrays[var.index()] = Some(array));
+    for (position, equation) in program.equations.iter().enumerate() {
+        let operands: Vec<_> = equation.inputs.iter().map(|atom| read(atom, &arrays)).collect();
+        let results =
+            cx.at(equation.site.or(cx.site())).bind_all(equation.op.clone(), &operands)?;
+        equation
+            .outputs
+            .iter()
+            .zip(results)
+            .for_each(|(var, array)| arrays[var.index()] = Some(array));
+        for var in equation.inputs.iter().filter_map(Atom::var) {
+            if last_use[var.index()] == position {
+                arrays[var.index()] = None;
+            }
+        }
+    }
+    Ok(program.outputs.iter().map(|atom| read(atom, &arrays)).collect())
+}

@@ -1,0 +1,122 @@
+//! Transposition of linear Programs: the backward pass.
+
+use std::sync::Arc;
+
+use super::{Closed, Derived, inverted, merged, picked, record, replay, trace};
+use crate::{Array, Atom, Cx, Kinds, Label, Program, Result, Tangent, Type};
+
+/// An operand of an operation that is being transposed.
+#[derive(Clone)]
+pub enum Operand {
+    Known(Array),
+    Linear(Type),
+}
+
+impl Operand {
+    pub fn ty(&self) -> &Type {
+        match self {
+            Self::Known(array) => array.ty(),
+            Self::Linear(ty) => ty,
+        }
+    }
+
+    pub fn known(&self) -> Option<&Array> {
+        match self {
+            Self::Known(array) => Some(array),
+            Self::Linear(_) => None,
+        }
+    }
+
+    pub fn is_linear(&self) -> bool {
+        matches!(self, Self::Linear(_))
+    }
+
+    pub(crate) fn all_known(operands: &[Self]) -> Vec<Array> {
+        operands.iter().filter_map(Self::known).cloned().collect()
+    }
+
+    pub(crate) fn linear_flags(operands: &[Self]) -> Vec<bool> {
+        operands.iter().map(Self::is_linear).collect()
+    }
+}
+
+/// Pulls cotangents of the outputs of `linear`, a result of [`record`], back to its own inputs.
+pub fn backward(cx: &Cx, linear: &Closed, cotangents: Vec<Tangent>) -> Result<Vec<Tangent>> {
+    let program = &linear.program;
+    let (residuals, inputs) = program.inputs.split_at(linear.captured.len());
+    let mut known = vec![None; program.types.len()];
+    residuals
+        .iter()
+        .zip(&linear.captured)
+        .for_each(|(var, array)| known[var.index()] = Some(array));
+    let operand = |atom: &Atom| match atom {
+        Atom::Literal(literal) => Operand::Known(Array::Literal(literal.clone())),
+        Atom::Var(var) => match known[var.index()] {
+            Some(array) => Operand::Known(array.clone()),
+            None => Operand::Linear(program.type_of(atom).clone()),
+        },
+    };
+    let accumulate =
+        |cx: &Cx, sums: &mut [Tangent], atom: &Atom, cotangent: Tangent| -> Result<()> {
+            let (Some(var), Some(cotangent)) = (atom.var(), cotangent) else { return Ok(()) };
+            let ty = program.type_of(atom);
+            if known[var.index()].is_none() && ty.dtype.is(Kinds::NUMBER) {
+                let cotangent = cx.sum_to_shape(&cotangent, &ty.shape)?;
+                sums[var.index()] = cx.add_tangents(sums[var.index()].take(), Some(cotangent))?;
+            }
+            Ok(())
+        };
+
+    let mut sums = vec![None; program.types.len()];
+    for (atom, cotangent) in program.outputs.iter().zip(cotangents) {
+        accumulate(cx, &mut sums, atom, cotangent)?;
+    }
+    for equation in program.equations.iter().rev() {
+        let cotangents: Vec<_> =
+            equation.outputs.iter().map(|var| sums[var.index()].take()).collect();
+        let operands: Vec<_> = equation.inputs.iter().map(operand).collect();
+        if cotangents.iter().all(Option::is_none) || !operands.iter().any(Operand::is_linear) {
+            continue;
+        }
+        let cx = cx.at(equation.site.or(cx.site()));
+        let pulled = equation.op.transpose(&cx, &equation.op, &operands, &cotangents)?;
+        for (atom, cotangent) in equation.inputs.iter().zip(pulled) {
+            accumulate(&cx, &mut sums, atom, cotangent)?;
+        }
+    }
+    Ok(inputs.iter().map(|var| sums[var.index()].take()).collect())
+}
+
+/// The transpose of a body that is linear in the flagged inputs. It takes the other inputs, then
+/// the cotangents that are `given`, and returns those of the linear inputs that `flags` marks:
+/// the ones that are not zero, or all if `dense`.
+pub(crate) fn transpose_body(
+    cx: &Cx,
+    body: &Program,
+    linear: &[bool],
+    given: &[bool],
+    dense: bool,
+) -> Result<Arc<Derived>> {
+    Derived::cached(body, ("transpose", linear, given, dense), || {
+        let inputs = body.input_types();
+        let (linear_types, known_types) =
+            (picked(&inputs, linear), picked(&inputs, &inverted(linear)));
+        let types = [known_types.clone(), picked(&body.output_types(), given)].concat();
+        let mut flags = Vec::new();
+        let closed = trace(cx, Label::internal(), &types, |cx, mut known| {
+            let cotangents = known.split_off(known_types.len()).into_iter().map(Some);
+            let recorded = record(cx, Label::internal(), &linear_types, |recorder, unknown| {
+                replay(recorder.cx(), body, merged(linear, unknown, known))
+            })?;
+            let pulled =
+                backward(cx, &recorded, merged(given, cotangents, std::iter::repeat(None)))?;
+            flags = pulled.iter().map(|cotangent| dense || cotangent.is_some()).collect();
+            let wanted = pulled
+                .iter()
+                .zip(&linear_types)
+                .filter(|(cotangent, _)| dense || cotangent.is_some());
+            wanted.map(|(cotangent, ty)| cx.or_zeros(cotangent, ty)).collect()
+        })?;
+        Ok(Derived { closed, flags })
+    })
+}
