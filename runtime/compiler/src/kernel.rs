@@ -8,8 +8,8 @@
 //! The compiler has already hoisted invariants, merged common expressions, removed dead code,
 //! contracted FMAs, blocked sums and bounded every address. A backend does none of these.
 
+use ferrax_ir::Combine;
 use ferrax_ir::DType;
-use ferrax_ir::form::Combine;
 use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, UnaryOp};
 use smallvec::SmallVec;
 
@@ -70,7 +70,11 @@ pub enum Inst {
     /// The iterations of a `vector` loop may run side by side in lanes: none touches memory that
     /// another writes. Lanes past `end` must touch no memory at all. Vector loops do not nest, but
     /// may hold plain loops, whose bounds are then the same in every lane.
-    Loop { start: Reg, end: Reg, vector: bool },
+    Loop {
+        start: Reg,
+        end: Reg,
+        vector: bool,
+    },
     /// Closes the innermost loop.
     End,
     /// Stands directly in a vector loop, and is visible only after that loop's `End`: the

@@ -1,0 +1,235 @@
+//! Writes a kernel, placing each instruction in the outermost loop that can hold it.
+
+use ferrax_ir::Combine;
+use ferrax_ir::DType;
+use ferrax_ir::scalar::Reg;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::fold::Code;
+use crate::kernel::{Address, Inst, Kernel};
+use crate::linear::Linear;
+
+/// Where a register was defined.
+#[derive(Clone, Copy)]
+struct Origin {
+    depth: usize,
+    scope: u32,
+    /// A variable that may yet be assigned, so that its uses can be neither moved nor merged.
+    changing: bool,
+}
+
+struct Scope {
+    id: u32,
+    /// An open loop joins its parent's list only when it closes, so what is hoisted goes before it.
+    order: Vec<Reg>,
+}
+
+/// Buffers have any numbers here; [`finish`](Self::finish) turns them into arguments and scratch.
+pub struct Builder {
+    unordered: Kernel,
+    origins: Vec<Origin>,
+    scopes: Vec<Scope>,
+    known: FxHashMap<(Inst, DType), Reg>,
+}
+
+impl Builder {
+    pub fn new() -> Self {
+        let scopes = vec![Scope { id: u32::MAX, order: Vec::new() }];
+        Self {
+            unordered: Kernel::default(),
+            origins: Vec::new(),
+            scopes,
+            known: FxHashMap::default(),
+        }
+    }
+
+    pub fn depth(&self) -> usize {
+        self.scopes.len() - 1
+    }
+
+    pub fn inst(&self, x: Reg) -> &Inst {
+        &self.unordered.code[x.0 as usize]
+    }
+
+    fn origin_at(&self, depth: usize) -> Origin {
+        Origin { depth, scope: self.scopes[depth].id, changing: false }
+    }
+
+    fn place(&mut self, inst: Inst, dtype: DType, depth: usize) -> Reg {
+        let reg = self.unordered.push(inst, dtype);
+        self.origins.push(self.origin_at(depth));
+        self.scopes[depth].order.push(reg);
+        reg
+    }
+
+    /// Appends an instruction that must stay where it is.
+    pub fn here(&mut self, inst: Inst, dtype: DType) -> Reg {
+        self.place(inst, dtype, self.depth())
+    }
+
+    pub fn effect(&mut self, inst: Inst) {
+        self.here(inst, DType::Bool);
+    }
+
+    /// Finds an equal instruction, or adds this one as far out as it can go, down to `floor`.
+    pub fn hoisted(&mut self, inst: Inst, dtype: DType, floor: usize) -> Reg {
+        let (mut depth, mut changing) = (floor, false);
+        inst.for_each_operand(|x| {
+            let origin = self.origins[x.0 as usize];
+            depth = depth.max(origin.depth);
+            changing |= origin.changing;
+        });
+        if changing {
+            return self.here(inst, dtype);
+        }
+        let key = (inst, dtype);
+        if let Some(&reg) = self.known.get(&key) {
+            let origin = self.origins[reg.0 as usize];
+            if self.scopes.get(origin.depth).is_some_and(|scope| scope.id == origin.scope) {
+                return reg;
+            }
+        }
+        let reg = self.place(key.0.clone(), dtype, depth);
+        self.known.insert(key, reg);
+        reg
+    }
+
+    /// Makes hoisted loads from `address` give `value`, for as long as that is visible.
+    pub fn remember(&mut self, address: Address, value: Reg) {
+        self.known.insert((Inst::Load(address), self.type_of(value)), value);
+    }
+
+    /// An address with its constant terms folded.
+    pub fn address(
+        &self,
+        buffer: u32,
+        offset: i64,
+        terms: impl IntoIterator<Item = (Reg, i64)>,
+    ) -> Address {
+        let mut position = Linear::constant(offset);
+        for (index, stride) in terms {
+            match self.integer(index) {
+                Some(value) => position.offset += value as i64 * stride,
+                None => position.add_term(index, stride),
+            }
+        }
+        position.within(buffer)
+    }
+
+    /// Opens a loop, and returns its index.
+    pub fn open(&mut self, start: Reg, end: Reg, vector: bool) -> Reg {
+        self.scopes.push(Scope { id: self.origins.len() as u32, order: Vec::new() });
+        self.here(Inst::Loop { start, end, vector }, self.type_of(start))
+    }
+
+    pub fn close(&mut self) {
+        self.effect(Inst::End);
+        let depth = self.depth();
+        let mut inner = self.scopes.remove(depth).order;
+        self.scopes[depth - 1].order.append(&mut inner);
+    }
+
+    pub fn reduce(&mut self, combine: Combine, x: Reg) -> Reg {
+        let total = self.here(Inst::Reduce(combine, x), self.type_of(x));
+        self.origins[total.0 as usize] = self.origin_at(self.depth() - 1);
+        total
+    }
+
+    pub fn variable(&mut self, initial: Reg) -> Reg {
+        let variable = self.here(Inst::Variable(initial), self.type_of(initial));
+        self.origins[variable.0 as usize].changing = true;
+        variable
+    }
+
+    /// Promises that `variable` is not assigned again before its last use in the current loop.
+    pub fn settle(&mut self, variable: Reg) {
+        self.origins[variable.0 as usize] = self.origin_at(self.depth());
+    }
+
+    /// Returns the kernel without its dead code, and the buffer behind each argument. `scratch`
+    /// gives the length of each buffer that nothing outside the kernel reads.
+    pub fn finish(mut self, scratch: &FxHashMap<u32, usize>) -> (Kernel, Vec<u32>) {
+        let order = self.scopes.remove(0).order;
+        let Kernel { mut code, types, .. } = self.unordered;
+        let loaded: FxHashSet<u32> = code
+            .iter()
+            .filter_map(|inst| if let Inst::Load(at) = inst { Some(at.buffer) } else { None })
+            .collect();
+        let mut live = vec![false; code.len()];
+        for (index, inst) in code.iter().enumerate().rev() {
+            live[index] |= match inst {
+                Inst::Store(at, _) => {
+                    loaded.contains(&at.buffer) || !scratch.contains_key(&at.buffer)
+                }
+                _ => matches!(
+                    inst,
+                    Inst::Loop { .. } | Inst::End | Inst::Assign(..) | Inst::Break(_)
+                ),
+            };
+            if live[index] {
+                inst.for_each_operand(|x| live[x.0 as usize] = true);
+            }
+        }
+        let order = || order.iter().map(|reg| reg.0 as usize).filter(|&index| live[index]);
+
+        let mut kernel = Kernel::default();
+        let mut arguments = Vec::new();
+        let mut numbers = FxHashMap::default();
+        for private in [false, true] {
+            for index in order() {
+                let (buffer, dtype) = match &code[index] {
+                    Inst::Load(at) => (at.buffer, types[index]),
+                    Inst::Store(at, value) => (at.buffer, types[value.0 as usize]),
+                    _ => continue,
+                };
+                if scratch.contains_key(&buffer) == private && !numbers.contains_key(&buffer) {
+                    numbers.insert(buffer, numbers.len() as u32);
+                    if private {
+                        kernel.scratch.push((dtype, scratch[&buffer]));
+                    } else {
+                        kernel.arguments.push(dtype);
+                        arguments.push(buffer);
+                    }
+                }
+            }
+        }
+        let mut renamed = vec![Reg(0); code.len()];
+        for index in order() {
+            let mut inst = std::mem::replace(&mut code[index], Inst::End);
+            inst.map_operands(|x| renamed[x.0 as usize]);
+            if let Inst::Load(at) | Inst::Store(at, _) = &mut inst {
+                at.buffer = numbers[&at.buffer];
+            }
+            renamed[index] = kernel.push(inst, types[index]);
+        }
+        (kernel, arguments)
+    }
+}
+
+impl Code for Builder {
+    fn type_of(&self, x: Reg) -> DType {
+        self.unordered.dtype(x)
+    }
+
+    fn bits(&self, x: Reg) -> Option<u64> {
+        self.unordered.bits(x)
+    }
+
+    fn intern(&mut self, inst: Inst, dtype: DType) -> Reg {
+        self.hoisted(inst, dtype, 0)
+    }
+}
+
+impl Code for Kernel {
+    fn type_of(&self, x: Reg) -> DType {
+        self.dtype(x)
+    }
+
+    fn bits(&self, x: Reg) -> Option<u64> {
+        if let Inst::Const(bits) = self.code[x.0 as usize] { Some(bits) } else { None }
+    }
+
+    fn intern(&mut self, inst: Inst, dtype: DType) -> Reg {
+        self.push(inst, dtype)
+    }
+}

@@ -1,0 +1,193 @@
+//! Scalar instructions whose result is known without running them. Float arithmetic is left to the
+//! backend, which alone knows how it rounds and flushes.
+
+use ferrax_ir::Combine;
+use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, Scalars, UnaryOp};
+use ferrax_ir::{DType, Kinds, Number};
+
+use crate::kernel::Inst;
+
+/// Code under construction, which folds and merges what it is given.
+pub trait Code {
+    fn type_of(&self, x: Reg) -> DType;
+    /// The value of `x`, if it is a constant.
+    fn bits(&self, x: Reg) -> Option<u64>;
+    /// Adds an instruction that has no effect, or finds its equal.
+    fn intern(&mut self, inst: Inst, dtype: DType) -> Reg;
+
+    fn number(&self, x: Reg) -> Option<Number> {
+        self.bits(x).map(|bits| Number::from_bits(bits.into(), self.type_of(x)))
+    }
+
+    fn integer(&self, x: Reg) -> Option<i128> {
+        match self.number(x)? {
+            Number::Bool(flag) => Some(flag.into()),
+            Number::Int(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    fn literal(&mut self, number: Number, dtype: DType) -> Reg {
+        self.intern(Inst::Const(number.to_bits(dtype) as u64), dtype)
+    }
+
+    fn int(&mut self, value: i64, dtype: DType) -> Reg {
+        self.literal(value.into(), dtype)
+    }
+
+    fn pure(&mut self, mut inst: Inst, dtype: DType) -> Reg
+    where
+        Self: Sized,
+    {
+        use BinaryOp::{Add, And, Max, Min, Mul, Or, Xor};
+        // Constants go last, and `a * b` merges with `b * a`.
+        if let Inst::Binary(Add | Mul | Min | Max | And | Or | Xor, x, y) = &mut inst
+            && (self.bits(*x).is_some(), *x) > (self.bits(*y).is_some(), *y)
+        {
+            std::mem::swap(x, y);
+        }
+        match evaluate(self, &inst, dtype) {
+            Some(number) => self.literal(number, dtype),
+            None => unchanged(self, &inst, dtype).unwrap_or_else(|| self.intern(inst, dtype)),
+        }
+    }
+
+    fn apply(&mut self, op: BinaryOp, x: Reg, y: Reg) -> Reg
+    where
+        Self: Sized,
+    {
+        self.pure(Inst::Binary(op, x, y), self.type_of(x))
+    }
+
+    fn convert(&mut self, x: Reg, to: DType) -> Reg
+    where
+        Self: Sized,
+    {
+        self.pure(Inst::Cast(x), to)
+    }
+
+    fn combine(&mut self, combine: Combine, x: Reg, y: Reg) -> Reg
+    where
+        Self: Sized,
+    {
+        let dtype = self.type_of(x);
+        let op = match combine {
+            Combine::Max | Combine::Add if dtype == DType::Bool => BinaryOp::Or,
+            Combine::Min | Combine::Mul if dtype == DType::Bool => BinaryOp::And,
+            Combine::Add => BinaryOp::Add,
+            Combine::Mul => BinaryOp::Mul,
+            Combine::Max => BinaryOp::Max,
+            Combine::Min => BinaryOp::Min,
+        };
+        let (x, y) = (self.convert(x, arithmetic(dtype)), self.convert(y, arithmetic(dtype)));
+        let result = self.apply(op, x, y);
+        self.convert(result, dtype)
+    }
+
+    fn identity(&mut self, combine: Combine, dtype: DType) -> Reg {
+        let number = match combine {
+            Combine::Add => Number::Int(0),
+            Combine::Mul => Number::Int(1),
+            _ if dtype == DType::Bool => Number::Bool(combine == Combine::Min),
+            Combine::Max if dtype.is(Kinds::FLOAT) => Number::Float(f64::NEG_INFINITY),
+            Combine::Min if dtype.is(Kinds::FLOAT) => Number::Float(f64::INFINITY),
+            Combine::Max => Number::Int(dtype.integer_range().0),
+            Combine::Min => Number::Int(dtype.integer_range().1),
+        };
+        self.literal(number, dtype)
+    }
+}
+
+/// The type that arithmetic on a `dtype` is done in.
+pub fn arithmetic(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+}
+
+fn evaluate(code: &impl Code, inst: &Inst, dtype: DType) -> Option<Number> {
+    Some(match *inst {
+        Inst::Unary(UnaryOp::Not, x) if dtype == DType::Bool => Number::Bool(code.integer(x)? == 0),
+        Inst::Unary(UnaryOp::Neg, x) => Number::Int(-code.integer(x)?),
+        Inst::Binary(op, x, y) => {
+            let (x, y) = (code.integer(x)?, code.integer(y)?);
+            Number::Int(match op {
+                BinaryOp::Add => x + y,
+                BinaryOp::Sub => x - y,
+                BinaryOp::Mul => x.wrapping_mul(y),
+                BinaryOp::Div if y > 0 => x / y,
+                BinaryOp::Rem if y > 0 => x % y,
+                BinaryOp::Min => x.min(y),
+                BinaryOp::Max => x.max(y),
+                BinaryOp::And => x & y,
+                BinaryOp::Or => x | y,
+                BinaryOp::Xor => x ^ y,
+                _ => return None,
+            })
+        }
+        Inst::Compare(op, x, y) => {
+            let (x, y) = (code.integer(x)?, code.integer(y)?);
+            Number::Bool(match op {
+                Comparison::Eq => x == y,
+                Comparison::Ne => x != y,
+                Comparison::Lt => x < y,
+                Comparison::Le => x <= y,
+            })
+        }
+        Inst::Cast(x) if arithmetic(dtype) == dtype => Number::Int(code.integer(x)?),
+        _ => return None,
+    })
+}
+
+/// The operand that an instruction gives back as it is.
+fn unchanged(code: &impl Code, inst: &Inst, dtype: DType) -> Option<Reg> {
+    use BinaryOp::{Add, And, Div, Mul, Or, Sub, Xor};
+    match *inst {
+        Inst::Cast(x) | Inst::Bitcast(x) if code.type_of(x) == dtype => Some(x),
+        Inst::Select(_, x, y) if x == y => Some(x),
+        Inst::Select(condition, x, y) => Some(if code.bits(condition)? != 0 { x } else { y }),
+        Inst::Binary(Add | Sub | Or | Xor, x, y) if code.integer(y) == Some(0) => Some(x),
+        Inst::Binary(Mul | Div, x, y) if code.number(y)?.real() == 1.0 => Some(x),
+        Inst::Binary(And, x, y) if dtype == DType::Bool && code.bits(y) == Some(1) => Some(x),
+        _ => None,
+    }
+}
+
+/// Lets a primitive lower itself into any [`Code`].
+pub struct Lowered<'a, C>(pub &'a mut C);
+
+impl<C: Code> Scalars for Lowered<'_, C> {
+    fn dtype(&self, x: Reg) -> DType {
+        self.0.type_of(x)
+    }
+
+    fn constant(&mut self, dtype: DType, bits: u64) -> Reg {
+        self.0.intern(Inst::Const(bits), dtype)
+    }
+
+    fn unary(&mut self, op: UnaryOp, x: Reg) -> Reg {
+        self.0.pure(Inst::Unary(op, x), self.dtype(x))
+    }
+
+    fn binary(&mut self, op: BinaryOp, x: Reg, y: Reg) -> Reg {
+        self.0.apply(op, x, y)
+    }
+
+    fn fma(&mut self, x: Reg, y: Reg, z: Reg) -> Reg {
+        self.0.pure(Inst::Fma(x, y, z), self.dtype(x))
+    }
+
+    fn compare(&mut self, op: Comparison, x: Reg, y: Reg) -> Reg {
+        self.0.pure(Inst::Compare(op, x, y), DType::Bool)
+    }
+
+    fn select(&mut self, condition: Reg, if_true: Reg, if_false: Reg) -> Reg {
+        self.0.pure(Inst::Select(condition, if_true, if_false), self.dtype(if_true))
+    }
+
+    fn cast(&mut self, x: Reg, to: DType) -> Reg {
+        self.0.convert(x, to)
+    }
+
+    fn bitcast(&mut self, x: Reg, to: DType) -> Reg {
+        self.0.pure(Inst::Bitcast(x), to)
+    }
+}

@@ -1,0 +1,336 @@
+//! The array graph: scalar operations over whole arrays, and views between them.
+//!
+//! Every node holds real scalars, so a complex array is two nodes. Nodes are merged and folded as
+//! they are added, and operands always come first. A node that is stored is row-major.
+
+use std::rc::Rc;
+
+use ferrax_ir::Combine;
+use ferrax_ir::DType;
+use ferrax_ir::scalar::Reg;
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use crate::fold::Code;
+use crate::kernel::Inst;
+use crate::linear::Linear;
+
+/// Names a node, and the buffer that holds it if it is stored.
+pub type Id = Reg;
+pub type Sizes = Rc<[usize]>;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// An input, or a result of the call that is its operand.
+    Memory,
+    /// A step that is not a stage. The operands are the buffers that it reads.
+    Call,
+    /// `Reg(i)` stands for operand `i`, which has this node's sizes or rank 0.
+    Scalar(Inst),
+    /// The position along its only axis.
+    Iota,
+    /// The operand's index along each of its axes, in terms of this node's.
+    View(Rc<[Linear]>),
+    /// `axes` is a set of the operand's axes, none of them of size 1.
+    Reduce { axes: Rc<[usize]>, combine: Combine },
+    /// Each operand is written to these positions, in terms of its axes. Together they cover the
+    /// node exactly once.
+    Assemble(Rc<[Linear]>),
+    /// Operands: a stored node, then indices that are known to be in bounds.
+    Gather(Rc<Window>),
+    /// Operands: the stored node to start from, whether the window fits, its indices, then the
+    /// updates, in two parts if they are pairs.
+    Scatter(Rc<Scatter>),
+}
+
+/// A position in a buffer that moves with index operands.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Window {
+    pub position: Linear,
+    /// One for each index.
+    pub strides: Vec<i64>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Scatter {
+    pub window: Window,
+    /// The sizes of the updates. Windows may overlap along the first `ordered`.
+    pub sizes: Sizes,
+    pub ordered: usize,
+    pub combine: Option<Combine>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub op: Op,
+    pub dtype: DType,
+    pub sizes: Sizes,
+    pub operands: SmallVec<[Id; 3]>,
+}
+
+impl Node {
+    pub fn elements(&self) -> usize {
+        self.sizes.iter().product()
+    }
+}
+
+#[derive(Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    /// Whether each node must lie in memory. Fusion stores more where that pays.
+    pub stored: Vec<bool>,
+    /// Whether each node's value depends only on the row-major position that an index stands for,
+    /// so that an index may run past the end of one axis into the next.
+    flat: Vec<bool>,
+    known: FxHashMap<Node, Id>,
+    scalar: Sizes,
+}
+
+impl std::ops::Index<Id> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: Id) -> &Node {
+        &self.nodes[id.0 as usize]
+    }
+}
+
+impl Graph {
+    /// Adds a node that is equal to no other.
+    pub fn push(&mut self, node: Node) -> Id {
+        let stored = !matches!(node.op, Op::Scalar(_) | Op::Iota | Op::View(_) | Op::Gather(_));
+        let id = Reg(self.nodes.len() as u32);
+        self.nodes.push(node);
+        self.stored.push(stored);
+        let node = &self[id];
+        let flat = stored
+            || node.sizes.iter().filter(|&&size| size != 1).count() <= 1
+            || match node.op {
+                Op::Scalar(_) => node.operands.iter().all(|x| self.flat[x.0 as usize]),
+                Op::View(_) => self.can_merge(id, 0..node.sizes.len()),
+                _ => false,
+            };
+        self.flat.push(flat);
+        id
+    }
+
+    pub fn add(&mut self, op: Op, dtype: DType, sizes: Sizes, operands: SmallVec<[Id; 3]>) -> Id {
+        let node = Node { op, dtype, sizes, operands };
+        if let Some(&id) = self.known.get(&node) {
+            return id;
+        }
+        let id = self.push(node.clone());
+        self.known.insert(node, id);
+        id
+    }
+
+    pub fn memory(&mut self, dtype: DType, sizes: &[usize], call: Option<Id>) -> Id {
+        self.push(Node {
+            op: Op::Memory,
+            dtype,
+            sizes: sizes.into(),
+            operands: call.into_iter().collect(),
+        })
+    }
+
+    pub fn is_stored(&self, x: Id) -> bool {
+        self.stored[x.0 as usize]
+    }
+
+    pub fn store(&mut self, x: Id) {
+        self.stored[x.0 as usize] = true;
+        self.flat[x.0 as usize] = true;
+    }
+
+    pub fn view(&mut self, mut x: Id, sizes: &[usize], mut index: Vec<Linear>) -> Id {
+        if sizes.contains(&0) {
+            return self.empty(self[x].dtype, sizes);
+        }
+        if let Op::View(inner) = &self[x].op {
+            index = inner.iter().map(|linear| linear.substitute(&index)).collect();
+            x = self[x].operands[0];
+        }
+        if *self[x].sizes == *sizes && index == Linear::identity(sizes) {
+            return x;
+        }
+        self.add(Op::View(index.into()), self[x].dtype, sizes.into(), smallvec![x])
+    }
+
+    pub fn empty(&mut self, dtype: DType, sizes: &[usize]) -> Id {
+        self.add(Op::Assemble(Rc::new([])), dtype, sizes.into(), smallvec![])
+    }
+
+    /// By NumPy's rule.
+    pub fn broadcast(&mut self, x: Id, sizes: &[usize]) -> Id {
+        let own = &self[x].sizes;
+        if **own == *sizes {
+            return x;
+        }
+        let added = sizes.len() - own.len();
+        let index =
+            own.iter().enumerate().map(|(axis, &size)| Linear::axis(added + axis, size)).collect();
+        self.view(x, sizes, index)
+    }
+
+    /// `x` as the operand of a scalar operation over `sizes`. What is the same everywhere has rank
+    /// 0, so that work on it is done once.
+    pub fn operand(&mut self, x: Id, sizes: &[usize]) -> Id {
+        let uniform = match &self[x].op {
+            Op::View(index) => index.iter().all(|linear| linear.terms.is_empty()),
+            _ => self[x].sizes.is_empty(),
+        };
+        if uniform {
+            self.view(x, &[], vec![Linear::default(); self[x].sizes.len()])
+        } else {
+            self.broadcast(x, sizes)
+        }
+    }
+
+    /// The part of `x` at `position` along `axis`, without that axis.
+    pub fn pick(&mut self, x: Id, axis: usize, position: usize) -> Id {
+        let mut sizes = self[x].sizes.to_vec();
+        sizes.remove(axis);
+        let mut index = Linear::identity(&sizes);
+        index.insert(axis, Linear::constant(position as i64));
+        self.view(x, &sizes, index)
+    }
+
+    pub fn transpose(&mut self, x: Id, permutation: &[usize]) -> Id {
+        let sizes: Vec<usize> = permutation.iter().map(|&axis| self[x].sizes[axis]).collect();
+        let mut index = vec![Linear::default(); sizes.len()];
+        for (axis, &source) in permutation.iter().enumerate() {
+            index[source] = Linear::axis(axis, sizes[axis]);
+        }
+        self.view(x, &sizes, index)
+    }
+
+    /// `x` is not empty. It is stored only if axes are merged that cannot be read as one.
+    pub fn reshape(&mut self, mut x: Id, sizes: &[usize]) -> Id {
+        let own = self[x].sizes.clone();
+        let mut index = vec![Linear::default(); own.len()];
+        let (mut from, mut to) = (own.len(), sizes.len());
+        // Pair off the shortest runs of axes that hold as many elements, from the last.
+        while let Some(last) = own[..from].iter().rposition(|&size| size > 1) {
+            let (mut held, mut covered) = (own[last], 1);
+            from = last;
+            while covered != held {
+                if covered < held {
+                    to -= 1;
+                    index[last].add(&Linear::axis(to, sizes[to]), covered as i64);
+                    covered *= sizes[to];
+                } else {
+                    from -= 1;
+                    held *= own[from];
+                }
+            }
+            if from < last && !self.can_merge(x, from..last + 1) {
+                x = self.whole(x);
+                x = self.view(x, &own, self.spread(x, Linear::dense(&own)));
+            }
+        }
+        self.view(x, sizes, index)
+    }
+
+    /// Whether an index along the last of `axes` may run on through all of them.
+    fn can_merge(&self, x: Id, axes: std::ops::Range<usize>) -> bool {
+        if !matches!(self[x].op, Op::View(_)) {
+            return self.flat[x.0 as usize];
+        }
+        let (base, position) = self.locate(x);
+        let mut expected = None;
+        self.flat[base.0 as usize]
+            && axes.rev().filter(|&axis| self[x].sizes[axis] > 1).all(|axis| {
+                let stride = position.stride(axis);
+                expected
+                    .replace(stride * self[x].sizes[axis] as i64)
+                    .is_none_or(|next| next == stride)
+            })
+    }
+
+    /// An index into a stored node that stands for a row-major position.
+    pub fn spread(&self, x: Id, position: Linear) -> Vec<Linear> {
+        let sizes = &self[x].sizes;
+        let mut index = vec![Linear::default(); sizes.len()];
+        if let Some(last) = sizes.iter().rposition(|&size| size > 1) {
+            index[last] = position;
+        }
+        index
+    }
+
+    /// The node beneath any view, and the position in it of each element of `x`.
+    pub fn locate(&self, x: Id) -> (Id, Linear) {
+        match &self[x].op {
+            Op::View(index) => {
+                let base = self[x].operands[0];
+                (base, Linear::position(&self[base].sizes, index))
+            }
+            _ => (x, Linear::dense(&self[x].sizes)),
+        }
+    }
+
+    /// A stored node that holds the elements of `x` somehow, and their positions.
+    pub fn addressable(&mut self, x: Id) -> (Id, Linear) {
+        let (base, position) = self.locate(x);
+        if !self.is_stored(base) && self[base].elements() > self[x].elements() {
+            return (self.whole(x), Linear::dense(&self[x].sizes));
+        }
+        self.store(base);
+        (base, position)
+    }
+
+    /// A stored node that holds the elements of `x` in order, and no others.
+    pub fn whole(&mut self, x: Id) -> Id {
+        let (base, position) = self.locate(x);
+        let dense = Linear::dense(&self[x].sizes);
+        if position == dense && self[base].elements() == self[x].elements() {
+            self.store(base);
+            return base;
+        }
+        self.add(Op::Assemble(Rc::new([dense])), self[x].dtype, self[x].sizes.clone(), smallvec![x])
+    }
+
+    /// A node that is made of `pieces`, each with its index in the whole.
+    pub fn assembly(
+        &self,
+        dtype: DType,
+        sizes: &[usize],
+        mut pieces: Vec<(Id, Vec<Linear>)>,
+    ) -> Node {
+        pieces.retain(|piece| self[piece.0].elements() > 0);
+        let positions = pieces.iter().map(|piece| Linear::position(sizes, &piece.1)).collect();
+        let operands = pieces.iter().map(|piece| piece.0).collect();
+        Node { op: Op::Assemble(positions), dtype, sizes: sizes.into(), operands }
+    }
+
+    pub fn assemble(
+        &mut self,
+        dtype: DType,
+        sizes: &[usize],
+        pieces: Vec<(Id, Vec<Linear>)>,
+    ) -> Id {
+        let node = self.assembly(dtype, sizes, pieces);
+        match *node.operands {
+            [only] if self[only].sizes == node.sizes => only,
+            _ => self.add(node.op, dtype, node.sizes, node.operands),
+        }
+    }
+}
+
+impl Code for Graph {
+    fn type_of(&self, x: Reg) -> DType {
+        self[x].dtype
+    }
+
+    fn bits(&self, x: Reg) -> Option<u64> {
+        if let Op::Scalar(Inst::Const(bits)) = self[x].op { Some(bits) } else { None }
+    }
+
+    fn intern(&mut self, mut inst: Inst, dtype: DType) -> Reg {
+        let mut operands = SmallVec::new();
+        inst.map_operands(|x| {
+            operands.push(x);
+            Reg(operands.len() as u32 - 1)
+        });
+        let sizes = operands.iter().map(|&x| &self[x].sizes).find(|sizes| !sizes.is_empty());
+        self.add(Op::Scalar(inst), dtype, sizes.unwrap_or(&self.scalar).clone(), operands)
+    }
+}

@@ -1,0 +1,299 @@
+//! The second half of fusion: gathers stages into kernels, and puts all steps in order.
+//!
+//! Stages over one domain that read each other point by point share a loop *nest*. Nests that read
+//! each other only within a row share the loop over rows. Small nests just share a kernel.
+
+use ferrax_ir::scalar::Reg;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::graph::{Graph, Id};
+use crate::kernel::Address;
+use crate::linear::stride;
+use crate::memory::Task;
+use crate::stage::{Axes, LANES, Stage};
+
+/// A stage with less work than this gains nothing from threads.
+const SMALL_WORK: u64 = 1 << 15;
+/// The most instructions in a group's stages.
+const GROUP_LENGTH: usize = 800;
+/// The most points that all stages have in one row, so that a row stays in the cache.
+const ROW_POINTS: usize = 1 << 17;
+/// An array larger than this is not computed early, nor kept waiting, for the sake of fusion.
+const LARGE: usize = 1 << 16;
+
+pub struct Group {
+    pub nests: Vec<Vec<Stage>>,
+    /// How many leading axes the stages agree on and do not read across.
+    aligned: usize,
+    small: bool,
+    length: usize,
+    /// The nest, and the position in it, of the last stage to write each node.
+    produced: FxHashMap<u32, (usize, usize)>,
+}
+
+pub enum Unit {
+    Group(Group),
+    Task(Task),
+}
+
+/// What is to be put in order.
+pub enum Work {
+    Stage(Box<Stage>),
+    Task(Task),
+}
+
+pub fn reduced(nest: &[Stage]) -> Axes {
+    nest.iter().map(|stage| stage.reduced).find(|&axes| axes != 0).unwrap_or(0)
+}
+
+fn leading_kept(stage: &Stage) -> usize {
+    (stage.reduced.trailing_zeros() as usize).min(stage.rank())
+}
+
+/// How many leading axes `reader` can count as rows, such that each reads only its own at `address`.
+fn rows_kept_apart(writer: &Stage, reader: &Stage, address: &Address, most: usize) -> usize {
+    if !writer.whole || address.terms.iter().any(|term| term.0.0 as usize >= reader.rank()) {
+        return 0;
+    }
+    let row_stride = |axis| stride(&writer.target().terms, axis);
+    let alike =
+        (0..most).take_while(|&axis| stride(&address.terms, axis) == row_stride(axis)).count();
+    let stays_inside = |rows: usize| {
+        let reaches = || {
+            (rows..reader.rank())
+                .map(|axis| stride(&address.terms, axis) * (reader.sizes[axis] as i64 - 1))
+        };
+        address.offset + reaches().map(|reach| reach.min(0)).sum::<i64>() >= 0
+            && address.offset + reaches().map(|reach| reach.max(0)).sum::<i64>()
+                < row_stride(rows - 1)
+    };
+    (1..=alike).rev().find(|&rows| stays_inside(rows)).unwrap_or(0)
+}
+
+impl Group {
+    pub fn new(stage: Stage) -> Self {
+        let mut group = Self {
+            nests: Vec::new(),
+            aligned: 0,
+            small: true,
+            length: 0,
+            produced: FxHashMap::default(),
+        };
+        group.add(false, leading_kept(&stage), stage);
+        group
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> + Clone {
+        self.nests.iter().flatten()
+    }
+
+    /// How many leading axes are looped over once, around all the nests.
+    pub fn rows(&self) -> usize {
+        if self.small || self.nests.len() == 1 { 0 } else { self.aligned }
+    }
+
+    pub fn add(&mut self, to_last_nest: bool, aligned: usize, stage: Stage) {
+        if !to_last_nest {
+            self.nests.push(Vec::new());
+        }
+        let nest = self.nests.len() - 1;
+        self.aligned = aligned;
+        self.small &= stage.work(0) <= SMALL_WORK;
+        self.length += stage.body.code.len() + 1;
+        self.produced.insert(stage.node.0, (nest, self.nests[nest].len()));
+        self.nests[nest].push(stage);
+    }
+
+    /// If `stage` should join: whether in the last nest, and how many axes then stay aligned.
+    fn admits(&self, stage: &Stage) -> Option<(bool, usize)> {
+        let last = self.nests.last()?;
+        if stage.claims.or(last[0].claims).is_some()
+            || self.length + stage.body.code.len() > GROUP_LENGTH
+        {
+            return None;
+        }
+        let same_sizes = last[0].sizes.iter().zip(&stage.sizes).take_while(|(a, b)| a == b).count();
+        let mut aligned = self.aligned.min(same_sizes).min(leading_kept(stage));
+        let mut pointwise = last[0].sizes == stage.sizes
+            && (stage.reduced == 0 || [0, stage.reduced].contains(&reduced(last)));
+        for address in stage.loads() {
+            if let Some(&(nest, at)) = self.produced.get(&address.buffer) {
+                let writer = &self.nests[nest][at];
+                aligned = rows_kept_apart(writer, stage, address, aligned);
+                pointwise &= nest + 1 < self.nests.len()
+                    || writer.whole && writer.combine.is_none() && address == writer.target();
+            }
+        }
+        let joins = self.small && stage.work(0) <= SMALL_WORK
+            || pointwise && self.nests.len() == 1
+            || aligned > 0 && self.pays_by_rows(stage, aligned);
+        joins.then_some((pointwise, aligned))
+    }
+
+    fn pays_by_rows(&self, stage: &Stage, rows: usize) -> bool {
+        let stages = || self.stages().chain([stage]);
+        let points: usize = stages().map(|stage| stage.points(rows)).sum();
+        let widest = stages().map(|stage| stage.points(rows)).max().unwrap_or(0);
+        let (wide, narrow): (Vec<_>, Vec<_>) =
+            stages().partition(|stage| stage.points(rows) >= LANES);
+        // Narrow stages lose their vectors, and so do those that want them across rows.
+        widest >= LANES
+            && points <= ROW_POINTS
+            && stage.points(0) / stage.points(rows) >= 4
+            && narrow.iter().map(|stage| stage.work(rows)).sum::<u64>() <= 32 + widest as u64
+            && wide.iter().all(|stage| stage.best_axis().is_some_and(|axis| axis >= rows))
+    }
+}
+
+struct Entry {
+    unit: Unit,
+    /// Units run in order of their turns.
+    turn: usize,
+    /// Whether it can still be put off, because nothing waits for it.
+    open: bool,
+}
+
+struct Grouper<'a> {
+    graph: &'a Graph,
+    entries: Vec<Entry>,
+    turns: usize,
+    writers: Vec<SmallVec<[usize; 1]>>,
+    readers: Vec<SmallVec<[usize; 2]>>,
+    last_small: Option<usize>,
+    /// Scatters are put off until they are needed, so that earlier values are read before they are
+    /// overwritten and need not be copied.
+    waiting: FxHashMap<Id, Stage>,
+}
+
+/// `work` is in an order in which it could run.
+pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Vec<Unit> {
+    let mut grouper = Grouper {
+        graph,
+        entries: Vec::new(),
+        turns: 0,
+        writers: vec![SmallVec::new(); graph.nodes.len()],
+        readers: vec![SmallVec::new(); graph.nodes.len()],
+        last_small: None,
+        waiting: FxHashMap::default(),
+    };
+    for work in work {
+        match work {
+            Work::Task(task) => grouper.add_task(task),
+            Work::Stage(stage) => {
+                let reads = reads(&stage);
+                grouper.resume(&reads);
+                if stage.claims.is_some() {
+                    grouper.waiting.insert(stage.node, *stage);
+                } else {
+                    grouper.add_stage(*stage, &reads);
+                }
+            }
+        }
+    }
+    let mut rest: Vec<Id> = grouper.waiting.keys().copied().collect();
+    rest.sort();
+    grouper.resume(&rest);
+    grouper.entries.sort_by_key(|entry| entry.turn);
+    grouper.entries.into_iter().map(|entry| entry.unit).collect()
+}
+
+fn reads(stage: &Stage) -> SmallVec<[Id; 8]> {
+    stage
+        .loads()
+        .map(|address| Reg(address.buffer))
+        .filter(|&id| id != stage.node)
+        .chain(stage.claims)
+        .collect()
+}
+
+impl Grouper<'_> {
+    fn resume(&mut self, needed: &[Id]) {
+        for id in needed {
+            if let Some(stage) = self.waiting.remove(id) {
+                let reads = reads(&stage);
+                stage.claims.into_iter().for_each(|claimed| self.close_readers(claimed));
+                self.add_stage(stage, &reads);
+            }
+        }
+    }
+
+    fn close_readers(&mut self, id: Id) {
+        self.readers[id.0 as usize].drain(..).for_each(|reader| self.entries[reader].open = false);
+    }
+
+    fn push(&mut self, unit: Unit) -> usize {
+        self.turns += 1;
+        self.entries.push(Entry { unit, turn: self.turns, open: true });
+        self.entries.len() - 1
+    }
+
+    fn record(&mut self, entry: usize, reads: &[Id], writes: impl IntoIterator<Item = Id>) {
+        for id in reads {
+            for &writer in &self.writers[id.0 as usize] {
+                self.entries[writer].open &= writer == entry;
+            }
+            note(&mut self.readers[id.0 as usize], entry);
+        }
+        writes.into_iter().for_each(|id| note(&mut self.writers[id.0 as usize], entry));
+    }
+
+    fn add_task(&mut self, task: Task) {
+        let reads: Vec<Id> = task.mentions().collect();
+        self.resume(&reads);
+        reads.iter().for_each(|&id| self.close_readers(id));
+        let writes: Vec<Id> = task.writes.iter().map(|write| write.0).collect();
+        let entry = self.push(Unit::Task(task));
+        self.record(entry, &reads, writes);
+    }
+
+    fn add_stage(&mut self, stage: Stage, reads: &[Id]) {
+        let writers = reads.iter().flat_map(|id| &self.writers[id.0 as usize]).copied();
+        let latest = writers.clone().max_by_key(|&entry| self.entries[entry].turn);
+        let ready = latest.map_or(0, |entry| self.entries[entry].turn);
+        let is_wide = |id: &&Id| self.graph[**id].elements() * 4 >= stage.points(0);
+        let siblings =
+            reads.iter().filter(is_wide).filter_map(|id| self.readers[id.0 as usize].last());
+        let others = siblings
+            .chain(self.writers[stage.node.0 as usize].last())
+            .chain(&self.last_small)
+            .copied();
+        let mut tried = SmallVec::<[usize; 8]>::new();
+        let mut candidates = latest.into_iter().chain(writers).chain(others).filter(|&entry| {
+            let Entry { turn, open, .. } = self.entries[entry];
+            let in_time = open || turn >= ready && self.graph[stage.node].elements() <= LARGE;
+            let is_new = in_time && tried.len() < 8 && !tried.contains(&entry);
+            tried.extend(is_new.then_some(entry));
+            is_new
+        });
+        let found = candidates.find_map(|entry| match &self.entries[entry].unit {
+            Unit::Group(group) => Some((entry, group.admits(&stage)?)),
+            Unit::Task(_) => None,
+        });
+        let (node, is_small) = (stage.node, stage.claims.is_none() && stage.work(0) <= SMALL_WORK);
+        let entry = match found {
+            Some((entry, (to_last_nest, aligned))) => {
+                let Entry { unit, turn, .. } = &mut self.entries[entry];
+                if *turn < ready {
+                    self.turns += 1;
+                    *turn = self.turns;
+                }
+                if let Unit::Group(group) = unit {
+                    group.add(to_last_nest, aligned, stage);
+                }
+                entry
+            }
+            None => self.push(Unit::Group(Group::new(stage))),
+        };
+        if is_small && found.is_none() {
+            self.last_small = Some(entry);
+        }
+        self.record(entry, reads, [node]);
+    }
+}
+
+fn note<A: smallvec::Array<Item = usize>>(entries: &mut SmallVec<A>, entry: usize) {
+    if entries.last() != Some(&entry) {
+        entries.push(entry);
+    }
+}

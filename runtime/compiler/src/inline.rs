@@ -1,0 +1,338 @@
+//! The first half of fusion: decides which nodes are stored, and inlines the rest into stages.
+//!
+//! One sweep from the last node to the first meets each node after all of its uses, so it knows
+//! how often inlining would compute it. A second sweep writes the code. Only cheap nodes are ever
+//! computed twice, which keeps the output linear in the graph's size.
+
+use ferrax_ir::Combine;
+use ferrax_ir::scalar::{BinaryOp, Reg};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::fold::Code;
+use crate::graph::{Graph, Id, Op, Scatter, Window};
+use crate::kernel::{Address, Inst};
+use crate::linear::Linear;
+use crate::stage::{Axes, POSITION, SHORT, Stage, cost};
+
+/// A stage takes no more nodes than this.
+const STAGE_NODES: usize = 400;
+/// A node is inlined in at most this many places.
+const MOST_USES: usize = 32;
+/// The most that a broadcast operand is taken to cost.
+const BROADCAST_COST: u64 = 2;
+
+/// One node's value at one index in one stage.
+struct Use {
+    stage: usize,
+    index: usize,
+    /// Whether it is read from memory, and not computed from `operands`.
+    loaded: bool,
+    operands: SmallVec<[usize; 3]>,
+    reg: Reg,
+}
+
+/// A stage whose code is not yet written.
+struct Draft {
+    stage: Stage,
+    /// Where it writes, before any computed index.
+    position: Linear,
+    roots: SmallVec<[usize; 1]>,
+    nodes: usize,
+}
+
+/// What it takes to compute one element of a node from stored ones.
+#[derive(Clone, Copy, Default)]
+struct Cone {
+    cost: u64,
+    /// The elements of the largest array read.
+    footprint: usize,
+}
+
+struct Inliner<'a> {
+    graph: &'a Graph,
+    drafts: Vec<Draft>,
+    uses: Vec<Use>,
+    uses_of: Vec<SmallVec<[usize; 2]>>,
+    known_uses: FxHashMap<(Id, usize, usize), usize>,
+    /// Indices in terms of a stage's axes. The first is that of a scalar.
+    indices: Vec<Vec<Linear>>,
+    known_indices: FxHashMap<Vec<Linear>, usize>,
+}
+
+/// Returns the stages in the order of their nodes.
+pub fn inline(graph: &Graph, live: &[u32]) -> Vec<Stage> {
+    let mut inliner = Inliner {
+        graph,
+        drafts: Vec::new(),
+        uses: Vec::new(),
+        uses_of: vec![SmallVec::new(); graph.nodes.len()],
+        known_uses: FxHashMap::default(),
+        indices: Vec::new(),
+        known_indices: FxHashMap::default(),
+    };
+    inliner.intern(Vec::new());
+    let ids = || (0..graph.nodes.len() as u32).filter(|&index| live[index as usize] > 0).map(Reg);
+    let mut cones = vec![Cone::default(); graph.nodes.len()];
+    let mut updated = vec![false; graph.nodes.len()];
+    for id in ids() {
+        cones[id.0 as usize] = cone(graph, id, &cones);
+        if let Op::Scatter(_) = graph[id].op {
+            updated[graph[id].operands[0].0 as usize] = true;
+        }
+    }
+    for id in ids().rev() {
+        let node = &graph[id];
+        // Reading a few elements now lets the update of a large array happen in place.
+        let precedes_update = matches!(node.op, Op::View(_) | Op::Gather(_))
+            && updated[node.operands[0].0 as usize]
+            && graph[node.operands[0]].elements() > (2 * node.elements()).max(16)
+            && !inliner.uses_of[id.0 as usize].is_empty();
+        if graph.is_stored(id)
+            || precedes_update
+            || !inliner.pays_to_inline(id, cones[id.0 as usize])
+        {
+            inliner.start_stages(id);
+        } else {
+            for at in 0..inliner.uses_of[id.0 as usize].len() {
+                inliner.expand(id, inliner.uses_of[id.0 as usize][at]);
+            }
+        }
+    }
+    ids().for_each(|id| inliner.write(id));
+    let drafts = std::mem::take(&mut inliner.drafts);
+    drafts.into_iter().rev().map(|draft| inliner.finish(draft)).collect()
+}
+
+fn cone(graph: &Graph, id: Id, cones: &[Cone]) -> Cone {
+    let node = &graph[id];
+    if graph.is_stored(id) {
+        return Cone { cost: 1, footprint: node.elements() };
+    }
+    let mut cone = Cone::default();
+    for (at, &x) in node.operands.iter().enumerate() {
+        let operand = cones[x.0 as usize];
+        cone.footprint = cone.footprint.max(operand.footprint);
+        // What is broadcast will be hoisted or stored, unless it is cheap.
+        let broadcast = graph[x].elements() < node.elements();
+        if !node.operands[..at].contains(&x) {
+            cone.cost = cone.cost.saturating_add(if broadcast {
+                operand.cost.min(BROADCAST_COST)
+            } else {
+                operand.cost
+            });
+        }
+    }
+    cone.cost = cone.cost.saturating_add(match &node.op {
+        Op::Scalar(inst) => cost(inst, node.dtype),
+        Op::View(_) => 0,
+        _ => 2,
+    });
+    cone
+}
+
+impl Inliner<'_> {
+    fn intern(&mut self, index: Vec<Linear>) -> usize {
+        *self.known_indices.entry(index).or_insert_with_key(|index| {
+            self.indices.push(index.clone());
+            self.indices.len() - 1
+        })
+    }
+
+    fn add_use(&mut self, id: Id, stage: usize, index: usize) -> usize {
+        self.uses.push(Use { stage, index, loaded: true, operands: SmallVec::new(), reg: Reg(0) });
+        self.uses_of[id.0 as usize].push(self.uses.len() - 1);
+        self.uses.len() - 1
+    }
+
+    fn request(&mut self, id: Id, stage: usize, index: usize) -> usize {
+        let index = if self.graph[id].sizes.is_empty() { 0 } else { index };
+        let next = self.uses.len();
+        let found = *self.known_uses.entry((id, stage, index)).or_insert(next);
+        if found == next { self.add_use(id, stage, index) } else { found }
+    }
+
+    /// How many times a use is computed, given that it is hoisted out of the loops that it does not
+    /// vary with, and that short axes are unrolled.
+    fn evaluations(&self, used: &Use) -> u128 {
+        let stage = &self.drafts[used.stage].stage;
+        let terms = self.indices[used.index].iter().flat_map(|linear| &linear.terms);
+        let varies: Axes = terms.fold(0, |axes, term| axes | 1 << term.0.0);
+        let with_role =
+            |role| (0..stage.rank()).rev().filter(move |axis| stage.reduced >> axis & 1 == role);
+        let loops = with_role(1).chain(with_role(0)).skip_while(|axis| varies >> axis & 1 == 0);
+        let repeated = loops.filter(|&axis| varies >> axis & 1 == 1 || stage.sizes[axis] > SHORT);
+        repeated.map(|axis| stage.sizes[axis] as u128).product()
+    }
+
+    fn pays_to_inline(&self, id: Id, cone: Cone) -> bool {
+        let node = &self.graph[id];
+        if matches!(node.op, Op::View(_) | Op::Iota) || self.graph.bits(id).is_some() {
+            return true;
+        }
+        let uses = || self.uses_of[id.0 as usize].iter().map(|&used| &self.uses[used]);
+        if uses().len() > MOST_USES
+            || uses().any(|used| self.drafts[used.stage].nodes >= STAGE_NODES)
+        {
+            return false;
+        }
+        let elements = node.elements() as u128;
+        let evaluations: u128 = uses().map(|used| self.evaluations(used)).sum();
+        // Storing costs more once it leaves the cache, and most when it dwarfs what it is made from.
+        let storing = match node.elements() {
+            ..0x1_0000 => 3,
+            large if large / 16 < cone.footprint => 8,
+            _ => 100,
+        };
+        let cost = u128::from(cone.cost.min(1 << 20));
+        cost * evaluations <= (cost + storing) * elements + evaluations
+    }
+
+    fn expand(&mut self, id: Id, used: usize) {
+        let node = &self.graph[id];
+        let Use { stage, mut index, .. } = self.uses[used];
+        let mut operands = &node.operands[..];
+        match &node.op {
+            Op::View(map) => {
+                index =
+                    self.intern(map.iter().map(|at| at.substitute(&self.indices[index])).collect())
+            }
+            Op::Gather(_) => operands = &operands[1..],
+            _ => {}
+        }
+        self.drafts[stage].nodes += usize::from(!operands.is_empty());
+        self.uses[used].loaded = false;
+        self.uses[used].operands =
+            operands.iter().map(|&x| self.request(x, stage, index)).collect();
+    }
+
+    /// Starts a stage over `sizes`, less its unit axes, and returns it with the index of its points.
+    fn start(&mut self, id: Id, sizes: &[usize], position: &Linear) -> (usize, usize) {
+        let mut stage_sizes = SmallVec::new();
+        let mut index = Vec::with_capacity(sizes.len());
+        for &size in sizes {
+            index.push(Linear::axis(stage_sizes.len(), size));
+            stage_sizes.extend((size > 1).then_some(size));
+        }
+        let (stage, position) = (Stage::new(id, stage_sizes), position.substitute(&index));
+        self.drafts.push(Draft { stage, position, roots: SmallVec::new(), nodes: 0 });
+        (self.drafts.len() - 1, self.intern(index))
+    }
+
+    fn start_stages(&mut self, id: Id) {
+        let graph = self.graph;
+        let node = &graph[id];
+        let long = |sizes: &[usize]| sizes.iter().filter(|&&size| size > 1).count();
+        match &node.op {
+            Op::Memory | Op::Call => {}
+            Op::Reduce { axes, combine } => {
+                let sizes = &graph[node.operands[0]].sizes;
+                let mut kept = Linear::identity(sizes);
+                axes.iter().rev().for_each(|&axis| drop(kept.remove(axis)));
+                let (stage, index) = self.start(id, sizes, &Linear::position(&node.sizes, &kept));
+                let root = self.request(node.operands[0], stage, index);
+                let draft = &mut self.drafts[stage];
+                draft.stage.reduced =
+                    axes.iter().fold(0, |set, &axis| set | 1 << long(&sizes[..axis]));
+                draft.stage.combine = Some(*combine);
+                draft.roots.push(root);
+            }
+            Op::Assemble(positions) => {
+                for (&piece, position) in node.operands.iter().zip(positions.iter()).rev() {
+                    let (stage, index) = self.start(id, &graph[piece].sizes, position);
+                    let root = self.request(piece, stage, index);
+                    self.drafts[stage].stage.whole = positions.len() == 1;
+                    self.drafts[stage].roots.push(root);
+                }
+            }
+            Op::Scatter(scatter) => {
+                let (stage, index) = self.start(id, &scatter.sizes, &scatter.window.position);
+                let roots =
+                    node.operands[1..].iter().map(|&x| self.request(x, stage, index)).collect();
+                let draft = &mut self.drafts[stage];
+                draft.stage.ordered = long(&scatter.sizes[..scatter.ordered]);
+                (draft.stage.claims, draft.stage.whole, draft.roots) =
+                    (Some(node.operands[0]), false, roots);
+            }
+            Op::Scalar(_) | Op::Iota | Op::View(_) | Op::Gather(_) => {
+                let (stage, index) = self.start(id, &node.sizes, &Linear::dense(&node.sizes));
+                let root = self.add_use(id, stage, index);
+                self.drafts[stage].roots.push(root);
+                self.expand(id, root);
+            }
+        }
+    }
+
+    fn write(&mut self, id: Id) {
+        let node = &self.graph[id];
+        for &at in &self.uses_of[id.0 as usize] {
+            let used = &self.uses[at];
+            let index = &self.indices[used.index];
+            let operands: SmallVec<[Reg; 3]> =
+                used.operands.iter().map(|&x| self.uses[x].reg).collect();
+            let inst = match &node.op {
+                _ if used.loaded => Inst::Load(Linear::position(&node.sizes, index).within(id.0)),
+                Op::Scalar(inst) => {
+                    let mut inst = inst.clone();
+                    inst.map_operands(|x| operands[x.0 as usize]);
+                    inst
+                }
+                Op::Iota => Inst::Load(index[0].clone().within(POSITION)),
+                Op::Gather(window) => Inst::Load(shifted(
+                    window.position.substitute(index),
+                    window,
+                    &operands,
+                    node.operands[0],
+                )),
+                _ => {
+                    self.uses[at].reg = operands[0];
+                    continue;
+                }
+            };
+            self.uses[at].reg = self.drafts[used.stage].stage.body.push(inst, node.dtype);
+        }
+    }
+
+    fn finish(&self, Draft { mut stage, position, roots, .. }: Draft) -> Stage {
+        let roots: SmallVec<[Reg; 4]> = roots.iter().map(|&root| self.uses[root].reg).collect();
+        match &self.graph[stage.node].op {
+            Op::Scatter(scatter) => write_update(&mut stage, scatter, position, &roots),
+            _ => stage.writes.push((position.within(stage.node.0), roots[0])),
+        }
+        stage.measure();
+        stage
+    }
+}
+
+fn shifted(mut position: Linear, window: &Window, indices: &[Reg], buffer: Id) -> Address {
+    indices
+        .iter()
+        .zip(&window.strides)
+        .for_each(|(&index, &stride)| position.add_term(index, stride));
+    position.within(buffer.0)
+}
+
+/// A window that does not fit has been clamped, and writes back what was there.
+fn write_update(stage: &mut Stage, scatter: &Scatter, position: Linear, roots: &[Reg]) {
+    let (fits, (indices, updates)) = (roots[0], roots[1..].split_at(scatter.window.strides.len()));
+    let first = shifted(position, &scatter.window, indices, stage.node);
+    let body = &mut stage.body;
+    let dtype = body.dtype(updates[0]);
+    let at = |part: usize| Address { offset: first.offset + part as i64, ..first.clone() };
+    let old: Vec<Reg> =
+        (0..updates.len()).map(|part| body.push(Inst::Load(at(part)), dtype)).collect();
+    let new = match (scatter.combine, &old[..], updates) {
+        (None, ..) => updates.to_vec(),
+        (Some(Combine::Mul), &[a, b], &[c, d]) => {
+            let [ac, bd, ad, bc] =
+                [(a, c), (b, d), (a, d), (b, c)].map(|(x, y)| body.apply(BinaryOp::Mul, x, y));
+            vec![body.apply(BinaryOp::Sub, ac, bd), body.apply(BinaryOp::Add, ad, bc)]
+        }
+        (Some(combine), ..) => {
+            old.iter().zip(updates).map(|(&x, &y)| body.combine(combine, x, y)).collect()
+        }
+    };
+    for part in 0..updates.len() {
+        stage.writes.push((at(part), body.pure(Inst::Select(fits, new[part], old[part]), dtype)));
+    }
+}

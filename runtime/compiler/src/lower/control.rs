@@ -1,0 +1,244 @@
+//! Lowers loops and branches. Small loops become one kernel, and small branches become selects.
+
+use ferrax_ir::Form;
+use ferrax_ir::scalar::Comparison;
+use ferrax_ir::{DType, Program, Result, Type};
+use smallvec::SmallVec;
+
+use super::{Array, Given, Interface, Lowering, Parts, compile_block, node_of};
+use crate::fold::Code;
+use crate::graph::Id;
+use crate::kernel::{Grid, Inst, Kernel};
+use crate::loops::{Ending, Surroundings, fuse_loop};
+use crate::memory::{Source, Task};
+use crate::plan::{Call, Launch, Place, Step};
+
+/// Branches whose results have no more elements than this, in all, are all computed.
+const TINY_BRANCHES: usize = 256;
+
+fn given(place: &Place, owned: bool) -> Given<'_> {
+    Given { strides: (!place.dense).then_some(&place.strides), owned }
+}
+
+/// In scalars.
+fn offset(place: &Place) -> i64 {
+    place.offset as i64 / place.ty.dtype.parts().0.bytes() as i64
+}
+
+/// The elements that a branch computes, unless it does something that cannot be done in vain.
+fn size_if_harmless(program: &Program) -> Option<usize> {
+    let atoms =
+        program.equations.iter().flat_map(|equation| &equation.inputs).chain(&program.outputs);
+    let mut size =
+        atoms.fold(0, |size: usize, atom| size.saturating_add(program.type_of(atom).elements()));
+    for equation in &program.equations {
+        match equation.op.form() {
+            Form::Scan { .. } | Form::While { .. } | Form::Opaque { .. } => return None,
+            Form::Cond { branches } => {
+                size = branches
+                    .into_iter()
+                    .try_fold(size, |size, branch| size.checked_add(size_if_harmless(branch)?))?;
+            }
+            _ => {}
+        }
+    }
+    Some(size)
+}
+
+impl Lowering<'_> {
+    fn loop_operands(
+        &mut self,
+        operands: &[Array<'_>],
+        carries: std::ops::Range<usize>,
+    ) -> Vec<Place> {
+        let place = |(at, array): (usize, &Array<'_>)| match carries.contains(&at) {
+            true => self.dense_place(&array.parts, array.ty),
+            false => self.place(&array.parts, array.ty),
+        };
+        operands.iter().enumerate().map(place).collect()
+    }
+
+    pub(super) fn scan(
+        &mut self,
+        body: &Program,
+        [constants, carries]: [usize; 2],
+        length: usize,
+        reverse: bool,
+        operands: &[Array<'_>],
+        results: &[&Type],
+    ) -> Result<Vec<Parts>> {
+        let carried = constants..constants + carries;
+        if length == 0 {
+            let unchanged = operands[carried].iter().map(|array| array.parts.clone());
+            return Ok(unchanged
+                .chain(results[carries..].iter().map(|ty| self.zeros(ty)))
+                .collect());
+        }
+        let places = self.loop_operands(operands, carried.clone());
+        let mut inputs: Vec<Given<'_>> = places
+            .iter()
+            .enumerate()
+            .map(|(at, place)| given(place, carried.contains(&at)))
+            .collect();
+        inputs[carried.end..]
+            .iter_mut()
+            .for_each(|input| input.strides = input.strides.map(|strides| &strides[1..]));
+        let (mark, stacked) = (self.kernels.len(), results.len() - carries);
+        let body = compile_block(
+            body,
+            &Interface { inputs, stacked, passes_through: false },
+            self.kernels,
+        )?;
+
+        let (node, ids) = self.call_nodes(&places, results);
+        let mut surroundings = self.surroundings(&places[..constants], &ids[..carries]);
+        let sliced = places[carried.end..].iter().map(|place| {
+            (
+                node_of(place),
+                offset(place),
+                place.strides[0] as i64 * place.ty.dtype.parts().1 as i64,
+            )
+        });
+        let stacks =
+            ids[carries..].iter().map(|&id| (id, 0, (self.graph[id].elements() / length) as i64));
+        for (id, offset, stride) in sliced.chain(stacks) {
+            match reverse {
+                true => surroundings.slide(id, offset + (length as i64 - 1) * stride, -stride),
+                false => surroundings.slide(id, offset, stride),
+            }
+        }
+        Ok(match fuse_loop(self.kernels, &body, &surroundings, stacked, Ending::After(length)) {
+            Some(fused) => {
+                let launch = self.replace_kernels(mark, fused);
+                self.add_loop(node, Step::Launch(launch), &places, carried, &ids, results)
+            }
+            None => self.call_at(
+                Call::Scan { body, constants, carries, length, reverse },
+                places,
+                results,
+            ),
+        })
+    }
+
+    pub(super) fn repeat(
+        &mut self,
+        condition: &Program,
+        body: &Program,
+        constants: usize,
+        operands: &[Array<'_>],
+        results: &[&Type],
+    ) -> Result<Vec<Parts>> {
+        let carried = constants..operands.len();
+        let places = self.loop_operands(operands, carried.clone());
+        let interface = |consumes: bool| Interface {
+            inputs: places
+                .iter()
+                .enumerate()
+                .map(|(at, place)| given(place, consumes && at >= constants))
+                .collect(),
+            ..Interface::default()
+        };
+        let mark = self.kernels.len();
+        let condition = compile_block(condition, &interface(false), self.kernels)?;
+        let body = compile_block(body, &interface(true), self.kernels)?;
+
+        let (node, mut ids) = self.call_nodes(&places, results);
+        let surroundings = self.surroundings(&places[..constants], &ids);
+        let flag = self.graph.memory(DType::Bool, &[], Some(node));
+        ids.push(flag);
+        Ok(
+            match fuse_loop(self.kernels, &body, &surroundings, 0, Ending::Unless(&condition, flag))
+            {
+                Some(fused) => {
+                    let launch = self.replace_kernels(mark, fused);
+                    self.add_loop(node, Step::Repeat(launch), &places, carried, &ids, results)
+                }
+                None => self.call_at(Call::While { condition, body, constants }, places, results),
+            },
+        )
+    }
+
+    fn surroundings(&self, constants: &[Place], carries: &[Id]) -> Surroundings {
+        let mut surroundings = Surroundings::default();
+        constants.iter().for_each(|place| surroundings.slide(node_of(place), offset(place), 0));
+        carries.iter().for_each(|&id| surroundings.carry(id));
+        surroundings
+    }
+
+    /// Drops the kernels from `mark` on, which have been pasted into a new one.
+    fn replace_kernels(
+        &mut self,
+        mark: usize,
+        (kernel, arguments, grid): (Kernel, Vec<u32>, Grid),
+    ) -> Launch {
+        self.kernels.truncate(mark);
+        self.kernels.push(kernel);
+        Launch {
+            kernel: mark,
+            grid,
+            arguments: arguments.into_iter().map(|id| id as usize).collect(),
+        }
+    }
+
+    fn add_loop(
+        &mut self,
+        node: Id,
+        step: Step,
+        places: &[Place],
+        carried: std::ops::Range<usize>,
+        ids: &[Id],
+        results: &[&Type],
+    ) -> Vec<Parts> {
+        let reads =
+            places[..carried.start].iter().chain(&places[carried.end..]).map(node_of).collect();
+        let claims = places[carried].iter().map(|place| Source::Claim(node_of(place)));
+        let sources = claims.chain(std::iter::repeat_with(|| Source::New(SmallVec::new())));
+        self.calls
+            .push((node, Task { step, reads, writes: ids.iter().copied().zip(sources).collect() }));
+        ids.iter().zip(results).map(|(&id, ty)| self.unpack(id, ty)).collect()
+    }
+
+    pub(super) fn cond(
+        &mut self,
+        branches: &[&Program],
+        operands: &[Array<'_>],
+        results: &[&Type],
+    ) -> Result<Vec<Parts>> {
+        let index = operands[0].parts[0];
+        let inputs: Vec<Parts> = operands[1..].iter().map(|array| array.parts.clone()).collect();
+        if let Some(known) = self.graph.integer(index) {
+            return self
+                .program(branches[known.clamp(0, branches.len() as i128 - 1) as usize], inputs);
+        }
+        let size = branches
+            .iter()
+            .try_fold(0, |size: usize, branch| size.checked_add(size_if_harmless(branch)?));
+        if size.is_some_and(|size| size <= TINY_BRANCHES) {
+            let mut chosen = self.program(branches[0], inputs.clone())?;
+            for (number, branch) in (1..).zip(&branches[1..]) {
+                let number = self.graph.int(number, DType::I32);
+                let reached =
+                    self.graph.pure(Inst::Compare(Comparison::Le, number, index), DType::Bool);
+                let values = self.program(branch, inputs.clone())?;
+                for (old, new) in chosen.iter_mut().flatten().zip(values.into_iter().flatten()) {
+                    if self.graph[new].elements() > 0 {
+                        *old = self
+                            .graph
+                            .pure(Inst::Select(reached, new, *old), self.graph[new].dtype);
+                    }
+                }
+            }
+            return Ok(chosen);
+        }
+        let places: Vec<Place> =
+            operands.iter().map(|array| self.place(&array.parts, array.ty)).collect();
+        let interface = Interface {
+            inputs: places[1..].iter().map(|place| given(place, true)).collect(),
+            ..Interface::default()
+        };
+        let branches =
+            branches.iter().map(|branch| compile_block(branch, &interface, self.kernels));
+        let branches = branches.collect::<Result<_>>()?;
+        Ok(self.call_at(Call::Cond { branches }, places, results))
+    }
+}

@@ -1,0 +1,371 @@
+//! Turns a Program into a graph, and drives the passes that make a block of it.
+
+mod arrays;
+mod control;
+
+use ferrax_ir::Form;
+use ferrax_ir::scalar::Element;
+use ferrax_ir::{Atom, DType, Equation, Literal, Program, Result, Type, bail, row_major};
+use smallvec::{SmallVec, smallvec};
+
+use crate::fold::{Code, Lowered};
+use crate::graph::{Graph, Id, Node, Op};
+use crate::group::{Work, group};
+use crate::inline::inline;
+use crate::kernel::{Inst, Kernel};
+use crate::linear::Linear;
+use crate::memory::{Source, Task, plan_memory};
+use crate::plan::{Block, Call, Place, Step};
+use crate::schedule::schedule;
+use crate::simplify::simplify;
+
+/// The nodes of one array: two for complex numbers and keys, and none for `Float0`.
+type Parts = SmallVec<[Id; 2]>;
+
+/// How a block meets its caller.
+#[derive(Default)]
+pub struct Interface<'a> {
+    pub inputs: Vec<Given<'a>>,
+    /// How many of the last outputs are written to memory that the caller provides.
+    pub stacked: usize,
+    /// Whether an input that is also an output may keep its layout.
+    pub passes_through: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Given<'a> {
+    /// In elements, unless it is dense.
+    pub strides: Option<&'a [isize]>,
+    /// Whether the block may consume it.
+    pub owned: bool,
+}
+
+struct Lowering<'a> {
+    graph: Graph,
+    kernels: &'a mut Vec<Kernel>,
+    /// Each with its node.
+    calls: Vec<(Id, Task)>,
+    effects: Vec<Id>,
+}
+
+pub fn compile_block(
+    program: &Program,
+    interface: &Interface<'_>,
+    kernels: &mut Vec<Kernel>,
+) -> Result<Block> {
+    let mut lowering =
+        Lowering { graph: Graph::default(), kernels, calls: Vec::new(), effects: Vec::new() };
+    let (mut given, mut inputs) = (Vec::new(), Vec::new());
+    for (var, input) in program.inputs.iter().zip(&interface.inputs) {
+        let (id, parts) = lowering.input(&program.types[var.index()], input.strides);
+        given.push((id, input.owned));
+        inputs.push(parts);
+    }
+    let outputs = lowering.program(program, inputs)?;
+    let mut is_input = vec![false; program.types.len()];
+    program.inputs.iter().for_each(|var| is_input[var.index()] = interface.passes_through);
+    let (mut results, mut roots) = (Vec::new(), Vec::new());
+    for (at, (atom, parts)) in program.outputs.iter().zip(outputs).enumerate() {
+        let ty = program.type_of(atom);
+        if at + interface.stacked >= program.outputs.len() {
+            let slice = lowering.packing(&parts, ty);
+            let id = lowering.graph.push(slice);
+            given.push((id, false));
+            roots.push(id);
+        } else {
+            let passed = atom.var().is_some_and(|var| is_input[var.index()]);
+            let place =
+                if passed { lowering.place(&parts, ty) } else { lowering.dense_place(&parts, ty) };
+            roots.push(node_of(&place));
+            results.push(place);
+        }
+    }
+
+    let Lowering { mut graph, calls, effects, .. } = lowering;
+    let live = simplify(&mut graph, roots.iter().chain(&effects).copied());
+    let stages =
+        inline(&graph, &live).into_iter().map(|stage| (stage.node, Work::Stage(Box::new(stage))));
+    let calls = calls
+        .into_iter()
+        .filter(|call| live[call.0.0 as usize] > 0)
+        .map(|(id, task)| (id, Work::Task(task)));
+    let mut work: Vec<(Id, Work)> = stages.chain(calls).collect();
+    work.sort_by_key(|work| work.0);
+    let units = group(&graph, work.into_iter().map(|work| work.1));
+    let tasks = schedule(&mut graph, units, &roots, kernels);
+    Ok(plan_memory(&graph, &given, tasks, results))
+}
+
+/// Until memory is planned, a place's slot is a node.
+fn node_of(place: &Place) -> Id {
+    ferrax_ir::scalar::Reg(place.slot as u32)
+}
+
+/// The scalar type and sizes of an array in memory, where the parts of an element are a last axis.
+fn packed(ty: &Type) -> (DType, SmallVec<[usize; 6]>) {
+    let (dtype, parts) = ty.dtype.parts();
+    let mut sizes = ty.shape.sizes();
+    sizes.extend((parts != 1).then_some(parts));
+    (dtype, sizes)
+}
+
+impl Lowering<'_> {
+    fn input(&mut self, ty: &Type, strides: Option<&[isize]>) -> (Id, Parts) {
+        let Some(strides) = strides.filter(|_| ty.bytes() > 0) else {
+            let id = self.memory(ty, None);
+            return (id, self.unpack(id, ty));
+        };
+        let ((dtype, parts), sizes) = (ty.dtype.parts(), ty.shape.sizes());
+        let (mut position, mut span) = (Linear::default(), parts);
+        for (axis, (&size, &stride)) in
+            sizes.iter().zip(strides).enumerate().filter(|(_, (size, _))| **size > 1)
+        {
+            position.add(&Linear::axis(axis, size), stride as i64 * parts as i64);
+            span += (size - 1) * stride.unsigned_abs() * parts;
+        }
+        let id = self.graph.memory(dtype, &[span], None);
+        let part =
+            |offset| self.graph.view(id, &sizes, vec![Linear { offset, ..position.clone() }]);
+        (id, (0..parts as i64).map(part).collect())
+    }
+
+    fn memory(&mut self, ty: &Type, call: Option<Id>) -> Id {
+        let (dtype, sizes) = packed(ty);
+        self.graph.memory(dtype, &sizes, call)
+    }
+
+    /// The parts of a node that has the sizes that [`packed`] gives.
+    fn unpack(&mut self, id: Id, ty: &Type) -> Parts {
+        match ty.dtype.parts().1 {
+            1 => smallvec![id],
+            parts => (0..parts).map(|part| self.graph.pick(id, ty.rank(), part)).collect(),
+        }
+    }
+
+    /// A node that would copy an array into row-major order.
+    fn packing(&self, parts: &[Id], ty: &Type) -> Node {
+        let (dtype, sizes) = packed(ty);
+        let index = |part| {
+            Linear::identity(&sizes[..ty.rank()])
+                .into_iter()
+                .chain([Linear::constant(part)])
+                .collect()
+        };
+        self.graph.assembly(
+            dtype,
+            &sizes,
+            parts.iter().zip(0..).map(|(&id, part)| (id, index(part))).collect(),
+        )
+    }
+
+    /// One node with the sizes that [`packed`] gives.
+    fn pack(&mut self, parts: &[Id], ty: &Type) -> Id {
+        if let [only] = *parts {
+            return only;
+        }
+        if let [first, second] = *parts
+            && ty.bytes() > 0
+        {
+            let ((base, mut position), (other, next)) =
+                (self.graph.locate(first), self.graph.locate(second));
+            let side_by_side =
+                base == other && position.terms == next.terms && position.offset + 1 == next.offset;
+            if side_by_side
+                && self.graph.is_stored(base)
+                && position.terms.iter().all(|term| term.1 % 2 == 0)
+            {
+                position.add(&Linear::axis(ty.rank(), 2), 1);
+                return self.graph.view(base, &packed(ty).1, self.graph.spread(base, position));
+            }
+        }
+        let node = self.packing(parts, ty);
+        self.graph.add(node.op, node.dtype, node.sizes, node.operands)
+    }
+
+    /// Puts an array in memory, with whatever strides spare a copy.
+    fn place(&mut self, parts: &[Id], ty: &Type) -> Place {
+        if ty.bytes() == 0 {
+            return self.dense_place(parts, ty);
+        }
+        let id = self.pack(parts, ty);
+        let (base, position) = self.graph.addressable(id);
+        let sizes = ty.shape.sizes().to_vec();
+        let strides = (0..sizes.len())
+            .map(|axis| position.stride(axis) as isize / parts.len() as isize)
+            .collect();
+        let dense = position.terms == Linear::dense(&self.graph[id].sizes).terms;
+        let offset = position.offset as isize * self.graph[base].dtype.bytes() as isize;
+        Place { slot: base.0 as usize, offset, ty: ty.clone(), sizes, strides, dense, last: false }
+    }
+
+    /// Puts an array in a buffer of its own, in row-major order.
+    fn dense_place(&mut self, parts: &[Id], ty: &Type) -> Place {
+        let id = self.pack(parts, ty);
+        let (base, sizes) = (self.graph.whole(id), ty.shape.sizes().to_vec());
+        let strides = row_major(&sizes).to_vec();
+        Place {
+            slot: base.0 as usize,
+            offset: 0,
+            ty: ty.clone(),
+            sizes,
+            strides,
+            dense: true,
+            last: false,
+        }
+    }
+
+    fn literal(&mut self, literal: &Literal) -> Parts {
+        let (dtype, parts) = literal.ty().dtype.parts();
+        let width = 8 * dtype.bytes();
+        let bits = |part| (literal.bits() >> (part * width)) as u64 & u64::MAX >> (64 - width);
+        (0..parts).map(|part| self.graph.intern(Inst::Const(bits(part)), dtype)).collect()
+    }
+
+    fn zeros(&mut self, ty: &Type) -> Parts {
+        let (dtype, parts) = ty.dtype.parts();
+        let zero = self.graph.int(0, dtype);
+        smallvec![self.graph.broadcast(zero, &ty.shape.sizes()); parts]
+    }
+
+    fn program(&mut self, program: &Program, inputs: Vec<Parts>) -> Result<Vec<Parts>> {
+        let mut values = vec![Parts::new(); program.types.len()];
+        program.inputs.iter().zip(inputs).for_each(|(var, parts)| values[var.index()] = parts);
+        let read = |this: &mut Self, values: &[Parts], atom: &Atom| match atom {
+            Atom::Var(var) => values[var.index()].clone(),
+            Atom::Literal(literal) => this.literal(literal),
+        };
+        for equation in &program.equations {
+            let operands: Vec<Array<'_>> = (equation.inputs.iter())
+                .map(|atom| Array { parts: read(self, &values, atom), ty: program.type_of(atom) })
+                .collect();
+            let types: SmallVec<[&Type; 2]> =
+                equation.outputs.iter().map(|var| &program.types[var.index()]).collect();
+            let results = self.equation(equation, &operands, &types)?;
+            equation
+                .outputs
+                .iter()
+                .zip(results)
+                .for_each(|(var, parts)| values[var.index()] = parts);
+        }
+        Ok(program.outputs.iter().map(|atom| read(self, &values, atom)).collect())
+    }
+
+    fn equation(
+        &mut self,
+        equation: &Equation,
+        operands: &[Array<'_>],
+        results: &[&Type],
+    ) -> Result<Vec<Parts>> {
+        let effects = equation.op.has_effects();
+        if !effects && results.iter().all(|ty| ty.bytes() == 0) {
+            return Ok(results.iter().map(|ty| self.zeros(ty)).collect());
+        }
+        let sizes = results.first().map(|ty| ty.shape.sizes()).unwrap_or_default();
+        let calls = self.calls.len();
+        let mut each_part = |change: &dyn Fn(&mut Graph, Id) -> Id| -> Vec<Parts> {
+            vec![operands[0].parts.iter().map(|&x| change(&mut self.graph, x)).collect()]
+        };
+        let values = match equation.op.form() {
+            Form::Elementwise(operation) => {
+                let mut element = |array: &Array<'_>| match *array.parts {
+                    [first, second] => Element::Pair(
+                        self.graph.operand(first, &sizes),
+                        self.graph.operand(second, &sizes),
+                    ),
+                    _ => Element::One(self.graph.operand(array.parts[0], &sizes)),
+                };
+                let elements: SmallVec<[Element; 3]> = operands.iter().map(&mut element).collect();
+                let results = operation.lower(&mut Lowered(&mut self.graph), &elements);
+                let parts = |element| match element {
+                    Element::One(x) => smallvec![self.graph.broadcast(x, &sizes)],
+                    Element::Pair(x, y) => {
+                        smallvec![self.graph.broadcast(x, &sizes), self.graph.broadcast(y, &sizes)]
+                    }
+                };
+                results.into_iter().map(parts).collect()
+            }
+            Form::Iota { axis } => vec![smallvec![self.iota(&sizes, axis, results[0].dtype)]],
+            Form::Broadcast => each_part(&|graph, x| graph.broadcast(x, &sizes)),
+            Form::Reshape => each_part(&|graph, x| graph.reshape(x, &sizes)),
+            Form::Transpose { permutation } => {
+                each_part(&|graph, x| graph.transpose(x, permutation))
+            }
+            Form::Slice { starts, steps } => {
+                let index =
+                    |axis| Linear::along(axis, sizes[axis], starts[axis] as i64, steps[axis]);
+                each_part(&|graph, x| graph.view(x, &sizes, (0..sizes.len()).map(index).collect()))
+            }
+            Form::Pad { starts, steps } => {
+                let pairs = operands[0].parts.iter().zip(&operands[1].parts);
+                vec![pairs.map(|(&x, &fill)| self.pad(x, fill, &sizes, &starts, steps)).collect()]
+            }
+            Form::Concatenate { axis } => vec![self.concatenate(operands, &sizes, axis)],
+            Form::Reduce { axes, combine } => {
+                vec![self.reduce_parts(&operands[0], axes, combine, results[0])]
+            }
+            Form::ArgReduce { axis, combine } => {
+                vec![smallvec![self.arg_reduce(
+                    operands[0].parts[0],
+                    axis,
+                    combine,
+                    results[0].dtype
+                )]]
+            }
+            Form::Cumulative { axis, combine, reverse } => {
+                self.call(Call::Cumulative { axis, combine, reverse }, operands, results)
+            }
+            Form::Sort { axis, keys } => self.call(Call::Sort { axis, keys }, operands, results),
+            Form::Matmul => vec![self.matmul(operands, results[0])],
+            Form::Gather { axes } => vec![self.gather(operands, axes, &sizes)],
+            Form::Scatter { axes, combine } => vec![self.scatter(operands, axes, combine)],
+            Form::Scan { body, constants, carries, length, reverse } => {
+                self.scan(body, [constants, carries], length, reverse, operands, results)?
+            }
+            Form::While { condition, body, constants } => {
+                self.repeat(condition, body, constants, operands, results)?
+            }
+            Form::Cond { branches } => self.cond(&branches, operands, results)?,
+            Form::Opaque { slot } => self.call(Call::Opaque { slot }, operands, results),
+            Form::Transient => {
+                bail!(Unsupported, "{}`{}` cannot be compiled.", equation.site, equation.op.name())
+            }
+        };
+        if effects {
+            self.effects.extend(self.calls[calls..].iter().map(|call| call.0));
+        }
+        Ok(values)
+    }
+
+    /// Adds the node of a call that reads `places`, and those of its results.
+    fn call_nodes(&mut self, places: &[Place], results: &[&Type]) -> (Id, Vec<Id>) {
+        let operands = places.iter().map(node_of).collect();
+        let call =
+            self.graph.push(Node { op: Op::Call, dtype: DType::Bool, sizes: [].into(), operands });
+        (call, results.iter().map(|ty| self.memory(ty, Some(call))).collect())
+    }
+
+    fn call(&mut self, call: Call, operands: &[Array<'_>], results: &[&Type]) -> Vec<Parts> {
+        let places = operands.iter().map(|array| self.place(&array.parts, array.ty)).collect();
+        self.call_at(call, places, results)
+    }
+
+    fn call_at(&mut self, call: Call, operands: Vec<Place>, results: &[&Type]) -> Vec<Parts> {
+        let (node, ids) = self.call_nodes(&operands, results);
+        let source =
+            || if call.is_library() { Source::New(SmallVec::new()) } else { Source::Returned };
+        let (reads, writes) = (
+            operands.iter().map(node_of).collect(),
+            ids.iter().map(|&id| (id, source())).collect(),
+        );
+        let step =
+            Step::Call { call, operands, results: ids.iter().map(|id| id.0 as usize).collect() };
+        self.calls.push((node, Task { step, reads, writes }));
+        ids.iter().zip(results).map(|(&id, ty)| self.unpack(id, ty)).collect()
+    }
+}
+
+/// An operand of an equation.
+struct Array<'a> {
+    parts: Parts,
+    ty: &'a Type,
+}

@@ -1,0 +1,255 @@
+//! Chooses the loops of a nest: which axes merge, which unroll, which one vectors run along, and
+//! where sums are blocked.
+
+use ferrax_ir::Combine;
+use ferrax_ir::Kinds;
+
+use crate::group::reduced;
+use crate::linear::stride;
+use crate::stage::{LANES, POSITION, SHORT, Stage};
+
+/// No loop is longer than this unless one axis is, so that indices fit 32 bits with room to spare.
+pub const LONGEST_LOOP: usize = 1 << 30;
+/// The most instructions that unrolling may produce.
+const UNROLLED_LENGTH: usize = 1600;
+/// How many terms are added up before their total joins the others, in a vector or a plain loop.
+const VECTOR_BLOCK: usize = 4096;
+const PLAIN_BLOCK: usize = 128;
+/// Rows that are read side by side when columns are summed; a prefetcher follows about so many.
+const STREAMS: usize = 32;
+/// Work that is worth sharing between threads, and the most that may pass between two polls.
+const SHARED_WORK: u64 = 1 << 16;
+const UNPOLLED_WORK: u64 = 1 << 21;
+
+/// One loop. With a `step` of 1 it gives the index of its axis; with more, it narrows the range of
+/// the axis to a tile for the loops inside it.
+#[derive(Clone, Copy)]
+pub struct Level {
+    pub axis: usize,
+    /// The most iterations.
+    pub count: usize,
+    pub step: usize,
+    pub vector: bool,
+}
+
+impl Level {
+    /// Cuts this loop down to one tile, and returns the loop over tiles.
+    fn tile(&mut self, step: usize) -> Self {
+        let count = std::mem::replace(&mut self.count, step).div_ceil(step);
+        Self { axis: self.axis, count, step, vector: false }
+    }
+}
+
+#[derive(Default)]
+pub struct Loops {
+    /// The full size of every axis that has a loop or is unrolled; the others have been merged.
+    pub axes: Vec<(usize, usize)>,
+    /// Over reduced axes, outside all others. Each iteration writes its own partial results.
+    pub split: usize,
+    /// The `split` loops, then those over kept axes.
+    pub outer: Vec<Level>,
+    /// Over reduced axes.
+    pub inner: Vec<Level>,
+    pub unrolled_kept: Vec<Level>,
+    pub unrolled_reduced: Vec<Level>,
+}
+
+fn count(levels: &[Level]) -> usize {
+    levels.iter().map(|level| level.count).product()
+}
+
+/// One loop for each run of `axes` that every address steps through evenly. The run is named by its
+/// last axis.
+pub fn merged<'a>(
+    stages: impl Iterator<Item = &'a Stage> + Clone,
+    axes: std::ops::Range<usize>,
+) -> Vec<Level> {
+    let mut levels: Vec<Level> = Vec::new();
+    let Some(first) = stages.clone().next() else { return levels };
+    for axis in axes {
+        let size = first.sizes[axis];
+        let follows = |stage: &Stage| {
+            (stage.reduced >> (axis - 1) ^ stage.reduced >> axis) & 1 == 0
+                && stage.ordered != axis
+                && stage
+                    .addresses()
+                    .all(|at| stride(&at.terms, axis - 1) == stride(&at.terms, axis) * size as i64)
+        };
+        match levels.last_mut() {
+            Some(last) if last.count * size <= LONGEST_LOOP && stages.clone().all(follows) => {
+                (last.axis, last.count) = (axis, last.count * size);
+            }
+            _ => levels.push(Level { axis, count: size, step: 1, vector: false }),
+        }
+    }
+    levels
+}
+
+impl Loops {
+    /// For the axes after the first `rows`. Only a nest that is `alone` in its kernel is split.
+    pub fn new(nest: &[Stage], rows: usize, alone: bool) -> Self {
+        let (reduced, ordered) = (reduced(nest), nest[0].ordered);
+        let is_reduced = |level: &Level| reduced >> level.axis & 1 == 1;
+        let mut levels = merged(nest.iter(), rows..nest[0].rank());
+        let mut loops = Self {
+            axes: levels.iter().map(|level| (level.axis, level.count)).collect(),
+            ..Self::default()
+        };
+
+        let free = || levels.iter().filter(|level| level.axis >= ordered);
+        let short =
+            if free().map(|level| level.count).product::<usize>() < LANES { LANES } else { SHORT };
+        let length: usize = nest.iter().map(|stage| stage.body.code.len()).sum();
+        let mut copies = 1;
+        for at in (0..levels.len()).rev() {
+            let Level { axis, count, .. } = levels[at];
+            if axis >= ordered
+                && count <= short
+                && copies * count <= (UNROLLED_LENGTH / length).min(16)
+            {
+                copies *= count;
+                let level = levels.remove(at);
+                if is_reduced(&level) {
+                    &mut loops.unrolled_reduced
+                } else {
+                    &mut loops.unrolled_kept
+                }
+                .insert(0, level);
+            }
+        }
+
+        let price = |level: &Level| {
+            nest.iter().map(|stage| stage.price_along(level.axis, level.count)).sum::<u64>()
+        };
+        if let Some(at) = (0..levels.len())
+            .rev()
+            .filter(|&at| levels[at].axis >= ordered)
+            .min_by_key(|&at| price(&levels[at]))
+        {
+            let level = levels.remove(at);
+            levels.push(Level { vector: true, ..level });
+        }
+        (loops.inner, loops.outer) = levels.into_iter().partition(is_reduced);
+        if alone && loops.inner.is_empty() {
+            loops.tile_transposes(nest);
+        } else if alone {
+            loops.split_reduction(nest, copies);
+        }
+        if nest.iter().any(|stage| {
+            stage.combine == Some(Combine::Add)
+                && stage.body.dtype(stage.writes[0].1).is(Kinds::FLOAT)
+        }) {
+            loops.block_sums();
+        }
+        loops
+    }
+
+    /// Where vectors cut across an array's rows, keeps to a few of those rows until they are used up.
+    fn tile_transposes(&mut self, nest: &[Stage]) {
+        let Some((along, others)) = self.outer.split_last_mut() else { return };
+        let addresses =
+            || nest.iter().flat_map(Stage::addresses).filter(|at| at.buffer != POSITION);
+        let crosses = |other: &Level| {
+            other.axis >= nest[0].ordered
+                && addresses().any(|at| {
+                    stride(&at.terms, along.axis).abs() >= 64
+                        && stride(&at.terms, other.axis).abs() <= 2
+                })
+        };
+        if let Some(at) = others.iter().position(crosses).filter(|_| along.count >= 128) {
+            let tiles = along.tile(4 * LANES);
+            self.outer.insert(at, tiles);
+        }
+    }
+
+    /// Moves the outer part of a long reduction outside the kept axes. The cut depends on shapes
+    /// alone, so results do not depend on the number of threads.
+    fn split_reduction(&mut self, nest: &[Stage], copies: usize) {
+        let (kept, terms) = (count(&self.outer), count(&self.inner));
+        let work = nest
+            .iter()
+            .map(|stage| stage.cost)
+            .sum::<u64>()
+            .saturating_mul((terms * copies) as u64);
+        let across = self.outer.last().filter(|level| level.vector);
+        let is_streamed = |at: &&crate::kernel::Address| {
+            at.buffer != POSITION
+                && self
+                    .outer
+                    .iter()
+                    .chain(&self.inner)
+                    .all(|level| stride(&at.terms, level.axis) != 0)
+        };
+        let columns = across.is_some_and(|level| level.count > 8 * LANES)
+            && kept * terms >= 1 << 17
+            && nest.iter().flat_map(Stage::addresses).any(|at| is_streamed(&at));
+        let tasks = if across.is_some() { kept / (8 * LANES) } else { kept };
+        let block = if across.is_some() { PLAIN_BLOCK } else { 2 * VECTOR_BLOCK };
+        let chunk = if columns {
+            STREAMS
+        } else if tasks < 8 && work.saturating_mul(kept as u64) > SHARED_WORK {
+            block.max(terms >> 12)
+        } else if work > UNPOLLED_WORK {
+            block.max(terms / work.div_ceil(UNPOLLED_WORK) as usize)
+        } else {
+            return;
+        };
+        if terms < 2 * chunk {
+            return;
+        }
+        let (mut at, mut inside) = (self.inner.len() - 1, 1);
+        while inside * self.inner[at].count <= chunk {
+            inside *= self.inner[at].count;
+            at -= 1;
+        }
+        let mut split: Vec<Level> = self.inner.drain(..at).collect();
+        let step = chunk / inside;
+        let step = if self.inner[0].vector { step.next_multiple_of(8 * LANES) } else { step };
+        split.push(if step == 1 { self.inner.remove(0) } else { self.inner[0].tile(step) });
+        self.split = split.len();
+        self.outer.splice(..0, split);
+    }
+
+    fn block_sums(&mut self) {
+        for at in (0..self.inner.len()).rev() {
+            let level = &mut self.inner[at];
+            let block = if level.vector { VECTOR_BLOCK } else { PLAIN_BLOCK };
+            if level.count > 2 * block {
+                let tiles = level.tile(block.max(level.count.isqrt().next_multiple_of(block)));
+                self.inner.insert(at, tiles);
+            }
+        }
+    }
+
+    /// The number of partial results for each whole one.
+    pub fn parts(&self) -> usize {
+        count(&self.outer[..self.split])
+    }
+}
+
+/// How many of the outermost `levels` to run as one loop over the kernel's range: enough to share
+/// out `work` and to poll in between.
+pub fn cover_with_grid(levels: &mut Vec<Level>, work: u64) -> usize {
+    let mut extent = 1;
+    for at in 0..levels.len() {
+        let (level, each) = (levels[at], work / extent as u64);
+        if at > 0 {
+            let fine_enough = each <= SHARED_WORK / 2 || extent >= 32 && each <= UNPOLLED_WORK;
+            let is_tiled = levels[..at].iter().any(|outer| outer.axis == level.axis);
+            if fine_enough || is_tiled || extent * level.count > LONGEST_LOOP {
+                return at;
+            }
+            if level.vector {
+                let step = level
+                    .count
+                    .div_ceil((each / (SHARED_WORK / 2)) as usize)
+                    .next_multiple_of(8 * LANES);
+                let tiles = levels[at].tile(step.min(level.count));
+                levels.insert(at, tiles);
+                return at + 1;
+            }
+        }
+        extent *= level.count;
+    }
+    levels.len()
+}

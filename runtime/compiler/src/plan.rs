@@ -1,0 +1,180 @@
+//! What the compiler hands to a backend: steps over numbered slots of memory.
+
+use ferrax_ir::Combine;
+use ferrax_ir::{DType, Type};
+
+use crate::kernel::{Grid, Kernel};
+
+/// An index into [`Block::slots`].
+pub type Slot = usize;
+
+pub struct Plan {
+    /// The kernels of every block, nested ones included.
+    pub kernels: Vec<Kernel>,
+    pub main: Block,
+}
+
+/// A whole Program, or the body of a loop or a branch.
+///
+/// Its first slots are its inputs. In the body of a scan, these are followed by the slices that it
+/// stacks, which it writes in place and does not return.
+pub struct Block {
+    pub slots: Vec<Storage>,
+    /// How many slots the caller fills in.
+    pub given: usize,
+    /// The bytes of the one allocation that holds all small temporaries.
+    pub arena: usize,
+    pub steps: Vec<Step>,
+    pub results: Vec<Place>,
+    /// A rough count of scalar operations, or `u64::MAX` if there is no bound.
+    pub work: u64,
+}
+
+pub struct Storage {
+    /// Never a pair: complex numbers and keys are twice as many scalars.
+    pub dtype: DType,
+    pub length: usize,
+    pub home: Home,
+}
+
+impl Storage {
+    pub fn bytes(&self) -> usize {
+        self.length * self.dtype.bytes()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    /// Filled in by the caller. A `shared` slot is handed on, so an address alone will not do: it
+    /// needs a reference to its buffer.
+    Given { shared: bool },
+    /// At this byte offset in the arena, a multiple of 16.
+    Arena(usize),
+    /// A buffer of its own, from a step.
+    Heap,
+}
+
+/// An array in a slot.
+#[derive(Clone)]
+pub struct Place {
+    pub slot: Slot,
+    /// In bytes.
+    pub offset: isize,
+    pub ty: Type,
+    pub sizes: Vec<usize>,
+    /// In elements of `ty`.
+    pub strides: Vec<isize>,
+    pub dense: bool,
+    /// This is the slot's last mention, so its buffer may be moved out.
+    pub last: bool,
+}
+
+pub struct Launch {
+    /// An index into [`Plan::kernels`].
+    pub kernel: usize,
+    pub grid: Grid,
+    pub arguments: Vec<Slot>,
+}
+
+pub enum Step {
+    /// Gives `slot` the buffer of `reuse` if nothing else refers to it, and a new one otherwise.
+    /// Either way `reuse` can still be read by the next launch.
+    Allocate {
+        slot: Slot,
+        reuse: Option<Slot>,
+    },
+    /// Gives `slot` the contents of `from`, to update: its very buffer if this is its `last` use
+    /// and nothing else refers to it, and a copy otherwise.
+    Claim {
+        slot: Slot,
+        from: Slot,
+        last: bool,
+    },
+    Release(Slot),
+    Launch(Launch),
+    /// Launches again and again, for as long as the bool in the last argument is left true.
+    Repeat(Launch),
+    /// Results are dense. The plan allocates those of library routines; the others bring their own
+    /// buffers.
+    Call {
+        call: Call,
+        operands: Vec<Place>,
+        results: Vec<Slot>,
+    },
+}
+
+/// Operands and results are those of the [`Form`](ferrax_ir::Form) of the same name.
+pub enum Call {
+    Matmul,
+    Sort {
+        axis: usize,
+        keys: usize,
+    },
+    Cumulative {
+        axis: usize,
+        combine: Combine,
+        reverse: bool,
+    },
+    Opaque {
+        slot: usize,
+    },
+    /// The body may consume its carries, and only borrows its other inputs.
+    Scan {
+        body: Block,
+        constants: usize,
+        carries: usize,
+        length: usize,
+        reverse: bool,
+    },
+    /// The condition borrows all of its inputs.
+    While {
+        condition: Block,
+        body: Block,
+        constants: usize,
+    },
+    Cond {
+        branches: Vec<Block>,
+    },
+}
+
+impl Call {
+    pub fn is_library(&self) -> bool {
+        matches!(self, Self::Matmul | Self::Sort { .. } | Self::Cumulative { .. })
+    }
+
+    pub fn blocks(&self) -> Vec<&Block> {
+        match self {
+            Self::Scan { body, .. } => vec![body],
+            Self::While { condition, body, .. } => vec![condition, body],
+            Self::Cond { branches } => branches.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Step {
+    pub(crate) fn work(&self, slots: &[Storage]) -> u64 {
+        let elements = |place: &Place| place.ty.elements() as u64;
+        match self {
+            Self::Allocate { .. } | Self::Release(_) | Self::Claim { last: true, .. } => 0,
+            Self::Claim { slot, .. } => slots[*slot].length as u64,
+            Self::Launch(launch) => launch.grid.work.saturating_mul(launch.grid.extent as u64),
+            Self::Repeat(_) => u64::MAX,
+            Self::Call { call, operands, .. } => match call {
+                Call::Matmul => {
+                    let columns = operands[1].sizes.last().map_or(1, |&size| size as u64);
+                    elements(&operands[0]).saturating_mul(columns)
+                }
+                Call::Sort { .. } => elements(&operands[0]).saturating_mul(128),
+                Call::Cumulative { .. } => elements(&operands[0]).saturating_mul(8),
+                Call::Scan { body, length, .. } => {
+                    body.work.saturating_add(256).saturating_mul(*length as u64)
+                }
+                Call::Cond { branches } => {
+                    branches.iter().map(|branch| branch.work).max().unwrap_or(0)
+                }
+                Call::Opaque { .. } | Call::While { .. } => u64::MAX,
+            },
+        }
+    }
+}

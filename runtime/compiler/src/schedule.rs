@@ -1,0 +1,431 @@
+//! Turns each group of stages into a kernel, and the task that launches it.
+
+use ferrax_ir::Combine;
+use ferrax_ir::scalar::{BinaryOp, Reg};
+use ferrax_ir::{DType, Kinds};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
+
+use crate::builder::Builder;
+use crate::fold::Code;
+use crate::graph::{Graph, Id};
+use crate::group::{Group, Unit};
+use crate::kernel::{Address, Grid, Inst, Kernel};
+use crate::linear::Linear;
+use crate::memory::{Source, Task};
+use crate::nest::{LONGEST_LOOP, Level, Loops, cover_with_grid, merged};
+use crate::plan::{Launch, Step};
+use crate::stage::{POSITION, Stage};
+
+/// `results` are the nodes that are needed after the last unit.
+pub fn schedule(
+    graph: &mut Graph,
+    units: Vec<Unit>,
+    results: &[Id],
+    kernels: &mut Vec<Kernel>,
+) -> Vec<Task> {
+    // A node that only one unit mentions needs no memory outside that unit's kernel.
+    const MANY: usize = usize::MAX;
+    let mut only_user = vec![None; graph.nodes.len()];
+    let mut mention = |id: u32, unit: usize| {
+        let user = &mut only_user[id as usize];
+        *user = Some(if user.is_none_or(|user| user == unit) { unit } else { MANY });
+    };
+    results.iter().for_each(|id| mention(id.0, MANY));
+    for (index, unit) in units.iter().enumerate() {
+        match unit {
+            Unit::Task(task) => task.mentions().for_each(|id| mention(id.0, MANY)),
+            Unit::Group(group) => group.stages().for_each(|stage| {
+                stage
+                    .loads()
+                    .chain([stage.target()])
+                    .for_each(|address| mention(address.buffer, index));
+                stage.claims.into_iter().for_each(|id| mention(id.0, MANY));
+            }),
+        }
+    }
+    let mut tasks = Vec::new();
+    for unit in units {
+        match unit {
+            Unit::Task(task) => tasks.push(task),
+            Unit::Group(group) => {
+                let is_private =
+                    |id: Id| only_user.get(id.0 as usize).is_some_and(|&user| user != Some(MANY));
+                let mut next = Some(group);
+                while let Some(group) = next {
+                    let task;
+                    (task, next) = launch(graph, &group, &is_private, kernels);
+                    tasks.push(task);
+                }
+            }
+        }
+    }
+    tasks
+}
+
+/// Returns the task, and the group that finishes its reductions if they were split.
+fn launch(
+    graph: &mut Graph,
+    group: &Group,
+    is_private: &dyn Fn(Id) -> bool,
+    kernels: &mut Vec<Kernel>,
+) -> (Task, Option<Group>) {
+    let (rows, first) = (group.rows(), &group.nests[0][0]);
+    let alone = group.nests.len() == 1;
+    let nests: Vec<Loops> = group.nests.iter().map(|nest| Loops::new(nest, rows, alone)).collect();
+    let work = group.stages().fold(0, |work: u64, stage| work.saturating_add(stage.work(0)));
+    let is_long = |stage: &Stage| {
+        stage.sizes.iter().any(|&size| size > LONGEST_LOOP)
+            || stage
+                .loads()
+                .chain([stage.target()])
+                .any(|at| graph[Reg(at.buffer)].elements() > i32::MAX as usize)
+    };
+    let mut writer = Writer::new(if group.stages().any(is_long) { DType::I64 } else { DType::I32 });
+    let row_count = first.points(0) / first.points(rows);
+    for stage in group.stages() {
+        writer.written.insert(stage.node.0);
+        if is_private(stage.node) {
+            writer.scratch.insert(stage.node.0, graph[stage.node].elements() / row_count);
+        }
+    }
+
+    let (mut outer, mut rest) =
+        (if alone { nests[0].outer.clone() } else { merged(group.stages(), 0..rows) }, None);
+    if alone && nests[0].split > 0 {
+        rest = writer.divert_to_partials(graph, &group.nests[0], nests[0].parts());
+    }
+    let axes: Vec<_> = if alone {
+        nests[0].axes.clone()
+    } else {
+        outer.iter().map(|row| (row.axis, row.count)).collect()
+    };
+    writer.start_axes(0, group.stages().map(Stage::rank).max().unwrap_or(0), &axes);
+    let covered = cover_with_grid(&mut outer, work);
+    let mut indices = writer.open_grid(&outer[..covered]);
+    indices.extend(outer[covered..].iter().map(|level| writer.open(level)));
+    if alone {
+        let mut stride = 1;
+        for (&index, level) in indices.iter().zip(&outer).take(nests[0].split).rev() {
+            writer.part.push((index, stride));
+            stride *= level.count as i64;
+        }
+        writer.write_nest(&group.nests[0], &nests[0]);
+    } else {
+        (writer.rows, writer.row_depth) = (rows, writer.code.depth());
+        for (nest, loops) in group.nests.iter().zip(&nests) {
+            writer.start_axes(rows, nest[0].rank(), &loops.axes);
+            loops.outer.iter().for_each(|level| _ = writer.open(level));
+            writer.write_nest(nest, loops);
+            loops.outer.iter().for_each(|_| writer.code.close());
+        }
+    }
+    (0..writer.code.depth()).for_each(|_| writer.code.close());
+
+    let extent: usize = outer[..covered].iter().map(|level| level.count).product();
+    let grid = Grid { extent, work: work.div_ceil(extent as u64), parallel: first.ordered == 0 };
+    let (kernel, arguments) = writer.code.finish(&writer.scratch);
+    kernels.push(kernel);
+    let mut sources = sources(graph, group);
+    sources
+        .extend(writer.partials.values().map(|partial| (partial.0, Source::New(SmallVec::new()))));
+    let mut task = Task::new(Step::Launch(Launch {
+        kernel: kernels.len() - 1,
+        grid,
+        arguments: arguments.iter().map(|&buffer| buffer as usize).collect(),
+    }));
+    for id in arguments.into_iter().map(Reg) {
+        match sources.remove(&id) {
+            Some(source) => task.writes.push((id, source)),
+            None => task.reads.push(id),
+        }
+    }
+    (task, rest)
+}
+
+/// Where the memory of each written node can come from. A stage may overwrite an array that is
+/// only ever read at the point being written, and not after that point.
+fn sources(graph: &Graph, group: &Group) -> FxHashMap<Id, Source> {
+    let mut readers: FxHashMap<u32, SmallVec<[(usize, &Address); 2]>> = FxHashMap::default();
+    let nests = || {
+        group
+            .nests
+            .iter()
+            .enumerate()
+            .flat_map(|(at, nest)| nest.iter().map(move |stage| (at, stage)))
+    };
+    for (nest, stage) in nests() {
+        stage
+            .loads()
+            .for_each(|address| readers.entry(address.buffer).or_default().push((nest, address)));
+    }
+    let source = |nest: usize, stage: &Stage| {
+        let (node, target) = (&graph[stage.node], stage.target());
+        let is_behind = |&(earlier, at): &(usize, &Address)| {
+            let same_point = (at.offset, &at.terms) == (target.offset, &target.terms)
+                && group.nests[earlier][0].sizes == stage.sizes;
+            earlier <= nest && same_point || earlier < nest && group.rows() == 0
+        };
+        let is_spent = |&id: &Id| {
+            (graph[id].dtype, graph[id].elements()) == (node.dtype, node.elements())
+                && readers[&id.0].iter().all(is_behind)
+        };
+        let loads = stage.loads().filter(|_| stage.whole && stage.combine.is_none());
+        stage.claims.map_or_else(
+            || Source::New(loads.map(|at| Reg(at.buffer)).filter(is_spent).collect()),
+            Source::Claim,
+        )
+    };
+    nests().map(|(nest, stage)| (stage.node, source(nest, stage))).collect()
+}
+
+struct Writer {
+    code: Builder,
+    index_type: DType,
+    /// For each axis: its index at the point being written, and the range left to its next loop.
+    point: Vec<Reg>,
+    ranges: Vec<(Reg, Reg)>,
+    written: FxHashSet<u32>,
+    /// The length of each node that only this kernel sees. It holds one row at a time.
+    scratch: FxHashMap<u32, usize>,
+    rows: usize,
+    row_depth: usize,
+    /// For each split reduction, the node and the row length of its partial results.
+    partials: FxHashMap<Id, (Id, i64)>,
+    /// The row of the partial results.
+    part: Vec<(Reg, i64)>,
+}
+
+impl Writer {
+    fn new(index_type: DType) -> Self {
+        Self {
+            code: Builder::new(),
+            index_type,
+            point: Vec::new(),
+            ranges: Vec::new(),
+            written: FxHashSet::default(),
+            scratch: FxHashMap::default(),
+            rows: 0,
+            row_depth: 0,
+            partials: FxHashMap::default(),
+            part: Vec::new(),
+        }
+    }
+
+    fn index(&mut self, value: usize) -> Reg {
+        self.code.int(value as i64, self.index_type)
+    }
+
+    fn divert_to_partials(
+        &mut self,
+        graph: &mut Graph,
+        nest: &[Stage],
+        parts: usize,
+    ) -> Option<Group> {
+        let mut rest: Option<Group> = None;
+        for stage in nest.iter().filter(|stage| stage.combine.is_some()) {
+            let (dtype, length) = (graph[stage.node].dtype, graph[stage.node].elements());
+            let partial = graph.memory(dtype, &[parts, length], None);
+            self.partials.insert(stage.node, (partial, length as i64));
+            let sizes: SmallVec<_> = [parts, length].into_iter().filter(|&size| size > 1).collect();
+            let mut total = Stage::new(stage.node, sizes.clone());
+            let value = total.body.push(Inst::Load(Linear::dense(&sizes).within(partial.0)), dtype);
+            total.writes.push((Linear::axis(1, length).within(stage.node.0), value));
+            (total.reduced, total.combine) = (1, stage.combine);
+            total.measure();
+            match &mut rest {
+                Some(group) => group.add(true, 0, total),
+                None => rest = Some(Group::new(total)),
+            }
+        }
+        rest
+    }
+
+    /// Forgets the axes from `first` on. Those not among `axes` have merged into a later one.
+    fn start_axes(&mut self, first: usize, rank: usize, axes: &[(usize, usize)]) {
+        let zero = self.index(0);
+        self.point.truncate(first);
+        self.point.resize(rank, zero);
+        self.ranges.resize(rank, (zero, zero));
+        for &(axis, size) in axes {
+            self.ranges[axis] = (zero, self.index(size));
+        }
+    }
+
+    fn enter(&mut self, level: &Level, index: Reg) {
+        if level.step == 1 {
+            self.point[level.axis] = index;
+            return;
+        }
+        let ((start, end), step) = (self.ranges[level.axis], self.index(level.step));
+        let skipped = self.code.apply(BinaryOp::Mul, index, step);
+        let start = self.code.apply(BinaryOp::Add, start, skipped);
+        let full = self.code.apply(BinaryOp::Add, start, step);
+        self.ranges[level.axis] = (start, self.code.apply(BinaryOp::Min, full, end));
+    }
+
+    fn open(&mut self, level: &Level) -> Reg {
+        let (start, end) = if level.step == 1 {
+            self.ranges[level.axis]
+        } else {
+            (self.index(0), self.index(level.count))
+        };
+        let index = self.code.open(start, end, level.vector);
+        self.enter(level, index);
+        index
+    }
+
+    /// Opens the loop over the kernel's range, and returns what it makes the index of each level.
+    fn open_grid(&mut self, levels: &[Level]) -> Vec<Reg> {
+        let Some(first) = levels.first() else { return Vec::new() };
+        let [start, end] = [Inst::RangeStart, Inst::RangeEnd]
+            .map(|bound| self.code.intern(bound, self.index_type));
+        let mut indices = vec![self.code.open(start, end, first.vector); levels.len()];
+        for at in (1..levels.len()).rev() {
+            let (whole, count) = (indices[at], self.index(levels[at].count));
+            indices[at - 1] = self.code.apply(BinaryOp::Div, whole, count);
+            let passed = self.code.apply(BinaryOp::Mul, indices[at - 1], count);
+            indices[at] = self.code.apply(BinaryOp::Sub, whole, passed);
+        }
+        levels.iter().zip(&indices).for_each(|(level, &index)| self.enter(level, index));
+        indices
+    }
+
+    /// Moves to the point that is `number`th in row-major order of some unrolled axes.
+    fn unroll(&mut self, levels: &[Level], mut number: usize) {
+        for level in levels.iter().rev() {
+            self.point[level.axis] = self.index(number % level.count);
+            number /= level.count;
+        }
+    }
+
+    fn address(&self, address: &Address, regs: &[Reg]) -> Address {
+        let skipped = if self.scratch.contains_key(&address.buffer) { self.rows } else { 0 };
+        let terms = address.terms.iter().filter(|term| term.0.0 as usize >= skipped);
+        self.code.address(
+            address.buffer,
+            address.offset,
+            terms.map(|&(x, stride)| (regs[x.0 as usize], stride)),
+        )
+    }
+
+    /// Writes everything inside the loops over kept axes.
+    fn write_nest(&mut self, nest: &[Stage], loops: &Loops) {
+        let reductions: Vec<&Stage> = nest.iter().filter(|stage| stage.combine.is_some()).collect();
+        let copies: usize = loops.unrolled_kept.iter().map(|level| level.count).product();
+        let kinds: Vec<(Combine, DType)> = (0..copies)
+            .flat_map(|_| &reductions)
+            .filter_map(|stage| Some((stage.combine?, stage.body.dtype(stage.writes[0].1))))
+            .collect();
+        let mut accumulators: Vec<Vec<Reg>> = Vec::new();
+        for level in &loops.inner {
+            let plain = kinds.iter().filter(|_| !level.vector);
+            let variables = plain.map(|&(combine, dtype)| {
+                let identity = self.code.identity(combine, dtype);
+                self.code.variable(identity)
+            });
+            accumulators.push(variables.collect());
+            self.open(level);
+        }
+        let mut totals = Vec::new();
+        for copy in 0..copies {
+            self.unroll(&loops.unrolled_kept, copy);
+            let mut sums = SmallVec::new();
+            for term in 0..loops.unrolled_reduced.iter().map(|level| level.count).product() {
+                self.unroll(&loops.unrolled_reduced, term);
+                let mut values = self.write_point(nest);
+                for ((value, &sum), kind) in values.iter_mut().zip(&sums).zip(&kinds) {
+                    *value = self.accumulate(kind.0, sum, *value);
+                }
+                sums = values;
+            }
+            totals.extend(sums);
+        }
+        for (level, variables) in loops.inner.iter().zip(accumulators).rev() {
+            for (at, (total, kind)) in totals.iter_mut().zip(&kinds).enumerate() {
+                if level.vector {
+                    *total = self.code.reduce(kind.0, *total);
+                } else {
+                    let next = self.accumulate(kind.0, variables[at], *total);
+                    self.code.effect(Inst::Assign(variables[at], next));
+                    *total = variables[at];
+                }
+            }
+            self.code.close();
+            variables.into_iter().for_each(|variable| self.code.settle(variable));
+        }
+        for (at, total) in totals.into_iter().enumerate() {
+            self.unroll(&loops.unrolled_kept, at / reductions.len());
+            let stage = reductions[at % reductions.len()];
+            let mut target = self.address(stage.target(), &self.point);
+            if let Some(&(partial, length)) = self.partials.get(&stage.node) {
+                let part = self.part.iter().map(|&(index, stride)| (index, stride * length));
+                target = self.code.address(partial.0, target.offset, part.chain(target.terms));
+            }
+            self.code.remember(target.clone(), total);
+            self.code.effect(Inst::Store(target, total));
+        }
+    }
+
+    fn accumulate(&mut self, combine: Combine, total: Reg, term: Reg) -> Reg {
+        let dtype = self.code.type_of(term);
+        match *self.code.inst(term) {
+            Inst::Binary(BinaryOp::Mul, x, y)
+                if combine == Combine::Add && dtype.is(Kinds::FLOAT) =>
+            {
+                self.code.pure(Inst::Fma(x, y, total), dtype)
+            }
+            _ => self.code.combine(combine, total, term),
+        }
+    }
+
+    /// Computes every stage at the current point, and returns the terms of the reductions. Stores
+    /// come last, so that a result can share memory with an operand.
+    fn write_point(&mut self, nest: &[Stage]) -> SmallVec<[Reg; 4]> {
+        let (mut terms, mut stores) = (smallvec![], Vec::new());
+        let mut regs = Vec::new();
+        for stage in nest {
+            regs.clear();
+            regs.extend_from_slice(&self.point[..stage.rank()]);
+            for (inst, &dtype) in stage.body.code.iter().zip(&stage.body.types).skip(stage.rank()) {
+                let reg = if let Inst::Load(address) = inst {
+                    self.load(stage, self.address(address, &regs), dtype)
+                } else {
+                    let mut inst = inst.clone();
+                    inst.map_operands(|x| regs[x.0 as usize]);
+                    self.code.pure(inst, dtype)
+                };
+                regs.push(reg);
+            }
+            for (target, value) in &stage.writes {
+                let value = regs[value.0 as usize];
+                if stage.combine.is_some() {
+                    terms.push(value);
+                } else {
+                    let target = self.address(target, &regs);
+                    self.code.remember(target.clone(), value);
+                    stores.push(Inst::Store(target, value));
+                }
+            }
+        }
+        stores.into_iter().for_each(|store| self.code.effect(store));
+        terms
+    }
+
+    fn load(&mut self, stage: &Stage, address: Address, dtype: DType) -> Reg {
+        if address.buffer == POSITION {
+            let offset = self.code.int(address.offset, dtype);
+            return address.terms.iter().fold(offset, |sum, &(index, stride)| {
+                let (index, stride) =
+                    (self.code.convert(index, dtype), self.code.int(stride, dtype));
+                let term = self.code.apply(BinaryOp::Mul, index, stride);
+                self.code.apply(BinaryOp::Add, sum, term)
+            });
+        }
+        if address.buffer == stage.node.0 {
+            return self.code.here(Inst::Load(address), dtype);
+        }
+        let floor = if self.written.contains(&address.buffer) { self.row_depth } else { 0 };
+        self.code.hoisted(Inst::Load(address), dtype, floor)
+    }
+}

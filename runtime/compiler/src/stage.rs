@@ -1,0 +1,155 @@
+//! A stage: the code that computes one stored array, for one point of its domain.
+
+use ferrax_ir::Combine;
+use ferrax_ir::scalar::{BinaryOp, Reg, UnaryOp};
+use ferrax_ir::{DType, Kinds};
+use smallvec::SmallVec;
+
+use crate::graph::Id;
+use crate::kernel::{Address, Inst, Kernel};
+use crate::linear::stride;
+
+/// A load from this buffer gives its own position, so that an iota is scheduled as any array is.
+pub const POSITION: u32 = u32::MAX;
+/// The lanes of a vector, as the cost model sees them.
+pub const LANES: usize = 8;
+/// Axes up to this size are unrolled, so that vectors run along a longer one.
+pub const SHORT: usize = 4;
+
+/// A set of a stage's axes. None has size 1, so there are fewer than 64.
+pub type Axes = u64;
+
+pub struct Stage {
+    /// The node that is written.
+    pub node: Id,
+    pub sizes: SmallVec<[usize; 4]>,
+    /// The axes that are combined away, and how.
+    pub reduced: Axes,
+    pub combine: Option<Combine>,
+    /// A scatter: it updates a copy of this node, and its first `ordered` axes run in order.
+    pub claims: Option<Id>,
+    pub ordered: usize,
+    /// Whether it alone writes its node, in row-major order of the axes that it keeps.
+    pub whole: bool,
+    /// Straight code, whose first registers stand for the axes. Buffers are named by node.
+    pub body: Kernel,
+    pub writes: SmallVec<[(Address, Reg); 1]>,
+    /// Of one point.
+    pub cost: u64,
+    /// The axes that each register varies along.
+    varies: Vec<Axes>,
+}
+
+/// The rough price of an instruction, where an addition is 1.
+pub fn cost(inst: &Inst, dtype: DType) -> u64 {
+    use UnaryOp::{Abs, Ceil, Floor, Neg, Not, RoundEven, Sqrt, Trunc};
+    match inst {
+        Inst::Const(_) | Inst::RangeStart | Inst::Bitcast(_) => 0,
+        Inst::Unary(Neg | Abs | Not | Floor | Ceil | Trunc | RoundEven, _) => 1,
+        Inst::Binary(BinaryOp::Div, ..) if dtype.is(Kinds::FLOAT) => 6,
+        Inst::Unary(Sqrt, _) => 6,
+        Inst::Unary(..) | Inst::Binary(BinaryOp::Div | BinaryOp::Rem, ..) => 20,
+        Inst::Binary(BinaryOp::Pow | BinaryOp::Atan2, ..) => 40,
+        _ => 1,
+    }
+}
+
+impl Stage {
+    pub fn new(node: Id, sizes: SmallVec<[usize; 4]>) -> Self {
+        let mut stage = Self {
+            node,
+            sizes,
+            reduced: 0,
+            combine: None,
+            claims: None,
+            ordered: 0,
+            whole: true,
+            body: Kernel::default(),
+            writes: SmallVec::new(),
+            cost: 1,
+            varies: Vec::new(),
+        };
+        for _ in 0..stage.sizes.len() {
+            stage.body.push(Inst::RangeStart, DType::I64);
+        }
+        stage
+    }
+
+    /// Takes stock of the finished body.
+    pub fn measure(&mut self) {
+        self.varies = (0..self.rank()).map(|axis| 1 << axis).collect();
+        for (inst, &dtype) in self.body.code.iter().zip(&self.body.types).skip(self.rank()) {
+            let mut varies = 0;
+            inst.for_each_operand(|x| varies |= self.varies[x.0 as usize]);
+            self.varies.push(varies);
+            self.cost += cost(inst, dtype);
+        }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.sizes.len()
+    }
+
+    /// The points in each row, if the first `rows` axes count rows.
+    pub fn points(&self, rows: usize) -> usize {
+        self.sizes[rows..].iter().product()
+    }
+
+    pub fn work(&self, rows: usize) -> u64 {
+        self.cost.saturating_mul(self.points(rows) as u64)
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Address> {
+        self.addresses()
+            .take_while(|at| !std::ptr::eq(*at, self.target()))
+            .filter(|at| at.buffer != POSITION)
+    }
+
+    pub fn target(&self) -> &Address {
+        &self.writes[0].0
+    }
+
+    /// Those of all loads, then of all writes.
+    pub fn addresses(&self) -> impl Iterator<Item = &Address> {
+        let loads = self
+            .body
+            .code
+            .iter()
+            .filter_map(|inst| if let Inst::Load(at) = inst { Some(at) } else { None });
+        loads.chain(self.writes.iter().map(|write| &write.0))
+    }
+
+    /// The axes along which an address moves by computed steps.
+    pub fn indirect(&self, address: &Address) -> Axes {
+        let computed = address.terms.iter().filter(|term| term.0.0 as usize >= self.rank());
+        computed.fold(0, |axes, term| axes | self.varies[term.0.0 as usize])
+    }
+
+    /// The price of one point, in sixteenths of an addition, if vectors run along `axis` after it
+    /// has been merged into one of `size`.
+    pub fn price_along(&self, axis: usize, size: usize) -> u64 {
+        let is_reduced = self.reduced >> axis & 1 == 1;
+        let mut price = 16 * self.cost;
+        for address in self.addresses().filter(|address| address.buffer != POSITION) {
+            let moves =
+                address.terms.iter().fold(0, |axes, term| axes | self.varies[term.0.0 as usize]);
+            let scattered = self.indirect(address) >> axis & 1 == 1
+                || !matches!(stride(&address.terms, axis), 0 | 1);
+            let outside_inner_loops = self.reduced != 0 && !is_reduced && moves & self.reduced == 0;
+            if scattered {
+                price += if outside_inner_loops { 16 } else { 16 * 2 * LANES as u64 };
+            }
+        }
+        let vectors = size.div_ceil(LANES) as u64;
+        let ragged = u64::from(!size.is_multiple_of(LANES));
+        let per_loop = 16 * (4 + 4 * ragged + if is_reduced { 12 } else { 0 });
+        ((u128::from(price) * u128::from(vectors) + u128::from(per_loop)) * LANES as u128
+            / size as u128) as u64
+    }
+
+    /// The axis that vectors would run along if this stage were alone.
+    pub fn best_axis(&self) -> Option<usize> {
+        let long = (0..self.rank()).rev().filter(|&axis| self.sizes[axis] > SHORT);
+        long.min_by_key(|&axis| self.price_along(axis, self.sizes[axis]))
+    }
+}
