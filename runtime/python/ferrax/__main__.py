@@ -1,0 +1,3 @@
+from ferrax._cli import main
+
+main()
