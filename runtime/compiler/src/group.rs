@@ -34,13 +34,13 @@ pub struct Group {
 
 pub enum Unit {
     Group(Group),
-    Task(Task),
+    Task(Box<Task>),
 }
 
 /// What is to be put in order.
 pub enum Work {
     Stage(Box<Stage>),
-    Task(Task),
+    Task(Box<Task>),
 }
 
 pub fn reduced(nest: &[Stage]) -> Axes {
@@ -238,7 +238,7 @@ impl Grouper<'_> {
         writes.into_iter().for_each(|id| note(&mut self.writers[id.0 as usize], entry));
     }
 
-    fn add_task(&mut self, task: Task) {
+    fn add_task(&mut self, task: Box<Task>) {
         let reads: Vec<Id> = task.mentions().collect();
         self.resume(&reads);
         reads.iter().for_each(|&id| self.close_readers(id));

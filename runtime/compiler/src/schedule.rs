@@ -47,7 +47,7 @@ pub fn schedule(
     let mut tasks = Vec::new();
     for unit in units {
         match unit {
-            Unit::Task(task) => tasks.push(task),
+            Unit::Task(task) => tasks.push(*task),
             Unit::Group(group) => {
                 let is_private =
                     |id: Id| only_user.get(id.0 as usize).is_some_and(|&user| user != Some(MANY));

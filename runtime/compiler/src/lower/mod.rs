@@ -88,7 +88,7 @@ pub fn compile_block(
     let calls = calls
         .into_iter()
         .filter(|call| live[call.0.0 as usize] > 0)
-        .map(|(id, task)| (id, Work::Task(task)));
+        .map(|(id, task)| (id, Work::Task(Box::new(task))));
     let mut work: Vec<(Id, Work)> = stages.chain(calls).collect();
     work.sort_by_key(|work| work.0);
     let units = group(&graph, work.into_iter().map(|work| work.1));
