@@ -1,0 +1,215 @@
+//! Running totals along an axis.
+
+use ferrax_ir::form::Combine;
+use ferrax_ir::{DType, Result, bail};
+use half::{bf16, f16};
+
+use super::{View, in_pieces};
+use crate::watch::Watch;
+use crate::workers::{self, Shared};
+
+/// The most lines that advance together.
+const WIDTH: usize = 256;
+const ELEMENTS_PER_TASK: usize = 1 << 14;
+
+/// Neighbouring lines, whose results lie side by side. Steps are in elements.
+struct Strip {
+    source: *const u8,
+    source_step: isize,
+    source_across: isize,
+    target: *mut u8,
+    target_step: isize,
+    length: usize,
+    width: usize,
+}
+
+type Scan = unsafe fn(&Strip, &Watch<'_>) -> Result<()>;
+
+/// # Safety
+/// `x` must be readable, and `out` writable for a dense array of its shape and dtype.
+pub unsafe fn cumulative(
+    x: &View<'_>,
+    out: *mut u8,
+    axis: usize,
+    combine: Combine,
+    reverse: bool,
+    watch: &Watch<'_>,
+) -> Result<()> {
+    if x.elements() == 0 {
+        return Ok(());
+    }
+    let scan = scan_for(x.dtype, combine)?;
+    let (length, inner, item) = (x.sizes[axis], x.inner(axis), x.dtype.bytes() as isize);
+    let last = x.sizes.len() - 1;
+    let row = if axis == last { 1 } else { x.sizes[last] };
+    let (strips_per_row, rows) = (row.div_ceil(WIDTH), x.elements() / length / row);
+    let strips = rows * strips_per_row;
+    let strips_per_task = ELEMENTS_PER_TASK.div_ceil(length * row.min(WIDTH));
+    let (first, direction) = if reverse { (length - 1, -1) } else { (0, 1) };
+    let shared = Shared((x, out));
+    workers::run(strips.div_ceil(strips_per_task), watch, &|task, watch| {
+        let (x, out) = shared.get();
+        for strip in task * strips_per_task..strips.min((task + 1) * strips_per_task) {
+            let column = strip % strips_per_row * WIDTH;
+            let line = strip / strips_per_row * row + column;
+            let source = x.line_offset(axis, line) + first as isize * x.strides[axis];
+            let target = (line / inner * length + first) * inner + line % inner;
+            let strip = Strip {
+                source: x.address.wrapping_offset(source * item),
+                source_step: direction * x.strides[axis],
+                source_across: x.strides[last],
+                target: out.wrapping_offset(target as isize * item),
+                target_step: direction * inner as isize,
+                length,
+                width: WIDTH.min(row - column),
+            };
+            // SAFETY: the strip lies inside both arrays, and no other task has it.
+            unsafe { scan(&strip, watch)? };
+        }
+        Ok(())
+    })
+}
+
+#[inline(always)]
+unsafe fn scan<T: Copy, Total: Copy>(
+    strip: &Strip,
+    watch: &Watch<'_>,
+    widen: impl Fn(T) -> Total,
+    combine: impl Fn(Total, Total) -> Total,
+    narrow: impl Fn(Total) -> T,
+) -> Result<()> {
+    let &Strip { source, source_step, source_across, target, target_step, length, width } = strip;
+    let (source, target) = (source.cast::<T>(), target.cast::<T>());
+    // SAFETY: the caller's strip holds `length` by `width` elements of `T`.
+    let read = |i: usize, j: usize| unsafe { widen(*source.offset(i as isize * source_step + j as isize * source_across)) };
+    // SAFETY: as above.
+    let write = |i: usize, j: usize, total| unsafe { *target.offset(i as isize * target_step).add(j) = narrow(total) };
+    let mut total = read(0, 0);
+    if width == 1 {
+        write(0, 0, total);
+        return in_pieces(length - 1, 8, watch, |i| {
+            total = combine(total, read(i + 1, 0));
+            write(i + 1, 0, total);
+        });
+    }
+    let totals = &mut [total; WIDTH][..width];
+    for (j, total) in totals.iter_mut().enumerate() {
+        *total = read(0, j);
+        write(0, j, *total);
+    }
+    in_pieces(length - 1, 4 * width as u64, watch, |i| {
+        for (j, total) in totals.iter_mut().enumerate() {
+            *total = combine(*total, read(i + 1, j));
+            write(i + 1, j, *total);
+        }
+    })
+}
+
+/// Sums of narrower floats run in `f64`, so that long ones do not stall.
+fn scan_for(dtype: DType, combine: Combine) -> Result<Scan> {
+    use Combine::*;
+    macro_rules! of {
+        ($widen:expr, $combine:expr, $narrow:expr) => {
+            // SAFETY: a `Scan` is called with a valid strip of the dtype that it was chosen for.
+            |strip, watch| unsafe { scan(strip, watch, $widen, $combine, $narrow) }
+        };
+    }
+    macro_rules! integer {
+        ($ordered:ty, $unsigned:ty) => {
+            match combine {
+                Add => of!(|x| x, <$unsigned>::wrapping_add, |x| x),
+                Mul => of!(|x| x, <$unsigned>::wrapping_mul, |x| x),
+                Max => of!(|x| x, <$ordered>::max, |x| x),
+                Min => of!(|x| x, <$ordered>::min, |x| x),
+            }
+        };
+    }
+    macro_rules! float {
+        ($stored:ty, $product:ty, $narrow:expr) => {
+            match combine {
+                Add => of!(<f64 as From<$stored>>::from, |x, y| x + y, |x| $narrow(x as $product)),
+                Mul => of!(<$product as From<$stored>>::from, |x, y| x * y, $narrow),
+                Max => of!(<$product as From<$stored>>::from, |x, y| if stays!(y, x, x) { x } else { y }, $narrow),
+                Min => of!(<$product as From<$stored>>::from, |x, y| if stays!(x, y, x) { x } else { y }, $narrow),
+            }
+        };
+    }
+    macro_rules! stays {
+        ($low:ident, $high:ident, $total:ident) => {
+            $low < $high || $total.is_nan() || ($low == $high && $low.is_sign_negative())
+        };
+    }
+    macro_rules! complex {
+        ($part:ty) => {
+            match combine {
+                Add => of!(|x: [$part; 2]| x.map(f64::from), |[a, b], [c, d]| [a + c, b + d], |x| x.map(|x| x as $part)),
+                Mul => of!(|x: [$part; 2]| x, |[a, b], [c, d]| [a * c - b * d, a * d + b * c], |x| x),
+                Max | Min => bail!(Type, "complex numbers have no running maximum or minimum."),
+            }
+        };
+    }
+    Ok(match dtype {
+        DType::Bool | DType::U8 => integer!(u8, u8),
+        DType::U16 => integer!(u16, u16),
+        DType::U32 => integer!(u32, u32),
+        DType::U64 => integer!(u64, u64),
+        DType::I8 => integer!(i8, u8),
+        DType::I16 => integer!(i16, u16),
+        DType::I32 => integer!(i32, u32),
+        DType::I64 => integer!(i64, u64),
+        DType::BF16 => float!(bf16, f32, bf16::from_f32),
+        DType::F16 => float!(f16, f32, f16::from_f32),
+        DType::F32 => float!(f32, f32, std::convert::identity),
+        DType::F64 => float!(f64, f64, std::convert::identity),
+        DType::C64 => complex!(f32),
+        DType::C128 => complex!(f64),
+        DType::Key | DType::Float0 => bail!(Type, "{dtype} has no running totals."),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::watch;
+
+    fn run<T: Copy>(x: &[T], dtype: DType, shape: (&[usize], &[isize]), axis: usize, how: (Combine, bool)) -> Vec<T> {
+        let view = View { address: x.as_ptr().cast_mut().cast(), dtype, sizes: shape.0, strides: shape.1 };
+        let mut out = vec![x[0]; view.elements()];
+        // SAFETY: the tests' strides stay inside `x`.
+        unsafe { cumulative(&view, out.as_mut_ptr().cast(), axis, how.0, how.1, &watch()).unwrap() };
+        out
+    }
+
+    #[test]
+    fn every_axis_of_a_transposed_array_in_both_directions() {
+        let (sizes, strides, dense) = ([7, 30, 300], [1, 2100, 7], [9000, 300, 1]);
+        let x: Vec<i32> = (0..63_000).map(|i| i * 37 % 101 - 50).collect();
+        for (axis, reverse) in (0..3).flat_map(|axis| [(axis, false), (axis, true)]) {
+            let out = run(&x, DType::I32, (&sizes, &strides), axis, (Combine::Add, reverse));
+            for (position, &total) in out.iter().enumerate() {
+                let index = position / dense[axis] % sizes[axis];
+                let before = match reverse {
+                    false if index > 0 => out[position - dense[axis]],
+                    true if index + 1 < sizes[axis] => out[position + dense[axis]],
+                    _ => 0,
+                };
+                assert_eq!(total, before + x[crate::library::offset_of(position, &sizes, &strides) as usize]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_long_sum_does_not_drift() {
+        let out = run(&[0.1f32], DType::F32, (&[1_000_000], &[0]), 0, (Combine::Add, false));
+        assert_eq!(out[999_999], 100_000.0);
+    }
+
+    #[test]
+    fn extremes_keep_nan_and_order_zeros() {
+        let bits = |x: &[f32]| x.iter().map(|x| x.to_bits()).collect::<Vec<_>>();
+        let extremes = |x: [f32; 5], combine| bits(&run(&x, DType::F32, (&[5], &[1]), 0, (combine, false)));
+        let nan = f32::NAN;
+        assert_eq!(extremes([-0.0, 0.0, -0.0, nan, 1.0], Combine::Max), bits(&[-0.0, 0.0, 0.0, nan, nan]));
+        assert_eq!(extremes([0.0, -0.0, 0.0, nan, -1.0], Combine::Min), bits(&[0.0, -0.0, -0.0, nan, nan]));
+    }
+}

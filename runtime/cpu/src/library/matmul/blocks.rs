@@ -1,0 +1,266 @@
+//! Cuts a product into tasks, and a task into blocks that fit the caches.
+//!
+//! The order of an element's sum depends only on the operands' shapes and strides, so rows and
+//! columns may be dealt out to suit the number of threads.
+
+use std::mem::MaybeUninit;
+
+use ferrax_ir::Result;
+
+use super::lanes::Number;
+use super::micro::{Kernels, Matrix, ROW_VECTORS, TILE_ROWS, Tiles};
+use crate::library::{View, offset_of, scratch};
+use crate::watch::Watch;
+use crate::workers::{self, Shared};
+
+/// Terms summed in a register before they join the result.
+const DEPTH: usize = 256;
+const DOT_DEPTH: usize = 4096;
+/// A block of `b` this wide fills half of a 512 KiB second-level cache.
+const BLOCK_ROW_BYTES: usize = 1024;
+/// A block of `b` that spans no more than this is read where it lies.
+const UNPACKED_BYTES: usize = 16 << 10;
+/// Multiplications that are worth handing to another thread: about four microseconds.
+const WORK_PER_TASK: usize = 1 << 17;
+/// A product with no more results than this is also cut along its sums.
+const FEW_RESULTS: usize = 1 << 14;
+const SEGMENT_DEPTH: usize = 8192;
+const MOST_SEGMENTS: usize = 256;
+
+#[derive(Clone, Copy)]
+struct Product<T: 'static> {
+    kernels: &'static Kernels<T>,
+    a: Matrix<T>,
+    b: Matrix<T>,
+    c: Matrix<T>,
+    rows: usize,
+    depth: usize,
+    columns: usize,
+    uses_dots: bool,
+}
+
+/// # Safety
+/// As for [`matmul`](super::matmul), with elements of type `T` and no empty axis.
+pub unsafe fn multiply<T: Number>(
+    kernels: &'static Kernels<T>,
+    a: &View<'_>,
+    b: &View<'_>,
+    out: *mut T,
+    watch: &Watch<'_>,
+) -> Result<()> {
+    let rank = a.sizes.len() - 2;
+    let matrix = |x: &View<'_>| Matrix { start: x.address.cast(), down: x.strides[rank], across: x.strides[rank + 1] };
+    let (mut left, mut right) = (matrix(a), matrix(b));
+    let (mut rows, depth, mut columns) = (a.sizes[rank], a.sizes[rank + 1], b.sizes[rank + 1]);
+    let (batch_sizes, mut batch_strides) = (&a.sizes[..rank], (&a.strides[..rank], &b.strides[..rank]));
+    if columns == 1 {
+        // A column of results lies as a row does, and vectors run along rows.
+        (left, right, rows, columns) = (right.transposed(), left.transposed(), 1, rows);
+        batch_strides = (batch_strides.1, batch_strides.0);
+    }
+    let uses_dots = rows == 1 && right.down == 1 && depth >= 2 * kernels.width;
+    let c = Matrix { start: out, down: columns as isize, across: 1 };
+    let whole = Product { kernels, a: left, b: right, c, rows, depth, columns, uses_dots };
+
+    let (batch, results) = (batch_sizes.iter().product::<usize>(), rows * columns);
+    // A single row is bound by reading `b`, and any product has the cost of a call.
+    let work = (rows.max(4) * columns.max(kernels.width)).saturating_mul(depth).saturating_add(512);
+    if batch == 1 && work < 2 * WORK_PER_TASK && depth <= SEGMENT_DEPTH {
+        // SAFETY: this is the caller's whole product.
+        return unsafe { whole.compute(watch) };
+    }
+    let is_deep = batch * results <= FEW_RESULTS;
+    let segment_depth = if is_deep { SEGMENT_DEPTH.max(depth.div_ceil(MOST_SEGMENTS)) } else { depth };
+    let segments = depth.div_ceil(segment_depth);
+    let partial = if segments > 1 { Some(scratch::<T>(segments * batch * results)?) } else { None };
+    let target = partial.as_ref().map_or(out, |(_, address)| *address);
+
+    let pieces = (work / WORK_PER_TASK).min((4 * workers::count()).div_ceil(batch * segments));
+    let (task_rows, task_columns) = whole.piece(pieces);
+    let (row_tasks, column_tasks) = (rows.div_ceil(task_rows), columns.div_ceil(task_columns));
+    let group = (WORK_PER_TASK / work).max(1);
+    let groups = batch.div_ceil(group);
+    let shared = Shared((whole, target));
+    workers::run(segments * groups * row_tasks * column_tasks, watch, &|task, watch| {
+        let (whole, target) = shared.get();
+        let (column, task) = (task % column_tasks * task_columns, task / column_tasks);
+        let (row, task) = (task % row_tasks * task_rows, task / row_tasks);
+        let (first, segment) = (task % groups * group, task / groups);
+        let k = segment * segment_depth;
+        for item in first..batch.min(first + group) {
+            let of_item = |x: Matrix<T>, strides| Matrix { start: x.start.wrapping_offset(offset_of(item, batch_sizes, strides)), ..x };
+            let piece = Product {
+                a: of_item(whole.a, batch_strides.0).from(row, k),
+                b: of_item(whole.b, batch_strides.1).from(k, column),
+                c: Matrix { start: target.wrapping_add((segment * batch + item) * results), ..whole.c }.from(row, column),
+                rows: task_rows.min(rows - row),
+                depth: segment_depth.min(depth - k),
+                columns: task_columns.min(columns - column),
+                ..whole
+            };
+            // SAFETY: the piece lies inside the operands, and no other task writes its results.
+            unsafe { piece.compute(watch)? };
+        }
+        Ok(())
+    })?;
+    if segments > 1 {
+        // SAFETY: every segment has written `batch * results` elements, which `out` has room for.
+        unsafe { add_pairwise(target, segments, batch * results, out) };
+    }
+    Ok(())
+}
+
+unsafe fn add_pairwise<T: Number>(parts: *mut T, mut count: usize, length: usize, out: *mut T) {
+    // SAFETY: the caller has `count` parts of `length` elements.
+    unsafe {
+        while count > 1 {
+            let kept = count.div_ceil(2);
+            for i in 0..(count - kept) * length {
+                *parts.add(i) = (*parts.add(i)).plus(*parts.add(kept * length + i));
+            }
+            count = kept;
+        }
+        out.copy_from_nonoverlapping(parts, length);
+    }
+}
+
+impl<T: Number> Product<T> {
+    /// The rows and columns of about `pieces` equal pieces.
+    fn piece(&self, pieces: usize) -> (usize, usize) {
+        let panel = 2 * self.kernels.width;
+        let (mut rows, mut columns, mut count) = (self.rows, self.columns, 1);
+        while 2 * count <= pieces {
+            // Each cut between rows packs `b` once more, which costs more than reading `a` again.
+            if columns > panel && (4 * columns >= rows || rows <= TILE_ROWS) {
+                columns = columns.div_ceil(2).next_multiple_of(panel);
+            } else {
+                rows = rows.div_ceil(2).next_multiple_of(TILE_ROWS);
+            }
+            count *= 2;
+        }
+        (rows, columns)
+    }
+
+    unsafe fn compute(&self, watch: &Watch<'_>) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { if self.uses_dots { self.by_dots(watch) } else { self.by_tiles(watch) } }
+    }
+
+    unsafe fn by_dots(&self, watch: &Watch<'_>) -> Result<()> {
+        let gathered = if self.a.across == 1 { None } else { Some(scratch::<T>(DOT_DEPTH.min(self.depth))?) };
+        for k in (0..self.depth).step_by(DOT_DEPTH) {
+            let (mut a, depth) = (self.a.from(0, k), DOT_DEPTH.min(self.depth - k));
+            if let Some((_, start)) = gathered {
+                // SAFETY: the row has these elements, and the scratch memory has room for them.
+                (0..depth).for_each(|i| unsafe { *start.add(i) = *a.from(0, i).start });
+                a = Matrix { start, down: 0, across: 1 };
+            }
+            for column in (0..self.columns).step_by(256) {
+                let (b, c, columns) = (self.b.from(k, column), self.c.from(0, column), 256.min(self.columns - column));
+                // SAFETY: the block lies inside the product.
+                unsafe { (self.kernels.dots)(&Tiles { a, b, panel_step: 0, c, depth, columns, adds: k > 0 }) };
+                watch.spend((depth * columns) as u64)?;
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn by_tiles(&self, watch: &Watch<'_>) -> Result<()> {
+        #[repr(align(64))]
+        struct Small<T>([MaybeUninit<T>; 512]);
+
+        let (width, panel) = (self.kernels.width, 2 * self.kernels.width);
+        let (most_depth, most_columns) = (DEPTH.min(self.depth), self.columns.min(BLOCK_ROW_BYTES / size_of::<T>()));
+        let span = most_depth * self.b.down.unsigned_abs() * size_of::<T>();
+        let is_direct = self.b.across == 1 && (self.rows <= TILE_ROWS || span <= UNPACKED_BYTES);
+        let packed_columns = if is_direct { panel } else { most_columns.next_multiple_of(panel) };
+        let packs_b = !is_direct || self.columns & (width - 1) != 0;
+        let packs_a = self.a.across != 1 && self.columns >= 4 * panel && self.a.across.unsigned_abs() > 64;
+        let b_room = if packs_b { most_depth * packed_columns } else { 0 };
+        let room = b_room + if packs_a { most_depth * TILE_ROWS } else { 0 };
+        let mut small = Small([MaybeUninit::<T>::uninit(); 512]);
+        let large = if room > small.0.len() { Some(scratch::<T>(room)?) } else { None };
+        let panels = large.as_ref().map_or(small.0.as_mut_ptr().cast(), |(_, address)| *address);
+        let a_room = packs_a.then(|| panels.wrapping_add(b_room));
+
+        let mut column = 0;
+        while column < self.columns {
+            let columns = most_columns.min(self.columns - column);
+            // Only whole vectors can be read in place.
+            let direct = if is_direct { columns & !(width - 1) } else { 0 };
+            let mut k = 0;
+            while k < self.depth {
+                let (b, depth) = (self.b.from(k, column), DEPTH.min(self.depth - k));
+                let (a, c) = (self.a.from(0, k), self.c.from(0, column));
+                let in_place = Tiles { a, b, panel_step: panel, c, depth, columns: direct, adds: k > 0 };
+                let packed = Tiles {
+                    b: Matrix { start: panels, down: panel as isize, across: 1 },
+                    panel_step: panel * depth,
+                    c: c.from(0, direct),
+                    columns: columns - direct,
+                    ..in_place
+                };
+                // SAFETY: both parts lie inside the product, and `room` was sized for what is packed.
+                unsafe {
+                    if direct > 0 {
+                        self.down_the_rows(&in_place, a_room, watch)?;
+                    }
+                    if direct < columns {
+                        (self.kernels.pack)(b.from(0, direct), depth, packed.columns, panels);
+                        self.down_the_rows(&packed, a_room, watch)?;
+                    }
+                }
+                k += depth;
+            }
+            column += columns;
+        }
+        Ok(())
+    }
+
+    /// Multiplies all rows of `a` by one block of `b`.
+    #[inline(always)]
+    unsafe fn down_the_rows(&self, block: &Tiles<T>, a_room: Option<*mut T>, watch: &Watch<'_>) -> Result<()> {
+        let (width, panel) = (self.kernels.width, 2 * self.kernels.width);
+        let is_in_place = block.panel_step == panel && block.b.down != panel as isize;
+        let wide = if self.rows == 1 && is_in_place { block.columns & !(ROW_VECTORS * width - 1) } else { 0 };
+        // A last panel of one vector or less goes to the narrower kernel.
+        let paired = block.columns.min((block.columns + width - 1) & !(panel - 1));
+        let mut row = 0;
+        while row < self.rows {
+            let left = self.rows - row;
+            // Two tiles of four rows are quicker than one of six and one of two.
+            let rows = if left == 7 || left == 8 { 4 } else { left.min(TILE_ROWS) };
+            let mut a = block.a.from(row, 0);
+            let part = |a, from: usize, to: usize| {
+                let start = block.b.start.wrapping_add((from >> panel.trailing_zeros()) * block.panel_step);
+                Tiles { a, b: Matrix { start, ..block.b }, c: block.c.from(row, from), columns: to - from, ..*block }
+            };
+            // SAFETY: these rows and columns lie inside the caller's block, and `a_room` holds a tile's rows.
+            unsafe {
+                if let Some(start) = a_room {
+                    for k in 0..block.depth {
+                        let (source, target) = (a.from(0, k), start.add(k * TILE_ROWS));
+                        if a.down == 1 && left >= TILE_ROWS {
+                            target.copy_from_nonoverlapping(source.start, TILE_ROWS);
+                        } else {
+                            (0..rows).for_each(|i| *target.add(i) = *source.from(i, 0).start);
+                        }
+                    }
+                    a = Matrix { start, down: 1, across: TILE_ROWS as isize };
+                }
+                if wide > 0 {
+                    (self.kernels.row)(&Tiles { panel_step: ROW_VECTORS * width, ..part(a, 0, wide) });
+                }
+                if wide < paired {
+                    self.kernels.tiles[rows - 1][1](&part(a, wide, paired));
+                }
+                if paired < block.columns {
+                    self.kernels.tiles[rows - 1][0](&part(a, paired, block.columns));
+                }
+            }
+            watch.spend((block.depth * block.columns.max(panel)) as u64)?;
+            row += rows;
+        }
+        Ok(())
+    }
+}

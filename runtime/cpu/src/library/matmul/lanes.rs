@@ -1,0 +1,201 @@
+//! The vector registers that the micro-kernels are written over.
+
+use std::array;
+
+pub trait Number: Copy + Default + 'static {
+    fn plus(self, other: Self) -> Self;
+    fn times_plus(self, factor: Self, addend: Self) -> Self;
+}
+
+macro_rules! numbers {
+    (floats: $($float:ty),*; integers: $($integer:ty),*) => {
+        $(impl Number for $float {
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                self + other
+            }
+
+            #[inline(always)]
+            fn times_plus(self, factor: Self, addend: Self) -> Self {
+                // Elsewhere `mul_add` may be a library call.
+                if cfg!(target_arch = "aarch64") { self.mul_add(factor, addend) } else { self * factor + addend }
+            }
+        })*
+        $(impl Number for $integer {
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                self.wrapping_add(other)
+            }
+
+            #[inline(always)]
+            fn times_plus(self, factor: Self, addend: Self) -> Self {
+                self.wrapping_mul(factor).wrapping_add(addend)
+            }
+        })*
+    };
+}
+
+numbers!(floats: f32, f64; integers: u32, u64);
+
+/// Every method needs the type's instruction set, and memory for the elements that it names.
+pub trait Lanes: Copy {
+    type Number: Number;
+    const WIDTH: usize;
+
+    unsafe fn splat(x: Self::Number) -> Self;
+    /// Reads `count` elements, at most `WIDTH`; the other lanes are zero.
+    unsafe fn load_first(source: *const Self::Number, count: usize) -> Self;
+    unsafe fn store_first(self, target: *mut Self::Number, count: usize);
+    unsafe fn plus(self, other: Self) -> Self;
+    unsafe fn times_plus(self, factor: Self, addend: Self) -> Self;
+
+    #[inline(always)]
+    unsafe fn load(source: *const Self::Number) -> Self {
+        // SAFETY: a vector is `WIDTH` numbers side by side.
+        unsafe { source.cast::<Self>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, target: *mut Self::Number) {
+        // SAFETY: as for `load`.
+        unsafe { target.cast::<Self>().write_unaligned(self) }
+    }
+
+    /// Copies a square of side `WIDTH`, turning its rows into columns.
+    #[inline(always)]
+    unsafe fn transpose(source: *const Self::Number, source_step: isize, target: *mut Self::Number, target_step: usize) {
+        for i in 0..Self::WIDTH {
+            for j in 0..Self::WIDTH {
+                // SAFETY: both squares are the caller's.
+                unsafe { *target.add(j * target_step + i) = *source.offset(i as isize * source_step).add(j) };
+            }
+        }
+    }
+}
+
+/// Left to the compiler's vectoriser.
+impl<T: Number, const N: usize> Lanes for [T; N] {
+    type Number = T;
+    const WIDTH: usize = N;
+
+    #[inline(always)]
+    unsafe fn splat(x: T) -> Self {
+        [x; N]
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(source: *const T, count: usize) -> Self {
+        // SAFETY: only the first `count` elements are read.
+        array::from_fn(|i| if i < count { unsafe { *source.add(i) } } else { T::default() })
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, target: *mut T, count: usize) {
+        // SAFETY: `count` is at most `N`.
+        unsafe { target.copy_from_nonoverlapping(self.as_ptr(), count) }
+    }
+
+    #[inline(always)]
+    unsafe fn plus(self, other: Self) -> Self {
+        array::from_fn(|i| self[i].plus(other[i]))
+    }
+
+    #[inline(always)]
+    unsafe fn times_plus(self, factor: Self, addend: Self) -> Self {
+        array::from_fn(|i| self[i].times_plus(factor[i], addend[i]))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::*;
+
+    use super::Lanes;
+
+    /// Ones in the first `words` of eight 32-bit lanes.
+    #[inline(always)]
+    unsafe fn first(words: usize) -> __m256i {
+        // SAFETY: the caller has AVX2.
+        unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(words as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
+    }
+
+    macro_rules! lanes {
+        ($vector:ty, $number:ty, $splat:ident, $load:ident, $store:ident, $add:ident, $fma:ident, $transpose:ident) => {
+            impl Lanes for $vector {
+                type Number = $number;
+                const WIDTH: usize = 32 / size_of::<$number>();
+
+                #[inline(always)]
+                unsafe fn splat(x: $number) -> Self {
+                    // SAFETY: the trait's contract.
+                    unsafe { $splat(x) }
+                }
+
+                #[inline(always)]
+                unsafe fn load_first(source: *const $number, count: usize) -> Self {
+                    // SAFETY: the trait's contract; masked lanes touch no memory.
+                    unsafe { $load(source, first(count * 8 / Self::WIDTH)) }
+                }
+
+                #[inline(always)]
+                unsafe fn store_first(self, target: *mut $number, count: usize) {
+                    // SAFETY: the trait's contract; masked lanes touch no memory.
+                    unsafe { $store(target, first(count * 8 / Self::WIDTH), self) }
+                }
+
+                #[inline(always)]
+                unsafe fn plus(self, other: Self) -> Self {
+                    // SAFETY: the trait's contract.
+                    unsafe { $add(self, other) }
+                }
+
+                #[inline(always)]
+                unsafe fn times_plus(self, factor: Self, addend: Self) -> Self {
+                    // SAFETY: the trait's contract.
+                    unsafe { $fma(self, factor, addend) }
+                }
+
+                #[inline(always)]
+                unsafe fn transpose(source: *const $number, source_step: isize, target: *mut $number, target_step: usize) {
+                    // SAFETY: the trait's contract.
+                    unsafe { $transpose(source, source_step, target, target_step) }
+                }
+            }
+        };
+    }
+
+    lanes!(__m256, f32, _mm256_set1_ps, _mm256_maskload_ps, _mm256_maskstore_ps, _mm256_add_ps, _mm256_fmadd_ps, transpose_8);
+    lanes!(__m256d, f64, _mm256_set1_pd, _mm256_maskload_pd, _mm256_maskstore_pd, _mm256_add_pd, _mm256_fmadd_pd, transpose_4);
+
+    #[inline(always)]
+    unsafe fn transpose_8(source: *const f32, source_step: isize, target: *mut f32, target_step: usize) {
+        // SAFETY: the caller has AVX2 and both squares.
+        unsafe {
+            for column in [0, 4] {
+                let at = |row: isize| source.offset(row * source_step).add(column);
+                let (a, b) = (_mm256_loadu2_m128(at(4), at(0)), _mm256_loadu2_m128(at(5), at(1)));
+                let (c, d) = (_mm256_loadu2_m128(at(6), at(2)), _mm256_loadu2_m128(at(7), at(3)));
+                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                let to = |row: usize| target.add((column + row) * target_step);
+                _mm256_shuffle_ps::<0x44>(ab_low, cd_low).store(to(0));
+                _mm256_shuffle_ps::<0xee>(ab_low, cd_low).store(to(1));
+                _mm256_shuffle_ps::<0x44>(ab_high, cd_high).store(to(2));
+                _mm256_shuffle_ps::<0xee>(ab_high, cd_high).store(to(3));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_4(source: *const f64, source_step: isize, target: *mut f64, target_step: usize) {
+        // SAFETY: the caller has AVX2 and both squares.
+        unsafe {
+            for column in [0, 2] {
+                let at = |row: isize| source.offset(row * source_step).add(column);
+                let (a, b) = (_mm256_loadu2_m128d(at(2), at(0)), _mm256_loadu2_m128d(at(3), at(1)));
+                _mm256_unpacklo_pd(a, b).store(target.add(column * target_step));
+                _mm256_unpackhi_pd(a, b).store(target.add((column + 1) * target_step));
+            }
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! Micro-kernels: the loops that keep a piece of the product in registers.
+
+use super::lanes::{Lanes, Number};
+
+/// Six rows of two vectors fill twelve of sixteen registers, and leave three for the operands.
+pub const TILE_ROWS: usize = 6;
+/// A single row needs this many vectors to hide the latency of its additions.
+pub const ROW_VECTORS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Matrix<T> {
+    pub start: *mut T,
+    pub down: isize,
+    pub across: isize,
+}
+
+impl<T> Matrix<T> {
+    #[inline(always)]
+    pub fn from(self, row: usize, column: usize) -> Self {
+        let start = self.start.wrapping_offset(row as isize * self.down + column as isize * self.across);
+        Self { start, ..self }
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { start: self.start, down: self.across, across: self.down }
+    }
+}
+
+/// A few rows of `a` times panels of `b`, side by side. The rows of a panel, and of `c`, are contiguous.
+#[derive(Clone, Copy)]
+pub struct Tiles<T> {
+    pub a: Matrix<T>,
+    /// The first panel. Its rows are whole vectors, even where `columns` ends inside one.
+    pub b: Matrix<T>,
+    pub panel_step: usize,
+    pub c: Matrix<T>,
+    pub depth: usize,
+    pub columns: usize,
+    /// Whether to add to `c` rather than overwrite it.
+    pub adds: bool,
+}
+
+type Multiply<T> = unsafe fn(&Tiles<T>);
+
+/// One instruction set's kernels for one type.
+pub struct Kernels<T> {
+    pub width: usize,
+    /// By rows, then by vectors in a panel, each less one.
+    pub tiles: [[Multiply<T>; 2]; TILE_ROWS],
+    /// One row, with panels of `ROW_VECTORS`.
+    pub row: Multiply<T>,
+    /// One contiguous row of `a` times contiguous columns of `b`.
+    pub dots: Multiply<T>,
+    /// Copies rows by columns into panels of two vectors, padded with zeros.
+    pub pack: unsafe fn(Matrix<T>, usize, usize, *mut T),
+}
+
+#[inline(always)]
+unsafe fn tiles<V: Lanes, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles<V::Number>) {
+    let &Tiles { a, b, panel_step, c, depth, columns, adds } = tiles;
+    let (mut panel, mut column) = (b.start, 0);
+    // SAFETY: every access is within the rows, depth and columns that the caller described.
+    unsafe {
+        while column < columns {
+            let mut sums = [[V::splat(V::Number::default()); VECTORS]; ROWS];
+            let (mut left, mut right) = (a.start, panel);
+            macro_rules! step {
+                () => {
+                    for (i, sums) in sums.iter_mut().enumerate() {
+                        let x = V::splat(*left.offset(i as isize * a.down));
+                        for (j, sum) in sums.iter_mut().enumerate() {
+                            *sum = x.times_plus(V::load(right.add(j * V::WIDTH)), *sum);
+                        }
+                    }
+                    (left, right) = (left.wrapping_offset(a.across), right.wrapping_offset(b.down));
+                };
+            }
+            for _ in 0..depth / 2 {
+                step!();
+                step!();
+            }
+            for _ in 0..depth % 2 {
+                step!();
+            }
+            let is_whole = column + VECTORS * V::WIDTH <= columns;
+            if is_whole {
+                for (i, sums) in sums.iter().enumerate() {
+                    for (j, &sum) in sums.iter().enumerate() {
+                        let target = c.start.offset(i as isize * c.down).add(column + j * V::WIDTH);
+                        (if adds { sum.plus(V::load(target)) } else { sum }).store(target);
+                    }
+                }
+            } else {
+                let spilled = sums;
+                store_ragged::<V>(spilled.as_flattened(), VECTORS, c.from(0, column), columns - column, adds);
+            }
+            (panel, column) = (panel.wrapping_add(panel_step), column + VECTORS * V::WIDTH);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn store_ragged<V: Lanes>(sums: &[V], vectors: usize, c: Matrix<V::Number>, columns: usize, adds: bool) {
+    for (index, &sum) in sums.iter().enumerate() {
+        let column = index % vectors * V::WIDTH;
+        let (target, count) = (c.from(index / vectors, column).start, columns.saturating_sub(column).min(V::WIDTH));
+        // SAFETY: only the caller's `columns` are touched.
+        unsafe {
+            match count {
+                0 => {}
+                _ if adds => sum.plus(V::load_first(target, count)).store_first(target, count),
+                _ => sum.store_first(target, count),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn dots<V: Lanes>(tiles: &Tiles<V::Number>) {
+    // SAFETY: the caller's columns are covered once each.
+    unsafe {
+        let grouped = tiles.columns / 4 * 4;
+        for column in (0..grouped).step_by(4) {
+            dot_group::<V, 4>(tiles, column);
+        }
+        for column in grouped..tiles.columns {
+            dot_group::<V, 1>(tiles, column);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn dot_group<V: Lanes, const COLUMNS: usize>(tiles: &Tiles<V::Number>, first: usize) {
+    let &Tiles { a, b, c, depth, adds, .. } = tiles;
+    // SAFETY: the row and the columns each have `depth` contiguous elements.
+    unsafe {
+        let mut sums = [[V::splat(V::Number::default()); 2]; COLUMNS];
+        let column = |j: usize, k: usize| b.from(0, first + j).start.wrapping_add(k);
+        let mut k = 0;
+        while k + 2 * V::WIDTH <= depth {
+            for (j, sums) in sums.iter_mut().enumerate() {
+                for (half, sum) in sums.iter_mut().enumerate() {
+                    let k = k + half * V::WIDTH;
+                    *sum = V::load(a.start.add(k)).times_plus(V::load(column(j, k)), *sum);
+                }
+            }
+            k += 2 * V::WIDTH;
+        }
+        while k < depth {
+            let count = V::WIDTH.min(depth - k);
+            for (j, [sum, _]) in sums.iter_mut().enumerate() {
+                *sum = V::load_first(a.start.add(k), count).times_plus(V::load_first(column(j, k), count), *sum);
+            }
+            k += count;
+        }
+        for (j, [even, odd]) in sums.into_iter().enumerate() {
+            let mut lanes = [V::Number::default(); 8];
+            even.plus(odd).store(lanes.as_mut_ptr());
+            for half in [4, 2, 1] {
+                for lane in 0..if half < V::WIDTH { half } else { 0 } {
+                    lanes[lane] = lanes[lane].plus(lanes[lane + half]);
+                }
+            }
+            let target = c.start.add(first + j);
+            *target = if adds { lanes[0].plus(*target) } else { lanes[0] };
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn pack<V: Lanes>(b: Matrix<V::Number>, depth: usize, columns: usize, panels: *mut V::Number) {
+    let (width, panel) = (V::WIDTH, 2 * V::WIDTH);
+    let place = |k: usize, column: usize| panels.wrapping_add(column / panel * panel * depth + k * panel + column % panel);
+    let whole = columns / width * width;
+    // SAFETY: reads stay in `depth` by `columns`, and writes in the panels that those round up to.
+    unsafe {
+        if b.across == 1 {
+            // Rows go in small groups, so that reads run along them while writes fill whole lines.
+            for first in (0..depth).step_by(8) {
+                let rows = first..depth.min(first + 8);
+                for column in (0..whole).step_by(width) {
+                    for k in rows.clone() {
+                        V::load(b.from(k, column).start).store(place(k, column));
+                    }
+                }
+                for k in if whole < columns { rows } else { 0..0 } {
+                    V::load_first(b.from(k, whole).start, columns - whole).store(place(k, whole));
+                }
+            }
+            return;
+        }
+        for column in (0..columns).step_by(width) {
+            let squared = if b.down == 1 && column < whole { depth / width * width } else { 0 };
+            for k in (0..squared).step_by(width) {
+                V::transpose(b.from(k, column).start, b.across, place(k, column), panel);
+            }
+            for k in squared..depth {
+                V::splat(V::Number::default()).store(place(k, column));
+                for j in 0..width.min(columns - column) {
+                    *place(k, column).add(j) = *b.from(k, column + j).start;
+                }
+            }
+        }
+    }
+}
+
+macro_rules! kernels {
+    ($lanes:ty, $number:ty $(, $features:literal)?) => {{
+        $(#[target_feature(enable = $features)])?
+        unsafe fn tiles_of<const ROWS: usize, const VECTORS: usize>(work: &Tiles<$number>) {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { tiles::<$lanes, ROWS, VECTORS>(work) }
+        }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn dots_of(work: &Tiles<$number>) {
+            // SAFETY: as above.
+            unsafe { dots::<$lanes>(work) }
+        }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn pack_of(b: Matrix<$number>, depth: usize, columns: usize, panels: *mut $number) {
+            // SAFETY: as above.
+            unsafe { pack::<$lanes>(b, depth, columns, panels) }
+        }
+        Kernels {
+            width: <$lanes>::WIDTH,
+            tiles: [
+                [tiles_of::<1, 1>, tiles_of::<1, 2>],
+                [tiles_of::<2, 1>, tiles_of::<2, 2>],
+                [tiles_of::<3, 1>, tiles_of::<3, 2>],
+                [tiles_of::<4, 1>, tiles_of::<4, 2>],
+                [tiles_of::<5, 1>, tiles_of::<5, 2>],
+                [tiles_of::<6, 1>, tiles_of::<6, 2>],
+            ],
+            row: tiles_of::<1, ROW_VECTORS>,
+            dots: dots_of,
+            pack: pack_of,
+        }
+    }};
+}
+
+pub static PORTABLE_F32: Kernels<f32> = kernels!([f32; 4], f32);
+pub static PORTABLE_F64: Kernels<f64> = kernels!([f64; 2], f64);
+pub static U32: Kernels<u32> = kernels!([u32; 4], u32);
+pub static U64: Kernels<u64> = kernels!([u64; 1], u64);
+
+/// The fastest float kernels that this processor runs.
+pub fn floats() -> (&'static Kernels<f32>, &'static Kernels<f64>) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        use std::arch::x86_64::{__m256, __m256d};
+        static F32: Kernels<f32> = kernels!(__m256, f32, "avx2,fma");
+        static F64: Kernels<f64> = kernels!(__m256d, f64, "avx2,fma");
+        return (&F32, &F64);
+    }
+    (&PORTABLE_F32, &PORTABLE_F64)
+}

@@ -1,0 +1,126 @@
+//! Matrix products. Four types have kernels, and the other dtypes are rewritten in terms of them.
+
+mod blocks;
+mod lanes;
+mod micro;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Neg;
+
+use ferrax_ir::value::row_major;
+use ferrax_ir::{DType, Result, bail};
+use half::{bf16, f16};
+
+use self::blocks::multiply;
+use self::lanes::Number;
+use self::micro::Kernels;
+use super::{View, in_pieces, scratch};
+use crate::watch::Watch;
+
+/// `[batch.., m, k]` times `[batch.., k, n]`.
+///
+/// # Safety
+/// The operands must be readable, with one dtype and those shapes. `out` must be writable for a
+/// dense `[batch.., m, n]` and overlap neither.
+pub unsafe fn matmul(a: &View<'_>, b: &View<'_>, out: *mut u8, watch: &Watch<'_>) -> Result<()> {
+    let last = a.sizes.len() - 1;
+    let results = a.sizes[..last].iter().product::<usize>() * b.sizes[last];
+    let (singles, doubles) = micro::floats();
+    // SAFETY: the caller's promise is passed on with the type that the dtype is stored as.
+    // Wrapping sums and products have the same low bits, whatever the sign and the width.
+    unsafe {
+        if results == 0 || a.sizes[last] == 0 {
+            out.write_bytes(0, results * a.dtype.bytes());
+            return Ok(());
+        }
+        match a.dtype {
+            DType::F32 => multiply(singles, a, b, out.cast(), watch),
+            DType::F64 => multiply(doubles, a, b, out.cast(), watch),
+            DType::I32 | DType::U32 => multiply(&micro::U32, a, b, out.cast(), watch),
+            DType::I64 | DType::U64 => multiply(&micro::U64, a, b, out.cast(), watch),
+            DType::I8 | DType::U8 => widened(&micro::U32, [a, b], (out, results), u32::from, |x| x as u8, watch),
+            DType::I16 | DType::U16 => widened(&micro::U32, [a, b], (out, results), u32::from, |x| x as u16, watch),
+            DType::F16 => widened(singles, [a, b], (out, results), f16::to_f32, f16::from_f32, watch),
+            DType::BF16 => widened(singles, [a, b], (out, results), bf16::to_f32, bf16::from_f32, watch),
+            DType::C64 => complex(singles, a, b, out.cast(), watch),
+            DType::C128 => complex(doubles, a, b, out.cast(), watch),
+            dtype => bail!(Type, "matmul does not accept {dtype}."),
+        }
+    }
+}
+
+/// The sizes and strides of a dense copy that stores a broadcast batch axis once, and whose
+/// matrices are larger by `factors`.
+struct Copied {
+    stored: Vec<usize>,
+    sizes: Vec<usize>,
+    strides: Vec<isize>,
+}
+
+impl Copied {
+    fn of(x: &View<'_>, factors: [usize; 2]) -> Self {
+        let rank = x.sizes.len() - 2;
+        let is_repeated = |axis: usize| axis < rank && x.strides[axis] == 0;
+        let stored: Vec<_> = (0..rank + 2).map(|axis| if is_repeated(axis) { 1 } else { x.sizes[axis] }).collect();
+        let enlarged = |sizes: &[usize]| [&sizes[..rank], &[sizes[rank] * factors[0], sizes[rank + 1] * factors[1]]].concat();
+        let dense = row_major(&enlarged(&stored));
+        let strides = (0..rank + 2).map(|axis| if is_repeated(axis) { 0 } else { dense[axis] }).collect();
+        Self { stored, sizes: enlarged(x.sizes), strides }
+    }
+
+    fn source<'a>(&'a self, x: &View<'a>) -> View<'a> {
+        View { sizes: &self.stored, ..*x }
+    }
+
+    /// `multiply` takes the type from its kernels, so the dtype is left as it was.
+    fn at<'a, T>(&'a self, address: *mut T, x: &View<'_>) -> View<'a> {
+        View { address: address.cast(), dtype: x.dtype, sizes: &self.sizes, strides: &self.strides }
+    }
+}
+
+unsafe fn widened<Narrow: Copy, T: Number>(
+    kernels: &'static Kernels<T>,
+    [a, b]: [&View<'_>; 2],
+    (out, results): (*mut u8, usize),
+    widen: impl Fn(Narrow) -> T,
+    narrow: impl Fn(T) -> Narrow,
+    watch: &Watch<'_>,
+) -> Result<()> {
+    let copy = |x: &View<'_>| -> Result<_> {
+        let layout = Copied::of(x, [1, 1]);
+        let (memory, start) = scratch::<T>(layout.source(x).elements())?;
+        // SAFETY: the operand holds `Narrow`s, and the copy has room for each.
+        layout.source(x).for_each(watch, |i, element| unsafe { *start.add(i) = widen(*element.cast()) })?;
+        Ok((layout, start, memory))
+    };
+    let (left, right, (_memory, product)) = (copy(a)?, copy(b)?, scratch::<T>(results)?);
+    // SAFETY: the copies have the operands' shapes, and both results have `results` elements.
+    unsafe {
+        multiply(kernels, &left.0.at(left.1, a), &right.0.at(right.1, b), product, watch)?;
+        in_pieces(results, 4, watch, |i| *out.cast::<Narrow>().add(i) = narrow(*product.add(i)))
+    }
+}
+
+/// A row of parts `[x, y]` times the real matrix `[[u, v], [-v, u]]` is `(x + iy)(u + iv)`.
+unsafe fn complex<T: Number + Neg<Output = T>>(
+    kernels: &'static Kernels<T>,
+    a: &View<'_>,
+    b: &View<'_>,
+    out: *mut T,
+    watch: &Watch<'_>,
+) -> Result<()> {
+    let (left, right) = (Copied::of(a, [1, 2]), Copied::of(b, [2, 2]));
+    let (_left_memory, rows) = scratch::<[T; 2]>(left.source(a).elements())?;
+    let (_right_memory, squares) = scratch::<[T; 2]>(2 * right.source(b).elements())?;
+    let columns = b.sizes[b.sizes.len() - 1];
+    // SAFETY: the operands hold pairs of `T`, and the copies were sized for what is written.
+    unsafe {
+        left.source(a).for_each(watch, |i, element| *rows.add(i) = *element.cast())?;
+        right.source(b).for_each(watch, |i, element| {
+            let ([u, v], top) = (*element.cast::<[T; 2]>(), squares.add(i + i / columns * columns));
+            (*top, *top.add(columns)) = ([u, v], [-v, u]);
+        })?;
+        multiply(kernels, &left.at(rows, a), &right.at(squares, b), out, watch)
+    }
+}

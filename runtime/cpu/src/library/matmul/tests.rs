@@ -1,0 +1,117 @@
+use super::*;
+use crate::testing::{Random, watch};
+
+/// Small whole numbers in `[2, rows, columns]`, so that every order of summation is exact.
+struct Operand {
+    numbers: Vec<[i64; 2]>,
+    start: usize,
+    sizes: [usize; 3],
+    strides: [isize; 3],
+}
+
+impl Operand {
+    fn new(random: &mut Random, rows: usize, columns: usize) -> Self {
+        let (r, c) = (rows as isize, columns as isize);
+        let (down, across) = random.pick(&[(c, 1), (c, 1), (1, r), (1, r), (2 * c + 1, 2), (-c, 1), (c, -1), (0, 1)]);
+        let start = -(down * (r - 1)).min(0) - (across * (c - 1)).min(0);
+        let span = (down * (r - 1)).abs() + (across * (c - 1)).abs() + 1;
+        let numbers = (0..2 * span).map(|_| [0; 2].map(|_| random.below(5) as i64 - 2)).collect();
+        Self { numbers, start: start as usize, sizes: [2, rows, columns], strides: [random.pick(&[0, span]), down, across] }
+    }
+
+    fn at(&self, indices: [usize; 3]) -> [i64; 2] {
+        let offset: isize = (0..3).map(|axis| indices[axis] as isize * self.strides[axis]).sum();
+        self.numbers[self.start.wrapping_add_signed(offset)]
+    }
+}
+
+fn check<T: Copy + PartialEq + std::fmt::Debug>(
+    dtype: DType,
+    shapes: &[[usize; 3]],
+    convert: fn([i64; 2]) -> T,
+    run: impl Fn(&View<'_>, &View<'_>, *mut T) -> Result<()>,
+) {
+    let mut random = Random(dtype as u64);
+    let imaginary = dtype.parts().1 as i64 - 1;
+    for &[m, k, n] in shapes {
+        let (a, b) = (Operand::new(&mut random, m, k), Operand::new(&mut random, k, n));
+        let mut stored = [&a, &b].map(|x| x.numbers.iter().map(|&number| convert(number)).collect::<Vec<_>>());
+        let (batch, skipped) = random.pick(&[(2, 0), (1, 1)]);
+        let [left, right] = [(&a, 0), (&b, 1)].map(|(x, side)| View {
+            address: stored[side].as_mut_ptr().wrapping_add(x.start).cast(),
+            dtype,
+            sizes: &x.sizes[skipped..],
+            strides: &x.strides[skipped..],
+        });
+        let guard = convert([77, 77]);
+        let mut out = vec![guard; batch * m * n + 16];
+        run(&left, &right, out.as_mut_ptr()).unwrap();
+        for (position, &found) in out.iter().enumerate() {
+            let (item, i, j) = (position / (m * n), position / n % m, position % n);
+            let term = |[re, im]: [i64; 2], l| {
+                let ([x, y], [u, v]) = (a.at([item, i, l]), b.at([item, l, j]));
+                [re + x * u - imaginary * y * v, im + x * v + y * u]
+            };
+            let expected = if item < batch { convert((0..k).fold([0, 0], term)) } else { guard };
+            assert_eq!(found, expected, "{dtype} {m}x{k}x{n} at {position}, strides {:?} {:?}", a.strides, b.strides);
+        }
+    }
+}
+
+fn shapes(count: usize) -> Vec<[usize; 3]> {
+    let mut random = Random(3);
+    let sizes = [1, 1, 1, 2, 3, 5, 7, 8, 9, 16, 17, 24, 33, 64, 70, 130, 259, 530];
+    let small = std::iter::repeat_with(|| [0; 3].map(|_| random.pick(&sizes))).filter(|[m, k, n]| m * k * n < 200_000);
+    small.take(count).chain([[1, 20_001, 1], [3, 17_000, 2], [1, 9000, 70], [67, 260, 90]]).collect()
+}
+
+fn through_matmul<T>(a: &View<'_>, b: &View<'_>, out: *mut T) -> Result<()> {
+    // SAFETY: `check` passes valid operands and room for the result.
+    unsafe { matmul(a, b, out.cast(), &watch()) }
+}
+
+#[test]
+fn floats_in_every_layout() {
+    check(DType::F32, &shapes(500), |[x, _]| x as f32, through_matmul);
+    check(DType::F64, &shapes(200), |[x, _]| x as f64, through_matmul);
+}
+
+#[test]
+fn portable_kernels() {
+    // SAFETY: as in `through_matmul`.
+    unsafe {
+        check(DType::F32, &shapes(60), |[x, _]| x as f32, |a, b, out| multiply(&micro::PORTABLE_F32, a, b, out, &watch()));
+        check(DType::F64, &shapes(60), |[x, _]| x as f64, |a, b, out| multiply(&micro::PORTABLE_F64, a, b, out, &watch()));
+    }
+}
+
+#[test]
+fn other_dtypes() {
+    let shapes = shapes(30);
+    check(DType::I8, &shapes, |[x, _]| x as i8, through_matmul);
+    check(DType::U16, &shapes, |[x, _]| x as u16, through_matmul);
+    check(DType::I32, &shapes, |[x, _]| x as i32, through_matmul);
+    check(DType::I64, &shapes, |[x, _]| x, through_matmul);
+    check(DType::F16, &shapes, |[x, _]| f16::from_f32(x as f32), through_matmul);
+    check(DType::BF16, &shapes, |[x, _]| bf16::from_f32(x as f32), through_matmul);
+    check(DType::C64, &shapes, |x| x.map(|part| part as f32), through_matmul);
+    check(DType::C128, &shapes, |x| x.map(|part| part as f64), through_matmul);
+}
+
+#[test]
+fn a_long_dot_product_stays_accurate() {
+    let length = 4_000_000;
+    let mut x = vec![0.1f32; length];
+    let row = View { address: x.as_mut_ptr().cast(), dtype: DType::F32, sizes: &[1, length], strides: &[0, 1] };
+    let mut out = 0f32;
+    through_matmul(&row, &View { sizes: &[length, 1], strides: &[1, 0], ..row }, &raw mut out).unwrap();
+    assert!((out / 40_000.0 - 1.0).abs() < 1e-5, "{out}");
+}
+
+#[test]
+fn an_empty_sum_is_zero() {
+    let mut out = [1f32; 6];
+    let a = View { address: std::ptr::dangling_mut::<f32>().cast(), dtype: DType::F32, sizes: &[2, 0], strides: &[0, 1] };
+    through_matmul(&a, &View { sizes: &[0, 3], ..a }, out.as_mut_ptr()).unwrap();
+    assert_eq!(out, [0.0; 6]);
+}

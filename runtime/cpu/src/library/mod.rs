@@ -1,0 +1,85 @@
+//! Routines that are not generated: they take strided operands and write dense results.
+
+mod cumulative;
+mod matmul;
+mod sort;
+
+pub use cumulative::cumulative;
+use ferrax_ir::{Buffer, DType, Result};
+pub use matmul::matmul;
+pub use sort::sort;
+
+use crate::pool;
+use crate::watch::Watch;
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    /// Of the element whose indices are all zero.
+    pub address: *mut u8,
+    pub dtype: DType,
+    pub sizes: &'a [usize],
+    /// In elements.
+    pub strides: &'a [isize],
+}
+
+impl View<'_> {
+    fn elements(&self) -> usize {
+        self.sizes.iter().product()
+    }
+
+    /// How many lines along `axis` lie side by side in a dense array of this shape.
+    fn inner(&self, axis: usize) -> usize {
+        self.sizes[axis + 1..].iter().product()
+    }
+
+    /// The offset of a line along `axis`, with lines numbered in row-major order.
+    fn line_offset(&self, axis: usize, line: usize) -> isize {
+        let inner = self.inner(axis);
+        offset_of(line / inner, &self.sizes[..axis], &self.strides[..axis])
+            + offset_of(line % inner, &self.sizes[axis + 1..], &self.strides[axis + 1..])
+    }
+
+    /// Calls `visit` with each element's row-major position and address.
+    fn for_each(&self, watch: &Watch<'_>, mut visit: impl FnMut(usize, *mut u8)) -> Result<()> {
+        let last = self.sizes.len() - 1;
+        let (length, item) = (self.sizes[last], self.dtype.bytes() as isize);
+        for line in 0..self.elements() / length.max(1) {
+            let start = self.line_offset(last, line);
+            in_pieces(length, 4, watch, |i| {
+                let offset = start + i as isize * self.strides[last];
+                visit(line * length + i, self.address.wrapping_offset(offset * item));
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The offset of the element at a row-major position.
+fn offset_of(mut position: usize, sizes: &[usize], strides: &[isize]) -> isize {
+    let mut offset = 0;
+    for axis in (1..sizes.len()).rev() {
+        offset += (position % sizes[axis]) as isize * strides[axis];
+        position /= sizes[axis];
+    }
+    offset + position as isize * strides.first().unwrap_or(&0)
+}
+
+/// A loop over `0..count` that can be interrupted.
+#[inline(always)]
+fn in_pieces(count: usize, work_each: u64, watch: &Watch<'_>, mut step: impl FnMut(usize)) -> Result<()> {
+    const PIECE: usize = 1 << 14;
+    let mut start = 0;
+    while start < count {
+        let end = count.min(start + PIECE);
+        (start..end).for_each(&mut step);
+        watch.spend((end - start) as u64 * work_each)?;
+        start = end;
+    }
+    Ok(())
+}
+
+fn scratch<T>(count: usize) -> Result<(Buffer, *mut T)> {
+    let buffer = pool::allocate(count.saturating_mul(size_of::<T>()))?;
+    let address = buffer.address().cast();
+    Ok((buffer, address))
+}

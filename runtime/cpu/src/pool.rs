@@ -1,0 +1,284 @@
+//! Buffers that are reused, because faulting in fresh pages costs more than most kernels do.
+
+use std::alloc::{self, Layout};
+use std::ptr::{self, NonNull};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{mem, thread};
+
+use ferrax_ir::{Buffer, Device, Error, Result};
+
+use crate::fork::PerProcess;
+use crate::memory_limit;
+
+/// Up to here `malloc` serves from a cache of its own, without a lock.
+const LARGEST_ON_HEAP: usize = 1024;
+const CACHE_LINE: usize = 64;
+/// From here blocks are mapped, so that freeing them really returns them.
+const SMALLEST_MAPPED: usize = 128 << 10;
+const HUGE_PAGE: usize = 2 << 20;
+const CLASSES_PER_DOUBLING: usize = 8;
+const MOST_RESTING: usize = 4 << 30;
+/// No more than this rests while the pool takes new memory, which bounds its share of the peak.
+const MOST_RESTING_WHILE_GROWING: usize = 256 << 20;
+/// This much may rest for ever, so that small programs never start the sweeper.
+const UNSWEPT: usize = 8 << 20;
+/// A block that rests through a whole period is given back.
+const SWEEP_PERIOD: Duration = Duration::from_secs(2);
+/// From here a new block is worth asking the system whether it has the room.
+const SMALLEST_CHECKED: usize = 256 << 20;
+
+/// Uninitialised memory, aligned to a cache line unless it is tiny.
+#[inline]
+pub fn allocate(bytes: usize) -> Result<Buffer> {
+    if bytes <= LARGEST_ON_HEAP {
+        return Buffer::heap(bytes);
+    }
+    let address = take(bytes).ok_or(Error::OutOfMemory { bytes })?;
+    // SAFETY: the block is ours alone, large enough and aligned, and `release` takes it back.
+    Ok(unsafe { Buffer::owned(address, bytes, Device::Cpu, release) })
+}
+
+/// The shelf for a request, and the size of the blocks on it.
+fn class(bytes: usize) -> (usize, usize) {
+    let doubling = (bytes - 1).ilog2() as usize;
+    let shift = doubling - CLASSES_PER_DOUBLING.ilog2() as usize;
+    let steps = ((bytes - 1) >> shift) + 1;
+    (doubling * CLASSES_PER_DOUBLING + steps - CLASSES_PER_DOUBLING - 1, steps << shift)
+}
+
+fn take(bytes: usize) -> Option<NonNull<u8>> {
+    let mut pool = lock();
+    if bytes > pool.limit {
+        return None;
+    }
+    let (shelf, size) = class(bytes);
+    if let Some(resting) = pool.shelves[shelf].pop() {
+        pool.resting -= size;
+        pool.lent += size;
+        return Some(resting.block.into_address());
+    }
+    let room = pool.limit.checked_sub(pool.lent + bytes)?;
+    let evicted = pool.trim(room.min(MOST_RESTING_WHILE_GROWING));
+    pool.lent += size;
+    drop(pool);
+    drop(evicted);
+    let fits = bytes < SMALLEST_CHECKED || memory_limit::available().is_none_or(|free| bytes <= free);
+    let block = fits.then(|| Block::new(size)).flatten();
+    if block.is_none() {
+        lock().lent -= size;
+    }
+    block.map(Block::into_address)
+}
+
+unsafe fn release(address: NonNull<u8>, bytes: usize) {
+    let (shelf, size) = class(bytes);
+    let mut pool = lock();
+    pool.lent = pool.lent.saturating_sub(size);
+    pool.resting += size;
+    let since = pool.sweeps;
+    pool.shelves[shelf].push(Resting { block: Block { address, size }, since });
+    if pool.resting > UNSWEPT {
+        let bound = MOST_RESTING.min(pool.limit / 8);
+        let evicted = pool.trim(bound);
+        let has_sweeper = mem::replace(&mut pool.has_sweeper, true);
+        drop(pool);
+        drop(evicted);
+        if !has_sweeper && thread::Builder::new().name("ferrax-pool".into()).spawn(sweep).is_err() {
+            lock().has_sweeper = false;
+        }
+    }
+}
+
+/// Runs while there is something to give back, then ends.
+fn sweep() {
+    loop {
+        thread::sleep(SWEEP_PERIOD);
+        let mut pool = lock();
+        let stale = pool.sweep();
+        let done = pool.resting <= UNSWEPT;
+        pool.has_sweeper = !done;
+        drop(pool);
+        drop(stale);
+        if done {
+            return;
+        }
+    }
+}
+
+static POOL: PerProcess<Mutex<Pool>> = PerProcess::new(|parent| {
+    let mut pool = Pool::new(memory_limit::total());
+    if let Some(mut parent) = parent.and_then(|parent| parent.try_lock().ok()) {
+        pool.lent = parent.lent;
+        parent.trim(0);
+    }
+    Mutex::new(pool)
+});
+
+fn lock() -> MutexGuard<'static, Pool> {
+    POOL.get().lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Resting {
+    block: Block,
+    /// The count of sweeps when it came back.
+    since: u64,
+}
+
+struct Pool {
+    /// By class, oldest first.
+    shelves: Vec<Vec<Resting>>,
+    resting: usize,
+    lent: usize,
+    limit: usize,
+    sweeps: u64,
+    has_sweeper: bool,
+}
+
+impl Pool {
+    fn new(limit: usize) -> Self {
+        let shelves = (0..usize::BITS as usize * CLASSES_PER_DOUBLING).map(|_| Vec::new()).collect();
+        let limit = limit.min(isize::MAX as usize / 2);
+        Self { shelves, resting: 0, lent: 0, limit, sweeps: 0, has_sweeper: false }
+    }
+
+    /// Removes blocks, largest first, for the caller to drop outside the lock.
+    fn trim(&mut self, bound: usize) -> Vec<Resting> {
+        let mut evicted = Vec::new();
+        let mut shelves = self.shelves.iter_mut().rev();
+        while self.resting > bound
+            && let Some(shelf) = shelves.next()
+        {
+            while self.resting > bound
+                && let Some(resting) = shelf.pop()
+            {
+                self.resting -= resting.block.size;
+                evicted.push(resting);
+            }
+        }
+        evicted
+    }
+
+    /// Removes the blocks that were already resting at the last sweep.
+    fn sweep(&mut self) -> Vec<Resting> {
+        let mut stale = Vec::new();
+        for shelf in &mut self.shelves {
+            let count = shelf.partition_point(|resting| resting.since < self.sweeps);
+            stale.extend(shelf.drain(..count));
+        }
+        self.resting -= stale.iter().map(|resting| resting.block.size).sum::<usize>();
+        self.sweeps += 1;
+        stale
+    }
+}
+
+/// Owns memory from the system, and frees it when dropped.
+struct Block {
+    address: NonNull<u8>,
+    size: usize,
+}
+
+// SAFETY: a block is the only owner of its memory.
+unsafe impl Send for Block {}
+
+impl Block {
+    fn new(size: usize) -> Option<Self> {
+        let address = if size < SMALLEST_MAPPED {
+            // SAFETY: the size is not zero.
+            unsafe { alloc::alloc(Layout::from_size_align(size, CACHE_LINE).ok()?) }
+        } else {
+            map(size)?
+        };
+        Some(Self { address: NonNull::new(address)?, size })
+    }
+
+    fn into_address(self) -> NonNull<u8> {
+        mem::ManuallyDrop::new(self).address
+    }
+}
+
+/// Large mappings start on a huge page.
+fn map(size: usize) -> Option<*mut u8> {
+    let slack = if size >= HUGE_PAGE { HUGE_PAGE } else { 0 };
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: the mapping is new, and only its own unused ends are unmapped.
+    unsafe {
+        let start = libc::mmap(ptr::null_mut(), size + slack, access, kind, -1, 0);
+        if start == libc::MAP_FAILED {
+            return None;
+        }
+        if slack == 0 {
+            return Some(start.cast());
+        }
+        let head = start.addr().wrapping_neg() % HUGE_PAGE;
+        let aligned = start.byte_add(head);
+        if head > 0 {
+            libc::munmap(start, head);
+        }
+        libc::munmap(aligned.byte_add(size), slack - head);
+        #[cfg(target_os = "linux")]
+        libc::madvise(aligned, size, libc::MADV_HUGEPAGE);
+        Some(aligned.cast())
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: `new` got this memory in the same way, with this size.
+        unsafe {
+            if self.size < SMALLEST_MAPPED {
+                alloc::dealloc(self.address.as_ptr(), Layout::from_size_align_unchecked(self.size, CACHE_LINE));
+            } else {
+                libc::munmap(self.address.as_ptr().cast(), self.size);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn classes_fit_their_requests_and_waste_little() {
+        let mut last = class(LARGEST_ON_HEAP + 1);
+        for bytes in LARGEST_ON_HEAP + 1..300_000 {
+            let (shelf, size) = class(bytes);
+            assert!(bytes <= size && size <= bytes + bytes / CLASSES_PER_DOUBLING);
+            assert_eq!(shelf == last.0, size == last.1);
+            last = (shelf, size);
+        }
+    }
+
+    #[test]
+    fn a_freed_buffer_is_reused() {
+        let bytes = 23 << 20;
+        let first = allocate(bytes).unwrap();
+        assert_eq!(first.address().addr() % HUGE_PAGE, 0);
+        // SAFETY: both buffers have this length. A fresh mapping would read as zero.
+        unsafe {
+            first.address().add(bytes - 1).write(7);
+            drop(first);
+            assert_eq!(allocate(bytes).unwrap().address().add(bytes - 1).read(), 7);
+        }
+    }
+
+    #[test]
+    fn more_than_the_machine_has_is_refused() {
+        for bytes in [memory_limit::total() + 1, usize::MAX] {
+            assert!(matches!(allocate(bytes), Err(Error::OutOfMemory { .. })));
+        }
+    }
+
+    #[test]
+    fn resting_blocks_are_trimmed_and_swept() {
+        let mut pool = Pool::new(1 << 30);
+        for size in [4096, 4096, 1 << 20] {
+            pool.shelves[class(size).0].push(Resting { block: Block::new(size).unwrap(), since: 0 });
+            pool.resting += size;
+        }
+        assert_eq!((pool.trim(10_000).len(), pool.resting), (1, 8192));
+        assert!(pool.sweep().is_empty());
+        assert_eq!((pool.sweep().len(), pool.resting), (2, 0));
+    }
+}
