@@ -1,7 +1,13 @@
 //! The CPU backend. It knows no gradients, no Python and no other device.
 
+pub mod code;
+mod emit;
+mod expand;
+mod flow;
 mod fork;
+mod interpret;
 pub mod library;
+mod math;
 mod memory_limit;
 pub mod pool;
 #[cfg(test)]

@@ -50,7 +50,15 @@ pub fn run(tasks: usize, watch: &Watch<'_>, task: &Task<'_>) -> Result<()> {
     if tasks == 1 {
         return task(0, watch);
     }
-    TEAM.get().as_ref().map_err(|message| Error::Value(message.clone()))?.run(tasks, watch, task)
+    team()?.run(tasks, watch, task)
+}
+
+pub fn check_setting() -> Result<()> {
+    team().map(drop)
+}
+
+fn team() -> Result<&'static Team> {
+    TEAM.get().as_ref().map_err(|message| Error::Value(message.clone()))
 }
 
 static TEAM: PerProcess<Result<Team, String>> = PerProcess::new(|_| {

@@ -1,0 +1,239 @@
+//! Compiles kernels, remembers them, and launches them on the workers.
+
+use std::mem::{self, MaybeUninit};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ferrax_compiler::kernel::{Grid, Inst, Kernel};
+use ferrax_ir::{Result, bail};
+use rustc_hash::FxHashMap;
+
+use crate::emit::Emitted;
+use crate::expand::expand;
+use crate::fork::PerProcess;
+use crate::interpret::Interpreter;
+use crate::pool;
+use crate::watch::Watch;
+use crate::workers::{self, Shared};
+
+/// What runs kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Engine {
+    /// Emitted machine code where this processor has an emitter, and otherwise the interpreter.
+    Best,
+    Interpreter,
+}
+
+impl Engine {
+    /// Follows `FERRAX_CPU_CODE`.
+    ///
+    /// # Errors
+    /// If that or `FERRAX_NUM_THREADS` has a value that means nothing.
+    pub fn from_environment() -> Result<Self> {
+        workers::check_setting()?;
+        match &*std::env::var_os("FERRAX_CPU_CODE").unwrap_or_default().to_string_lossy() {
+            "" | "native" => Ok(Self::Best),
+            "portable" => Ok(Self::Interpreter),
+            other => bail!(Value, "FERRAX_CPU_CODE is {other:?}.\nFix: set it to \"native\" or \"portable\", or unset it."),
+        }
+    }
+}
+
+/// Times are rough, and in processor cycles. Below this, a second thread costs more than it saves.
+const LEAST_SHARED: u64 = 8_000;
+const LEAST_TASK: u64 = 4_000;
+/// Tasks end this soon, so that a run can be stopped and no thread is left with a long tail.
+const MOST_TASK: u64 = 1 << 20;
+/// Spare tasks let quick threads make up for slow ones.
+const TASKS_PER_THREAD: usize = 8;
+/// Ranges start on multiples of this where they can: whole vectors, and whole cache lines.
+const RANGE_ALIGNMENT: usize = 64;
+const MOST_ON_STACK: usize = 16 << 10;
+
+enum Body {
+    Emitted(Emitted),
+    Interpreted(Interpreter),
+}
+
+pub struct Code {
+    body: Body,
+    arguments: usize,
+    /// The private memory that one call needs.
+    frame_bytes: usize,
+    /// The time of sixteen of a grid's operations.
+    cycles_per_16: u64,
+    /// Whether the range is run by a vector loop.
+    is_range_in_lanes: bool,
+}
+
+impl Code {
+    pub fn new(kernel: &Kernel, engine: Engine) -> Self {
+        let expanded = expand(kernel);
+        let has_lanes = kernel.code.iter().any(|inst| matches!(inst, Inst::Loop { vector: true, .. }));
+        let is_range_in_lanes = kernel.code.iter().any(|inst| match *inst {
+            Inst::Loop { end, vector, .. } => vector && kernel.code[end.0 as usize] == Inst::RangeEnd,
+            _ => false,
+        });
+        let emitted = if engine == Engine::Best { Emitted::new(&expanded) } else { None };
+        let (frame_bytes, cycles_per_16, body) = match emitted {
+            Some(emitted) => {
+                let cycles = if has_lanes { 1 } else { 8 };
+                (emitted.scratch_bytes, cycles * if emitted.calls_library { 16 } else { 1 }, Body::Emitted(emitted))
+            }
+            None => {
+                let interpreter = Interpreter::new(&expanded);
+                (interpreter.frame_bytes, if has_lanes { 8 } else { 160 }, Body::Interpreted(interpreter))
+            }
+        };
+        Self { body, arguments: kernel.arguments.len(), frame_bytes, cycles_per_16, is_range_in_lanes }
+    }
+
+    pub fn is_emitted(&self) -> bool {
+        matches!(self.body, Body::Emitted(_))
+    }
+
+    /// Runs one range on this thread, which must have a [`Watch`].
+    ///
+    /// # Safety
+    /// `pointers` must be valid for all that the kernel reads and writes in this range.
+    #[inline]
+    pub unsafe fn call(&self, pointers: &[*mut u8], start: usize, end: usize) -> Result<()> {
+        assert!(pointers.len() >= self.arguments, "a kernel was given too few pointers");
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match &self.body {
+                Body::Emitted(emitted) if self.frame_bytes == 0 => emitted.run(pointers, start, end, std::ptr::null_mut()),
+                _ => return self.call_with_frame(pointers, start, end),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn call_with_frame(&self, pointers: &[*mut u8], start: usize, end: usize) -> Result<()> {
+        #[repr(align(64))]
+        struct OnStack {
+            _bytes: [u8; MOST_ON_STACK],
+        }
+        let mut small = MaybeUninit::<OnStack>::uninit();
+        let large = if self.frame_bytes > MOST_ON_STACK { Some(pool::allocate(self.frame_bytes)?) } else { None };
+        let frame = large.as_ref().map_or(small.as_mut_ptr().cast(), |buffer| buffer.address());
+        // SAFETY: the frame is aligned and large enough, and the caller vouches for the rest.
+        unsafe {
+            match &self.body {
+                Body::Emitted(emitted) => emitted.run(pointers, start, end, frame),
+                Body::Interpreted(interpreter) => interpreter.run(pointers, start, end, frame),
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the whole grid, on as many threads as pay, polling as it goes.
+    ///
+    /// # Safety
+    /// `pointers` must be valid for all that the kernel reads and writes, and `grid` must be its own.
+    #[inline]
+    pub unsafe fn launch(&self, pointers: &[*mut u8], grid: Grid, watch: &Watch<'_>) -> Result<()> {
+        let cycles = grid.work.max(1).saturating_mul(grid.extent as u64).saturating_mul(self.cycles_per_16) / 16;
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if cycles >= LEAST_SHARED {
+                return self.launch_in_ranges(pointers, grid, cycles, watch);
+            }
+            if grid.extent > 0 {
+                self.call(pointers, 0, grid.extent)?;
+            }
+        }
+        watch.spend(cycles + 64)
+    }
+
+    unsafe fn launch_in_ranges(&self, pointers: &[*mut u8], grid: Grid, cycles: u64, watch: &Watch<'_>) -> Result<()> {
+        let threads = if grid.parallel { workers::count() } else { 1 };
+        let shared = if threads > 1 { (cycles / LEAST_TASK).min((threads * TASKS_PER_THREAD) as u64) } else { 1 };
+        let wanted = shared.max(cycles / MOST_TASK) as usize;
+        // Every thread gets the same number of tasks.
+        let mut length = grid.extent.div_ceil(if wanted > threads { wanted / threads * threads } else { wanted });
+        if length >= 4 * RANGE_ALIGNMENT {
+            length = length.next_multiple_of(RANGE_ALIGNMENT);
+        } else if self.is_range_in_lanes {
+            length = length.next_power_of_two().max(if grid.extent >= 32 * threads { 32 } else { 8 });
+        }
+        let (tasks, pointers) = (grid.extent.div_ceil(length), Shared(pointers));
+        let cycles_each = cycles / tasks as u64;
+        let task = |index: usize, watch: &Watch<'_>| {
+            // SAFETY: the ranges tile the grid, and run at once only if it allows that.
+            unsafe { self.call(pointers.get(), index * length, grid.extent.min((index + 1) * length))? };
+            watch.spend(cycles_each)
+        };
+        if threads > 1 { workers::run(tasks, watch, &task) } else { (0..tasks).try_for_each(|index| task(index, watch)) }
+    }
+}
+
+/// An entry weighs its instructions and this much more, which stands for its page of code.
+const ENTRY_WEIGHT: usize = 64;
+/// With about 100 bytes to the unit, a generation holds about 13 MB.
+const GENERATION_WEIGHT: usize = 1 << 17;
+
+/// Two generations: what has not been used while a whole one filled up is forgotten.
+#[derive(Default)]
+struct Cache {
+    young: Generation,
+    old: Generation,
+    young_weight: usize,
+}
+
+type Generation = [FxHashMap<Kernel, Arc<Code>>; 2];
+
+impl Cache {
+    fn find(&mut self, kernel: &Kernel, engine: Engine) -> Option<Arc<Code>> {
+        if let Some(code) = self.young[engine as usize].get(kernel) {
+            return Some(code.clone());
+        }
+        let (kernel, code) = self.old[engine as usize].remove_entry(kernel)?;
+        self.insert(kernel, engine, code.clone());
+        Some(code)
+    }
+
+    fn insert(&mut self, kernel: Kernel, engine: Engine, code: Arc<Code>) {
+        if self.young_weight >= GENERATION_WEIGHT {
+            (self.old, self.young_weight) = (mem::take(&mut self.young), 0);
+        }
+        self.young_weight += kernel.code.len() + ENTRY_WEIGHT;
+        self.young[engine as usize].insert(kernel, code);
+    }
+}
+
+static CACHE: PerProcess<Mutex<Cache>> = PerProcess::new(|parent| {
+    let inherited = parent.and_then(|parent| parent.try_lock().ok());
+    Mutex::new(inherited.map(|mut cache| mem::take(&mut *cache)).unwrap_or_default())
+});
+
+pub fn compile(kernel: &Kernel, engine: Engine) -> Arc<Code> {
+    let cache = || CACHE.get().lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(code) = cache().find(kernel, engine) {
+        return code;
+    }
+    let code = Arc::new(Code::new(kernel, engine));
+    cache().insert(kernel.clone(), engine, code.clone());
+    code
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrax_ir::DType;
+
+    use super::*;
+
+    #[test]
+    fn the_cache_keeps_what_is_used_and_forgets_the_rest() {
+        let numbered = |number: usize| Kernel { scratch: vec![(DType::U8, number)], ..Kernel::default() };
+        let code = Arc::new(Code::new(&numbered(0), Engine::Interpreter));
+        let mut cache = Cache::default();
+        for number in 0..3 * GENERATION_WEIGHT / ENTRY_WEIGHT {
+            cache.insert(numbered(number), Engine::Interpreter, code.clone());
+            assert!(cache.find(&numbered(0), Engine::Interpreter).is_some());
+        }
+        assert!(cache.find(&numbered(1), Engine::Interpreter).is_none());
+        assert!(cache.find(&numbered(0), Engine::Best).is_none());
+        assert!(Arc::strong_count(&code) <= 2 * GENERATION_WEIGHT / ENTRY_WEIGHT + 1);
+    }
+}

@@ -1,0 +1,100 @@
+//! Rewrites a kernel in the few types and operations that both engines implement.
+//!
+//! Sharing this step is what makes the engines agree bit for bit.
+
+mod builder;
+mod narrow;
+
+pub use builder::Expr;
+use ferrax_compiler::kernel::{Inst, Kernel};
+use ferrax_ir::DType;
+use ferrax_ir::form::Combine;
+use ferrax_ir::scalar::{BinaryOp, Reg};
+use rustc_hash::FxHashMap;
+
+use self::builder::Builder;
+use crate::math;
+
+/// A kernel whose registers are `Bool`, or integers and floats of 32 and 64 bits.
+///
+/// A `Bool` has 32 equal bits, and is neither compared nor cast. Loads extend narrower scalars,
+/// and stores truncate them. Constants may stand anywhere and are visible everywhere. The
+/// transcendentals that remain are library calls.
+pub struct Expanded {
+    pub kernel: Kernel,
+    /// Library calls whose results matter only in lanes where another register is true.
+    pub guards: FxHashMap<Reg, Reg>,
+}
+
+impl Expanded {
+    pub fn stored_type(&self, buffer: u32) -> DType {
+        let (arguments, buffer) = (&self.kernel.arguments, buffer as usize);
+        arguments.get(buffer).copied().unwrap_or_else(|| self.kernel.scratch[buffer - arguments.len()].0)
+    }
+
+    /// Where each scratch array starts in one block of memory, followed by the block's size.
+    pub fn scratch_offsets(&self) -> Vec<usize> {
+        let mut offsets = vec![0];
+        for &(dtype, length) in &self.kernel.scratch {
+            offsets.push(offsets[offsets.len() - 1] + (dtype.bytes() * length).next_multiple_of(64));
+        }
+        offsets
+    }
+}
+
+/// The bytes of a register's lane.
+pub fn lane_bytes(dtype: DType) -> usize {
+    dtype.bytes().max(4)
+}
+
+/// The operation that a reduction repeats, and the bits of its identity.
+pub fn reduction(combine: Combine, dtype: DType) -> (BinaryOp, u64) {
+    let number = |float: f64, integer: i128| match dtype {
+        DType::F32 => (float as f32).to_bits().into(),
+        DType::F64 => float.to_bits(),
+        _ => integer as u64 & (u64::MAX >> (64 - 8 * lane_bytes(dtype))),
+    };
+    match combine {
+        Combine::Max if dtype == DType::Bool => (BinaryOp::Or, 0),
+        Combine::Min if dtype == DType::Bool => (BinaryOp::And, u32::MAX.into()),
+        Combine::Add => (BinaryOp::Add, 0),
+        Combine::Mul => (BinaryOp::Mul, number(1.0, 1)),
+        Combine::Max => (BinaryOp::Max, number(f64::NEG_INFINITY, dtype.integer_range().0)),
+        Combine::Min => (BinaryOp::Min, number(f64::INFINITY, dtype.integer_range().1)),
+    }
+}
+
+pub fn expand(source: &Kernel) -> Expanded {
+    let builder = Builder::new(Kernel { arguments: source.arguments.clone(), scratch: source.scratch.clone(), ..Kernel::default() });
+    let mut renamed: Vec<Reg> = Vec::with_capacity(source.code.len());
+    // For each open loop, its reductions.
+    let mut loops: Vec<Vec<(usize, Combine)>> = Vec::new();
+    for (position, (inst, &dtype)) in source.code.iter().zip(&source.types).enumerate() {
+        let of = |x: Reg| builder.expr(renamed[x.0 as usize]);
+        let result = match *inst {
+            Inst::Const(bits) => builder.constant(narrow::held_as(dtype), narrow::extend(bits, dtype)),
+            Inst::Unary(op, x) => math::unary(op, of(x)).unwrap_or_else(|| narrow::unary(op, of(x), dtype)),
+            Inst::Binary(op, x, y) => math::binary(op, of(x), of(y)).unwrap_or_else(|| narrow::binary(op, of(x), of(y), dtype)),
+            Inst::Compare(op, x, y) => narrow::compare(op, of(x), of(y)),
+            Inst::Cast(x) => narrow::cast(of(x), source.dtype(x), dtype),
+            Inst::Bitcast(x) => narrow::wrap(of(x).bitcast(narrow::held_as(dtype)), dtype),
+            _ => {
+                let mut inst = inst.clone();
+                inst.map_operands(|x| renamed[x.0 as usize]);
+                builder.push(inst, narrow::held_as(dtype))
+            }
+        };
+        renamed.push(result.reg);
+        match *inst {
+            Inst::Loop { .. } => loops.push(Vec::new()),
+            Inst::Reduce(combine, _) => loops.last_mut().expect("a reduction stands in a loop").push((position, combine)),
+            Inst::End => {
+                for (reduce, combine) in loops.pop().expect("loops are balanced") {
+                    renamed[reduce] = narrow::reduced(builder.expr(renamed[reduce]), combine, source.types[reduce]).reg;
+                }
+            }
+            _ => {}
+        }
+    }
+    builder.finish()
+}

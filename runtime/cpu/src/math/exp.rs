@@ -1,0 +1,84 @@
+//! The exponential and the hyperbolic functions.
+
+use std::f64::consts::{LN_2, LOG2_E};
+
+use ferrax_ir::scalar::UnaryOp;
+
+use super::coefficients::{EXP, EXPM1};
+use super::{exponent_bias, fitted, ln_2_remainder, mantissa_bits, rounder};
+use crate::expand::Expr;
+
+/// `x = n ln 2 + head + (tail below)`, for an integer `n` and `|head| ≤ ln 2 / 2`.
+pub struct Octave<'a> {
+    pub n: Expr<'a>,
+    /// Exact.
+    pub head: Expr<'a>,
+    /// `n + bias` in the place of a float's exponent.
+    exponent: Expr<'a>,
+}
+
+impl<'a> Octave<'a> {
+    pub fn of(x: Expr<'a>, bias: f64) -> Self {
+        let rounded = x.fma(LOG2_E, rounder(x) + bias);
+        let n = rounded - (rounder(x) + bias);
+        Self { n, head: n.fma(-LN_2, x), exponent: rounded.bits() << mantissa_bits(x) }
+    }
+
+    pub fn remainder(&self) -> Expr<'a> {
+        self.n.fma(-ln_2_remainder(self.n), self.head)
+    }
+
+    /// `y 2ⁿ`, which must be a normal number.
+    pub fn scale(&self, y: Expr<'a>) -> Expr<'a> {
+        (y.bits() + self.exponent).float()
+    }
+}
+
+/// For arguments whose results are normal numbers.
+pub fn exp_in_range(x: Expr<'_>) -> Expr<'_> {
+    let octave = Octave::of(x, 0.0);
+    let r = octave.remainder();
+    octave.scale(fitted(r, EXP).fma(r, 1.0).fma(r, 1.0))
+}
+
+pub fn exp(x: Expr<'_>) -> Expr<'_> {
+    let (least, greatest) = x.by_width((-87.336_54, 88.722_83), (-708.396_418_532_264_1, 709.782_712_893_384));
+    x.le(greatest).select(exp_in_range(x), x + f64::INFINITY).unless(x.lt(least), 0.0)
+}
+
+pub fn expm1(x: Expr<'_>) -> Expr<'_> {
+    // Half the power of two is finite in the top octave too.
+    let octave = Octave::of(x.max(-40.0).min(x.by_width(89.0, 710.0)), exponent_bias(x) - 1.0);
+    let (r, half) = (octave.remainder(), octave.exponent.float());
+    let y = (r * r).fma(fitted(r, EXPM1), r).fma(half, half - 0.5);
+    (y + y).unless(x.abs().lt(1e-20), x)
+}
+
+/// With `2|x| = n ln 2 + 2h`, this is `(e²ʰ - 2⁻ⁿ) / (e²ʰ + 2⁻ⁿ)`, halved above and below.
+pub fn tanh(x: Expr<'_>) -> Expr<'_> {
+    let a = x.abs().min(x.by_width(10.0, 20.0));
+    let offset = rounder(x) + exponent_bias(x) - 1.0;
+    let rounded = a.fma(-2.0 * LOG2_E, offset);
+    // The slope falls faster than `n` grows, so the rest of `ln 2` would not show.
+    let h = (rounded - offset).fma(LN_2 / 2.0, a);
+    let half_power = (rounded.bits() << mantissa_bits(x)).float();
+    let of_double: Vec<f64> = x.by_width(EXPM1[0], EXPM1[1]).iter().zip(1..).map(|(c, i)| c * f64::from(1 << i)).collect();
+    let half_expm1 = (h * h).fma(h.polynomial(&of_double), h);
+    ((half_expm1 + (x.like(0.5) - half_power)) / (half_expm1 + (half_power + 0.5))).flip(x.sign())
+}
+
+/// Where `exp` nears overflow, but half of it may not.
+fn is_huge(x: Expr<'_>) -> Expr<'_> {
+    x.abs().gt(x.by_width(88.0, 709.0))
+}
+
+pub fn sinh(x: Expr<'_>) -> Expr<'_> {
+    let (a, rise) = (x.abs(), expm1(x.abs()));
+    let y = ((rise + rise / (rise + 1.0)) * 0.5).unless(a.lt(1e-20), a);
+    y.flip(x.sign()).unless_rare(is_huge(x), x.unary(UnaryOp::Sinh))
+}
+
+pub fn cosh(x: Expr<'_>) -> Expr<'_> {
+    let power = exp(x.abs());
+    power.fma(0.5, x.like(0.5) / power).unless_rare(is_huge(x), x.unary(UnaryOp::Cosh))
+}
