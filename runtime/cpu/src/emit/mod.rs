@@ -1,19 +1,68 @@
 //! Machine code for kernels, on the processors that have an emitter.
+//!
+//! An instruction set is a module with one function, from an expanded kernel to an [`Image`].
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(test)]
+mod tests;
+
+use std::{mem, ptr};
 
 use crate::expand::Expanded;
 
+/// Takes the table of pointers, the range and the scratch memory.
 type Entry = unsafe extern "C" fn(*const *mut u8, usize, usize, *mut u8);
 
+/// Constants and instructions that work at any page boundary.
+struct Image {
+    bytes: Vec<u8>,
+    entry: usize,
+    calls_library: bool,
+}
+
+/// Owns pages that were writable until they were filled, and are now only executable.
 pub struct Emitted {
+    pages: *mut libc::c_void,
+    length: usize,
     entry: Entry,
     pub scratch_bytes: usize,
+    /// Whether some operation always leaves the emitted code.
     pub calls_library: bool,
 }
 
+// SAFETY: the pages never change, and only `drop` frees them.
+unsafe impl Send for Emitted {}
+// SAFETY: as above; the code keeps its state on the stack.
+unsafe impl Sync for Emitted {}
+
+#[cfg(target_arch = "x86_64")]
+fn image(expanded: &Expanded) -> Option<Image> {
+    (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then(|| avx2::image(expanded)).flatten()
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn image(_: &Expanded) -> Option<Image> {
+    None
+}
+
 impl Emitted {
-    /// `None` if this processor has no emitter.
-    pub fn new(_expanded: &Expanded) -> Option<Self> {
-        None
+    /// `None` if this processor has no emitter, or the system forbids new code.
+    pub fn new(expanded: &Expanded) -> Option<Self> {
+        let Image { bytes, entry, calls_library } = image(expanded)?;
+        let (length, scratch_bytes) = (bytes.len(), expanded.scratch_offsets().pop()?);
+        // SAFETY: the mapping is new and as long as the image, whose entry has the signature of `Entry`.
+        unsafe {
+            let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+            let pages = libc::mmap(ptr::null_mut(), length, libc::PROT_READ | libc::PROT_WRITE, kind, -1, 0);
+            if pages == libc::MAP_FAILED {
+                return None;
+            }
+            pages.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), length);
+            let entry = mem::transmute::<*mut libc::c_void, Entry>(pages.byte_add(entry));
+            let emitted = Self { pages, length, entry, scratch_bytes, calls_library };
+            (libc::mprotect(pages, length, libc::PROT_READ | libc::PROT_EXEC) == 0).then_some(emitted)
+        }
     }
 
     /// # Safety
@@ -22,5 +71,12 @@ impl Emitted {
     pub unsafe fn run(&self, pointers: &[*mut u8], start: usize, end: usize, scratch: *mut u8) {
         // SAFETY: the caller's promise is passed on.
         unsafe { (self.entry)(pointers.as_ptr(), start, end, scratch) }
+    }
+}
+
+impl Drop for Emitted {
+    fn drop(&mut self) {
+        // SAFETY: `new` mapped these pages, and no call can outlive its borrow of `self`.
+        unsafe { libc::munmap(self.pages, self.length) };
     }
 }

@@ -1,0 +1,391 @@
+//! Gives variables registers in one scan, and hands each operation to the assembler.
+//!
+//! Straight code evicts whatever is needed latest. A loop fixes, on entry, which outside variables
+//! stay in registers; every way round it or out of it restores that arrangement. A live variable is
+//! always in a register or up to date at its home, which is a stack slot or the constant pool.
+//! Nothing here changes the flags between two operations, unless a loop or a call lies between them.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use iced_x86::{Code, Register};
+use smallvec::SmallVec;
+
+use super::assemble::{Arg, Assembler, Jump, register};
+use super::lifetimes::Lifetimes;
+use super::listing::{Class, Listing, Memory, Op, Operand, Role, TEMPORARIES, TEMPORARY_BYTES, Var, View};
+
+/// Registers are numbered as the processor does, with the vectors after the general ones.
+/// Those that a function need not preserve come first.
+const GENERAL: [usize; 13] = [1, 6, 7, 8, 9, 10, 11, 3, 5, 12, 13, 14, 15];
+const VECTOR: [usize; 16] = [16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31];
+/// A variable in memory is worth loading if it is used again within this many operations.
+const SOON: usize = 4;
+
+fn registers(class: Class) -> &'static [usize] {
+    match class {
+        Class::General => &GENERAL,
+        Class::Vector => &VECTOR,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    var: Var,
+    /// Whether its home is out of date.
+    is_dirty: bool,
+}
+
+type Arrangement = [Option<Held>; 32];
+
+struct OpenLoop {
+    start: usize,
+    arrangement: Arrangement,
+    head: usize,
+    exits: Vec<Jump>,
+}
+
+struct Allocator<'a> {
+    listing: &'a Listing,
+    lifetimes: Lifetimes<'a>,
+    assembler: &'a mut Assembler,
+    position: usize,
+    held: Arrangement,
+    /// A bit for each register that the current operation uses.
+    locked: u32,
+    slots: Vec<Option<i32>>,
+    free_slots: Vec<i32>,
+    frame_bytes: i32,
+    loops: Vec<OpenLoop>,
+}
+
+/// Returns the size of the stack frame.
+pub fn allocate(listing: &Listing, assembler: &mut Assembler) -> i32 {
+    let mut allocator = Allocator {
+        listing,
+        lifetimes: Lifetimes::of(listing),
+        assembler,
+        position: 0,
+        held: [None; 32],
+        locked: 0,
+        slots: vec![None; listing.variables.len()],
+        free_slots: Vec::new(),
+        frame_bytes: TEMPORARIES * TEMPORARY_BYTES,
+        loops: Vec::new(),
+    };
+    // The prologue moves the third argument from `rdx` to `r8`.
+    for (var, number) in [(Var::TABLE, 7), (Var::START, 6), (Var::END, 8), (Var::SCRATCH, 1)] {
+        allocator.held[number] = allocator.lifetimes.is_used(var).then_some(Held { var, is_dirty: true });
+    }
+    for (position, &op) in listing.ops.iter().enumerate() {
+        (allocator.position, allocator.locked) = (position, 0);
+        allocator.operation(op);
+        op.visit(|var, _| allocator.retire(var));
+    }
+    allocator.frame_bytes
+}
+
+impl Allocator<'_> {
+    fn class(&self, var: Var) -> Class {
+        self.listing.variables[var.index()].class
+    }
+
+    fn numbers(&self, var: Var) -> Range<usize> {
+        if self.class(var) == Class::General { 0..16 } else { 16..32 }
+    }
+
+    fn find(&self, var: Var) -> Option<usize> {
+        self.numbers(var).find(|&number| self.held[number].is_some_and(|held| held.var == var))
+    }
+
+    fn is_pinned(&self, number: usize, var: Var) -> bool {
+        self.loops.last().is_some_and(|open| open.arrangement[number].is_some_and(|held| held.var == var))
+    }
+
+    fn dies_here(&self, var: Var) -> bool {
+        !self.lifetimes.outlives(var, self.position)
+    }
+
+    fn is_needed_soon(&self, var: Var) -> bool {
+        self.lifetimes.next_mention(var, self.position).is_some_and(|next| next <= self.position + SOON)
+    }
+
+    fn home(&mut self, var: Var) -> Arg {
+        if let Some(number) = self.listing.variables[var.index()].constant {
+            return Arg::Constant(number);
+        }
+        Arg::stack(*self.slots[var.index()].get_or_insert_with(|| {
+            self.free_slots.pop().unwrap_or_else(|| {
+                self.frame_bytes += 32;
+                self.frame_bytes - 32
+            })
+        }))
+    }
+
+    /// Frees what a dead variable has, and the register of a constant that was only borrowed.
+    fn retire(&mut self, var: Var) {
+        let is_dead = self.dies_here(var);
+        if (is_dead || self.listing.variables[var.index()].constant.is_some() && !self.loops.is_empty())
+            && let Some(number) = self.find(var)
+            && (is_dead || !self.is_pinned(number, var) && !self.is_needed_soon(var))
+        {
+            self.held[number] = None;
+        }
+        if is_dead {
+            self.free_slots.extend(self.slots[var.index()].take());
+        }
+    }
+
+    fn evict(&mut self, number: usize) {
+        if let Some(Held { var, is_dirty: true }) = self.held[number].take() {
+            let home = self.home(var);
+            self.assembler.store(home, number);
+        }
+    }
+
+    fn free_register(&self, class: Class) -> Option<usize> {
+        registers(class).iter().copied().find(|&number| self.held[number].is_none() && self.locked >> number & 1 == 0)
+    }
+
+    fn take_register(&mut self, class: Class) -> usize {
+        let number = self.free_register(class).unwrap_or_else(|| {
+            let loop_end = self.loops.last().map_or(usize::MAX, |open| self.lifetimes.ends[open.start]);
+            let idleness = |&number: &usize| {
+                let Some(Held { var, is_dirty }) = self.held[number] else { return usize::MAX };
+                let next = self.lifetimes.next_mention(var, self.position).unwrap_or(self.listing.ops.len());
+                match self.is_pinned(number, var) {
+                    true => next.min(loop_end) - self.position,
+                    false => (next - self.position) * if is_dirty { 2 } else { 8 },
+                }
+            };
+            let unlocked = registers(class).iter().copied().filter(|number| self.locked >> number & 1 == 0);
+            unlocked.max_by_key(idleness).expect("an operation has fewer operands than there are registers")
+        });
+        self.evict(number);
+        self.locked |= 1 << number;
+        number
+    }
+
+    fn load(&mut self, var: Var, number: usize) {
+        let home = self.home(var);
+        self.assembler.load(number, home);
+        self.held[number] = Some(Held { var, is_dirty: false });
+    }
+
+    fn in_register(&mut self, var: Var) -> usize {
+        let number = self.find(var).unwrap_or_else(|| {
+            let number = self.take_register(self.class(var));
+            self.load(var, number);
+            number
+        });
+        self.locked |= 1 << number;
+        number
+    }
+
+    fn anywhere(&mut self, var: Var, view: View) -> Arg {
+        if self.find(var).is_some() || self.is_needed_soon(var) && self.free_register(self.class(var)).is_some() {
+            Arg::Register(register(self.in_register(var), view))
+        } else {
+            self.home(var)
+        }
+    }
+
+    /// A register for a result. It may be that of an operand which is read for the last time.
+    fn for_writing(&mut self, var: Var) -> usize {
+        let is_spent = |&number: &usize| {
+            self.locked >> number & 1 == 1 && self.held[number].is_some_and(|held| self.dies_here(held.var))
+        };
+        let reused = self.find(var).or_else(|| self.numbers(var).find(is_spent));
+        let number = reused.unwrap_or_else(|| self.take_register(self.class(var)));
+        self.held[number] = Some(Held { var, is_dirty: true });
+        self.locked |= 1 << number;
+        number
+    }
+
+    fn address(&mut self, memory: Memory) -> Arg {
+        let mut whole = |var| register(self.in_register(var), View::Whole);
+        let (base, index) = (whole(memory.base), memory.index.map_or(Register::None, whole));
+        Arg::Memory { base, index, scale: memory.scale, displacement: memory.displacement }
+    }
+
+    fn operation(&mut self, op: Op) {
+        if !matches!(op, Op::Loop { .. }) {
+            op.visit(|var, role| {
+                if role != Role::Writes
+                    && let Some(number) = self.find(var)
+                {
+                    self.locked |= 1 << number;
+                }
+            });
+        }
+        match op {
+            Op::Plain(code, operands) => self.plain(code, operands),
+            Op::Copy { to, from } => _ = self.copy(to, from),
+            Op::Fma { forms, to, factors, addend } => self.fma(forms, to, factors, addend),
+            Op::Loop { index, end, .. } => self.enter(index, end),
+            Op::End => self.repeat(),
+            Op::Break(condition) => {
+                let condition = Arg::Register(register(self.in_register(condition), View::Dword));
+                self.assembler.emit(Code::Test_rm32_r32, &[condition, condition]);
+                let (stay, inside) = (self.assembler.jump(Code::Je_rel32_64), self.held);
+                self.restore_arrangement();
+                let leave = self.assembler.jump(Code::Jmp_rel32_64);
+                self.loops.last_mut().expect("a break stands in a loop").exits.push(leave);
+                self.assembler.land(stay);
+                self.held = inside;
+            }
+            Op::Call { function, lanes, guard } => {
+                let guard = guard.map(|guard| register(self.in_register(guard), View::Whole));
+                self.assembler.call(function, lanes, guard);
+            }
+            Op::Lanewise { is_store, stored, base, stride, lanes, limit } => {
+                let mut whole = |var| register(self.in_register(var), View::Whole);
+                let (base, limit) = (whole(base), limit.map(whole));
+                self.assembler.lanewise(is_store, stored, base, stride, lanes, limit);
+            }
+        }
+    }
+
+    fn plain(&mut self, code: Code, operands: [Operand; 4]) {
+        let count = operands.iter().position(|&operand| operand == Operand::None).unwrap_or(4);
+        let mut args = [Arg::Byte(0); 4];
+        for (arg, operand) in args.iter_mut().zip(operands) {
+            *arg = match operand {
+                Operand::None | Operand::Write(..) | Operand::Any(..) => continue,
+                Operand::Read(var, view) => Arg::Register(register(self.in_register(var), view)),
+                Operand::Modify(var, view) => {
+                    let number = self.in_register(var);
+                    self.held[number] = Some(Held { var, is_dirty: true });
+                    Arg::Register(register(number, view))
+                }
+                Operand::At(memory) => self.address(memory),
+                Operand::Temporary(offset) => Arg::stack(offset),
+                Operand::Scratch(register) => Arg::Register(register),
+                Operand::Byte(byte) => Arg::Byte(byte),
+            };
+        }
+        for (arg, operand) in args.iter_mut().zip(operands) {
+            if let Operand::Any(var, view) = operand {
+                *arg = self.anywhere(var, view);
+            }
+        }
+        if let Operand::Write(var, view) = operands[0] {
+            args[0] = Arg::Register(register(self.for_writing(var), view));
+        }
+        self.assembler.emit(code, &args[..count]);
+    }
+
+    /// Returns the register of `to`, which is that of `from` if it can simply be handed over.
+    fn copy(&mut self, to: Var, from: Var) -> usize {
+        let source = self.find(from);
+        let number = match (self.find(to), source) {
+            (Some(number), _) => number,
+            (None, Some(number)) if self.dies_here(from) => number,
+            (None, _) => self.take_register(self.class(to)),
+        };
+        if source != Some(number) {
+            let source = source.map_or_else(|| self.home(from), |source| Arg::Register(register(source, View::Whole)));
+            self.assembler.load(number, source);
+        }
+        self.held[number] = Some(Held { var: to, is_dirty: true });
+        self.locked |= 1 << number;
+        number
+    }
+
+    /// The instruction overwrites one of its operands, so this picks the one that costs least to lose.
+    fn fma(&mut self, [form_132, form_213, form_231]: [Code; 3], to: Var, [x, y]: [Var; 2], addend: Var) {
+        let cost = |&var: &Var| match self.find(var) {
+            _ if var == to => 0,
+            Some(_) if self.dies_here(var) => 1,
+            None => 2,
+            Some(_) => 3,
+        };
+        let lost = [addend, x, y].into_iter().min_by_key(cost).unwrap_or(addend);
+        let result = Arg::Register(register(self.copy(to, lost), View::Whole));
+        let [x, y, z] = [x, y, addend].map(|var| if var == lost { to } else { var });
+        let (code, middle, last) = match if x == to { y } else { x } {
+            _ if lost == addend && self.find(x).is_none() => (form_231, y, x),
+            _ if lost == addend => (form_231, x, y),
+            factor if self.find(factor).is_none() => (form_132, z, factor),
+            factor => (form_213, factor, z),
+        };
+        let middle = Arg::Register(register(self.in_register(middle), View::Whole));
+        let last = self.anywhere(last, View::Whole);
+        self.assembler.emit(code, &[result, middle, last]);
+    }
+
+    fn enter(&mut self, index: Var, end: Var) {
+        let mut demand = self.lifetimes.demand(self.position);
+        for held in self.held.iter().flatten() {
+            demand.outsiders.entry(held.var).or_default();
+        }
+        let mut ranked: Vec<_> = demand.outsiders.into_iter().collect();
+        ranked.sort_unstable_by_key(|&(var, outsider)| Reverse((var == index, outsider.weight << (2 * u8::from(outsider.is_written)), var)));
+        for class in [Class::General, Class::Vector] {
+            let all = registers(class).len();
+            let room = all.saturating_sub(demand.locals[class as usize] + 1);
+            let mut kept = SmallVec::<[(Var, bool); 16]>::new();
+            for &(var, outsider) in ranked.iter().filter(|(var, _)| self.class(*var) == class) {
+                // What changes in the loop would cost a store as well as a load.
+                if kept.len() < if outsider.is_written { room.max(all / 2) } else { room } {
+                    kept.push((var, outsider.is_written));
+                }
+            }
+            for &number in registers(class) {
+                if self.held[number].is_some_and(|held| kept.iter().all(|&(var, _)| var != held.var)) {
+                    self.evict(number);
+                }
+            }
+            for (var, is_written) in kept {
+                let number = self.in_register(var);
+                self.held[number] = self.held[number].map(|held| Held { var, is_dirty: held.is_dirty || is_written });
+            }
+        }
+        self.compare(index, end);
+        let exits = vec![self.assembler.jump(Code::Jge_rel32_64)];
+        let is_innermost = !self.listing.ops[self.position + 1..self.lifetimes.ends[self.position]].contains(&Op::End);
+        let head = self.assembler.loop_head(is_innermost);
+        self.loops.push(OpenLoop { start: self.position, arrangement: self.held, head, exits });
+    }
+
+    fn index_register(&self, index: Var) -> Arg {
+        Arg::Register(register(self.find(index).expect("a loop keeps its index in a register"), View::Whole))
+    }
+
+    fn compare(&mut self, index: Var, end: Var) {
+        let end = self.find(end).map_or_else(|| self.home(end), |number| Arg::Register(register(number, View::Whole)));
+        self.assembler.emit(Code::Cmp_r64_rm64, &[self.index_register(index), end]);
+    }
+
+    fn repeat(&mut self) {
+        self.restore_arrangement();
+        let open = self.loops.pop().expect("loops are balanced");
+        let Op::Loop { index, end, step } = self.listing.ops[open.start] else { unreachable!("a loop was opened here") };
+        self.assembler.emit(Code::Add_rm64_imm32, &[self.index_register(index), Arg::Int(step)]);
+        self.compare(index, end);
+        self.assembler.jump_back(Code::Jl_rel32_64, open.head);
+        open.exits.into_iter().for_each(|exit| self.assembler.land(exit));
+        for held in self.held.into_iter().flatten() {
+            self.retire(held.var);
+        }
+    }
+
+    /// Goes through memory, so that no register is overwritten before it is read.
+    fn restore_arrangement(&mut self) {
+        let open = self.loops.last().expect("this is inside a loop");
+        let (wanted, start) = (open.arrangement, open.start);
+        for (number, wanted) in wanted.iter().enumerate() {
+            match self.held[number] {
+                Some(held) if wanted.is_some_and(|wanted| wanted.var == held.var) => {}
+                Some(held) if self.lifetimes.is_older(held.var, start) => self.evict(number),
+                _ => self.held[number] = None,
+            }
+        }
+        for (number, wanted) in wanted.iter().enumerate() {
+            if let (Some(wanted), None) = (wanted, self.held[number]) {
+                self.load(wanted.var, number);
+            }
+        }
+        self.held = wanted;
+    }
+}

@@ -1,0 +1,161 @@
+//! Loops, their masks and their reductions.
+
+use ferrax_compiler::kernel::Inst;
+use ferrax_ir::form::Combine;
+use ferrax_ir::scalar::{BinaryOp, Reg};
+use ferrax_ir::{DType, Kinds};
+use iced_x86::Code::*;
+
+use super::{GROUP_LANES, Lowerer, Parts, Value, general, is_wide};
+use crate::emit::avx2::listing::{Op, Var};
+use crate::expand::reduction;
+
+/// More groups are interleaved while their values need no more vectors than this. It is a little
+/// above the number of registers, since a spill costs less than waiting does.
+const MOST_LIVE_VECTORS: usize = 20;
+/// And while the interleaved body has no more vector operations than this.
+const MOST_INTERLEAVED: usize = 1200;
+
+impl Lowerer<'_> {
+    /// The index, and the bound as it is when the loop begins.
+    fn bounds(&mut self, start: Reg, end: Reg) -> (Var, Var) {
+        let (start, end) = (self.general(start), self.general(end));
+        (self.out.mutable(start), self.out.snapshot(end))
+    }
+
+    pub(super) fn plain_loop(&mut self, position: usize, start: Reg, end: Reg) {
+        let (index, end) = self.bounds(start, end);
+        self.out.open(index);
+        self.values[position] = Value::General(index);
+        self.block(position + 1..self.flow.ends[position]);
+        self.out.close(index, end, 1);
+    }
+
+    pub(super) fn vector_loop(&mut self, position: usize, start: Reg, end: Reg) {
+        let [first, last] = [start, end].map(|x| self.constant(x).map(|bits| general::extended(bits, self.kernel.dtype(x))));
+        let length = last.zip(first).map(|(last, first)| last.saturating_sub(first).max(0) as usize);
+        let body = position + 1..self.flow.ends[position];
+        let (index, end) = self.bounds(start, end);
+        self.values[position] = Value::Index(index);
+
+        self.groups = self.groups_for(position, length.unwrap_or(usize::MAX));
+        let reductions: Vec<_> = body.clone().filter_map(|position| match self.kernel.code[position] {
+            Inst::Reduce(combine, _) => Some((Reg(position as u32), combine)),
+            _ => None,
+        }).collect();
+        for &(this, combine) in &reductions {
+            let (dtype, identity) = (self.kernel.dtype(this), self.identity(this, combine));
+            let totals = (0..self.groups << usize::from(is_wide(dtype))).map(|_| self.out.mutable(identity)).collect();
+            self.values[this.0 as usize] = Value::Lanes(totals);
+        }
+
+        let step = GROUP_LANES * self.groups;
+        if length.is_none_or(|length| length >= step) {
+            let short = self.out.integer(step as i64 - 1);
+            let whole_end = self.arithmetic(Sub_r64_rm64, end, short);
+            self.out.open(index);
+            self.block(body.clone());
+            self.out.close(index, whole_end, step as i32);
+        }
+        self.groups = 1;
+        if length.is_none_or(|length| length % step != 0) {
+            self.out.open(index);
+            let is_ragged = length.is_none_or(|length| length % GROUP_LANES != 0);
+            self.limit = is_ragged.then(|| self.arithmetic(Sub_r64_rm64, end, index));
+            self.block(body);
+            self.limit = None;
+            self.out.close(index, end, GROUP_LANES as i32);
+        }
+        for (this, combine) in reductions {
+            self.values[this.0 as usize] = Value::Uniform(self.fold(this, combine));
+        }
+    }
+
+    fn groups_for(&self, start: usize, length: usize) -> usize {
+        let end = self.flow.ends[start];
+        let (mut live, mut most_live, mut operations) = (0, 0, 0);
+        let mut dying = vec![0; end + 1 - start];
+        for position in start + 1..end {
+            let (inst, vectors) = (&self.kernel.code[position], 1 + usize::from(is_wide(self.kernel.types[position])));
+            if let Inst::Reduce(..) = inst {
+                most_live += vectors;
+                live += vectors;
+            } else if self.flow.varies(Reg(position as u32)) {
+                operations += vectors;
+                live += vectors;
+                dying[self.flow.last_uses[position] - start] += vectors;
+            }
+            live -= dying[position - start];
+            most_live = most_live.max(live);
+        }
+        let fits = |&groups: &usize| {
+            groups * most_live <= MOST_LIVE_VECTORS && groups * operations <= MOST_INTERLEAVED && groups * GROUP_LANES <= length
+        };
+        [4, 2].into_iter().find(fits).unwrap_or(1)
+    }
+
+    /// The lanes that count, in a ragged group.
+    pub(super) fn masks(&mut self, wide: bool) -> Option<Parts> {
+        let limit = self.broadcast(self.limit?, if wide { DType::I64 } else { DType::I32 });
+        let greater = if wide { VEX_Vpcmpgtq_ymm_ymm_ymmm256 } else { VEX_Vpcmpgtd_ymm_ymm_ymmm256 };
+        let mask = |part| {
+            let numbers = self.lane_numbers(wide, part, 1);
+            self.out.two(greater, limit, numbers)
+        };
+        Some((0..1 + usize::from(wide)).map(mask).collect())
+    }
+
+    /// A float's maximum is kept as the minimum of negatives, which has the cheaper exact form.
+    /// Returns the combination to run, and the sign to flip on the way in and out.
+    fn as_run(&mut self, this: Reg, combine: Combine) -> (Combine, Option<Var>) {
+        let dtype = self.kernel.dtype(this);
+        match combine {
+            Combine::Max if dtype.is(Kinds::FLOAT) => (Combine::Min, Some(self.sign_bit(is_wide(dtype)))),
+            _ => (combine, None),
+        }
+    }
+
+    fn identity(&mut self, this: Reg, combine: Combine) -> Var {
+        let (dtype, combine) = (self.kernel.dtype(this), self.as_run(this, combine).0);
+        self.out.splat(is_wide(dtype), reduction(combine, dtype).1)
+    }
+
+    fn combine(&mut self, op: BinaryOp, dtype: DType, x: Var, y: Var) -> Var {
+        self.binary_part(op, dtype, x, y).expect("every reduction has instructions")
+    }
+
+    pub(super) fn accumulate(&mut self, this: Reg, combine: Combine, x: Reg) {
+        let Value::Lanes(totals) = self.value(this).clone() else { unreachable!("the loop has made its totals") };
+        let (dtype, identity, (combine, sign)) = (self.kernel.dtype(this), self.identity(this, combine), self.as_run(this, combine));
+        let masks = self.masks(is_wide(dtype));
+        let count = self.groups << usize::from(is_wide(dtype));
+        let terms = self.parts(x, x);
+        for (part, total) in totals.into_iter().take(count).enumerate() {
+            let mut term = terms[part % terms.len()];
+            if let Some(sign) = sign {
+                term = self.out.two(VEX_Vxorps_ymm_ymm_ymmm256, term, sign);
+            }
+            if let Some(masks) = &masks {
+                term = self.out.blend(masks[part], term, identity);
+            }
+            let from = self.combine(reduction(combine, dtype).0, dtype, total, term);
+            self.out.effect(Op::Copy { to: total, from });
+        }
+    }
+
+    /// Leaves the total in every lane.
+    fn fold(&mut self, this: Reg, combine: Combine) -> Var {
+        let Value::Lanes(mut totals) = self.value(this).clone() else { unreachable!("the loop has made its totals") };
+        let (dtype, (combine, sign)) = (self.kernel.dtype(this), self.as_run(this, combine));
+        let op = reduction(combine, dtype).0;
+        while totals.len() > 1 {
+            totals = totals.chunks(2).map(|pair| self.combine(op, dtype, pair[0], pair[1])).collect();
+        }
+        let swaps = [(VEX_Vpermpd_ymm_ymmm256_imm8, 0x4e), (VEX_Vpermilps_ymm_ymmm256_imm8, 0x4e), (VEX_Vpermilps_ymm_ymmm256_imm8, 0xb1)];
+        let total = swaps[..3 - usize::from(is_wide(dtype))].iter().fold(totals[0], |total, &(code, order)| {
+            let swapped = self.out.one_with(code, total, order);
+            self.combine(op, dtype, total, swapped)
+        });
+        sign.map_or(total, |sign| self.out.two(VEX_Vxorps_ymm_ymm_ymmm256, total, sign))
+    }
+}

@@ -1,0 +1,291 @@
+//! Addresses, loads and stores.
+
+use ferrax_compiler::kernel::Address;
+use ferrax_ir::scalar::{BinaryOp, Reg};
+use ferrax_ir::{DType, Kinds};
+use iced_x86::Code::{self, *};
+use smallvec::SmallVec;
+
+use super::writer::RESULT;
+use super::{GROUP_LANES, Lowerer, Parts, Value, general, is_wide};
+use crate::emit::avx2::assemble::{integer_load, integer_store};
+use crate::emit::avx2::listing::Operand::{At, Modify, Read, Write};
+use crate::emit::avx2::listing::View::{self, Whole, Xmm};
+use crate::emit::avx2::listing::{Class, Memory, Op, Var};
+
+pub fn broadcast_load(wide: bool) -> Code {
+    if wide { VEX_Vbroadcastsd_ymm_m64 } else { VEX_Vbroadcastss_ymm_m32 }
+}
+
+/// An address, split by how its terms differ between lanes.
+struct Site {
+    stored: DType,
+    /// The first lane, without the varying terms.
+    first: Memory,
+    /// Scalars from one lane to the next.
+    stride: i64,
+    varying: SmallVec<[(Reg, i64); 2]>,
+}
+
+impl Site {
+    fn bytes(&self) -> i64 {
+        self.stored.bytes() as i64
+    }
+
+    fn is_contiguous(&self) -> bool {
+        self.stride == 1 && self.varying.is_empty()
+    }
+
+    /// The lanes of one vector register.
+    fn part_lanes(&self) -> i64 {
+        if is_wide(self.stored) { 4 } else { 8 }
+    }
+}
+
+impl Lowerer<'_> {
+    fn site(&mut self, address: &Address) -> Site {
+        let stored = self.expanded.stored_type(address.buffer);
+        let (bytes, buffer) = (stored.bytes() as i64, address.buffer as usize);
+        let (base, mut offset) = match buffer.checked_sub(self.kernel.arguments.len()) {
+            Some(scratch) => (Var::SCRATCH, self.scratch_offsets[scratch] as i64),
+            None => {
+                let entry = Memory { base: Var::TABLE, index: None, scale: 1, displacement: 8 * buffer as i32 };
+                (self.out.compute(Class::General, &[Op::plain(Mov_r64_rm64, [Write(RESULT, Whole), At(entry)])]), 0)
+            }
+        };
+        offset += address.offset * bytes;
+        let mut site = Site { stored, first: Memory { base, index: None, scale: 1, displacement: 0 }, stride: 0, varying: SmallVec::new() };
+        let mut terms = SmallVec::<[(Var, i64); 4]>::new();
+        for &(x, stride) in &address.terms {
+            match *self.value(x) {
+                Value::Constant(bits) => offset += general::extended(bits, self.kernel.dtype(x)) * stride * bytes,
+                Value::Lanes(_) => site.varying.push((x, stride)),
+                Value::Index(var) => {
+                    site.stride += stride;
+                    terms.push((var, stride * bytes));
+                }
+                Value::General(_) | Value::Uniform(_) => terms.push((self.general(x), stride * bytes)),
+            }
+        }
+        // Outer terms are summed first, so that their sum is made outside the inner loops.
+        terms.sort_by_key(|&(var, _)| self.out.depth(var));
+        for (var, step) in terms {
+            site.first.base = self.as_pointer(site.first);
+            (site.first.index, site.first.scale) = match step {
+                1 | 2 | 4 | 8 => (Some(var), step as u8),
+                _ => {
+                    let step = self.out.integer(step);
+                    (Some(self.arithmetic(Imul_r64_rm64, var, step)), 1)
+                }
+            };
+        }
+        site.first = self.displaced(site.first, offset);
+        site
+    }
+
+    fn as_pointer(&mut self, memory: Memory) -> Var {
+        if memory.index.is_none() && memory.displacement == 0 {
+            return memory.base;
+        }
+        self.out.compute(Class::General, &[Op::plain(Lea_r64_m, [Write(RESULT, Whole), At(memory)])])
+    }
+
+    fn displaced(&mut self, memory: Memory, bytes: i64) -> Memory {
+        if let Ok(displacement) = i32::try_from(i64::from(memory.displacement) + bytes) {
+            return Memory { displacement, ..memory };
+        }
+        let bytes = self.out.integer(bytes);
+        Memory { base: self.arithmetic(Add_r64_rm64, memory.base, bytes), ..memory }
+    }
+
+    /// The address of a lane, moved on by some scalars.
+    fn lane(&mut self, site: &Site, lane: i64, scalars: i64) -> Memory {
+        self.displaced(site.first, (lane * site.stride + scalars) * site.bytes())
+    }
+
+    fn fetch(&mut self, code: Code, memory: Memory) -> Var {
+        self.out.read(Class::Vector, &[Op::plain(code, [Write(RESULT, Whole), At(memory)])])
+    }
+
+    pub(super) fn load(&mut self, this: Reg, address: &Address) -> Value {
+        let (site, dtype) = (self.site(address), self.kernel.dtype(this));
+        let wide = is_wide(dtype);
+        if !self.flow.varies(this) {
+            if dtype.is(Kinds::FLOAT) {
+                return Value::Uniform(self.fetch(broadcast_load(wide), site.first));
+            }
+            let (code, view) = integer_load(site.stored);
+            let loaded = self.out.read(Class::General, &[Op::plain(code, [Write(RESULT, view), At(site.first)])]);
+            return Value::General(loaded);
+        }
+        let (masks, is_small) = (self.masks(wide), site.bytes() < 4);
+        let first_lanes = (0..self.part_count(this, wide) as i64).map(|part| part * site.part_lanes());
+        let parts: Parts = match masks {
+            None if site.is_contiguous() => first_lanes.map(|lane| self.load_contiguous(&site, lane)).collect(),
+            _ if is_small => {
+                self.lanewise(this, &site, false);
+                self.read_temporary(this)
+            }
+            None if site.varying.is_empty() => first_lanes.map(|lane| self.load_strided(&site, lane)).collect(),
+            Some(masks) if site.is_contiguous() => {
+                let masked = |(lane, mask)| {
+                    let operands = [Write(RESULT, Whole), Read(mask, Whole), At(self.lane(&site, lane, 0))];
+                    self.out.read(Class::Vector, &[Op::plain(VEX_Vmaskmovps_ymm_ymm_m256, operands)])
+                };
+                first_lanes.zip(masks).map(masked).collect()
+            }
+            masks => self.gather(this, &site, masks),
+        };
+        if dtype != DType::Bool {
+            return Value::Lanes(parts);
+        }
+        let zero = self.out.splat(true, 0);
+        Value::Lanes(parts.into_iter().map(|part| self.out.two(VEX_Vpcmpgtd_ymm_ymm_ymmm256, part, zero)).collect())
+    }
+
+    fn load_contiguous(&mut self, site: &Site, lane: i64) -> Var {
+        let code = match site.stored {
+            DType::Bool | DType::U8 => VEX_Vpmovzxbd_ymm_xmmm64,
+            DType::I8 => VEX_Vpmovsxbd_ymm_xmmm64,
+            DType::U16 | DType::F16 | DType::BF16 => VEX_Vpmovzxwd_ymm_xmmm128,
+            DType::I16 => VEX_Vpmovsxwd_ymm_xmmm128,
+            _ => VEX_Vmovups_ymm_ymmm256,
+        };
+        let memory = self.lane(site, lane, 0);
+        self.fetch(code, memory)
+    }
+
+    /// Reads nothing outside the span of the vector's own lanes.
+    fn load_strided(&mut self, site: &Site, first: i64) -> Var {
+        let (wide, lanes) = (is_wide(site.stored), site.part_lanes());
+        let mut whole = |scalars| {
+            let memory = self.lane(site, first, scalars);
+            self.fetch(VEX_Vmovups_ymm_ymmm256, memory)
+        };
+        match site.stride {
+            -1 => {
+                let forward = whole(1 - lanes);
+                let pairs = self.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, forward, 0x1b);
+                if wide { pairs } else { self.out.one_with(VEX_Vpermilps_ymm_ymmm256_imm8, pairs, 0xb1) }
+            }
+            2 => {
+                let (low, high) = (whole(0), whole(lanes - 1));
+                let mixed = self.out.two_with(VEX_Vshufps_ymm_ymm_ymmm256_imm8, low, high, if wide { 0xe4 } else { 0xd8 });
+                self.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, mixed, 0xd8)
+            }
+            // Broadcasts and blends are quicker than the gather instruction.
+            _ => {
+                let mut vector = None;
+                for lane in 0..lanes {
+                    let memory = self.lane(site, first + lane, 0);
+                    let (scalar, place) = (self.fetch(broadcast_load(wide), memory), if wide { 3 << (2 * lane) } else { 1 << lane });
+                    vector = Some(vector.map_or(scalar, |vector| self.out.two_with(VEX_Vblendps_ymm_ymm_ymmm256_imm8, vector, scalar, place)));
+                }
+                vector.expect("a vector has lanes")
+            }
+        }
+    }
+
+    /// Each lane's distance from `site.first`, in scalars and 64 bits.
+    fn offsets(&mut self, this: Reg, site: &Site) -> Parts {
+        let count = self.part_count(this, true);
+        let mut offsets: Parts = (0..count).map(|part| self.lane_numbers(true, part, site.stride)).collect();
+        for (position, &(x, stride)) in site.varying.iter().enumerate() {
+            let (dtype, parts, factor) = (self.kernel.dtype(x), self.parts(this, x), self.out.splat(true, stride as u64));
+            let indices = self.cast(&parts, dtype, DType::I64, count).expect("indices are integers");
+            for (offset, index) in offsets.iter_mut().zip(indices) {
+                let term = match i32::try_from(stride) {
+                    Ok(1) => index,
+                    Ok(_) if dtype == DType::I32 => self.out.two(VEX_Vpmuldq_ymm_ymm_ymmm256, index, factor),
+                    _ => self.binary_part(BinaryOp::Mul, DType::I64, index, factor).expect("integers multiply"),
+                };
+                *offset = if position == 0 && site.stride == 0 { term } else { self.out.two(VEX_Vpaddq_ymm_ymm_ymmm256, term, *offset) };
+            }
+        }
+        offsets
+    }
+
+    fn gather(&mut self, this: Reg, site: &Site, masks: Option<Parts>) -> Parts {
+        let (wide, base) = (is_wide(site.stored), self.as_pointer(site.first));
+        let (zero, ones) = (self.out.splat(true, 0), self.out.splat(true, u64::MAX));
+        let mask = |part: usize| masks.as_ref().map_or(ones, |masks| masks[part]);
+        let gather = |this: &mut Self, code, view: View, index, mask| {
+            // The instruction clears its mask, and waits for what its result held before.
+            let (mask, memory) = (this.out.mutable(mask), Memory { base, index: Some(index), scale: site.bytes() as u8, displacement: 0 });
+            let steps = [Op::Copy { to: RESULT, from: zero }, Op::plain(code, [Modify(RESULT, view), At(memory), Modify(mask, view)])];
+            this.out.read(Class::Vector, &steps)
+        };
+        if let (&[(x, 1)], 0, false) = (&site.varying[..], site.stride, wide)
+            && self.kernel.dtype(x) == DType::I32
+        {
+            let indices = self.parts(this, x).into_iter().enumerate();
+            return indices.map(|(part, index)| gather(self, VEX_Vgatherdps_ymm_vm32y_ymm, Whole, index, mask(part))).collect();
+        }
+        let offsets = self.offsets(this, site);
+        if wide {
+            let offsets = offsets.into_iter().enumerate();
+            return offsets.map(|(part, index)| gather(self, VEX_Vgatherqpd_ymm_vm64y_ymm, Whole, index, mask(part))).collect();
+        }
+        let joined = |(part, pair): (usize, &[Var])| {
+            let upper_mask = if masks.is_some() { self.out.upper_half(mask(part)) } else { ones };
+            let low = gather(self, VEX_Vgatherqps_xmm_vm64y_xmm, Xmm, pair[0], mask(part));
+            let high = gather(self, VEX_Vgatherqps_xmm_vm64y_xmm, Xmm, pair[1], upper_mask);
+            self.out.join(low, high)
+        };
+        offsets.chunks(2).enumerate().map(joined).collect()
+    }
+
+    fn lanewise(&mut self, this: Reg, site: &Site, is_store: bool) {
+        let lanes = (GROUP_LANES * self.groups) as i32;
+        let stride = i32::try_from(site.stride * site.bytes()).ok();
+        let stride = stride.filter(|stride| site.varying.is_empty() && stride.checked_mul(lanes).is_some());
+        if stride.is_none() {
+            let offsets = self.offsets(this, site);
+            self.write_temporary(1, &offsets);
+        }
+        let base = self.as_pointer(site.first);
+        self.out.effect(Op::Lanewise { is_store, stored: site.stored, base, stride, lanes, limit: self.limit });
+    }
+
+    pub(super) fn store(&mut self, this: Reg, address: &Address, x: Reg) {
+        let (site, dtype) = (self.site(address), self.kernel.dtype(x));
+        if !self.flow.varies(this) {
+            let (code, view, var) = match dtype {
+                DType::F32 => (VEX_Vmovss_m32_xmm, Xmm, self.parts(this, x)[0]),
+                DType::F64 => (VEX_Vmovsd_m64_xmm, Xmm, self.parts(this, x)[0]),
+                _ => {
+                    let (code, view) = integer_store(site.stored.bytes());
+                    (code, view, self.general(x))
+                }
+            };
+            return self.out.effect(Op::plain(code, [At(site.first), Read(var, view)]));
+        }
+        let mut parts = self.parts(this, x);
+        if dtype == DType::Bool {
+            parts = parts.into_iter().map(|mask| self.out.shift(VEX_Vpsrld_ymm_ymm_imm8, mask, 31)).collect();
+        }
+        let masks = self.masks(is_wide(dtype));
+        if !site.is_contiguous() || masks.is_some() && site.bytes() < 4 {
+            self.write_temporary(0, &parts);
+            return self.lanewise(this, &site, true);
+        }
+        for (position, part) in parts.into_iter().enumerate() {
+            let target = At(self.lane(&site, position as i64 * site.part_lanes(), 0));
+            let op = match (&masks, site.bytes()) {
+                (Some(masks), _) => Op::plain(VEX_Vmaskmovps_m256_ymm_ymm, [target, Read(masks[position], Whole), Read(part, Whole)]),
+                (None, 1) => Op::plain(VEX_Vmovsd_m64_xmm, [target, Read(self.packed(part, 1), Xmm)]),
+                (None, 2) => Op::plain(VEX_Vmovups_xmmm128_xmm, [target, Read(self.packed(part, 2), Xmm)]),
+                (None, _) => Op::plain(VEX_Vmovups_ymmm256_ymm, [target, Read(part, Whole)]),
+            };
+            self.out.effect(op);
+        }
+    }
+
+    /// The low one or two bytes of each lane, side by side.
+    fn packed(&mut self, part: Var, bytes: usize) -> Var {
+        let order = self.out.splat(true, if bytes == 1 { 0x0c08_0400 } else { 0x0d0c_0908_0504_0100 });
+        let halves = self.out.two(VEX_Vpshufb_ymm_ymm_ymmm256, part, order);
+        let upper = self.out.upper_half(halves);
+        self.out.two(if bytes == 1 { VEX_Vpunpckldq_ymm_ymm_ymmm256 } else { VEX_Vpunpcklqdq_ymm_ymm_ymmm256 }, halves, upper)
+    }
+}

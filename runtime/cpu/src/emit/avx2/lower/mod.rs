@@ -1,0 +1,248 @@
+//! Chooses instructions for an expanded kernel.
+//!
+//! A vector loop runs groups of eight lanes, up to four groups at a time and interleaved, which
+//! hides latency. A second loop takes what is left, one group at a time and under a mask. A value
+//! that varies has one register for each group, or two if it is 64 bits wide. Integers that do not
+//! vary live in general registers, and other values that do not vary fill all lanes of a vector.
+
+mod cast;
+mod general;
+mod loops;
+mod memory;
+mod vector;
+mod writer;
+
+use std::ops::Range;
+
+use ferrax_compiler::kernel::{Inst, Kernel};
+use ferrax_ir::scalar::Reg;
+use ferrax_ir::{DType, Kinds};
+use iced_x86::Code::*;
+use smallvec::{SmallVec, smallvec};
+
+use self::writer::{RESULT, Writer};
+use super::listing::Operand::{Any, Modify, Read, Temporary, Write};
+use super::listing::View::{Dword, Whole, Xmm};
+use super::listing::{Class, Listing, Op, TEMPORARY_BYTES, Var};
+use crate::expand::{Expanded, lane_bytes};
+use crate::flow::Flow;
+use crate::interpret;
+
+const GROUP_LANES: usize = 8;
+
+/// The vectors of one value, in the order of their lanes.
+type Parts = SmallVec<[Var; 8]>;
+
+#[derive(Clone)]
+enum Value {
+    Constant(u64),
+    /// An integer extended to 64 bits, or a bool as 0 or 1.
+    General(Var),
+    Uniform(Var),
+    /// A bool has the width of whatever it was made from.
+    Lanes(Parts),
+    /// The index of the vector loop, by its first lane.
+    Index(Var),
+}
+
+struct Lowerer<'a> {
+    expanded: &'a Expanded,
+    kernel: &'a Kernel,
+    flow: Flow,
+    scratch_offsets: Vec<usize>,
+    out: Writer,
+    values: Vec<Value>,
+    groups: usize,
+    /// In the loop that takes what is left, how many lanes still count.
+    limit: Option<Var>,
+}
+
+pub fn lower(expanded: &Expanded) -> Listing {
+    let kernel = &expanded.kernel;
+    let constant = |inst: &Inst| Value::Constant(if let Inst::Const(bits) = *inst { bits } else { 0 });
+    let mut lowerer = Lowerer {
+        expanded,
+        kernel,
+        flow: Flow::of(kernel),
+        scratch_offsets: expanded.scratch_offsets(),
+        out: Writer::new(),
+        values: kernel.code.iter().map(constant).collect(),
+        groups: 1,
+        limit: None,
+    };
+    lowerer.block(0..kernel.code.len());
+    lowerer.out.finish()
+}
+
+fn is_wide(dtype: DType) -> bool {
+    lane_bytes(dtype) == 8
+}
+
+impl Lowerer<'_> {
+    fn value(&self, x: Reg) -> &Value {
+        &self.values[x.0 as usize]
+    }
+
+    fn constant(&self, x: Reg) -> Option<u64> {
+        if let Value::Constant(bits) = *self.value(x) { Some(bits) } else { None }
+    }
+
+    fn block(&mut self, positions: Range<usize>) {
+        let mut position = positions.start;
+        while position < positions.end {
+            let this = Reg(position as u32);
+            match self.kernel.code[position] {
+                Inst::Const(_) | Inst::End => {}
+                Inst::RangeStart => self.values[position] = Value::General(Var::START),
+                Inst::RangeEnd => self.values[position] = Value::General(Var::END),
+                Inst::Loop { start, end, vector } => {
+                    if vector { self.vector_loop(position, start, end) } else { self.plain_loop(position, start, end) }
+                    position = self.flow.ends[position];
+                }
+                Inst::Reduce(combine, x) => self.accumulate(this, combine, x),
+                Inst::Variable(x) => self.values[position] = self.variable(this, x),
+                Inst::Assign(variable, x) => self.assign(variable, x),
+                Inst::Break(x) => {
+                    let condition = self.general(x);
+                    self.out.effect(Op::Break(condition));
+                }
+                Inst::Load(ref address) => self.values[position] = self.load(this, address),
+                Inst::Store(ref address, x) => self.store(this, address, x),
+                _ => self.values[position] = self.computation(this),
+            }
+            position += 1;
+        }
+    }
+
+    fn computation(&mut self, this: Reg) -> Value {
+        // A result can be one of its operands, which may be assigned later.
+        if let Some(var) = self.in_general_registers(this) {
+            return Value::General(self.out.snapshot(var));
+        }
+        let parts = self.in_vectors(this).unwrap_or_else(|| self.call(this));
+        let parts = parts.into_iter().map(|part| self.out.snapshot(part)).collect();
+        self.value_of(this, parts)
+    }
+
+    fn value_of(&self, this: Reg, parts: Parts) -> Value {
+        if self.flow.varies(this) { Value::Lanes(parts) } else { Value::Uniform(parts[0]) }
+    }
+
+    /// How many vectors an instruction works on.
+    fn part_count(&self, this: Reg, is_wide: bool) -> usize {
+        if self.flow.varies(this) { self.groups << usize::from(is_wide) } else { 1 }
+    }
+
+    /// An operand of `this`, in vectors.
+    fn parts(&mut self, this: Reg, x: Reg) -> Parts {
+        self.parts_as(this, x, is_wide(self.kernel.dtype(x)))
+    }
+
+    /// Only a bool can be asked for in either width.
+    fn parts_as(&mut self, this: Reg, x: Reg, wide: bool) -> Parts {
+        let (dtype, count) = (self.kernel.dtype(x), self.part_count(this, wide));
+        match self.value(x).clone() {
+            Value::Constant(bits) => smallvec![self.out.splat(is_wide(dtype), bits); count],
+            Value::General(var) => smallvec![self.broadcast(var, dtype); count],
+            Value::Uniform(var) => smallvec![var; count],
+            Value::Lanes(parts) if parts.len() == count => parts,
+            Value::Lanes(parts) if wide => self.widen(VEX_Vpmovsxdq_ymm_xmmm128, &parts, count),
+            Value::Lanes(parts) => self.low_doublewords(&parts),
+            Value::Index(var) => {
+                let first = self.broadcast(var, dtype);
+                let add = if wide { VEX_Vpaddq_ymm_ymm_ymmm256 } else { VEX_Vpaddd_ymm_ymm_ymmm256 };
+                let numbered = |part| {
+                    let numbers = self.lane_numbers(wide, part, 1);
+                    self.out.two(add, first, numbers)
+                };
+                (0..count).map(numbered).collect()
+            }
+        }
+    }
+
+    fn lane_numbers(&mut self, wide: bool, part: usize, step: i64) -> Var {
+        if wide {
+            self.out.quadwords(std::array::from_fn(|lane| ((4 * part + lane) as i64 * step) as u64))
+        } else {
+            self.out.doublewords(std::array::from_fn(|lane| ((8 * part + lane) as i64 * step) as u32))
+        }
+    }
+
+    fn broadcast(&mut self, mut var: Var, dtype: DType) -> Var {
+        if dtype == DType::Bool {
+            var = self.out.compute(Class::General, &[Op::Copy { to: RESULT, from: var }, Op::plain(Neg_rm64, [Modify(RESULT, Whole)])]);
+        }
+        let moved = self.out.vector(Op::plain(VEX_Vmovq_xmm_rm64, [Write(RESULT, Xmm), Any(var, Whole)]));
+        let code = if is_wide(dtype) { VEX_Vpbroadcastq_ymm_xmmm64 } else { VEX_Vpbroadcastd_ymm_xmmm32 };
+        self.out.vector(Op::plain(code, [Write(RESULT, Whole), Any(moved, Xmm)]))
+    }
+
+    /// An integer or a bool that is the same in every lane.
+    fn general(&mut self, x: Reg) -> Var {
+        let dtype = self.kernel.dtype(x);
+        let vector = match *self.value(x) {
+            Value::Constant(bits) => return self.out.integer(general::extended(bits, dtype)),
+            Value::General(var) | Value::Index(var) => return var,
+            Value::Uniform(var) => var,
+            Value::Lanes(ref parts) => parts[0],
+        };
+        let (code, view) = if is_wide(dtype) { (VEX_Vmovq_rm64_xmm, Whole) } else { (VEX_Vmovd_rm32_xmm, Dword) };
+        let moved = self.out.compute(Class::General, &[Op::plain(code, [Write(RESULT, view), Read(vector, Xmm)])]);
+        self.normalize(moved, dtype)
+    }
+
+    fn variable(&mut self, this: Reg, first: Reg) -> Value {
+        if !self.flow.varies(this) && !self.kernel.dtype(this).is(Kinds::FLOAT) {
+            let first = self.general(first);
+            return Value::General(self.out.mutable(first));
+        }
+        let parts = self.parts(this, first).into_iter().map(|part| self.out.mutable(part)).collect();
+        self.value_of(this, parts)
+    }
+
+    fn assign(&mut self, variable: Reg, x: Reg) {
+        let (targets, sources): (Parts, Parts) = match *self.value(variable) {
+            Value::General(var) => (smallvec![var], smallvec![self.general(x)]),
+            _ => (self.parts(variable, variable), self.parts(variable, x)),
+        };
+        targets.into_iter().zip(sources).for_each(|(to, from)| self.out.effect(Op::Copy { to, from }));
+    }
+
+    fn write_temporary(&mut self, temporary: i32, parts: &[Var]) {
+        for (offset, &part) in (temporary * TEMPORARY_BYTES..).step_by(32).zip(parts) {
+            self.out.effect(Op::plain(VEX_Vmovaps_ymmm256_ymm, [Temporary(offset), Read(part, Whole)]));
+        }
+    }
+
+    /// The first temporary, as the result of `this`.
+    fn read_temporary(&mut self, this: Reg) -> Parts {
+        let wide = is_wide(self.kernel.dtype(this));
+        let code = if self.flow.varies(this) { VEX_Vmovaps_ymm_ymmm256 } else { memory::broadcast_load(wide) };
+        let count = self.part_count(this, wide) as i32;
+        (0..count).map(|part| self.out.read(Class::Vector, &[Op::plain(code, [Write(RESULT, Whole), Temporary(32 * part)])])).collect()
+    }
+
+    /// Leaves an operation that has no instructions to the interpreter's loop for it.
+    fn call(&mut self, this: Reg) -> Parts {
+        let inst = &self.kernel.code[this.0 as usize];
+        let mut temporary = 0;
+        inst.for_each_operand(|x| {
+            temporary += 1;
+            let parts = self.parts(this, x);
+            self.write_temporary(temporary, &parts);
+        });
+        let guard = self.expanded.guards.get(&this).and_then(|&guard| {
+            let masks = self.parts_as(this, guard, self.has_wide_masks(&[guard]));
+            masks.into_iter().reduce(|any, mask| self.out.two(VEX_Vorps_ymm_ymm_ymmm256, any, mask))
+        });
+        let function = interpret::loops::of(inst, self.kernel.dtype(this), self.kernel) as usize;
+        let lanes = if self.flow.varies(this) { GROUP_LANES * self.groups } else { 1 } as u32;
+        self.out.effect(Op::Call { function, lanes, guard });
+        self.read_temporary(this)
+    }
+
+    /// Whether bools can be combined in 64-bit lanes without converting any.
+    fn has_wide_masks(&self, masks: &[Reg]) -> bool {
+        masks.iter().all(|&mask| !matches!(self.value(mask), Value::Lanes(parts) if parts.len() == self.groups))
+    }
+}

@@ -1,0 +1,31 @@
+//! x86-64 with AVX2 and FMA, in the System V calling convention.
+//!
+//! `lower` picks instructions over unlimited variables, `tidy` drops needless ones, `allocate`
+//! gives the variables registers in one scan, and `assemble` encodes the result.
+//!
+//! | Register | Use |
+//! |---|---|
+//! | `rax`, `rdx` | scratch within one operation |
+//! | the other 13, `ymm0`-`ymm15` | variables |
+//! | `rsp` | four temporaries of 256 bytes, then spilled variables; aligned to 32 |
+
+mod allocate;
+mod assemble;
+mod lifetimes;
+mod listing;
+mod lower;
+mod tidy;
+
+use super::Image;
+use crate::expand::Expanded;
+
+/// `None` if the kernel would need more of the stack than a thread can be assumed to have.
+pub fn image(expanded: &Expanded) -> Option<Image> {
+    const MOST_STACK: i32 = 128 << 10;
+    let listing = tidy::tidy(lower::lower(expanded));
+    let calls_library = listing.ops.iter().any(|op| matches!(op, listing::Op::Call { guard: None, .. }));
+    let mut assembler = assemble::Assembler::new(&listing.constants);
+    let frame_bytes = allocate::allocate(&listing, &mut assembler);
+    let (bytes, entry) = assembler.finish(frame_bytes);
+    (frame_bytes <= MOST_STACK).then_some(Image { bytes, entry, calls_library })
+}
