@@ -33,7 +33,10 @@ impl Engine {
         match &*std::env::var_os("FERRAX_CPU_CODE").unwrap_or_default().to_string_lossy() {
             "" | "native" => Ok(Self::Best),
             "portable" => Ok(Self::Interpreter),
-            other => bail!(Value, "FERRAX_CPU_CODE is {other:?}.\nFix: set it to \"native\" or \"portable\", or unset it."),
+            other => bail!(
+                Value,
+                "FERRAX_CPU_CODE is {other:?}.\nFix: set it to \"native\" or \"portable\", or unset it."
+            ),
         }
     }
 }
@@ -68,23 +71,40 @@ pub struct Code {
 impl Code {
     pub fn new(kernel: &Kernel, engine: Engine) -> Self {
         let expanded = expand(kernel);
-        let has_lanes = kernel.code.iter().any(|inst| matches!(inst, Inst::Loop { vector: true, .. }));
+        let has_lanes =
+            kernel.code.iter().any(|inst| matches!(inst, Inst::Loop { vector: true, .. }));
         let is_range_in_lanes = kernel.code.iter().any(|inst| match *inst {
-            Inst::Loop { end, vector, .. } => vector && kernel.code[end.0 as usize] == Inst::RangeEnd,
+            Inst::Loop { end, vector, .. } => {
+                vector && kernel.code[end.0 as usize] == Inst::RangeEnd
+            }
             _ => false,
         });
         let emitted = if engine == Engine::Best { Emitted::new(&expanded) } else { None };
         let (frame_bytes, cycles_per_16, body) = match emitted {
             Some(emitted) => {
                 let cycles = if has_lanes { 1 } else { 8 };
-                (emitted.scratch_bytes, cycles * if emitted.calls_library { 16 } else { 1 }, Body::Emitted(emitted))
+                (
+                    emitted.scratch_bytes,
+                    cycles * if emitted.calls_library { 16 } else { 1 },
+                    Body::Emitted(emitted),
+                )
             }
             None => {
                 let interpreter = Interpreter::new(&expanded);
-                (interpreter.frame_bytes, if has_lanes { 8 } else { 160 }, Body::Interpreted(interpreter))
+                (
+                    interpreter.frame_bytes,
+                    if has_lanes { 8 } else { 160 },
+                    Body::Interpreted(interpreter),
+                )
             }
         };
-        Self { body, arguments: kernel.arguments.len(), frame_bytes, cycles_per_16, is_range_in_lanes }
+        Self {
+            body,
+            arguments: kernel.arguments.len(),
+            frame_bytes,
+            cycles_per_16,
+            is_range_in_lanes,
+        }
     }
 
     pub fn is_emitted(&self) -> bool {
@@ -101,7 +121,9 @@ impl Code {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match &self.body {
-                Body::Emitted(emitted) if self.frame_bytes == 0 => emitted.run(pointers, start, end, std::ptr::null_mut()),
+                Body::Emitted(emitted) if self.frame_bytes == 0 => {
+                    emitted.run(pointers, start, end, std::ptr::null_mut())
+                }
                 _ => return self.call_with_frame(pointers, start, end),
             }
         }
@@ -115,7 +137,11 @@ impl Code {
             _bytes: [u8; MOST_ON_STACK],
         }
         let mut small = MaybeUninit::<OnStack>::uninit();
-        let large = if self.frame_bytes > MOST_ON_STACK { Some(pool::allocate(self.frame_bytes)?) } else { None };
+        let large = if self.frame_bytes > MOST_ON_STACK {
+            Some(pool::allocate(self.frame_bytes)?)
+        } else {
+            None
+        };
         let frame = large.as_ref().map_or(small.as_mut_ptr().cast(), |buffer| buffer.address());
         // SAFETY: the frame is aligned and large enough, and the caller vouches for the rest.
         unsafe {
@@ -133,7 +159,9 @@ impl Code {
     /// `pointers` must be valid for all that the kernel reads and writes, and `grid` must be its own.
     #[inline]
     pub unsafe fn launch(&self, pointers: &[*mut u8], grid: Grid, watch: &Watch<'_>) -> Result<()> {
-        let cycles = grid.work.max(1).saturating_mul(grid.extent as u64).saturating_mul(self.cycles_per_16) / 16;
+        let cycles =
+            grid.work.max(1).saturating_mul(grid.extent as u64).saturating_mul(self.cycles_per_16)
+                / 16;
         // SAFETY: the caller's promise is passed on.
         unsafe {
             if cycles >= LEAST_SHARED {
@@ -146,25 +174,46 @@ impl Code {
         watch.spend(cycles + 64)
     }
 
-    unsafe fn launch_in_ranges(&self, pointers: &[*mut u8], grid: Grid, cycles: u64, watch: &Watch<'_>) -> Result<()> {
+    unsafe fn launch_in_ranges(
+        &self,
+        pointers: &[*mut u8],
+        grid: Grid,
+        cycles: u64,
+        watch: &Watch<'_>,
+    ) -> Result<()> {
         let threads = if grid.parallel { workers::count() } else { 1 };
-        let shared = if threads > 1 { (cycles / LEAST_TASK).min((threads * TASKS_PER_THREAD) as u64) } else { 1 };
+        let shared = if threads > 1 {
+            (cycles / LEAST_TASK).min((threads * TASKS_PER_THREAD) as u64)
+        } else {
+            1
+        };
         let wanted = shared.max(cycles / MOST_TASK) as usize;
         // Every thread gets the same number of tasks.
-        let mut length = grid.extent.div_ceil(if wanted > threads { wanted / threads * threads } else { wanted });
+        let mut length = grid.extent.div_ceil(if wanted > threads {
+            wanted / threads * threads
+        } else {
+            wanted
+        });
         if length >= 4 * RANGE_ALIGNMENT {
             length = length.next_multiple_of(RANGE_ALIGNMENT);
         } else if self.is_range_in_lanes {
-            length = length.next_power_of_two().max(if grid.extent >= 32 * threads { 32 } else { 8 });
+            length =
+                length.next_power_of_two().max(if grid.extent >= 32 * threads { 32 } else { 8 });
         }
         let (tasks, pointers) = (grid.extent.div_ceil(length), Shared(pointers));
         let cycles_each = cycles / tasks as u64;
         let task = |index: usize, watch: &Watch<'_>| {
             // SAFETY: the ranges tile the grid, and run at once only if it allows that.
-            unsafe { self.call(pointers.get(), index * length, grid.extent.min((index + 1) * length))? };
+            unsafe {
+                self.call(pointers.get(), index * length, grid.extent.min((index + 1) * length))?
+            };
             watch.spend(cycles_each)
         };
-        if threads > 1 { workers::run(tasks, watch, &task) } else { (0..tasks).try_for_each(|index| task(index, watch)) }
+        if threads > 1 {
+            workers::run(tasks, watch, &task)
+        } else {
+            (0..tasks).try_for_each(|index| task(index, watch))
+        }
     }
 }
 
@@ -225,7 +274,8 @@ mod tests {
 
     #[test]
     fn the_cache_keeps_what_is_used_and_forgets_the_rest() {
-        let numbered = |number: usize| Kernel { scratch: vec![(DType::U8, number)], ..Kernel::default() };
+        let numbered =
+            |number: usize| Kernel { scratch: vec![(DType::U8, number)], ..Kernel::default() };
         let code = Arc::new(Code::new(&numbered(0), Engine::Interpreter));
         let mut cache = Cache::default();
         for number in 0..3 * GENERATION_WEIGHT / ENTRY_WEIGHT {

@@ -16,7 +16,11 @@ pub struct Flow {
 impl Flow {
     pub fn of(kernel: &Kernel) -> Self {
         let count = kernel.code.len();
-        let mut flow = Self { ends: vec![0; count], varies: vec![false; count], last_uses: (0..count).collect() };
+        let mut flow = Self {
+            ends: vec![0; count],
+            varies: vec![false; count],
+            last_uses: (0..count).collect(),
+        };
         let mut open = Vec::new();
         let mut vector_loop = None;
         for (position, inst) in kernel.code.iter().enumerate() {

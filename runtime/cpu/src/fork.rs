@@ -45,7 +45,8 @@ impl<T: Send + Sync> PerProcess<T> {
     fn replace(&self, seen: *mut (usize, T), inherited: Option<&T>) -> &'static T {
         count_forks();
         let fresh = Box::into_raw(Box::new((generation(), (self.make)(inherited))));
-        if self.current.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
+        if self.current.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire).is_err()
+        {
             // SAFETY: another thread won, so this box was never published.
             drop(unsafe { Box::from_raw(fresh) });
         }

@@ -6,10 +6,12 @@ use std::path::Path;
 /// The machine's memory or the tightest limit of the process's cgroups, whichever is less.
 pub fn total() -> usize {
     // SAFETY: `sysconf` only reads.
-    let (pages, page) = unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
+    let (pages, page) =
+        unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
     let machine = usize::try_from(pages.saturating_mul(page)).unwrap_or(usize::MAX);
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    cgroup_limit(Path::new("/sys/fs/cgroup"), &membership).map_or(machine, |limit| limit.min(machine))
+    cgroup_limit(Path::new("/sys/fs/cgroup"), &membership)
+        .map_or(machine, |limit| limit.min(machine))
 }
 
 /// What the system could supply now, counting swap, where it says so.
@@ -30,7 +32,9 @@ fn cgroup_limit(root: &Path, membership: &str) -> Option<usize> {
             "memory" => (root.join("memory"), "memory.limit_in_bytes"),
             _ => return None,
         };
-        let read = |group: &Path| fs::read_to_string(mount.join(group).join(file)).ok()?.trim().parse().ok();
+        let read = |group: &Path| {
+            fs::read_to_string(mount.join(group).join(file)).ok()?.trim().parse().ok()
+        };
         Path::new(group).ancestors().filter_map(read).min()
     };
     membership.lines().filter_map(limit_of_line).min()

@@ -63,7 +63,8 @@ fn take(bytes: usize) -> Option<NonNull<u8>> {
     pool.lent += size;
     drop(pool);
     drop(evicted);
-    let fits = bytes < SMALLEST_CHECKED || memory_limit::available().is_none_or(|free| bytes <= free);
+    let fits =
+        bytes < SMALLEST_CHECKED || memory_limit::available().is_none_or(|free| bytes <= free);
     let block = fits.then(|| Block::new(size)).flatten();
     if block.is_none() {
         lock().lent -= size;
@@ -137,7 +138,8 @@ struct Pool {
 
 impl Pool {
     fn new(limit: usize) -> Self {
-        let shelves = (0..usize::BITS as usize * CLASSES_PER_DOUBLING).map(|_| Vec::new()).collect();
+        let shelves =
+            (0..usize::BITS as usize * CLASSES_PER_DOUBLING).map(|_| Vec::new()).collect();
         let limit = limit.min(isize::MAX as usize / 2);
         Self { shelves, resting: 0, lent: 0, limit, sweeps: 0, has_sweeper: false }
     }
@@ -200,7 +202,8 @@ impl Block {
 /// Large mappings start on a huge page.
 fn map(size: usize) -> Option<*mut u8> {
     let slack = if size >= HUGE_PAGE { HUGE_PAGE } else { 0 };
-    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    let (access, kind) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: the mapping is new, and only its own unused ends are unmapped.
     unsafe {
         let start = libc::mmap(ptr::null_mut(), size + slack, access, kind, -1, 0);
@@ -227,7 +230,10 @@ impl Drop for Block {
         // SAFETY: `new` got this memory in the same way, with this size.
         unsafe {
             if self.size < SMALLEST_MAPPED {
-                alloc::dealloc(self.address.as_ptr(), Layout::from_size_align_unchecked(self.size, CACHE_LINE));
+                alloc::dealloc(
+                    self.address.as_ptr(),
+                    Layout::from_size_align_unchecked(self.size, CACHE_LINE),
+                );
             } else {
                 libc::munmap(self.address.as_ptr().cast(), self.size);
             }
@@ -274,7 +280,8 @@ mod tests {
     fn resting_blocks_are_trimmed_and_swept() {
         let mut pool = Pool::new(1 << 30);
         for size in [4096, 4096, 1 << 20] {
-            pool.shelves[class(size).0].push(Resting { block: Block::new(size).unwrap(), since: 0 });
+            pool.shelves[class(size).0]
+                .push(Resting { block: Block::new(size).unwrap(), since: 0 });
             pool.resting += size;
         }
         assert_eq!((pool.trim(10_000).len(), pool.resting), (1, 8192));

@@ -24,7 +24,12 @@ impl<'a> Watch<'a> {
     pub fn new(session: &'a dyn Session) -> Self {
         let callers_mode = mode::get();
         mode::set(mode::KERNEL);
-        Self { session, budget: Cell::new(WORK_PER_READING), last_poll: Cell::new(None), callers_mode }
+        Self {
+            session,
+            budget: Cell::new(WORK_PER_READING),
+            last_poll: Cell::new(None),
+            callers_mode,
+        }
     }
 
     /// Counts scalar operations, and polls the session when it is time to.

@@ -70,7 +70,9 @@ fn thread_count(setting: &str) -> Result<usize, String> {
     match setting.parse() {
         Ok(count @ 1..=MOST_THREADS) => Ok(count),
         // This honours the affinity mask and the cgroup's quota.
-        _ if setting.is_empty() => Ok(thread::available_parallelism().map_or(1, |n| n.get().min(MOST_THREADS))),
+        _ if setting.is_empty() => {
+            Ok(thread::available_parallelism().map_or(1, |n| n.get().min(MOST_THREADS)))
+        }
         _ => Err(format!(
             "FERRAX_NUM_THREADS is {setting:?}.\n\
              Fix: set it to a number from 1 to {MOST_THREADS}, or unset it, and restart."
@@ -179,14 +181,18 @@ impl Team {
         if members.len() < 2 || self.taken.swap(true, Acquire) {
             return (0..tasks).try_for_each(|index| task(index, watch));
         }
-        let job = Job { task, tasks, members, failed: AtomicBool::new(false), failure: Mutex::new(None) };
+        let job =
+            Job { task, tasks, members, failed: AtomicBool::new(false), failure: Mutex::new(None) };
         for (index, member) in members.iter().enumerate() {
             member.next.store(job.start_of(index), Relaxed);
         }
         let (door, generation) = (&self.door, fork::generation());
         door.job.store(ptr::from_ref(&job).cast_mut().cast(), Relaxed);
         door.inside.fetch_add(OPEN, Release);
-        door.notice.store((door.notice.load(Relaxed) / SERIAL + 1) * SERIAL + members.len() as u64, SeqCst);
+        door.notice.store(
+            (door.notice.load(Relaxed) / SERIAL + 1) * SERIAL + members.len() as u64,
+            SeqCst,
+        );
         self.wake_after(0, members.len());
         job.work(0, watch);
 
@@ -195,7 +201,11 @@ impl Team {
         let is_empty = || door.inside.load(Acquire) == 0;
         if !spin_until(is_empty) {
             while !is_empty() {
-                ensure!(generation == fork::generation(), Runtime, "the process forked during a computation.");
+                ensure!(
+                    generation == fork::generation(),
+                    Runtime,
+                    "the process forked during a computation."
+                );
                 thread::sleep(Duration::from_micros(20));
                 if !job.failed.load(Relaxed) {
                     job.attempt(|| watch.read_clock());
@@ -244,7 +254,8 @@ impl Team {
             }
             served = door.notice.load(SeqCst);
             self.wake_after(me, (served % SERIAL) as usize);
-            if door.inside.fetch_update(Acquire, Relaxed, |n| (n >= OPEN).then_some(n + 1)).is_ok() {
+            if door.inside.fetch_update(Acquire, Relaxed, |n| (n >= OPEN).then_some(n + 1)).is_ok()
+            {
                 // SAFETY: the door was open, so the caller keeps the job alive until we leave.
                 let job = unsafe { &*door.job.load(Relaxed) };
                 if me < job.members.len() {
@@ -301,7 +312,9 @@ mod tests {
         let team = team(5);
         thread::scope(|scope| {
             for _ in 0..3 {
-                scope.spawn(|| (0..300).for_each(|tasks| assert!(runs_each_task_once(team, tasks % 40))));
+                scope.spawn(|| {
+                    (0..300).for_each(|tasks| assert!(runs_each_task_once(team, tasks % 40)))
+                });
             }
         });
     }
@@ -314,7 +327,8 @@ mod tests {
             assert!(index != 3, "the last task");
             Ok(())
         };
-        let payload = panic::catch_unwind(AssertUnwindSafe(|| team.run(4, &watch(), &task))).unwrap_err();
+        let payload =
+            panic::catch_unwind(AssertUnwindSafe(|| team.run(4, &watch(), &task))).unwrap_err();
         assert_eq!(payload.downcast_ref::<&str>(), Some(&"the last task"));
         assert!(runs_each_task_once(team, 9));
     }
@@ -333,7 +347,10 @@ mod tests {
                     watch.spend(1000)?;
                 }
             };
-            assert_eq!(team(2).run(2, &Watch::new(&session), &task).unwrap_err().to_string(), "stop");
+            assert_eq!(
+                team(2).run(2, &Watch::new(&session), &task).unwrap_err().to_string(),
+                "stop"
+            );
         }
     }
 

@@ -38,7 +38,9 @@ unsafe impl Sync for Emitted {}
 
 #[cfg(target_arch = "x86_64")]
 fn image(expanded: &Expanded) -> Option<Image> {
-    (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then(|| avx2::image(expanded)).flatten()
+    (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"))
+        .then(|| avx2::image(expanded))
+        .flatten()
 }
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -54,14 +56,22 @@ impl Emitted {
         // SAFETY: the mapping is new and as long as the image, whose entry has the signature of `Entry`.
         unsafe {
             let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-            let pages = libc::mmap(ptr::null_mut(), length, libc::PROT_READ | libc::PROT_WRITE, kind, -1, 0);
+            let pages = libc::mmap(
+                ptr::null_mut(),
+                length,
+                libc::PROT_READ | libc::PROT_WRITE,
+                kind,
+                -1,
+                0,
+            );
             if pages == libc::MAP_FAILED {
                 return None;
             }
             pages.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), length);
             let entry = mem::transmute::<*mut libc::c_void, Entry>(pages.byte_add(entry));
             let emitted = Self { pages, length, entry, scratch_bytes, calls_library };
-            (libc::mprotect(pages, length, libc::PROT_READ | libc::PROT_EXEC) == 0).then_some(emitted)
+            (libc::mprotect(pages, length, libc::PROT_READ | libc::PROT_EXEC) == 0)
+                .then_some(emitted)
         }
     }
 

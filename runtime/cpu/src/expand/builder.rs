@@ -17,7 +17,10 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(kernel: Kernel) -> Self {
-        Self { expanded: RefCell::new(Expanded { kernel, guards: FxHashMap::default() }), constants: RefCell::default() }
+        Self {
+            expanded: RefCell::new(Expanded { kernel, guards: FxHashMap::default() }),
+            constants: RefCell::default(),
+        }
     }
 
     pub fn finish(self) -> Expanded {
@@ -36,7 +39,11 @@ impl Builder {
     /// Bits beyond the register's width are dropped.
     pub fn constant(&self, dtype: DType, bits: u64) -> Expr<'_> {
         let bits = if dtype.bytes() == 8 { bits } else { bits as u32 as u64 };
-        let reg = *self.constants.borrow_mut().entry((dtype, bits)).or_insert_with(|| self.push(Inst::Const(bits), dtype).reg);
+        let reg = *self
+            .constants
+            .borrow_mut()
+            .entry((dtype, bits))
+            .or_insert_with(|| self.push(Inst::Const(bits), dtype).reg);
         Expr { builder: self, reg, dtype }
     }
 }
@@ -61,7 +68,9 @@ impl<'a> Operand<'a> for Expr<'a> {
 
 impl<'a> Operand<'a> for f64 {
     fn beside(self, other: Expr<'a>) -> Expr<'a> {
-        other.builder.constant(other.dtype, other.by_width((self as f32).to_bits().into(), self.to_bits()))
+        other
+            .builder
+            .constant(other.dtype, other.by_width((self as f32).to_bits().into(), self.to_bits()))
     }
 }
 
@@ -99,7 +108,8 @@ impl<'a> Expr<'a> {
     }
 
     pub fn fma(self, factor: impl Operand<'a>, addend: impl Operand<'a>) -> Self {
-        self.builder.push(Inst::Fma(self.reg, factor.beside(self).reg, addend.beside(self).reg), self.dtype)
+        self.builder
+            .push(Inst::Fma(self.reg, factor.beside(self).reg, addend.beside(self).reg), self.dtype)
     }
 
     pub fn select(self, if_true: Self, if_false: Self) -> Self {
@@ -118,7 +128,11 @@ impl<'a> Expr<'a> {
     }
 
     pub fn cast(self, to: DType) -> Self {
-        if to == self.dtype { self.bitcast(to) } else { self.builder.push(Inst::Cast(self.reg), to) }
+        if to == self.dtype {
+            self.bitcast(to)
+        } else {
+            self.builder.push(Inst::Cast(self.reg), to)
+        }
     }
 
     /// Always a new register, since this one may be a variable.

@@ -4,11 +4,13 @@
 
 mod builder;
 mod narrow;
+#[cfg(test)]
+mod tests;
 
 pub use builder::Expr;
 use ferrax_compiler::kernel::{Inst, Kernel};
+use ferrax_ir::Combine;
 use ferrax_ir::DType;
-use ferrax_ir::form::Combine;
 use ferrax_ir::scalar::{BinaryOp, Reg};
 use rustc_hash::FxHashMap;
 
@@ -29,14 +31,18 @@ pub struct Expanded {
 impl Expanded {
     pub fn stored_type(&self, buffer: u32) -> DType {
         let (arguments, buffer) = (&self.kernel.arguments, buffer as usize);
-        arguments.get(buffer).copied().unwrap_or_else(|| self.kernel.scratch[buffer - arguments.len()].0)
+        arguments
+            .get(buffer)
+            .copied()
+            .unwrap_or_else(|| self.kernel.scratch[buffer - arguments.len()].0)
     }
 
     /// Where each scratch array starts in one block of memory, followed by the block's size.
     pub fn scratch_offsets(&self) -> Vec<usize> {
         let mut offsets = vec![0];
         for &(dtype, length) in &self.kernel.scratch {
-            offsets.push(offsets[offsets.len() - 1] + (dtype.bytes() * length).next_multiple_of(64));
+            offsets
+                .push(offsets[offsets.len() - 1] + (dtype.bytes() * length).next_multiple_of(64));
         }
         offsets
     }
@@ -65,16 +71,25 @@ pub fn reduction(combine: Combine, dtype: DType) -> (BinaryOp, u64) {
 }
 
 pub fn expand(source: &Kernel) -> Expanded {
-    let builder = Builder::new(Kernel { arguments: source.arguments.clone(), scratch: source.scratch.clone(), ..Kernel::default() });
+    let builder = Builder::new(Kernel {
+        arguments: source.arguments.clone(),
+        scratch: source.scratch.clone(),
+        ..Kernel::default()
+    });
     let mut renamed: Vec<Reg> = Vec::with_capacity(source.code.len());
     // For each open loop, its reductions.
     let mut loops: Vec<Vec<(usize, Combine)>> = Vec::new();
     for (position, (inst, &dtype)) in source.code.iter().zip(&source.types).enumerate() {
         let of = |x: Reg| builder.expr(renamed[x.0 as usize]);
         let result = match *inst {
-            Inst::Const(bits) => builder.constant(narrow::held_as(dtype), narrow::extend(bits, dtype)),
-            Inst::Unary(op, x) => math::unary(op, of(x)).unwrap_or_else(|| narrow::unary(op, of(x), dtype)),
-            Inst::Binary(op, x, y) => math::binary(op, of(x), of(y)).unwrap_or_else(|| narrow::binary(op, of(x), of(y), dtype)),
+            Inst::Const(bits) => {
+                builder.constant(narrow::held_as(dtype), narrow::extend(bits, dtype))
+            }
+            Inst::Unary(op, x) => {
+                math::unary(op, of(x)).unwrap_or_else(|| narrow::unary(op, of(x), dtype))
+            }
+            Inst::Binary(op, x, y) => math::binary(op, of(x), of(y))
+                .unwrap_or_else(|| narrow::binary(op, of(x), of(y), dtype)),
             Inst::Compare(op, x, y) => narrow::compare(op, of(x), of(y)),
             Inst::Cast(x) => narrow::cast(of(x), source.dtype(x), dtype),
             Inst::Bitcast(x) => narrow::wrap(of(x).bitcast(narrow::held_as(dtype)), dtype),
@@ -87,10 +102,17 @@ pub fn expand(source: &Kernel) -> Expanded {
         renamed.push(result.reg);
         match *inst {
             Inst::Loop { .. } => loops.push(Vec::new()),
-            Inst::Reduce(combine, _) => loops.last_mut().expect("a reduction stands in a loop").push((position, combine)),
+            Inst::Reduce(combine, _) => {
+                loops.last_mut().expect("a reduction stands in a loop").push((position, combine))
+            }
             Inst::End => {
                 for (reduce, combine) in loops.pop().expect("loops are balanced") {
-                    renamed[reduce] = narrow::reduced(builder.expr(renamed[reduce]), combine, source.types[reduce]).reg;
+                    renamed[reduce] = narrow::reduced(
+                        builder.expr(renamed[reduce]),
+                        combine,
+                        source.types[reduce],
+                    )
+                    .reg;
                 }
             }
             _ => {}

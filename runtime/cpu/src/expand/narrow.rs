@@ -2,9 +2,9 @@
 //!
 //! A small integer is kept extended as its sign requires, and a half float as its bits.
 
+use ferrax_ir::Combine;
 use ferrax_ir::DType::{self, *};
 use ferrax_ir::Kinds;
-use ferrax_ir::form::Combine;
 use ferrax_ir::scalar::{BinaryOp, Comparison, UnaryOp};
 
 use super::Expr;

@@ -93,9 +93,13 @@ pub fn of(inst: &Inst, dtype: DType, kernel: &Kernel) -> Loop {
         Inst::Unary(op, _) if is_float(dtype) => float_unary(op, dtype),
         Inst::Unary(op, _) => integer_unary(op, dtype),
         Inst::Binary(op, ..) => binary(op, dtype),
-        Inst::Fma(..) => floats!(dtype, each_with_fma!(|x: T, y: T, z: T| -> T { x.mul_add(y, z) })),
+        Inst::Fma(..) => {
+            floats!(dtype, each_with_fma!(|x: T, y: T, z: T| -> T { x.mul_add(y, z) }))
+        }
         Inst::Compare(op, x, _) => compare(op, kernel.dtype(x)),
-        Inst::Select(..) => words!(dtype, each!(|c: u32, x: T, y: T| -> T { select_unpredictable(c != 0, x, y) })),
+        Inst::Select(..) => {
+            words!(dtype, each!(|c: u32, x: T, y: T| -> T { select_unpredictable(c != 0, x, y) }))
+        }
         Inst::Cast(x) => numbers!(kernel.dtype(x), T::cast_loop(dtype)),
         _ => copy(dtype),
     }
@@ -122,23 +126,29 @@ macro_rules! sources {
 sources!(i32, u32, i64, u64, f32, f64);
 
 fn compare(op: Comparison, dtype: DType) -> Loop {
-    numbers!(dtype, match op {
-        Comparison::Eq => each!(|x: T, y: T| -> i32 { -i32::from(x == y) }),
-        Comparison::Ne => each!(|x: T, y: T| -> i32 { -i32::from(x != y) }),
-        Comparison::Lt => each!(|x: T, y: T| -> i32 { -i32::from(x < y) }),
-        Comparison::Le => each!(|x: T, y: T| -> i32 { -i32::from(x <= y) }),
-    })
+    numbers!(
+        dtype,
+        match op {
+            Comparison::Eq => each!(|x: T, y: T| -> i32 { -i32::from(x == y) }),
+            Comparison::Ne => each!(|x: T, y: T| -> i32 { -i32::from(x != y) }),
+            Comparison::Lt => each!(|x: T, y: T| -> i32 { -i32::from(x < y) }),
+            Comparison::Le => each!(|x: T, y: T| -> i32 { -i32::from(x <= y) }),
+        }
+    )
 }
 
 fn integer_unary(op: UnaryOp, dtype: DType) -> Loop {
-    words!(dtype, match op {
-        UnaryOp::Neg => each!(|x: T| -> T { x.wrapping_neg() }),
-        UnaryOp::Abs => each!(|x: S| -> S { x.wrapping_abs() }),
-        UnaryOp::Not => each!(|x: T| -> T { !x }),
-        UnaryOp::PopCount => each!(|x: T| -> T { x.count_ones() as T }),
-        UnaryOp::LeadingZeros => each!(|x: T| -> T { x.leading_zeros() as T }),
-        _ => unreachable!("{op:?} is not defined on {dtype}"),
-    })
+    words!(
+        dtype,
+        match op {
+            UnaryOp::Neg => each!(|x: T| -> T { x.wrapping_neg() }),
+            UnaryOp::Abs => each!(|x: S| -> S { x.wrapping_abs() }),
+            UnaryOp::Not => each!(|x: T| -> T { !x }),
+            UnaryOp::PopCount => each!(|x: T| -> T { x.count_ones() as T }),
+            UnaryOp::LeadingZeros => each!(|x: T| -> T { x.leading_zeros() as T }),
+            _ => unreachable!("{op:?} is not defined on {dtype}"),
+        }
+    )
 }
 
 /// Zero for a subnormal number, as the processor's own operations see it.
@@ -155,65 +165,83 @@ fn float_unary(op: UnaryOp, dtype: DType) -> Loop {
             each!(|x: T| -> T { $function(flushed!(x) as f64) as T })
         };
     }
-    floats!(dtype, match op {
-        UnaryOp::Neg => each!(|x: T| -> T { -x }),
-        UnaryOp::Abs => each!(|x: T| -> T { x.abs() }),
-        UnaryOp::Sqrt => each!(|x: T| -> T { x.sqrt() }),
-        UnaryOp::Floor => each_with_fma!(|x: T| -> T { x.floor() }),
-        UnaryOp::Ceil => each_with_fma!(|x: T| -> T { x.ceil() }),
-        UnaryOp::Trunc => each_with_fma!(|x: T| -> T { x.trunc() }),
-        UnaryOp::RoundEven => each_with_fma!(|x: T| -> T { x.round_ties_even() }),
-        UnaryOp::Cbrt => library!(libm::cbrt),
-        UnaryOp::Sin => library!(libm::sin),
-        UnaryOp::Cos => library!(libm::cos),
-        UnaryOp::Tan => library!(libm::tan),
-        UnaryOp::Sinh => library!(libm::sinh),
-        UnaryOp::Cosh => library!(libm::cosh),
-        UnaryOp::Asinh => library!(libm::asinh),
-        UnaryOp::Acosh => library!(libm::acosh),
-        UnaryOp::Lgamma => library!(libm::lgamma),
-        _ => unreachable!("{op:?} on {dtype} is not in an expanded kernel"),
-    })
+    floats!(
+        dtype,
+        match op {
+            UnaryOp::Neg => each!(|x: T| -> T { -x }),
+            UnaryOp::Abs => each!(|x: T| -> T { x.abs() }),
+            UnaryOp::Sqrt => each!(|x: T| -> T { x.sqrt() }),
+            UnaryOp::Floor => each_with_fma!(|x: T| -> T { x.floor() }),
+            UnaryOp::Ceil => each_with_fma!(|x: T| -> T { x.ceil() }),
+            UnaryOp::Trunc => each_with_fma!(|x: T| -> T { x.trunc() }),
+            UnaryOp::RoundEven => each_with_fma!(|x: T| -> T { x.round_ties_even() }),
+            UnaryOp::Cbrt => library!(libm::cbrt),
+            UnaryOp::Sin => library!(libm::sin),
+            UnaryOp::Cos => library!(libm::cos),
+            UnaryOp::Tan => library!(libm::tan),
+            UnaryOp::Sinh => library!(libm::sinh),
+            UnaryOp::Cosh => library!(libm::cosh),
+            UnaryOp::Asinh => library!(libm::asinh),
+            UnaryOp::Acosh => library!(libm::acosh),
+            UnaryOp::Lgamma => library!(libm::lgamma),
+            _ => unreachable!("{op:?} on {dtype} is not in an expanded kernel"),
+        }
+    )
 }
 
 pub fn binary(op: BinaryOp, dtype: DType) -> Loop {
     use BinaryOp::*;
     if is_float(dtype) {
-        return floats!(dtype, match op {
-            Add => each!(|x: T, y: T| -> T { x + y }),
-            Sub => each!(|x: T, y: T| -> T { x - y }),
-            Mul => each!(|x: T, y: T| -> T { x * y }),
-            Div => each!(|x: T, y: T| -> T { x / y }),
-            Rem => each!(|x: T, y: T| -> T { flushed!(x) % flushed!(y) }),
-            // The two orders of comparison differ only for zeros and NaN, and their bits settle both.
-            Min => each!(|x: T, y: T| -> T {
-                let (one, other) = (if x < y { x } else { y }, if y < x { y } else { x });
-                flushed!(T::from_bits(one.to_bits() | other.to_bits()))
-            }),
-            Max => each!(|x: T, y: T| -> T {
-                let (one, other) = (if x > y { x } else { y }, if y > x { y } else { x });
-                -flushed!(T::from_bits((-one).to_bits() | (-other).to_bits()))
-            }),
-            Pow => each!(|x: T, y: T| -> T { libm::pow(flushed!(x) as f64, flushed!(y) as f64) as T }),
-            _ => unreachable!("{op:?} on {dtype} is not in an expanded kernel"),
-        });
+        return floats!(
+            dtype,
+            match op {
+                Add => each!(|x: T, y: T| -> T { x + y }),
+                Sub => each!(|x: T, y: T| -> T { x - y }),
+                Mul => each!(|x: T, y: T| -> T { x * y }),
+                Div => each!(|x: T, y: T| -> T { x / y }),
+                Rem => each!(|x: T, y: T| -> T { flushed!(x) % flushed!(y) }),
+                // The two orders of comparison differ only for zeros and NaN, and their bits settle both.
+                Min => each!(|x: T, y: T| -> T {
+                    let (one, other) = (if x < y { x } else { y }, if y < x { y } else { x });
+                    flushed!(T::from_bits(one.to_bits() | other.to_bits()))
+                }),
+                Max => each!(|x: T, y: T| -> T {
+                    let (one, other) = (if x > y { x } else { y }, if y > x { y } else { x });
+                    -flushed!(T::from_bits((-one).to_bits() | (-other).to_bits()))
+                }),
+                Pow => each!(|x: T, y: T| -> T {
+                    libm::pow(flushed!(x) as f64, flushed!(y) as f64) as T
+                }),
+                _ => unreachable!("{op:?} on {dtype} is not in an expanded kernel"),
+            }
+        );
     }
     match op {
-        Div => integers!(dtype, each!(|x: T, y: T| -> T { if y == 0 { !0 } else { x.wrapping_div(y) } })),
-        Rem => integers!(dtype, each!(|x: T, y: T| -> T { if y == 0 { x } else { x.wrapping_rem(y) } })),
+        Div => integers!(
+            dtype,
+            each!(|x: T, y: T| -> T { if y == 0 { !0 } else { x.wrapping_div(y) } })
+        ),
+        Rem => integers!(
+            dtype,
+            each!(|x: T, y: T| -> T { if y == 0 { x } else { x.wrapping_rem(y) } })
+        ),
         Min => integers!(dtype, each!(|x: T, y: T| -> T { x.min(y) })),
         Max => integers!(dtype, each!(|x: T, y: T| -> T { x.max(y) })),
-        _ => words!(dtype, match op {
-            Add => each!(|x: T, y: T| -> T { x.wrapping_add(y) }),
-            Sub => each!(|x: T, y: T| -> T { x.wrapping_sub(y) }),
-            Mul => each!(|x: T, y: T| -> T { x.wrapping_mul(y) }),
-            And => each!(|x: T, y: T| -> T { x & y }),
-            Or => each!(|x: T, y: T| -> T { x | y }),
-            Xor => each!(|x: T, y: T| -> T { x ^ y }),
-            ShiftLeft => each!(|x: T, y: T| -> T { if y < T::BITS as T { x << y } else { 0 } }),
-            ShiftRightLogical => each!(|x: T, y: T| -> T { if y < T::BITS as T { x >> y } else { 0 } }),
-            ShiftRightArithmetic => each!(|x: S, y: T| -> S { x >> y.min(T::BITS as T - 1) }),
-            _ => unreachable!("{op:?} is not defined on {dtype}"),
-        }),
+        _ => words!(
+            dtype,
+            match op {
+                Add => each!(|x: T, y: T| -> T { x.wrapping_add(y) }),
+                Sub => each!(|x: T, y: T| -> T { x.wrapping_sub(y) }),
+                Mul => each!(|x: T, y: T| -> T { x.wrapping_mul(y) }),
+                And => each!(|x: T, y: T| -> T { x & y }),
+                Or => each!(|x: T, y: T| -> T { x | y }),
+                Xor => each!(|x: T, y: T| -> T { x ^ y }),
+                ShiftLeft => each!(|x: T, y: T| -> T { if y < T::BITS as T { x << y } else { 0 } }),
+                ShiftRightLogical =>
+                    each!(|x: T, y: T| -> T { if y < T::BITS as T { x >> y } else { 0 } }),
+                ShiftRightArithmetic => each!(|x: S, y: T| -> S { x >> y.min(T::BITS as T - 1) }),
+                _ => unreachable!("{op:?} is not defined on {dtype}"),
+            }
+        ),
     }
 }

@@ -17,7 +17,9 @@ fn for_each_lane(spread: Spread<'_>, lanes: usize, mut visit: impl FnMut(usize, 
     match spread {
         Spread::Strided(1) => (0..lanes).for_each(|lane| visit(lane, lane as isize)),
         Spread::Strided(stride) => (0..lanes).for_each(|lane| visit(lane, lane as isize * stride)),
-        Spread::Listed(offsets) => offsets.iter().enumerate().for_each(|(lane, &offset)| visit(lane, offset)),
+        Spread::Listed(offsets) => {
+            offsets.iter().enumerate().for_each(|(lane, &offset)| visit(lane, offset))
+        }
     }
 }
 
@@ -27,12 +29,16 @@ macro_rules! transfers {
             |tile, base, spread, lanes| {
                 let (tile, base) = (tile.cast::<$held>(), base.cast::<$stored>());
                 // SAFETY: the compiler has bounded every address, and the tile has these lanes.
-                for_each_lane(spread, lanes, |lane, at| unsafe { *tile.add(lane) = $widen(*base.wrapping_offset(at)) });
+                for_each_lane(spread, lanes, |lane, at| unsafe {
+                    *tile.add(lane) = $widen(*base.wrapping_offset(at))
+                });
             },
             |tile, base, spread, lanes| {
                 let (tile, base) = (tile.cast::<$held>(), base.cast::<$stored>());
                 // SAFETY: as for the load.
-                for_each_lane(spread, lanes, |lane, at| unsafe { *base.wrapping_offset(at) = $narrow(*tile.add(lane)) });
+                for_each_lane(spread, lanes, |lane, at| unsafe {
+                    *base.wrapping_offset(at) = $narrow(*tile.add(lane))
+                });
             },
         ]
     };

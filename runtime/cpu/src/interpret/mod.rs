@@ -48,20 +48,56 @@ struct Access {
 
 /// Jumps count steps from the following one.
 enum Step {
-    Compute { run: Loop, result: usize, operands: [usize; 3], is_tiled: bool },
+    Compute {
+        run: Loop,
+        result: usize,
+        operands: [usize; 3],
+        is_tiled: bool,
+    },
     Access(Box<Access>),
-    Splat { word: Place, tile: Place },
+    Splat {
+        word: Place,
+        tile: Place,
+    },
     /// Counts up from a word.
-    Iota { word: Place, tile: Place },
+    Iota {
+        word: Place,
+        tile: Place,
+    },
     /// Skips the next step if the condition is false in every lane.
-    Guard { condition: usize, is_tiled: bool },
+    Guard {
+        condition: usize,
+        is_tiled: bool,
+    },
     /// Combines the first half of a tile with the second until one lane is left.
-    Fold { run: Loop, identity: u64, tile: Place, spare: usize, word: Place },
+    Fold {
+        run: Loop,
+        identity: u64,
+        tile: Place,
+        spare: usize,
+        word: Place,
+    },
     /// Sets the lanes to those of a vector loop's first tile, which is its largest.
-    Measure { start: Place, end: Place },
-    Enter { index: Place, start: Place, end: Place, exit: usize },
-    Repeat { index: Place, end: Place, is_vector: bool, body: usize },
-    Break { condition: usize, exit: usize },
+    Measure {
+        start: Place,
+        end: Place,
+    },
+    Enter {
+        index: Place,
+        start: Place,
+        end: Place,
+        exit: usize,
+    },
+    Repeat {
+        index: Place,
+        end: Place,
+        is_vector: bool,
+        body: usize,
+    },
+    Break {
+        condition: usize,
+        exit: usize,
+    },
 }
 
 pub struct Interpreter {
@@ -85,14 +121,26 @@ impl Frame {
     unsafe fn read(self, place: Place, lane: usize) -> i64 {
         let at = self.at(place.offset);
         // SAFETY: the caller's lane is in the frame.
-        unsafe { if place.is_wide { *at.cast::<i64>().add(lane) } else { (*at.cast::<i32>().add(lane)).into() } }
+        unsafe {
+            if place.is_wide {
+                *at.cast::<i64>().add(lane)
+            } else {
+                (*at.cast::<i32>().add(lane)).into()
+            }
+        }
     }
 
     #[inline(always)]
     unsafe fn write(self, place: Place, lane: usize, value: i64) {
         let at = self.at(place.offset);
         // SAFETY: as for `read`.
-        unsafe { if place.is_wide { *at.cast::<i64>().add(lane) = value } else { *at.cast::<i32>().add(lane) = value as i32 } }
+        unsafe {
+            if place.is_wide {
+                *at.cast::<i64>().add(lane) = value
+            } else {
+                *at.cast::<i32>().add(lane) = value as i32
+            }
+        }
     }
 }
 
@@ -102,7 +150,8 @@ impl Interpreter {
     pub unsafe fn run(&self, pointers: &[*mut u8], start: usize, end: usize, frame: *mut u8) {
         let frame = Frame(frame);
         let (mut next, mut lanes) = (0, 0);
-        let lanes_between = |start: i64, end: i64| (end - start).clamp(0, TILE_LANES as i64) as usize;
+        let lanes_between =
+            |start: i64, end: i64| (end - start).clamp(0, TILE_LANES as i64) as usize;
         // SAFETY: translation gave every place room in the frame, and matched each loop to its places' types.
         unsafe {
             frame.0.cast::<u64>().copy_from_nonoverlapping(self.words.as_ptr(), self.words.len());
@@ -113,9 +162,17 @@ impl Interpreter {
                 next += 1;
                 match *step {
                     Step::Compute { run, result, operands: [x, y, z], is_tiled } => {
-                        run(frame.at(result), frame.at(x), frame.at(y), frame.at(z), if is_tiled { lanes } else { 1 });
+                        run(
+                            frame.at(result),
+                            frame.at(x),
+                            frame.at(y),
+                            frame.at(z),
+                            if is_tiled { lanes } else { 1 },
+                        );
                     }
-                    Step::Access(ref access) => access.run(pointers, frame, if access.is_tiled { lanes } else { 1 }),
+                    Step::Access(ref access) => {
+                        access.run(pointers, frame, if access.is_tiled { lanes } else { 1 })
+                    }
                     Step::Splat { word, tile } => {
                         let value = frame.read(word, 0);
                         (0..lanes).for_each(|lane| frame.write(tile, lane, value));
@@ -125,11 +182,18 @@ impl Interpreter {
                         (0..lanes).for_each(|lane| frame.write(tile, lane, first + lane as i64));
                     }
                     Step::Guard { condition, is_tiled } => {
-                        let condition = slice::from_raw_parts(frame.at(condition).cast::<u32>(), if is_tiled { lanes } else { 1 });
+                        let condition = slice::from_raw_parts(
+                            frame.at(condition).cast::<u32>(),
+                            if is_tiled { lanes } else { 1 },
+                        );
                         next += usize::from(condition.iter().fold(0, |any, lane| any | lane) == 0);
                     }
                     Step::Fold { run, identity, tile, spare, word } => {
-                        let (totals, spare, bytes) = (frame.at(tile.offset), frame.at(spare), if tile.is_wide { 8 } else { 4 });
+                        let (totals, spare, bytes) = (
+                            frame.at(tile.offset),
+                            frame.at(spare),
+                            if tile.is_wide { 8 } else { 4 },
+                        );
                         let mut left = lanes;
                         while left > 1 {
                             let (pairs, kept) = (left / 2, left.div_ceil(2));
@@ -137,9 +201,15 @@ impl Interpreter {
                             totals.copy_from_nonoverlapping(spare, pairs * bytes);
                             left = kept;
                         }
-                        frame.write(word, 0, if left == 0 { identity as i64 } else { frame.read(tile, 0) });
+                        frame.write(
+                            word,
+                            0,
+                            if left == 0 { identity as i64 } else { frame.read(tile, 0) },
+                        );
                     }
-                    Step::Measure { start, end } => lanes = lanes_between(frame.read(start, 0), frame.read(end, 0)),
+                    Step::Measure { start, end } => {
+                        lanes = lanes_between(frame.read(start, 0), frame.read(end, 0))
+                    }
                     Step::Enter { index, start, end, exit } => {
                         frame.write(index, 0, frame.read(start, 0));
                         if frame.read(start, 0) >= frame.read(end, 0) {
@@ -147,7 +217,10 @@ impl Interpreter {
                         }
                     }
                     Step::Repeat { index, end, is_vector, body } => {
-                        let (following, end) = (frame.read(index, 0) + if is_vector { lanes as i64 } else { 1 }, frame.read(end, 0));
+                        let (following, end) = (
+                            frame.read(index, 0) + if is_vector { lanes as i64 } else { 1 },
+                            frame.read(end, 0),
+                        );
                         if following < end {
                             frame.write(index, 0, following);
                             next -= body;
@@ -176,18 +249,30 @@ impl Access {
         };
         // SAFETY: the terms' places are in the frame, and the compiler has bounded the addresses.
         unsafe {
-            let terms = self.uniform_terms.iter().map(|&(place, stride)| frame.read(place, 0) as isize * stride);
-            let base = array.wrapping_offset((self.offset + terms.sum::<isize>()) * self.scalar_bytes);
+            let terms = self
+                .uniform_terms
+                .iter()
+                .map(|&(place, stride)| frame.read(place, 0) as isize * stride);
+            let base =
+                array.wrapping_offset((self.offset + terms.sum::<isize>()) * self.scalar_bytes);
             let tile = frame.at(self.value.offset);
             if self.varying_terms.is_empty() {
                 return (self.transfer)(tile, base, Spread::Strided(self.lane_stride), lanes);
             }
             let mut offsets = [MaybeUninit::uninit(); TILE_LANES];
             for (lane, offset) in offsets[..lanes].iter_mut().enumerate() {
-                let terms = self.varying_terms.iter().map(|&(place, stride)| frame.read(place, lane) as isize * stride);
+                let terms = self
+                    .varying_terms
+                    .iter()
+                    .map(|&(place, stride)| frame.read(place, lane) as isize * stride);
                 offset.write(lane as isize * self.lane_stride + terms.sum::<isize>());
             }
-            (self.transfer)(tile, base, Spread::Listed(slice::from_raw_parts(offsets.as_ptr().cast(), lanes)), lanes);
+            (self.transfer)(
+                tile,
+                base,
+                Spread::Listed(slice::from_raw_parts(offsets.as_ptr().cast(), lanes)),
+                lanes,
+            );
         }
     }
 }

@@ -19,8 +19,14 @@ impl Interpreter {
         // Each register has a word, and one more for a loop's end or a reduction's identity.
         let words = words.flat_map(|bits| [bits, 0]).collect::<Vec<_>>();
         let scratch_start = (8 * words.len()).next_multiple_of(64);
-        let scratch: Vec<_> = expanded.scratch_offsets().iter().map(|offset| scratch_start + offset).collect();
-        let output = Self { steps: Vec::new(), words, range: Vec::new(), frame_bytes: scratch[scratch.len() - 1] };
+        let scratch: Vec<_> =
+            expanded.scratch_offsets().iter().map(|offset| scratch_start + offset).collect();
+        let output = Self {
+            steps: Vec::new(),
+            words,
+            range: Vec::new(),
+            frame_bytes: scratch[scratch.len() - 1],
+        };
         let mut translator = Translator {
             expanded,
             kernel,
@@ -91,7 +97,10 @@ impl Translator<'_> {
         let start = self.vector_loop.as_ref().expect("only vector loops have tiles").0;
         let is_invariant = index < start || matches!(self.kernel.code[index], Inst::Const(_));
         // What is filled before the loop cannot share a tile with any part of its body.
-        let tile = Place { offset: if is_invariant { self.unused_tile() } else { self.free_tile() }, ..word };
+        let tile = Place {
+            offset: if is_invariant { self.unused_tile() } else { self.free_tile() },
+            ..word
+        };
         self.tiles[index] = Some(tile.offset);
         self.dying[if is_invariant { self.flow.ends[start] } else { position }].push(x);
         match &mut self.vector_loop {
@@ -105,7 +114,12 @@ impl Translator<'_> {
     fn copy(&mut self, x: Reg, from: usize, to: usize, is_tiled: bool) {
         if from != to {
             let run = loops::copy(self.kernel.dtype(x));
-            self.output.steps.push(Step::Compute { run, result: to, operands: [from; 3], is_tiled });
+            self.output.steps.push(Step::Compute {
+                run,
+                result: to,
+                operands: [from; 3],
+                is_tiled,
+            });
         }
     }
 
@@ -170,17 +184,26 @@ impl Translator<'_> {
                 let [to, from] = [variable, x].map(|x| self.operand(x, is_tiled, position).offset);
                 self.copy(x, from, to, is_tiled);
             }
-            Inst::Break(x) => self.output.steps.push(Step::Break { condition: self.word(x).offset, exit: 0 }),
+            Inst::Break(x) => {
+                self.output.steps.push(Step::Break { condition: self.word(x).offset, exit: 0 })
+            }
             Inst::Reduce(combine, x) => {
                 let (op, identity) = reduction(combine, dtype);
                 let (run, word) = (loops::binary(op, dtype), self.word(this));
-                let (tile, spare) = (Place { offset: self.unused_tile(), ..word }, self.unused_tile());
+                let (tile, spare) =
+                    (Place { offset: self.unused_tile(), ..word }, self.unused_tile());
                 let first = self.second_word(this);
                 self.output.words[first.offset / 8] = identity;
-                let (_, before) = self.vector_loop.as_mut().expect("a reduction stands in a vector loop");
+                let (_, before) =
+                    self.vector_loop.as_mut().expect("a reduction stands in a vector loop");
                 before.push(Step::Splat { word: first, tile });
                 let operands = [tile.offset, self.operand(x, true, position).offset, 0];
-                self.output.steps.push(Step::Compute { run, result: spare, operands, is_tiled: true });
+                self.output.steps.push(Step::Compute {
+                    run,
+                    result: spare,
+                    operands,
+                    is_tiled: true,
+                });
                 self.copy(x, spare, tile.offset, true);
                 after.push(Step::Fold { run, identity, tile, spare, word });
             }
@@ -194,21 +217,28 @@ impl Translator<'_> {
                     let condition = self.operand(guard, is_tiled, position).offset;
                     self.output.steps.push(Step::Guard { condition, is_tiled });
                 }
-                let (run, result) = (loops::of(inst, dtype, self.kernel), self.define(this, is_tiled).offset);
+                let (run, result) =
+                    (loops::of(inst, dtype, self.kernel), self.define(this, is_tiled).offset);
                 self.output.steps.push(Step::Compute { run, result, operands, is_tiled });
             }
         }
     }
 
     fn access(&mut self, address: &Address, value: Reg, is_store: bool, position: usize) {
-        let (is_tiled, stored) = (self.flow.varies(Reg(position as u32)), self.expanded.stored_type(address.buffer));
+        let (is_tiled, stored) =
+            (self.flow.varies(Reg(position as u32)), self.expanded.stored_type(address.buffer));
         let buffer = address.buffer as usize;
         let scratch = buffer.checked_sub(self.kernel.arguments.len());
         let mut access = Access {
             transfer: memory::transfers(stored)[usize::from(is_store)],
-            value: if is_store { self.operand(value, is_tiled, position) } else { self.define(value, is_tiled) },
+            value: if is_store {
+                self.operand(value, is_tiled, position)
+            } else {
+                self.define(value, is_tiled)
+            },
             is_tiled,
-            base: scratch.map_or(Base::Argument(buffer), |index| Base::Scratch(self.scratch[index])),
+            base: scratch
+                .map_or(Base::Argument(buffer), |index| Base::Scratch(self.scratch[index])),
             scalar_bytes: stored.bytes() as isize,
             offset: address.offset as isize,
             lane_stride: 0,
@@ -216,7 +246,8 @@ impl Translator<'_> {
             varying_terms: Vec::new(),
         };
         for &(x, stride) in &address.terms {
-            let is_lane_index = matches!(self.kernel.code[x.0 as usize], Inst::Loop { vector: true, .. });
+            let is_lane_index =
+                matches!(self.kernel.code[x.0 as usize], Inst::Loop { vector: true, .. });
             if self.flow.varies(x) && !is_lane_index {
                 access.varying_terms.push((self.operand(x, true, position), stride as isize));
             } else {

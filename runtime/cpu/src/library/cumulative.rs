@@ -1,6 +1,6 @@
 //! Running totals along an axis.
 
-use ferrax_ir::form::Combine;
+use ferrax_ir::Combine;
 use ferrax_ir::{DType, Result, bail};
 use half::{bf16, f16};
 
@@ -81,9 +81,13 @@ unsafe fn scan<T: Copy, Total: Copy>(
     let &Strip { source, source_step, source_across, target, target_step, length, width } = strip;
     let (source, target) = (source.cast::<T>(), target.cast::<T>());
     // SAFETY: the caller's strip holds `length` by `width` elements of `T`.
-    let read = |i: usize, j: usize| unsafe { widen(*source.offset(i as isize * source_step + j as isize * source_across)) };
+    let read = |i: usize, j: usize| unsafe {
+        widen(*source.offset(i as isize * source_step + j as isize * source_across))
+    };
     // SAFETY: as above.
-    let write = |i: usize, j: usize, total| unsafe { *target.offset(i as isize * target_step).add(j) = narrow(total) };
+    let write = |i: usize, j: usize, total| unsafe {
+        *target.offset(i as isize * target_step).add(j) = narrow(total)
+    };
     let mut total = read(0, 0);
     if width == 1 {
         write(0, 0, total);
@@ -129,8 +133,16 @@ fn scan_for(dtype: DType, combine: Combine) -> Result<Scan> {
             match combine {
                 Add => of!(<f64 as From<$stored>>::from, |x, y| x + y, |x| $narrow(x as $product)),
                 Mul => of!(<$product as From<$stored>>::from, |x, y| x * y, $narrow),
-                Max => of!(<$product as From<$stored>>::from, |x, y| if stays!(y, x, x) { x } else { y }, $narrow),
-                Min => of!(<$product as From<$stored>>::from, |x, y| if stays!(x, y, x) { x } else { y }, $narrow),
+                Max => of!(
+                    <$product as From<$stored>>::from,
+                    |x, y| if stays!(y, x, x) { x } else { y },
+                    $narrow
+                ),
+                Min => of!(
+                    <$product as From<$stored>>::from,
+                    |x, y| if stays!(x, y, x) { x } else { y },
+                    $narrow
+                ),
             }
         };
     }
@@ -142,8 +154,13 @@ fn scan_for(dtype: DType, combine: Combine) -> Result<Scan> {
     macro_rules! complex {
         ($part:ty) => {
             match combine {
-                Add => of!(|x: [$part; 2]| x.map(f64::from), |[a, b], [c, d]| [a + c, b + d], |x| x.map(|x| x as $part)),
-                Mul => of!(|x: [$part; 2]| x, |[a, b], [c, d]| [a * c - b * d, a * d + b * c], |x| x),
+                Add => {
+                    of!(|x: [$part; 2]| x.map(f64::from), |[a, b], [c, d]| [a + c, b + d], |x| x
+                        .map(|x| x as $part))
+                }
+                Mul => {
+                    of!(|x: [$part; 2]| x, |[a, b], [c, d]| [a * c - b * d, a * d + b * c], |x| x)
+                }
                 Max | Min => bail!(Type, "complex numbers have no running maximum or minimum."),
             }
         };
@@ -172,11 +189,20 @@ mod tests {
     use super::*;
     use crate::testing::watch;
 
-    fn run<T: Copy>(x: &[T], dtype: DType, shape: (&[usize], &[isize]), axis: usize, how: (Combine, bool)) -> Vec<T> {
-        let view = View { address: x.as_ptr().cast_mut().cast(), dtype, sizes: shape.0, strides: shape.1 };
+    fn run<T: Copy>(
+        x: &[T],
+        dtype: DType,
+        shape: (&[usize], &[isize]),
+        axis: usize,
+        how: (Combine, bool),
+    ) -> Vec<T> {
+        let view =
+            View { address: x.as_ptr().cast_mut().cast(), dtype, sizes: shape.0, strides: shape.1 };
         let mut out = vec![x[0]; view.elements()];
         // SAFETY: the tests' strides stay inside `x`.
-        unsafe { cumulative(&view, out.as_mut_ptr().cast(), axis, how.0, how.1, &watch()).unwrap() };
+        unsafe {
+            cumulative(&view, out.as_mut_ptr().cast(), axis, how.0, how.1, &watch()).unwrap()
+        };
         out
     }
 
@@ -193,7 +219,10 @@ mod tests {
                     true if index + 1 < sizes[axis] => out[position + dense[axis]],
                     _ => 0,
                 };
-                assert_eq!(total, before + x[crate::library::offset_of(position, &sizes, &strides) as usize]);
+                assert_eq!(
+                    total,
+                    before + x[crate::library::offset_of(position, &sizes, &strides) as usize]
+                );
             }
         }
     }
@@ -207,9 +236,16 @@ mod tests {
     #[test]
     fn extremes_keep_nan_and_order_zeros() {
         let bits = |x: &[f32]| x.iter().map(|x| x.to_bits()).collect::<Vec<_>>();
-        let extremes = |x: [f32; 5], combine| bits(&run(&x, DType::F32, (&[5], &[1]), 0, (combine, false)));
+        let extremes =
+            |x: [f32; 5], combine| bits(&run(&x, DType::F32, (&[5], &[1]), 0, (combine, false)));
         let nan = f32::NAN;
-        assert_eq!(extremes([-0.0, 0.0, -0.0, nan, 1.0], Combine::Max), bits(&[-0.0, 0.0, 0.0, nan, nan]));
-        assert_eq!(extremes([0.0, -0.0, 0.0, nan, -1.0], Combine::Min), bits(&[0.0, -0.0, -0.0, nan, nan]));
+        assert_eq!(
+            extremes([-0.0, 0.0, -0.0, nan, 1.0], Combine::Max),
+            bits(&[-0.0, 0.0, 0.0, nan, nan])
+        );
+        assert_eq!(
+            extremes([0.0, -0.0, 0.0, nan, -1.0], Combine::Min),
+            bits(&[0.0, -0.0, -0.0, nan, nan])
+        );
     }
 }

@@ -66,7 +66,12 @@ fn offset_of(mut position: usize, sizes: &[usize], strides: &[isize]) -> isize {
 
 /// A loop over `0..count` that can be interrupted.
 #[inline(always)]
-fn in_pieces(count: usize, work_each: u64, watch: &Watch<'_>, mut step: impl FnMut(usize)) -> Result<()> {
+fn in_pieces(
+    count: usize,
+    work_each: u64,
+    watch: &Watch<'_>,
+    mut step: impl FnMut(usize),
+) -> Result<()> {
     const PIECE: usize = 1 << 14;
     let mut start = 0;
     while start < count {

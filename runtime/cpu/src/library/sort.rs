@@ -40,11 +40,18 @@ struct Item<W> {
 /// # Safety
 /// The operands must be readable and have one shape. Each of `outs` must be writable for a dense
 /// array like its operand, and overlap nothing else.
-pub unsafe fn sort(operands: &[View<'_>], outs: &[*mut u8], axis: usize, keys: usize, watch: &Watch<'_>) -> Result<()> {
+pub unsafe fn sort(
+    operands: &[View<'_>],
+    outs: &[*mut u8],
+    axis: usize,
+    keys: usize,
+    watch: &Watch<'_>,
+) -> Result<()> {
     let Some(first) = operands.first().filter(|first| first.elements() > 0) else { return Ok(()) };
     let length = first.sizes[axis];
     let (lines, lines_per_task) = (first.elements() / length, ELEMENTS_PER_TASK.div_ceil(length));
-    let is_narrow = length <= u32::MAX as usize && operands[..keys].iter().all(|key| key.dtype.parts().0.bytes() <= 4);
+    let is_narrow = length <= u32::MAX as usize
+        && operands[..keys].iter().all(|key| key.dtype.parts().0.bytes() <= 4);
     let sort_lines = if is_narrow { sort_lines::<u32> } else { sort_lines::<u64> };
     let shared = Shared((operands, outs));
     workers::run(lines.div_ceil(lines_per_task), watch, &|task, watch| {
@@ -65,7 +72,8 @@ unsafe fn sort_lines<W: Word>(
 ) -> Result<()> {
     let (length, inner) = (operands[0].sizes[axis], operands[0].inner(axis));
     let (_memory, start) = scratch::<Item<W>>(2 * length)?;
-    let unranked = |position: usize| Item { rank: W::truncate(0), position: W::truncate(position as u64) };
+    let unranked =
+        |position: usize| Item { rank: W::truncate(0), position: W::truncate(position as u64) };
     // SAFETY: the scratch memory has this many items, which are written before they are viewed.
     let (mut items, mut spare) = unsafe {
         in_pieces(2 * length, 4, watch, |i| start.add(i).write(unranked(0)))?;
@@ -84,7 +92,9 @@ unsafe fn sort_lines<W: Word>(
                 let source = source.wrapping_add(part * dtype.bytes());
                 in_pieces(length, 16, watch, |i| {
                     // SAFETY: positions are less than the line's length.
-                    let bits = unsafe { read(source.offset(items[i].position.into() as isize * step), dtype.bytes()) };
+                    let bits = unsafe {
+                        read(source.offset(items[i].position.into() as isize * step), dtype.bytes())
+                    };
                     items[i].rank = W::truncate(order.rank(bits));
                 })?;
                 if length < RADIX_LENGTH_PER_BYTE * dtype.bytes() {
@@ -104,7 +114,11 @@ unsafe fn sort_lines<W: Word>(
             let target = out.wrapping_add((line / inner * length * inner + line % inner) * bytes);
             // SAFETY: both lines have `length` elements of this size.
             in_pieces(length, 16, watch, |i| unsafe {
-                copy(source.offset(items[i].position.into() as isize * step), target.add(i * inner * bytes), bytes);
+                copy(
+                    source.offset(items[i].position.into() as isize * step),
+                    target.add(i * inner * bytes),
+                    bytes,
+                );
             })?;
         }
     }
@@ -112,7 +126,12 @@ unsafe fn sort_lines<W: Word>(
 }
 
 /// One counting pass. Returns false, having moved nothing, if all items have the same digit.
-fn distribute<W: Word>(items: &[Item<W>], sorted: &mut [Item<W>], shift: usize, watch: &Watch<'_>) -> Result<bool> {
+fn distribute<W: Word>(
+    items: &[Item<W>],
+    sorted: &mut [Item<W>],
+    shift: usize,
+    watch: &Watch<'_>,
+) -> Result<bool> {
     let digit = |i: usize| usize::from((items[i].rank.into() >> shift) as u8);
     let mut places = [0; 256];
     in_pieces(items.len(), 4, watch, |i| places[digit(i)] += 1)?;
@@ -152,7 +171,11 @@ impl Order {
             Self::Integer { sign } => bits ^ sign,
             Self::Float { sign, infinity } => {
                 let magnitude = bits & !sign;
-                let number = std::hint::select_unpredictable(bits < sign, sign + magnitude, sign - magnitude);
+                let number = std::hint::select_unpredictable(
+                    bits < sign,
+                    sign + magnitude,
+                    sign - magnitude,
+                );
                 if magnitude > infinity { sign | (sign - 1) } else { number }
             }
         }
@@ -193,32 +216,54 @@ mod tests {
     #[test]
     fn agrees_with_a_stable_sort_by_two_keys() {
         let mut random = Random(1);
-        let floats = [f64::NAN, -f64::NAN, 0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, 1.5, -1.5, -1e300, 3e-7];
+        let floats = [
+            f64::NAN,
+            -f64::NAN,
+            0.0,
+            -0.0,
+            f64::INFINITY,
+            f64::NEG_INFINITY,
+            1.5,
+            -1.5,
+            -1e300,
+            3e-7,
+        ];
         for (length, lines) in [(1, 3), (9, 700), (300, 5), (2500, 3)] {
             let count = length * lines;
             let first: Vec<i8> = (0..count).map(|_| random.pick(&[-128, -1, 0, 5, 127])).collect();
             let second: Vec<f64> = (0..count).map(|_| random.pick(&floats)).collect();
             let tags: Vec<u32> = (0..count as u32).collect();
             let (sizes, strides) = ([length, lines], [1, length as isize]);
-            let view = |address: *const u8, dtype| View { address: address.cast_mut(), dtype, sizes: &sizes, strides: &strides };
+            let view = |address: *const u8, dtype| View {
+                address: address.cast_mut(),
+                dtype,
+                sizes: &sizes,
+                strides: &strides,
+            };
             let operands = [
                 view(first.as_ptr().cast(), DType::I8),
                 view(second.as_ptr().cast(), DType::F64),
                 view(tags.as_ptr().cast(), DType::U32),
             ];
             let mut out = (first.clone(), second.clone(), tags.clone());
-            let outs = [out.0.as_mut_ptr().cast(), out.1.as_mut_ptr().cast(), out.2.as_mut_ptr().cast()];
+            let outs =
+                [out.0.as_mut_ptr().cast(), out.1.as_mut_ptr().cast(), out.2.as_mut_ptr().cast()];
             // SAFETY: all six vectors have `count` elements.
             unsafe { sort(&operands, &outs, 0, 2, &watch()).unwrap() };
             for line in 0..lines {
                 let mut expected: Vec<usize> = (line * length..(line + 1) * length).collect();
                 expected.sort_by(|&i, &j| {
                     let (x, y) = (second[i], second[j]);
-                    first[i].cmp(&first[j]).then(x.partial_cmp(&y).unwrap_or(x.is_nan().cmp(&y.is_nan())))
+                    first[i]
+                        .cmp(&first[j])
+                        .then(x.partial_cmp(&y).unwrap_or(x.is_nan().cmp(&y.is_nan())))
                 });
                 for (i, from) in expected.into_iter().enumerate() {
                     let at = i * lines + line;
-                    assert_eq!((out.0[at], out.1[at].to_bits(), out.2[at]), (first[from], second[from].to_bits(), tags[from]));
+                    assert_eq!(
+                        (out.0[at], out.1[at].to_bits(), out.2[at]),
+                        (first[from], second[from].to_bits(), tags[from])
+                    );
                 }
             }
         }
@@ -228,7 +273,12 @@ mod tests {
     fn complex_numbers_sort_by_real_then_imaginary_part() {
         let x = [[2.0f32, -1.0], [1.0, 5.0], [2.0, -3.0], [-4.0, 0.0]];
         let mut out = x;
-        let view = View { address: x.as_ptr().cast_mut().cast(), dtype: DType::C64, sizes: &[4], strides: &[1] };
+        let view = View {
+            address: x.as_ptr().cast_mut().cast(),
+            dtype: DType::C64,
+            sizes: &[4],
+            strides: &[1],
+        };
         // SAFETY: both arrays have four elements.
         unsafe { sort(&[view], &[out.as_mut_ptr().cast()], 0, 1, &watch()).unwrap() };
         assert_eq!(out, [[-4.0, 0.0], [1.0, 5.0], [2.0, -3.0], [2.0, -1.0]]);

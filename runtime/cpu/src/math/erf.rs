@@ -2,7 +2,9 @@
 
 use ferrax_ir::DType;
 
-use super::coefficients::{ERF_FAR_SINGLE, ERF_INV_CENTRE, ERF_INV_FAR_TAIL_DOUBLE, ERF_INV_TAIL, ERF_NEAR, ERFC};
+use super::coefficients::{
+    ERF_FAR_SINGLE, ERF_INV_CENTRE, ERF_INV_FAR_TAIL_DOUBLE, ERF_INV_TAIL, ERF_NEAR, ERFC,
+};
 use super::exp::{exp, exp_in_range};
 use super::fitted;
 use super::log::log_in_range;

@@ -42,7 +42,8 @@ pub fn exp_in_range(x: Expr<'_>) -> Expr<'_> {
 }
 
 pub fn exp(x: Expr<'_>) -> Expr<'_> {
-    let (least, greatest) = x.by_width((-87.336_54, 88.722_83), (-708.396_418_532_264_1, 709.782_712_893_384));
+    let (least, greatest) =
+        x.by_width((-87.336_54, 88.722_83), (-708.396_418_532_264_1, 709.782_712_893_384));
     x.le(greatest).select(exp_in_range(x), x + f64::INFINITY).unless(x.lt(least), 0.0)
 }
 
@@ -62,7 +63,12 @@ pub fn tanh(x: Expr<'_>) -> Expr<'_> {
     // The slope falls faster than `n` grows, so the rest of `ln 2` would not show.
     let h = (rounded - offset).fma(LN_2 / 2.0, a);
     let half_power = (rounded.bits() << mantissa_bits(x)).float();
-    let of_double: Vec<f64> = x.by_width(EXPM1[0], EXPM1[1]).iter().zip(1..).map(|(c, i)| c * f64::from(1 << i)).collect();
+    let of_double: Vec<f64> = x
+        .by_width(EXPM1[0], EXPM1[1])
+        .iter()
+        .zip(1..)
+        .map(|(c, i)| c * f64::from(1 << i))
+        .collect();
     let half_expm1 = (h * h).fma(h.polynomial(&of_double), h);
     ((half_expm1 + (x.like(0.5) - half_power)) / (half_expm1 + (half_power + 0.5))).flip(x.sign())
 }

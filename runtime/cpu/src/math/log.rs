@@ -14,14 +14,16 @@ pub fn split(x: Expr<'_>) -> (Expr<'_>, Expr<'_>) {
     let bits_of = |number: f64| x.by_width((number as f32).to_bits().into(), number.to_bits());
     let unit = 1u64 << mantissa_bits(x);
     let shifted = x.bits() + (bits_of(1.0) - bits_of(FRAC_1_SQRT_2));
-    let e = ((shifted >> mantissa_bits(x)) | bits_of(unit as f64)).float() - (unit as f64 + exponent_bias(x));
+    let e = ((shifted >> mantissa_bits(x)) | bits_of(unit as f64)).float()
+        - (unit as f64 + exponent_bias(x));
     (e, ((shifted & (unit - 1)) + bits_of(FRAC_1_SQRT_2)).float() - 1.0)
 }
 
 /// `log(x) + correction`, for positive, finite `x`.
 pub fn log_in_range<'a>(x: Expr<'a>, correction: Option<Expr<'a>>) -> Expr<'a> {
     let (e, f) = split(x);
-    let small = correction.map_or_else(|| e * ln_2_remainder(x), |correction| e.fma(ln_2_remainder(x), correction));
+    let small = correction
+        .map_or_else(|| e * ln_2_remainder(x), |correction| e.fma(ln_2_remainder(x), correction));
     let beyond_f = if x.dtype == DType::F32 {
         (f * f).fma(f.polynomial(LOG_SINGLE), small)
     } else {
@@ -33,7 +35,10 @@ pub fn log_in_range<'a>(x: Expr<'a>, correction: Option<Expr<'a>>) -> Expr<'a> {
 }
 
 fn with_edges<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
-    x.lt(f64::INFINITY).select(y, x).unless(x.lt(0.0), f64::NAN).unless(x.eq(0.0), f64::NEG_INFINITY)
+    x.lt(f64::INFINITY)
+        .select(y, x)
+        .unless(x.lt(0.0), f64::NAN)
+        .unless(x.eq(0.0), f64::NEG_INFINITY)
 }
 
 pub fn log(x: Expr<'_>) -> Expr<'_> {

@@ -25,7 +25,9 @@ pub fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let has_fraction = |y: Expr<'a>| y.unary(UnaryOp::Floor).ne(y);
     let (is_fraction, sign) = (has_fraction(y), x.sign());
     let signed = magnitude.flip((has_fraction(y * 0.5) & !is_fraction).select(sign, sign.like(0)));
-    signed.unless(x.lt(0.0) & is_fraction, f64::NAN).unless_rare(is_rare, x.binary(BinaryOp::Pow, y))
+    signed
+        .unless(x.lt(0.0) & is_fraction, f64::NAN)
+        .unless_rare(is_rare, x.binary(BinaryOp::Pow, y))
 }
 
 fn single<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {

@@ -25,7 +25,8 @@ pub fn circular(op: UnaryOp, x: Expr<'_>) -> Expr<'_> {
     let y = match op {
         UnaryOp::Sin => is_even.select(sine, cosine).flip(((quarters & 2) << (top - 1)) ^ x.sign()),
         UnaryOp::Cos => is_even.select(cosine, sine).flip(((quarters + 1) & 2) << (top - 1)),
-        _ => (is_even.select(sine, cosine) / is_even.select(cosine, sine)).flip((quarters << top) ^ x.sign()),
+        _ => (is_even.select(sine, cosine) / is_even.select(cosine, sine))
+            .flip((quarters << top) ^ x.sign()),
     };
     y.unless_rare(a.gt(x.by_width(2e5, 1e12)), x.unary(op))
 }
@@ -66,5 +67,8 @@ pub fn asin(x: Expr<'_>) -> Expr<'_> {
 
 pub fn acos(x: Expr<'_>) -> Expr<'_> {
     let (arc, is_large) = small_arc(x);
-    is_large.select((arc + arc).unless(x.lt(0.0), arc.fma(-2.0, PI)), x.like(FRAC_PI_2) - arc.flip(x.sign()))
+    is_large.select(
+        (arc + arc).unless(x.lt(0.0), arc.fma(-2.0, PI)),
+        x.like(FRAC_PI_2) - arc.flip(x.sign()),
+    )
 }

@@ -13,7 +13,9 @@ use smallvec::SmallVec;
 
 use super::assemble::{Arg, Assembler, Jump, register};
 use super::lifetimes::Lifetimes;
-use super::listing::{Class, Listing, Memory, Op, Operand, Role, TEMPORARIES, TEMPORARY_BYTES, Var, View};
+use super::listing::{
+    Class, Listing, Memory, Op, Operand, Role, TEMPORARIES, TEMPORARY_BYTES, Var, View,
+};
 
 /// Registers are numbered as the processor does, with the vectors after the general ones.
 /// Those that a function need not preserve come first.
@@ -75,7 +77,8 @@ pub fn allocate(listing: &Listing, assembler: &mut Assembler) -> i32 {
     };
     // The prologue moves the third argument from `rdx` to `r8`.
     for (var, number) in [(Var::TABLE, 7), (Var::START, 6), (Var::END, 8), (Var::SCRATCH, 1)] {
-        allocator.held[number] = allocator.lifetimes.is_used(var).then_some(Held { var, is_dirty: true });
+        allocator.held[number] =
+            allocator.lifetimes.is_used(var).then_some(Held { var, is_dirty: true });
     }
     for (position, &op) in listing.ops.iter().enumerate() {
         (allocator.position, allocator.locked) = (position, 0);
@@ -99,7 +102,9 @@ impl Allocator<'_> {
     }
 
     fn is_pinned(&self, number: usize, var: Var) -> bool {
-        self.loops.last().is_some_and(|open| open.arrangement[number].is_some_and(|held| held.var == var))
+        self.loops
+            .last()
+            .is_some_and(|open| open.arrangement[number].is_some_and(|held| held.var == var))
     }
 
     fn dies_here(&self, var: Var) -> bool {
@@ -107,7 +112,9 @@ impl Allocator<'_> {
     }
 
     fn is_needed_soon(&self, var: Var) -> bool {
-        self.lifetimes.next_mention(var, self.position).is_some_and(|next| next <= self.position + SOON)
+        self.lifetimes
+            .next_mention(var, self.position)
+            .is_some_and(|next| next <= self.position + SOON)
     }
 
     fn home(&mut self, var: Var) -> Arg {
@@ -125,7 +132,8 @@ impl Allocator<'_> {
     /// Frees what a dead variable has, and the register of a constant that was only borrowed.
     fn retire(&mut self, var: Var) {
         let is_dead = self.dies_here(var);
-        if (is_dead || self.listing.variables[var.index()].constant.is_some() && !self.loops.is_empty())
+        if (is_dead
+            || self.listing.variables[var.index()].constant.is_some() && !self.loops.is_empty())
             && let Some(number) = self.find(var)
             && (is_dead || !self.is_pinned(number, var) && !self.is_needed_soon(var))
         {
@@ -144,22 +152,32 @@ impl Allocator<'_> {
     }
 
     fn free_register(&self, class: Class) -> Option<usize> {
-        registers(class).iter().copied().find(|&number| self.held[number].is_none() && self.locked >> number & 1 == 0)
+        registers(class)
+            .iter()
+            .copied()
+            .find(|&number| self.held[number].is_none() && self.locked >> number & 1 == 0)
     }
 
     fn take_register(&mut self, class: Class) -> usize {
         let number = self.free_register(class).unwrap_or_else(|| {
-            let loop_end = self.loops.last().map_or(usize::MAX, |open| self.lifetimes.ends[open.start]);
+            let loop_end =
+                self.loops.last().map_or(usize::MAX, |open| self.lifetimes.ends[open.start]);
             let idleness = |&number: &usize| {
                 let Some(Held { var, is_dirty }) = self.held[number] else { return usize::MAX };
-                let next = self.lifetimes.next_mention(var, self.position).unwrap_or(self.listing.ops.len());
+                let next = self
+                    .lifetimes
+                    .next_mention(var, self.position)
+                    .unwrap_or(self.listing.ops.len());
                 match self.is_pinned(number, var) {
                     true => next.min(loop_end) - self.position,
                     false => (next - self.position) * if is_dirty { 2 } else { 8 },
                 }
             };
-            let unlocked = registers(class).iter().copied().filter(|number| self.locked >> number & 1 == 0);
-            unlocked.max_by_key(idleness).expect("an operation has fewer operands than there are registers")
+            let unlocked =
+                registers(class).iter().copied().filter(|number| self.locked >> number & 1 == 0);
+            unlocked
+                .max_by_key(idleness)
+                .expect("an operation has fewer operands than there are registers")
         });
         self.evict(number);
         self.locked |= 1 << number;
@@ -183,7 +201,9 @@ impl Allocator<'_> {
     }
 
     fn anywhere(&mut self, var: Var, view: View) -> Arg {
-        if self.find(var).is_some() || self.is_needed_soon(var) && self.free_register(self.class(var)).is_some() {
+        if self.find(var).is_some()
+            || self.is_needed_soon(var) && self.free_register(self.class(var)).is_some()
+        {
             Arg::Register(register(self.in_register(var), view))
         } else {
             self.home(var)
@@ -193,7 +213,8 @@ impl Allocator<'_> {
     /// A register for a result. It may be that of an operand which is read for the last time.
     fn for_writing(&mut self, var: Var) -> usize {
         let is_spent = |&number: &usize| {
-            self.locked >> number & 1 == 1 && self.held[number].is_some_and(|held| self.dies_here(held.var))
+            self.locked >> number & 1 == 1
+                && self.held[number].is_some_and(|held| self.dies_here(held.var))
         };
         let reused = self.find(var).or_else(|| self.numbers(var).find(is_spent));
         let number = reused.unwrap_or_else(|| self.take_register(self.class(var)));
@@ -284,7 +305,10 @@ impl Allocator<'_> {
             (None, _) => self.take_register(self.class(to)),
         };
         if source != Some(number) {
-            let source = source.map_or_else(|| self.home(from), |source| Arg::Register(register(source, View::Whole)));
+            let source = source.map_or_else(
+                || self.home(from),
+                |source| Arg::Register(register(source, View::Whole)),
+            );
             self.assembler.load(number, source);
         }
         self.held[number] = Some(Held { var: to, is_dirty: true });
@@ -293,7 +317,13 @@ impl Allocator<'_> {
     }
 
     /// The instruction overwrites one of its operands, so this picks the one that costs least to lose.
-    fn fma(&mut self, [form_132, form_213, form_231]: [Code; 3], to: Var, [x, y]: [Var; 2], addend: Var) {
+    fn fma(
+        &mut self,
+        [form_132, form_213, form_231]: [Code; 3],
+        to: Var,
+        [x, y]: [Var; 2],
+        addend: Var,
+    ) {
         let cost = |&var: &Var| match self.find(var) {
             _ if var == to => 0,
             Some(_) if self.dies_here(var) => 1,
@@ -320,7 +350,9 @@ impl Allocator<'_> {
             demand.outsiders.entry(held.var).or_default();
         }
         let mut ranked: Vec<_> = demand.outsiders.into_iter().collect();
-        ranked.sort_unstable_by_key(|&(var, outsider)| Reverse((var == index, outsider.weight << (2 * u8::from(outsider.is_written)), var)));
+        ranked.sort_unstable_by_key(|&(var, outsider)| {
+            Reverse((var == index, outsider.weight << (2 * u8::from(outsider.is_written)), var))
+        });
         for class in [Class::General, Class::Vector] {
             let all = registers(class).len();
             let room = all.saturating_sub(demand.locals[class as usize] + 1);
@@ -332,35 +364,46 @@ impl Allocator<'_> {
                 }
             }
             for &number in registers(class) {
-                if self.held[number].is_some_and(|held| kept.iter().all(|&(var, _)| var != held.var)) {
+                if self.held[number]
+                    .is_some_and(|held| kept.iter().all(|&(var, _)| var != held.var))
+                {
                     self.evict(number);
                 }
             }
             for (var, is_written) in kept {
                 let number = self.in_register(var);
-                self.held[number] = self.held[number].map(|held| Held { var, is_dirty: held.is_dirty || is_written });
+                self.held[number] = self.held[number]
+                    .map(|held| Held { var, is_dirty: held.is_dirty || is_written });
             }
         }
         self.compare(index, end);
         let exits = vec![self.assembler.jump(Code::Jge_rel32_64)];
-        let is_innermost = !self.listing.ops[self.position + 1..self.lifetimes.ends[self.position]].contains(&Op::End);
+        let is_innermost = !self.listing.ops[self.position + 1..self.lifetimes.ends[self.position]]
+            .contains(&Op::End);
         let head = self.assembler.loop_head(is_innermost);
         self.loops.push(OpenLoop { start: self.position, arrangement: self.held, head, exits });
     }
 
     fn index_register(&self, index: Var) -> Arg {
-        Arg::Register(register(self.find(index).expect("a loop keeps its index in a register"), View::Whole))
+        Arg::Register(register(
+            self.find(index).expect("a loop keeps its index in a register"),
+            View::Whole,
+        ))
     }
 
     fn compare(&mut self, index: Var, end: Var) {
-        let end = self.find(end).map_or_else(|| self.home(end), |number| Arg::Register(register(number, View::Whole)));
+        let end = self
+            .find(end)
+            .map_or_else(|| self.home(end), |number| Arg::Register(register(number, View::Whole)));
         self.assembler.emit(Code::Cmp_r64_rm64, &[self.index_register(index), end]);
     }
 
     fn repeat(&mut self) {
         self.restore_arrangement();
         let open = self.loops.pop().expect("loops are balanced");
-        let Op::Loop { index, end, step } = self.listing.ops[open.start] else { unreachable!("a loop was opened here") };
+        let Op::Loop { index, end, step } = self.listing.ops[open.start] else {
+            unreachable!("a loop was opened here")
+        };
         self.assembler.emit(Code::Add_rm64_imm32, &[self.index_register(index), Arg::Int(step)]);
         self.compare(index, end);
         self.assembler.jump_back(Code::Jl_rel32_64, open.head);

@@ -29,7 +29,12 @@ pub fn register(number: usize, view: View) -> Register {
 #[derive(Clone, Copy)]
 pub enum Arg {
     Register(Register),
-    Memory { base: Register, index: Register, scale: u8, displacement: i32 },
+    Memory {
+        base: Register,
+        index: Register,
+        scale: u8,
+        displacement: i32,
+    },
     /// By its number in the pool.
     Constant(usize),
     Byte(u8),
@@ -105,8 +110,12 @@ impl Assembler {
         for (operand, &arg) in (0..).zip(args) {
             let kind = match arg {
                 Arg::Register(register) => {
-                    let firsts = [RAX, EAX].map(|first| (register as u32).wrapping_sub(first as u32));
-                    self.named |= firsts.into_iter().find(|&number| number < 16).map_or(0, |number| 1 << number);
+                    let firsts =
+                        [RAX, EAX].map(|first| (register as u32).wrapping_sub(first as u32));
+                    self.named |= firsts
+                        .into_iter()
+                        .find(|&number| number < 16)
+                        .map_or(0, |number| 1 << number);
                     instruction.set_op_register(operand, register);
                     OpKind::Register
                 }
@@ -207,7 +216,10 @@ impl Assembler {
         self.emit(Code::VEX_Vzeroupper, &[]);
         self.emit(Code::Mov_r64_rm64, &[R8.into(), RDX.into()]);
         for (argument, temporary) in [RDI, RSI, RDX, RCX].into_iter().zip(0..) {
-            self.emit(Code::Lea_r64_m, &[argument.into(), Arg::stack(room + 8 + temporary * TEMPORARY_BYTES)]);
+            self.emit(
+                Code::Lea_r64_m,
+                &[argument.into(), Arg::stack(room + 8 + temporary * TEMPORARY_BYTES)],
+            );
         }
         self.emit(Code::Call_rm64, &[RAX.into()]);
         saved().for_each(|(number, slot)| self.load(number, slot));
@@ -215,8 +227,17 @@ impl Assembler {
         self.emit(Code::Retnq, &[]);
     }
 
-    pub fn lanewise(&mut self, is_store: bool, stored: DType, base: Register, stride: Option<i32>, lanes: i32, limit: Option<Register>) {
-        let (held, lane_bytes) = if stored.bytes() == 8 { (DType::U64, 8) } else { (DType::U32, 4) };
+    pub fn lanewise(
+        &mut self,
+        is_store: bool,
+        stored: DType,
+        base: Register,
+        stride: Option<i32>,
+        lanes: i32,
+        limit: Option<Register>,
+    ) {
+        let (held, lane_bytes) =
+            if stored.bytes() == 8 { (DType::U64, 8) } else { (DType::U32, 4) };
         let mut exits = Vec::new();
         for lane in 0..lanes {
             if let Some(limit) = limit.filter(|_| lane > 0) {
@@ -224,12 +245,16 @@ impl Assembler {
                 exits.push(self.jump(Code::Jle_rel32_64));
             }
             let element = stride.map(|stride| Arg::at(base, lane * stride)).unwrap_or_else(|| {
-                self.emit(Code::Mov_r64_rm64, &[RDX.into(), Arg::stack(TEMPORARY_BYTES + 8 * lane)]);
+                self.emit(
+                    Code::Mov_r64_rm64,
+                    &[RDX.into(), Arg::stack(TEMPORARY_BYTES + 8 * lane)],
+                );
                 Arg::Memory { base, index: RDX, scale: stored.bytes() as u8, displacement: 0 }
             });
             let mut ends = [(stored, element), (held, Arg::stack(lane * lane_bytes))];
             ends.rotate_left(is_store.into());
-            let ((load, loaded), (store, kept)) = (integer_load(ends[0].0), integer_store(ends[1].0.bytes()));
+            let ((load, loaded), (store, kept)) =
+                (integer_load(ends[0].0), integer_store(ends[1].0.bytes()));
             self.emit(load, &[register(0, loaded).into(), ends[0].1]);
             self.emit(store, &[ends[1].1, register(0, kept).into()]);
         }
@@ -239,7 +264,12 @@ impl Assembler {
     /// Returns the image and the offset of its entry.
     pub fn finish(mut self, frame_bytes: i32) -> (Vec<u8>, usize) {
         let named = self.named;
-        let preserved = || PRESERVED.into_iter().filter(|number| named >> number & 1 == 1).map(|number| register(number, View::Whole));
+        let preserved = || {
+            PRESERVED
+                .into_iter()
+                .filter(|number| named >> number & 1 == 1)
+                .map(|number| register(number, View::Whole))
+        };
         self.emit(Code::Mov_r64_rm64, &[RSP.into(), Arg::stack(frame_bytes)]);
         preserved().rev().for_each(|register| self.emit(Code::Pop_r64, &[register.into()]));
         self.emit(Code::VEX_Vzeroupper, &[]);

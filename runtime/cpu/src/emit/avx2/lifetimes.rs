@@ -33,7 +33,12 @@ pub struct Outsider {
 impl<'a> Lifetimes<'a> {
     pub fn of(listing: &'a Listing) -> Self {
         let count = listing.variables.len();
-        let mut this = Self { listing, mentions: vec![SmallVec::new(); count], last: vec![0; count], ends: vec![0; listing.ops.len()] };
+        let mut this = Self {
+            listing,
+            mentions: vec![SmallVec::new(); count],
+            last: vec![0; count],
+            ends: vec![0; listing.ops.len()],
+        };
         let mut open = Vec::new();
         for (position, op) in listing.ops.iter().enumerate() {
             match op {
@@ -51,14 +56,17 @@ impl<'a> Lifetimes<'a> {
             op.visit(|var, _| {
                 this.mentions[var.index()].push(position as u32);
                 let crossed = open.iter().find(|&&start| this.is_older(var, start));
-                this.last[var.index()] = crossed.map_or(position, |&start| this.ends[start]).max(this.last[var.index()]);
+                this.last[var.index()] =
+                    crossed.map_or(position, |&start| this.ends[start]).max(this.last[var.index()]);
             });
         }
         this
     }
 
     pub fn is_older(&self, var: Var, position: usize) -> bool {
-        var <= Var::SCRATCH || self.listing.variables[var.index()].constant.is_some() || (self.mentions[var.index()][0] as usize) < position
+        var <= Var::SCRATCH
+            || self.listing.variables[var.index()].constant.is_some()
+            || (self.mentions[var.index()][0] as usize) < position
     }
 
     pub fn is_used(&self, var: Var) -> bool {
@@ -71,7 +79,9 @@ impl<'a> Lifetimes<'a> {
 
     pub fn next_mention(&self, var: Var, after: usize) -> Option<usize> {
         let mentions = &self.mentions[var.index()];
-        mentions.get(mentions.partition_point(|&position| position as usize <= after)).map(|&position| position as usize)
+        mentions
+            .get(mentions.partition_point(|&position| position as usize <= after))
+            .map(|&position| position as usize)
     }
 
     pub fn demand(&self, start: usize) -> Demand {

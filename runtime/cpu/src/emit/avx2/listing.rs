@@ -71,20 +71,43 @@ pub enum Operand {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     Plain(Code, [Operand; 4]),
-    Copy { to: Var, from: Var },
+    Copy {
+        to: Var,
+        from: Var,
+    },
     /// `forms` are the encodings numbered 132, 213 and 231.
-    Fma { forms: [Code; 3], to: Var, factors: [Var; 2], addend: Var },
+    Fma {
+        forms: [Code; 3],
+        to: Var,
+        factors: [Var; 2],
+        addend: Var,
+    },
     /// Runs up to its `End` while `index < end`, adding `step` each time.
-    Loop { index: Var, end: Var, step: i32 },
+    Loop {
+        index: Var,
+        end: Var,
+        step: i32,
+    },
     End,
     /// Leaves the loop if a general variable is not zero.
     Break(Var),
     /// Runs one of the interpreter's loops on the temporaries, unless `guard` is zero in every
     /// lane. It preserves all variables.
-    Call { function: usize, lanes: u32, guard: Option<Var> },
+    Call {
+        function: usize,
+        lanes: u32,
+        guard: Option<Var>,
+    },
     /// Moves scalars one by one between an array and the first temporary. Without a stride in
     /// bytes, the second temporary lists 64-bit offsets in scalars. `limit` bounds the lanes.
-    Lanewise { is_store: bool, stored: DType, base: Var, stride: Option<i32>, lanes: i32, limit: Option<Var> },
+    Lanewise {
+        is_store: bool,
+        stored: DType,
+        base: Var,
+        stride: Option<i32>,
+        lanes: i32,
+        limit: Option<Var>,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,7 +119,10 @@ pub enum Role {
 
 impl Op {
     pub fn plain<const N: usize>(code: Code, operands: [Operand; N]) -> Self {
-        Self::Plain(code, std::array::from_fn(|i| operands.get(i).copied().unwrap_or(Operand::None)))
+        Self::Plain(
+            code,
+            std::array::from_fn(|i| operands.get(i).copied().unwrap_or(Operand::None)),
+        )
     }
 
     #[inline]
@@ -112,7 +138,10 @@ impl Op {
                             visit(base, Role::Reads);
                             index.iter_mut().for_each(|var| visit(var, Role::Reads));
                         }
-                        Operand::None | Operand::Temporary(_) | Operand::Scratch(_) | Operand::Byte(_) => {}
+                        Operand::None
+                        | Operand::Temporary(_)
+                        | Operand::Scratch(_)
+                        | Operand::Byte(_) => {}
                     }
                 }
             }

@@ -23,7 +23,8 @@ use crate::expand::Expanded;
 pub fn image(expanded: &Expanded) -> Option<Image> {
     const MOST_STACK: i32 = 128 << 10;
     let listing = tidy::tidy(lower::lower(expanded));
-    let calls_library = listing.ops.iter().any(|op| matches!(op, listing::Op::Call { guard: None, .. }));
+    let calls_library =
+        listing.ops.iter().any(|op| matches!(op, listing::Op::Call { guard: None, .. }));
     let mut assembler = assemble::Assembler::new(&listing.constants);
     let frame_bytes = allocate::allocate(&listing, &mut assembler);
     let (bytes, entry) = assembler.finish(frame_bytes);

@@ -49,10 +49,15 @@ pub unsafe fn multiply<T: Number>(
     watch: &Watch<'_>,
 ) -> Result<()> {
     let rank = a.sizes.len() - 2;
-    let matrix = |x: &View<'_>| Matrix { start: x.address.cast(), down: x.strides[rank], across: x.strides[rank + 1] };
+    let matrix = |x: &View<'_>| Matrix {
+        start: x.address.cast(),
+        down: x.strides[rank],
+        across: x.strides[rank + 1],
+    };
     let (mut left, mut right) = (matrix(a), matrix(b));
     let (mut rows, depth, mut columns) = (a.sizes[rank], a.sizes[rank + 1], b.sizes[rank + 1]);
-    let (batch_sizes, mut batch_strides) = (&a.sizes[..rank], (&a.strides[..rank], &b.strides[..rank]));
+    let (batch_sizes, mut batch_strides) =
+        (&a.sizes[..rank], (&a.strides[..rank], &b.strides[..rank]));
     if columns == 1 {
         // A column of results lies as a row does, and vectors run along rows.
         (left, right, rows, columns) = (right.transposed(), left.transposed(), 1, rows);
@@ -70,7 +75,8 @@ pub unsafe fn multiply<T: Number>(
         return unsafe { whole.compute(watch) };
     }
     let is_deep = batch * results <= FEW_RESULTS;
-    let segment_depth = if is_deep { SEGMENT_DEPTH.max(depth.div_ceil(MOST_SEGMENTS)) } else { depth };
+    let segment_depth =
+        if is_deep { SEGMENT_DEPTH.max(depth.div_ceil(MOST_SEGMENTS)) } else { depth };
     let segments = depth.div_ceil(segment_depth);
     let partial = if segments > 1 { Some(scratch::<T>(segments * batch * results)?) } else { None };
     let target = partial.as_ref().map_or(out, |(_, address)| *address);
@@ -88,11 +94,18 @@ pub unsafe fn multiply<T: Number>(
         let (first, segment) = (task % groups * group, task / groups);
         let k = segment * segment_depth;
         for item in first..batch.min(first + group) {
-            let of_item = |x: Matrix<T>, strides| Matrix { start: x.start.wrapping_offset(offset_of(item, batch_sizes, strides)), ..x };
+            let of_item = |x: Matrix<T>, strides| Matrix {
+                start: x.start.wrapping_offset(offset_of(item, batch_sizes, strides)),
+                ..x
+            };
             let piece = Product {
                 a: of_item(whole.a, batch_strides.0).from(row, k),
                 b: of_item(whole.b, batch_strides.1).from(k, column),
-                c: Matrix { start: target.wrapping_add((segment * batch + item) * results), ..whole.c }.from(row, column),
+                c: Matrix {
+                    start: target.wrapping_add((segment * batch + item) * results),
+                    ..whole.c
+                }
+                .from(row, column),
                 rows: task_rows.min(rows - row),
                 depth: segment_depth.min(depth - k),
                 columns: task_columns.min(columns - column),
@@ -147,7 +160,8 @@ impl<T: Number> Product<T> {
     }
 
     unsafe fn by_dots(&self, watch: &Watch<'_>) -> Result<()> {
-        let gathered = if self.a.across == 1 { None } else { Some(scratch::<T>(DOT_DEPTH.min(self.depth))?) };
+        let gathered =
+            if self.a.across == 1 { None } else { Some(scratch::<T>(DOT_DEPTH.min(self.depth))?) };
         for k in (0..self.depth).step_by(DOT_DEPTH) {
             let (mut a, depth) = (self.a.from(0, k), DOT_DEPTH.min(self.depth - k));
             if let Some((_, start)) = gathered {
@@ -156,9 +170,23 @@ impl<T: Number> Product<T> {
                 a = Matrix { start, down: 0, across: 1 };
             }
             for column in (0..self.columns).step_by(256) {
-                let (b, c, columns) = (self.b.from(k, column), self.c.from(0, column), 256.min(self.columns - column));
+                let (b, c, columns) = (
+                    self.b.from(k, column),
+                    self.c.from(0, column),
+                    256.min(self.columns - column),
+                );
                 // SAFETY: the block lies inside the product.
-                unsafe { (self.kernels.dots)(&Tiles { a, b, panel_step: 0, c, depth, columns, adds: k > 0 }) };
+                unsafe {
+                    (self.kernels.dots)(&Tiles {
+                        a,
+                        b,
+                        panel_step: 0,
+                        c,
+                        depth,
+                        columns,
+                        adds: k > 0,
+                    })
+                };
                 watch.spend((depth * columns) as u64)?;
             }
         }
@@ -170,12 +198,14 @@ impl<T: Number> Product<T> {
         struct Small<T>([MaybeUninit<T>; 512]);
 
         let (width, panel) = (self.kernels.width, 2 * self.kernels.width);
-        let (most_depth, most_columns) = (DEPTH.min(self.depth), self.columns.min(BLOCK_ROW_BYTES / size_of::<T>()));
+        let (most_depth, most_columns) =
+            (DEPTH.min(self.depth), self.columns.min(BLOCK_ROW_BYTES / size_of::<T>()));
         let span = most_depth * self.b.down.unsigned_abs() * size_of::<T>();
         let is_direct = self.b.across == 1 && (self.rows <= TILE_ROWS || span <= UNPACKED_BYTES);
         let packed_columns = if is_direct { panel } else { most_columns.next_multiple_of(panel) };
         let packs_b = !is_direct || self.columns & (width - 1) != 0;
-        let packs_a = self.a.across != 1 && self.columns >= 4 * panel && self.a.across.unsigned_abs() > 64;
+        let packs_a =
+            self.a.across != 1 && self.columns >= 4 * panel && self.a.across.unsigned_abs() > 64;
         let b_room = if packs_b { most_depth * packed_columns } else { 0 };
         let room = b_room + if packs_a { most_depth * TILE_ROWS } else { 0 };
         let mut small = Small([MaybeUninit::<T>::uninit(); 512]);
@@ -192,7 +222,8 @@ impl<T: Number> Product<T> {
             while k < self.depth {
                 let (b, depth) = (self.b.from(k, column), DEPTH.min(self.depth - k));
                 let (a, c) = (self.a.from(0, k), self.c.from(0, column));
-                let in_place = Tiles { a, b, panel_step: panel, c, depth, columns: direct, adds: k > 0 };
+                let in_place =
+                    Tiles { a, b, panel_step: panel, c, depth, columns: direct, adds: k > 0 };
                 let packed = Tiles {
                     b: Matrix { start: panels, down: panel as isize, across: 1 },
                     panel_step: panel * depth,
@@ -219,10 +250,19 @@ impl<T: Number> Product<T> {
 
     /// Multiplies all rows of `a` by one block of `b`.
     #[inline(always)]
-    unsafe fn down_the_rows(&self, block: &Tiles<T>, a_room: Option<*mut T>, watch: &Watch<'_>) -> Result<()> {
+    unsafe fn down_the_rows(
+        &self,
+        block: &Tiles<T>,
+        a_room: Option<*mut T>,
+        watch: &Watch<'_>,
+    ) -> Result<()> {
         let (width, panel) = (self.kernels.width, 2 * self.kernels.width);
         let is_in_place = block.panel_step == panel && block.b.down != panel as isize;
-        let wide = if self.rows == 1 && is_in_place { block.columns & !(ROW_VECTORS * width - 1) } else { 0 };
+        let wide = if self.rows == 1 && is_in_place {
+            block.columns & !(ROW_VECTORS * width - 1)
+        } else {
+            0
+        };
         // A last panel of one vector or less goes to the narrower kernel.
         let paired = block.columns.min((block.columns + width - 1) & !(panel - 1));
         let mut row = 0;
@@ -232,8 +272,15 @@ impl<T: Number> Product<T> {
             let rows = if left == 7 || left == 8 { 4 } else { left.min(TILE_ROWS) };
             let mut a = block.a.from(row, 0);
             let part = |a, from: usize, to: usize| {
-                let start = block.b.start.wrapping_add((from >> panel.trailing_zeros()) * block.panel_step);
-                Tiles { a, b: Matrix { start, ..block.b }, c: block.c.from(row, from), columns: to - from, ..*block }
+                let start =
+                    block.b.start.wrapping_add((from >> panel.trailing_zeros()) * block.panel_step);
+                Tiles {
+                    a,
+                    b: Matrix { start, ..block.b },
+                    c: block.c.from(row, from),
+                    columns: to - from,
+                    ..*block
+                }
             };
             // SAFETY: these rows and columns lie inside the caller's block, and `a_room` holds a tile's rows.
             unsafe {
@@ -249,7 +296,10 @@ impl<T: Number> Product<T> {
                     a = Matrix { start, down: 1, across: TILE_ROWS as isize };
                 }
                 if wide > 0 {
-                    (self.kernels.row)(&Tiles { panel_step: ROW_VECTORS * width, ..part(a, 0, wide) });
+                    (self.kernels.row)(&Tiles {
+                        panel_step: ROW_VECTORS * width,
+                        ..part(a, 0, wide)
+                    });
                 }
                 if wide < paired {
                     self.kernels.tiles[rows - 1][1](&part(a, wide, paired));

@@ -63,11 +63,19 @@ pub trait Lanes: Copy {
 
     /// Copies a square of side `WIDTH`, turning its rows into columns.
     #[inline(always)]
-    unsafe fn transpose(source: *const Self::Number, source_step: isize, target: *mut Self::Number, target_step: usize) {
+    unsafe fn transpose(
+        source: *const Self::Number,
+        source_step: isize,
+        target: *mut Self::Number,
+        target_step: usize,
+    ) {
         for i in 0..Self::WIDTH {
             for j in 0..Self::WIDTH {
                 // SAFETY: both squares are the caller's.
-                unsafe { *target.add(j * target_step + i) = *source.offset(i as isize * source_step).add(j) };
+                unsafe {
+                    *target.add(j * target_step + i) =
+                        *source.offset(i as isize * source_step).add(j)
+                };
             }
         }
     }
@@ -116,7 +124,12 @@ mod avx2 {
     #[inline(always)]
     unsafe fn first(words: usize) -> __m256i {
         // SAFETY: the caller has AVX2.
-        unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(words as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
+        unsafe {
+            _mm256_cmpgt_epi32(
+                _mm256_set1_epi32(words as i32),
+                _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7),
+            )
+        }
     }
 
     macro_rules! lanes {
@@ -156,7 +169,12 @@ mod avx2 {
                 }
 
                 #[inline(always)]
-                unsafe fn transpose(source: *const $number, source_step: isize, target: *mut $number, target_step: usize) {
+                unsafe fn transpose(
+                    source: *const $number,
+                    source_step: isize,
+                    target: *mut $number,
+                    target_step: usize,
+                ) {
                     // SAFETY: the trait's contract.
                     unsafe { $transpose(source, source_step, target, target_step) }
                 }
@@ -164,11 +182,34 @@ mod avx2 {
         };
     }
 
-    lanes!(__m256, f32, _mm256_set1_ps, _mm256_maskload_ps, _mm256_maskstore_ps, _mm256_add_ps, _mm256_fmadd_ps, transpose_8);
-    lanes!(__m256d, f64, _mm256_set1_pd, _mm256_maskload_pd, _mm256_maskstore_pd, _mm256_add_pd, _mm256_fmadd_pd, transpose_4);
+    lanes!(
+        __m256,
+        f32,
+        _mm256_set1_ps,
+        _mm256_maskload_ps,
+        _mm256_maskstore_ps,
+        _mm256_add_ps,
+        _mm256_fmadd_ps,
+        transpose_8
+    );
+    lanes!(
+        __m256d,
+        f64,
+        _mm256_set1_pd,
+        _mm256_maskload_pd,
+        _mm256_maskstore_pd,
+        _mm256_add_pd,
+        _mm256_fmadd_pd,
+        transpose_4
+    );
 
     #[inline(always)]
-    unsafe fn transpose_8(source: *const f32, source_step: isize, target: *mut f32, target_step: usize) {
+    unsafe fn transpose_8(
+        source: *const f32,
+        source_step: isize,
+        target: *mut f32,
+        target_step: usize,
+    ) {
         // SAFETY: the caller has AVX2 and both squares.
         unsafe {
             for column in [0, 4] {
@@ -187,7 +228,12 @@ mod avx2 {
     }
 
     #[inline(always)]
-    unsafe fn transpose_4(source: *const f64, source_step: isize, target: *mut f64, target_step: usize) {
+    unsafe fn transpose_4(
+        source: *const f64,
+        source_step: isize,
+        target: *mut f64,
+        target_step: usize,
+    ) {
         // SAFETY: the caller has AVX2 and both squares.
         unsafe {
             for column in [0, 2] {

@@ -17,7 +17,8 @@ pub struct Matrix<T> {
 impl<T> Matrix<T> {
     #[inline(always)]
     pub fn from(self, row: usize, column: usize) -> Self {
-        let start = self.start.wrapping_offset(row as isize * self.down + column as isize * self.across);
+        let start =
+            self.start.wrapping_offset(row as isize * self.down + column as isize * self.across);
         Self { start, ..self }
     }
 
@@ -92,7 +93,13 @@ unsafe fn tiles<V: Lanes, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles
                 }
             } else {
                 let spilled = sums;
-                store_ragged::<V>(spilled.as_flattened(), VECTORS, c.from(0, column), columns - column, adds);
+                store_ragged::<V>(
+                    spilled.as_flattened(),
+                    VECTORS,
+                    c.from(0, column),
+                    columns - column,
+                    adds,
+                );
             }
             (panel, column) = (panel.wrapping_add(panel_step), column + VECTORS * V::WIDTH);
         }
@@ -100,10 +107,17 @@ unsafe fn tiles<V: Lanes, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles
 }
 
 #[inline(always)]
-unsafe fn store_ragged<V: Lanes>(sums: &[V], vectors: usize, c: Matrix<V::Number>, columns: usize, adds: bool) {
+unsafe fn store_ragged<V: Lanes>(
+    sums: &[V],
+    vectors: usize,
+    c: Matrix<V::Number>,
+    columns: usize,
+    adds: bool,
+) {
     for (index, &sum) in sums.iter().enumerate() {
         let column = index % vectors * V::WIDTH;
-        let (target, count) = (c.from(index / vectors, column).start, columns.saturating_sub(column).min(V::WIDTH));
+        let (target, count) =
+            (c.from(index / vectors, column).start, columns.saturating_sub(column).min(V::WIDTH));
         // SAFETY: only the caller's `columns` are touched.
         unsafe {
             match count {
@@ -149,7 +163,8 @@ unsafe fn dot_group<V: Lanes, const COLUMNS: usize>(tiles: &Tiles<V::Number>, fi
         while k < depth {
             let count = V::WIDTH.min(depth - k);
             for (j, [sum, _]) in sums.iter_mut().enumerate() {
-                *sum = V::load_first(a.start.add(k), count).times_plus(V::load_first(column(j, k), count), *sum);
+                *sum = V::load_first(a.start.add(k), count)
+                    .times_plus(V::load_first(column(j, k), count), *sum);
             }
             k += count;
         }
@@ -168,9 +183,16 @@ unsafe fn dot_group<V: Lanes, const COLUMNS: usize>(tiles: &Tiles<V::Number>, fi
 }
 
 #[inline(always)]
-unsafe fn pack<V: Lanes>(b: Matrix<V::Number>, depth: usize, columns: usize, panels: *mut V::Number) {
+unsafe fn pack<V: Lanes>(
+    b: Matrix<V::Number>,
+    depth: usize,
+    columns: usize,
+    panels: *mut V::Number,
+) {
     let (width, panel) = (V::WIDTH, 2 * V::WIDTH);
-    let place = |k: usize, column: usize| panels.wrapping_add(column / panel * panel * depth + k * panel + column % panel);
+    let place = |k: usize, column: usize| {
+        panels.wrapping_add(column / panel * panel * depth + k * panel + column % panel)
+    };
     let whole = columns / width * width;
     // SAFETY: reads stay in `depth` by `columns`, and writes in the panels that those round up to.
     unsafe {

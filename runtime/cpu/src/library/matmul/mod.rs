@@ -8,7 +8,7 @@ mod tests;
 
 use std::ops::Neg;
 
-use ferrax_ir::value::row_major;
+use ferrax_ir::row_major;
 use ferrax_ir::{DType, Result, bail};
 use half::{bf16, f16};
 
@@ -39,10 +39,18 @@ pub unsafe fn matmul(a: &View<'_>, b: &View<'_>, out: *mut u8, watch: &Watch<'_>
             DType::F64 => multiply(doubles, a, b, out.cast(), watch),
             DType::I32 | DType::U32 => multiply(&micro::U32, a, b, out.cast(), watch),
             DType::I64 | DType::U64 => multiply(&micro::U64, a, b, out.cast(), watch),
-            DType::I8 | DType::U8 => widened(&micro::U32, [a, b], (out, results), u32::from, |x| x as u8, watch),
-            DType::I16 | DType::U16 => widened(&micro::U32, [a, b], (out, results), u32::from, |x| x as u16, watch),
-            DType::F16 => widened(singles, [a, b], (out, results), f16::to_f32, f16::from_f32, watch),
-            DType::BF16 => widened(singles, [a, b], (out, results), bf16::to_f32, bf16::from_f32, watch),
+            DType::I8 | DType::U8 => {
+                widened(&micro::U32, [a, b], (out, results), u32::from, |x| x as u8, watch)
+            }
+            DType::I16 | DType::U16 => {
+                widened(&micro::U32, [a, b], (out, results), u32::from, |x| x as u16, watch)
+            }
+            DType::F16 => {
+                widened(singles, [a, b], (out, results), f16::to_f32, f16::from_f32, watch)
+            }
+            DType::BF16 => {
+                widened(singles, [a, b], (out, results), bf16::to_f32, bf16::from_f32, watch)
+            }
             DType::C64 => complex(singles, a, b, out.cast(), watch),
             DType::C128 => complex(doubles, a, b, out.cast(), watch),
             dtype => bail!(Type, "matmul does not accept {dtype}."),
@@ -62,10 +70,14 @@ impl Copied {
     fn of(x: &View<'_>, factors: [usize; 2]) -> Self {
         let rank = x.sizes.len() - 2;
         let is_repeated = |axis: usize| axis < rank && x.strides[axis] == 0;
-        let stored: Vec<_> = (0..rank + 2).map(|axis| if is_repeated(axis) { 1 } else { x.sizes[axis] }).collect();
-        let enlarged = |sizes: &[usize]| [&sizes[..rank], &[sizes[rank] * factors[0], sizes[rank + 1] * factors[1]]].concat();
+        let stored: Vec<_> =
+            (0..rank + 2).map(|axis| if is_repeated(axis) { 1 } else { x.sizes[axis] }).collect();
+        let enlarged = |sizes: &[usize]| {
+            [&sizes[..rank], &[sizes[rank] * factors[0], sizes[rank + 1] * factors[1]]].concat()
+        };
         let dense = row_major(&enlarged(&stored));
-        let strides = (0..rank + 2).map(|axis| if is_repeated(axis) { 0 } else { dense[axis] }).collect();
+        let strides =
+            (0..rank + 2).map(|axis| if is_repeated(axis) { 0 } else { dense[axis] }).collect();
         Self { stored, sizes: enlarged(x.sizes), strides }
     }
 
@@ -91,7 +103,9 @@ unsafe fn widened<Narrow: Copy, T: Number>(
         let layout = Copied::of(x, [1, 1]);
         let (memory, start) = scratch::<T>(layout.source(x).elements())?;
         // SAFETY: the operand holds `Narrow`s, and the copy has room for each.
-        layout.source(x).for_each(watch, |i, element| unsafe { *start.add(i) = widen(*element.cast()) })?;
+        layout
+            .source(x)
+            .for_each(watch, |i, element| unsafe { *start.add(i) = widen(*element.cast()) })?;
         Ok((layout, start, memory))
     };
     let (left, right, (_memory, product)) = (copy(a)?, copy(b)?, scratch::<T>(results)?);

@@ -12,11 +12,25 @@ struct Operand {
 impl Operand {
     fn new(random: &mut Random, rows: usize, columns: usize) -> Self {
         let (r, c) = (rows as isize, columns as isize);
-        let (down, across) = random.pick(&[(c, 1), (c, 1), (1, r), (1, r), (2 * c + 1, 2), (-c, 1), (c, -1), (0, 1)]);
+        let (down, across) = random.pick(&[
+            (c, 1),
+            (c, 1),
+            (1, r),
+            (1, r),
+            (2 * c + 1, 2),
+            (-c, 1),
+            (c, -1),
+            (0, 1),
+        ]);
         let start = -(down * (r - 1)).min(0) - (across * (c - 1)).min(0);
         let span = (down * (r - 1)).abs() + (across * (c - 1)).abs() + 1;
         let numbers = (0..2 * span).map(|_| [0; 2].map(|_| random.below(5) as i64 - 2)).collect();
-        Self { numbers, start: start as usize, sizes: [2, rows, columns], strides: [random.pick(&[0, span]), down, across] }
+        Self {
+            numbers,
+            start: start as usize,
+            sizes: [2, rows, columns],
+            strides: [random.pick(&[0, span]), down, across],
+        }
     }
 
     fn at(&self, indices: [usize; 3]) -> [i64; 2] {
@@ -35,7 +49,8 @@ fn check<T: Copy + PartialEq + std::fmt::Debug>(
     let imaginary = dtype.parts().1 as i64 - 1;
     for &[m, k, n] in shapes {
         let (a, b) = (Operand::new(&mut random, m, k), Operand::new(&mut random, k, n));
-        let mut stored = [&a, &b].map(|x| x.numbers.iter().map(|&number| convert(number)).collect::<Vec<_>>());
+        let mut stored =
+            [&a, &b].map(|x| x.numbers.iter().map(|&number| convert(number)).collect::<Vec<_>>());
         let (batch, skipped) = random.pick(&[(2, 0), (1, 1)]);
         let [left, right] = [(&a, 0), (&b, 1)].map(|(x, side)| View {
             address: stored[side].as_mut_ptr().wrapping_add(x.start).cast(),
@@ -53,7 +68,11 @@ fn check<T: Copy + PartialEq + std::fmt::Debug>(
                 [re + x * u - imaginary * y * v, im + x * v + y * u]
             };
             let expected = if item < batch { convert((0..k).fold([0, 0], term)) } else { guard };
-            assert_eq!(found, expected, "{dtype} {m}x{k}x{n} at {position}, strides {:?} {:?}", a.strides, b.strides);
+            assert_eq!(
+                found, expected,
+                "{dtype} {m}x{k}x{n} at {position}, strides {:?} {:?}",
+                a.strides, b.strides
+            );
         }
     }
 }
@@ -61,8 +80,12 @@ fn check<T: Copy + PartialEq + std::fmt::Debug>(
 fn shapes(count: usize) -> Vec<[usize; 3]> {
     let mut random = Random(3);
     let sizes = [1, 1, 1, 2, 3, 5, 7, 8, 9, 16, 17, 24, 33, 64, 70, 130, 259, 530];
-    let small = std::iter::repeat_with(|| [0; 3].map(|_| random.pick(&sizes))).filter(|[m, k, n]| m * k * n < 200_000);
-    small.take(count).chain([[1, 20_001, 1], [3, 17_000, 2], [1, 9000, 70], [67, 260, 90]]).collect()
+    let small = std::iter::repeat_with(|| [0; 3].map(|_| random.pick(&sizes)))
+        .filter(|[m, k, n]| m * k * n < 200_000);
+    small
+        .take(count)
+        .chain([[1, 20_001, 1], [3, 17_000, 2], [1, 9000, 70], [67, 260, 90]])
+        .collect()
 }
 
 fn through_matmul<T>(a: &View<'_>, b: &View<'_>, out: *mut T) -> Result<()> {
@@ -80,8 +103,18 @@ fn floats_in_every_layout() {
 fn portable_kernels() {
     // SAFETY: as in `through_matmul`.
     unsafe {
-        check(DType::F32, &shapes(60), |[x, _]| x as f32, |a, b, out| multiply(&micro::PORTABLE_F32, a, b, out, &watch()));
-        check(DType::F64, &shapes(60), |[x, _]| x as f64, |a, b, out| multiply(&micro::PORTABLE_F64, a, b, out, &watch()));
+        check(
+            DType::F32,
+            &shapes(60),
+            |[x, _]| x as f32,
+            |a, b, out| multiply(&micro::PORTABLE_F32, a, b, out, &watch()),
+        );
+        check(
+            DType::F64,
+            &shapes(60),
+            |[x, _]| x as f64,
+            |a, b, out| multiply(&micro::PORTABLE_F64, a, b, out, &watch()),
+        );
     }
 }
 
@@ -102,16 +135,27 @@ fn other_dtypes() {
 fn a_long_dot_product_stays_accurate() {
     let length = 4_000_000;
     let mut x = vec![0.1f32; length];
-    let row = View { address: x.as_mut_ptr().cast(), dtype: DType::F32, sizes: &[1, length], strides: &[0, 1] };
+    let row = View {
+        address: x.as_mut_ptr().cast(),
+        dtype: DType::F32,
+        sizes: &[1, length],
+        strides: &[0, 1],
+    };
     let mut out = 0f32;
-    through_matmul(&row, &View { sizes: &[length, 1], strides: &[1, 0], ..row }, &raw mut out).unwrap();
+    through_matmul(&row, &View { sizes: &[length, 1], strides: &[1, 0], ..row }, &raw mut out)
+        .unwrap();
     assert!((out / 40_000.0 - 1.0).abs() < 1e-5, "{out}");
 }
 
 #[test]
 fn an_empty_sum_is_zero() {
     let mut out = [1f32; 6];
-    let a = View { address: std::ptr::dangling_mut::<f32>().cast(), dtype: DType::F32, sizes: &[2, 0], strides: &[0, 1] };
+    let a = View {
+        address: std::ptr::dangling_mut::<f32>().cast(),
+        dtype: DType::F32,
+        sizes: &[2, 0],
+        strides: &[0, 1],
+    };
     through_matmul(&a, &View { sizes: &[0, 3], ..a }, out.as_mut_ptr()).unwrap();
     assert_eq!(out, [0.0; 6]);
 }

@@ -16,7 +16,13 @@ const TWO_52: f64 = (1u64 << 52) as f64;
 
 impl Lowerer<'_> {
     /// `count` is the number of vectors in the result.
-    pub(super) fn cast(&mut self, parts: &[Var], from: DType, to: DType, count: usize) -> Option<Parts> {
+    pub(super) fn cast(
+        &mut self,
+        parts: &[Var],
+        from: DType,
+        to: DType,
+        count: usize,
+    ) -> Option<Parts> {
         Some(match (from, to) {
             (I32 | U32, I32 | U32) | (I64 | U64, I64 | U64) => parts.into(),
             (I32, I64 | U64) => self.widen(VEX_Vpmovsxdq_ymm_xmmm128, parts, count),
@@ -35,16 +41,24 @@ impl Lowerer<'_> {
             (F32, I32) => self.each(parts, |this, x| {
                 // The instruction gives the least integer for all that does not fit.
                 let limit = this.out.splat(false, (TWO_31 as f32).to_bits().into());
-                let (truncated, is_large) = (this.out.one(VEX_Vcvttps2dq_ymm_ymmm256, x), this.out.two_with(FLOAT_COMPARE[0], x, limit, AT_LEAST));
-                let (saturated, is_nan) = (this.out.two(XOR, truncated, is_large), this.out.two_with(FLOAT_COMPARE[0], x, x, UNORDERED));
+                let (truncated, is_large) = (
+                    this.out.one(VEX_Vcvttps2dq_ymm_ymmm256, x),
+                    this.out.two_with(FLOAT_COMPARE[0], x, limit, AT_LEAST),
+                );
+                let (saturated, is_nan) = (
+                    this.out.two(XOR, truncated, is_large),
+                    this.out.two_with(FLOAT_COMPARE[0], x, x, UNORDERED),
+                );
                 this.out.two(AND_NOT, is_nan, saturated)
             }),
             (F64, I32) => {
-                let clamped = self.each(parts, |this, x| this.clamp_double(x, -TWO_31, TWO_31 - 1.0));
+                let clamped =
+                    self.each(parts, |this, x| this.clamp_double(x, -TWO_31, TWO_31 - 1.0));
                 self.narrow(VEX_Vcvttpd2dq_xmm_ymmm256, &clamped)
             }
             (F64, U32) => {
-                let clamped = self.each(parts, |this, x| this.clamp_double(x, 0.0, u32::MAX.into()));
+                let clamped =
+                    self.each(parts, |this, x| this.clamp_double(x, 0.0, u32::MAX.into()));
                 self.wrapped_to_doublewords(&clamped)
             }
             _ => return None,
@@ -62,7 +76,11 @@ impl Lowerer<'_> {
     /// `code` turns half a vector into a whole one.
     pub(super) fn widen(&mut self, code: Code, parts: &[Var], count: usize) -> Parts {
         let widened = |part: usize| {
-            let half = if part.is_multiple_of(2) { parts[part / 2] } else { self.out.upper_half(parts[part / 2]) };
+            let half = if part.is_multiple_of(2) {
+                parts[part / 2]
+            } else {
+                self.out.upper_half(parts[part / 2])
+            };
             self.out.vector(Op::plain(code, [Write(RESULT, Whole), Any(half, Xmm)]))
         };
         (0..count).map(widened).collect()
@@ -70,13 +88,20 @@ impl Lowerer<'_> {
 
     /// `code` turns a whole vector into half of one. A lone vector is uniform, and pairs with itself.
     fn narrow(&mut self, code: Code, parts: &[Var]) -> Parts {
-        let halves = self.each(parts, |this, x| this.out.vector(Op::plain(code, [Write(RESULT, Xmm), Any(x, Whole)])));
+        let halves = self.each(parts, |this, x| {
+            this.out.vector(Op::plain(code, [Write(RESULT, Xmm), Any(x, Whole)]))
+        });
         halves.chunks(2).map(|pair| self.out.join(pair[0], pair[pair.len() - 1])).collect()
     }
 
     pub(super) fn low_doublewords(&mut self, parts: &[Var]) -> Parts {
         let narrowed = |pair: &[Var]| {
-            let mixed = self.out.two_with(VEX_Vshufps_ymm_ymm_ymmm256_imm8, pair[0], pair[pair.len() - 1], 0x88);
+            let mixed = self.out.two_with(
+                VEX_Vshufps_ymm_ymm_ymmm256_imm8,
+                pair[0],
+                pair[pair.len() - 1],
+                0x88,
+            );
             self.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, mixed, 0xd8)
         };
         parts.chunks(2).map(narrowed).collect()
@@ -94,7 +119,11 @@ impl Lowerer<'_> {
 
     /// NaN becomes zero.
     fn clamp_double(&mut self, x: Var, least: f64, greatest: f64) -> Var {
-        let (least, greatest, is_nan) = (self.double(least), self.double(greatest), self.out.two_with(FLOAT_COMPARE[1], x, x, UNORDERED));
+        let (least, greatest, is_nan) = (
+            self.double(least),
+            self.double(greatest),
+            self.out.two_with(FLOAT_COMPARE[1], x, x, UNORDERED),
+        );
         let raised = self.out.two(VEX_Vmaxpd_ymm_ymm_ymmm256, x, least);
         let lowered = self.out.two(VEX_Vminpd_ymm_ymm_ymmm256, raised, greatest);
         self.out.two(AND_NOT, is_nan, lowered)
@@ -102,10 +131,17 @@ impl Lowerer<'_> {
 
     /// Both halves convert exactly, so the sum is rounded once.
     fn unsigned_to_single(&mut self, x: Var) -> Var {
-        let (low_bits, scale) = (self.out.splat(false, 0xffff), self.out.splat(false, 65536f32.to_bits().into()));
-        let halves = [self.out.shift(VEX_Vpsrld_ymm_ymm_imm8, x, 16), self.out.two(AND, x, low_bits)];
+        let (low_bits, scale) =
+            (self.out.splat(false, 0xffff), self.out.splat(false, 65536f32.to_bits().into()));
+        let halves =
+            [self.out.shift(VEX_Vpsrld_ymm_ymm_imm8, x, 16), self.out.two(AND, x, low_bits)];
         let [high, low] = halves.map(|half| self.out.one(VEX_Vcvtdq2ps_ymm_ymmm256, half));
-        self.out.vector(Op::Fma { forms: FMA[0][0][0], to: RESULT, factors: [high, scale], addend: low })
+        self.out.vector(Op::Fma {
+            forms: FMA[0][0][0],
+            to: RESULT,
+            factors: [high, scale],
+            addend: low,
+        })
     }
 
     /// `x - bias`, for `x` below 2³².
@@ -118,9 +154,15 @@ impl Lowerer<'_> {
     fn long_to_double(&mut self, x: Var, from: DType) -> Var {
         let (low_bits, scale) = (self.out.splat(true, u32::MAX.into()), self.double(2.0 * TWO_31));
         let bias = if from == I64 { TWO_31 } else { 0.0 };
-        let (high, flip) = (self.out.shift(VEX_Vpsrlq_ymm_ymm_imm8, x, 32), self.out.splat(true, bias as u64));
+        let (high, flip) =
+            (self.out.shift(VEX_Vpsrlq_ymm_ymm_imm8, x, 32), self.out.splat(true, bias as u64));
         let (high, low) = (self.out.two(XOR, high, flip), self.out.two(AND, x, low_bits));
         let (high, low) = (self.small_to_double(high, bias), self.small_to_double(low, 0.0));
-        self.out.vector(Op::Fma { forms: FMA[0][0][1], to: RESULT, factors: [high, scale], addend: low })
+        self.out.vector(Op::Fma {
+            forms: FMA[0][0][1],
+            to: RESULT,
+            factors: [high, scale],
+            addend: low,
+        })
     }
 }

@@ -38,7 +38,8 @@ impl Lowerer<'_> {
         let (inst, dtype) = (&self.kernel.code[this.0 as usize], self.kernel.dtype(this));
         let mut qualifies = !dtype.is(Kinds::FLOAT);
         inst.for_each_operand(|x| {
-            qualifies &= matches!(self.value(x), Value::General(_) | Value::Constant(_)) && !self.kernel.dtype(x).is(Kinds::FLOAT);
+            qualifies &= matches!(self.value(x), Value::General(_) | Value::Constant(_))
+                && !self.kernel.dtype(x).is(Kinds::FLOAT);
         });
         if !qualifies {
             return None;
@@ -56,9 +57,15 @@ impl Lowerer<'_> {
             Inst::Binary(op, x, y) => return self.general_binary(op, dtype, x, y),
             Inst::Compare(op, x, y) => {
                 let set = conditional(op, self.kernel.dtype(x)).0;
-                let compare = Op::plain(Cmp_r64_rm64, [Read(self.general(x), Whole), Any(self.general(y), Whole)]);
+                let compare = Op::plain(
+                    Cmp_r64_rm64,
+                    [Read(self.general(x), Whole), Any(self.general(y), Whole)],
+                );
                 let widen = Op::plain(Movzx_r32_rm8, [Write(RESULT, Dword), Scratch(AL)]);
-                return Some(self.out.compute(Class::General, &[compare, Op::plain(set, [Scratch(AL)]), widen]));
+                return Some(
+                    self.out
+                        .compute(Class::General, &[compare, Op::plain(set, [Scratch(AL)]), widen]),
+                );
             }
             Inst::Select(condition, x, y) => {
                 let [condition, x, y] = [condition, x, y].map(|x| self.general(x));
@@ -98,7 +105,8 @@ impl Lowerer<'_> {
                     ShiftRightLogical => (Shr_rm64_imm8, DType::U32),
                     _ => (Sar_rm64_imm8, DType::I32),
                 };
-                let x = if width == 32 && dtype != read_as { self.normalize(x, read_as) } else { x };
+                let x =
+                    if width == 32 && dtype != read_as { self.normalize(x, read_as) } else { x };
                 self.general_shift(code, x, count)
             }
             Pow | Atan2 => return None,
@@ -107,17 +115,38 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn arithmetic(&mut self, code: Code, x: Var, y: Var) -> Var {
-        self.out.compute(Class::General, &[Op::Copy { to: RESULT, from: x }, Op::plain(code, [Modify(RESULT, Whole), Any(y, Whole)])])
+        self.out.compute(
+            Class::General,
+            &[
+                Op::Copy { to: RESULT, from: x },
+                Op::plain(code, [Modify(RESULT, Whole), Any(y, Whole)]),
+            ],
+        )
     }
 
     fn general_shift(&mut self, code: Code, x: Var, count: u8) -> Var {
-        self.out.compute(Class::General, &[Op::Copy { to: RESULT, from: x }, Op::plain(code, [Modify(RESULT, Whole), Byte(count)])])
+        self.out.compute(
+            Class::General,
+            &[
+                Op::Copy { to: RESULT, from: x },
+                Op::plain(code, [Modify(RESULT, Whole), Byte(count)]),
+            ],
+        )
     }
 
-    fn choose(&mut self, op: Comparison, dtype: DType, [x, y]: [Var; 2], if_true: Var, if_false: Var) -> Var {
+    fn choose(
+        &mut self,
+        op: Comparison,
+        dtype: DType,
+        [x, y]: [Var; 2],
+        if_true: Var,
+        if_false: Var,
+    ) -> Var {
         let compare = Op::plain(Cmp_r64_rm64, [Read(x, Whole), Any(y, Whole)]);
-        let replace = Op::plain(conditional(op, dtype).1, [Modify(RESULT, Whole), Any(if_true, Whole)]);
-        self.out.compute(Class::General, &[compare, Op::Copy { to: RESULT, from: if_false }, replace])
+        let replace =
+            Op::plain(conditional(op, dtype).1, [Modify(RESULT, Whole), Any(if_true, Whole)]);
+        self.out
+            .compute(Class::General, &[compare, Op::Copy { to: RESULT, from: if_false }, replace])
     }
 
     /// Extends the bits that belong to the type over the rest.
@@ -140,7 +169,10 @@ impl Lowerer<'_> {
             let shift = 31 + divisor.next_power_of_two().ilog2();
             let reciprocal = self.out.integer(((1 << shift) / divisor + 1) as i64);
             let product = self.arithmetic(Imul_r64_rm64, x, reciprocal);
-            let (floor, sign) = (self.general_shift(Sar_rm64_imm8, product, shift as u8), self.general_shift(Sar_rm64_imm8, x, 63));
+            let (floor, sign) = (
+                self.general_shift(Sar_rm64_imm8, product, shift as u8),
+                self.general_shift(Sar_rm64_imm8, x, 63),
+            );
             return self.arithmetic(Sub_r64_rm64, floor, sign);
         }
         // The processor traps on zero, and on the least I64 over -1, so it is given 1 for those.

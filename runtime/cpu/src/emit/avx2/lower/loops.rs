@@ -1,7 +1,7 @@
 //! Loops, their masks and their reductions.
 
 use ferrax_compiler::kernel::Inst;
-use ferrax_ir::form::Combine;
+use ferrax_ir::Combine;
 use ferrax_ir::scalar::{BinaryOp, Reg};
 use ferrax_ir::{DType, Kinds};
 use iced_x86::Code::*;
@@ -32,20 +32,27 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn vector_loop(&mut self, position: usize, start: Reg, end: Reg) {
-        let [first, last] = [start, end].map(|x| self.constant(x).map(|bits| general::extended(bits, self.kernel.dtype(x))));
-        let length = last.zip(first).map(|(last, first)| last.saturating_sub(first).max(0) as usize);
+        let [first, last] = [start, end]
+            .map(|x| self.constant(x).map(|bits| general::extended(bits, self.kernel.dtype(x))));
+        let length =
+            last.zip(first).map(|(last, first)| last.saturating_sub(first).max(0) as usize);
         let body = position + 1..self.flow.ends[position];
         let (index, end) = self.bounds(start, end);
         self.values[position] = Value::Index(index);
 
         self.groups = self.groups_for(position, length.unwrap_or(usize::MAX));
-        let reductions: Vec<_> = body.clone().filter_map(|position| match self.kernel.code[position] {
-            Inst::Reduce(combine, _) => Some((Reg(position as u32), combine)),
-            _ => None,
-        }).collect();
+        let reductions: Vec<_> = body
+            .clone()
+            .filter_map(|position| match self.kernel.code[position] {
+                Inst::Reduce(combine, _) => Some((Reg(position as u32), combine)),
+                _ => None,
+            })
+            .collect();
         for &(this, combine) in &reductions {
             let (dtype, identity) = (self.kernel.dtype(this), self.identity(this, combine));
-            let totals = (0..self.groups << usize::from(is_wide(dtype))).map(|_| self.out.mutable(identity)).collect();
+            let totals = (0..self.groups << usize::from(is_wide(dtype)))
+                .map(|_| self.out.mutable(identity))
+                .collect();
             self.values[this.0 as usize] = Value::Lanes(totals);
         }
 
@@ -76,7 +83,10 @@ impl Lowerer<'_> {
         let (mut live, mut most_live, mut operations) = (0, 0, 0);
         let mut dying = vec![0; end + 1 - start];
         for position in start + 1..end {
-            let (inst, vectors) = (&self.kernel.code[position], 1 + usize::from(is_wide(self.kernel.types[position])));
+            let (inst, vectors) = (
+                &self.kernel.code[position],
+                1 + usize::from(is_wide(self.kernel.types[position])),
+            );
             if let Inst::Reduce(..) = inst {
                 most_live += vectors;
                 live += vectors;
@@ -89,7 +99,9 @@ impl Lowerer<'_> {
             most_live = most_live.max(live);
         }
         let fits = |&groups: &usize| {
-            groups * most_live <= MOST_LIVE_VECTORS && groups * operations <= MOST_INTERLEAVED && groups * GROUP_LANES <= length
+            groups * most_live <= MOST_LIVE_VECTORS
+                && groups * operations <= MOST_INTERLEAVED
+                && groups * GROUP_LANES <= length
         };
         [4, 2].into_iter().find(fits).unwrap_or(1)
     }
@@ -97,7 +109,8 @@ impl Lowerer<'_> {
     /// The lanes that count, in a ragged group.
     pub(super) fn masks(&mut self, wide: bool) -> Option<Parts> {
         let limit = self.broadcast(self.limit?, if wide { DType::I64 } else { DType::I32 });
-        let greater = if wide { VEX_Vpcmpgtq_ymm_ymm_ymmm256 } else { VEX_Vpcmpgtd_ymm_ymm_ymmm256 };
+        let greater =
+            if wide { VEX_Vpcmpgtq_ymm_ymm_ymmm256 } else { VEX_Vpcmpgtd_ymm_ymm_ymmm256 };
         let mask = |part| {
             let numbers = self.lane_numbers(wide, part, 1);
             self.out.two(greater, limit, numbers)
@@ -110,7 +123,9 @@ impl Lowerer<'_> {
     fn as_run(&mut self, this: Reg, combine: Combine) -> (Combine, Option<Var>) {
         let dtype = self.kernel.dtype(this);
         match combine {
-            Combine::Max if dtype.is(Kinds::FLOAT) => (Combine::Min, Some(self.sign_bit(is_wide(dtype)))),
+            Combine::Max if dtype.is(Kinds::FLOAT) => {
+                (Combine::Min, Some(self.sign_bit(is_wide(dtype))))
+            }
             _ => (combine, None),
         }
     }
@@ -125,8 +140,11 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn accumulate(&mut self, this: Reg, combine: Combine, x: Reg) {
-        let Value::Lanes(totals) = self.value(this).clone() else { unreachable!("the loop has made its totals") };
-        let (dtype, identity, (combine, sign)) = (self.kernel.dtype(this), self.identity(this, combine), self.as_run(this, combine));
+        let Value::Lanes(totals) = self.value(this).clone() else {
+            unreachable!("the loop has made its totals")
+        };
+        let (dtype, identity, (combine, sign)) =
+            (self.kernel.dtype(this), self.identity(this, combine), self.as_run(this, combine));
         let masks = self.masks(is_wide(dtype));
         let count = self.groups << usize::from(is_wide(dtype));
         let terms = self.parts(x, x);
@@ -145,17 +163,27 @@ impl Lowerer<'_> {
 
     /// Leaves the total in every lane.
     fn fold(&mut self, this: Reg, combine: Combine) -> Var {
-        let Value::Lanes(mut totals) = self.value(this).clone() else { unreachable!("the loop has made its totals") };
+        let Value::Lanes(mut totals) = self.value(this).clone() else {
+            unreachable!("the loop has made its totals")
+        };
         let (dtype, (combine, sign)) = (self.kernel.dtype(this), self.as_run(this, combine));
         let op = reduction(combine, dtype).0;
         while totals.len() > 1 {
-            totals = totals.chunks(2).map(|pair| self.combine(op, dtype, pair[0], pair[1])).collect();
+            totals =
+                totals.chunks(2).map(|pair| self.combine(op, dtype, pair[0], pair[1])).collect();
         }
-        let swaps = [(VEX_Vpermpd_ymm_ymmm256_imm8, 0x4e), (VEX_Vpermilps_ymm_ymmm256_imm8, 0x4e), (VEX_Vpermilps_ymm_ymmm256_imm8, 0xb1)];
-        let total = swaps[..3 - usize::from(is_wide(dtype))].iter().fold(totals[0], |total, &(code, order)| {
-            let swapped = self.out.one_with(code, total, order);
-            self.combine(op, dtype, total, swapped)
-        });
+        let swaps = [
+            (VEX_Vpermpd_ymm_ymmm256_imm8, 0x4e),
+            (VEX_Vpermilps_ymm_ymmm256_imm8, 0x4e),
+            (VEX_Vpermilps_ymm_ymmm256_imm8, 0xb1),
+        ];
+        let total = swaps[..3 - usize::from(is_wide(dtype))].iter().fold(
+            totals[0],
+            |total, &(code, order)| {
+                let swapped = self.out.one_with(code, total, order);
+                self.combine(op, dtype, total, swapped)
+            },
+        );
         sign.map_or(total, |sign| self.out.two(VEX_Vxorps_ymm_ymm_ymmm256, total, sign))
     }
 }

@@ -49,22 +49,42 @@ impl Lowerer<'_> {
         let (base, mut offset) = match buffer.checked_sub(self.kernel.arguments.len()) {
             Some(scratch) => (Var::SCRATCH, self.scratch_offsets[scratch] as i64),
             None => {
-                let entry = Memory { base: Var::TABLE, index: None, scale: 1, displacement: 8 * buffer as i32 };
-                (self.out.compute(Class::General, &[Op::plain(Mov_r64_rm64, [Write(RESULT, Whole), At(entry)])]), 0)
+                let entry = Memory {
+                    base: Var::TABLE,
+                    index: None,
+                    scale: 1,
+                    displacement: 8 * buffer as i32,
+                };
+                (
+                    self.out.compute(
+                        Class::General,
+                        &[Op::plain(Mov_r64_rm64, [Write(RESULT, Whole), At(entry)])],
+                    ),
+                    0,
+                )
             }
         };
         offset += address.offset * bytes;
-        let mut site = Site { stored, first: Memory { base, index: None, scale: 1, displacement: 0 }, stride: 0, varying: SmallVec::new() };
+        let mut site = Site {
+            stored,
+            first: Memory { base, index: None, scale: 1, displacement: 0 },
+            stride: 0,
+            varying: SmallVec::new(),
+        };
         let mut terms = SmallVec::<[(Var, i64); 4]>::new();
         for &(x, stride) in &address.terms {
             match *self.value(x) {
-                Value::Constant(bits) => offset += general::extended(bits, self.kernel.dtype(x)) * stride * bytes,
+                Value::Constant(bits) => {
+                    offset += general::extended(bits, self.kernel.dtype(x)) * stride * bytes
+                }
                 Value::Lanes(_) => site.varying.push((x, stride)),
                 Value::Index(var) => {
                     site.stride += stride;
                     terms.push((var, stride * bytes));
                 }
-                Value::General(_) | Value::Uniform(_) => terms.push((self.general(x), stride * bytes)),
+                Value::General(_) | Value::Uniform(_) => {
+                    terms.push((self.general(x), stride * bytes))
+                }
             }
         }
         // Outer terms are summed first, so that their sum is made outside the inner loops.
@@ -87,7 +107,8 @@ impl Lowerer<'_> {
         if memory.index.is_none() && memory.displacement == 0 {
             return memory.base;
         }
-        self.out.compute(Class::General, &[Op::plain(Lea_r64_m, [Write(RESULT, Whole), At(memory)])])
+        self.out
+            .compute(Class::General, &[Op::plain(Lea_r64_m, [Write(RESULT, Whole), At(memory)])])
     }
 
     fn displaced(&mut self, memory: Memory, bytes: i64) -> Memory {
@@ -115,22 +136,31 @@ impl Lowerer<'_> {
                 return Value::Uniform(self.fetch(broadcast_load(wide), site.first));
             }
             let (code, view) = integer_load(site.stored);
-            let loaded = self.out.read(Class::General, &[Op::plain(code, [Write(RESULT, view), At(site.first)])]);
+            let loaded = self
+                .out
+                .read(Class::General, &[Op::plain(code, [Write(RESULT, view), At(site.first)])]);
             return Value::General(loaded);
         }
         let (masks, is_small) = (self.masks(wide), site.bytes() < 4);
-        let first_lanes = (0..self.part_count(this, wide) as i64).map(|part| part * site.part_lanes());
+        let first_lanes =
+            (0..self.part_count(this, wide) as i64).map(|part| part * site.part_lanes());
         let parts: Parts = match masks {
-            None if site.is_contiguous() => first_lanes.map(|lane| self.load_contiguous(&site, lane)).collect(),
+            None if site.is_contiguous() => {
+                first_lanes.map(|lane| self.load_contiguous(&site, lane)).collect()
+            }
             _ if is_small => {
                 self.lanewise(this, &site, false);
                 self.read_temporary(this)
             }
-            None if site.varying.is_empty() => first_lanes.map(|lane| self.load_strided(&site, lane)).collect(),
+            None if site.varying.is_empty() => {
+                first_lanes.map(|lane| self.load_strided(&site, lane)).collect()
+            }
             Some(masks) if site.is_contiguous() => {
                 let masked = |(lane, mask)| {
-                    let operands = [Write(RESULT, Whole), Read(mask, Whole), At(self.lane(&site, lane, 0))];
-                    self.out.read(Class::Vector, &[Op::plain(VEX_Vmaskmovps_ymm_ymm_m256, operands)])
+                    let operands =
+                        [Write(RESULT, Whole), Read(mask, Whole), At(self.lane(&site, lane, 0))];
+                    self.out
+                        .read(Class::Vector, &[Op::plain(VEX_Vmaskmovps_ymm_ymm_m256, operands)])
                 };
                 first_lanes.zip(masks).map(masked).collect()
             }
@@ -140,7 +170,12 @@ impl Lowerer<'_> {
             return Value::Lanes(parts);
         }
         let zero = self.out.splat(true, 0);
-        Value::Lanes(parts.into_iter().map(|part| self.out.two(VEX_Vpcmpgtd_ymm_ymm_ymmm256, part, zero)).collect())
+        Value::Lanes(
+            parts
+                .into_iter()
+                .map(|part| self.out.two(VEX_Vpcmpgtd_ymm_ymm_ymmm256, part, zero))
+                .collect(),
+        )
     }
 
     fn load_contiguous(&mut self, site: &Site, lane: i64) -> Var {
@@ -166,11 +201,20 @@ impl Lowerer<'_> {
             -1 => {
                 let forward = whole(1 - lanes);
                 let pairs = self.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, forward, 0x1b);
-                if wide { pairs } else { self.out.one_with(VEX_Vpermilps_ymm_ymmm256_imm8, pairs, 0xb1) }
+                if wide {
+                    pairs
+                } else {
+                    self.out.one_with(VEX_Vpermilps_ymm_ymmm256_imm8, pairs, 0xb1)
+                }
             }
             2 => {
                 let (low, high) = (whole(0), whole(lanes - 1));
-                let mixed = self.out.two_with(VEX_Vshufps_ymm_ymm_ymmm256_imm8, low, high, if wide { 0xe4 } else { 0xd8 });
+                let mixed = self.out.two_with(
+                    VEX_Vshufps_ymm_ymm_ymmm256_imm8,
+                    low,
+                    high,
+                    if wide { 0xe4 } else { 0xd8 },
+                );
                 self.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, mixed, 0xd8)
             }
             // Broadcasts and blends are quicker than the gather instruction.
@@ -178,8 +222,13 @@ impl Lowerer<'_> {
                 let mut vector = None;
                 for lane in 0..lanes {
                     let memory = self.lane(site, first + lane, 0);
-                    let (scalar, place) = (self.fetch(broadcast_load(wide), memory), if wide { 3 << (2 * lane) } else { 1 << lane });
-                    vector = Some(vector.map_or(scalar, |vector| self.out.two_with(VEX_Vblendps_ymm_ymm_ymmm256_imm8, vector, scalar, place)));
+                    let (scalar, place) = (
+                        self.fetch(broadcast_load(wide), memory),
+                        if wide { 3 << (2 * lane) } else { 1 << lane },
+                    );
+                    vector = Some(vector.map_or(scalar, |vector| {
+                        self.out.two_with(VEX_Vblendps_ymm_ymm_ymmm256_imm8, vector, scalar, place)
+                    }));
                 }
                 vector.expect("a vector has lanes")
             }
@@ -189,17 +238,28 @@ impl Lowerer<'_> {
     /// Each lane's distance from `site.first`, in scalars and 64 bits.
     fn offsets(&mut self, this: Reg, site: &Site) -> Parts {
         let count = self.part_count(this, true);
-        let mut offsets: Parts = (0..count).map(|part| self.lane_numbers(true, part, site.stride)).collect();
+        let mut offsets: Parts =
+            (0..count).map(|part| self.lane_numbers(true, part, site.stride)).collect();
         for (position, &(x, stride)) in site.varying.iter().enumerate() {
-            let (dtype, parts, factor) = (self.kernel.dtype(x), self.parts(this, x), self.out.splat(true, stride as u64));
-            let indices = self.cast(&parts, dtype, DType::I64, count).expect("indices are integers");
+            let (dtype, parts, factor) =
+                (self.kernel.dtype(x), self.parts(this, x), self.out.splat(true, stride as u64));
+            let indices =
+                self.cast(&parts, dtype, DType::I64, count).expect("indices are integers");
             for (offset, index) in offsets.iter_mut().zip(indices) {
                 let term = match i32::try_from(stride) {
                     Ok(1) => index,
-                    Ok(_) if dtype == DType::I32 => self.out.two(VEX_Vpmuldq_ymm_ymm_ymmm256, index, factor),
-                    _ => self.binary_part(BinaryOp::Mul, DType::I64, index, factor).expect("integers multiply"),
+                    Ok(_) if dtype == DType::I32 => {
+                        self.out.two(VEX_Vpmuldq_ymm_ymm_ymmm256, index, factor)
+                    }
+                    _ => self
+                        .binary_part(BinaryOp::Mul, DType::I64, index, factor)
+                        .expect("integers multiply"),
                 };
-                *offset = if position == 0 && site.stride == 0 { term } else { self.out.two(VEX_Vpaddq_ymm_ymm_ymmm256, term, *offset) };
+                *offset = if position == 0 && site.stride == 0 {
+                    term
+                } else {
+                    self.out.two(VEX_Vpaddq_ymm_ymm_ymmm256, term, *offset)
+                };
             }
         }
         offsets
@@ -211,20 +271,34 @@ impl Lowerer<'_> {
         let mask = |part: usize| masks.as_ref().map_or(ones, |masks| masks[part]);
         let gather = |this: &mut Self, code, view: View, index, mask| {
             // The instruction clears its mask, and waits for what its result held before.
-            let (mask, memory) = (this.out.mutable(mask), Memory { base, index: Some(index), scale: site.bytes() as u8, displacement: 0 });
-            let steps = [Op::Copy { to: RESULT, from: zero }, Op::plain(code, [Modify(RESULT, view), At(memory), Modify(mask, view)])];
+            let (mask, memory) = (
+                this.out.mutable(mask),
+                Memory { base, index: Some(index), scale: site.bytes() as u8, displacement: 0 },
+            );
+            let steps = [
+                Op::Copy { to: RESULT, from: zero },
+                Op::plain(code, [Modify(RESULT, view), At(memory), Modify(mask, view)]),
+            ];
             this.out.read(Class::Vector, &steps)
         };
         if let (&[(x, 1)], 0, false) = (&site.varying[..], site.stride, wide)
             && self.kernel.dtype(x) == DType::I32
         {
             let indices = self.parts(this, x).into_iter().enumerate();
-            return indices.map(|(part, index)| gather(self, VEX_Vgatherdps_ymm_vm32y_ymm, Whole, index, mask(part))).collect();
+            return indices
+                .map(|(part, index)| {
+                    gather(self, VEX_Vgatherdps_ymm_vm32y_ymm, Whole, index, mask(part))
+                })
+                .collect();
         }
         let offsets = self.offsets(this, site);
         if wide {
             let offsets = offsets.into_iter().enumerate();
-            return offsets.map(|(part, index)| gather(self, VEX_Vgatherqpd_ymm_vm64y_ymm, Whole, index, mask(part))).collect();
+            return offsets
+                .map(|(part, index)| {
+                    gather(self, VEX_Vgatherqpd_ymm_vm64y_ymm, Whole, index, mask(part))
+                })
+                .collect();
         }
         let joined = |(part, pair): (usize, &[Var])| {
             let upper_mask = if masks.is_some() { self.out.upper_half(mask(part)) } else { ones };
@@ -238,13 +312,21 @@ impl Lowerer<'_> {
     fn lanewise(&mut self, this: Reg, site: &Site, is_store: bool) {
         let lanes = (GROUP_LANES * self.groups) as i32;
         let stride = i32::try_from(site.stride * site.bytes()).ok();
-        let stride = stride.filter(|stride| site.varying.is_empty() && stride.checked_mul(lanes).is_some());
+        let stride =
+            stride.filter(|stride| site.varying.is_empty() && stride.checked_mul(lanes).is_some());
         if stride.is_none() {
             let offsets = self.offsets(this, site);
             self.write_temporary(1, &offsets);
         }
         let base = self.as_pointer(site.first);
-        self.out.effect(Op::Lanewise { is_store, stored: site.stored, base, stride, lanes, limit: self.limit });
+        self.out.effect(Op::Lanewise {
+            is_store,
+            stored: site.stored,
+            base,
+            stride,
+            lanes,
+            limit: self.limit,
+        });
     }
 
     pub(super) fn store(&mut self, this: Reg, address: &Address, x: Reg) {
@@ -262,7 +344,10 @@ impl Lowerer<'_> {
         }
         let mut parts = self.parts(this, x);
         if dtype == DType::Bool {
-            parts = parts.into_iter().map(|mask| self.out.shift(VEX_Vpsrld_ymm_ymm_imm8, mask, 31)).collect();
+            parts = parts
+                .into_iter()
+                .map(|mask| self.out.shift(VEX_Vpsrld_ymm_ymm_imm8, mask, 31))
+                .collect();
         }
         let masks = self.masks(is_wide(dtype));
         if !site.is_contiguous() || masks.is_some() && site.bytes() < 4 {
@@ -272,9 +357,16 @@ impl Lowerer<'_> {
         for (position, part) in parts.into_iter().enumerate() {
             let target = At(self.lane(&site, position as i64 * site.part_lanes(), 0));
             let op = match (&masks, site.bytes()) {
-                (Some(masks), _) => Op::plain(VEX_Vmaskmovps_m256_ymm_ymm, [target, Read(masks[position], Whole), Read(part, Whole)]),
-                (None, 1) => Op::plain(VEX_Vmovsd_m64_xmm, [target, Read(self.packed(part, 1), Xmm)]),
-                (None, 2) => Op::plain(VEX_Vmovups_xmmm128_xmm, [target, Read(self.packed(part, 2), Xmm)]),
+                (Some(masks), _) => Op::plain(
+                    VEX_Vmaskmovps_m256_ymm_ymm,
+                    [target, Read(masks[position], Whole), Read(part, Whole)],
+                ),
+                (None, 1) => {
+                    Op::plain(VEX_Vmovsd_m64_xmm, [target, Read(self.packed(part, 1), Xmm)])
+                }
+                (None, 2) => {
+                    Op::plain(VEX_Vmovups_xmmm128_xmm, [target, Read(self.packed(part, 2), Xmm)])
+                }
                 (None, _) => Op::plain(VEX_Vmovups_ymmm256_ymm, [target, Read(part, Whole)]),
             };
             self.out.effect(op);
@@ -283,9 +375,18 @@ impl Lowerer<'_> {
 
     /// The low one or two bytes of each lane, side by side.
     fn packed(&mut self, part: Var, bytes: usize) -> Var {
-        let order = self.out.splat(true, if bytes == 1 { 0x0c08_0400 } else { 0x0d0c_0908_0504_0100 });
+        let order =
+            self.out.splat(true, if bytes == 1 { 0x0c08_0400 } else { 0x0d0c_0908_0504_0100 });
         let halves = self.out.two(VEX_Vpshufb_ymm_ymm_ymmm256, part, order);
         let upper = self.out.upper_half(halves);
-        self.out.two(if bytes == 1 { VEX_Vpunpckldq_ymm_ymm_ymmm256 } else { VEX_Vpunpcklqdq_ymm_ymm_ymmm256 }, halves, upper)
+        self.out.two(
+            if bytes == 1 {
+                VEX_Vpunpckldq_ymm_ymm_ymmm256
+            } else {
+                VEX_Vpunpcklqdq_ymm_ymm_ymmm256
+            },
+            halves,
+            upper,
+        )
     }
 }

@@ -59,7 +59,8 @@ struct Lowerer<'a> {
 
 pub fn lower(expanded: &Expanded) -> Listing {
     let kernel = &expanded.kernel;
-    let constant = |inst: &Inst| Value::Constant(if let Inst::Const(bits) = *inst { bits } else { 0 });
+    let constant =
+        |inst: &Inst| Value::Constant(if let Inst::Const(bits) = *inst { bits } else { 0 });
     let mut lowerer = Lowerer {
         expanded,
         kernel,
@@ -96,7 +97,11 @@ impl Lowerer<'_> {
                 Inst::RangeStart => self.values[position] = Value::General(Var::START),
                 Inst::RangeEnd => self.values[position] = Value::General(Var::END),
                 Inst::Loop { start, end, vector } => {
-                    if vector { self.vector_loop(position, start, end) } else { self.plain_loop(position, start, end) }
+                    if vector {
+                        self.vector_loop(position, start, end)
+                    } else {
+                        self.plain_loop(position, start, end)
+                    }
                     position = self.flow.ends[position];
                 }
                 Inst::Reduce(combine, x) => self.accumulate(this, combine, x),
@@ -150,7 +155,8 @@ impl Lowerer<'_> {
             Value::Lanes(parts) => self.low_doublewords(&parts),
             Value::Index(var) => {
                 let first = self.broadcast(var, dtype);
-                let add = if wide { VEX_Vpaddq_ymm_ymm_ymmm256 } else { VEX_Vpaddd_ymm_ymm_ymmm256 };
+                let add =
+                    if wide { VEX_Vpaddq_ymm_ymm_ymmm256 } else { VEX_Vpaddd_ymm_ymm_ymmm256 };
                 let numbered = |part| {
                     let numbers = self.lane_numbers(wide, part, 1);
                     self.out.two(add, first, numbers)
@@ -164,16 +170,22 @@ impl Lowerer<'_> {
         if wide {
             self.out.quadwords(std::array::from_fn(|lane| ((4 * part + lane) as i64 * step) as u64))
         } else {
-            self.out.doublewords(std::array::from_fn(|lane| ((8 * part + lane) as i64 * step) as u32))
+            self.out
+                .doublewords(std::array::from_fn(|lane| ((8 * part + lane) as i64 * step) as u32))
         }
     }
 
     fn broadcast(&mut self, mut var: Var, dtype: DType) -> Var {
         if dtype == DType::Bool {
-            var = self.out.compute(Class::General, &[Op::Copy { to: RESULT, from: var }, Op::plain(Neg_rm64, [Modify(RESULT, Whole)])]);
+            var = self.out.compute(
+                Class::General,
+                &[Op::Copy { to: RESULT, from: var }, Op::plain(Neg_rm64, [Modify(RESULT, Whole)])],
+            );
         }
-        let moved = self.out.vector(Op::plain(VEX_Vmovq_xmm_rm64, [Write(RESULT, Xmm), Any(var, Whole)]));
-        let code = if is_wide(dtype) { VEX_Vpbroadcastq_ymm_xmmm64 } else { VEX_Vpbroadcastd_ymm_xmmm32 };
+        let moved =
+            self.out.vector(Op::plain(VEX_Vmovq_xmm_rm64, [Write(RESULT, Xmm), Any(var, Whole)]));
+        let code =
+            if is_wide(dtype) { VEX_Vpbroadcastq_ymm_xmmm64 } else { VEX_Vpbroadcastd_ymm_xmmm32 };
         self.out.vector(Op::plain(code, [Write(RESULT, Whole), Any(moved, Xmm)]))
     }
 
@@ -186,8 +198,11 @@ impl Lowerer<'_> {
             Value::Uniform(var) => var,
             Value::Lanes(ref parts) => parts[0],
         };
-        let (code, view) = if is_wide(dtype) { (VEX_Vmovq_rm64_xmm, Whole) } else { (VEX_Vmovd_rm32_xmm, Dword) };
-        let moved = self.out.compute(Class::General, &[Op::plain(code, [Write(RESULT, view), Read(vector, Xmm)])]);
+        let (code, view) =
+            if is_wide(dtype) { (VEX_Vmovq_rm64_xmm, Whole) } else { (VEX_Vmovd_rm32_xmm, Dword) };
+        let moved = self
+            .out
+            .compute(Class::General, &[Op::plain(code, [Write(RESULT, view), Read(vector, Xmm)])]);
         self.normalize(moved, dtype)
     }
 
@@ -196,7 +211,8 @@ impl Lowerer<'_> {
             let first = self.general(first);
             return Value::General(self.out.mutable(first));
         }
-        let parts = self.parts(this, first).into_iter().map(|part| self.out.mutable(part)).collect();
+        let parts =
+            self.parts(this, first).into_iter().map(|part| self.out.mutable(part)).collect();
         self.value_of(this, parts)
     }
 
@@ -205,21 +221,36 @@ impl Lowerer<'_> {
             Value::General(var) => (smallvec![var], smallvec![self.general(x)]),
             _ => (self.parts(variable, variable), self.parts(variable, x)),
         };
-        targets.into_iter().zip(sources).for_each(|(to, from)| self.out.effect(Op::Copy { to, from }));
+        targets
+            .into_iter()
+            .zip(sources)
+            .for_each(|(to, from)| self.out.effect(Op::Copy { to, from }));
     }
 
     fn write_temporary(&mut self, temporary: i32, parts: &[Var]) {
         for (offset, &part) in (temporary * TEMPORARY_BYTES..).step_by(32).zip(parts) {
-            self.out.effect(Op::plain(VEX_Vmovaps_ymmm256_ymm, [Temporary(offset), Read(part, Whole)]));
+            self.out
+                .effect(Op::plain(VEX_Vmovaps_ymmm256_ymm, [Temporary(offset), Read(part, Whole)]));
         }
     }
 
     /// The first temporary, as the result of `this`.
     fn read_temporary(&mut self, this: Reg) -> Parts {
         let wide = is_wide(self.kernel.dtype(this));
-        let code = if self.flow.varies(this) { VEX_Vmovaps_ymm_ymmm256 } else { memory::broadcast_load(wide) };
+        let code = if self.flow.varies(this) {
+            VEX_Vmovaps_ymm_ymmm256
+        } else {
+            memory::broadcast_load(wide)
+        };
         let count = self.part_count(this, wide) as i32;
-        (0..count).map(|part| self.out.read(Class::Vector, &[Op::plain(code, [Write(RESULT, Whole), Temporary(32 * part)])])).collect()
+        (0..count)
+            .map(|part| {
+                self.out.read(
+                    Class::Vector,
+                    &[Op::plain(code, [Write(RESULT, Whole), Temporary(32 * part)])],
+                )
+            })
+            .collect()
     }
 
     /// Leaves an operation that has no instructions to the interpreter's loop for it.
@@ -243,6 +274,8 @@ impl Lowerer<'_> {
 
     /// Whether bools can be combined in 64-bit lanes without converting any.
     fn has_wide_masks(&self, masks: &[Reg]) -> bool {
-        masks.iter().all(|&mask| !matches!(self.value(mask), Value::Lanes(parts) if parts.len() == self.groups))
+        masks.iter().all(
+            |&mask| !matches!(self.value(mask), Value::Lanes(parts) if parts.len() == self.groups),
+        )
     }
 }

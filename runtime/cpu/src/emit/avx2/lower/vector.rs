@@ -19,7 +19,8 @@ pub const AND_NOT: Code = VEX_Vandnps_ymm_ymm_ymmm256;
 /// One operation for 32-bit lanes and for 64-bit lanes.
 type ByWidth = [Code; 2];
 
-pub const FLOAT_COMPARE: ByWidth = [VEX_Vcmpps_ymm_ymm_ymmm256_imm8, VEX_Vcmppd_ymm_ymm_ymmm256_imm8];
+pub const FLOAT_COMPARE: ByWidth =
+    [VEX_Vcmpps_ymm_ymm_ymmm256_imm8, VEX_Vcmppd_ymm_ymm_ymmm256_imm8];
 const FLOAT_ADD: ByWidth = [VEX_Vaddps_ymm_ymm_ymmm256, VEX_Vaddpd_ymm_ymm_ymmm256];
 const FLOAT_MIN: ByWidth = [VEX_Vminps_ymm_ymm_ymmm256, VEX_Vminpd_ymm_ymm_ymmm256];
 const FLOAT_MAX: ByWidth = [VEX_Vmaxps_ymm_ymm_ymmm256, VEX_Vmaxpd_ymm_ymm_ymmm256];
@@ -53,7 +54,9 @@ impl Lowerer<'_> {
     /// `None` if the instruction set has nothing better than a call.
     pub(super) fn in_vectors(&mut self, this: Reg) -> Option<Parts> {
         let dtype = self.kernel.dtype(this);
-        let wide_for = |lowerer: &Self, operands: &[Reg]| is_wide(dtype) || dtype == Bool && lowerer.has_wide_masks(operands);
+        let wide_for = |lowerer: &Self, operands: &[Reg]| {
+            is_wide(dtype) || dtype == Bool && lowerer.has_wide_masks(operands)
+        };
         match self.kernel.code[this.0 as usize] {
             Inst::Unary(op, x) => {
                 let xs = self.parts_as(this, x, wide_for(self, &[x]));
@@ -61,17 +64,39 @@ impl Lowerer<'_> {
             }
             Inst::Binary(op, x, y) => self.binary(this, op, [x, y], wide_for(self, &[x, y])),
             Inst::Fma(x, y, z) => {
-                let [(x, minus_x), (y, minus_y), (z, minus_z)] = [x, y, z].map(|x| self.without_negation(x));
-                let forms = FMA[usize::from(minus_x != minus_y)][usize::from(minus_z)][usize::from(is_wide(dtype))];
+                let [(x, minus_x), (y, minus_y), (z, minus_z)] =
+                    [x, y, z].map(|x| self.without_negation(x));
+                let forms = FMA[usize::from(minus_x != minus_y)][usize::from(minus_z)]
+                    [usize::from(is_wide(dtype))];
                 let [x, y, z] = [x, y, z].map(|x| self.parts(this, x));
-                Some((0..x.len()).map(|i| self.out.vector(Op::Fma { forms, to: RESULT, factors: [x[i], y[i]], addend: z[i] })).collect())
+                Some(
+                    (0..x.len())
+                        .map(|i| {
+                            self.out.vector(Op::Fma {
+                                forms,
+                                to: RESULT,
+                                factors: [x[i], y[i]],
+                                addend: z[i],
+                            })
+                        })
+                        .collect(),
+                )
             }
             Inst::Compare(op, x, y) => {
-                let (dtype, xs, ys) = (self.kernel.dtype(x), self.parts(this, x), self.parts(this, y));
-                Some(xs.into_iter().zip(ys).map(|(x, y)| self.compare_part(op, dtype, x, y)).collect())
+                let (dtype, xs, ys) =
+                    (self.kernel.dtype(x), self.parts(this, x), self.parts(this, y));
+                Some(
+                    xs.into_iter()
+                        .zip(ys)
+                        .map(|(x, y)| self.compare_part(op, dtype, x, y))
+                        .collect(),
+                )
             }
             Inst::Select(condition, x, y) => {
-                let (wide, is_zero) = (wide_for(self, &[condition, x, y]), [x, y].map(|x| self.constant(x) == Some(0)));
+                let (wide, is_zero) = (
+                    wide_for(self, &[condition, x, y]),
+                    [x, y].map(|x| self.constant(x) == Some(0)),
+                );
                 let [masks, xs, ys] = [condition, x, y].map(|x| self.parts_as(this, x, wide));
                 let select = |i: usize| match is_zero {
                     [true, _] => self.out.two(AND_NOT, masks[i], ys[i]),
@@ -82,7 +107,12 @@ impl Lowerer<'_> {
             }
             Inst::Cast(x) => {
                 let parts = self.parts(this, x);
-                self.cast(&parts, self.kernel.dtype(x), dtype, self.part_count(this, is_wide(dtype)))
+                self.cast(
+                    &parts,
+                    self.kernel.dtype(x),
+                    dtype,
+                    self.part_count(this, is_wide(dtype)),
+                )
             }
             Inst::Bitcast(x) => Some(self.parts(this, x)),
             _ => None,
@@ -91,7 +121,11 @@ impl Lowerer<'_> {
 
     fn without_negation(&self, x: Reg) -> (Reg, bool) {
         match self.kernel.code[x.0 as usize] {
-            Inst::Unary(UnaryOp::Neg, inner) if !matches!(self.kernel.code[inner.0 as usize], Inst::Variable(_)) => (inner, true),
+            Inst::Unary(UnaryOp::Neg, inner)
+                if !matches!(self.kernel.code[inner.0 as usize], Inst::Variable(_)) =>
+            {
+                (inner, true)
+            }
             _ => (x, false),
         }
     }
@@ -113,7 +147,9 @@ impl Lowerer<'_> {
                 self.out.two(XOR, x, sign)
             }
             (UnaryOp::Abs, F32 | F64) => {
-                let magnitude = self.out.splat(dtype == F64, if dtype == F64 { u64::MAX >> 1 } else { u64::MAX >> 33 });
+                let magnitude = self
+                    .out
+                    .splat(dtype == F64, if dtype == F64 { u64::MAX >> 1 } else { u64::MAX >> 33 });
                 self.out.two(AND, x, magnitude)
             }
             (UnaryOp::Neg, _) => {
@@ -131,7 +167,9 @@ impl Lowerer<'_> {
             (UnaryOp::Floor, _) => self.out.one_with(round, x, 9),
             (UnaryOp::Ceil, _) => self.out.one_with(round, x, 10),
             (UnaryOp::Trunc, _) => self.out.one_with(round, x, 11),
-            (UnaryOp::Sqrt, _) => self.out.one(sized([VEX_Vsqrtps_ymm_ymmm256, VEX_Vsqrtpd_ymm_ymmm256], dtype), x),
+            (UnaryOp::Sqrt, _) => {
+                self.out.one(sized([VEX_Vsqrtps_ymm_ymmm256, VEX_Vsqrtpd_ymm_ymmm256], dtype), x)
+            }
             _ => return None,
         })
     }
@@ -141,25 +179,51 @@ impl Lowerer<'_> {
         self.out.two(GREATER[1], zero, x)
     }
 
-    fn binary(&mut self, this: Reg, op: BinaryOp, [mut x, mut y]: [Reg; 2], wide: bool) -> Option<Parts> {
+    fn binary(
+        &mut self,
+        this: Reg,
+        op: BinaryOp,
+        [mut x, mut y]: [Reg; 2],
+        wide: bool,
+    ) -> Option<Parts> {
         use BinaryOp::*;
         let dtype = self.kernel.dtype(this);
         if matches!(op, Min | Max) && self.constant(x).is_some() {
             (x, y) = (y, x);
         }
-        let (known, xs, ys) = (self.constant(y), self.parts_as(this, x, wide), self.parts_as(this, y, wide));
+        let (known, xs, ys) =
+            (self.constant(y), self.parts_as(this, x, wide), self.parts_as(this, y, wide));
         if matches!((op, dtype), (Div | Rem, I32 | U32)) {
             return self.divide(op, dtype, &xs, &ys, self.part_count(this, true));
         }
-        let bound = known.map(|bits| if wide { f64::from_bits(bits) } else { f32::from_bits(bits as u32).into() });
+        let bound =
+            known.map(
+                |bits| if wide { f64::from_bits(bits) } else { f32::from_bits(bits as u32).into() },
+            );
         let count = known.map(|count| count.min(255) as u8);
         let part = |(x, y): (Var, Var)| match (op, dtype, count) {
-            (ShiftLeft, _, Some(count)) => Some(self.out.shift(sized([VEX_Vpslld_ymm_ymm_imm8, VEX_Vpsllq_ymm_ymm_imm8], dtype), x, count)),
-            (ShiftRightLogical, _, Some(count)) => Some(self.out.shift(sized([VEX_Vpsrld_ymm_ymm_imm8, VEX_Vpsrlq_ymm_ymm_imm8], dtype), x, count)),
-            (ShiftRightArithmetic, I32 | U32, Some(count)) => Some(self.out.shift(VEX_Vpsrad_ymm_ymm_imm8, x, count)),
+            (ShiftLeft, _, Some(count)) => Some(self.out.shift(
+                sized([VEX_Vpslld_ymm_ymm_imm8, VEX_Vpsllq_ymm_ymm_imm8], dtype),
+                x,
+                count,
+            )),
+            (ShiftRightLogical, _, Some(count)) => Some(self.out.shift(
+                sized([VEX_Vpsrld_ymm_ymm_imm8, VEX_Vpsrlq_ymm_ymm_imm8], dtype),
+                x,
+                count,
+            )),
+            (ShiftRightArithmetic, I32 | U32, Some(count)) => {
+                Some(self.out.shift(VEX_Vpsrad_ymm_ymm_imm8, x, count))
+            }
             // The instruction returns its second operand for a NaN and for two zeros.
-            (Min | Max, F32 | F64, _) if bound.is_some_and(|bound| bound.abs() >= f32::MIN_POSITIVE.into()) => {
-                Some(self.out.two(sized(if op == Min { FLOAT_MIN } else { FLOAT_MAX }, dtype), y, x))
+            (Min | Max, F32 | F64, _)
+                if bound.is_some_and(|bound| bound.abs() >= f32::MIN_POSITIVE.into()) =>
+            {
+                Some(self.out.two(
+                    sized(if op == Min { FLOAT_MIN } else { FLOAT_MAX }, dtype),
+                    y,
+                    x,
+                ))
             }
             (Max, F32 | F64, _) if known == Some(0) => {
                 let larger = self.out.two(sized(FLOAT_MAX, dtype), y, x);
@@ -170,7 +234,13 @@ impl Lowerer<'_> {
         xs.into_iter().zip(ys).map(part).collect()
     }
 
-    pub(super) fn binary_part(&mut self, op: BinaryOp, dtype: DType, x: Var, y: Var) -> Option<Var> {
+    pub(super) fn binary_part(
+        &mut self,
+        op: BinaryOp,
+        dtype: DType,
+        x: Var,
+        y: Var,
+    ) -> Option<Var> {
         use BinaryOp::*;
         if dtype.is(Kinds::FLOAT) {
             return self.float_part(op, dtype, x, y);
@@ -183,8 +253,10 @@ impl Lowerer<'_> {
             (Sub, _) => self.out.two(sized(SUBTRACT, dtype), x, y),
             (Mul, I32 | U32) => self.out.commutative(VEX_Vpmulld_ymm_ymm_ymmm256, x, y),
             (Mul, _) => {
-                let [x_high, y_high] = [x, y].map(|x| self.out.shift(VEX_Vpsrlq_ymm_ymm_imm8, x, 32));
-                let [low, left, right] = [(x, y), (x_high, y), (x, y_high)].map(|(x, y)| self.out.two(VEX_Vpmuludq_ymm_ymm_ymmm256, x, y));
+                let [x_high, y_high] =
+                    [x, y].map(|x| self.out.shift(VEX_Vpsrlq_ymm_ymm_imm8, x, 32));
+                let [low, left, right] = [(x, y), (x_high, y), (x, y_high)]
+                    .map(|(x, y)| self.out.two(VEX_Vpmuludq_ymm_ymm_ymmm256, x, y));
                 let middle = self.out.two(ADD[1], left, right);
                 let middle = self.out.shift(VEX_Vpsllq_ymm_ymm_imm8, middle, 32);
                 self.out.two(ADD[1], low, middle)
@@ -195,10 +267,22 @@ impl Lowerer<'_> {
             (Max, U32) => self.out.commutative(VEX_Vpmaxud_ymm_ymm_ymmm256, x, y),
             (Min | Max, _) => {
                 let is_less = self.compare_part(Comparison::Lt, dtype, x, y);
-                if op == Min { self.out.blend(is_less, x, y) } else { self.out.blend(is_less, y, x) }
+                if op == Min {
+                    self.out.blend(is_less, x, y)
+                } else {
+                    self.out.blend(is_less, y, x)
+                }
             }
-            (ShiftLeft, _) => self.out.two(sized([VEX_Vpsllvd_ymm_ymm_ymmm256, VEX_Vpsllvq_ymm_ymm_ymmm256], dtype), x, y),
-            (ShiftRightLogical, _) => self.out.two(sized([VEX_Vpsrlvd_ymm_ymm_ymmm256, VEX_Vpsrlvq_ymm_ymm_ymmm256], dtype), x, y),
+            (ShiftLeft, _) => self.out.two(
+                sized([VEX_Vpsllvd_ymm_ymm_ymmm256, VEX_Vpsllvq_ymm_ymm_ymmm256], dtype),
+                x,
+                y,
+            ),
+            (ShiftRightLogical, _) => self.out.two(
+                sized([VEX_Vpsrlvd_ymm_ymm_ymmm256, VEX_Vpsrlvq_ymm_ymm_ymmm256], dtype),
+                x,
+                y,
+            ),
             (ShiftRightArithmetic, I32 | U32) => self.out.two(VEX_Vpsravd_ymm_ymm_ymmm256, x, y),
             (ShiftRightArithmetic, _) => {
                 let negative = self.negative_quadwords(x);
@@ -213,17 +297,34 @@ impl Lowerer<'_> {
     fn float_part(&mut self, op: BinaryOp, dtype: DType, x: Var, y: Var) -> Option<Var> {
         Some(match op {
             BinaryOp::Add => self.out.commutative(sized(FLOAT_ADD, dtype), x, y),
-            BinaryOp::Sub => self.out.two(sized([VEX_Vsubps_ymm_ymm_ymmm256, VEX_Vsubpd_ymm_ymm_ymmm256], dtype), x, y),
-            BinaryOp::Mul => self.out.commutative(sized([VEX_Vmulps_ymm_ymm_ymmm256, VEX_Vmulpd_ymm_ymm_ymmm256], dtype), x, y),
-            BinaryOp::Div => self.out.two(sized([VEX_Vdivps_ymm_ymm_ymmm256, VEX_Vdivpd_ymm_ymm_ymmm256], dtype), x, y),
+            BinaryOp::Sub => self.out.two(
+                sized([VEX_Vsubps_ymm_ymm_ymmm256, VEX_Vsubpd_ymm_ymm_ymmm256], dtype),
+                x,
+                y,
+            ),
+            BinaryOp::Mul => self.out.commutative(
+                sized([VEX_Vmulps_ymm_ymm_ymmm256, VEX_Vmulpd_ymm_ymm_ymmm256], dtype),
+                x,
+                y,
+            ),
+            BinaryOp::Div => self.out.two(
+                sized([VEX_Vdivps_ymm_ymm_ymmm256, VEX_Vdivpd_ymm_ymm_ymmm256], dtype),
+                x,
+                y,
+            ),
             // The two orders of operands differ only for zeros and NaN.
             BinaryOp::Min => {
-                let [one, other] = [(x, y), (y, x)].map(|(x, y)| self.out.two(sized(FLOAT_MIN, dtype), x, y));
+                let [one, other] =
+                    [(x, y), (y, x)].map(|(x, y)| self.out.two(sized(FLOAT_MIN, dtype), x, y));
                 self.out.two(OR, one, other)
             }
             BinaryOp::Max => {
-                let [one, other] = [(x, y), (y, x)].map(|(x, y)| self.out.two(sized(FLOAT_MAX, dtype), x, y));
-                let (both, is_nan) = (self.out.two(AND, one, other), self.out.two_with(sized(FLOAT_COMPARE, dtype), x, y, UNORDERED));
+                let [one, other] =
+                    [(x, y), (y, x)].map(|(x, y)| self.out.two(sized(FLOAT_MAX, dtype), x, y));
+                let (both, is_nan) = (
+                    self.out.two(AND, one, other),
+                    self.out.two_with(sized(FLOAT_COMPARE, dtype), x, y, UNORDERED),
+                );
                 self.out.two(OR, both, is_nan)
             }
             _ => return None,
@@ -239,7 +340,8 @@ impl Lowerer<'_> {
                 Comparison::Lt => [0x11, 0x1e],
                 Comparison::Le => [0x12, AT_LEAST],
             };
-            let (x, y, predicate) = if self.out.is_constant(x) { (y, x, backward) } else { (x, y, forward) };
+            let (x, y, predicate) =
+                if self.out.is_constant(x) { (y, x, backward) } else { (x, y, forward) };
             return self.out.two_with(sized(FLOAT_COMPARE, dtype), x, y, predicate);
         }
         if matches!((op, dtype), (Comparison::Lt | Comparison::Le, U32 | U64)) {
@@ -255,9 +357,21 @@ impl Lowerer<'_> {
     }
 
     /// A quotient of 32-bit integers is never so near a whole number that a double rounds to it.
-    fn divide(&mut self, op: BinaryOp, dtype: DType, xs: &[Var], ys: &[Var], wide_count: usize) -> Option<Parts> {
-        let (dividends, divisors) = (self.cast(xs, dtype, F64, wide_count)?, self.cast(ys, dtype, F64, wide_count)?);
-        let exact: Parts = dividends.into_iter().zip(divisors).map(|(x, y)| self.out.two(VEX_Vdivpd_ymm_ymm_ymmm256, x, y)).collect();
+    fn divide(
+        &mut self,
+        op: BinaryOp,
+        dtype: DType,
+        xs: &[Var],
+        ys: &[Var],
+        wide_count: usize,
+    ) -> Option<Parts> {
+        let (dividends, divisors) =
+            (self.cast(xs, dtype, F64, wide_count)?, self.cast(ys, dtype, F64, wide_count)?);
+        let exact: Parts = dividends
+            .into_iter()
+            .zip(divisors)
+            .map(|(x, y)| self.out.two(VEX_Vdivpd_ymm_ymm_ymmm256, x, y))
+            .collect();
         let quotients = self.wrapped_to_doublewords(&exact);
         let zero = self.out.splat(true, 0);
         let finish = |i: usize| {

@@ -53,7 +53,8 @@ impl Writer {
     }
 
     pub fn finish(mut self) -> Listing {
-        (self.listing.ops, self.listing.purposes) = self.blocks.swap_remove(0).lines.into_iter().unzip();
+        (self.listing.ops, self.listing.purposes) =
+            self.blocks.swap_remove(0).lines.into_iter().unzip();
         self.listing
     }
 
@@ -96,7 +97,9 @@ impl Writer {
     }
 
     pub fn doublewords(&mut self, words: [u32; 8]) -> Var {
-        self.quadwords(std::array::from_fn(|i| u64::from(words[2 * i]) | u64::from(words[2 * i + 1]) << 32))
+        self.quadwords(std::array::from_fn(|i| {
+            u64::from(words[2 * i]) | u64::from(words[2 * i + 1]) << 32
+        }))
     }
 
     pub fn splat(&mut self, is_wide: bool, bits: u64) -> Var {
@@ -155,13 +158,18 @@ impl Writer {
 
     /// What a variable holds now, for as long as that is needed.
     pub fn snapshot(&mut self, var: Var) -> Var {
-        if self.origins[var.index()].is_mutable { self.read(self.class(var), &[Op::Copy { to: RESULT, from: var }]) } else { var }
+        if self.origins[var.index()].is_mutable {
+            self.read(self.class(var), &[Op::Copy { to: RESULT, from: var }])
+        } else {
+            var
+        }
     }
 
     /// `index` comes from [`mutable`](Self::mutable), and does not change within an iteration.
     pub fn open(&mut self, index: Var) {
         self.serials += 1;
-        self.origins[index.index()] = Origin { depth: self.blocks.len(), block: self.serials, is_mutable: false };
+        self.origins[index.index()] =
+            Origin { depth: self.blocks.len(), block: self.serials, is_mutable: false };
         self.blocks.push(Block { serial: self.serials, lines: Vec::new() });
     }
 
@@ -195,7 +203,10 @@ impl Writer {
     }
 
     pub fn two_with(&mut self, code: Code, x: Var, y: Var, byte: u8) -> Var {
-        self.vector(Op::plain(code, [Write(RESULT, Whole), Read(x, Whole), Any(y, Whole), Byte(byte)]))
+        self.vector(Op::plain(
+            code,
+            [Write(RESULT, Whole), Read(x, Whole), Any(y, Whole), Byte(byte)],
+        ))
     }
 
     pub fn shift(&mut self, code: Code, x: Var, count: u8) -> Var {
@@ -203,13 +214,17 @@ impl Writer {
     }
 
     pub fn blend(&mut self, mask: Var, if_true: Var, if_false: Var) -> Var {
-        let operands = [Write(RESULT, Whole), Read(if_false, Whole), Any(if_true, Whole), Read(mask, Whole)];
+        let operands =
+            [Write(RESULT, Whole), Read(if_false, Whole), Any(if_true, Whole), Read(mask, Whole)];
         self.vector(Op::plain(Code::VEX_Vblendvps_ymm_ymm_ymmm256_ymm, operands))
     }
 
     /// The upper 128 bits, as the lower ones of the result.
     pub fn upper_half(&mut self, x: Var) -> Var {
-        self.vector(Op::plain(Code::VEX_Vextractf128_xmmm128_ymm_imm8, [Write(RESULT, Xmm), Read(x, Whole), Byte(1)]))
+        self.vector(Op::plain(
+            Code::VEX_Vextractf128_xmmm128_ymm_imm8,
+            [Write(RESULT, Xmm), Read(x, Whole), Byte(1)],
+        ))
     }
 
     /// The lower 128 bits of each.
