@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build run lab test lint clean
+.PHONY: build run lab test test-lab lint clean
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -36,6 +36,12 @@ lint: build $(VENV)/notebooks.group $(VENV)/test.group
 test: lint
 	cargo test --workspace --release
 	$(BIN)/pytest
+
+# Drives JupyterLab in Debian's Chromium, or in the browser that CHROMIUM names.
+test-lab: build $(VENV)/browser.group
+	command -v "$${CHROMIUM:-chromium}" || { sudo=$$(command -v sudo); \
+		$$sudo apt-get update && $$sudo apt-get install --yes chromium; }
+	$(BIN)/pytest tests/kernel/jupyterlab_in_chromium.py
 
 clean:
 	rm -rf $(VENV) build target

@@ -1,5 +1,6 @@
 """Where SIGINT may raise KeyboardInterrupt: in users' code, not in the kernel's bookkeeping."""
 
+import _signal  # type: ignore[import-not-found]
 import signal
 import time
 from _thread import get_ident
@@ -13,6 +14,12 @@ Handler = Callable[[int, FrameType | None], Any] | int | None
 # A second Stop this long after a postponed one takes effect wherever the kernel is.
 _INSIST_SECONDS = 1.0
 _LOOP_MODULES = ("asyncio.", "selectors", "nest_asyncio", "ferrax.kernel._loop")
+
+
+def _set_handler(handler: Handler) -> Handler:
+    # `signal.signal` spends most of its time converting its result to an enum.
+    previous: Handler = _signal.signal(_signal.SIGINT, handler)
+    return previous
 
 
 def is_in_event_loop(frame: FrameType | None) -> bool:
@@ -29,7 +36,7 @@ class Interrupts:
         self._postponed_at: float | None = None
         self._is_allowed = False
         self._is_idle = False
-        signal.signal(signal.SIGINT, self._postpone)
+        _set_handler(self._postpone)
 
     def _postpone(self, number: int, frame: FrameType | None) -> None:
         if self._is_idle:
@@ -46,7 +53,7 @@ class Interrupts:
         self._postponed_at = None
         self._is_idle, self._is_allowed = True, False
         self.handler = signal.default_int_handler
-        signal.signal(signal.SIGINT, self._postpone)
+        _set_handler(self._postpone)
 
     def end_idle(self) -> None:
         self._is_idle = False
@@ -62,14 +69,16 @@ class Interrupts:
             return
         try:
             self._is_allowed = True
-            signal.signal(signal.SIGINT, self.handler)
+            _set_handler(self.handler)
             if take_postponed and self._postponed_at is not None:
                 self._postponed_at = None
                 raise KeyboardInterrupt
             yield
         finally:
             self._is_allowed = False
-            self.handler = signal.signal(signal.SIGINT, self._postpone) or self.handler
+            previous = _set_handler(self._postpone)
+            # None stands for a handler that C code installed, which cannot be put back.
+            self.handler = signal.default_int_handler if previous is None else previous
 
     @contextmanager
     def not_swallowed(self) -> Iterator[None]:
@@ -84,10 +93,10 @@ class Interrupts:
         if get_ident() != self._main_thread:
             yield
             return
-        previous = signal.signal(signal.SIGINT, note)
+        previous = _set_handler(note)
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, previous)
+            _set_handler(previous)
         if caught:
             raise KeyboardInterrupt from None

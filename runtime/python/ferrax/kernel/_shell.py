@@ -5,14 +5,15 @@ import contextlib
 import os
 import subprocess
 import sys
+import time
 import traceback
-from collections.abc import Callable
 from typing import Any
 
 from IPython.core import page
 from IPython.core.autocall import ZMQExitAutocall
 from IPython.core.error import UsageError
 from IPython.core.events import EventManager, available_events
+from IPython.core.history import HistoryManager
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets import Instance, Type, default
 
@@ -29,6 +30,8 @@ _ENVIRONMENT = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
 }
+_HISTORY_DELAY_SECONDS = 0.05
+_MAX_CACHED_SOURCES = 64
 # These draw in the browser, or run on the loop that the kernel already has.
 _GUIS = (None, "inline", "ipympl", "widget", "nbagg", "notebook", "webagg", "asyncio")
 
@@ -48,6 +51,16 @@ class _Events(EventManager):
                     self.shell.in_callback = False
 
 
+class _BatchedHistory(HistoryManager):
+    """A cell waits while the one before is committed, so quick cells share a commit."""
+
+    def writeout_cache(self, conn: Any = None) -> None:
+        # Only the saving thread brings its own connection.
+        if conn is not None:
+            time.sleep(_HISTORY_DELAY_SECONDS)
+        super().writeout_cache(conn)
+
+
 class ZMQInteractiveShell(InteractiveShell):
     """Has ipykernel's class name, by which libraries recognise a notebook."""
 
@@ -57,6 +70,7 @@ class ZMQInteractiveShell(InteractiveShell):
     keepkernel_on_exit = False
     kernel: Any = None
     payload_manager: Any
+    configurables: list[Any]
     in_callback = False
     shown_error: dict[str, Any] | None = None
     """The content of the last `error` message."""
@@ -82,6 +96,10 @@ class ZMQInteractiveShell(InteractiveShell):
         events = _Events(self, available_events)
         events.callbacks = self.events.callbacks
         self.events = events
+
+    def init_history(self) -> None:
+        self.history_manager = _BatchedHistory(shell=self, parent=self)
+        self.configurables.append(self.history_manager)
 
     def init_hooks(self) -> None:
         super().init_hooks()
@@ -114,6 +132,7 @@ class ZMQInteractiveShell(InteractiveShell):
             self.kernel.interrupts.postpone()
         shown_before = self.shown_error
         super().showtraceback(exc_tuple, *args, **kwargs)
+        _trim_source_caches()
         # IPython only prints exception groups, which leaves a failed cell with no error output.
         if self.shown_error is shown_before and _involves_group(error):
             self._showtraceback(type(error), error, traceback.format_exception_only(error))
@@ -181,14 +200,27 @@ class ZMQInteractiveShell(InteractiveShell):
 
     def get_parent(self) -> _messages.Message:
         """The request that this thread's or task's output appears under."""
-        get_parent: Callable[[], _messages.Message] = self.kernel.publisher.get_parent
-        return get_parent()
+        parent: _messages.Message = self.kernel.publisher.get_parent()
+        return parent
 
     def set_parent(self, parent: _messages.Message) -> None:
         """Pin this thread's or task's output to a request that `get_parent` returned."""
         _messages.set_parent(parent)
 
     parent_header = property(get_parent, set_parent)
+
+
+def _trim_source_caches() -> None:
+    """The traceback formatter would keep every file and cell that it has ever parsed."""
+    if formatter := sys.modules.get("stack_data"):
+        caches = [
+            cache
+            for name, cache in vars(formatter.Source).items()
+            if "cache" in name and isinstance(cache, dict)
+        ]
+        if sum(map(len, caches)) > _MAX_CACHED_SOURCES:
+            for cache in caches:
+                cache.clear()
 
 
 def _involves_group(error: BaseException | None) -> bool:
