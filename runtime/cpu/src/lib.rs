@@ -1,16 +1,20 @@
 //! The CPU backend. It knows no gradients, no Python and no other device.
 
-pub mod code;
+mod code;
 mod emit;
+mod execute;
 mod expand;
 mod flow;
 mod fork;
 mod interpret;
-pub mod library;
+mod library;
 mod math;
 mod memory_limit;
-pub mod pool;
+mod pool;
 #[cfg(test)]
 mod testing;
-pub mod watch;
+mod watch;
 mod workers;
+
+pub use code::Engine;
+pub use execute::{Cpu, backend};

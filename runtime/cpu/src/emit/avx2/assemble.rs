@@ -106,7 +106,8 @@ impl Assembler {
     }
 
     pub fn emit(&mut self, code: Code, args: &[Arg]) {
-        let mut instruction = Instruction::with(code);
+        let mut instruction = Instruction::new();
+        instruction.set_code(code);
         for (operand, &arg) in (0..).zip(args) {
             let kind = match arg {
                 Arg::Register(register) => {

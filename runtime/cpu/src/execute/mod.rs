@@ -1,0 +1,149 @@
+//! Runs plans: hands out memory, launches kernels, and steps through loops and branches.
+
+mod calls;
+mod frame;
+
+use std::sync::Arc;
+
+use ferrax_compiler::plan::{Block, Launch, Plan, Step};
+use ferrax_ir::backend::{Backend, Executable, Input, Session};
+use ferrax_ir::{Buffer, Layout, Program, Result, Value};
+use smallvec::SmallVec;
+
+use self::frame::{Frame, Held};
+use crate::code::{self, Code, Engine};
+use crate::pool;
+use crate::watch::Watch;
+
+/// A copy is made in pieces of this many bytes, so that it can be stopped.
+const COPY_PIECE: usize = 1 << 22;
+
+pub struct Cpu {
+    /// `None` follows the environment.
+    engine: Option<Engine>,
+}
+
+impl Cpu {
+    pub const fn with_engine(engine: Engine) -> Self {
+        Self { engine: Some(engine) }
+    }
+}
+
+/// The backend, with the engine that `FERRAX_CPU_CODE` names.
+pub fn backend() -> &'static Cpu {
+    &Cpu { engine: None }
+}
+
+impl Backend for Cpu {
+    fn compile(&self, program: &Program, layouts: &[Layout]) -> Result<Arc<dyn Executable>> {
+        let engine = self.engine.map_or_else(Engine::from_environment, Ok)?;
+        let plan = ferrax_compiler::compile(program, layouts)?;
+        let code = plan.kernels.iter().map(|kernel| code::compile(kernel, engine)).collect();
+        Ok(Arc::new(Compiled { plan, code }))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        pool::allocate(bytes)
+    }
+}
+
+struct Compiled {
+    plan: Plan,
+    /// For each of the plan's kernels.
+    code: Vec<Arc<Code>>,
+}
+
+impl Executable for Compiled {
+    fn run(&self, inputs: &mut [Input<'_>], session: &dyn Session) -> Result<Vec<Value>> {
+        let block = &self.plan.main;
+        assert_eq!(inputs.len(), block.given, "an executable was given the wrong number of inputs");
+        let mut frame = Frame::new(block);
+        frame.prepare()?;
+        for (slot, input) in inputs.iter().enumerate() {
+            frame.receive(slot, input);
+        }
+        Run { code: &self.code, session, watch: Watch::new(session) }.steps(block, &mut frame)?;
+        let mut results = Vec::with_capacity(block.results.len());
+        for place in &block.results {
+            results.push(frame.hand_over(place).into_value(place)?);
+        }
+        Ok(results)
+    }
+
+    fn work(&self) -> u64 {
+        self.plan.main.work
+    }
+
+    fn describe(&self) -> String {
+        let emitted = self.code.iter().filter(|code| code.is_emitted()).count();
+        format!("{emitted} of {} kernels run as machine code\n{}", self.code.len(), self.plan)
+    }
+}
+
+struct Run<'a> {
+    code: &'a [Arc<Code>],
+    session: &'a dyn Session,
+    watch: Watch<'a>,
+}
+
+impl Run<'_> {
+    fn steps(&self, block: &Block, frame: &mut Frame<'_>) -> Result<()> {
+        for step in &block.steps {
+            match *step {
+                Step::Allocate { slot, reuse } => {
+                    if !reuse.is_some_and(|from| frame.take_over(slot, from)) {
+                        frame[slot] = Held::allocate(block.slots[slot].bytes())?;
+                    }
+                }
+                Step::Claim { slot, from, last } => {
+                    if !(last && frame.take_over(slot, from)) {
+                        frame.allocate_unless_in_arena(slot)?;
+                        // SAFETY: both slots hold arrays of this size, in different memory.
+                        unsafe {
+                            self.copy(
+                                frame[from].address,
+                                frame[slot].address,
+                                block.slots[slot].bytes(),
+                            )?
+                        };
+                    }
+                }
+                Step::Release(slot) => frame[slot].release(),
+                Step::Launch(ref launch) => self.launch(launch, frame)?,
+                Step::Repeat(ref launch) => loop {
+                    self.launch(launch, frame)?;
+                    // SAFETY: the last argument of a repeated kernel is a bool that it has just written.
+                    if unsafe { frame[launch.arguments[launch.arguments.len() - 1]].address.read() }
+                        == 0
+                    {
+                        break;
+                    }
+                },
+                Step::Call { ref call, ref operands, ref results } => {
+                    self.call(call, operands, results, frame)?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn launch(&self, launch: &Launch, frame: &Frame<'_>) -> Result<()> {
+        let mut pointers = SmallVec::<[*mut u8; 32]>::new();
+        pointers.extend(launch.arguments.iter().map(|&slot| frame[slot].address));
+        // SAFETY: the plan has given each argument the memory that its kernel was compiled for.
+        unsafe { self.code[launch.kernel].launch(&pointers, launch.grid, &self.watch) }
+    }
+
+    /// # Safety
+    /// That of [`std::ptr::copy_nonoverlapping`].
+    unsafe fn copy(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        for start in (0..bytes).step_by(COPY_PIECE) {
+            let length = COPY_PIECE.min(bytes - start);
+            // SAFETY: the piece is part of what the caller vouches for.
+            unsafe { to.add(start).copy_from_nonoverlapping(from.add(start), length) };
+            self.watch.spend(length as u64 / 4)?;
+        }
+        Ok(())
+    }
+}

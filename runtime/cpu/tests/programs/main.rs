@@ -1,0 +1,169 @@
+//! Sends random Programs through the compiler and both engines, and compares every element with a
+//! naive evaluation. `FERRAX_TEST_SEEDS=a..b` runs other seeds.
+
+mod generate;
+mod naive;
+mod scalars;
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use ferrax_cpu::{Cpu, Engine};
+use ferrax_ir::backend::{Backend, Input, Session};
+use ferrax_ir::{Kinds, Result, Shape, Value};
+
+use crate::generate::{Generator, Random};
+use crate::naive::{Naive, Tensor, for_each_index};
+
+/// Its opaque operation returns its operand, and keeps it.
+#[derive(Default)]
+struct Keeper(RefCell<Vec<Value>>);
+
+impl Session for Keeper {
+    fn poll(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn call(&self, _: usize, operands: Vec<Value>) -> Result<Vec<Value>> {
+        self.0.borrow_mut().push(operands[0].clone());
+        let dense = operands[0].layout().is_none();
+        Ok(if dense { operands } else { vec![dense_value(&read(&operands[0]))] })
+    }
+}
+
+fn dense_value(tensor: &Tensor) -> Value {
+    let bytes = tensor
+        .data
+        .iter()
+        .flat_map(|bits| bits.to_le_bytes().into_iter().take(tensor.ty.dtype.bytes()));
+    Value::from_bytes(tensor.ty.clone(), &bytes.collect::<Vec<u8>>()).unwrap()
+}
+
+fn offset(index: &[usize], strides: &[isize]) -> isize {
+    index.iter().zip(strides).map(|(&at, stride)| at as isize * stride).sum()
+}
+
+/// The tensor with its axes in any order, spread out and reversed.
+fn strided_value(tensor: &Tensor, random: &mut Random) -> Value {
+    let (mut strides, mut start, mut span) = (vec![0; tensor.sizes.len()], 1, 1);
+    for axis in random.permutation(strides.len()) {
+        let (size, step) = (tensor.sizes[axis].max(1) as isize, random.pick(&[1, 1, 1, -1, 2]));
+        strides[axis] = span * step;
+        start -= strides[axis].min(0) * (size - 1);
+        span *= size * step.abs();
+    }
+    let mut whole = Tensor::from_fn(&tensor.ty.with_shape(Shape::of(&[span as usize + 1])), |_| 1);
+    let mut elements = tensor.data.iter();
+    for_each_index(&tensor.sizes, |index| {
+        whole.data[(start + offset(index, &strides)) as usize] = *elements.next().unwrap()
+    });
+    dense_value(&whole).view(tensor.ty.clone(), start, &strides).unwrap()
+}
+
+fn read(value: &Value) -> Tensor {
+    let (strides, width) = (value.strides(), value.ty().dtype.bytes());
+    Tensor::from_fn(value.ty(), |index| {
+        let mut bytes = [0; 16];
+        // SAFETY: every element of a value lies in its buffer.
+        unsafe {
+            value
+                .address()
+                .offset(offset(index, &strides) * width as isize)
+                .copy_to(bytes.as_mut_ptr(), width)
+        };
+        u128::from_le_bytes(bytes)
+    })
+}
+
+/// Zeros are equal, and so are NaNs.
+fn compare(what: &str, values: &[Value], expected: &[Tensor]) -> Result<(), String> {
+    if values.len() != expected.len() {
+        return Err(format!("there are {} of {what}, not {}", values.len(), expected.len()));
+    }
+    for (number, (value, expected)) in values.iter().zip(expected).enumerate() {
+        if !value.ty().matches(&expected.ty) {
+            return Err(format!("{what} {number} is {}, not {}", value.ty(), expected.ty));
+        }
+        for (at, (&got, &wanted)) in read(value).data.iter().zip(&expected.data).enumerate() {
+            let (a, b) = (expected.number(got), expected.number(wanted));
+            let same = |a: f64, b: f64| a == b || a.is_nan() && b.is_nan();
+            let alike = expected.ty.dtype.is(Kinds::INEXACT)
+                && same(a.real(), b.real())
+                && same(a.imaginary(), b.imaginary());
+            if got != wanted && !alike {
+                return Err(format!("{what} {number} has {a:?} at {at}, not {b:?}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check(seeds: Range<u64>, sizes: &[usize], limit: usize, steps: usize) {
+    let chosen = std::env::var("FERRAX_TEST_SEEDS").ok().and_then(|text| {
+        let (first, end) = text.split_once("..")?;
+        Some(first.parse().ok()?..end.parse().ok()?)
+    });
+    for seed in chosen.unwrap_or(seeds) {
+        let mut random = Random(seed);
+        // Few sizes, so that shapes often agree.
+        let sizes: Vec<usize> = (0..3).map(|_| random.pick(sizes)).collect();
+        let mut generator = Generator::new(&mut random, &sizes, limit);
+        generator.generate(1 + seed as usize % steps);
+        let Generator { program, inputs, .. } = generator;
+        let mut naive = Naive::default();
+        let expected = naive.program(&program, inputs.clone());
+        for engine in [Engine::Best, Engine::Interpreter] {
+            let mut random = Random(seed);
+            let values: Vec<Value> = inputs
+                .iter()
+                .map(|input| {
+                    if random.one_in(4) {
+                        strided_value(input, &mut random)
+                    } else {
+                        dense_value(input)
+                    }
+                })
+                .collect();
+            let layouts: Vec<_> = values.iter().map(|value| value.layout().clone()).collect();
+            let executable = Cpu::with_engine(engine).compile(&program, &layouts).unwrap();
+            let run = |mut arguments: Vec<Input<'_>>| {
+                let keeper = Keeper::default();
+                compare("result", &executable.run(&mut arguments, &keeper).unwrap(), &expected)?;
+                compare("effect", &keeper.0.borrow(), &naive.effects)
+            };
+            // What is donated but still referred to must survive, as must what is borrowed.
+            let shared = values.iter().map(|value| {
+                if random.one_in(2) {
+                    Input::Borrowed(value)
+                } else {
+                    Input::Donated(value.clone())
+                }
+            });
+            let outcome = run(shared.collect()).and(compare("input", &values, &inputs));
+            if let Err(fault) =
+                outcome.and_then(|()| run(values.into_iter().map(Input::Donated).collect()))
+            {
+                panic!(
+                    "{program}\n{layouts:?}\n{}\nseed {seed}, {engine:?}: {fault}",
+                    executable.describe()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn tiny_arrays() {
+    check(0..500, &[0, 1, 1, 2, 2, 3, 3, 4, 5, 6], 200, 24);
+}
+
+#[test]
+fn ragged_vectors() {
+    check(0..250, &[1, 2, 3, 7, 8, 9, 12, 17, 33, 67], 2000, 16);
+}
+
+/// Large enough for threads, rows, tiles and split reductions.
+#[test]
+fn large_arrays() {
+    check(0..24, &[3, 5, 40, 130, 301, 520, 9001, 70_001], 160_000, 6);
+}
