@@ -37,6 +37,7 @@ def test_stop_raises_and_keeps_variables(kernel, blocker, mode):
     cell = kernel.finish(msg_id)
     assert cell.ename == "KeyboardInterrupt"
     assert [error["ename"] for error in cell.contents("error")] == ["KeyboardInterrupt"]
+    assert "ferrax/kernel" not in "".join(cell.content["traceback"])
     assert kernel.run("progress").result == "1"
 
 

@@ -106,3 +106,4 @@ def test_a_real_ipykernel_still_works(start_kernel):
     )
     assert cell.result == "(True, True)"
     assert cell.contents("comm_open")[0]["target_name"] == "t"
+    assert kernel.manager.connection_file in kernel.run("ipykernel.get_connection_file()").result

@@ -104,6 +104,16 @@ def test_display_updates_and_clearing(kernel):
     assert cleared["content"] == {"wait": True}
 
 
+def test_a_display_hook_can_withhold_messages(kernel):
+    cell = kernel.run(
+        "caught, publisher = [], get_ipython().display_pub\n"
+        "publisher.register_hook(caught.append); display(1)\n"
+        "publisher.unregister_hook(caught.append); display(2)\n"
+        "caught[0]['content']['data']"
+    )
+    assert (cell.displays, cell.result) == ([{"text/plain": "2"}], "{'text/plain': '1'}")
+
+
 def test_bundles_arrive_unchanged(kernel):
     bundle = {"application/x-own": {"z": 2**70, "a": ["x", "y"]}, "text/x-lines": ["a", "b"]}
     (shown,) = kernel.run(f"display({bundle!r}, raw=True)").displays

@@ -21,6 +21,7 @@ def test_magics(kernel):
     assert kernel.run("%run script.py").stdout == "__main__\n"
     assert "__name__" in kernel.run("%less script.py").content["payload"][0]["data"]["text/plain"]
     assert kernel.run("%edit script.py").content["payload"][0]["source"] == "edit_magic"
+    assert "hist_file" in kernel.run("%config HistoryManager").stdout
     assert "shell_port" in kernel.run("%connect_info").stdout
     assert "no qt event loop" in kernel.attempt("%gui qt").stderr
     assert kernel.attempt("%no_such_magic").ename == "UsageError"

@@ -41,6 +41,11 @@ def _use_our_comms(module: ModuleType) -> None:
     module.BaseComm.publish_msg = _comms.Comm.publish_msg
 
 
+def _use_our_connection_file(module: ModuleType) -> None:
+    path = ZMQInteractiveShell.instance().config.IPKernelApp.connection_file
+    vars(module)["get_connection_file"] = lambda app=None: path
+
+
 def _use_our_debugger(module: ModuleType) -> None:
     vars(module)["Pdb"] = module.InterruptiblePdb
 
@@ -57,6 +62,7 @@ _AFTER_IMPORT: dict[str, Callable[[ModuleType], None]] = {
     "ipykernel": lambda module: vars(module).update(zmqshell=sys.modules[_SHELL_MODULE]),
     # Importing this one points the `comm` package at an ipykernel that is not running.
     "ipykernel.ipkernel": lambda _: _comms.claim(),
+    "ipykernel.connect": _use_our_connection_file,
     "ipykernel.comm.comm": _use_our_comms,
     "IPython.core.debugger": _use_our_debugger,
     "pdb": lambda module: vars(module).update(set_trace=_breakpoint),

@@ -1,9 +1,20 @@
 """IPython's two ways of showing an object, as iopub messages."""
 
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
+
+from ferrax.kernel._messages import Message
+
+Hook = Callable[[Message], Message | None]
+
+
+class _Hooks(threading.local):
+    def __init__(self) -> None:
+        self.functions: list[Hook] = []
 
 
 class ResultHook(DisplayHook):
@@ -30,6 +41,7 @@ class DisplayMessages(DisplayPublisher):
     """Serves `display`, `update_display` and `clear_output`."""
 
     shell: Any
+    _hooks = _Hooks()
 
     def publish(
         self,
@@ -43,7 +55,29 @@ class DisplayMessages(DisplayPublisher):
         self._validate_data(data, metadata)
         content = {"data": data, "metadata": metadata or {}, "transient": transient or {}}
         msg_type = "update_display_data" if update else "display_data"
-        self.shell.kernel.publisher.publish(msg_type, content)
+        self._send(msg_type, content)
 
     def clear_output(self, wait: bool = False) -> None:
-        self.shell.kernel.publisher.publish("clear_output", {"wait": bool(wait)})
+        self._send("clear_output", {"wait": bool(wait)})
+
+    def register_hook(self, hook: Hook) -> None:
+        """Pass this thread's messages through a function, which returns None to withhold one."""
+        self._hooks.functions.append(hook)
+
+    def unregister_hook(self, hook: Hook) -> bool:
+        """Return whether the function was registered."""
+        if found := hook in self._hooks.functions:
+            self._hooks.functions.remove(hook)
+        return found
+
+    def _send(self, msg_type: str, content: Message) -> None:
+        message: Message = {
+            "msg_type": msg_type,
+            "header": {"msg_type": msg_type},
+            "content": content,
+        }
+        for hook in self._hooks.functions:
+            if (changed := hook(message)) is None:
+                return
+            message = changed
+        self.shell.kernel.publisher.publish(msg_type, message["content"])

@@ -6,11 +6,12 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from ferrax.kernel import _comms, _messages, _queries
+from ferrax.kernel._errors import describe_error
 from ferrax.kernel._json import dumps
 from ferrax.kernel._launch import LANGUAGE_INFO
 from ferrax.kernel._loop import EventLoop
 from ferrax.kernel._messages import Message, Publisher, begin_request
-from ferrax.kernel._shell import ZMQInteractiveShell, describe_error
+from ferrax.kernel._shell import ZMQInteractiveShell
 from ferrax.kernel._streams import flush_wrappers
 
 if TYPE_CHECKING:
@@ -123,6 +124,14 @@ class Executor:
         return describe_error(type(error), error, lines)
 
     # What libraries and editors call on ipykernel's kernel object.
+
+    @property
+    def execution_count(self) -> int:
+        return int(self.shell.execution_count) - 1
+
+    @property
+    def _parent_header(self) -> Message:
+        return self.get_parent()
 
     def get_parent(self, channel: str | None = None) -> Message:
         return self.publisher.get_parent()

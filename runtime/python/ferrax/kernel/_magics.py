@@ -33,6 +33,11 @@ class KernelMagics(Magics):
         self.shell.display_pub.clear_output()
 
     @line_magic
+    def autosave(self, line: str) -> None:
+        """Let older notebooks run. Today's frontends take no autosave interval from a kernel."""
+        print("%autosave has no effect; set the interval in the frontend's settings.")
+
+    @line_magic
     def less(self, line: str) -> None:
         """Show a file in the pager."""
         if not line:

@@ -9,15 +9,14 @@ import time
 import traceback
 from typing import Any
 
-from IPython.core import page
+from IPython.core import history, page
 from IPython.core.autocall import ZMQExitAutocall
 from IPython.core.error import UsageError
 from IPython.core.events import EventManager, available_events
-from IPython.core.history import HistoryManager
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets import Instance, Type, default
 
-from ferrax.kernel import _messages
+from ferrax.kernel import _errors, _messages
 from ferrax.kernel._display import DisplayMessages, ResultHook
 from ferrax.kernel._fork import exit_if_forked, is_forked
 
@@ -31,7 +30,6 @@ _ENVIRONMENT = {
     "GIT_PAGER": "cat",
 }
 _HISTORY_DELAY_SECONDS = 0.05
-_MAX_CACHED_SOURCES = 64
 # These draw in the browser, or run on the loop that the kernel already has.
 _GUIS = (None, "inline", "ipympl", "widget", "nbagg", "notebook", "webagg", "asyncio")
 
@@ -51,7 +49,7 @@ class _Events(EventManager):
                     self.shell.in_callback = False
 
 
-class _BatchedHistory(HistoryManager):
+class HistoryManager(history.HistoryManager):
     """A cell waits while the one before is committed, so quick cells share a commit."""
 
     def writeout_cache(self, conn: Any = None) -> None:
@@ -98,7 +96,7 @@ class ZMQInteractiveShell(InteractiveShell):
         self.events = events
 
     def init_history(self) -> None:
-        self.history_manager = _BatchedHistory(shell=self, parent=self)
+        self.history_manager = HistoryManager(shell=self, parent=self)
         self.configurables.append(self.history_manager)
 
     def init_hooks(self) -> None:
@@ -127,14 +125,16 @@ class ZMQInteractiveShell(InteractiveShell):
         if isinstance(error, asyncio.CancelledError) and self.kernel.loop.was_cancelled:
             stop = KeyboardInterrupt().with_traceback(error.__traceback__)
             exc_tuple = (KeyboardInterrupt, stop, error.__traceback__)
-        if isinstance(error, KeyboardInterrupt) and self.in_callback:
+        if isinstance(error, KeyboardInterrupt):
+            _errors.cut_kernel_frames(error.__traceback__)
             # IPython carries on after a callback fails, but Stop was meant for the cell too.
-            self.kernel.interrupts.postpone()
+            if self.in_callback:
+                self.kernel.interrupts.postpone()
         shown_before = self.shown_error
         super().showtraceback(exc_tuple, *args, **kwargs)
-        _trim_source_caches()
+        _errors.forget_formatted_code()
         # IPython only prints exception groups, which leaves a failed cell with no error output.
-        if self.shown_error is shown_before and _involves_group(error):
+        if self.shown_error is shown_before and _errors.involves_group(error):
             self._showtraceback(type(error), error, traceback.format_exception_only(error))
 
     def _showtraceback(self, etype: Any, evalue: Any, stb: list[str]) -> None:
@@ -142,12 +142,12 @@ class ZMQInteractiveShell(InteractiveShell):
             print(*stb, sep="\n", file=sys.stderr)
             return
         self.display_failed |= self.displayhook.is_active
-        self.shown_error = describe_error(etype, evalue, stb)
+        self.shown_error = _errors.describe_error(etype, evalue, stb)
         self.kernel.publisher.publish("error", self.shown_error)
 
     def _format_exception_for_storage(self, exception: Any, *args: Any, **kwargs: Any) -> Any:
         """Reuse the traceback just shown, since formatting it is most of the cost of an error."""
-        return self.shown_error or describe_error(type(exception), exception, [])
+        return self.shown_error or _errors.describe_error(type(exception), exception, [])
 
     @property
     def debugger_cls(self) -> Any:
@@ -208,30 +208,3 @@ class ZMQInteractiveShell(InteractiveShell):
         _messages.set_parent(parent)
 
     parent_header = property(get_parent, set_parent)
-
-
-def _trim_source_caches() -> None:
-    """The traceback formatter would keep every file and cell that it has ever parsed."""
-    if formatter := sys.modules.get("stack_data"):
-        caches = [
-            cache
-            for name, cache in vars(formatter.Source).items()
-            if "cache" in name and isinstance(cache, dict)
-        ]
-        if sum(map(len, caches)) > _MAX_CACHED_SOURCES:
-            for cache in caches:
-                cache.clear()
-
-
-def _involves_group(error: BaseException | None) -> bool:
-    while error is not None and not isinstance(error, BaseExceptionGroup):
-        error = error.__context__
-    return error is not None
-
-
-def describe_error(etype: type, error: object, lines: list[str]) -> dict[str, Any]:
-    try:
-        text = str(error)
-    except Exception:
-        text = "<exception str() failed>"
-    return {"ename": etype.__name__, "evalue": text, "traceback": [str(line) for line in lines]}
