@@ -77,6 +77,37 @@ fn dims(sizes: &[usize]) -> Vec<Dim> {
     Shape::of(sizes).to_vec()
 }
 
+#[derive(Clone, Copy)]
+pub enum Move {
+    Elementwise,
+    Iota,
+    Broadcast,
+    Reshape,
+    Transpose,
+    Slice,
+    Pad,
+    Concatenate,
+    Reduce,
+    /// An arg-reduction, a running total or a sort.
+    Line,
+    Matmul,
+    Index,
+    Opaque,
+    Control,
+}
+
+/// What Programs are made of. Whatever is repeated is picked more often.
+#[derive(Clone, Copy)]
+pub struct Recipe<'a> {
+    pub moves: &'a [Move],
+    pub steps: usize,
+    /// The rank of the first input, and the sizes that axes tend to have.
+    pub ranks: &'a [usize],
+    pub sizes: &'a [usize],
+    /// The most elements in an array.
+    pub limit: usize,
+}
+
 /// An index into [`Generator::values`].
 type Item = usize;
 
@@ -85,26 +116,24 @@ pub struct Generator<'a> {
     pub program: Program,
     pub inputs: Vec<Tensor>,
     values: Vec<(Atom, Tensor)>,
-    /// The sizes that axes tend to have, and the most elements in an array.
-    sizes: &'a [usize],
-    limit: usize,
+    recipe: Recipe<'a>,
     depth: usize,
 }
 
 impl<'a> Generator<'a> {
-    pub fn new(random: &'a mut Random, sizes: &'a [usize], limit: usize) -> Self {
+    pub fn new(random: &'a mut Random, recipe: Recipe<'a>) -> Self {
         Self {
             random,
             program: Program::default(),
             inputs: Vec::new(),
             values: Vec::new(),
-            sizes,
-            limit,
+            recipe,
             depth: 0,
         }
     }
 
-    pub fn generate(&mut self, steps: usize) {
+    pub fn generate(&mut self) {
+        let steps = 1 + self.random.below(self.recipe.steps);
         let shape = self.shape();
         let dtype = self.random.dtype();
         self.fresh(dtype, &shape);
@@ -115,10 +144,10 @@ impl<'a> Generator<'a> {
     }
 
     fn shape(&mut self) -> Vec<usize> {
-        let mut shape: Vec<usize> = (0..self.random.pick(&[0, 1, 2, 2, 2, 3, 3, 4]))
-            .map(|_| self.random.pick(self.sizes))
+        let mut shape: Vec<usize> = (0..self.random.pick(self.recipe.ranks))
+            .map(|_| self.random.pick(self.recipe.sizes))
             .collect();
-        while shape.iter().product::<usize>() > self.limit {
+        while shape.iter().product::<usize>() > self.recipe.limit {
             shape.pop();
         }
         shape
@@ -153,7 +182,7 @@ impl<'a> Generator<'a> {
     /// A new input, or in a body, a broadcast constant.
     fn fresh(&mut self, dtype: DType, sizes: &[usize]) -> Option<Item> {
         let (ty, wild) = (Type::new(dtype, Shape::of(sizes)), self.random.one_in(3));
-        if ty.elements() > self.limit {
+        if ty.elements() > self.recipe.limit {
             return None;
         }
         if self.depth > 0 || !self.values.is_empty() && self.random.one_in(6) {
@@ -171,7 +200,9 @@ impl<'a> Generator<'a> {
         let types = op
             .infer(&operands.iter().map(|&item| &self.tensor(item).ty).collect::<Vec<_>>())
             .ok()?;
-        if types.is_empty() || types.iter().any(|ty| ty.elements() > self.limit || ty.rank() > 5) {
+        if types.is_empty()
+            || types.iter().any(|ty| ty.elements() > self.recipe.limit || ty.rank() > 5)
+        {
             return None;
         }
         let mut naive = Naive::default();
@@ -234,21 +265,21 @@ impl<'a> Generator<'a> {
         let (dtype, mut sizes) = (self.tensor(x).ty.dtype, self.tensor(x).sizes.clone());
         let (rank, combine) = (sizes.len(), self.random.combine());
         let axis = self.random.below(rank.max(1));
-        match self.random.below(30) {
-            0..=8 => self.elementwise(x, dtype, &sizes),
-            9 => {
+        match self.random.pick(self.recipe.moves) {
+            Move::Elementwise => self.elementwise(x, dtype, &sizes),
+            Move::Iota => {
                 let shape = Shape::of(&sizes);
                 self.push(p::Iota { dtype, shape, axis }, &[])
             }
-            10 => {
+            Move::Broadcast => {
                 sizes
                     .iter_mut()
                     .filter(|size| **size == 1)
-                    .for_each(|size| *size = self.random.pick(self.sizes));
-                sizes.insert(0, self.random.pick(self.sizes));
+                    .for_each(|size| *size = self.random.pick(self.recipe.sizes));
+                sizes.insert(0, self.random.pick(self.recipe.sizes));
                 self.push(p::Broadcast { shape: Shape::of(&sizes) }, &[x])
             }
-            11 | 12 => {
+            Move::Reshape => {
                 let mut sizes: Vec<usize> =
                     if self.random.one_in(3) { sizes.into_iter().rev().collect() } else { sizes };
                 if axis + 1 < rank && self.random.one_in(2) {
@@ -262,11 +293,11 @@ impl<'a> Generator<'a> {
                 }
                 self.push(p::Reshape { shape: Shape::of(&sizes) }, &[x])
             }
-            13 => {
+            Move::Transpose => {
                 let permutation = self.random.permutation(rank);
                 self.push(p::Transpose { permutation }, &[x])
             }
-            14 | 15 => {
+            Move::Slice => {
                 let (mut starts, mut steps) = (vec![0; rank], vec![1; rank]);
                 for axis in self.random.subset(rank) {
                     if sizes[axis] == 0 {
@@ -282,7 +313,7 @@ impl<'a> Generator<'a> {
                 }
                 self.push(p::Slice { starts: dims(&starts), steps, shape: Shape::of(&sizes) }, &[x])
             }
-            16 => {
+            Move::Pad => {
                 let (mut starts, mut steps) = (vec![0; rank], vec![1; rank]);
                 for axis in self.random.subset(rank) {
                     (starts[axis], steps[axis]) =
@@ -296,12 +327,12 @@ impl<'a> Generator<'a> {
                     &[x, fill],
                 )
             }
-            17 => {
+            Move::Concatenate => {
                 sizes[axis] = self.random.pick(&[*sizes.get(axis)?, 0, 1, 2]);
                 let y = self.of_type(dtype, &sizes)?;
                 self.push(p::Concatenate { axis }, &[y, x, y][..2 + axis % 2])
             }
-            18..=21 => {
+            Move::Reduce => {
                 let axes = if self.random.one_in(2) {
                     vec![rank.checked_sub(1)?]
                 } else {
@@ -315,7 +346,7 @@ impl<'a> Generator<'a> {
                 let kept = self.push(p::Reshape { shape: Shape::of(&sizes) }, &[total])?;
                 self.push(&p::SUB, &[x, kept])
             }
-            22 => match self.random.below(3) {
+            Move::Line => match self.random.below(3) {
                 0 => {
                     let (combine, dtype) = self.random.pick(&[
                         (Combine::Max, DType::I32),
@@ -331,19 +362,19 @@ impl<'a> Generator<'a> {
                     self.push(p::Sort { axis, keys }, &[x, y])
                 }
             },
-            23 => {
+            Move::Matmul => {
                 sizes.remove(rank.checked_sub(2)?);
-                sizes.push(self.random.pick(&[1, 2, 5, 9]));
+                sizes.push(self.random.pick(&[1, 2, 9, 19]));
                 let y = self.of_type(dtype, &sizes)?;
                 self.push(p::Matmul {}, &[x, y])
             }
-            24..=26 => self.indexing(x, dtype, &sizes),
-            27 if self.random.one_in(3) => self.push(
+            Move::Index => self.indexing(x, dtype, &sizes),
+            Move::Opaque => self.push(
                 p::Slot { slot: 0, results: vec![self.tensor(x).ty.clone()], effects: true },
                 &[x],
             ),
-            _ if self.depth < 2 => self.control(x),
-            _ => None,
+            Move::Control if self.depth < 2 => self.control(x),
+            Move::Control => None,
         }
     }
 
@@ -406,7 +437,7 @@ impl<'a> Generator<'a> {
     fn indexing(&mut self, x: Item, dtype: DType, sizes: &[usize]) -> Option<Item> {
         let (axes, mut window) = (self.random.subset(sizes.len()), sizes.to_vec());
         let places: Vec<usize> =
-            (0..self.random.below(3)).map(|_| self.random.pick(self.sizes)).collect();
+            (0..self.random.below(3)).map(|_| self.random.pick(self.recipe.sizes)).collect();
         let mut operands = vec![x];
         for &axis in &axes {
             window[axis] =
@@ -431,10 +462,8 @@ impl<'a> Generator<'a> {
 
     /// A body over arrays like `inputs`, whose first outputs are like `outputs`.
     fn body(&mut self, inputs: &[Tensor], outputs: &[Tensor], extra: usize) -> Option<Program> {
-        let mut inner = Generator {
-            depth: self.depth + 1,
-            ..Generator::new(self.random, self.sizes, self.limit)
-        };
+        let mut inner =
+            Generator { depth: self.depth + 1, ..Generator::new(self.random, self.recipe) };
         inputs.iter().for_each(|input| _ = inner.input(input.clone()));
         (0..inner.random.below(8)).for_each(|_| _ = inner.step());
         for output in outputs {

@@ -12,7 +12,7 @@ use ferrax_cpu::{Cpu, Engine};
 use ferrax_ir::backend::{Backend, Input, Session};
 use ferrax_ir::{Kinds, Result, Shape, Value};
 
-use crate::generate::{Generator, Random};
+use crate::generate::{Generator, Move::*, Random, Recipe};
 use crate::naive::{Naive, Tensor, for_each_index};
 
 /// Its opaque operation returns its operand, and keeps it.
@@ -98,7 +98,7 @@ fn compare(what: &str, values: &[Value], expected: &[Tensor]) -> Result<(), Stri
     Ok(())
 }
 
-fn check(seeds: Range<u64>, sizes: &[usize], limit: usize, steps: usize) {
+fn check(seeds: Range<u64>, recipe: Recipe<'_>) {
     let chosen = std::env::var("FERRAX_TEST_SEEDS").ok().and_then(|text| {
         let (first, end) = text.split_once("..")?;
         Some(first.parse().ok()?..end.parse().ok()?)
@@ -106,9 +106,9 @@ fn check(seeds: Range<u64>, sizes: &[usize], limit: usize, steps: usize) {
     for seed in chosen.unwrap_or(seeds) {
         let mut random = Random(seed);
         // Few sizes, so that shapes often agree.
-        let sizes: Vec<usize> = (0..3).map(|_| random.pick(sizes)).collect();
-        let mut generator = Generator::new(&mut random, &sizes, limit);
-        generator.generate(1 + seed as usize % steps);
+        let sizes: Vec<usize> = (0..3).map(|_| random.pick(recipe.sizes)).collect();
+        let mut generator = Generator::new(&mut random, Recipe { sizes: &sizes, ..recipe });
+        generator.generate();
         let Generator { program, inputs, .. } = generator;
         let mut naive = Naive::default();
         let expected = naive.program(&program, inputs.clone());
@@ -152,18 +152,93 @@ fn check(seeds: Range<u64>, sizes: &[usize], limit: usize, steps: usize) {
     }
 }
 
+const EVERYTHING: Recipe<'_> = Recipe {
+    moves: &[
+        Elementwise,
+        Elementwise,
+        Elementwise,
+        Elementwise,
+        Elementwise,
+        Elementwise,
+        Iota,
+        Broadcast,
+        Reshape,
+        Reshape,
+        Transpose,
+        Slice,
+        Pad,
+        Concatenate,
+        Reduce,
+        Reduce,
+        Reduce,
+        Line,
+        Matmul,
+        Index,
+        Index,
+        Opaque,
+        Control,
+    ],
+    steps: 24,
+    ranks: &[0, 1, 2, 2, 2, 3, 3, 4],
+    sizes: &[0, 1, 1, 2, 2, 3, 3, 4, 5, 6],
+    limit: 200,
+};
+
 #[test]
 fn tiny_arrays() {
-    check(0..500, &[0, 1, 1, 2, 2, 3, 3, 4, 5, 6], 200, 24);
+    check(0..400, EVERYTHING);
 }
 
 #[test]
 fn ragged_vectors() {
-    check(0..250, &[1, 2, 3, 7, 8, 9, 12, 17, 33, 67], 2000, 16);
+    check(0..150, Recipe { sizes: &[1, 2, 3, 7, 8, 9, 12, 17, 33, 67], limit: 2000, ..EVERYTHING });
+}
+
+#[test]
+fn loops_that_update_arrays() {
+    let moves = &[
+        Elementwise,
+        Elementwise,
+        Index,
+        Index,
+        Index,
+        Slice,
+        Concatenate,
+        Opaque,
+        Control,
+        Control,
+    ];
+    check(
+        0..150,
+        Recipe { moves, steps: 8, ranks: &[1, 1, 2], sizes: &[2, 3, 9, 20, 90], limit: 600 },
+    );
 }
 
 /// Large enough for threads, rows, tiles and split reductions.
 #[test]
 fn large_arrays() {
-    check(0..24, &[3, 5, 40, 130, 301, 520, 9001, 70_001], 160_000, 6);
+    let moves = &[
+        Elementwise,
+        Elementwise,
+        Elementwise,
+        Reduce,
+        Reduce,
+        Reduce,
+        Transpose,
+        Slice,
+        Reshape,
+        Matmul,
+        Index,
+        Line,
+    ];
+    check(
+        0..12,
+        Recipe {
+            moves,
+            steps: 6,
+            ranks: &[2, 2, 3],
+            sizes: &[3, 7, 40, 130, 301, 450, 9001],
+            limit: 210_000,
+        },
+    );
 }
