@@ -57,6 +57,8 @@ mod transport;
 
 #[cfg(test)]
 mod fuzz;
+#[cfg(test)]
+mod scenarios;
 
 pub use connection::{Connection, StartError};
 pub use executor::{Executed, Executor, HistoryQuery, Query};

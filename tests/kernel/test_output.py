@@ -73,6 +73,12 @@ def test_prints_are_coalesced(kernel, flush):
     assert len(cell.outputs) < 1000
 
 
+def test_one_long_write_goes_out_in_pieces(kernel):
+    cell = kernel.run("print('€' * 2_000_000, end='')")
+    assert cell.stdout.count("€") == len(cell.stdout) == 2_000_000
+    assert len(cell.outputs) > 1
+
+
 def test_output_shows_while_the_cell_still_runs(kernel):
     msg_id = kernel.client.execute("print('early'); time.sleep(600)")
     kernel.published(lambda m: parent_id(m) == msg_id and m["content"].get("text") == "early\n")

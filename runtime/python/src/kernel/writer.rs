@@ -13,6 +13,9 @@ use pyo3::types::PyString;
 
 use super::{Kernel, text};
 
+/// Long text goes out in pieces, so that a slow reader holds it up and queues stay bounded.
+const PIECE_BYTES: usize = 1 << 20;
+
 #[pyclass(frozen, module = "ferrax._core.kernel")]
 pub struct Writer {
     kernel: Py<Kernel>,
@@ -56,9 +59,15 @@ impl Writer {
             let ends_line = bytes.contains(&b'\n') || bytes.contains(&b'\r');
             return if ends_line { self.flush() } else { Ok(()) };
         }
-        let output = self.kernel.get().output(py)?;
         let parent = self.pinned.bind(py).call0()?;
-        output.write(self.stream, bytes, parent.extract()?);
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            // Cut between characters, since another thread may print while this one waits.
+            let starts_character = |&at: &usize| rest[at] & 0xc0 != 0x80;
+            let end = (PIECE_BYTES..rest.len()).find(starts_character).unwrap_or(rest.len());
+            self.kernel.get().output(py)?.write(self.stream, &rest[..end], parent.extract()?);
+            rest = &rest[end..];
+        }
         Ok(())
     }
 
