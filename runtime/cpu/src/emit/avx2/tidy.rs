@@ -15,7 +15,7 @@ pub fn tidy(mut listing: Listing) -> Listing {
         }
     }
     // A value that is only made to be assigned can be made in its variable.
-    for position in 0..listing.ops.len() {
+    for (position, is_kept) in is_kept.iter_mut().enumerate() {
         let Op::Copy { to, from } = listing.ops[position] else { continue };
         if listing.purposes[position].is_some() || reads[from.index()] != 1 {
             continue;
@@ -24,7 +24,7 @@ pub fn tidy(mut listing: Listing) -> Listing {
             let op = &mut listing.ops[earlier];
             if listing.purposes[earlier] == Some(from) {
                 op.visit_mut(|var, _| *var = if *var == from { to } else { *var });
-                is_kept[position] = false;
+                *is_kept = false;
                 break;
             }
             let mut is_in_the_way = matches!(op, Op::Loop { .. } | Op::End | Op::Break(_));

@@ -102,10 +102,10 @@ unsafe fn widened<Narrow: Copy, T: Number>(
     let copy = |x: &View<'_>| -> Result<_> {
         let layout = Copied::of(x, [1, 1]);
         let (memory, start) = scratch::<T>(layout.source(x).elements())?;
-        // SAFETY: the operand holds `Narrow`s, and the copy has room for each.
-        layout
-            .source(x)
-            .for_each(watch, |i, element| unsafe { *start.add(i) = widen(*element.cast()) })?;
+        layout.source(x).for_each(watch, |i, element| {
+            // SAFETY: the operand holds `Narrow`s, and the copy has room for each.
+            unsafe { *start.add(i) = widen(*element.cast()) }
+        })?;
         Ok((layout, start, memory))
     };
     let (left, right, (_memory, product)) = (copy(a)?, copy(b)?, scratch::<T>(results)?);
