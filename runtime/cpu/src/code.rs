@@ -1,7 +1,7 @@
 //! Compiles kernels, remembers them, and launches them on the workers.
 
 use std::mem::{self, MaybeUninit};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ferrax_compiler::kernel::{Grid, Inst, Kernel};
 use ferrax_ir::{Result, bail};
@@ -12,6 +12,7 @@ use crate::expand::expand;
 use crate::fork::PerProcess;
 use crate::interpret::Interpreter;
 use crate::pool;
+use crate::streaming::Streams;
 use crate::watch::Watch;
 use crate::workers::{self, Shared};
 
@@ -50,6 +51,8 @@ const MOST_TASK: u64 = 1 << 20;
 const TASKS_PER_THREAD: usize = 8;
 /// Ranges start on multiples of this where they can: whole vectors, and whole cache lines.
 const RANGE_ALIGNMENT: usize = 64;
+/// Results of this size would not stay in the caches.
+const LEAST_STREAMED_BYTES: usize = 16 << 20;
 const MOST_ON_STACK: usize = 16 << 10;
 
 enum Body {
@@ -66,10 +69,31 @@ pub struct Code {
     cycles_per_16: u64,
     /// Whether the range is run by a vector loop.
     is_range_in_lanes: bool,
+    streaming: Option<Box<Streaming>>,
+}
+
+/// A variant for huge results, made when one first comes.
+struct Streaming {
+    streams: Streams,
+    kernel: Kernel,
+    code: OnceLock<Code>,
 }
 
 impl Code {
     pub fn new(kernel: &Kernel, engine: Engine) -> Self {
+        let mut code = Self::with_streams(kernel, engine, &[]);
+        let streams = Streams::of(kernel);
+        if code.is_emitted() && !streams.arguments.is_empty() {
+            code.streaming = Some(Box::new(Streaming {
+                streams,
+                kernel: kernel.clone(),
+                code: OnceLock::new(),
+            }));
+        }
+        code
+    }
+
+    fn with_streams(kernel: &Kernel, engine: Engine, streamed: &[u32]) -> Self {
         let expanded = expand(kernel);
         let has_lanes =
             kernel.code.iter().any(|inst| matches!(inst, Inst::Loop { vector: true, .. }));
@@ -79,7 +103,7 @@ impl Code {
             }
             _ => false,
         });
-        let emitted = if engine == Engine::Best { Emitted::new(&expanded) } else { None };
+        let emitted = if engine == Engine::Best { Emitted::new(&expanded, streamed) } else { None };
         let (frame_bytes, cycles_per_16, body) = match emitted {
             Some(emitted) => {
                 let cycles = if has_lanes { 1 } else { 8 };
@@ -104,6 +128,7 @@ impl Code {
             frame_bytes,
             cycles_per_16,
             is_range_in_lanes,
+            streaming: None,
         }
     }
 
@@ -165,13 +190,27 @@ impl Code {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             if cycles >= LEAST_SHARED {
-                return self.launch_in_ranges(pointers, grid, cycles, watch);
+                return self
+                    .variant(pointers, grid)
+                    .launch_in_ranges(pointers, grid, cycles, watch);
             }
             if grid.extent > 0 {
                 self.call(pointers, 0, grid.extent)?;
             }
         }
         watch.spend(cycles + 64)
+    }
+
+    fn variant(&self, pointers: &[*mut u8], grid: Grid) -> &Self {
+        match self.streaming.as_deref() {
+            Some(Streaming { streams, kernel, code })
+                if streams.bytes_per_unit * grid.extent >= LEAST_STREAMED_BYTES
+                    && streams.suit(pointers) =>
+            {
+                code.get_or_init(|| Self::with_streams(kernel, Engine::Best, &streams.arguments))
+            }
+            _ => self,
+        }
     }
 
     unsafe fn launch_in_ranges(
@@ -271,6 +310,37 @@ mod tests {
     use ferrax_ir::DType;
 
     use super::*;
+
+    #[test]
+    fn a_huge_result_is_streamed_only_when_aligned() {
+        use ferrax_compiler::kernel::Address;
+        let extent = LEAST_STREAMED_BYTES / 4 + 13;
+        let mut kernel = Kernel { arguments: vec![DType::I32], ..Kernel::default() };
+        let (start, end) =
+            (kernel.push(Inst::RangeStart, DType::I32), kernel.push(Inst::RangeEnd, DType::I32));
+        let index = kernel.push(Inst::Loop { start, end, vector: true }, DType::I32);
+        kernel.push(
+            Inst::Store(Address { buffer: 0, offset: 0, terms: vec![(index, 1)].into() }, index),
+            DType::Bool,
+        );
+        kernel.push(Inst::End, DType::Bool);
+        let (code, grid) =
+            (Code::new(&kernel, Engine::Best), Grid { extent, work: 1, parallel: true });
+        let buffer = pool::allocate(4 * extent + 4).unwrap();
+        for shift in [0, 4] {
+            let pointers = [buffer.address().wrapping_add(shift)];
+            assert_eq!(
+                !std::ptr::eq(code.variant(&pointers, grid), &code),
+                shift == 0 && code.is_emitted()
+            );
+            // SAFETY: the buffer has room for the extent at either shift.
+            let written = unsafe {
+                code.launch(&pointers, grid, &crate::testing::watch()).unwrap();
+                std::slice::from_raw_parts(pointers[0].cast::<i32>(), extent)
+            };
+            assert!(written.iter().copied().eq(0..extent as i32));
+        }
+    }
 
     #[test]
     fn the_cache_keeps_what_is_used_and_forgets_the_rest() {

@@ -11,6 +11,7 @@ mod library;
 mod math;
 mod memory_limit;
 mod pool;
+mod streaming;
 #[cfg(test)]
 mod testing;
 mod watch;

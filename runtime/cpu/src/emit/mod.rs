@@ -37,21 +37,23 @@ unsafe impl Send for Emitted {}
 unsafe impl Sync for Emitted {}
 
 #[cfg(target_arch = "x86_64")]
-fn image(expanded: &Expanded) -> Option<Image> {
+fn image(expanded: &Expanded, streamed: &[u32]) -> Option<Image> {
     (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"))
-        .then(|| avx2::image(expanded))
+        .then(|| avx2::image(expanded, streamed))
         .flatten()
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn image(_: &Expanded) -> Option<Image> {
+fn image(_: &Expanded, _: &[u32]) -> Option<Image> {
     None
 }
 
 impl Emitted {
     /// `None` if this processor has no emitter, or the system forbids new code.
-    pub fn new(expanded: &Expanded) -> Option<Self> {
-        let Image { bytes, entry, calls_library } = image(expanded)?;
+    ///
+    /// The `streamed` arguments are written past the caches; see [`crate::streaming`].
+    pub fn new(expanded: &Expanded, streamed: &[u32]) -> Option<Self> {
+        let Image { bytes, entry, calls_library } = image(expanded, streamed)?;
         let (length, scratch_bytes) = (bytes.len(), expanded.scratch_offsets().pop()?);
         // SAFETY: the mapping is new and as long as the image, whose entry has the signature of `Entry`.
         unsafe {

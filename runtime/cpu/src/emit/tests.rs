@@ -164,7 +164,7 @@ impl Generator {
     fn repeat(&mut self, size: usize) {
         let vector = self.vector_depth.is_none() && self.random.below(3) > 0;
         let length = if vector {
-            self.random.pick(&[0, 1, 5, 8, 16, 24, 32, 45, 64, 71])
+            self.random.pick(&[0, 1, 5, 8, 16, 24, 32, 45, 64, 71, 128])
         } else {
             self.random.below(4)
         };

@@ -20,9 +20,9 @@ use super::Image;
 use crate::expand::Expanded;
 
 /// `None` if the kernel would need more of the stack than a thread can be assumed to have.
-pub fn image(expanded: &Expanded) -> Option<Image> {
+pub fn image(expanded: &Expanded, streamed: &[u32]) -> Option<Image> {
     const MOST_STACK: i32 = 128 << 10;
-    let listing = tidy::tidy(lower::lower(expanded));
+    let listing = tidy::tidy(lower::lower(expanded, streamed));
     let calls_library =
         listing.ops.iter().any(|op| matches!(op, listing::Op::Call { guard: None, .. }));
     let mut assembler = assemble::Assembler::new(&listing.constants);

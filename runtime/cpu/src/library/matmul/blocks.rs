@@ -201,9 +201,12 @@ impl<T: Number> Product<T> {
         let (most_depth, most_columns) =
             (DEPTH.min(self.depth), self.columns.min(BLOCK_ROW_BYTES / size_of::<T>()));
         let span = most_depth * self.b.down.unsigned_abs() * size_of::<T>();
-        let is_direct = self.b.across == 1 && (self.rows <= TILE_ROWS || span <= UNPACKED_BYTES);
+        // A ragged edge is packed in any case, and would then be a second pass over many rows.
+        let is_ragged = self.columns & (width - 1) != 0;
+        let is_direct =
+            self.b.across == 1 && (self.rows <= TILE_ROWS || span <= UNPACKED_BYTES && !is_ragged);
         let packed_columns = if is_direct { panel } else { most_columns.next_multiple_of(panel) };
-        let packs_b = !is_direct || self.columns & (width - 1) != 0;
+        let packs_b = !is_direct || is_ragged;
         let packs_a =
             self.a.across != 1 && self.columns >= 4 * panel && self.a.across.unsigned_abs() > 64;
         let b_room = if packs_b { most_depth * packed_columns } else { 0 };

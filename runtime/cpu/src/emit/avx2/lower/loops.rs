@@ -10,12 +10,6 @@ use super::{GROUP_LANES, Lowerer, Parts, Value, general, is_wide};
 use crate::emit::avx2::listing::{Op, Var};
 use crate::expand::reduction;
 
-/// More groups are interleaved while their values need no more vectors than this. It is a little
-/// above the number of registers, since a spill costs less than waiting does.
-const MOST_LIVE_VECTORS: usize = 20;
-/// And while the interleaved body has no more vector operations than this.
-const MOST_INTERLEAVED: usize = 1200;
-
 impl Lowerer<'_> {
     /// The index, and the bound as it is when the loop begins.
     fn bounds(&mut self, start: Reg, end: Reg) -> (Var, Var) {
@@ -40,7 +34,8 @@ impl Lowerer<'_> {
         let (index, end) = self.bounds(start, end);
         self.values[position] = Value::Index(index);
 
-        self.groups = self.groups_for(position, length.unwrap_or(usize::MAX));
+        let interleaving = self.interleaving(body.clone(), length.unwrap_or(usize::MAX));
+        self.groups = interleaving.groups;
         let reductions: Vec<_> = body
             .clone()
             .filter_map(|position| match self.kernel.code[position] {
@@ -56,12 +51,12 @@ impl Lowerer<'_> {
             self.values[this.0 as usize] = Value::Lanes(totals);
         }
 
-        let step = GROUP_LANES * self.groups;
+        let step = interleaving.lanes();
         if length.is_none_or(|length| length >= step) {
             let short = self.out.integer(step as i64 - 1);
             let whole_end = self.arithmetic(Sub_r64_rm64, end, short);
             self.out.open(index);
-            self.block(body.clone());
+            self.interleaved(body.clone(), &interleaving);
             self.out.close(index, whole_end, step as i32);
         }
         self.groups = 1;
@@ -76,34 +71,6 @@ impl Lowerer<'_> {
         for (this, combine) in reductions {
             self.values[this.0 as usize] = Value::Uniform(self.fold(this, combine));
         }
-    }
-
-    fn groups_for(&self, start: usize, length: usize) -> usize {
-        let end = self.flow.ends[start];
-        let (mut live, mut most_live, mut operations) = (0, 0, 0);
-        let mut dying = vec![0; end + 1 - start];
-        for position in start + 1..end {
-            let (inst, vectors) = (
-                &self.kernel.code[position],
-                1 + usize::from(is_wide(self.kernel.types[position])),
-            );
-            if let Inst::Reduce(..) = inst {
-                most_live += vectors;
-                live += vectors;
-            } else if self.flow.varies(Reg(position as u32)) {
-                operations += vectors;
-                live += vectors;
-                dying[self.flow.last_uses[position] - start] += vectors;
-            }
-            live -= dying[position - start];
-            most_live = most_live.max(live);
-        }
-        let fits = |&groups: &usize| {
-            groups * most_live <= MOST_LIVE_VECTORS
-                && groups * operations <= MOST_INTERLEAVED
-                && groups * GROUP_LANES <= length
-        };
-        [4, 2].into_iter().find(fits).unwrap_or(1)
     }
 
     /// The lanes that count, in a ragged group.

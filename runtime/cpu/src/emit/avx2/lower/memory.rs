@@ -80,6 +80,7 @@ impl Lowerer<'_> {
                 Value::Lanes(_) => site.varying.push((x, stride)),
                 Value::Index(var) => {
                     site.stride += stride;
+                    offset += self.first_lane as i64 * stride * bytes;
                     terms.push((var, stride * bytes));
                 }
                 Value::General(_) | Value::Uniform(_) => {
@@ -366,6 +367,9 @@ impl Lowerer<'_> {
                 }
                 (None, 2) => {
                     Op::plain(VEX_Vmovups_xmmm128_xmm, [target, Read(self.packed(part, 2), Xmm)])
+                }
+                (None, _) if self.streamed.contains(&address.buffer) => {
+                    Op::plain(VEX_Vmovntps_m256_ymm, [target, Read(part, Whole)])
                 }
                 (None, _) => Op::plain(VEX_Vmovups_ymmm256_ymm, [target, Read(part, Whole)]),
             };

@@ -7,6 +7,7 @@
 
 mod cast;
 mod general;
+mod interleave;
 mod loops;
 mod memory;
 mod vector;
@@ -48,30 +49,39 @@ enum Value {
 struct Lowerer<'a> {
     expanded: &'a Expanded,
     kernel: &'a Kernel,
+    streamed: &'a [u32],
     flow: Flow,
     scratch_offsets: Vec<usize>,
     out: Writer,
     values: Vec<Value>,
     groups: usize,
+    /// How many lanes past the loop's index those groups begin.
+    first_lane: usize,
     /// In the loop that takes what is left, how many lanes still count.
     limit: Option<Var>,
 }
 
-pub fn lower(expanded: &Expanded) -> Listing {
+pub fn lower(expanded: &Expanded, streamed: &[u32]) -> Listing {
     let kernel = &expanded.kernel;
     let constant =
         |inst: &Inst| Value::Constant(if let Inst::Const(bits) = *inst { bits } else { 0 });
     let mut lowerer = Lowerer {
         expanded,
         kernel,
+        streamed,
         flow: Flow::of(kernel),
         scratch_offsets: expanded.scratch_offsets(),
         out: Writer::new(),
         values: kernel.code.iter().map(constant).collect(),
         groups: 1,
+        first_lane: 0,
         limit: None,
     };
     lowerer.block(0..kernel.code.len());
+    if !streamed.is_empty() {
+        // Streaming stores are not otherwise ordered before the news that a task is done.
+        lowerer.out.effect(Op::plain(Sfence, []));
+    }
     lowerer.out.finish()
 }
 
@@ -157,8 +167,9 @@ impl Lowerer<'_> {
                 let first = self.broadcast(var, dtype);
                 let add =
                     if wide { VEX_Vpaddq_ymm_ymm_ymmm256 } else { VEX_Vpaddd_ymm_ymm_ymmm256 };
+                let skipped = self.first_lane / GROUP_LANES * count / self.groups;
                 let numbered = |part| {
-                    let numbers = self.lane_numbers(wide, part, 1);
+                    let numbers = self.lane_numbers(wide, skipped + part, 1);
                     self.out.two(add, first, numbers)
                 };
                 (0..count).map(numbered).collect()

@@ -1,0 +1,131 @@
+//! How many lanes an iteration of a vector loop takes on, and in what order.
+//!
+//! A processor looks only a few dozen operations ahead, so a long chain of dependent ones leaves it
+//! idle unless other chains are mixed in. Groups in step with each other are limited by the number
+//! of registers. Beyond that the body is cut into stages, and batches of groups take turns at them:
+//! a batch's results are ready when its next turn comes, and few of them had to wait on the stack.
+
+use std::ops::Range;
+
+use ferrax_compiler::kernel::Inst;
+use ferrax_ir::Kinds;
+use ferrax_ir::scalar::{BinaryOp, Reg, UnaryOp};
+
+use super::{GROUP_LANES, Lowerer, is_wide};
+
+/// Groups are added while their values need no more vectors than this. It is above the number of
+/// registers, since a spill costs less than waiting does.
+const MOST_LIVE_VECTORS: usize = 26;
+/// And while the whole iteration has no more vector operations than this.
+const MOST_OPERATIONS: usize = 1000;
+/// Cycles from the start of a stage to its last operation.
+const STAGE_LATENCY: usize = 24;
+
+pub struct Interleaving {
+    pub groups: usize,
+    batches: usize,
+    stages: Vec<Range<usize>>,
+}
+
+impl Interleaving {
+    pub fn lanes(&self) -> usize {
+        GROUP_LANES * self.groups * self.batches
+    }
+}
+
+impl Lowerer<'_> {
+    /// `length` is the most lanes that the loop may have.
+    pub(super) fn interleaving(&self, body: Range<usize>, length: usize) -> Interleaving {
+        let (most_live, operations) = self.pressure(body.clone());
+        let fits = |groups: usize| {
+            groups * operations <= MOST_OPERATIONS && groups * GROUP_LANES <= length
+        };
+        let groups = [4, 2]
+            .into_iter()
+            .find(|&groups| fits(groups) && groups * most_live <= MOST_LIVE_VECTORS)
+            .unwrap_or(1);
+        let is_straight = !self.kernel.code[body.clone()].contains(&Inst::End);
+        let stages = if is_straight { self.stages(body) } else { vec![body] };
+        // A short loop would leave too much to its slower remainder.
+        let divides = |lanes: usize| length.is_multiple_of(lanes) || length >= 8 * lanes;
+        let batches = if stages.len() > 2 && fits(2 * groups) && divides(2 * groups * GROUP_LANES) {
+            2
+        } else {
+            1
+        };
+        Interleaving { groups, batches, stages }
+    }
+
+    /// For one group: the most vectors alive at once, and the number of vector operations.
+    fn pressure(&self, body: Range<usize>) -> (usize, usize) {
+        let (mut live, mut most_live, mut operations) = (0, 0, 0);
+        let mut dying = vec![0; body.len() + 1];
+        for position in body.clone() {
+            let (inst, vectors) = (
+                &self.kernel.code[position],
+                1 + usize::from(is_wide(self.kernel.types[position])),
+            );
+            if let Inst::Reduce(..) = inst {
+                most_live += vectors;
+                live += vectors;
+            } else if self.flow.varies(Reg(position as u32)) {
+                operations += if let Inst::Bitcast(_) = inst { 0 } else { vectors };
+                live += vectors;
+                dying[self.flow.last_uses[position] - body.start] += vectors;
+            }
+            live -= dying[position - body.start];
+            most_live = most_live.max(live);
+        }
+        (most_live, operations)
+    }
+
+    fn latency(&self, position: usize) -> usize {
+        match self.kernel.code[position] {
+            Inst::Const(_) | Inst::Bitcast(_) | Inst::Load(_) | Inst::Store(..) => 0,
+            Inst::Binary(BinaryOp::Div, ..) | Inst::Unary(UnaryOp::Sqrt, _) => 11,
+            Inst::Fma(..) | Inst::Cast(_) => 4,
+            Inst::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul, ..)
+                if self.kernel.types[position].is(Kinds::FLOAT) =>
+            {
+                3
+            }
+            _ => 1,
+        }
+    }
+
+    fn stages(&self, body: Range<usize>) -> Vec<Range<usize>> {
+        let (mut stages, mut start) = (Vec::new(), body.start);
+        // When each result of the current stage is ready.
+        let mut ready: Vec<usize> = Vec::new();
+        for position in body.clone() {
+            let mut begins = 0;
+            self.kernel.code[position].for_each_operand(|x| {
+                begins = (x.0 as usize).checked_sub(start).map_or(0, |x| ready[x]).max(begins);
+            });
+            if begins >= STAGE_LATENCY && self.latency(position) > 0 {
+                stages.push(start..position);
+                (start, begins) = (position, 0);
+                ready.clear();
+            }
+            ready.push(begins + self.latency(position));
+        }
+        stages.push(start..body.end);
+        stages
+    }
+
+    pub(super) fn interleaved(&mut self, body: Range<usize>, interleaving: &Interleaving) {
+        if interleaving.batches == 1 {
+            return self.block(body);
+        }
+        let mut batches = vec![self.values[body.clone()].to_vec(); interleaving.batches];
+        for stage in &interleaving.stages {
+            for (batch, values) in batches.iter_mut().enumerate() {
+                self.first_lane = batch * self.groups * GROUP_LANES;
+                self.values[body.clone()].swap_with_slice(values);
+                self.block(stage.clone());
+                self.values[body.clone()].swap_with_slice(values);
+            }
+        }
+        self.first_lane = 0;
+    }
+}
