@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::context::Trace;
-use crate::{DType, Error, Label, Literal, Number, Shape, Site, Type, Value, Var};
+use crate::{DType, Error, Label, Literal, Number, Result, Shape, Site, Type, Value, Var};
 
 #[derive(Clone)]
 pub enum Array {
@@ -43,6 +43,14 @@ impl Array {
 
     pub fn rank(&self) -> usize {
         self.ty().rank()
+    }
+
+    pub fn into_value(self) -> Result<Value> {
+        match self {
+            Self::Literal(literal) => Value::from_literal(&literal),
+            Self::Value(value) => Ok(value),
+            Self::Symbol(symbol) => Err(symbol.escaped()),
+        }
     }
 
     /// The array behind any derivatives in progress. It is concrete unless jit or vmap is at work.
@@ -137,7 +145,7 @@ impl Symbol {
         Error::Escaped {
             site: self.0.site.clone(),
             ty: self.0.ty.to_string(),
-            transformation: self.label().transformation,
+            transformation: self.label().transformation.to_string(),
             function: self.label().function(),
         }
     }

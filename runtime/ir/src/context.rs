@@ -3,6 +3,7 @@
 //! A [`Cx`] names one place in the stack. The frame there unwraps the symbols that are its own and
 //! runs the primitive's rule on the `Cx` below, which gives higher orders and every nesting.
 
+use std::borrow::Cow;
 use std::sync::{Arc, MutexGuard};
 
 use crate::transform::{Axis, Stage, StageCell, batch, jvp, split};
@@ -23,14 +24,14 @@ pub trait Subject: Send + Sync {
 /// What error messages say of a trace.
 #[derive(Clone)]
 pub struct Label {
-    pub transformation: &'static str,
+    pub transformation: Cow<'static, str>,
     pub subject: Option<Arc<dyn Subject>>,
 }
 
 impl Label {
     /// For traces that run no user's function of their own.
     pub fn internal() -> Self {
-        Self { transformation: "a transformation", subject: None }
+        Self { transformation: "a transformation".into(), subject: None }
     }
 
     pub fn function(&self) -> String {

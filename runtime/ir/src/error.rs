@@ -31,7 +31,7 @@ pub enum Error {
          custom derivative rule closed over it.\n\
          Fix: pass it in as an argument, and out as a result."
     )]
-    Escaped { site: Site, ty: String, transformation: &'static str, function: String },
+    Escaped { site: Site, ty: String, transformation: String, function: String },
     /// Raised by code that the runtime called (a traced function, a callback, the poll
     /// function), and handed back untouched.
     #[error("{0}")]
@@ -49,10 +49,10 @@ macro_rules! bail {
 /// Like [`bail!`], unless the condition holds.
 #[macro_export]
 macro_rules! ensure {
-    ($condition:expr, $kind:ident, $($message:tt)*) => {
+    ($condition:expr, $kind:ident, $($message:tt)*) => {{
         let holds: bool = $condition;
         if !holds {
             $crate::bail!($kind, $($message)*);
         }
-    };
+    }};
 }

@@ -1,12 +1,49 @@
-//! The extension module `ferrax._core`: the only crate that knows Python.
+//! The extension module `ferrax._core`: the only crate that knows Python. All of it is private to
+//! the package `ferrax`, which gives users its names.
 
+mod array;
+mod callback;
+mod context;
+mod error;
+mod jit;
 mod kernel;
+mod program;
+mod state;
+mod transform;
+mod tree;
+mod types;
 
 use pyo3::prelude::*;
 
-#[pymodule]
-fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    kernel::register(module)?;
-    Ok(())
+#[pymodule(gil_used = true)]
+mod _core {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        array::{
+            Array, Symbol, Ufunc, Value, asarray, card, from_buffer, from_dlpack, promote,
+            result_type, to_dlpack,
+        },
+        callback::{callback, custom_call, custom_linear},
+        context::Context,
+        jit::{Dispatcher, same_static},
+        program::{Program, bind, bind_many, primitive_names},
+        state::{
+            choice, on_thread_init, phase_times, read_state, require_device, set_choice,
+            set_default_device, set_extra_jit_context, set_post_hook, stats,
+        },
+        transform::{
+            associative_scan, cond, jvp, linearize, record, scan, trace, vmap, while_loop,
+        },
+        tree::{TreeDef, flatten, tree_registry},
+        types::{ArrayType, NamedSize},
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        ferrax_runtime::set_host(&crate::context::Interpreter);
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        crate::kernel::register(module)
+    }
 }

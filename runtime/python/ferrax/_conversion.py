@@ -1,0 +1,219 @@
+"""From anything array-like to an array. NumPy only reads and casts the caller's data here."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrax import _core, _dtypes
+from ferrax._core import Array, Symbol, Value
+from ferrax._devices import get_device, place
+from ferrax._shapes import convert, reshape
+from ferrax._sites import warn
+from ferrax._types import DeviceLike, DType, DTypeLike
+
+_MAX_RANK = 64
+_NUMBERS = frozenset(_dtypes.PYTHON_SCALARS)
+
+
+def from_numpy(x: NDArray[Any], dtype: DType | None = None) -> Value:
+    """Copy `x`, as `dtype` or else as its own canonical dtype."""
+    if isinstance(x, np.ma.MaskedArray):
+        raise ValueError("a masked array would lose its mask.\nFix: call .filled(value) first.")
+    own = _dtypes.to_dtype(x.dtype)
+    target = _dtypes.canonicalize_dtype(own) if dtype is None else dtype
+    cast = np.asarray(x, target)
+    if dtype is None and own.kind in "iu" and target is not own and not np.array_equal(cast, x):
+        warn(
+            f"converting {own} to {target} changed values that do not fit.\n"
+            'Fix: call config.update("jax_enable_x64", True).'
+        )
+    # The buffer protocol has no format for bfloat16.
+    return _core.from_buffer(cast.view("uint16") if target is _dtypes.bfloat16 else cast, target)
+
+
+def _capsule(x: Any) -> Any:
+    try:
+        return x.__dlpack__(max_version=(1, 0))
+    except TypeError:  # A producer from before DLPack 1.0.
+        return x.__dlpack__()
+
+
+def _from_arrow(x: Any) -> NDArray[Any]:
+    from ferrax._arrow import to_numpy
+
+    return to_numpy(x)
+
+
+def _protocols(x: Any, dtype: DType | None, function: str) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """The ways that `x` offers of becoming an array, in the order of preference."""
+    offers: dict[str, Callable[[], Any]] = {
+        "__ferrax_array__": lambda: x.__ferrax_array__(dtype=dtype, name=function),
+        "__jax_array__": lambda: x.__jax_array__(),
+        "__dlpack__": lambda: _core.from_dlpack(_capsule(x), None).numpy(),
+        "__arrow_c_array__": lambda: _from_arrow(x),
+        "__arrow_c_stream__": lambda: _from_arrow(x),
+    }
+    yield from ((name, offer) for name, offer in offers.items() if hasattr(x, name))
+    try:
+        view = memoryview(x)
+    except (TypeError, BufferError, ValueError):
+        pass
+    else:
+        yield "the buffer protocol", lambda: np.asarray(view)
+    if hasattr(x, "__array__"):
+        yield "__array__", lambda: x.__array__()
+    if hasattr(x, "__array_interface__"):
+        yield "__array_interface__", lambda: np.asarray(x)
+    if hasattr(x, "__tf_tensor__"):
+        yield "__tf_tensor__", lambda: x.__tf_tensor__(None, function)
+
+
+def _resolve(x: Any, dtype: DType | None, function: str, hops: int = 4) -> Any:
+    """`x` as an Array, a NumPy array or a Python number, or None if it offers no protocol."""
+    if isinstance(x, Array | np.ndarray) or type(x) in _NUMBERS:
+        return x
+    if isinstance(x, np.generic):
+        return np.asarray(x)
+    if isinstance(x, _dtypes.PYTHON_SCALARS):
+        return next(number(x) for number in (int, float, complex) if isinstance(x, number))
+    if x is None or isinstance(x, str | type) or not hops:
+        return None
+    refusal = None
+    for protocol, offer in _protocols(x, dtype, function):
+        try:
+            offered = offer()
+        except (BufferError, TypeError, RuntimeError, ValueError, ImportError) as error:
+            # Exporters refuse some contents, such as nulls, that a later protocol can carry.
+            if not protocol.startswith(("__dlpack", "__arrow")):
+                raise
+            refusal = refusal or error
+            continue
+        if (result := _resolve(offered, dtype, function, hops - 1)) is None:
+            kind = type(offered).__name__
+            raise TypeError(f"{type(x).__name__}.{protocol} must return an array, not {kind}.")
+        return result
+    if refusal:
+        raise refusal
+    return None
+
+
+def coerce(x: Any) -> Any:
+    """For operands that the runtime does not know: an Array, a number, or None for neither."""
+    if isinstance(x, list | tuple | bytes):
+        return None
+    resolved = _resolve(x, None, "an operation")
+    return from_numpy(resolved) if isinstance(resolved, np.ndarray) else resolved
+
+
+def _resolve_or_refuse(x: Any, dtype: DType | None, function: str) -> Any:
+    if x is None:
+        raise ValueError(f"None is not a valid value for {function}.\nFix: use jnp.nan for a gap.")
+    if isinstance(x, _core.NamedSize):
+        return _core.operand(x, function)
+    if (resolved := _resolve(x, dtype, function)) is None:
+        raise TypeError(f"{function} cannot make an array of numbers from {type(x).__name__!r}.")
+    return resolved
+
+
+def _is_nested(x: Any) -> bool:
+    return isinstance(x, Sequence) and not isinstance(x, str | bytes | bytearray | memoryview)
+
+
+def _survey(items: Sequence[Any], found: set[Any], function: str, depth: int) -> Sequence[Any]:
+    """Resolve the leaves of nested sequences, noting their dtypes, and `Symbol` if any is one."""
+    if depth > _MAX_RANK:
+        raise ValueError(f"{function} got lists nested over {_MAX_RANK} deep.")
+    if (classes := set(map(type, items))) <= _NUMBERS:
+        found.update(map(_dtypes.dtype_and_weakness, classes))
+        return items
+    resolved = []
+    for item in items:
+        if _is_nested(item):
+            resolved.append(_survey(item, found, function, depth + 1))
+            continue
+        leaf = _resolve_or_refuse(item, None, function)
+        found.add(_dtypes.dtype_and_weakness(leaf))
+        if isinstance(leaf, Symbol) or getattr(leaf, "dtype", None) is _dtypes.key:
+            found.add(Symbol)
+        resolved.append(leaf)
+    return resolved
+
+
+def _stack(item: Any, dtype: DType, function: str) -> Array:
+    if not _is_nested(item) or not item:
+        return _from_leaf(np.zeros(0) if _is_nested(item) else item, dtype, function)
+    rows = [_stack(part, dtype, function) for part in item]
+    if len(shapes := {row.shape for row in rows}) > 1:
+        raise ValueError(f"{function} got a ragged sequence, with shapes {sorted(shapes)}.")
+    return _core.bind("concatenate", *(reshape(row, (1, *row.shape)) for row in rows), axis=0)
+
+
+def _from_nested(x: Sequence[Any], dtype: DType | None, function: str) -> Array:
+    found: set[Any] = set()
+    items = _survey(x, found, function, 1)
+    if dtype is None:
+        dtypes = list(found - {Symbol}) or [(_dtypes.to_dtype(float), False)]
+        dtype = _core.result_type(function, dtypes)[0]
+    if Symbol in found:
+        return _stack(items, dtype, function)
+    return from_numpy(np.array(items, dtype), dtype)
+
+
+def _from_leaf(x: Any, dtype: DType | None, function: str) -> Array:
+    if isinstance(x, Array):
+        if dtype is None:
+            return convert(x, _dtypes.canonicalize_dtype(x.dtype), x.weak_type)
+        return convert(x, dtype)
+    if isinstance(x, np.ndarray):
+        # Objects that are all numbers, as pandas often gives, convert once a dtype is named.
+        return from_numpy(x.astype(dtype) if x.dtype == object and dtype else x, dtype)
+    if dtype is None:
+        return _core.operand(x, function)._concrete(function)
+    return from_numpy(np.array(x, dtype), dtype)
+
+
+def to_array(x: Any, dtype: DTypeLike, function: str) -> Array:
+    dtype = None if dtype is None else _dtypes.requested(dtype, function)
+    if not isinstance(x, Array):
+        if _is_nested(x) and not hasattr(x, "typecode"):
+            return _from_nested(x, dtype, function)
+        x = _resolve_or_refuse(x, dtype, function)
+    return _from_leaf(x, dtype, function)
+
+
+def asarray(
+    a: Any,
+    dtype: DTypeLike = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: DeviceLike = None,
+) -> Array:
+    """Make an array from numbers, nested sequences, or another library's array.
+
+    Objects are asked, in turn, for `__ferrax_array__`, `__jax_array__`, DLPack, Arrow, a buffer,
+    `__array__` and `__tf_tensor__`. Their memory is copied; `from_dlpack` shares it instead.
+
+    >>> asarray([1, 2.5])
+    Array([1. , 2.5], dtype=float32)
+    """
+    if order not in (None, "K"):
+        raise NotImplementedError(f"arrays have no memory order to choose, but got order={order!r}.")
+    result = to_array(a, dtype, "asarray")
+    if copy is False and not (isinstance(a, Array) and a.dtype == result.dtype):
+        raise ValueError("asarray must copy this input, but got copy=False.")
+    return place(_core.bind("copy", result) if copy and isinstance(a, Array) else result, device)
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
+    """An array that shares the memory of `x`, which must then not be changed.
+
+    With `copy=True` it is copied. So is a 64-bit array, to 32 bits, unless x64 is enabled.
+    """
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"from_dlpack needs an object with __dlpack__, not {type(x).__name__}.")
+    if device is not None:
+        get_device(device)
+    return asarray(_core.from_dlpack(_capsule(x), copy), copy=copy and None, device=device)

@@ -1,0 +1,129 @@
+"""Dtypes: NumPy's, with bfloat16, float0 and random keys, and JAX's rules for them."""
+
+from typing import Any, cast
+
+import ml_dtypes
+import numpy as np
+
+from ferrax import _core
+from ferrax._config import x64_enabled
+from ferrax._sites import warn
+from ferrax._types import DType, DTypeLike
+
+
+class extended(np.generic):  # type: ignore[misc, unused-ignore]
+    """The scalar class of dtypes that NumPy does not have."""
+
+
+class prng_key(extended):
+    """The scalar class of random keys."""
+
+
+class KeyDType:
+    """The dtype of random keys."""
+
+    name = "key<fry>"
+    type = prng_key
+    kind = "K"
+    itemsize = 8
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return "key"
+
+
+key = cast(DType, KeyDType())
+bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+float0: DType = np.dtype([("float0", np.void, 0)])
+
+_NUMPY_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
+_BY_NAME: dict[str, DType] = {
+    **{name: np.dtype(name) for name in [*_NUMPY_NAMES.split(), "complex64", "complex128"]},
+    "bfloat16": bfloat16,
+    "float0": float0,
+    "key<fry>": key,
+}
+_NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
+_NARROWED = {
+    np.dtype(wide): np.dtype(narrow)
+    for wide, narrow in [("i8", "i4"), ("u8", "u4"), ("f8", "f4"), ("c16", "c8")]
+}
+PYTHON_SCALARS = (bool, int, float, complex)
+
+
+def from_name(name: str) -> DType:
+    return _BY_NAME[name]
+
+
+def name_of(dtype: DTypeLike) -> str:
+    return _NAMES[to_dtype(dtype)]
+
+
+def to_dtype(spec: DTypeLike) -> DType:
+    """The dtype that `spec` names, at its full width and in native byte order."""
+    if isinstance(spec, KeyDType):
+        return key
+    dtype = np.dtype(spec)
+    if dtype not in _NAMES and not dtype.isnative:
+        dtype = dtype.newbyteorder("=")
+    if dtype not in _NAMES:
+        raise TypeError(f"arrays hold bools and numbers of up to 64 bits, not the dtype {dtype}.")
+    return _BY_NAME[_NAMES[dtype]]
+
+
+def canonicalize_dtype(dtype: DTypeLike) -> DType:
+    """The dtype that arrays get for `dtype`: 64-bit types narrow unless x64 is enabled."""
+    dtype = to_dtype(dtype)
+    return dtype if x64_enabled() else _NARROWED.get(dtype, dtype)
+
+
+def requested(spec: DTypeLike, function: str, default: DTypeLike = float) -> DType:
+    """The dtype for a `dtype=` argument, with a warning if it had to be narrowed."""
+    if spec is None:
+        return canonicalize_dtype(default)
+    dtype = canonicalize_dtype(spec)
+    if dtype != to_dtype(spec) and not any(spec is scalar for scalar in PYTHON_SCALARS):
+        warn(
+            f"Explicitly requested dtype {to_dtype(spec)} in {function} becomes {dtype}, because "
+            '64-bit types are off.\nFix: call config.update("jax_enable_x64", True).'
+        )
+    return dtype
+
+
+def kind(dtype: DType) -> str:
+    """One of b, u, i, f and c as in NumPy, K for keys, or V for float0."""
+    return "f" if dtype is bfloat16 else dtype.kind
+
+
+def is_inexact(dtype: DType) -> bool:
+    return kind(dtype) in "fc"
+
+
+def issubdtype(a: DTypeLike, b: DTypeLike) -> bool:
+    """Whether `a` is `b` or a kind of it, as `np.issubdtype` but knowing bfloat16 and keys."""
+    a, b = (x if isinstance(x, type) and issubclass(x, np.generic) else _scalar(x) for x in (a, b))
+    return issubclass(a, b) or (a is bfloat16.type and issubclass(np.floating, b))
+
+
+def _scalar(spec: DTypeLike) -> Any:
+    return spec.type if isinstance(spec, KeyDType) else np.dtype(spec).type
+
+
+def dtype_and_weakness(x: Any) -> tuple[DType, bool]:
+    """Of an array, a scalar or a dtype."""
+    if isinstance(x, _core.Array | _core.ShapedArray):
+        return x.dtype, x.weak_type
+    for scalar in PYTHON_SCALARS:
+        if x is scalar or type(x) is scalar:
+            return to_dtype(scalar), scalar is not bool
+    if isinstance(x, int | _core.NamedSize):
+        return to_dtype(int), True
+    is_array = hasattr(x, "dtype") and not isinstance(x, type)
+    return to_dtype(x.dtype if is_array else x), bool(getattr(x, "weak_type", False))
+
+
+def result_type(*arguments: Any) -> DType:
+    """The dtype that these arrays, scalars and dtypes promote to."""
+    return _core.result_type("result_type", [dtype_and_weakness(x) for x in arguments])[0]

@@ -1,0 +1,174 @@
+"""The methods that take data out of an array: to NumPy, DLPack, pickles and text."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrax import _core, _dtypes
+from ferrax._conversion import from_numpy
+from ferrax._core import Array, Symbol, Value
+from ferrax._devices import CPU, Device
+from ferrax._shapes import convert, reshape
+from ferrax.errors import TracerArrayConversionError
+
+_DLPACK_CPU = (1, 0)
+
+
+def _key_words(keys: Array) -> NDArray[np.uint32]:
+    return np.stack([word.numpy() for word in _core.bind_many("key_words", keys)], axis=-1)
+
+
+def _restore(data: NDArray[Any], weak: bool, is_key: bool) -> Array:
+    if is_key:
+        return _core.bind("make_key", data[..., 0], data[..., 1])
+    array = from_numpy(data, _dtypes.to_dtype(data.dtype))
+    return convert(array, array.dtype, weak)
+
+
+class Methods:
+    """Copied onto `Array`, which is the type of each `self`."""
+
+    def numpy(self: Any) -> NDArray[Any]:
+        """A read-only NumPy view of this array, made without copying."""
+        if isinstance(self, Symbol):
+            if not _core.Context().sees(self):
+                self._concrete("")
+            raise TracerArrayConversionError(self._explain("conversion to a NumPy array"))
+        dtype = self.dtype
+        if dtype is _dtypes.key:
+            raise TypeError("random keys cannot become a NumPy array.\nFix: use random.key_data().")
+        if dtype is _dtypes.float0:
+            return np.zeros(self.shape, dtype)
+        if dtype is _dtypes.bfloat16:
+            return np.asarray(memoryview(self._as_bits())).view(dtype)
+        return np.asarray(memoryview(self))
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(
+        self: Any,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if stream not in (None, -1) or (dl_device and tuple(dl_device) != _DLPACK_CPU):
+            raise BufferError("this array is on the CPU, and can be exported only there.")
+        value = self if isinstance(self, Value) else self.numpy()
+        versioned = max_version is not None and max_version[0] >= 1
+        return _core.to_dlpack(_core.bind("copy", value) if copy else value, versioned)
+
+    def __dlpack_device__(self: Any) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def item(self: Any, *index: int) -> Any:
+        """One element as a Python number: the only one, or the one at a flat or full index."""
+        return self._concrete(".item()").numpy().item(*index) if index else self._item()
+
+    def tolist(self: Any) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return self._concrete(".tolist()").numpy().tolist()
+
+    def tobytes(self: Any, order: Any = "C") -> bytes:
+        """The elements as bytes."""
+        return bytes(self._concrete(".tobytes()").numpy().tobytes(order))
+
+    @property
+    def itemsize(self: Any) -> int:
+        """The bytes in one element."""
+        return int(self.dtype.itemsize)
+
+    @property
+    def nbytes(self: Any) -> Any:
+        """The bytes in all elements."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def device(self: Any) -> Device:
+        """Where this array lives."""
+        return CPU
+
+    def devices(self: Any) -> set[Device]:
+        """The devices that hold this array, which are one."""
+        return {self.device}
+
+    def is_ready(self: Any) -> bool:
+        """Whether the elements are computed, which on the CPU they always are."""
+        return True
+
+    def __iter__(self: Any) -> Iterator[Array]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return (self[position] for position in range(len(self)))
+
+    def __reversed__(self: Any) -> Iterator[Array]:
+        return iter(self[::-1])
+
+    def __setitem__(self: Any, index: Any, value: Any) -> None:
+        raise TypeError(
+            "arrays are immutable and do not support item assignment.\n"
+            "Fix: write x = x.at[index].set(y) in place of x[index] = y."
+        )
+
+    def __copy__(self: Any) -> Array:
+        # A new object, so that donating one leaves the other.
+        return _core.operand(self, "copy")
+
+    def __deepcopy__(self: Any, memo: Any) -> Array:
+        return _core.operand(self, "copy")
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        value, is_key = self._concrete("pickling"), self.dtype is _dtypes.key
+        return _restore, (_key_words(value) if is_key else value.numpy(), self.weak_type, is_key)
+
+    def __repr__(self: Any) -> str:
+        if isinstance(self, Symbol):
+            known = f", value={self._primal}" if isinstance(self._primal, Value) else ""
+            return f"Symbol({self.aval}, traced by {self._transformation}{known})"
+        if self.is_deleted():
+            return f"Array(<deleted>, shape={self.shape}, dtype={self.dtype})"
+        if self.dtype is _dtypes.key:
+            return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{_key_words(self)}"
+        return labelled(self, "Array(")
+
+    def __str__(self: Any) -> str:
+        is_plain = isinstance(self, Value) and self.dtype is not _dtypes.key
+        return str(self.numpy()) if is_plain else repr(self)
+
+    def __format__(self: Any, spec: str) -> str:
+        if not spec and (self.ndim or isinstance(self, Symbol) or self.dtype is _dtypes.key):
+            return str(self)
+        value = self._concrete("a format")
+        return format(value.numpy() if self.ndim else reshape(value, ()).numpy()[()], spec)
+
+    def _repr_html_(self: Any) -> str | None:
+        return None if isinstance(self, Value) and self.is_deleted() else _core.card(self)
+
+
+def labelled(x: Array, prefix: str) -> str:
+    """The elements and the dtype, laid out as NumPy's `repr` does."""
+    name = _dtypes.name_of(x.dtype)
+    suffix = f"dtype={name}, weak_type=True)" if x.weak_type else f"dtype={name})"
+    width = np.get_printoptions()["linewidth"] or sys.maxsize
+    if x.size:
+        body = np.array2string(x.numpy(), width, separator=", ", prefix=prefix, suffix=",")
+    else:
+        body = f"[], shape={x.shape}"
+    last_line = len(body) - body.rfind("\n") + 1
+    gap = f"\n{' ' * len(prefix)}" if last_line + len(suffix) + 1 > width else " "
+    return f"{prefix}{body},{gap}{suffix}"
+
+
+def attach(methods: type) -> None:
+    """Give `Array` the functions and properties of a class."""
+    for name, member in vars(methods).items():
+        if callable(member) or isinstance(member, property):
+            setattr(Array, name, member)
+
+
+attach(Methods)

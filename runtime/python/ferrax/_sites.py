@@ -1,0 +1,64 @@
+"""Naming the user's lines, functions and arguments in messages."""
+
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def is_ours(code: CodeType) -> bool:
+    return code.co_filename.startswith(_PACKAGE)
+
+
+def locate(code: CodeType, offset: int) -> str:
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    line = next(lines, None) or code.co_firstlineno
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    cell = shell and shell.compile.format_code_name(code.co_filename)
+    return f"{' '.join(cell)}, line {line}" if cell else f"{code.co_filename}:{line}"
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and is_ours(frame.f_code):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def here() -> str:
+    """The user's current line, as the prefix of a message."""
+    frame, _ = _user_frame()
+    return f"{locate(frame.f_code, frame.f_lasti)}: "
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line."""
+    warnings.warn(message, category, stacklevel=_user_frame()[1])
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+class Subject:
+    """What errors say of a trace. The names of inputs are worked out only when one is needed."""
+
+    __slots__ = ("_inputs", "name", "transformation")
+
+    def __init__(
+        self, transformation: str, function: Any, inputs: Callable[[], list[str]] = list
+    ) -> None:
+        self.transformation = transformation
+        self.name = name_of(function)
+        self._inputs = inputs
+
+    def input(self, position: int) -> str:
+        names = self._inputs()
+        return names[position] if position < len(names) else "a ref"

@@ -1,0 +1,133 @@
+//! From Python objects to arrays. Arrays, numbers and plain NumPy arrays are handled here; the
+//! package tries the conversion protocols on everything else.
+
+use ferrax_runtime::ir::{self, DType, Dim, Number, Shape, Type, bail, default_dtype, ensure};
+use ferrax_runtime::{Argument, HostView, state, upload};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyType};
+use pyo3::{ffi, intern};
+
+use super::{Array, Value, Wrapped};
+use crate::context::current;
+use crate::error::{Failure, Outcome};
+use crate::types::{Element, NamedSize};
+
+/// An array or a number, or `None` if `object` is neither and offers no way to become one.
+#[inline]
+pub fn argument(object: &Bound<'_, PyAny>, x64: bool) -> Outcome<Option<Argument>> {
+    match object.cast_exact::<Value>() {
+        Ok(value) => Ok(Some(Argument::Array(value.as_super().get().array()?))),
+        Err(_) => other_argument(object, x64),
+    }
+}
+
+fn other_argument(object: &Bound<'_, PyAny>, x64: bool) -> Outcome<Option<Argument>> {
+    static NDARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    static COERCE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = object.py();
+    let number = |number| Ok(Some(Argument::Number(number)));
+    if let Ok(array) = object.cast::<Array>() {
+        return Ok(Some(Argument::Array(array.get().array()?)));
+    } else if let Ok(float) = object.cast_exact::<PyFloat>() {
+        return number(Number::Float(float.value()));
+    } else if let Ok(flag) = object.cast_exact::<PyBool>() {
+        return number(Number::Bool(flag.is_true()));
+    } else if object.is_instance_of::<PyInt>() {
+        return number(Number::Int(
+            object.extract::<i64>().map(i128::from).or_else(|_| object.extract())?,
+        ));
+    } else if let Ok(complex) = object.cast_exact::<PyComplex>() {
+        return number(Number::Complex(complex.real(), complex.imag()));
+    } else if let Ok(size) = object.cast::<NamedSize>() {
+        return Ok(Some(Argument::Array(size_array(py, &size.get().0)?)));
+    }
+    if object.get_type().is(NDARRAY.import(py, "numpy", "ndarray")?)
+        && let Some(dtype) = Element::by_identity(&object.getattr(intern!(py, "dtype"))?)
+        && dtype == dtype.canonical(x64)
+        && !matches!(dtype, DType::BF16 | DType::Float0)
+    {
+        return Ok(Some(Argument::Array(from_buffer(object, Element(dtype))?.0)));
+    }
+    let coerced = COERCE.import(py, "ferrax._conversion", "coerce")?.call1((object,))?;
+    if coerced.is_none() { Ok(None) } else { other_argument(&coerced, x64) }
+}
+
+pub fn size_array(py: Python<'_>, size: &Dim) -> ir::Result<ir::Array> {
+    current(py).size(size, default_dtype(DType::I64, state::resolved()?.x64()))
+}
+
+#[cold]
+pub fn not_an_array<T>(function: &str, object: &Bound<'_, PyAny>) -> Outcome<T> {
+    let is_sequence = object.is_instance_of::<pyo3::types::PyList>()
+        || object.is_instance_of::<pyo3::types::PyTuple>();
+    let fix = if is_sequence { "\nFix: convert it with jnp.array()." } else { "" };
+    bail!(
+        Type,
+        "{function} requires ndarray or scalar arguments, but got {}.{fix}",
+        object.get_type().repr()?
+    )
+}
+
+/// Anything that can be an operand, as an array of its own dtype.
+pub struct Operand(pub ir::Array);
+
+impl<'py> FromPyObject<'_, 'py> for Operand {
+    type Error = Failure;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> Outcome<Self> {
+        Ok(Self(asarray(&object, "this function")?.0))
+    }
+}
+
+pub fn unwrap_all(operands: Vec<Operand>) -> Vec<ir::Array> {
+    operands.into_iter().map(|operand| operand.0).collect()
+}
+
+/// `object` as an operand of `function`. Lists are refused.
+#[pyfunction(name = "operand")]
+pub fn asarray(object: &Bound<'_, PyAny>, function: &str) -> Outcome<Wrapped> {
+    let x64 = state::resolved()?.x64();
+    match argument(object, x64)? {
+        Some(argument) => Ok(Wrapped(argument.into_array(&ferrax_runtime::EAGER, x64)?)),
+        None => not_an_array(function, object),
+    }
+}
+
+struct BufferView(Box<ffi::Py_buffer>);
+
+impl Drop for BufferView {
+    fn drop(&mut self) {
+        // SAFETY: the view was filled, or is still empty, and the thread is still attached.
+        unsafe { ffi::PyBuffer_Release(&raw mut *self.0) }
+    }
+}
+
+/// Copies a buffer whose items have the size of `dtype`.
+#[pyfunction]
+pub fn from_buffer(object: &Bound<'_, PyAny>, dtype: Element) -> Outcome<Wrapped> {
+    let mut buffer = BufferView(Box::new(ffi::Py_buffer::new()));
+    // SAFETY: the view is new, and boxed so that it does not move.
+    if unsafe {
+        ffi::PyObject_GetBuffer(object.as_ptr(), &raw mut *buffer.0, ffi::PyBUF_STRIDED_RO)
+    } != 0
+    {
+        return Err(PyErr::fetch(object.py()).into());
+    }
+    let (view, dtype) = (&*buffer.0, dtype.0);
+    ensure!(
+        view.itemsize as usize == dtype.bytes(),
+        Type,
+        "a buffer with items of {} bytes cannot hold {dtype}.",
+        view.itemsize
+    );
+    let axes = |pointer: *mut isize| match view.ndim {
+        0 => &[][..],
+        // SAFETY: a strided request is answered with a size and a stride for each axis.
+        rank => unsafe { std::slice::from_raw_parts(pointer, rank as usize) },
+    };
+    let shape: Shape = axes(view.shape).iter().map(|size| Dim::Fixed(*size as i64)).collect();
+    let source = HostView { address: view.buf.cast(), strides: axes(view.strides) };
+    // SAFETY: the exporter keeps its memory readable until the view is released.
+    Ok(Wrapped(unsafe { upload(Type::new(dtype, shape), &source) }?.into()))
+}

@@ -1,0 +1,194 @@
+//! Functions that promote their arguments and bind one elementwise primitive.
+
+use ferrax_runtime::ir::primitives::{self, Pointwise};
+use ferrax_runtime::ir::{self, DType, Kinds, Op, bail, joined};
+use ferrax_runtime::state::{self, Choice, Resolved};
+use ferrax_runtime::{Argument, Promotion, promote_arguments};
+use pyo3::basic::CompareOp;
+use pyo3::exceptions::PyUserWarning;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PySet, PyTuple};
+use smallvec::{SmallVec, smallvec};
+
+use super::import::not_an_array;
+use super::{Wrapped, argument, wrap_all};
+use crate::context::current;
+use crate::error::Outcome;
+use crate::types::Element;
+
+#[pyclass(frozen, module = "ferrax._core")]
+pub struct Ufunc {
+    primitive: &'static Pointwise,
+    /// Takes the primitive's place when the arguments are bools.
+    on_bools: Option<&'static Pointwise>,
+    promotion: Promotion,
+}
+
+const fn common(primitive: &'static Pointwise) -> Ufunc {
+    Ufunc { primitive, on_bools: None, promotion: Promotion::Common }
+}
+
+pub static ADD: Ufunc = Ufunc { on_bools: Some(&primitives::OR), ..common(&primitives::ADD) };
+pub static MULTIPLY: Ufunc = Ufunc { on_bools: Some(&primitives::AND), ..common(&primitives::MUL) };
+pub static SUBTRACT: Ufunc = common(&primitives::SUB);
+pub static DIVIDE: Ufunc = Ufunc { promotion: Promotion::Inexact, ..common(&primitives::DIV) };
+
+pub fn comparison(op: CompareOp) -> Ufunc {
+    common(match op {
+        CompareOp::Lt => &primitives::LT,
+        CompareOp::Le => &primitives::LE,
+        CompareOp::Eq => &primitives::EQ,
+        CompareOp::Ne => &primitives::NE,
+        CompareOp::Gt => &primitives::GT,
+        CompareOp::Ge => &primitives::GE,
+    })
+}
+
+impl Ufunc {
+    #[inline]
+    fn apply(
+        &self,
+        py: Python<'_>,
+        arguments: SmallVec<[Argument; 2]>,
+        state: &Resolved,
+    ) -> Outcome<Wrapped> {
+        let cx = current(py);
+        let arrays = promote_arguments(&cx, self.primitive.name, arguments, self.promotion, state)?;
+        if state.is(Choice::RankPromotion) {
+            check_ranks(py, self.primitive.name, &arrays, state)?;
+        }
+        let primitive =
+            self.on_bools.filter(|_| arrays[0].dtype() == DType::Bool).unwrap_or(self.primitive);
+        Ok(Wrapped(cx.apply(primitive, &arrays.iter().collect::<SmallVec<[_; 2]>>())?))
+    }
+
+    /// As a Python operator, which defers to an operand of a class that it does not know.
+    #[inline]
+    pub fn operate<'py>(
+        &self,
+        left: &Bound<'py, PyAny>,
+        right: &Bound<'py, PyAny>,
+    ) -> Outcome<Bound<'py, PyAny>> {
+        let (py, state) = (left.py(), state::resolved()?);
+        if let (Some(x), Some(y)) = (argument(left, state.x64())?, argument(right, state.x64())?) {
+            return Ok(self.apply(py, smallvec![x, y], &state)?.into_pyobject(py)?);
+        }
+        // Left to Python, `[1] * x` would repeat the list and `x == [1]` would be False.
+        let is_container = |x: &&Bound<'py, PyAny>| {
+            x.is_exact_instance_of::<PyList>()
+                || x.is_exact_instance_of::<PyTuple>()
+                || x.is_exact_instance_of::<PyDict>()
+                || x.is_exact_instance_of::<PySet>()
+        };
+        match [left, right].into_iter().find(is_container) {
+            Some(container) => not_an_array(self.primitive.name, container),
+            None => Ok(py.NotImplemented().into_bound(py)),
+        }
+    }
+}
+
+fn pointwise(name: &str) -> ir::Result<&'static Pointwise> {
+    let found = match primitives::build(name, &[])? {
+        Op::Static(primitive) => (primitive as &dyn std::any::Any).downcast_ref(),
+        Op::Shared(_) => None,
+    };
+    found.ok_or_else(|| ir::Error::Value(format!("`{name}` is not an elementwise primitive.")))
+}
+
+fn promotion_named(name: &str) -> ir::Result<Promotion> {
+    Ok(match name {
+        "common" => Promotion::Common,
+        "numeric" => Promotion::Numeric,
+        "inexact" => Promotion::Inexact,
+        _ => bail!(Value, "there is no promotion called `{name}`."),
+    })
+}
+
+fn arguments(
+    function: &str,
+    objects: &Bound<'_, PyTuple>,
+    x64: bool,
+) -> Outcome<SmallVec<[Argument; 2]>> {
+    objects
+        .iter()
+        .map(|object| argument(&object, x64)?.map_or_else(|| not_an_array(function, &object), Ok))
+        .collect()
+}
+
+#[pymethods]
+impl Ufunc {
+    #[new]
+    #[pyo3(signature = (primitive, promotion = "common", on_bools = None))]
+    fn new(primitive: &str, promotion: &str, on_bools: Option<&str>) -> Outcome<Self> {
+        Ok(Self {
+            primitive: pointwise(primitive)?,
+            on_bools: on_bools.map(pointwise).transpose()?,
+            promotion: promotion_named(promotion)?,
+        })
+    }
+
+    #[pyo3(signature = (*operands))]
+    fn __call__(&self, operands: &Bound<'_, PyTuple>) -> Outcome<Wrapped> {
+        let state = state::resolved()?;
+        self.apply(operands.py(), arguments(self.primitive.name, operands, state.x64())?, &state)
+    }
+}
+
+#[cold]
+fn check_ranks(
+    py: Python<'_>,
+    function: &str,
+    arrays: &[ir::Array],
+    state: &Resolved,
+) -> Outcome<()> {
+    let ranks: Vec<_> = arrays.iter().map(ir::Array::rank).filter(|rank| *rank > 0).collect();
+    if ranks.iter().all(|rank| *rank == ranks[0]) {
+        return Ok(());
+    }
+    let shapes = joined(arrays.iter().map(ir::Array::shape), " and ");
+    let message = format!(
+        "{function} would promote the ranks of {shapes}, which jax_numpy_rank_promotion asks about.\nFix: insert the axes yourself, as in x[None]."
+    );
+    if state.choices[Choice::RankPromotion as usize] == 2 {
+        bail!(Value, "{message}");
+    }
+    py.import("warnings")?.call_method1("warn", (message, py.get_type::<PyUserWarning>()))?;
+    Ok(())
+}
+
+/// The operands of `function`, all converted to the dtype and weakness of its result.
+#[pyfunction]
+#[pyo3(signature = (function, *operands, to = "common"))]
+pub fn promote(function: &str, operands: &Bound<'_, PyTuple>, to: &str) -> Outcome<Vec<Wrapped>> {
+    let (cx, state) = (current(operands.py()), state::resolved()?);
+    let arrays = promote_arguments(
+        &cx,
+        function,
+        arguments(function, operands, state.x64())?,
+        promotion_named(to)?,
+        &state,
+    )?;
+    let weak = arrays.iter().all(|array| array.ty().weak && array.dtype().is(Kinds::NUMBER));
+    let settled = arrays.iter().map(|array| match array {
+        ir::Array::Value(value) => Ok(value.clone().with_weak(weak).into()),
+        ir::Array::Literal(literal) => {
+            Ok(ir::Array::Literal(ir::Literal::new(literal.number(), array.dtype(), weak)))
+        }
+        ir::Array::Symbol(_) => cx.convert(array, array.dtype(), weak),
+    });
+    Ok(wrap_all(settled.collect::<ir::Result<Vec<_>>>()?))
+}
+
+/// The dtype and weakness that pairs of a dtype and a weakness promote to.
+#[pyfunction]
+#[pyo3(signature = (function, dtypes, to = "common"))]
+pub fn result_type(
+    function: &str,
+    dtypes: Vec<(Element, bool)>,
+    to: &str,
+) -> Outcome<(Element, bool)> {
+    let dtypes: Vec<_> = dtypes.into_iter().map(|(dtype, weak)| (dtype.0, weak)).collect();
+    let (dtype, weak) =
+        ferrax_runtime::result_type(function, &dtypes, promotion_named(to)?, &*state::resolved()?)?;
+    Ok((Element(dtype), weak))
+}

@@ -1,0 +1,116 @@
+//! Python functions that the runtime calls: derivative rules and callbacks.
+
+use std::sync::Arc;
+
+use ferrax_runtime::EAGER;
+use ferrax_runtime::ir::primitives::{
+    self, Callback, CallbackBatching, Code, CustomLinear, Opaque, Pullback, Rule,
+};
+use ferrax_runtime::ir::transform::Dual;
+use ferrax_runtime::ir::{self, Array, Cx, Tangent, Type, Value, bail};
+use pyo3::prelude::*;
+
+use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
+use crate::context::{current, within};
+use crate::error::Outcome;
+use crate::transform::{Described, call_flat, unzip_duals, zip_duals};
+use crate::types::{ArrayType, unwrap_types, wrap_types};
+
+struct Function(Py<PyAny>);
+
+impl Rule for Function {
+    fn apply(&self, cx: &Cx, operands: &[Dual]) -> ir::Result<Vec<Dual>> {
+        within(cx, |py| {
+            let (primals, tangents) =
+                self.0.call1(py, unzip_duals(operands.iter().cloned()))?.extract(py)?;
+            Ok(zip_duals(primals, tangents))
+        })
+    }
+}
+
+impl Pullback for Function {
+    fn apply(
+        &self,
+        cx: &Cx,
+        residuals: Vec<Array>,
+        cotangents: &[Tangent],
+    ) -> ir::Result<Vec<Tangent>> {
+        within(cx, |py| {
+            let cotangents: Vec<_> =
+                cotangents.iter().map(|cotangent| cotangent.clone().map(Wrapped)).collect();
+            let pulled: Vec<Option<Operand>> =
+                self.0.call1(py, (wrap_all(residuals), cotangents))?.extract(py)?;
+            Ok(pulled.into_iter().map(|cotangent| cotangent.map(|array| array.0)).collect())
+        })
+    }
+}
+
+impl Opaque for Function {
+    fn call(&self, operands: Vec<Value>, results: &[Type]) -> ir::Result<Vec<Value>> {
+        let arguments =
+            (wrap_all(operands.into_iter().map(Array::Value)), wrap_types(results.iter().cloned()));
+        let results =
+            within(&EAGER, |py| Ok(unwrap_all(self.0.call1(py, arguments)?.extract(py)?)))?;
+        results.into_iter().map(Array::into_value).collect()
+    }
+}
+
+/// Calls `function`, except that derivatives use `rule(primals, tangents)`.
+#[pyfunction]
+pub fn custom_call(
+    py: Python<'_>,
+    subject: Described,
+    function: Py<PyAny>,
+    rule: Py<PyAny>,
+    operands: Vec<Operand>,
+) -> Outcome<Vec<Wrapped>> {
+    let function = |cx: &Cx, arrays| call_flat(cx, &function, arrays);
+    Ok(wrap_all(primitives::custom_call(
+        &current(py),
+        &subject.0,
+        &function,
+        Arc::new(Function(rule)),
+        unwrap_all(operands),
+    )?))
+}
+
+/// A linear map of `tangents` whose transpose is `pullback(residuals, cotangents)`.
+#[pyfunction]
+pub fn custom_linear(
+    py: Python<'_>,
+    pullback: Py<PyAny>,
+    residuals: Vec<Operand>,
+    tangents: Vec<Operand>,
+    results: Vec<ArrayType>,
+) -> Outcome<Vec<Wrapped>> {
+    let pullback: Arc<dyn Pullback> = Arc::new(Function(pullback));
+    let op = CustomLinear {
+        pullback: Code::new(pullback),
+        residuals: residuals.len(),
+        results: unwrap_types(results),
+    };
+    Ok(wrap_all(current(py).bind_all(op, &[unwrap_all(residuals), unwrap_all(tangents)].concat())?))
+}
+
+/// Calls `function(operands, result_types)` when the operands have values.
+#[pyfunction]
+pub fn callback(
+    py: Python<'_>,
+    function: Py<PyAny>,
+    operands: Vec<Operand>,
+    results: Vec<ArrayType>,
+    effects: bool,
+    batching: &str,
+) -> Outcome<Vec<Wrapped>> {
+    let Some(batching) = CallbackBatching::from_name(batching) else {
+        bail!(Value, "there is no vmap_method called `{batching}`.")
+    };
+    let function: Arc<dyn Opaque> = Arc::new(Function(function));
+    let op = Callback {
+        function: Code::new(function),
+        results: unwrap_types(results),
+        effects,
+        batching,
+    };
+    Ok(wrap_all(current(py).bind_all(op, &unwrap_all(operands))?))
+}

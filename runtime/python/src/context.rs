@@ -1,0 +1,160 @@
+//! This thread's place in the stack of transformations, and the user's line that it is at.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use ferrax_runtime::ir::{self, Cx, Site, Source};
+use ferrax_runtime::{EAGER, Host};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyString;
+use pyo3::{ffi, intern};
+use rustc_hash::FxHashMap;
+
+use crate::array::{Operand, Wrapped};
+use crate::error::{Failure, Outcome};
+use crate::types::{ArrayType, Size};
+
+const CODE_OBJECTS: usize = 4096;
+
+thread_local! {
+    static CURRENT: RefCell<Cx> = const { RefCell::new(EAGER) };
+    /// Set while a library function is traced: its trace is shared by all callers.
+    static ANONYMOUS: Cell<bool> = const { Cell::new(false) };
+    /// By address, with whether each is the user's.
+    static CODES: RefCell<FxHashMap<usize, (Arc<Code>, bool)>> = RefCell::default();
+}
+
+#[inline]
+pub fn current(py: Python<'_>) -> Cx {
+    let cx = CURRENT.with_borrow(Cx::clone);
+    if cx.is_eager() {
+        cx
+    } else {
+        cx.at(if ANONYMOUS.get() { Site::default() } else { user_site(py) })
+    }
+}
+
+struct Restore<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for Restore<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+/// Runs Python code for the runtime, with its operations going to `cx`.
+pub fn within<T>(cx: &Cx, work: impl FnOnce(Python<'_>) -> Outcome<T>) -> ir::Result<T> {
+    let previous = CURRENT.replace(cx.clone());
+    let _restore = Restore(|| drop(CURRENT.replace(previous.clone())));
+    Ok(Python::attach(work)?)
+}
+
+pub fn anonymously<T>(anonymous: bool, work: impl FnOnce() -> T) -> T {
+    let previous = ANONYMOUS.replace(anonymous);
+    let _restore = Restore(|| ANONYMOUS.set(previous));
+    work()
+}
+
+struct Code(Py<PyAny>);
+
+impl Source for Code {
+    fn locate(&self, position: u32) -> String {
+        Python::attach(|py| -> PyResult<String> {
+            py.import("ferrax._sites")?.call_method1("locate", (&self.0, position))?.extract()
+        })
+        .unwrap_or_default()
+    }
+}
+
+/// The innermost frame outside this package.
+pub fn user_site(py: Python<'_>) -> Site {
+    find_site(py).unwrap_or_default()
+}
+
+fn find_site(py: Python<'_>) -> PyResult<Site> {
+    static IS_OURS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    // SAFETY: the thread is attached, and the result is a borrowed frame or null.
+    let mut frame = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) };
+    while let Some(here) = frame {
+        // SAFETY: `here` is a frame, whose code is returned as a new reference.
+        let code =
+            unsafe { Bound::from_owned_ptr(py, ffi::PyFrame_GetCode(here.as_ptr().cast()).cast()) };
+        let address = code.as_ptr() as usize;
+        let (source, is_users) = match CODES.with_borrow(|codes| codes.get(&address).cloned()) {
+            Some(known) => known,
+            None => {
+                let is_ours =
+                    IS_OURS.import(py, "ferrax._sites", "is_ours")?.call1((&code,))?.is_truthy()?;
+                let entry = (Arc::new(Code(code.unbind())), !is_ours);
+                if CODES.with_borrow(FxHashMap::len) >= CODE_OBJECTS {
+                    drop(CODES.take());
+                }
+                CODES.with_borrow_mut(|codes| codes.insert(address, entry.clone()));
+                entry
+            }
+        };
+        if is_users {
+            return Ok(Site(Some((source, here.getattr(intern!(py, "f_lasti"))?.extract()?))));
+        }
+        frame = Some(here.getattr(intern!(py, "f_back"))?).filter(|caller| !caller.is_none());
+    }
+    Ok(Site::default())
+}
+
+/// A place in the stack of transformations.
+#[pyclass(frozen, module = "ferrax._core")]
+pub struct Context(Cx);
+
+#[pymethods]
+impl Context {
+    /// The place where operations go now.
+    #[new]
+    fn new(py: Python<'_>) -> Self {
+        Self(current(py))
+    }
+
+    #[getter]
+    fn is_eager(&self) -> bool {
+        self.0.is_eager()
+    }
+
+    #[getter]
+    fn is_staging(&self) -> bool {
+        self.0.is_staging()
+    }
+
+    fn late_input(&self, ty: &ArrayType) -> Outcome<Wrapped> {
+        Ok(Wrapped(self.0.late_input(ty.0.clone())?))
+    }
+
+    fn sees(&self, array: Operand) -> bool {
+        self.0.check_visible(&array.0).is_ok()
+    }
+
+    fn axis_size(&self, name: &Bound<'_, PyString>) -> Outcome<Size> {
+        Ok(Size(self.0.axis_size(&name.to_string_lossy())?))
+    }
+}
+
+pub struct Interpreter;
+
+impl Host for Interpreter {
+    fn poll(&self) -> ir::Result<()> {
+        within(&EAGER, |py| py.check_signals().map_err(Failure::from))
+    }
+
+    fn unlocked(&self, work: &mut dyn FnMut()) {
+        struct SameThread<'a>(&'a mut dyn FnMut());
+        // SAFETY: `detach` runs its closure on this thread, and the runtime's work touches Python
+        // only after attaching again.
+        unsafe impl Send for SameThread<'_> {}
+        let work = SameThread(work);
+        Python::attach(|py| {
+            py.detach(move || {
+                let whole = work;
+                whole.0();
+            });
+        });
+    }
+}

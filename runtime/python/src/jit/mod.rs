@@ -1,0 +1,310 @@
+//! The call path of a jitted function. A hit runs no Python; a miss asks the subclass to trace.
+
+mod signature;
+mod statics;
+
+pub use statics::same_static;
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use ferrax_runtime::ir::backend::Input;
+use ferrax_runtime::ir::primitives::Call;
+use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Value};
+use ferrax_runtime::state::{self, Choice, Resolved};
+use ferrax_runtime::{Compiled, Counter, Lru, Phase, SIGNATURES};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
+use smallvec::SmallVec;
+
+use self::signature::{Signature, Statics};
+use crate::array::{Array, Operand, Wrapped, argument, unwrap_all, wrap_all};
+use crate::context::{anonymously, current};
+use crate::error::Outcome;
+use crate::program::Program;
+use crate::state::python_object;
+use crate::tree::{Objects, Structure, TreeDef};
+use crate::types::wrap_types;
+
+/// Signatures that share a key differ only in auxiliary data, such as the keys of a dict.
+const SIGNATURES_PER_KEY: usize = 256;
+
+type Arrays = SmallVec<[ir::Array; 4]>;
+
+struct Entry {
+    signature: Signature,
+    closed: Closed,
+    compiled: OnceLock<Arc<Compiled>>,
+    results: Structure,
+    /// Positions among the leaves.
+    donated: Vec<usize>,
+    /// Runs the Program in place of this module, if it uses refs.
+    runner: Option<Py<PyAny>>,
+}
+
+/// Its subclass provides `__wrapped__`, `_trace`, `_call_unusual` and `_call_unhashable`.
+#[pyclass(frozen, subclass, module = "ferrax._core")]
+pub struct Dispatcher {
+    statics: Statics,
+    /// Part of the library: not counted, hooked or blamed.
+    internal: bool,
+    cache: Mutex<Lru<KeyBytes, Arc<[Arc<Entry>]>>>,
+}
+
+impl Dispatcher {
+    /// No Python code runs under this lock.
+    fn cache(&self) -> MutexGuard<'_, Lru<KeyBytes, Arc<[Arc<Entry>]>>> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn count(&self, counter: Counter) {
+        if !self.internal {
+            counter.increment();
+        }
+    }
+
+    #[cold]
+    fn trace(
+        this: &Bound<'_, Self>,
+        key: KeyBytes,
+        signature: Signature,
+        arrays: &[ir::Array],
+    ) -> Outcome<Arc<Entry>> {
+        let (py, dispatcher) = (this.py(), this.get());
+        dispatcher.count(Counter::Trace);
+        let arguments =
+            (describe(py, &signature)?, wrap_types(arrays.iter().map(|array| array.ty().clone())));
+        let traced = Phase::Trace.time(|| {
+            anonymously(dispatcher.internal, || this.call_method1(intern!(py, "_trace"), arguments))
+        })?;
+        let (program, results, donated, runner): (Bound<'_, Program>, Bound<'_, TreeDef>, _, _) =
+            traced.extract()?;
+        let (closed, results) = (program.get().0.clone(), results.get().0.clone_ref(py));
+        let entry = Arc::new(Entry {
+            signature,
+            closed,
+            compiled: OnceLock::new(),
+            results,
+            donated,
+            runner,
+        });
+        // A trace that captured a symbol is good only while that symbol's transformation runs.
+        if entry.closed.is_concrete() {
+            let others = dispatcher.cache().get(&key).cloned().unwrap_or_default();
+            let bucket = [&entry]
+                .into_iter()
+                .chain(others.iter())
+                .take(SIGNATURES_PER_KEY)
+                .cloned()
+                .collect();
+            let displaced = dispatcher.cache().insert(key, bucket);
+            drop(displaced);
+        }
+        Ok(entry)
+    }
+}
+
+/// The parts of a signature, for the subclass.
+fn describe<'py>(py: Python<'py>, signature: &Signature) -> PyResult<Bound<'py, PyTuple>> {
+    let tuple = |objects: &[Py<PyAny>]| PyTuple::new(py, objects);
+    let (values, names) = (tuple(&signature.static_values)?, tuple(&signature.static_names)?);
+    let tree = TreeDef(signature.tree.clone_ref(py));
+    (
+        PyTuple::new(py, &signature.static_positions)?,
+        values,
+        names,
+        tuple(&signature.dynamic_names)?,
+        tree,
+    )
+        .into_pyobject(py)
+}
+
+#[inline]
+fn push_key(
+    key: &mut KeyBytes,
+    py: Python<'_>,
+    signature: &Signature,
+    arrays: &[ir::Array],
+    cx: &Cx,
+    state: &Resolved,
+) -> PyResult<()> {
+    key.push((
+        u64::from_le_bytes(std::array::from_fn(|i| state.choices.get(i).copied().unwrap_or(0))),
+        state.default_device,
+    ));
+    signature.tree.0.iter().for_each(|node| key.push(node.arity << 3 | node.kind as usize));
+    // There is one device as yet, so a leaf's placement adds nothing.
+    arrays.iter().for_each(|array| key.push(array.ty()));
+    key.push((
+        signature.static_names.len(),
+        signature.dynamic_names.len(),
+        signature.static_positions.len(),
+    ));
+    signature.static_positions.iter().for_each(|position| key.push(position));
+    key.push(
+        state
+            .extra_jit_contexts
+            .iter()
+            .fold(0usize, |bits, context| 2 * bits + usize::from(context.is_some())),
+    );
+    cx.named_axes().for_each(|axis| key.push(axis));
+    signature.objects().try_for_each(|object| statics::push(key, object.bind(py), 0))
+}
+
+impl Entry {
+    #[inline]
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        cx: &Cx,
+        arrays: Arrays,
+        leaves: &Objects<'py>,
+    ) -> Outcome<Bound<'py, PyAny>> {
+        let results = if let Some(runner) = &self.runner {
+            unwrap_all(runner.call1(py, (wrap_all(arrays),))?.extract::<Vec<Operand>>(py)?)
+        } else if cx.is_eager() {
+            let values = self.run_compiled(arrays, leaves)?;
+            return Ok(self.results.build(
+                py,
+                values.into_iter().map(|value| Wrapped(value.into()).into_pyobject(py)),
+            )?);
+        } else {
+            cx.bind_all(Call::new(self.closed.program.clone()), &self.closed.operands(arrays))?
+        };
+        Ok(self
+            .results
+            .build(py, results.into_iter().map(|array| Wrapped(array).into_pyobject(py)))?)
+    }
+
+    #[inline]
+    fn run_compiled(&self, arrays: Arrays, leaves: &Objects<'_>) -> ir::Result<Vec<Value>> {
+        let compiled = match self.compiled.get() {
+            Some(compiled) => compiled,
+            None => {
+                let compiled = Compiled::of(&self.closed.program)?;
+                self.compiled.get_or_init(|| compiled)
+            }
+        };
+        let mut inputs = SmallVec::<[Input<'_>; 8]>::new();
+        for array in &self.closed.captured {
+            inputs.push(match array {
+                ir::Array::Value(value) => Input::Borrowed(value),
+                other => Input::Donated(other.clone().into_value()?),
+            });
+        }
+        // Each is a second handle on its buffer, and so is left alone, unless the Python object
+        // lets go of the first.
+        for array in arrays {
+            inputs.push(Input::Donated(array.into_value()?));
+        }
+        self.donated
+            .iter()
+            .filter_map(|position| leaves[*position].cast::<Array>().ok())
+            .for_each(|array| array.get().release());
+        // SAFETY: the captured arrays are the trace's own, and the key holds the arguments' types.
+        unsafe { compiled.run_unchecked(&mut inputs) }
+    }
+}
+
+#[pymethods]
+impl Dispatcher {
+    #[new]
+    fn new(static_positions: Vec<isize>, static_names: Vec<Py<PyString>>, internal: bool) -> Self {
+        Self {
+            statics: Statics { positions: static_positions, names: static_names },
+            internal,
+            cache: Mutex::new(Lru::new(SIGNATURES)),
+        }
+    }
+
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(
+        this: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> Outcome<Bound<'py, PyAny>> {
+        let (py, dispatcher, state) = (this.py(), this.get(), state::resolved()?);
+        if state.is(Choice::DisableJit) && !dispatcher.internal {
+            return Ok(this.getattr(intern!(py, "__wrapped__"))?.call(args, kwargs)?);
+        }
+        let (mut signature, mut leaves) = (Signature::default(), Objects::new());
+        signature.parse(&dispatcher.statics, args, kwargs, &mut leaves)?;
+        signature.contexts.extend(
+            state.extra_jit_contexts.iter().flatten().map(|context| python_object(py, context)),
+        );
+        let cx = current(py);
+        let mut arrays = Arrays::new();
+        for leaf in &leaves {
+            match argument(leaf, state.x64())? {
+                Some(argument) => arrays.push(argument.into_array(&cx, state.x64())?),
+                None => return Ok(this.call_method("_call_unusual", args, kwargs)?),
+            }
+        }
+        let mut key = KeyBytes::default();
+        match push_key(&mut key, py, &signature, &arrays, &cx, &state) {
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+                return Ok(this.call_method("_call_unhashable", args, kwargs)?);
+            }
+            other => other?,
+        }
+
+        let bucket = dispatcher.cache().get(&key).cloned();
+        let mut known = None;
+        for entry in bucket.iter().flat_map(|bucket| bucket.iter()) {
+            if entry.signature.matches(&signature, py)? {
+                known = Some(entry);
+                break;
+            }
+        }
+        let result = match known {
+            Some(entry) => {
+                dispatcher.count(Counter::CacheHit);
+                entry.run(py, &cx, arrays, &leaves)?
+            }
+            None => Self::trace(this, key, signature, &arrays)?.run(py, &cx, arrays, &leaves)?,
+        };
+        if let Some(hook) =
+            state.post_hook.as_ref().filter(|_| cx.is_eager() && !dispatcher.internal)
+        {
+            let kwargs = kwargs.cloned().unwrap_or_else(|| PyDict::new(py));
+            python_object(py, hook).call1(py, (this, args, kwargs, &result))?;
+        }
+        Ok(result)
+    }
+
+    /// The parts of a call's signature, and its leaves.
+    #[pyo3(signature = (*args, **kwargs))]
+    fn _parse<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> Outcome<(Bound<'py, PyTuple>, Vec<Bound<'py, PyAny>>)> {
+        let (mut signature, mut leaves) = (Signature::default(), Objects::new());
+        signature.parse(&self.statics, args, kwargs, &mut leaves)?;
+        Ok((describe(args.py(), &signature)?, leaves.into_vec()))
+    }
+
+    fn _cache_size(&self) -> usize {
+        self.cache().values().map(|bucket| bucket.len()).sum()
+    }
+
+    fn _clear_cache(&self) {
+        let entries = std::mem::replace(&mut *self.cache(), Lru::new(SIGNATURES));
+        drop(entries);
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let Ok(cache) = self.cache.try_lock() else { return Ok(()) };
+        for entry in cache.values().flat_map(|bucket| bucket.iter()) {
+            entry.signature.traverse(&visit)?;
+            entry.results.traverse(&visit)?;
+            visit.call(&entry.runner)?;
+        }
+        Ok(())
+    }
+
+    fn __clear__(&self) {
+        self._clear_cache();
+    }
+}

@@ -1,0 +1,185 @@
+//! A traced Program as a Python object, and binding primitives by name.
+
+use std::sync::Arc;
+
+use ferrax_runtime::Compiled;
+use ferrax_runtime::ir::primitives::{self, Call};
+use ferrax_runtime::ir::transform::backward;
+use ferrax_runtime::ir::{
+    self, Atom, Closed, Literal, Param, Type, ensure, inline_calls, specialize,
+};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict, PyInt, PyList, PyString, PyTuple};
+
+use crate::array::{Operand, Wrapped, asarray, unwrap_all, wrap_all};
+use crate::context::current;
+use crate::error::Outcome;
+use crate::types::{ArrayType, Element, Size, wrap_types};
+
+/// A Program with the arrays that its function captured.
+#[pyclass(frozen, module = "ferrax._core")]
+pub struct Program(pub Closed);
+
+#[pymethods]
+impl Program {
+    #[getter]
+    fn in_types(&self) -> Vec<ArrayType> {
+        wrap_types(self.0.program.input_types().split_off(self.0.captured.len()))
+    }
+
+    #[getter]
+    fn out_types(&self) -> Vec<ArrayType> {
+        wrap_types(self.0.program.output_types())
+    }
+
+    #[getter]
+    fn captured(&self) -> Vec<Wrapped> {
+        wrap_all(self.0.captured.iter().cloned())
+    }
+
+    /// The names of the primitives in it, those inside bodies included.
+    fn primitives(&self) -> Vec<&'static str> {
+        let (mut names, mut pending) = (Vec::new(), vec![&*self.0.program]);
+        while let Some(program) = pending.pop() {
+            names.extend(program.equations.iter().map(|equation| equation.op.name()));
+            pending.extend(program.equations.iter().flat_map(|equation| equation.op.programs()));
+        }
+        names
+    }
+
+    /// The same Program, with other arrays for its leading inputs.
+    fn capturing(&self, captured: Vec<Operand>) -> Outcome<Self> {
+        let (captured, inputs) = (unwrap_all(captured), self.0.program.input_types());
+        let fits = captured.len() <= inputs.len()
+            && captured.iter().zip(&inputs).all(|(array, ty)| array.ty().matches(ty));
+        ensure!(
+            fits,
+            Type,
+            "a Program with inputs ({}) cannot capture ({}).",
+            ir::joined(&inputs, ", "),
+            ir::joined(captured.iter().map(ir::Array::ty), ", ")
+        );
+        Ok(Self(Closed { program: self.0.program.clone(), captured }))
+    }
+
+    /// Runs it as one operation, with named sizes taken from the arguments.
+    #[pyo3(signature = (arguments, checkpoint = false))]
+    fn call(
+        &self,
+        py: Python<'_>,
+        arguments: Vec<Operand>,
+        checkpoint: bool,
+    ) -> Outcome<Vec<Wrapped>> {
+        let operands = self.0.operands(unwrap_all(arguments));
+        let types: Vec<&Type> = operands.iter().map(ir::Array::ty).collect();
+        let body = specialize(&self.0.program, &types)?;
+        Ok(wrap_all(current(py).bind_all(Call { body, checkpoint }, &operands)?))
+    }
+
+    /// For a linear Program: the cotangents of its inputs, with `None` for zero.
+    fn transpose(
+        &self,
+        py: Python<'_>,
+        cotangents: Vec<Option<Operand>>,
+    ) -> Outcome<Vec<Option<Wrapped>>> {
+        let cotangents =
+            cotangents.into_iter().map(|cotangent| cotangent.map(|array| array.0)).collect();
+        Ok(backward(&current(py), &self.0, cotangents)?
+            .into_iter()
+            .map(|cotangent| cotangent.map(Wrapped))
+            .collect())
+    }
+
+    /// The fused plan and its kernels.
+    fn plan(&self) -> Outcome<String> {
+        Ok(Compiled::of(&self.0.program)?.describe()?)
+    }
+
+    /// Captured scalars are written in place, as they were in the source.
+    fn __str__(&self) -> Outcome<String> {
+        let mut program = inline_calls(&self.0.program)?;
+        let mut scalars = vec![None; program.types.len()];
+        for (var, array) in program.inputs.iter().zip(&self.0.captured) {
+            if let ir::Array::Value(value) = array
+                && let Some(number) = value.item().filter(|_| array.rank() == 0)
+            {
+                scalars[var.index()] = Some(Literal::new(number, array.dtype(), array.ty().weak));
+            }
+        }
+        program.inputs.retain(|var| scalars[var.index()].is_none());
+        for atom in program
+            .equations
+            .iter_mut()
+            .flat_map(|equation| &mut equation.inputs)
+            .chain(&mut program.outputs)
+        {
+            if let Some(literal) = atom.var().and_then(|var| scalars[var.index()].clone()) {
+                *atom = Atom::Literal(literal);
+            }
+        }
+        Ok(program.to_string())
+    }
+}
+
+fn param(object: &Bound<'_, PyAny>) -> Outcome<Param> {
+    Ok(if object.is_none() {
+        Param::None
+    } else if let Ok(flag) = object.cast_exact::<PyBool>() {
+        Param::Bool(flag.is_true())
+    } else if let Ok(text) = object.cast::<PyString>() {
+        Param::Text(text.to_string_lossy().into())
+    } else if object.is_instance_of::<PyTuple>() || object.is_instance_of::<PyList>() {
+        Param::List(
+            object
+                .try_iter()?
+                .map(|item| Ok(Param::Dim(item?.extract::<Size>()?.0)))
+                .collect::<Outcome<_>>()?,
+        )
+    } else if !object.is_instance_of::<PyInt>()
+        && object.hasattr(pyo3::intern!(object.py(), "kind"))?
+    {
+        Param::Text(Arc::from(object.extract::<Element>()?.0.name()))
+    } else {
+        Param::Dim(object.extract::<Size>()?.0)
+    })
+}
+
+/// Applies the primitive `name`, and returns its results.
+#[pyfunction]
+#[pyo3(signature = (name, /, *operands, **params))]
+pub fn bind_many(
+    name: &str,
+    operands: &Bound<'_, PyTuple>,
+    params: Option<&Bound<'_, PyDict>>,
+) -> Outcome<Vec<Wrapped>> {
+    let entries = params
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| Ok((key.cast_into::<PyString>()?, param(&value)?)));
+    let entries = entries.collect::<Outcome<Vec<_>>>()?;
+    let params = entries
+        .iter()
+        .map(|(key, value)| Ok((key.to_str()?, value.clone())))
+        .collect::<PyResult<Vec<_>>>()?;
+    let arrays = operands
+        .iter()
+        .map(|operand| Ok(asarray(&operand, name)?.0))
+        .collect::<Outcome<Vec<_>>>()?;
+    Ok(wrap_all(current(operands.py()).bind_all(primitives::build(name, &params)?, &arrays)?))
+}
+
+/// Applies a primitive that has one result.
+#[pyfunction]
+#[pyo3(signature = (name, /, *operands, **params))]
+pub fn bind(
+    name: &str,
+    operands: &Bound<'_, PyTuple>,
+    params: Option<&Bound<'_, PyDict>>,
+) -> Outcome<Wrapped> {
+    Ok(bind_many(name, operands, params)?.swap_remove(0))
+}
+
+#[pyfunction]
+pub fn primitive_names() -> Vec<&'static str> {
+    primitives::names().collect()
+}

@@ -1,0 +1,212 @@
+//! Transformations and control flow, over flat lists of arrays. The package handles pytrees and
+//! checks what users pass.
+
+use std::sync::Arc;
+
+use ferrax_runtime::Phase;
+use ferrax_runtime::ir::primitives::{self, Cond, Scan, While};
+use ferrax_runtime::ir::transform::{self, Axis, Batched, Dual};
+use ferrax_runtime::ir::{self, Cx, Label, Subject};
+use pyo3::prelude::*;
+
+use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
+use crate::context::{current, within};
+use crate::error::{Failure, Outcome};
+use crate::program::Program;
+use crate::types::{ArrayType, Size, unwrap_types};
+
+/// A `ferrax._sites.Subject`.
+struct Names(Py<PyAny>);
+
+impl Subject for Names {
+    fn function(&self) -> String {
+        Python::attach(|py| self.0.getattr(py, "name")?.extract(py)).unwrap_or_default()
+    }
+
+    fn input(&self, position: usize) -> String {
+        Python::attach(|py| self.0.call_method1(py, "input", (position,))?.extract(py))
+            .unwrap_or_default()
+    }
+}
+
+/// Extracted from a `ferrax._sites.Subject`.
+pub struct Described(pub Label);
+
+impl<'py> FromPyObject<'_, 'py> for Described {
+    type Error = Failure;
+
+    fn extract(subject: Borrowed<'_, 'py, PyAny>) -> Outcome<Self> {
+        let transformation = subject
+            .getattr(pyo3::intern!(subject.py(), "transformation"))?
+            .extract::<String>()?
+            .into();
+        Ok(Self(Label {
+            transformation,
+            subject: Some(Arc::new(Names(subject.to_owned().unbind()))),
+        }))
+    }
+}
+
+/// Calls a Python function from a list of arrays to a list of arrays.
+pub fn call_flat(
+    cx: &Cx,
+    function: &Py<PyAny>,
+    arrays: Vec<ir::Array>,
+) -> ir::Result<Vec<ir::Array>> {
+    within(cx, |py| Ok(unwrap_all(function.call1(py, (wrap_all(arrays),))?.extract(py)?)))
+}
+
+pub type Duals = (Vec<Wrapped>, Vec<Option<Wrapped>>);
+
+pub fn zip_duals(primals: Vec<Operand>, tangents: Vec<Option<Operand>>) -> Vec<Dual> {
+    primals
+        .into_iter()
+        .zip(tangents)
+        .map(|(primal, tangent)| Dual { primal: primal.0, tangent: tangent.map(|t| t.0) })
+        .collect()
+}
+
+pub fn unzip_duals(duals: impl IntoIterator<Item = Dual>) -> Duals {
+    duals.into_iter().map(|dual| (Wrapped(dual.primal), dual.tangent.map(Wrapped))).unzip()
+}
+
+#[pyfunction]
+pub fn trace(
+    py: Python<'_>,
+    subject: Described,
+    function: Py<PyAny>,
+    types: Vec<ArrayType>,
+) -> Outcome<Program> {
+    let run = || {
+        ir::trace(&current(py), subject.0, &unwrap_types(types), |cx, x| {
+            call_flat(cx, &function, x)
+        })
+    };
+    Ok(Program(Phase::Trace.time(run)?))
+}
+
+/// Traces only what depends on the inputs; the rest runs.
+#[pyfunction]
+pub fn record(
+    py: Python<'_>,
+    subject: Described,
+    function: Py<PyAny>,
+    types: Vec<ArrayType>,
+) -> Outcome<Program> {
+    Ok(Program(transform::record(&current(py), subject.0, &unwrap_types(types), |recorder, x| {
+        call_flat(recorder.cx(), &function, x)
+    })?))
+}
+
+#[pyfunction]
+pub fn jvp(
+    py: Python<'_>,
+    subject: Described,
+    function: Py<PyAny>,
+    primals: Vec<Operand>,
+    tangents: Vec<Option<Operand>>,
+) -> Outcome<Duals> {
+    Ok(unzip_duals(transform::jvp(
+        &current(py),
+        subject.0,
+        zip_duals(primals, tangents),
+        |cx, x| call_flat(cx, &function, x),
+    )?))
+}
+
+/// `function` returns its results, and how many of the last are auxiliary.
+#[pyfunction]
+pub fn linearize(
+    py: Python<'_>,
+    subject: Described,
+    function: Py<PyAny>,
+    primals: Vec<Operand>,
+) -> Outcome<(Vec<Wrapped>, Program)> {
+    let (results, linear) =
+        transform::linearize(&current(py), subject.0, unwrap_all(primals), |cx, x| {
+            within(cx, |py| {
+                let (results, auxiliary) = function.call1(py, (wrap_all(x),))?.extract(py)?;
+                Ok((unwrap_all(results), auxiliary))
+            })
+        })?;
+    Ok((wrap_all(results), Program(linear)))
+}
+
+/// Mapped arrays have the examples on axis 0, on the way in and out.
+#[pyfunction]
+pub fn vmap(
+    py: Python<'_>,
+    subject: Described,
+    function: Py<PyAny>,
+    arguments: Vec<(Operand, bool)>,
+    size: Size,
+    name: Option<String>,
+) -> Outcome<Vec<(Wrapped, bool)>> {
+    let axis = Axis { size: size.0, name: name.map(Arc::from) };
+    let arguments =
+        arguments.into_iter().map(|(array, mapped)| Batched { array: array.0, mapped }).collect();
+    let results = transform::vmap(&current(py), subject.0, &axis, arguments, |cx, x| {
+        call_flat(cx, &function, x)
+    })?;
+    Ok(results.into_iter().map(|result| (Wrapped(result.array), result.mapped)).collect())
+}
+
+#[pyfunction]
+pub fn scan(
+    py: Python<'_>,
+    body: &Program,
+    carries: usize,
+    length: Size,
+    reverse: bool,
+    operands: Vec<Operand>,
+) -> Outcome<Vec<Wrapped>> {
+    Ok(wrap_all(Scan::bind(
+        &current(py),
+        &body.0,
+        carries,
+        length.0,
+        reverse,
+        unwrap_all(operands),
+    )?))
+}
+
+#[pyfunction]
+pub fn while_loop(
+    py: Python<'_>,
+    condition: &Program,
+    body: &Program,
+    carries: Vec<Operand>,
+) -> Outcome<Vec<Wrapped>> {
+    Ok(wrap_all(While::bind(&current(py), &condition.0, &body.0, 0, unwrap_all(carries))?))
+}
+
+#[pyfunction]
+pub fn cond(
+    py: Python<'_>,
+    index: Operand,
+    branches: Vec<Bound<'_, Program>>,
+    operands: Vec<Operand>,
+) -> Outcome<Vec<Wrapped>> {
+    let branches: Vec<_> = branches.iter().map(|branch| &branch.get().0).collect();
+    Ok(wrap_all(Cond::bind(&current(py), &index.0, &branches, unwrap_all(operands))?))
+}
+
+/// `combine` takes the two lists joined. All arrays have `axis`, at one size.
+#[pyfunction]
+pub fn associative_scan(
+    py: Python<'_>,
+    combine: Py<PyAny>,
+    arrays: Vec<Operand>,
+    axis: usize,
+    reverse: bool,
+) -> Outcome<Vec<Wrapped>> {
+    let cx = current(py);
+    let mut combine = |a, b| call_flat(&cx, &combine, [a, b].concat());
+    Ok(wrap_all(primitives::associative_scan(
+        &cx,
+        &mut combine,
+        unwrap_all(arrays),
+        axis,
+        reverse,
+    )?))
+}

@@ -1,0 +1,248 @@
+//! Pytrees: nested containers, taken apart into leaves and a structure, and put together again.
+
+mod treedef;
+
+pub use treedef::TreeDef;
+
+use ferrax_runtime::ir::bail;
+use pyo3::exceptions::{PyRecursionError, PyTypeError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
+use smallvec::SmallVec;
+
+use crate::array::Value;
+use crate::error::Outcome;
+
+/// A tree that contains itself must end in an error, well before the stack does.
+const MAX_DEPTH: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Leaf,
+    None,
+    Tuple,
+    List,
+    Dict,
+    NamedTuple,
+    Custom,
+}
+
+pub struct Node {
+    pub kind: Kind,
+    pub arity: usize,
+    /// A dict's sorted keys, a named tuple's class, or a custom node's class and auxiliary data.
+    pub data: Option<Py<PyAny>>,
+}
+
+impl Node {
+    pub const LEAF: Self = Self::plain(Kind::Leaf, 0);
+
+    pub const fn plain(kind: Kind, arity: usize) -> Self {
+        Self { kind, arity, data: None }
+    }
+
+    pub fn clone_ref(&self, py: Python<'_>) -> Self {
+        Self { data: self.data.as_ref().map(|data| data.clone_ref(py)), ..*self }
+    }
+}
+
+pub type Objects<'py> = SmallVec<[Bound<'py, PyAny>; 4]>;
+
+/// The nodes of a tree, each before its children.
+#[derive(Default)]
+pub struct Structure(pub SmallVec<[Node; 4]>);
+
+/// From a class to its flatten and unflatten functions. The package fills it.
+#[pyfunction]
+pub fn tree_registry(py: Python<'_>) -> Bound<'_, PyDict> {
+    static REGISTRY: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    REGISTRY.get_or_init(py, || PyDict::new(py).unbind()).bind(py).clone()
+}
+
+/// The top node of `tree`, and its children.
+pub fn open<'py>(tree: &Bound<'py, PyAny>) -> Outcome<(Node, Objects<'py>)> {
+    let py = tree.py();
+    let (kind, data, children): (_, Option<Bound<'py, PyAny>>, Objects<'py>) = if let Ok(tuple) =
+        tree.cast_exact::<PyTuple>()
+    {
+        (Kind::Tuple, None, tuple.iter().collect())
+    } else if let Ok(list) = tree.cast_exact::<PyList>() {
+        (Kind::List, None, list.iter().collect())
+    } else if let Ok(dict) = tree.cast_exact::<PyDict>() {
+        let keys = dict.keys();
+        if let Err(error) = keys.sort() {
+            if !error.is_instance_of::<PyTypeError>(py) {
+                return Err(error.into());
+            }
+            bail!(
+                Value,
+                "the keys of a dict in a pytree must be sortable: {error}.\nFix: use keys of one type, or an OrderedDict."
+            );
+        }
+        let values = keys.iter().map(|key| dict.as_any().get_item(key)).collect::<PyResult<_>>()?;
+        (Kind::Dict, Some(keys.to_tuple().into_any()), values)
+    } else if tree.is_none() {
+        (Kind::None, None, Objects::new())
+    } else if let Some(rules) = tree_registry(py).get_item(tree.get_type())? {
+        let parts = rules.get_item(0)?.call1((tree,))?;
+        let Ok((children, auxiliary)) = parts.extract::<(Bound<'py, PyAny>, Bound<'py, PyAny>)>()
+        else {
+            bail!(
+                Value,
+                "the flatten function of {} must return a pair (children, aux_data).",
+                tree.get_type().name()?
+            );
+        };
+        let data = PyTuple::new(py, [tree.get_type().into_any(), auxiliary])?;
+        (Kind::Custom, Some(data.into_any()), children.try_iter()?.collect::<PyResult<_>>()?)
+    } else if let Ok(tuple) = tree.cast::<PyTuple>()
+        && tree.hasattr(intern!(py, "_fields"))?
+    {
+        (Kind::NamedTuple, Some(tree.get_type().into_any()), tuple.iter().collect())
+    } else {
+        (Kind::Leaf, None, Objects::new())
+    };
+    Ok((Node { kind, arity: children.len(), data: data.map(Bound::unbind) }, children))
+}
+
+fn close<'py>(
+    py: Python<'py>,
+    node: &Node,
+    children: impl ExactSizeIterator<Item = Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let Some(data) = node.data.as_ref().map(|data| data.bind(py)) else {
+        return Ok(match node.kind {
+            Kind::Tuple => PyTuple::new(py, children)?.into_any(),
+            Kind::List => PyList::new(py, children)?.into_any(),
+            _ => py.None().into_bound(py),
+        });
+    };
+    match node.kind {
+        Kind::Dict => {
+            let dict = PyDict::new(py);
+            data.cast::<PyTuple>()?
+                .iter()
+                .zip(children)
+                .try_for_each(|(key, child)| dict.set_item(key, child))?;
+            Ok(dict.into_any())
+        }
+        Kind::NamedTuple => data.call1(PyTuple::new(py, children)?),
+        _ => {
+            let rules = tree_registry(py).as_any().get_item(data.get_item(0)?)?;
+            rules.get_item(1)?.call1((data.get_item(1)?, PyTuple::new(py, children)?))
+        }
+    }
+}
+
+impl Structure {
+    /// Appends the nodes of `tree` to this structure, and its leaves to `leaves`.
+    #[inline]
+    pub fn push_tree<'py>(
+        &mut self,
+        tree: Bound<'py, PyAny>,
+        is_leaf: Option<&Bound<'py, PyAny>>,
+        leaves: &mut Objects<'py>,
+    ) -> Outcome<()> {
+        if is_leaf.is_none() && tree.is_exact_instance_of::<Value>() {
+            self.0.push(Node::LEAF);
+            leaves.push(tree);
+            return Ok(());
+        }
+        self.push_nested(tree, is_leaf, leaves)
+    }
+
+    fn push_nested<'py>(
+        &mut self,
+        tree: Bound<'py, PyAny>,
+        is_leaf: Option<&Bound<'py, PyAny>>,
+        leaves: &mut Objects<'py>,
+    ) -> Outcome<()> {
+        let mut pending = SmallVec::<[_; 32]>::from_iter([(tree, 0)]);
+        while let Some((tree, depth)) = pending.pop() {
+            if depth > MAX_DEPTH {
+                return Err(PyRecursionError::new_err(format!(
+                    "a pytree is nested over {MAX_DEPTH} deep, or contains itself."
+                ))
+                .into());
+            }
+            let declared =
+                is_leaf.map(|is_leaf| is_leaf.call1((&tree,))?.is_truthy()).transpose()?
+                    == Some(true);
+            let (node, children) = if declared || tree.is_exact_instance_of::<Value>() {
+                (Node::LEAF, Objects::new())
+            } else {
+                open(&tree)?
+            };
+            if node.kind == Kind::Leaf {
+                leaves.push(tree);
+            }
+            self.0.push(node);
+            pending.extend(children.into_iter().rev().map(|child| (child, depth + 1)));
+        }
+        Ok(())
+    }
+
+    pub fn leaves(&self) -> usize {
+        self.0.iter().filter(|node| node.kind == Kind::Leaf).count()
+    }
+
+    /// The tree with these leaves, of which there must be enough.
+    #[inline]
+    pub fn build<'py>(
+        &self,
+        py: Python<'py>,
+        mut leaves: impl DoubleEndedIterator<Item = PyResult<Bound<'py, PyAny>>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let mut built = SmallVec::<[_; 16]>::new();
+        for node in self.0.iter().rev() {
+            let object = match node.kind {
+                Kind::Leaf => leaves.next_back().expect("a leaf for each leaf node")?,
+                _ => close(py, node, built.drain(built.len() - node.arity..).rev())?,
+            };
+            built.push(object);
+        }
+        Ok(built.pop().expect("a tree has a root"))
+    }
+
+    /// Compares two structures, with `equal` for the nodes' data.
+    #[inline]
+    pub fn matches(
+        &self,
+        other: &Self,
+        py: Python<'_>,
+        equal: impl Fn(&Bound<'_, PyAny>, &Bound<'_, PyAny>) -> PyResult<bool>,
+    ) -> PyResult<bool> {
+        for (a, b) in self.0.iter().zip(&other.0) {
+            let same = (a.kind, a.arity) == (b.kind, b.arity)
+                && match (&a.data, &b.data) {
+                    (Some(a), Some(b)) => equal(a.bind(py), b.bind(py))?,
+                    _ => true,
+                };
+            if !same {
+                return Ok(false);
+            }
+        }
+        Ok(self.0.len() == other.0.len())
+    }
+
+    pub fn clone_ref(&self, py: Python<'_>) -> Self {
+        Self(self.0.iter().map(|node| node.clone_ref(py)).collect())
+    }
+
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.0.iter().try_for_each(|node| visit.call(&node.data))
+    }
+}
+
+#[pyfunction]
+#[pyo3(signature = (tree, is_leaf = None))]
+pub fn flatten<'py>(
+    tree: Bound<'py, PyAny>,
+    is_leaf: Option<Bound<'py, PyAny>>,
+) -> Outcome<(Vec<Bound<'py, PyAny>>, TreeDef)> {
+    let (mut structure, mut leaves) = (Structure::default(), Objects::new());
+    structure.push_tree(tree, is_leaf.as_ref(), &mut leaves)?;
+    Ok((leaves.into_vec(), TreeDef(structure)))
+}

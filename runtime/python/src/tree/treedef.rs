@@ -1,0 +1,208 @@
+//! The structure of a pytree as a Python object.
+
+use ferrax_runtime::ir::{bail, ensure};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+
+use super::{Kind, Node, Structure, open};
+use crate::error::Outcome;
+use crate::types::hash_of;
+
+const KINDS: [Kind; 7] =
+    [Kind::Leaf, Kind::None, Kind::Tuple, Kind::List, Kind::Dict, Kind::NamedTuple, Kind::Custom];
+
+/// The shape of a pytree, without its leaves.
+#[pyclass(frozen, name = "PyTreeDef", module = "ferrax.tree_util")]
+pub struct TreeDef(pub Structure);
+
+fn equal(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> PyResult<bool> {
+    Ok(a.is(b) || a.eq(b)?)
+}
+
+/// A node as text, given the text of its children.
+fn spell(py: Python<'_>, node: &Node, children: &[String]) -> PyResult<String> {
+    let listed = children.join(", ");
+    let Some(data) = node.data.as_ref().map(|data| data.bind(py)) else {
+        return Ok(match node.kind {
+            Kind::Leaf => "*".into(),
+            Kind::Tuple => format!("({listed}{})", if node.arity == 1 { "," } else { "" }),
+            Kind::List => format!("[{listed}]"),
+            _ => "None".into(),
+        });
+    };
+    Ok(match node.kind {
+        Kind::Dict => {
+            let entries = data
+                .try_iter()?
+                .zip(children)
+                .map(|(key, child)| Ok(format!("{}: {child}", key?.repr()?)));
+            format!("{{{}}}", entries.collect::<PyResult<Vec<_>>>()?.join(", "))
+        }
+        Kind::NamedTuple => {
+            format!("CustomNode(namedtuple[{}], [{listed}])", data.getattr("__name__")?)
+        }
+        _ => format!(
+            "CustomNode({}[{}], [{listed}])",
+            data.get_item(0)?.getattr("__name__")?,
+            data.get_item(1)?.str()?
+        ),
+    })
+}
+
+fn outline(py: Python<'_>, node: &Node) -> PyResult<String> {
+    spell(py, node, &vec!["*".into(); node.arity])
+}
+
+#[pymethods]
+impl TreeDef {
+    /// From the result of `_nodes`.
+    #[new]
+    fn new(nodes: Vec<(usize, usize, Option<Py<PyAny>>)>) -> Outcome<Self> {
+        let (mut structure, mut missing) = (Structure::default(), 1usize);
+        for (kind, arity, data) in nodes {
+            let Some(&kind) =
+                KINDS.get(kind).filter(|kind| missing > 0 && (arity == 0 || **kind != Kind::Leaf))
+            else {
+                bail!(Value, "these nodes do not form a tree.");
+            };
+            missing = (missing - 1).saturating_add(arity);
+            structure.0.push(Node { kind, arity, data });
+        }
+        ensure!(missing == 0, Value, "these nodes do not form a tree.");
+        Ok(Self(structure))
+    }
+
+    fn _nodes(&self, py: Python<'_>) -> Vec<(usize, usize, Option<Py<PyAny>>)> {
+        self.0
+            .0
+            .iter()
+            .map(|node| (node.kind as usize, node.arity, node.clone_ref(py).data))
+            .collect()
+    }
+
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, [self._nodes(py)])
+    }
+
+    #[getter]
+    fn num_leaves(&self) -> usize {
+        self.0.leaves()
+    }
+
+    #[getter]
+    fn num_nodes(&self) -> usize {
+        self.0.0.len()
+    }
+
+    /// A tree of this shape with the given leaves.
+    fn unflatten<'py>(&self, leaves: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
+        let (py, leaves) = (leaves.py(), leaves.try_iter()?.collect::<PyResult<Vec<_>>>()?);
+        let (wanted, given) = (self.0.leaves(), leaves.len());
+        ensure!(
+            wanted == given,
+            Value,
+            "{} has {wanted} leaves, but got {given}.",
+            self.__repr__(py)?
+        );
+        Ok(self.0.build(py, leaves.into_iter().map(Ok))?)
+    }
+
+    /// The subtrees of `tree` that lie where this structure has leaves.
+    fn flatten_up_to<'py>(&self, tree: Bound<'py, PyAny>) -> Outcome<Vec<Bound<'py, PyAny>>> {
+        let py = tree.py();
+        let (mut pending, mut subtrees) = (vec![tree], Vec::new());
+        for expected in &self.0.0 {
+            let tree = pending.pop().expect("a child for each node");
+            if expected.kind == Kind::Leaf {
+                subtrees.push(tree);
+                continue;
+            }
+            let (actual, children) = open(&tree)?;
+            let single = |node: &Node| Structure([node.clone_ref(py)].into_iter().collect());
+            if !single(expected).matches(&single(&actual), py, equal)? {
+                let found = if actual.kind == Kind::Leaf {
+                    format!("a leaf of type {}", tree.get_type().name()?)
+                } else {
+                    outline(py, &actual)?
+                };
+                bail!(
+                    Value,
+                    "the trees differ in structure: expected {}, but got {found}.\nThe whole expected tree is {}.",
+                    outline(py, expected)?,
+                    self.__repr__(py)?
+                );
+            }
+            pending.extend(children.into_iter().rev());
+        }
+        Ok(subtrees)
+    }
+
+    /// The structures of the root's children.
+    fn children(&self, py: Python<'_>) -> Vec<Self> {
+        let (mut children, mut missing) = (Vec::<Self>::new(), 0);
+        for node in &self.0.0[1..] {
+            if missing == 0 {
+                children.push(Self(Structure::default()));
+                missing = 1;
+            }
+            missing = missing - 1 + node.arity;
+            children.last_mut().into_iter().for_each(|child| child.0.0.push(node.clone_ref(py)));
+        }
+        children
+    }
+
+    /// The root's class and auxiliary data, or `None` if it is a leaf.
+    fn node_data<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<Option<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
+        let (root, none) = (&self.0.0[0], py.None().into_bound(py));
+        let data = root.data.as_ref().map_or(&none, |data| data.bind(py));
+        Ok(Some(match root.kind {
+            Kind::Leaf => return Ok(None),
+            Kind::None => (none.get_type().into_any(), none),
+            Kind::Tuple => (py.get_type::<PyTuple>().into_any(), none),
+            Kind::List => (py.get_type::<PyList>().into_any(), none),
+            Kind::Dict => {
+                (py.get_type::<PyDict>().into_any(), data.cast::<PyTuple>()?.to_list().into_any())
+            }
+            Kind::NamedTuple => (data.clone(), none),
+            Kind::Custom => data.extract()?,
+        }))
+    }
+
+    /// This structure with `inner` in the place of each leaf.
+    fn compose(&self, py: Python<'_>, inner: &Self) -> Self {
+        let expand = |node| {
+            if matches!(node, &Node { kind: Kind::Leaf, .. }) {
+                &inner.0.0[..]
+            } else {
+                std::slice::from_ref(node)
+            }
+        };
+        Self(Structure(self.0.0.iter().flat_map(expand).map(|node| node.clone_ref(py)).collect()))
+    }
+
+    fn __eq__(&self, py: Python<'_>, other: &Self) -> PyResult<bool> {
+        self.0.matches(&other.0, py, equal)
+    }
+
+    /// Auxiliary data need not be hashable, so it plays no part.
+    fn __hash__(&self) -> u64 {
+        hash_of(self.0.0.iter().map(|node| (node.kind, node.arity)).collect::<Vec<_>>())
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        let mut texts = Vec::new();
+        for node in self.0.0.iter().rev() {
+            let children: Vec<_> = texts.drain(texts.len() - node.arity..).rev().collect();
+            texts.push(spell(py, node, &children)?);
+        }
+        Ok(format!("PyTreeDef({})", texts.concat()))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.0.traverse(&visit)
+    }
+}

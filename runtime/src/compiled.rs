@@ -1,0 +1,154 @@
+//! A Program made ready to run, and the process-wide cache of code by fingerprint.
+//!
+//! The cache holds only code. Captured arrays and float literals are inputs, and callbacks are
+//! bound by slot, so a function that is defined again finds its code there.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use ferrax_ir::backend::{Executable, Input, Session};
+use ferrax_ir::{
+    Device, Fingerprint, Layout, Normalized, Program, Result, Value, ensure, joined, normalize,
+};
+
+use crate::{Counter, Lru, Phase, backend, dense, host};
+
+const PROGRAMS: usize = 4096;
+/// Below this much work, reading the clock and releasing the host's lock would be a large share of
+/// the run.
+const SHORT_WORK: u64 = 2_000;
+const UNLOCKED_WORK: u64 = 500_000;
+
+type Key = (Fingerprint, Vec<Layout>);
+static CACHE: Mutex<Lru<Key, Code>> = Mutex::new(Lru::new(PROGRAMS));
+
+#[derive(Clone)]
+pub(crate) struct Code {
+    executable: Arc<dyn Executable>,
+    work: u64,
+}
+
+impl Code {
+    #[inline]
+    pub fn run(&self, inputs: &mut [Input<'_>], slots: Option<&Normalized>) -> Result<Vec<Value>> {
+        let committed = inputs.iter().any(|input| input.value().committed);
+        let mut run = || self.executable.run(inputs, &Slots(slots));
+        let mut results = match self.work {
+            ..SHORT_WORK => run(),
+            SHORT_WORK..UNLOCKED_WORK => Phase::Run.time(run),
+            _ => Phase::Run.time(|| host::unlocked(run)),
+        }?;
+        results.iter_mut().for_each(|result| result.committed = committed);
+        Ok(results)
+    }
+}
+
+struct Slots<'a>(Option<&'a Normalized>);
+
+impl Session for Slots<'_> {
+    fn poll(&self) -> Result<()> {
+        host::poll()
+    }
+
+    fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>> {
+        let (function, types) = &self.0.expect("code with slots is run with them").slots[slot];
+        let results = function.call(operands, types)?;
+        ensure!(
+            results.len() == types.len()
+                && results.iter().zip(types).all(|(result, ty)| result.ty().matches(ty)),
+            Value,
+            "a callback was declared to return ({}), but returned ({}).",
+            joined(types, ", "),
+            joined(results.iter().map(Value::ty), ", ")
+        );
+        results
+            .into_iter()
+            .zip(types)
+            .map(|(result, ty)| Ok(dense(result)?.with_weak(ty.weak)))
+            .collect()
+    }
+}
+
+pub struct Compiled {
+    normalized: Normalized,
+    fingerprint: Fingerprint,
+    /// The code for dense inputs, which nearly all calls have.
+    dense: OnceLock<Code>,
+}
+
+impl Compiled {
+    /// Prepared once for each Program. The code itself is made at the first run.
+    pub fn of(program: &Program) -> Result<Arc<Self>> {
+        program.derived("compiled", || Self::new(program), |_| true)
+    }
+
+    pub(crate) fn new(program: &Program) -> Result<Self> {
+        Phase::Compile.time(|| {
+            let named = program.types.iter().find(|ty| !ty.shape.is_fixed());
+            if let Some(ty) = named {
+                ferrax_ir::bail!(
+                    Value,
+                    "cannot compute {ty}: no argument gives its named size a value."
+                );
+            }
+            let normalized = normalize(program)?;
+            Ok(Self {
+                fingerprint: normalized.program.fingerprint(),
+                normalized,
+                dense: OnceLock::new(),
+            })
+        })
+    }
+
+    /// # Safety
+    /// `inputs` must have the dtypes and shapes of the Program's inputs.
+    #[inline]
+    pub unsafe fn run_unchecked(&self, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
+        let is_dense = inputs.iter().all(|input| input.value().layout().is_none());
+        if let Some(code) = self.dense.get().filter(|_| is_dense) {
+            return code.run(inputs, Some(&self.normalized));
+        }
+        let code =
+            self.code(inputs.iter().map(|input| input.value().layout().clone()).collect())?;
+        if is_dense {
+            self.dense.get_or_init(|| code.clone());
+        }
+        code.run(inputs, Some(&self.normalized))
+    }
+
+    pub fn run(&self, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
+        let program = &self.normalized.program;
+        let expected = program.inputs.iter().map(|var| &program.types[var.index()]);
+        let actual = inputs.iter().map(|input| input.value().ty());
+        let fits = expected.len() == actual.len()
+            && expected.clone().zip(actual.clone()).all(|(a, b)| a.matches(b));
+        ensure!(
+            fits,
+            Type,
+            "the Program takes ({}), but got ({}).",
+            joined(expected, ", "),
+            joined(actual, ", ")
+        );
+        // SAFETY: the types were just checked.
+        unsafe { self.run_unchecked(inputs) }
+    }
+
+    /// The plan and kernels for dense inputs, for people to read.
+    pub fn describe(&self) -> Result<String> {
+        Ok(self.code(vec![None; self.normalized.program.inputs.len()])?.executable.describe())
+    }
+
+    pub(crate) fn code(&self, layouts: Vec<Layout>) -> Result<Code> {
+        let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (self.fingerprint, layouts);
+        if let Some(code) = cache().get(&key) {
+            return Ok(code.clone());
+        }
+        let executable = Phase::Compile
+            .time(|| backend(Device::Cpu)?.compile(&self.normalized.program, &key.1))?;
+        Counter::Compile.increment();
+        let code = Code { work: executable.work(), executable };
+        let displaced = cache().insert(key, code.clone());
+        drop(displaced);
+        Ok(code)
+    }
+}

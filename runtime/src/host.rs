@@ -1,0 +1,32 @@
+//! What the runtime asks of the program that embeds it.
+
+use std::sync::OnceLock;
+
+use ferrax_ir::Result;
+
+pub trait Host: Sync {
+    /// Called on the calling thread about every 20 ms of long work. An error stops the work.
+    fn poll(&self) -> Result<()>;
+
+    /// Runs long work on this thread, with the host's own lock released.
+    fn unlocked(&self, work: &mut dyn FnMut());
+}
+
+static HOST: OnceLock<&'static dyn Host> = OnceLock::new();
+
+/// Only the first call has an effect.
+pub fn set_host(host: &'static dyn Host) {
+    HOST.get_or_init(|| host);
+}
+
+pub(crate) fn poll() -> Result<()> {
+    HOST.get().map_or(Ok(()), |host| host.poll())
+}
+
+/// Runs `work`, which must not touch the host's objects, with the host's lock released.
+pub fn unlocked<T>(work: impl FnOnce() -> T) -> T {
+    let Some(host) = HOST.get() else { return work() };
+    let (mut work, mut result) = (Some(work), None);
+    host.unlocked(&mut || result = work.take().map(|work| work()));
+    result.expect("the host runs the work")
+}

@@ -1,0 +1,38 @@
+//! Runs Programs: devices, the state that dispatch depends on, the caches, and their counters.
+//!
+//! This crate knows no Python and no Jupyter. What it needs of a host, it gets as a [`Host`].
+//!
+//! ```
+//! use ferrax_runtime::ir::primitives::TANH;
+//! use ferrax_runtime::{from_ndarray, jit, to_ndarray};
+//! use ndarray::array;
+//!
+//! let f = jit(|cx, x| Ok(vec![cx.mul(&x[0], &cx.apply(&TANH, &[&x[0]])?)?]));
+//! let y = f.call(&[from_ndarray(array![0.0f32, 20.0].view())?])?;
+//! assert_eq!(to_ndarray::<f32>(&y[0])?, array![0.0, 20.0].into_dyn());
+//! # Ok::<(), ferrax_runtime::ir::Error>(())
+//! ```
+
+mod compiled;
+mod device;
+mod eager;
+mod host;
+mod interop;
+mod jit;
+mod lru;
+mod promote;
+pub mod state;
+mod stats;
+mod transfer;
+
+pub use compiled::Compiled;
+pub use device::{backend, check_device, default_device};
+pub use eager::{EAGER, dense};
+pub use ferrax_ir as ir;
+pub use host::{Host, set_host, unlocked};
+pub use interop::{Scalar, from_ndarray, to_ndarray};
+pub use jit::{Jitted, SIGNATURES, jit};
+pub use lru::Lru;
+pub use promote::{Argument, Promotion, promote_arguments, result_type};
+pub use stats::{Counter, Phase, Stats, stats};
+pub use transfer::{HostView, upload};

@@ -1,0 +1,159 @@
+//! `JitState`: the options that dispatch depends on, for the process and for each thread.
+//!
+//! A thread's own field wins where it is set. Extra contexts are the exception: both apply. A new
+//! thread sees the global state, and never the overrides of the thread that started it.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ferrax_ir::{Device, Result};
+
+/// A host's object, which the runtime only holds.
+pub type Object = Arc<dyn Any + Send + Sync>;
+pub type Initializer = Arc<dyn Fn() -> Result<()> + Send + Sync>;
+
+/// Options that are one of a few choices, numbered from a default of 0.
+#[derive(Clone, Copy)]
+pub enum Choice {
+    DisableJit,
+    EnableX64,
+    /// 1 refuses implicit promotion between strong dtypes.
+    StrictPromotion,
+    /// 1 warns of implicit rank promotion, and 2 refuses it.
+    RankPromotion,
+    MatmulPrecision,
+    /// 1 selects the random streams of JAX before 0.5.
+    LegacyThreefry,
+}
+
+pub const CHOICES: usize = Choice::LegacyThreefry as usize + 1;
+
+#[derive(Clone, Default)]
+pub struct JitState {
+    pub choices: [Option<u8>; CHOICES],
+    pub default_device: Option<Device>,
+    /// Part of every cache key.
+    pub extra_jit_context: Option<Object>,
+    /// Called after each top-level call of a jitted function.
+    pub post_hook: Option<Object>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Global,
+    Thread,
+}
+
+/// The two states combined.
+pub struct Resolved {
+    pub choices: [u8; CHOICES],
+    pub default_device: Option<Device>,
+    /// The global one, then the thread's.
+    pub extra_jit_contexts: [Option<Object>; 2],
+    pub post_hook: Option<Object>,
+    version: u64,
+}
+
+impl Resolved {
+    pub fn is(&self, choice: Choice) -> bool {
+        self.choices[choice as usize] != 0
+    }
+
+    pub fn x64(&self) -> bool {
+        self.is(Choice::EnableX64)
+    }
+}
+
+struct Global {
+    state: JitState,
+    initializer: Option<Initializer>,
+}
+
+static GLOBAL: Mutex<Global> = Mutex::new(Global {
+    state: JitState {
+        choices: [None; CHOICES],
+        default_device: None,
+        extra_jit_context: None,
+        post_hook: None,
+    },
+    initializer: None,
+});
+/// Counts changes to `GLOBAL`, so that a thread can tell without a lock that its copy is current.
+static VERSION: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    static LOCAL: RefCell<JitState> = RefCell::default();
+    static RESOLVED: RefCell<Option<Rc<Resolved>>> = const { RefCell::new(None) };
+    static INITIALIZED: Cell<bool> = const { Cell::new(false) };
+}
+
+fn global() -> MutexGuard<'static, Global> {
+    GLOBAL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Sets the function that runs once on each thread, when that thread next uses its state. A thread
+/// that has run one initializer does not run another.
+pub fn on_thread_init(initializer: Option<Initializer>) {
+    let previous = std::mem::replace(&mut global().initializer, initializer);
+    VERSION.fetch_add(1, Ordering::Release);
+    drop(previous);
+}
+
+fn initialize_thread() -> Result<()> {
+    if INITIALIZED.get() {
+        return Ok(());
+    }
+    let Some(initializer) = global().initializer.clone() else { return Ok(()) };
+    // Set first, so that the initializer can use the state without running again.
+    INITIALIZED.set(true);
+    initializer()
+}
+
+pub fn get(scope: Scope) -> Result<JitState> {
+    initialize_thread()?;
+    Ok(match scope {
+        Scope::Global => global().state.clone(),
+        Scope::Thread => LOCAL.with_borrow(JitState::clone),
+    })
+}
+
+/// `change` runs under a lock, so it should return any object that it replaces, not drop it.
+pub fn update<T>(scope: Scope, change: impl FnOnce(&mut JitState) -> T) -> Result<T> {
+    initialize_thread()?;
+    let result = match scope {
+        Scope::Global => {
+            let result = change(&mut global().state);
+            VERSION.fetch_add(1, Ordering::Release);
+            result
+        }
+        Scope::Thread => LOCAL.with_borrow_mut(change),
+    };
+    drop(RESOLVED.take());
+    Ok(result)
+}
+
+#[inline]
+pub fn resolved() -> Result<Rc<Resolved>> {
+    let version = VERSION.load(Ordering::Acquire);
+    match RESOLVED.with_borrow(|cached| cached.clone().filter(|state| state.version == version)) {
+        Some(state) => Ok(state),
+        None => resolve(version),
+    }
+}
+
+#[cold]
+fn resolve(version: u64) -> Result<Rc<Resolved>> {
+    let (global, local) = (get(Scope::Global)?, get(Scope::Thread)?);
+    let state = Rc::new(Resolved {
+        choices: std::array::from_fn(|i| local.choices[i].or(global.choices[i]).unwrap_or(0)),
+        default_device: local.default_device.or(global.default_device),
+        extra_jit_contexts: [global.extra_jit_context, local.extra_jit_context],
+        post_hook: local.post_hook.or(global.post_hook),
+        version,
+    });
+    drop(RESOLVED.replace(Some(state.clone())));
+    Ok(state)
+}

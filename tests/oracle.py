@@ -1,0 +1,69 @@
+"""Running the same source on ferrax and on JAX, and comparing what comes out."""
+
+import contextlib
+
+import jax
+import numpy as np
+
+import ferrax
+
+LIBRARIES = (ferrax, jax)
+TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "float64": 1e-11}
+TOLERANCES |= {"complex64": TOLERANCES["float32"], "complex128": TOLERANCES["float64"]}
+
+
+def uniform(*shape, low=-2.0, high=2.0, dtype="float32", seed=0):
+    """Seeded by the shape too, so that arguments of different shapes differ."""
+    rng = np.random.default_rng([seed, *shape])
+    values = rng.uniform(low, high, shape)
+    if np.dtype(dtype).kind == "c":
+        values = values + 1j * rng.uniform(low, high, shape)
+    return np.asarray(values).astype(dtype)
+
+
+@contextlib.contextmanager
+def x64(enabled=True):
+    with ferrax.enable_x64(enabled), jax.enable_x64(enabled):
+        yield
+
+
+def _host(library, x):
+    is_key = str(getattr(x, "dtype", "")).startswith("key")
+    return np.asarray(library.random.key_data(x) if is_key else x)
+
+
+def assert_same(actual, expected, tolerance=None, weak=False):
+    """A ferrax pytree equals a JAX or NumPy one in shapes, dtypes and values.
+
+    `tolerance` is both relative and absolute. With `weak`, weak types must agree too.
+    """
+    ours, theirs = ferrax.tree.leaves(actual), jax.tree.leaves(expected)
+    assert len(ours) == len(theirs)
+    for a, b in zip(ours, theirs, strict=True):
+        if weak:
+            assert getattr(a, "weak_type", False) == getattr(b, "weak_type", False)
+        a, b = _host(ferrax, a), _host(ferrax if isinstance(b, ferrax.Array) else jax, b)
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        if a.dtype.name in TOLERANCES:
+            bound = TOLERANCES[a.dtype.name] if tolerance is None else tolerance
+            wide = np.complex128 if a.dtype.kind == "c" else np.float64
+            np.testing.assert_allclose(a.astype(wide), b.astype(wide), rtol=bound, atol=bound)
+        elif a.dtype.itemsize:
+            np.testing.assert_array_equal(a, b)
+
+
+def on_both(function, *arguments):
+    """The results of `function(library, *arguments)`, with NumPy arguments made arrays."""
+
+    def run(library):
+        def convert(x):
+            return library.numpy.asarray(x) if isinstance(x, np.ndarray) else x
+
+        return function(library, *library.tree.map(convert, arguments))
+
+    return [run(library) for library in LIBRARIES]
+
+
+def agree(function, *arguments, tolerance=None, weak=False):
+    """`function(library, *arguments)` gives the same on ferrax as on JAX."""
+    assert_same(*on_both(function, *arguments), tolerance=tolerance, weak=weak)
