@@ -8,6 +8,7 @@ use ferrax_ir::Kinds;
 use ferrax_ir::scalar::{BinaryOp, Comparison, UnaryOp};
 
 use super::Expr;
+use crate::math::whole;
 
 pub fn held_as(dtype: DType) -> DType {
     match dtype {
@@ -106,6 +107,9 @@ pub fn cast(x: Expr<'_>, from: DType, to: DType) -> Expr<'_> {
         }
         (_, Bool) => x.ne(0),
         (F32 | F64, _) if spare_bits(to) > 0 => saturate(x.cast(I32), to).bitcast(held_as(to)),
+        (F32 | F64, I64) => whole::float_to_long(x),
+        (I64 | U64, F32) => whole::long_to_single(x),
+        (F32, U32) => x.cast(F64).cast(U32),
         // Signed conversions are the cheaper ones.
         (U8 | U16, F32 | F64) => x.bitcast(I32).cast(to),
         _ => wrap(x.cast(held_as(to)), to),

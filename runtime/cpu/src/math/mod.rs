@@ -10,7 +10,9 @@ mod pow;
 #[cfg(test)]
 mod tests;
 mod trig;
+pub mod whole;
 
+use ferrax_ir::Kinds;
 use ferrax_ir::scalar::{BinaryOp, UnaryOp};
 
 use self::coefficients::ByWidth;
@@ -43,6 +45,7 @@ pub fn unary(op: UnaryOp, x: Expr<'_>) -> Option<Expr<'_>> {
 pub fn binary<'a>(op: BinaryOp, x: Expr<'a>, y: Expr<'a>) -> Option<Expr<'a>> {
     match op {
         BinaryOp::Pow => Some(pow::pow(x, y)),
+        BinaryOp::Rem if x.dtype.is(Kinds::FLOAT) => Some(whole::remainder(x, y)),
         BinaryOp::Atan2 => Some(trig::atan2(x, y)),
         _ => None,
     }

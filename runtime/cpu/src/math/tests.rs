@@ -17,7 +17,7 @@ enum Function {
 /// for the reference's own error.
 type Case = (Function, fn(f64, f64) -> f64, [f64; 2]);
 
-const CASES: [Case; 23] = {
+const CASES: [Case; 24] = {
     use Function::{Binary, Unary};
     use UnaryOp::*;
     [
@@ -43,6 +43,7 @@ const CASES: [Case; 23] = {
         (Unary(Cbrt), |x, _| libm::cbrt(x), [0.51, 0.0]),
         (Unary(Lgamma), |x, _| libm::lgamma(x), [0.51, 0.0]),
         (Binary(BinaryOp::Pow), libm::pow, [0.51, 1.0]),
+        (Binary(BinaryOp::Rem), libm::fmod, [0.0, 0.0]),
         (Binary(BinaryOp::Atan2), libm::atan2, [2.5, 2.0]),
     ]
 };

@@ -71,7 +71,7 @@ pub fn lower(expanded: &Expanded, streamed: &[u32]) -> Listing {
         streamed,
         flow: Flow::of(kernel),
         scratch_offsets: expanded.scratch_offsets(),
-        out: Writer::new(),
+        out: Writer::new(4 * kernel.code.len()),
         values: kernel.code.iter().map(constant).collect(),
         groups: 1,
         first_lane: 0,

@@ -37,13 +37,14 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new() -> Self {
+    /// Makes room for about this many operations.
+    pub fn new(expected: usize) -> Self {
         let mut writer = Self {
             listing: Listing::default(),
             origins: Vec::new(),
             blocks: vec![Block::default()],
             serials: 0,
-            computed: FxHashMap::default(),
+            computed: FxHashMap::with_capacity_and_hasher(expected, Default::default()),
             constants: FxHashMap::default(),
         };
         for _ in Var::TABLE.0..=Var::SCRATCH.0 {
