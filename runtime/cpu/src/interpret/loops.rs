@@ -5,7 +5,6 @@ use std::hint::select_unpredictable;
 use ferrax_compiler::kernel::{Inst, Kernel};
 use ferrax_ir::DType;
 use ferrax_ir::scalar::{BinaryOp, Comparison, UnaryOp};
-use libm::Libm;
 
 /// The result's lanes, those of up to three operands, and how many there are. The result overlaps
 /// no operand. Emitted code calls these too.
@@ -210,7 +209,7 @@ pub fn binary(op: BinaryOp, dtype: DType) -> Loop {
                     let (one, other) = (if x > y { x } else { y }, if y > x { y } else { x });
                     -flushed!(T::from_bits((-one).to_bits() | (-other).to_bits()))
                 }),
-                Pow => each!(|x: T, y: T| -> T { Libm::<T>::pow(flushed!(x), flushed!(y)) }),
+                Pow => each!(|x: T, y: T| -> T { flushed!(x).powf(flushed!(y)) }),
                 _ => unreachable!("{op:?} on {dtype} is not in an expanded kernel"),
             }
         );
