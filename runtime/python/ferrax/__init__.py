@@ -19,6 +19,7 @@ if _TYPE_CHECKING:
 _SUBMODULES = (
     "config",
     "core",
+    "custom_derivatives",
     "debug",
     "dtypes",
     "errors",

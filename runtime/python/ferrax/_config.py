@@ -134,7 +134,9 @@ def jit_context(context: Hashable) -> Override:
     return overriding("extra_jit_context", context)
 
 
-def post_hook(hook: Callable[[Any, tuple[Any, ...], dict[str, Any], Any], object] | None) -> Override:
+def post_hook(
+    hook: Callable[[Any, tuple[Any, ...], dict[str, Any], Any], object] | None,
+) -> Override:
     """In this block and thread, call `hook(function, args, kwargs, output)` after each call of a
     jitted function that is not inside another transformation."""
     return overriding("post_hook", hook)

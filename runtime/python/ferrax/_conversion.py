@@ -46,7 +46,9 @@ def _from_arrow(x: Any) -> NDArray[Any]:
     return to_numpy(x)
 
 
-def _protocols(x: Any, dtype: DType | None, function: str) -> Iterator[tuple[str, Callable[[], Any]]]:
+def _protocols(
+    x: Any, dtype: DType | None, function: str
+) -> Iterator[tuple[str, Callable[[], Any]]]:
     """The ways that `x` offers of becoming an array, in the order of preference."""
     offers: dict[str, Callable[[], Any]] = {
         "__ferrax_array__": lambda: x.__ferrax_array__(dtype=dtype, name=function),
@@ -200,7 +202,9 @@ def asarray(
     Array([1. , 2.5], dtype=float32)
     """
     if order not in (None, "K"):
-        raise NotImplementedError(f"arrays have no memory order to choose, but got order={order!r}.")
+        raise NotImplementedError(
+            f"arrays have no memory order to choose, but got order={order!r}."
+        )
     result = to_array(a, dtype, "asarray")
     if copy is False and not (isinstance(a, Array) and a.dtype == result.dtype):
         raise ValueError("asarray must copy this input, but got copy=False.")

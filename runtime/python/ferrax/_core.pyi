@@ -12,7 +12,9 @@ __version__: str
 
 _Promotion: TypeAlias = Literal["common", "numeric", "inexact"]
 _Flat: TypeAlias = Callable[[list[Array]], Sequence[Any]]
-_Parts: TypeAlias = tuple[tuple[int, ...], tuple[Any, ...], tuple[str, ...], tuple[str, ...], PyTreeDef]
+_Parts: TypeAlias = tuple[
+    tuple[int, ...], tuple[Any, ...], tuple[str, ...], tuple[str, ...], PyTreeDef
+]
 _Duals: TypeAlias = tuple[list[Array], list[Array | None]]
 
 class Array:

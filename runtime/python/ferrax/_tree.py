@@ -59,7 +59,9 @@ def flatten_with_path(
     pending: list[tuple[KeyPath, Any]] = [((), tree)]
     while pending:
         path, node = pending.pop()
-        verdicts.append(bool(is_leaf and (is_leaf(path, node) if is_leaf_takes_path else is_leaf(node))))
+        verdicts.append(
+            bool(is_leaf and (is_leaf(path, node) if is_leaf_takes_path else is_leaf(node)))
+        )
         if verdicts[-1] or (children := keyed_children(node)) is None:
             found.append((path, node))
         else:

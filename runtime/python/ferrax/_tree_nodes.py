@@ -129,7 +129,9 @@ def register_dataclass(
         data_fields = [field.name for field in fields if not field.metadata.get("static")]
         meta_fields = [field.name for field in fields if field.metadata.get("static")]
     if data_fields is None or meta_fields is None:
-        raise TypeError("register_dataclass needs both lists of fields, or a dataclass and neither.")
+        raise TypeError(
+            "register_dataclass needs both lists of fields, or a dataclass and neither."
+        )
     data, meta = tuple(data_fields), tuple(meta_fields)
     declared = sorted(field.name for field in fields)
     if is_dataclass and sorted(data + meta) != declared:

@@ -16,7 +16,9 @@ class TensorProtocol(Protocol):
         """Return the array, in `dtype` if that is convenient. `name` is the calling function."""
 
 
-ArrayLike: TypeAlias = Array | np.ndarray | np.generic | bool | int | float | complex | TensorProtocol
+ArrayLike: TypeAlias = (
+    Array | np.ndarray | np.generic | bool | int | float | complex | TensorProtocol
+)
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = Any
 """A dtype, its name, or a scalar type of Python, NumPy or ferrax."""

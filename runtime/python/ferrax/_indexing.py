@@ -1,0 +1,245 @@
+"""Reading and updating arrays by index: `x[index]` beyond the basics, and `x.at[index]`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ferrax import _core, _dtypes
+from ferrax._conversion import to_array
+from ferrax._core import Array, bind
+from ferrax._export import attach
+from ferrax._index_plan import Places, Plan
+from ferrax._shapes import broadcast, broadcast_shapes, convert, permute, reshape, zeros_of
+from ferrax._sites import here, warn
+from ferrax._types import ArrayLike
+
+_MODES = ("promise_in_bounds", "clip", "fill", "drop")
+
+
+def _mode_name(mode: Any) -> str:
+    name = "promise_in_bounds" if mode is None else str(getattr(mode, "name", mode)).lower()
+    name = "fill" if name in ("fill_or_drop", "drop") else name
+    if name not in _MODES:
+        raise ValueError(f"the mode of indexing must be one of {_MODES}, but got {mode!r}.")
+    return name
+
+
+def _default_fill(x: Array) -> Any:
+    kind = _dtypes.kind(x.dtype)
+    if kind in "iu":
+        return np.iinfo(x.dtype).min if kind == "i" else np.iinfo(x.dtype).max
+    return True if kind == "b" else np.nan
+
+
+def _in_result_order(windows: Array, plan: Plan, places: Places) -> Array:
+    stored = [0] * len(places.order)
+    for size, axis in zip(plan.result_shape, places.order, strict=True):
+        stored[axis] = size
+    return permute(reshape(windows, stored), places.order)
+
+
+def get(
+    x: Array, index: Any, *, mode: Any = None, fill_value: Any = None, wrap: bool = True
+) -> Array:
+    plan, mode = Plan(x.shape, index), _mode_name(mode)
+    x = reshape(x, plan.shape)
+    if len(plan.ranges) == x.ndim:
+        starts, sizes, steps = zip(*plan.entries, strict=True) if x.ndim else ((), (), ())
+        return bind("slice", x, starts=starts, steps=steps, shape=sizes)
+    if 0 in plan.result_shape:
+        return zeros_of(_core.ShapedArray(plan.result_shape, x.dtype, x.weak_type))
+    if 0 in x.shape:
+        raise IndexError(f"{here()}index is out of bounds for axis {x.shape.index(0)} with size 0.")
+    places = plan.locate(wrap=wrap, clip=mode == "clip")
+    axes = tuple(places.indices)
+    windows = bind(
+        "gather",
+        x,
+        *places.indices.values(),
+        axes=axes,
+        window=[places.window[axis] for axis in axes],
+    )
+    if mode == "fill":
+        picked = {axis: i for axis, i in places.indices.items() if axis not in plan.ranges}
+        inside = functools.reduce(_both, ((i >= 0) for i in picked.values()))
+        inside = functools.reduce(_both, (i < x.shape[axis] for axis, i in picked.items()), inside)
+        if x.dtype is _dtypes.key:
+            fill = bind("make_key", *[np.uint32(2**32 - 1)] * 2)
+        else:
+            fill = to_array(
+                _default_fill(x) if fill_value is None else fill_value, x.dtype, "fill_value"
+            )
+            fill = convert(reshape(fill, ()), x.dtype, x.weak_type)
+        windows = bind("select", reshape(inside, inside.shape + (1,) * x.ndim), windows, fill)
+    return _in_result_order(windows, plan, places)
+
+
+def _both(a: Array, b: Array) -> Array:
+    return bind("and", a, b)
+
+
+def _fit_updates(values: ArrayLike, x: Array, shape: tuple[int, ...], operation: str) -> Array:
+    if isinstance(values, list | tuple):
+        values = to_array(values, None, operation)
+    if (x.dtype is _dtypes.key) != (
+        _dtypes.dtype_and_weakness(_core.operand(values, operation))[0] is _dtypes.key
+    ):
+        raise TypeError(f"{operation} cannot mix random keys with numbers.")
+    own = _core.operand(values, operation)
+    if own.dtype != x.dtype:
+        if (
+            _core.result_type(operation, [(x.dtype, False), (own.dtype, own.weak_type)])[0]
+            != x.dtype
+        ):
+            warn(
+                f"{operation} casts {own.dtype} values to {x.dtype}, which may change them.",
+                FutureWarning,
+            )
+        is_number = type(values) in (int, float) and _dtypes.is_inexact(x.dtype)
+        own = (
+            _core.promote(operation, values, x)[0]
+            if is_number
+            else convert(own, x.dtype, x.weak_type)
+        )
+    extra = own.ndim - len(shape)
+    if extra > 0 and set(own.shape[:extra]) == {1}:
+        own = reshape(own, own.shape[extra:])
+    if broadcast_shapes(own.shape, shape) != shape:
+        raise ValueError(
+            f"{here()}{operation} cannot broadcast values {own.aval} to the indexed shape {shape}."
+        )
+    return own
+
+
+class Indexer:
+    """`x.at[index]` selects elements to read, or to change in a copy of `x`.
+
+    Under jit and in loops the copy is avoided when nothing else needs the old array.
+
+    >>> jnp.zeros(3).at[1].add(2.0)
+    Array([0., 2., 0.], dtype=float32)
+    """
+
+    __slots__ = ("_array",)
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __getitem__(self, index: Any) -> "Selection":
+        return Selection(self._array, index)
+
+
+def _update(operation: str, combine: str | None, doc: str) -> Callable[..., Array]:
+    def update(
+        self: "Selection",
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        x, plan = self._array, Plan(self._array.shape, self._index)
+        name = f".at[].{operation}()"
+        updates = _fit_updates(values, x, plan.result_shape, name)
+        clip = _mode_name(mode) == "clip"
+        if 0 in plan.result_shape or 0 in x.shape:
+            return x
+        places = plan.locate(wrap=wrap_negative_indices, clip=clip)
+        inverse = sorted(range(len(places.order)), key=places.order.__getitem__)
+        updates = permute(broadcast(updates, plan.result_shape), inverse)
+        # With every axis taken whole there is no index, so one is made on a new axis.
+        lead = () if places.indices else (1,)
+        indices = places.indices or {0: _core.operand(np.int32(0), name)}
+        result = bind(
+            "scatter",
+            reshape(x, (*lead, *plan.shape)),
+            reshape(updates, (*places.positions, *lead, *places.window)),
+            *indices.values(),
+            axes=tuple(indices),
+            combine={"add": "max", "mul": "min"}.get(combine or "", combine)
+            if x.dtype == bool
+            else combine,
+            unique=bool(unique_indices or plan.is_unique),
+        )
+        return reshape(result, x.shape)
+
+    update.__name__, update.__doc__ = operation, doc
+    return update
+
+
+class Selection:
+    """Some elements of an array, as chosen by `x.at[index]`.
+
+    An index that is out of range is clamped when reading, and skipped when updating. `mode="clip"`
+    clamps in both, and `mode="fill"` (or "drop") reads `fill_value`. `unique_indices=True` is a
+    promise that no element is chosen twice.
+    """
+
+    __slots__ = ("_array", "_index")
+
+    def __init__(self, array: Array, index: Any) -> None:
+        self._array, self._index = array, index
+
+    def get(
+        self,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        fill_value: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """The elements. The default `fill_value` is NaN, or the dtype's extreme value."""
+        return get(
+            self._array, self._index, mode=mode, fill_value=fill_value, wrap=wrap_negative_indices
+        )
+
+    set = _update("set", None, "The array with the elements replaced. The last of repeats wins.")
+    add = _update("add", "add", "The array with `values` added, once for each repeat of an index.")
+    multiply = _update("multiply", "mul", "The array with the elements multiplied by `values`.")
+    mul = multiply
+    min = _update("min", "min", "The array with the elements lowered to at most `values`.")
+    max = _update("max", "max", "The array with the elements raised to at least `values`.")
+
+    def subtract(self, values: ArrayLike, **options: Any) -> Array:
+        """The array with `values` subtracted, once for each repeat of an index."""
+        shape = Plan(self._array.shape, self._index).result_shape
+        return self.add(-_fit_updates(values, self._array, shape, ".at[].subtract()"), **options)
+
+    def _among(self, number: int, dtype: Any) -> "Selection":
+        filled = broadcast(to_array(number, dtype, "indexing"), self._array.shape)
+        return Selection(filled, self._index)
+
+    def divide(self, values: ArrayLike, **options: Any) -> Array:
+        """The array with the elements divided by `values`."""
+        return self._array / self._among(1, self._array.dtype).multiply(values, **options)
+
+    def power(self, values: ArrayLike, **options: Any) -> Array:
+        """The array with the elements raised to the powers `values`."""
+        return bind(
+            "pow", self._array, self._among(1, self._array.dtype).multiply(values, **options)
+        )
+
+    def apply(self, func: Callable[[Array], Array], **options: Any) -> Array:
+        """The array with the elementwise `func` applied, once for each repeat of an index."""
+        from ferrax._control import while_loop
+
+        def once(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            counts, x = state
+            return counts - 1, bind("select", counts > 0, convert(func(x), x.dtype, x.weak_type), x)
+
+        def any_left(state: tuple[Array, Array]) -> Array:
+            return bind("reduce", state[0] > 0, combine="max", axes=tuple(range(state[0].ndim)))
+
+        state = (self._among(0, "int32").add(1, **options), self._array)
+        return _core.operand(while_loop(any_left, once, state)[1], "apply")
+
+
+class _Methods:
+    at = property(Indexer, doc=Indexer.__doc__)
+
+
+attach(_Methods)

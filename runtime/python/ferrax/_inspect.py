@@ -1,0 +1,71 @@
+"""Tracing a function to see what it would do, without running it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ferrax._abstract import ShapeDtypeStruct
+from ferrax._core import ShapedArray
+from ferrax._jit import Jitted, Positions, jit
+from ferrax._staging import Staged
+from ferrax._types import PyTree
+
+
+class Jaxpr:
+    """A traced Program, to read."""
+
+    def __init__(self, staged: Staged) -> None:
+        self._staged = staged
+
+    @property
+    def in_avals(self) -> list[ShapedArray]:
+        """The types of the inputs."""
+        return self._staged.program.in_types
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        """The types of the results."""
+        return self._staged.out_types
+
+    def __repr__(self) -> str:
+        return str(self._staged.program)
+
+
+def _shapes(staged: Staged) -> PyTree:
+    structs = [ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in staged.out_types]
+    return staged.out_tree.unflatten(structs)
+
+
+def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PyTree:
+    """The shapes and dtypes of `fun(*args, **kwargs)`, found without computing anything.
+
+    Arguments may be arrays, or anything with a `shape` and a `dtype`.
+
+    >>> eval_shape(jnp.matmul, jnp.ones((2, 3)), fx.ShapeDtypeStruct((3, 5), "float32"))
+    ShapeDtypeStruct(shape=(2, 5), dtype=float32)
+    """
+    return _shapes((fun if type(fun) is Jitted else jit(fun))._stage_abstract(*args, **kwargs))
+
+
+def make_jaxpr(
+    fun: Callable[..., Any], static_argnums: Positions = (), return_shape: bool = False
+) -> Callable[..., Any]:
+    """A function that takes example arguments, and returns the Program that `fun` traces to.
+
+    With `return_shape`, it also returns what `eval_shape` would.
+
+    >>> make_jaxpr(lambda x: jnp.sin(x) * 2)(jnp.ones(3))
+    program(a: f32[3]):
+      b: f32[3] = sin(a)
+      c: f32[3] = mul(b, 2.0)
+      return c
+    """
+    inherits = type(fun) is Jitted and static_argnums == ()
+    jitted: Any = fun if inherits else jit(fun, static_argnums=static_argnums)
+
+    @functools.wraps(fun, updated=())
+    def trace(*args: Any, **kwargs: Any) -> Any:
+        staged = jitted._stage_abstract(*args, **kwargs)
+        return (Jaxpr(staged), _shapes(staged)) if return_shape else Jaxpr(staged)
+
+    return trace

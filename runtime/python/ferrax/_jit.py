@@ -1,0 +1,341 @@
+"""`jit`: everything but the cache hit, which is the dispatcher's."""
+
+import collections
+import functools
+import inspect
+import operator
+import types
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, overload
+
+from ferrax import _core, _tree
+from ferrax._abstract import Spec, Text, abstract_type, conform
+from ferrax._core import Array, ShapedArray
+from ferrax._devices import get_device
+from ferrax._fused import rebuild_call
+from ferrax._refs import Ref
+from ferrax._signature import ArgumentSignature, Parts, TraceRecord, differences
+from ferrax._sites import Subject, name_of
+from ferrax._staging import Flat, Staged, as_tuple, check_callable, stage
+from ferrax._tree_nodes import register_pytree_node
+
+Positions = int | Sequence[int] | None
+Names = str | Iterable[str] | None
+Selection = tuple[tuple[int, ...], tuple[str, ...]]
+
+_TRACES_REMEMBERED = 16
+_everyone: "weakref.WeakSet[Jitted]" = weakref.WeakSet()
+
+
+def select_arguments(function: Any, option: str, argnums: Positions, argnames: Names) -> Selection:
+    """Check a pair of options such as `static_argnums` and `static_argnames`. Given only one,
+    infer the other, so that an argument may be passed either way."""
+    positions, names = tuple(map(operator.index, as_tuple(argnums))), as_tuple(argnames)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{option}_argnames must be strings, but got {argnames!r}.")
+    if not positions and not names:
+        return (), ()
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return positions, names
+    kinds = {p.kind for p in parameters}
+    ordered = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    keywords = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    outside = [position for position in positions if not -len(ordered) <= position < len(ordered)]
+    if outside and inspect.Parameter.VAR_POSITIONAL not in kinds:
+        raise ValueError(
+            f"{option}_argnums has {outside}, but `{name_of(function)}` takes only "
+            f"{len(ordered)} positional arguments."
+        )
+    unknown = [name for name in names if name not in keywords]
+    if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
+        raise ValueError(
+            f"{option}_argnames has {unknown}, but the arguments that `{name_of(function)}` takes "
+            f"by name are {keywords}."
+        )
+    either = [(i, p.name) for i, p in enumerate(ordered) if p.kind is p.POSITIONAL_OR_KEYWORD]
+    if argnames is None:
+        names = tuple(name for position, name in either if position in positions)
+    if argnums is None:
+        positions = tuple(position for position, name in either if name in names)
+    return positions, names
+
+
+class _Contents:
+    """Stands for a ref among a jitted function's arguments."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+
+register_pytree_node(_Contents, lambda x: ([x.array], None), lambda _, xs: _Contents(*xs))
+
+
+class Jitted(_core.Dispatcher):
+    """A function that is traced and compiled once for each signature of its arguments."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __new__(cls, function: Callable[..., Any], static: Selection, *_: Any) -> "Jitted":
+        return super().__new__(cls, *static, False)
+
+    def __init__(
+        self, function: Callable[..., Any], static: Selection, donated: Selection, specs: Any
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__name__ = name_of(function)
+        self._options = (static, donated, specs)
+        self._history: collections.deque[TraceRecord] = collections.deque(maxlen=_TRACES_REMEMBERED)
+        _everyone.add(self)
+
+    def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
+        function = self.__wrapped__
+
+        def call(*leaves: Array) -> Any:
+            args, kwargs = rebuild_call(parts, list(leaves))
+            return function(*args, **kwargs)
+
+        subject = Subject("jit", function, lambda: parts.leaf_names(function))
+        return stage(subject, Flat(call, _tree.structure(tuple(types)), subject.name), types)
+
+    def _trace(self, parts: Any, types: list[ShapedArray]) -> tuple[Any, ...]:
+        parts = Parts(*parts)
+        staged = self._stage(parts, types)
+        self._history.append(TraceRecord.now(parts, types))
+        donated = self._donated_leaves(parts, types, staged.out_types)
+        return staged.program, staged.out_tree, donated, staged if staged.refs else None
+
+    def _donated_leaves(
+        self, parts: Parts, types: list[ShapedArray], results: list[ShapedArray]
+    ) -> list[int]:
+        """Of the leaves that the caller offers, those that some result could take the place of."""
+        positions, names = self._options[1]
+        if not positions and not names:
+            return []
+        keys = parts.dynamic_keys()
+        count = len(keys) - len(parts.dynamic_names) + len(parts.static_positions)
+        offered = {*names, *(position + count * (position < 0) for position in positions)}
+        trees = parts.tree.children()
+        owners = [
+            key for key, tree in zip(keys, trees, strict=True) for _ in range(tree.num_leaves)
+        ]
+        room = collections.Counter((ty.shape, ty.dtype) for ty in results)
+        donated = []
+        for position, (owner, ty) in enumerate(zip(owners, types, strict=True)):
+            if owner in offered and room[ty.shape, ty.dtype] > 0:
+                room[ty.shape, ty.dtype] -= 1
+                donated.append(position)
+        return donated
+
+    def _call_unusual(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Some leaf is not an array: a ref, or else a mistake."""
+        parts, leaves = self._parse(*args, **kwargs)
+        for position, leaf in enumerate(leaves):
+            if not isinstance(leaf, Ref | Array) and not _is_operand(leaf):
+                path = Parts(*parts).leaf_names(self.__wrapped__)[position]
+                argument = path.replace("[", ".").partition(".")[0]
+                raise TypeError(
+                    f"argument `{path}` of `{self.__name__}` is of type {type(leaf).__name__}, which "
+                    f'is not a valid array type.\nFix: add "{argument}" to static_argnames.'
+                )
+        refs = [leaf for leaf in leaves if isinstance(leaf, Ref)]
+        if len(set(refs)) < len(refs):
+            raise ValueError(f"`{self.__name__}` was passed the same ref twice.")
+        opened = [_Contents(leaf._read()) if isinstance(leaf, Ref) else leaf for leaf in leaves]
+        new_args, new_kwargs = rebuild_call(parts, opened)
+        result, contents = self._with_refs(*new_args, **new_kwargs)
+        for ref, array in zip(refs, contents, strict=True):
+            if array is not None:
+                ref._write(array)
+        return result
+
+    @functools.cached_property
+    def _with_refs(self) -> "Jitted":
+        """The function with the contents of its refs passed in, and passed out if written."""
+
+        @functools.wraps(self.__wrapped__)
+        def pure(*args: Any, **kwargs: Any) -> Any:
+            refs: list[tuple[Ref, Array]] = []
+
+            def to_ref(leaf: Any) -> Any:
+                if not isinstance(leaf, _Contents):
+                    return leaf
+                ref = Ref(leaf.array)
+                refs.append((ref, ref._read()))
+                return ref
+
+            parts, leaves = self._parse(*args, **kwargs)
+            dynamic = parts[-1].unflatten(leaves)
+            dynamic = _tree.tree_map(to_ref, dynamic, is_leaf=lambda x: isinstance(x, _Contents))
+            leaves, tree = _core.flatten(dynamic)
+            new_args, new_kwargs = rebuild_call((*parts[:-1], tree), leaves)
+            result = self.__wrapped__(*new_args, **new_kwargs)
+            return result, [None if ref._read() is first else ref._read() for ref, first in refs]
+
+        return Jitted(pure, *self._options)
+
+    def _call_unhashable(self, /, *args: Any, **kwargs: Any) -> Any:
+        parts = Parts(*self._parse(*args, **kwargs)[0])
+        pairs = zip(parts.names(self.__wrapped__)[0], parts.static_values, strict=True)
+        name, value = next((name, value) for name, value in pairs if not _is_hashable(value))
+        raise ValueError(
+            f"Non-hashable static arguments are not supported: `{name}` of `{self.__name__}` is of "
+            f"type {type(value).__name__}.\nFix: pass a tuple for a list, and leave arrays dynamic."
+        )
+
+    def signature(self, /, *args: Any, **kwargs: Any) -> tuple[ArgumentSignature, list[Any]]:
+        """How a call with these arguments is keyed, and the leaves that it would trace."""
+        parts, leaves = self._parse(*args, **kwargs)
+        return Parts(*parts).public(), leaves
+
+    def explain(self) -> str:
+        """Why the last trace happened: how it differs from the nearest one before it."""
+        if len(self._history) < 2:
+            state = "has been traced once" if self._history else "has not been traced"
+            return Text(f"`{self.__name__}` {state}.")
+        *earlier, last = self._history
+        lines = min(
+            (list(differences(self.__wrapped__, old, last)) for old in earlier[::-1]), key=len
+        )
+        lines = lines or [
+            "no argument differs: it closes over a traced value, is under another named vmap "
+            "axis, or its cache was cleared"
+        ]
+        return Text("\n  ".join([f"`{self.__name__}` was traced again because of", *lines]))
+
+    def _stage_abstract(self, /, *args: Any, **kwargs: Any) -> Staged:
+        parts, leaves = self._parse(*args, **kwargs)
+        return self._stage(Parts(*parts), [abstract_type(leaf) for leaf in leaves])
+
+    def clear_cache(self) -> None:
+        """Forget this function's traces."""
+        self._clear_cache()
+        vars(self).pop("_with_refs", None)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        # A decorated function has taken the name of the plain one, so pickle must go by name.
+        module = inspect.getmodule(self.__wrapped__)
+        if getattr(module, self.__name__, None) is self and self.__module__ != "__main__":
+            return self.__name__
+        return type(self), (self.__wrapped__, *self._options)
+
+    def __repr__(self) -> str:
+        return f"<jitted function {self.__name__}>"
+
+
+class _WithSignature(Jitted):
+    """Traces once, with named sizes, and specialises that Program for each shape."""
+
+    def __init__(
+        self, function: Callable[..., Any], static: Selection, donated: Selection, specs: Any
+    ) -> None:
+        super().__init__(function, static, donated, specs)
+        specs_only, self._tree = _core.flatten(tuple(specs))
+        if not all(isinstance(spec, Spec) for spec in specs_only):
+            raise TypeError(f"input_signature must hold Specs, but got {specs!r}.")
+        self._specs: list[Spec] = specs_only
+        self._general: dict[Any, Staged] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            bound = inspect.signature(self.__wrapped__).bind(*args, **kwargs)
+            args, kwargs = bound.args, bound.kwargs
+        try:
+            leaves = self._tree.flatten_up_to(args)
+        except ValueError as error:
+            raise TypeError(f"the arguments do not fit the input signature: {error}") from None
+        arrays = [conform(leaf, spec) for leaf, spec in zip(leaves, self._specs, strict=True)]
+        return super().__call__(*self._tree.unflatten(arrays), **kwargs)
+
+    def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
+        options = (parts.public(), *TraceRecord.now(parts, types).options.values())
+        general = self._general.get(options)
+        if general is None:
+            named = [spec._type() for spec in self._specs]
+            general = super()._stage(parts, named + types[len(named) :])
+            if not any(isinstance(x, _core.Symbol) for x in general.program.captured):
+                self._general[options] = general
+        run = Flat(lambda *x: general.out_tree.unflatten(general(x)), _tree.structure(tuple(types)))
+        return stage(Subject("jit", self), run, types)
+
+    def clear_cache(self) -> None:
+        super().clear_cache()
+        self._general.clear()
+
+
+def _is_operand(x: Any) -> bool:
+    try:
+        _core.operand(x, "jit")
+    except TypeError:
+        return False
+    return True
+
+
+def _is_hashable(x: Any) -> bool:
+    try:
+        hash(x)
+    except TypeError:
+        return False
+    return True
+
+
+@overload
+def jit(fun: Callable[..., Any], /, **options: Any) -> Jitted: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(  # type: ignore[misc]
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: Positions = None,
+    static_argnames: Names = None,
+    donate_argnums: Positions = None,
+    donate_argnames: Names = None,
+    input_signature: Sequence[Any] | None = None,
+    device: Any = None,
+    backend: str | None = None,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    inline: bool = False,
+    keep_unused: bool = False,
+) -> Any:
+    """Compile `fun` for each combination of shapes, dtypes and static values that it is called with.
+
+    The Python body runs only while tracing. Arrays that it closes over are captured by value, and
+    refs by reference. Code is shared between functions that trace alike, so defining a function
+    again, or editing a float in it, compiles nothing.
+
+    Static arguments are hashable values that the body may branch on. Donated arguments give their
+    memory to the results, and cannot be used afterwards. `input_signature` is a `Spec` for each
+    argument, and makes the body run once for all sizes. The other options are JAX's, and change
+    nothing on one device.
+
+    >>> scale = jit(lambda x, power: x**power, static_argnames="power")
+    >>> scale(jnp.arange(3), power=2)
+    Array([0, 1, 4], dtype=int32)
+    """
+
+    def decorate(function: Callable[..., Any]) -> Jitted:
+        check_callable(function, "jit")
+        static = select_arguments(function, "static", static_argnums, static_argnames)
+        donated = select_arguments(function, "donate", donate_argnums, donate_argnames)
+        if both := {*static[0], *static[1]} & {*donated[0], *donated[1]}:
+            raise ValueError(f"an argument cannot be both static and donated, but {both} is.")
+        kind = Jitted if input_signature is None else _WithSignature
+        return kind(function, static, donated, input_signature)
+
+    for spec in (device, backend):
+        if spec is not None:
+            get_device(spec)
+    return decorate if fun is None else decorate(fun)
+
+
+def clear_caches() -> None:
+    """Make every jitted function forget its traces. Compiled code stays, and is found again."""
+    for function in list(_everyone):
+        function.clear_cache()

@@ -1,0 +1,143 @@
+"""Mutable arrays.
+
+A ref is a cell that holds an immutable array. When a staged function touches a ref from outside,
+the contents become one more input of its Program, and, if written, one more result. Programs
+therefore stay pure, and accesses keep their order through data flow.
+"""
+
+import threading
+from typing import Any
+
+from ferrax import _core, _indexing
+from ferrax._conversion import to_array
+from ferrax._core import Array, Value
+from ferrax._export import labelled
+from ferrax._shapes import convert
+from ferrax._sites import here
+from ferrax._types import DType, Shape
+
+
+class Scope:
+    """The refs from outside that one staged function has touched, with their contents in it."""
+
+    def __init__(self) -> None:
+        self.context = _core.Context()
+        self.contents: dict[Ref, Array] = {}
+        self.written: dict[Ref, None] = {}
+
+    def __enter__(self) -> "Scope":
+        self._outer, _active.scope = _active.scope, self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _active.scope = self._outer
+
+
+class _Active(threading.local):
+    scope: Scope | None = None
+
+
+_active = _Active()
+
+
+class Ref:
+    """A mutable array: read it with `r[...]`, and write it with `r[...] = value`.
+
+    A jitted function that closes over a ref sees its contents at each call, without a new trace.
+    Assignment cannot change the shape or the dtype. Make one with `new_ref`.
+    """
+
+    def __init__(self, contents: Array) -> None:
+        self._contents: Array | None = convert(contents, contents.dtype)
+        self._type = self._contents.aval
+        self._scope = _active.scope
+        self._context = _core.Context()
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis."""
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._type.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._type.size
+
+    def _foreign_scope(self) -> Scope | None:
+        return None if _active.scope is self._scope else _active.scope
+
+    def _read(self) -> Array:
+        if self._contents is None:
+            raise RuntimeError("this ref was frozen, and can no longer be used.")
+        if (scope := self._foreign_scope()) is None:
+            return self._contents
+        if self not in scope.contents:
+            scope.contents[self] = scope.context.late_input(self._type)
+        return scope.contents[self]
+
+    def _write(self, contents: Array) -> None:
+        self._read()
+        scope = self._foreign_scope()
+        if not (scope.context if scope else self._context).sees(contents):
+            raise ValueError(
+                f"{here()}a value that grad or vmap is tracing cannot be written to a ref made "
+                "outside it.\nFix: make the ref inside the function, or return the value; under "
+                "grad, write lax.stop_gradient(value)."
+            )
+        contents = convert(contents, self.dtype)
+        if scope:
+            scope.contents[self], scope.written[self] = contents, None
+        else:
+            self._contents = contents
+
+    def __getitem__(self, index: Any) -> Array:
+        return self._read()[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        new = _core.operand(value, "assignment to a ref")
+        if _core.result_type("assignment", [(self.dtype, False), (new.dtype, True)])[
+            0
+        ] != self.dtype or (new.dtype != self.dtype and not new.weak_type):
+            raise ValueError(
+                f"cannot assign {new.aval} to a ref of {self._type}.\nFix: use .astype()."
+            )
+        is_whole = (
+            index is ... or (type(index) is tuple and not index)
+        ) and new.shape == self.shape
+        self._write(new if is_whole else _indexing.Indexer(self._read())[index].set(new))
+
+    def __len__(self) -> int:
+        return len(self._read())
+
+    def __repr__(self) -> str:
+        contents = self._contents
+        return labelled(contents, "Ref(") if isinstance(contents, Value) else f"Ref({self._type})"
+
+
+def new_ref(init_val: Any) -> Ref:
+    """A mutable array that starts with the contents of `init_val`.
+
+    >>> total = new_ref(jnp.zeros(2))
+    >>> total[0] += 5
+    >>> total[...]
+    Array([5., 0.], dtype=float32)
+    """
+    return Ref(_core.operand(to_array(init_val, None, "new_ref"), "new_ref"))
+
+
+def freeze(ref: Ref) -> Array:
+    """The final contents of `ref`, which can then no longer be used."""
+    if ref._foreign_scope():
+        raise ValueError("a ref can be frozen only by the function that made it.")
+    contents, ref._contents = ref._read(), None
+    return contents

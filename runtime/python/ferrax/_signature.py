@@ -1,0 +1,129 @@
+"""What a jitted function's cache is keyed by, and how two keys differ."""
+
+import dataclasses
+import reprlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ferrax import _config, _core, _tree
+from ferrax._core import PyTreeDef, ShapedArray
+from ferrax._staging import parameter_names
+from ferrax._types import DType, Shape
+
+
+class ArgSignature(NamedTuple):
+    """What jit sees of one leaf of an argument."""
+
+    dtype: DType
+    shape: Shape
+    weak_type: bool
+
+
+def arg_signature(x: Any) -> ArgSignature:
+    """The dtype, shape and weakness that `x` has as an argument of a jitted function.
+
+    >>> arg_signature(1.0)
+    ArgSignature(dtype=dtype('float32'), shape=(), weak_type=True)
+    """
+    array = _core.operand(x, "arg_signature")
+    return ArgSignature(array.dtype, array.shape, array.weak_type)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ArgumentSignature:
+    """What jit sees of a call, apart from the leaves. Keyword arguments come last, sorted."""
+
+    static_args: list[Any]
+    static_arg_names: list[str]
+    dynamic_arg_names: list[str]
+    dynamic_arg_treedefs: list[PyTreeDef]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ArgumentSignature):
+            return NotImplemented
+        same_statics = _core.same_static(tuple(self.static_args), tuple(other.static_args))
+        return same_statics and self._structure() == other._structure()
+
+    def __hash__(self) -> int:
+        return hash(self._structure())
+
+    def _structure(self) -> tuple[Any, ...]:
+        parts = (self.static_arg_names, self.dynamic_arg_names, self.dynamic_arg_treedefs)
+        return tuple(map(tuple, parts))
+
+
+class Parts(NamedTuple):
+    """A call as the dispatcher sorts it. `tree` is a tuple of the dynamic arguments."""
+
+    static_positions: tuple[int, ...]
+    static_values: tuple[Any, ...]
+    static_names: tuple[str, ...]
+    dynamic_names: tuple[str, ...]
+    tree: PyTreeDef
+
+    def public(self) -> ArgumentSignature:
+        lists = (self.static_values, self.static_names, self.dynamic_names, self.tree.children())
+        return ArgumentSignature(*map(list, lists))  # type: ignore[arg-type]
+
+    def dynamic_keys(self) -> list[int | str]:
+        """The position or the keyword of each dynamic argument."""
+        count = len(self.tree.children()) - len(self.dynamic_names) + len(self.static_positions)
+        return [*(i for i in range(count) if i not in self.static_positions), *self.dynamic_names]
+
+    def names(self, function: Any) -> tuple[list[str], list[str]]:
+        """What `function` calls the static arguments, and the dynamic ones."""
+        dynamic = self.dynamic_keys()
+        known = parameter_names(function, len(dynamic) + len(self.static_positions))
+        static = [*(known[position] for position in self.static_positions), *self.static_names]
+        return static, [key if isinstance(key, str) else known[key] for key in dynamic]
+
+    def leaf_names(self, function: Any) -> list[str]:
+        return _tree.leaf_names(self.names(function)[1], self.tree.children())
+
+
+class TraceRecord(NamedTuple):
+    """The circumstances of one trace."""
+
+    parts: Parts
+    types: list[ShapedArray]
+    options: dict[str, Any]
+
+    @classmethod
+    def now(cls, parts: Parts, types: list[ShapedArray]) -> "TraceRecord":
+        options = {name: _config.option(name) for name in (*_config.CHOICES, "default_device")}
+        for scope, local in (("global", False), ("thread's", True)):
+            options[f"the {scope} jit context"] = _core.read_state(local)[2]
+        return cls(parts, types, options)
+
+
+def differences(function: Any, old: TraceRecord, new: TraceRecord) -> Iterator[str]:
+    """One line for each thing that kept `new` from using the trace `old`."""
+    for name, value in new.options.items():
+        if value != old.options[name]:
+            yield f"{name}: {old.options[name]!r} -> {value!r}"
+    before, after = old.parts, new.parts
+    if (before.dynamic_keys(), before[0], before[2]) != (after.dynamic_keys(), after[0], after[2]):
+        yield f"the arguments passed: ({_spelling(function, before)}) -> ({_spelling(function, after)})"
+        return
+    static, dynamic = after.names(function)
+    for name, was, now in zip(static, before.static_values, after.static_values, strict=True):
+        if not _core.same_static(was, now):
+            yield f"static argument {name}: {reprlib.repr(was)} -> {reprlib.repr(now)}"
+    old_types, new_types = iter(old.types), iter(new.types)
+    for name, was, now in zip(dynamic, before.tree.children(), after.tree.children(), strict=True):
+        olds = [next(old_types) for _ in range(was.num_leaves)]
+        news = [next(new_types) for _ in range(now.num_leaves)]
+        if not _core.same_static(tuple(was._nodes()), tuple(now._nodes())):
+            yield f"the structure of {name}: {was} -> {now}"
+        elif olds != news:
+            for path, a, b in zip(_tree.leaf_names([name], [now]), olds, news, strict=True):
+                for label in ("shape", "dtype", "weak type"):
+                    first, second = (getattr(ty, label.replace(" ", "_")) for ty in (a, b))
+                    if first != second:
+                        yield f"the {label} of {path}: {first} -> {second}"
+
+
+def _spelling(function: Any, parts: Parts) -> str:
+    named = sorted([*parts.static_names, *parts.dynamic_names])
+    count = len(parts.dynamic_keys()) + len(parts.static_values) - len(named)
+    return ", ".join([*parameter_names(function, count), *(f"{name}=" for name in named)])

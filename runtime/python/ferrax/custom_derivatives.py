@@ -1,0 +1,5 @@
+"""Custom derivative rules, and the objects that they may be passed."""
+
+from ferrax._custom import CustomVJPPrimal, SymbolicZero, custom_gradient, custom_jvp, custom_vjp
+
+__all__ = ["CustomVJPPrimal", "SymbolicZero", "custom_gradient", "custom_jvp", "custom_vjp"]
