@@ -97,7 +97,7 @@ impl std::ops::Index<Id> for Graph {
 impl Graph {
     /// Adds a node that is equal to no other.
     pub fn push(&mut self, node: Node) -> Id {
-        let stored = !matches!(node.op, Op::Scalar(_) | Op::Iota | Op::View(_) | Op::Gather(_));
+        let stored = matches!(node.op, Op::Memory | Op::Call | Op::Reduce { .. } | Op::Scatter(_));
         let id = Reg(self.nodes.len() as u32);
         self.nodes.push(node);
         self.stored.push(stored);
@@ -107,6 +107,8 @@ impl Graph {
             || match node.op {
                 Op::Scalar(_) => node.operands.iter().all(|x| self.flat[x.0 as usize]),
                 Op::View(_) => self.can_merge(id, 0..node.sizes.len()),
+                // An index that runs on is inside no piece, and gets it stored.
+                Op::Assemble(_) => true,
                 _ => false,
             };
         self.flat.push(flat);
@@ -285,7 +287,14 @@ impl Graph {
             self.store(base);
             return base;
         }
-        self.add(Op::Assemble(Rc::new([dense])), self[x].dtype, self[x].sizes.clone(), smallvec![x])
+        let copy = self.add(
+            Op::Assemble(Rc::new([dense])),
+            self[x].dtype,
+            self[x].sizes.clone(),
+            smallvec![x],
+        );
+        self.store(copy);
+        copy
     }
 
     /// A node that is made of `pieces`, each with its index in the whole.

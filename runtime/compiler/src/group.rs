@@ -11,6 +11,7 @@ use crate::graph::{Graph, Id};
 use crate::kernel::Address;
 use crate::linear::stride;
 use crate::memory::Task;
+use crate::pieces::reach;
 use crate::stage::{Axes, LANES, Stage};
 
 /// A stage with less work than this gains nothing from threads.
@@ -60,13 +61,10 @@ fn rows_kept_apart(writer: &Stage, reader: &Stage, address: &Address, most: usiz
     let alike =
         (0..most).take_while(|&axis| stride(&address.terms, axis) == row_stride(axis)).count();
     let stays_inside = |rows: usize| {
-        let reaches = || {
-            (rows..reader.rank())
-                .map(|axis| stride(&address.terms, axis) * (reader.sizes[axis] as i64 - 1))
-        };
-        address.offset + reaches().map(|reach| reach.min(0)).sum::<i64>() >= 0
-            && address.offset + reaches().map(|reach| reach.max(0)).sum::<i64>()
-                < row_stride(rows - 1)
+        let inner =
+            &address.terms[address.terms.partition_point(|term| (term.0.0 as usize) < rows)..];
+        let (least, most) = reach(address.offset, inner, &reader.sizes);
+        least >= 0 && most < row_stride(rows - 1)
     };
     (1..=alike).rev().find(|&rows| stays_inside(rows)).unwrap_or(0)
 }

@@ -13,6 +13,7 @@ use crate::fold::Code;
 use crate::graph::{Graph, Id, Op, Scatter, Window};
 use crate::kernel::{Address, Inst};
 use crate::linear::Linear;
+use crate::pieces::{Seams, piece_at};
 use crate::stage::{Axes, POSITION, SHORT, Stage, cost};
 
 /// A stage takes no more nodes than this.
@@ -51,6 +52,7 @@ struct Cone {
 
 struct Inliner<'a> {
     graph: &'a Graph,
+    seams: Seams,
     drafts: Vec<Draft>,
     uses: Vec<Use>,
     uses_of: Vec<SmallVec<[usize; 2]>>,
@@ -64,6 +66,7 @@ struct Inliner<'a> {
 pub fn inline(graph: &Graph, live: &[u32]) -> Vec<Stage> {
     let mut inliner = Inliner {
         graph,
+        seams: Seams::find(graph, live),
         drafts: Vec::new(),
         uses: Vec::new(),
         uses_of: vec![SmallVec::new(); graph.nodes.len()],
@@ -106,7 +109,7 @@ pub fn inline(graph: &Graph, live: &[u32]) -> Vec<Stage> {
 
 fn cone(graph: &Graph, id: Id, cones: &[Cone]) -> Cone {
     let node = &graph[id];
-    if graph.is_stored(id) {
+    if graph.is_stored(id) || matches!(node.op, Op::Assemble(_)) {
         return Cone { cost: 1, footprint: node.elements() };
     }
     let mut cone = Cone::default();
@@ -176,6 +179,9 @@ impl Inliner<'_> {
         {
             return false;
         }
+        if let Op::Assemble(_) = node.op {
+            return uses().all(|used| self.piece(id, used).is_some());
+        }
         let elements = node.elements() as u128;
         let evaluations: u128 = uses().map(|used| self.evaluations(used)).sum();
         // Storing costs more once it leaves the cache, and most when it dwarfs what it is made from.
@@ -188,16 +194,27 @@ impl Inliner<'_> {
         cost * evaluations <= (cost + storing) * elements + evaluations
     }
 
+    fn piece(&self, id: Id, used: &Use) -> Option<(Id, Vec<Linear>)> {
+        piece_at(self.graph, id, &self.indices[used.index], &self.drafts[used.stage].stage.sizes)
+    }
+
     fn expand(&mut self, id: Id, used: usize) {
         let node = &self.graph[id];
         let Use { stage, mut index, .. } = self.uses[used];
         let mut operands = &node.operands[..];
+        let only;
         match &node.op {
             Op::View(map) => {
                 index =
                     self.intern(map.iter().map(|at| at.substitute(&self.indices[index])).collect())
             }
             Op::Gather(_) => operands = &operands[1..],
+            Op::Assemble(_) => {
+                let (piece, within) =
+                    self.piece(id, &self.uses[used]).expect("an inlined read is in one piece");
+                only = [piece];
+                (operands, index) = (&only, self.intern(within));
+            }
             _ => {}
         }
         self.drafts[stage].nodes += usize::from(!operands.is_empty());
@@ -217,6 +234,24 @@ impl Inliner<'_> {
         let (stage, position) = (Stage::new(id, stage_sizes), position.substitute(&index));
         self.drafts.push(Draft { stage, position, roots: SmallVec::new(), nodes: 0 });
         (self.drafts.len() - 1, self.intern(index))
+    }
+
+    /// Starts the stages that write `source` to `position` in node `id`: one for each of its regions.
+    fn start_copy(&mut self, id: Id, source: Id, position: &Linear) -> Vec<(usize, usize)> {
+        let is_cut = source == id || !self.graph.is_stored(source);
+        let Some(regions) = self.seams.regions(self.graph, source).filter(|_| is_cut) else {
+            return vec![self.start(id, &self.graph[source].sizes, position)];
+        };
+        let start = |region: Vec<std::ops::Range<usize>>| {
+            let sizes: Vec<usize> = region.iter().map(ExactSizeIterator::len).collect();
+            let (stage, index) = self.start(id, &sizes, &Linear::default());
+            let mut index = self.indices[index].clone();
+            index.iter_mut().zip(region).for_each(|(at, range)| at.offset = range.start as i64);
+            self.drafts[stage].position = position.substitute(&index);
+            self.drafts[stage].stage.whole = false;
+            (stage, self.intern(index))
+        };
+        regions.into_iter().map(start).collect()
     }
 
     fn start_stages(&mut self, id: Id) {
@@ -239,10 +274,11 @@ impl Inliner<'_> {
             }
             Op::Assemble(positions) => {
                 for (&piece, position) in node.operands.iter().zip(positions.iter()).rev() {
-                    let (stage, index) = self.start(id, &graph[piece].sizes, position);
-                    let root = self.request(piece, stage, index);
-                    self.drafts[stage].stage.whole = positions.len() == 1;
-                    self.drafts[stage].roots.push(root);
+                    for (stage, index) in self.start_copy(id, piece, position) {
+                        let root = self.request(piece, stage, index);
+                        self.drafts[stage].stage.whole &= positions.len() == 1;
+                        self.drafts[stage].roots.push(root);
+                    }
                 }
             }
             Op::Scatter(scatter) => {
@@ -255,10 +291,11 @@ impl Inliner<'_> {
                     (Some(node.operands[0]), false, roots);
             }
             Op::Scalar(_) | Op::Iota | Op::View(_) | Op::Gather(_) => {
-                let (stage, index) = self.start(id, &node.sizes, &Linear::dense(&node.sizes));
-                let root = self.add_use(id, stage, index);
-                self.drafts[stage].roots.push(root);
-                self.expand(id, root);
+                for (stage, index) in self.start_copy(id, id, &Linear::dense(&node.sizes)) {
+                    let root = self.add_use(id, stage, index);
+                    self.drafts[stage].roots.push(root);
+                    self.expand(id, root);
+                }
             }
         }
     }

@@ -12,6 +12,7 @@ mod loops;
 mod lower;
 mod memory;
 mod nest;
+mod pieces;
 pub mod plan;
 mod print;
 mod schedule;

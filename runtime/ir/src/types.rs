@@ -167,7 +167,7 @@ impl Type {
 
     /// The number of elements. The shape must be fixed.
     pub fn elements(&self) -> usize {
-        self.shape.sizes().iter().product()
+        self.shape.iter().map(|dim| dim.fixed().expect("a shape with only fixed sizes")).product()
     }
 
     /// The bytes of a dense array. The shape must be fixed.

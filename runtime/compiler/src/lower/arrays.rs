@@ -64,12 +64,15 @@ impl Lowering<'_> {
             {
                 let (mut region, mut index) = (region.clone(), index.clone());
                 region[axis] = length;
-                region.insert(0, runs);
-                let shift: Vec<Linear> =
-                    (1..region.len()).map(|axis| Linear::axis(axis, region[axis])).collect();
                 index[axis] = Linear::along(axis, length, first as i64, 1);
-                index.iter_mut().for_each(|linear| *linear = linear.substitute(&shift));
-                index[axis].add(&Linear::axis(0, runs), step as i64);
+                index[axis].add(&Linear::axis(sizes.len(), runs), step as i64);
+                if runs > 1 {
+                    // Runs are counted by one more axis, which is then moved before theirs.
+                    region.insert(axis, runs);
+                    let mut moved = Linear::identity(&region);
+                    moved[axis..].rotate_left(1);
+                    index.iter_mut().for_each(|linear| *linear = linear.substitute(&moved));
+                }
                 if runs * length > 0 {
                     pieces.push((self.graph.broadcast(fill, &region), index));
                 }

@@ -5,6 +5,7 @@ use ferrax_ir::scalar::Comparison;
 use ferrax_ir::{DType, Program, Result, Type};
 use smallvec::SmallVec;
 
+use super::hoist::hoist;
 use super::{Array, Given, Interface, Lowering, Parts, compile_block, node_of};
 use crate::fold::Code;
 use crate::graph::Id;
@@ -58,6 +59,21 @@ impl Lowering<'_> {
         operands.iter().enumerate().map(place).collect()
     }
 
+    /// A loop's operands, after the results of what was moved out of it.
+    fn with_hoisted<'a>(
+        &mut self,
+        before: &'a Program,
+        operands: &[Array<'a>],
+    ) -> Result<Vec<Array<'a>>> {
+        let values =
+            self.program(before, operands.iter().map(|array| array.parts.clone()).collect())?;
+        let hoisted = values
+            .into_iter()
+            .zip(&before.outputs)
+            .map(|(parts, atom)| Array { parts, ty: before.type_of(atom) });
+        Ok(hoisted.chain(operands.iter().cloned()).collect())
+    }
+
     pub(super) fn scan(
         &mut self,
         body: &Program,
@@ -73,6 +89,11 @@ impl Lowering<'_> {
             return Ok(unchanged
                 .chain(results[carries..].iter().map(|ty| self.zeros(ty)))
                 .collect());
+        }
+        if let Some((before, body)) = hoist(body, constants) {
+            let operands = self.with_hoisted(&before, operands)?;
+            let constants = constants + before.outputs.len();
+            return self.scan(&body, [constants, carries], length, reverse, &operands, results);
         }
         let places = self.loop_operands(operands, carried.clone());
         let mut inputs: Vec<Given<'_>> = places
@@ -128,6 +149,20 @@ impl Lowering<'_> {
         operands: &[Array<'_>],
         results: &[&Type],
     ) -> Result<Vec<Parts>> {
+        if let Some((before, body)) = hoist(body, constants) {
+            let mut condition = condition.clone();
+            let unused: Vec<_> =
+                before.output_types().into_iter().map(|ty| condition.new_var(ty)).collect();
+            condition.inputs.splice(..0, unused);
+            let operands = self.with_hoisted(&before, operands)?;
+            return self.repeat(
+                &condition,
+                &body,
+                constants + before.outputs.len(),
+                &operands,
+                results,
+            );
+        }
         let carried = constants..operands.len();
         let places = self.loop_operands(operands, carried.clone());
         let interface = |consumes: bool| Interface {

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod control;
+mod hoist;
 
 use ferrax_ir::Form;
 use ferrax_ir::scalar::Element;
@@ -70,6 +71,7 @@ pub fn compile_block(
         if at + interface.stacked >= program.outputs.len() {
             let slice = lowering.packing(&parts, ty);
             let id = lowering.graph.push(slice);
+            lowering.graph.store(id);
             given.push((id, false));
             roots.push(id);
         } else {
@@ -365,6 +367,7 @@ impl Lowering<'_> {
 }
 
 /// An operand of an equation.
+#[derive(Clone)]
 struct Array<'a> {
     parts: Parts,
     ty: &'a Type,

@@ -165,6 +165,37 @@ fn slices_are_loads_unless_that_repeats_dear_work() {
 }
 
 #[test]
+fn a_result_is_cut_at_the_seams_of_a_concatenation() {
+    check_plan(
+        [f32(&[100_000])],
+        |[u]| {
+            let rolled = u
+                .slice(&[99_999], &[1])
+                .with(p::Concatenate { axis: 0 }, &[u.slice(&[0], &[99_999])]);
+            vec![u - rolled]
+        },
+        expect![[r#"
+            $1 = new f32[100000]
+            kernel 0 over 99999 on $0 $1: < load×2 sub store >
+            kernel 1 over 1 on $0 $1: load×2 sub store
+            return $1
+        "#]],
+    );
+}
+
+#[test]
+fn work_on_constants_leaves_the_loop() {
+    let body = program([f32(&[100]), f32(&[100])], |[rate, x]| vec![x * rate.map(&EXP)]);
+    let scan = p::Scan { body, constants: 1, carries: 1, length: 1000usize.into(), reverse: false };
+    check_plan([f32(&[100]), f32(&[100])], |[rate, x]| rate.all(scan, &[x]), expect![[r#"
+        kernel 1 over 100 on $0 $2: < load exp store >
+        $3 = take $1
+        kernel 0 over 1000 in order on $2 $3: { < load×2 mul store > }
+        return $3
+    "#]]);
+}
+
+#[test]
 fn merging_axes_does_not_end_a_chain() {
     check_plan(
         [f32(&[300, 300])],

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use ferrax_compiler::plan::{Block, Launch, Plan, Step};
 use ferrax_ir::backend::{Backend, Executable, Input, Session};
 use ferrax_ir::{Buffer, Layout, Program, Result, Value};
-use smallvec::SmallVec;
 
 use self::frame::{Frame, Held};
 use crate::code::{self, Code, Engine};
@@ -129,10 +128,18 @@ impl Run<'_> {
 
     #[inline]
     fn launch(&self, launch: &Launch, frame: &Frame<'_>) -> Result<()> {
-        let mut pointers = SmallVec::<[*mut u8; 32]>::new();
-        pointers.extend(launch.arguments.iter().map(|&slot| frame[slot].address));
+        let addresses = launch.arguments.iter().map(|&slot| frame[slot].address);
+        let mut few = [std::ptr::null_mut(); 16];
+        let all: Vec<_>;
+        let pointers = if addresses.len() <= few.len() {
+            few.iter_mut().zip(addresses).for_each(|(pointer, address)| *pointer = address);
+            &few[..]
+        } else {
+            all = addresses.collect();
+            &all
+        };
         // SAFETY: the plan has given each argument the memory that its kernel was compiled for.
-        unsafe { self.code[launch.kernel].launch(&pointers, launch.grid, &self.watch) }
+        unsafe { self.code[launch.kernel].launch(pointers, launch.grid, &self.watch) }
     }
 
     /// # Safety

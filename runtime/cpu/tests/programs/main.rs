@@ -214,6 +214,23 @@ fn loops_that_update_arrays() {
     );
 }
 
+#[test]
+fn large_arrays_in_pieces() {
+    let moves = &[
+        Elementwise,
+        Elementwise,
+        Elementwise,
+        Concatenate,
+        Concatenate,
+        Pad,
+        Slice,
+        Slice,
+        Transpose,
+        Reshape,
+    ];
+    check(0..16, Recipe { moves, steps: 8, ranks: &[2], sizes: &[129, 140], limit: 70_000 });
+}
+
 /// Large enough for threads, rows, tiles and split reductions.
 #[test]
 fn large_arrays() {

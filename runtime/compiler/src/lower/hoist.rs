@@ -1,0 +1,61 @@
+//! Moves out of a loop's body the work that is the same in every iteration.
+
+use ferrax_ir::{Atom, Form, Program, Var};
+
+/// An array that is larger than this, and than the constants, is recomputed and not kept.
+const ALWAYS_KEPT: usize = 1 << 12;
+
+/// Returns a Program from the constants to some new ones, and a body that takes those first. `None`
+/// if there is nothing to gain.
+pub fn hoist(body: &Program, constants: usize) -> Option<(Program, Program)> {
+    let elements = |var: &Var| body.types[var.index()].elements();
+    let largest = body.inputs[..constants].iter().map(elements).max()?.max(ALWAYS_KEPT);
+    // Whether each variable is invariant, and if so, whether work on the constants went into it.
+    let mut worked: Vec<Option<bool>> = vec![None; body.types.len()];
+    let mut from_constants = vec![false; body.types.len()];
+    for var in &body.inputs[..constants] {
+        (worked[var.index()], from_constants[var.index()]) = (Some(false), true);
+    }
+    let (mut before, mut rest) = (Program::default(), Program::default());
+    for equation in &body.equations {
+        let operands = || equation.inputs.iter().filter_map(Atom::var).map(Var::index);
+        let form = equation.op.form();
+        // A loop that does not run at all must not start one that never ends.
+        let is_safe = !matches!(form, Form::While { .. } | Form::Scan { .. } | Form::Cond { .. })
+            && !equation.op.has_effects();
+        if is_safe && operands().all(|x| worked[x].is_some()) {
+            let is_view = matches!(
+                form,
+                Form::Broadcast | Form::Reshape | Form::Transpose { .. } | Form::Slice { .. }
+            );
+            let depends = operands().any(|x| from_constants[x]);
+            let is_worked = operands().any(|x| worked[x] == Some(true)) || depends && !is_view;
+            for var in &equation.outputs {
+                (worked[var.index()], from_constants[var.index()]) = (Some(is_worked), depends);
+            }
+            before.equations.push(equation.clone());
+        }
+    }
+
+    let mut needed = vec![false; body.types.len()];
+    body.outputs.iter().filter_map(Atom::var).for_each(|var| needed[var.index()] = true);
+    for equation in body.equations.iter().rev() {
+        let is_kept = |var: &Var| worked[var.index()] == Some(true) && elements(var) <= largest;
+        let wanted = equation.outputs.iter().filter(|var| needed[var.index()]);
+        if !equation.outputs.is_empty() && equation.outputs.iter().all(is_kept) {
+            rest.inputs.extend(wanted);
+        } else if wanted.count() > 0 || equation.op.has_effects() {
+            equation.inputs.iter().filter_map(Atom::var).for_each(|var| needed[var.index()] = true);
+            rest.equations.push(equation.clone());
+        }
+    }
+    if rest.inputs.iter().all(|var| elements(var) <= 1) {
+        return None;
+    }
+    (before.types, before.inputs) = (body.types.clone(), body.inputs[..constants].to_vec());
+    before.outputs = rest.inputs.iter().copied().map(Atom::Var).collect();
+    (rest.types, rest.outputs) = (body.types.clone(), body.outputs.clone());
+    rest.inputs.extend(&body.inputs);
+    rest.equations.reverse();
+    Some((before, rest))
+}

@@ -1,0 +1,140 @@
+//! Lets concatenations and pads fuse into what reads them.
+//!
+//! A read that stays inside one piece is a read of that piece. A large elementwise result is cut
+//! into regions at the seams of what it reads, so that its reads do stay inside.
+
+use std::ops::Range;
+
+use ferrax_ir::scalar::Reg;
+
+use crate::graph::{Graph, Id, Op};
+use crate::linear::Linear;
+
+/// Smaller arrays are quicker to copy than to cut.
+const LEAST_CUT: usize = 1 << 14;
+/// Enough for a stencil that wraps around in three dimensions.
+const MOST_REGIONS: usize = 27;
+/// Pieces are searched one by one, so those of a longer concatenation are not searched.
+const MOST_PIECES: usize = 16;
+
+/// An axis, and the position along it where a piece begins.
+type Seam = (usize, usize);
+
+/// The pieces of an assembled node that are solid blocks, each with the index of its first element.
+fn blocks(graph: &Graph, id: Id) -> impl Iterator<Item = (Id, Vec<usize>)> {
+    let node = &graph[id];
+    let positions = match &node.op {
+        Op::Assemble(positions) if positions.len() <= MOST_PIECES => &positions[..],
+        _ => &[],
+    };
+    node.operands.iter().zip(positions).filter_map(|(&piece, position)| {
+        let sizes = &graph[piece].sizes;
+        let solid = sizes.len() == node.sizes.len()
+            && position.terms == Linear::position(&node.sizes, &Linear::identity(sizes)).terms;
+        let (mut corner, mut rest) = (vec![0; node.sizes.len()], position.offset as usize);
+        for (start, &size) in corner.iter_mut().zip(node.sizes.iter()).rev() {
+            (*start, rest) = (rest % size, rest / size);
+        }
+        solid.then_some((piece, corner))
+    })
+}
+
+/// The piece that holds every element at `index`, whose variables range over `sizes`, and the
+/// index in that piece.
+pub fn piece_at(
+    graph: &Graph,
+    id: Id,
+    index: &[Linear],
+    sizes: &[usize],
+) -> Option<(Id, Vec<Linear>)> {
+    blocks(graph, id).find_map(|(piece, corner)| {
+        let within =
+            index.iter().zip(corner).zip(graph[piece].sizes.iter()).map(|((at, start), &size)| {
+                let at = Linear { offset: at.offset - start as i64, ..at.clone() };
+                let (least, most) = reach(at.offset, &at.terms, sizes);
+                (least >= 0 && most < size as i64).then_some(at)
+            });
+        Some((piece, within.collect::<Option<_>>()?))
+    })
+}
+
+/// The least and greatest value of a sum whose variables range over `sizes`.
+pub fn reach(offset: i64, terms: &[(Reg, i64)], sizes: &[usize]) -> (i64, i64) {
+    let spans = terms.iter().map(|&(axis, step)| step * (sizes[axis.0 as usize] as i64 - 1));
+    spans.fold((offset, offset), |(least, most), span| (least + span.min(0), most + span.max(0)))
+}
+
+pub struct Seams(Vec<Vec<Seam>>);
+
+impl Seams {
+    /// `uses` counts the uses of each node.
+    pub fn find(graph: &Graph, uses: &[u32]) -> Self {
+        let ids = || (0..graph.nodes.len() as u32).map(Reg).filter(|id| uses[id.0 as usize] > 0);
+        // Reductions and indexing are not cut, so whatever they read has to be stored anyway.
+        let mut read_whole = vec![false; graph.nodes.len()];
+        for id in ids().rev() {
+            let passes_on = read_whole[id.0 as usize] && !graph.is_stored(id);
+            if passes_on
+                || !matches!(graph[id].op, Op::Scalar(_) | Op::View(_) | Op::Assemble(_) | Op::Call)
+            {
+                graph[id].operands.iter().for_each(|x| read_whole[x.0 as usize] = true);
+            }
+        }
+        let mut all: Vec<Vec<Seam>> = vec![Vec::new(); graph.nodes.len()];
+        for id in ids().filter(|&id| graph[id].elements() >= LEAST_CUT) {
+            let node = &graph[id];
+            let of = |x: Id| if graph.is_stored(x) { &[][..] } else { &all[x.0 as usize] };
+            let mut seams = Vec::new();
+            match (&node.op, &node.operands[..]) {
+                (Op::Scalar(_), operands) => operands.iter().for_each(|&x| seams.extend(of(x))),
+                // What is computed and then viewed several ways is likely to be stored.
+                (Op::View(_), &[x])
+                    if uses[x.0 as usize] > 1 && matches!(graph[x].op, Op::Scalar(_)) => {}
+                (Op::View(index), &[x]) => seams.extend(of(x).iter().filter_map(|&(axis, at)| {
+                    let (axis, at) = match index[axis].terms[..] {
+                        [(own, 1)] => (own, at as i64 - index[axis].offset),
+                        [(own, -1)] => (own, index[axis].offset + 1 - at as i64),
+                        _ => return None,
+                    };
+                    Some((axis.0 as usize, usize::try_from(at).ok()?))
+                })),
+                (Op::Assemble(_), _) if !read_whole[id.0 as usize] => {
+                    for (piece, corner) in blocks(graph, id) {
+                        seams.extend(corner.iter().copied().enumerate());
+                        seams.extend(of(piece).iter().map(|&(axis, at)| (axis, at + corner[axis])));
+                    }
+                }
+                _ => {}
+            }
+            // Vectors would have to cut across the regions of a short last axis.
+            let is_cut = |axis: usize| node.sizes[axis..].iter().product::<usize>() >= 32;
+            seams.retain(|&(axis, at)| at > 0 && at < node.sizes[axis] && is_cut(axis));
+            seams.sort_unstable();
+            seams.dedup();
+            if seams
+                .chunk_by(|a, b| a.0 == b.0)
+                .fold(1, |regions: usize, cuts| regions.saturating_mul(cuts.len() + 1))
+                <= MOST_REGIONS
+            {
+                all[id.0 as usize] = seams;
+            }
+        }
+        Self(all)
+    }
+
+    /// Regions that tile a node, each as a range along every axis. `None` if it is not cut.
+    pub fn regions(&self, graph: &Graph, id: Id) -> Option<Vec<Vec<Range<usize>>>> {
+        let seams = Some(&self.0[id.0 as usize]).filter(|seams| !seams.is_empty())?;
+        let mut regions = vec![graph[id].sizes.iter().map(|&size| 0..size).collect::<Vec<_>>()];
+        for &(axis, at) in seams {
+            for region in 0..regions.len() {
+                if regions[region][axis].contains(&at) {
+                    let mut rest = regions[region].clone();
+                    (regions[region][axis].end, rest[axis].start) = (at, at);
+                    regions.push(rest);
+                }
+            }
+        }
+        Some(regions)
+    }
+}
