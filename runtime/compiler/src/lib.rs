@@ -1,5 +1,17 @@
 //! Turns a Program into a plan of loop kernels and library steps. It knows no instruction set, no
 //! gradients and no user's data.
+//!
+//! ```
+//! use ferrax_ir::{Combine, Cx, DType, Label, Shape, Type, trace};
+//!
+//! let ty = Type::new(DType::F32, Shape::of(&[1024]));
+//! let traced = trace(&Cx::detached(), Label::internal(), &[ty], |cx, x| {
+//!     Ok(vec![cx.reduce(&cx.mul(&x[0], &x[0])?, vec![0], Combine::Add)?])
+//! })?;
+//! let plan = ferrax_compiler::compile(&traced.program, &[None])?;
+//! assert_eq!(plan.kernels[0].outline(), "< load mul reduce_add > store");
+//! # Ok::<(), ferrax_ir::Error>(())
+//! ```
 
 mod builder;
 mod fold;

@@ -133,12 +133,14 @@ impl Stage {
         for address in self.addresses().filter(|address| address.buffer != POSITION) {
             let moves =
                 address.terms.iter().fold(0, |axes, term| axes | self.varies[term.0.0 as usize]);
-            let scattered = self.indirect(address) >> axis & 1 == 1
-                || !matches!(stride(&address.terms, axis), 0 | 1);
+            let penalty = match stride(&address.terms, axis) {
+                _ if self.indirect(address) >> axis & 1 == 1 => 2 * LANES as u64,
+                0 | 1 => 0,
+                -1 | 2 => 3,
+                _ => 2 * LANES as u64,
+            };
             let outside_inner_loops = self.reduced != 0 && !is_reduced && moves & self.reduced == 0;
-            if scattered {
-                price += if outside_inner_loops { 16 } else { 16 * 2 * LANES as u64 };
-            }
+            price += if outside_inner_loops { penalty } else { 16 * penalty };
         }
         let vectors = size.div_ceil(LANES) as u64;
         let ragged = u64::from(!size.is_multiple_of(LANES));

@@ -17,6 +17,8 @@ use crate::stage::SHORT;
 
 /// A product of matrices with no more multiplications than this is not worth a library call.
 const TINY_MATMUL: usize = 512;
+/// An array of no more elements than this is rewritten whole to update one, which lets it fuse.
+const TINY_SCATTER: usize = 16;
 
 /// The narrowest index type that holds `size`.
 fn index_type(size: usize) -> DType {
@@ -317,6 +319,34 @@ impl Lowering<'_> {
         operands[0].parts.iter().map(gather).collect()
     }
 
+    /// A scatter of one window that is one element thick, as elementwise code over the whole array.
+    fn select_window(
+        &mut self,
+        operands: &[Array<'_>],
+        axes: &[usize],
+        combine: Option<Combine>,
+    ) -> Parts {
+        let bounds = operands[0].ty.shape.sizes();
+        let mut inside = self.graph.int(1, DType::Bool);
+        for (&axis, index) in axes.iter().zip(&operands[2..]) {
+            let (position, index) =
+                (self.iota(&bounds, axis, index.ty.dtype), self.graph.reshape(index.parts[0], &[]));
+            let position = self.graph.operand(position, &bounds);
+            let equal =
+                self.graph.pure(Inst::Compare(Comparison::Eq, position, index), DType::Bool);
+            inside = self.graph.apply(BinaryOp::And, inside, equal);
+        }
+        let window = &operands[1].ty.shape.sizes()[operands[1].ty.rank() - bounds.len()..];
+        let update = |(&old, &new): (&Id, &Id)| {
+            let new = self.graph.reshape(new, window);
+            let (old, new) = (self.graph.operand(old, &bounds), self.graph.operand(new, &bounds));
+            let new = combine.map_or(new, |combine| self.graph.combine(combine, old, new));
+            let chosen = self.graph.pure(Inst::Select(inside, new, old), self.graph[old].dtype);
+            self.graph.broadcast(chosen, &bounds)
+        };
+        operands[0].parts.iter().zip(&operands[1].parts).map(update).collect()
+    }
+
     pub(super) fn scatter(
         &mut self,
         operands: &[Array<'_>],
@@ -330,6 +360,14 @@ impl Lowering<'_> {
             || bounds.iter().zip(&sizes[ordered..]).any(|(bound, size)| size > bound)
         {
             return array.parts.clone();
+        }
+        let is_one_window = sizes[..ordered]
+            .iter()
+            .chain(axes.iter().map(|axis| &sizes[ordered + axis]))
+            .all(|&size| size == 1);
+        let is_by_parts = array.parts.len() == 1 || combine != Some(Combine::Mul);
+        if is_one_window && is_by_parts && array.ty.elements() <= TINY_SCATTER {
+            return self.select_window(operands, axes, combine);
         }
         let (dtype, whole) = packed(array.ty);
         let start = self.pack(&array.parts, array.ty);

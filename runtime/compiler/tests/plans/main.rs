@@ -187,12 +187,16 @@ fn a_result_is_cut_at_the_seams_of_a_concatenation() {
 fn work_on_constants_leaves_the_loop() {
     let body = program([f32(&[100]), f32(&[100])], |[rate, x]| vec![x * rate.map(&EXP)]);
     let scan = p::Scan { body, constants: 1, carries: 1, length: 1000usize.into(), reverse: false };
-    check_plan([f32(&[100]), f32(&[100])], |[rate, x]| rate.all(scan, &[x]), expect![[r#"
+    check_plan(
+        [f32(&[100]), f32(&[100])],
+        |[rate, x]| rate.all(scan, &[x]),
+        expect![[r#"
         kernel 1 over 100 on $0 $2: < load exp store >
         $3 = take $1
         kernel 0 over 1000 in order on $2 $3: { < load×2 mul store > }
         return $3
-    "#]]);
+    "#]],
+    );
 }
 
 #[test]
@@ -252,6 +256,21 @@ fn an_array_is_read_before_it_is_updated_in_place() {
             $4 = take $0
             kernel 1 over 1 on $1 $2 $4: load×2 max min eq load select store
             return $4 $3
+        "#]],
+    );
+}
+
+#[test]
+fn updates_of_a_tiny_array_are_elementwise() {
+    check_plan(
+        [f32(&[3]), i32(&[]), f32(&[1])],
+        |[x, index, y]| {
+            vec![x.update(index.like(2.0), y, None).update(index.like(0.0), y, Some(Combine::Add))]
+        },
+        expect![[r#"
+            $3 = new f32[3] or $0
+            kernel 0 over 1 on $0 $2 $3: load×2 add store load store×2
+            return $3
         "#]],
     );
 }
