@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from ferrax import _core
-from ferrax._config import x64_enabled
+from ferrax._config import enable_x64, x64_enabled
 from ferrax._sites import warn
 from ferrax._types import DType, DTypeLike
 
@@ -127,3 +127,28 @@ def dtype_and_weakness(x: Any) -> tuple[DType, bool]:
 def result_type(*arguments: Any) -> DType:
     """The dtype that these arrays, scalars and dtypes promote to."""
     return _core.result_type("result_type", [dtype_and_weakness(x) for x in arguments])[0]
+
+
+def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
+    """The dtype that holds both. Python's `int`, `float` and `complex` count as weak.
+
+    >>> promote_types("int32", "float16")
+    dtype('float16')
+    """
+    pairs = [dtype_and_weakness(a), dtype_and_weakness(b)]
+    with enable_x64():
+        return _core.result_type("promote_types", pairs)[0]
+
+
+def scalar_type_of(x: Any) -> type:
+    """The Python type, `bool`, `int`, `float` or `complex`, of the elements of `x`."""
+    dtype = dtype_and_weakness(x)[0]
+    classes = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+    if kind(dtype) not in classes:
+        raise TypeError(f"no Python number stands for an element of {dtype}.")
+    return classes[kind(dtype)]
+
+
+def itemsize_bits(dtype: DTypeLike) -> int:
+    """The number of bits that one element takes."""
+    return 8 * to_dtype(dtype).itemsize

@@ -1,0 +1,183 @@
+"""Argument checks and small building blocks that several topics share."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import ml_dtypes
+import numpy as np
+
+from ferrax import _core, _dtypes
+from ferrax._conversion import from_numpy
+from ferrax._core import Array, NamedSize, Symbol, bind, operand, promote
+from ferrax._shapes import broadcast, convert, iota, reshape, slice_along, to_axis
+from ferrax._sites import Subject
+from ferrax._types import ArrayLike, DType
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+BOOL: DType = np.dtype(bool)
+INT32: DType = np.dtype("int32")
+FLOAT32: DType = np.dtype("float32")
+
+
+def named(function: F, name: str, doc: str) -> F:
+    """Present a generated function as `ferrax.numpy.<name>`."""
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = "ferrax.numpy", doc
+    return function
+
+
+def no_out(out: object, function: str) -> None:
+    if out is not None:
+        raise NotImplementedError(
+            f"{function} does not support `out`, because arrays are immutable.\n"
+            "Fix: use the result that it returns."
+        )
+
+
+def static(value: Any, use: str) -> Any:
+    """A value that must be known while tracing, with arrays read out as NumPy's."""
+    return value._concrete(use).numpy()[()] if isinstance(value, Array) else value
+
+
+def static_int(value: Any, use: str) -> int:
+    if isinstance(value, NamedSize):
+        return value  # type: ignore[return-value]
+    return operator.index(static(value, use))
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(x, Symbol) and isinstance(x._primal, Symbol) for x in values)
+
+
+def kind(x: Array) -> str:
+    return _dtypes.kind(x.dtype)
+
+
+def default_int() -> DType:
+    return _dtypes.canonicalize_dtype(int)
+
+
+def default_float() -> DType:
+    return _dtypes.canonicalize_dtype(float)
+
+
+def inexact_dtype(dtype: DType) -> DType:
+    return _core.result_type("promotion", [(dtype, False)], "inexact")[0]
+
+
+def real_dtype(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def widened(dtype: DType) -> DType:
+    """The dtype to do several steps of arithmetic in: float32 for 16-bit floats."""
+    return FLOAT32 if dtype.itemsize == 2 and _dtypes.kind(dtype) == "f" else dtype
+
+
+def limits(dtype: DType) -> tuple[Any, Any]:
+    """The least and greatest values, which for floats are infinite."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+
+
+def float_info(dtype: DType) -> Any:
+    return ml_dtypes.finfo(dtype)
+
+
+def inexact(x: ArrayLike, function: str) -> Array:
+    return promote(function, x, to="inexact")[0]
+
+
+def strong(x: Array) -> Array:
+    return convert(x, x.dtype)
+
+
+def scalar(value: Any, dtype: DType) -> Array:
+    """A Python number or an array in `dtype`. Integers that do not fit wrap around."""
+    if isinstance(value, _dtypes.PYTHON_SCALARS):
+        return from_numpy(np.asarray(value).astype(dtype), dtype)
+    return convert(operand(value, "a fill value"), dtype)
+
+
+def filled(shape: Sequence[int], value: Any, dtype: DType) -> Array:
+    return broadcast(scalar(value, dtype), shape)
+
+
+def truth(x: ArrayLike, function: str) -> Array:
+    return convert(operand(x, function), BOOL)
+
+
+def pick(condition: Array, x: Any, y: Any) -> Array:
+    """`where` for a condition that is already bool."""
+    return bind("select", condition, *promote("where", x, y))
+
+
+def refuse_complex(function: str, *arrays: Array, error: type[Exception] = TypeError) -> None:
+    for x in arrays:
+        if x.dtype.kind == "c":
+            raise error(f"{function} needs real numbers, but got {x.dtype}.")
+
+
+def describe(*arrays: Array) -> str:
+    return " and ".join(f"{x.shape} of {x.dtype}" for x in arrays)
+
+
+def flat(x: Array) -> Array:
+    return reshape(x, (x.size,))
+
+
+def axis_or_flat(x: Array, axis: int | None) -> tuple[Array, int]:
+    """NumPy's convention that no axis means the only axis of the flattened array."""
+    return (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim))
+
+
+def resized(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
+    """`shape` with any number of sizes in the place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def with_rank(x: Array, rank: int) -> Array:
+    """With leading axes of size 1 added, up to `rank`."""
+    return reshape(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+def along(vector: Array, axis: int, rank: int) -> Array:
+    """A vector laid along one axis, to broadcast against an array of `rank`."""
+    return reshape(vector, resized((1,) * rank, axis, vector.size))
+
+
+def positions(size: int, dtype: DType | None = None) -> Array:
+    return iota(default_int() if dtype is None else dtype, (size,), 0)
+
+
+def part(x: Array, axis: int, start: int, stop: int) -> Array:
+    """`x[start:stop]` along an axis, for bounds that are in range."""
+    return slice_along(x, axis, start, stop - start)
+
+
+def join(arrays: Sequence[Array], axis: int = 0) -> Array:
+    """Concatenate arrays of one dtype."""
+    return arrays[0] if len(arrays) == 1 else bind("concatenate", *arrays, axis=axis)
+
+
+def with_slopes(
+    function: Callable[..., Array], slopes: Callable[..., Sequence[Array]]
+) -> Callable[..., Array]:
+    """An elementwise function whose partial derivatives are `slopes(result, *operands)`."""
+    subject = Subject("custom_jvp", function)
+
+    def apply(*operands: Array) -> Array:
+        return _core.custom_call(subject, lambda xs: [function(*xs)], rule, operands)[0]
+
+    def rule(
+        operands: list[Array], tangents: list[Array | None]
+    ) -> tuple[list[Array], list[Array]]:
+        result = apply(*operands)
+        pairs = zip(tangents, slopes(result, *operands), strict=True)
+        terms = [tangent * slope for tangent, slope in pairs if tangent is not None]
+        return [result], [broadcast(sum(terms[1:], terms[0]), result.shape)]
+
+    return apply
