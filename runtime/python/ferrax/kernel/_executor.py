@@ -13,6 +13,7 @@ from ferrax.kernel._loop import EventLoop
 from ferrax.kernel._messages import Message, Publisher, begin_request
 from ferrax.kernel._shell import ZMQInteractiveShell
 from ferrax.kernel._streams import flush_wrappers
+from ferrax.kernel._timing import Stopwatch, TimingMagics
 
 if TYPE_CHECKING:
     from ferrax.kernel._interrupts import Interrupts
@@ -29,6 +30,8 @@ class Executor:
         self.loop = EventLoop(interrupts)
         self.comm_manager = _comms.install(self.publisher)
         self.shell: Any = ZMQInteractiveShell.instance(kernel=self, **shell_options)
+        self._timing = TimingMagics(self.shell)
+        self.shell.register_magics(self._timing)
 
     # Called from Rust.
 
@@ -64,6 +67,7 @@ class Executor:
         shell = self.shell
         metadata = begin_request(parts)["metadata"]
         shell.shown_error, shell.display_failed = None, False
+        stopwatch = Stopwatch()
         result = await self._run_cell(
             code,
             store_history=store,
@@ -71,13 +75,16 @@ class Executor:
             cell_id=metadata.get("cellId"),
             **_meta(metadata),
         )
-        outcome = {"error": self._error(result)}
+        spent = stopwatch.stop()
+        outcome = {"error": self._error(result), "metadata": {"ferrax": spent.metadata()}}
         if expressions and not outcome["error"]:
             with self.interrupts.allowed():
                 outcome["user_expressions"] = shell.user_expressions(expressions)
         payload = shell.payload_manager.read_payload()
         shell.payload_manager.clear_payload()
         flush_wrappers()
+        if not silent:
+            self._timing.show(spent)
         return dumps({**outcome, "payload": payload})
 
     async def _run_cell(self, code: str, **options: Any) -> Any:
