@@ -164,7 +164,7 @@ impl Generator {
     fn repeat(&mut self, size: usize) {
         let vector = self.vector_depth.is_none() && self.random.below(3) > 0;
         let length = if vector {
-            self.random.pick(&[0, 1, 5, 8, 16, 24, 32, 45, 64, 71, 128])
+            self.random.pick(&[0, 1, 2, 5, 8, 11, 16, 20, 24, 32, 46, 64, 71, 128])
         } else {
             self.random.below(4)
         };
@@ -293,6 +293,43 @@ fn random_kernels() {
                 difference.is_none(),
                 "seed {seed}, buffer {buffer}: {difference:x?}\n{}",
                 listing()
+            );
+        }
+    }
+}
+
+/// A row goes through two scratch arrays. The second is filled in halves, the later one first.
+#[test]
+fn ragged_rows_stay_inside_their_part_of_scratch() {
+    for (dtype, length) in
+        [U8, I16, U32, U64].into_iter().flat_map(|dtype| (1..42).map(move |length| (dtype, length)))
+    {
+        let scratch = vec![(dtype, length), (dtype, 2 * length)];
+        let mut kernel = Kernel { arguments: vec![dtype; 2], scratch, ..Kernel::default() };
+        let n = length as i64;
+        for (from, to) in [
+            ((0, n), (3, n)),
+            ((0, 0), (2, 0)),
+            ((2, 0), (3, 0)),
+            ((3, 0), (1, n)),
+            ((3, n), (1, 0)),
+        ] {
+            let (start, end) =
+                (kernel.push(Inst::Const(0), I32), kernel.push(Inst::Const(length as u64), I32));
+            let index = kernel.push(Inst::Loop { start, end, vector: true }, I32);
+            let at = |(buffer, offset)| Address { buffer, offset, terms: vec![(index, 1)].into() };
+            let value = kernel.push(Inst::Load(at(from)), dtype);
+            kernel.push(Inst::Store(at(to), value), Bool);
+            kernel.push(Inst::End, Bool);
+        }
+        let values: Vec<u64> = (1..=2 * length as u64).collect();
+        for engine in [Engine::Best, Engine::Interpreter] {
+            let mut arrays =
+                [Scalars::new(dtype, &values), Scalars::new(dtype, &vec![0; 2 * length + 8])];
+            launch(&kernel, engine, &mut arrays, 1);
+            assert_eq!(
+                arrays[1].values(),
+                [&values[length..], &values[..length], &[0; 8]].concat()
             );
         }
     }

@@ -38,11 +38,13 @@ impl Expanded {
     }
 
     /// Where each scratch array starts in one block of memory, followed by the block's size.
+    /// Each is padded, so that eight lanes may start at its last element.
     pub fn scratch_offsets(&self) -> Vec<usize> {
         let mut offsets = vec![0];
         for &(dtype, length) in &self.kernel.scratch {
-            offsets
-                .push(offsets[offsets.len() - 1] + (dtype.bytes() * length).next_multiple_of(64));
+            offsets.push(
+                offsets[offsets.len() - 1] + (dtype.bytes() * (length + 7)).next_multiple_of(64),
+            );
         }
         offsets
     }

@@ -28,6 +28,10 @@ pub struct Interleaving {
 }
 
 impl Interleaving {
+    pub fn single() -> Self {
+        Self { groups: 1, batches: 1, stages: Vec::new() }
+    }
+
     pub fn lanes(&self) -> usize {
         GROUP_LANES * self.groups * self.batches
     }

@@ -6,6 +6,7 @@ use ferrax_ir::scalar::{BinaryOp, Reg};
 use ferrax_ir::{DType, Kinds};
 use iced_x86::Code::*;
 
+use super::interleave::Interleaving;
 use super::{GROUP_LANES, Lowerer, Parts, Value, general, is_wide};
 use crate::emit::avx2::listing::{Op, Var};
 use crate::expand::reduction;
@@ -31,8 +32,6 @@ impl Lowerer<'_> {
         let length =
             last.zip(first).map(|(last, first)| last.saturating_sub(first).max(0) as usize);
         let body = position + 1..self.flow.ends[position];
-        let (index, end) = self.bounds(start, end);
-        self.values[position] = Value::Index(index);
 
         let interleaving = self.interleaving(body.clone(), length.unwrap_or(usize::MAX));
         self.groups = interleaving.groups;
@@ -51,30 +50,76 @@ impl Lowerer<'_> {
             self.values[this.0 as usize] = Value::Lanes(totals);
         }
 
-        let step = interleaving.lanes();
-        if length.is_none_or(|length| length >= step) {
-            let short = self.out.integer(step as i64 - 1);
-            let whole_end = self.arithmetic(Sub_r64_rm64, end, short);
-            self.out.open(index);
-            self.interleaved(body.clone(), &interleaving);
-            self.out.close(index, whole_end, step as i32);
-        }
-        self.groups = 1;
-        if length.is_none_or(|length| length % step != 0) {
-            self.out.open(index);
-            let is_ragged = length.is_none_or(|length| length % GROUP_LANES != 0);
-            self.limit = is_ragged.then(|| self.arithmetic(Sub_r64_rm64, end, index));
-            self.block(body);
-            self.limit = None;
-            self.out.close(index, end, GROUP_LANES as i32);
+        match first.zip(length) {
+            Some((first, length)) => self.known_runs(position, &interleaving, first, length),
+            None => self.unknown_runs(position, &interleaving, start, end),
         }
         for (this, combine) in reductions {
             self.values[this.0 as usize] = Value::Uniform(self.fold(this, combine));
         }
     }
 
+    fn unknown_runs(&mut self, position: usize, interleaving: &Interleaving, start: Reg, end: Reg) {
+        let (body, step) = (position + 1..self.flow.ends[position], interleaving.lanes());
+        let ((index, end), short) = (self.bounds(start, end), self.out.integer(step as i64 - 1));
+        let whole_end = self.arithmetic(Sub_r64_rm64, end, short);
+        self.values[position] = Value::Index(index);
+        self.out.open(index);
+        self.interleaved(body.clone(), interleaving);
+        self.out.close(index, whole_end, step as i32);
+
+        self.out.open(index);
+        (self.groups, self.limit) = (1, Some(self.arithmetic(Sub_r64_rm64, end, index)));
+        self.block(body);
+        self.limit = None;
+        self.out.close(index, end, GROUP_LANES as i32);
+    }
+
+    /// Interleaved groups, then single ones, then a ragged one. A run of one is not a loop.
+    fn known_runs(
+        &mut self,
+        position: usize,
+        interleaving: &Interleaving,
+        mut first: i64,
+        mut length: usize,
+    ) {
+        let body = position + 1..self.flow.ends[position];
+        let single = Interleaving::single();
+        for interleaving in [interleaving, &single] {
+            let step = interleaving.lanes();
+            let (count, start) = (length / step, self.out.integer(first));
+            (first, length, self.groups) =
+                (first + (count * step) as i64, length % step, interleaving.groups);
+            if count > 1 {
+                let (index, end) = (self.out.mutable(start), self.out.integer(first));
+                self.values[position] = Value::Index(index);
+                self.out.open(index);
+                self.interleaved(body.clone(), interleaving);
+                self.out.close(index, end, step as i32);
+            } else if count == 1 {
+                self.values[position] = Value::Index(start);
+                self.interleaved(body.clone(), interleaving);
+            }
+        }
+        if length > 0 {
+            self.values[position] = Value::Index(self.out.integer(first));
+            self.limit = Some(self.out.integer(length as i64));
+            self.block(body);
+            self.limit = None;
+        }
+    }
+
     /// The lanes that count, in a ragged group.
     pub(super) fn masks(&mut self, wide: bool) -> Option<Parts> {
+        if let Some(limit) = self.out.known_integer(self.limit?) {
+            let (parts, words) = if wide { (2, 2 * limit) } else { (1, limit) };
+            let mask = |part: i64| {
+                self.out.doublewords(std::array::from_fn(|word| {
+                    if 8 * part + (word as i64) < words { u32::MAX } else { 0 }
+                }))
+            };
+            return Some((0..parts).map(mask).collect());
+        }
         let limit = self.broadcast(self.limit?, if wide { DType::I64 } else { DType::I32 });
         let greater =
             if wide { VEX_Vpcmpgtq_ymm_ymm_ymmm256 } else { VEX_Vpcmpgtd_ymm_ymm_ymmm256 };

@@ -25,6 +25,8 @@ struct Site {
     /// Scalars from one lane to the next.
     stride: i64,
     varying: SmallVec<[(Reg, i64); 2]>,
+    /// Whether the lanes beyond a ragged group's limit fall in the padding after a scratch array.
+    ends_in_padding: bool,
 }
 
 impl Site {
@@ -70,6 +72,7 @@ impl Lowerer<'_> {
             first: Memory { base, index: None, scale: 1, displacement: 0 },
             stride: 0,
             varying: SmallVec::new(),
+            ends_in_padding: false,
         };
         let mut terms = SmallVec::<[(Var, i64); 4]>::new();
         for &(x, stride) in &address.terms {
@@ -81,12 +84,23 @@ impl Lowerer<'_> {
                 Value::Index(var) => {
                     site.stride += stride;
                     offset += self.first_lane as i64 * stride * bytes;
-                    terms.push((var, stride * bytes));
+                    match self.out.known_integer(var) {
+                        Some(first) => offset += first * stride * bytes,
+                        None => terms.push((var, stride * bytes)),
+                    }
                 }
                 Value::General(_) | Value::Uniform(_) => {
                     terms.push((self.general(x), stride * bytes))
                 }
             }
+        }
+        if let (Var::SCRATCH, true, Some(limit)) =
+            (base, terms.is_empty() && site.is_contiguous(), self.known_limit())
+        {
+            let scratch = buffer - self.kernel.arguments.len();
+            site.ends_in_padding = offset + limit * bytes
+                == self.scratch_offsets[scratch] as i64
+                    + self.kernel.scratch[scratch].1 as i64 * bytes;
         }
         // Outer terms are summed first, so that their sum is made outside the inner loops.
         terms.sort_by_key(|&(var, _)| self.out.depth(var));
@@ -102,6 +116,14 @@ impl Lowerer<'_> {
         }
         site.first = self.displaced(site.first, offset);
         site
+    }
+
+    fn known_limit(&self) -> Option<i64> {
+        self.out.known_integer(self.limit?)
+    }
+
+    fn masks_for(&mut self, site: &Site) -> Option<Parts> {
+        if site.ends_in_padding { None } else { self.masks(is_wide(site.stored)) }
     }
 
     fn as_pointer(&mut self, memory: Memory) -> Var {
@@ -142,7 +164,7 @@ impl Lowerer<'_> {
                 .read(Class::General, &[Op::plain(code, [Write(RESULT, view), At(site.first)])]);
             return Value::General(loaded);
         }
-        let (masks, is_small) = (self.masks(wide), site.bytes() < 4);
+        let (masks, is_small) = (self.masks_for(&site), site.bytes() < 4);
         let first_lanes =
             (0..self.part_count(this, wide) as i64).map(|part| part * site.part_lanes());
         let parts: Parts = match masks {
@@ -153,7 +175,9 @@ impl Lowerer<'_> {
                 self.lanewise(this, &site, false);
                 self.read_temporary(this)
             }
-            None if site.varying.is_empty() => {
+            _ if site.varying.is_empty()
+                && (masks.is_none() || site.stride != 1 && self.known_limit().is_some()) =>
+            {
                 first_lanes.map(|lane| self.load_strided(&site, lane)).collect()
             }
             Some(masks) if site.is_contiguous() => {
@@ -194,12 +218,13 @@ impl Lowerer<'_> {
     /// Reads nothing outside the span of the vector's own lanes.
     fn load_strided(&mut self, site: &Site, first: i64) -> Var {
         let (wide, lanes) = (is_wide(site.stored), site.part_lanes());
+        let counted = self.known_limit().map_or(lanes, |limit| (limit - first).min(lanes));
         let mut whole = |scalars| {
             let memory = self.lane(site, first, scalars);
             self.fetch(VEX_Vmovups_ymm_ymmm256, memory)
         };
         match site.stride {
-            -1 => {
+            -1 if counted == lanes => {
                 let forward = whole(1 - lanes);
                 let pairs = self.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, forward, 0x1b);
                 if wide {
@@ -208,7 +233,7 @@ impl Lowerer<'_> {
                     self.out.one_with(VEX_Vpermilps_ymm_ymmm256_imm8, pairs, 0xb1)
                 }
             }
-            2 => {
+            2 if counted == lanes => {
                 let (low, high) = (whole(0), whole(lanes - 1));
                 let mixed = self.out.two_with(
                     VEX_Vshufps_ymm_ymm_ymmm256_imm8,
@@ -221,7 +246,7 @@ impl Lowerer<'_> {
             // Broadcasts and blends are quicker than the gather instruction.
             _ => {
                 let mut vector = None;
-                for lane in 0..lanes {
+                for lane in 0..counted {
                     let memory = self.lane(site, first + lane, 0);
                     let (scalar, place) = (
                         self.fetch(broadcast_load(wide), memory),
@@ -231,7 +256,7 @@ impl Lowerer<'_> {
                         self.out.two_with(VEX_Vblendps_ymm_ymm_ymmm256_imm8, vector, scalar, place)
                     }));
                 }
-                vector.expect("a vector has lanes")
+                vector.unwrap_or_else(|| self.out.splat(true, 0))
             }
         }
     }
@@ -311,7 +336,9 @@ impl Lowerer<'_> {
     }
 
     fn lanewise(&mut self, this: Reg, site: &Site, is_store: bool) {
-        let lanes = (GROUP_LANES * self.groups) as i32;
+        let lanes =
+            self.known_limit().map_or((GROUP_LANES * self.groups) as i32, |limit| limit as i32);
+        let limit = self.limit.filter(|&limit| !self.out.is_constant(limit));
         let stride = i32::try_from(site.stride * site.bytes()).ok();
         let stride =
             stride.filter(|stride| site.varying.is_empty() && stride.checked_mul(lanes).is_some());
@@ -320,14 +347,7 @@ impl Lowerer<'_> {
             self.write_temporary(1, &offsets);
         }
         let base = self.as_pointer(site.first);
-        self.out.effect(Op::Lanewise {
-            is_store,
-            stored: site.stored,
-            base,
-            stride,
-            lanes,
-            limit: self.limit,
-        });
+        self.out.effect(Op::Lanewise { is_store, stored: site.stored, base, stride, lanes, limit });
     }
 
     pub(super) fn store(&mut self, this: Reg, address: &Address, x: Reg) {
@@ -350,10 +370,13 @@ impl Lowerer<'_> {
                 .map(|mask| self.out.shift(VEX_Vpsrld_ymm_ymm_imm8, mask, 31))
                 .collect();
         }
-        let masks = self.masks(is_wide(dtype));
+        let masks = self.masks_for(&site);
         if !site.is_contiguous() || masks.is_some() && site.bytes() < 4 {
             self.write_temporary(0, &parts);
             return self.lanewise(this, &site, true);
+        }
+        if let (Some(_), Some(limit)) = (&masks, self.known_limit()) {
+            return self.store_first(&site, &parts, limit * site.bytes());
         }
         for (position, part) in parts.into_iter().enumerate() {
             let target = At(self.lane(&site, position as i64 * site.part_lanes(), 0));
@@ -374,6 +397,31 @@ impl Lowerer<'_> {
                 (None, _) => Op::plain(VEX_Vmovups_ymmm256_ymm, [target, Read(part, Whole)]),
             };
             self.out.effect(op);
+        }
+    }
+
+    /// In ever smaller pieces, which is several times quicker than a masked store on some processors.
+    fn store_first(&mut self, site: &Site, parts: &[Var], bytes: i64) {
+        let pieces = [
+            (32, VEX_Vmovups_ymmm256_ymm),
+            (16, VEX_Vmovups_xmmm128_xmm),
+            (8, VEX_Vmovsd_m64_xmm),
+            (4, VEX_Vmovss_m32_xmm),
+        ];
+        let mut done = 0;
+        for (size, code) in pieces.into_iter().filter(|piece| bytes & piece.0 != 0) {
+            let (part, quadword) = (parts[done as usize / 32], (done % 32 / 8) as u8);
+            let piece = if quadword == 0 {
+                part
+            } else {
+                self.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, part, quadword)
+            };
+            let target = self.displaced(site.first, done);
+            self.out.effect(Op::plain(
+                code,
+                [At(target), Read(piece, if size == 32 { Whole } else { Xmm })],
+            ));
+            done += size;
         }
     }
 

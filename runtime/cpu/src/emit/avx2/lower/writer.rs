@@ -78,6 +78,10 @@ impl Writer {
         self.listing.variables[var.index()].constant.is_some()
     }
 
+    pub fn known_integer(&self, var: Var) -> Option<i64> {
+        Some(self.listing.constants[self.listing.variables[var.index()].constant?][0] as i64)
+    }
+
     fn pooled(&mut self, class: Class, words: [u64; 4]) -> Var {
         let key = (words, class == Class::General);
         self.constants.get(&key).copied().unwrap_or_else(|| {
