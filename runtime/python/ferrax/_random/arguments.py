@@ -1,0 +1,52 @@
+"""Checking the arguments that samplers share."""
+
+from typing import Any
+
+from ferrax import _core, _dtypes
+from ferrax._core import Array
+from ferrax._lax.options import check_unsharded
+from ferrax._random.stream import Key
+from ferrax._shapes import broadcast_shapes, convert, to_shape
+from ferrax._types import DType, DTypeLike, Shape
+
+_KINDS = {"f": "float", "fc": "float or complex", "iu": "integer", "u": "unsigned integer"}
+
+
+def sample_dtype(function: str, dtype: DTypeLike, kinds: str = "f") -> DType:
+    """With `kinds` empty any dtype will do, and the default is an integer."""
+    default = {"f": float, "u": "uint64"}.get(kinds[:1], int)
+    result = _dtypes.requested(dtype, function, default)
+    if kinds and _dtypes.kind(result) not in kinds:
+        raise ValueError(f"the dtype of {function} must be of {_KINDS[kinds]} kind, not {result}.")
+    return result
+
+
+def sample_shape(function: str, shape: Any, *parameters: Shape) -> Shape:
+    """`shape`, to which the shapes of the parameters must broadcast, or else their common one."""
+    if shape is None:
+        return broadcast_shapes(*parameters)
+    result = to_shape(shape, function)
+    if any(isinstance(size, int) and size < 0 for size in result):
+        raise TypeError(f"{function} needs a shape with no negative sizes, but got {result}.")
+    if broadcast_shapes(result, *parameters) != result:
+        raise ValueError(
+            f"{function} has parameters of shapes {list(parameters)}, which do not broadcast to "
+            f"shape={result}.\nFix: end the shape with theirs."
+        )
+    return result
+
+
+def prepare(
+    function: str,
+    key: Any,
+    shape: Any,
+    dtype: DTypeLike,
+    sharding: Any,
+    *parameters: Any,
+    kinds: str = "f",
+) -> tuple[Key, Shape, DType, list[Array]]:
+    """Everything checked, with the parameters in the dtype of the samples."""
+    check_unsharded(function, sharding)
+    words, dtype = Key.single(key, function), sample_dtype(function, dtype, kinds)
+    arrays = [convert(_core.operand(x, function), dtype) for x in parameters]
+    return words, sample_shape(function, shape, *(x.shape for x in arrays)), dtype, arrays

@@ -1,0 +1,144 @@
+"""From a key to further keys and to random bits, by Threefry, in both of JAX's stream modes.
+
+Every result is a function of its own position alone, so that a sampler fuses into one kernel.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from ferrax import _core, _dtypes
+from ferrax._config import option
+from ferrax._core import Array, bind, bind_many
+from ferrax._lax.basics import UINT32, cast, insert_axis, join, like, unsigned, where
+from ferrax._lax.layout import unstack
+from ferrax._shapes import convert, iota, reshape
+from ferrax._types import DType, Shape
+
+UINT64: DType = np.dtype("uint64")
+
+
+def _word(x: Any) -> Array:
+    return cast(x, UINT32)
+
+
+def _positions(shape: Shape, words_each: float = 1) -> Array:
+    """Row-major positions, as uint32 unless there are too many."""
+    size = math.prod(shape)
+    is_long = isinstance(size, int) and size * words_each >= 2**32 - 1
+    if is_long and not option("threefry_partitionable"):
+        raise NotImplementedError("threefry_partitionable=False supports under 2**32 words a key.")
+    return reshape(iota(UINT64 if is_long else UINT32, (size,), 0), shape)
+
+
+class Key(NamedTuple):
+    """The two words of a key, or of each key in an array."""
+
+    high: Array
+    low: Array
+
+    @staticmethod
+    def of(keys: Any, function: str) -> "Key":
+        """From typed keys, or from legacy ones: uint32 with a last axis of 2."""
+        if hasattr(keys, "dtype"):
+            keys = _core.operand(keys, function)
+            if keys.dtype is _dtypes.key:
+                return Key(*bind_many("key_words", keys))
+            if keys.dtype is UINT32 and keys.shape[-1:] == (2,):
+                return Key(*unstack(keys, -1))
+        raise TypeError(
+            f"{function} needs a random key, but got {getattr(keys, 'aval', type(keys).__name__)}."
+            "\nFix: make one from a seed with random.key(seed), and pass it first."
+        )
+
+    @staticmethod
+    def single(key: Any, function: str) -> "Key":
+        words = Key.of(key, function)
+        if words.high.ndim:
+            raise ValueError(
+                f"{function} accepts a single key, but got keys of shape {words.high.shape}.\n"
+                "Fix: pick one, or map over them with vmap."
+            )
+        return words
+
+    def typed(self) -> Array:
+        return bind("make_key", *self)
+
+    def data(self) -> Array:
+        axis = self.high.ndim
+        return join([insert_axis(word, axis) for word in self], axis)
+
+    def in_form_of(self, key: Any) -> Array:
+        return self.typed() if key.dtype is _dtypes.key else self.data()
+
+    def encrypt(self, high: Any, low: Any) -> "Key":
+        return Key(*bind_many("threefry", *self, _word(high), _word(low)))
+
+    def _at(self, position: Array) -> "Key":
+        return self.encrypt(position >> 32 if position.dtype is UINT64 else 0, position)
+
+    def _old_word(self, position: Array, count: int) -> Array:
+        """Of `count` words, the old stream pairs each in the first half with one in the second."""
+        half = _word((count + 1) // 2)
+        first = where(position < half, position, position - half)
+        pair = self.encrypt(first, where(first + half < _word(count), first + half, 0))
+        return where(position < half, *pair)
+
+    def _child(self, position: Array, count: int) -> "Key":
+        if option("threefry_partitionable"):
+            return self._at(position)
+        return Key(*(self._old_word(2 * position + part, 2 * count) for part in (0, 1)))
+
+    def split(self, count: int = 2) -> list["Key"]:
+        return [self._child(_word(position), count) for position in range(count)]
+
+    def spawn(self, shape: Shape) -> "Key":
+        """An array of new keys."""
+        return self._child(_positions(shape, 2), math.prod(shape))
+
+    def bits(self, shape: Shape, dtype: DType = UINT32) -> Array:
+        width, size = 8 * dtype.itemsize, math.prod(shape)
+        position = _positions(shape, 1 if option("threefry_partitionable") else max(width / 32, 1))
+        if option("threefry_partitionable"):
+            high, low = self._at(position)
+            if width < 64:
+                return convert(high ^ low, dtype)
+        elif width == 64:
+            high, low = self.encrypt(position, position + _word(size))
+        else:
+            shift = {8: 2, 16: 1, 32: 0}[width]
+            word = self._old_word(position >> shift, (size * width + 31) // 32)
+            return convert(word >> ((position * width) & 31) if shift else word, dtype)
+        return (convert(high, dtype) << 32) | convert(low, dtype)
+
+    def uniform(self, shape: Shape, dtype: DType) -> Array:
+        """In [0, 1): random bits become the mantissa of a number in [1, 2)."""
+        mantissa, whole = ml_dtypes.finfo(dtype).nmant, unsigned(dtype)
+        drawn = np.dtype("uint8") if mantissa < 8 else whole
+        bits = convert(self.bits(shape, drawn), whole) >> (8 * drawn.itemsize - mantissa)
+        one = int(np.ones((), dtype).view(whole))
+        return bind("bitcast", bits | like(bits, one), dtype=dtype) - 1
+
+    def between(self, shape: Shape, dtype: DType, least: Any, limit: Any) -> Array:
+        least, limit = cast(least, dtype), cast(limit, dtype)
+        return bind("max", least, self.uniform(shape, dtype) * (limit - least) + least)
+
+    def symmetric(self, shape: Shape, dtype: DType) -> Array:
+        """In (-1, 1)."""
+        return self.uniform(shape, dtype) * 2 + (float(ml_dtypes.finfo(dtype).epsneg) - 1)
+
+    def normal(self, shape: Shape, dtype: DType) -> Array:
+        if dtype.kind != "c":
+            return math.sqrt(2) * bind("erf_inv", self.symmetric(shape, dtype))
+        part = np.finfo(dtype).dtype
+        return bind("complex", *(key.normal(shape, part) / math.sqrt(2) for key in self.split()))
+
+    def exponential(self, shape: Shape, dtype: DType) -> Array:
+        return -bind("log1p", -self.uniform(shape, dtype))
+
+    def signs(self, shape: Shape, dtype: DType) -> Array:
+        """-1 or 1."""
+        heads = self.uniform(shape, _dtypes.canonicalize_dtype(float)) < 0.5
+        return where(heads, cast(1, dtype), cast(-1, dtype))
