@@ -250,6 +250,7 @@ def custom_linear(
     residuals: Sequence[Any],
     tangents: Sequence[Any],
     results: Sequence[ShapedArray],
+    forward: Program | None = None,
 ) -> list[Array]: ...
 def callback(
     function: Callable[[list[Array], list[ShapedArray]], Sequence[Any]],

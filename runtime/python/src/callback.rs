@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
 use crate::context::{current, within};
 use crate::error::Outcome;
+use crate::program::Program;
 use crate::transform::{Described, call_flat, unzip_duals, zip_duals};
 use crate::types::{ArrayType, unwrap_types, wrap_types};
 
@@ -74,20 +75,24 @@ pub fn custom_call(
     )?))
 }
 
-/// A linear map of `tangents` whose transpose is `pullback(residuals, cotangents)`.
+/// A linear map of `tangents` whose transpose is `pullback(residuals, cotangents)`. It can also run
+/// if given `forward`, which captures nothing and takes the residuals, then the tangents.
 #[pyfunction]
+#[pyo3(signature = (pullback, residuals, tangents, results, forward = None))]
 pub fn custom_linear(
     py: Python<'_>,
     pullback: Py<PyAny>,
     residuals: Vec<Operand>,
     tangents: Vec<Operand>,
     results: Vec<ArrayType>,
+    forward: Option<&Program>,
 ) -> Outcome<Vec<Wrapped>> {
     let pullback: Arc<dyn Pullback> = Arc::new(Function(pullback));
     let op = CustomLinear {
         pullback: Code::new(pullback),
         residuals: residuals.len(),
         results: unwrap_types(results),
+        forward: forward.map(|forward| forward.0.program.clone()),
     };
     Ok(wrap_all(current(py).bind_all(op, &[unwrap_all(residuals), unwrap_all(tangents)].concat())?))
 }

@@ -1,6 +1,6 @@
 //! Functions with a derivative rule of the user's own.
 //!
-//! A reverse rule is a forward rule that ends in [`CustomLinear`], so one mechanism carries both
+//! A reverse rule is a forward rule that ends in a `CustomLinear`, so one mechanism carries both
 //! through staging and batching.
 
 use std::sync::{Arc, OnceLock};
@@ -9,25 +9,14 @@ use super::call::check_inputs;
 use crate::context::{Role, Trace};
 use crate::param::{Code, primitive};
 use crate::primitive::Inline;
-use crate::transform::{
-    Axis, Batched, Dual, Operand, Recorder, batch, merged, owned, types_of, vmap,
-};
-use crate::{
-    Array, Combine, Cx, Form, Label, Op, Primitive, Program, Result, Tangent, Type, bail, ensure,
-    replay, trace,
-};
+use crate::transform::{Axis, Batched, Dual, Recorder, batch, jvp, owned, types_of, vmap};
+use crate::{Array, Cx, Form, Label, Op, Primitive, Program, Result, Type, ensure, replay, trace};
 
 pub type Function<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
 
 /// A forward derivative. It may run long after the call that it belongs to was traced.
 pub trait Rule: Send + Sync {
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>>;
-}
-
-/// A reverse derivative: from residuals and the results' cotangents to the operands'.
-pub trait Pullback: Send + Sync {
-    fn apply(&self, cx: &Cx, residuals: Vec<Array>, cotangents: &[Tangent])
-    -> Result<Vec<Tangent>>;
 }
 
 /// Calls `function`, except that derivatives use `rule`. Outside jit both run as plain code, on
@@ -187,9 +176,9 @@ impl Rule for BatchedRule {
         };
         let operands: Vec<_> = operands.iter().zip(&self.inputs).map(example).collect();
         let results = self.rule.apply(&cx.enter(&self.trace), &operands)?;
-        let varying = crate::transform::jvp::varying(&results);
-        let arrays = crate::transform::jvp::interleave(cx, &results, &varying)?;
-        Ok(crate::transform::jvp::pair_up(self.unwrap(cx, &arrays)?, &varying))
+        let varying = jvp::varying(&results);
+        let arrays = jvp::interleave(cx, &results, &varying)?;
+        Ok(jvp::pair_up(self.unwrap(cx, &arrays)?, &varying))
     }
 }
 
@@ -265,112 +254,5 @@ impl Primitive for CustomCall {
             self.rule.get().clone(),
             operands,
         )
-    }
-}
-
-primitive! {
-    /// A linear map known only by its transpose. Operands: `residuals` arrays, then tangents.
-    CustomLinear("custom_linear") { pullback: Code<dyn Pullback>, residuals: usize, results: Vec<Type> }
-}
-
-fn forward_mode<T>() -> Result<T> {
-    bail!(
-        Type,
-        "forward-mode differentiation cannot be applied to a custom_vjp function.\nFix: use reverse mode, or define the rule with custom_jvp."
-    )
-}
-
-impl Primitive for CustomLinear {
-    fn infer(&self, _: &[&Type]) -> Result<Vec<Type>> {
-        Ok(self.results.clone())
-    }
-
-    fn form(&self) -> Form<'_> {
-        Form::Transient
-    }
-
-    fn inline(&self) -> Result<Inline<'_>> {
-        forward_mode()
-    }
-
-    fn jvp(&self, _: &Cx, _: &Op, _: &[Dual]) -> Result<Vec<Dual>> {
-        forward_mode()
-    }
-
-    fn transpose(
-        &self,
-        cx: &Cx,
-        _: &Op,
-        operands: &[Operand],
-        cotangents: &[Tangent],
-    ) -> Result<Vec<Tangent>> {
-        let pulled = self.pullback.get().apply(
-            cx,
-            Operand::all_known(&operands[..self.residuals]),
-            cotangents,
-        )?;
-        Ok([vec![None; self.residuals], pulled].concat())
-    }
-
-    fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
-        let pullback = BatchedPullback {
-            pullback: self.pullback.get().clone(),
-            axis: axis.clone(),
-            mapped: batch::mapped_flags(operands),
-        };
-        let batched = Self {
-            pullback: Code::new(Arc::new(pullback) as Arc<dyn Pullback>),
-            residuals: self.residuals,
-            results: self
-                .results
-                .iter()
-                .map(|ty| ty.with_shape(ty.shape.inserted(0, axis.size.clone())))
-                .collect(),
-        };
-        let arrays: Vec<_> = operands.iter().map(|operand| &operand.array).collect();
-        Ok(cx.bind(&batched.into(), &arrays)?.into_iter().map(Batched::mapped).collect())
-    }
-}
-
-struct BatchedPullback {
-    pullback: Arc<dyn Pullback>,
-    axis: Axis,
-    /// For the residuals, then the tangents.
-    mapped: Vec<bool>,
-}
-
-impl Pullback for BatchedPullback {
-    fn apply(
-        &self,
-        cx: &Cx,
-        residuals: Vec<Array>,
-        cotangents: &[Tangent],
-    ) -> Result<Vec<Tangent>> {
-        let count = residuals.len();
-        let given: Vec<_> = cotangents.iter().map(Option::is_some).collect();
-        let mut arguments = batch::flagged(residuals, &self.mapped);
-        arguments.extend(cotangents.iter().flatten().cloned().map(Batched::mapped));
-        let mut nonzero = Vec::new();
-        let pulled = vmap(cx, Label::internal(), &self.axis, arguments, |cx, mut residuals| {
-            let cotangents = merged(
-                &given,
-                residuals.split_off(count).into_iter().map(Some),
-                std::iter::repeat(None),
-            );
-            let pulled = self.pullback.apply(cx, residuals, &cotangents)?;
-            nonzero = pulled.iter().map(Option::is_some).collect();
-            Ok(pulled.into_iter().flatten().collect())
-        })?;
-        // An operand that all examples share gets the sum of their cotangents.
-        let gather = |(cotangent, &mapped): (Option<Batched>, &bool)| {
-            let summed = if mapped { vec![] } else { vec![0] };
-            cotangent
-                .map(|cotangent| {
-                    cx.reduce(&cotangent.spread(cx, &self.axis)?, summed, Combine::Add)
-                })
-                .transpose()
-        };
-        let pulled = merged(&nonzero, pulled.into_iter().map(Some), std::iter::repeat(None));
-        pulled.into_iter().zip(&self.mapped[count..]).map(gather).collect()
     }
 }
