@@ -1,21 +1,18 @@
-"""Small helpers over primitives, for code that cannot depend on `ferrax.numpy`."""
+"""Small helpers over primitives, and checks of operands."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ferrax import _dtypes
-from ferrax._core import Array, bind, operand, promote
+from ferrax._core import Array, bind, operand
+from ferrax._numpy.common import BOOL, limits
 from ferrax._shapes import convert, reshape
 from ferrax._types import DType
 
-INT32: DType = np.dtype("int32")
 INT64: DType = np.dtype("int64")
 UINT32: DType = np.dtype("uint32")
-FLOAT32: DType = np.dtype("float32")
-BOOL: DType = np.dtype("bool")
 
 
 def cast(x: Any, dtype: DType, weak: bool = False) -> Array:
@@ -30,10 +27,6 @@ def like(x: Array, number: Any) -> Array:
     return cast(number, x.dtype, x.dtype is not BOOL)
 
 
-def where(condition: Any, x: Any, y: Any) -> Array:
-    return bind("select", condition, *promote("where", x, y))
-
-
 def clip(x: Array, least: Any, greatest: Any) -> Array:
     return bind("min", bind("max", x, like(x, least)), like(x, greatest))
 
@@ -44,14 +37,6 @@ def insert_axis(x: Array, axis: int) -> Array:
 
 def remove_axes(x: Array, axes: Sequence[int]) -> Array:
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
-
-
-def flatten(x: Array) -> Array:
-    return reshape(x, (math.prod(x.shape),))
-
-
-def join(arrays: Sequence[Array], axis: int) -> Array:
-    return arrays[0] if len(arrays) == 1 else bind("concatenate", *arrays, axis=axis)
 
 
 def inverse(order: Sequence[int]) -> list[int]:
@@ -71,11 +56,7 @@ def identity(combine: str, dtype: DType) -> Any:
     """The number that "add", "mul", "max" or "min" leaves others unchanged by."""
     if combine in ("add", "mul"):
         return combine == "mul"
-    if dtype is BOOL:
-        return combine == "min"
-    if _dtypes.is_inexact(dtype):
-        return math.inf if combine == "min" else -math.inf
-    return np.iinfo(dtype).max if combine == "min" else np.iinfo(dtype).min
+    return limits(dtype)[combine == "min"]
 
 
 def check_same_dtype(function: str, *arrays: Array) -> None:

@@ -6,9 +6,10 @@ import numpy as np
 from ferrax import _core, _dtypes
 from ferrax._core import Array, bind
 from ferrax._fused import fused
-from ferrax._lax.basics import cast, check_kind, insert_axis, like, signed, unsigned, where
+from ferrax._lax.basics import cast, check_kind, insert_axis, like, signed, unsigned
 from ferrax._lax.elementwise import pair
 from ferrax._lax.solves import self_adjoint
+from ferrax._numpy.common import pick
 from ferrax._shapes import convert, iota
 from ferrax._sites import warn
 from ferrax._types import ArrayLike, DType, DTypeLike
@@ -76,10 +77,10 @@ def nextafter(x1: ArrayLike, x2: ArrayLike) -> Array:
     magnitude = like(bits, np.iinfo(bits.dtype).max)
     size, goal_size = bits & magnitude, goal_bits & magnitude
     shrinks = (size > goal_size) | ((bits ^ goal_bits) < 0)
-    stepped = where(size == 0, (goal_bits ^ goal_size) | 1, where(shrinks, bits - 1, bits + 1))
+    stepped = pick(size == 0, (goal_bits ^ goal_size) | 1, pick(shrinks, bits - 1, bits + 1))
     arrived = (bits == goal_bits) | ((size | goal_size) == 0)
-    result = _read_as(where(arrived, goal_bits, stepped), x.dtype)
-    result = where((x != x) | (goal != goal), np.nan, result)
+    result = _read_as(pick(arrived, goal_bits, stepped), x.dtype)
+    result = pick((x != x) | (goal != goal), np.nan, result)
     return convert(result, x.dtype, x.weak_type and goal.weak_type)
 
 
@@ -105,8 +106,8 @@ def _round_bits(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
     if exponent_bits < own.nexp:
         exponent, reach = (size >> own.nmant) - (own.maxexp - 1), 2 ** (exponent_bits - 1) - 1
         infinity = like(size, (2**own.nexp - 1) << own.nmant)
-        size = where(exponent > reach, infinity, where(exponent <= -reach, 0, size))
-    return convert(where(x != x, x, _read_as(size | sign, x.dtype)), x.dtype, x.weak_type)
+        size = pick(exponent > reach, infinity, pick(exponent <= -reach, 0, size))
+    return convert(pick(x != x, x, _read_as(size | sign, x.dtype)), x.dtype, x.weak_type)
 
 
 @fused()

@@ -7,8 +7,9 @@ from typing import Any, Protocol, TypeVar
 from ferrax import _dtypes
 from ferrax._core import Array, bind, operand
 from ferrax._fused import fused
-from ferrax._lax.basics import BOOL, cast, check_kind, check_same_dtype, like, where
+from ferrax._lax.basics import cast, check_kind, check_same_dtype, like
 from ferrax._lax.options import AccuracyMode, RoundingMethod, Tolerance, check_accuracy
+from ferrax._numpy.common import BOOL, pick
 from ferrax._shapes import convert
 from ferrax._types import ArrayLike, DTypeLike
 
@@ -151,7 +152,7 @@ def pow(x: ArrayLike, y: ArrayLike) -> Array:
 @fused()
 def _whole_power(base: Array, exponent: Array) -> Array:
     # A power of zero is a constant, whose slope is zero even at a base of zero.
-    base = where(exponent == 0, 1, base)
+    base = pick(exponent == 0, 1, base)
     return bind("pow", base, convert(exponent, base.dtype, weak=True))
 
 
@@ -203,7 +204,7 @@ def round(x: ArrayLike, rounding_method: RoundingMethod = RoundingMethod.AWAY_FR
     if RoundingMethod(rounding_method) is RoundingMethod.TO_NEAREST_EVEN:
         return bind("rint", x)
     whole = bind("trunc", x)
-    return where(bind("abs", x - whole) >= 0.5, whole + bind("sign", x), whole)
+    return pick(bind("abs", x - whole) >= 0.5, whole + bind("sign", x), whole)
 
 
 def _check_scalar_or_like(function: str, name: str, x: Array, model: Array) -> None:
@@ -221,8 +222,8 @@ def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
     _check_scalar_or_like("clamp", "min", low, x)
     _check_scalar_or_like("clamp", "max", high, x)
     value = bind("stop_gradient", bind("min", bind("max", x, low), high))
-    value = where((low > x) & (low < high), low, where(high < x, high, value))
-    return where((x > low) & (x < high), x, value)
+    value = pick((low > x) & (low < high), low, pick(high < x, high, value))
+    return pick((x > low) & (x < high), x, value)
 
 
 def _cases(function: str, which: Array, cases: tuple[Any, ...]) -> list[Array]:

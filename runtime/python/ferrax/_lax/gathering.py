@@ -8,22 +8,19 @@ from ferrax._control import fori_loop
 from ferrax._core import Array, bind
 from ferrax._fused import fused
 from ferrax._lax.basics import (
-    BOOL,
-    INT32,
     cast,
     check_same_dtype,
     checked_axes,
     clip,
-    flatten,
     identity,
     inverse,
     like,
     remove_axes,
-    where,
 )
 from ferrax._lax.layout import stack, unstack
 from ferrax._lax.options import GatherScatterMode
 from ferrax._lax.slicing import to_index
+from ferrax._numpy.common import BOOL, INT32, flat, pick
 from ferrax._shapes import broadcast, iota, permute, reshape, to_shape
 from ferrax._types import ArrayLike, DType
 from ferrax._vmap import vmap
@@ -163,7 +160,7 @@ def index_take(src: Array, idxs: Sequence[Array], axes: Sequence[int]) -> Array:
 
 
 @fused("how", "numbers", "unique", "mode")
-def _scatter(
+def scatter_by(
     how: str | None,
     operand: ArrayLike,
     indices: ArrayLike,
@@ -214,7 +211,9 @@ def _scatterer(name: str, how: str | None, doc: str) -> Callable[..., Array]:
         mode: Mode = None,
     ) -> Array:
         numbers = tuple(map(tuple, dimension_numbers))
-        return _scatter(how, operand, scatter_indices, updates, numbers, bool(unique_indices), mode)
+        return scatter_by(
+            how, operand, scatter_indices, updates, numbers, bool(unique_indices), mode
+        )
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = (
@@ -246,10 +245,10 @@ def scatter_apply(
     `update_shape` is the shape that the updates of a `scatter` would have."""
     x = _core.operand(operand, "scatter_apply")
     zeros, ones = broadcast(cast(0, INT32), x.shape), broadcast(cast(1, INT32), update_shape)
-    counts = flatten(scatter_add(zeros, scatter_indices, ones, dimension_numbers, mode=mode))
+    counts = flat(scatter_add(zeros, scatter_indices, ones, dimension_numbers, mode=mode))
 
     def apply(turn: Array, values: Array) -> Array:
-        return where(counts > turn, vmap(func)(values), values)
+        return pick(counts > turn, vmap(func)(values), values)
 
     most = bind("reduce", counts, combine="max", axes=[0])
-    return reshape(fori_loop(0, most, apply, flatten(x)), x.shape)
+    return reshape(fori_loop(0, most, apply, flat(x)), x.shape)

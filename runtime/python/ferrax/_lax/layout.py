@@ -8,15 +8,9 @@ from ferrax import _core, _dtypes, _shapes
 from ferrax._conversion import asarray
 from ferrax._core import Array, ShapedArray, bind
 from ferrax._fused import fused
-from ferrax._lax.basics import (
-    cast,
-    check_same_dtype,
-    checked_axes,
-    insert_axis,
-    join,
-    remove_axes,
-)
+from ferrax._lax.basics import cast, check_same_dtype, checked_axes, insert_axis, remove_axes
 from ferrax._lax.options import check_unsharded
+from ferrax._numpy.common import join
 from ferrax._shapes import permute, slice_along, to_axes, to_axis, to_shape, zeros_of
 from ferrax._types import ArrayLike, DTypeLike, ShapeLike
 

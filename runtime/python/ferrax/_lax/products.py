@@ -1,15 +1,16 @@
 """Contractions, each as one matrix product."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from ferrax import _core, _dtypes
+from ferrax import _core
 from ferrax._core import Array, bind
 from ferrax._fused import fused
-from ferrax._lax.basics import BOOL, FLOAT32, INT32, checked_axes, insert_axis, where
+from ferrax._lax.basics import checked_axes, insert_axis
 from ferrax._lax.options import PrecisionLike, check_precision, check_unsharded
-from ferrax._shapes import convert, iota, permute, reshape, to_shape
+from ferrax._numpy.common import INT32, pick
+from ferrax._numpy.products import as_preferred, contract, factors
+from ferrax._shapes import convert, iota, to_shape
 from ferrax._types import ArrayLike, DTypeLike
 
 DotDimensionNumbers: TypeAlias = tuple[
@@ -17,51 +18,20 @@ DotDimensionNumbers: TypeAlias = tuple[
 ]
 
 
-def factors(function: str, lhs: Array, rhs: Array, preferred: DTypeLike) -> list[Array]:
-    """Both in a dtype that holds them and the preferred result."""
-    dtypes = [(x.dtype, False) for x in (lhs, rhs)]
-    if preferred is not None:
-        dtypes.append((_dtypes.requested(preferred, function), False))
-    if len(set(dtypes)) == 1:
-        return [lhs, rhs]
-    dtype, _ = _core.result_type(function, dtypes)
-    return [convert(lhs, dtype), convert(rhs, dtype)]
-
-
-def as_preferred(x: Array, preferred: DTypeLike) -> Array:
-    return x if preferred is None else convert(x, _dtypes.canonicalize_dtype(preferred))
-
-
-def matmul(a: Array, b: Array) -> Array:
-    if a.dtype is BOOL:
-        return bind("matmul", convert(a, FLOAT32), convert(b, FLOAT32)) > 0
-    return bind("matmul", a, b)
-
-
 @fused("numbers", "preferred")
 def _contract(lhs: ArrayLike, rhs: ArrayLike, numbers: Any, preferred: DTypeLike) -> Array:
     name = "dot_general"
-    a, b = factors(name, _core.operand(lhs, name), _core.operand(rhs, name), preferred)
+    a, b = factors(name, [lhs, rhs], preferred)
     a_summed, b_summed, a_batch, b_batch = numbers
     checked_axes(name, a_summed + a_batch, a.ndim)
     checked_axes(name, b_summed + b_batch, b.ndim)
-    a_free = tuple(axis for axis in range(a.ndim) if axis not in a_summed + a_batch)
-    b_free = tuple(axis for axis in range(b.ndim) if axis not in b_summed + b_batch)
-
-    def sizes(x: Array, axes: Sequence[int]) -> list[int]:
-        return [x.shape[axis] for axis in axes]
-
     for role, left, right in (("contracting", a_summed, b_summed), ("batch", a_batch, b_batch)):
-        if sizes(a, left) != sizes(b, right):
+        if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
             raise TypeError(
                 f"dot_general needs {role} dimensions of the same sizes, but got the axes {left} "
                 f"of {a.aval} and {right} of {b.aval}."
             )
-    batch, rows, columns = sizes(a, a_batch), sizes(a, a_free), sizes(b, b_free)
-    depth = math.prod(sizes(a, a_summed))
-    a = reshape(permute(a, a_batch + a_free + a_summed), (*batch, math.prod(rows), depth))
-    b = reshape(permute(b, b_batch + b_summed + b_free), (*batch, depth, math.prod(columns)))
-    return as_preferred(reshape(matmul(a, b), (*batch, *rows, *columns)), preferred)
+    return as_preferred(contract(a, b, numbers[:2], numbers[2:]), preferred)
 
 
 def dot_general(
@@ -135,7 +105,7 @@ def ragged_dot(
     row = iota(INT32, (lhs.shape[0], 1), 0)
     is_member = insert_axis((row >= ends - sizes) & (row < ends), 2)
     return dot_general(
-        where(is_member, insert_axis(lhs, 1), 0),
+        pick(is_member, insert_axis(lhs, 1), 0),
         rhs,
         (((1, 2), (0, 1)), ((), ())),
         precision,

@@ -9,16 +9,9 @@ from ferrax._control import associative_scan
 from ferrax._core import Array, PyTreeDef, bind
 from ferrax._fused import fused
 from ferrax._lax import elementwise
-from ferrax._lax.basics import (
-    BOOL,
-    INT32,
-    INT64,
-    check_kind,
-    check_same_dtype,
-    flatten,
-    join,
-)
+from ferrax._lax.basics import INT64, check_kind, check_same_dtype
 from ferrax._lax.options import check_unsharded
+from ferrax._numpy.common import BOOL, INT32, flat, join
 from ferrax._shapes import broadcast, convert, permute, reshape, slice_along
 from ferrax._types import ArrayLike, DTypeLike, PyTree
 from ferrax._vmap import vmap
@@ -135,7 +128,7 @@ def on_elements(function: str, computation: Callable[..., Any], tree: PyTreeDef)
         return results
 
     def combine(a: list[Array], b: list[Array]) -> list[Array]:
-        results = vmap(on_scalars)([flatten(x) for x in a], [flatten(x) for x in b])
+        results = vmap(on_scalars)([flat(x) for x in a], [flat(x) for x in b])
         return [reshape(x, a[0].shape) for x in results]
 
     return combine

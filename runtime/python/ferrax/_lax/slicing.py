@@ -9,7 +9,6 @@ from ferrax import _core
 from ferrax._core import Array, bind
 from ferrax._fused import fused
 from ferrax._lax.basics import (
-    INT32,
     INT64,
     check_kind,
     check_same_dtype,
@@ -17,8 +16,8 @@ from ferrax._lax.basics import (
     insert_axis,
     like,
     remove_axes,
-    where,
 )
+from ferrax._numpy.common import INT32, pick
 from ferrax._shapes import convert, slice_along, to_axis, to_shape, to_size
 from ferrax._types import ArrayLike
 
@@ -110,7 +109,7 @@ def _corner(
         if start.ndim:
             raise TypeError(f"{function} needs scalars for starts, but got {start.aval}.")
         if sizes[axis] != whole:
-            start = where(start < 0, start + like(start, whole), start) if wrap else start
+            start = pick(start < 0, start + like(start, whole), start) if wrap else start
             corner[axis] = clip(start, 0, whole - sizes[axis])
     return corner
 

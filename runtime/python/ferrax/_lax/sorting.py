@@ -9,7 +9,8 @@ from ferrax import _core, _dtypes
 from ferrax._control import scan
 from ferrax._core import Array, bind, bind_many
 from ferrax._fused import fused
-from ferrax._lax.basics import INT32, cast, check_kind, insert_axis, like, signed, where
+from ferrax._lax.basics import cast, check_kind, insert_axis, like, signed
+from ferrax._numpy.common import INT32, pick
 from ferrax._shapes import broadcast, convert, iota, move_axis, reshape, slice_along, to_axis
 from ferrax._types import ArrayLike
 
@@ -53,7 +54,7 @@ def _ranks(x: Array) -> Array:
     if _dtypes.kind(x.dtype) != "f":
         return convert(x, INT32) if x.dtype.itemsize < 4 else x
     bits = bind("bitcast", x, dtype=signed(x.dtype))
-    return where(bits < 0, bits ^ like(bits, np.iinfo(bits.dtype).max), bits)
+    return pick(bits < 0, bits ^ like(bits, np.iinfo(bits.dtype).max), bits)
 
 
 def _greatest_by_passes(ranks: Array, k: int, axis: int) -> Array:
@@ -65,9 +66,9 @@ def _greatest_by_passes(ranks: Array, k: int, axis: int) -> Array:
     def find_next(last: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
         rank, position = (insert_axis(x, axis) for x in last)
         remains = (ranks < rank) | ((ranks == rank) & (positions > position))
-        best = along("max", where(remains, ranks, like(ranks, limits.min)))
+        best = along("max", pick(remains, ranks, like(ranks, limits.min)))
         is_best = remains & (ranks == insert_axis(best, axis))
-        found = along("min", where(is_best, positions, ranks.shape[axis]))
+        found = along("min", pick(is_best, positions, ranks.shape[axis]))
         return (best, found), found
 
     rows = ranks.shape[:axis] + ranks.shape[axis + 1 :]

@@ -8,9 +8,10 @@ import ml_dtypes
 from ferrax import _core
 from ferrax._core import Array, bind
 from ferrax._fused import fused
-from ferrax._lax.basics import FLOAT32, like, where
+from ferrax._lax.basics import like
 from ferrax._lax.bits import nextafter
 from ferrax._lax.layout import unstack
+from ferrax._numpy.common import FLOAT32, pick
 from ferrax._random.arguments import prepare
 from ferrax._random.stream import Key
 from ferrax._shapes import broadcast_shapes, convert
@@ -136,13 +137,13 @@ def draw_gumbel(key: Key, shape: Shape, dtype: DType, mode: str | None) -> Array
         # A fraction of 64 bits, measured from whichever end of (0, 1) is nearer.
         high, low = unstack(key.bits((2, *shape)))
         is_small = (high >> 31) == 0
-        high, low = (convert(where(is_small, word, ~word), dtype) for word in (high, low))
-        x = (high + (low + where(is_small, 0, 1)) * 2.0**-32) * 2.0**-32
-        log = where(is_small, bind("log1p", -x), bind("log", x))
+        high, low = (convert(pick(is_small, word, ~word), dtype) for word in (high, low))
+        x = (high + (low + pick(is_small, 0, 1)) * 2.0**-32) * 2.0**-32
+        log = pick(is_small, bind("log1p", -x), bind("log", x))
     elif mode in ("high", "highest"):
         coarse, fine = unstack(key.uniform((2, *shape), dtype))
         refined = coarse + float(ml_dtypes.finfo(dtype).eps) * fine + _tiny(dtype)
-        log = bind("log1p", -where(coarse < 0.5, refined, coarse))
+        log = bind("log1p", -pick(coarse < 0.5, refined, coarse))
     else:
         log = bind("log", key.between(shape, dtype, _tiny(dtype), 1))
     return -bind("log", -log)
@@ -206,9 +207,7 @@ def wald(
     # Michael, Schucany and Haas: choose between the two roots that give one chi-square sample.
     y = mean * normal_key.normal(shape, dtype) ** 2
     ratio = 1 + (y + bind("sqrt", y * (4 + y))) / 2
-    return where(
-        choice_key.uniform(shape, dtype) <= ratio / (ratio + 1), mean / ratio, mean * ratio
-    )
+    return pick(choice_key.uniform(shape, dtype) <= ratio / (ratio + 1), mean / ratio, mean * ratio)
 
 
 @sampler
@@ -229,7 +228,7 @@ def triangular(
     u, width = words.uniform(shape, dtype), right - left
     rising = left + bind("sqrt", u * width * (mode - left))
     falling = right - bind("sqrt", (1 - u) * width * (right - mode))
-    return where(u < (mode - left) / width, rising, falling)
+    return pick(u < (mode - left) / width, rising, falling)
 
 
 def _speeds(key: Key, shape: Shape, dtype: DType) -> Array:

@@ -14,8 +14,9 @@ from ferrax import _core, _dtypes
 from ferrax._control import scan, while_loop
 from ferrax._core import Array, bind
 from ferrax._fused import fused
-from ferrax._lax.basics import FLOAT32, INT32, cast, clip, where
+from ferrax._lax.basics import cast, clip
 from ferrax._lax.reductions import cumsum
+from ferrax._numpy.common import FLOAT32, INT32, pick
 from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import sampler
 from ferrax._random.stream import Key
@@ -45,7 +46,7 @@ def _count_arrivals(
     def step(state: tuple[Key, Array, Array]) -> tuple[Key, Array, Array]:
         key, time, count = state
         key, gap = wait(key)
-        return key, time + gap, where(is_open(time), count + 1, count)
+        return key, time + gap, pick(is_open(time), count + 1, count)
 
     zeros = broadcast(cast(0, like.dtype), like.shape)
     count: Array = while_loop(lambda s: _any(is_open(s[1])), step, (key, zeros, zeros - 1))[2]
@@ -70,7 +71,7 @@ def _transformed_rejection(
         k = bind("floor", (2 * a / margin + b) * u + centre)
         height = v / (a / (margin * margin) + b)
         accepted = ((margin >= 0.07) & (v <= sure)) | ((k >= 0) & passes(k, height, margin, v))
-        return key, where(accepted, k, state[1]), state[2] & ~accepted
+        return key, pick(accepted, k, state[1]), state[2] & ~accepted
 
     start = key, broadcast(cast(-1, b.dtype), b.shape), broadcast(_any(needed), b.shape)
     samples: Array = while_loop(lambda state: _any(state[2]), attempt, start)[1]
@@ -90,7 +91,7 @@ def geometric(
     words, _, dtype, _ = prepare("geometric", key, (), dtype, out_sharding, kinds="iu")
     [p] = _core.promote("geometric", p, to="inexact")
     u = words.uniform(sample_shape("geometric", shape, p.shape), p.dtype)
-    return convert(bind("floor", _log(where(u == 0, 1, u)) / bind("log1p", -p)) + 1, dtype)
+    return convert(bind("floor", _log(pick(u == 0, 1, u)) / bind("log1p", -p)) + 1, dtype)
 
 
 def _large_poisson(key: Key, needed: Array, mean: Array) -> Array:
@@ -124,9 +125,9 @@ def poisson(
         key, own = key.split()
         return key, -_log(own.uniform(mean.shape, FLOAT32))
 
-    small = _count_arrivals(words, wait, lambda time: time < where(is_large, 0, mean), mean)
-    large = _large_poisson(words, is_large, where(is_large, mean, 1e5))
-    return convert(where(mean == 0, 0, where(is_large, large, small)), dtype)
+    small = _count_arrivals(words, wait, lambda time: time < pick(is_large, 0, mean), mean)
+    large = _large_poisson(words, is_large, pick(is_large, mean, 1e5))
+    return convert(pick(mean == 0, 0, pick(is_large, large, small)), dtype)
 
 
 def _stirling_error(k: Array) -> Array:
@@ -159,19 +160,19 @@ def _binomial(key: Key, trials: Array, p: Array) -> Array:
     """Both have the shape and dtype of the result. It is the rarer outcome that is counted."""
     trials, p = bind("stop_gradient", trials), bind("stop_gradient", p)
     is_valid, n = (trials >= 0) & (p >= 0) & (p <= 1), bind("floor", trials)
-    rare = where((p >= 0) & (p <= 1), where(p < 0.5, p, 1 - p), 0.01)
+    rare = pick((p >= 0) & (p <= 1), pick(p < 0.5, p, 1 - p), 0.01)
     is_large = trials * rare > _LARGE_MEAN
-    limit = where(is_large | (n == math.inf), 0, n)
+    limit = pick(is_large | (n == math.inf), 0, n)
 
     def wait(key: Key) -> tuple[Key, Array]:
         own, key = key.split()
         return key, bind("ceil", _log(own.uniform(p.shape, p.dtype)) / -abs(bind("log1p", -rare)))
 
     small = _count_arrivals(key, wait, lambda time: time <= limit, p)
-    large = _large_binomial(key, is_large, where(is_large, n, 1e4), where(is_large, rare, 0.5))
-    count = where(is_large, large, small)
-    count = where(n == math.inf, math.inf, where(p < 0.5, count, n - count))
-    return where(is_valid, count, math.nan)
+    large = _large_binomial(key, is_large, pick(is_large, n, 1e4), pick(is_large, rare, 0.5))
+    count = pick(is_large, large, small)
+    count = pick(n == math.inf, math.inf, pick(p < 0.5, count, n - count))
+    return pick(is_valid, count, math.nan)
 
 
 @sampler
@@ -210,7 +211,7 @@ def multinomial(
     trials = broadcast(n, sample_shape("multinomial", shape[:-1], n.shape))
     p = move_axis(broadcast(p, shape), len(shape) - 1, 0)
     remaining = cumsum(p, reverse=True)
-    shares = clip(p / where(remaining == 0, 1, remaining), 0, 1)
+    shares = clip(p / pick(remaining == 0, 1, remaining), 0, 1)
 
     def deal(left: Array, turn: tuple[Key, Array]) -> tuple[Array, Array]:
         count = _binomial(turn[0], left, turn[1])

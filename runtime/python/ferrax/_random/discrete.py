@@ -10,9 +10,10 @@ import numpy as np
 from ferrax import _core, _dtypes
 from ferrax._core import Array, bind
 from ferrax._fused import fused
-from ferrax._lax.basics import INT32, cast, check_kind, clip, like, unsigned, where
+from ferrax._lax.basics import cast, check_kind, clip, like, unsigned
 from ferrax._lax.options import check_unsharded
 from ferrax._lax.sorting import sort_key_val, top_k
+from ferrax._numpy.common import INT32, pick
 from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import draw_gumbel, sampler
 from ferrax._random.stream import Key
@@ -43,7 +44,7 @@ def _integers(key: Key, shape: Shape, dtype: DType, minval: Array, maxval: Array
     if np.iinfo(maxval.dtype).max > np.iinfo(dtype).max:
         span += convert(maxval > like(maxval, np.iinfo(dtype).max), word)
     # A span that wraps to zero is the whole dtype, and a remainder by zero changes nothing.
-    span = where(limit > least, span, 1)
+    span = pick(limit > least, span, 1)
 
     def reduced(x: Array) -> Array:
         return bind("rem", x, span)

@@ -10,7 +10,8 @@ from ferrax._control import while_loop
 from ferrax._core import Array, bind
 from ferrax._custom import custom_jvp
 from ferrax._fused import fused
-from ferrax._lax.basics import cast, flatten, insert_axis, where
+from ferrax._lax.basics import cast, insert_axis
+from ferrax._numpy.common import flat, pick
 from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import sampler
 from ferrax._random.stream import Key
@@ -42,17 +43,17 @@ def _accepted_cube(key: Key, d: Array) -> Array:
 def _one_gamma(logarithm: bool, key: Key, a: Array) -> Array:
     """A shape below 1 is sampled at `a + 1`, and scaled down by a power of a uniform sample."""
     key, scale_key = key.split()
-    d = where(a >= 1, a, a + 1) - 1 / 3
+    d = pick(a >= 1, a, a + 1) - 1 / 3
     cube, u = _accepted_cube(key, d), scale_key.uniform((), a.dtype)
     if not logarithm:
-        return d * cube * where(a >= 1, 1, (1 - u) ** (1 / a))
-    shrink = where((a >= 1) | (u == 0), 0, bind("log1p", -u) * (1 / a))
+        return d * cube * pick(a >= 1, 1, (1 - u) ** (1 / a))
+    shrink = pick((a >= 1) | (u == 0), 0, bind("log1p", -u) * (1 / a))
     return bind("log", d) + bind("log", cube) + shrink
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(0,))
 def _gammas(logarithm: bool, key: Key, a: Array) -> Array:
-    samples = vmap(functools.partial(_one_gamma, logarithm))(key.spawn((a.size,)), flatten(a))
+    samples = vmap(functools.partial(_one_gamma, logarithm))(key.spawn((a.size,)), flat(a))
     return reshape(samples, a.shape)
 
 
@@ -65,7 +66,7 @@ def _gammas_jvp(logarithm: bool, primals: Any, tangents: Any) -> tuple[Array, Ar
     if not logarithm:
         return result, tangents[1] * random_gamma_grad(a, result)
     x = bind("exp", result)
-    x = where(x == 0, float(ml_dtypes.finfo(x.dtype).tiny), x)
+    x = pick(x == 0, float(ml_dtypes.finfo(x.dtype).tiny), x)
     return result, tangents[1] * (random_gamma_grad(a, x) / x)
 
 

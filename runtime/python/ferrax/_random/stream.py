@@ -12,8 +12,9 @@ import numpy as np
 from ferrax import _core, _dtypes
 from ferrax._config import option
 from ferrax._core import Array, bind, bind_many
-from ferrax._lax.basics import UINT32, cast, insert_axis, join, like, unsigned, where
+from ferrax._lax.basics import UINT32, cast, insert_axis, like, unsigned
 from ferrax._lax.layout import unstack
+from ferrax._numpy.common import join, pick
 from ferrax._shapes import convert, iota, reshape
 from ferrax._types import DType, Shape
 
@@ -82,9 +83,9 @@ class Key(NamedTuple):
     def _old_word(self, position: Array, count: int) -> Array:
         """Of `count` words, the old stream pairs each in the first half with one in the second."""
         half = _word((count + 1) // 2)
-        first = where(position < half, position, position - half)
-        pair = self.encrypt(first, where(first + half < _word(count), first + half, 0))
-        return where(position < half, *pair)
+        first = pick(position < half, position, position - half)
+        pair = self.encrypt(first, pick(first + half < _word(count), first + half, 0))
+        return pick(position < half, *pair)
 
     def _child(self, position: Array, count: int) -> "Key":
         if option("threefry_partitionable"):
@@ -141,4 +142,4 @@ class Key(NamedTuple):
     def signs(self, shape: Shape, dtype: DType) -> Array:
         """-1 or 1."""
         heads = self.uniform(shape, _dtypes.canonicalize_dtype(float)) < 0.5
-        return where(heads, cast(1, dtype), cast(-1, dtype))
+        return pick(heads, cast(1, dtype), cast(-1, dtype))
