@@ -7,6 +7,7 @@ mod context;
 mod error;
 mod jit;
 mod kernel;
+mod linalg;
 mod program;
 mod state;
 mod transform;
@@ -28,6 +29,7 @@ mod _core {
         callback::{callback, custom_call, custom_linear},
         context::Context,
         jit::{Dispatcher, same_static},
+        linalg::{factorize, fourier, triangular_solve},
         program::{Program, bind, bind_many, primitive_names},
         state::{
             choice, on_thread_init, phase_times, read_state, require_device, set_choice,

@@ -14,6 +14,27 @@ use crate::{
 pub trait Opaque: Send + Sync {
     /// Returns arrays of the types in `results`.
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>>;
+
+    /// As [`Primitive::jvp`], for code that knows its own derivative.
+    fn jvp(&self, _: &Cx, _: &[Dual]) -> Result<Vec<Dual>> {
+        bail!(
+            Value,
+            "a callback has no derivative.\nFix: give it one with custom_jvp or custom_vjp."
+        )
+    }
+
+    /// As [`Primitive::transpose`], for code that is linear.
+    fn transpose(&self, _: &Cx, _: &[Operand], _: &[Tangent]) -> Result<Vec<Tangent>> {
+        bail!(
+            Value,
+            "a callback cannot be transposed.\nFix: give it a reverse rule with custom_vjp."
+        )
+    }
+
+    /// As [`Primitive::batch`], where the code knows a better way than its [`CallbackBatching`].
+    fn batch(&self, _: &Cx, _: &Axis, _: &[Batched]) -> Result<Option<Vec<Batched>>> {
+        Ok(None)
+    }
 }
 
 /// What a callback does under vmap.
@@ -81,10 +102,7 @@ impl Primitive for Callback {
             ));
         }
         if !self.results.is_empty() {
-            bail!(
-                Value,
-                "a callback has no derivative.\nFix: give it one with custom_jvp or custom_vjp."
-            );
+            return self.function.get().jvp(cx, operands);
         }
         cx.bind(op, &operands.iter().map(|operand| &operand.primal).collect::<Vec<_>>())?;
         Ok(Vec::new())
@@ -99,14 +117,20 @@ impl Primitive for Callback {
         recorder.record(op, operands)
     }
 
-    fn transpose(&self, _: &Cx, _: &Op, _: &[Operand], _: &[Tangent]) -> Result<Vec<Tangent>> {
-        bail!(
-            Value,
-            "a callback cannot be transposed.\nFix: give it a reverse rule with custom_vjp."
-        )
+    fn transpose(
+        &self,
+        cx: &Cx,
+        _: &Op,
+        operands: &[Operand],
+        cotangents: &[Tangent],
+    ) -> Result<Vec<Tangent>> {
+        self.function.get().transpose(cx, operands, cotangents)
     }
 
     fn batch(&self, cx: &Cx, op: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
+        if let Some(results) = self.function.get().batch(cx, axis, operands)? {
+            return Ok(results);
+        }
         let mapped = batch::mapped_flags(operands);
         let arrays: Vec<_> = operands.iter().map(|operand| operand.array.clone()).collect();
         let whole = || Self {

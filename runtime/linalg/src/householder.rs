@@ -1,0 +1,181 @@
+//! Reflections `1 - tau v vᴴ`, and the QR factorization that is made of them.
+//!
+//! Reflections act on columns, so every matrix here is stored transposed: a row of storage is a
+//! column. Each `v` starts with a 1, which is not stored.
+
+use ferrax_ir::Result;
+use ndarray::{Array2, s};
+
+use crate::dense::{
+    Block, COLUMNS, ROWS, View, add_multiple, add_product, around, conjugated, inner, norm, row,
+    row_mut, rows_mut, scale, swap_rows,
+};
+use crate::host::Watch;
+use crate::scalar::{Scalar, length};
+
+/// How many reflections are applied together, as matrix products.
+const GROUP: usize = 48;
+/// With fewer reflections or columns than this, they are applied one by one.
+const FEW: usize = 12;
+
+/// Finds the reflection whose adjoint takes `x` to a real multiple of the first axis. Leaves that
+/// multiple in `x[0]` and the rest of `v` after it, and returns `tau`.
+pub fn reflection<T: Scalar>(x: &mut [T]) -> T {
+    let (head, rest) = (x[0], norm(&x[1..]));
+    if rest == 0.0 && head.im() == 0.0 {
+        return T::zero();
+    }
+    let size = length(head.modulus(), rest);
+    if size < T::TINY / T::EPSILON {
+        // Numbers this small have too few digits to give an orthogonal reflection.
+        let unit = T::EPSILON * T::EPSILON;
+        scale(x, unit.recip());
+        let tau = reflection(x);
+        x[0] = x[0].scaled(unit);
+        return tau;
+    }
+    let image = -size.copysign(head.re());
+    let factor = T::one().over(head - T::real(image));
+    x[1..].iter_mut().for_each(|x| *x = *x * factor);
+    x[0] = T::real(image);
+    T::new((image - head.re()) / image, -head.im() / image)
+}
+
+/// Reflects the last `1 + tail.len()` elements of each column.
+pub fn reflect<T: Scalar>(tail: &[T], tau: T, columns: &mut Block<'_, T>) {
+    if tau == T::zero() {
+        return;
+    }
+    let start = columns.ncols() - tail.len();
+    for column in rows_mut(columns) {
+        let (before, rest) = column.split_at_mut(start);
+        let head = &mut before[start - 1];
+        let amount = tau * (*head + inner(tail, rest));
+        *head = *head - amount;
+        add_multiple(rest, -amount, tail);
+    }
+}
+
+/// Multiplies the last `1 + tail.len()` columns by the reflection, from the right. Their elements
+/// before `first` are left alone.
+pub fn reflect_across<T: Scalar>(tail: &[T], tau: T, columns: &mut Block<'_, T>, first: usize) {
+    let start = columns.nrows() - tail.len() - 1;
+    let (_, head, mut rest) = around(columns, start);
+    let mut image = head[first..].to_vec();
+    rows_mut(&mut rest).zip(tail).for_each(|(x, v)| add_multiple(&mut image, *v, &x[first..]));
+    add_multiple(&mut head[first..], -tau, &image);
+    for (column, v) in rows_mut(&mut rest).zip(tail) {
+        add_multiple(&mut column[first..], -tau * v.conj(), &image);
+    }
+}
+
+/// The product `Q` of reflections. The `j`th has its implied 1 at `vectors[(j, j + shift)]`.
+pub struct Reflections<'a, T> {
+    pub vectors: View<'a, T>,
+    pub taus: &'a [T],
+    pub shift: usize,
+}
+
+impl<T: Scalar> Reflections<'_, T> {
+    /// Multiplies each column by `Q`, or by its adjoint.
+    pub fn apply(&self, adjoint: bool, mut columns: Block<'_, T>, watch: &Watch) -> Result<()> {
+        let count = self.taus.len();
+        let group = if count < FEW || columns.nrows() < FEW { 1 } else { GROUP };
+        let groups = count.div_ceil(group);
+        for step in 0..groups {
+            let start = group * if adjoint { step } else { groups - 1 - step };
+            if group == 1 {
+                let tail = &row(self.vectors, start)[start + self.shift + 1..];
+                reflect(tail, self.tau(start, adjoint), &mut columns);
+                watch.spend(columns.len())?;
+            } else {
+                let reached = columns.view_mut().split_at(COLUMNS, start + self.shift).1;
+                self.apply_group(start, group.min(count - start), adjoint, reached, watch)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn tau(&self, j: usize, adjoint: bool) -> T {
+        if adjoint { self.taus[j].conj() } else { self.taus[j] }
+    }
+
+    /// How much of each `v` to subtract depends on the earlier ones only through the inner
+    /// products of the `v`s, so the columns are read once and written once.
+    fn apply_group(
+        &self,
+        start: usize,
+        count: usize,
+        adjoint: bool,
+        columns: Block<'_, T>,
+        watch: &Watch,
+    ) -> Result<()> {
+        let mut vectors = Array2::zeros((count, columns.ncols()));
+        for (j, v) in rows_mut(&mut vectors.view_mut()).enumerate() {
+            v[j] = T::one();
+            v[j + 1..].copy_from_slice(&row(self.vectors, start + j)[start + self.shift + j + 1..]);
+        }
+        let duals = conjugated(vectors.view());
+        let mut overlaps = Array2::zeros((count, count));
+        add_product(overlaps.view_mut(), 1.0, duals.view(), vectors.t(), watch)?;
+        let mut amounts = Array2::zeros((count, columns.nrows()));
+        let mut amounts = amounts.view_mut();
+        add_product(amounts.view_mut(), 1.0, duals.view(), columns.t(), watch)?;
+        for step in 0..count {
+            let j = if adjoint { step } else { count - 1 - step };
+            let (before, own, after) = around(&mut amounts, j);
+            let (first, earlier) = if adjoint { (0, before.view()) } else { (j + 1, after.view()) };
+            for i in 0..step {
+                add_multiple(own, -overlaps[(j, first + i)], row(earlier, i));
+            }
+            let tau = self.tau(start + j, adjoint);
+            own.iter_mut().for_each(|amount| *amount = *amount * tau);
+        }
+        add_product(columns, -1.0, amounts.t(), vectors.view(), watch)
+    }
+}
+
+/// Leaves `R` on and above the diagonal, and the reflections below it.
+pub fn qr<T: Scalar>(mut columns: Block<'_, T>, taus: &mut [T], watch: &Watch) -> Result<()> {
+    if taus.len() <= FEW {
+        return (0..taus.len()).try_for_each(|j| {
+            taus[j] = clear_column(&mut columns, j);
+            watch.spend(columns.len())
+        });
+    }
+    let group = if taus.len() > GROUP { GROUP } else { FEW };
+    for (start, taus) in (0..).step_by(group).zip(taus.chunks_mut(group)) {
+        let (mut panel, rest) = columns.slice_mut(s![start.., start..]).split_at(ROWS, taus.len());
+        qr(panel.view_mut(), taus, watch)?;
+        Reflections { vectors: panel.view(), taus, shift: 0 }.apply(true, rest, watch)?;
+    }
+    Ok(())
+}
+
+/// QR that takes the longest remaining column at each step, and notes which in `order`.
+pub fn pivoted_qr<T: Scalar>(
+    mut columns: Block<'_, T>,
+    taus: &mut [T],
+    order: &mut [i32],
+    watch: &Watch,
+) -> Result<()> {
+    order.iter_mut().zip(0..).for_each(|(entry, index)| *entry = index);
+    for (j, tau) in taus.iter_mut().enumerate() {
+        let lengths = (j..order.len()).map(|i| (i, norm(&row_mut(&mut columns, i)[j..])));
+        let (best, _) =
+            lengths.fold((j, 0.0), |best, next| if next.1 > best.1 { next } else { best });
+        swap_rows(&mut columns, j, best);
+        order.swap(j, best);
+        *tau = clear_column(&mut columns, j);
+        watch.spend(columns.len())?;
+    }
+    Ok(())
+}
+
+/// Reflects the part of column `j` below the diagonal away, and updates the later columns.
+pub fn clear_column<T: Scalar>(columns: &mut Block<'_, T>, j: usize) -> T {
+    let (_, own, mut later) = around(columns, j);
+    let tau = reflection(&mut own[j..]);
+    reflect(&own[j + 1..], tau.conj(), &mut later);
+    tau
+}

@@ -1,0 +1,85 @@
+//! Matrix factorizations, triangular solves and Fourier transforms, as opaque operations over
+//! leading batch axes, in single and double precision, real and complex.
+//!
+//! This crate knows no Python, no backend and no cache: what it needs of them, it gets as a
+//! [`Host`]. Signs and orders follow LAPACK's, and long work can be stopped.
+//!
+//! ```
+//! use ferrax_ir::{Buffer, Cx, DType, Label, Result, Shape, Type, Value, trace};
+//! use ferrax_linalg::{Factorization, Host};
+//!
+//! struct Heap;
+//!
+//! impl Host for Heap {
+//!     fn dense(&self, value: Value) -> Result<Value> { Ok(value) }
+//!     fn allocate(&self, bytes: usize) -> Result<Buffer> { Buffer::heap(bytes) }
+//!     fn poll(&self) -> Result<()> { Ok(()) }
+//! }
+//!
+//! let matrices = Type::new(DType::C64, Shape::of(&[10, 4, 3]));
+//! let traced = trace(&Cx::detached(), Label::internal(), &[matrices], |cx, a| {
+//!     Factorization::Svdvals.bind(cx, &Heap, &a)
+//! })?;
+//! assert_eq!(traced.program.output_types()[0].to_string(), "f32[10,3]");
+//! # Ok::<(), ferrax_ir::Error>(())
+//! ```
+
+mod dense;
+mod elimination;
+mod factorization;
+mod fourier;
+mod general;
+mod hermitian;
+mod host;
+mod householder;
+mod rotation;
+mod scalar;
+mod schur;
+mod singular;
+mod solve;
+
+use std::sync::Arc;
+
+pub use factorization::Factorization;
+use ferrax_ir::primitives::{Callback, CallbackBatching, Code, Opaque};
+use ferrax_ir::{Array, Cx, DType, Dim, Result, Type, bail, ensure};
+pub use fourier::{Fourier, Signal};
+pub use host::Host;
+pub use solve::TriangularSolve;
+
+fn bind(
+    cx: &Cx,
+    code: Arc<dyn Opaque>,
+    results: Vec<Type>,
+    operands: &[Array],
+) -> Result<Vec<Array>> {
+    let batching = CallbackBatching::BroadcastAll;
+    cx.bind_all(Callback { function: Code::new(code), results, effects: false, batching }, operands)
+}
+
+/// The batch axes, rows and columns of a stack of matrices.
+fn matrix_shape<'a>(name: &str, ty: &'a Type) -> Result<(&'a [Dim], &'a Dim, &'a Dim)> {
+    let [batch @ .., rows, columns] = &ty.shape[..] else {
+        bail!(Value, "{name} needs an array with at least two axes, but got {ty}.")
+    };
+    ensure!(
+        matches!(ty.dtype, DType::F32 | DType::F64 | DType::C64 | DType::C128),
+        Unsupported,
+        "{name} needs single or double precision, but got {ty}.\nFix: convert with .astype(\"float32\")."
+    );
+    Ok((batch, rows, columns))
+}
+
+/// The instance of a generic function for a dtype that has passed [`matrix_shape`].
+macro_rules! by_dtype {
+    ($dtype:expr, $function:ident) => {
+        match $dtype {
+            DType::F32 => $function::<f32>,
+            DType::F64 => $function::<f64>,
+            DType::C64 => $function::<num_complex::Complex32>,
+            _ => $function::<num_complex::Complex64>,
+        }
+    };
+}
+
+use by_dtype;

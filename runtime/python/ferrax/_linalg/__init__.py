@@ -1,0 +1,1 @@
+"""Linear algebra on stacks of matrices, which lie along the last two axes."""

@@ -1,0 +1,43 @@
+"""Discrete Fourier transforms, of any length and along any axes."""
+
+from ferrax._fft import (
+    fft,
+    fft2,
+    fftn,
+    ifft,
+    ifft2,
+    ifftn,
+    rfft,
+    rfft2,
+    rfftn,
+    irfft,
+    irfft2,
+    irfftn,
+    hfft,
+    ihfft,
+    fftfreq,
+    rfftfreq,
+    fftshift,
+    ifftshift,
+)
+
+__all__ = [
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+]
