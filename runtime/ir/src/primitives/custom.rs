@@ -9,7 +9,7 @@ use super::call::check_inputs;
 use crate::context::{Role, Trace};
 use crate::param::{Code, primitive};
 use crate::primitive::Inline;
-use crate::transform::{Axis, Batched, Dual, Recorder, batch, jvp, owned, types_of, vmap};
+use crate::transform::{Axis, Batched, Dual, Recorder, batch, jvp, owned, types_of};
 use crate::{Array, Cx, Form, Label, Op, Primitive, Program, Result, Type, ensure, replay, trace};
 
 pub type Function<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;

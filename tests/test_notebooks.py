@@ -1,0 +1,47 @@
+"""The notebooks run through the real kernel, and show what their text promises."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+
+
+def outputs_of(name):
+    """All that a notebook shows, by MIME type."""
+    notebook = NotebookClient(nbformat.read(NOTEBOOKS / name, 4), timeout=300).execute()
+    shown = {"stdout": [], "stderr": [], "text/plain": [], "text/html": [], "image/png": []}
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        for kind, content in (output.get("data") or {output.name: output.text}).items():
+            shown[kind].append(content)
+    return {kind: "\n".join(contents) for kind, contents in shown.items()}
+
+
+def percentage(label, shown):
+    return float(re.search(rf"{label}: ([\d.]+)%", shown["stdout"])[1])
+
+
+def check_tour(shown):
+    assert percentage("accuracy", shown) > 88
+    assert shown["text/html"].count("data:image/png") >= 4
+    assert "compile" in shown["text/html"]
+    assert "{'traces': 1, 'compiles': 0}" in shown["text/plain"]
+    assert "the shape of x: (1400, 64) -> (100, 64)" in shown["text/plain"]
+
+
+def check_neural_network(shown):
+    assert percentage("accuracy", shown) > 95
+
+
+def check_fitting_an_ode(shown):
+    assert percentage("largest error", shown) < 5
+
+
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebook(path):
+    shown = outputs_of(path.name)
+    assert shown["image/png"]
+    globals()[f"check_{path.stem}"](shown)
