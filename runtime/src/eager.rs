@@ -11,7 +11,7 @@ use ferrax_ir::{
 use smallvec::SmallVec;
 
 use crate::compiled::Code;
-use crate::{Compiled, Lru};
+use crate::{Compiled, Lru, duplicate};
 
 /// The bottom of every stack of transformations.
 pub const EAGER: Cx = Cx::new(&Eager);
@@ -33,6 +33,9 @@ impl Evaluator for Eager {
             });
         }
         let results = match op {
+            Op::Static(primitive) if std::ptr::addr_eq(*primitive, &COPY) && inputs.len() == 1 => {
+                vec![copy(inputs[0].value())?]
+            }
             Op::Static(_) => run_cached(op, &mut inputs)?,
             Op::Shared(_) => run_general(op, &mut inputs)?,
         };
@@ -99,7 +102,12 @@ pub fn dense(value: Value) -> Result<Value> {
     if value.layout().is_none() { Ok(value) } else { copy(&value) }
 }
 
+/// The same elements in a buffer of their own.
 fn copy(value: &Value) -> Result<Value> {
+    // The compiler would see that a dense copy changes nothing, and share the buffer.
+    if value.layout().is_none() {
+        return duplicate(value);
+    }
     Ok(run_cached(&Op::from(&COPY), &mut [Input::Borrowed(value)])?.swap_remove(0))
 }
 

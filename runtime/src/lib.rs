@@ -35,4 +35,4 @@ pub use jit::{Jitted, SIGNATURES, jit};
 pub use lru::Lru;
 pub use promote::{Argument, Promotion, promote_arguments, result_type};
 pub use stats::{Counter, Phase, Stats, stats};
-pub use transfer::{HostView, upload};
+pub use transfer::{HostView, duplicate, upload};

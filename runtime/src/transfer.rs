@@ -1,6 +1,6 @@
 //! Copying other libraries' memory into arrays.
 
-use ferrax_ir::{DType, Device, Result, Type, Value};
+use ferrax_ir::{DType, Device, Result, Strides, Type, Value};
 
 use crate::{Phase, backend, host};
 
@@ -36,6 +36,17 @@ pub unsafe fn upload(ty: Type, source: &HostView<'_>) -> Result<Value> {
         _ => Phase::Transfer.time(|| host::unlocked(copy)),
     }
     Ok(Value::dense(ty, buffer))
+}
+
+/// A dense copy of a value on the host, made without compiling anything.
+pub fn duplicate(value: &Value) -> Result<Value> {
+    let item = value.ty().dtype.bytes() as isize;
+    let strides: Strides = value.strides().iter().map(|stride| stride * item).collect();
+    let source = HostView { address: value.address(), strides: &strides };
+    // SAFETY: a value's elements all lie in its buffer.
+    let mut copy = unsafe { upload(value.ty().clone(), &source) }?;
+    copy.committed = value.committed;
+    Ok(copy)
 }
 
 /// Copies in the longest runs that are contiguous.

@@ -42,7 +42,7 @@ def test_random_indices_agree_with_numpy(seed):
         x = np.arange(np.prod(shape), dtype="f4").reshape(shape)
         index = random_index(rng, shape)
         picked = np.asarray(x[index])
-        values = 100 + np.arange(picked.size, dtype="f4").reshape(picked.shape)
+        values = 1000 + np.arange(picked.size, dtype="f4").reshape(picked.shape)
         added, raised, counts = x.copy(), x.copy(), np.zeros_like(x)
         np.add.at(added, index, values)
         np.maximum.at(raised, index, values)

@@ -160,7 +160,7 @@ def labelled(x: Array, prefix: str) -> str:
     else:
         body = f"[], shape={x.shape}"
     last_line = len(body) - body.rfind("\n") + 1
-    gap = f"\n{' ' * len(prefix)}" if last_line + len(suffix) + 1 > width else " "
+    gap = " " * len(prefix) if last_line + len(suffix) + 1 > width else " "
     return f"{prefix}{body},{gap}{suffix}"
 
 

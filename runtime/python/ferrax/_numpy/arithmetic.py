@@ -140,7 +140,7 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if kind(x1) == "i":
         quotient = bind("div", x1, x2)
         return pick((rest != 0) & (sign(x1) != sign(x2)), quotient - 1, quotient)
-    quotient = (x1 - rest) / x2
+    quotient = pick(x2 == 0, x1, x1 - rest) / x2
     return bind("rint", pick(_overshoots(rest, x2), quotient - 1, quotient))
 
 

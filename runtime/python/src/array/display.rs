@@ -2,8 +2,8 @@
 
 use bytemuck::cast_slice;
 use ferrax_display::{Elements, HostArray, array_html, key_html, stays_plain_text, symbol_html};
-use ferrax_runtime::ir::{self, DType, Strides};
-use ferrax_runtime::{HostView, unlocked, upload};
+use ferrax_runtime::ir::{self, DType};
+use ferrax_runtime::{duplicate, unlocked};
 use pyo3::prelude::*;
 
 use super::Operand;
@@ -24,13 +24,8 @@ pub fn card(array: Operand) -> Outcome<Option<String>> {
         return Ok(None);
     }
     if value.layout().is_some() {
-        // A plain copy, since displaying must compile nothing.
-        let strides: Strides =
-            value.strides().iter().map(|stride| stride * dtype.bytes() as isize).collect();
-        // SAFETY: a value's elements all lie in its buffer.
-        value = unsafe {
-            upload(value.ty().clone(), &HostView { address: value.address(), strides: &strides })
-        }?;
+        // Not `dense`, since displaying must compile nothing.
+        value = duplicate(&value)?;
     }
     let (device, Some(bytes)) = (value.device().to_string(), value.as_bytes()) else {
         return Ok(None);
