@@ -2,10 +2,9 @@
 
 import contextlib
 
+import ferrax
 import jax
 import numpy as np
-
-import ferrax
 
 LIBRARIES = (ferrax, jax)
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "float64": 1e-11}

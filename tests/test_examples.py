@@ -6,10 +6,9 @@ import pkgutil
 import re
 from pathlib import Path
 
+import ferrax as fx
 import numpy as np
 import pytest
-
-import ferrax as fx
 
 ROOT = Path(__file__).parents[1]
 SCOPE = {"fx": fx, "jnp": fx.numpy, "lax": fx.lax, "np": np}
@@ -38,9 +37,13 @@ def test_docstrings(name):
         run(text, name, SCOPE | vars(module))
 
 
-PAGES = [page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if "```pycon" in page.read_text()]
+PAGES = [
+    page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if "```pycon" in page.read_text()
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_manual(page):
-    run("\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text(), re.S)), page.name, dict(SCOPE))
+    run(
+        "\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text(), re.S)), page.name, dict(SCOPE)
+    )

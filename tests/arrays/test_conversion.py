@@ -5,6 +5,8 @@ import copy
 import gc
 import pickle
 
+import ferrax as fx
+import ferrax.numpy as jnp
 import jax
 import ml_dtypes
 import numpy as np
@@ -12,10 +14,10 @@ import pandas as pd
 import pytest
 from oracle import agree, assert_same, x64
 
-import ferrax as fx
-import ferrax.numpy as jnp
-
-DTYPES = [*"? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 c8 c16".split(), ml_dtypes.bfloat16]
+DTYPES = [
+    *["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16"],
+    ml_dtypes.bfloat16,
+]
 GRID = np.arange(24, dtype="f4").reshape(2, 3, 4)
 
 

@@ -2,12 +2,11 @@
 
 import random
 
+import ferrax as fx
+import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import agree, assert_same
-
-import ferrax as fx
-import ferrax.numpy as jnp
 
 
 def random_index(rng, shape):

@@ -3,17 +3,16 @@
 import itertools
 import operator
 
+import ferrax as fx
+import ferrax.numpy as jnp
 import jax
 import ml_dtypes
 import numpy as np
 import pytest
 from oracle import agree, assert_same, x64
 
-import ferrax as fx
-import ferrax.numpy as jnp
-
-NARROW = [*"? u1 u2 u4 i1 i2 i4 f2 f4 c8".split(), ml_dtypes.bfloat16]
-WIDE = "u8 i8 f8 c16".split()
+NARROW = [*["?", "u1", "u2", "u4", "i1", "i2", "i4", "f2", "f4", "c8"], ml_dtypes.bfloat16]
+WIDE = ["u8", "i8", "f8", "c16"]
 
 
 @pytest.mark.parametrize("wide", [False, True])
@@ -37,9 +36,11 @@ def edge_values(dtype):
 ARITHMETIC = "add sub mul truediv floordiv mod lt le eq ne"
 
 
-@pytest.mark.parametrize("dtype", [*"u1 u4 u8 i1 i2 i4 i8 f2 f4 f8".split(), ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    "dtype", [*["u1", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"], ml_dtypes.bfloat16]
+)
 def test_operators_on_edge_values(dtype):
-    names = ARITHMETIC.split() + "and_ or_ xor lshift rshift".split() * (
+    names = ARITHMETIC.split() + ["and_", "or_", "xor", "lshift", "rshift"] * (
         np.dtype(dtype).kind in "iu"
     )
 

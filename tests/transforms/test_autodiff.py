@@ -1,11 +1,10 @@
 """Derivatives: conventions, options and custom rules, against JAX."""
 
+import ferrax as fx
+import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import agree, assert_same, uniform
-
-import ferrax as fx
-import ferrax.numpy as jnp
 
 TIES = np.array([0.0, 1.0, 1.0, -0.0, -2.0, 1.0], "f4")
 INDEX = np.array([1, 1, 4, 9, -9, -1])

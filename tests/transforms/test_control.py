@@ -1,12 +1,11 @@
 """Loops, branches, refs and callbacks."""
 
-import numpy as np
-import pytest
-from oracle import agree, uniform
-
 import ferrax as fx
 import ferrax.numpy as jnp
+import numpy as np
+import pytest
 from ferrax import lax
+from oracle import agree, uniform
 
 XS = uniform(7, 3)
 
@@ -181,7 +180,10 @@ def test_unused_pure_callbacks_are_skipped_and_effects_are_not():
         calls.append(float(x))
         return x
 
-    fx.jit(
-        lambda x: [fx.pure_callback(note, x, x), fx.experimental.io_callback(note, x, 2 * x)] and 0
-    )(1.0)
+    @fx.jit
+    def f(x):
+        fx.pure_callback(note, x, x)
+        fx.experimental.io_callback(note, x, 2 * x)
+
+    f(1.0)
     assert calls == [2]

@@ -5,12 +5,11 @@ import pickle
 import weakref
 from typing import NamedTuple
 
+import ferrax as fx
+import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import assert_same
-
-import ferrax as fx
-import ferrax.numpy as jnp
 
 
 def counting(**options):

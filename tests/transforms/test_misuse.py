@@ -2,12 +2,11 @@
 
 import re
 
+import ferrax as fx
+import ferrax.numpy as jnp
 import jax
 import numpy as np
 import pytest
-
-import ferrax as fx
-import ferrax.numpy as jnp
 
 
 def leak(lib):
@@ -49,7 +48,7 @@ MISTAKES = [
     (lambda lib: lib.jit(lambda x: x[x > 0])(ones(lib, 2)), "HERE.*jnp.where"),
     (lambda lib: lib.jit(lambda x, n: x[:n])(ones(lib, 2), 1), "HERE.*dynamic_slice"),
     (lambda lib: leak(lib) + 1, "jit traced `append`.*Fix"),
-    (lambda lib: lib.jit(lambda y, x=leak(lib): x * y)(1.0), "outside that trace"),
+    (lambda lib: lib.jit(leak(lib).__mul__)(1.0), "outside that trace"),
     (lambda lib: lib.grad(lambda x: x)(ones(lib, 2)), r"HERE.*scalar.*\(2,\).*Fix"),
     (lambda lib: lib.grad(lambda x: (x, x))(1.0), "HERE.*has_aux"),
     (lambda lib: lib.grad(lambda x: x, has_aux=True)(1.0), "HERE.*pair"),

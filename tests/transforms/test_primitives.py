@@ -2,14 +2,13 @@
 
 import functools
 
-import numpy as np
-import pytest
-from oracle import agree, assert_same, uniform, x64
-from primitive_cases import CASES
-
 import ferrax as fx
 import ferrax.numpy as jnp
+import numpy as np
+import pytest
 from ferrax import _core
+from oracle import agree, assert_same, uniform, x64
+from primitive_cases import CASES
 
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 

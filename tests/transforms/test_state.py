@@ -3,11 +3,10 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-import pytest
-
 import ferrax as fx
 import ferrax.numpy as jnp
+import numpy as np
+import pytest
 
 GLOBAL, LOCAL = fx.config.global_state(), fx.config.thread_local_state()
 

@@ -7,10 +7,9 @@ import gc
 import pickle
 import weakref
 
+import ferrax as fx
 import jax
 import pytest
-
-import ferrax as fx
 
 Point = collections.namedtuple("Point", "x y")
 

@@ -1,11 +1,10 @@
 """Axes, nesting and collectives, against JAX."""
 
+import ferrax as fx
+import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import agree, uniform
-
-import ferrax as fx
-import ferrax.numpy as jnp
 
 X = uniform(4, 4, 8)
 

@@ -60,8 +60,8 @@ def _with_aux(function: Function, transformation: str, held: list[Any]) -> Funct
         pair = function(*args)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(
-                f"{here()}with has_aux=True, {transformation} needs `{name_of(function)}` to return "
-                f"a pair (result, aux), but it returned {type(pair).__name__}."
+                f"{here()}with has_aux=True, {transformation} needs `{name_of(function)}` to "
+                f"return a pair (result, aux), but it returned {type(pair).__name__}."
             )
         leaves, tree = _core.flatten(pair[1])
         held[:] = [tree, [... if isinstance(leaf, _core.Symbol) else leaf for leaf in leaves]]
@@ -141,8 +141,8 @@ class _Linear:
     def pull(self, residuals: list[Array], *cotangents: Any) -> PyTree:
         if len(cotangents) != 1:
             raise TypeError(
-                f"{here()}a pullback takes one argument, shaped like the function's result, but got "
-                f"{len(cotangents)}.\nFix: pass a tuple as one argument."
+                f"{here()}a pullback takes one argument, shaped like the function's result, but "
+                f"got {len(cotangents)}.\nFix: pass a tuple as one argument."
             )
         errors = (ValueError, ValueError, ValueError)
         arrays = fit_tangents(cotangents[0], self.out_tree, self.out_types, "cotangent", errors)
@@ -233,7 +233,8 @@ def check_dtypes(transformation: str, side: str, tree: PyTree, kinds: str, fix: 
         if _dtypes.kind(array.dtype) not in kinds:
             needed = {"c": "complex", "f": "real floating"}.get(kinds, "floating or complex")
             raise TypeError(
-                f"{here()}{transformation} requires {needed} {side}, but got {array.aval}.\nFix: {fix}."
+                f"{here()}{transformation} requires {needed} {side}, but got {array.aval}.\nFix: "
+                f"{fix}."
             )
 
 

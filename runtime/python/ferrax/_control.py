@@ -62,8 +62,8 @@ def _stage_loop(
         staged = stage_function(loop, body, in_tree, types_of(carry) + others)
         if (returned := carry_of(staged)) != tree:
             raise TypeError(
-                f"{here()}{loop}'s carry must keep its pytree structure, but `{name_of(body)}` takes "
-                f"{tree} and returns {returned}.\nFix: return what the initial value holds."
+                f"{here()}{loop}'s carry must keep its pytree structure, but `{name_of(body)}` "
+                f"takes {tree} and returns {returned}.\nFix: return what the initial value holds."
             )
         pairs = list(zip(carry, staged.out_types, strict=False))
         promoted = [
@@ -76,8 +76,9 @@ def _stage_loop(
     for position, (x, ty) in enumerate(pairs):
         if not x.aval._matches(ty):
             raise TypeError(
-                f"{here()}{loop}'s carry must keep its shapes and dtypes, but `{name_of(body)}` takes "
-                f"{_tree.leaf_names(['carry'], [tree])[position]} as {x.aval} and returns it as {ty}.\n"
+                f"{here()}{loop}'s carry must keep its shapes and dtypes, but `{name_of(body)}` "
+                f"takes {_tree.leaf_names(['carry'], [tree])[position]} as {x.aval} and returns it "
+                f"as {ty}.\n"
                 "Fix: give the initial value that shape and dtype."
             )
     return staged, carry
@@ -163,7 +164,7 @@ def scan(
 def while_loop(cond_fun: Function, body_fun: Function, init_val: PyTree) -> PyTree:
     """Apply `body_fun` to a value for as long as `cond_fun` of it is true.
 
-    The value keeps its shapes and dtypes. Forward mode works through the loop; reverse mode does not.
+    The value keeps its shapes and dtypes. Forward mode works through it; reverse mode does not.
 
     >>> while_loop(lambda n: n < 100, lambda n: 2 * n, 1)
     Array(128, dtype=int32, weak_type=True)
@@ -186,7 +187,8 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: PyTree) -> PyTr
     verdict = condition.out_tree.unflatten(condition.out_types)
     if not isinstance(verdict, ShapedArray) or verdict.shape or verdict.dtype != bool:
         raise TypeError(
-            f"{here()}while_loop needs `{name_of(cond_fun)}` to return a scalar bool, but it returned {verdict}."
+            f"{here()}while_loop needs `{name_of(cond_fun)}` to return a scalar bool, but it "
+            f"returned {verdict}."
         )
     if condition.written:
         raise NotImplementedError("the condition of while_loop cannot write to a ref.")
@@ -219,7 +221,8 @@ def fori_loop(
         or len({b.dtype.kind in "iu" for b in bounds}) > 1
     ):
         raise TypeError(
-            f"{here()}fori_loop needs scalar bounds of one dtype, but got {bounds[0].aval} and {bounds[1].aval}."
+            f"{here()}fori_loop needs scalar bounds of one dtype, but got {bounds[0].aval} and "
+            f"{bounds[1].aval}."
         )
     start, stop = _core.promote("fori_loop", lower, upper)
 
@@ -262,8 +265,9 @@ def _branch(
         ):
             a, b = (one.out_tree.unflatten(one.out_types) for one in (first, other))
             raise TypeError(
-                f"{here()}the branches of {name} must return the same structure, shapes and dtypes, "
-                f"but `{name_of(branches[0])}` returns {a} and `{name_of(branch)}` returns {b}."
+                f"{here()}the branches of {name} must return the same structure, shapes and "
+                f"dtypes, but `{name_of(branches[0])}` returns {a} and `{name_of(branch)}` returns "
+                f"{b}."
             )
     refs = _Refs(*staged)
     programs = [refs.program(one, types) for one in staged]
@@ -370,7 +374,8 @@ def associative_scan(fn: Function, elems: PyTree, reverse: bool = False, axis: i
             builtins.map(ShapedArray._matches, types_of(combined), given)
         ):
             raise TypeError(
-                f"{here()}associative_scan needs `{name_of(fn)}` to return what it takes, {tree.unflatten(given)}."
+                f"{here()}associative_scan needs `{name_of(fn)}` to return what it takes, "
+                f"{tree.unflatten(given)}."
             )
         return to_front(combined)
 

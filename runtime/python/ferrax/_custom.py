@@ -132,7 +132,8 @@ class _Custom:
         bound.apply_defaults()
         if passed := set(kwargs) & set(bound.kwargs):
             raise TypeError(
-                f"`{name_of(self.fun)}` has a custom rule, which cannot take the keyword-only {passed}."
+                f"`{name_of(self.fun)}` has a custom rule, which cannot take the keyword-only "
+                f"{passed}."
             )
         return bound.args
 

@@ -98,8 +98,8 @@ class Plan:
     def __init__(self, shape: Shape, index: Any) -> None:
         if isinstance(index, list):
             raise TypeError(
-                f"{here()}a list is not an index.\nFix: use x[jnp.array(list)] to pick positions, or "
-                "x[tuple(list)] for one entry on each axis."
+                f"{here()}a list is not an index.\nFix: use x[jnp.array(list)] to pick positions, "
+                "or x[tuple(list)] for one entry on each axis."
             )
         given = [_to_index(entry) for entry in (index if isinstance(index, tuple) else (index,))]
         ellipses = sum(entry is ... for entry in given)
@@ -108,7 +108,8 @@ class Plan:
             raise IndexError("an index can have only one ellipsis.")
         if used > len(shape):
             raise IndexError(
-                f"{here()}Too many indices: array is {len(shape)}-dimensional, but {used} were indexed."
+                f"{here()}Too many indices: array is {len(shape)}-dimensional, but {used} were "
+                "indexed."
             )
         self.shape: list[int] = []
         self.entries: list[Any] = []
@@ -146,7 +147,8 @@ class Plan:
             sizes = [remaining.pop(0) for _ in range(entry.ndim)]
             if tuple(sizes) != entry.shape and entry.size:
                 raise IndexError(
-                    f"{here()}a boolean index of shape {entry.shape} does not match the axes {tuple(sizes)}."
+                    f"{here()}a boolean index of shape {entry.shape} does not match the axes "
+                    f"{tuple(sizes)}."
                 )
             found: Any = np.nonzero(np.atleast_1d(_mask_values(entry)))
             sizes, entries = sizes or [1], [to_array(axis, None, "indexing") for axis in found]
@@ -203,7 +205,7 @@ class Places(NamedTuple):
 
 
 def _normalized(entry: Any, length: Any, dtype: Any, *, wrap: bool, clip: bool) -> Array:
-    """An index in `dtype`, counted from the front. One that is out of range stays so unless `clip`."""
+    """An index in `dtype`, counted from the front. One out of range stays so unless `clip`."""
     if isinstance(entry, int):
         limit = _INT32_MAX if isinstance(length, NamedSize) else length
         entry = min(max(entry, -limit - 1), limit)

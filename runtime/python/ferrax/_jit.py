@@ -137,7 +137,8 @@ class Jitted(_core.Dispatcher):
                 path = Parts(*parts).leaf_names(self.__wrapped__)[position]
                 argument = path.replace("[", ".").partition(".")[0]
                 raise TypeError(
-                    f"argument `{path}` of `{self.__name__}` is of type {type(leaf).__name__}, which "
+                    f"argument `{path}` of `{self.__name__}` is of type {type(leaf).__name__}, "
+                    "which "
                     f'is not a valid array type.\nFix: add "{argument}" to static_argnames.'
                 )
         refs = [leaf for leaf in leaves if isinstance(leaf, Ref)]
@@ -304,7 +305,7 @@ def jit(  # type: ignore[misc]
     inline: bool = False,
     keep_unused: bool = False,
 ) -> Any:
-    """Compile `fun` for each combination of shapes, dtypes and static values that it is called with.
+    """Compile `fun` for each combination of shapes, dtypes and static values that it meets.
 
     The Python body runs only while tracing. Arrays that it closes over are captured by value, and
     refs by reference. Code is shared between functions that trace alike, so defining a function

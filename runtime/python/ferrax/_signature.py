@@ -103,7 +103,9 @@ def differences(function: Any, old: TraceRecord, new: TraceRecord) -> Iterator[s
             yield f"{name}: {old.options[name]!r} -> {value!r}"
     before, after = old.parts, new.parts
     if (before.dynamic_keys(), before[0], before[2]) != (after.dynamic_keys(), after[0], after[2]):
-        yield f"the arguments passed: ({_spelling(function, before)}) -> ({_spelling(function, after)})"
+        yield "the arguments passed: " + " -> ".join(
+            _spelling(function, x) for x in (before, after)
+        )
         return
     static, dynamic = after.names(function)
     for name, was, now in zip(static, before.static_values, after.static_values, strict=True):
@@ -126,4 +128,5 @@ def differences(function: Any, old: TraceRecord, new: TraceRecord) -> Iterator[s
 def _spelling(function: Any, parts: Parts) -> str:
     named = sorted([*parts.static_names, *parts.dynamic_names])
     count = len(parts.dynamic_keys()) + len(parts.static_values) - len(named)
-    return ", ".join([*parameter_names(function, count), *(f"{name}=" for name in named)])
+    words = [*parameter_names(function, count), *(f"{name}=" for name in named)]
+    return f"({', '.join(words)})"

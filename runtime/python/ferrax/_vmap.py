@@ -43,7 +43,8 @@ def _common_size(sizes: dict[int, int], given: Any, describe: Callable[[int], st
         examples = {size: describe(position) for position, size in reversed(sizes.items())}
         listed = [f"{size} for {examples.get(size, 'axis_size')}" for size in found]
         raise ValueError(
-            f"{here()}vmap got inconsistent sizes for the axes to be mapped: {', '.join(sorted(listed))}.\n"
+            f"{here()}vmap got inconsistent sizes for the axes to be mapped: "
+            f"{', '.join(sorted(listed))}.\n"
             "Fix: give None in in_axes for an argument that all examples share."
         )
     return found.pop()
@@ -61,7 +62,8 @@ def _place_output(
     array = array if mapped else broadcast(array, (size, *array.shape))
     if not -array.ndim <= axis < array.ndim:
         raise ValueError(
-            f"{here()}vmap cannot put the examples on axis {axis} of {name()}, which is {array.aval}."
+            f"{here()}vmap cannot put the examples on axis {axis} of {name()}, which is "
+            f"{array.aval}."
         )
     return move_axis(array, 0, axis % array.ndim)
 
@@ -87,7 +89,8 @@ def vmap(
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
     if not (in_axes is None or type(in_axes) in (int, tuple)):
         raise TypeError(
-            f"vmap's in_axes must be an int, None, or a tuple with one entry for each argument, but got {in_axes!r}."
+            "vmap's in_axes must be an int, None, or a tuple with one entry for each argument, "
+            f"but got {in_axes!r}."
         )
     if not all(type(axis) is int for axis in _tree.leaves((in_axes, out_axes))):
         raise TypeError(f"vmap's axes must be ints or None, but got {in_axes!r} and {out_axes!r}.")
