@@ -22,6 +22,11 @@ def notebook_url(tmp_path):
     nbformat.write(notebook, tmp_path / "trial.ipynb")
     folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
     env = {**os.environ, **{name: str(tmp_path / name) for name in folders}}
+    # JupyterLab gives up on a completion after a second, which a busy machine can exceed.
+    settings = tmp_path / "JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/completer-extension"
+    settings.mkdir(parents=True)
+    patience = json.dumps({"providerTimeout": TIMEOUT * 1000})
+    (settings / "manager.jupyterlab-settings").write_text(patience)
     options = [
         "--no-browser",
         "--allow-root",
@@ -78,7 +83,14 @@ def test_a_session_in_jupyterlab(page):
     expect_idle(page)
     expect(run(page, "remembered_value = 6 * 7; remembered_value")).to_contain_text("42")
 
-    # ARRAY
+    array = run(page, "import ferrax.numpy as jnp; jnp.arange(10000.).reshape(100, 100)")
+    expect(array).to_contain_text("float32")
+    expect(array.locator("img").first).to_be_visible()
+    assert array.locator("img").first.evaluate("img => img.decode().then(() => img.naturalWidth)")
+
+    timing = run(page, "%timing on").get_by_text("cache hits")
+    expect(timing).to_have_css("opacity", "0.65")
+    expect(run(page, "%timing off\n'quiet'")).to_contain_text("quiet")
 
     last_editor(page).fill("remembered_v")
     page.keyboard.press("Tab")

@@ -4,7 +4,7 @@ import sys
 from types import TracebackType
 from typing import Any
 
-_KERNEL_MODULES = ("IPython.", "ferrax.kernel.")
+_KERNEL_MODULES = ("IPython.", "ferrax.kernel.", "comm.", "asyncio.base_events", "asyncio.events")
 
 
 def describe_error(etype: type, error: object, lines: list[str]) -> dict[str, Any]:
@@ -22,10 +22,11 @@ def involves_group(error: BaseException | None) -> bool:
     return error is not None
 
 
-def cut_kernel_frames(trace: TracebackType | None) -> None:
+def cut_kernel_frames(trace: TracebackType | None) -> bool:
     """End an interrupt's traceback where the notebook's code last called into the kernel.
 
     Where exactly Stop found the kernel is of no use, and each file shown stays parsed in memory.
+    Returns whether the notebook's code was running at all.
     """
     end, in_users_code = None, False
     while trace is not None:
@@ -37,6 +38,7 @@ def cut_kernel_frames(trace: TracebackType | None) -> None:
         trace = trace.tb_next
     if end is not None:
         end.tb_next = None
+    return in_users_code or end is not None
 
 
 def forget_formatted_code() -> None:

@@ -123,13 +123,15 @@ class ZMQInteractiveShell(InteractiveShell):
         if isinstance(error, SystemExit):
             exit_if_forked(error.code)
         if isinstance(error, asyncio.CancelledError) and self.kernel.loop.was_cancelled:
-            stop = KeyboardInterrupt().with_traceback(error.__traceback__)
-            exc_tuple = (KeyboardInterrupt, stop, error.__traceback__)
+            error = KeyboardInterrupt().with_traceback(error.__traceback__)
+            exc_tuple = (KeyboardInterrupt, error, error.__traceback__)
         if isinstance(error, KeyboardInterrupt):
-            _errors.cut_kernel_frames(error.__traceback__)
             # IPython carries on after a callback fails, but Stop was meant for the cell too.
             if self.in_callback:
                 self.kernel.interrupts.postpone()
+            if not _errors.cut_kernel_frames(error.__traceback__):
+                self._showtraceback(KeyboardInterrupt, error, ["KeyboardInterrupt"])
+                return
         shown_before = self.shown_error
         super().showtraceback(exc_tuple, *args, **kwargs)
         _errors.forget_formatted_code()
