@@ -8,7 +8,7 @@ use ferrax_ir::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use crate::emit::Emitted;
-use crate::expand::expand;
+use crate::expand::{Halves, expand};
 use crate::fork::PerProcess;
 use crate::interpret::Interpreter;
 use crate::pool;
@@ -43,8 +43,8 @@ impl Engine {
 }
 
 /// Times are rough, and in processor cycles. Below this, a second thread costs more than it saves.
-const LEAST_SHARED: u64 = 8_000;
-const LEAST_TASK: u64 = 4_000;
+const LEAST_SHARED: u64 = 16_000;
+const LEAST_TASK: u64 = 8_000;
 /// Tasks end this soon, so that a run can be stopped and no thread is left with a long tail.
 const MOST_TASK: u64 = 1 << 20;
 /// Spare tasks let quick threads make up for slow ones.
@@ -94,7 +94,6 @@ impl Code {
     }
 
     fn with_streams(kernel: &Kernel, engine: Engine, streamed: &[u32]) -> Self {
-        let expanded = expand(kernel);
         let has_lanes =
             kernel.code.iter().any(|inst| matches!(inst, Inst::Loop { vector: true, .. }));
         let is_range_in_lanes = kernel.code.iter().any(|inst| match *inst {
@@ -103,7 +102,7 @@ impl Code {
             }
             _ => false,
         });
-        let emitted = if engine == Engine::Best { Emitted::new(&expanded, streamed) } else { None };
+        let emitted = if engine == Engine::Best { Emitted::new(kernel, streamed) } else { None };
         let (frame_bytes, cycles_per_16, body) = match emitted {
             Some(emitted) => {
                 let cycles = if has_lanes { 1 } else { 8 };
@@ -114,7 +113,7 @@ impl Code {
                 )
             }
             None => {
-                let interpreter = Interpreter::new(&expanded);
+                let interpreter = Interpreter::new(&expand(kernel, Halves::Emulated));
                 (
                     interpreter.frame_bytes,
                     if has_lanes { 8 } else { 160 },

@@ -1,6 +1,6 @@
 //! Machine code for kernels, on the processors that have an emitter.
 //!
-//! An instruction set is a module with one function, from an expanded kernel to an [`Image`].
+//! An instruction set is a module with one function, from a kernel to an [`Image`].
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -9,7 +9,7 @@ mod tests;
 
 use std::{mem, ptr};
 
-use crate::expand::Expanded;
+use ferrax_compiler::kernel::Kernel;
 
 /// Takes the table of pointers, the range and the scratch memory.
 type Entry = unsafe extern "C" fn(*const *mut u8, usize, usize, *mut u8);
@@ -18,6 +18,7 @@ type Entry = unsafe extern "C" fn(*const *mut u8, usize, usize, *mut u8);
 struct Image {
     bytes: Vec<u8>,
     entry: usize,
+    scratch_bytes: usize,
     calls_library: bool,
 }
 
@@ -37,14 +38,16 @@ unsafe impl Send for Emitted {}
 unsafe impl Sync for Emitted {}
 
 #[cfg(target_arch = "x86_64")]
-fn image(expanded: &Expanded, streamed: &[u32]) -> Option<Image> {
-    (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"))
-        .then(|| avx2::image(expanded, streamed))
-        .flatten()
+fn image(kernel: &Kernel, streamed: &[u32]) -> Option<Image> {
+    (is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("f16c"))
+    .then(|| avx2::image(kernel, streamed))
+    .flatten()
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn image(_: &Expanded, _: &[u32]) -> Option<Image> {
+fn image(_: &Kernel, _: &[u32]) -> Option<Image> {
     None
 }
 
@@ -52,9 +55,9 @@ impl Emitted {
     /// `None` if this processor has no emitter, or the system forbids new code.
     ///
     /// The `streamed` arguments are written past the caches; see [`crate::streaming`].
-    pub fn new(expanded: &Expanded, streamed: &[u32]) -> Option<Self> {
-        let Image { bytes, entry, calls_library } = image(expanded, streamed)?;
-        let (length, scratch_bytes) = (bytes.len(), expanded.scratch_offsets().pop()?);
+    pub fn new(kernel: &Kernel, streamed: &[u32]) -> Option<Self> {
+        let Image { bytes, entry, scratch_bytes, calls_library } = image(kernel, streamed)?;
+        let length = bytes.len();
         // SAFETY: the mapping is new and as long as the image, whose entry has the signature of `Entry`.
         unsafe {
             let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;

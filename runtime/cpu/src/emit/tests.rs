@@ -60,7 +60,7 @@ impl Generator {
             terms: Default::default(),
         };
         for index in self.indices.clone() {
-            let stride = self.random.pick(&[0, 1, 1, 1, -1, 2, 5]);
+            let stride = self.random.pick(&[0, 1, 1, 1, 1, -1, 2, 3, 5]);
             address.terms.extend((stride != 0).then_some((index, stride)));
         }
         if self.random.below(5) == 0 {
@@ -80,12 +80,18 @@ impl Generator {
         if let Some(depth) = self.vector_depth {
             // Lanes must not meet, whatever the loops inside them add.
             terms[depth - 1].1 =
-                if depth < terms.len() { 20 } else { self.random.pick(&[1, 1, 1, -1, 3]) };
+                if depth < terms.len() { 20 } else { self.random.pick(&[1, 1, 1, -1, 2, 3]) };
         }
-        self.kernel.push(
-            Inst::Store(Address { buffer, offset: LENGTH as i64 / 2, terms: terms.into() }, x),
-            Bool,
-        );
+        // Often, as many values as the stride has room for.
+        let stride = terms.last().map_or(1, |term| term.1);
+        let members = if stride < 4 && self.random.below(3) > 0 { stride } else { 1 };
+        let others: Vec<_> = (1..members).map(|_| self.operand(self.kernel.dtype(x))).collect();
+        for (x, offset) in [x].into_iter().chain(others).zip(LENGTH as i64 / 2..) {
+            self.kernel.push(
+                Inst::Store(Address { buffer, offset, terms: terms.clone().into() }, x),
+                Bool,
+            );
+        }
     }
 
     fn operand(&mut self, dtype: DType) -> Reg {

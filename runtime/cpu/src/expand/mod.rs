@@ -72,7 +72,15 @@ pub fn reduction(combine: Combine, dtype: DType) -> (BinaryOp, u64) {
     }
 }
 
-pub fn expand(source: &Kernel) -> Expanded {
+/// How casts between `F16` and `F32` are done.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Halves {
+    /// By the engine, which then meets `F16` registers in those casts and in bitcasts with `U32`.
+    Converted,
+    Emulated,
+}
+
+pub fn expand(source: &Kernel, halves: Halves) -> Expanded {
     let builder = Builder::new(Kernel {
         arguments: source.arguments.clone(),
         scratch: source.scratch.clone(),
@@ -93,7 +101,7 @@ pub fn expand(source: &Kernel) -> Expanded {
             Inst::Binary(op, x, y) => math::binary(op, of(x), of(y))
                 .unwrap_or_else(|| narrow::binary(op, of(x), of(y), dtype)),
             Inst::Compare(op, x, y) => narrow::compare(op, of(x), of(y)),
-            Inst::Cast(x) => narrow::cast(of(x), source.dtype(x), dtype),
+            Inst::Cast(x) => narrow::cast(of(x), source.dtype(x), dtype, halves),
             Inst::Bitcast(x) => narrow::wrap(of(x).bitcast(narrow::held_as(dtype)), dtype),
             _ => {
                 let mut inst = inst.clone();

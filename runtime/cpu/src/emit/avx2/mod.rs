@@ -1,4 +1,4 @@
-//! x86-64 with AVX2 and FMA, in the System V calling convention.
+//! x86-64 with AVX2, FMA and F16C, in the System V calling convention.
 //!
 //! `lower` picks instructions over unlimited variables, `tidy` drops needless ones, `allocate`
 //! gives the variables registers in one scan, and `assemble` encodes the result.
@@ -16,17 +16,21 @@ mod listing;
 mod lower;
 mod tidy;
 
+use ferrax_compiler::kernel::Kernel;
+
 use super::Image;
-use crate::expand::Expanded;
+use crate::expand::{Halves, expand};
 
 /// `None` if the kernel would need more of the stack than a thread can be assumed to have.
-pub fn image(expanded: &Expanded, streamed: &[u32]) -> Option<Image> {
+pub fn image(kernel: &Kernel, streamed: &[u32]) -> Option<Image> {
     const MOST_STACK: i32 = 128 << 10;
-    let listing = tidy::tidy(lower::lower(expanded, streamed));
+    let expanded = expand(kernel, Halves::Converted);
+    let scratch_bytes = expanded.scratch_offsets().pop()?;
+    let listing = tidy::tidy(lower::lower(&expanded, streamed));
     let calls_library =
         listing.ops.iter().any(|op| matches!(op, listing::Op::Call { guard: None, .. }));
     let mut assembler = assemble::Assembler::new(&listing.constants);
     let frame_bytes = allocate::allocate(&listing, &mut assembler);
     let (bytes, entry) = assembler.finish(frame_bytes);
-    (frame_bytes <= MOST_STACK).then_some(Image { bytes, entry, calls_library })
+    (frame_bytes <= MOST_STACK).then_some(Image { bytes, entry, scratch_bytes, calls_library })
 }

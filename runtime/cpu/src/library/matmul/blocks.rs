@@ -144,7 +144,7 @@ impl<T: Number> Product<T> {
         let (mut rows, mut columns, mut count) = (self.rows, self.columns, 1);
         while 2 * count <= pieces {
             // Each cut between rows packs `b` once more, which costs more than reading `a` again.
-            if columns > panel && (4 * columns >= rows || rows <= TILE_ROWS) {
+            if columns > panel && (2 * columns >= rows || rows <= TILE_ROWS) {
                 columns = columns.div_ceil(2).next_multiple_of(panel);
             } else {
                 rows = rows.div_ceil(2).next_multiple_of(TILE_ROWS);

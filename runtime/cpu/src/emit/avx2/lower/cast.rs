@@ -1,12 +1,12 @@
 //! Conversions between the types of lanes.
 
-use ferrax_ir::DType::{self, F32, F64, I32, I64, U32, U64};
+use ferrax_ir::DType::{self, F16, F32, F64, I32, I64, U32, U64};
 use iced_x86::Code::{self, *};
 
 use super::vector::{AND, AND_NOT, AT_LEAST, FLOAT_COMPARE, FMA, OR, UNORDERED, XOR};
 use super::writer::RESULT;
 use super::{Lowerer, Parts};
-use crate::emit::avx2::listing::Operand::{Any, Write};
+use crate::emit::avx2::listing::Operand::{Any, Byte, Read, Write};
 use crate::emit::avx2::listing::View::{Whole, Xmm};
 use crate::emit::avx2::listing::{Op, Var};
 
@@ -29,6 +29,24 @@ impl Lowerer<'_> {
             (U32, I64 | U64) => self.widen(VEX_Vpmovzxdq_ymm_xmmm128, parts, count),
             (I64 | U64, I32 | U32) => self.low_doublewords(parts),
             (F32, F64) => self.widen(VEX_Vcvtps2pd_ymm_xmmm128, parts, count),
+            (F16, F32) => self.each(parts, |this, x| {
+                let halves = this.out.two(VEX_Vpackusdw_ymm_ymm_ymmm256, x, x);
+                let packed = this.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, halves, 0x08);
+                this.out.vector(Op::plain(
+                    VEX_Vcvtph2ps_ymm_xmmm128,
+                    [Write(RESULT, Whole), Any(packed, Xmm)],
+                ))
+            }),
+            (F32, F16) => self.each(parts, |this, x| {
+                let packed = this.out.vector(Op::plain(
+                    VEX_Vcvtps2ph_xmmm128_ymm_imm8,
+                    [Write(RESULT, Xmm), Read(x, Whole), Byte(0)],
+                ));
+                this.out.vector(Op::plain(
+                    VEX_Vpmovzxwd_ymm_xmmm128,
+                    [Write(RESULT, Whole), Any(packed, Xmm)],
+                ))
+            }),
             (F64, F32) => self.narrow(VEX_Vcvtpd2ps_xmm_ymmm256, parts),
             (I32, F32) => self.each(parts, |this, x| this.out.one(VEX_Vcvtdq2ps_ymm_ymmm256, x)),
             (I32, F64) => self.widen(VEX_Vcvtdq2pd_ymm_xmmm128, parts, count),

@@ -18,19 +18,19 @@ pub fn broadcast_load(wide: bool) -> Code {
 }
 
 /// An address, split by how its terms differ between lanes.
-struct Site {
-    stored: DType,
+pub struct Site {
+    pub stored: DType,
     /// The first lane, without the varying terms.
     first: Memory,
     /// Scalars from one lane to the next.
-    stride: i64,
-    varying: SmallVec<[(Reg, i64); 2]>,
+    pub stride: i64,
+    pub varying: SmallVec<[(Reg, i64); 2]>,
     /// Whether the lanes beyond a ragged group's limit fall in the padding after a scratch array.
     ends_in_padding: bool,
 }
 
 impl Site {
-    fn bytes(&self) -> i64 {
+    pub fn bytes(&self) -> i64 {
         self.stored.bytes() as i64
     }
 
@@ -39,13 +39,13 @@ impl Site {
     }
 
     /// The lanes of one vector register.
-    fn part_lanes(&self) -> i64 {
+    pub fn part_lanes(&self) -> i64 {
         if is_wide(self.stored) { 4 } else { 8 }
     }
 }
 
 impl Lowerer<'_> {
-    fn site(&mut self, address: &Address) -> Site {
+    pub(super) fn site(&mut self, address: &Address) -> Site {
         let stored = self.expanded.stored_type(address.buffer);
         let (bytes, buffer) = (stored.bytes() as i64, address.buffer as usize);
         let (base, mut offset) = match buffer.checked_sub(self.kernel.arguments.len()) {
@@ -143,7 +143,7 @@ impl Lowerer<'_> {
     }
 
     /// The address of a lane, moved on by some scalars.
-    fn lane(&mut self, site: &Site, lane: i64, scalars: i64) -> Memory {
+    pub(super) fn lane(&mut self, site: &Site, lane: i64, scalars: i64) -> Memory {
         self.displaced(site.first, (lane * site.stride + scalars) * site.bytes())
     }
 
@@ -242,6 +242,16 @@ impl Lowerer<'_> {
                     if wide { 0xe4 } else { 0xd8 },
                 );
                 self.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, mixed, 0xd8)
+            }
+            3 if counted == 8 => {
+                // These three overlap so that the wanted lanes all have different places.
+                let (low, middle, high) = (whole(0), whole(7), whole(14));
+                let mixed =
+                    self.out.two_with(VEX_Vblendps_ymm_ymm_ymmm256_imm8, low, middle, 0b0010_0100);
+                let mixed =
+                    self.out.two_with(VEX_Vblendps_ymm_ymm_ymmm256_imm8, mixed, high, 0b1001_0010);
+                let order = self.out.doublewords([0, 3, 6, 2, 5, 1, 4, 7]);
+                self.out.two(VEX_Vpermps_ymm_ymm_ymmm256, order, mixed)
             }
             // Broadcasts and blends are quicker than the gather instruction.
             _ => {

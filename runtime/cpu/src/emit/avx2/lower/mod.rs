@@ -12,6 +12,7 @@ mod loops;
 mod memory;
 mod vector;
 mod writer;
+mod zip;
 
 use std::ops::Range;
 
@@ -122,7 +123,13 @@ impl Lowerer<'_> {
                     self.out.effect(Op::Break(condition));
                 }
                 Inst::Load(ref address) => self.values[position] = self.load(this, address),
-                Inst::Store(ref address, x) => self.store(this, address, x),
+                Inst::Store(ref address, x) => {
+                    match self.zip_stores(this, address, &self.kernel.code[position..positions.end])
+                    {
+                        Some(stores) => position += stores - 1,
+                        None => self.store(this, address, x),
+                    }
+                }
                 _ => self.values[position] = self.computation(this),
             }
             position += 1;
