@@ -105,7 +105,7 @@ class ufunc:
         return self._method("outer", A, B)
 
 
-class _Builtin(ufunc):
+class Builtin(ufunc):
     def __reduce__(self) -> str:
         return self.__name__
 
@@ -120,7 +120,7 @@ def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: An
 
 
 def builtin(name: str, call: Callable[..., Array], doc: str, identity: Any, nin: int = 2) -> ufunc:
-    return named(_Builtin(call, nin, 1, identity=identity, call=call), name, doc)
+    return named(Builtin(call, nin, 1, identity=identity, call=call), name, doc)
 
 
 def unary(name: str, apply: Ufunc, doc: str) -> Callable[[ArrayLike], Array]:

@@ -22,12 +22,52 @@ from ferrax._numpy.shaping import *
 from ferrax._numpy.transcendental import *
 from ferrax._numpy.ufuncs import *
 
+if _typing.TYPE_CHECKING:
+    from ferrax._numpy.array_api import *
+    from ferrax._numpy.bits import *
+    from ferrax._numpy.editing import *
+    from ferrax._numpy.einstein import *
+    from ferrax._numpy.exchange import *
+    from ferrax._numpy.grids import *
+    from ferrax._numpy.histograms import *
+    from ferrax._numpy.mapping import *
+    from ferrax._numpy.matrices import *
+    from ferrax._numpy.nans import *
+    from ferrax._numpy.padding import *
+    from ferrax._numpy.polynomials import *
+    from ferrax._numpy.searching import *
+    from ferrax._numpy.selection import *
+    from ferrax._numpy.sets import *
+    from ferrax._numpy.signals import *
+    from ferrax._numpy.sorting import *
+    from ferrax._numpy.statistics import *
+    from ferrax.numpy import fft as fft
+    from ferrax.numpy import linalg as linalg
+
 __array_api_version__ = "2024.12"
 
 _SUBMODULES = ("fft", "linalg")
+# Loaded in this order, the most used first, until one has the name that is asked for.
+_LATER_TOPICS = (
+    "sorting", "searching", "matrices", "einstein", "selection", "editing", "nans", "mapping",
+    "statistics", "padding", "grids", "signals", "sets", "histograms", "exchange", "polynomials",
+    "bits", "array_api",
+)  # fmt: skip
 
 
 def __getattr__(name: str) -> _typing.Any:
     if name in _SUBMODULES:
         return _importlib.import_module(f"ferrax.numpy.{name}")
+    if name in ("__all__", "__array_namespace_info__") or not name.startswith("_"):
+        for topic in _LATER_TOPICS:
+            module = _importlib.import_module(f"ferrax._numpy.{topic}")
+            globals().update({key: getattr(module, key) for key in module.__all__})
+            if name in globals():
+                return globals()[name]
+    if name == "__all__":
+        return sorted({*_SUBMODULES, *(key for key in globals() if not key.startswith("_"))})
     raise AttributeError(f"module 'ferrax.numpy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), "__array_api_version__", "__array_namespace_info__"]
