@@ -69,7 +69,10 @@ def to_dtype(spec: DTypeLike) -> DType:
     if dtype not in _NAMES and not dtype.isnative:
         dtype = dtype.newbyteorder("=")
     if dtype not in _NAMES:
-        raise TypeError(f"arrays hold bools and numbers of up to 64 bits, not the dtype {dtype}.")
+        raise TypeError(
+            f"arrays hold bools, 8 to 64-bit integers, 16 to 64-bit floats and complex numbers, "
+            f"not the dtype {dtype}."
+        )
     return _BY_NAME[_NAMES[dtype]]
 
 

@@ -88,7 +88,9 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * 2 ** x2` for integers `x2`, exactly."""
     x, exponent = inexact(x1, "ldexp"), operand(x2, "ldexp")
     if kind(x) == "c" or kind(exponent) in "fc":
-        raise ValueError(f"ldexp needs real numbers and integers, but got {x.dtype}, {exponent.dtype}.")
+        raise ValueError(
+            f"ldexp needs real numbers and integers, but got {x.dtype}, {exponent.dtype}."
+        )
     working = widened(x.dtype)
     reach = 3 * -float_info(working).minexp
     exponent = exponent if exponent.dtype.itemsize >= 4 else convert(exponent, INT32)
@@ -97,7 +99,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     result = convert(x, working)
     for offset in range(3):
         result = result * _power_of_two((exponent + offset) // 3, working)
-    return convert(result, x.dtype, x.weak_type)
+    return convert(result, x.dtype)
 
 
 @fused()

@@ -77,7 +77,9 @@ def repeat(
     if counts.dtype.kind not in "iub":
         raise TypeError(f"repeat needs integers for counts, but got {counts.dtype}.")
     if counts.shape not in ((), (1,), (x.shape[axis],)):
-        raise ValueError(f"repeat needs 1 or {x.shape[axis]} counts, but got the shape {counts.shape}.")
+        raise ValueError(
+            f"repeat needs 1 or {x.shape[axis]} counts, but got the shape {counts.shape}."
+        )
     if total_repeat_length is None:
         known = np.asarray(static(repeats, "the size of repeat, given no `total_repeat_length=`"))
         if (known < 0).any():
@@ -168,7 +170,9 @@ def delete(
     return x[_at(axis, flatnonzero(kept, size=length - index.size if is_counted else None))]
 
 
-def insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None) -> Array:
+def insert(
+    arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None
+) -> Array:
     """`arr` with `values` put in before the positions `obj` along `axis`."""
     x, axis = axis_or_flat(operand(arr, "insert"), axis)
     length = x.shape[axis]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from ferrax._core import Array, operand
+from ferrax._core import Array
 from ferrax._fused import fused
 from ferrax._numpy import reductions
 from ferrax._numpy.common import no_out
@@ -118,7 +118,9 @@ def _prepared(x: Array, labels: _Term, sizes: dict[Hashable, int]) -> _Labelled:
 def _summed(term: _Labelled, needed: set[Hashable]) -> _Labelled:
     x, labels = term
     axes = tuple(axis for axis, label in enumerate(labels) if label not in needed)
-    total = convert(reductions.reduce("einsum", "add", x, axes), x.dtype, x.weak_type) if axes else x
+    total = (
+        convert(reductions.reduce("einsum", "add", x, axes), x.dtype, x.weak_type) if axes else x
+    )
     return _Labelled(total, tuple(label for label in labels if label in needed))
 
 
@@ -196,7 +198,9 @@ class PathInfo(NamedTuple):
     largest_intermediate: int
 
 
-def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[Path, PathInfo]:
+def einsum_path(
+    subscripts: Any, /, *operands: Any, optimize: Any = "auto"
+) -> tuple[Path, PathInfo]:
     """The order in which `einsum` would multiply, to pass as `optimize`, and its cost."""
     subscripts, arrays = _separate(subscripts, operands)
     equation = _equation(subscripts, [shape(x) for x in arrays])

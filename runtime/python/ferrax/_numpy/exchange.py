@@ -45,7 +45,9 @@ def fromstring(string: str, dtype: DTypeLike = float, count: int = -1, *, sep: s
     return asarray(np.fromstring(string, dtype, count, sep=sep))
 
 
-def fromfile(file: Any, dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0) -> Array:
+def fromfile(
+    file: Any, dtype: DTypeLike = float, count: int = -1, sep: str = "", offset: int = 0
+) -> Array:
     """A vector of the raw bytes in a file, or with `sep` of the numbers in its text.
 
     Under jit the file is read only while tracing."""

@@ -83,7 +83,9 @@ def histogram_bin_edges(
 
 
 @fused("density")
-def _counts(columns: list[Array], edges: list[Array], weights: Array | None, density: bool) -> Array:
+def _counts(
+    columns: list[Array], edges: list[Array], weights: Array | None, density: bool
+) -> Array:
     shape = [len(bounds) - 1 for bounds in edges]
     cell, inside = filled((), 0, INT32), operand(True, "histogram")
     for x, bounds, size in zip(columns, edges, shape, strict=True):

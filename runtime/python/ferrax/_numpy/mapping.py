@@ -9,7 +9,7 @@ from ferrax._core import Array, bind, operand
 from ferrax._dtypes import requested
 from ferrax._numpy.common import filled, flat, pick, positions, truth
 from ferrax._numpy.shaping import expand_dims
-from ferrax._shapes import broadcast, broadcast_shapes, convert, reshape, to_axis, to_shape
+from ferrax._shapes import broadcast_shapes, convert, reshape, to_axis, to_shape
 from ferrax._types import ArrayLike, DTypeLike, Shape, ShapeLike
 from ferrax._vmap import vmap
 
@@ -57,7 +57,9 @@ def _map_over(function: Callable[..., Any], arrays: list[Array], ranks: list[int
     for axis in reversed(range(len(shape))):
         function = vmap(function, tuple(0 if flags[axis] else None for flags in mapped))
     squeezed = (
-        reshape(x, [n for n, flag in zip(shape, flags, strict=True) if flag] + [*x.shape[len(loop) :]])
+        reshape(
+            x, [n for n, flag in zip(shape, flags, strict=True) if flag] + [*x.shape[len(loop) :]]
+        )
         for x, loop, flags in zip(arrays, loops, mapped, strict=True)
     )
     return function(*squeezed)
@@ -151,9 +153,7 @@ def fromfunction(
     return mapped(*(positions(size, dtype) for size in sizes))
 
 
-def piecewise(
-    x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any
-) -> Array:
+def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
     """For each element, the function or constant of the last condition that holds there.
 
     One more function than conditions covers the rest, which is otherwise zero.

@@ -109,7 +109,10 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     """The index of the main diagonal of an array with `ndim` axes of size `n`."""
-    n, ndim = static_int(n, "the `n` of diag_indices"), static_int(ndim, "the `ndim` of diag_indices")
+    n, ndim = (
+        static_int(n, "the `n` of diag_indices"),
+        static_int(ndim, "the `ndim` of diag_indices"),
+    )
     if n < 0 or ndim < 0:
         raise ValueError(f"diag_indices needs numbers that are not negative, but got {n}, {ndim}.")
     return (positions(n),) * ndim
@@ -123,7 +126,9 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     return diag_indices(x.shape[0], x.ndim)
 
 
-def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True) -> Array:
+def fill_diagonal(
+    a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
+) -> Array:
     """`a` with `val`, repeated as needed, on its main diagonal. `inplace=False` is required."""
     if inplace or wrap:
         raise NotImplementedError("fill_diagonal supports only inplace=False and wrap=False.")

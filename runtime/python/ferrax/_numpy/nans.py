@@ -1,7 +1,6 @@
 """Functions that skip or replace NaN."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from ferrax._core import Array, operand, promote

@@ -37,9 +37,9 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """The value at each `x`, by Horner's rule. Over `unroll` coefficients become a loop.
 
     >>> polyval(jnp.array([1, 0, -1]), 3)
-    Array(8., dtype=float32)
+    Array(8, dtype=int32)
     """
-    p, x = promote("polyval", p, x, to="inexact")
+    p, x = promote("polyval", p, x, to="numeric")
     total = filled(broadcast_shapes(p.shape[1:], x.shape), 0, x.dtype)
     if len(p) > unroll:
         return operand(scan(lambda total, c: (total * x + c, None), total, p)[0], "polyval")
@@ -128,7 +128,9 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
 
         zeros = eigvals(zeros)
     if zeros.ndim != 1:
-        raise ValueError(f"poly needs a vector or a square matrix, but got the shape {zeros.shape}.")
+        raise ValueError(
+            f"poly needs a vector or a square matrix, but got the shape {zeros.shape}."
+        )
     if zeros.size == 0:
         return filled((), 1, zeros.dtype)
     powers = positions(len(zeros) + 1)
@@ -180,7 +182,9 @@ def polyfit(
     x, y, weights = promote("polyfit", x, y, 1 if w is None else w, to="inexact")
     terms = _order(deg, "polyfit") + 1
     if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(x) != len(y):
-        raise TypeError(f"polyfit needs a vector, and a value or row for each: got {describe(x, y)}.")
+        raise TypeError(
+            f"polyfit needs a vector, and a value or row for each: got {describe(x, y)}."
+        )
     if w is not None and weights.shape != x.shape:
         raise TypeError(f"polyfit needs a weight for each point, but got {describe(x, weights)}.")
     cutoff = len(x) * float(float_info(x.dtype).eps) if rcond is None else rcond
@@ -199,4 +203,6 @@ def polyfit(
     if len(x) <= terms:
         raise ValueError("polyfit needs more points than coefficients to scale the covariance.")
     variance = residuals / (len(x) - terms)
-    return coefficients, covariance * variance[0] if y.ndim == 1 else covariance[..., None] * variance
+    return coefficients, covariance * variance[0] if y.ndim == 1 else covariance[
+        ..., None
+    ] * variance

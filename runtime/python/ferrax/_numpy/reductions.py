@@ -398,4 +398,4 @@ def cumulative_prod(
 ) -> Array:
     """Running products as the Array API defines them, from a leading one if `include_initial`."""
     name = "cumulative_prod"
-    return _cumulative(name, "mul", for_totals(x, dtype, name), axis, include_initial)
+    return _cumulative(name, "mul", for_totals(x, dtype, name, widen=False), axis, include_initial)

@@ -136,7 +136,8 @@ def put(
 ) -> Array:
     """`a` with `v`, repeated as needed, at the flat indices `ind`. `inplace=False` is required.
 
-    An index that is out of range is skipped, unless `mode` is "clip" or "wrap".
+    An index that is out of range is clamped, or with `mode="wrap"` wrapped. With `mode="clip"`
+    negative ones count as out of range.
     """
     _check_not_inplace(inplace, "put")
     x, index, values = operand(a, "put"), flat(operand(ind, "put")), flat(operand(v, "put"))
@@ -145,7 +146,8 @@ def put(
     if 0 in (x.size, index.size, values.size):
         return x
     index = index if mode is None else within(index, x.size, mode, "put")
-    return reshape(flat(x).at[index].set(values[positions(index.size) % values.size]), x.shape)
+    in_turn = values[positions(index.size) % values.size]
+    return reshape(flat(x).at[index].set(in_turn, mode="clip"), x.shape)
 
 
 @fused("inplace")
@@ -154,7 +156,9 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
     _check_not_inplace(inplace, "place")
     x, chosen, values = operand(arr, "place"), truth(mask, "place"), flat(operand(vals, "place"))
     if x.size != chosen.size or (x.size and not values.size):
-        raise ValueError(f"place needs values and a mask of {x.size}: got {describe(values, chosen)}.")
+        raise ValueError(
+            f"place needs values and a mask of {x.size}: got {describe(values, chosen)}."
+        )
     if not x.size:
         return x
     in_turn = convert(values, x.dtype)[(reductions.cumsum(chosen) - 1) % values.size]

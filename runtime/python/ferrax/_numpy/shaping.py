@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ferrax import _shapes
+from ferrax._conversion import to_array
 from ferrax._core import Array, bind, operand
 from ferrax._numpy.common import static_int, with_rank
 from ferrax._shapes import broadcast, move_axis, permute, to_axes, to_axis, to_shape
@@ -23,7 +24,7 @@ __all__ = [
 def shape(a: Any) -> Shape:
     """The size of each axis."""
     if isinstance(a, list | tuple):
-        raise TypeError("shape needs an array or a scalar.\nFix: convert it with jnp.array().")
+        return to_array(a, None, "shape").shape
     return tuple(a.shape if hasattr(a, "shape") else operand(a, "shape").shape)
 
 

@@ -31,7 +31,7 @@ from ferrax._numpy.products import as_preferred, factors
 from ferrax._numpy.searching import searchsorted
 from ferrax._numpy.shaping import moveaxis
 from ferrax._numpy.sorting import with_order
-from ferrax._shapes import broadcast, convert, to_axes, to_axis
+from ferrax._shapes import broadcast, to_axes, to_axis
 from ferrax._types import ArrayLike, Axes, DTypeLike
 
 __all__ = [
@@ -116,7 +116,9 @@ def gradient(
 
 
 @fused("axis")
-def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
+def trapezoid(
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
+) -> Array:
     """The integral of samples along `axis`, which lie at `x` or are `dx` apart."""
     if x is None:
         heights, widths = inexact(y, "trapezoid"), operand(dx, "trapezoid")
@@ -207,7 +209,7 @@ def convolve(
     >>> convolve(jnp.array([1, 2, 3]), jnp.array([1, 1]))
     Array([1., 3., 5., 3.], dtype=float32)
     """
-    from ferrax.lax import conv_general_dilated
+    from ferrax._lax.convolution import conv_general_dilated
 
     given = factors("convolve", promote("convolve", a, v, to="inexact"), preferred_element_type)
     if any(x.ndim != 1 or x.size == 0 for x in given):
@@ -244,7 +246,7 @@ def correlate(
 @fused()
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
-    from ferrax.lax import bessel_i0e, bessel_i1e
+    from ferrax._special import bessel_i0e, bessel_i1e
 
     def grown(scaled: Array, x: Array) -> Array:
         return bind("exp", abs(x)) * scaled

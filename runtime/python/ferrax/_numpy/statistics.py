@@ -15,7 +15,6 @@ from ferrax._numpy.common import (
     inexact,
     join,
     named,
-    no_out,
     pick,
     refuse_complex,
     scalar,
@@ -88,7 +87,13 @@ def _by_weight(rows: Array, weights: Array, q: Array) -> Array:
 
 @fused("function", "axis", "method", "keepdims")
 def _quantile(
-    function: str, a: Array, q: Array, axis: Axes, method: str, keepdims: bool, weights: Array | None
+    function: str,
+    a: Array,
+    q: Array,
+    axis: Axes,
+    method: str,
+    keepdims: bool,
+    weights: Array | None,
 ) -> Array:
     x, q = inexact(a, function), inexact(q, function)
     refuse_complex(function, x, q, error=ValueError)
@@ -151,7 +156,9 @@ def _median_function(name: str, doc: str) -> Callable[..., Array]:
         keepdims: bool = False,
     ) -> Array:
         _check_unwritten(out, overwrite_input, name)
-        return _quantile(name, operand(a, name), operand(0.5, name), axis, "midpoint", keepdims, None)
+        return _quantile(
+            name, operand(a, name), operand(0.5, name), axis, "midpoint", keepdims, None
+        )
 
     return named(function, name, doc)
 
@@ -166,7 +173,9 @@ quantile = _quantile_function(
 )
 percentile = _quantile_function("percentile", "`quantile`, with `q` from 0 to 100.")
 nanquantile = _quantile_function("nanquantile", "`quantile` of the elements that are not NaN.")
-nanpercentile = _quantile_function("nanpercentile", "`percentile` of the elements that are not NaN.")
+nanpercentile = _quantile_function(
+    "nanpercentile", "`percentile` of the elements that are not NaN."
+)
 median = _median_function("median", "The middle element along `axis`, or the mean of the two.")
 nanmedian = _median_function("nanmedian", "The median of the elements that are not NaN.")
 
@@ -231,7 +240,9 @@ def cov(
         raise ValueError(f"cov needs a float or complex `dtype`, but got {x.dtype}.")
     count = x.shape[1]
     frequency, importance = (
-        filled((count,), 1, x.dtype) if w is None else convert(_observation_weights(w, count, name), x.dtype)
+        filled((count,), 1, x.dtype)
+        if w is None
+        else convert(_observation_weights(w, count, name), x.dtype)
         for w, name in ((fweights, "fweights"), (aweights, "aweights"))
     )
     weights = frequency * importance

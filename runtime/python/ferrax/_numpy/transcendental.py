@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ferrax._core import Array, Ufunc, bind, promote
 from ferrax._fused import fused
 from ferrax._numpy.arithmetic import real
-from ferrax._numpy.common import inexact, pick, refuse_complex, with_slopes
+from ferrax._numpy.common import inexact, pick, refuse_complex, strong, with_slopes
 from ferrax._numpy.ufuncs import binary, builtin, unary
 from ferrax._types import ArrayLike
 
@@ -53,13 +53,13 @@ def exp2(x: ArrayLike, /) -> Array:
 @fused()
 def log2(x: ArrayLike, /) -> Array:
     """The logarithm to base 2."""
-    return log(inexact(x, "log2")) / math.log(2)
+    return strong(log(inexact(x, "log2"))) / math.log(2)
 
 
 @fused()
 def log10(x: ArrayLike, /) -> Array:
     """The logarithm to base 10."""
-    return log(inexact(x, "log10")) / math.log(10)
+    return strong(log(inexact(x, "log10"))) / math.log(10)
 
 
 def deg2rad(x: ArrayLike, /) -> Array:

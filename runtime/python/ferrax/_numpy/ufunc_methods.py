@@ -1,7 +1,6 @@
 """The methods of ufuncs: as one operation where there is one, and otherwise as a loop."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from ferrax import _dtypes
@@ -15,16 +14,14 @@ from ferrax._numpy.common import (
     along,
     filled,
     flat,
-    inexact_dtype,
     join,
     pick,
     positions,
-    scalar,
 )
 from ferrax._numpy.mapping import vectorize as vectorize
 from ferrax._numpy.shaping import broadcast_to, moveaxis
 from ferrax._numpy.ufuncs import Builtin, ufunc
-from ferrax._shapes import convert, reshape, to_axes, to_axis
+from ferrax._shapes import convert, reshape, to_axes
 from ferrax._types import ArrayLike, Axes, DTypeLike
 
 # The reduction, and the update of `.at[]`, that each of these amounts to.
@@ -120,7 +117,9 @@ def reduceat(function: ufunc, a: ArrayLike, indices: Any, axis: int, dtype: DTyp
         return following + 1, pick(is_open, _step(function, totals, rows[following]), totals)
 
     state = (starts + 1, rows[starts])
-    return moveaxis(while_loop(lambda state: reductions.any(state[0] < stops), extend, state)[1], 0, axis)
+    return moveaxis(
+        while_loop(lambda state: reductions.any(state[0] < stops), extend, state)[1], 0, axis
+    )
 
 
 def at(function: ufunc, a: ArrayLike, indices: Any, *operands: ArrayLike) -> Array:

@@ -47,6 +47,7 @@ if _typing.TYPE_CHECKING:
 __array_api_version__ = "2024.12"
 
 _SUBMODULES = ("fft", "linalg")
+_NARROW_INTEGERS = ("int1", "int2", "int4", "uint1", "uint2", "uint4")
 # Loaded in this order, the most used first, until one has the name that is asked for.
 _LATER_TOPICS = (
     "sorting", "searching", "matrices", "einstein", "selection", "editing", "nans", "mapping",
@@ -58,6 +59,8 @@ _LATER_TOPICS = (
 def __getattr__(name: str) -> _typing.Any:
     if name in _SUBMODULES:
         return _importlib.import_module(f"ferrax.numpy.{name}")
+    if name.startswith(("float8_", "float6_", "float4_")) or name in _NARROW_INTEGERS:
+        raise AttributeError(f"ferrax does not support the dtype {name}.\nFix: use a wider one.")
     if name in ("__all__", "__array_namespace_info__") or not name.startswith("_"):
         for topic in _LATER_TOPICS:
             module = _importlib.import_module(f"ferrax._numpy.{topic}")
