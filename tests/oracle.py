@@ -66,3 +66,9 @@ def on_both(function, *arguments):
 def agree(function, *arguments, tolerance=None, weak=False):
     """`function(library, *arguments)` gives the same on ferrax as on JAX."""
     assert_same(*on_both(function, *arguments), tolerance=tolerance, weak=weak)
+
+
+def staged(library, function):
+    """JAX compiles it whole and with little effort, which is quickest. ferrax runs it as it is."""
+    quick = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    return function if library is ferrax else jax.jit(function, compiler_options=quick)

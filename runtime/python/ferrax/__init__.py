@@ -29,6 +29,7 @@ _SUBMODULES = (
     "numpy",
     "ops",
     "random",
+    "scipy",
     "tree",
     "tree_util",
     "typing",

@@ -1,5 +1,6 @@
 """Discrete Fourier transforms."""
 
+import enum
 import math
 import operator
 from collections.abc import Sequence
@@ -219,3 +220,24 @@ def fftshift(x: ArrayLike, axes: Axes = None) -> Array:
 def ifftshift(x: ArrayLike, axes: Axes = None) -> Array:
     """The inverse of `fftshift`."""
     return _rotate(operand(x, "ifftshift"), axes, False)
+
+
+class FftType(enum.IntEnum):
+    """The transforms that `lax.fft` can apply."""
+
+    FFT = 0
+    IFFT = 1
+    RFFT = 2
+    IRFFT = 3
+
+
+def fft_of_type(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
+    """A Fourier transform of the last axes, whose sizes on the side of the signal are given."""
+    name = fft_type.upper() if isinstance(fft_type, str) else FftType(fft_type).name
+    if name not in FftType.__members__:
+        raise ValueError(f"fft takes one of {[*FftType.__members__]}, but got {fft_type!r}.")
+    array, lengths = operand(x, "fft"), tuple(fft_lengths)
+    expected = (*lengths[:-1], lengths[-1] // 2 + 1) if name == "IRFFT" and lengths else lengths
+    if lengths and array.shape[-len(lengths) :] != expected:
+        raise ValueError(f"{name} of lengths {lengths} cannot take the shape {array.shape}.")
+    return _transform(name.lower(), array, lengths, None, None)

@@ -93,16 +93,19 @@ def matrix_rank(
     hermitian: bool = False,
     tol: ArrayLike | None = None,
 ) -> Array:
-    """How many singular values exceed `tol`, or else `rtol` times the largest."""
+    """How many singular values exceed a bound, which by default is their rounding error.
+
+    As in JAX, `rtol` and `tol` both give the bound itself, not a fraction of the largest value.
+    """
     if rtol is not None and tol is not None:
         raise ValueError("matrix_rank takes rtol or tol, but not both.")
     a = inexact(M, "matrix_rank")
     if a.ndim < 2:
         return jnp.any(a != 0).astype("int32")
     s = svd(a, compute_uv=False, hermitian=hermitian)
-    if tol is None:
-        tol = jnp.max(s, -1, initial=0) * (max(a.shape[-2:]) * epsilon(s) if rtol is None else rtol)
-    return jnp.sum(s > jnp.expand_dims(tol, -1), -1)
+    given = tol if rtol is None else rtol
+    bound = jnp.max(s, -1, initial=0) * max(a.shape[-2:]) * epsilon(s) if given is None else given
+    return jnp.sum(s > jnp.expand_dims(bound, -1), -1)
 
 
 @fused("p")

@@ -1,7 +1,8 @@
 """Linear systems, inverses and determinants."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,26 +28,27 @@ def epsilon(x: Array) -> float:
     return float(np.finfo(x.dtype).eps)
 
 
-@custom_jvp
-def _solve_factored(a: Array, b: Array, packed: Array, order: Array) -> Array:
-    return factors.lu_solve(packed, order, b)
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def solve_factored(substitute: Callable[..., Array], a: Array, b: Array, parts: Arrays) -> Array:
+    """The `x` of `a @ x == b`, which is `substitute(*parts, b)` for factors `parts` of `a`."""
+    return substitute(*parts, b)
 
 
-def _solve_factored_jvp(primals: Arrays, tangents: Sequence[Any]) -> tuple[Array, Array]:
+def _solve_factored_jvp(substitute: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
     # The change of `a` says all that the change of its factors would, at far less cost.
-    x = _solve_factored(*primals)
-    da, db = tangents[:2]
+    x = solve_factored(substitute, *primals)
+    da, db, _ = tangents
     change = 0 if isinstance(db, SymbolicZero) else db
     change = change if isinstance(da, SymbolicZero) else change - da @ x
-    return x, factors.lu_solve(primals[2], primals[3], change)
+    return x, substitute(*primals[2], change)
 
 
-_solve_factored.defjvp(_solve_factored_jvp, symbolic_zeros=True)
+solve_factored.defjvp(_solve_factored_jvp, symbolic_zeros=True)
 
 
 def _solve(a: Array, b: Array) -> Array:
     packed, _, order = factors.lu(a)
-    x: Array = _solve_factored(a, b, packed, order)
+    x: Array = solve_factored(factors.lu_solve, a, b, (packed, order))
     return x
 
 
@@ -79,7 +81,9 @@ def inv(a: ArrayLike) -> Array:
 def _sign_and_log(pivots: Array, swaps: Array) -> tuple[Array, Array]:
     flips = jnp.where(swaps != jnp.arange(swaps.shape[-1]), -1, 1)
     is_singular = jnp.any(pivots == 0, -1)
-    sign = jnp.where(is_singular, 0, jnp.prod(jnp.sign(pivots) * flips, -1))
+    # A quotient, because the sign of a complex number has a derivative that `sign` does not give.
+    signs = pivots / abs(pivots) if pivots.dtype.kind == "c" else jnp.sign(pivots)
+    sign = jnp.where(is_singular, 0, jnp.prod(signs * flips, -1))
     return sign, jnp.where(is_singular, -math.inf, jnp.sum(jnp.log(abs(pivots)), -1))
 
 

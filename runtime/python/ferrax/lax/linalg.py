@@ -1,8 +1,8 @@
 """Matrix factorizations and triangular solves, on stacks of matrices."""
 
 from ferrax._linalg.lax import (
-    EigImplementation,
     EighImplementation,
+    EigImplementation,
     SvdAlgorithm,
     cholesky,
     cholesky_update,

@@ -1,0 +1,102 @@
+"""Makes the module of a distribution from the formulas of its standard form."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import ferrax.numpy as jnp
+from ferrax._core import Array, promote
+from ferrax._fused import fused
+from ferrax._special import Formula
+from ferrax._types import ArrayLike
+
+_MEANINGS = {
+    "pdf": "probability density",
+    "logpdf": "logarithm of the probability density",
+    "pmf": "probability mass",
+    "logpmf": "logarithm of the probability mass",
+    "cdf": "cumulative probability",
+    "logcdf": "logarithm of the cumulative probability",
+    "sf": "survival function, `1 - cdf`,",
+    "logsf": "logarithm of the survival function",
+    "ppf": "quantile, which inverts `cdf`,",
+    "isf": "inverse of the survival function",
+}
+_DEFAULTS = {"loc": 0, "scale": 1}
+
+
+def module_of(name: str, doc: str, **functions: Callable[..., Array]) -> ModuleType:
+    """A module that can be imported as `ferrax.scipy.stats.<name>`."""
+    module = ModuleType(f"ferrax.scipy.stats.{name}", doc)
+    module.__spec__ = ModuleSpec(module.__name__, None)
+    vars(module).update(functions, __all__=sorted(functions))
+    sys.modules[module.__name__] = module
+    return module
+
+
+def _public(kind: str, title: str, names: list[str], formula: Formula) -> Callable[..., Array]:
+    """`formula` with named parameters, which are promoted to one floating dtype."""
+    either = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [
+        inspect.Parameter(
+            name, either, default=_DEFAULTS.get(name, inspect.Parameter.empty), annotation=ArrayLike
+        )
+        for name in names
+    ]
+    signature = inspect.Signature(parameters, return_annotation=Array)
+    run = fused()(lambda *operands: formula(*promote(kind, *operands, to="inexact")))
+
+    def function(*args: Any, **kwargs: Any) -> Array:
+        bound = signature.bind(*args, **kwargs).arguments
+        return run(*(bound[name] if name in bound else _DEFAULTS[name] for name in names))
+
+    function.__name__ = function.__qualname__ = kind
+    function.__doc__ = f"The {_MEANINGS[kind]} of {title}."
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    return function
+
+
+def _placed(kind: str, standard: Formula, is_even: bool) -> Formula:
+    """Takes `loc` and `scale` after the other parameters."""
+
+    def formula(x: Array, *parameters: Array) -> Array:
+        *shapes, loc, scale = parameters
+        if kind in ("ppf", "isf"):
+            return jnp.where((x < 0) | (x > 1), jnp.nan, loc + scale * standard(x, *shapes))
+        value = standard((x - loc) / scale, *shapes)
+        return value - jnp.log(abs(scale) if is_even else scale) if kind == "logpdf" else value
+
+    return formula
+
+
+def _composed(outer: Formula, inner: Formula) -> Formula:
+    return lambda *operands: outer(inner(*operands))
+
+
+def distribution(
+    name: str, title: str, parameters: str, *, is_even: bool = False, **standard: Formula
+) -> ModuleType:
+    """`parameters` names the point, the shapes, and then any of `loc` and `scale`. The formulas
+    take only the point and the shapes. With `is_even`, the density ignores the sign of `scale`."""
+    point, *names = parameters.split()
+    for kind in {"cdf", "sf"} & set(standard):
+        standard.setdefault(f"log{kind}", _composed(jnp.log, standard[kind]))
+    if "scale" in names:
+        standard = {kind: _placed(kind, formula, is_even) for kind, formula in standard.items()}
+    elif "loc" in names:
+        standard = {kind: _shifted(formula) for kind, formula in standard.items()}
+    for kind in {"logpdf", "logpmf"} & set(standard):
+        standard[kind.removeprefix("log")] = _composed(jnp.exp, standard[kind])
+    functions = {
+        kind: _public(kind, title, ["q" if kind in ("ppf", "isf") else point, *names], formula)
+        for kind, formula in standard.items()
+    }
+    return module_of(name, f"Functions of {title}.", **functions)
+
+
+def _shifted(standard: Formula) -> Formula:
+    """Takes `loc` after the other parameters."""
+    return lambda k, *parameters: standard(k - parameters[-1], *parameters[:-1])

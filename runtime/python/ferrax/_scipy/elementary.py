@@ -1,0 +1,276 @@
+"""Special functions that are short formulas of logarithms and gamma functions."""
+
+import math
+import operator
+from fractions import Fraction
+
+import ferrax.numpy as jnp
+from ferrax import _special
+from ferrax._core import Array, bind, operand, promote
+from ferrax._fused import fused
+from ferrax._nn import normalizations
+from ferrax._numpy.common import inexact, with_slopes
+from ferrax._special import apply, in_double, lgamma, polynomial
+from ferrax._types import ArrayLike, Axes
+
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
+
+def expit(x: ArrayLike) -> Array:
+    """The logistic function, `1 / (1 + exp(-x))`."""
+    return bind("logistic", inexact(x, "expit"))
+
+
+_logit = with_slopes(lambda x: jnp.log(x / (1 - x)), lambda _, x: (1 / (x * (1 - x)),))
+
+
+@fused()
+def logit(x: ArrayLike) -> Array:
+    """The log-odds, `log(x / (1 - x))`: the inverse of `expit`."""
+    return _logit(inexact(x, "logit"))
+
+
+def softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:
+    """`exp(x)`, scaled to sum to 1 over `axis`, by default over all of `x`."""
+    return normalizations.softmax(x, axis)
+
+
+def log_softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:
+    """`log(softmax(x))`, without underflow."""
+    return normalizations.log_softmax(x, axis)
+
+
+_xlogy = with_slopes(
+    lambda x, y: jnp.where(x == 0, 0, x * jnp.log(y)), lambda _, x, y: (jnp.log(y), x / y)
+)
+_xlog1py = with_slopes(
+    lambda x, y: jnp.where(x == 0, 0, x * jnp.log1p(y)),
+    lambda _, x, y: (jnp.log1p(y), x / (1 + y)),
+)
+_xlogx = with_slopes(lambda x: _xlogy(x, x), lambda _, x: (jnp.log(x) + 1,))
+
+
+@fused()
+def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x * log(y)`, which is 0 wherever `x` is."""
+    return _xlogy(*promote("xlogy", x, y, to="inexact"))
+
+
+@fused()
+def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x * log1p(y)`, which is 0 wherever `x` is."""
+    return _xlog1py(*promote("xlog1py", x, y, to="inexact"))
+
+
+@fused()
+def entr(x: ArrayLike) -> Array:
+    """`-x * log(x)`: a term of an entropy. It is 0 at 0, and minus infinity below."""
+    return apply("entr", lambda p: jnp.where(p < 0, -math.inf, -_xlogx(p)), x)
+
+
+def _rel_entr(p: Array, q: Array) -> Array:
+    inside = (p > 0) & (q > 0)
+    a, b = jnp.where(inside, p, 1), jnp.where(inside, q, 1)
+    edge = jnp.where((p == 0) & (q >= 0), 0, math.inf)
+    return jnp.where(inside, a * (jnp.log(a) - jnp.log(b)), edge)
+
+
+@fused()
+def rel_entr(p: ArrayLike, q: ArrayLike) -> Array:
+    """`p * log(p / q)`: a term of a relative entropy."""
+    return apply("rel_entr", _rel_entr, p, q)
+
+
+@fused()
+def kl_div(p: ArrayLike, q: ArrayLike) -> Array:
+    """`rel_entr(p, q) - p + q`, which is never negative."""
+    return apply("kl_div", lambda p, q: _rel_entr(p, q) - p + q, p, q)
+
+
+def _boxcox(log: Array, power: Array) -> Array:
+    safe = jnp.where(power == 0, 1, power)
+    # At a power of zero, this has the value and the slope of the limit.
+    limit = jnp.where(jnp.isinf(log), log, log + power * log * log / 2)
+    return jnp.where(power == 0, limit, jnp.expm1(safe * log) / safe)
+
+
+@fused()
+def boxcox(x: ArrayLike, lmbda: ArrayLike) -> Array:
+    """The Box-Cox transform, `(x**lmbda - 1) / lmbda`, which is `log(x)` where `lmbda` is 0."""
+    return apply("boxcox", lambda x, power: _boxcox(jnp.log(x), power), x, lmbda)
+
+
+@fused()
+def boxcox1p(x: ArrayLike, lmbda: ArrayLike) -> Array:
+    """`boxcox(1 + x, lmbda)`, accurate for small `x`."""
+    return apply("boxcox1p", lambda x, power: _boxcox(jnp.log1p(x), power), x, lmbda)
+
+
+def gammaln(x: ArrayLike) -> Array:
+    """The logarithm of the size of the gamma function."""
+    return lgamma(inexact(x, "gammaln"))
+
+
+def _gammasgn(x: Array) -> Array:
+    is_undefined = jnp.isnan(x) | ((x < 0) & (x == jnp.floor(x)))
+    is_negative = ((x < 0) & (jnp.floor(x) % 2 != 0)) | (1 / x == -math.inf)
+    return jnp.where(is_undefined, math.nan, jnp.where(is_negative, -1.0, 1.0)).astype(x.dtype)
+
+
+@fused()
+def gammasgn(x: ArrayLike) -> Array:
+    """The sign of the gamma function. It is NaN at negative integers."""
+    return apply("gammasgn", _gammasgn, x)
+
+
+def _stirling_error(x: Array) -> Array:
+    """What Stirling's formula misses of `loggamma(x)`, for `x` of 8 or more."""
+    return polynomial(_STIRLING, 1 / (x * x)) / x
+
+
+def _complex_loggamma(z: Array) -> Array:
+    reflected = z.real < 0.5
+    near = jnp.where(reflected, 1 - z, z)
+    far = near + 10
+    total = (far - 0.5) * jnp.log(far) - far + HALF_LOG_TAU + _stirling_error(far)
+    total = total - sum(jnp.log(near + k) for k in range(10))
+    # The logarithm of 2 sin(pi z), on the branch that is continuous in the half plane of z.
+    turn = jnp.where(z.imag < 0, -1j, 1j) * math.pi
+    w = jnp.where(reflected, z, 0.5)
+    log_sine = turn * (0.5 - w) + jnp.log(-jnp.expm1(2 * turn * (w - jnp.rint(w.real))))
+    return jnp.where(reflected, math.log(math.tau) - log_sine - total, total)
+
+
+@fused()
+def loggamma(x: ArrayLike) -> Array:
+    """The principal branch of the logarithm of the gamma function. Negative reals give NaN."""
+    z = inexact(x, "loggamma")
+    return _complex_loggamma(z) if z.dtype.kind == "c" else jnp.where(z < 0, math.nan, lgamma(z))
+
+
+@fused()
+def gamma(x: ArrayLike) -> Array:
+    """The gamma function, which at a whole number `n` is the factorial of `n - 1`.
+
+    >>> float(gamma(5.0))
+    24.0
+    """
+    z = inexact(x, "gamma")
+    if z.dtype.kind == "c":
+        return jnp.exp(_complex_loggamma(z))
+    return apply("gamma", in_double(lambda x: _gammasgn(x) * jnp.exp(lgamma(x))), z)
+
+
+@fused("exact")
+def factorial(n: ArrayLike, exact: bool = False) -> Array:
+    """`gamma(n + 1)` as a float, and 0 for a negative `n`."""
+    if exact:
+        raise NotImplementedError(
+            "factorial does not support exact=True.\nFix: use math.factorial."
+        )
+    return apply("factorial", in_double(lambda n: jnp.where(n < 0, 0, jnp.exp(lgamma(n + 1)))), n)
+
+
+def _betaln(a: Array, b: Array) -> Array:
+    small, large = jnp.minimum(a, b), jnp.maximum(a, b)
+    # For a large argument, the two large logarithms are subtracted on paper.
+    is_far = (large >= 10) & (small > 0)
+    p, q = jnp.where(is_far, small, 1), jnp.where(is_far, large, 10)
+    gap = p - (q - 0.5) * jnp.log1p(p / q) - p * jnp.log(p + q)
+    gap = gap + _stirling_error(q) - _stirling_error(p + q)
+    return jnp.where(is_far, lgamma(p) + gap, lgamma(a) + lgamma(b) - lgamma(a + b))
+
+
+@fused()
+def betaln(a: ArrayLike, b: ArrayLike) -> Array:
+    """The logarithm of the size of the beta function."""
+    return apply("betaln", _betaln, a, b)
+
+
+@fused()
+def beta(a: ArrayLike, b: ArrayLike) -> Array:
+    """The beta function, `gamma(a) * gamma(b) / gamma(a + b)`."""
+
+    def formula(a: Array, b: Array) -> Array:
+        return _gammasgn(a) * _gammasgn(b) * _gammasgn(a + b) * jnp.exp(_betaln(a, b))
+
+    return apply("beta", in_double(formula), a, b)
+
+
+def log_choose(n: Array, k: Array) -> Array:
+    return -jnp.log1p(n) - _betaln(n - k + 1, k + 1)
+
+
+@fused("repetition")
+def comb(N: ArrayLike, k: ArrayLike, *, repetition: bool = False) -> Array:
+    """The number of ways to choose `k` of `N` things, as a float."""
+
+    def formula(n: Array, k: Array) -> Array:
+        top = jnp.where((n == 0) & (k == 0), 0, n + k - 1) if repetition else n
+        return jnp.where((k < 0) | (k > top) | (n < 0), 0, jnp.exp(log_choose(top, k)))
+
+    return apply("comb", in_double(formula), N, k)
+
+
+@fused()
+def poch(z: ArrayLike, m: ArrayLike) -> Array:
+    """The rising factorial, `gamma(z + m) / gamma(z)`."""
+
+    def formula(z: Array, m: Array) -> Array:
+        # Where both are poles, the quotient is that of their mirror images.
+        is_pole = (z <= 0) & (z == jnp.floor(z))
+        mirrored = is_pole & (z + m <= 0) & (m == jnp.floor(m))
+        top, bottom = jnp.where(mirrored, 1 - z, z + m), jnp.where(mirrored, 1 - z - m, z)
+        sign = jnp.where(mirrored, 1 - 2 * (m % 2), _gammasgn(top) * _gammasgn(bottom))
+        return jnp.where(is_pole & ~mirrored, 0, sign * jnp.exp(lgamma(top) - lgamma(bottom)))
+
+    return apply("poch", in_double(formula), z, m)
+
+
+@fused("d")
+def multigammaln(a: ArrayLike, d: int) -> Array:
+    """The logarithm of the multivariate gamma function of dimension `d`."""
+    x, count = inexact(a, "multigammaln"), int(d)
+    terms = lgamma(x[..., None] - jnp.arange(count, dtype=x.dtype) / 2)
+    return jnp.sum(terms, -1) + count * (count - 1) / 4 * math.log(math.pi)
+
+
+def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
+    """The `n`th derivative of `digamma`, for an integer `n`."""
+    if operand(n, "polygamma").dtype.kind not in "iu":
+        raise ValueError("polygamma needs an integer order `n`.")
+    return _special.polygamma(n, x)
+
+
+def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
+    """The Hurwitz zeta function: the sum of `(q + k) ** -x` over k from 0."""
+    if q is None:
+        raise NotImplementedError("zeta needs `q`.\nFix: for x above 1, Riemann's is zeta(x, 1).")
+    return _special.zeta(x, q)
+
+
+def bernoulli(n: int) -> Array:
+    """The Bernoulli numbers from the 0th to the `n`th."""
+    if operator.index(n) < 0:
+        raise ValueError(f"bernoulli needs an `n` of 0 or more, but got {n}.")
+    numbers = [Fraction(1)]
+    # Later ones overflow double precision.
+    for m in range(1, min(n, 258) + 1):
+        numbers.append(
+            -sum(math.comb(m + 1, k) * b for k, b in enumerate(numbers)) / Fraction(m + 1)
+        )
+    later = [0.0 if m % 2 else math.inf if m % 4 else -math.inf for m in range(259, n + 1)]
+    return jnp.asarray([*map(float, numbers), *later])
+
+
+@fused()
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order 0."""
+    return _special.bessel_i0e(x) * jnp.exp(abs(inexact(x, "i0")))
+
+
+@fused()
+def i1(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order 1."""
+    return _special.bessel_i1e(x) * jnp.exp(abs(inexact(x, "i1")))

@@ -1,0 +1,70 @@
+"""Linear algebra with SciPy's names.
+
+Arrays are never overwritten or checked for NaN, so `overwrite_*` and `check_finite` have no effect.
+"""
+
+from ferrax._scipy.linalg import (
+    cho_factor,
+    cho_solve,
+    cholesky,
+    det,
+    eigh,
+    eigh_tridiagonal,
+    hessenberg,
+    inv,
+    lu,
+    lu_factor,
+    lu_solve,
+    qr,
+    schur,
+    solve,
+    solve_triangular,
+    svd,
+)
+from ferrax._scipy.matrix_functions import expm, expm_frechet, polar, solve_sylvester, sqrtm
+from ferrax._scipy.special_matrices import (
+    block_diag,
+    circulant,
+    companion,
+    dft,
+    fiedler,
+    hadamard,
+    hankel,
+    hilbert,
+    pascal,
+    toeplitz,
+)
+
+__all__ = [
+    "block_diag",
+    "cho_factor",
+    "cho_solve",
+    "cholesky",
+    "circulant",
+    "companion",
+    "det",
+    "dft",
+    "eigh",
+    "eigh_tridiagonal",
+    "expm",
+    "expm_frechet",
+    "fiedler",
+    "hadamard",
+    "hankel",
+    "hessenberg",
+    "hilbert",
+    "inv",
+    "lu",
+    "lu_factor",
+    "lu_solve",
+    "pascal",
+    "polar",
+    "qr",
+    "schur",
+    "solve",
+    "solve_sylvester",
+    "solve_triangular",
+    "sqrtm",
+    "svd",
+    "toeplitz",
+]

@@ -1,0 +1,176 @@
+"""Linear algebra, signals, iterative solvers and minimization against JAX."""
+
+import functools
+
+import ferrax as fx
+import ferrax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.optimize
+from ferrax.scipy import linalg
+from ferrax.scipy.optimize import minimize
+from ferrax.scipy.sparse.linalg import bicgstab, cg, gmres
+from oracle import agree, assert_same, staged, uniform, x64
+from scipy_cases import find
+
+f64 = functools.partial(uniform, dtype="float64")
+c128 = functools.partial(uniform, dtype="complex128")
+A, Z, TALL, V, IMAGE = f64(4, 4), c128(4, 4), f64(5, 3), f64(4), f64(6, 7)
+SPD, HPD = A @ A.T + np.eye(4), Z @ Z.conj().T + np.eye(4)
+MODES = ("full", "same", "valid")
+
+
+def case(name, *arrays, smooth=False, **options):
+    return pytest.param(name, arrays, options, smooth, id=name)
+
+
+CASES = [
+    case("linalg:block_diag", A, V, 2.0),
+    case("linalg:cho_factor", SPD, lower=True),
+    case("linalg:cholesky", np.triu(HPD)),
+    case("linalg:circulant", TALL),
+    case("linalg:companion", V),
+    case("linalg:det", A),
+    case("linalg:dft", n=4, scale="sqrtn"),
+    case("linalg:eigh", A, smooth=True),
+    case("linalg:eigh_tridiagonal", V, f64(3), eigvals_only=True, select="i", select_range=(1, 2)),
+    case("linalg:expm", 2 * A, smooth=True),
+    case("linalg:expm", np.stack([Z / 100, Z])),
+    case("linalg:expm_frechet", A, SPD),
+    case("linalg:fiedler", V),
+    case("linalg:hadamard", n=4),
+    case("linalg:hankel", V, f64(3)),
+    case("linalg:hessenberg", Z, calc_q=True),
+    case("linalg:hilbert", n=3),
+    case("linalg:inv", A),
+    case("linalg:lu", TALL),
+    case("linalg:lu", A, permute_l=True),
+    case("linalg:lu_factor", A),
+    case("linalg:pascal", n=4, kind="lower"),
+    case("linalg:polar", TALL, method="svd", side="left"),
+    case("linalg:qr", TALL, mode="economic", pivoting=True),
+    case("linalg:qr", TALL, mode="r"),
+    case("linalg:schur", A),
+    case("linalg:solve", A, V),
+    case("linalg:solve", SPD, f64(4, 2), assume_a="pos", smooth=True),
+    case("linalg:solve", np.tril(HPD), V, assume_a="pos", lower=True),
+    case("linalg:solve_sylvester", A, f64(3, 3), f64(4, 3)),
+    case("linalg:solve_triangular", Z, V, trans="C", lower=True),
+    case("linalg:solve_triangular", f64(2, 4, 4), f64(2, 4), smooth=True),
+    case("linalg:sqrtm", Z),
+    case("linalg:sqrtm", SPD),
+    case("linalg:svd", TALL),
+    case("linalg:toeplitz", Z[0]),
+    case("linalg:toeplitz", A, f64(3)),
+    *(case("signal:convolve", V, f64(7), mode=mode) for mode in MODES),
+    case("signal:convolve", f64(3, 4, 5), f64(2, 3, 2), mode="same", smooth=True),
+    *(case("signal:convolve2d", IMAGE, f64(2, 3), mode=mode) for mode in MODES),
+    *(case("signal:correlate", Z, c128(2, 3), mode=mode) for mode in MODES),
+    *(case("signal:correlate2d", IMAGE, f64(2, 3), mode=mode) for mode in MODES),
+    *(case("signal:correlate2d", f64(2, 3), IMAGE, mode=mode) for mode in MODES),
+    *(case("signal:fftconvolve", IMAGE, A, mode=mode) for mode in MODES),
+    case("signal:fftconvolve", Z, f64(4, 7), axes=1),
+    case("fft:dct", IMAGE, n=9, smooth=True),
+    case("fft:idct", IMAGE, axis=0, norm="ortho"),
+    case("fft:dctn", IMAGE, norm="ortho"),
+    case("fft:idctn", IMAGE, s=(3, 8)),
+    case("integrate:trapezoid", IMAGE, dx=0.5),
+    case("sparse.linalg:cg", SPD, V, tol=1e-13, smooth=True),
+    case("sparse.linalg:cg", HPD, Z[0], maxiter=2),
+    case("sparse.linalg:bicgstab", A + 4 * np.eye(4), V, tol=1e-13, smooth=True),
+    case("sparse.linalg:bicgstab", Z, Z[0], maxiter=2),
+    case("sparse.linalg:gmres", A, V, tol=1e-13, smooth=True),
+    case("sparse.linalg:gmres", Z, Z[0], restart=2, maxiter=2),
+]
+
+
+def test_every_function_has_a_case():
+    tested = {case.values[0] for case in CASES} | {"linalg:cho_solve", "linalg:lu_solve"}
+    for module in ("fft", "integrate", "linalg", "signal", "sparse.linalg"):
+        assert {f"{module}:{name}" for name in find(fx, f"{module}:__all__")} <= tested
+
+
+@pytest.mark.parametrize(("name", "arrays", "options", "smooth"), CASES)
+def test_against_jax(name, arrays, options, smooth):
+    def run(library, *arrays):
+        function = functools.partial(find(library, name), **options)
+
+        def score(arrays):
+            return library.numpy.sin(library.tree.leaves(function(*arrays))[0]).sum()
+
+        return staged(library, lambda xs: (function(*xs), smooth and library.grad(score)(xs)))(
+            arrays
+        )
+
+    with x64():
+        agree(run, *arrays, tolerance=1e-8)
+
+
+def test_solving_with_factors():
+    def run(library, a, b):
+        find_here = functools.partial(find, library)
+        cho, lu = find_here("linalg:cho_factor"), find_here("linalg:lu_factor")
+        return [find_here("linalg:cho_solve")(cho(a, lower), b) for lower in (False, True)] + [
+            find_here("linalg:lu_solve")(lu(a[::-1]), b, trans) for trans in range(3)
+        ]
+
+    with x64():
+        agree(lambda lib, *xs: staged(lib, functools.partial(run, lib))(*xs), HPD, Z[:, :2])
+
+
+def test_the_generalized_eigenproblem():
+    with fx.enable_x64(True):
+        values, vectors = linalg.eigh(Z + Z.conj().T, HPD)
+        assert_same(values, scipy.linalg.eigvalsh(Z + Z.conj().T, HPD))
+        assert_same((Z + Z.conj().T) @ vectors, np.asarray(HPD @ vectors * values))
+
+
+@pytest.mark.parametrize("solver", [cg, bicgstab, gmres])
+def test_iterative_solvers_take_pytrees_and_preconditioners_under_vmap(solver):
+    matrix = (40 * np.eye(30) + f64(30, 30) + f64(30, 30).T).astype("float32")
+
+    def solve(b):
+        def operator(x):
+            return {"u": matrix @ x["u"], "v": 3 * x["v"]}
+
+        scaled = functools.partial(fx.tree.map, lambda x: x / 4)
+        return solver(operator, {"u": b, "v": b[:2]}, M=scaled, tol=1e-6)[0]
+
+    sides = np.stack([uniform(30), np.zeros(30, "float32")])
+    expected = {"u": np.linalg.solve(matrix, sides.T).T, "v": sides[:, :2] / 3}
+    assert_same(fx.jit(fx.vmap(solve))(sides), expected)
+
+
+def rosenbrock(x, steepness=100.0):
+    return (steepness * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+
+
+def test_minimize_finds_what_jax_finds():
+    def run(library, x):
+        found = staged(
+            library,
+            lambda x: find(library, "optimize:minimize")(rosenbrock, x, (5.0,), method="BFGS"),
+        )(x)
+        return found.x, found.fun, found.success, found.status
+
+    with x64():
+        agree(run, np.zeros(4))
+
+
+def test_minimize_under_vmap_in_single_precision():
+    starts = np.array([[-1.2, 1], [0, 0], [3, -2], [1, 1]], "float32")
+    found = fx.vmap(lambda x: minimize(rosenbrock, x, method="BFGS", tol=1e-3))(starts)
+    assert found.success.all() and found.nit[-1] == 0
+    assert (
+        found.nfev[0]
+        < 2 * scipy.optimize.minimize(rosenbrock, starts[0], jac=scipy.optimize.rosen_der).nfev
+    )
+    np.testing.assert_allclose(found.x, 1, atol=5e-3)
+
+
+def test_minimize_says_why_it_stopped():
+    stopped = minimize(rosenbrock, jnp.zeros(3), method="BFGS", options={"maxiter": 2})
+    assert (stopped.success, stopped.status, stopped.nit) == (False, 1, 2)
+    for hopeless in (jnp.sum, lambda x: jnp.nan * x[0]):
+        assert minimize(hopeless, jnp.zeros(3), method="BFGS").status == 3
