@@ -23,7 +23,8 @@ VALUES = {
 class Case(NamedTuple):
     function: object
     arguments: str = "x4"
-    # Reverse mode cannot pass through while_loop, nor forward mode through custom_vjp.
+    # Reverse mode cannot pass through while_loop, nor forward mode through custom_vjp. With no
+    # modes, the derivative is a convention that finite differences cannot check.
     modes: tuple = ("forward", "reverse")
 
     def make(self, size, seed=0):
@@ -95,7 +96,7 @@ def along_axis(function):
 
 ANY_REAL = "neg sin cos tan atan sinh cosh tanh asinh exp expm1 logistic erf erfc abs sign cbrt"
 ANY_COMPLEX = (
-    "neg abs sign real imag conj sqrt rsqrt exp expm1 log log1p logistic sin cos tan sinh cosh "
+    "neg abs real imag conj sqrt rsqrt exp expm1 log log1p logistic sin cos tan sinh cosh "
     "tanh asin acos atan asinh acosh atanh"
 )
 CASES = {
@@ -114,6 +115,7 @@ CASES = {
         name: lax(name, "i4 i4")
         for name in ["shift_left", "shift_right_logical", "shift_right_arithmetic"]
     },
+    "complex sign": Case(lambda lib, z: lib.lax.sign(z), "z4", modes=()),
     "pow": lax("pow", "p4 x4"),
     "integer pow": Case(lambda lib, x, n: x**n, "i4 n4"),
     "integer_pow": Case(lambda lib, x: (x**0, x**2, x**5, x**-3), "p4"),

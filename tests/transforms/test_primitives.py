@@ -143,11 +143,13 @@ def test_two_derivatives_agree_with_finite_differences(case):
 
     if case.modes and varying:
         check_derivatives(f, [xs[position] for position in varying], case.modes, order=2)
-    elif case is CASES["stop_gradient"]:
-        assert_same(fx.grad(lambda x: f([x])[0].sum())(*xs), xs)
     elif case is CASES["callback"]:
         with pytest.raises(ValueError, match="no derivative"):
             fx.jvp(ours(case), xs, xs)
+    elif varying:
+        agree(
+            lambda lib, *xs: lib.jvp(functools.partial(case.function, lib), xs, xs), *case.make(3)
+        )
     else:
         tangents = [np.zeros(x.shape, fx.float0) for x in xs]
         assert {t.dtype for t in fx.tree.leaves(fx.jvp(ours(case), xs, tangents)[1])} == {fx.float0}
