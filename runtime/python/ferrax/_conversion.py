@@ -30,7 +30,7 @@ def from_numpy(x: NDArray[Any], dtype: DType | None = None) -> Value:
             'Fix: call config.update("jax_enable_x64", True).'
         )
     # The buffer protocol has no format for bfloat16.
-    return _core.from_buffer(cast.view("uint16") if target is _dtypes.bfloat16 else cast, target)
+    return _core.from_buffer(cast.view("u2") if _dtypes.is_bfloat16(target) else cast, target)
 
 
 def _capsule(x: Any) -> Any:

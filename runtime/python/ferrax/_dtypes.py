@@ -2,7 +2,6 @@
 
 from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
 
 from ferrax import _core
@@ -35,13 +34,11 @@ class KeyDType:
 
 
 key = cast(DType, KeyDType())
-bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float0: DType = np.dtype([("float0", np.void, 0)])
 
 _NUMPY_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
 _BY_NAME: dict[str, DType] = {
     **{name: np.dtype(name) for name in [*_NUMPY_NAMES.split(), "complex64", "complex128"]},
-    "bfloat16": bfloat16,
     "float0": float0,
     "key<fry>": key,
 }
@@ -53,8 +50,40 @@ _NARROWED = {
 PYTHON_SCALARS = (bool, int, float, complex)
 
 
+def _ml_dtypes() -> Any:
+    """The library that teaches NumPy bfloat16. It is slow to import, so it waits for a use."""
+    import ml_dtypes
+
+    bfloat16 = np.dtype(ml_dtypes.bfloat16)
+    _BY_NAME["bfloat16"], _NAMES[bfloat16] = bfloat16, "bfloat16"
+    return ml_dtypes
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def _numpy_dtype(spec: DTypeLike) -> DType:
+    is_named = isinstance(spec, str) and spec == "bfloat16"
+    dtype: DType = np.dtype(_ml_dtypes().bfloat16 if is_named else spec)
+    if dtype not in _NAMES and is_bfloat16(dtype):
+        _ml_dtypes()
+    return dtype
+
+
 def from_name(name: str) -> DType:
-    return _BY_NAME[name]
+    return _BY_NAME[name] if name in _BY_NAME else _numpy_dtype(name)
+
+
+def finfo(dtype: DTypeLike) -> Any:
+    """The limits of a floating or complex dtype, or of an array's: `eps`, `max`, `tiny`, ..."""
+    described = dtype_and_weakness(dtype)[0]
+    return _ml_dtypes().finfo(described) if is_bfloat16(described) else np.finfo(described)
+
+
+def iinfo(int_type: DTypeLike) -> Any:
+    """The limits of an integer dtype, or of an array's: `min`, `max` and `bits`."""
+    return np.iinfo(dtype_and_weakness(int_type)[0])
 
 
 def name_of(dtype: DTypeLike) -> str:
@@ -65,7 +94,7 @@ def to_dtype(spec: DTypeLike) -> DType:
     """The dtype that `spec` names, at its full width and in native byte order."""
     if isinstance(spec, KeyDType):
         return key
-    dtype = np.dtype(spec)
+    dtype = _numpy_dtype(spec)
     if dtype not in _NAMES and not dtype.isnative:
         dtype = dtype.newbyteorder("=")
     if dtype not in _NAMES:
@@ -97,7 +126,7 @@ def requested(spec: DTypeLike, function: str, default: DTypeLike = float) -> DTy
 
 def kind(dtype: DType) -> str:
     """One of b, u, i, f and c as in NumPy, K for keys, or V for float0."""
-    return "f" if dtype is bfloat16 else dtype.kind
+    return "f" if is_bfloat16(dtype) else dtype.kind
 
 
 def is_inexact(dtype: DType) -> bool:
@@ -107,11 +136,11 @@ def is_inexact(dtype: DType) -> bool:
 def issubdtype(a: DTypeLike, b: DTypeLike) -> bool:
     """Whether `a` is `b` or a kind of it, as `np.issubdtype` but knowing bfloat16 and keys."""
     a, b = (x if isinstance(x, type) and issubclass(x, np.generic) else _scalar(x) for x in (a, b))
-    return issubclass(a, b) or (a is bfloat16.type and issubclass(np.floating, b))
+    return issubclass(a, b) or (a.__name__ == "bfloat16" and issubclass(np.floating, b))
 
 
 def _scalar(spec: DTypeLike) -> Any:
-    return spec.type if isinstance(spec, KeyDType) else np.dtype(spec).type
+    return spec.type if isinstance(spec, KeyDType) else _numpy_dtype(spec).type
 
 
 def dtype_and_weakness(x: Any) -> tuple[DType, bool]:

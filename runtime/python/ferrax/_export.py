@@ -42,7 +42,7 @@ class Methods:
             raise TypeError("random keys cannot become a NumPy array.\nFix: use random.key_data().")
         if dtype is _dtypes.float0:
             return np.zeros(self.shape, dtype)
-        if dtype is _dtypes.bfloat16:
+        if _dtypes.is_bfloat16(dtype):
             return np.asarray(memoryview(self._as_bits())).view(dtype)
         return np.asarray(memoryview(self))
 

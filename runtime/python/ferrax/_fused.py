@@ -31,7 +31,14 @@ class Fused(_core.Dispatcher):
         # The function itself gives the clearest error for an odd argument, or copes with it.
         return self.__wrapped__(*args, **kwargs)
 
-    _call_unhashable = _call_unusual
+    def _call_unhashable(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A list given for a shape or axes means the same as a tuple."""
+        (positions, values, *others), leaves = self._parse(*args, **kwargs)
+        if not any(type(value) is list for value in values):
+            return self.__wrapped__(*args, **kwargs)
+        frozen = [tuple(value) if type(value) is list else value for value in values]
+        new_args, new_kwargs = rebuild_call((positions, frozen, *others), leaves)
+        return self(*new_args, **new_kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)

@@ -1,11 +1,13 @@
 """Dtypes and the rules that combine them."""
 
-from ml_dtypes import bfloat16, finfo, iinfo
+from ml_dtypes import bfloat16
 
 from ferrax._dtypes import (
     canonicalize_dtype,
     extended,
+    finfo,
     float0,
+    iinfo,
     issubdtype,
     itemsize_bits,
     prng_key,

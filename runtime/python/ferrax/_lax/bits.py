@@ -1,10 +1,10 @@
 """Changes of dtype, and operations on the bits of numbers."""
 
-import ml_dtypes
 import numpy as np
 
 from ferrax import _core, _dtypes
 from ferrax._core import Array, bind
+from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax.basics import cast, check_kind, insert_axis, like, signed, unsigned
 from ferrax._lax.elementwise import pair
@@ -96,7 +96,7 @@ def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int)
 
 
 def _round_bits(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
-    own = ml_dtypes.finfo(x.dtype)
+    own = finfo(x.dtype)
     whole = _read_as(x, signed(x.dtype))
     size = whole & like(whole, np.iinfo(whole.dtype).max)
     sign = whole ^ size

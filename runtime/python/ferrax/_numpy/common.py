@@ -4,12 +4,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import ml_dtypes
 import numpy as np
 
 from ferrax import _core, _dtypes
 from ferrax._conversion import from_numpy
 from ferrax._core import Array, NamedSize, Symbol, bind, operand, promote
+from ferrax._dtypes import finfo
 from ferrax._shapes import broadcast, convert, iota, reshape, slice_along, to_axis
 from ferrax._sites import Subject
 from ferrax._types import ArrayLike, DType
@@ -84,7 +84,7 @@ def limits(dtype: DType) -> tuple[Any, Any]:
 
 
 def float_info(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype)
+    return finfo(dtype)
 
 
 def inexact(x: ArrayLike, function: str) -> Array:

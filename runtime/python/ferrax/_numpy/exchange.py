@@ -31,7 +31,7 @@ def load(file: Any, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(loaded, np.ndarray):
         return loaded
     # The format has no name for bfloat16, so `save` wrote it as pairs of bytes.
-    loaded = loaded.view(_dtypes.bfloat16) if loaded.dtype == "V2" else loaded
+    loaded = loaded.view(_dtypes.from_name("bfloat16")) if loaded.dtype == "V2" else loaded
     return asarray(loaded) if _dtypes.kind(loaded.dtype) in "biufc" else loaded
 
 

@@ -4,9 +4,7 @@ import builtins
 from math import e, inf, nan, pi
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-from ml_dtypes import finfo, iinfo
 from numpy import (
     can_cast,
     character,
@@ -30,7 +28,7 @@ from numpy.exceptions import ComplexWarning
 from ferrax import _dtypes
 from ferrax._conversion import to_array
 from ferrax._core import Array
-from ferrax._dtypes import issubdtype, promote_types, result_type
+from ferrax._dtypes import finfo, iinfo, issubdtype, promote_types, result_type
 from ferrax._types import DType, DTypeLike
 
 __all__ = [
@@ -49,7 +47,11 @@ ndarray = Array
 class ScalarType(type):
     """The class of `float32` and its kin, which stand for a dtype and make arrays when called."""
 
-    dtype: DType
+    @property
+    def dtype(cls) -> DType:
+        return _dtypes.from_name(cls.__name__)
+
+    __numpy_dtype__ = dtype
 
     def __call__(cls, x: Any) -> Array:
         return to_array(x, cls.dtype, cls.__name__)
@@ -67,15 +69,9 @@ class ScalarType(type):
         return isinstance(instance, cls.dtype.type)
 
 
-def _scalar_type(spec: DTypeLike) -> ScalarType:
-    described = np.dtype(spec)
-    members = {
-        "dtype": described,
-        "__numpy_dtype__": described,
-        "__module__": "ferrax.numpy",
-        "__doc__": f"Stands for the dtype {described}. Calling it converts a value to an array.",
-    }
-    return ScalarType(described.name, (), members)
+def _scalar_type(name: str) -> ScalarType:
+    doc = f"Stands for the dtype {name}. Calling it converts a value to an array."
+    return ScalarType(name, (), {"__module__": "ferrax.numpy", "__doc__": doc})
 
 
 bool = bool_ = _scalar_type("bool")
@@ -87,7 +83,7 @@ uint8 = _scalar_type("uint8")
 uint16 = _scalar_type("uint16")
 uint32 = _scalar_type("uint32")
 uint64 = uint = _scalar_type("uint64")
-bfloat16 = _scalar_type(ml_dtypes.bfloat16)
+bfloat16 = _scalar_type("bfloat16")
 float16 = _scalar_type("float16")
 float32 = single = _scalar_type("float32")
 float64 = double = float_ = _scalar_type("float64")

@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import ml_dtypes
-
 from ferrax import _core
 from ferrax._core import Array, bind
+from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax.basics import like
 from ferrax._lax.bits import nextafter
@@ -21,7 +20,7 @@ sampler = fused("shape", "dtype", "out_sharding")
 
 
 def _tiny(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype).tiny)
+    return float(finfo(dtype).tiny)
 
 
 @sampler
@@ -106,7 +105,7 @@ def cauchy(
 ) -> Array:
     """Samples with a density proportional to `1 / (1 + x**2)`."""
     words, shape, dtype, _ = prepare("cauchy", key, shape, dtype, out_sharding)
-    u = words.between(shape, dtype, float(ml_dtypes.finfo(dtype).eps), 1)
+    u = words.between(shape, dtype, float(finfo(dtype).eps), 1)
     return bind("tan", math.pi * (u - 0.5))
 
 
@@ -142,7 +141,7 @@ def draw_gumbel(key: Key, shape: Shape, dtype: DType, mode: str | None) -> Array
         log = pick(is_small, bind("log1p", -x), bind("log", x))
     elif mode in ("high", "highest"):
         coarse, fine = unstack(key.uniform((2, *shape), dtype))
-        refined = coarse + float(ml_dtypes.finfo(dtype).eps) * fine + _tiny(dtype)
+        refined = coarse + float(finfo(dtype).eps) * fine + _tiny(dtype)
         log = bind("log1p", -pick(coarse < 0.5, refined, coarse))
     else:
         log = bind("log", key.between(shape, dtype, _tiny(dtype), 1))

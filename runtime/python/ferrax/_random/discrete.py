@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ferrax import _core, _dtypes
 from ferrax._core import Array, bind
+from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax.basics import cast, check_kind, clip, like, unsigned
 from ferrax._lax.options import check_unsharded
@@ -99,7 +99,7 @@ def bernoulli(
     if mode == "low":
         return words.uniform(shape, dtype) < p
     coarse, fine = words.uniform((2, *shape), dtype)
-    return fine * float(ml_dtypes.finfo(dtype).eps) < p - coarse
+    return fine * float(finfo(dtype).eps) < p - coarse
 
 
 @sampler

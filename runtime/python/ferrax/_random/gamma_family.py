@@ -4,11 +4,10 @@ import functools
 import operator
 from typing import Any
 
-import ml_dtypes
-
 from ferrax._control import while_loop
 from ferrax._core import Array, bind
 from ferrax._custom import custom_jvp
+from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax.basics import cast, insert_axis
 from ferrax._numpy.common import flat, pick
@@ -66,7 +65,7 @@ def _gammas_jvp(logarithm: bool, primals: Any, tangents: Any) -> tuple[Array, Ar
     if not logarithm:
         return result, tangents[1] * random_gamma_grad(a, result)
     x = bind("exp", result)
-    x = pick(x == 0, float(ml_dtypes.finfo(x.dtype).tiny), x)
+    x = pick(x == 0, float(finfo(x.dtype).tiny), x)
     return result, tangents[1] * (random_gamma_grad(a, x) / x)
 
 

@@ -6,12 +6,12 @@ Every result is a function of its own position alone, so that a sampler fuses in
 import math
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from ferrax import _core, _dtypes
 from ferrax._config import option
 from ferrax._core import Array, bind, bind_many
+from ferrax._dtypes import finfo
 from ferrax._lax.basics import UINT32, cast, insert_axis, like, unsigned
 from ferrax._lax.layout import unstack
 from ferrax._numpy.common import join, pick
@@ -116,7 +116,7 @@ class Key(NamedTuple):
 
     def uniform(self, shape: Shape, dtype: DType) -> Array:
         """In [0, 1): random bits become the mantissa of a number in [1, 2)."""
-        mantissa, whole = ml_dtypes.finfo(dtype).nmant, unsigned(dtype)
+        mantissa, whole = finfo(dtype).nmant, unsigned(dtype)
         drawn = np.dtype("uint8") if mantissa < 8 else whole
         bits = convert(self.bits(shape, drawn), whole) >> (8 * drawn.itemsize - mantissa)
         one = int(np.ones((), dtype).view(whole))
@@ -128,7 +128,7 @@ class Key(NamedTuple):
 
     def symmetric(self, shape: Shape, dtype: DType) -> Array:
         """In (-1, 1)."""
-        return self.uniform(shape, dtype) * 2 + (float(ml_dtypes.finfo(dtype).epsneg) - 1)
+        return self.uniform(shape, dtype) * 2 + (float(finfo(dtype).epsneg) - 1)
 
     def normal(self, shape: Shape, dtype: DType) -> Array:
         if dtype.kind != "c":
