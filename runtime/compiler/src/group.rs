@@ -139,7 +139,7 @@ impl Group {
         widest >= LANES
             && points <= ROW_POINTS
             && stage.points(0) / stage.points(rows) >= 4
-            && narrow.iter().map(|stage| stage.work(rows)).sum::<u64>() <= 32 + widest as u64
+            && narrow.iter().map(|stage| stage.work(rows)).sum::<u64>() <= 20 + widest as u64 / 4
             && wide.iter().all(|stage| stage.best_axis().is_some_and(|axis| axis >= rows))
     }
 }

@@ -14,7 +14,7 @@ use crate::graph::{Graph, Id, Op, Scatter, Window};
 use crate::kernel::{Address, Inst};
 use crate::linear::Linear;
 use crate::pieces::{Seams, piece_at};
-use crate::stage::{Axes, POSITION, SHORT, Stage, cost};
+use crate::stage::{Axes, LANES, POSITION, SHORT, Stage, cost};
 
 /// A stage takes no more nodes than this.
 const STAGE_NODES: usize = 400;
@@ -165,7 +165,12 @@ impl Inliner<'_> {
             |role| (0..stage.rank()).rev().filter(move |axis| stage.reduced >> axis & 1 == role);
         let loops = with_role(1).chain(with_role(0)).skip_while(|axis| varies >> axis & 1 == 0);
         let repeated = loops.filter(|&axis| varies >> axis & 1 == 1 || stage.sizes[axis] > SHORT);
-        repeated.map(|axis| stage.sizes[axis] as u128).product()
+        // Along a scatter's ordered axes, there are neither vectors nor threads.
+        let is_serial = varies != 0
+            && varies >> stage.ordered == 0
+            && stage.points(0) / stage.points(stage.ordered) >= 256;
+        repeated.map(|axis| stage.sizes[axis] as u128).product::<u128>()
+            * if is_serial { LANES as u128 } else { 1 }
     }
 
     fn pays_to_inline(&self, id: Id, cone: Cone) -> bool {

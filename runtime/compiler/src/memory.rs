@@ -138,6 +138,11 @@ impl Planner<'_> {
         }
     }
 
+    /// Whether it is certain that nothing else refers to the slot's buffer.
+    fn is_private(&self, slot: Slot) -> bool {
+        self.slots[slot].home == Home::Heap && !self.states[slot].shared
+    }
+
     /// The slot of `id`, if this is its last use and nothing has taken it over.
     fn spent(&self, id: Id, time: usize) -> Option<Slot> {
         self.slot_of[id.0 as usize].filter(|&slot| {
@@ -154,19 +159,20 @@ impl Planner<'_> {
                 continue;
             }
             let spent = match source {
-                Source::New(candidates) => candidates
-                    .iter()
-                    .filter_map(|&x| self.spent(x, time))
-                    .find(|slot| !taken.contains(slot)),
+                Source::New(candidates) => {
+                    let free = candidates
+                        .iter()
+                        .filter_map(|&x| self.spent(x, time))
+                        .filter(|slot| !taken.contains(slot));
+                    free.min_by_key(|&slot| !self.is_private(slot))
+                }
                 Source::Claim(from) => self
                     .spent(*from, time)
                     .filter(|slot| !taken.contains(slot) && !task.reads.contains(from)),
                 Source::Returned => None,
             };
             taken.extend(spent);
-            if let Some(slot) = spent
-                .filter(|&slot| self.slots[slot].home == Home::Heap && !self.states[slot].shared)
-            {
+            if let Some(slot) = spent.filter(|&slot| self.is_private(slot)) {
                 self.slot_of[id.0 as usize] = Some(slot);
                 self.states[slot].holds = Some(*id);
                 continue;

@@ -1,15 +1,15 @@
-//! Lowers the forms that move, reduce and index arrays.
+//! Lowers the forms that make, join and reduce arrays.
 
 use std::rc::Rc;
 
 use ferrax_ir::Combine;
 use ferrax_ir::scalar::{BinaryOp, Comparison};
 use ferrax_ir::{DType, Kinds, Type};
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
-use super::{Array, Lowering, Parts, packed};
+use super::{Array, Lowering, Parts};
 use crate::fold::{Code, arithmetic};
-use crate::graph::{Id, Op, Scatter, Window};
+use crate::graph::{Id, Op};
 use crate::kernel::Inst;
 use crate::linear::Linear;
 use crate::plan::Call;
@@ -17,11 +17,9 @@ use crate::stage::SHORT;
 
 /// A product of matrices with no more multiplications than this is not worth a library call.
 const TINY_MATMUL: usize = 512;
-/// An array of no more elements than this is rewritten whole to update one, which lets it fuse.
-const TINY_SCATTER: usize = 16;
 
 /// The narrowest index type that holds `size`.
-fn index_type(size: usize) -> DType {
+pub fn index_type(size: usize) -> DType {
     if size > i32::MAX as usize { DType::I64 } else { DType::I32 }
 }
 
@@ -40,7 +38,8 @@ impl Lowering<'_> {
         )
     }
 
-    /// The fill is cut into pieces that miss the operand, so that each element is written once.
+    /// `x` laid over `fill`, which broadcasts to `sizes`. The fill is cut into pieces that miss `x`,
+    /// so that each element is written once.
     pub(super) fn pad(
         &mut self,
         x: Id,
@@ -50,8 +49,9 @@ impl Lowering<'_> {
         steps: &[i64],
     ) -> Id {
         let own = self.graph[x].sizes.clone();
+        let fill = self.graph.broadcast(fill, sizes);
         if own.contains(&0) {
-            return self.graph.broadcast(fill, sizes);
+            return fill;
         }
         // One axis at a time, these go from the whole result to the operand's place in it.
         let (mut region, mut index) = (sizes.to_vec(), Linear::identity(sizes));
@@ -76,7 +76,7 @@ impl Lowering<'_> {
                     index.iter_mut().for_each(|linear| *linear = linear.substitute(&moved));
                 }
                 if runs * length > 0 {
-                    pieces.push((self.graph.broadcast(fill, &region), index));
+                    pieces.push((self.graph.view(fill, &region, index.clone()), index));
                 }
             }
             region[axis] = own[axis];
@@ -241,143 +241,5 @@ impl Lowering<'_> {
         let products = self.graph.apply(BinaryOp::Mul, a, b);
         let sums = self.reduce(products, &[rank - 1], Combine::Add);
         smallvec![self.graph.convert(sums, result.dtype)]
-    }
-
-    /// The index of a window along an axis with `room` to move, clamped, and whether it fitted.
-    /// Both are operands over `sizes`, which are those of the indices and then of the window.
-    fn clamp(&mut self, index: Id, room: usize, sizes: &[usize]) -> (Id, Id) {
-        let own = self.graph[index].sizes.clone();
-        let index = self.graph.operand(index, &own);
-        let dtype = self.graph[index].dtype;
-        let (least, most) = (
-            self.graph.int(0, dtype),
-            self.graph.int((room as i128).min(dtype.integer_range().1) as i64, dtype),
-        );
-        let raised = self.graph.apply(BinaryOp::Max, index, least);
-        let clamped = if room == 0 { least } else { self.graph.apply(BinaryOp::Min, raised, most) };
-        let fits = self.graph.pure(Inst::Compare(Comparison::Eq, clamped, index), DType::Bool);
-        let clamped = self.graph.convert(clamped, index_type(room));
-        let mut spread = |x: Id| match *self.graph[x].sizes {
-            [] => x,
-            _ => self.graph.view(x, sizes, Linear::identity(&own)),
-        };
-        (spread(clamped), spread(fits))
-    }
-
-    /// Windows of `sizes` into an array of `bounds` that lies at `position`: where they are, the
-    /// indices that are not constant, and whether they fit.
-    fn windows(
-        &mut self,
-        position: &Linear,
-        bounds: &[usize],
-        axes: &[usize],
-        indices: &[Array<'_>],
-        sizes: &[usize],
-    ) -> (Window, SmallVec<[Id; 3]>, Id) {
-        let leading = sizes.len() - bounds.len();
-        let mut within = Linear::identity(sizes).split_off(leading);
-        within.push(Linear::default());
-        let mut window = Window { position: position.substitute(&within), strides: Vec::new() };
-        let (mut moving, mut all_fit) = (SmallVec::new(), self.graph.int(1, DType::Bool));
-        for (&axis, index) in axes.iter().zip(indices) {
-            let (index, fits) =
-                self.clamp(index.parts[0], bounds[axis] - sizes[leading + axis], sizes);
-            all_fit = self.graph.apply(BinaryOp::And, all_fit, fits);
-            match self.graph.integer(index) {
-                Some(constant) => window.position.offset += constant as i64 * position.stride(axis),
-                None => {
-                    window.strides.push(position.stride(axis));
-                    moving.push(index);
-                }
-            }
-        }
-        (window, moving, all_fit)
-    }
-
-    pub(super) fn gather(
-        &mut self,
-        operands: &[Array<'_>],
-        axes: &[usize],
-        sizes: &[usize],
-    ) -> Parts {
-        let bounds = operands[0].ty.shape.sizes();
-        let gather = |&part: &Id| {
-            let (base, position) = self.graph.addressable(part);
-            let (window, mut indices, _) =
-                self.windows(&position, &bounds, axes, &operands[1..], sizes);
-            if indices.is_empty() {
-                return self.graph.view(base, sizes, self.graph.spread(base, window.position));
-            }
-            indices.insert(0, base);
-            self.graph.add(
-                Op::Gather(Rc::new(window)),
-                self.graph[base].dtype,
-                sizes.into(),
-                indices,
-            )
-        };
-        operands[0].parts.iter().map(gather).collect()
-    }
-
-    /// A scatter of one window that is one element thick, as elementwise code over the whole array.
-    fn select_window(
-        &mut self,
-        operands: &[Array<'_>],
-        axes: &[usize],
-        combine: Option<Combine>,
-    ) -> Parts {
-        let bounds = operands[0].ty.shape.sizes();
-        let mut inside = self.graph.int(1, DType::Bool);
-        for (&axis, index) in axes.iter().zip(&operands[2..]) {
-            let (position, index) =
-                (self.iota(&bounds, axis, index.ty.dtype), self.graph.reshape(index.parts[0], &[]));
-            let position = self.graph.operand(position, &bounds);
-            let equal =
-                self.graph.pure(Inst::Compare(Comparison::Eq, position, index), DType::Bool);
-            inside = self.graph.apply(BinaryOp::And, inside, equal);
-        }
-        let window = &operands[1].ty.shape.sizes()[operands[1].ty.rank() - bounds.len()..];
-        let update = |(&old, &new): (&Id, &Id)| {
-            let new = self.graph.reshape(new, window);
-            let (old, new) = (self.graph.operand(old, &bounds), self.graph.operand(new, &bounds));
-            let new = combine.map_or(new, |combine| self.graph.combine(combine, old, new));
-            let chosen = self.graph.pure(Inst::Select(inside, new, old), self.graph[old].dtype);
-            self.graph.broadcast(chosen, &bounds)
-        };
-        operands[0].parts.iter().zip(&operands[1].parts).map(update).collect()
-    }
-
-    pub(super) fn scatter(
-        &mut self,
-        operands: &[Array<'_>],
-        axes: &[usize],
-        combine: Option<Combine>,
-    ) -> Parts {
-        let (array, updates) = (&operands[0], &operands[1]);
-        let (bounds, sizes) = (array.ty.shape.sizes(), updates.ty.shape.sizes());
-        let ordered = sizes.len() - bounds.len();
-        if sizes.contains(&0)
-            || bounds.iter().zip(&sizes[ordered..]).any(|(bound, size)| size > bound)
-        {
-            return array.parts.clone();
-        }
-        let is_one_window = sizes[..ordered]
-            .iter()
-            .chain(axes.iter().map(|axis| &sizes[ordered + axis]))
-            .all(|&size| size == 1);
-        let is_by_parts = array.parts.len() == 1 || combine != Some(Combine::Mul);
-        if is_one_window && is_by_parts && array.ty.elements() <= TINY_SCATTER {
-            return self.select_window(operands, axes, combine);
-        }
-        let (dtype, whole) = packed(array.ty);
-        let start = self.pack(&array.parts, array.ty);
-        let start = self.graph.whole(start);
-        let (window, indices, fits) =
-            self.windows(&Linear::dense(&whole), &bounds, axes, &operands[2..], &sizes);
-        let inputs =
-            [start, fits].into_iter().chain(indices).chain(updates.parts.iter().copied()).collect();
-        let scatter = Scatter { window, sizes: sizes[..].into(), ordered, combine };
-        let id = self.graph.add(Op::Scatter(Rc::new(scatter)), dtype, whole[..].into(), inputs);
-        self.unpack(id, array.ty)
     }
 }

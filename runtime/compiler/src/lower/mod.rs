@@ -3,6 +3,7 @@
 mod arrays;
 mod control;
 mod hoist;
+mod indexing;
 
 use ferrax_ir::Form;
 use ferrax_ir::scalar::Element;

@@ -237,10 +237,15 @@ fn a_gather_fuses_into_a_scatter() {
             vec![zeros.update(index, table.rows(index) * table.like(2.0), Some(Combine::Add))]
         },
         expect![[r#"
-            $2 = new f32[1280000]
-            kernel 0 over 1280000 on $2: < store >
-            kernel 1 over 50000 in order on $1 $0 $2: { load max min eq < load mul load add select store > }
-            return $2
+            $2 = new i32[50000] or $1
+            $3 = new bool[50000]
+            kernel 0 over 50000 on $1 $2 $3: < load max min eq store×2 >
+            $4 = new f32[1280000]
+            kernel 1 over 1280000 on $4: < store >
+            kernel 2 over 50000 in order on $2 $3 $0 $4: { load×2 < load mul load add select store > }
+            free $2
+            free $3
+            return $4
         "#]],
     );
 }
@@ -271,6 +276,44 @@ fn updates_of_a_tiny_array_are_elementwise() {
             $3 = new f32[3] or $0
             kernel 0 over 1 on $0 $2 $3: load×2 add store load store×2
             return $3
+        "#]],
+    );
+}
+
+#[test]
+fn an_update_of_most_of_an_array_is_one_pass() {
+    check_plan(
+        [f32(&[100_000]), i32(&[])],
+        |[u, index]| {
+            vec![u.update(
+                index.like(1.0),
+                u.slice(&[0], &[99_998]) + u.slice(&[2], &[99_998]),
+                None,
+            )]
+        },
+        expect![[r#"
+            $2 = new f32[100000]
+            kernel 0 over 1 on $0 $2: load×2 store×2
+            kernel 1 over 99998 on $0 $2: < load×2 add store >
+            return $2
+        "#]],
+    );
+}
+
+#[test]
+fn the_indices_of_a_long_scatter_are_computed_in_vectors() {
+    check_plan(
+        [f32(&[100]), i32(&[100_000]), f32(&[100_000, 1])],
+        |[bins, index, weights]| vec![bins.update(index * index, weights, Some(Combine::Add))],
+        expect![[r#"
+            $3 = new i32[100000] or $1
+            $4 = new bool[100000]
+            kernel 0 over 100000 on $1 $3 $4: < load mul max min eq store×2 >
+            $5 = take $0
+            kernel 1 over 100000 in order on $2 $3 $4 $5: { load×4 add select store }
+            free $3
+            free $4
+            return $5
         "#]],
     );
 }

@@ -443,7 +443,13 @@ impl<'a> Generator<'a> {
             window[axis] =
                 self.random.pick(&[1, 1, 2, sizes[axis].saturating_sub(1)]).min(sizes[axis]);
             let index_type = self.random.pick(&[DType::I32, DType::I32, DType::I64]);
-            operands.push(self.within(index_type, &places)?);
+            let fixed = places.is_empty() && self.random.one_in(2);
+            let start = Number::Int(self.random.below(3) as i128);
+            operands.push(if fixed {
+                self.literal(start, index_type)
+            } else {
+                self.within(index_type, &places)?
+            });
         }
         let gathered = self.push(
             p::Gather {
