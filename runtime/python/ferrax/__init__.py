@@ -11,25 +11,35 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
+from ferrax import _alias
+from ferrax._alias import alias_jax as alias_jax
 from ferrax._core import __version__ as __version__
 
 if _TYPE_CHECKING:
     from ferrax._api import *  # noqa: F403
 
 _SUBMODULES = (
+    "ad_checkpoint",
     "config",
     "core",
     "custom_derivatives",
     "debug",
+    "dlpack",
     "dtypes",
     "errors",
+    "example_libraries",
     "experimental",
+    "flatten_util",
+    "image",
     "lax",
     "nn",
     "numpy",
     "ops",
     "random",
     "scipy",
+    "sharding",
+    "stages",
+    "test_util",
     "tree",
     "tree_util",
     "typing",
@@ -44,8 +54,12 @@ def __getattr__(name: str) -> _Any:
         globals().update({key: getattr(api, key) for key in api.__all__}, __all__=api.__all__)
         if name in globals():
             return globals()[name]
+        return _importlib.import_module("ferrax._retired").lookup(__name__, name)
     raise AttributeError(f"module 'ferrax' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     return sorted({*__getattr__("__all__"), *_SUBMODULES, "__version__"})
+
+
+_alias.read_environment()

@@ -2,8 +2,10 @@
 
 import ferrax.numpy  # noqa: F401 - gives arrays their methods
 from ferrax._abstract import ShapeDtypeStruct, Spec, typeof
+from ferrax._alias import alias_jax
 from ferrax._autodiff import checkpoint, grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from ferrax._callbacks import effects_barrier, pure_callback
+from ferrax._closure import closure_convert
 from ferrax._config import (
     JitState,
     default_device,
@@ -31,7 +33,30 @@ from ferrax._dtypes import float0
 from ferrax._inspect import eval_shape, make_jaxpr
 from ferrax._jacobians import hessian, jacfwd, jacrev
 from ferrax._jit import clear_caches, jit
+from ferrax._labels import checkpoint_policies, named_call, named_scope
+from ferrax._options import (
+    check_tracer_leaks,
+    checking_leaks,
+    debug_infs,
+    debug_nans,
+    default_prng_impl,
+    enable_checks,
+    explain_cache_misses,
+    log_compiles,
+    transfer_guard,
+)
+from ferrax._parallel import pmap, shard_map
+from ferrax._placement import (
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+    process_count,
+    process_index,
+    process_indices,
+    reshard,
+)
 from ferrax._refs import Ref, freeze, new_ref
+from ferrax._sharding import NamedSharding, PartitionSpec, Shard, make_mesh, set_mesh
 from ferrax._signature import ArgSignature, ArgumentSignature, arg_signature
 from ferrax._transfer import block_until_ready, device_get, device_put
 from ferrax._vmap import vmap
@@ -42,30 +67,43 @@ __all__ = [
     "Array",
     "Device",
     "JitState",
+    "NamedSharding",
+    "P",
     "Ref",
     "ShapeDtypeStruct",
+    "Shard",
     "Spec",
     "Symbol",
     "Value",
+    "alias_jax",
     "arg_signature",
     "asarray",
     "block_until_ready",
+    "check_tracer_leaks",
+    "checking_leaks",
     "checkpoint",
+    "checkpoint_policies",
     "clear_caches",
+    "closure_convert",
     "custom_gradient",
     "custom_jvp",
     "custom_vjp",
+    "debug_infs",
+    "debug_nans",
     "default_backend",
     "default_device",
     "default_matmul_precision",
+    "default_prng_impl",
     "device_count",
     "device_get",
     "device_put",
     "devices",
     "disable_jit",
     "effects_barrier",
+    "enable_checks",
     "enable_x64",
     "eval_shape",
+    "explain_cache_misses",
     "float0",
     "freeze",
     "from_dlpack",
@@ -82,21 +120,37 @@ __all__ = [
     "linearize",
     "local_device_count",
     "local_devices",
+    "log_compiles",
+    "make_array_from_callback",
+    "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays",
     "make_jaxpr",
+    "make_mesh",
+    "named_call",
+    "named_scope",
     "new_ref",
     "numpy_dtype_promotion",
     "numpy_rank_promotion",
+    "pmap",
     "post_hook",
+    "process_count",
+    "process_index",
+    "process_indices",
     "pure_callback",
     "remat",
+    "reshard",
+    "set_mesh",
+    "shard_map",
     "stats",
     "threefry_partitionable",
+    "transfer_guard",
     "typeof",
     "value_and_grad",
     "vjp",
     "vmap",
 ]
 
+P = PartitionSpec
 jacobian = jacrev
 local_device_count = device_count
 remat = checkpoint

@@ -61,6 +61,8 @@ def get_device(spec: Any) -> Device:
     """
     if isinstance(spec, Device):
         return spec
+    if hasattr(spec, "device_set") and len(spec.device_set) == 1:  # A sharding.
+        return get_device(*spec.device_set)
     name = _spelled(spec)
     if name is None:
         raise TypeError(f'{spec!r} does not name a device.\nFix: use "cpu" or "cuda:0".')

@@ -1,5 +1,6 @@
 """The methods that take data out of an array: to NumPy, DLPack, pickles and text."""
 
+import importlib
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,10 @@ from ferrax._shapes import convert, reshape
 from ferrax.errors import TracerArrayConversionError
 
 _DLPACK_CPU = (1, 0)
+
+
+def _sharding() -> Any:
+    return importlib.import_module("ferrax._sharding")
 
 
 def _key_words(keys: Array) -> NDArray[np.uint32]:
@@ -97,6 +102,27 @@ class Methods:
         """The devices that hold this array, which are one."""
         return {self.device}
 
+    @property
+    def sharding(self: Any) -> Any:
+        """How this array is laid out over devices: all of it is on one."""
+        return _sharding().SingleDeviceSharding(self.device)
+
+    @property
+    def addressable_shards(self: Any) -> list[Any]:
+        """Each device's part of this array."""
+        return [_sharding().Shard(self.device, (slice(None),) * self.ndim, 0, self)]
+
+    global_shards = addressable_shards
+    is_fully_addressable = property(lambda self: self.sharding.is_fully_addressable)
+    is_fully_replicated = property(lambda self: self.sharding.is_fully_replicated)
+
+    def addressable_data(self: Any, index: int) -> Any:
+        """The part of this array that is on device number `index`."""
+        return self.addressable_shards[index].data
+
+    def copy_to_host_async(self: Any) -> None:
+        """Start a copy to the host's memory, where an array on the CPU already is."""
+
     def is_ready(self: Any) -> bool:
         """Whether the elements are computed, which on the CPU they always are."""
         return True
@@ -172,3 +198,4 @@ def attach(methods: type) -> None:
 
 
 attach(Methods)
+_core.ShapedArray.sharding = property(lambda ty: _sharding().sharding_of_type(ty.ndim))  # type: ignore[attr-defined]

@@ -7,7 +7,7 @@ import operator
 import types
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from ferrax import _core, _tree
 from ferrax._abstract import Spec, Text, abstract_type, conform
@@ -19,6 +19,9 @@ from ferrax._signature import ArgumentSignature, Parts, TraceRecord, differences
 from ferrax._sites import Subject, name_of
 from ferrax._staging import Flat, Staged, as_tuple, check_callable, stage
 from ferrax._tree_nodes import register_pytree_node
+
+if TYPE_CHECKING:
+    from ferrax import stages
 
 Positions = int | Sequence[int] | None
 Names = str | Iterable[str] | None
@@ -209,6 +212,20 @@ class Jitted(_core.Dispatcher):
     def _stage_abstract(self, /, *args: Any, **kwargs: Any) -> Staged:
         parts, leaves = self._parse(*args, **kwargs)
         return self._stage(Parts(*parts), [abstract_type(leaf) for leaf in leaves])
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> "stages.Traced":
+        """Trace for these arguments, which need only shapes and dtypes, and run nothing."""
+        from ferrax import stages
+
+        return stages._trace(self, args, kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> "stages.Lowered":
+        """The Program for these arguments, to read with `.as_text()` or to `.compile()`."""
+        return self.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and dtypes of the results for these arguments."""
+        return self.trace(*args, **kwargs).out_info
 
     def clear_cache(self) -> None:
         """Forget this function's traces."""

@@ -1,5 +1,6 @@
 """Moving pytrees between the host and devices."""
 
+from types import ModuleType
 from typing import Any
 
 from ferrax import _core, _tree
@@ -14,18 +15,27 @@ def device_put(
 ) -> PyTree:
     """Make each leaf of `x` an array on `device`, named as for `get_device`.
 
+    `device` may also be a sharding, or a pytree of either that is a prefix of `x`.
     Arrays are immutable, so one that is already there is shared unless `may_alias` is False.
     """
 
-    def put(leaf: Any) -> Array:
+    def put(leaf: Any, device: Any) -> Array:
         if isinstance(leaf, str):
             raise TypeError(f"device_put cannot make an array of the string {leaf!r}.")
         array = to_array(leaf, None, "device_put")
         if may_alias is False and isinstance(leaf, Array) and not donate:
             array = _core.bind("copy", array)
+        if len(getattr(device, "spec", ())) > array.ndim:
+            raise ValueError(f"{device.spec} has more axes than the array, which is {array.aval}.")
         return place(array, device)
 
-    return _tree.tree_map(put, x)
+    leaves, tree = _core.flatten(x)
+    return tree.unflatten(map(put, leaves, _tree.spread_prefix(device, x, _is_one_device)))
+
+
+def _is_one_device(spec: Any) -> bool:
+    is_pair = type(spec) is tuple and len(spec) == 2 and isinstance(spec[0], str | ModuleType)
+    return spec is None or (is_pair and isinstance(spec[1], int))
 
 
 def device_get(x: PyTree) -> PyTree:

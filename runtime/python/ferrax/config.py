@@ -1,11 +1,12 @@
 """Options, under JAX's names, and the state that dispatch depends on."""
 
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from ferrax import _config, _core
+from ferrax import _config, _core, _options
 from ferrax._config import JitState
-from ferrax._devices import devices
 
 __all__ = [
     "JitState",
@@ -19,33 +20,11 @@ __all__ = [
 
 _GLOBAL, _LOCAL = JitState(_local=False), JitState(_local=True)
 _STATE = (*_config.CHOICES, "default_device")
-# Options that change no result here. They are remembered, so that notebooks may set them.
-_inert: dict[str, Any] = dict.fromkeys(
-    [
-        "check_tracer_leaks",
-        "compilation_cache_dir",
-        "enable_checks",
-        "explain_cache_misses",
-        "log_compiles",
-        "persistent_cache_min_compile_time_secs",
-        "persistent_cache_min_entry_size_bytes",
-        "platform_name",
-        "platforms",
-        "traceback_filtering",
-    ]
-)
-# Options of which only one value is supported.
-_FIXED = {
-    "debug_infs": False,
-    "debug_nans": False,
-    "default_prng_impl": "threefry2x32",
-    "num_cpu_devices": 1,
-}
 
 
 def _known(name: str) -> str:
     short = name.removeprefix("jax_")
-    if short not in (*_STATE, *_inert, *_FIXED):
+    if short not in (*_STATE, *_options.values):
         raise AttributeError(f"Unrecognized config option: {name}")
     return short
 
@@ -55,22 +34,34 @@ def update(name: str, val: Any) -> None:
     short = _known(name)
     if short in _STATE:
         _config.write(short, val, local=False)
-    elif short in _inert:
-        if short.startswith("platform") and val:
-            devices("cpu" if "cpu" in val.split(",") else val)
-        _inert[short] = val
-    elif val != _FIXED[short]:
-        raise NotImplementedError(f"ferrax supports only {name}={_FIXED[short]!r}.")
+    else:
+        _options.write(short, val)
 
 
 def read(name: str) -> Any:
     """The value of an option on this thread. Options can also be read as attributes."""
     short = _known(name)
-    return _config.option(short) if short in _STATE else (_inert | _FIXED)[short]
+    return _config.option(short) if short in _STATE else _options.values[short]
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("config", "FLAGS"):  # Older code says `from jax.config import config`.
+        return sys.modules[__name__]
+    if name == "values":
+        return {f"jax_{short}": read(short) for short in (*_STATE, *_options.values)}
     return read("enable_x64" if name == "x64_enabled" else name)
+
+
+class _Module(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A plain attribute would read back as set, and change nothing.
+        if name.startswith("jax_"):
+            update(name, value)
+        else:
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Module
 
 
 def global_state() -> JitState:

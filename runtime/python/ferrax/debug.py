@@ -1,5 +1,14 @@
 """Seeing values inside transformed functions."""
 
-from ferrax._callbacks import callback, print
+import builtins as _builtins
 
-__all__ = ["callback", "print"]
+from ferrax._callbacks import callback, print
+from ferrax._core import Array as _Array
+
+__all__ = ["callback", "print", "visualize_array_sharding"]
+
+
+def visualize_array_sharding(arr: _Array, **style: object) -> None:
+    """Draw a box for each device's part of `arr`, which is one box. `style` is not used."""
+    label = f"  {arr.device.platform.upper()} {arr.device.id}  "
+    _builtins.print(f"┌{'─' * len(label)}┐\n│{label}│\n└{'─' * len(label)}┘")

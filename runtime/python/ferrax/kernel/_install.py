@@ -32,7 +32,10 @@ def add_parser(subparsers: Any) -> None:
         help="for Jupyter in this environment",
     )
     place.add_argument("--prefix", type=Path, help="for Jupyter in the environment at PREFIX")
-    parser.add_argument("--name", type=_kernel_name, default="ferrax", help="default: ferrax")
+    parser.add_argument(
+        "--jax", action="store_true", help="a kernel in which `import jax` gives ferrax"
+    )
+    parser.add_argument("--name", type=_kernel_name, help="default: ferrax, or ferrax-jax")
     parser.add_argument("--display-name", help="shown by frontends; default: Python (NAME)")
     parser.add_argument(
         "--env",
@@ -65,13 +68,14 @@ def _logos() -> list[Path]:
 
 
 def _install(options: argparse.Namespace) -> None:
+    name = options.name or ("ferrax-jax" if options.jax else "ferrax")
     data = options.prefix / "share/jupyter" if options.prefix else _user_data_folder()
-    folder = (data / "kernels" / options.name).resolve()
+    folder = (data / "kernels" / name).resolve()
     spec = {
         "argv": [sys.executable, "-m", "ferrax.kernel", "-f", "{connection_file}"],
-        "display_name": options.display_name or f"Python ({options.name})",
+        "display_name": options.display_name or f"Python ({name})",
         "language": "python",
-        "env": dict(options.env),
+        "env": ({"FERRAX_AS_JAX": "1"} if options.jax else {}) | dict(options.env),
         "metadata": {"debugger": False},
     }
     folder.mkdir(parents=True, exist_ok=True)
@@ -79,4 +83,4 @@ def _install(options: argparse.Namespace) -> None:
     for logo in _logos():
         if logo.parent != folder:
             shutil.copyfile(logo, folder / logo.name)
-    print(f"Installed the kernel {options.name} in {folder}")
+    print(f"Installed the kernel {name} in {folder}")

@@ -69,7 +69,7 @@ def __getattr__(name: str) -> _typing.Any:
                 return globals()[name]
     if name == "__all__":
         return sorted({*_SUBMODULES, *(key for key in globals() if not key.startswith("_"))})
-    raise AttributeError(f"module 'ferrax.numpy' has no attribute {name!r}")
+    return _importlib.import_module("ferrax._retired").lookup(__name__, name)
 
 
 def __dir__() -> list[str]:

@@ -1,0 +1,89 @@
+"""Making `import jax` give ferrax. This runs as Python starts, so it imports next to nothing."""
+
+import importlib
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+JAX_VERSION = "0.10.2"
+
+# Modules that JAX has moved or dropped, and where their contents are here.
+_MOVED = {
+    "jax.experimental.optimizers": "ferrax.example_libraries.optimizers",
+    "jax.experimental.stax": "ferrax.example_libraries.stax",
+    "jax.lib": "ferrax._retired.lib",
+    "jax.lib.xla_bridge": "ferrax._retired.lib.xla_bridge",
+}
+
+
+def _counterpart(name: str) -> str:
+    return _MOVED.get(name, "ferrax" + name.removeprefix("jax"))
+
+
+class _Finder:
+    """Finds and loads `jax` and its submodules, ahead of any installed JAX."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "jax" and not name.startswith("jax."):
+            return None
+        from importlib.util import find_spec
+
+        if loaded := sys.modules.get(_counterpart(name)):  # Some are made without a file or spec.
+            ours: ModuleSpec | None = loaded.__spec__ or ModuleSpec(name, None)
+        else:
+            ours = find_spec(_counterpart(name))
+        if ours is None:
+            raise ModuleNotFoundError(lacking(name), name=name)
+        spec = ModuleSpec(name, self, origin=ours.origin)  # type: ignore[arg-type]
+        spec.submodule_search_locations = ours.submodule_search_locations
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python then makes a throwaway module, so that ours keeps its own name and spec."""
+        importlib.import_module(_counterpart(spec.name))
+
+    def exec_module(self, module: ModuleType) -> None:
+        ours = sys.modules[module.__name__] = sys.modules[_counterpart(module.__name__)]
+        if module.__name__ == "jax":
+            # Libraries choose their code by this version, so it must be the one that they get.
+            numbers = tuple(map(int, JAX_VERSION.split(".")))
+            vars(ours).update(__version__=JAX_VERSION, __version_info__=numbers)
+
+
+_FINDER = _Finder()
+
+
+def lacking(name: str) -> str:
+    return (
+        f"ferrax stands in for JAX here, and does not have {name}.\n"
+        "Fix: to use JAX itself, choose a kernel other than ferrax-jax, or unset FERRAX_AS_JAX."
+    )
+
+
+def is_on() -> bool:
+    return _FINDER in sys.meta_path
+
+
+def alias_jax() -> None:
+    """Make `import jax` and its submodules give ferrax for the rest of this process.
+
+    Call it before anything imports JAX; afterwards it is a RuntimeError. Once `jax` is imported,
+    `__version__` is that of the JAX whose results ferrax gives.
+    """
+    if is_on():
+        return
+    if sys.modules.get("jax") is not None:
+        raise RuntimeError(
+            "ferrax cannot stand in for JAX, because JAX is already imported.\n"
+            "Fix: restart, and call alias_jax() or set FERRAX_AS_JAX=1 before any import of jax."
+        )
+    sys.meta_path.insert(0, _FINDER)
+
+
+def read_environment() -> None:
+    text = os.environ.get("FERRAX_AS_JAX", "")
+    if text.lower() in ("1", "true"):
+        alias_jax()
+    elif text.lower() not in ("", "0", "false"):
+        raise ValueError(f"FERRAX_AS_JAX must be 1 or 0, but is {text!r}.")

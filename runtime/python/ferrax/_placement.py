@@ -1,0 +1,84 @@
+"""Putting arrays where a sharding says, and the processes that share the work, which are one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ferrax import _core, _tree
+from ferrax._conversion import to_array
+from ferrax._core import Array
+from ferrax._devices import Device, devices
+from ferrax._sharding import NamedSharding, PartitionSpec, Sharding, get_mesh
+from ferrax._transfer import device_put
+from ferrax._types import PyTree
+
+
+def process_count(backend: str | None = None) -> int:
+    """The number of processes that share the computation: ferrax runs in one."""
+    return len(process_indices(backend))
+
+
+def process_index(backend: str | None = None) -> int:
+    """The number of this process, which is 0."""
+    return devices(backend)[0].process_index
+
+
+def process_indices(backend: str | None = None) -> list[int]:
+    """The numbers of all processes."""
+    return [process_index(backend)]
+
+
+def reshard(xs: PyTree, out_shardings: PyTree) -> PyTree:
+    """`xs` laid out by shardings, or by PartitionSpecs of the current mesh."""
+
+    def resolve(spec: Any) -> Any:
+        return NamedSharding(get_mesh(), spec) if isinstance(spec, PartitionSpec) else spec
+
+    return device_put(xs, _tree.tree_map(resolve, out_shardings))
+
+
+def device_put_sharded(shards: Sequence[PyTree], devices: Sequence[Device]) -> PyTree:
+    """Stack one pytree for each device along a new first axis, as `pmap` takes them."""
+    if not len(shards) == len(devices) == 1:
+        raise ValueError(
+            f"ferrax has 1 device, but got {len(shards)} shards for {len(devices)} devices."
+        )
+    return _tree.tree_map(lambda x: x[None], device_put(shards[0], devices[0]))
+
+
+def device_put_replicated(x: PyTree, devices: Sequence[Device]) -> PyTree:
+    """`x` once for each device along a new first axis, as `pmap` takes it."""
+    return device_put_sharded([x] * len(devices), devices)
+
+
+def _whole(data: Any, sharding: Sharding, shape: Sequence[int] | None, dtype: Any = None) -> Array:
+    array = to_array(data, dtype, "make_array")
+    if shape is not None and tuple(shape) != array.shape:
+        raise ValueError(f"the one shard must have the shape {tuple(shape)}, not {array.shape}.")
+    return _core.operand(device_put(array, sharding), "make_array")
+
+
+def make_array_from_callback(
+    shape: Sequence[int],
+    sharding: Sharding,
+    data_callback: Callable[[tuple[slice, ...]], Any],
+    dtype: Any = None,
+) -> Array:
+    """An array of which `data_callback(index)` gives each device's part."""
+    (index,) = sharding.devices_indices_map(shape).values()
+    return _whole(data_callback(index), sharding, shape, dtype)
+
+
+def make_array_from_single_device_arrays(
+    shape: Sequence[int], sharding: Sharding, arrays: Sequence[Array], *, dtype: Any = None
+) -> Array:
+    """An array made of one part for each device."""
+    if len(arrays) != sharding.num_devices:
+        raise ValueError(f"the sharding has 1 device, but got {len(arrays)} arrays.")
+    return _whole(arrays[0], sharding, shape, dtype)
+
+
+def make_array_from_process_local_data(
+    sharding: Sharding, local_data: PyTree, global_shape: Sequence[int] | None = None
+) -> PyTree:
+    """Arrays made of each process's part, which here is the whole."""
+    return _tree.tree_map(lambda data: _whole(data, sharding, global_shape), local_data)

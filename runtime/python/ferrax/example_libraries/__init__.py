@@ -1,0 +1,1 @@
+"""JAX's two small libraries for tutorials: `optimizers` and `stax`."""

@@ -1,0 +1,5 @@
+"""Arranging devices for a `Mesh`."""
+
+from ferrax._sharding import create_device_mesh
+
+__all__ = ["create_device_mesh"]

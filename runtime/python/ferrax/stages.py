@@ -1,0 +1,95 @@
+"""The steps of `jit`, taken one at a time: `f.trace(x).lower().compile()`."""
+
+from typing import Any
+
+from ferrax import _core, _tree
+from ferrax._core import ShapedArray
+from ferrax._inspect import Jaxpr, _shapes
+from ferrax._jit import Jitted as Wrapped
+from ferrax._jit import jit
+from ferrax._signature import Parts
+from ferrax._staging import Staged, flatten_arrays
+from ferrax._types import PyTree
+
+__all__ = ["Compiled", "Lowered", "Traced", "Wrapped"]
+
+
+class _Stage:
+    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef) -> None:
+        self._staged = staged
+        self.in_tree = in_tree
+        self.out_tree = staged.out_tree
+
+    @property
+    def in_avals(self) -> PyTree:
+        """The types of the arguments that are not static, as `(args, kwargs)`."""
+        return self.in_tree.unflatten(self._staged.program.in_types[: self.in_tree.num_leaves])
+
+    @property
+    def out_info(self) -> PyTree:
+        """The shapes and dtypes of the results."""
+        return _shapes(self._staged)
+
+    def cost_analysis(self) -> None:
+        """None, which is how JAX says that a backend makes no estimate."""
+
+
+class Compiled(_Stage):
+    """A function for one signature. Call it without its static arguments."""
+
+    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef) -> None:
+        super().__init__(staged, in_tree)
+        self._types = staged.program.in_types[: in_tree.num_leaves]
+        self._run = jit(lambda arrays: staged.out_tree.unflatten(staged(arrays)))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arrays, tree = flatten_arrays((args, kwargs), "arguments")
+        types = [array.aval for array in arrays]
+        if tree != self.in_tree or not all(map(ShapedArray._matches, types, self._types)):
+            raise TypeError(
+                f"this function was compiled for (args, kwargs) like {self.in_avals}, but got "
+                f"{tree.unflatten(types)}.\nFix: leave out static arguments, or call the jitted "
+                "function itself."
+            )
+        return self._run(arrays)
+
+    def as_text(self) -> str:
+        """The loop kernels that the Program compiles to."""
+        return self._staged.program.plan()
+
+    def memory_analysis(self) -> None:
+        """None, which is how JAX says that a backend makes no estimate."""
+
+
+class Lowered(_Stage):
+    """A Program that is ready to compile."""
+
+    def as_text(self, *, debug_info: bool = False) -> str:
+        """The Program, to read."""
+        return str(self._staged.program)
+
+    def compile(self) -> Compiled:
+        """A function that runs this Program, and never traces the original again."""
+        return Compiled(self._staged, self.in_tree)
+
+
+class Traced(_Stage):
+    """A function that has been traced for one signature."""
+
+    @property
+    def jaxpr(self) -> Jaxpr:
+        """What `make_jaxpr` would give."""
+        return Jaxpr(self._staged)
+
+    def lower(self) -> Lowered:
+        """The next step."""
+        return Lowered(self._staged, self.in_tree)
+
+
+def _trace(function: Wrapped, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+    raw, leaves = function._parse(*args, **kwargs)
+    parts = Parts(*raw)
+    dynamic = parts.tree.unflatten(leaves)
+    count = len(dynamic) - len(parts.dynamic_names)
+    call = tuple(dynamic[:count]), dict(zip(parts.dynamic_names, dynamic[count:], strict=True))
+    return Traced(function._stage_abstract(*args, **kwargs), _tree.structure(call))
