@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import ferrax as fx
 import ferrax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 from oracle import assert_same
@@ -310,3 +311,28 @@ def test_a_long_unrolled_graph():
     with fx.enable_x64():
         result = fx.jit(fx.value_and_grad(chain), static_argnums=1)(x, 5000)
     assert_same(result, (value.sum(), slope), tolerance=1e-9)
+
+
+@pytest.mark.parametrize("m", [fx, jax], ids=["ferrax", "jax"])
+def test_jitting_one_function_again_uses_its_traces(m):
+    traces = []
+
+    def f(x, scale=1):
+        traces.append(x.shape)
+        return x * scale + len(traces)
+
+    assert [int(m.jit(f)(x)) for x in (0, 10)] == [1, 11]
+    assert m.jit(f)(np.zeros(1, "int32")) == 2
+    assert [int(m.jit(f, static_argnums=1)(10, scale)) for scale in (2, 3, 2)] == [23, 34, 23]
+    m.clear_caches()
+    assert m.jit(f)(0) == 5
+
+
+def test_shared_traces_end_with_their_function():
+    def make(captured):
+        return lambda x: x + captured
+
+    gc.collect()
+    before = fx.stats()["live_bytes"]
+    fx.jit(make(jnp.arange(1e5)))(1.0)
+    assert fx.stats()["live_bytes"] < before + 1e5

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from ferrax import _core, _tree
+from ferrax import _core, _shared_traces, _tree
 from ferrax._abstract import Spec, Text, abstract_type, conform
 from ferrax._core import Array, ShapedArray
 from ferrax._devices import get_device
@@ -105,8 +105,9 @@ class Jitted(_core.Dispatcher):
 
     def _trace(self, parts: Any, types: list[ShapedArray]) -> tuple[Any, ...]:
         parts = Parts(*parts)
-        staged = self._stage(parts, types)
-        self._history.append(TraceRecord.now(parts, types))
+        record = TraceRecord.now(parts, types)
+        staged = _shared_traces.find(self.__wrapped__, record, self._stage, self._options[2])
+        self._history.append(record)
         donated = self._donated_leaves(parts, types, staged.out_types)
         return staged.program, staged.out_tree, donated, staged if staged.refs else None
 
@@ -230,6 +231,7 @@ class Jitted(_core.Dispatcher):
     def clear_cache(self) -> None:
         """Forget this function's traces."""
         self._clear_cache()
+        _shared_traces.forget(self.__wrapped__)
         vars(self).pop("_with_refs", None)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -355,5 +357,6 @@ def jit(  # type: ignore[misc]
 
 def clear_caches() -> None:
     """Make every jitted function forget its traces. Compiled code stays, and is found again."""
+    _shared_traces.forget_all()
     for function in list(_everyone):
         function.clear_cache()
