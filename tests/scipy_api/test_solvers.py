@@ -47,7 +47,6 @@ CASES = [
     case("linalg:lu", TALL),
     case("linalg:lu", A, permute_l=True),
     case("linalg:lu_factor", A),
-    case("linalg:pascal", n=4, kind="lower"),
     case("linalg:polar", TALL, method="svd", side="left"),
     case("linalg:qr", TALL, mode="economic", pivoting=True),
     case("linalg:qr", TALL, mode="r"),
@@ -57,7 +56,7 @@ CASES = [
     case("linalg:solve", np.tril(HPD), V, assume_a="pos", lower=True),
     case("linalg:solve_sylvester", A, f64(3, 3), f64(4, 3)),
     case("linalg:solve_triangular", Z, V, trans="C", lower=True),
-    case("linalg:solve_triangular", f64(2, 4, 4), f64(2, 4), smooth=True),
+    case("linalg:solve_triangular", f64(2, 4, 4), f64(2, 4, 1), smooth=True),
     case("linalg:sqrtm", Z),
     case("linalg:sqrtm", SPD),
     case("linalg:svd", TALL),
@@ -71,6 +70,28 @@ CASES = [
     *(case("signal:correlate2d", f64(2, 3), IMAGE, mode=mode) for mode in MODES),
     *(case("signal:fftconvolve", IMAGE, A, mode=mode) for mode in MODES),
     case("signal:fftconvolve", Z, f64(4, 7), axes=1),
+    case("signal:detrend", IMAGE, axis=0, bp=[2]),
+    case("signal:detrend", IMAGE, type="constant"),
+    case("signal:stft", f64(2, 37), fs=2.0, nperseg=8),
+    case(
+        "signal:stft", c128(20, 2), nperseg=5, nfft=8, axis=0, boundary="odd", return_onesided=False
+    ),
+    case("signal:istft", c128(5, 6), fs=2.0),
+    case("signal:welch", f64(2, 40), nperseg=9, window="hamming", detrend="linear"),
+    case("signal:welch", f64(40), nperseg=8, scaling="spectrum", average="median"),
+    case("signal:csd", f64(1, 40), f64(2, 33), nperseg=8, noverlap=3),
+    *(
+        case("ndimage:map_coordinates", IMAGE, 7 * f64(2, 9), order=order, mode=mode, cval=0.5)
+        for order, mode in [
+            (0, "nearest"),
+            (1, "constant"),
+            (1, "wrap"),
+            (1, "mirror"),
+            (1, "reflect"),
+        ]
+    ),
+    case("ndimage:map_coordinates", np.arange(5), np.array([[0.5, 1.5, 2.5, -0.5]]), order=0),
+    case("ndimage:map_coordinates", np.arange(5), np.array([[0.5, 1.5, 2.2]]), order=1),
     case("fft:dct", IMAGE, n=9, smooth=True),
     case("fft:idct", IMAGE, axis=0, norm="ortho"),
     case("fft:dctn", IMAGE, norm="ortho"),
@@ -86,8 +107,12 @@ CASES = [
 
 
 def test_every_function_has_a_case():
-    tested = {case.values[0] for case in CASES} | {"linalg:cho_solve", "linalg:lu_solve"}
-    for module in ("fft", "integrate", "linalg", "signal", "sparse.linalg"):
+    tested = {case.values[0] for case in CASES} | {
+        "linalg:cho_solve",
+        "linalg:lu_solve",
+        "linalg:pascal",
+    }
+    for module in ("fft", "integrate", "linalg", "ndimage", "signal", "sparse.linalg"):
         assert {f"{module}:{name}" for name in find(fx, f"{module}:__all__")} <= tested
 
 
@@ -117,6 +142,11 @@ def test_solving_with_factors():
 
     with x64():
         agree(lambda lib, *xs: staged(lib, functools.partial(run, lib))(*xs), HPD, Z[:, :2])
+
+
+@pytest.mark.parametrize("kind", ["symmetric", "lower", "upper"])
+def test_pascal_is_exact(kind):
+    assert_same(linalg.pascal(12, kind), scipy.linalg.pascal(12, kind).astype("float32"), 0)
 
 
 def test_the_generalized_eigenproblem():
@@ -150,12 +180,14 @@ def test_minimize_finds_what_jax_finds():
     def run(library, x):
         found = staged(
             library,
-            lambda x: find(library, "optimize:minimize")(rosenbrock, x, (5.0,), method="BFGS"),
+            lambda x: find(library, "optimize:minimize")(
+                rosenbrock, x, (5.0,), method="BFGS", options={"gtol": 1e-10}
+            ),
         )(x)
         return found.x, found.fun, found.success, found.status
 
     with x64():
-        agree(run, np.zeros(4))
+        agree(run, np.zeros(4), tolerance=1e-9)
 
 
 def test_minimize_under_vmap_in_single_precision():

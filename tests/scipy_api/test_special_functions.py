@@ -153,3 +153,8 @@ def test_the_slope_in_a_whole_order_where_the_continued_fraction_ends():
     )
     with fx.enable_x64(True):
         np.testing.assert_allclose(fx.vmap(fx.grad(special.gammaincc))(a, x), expected, rtol=1e-7)
+
+
+def test_bessel_functions_are_smooth_at_zero():
+    first = [fx.grad(f) for f in (special.i0, special.i1)]
+    np.testing.assert_allclose([f(0.0) for f in [*first, *map(fx.grad, first)]], [0, 0.5, 0.5, 0])

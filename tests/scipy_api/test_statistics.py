@@ -17,9 +17,8 @@ COUNTS = np.array([-1.0, 0, 1, 2, 5, 9])
 SHARES = np.array([0.001, 0.2, 0.5, 0.93])
 PLACE = (0.2, 1.5)
 PARAMETERS = {
-    **dict.fromkeys(
-        ["cauchy", "expon", "gumbel_l", "gumbel_r", "laplace", "logistic", "norm", "uniform"], PLACE
-    ),
+    **dict.fromkeys(["cauchy", "expon", "gumbel_l", "gumbel_r"], PLACE),
+    **dict.fromkeys(["laplace", "logistic", "norm", "uniform"], PLACE),
     **dict.fromkeys(["chi2", "gamma", "pareto", "t"], (2.5, *PLACE)),
     "beta": (2.5, 0.7, *PLACE),
     "truncnorm": (-0.5, 1.4, *PLACE),
@@ -129,3 +128,7 @@ def test_a_distribution_is_a_module_and_takes_keywords():
     agree(lambda lib: find(lib, "stats:norm.logpdf")(x=np.arange(3), scale=-2))
     with pytest.raises(TypeError, match="mean"):
         logpdf(0.0, mean=1.0)
+
+
+def test_the_upper_end_of_a_uniform_distribution_is_inside_it():
+    agree(lambda lib, x: find(lib, "stats:uniform.pdf")(x, 0.1, 0.2), np.float32([0.1, 0.3, 0.4]))

@@ -90,8 +90,8 @@ def _many(name: str, a: ArrayLike, s: Sizes, axes: Sizes, norm: str | None) -> A
 def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
     """The discrete Fourier transform along an axis, which is first cut or padded to `n` points.
 
-    `norm` says which direction divides by `n`: "backward" (the default), "forward" or "ortho" (both,
-    by its root).
+    `norm` says which direction divides by `n`: "backward" (the default) or "forward". With "ortho",
+    both divide by its root.
 
     >>> fft(jnp.array([1.0, 1.0, 1.0, 1.0])).real
     Array([4., 0., 0., 0.], dtype=float32)

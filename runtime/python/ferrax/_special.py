@@ -78,7 +78,7 @@ def converge(step: Callable[..., tuple[Array, ...]], *start: Array) -> Array:
     def is_open(state: Sequence[Array]) -> Array:
         return abs(state[1]) > EPSILON * abs(state[0])
 
-    def goes_on(carry: Any) -> Array:
+    def goes_on(carry: tuple[Array, Sequence[Array]]) -> Array:
         axes = tuple(range(start[0].ndim))
         return bind("reduce", is_open(carry[1]), axes=axes, combine="max") & (carry[0] < MAX_TERMS)
 

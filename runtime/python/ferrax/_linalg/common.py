@@ -1,5 +1,6 @@
 """Small operations on stacks of matrices."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -98,7 +99,7 @@ def solve_triangle(
     if batch and a.ndim == 2:
         # One system with many columns is quicker than many systems.
         moved = move_axis(b, b.ndim - 2, 0)
-        columns = reshape(moved, (moved.shape[0], int(np.prod(moved.shape[1:]))))
+        columns = reshape(moved, (moved.shape[0], math.prod(moved.shape[1:])))
         x = solve_triangle(a, columns, lower, transposed, unit)
         return move_axis(reshape(x, moved.shape), 0, b.ndim - 2)
     a, b = (broadcast(x, (*batch, *x.shape[-2:])) for x in (a, b))

@@ -56,7 +56,7 @@ def _subset(bounds: tuple[int, int] | None, count: int) -> slice:
 
 @fused("symmetrize_input")
 def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
-    """The lower triangular `L` with `L @ L.mT.conj() == x`. It is NaN unless `x` is positive definite."""
+    """The lower `L` with `L @ L.mT.conj() == x`, or NaN unless `x` is positive definite."""
     a = matrices(x, "cholesky", square=True)
     lower: Array = factors.cholesky(hermitian_part(a) if symmetrize_input else a)
     return lower

@@ -24,7 +24,7 @@ def _euclidean(x: Array, axes: Any, keepdims: bool) -> Array:
 def vector_norm(
     x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Order = 2
 ) -> Array:
-    """`sum(abs(x) ** ord) ** (1 / ord)` along any axes. Order 0 counts the elements that are not 0."""
+    """`sum(abs(x) ** ord) ** (1 / ord)` along any axes. Order 0 counts the nonzero elements."""
     array = inexact(x, "vector_norm")
     if isinstance(ord, str):
         raise ValueError(f"the order of a vector norm is a number, such as jnp.inf, not {ord!r}.")
@@ -66,7 +66,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") 
 
 @fused("ord", "axis", "keepdims")
 def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> Array:
-    """A vector norm along one axis, or a matrix norm along two. By default, the length of all of `x`.
+    """A vector norm along one axis, or a matrix norm along two. By default, the length of `x`.
 
     Its gradient at zero is NaN, as that of `sqrt` is infinite.
 

@@ -65,7 +65,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
     left = matrices(left, "solve", square=True)
     if not right.ndim or right.shape[-min(right.ndim, 2)] != left.shape[-1]:
         raise ValueError(
-            f"solve needs `b` of shape (n,) or (..., n, k), but got {left.shape} and {right.shape}.\n"
+            f"solve needs `b` of shape (n,) or (..., n, k), not {left.shape} and {right.shape}.\n"
             "Fix: for a stack of vectors, write solve(a, b[..., None])[..., 0]."
         )
     return _solve(left, right[:, None])[..., 0] if right.ndim == 1 else _solve(left, right)
@@ -111,7 +111,8 @@ def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
 @custom_jvp
 def _det(a: Array) -> Array:
     sign, log = _slogdet(a)
-    return jnp.multiply(sign, jnp.exp(log))
+    result: Array = sign * jnp.exp(log)
+    return result
 
 
 @_det.defjvp

@@ -41,7 +41,7 @@ def _smooth_size(least: int) -> int:
 
 @fused("mode", "axes")
 def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axes = None) -> Array:
-    """`convolve` along `axes` by Fourier transforms, which is quicker when both arrays are large."""
+    """`convolve` along `axes` by Fourier transforms, which is quicker for two large arrays."""
     x, y = _operands("fftconvolve", in1, in2, mode)
     chosen = to_axes(axes, x.ndim)
     first, second = ([z.shape[axis] for axis in chosen] for z in (x, y))
@@ -122,6 +122,6 @@ def correlate2d(
     fillvalue: float = 0,
     precision: Any = None,
 ) -> Array:
-    """`correlate` for two matrices. In the mode "same", an even kernel is centred one step later."""
+    """`correlate` for two matrices. In the mode "same", an even kernel is centred a step later."""
     _check_planes("correlate2d", in1, in2, boundary, fillvalue)
     return jnp.flip(convolve(jnp.flip(in1), jnp.conj(in2), mode, precision=precision))

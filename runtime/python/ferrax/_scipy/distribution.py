@@ -47,7 +47,10 @@ def _public(kind: str, title: str, names: list[str], formula: Formula) -> Callab
         for name in names
     ]
     signature = inspect.Signature(parameters, return_annotation=Array)
-    run = fused()(lambda *operands: formula(*promote(kind, *operands, to="inexact")))
+
+    @fused()
+    def run(*operands: ArrayLike) -> Array:
+        return formula(*promote(kind, *operands, to="inexact"))
 
     def function(*args: Any, **kwargs: Any) -> Array:
         bound = signature.bind(*args, **kwargs).arguments
@@ -59,14 +62,17 @@ def _public(kind: str, title: str, names: list[str], formula: Formula) -> Callab
     return function
 
 
-def _placed(kind: str, standard: Formula, is_even: bool) -> Formula:
+def _placed(kind: str, standard: Formula, is_even: bool, ends_at_one: bool) -> Formula:
     """Takes `loc` and `scale` after the other parameters."""
 
     def formula(x: Array, *parameters: Array) -> Array:
         *shapes, loc, scale = parameters
         if kind in ("ppf", "isf"):
             return jnp.where((x < 0) | (x > 1), jnp.nan, loc + scale * standard(x, *shapes))
-        value = standard((x - loc) / scale, *shapes)
+        z = (x - loc) / scale
+        if ends_at_one:
+            z = jnp.where((z > 1) & (x <= loc + scale), 1, z)
+        value = standard(z, *shapes)
         return value - jnp.log(abs(scale) if is_even else scale) if kind == "logpdf" else value
 
     return formula
@@ -77,15 +83,24 @@ def _composed(outer: Formula, inner: Formula) -> Formula:
 
 
 def distribution(
-    name: str, title: str, parameters: str, *, is_even: bool = False, **standard: Formula
+    name: str,
+    title: str,
+    parameters: str,
+    *,
+    is_even: bool = False,
+    ends_at_one: bool = False,
+    **standard: Formula,
 ) -> ModuleType:
     """`parameters` names the point, the shapes, and then any of `loc` and `scale`. The formulas
-    take only the point and the shapes. With `is_even`, the density ignores the sign of `scale`."""
+    take only the point and the shapes. With `is_even`, the density ignores the sign of `scale`.
+    With `ends_at_one`, rounding cannot put `loc + scale` outside the support."""
     point, *names = parameters.split()
     for kind in {"cdf", "sf"} & set(standard):
         standard.setdefault(f"log{kind}", _composed(jnp.log, standard[kind]))
     if "scale" in names:
-        standard = {kind: _placed(kind, formula, is_even) for kind, formula in standard.items()}
+        standard = {
+            kind: _placed(kind, formula, is_even, ends_at_one) for kind, formula in standard.items()
+        }
     elif "loc" in names:
         standard = {kind: _shifted(formula) for kind, formula in standard.items()}
     for kind in {"logpdf", "logpmf"} & set(standard):

@@ -10,7 +10,7 @@ from ferrax._core import Array, bind, operand, promote
 from ferrax._fused import fused
 from ferrax._nn import normalizations
 from ferrax._numpy.common import inexact, with_slopes
-from ferrax._special import apply, in_double, lgamma, polynomial
+from ferrax._special import Formula, apply, in_double, lgamma, polynomial
 from ferrax._types import ArrayLike, Axes
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -264,13 +264,24 @@ def bernoulli(n: int) -> Array:
     return jnp.asarray([*map(float, numbers), *later])
 
 
+def _i1_slope(y: Array, x: Array) -> tuple[Array]:
+    return (_i0(x) - jnp.where(x == 0, 0.5, y / jnp.where(x == 0, 1, x)),)
+
+
+# These are smooth at zero, though their two factors are not.
+_i0: Formula = with_slopes(
+    lambda x: _special.bessel_i0e(x) * jnp.exp(abs(x)), lambda _, x: (_i1(x),)
+)
+_i1: Formula = with_slopes(lambda x: _special.bessel_i1e(x) * jnp.exp(abs(x)), _i1_slope)
+
+
 @fused()
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
-    return _special.bessel_i0e(x) * jnp.exp(abs(inexact(x, "i0")))
+    return apply("i0", _i0, x)
 
 
 @fused()
 def i1(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 1."""
-    return _special.bessel_i1e(x) * jnp.exp(abs(inexact(x, "i1")))
+    return apply("i1", _i1, x)

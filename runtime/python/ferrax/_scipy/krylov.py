@@ -17,7 +17,7 @@ from ferrax.flatten_util import ravel_pytree
 Operator = ArrayLike | Callable[[PyTree], PyTree]
 Map = Callable[[Array], Array]
 Method = Callable[[Map, Map, Array, Array, Array, Any], Array]
-"""Takes the operator, the preconditioner, `b`, a guess, the goal for a residual, and a step limit."""
+"""Takes the operator, the preconditioner, `b`, a guess, the residual to reach, and a step limit."""
 
 
 def _as_function(operator: Any, name: str) -> Callable[[PyTree], PyTree]:
@@ -120,7 +120,7 @@ def _gmres(restart: int, A: Map, M: Map, b: Array, x: Array, goal: Array, limit:
     places = jnp.arange(count + 1)
 
     def extend(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        """One Arnoldi step. `turns` takes the Hessenberg matrix to a triangle, stored by columns."""
+        """One Arnoldi step. `turns` takes the Hessenberg matrix to a triangle, held by columns."""
         k, basis, triangle, turns, _ = carry
         w = M(A(basis[k]))
         size, column = norm(w), jnp.zeros(count + 1, b.dtype)

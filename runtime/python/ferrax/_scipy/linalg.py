@@ -23,7 +23,7 @@ _TRANSPOSES = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
 
 
 def _system(function: str, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array, Any]:
-    """The matrices, the right-hand sides as columns, and the index that gives them their shape back."""
+    """The matrices, the right-hand sides as columns, and the index that restores their shape."""
     left, right = promote(function, a, b, to="inexact")
     left = matrices(left, function, square=True)
     is_vector = right.ndim == 1 or (
@@ -172,7 +172,7 @@ def hessenberg(
 def lu(
     a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
-    """A permutation and two triangles, with `p @ l @ u == a`; or with `permute_l`, `p @ l` and `u`."""
+    """A permutation and two triangles with `p @ l @ u == a`. `permute_l` gives `p @ l` and `u`."""
     packed, _, order = lax.lu(a)
     m, k = packed.shape[-2], min(packed.shape[-2:])
     permutation = (jnp.arange(m)[:, None] == order[..., None, :]).astype(packed.real.dtype)
@@ -197,7 +197,7 @@ def lu_solve(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
-    """The `x` of `a @ x == b`, given `lu_factor(a)`. `trans` 1 transposes `a`, and 2 conjugates too."""
+    """The `x` of `a @ x == b`, given `lu_factor(a)`. `trans` 1 transposes, 2 also conjugates."""
     choose("lu_solve", "trans", trans, (0, 1, 2))
     packed, x, index = _system("lu_solve", lu_and_piv[0], b)
     order = lax.lu_pivots_to_permutation(lu_and_piv[1], packed.shape[-1])
@@ -216,7 +216,7 @@ def qr(
     pivoting: bool = False,
     check_finite: bool = True,
 ) -> tuple[Array, ...]:
-    """`q`, `r` and, with `pivoting`, the order of columns. "economic" is thin; "r" leaves out `q`."""
+    """`q`, `r` and, with `pivoting`, the order of columns. "economic" is thin; "r" has no `q`."""
     choose("qr", "mode", mode, ("full", "economic", "r"))
     return lax.qr(a, pivoting=pivoting, full_matrices=mode != "economic")[mode == "r" :]
 
@@ -241,7 +241,7 @@ def solve(
     check_finite: bool = True,
     assume_a: str = "gen",
 ) -> Array:
-    """The `x` of `a @ x == b`. With `assume_a="pos"`, one triangle of a positive definite `a` is read."""
+    """The `x` of `a @ x == b`. If `assume_a` is "pos" (positive definite), one triangle is read."""
     choose("solve", "assume_a", assume_a, ("gen", "sym", "her", "pos"))
     if assume_a != "pos":
         return solving.solve(a, b)
@@ -266,7 +266,7 @@ def solve_triangular(
     debug: Any = None,
     check_finite: bool = True,
 ) -> Array:
-    """The `x` of `a @ x == b`, from one triangle of `a`. `trans` "T" transposes, "C" conjugates too."""
+    """The `x` of `a @ x == b`, from one triangle. `trans` "T" transposes, "C" also conjugates."""
     choose("solve_triangular", "trans", trans, [*_TRANSPOSES])
     left, columns, index = _system("solve_triangular", a, b)
     left = jnp.conj(left) if _TRANSPOSES[trans] == 2 else left

@@ -27,7 +27,7 @@ from ferrax._types import ArrayLike
 
 @fused("upper_triangular", "max_squarings")
 def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
-    """The matrix exponential. It is NaN if `A` is too large for `max_squarings` halvings to tame."""
+    """The matrix exponential. It is NaN if `A` needs more squarings than are allowed."""
     a = matrices(A, "expm", square=True)
     # Higham's degrees of Padé approximation, and the norms up to which they are exact to rounding.
     degree, reach = (13, 5.37) if a.real.dtype.itemsize == 8 else (7, 3.92)
@@ -112,7 +112,7 @@ def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
 def solve_sylvester(
     A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "schur", tol: float = 1e-8
 ) -> Array:
-    """The `X` of `A @ X + X @ B == C`. It is NaN if eigenvalues of `A` and `-B` are within `tol`."""
+    """The `X` of `A @ X + X @ B == C`. It is NaN if `A` and `-B` have eigenvalues within `tol`."""
     choose("solve_sylvester", "method", method, ("schur", "eigen"))
     a, b, c = promote("solve_sylvester", A, B, C, to="inexact")
     (r, u), (s, v) = schur(a, "complex"), schur(b, "complex")

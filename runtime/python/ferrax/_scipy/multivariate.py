@@ -129,7 +129,8 @@ class gaussian_kde:
         self.dataset, shares = promote("gaussian_kde", data, given)
         if data.size < 2 or shares.shape != data.shape[1:]:
             raise ValueError(
-                f"gaussian_kde needs several points and a weight for each, not {data.shape} and {shares.shape}."
+                "gaussian_kde needs several points and a weight for each, but got the shapes "
+                f"{data.shape} and {shares.shape}."
             )
         self.weights = shares / jnp.sum(shares)
         self.neff = 1 / jnp.sum(self.weights**2)

@@ -146,7 +146,7 @@ def minimize(
     """Minimize `fun(x, *args)` over vectors `x`, from `x0`. The only `method` is "BFGS".
 
     `options` may set `maxiter`, `line_search_maxiter`, and the `gtol` (by default `tol`, or 1e-5)
-    that the `norm` of the gradient must fall below. It works under `jit` and `vmap`, but not `grad`.
+    that the `norm` of the gradient must fall below. It works under `jit` and `vmap`, not `grad`.
 
     >>> minimize(lambda x: ((x - 3) ** 2).sum(), jnp.zeros(2), method="BFGS").x.round(3)
     Array([3., 3.], dtype=float32)

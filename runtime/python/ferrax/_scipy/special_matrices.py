@@ -33,7 +33,7 @@ def _joined(first: Array, second: Array) -> Array:
 
 @fused()
 def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
-    """Constant along each diagonal, with first column `c` and first row `r`, by default `conj(c)`."""
+    """Constant along each diagonal, with first column `c` and first row `r`, or else `conj(c)`."""
     column = jnp.atleast_1d(operand(c, "toeplitz"))
     row = jnp.conj(column) if r is None else jnp.atleast_1d(operand(r, "toeplitz"))
     m, n = column.shape[-1], row.shape[-1]
@@ -42,7 +42,7 @@ def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
 
 @fused()
 def hankel(c: ArrayLike, r: ArrayLike | None = None) -> Array:
-    """Constant along each antidiagonal, with first column `c` and last row `r`, by default zeros."""
+    """Constant along each antidiagonal, with first column `c` and last row `r`, or else zeros."""
     column = jnp.atleast_1d(operand(c, "hankel"))
     row = jnp.zeros_like(column) if r is None else jnp.atleast_1d(operand(r, "hankel"))
     places = jnp.arange(column.shape[-1])[:, None] + jnp.arange(row.shape[-1])
@@ -95,9 +95,8 @@ def pascal(n: int, kind: str | None = None) -> Array:
     """Binomial coefficients, as a "symmetric" matrix or a "lower" or "upper" triangle."""
     choose("pascal", "kind", kind, (None, "symmetric", "lower", "upper"))
     i, j = jnp.arange(n)[:, None], jnp.arange(n)
-    return jnp.rint(
-        comb(i, j) if kind == "lower" else comb(j, i) if kind == "upper" else comb(i + j, j)
-    )
+    total, chosen = {"lower": (i, j), "upper": (j, i)}.get(kind or "", (i + j, j))
+    return jnp.rint(comb(total, chosen)).astype("float32")
 
 
 @fused("n", "scale", "dtype")

@@ -14,7 +14,7 @@ from ferrax._types import ArrayLike
 
 class ModeResult(NamedTuple):
     mode: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
 
 
 def _check_policy(function: str, policy: str, supported: tuple[str, ...]) -> None:
@@ -44,7 +44,7 @@ def mode(
     x, along = axis_or_flat(whole, axis)
     values, _, first, end = _runs(x, along)
     best = jnp.argmax(end - first, along, keepdims=True)
-    found = (jnp.take_along_axis(y, best, along).squeeze(along) for y in (values, end - first))
+    found = (jnp.squeeze(jnp.take_along_axis(y, best, along), along) for y in (values, end - first))
     kept = tuple(range(whole.ndim)) if axis is None else along
     return ModeResult(*(jnp.expand_dims(y, kept) if keepdims else y for y in found))
 

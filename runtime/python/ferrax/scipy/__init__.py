@@ -3,7 +3,17 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
-__all__ = ["fft", "integrate", "linalg", "optimize", "signal", "sparse", "special", "stats"]
+__all__ = [
+    "fft",
+    "integrate",
+    "linalg",
+    "ndimage",
+    "optimize",
+    "signal",
+    "sparse",
+    "special",
+    "stats",
+]
 
 
 def __getattr__(name: str) -> _ModuleType:

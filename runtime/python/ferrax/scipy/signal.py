@@ -1,5 +1,17 @@
-"""Convolution and correlation."""
+"""Convolution, correlation, and the spectra of signals."""
 
 from ferrax._scipy.convolution import convolve, convolve2d, correlate, correlate2d, fftconvolve
+from ferrax._scipy.spectra import csd, detrend, istft, stft, welch
 
-__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
+__all__ = [
+    "convolve",
+    "convolve2d",
+    "correlate",
+    "correlate2d",
+    "csd",
+    "detrend",
+    "fftconvolve",
+    "istft",
+    "stft",
+    "welch",
+]

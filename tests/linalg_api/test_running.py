@@ -1,0 +1,91 @@
+"""Linear algebra inside larger programs, on awkward operands, and when it is interrupted."""
+
+import signal
+
+import ferrax as fx
+import ferrax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import agree, assert_same, staged, uniform
+
+
+def test_gradients_pass_through_a_loop_of_solves_and_transforms():
+    def run(library, a, rows):
+        np = library.numpy
+
+        def step(state, row):
+            root = np.linalg.cholesky(state @ state.T + np.eye(4))
+            x = np.linalg.solve(root, np.fft.irfft(np.fft.rfft(row) ** 2))
+            return root + np.outer(x, x) / 9, np.linalg.slogdet(root)[1]
+
+        def loss(a, rows):
+            return library.lax.scan(library.checkpoint(step), a, rows)[1].sum()
+
+        return staged(library, library.grad(loss, (0, 1)))(a, rows)
+
+    agree(run, uniform(4, 4), uniform(3, 4), tolerance=1e-4)
+
+
+def test_views_and_broadcasts_are_read_in_place_of_their_buffers():
+    a = uniform(6, 6)
+    views = [
+        lambda x: x.T,
+        lambda x: x[::2, 1::2],
+        lambda x: x[::-1],
+        lambda x: x[None] + 0 * x[:2, None],
+    ]
+    for view in views:
+        for name in ("linalg.inv", "linalg.svdvals", "fft.rfft"):
+            module, function = name.split(".")
+            routine = getattr(getattr(jnp, module), function)
+            expected = routine(np.ascontiguousarray(view(a)))
+            assert_same(routine(view(jnp.asarray(a))), expected)
+            assert_same(fx.jit(lambda x, f=routine, view=view: f(view(x)))(a), expected)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 64, 97, 1000, 1009])
+def test_transforms_of_any_length(n):
+    x = uniform(2, n, dtype="float64")
+    with fx.enable_x64(True):
+        assert_same(jnp.fft.fft(x), np.fft.fft(x))
+        assert_same(jnp.fft.rfft(x), np.fft.rfft(x))
+        assert_same(jnp.fft.irfft(jnp.fft.rfft(x), n), x)
+        assert np.isnan(jnp.fft.irfft(x * np.nan, n)).all()
+
+
+@pytest.mark.parametrize("name", ["eig", "eigh", "inv", "qr", "svd"])
+def test_a_long_factorization_can_be_stopped(name):
+    a = jnp.asarray(uniform(3000, 3000))
+    routine = getattr(jnp.linalg, name)
+    calls = []
+
+    def stop(*_):
+        # Signals that wait are merged, so a routine that never looked would cause just one call.
+        calls.append(None)
+        if len(calls) == 6:
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.03, 0.03)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            routine(a)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
+def test_results_too_large_for_memory_are_an_error():
+    with pytest.raises(MemoryError):
+        jnp.linalg.svd(jnp.ones((3_000_000, 1)))
+    with pytest.raises(MemoryError):
+        jnp.fft.fft(jnp.ones(1), 1 << 40)
+
+
+def test_one_trace_serves_stacks_of_any_size():
+    def function(a):
+        return jnp.linalg.solve(a, a[..., :1]), jnp.linalg.eigh(a), jnp.fft.rfft(a)
+
+    traced = fx.jit(function, input_signature=[fx.Spec(("stack", 3, 3))])
+    for size in (2, 5):
+        assert_same(traced(uniform(size, 3, 3)), function(uniform(size, 3, 3)))
