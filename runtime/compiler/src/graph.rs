@@ -72,6 +72,12 @@ impl Node {
     pub fn elements(&self) -> usize {
         self.sizes.iter().product()
     }
+
+    /// Whether it would matter to keep many such nodes in memory at once.
+    pub fn is_large_temporary(&self) -> bool {
+        let is_input = self.op == Op::Memory && self.operands.is_empty();
+        !is_input && self.elements() >= 1 << 17
+    }
 }
 
 #[derive(Default)]

@@ -12,7 +12,7 @@ use crate::kernel::Address;
 use crate::linear::stride;
 use crate::memory::Task;
 use crate::pieces::reach;
-use crate::stage::{Axes, LANES, Stage};
+use crate::stage::{Axes, LANES, MOST_WAITING, Stage};
 
 /// A stage with less work than this gains nothing from threads.
 const SMALL_WORK: u64 = 1 << 15;
@@ -23,6 +23,7 @@ const ROW_POINTS: usize = 1 << 17;
 /// An array larger than this is not computed early, nor kept waiting, for the sake of fusion.
 const LARGE: usize = 1 << 16;
 
+#[derive(Default)]
 pub struct Group {
     pub nests: Vec<Vec<Stage>>,
     /// How many leading axes the stages agree on and do not read across.
@@ -71,13 +72,7 @@ fn rows_kept_apart(writer: &Stage, reader: &Stage, address: &Address, most: usiz
 
 impl Group {
     pub fn new(stage: Stage) -> Self {
-        let mut group = Self {
-            nests: Vec::new(),
-            aligned: 0,
-            small: true,
-            length: 0,
-            produced: FxHashMap::default(),
-        };
+        let mut group = Self { small: true, ..Self::default() };
         group.add(false, leading_kept(&stage), stage);
         group
     }
@@ -101,6 +96,19 @@ impl Group {
         self.length += stage.body.code.len() + 1;
         self.produced.insert(stage.node.0, (nest, self.nests[nest].len()));
         self.nests[nest].push(stage);
+    }
+
+    /// Work on one number per row is worth its lost vectors only between two passes over the row.
+    /// At either end, it gets a kernel of its own.
+    fn without_narrow_ends(mut self) -> impl Iterator<Item = Self> {
+        let rows = self.rows();
+        let is_wide = |nest: &Vec<Stage>| rows == 0 || nest[0].points(rows) >= LANES;
+        let after =
+            self.nests.split_off(self.nests.iter().rposition(is_wide).map_or(0, |last| last + 1));
+        let before: Vec<_> =
+            self.nests.drain(..self.nests.iter().position(is_wide).unwrap_or(0)).collect();
+        let alone = |nest| Self { nests: vec![nest], ..Self::default() };
+        before.into_iter().map(alone).chain([self]).chain(after.into_iter().map(alone))
     }
 
     /// If `stage` should join: whether in the last nest, and how many axes then stay aligned.
@@ -139,7 +147,7 @@ impl Group {
         widest >= LANES
             && points <= ROW_POINTS
             && stage.points(0) / stage.points(rows) >= 4
-            && narrow.iter().map(|stage| stage.work(rows)).sum::<u64>() <= 20 + widest as u64 / 4
+            && narrow.iter().map(|stage| stage.work(rows)).sum::<u64>() <= 32 + widest as u64 / 2
             && wide.iter().all(|stage| stage.best_axis().is_some_and(|axis| axis >= rows))
     }
 }
@@ -150,6 +158,8 @@ struct Entry {
     turn: usize,
     /// Whether it can still be put off, because nothing waits for it.
     open: bool,
+    /// The large temporaries that it reads from other units.
+    waiting: usize,
 }
 
 struct Grouper<'a> {
@@ -193,7 +203,14 @@ pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Vec<Unit> {
     rest.sort();
     grouper.resume(&rest);
     grouper.entries.sort_by_key(|entry| entry.turn);
-    grouper.entries.into_iter().map(|entry| entry.unit).collect()
+    let mut units = Vec::new();
+    for entry in grouper.entries {
+        match entry.unit {
+            Unit::Group(group) => units.extend(group.without_narrow_ends().map(Unit::Group)),
+            task => units.push(task),
+        }
+    }
+    units
 }
 
 fn reads(stage: &Stage) -> SmallVec<[Id; 8]> {
@@ -222,12 +239,16 @@ impl Grouper<'_> {
 
     fn push(&mut self, unit: Unit) -> usize {
         self.turns += 1;
-        self.entries.push(Entry { unit, turn: self.turns, open: true });
+        self.entries.push(Entry { unit, turn: self.turns, open: true, waiting: 0 });
         self.entries.len() - 1
     }
 
     fn record(&mut self, entry: usize, reads: &[Id], writes: impl IntoIterator<Item = Id>) {
         for id in reads {
+            let seen = [self.readers[id.0 as usize].last(), self.writers[id.0 as usize].last()]
+                .contains(&Some(&entry));
+            self.entries[entry].waiting +=
+                usize::from(!seen && self.graph[*id].is_large_temporary());
             for &writer in &self.writers[id.0 as usize] {
                 self.entries[writer].open &= writer == entry;
             }
@@ -258,8 +279,12 @@ impl Grouper<'_> {
             .copied();
         let mut tried = SmallVec::<[usize; 8]>::new();
         let mut candidates = latest.into_iter().chain(writers).chain(others).filter(|&entry| {
-            let Entry { turn, open, .. } = self.entries[entry];
-            let in_time = open || turn >= ready && self.graph[stage.node].elements() <= LARGE;
+            let Entry { turn, open, waiting, .. } = self.entries[entry];
+            let in_time = if turn < ready {
+                open && waiting < MOST_WAITING
+            } else {
+                open || self.graph[stage.node].elements() <= LARGE
+            };
             let is_new = in_time && tried.len() < 8 && !tried.contains(&entry);
             tried.extend(is_new.then_some(entry));
             is_new

@@ -14,7 +14,7 @@ use crate::graph::{Graph, Id, Op, Scatter, Window};
 use crate::kernel::{Address, Inst};
 use crate::linear::Linear;
 use crate::pieces::{Seams, piece_at};
-use crate::stage::{Axes, LANES, POSITION, SHORT, Stage, cost};
+use crate::stage::{Axes, LANES, MOST_WAITING, POSITION, SHORT, Stage, cost};
 
 /// A stage takes no more nodes than this.
 const STAGE_NODES: usize = 400;
@@ -40,6 +40,8 @@ struct Draft {
     position: Linear,
     roots: SmallVec<[usize; 1]>,
     nodes: usize,
+    /// The large temporaries that it reads.
+    waiting: usize,
 }
 
 /// What it takes to compute one element of a node from stored ones.
@@ -179,9 +181,10 @@ impl Inliner<'_> {
             return true;
         }
         let uses = || self.uses_of[id.0 as usize].iter().map(|&used| &self.uses[used]);
-        if uses().len() > MOST_USES
-            || uses().any(|used| self.drafts[used.stage].nodes >= STAGE_NODES)
-        {
+        let is_full = |draft: &Draft| {
+            draft.nodes >= STAGE_NODES || draft.waiting >= MOST_WAITING && node.is_large_temporary()
+        };
+        if uses().len() > MOST_USES || uses().any(|used| is_full(&self.drafts[used.stage])) {
             return false;
         }
         if let Op::Assemble(_) = node.op {
@@ -237,7 +240,7 @@ impl Inliner<'_> {
             stage_sizes.extend((size > 1).then_some(size));
         }
         let (stage, position) = (Stage::new(id, stage_sizes), position.substitute(&index));
-        self.drafts.push(Draft { stage, position, roots: SmallVec::new(), nodes: 0 });
+        self.drafts.push(Draft { stage, position, roots: SmallVec::new(), nodes: 0, waiting: 0 });
         (self.drafts.len() - 1, self.intern(index))
     }
 
@@ -262,6 +265,13 @@ impl Inliner<'_> {
     fn start_stages(&mut self, id: Id) {
         let graph = self.graph;
         let node = &graph[id];
+        if node.is_large_temporary() {
+            let mut readers: Vec<usize> =
+                self.uses_of[id.0 as usize].iter().map(|&used| self.uses[used].stage).collect();
+            readers.sort_unstable();
+            readers.dedup();
+            readers.into_iter().for_each(|stage| self.drafts[stage].waiting += 1);
+        }
         let long = |sizes: &[usize]| sizes.iter().filter(|&&size| size > 1).count();
         match &node.op {
             Op::Memory | Op::Call => {}

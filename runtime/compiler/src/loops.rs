@@ -255,7 +255,10 @@ impl Paster<'_> {
         }
         let truth = code.int(1, DType::Bool);
         let goes_on = code.variable(truth);
-        let index_type = if extent > LONGEST_LOOP { DType::I64 } else { DType::I32 };
+        let widest =
+            self.locations.iter().map(|at| at.stride.unsigned_abs() as usize).fold(1, usize::max);
+        let index_type =
+            if extent.saturating_mul(widest) > LONGEST_LOOP { DType::I64 } else { DType::I32 };
         let [start, end] =
             [Inst::RangeStart, Inst::RangeEnd].map(|bound| code.intern(bound, index_type));
         let index = code.open(start, end, false);

@@ -16,6 +16,9 @@ pub const LANES: usize = 8;
 /// Axes up to this size are unrolled, so that vectors run along a longer one.
 pub const SHORT: usize = 4;
 
+/// Fusion keeps no more large temporaries than this waiting for one kernel.
+pub const MOST_WAITING: usize = 8;
+
 /// A set of a stage's axes. None has size 1, so there are fewer than 64.
 pub type Axes = u64;
 

@@ -3,7 +3,7 @@
 mod arrays;
 
 use expect_test::{Expect, expect};
-use ferrax_compiler::plan::Plan;
+use ferrax_compiler::plan::{Plan, Step};
 use ferrax_ir::primitives::{self as p, EXP, LT, SQRT, TANH};
 use ferrax_ir::{Combine, Program, Shape, Type};
 
@@ -117,6 +117,20 @@ fn normalised_rows_are_finished_one_at_a_time() {
             kernel 1 over 4096 on $0 $2 $3: { < load reduce_add > div < load sub mul reduce_add > sqrt < load sub div load mul store > }
             return $3
         "#]],
+    );
+}
+
+#[test]
+fn work_on_row_totals_keeps_its_vectors() {
+    check_plan(
+        [f32(&[500, 128])],
+        |[x]| vec![x.sum(1).map(&TANH)],
+        expect![[r#"
+        $1 = new f32[500]
+        kernel 0 over 500 on $0 $1: { < load reduce_add > store }
+        kernel 1 over 500 on $1 $1: < load tanh store >
+        return $1
+    "#]],
     );
 }
 
@@ -385,6 +399,20 @@ fn tiny_branches_are_selects_and_large_ones_are_chosen() {
         return $2
     "#]],
     );
+}
+
+#[test]
+fn a_long_sum_of_products_does_not_hold_them_all() {
+    let sum = program([f32(&[512, 512]), f32(&[600, 512])], |[a, b]| {
+        let product = |row| a.with(p::Matmul {}, &[b.slice(&[row, 0], &[512, 512])]);
+        vec![(1..80).fold(product(0), |sum, row| sum + product(row))]
+    });
+    let held = plan(&sum).main.steps.into_iter().scan(0, |held, step| {
+        *held += i32::from(matches!(step, Step::Allocate { .. }))
+            - i32::from(matches!(step, Step::Release(2..)));
+        Some(*held)
+    });
+    assert!(held.max() <= Some(16));
 }
 
 /// Each step uses the last twice, so inlining everything would double the code at each one.

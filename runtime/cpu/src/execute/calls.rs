@@ -25,11 +25,10 @@ impl Run<'_> {
         let view = |place| view(frame, place);
         let out = |at: usize| frame[results[at]].address;
         let arrays = match *call {
-            // SAFETY: the plan has put the operands where their places say, and allocated the result apart.
             Call::Matmul => {
-                return unsafe {
-                    library::matmul(&view(&operands[0]), &view(&operands[1]), out(0), &self.watch)
-                };
+                let (a, b) = (view(&operands[0]), view(&operands[1]));
+                // SAFETY: the operands lie where their places say, and the result lies apart.
+                return unsafe { library::matmul(&a, &b, out(0), &self.watch) };
             }
             Call::Sort { axis, keys } => {
                 let (views, outs): (Vec<_>, Vec<_>) =

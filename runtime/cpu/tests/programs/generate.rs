@@ -285,7 +285,7 @@ impl<'a> Generator<'a> {
                 if axis + 1 < rank && self.random.one_in(2) {
                     sizes[axis] *= sizes.remove(axis + 1);
                 } else if let Some(factor) =
-                    (2..8).find(|factor| rank > 0 && sizes[axis] % factor == 0)
+                    (2..8).find(|factor| rank > 0 && sizes[axis].is_multiple_of(*factor))
                 {
                     sizes.splice(axis..=axis, [sizes[axis] / factor, factor]);
                 } else {
