@@ -186,7 +186,7 @@ def _convolve(
         raise ValueError(
             f"an input with a batch of {batch} and {features} features does not fit a kernel for "
             f"{inputs} features, with feature_group_count={groups} and batch_group_count="
-            f"{batch_groups}.\nFix: check that dimension_numbers matches {lhs.shape} and {rhs.shape}."
+            f"{batch_groups}.\nFix: check dimension_numbers against {lhs.shape} and {rhs.shape}."
         )
     if batch_groups > 1:
         # Each group of the batch becomes a group of features.

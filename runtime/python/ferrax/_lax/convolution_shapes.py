@@ -28,7 +28,7 @@ def conv_general_permutations(dimension_numbers: Sequence[str]) -> tuple[Shape, 
     for layout, letters in zip(dimension_numbers, ("NC", "OI", "NC"), strict=True):
         if sorted(layout) != sorted(set(letters + space)):
             raise TypeError(
-                f"the layout {layout!r} of a convolution must have each of {letters + space!r} once."
+                f"the layout {layout!r} must have each letter of {letters + space!r} once."
             )
         orders.append(tuple(map(layout.index, letters + space)))
     return orders[0], orders[1], orders[2]

@@ -200,6 +200,18 @@ from ferrax._lax.solves import custom_linear_solve, custom_root
 from ferrax._lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 from ferrax._lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
 from ferrax._shapes import broadcast_shapes
+from ferrax._special import (
+    bessel_i0e,
+    bessel_i1e,
+    betainc,
+    digamma,
+    igamma,
+    igamma_grad_a,
+    igammac,
+    polygamma,
+    random_gamma_grad,
+    zeta,
+)
 
 __all__ = [
     "AccuracyMode",
@@ -232,6 +244,9 @@ __all__ = [
     "axis_index",
     "axis_size",
     "batch_matmul",
+    "bessel_i0e",
+    "bessel_i1e",
+    "betainc",
     "bitcast_convert_type",
     "bitwise_and",
     "bitwise_not",
@@ -274,6 +289,7 @@ __all__ = [
     "cumsum",
     "custom_linear_solve",
     "custom_root",
+    "digamma",
     "div",
     "dot",
     "dot_general",
@@ -300,6 +316,9 @@ __all__ = [
     "gather",
     "ge",
     "gt",
+    "igamma",
+    "igamma_grad_a",
+    "igammac",
     "imag",
     "index_in_dim",
     "index_take",
@@ -329,6 +348,7 @@ __all__ = [
     "pmax",
     "pmean",
     "pmin",
+    "polygamma",
     "population_count",
     "pow",
     "ppermute",
@@ -337,6 +357,7 @@ __all__ = [
     "psum_scatter",
     "pswapaxes",
     "ragged_dot",
+    "random_gamma_grad",
     "real",
     "reciprocal",
     "reduce",
@@ -393,6 +414,7 @@ __all__ = [
     "unstack",
     "while_loop",
     "with_sharding_constraint",
+    "zeta",
 ]
 
 
