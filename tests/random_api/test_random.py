@@ -158,7 +158,7 @@ def test_misuse(source):
 @pytest.mark.parametrize("sampler", [random.uniform, random.normal, random.bits])
 def test_a_sampler_is_one_kernel(make, sampler):
     program = ferrax.make_jaxpr(lambda seed: sampler(make(seed), (512, 300)))(7)
-    assert program.plan().count("kernel") == 1
+    assert program._staged.program.plan().count("kernel") == 1
 
 
 def test_mapping_over_keys():

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ferrax import _core
+from ferrax._autodiff import linear_transpose
 from ferrax._control import scan
-from ferrax._core import Array, bind
+from ferrax._core import Array, ShapedArray, bind
 from ferrax._fused import fused
 from ferrax._lax.basics import check_same_dtype, inverse, like
 from ferrax._lax.convolution_shapes import (
@@ -27,7 +28,7 @@ from ferrax._lax.slicing import dynamic_slice_in_dim
 from ferrax._lax.windows import Padding, Pads, per_axis, to_pads, window_count
 from ferrax._numpy.common import INT32, filled, resized, widened
 from ferrax._numpy.products import as_preferred, factors
-from ferrax._shapes import convert, iota, move_axis, permute, reshape, slice_along
+from ferrax._shapes import convert, iota, move_axis, permute, reshape, slice_along, zeros_of
 from ferrax._types import ArrayLike, DTypeLike, Shape
 
 Layouts = ConvGeneralDilatedDimensionNumbers
@@ -163,6 +164,22 @@ def _correlate(x: Array, kernel: Array, geometry: _Geometry, groups: int) -> Arr
     )
 
 
+def _spread(x: Array, kernel: Array, geometry: _Geometry) -> Array:
+    """For a dilated input: the transpose of a strided convolution, which multiplies no gaps."""
+    taps, strides, pads, input_dilation, dilation = geometry
+    spans = list(map(dilated, taps, dilation))
+    pads = tuple(transposed_pads(spans, strides, pads))
+    reverse = _Geometry(taps, input_dilation, pads, strides, dilation)
+    flipped, padded = rev(kernel, range(len(taps))).mT, geometry.padded(x)
+    result = ShapedArray((x.shape[0], *geometry.counts(padded), kernel.shape[-1]), x.dtype)
+    if 0 in result.shape or 0 in x.shape:
+        return zeros_of(result)
+    spread: Array = linear_transpose(
+        lambda y: _correlate(reverse.padded(y), flipped, reverse, 1), zeros_of(result)
+    )(x)[0]
+    return spread
+
+
 @fused("layouts", "geometry", "groups", "batch_groups", "preferred")
 def _convolve(
     lhs: Array,
@@ -194,7 +211,12 @@ def _convolve(
         x = move_axis(reshape(x, (groups, batch, *space, features)), 0, x.ndim - 1)
         x = reshape(x, (batch, *space, groups * features))
     dtype, wide = x.dtype, widened(x.dtype)
-    result = _correlate(geometry.padded(convert(x, wide)), convert(kernel, wide), geometry, groups)
+    x, kernel = convert(x, wide), convert(kernel, wide)
+    is_enlarging = set(geometry.strides) == {1} != set(geometry.input_dilation)
+    if is_enlarging and groups == 1 and wide.kind == "f":
+        result = _spread(x, kernel, geometry)
+    else:
+        result = _correlate(geometry.padded(x), kernel, geometry, groups)
     result = as_preferred(convert(result, dtype), preferred)
     return permute(result, inverse(_features_last(layouts.out_spec)))
 

@@ -10,7 +10,7 @@ from ferrax._lax.basics import identity, like
 from ferrax._lax.layout import dilated, pad
 from ferrax._lax.reductions import Combiner, combine_of, on_elements, reduction_operands
 from ferrax._numpy.common import pick
-from ferrax._shapes import broadcast, slice_along, to_shape
+from ferrax._shapes import broadcast, convert, slice_along, to_shape
 from ferrax._types import PyTree, Shape
 
 Padding = str | Sequence[tuple[int, int]]
@@ -112,7 +112,7 @@ def _pool(
     shape = reduce_window_shape_tuple(arrays[0].shape, *geometry)
     starts = [broadcast(start, shape) for start in starts]
     if 0 in shape:
-        return starts
+        return [convert(start, x.dtype, x.weak_type) for start, x in zip(starts, arrays, strict=True)]
     config = [(low, high, step - 1) for (low, high), step in zip(pads, base_dilation, strict=True)]
     arrays = [pad(x, fill, config) for x, fill in zip(arrays, fills, strict=True)]
     # The last axis goes first, so that the elements of a window meet in row-major order.
