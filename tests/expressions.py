@@ -13,6 +13,13 @@ from oracle import assert_same, uniform
 
 import ferrax
 
+# Compiling is nearly all of JAX's time on small arrays.
+QUICK_TO_COMPILE = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
 
 def table(*blocks):
     """Runs a test for each line, as its argument `source`."""
@@ -73,7 +80,7 @@ def check(source, arrays, tolerance=None, gradient=False, weak=False):
     ours, theirs = _function(ferrax, source), _function(jax, source)
     if gradient:
         ours, theirs = _with_gradient(ferrax, ours), _with_gradient(jax, theirs)
-    expected = jax.jit(theirs)(_used(jax, source, arrays))
+    expected = jax.jit(theirs, compiler_options=QUICK_TO_COMPILE)(_used(jax, source, arrays))
     arguments = _used(ferrax, source, arrays)
     eager = ferrax.tree.map(ferrax.numpy.asarray, ours(arguments))
     assert_same(eager, expected, tolerance, weak)

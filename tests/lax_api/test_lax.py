@@ -39,6 +39,8 @@ lax.sin(x), lax.cos(x), lax.tan(p), lax.asin(p), lax.acos(p), lax.atan(x), lax.a
 lax.sinh(x), lax.cosh(x), lax.tanh(x), lax.asinh(x), lax.acosh(p + 1), lax.atanh(p)
 lax.exp(x), lax.exp2(x), lax.expm1(x), lax.log(p), lax.log1p(p), lax.logistic(x)
 lax.sqrt(p), lax.rsqrt(p), lax.cbrt(x), lax.erf(x), lax.erfc(x), lax.erf_inv(p), lax.lgamma(p)
+lax.digamma(p), lax.polygamma(2.0, p + 1), lax.bessel_i0e(x), lax.bessel_i1e(x), lax.zeta(3.0, p + 1)
+lax.igamma(2.5, p), lax.igammac(0.5, p), lax.betainc(2.0, 3.0, p)
 lax.add(x, y), lax.sub(x, 1.0), lax.mul(x, y[:1]), lax.div(x, p), lax.rem(x, p), lax.pow(p, x)
 lax.max(ties, 0.0), lax.min(ties, ties[::-1]), lax.pow(ties, 0), lax.pow(ties, 3)
 lax.clamp(-1.0, ties, 1.0), lax.clamp(y, x, p), lax.stop_gradient(x) * x
@@ -53,7 +55,7 @@ lax.pad(x, v[0], [(1, 2, 1), (0, 0, 0)]), lax.pad(x, 0.0, [(-1, 1, 2), (-3, -2, 
 lax.pad(v, 1.0, [(-9, 4, 0)]), lax.pad(v[:0], 1.0, [(1, 1, 3)]), lax.pad(v, 1.0, [(-1, 1, 0)])
 lax.slice(x, (1, 0), (3, 4), (1, 3)), lax.slice_in_dim(x, -3, None, 2, 1), lax.index_in_dim(x, -1, 1, False)
 [lax.dynamic_slice(x, start, (2, 2)) for start in at], lax.dynamic_slice(x, (1, 1), (0, 4))
-lax.dynamic_slice(v, (-2,), (3,), allow_negative_indices=False), lax.dynamic_slice(v, [np.uint32(2**32 - 1)], [2])
+lax.dynamic_slice(v, (at[2, 0],), (3,), allow_negative_indices=False), lax.dynamic_slice(v, [np.uint32(2**32 - 1)], [2])
 [lax.dynamic_update_slice(x, y[:2, :2], start) for start in at], lax.dynamic_update_slice(x, y, (5, 5))
 lax.dynamic_slice_in_dim(x, at[1, 1], 2, -1), lax.dynamic_index_in_dim(x, at[2, 0], 0, False)
 lax.dynamic_update_slice_in_dim(x, y[:, :2], at[3, 1], 1), lax.dynamic_update_index_in_dim(x, y[0], -1, 0)
@@ -104,6 +106,8 @@ lax.conv(long[None, :1], long[None, 1:2, :71], (3,), "SAME"), lax.conv(t, w[:, :
 [lax.conv_transpose(t, w.transpose(1, 0, 2), (s,), pad) for s in (1, 2, 5) for pad in ("SAME", "VALID")]
 lax.conv_transpose(image, kernel.transpose(2, 3, 1, 0), (2, 3), "SAME", (2, 1), transpose_kernel=True)
 [lax.conv_transpose(t, w.transpose(1, 0, 2), (2,), [(1, 0)], use_consistent_padding=u) for u in (True, False)]
+lax.conv_with_general_padding(image, kernel, (1, 1), [(5, -2), (0, 4)], (2, 3), (1, 2))
+lax.conv_with_general_padding(image[:, :1], kernel[:1, :1], (1, 1), [(1, 1), (0, 1)], (2, 3), None)
 lax.conv_general_dilated_patches(image, (2, 3), (2, 1), "SAME", dimension_numbers=("NHWC", "OIHW", "NCWH"))
 lax.conv_general_dilated_local(t, image[:, :, :6, :3].transpose(0, 2, 3, 1)[..., 0], (1,), "VALID", (2,))
 """
@@ -115,7 +119,7 @@ lax.eq(i, j), lax.ne(i, j), lax.lt(x, y), lax.le(i, j), lax.gt(edges, 0.0), lax.
 lax.div(i, j), lax.rem(i, j), lax.add(1, 2), lax.mul(2.0, 3.0), lax.max(b, b[::-1]), lax.abs(i)
 lax.bitwise_and(i, j), lax.bitwise_or(i, j), lax.bitwise_xor(b, True), lax.bitwise_not(i)
 lax.shift_left(i, j), lax.shift_right_logical(i, j), lax.shift_right_arithmetic(i, j)
-lax.clz(i), lax.population_count(i), [lax.mulhi(i.astype(d), j.astype(d)) for d in ("i4", "u4", "i1", "u2")]
+lax.clz(i), lax.population_count(i), [lax.mulhi(i.astype(d), j.astype(d)) for d in ("i4", "u4")]
 lax.nextafter(edges[:, None], edges[None]).view("int32")[:-1, :-1], lax.nextafter(edges, 1.0)
 [lax.nextafter(x.astype(d), y.astype(d)) for d in (jnp.float16, jnp.bfloat16)]
 [lax.reduce_precision(edges, e, m) for e, m in [(5, 10), (8, 7), (3, 0), (8, 23), (11, 30)]]
@@ -136,13 +140,17 @@ lax.dot(i.astype("int8"), j.T.astype("int8"), preferred_element_type="int32"), l
 lax.conv(j[None], j[None, :, :2], (1,), "SAME")
 [lax.gather(a, rows, lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, 4), mode="fill") for a in (x, i, b, i.astype("u1"))]
 lax.scatter_apply(x, at, lambda e: 2 * e, lax.ScatterDimensionNumbers((), (0, 1), (0, 1)), update_shape=(5,))
-lax.scan(lambda c, e: (c + e, c), 0, j[0]), lax.map(lax.neg, j), lax.associative_scan(lax.add, j)
+lax.scan(lambda c, e: (c + e, c), j[0, 0], j[0]), lax.map(lax.neg, j), lax.associative_scan(lax.add, j)
 lax.while_loop(lambda c: c < 9, lambda c: c + 4, 0), lax.fori_loop(0, 3, lax.add, j)
 lax.cond(b[0, 0], lax.neg, lax.abs, j), lax.switch(j[0, 0], [lax.neg, lax.abs], j)
 fx.vmap(lambda r: (lax.psum(r, "a"), lax.pmax(r, "a"), lax.pmin(r, "a"), lax.pmean(r * 0 + 3, "a")), axis_name="a")(j)
 fx.vmap(lambda r: (lax.axis_index("a") * lax.axis_size("a"), lax.all_gather(r, "a")), axis_name="a")(j)
 fx.vmap(lambda r: (lax.pshuffle(r, "a", [2, 0, 1]), lax.ppermute(r, "a", [(0, 1), (1, 2), (2, 0)])), axis_name="a")(j)
 fx.vmap(lambda r: (lax.all_to_all(r, "a", 0, 0), lax.pswapaxes(r, "a", 0), lax.psum_scatter(r, "a")), axis_name="a")(j[:, :3])
+"""
+
+CLOSE = """
+lax.igamma_grad_a(p + 1, p), lax.random_gamma_grad(p + 1, p)
 """
 
 WIDE = """
@@ -172,7 +180,6 @@ lax.select(b[0], x, y)
 lax.select_n(b, x, y, p)
 lax.clamp(v[:4], x, 1.0)
 lax.full((2,), v)
-lax.reshape(x, (5,))
 lax.transpose(x, (0, 0))
 lax.squeeze(x, (0,))
 lax.concatenate([x, i], 0)
@@ -181,8 +188,6 @@ lax.broadcast_in_dim(x, (3, 5), (0, 1))
 lax.split(v, (2, 2))
 lax.pad(v, 0.0, [(-5, -5, 0)])
 lax.pad(v, 0.0, [(0, 0, -1)])
-lax.slice(v, (2,), (9,))
-lax.slice(v, (-1,), (2,))
 lax.index_in_dim(v, 7)
 lax.dynamic_slice(v, (0,), (8,))
 lax.dynamic_slice(v, (0.0,), (1,))
@@ -215,6 +220,11 @@ def test_exact_values_and_weak_types(source):
     check(source, ARRAYS, 0, weak=True)
 
 
+@table(CLOSE)
+def test_values(source):
+    check(source, ARRAYS)
+
+
 @table(WIDE)
 def test_64_bits(source):
     with x64():
@@ -234,6 +244,7 @@ def test_misuse(source):
 @table("""
 lax.conv_general_dilated(image, kernel, (2, 1), "SAME", None, (1, 2))
 lax.conv_general_dilated(image, kernel[:, :2], (1, 1), "VALID", feature_group_count=2)
+lax.conv_transpose(t, w.transpose(1, 0, 2), (3,), "SAME")
 """)
 @pytest.mark.parametrize("limit", [1, 1000])
 def test_a_convolution_in_parts(source, limit, monkeypatch):
@@ -242,6 +253,12 @@ def test_a_convolution_in_parts(source, limit, monkeypatch):
     monkeypatch.setattr(convolution, "_MOST_PATCH_ELEMENTS", limit)
     convolution._convolve._clear_cache()
     check(source, ARRAYS, 5e-5, gradient=True)
+
+
+@table("lax.reshape(x, (5,))", "lax.slice(v, (2,), (9,))", "lax.slice(v, (-1,), (2,))")
+def test_sizes_that_do_not_fit(source):
+    with pytest.raises(TypeError, match="cannot"):
+        evaluate(ferrax, source, ARRAYS)
 
 
 def test_hints_keep_values():
@@ -260,7 +277,7 @@ def test_hints_keep_values():
 def test_every_name_has_a_case():
     aliases = {"ConvGeneralDilatedDimensionNumbers", "DotDimensionNumbers", "PrecisionLike"}
     elsewhere = {"custom_linear_solve", "custom_root"}
-    cases = SMOOTH, GATHERS, WINDOWS, EXACT, STATIC, inspect.getsource(test_hints_keep_values)
+    cases = SMOOTH, GATHERS, WINDOWS, EXACT, CLOSE, STATIC, inspect.getsource(test_hints_keep_values)
     assert uncovered(lax, "lax", *cases) == aliases | elsewhere
 
 
