@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from expressions import check, check_refused, evaluate, table, uncovered
 from ferrax import lax
-from oracle import uniform, x64
+from oracle import assert_same, uniform, x64
 
 EDGES = [0.0, -0.0, 0.5, -0.5, 1.5, 2.5, 0.49999997, 65520.0, 1e-6, 3.4e38, np.inf, -np.inf, np.nan]
 ARRAYS = {
@@ -61,6 +61,7 @@ lax.dynamic_slice_in_dim(x, at[1, 1], 2, -1), lax.dynamic_index_in_dim(x, at[2, 
 lax.dynamic_update_slice_in_dim(x, y[:, :2], at[3, 1], 1), lax.dynamic_update_index_in_dim(x, y[0], -1, 0)
 lax.sort(x), lax.sort((ties, ties[::-1], ties.cumsum(0)), 0, num_keys=2), lax.sort_key_val(x, y)
 lax.top_k(ties, 4), lax.top_k(long, 5), lax.top_k(long.T, 20, axis=0), lax.top_k(x, 0)
+lax.top_k(jnp.tile(long, 31)[:, 1:] * (jnp.arange(2789) % 7), 40), lax.top_k(long.reshape(2, -1), 2)
 lax.approx_max_k(x, 2)[0], lax.approx_min_k(x, 2, 0)[0]
 lax.cumsum(x, 1), lax.cumprod(x, 0, True), lax.cummax(x), lax.cummin(x, 1, True), lax.cumlogsumexp(50 * x, 1)
 lax.reduce_sum(t, (2, 0)), lax.reduce_prod(x, (1,)), lax.reduce_max(ties, (1,)), lax.reduce_min(x, ())
@@ -130,6 +131,7 @@ lax.bitcast_convert_type(i.astype("int8"), "uint32"), lax.bitcast_convert_type(x
 lax.full((2, 3), 1), lax.full([2], 1.5, "float16"), lax.full_like(x, 2), lax.full_like(1.0, 2, shape=(2,))
 lax.iota("int8", 3), lax.broadcasted_iota(float, (2, 3), 1), lax.iota(complex, 2), lax.shape_as_value((2, 3))
 lax.empty((0, 2), "int32"), lax.mul(i.astype("int8"), j.astype("int8"), out_dtype="int32")
+lax.top_k(jnp.full(200, i[1, 0]), 3), lax.top_k(jnp.tile(edges, 200), 1), lax.top_k(jnp.zeros((0, 99)), 1)
 lax.argmax(ties, 1, "int32"), lax.argmin(edges, 0, "uint8"), lax.top_k(i, 3), lax.top_k(b, 2), lax.top_k(i.ravel(), 3)
 [f(a, (1,)) for f in (lax.reduce_and, lax.reduce_or, lax.reduce_xor) for a in (b, i, i[:, :3], i[:, :0])]
 lax.reduce(i, 5, lax.add, (0,)), lax.reduce(b, False, lax.bitwise_or, (1,)), lax.reduce(j, 0, jnp.maximum, (0, 1))
@@ -151,6 +153,7 @@ fx.vmap(lambda r: (lax.all_to_all(r, "a", 0, 0), lax.pswapaxes(r, "a", 0), lax.p
 
 CLOSE = """
 lax.igamma_grad_a(p + 1, p), lax.random_gamma_grad(p + 1, p)
+lax.fft(z, "fft", (3, 4)), lax.fft(z, lax.FftType.IFFT, (4,)), lax.fft(x, "RFFT", (4,)), lax.fft(z, "irfft", (7,))
 """
 
 WIDE = """
@@ -261,6 +264,22 @@ def test_sizes_that_do_not_fit(source):
         evaluate(ferrax, source, ARRAYS)
 
 
+def test_a_named_batch_size():
+    def network(x):
+        x = lax.conv(x, ARRAYS["kernel"], (1, 1), "SAME")
+        x = lax.reduce_window(ferrax.nn.relu(x), -np.inf, lax.max, (1, 1, 2, 2), (1, 1, 2, 2))
+        x = lax.conv_transpose(x, ARRAYS["image"][:, :, :3], (2, 2), "SAME")
+        x = lax.dynamic_slice_in_dim(lax.collapse(x, 1), 3, 40, 1)
+        x *= ferrax.random.bernoulli(ferrax.random.key(0), 0.9, x.shape)
+        return lax.top_k(ferrax.nn.softmax(lax.slice_in_dim(x, 1, -1, 1, 1) / 99), 2)
+
+    general = ferrax.jit(network, input_signature=[ferrax.Spec((None, 4, 7, 6))])
+    for batch in (1, 3):
+        assert_same(
+            general(uniform(batch, 4, 7, 6)), [*map(np.asarray, network(uniform(batch, 4, 7, 6)))]
+        )
+
+
 def test_hints_keep_values():
     x = ferrax.asarray(ARRAYS["x"])
     assert (lax.with_sharding_constraint(x, None) == x).all()
@@ -277,7 +296,15 @@ def test_hints_keep_values():
 def test_every_name_has_a_case():
     aliases = {"ConvGeneralDilatedDimensionNumbers", "DotDimensionNumbers", "PrecisionLike"}
     elsewhere = {"custom_linear_solve", "custom_root"}
-    cases = SMOOTH, GATHERS, WINDOWS, EXACT, CLOSE, STATIC, inspect.getsource(test_hints_keep_values)
+    cases = (
+        SMOOTH,
+        GATHERS,
+        WINDOWS,
+        EXACT,
+        CLOSE,
+        STATIC,
+        inspect.getsource(test_hints_keep_values),
+    )
     assert uncovered(lax, "lax", *cases) == aliases | elsewhere
 
 

@@ -56,7 +56,7 @@ init.uniform()(k, (9,)), init.normal(2.0, "float16")(k, (9,)), init.truncated_no
 [f()(k, (3, 4, 5)) for f in (init.glorot_normal, init.he_normal, init.lecun_normal, init.xavier_normal, init.kaiming_normal)]
 [f()(k, (3, 4, 5)) for f in (init.glorot_uniform, init.he_uniform, init.lecun_uniform, init.xavier_uniform, init.kaiming_uniform)]
 [init.variance_scaling(3.0, m, "normal", (0, 1), 3, 2)(k, (2, 3, 2, 5)) for m in ("fan_in", "fan_out", "fan_geo_avg")]
-[init.variance_scaling(1, "fan_avg", d)(k, (3, 4), complex) for d in ("normal", "uniform", "truncated_normal")]
+[init.variance_scaling(1, "fan_avg", d)(k, (3, 4), "complex64") for d in ("normal", "uniform", "truncated_normal")]
 init.orthogonal(2.0, 1)(k, (2, 3, 2)), init.orthogonal()(k, (2, 5)), init.delta_orthogonal()(k, (4, 3, 2, 3))
 """
 

@@ -30,7 +30,6 @@ random.randint(k, (9,), -3, 1000), random.permutation(k, 9), random.bernoulli(k,
 """
 
 EXACT = """
-random.uniform(k, (4, 5), minval=x, maxval=2.5), random.uniform(k, (0, 2)), random.uniform(k, 99, float, -3, 0.1)
 random.randint(k, (4, 2), jnp.array([0, 9]), 5), random.randint(k, (9,), -(2**31), 2**31 - 1), random.randint(k, (), 0, 7.5)
 random.randint(k, (9,), -999, 999, "int8"), random.randint(k, (9,), -5, np.uint32(2**32 - 1), "uint32")
 random.randint(k, (9,), 0, np.uint32(2**31 + 5)), random.randint(k, (9,), 0, 65536, "uint16"), random.randint(k, (9,), 0, 100_003)
@@ -121,6 +120,18 @@ def test_exact_samples(source):
     check(source, ARRAYS, 0, weak=True)
 
 
+def test_bounds_round_as_in_jax():
+    """Against JAX with its optimizations, which fuse the product and the sum."""
+
+    def draw(fx, k, x):
+        return [
+            fx.random.uniform(k, *rest)
+            for rest in [((4, 5), float, x, 2.5), (99, float, -3, 0.1), ((0, 2),)]
+        ]
+
+    agree(draw, ARRAYS["k"], ARRAYS["x"], tolerance=0)
+
+
 @table(CLOSE)
 def test_close_samples(source):
     check(source, ARRAYS, weak=True)
@@ -158,7 +169,7 @@ def test_misuse(source):
 @pytest.mark.parametrize("sampler", [random.uniform, random.normal, random.bits])
 def test_a_sampler_is_one_kernel(make, sampler):
     program = ferrax.make_jaxpr(lambda seed: sampler(make(seed), (512, 300)))(7)
-    assert program._staged.program.plan().count("kernel") == 1
+    assert program._staged.program.plan().startswith("1 of 1 kernels")
 
 
 def test_mapping_over_keys():
@@ -182,5 +193,7 @@ def test_generators_are_named():
 
 
 def test_every_name_of_jax_has_a_case():
-    assert set(random.__all__) == {name for name in dir(jax.random) if name[0] != "_"}
+    assert set(random.__all__) == {name for name in dir(jax.random) if name[0] != "_"} - {
+        "random_gamma_p"
+    }
     assert uncovered(random, "random", STREAMS, EXACT, CLOSE, SMOOTH) == {"key_dtype", "key_impl"}

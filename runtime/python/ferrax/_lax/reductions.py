@@ -78,7 +78,9 @@ def reduce_xor(operand: ArrayLike, axes: Sequence[int]) -> Array:
     return _reduce_bits("xor", operand, tuple(axes))
 
 
-def _fold(arrays: list[Array], starts: list[Array], combine: Combiner, axes: list[int]) -> Any:
+def _fold(
+    arrays: list[Array], starts: list[Array], combine: Combiner, axes: list[int]
+) -> list[Array]:
     """Combines neighbours until one is left, so that `combine` need not commute."""
     shape = arrays[0].shape
     kept = [axis for axis in range(len(shape)) if axis not in axes]

@@ -12,6 +12,7 @@ from ferrax._lax.layout import stack
 from ferrax._lax.options import check_unsharded
 from ferrax._lax.slicing import to_index
 from ferrax._numpy.common import filled, static_int
+from ferrax._numpy.reductions import max as greatest
 from ferrax._shapes import broadcast, iota
 from ferrax._types import ArrayLike
 
@@ -39,7 +40,7 @@ def _reducer(name: str, combine: str, summary: str) -> Callable[..., Array]:
     ) -> Array:
         check_unsharded(name, out_sharding)
         data, ids = _core.operand(data, name), _core.operand(segment_ids, name)
-        count: Any = ids.max() + 1 if num_segments is None else num_segments
+        count: Any = greatest(ids) + 1 if num_segments is None else num_segments
         count = static_int(count, f"the number of segments, as {name} got no static num_segments")
         if isinstance(count, int) and count < 0:
             raise ValueError(f"{name} needs num_segments of 0 or more, but got {count}.")

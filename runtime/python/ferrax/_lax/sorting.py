@@ -1,5 +1,6 @@
 """Sorting, and finding the greatest few."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, overload
 
@@ -10,12 +11,15 @@ from ferrax._control import scan
 from ferrax._core import Array, bind, bind_many
 from ferrax._fused import fused
 from ferrax._lax.basics import cast, check_kind, insert_axis, like, signed
+from ferrax._lax.layout import pad
+from ferrax._lax.reductions import reduce_max, reduce_min
 from ferrax._numpy.common import INT32, pick
 from ferrax._shapes import broadcast, convert, iota, move_axis, reshape, slice_along, to_axis
 from ferrax._types import ArrayLike
 
 # Finding one element takes two passes, so that up to this many are found quicker than by sorting.
 _MOST_BY_PASSES = 32
+_BLOCK = 32
 
 
 @overload
@@ -57,26 +61,49 @@ def _ranks(x: Array) -> Array:
     return pick(bits < 0, bits ^ like(bits, np.iinfo(bits.dtype).max), bits)
 
 
-def _greatest_by_passes(ranks: Array, k: int, axis: int) -> Array:
-    positions, limits = iota(INT32, ranks.shape, axis), np.iinfo(ranks.dtype)
-
-    def along(combine: str, x: Array) -> Array:
-        return bind("reduce", x, combine=combine, axes=[axis])
+def _by_passes(ranks: Array, k: int) -> Array:
+    positions, limits = iota(INT32, ranks.shape, 1), np.iinfo(ranks.dtype)
 
     def find_next(last: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
-        rank, position = (insert_axis(x, axis) for x in last)
+        rank, position = (insert_axis(x, 1) for x in last)
         remains = (ranks < rank) | ((ranks == rank) & (positions > position))
-        best = along("max", pick(remains, ranks, like(ranks, limits.min)))
-        is_best = remains & (ranks == insert_axis(best, axis))
-        found = along("min", pick(is_best, positions, ranks.shape[axis]))
+        best = reduce_max(pick(remains, ranks, like(ranks, limits.min)), [1])
+        is_best = remains & (ranks == insert_axis(best, 1))
+        found = reduce_min(pick(is_best, positions, ranks.shape[1]), [1])
         return (best, found), found
 
-    rows = ranks.shape[:axis] + ranks.shape[axis + 1 :]
+    rows = ranks.shape[:1]
     start = broadcast(cast(limits.max, ranks.dtype), rows), broadcast(cast(-1, INT32), rows)
-    return move_axis(scan(find_next, start, length=k)[1], 0, axis)
+    return move_axis(scan(find_next, start, length=k)[1], 0, 1)
 
 
-def take_along(x: Array, indices: Array, axis: int) -> Array:
+def _by_blocks(ranks: Array, k: int) -> Array:
+    """The greatest `k` lie in the `k` blocks whose maxima are greatest."""
+    rows, size = ranks.shape
+    count = -(-size // _BLOCK)
+    least = like(ranks, np.iinfo(ranks.dtype).min)
+    blocks = pad(ranks, least, [(0, 0, 0), (0, count * _BLOCK - size, 0)])
+    blocks = reshape(blocks, (rows, count, _BLOCK))
+    # In their own order, so that ties still go to the earlier element.
+    chosen = sort(_greatest(reduce_max(blocks, [2]), k))
+    row = iota(INT32, chosen.shape, 0)
+    candidates = bind("gather", blocks, row, chosen, axes=[0, 1], window=[1, 1])
+    found = _greatest(reshape(candidates, (rows, k * _BLOCK)), k)
+    return _take_along(chosen, found // _BLOCK, 1) * _BLOCK + found % _BLOCK
+
+
+def _greatest(ranks: Array, k: int) -> Array:
+    """The positions of the greatest `k` in each row of a matrix."""
+    size = ranks.shape[1]
+    if 0 < 2 * k * _BLOCK <= size:
+        return _by_blocks(ranks, k)
+    if 0 < k <= min(_MOST_BY_PASSES, size // 4):
+        return _by_passes(ranks, k)
+    _, order = sort_key_val(~ranks, iota(INT32, ranks.shape, 1))
+    return slice_along(order, 1, 0, k)
+
+
+def _take_along(x: Array, indices: Array, axis: int) -> Array:
     """The elements at `indices` along `axis`. Other axes of the two arrays correspond."""
     axes = range(x.ndim)
     places = [indices if other == axis else iota(INT32, indices.shape, other) for other in axes]
@@ -92,13 +119,11 @@ def _extremes(operand: ArrayLike, k: int, axis: int, least: bool) -> list[Array]
     axis = to_axis(axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"top_k cannot take k={k} elements from axis {axis} of {x.aval}.")
-    ranks = ~_ranks(x) if least else _ranks(x)
-    if 0 < k <= min(_MOST_BY_PASSES, x.shape[axis] // 4):
-        indices = _greatest_by_passes(convert(ranks, ranks.dtype), k, axis)
-    else:
-        _, order = sort_key_val(~ranks, iota(INT32, x.shape, axis), axis)
-        indices = slice_along(order, axis, 0, k)
-    return [take_along(x, indices, axis), indices]
+    ranks = move_axis(~_ranks(x) if least else _ranks(x), axis, x.ndim - 1)
+    *rows, size = ranks.shape
+    found = _greatest(reshape(convert(ranks, ranks.dtype), (math.prod(rows), size)), k)
+    indices = move_axis(reshape(found, (*rows, k)), x.ndim - 1, axis)
+    return [_take_along(x, indices, axis), indices]
 
 
 def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> list[Array]:

@@ -112,7 +112,9 @@ def _pool(
     shape = reduce_window_shape_tuple(arrays[0].shape, *geometry)
     starts = [broadcast(start, shape) for start in starts]
     if 0 in shape:
-        return [convert(start, x.dtype, x.weak_type) for start, x in zip(starts, arrays, strict=True)]
+        return [
+            convert(start, x.dtype, x.weak_type) for start, x in zip(starts, arrays, strict=True)
+        ]
     config = [(low, high, step - 1) for (low, high), step in zip(pads, base_dilation, strict=True)]
     arrays = [pad(x, fill, config) for x, fill in zip(arrays, fills, strict=True)]
     # The last axis goes first, so that the elements of a window meet in row-major order.

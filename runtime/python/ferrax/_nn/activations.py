@@ -6,7 +6,7 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, bind, operand
 from ferrax._fused import fused
 from ferrax._lax.layout import split
-from ferrax._numpy.common import inexact, pick, with_slopes
+from ferrax._numpy.common import inexact, pick, strong, with_slopes
 from ferrax._shapes import to_axis
 from ferrax._types import ArrayLike
 
@@ -54,7 +54,9 @@ def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
 @fused()
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
-    return jnp.maximum(x, 0.0) + jnp.expm1(jnp.minimum(x, 0.0) / alpha) * alpha
+    above: Array = jnp.maximum(x, 0.0)
+    below: Array = jnp.expm1(jnp.minimum(x, 0.0) / alpha) * alpha
+    return above + below
 
 
 @fused()
@@ -66,7 +68,7 @@ def selu(x: ArrayLike) -> Array:
 @fused("approximate")
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """`x` times the normal distribution function at `x`, by default approximated with `tanh`."""
-    x = inexact(x, "gelu")
+    x = strong(inexact(x, "gelu"))
     if not approximate:
         return 0.5 * x * bind("erfc", x * -math.sqrt(0.5))
     return x * (0.5 * (1 + jnp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
@@ -87,7 +89,8 @@ def silu(x: ArrayLike) -> Array:
 @fused()
 def softplus(x: ArrayLike) -> Array:
     """`log(1 + exp(x))`, without overflow."""
-    return jnp.logaddexp(x, 0)
+    result: Array = jnp.logaddexp(x, 0)
+    return result
 
 
 @fused()

@@ -100,9 +100,10 @@ _FANS: dict[str, Callable[[float, float], float]] = {
     "fan_avg": lambda fan_in, fan_out: (fan_in + fan_out) / 2,
     "fan_geo_avg": lambda fan_in, fan_out: math.sqrt(fan_in * fan_out),
 }
-# The variances of normal samples, real and complex, of magnitude below 2.
+# The variances of normal samples, real and complex, of magnitude below 2. As in JAX, the second
+# is not divided by the probability that remains.
 _TRUNCATED_VARIANCE = 1 - 4 * math.exp(-2) / math.sqrt(math.tau) / math.erf(math.sqrt(2))
-_TRUNCATED_COMPLEX_VARIANCE = 1 - 4 / math.expm1(4)
+_TRUNCATED_COMPLEX_VARIANCE = 1 - 5 * math.exp(-4)
 
 
 @fused("shape", "dtype", "distribution")

@@ -198,6 +198,7 @@ from ferrax._lax.slicing import (
 )
 from ferrax._lax.solves import custom_linear_solve, custom_root
 from ferrax._lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
+from ferrax._lax.transforms import FftType, fft
 from ferrax._lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
 from ferrax._shapes import broadcast_shapes
 from ferrax._special import (
@@ -218,6 +219,7 @@ __all__ = [
     "ConvDimensionNumbers",
     "ConvGeneralDilatedDimensionNumbers",
     "DotDimensionNumbers",
+    "FftType",
     "GatherDimensionNumbers",
     "GatherScatterMode",
     "Precision",
@@ -309,6 +311,7 @@ __all__ = [
     "exp2",
     "expand_dims",
     "expm1",
+    "fft",
     "floor",
     "fori_loop",
     "full",
