@@ -19,6 +19,8 @@ from ferrax._collectives import (
     psum_scatter,
 )
 from ferrax._control import associative_scan, cond, fori_loop, map, scan, switch, while_loop
+from ferrax._fft import FftType
+from ferrax._fft import fft_of_type as fft
 from ferrax._lax.bits import (
     bitcast_convert_type,
     convert_element_type,
@@ -198,7 +200,6 @@ from ferrax._lax.slicing import (
 )
 from ferrax._lax.solves import custom_linear_solve, custom_root
 from ferrax._lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
-from ferrax._lax.transforms import FftType, fft
 from ferrax._lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
 from ferrax._shapes import broadcast_shapes
 from ferrax._special import (
