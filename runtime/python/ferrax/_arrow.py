@@ -84,7 +84,7 @@ def _bytes(array: Any, buffer: int, start: int, count: int) -> NDArray[np.uint8]
     if count == 0:
         return np.zeros(0, np.uint8)
     memory = (ctypes.c_uint8 * count).from_address(array.buffers[buffer] + start)
-    return np.frombuffer(memory, np.uint8).copy()
+    return np.array(memory, np.uint8)
 
 
 def _bits(array: Any, buffer: int, start: int, count: int) -> NDArray[np.bool_]:

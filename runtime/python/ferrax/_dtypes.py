@@ -43,7 +43,7 @@ _BY_NAME: dict[str, DType] = {
     "key<fry>": key,
 }
 _NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
-_NARROWED = {
+_NARROWED: dict[DType, DType] = {
     np.dtype(wide): np.dtype(narrow)
     for wide, narrow in [("i8", "i4"), ("u8", "u4"), ("f8", "f4"), ("c16", "c8")]
 }

@@ -10,6 +10,7 @@ import numpy as np
 from ferrax._core import Array, Ufunc, Value, bind, operand, promote
 from ferrax._fused import fused
 from ferrax._numpy.common import (
+    check_broadcast,
     inexact,
     kind,
     named,
@@ -104,6 +105,7 @@ def float_power(x: ArrayLike, y: ArrayLike, /) -> Array:
 def _real_pair(function: str, x1: ArrayLike, x2: ArrayLike) -> list[Array]:
     pair = promote(function, x1, x2, to="numeric")
     refuse_complex(function, *pair)
+    check_broadcast(function, *pair)
     return pair
 
 

@@ -11,7 +11,8 @@ from ferrax._types import DeviceLike, DType
 
 __all__ = ["__array_namespace_info__"]
 
-_STANDARD_DTYPES = [np.dtype(code) for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16"]]
+_CODES = "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16"
+_STANDARD_DTYPES = [np.dtype(code) for code in _CODES.split()]
 
 
 class NamespaceInfo:

@@ -10,7 +10,7 @@ from ferrax import _core, _dtypes
 from ferrax._conversion import from_numpy
 from ferrax._core import Array, NamedSize, Symbol, bind, operand, promote
 from ferrax._dtypes import finfo
-from ferrax._shapes import broadcast, convert, iota, reshape, slice_along, to_axis
+from ferrax._shapes import broadcast, broadcast_shapes, convert, iota, reshape, slice_along, to_axis
 from ferrax._sites import Subject
 from ferrax._types import ArrayLike, DType
 
@@ -49,6 +49,20 @@ def static_int(value: Any, use: str) -> int:
 
 def is_traced(*values: Any) -> bool:
     return any(isinstance(x, Symbol) and isinstance(x._primal, Symbol) for x in values)
+
+
+def is_listed(value: Any) -> bool:
+    """Whether an argument that may be one value or several is several."""
+    return isinstance(value, Sequence) or bool(getattr(value, "ndim", False))
+
+
+def check_broadcast(function: str, *arrays: Array, error: type[Exception] = TypeError) -> None:
+    try:
+        broadcast_shapes(*(x.shape for x in arrays))
+    except ValueError:
+        raise error(
+            f"{function} got incompatible shapes for broadcasting: {describe(*arrays)}."
+        ) from None
 
 
 def kind(x: Array) -> str:

@@ -16,6 +16,7 @@ from ferrax._numpy.common import (
     axis_or_flat,
     filled,
     flat,
+    is_listed,
     is_traced,
     join,
     part,
@@ -126,7 +127,7 @@ def roll(a: ArrayLike, shift: ArrayLike | Sequence[int], axis: Axes = None) -> A
 
 
 def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Sequence) or getattr(value, "ndim", 0) else [value]
+    return list(value) if is_listed(value) else [value]
 
 
 def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:

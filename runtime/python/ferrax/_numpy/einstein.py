@@ -70,7 +70,9 @@ def _equation(subscripts: Any, shapes: Sequence[Shape]) -> _Equation:
     if len(terms) != len(shapes):
         raise ValueError(f"{problem}: it needs {len(terms)} operands.")
     if output is None:
-        counts = Counter(label for term in terms for label in term if label is not ...)
+        counts: Counter[Any] = Counter(
+            label for term in terms for label in term if label is not ...
+        )
         output = (..., *sorted(label for label, count in counts.items() if count == 1))
     inputs, rank = [], 0
     sizes: dict[Hashable, int] = {}

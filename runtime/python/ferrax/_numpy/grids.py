@@ -59,7 +59,7 @@ def geomspace(
 
 
 def indices(dimensions: Sequence[int], dtype: DTypeLike = None, sparse: bool = False) -> Any:
-    """Each element's index along each axis of a shape: stacked, or if `sparse` left to broadcast."""
+    """Each element's index along each axis: stacked, or if `sparse` left to broadcast."""
     shape, dtype = to_shape(dimensions, "indices"), requested(dtype, "indices", int)
     lines = [along(positions(size, dtype), axis, len(shape)) for axis, size in enumerate(shape)]
     if sparse:
@@ -87,7 +87,7 @@ def _range(piece: slice) -> Array:
 
 
 class Grid:
-    """`mgrid[a:b:step, ...]` stacks the coordinates of a grid, and `ogrid` leaves them to broadcast.
+    """`mgrid[a:b:step, ...]` stacks the coordinates of a grid, and `ogrid` lets them broadcast.
 
     An imaginary step such as `5j` asks for that many points, with `b` included.
 

@@ -2,7 +2,6 @@
 
 import builtins
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from ferrax._conversion import to_array
@@ -17,6 +16,7 @@ from ferrax._numpy.common import (
     filled,
     flat,
     inexact,
+    is_listed,
     pick,
     static,
     static_int,
@@ -68,7 +68,7 @@ def histogram_bin_edges(
     x = inexact(a, "histogram")
     if isinstance(bins, str):
         raise NotImplementedError(f"histogram does not support the rule {bins!r} for `bins`.")
-    if isinstance(bins, Sequence) or getattr(bins, "ndim", 0):
+    if is_listed(bins):
         return to_array(bins, x.dtype, "histogram")
     count = static_int(bins, "the number of bins")
     if range is None:
@@ -135,10 +135,10 @@ def histogramdd(
     points, *masses = promote("histogramdd", *given, to="inexact")
     if points.ndim != 2 or (masses and masses[0].shape != points.shape[:1]):
         raise ValueError(
-            f"histogramdd needs a matrix, and a weight for each row: got {describe(points, *masses)}."
+            f"histogramdd needs a matrix and a weight per row: got {describe(points, *masses)}."
         )
     rank = points.shape[1]
-    bins = bins if isinstance(bins, Sequence) or getattr(bins, "ndim", 0) else [bins] * rank
+    bins = bins if is_listed(bins) else [bins] * rank
     ranges = [None] * rank if range is None else range
     if len(bins) != rank or len(ranges) != rank:
         raise ValueError(f"histogramdd needs bins and a range for each of {rank} coordinates.")
@@ -156,7 +156,7 @@ def histogram2d(
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
     """The histogram of the points `(x, y)`, with `x` along the rows, and the two sets of edges."""
-    if (isinstance(bins, Sequence) or getattr(bins, "ndim", 0)) and len(bins) != 2:
+    if is_listed(bins) and len(bins) != 2:
         bins = [bins, bins]
     counts, edges = histogramdd(stack([x, y], 1), bins, range, weights, density)
     return counts, edges[0], edges[1]

@@ -9,7 +9,7 @@ import numpy as np
 from ferrax._core import Array, ShapedArray, Ufunc, bind, operand, promote
 from ferrax._fused import fused
 from ferrax._numpy.arithmetic import imag
-from ferrax._numpy.common import BOOL, kind, no_out, refuse_complex, truth
+from ferrax._numpy.common import BOOL, check_broadcast, kind, no_out, refuse_complex, truth
 from ferrax._numpy.ufuncs import binary, builtin, unary
 from ferrax._shapes import broadcast_shapes, convert, zeros_of
 from ferrax._types import ArrayLike
@@ -152,13 +152,15 @@ def where(
         from ferrax._numpy.searching import nonzero
 
         return nonzero(condition, size=size, fill_value=fill_value)
-    if x is None or y is None or size is not None or fill_value is not None:
-        raise ValueError("where takes both x and y, or neither; `size` goes only with neither.")
+    if x is None or y is None:
+        raise TypeError("where takes both x and y, or neither.")
+    if size is not None or fill_value is not None:
+        raise ValueError("where takes `size` and `fill_value` only without x and y.")
     operands = truth(condition, "where"), *promote("where", x, y)
     try:
         return bind("select", *operands)
     except TypeError:
-        broadcast_shapes(*(array.shape for array in operands))
+        check_broadcast("where", *operands, error=ValueError)
         raise
 
 
@@ -171,7 +173,7 @@ def isclose(
     equal_nan: bool = False,
 ) -> Array:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. Infinities are close only to themselves."""
-    if operand(a, "isclose").dtype.kind == "K":
+    if kind(operand(a, "isclose")) == "K":
         return equal(a, b)
     a, b = promote("isclose", a, b, to="inexact")
     gap = abs(a - b)

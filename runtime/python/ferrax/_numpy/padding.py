@@ -40,7 +40,7 @@ _KEYWORDS = {
 def _check_pairs(shape: tuple[int, ...], rank: int, name: str) -> None:
     if shape not in ((), (1,), (2,), (1, 1), (1, 2), (rank, 1), (rank, 2)):
         raise ValueError(
-            f"pad needs one number, one pair or {rank} pairs for `{name}`, but got the shape {shape}."
+            f"pad needs a number, a pair or {rank} pairs for `{name}`, but got the shape {shape}."
         )
 
 

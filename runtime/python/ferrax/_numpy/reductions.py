@@ -24,6 +24,7 @@ from ferrax._numpy.common import (
     real_dtype,
     resized,
     scalar,
+    static,
     truth,
     widened,
 )
@@ -77,7 +78,7 @@ def reduce(
     where: ArrayLike | None = None,
 ) -> Array:
     """The reduction that all others go through. The result has the dtype of `x`, never weak."""
-    axes = to_axes(axis, x.ndim)
+    axes = to_axes(static(axis, f"the `axis` of {function}"), x.ndim)
     if function.endswith(("max", "min")) and initial is None:
         if where is not None:
             raise ValueError(f"{function} has no identity, so `where` needs `initial` too.")
@@ -252,7 +253,7 @@ def mean(
     return convert(_mean(convert(x, widened(inexact_dtype(dtype))), axis, keepdims, where), dtype)
 
 
-@fused("axis", "dtype", "keepdims")
+@fused("axis", "dtype", "ddof", "keepdims")
 def var(
     a: ArrayLike,
     axis: Axes = None,
@@ -270,6 +271,8 @@ def var(
     `correction` is another name for `ddof`. Pass `mean`, with its axes kept, if it is known.
     """
     no_out(out, "var")
+    if correction is not None and (isinstance(ddof, Array) or ddof != 0):
+        raise ValueError("var and std take `ddof` or `correction`, but got both.")
     x = operand(a, "var")
     if x.dtype.kind == "c" and dtype is not None and np.dtype(dtype).kind != "c":
         raise ValueError(f"var cannot compute in {np.dtype(dtype)} on {x.dtype} values.")
@@ -278,15 +281,13 @@ def var(
     centre = _mean(x, axis, True, where) if mean is None else scalar(mean, x.dtype)
     deviation = x - centre
     squares = real(deviation * conj(deviation))
-    lost = scalar(ddof, squares.dtype)
-    if correction is not None:
-        lost = pick(lost == 0, scalar(correction, squares.dtype), math.nan)
+    lost = scalar(ddof if correction is None else correction, squares.dtype)
     freedom = _count(x, axis, keepdims, where) - lost
     total = reduce("var", "add", squares, axis, keepdims, None, where)
     return convert(pick(freedom > 0, total / freedom, math.nan), dtype)
 
 
-@fused("axis", "dtype", "keepdims")
+@fused("axis", "dtype", "ddof", "keepdims")
 def std(
     a: ArrayLike,
     axis: Axes = None,

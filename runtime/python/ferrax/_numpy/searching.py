@@ -47,7 +47,7 @@ def result_size(mask: Array, size: int | None, function: str) -> int:
 
 @fused("size")
 def true_positions(mask: Array, size: int) -> tuple[Array, Array]:
-    """The first `size` places where a vector holds, padded with zeros, and which are not padding."""
+    """The first `size` places where a vector holds, padded with zeros, and which are real."""
     slots = pick(mask, reductions.cumsum(mask) - 1, size)
     found = filled((size,), 0, default_int()).at[slots].set(positions(mask.size), mode="drop")
     return found, positions(size) < reductions.sum(mask)

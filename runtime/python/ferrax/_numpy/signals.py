@@ -133,7 +133,7 @@ def trapezoid(
 def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
 ) -> Array:
-    """Add whole periods to phases, so that no jump along `axis` exceeds half of one or `discont`."""
+    """Add whole periods to phases, to undo jumps along `axis` of over `discont` or half one."""
     phase = inexact(p, "unwrap")
     refuse_complex("unwrap", phase, error=ValueError)
     axis = to_axis(axis, phase.ndim)

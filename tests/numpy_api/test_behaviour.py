@@ -1,0 +1,133 @@
+"""What a table of results cannot show: files, printing, deferral, messages and loading."""
+
+import io
+import pickle
+import subprocess
+import sys
+
+import ferrax as fx
+import ferrax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import assert_same, uniform
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "bfloat16", "complex64"])
+def test_saved_arrays_load_again(dtype):
+    x, file = jnp.arange(6).reshape(2, 3).astype(dtype), io.BytesIO()
+    jnp.save(file, x)
+    file.seek(0)
+    assert_same(jnp.load(file), x)
+
+
+def test_archives_raw_files_and_iterators(tmp_path):
+    jnp.savez(tmp_path / "both.npz", a=jnp.arange(3), b=jnp.ones(2))
+    with jnp.load(tmp_path / "both.npz") as archive:
+        assert (archive["a"].tolist(), archive["b"].tolist()) == ([0, 1, 2], [1, 1])
+    (tmp_path / "raw").write_bytes(bytes([1, 2, 3]))
+    assert_same(jnp.fromfile(tmp_path / "raw", "uint8", offset=1), np.array([2, 3], "uint8"))
+    assert_same(jnp.fromiter(range(3), "int32"), np.arange(3, dtype="int32"))
+
+
+def test_print_options():
+    with jnp.printoptions(precision=2):
+        assert repr(jnp.array([jnp.pi])) == "Array([3.14], dtype=float32)"
+        jnp.set_printoptions(threshold=4, edgeitems=1)
+        assert str(jnp.arange(9)) == "[0 ... 8]"
+    assert jnp.get_printoptions()["precision"] == 8
+
+
+def test_operators_defer_to_classes_that_they_do_not_know():
+    class Other:
+        __rmatmul__ = __rpow__ = __rmod__ = __rand__ = lambda self, x: "deferred"
+
+    x = jnp.eye(2)
+    assert {x @ Other(), x ** Other(), x % Other(), x & Other()} == {"deferred"}
+
+
+def test_operators_take_objects_that_offer_an_array():
+    class Wrapper:
+        def __ferrax_array__(self, dtype=None, name=None):
+            return np.array([2.0, 3.0], "float32")
+
+    x = jnp.array([7.0, 7.0])
+    assert (x % Wrapper()).tolist() == [1, 1]
+    assert float(Wrapper() @ x) == 35
+    assert float(jnp.sum(Wrapper())) == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("matmul", lambda a, b: a @ b),
+        ("dot", jnp.dot),
+        ("tensordot", jnp.tensordot),
+        ("einsum", lambda a, b: jnp.einsum("ij,jk", a, b)),
+        ("concatenate", lambda a, b: jnp.concatenate([a, b])),
+        ("stack", lambda a, b: jnp.stack([a, b])),
+        ("remainder", lambda a, b: a % b),
+        ("floor_divide", lambda a, b: a // b),
+        ("where", lambda a, b: jnp.where(True, a, b)),
+    ],
+)
+def test_shape_errors_name_the_operation_and_both_operands(name, function):
+    with pytest.raises((TypeError, ValueError), match=rf"(?s){name}.*\(2, 3\).*\(4, 5\)"):
+        function(jnp.ones((2, 3)), jnp.ones((4, 5)))
+
+
+def test_integer_powers_and_products_of_matrices_are_one_primitive():
+    def primitives(function):
+        return fx.make_jaxpr(function)(jnp.eye(2))._staged.program.primitives()
+
+    assert primitives(lambda x: x**3) == primitives(lambda x: x ** np.int32(3)) == ["integer_pow"]
+    assert primitives(lambda x: x @ x) == ["matmul"]
+
+
+@pytest.mark.parametrize("count", [3, 12])
+def test_einsum_applies_a_chain_to_a_vector_from_the_right(count):
+    labels = "abcdefghijklmnop"
+    terms = [labels[n : n + 2] for n in range(count)] + [labels[count]]
+    _, info = jnp.einsum_path(",".join(terms), *[jnp.eye(50)] * count, jnp.ones(50))
+    assert (info.opt_cost, info.largest_intermediate) == (count * 50 * 50, 50)
+
+
+def test_results_that_numpy_defines_and_jax_lacks():
+    x = uniform(2, 3)
+    assert_same(jnp.asarray(x).sum(initial=3), x.sum(initial=3))
+    assert_same(jnp.pad(x, {1: (1, 2)}), np.pad(x, ((0, 0), (1, 2))))
+    assert_same(jnp.split(x, [-1], 1), np.split(x, [-1], 1))
+    assert not jnp.array_equiv(x, x.T)
+
+
+def test_names_that_jax_dropped():
+    assert jnp.alltrue is jnp.all
+    assert float(jnp.trapz(jnp.arange(3))) == 2
+
+
+def test_functions_pickle_by_name_and_are_documented():
+    for name in jnp.__all__:
+        member = getattr(jnp, name)
+        if callable(member) and getattr(member, "__module__", "").startswith("ferrax"):
+            assert member.__doc__ or member is jnp.ndarray, name
+            assert pickle.loads(pickle.dumps(member)) is member, name
+
+
+def test_rarely_used_topics_load_on_demand():
+    script = """if True:
+        import sys, ferrax.numpy as jnp
+        later = {"ferrax._numpy.polynomials", "ferrax.numpy.linalg", "ferrax.lax"}
+        assert not later & set(sys.modules)
+        assert jnp.ones(2).at[0].set(3).sort().tolist() == [1, 3]
+        assert jnp.polyval(jnp.ones(2), 2) == 3 and jnp.linalg.norm(jnp.ones(4)) == 2
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_dtypes_and_typing():
+    assert fx.dtypes.scalar_type_of(jnp.ones(1, "bfloat16")) is float
+    assert fx.dtypes.itemsize_bits(jnp.int16) == 16
+    assert fx.dtypes.canonicalize_dtype("int64") == "int32"
+    with pytest.raises(fx.dtypes.TypePromotionError), fx.numpy_dtype_promotion("strict"):
+        jnp.ones(1) % jnp.ones(1, int)
+    assert all(isinstance(x, fx.typing.ArrayLike) for x in (1, np.ones(1), jnp.ones(1)))
+    assert not isinstance([1], fx.typing.ArrayLike)
