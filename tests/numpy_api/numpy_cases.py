@@ -196,7 +196,7 @@ TOTALS = [
 
 PRODUCTS = lines("""
     [m @ n, v @ w, m @ n[:, 0], u @ m, t @ n, sq @ t, u @ t, t @ t.mT, t[:, None] @ t.mT, im @ n, bm @ bm.T, small @ small, zm @ z, none @ m, none.T @ none]
-    [jnp.matmul(small, small, preferred_element_type='int32'), jnp.dot(h, h, preferred_element_type='float32'), jnp.matmul(m, n, precision='highest')]
+    [jnp.matmul(small, small, preferred_element_type='int32'), jnp.dot(h, h, preferred_element_type='float32'), jnp.matmul(m, n, precision='highest', out_sharding=None)]
     [jnp.dot(m, n), jnp.dot(t, t.mT), jnp.dot(2, v), v.dot(w), jnp.vdot(zm, zm), jnp.inner(t, m), jnp.inner(2, v), jnp.outer(m, i), jnp.kron(m, u), jnp.kron(b, t)]
     [jnp.tensordot(t, m), jnp.tensordot(t, n, 1), jnp.tensordot(u, v, 0), jnp.tensordot(t, m.T, ([1, 2], [1, 0])), jnp.tensordot(m, sq, (0, 1))]
     [jnp.vecdot(zm, z), jnp.vecdot(m, sq[:, :1], axis=0), jnp.matvec(t, m[0]), jnp.vecmat(z[:3], zm), jnp.cross(sq, u), jnp.cross(m, m[::-1], axis=0)]

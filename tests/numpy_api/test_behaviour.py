@@ -96,6 +96,7 @@ def test_results_that_numpy_defines_and_jax_lacks():
     assert_same(jnp.asarray(x).sum(initial=3), x.sum(initial=3))
     assert_same(jnp.pad(x, {1: (1, 2)}), np.pad(x, ((0, 0), (1, 2))))
     assert_same(jnp.split(x, [-1], 1), np.split(x, [-1], 1))
+    assert jnp.asarray(x).flat[4] == x.flat[4]
     assert not jnp.array_equiv(x, x.T)
 
 

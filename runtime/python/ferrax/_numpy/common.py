@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from ferrax._sites import Subject
 from ferrax._types import ArrayLike, DType
 
 F = TypeVar("F", bound=Callable[..., Any])
+OutSharding: TypeAlias = object
+"""How a result is spread over devices. It changes nothing, as every array lives on one."""
 
 BOOL: DType = np.dtype(bool)
 INT32: DType = np.dtype("int32")

@@ -12,6 +12,7 @@ from ferrax._devices import place
 from ferrax._dtypes import requested
 from ferrax._fused import fused
 from ferrax._numpy.common import (
+    OutSharding,
     along,
     inexact_dtype,
     join,
@@ -51,6 +52,7 @@ def array(
     ndmin: int = 0,
     *,
     device: DeviceLike = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Like `asarray`, but with memory of its own by default, and at least `ndmin` axes.
 
@@ -97,7 +99,12 @@ def _fill(value: Any, dtype: DType, function: str) -> Array:
 
 
 def full(
-    shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: DeviceLike = None
+    shape: ShapeLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """An array of `shape` that repeats `fill_value`, which may itself be an array.
 
@@ -109,17 +116,35 @@ def full(
     return _spread(_fill(fill_value, requested(dtype, "full"), "full"), shape, "full", device)
 
 
-def zeros(shape: ShapeLike, dtype: DTypeLike = None, *, device: DeviceLike = None) -> Array:
+def zeros(
+    shape: ShapeLike,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    out_sharding: OutSharding = None,
+) -> Array:
     """An array of zeros, floats by default."""
     return place(zeros_of(ShapedArray(_sizes(shape, "zeros"), requested(dtype, "zeros"))), device)
 
 
-def ones(shape: ShapeLike, dtype: DTypeLike = None, *, device: DeviceLike = None) -> Array:
+def ones(
+    shape: ShapeLike,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    out_sharding: OutSharding = None,
+) -> Array:
     """An array of ones, floats by default."""
     return _spread(convert(operand(True, "ones"), requested(dtype, "ones")), shape, "ones", device)
 
 
-def empty(shape: ShapeLike, dtype: DTypeLike = None, *, device: DeviceLike = None) -> Array:
+def empty(
+    shape: ShapeLike,
+    dtype: DTypeLike = None,
+    *,
+    device: DeviceLike = None,
+    out_sharding: OutSharding = None,
+) -> Array:
     """An array whose values do not matter. They are zeros."""
     return zeros(shape, dtype, device=device)
 
@@ -140,6 +165,7 @@ def full_like(
     shape: ShapeLike | None = None,
     *,
     device: DeviceLike = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """`fill_value` repeated, with the shape and dtype of `a` unless others are given."""
     ty = _like(a, dtype, shape, "full_like")
@@ -153,6 +179,7 @@ def zeros_like(
     shape: ShapeLike | None = None,
     *,
     device: DeviceLike = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Zeros, with the shape and dtype of `a` unless others are given."""
     return place(zeros_of(_like(a, dtype, shape, "zeros_like")), device)
@@ -164,6 +191,7 @@ def ones_like(
     shape: ShapeLike | None = None,
     *,
     device: DeviceLike = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Ones, with the shape and dtype of `a` unless others are given."""
     ty = _like(a, dtype, shape, "ones_like")
@@ -189,6 +217,7 @@ def arange(
     dtype: DTypeLike = None,
     *,
     device: DeviceLike = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Numbers from `start` up to but without `stop`, like `range`. They cannot be traced.
 

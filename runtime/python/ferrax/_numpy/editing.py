@@ -13,6 +13,7 @@ from ferrax._numpy import reductions
 from ferrax._numpy.common import (
     BOOL,
     INT32,
+    OutSharding,
     axis_or_flat,
     filled,
     flat,
@@ -63,6 +64,7 @@ def repeat(
     axis: int | None = None,
     *,
     total_repeat_length: int | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Repeat each slice along `axis`, all equally often or each by its own count.
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ferrax._core import Array
 from ferrax._fused import fused
 from ferrax._numpy import reductions
-from ferrax._numpy.common import no_out
+from ferrax._numpy.common import OutSharding, no_out
 from ferrax._numpy.contraction_order import Path, find_path, surviving, volume
 from ferrax._numpy.matrices import diagonal
 from ferrax._numpy.products import as_preferred, contract, factors
@@ -174,6 +174,7 @@ def einsum(
     precision: Any = None,
     preferred_element_type: DTypeLike = None,
     _dot_general: None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Multiply arrays whose axes have labels, and sum over the labels that the output lacks.
 

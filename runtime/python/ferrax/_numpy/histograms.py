@@ -10,6 +10,7 @@ from ferrax._fused import fused
 from ferrax._numpy import arithmetic, reductions
 from ferrax._numpy.common import (
     INT32,
+    OutSharding,
     along,
     default_int,
     describe,
@@ -38,7 +39,12 @@ def _tally(bins: Array, weights: Array | None, length: int) -> Array:
 
 
 def bincount(
-    x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, length: int | None = None
+    x: ArrayLike,
+    weights: ArrayLike | None = None,
+    minlength: int = 0,
+    *,
+    length: int | None = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """How often each integer from 0 up occurs, or the sum of its `weights`.
 

@@ -126,6 +126,7 @@ class Methods:
     __invert__ = logic.invert
     T = property(shaping.transpose, doc="This array with its axes reversed.")
     mT = property(shaping.matrix_transpose)
+    flat = property(shaping.ravel)
     real = property(arithmetic.real)
     imag = property(arithmetic.imag)
     conj = conjugate = arithmetic.conjugate

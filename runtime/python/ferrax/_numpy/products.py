@@ -11,7 +11,7 @@ from ferrax import _dtypes
 from ferrax._core import Array, bind, operand, promote
 from ferrax._fused import fused
 from ferrax._numpy.arithmetic import conj
-from ferrax._numpy.common import BOOL, INT32, describe, flat, no_out, with_rank
+from ferrax._numpy.common import BOOL, INT32, OutSharding, describe, flat, no_out, with_rank
 from ferrax._numpy.joining import stack
 from ferrax._numpy.shaping import moveaxis
 from ferrax._shapes import broadcast, broadcast_shapes, convert, permute, reshape, to_axes
@@ -94,7 +94,12 @@ def _matmul(a: Array, b: Array, preferred: DTypeLike) -> Array:
 
 
 def matmul(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """`a @ b`. Leading axes are batches that broadcast, and a vector is a row or a column.
 
@@ -104,9 +109,14 @@ def matmul(
     return _matmul(a, b, preferred_element_type)  # type: ignore[arg-type]
 
 
-@fused("precision", "preferred_element_type")
+@fused("precision", "preferred_element_type", "out_sharding")
 def dot(
-    a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: DTypeLike = None
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Sum products over the last axis of `a` and the last but one of `b`. Scalars multiply."""
     a, b = factors("dot", (a, b), preferred_element_type)
@@ -114,7 +124,7 @@ def dot(
     return as_preferred(product, preferred_element_type)
 
 
-@fused("axes", "precision", "preferred_element_type")
+@fused("axes", "precision", "preferred_element_type", "out_sharding")
 def tensordot(
     a: ArrayLike,
     b: ArrayLike,
@@ -122,6 +132,7 @@ def tensordot(
     *,
     precision: Any = None,
     preferred_element_type: DTypeLike = None,
+    out_sharding: OutSharding = None,
 ) -> Array:
     """Sum products over the last `axes` of `a` and the first of `b`, or over two lists of axes."""
     a, b = factors("tensordot", (a, b), preferred_element_type)

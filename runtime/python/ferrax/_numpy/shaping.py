@@ -9,7 +9,7 @@ import numpy as np
 from ferrax import _shapes
 from ferrax._conversion import to_array
 from ferrax._core import Array, bind, operand
-from ferrax._numpy.common import static_int, with_rank
+from ferrax._numpy.common import OutSharding, static_int, with_rank
 from ferrax._shapes import broadcast, move_axis, permute, to_axes, to_axis, to_shape
 from ferrax._types import ArrayLike, Axes, Shape, ShapeLike
 
@@ -54,7 +54,14 @@ def _fitted(x: Array, shape: ShapeLike) -> Shape:
     return sizes
 
 
-def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C", *, copy: bool | None = None) -> Array:
+def reshape(
+    a: ArrayLike,
+    shape: ShapeLike,
+    order: str = "C",
+    *,
+    copy: bool | None = None,
+    out_sharding: OutSharding = None,
+) -> Array:
     """The same elements in a new shape. One size may be -1, and is then worked out.
 
     >>> reshape(jnp.arange(6), (2, -1)).shape
@@ -70,7 +77,7 @@ def reshape(a: ArrayLike, shape: ShapeLike, order: str = "C", *, copy: bool | No
     raise error(f'the order must be "C" or "F", but got {order!r}.')
 
 
-def ravel(a: ArrayLike, order: str = "C") -> Array:
+def ravel(a: ArrayLike, order: str = "C", *, out_sharding: OutSharding = None) -> Array:
     """All elements in one axis, row by row, or column by column for the order "F"."""
     x = operand(a, "ravel")
     return reshape(x, (x.size,), order)
@@ -174,7 +181,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
     return _shapes.broadcast_shapes(*(to_shape(shape, "broadcast_shapes") for shape in shapes))
 
 
-def broadcast_to(array: ArrayLike, shape: ShapeLike) -> Array:
+def broadcast_to(array: ArrayLike, shape: ShapeLike, *, out_sharding: OutSharding = None) -> Array:
     """Repeat an array along new leading axes and axes of size 1, without copying it."""
     x, sizes = operand(array, "broadcast_to"), to_shape(shape, "broadcast_to")
     pairs = zip(x.shape[::-1], sizes[::-1], strict=False)
