@@ -245,6 +245,10 @@ MAPPING = [
 
 TRACEABLE = ELEMENTWISE + CREATION + SHAPES + TOTALS + PRODUCTS + ORDER + MAPPING
 
+# Those whose dtypes follow the default width.
+_WIDENS = ("(small", "cov(", "histogram", "argsort", "nonzero(", "unique(", "percentile", "interp(")
+WIDENING = CREATION + [case for case in TOTALS + ORDER if any(word in case for word in _WIDENS)]
+
 # Sizes that depend on the data, and results that are not arrays.
 EAGER = lines("""
     [jnp.nonzero(bm), jnp.where(b), jnp.argwhere(two), jnp.flatnonzero(none), jnp.compress(b, v), m.compress(b[:3], 0), jnp.extract(bm, m)]
@@ -291,7 +295,7 @@ DIFFERENTIABLE = [
     *each("nansum nanmean nanmax nanvar nanstd nanprod nan_to_num", "jnp.{f}(holes)"),
     *each("mean var std median cov corrcoef trace tril diag diff gradient", "jnp.{f}(m)"),
     *lines("""
-    [jnp.logaddexp(edge[7:9, None], v), jnp.clip(ties, 0, 2), ties**0, ties ** (k[:1] * 0), jnp.where(ties > 0, ties, 0), jnp.vander(ties)]
+    [jnp.logaddexp(edge[7:9, None], v), jnp.clip(ties, 0, 2), ties**0, ties ** (k[:1] * 0), jnp.where(ties > 0, ties, 0), jnp.vander(v)]
     [jnp.ldexp(v, j), jnp.frexp(v)[0], jnp.modf(v)[0], jnp.angle(v + 1j * w), jnp.linspace(v, w, 3), jnp.full((2, 5), v)]
     [jnp.take(v, i, fill_value=0), jnp.take_along_axis(m, im, 1), jnp.repeat(v, k, total_repeat_length=8), jnp.roll(v, two), jnp.pad(m, 4, 'reflect')]
     [jnp.interp(w, rising, v), jnp.quantile(m, p, 1), jnp.convolve(v, u), jnp.polyval(u, v), jnp.histogram(i, 3, weights=v)[0], jnp.unique(v, size=3)]

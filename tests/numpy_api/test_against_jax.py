@@ -10,10 +10,15 @@ import jax.numpy
 import numpy as np
 import numpy_cases as cases
 import pytest
-from oracle import assert_same, uniform, x64
+from oracle import TOLERANCES, assert_same, uniform, x64
 
 # The oracle's time goes into compiling, and optimized code would gain nothing at these sizes.
-UNOPTIMIZED = {"xla_backend_optimization_level": 0}
+UNOPTIMIZED = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 
 
 def each(expressions):
@@ -51,13 +56,12 @@ def test_eager_jitted_and_mapped_results(expression):
     assert_same(ferrax.tree.map(lambda x: x[1], mapped), expected)
 
 
-@each(cases.CREATION + cases.TOTALS[-18:-8] + cases.ORDER[1::3])
+@each(cases.WIDENING)
 def test_results_with_x64(expression):
     with x64():
         expected = compiled_by_jax(function_of(expression, jax), expression)
-        assert_same(
-            evaluate(expression, ferrax), expected, tolerance=2e-3 if "(h," in expression else 2e-5
-        )
+        # The inputs are still float32.
+        assert_same(evaluate(expression, ferrax), expected, tolerance=TOLERANCES["float32"])
 
 
 @each(cases.EAGER)
