@@ -107,8 +107,8 @@ def to_dtype(spec: DTypeLike) -> DType:
 
 def canonicalize_dtype(dtype: DTypeLike) -> DType:
     """The dtype that arrays get for `dtype`: 64-bit types narrow unless x64 is enabled."""
-    dtype = to_dtype(dtype)
-    return dtype if x64_enabled() else _NARROWED.get(dtype, dtype)
+    own = to_dtype(dtype)
+    return own if x64_enabled() else _NARROWED.get(own, own)
 
 
 def requested(spec: DTypeLike, function: str, default: DTypeLike = float) -> DType:

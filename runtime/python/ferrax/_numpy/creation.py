@@ -21,6 +21,7 @@ from ferrax._numpy.common import (
     scalar,
     static,
     static_int,
+    widened,
     with_rank,
 )
 from ferrax._shapes import (
@@ -243,12 +244,13 @@ def arange(
         count = math.ceil(min(ratio.real, ratio.imag) if type(ratio) is complex else ratio)
     if dtype.kind == "b":
         raise TypeError("arange needs a numeric dtype, but got bool.")
-    result = convert(positions(max(count, 0), real_dtype(dtype)), dtype)
+    working = widened(dtype)
+    result = convert(positions(max(count, 0), real_dtype(working)), working)
     if (start, step) != (0, 1):
         # As in NumPy, the stride is the gap between the first two elements once they are rounded.
-        first = scalar(start, dtype)
-        result = first + result * (scalar(start + step, dtype) - first)
-    return place(result, device)
+        first, second = (convert(scalar(x, dtype), working) for x in (start, start + step))
+        result = first + result * (second - first)
+    return place(convert(result, dtype), device)
 
 
 @fused("num", "endpoint", "dtype", "axis")

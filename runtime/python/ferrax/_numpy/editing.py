@@ -98,7 +98,7 @@ def _roll_along(x: Array, shift: Any, axis: int) -> Array:
     if size == 0:
         return x
     if isinstance(shift, Array):
-        return x[_at(axis, (positions(size) - convert(shift % size, INT32)) % size)]
+        return x[_at(axis, (positions(size) - convert(shift, INT32) % size) % size)]
     cut = size - shift % size
     return join([part(x, axis, cut, size), part(x, axis, 0, cut)], axis)
 
