@@ -19,7 +19,8 @@ def _inside(index: Array, size: int, mode: str) -> Array:
         return jnp.clip(index, 0, size - 1)
     repeats_edge = mode == "reflect"
     period = 2 * (size - 1 + repeats_edge)
-    return jnp.minimum(index % period, period - repeats_edge - index % period)
+    folded: Array = jnp.minimum(index % period, period - repeats_edge - index % period)
+    return folded
 
 
 def _rounded(x: Array) -> Array:

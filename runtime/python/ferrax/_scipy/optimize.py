@@ -159,4 +159,5 @@ def minimize(
     if start.ndim != 1:
         raise ValueError(f"minimize needs a vector for x0, but got the shape {start.shape}.")
     objective = value_and_grad(lambda x: jnp.astype(fun(x, *args), start.dtype))
-    return _bfgs(objective, start, **({} if tol is None else {"gtol": tol}) | dict(options or {}))
+    settings: dict[str, Any] = {} if tol is None else {"gtol": tol}
+    return _bfgs(objective, start, **settings | dict(options or {}))

@@ -54,7 +54,8 @@ def circulant(c: ArrayLike) -> Array:
     """Each column is the one before, rolled down by one. The first is `c`."""
     column = jnp.atleast_1d(operand(c, "circulant"))
     n = column.shape[-1]
-    return column[..., -offsets(n, n) % max(n, 1)]
+    matrix: Array = column[..., -offsets(n, n) % max(n, 1)]
+    return matrix
 
 
 @fused()
@@ -72,7 +73,8 @@ def companion(a: ArrayLike) -> Array:
 def fiedler(a: ArrayLike) -> Array:
     """The distance between each two elements of `a`."""
     x = jnp.atleast_1d(operand(a, "fiedler"))
-    return abs(x[..., None] - x[..., None, :])
+    matrix: Array = abs(x[..., None] - x[..., None, :])
+    return matrix
 
 
 @fused("n", "dtype")
