@@ -35,7 +35,8 @@ pub fn erfc(x: Expr<'_>) -> Expr<'_> {
 
 /// Giles's approximations, which JAX's random normals are also made with.
 pub fn erf_inv(x: Expr<'_>) -> Expr<'_> {
-    let w = -log_in_range((-x).fma(x, 1.0), None);
+    // XLA rounds the square. That costs digits in the tails, but keeping them would change JAX's streams.
+    let w = -log_in_range(x.like(1.0) - x * x, None);
     let (centre_end, tail_middle) = x.by_width((5.0, 3.0), (6.25, 3.25));
     let root = w.sqrt();
     let mut tail = fitted(root - tail_middle, ERF_INV_TAIL);
