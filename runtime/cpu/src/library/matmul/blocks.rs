@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use ferrax_ir::Result;
 
 use super::lanes::Number;
-use super::micro::{Kernels, Matrix, ROW_VECTORS, TILE_ROWS, Tiles};
+use super::micro::{Ahead, Kernels, Matrix, ROW_VECTORS, RUN, TILE_ROWS, Tiles};
 use crate::library::{View, offset_of, scratch};
 use crate::watch::Watch;
 use crate::workers::{self, Shared};
@@ -20,11 +20,13 @@ const DOT_DEPTH: usize = 4096;
 const BLOCK_ROW_BYTES: usize = 1024;
 /// A block of `b` that spans no more than this is read where it lies.
 const UNPACKED_BYTES: usize = 16 << 10;
+/// A smaller `a` is likely to be in a near cache already.
+const LEAST_FETCHED_AHEAD: usize = 1 << 20;
 /// Multiplications that are worth handing to another thread: about four microseconds.
 const WORK_PER_TASK: usize = 1 << 17;
 /// A product with no more results than this is also cut along its sums.
 const FEW_RESULTS: usize = 1 << 14;
-const SEGMENT_DEPTH: usize = 8192;
+const SEGMENT_DEPTH: usize = 4096;
 const MOST_SEGMENTS: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -81,7 +83,10 @@ pub unsafe fn multiply<T: Number>(
     let partial = if segments > 1 { Some(scratch::<T>(segments * batch * results)?) } else { None };
     let target = partial.as_ref().map_or(out, |(_, address)| *address);
 
-    let pieces = (work / WORK_PER_TASK).min((4 * workers::count()).div_ceil(batch * segments));
+    let (threads, uncut) = (workers::count(), batch * segments);
+    let wanted =
+        if threads == 1 || uncut >= 3 * threads { 1 } else { (4 * threads).div_ceil(uncut) };
+    let pieces = wanted.min(work / WORK_PER_TASK);
     let (task_rows, task_columns) = whole.piece(pieces);
     let (row_tasks, column_tasks) = (rows.div_ceil(task_rows), columns.div_ceil(task_columns));
     let group = (WORK_PER_TASK / work).max(1);
@@ -185,6 +190,7 @@ impl<T: Number> Product<T> {
                         depth,
                         columns,
                         adds: k > 0,
+                        ahead: Ahead::nothing_but(a.start),
                     })
                 };
                 watch.spend((depth * columns) as u64)?;
@@ -225,8 +231,16 @@ impl<T: Number> Product<T> {
             while k < self.depth {
                 let (b, depth) = (self.b.from(k, column), DEPTH.min(self.depth - k));
                 let (a, c) = (self.a.from(0, k), self.c.from(0, column));
-                let in_place =
-                    Tiles { a, b, panel_step: panel, c, depth, columns: direct, adds: k > 0 };
+                let in_place = Tiles {
+                    a,
+                    b,
+                    panel_step: panel,
+                    c,
+                    depth,
+                    columns: direct,
+                    adds: k > 0,
+                    ahead: Ahead::nothing_but(a.start),
+                };
                 let packed = Tiles {
                     b: Matrix { start: panels, down: panel as isize, across: 1 },
                     panel_step: panel * depth,
@@ -251,6 +265,36 @@ impl<T: Number> Product<T> {
         Ok(())
     }
 
+    /// What the first tile should fetch of a large `a`, and how many bytes each row moves that on.
+    #[inline(always)]
+    fn ahead_of(&self, block: &Tiles<T>) -> (Ahead, usize) {
+        let (a, depth, bytes) = (block.a, block.depth, size_of::<T>());
+        // A stretch as long as a tile's rows, spread over all of the tile's panels.
+        let stretch = |from: Matrix<T>| {
+            let panel_step =
+                TILE_ROWS * depth * bytes / block.columns.div_ceil(2 * self.kernels.width);
+            (
+                Ahead {
+                    start: from.start.cast(),
+                    step: panel_step / depth.div_ceil(RUN),
+                    panel_step,
+                },
+                depth * bytes,
+            )
+        };
+        match (a.down, a.across) {
+            _ if self.rows * self.depth * bytes < LEAST_FETCHED_AHEAD => (block.ahead, 0),
+            (down, 1) if down == depth as isize => stretch(a.from(2 * TILE_ROWS, 0)),
+            (1, across) if across == self.rows as isize => stretch(a.from(0, depth)),
+            // Otherwise each panel fetches one of the rows that follow.
+            (down @ 1.., 1) => {
+                let (start, row_bytes) = (a.from(TILE_ROWS, 0).start.cast(), down as usize * bytes);
+                (Ahead { start, step: RUN * bytes, panel_step: row_bytes }, row_bytes)
+            }
+            _ => (block.ahead, 0),
+        }
+    }
+
     /// Multiplies all rows of `a` by one block of `b`.
     #[inline(always)]
     unsafe fn down_the_rows(
@@ -268,6 +312,7 @@ impl<T: Number> Product<T> {
         };
         // A last panel of one vector or less goes to the narrower kernel.
         let paired = block.columns.min((block.columns + width - 1) & !(panel - 1));
+        let (ahead, row_bytes) = self.ahead_of(block);
         let mut row = 0;
         while row < self.rows {
             let left = self.rows - row;
@@ -282,6 +327,7 @@ impl<T: Number> Product<T> {
                     b: Matrix { start, ..block.b },
                     c: block.c.from(row, from),
                     columns: to - from,
+                    ahead: Ahead { start: ahead.start.wrapping_add(row * row_bytes), ..ahead },
                     ..*block
                 }
             };

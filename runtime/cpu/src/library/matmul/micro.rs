@@ -39,6 +39,33 @@ pub struct Tiles<T> {
     pub columns: usize,
     /// Whether to add to `c` rather than overwrite it.
     pub adds: bool,
+    pub ahead: Ahead,
+}
+
+/// Memory that is needed later, and is fetched a little for every `RUN` terms of a panel.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    pub start: *const u8,
+    pub step: usize,
+    /// From where one panel starts to where the next does.
+    pub panel_step: usize,
+}
+
+impl Ahead {
+    pub fn nothing_but<T>(cached: *const T) -> Self {
+        Self { start: cached.cast(), step: 0, panel_step: 0 }
+    }
+}
+
+pub const RUN: usize = 4;
+
+#[inline(always)]
+fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
 }
 
 type Multiply<T> = unsafe fn(&Tiles<T>);
@@ -58,8 +85,8 @@ pub struct Kernels<T> {
 
 #[inline(always)]
 unsafe fn tiles<V: Lanes, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles<V::Number>) {
-    let &Tiles { a, b, panel_step, c, depth, columns, adds } = tiles;
-    let (mut panel, mut column) = (b.start, 0);
+    let &Tiles { a, b, panel_step, c, depth, columns, adds, ahead } = tiles;
+    let (mut panel, mut column, mut first_coming) = (b.start, 0, ahead.start);
     // SAFETY: every access is within the rows, depth and columns that the caller described.
     unsafe {
         while column < columns {
@@ -76,11 +103,22 @@ unsafe fn tiles<V: Lanes, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles
                     (left, right) = (left.wrapping_offset(a.across), right.wrapping_offset(b.down));
                 };
             }
-            for _ in 0..depth / 2 {
+            let mut coming = first_coming;
+            first_coming = first_coming.wrapping_add(ahead.panel_step);
+            if adds && ahead.step > 0 {
+                (0..ROWS).for_each(|i| {
+                    prefetch(c.from(i, column + VECTORS * V::WIDTH - 1).start.cast())
+                });
+            }
+            for _ in 0..depth / RUN {
+                prefetch(coming);
+                coming = coming.wrapping_add(ahead.step);
+                step!();
+                step!();
                 step!();
                 step!();
             }
-            for _ in 0..depth % 2 {
+            for _ in 0..depth % RUN {
                 step!();
             }
             let is_whole = column + VECTORS * V::WIDTH <= columns;
