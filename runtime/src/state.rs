@@ -94,26 +94,23 @@ fn global() -> MutexGuard<'static, Global> {
     GLOBAL.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Sets the function that runs once on each thread, when that thread next uses its state. A thread
-/// that has run one initializer does not run another.
+/// Sets the function that runs once on each thread, when that thread first uses its own state.
 pub fn on_thread_init(initializer: Option<Initializer>) {
     let previous = std::mem::replace(&mut global().initializer, initializer);
-    VERSION.fetch_add(1, Ordering::Release);
     drop(previous);
 }
 
-fn initialize_thread() -> Result<()> {
-    if INITIALIZED.get() {
+fn initialize(scope: Scope) -> Result<()> {
+    // The flag is set first, so that the initializer can use the state without running again.
+    if matches!(scope, Scope::Global) || INITIALIZED.replace(true) {
         return Ok(());
     }
-    let Some(initializer) = global().initializer.clone() else { return Ok(()) };
-    // Set first, so that the initializer can use the state without running again.
-    INITIALIZED.set(true);
-    initializer()
+    let initializer = global().initializer.clone();
+    initializer.map_or(Ok(()), |initializer| initializer())
 }
 
 pub fn get(scope: Scope) -> Result<JitState> {
-    initialize_thread()?;
+    initialize(scope)?;
     Ok(match scope {
         Scope::Global => global().state.clone(),
         Scope::Thread => LOCAL.with_borrow(JitState::clone),
@@ -122,7 +119,7 @@ pub fn get(scope: Scope) -> Result<JitState> {
 
 /// `change` runs under a lock, so it should return any object that it replaces, not drop it.
 pub fn update<T>(scope: Scope, change: impl FnOnce(&mut JitState) -> T) -> Result<T> {
-    initialize_thread()?;
+    initialize(scope)?;
     let result = match scope {
         Scope::Global => {
             let result = change(&mut global().state);
@@ -146,7 +143,7 @@ pub fn resolved() -> Result<Rc<Resolved>> {
 
 #[cold]
 fn resolve(version: u64) -> Result<Rc<Resolved>> {
-    let (global, local) = (get(Scope::Global)?, get(Scope::Thread)?);
+    let (local, global) = (get(Scope::Thread)?, get(Scope::Global)?);
     let state = Rc::new(Resolved {
         choices: std::array::from_fn(|i| local.choices[i].or(global.choices[i]).unwrap_or(0)),
         default_device: local.default_device.or(global.default_device),

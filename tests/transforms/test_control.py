@@ -187,3 +187,19 @@ def test_unused_pure_callbacks_are_skipped_and_effects_are_not():
 
     f(1.0)
     assert calls == [2]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, fx.checkpoint])
+def test_an_effect_deep_in_a_differentiated_loop_happens_once_a_step(wrap):
+    seen = []
+
+    @fx.jit
+    def noted(x):
+        fx.debug.callback(seen.append, x)
+        return jnp.sin(x)
+
+    def step(carry, x):
+        return lax.cond(x > 0, noted, jnp.cos, carry * x), None
+
+    slope = fx.grad(lambda start: lax.scan(wrap(step), start, jnp.array([1.0, -1, 2]))[0])(0.0)
+    assert (seen, slope) == ([0, 2], 0)

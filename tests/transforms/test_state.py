@@ -98,13 +98,14 @@ def test_the_initializer_runs_once_for_each_thread():
 
     def initialize():
         threads.append(threading.current_thread())
-        if threading.current_thread() is not threading.main_thread():
-            LOCAL.enable_x64 = True
+        LOCAL.enable_x64 = True
 
+    float_dtype()
     fx.config.on_thread_init(initialize)
     assert [in_thread(lambda: [float_dtype(), float_dtype()]) for _ in range(2)] == [
         [np.float64] * 2
     ] * 2
+    assert float_dtype() == np.float32
     assert len(threads) == len(set(threads)) == 2
 
 

@@ -51,6 +51,8 @@ pub(crate) enum Role {
     Record(StageCell),
     Jvp,
     Batch(Axis),
+    /// Runs operations on concrete arrays at once, even while a Program is staged.
+    Fold,
     /// Swaps symbols that a custom rule closed over for what now stands in their place.
     StandIn(Vec<(Symbol, Array)>),
 }
@@ -122,6 +124,11 @@ impl Cx {
         self.traces().any(|trace| matches!(trace.role, Role::Stage(_)))
     }
 
+    /// A context in which operations on concrete arrays run at once.
+    pub fn folding(&self) -> Self {
+        self.enter(&Trace::new(Label::internal(), Role::Fold))
+    }
+
     /// The same context, blaming another line.
     pub fn at(&self, site: Site) -> Self {
         Self { evaluator: self.evaluator, frame: self.frame.clone(), site }
@@ -186,6 +193,13 @@ impl Cx {
             Role::Record(_) => split::bind(&below, trace, op, operands),
             Role::Jvp => jvp::bind(&below, trace, op, operands),
             Role::Batch(axis) => batch::bind(&below, trace, axis, op, operands),
+            Role::Fold => {
+                let is_traced = operands.iter().any(|operand| matches!(operand, Array::Symbol(_)));
+                if is_traced || self.named_axes().any(|(name, _)| op.uses_axis(name)) {
+                    return below.bind(op, operands);
+                }
+                self.evaluator.evaluate(op, operands)
+            }
             Role::StandIn(_) => {
                 let swapped: Vec<_> =
                     operands.iter().map(|operand| trace.stand_in(operand)).collect();

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
+use crate::primitives::Callback;
 use crate::transform::picked;
-use crate::{Atom, Equation, Program, Var};
+use crate::{Atom, Equation, Program, Result, Var};
 
 impl Program {
     /// Keeps the chosen outputs and all effects, and every input. Variables are numbered afresh,
@@ -67,12 +68,19 @@ impl Program {
         self
     }
 
-    pub(crate) fn without_effects(&self) -> Self {
+    /// For a copy that runs beside the original: its callbacks, at any depth, count as pure, so
+    /// that pruning removes them unless their results are needed.
+    pub(crate) fn without_effects(&self) -> Result<Self> {
         let mut program = self.clone();
-        program
-            .equations
-            .retain(|equation| !(equation.outputs.is_empty() && equation.op.has_effects()));
-        program
+        for equation in program.equations.iter_mut().filter(|equation| equation.op.has_effects()) {
+            equation.op = match equation.op.downcast::<Callback>() {
+                Some(callback) => callback.pure().into(),
+                None => equation.op.map_programs(|body| {
+                    Ok(body.without_effects()?.pruned(&vec![true; body.outputs.len()]))
+                })?,
+            };
+        }
+        Ok(program)
     }
 
     /// Which outputs can change with the chosen inputs, or come from an effect.

@@ -1,7 +1,8 @@
 """Calling users' functions on flat lists of arrays, and tracing them into Programs."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ferrax import _core, _tree
@@ -127,6 +128,26 @@ def stage_function(
     transformation: str, function: Any, in_tree: PyTreeDef, types: Sequence[ShapedArray]
 ) -> Staged:
     return stage(subject_for(transformation, function, in_tree), Flat(function, in_tree), types)
+
+
+@contextlib.contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """In this block, operations on concrete arrays run at once, even while jit traces.
+
+    >>> @fx.jit
+    ... def f(x):
+    ...     with ensure_compile_time_eval():
+    ...         size = int(jnp.arange(3).sum())
+    ...     return jnp.full(size, x)
+    >>> f(1.0).shape
+    (3,)
+    """
+    outer = _core.Context()
+    (outer if outer.is_eager else outer.folding()).resume()
+    try:
+        yield
+    finally:
+        outer.resume()
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

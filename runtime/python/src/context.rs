@@ -124,6 +124,15 @@ impl Context {
         self.0.is_staging()
     }
 
+    fn folding(&self) -> Self {
+        Self(self.0.folding())
+    }
+
+    /// Sends this thread's operations here from now on.
+    fn resume(&self) {
+        drop(CURRENT.replace(self.0.clone()));
+    }
+
     fn late_input(&self, ty: &ArrayType) -> Outcome<Wrapped> {
         Ok(Wrapped(self.0.late_input(ty.0.clone())?))
     }

@@ -91,7 +91,7 @@ impl Primitive for Call {
             let parts = || {
                 Ok((
                     Arc::new(halves.known_alone()),
-                    Arc::new(self.body.without_effects().pruned(&halves.flags)),
+                    Arc::new(self.body.without_effects()?.pruned(&halves.flags)),
                 ))
             };
             let parts = self.body.derived(("checkpoint", &unknown), parts, |_| true)?;

@@ -79,6 +79,13 @@ primitive! {
     Callback("callback") { function: Code<dyn Opaque>, results: Vec<Type>, effects: bool, batching: CallbackBatching }
 }
 
+impl Callback {
+    pub(crate) fn pure(&self) -> Self {
+        let function = Code::new(self.function.get().clone());
+        Self { function, results: self.results.clone(), effects: false, batching: self.batching }
+    }
+}
+
 impl Primitive for Callback {
     fn infer(&self, _: &[&Type]) -> Result<Vec<Type>> {
         self.results.iter().map(|ty| ty.shape.check().map(|()| ty.clone())).collect()

@@ -59,7 +59,12 @@ pub fn custom_call(
             results.into_iter().map(|dual| dual.into_array(&below, top)).collect()
         }
         Role::Record(_) if any_own => function(cx, operands),
-        Role::Jvp | Role::Record(_) => custom_call(&below, label, function, rule, operands),
+        Role::Fold if !operands.iter().any(|x| matches!(x, Array::Symbol(_))) => {
+            function(cx, operands)
+        }
+        Role::Jvp | Role::Record(_) | Role::Fold => {
+            custom_call(&below, label, function, rule, operands)
+        }
         Role::Batch(axis) => {
             let operands: Vec<_> =
                 operands.iter().map(|operand| Batched::of(top, operand)).collect();

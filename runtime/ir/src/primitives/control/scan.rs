@@ -74,7 +74,7 @@ impl Scan {
         let mut stacked = body.dependents(&varying);
         stacked[..results].fill(true);
         let invariant =
-            body.without_effects().pruned(&inverted(&stacked)).with_inputs(&inverted(&varying));
+            body.without_effects()?.pruned(&inverted(&stacked)).with_inputs(&inverted(&varying));
         let hoisted = replay(cx, &invariant, operands[..constants].to_vec())?;
 
         let slices: rustc_hash::FxHashMap<_, _> =

@@ -105,8 +105,7 @@ impl Primitive for While {
             constants: count(&known[..self.constants]),
         };
         let results = recorder.cx().bind_all(known_loop, &picked(&owned(operands), &known))?;
-        let waiting = recorder
-            .record(&op.map_programs(|program| Ok(program.without_effects()))?, operands)?;
+        let waiting = recorder.record(&op.map_programs(Program::without_effects)?, operands)?;
         Ok(merged(&body.flags, picked(&waiting, &body.flags), results))
     }
 
