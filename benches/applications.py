@@ -1,0 +1,198 @@
+"""Programs from other fields: `python versus_jax.py --workloads applications.py`.
+
+The sizes are awkward on purpose. Those in float64 come
+last, since they switch 64-bit types on for the rest of the process.
+"""
+
+import numpy as np
+from versus_jax import workload
+
+
+def normal(*shape, dtype="float32"):
+    return np.random.normal(size=shape).astype(dtype)
+
+
+@workload(target=0.8)
+def gru_grad(jax, jnp):
+    def loss(weights, inputs):
+        def cell(h, x):
+            gates = 1 / (1 + jnp.exp(-jnp.concatenate([x, h], 1) @ weights[0]))
+            keep, reset = gates[:, :45], gates[:, 45:]
+            new = jnp.tanh(jnp.concatenate([x, reset * h], 1) @ weights[1])
+            return keep * h + (1 - keep) * new, h
+
+        return (jax.lax.scan(cell, jnp.zeros((13, 45)), inputs)[1] ** 2).mean()
+
+    return jax.grad(loss), ([normal(64, 90) / 8, normal(64, 45) / 8], normal(101, 13, 19))
+
+
+@workload(target=0.8)
+def attention(jax, jnp):
+    def f(q, k, v):
+        scores = q @ jnp.swapaxes(k, -1, -2) / 40**0.5
+        position = jnp.arange(197)
+        scores = jnp.where(position[:, None] >= position, scores, -1e9)
+        e = jnp.exp(scores - scores.max(-1, keepdims=True))
+        return e / e.sum(-1, keepdims=True) @ v
+
+    return f, tuple(normal(3, 6, 197, 40) for _ in range(3))
+
+
+@workload(target=0.8)
+def hmm_forward(jax, jnp):
+    def f(transition, emission, observed):
+        def step(belief, symbol):
+            joint = belief[:, None] + transition
+            top = joint.max(0)
+            belief = top + jnp.log(jnp.exp(joint - top).sum(0)) + emission[symbol]
+            return belief - belief.max(), belief.max()
+
+        return jax.lax.scan(step, jnp.zeros(23), observed)[1]
+
+    return f, (normal(23, 23), normal(50, 23), np.random.randint(0, 50, 3001).astype("int32"))
+
+
+@workload(target=0.8)
+def reaction_diffusion(jax, jnp):
+    def laplacian(u):
+        return sum(jnp.roll(u, shift, axis) for shift in (1, -1) for axis in (0, 1)) - 4 * u
+
+    def step(_, fields):
+        u, v = fields
+        reaction = u * v * v
+        du = 0.16 * laplacian(u) - reaction + 0.035 * (1 - u)
+        return u + du, v + 0.08 * laplacian(v) + reaction - 0.1 * v
+
+    fields = tuple(np.random.uniform(0, 0.5, (301, 403)).astype("float32") for _ in range(2))
+    return lambda u, v: jax.lax.fori_loop(0, 20, step, (u, v)), fields
+
+
+@workload(target=0.8)
+def lennard_jones_grad(jax, jnp):
+    def energy(position):
+        d = position[:, None] - position
+        inverse = 1 / ((d * d).sum(-1) + 0.5 + jnp.eye(701)) ** 3
+        return (inverse * inverse - inverse).sum()
+
+    return jax.grad(energy), (4 * normal(701, 3),)
+
+
+@workload(target=0.8)
+def pendulum_ensemble(jax, jnp):
+    def simulate(state):
+        def slope(s):
+            return jnp.stack([s[1], -jnp.sin(s[0]) - 0.3 * s[1]])
+
+        def step(s, _):
+            return s + 0.01 * slope(s + 0.005 * slope(s)), None
+
+        return jax.lax.scan(step, state, None, length=300)[0]
+
+    return jax.vmap(simulate), (normal(1001, 2),)
+
+
+@workload(target=0.8)
+def kmeans_step(jax, jnp):
+    def f(points, centres):
+        nearest = ((points[:, None] - centres) ** 2).sum(-1).argmin(1)
+        counts = jnp.zeros(11).at[nearest].add(1)
+        return jnp.zeros_like(centres).at[nearest].add(points) / counts[:, None]
+
+    return f, (normal(20_011, 27), normal(11, 27))
+
+
+@workload(target=0.8)
+def logistic_grad(jax, jnp):
+    def loss(w, x, y):
+        return jnp.log1p(jnp.exp(-y * (x @ w))).mean()
+
+    return jax.grad(loss), (normal(37) / 6, normal(50_021, 37), np.sign(normal(50_021)))
+
+
+@workload(target=0.8)
+def batch_norm_grad(jax, jnp):
+    def loss(x, gain):
+        d = x - x.mean(0)
+        return jnp.tanh(d / jnp.sqrt((d * d).mean(0) + 1e-5) * gain + 1).sum()
+
+    return jax.grad(loss, (0, 1)), (normal(3001, 250), normal(250))
+
+
+@workload(target=0.8)
+def histogram(jax, jnp):
+    def f(x):
+        return jnp.zeros(200, "int32").at[jnp.clip(x * 32, -100, 99).astype("int32") + 100].add(1)
+
+    return f, (normal(1_000_003),)
+
+
+@workload(target=0.8)
+def cheapest_path(jax, jnp):
+    def f(costs):
+        def step(i, best):
+            return best.at[i].set(jnp.minimum(best[i - 1], best[i - 2]) + costs[i])
+
+        return jax.lax.fori_loop(2, 50_001, step, jnp.zeros(50_001))
+
+    return f, (abs(normal(50_001)),)
+
+
+@workload(target=0.8)
+def filter_bank(jax, jnp):
+    def f(signal, taps):
+        return sum(taps[:, i, None] * signal[i : i + 100_003] for i in range(31))
+
+    return f, (normal(100_033), normal(5, 31))
+
+
+@workload(target=0.8)
+def fourier_sums(jax, jnp):
+    def f(time, signal, frequency):
+        return abs((signal * jnp.exp(-1j * frequency[:, None] * time)).sum(1))
+
+    return f, (normal(1999), normal(1999), normal(301))
+
+
+@workload(target=0.8)
+def savings_bellman(jax, jnp):
+    jax.config.update("jax_enable_x64", True)
+
+    def f(wealth, income, transition):
+        spent = 1.01 * wealth[:, None, None] + income[:, None] - wealth
+        reward = jnp.where(spent > 0, -1 / spent, -jnp.inf)
+
+        def step(_, value):
+            return (reward + 0.96 * (value @ transition.T).T).max(-1)
+
+        return jax.lax.fori_loop(0, 20, step, jnp.zeros((151, 21)))
+
+    transition = np.random.dirichlet(np.ones(21), 21)
+    return f, (np.linspace(0.01, 5, 151), np.linspace(0.5, 2, 21), transition)
+
+
+@workload(target=0.8)
+def kalman_filter(jax, jnp):
+    jax.config.update("jax_enable_x64", True)
+
+    def f(a, h, observed):
+        def step(state, y):
+            mean, cov = a @ state[0], a @ state[1] @ a.T + 0.1 * jnp.eye(4)
+            gain = cov @ h / (h @ cov @ h + 1)
+            mean = mean + gain * (y - h @ mean)
+            return (mean, cov - gain[:, None] * (h @ cov)), mean
+
+        return jax.lax.scan(step, (jnp.zeros(4), jnp.eye(4)), observed)[1]
+
+    shapes = (4, 4), (4,), (5003,)
+    return f, tuple(normal(*shape, dtype="float64") / 3 for shape in shapes)
+
+
+@workload(target=0.8)
+def asian_option(jax, jnp):
+    jax.config.update("jax_enable_x64", True)
+
+    def f(shocks):
+        paths = 100 * jnp.exp(jnp.cumsum(0.0002 + 0.01 * shocks, 1))
+        return jnp.maximum(paths.mean(1) - 101, 0).mean()
+
+    return f, (normal(5003, 251, dtype="float64"),)
