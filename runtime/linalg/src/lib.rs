@@ -20,7 +20,7 @@
 //! let traced = trace(&Cx::detached(), Label::internal(), &[matrices], |cx, a| {
 //!     Factorization::Svdvals.bind(cx, &Heap, &a)
 //! })?;
-//! assert_eq!(traced.program.output_types()[0].to_string(), "f32[10,3]");
+//! assert_eq!(traced.program.output_types()[0].to_string(), "float32[10,3]");
 //! # Ok::<(), ferrax_ir::Error>(())
 //! ```
 
