@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import optax_training
 import pytest
+from oracle import agree
 
 
 @pytest.fixture(scope="module")
@@ -25,3 +26,7 @@ def test_training_matches(name, on_ferrax):
     assert losses[-1] < 0.9 * losses[0]
     for ours, theirs in zip(on_ferrax[name], optax_training.train(name), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_iscomplexobj_takes_scalar_types_as_optax_passes_them():
+    agree(lambda m: [m.numpy.iscomplexobj(t) for t in (m.numpy.complex64, m.numpy.float32)])

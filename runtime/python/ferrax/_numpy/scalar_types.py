@@ -120,6 +120,8 @@ def isscalar(element: Any) -> builtins.bool:
 
 def iscomplexobj(x: Any) -> builtins.bool:
     """Whether `x` has a complex dtype, whatever its values."""
+    if isinstance(dtype := getattr(x, "dtype", None), np.dtype):
+        return dtype.kind == "c"
     return x is not None and to_array(x, None, "iscomplexobj").dtype.kind == "c"
 
 
