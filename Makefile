@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build run lab test test-lab lint clean
+.PHONY: build run lab test test-lab lint coverage clean
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -42,6 +42,9 @@ test-lab: build $(VENV)/browser.group
 	command -v "$${CHROMIUM:-chromium}" || { sudo=$$(command -v sudo); \
 		$$sudo apt-get update && $$sudo apt-get install --yes chromium; }
 	$(BIN)/pytest tests/kernel/jupyterlab_in_chromium.py
+
+coverage: build $(VENV)/test.group
+	$(BIN)/python tests/compat/coverage_page.py
 
 clean:
 	rm -rf $(VENV) build target

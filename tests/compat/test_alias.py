@@ -39,6 +39,13 @@ def test_without_the_variable_nothing_is_loaded_or_replaced(value):
     assert output(source, value).splitlines() == ["False", jax.__file__]
 
 
+def test_the_version_given_is_that_of_the_jax_compared_with():
+    assert (fx.version.__version__, fx.version.__version_info__) == (
+        jax.__version__,
+        jax.__version_info__,
+    )
+
+
 def test_an_unclear_value_is_refused():
     assert "FERRAX_AS_JAX must be 1 or 0" in python("import ferrax", "off").stderr
 

@@ -114,6 +114,7 @@ def test_odeint_under_vmap_and_twice_differentiated():
 def test_odeint_gives_nan_when_it_cannot_go_on():
     path = odeint(lambda y, t: jnp.sqrt(1 - t), 0.0, jnp.array([0.0, 0.01, 3.0]))
     assert np.isnan(path).tolist() == [False, False, True]
+    assert np.isnan(odeint(lambda y, t: y, 1.0, jnp.array([0.0, -1.0]))[1])
 
 
 OPTIMIZERS = {

@@ -62,6 +62,10 @@ def test_placing_arrays():
         f = m.jit(lambda x: m.lax.with_sharding_constraint(x, sharding), out_shardings=sharding)
         with m.set_mesh(m.make_mesh((1,), ("d",))):
             moved = m.reshard(x, m.P("d"))
+            moved = m.sharding.auto_axes(m.numpy.sin)(moved, out_sharding=m.P("d"))
+        with m.set_mesh(mesh_of(m)):
+            cosine = m.sharding.explicit_axes(m.numpy.cos, in_sharding=(m.P("x"),))
+            made += (m.jit(cosine)(X),)
         return placed, made, f(x), moved, x.addressable_shards[0].data, x.addressable_data(0)
 
     agree(run, X)
@@ -129,6 +133,14 @@ def test_compiling_ahead(m):
     for wrong in [(X.T,), (X, 2), (X.astype("int32"),)]:
         with pytest.raises(TypeError):
             compiled(*wrong, shift=3.0)
+
+
+def test_compile_does_the_compiling():
+    x = jnp.asarray(X)
+    compiled = fx.jit(lambda x: jnp.tanh(x).cumsum(1).T).lower(x).compile()
+    before = fx.stats()["compiles"]
+    compiled(x)
+    assert fx.stats()["compiles"] == before
 
 
 def test_labels_change_no_result():

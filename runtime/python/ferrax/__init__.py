@@ -36,6 +36,7 @@ _SUBMODULES = (
     "numpy",
     "ops",
     "random",
+    "ref",
     "scipy",
     "sharding",
     "stages",
@@ -43,6 +44,7 @@ _SUBMODULES = (
     "tree",
     "tree_util",
     "typing",
+    "version",
 )
 
 

@@ -6,7 +6,8 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-JAX_VERSION = "0.10.2"
+JAX_VERSION_INFO = (0, 10, 2)
+JAX_VERSION = ".".join(map(str, JAX_VERSION_INFO))
 
 # Modules that JAX has moved or dropped, and where their contents are here.
 _MOVED = {
@@ -47,8 +48,7 @@ class _Finder:
         ours = sys.modules[module.__name__] = sys.modules[_counterpart(module.__name__)]
         if module.__name__ == "jax":
             # Libraries choose their code by this version, so it must be the one that they get.
-            numbers = tuple(map(int, JAX_VERSION.split(".")))
-            vars(ours).update(__version__=JAX_VERSION, __version_info__=numbers)
+            vars(ours).update(__version__=JAX_VERSION, __version_info__=JAX_VERSION_INFO)
 
 
 _FINDER = _Finder()

@@ -1,5 +1,6 @@
 """Putting arrays where a sharding says, and the processes that share the work, which are one."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from ferrax import _core, _tree
 from ferrax._conversion import to_array
 from ferrax._core import Array
 from ferrax._devices import Device, devices
-from ferrax._sharding import NamedSharding, PartitionSpec, Sharding, get_mesh
+from ferrax._sharding import Sharding
 from ferrax._transfer import device_put
 from ferrax._types import PyTree
 
@@ -29,11 +30,35 @@ def process_indices(backend: str | None = None) -> list[int]:
 
 def reshard(xs: PyTree, out_shardings: PyTree) -> PyTree:
     """`xs` laid out by shardings, or by PartitionSpecs of the current mesh."""
+    return device_put(xs, out_shardings)
 
-    def resolve(spec: Any) -> Any:
-        return NamedSharding(get_mesh(), spec) if isinstance(spec, PartitionSpec) else spec
 
-    return device_put(xs, _tree.tree_map(resolve, out_shardings))
+def auto_axes(
+    f: Callable[..., Any] | None = None, /, *, axes: Any = None, out_sharding: PyTree = None
+) -> Callable[..., Any]:
+    """`f`, with its results laid out by `out_sharding`, which a call may also give."""
+    if f is None:
+        return functools.partial(auto_axes, out_sharding=out_sharding)
+
+    @functools.wraps(f, updated=())
+    def laid_out(*args: Any, out_sharding: PyTree = out_sharding, **kwargs: Any) -> PyTree:
+        return reshard(f(*args, **kwargs), out_sharding)
+
+    return laid_out
+
+
+def explicit_axes(
+    f: Callable[..., Any] | None = None, /, *, axes: Any = None, in_sharding: PyTree = None
+) -> Callable[..., Any]:
+    """`f`, with its arguments laid out by `in_sharding`, which a call may also give."""
+    if f is None:
+        return functools.partial(explicit_axes, in_sharding=in_sharding)
+
+    @functools.wraps(f, updated=())
+    def laid_out(*args: Any, in_sharding: PyTree = in_sharding, **kwargs: Any) -> PyTree:
+        return f(*reshard(args, in_sharding), **kwargs)
+
+    return laid_out
 
 
 def device_put_sharded(shards: Sequence[PyTree], devices: Sequence[Device]) -> PyTree:

@@ -7,6 +7,7 @@ from ferrax import _core, _tree
 from ferrax._conversion import to_array
 from ferrax._core import Array
 from ferrax._devices import place
+from ferrax._sharding import NamedSharding, PartitionSpec, get_mesh
 from ferrax._types import PyTree
 
 
@@ -25,6 +26,8 @@ def device_put(
         array = to_array(leaf, None, "device_put")
         if may_alias is False and isinstance(leaf, Array) and not donate:
             array = _core.bind("copy", array)
+        if isinstance(device, PartitionSpec):
+            device = NamedSharding(get_mesh(), device)
         if len(getattr(device, "spec", ())) > array.ndim:
             raise ValueError(f"{device.spec} has more axes than the array, which is {array.aval}.")
         return place(array, device)

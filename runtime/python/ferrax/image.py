@@ -146,7 +146,7 @@ def resize(
     if method is ResizeMethod.NEAREST:
         return _nearest(array, sizes)
     axes = tuple(axis for axis, size in enumerate(sizes) if size != array.shape[axis])
-    scale = [sizes[axis] / array.shape[axis] or 1.0 for axis in axes]
+    scale = [max(sizes[axis], 1) / max(array.shape[axis], 1) for axis in axes]
     return _resample(array, scale, [0.0] * len(axes), sizes, axes, method, antialias)
 
 

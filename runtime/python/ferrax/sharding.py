@@ -1,6 +1,6 @@
 """Meshes and shardings, which work on the one device that there is."""
 
-from ferrax._placement import reshard
+from ferrax._placement import auto_axes, explicit_axes, reshard
 from ferrax._sharding import (
     AbstractMesh,
     AxisType,
@@ -23,6 +23,8 @@ __all__ = [
     "PartitionSpec",
     "Sharding",
     "SingleDeviceSharding",
+    "auto_axes",
+    "explicit_axes",
     "get_abstract_mesh",
     "get_mesh",
     "reshard",

@@ -40,6 +40,7 @@ class Compiled(_Stage):
     def __init__(self, staged: Staged, in_tree: _core.PyTreeDef) -> None:
         super().__init__(staged, in_tree)
         self._types = staged.program.in_types[: in_tree.num_leaves]
+        self._plan = staged.program.plan()  # Compiles, so that the first call finds the code.
         self._run = jit(lambda arrays: staged.out_tree.unflatten(staged(arrays)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +56,7 @@ class Compiled(_Stage):
 
     def as_text(self) -> str:
         """The loop kernels that the Program compiles to."""
-        return self._staged.program.plan()
+        return self._plan
 
     def memory_analysis(self) -> None:
         """None, which is how JAX says that a backend makes no estimate."""

@@ -119,9 +119,10 @@ def _integrate(field: _Field, limits: _Limits, start: Array, times: Array) -> Ar
             return count + 1, _attempt(field, last, size, limits)
 
         _, state = while_loop(is_short, go_on, (0, state))
-        # A solver that gave up must not pass for one that stood still.
-        is_stuck = (state[0].end < target) & ~(state[1] > 0)
-        return state, jnp.where(is_stuck, math.nan, state[0].at(target))
+        last, size = state
+        # A solver that gave up, or was sent backwards, must not pass for one that stood still.
+        is_missed = ((last.end < target) & ~(size > 0)) | (target < last.start)
+        return state, jnp.where(is_missed, math.nan, last.at(target))
 
     t, slope = times[0], field(start, times[0])
     first = _Step(t, t, start, start, start, slope, slope)
