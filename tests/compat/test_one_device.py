@@ -143,6 +143,19 @@ def test_compile_does_the_compiling():
     assert fx.stats()["compiles"] == before
 
 
+def test_ensure_compile_time_eval():
+    def run(m, x):
+        @m.jit
+        def f(x):
+            with m.ensure_compile_time_eval():
+                count, y = int(m.numpy.arange(3).sum()), m.numpy.sin(x)
+            return m.numpy.tile(y, count)
+
+        return f(x)
+
+    agree(run, X)
+
+
 def test_labels_change_no_result():
     def run(m, x):
         from importlib import import_module

@@ -58,6 +58,7 @@ from ferrax._placement import (
 from ferrax._refs import Ref, freeze, new_ref
 from ferrax._sharding import NamedSharding, PartitionSpec, Shard, make_mesh, set_mesh
 from ferrax._signature import ArgSignature, ArgumentSignature, arg_signature
+from ferrax._staging import ensure_compile_time_eval
 from ferrax._transfer import block_until_ready, device_get, device_put
 from ferrax._vmap import vmap
 
@@ -102,6 +103,7 @@ __all__ = [
     "effects_barrier",
     "enable_checks",
     "enable_x64",
+    "ensure_compile_time_eval",
     "eval_shape",
     "explain_cache_misses",
     "float0",

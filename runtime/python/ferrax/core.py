@@ -3,5 +3,6 @@
 from ferrax._abstract import typeof as get_aval
 from ferrax._core import ShapedArray
 from ferrax._core import Symbol as Tracer
+from ferrax._staging import ensure_compile_time_eval
 
-__all__ = ["ShapedArray", "Tracer", "get_aval"]
+__all__ = ["ShapedArray", "Tracer", "ensure_compile_time_eval", "get_aval"]
