@@ -32,7 +32,9 @@ def run(text, name, scope):
 def test_docstrings(name):
     module = importlib.import_module(name)
     own = [x for x in vars(module).values() if getattr(x, "__module__", None) == name]
-    own += [member for x in own if isinstance(x, type) for member in vars(x).values()]
+    members = [member for x in own if isinstance(x, type) for member in vars(x).values()]
+    # A method that is borrowed from another module is run there, where its name is in scope.
+    own += [member for member in members if getattr(member, "__module__", name) == name]
     for text in {x.__doc__ for x in [module, *own] if isinstance(x.__doc__, str)}:
         run(text, name, SCOPE | vars(module))
 
