@@ -59,6 +59,22 @@ impl Ahead {
 
 pub const RUN: usize = 4;
 
+/// Hides where a pointer came from. Otherwise the compiler walks a tile's rows with a chain of
+/// additions that takes as long as the multiplications do.
+#[inline(always)]
+fn opaque<T>(pointer: *mut T) -> *mut T {
+    #[cfg(target_arch = "x86_64")]
+    let pointer = {
+        let mut address = pointer.expose_provenance();
+        // SAFETY: there are no instructions.
+        unsafe {
+            std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags))
+        };
+        std::ptr::with_exposed_provenance_mut(address)
+    };
+    pointer
+}
+
 #[inline(always)]
 fn prefetch(_address: *const u8) {
     #[cfg(target_arch = "x86_64")]
@@ -100,7 +116,10 @@ unsafe fn tiles<V: Lanes, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles
                             *sum = x.times_plus(V::load(right.add(j * V::WIDTH)), *sum);
                         }
                     }
-                    (left, right) = (left.wrapping_offset(a.across), right.wrapping_offset(b.down));
+                    (left, right) = (
+                        opaque(left.wrapping_offset(a.across)),
+                        opaque(right.wrapping_offset(b.down)),
+                    );
                 };
             }
             let mut coming = first_coming;
