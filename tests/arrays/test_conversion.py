@@ -132,7 +132,7 @@ def test_exports_share_memory_and_are_read_only(dtype):
         views = [x.numpy(), np.asarray(x), fx.device_get(x), fx.from_dlpack(x, copy=None).numpy()]
         assert_same(x[0], jax.numpy.from_dlpack(x[0] + x[0].dtype.type(0)))
         assert_same(pickle.loads(pickle.dumps(x)), x)
-    for view in views[: 3 if dtype == "?" else 4]:
+    for view in views:
         assert view.ctypes.data == x.unsafe_buffer_pointer()
         assert_same(x, view)
         with pytest.raises(ValueError):

@@ -71,3 +71,15 @@ def test_numpy_defers_to_us():
 
 def test_long_sums_stay_exact():
     assert jnp.ones((20_000_000, 2)).sum(0).tolist() == [2e7, 2e7]
+
+
+@pytest.mark.parametrize(
+    "name", ["arccos", "arccosh", "arcsin", "arcsinh", "arctanh", "tanh", "sqrt"]
+)
+def test_complex_functions_on_cuts_and_at_infinity(name):
+    parts = [0.0, -0.0, 0.5, -3.0, 3.0, np.inf, -np.inf]
+    z = np.array([complex(a, b) for a in parts for b in parts], "c16")
+    with x64(), np.errstate(all="ignore"):
+        ours, expected = np.asarray(getattr(jnp, name)(z)), getattr(np, name)(z)
+    defined = ~np.isnan(expected)
+    assert_same(ours[defined].view("f8"), expected[defined].view("f8"))

@@ -51,6 +51,13 @@ def test_disable_jit_runs_python_loops(name):
     agree(run, XS)
 
 
+def test_a_weak_carry_stays_weak_inside_the_body():
+    def run(lib, xs):
+        return lib.lax.scan(lambda c, x: (c + x, (c, c * x.astype("float16"))), 0.0, xs[:, 0])
+
+    agree(run, XS, weak=True)
+
+
 def test_examples_leave_a_while_loop_at_different_times():
     def run(lib, starts):
         def step(state):

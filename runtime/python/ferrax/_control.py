@@ -67,7 +67,7 @@ def _stage_loop(
             )
         pairs = list(zip(carry, staged.out_types, strict=False))
         promoted = [
-            x if last_try or not x.weak_type or x.aval == ty else _promoted(x, ty)
+            x if last_try or not x.weak_type or x.dtype == ty.dtype else _promoted(x, ty)
             for x, ty in pairs
         ]
         if types_of(promoted) == types_of(carry):

@@ -221,25 +221,30 @@ fn import<M: Managed>(lease: Lease<M>, copy: Option<bool>) -> Outcome<Value> {
     };
     let (address, item) = (tensor.data.wrapping_add(tensor.byte_offset as usize), dtype.bytes());
 
-    // Foreign bools may hold bytes other than 0 and 1, which a copy corrects.
-    let shareable = dtype != DType::Bool
-        && (address as usize).is_multiple_of(dtype.parts().0.bytes())
-        && strides.iter().all(|stride| *stride >= 0);
+    let reach = sizes
+        .iter()
+        .zip(&strides)
+        .map(|(size, stride)| size.saturating_sub(1) * stride.unsigned_abs());
+    let span = (reach.sum::<usize>() + 1) * item;
+    let is_shareable = || {
+        let is_plain = (address as usize).is_multiple_of(dtype.parts().0.bytes())
+            && strides.iter().all(|stride| *stride >= 0);
+        // SAFETY: with no negative stride, these bytes run from the first element to the last.
+        let bytes = || unsafe { std::slice::from_raw_parts(address, span) };
+        // Foreign bools may hold bytes other than 0 and 1, which a copy corrects.
+        is_plain && (dtype != DType::Bool || bytes().iter().all(|byte| *byte <= 1))
+    };
+    let shared =
+        NonNull::new(address).filter(|_| ty.bytes() > 0 && copy != Some(true) && is_shareable());
     ensure!(
-        shareable || copy != Some(false),
+        shared.is_some() || ty.bytes() == 0 || copy != Some(false),
         Value,
-        "from_dlpack must copy this {ty}: it holds bools, is misaligned or has negative strides."
+        "from_dlpack must copy this {ty}: it is misaligned, has negative strides or holds invalid bools."
     );
-    match NonNull::new(address).filter(|_| shareable && copy != Some(true) && ty.bytes() > 0) {
+    match shared {
         Some(start) => {
-            let reach: usize = sizes
-                .iter()
-                .zip(&strides)
-                .map(|(size, stride)| (size - 1) * *stride as usize)
-                .sum();
             // SAFETY: the producer keeps every element readable while the lease lives, and it is aligned.
-            let buffer =
-                unsafe { Buffer::foreign(start, (reach + 1) * item, Device::Cpu, Box::new(lease)) };
+            let buffer = unsafe { Buffer::foreign(start, span, Device::Cpu, Box::new(lease)) };
             Ok(Value::strided(ty, Arc::new(buffer), 0, &strides)?)
         }
         None => {

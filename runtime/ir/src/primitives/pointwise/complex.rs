@@ -21,7 +21,15 @@ fn scale<'a>(factor: Real<'a>, other: Real<'a>) -> Real<'a> {
     factor.equals(0.0).select(factor, factor * other)
 }
 
+fn is_infinite(x: Real<'_>) -> Real<'_> {
+    x.abs().equals(f64::INFINITY)
+}
+
 impl<'a> Complex<'a> {
+    fn is_infinite(self) -> Real<'a> {
+        is_infinite(self.re) | is_infinite(self.im)
+    }
+
     pub fn like(self, number: f64) -> Self {
         complex(self.re.like(number), self.re.like(0.0))
     }
@@ -73,8 +81,7 @@ impl<'a> Complex<'a> {
 
     pub fn abs(self) -> Real<'a> {
         let (large, ratio) = self.scaled();
-        let infinite = self.re.abs().equals(f64::INFINITY) | self.im.abs().equals(f64::INFINITY);
-        infinite.select(large.like(f64::INFINITY), large * (ratio + 1.0).sqrt())
+        self.is_infinite().select(large.like(f64::INFINITY), large * (ratio + 1.0).sqrt())
     }
 
     pub fn sign(self) -> Self {
@@ -84,8 +91,7 @@ impl<'a> Complex<'a> {
 
     pub fn sqrt(self) -> Self {
         let major = (0.5 * self.abs() + 0.5 * self.re.abs()).sqrt();
-        let minor =
-            self.im.abs().equals(f64::INFINITY).select(major, scale(self.im.abs(), 0.5 / major));
+        let minor = is_infinite(self.im).select(major, scale(self.im.abs(), 0.5 / major));
         let left = self.re.less(self.re.like(0.0));
         complex(left.select(minor, major), left.select(major, minor).with_sign_of(self.im))
     }
@@ -136,7 +142,8 @@ impl<'a> Complex<'a> {
         let (t, u) = (self.re.unary(UnaryOp::Tanh), self.im.unary(UnaryOp::Tan));
         let sech = 1.0 / self.re.unary(UnaryOp::Cosh);
         let denominator = 1.0 + (t * u) * (t * u);
-        complex(t * (1.0 + u * u) / denominator, u * sech * sech / denominator)
+        let general = complex(t * (1.0 + u * u) / denominator, scale(u, sech * sech / denominator));
+        Self::select(is_infinite(self.re), complex(t, t.like(0.0).with_sign_of(self.im)), general)
     }
 
     pub fn sin(self) -> Self {
@@ -154,22 +161,30 @@ impl<'a> Complex<'a> {
     pub fn asin(self) -> Self {
         let (minus, plus) = ((-self).shifted(1.0).sqrt(), self.shifted(1.0).sqrt());
         let re = self.re.binary(BinaryOp::Atan2, (minus * plus).re);
-        complex(re, (minus.conj() * plus).im.unary(UnaryOp::Asinh))
+        let far = complex(
+            self.re.binary(BinaryOp::Atan2, self.im.abs()),
+            self.abs().with_sign_of(self.im),
+        );
+        Self::select(
+            self.is_infinite(),
+            far,
+            complex(re, (minus.conj() * plus).im.unary(UnaryOp::Asinh)),
+        )
     }
 
     pub fn acos(self) -> Self {
-        let (minus, plus) = ((-self).shifted(1.0).sqrt(), self.shifted(1.0).sqrt());
-        complex(
-            2.0 * minus.re.binary(BinaryOp::Atan2, plus.re),
-            (plus.conj() * minus).im.unary(UnaryOp::Asinh),
-        )
+        let angle = self.acosh();
+        complex(angle.im.abs(), -angle.re.with_sign_of(self.im))
     }
 
     pub fn acosh(self) -> Self {
         let (minus, plus) = (self.shifted(-1.0).sqrt(), self.shifted(1.0).sqrt());
-        complex(
-            (minus.conj() * plus).re.unary(UnaryOp::Asinh),
-            2.0 * minus.im.binary(BinaryOp::Atan2, plus.re),
+        let re = (minus.conj() * plus).re.unary(UnaryOp::Asinh);
+        let far = complex(self.abs(), self.im.binary(BinaryOp::Atan2, self.re));
+        Self::select(
+            self.is_infinite(),
+            far,
+            complex(re, 2.0 * minus.im.binary(BinaryOp::Atan2, plus.re)),
         )
     }
 
@@ -179,7 +194,10 @@ impl<'a> Complex<'a> {
 
     pub fn atanh(self) -> Self {
         let difference = self.log1p() - (-self).log1p();
-        complex(0.5 * difference.re, 0.5 * difference.im)
+        let re =
+            self.is_infinite().select(self.re.like(0.0).with_sign_of(self.re), 0.5 * difference.re);
+        let quarter_turn = self.im.like(std::f64::consts::FRAC_PI_2).with_sign_of(self.im);
+        complex(re, is_infinite(self.im).select(quarter_turn, 0.5 * difference.im))
     }
 
     pub fn atan(self) -> Self {
