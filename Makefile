@@ -19,6 +19,7 @@ $(VENV)/%.group: pyproject.toml | $(BIN)/pip
 
 build: $(VENV)/build.group
 	$(BIN)/maturin develop --release --quiet
+	$(BIN)/python -m compileall -q runtime/python/ferrax
 
 run: build $(VENV)/notebooks.group
 	$(BIN)/jupyter nbconvert --execute --to html --output-dir build notebooks/tour.ipynb

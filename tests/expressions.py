@@ -6,12 +6,11 @@ NumPy arrays of its table, which arrive as arrays of the library.
 
 import re
 
+import ferrax
 import jax
 import numpy as np
 import pytest
 from oracle import assert_same, uniform
-
-import ferrax
 
 # Compiling is nearly all of JAX's time on small arrays.
 QUICK_TO_COMPILE = {
@@ -91,7 +90,7 @@ def check(source, arrays, tolerance=None, gradient=False, weak=False):
 
 def check_refused(source, arrays):
     """Both libraries raise, and ferrax an exception of JAX's built-in class."""
-    with pytest.raises(Exception) as theirs:  # noqa: B017 - JAX decides the class
+    with pytest.raises(Exception) as theirs:
         evaluate(jax, source, arrays)
     expected = next(kind for kind in theirs.type.__mro__ if kind.__module__ == "builtins")
     assert expected not in (NameError, SyntaxError, AttributeError)

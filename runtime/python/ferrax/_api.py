@@ -19,7 +19,7 @@ from ferrax._config import (
     threefry_partitionable,
 )
 from ferrax._conversion import asarray, from_dlpack
-from ferrax._core import Array, Symbol, Value, stats
+from ferrax._core import Array, Symbol, Value
 from ferrax._custom import custom_gradient, custom_jvp, custom_vjp
 from ferrax._devices import (
     Device,
@@ -59,6 +59,7 @@ from ferrax._refs import Ref, freeze, new_ref
 from ferrax._sharding import NamedSharding, PartitionSpec, Shard, make_mesh, set_mesh
 from ferrax._signature import ArgSignature, ArgumentSignature, arg_signature
 from ferrax._staging import ensure_compile_time_eval
+from ferrax._stats import stats
 from ferrax._transfer import block_until_ready, device_get, device_put
 from ferrax._vmap import vmap
 

@@ -27,6 +27,7 @@ CHOICES = {
     "threefry_partitionable": _Choice(5, (True, False)),
 }
 _OBJECTS = ("default_device", "extra_jit_context", "post_hook")
+_FIELDS = ("disable_jit", "enable_x64", *_OBJECTS)
 
 
 def option(name: str) -> Any:
@@ -81,8 +82,6 @@ class JitState:
     A thread's field is None where it defers to the global one.
     """
 
-    __slots__ = ("_local",)
-
     disable_jit: bool | None = _field("disable_jit", "Run jitted functions as plain Python.")
     enable_x64: bool | None = _field("enable_x64", "Keep 64-bit dtypes.")
     default_device: Device | None = _field("default_device", "Where new arrays go.")
@@ -92,9 +91,13 @@ class JitState:
     def __init__(self, *, _local: bool) -> None:
         self._local = _local
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("_local", *_FIELDS):
+            raise AttributeError(f"JitState has no field {name!r}: its fields are {_FIELDS}.")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
-        names = ("disable_jit", "enable_x64", *_OBJECTS)
-        return f"JitState({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+        return f"JitState({', '.join(f'{name}={getattr(self, name)!r}' for name in _FIELDS)})"
 
 
 @contextlib.contextmanager

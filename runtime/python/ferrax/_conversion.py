@@ -79,7 +79,7 @@ def _resolve(x: Any, dtype: DType | None, function: str, hops: int = 4) -> Any:
     if isinstance(x, np.generic):
         return np.asarray(x)
     if isinstance(x, _dtypes.PYTHON_SCALARS):
-        return next(number(x) for number in (int, float, complex) if isinstance(x, number))
+        return int(x) if isinstance(x, int) else float(x) if isinstance(x, float) else complex(x)
     if x is None or isinstance(x, str | type) or not hops:
         return None
     refusal = None

@@ -48,7 +48,7 @@ class Methods:
         if dtype is _dtypes.float0:
             return np.zeros(self.shape, dtype)
         if _dtypes.is_bfloat16(dtype):
-            return np.asarray(memoryview(self._as_bits())).view(dtype)
+            return np.asarray(np.asarray(memoryview(self._as_bits())).view(dtype))
         return np.asarray(memoryview(self))
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -133,7 +133,7 @@ class Methods:
         return (self[position] for position in range(len(self)))
 
     def __reversed__(self: Any) -> Iterator[Array]:
-        return iter(self[::-1])
+        return (self[position] for position in reversed(range(len(self))))
 
     def __setitem__(self: Any, index: Any, value: Any) -> None:
         raise TypeError(

@@ -140,7 +140,7 @@ class Plan:
     def _add(self, entry: Any, remaining: list[int], skipped: int) -> None:
         if entry is ...:
             sizes = [remaining.pop(0) for _ in range(skipped)]
-            entries = [Range(0, size, 1) for size in sizes]
+            entries: list[Any] = [Range(0, size, 1) for size in sizes]
         elif entry is None:
             sizes, entries = [1], [Range(0, 1, 1)]
         elif _is_mask(entry):

@@ -25,7 +25,7 @@ def to_size(size: Any, function: str) -> int:
 
 def to_shape(shape: Any, function: str) -> Shape:
     """From one size or a sequence of them."""
-    if isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0):
+    if isinstance(shape, tuple | list | range) or getattr(shape, "ndim", False):
         return tuple(size if type(size) is int else to_size(size, function) for size in shape)
     return (to_size(shape, function),)
 
@@ -42,7 +42,7 @@ def to_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
     """From one axis, several, or None for all. Their order is kept."""
     if axes is None:
         return tuple(range(ndim))
-    listed: Any = axes if isinstance(axes, Sequence) or getattr(axes, "ndim", 0) else [axes]
+    listed: Any = axes if isinstance(axes, Sequence) or getattr(axes, "ndim", False) else [axes]
     result = tuple(to_axis(axis, ndim) for axis in listed)
     if len(set(result)) != len(result):
         raise ValueError(f"duplicate value in 'axis': {axes}")

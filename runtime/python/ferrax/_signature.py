@@ -48,8 +48,7 @@ class ArgumentSignature:
         return hash(self._structure())
 
     def _structure(self) -> tuple[Any, ...]:
-        parts = (self.static_arg_names, self.dynamic_arg_names, self.dynamic_arg_treedefs)
-        return tuple(map(tuple, parts))
+        return (*self.static_arg_names, *self.dynamic_arg_treedefs, *self.dynamic_arg_names)
 
 
 class Parts(NamedTuple):
@@ -63,7 +62,7 @@ class Parts(NamedTuple):
 
     def public(self) -> ArgumentSignature:
         lists = (self.static_values, self.static_names, self.dynamic_names, self.tree.children())
-        return ArgumentSignature(*map(list, lists))  # type: ignore[arg-type]
+        return ArgumentSignature(*map(list, lists))
 
     def dynamic_keys(self) -> list[int | str]:
         """The position or the keyword of each dynamic argument."""

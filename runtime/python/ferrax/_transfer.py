@@ -7,6 +7,7 @@ from ferrax import _core, _tree
 from ferrax._conversion import to_array
 from ferrax._core import Array
 from ferrax._devices import place
+from ferrax._dtypes import key
 from ferrax._sharding import NamedSharding, PartitionSpec, get_mesh
 from ferrax._types import PyTree
 
@@ -45,7 +46,7 @@ def device_get(x: PyTree) -> PyTree:
     """Make each array in `x` a NumPy array, read-only and without a copy on the CPU."""
 
     def get(leaf: Any) -> Any:
-        return leaf.numpy() if isinstance(leaf, _core.Value) and leaf.dtype.kind != "K" else leaf
+        return leaf.numpy() if isinstance(leaf, _core.Value) and leaf.dtype is not key else leaf
 
     return _tree.tree_map(get, x)
 

@@ -128,17 +128,17 @@ def vmap(
         traced = iter(_core.vmap(Subject("vmap", fun), flat, arguments, size, name))
         result, outputs, out_tree = results
         placed = []
-        for position, axis in enumerate(_axes_of_leaves("out_axes", out_axes, result)):
+        for position, target in enumerate(_axes_of_leaves("out_axes", out_axes, result)):
             output = outputs[position]
 
             def label(position: int = position) -> str:
                 return _tree.leaf_names([f"{name_of(fun)}'s result"], [out_tree])[position]
 
             if isinstance(output, Symbol):
-                output = _place_output(*next(traced), axis, size, label)
-            elif axis is not None:
+                output = _place_output(*next(traced), target, size, label)
+            elif target is not None:
                 output = _place_output(
-                    to_arrays([output], lambda _: label())[0], False, axis, size, label
+                    to_arrays([output], lambda _: label())[0], False, target, size, label
                 )
             placed.append(output)
         return out_tree.unflatten(placed)

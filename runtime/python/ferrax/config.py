@@ -75,7 +75,7 @@ def thread_local_state() -> JitState:
 
 
 def on_thread_init(callback: Callable[[], object] | None) -> None:
-    """Run `callback()` once on each thread, when it next uses its state. None removes it."""
+    """Run `callback()` once on each thread, when it first uses its state. None removes it."""
     if callback is not None and not callable(callback):
         raise TypeError(f"on_thread_init needs a function, but got {callback!r}.")
     _core.on_thread_init(callback)

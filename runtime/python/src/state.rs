@@ -100,10 +100,6 @@ pub fn on_thread_init(callback: Option<Py<PyAny>>) {
 }
 
 /// Counters for the whole process.
-///
-/// `traces` counts the times a jitted function ran to make a Program, `compiles` the Programs
-/// turned into code (single eager operations among them), `cache_hits` the calls of jitted
-/// functions that found their signature, and `live_bytes` the memory that arrays hold.
 #[pyfunction]
 pub fn stats(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     let stats = ferrax_runtime::stats();
