@@ -286,8 +286,9 @@ def test_strided_arguments():
 
 def test_input_signature():
     f, calls = counting(input_signature=[fx.Spec([None, 3])])
+    traces = fx.stats().traces
     f(jnp.ones((2, 3))), f(np.ones((5, 3))), f([[1, 2, 3]])
-    assert len(calls) == 1
+    assert len(calls) == fx.stats().traces - traces == 1
     for wrong in (jnp.ones((2, 4)), jnp.ones((2, 3), "float16"), jnp.ones(3)):
         with pytest.raises(TypeError):
             f(wrong)

@@ -95,6 +95,7 @@ class Jitted(_core.Dispatcher):
 
     def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
         function = self.__wrapped__
+        self._count_trace()
 
         def call(*leaves: Array) -> Any:
             args, kwargs = rebuild_call(parts, list(leaves))

@@ -58,12 +58,6 @@ impl Dispatcher {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn count(&self, counter: Counter) {
-        if !self.internal {
-            counter.increment();
-        }
-    }
-
     #[cold]
     fn trace(
         this: &Bound<'_, Self>,
@@ -72,7 +66,6 @@ impl Dispatcher {
         arrays: &[ir::Array],
     ) -> Outcome<Arc<Entry>> {
         let (py, dispatcher) = (this.py(), this.get());
-        dispatcher.count(Counter::Trace);
         let arguments =
             (describe(py, &signature)?, wrap_types(arrays.iter().map(|array| array.ty().clone())));
         let traced = Phase::Trace.time(|| {
@@ -259,7 +252,9 @@ impl Dispatcher {
         }
         let result = match known {
             Some(entry) => {
-                dispatcher.count(Counter::CacheHit);
+                if !dispatcher.internal {
+                    Counter::CacheHit.increment();
+                }
                 entry.run(py, &cx, arrays, &leaves)?
             }
             None => Self::trace(this, key, signature, &arrays)?.run(py, &cx, arrays, &leaves)?,
@@ -283,6 +278,12 @@ impl Dispatcher {
         let (mut signature, mut leaves) = (Signature::default(), Objects::new());
         signature.parse(&self.statics, args, kwargs, &mut leaves)?;
         Ok((describe(args.py(), &signature)?, leaves.into_vec()))
+    }
+
+    /// The subclass calls this when it runs the function, which not every miss needs.
+    #[staticmethod]
+    fn _count_trace() {
+        Counter::Trace.increment();
     }
 
     fn _cache_size(&self) -> usize {
