@@ -1,7 +1,8 @@
 """Dtypes and the rules that combine them."""
 
-from ml_dtypes import bfloat16
+from typing import TYPE_CHECKING, Any
 
+from ferrax import _dtypes
 from ferrax._dtypes import (
     canonicalize_dtype,
     extended,
@@ -14,6 +15,9 @@ from ferrax._dtypes import (
     result_type,
     scalar_type_of,
 )
+
+if TYPE_CHECKING:
+    from ml_dtypes import bfloat16
 
 __all__ = [
     "TypePromotionError",
@@ -32,3 +36,9 @@ __all__ = [
 
 TypePromotionError = ValueError
 """What is raised for dtypes that have no common dtype, or that strict promotion keeps apart."""
+
+
+def __getattr__(name: str) -> Any:
+    if name == "bfloat16":
+        return _dtypes.from_name(name).type
+    raise AttributeError(f"module 'ferrax.dtypes' has no attribute {name!r}")
