@@ -185,12 +185,14 @@ impl Loops {
             && nest.iter().flat_map(Stage::addresses).any(|at| is_streamed(&at));
         let tasks = if across.is_some() { kept / (8 * LANES) } else { kept };
         let block = if across.is_some() { PLAIN_BLOCK } else { 2 * VECTOR_BLOCK };
+        let polled = terms / work.div_ceil(UNPOLLED_WORK).max(1) as usize;
         let chunk = if columns {
             STREAMS
         } else if tasks < 8 && work.saturating_mul(kept as u64) > SHARED_WORK {
-            block.max(terms >> 12)
+            // A few thousand parts, or up to a million if Stop would otherwise have to wait.
+            block.max(polled.clamp(terms >> 20, terms >> 12))
         } else if work > UNPOLLED_WORK {
-            block.max(terms / work.div_ceil(UNPOLLED_WORK) as usize)
+            block.max(polled)
         } else {
             return;
         };

@@ -16,7 +16,7 @@ pub fn html(corners: &Corners) -> String {
     let label =
         if is_slice { html::caption(&text::subscript(&corners.selection)) } else { String::new() };
     format!(
-        "<div>{label}<pre style=\"margin:0;padding:0;font-size:12px;\
+        "<div>{label}<pre style=\"margin:0;padding:0;font-family:monospace;font-size:12px;\
          line-height:1.35;white-space:pre;overflow-x:auto;overflow-y:hidden;\
          background:transparent\">{}</pre></div>",
         lines.join("\n")
