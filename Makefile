@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build run lab test test-lab lint coverage clean
+.PHONY: build run lab test test-lab lint bench coverage clean
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -43,6 +43,11 @@ test-lab: build $(VENV)/browser.group
 	command -v "$${CHROMIUM:-chromium}" || { sudo=$$(command -v sudo); \
 		$$sudo apt-get update && $$sudo apt-get install --yes chromium; }
 	$(BIN)/pytest tests/kernel/jupyterlab_in_chromium.py
+
+bench: build $(VENV)/test.group
+	$(BIN)/python benches/long_programs.py
+	$(BIN)/python benches/kernel_bench.py python3 ferrax
+	$(BIN)/python benches/versus_jax.py
 
 coverage: build $(VENV)/test.group
 	$(BIN)/python tests/compat/coverage_page.py

@@ -114,3 +114,12 @@ def test_tracebacks_show_only_the_users_frames(kernel):
     lines = kernel.attempt("def f():\n    1 / 0\nf()").content["traceback"]
     text = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(lines))
     assert "1 / 0" in text and "ferrax" not in text and "interactiveshell" not in text
+
+
+def test_formatters_registered_for_plain_values_apply(start_kernel):
+    kernel = start_kernel()
+    assert kernel.run("True").bundle == {"text/plain": "True"}
+    kernel.run("html = get_ipython().display_formatter.formatters['text/html']")
+    kernel.run("html.for_type(int, lambda n: f'<b>{n}</b>')\n%precision 2")
+    assert kernel.run("True").bundle == {"text/plain": "True", "text/html": "<b>True</b>"}
+    assert kernel.run("1 / 3").bundle == {"text/plain": "0.33"}

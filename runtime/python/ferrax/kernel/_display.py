@@ -12,6 +12,19 @@ from ferrax.kernel._messages import Message
 Hook = Callable[[Message], Message | None]
 
 
+_WITHOUT_RICH_METHODS = frozenset({bool, int, float, complex, str, bytes, tuple, list, dict, set})
+
+
+def _may_claim(formatter: Any, kind: type) -> bool:
+    """Whether a formatter is the user's own, or something was registered with it for `kind`."""
+    return bool(
+        type(formatter).__module__ != "IPython.core.formatters"
+        or formatter.singleton_printers
+        or formatter.deferred_printers
+        or not formatter.type_printers.keys().isdisjoint(kind.__mro__)
+    )
+
+
 class _Hooks(threading.local):
     def __init__(self) -> None:
         self.functions: list[Hook] = []
@@ -21,6 +34,17 @@ class ResultHook(DisplayHook):
     """Shows the value of a cell's last expression."""
 
     shell: Any
+
+    def compute_format_data(self, result: Any) -> Any:
+        """Asking a dozen formatters about a plain value is a third of the cost of a quick cell."""
+        display, kind = self.shell.display_formatter, type(result)
+        if kind in _WITHOUT_RICH_METHODS:
+            formatters = dict(display.formatters)
+            plain = formatters.pop("text/plain", None)
+            others = (display.ipython_display_formatter, display.mimebundle_formatter)
+            if plain and not any(_may_claim(f, kind) for f in (*others, *formatters.values())):
+                return ({} if (text := plain(result)) is None else {"text/plain": text}), {}
+        return super().compute_format_data(result)
 
     def write_output_prompt(self) -> None:
         """The frontend draws its own."""
