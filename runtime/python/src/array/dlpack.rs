@@ -207,8 +207,8 @@ fn import<M: Managed>(lease: Lease<M>, copy: Option<bool>) -> Outcome<Value> {
     if tensor.device[0] != CPU || !(0..=MAX_RANK as i32).contains(&tensor.rank) {
         return Err(refuse("it is not an array in the CPU's memory").into());
     }
-    // SAFETY: a tensor has `rank` sizes, and as many strides unless they are null.
     let axes = |pointer: *const i64| {
+        // SAFETY: a tensor has `rank` sizes, and as many strides unless they are null.
         (0..tensor.rank as usize).map(move |axis| unsafe { *pointer.add(axis) })
     };
     let ty = Type::new(dtype, axes(tensor.shape).map(Dim::Fixed).collect::<Shape>());
