@@ -36,7 +36,7 @@ class ResultHook(DisplayHook):
     shell: Any
 
     def compute_format_data(self, result: Any) -> Any:
-        """Asking a dozen formatters about a plain value is a third of the cost of a quick cell."""
+        """Asking a dozen formatters about a plain value is much of the cost of a quick cell."""
         display, kind = self.shell.display_formatter, type(result)
         if kind in _WITHOUT_RICH_METHODS:
             formatters = dict(display.formatters)
