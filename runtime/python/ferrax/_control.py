@@ -124,8 +124,8 @@ def scan(
     Returns the last carry, and the `y`s stacked. The carry keeps its shapes and dtypes. With no
     `xs`, give `length`. `unroll` changes no result, and is left to the compiler.
 
-    >>> scan(lambda total, x: (total + x, total), 0, jnp.arange(4))
-    (Array(6, dtype=int32), Array([0, 0, 1, 3], dtype=int32))
+    >>> scan(lambda total, x: (total + x, total * x), 0, jnp.arange(4))
+    (Array(6, dtype=int32), Array([0, 0, 2, 9], dtype=int32))
     """
     check_callable(f, "scan")
     sliced, xs_tree = flatten_arrays(xs, "xs")
