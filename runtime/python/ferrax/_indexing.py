@@ -83,11 +83,9 @@ def _both(a: Array, b: Array) -> Array:
 def _fit_updates(values: ArrayLike, x: Array, shape: tuple[int, ...], operation: str) -> Array:
     if isinstance(values, list | tuple):
         values = to_array(values, None, operation)
-    if (x.dtype is _dtypes.key) != (
-        _dtypes.dtype_and_weakness(_core.operand(values, operation))[0] is _dtypes.key
-    ):
-        raise TypeError(f"{operation} cannot mix random keys with numbers.")
     own = _core.operand(values, operation)
+    if (x.dtype is _dtypes.key) != (own.dtype is _dtypes.key):
+        raise TypeError(f"{operation} cannot mix random keys with numbers.")
     if own.dtype != x.dtype:
         if (
             _core.result_type(operation, [(x.dtype, False), (own.dtype, own.weak_type)])[0]
