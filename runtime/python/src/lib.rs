@@ -13,6 +13,8 @@ mod state;
 mod transform;
 mod tree;
 mod types;
+#[allow(dead_code)]
+mod weights;
 
 use pyo3::prelude::*;
 

@@ -1,0 +1,75 @@
+//! What went wrong, and with which file.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct Error {
+    pub path: PathBuf,
+    pub cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    /// The system refused to read or write.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The contents are damaged, or are not something that ferrax reads or writes.
+    #[error("{0}")]
+    Invalid(String),
+    /// No memory, or an error from the [`Host`](crate::Host).
+    #[error(transparent)]
+    Runtime(#[from] ferrax_ir::Error),
+}
+
+impl Cause {
+    /// Says which array an [`Invalid`](Self::Invalid) cause is about.
+    pub(crate) fn in_array(self, name: &str) -> Self {
+        match self {
+            Self::Invalid(why) => Self::Invalid(format!("array {}: {why}", quoted(name))),
+            other => other,
+        }
+    }
+}
+
+/// Text from a file, made short and printable for a message.
+pub(crate) fn quoted(text: &str) -> String {
+    const LONGEST: usize = 200;
+    match text.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Adds the file's name to a failure.
+pub trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<Cause>> At<T> for Result<T, E> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error { path: path.into(), cause: cause.into() })
+    }
+}
+
+/// A [`Cause::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)*) => {
+        $crate::Cause::Invalid(format!($($message)*))
+    };
+}
+
+/// Returns early with [`invalid!`], unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Cause::Invalid(format!($($message)*)));
+        }
+    }};
+}
+
+pub(crate) use {invalid, require};
