@@ -19,7 +19,8 @@ pub fn set_host(host: &'static dyn Host) {
     HOST.get_or_init(|| host);
 }
 
-pub(crate) fn poll() -> Result<()> {
+/// Asks the host whether long work may go on.
+pub fn poll() -> Result<()> {
     HOST.get().map_or(Ok(()), |host| host.poll())
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::context::Trace;
+use crate::context::{Role, Trace};
 use crate::{DType, Error, Label, Literal, Number, Result, Shape, Site, Type, Value, Var};
 
 #[derive(Clone)]
@@ -126,6 +126,11 @@ impl Symbol {
     /// Where the user's code made it.
     pub fn site(&self) -> &Site {
         &self.0.site
+    }
+
+    /// Whether it belongs to a [`Graph`](crate::Graph), and not to a transformation.
+    pub fn is_open(&self) -> bool {
+        matches!(self.0.trace.role, Role::Open(_))
     }
 
     pub fn is_batched(&self) -> bool {

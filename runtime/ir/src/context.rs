@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, MutexGuard};
 
-use crate::transform::{Axis, Stage, StageCell, batch, jvp, split};
+use crate::transform::{Axis, Stage, StageCell, batch, graph, jvp, split};
 use crate::{Array, Dim, Op, Result, Site, Symbol, Type, bail};
 
 /// The bottom of the stack: computes operations on concrete arrays.
@@ -49,6 +49,8 @@ pub(crate) enum Role {
     Stage(StageCell),
     /// Writes down what depends on its own symbols, and lets the rest run.
     Record(StageCell),
+    /// A [`Graph`](crate::Graph), whose symbols lie beneath every transformation.
+    Open(StageCell),
     Jvp,
     Batch(Axis),
     /// Runs operations on concrete arrays at once, even while a Program is staged.
@@ -69,7 +71,7 @@ impl Trace {
 
     pub fn stage(&self) -> Option<MutexGuard<'_, Stage>> {
         match &self.role {
-            Role::Stage(stage) | Role::Record(stage) => Some(stage.lock()),
+            Role::Stage(stage) | Role::Record(stage) | Role::Open(stage) => Some(stage.lock()),
             _ => None,
         }
     }
@@ -152,7 +154,7 @@ impl Cx {
         let owns = |trace: &Arc<Trace>| {
             Arc::ptr_eq(trace, symbol.trace()) || !std::ptr::eq(trace.stand_in(array), array)
         };
-        if self.traces().any(owns) { Ok(()) } else { Err(symbol.escaped()) }
+        if symbol.is_open() || self.traces().any(owns) { Ok(()) } else { Err(symbol.escaped()) }
     }
 
     /// One more input of the Program that this very context stages, after those it began with.
@@ -185,16 +187,18 @@ impl Cx {
 
     pub fn bind(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
         let Some((trace, below)) = self.top() else {
-            operands.iter().try_for_each(|operand| self.check_visible(operand))?;
+            if !graph::can_run(op, operands) {
+                return graph::bind(self, op, operands);
+            }
             return self.evaluator.evaluate(op, operands);
         };
         match &trace.role {
-            Role::Stage(_) => Stage::append(&below, trace, op, operands),
+            Role::Stage(_) | Role::Open(_) => Stage::append(&below, trace, op, operands),
             Role::Record(_) => split::bind(&below, trace, op, operands),
             Role::Jvp => jvp::bind(&below, trace, op, operands),
             Role::Batch(axis) => batch::bind(&below, trace, axis, op, operands),
             Role::Fold => {
-                let is_traced = operands.iter().any(|operand| matches!(operand, Array::Symbol(_)));
+                let is_traced = !graph::can_run(op, operands);
                 if is_traced || self.named_axes().any(|(name, _)| op.uses_axis(name)) {
                     return below.bind(op, operands);
                 }

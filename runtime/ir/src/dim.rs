@@ -1,19 +1,28 @@
-//! A dimension: a number, or a polynomial in named sizes that are each at least 1.
+//! A dimension: a number, or a polynomial in named sizes, which are each at least 1, and in
+//! rounded quotients of such polynomials.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::{Add, Mul, Sub};
 use std::sync::Arc;
 
-use crate::{Result, bail};
+use crate::{Result, bail, joined};
 
-/// Coefficients by monomial. A monomial is a sorted list of names; no coefficient is zero.
-type Terms = BTreeMap<Vec<Arc<str>>, i64>;
+/// Coefficients by monomial. A monomial is a sorted list of factors; no coefficient is zero.
+type Terms = BTreeMap<Vec<Factor>, i64>;
+
+/// Never negative, and never smaller when a name stands for more.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Factor {
+    Name(Arc<str>),
+    /// Rounded down. The coefficients of the dividend are positive, and less than the divisor.
+    Quotient(Dim, i64),
+}
 
 /// What named sizes stand for in one call.
 pub type Sizes = BTreeMap<Arc<str>, Dim>;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Dim {
     /// Negative only in the middle of a calculation, never in a shape.
     Fixed(i64),
@@ -25,7 +34,11 @@ impl Dim {
     pub const ONE: Self = Self::Fixed(1);
 
     pub fn named(name: &str) -> Self {
-        Self::Named(Arc::new(Terms::from([(vec![name.into()], 1)])))
+        Self::of_factor(Factor::Name(name.into()))
+    }
+
+    fn of_factor(factor: Factor) -> Self {
+        Self::Named(Arc::new(Terms::from([(vec![factor], 1)])))
     }
 
     pub fn fixed(&self) -> Option<usize> {
@@ -46,9 +59,20 @@ impl Dim {
     /// The name, if this is one name and nothing more.
     pub fn name(&self) -> Option<&Arc<str>> {
         let Self::Named(terms) = self else { return None };
-        match terms.first_key_value() {
-            Some((names, 1)) if terms.len() == 1 && names.len() == 1 => names.first(),
+        match terms.first_key_value().map(|(factors, times)| (&factors[..], times)) {
+            Some(([Factor::Name(name)], 1)) if terms.len() == 1 => Some(name),
             _ => None,
+        }
+    }
+
+    /// Adds the names in this size to `names`.
+    pub fn collect_names(&self, names: &mut BTreeSet<Arc<str>>) {
+        let Self::Named(terms) = self else { return };
+        for factor in terms.keys().flatten() {
+            match factor {
+                Factor::Name(name) => drop(names.insert(name.clone())),
+                Factor::Quotient(dividend, _) => dividend.collect_names(names),
+            }
         }
     }
 
@@ -58,9 +82,33 @@ impl Dim {
             Self::Fixed(gap) => gap >= 0,
             Self::Named(terms) => {
                 let grows = terms.iter().all(|(names, factor)| names.is_empty() || *factor > 0);
-                grows && terms.values().fold(0i64, |sum, factor| sum.saturating_add(*factor)) >= 0
+                grows && matches!(Self::Named(terms).replace(&|_| Self::ONE), Self::Fixed(0..))
             }
         }
+    }
+
+    /// False only if `self > other` whatever the names stand for. An operation may pass its checks
+    /// on this much, since they are made again once the sizes are known.
+    pub fn may_be_at_most(&self, other: &Self) -> bool {
+        match other - self {
+            Self::Fixed(gap) => gap >= 0,
+            gap => !gap.at_most(&Self::Fixed(-1)),
+        }
+    }
+
+    /// The quotient rounded down, if the division is exact or the divisor is a positive number.
+    pub fn floor_divide(&self, divisor: &Self) -> Option<Self> {
+        let Self::Fixed(divisor @ 1..) = *divisor else { return self.divide(divisor) };
+        let part = |take: &dyn Fn(i64) -> i64| {
+            Self::from_terms(self.terms().into_iter().map(|(key, n)| (key, take(n))).collect())
+        };
+        let whole = part(&|n| n.div_euclid(divisor));
+        let Self::Named(rest) = part(&|n| n.rem_euclid(divisor)) else { return Some(whole) };
+        // In lowest terms, so that equal quotients are spelled alike.
+        let varying = rest.iter().filter(|(factors, _)| !factors.is_empty());
+        let common = varying.fold(divisor, |common, (_, n)| greatest_common_divisor(common, *n));
+        let rest = part(&|n| n.rem_euclid(divisor) / common);
+        Some(&whole + &Self::of_factor(Factor::Quotient(rest, divisor / common)))
     }
 
     /// The quotient, if the division leaves no remainder whatever the names stand for.
@@ -87,14 +135,25 @@ impl Dim {
 
     /// Replaces the names that `sizes` holds.
     pub fn substitute(&self, sizes: &Sizes) -> Self {
+        self.replace(&|name| sizes.get(name).cloned().unwrap_or_else(|| Self::named(name)))
+    }
+
+    fn replace(&self, size_of: &dyn Fn(&Arc<str>) -> Self) -> Self {
         let Self::Named(terms) = self else { return self.clone() };
-        let size = |name: &Arc<str>| sizes.get(name).cloned().unwrap_or_else(|| Self::named(name));
+        let size = |factor: &Factor| match factor {
+            Factor::Name(name) => size_of(name),
+            Factor::Quotient(dividend, divisor) => {
+                let quotient = dividend.replace(size_of).floor_divide(&Self::Fixed(*divisor));
+                quotient.expect("a positive divisor")
+            }
+        };
         terms.iter().fold(Self::ZERO, |sum, (names, factor)| {
             &sum + &names.iter().fold(Self::Fixed(*factor), |term, name| &term * &size(name))
         })
     }
 
-    fn terms(&self) -> Terms {
+    /// The coefficient of each product of factors.
+    pub fn terms(&self) -> Terms {
         match self {
             Self::Fixed(0) => Terms::new(),
             Self::Fixed(size) => Terms::from([(Vec::new(), *size)]),
@@ -110,6 +169,10 @@ impl Dim {
             Self::Named(Arc::new(terms))
         }
     }
+}
+
+fn greatest_common_divisor(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 // Arithmetic saturates, so that an absurd shape is refused as too large and never wraps around.
@@ -176,13 +239,22 @@ impl fmt::Display for Dim {
                 (_, false) => " + ",
                 (_, true) => " - ",
             })?;
-            match (factor.unsigned_abs(), names.join("*")) {
+            match (factor.unsigned_abs(), joined(names, "*")) {
                 (factor, names) if names.is_empty() => write!(f, "{factor}")?,
                 (1, names) => f.write_str(&names)?,
                 (factor, names) => write!(f, "{factor}*{names}")?,
             }
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Factor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => f.write_str(name),
+            Self::Quotient(dividend, divisor) => write!(f, "floordiv({dividend}, {divisor})"),
+        }
     }
 }
 
@@ -214,5 +286,25 @@ mod tests {
         assert!(Dim::ONE.at_most(&b));
         assert!(!Dim::Fixed(2).at_most(&b));
         assert!(!b.at_most(&Dim::Fixed(1000)));
+        assert!(b.may_be_at_most(&Dim::Fixed(1000)) && Dim::Fixed(2).may_be_at_most(&b));
+        assert!(!b.may_be_at_most(&Dim::ZERO));
+    }
+
+    #[test]
+    fn quotients_agree_with_integers() {
+        let b = Dim::named("b");
+        for (times, plus, divisor) in (0..1000).map(|n| (n % 10 - 3, n / 10 % 10 - 5, n / 100 + 1))
+        {
+            let dividend = &(&b * &Dim::Fixed(times)) + &Dim::Fixed(plus);
+            let once = dividend.floor_divide(&Dim::Fixed(divisor)).unwrap();
+            let twice = (&once * &b).floor_divide(&Dim::Fixed(3)).unwrap();
+            for size in 1..20 {
+                let sizes = Sizes::from([("b".into(), Dim::Fixed(size))]);
+                let expected = ((times * size + plus).div_euclid(divisor) * size).div_euclid(3);
+                assert_eq!(twice.substitute(&sizes), Dim::Fixed(expected));
+                assert!(expected >= 1 || !Dim::ONE.at_most(&twice));
+                assert!(expected > 1 || twice.may_be_at_most(&Dim::ONE));
+            }
+        }
     }
 }

@@ -26,6 +26,11 @@ pub fn inline_calls(program: &Program) -> Result<Program> {
     inline(program, &|op| op.downcast::<Call>().is_some_and(|call| !call.checkpoint))
 }
 
+/// The Program without calls of any kind, and so without custom derivative rules.
+pub fn inline_bodies(program: &Program) -> Result<Program> {
+    inline(program, &|op| !op.programs().is_empty() && matches!(op.inline(), Ok(Inline::Body(_))))
+}
+
 fn inline(program: &Program, chosen: &dyn Fn(&Op) -> bool) -> Result<Program> {
     let mut flat = Program::default();
     let inputs =

@@ -76,6 +76,10 @@ impl fmt::Display for Param {
 pub(crate) trait Field: Sized {
     fn to_param(&self) -> Param;
     fn from_param(param: &Param) -> Option<Self>;
+
+    fn has_named_size(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) fn field<T: Field>(operation: &str, name: &str, params: &[(&str, Param)]) -> Result<T> {
@@ -89,7 +93,7 @@ pub(crate) fn field<T: Field>(operation: &str, name: &str, params: &[(&str, Para
 }
 
 macro_rules! fields {
-    ($($ty:ty: |$value:ident| $to:expr, $pattern:pat => $from:expr;)*) => {$(
+    ($($ty:ty: |$value:ident| $to:expr, $pattern:pat => $from:expr $(, named if $named:expr)?;)*) => {$(
         impl Field for $ty {
             fn to_param(&self) -> Param {
                 let $value = self;
@@ -99,6 +103,11 @@ macro_rules! fields {
             fn from_param(param: &Param) -> Option<Self> {
                 if let $pattern = param { $from } else { None }
             }
+
+            $(fn has_named_size(&self) -> bool {
+                let $value = self;
+                $named
+            })?
         }
     )*};
 }
@@ -110,20 +119,22 @@ fields! {
     bool: |flag| Param::Bool(*flag), Param::Bool(flag) => Some(*flag);
     i64: |n| Param::Dim(Dim::Fixed(*n)), Param::Dim(Dim::Fixed(n)) => Some(*n);
     usize: |n| Param::Dim((*n).into()), Param::Dim(dim) => dim.fixed();
-    Dim: |dim| Param::Dim(dim.clone()), Param::Dim(dim) => Some(dim.clone());
-    Shape: |shape| shape.to_vec().to_param(), Param::List(dims) => dims.iter().map(Dim::from_param).collect();
+    Dim: |dim| Param::Dim(dim.clone()), Param::Dim(dim) => Some(dim.clone()),
+        named if matches!(dim, Dim::Named(_));
+    Shape: |shape| shape.to_vec().to_param(), Param::List(dims) => dims.iter().map(Dim::from_param).collect(),
+        named if shape.iter().any(Dim::has_named_size);
     Arc<str>: |text| Param::Text(text.clone()), Param::Text(text) => Some(text.clone());
     DType: |dtype| Param::Text(dtype.name().into()), Param::Text(name) => DType::from_name(name);
     Combine: |combine| Param::Text(COMBINES[*combine as usize].1.into()),
         Param::Text(name) => COMBINES.iter().find(|entry| entry.1 == &**name).map(|entry| entry.0);
     Arc<Program>: |program| Param::Program(ByAddress(program.clone())),
-        Param::Program(program) => Some(program.0.clone());
+        Param::Program(program) => Some(program.0.clone()), named if Program::has_named_size(program);
     Type: |ty| Param::List(vec![ty.dtype.to_param(), ty.shape.to_param(), ty.weak.to_param()]),
         Param::List(parts) => Some(Type {
             dtype: Field::from_param(parts.first()?)?,
             shape: Field::from_param(parts.get(1)?)?,
             weak: Field::from_param(parts.get(2)?)?,
-        });
+        }), named if ty.shape.has_named_size();
 }
 
 impl<T: Field> Field for Vec<T> {
@@ -135,6 +146,10 @@ impl<T: Field> Field for Vec<T> {
         let Param::List(items) = param else { return None };
         items.iter().map(T::from_param).collect()
     }
+
+    fn has_named_size(&self) -> bool {
+        self.iter().any(T::has_named_size)
+    }
 }
 
 impl<T: Field> Field for Option<T> {
@@ -144,6 +159,10 @@ impl<T: Field> Field for Option<T> {
 
     fn from_param(param: &Param) -> Option<Self> {
         if *param == Param::None { Some(None) } else { T::from_param(param).map(Some) }
+    }
+
+    fn has_named_size(&self) -> bool {
+        self.as_ref().is_some_and(T::has_named_size)
     }
 }
 
@@ -192,6 +211,10 @@ macro_rules! primitive {
 
             fn params(&self) -> $crate::Params {
                 vec![$((stringify!($field), $crate::param::Field::to_param(&self.$field))),*]
+            }
+
+            fn has_named_size(&self) -> bool {
+                false $(|| $crate::param::Field::has_named_size(&self.$field))*
             }
 
             fn rebuild(&self, params: &[(&str, $crate::Param)]) -> $crate::Result<$crate::Op> {

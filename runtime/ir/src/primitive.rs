@@ -13,6 +13,10 @@ use crate::{Array, Cx, Form, Literal, Param, Params, Program, Result, Tangent, T
 pub trait Described {
     fn name(&self) -> &'static str;
     fn params(&self) -> Params;
+    /// Whether a parameter, or anything in a body, has a named size.
+    fn has_named_size(&self) -> bool {
+        false
+    }
     /// The same primitive with other parameters.
     fn rebuild(&self, params: &[(&str, Param)]) -> Result<Op>;
 }

@@ -1,10 +1,56 @@
 //! Dependencies within a Program, and removal of what no result needs.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::primitives::Callback;
 use crate::transform::picked;
-use crate::{Atom, Equation, Program, Result, Var};
+use crate::{Atom, Closed, Dim, Equation, Program, Result, Type, Var, bail};
+
+impl Closed {
+    /// Only what the results need, and the positions of the arguments that this leaves. One may be
+    /// needed just for a named size, which an `available` one supplies if any can.
+    ///
+    /// An effect stays only if the results need all that it reads.
+    pub fn needed(&self, available: &[bool]) -> Result<(Self, Vec<usize>)> {
+        let (mut program, first) = (Program::clone(&self.program), self.captured.len());
+        let mut live = vec![false; program.types.len()];
+        mark(&mut live, &program.outputs);
+        let is_used = |equation: &Equation, live: &[bool]| {
+            equation.outputs.iter().any(|var| live[var.index()])
+        };
+        for equation in program.equations.iter().rev() {
+            if is_used(equation, &live) {
+                mark(&mut live, &equation.inputs);
+            }
+        }
+        program.inputs[..first].iter().for_each(|var| live[var.index()] = true);
+        program.equations.retain(|equation| {
+            equation.inputs.iter().filter_map(Atom::var).all(|var| live[var.index()])
+        });
+        let program = program.pruned(&vec![true; program.outputs.len()]);
+
+        let (types, mut kept) = (program.input_types(), program.used_inputs());
+        let names = |ty: &Type| ty.shape.iter().filter_map(Dim::name).cloned().collect::<Vec<_>>();
+        let mut known: BTreeSet<_> = picked(&types, &kept).iter().flat_map(names).collect();
+        for name in program.clone().with_inputs(&kept).size_names() {
+            if known.contains(&name) {
+                continue;
+            }
+            let sources = (first..types.len()).filter(|at| names(&types[*at]).contains(&name));
+            let Some(source) = sources.min_by_key(|at| available.get(at - first) != Some(&true))
+            else {
+                bail!(Value, "the size `{name}` has no value: no feed has it in its shape.")
+            };
+            kept[source] = true;
+            known.extend(names(&types[source]));
+        }
+        let positions = (first..kept.len()).filter(|at| kept[*at]).map(|at| at - first).collect();
+        let captured = picked(&self.captured, &kept);
+        Ok((Self { program: Arc::new(program.with_inputs(&kept)), captured }, positions))
+    }
+}
 
 impl Program {
     /// Keeps the chosen outputs and all effects, and every input. Variables are numbered afresh,

@@ -1,9 +1,43 @@
 //! Gives a Program's named sizes the values that its arguments have.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::param::ByAddress;
-use crate::{Atom, Param, Program, Result, Sizes, Type, Var, bail, ensure};
+use crate::{
+    Atom, Cx, Dim, Error, Label, Param, Program, Result, Site, Sizes, Type, Var, bail, ensure,
+    joined, trace,
+};
+
+impl Program {
+    pub fn has_named_size(&self) -> bool {
+        let look = || {
+            Ok(self.types.iter().any(|ty| !ty.shape.is_fixed())
+                || self.equations.iter().any(|equation| equation.op.has_named_size()))
+        };
+        self.derived("has_named_size", look, |_| true).is_ok_and(|found| *found)
+    }
+
+    /// The names that its inputs, operations and bodies mention.
+    pub fn size_names(&self) -> BTreeSet<Arc<str>> {
+        fn collect(param: &Param, names: &mut BTreeSet<Arc<str>>) {
+            match param {
+                Param::Dim(dim) => dim.collect_names(names),
+                Param::List(items) => items.iter().for_each(|item| collect(item, names)),
+                Param::Program(body) => names.extend(body.0.size_names()),
+                _ => {}
+            }
+        }
+        let mut names = BTreeSet::new();
+        for ty in self.input_types() {
+            ty.shape.iter().for_each(|dim| dim.collect_names(&mut names));
+        }
+        for equation in self.equations.iter().filter(|equation| equation.op.has_named_size()) {
+            equation.op.params().iter().for_each(|(_, param)| collect(param, &mut names));
+        }
+        names
+    }
+}
 
 /// `program` as it applies to arguments of these types, whose sizes may themselves be named.
 pub fn specialize(program: &Arc<Program>, arguments: &[&Type]) -> Result<Arc<Program>> {
@@ -14,11 +48,6 @@ pub fn specialize(program: &Arc<Program>, arguments: &[&Type]) -> Result<Arc<Pro
     for (expected, actual) in expected.iter().zip(arguments) {
         for (dim, size) in expected.shape.iter().zip(actual.shape.iter()) {
             if let Some(name) = dim.name() {
-                ensure!(
-                    size.fixed() != Some(0),
-                    Value,
-                    "the named size `{name}` must be at least 1."
-                );
                 sizes.entry(name.clone()).or_insert_with(|| size.clone());
             }
         }
@@ -31,10 +60,48 @@ pub fn specialize(program: &Arc<Program>, arguments: &[&Type]) -> Result<Arc<Pro
             bail!(Type, "expected an argument of type {expected}{solved} but got {actual}.");
         }
     }
+    sizes.retain(|name, size| size.name() != Some(name));
     if sizes.is_empty() {
         return Ok(program.clone());
     }
-    program.derived(("specialize", &sizes), || substitute(program, &sizes), |_| true)
+    let derive = || match sizes.iter().find(|(_, size)| **size == Dim::ZERO) {
+        Some((name, _)) => empty_results(program, &sizes, name),
+        None => substitute(program, &sizes),
+    };
+    program.derived(("specialize", &sizes), derive, |_| true)
+}
+
+/// The trace took every name to be at least 1, so its operations say nothing of size 0. Results
+/// with no elements can only be one thing, though.
+fn empty_results(source: &Program, sizes: &Sizes, name: &str) -> Result<Program> {
+    let results = source.output_types();
+    for general in &results {
+        let shape = substitute_type(general, sizes).shape;
+        ensure!(
+            shape.contains(&Dim::ZERO) && shape.check().is_ok(),
+            Value,
+            "the named size `{name}` must be at least 1 to compute the result {general}.\n\
+             Fix: skip empty batches. They work only where every result is empty too."
+        );
+    }
+    ensure!(
+        !source.has_effects(),
+        Value,
+        "the named size `{name}` must be at least 1 in a Program that prints or calls back."
+    );
+    let inputs: Vec<_> = source.input_types().iter().map(|ty| substitute_type(ty, sizes)).collect();
+    let closed = trace(&Cx::detached(), Label::internal(), &inputs, |cx, _| {
+        results.iter().map(|ty| cx.zeros(&substitute_type(ty, sizes))).collect()
+    })?;
+    Ok(Arc::unwrap_or_clone(closed.program))
+}
+
+fn misfit(site: &Site, sizes: &Sizes, why: &Error) -> Error {
+    let sizes = joined(sizes.iter().map(|(name, size)| format!("{name} = {size}")), ", ");
+    Error::Value(format!(
+        "{site}the Program does not work where {sizes}: {why}\n\
+         Fix: a slice or a window along a named size must fit inside it; nothing is clipped."
+    ))
 }
 
 fn substitute_type(ty: &Type, sizes: &Sizes) -> Type {
@@ -49,7 +116,9 @@ fn substitute(source: &Program, sizes: &Sizes) -> Result<Program> {
         atom.var().map_or(atom.clone(), |var| Atom::Var(vars[var.index()]))
     };
     for var in &source.inputs {
-        vars[var.index()] = program.add_input(substitute_type(&source.types[var.index()], sizes));
+        let ty = substitute_type(&source.types[var.index()], sizes);
+        ty.shape.check().map_err(|why| misfit(&Site::default(), sizes, &why))?;
+        vars[var.index()] = program.add_input(ty);
     }
     for equation in &source.equations {
         let op = equation.op.map_params(|param| match param {
@@ -60,7 +129,9 @@ fn substitute(source: &Program, sizes: &Sizes) -> Result<Program> {
             other => Ok(other),
         })?;
         let inputs = equation.inputs.iter().map(|atom| read(atom, &vars)).collect();
-        let results = program.push(op, inputs, equation.site.clone())?;
+        let results = program
+            .push(op, inputs, equation.site.clone())
+            .map_err(|why| misfit(&equation.site, sizes, &why))?;
         equation.outputs.iter().zip(results).for_each(|(old, new)| vars[old.index()] = new);
     }
     program.outputs = source.outputs.iter().map(|atom| read(atom, &vars)).collect();

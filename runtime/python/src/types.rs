@@ -6,7 +6,7 @@ use ferrax_runtime::ir::{DType, Dim, Shape, Type, bail};
 use pyo3::basic::CompareOp;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::{PyInt, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 
 use crate::error::{Failure, Outcome, raise};
@@ -208,11 +208,25 @@ impl NamedSize {
     }
 
     fn __floordiv__<'py>(&self, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
-        self.arithmetic(other, "__floordiv__", Dim::divide)
+        self.arithmetic(other, "__floordiv__", Dim::floor_divide)
     }
 
     fn __mod__<'py>(&self, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
-        self.arithmetic(other, "__mod__", |a, b| a.divide(b).map(|_| Dim::ZERO))
+        self.arithmetic(other, "__mod__", |a, b| a.floor_divide(b).map(|whole| a - &(&whole * b)))
+    }
+
+    fn __pow__<'py>(
+        &self,
+        other: &Bound<'py, PyAny>,
+        _modulus: &Bound<'py, PyAny>,
+    ) -> Outcome<Bound<'py, PyAny>> {
+        let py = other.py();
+        match other.cast_exact::<PyInt>().ok().and_then(|power| power.extract::<u8>().ok()) {
+            Some(power @ ..=8) => {
+                Ok(Size((0..power).fold(Dim::ONE, |all, _| &all * &self.0)).into_pyobject(py)?)
+            }
+            _ => Ok(self.as_array(py)?.pow(other, py.None())?),
+        }
     }
 
     fn __truediv__<'py>(&self, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {

@@ -1,5 +1,6 @@
 //! Opaque calls: code that the compiler cannot see into.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::Scan;
@@ -11,7 +12,7 @@ use crate::{
     Array, Cx, Form, Label, Op, Param, Primitive, Result, Tangent, Type, Value, bail, trace,
 };
 
-pub trait Opaque: Send + Sync {
+pub trait Opaque: Any + Send + Sync {
     /// Returns arrays of the types in `results`.
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>>;
 

@@ -31,7 +31,7 @@ pub fn custom_call(
     let Some((top, below)) = cx.top() else { return function(cx, operands) };
     let any_own = operands.iter().any(|operand| operand.payload(top).is_some());
     match &top.role {
-        Role::Stage(_) => {
+        Role::Stage(_) | Role::Open(_) => {
             let body = trace(cx, label.clone(), &types_of(&operands), function)?;
             let symbol = |array: &Array| {
                 if let Array::Symbol(symbol) = array { Some(symbol.clone()) } else { None }

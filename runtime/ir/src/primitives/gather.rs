@@ -61,7 +61,7 @@ pub(super) fn windows_shape(
         .fold(array.shape.clone(), |shape, (axis, size)| shape.replaced(*axis, size.clone()));
     let shape: Shape = positions.iter().chain(cut.iter()).cloned().collect();
     shape.check()?;
-    let fits = axes.iter().zip(window).all(|(axis, size)| size.at_most(&array.shape[*axis]));
+    let fits = axes.iter().zip(window).all(|(axis, size)| size.may_be_at_most(&array.shape[*axis]));
     ensure!(
         fits || shape.contains(&Dim::ZERO),
         Type,

@@ -23,7 +23,8 @@ fn check_lattice(
         let last = &starts[axis] + &(&(&part[axis] - &Dim::ONE) * &Dim::Fixed(steps[axis]));
         let (low, high) =
             if steps[axis] < 0 { (&last, &starts[axis]) } else { (&starts[axis], &last) };
-        let within = Dim::ZERO.at_most(low) && (high + &Dim::ONE).at_most(&whole[axis]);
+        let within =
+            Dim::ZERO.may_be_at_most(low) && (high + &Dim::ONE).may_be_at_most(&whole[axis]);
         steps[axis] != 0 && (part[axis] == Dim::ZERO || within)
     };
     ensure!(

@@ -5,12 +5,14 @@
 //! record.
 
 pub(crate) mod batch;
+pub(crate) mod graph;
 pub(crate) mod jvp;
 pub(crate) mod split;
 mod stage;
 mod transpose;
 
 pub use batch::{Axis, Batched, vmap};
+pub use graph::Graph;
 pub use jvp::{Dual, jvp, linearize};
 pub use split::{Recorder, record};
 pub use stage::{Closed, replay, trace};

@@ -29,9 +29,9 @@ impl Closed {
 }
 
 /// A Program under construction.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Stage {
-    program: Program,
+    pub program: Program,
     captured: Vec<(Var, Array)>,
     /// By identity. `captured` keeps the addresses from being reused.
     slots: FxHashMap<Box<KeyBytes>, Var>,
@@ -46,7 +46,7 @@ impl StageCell {
     }
 }
 
-fn stage_of(trace: &Trace) -> MutexGuard<'_, Stage> {
+pub(super) fn stage_of(trace: &Trace) -> MutexGuard<'_, Stage> {
     trace.stage().expect("a trace that builds a Program")
 }
 
@@ -81,11 +81,15 @@ impl Stage {
 
     pub fn finish(below: &Cx, trace: &Arc<Trace>, outputs: &[Array]) -> Result<Closed> {
         Self::check_captures(below, trace, outputs)?;
-        let mut stage = std::mem::take(&mut *stage_of(trace));
-        stage.program.outputs = outputs.iter().map(|output| stage.atom(trace, output)).collect();
-        let (vars, captured): (Vec<_>, _) = stage.captured.into_iter().unzip();
-        stage.program.inputs.splice(..0, vars);
-        Ok(Closed { program: Arc::new(stage.program), captured })
+        let stage = std::mem::take(&mut *stage_of(trace));
+        Ok(stage.close(trace, outputs))
+    }
+
+    pub fn close(mut self, trace: &Arc<Trace>, outputs: &[Array]) -> Closed {
+        self.program.outputs = outputs.iter().map(|output| self.atom(trace, output)).collect();
+        let (vars, captured): (Vec<_>, _) = self.captured.into_iter().unzip();
+        self.program.inputs.splice(..0, vars);
+        Closed { program: Arc::new(self.program), captured }
     }
 
     fn check_captures<'a>(

@@ -35,6 +35,8 @@ type Arrays = SmallVec<[ir::Array; 4]>;
 struct Entry {
     signature: Signature,
     closed: Closed,
+    /// It captured no symbol and has no named size, so values for its arguments are all it needs.
+    is_complete: bool,
     compiled: OnceLock<Arc<Compiled>>,
     results: Structure,
     /// Positions among the leaves.
@@ -76,6 +78,7 @@ impl Dispatcher {
         let (closed, results) = (program.get().0.clone(), results.get().0.clone_ref(py));
         let entry = Arc::new(Entry {
             signature,
+            is_complete: closed.is_concrete() && !closed.program.has_named_size(),
             closed,
             compiled: OnceLock::new(),
             results,
@@ -156,7 +159,10 @@ impl Entry {
     ) -> Outcome<Bound<'py, PyAny>> {
         let results = if let Some(runner) = &self.runner {
             unwrap_all(runner.call1(py, (wrap_all(arrays),))?.extract::<Vec<Operand>>(py)?)
-        } else if cx.is_eager() {
+        } else if cx.is_eager()
+            && self.is_complete
+            && !arrays.iter().any(|array| matches!(array, ir::Array::Symbol(_)))
+        {
             let values = self.run_compiled(arrays, leaves)?;
             return Ok(self.results.build(
                 py,
