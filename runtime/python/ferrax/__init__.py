@@ -23,6 +23,7 @@ _SUBMODULES = (
     "config",
     "core",
     "custom_derivatives",
+    "data",
     "debug",
     "dlpack",
     "dtypes",

@@ -1,0 +1,1 @@
+"""Tables: their storage, their sources, and reading in batches."""

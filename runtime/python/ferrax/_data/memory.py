@@ -1,0 +1,256 @@
+"""Tables from arrays, nested lists, SciPy matrices and pandas."""
+
+import math
+import numbers
+import sys
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrax._conversion import _resolve
+from ferrax._core import Symbol
+from ferrax._data.options import Choice, Options
+from ferrax._data.schema import FeatureType, Labels, Schema, check_count, encode, translate, type_of
+from ferrax._data.storage import (
+    MOST_SPARSE_COLUMNS,
+    Columns,
+    Host,
+    Matrix,
+    Sparse,
+    Store,
+    with_gaps,
+)
+from ferrax._data.table import Table
+
+
+class Column(NamedTuple):
+    values: Host
+    type: FeatureType
+    labels: Labels | None = None
+
+
+def assemble(columns: Sequence[Column], rows: int, choice: Choice, options: Options) -> Table:
+    types = {at: column.type for at, column in enumerate(columns) if column.type != "float"}
+    labels = {at: column.labels for at, column in enumerate(columns) if column.labels is not None}
+    store = Columns([column.values for column in columns], rows)
+    return options.finish(choice, store, Schema(len(columns), None, "float", types, labels))
+
+
+def is_instance(x: Any, module: str, *classes: str) -> bool:
+    """Whether `x` is of one of these classes. It imports nothing."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(x, tuple(getattr(loaded, name) for name in classes))
+
+
+def refuse_text(subject: str) -> ValueError:
+    return ValueError(
+        f"{subject} holds strings, which are not numbers.\n"
+        'Fix: make it categorical, give it the type "c" in feature_types=, or leave it out with '
+        "drop=."
+    )
+
+
+def refuse_dates(subject: str) -> ValueError:
+    return ValueError(
+        f"{subject} holds datetimes or durations, which are not numbers.\n"
+        'Fix: give it the type "float" in feature_types= to read seconds (since 1970, for dates), '
+        "or leave it out with drop=."
+    )
+
+
+def _chosen(store: Store, schema: Schema, options: Options) -> Table:
+    choice = options.choose(schema.width, schema.names)
+    if choice.positions is not None:
+        store, schema = store.columns(choice.positions), schema.select(choice.positions)
+    return options.finish(choice, store, schema)
+
+
+def from_table(x: Table, options: Options) -> Table:
+    result = _chosen(x._store, x._schema, options)
+    return result if options.label is not None else Table(result._store, result._schema, x._beside)
+
+
+def _is_frozen(x: Any) -> bool:
+    """Whether nothing can write to this array's memory."""
+    while isinstance(x, np.ndarray):
+        if x.flags.writeable:
+            return False
+        x = x.base
+    if isinstance(x, memoryview) and x.obj is not None:
+        return _is_frozen(x.obj)
+    try:
+        return x is None or memoryview(x).readonly
+    except (TypeError, BufferError):
+        return False
+
+
+def _numbers(x: Host, subject: str, *, shared: bool = False) -> Host:
+    """`x` in a dtype that tables store, and in memory that nothing else writes."""
+    if x.dtype.kind == "c":
+        raise ValueError(f"{subject} holds complex numbers, which tables do not.")
+    dtype = x.dtype.newbyteorder("=")
+    if dtype.kind not in "biu" and dtype not in (np.float32, np.float64):
+        dtype = np.dtype(np.float32 if dtype.itemsize < 4 else np.float64)
+    return np.array(x, dtype, copy=None if shared or _is_frozen(x) else True)
+
+
+def _check_rank(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        fix = "\nFix: use x[:, None] for one column, or x[None] for one row." * (len(shape) == 1)
+        raise ValueError(f"a table is 2-D, but got the shape {shape}.{fix}")
+
+
+def from_array(x: Any, options: Options) -> Table:
+    resolved = None if isinstance(x, Mapping | bytes) else _resolve(x, None, "table")
+    if isinstance(resolved, Symbol):
+        raise TypeError("a table needs values, but got a traced array.\nFix: make it outside jit.")
+    if resolved is None:
+        fix = "\nFix: make a pandas or Arrow table of it first." * isinstance(x, Mapping)
+        raise TypeError(f"cannot make a table from a {type(x).__name__}.{fix}")
+    array, mask = np.asarray(resolved), np.ma.getmask(resolved)
+    if array.dtype.names and array.ndim == 1:
+        return _from_columns([resolved[name] for name in array.dtype.names], array, options)
+    _check_rank(array.shape)
+    if array.dtype.kind in "OUSTMm":
+        return _from_columns(list(resolved.T), array, options)
+    # A view that another library lends is read-only even when that library can write to it.
+    immutable = type(x).__module__.startswith(("ferrax", "jax"))
+    lent = resolved is not x and not immutable
+    values = _numbers(array.copy() if lent else array, "the array", shared=lent or immutable)
+    store = Matrix(values if mask is np.ma.nomask else with_gaps(values, mask, "the array"))
+    return _chosen(store, Schema(array.shape[1], None, type_of(array.dtype)), options)
+
+
+def _from_columns(columns: list[Host], whole: Host, options: Options) -> Table:
+    choice = options.choose(len(columns), whole.dtype.names)
+    read = [
+        _column(np.asarray(columns[old]), np.ma.getmaskarray(columns[old]), choice, at)
+        for at, old in enumerate(choice)
+    ]
+    return assemble(read, len(whole), choice, options)
+
+
+def _column(values: Host, gaps: Host, choice: Choice, at: int) -> Column:
+    subject, declared = choice.subject(at), choice.declared.get(at)
+    if values.ndim != 1:
+        raise ValueError(f"{subject} holds arrays, not numbers.")
+    if values.dtype.kind in "OUST":
+        cells = (values.astype(str) if values.dtype.kind == "S" else values).tolist()
+        present = [None if gap else cell for cell, gap in zip(cells, gaps, strict=True)]
+        return _from_cells(present, choice, at)
+    if values.dtype.kind in "Mm":
+        if declared not in ("float", "q", "int"):
+            raise refuse_dates(subject)
+        span = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+        values = span / np.timedelta64(1, "s")
+    return Column(with_gaps(_numbers(values, subject), gaps, subject), type_of(values.dtype))
+
+
+def _from_cells(cells: Sequence[Any], choice: Choice, at: int) -> Column:
+    """A column of Python objects, among which None and NaN are gaps."""
+    subject = choice.subject(at)
+    if not set(map(type, cells)) <= {int, float, bool}:
+        cells = [_plain(cell, subject) for cell in cells]
+    kinds = set(map(type, cells)) - {type(None)}
+    if str in kinds or (not kinds and choice.declared.get(at) == "c"):
+        if choice.declared.get(at) != "c" and not (choice.has_label and at == choice.width - 1):
+            raise refuse_text(subject)
+        codes, labels = encode([None if cell is None else str(cell) for cell in cells], subject)
+        return Column(codes, "c", labels)
+    if float in kinds or not kinds:
+        return Column(np.array(cells, np.float64), "float")
+    gaps = np.array([cell is None for cell in cells])
+    try:
+        values = np.array([cell or 0 for cell in cells], np.int64 if int in kinds else bool)
+    except OverflowError:
+        raise OverflowError(f"{subject} holds an integer that does not fit 64 bits.") from None
+    return Column(with_gaps(values, gaps, subject), type_of(values.dtype))
+
+
+def _plain(cell: Any, subject: str) -> Any:
+    if cell is None or cell is np.ma.masked or type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    if hasattr(cell, "isoformat") or hasattr(cell, "total_seconds"):
+        raise ValueError(f"{subject} holds datetimes.\nFix: convert them, or use drop=.")
+    if getattr(cell, "ndim", None) == 0:
+        return _plain(cell.item(), subject)
+    if isinstance(cell, str):
+        return str(cell)
+    if isinstance(cell, numbers.Integral):
+        return cell if isinstance(cell, bool) else int(cell)
+    if isinstance(cell, numbers.Real | Decimal):
+        return None if math.isnan(cell) else float(cell)
+    raise ValueError(f"{subject} holds a {type(cell).__name__}, which is not a number.")
+
+
+def from_rows(rows: Sequence[Any], options: Options) -> Table:
+    for number, row in enumerate(rows):
+        if isinstance(row, Mapping):
+            raise TypeError("cannot make a table from dicts.\nFix: make a pandas frame first.")
+        if not (isinstance(row, list | tuple | range) or getattr(row, "ndim", 0)):
+            raise ValueError(
+                f"a table is 2-D, but row {number} is a {type(row).__name__}.\n"
+                "Fix: give a list of rows, such as [[1, 2, 3]]."
+            )
+        if len(row) != len(rows[0]):
+            raise ValueError(f"row {number} has {len(row)} values, but row 0 has {len(rows[0])}.")
+    if not rows and options.feature_names is None:
+        raise ValueError("an empty list has no columns.\nFix: give feature_names=.")
+    lists = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
+    cells = list(zip(*lists, strict=True)) if rows else [() for _ in options.feature_names or ()]
+    choice = options.choose(len(cells), None)
+    columns = [_from_cells(cells[old], choice, at) for at, old in enumerate(choice)]
+    return assemble(columns, len(rows), choice, options)
+
+
+def from_scipy(x: Any, options: Options) -> Table:
+    _check_rank(x.shape)
+    if x.shape[1] > MOST_SPARSE_COLUMNS:
+        raise ValueError(
+            f"a table has at most {MOST_SPARSE_COLUMNS:,} columns, not {x.shape[1]:,}."
+        )
+    rows = x.tocsr(copy=True)
+    rows.check_format(full_check=True)
+    rows.sum_duplicates()
+    data = _numbers(rows.data, "the matrix", shared=True)
+    indices, indptr = np.asarray(rows.indices, np.int32), np.asarray(rows.indptr, np.int64)
+    schema = Schema(x.shape[1], None, type_of(x.dtype))
+    return _chosen(Sparse(data, indices, indptr, x.shape[1]), schema, options)
+
+
+def from_pandas(x: Any, options: Options) -> Table:
+    frame = x.to_frame() if x.ndim == 1 else x
+    names = [
+        " ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns
+    ]
+    choice = options.choose(len(names), names)
+    series = [column for _, column in frame.items()]
+    columns = [_from_series(series[old], choice, at) for at, old in enumerate(choice)]
+    return assemble(columns, len(frame), choice, options)
+
+
+def _from_series(series: Any, choice: Choice, at: int) -> Column:
+    dtype = series.dtype
+    if dtype.name == "category":
+        check_count(len(dtype.categories), choice.subject(at))
+        labels = tuple(
+            label if isinstance(label, str | int | float) else str(label)
+            for label in dtype.categories.tolist()
+        )
+        return Column(translate(series.array.codes, np.arange(len(labels))), "c", labels)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return Column(_numbers(series.to_numpy(), choice.subject(at)), type_of(dtype))
+    gaps = np.asarray(series.isna())
+    if hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type"):
+        cells = series.to_numpy(object, na_value=None).tolist()
+        codes, labels = encode(cells, choice.subject(at))
+        return Column(codes, "c", labels)
+    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
+        values = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+    elif dtype.kind in "Mm":
+        values = series.to_numpy(f"{dtype.kind}8[us]")
+    else:
+        values = series.to_numpy()
+    return _column(values, gaps, choice, at)

@@ -1,0 +1,183 @@
+"""The options that all sources share, and how they apply to what a source has read."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ferrax._data.schema import TYPES, FeatureType, Key, Schema, check_names, translate
+from ferrax._data.storage import Columns, Host, Matrix, Sparse, Store, as_columns, with_gaps
+from ferrax._data.table import Table
+
+TEXT_OPTIONS = ("delimiter", "decimal", "header", "skip_lines", "default_missing")
+FILE_OPTIONS = ("format", "encoding", "width", *TEXT_OPTIONS)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which of a source's columns to read, with the label last, and what the user calls them."""
+
+    positions: Host | None
+    """None for all of them."""
+    width: int
+    names: tuple[str, ...] | None
+    declared: Mapping[int, FeatureType]
+    """By position among the chosen."""
+    has_label: bool
+
+    def __iter__(self) -> Any:
+        return iter(range(self.width) if self.positions is None else self.positions.tolist())
+
+    def subject(self, at: int) -> str:
+        if self.names is not None:
+            return f"column {self.names[at]!r}"
+        return f"column {at if self.positions is None else self.positions[at]}"
+
+
+@dataclass(frozen=True)
+class Options:
+    feature_names: Sequence[str] | None = None
+    feature_types: Sequence[str] | Mapping[Any, str] | None = None
+    missing: Any = math.nan
+    label: Key | None = None
+    columns: Sequence[Key] | None = None
+    drop: Sequence[Key] | None = None
+    file: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.file if name not in FILE_OPTIONS]:
+            known = ", ".join([*list(self.__dataclass_fields__)[:-1], *FILE_OPTIONS])
+            raise TypeError(f"there is no option {unknown[0]!r}. There are: {known}.")
+
+    def allow(self, source: str, *names: str) -> None:
+        """Refuse the file options that would have no effect on this source."""
+        if idle := [name for name in self.file if name not in names]:
+            raise TypeError(f"the option {idle[0]!r} does not apply to {source}.")
+
+    @cached_property
+    def gaps(self) -> tuple[list[Any], list[str]]:
+        """The numbers and the words that stand for a missing value."""
+        marks = [] if self.missing is None else _as_list(self.missing)
+        marks = [mark.item() if hasattr(mark, "item") else mark for mark in marks]
+        if wrong := [mark for mark in marks if not isinstance(mark, str | numbers.Real)]:
+            raise TypeError(f"missing= takes numbers and strings, not {wrong[0]!r}.")
+        words = [mark for mark in marks if isinstance(mark, str)]
+        return [mark for mark in marks if not isinstance(mark, str) and mark == mark], words
+
+    def choose(self, width: int, names: Sequence[str] | None) -> Choice:
+        if self.feature_names is not None:
+            names = _strings(self.feature_names, "feature_names")
+            if len(names) != width:
+                raise ValueError(f"got {len(names)} feature_names for {width} columns.")
+        source = Schema(width, None if names is None else tuple(names))
+        positions = self._positions(source)
+        chosen = source if positions is None else source.select(positions)
+        if chosen.names is not None:
+            check_names(chosen.names[: len(chosen.names) - (self.label is not None)])
+        declared = self._declared(source, positions)
+        return Choice(positions, chosen.width, chosen.names, declared, self.label is not None)
+
+    def _positions(self, source: Schema) -> Host | None:
+        if self.columns is None and self.drop is None and self.label is None:
+            return None
+        named = [key for keys in (self.columns, self.drop, self.label) for key in _as_list(keys)]
+        for name in (key for key in named if isinstance(key, str)):
+            if source.names and source.names.count(name) > 1:
+                check_names([name, name])
+        kept = np.arange(source.width)
+        if self.columns is not None:
+            kept = source.positions(_as_list(self.columns))
+        label = source.positions([] if self.label is None else [self.label])
+        out = np.append(source.positions(_as_list(self.drop)), label)
+        return np.append(kept[~np.isin(kept, out)], label)
+
+    def _declared(self, source: Schema, positions: Host | None) -> dict[int, FeatureType]:
+        if (types := self.feature_types) is None:
+            return {}
+        chosen = range(source.width) if positions is None else positions.tolist()
+        features = chosen[: len(chosen) - (self.label is not None)]
+        by_position: dict[int, Any]
+        if isinstance(types, Mapping):
+            by_position = {source.position(key): kind for key, kind in types.items()}
+        elif len(kinds := _strings(types, "feature_types")) == len(features):
+            by_position = dict(zip(features, kinds, strict=True))
+        elif len(kinds) == source.width:
+            by_position = dict(enumerate(kinds))
+        else:
+            raise ValueError(f"got {len(kinds)} feature_types for {len(features)} columns.")
+        if wrong := [kind for kind in by_position.values() if kind not in TYPES]:
+            raise ValueError(f"{wrong[0]!r} is not a feature type. There are: {', '.join(TYPES)}.")
+        if positions is None:
+            return by_position
+        return {at: by_position[old] for at, old in enumerate(chosen) if old in by_position}
+
+    def finish(self, choice: Choice, store: Store, found: Schema) -> Table:
+        """The table of the chosen columns, which a source read as `store` and `found`."""
+        schema = replace(found, names=choice.names)
+        if any(self.gaps):
+            store, schema = self._with_gaps(store, schema, choice)
+        for position, kind in choice.declared.items():
+            if position in schema.labels and kind != "c":
+                raise ValueError(f"{choice.subject(position)} holds categories, not {kind!r}.")
+            if position not in schema.labels and kind == "c":
+                _check_codes(store.column(position), choice.subject(position))
+        schema = replace(schema, other_types={**schema.other_types, **choice.declared})
+        whole = Table(store, schema)
+        if not choice.has_label:
+            return whole
+        last = np.array([schema.width - 1])
+        label = Columns([store.column(schema.width - 1)], len(whole))
+        beside = Table(label, replace(schema.select(last), names=("label",)))
+        features = whole._columns(np.arange(schema.width - 1))
+        return Table(features._store, features._schema, beside)
+
+    def _with_gaps(self, store: Store, schema: Schema, choice: Choice) -> tuple[Store, Schema]:
+        marks, words = self.gaps
+
+        def marked(values: Host, subject: str) -> Host:
+            gaps = np.zeros(values.shape, bool)
+            with np.errstate(over="ignore"):
+                for mark in marks:
+                    gaps |= values == mark
+            return with_gaps(values, gaps, subject)
+
+        if isinstance(store, Sparse):
+            return replace(store, data=marked(store.data, "the table")), schema
+        if isinstance(store, Matrix) and not choice.has_label:
+            return Matrix(marked(store.array, "the table")), schema
+        columns, labels, out = as_columns(store), dict(schema.labels), {*marks, *words}
+        for position, values in enumerate(columns):
+            # A label of 0 is a class, even where a feature of 0 is a gap.
+            is_label = choice.has_label and position == len(columns) - 1
+            if (old := labels.get(position)) is None:
+                columns[position] = values if is_label else marked(values, choice.subject(position))
+            elif not (unwanted := set(words) if is_label else out).isdisjoint(old):
+                kept = np.array([label not in unwanted for label in old])
+                columns[position] = translate(values, np.where(kept, kept.cumsum() - 1, np.nan))
+                labels[position] = tuple(label for label in old if label not in unwanted)
+        return Columns(columns, store.shape[0]), replace(schema, labels=labels)
+
+
+def _as_list(items: Any) -> list[Any]:
+    if items is None:
+        return []
+    is_one = isinstance(items, str) or not isinstance(items, Iterable)
+    return [items] if is_one or getattr(items, "ndim", 1) == 0 else list(items)
+
+
+def _strings(items: Any, option: str) -> list[str]:
+    if isinstance(items, str | set | Mapping) or not isinstance(items, Iterable):
+        raise TypeError(f"{option} takes a string for each column, not a {type(items).__name__}.")
+    strings = list(items)
+    if wrong := [item for item in strings if not isinstance(item, str)]:
+        raise TypeError(f"{option} must be strings, but one is {wrong[0]!r}.")
+    return [str(item) for item in strings]
+
+
+def _check_codes(codes: Host, subject: str) -> None:
+    if codes.dtype.kind == "f" and len(wrong := codes[np.floor(codes) < codes]):
+        raise ValueError(f'{subject} has the type "c", so it holds codes, but one is {wrong[0]}.')
