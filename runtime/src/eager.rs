@@ -22,7 +22,7 @@ static CACHE: Mutex<Lru<KeyBytes, Code>> = Mutex::new(Lru::new(OPERATIONS));
 struct Eager;
 
 impl Evaluator for Eager {
-    fn evaluate(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+    fn evaluate(&self, op: &Op, operands: &[&Array], _: &Site) -> Result<Vec<Array>> {
         let mut inputs = SmallVec::<[Input<'_>; 4]>::new();
         for operand in operands {
             inputs.push(match operand {

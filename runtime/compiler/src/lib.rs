@@ -24,6 +24,7 @@ mod loops;
 mod lower;
 mod memory;
 mod nest;
+mod origin;
 mod pieces;
 pub mod plan;
 mod print;
@@ -35,6 +36,7 @@ mod verify;
 use ferrax_ir::{Layout, Program, Result};
 
 use crate::lower::{Given, Interface, compile_block};
+pub use crate::origin::describe_steps;
 use crate::plan::Plan;
 
 /// Plans a Program for inputs that lie as `layouts` says, under the conditions of

@@ -251,6 +251,6 @@ impl Planner<'_> {
             }
         }
         let work = steps.iter().fold(0, |work: u64, step| work.saturating_add(step.work(&slots)));
-        Block { slots, given, arena, steps, results, work }
+        Block { slots, given, arena, steps, results, work, origins: Vec::new() }
     }
 }

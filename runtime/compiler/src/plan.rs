@@ -1,6 +1,7 @@
 //! What the compiler hands to a backend: steps over numbered slots of memory.
 
 use ferrax_ir::Combine;
+use ferrax_ir::observe::Origin;
 use ferrax_ir::{DType, Type};
 
 use crate::kernel::{Grid, Kernel};
@@ -28,6 +29,8 @@ pub struct Block {
     pub results: Vec<Place>,
     /// A rough count of scalar operations, or `u64::MAX` if there is no bound.
     pub work: u64,
+    /// For each launch and call. Empty, except under [`describe_steps`](crate::describe_steps).
+    pub origins: Vec<Vec<Origin>>,
 }
 
 pub struct Storage {
@@ -138,6 +141,18 @@ pub enum Call {
 }
 
 impl Call {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Matmul => "matmul",
+            Self::Sort { .. } => "sort",
+            Self::Cumulative { .. } => "cumulative",
+            Self::Opaque { .. } => "opaque",
+            Self::Scan { .. } => "scan",
+            Self::While { .. } => "while",
+            Self::Cond { .. } => "cond",
+        }
+    }
+
     pub fn is_library(&self) -> bool {
         matches!(self, Self::Matmul | Self::Sort { .. } | Self::Cumulative { .. })
     }

@@ -6,7 +6,7 @@ use ferrax_ir::scalar::Reg;
 use ferrax_ir::{Number, joined};
 
 use crate::kernel::{Address, Inst, Kernel};
-use crate::plan::{Block, Call, Home, Launch, Place, Plan, Step};
+use crate::plan::{Block, Home, Launch, Place, Plan, Step};
 
 fn lowercase(op: impl fmt::Debug) -> String {
     format!("{op:?}").to_lowercase()
@@ -170,15 +170,7 @@ impl Plan {
                 Step::Launch(launch) => launched("kernel", launch),
                 Step::Repeat(launch) => launched("repeat", launch),
                 Step::Call { call, operands, results } => {
-                    let name = match call {
-                        Call::Matmul => "matmul",
-                        Call::Sort { .. } => "sort",
-                        Call::Cumulative { .. } => "cumulative",
-                        Call::Opaque { .. } => "opaque",
-                        Call::Scan { .. } => "scan",
-                        Call::While { .. } => "while",
-                        Call::Cond { .. } => "cond",
-                    };
+                    let name = call.name();
                     format!("{} = {name} {}", slots(results.iter().copied()), places(operands))
                 }
             };

@@ -250,7 +250,7 @@ impl Code {
         if threads > 1 {
             workers::run(tasks, watch, &task)
         } else {
-            (0..tasks).try_for_each(|index| task(index, watch))
+            (0..tasks).try_for_each(|index| task(index, watch).map(|()| watch.advance(length)))
         }
     }
 }

@@ -3,8 +3,10 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use ferrax_compiler::plan::Step;
 use ferrax_ir::Result;
 use ferrax_ir::backend::Session;
+use ferrax_ir::observe::Observer;
 
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// Scalar operations between readings of the clock: from microseconds to a few milliseconds.
@@ -13,6 +15,7 @@ pub(crate) const WORK_PER_READING: u64 = 1 << 19;
 /// While one lives, its thread flushes subnormals to zero.
 pub struct Watch<'a> {
     session: &'a dyn Session,
+    observer: Option<&'a dyn Observer>,
     budget: Cell<u64>,
     /// Unset until the first reading, so that short runs never read the clock.
     last_poll: Cell<Option<Instant>>,
@@ -26,6 +29,7 @@ impl<'a> Watch<'a> {
         mode::set(mode::KERNEL);
         Self {
             session,
+            observer: session.observer(),
             budget: Cell::new(WORK_PER_READING),
             last_poll: Cell::new(None),
             callers_mode,
@@ -59,12 +63,32 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
+    /// Tells any observer that a step runs, until the result is dropped.
+    #[inline]
+    pub fn observe(&self, step: &Step) -> Option<Observed<'a>> {
+        self.observer.inspect(|observer| observer.enter(step.id())).map(Observed)
+    }
+
+    /// Tells any observer that the loop which is running has done more iterations.
+    #[inline]
+    pub fn advance(&self, iterations: usize) {
+        self.observer.inspect(|observer| observer.advance(iterations as u64));
+    }
+
     /// Runs the caller's code in the caller's floating-point mode.
     pub fn outside<T>(&self, callers_code: impl FnOnce() -> T) -> T {
         mode::set(self.callers_mode);
         let result = callers_code();
         mode::set(mode::KERNEL);
         result
+    }
+}
+
+pub struct Observed<'a>(&'a dyn Observer);
+
+impl Drop for Observed<'_> {
+    fn drop(&mut self) {
+        self.0.leave();
     }
 }
 

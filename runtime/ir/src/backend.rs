@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::observe::{Observer, StepInfo};
 use crate::{Buffer, Layout, Program, Result, Value};
 
 pub trait Backend: Send + Sync {
@@ -29,6 +30,17 @@ pub trait Executable: Send + Sync {
 
     /// The plan and its kernels, for people to read.
     fn describe(&self) -> String;
+
+    /// The generated code, for people to read, if it says more than [`describe`](Self::describe).
+    fn listing(&self) -> String {
+        String::new()
+    }
+
+    /// The steps that an [`Observer`] is told of, with the sites of `program`, which is one trace of
+    /// what this was compiled from. Without any, a profile shows each run as a whole.
+    fn steps(&self, _program: &Program, _layouts: &[Layout]) -> Result<Vec<StepInfo>> {
+        Ok(Vec::new())
+    }
 }
 
 pub enum Input<'a> {
@@ -55,4 +67,9 @@ pub trait Session {
     /// Runs the opaque operation bound to `slot`. The operands may be kept for ever. The results
     /// are dense, and have the equation's shapes and dtypes.
     fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>>;
+
+    /// Asked once, when the run starts.
+    fn observer(&self) -> Option<&dyn Observer> {
+        None
+    }
 }

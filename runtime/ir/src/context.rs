@@ -12,7 +12,7 @@ use crate::{Array, Dim, Op, Result, Site, Symbol, Type, bail};
 /// The bottom of the stack: computes operations on concrete arrays.
 pub trait Evaluator: Sync {
     /// No operand is a symbol.
-    fn evaluate(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>>;
+    fn evaluate(&self, op: &Op, operands: &[&Array], site: &Site) -> Result<Vec<Array>>;
 }
 
 /// Names the function being traced and its inputs. Asked only when a message needs them.
@@ -101,14 +101,14 @@ pub struct Cx {
 struct NoEvaluator;
 
 impl Evaluator for NoEvaluator {
-    fn evaluate(&self, op: &Op, _: &[&Array]) -> Result<Vec<Array>> {
+    fn evaluate(&self, op: &Op, _: &[&Array], _: &Site) -> Result<Vec<Array>> {
         bail!(Runtime, "cannot run `{}` here: this context only builds Programs.", op.name())
     }
 }
 
 impl Cx {
     pub const fn new(evaluator: &'static dyn Evaluator) -> Self {
-        Self { evaluator, frame: None, site: Site(None) }
+        Self { evaluator, frame: None, site: Site::NONE }
     }
 
     /// A context to trace in, which can run nothing.
@@ -134,6 +134,13 @@ impl Cx {
     /// The same context, blaming another line.
     pub fn at(&self, site: Site) -> Self {
         Self { evaluator: self.evaluator, frame: self.frame.clone(), site }
+    }
+
+    /// The same context, for the operations that make up the derivative of `primitive`.
+    pub(crate) fn deriving(&self, primitive: &'static str) -> Self {
+        let mut cx = self.clone();
+        cx.site.1.derivative_of.get_or_insert(primitive);
+        cx
     }
 
     pub fn site(&self) -> &Site {
@@ -190,7 +197,7 @@ impl Cx {
             if !graph::can_run(op, operands) {
                 return graph::bind(self, op, operands);
             }
-            return self.evaluator.evaluate(op, operands);
+            return self.evaluator.evaluate(op, operands, &self.site);
         };
         match &trace.role {
             Role::Stage(_) | Role::Open(_) => Stage::append(&below, trace, op, operands),
@@ -202,7 +209,7 @@ impl Cx {
                 if is_traced || self.named_axes().any(|(name, _)| op.uses_axis(name)) {
                     return below.bind(op, operands);
                 }
-                self.evaluator.evaluate(op, operands)
+                self.evaluator.evaluate(op, operands, &self.site)
             }
             Role::StandIn(_) => {
                 let swapped: Vec<_> =

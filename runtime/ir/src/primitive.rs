@@ -76,6 +76,7 @@ pub trait Primitive: Described + Any + Send + Sync {
         let primals: Vec<_> = operands.iter().map(|x| &x.primal).collect();
         let with_tangent = |primal: Array| {
             let varies = primal.dtype().is(crate::Kinds::INEXACT);
+            let cx = &cx.deriving(self.name());
             let tangent = if varies { self.tangent(cx, op, operands, &primal)? } else { None };
             Ok(Dual { primal, tangent })
         };

@@ -12,16 +12,35 @@ use crate::{Literal, Op, Result, Type};
 pub trait Source: Send + Sync {
     /// `file:line` of a position in it. Finding that can be slow, so it waits for a message.
     fn locate(&self, position: u32) -> String;
+
+    /// The expression at a position, if its text is known.
+    fn quote(&self, _position: u32) -> Option<String> {
+        None
+    }
+}
+
+/// The part that an operation plays in a derivative. The default is the user's own computation.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Pass {
+    /// The primitive whose derivative it helps to compute.
+    pub derivative_of: Option<&'static str>,
+    pub backward: bool,
 }
 
 /// The place in the user's code that an operation came from, if known.
 #[derive(Clone, Default)]
-pub struct Site(pub Option<(Arc<dyn Source>, u32)>);
+pub struct Site(pub Option<(Arc<dyn Source>, u32)>, pub Pass);
 
 impl Site {
+    pub const NONE: Self = Self(None, Pass { derivative_of: None, backward: false });
+
     /// Library functions are traced with no site, and take that of each call.
-    pub(crate) fn or(&self, caller: &Self) -> Self {
-        if self.0.is_some() { self.clone() } else { caller.clone() }
+    pub fn or(&self, caller: &Self) -> Self {
+        let pass = Pass {
+            derivative_of: caller.1.derivative_of.or(self.1.derivative_of),
+            backward: caller.1.backward || self.1.backward,
+        };
+        Self(self.0.as_ref().or(caller.0.as_ref()).cloned(), pass)
     }
 }
 

@@ -1,6 +1,8 @@
 """Naming the user's lines, functions and arguments in messages."""
 
 import functools
+import itertools
+import linecache
 import os
 import sys
 import warnings
@@ -9,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_LONGEST_QUOTE = 100
 
 
 def is_ours(code: CodeType) -> bool:
@@ -21,6 +24,19 @@ def locate(code: CodeType, offset: int) -> str:
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     cell = shell and shell.compile.format_code_name(code.co_filename)
     return f"{' '.join(cell)}, line {line}" if cell else f"{code.co_filename}:{line}"
+
+
+def quote(code: CodeType, offset: int) -> str | None:
+    """The text of the expression at `offset`, on one line, if its source can be found."""
+    first, last, start, end = next(itertools.islice(code.co_positions(), offset // 2, None))
+    if first is None or last is None:
+        return None
+    # Columns count bytes.
+    lines = [linecache.getline(code.co_filename, n).encode() for n in range(first, last + 1)]
+    lines[-1] = lines[-1][:end]
+    lines[0] = lines[0][start:]
+    text = " ".join(b" ".join(lines).decode(errors="replace").split())
+    return (text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 1]}…") or None
 
 
 def _user_frame() -> tuple[FrameType, int]:

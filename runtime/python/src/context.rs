@@ -28,10 +28,11 @@ thread_local! {
 #[inline]
 pub fn current(py: Python<'_>) -> Cx {
     let cx = CURRENT.with_borrow(Cx::clone);
-    if cx.is_eager() {
+    // An eager context has a site while it runs a derivative rule.
+    if cx.is_eager() && cx.site().0.is_none() {
         cx
     } else {
-        cx.at(if ANONYMOUS.get() { Site::default() } else { user_site(py) })
+        cx.at(Site(if ANONYMOUS.get() { None } else { user_site(py).0 }, cx.site().1))
     }
 }
 
@@ -65,6 +66,13 @@ impl Source for Code {
         })
         .unwrap_or_default()
     }
+
+    fn quote(&self, position: u32) -> Option<String> {
+        Python::attach(|py| -> PyResult<Option<String>> {
+            py.import("ferrax._sites")?.call_method1("quote", (&self.0, position))?.extract()
+        })
+        .unwrap_or_default()
+    }
 }
 
 /// The innermost frame outside this package.
@@ -95,7 +103,10 @@ fn find_site(py: Python<'_>) -> PyResult<Site> {
             }
         };
         if is_users {
-            return Ok(Site(Some((source, here.getattr(intern!(py, "f_lasti"))?.extract()?))));
+            return Ok(Site(
+                Some((source, here.getattr(intern!(py, "f_lasti"))?.extract()?)),
+                Default::default(),
+            ));
         }
         frame = Some(here.getattr(intern!(py, "f_back"))?).filter(|caller| !caller.is_none());
     }

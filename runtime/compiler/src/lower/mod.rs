@@ -17,6 +17,7 @@ use crate::inline::inline;
 use crate::kernel::{Inst, Kernel};
 use crate::linear::Linear;
 use crate::memory::{Source, Task, plan_memory};
+use crate::origin::Notes;
 use crate::plan::{Block, Call, Place, Step};
 use crate::schedule::schedule;
 use crate::simplify::simplify;
@@ -48,6 +49,7 @@ struct Lowering<'a> {
     /// Each with its node.
     calls: Vec<(Id, Task)>,
     effects: Vec<Id>,
+    notes: Notes,
 }
 
 pub fn compile_block(
@@ -55,8 +57,13 @@ pub fn compile_block(
     interface: &Interface<'_>,
     kernels: &mut Vec<Kernel>,
 ) -> Result<Block> {
-    let mut lowering =
-        Lowering { graph: Graph::default(), kernels, calls: Vec::new(), effects: Vec::new() };
+    let mut lowering = Lowering {
+        graph: Graph::default(),
+        kernels,
+        calls: Vec::new(),
+        effects: Vec::new(),
+        notes: Notes::default(),
+    };
     let (mut given, mut inputs) = (Vec::new(), Vec::new());
     for (var, input) in program.inputs.iter().zip(&interface.inputs) {
         let (id, parts) = lowering.input(&program.types[var.index()], input.strides);
@@ -84,7 +91,7 @@ pub fn compile_block(
         }
     }
 
-    let Lowering { mut graph, calls, effects, .. } = lowering;
+    let Lowering { mut graph, calls, effects, notes, .. } = lowering;
     let live = simplify(&mut graph, roots.iter().chain(&effects).copied());
     let stages =
         inline(&graph, &live).into_iter().map(|stage| (stage.node, Work::Stage(Box::new(stage))));
@@ -96,7 +103,8 @@ pub fn compile_block(
     work.sort_by_key(|work| work.0);
     let units = group(&graph, work.into_iter().map(|work| work.1));
     let tasks = schedule(&mut graph, units, &roots, kernels);
-    Ok(plan_memory(&graph, &given, tasks, results))
+    let origins = notes.origins(&graph, &tasks);
+    Ok(Block { origins, ..plan_memory(&graph, &given, tasks, results) })
 }
 
 /// Until memory is planned, a place's slot is a node.
@@ -244,6 +252,7 @@ impl Lowering<'_> {
             let types: SmallVec<[&Type; 2]> =
                 equation.outputs.iter().map(|var| &program.types[var.index()]).collect();
             let results = self.equation(equation, &operands, &types)?;
+            self.notes.lowered(equation, &self.graph);
             equation
                 .outputs
                 .iter()

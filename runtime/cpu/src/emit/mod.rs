@@ -17,6 +17,8 @@ type Entry = unsafe extern "C" fn(*const *mut u8, usize, usize, *mut u8);
 /// Constants and instructions that work at any page boundary.
 struct Image {
     bytes: Vec<u8>,
+    /// Where the constants end.
+    instructions: usize,
     entry: usize,
     scratch_bytes: usize,
     calls_library: bool,
@@ -51,12 +53,21 @@ fn image(_: &Kernel, _: &[u32]) -> Option<Image> {
     None
 }
 
+/// The machine code of a kernel as assembly, one instruction a line.
+pub fn listing(kernel: &Kernel) -> String {
+    #[cfg(target_arch = "x86_64")]
+    let disassemble = avx2::disassemble;
+    #[cfg(not(target_arch = "x86_64"))]
+    let disassemble = |_| String::new();
+    image(kernel, &[]).map(disassemble).unwrap_or_default()
+}
+
 impl Emitted {
     /// `None` if this processor has no emitter, or the system forbids new code.
     ///
     /// The `streamed` arguments are written past the caches; see [`crate::streaming`].
     pub fn new(kernel: &Kernel, streamed: &[u32]) -> Option<Self> {
-        let Image { bytes, entry, scratch_bytes, calls_library } = image(kernel, streamed)?;
+        let Image { bytes, entry, scratch_bytes, calls_library, .. } = image(kernel, streamed)?;
         let length = bytes.len();
         // SAFETY: the mapping is new and as long as the image, whose entry has the signature of `Entry`.
         unsafe {

@@ -120,6 +120,7 @@ impl Run<'_> {
         for (carry, place) in carries.iter_mut().zip(&body.results) {
             *carry = frame.hand_over(place);
         }
+        self.watch.advance(1);
         self.watch.spend(ITERATION_WORK)
     }
 

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use ferrax_compiler::plan::{Block, Launch, Plan, Step};
 use ferrax_ir::backend::{Backend, Executable, Input, Session};
+use ferrax_ir::observe::StepInfo;
 use ferrax_ir::{Buffer, Layout, Program, Result, Value};
 
 use self::frame::{Frame, Held};
 use crate::code::{self, Code, Engine};
-use crate::pool;
 use crate::watch::Watch;
+use crate::{emit, pool};
 
 /// A copy is made in pieces of this many bytes, so that it can be stopped.
 const COPY_PIECE: usize = 1 << 22;
@@ -77,6 +78,17 @@ impl Executable for Compiled {
         let emitted = self.code.iter().filter(|code| code.is_emitted()).count();
         format!("{emitted} of {} kernels run as machine code\n{}", self.code.len(), self.plan)
     }
+
+    fn listing(&self) -> String {
+        let emitted = self.code.iter().zip(&self.plan.kernels).enumerate();
+        (emitted.filter(|(_, (code, _))| code.is_emitted()))
+            .map(|(number, (_, kernel))| format!("kernel {number}:\n{}\n", emit::listing(kernel)))
+            .collect()
+    }
+
+    fn steps(&self, program: &Program, layouts: &[Layout]) -> Result<Vec<StepInfo>> {
+        ferrax_compiler::describe_steps(&self.plan, || ferrax_compiler::compile(program, layouts))
+    }
 }
 
 struct Run<'a> {
@@ -88,6 +100,8 @@ struct Run<'a> {
 impl Run<'_> {
     fn steps(&self, block: &Block, frame: &mut Frame<'_>) -> Result<()> {
         for step in &block.steps {
+            let is_task = matches!(step, Step::Launch(_) | Step::Repeat(_) | Step::Call { .. });
+            let _observed = if is_task { self.watch.observe(step) } else { None };
             match *step {
                 Step::Allocate { slot, reuse } => {
                     if !reuse.is_some_and(|from| frame.take_over(slot, from)) {
@@ -96,6 +110,7 @@ impl Run<'_> {
                 }
                 Step::Claim { slot, from, last } => {
                     if !(last && frame.take_over(slot, from)) {
+                        let _observed = self.watch.observe(step);
                         frame.allocate_unless_in_arena(slot)?;
                         // SAFETY: both slots hold arrays of this size, in different memory.
                         unsafe {

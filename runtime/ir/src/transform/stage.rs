@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::array::Payload;
 use crate::context::{Role, Trace};
 use crate::prune::mark;
-use crate::{Array, Atom, Cx, KeyBytes, Label, Op, Program, Result, Symbol, Type, Var};
+use crate::{Array, Atom, Cx, KeyBytes, Label, Op, Program, Result, Site, Symbol, Type, Var};
 
 /// A Program together with what its function captured. Its inputs are `captured`, then the
 /// function's own.
@@ -139,7 +139,8 @@ pub fn trace(
     function: impl FnOnce(&Cx, Vec<Array>) -> Result<Vec<Array>>,
 ) -> Result<Closed> {
     let trace = Trace::new(label, Role::Stage(StageCell::default()));
-    let outputs = function(&cx.enter(&trace), Stage::inputs(cx, &trace, types)?)?;
+    // The Program may be kept for other callers, so it takes no site from this one.
+    let outputs = function(&cx.enter(&trace).at(Site::NONE), Stage::inputs(cx, &trace, types)?)?;
     Stage::finish(cx, &trace, &outputs)
 }
 

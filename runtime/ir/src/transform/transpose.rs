@@ -78,7 +78,9 @@ pub fn backward(cx: &Cx, linear: &Closed, cotangents: Vec<Tangent>) -> Result<Ve
         if cotangents.iter().all(Option::is_none) || !operands.iter().any(Operand::is_linear) {
             continue;
         }
-        let cx = cx.at(equation.site.or(cx.site()));
+        let mut site = equation.site.or(cx.site());
+        site.1.backward = true;
+        let cx = cx.at(site);
         let pulled = equation.op.transpose(&cx, &equation.op, &operands, &cotangents)?;
         for (atom, cotangent) in equation.inputs.iter().zip(pulled) {
             accumulate(&cx, &mut sums, atom, cotangent)?;

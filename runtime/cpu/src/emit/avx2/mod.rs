@@ -11,6 +11,7 @@
 
 mod allocate;
 mod assemble;
+mod disassemble;
 mod lifetimes;
 mod listing;
 mod lower;
@@ -18,6 +19,7 @@ mod tidy;
 
 use ferrax_compiler::kernel::Kernel;
 
+pub use self::disassemble::disassemble;
 use super::Image;
 use crate::expand::{Halves, expand};
 
@@ -32,5 +34,11 @@ pub fn image(kernel: &Kernel, streamed: &[u32]) -> Option<Image> {
     let mut assembler = assemble::Assembler::new(&listing.constants);
     let frame_bytes = allocate::allocate(&listing, &mut assembler);
     let (bytes, entry) = assembler.finish(frame_bytes);
-    (frame_bytes <= MOST_STACK).then_some(Image { bytes, entry, scratch_bytes, calls_library })
+    (frame_bytes <= MOST_STACK).then_some(Image {
+        bytes,
+        instructions: size_of_val(&listing.constants[..]),
+        entry,
+        scratch_bytes,
+        calls_library,
+    })
 }

@@ -1,0 +1,194 @@
+//! Which equations each step of a plan came from, and how much memory it touches.
+//!
+//! A plan is shared by every trace of its Program, so it holds no source sites. To learn those of
+//! one trace, [`describe_steps`] plans that trace again, this time taking notes.
+
+use std::cell::Cell;
+
+use ferrax_ir::observe::{Origin, StepInfo};
+use ferrax_ir::scalar::Reg;
+use ferrax_ir::{Equation, Form, Result};
+use rustc_hash::FxHashSet;
+
+use crate::graph::{Graph, Op};
+use crate::kernel::{Inst, Kernel};
+use crate::memory::Task;
+use crate::plan::{Block, Call, Launch, Plan, Step};
+
+thread_local! {
+    static IS_NOTING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The equations of one block, each with the number of nodes that there were after it.
+pub struct Notes(Option<Vec<(usize, Equation)>>);
+
+impl Default for Notes {
+    fn default() -> Self {
+        Self(IS_NOTING.get().then(Vec::new))
+    }
+}
+
+impl Notes {
+    #[inline]
+    pub fn lowered(&mut self, equation: &Equation, graph: &Graph) {
+        if let Some(notes) = &mut self.0 {
+            notes.push((graph.nodes.len(), equation.clone()));
+        }
+    }
+
+    /// For each task, the equations behind the nodes between what it reads and what it writes.
+    pub fn origins(&self, graph: &Graph, tasks: &[Task]) -> Vec<Vec<Origin>> {
+        let Some(notes) = &self.0 else { return Vec::new() };
+        let written = |task: &Task| task.writes.iter().map(|write| write.0).collect::<Vec<_>>();
+        let stored: FxHashSet<Reg> = tasks.iter().flat_map(written).collect();
+        let of_task = |task: &Task| {
+            let (mut pending, mut seen) = (written(task), FxHashSet::default());
+            let mut numbers = Vec::new();
+            while let Some(id) = pending.pop() {
+                let node = &graph[id];
+                if node.op != Op::Memory && !node.operands.is_empty() || node.op == Op::Iota {
+                    numbers.push(notes.partition_point(|note| note.0 <= id.0 as usize));
+                }
+                if node.op != Op::Call {
+                    let inner = node.operands.iter().filter(|x| !stored.contains(x));
+                    pending.extend(inner.filter(|&&x| seen.insert(x)));
+                }
+            }
+            numbers.sort_unstable();
+            numbers.dedup();
+            let is_pasted = !matches!(task.step, Step::Call { .. });
+            let mut origins = Vec::new();
+            for (_, equation) in numbers.into_iter().filter_map(|number| notes.get(number)) {
+                list(equation, is_pasted, &mut origins);
+            }
+            origins
+        };
+        let mut origins: Vec<_> = tasks.iter().map(of_task).collect();
+        // The first half of a split reduction writes only partial results, which have no equation.
+        for at in (1..origins.len()).rev() {
+            if origins[at - 1].is_empty()
+                && written(&tasks[at - 1])
+                    .iter()
+                    .all(|id| graph[*id].op == Op::Memory && tasks[at].reads.contains(id))
+            {
+                origins[at - 1] = origins[at].clone();
+            }
+        }
+        origins
+    }
+}
+
+/// A loop that has become one kernel stands for its body as well.
+fn list(equation: &Equation, is_pasted: bool, origins: &mut Vec<Origin>) {
+    origins.push(equation.into());
+    if is_pasted && matches!(equation.op.form(), Form::Scan { .. } | Form::While { .. }) {
+        let bodies = equation.op.programs();
+        bodies.iter().flat_map(|body| &body.equations).for_each(|x| list(x, true, origins));
+    }
+}
+
+impl Step {
+    /// What an [`Observer`](ferrax_ir::observe::Observer) knows this step by.
+    pub fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+}
+
+/// Describes the steps of `plan`. `replan` must compile one trace of its Program in the same way.
+pub fn describe_steps(plan: &Plan, replan: impl FnOnce() -> Result<Plan>) -> Result<Vec<StepInfo>> {
+    let before = IS_NOTING.replace(true);
+    let noted = replan();
+    IS_NOTING.set(before);
+    let mut steps = Vec::new();
+    describe_block(&plan.kernels, &plan.main, &noted?.main, &mut steps);
+    Ok(steps)
+}
+
+fn describe_block(kernels: &[Kernel], block: &Block, noted: &Block, steps: &mut Vec<StepInfo>) {
+    let mut tasks = noted.origins.iter().peekable();
+    for (step, twin) in block.steps.iter().zip(&noted.steps) {
+        // A copy is made for the task that follows it.
+        let origins = tasks.peek().map(|origins| origins.to_vec()).unwrap_or_default();
+        let mut info = StepInfo {
+            id: step.id(),
+            kind: "kernel",
+            origins,
+            bytes: 0,
+            flops: 0,
+            iterations: None,
+        };
+        match step {
+            Step::Allocate { .. } | Step::Release(_) => continue,
+            Step::Claim { slot, .. } => {
+                (info.kind, info.bytes) = ("copy", 2 * block.slots[*slot].bytes() as u64);
+                steps.push(info);
+                continue;
+            }
+            Step::Launch(launch) => {
+                info.bytes = touched(&kernels[launch.kernel], launch, block);
+                if info.origins.first().is_some_and(|first| first.primitive == "scan") {
+                    (info.kind, info.iterations) = ("scan", Some(launch.grid.extent as u64));
+                }
+            }
+            Step::Repeat(launch) => {
+                (info.kind, info.bytes) =
+                    ("while", touched(&kernels[launch.kernel], launch, block));
+            }
+            Step::Call { call, operands, results } => {
+                info.kind = call.name();
+                if call.blocks().is_empty() {
+                    let read = operands.iter().map(|place| place.ty.bytes());
+                    let written = results.iter().map(|slot| block.slots[*slot].bytes());
+                    info.bytes = read.chain(written).sum::<usize>() as u64;
+                }
+                match call {
+                    Call::Matmul => info.flops = step.work(&block.slots).saturating_mul(2),
+                    Call::Scan { length, .. } => info.iterations = Some(*length as u64),
+                    _ => {}
+                }
+                if let Step::Call { call: other, .. } = twin {
+                    for (inner, noted) in call.blocks().into_iter().zip(other.blocks()) {
+                        describe_block(kernels, inner, noted, steps);
+                    }
+                }
+            }
+        }
+        tasks.next();
+        steps.push(info);
+    }
+}
+
+/// The bytes that a launch reads and writes, counting each no more than once each way.
+fn touched(kernel: &Kernel, launch: &Launch, block: &Block) -> u64 {
+    let bound = |x: Reg| match kernel.code[x.0 as usize] {
+        Inst::Const(value) => Some(value),
+        Inst::RangeStart => Some(0),
+        Inst::RangeEnd => Some(launch.grid.extent as u64),
+        _ => None,
+    };
+    let mut accesses = vec![[0u64; 2]; launch.arguments.len()];
+    let mut trips = vec![1u64];
+    for inst in &kernel.code {
+        let now = trips[trips.len() - 1];
+        match inst {
+            Inst::Loop { start, end, .. } => {
+                let length = bound(*start).zip(bound(*end)).map(|(a, b)| b.saturating_sub(a));
+                trips.push(now.saturating_mul(length.unwrap_or(u64::MAX)));
+            }
+            Inst::End => drop(trips.pop()),
+            Inst::Load(address) | Inst::Store(address, _) => {
+                if let Some(counts) = accesses.get_mut(address.buffer as usize) {
+                    let count = &mut counts[usize::from(matches!(inst, Inst::Store(..)))];
+                    *count = count.saturating_add(now);
+                }
+            }
+            _ => {}
+        }
+    }
+    let bytes = |(counts, slot): (&[u64; 2], &usize)| {
+        let storage = &block.slots[*slot];
+        counts.iter().map(|count| *count.min(&(storage.length as u64))).sum::<u64>()
+            * storage.dtype.bytes() as u64
+    };
+    accesses.iter().zip(&launch.arguments).map(bytes).sum()
+}
