@@ -26,6 +26,7 @@
 //! # Ok::<(), ferrax_ir::Error>(())
 //! ```
 
+mod affinity;
 mod code;
 mod emit;
 mod execute;

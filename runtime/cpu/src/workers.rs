@@ -15,6 +15,7 @@ use std::{env, hint, ptr};
 use ferrax_ir::backend::Session;
 use ferrax_ir::{Error, Result, Value, bail, ensure};
 
+use crate::affinity::{Handle, current_core};
 use crate::fork::{self, PerProcess};
 use crate::watch::Watch;
 
@@ -88,7 +89,9 @@ struct Member {
     next: AtomicUsize,
     parked: AtomicBool,
     /// `None` if the system refused the thread; others then take its tasks.
-    thread: OnceLock<Option<Thread>>,
+    thread: OnceLock<Option<(Thread, Handle)>>,
+    /// The [`Door::core`] that the thread was last moved away from.
+    avoided: AtomicUsize,
 }
 
 /// What idle workers watch.
@@ -100,6 +103,8 @@ struct Door {
     /// `OPEN` while `job` may be entered, plus the number of workers inside.
     inside: AtomicUsize,
     job: AtomicPtr<Job<'static>>,
+    /// One more than the caller's core, or zero if that is unknown.
+    core: AtomicUsize,
 }
 
 const SERIAL: u64 = 1 << 16;
@@ -188,6 +193,7 @@ impl Team {
         }
         let (door, generation) = (&self.door, fork::generation());
         door.job.store(ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+        door.core.store(current_core().map_or(0, |core| core + 1), Relaxed);
         door.inside.fetch_add(OPEN, Release);
         door.notice.store(
             (door.notice.load(Relaxed) / SERIAL + 1) * SERIAL + members.len() as u64,
@@ -226,12 +232,17 @@ impl Team {
             let member = &self.members[child];
             let thread = member.thread.get_or_init(|| {
                 let builder = thread::Builder::new().name(format!("ferrax-{child}"));
-                builder.spawn(move || self.serve(child)).ok().map(|handle| handle.thread().clone())
+                let spawned = builder.spawn(move || self.serve(child)).ok()?;
+                // SAFETY: `serve` never returns, and catches the panics of tasks.
+                Some((spawned.thread().clone(), unsafe { Handle::of(&spawned) }))
             });
-            if member.parked.load(SeqCst)
-                && member.parked.swap(false, SeqCst)
-                && let Some(thread) = thread
-            {
+            let Some((thread, handle)) = thread else { continue };
+            let core = self.door.core.load(Relaxed);
+            if core != 0 && member.avoided.load(Relaxed) != core {
+                member.avoided.store(core, Relaxed);
+                handle.avoid(core - 1);
+            }
+            if member.parked.load(SeqCst) && member.parked.swap(false, SeqCst) {
                 thread.unpark();
             }
         }
