@@ -129,6 +129,19 @@ impl Program {
         Ok(program)
     }
 
+    /// Which outputs are an input's elements, rearranged at no cost.
+    pub(crate) fn views_of_inputs(&self) -> Vec<bool> {
+        let mut is_view = vec![false; self.types.len()];
+        self.inputs.iter().for_each(|var| is_view[var.index()] = true);
+        let check = |atom: &Atom, is_view: &[bool]| atom.var().is_some_and(|x| is_view[x.index()]);
+        for Equation { op, inputs, outputs, .. } in &self.equations {
+            if ["reshape", "transpose", "broadcast", "slice"].contains(&op.name()) {
+                is_view[outputs[0].index()] = check(&inputs[0], &is_view);
+            }
+        }
+        self.outputs.iter().map(|atom| check(atom, &is_view)).collect()
+    }
+
     /// Which outputs can change with the chosen inputs, or come from an effect.
     pub(crate) fn dependents(&self, inputs: &[bool]) -> Vec<bool> {
         let mut varies = vec![false; self.types.len()];

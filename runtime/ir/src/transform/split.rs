@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Closed, Stage, StageCell, inverted, merged, picked, replay, trace, widen};
 use crate::context::{Role, Trace};
 use crate::primitives::Broadcast;
-use crate::{Array, Cx, Label, Literal, Op, Program, Result, Type};
+use crate::{Array, Cx, Label, Literal, Op, Program, Result, Type, inline_calls};
 
 /// The handle on a recording that a primitive's `split` rule gets.
 pub struct Recorder {
@@ -93,6 +93,11 @@ pub(crate) struct Halves {
 impl Halves {
     pub fn known_results(&self) -> usize {
         self.flags.len() - self.unknown.outputs.len()
+    }
+
+    /// The known half with its calls inlined, which shows what each residual really depends on.
+    pub fn known_inlined(&self) -> Result<Arc<Program>> {
+        self.known.derived("inlined", || inline_calls(&self.known), |_| true)
     }
 
     /// The known half without the residuals.

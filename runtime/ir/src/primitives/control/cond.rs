@@ -145,7 +145,8 @@ impl Primitive for Cond {
         Ok(jvp::pair_up(results, &branches[0].flags))
     }
 
-    /// Each known branch returns the residuals of all branches, with zeros for the others'.
+    /// Each known branch returns the residuals of all branches, with zeros for the others'. Those
+    /// that are only views of operands go round it, so that an enclosing scan does not stack them.
     fn split(&self, recorder: &Recorder, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
         if recorder.is_unknown(operands[0]) {
             return recorder.record(op, operands);
@@ -159,10 +160,18 @@ impl Primitive for Cond {
         let results = halves[0].known_results();
         let residuals: Vec<_> =
             halves.iter().flat_map(|half| half.known.output_types().split_off(results)).collect();
+        let known_operands = picked(&operands, &inverted(&unknown));
         let (mut known, mut waiting, mut start) = (Vec::new(), Vec::new(), 0);
+        let (mut is_computed, mut views) = (vec![true; results], Vec::new());
         for half in &halves {
             let own = start..start + half.known.outputs.len() - results;
             start = own.end;
+            let inlined = half.known_inlined()?;
+            let mut is_view = inlined.views_of_inputs();
+            is_view[..results].fill(false);
+            let viewing = inlined.without_effects()?.pruned(&is_view);
+            views.extend(replay(recorder.cx(), &viewing, known_operands.clone())?);
+            is_computed.extend(inverted(&is_view[results..]));
             let padded =
                 trace(&Cx::detached(), Label::internal(), &half.known.input_types(), |cx, x| {
                     let zeros = |types: &[Type]| {
@@ -176,10 +185,10 @@ impl Primitive for Cond {
             waiting.push(with_leading_inputs(&half.unknown, &residuals, own));
         }
         let index = || vec![index.clone()];
-        let mut known = recorder.cx().bind_all(
-            Self { branches: known },
-            &[index(), picked(&operands, &inverted(&unknown))].concat(),
-        )?;
+        let branches = known.iter().map(|branch| Arc::new(branch.pruned(&is_computed))).collect();
+        let computed =
+            recorder.cx().bind_all(Self { branches }, &[index(), known_operands].concat())?;
+        let mut known = merged(&is_computed, computed, views);
         let operands = [index(), known.split_off(results), picked(&operands, &unknown)].concat();
         Ok(merged(
             &halves[0].flags,

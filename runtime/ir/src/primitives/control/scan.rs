@@ -68,7 +68,7 @@ impl Scan {
         known: &[bool],
         operands: &[Array],
     ) -> Result<(Vec<Array>, Vec<Array>, Vec<bool>)> {
-        let (body, results) = (&halves.known, halves.known_results());
+        let (body, results) = (halves.known_inlined()?, halves.known_results());
         let (constants, carries) = (count(&known[..self.constants]), count(&known[self.carried()]));
         let varying: Vec<_> = (0..operands.len()).map(|position| position >= constants).collect();
         let mut stacked = body.dependents(&varying);
