@@ -203,6 +203,37 @@ mod avx2 {
         transpose_4
     );
 
+    lanes!(
+        __m256i,
+        u32,
+        splat_words,
+        load_words,
+        store_words,
+        _mm256_add_epi32,
+        words_times_plus,
+        transpose_words
+    );
+
+    macro_rules! for_words {
+        ($($name:ident($($argument:ident: $ty:ty),*) $(-> $result:ty)? = $body:expr;)*) => {$(
+            #[inline(always)]
+            unsafe fn $name($($argument: $ty),*) $(-> $result)? {
+                // SAFETY: the contract of `Lanes`.
+                unsafe { $body }
+            }
+        )*};
+    }
+
+    for_words! {
+        splat_words(x: u32) -> __m256i = _mm256_set1_epi32(x as i32);
+        load_words(at: *const u32, mask: __m256i) -> __m256i = _mm256_maskload_epi32(at.cast(), mask);
+        store_words(at: *mut u32, mask: __m256i, x: __m256i) = _mm256_maskstore_epi32(at.cast(), mask, x);
+        words_times_plus(x: __m256i, y: __m256i, z: __m256i) -> __m256i =
+            _mm256_add_epi32(_mm256_mullo_epi32(x, y), z);
+        transpose_words(from: *const u32, step: isize, to: *mut u32, to_step: usize) =
+            transpose_8(from.cast(), step, to.cast(), to_step);
+    }
+
     #[inline(always)]
     unsafe fn transpose_8(
         source: *const f32,

@@ -319,8 +319,18 @@ macro_rules! kernels {
 
 pub static PORTABLE_F32: Kernels<f32> = kernels!([f32; 4], f32);
 pub static PORTABLE_F64: Kernels<f64> = kernels!([f64; 2], f64);
-pub static U32: Kernels<u32> = kernels!([u32; 4], u32);
+static PORTABLE_U32: Kernels<u32> = kernels!([u32; 4], u32);
 pub static U64: Kernels<u64> = kernels!([u64; 1], u64);
+
+/// The fastest kernels for 32-bit integers that this processor runs.
+pub fn integers() -> &'static Kernels<u32> {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        static U32: Kernels<u32> = kernels!(std::arch::x86_64::__m256i, u32, "avx2");
+        return &U32;
+    }
+    &PORTABLE_U32
+}
 
 /// The fastest float kernels that this processor runs.
 pub fn floats() -> (&'static Kernels<f32>, &'static Kernels<f64>) {

@@ -37,13 +37,13 @@ pub unsafe fn matmul(a: &View<'_>, b: &View<'_>, out: *mut u8, watch: &Watch<'_>
         match a.dtype {
             DType::F32 => multiply(singles, a, b, out.cast(), watch),
             DType::F64 => multiply(doubles, a, b, out.cast(), watch),
-            DType::I32 | DType::U32 => multiply(&micro::U32, a, b, out.cast(), watch),
+            DType::I32 | DType::U32 => multiply(micro::integers(), a, b, out.cast(), watch),
             DType::I64 | DType::U64 => multiply(&micro::U64, a, b, out.cast(), watch),
             DType::I8 | DType::U8 => {
-                widened(&micro::U32, [a, b], (out, results), u32::from, |x| x as u8, watch)
+                widened(micro::integers(), [a, b], (out, results), u32::from, |x| x as u8, watch)
             }
             DType::I16 | DType::U16 => {
-                widened(&micro::U32, [a, b], (out, results), u32::from, |x| x as u16, watch)
+                widened(micro::integers(), [a, b], (out, results), u32::from, |x| x as u16, watch)
             }
             DType::F16 => {
                 widened(singles, [a, b], (out, results), f16::to_f32, f16::from_f32, watch)
