@@ -83,12 +83,27 @@ def _power_of_integers(base: Array, exponent: Array) -> Array:
     return _pow(pick(exponent == 0, 1, base), exponent)
 
 
+# One rounding gives these, so they are what the general method would give.
+_EXACT_POWERS = (-1.0, 2.0)
+
+
+@fused()
+def _half_power(x: Array) -> Array:
+    """Unlike a square root, it is positive at minus zero and at minus infinity."""
+    return bind("sqrt", pick(x == -math.inf, math.inf, x + 0))
+
+
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2`. An integer exponent that is not traced becomes a few multiplications."""
     is_scalar = isinstance(x2, Value | np.ndarray | np.generic) and not x2.ndim
     if type(x2) is int or (is_scalar and x2.dtype.kind in "iu"):  # type: ignore[union-attr]
         exponent = operator.index(x2)  # type: ignore[arg-type]
         return bind("integer_pow", *promote("power", x1, to="numeric"), exponent=exponent)
+    if type(x2) is float and isinstance(x1, Array) and kind(x1) == "f":
+        if x2 == 0.5:
+            return _half_power(x1)
+        if x2 in _EXACT_POWERS:
+            return bind("integer_pow", x1, exponent=int(x2))
     if isinstance(x1, Array) and isinstance(x2, Array) and kind(x1) in "fc" and kind(x2) in "iu":
         return _power_of_integers(x1, x2)
     return _pow(x1, x2)
