@@ -7,6 +7,8 @@ mod narrow;
 #[cfg(test)]
 mod tests;
 
+use std::cell::LazyCell;
+
 pub use builder::Expr;
 use ferrax_compiler::kernel::{Inst, Kernel};
 use ferrax_ir::Combine;
@@ -15,6 +17,7 @@ use ferrax_ir::scalar::{BinaryOp, Reg};
 use rustc_hash::FxHashMap;
 
 use self::builder::Builder;
+use crate::flow::Flow;
 use crate::math;
 
 /// A kernel whose registers are `Bool`, or integers and floats of 32 and 64 bits.
@@ -86,6 +89,7 @@ pub fn expand(source: &Kernel, halves: Halves) -> Expanded {
         scratch: source.scratch.clone(),
         ..Kernel::default()
     });
+    let flow = LazyCell::new(|| Flow::of(source));
     let mut renamed: Vec<Reg> = Vec::with_capacity(source.code.len());
     // For each open loop, its reductions.
     let mut loops: Vec<Vec<(usize, Combine)>> = Vec::new();
@@ -97,6 +101,13 @@ pub fn expand(source: &Kernel, halves: Halves) -> Expanded {
             }
             Inst::Unary(op, x) => {
                 math::unary(op, of(x)).unwrap_or_else(|| narrow::unary(op, of(x), dtype))
+            }
+            // One division at a time has an instruction.
+            Inst::Binary(op @ (BinaryOp::Div | BinaryOp::Rem), x, y)
+                if matches!(dtype, DType::I64 | DType::U64)
+                    && flow.varies(Reg(position as u32)) =>
+            {
+                math::whole::divide_longs(op, of(x), of(y))
             }
             Inst::Binary(op, x, y) => math::binary(op, of(x), of(y))
                 .unwrap_or_else(|| narrow::binary(op, of(x), of(y), dtype)),

@@ -22,6 +22,17 @@ pub fn remainder<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
         .unless_rare(is_rare, x.binary(BinaryOp::Rem, y))
 }
 
+/// `Div` or `Rem` of 64-bit integers. No quotient of moderate ones rounds to a whole number.
+pub fn divide_longs<'a>(op: BinaryOp, x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let offset = rounder(x);
+    let least = if x.dtype == DType::I64 { MODERATE / 2 } else { 0 };
+    let is_rare = (((x + least) | (y + least)) >> u64::from(MODERATE.ilog2())).ne(0) | y.eq(0);
+    let [dividend, divisor] = [x, y].map(|x| (x + offset.to_bits()).float() - offset);
+    let quotient = (dividend / divisor).unary(UnaryOp::Trunc);
+    let result = if op == BinaryOp::Div { quotient } else { (-quotient).fma(divisor, dividend) };
+    ((result + offset).bitcast(x.dtype) - offset.to_bits()).unless_rare(is_rare, x.binary(op, y))
+}
+
 pub fn float_to_long(x: Expr<'_>) -> Expr<'_> {
     let double = x.cast(DType::F64);
     let shifted = (double.unary(UnaryOp::Trunc) + rounder(double)).bitcast(DType::I64);

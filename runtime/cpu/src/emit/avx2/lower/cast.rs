@@ -30,8 +30,10 @@ impl Lowerer<'_> {
             (I64 | U64, I32 | U32) => self.low_doublewords(parts),
             (F32, F64) => self.widen(VEX_Vcvtps2pd_ymm_xmmm128, parts, count),
             (F16, F32) => self.each(parts, |this, x| {
-                let halves = this.out.two(VEX_Vpackusdw_ymm_ymm_ymmm256, x, x);
-                let packed = this.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, halves, 0x08);
+                let packed = this.packed_halves.get(&x).copied().unwrap_or_else(|| {
+                    let halves = this.out.two(VEX_Vpackusdw_ymm_ymm_ymmm256, x, x);
+                    this.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, halves, 0x08)
+                });
                 this.out.vector(Op::plain(
                     VEX_Vcvtph2ps_ymm_xmmm128,
                     [Write(RESULT, Whole), Any(packed, Xmm)],
@@ -42,10 +44,7 @@ impl Lowerer<'_> {
                     VEX_Vcvtps2ph_xmmm128_ymm_imm8,
                     [Write(RESULT, Xmm), Read(x, Whole), Byte(0)],
                 ));
-                this.out.vector(Op::plain(
-                    VEX_Vpmovzxwd_ymm_xmmm128,
-                    [Write(RESULT, Whole), Any(packed, Xmm)],
-                ))
+                this.unpack_halves(packed)
             }),
             (F64, F32) => self.narrow(VEX_Vcvtpd2ps_xmm_ymmm256, parts),
             (I32, F32) => self.each(parts, |this, x| this.out.one(VEX_Vcvtdq2ps_ymm_ymmm256, x)),
@@ -81,6 +80,12 @@ impl Lowerer<'_> {
             }
             _ => return None,
         })
+    }
+
+    pub(super) fn unpack_halves(&mut self, packed: Var) -> Var {
+        let lanes = self.widen(VEX_Vpmovzxwd_ymm_xmmm128, &[packed], 1)[0];
+        self.packed_halves.insert(lanes, packed);
+        lanes
     }
 
     fn each(&mut self, parts: &[Var], mut convert: impl FnMut(&mut Self, Var) -> Var) -> Parts {

@@ -20,6 +20,12 @@ pub fn extended(bits: u64, dtype: DType) -> i64 {
     }
 }
 
+/// Granlund and Montgomery's rounded-up reciprocal for `I32`s: a factor below 2³², and a shift.
+pub fn reciprocal(divisor: u64) -> (u64, u8) {
+    let shift = 31 + divisor.next_power_of_two().ilog2();
+    ((1 << shift) / divisor + 1, shift as u8)
+}
+
 /// The instructions that set a byte, and that move, if a comparison held.
 fn conditional(op: Comparison, dtype: DType) -> (Code, Code) {
     match (op, dtype == DType::U64) {
@@ -165,12 +171,11 @@ impl Lowerer<'_> {
 
     fn quotient(&mut self, dtype: DType, x: Var, y: Var, known: Option<u64>) -> Var {
         if let (DType::I32, Some(divisor @ 1..0x8000_0000)) = (dtype, known) {
-            // Granlund and Montgomery's multiplication by a rounded-up reciprocal.
-            let shift = 31 + divisor.next_power_of_two().ilog2();
-            let reciprocal = self.out.integer(((1 << shift) / divisor + 1) as i64);
-            let product = self.arithmetic(Imul_r64_rm64, x, reciprocal);
+            let (factor, shift) = reciprocal(divisor);
+            let factor = self.out.integer(factor as i64);
+            let product = self.arithmetic(Imul_r64_rm64, x, factor);
             let (floor, sign) = (
-                self.general_shift(Sar_rm64_imm8, product, shift as u8),
+                self.general_shift(Sar_rm64_imm8, product, shift),
                 self.general_shift(Sar_rm64_imm8, x, 63),
             );
             return self.arithmetic(Sub_r64_rm64, floor, sign);

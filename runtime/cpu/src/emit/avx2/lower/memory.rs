@@ -1,7 +1,7 @@
 //! Addresses, loads and stores.
 
 use ferrax_compiler::kernel::Address;
-use ferrax_ir::scalar::{BinaryOp, Reg};
+use ferrax_ir::scalar::Reg;
 use ferrax_ir::{DType, Kinds};
 use iced_x86::Code::{self, *};
 use smallvec::SmallVec;
@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 use super::writer::RESULT;
 use super::{GROUP_LANES, Lowerer, Parts, Value, general, is_wide};
 use crate::emit::avx2::assemble::{integer_load, integer_store};
-use crate::emit::avx2::listing::Operand::{At, Modify, Read, Write};
-use crate::emit::avx2::listing::View::{self, Whole, Xmm};
+use crate::emit::avx2::listing::Operand::{At, Read, Write};
+use crate::emit::avx2::listing::View::{Whole, Xmm};
 use crate::emit::avx2::listing::{Class, Memory, Op, Var};
 
 pub fn broadcast_load(wide: bool) -> Code {
@@ -21,7 +21,7 @@ pub fn broadcast_load(wide: bool) -> Code {
 pub struct Site {
     pub stored: DType,
     /// The first lane, without the varying terms.
-    first: Memory,
+    pub first: Memory,
     /// Scalars from one lane to the next.
     pub stride: i64,
     pub varying: SmallVec<[(Reg, i64); 2]>,
@@ -126,7 +126,7 @@ impl Lowerer<'_> {
         if site.ends_in_padding { None } else { self.masks(is_wide(site.stored)) }
     }
 
-    fn as_pointer(&mut self, memory: Memory) -> Var {
+    pub(super) fn as_pointer(&mut self, memory: Memory) -> Var {
         if memory.index.is_none() && memory.displacement == 0 {
             return memory.base;
         }
@@ -147,7 +147,7 @@ impl Lowerer<'_> {
         self.displaced(site.first, (lane * site.stride + scalars) * site.bytes())
     }
 
-    fn fetch(&mut self, code: Code, memory: Memory) -> Var {
+    pub(super) fn fetch(&mut self, code: Code, memory: Memory) -> Var {
         self.out.read(Class::Vector, &[Op::plain(code, [Write(RESULT, Whole), At(memory)])])
     }
 
@@ -189,7 +189,8 @@ impl Lowerer<'_> {
                 };
                 first_lanes.zip(masks).map(masked).collect()
             }
-            masks => self.gather(this, &site, masks),
+            Some(masks) => self.gather_some(this, &site, &masks),
+            None => self.gather(this, &site),
         };
         if dtype != DType::Bool {
             return Value::Lanes(parts);
@@ -204,14 +205,19 @@ impl Lowerer<'_> {
     }
 
     fn load_contiguous(&mut self, site: &Site, lane: i64) -> Var {
+        let memory = self.lane(site, lane, 0);
         let code = match site.stored {
+            DType::F16 => {
+                let load = Op::plain(VEX_Vmovups_xmm_xmmm128, [Write(RESULT, Xmm), At(memory)]);
+                let packed = self.out.read(Class::Vector, &[load]);
+                return self.unpack_halves(packed);
+            }
             DType::Bool | DType::U8 => VEX_Vpmovzxbd_ymm_xmmm64,
             DType::I8 => VEX_Vpmovsxbd_ymm_xmmm64,
-            DType::U16 | DType::F16 | DType::BF16 => VEX_Vpmovzxwd_ymm_xmmm128,
+            DType::U16 | DType::BF16 => VEX_Vpmovzxwd_ymm_xmmm128,
             DType::I16 => VEX_Vpmovsxwd_ymm_xmmm128,
             _ => VEX_Vmovups_ymm_ymmm256,
         };
-        let memory = self.lane(site, lane, 0);
         self.fetch(code, memory)
     }
 
@@ -253,96 +259,8 @@ impl Lowerer<'_> {
                 let order = self.out.doublewords([0, 3, 6, 2, 5, 1, 4, 7]);
                 self.out.two(VEX_Vpermps_ymm_ymm_ymmm256, order, mixed)
             }
-            // Broadcasts and blends are quicker than the gather instruction.
-            _ => {
-                let mut vector = None;
-                for lane in 0..counted {
-                    let memory = self.lane(site, first + lane, 0);
-                    let (scalar, place) = (
-                        self.fetch(broadcast_load(wide), memory),
-                        if wide { 3 << (2 * lane) } else { 1 << lane },
-                    );
-                    vector = Some(vector.map_or(scalar, |vector| {
-                        self.out.two_with(VEX_Vblendps_ymm_ymm_ymmm256_imm8, vector, scalar, place)
-                    }));
-                }
-                vector.unwrap_or_else(|| self.out.splat(true, 0))
-            }
+            _ => self.assemble(wide, counted, |this, lane| this.lane(site, first + lane, 0)),
         }
-    }
-
-    /// Each lane's distance from `site.first`, in scalars and 64 bits.
-    fn offsets(&mut self, this: Reg, site: &Site) -> Parts {
-        let count = self.part_count(this, true);
-        let mut offsets: Parts =
-            (0..count).map(|part| self.lane_numbers(true, part, site.stride)).collect();
-        for (position, &(x, stride)) in site.varying.iter().enumerate() {
-            let (dtype, parts, factor) =
-                (self.kernel.dtype(x), self.parts(this, x), self.out.splat(true, stride as u64));
-            let indices =
-                self.cast(&parts, dtype, DType::I64, count).expect("indices are integers");
-            for (offset, index) in offsets.iter_mut().zip(indices) {
-                let term = match i32::try_from(stride) {
-                    Ok(1) => index,
-                    Ok(_) if dtype == DType::I32 => {
-                        self.out.two(VEX_Vpmuldq_ymm_ymm_ymmm256, index, factor)
-                    }
-                    _ => self
-                        .binary_part(BinaryOp::Mul, DType::I64, index, factor)
-                        .expect("integers multiply"),
-                };
-                *offset = if position == 0 && site.stride == 0 {
-                    term
-                } else {
-                    self.out.two(VEX_Vpaddq_ymm_ymm_ymmm256, term, *offset)
-                };
-            }
-        }
-        offsets
-    }
-
-    fn gather(&mut self, this: Reg, site: &Site, masks: Option<Parts>) -> Parts {
-        let (wide, base) = (is_wide(site.stored), self.as_pointer(site.first));
-        let (zero, ones) = (self.out.splat(true, 0), self.out.splat(true, u64::MAX));
-        let mask = |part: usize| masks.as_ref().map_or(ones, |masks| masks[part]);
-        let gather = |this: &mut Self, code, view: View, index, mask| {
-            // The instruction clears its mask, and waits for what its result held before.
-            let (mask, memory) = (
-                this.out.mutable(mask),
-                Memory { base, index: Some(index), scale: site.bytes() as u8, displacement: 0 },
-            );
-            let steps = [
-                Op::Copy { to: RESULT, from: zero },
-                Op::plain(code, [Modify(RESULT, view), At(memory), Modify(mask, view)]),
-            ];
-            this.out.read(Class::Vector, &steps)
-        };
-        if let (&[(x, 1)], 0, false) = (&site.varying[..], site.stride, wide)
-            && self.kernel.dtype(x) == DType::I32
-        {
-            let indices = self.parts(this, x).into_iter().enumerate();
-            return indices
-                .map(|(part, index)| {
-                    gather(self, VEX_Vgatherdps_ymm_vm32y_ymm, Whole, index, mask(part))
-                })
-                .collect();
-        }
-        let offsets = self.offsets(this, site);
-        if wide {
-            let offsets = offsets.into_iter().enumerate();
-            return offsets
-                .map(|(part, index)| {
-                    gather(self, VEX_Vgatherqpd_ymm_vm64y_ymm, Whole, index, mask(part))
-                })
-                .collect();
-        }
-        let joined = |(part, pair): (usize, &[Var])| {
-            let upper_mask = if masks.is_some() { self.out.upper_half(mask(part)) } else { ones };
-            let low = gather(self, VEX_Vgatherqps_xmm_vm64y_xmm, Xmm, pair[0], mask(part));
-            let high = gather(self, VEX_Vgatherqps_xmm_vm64y_xmm, Xmm, pair[1], upper_mask);
-            self.out.join(low, high)
-        };
-        offsets.chunks(2).enumerate().map(joined).collect()
     }
 
     fn lanewise(&mut self, this: Reg, site: &Site, is_store: bool) {
@@ -437,6 +355,9 @@ impl Lowerer<'_> {
 
     /// The low one or two bytes of each lane, side by side.
     fn packed(&mut self, part: Var, bytes: usize) -> Var {
+        if let (2, Some(&packed)) = (bytes, self.packed_halves.get(&part)) {
+            return packed;
+        }
         let order =
             self.out.splat(true, if bytes == 1 { 0x0c08_0400 } else { 0x0d0c_0908_0504_0100 });
         let halves = self.out.two(VEX_Vpshufb_ymm_ymm_ymmm256, part, order);

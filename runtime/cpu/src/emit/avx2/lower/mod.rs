@@ -6,6 +6,8 @@
 //! vary live in general registers, and other values that do not vary fill all lanes of a vector.
 
 mod cast;
+mod divide;
+mod gather;
 mod general;
 mod interleave;
 mod loops;
@@ -20,6 +22,7 @@ use ferrax_compiler::kernel::{Inst, Kernel};
 use ferrax_ir::scalar::Reg;
 use ferrax_ir::{DType, Kinds};
 use iced_x86::Code::*;
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use self::writer::{RESULT, Writer};
@@ -60,6 +63,8 @@ struct Lowerer<'a> {
     first_lane: usize,
     /// In the loop that takes what is left, how many lanes still count.
     limit: Option<Var>,
+    /// For a vector of `F16`s in 32-bit lanes, the same side by side, where that is at hand.
+    packed_halves: FxHashMap<Var, Var>,
 }
 
 pub fn lower(expanded: &Expanded, streamed: &[u32]) -> Listing {
@@ -77,6 +82,7 @@ pub fn lower(expanded: &Expanded, streamed: &[u32]) -> Listing {
         groups: 1,
         first_lane: 0,
         limit: None,
+        packed_halves: FxHashMap::default(),
     };
     lowerer.block(0..kernel.code.len());
     if !streamed.is_empty() {

@@ -194,7 +194,7 @@ impl Lowerer<'_> {
         let (known, xs, ys) =
             (self.constant(y), self.parts_as(this, x, wide), self.parts_as(this, y, wide));
         if matches!((op, dtype), (Div | Rem, I32 | U32)) {
-            return self.divide(op, dtype, &xs, &ys, self.part_count(this, true));
+            return self.divide(this, op, [&xs, &ys], known);
         }
         let bound =
             known.map(
@@ -354,34 +354,5 @@ impl Lowerer<'_> {
             Comparison::Le => self.out.two(sized(GREATER, dtype), x, y),
         };
         if matches!(op, Comparison::Ne | Comparison::Le) { self.not(mask) } else { mask }
-    }
-
-    /// A quotient of 32-bit integers is never so near a whole number that a double rounds to it.
-    fn divide(
-        &mut self,
-        op: BinaryOp,
-        dtype: DType,
-        xs: &[Var],
-        ys: &[Var],
-        wide_count: usize,
-    ) -> Option<Parts> {
-        let (dividends, divisors) =
-            (self.cast(xs, dtype, F64, wide_count)?, self.cast(ys, dtype, F64, wide_count)?);
-        let exact: Parts = dividends
-            .into_iter()
-            .zip(divisors)
-            .map(|(x, y)| self.out.two(VEX_Vdivpd_ymm_ymm_ymmm256, x, y))
-            .collect();
-        let quotients = self.wrapped_to_doublewords(&exact);
-        let zero = self.out.splat(true, 0);
-        let finish = |i: usize| {
-            if op == BinaryOp::Div {
-                let by_zero = self.out.two(EQUAL[0], ys[i], zero);
-                return self.out.two(OR, quotients[i], by_zero);
-            }
-            let taken = self.out.two(VEX_Vpmulld_ymm_ymm_ymmm256, quotients[i], ys[i]);
-            self.out.two(SUBTRACT[0], xs[i], taken)
-        };
-        Some((0..xs.len()).map(finish).collect())
     }
 }
