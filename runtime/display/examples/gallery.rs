@@ -24,7 +24,7 @@ fn table<T>(rows: usize, columns: usize, value: impl Fn(f32, f32) -> T) -> Vec<T
 }
 
 fn show(title: &str, dtype_name: &str, shape: &[usize], elements: Elements) {
-    let array = HostArray { dtype_name, device: "cpu:0", shape, elements };
+    let array = HostArray { dtype_name, device: "cpu:0", shape, elements, placement: None };
     let mut html = String::new();
     let times = (0..7).map(|_| {
         let start = Instant::now();

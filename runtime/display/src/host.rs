@@ -5,6 +5,7 @@ use half::{bf16, f16};
 use multiversion::multiversion;
 
 use crate::summary::{Kind, Number};
+use crate::view::{Placement, Run, View};
 
 /// An array in host memory.
 #[derive(Clone, Copy, Debug)]
@@ -13,9 +14,11 @@ pub struct HostArray<'a> {
     pub device: &'a str,
     pub shape: &'a [usize],
     pub elements: Elements<'a>,
+    /// `None` if the elements are exactly the array's, in row-major order.
+    pub placement: Option<Placement<'a>>,
 }
 
-/// Contiguous, row-major elements.
+/// The memory that an array lies in.
 #[derive(Clone, Copy, Debug)]
 pub enum Elements<'a> {
     /// Any byte other than zero is true.
@@ -47,10 +50,10 @@ pub(crate) fn element_count(shape: &[usize]) -> Option<usize> {
 }
 
 impl Elements<'_> {
-    /// The number of elements, and their bytes in all.
+    /// The number of elements, and the bytes of one.
     pub(crate) fn size(self) -> (usize, usize) {
         fn size<T>(values: &[T]) -> (usize, usize) {
-            (values.len(), size_of_val(values))
+            (values.len(), size_of::<T>())
         }
         match self {
             Self::Bool(v) | Self::U8(v) => size(v),
@@ -103,6 +106,7 @@ impl Elements<'_> {
 /// Elements of any dtype, read a block at a time as `f64`.
 pub(crate) struct Source<'a> {
     pub elements: Elements<'a>,
+    pub view: View,
     /// Subtracted from 64-bit integers before they are rounded.
     pub origin: i128,
     /// The extremes of 64-bit integers, which rounding would lose.
@@ -110,10 +114,10 @@ pub(crate) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(elements: Elements<'a>) -> Self {
+    pub fn new(elements: Elements<'a>, view: View) -> Self {
         let wide_range = match elements {
-            Elements::I64(values) => integer_range(values),
-            Elements::U64(values) => integer_range(values),
+            Elements::I64(values) => integer_range(values, &view),
+            Elements::U64(values) => integer_range(values, &view),
             _ => None,
         };
         // The extreme nearer to zero: subtracting it brings every element closer to zero.
@@ -121,11 +125,20 @@ impl<'a> Source<'a> {
             .map(|[min, max]| 0.clamp(min, max))
             .filter(|origin| origin.abs() > 1 << (f64::MANTISSA_DIGITS - 1))
             .unwrap_or(0);
-        Self { elements, origin, wide_range }
+        Self { elements, view, origin, wide_range }
+    }
+
+    /// The same elements in another order.
+    pub fn with_view(&self, view: View) -> Self {
+        Self { view, ..*self }
+    }
+
+    pub fn get(&self, position: usize) -> Number {
+        self.elements.get(self.view.place(position))
     }
 
     pub fn len(&self) -> usize {
-        self.elements.size().0
+        self.view.len()
     }
 
     /// The exact extremes, given those of the loaded values.
@@ -143,37 +156,53 @@ impl<'a> Source<'a> {
 
     /// Fills `out` with the elements from `start` on.
     pub fn load(&self, start: usize, out: &mut [f64]) {
+        for (position, run) in self.view.runs(start..start + out.len()) {
+            self.load_run(run, &mut out[position - start..][..run.count]);
+        }
+    }
+
+    fn load_run(&self, run: Run, out: &mut [f64]) {
         #[multiversion(targets("x86_64+avx2"))]
-        fn map<T: Copy, F: Fn(T) -> f64>(values: &[T], out: &mut [f64], convert: F) {
-            for (slot, &value) in out.iter_mut().zip(values) {
-                *slot = convert(value);
+        fn map<T: Copy, F: Fn(T) -> f64>(values: &[T], run: Run, out: &mut [f64], convert: F) {
+            if run.stride == 1 {
+                for (slot, &value) in out.iter_mut().zip(&values[run.start..]) {
+                    *slot = convert(value);
+                }
+            } else {
+                for (slot, at) in out.iter_mut().zip(run.places()) {
+                    *slot = convert(values[at]);
+                }
             }
         }
-        let at = start..start + out.len();
         match self.elements {
-            Elements::Bool(v) => map(&v[at], out, |x| f64::from(x.min(1))),
-            Elements::I8(v) => map(&v[at], out, f64::from),
-            Elements::I16(v) => map(&v[at], out, f64::from),
-            Elements::I32(v) => map(&v[at], out, f64::from),
-            Elements::I64(v) => map(&v[at], out, |x| (x - self.origin as i64) as f64),
-            Elements::U8(v) => map(&v[at], out, f64::from),
-            Elements::U16(v) => map(&v[at], out, f64::from),
-            Elements::U32(v) => map(&v[at], out, f64::from),
-            Elements::U64(v) => map(&v[at], out, |x| (x - self.origin as u64) as f64),
-            Elements::F16(v) => v[at].convert_to_f64_slice(out),
-            Elements::BF16(v) => map(&v[at], out, |x| x.to_f32().into()),
-            Elements::F32(v) => map(&v[at], out, f64::from),
-            Elements::F64(v) => out.copy_from_slice(&v[at]),
-            Elements::C64(v) => map(&v[at], out, |z| squared_norm(z.map(f64::from)).sqrt()),
-            Elements::C128(v) => map(&v[at], out, magnitude),
+            Elements::Bool(v) => map(v, run, out, |x| f64::from(x.min(1))),
+            Elements::I8(v) => map(v, run, out, f64::from),
+            Elements::I16(v) => map(v, run, out, f64::from),
+            Elements::I32(v) => map(v, run, out, f64::from),
+            Elements::I64(v) => map(v, run, out, |x| (x - self.origin as i64) as f64),
+            Elements::U8(v) => map(v, run, out, f64::from),
+            Elements::U16(v) => map(v, run, out, f64::from),
+            Elements::U32(v) => map(v, run, out, f64::from),
+            Elements::U64(v) => map(v, run, out, |x| (x - self.origin as u64) as f64),
+            Elements::F16(v) if run.stride == 1 => {
+                v[run.start..][..run.count].convert_to_f64_slice(out)
+            }
+            Elements::F16(v) => map(v, run, out, f64::from),
+            Elements::BF16(v) => map(v, run, out, |x| x.to_f32().into()),
+            Elements::F32(v) => map(v, run, out, f64::from),
+            Elements::F64(v) => map(v, run, out, |x| x),
+            Elements::C64(v) => map(v, run, out, |z| squared_norm(z.map(f64::from)).sqrt()),
+            Elements::C128(v) => map(v, run, out, magnitude),
         }
     }
 }
 
-fn integer_range<T: Copy + Ord + Into<i128>>(values: &[T]) -> Option<[i128; 2]> {
-    let first = *values.first()?;
-    let range = values.iter().fold([first; 2], |[min, max], &x| [min.min(x), max.max(x)]);
-    Some(range.map(Into::into))
+fn integer_range<T: Copy + Ord + Into<i128>>(values: &[T], view: &View) -> Option<[i128; 2]> {
+    let view = view.in_memory_order();
+    let mut values =
+        view.runs(0..view.len()).flat_map(|(_, run)| run.places()).map(|at| values[at]);
+    let first = values.next()?;
+    Some(values.fold([first; 2], |[min, max], x| [min.min(x), max.max(x)]).map(Into::into))
 }
 
 fn squared_norm([re, im]: [f64; 2]) -> f64 {

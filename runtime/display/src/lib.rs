@@ -14,6 +14,7 @@
 //!     device: "cpu:0",
 //!     shape: &[20, 30],
 //!     elements: Elements::F32(&values),
+//!     placement: None,
 //! });
 //! assert!(html.unwrap().contains("<b>1 NaN</b> at [3, 5]"));
 //! ```
@@ -22,11 +23,13 @@ mod host;
 mod reduce;
 mod render;
 pub mod summary;
+mod view;
 
 pub use host::{Elements, HostArray};
-pub use reduce::{ShapeMismatch, summarize};
-pub use render::{key_html, summary_html, symbol_html};
+pub use reduce::{Error, Reading, summarize};
+pub use render::{key_html, sparkline_html, summary_html, symbol_html, values_html};
 pub use summary::Summary;
+pub use view::Placement;
 
 /// Up to this many elements, the plain `repr` says more than a card.
 const PLAIN_TEXT_ELEMENTS: usize = 16;
@@ -44,5 +47,5 @@ pub fn array_html(array: &HostArray<'_>) -> Option<String> {
     if stays_plain_text(array.shape) {
         return None;
     }
-    summarize(array).ok().map(|summary| summary_html(&summary))
+    summarize(array, &Reading::default()).ok().map(|summary| summary_html(&summary))
 }

@@ -20,7 +20,7 @@ pub struct Summary {
     pub negative_infinity: Option<Tally>,
     /// Absent for an empty array.
     pub corners: Option<Corners>,
-    /// Absent for an empty array.
+    /// Absent for an empty array, or if none was asked for.
     pub picture: Option<Picture>,
 }
 
@@ -45,7 +45,7 @@ pub enum Number {
 
 impl Number {
     /// The nearest `f64` to this number's signed distance from `origin`.
-    pub(crate) fn offset_from(self, origin: i128) -> f64 {
+    pub fn offset_from(self, origin: i128) -> f64 {
         match self {
             Self::Bool(value) => f64::from(value),
             Self::Integer(value) => (value - origin) as f64,

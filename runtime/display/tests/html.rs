@@ -9,7 +9,13 @@ const ORANGE: [u8; 4] = [240, 88, 24, 255];
 const BLUE: [u8; 4] = [24, 120, 240, 255];
 
 fn try_card(shape: &[usize], elements: Elements) -> Option<String> {
-    array_html(&HostArray { dtype_name: "dtype", device: "cpu:0", shape, elements })
+    array_html(&HostArray {
+        dtype_name: "dtype",
+        device: "cpu:0",
+        shape,
+        elements,
+        placement: None,
+    })
 }
 
 fn card(shape: &[usize], elements: Elements) -> String {
@@ -86,7 +92,13 @@ fn cards_without_values_are_a_header() {
 #[test]
 fn names_are_escaped() {
     let (name, elements) = ("<i a=\"&\">", Elements::U8(&[0; 20]));
-    let array = array_html(&HostArray { dtype_name: name, device: name, shape: &[20], elements });
+    let array = array_html(&HostArray {
+        dtype_name: name,
+        device: name,
+        shape: &[20],
+        elements,
+        placement: None,
+    });
     for html in [array.unwrap(), symbol_html(name, &[name])] {
         assert_eq!(html.matches("&lt;i a=&quot;&amp;&quot;&gt;").count(), 2);
         assert!(!html.contains(name));

@@ -1,11 +1,15 @@
 //! The reduction, against known values and plain one-element-at-a-time references.
 
 use ferrax_display::summary::{Finite, Number, Picture, Planes, Tally};
-use ferrax_display::{Elements, HostArray, Summary, summarize};
+use ferrax_display::{Elements, Error, HostArray, Placement, Reading, Summary, summarize};
 use half::{bf16, f16};
 
 fn summary(shape: &[usize], elements: Elements) -> Summary {
-    summarize(&HostArray { dtype_name: "t", device: "d", shape, elements }).unwrap()
+    summarize(
+        &HostArray { dtype_name: "t", device: "d", shape, elements, placement: None },
+        &Reading::default(),
+    )
+    .unwrap()
 }
 
 fn finite(values: &[f64]) -> Finite {
@@ -240,8 +244,79 @@ fn only_values_in_a_colour_range_make_an_image() {
 #[test]
 fn elements_must_fill_the_shape() {
     for shape in [&[2, 2][..], &[usize::MAX, 3], &[0]] {
-        let array =
-            HostArray { dtype_name: "t", device: "d", shape, elements: Elements::U8(&[0; 3]) };
-        assert_eq!(summarize(&array).unwrap_err().elements, 3);
+        let array = HostArray {
+            dtype_name: "t",
+            device: "d",
+            shape,
+            elements: Elements::U8(&[0; 3]),
+            placement: None,
+        };
+        let refused = summarize(&array, &Reading::default());
+        assert!(matches!(refused, Err(Error::ShapeMismatch { elements: 3, .. })));
     }
+}
+
+#[test]
+fn a_view_gives_the_summary_of_its_dense_copy() {
+    // Whole numbers add exactly, so the order of reading cannot show in the cells.
+    let mut memory: Vec<f32> = (0..60_000).map(|at| (at * 7919 % 1013) as f32).collect();
+    for (at, bad) in [(777, f32::NAN), (30_001, f32::NAN), (450, f32::INFINITY), (9, f32::INFINITY)]
+    {
+        memory[at] = bad;
+    }
+    let views: [(&[usize], usize, &[isize]); 7] = [
+        (&[300, 200], 0, &[1, 300]),
+        (&[150, 1, 290], 305, &[300, 5, 1]),
+        (&[200], 177, &[300]),
+        (&[200, 300], 59_999, &[-300, -1]),
+        (&[100, 200, 3], 0, &[1, 100, 20_000]),
+        (&[10, 150, 40], 0, &[1, 10, 1500]),
+        (&[40, 800], 0, &[0, 1]),
+    ];
+    for (shape, offset, strides) in views {
+        let element = |mut position: usize| {
+            let mut at = offset as isize;
+            for (&size, stride) in shape.iter().zip(strides).rev() {
+                at += (position % size) as isize * stride;
+                position /= size;
+            }
+            memory[at as usize]
+        };
+        let dense: Vec<f32> = (0..shape.iter().product()).map(element).collect();
+        let (elements, placement) = (Elements::F32(&memory), Some(Placement { offset, strides }));
+        let array = HostArray { dtype_name: "t", device: "d", shape, elements, placement };
+        let mut actual = summarize(&array, &Reading::default()).unwrap();
+        let mut expected = summary(shape, Elements::F32(&dense));
+        let [ours, theirs] = [&mut actual, &mut expected].map(|s| s.finite.as_mut().unwrap());
+        assert_close(std::mem::take(&mut ours.deviation), std::mem::take(&mut theirs.deviation));
+        assert_close(std::mem::take(&mut ours.mean), std::mem::take(&mut theirs.mean));
+        // NaN differs from itself, but not in print.
+        assert!(format!("{actual:?}") == format!("{expected:?}"), "strides {strides:?}");
+    }
+}
+
+#[test]
+fn a_view_must_lie_inside_its_memory() {
+    for (offset, strides) in [(1, &[2, 1][..]), (0, &[-2, 1]), (0, &[1])] {
+        let (elements, placement) = (Elements::U8(&[0; 4]), Some(Placement { offset, strides }));
+        let array = HostArray { dtype_name: "t", device: "d", shape: &[2, 2], elements, placement };
+        assert!(summarize(&array, &Reading::default()).is_err());
+    }
+}
+
+#[test]
+fn threads_change_nothing_and_a_long_pass_can_be_stopped() {
+    let mut values: Vec<f32> = (0..2_200_000).map(|at| (at % 1000) as f32).collect();
+    values[1_500_000] = f32::NEG_INFINITY;
+    values[2_199_000] = f32::NEG_INFINITY;
+    let (shape, elements) = (&[2200, 1000][..], Elements::F32(&values));
+    let array = HostArray { dtype_name: "t", device: "d", shape, elements, placement: None };
+    let shared = summarize(&array, &Reading { threads: 3, ..Reading::default() }).unwrap();
+    assert!(shared == summary(shape, elements));
+    let (finite, tally) = (shared.finite.unwrap(), shared.negative_infinity.unwrap());
+    assert_eq!((tally.count, tally.first), (2, 1_500_000));
+    assert_eq!(finite.histogram.iter().sum::<usize>(), 2_199_998);
+    assert_close(finite.mean, 499.5 * 2_200_000.0 / 2_199_998.0);
+    let stopped = Reading { should_stop: &|| true, ..Reading::default() };
+    assert_eq!(summarize(&array, &stopped), Err(Error::Stopped));
 }

@@ -100,6 +100,11 @@ impl CompensatedSum {
         self.sum = sum;
     }
 
+    /// Two numbers that add up to it, to carry into another sum without rounding.
+    pub fn parts(&self) -> [f64; 2] {
+        [self.sum, self.error]
+    }
+
     pub fn value(&self) -> f64 {
         self.sum + self.error
     }

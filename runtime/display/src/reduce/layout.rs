@@ -1,6 +1,6 @@
 //! Which axes of a shape are drawn, and which elements are listed.
 
-use crate::host::Elements;
+use crate::host::Source;
 use crate::summary::{Corners, Kind, Selection};
 
 /// A non-empty shape read as `[batch.., rows, columns, channels]`, ignoring axes of size one.
@@ -35,6 +35,12 @@ impl<'a> Layout<'a> {
         [self.size(self.row_axis), self.size(self.column_axis)]
     }
 
+    /// The source with rows and columns exchanged, if its planes are quicker to read that way.
+    pub fn by_columns<'s>(&self, source: &Source<'s>) -> Option<Source<'s>> {
+        let view = source.view.better_swapped(self.row_axis?, self.column_axis?)?;
+        Some(source.with_view(view))
+    }
+
     pub fn channels(&self) -> usize {
         self.size(self.channel_axis)
     }
@@ -53,16 +59,16 @@ impl<'a> Layout<'a> {
     }
 
     /// The corners of the first plane.
-    pub fn corners(&self, elements: Elements) -> Corners {
+    pub fn corners(&self, source: &Source) -> Corners {
         let [height, width] = self.extent();
         let rows = ends(height, 10, 3);
-        let columns = match elements.kind() {
+        let columns = match source.elements.kind() {
             _ if self.is_line() => ends(width, 32, 8),
             Kind::Complex => ends(width, 5, 2),
             _ => ends(width, 10, 3),
         };
         let positions = rows.iter().flat_map(|row| columns.iter().map(move |c| row * width + c));
-        let values = positions.map(|at| elements.get(at * self.channels())).collect();
+        let values = positions.map(|at| source.get(at * self.channels())).collect();
         Corners {
             selection: self.selection(0, false),
             rows: (!self.is_line()).then_some(rows),

@@ -4,41 +4,63 @@ mod block;
 mod layout;
 mod pool;
 mod statistics;
+mod tasks;
 
-use crate::host::{HostArray, Source, element_count};
+use crate::host::{HostArray, Source};
 use crate::summary::Summary;
+use crate::view::View;
 use layout::Layout;
 use statistics::Census;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot display {elements} elements as an array of shape {shape:?}")]
-pub struct ShapeMismatch {
-    pub shape: Vec<usize>,
-    pub elements: usize,
+pub enum Error {
+    #[error("cannot display {elements} elements as an array of shape {shape:?}")]
+    ShapeMismatch { shape: Vec<usize>, elements: usize },
+    #[error("the display was stopped")]
+    Stopped,
 }
 
-/// Reduces an array in a few passes, with working memory that does not grow with it.
-pub fn summarize(array: &HostArray<'_>) -> Result<Summary, ShapeMismatch> {
-    let (elements, bytes) = array.elements.size();
-    let shape = array.shape.to_vec();
-    if element_count(&shape) != Some(elements) {
-        return Err(ShapeMismatch { shape, elements });
+/// How to go about reading an array.
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    pub threads: usize,
+    pub with_picture: bool,
+    /// Asked on the calling thread between the pieces of a long pass.
+    pub should_stop: &'a dyn Fn() -> bool,
+}
+
+impl Default for Reading<'_> {
+    fn default() -> Self {
+        Self { threads: 1, with_picture: true, should_stop: &|| false }
     }
-    let source = Source::new(array.elements);
-    let census = Census::take(&source);
-    let layout = (elements > 0).then(|| Layout::of(array.shape));
+}
+
+/// Reduces an array in a few passes, and never copies it.
+pub fn summarize(array: &HostArray<'_>, reading: &Reading<'_>) -> Result<Summary, Error> {
+    let (elements, item_bytes) = array.elements.size();
+    let shape = array.shape.to_vec();
+    let Some(view) = View::new(&shape, array.placement, elements) else {
+        return Err(Error::ShapeMismatch { shape, elements });
+    };
+    let source = Source::new(array.elements, view);
+    let any_order = source.with_view(source.view.in_memory_order());
+    let census = Census::take(&any_order, reading)?;
+    let layout = (source.len() > 0).then(|| Layout::of(array.shape));
+    let drawn = layout.as_ref().filter(|_| reading.with_picture);
     Ok(Summary {
         dtype_name: array.dtype_name.to_owned(),
         device: array.device.to_owned(),
         shape,
-        bytes,
+        bytes: source.len().saturating_mul(item_bytes),
         kind: array.elements.kind(),
         origin: source.origin,
-        finite: statistics::finite(&source, &census),
+        finite: statistics::finite(&any_order, &census, reading)?,
         nan: census.nan,
         positive_infinity: census.positive_infinity,
         negative_infinity: census.negative_infinity,
-        corners: layout.as_ref().map(|layout| layout.corners(array.elements)),
-        picture: layout.map(|layout| pool::picture(&source, &census, &layout)),
+        corners: layout.as_ref().map(|layout| layout.corners(&source)),
+        picture: drawn
+            .map(|layout| pool::picture(&source, &census, layout, reading))
+            .transpose()?,
     })
 }

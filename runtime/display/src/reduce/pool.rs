@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::block::{self, BLOCK, NO_RANGE};
 use super::layout::Layout;
 use super::statistics::Census;
+use super::{Error, Reading};
 use crate::host::{Elements, Source};
 use crate::summary::{Envelope, Kind, Picture, Plane, Planes, Span};
 
@@ -13,9 +14,14 @@ const LINE_SPANS: usize = 400;
 /// Columns summed at once: enough to read memory in long runs, few enough to stay in cache.
 const STRIP: usize = 4096;
 
-pub fn picture(source: &Source, census: &Census, layout: &Layout) -> Picture {
+pub fn picture(
+    source: &Source,
+    census: &Census,
+    layout: &Layout,
+    reading: &Reading,
+) -> Result<Picture, Error> {
     if layout.is_line() {
-        return Picture::Line(line(source, census));
+        return line(source, census, reading).map(Picture::Line);
     }
     let [min, max] = census.range;
     let white = match source.elements {
@@ -25,15 +31,15 @@ pub fn picture(source: &Source, census: &Census, layout: &Layout) -> Picture {
         floats if floats.kind() == Kind::Float && min >= -0.01 && max <= 1.01 => Some(1.0),
         _ => None,
     };
-    let mut planes = planes(source, census, layout, white.is_some());
+    let mut planes = planes(source, census, layout, white.is_some(), reading)?;
     let Some(white) = white else {
-        return Picture::Heatmaps(planes);
+        return Ok(Picture::Heatmaps(planes));
     };
     let cells = planes.shown.iter_mut().flat_map(|plane| &mut plane.cells);
     for cell in cells.filter(|cell| cell.is_finite()) {
         *cell = (*cell / white).clamp(0.0, 1.0);
     }
-    Picture::Images(planes)
+    Ok(Picture::Images(planes))
 }
 
 /// One of `parts` nearly equal pieces of `0..size`.
@@ -41,7 +47,7 @@ fn piece(size: usize, parts: usize, index: usize) -> Range<usize> {
     index * size / parts..(index + 1) * size / parts
 }
 
-fn line(source: &Source, census: &Census) -> Vec<Span> {
+fn line(source: &Source, census: &Census, reading: &Reading) -> Result<Vec<Span>, Error> {
     let (parts, scale) = (source.len().min(LINE_SPANS), census.scale());
     let all_finite = census.finite == source.len();
     let span = |index| {
@@ -66,11 +72,17 @@ fn line(source: &Source, census: &Census) -> Vec<Span> {
         });
         Span { finite, has_nan, has_infinity }
     };
-    (0..parts).map(span).collect()
+    reading.map(parts, source.len(), span)
 }
 
 /// The first planes, the last, and those with the first value of each non-finite kind.
-fn planes(source: &Source, census: &Census, layout: &Layout, as_images: bool) -> Planes {
+fn planes(
+    source: &Source,
+    census: &Census,
+    layout: &Layout,
+    as_images: bool,
+    reading: &Reading,
+) -> Result<Planes, Error> {
     let extent @ [rows, columns] = layout.extent();
     let interleaved = layout.channels();
     let stride = rows * columns * interleaved;
@@ -93,14 +105,14 @@ fn planes(source: &Source, census: &Census, layout: &Layout, as_images: bool) ->
     let shown = chosen.into_iter().map(|plane| {
         let (start, channel) = (plane / per_entry * stride, plane % per_entry);
         if pooled.0 != start {
-            pooled = (start, block_means(source, census, start, layout, grid));
+            pooled = (start, entry_means(source, census, start, layout, grid, reading)?);
         }
-        Plane {
+        Ok(Plane {
             selection: layout.selection(start + channel, as_images),
             cells: pooled.1[channel..].iter().step_by(per_entry).copied().collect(),
-        }
+        })
     });
-    Planes { total, extent, grid, channels, shown: shown.collect() }
+    Ok(Planes { total, extent, grid, channels, shown: shown.collect::<Result<_, _>>()? })
 }
 
 /// Rows and columns of cells, few enough that even noise makes a small PNG.
@@ -118,17 +130,35 @@ fn grid(extent: [usize; 2], planes: usize, as_images: bool) -> [usize; 2] {
 }
 
 /// The cells of the batch entry at `start`, channels interleaved.
-fn block_means(
+fn entry_means(
     source: &Source,
     census: &Census,
     start: usize,
     layout: &Layout,
     grid: [usize; 2],
-) -> Vec<f64> {
-    let ([rows, columns], channels, scale) = (layout.extent(), layout.channels(), census.scale());
-    let width = columns * channels;
-    let mut cells = Vec::with_capacity(grid[0] * grid[1] * channels);
-    for band in (0..grid[0]).map(|index| piece(rows, grid[0], index)) {
+    reading: &Reading,
+) -> Result<Vec<f64>, Error> {
+    let ([rows, columns], channels) = (layout.extent(), layout.channels());
+    let Some(turned) = layout.by_columns(source) else {
+        return block_means(source, census, start, [rows, columns, channels], grid, reading);
+    };
+    let (extent, [high, wide]) = ([columns, rows, channels], grid);
+    let cells = block_means(&turned, census, start, extent, [wide, high], reading)?;
+    let cell = |at: usize| &cells[(at % wide * high + at / wide) * channels..][..channels];
+    Ok((0..high * wide).flat_map(cell).copied().collect())
+}
+
+fn block_means(
+    source: &Source,
+    census: &Census,
+    start: usize,
+    [rows, columns, channels]: [usize; 3],
+    grid: [usize; 2],
+    reading: &Reading,
+) -> Result<Vec<f64>, Error> {
+    let (width, scale) = (columns * channels, census.scale());
+    let bands = reading.map(grid[0], rows * width, |index| {
+        let band = piece(rows, grid[0], index);
         let mut sums = vec![0.0; grid[1] * channels];
         let (mut cell, mut cell_end) = (0, piece(columns, grid[1], 0).end);
         let strip_columns = STRIP / channels;
@@ -157,12 +187,13 @@ fn block_means(
                 column = end;
             }
         }
-        cells.extend(sums.into_iter().enumerate().map(|(at, sum)| {
+        let means = sums.into_iter().enumerate().map(|(at, sum)| {
             let count = band.len() * piece(columns, grid[1], at / channels).len();
             if sum.is_finite() { census.unscale_mean(sum / count as f64, scale) } else { sum }
-        }));
-    }
-    cells
+        });
+        means.collect::<Vec<_>>()
+    })?;
+    Ok(bands.concat())
 }
 
 /// A rectangle of elements no wider than `STRIP`.

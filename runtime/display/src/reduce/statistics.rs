@@ -1,6 +1,9 @@
 //! Two passes: counts, extremes and the sum; then the deviation and histogram, which need them.
 
+use std::ops::Range;
+
 use super::block::{self, BLOCK, CompensatedSum, NO_RANGE};
+use super::{Error, Reading};
 use crate::host::Source;
 use crate::summary::{Finite, Kind, Tally};
 
@@ -19,17 +22,35 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn take(source: &Source) -> Self {
+    pub fn take(source: &Source, reading: &Reading) -> Result<Self, Error> {
+        let pieces = reading.map_pieces(source.len(), |piece| Self::of_piece(source, piece))?;
+        let mut whole = Self::of_piece(source, 0..0);
+        for piece in &pieces {
+            whole.finite += piece.finite;
+            whole.range = [whole.range[0].min(piece.range[0]), whole.range[1].max(piece.range[1])];
+            merge(&mut whole.nan, piece.nan);
+            merge(&mut whole.positive_infinity, piece.positive_infinity);
+            merge(&mut whole.negative_infinity, piece.negative_infinity);
+        }
+        whole.sum = total(pieces.iter().map(|piece| piece.sum));
+        Ok(whole)
+    }
+
+    fn of_piece(source: &Source, piece: Range<usize>) -> Self {
         let (mut finite, mut range, mut sum) = (0, NO_RANGE, CompensatedSum::default());
         let (mut nan, mut positive_infinity, mut negative_infinity) = (None, None, None);
-        block::for_each(source, 0..source.len(), |start, values| {
+        block::for_each(source, piece, |start, values| {
             let mut block_sum = block::sum_of(values, |x| x);
             let kept: &[f64] = if block_sum.is_finite() {
                 values
             } else {
-                tally(&mut nan, start, values, f64::is_nan);
-                tally(&mut positive_infinity, start, values, |x| x == f64::INFINITY);
-                tally(&mut negative_infinity, start, values, |x| x == f64::NEG_INFINITY);
+                for (position, run) in source.view.runs(start..start + values.len()) {
+                    let values = &values[position - start..][..run.count];
+                    let place = |at| source.view.row_major(position + at);
+                    merge(&mut nan, tally(values, place, f64::is_nan));
+                    merge(&mut positive_infinity, tally(values, place, |x| x == f64::INFINITY));
+                    merge(&mut negative_infinity, tally(values, place, |x| x == f64::NEG_INFINITY));
+                }
                 let kept = block::retain_finite(values);
                 block_sum = block::sum_of(kept, |x| x);
                 kept
@@ -54,65 +75,95 @@ impl Census {
     }
 }
 
-fn tally(tally: &mut Option<Tally>, start: usize, values: &[f64], is: impl Fn(f64) -> bool) {
-    let count = values.iter().filter(|&&x| is(x)).count();
-    if let Some(tally) = tally {
-        tally.count += count;
-    } else if count > 0 {
-        *tally = values.iter().position(|&x| is(x)).map(|at| Tally { count, first: start + at });
-    }
+fn tally(
+    values: &[f64],
+    place: impl Fn(usize) -> usize,
+    is: impl Fn(f64) -> bool,
+) -> Option<Tally> {
+    let count = Some(values.iter().filter(|&&x| is(x)).count()).filter(|&count| count > 0)?;
+    values.iter().position(|&x| is(x)).map(|at| Tally { count, first: place(at) })
 }
 
-pub fn finite(source: &Source, census: &Census) -> Option<Finite> {
+fn merge(tally: &mut Option<Tally>, more: Option<Tally>) {
+    *tally = match (*tally, more) {
+        (Some(a), Some(b)) => Some(Tally { count: a.count + b.count, first: a.first.min(b.first) }),
+        (a, b) => a.or(b),
+    };
+}
+
+fn total(terms: impl Iterator<Item = f64>) -> f64 {
+    let mut sum = CompensatedSum::default();
+    terms.for_each(|term| sum.add(term));
+    sum.value()
+}
+
+pub fn finite(
+    source: &Source,
+    census: &Census,
+    reading: &Reading,
+) -> Result<Option<Finite>, Error> {
     if census.finite == 0 {
-        return None;
+        return Ok(None);
     }
     let count = census.finite as f64;
     let scale = census.scale();
-    let mut mean = rough_mean(source, census, scale);
+    let mut mean = rough_mean(source, census, scale, reading)?;
     let center = mean * scale;
-    let (mut drift, mut squares) = (CompensatedSum::default(), CompensatedSum::default());
-    let mut histogram = Histogram::new(source.elements.kind(), census);
     // Rounding in the first pass only shows when the values huddle far from zero.
     let one_signed = census.range[0] > 0.0 || census.range[1] < 0.0;
     let all_finite = census.finite == source.len();
-    block::for_each(source, 0..source.len(), |_, values| {
-        let values = if all_finite { values } else { block::retain_finite(values) };
-        if one_signed {
-            drift.add(block::sum_of(values, |x| x * scale - center));
-        }
-        squares.add(block::sum_of(values, |x| (x * scale - center) * (x * scale - center)));
-        histogram.add(values);
-    });
-    let drift = drift.value() / count;
+    let pieces = reading.map_pieces(source.len(), |piece| {
+        let (mut drift, mut squares) = (CompensatedSum::default(), CompensatedSum::default());
+        let mut histogram = Histogram::new(source.elements.kind(), census);
+        block::for_each(source, piece, |_, values| {
+            let values = if all_finite { values } else { block::retain_finite(values) };
+            if one_signed {
+                drift.add(block::sum_of(values, |x| x * scale - center));
+            }
+            squares.add(block::sum_of(values, |x| (x * scale - center) * (x * scale - center)));
+            histogram.add(values);
+        });
+        (drift.value(), squares.value(), histogram.counts())
+    })?;
+    let drift = total(pieces.iter().map(|(drift, ..)| *drift)) / count;
+    let squares = total(pieces.iter().map(|(_, squares, _)| *squares));
     if one_signed {
         mean = census.unscale_mean(center + drift, scale);
     }
-    let variance = (squares.value() / count - drift * drift).max(0.0);
+    let variance = (squares / count - drift * drift).max(0.0);
     let [min, max] = source.exact_range(census.range);
-    Some(Finite {
+    let in_bin = |bin| pieces.iter().map(|(.., counts)| counts[bin]).sum::<usize>();
+    Ok(Some(Finite {
         count: census.finite,
         min,
         max,
         mean,
         deviation: (variance.sqrt() / scale).min(f64::MAX),
-        histogram: histogram.counts(),
-    })
+        histogram: (0..pieces[0].2.len()).map(in_bin).collect(),
+    }))
 }
 
-fn rough_mean(source: &Source, census: &Census, scale: f64) -> f64 {
+fn rough_mean(
+    source: &Source,
+    census: &Census,
+    scale: f64,
+    reading: &Reading,
+) -> Result<f64, Error> {
     let count = census.finite as f64;
     // If the first sum overflowed or all but cancelled, add again, one element at a time.
     if census.sum.is_finite() && (census.sum / count * scale).abs() > 1e-11
         || census.range[0] == census.range[1]
     {
-        return census.unscale_mean(census.sum / count, 1.0);
+        return Ok(census.unscale_mean(census.sum / count, 1.0));
     }
-    let mut sum = CompensatedSum::default();
-    block::for_each(source, 0..source.len(), |_, values| {
-        block::retain_finite(values).iter().for_each(|x| sum.add(x * scale));
-    });
-    census.unscale_mean(sum.value() / count, scale)
+    let pieces = reading.map_pieces(source.len(), |piece| {
+        let mut sum = CompensatedSum::default();
+        block::for_each(source, piece, |_, values| {
+            block::retain_finite(values).iter().for_each(|x| sum.add(x * scale));
+        });
+        sum.parts()
+    })?;
+    Ok(census.unscale_mean(total(pieces.into_iter().flatten()) / count, scale))
 }
 
 struct Histogram {

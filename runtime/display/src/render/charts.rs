@@ -9,26 +9,30 @@ use crate::summary::{Envelope, Finite, Span, Summary};
 const DENSITY: u32 = 2;
 const HISTOGRAM_SIZE: [u32; 2] = [192, 64];
 const LINE_SIZE: [u32; 2] = [408, 144];
+const SPARKLINE_SIZE: [u32; 2] = [64, 14];
 
-pub fn histogram(finite: &Finite, origin: i128) -> String {
-    let counts = &finite.histogram;
+/// One towering bin, such as the zeros after a ReLU, would flatten the others.
+fn needs_logarithm(counts: &[usize]) -> bool {
     let tallest = counts.iter().copied().max().unwrap_or(0);
     let runner_up = counts.iter().copied().filter(|&count| count < tallest).max().unwrap_or(0);
-    // One towering bin, such as the zeros after a ReLU, would flatten the others.
-    let logarithmic = runner_up > 0 && tallest / runner_up >= 10;
+    runner_up > 0 && tallest / runner_up >= 10
+}
+
+fn range(finite: &Finite, origin: i128) -> [f64; 2] {
+    [finite.min, finite.max].map(|end| end.offset_from(origin))
+}
+
+fn draw_bars(finite: &Finite, origin: i128, shown: [u32; 2]) -> Canvas {
+    let counts = &finite.histogram;
+    let (tallest, logarithmic) =
+        (counts.iter().copied().max().unwrap_or(0), needs_logarithm(counts));
     let measure = |count: usize| {
         if logarithmic { (count as f64).ln_1p() } else { count as f64 }
     };
-    let range = [finite.min, finite.max].map(|end| end.offset_from(origin));
-    let zero = fraction(-origin as f64, range);
-
-    let ends = text::ends(origin, range);
-    // Long labels widen the chart, so that they stay under its ends.
-    let labels_width = 7 * (ends[0].len() + ends[1].len()) as u32 + 72;
-    let shown = [HISTOGRAM_SIZE[0].max(labels_width), HISTOGRAM_SIZE[1]];
+    let zero = fraction(-origin as f64, range(finite, origin));
     let size = shown.map(|side| side * DENSITY);
     let [width, height] = size.map(|side| side as i32);
-    let canvas = Canvas::draw(size, |pen| {
+    Canvas::draw(size, |pen| {
         let (floor, bins) = (height - 2, counts.len() as i32);
         pen.rectangle(0..width, floor..height, color::RULE);
         for (bin, &count) in (0..).zip(counts).filter(|(_, count)| **count > 0) {
@@ -40,21 +44,32 @@ pub fn histogram(finite: &Finite, origin: i128) -> String {
             let across = bin * width / bins..(bin + 1) * width / bins - gap;
             pen.rectangle(across, floor - bar..floor, hue);
         }
-    });
+    })
+}
 
+pub fn sparkline(finite: &Finite, origin: i128) -> String {
+    html::image(&draw_bars(finite, origin, SPARKLINE_SIZE).png(), SPARKLINE_SIZE, "Histogram")
+}
+
+pub fn histogram(finite: &Finite, origin: i128) -> String {
+    let ends = text::ends(origin, range(finite, origin));
+    // Long labels widen the chart, so that they stay under its ends.
+    let labels_width = 7 * (ends[0].len() + ends[1].len()) as u32 + 72;
+    let shown = [HISTOGRAM_SIZE[0].max(labels_width), HISTOGRAM_SIZE[1]];
+    let canvas = draw_bars(finite, origin, shown);
     let alt = format!("Histogram from {} to {}", ends[0], ends[1]);
     format!(
         "<div style=\"width:{}px\">{}{}</div>",
         shown[0],
         html::image(&canvas.png(), shown, &alt),
-        html::axis(&ends, if logarithmic { "log counts" } else { "counts" })
+        html::axis(&ends, if needs_logarithm(&finite.histogram) { "log counts" } else { "counts" })
     )
 }
 
 pub fn line(spans: &[Span], summary: &Summary) -> String {
     let length: usize = summary.shape.iter().product();
     let finite = summary.finite.as_ref();
-    let range = finite.map(|f| [f.min, f.max].map(|end| end.offset_from(summary.origin)));
+    let range = finite.map(|finite| range(finite, summary.origin));
     let canvas = draw_line(spans, range.unwrap_or([0.0; 2]), summary.origin);
     let mut alt = format!("Line of {} values", text::count(length));
     let mut scale = String::new();

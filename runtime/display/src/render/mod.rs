@@ -32,6 +32,17 @@ pub fn summary_html(summary: &Summary) -> String {
     card(&summary.dtype_name, &summary.shape, &[&size, &summary.device], &body)
 }
 
+/// The non-finite counts and corner values alone, for a row of a table to open on.
+pub fn values_html(summary: &Summary) -> String {
+    non_finite(summary) + &summary.corners.as_ref().map(corners::html).unwrap_or_default()
+}
+
+/// A histogram as small as a word, or nothing if the finite values are all equal.
+pub fn sparkline_html(summary: &Summary) -> String {
+    let varied = summary.finite.as_ref().filter(|finite| finite.min != finite.max);
+    varied.map(|finite| charts::sparkline(finite, summary.origin)).unwrap_or_default()
+}
+
 /// The card of a traced value, whose sizes may be expressions and whose elements are unknown.
 pub fn symbol_html(dtype_name: &str, shape: &[impl AsRef<str>]) -> String {
     let shape: Vec<&str> = shape.iter().map(AsRef::as_ref).collect();
