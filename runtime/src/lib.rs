@@ -28,6 +28,7 @@ mod transfer;
 pub use compiled::Compiled;
 pub use device::{backend, check_device, default_device};
 pub use eager::{EAGER, dense};
+pub use ferrax_cpu as cpu;
 pub use ferrax_ir as ir;
 pub use host::{Host, poll, set_host, unlocked};
 pub use interop::{Scalar, from_ndarray, to_ndarray};

@@ -36,7 +36,7 @@ mod fork;
 mod interpret;
 mod library;
 mod math;
-mod memory_limit;
+pub mod memory_limit;
 mod pool;
 mod streaming;
 #[cfg(test)]
@@ -46,3 +46,5 @@ mod workers;
 
 pub use code::Engine;
 pub use execute::{Cpu, backend};
+pub use pool::{release_resting, resting_bytes};
+pub use workers::count as thread_count;

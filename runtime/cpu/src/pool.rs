@@ -25,8 +25,6 @@ const MOST_RESTING_WHILE_GROWING: usize = 256 << 20;
 const UNSWEPT: usize = 8 << 20;
 /// A block that rests through a whole period is given back.
 const SWEEP_PERIOD: Duration = Duration::from_secs(2);
-/// From here a new block is worth asking the system whether it has the room.
-const SMALLEST_CHECKED: usize = 256 << 20;
 
 /// Uninitialised memory, aligned to a cache line unless it is tiny.
 #[inline]
@@ -34,6 +32,7 @@ pub fn allocate(bytes: usize) -> Result<Buffer> {
     if bytes <= LARGEST_ON_HEAP {
         return Buffer::heap(bytes);
     }
+    memory_limit::check_setting()?;
     let address = take(bytes).ok_or(Error::OutOfMemory { bytes })?;
     // SAFETY: the block is ours alone, large enough and aligned, and `release` takes it back.
     Ok(unsafe { Buffer::owned(address, bytes, Device::Cpu, release) })
@@ -63,13 +62,27 @@ fn take(bytes: usize) -> Option<NonNull<u8>> {
     pool.lent += size;
     drop(pool);
     drop(evicted);
-    let fits =
-        bytes < SMALLEST_CHECKED || memory_limit::available().is_none_or(|free| bytes <= free);
+    // A class is up to an eighth larger than its request, but only pages that are written count.
+    let fits = memory_limit::admit(bytes) || release_resting() > 0 && memory_limit::admit(bytes);
     let block = fits.then(|| Block::new(size)).flatten();
+    if let Some(block) = block.as_ref().filter(|_| size >= SMALLEST_MAPPED) {
+        memory_limit::promise(block.address.as_ptr(), bytes);
+    }
     if block.is_none() {
         lock().lent -= size;
     }
     block.map(Block::into_address)
+}
+
+/// The memory that no array uses, and that is kept for the next.
+pub fn resting_bytes() -> usize {
+    lock().resting
+}
+
+/// Gives all of that back to the system, and returns how much it was.
+pub fn release_resting() -> usize {
+    let evicted = lock().trim(0);
+    evicted.iter().map(|resting| resting.block.size).sum()
 }
 
 unsafe fn release(address: NonNull<u8>, bytes: usize) {
@@ -235,6 +248,7 @@ impl Drop for Block {
                     Layout::from_size_align_unchecked(self.size, CACHE_LINE),
                 );
             } else {
+                memory_limit::forget(self.address.as_ptr());
                 libc::munmap(self.address.as_ptr().cast(), self.size);
             }
         }

@@ -30,6 +30,11 @@ class Device:
     def __str__(self) -> str:
         return f"{self.platform}:{self.id}"
 
+    def _repr_html_(self) -> str:
+        from ferrax._display import devices
+
+        return devices.as_html(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return get_device, (str(self),)
 

@@ -1,7 +1,7 @@
 """The pieces that all displays are made of.
 
 All of it passes JupyterLab's sanitizer, sets no text colour, holds no ids, and reads well with no
-CSS. Only `escape` and `code` take plain text: the other functions take markup.
+CSS. Only `escape`, `code` and `prose` take plain text: the other functions take markup.
 """
 
 import html
@@ -32,6 +32,11 @@ def escape(text: object, most: int = 200) -> str:
 def code(text: object, most: int = 200) -> str:
     """Users' text in a fixed-width font."""
     return f'<span style="{_MONOSPACE}">{escape(text, most)}</span>'
+
+
+def prose(text: str) -> str:
+    """A sentence, in which backticks mark code."""
+    return "".join((code if at % 2 else escape)(part) for at, part in enumerate(text.split("`")))
 
 
 def faint(content: str) -> str:

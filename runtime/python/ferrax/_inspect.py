@@ -30,6 +30,11 @@ class Jaxpr:
     def __repr__(self) -> str:
         return str(self._staged.program)
 
+    def _repr_html_(self) -> str:
+        from ferrax._display import programs
+
+        return programs.as_html(self._staged.program)
+
 
 def _shapes(staged: Staged) -> PyTree:
     structs = [ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in staged.out_types]

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ferrax import _tracebacks
 from ferrax._config import Override
 from ferrax._devices import devices
 
@@ -17,7 +18,6 @@ _INERT: dict[str, Any] = {
     "persistent_cache_enable_xla_caches": None,
     "persistent_cache_min_compile_time_secs": 1.0,
     "persistent_cache_min_entry_size_bytes": 0,
-    "traceback_filtering": "auto",
 }
 _FIXED = {
     "debug_infs": False,
@@ -27,12 +27,14 @@ _FIXED = {
     "legacy_prng_key": "allow",
     "num_cpu_devices": 1,
 }
-values = _INERT | _FIXED
+values = _INERT | _FIXED | {"traceback_filtering": _tracebacks.default_mode()}
 
 
 def write(name: str, value: Any) -> None:
     if name in _FIXED and value != _FIXED[name]:
         raise NotImplementedError(f"ferrax supports only jax_{name}={_FIXED[name]!r}.")
+    if name == "traceback_filtering" and value not in _tracebacks.MODES:
+        raise ValueError(f"jax_{name} must be one of {_tracebacks.MODES}, but got {value!r}.")
     if name.startswith("platform") and value:
         devices("cpu" if "cpu" in value.split(",") else value)
     values[name] = value

@@ -18,10 +18,15 @@ def is_ours(code: CodeType) -> bool:
     return code.co_filename.startswith(_PACKAGE)
 
 
+def running_shell() -> Any:
+    """IPython's shell, or None."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
 def locate(code: CodeType, offset: int) -> str:
     lines = (line for start, end, line in code.co_lines() if start <= offset < end)
     line = next(lines, None) or code.co_firstlineno
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    shell = running_shell()
     cell = shell and shell.compile.format_code_name(code.co_filename)
     return f"{' '.join(cell)}, line {line}" if cell else f"{code.co_filename}:{line}"
 

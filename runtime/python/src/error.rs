@@ -4,8 +4,8 @@ use std::convert::Infallible;
 
 use ferrax_runtime::ir::Error;
 use pyo3::exceptions::{
-    PyIndexError, PyMemoryError, PyNameError, PyNotImplementedError, PyOverflowError,
-    PyRuntimeError, PyTypeError, PyValueError,
+    PyIndexError, PyNameError, PyNotImplementedError, PyOverflowError, PyRuntimeError, PyTypeError,
+    PyValueError,
 };
 use pyo3::prelude::*;
 use pyo3::{CastError, CastIntoError};
@@ -37,7 +37,7 @@ impl From<Error> for Failure {
             Error::Name(_) => PyNameError::new_err(message()),
             Error::Unsupported(_) => PyNotImplementedError::new_err(message()),
             Error::Runtime(_) => PyRuntimeError::new_err(message()),
-            Error::OutOfMemory { .. } => PyMemoryError::new_err(message()),
+            Error::OutOfMemory { bytes } => crate::memory::out_of_memory(&error, bytes),
             Error::Escaped { .. } => raise("UnexpectedTracerError", message()),
             Error::Host(error) => error
                 .downcast()

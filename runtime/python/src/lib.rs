@@ -8,6 +8,7 @@ mod error;
 mod jit;
 mod kernel;
 mod linalg;
+mod memory;
 mod program;
 mod state;
 mod transform;
@@ -42,6 +43,12 @@ mod _core {
         },
         tree::{TreeDef, flatten, tree_registry},
         types::{ArrayType, NamedSize},
+    };
+
+    #[pymodule_export]
+    use crate::{
+        array::{Digest, digest},
+        memory::{buffer_of, host_memory, reachable, release_host_pool, thread_count},
     };
 
     #[pymodule_init]

@@ -38,7 +38,9 @@ class ResultHook(DisplayHook):
     def compute_format_data(self, result: Any) -> Any:
         """Asking a dozen formatters about a plain value is much of the cost of a quick cell."""
         display, kind = self.shell.display_formatter, type(result)
-        if kind in _WITHOUT_RICH_METHODS:
+        # Once arrays are loaded, containers of them get a table.
+        has_table = getattr(display.format, "applies_to", None)
+        if kind in _WITHOUT_RICH_METHODS and not (has_table and has_table(result)):
             formatters = dict(display.formatters)
             plain = formatters.pop("text/plain", None)
             others = (display.ipython_display_formatter, display.mimebundle_formatter)

@@ -1,36 +1,95 @@
-//! Hands an array to the display crate.
+//! Hands an array to the display crate. Nothing here traces, compiles or copies on the host.
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
 
 use bytemuck::cast_slice;
-use ferrax_display::{Elements, HostArray, array_html, key_html, stays_plain_text, symbol_html};
-use ferrax_runtime::ir::{self, DType};
-use ferrax_runtime::{duplicate, unlocked};
+use ferrax_display::summary::{Kind, Number, Tally};
+use ferrax_display::{
+    Elements, HostArray, Placement, Reading, Summary, key_html, sparkline_html, stays_plain_text,
+    summarize, summary_html, symbol_html, values_html,
+};
+use ferrax_runtime::ir::{self, DType, Error, Value};
+use ferrax_runtime::{cpu, unlocked};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use super::Operand;
 use crate::error::Outcome;
 
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+
 /// The array as HTML, or `None` if it reads better as plain text.
 #[pyfunction]
 pub fn card(array: Operand) -> Outcome<Option<String>> {
-    let (dtype, shape) = (array.0.dtype(), array.0.shape().clone());
-    if matches!(array.0, ir::Array::Symbol(_)) {
-        return Ok(Some(symbol_html(
-            dtype.name(),
-            &shape.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        )));
-    }
-    let (mut value, sizes) = (array.0.into_value()?, shape.sizes());
+    let (dtype, shape) = (array.0.dtype(), array.0.shape());
+    // Under `grad` a Symbol has values.
+    let ir::Array::Value(value) = array.0.primal() else {
+        let sizes: Vec<_> = shape.iter().map(ToString::to_string).collect();
+        return Ok(Some(symbol_html(dtype.name(), &sizes)));
+    };
+    let (sizes, mut place) = (shape.sizes(), value.device().to_string());
     if stays_plain_text(&sizes) {
         return Ok(None);
     }
-    if value.layout().is_some() {
-        // Not `dense`, since displaying must compile nothing.
-        value = duplicate(&value)?;
+    if let ir::Array::Symbol(symbol) = &array.0 {
+        place += &format!(" · Symbol, traced by {}", symbol.label().transformation);
     }
-    let (device, Some(bytes)) = (value.device().to_string(), value.as_bytes()) else {
-        return Ok(None);
+    Ok(Some(match reduce(value, &place, true)? {
+        Some(summary) => summary_html(&summary),
+        None => key_html(dtype.name(), &place, &sizes, value.ty().bytes()),
+    }))
+}
+
+/// `None` for a dtype whose elements are not numbers.
+fn reduce(value: &Value, device: &str, with_picture: bool) -> Outcome<Option<Summary>> {
+    let value = value.clone();
+    let (dtype, shape, strides) = (value.ty().dtype, value.ty().shape.sizes(), value.strides());
+    let (bytes, offset) = span(&value, &shape, &strides);
+    let Some(elements) = elements(dtype, bytes) else { return Ok(None) };
+    let placement = Some(Placement { offset, strides: &strides });
+    let array = HostArray { dtype_name: dtype.name(), device, shape: &shape, elements, placement };
+
+    let (last_poll, interruption) = (Cell::new(Instant::now()), RefCell::new(None));
+    let should_stop = &|| {
+        if last_poll.get().elapsed() > POLL_PERIOD {
+            interruption.replace(Python::attach(|py| py.check_signals()).err());
+            last_poll.set(Instant::now());
+        }
+        interruption.borrow().is_some()
     };
-    let elements = match dtype {
+    let reading = Reading { threads: cpu::thread_count(), with_picture, should_stop };
+    let read = || summarize(&array, &reading);
+    // Getting the GIL back can take milliseconds, and a pytree may have thousands of small leaves.
+    let summary = if value.ty().bytes() < 1 << 20 { read() } else { unlocked(read) };
+    match interruption.take() {
+        Some(error) => Err(error.into()),
+        None => Ok(Some(summary.map_err(|error| Error::Runtime(error.to_string()))?)),
+    }
+}
+
+/// The memory from a host value's lowest element to its highest, and where its first lies in it.
+fn span<'a>(value: &'a Value, shape: &[usize], strides: &[isize]) -> (&'a [u8], usize) {
+    assert_eq!(value.device(), ir::Device::Cpu);
+    let reaches = shape.iter().zip(strides).map(|(&size, stride)| (size as isize - 1) * stride);
+    let (before, count) = match shape.contains(&0) {
+        true => (0, 0),
+        false => (
+            reaches.clone().map(|reach| reach.min(0).unsigned_abs()).sum(),
+            reaches.map(isize::unsigned_abs).sum::<usize>() + 1,
+        ),
+    };
+    let item = value.ty().dtype.bytes();
+    // SAFETY: every element lies in the value's buffer, and so does whatever is between two. The
+    // buffer is not written while it is shared.
+    (
+        unsafe { std::slice::from_raw_parts(value.address().sub(before * item), count * item) },
+        before,
+    )
+}
+
+fn elements(dtype: DType, bytes: &[u8]) -> Option<Elements<'_>> {
+    Some(match dtype {
         DType::Bool => Elements::Bool(bytes),
         DType::U8 => Elements::U8(bytes),
         DType::U16 => Elements::U16(cast_slice(bytes)),
@@ -46,16 +105,57 @@ pub fn card(array: Operand) -> Outcome<Option<String>> {
         DType::F64 => Elements::F64(cast_slice(bytes)),
         DType::C64 => Elements::C64(cast_slice(bytes)),
         DType::C128 => Elements::C128(cast_slice(bytes)),
-        DType::Key | DType::Float0 => {
-            return Ok(Some(key_html(dtype.name(), &device, &sizes, bytes.len())));
-        }
-    };
-    Ok(unlocked(|| {
-        array_html(&HostArray {
-            dtype_name: dtype.name(),
-            device: &device,
-            shape: &sizes,
-            elements,
-        })
-    }))
+        DType::Key | DType::Float0 => return None,
+    })
+}
+
+/// The statistics of one array, for a row of a table.
+#[pyclass(frozen, module = "ferrax._core")]
+pub struct Digest(Summary);
+
+/// `None` for an array with no numbers: keys, or a Symbol.
+#[pyfunction]
+pub fn digest(array: Operand) -> Outcome<Option<Digest>> {
+    let ir::Array::Value(value) = array.0.primal() else { return Ok(None) };
+    Ok(reduce(value, "", false)?.map(Digest))
+}
+
+type Figures = (usize, Py<PyAny>, Py<PyAny>, f64, f64);
+
+#[pymethods]
+impl Digest {
+    /// The count, minimum, maximum, mean and deviation of the finite elements, if there are any.
+    #[getter]
+    fn finite(&self, py: Python<'_>) -> PyResult<Option<Figures>> {
+        let Some(finite) = &self.0.finite else { return Ok(None) };
+        let number = |number: Number| match number {
+            Number::Integer(whole) => whole.into_py_any(py),
+            _ if self.0.kind == Kind::Bool => (number == Number::Bool(true)).into_py_any(py),
+            _ => number.offset_from(0).into_py_any(py),
+        };
+        let mean = self.0.origin as f64 + finite.mean;
+        Ok(Some((finite.count, number(finite.min)?, number(finite.max)?, mean, finite.deviation)))
+    }
+
+    #[getter]
+    fn nans(&self) -> usize {
+        count(self.0.nan)
+    }
+
+    #[getter]
+    fn infinities(&self) -> usize {
+        count(self.0.positive_infinity) + count(self.0.negative_infinity)
+    }
+
+    fn sparkline_html(&self) -> String {
+        sparkline_html(&self.0)
+    }
+
+    fn values_html(&self) -> String {
+        values_html(&self.0)
+    }
+}
+
+fn count(tally: Option<Tally>) -> usize {
+    tally.map_or(0, |tally| tally.count)
 }

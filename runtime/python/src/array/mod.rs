@@ -9,7 +9,7 @@ mod import;
 mod index;
 mod operators;
 
-pub use display::card;
+pub use display::{Digest, card, digest};
 pub use dlpack::{from_dlpack, to_dlpack};
 pub use import::{Operand, argument, asarray, from_buffer, size_array, unwrap_all};
 pub use operators::{Ufunc, promote, result_type};

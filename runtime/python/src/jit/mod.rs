@@ -292,6 +292,13 @@ impl Dispatcher {
         Counter::Trace.increment();
     }
 
+    /// What its traces captured, which the garbage collector cannot see.
+    fn _held_arrays(&self) -> Vec<Wrapped> {
+        let cache = self.cache();
+        let entries = cache.values().flat_map(|bucket| bucket.iter());
+        wrap_all(entries.flat_map(|entry| entry.closed.captured.iter().cloned()))
+    }
+
     fn _cache_size(&self) -> usize {
         self.cache().values().map(|bucket| bucket.len()).sum()
     }

@@ -1,0 +1,1 @@
+"""What holds memory, and how to get it back."""

@@ -1,0 +1,58 @@
+"""The error for an allocation that was refused."""
+
+import gc
+import inspect
+import sys
+from types import FrameType
+from typing import Any
+
+from ferrax import _core, _html
+from ferrax._memory.holders import Holder, find_holders
+from ferrax._memory.report import room_on_host
+from ferrax._sites import is_ours, running_shell
+
+_MOST_LISTED = 6
+_LEAST_LISTED_BYTES = 1 << 10
+
+
+def memory_error(requested: int) -> MemoryError:
+    """What was asked for, what there was, who holds the rest, and what to do."""
+    memory, before = _core.host_memory(), _core.stats()["live_bytes"]
+    gc.collect()
+    collected = before - _core.stats()["live_bytes"]
+    holders = [x for x in find_holders(_local_variables()) if x.bytes >= _LEAST_LISTED_BYTES]
+    lines = [f"cannot allocate {_html.size(requested)} for an array: {room_on_host(memory)}."]
+    if holders:
+        rows = [(f"  {x.name}", _html.size(x.bytes), x.description) for x in holders[:_MOST_LISTED]]
+        lines += ("The largest variables:", _html.text_table((), rows, "lrl"))
+    if collected > 0 and memory["free"] + collected >= requested:
+        fix = f"try again, since the garbage collector has now freed {_html.size(collected)}"
+    elif requested > memory["total"]:
+        fix = "no array that large can fit, so check the shapes, or work in batches"
+    else:
+        fix = _ways_to_free(holders)
+    return MemoryError("\n".join([*lines, f"Fix: {fix}."]))
+
+
+def _ways_to_free(holders: list[Holder]) -> str:
+    fix = "use smaller arrays or batches, or `del` what is no longer needed"
+    if leftovers := sum(x.bytes for x in holders if x.kind in ("output", "traceback")):
+        return f"{fix}. `%memory free` releases {_html.size(leftovers)} that no variable holds"
+    return f"{fix}. `%memory` shows all holders" if running_shell() else fix
+
+
+def _local_variables() -> list[tuple[str, Any]]:
+    """Those of the user's functions that are running."""
+    variables: list[tuple[str, Any]] = []
+    frame: FrameType | None = sys._getframe()
+    while frame and not str(frame.f_globals.get("__name__")).startswith("IPython."):
+        code = frame.f_code
+        if code.co_flags & inspect.CO_OPTIMIZED and not is_ours(code):
+            names = frame.f_locals
+            variables += ((f"{name} in {code.co_name}()", value) for name, value in names.items())
+            # Before Python 3.13 this is a copy that the frame keeps, and it would defeat a `del`.
+            # With a third reference, it is also the result of the user's own `locals()`.
+            if type(names) is dict and sys.getrefcount(names) <= 3:
+                names.clear()
+        frame = frame.f_back
+    return variables

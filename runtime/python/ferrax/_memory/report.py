@@ -1,0 +1,104 @@
+"""What `%memory` shows."""
+
+import gc
+import itertools
+from typing import Any, NamedTuple
+
+from ferrax import _core, _html
+from ferrax._memory.holders import NUMPY, Holder, find_holders, holders_by_buffer, total
+
+MOST_ROWS = 15
+_HEADINGS = ("holder", "value", "device", "size")
+# Less than this is the runtime's own constants, and is not worth a row.
+_LEAST_UNEXPLAINED = 64 << 10
+
+
+class _Row(NamedTuple):
+    name: str
+    description: str
+    device: str
+    bytes: int
+    note: str
+    is_variable: bool
+
+
+def room_on_host(memory: dict[str, Any]) -> str:
+    free, limit = _html.size(memory["free"]), _html.size(memory["total"])
+    return f"{free} is free of the {limit} that {memory['source']} allows"
+
+
+def bytes_by_device() -> dict[str, int]:
+    """What ferrax's arrays hold on each device that has been used."""
+    return {"cpu:0": _core.stats()["live_bytes"]}
+
+
+def report(most_rows: int | None = MOST_ROWS) -> _html.Report:
+    gc.collect()
+    holders, live, memory = find_holders(), bytes_by_device(), _core.host_memory()
+    rows = sorted([*_rows(holders), *_unexplained(holders, live)], key=lambda row: -row.bytes)
+    details = [f"{_html.size(size)} in arrays on {device}" for device, size in live.items()]
+    notes = [f"The process uses {_html.size(memory['process'])}, and {room_on_host(memory)}."]
+    if most_rows is not None and len(rows) > most_rows:
+        rest = _html.plural(len(rows) - most_rows, "smaller holder")
+        notes.insert(0, f"`%memory all` also lists {rest}.")
+        rows = rows[:most_rows]
+    if leftovers := sum(x.bytes for x in holders if x.kind in ("output", "traceback")):
+        notes.insert(0, f"`%memory free` releases {_html.size(leftovers)} that no variable holds.")
+
+    plain = [(*row[:3], _html.size(row.bytes), row.note) for row in rows]
+    text = [_html.text_table((*_HEADINGS, ""), plain, "lllr")] if rows else []
+    marked = [_cells(row, rows[0].bytes) for row in rows]
+    body = _html.table((*_HEADINGS, "", ""), marked, "lllr") if rows else ""
+    body += "".join(f"<div>{_html.prose(note)}</div>" for note in notes[:-1])
+    return _html.Report(
+        "\n".join([" · ".join(["Memory", *details]), *text, *notes]),
+        _html.card("Memory", details, body + _html.caption(notes[-1])),
+    )
+
+
+def _cells(row: _Row, largest: int) -> list[str]:
+    return [
+        _html.code(row.name, 60),
+        _html.escape(row.description, 60),
+        row.device,
+        _html.size(row.bytes),
+        _html.bar(row.bytes / max(largest, 1), _html.BLUE if row.is_variable else _html.ORANGE),
+        _html.faint(_html.prose(row.note)),
+    ]
+
+
+def _rows(holders: list[Holder]) -> list[_Row]:
+    sharers = holders_by_buffer(holders)
+    return [
+        _Row(x.name, x.description, device, size, _note(x, sharers), x.kind == "variable")
+        for x in holders
+        for device in sorted({device for _, device in x.buffers.values()})
+        if (size := total(x.buffers, device))
+    ]
+
+
+def _note(holder: Holder, sharers: dict[int, list[Holder]]) -> str:
+    """What else must let go before this memory is free."""
+    others = dict.fromkeys(
+        other.name
+        for key in holder.buffers
+        for other in sharers[key][:8]
+        if other is not holder and other.kind != "traces"
+    )
+    if holder.kind == "traces":
+        return "`fx.clear_caches()` releases them"
+    if not others:
+        return "" if holder.kind == "variable" else "no variable holds this"
+    names = [_html.shorten(name, 30) for name in itertools.islice(others, 3)]
+    return f"shared with {', '.join([*names, *['…'] * (len(others) > 3)])}"
+
+
+def _unexplained(holders: list[Holder], live: dict[str, int]) -> list[_Row]:
+    found = {key: x for holder in holders for key, x in holder.reach.items() if x[1] != NUMPY}
+    sizes = {device: size - total(found, device) for device, size in live.items()}
+    note = "held by modules, running threads or other libraries"
+    return [
+        _Row("elsewhere", "", device, size, note, False)
+        for device, size in sizes.items()
+        if size >= _LEAST_UNEXPLAINED
+    ]
