@@ -86,7 +86,7 @@ def test_every_kind_of_node_and_leaf(shell, code, path):
         "{'loss': w.sum()}",
         "jnp.eye(3), jnp.ones(3)",
         "loop = [w]; loop.append(loop); loop",
-        "class Broken: pass\nfx.tree_util.register_pytree_node(Broken, lambda x: 1 / 0, 0)\nBroken()",
+        "class Odd: pass\nfx.tree_util.register_pytree_node(Odd, lambda x: 1 / 0, 0)\nOdd()",
     ],
 )
 def test_other_containers_stay_text(shell, code):

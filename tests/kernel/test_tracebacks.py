@@ -12,7 +12,7 @@ import ferrax as fx, ferrax.numpy as jnp
 def scaled(v, scale):
     return v * (scale or 1.)
 """
-OUR_FILES = re.compile(r"ferrax/\w+[/\w]*\.py")
+OUR_FILES = re.compile(r"File \S*ferrax/[/\w]+\.py")
 
 
 def shown(cell):

@@ -22,8 +22,8 @@ def _sharding() -> Any:
     return importlib.import_module("ferrax._sharding")
 
 
-def _key_words(keys: Array) -> NDArray[np.uint32]:
-    return np.stack([word.numpy() for word in _core.bind_many("key_words", keys)], axis=-1)
+def _key_words(keys: Value) -> NDArray[np.uint32]:
+    return keys._as_bits().numpy()
 
 
 def _restore(data: NDArray[Any], weak: bool, is_key: bool) -> Array:

@@ -62,7 +62,7 @@ def _barriers(shell: Any) -> list[int]:
 def _buffers(root: Any, barriers: list[int]) -> Buffers:
     if type(root) in (int, float, str, bool, type(None), type(sys)):
         return {}
-    if isinstance(root, type):
+    if issubclass(type(root), type):
         root = dict(vars(root)) if root.__module__ == "__main__" else None
     buffers: Buffers = {}
     pending, seen = _core.reachable(root, barriers, _is_wanted), {}

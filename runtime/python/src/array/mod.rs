@@ -320,6 +320,13 @@ impl Value {
     /// The same memory as unsigned integers, for a dtype that the buffer protocol cannot name.
     fn _as_bits(this: &Bound<'_, Self>) -> Outcome<Wrapped> {
         let value = stored(this)?;
+        if value.ty().dtype == ir::DType::Key {
+            // Its two words lie along a new last axis.
+            let shape =
+                value.ty().shape.iter().cloned().chain([2usize.into()]).collect::<ir::Shape>();
+            let strides: Vec<_> = value.strides().iter().map(|step| 2 * step).chain([1]).collect();
+            return Ok(Wrapped(value.view(Type::new(ir::DType::U32, shape), 0, &strides)?.into()));
+        }
         let dtype =
             if value.ty().dtype == ir::DType::BF16 { ir::DType::U16 } else { value.ty().dtype };
         Ok(Wrapped(
