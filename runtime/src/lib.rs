@@ -30,7 +30,7 @@ pub use device::{backend, check_device, default_device};
 pub use eager::{EAGER, dense};
 pub use ferrax_cpu as cpu;
 pub use ferrax_ir as ir;
-pub use host::{Host, poll, set_host, unlocked};
+pub use host::{Host, poll, set_host, share, unlocked};
 pub use interop::{Scalar, from_ndarray, to_ndarray};
 pub use jit::{Jitted, SIGNATURES, jit};
 pub use lru::Lru;

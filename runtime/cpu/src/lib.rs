@@ -38,6 +38,7 @@ mod library;
 mod math;
 pub mod memory_limit;
 mod pool;
+mod share;
 mod streaming;
 #[cfg(test)]
 mod testing;
@@ -47,4 +48,5 @@ mod workers;
 pub use code::Engine;
 pub use execute::{Cpu, backend};
 pub use pool::{release_resting, resting_bytes};
+pub use share::{SharedTask, share};
 pub use workers::count as thread_count;

@@ -48,6 +48,25 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// Runs `code`, which is given a way to spend, with subnormals kept. `outside` would not do: a
+    /// worker inherits the kernels' mode from the thread that starts it.
+    pub(crate) fn with_subnormals<T>(
+        &self,
+        code: impl FnOnce(&dyn Fn(u64) -> Result<()>) -> T,
+    ) -> T {
+        mode::set(mode::PLAIN);
+        let result = code(&|work| {
+            let may_poll = work > self.budget.get();
+            let result = self.spend(work);
+            if may_poll {
+                mode::set(mode::PLAIN);
+            }
+            result
+        });
+        mode::set(mode::KERNEL);
+        result
+    }
+
     #[cold]
     pub(crate) fn read_clock(&self) -> Result<()> {
         self.budget.set(WORK_PER_READING);
@@ -106,6 +125,7 @@ mod mode {
     pub type Mode = u32;
     /// Flush to zero, subnormal operands are zero, round to nearest, no traps.
     pub const KERNEL: Mode = 0x9fc0;
+    pub const PLAIN: Mode = 0x1f80;
 
     #[inline]
     pub fn get() -> Mode {
@@ -117,7 +137,7 @@ mod mode {
 
     #[inline]
     pub fn set(mode: Mode) {
-        // SAFETY: the mode is `KERNEL` or came from `get`, so no reserved bit is set.
+        // SAFETY: the mode is one of ours or came from `get`, so no reserved bit is set.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const mode, options(nostack)) };
     }
 }
@@ -129,6 +149,7 @@ mod mode {
     pub type Mode = u64;
     /// Flush to zero, round to nearest, no traps.
     pub const KERNEL: Mode = 1 << 24;
+    pub const PLAIN: Mode = 0;
 
     #[inline]
     pub fn get() -> Mode {
@@ -140,7 +161,7 @@ mod mode {
 
     #[inline]
     pub fn set(mode: Mode) {
-        // SAFETY: the mode is `KERNEL` or came from `get`, so no reserved bit is set.
+        // SAFETY: the mode is one of ours or came from `get`, so no reserved bit is set.
         unsafe { asm!("msr fpcr, {}", in(reg) mode, options(nostack)) };
     }
 }
@@ -150,6 +171,7 @@ mod mode {
 mod mode {
     pub type Mode = u8;
     pub const KERNEL: Mode = 0;
+    pub const PLAIN: Mode = 0;
 
     pub fn get() -> Mode {
         KERNEL
