@@ -46,6 +46,7 @@ test-lab: build $(VENV)/browser.group
 
 bench: build $(VENV)/test.group
 	$(BIN)/python benches/long_programs.py
+	$(BIN)/python benches/trees.py
 	$(BIN)/python benches/kernel_bench.py python3 ferrax
 	$(BIN)/python benches/versus_jax.py
 

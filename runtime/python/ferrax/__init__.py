@@ -44,6 +44,7 @@ _SUBMODULES = (
     "test_util",
     "tree",
     "tree_util",
+    "trees",
     "typing",
     "version",
 )

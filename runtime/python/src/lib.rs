@@ -13,6 +13,7 @@ mod program;
 mod state;
 mod transform;
 mod tree;
+mod trees;
 mod types;
 #[allow(dead_code)]
 mod weights;
@@ -42,6 +43,7 @@ mod _core {
             associative_scan, cond, jvp, linearize, record, scan, trace, vmap, while_loop,
         },
         tree::{TreeDef, flatten, tree_registry},
+        trees::Forest,
         types::{ArrayType, NamedSize},
     };
 

@@ -1,0 +1,168 @@
+"""Tables with their labels, as the matrices that XGBoost trains on."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrax._conversion import from_numpy
+from ferrax._core import Array
+from ferrax._data.table import Table
+from ferrax._trees.schema import Labels, Schema, listed, to_table
+
+Host = NDArray[Any]
+
+
+def _numbers(x: Any, what: str) -> Host:
+    if np.ma.is_masked(x):
+        raise ValueError(f"{what} has masked entries.\nFix: drop those rows.")
+    array = np.asarray(x)
+    if array.dtype.kind not in "biuf":
+        try:
+            if array.dtype.kind in "USc":
+                raise TypeError
+            array = array.astype(np.float32)
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"{what} must hold real numbers, but holds {array.dtype}.\n"
+                "Fix: for classes given as text, keep them in the table and pass the column's name."
+            ) from None
+    return array
+
+
+def _check_finite(array: Host, what: str, first_row: int = 0) -> None:
+    if not (finite := np.isfinite(array)).all():
+        place = tuple(np.argwhere(~finite)[0])
+        raise ValueError(
+            f"{what} is {array[place]} in row {first_row + place[0]}.\nFix: drop or fill such rows."
+        )
+
+
+class Examples:
+    """A table or batches of them, with labels. Those for evaluation follow the `training` set."""
+
+    def __init__(self, source: Any, label: Any, weight: Any, training: "Examples | None") -> None:
+        if isinstance(source, Iterator):
+            raise TypeError(
+                "training reads its data several times, which an iterator does not allow.\n"
+                "Fix: pass a table, or ferrax.data.batches(source, batch_size)."
+            )
+        self.is_streamed = type(source).__name__ == "Batches"
+        self._tables: Iterable[Table] = source if self.is_streamed else [to_table(source)]
+        self._rows = source.shape[0] if self.is_streamed else len(next(iter(self._tables)))
+        if not self._rows:
+            raise ValueError("the table has no rows.")
+        is_column = label is None or isinstance(label, str)
+        self._label = label if is_column else self._for_rows(label, "the label", (1, 2))
+        self._weight = None if weight is None else self._for_rows(weight, "weight", (1,))
+        if self._weight is not None:
+            _check_finite(self._weight, "weight")
+        self._labels: dict[int, Host] = {}
+        self.schema: Schema
+        self._classes: Labels | None
+        if training is None:
+            table, _, self._classes = self._split(next(iter(self._tables)), 0)
+            names, types = table.feature_names, table.feature_types
+            self.schema = Schema(table.shape[1], names, types, table._labels)
+        else:
+            self.schema, self._classes = training.schema, training._classes
+
+    def _for_rows(self, x: Any, what: str, ranks: tuple[int, ...]) -> Host:
+        array = _numbers(x, what)
+        if array.ndim not in ranks or len(array) != self._rows:
+            raise ValueError(
+                f"the table has {self._rows} rows, but {what} has shape {array.shape}."
+            )
+        return array[:, 0] if array.shape[1:] == (1,) else array
+
+    def _split(self, table: Table, first_row: int) -> tuple[Table, Host, Labels | None]:
+        """The features, the label, and what its codes stand for if it is a category."""
+        if isinstance(self._label, str):
+            features, column = table.split(self._label)
+            return features, np.asarray(column), table.categories.get(self._label)
+        if self._label is not None:
+            return table, self._label[first_row : first_row + len(table)], None
+        if table.label is None:
+            raise ValueError("the table has no label of its own.\nFix: pass an array or a name.")
+        return table, np.asarray(table.label), table.label_categories
+
+    def _recode(self, label: Host, classes: Labels | None) -> Host:
+        if classes is None or classes == self._classes:
+            return label
+        codes = {name: code for code, name in enumerate(self._classes or ())}
+        if unseen := [name for name in classes if name not in codes]:
+            raise ValueError(f"the label has the class {listed(unseen)}, which training lacks.")
+        return np.array([codes[name] for name in classes], np.int32)[label.astype(np.intp)]
+
+    def parts(self) -> Iterator[tuple[Any, Host, dict[str, Any]]]:
+        """For each table: views of its values and its label, and what else XGBoost is told."""
+        first_row = 0
+        for whole in self._tables:
+            table, label, classes = self._split(whole, first_row)
+            _check_finite(label, "the label", first_row)
+            self._labels[first_row] = label = self._recode(label, classes)
+            table = self.schema.conform(table)
+            rows = slice(first_row, first_row + len(table))
+            details = {
+                "weight": None if self._weight is None else self._weight[rows],
+                "qid": None if whole.qid is None else np.asarray(whole.qid),
+                "feature_names": self.schema.names and list(self.schema.names),
+                "feature_types": self.schema.types and list(self.schema.types),
+            }
+            yield self._values(table, first_row), label, details
+            first_row = rows.stop
+
+    def _values(self, table: Table, first_row: int) -> Any:
+        values = table.to_scipy() if table.is_sparse else np.asarray(table.values)
+        stored = values.data if table.is_sparse else values
+        # These reductions skip NaN, and need no array the size of the table.
+        if stored.size and np.isinf([f.reduce(stored, None) for f in (np.fmin, np.fmax)]).any():
+            at = int(np.isinf(stored).argmax())
+            row, column = divmod(at, table.shape[1])
+            if table.is_sparse:
+                row, column = np.searchsorted(values.indptr, at, "right") - 1, values.indices[at]
+            raise ValueError(
+                f"column {self.schema.key(int(column))!r} is infinite in row {first_row + row}, "
+                "which XGBoost cannot train on.\nFix: clip such values, or make them NaN."
+            )
+        return values
+
+    @cached_property
+    def targets(self) -> tuple[Array, Array | None]:
+        """The labels and the weights of all rows, once `parts` has been through them."""
+        weights = None if self._weight is None else from_numpy(self._weight, np.dtype(np.float32))
+        return from_numpy(np.concatenate(list(self._labels.values()))), weights
+
+    def matrix(
+        self, xgboost: Any, binning: dict[str, Any] | None, shown: Callable[[Host], Host]
+    ) -> Any:
+        """A QuantileDMatrix with the options in `binning`, else a DMatrix, which copies values.
+
+        XGBoost is given `shown(label)`.
+        """
+        if not self.is_streamed:
+            ((values, label, details),) = self.parts()
+            make = xgboost.DMatrix if binning is None else xgboost.QuantileDMatrix
+            return make(values, shown(label), enable_categorical=True, **details, **(binning or {}))
+        if binning is None:
+            raise ValueError(
+                'batches need tree_method="hist", which keeps only the bins of their values.\n'
+                "Fix: leave tree_method and updater out, or pass one table."
+            )
+        start = self.parts
+
+        class Feed(xgboost.DataIter):  # type: ignore[misc]
+            parts = start()
+
+            def reset(self) -> None:
+                self.parts = start()
+
+            def next(self, take: Callable[..., None]) -> bool:
+                for values, label, details in self.parts:
+                    take(data=values, label=shown(label), **details)
+                    return True
+                return False
+
+        return xgboost.QuantileDMatrix(Feed(), enable_categorical=True, **binning)

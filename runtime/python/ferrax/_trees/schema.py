@@ -1,0 +1,140 @@
+"""Checking a table against the columns that a model was trained on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ferrax import _core
+from ferrax._core import Array
+from ferrax._sites import warn
+
+if TYPE_CHECKING:
+    from ferrax._data.table import Table
+
+Labels = tuple[Any, ...]
+_CUT_LABELS = (
+    "XGBoost 3.1 and 3.2 cut pandas labels that are not ASCII in the wrong places, because they "
+    "count characters as bytes"
+)
+_RETRAIN = "train with ferrax.trees.train or from an Arrow table"
+
+
+def listed(items: Sequence[Any], most: int = 5) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(repr(item)[:60] for item in items[:most]) + more
+
+
+def to_table(x: Any) -> "Table":
+    from ferrax._data.sources import table
+
+    return table(x)
+
+
+@dataclass(frozen=True)
+class Schema:
+    width: int
+    names: tuple[str, ...] | None
+    types: tuple[str, ...] | None
+    # By position. None stands for labels that were damaged when the model was saved.
+    labels: Mapping[int, Labels | None]
+
+    @staticmethod
+    def of_forest(forest: _core.Forest) -> "Schema":
+        names, types, labels = forest.schema()
+        kept = {at: None if found is None else tuple(found) for at, found in labels.items()}
+        return Schema(forest.sizes()[0], tuple(names) or None, tuple(types) or None, kept)
+
+    def key(self, position: int) -> str | int:
+        return self.names[position] if self.names else position
+
+    def garbled(self, position: int) -> str:
+        return (
+            f"the model's labels for column {self.key(position)!r} are damaged: they are not "
+            f"distinct, valid UTF-8. {_CUT_LABELS}.\n"
+            f"Fix: pass an array that holds the codes of training, or {_RETRAIN}."
+        )
+
+    def encode(self, x: Any) -> Array:
+        """A table as a float32 matrix, with this schema's codes for its categories."""
+        return self.conform(to_table(x)).values
+
+    def conform(self, table: "Table") -> "Table":
+        """The table with this schema's codes. It must have the same columns."""
+        self._check_columns(table)
+        for position in self.labels.keys() - table._labels.keys():
+            self._check_unlabelled(table, position)
+        wanted: dict[str | int, Labels] = {}
+        for position, labels in table._labels.items():
+            if (known := self._labels_for(position, labels)) is not None:
+                wanted[position] = known
+        return table.recode(wanted) if wanted else table
+
+    def _check_columns(self, table: "Table") -> None:
+        given, names = table.feature_names, self.names
+        if given is None or names is None or given == names:
+            if table.shape[1] == self.width:
+                return
+            raise ValueError(
+                f"the model takes {self.width} columns, but got {table.shape[1]}.\n"
+                "Fix: pass the columns that it was trained on, in that order."
+            )
+        given_set, known_set = set(given), set(names)
+        causes = []
+        if absent := [name for name in names if name not in given_set]:
+            causes.append(f"it lacks {listed(absent)}")
+        if extra := [name for name in given if name not in known_set]:
+            causes.append(f"it has the unknown {listed(extra)}")
+        if not causes:
+            at = next(at for at, name in enumerate(names) if given[at] != name)
+            causes.append(f"their order differs, with {given[at]!r} where {names[at]!r} belongs")
+        fix = "add or rename them, then select" if absent else "select"
+        raise ValueError(
+            f"the table's columns are not the model's: {'; '.join(causes)}.\n"
+            f"Fix: {fix} them with x[list(forest.feature_names)]."
+        )
+
+    def _check_unlabelled(self, table: "Table", position: int) -> None:
+        """Plain arrays hold codes, but the numbers in a named column could as well be labels."""
+        if table.feature_names is None or table.feature_types[position] == "c":
+            return
+        # A column of nothing but gaps has no type to speak of.
+        if np.isnan(np.asarray(table.select(position))).all():
+            return
+        name = table.feature_names[position]
+        raise ValueError(
+            f"column {name!r} holds numbers, but the model has it as a category with labels.\n"
+            f'Fix: give it the feature type "c" (in pandas, .astype("category")), '
+            "or pass a plain array of the model's codes."
+        )
+
+    def _labels_for(self, position: int, labels: Labels) -> Labels | None:
+        """The labels that a column's codes must follow, if they are known."""
+        column = f"column {self.key(position)!r}"
+        if self.types and self.types[position] != "c" and position not in self.labels:
+            raise ValueError(
+                f"{column} holds categories ({listed(labels, 3)}), but the model has it as a "
+                "number.\nFix: convert it to numbers; missing=[...] reads stray text as gaps."
+            )
+        if position not in self.labels:
+            warn(
+                f"the model has no labels for the categories of {column}, so the table's own codes "
+                "are used. They are right only if it has the training data's categories, in the "
+                "same order.\nFix: pass table.recode({column: labels of training}).values, or "
+                "train with ferrax.trees.train, which keeps labels."
+            )
+            return None
+        if (known := self.labels[position]) is None:
+            raise ValueError(self.garbled(position))
+        if labels != known and (unseen := set(labels).difference(known)):
+            named = [label for label in labels if label in unseen]
+            may_be_cut = not "".join(map(str, known)).isascii()
+            raise ValueError(
+                f"{column} has the unseen category {listed(named)}. "
+                f"The model knows {listed(known)}."
+                + (f" If those look wrong: {_CUT_LABELS}." if may_be_cut else "")
+                + "\nFix: read unseen labels as gaps, with ferrax.data.table(x, missing=[...]); "
+                "in pandas, drop unused ones with .cat.remove_unused_categories()."
+            )
+        return known

@@ -1,0 +1,195 @@
+//! Forests: reading them, predicting with them, and what their displays show.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ferrax_runtime::ir::{self, Array, Buffer, DType, Device, Kinds, Value, bail, ensure};
+use ferrax_runtime::{Phase, unlocked};
+use ferrax_trees::{Dense, Kind, Labels, Link, Node, Predict, Task, Test, Tree};
+use pyo3::IntoPyObjectExt;
+use pyo3::buffer::PyUntypedBuffer;
+use pyo3::prelude::*;
+
+use crate::array::{Operand, Wrapped, unwrap_all};
+use crate::context::current;
+use crate::error::Outcome;
+
+/// With less work than this, releasing the GIL would be a large share of a prediction.
+const UNLOCKED_WORK: u64 = 100_000;
+
+pub struct Runtime;
+
+impl ferrax_trees::Host for Runtime {
+    fn dense(&self, value: Value) -> ir::Result<Value> {
+        ferrax_runtime::dense(value)
+    }
+
+    fn allocate(&self, bytes: usize) -> ir::Result<Buffer> {
+        ferrax_runtime::backend(Device::Cpu)?.allocate(bytes)
+    }
+
+    fn poll(&self) -> ir::Result<()> {
+        ferrax_runtime::poll()
+    }
+
+    fn share(&self, tasks: usize, task: &Task<'_>) -> ir::Result<()> {
+        ferrax_runtime::share(tasks, task)
+    }
+}
+
+#[pyclass(frozen, module = "ferrax._core")]
+pub struct Forest(pub Arc<ferrax_trees::Forest>);
+
+type Schema<'a, 'py> = (&'a [String], &'a [String], BTreeMap<usize, Bound<'py, PyAny>>);
+
+fn timed<T>(predict: &Predict, rows: usize, run: impl FnOnce() -> T) -> T {
+    let is_long = predict.work().saturating_mul(rows as u64) > UNLOCKED_WORK;
+    Phase::Run.time(|| if is_long { unlocked(run) } else { run() })
+}
+
+impl Forest {
+    fn operation(&self, begin: usize, end: usize, margins: bool) -> ir::Result<Predict> {
+        let mut predict = Predict::new(&Runtime, self.0.clone(), begin, end)?;
+        if margins {
+            predict.link = Link::Identity;
+        }
+        Ok(predict)
+    }
+
+    fn tree(&self, number: usize) -> ir::Result<&Tree> {
+        match self.0.trees().get(number) {
+            Some(tree) => Ok(tree),
+            None => bail!(Index, "there is no tree {number}."),
+        }
+    }
+}
+
+#[pymethods]
+impl Forest {
+    #[new]
+    fn new(source: &[u8]) -> Outcome<Self> {
+        Ok(Self(Arc::new(unlocked(|| ferrax_trees::Forest::read(source, &Runtime))?)))
+    }
+
+    #[staticmethod]
+    fn check_size(size: usize) -> Outcome<()> {
+        Ok(ferrax_trees::Forest::check_size(size)?)
+    }
+
+    /// How many features, outputs, rounds and trees there are.
+    fn sizes(&self) -> (usize, usize, usize, usize) {
+        (self.0.schema.features, self.0.outputs(), self.0.rounds(), self.0.trees().len())
+    }
+
+    /// The writer's version, the objective and the attributes.
+    fn origin(&self) -> ([i64; 3], &str, &BTreeMap<String, String>) {
+        let origin = &self.0.origin;
+        (origin.version, &origin.objective, &origin.attributes)
+    }
+
+    /// Names, types, and by feature its labels, which are `None` if they are garbled.
+    fn schema<'py>(&self, py: Python<'py>) -> PyResult<Schema<'_, 'py>> {
+        let schema = &self.0.schema;
+        let convert = |labels: &Labels| match labels {
+            Labels::Text(labels) => labels.into_bound_py_any(py),
+            Labels::Integers(labels) => labels.into_bound_py_any(py),
+            Labels::Garbled => Ok(py.None().into_bound(py)),
+        };
+        let labels = schema.labels.iter().map(|(at, labels)| Ok((*at, convert(labels)?)));
+        Ok((&schema.names, &schema.types, labels.collect::<PyResult<_>>()?))
+    }
+
+    fn importance(&self) -> BTreeMap<u32, [f64; 3]> {
+        unlocked(|| self.0.importance())
+    }
+
+    /// A tree's round, output, leaves and depth.
+    fn outline(&self, tree: usize) -> Outcome<(usize, Option<usize>, usize, usize)> {
+        let found = self.tree(tree)?;
+        Ok((self.0.round_of(tree), found.output, found.leaves(), found.depth()))
+    }
+
+    /// A tree's first nodes, level by level, each with its gain and cover. A leaf is a list of
+    /// values, and a split is (feature, threshold or list of codes, missing goes left, left child).
+    fn nodes<'py>(
+        &self,
+        py: Python<'py>,
+        tree: usize,
+        most: usize,
+    ) -> Outcome<Vec<(Bound<'py, PyAny>, f32, f32)>> {
+        let tree = self.tree(tree)?;
+        let convert = |node: &Node| {
+            let content = match &node.kind {
+                Kind::Leaf(start) => {
+                    tree.values[*start as usize..][..tree.width()].into_bound_py_any(py)?
+                }
+                Kind::Split(split) => {
+                    let test = match &split.test {
+                        Test::Below(threshold) => threshold.into_bound_py_any(py)?,
+                        Test::Among(codes) => codes[..].into_bound_py_any(py)?,
+                    };
+                    (split.feature, test, split.missing_left, split.left).into_bound_py_any(py)?
+                }
+            };
+            Ok((content, node.gain, node.cover))
+        };
+        tree.nodes.iter().take(most).map(convert).collect()
+    }
+
+    /// Reads a matrix of floats where it lies. `None` for anything else, and inside a trace.
+    fn predict_in_place(
+        &self,
+        x: &Bound<'_, PyAny>,
+        begin: usize,
+        end: usize,
+        margins: bool,
+    ) -> Outcome<Option<Wrapped>> {
+        let buffer = PyUntypedBuffer::get(x).ok().filter(|_| current(x.py()).is_eager());
+        let Some(buffer) = buffer else { return Ok(None) };
+        let (format @ (b"f" | b"d" | b"=f" | b"=d"), &[rows, columns], &[down, across], None) =
+            (buffer.format().to_bytes(), buffer.shape(), buffer.strides(), buffer.suboffsets())
+        else {
+            return Ok(None);
+        };
+        let (start, is_double) = (buffer.buf_ptr().cast(), format.ends_with(b"d"));
+        // SAFETY: this is the buffer's own description, and it is released only after the run.
+        let table = unsafe { Dense::new(start, is_double, [rows, columns], [down, across]) };
+        let predict = self.operation(begin, end, margins)?;
+        Ok(Some(Wrapped(timed(&predict, rows, || predict.run_in_place(table))?.into())))
+    }
+
+    fn predict(
+        &self,
+        py: Python<'_>,
+        operands: Vec<Operand>,
+        sparse: bool,
+        begin: usize,
+        end: usize,
+        margins: bool,
+    ) -> Outcome<Wrapped> {
+        let (cx, mut operands) = (current(py), unwrap_all(operands));
+        let mut predict = self.operation(begin, end, margins)?;
+        predict.is_sparse = sparse;
+        if let Some(x) =
+            operands.first_mut().filter(|x| !matches!(x.dtype(), DType::F32 | DType::F64))
+        {
+            let is_real = x.dtype().is(Kinds::NUMBER_OR_BOOL) && !x.dtype().is(Kinds::COMPLEX);
+            ensure!(is_real, Type, "a forest takes real numbers, but got {}.", x.ty());
+            *x = cx.convert(x, DType::F32, false)?;
+        }
+        // Binding would look for a compiled Program, which takes longer than a few rows do.
+        let on_host = |operand: &Array| match operand {
+            Array::Value(value) if cx.is_eager() && value.device() == Device::Cpu => {
+                Some(value.clone())
+            }
+            _ => None,
+        };
+        let Some(values) = operands.iter().map(on_host).collect::<Option<Vec<_>>>() else {
+            return Ok(Wrapped(predict.bind(&cx, &operands)?.swap_remove(0)));
+        };
+        let rows = values.iter().filter_map(|x| x.ty().shape.first()?.fixed()).max().unwrap_or(0);
+        let mut result = timed(&predict, rows, || predict.run(&values))?;
+        result.committed = values.iter().any(|value| value.committed);
+        Ok(Wrapped(result.into()))
+    }
+}

@@ -1,0 +1,190 @@
+//! Prediction as an operation.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ferrax_ir::primitives::{Callback, CallbackBatching, Code, Opaque};
+use ferrax_ir::transform::Dual;
+use ferrax_ir::{
+    Array, Cx, DType, Device, Dim, Result, Shape, Type, Value, bail, ensure, joined, row_major,
+};
+
+use crate::engine::{Job, Rows, Sparse};
+use crate::{Dense, Forest, Host, Link};
+
+/// Its operands are a table and, optionally, float32 margins to start from.
+///
+/// A dense table is one array `(rows.., features)` of float32 or float64, in which NaN is missing.
+/// A sparse one is compressed rows: float32 values, their int32 features, and the int64 start of
+/// each row followed by the end of the last.
+///
+/// Margins and predictions have the shape `(rows..)`, with one more axis if a row has several.
+#[derive(Clone)]
+pub struct Predict {
+    pub host: &'static dyn Host,
+    pub forest: Arc<Forest>,
+    /// [`Link::Identity`] gives margins.
+    pub link: Link,
+    pub is_sparse: bool,
+    pub(crate) trees: Range<usize>,
+}
+
+fn per_row(rows: &[Dim], count: usize) -> Type {
+    let shape: Shape = rows.iter().cloned().chain((count > 1).then(|| count.into())).collect();
+    Type::new(DType::F32, shape)
+}
+
+fn elements<T: bytemuck::Pod>(value: &Value) -> &[T] {
+    match value.as_bytes().expect("a dense array") {
+        [] => &[],
+        bytes => bytemuck::cast_slice(bytes),
+    }
+}
+
+impl Predict {
+    /// With the rounds `begin..end`. An `end` of 0 means through the last.
+    pub fn new(
+        host: &'static dyn Host,
+        forest: Arc<Forest>,
+        begin: usize,
+        end: usize,
+    ) -> Result<Self> {
+        let (trees, link) = (forest.trees_of(begin, end)?, forest.link);
+        Ok(Self { host, forest, link, is_sparse: false, trees })
+    }
+
+    /// Roughly, the scalar operations for each row.
+    pub fn work(&self) -> u64 {
+        self.forest.engine.work(&self.trees)
+    }
+
+    fn table_operands(&self) -> usize {
+        if self.is_sparse { 3 } else { 1 }
+    }
+
+    fn check_width(&self, width: &Dim) -> Result<()> {
+        let features = self.forest.schema.features;
+        ensure!(
+            width.fixed() == Some(features),
+            Value,
+            "the model takes {features} columns, but got {width}.\n\
+             Fix: pass the columns that it was trained on, in that order."
+        );
+        Ok(())
+    }
+
+    /// Checks the operands, and gives the type of the result.
+    fn infer(&self, operands: &[&Type]) -> Result<Type> {
+        let wrong = || bail!(Type, "a forest cannot predict from ({}).", joined(operands, ", "));
+        let (rows, margins) = match (self.is_sparse, operands) {
+            (false, [x, margins @ ..]) if matches!(x.dtype, DType::F32 | DType::F64) => {
+                let Some((width, rows)) = x.shape.split_last() else { return wrong() };
+                self.check_width(width)?;
+                (rows.to_vec(), margins)
+            }
+            (true, [values, features, starts, margins @ ..])
+                if [values, features, starts].map(|ty| (ty.dtype, ty.rank()))
+                    == [(DType::F32, 1), (DType::I32, 1), (DType::I64, 1)]
+                    && values.shape == features.shape =>
+            {
+                let Some(count @ 1..) = starts.shape[0].fixed() else { return wrong() };
+                (vec![(count - 1).into()], margins)
+            }
+            _ => return wrong(),
+        };
+        let outputs = self.forest.outputs();
+        match margins {
+            [] => {}
+            [given] => {
+                let needed = per_row(&rows, outputs);
+                ensure!(
+                    given.matches(&needed),
+                    Value,
+                    "base_margin must be {needed}, with a margin for each row and output, but is {given}."
+                );
+            }
+            _ => return wrong(),
+        }
+        let result = per_row(&rows, self.link.width(outputs));
+        result.shape.check().map(|()| result)
+    }
+
+    pub fn bind(self, cx: &Cx, operands: &[Array]) -> Result<Vec<Array>> {
+        let results = vec![self.infer(&operands.iter().map(Array::ty).collect::<Vec<_>>())?];
+        let batching = if self.is_sparse {
+            CallbackBatching::Sequential
+        } else {
+            CallbackBatching::BroadcastAll
+        };
+        let function = Code::new(Arc::new(self) as Arc<dyn Opaque>);
+        cx.bind_all(Callback { function, results, effects: false, batching }, operands)
+    }
+
+    /// Predicts now, outside any transformation.
+    pub fn run(&self, operands: &[Value]) -> Result<Value> {
+        let ty = self.infer(&operands.iter().map(Value::ty).collect::<Vec<_>>())?;
+        let dense = |value: &Value| self.host.dense(value.clone());
+        let margins = operands.get(self.table_operands()).map(dense).transpose()?;
+        let margins = margins.as_ref().map(elements);
+        let (x, width) = (&operands[0], self.forest.schema.features);
+        if self.is_sparse {
+            let [values, features, starts] =
+                [dense(x)?, dense(&operands[1])?, dense(&operands[2])?];
+            let (values, features, starts) =
+                (elements(&values), elements(&features), elements(&starts));
+            return self.fill(
+                ty,
+                Rows::Sparse(Sparse { values, features, starts, width }),
+                margins,
+            );
+        }
+        let (x, strides) = match x.ty().rank() == 2 && x.device() == Device::Cpu {
+            true => (x.clone(), x.strides()),
+            false => (dense(x)?, row_major(&[0, width])),
+        };
+        let (dtype, sizes) = (x.ty().dtype, x.ty().shape.sizes());
+        let shape = [sizes[..sizes.len() - 1].iter().product(), width];
+        let strides = [strides[0], strides[1]].map(|stride| stride * dtype.bytes() as isize);
+        // SAFETY: these are the elements of `x`, which is on the host and outlives the call.
+        let table = unsafe { Dense::new(x.address(), dtype == DType::F64, shape, strides) };
+        self.fill(ty, Rows::Dense(table), margins)
+    }
+
+    /// Like [`run`](Self::run), from memory that is not an array of ours.
+    pub fn run_in_place(&self, table: Dense<'_>) -> Result<Value> {
+        self.check_width(&table.shape[1].into())?;
+        let ty = per_row(&[table.shape[0].into()], self.link.width(self.forest.outputs()));
+        ty.shape.check()?;
+        self.fill(ty, Rows::Dense(table), None)
+    }
+
+    fn fill(&self, ty: Type, rows: Rows<'_>, margins: Option<&[f32]>) -> Result<Value> {
+        let buffer = self.host.allocate(ty.bytes())?;
+        if ty.elements() > 0 {
+            let start = buffer.address().cast::<MaybeUninit<f32>>();
+            // SAFETY: the buffer is new and aligned, and has room for these elements.
+            let out = unsafe { std::slice::from_raw_parts_mut(start, ty.elements()) };
+            let (forest, trees) = (&*self.forest, self.trees.clone());
+            Job { forest, trees, link: self.link, rows, margins }.run(self.host, out)?;
+        }
+        Ok(Value::dense(ty, buffer))
+    }
+}
+
+impl Opaque for Predict {
+    fn call(&self, operands: Vec<Value>, _: &[Type]) -> Result<Vec<Value>> {
+        Ok(vec![self.run(&operands)?])
+    }
+
+    /// Trees are flat between their thresholds, so only the starting margins have a slope.
+    fn jvp(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
+        let primals: Vec<_> = operands.iter().map(|x| x.primal.clone()).collect();
+        let primal = self.clone().bind(cx, &primals)?.swap_remove(0);
+        let tangent = match operands.get(self.table_operands()).and_then(|x| x.tangent.as_ref()) {
+            Some(change) => self.link.tangent(cx, self.forest.outputs(), &primal, change)?,
+            None => None,
+        };
+        Ok(vec![Dual { primal, tangent }])
+    }
+}
