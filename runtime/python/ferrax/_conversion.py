@@ -11,7 +11,7 @@ from ferrax._core import Array, Symbol, Value
 from ferrax._devices import get_device, place
 from ferrax._shapes import convert, reshape
 from ferrax._sites import warn
-from ferrax._types import DeviceLike, DType, DTypeLike
+from ferrax._types import DeviceSpec, DType, DTypeLike
 
 _MAX_RANK = 64
 _NUMBERS = frozenset(_dtypes.PYTHON_SCALARS)
@@ -120,7 +120,12 @@ def _resolve_or_refuse(x: Any, dtype: DType | None, function: str) -> Any:
 
 
 def _is_nested(x: Any) -> bool:
-    return isinstance(x, Sequence) and not isinstance(x, str | bytes | bytearray | memoryview)
+    """Whether `x` is a sequence that offers no better way of becoming an array."""
+    if type(x) in (list, tuple):
+        return True
+    if not isinstance(x, Sequence) or isinstance(x, str | bytes):
+        return False
+    return next(_protocols(x, None, ""), None) is None
 
 
 def _survey(items: Sequence[Any], found: set[Any], function: str, depth: int) -> Sequence[Any]:
@@ -179,7 +184,7 @@ def _from_leaf(x: Any, dtype: DType | None, function: str) -> Array:
 def to_array(x: Any, dtype: DTypeLike, function: str) -> Array:
     dtype = None if dtype is None else _dtypes.requested(dtype, function)
     if not isinstance(x, Array):
-        if _is_nested(x) and not hasattr(x, "typecode"):
+        if _is_nested(x):
             return _from_nested(x, dtype, function)
         x = _resolve_or_refuse(x, dtype, function)
     return _from_leaf(x, dtype, function)
@@ -191,7 +196,7 @@ def asarray(
     order: str | None = None,
     *,
     copy: bool | None = None,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
 ) -> Array:
     """Make an array from numbers, nested sequences, or another library's array.
 
@@ -211,7 +216,7 @@ def asarray(
     return place(_core.bind("copy", result) if copy and isinstance(a, Array) else result, device)
 
 
-def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
+def from_dlpack(x: Any, /, *, device: DeviceSpec = None, copy: bool | None = None) -> Array:
     """An array that shares the memory of `x`, which must then not be changed.
 
     With `copy=True` it is copied. So is a 64-bit array, to 32 bits, unless x64 is enabled.

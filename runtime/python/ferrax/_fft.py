@@ -14,7 +14,7 @@ from ferrax._devices import place
 from ferrax._fused import fused
 from ferrax._numpy.common import inexact, resized
 from ferrax._shapes import convert, move_axis, slice_along, to_axes
-from ferrax._types import ArrayLike, Axes, DeviceLike, DTypeLike
+from ferrax._types import ArrayLike, Axes, DeviceSpec, DTypeLike
 
 Sizes = Sequence[int] | None
 
@@ -183,7 +183,7 @@ def _frequencies(name: str, n: int, d: ArrayLike, dtype: DTypeLike) -> Array:
 
 
 def fftfreq(
-    n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: DeviceLike = None
+    n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: DeviceSpec = None
 ) -> Array:
     """The frequency of each element of the `fft` of `n` points that are `d` apart.
 
@@ -194,7 +194,7 @@ def fftfreq(
 
 
 def rfftfreq(
-    n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: DeviceLike = None
+    n: int, d: ArrayLike = 1.0, *, dtype: DTypeLike = None, device: DeviceSpec = None
 ) -> Array:
     """The frequency of each element of the `rfft` of `n` points that are `d` apart."""
     return place(_frequencies("rfftfreq", n, d, dtype), device)

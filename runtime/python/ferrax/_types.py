@@ -1,6 +1,7 @@
 """The aliases that signatures use. `ferrax.typing` gives them to users."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -16,15 +17,49 @@ class TensorProtocol(Protocol):
         """Return the array, in `dtype` if that is convenient. `name` is the calling function."""
 
 
+@runtime_checkable
+class HasDType(Protocol):
+    """An object that stands for its dtype."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+
+@runtime_checkable
+class HasPlatform(Protocol):
+    """A device."""
+
+    @property
+    def platform(self) -> str: ...
+
+
+@runtime_checkable
+class HasDevices(Protocol):
+    """A sharding."""
+
+    @property
+    def device_set(self) -> Any: ...
+
+
 ArrayLike: TypeAlias = (
     Array | np.ndarray | np.generic | bool | int | float | complex | TensorProtocol
 )
 DType: TypeAlias = np.dtype[Any]
-DTypeLike: TypeAlias = Any
-"""A dtype, its name, or a scalar type of Python, NumPy or ferrax."""
+DTypeLike: TypeAlias = np.dtype | str | type | HasDType | None
+"""A dtype, its name, a scalar type of Python, NumPy or ferrax, or None for the default."""
+DTypeSpec: TypeAlias = DTypeLike
 Shape: TypeAlias = tuple[int, ...]
-ShapeLike: TypeAlias = int | Sequence[int]
+ShapeSpec: TypeAlias = int | Sequence[int]
+"""One size or several."""
+ShapeLike: TypeAlias = ShapeSpec
 Axes: TypeAlias = int | Sequence[int] | None
+DeviceSpec: TypeAlias = (
+    HasPlatform | HasDevices | str | int | ModuleType | tuple[str | ModuleType, int] | None
+)
+"""Whatever `get_device` takes, or None for the default."""
 DeviceLike: TypeAlias = Any
-"""Whatever `get_device` takes."""
+Initializer: TypeAlias = Callable[[Array, Shape, DType], ArrayLike] | Callable[[np.ndarray], object]
+"""Returns an array for `(key, shape, dtype)`, or fills a NumPy array in place."""
+InitializerSpec: TypeAlias = Initializer | ArrayLike | None
+"""An initializer, a value to broadcast, or None for the default."""
 PyTree: TypeAlias = Any

@@ -1,10 +1,20 @@
 """Names for what arguments accept, to use in annotations."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
-from ferrax._types import ArrayLike, DeviceLike, DTypeLike, Shape, TensorProtocol
+from ferrax._types import (
+    ArrayLike,
+    DeviceSpec,
+    DTypeLike,
+    DTypeSpec,
+    Initializer,
+    InitializerSpec,
+    Shape,
+    ShapeSpec,
+    TensorProtocol,
+)
 
 __all__ = [
     "ArrayLike",
@@ -26,15 +36,6 @@ __all__ = [
 ]
 
 TensorLike: TypeAlias = ArrayLike
-ShapeSpec: TypeAlias = int | Sequence[int]
-"""One size or several."""
-DTypeSpec: TypeAlias = DTypeLike
-DeviceSpec: TypeAlias = DeviceLike
-
-Initializer: TypeAlias = Callable[..., Any]
-"""Returns an array for `(key, shape, dtype)`, or fills a NumPy array in place."""
-InitializerSpec: TypeAlias = Initializer | ArrayLike | None
-"""An initializer, a value to broadcast, or None for the default."""
 
 DataType: TypeAlias = Any
 """A table: a matrix, nested lists, a sparse matrix, a pandas frame or series, or an Arrow table."""

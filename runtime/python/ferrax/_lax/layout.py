@@ -12,11 +12,11 @@ from ferrax._lax.basics import cast, check_same_dtype, checked_axes, insert_axis
 from ferrax._lax.options import check_unsharded
 from ferrax._numpy.common import join
 from ferrax._shapes import permute, slice_along, to_axes, to_axis, to_shape, zeros_of
-from ferrax._types import ArrayLike, DTypeLike, ShapeLike
+from ferrax._types import ArrayLike, DTypeLike, ShapeSpec
 
 
 def full(
-    shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, sharding: Any = None
+    shape: ShapeSpec, fill_value: ArrayLike, dtype: DTypeLike = None, *, sharding: Any = None
 ) -> Array:
     """An array whose every element is the scalar `fill_value`."""
     check_unsharded("full", sharding)
@@ -37,7 +37,7 @@ def full_like(
     x: Any,
     fill_value: ArrayLike,
     dtype: DTypeLike = None,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     sharding: Any = None,
 ) -> Array:
     """As `full`, with the shape and dtype of `x` unless others are given."""
@@ -51,7 +51,7 @@ def full_like(
     return full(shape, fill_value, dtype, sharding=sharding)
 
 
-def empty(shape: ShapeLike, dtype: DTypeLike, *, out_sharding: Any = None) -> Array:
+def empty(shape: ShapeSpec, dtype: DTypeLike, *, out_sharding: Any = None) -> Array:
     """An array that is meant to be overwritten. It holds zeros."""
     check_unsharded("empty", out_sharding)
     return zeros_of(ShapedArray(to_shape(shape, "empty"), _dtypes.requested(dtype, "empty")))
@@ -63,7 +63,7 @@ def iota(dtype: DTypeLike, size: int) -> Array:
 
 
 def broadcasted_iota(
-    dtype: DTypeLike, shape: ShapeLike, dimension: int, *, out_sharding: Any = None
+    dtype: DTypeLike, shape: ShapeSpec, dimension: int, *, out_sharding: Any = None
 ) -> Array:
     """An array in which each element is its own position along `dimension`."""
     check_unsharded("broadcasted_iota", out_sharding)

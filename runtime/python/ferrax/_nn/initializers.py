@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
 import ferrax.numpy as jnp
 from ferrax import _dtypes, random
 from ferrax._core import Array, bind
@@ -26,7 +28,11 @@ class Initializer(Protocol):
     ) -> Array: ...
 
 
-def _initializer(draw: Callable[[Array, Shape, DType], Array], default: DTypeLike) -> Initializer:
+def _initializer(
+    draw: Callable[[Array, Shape, DType], Array], default: DTypeLike, names_axes: bool = False
+) -> Initializer:
+    """`names_axes` tells `nn.init` that `draw` means the shape as given, whatever its layout."""
+
     def init(
         key: Array, shape: Sequence[int], dtype: DTypeLike = default, out_sharding: Any = None
     ) -> Array:
@@ -34,12 +40,13 @@ def _initializer(draw: Callable[[Array, Shape, DType], Array], default: DTypeLik
         name = "an initializer"
         return draw(key, to_shape(shape, name), _dtypes.requested(dtype, name))
 
+    vars(init).update(dtype=default, _names_axes=names_axes)
     return init
 
 
 def constant(value: ArrayLike, dtype: DTypeLike = None) -> Initializer:
     """An initializer that broadcasts `value`."""
-    return _initializer(lambda _, shape, dtype: jnp.full(shape, value, dtype), dtype)
+    return _initializer(lambda _, shape, dtype: jnp.full(shape, value, dtype), dtype, True)
 
 
 def zeros(
@@ -56,8 +63,10 @@ def ones(
     return constant(1)(key, shape, dtype, out_sharding)
 
 
-def _times(scale: ArrayLike, draw: Callable[..., Array], dtype: DTypeLike) -> Initializer:
-    return _initializer(lambda *args: draw(*args) * jnp.asarray(scale, args[2]), dtype)
+def _times(
+    scale: ArrayLike, draw: Callable[..., Array], dtype: DTypeLike, names_axes: bool = False
+) -> Initializer:
+    return _initializer(lambda *args: draw(*args) * jnp.asarray(scale, args[2]), dtype, names_axes)
 
 
 def uniform(scale: ArrayLike = 0.01, dtype: DTypeLike = None) -> Initializer:
@@ -82,7 +91,7 @@ def truncated_normal(
     )
 
 
-def _fans(shape: Shape, *axes: AxisOrAxes) -> tuple[float, float]:
+def fans(shape: Shape, *axes: AxisOrAxes) -> tuple[float, float]:
     """How many weights reach one output, and leave one input."""
     if len(shape) < 2 and axes[0] == -2:
         raise ValueError(
@@ -145,10 +154,11 @@ def variance_scaling(
             raise ValueError(
                 f"variance_scaling has no mode {mode!r} with {distribution!r} weights."
             )
-        fan = _FANS[mode](*_fans(shape, in_axis, out_axis, batch_axis))
+        fan = _FANS[mode](*fans(shape, in_axis, out_axis, batch_axis))
         return _with_variance(key, scale / (fan or 1), shape, dtype, distribution)
 
-    return _initializer(draw, dtype)
+    is_usual = np.array_equal(in_axis, -2) and np.array_equal(out_axis, -1)
+    return _initializer(draw, dtype, not is_usual or np.size(batch_axis) > 0)
 
 
 def _preset(name: str, scale: float, mode: str, distribution: str) -> Callable[..., Initializer]:
@@ -195,7 +205,7 @@ def orthogonal(
         matrix = random.orthogonal(key, math.prod(rows), (), dtype, shape[axis])
         return move_axis(reshape(matrix, (*rows, shape[axis])), len(rows), axis)
 
-    return _times(scale, draw, dtype)
+    return _times(scale, draw, dtype, column_axis != -1)
 
 
 def delta_orthogonal(

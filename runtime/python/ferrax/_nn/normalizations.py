@@ -15,7 +15,7 @@ from ferrax._fused import fused
 from ferrax._lax.basics import insert_axis
 from ferrax._numpy.common import INT32, along, inexact, pick, positions, static_int
 from ferrax._shapes import convert, to_axis
-from ferrax._types import ArrayLike, Axes, DTypeLike
+from ferrax._types import ArrayLike, Axes, DType, DTypeLike
 
 
 def _masked(where: ArrayLike | None, x: ArrayLike, fill: float) -> Any:
@@ -113,7 +113,7 @@ def standardize(
 
 
 @fused("count", "dtype", "axis")
-def _one_hot(x: Array, count: int, dtype: DTypeLike, axis: int) -> Array:
+def _one_hot(x: Array, count: int, dtype: DType, axis: int) -> Array:
     axis = to_axis(axis, x.ndim + 1)
     # Narrow labels are widened, or classes beyond their range would wrap around and match.
     x = convert(x, INT32) if x.dtype.kind in "biu" and x.dtype.itemsize < 4 else x

@@ -7,7 +7,7 @@ import numpy as np
 from ferrax._devices import Device, devices
 from ferrax._dtypes import canonicalize_dtype
 from ferrax._numpy.scalar_types import isdtype
-from ferrax._types import DeviceLike, DType
+from ferrax._types import DeviceSpec, DType
 
 __all__ = ["__array_namespace_info__"]
 
@@ -29,12 +29,12 @@ class NamespaceInfo:
         """Every value that `device=` takes."""
         return [None, *devices()]
 
-    def default_dtypes(self, *, device: DeviceLike = None) -> dict[str, DType]:
+    def default_dtypes(self, *, device: DeviceSpec = None) -> dict[str, DType]:
         """The dtype that each kind of number gets when none is asked for."""
         kinds = {"real floating": float, "complex floating": complex, "integral": int}
         return {name: canonicalize_dtype(kind) for name, kind in {**kinds, "indexing": int}.items()}
 
-    def dtypes(self, *, device: DeviceLike = None, kind: Any = None) -> dict[str, DType]:
+    def dtypes(self, *, device: DeviceSpec = None, kind: Any = None) -> dict[str, DType]:
         """The standard's dtypes that are available now, by name, or those of one `kind`."""
         available = (dtype for dtype in _STANDARD_DTYPES if canonicalize_dtype(dtype) == dtype)
         return {dtype.name: dtype for dtype in available if kind is None or isdtype(dtype, kind)}

@@ -35,7 +35,7 @@ from ferrax._shapes import (
     zeros_of,
 )
 from ferrax._sites import warn
-from ferrax._types import ArrayLike, DeviceLike, DType, DTypeLike, Shape, ShapeLike
+from ferrax._types import ArrayLike, DeviceSpec, DType, DTypeLike, Shape, ShapeSpec
 
 __all__ = [
     "arange", "array", "asarray", "astype", "copy", "empty", "empty_like", "eye", "from_dlpack",
@@ -52,7 +52,7 @@ def array(
     order: str | None = "K",
     ndmin: int = 0,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
     out_sharding: OutSharding = None,
 ) -> Array:
     """Like `asarray`, but with memory of its own by default, and at least `ndmin` axes.
@@ -70,7 +70,7 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
 
 
 def astype(
-    x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: DeviceLike = None
+    x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: DeviceSpec = None
 ) -> Array:
     """Convert to `dtype`. Floats are truncated to integers, and saturate where they do not fit."""
     x, dtype = operand(x, "astype"), requested(dtype, "astype")
@@ -81,14 +81,14 @@ def astype(
     return place(convert(bind("copy", x) if copy else x, dtype), device)
 
 
-def _sizes(shape: ShapeLike, function: str) -> Shape:
+def _sizes(shape: ShapeSpec, function: str) -> Shape:
     sizes = to_shape(shape, function)
     if any(type(size) is int and size < 0 for size in sizes):
         raise TypeError(f"{function} needs sizes that are not negative, but got {sizes}.")
     return sizes
 
 
-def _spread(value: Array, shape: ShapeLike, function: str, device: DeviceLike) -> Array:
+def _spread(value: Array, shape: ShapeSpec, function: str, device: DeviceSpec) -> Array:
     sizes = _sizes(shape, function)
     if value.ndim and broadcast_shapes(value.shape, sizes) != sizes:
         raise ValueError(f"{function} cannot broadcast a value of shape {value.shape} to {sizes}.")
@@ -100,11 +100,11 @@ def _fill(value: Any, dtype: DType, function: str) -> Array:
 
 
 def full(
-    shape: ShapeLike,
+    shape: ShapeSpec,
     fill_value: ArrayLike,
     dtype: DTypeLike = None,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
     out_sharding: OutSharding = None,
 ) -> Array:
     """An array of `shape` that repeats `fill_value`, which may itself be an array.
@@ -118,10 +118,10 @@ def full(
 
 
 def zeros(
-    shape: ShapeLike,
+    shape: ShapeSpec,
     dtype: DTypeLike = None,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
     out_sharding: OutSharding = None,
 ) -> Array:
     """An array of zeros, floats by default."""
@@ -129,10 +129,10 @@ def zeros(
 
 
 def ones(
-    shape: ShapeLike,
+    shape: ShapeSpec,
     dtype: DTypeLike = None,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
     out_sharding: OutSharding = None,
 ) -> Array:
     """An array of ones, floats by default."""
@@ -140,17 +140,17 @@ def ones(
 
 
 def empty(
-    shape: ShapeLike,
+    shape: ShapeSpec,
     dtype: DTypeLike = None,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
     out_sharding: OutSharding = None,
 ) -> Array:
     """An array whose values do not matter. They are zeros."""
     return zeros(shape, dtype, device=device)
 
 
-def _like(a: Any, dtype: DTypeLike, shape: ShapeLike | None, function: str) -> ShapedArray:
+def _like(a: Any, dtype: DTypeLike, shape: ShapeSpec | None, function: str) -> ShapedArray:
     """The type of a result. Anything with a shape and a dtype can be the model."""
     if not (hasattr(a, "shape") and isinstance(getattr(a, "dtype", None), np.dtype)):
         a = a if isinstance(a, Array) or hasattr(a, "weak_type") else operand(a, function)
@@ -163,9 +163,9 @@ def full_like(
     a: ArrayLike,
     fill_value: ArrayLike,
     dtype: DTypeLike = None,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
     out_sharding: OutSharding = None,
 ) -> Array:
     """`fill_value` repeated, with the shape and dtype of `a` unless others are given."""
@@ -177,9 +177,9 @@ def full_like(
 def zeros_like(
     a: ArrayLike,
     dtype: DTypeLike = None,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
     out_sharding: OutSharding = None,
 ) -> Array:
     """Zeros, with the shape and dtype of `a` unless others are given."""
@@ -189,9 +189,9 @@ def zeros_like(
 def ones_like(
     a: ArrayLike,
     dtype: DTypeLike = None,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
     out_sharding: OutSharding = None,
 ) -> Array:
     """Ones, with the shape and dtype of `a` unless others are given."""
@@ -203,9 +203,9 @@ def ones_like(
 def empty_like(
     prototype: ArrayLike,
     dtype: DTypeLike = None,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
 ) -> Array:
     """An array like `prototype` whose values do not matter. They are zeros."""
     return zeros_like(prototype, dtype, shape, device=device)
@@ -217,7 +217,7 @@ def arange(
     step: Any = None,
     dtype: DTypeLike = None,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
     out_sharding: OutSharding = None,
 ) -> Array:
     """Numbers from `start` up to but without `stop`, like `range`. They cannot be traced.
@@ -285,7 +285,7 @@ def linspace(
     dtype: DTypeLike = None,
     axis: int = 0,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
 ) -> Any:
     """`num` evenly spaced points from `start` to `stop`, and their spacing if `retstep`.
 
@@ -321,7 +321,7 @@ def eye(
     k: ArrayLike = 0,
     dtype: DTypeLike = None,
     *,
-    device: DeviceLike = None,
+    device: DeviceSpec = None,
 ) -> Array:
     """An `N` by `M` matrix with ones on diagonal `k`, counted upwards, and zeros elsewhere."""
     shape = to_shape((N, N if M is None else M), "eye")

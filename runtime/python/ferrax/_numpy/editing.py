@@ -32,7 +32,7 @@ from ferrax._numpy.joining import tile
 from ferrax._numpy.searching import flatnonzero
 from ferrax._numpy.sorting import argsort
 from ferrax._shapes import broadcast, convert, move_axis, reshape, to_axes, to_axis, to_shape
-from ferrax._types import ArrayLike, Axes, ShapeLike
+from ferrax._types import ArrayLike, Axes, ShapeSpec
 
 __all__ = ["delete", "insert", "repeat", "resize", "roll", "trim_zeros"]
 
@@ -132,7 +132,7 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if is_listed(value) else [value]
 
 
-def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:
+def resize(a: ArrayLike, new_shape: ShapeSpec) -> Array:
     """Fill a new shape with the elements of `a`, starting again whenever they run out."""
     x, shape = flat(operand(a, "resize")), to_shape(new_shape, "resize")
     if any(size < 0 for size in shape):

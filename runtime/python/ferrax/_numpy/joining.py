@@ -19,7 +19,7 @@ from ferrax._shapes import (
     to_axis,
     to_shape,
 )
-from ferrax._types import ArrayLike, DTypeLike, ShapeLike
+from ferrax._types import ArrayLike, DTypeLike, ShapeSpec
 
 __all__ = [
     "append", "array_split", "block", "column_stack", "concat", "concatenate", "dsplit", "dstack",
@@ -210,7 +210,7 @@ def dsplit(ary: ArrayLike, indices_or_sections: Sections) -> list[Array]:
     return _split("dsplit", ary, indices_or_sections, 2)
 
 
-def tile(A: ArrayLike, reps: ShapeLike) -> Array:
+def tile(A: ArrayLike, reps: ShapeSpec) -> Array:
     """Repeat the whole array `reps` times along each axis.
 
     >>> tile(jnp.array([1, 2]), 2)

@@ -10,7 +10,7 @@ from ferrax._dtypes import requested
 from ferrax._numpy.common import filled, flat, pick, positions, truth
 from ferrax._numpy.shaping import expand_dims
 from ferrax._shapes import broadcast_shapes, convert, reshape, to_axis, to_shape
-from ferrax._types import ArrayLike, DTypeLike, Shape, ShapeLike
+from ferrax._types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._vmap import vmap
 
 __all__ = ["apply_along_axis", "apply_over_axes", "fromfunction", "piecewise", "vectorize"]
@@ -131,7 +131,7 @@ def apply_along_axis(
     return mapped(x)
 
 
-def apply_over_axes(func: Callable[[Array, int], Array], a: ArrayLike, axes: ShapeLike) -> Array:
+def apply_over_axes(func: Callable[[Array, int], Array], a: ArrayLike, axes: ShapeSpec) -> Array:
     """Call `func(array, axis)` for each of `axes` in turn, putting back an axis that it removes."""
     x = operand(a, "apply_over_axes")
     for axis in to_shape(axes, "apply_over_axes"):
@@ -143,7 +143,7 @@ def apply_over_axes(func: Callable[[Array, int], Array], a: ArrayLike, axes: Sha
 
 
 def fromfunction(
-    function: Callable[..., Any], shape: ShapeLike, *, dtype: DTypeLike = float, **kwargs: Any
+    function: Callable[..., Any], shape: ShapeSpec, *, dtype: DTypeLike = float, **kwargs: Any
 ) -> Any:
     """An array of `function(i, j, ...)` for each index in `shape`, given as scalars of `dtype`."""
     sizes, dtype = to_shape(shape, "fromfunction"), requested(dtype, "fromfunction")

@@ -14,7 +14,7 @@ from ferrax._core import Array, NamedSize, bind
 from ferrax._devices import place
 from ferrax._numpy import arithmetic, creation, logic, products, reductions, shaping
 from ferrax._numpy.common import BOOL, named
-from ferrax._types import DeviceLike, DTypeLike
+from ferrax._types import DeviceSpec, DTypeLike
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic, NamedSize)
 
@@ -98,7 +98,7 @@ class Methods:
             raise ValueError(f"the Array API version is {namespace.__array_api_version__}.")
         return namespace
 
-    def astype(self: Any, dtype: DTypeLike, copy: bool = False, device: DeviceLike = None) -> Array:
+    def astype(self: Any, dtype: DTypeLike, copy: bool = False, device: DeviceSpec = None) -> Array:
         """This array converted to `dtype`."""
         return creation.astype(self, dtype, copy=copy, device=device)
 
@@ -111,7 +111,7 @@ class Methods:
         is_whole = len(axes) == 1 and (axes[0] is None or np.ndim(axes[0]))
         return shaping.transpose(self, axes[0] if is_whole else axes or None)
 
-    def to_device(self: Any, device: DeviceLike, *, stream: None = None) -> Array:
+    def to_device(self: Any, device: DeviceSpec, *, stream: None = None) -> Array:
         """This array on `device`."""
         if stream is not None:
             raise NotImplementedError("to_device does not support `stream`.")

@@ -25,7 +25,7 @@ from ferrax._numpy.common import (
 )
 from ferrax._numpy.joining import stack
 from ferrax._shapes import convert, to_shape
-from ferrax._types import ArrayLike, DTypeLike, Shape, ShapeLike
+from ferrax._types import ArrayLike, DTypeLike, Shape, ShapeSpec
 
 __all__ = [
     "argwhere", "digitize", "flatnonzero", "nonzero", "ravel_multi_index", "searchsorted",
@@ -156,7 +156,7 @@ def _digits(index: Array, shape: Shape) -> list[Array]:
     return [index, *digits[::-1]][: len(shape)]
 
 
-def unravel_index(indices: ArrayLike, shape: ShapeLike) -> tuple[Array, ...]:
+def unravel_index(indices: ArrayLike, shape: ShapeSpec) -> tuple[Array, ...]:
     """Flat indices as an index for each axis of `shape`. Those out of range are clamped."""
     return _unravel(operand(indices, "unravel_index"), to_shape(shape, "unravel_index"))
 

@@ -11,7 +11,7 @@ from ferrax._conversion import to_array
 from ferrax._core import Array, bind, operand
 from ferrax._numpy.common import OutSharding, static_int, with_rank
 from ferrax._shapes import broadcast, move_axis, permute, to_axes, to_axis, to_shape
-from ferrax._types import ArrayLike, Axes, Shape, ShapeLike
+from ferrax._types import ArrayLike, Axes, Shape, ShapeSpec
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes",
@@ -39,7 +39,7 @@ def size(a: Any, axis: Axes = None) -> int:
     return math.prod(sizes[axis] for axis in to_axes(axis, len(sizes)))
 
 
-def _fitted(x: Array, shape: ShapeLike) -> Shape:
+def _fitted(x: Array, shape: ShapeSpec) -> Shape:
     """`shape` with its -1 worked out."""
     sizes = asked = to_shape(shape, "reshape")
     if -1 in sizes:
@@ -56,7 +56,7 @@ def _fitted(x: Array, shape: ShapeLike) -> Shape:
 
 def reshape(
     a: ArrayLike,
-    shape: ShapeLike,
+    shape: ShapeSpec,
     order: str = "C",
     *,
     copy: bool | None = None,
@@ -116,7 +116,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     return swapaxes(x, -1, -2)
 
 
-def moveaxis(a: ArrayLike, source: ShapeLike, destination: ShapeLike) -> Array:
+def moveaxis(a: ArrayLike, source: ShapeSpec, destination: ShapeSpec) -> Array:
     """Move one axis or several to new positions. The others keep their order."""
     x = operand(a, "moveaxis")
     sources, targets = to_axes(source, x.ndim), to_axes(destination, x.ndim)
@@ -136,7 +136,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     return move_axis(x, axis, start - (start > axis))
 
 
-def expand_dims(a: ArrayLike, axis: ShapeLike) -> Array:
+def expand_dims(a: ArrayLike, axis: ShapeSpec) -> Array:
     """Insert axes of size 1, at the positions that they will have in the result."""
     x = operand(a, "expand_dims")
     sizes = list(x.shape)
@@ -176,12 +176,12 @@ def atleast_3d(*arys: ArrayLike) -> Any:
     return _one_or_list([x[..., None] if x.ndim == 2 else x for x in matrices])
 
 
-def broadcast_shapes(*shapes: ShapeLike) -> Shape:
+def broadcast_shapes(*shapes: ShapeSpec) -> Shape:
     """The shape that arrays of these shapes broadcast to."""
     return _shapes.broadcast_shapes(*(to_shape(shape, "broadcast_shapes") for shape in shapes))
 
 
-def broadcast_to(array: ArrayLike, shape: ShapeLike, *, out_sharding: OutSharding = None) -> Array:
+def broadcast_to(array: ArrayLike, shape: ShapeSpec, *, out_sharding: OutSharding = None) -> Array:
     """Repeat an array along new leading axes and axes of size 1, without copying it."""
     x, sizes = operand(array, "broadcast_to"), to_shape(shape, "broadcast_to")
     pairs = zip(x.shape[::-1], sizes[::-1], strict=False)

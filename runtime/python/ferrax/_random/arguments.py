@@ -14,7 +14,7 @@ _KINDS = {"f": "float", "fc": "float or complex", "iu": "integer", "u": "unsigne
 
 def sample_dtype(function: str, dtype: DTypeLike, kinds: str = "f") -> DType:
     """With `kinds` empty any dtype will do, and the default is an integer."""
-    default = {"f": float, "u": "uint64"}.get(kinds[:1], int)
+    default: DTypeLike = "uint64" if kinds[:1] == "u" else float if kinds[:1] == "f" else int
     result = _dtypes.requested(dtype, function, default)
     if kinds and _dtypes.kind(result) not in kinds:
         raise ValueError(f"the dtype of {function} must be of {_KINDS[kinds]} kind, not {result}.")

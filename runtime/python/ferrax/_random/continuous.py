@@ -14,7 +14,7 @@ from ferrax._numpy.common import FLOAT32, pick
 from ferrax._random.arguments import prepare
 from ferrax._random.stream import Key
 from ferrax._shapes import broadcast_shapes, convert
-from ferrax._types import ArrayLike, DType, DTypeLike, Shape, ShapeLike
+from ferrax._types import ArrayLike, DType, DTypeLike, Shape, ShapeSpec
 
 sampler = fused("shape", "dtype", "out_sharding")
 
@@ -26,7 +26,7 @@ def _tiny(dtype: DType) -> float:
 @sampler
 def uniform(
     key: ArrayLike,
-    shape: ShapeLike = (),
+    shape: ShapeSpec = (),
     dtype: DTypeLike = None,
     minval: ArrayLike = 0.0,
     maxval: ArrayLike = 1.0,
@@ -46,7 +46,7 @@ def uniform(
 
 @sampler
 def normal(
-    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None, *, out_sharding: Any = None
+    key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples of the normal distribution with mean 0 and variance 1, real or complex."""
     words, shape, dtype, _ = prepare("normal", key, shape, dtype, out_sharding, kinds="fc")
@@ -58,7 +58,7 @@ def truncated_normal(
     key: ArrayLike,
     lower: ArrayLike,
     upper: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -78,7 +78,7 @@ def truncated_normal(
 def lognormal(
     key: ArrayLike,
     sigma: ArrayLike = 1.0,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -92,7 +92,7 @@ def lognormal(
 
 @sampler
 def exponential(
-    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None, *, out_sharding: Any = None
+    key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Waiting times with mean 1."""
     words, shape, dtype, _ = prepare("exponential", key, shape, dtype, out_sharding)
@@ -101,7 +101,7 @@ def exponential(
 
 @sampler
 def cauchy(
-    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None, *, out_sharding: Any = None
+    key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples with a density proportional to `1 / (1 + x**2)`."""
     words, shape, dtype, _ = prepare("cauchy", key, shape, dtype, out_sharding)
@@ -111,7 +111,7 @@ def cauchy(
 
 @sampler
 def laplace(
-    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None, *, out_sharding: Any = None
+    key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples with the density `exp(-abs(x)) / 2`."""
     words, shape, dtype, _ = prepare("laplace", key, shape, dtype, out_sharding)
@@ -121,7 +121,7 @@ def laplace(
 
 @sampler
 def logistic(
-    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None, *, out_sharding: Any = None
+    key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples whose distribution function is the sigmoid."""
     words, shape, dtype, _ = prepare("logistic", key, shape, dtype, out_sharding)
@@ -151,7 +151,7 @@ def draw_gumbel(key: Key, shape: Shape, dtype: DType, mode: str | None) -> Array
 @fused("shape", "dtype", "mode", "out_sharding")
 def gumbel(
     key: ArrayLike,
-    shape: ShapeLike = (),
+    shape: ShapeSpec = (),
     dtype: DTypeLike = None,
     mode: str | None = None,
     *,
@@ -167,7 +167,7 @@ def gumbel(
 def pareto(
     key: ArrayLike,
     b: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -181,7 +181,7 @@ def pareto(
 def rayleigh(
     key: ArrayLike,
     scale: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -195,7 +195,7 @@ def rayleigh(
 def wald(
     key: ArrayLike,
     mean: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -215,7 +215,7 @@ def triangular(
     left: ArrayLike,
     mode: ArrayLike,
     right: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -237,7 +237,7 @@ def _speeds(key: Key, shape: Shape, dtype: DType) -> Array:
 
 @sampler
 def maxwell(
-    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None, *, out_sharding: Any = None
+    key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """The lengths of standard normal vectors in three dimensions."""
     words, shape, dtype, _ = prepare("maxwell", key, shape, dtype, out_sharding)
@@ -246,7 +246,7 @@ def maxwell(
 
 @sampler
 def double_sided_maxwell(
-    key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None
+    key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None
 ) -> Array:
     """`maxwell` samples with random signs, scaled and shifted. The shape of the parameters is
     appended to `shape`, or to itself if `shape` is empty."""
@@ -262,7 +262,7 @@ def weibull_min(
     key: ArrayLike,
     scale: ArrayLike,
     concentration: ArrayLike,
-    shape: ShapeLike = (),
+    shape: ShapeSpec = (),
     dtype: DTypeLike = None,
 ) -> Array:
     """Samples that exceed `x` with the probability `exp(-(x / scale) ** concentration)`."""

@@ -21,7 +21,7 @@ from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import sampler
 from ferrax._random.stream import Key
 from ferrax._shapes import broadcast, convert, move_axis
-from ferrax._types import ArrayLike, DTypeLike, ShapeLike
+from ferrax._types import ArrayLike, DTypeLike, ShapeSpec
 
 # From this mean up, rejection is quicker than counting events one by one.
 _LARGE_MEAN = 10
@@ -82,7 +82,7 @@ def _transformed_rejection(
 def geometric(
     key: ArrayLike,
     p: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -110,7 +110,7 @@ def _large_poisson(key: Key, needed: Array, mean: Array) -> Array:
 def poisson(
     key: ArrayLike,
     lam: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -180,7 +180,7 @@ def binomial(
     key: ArrayLike,
     n: ArrayLike,
     p: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
 ) -> Array:
     """The successes in `n` trials of probability `p`, as floats. Invalid parameters give NaN."""
@@ -197,7 +197,7 @@ def multinomial(
     n: ArrayLike,
     p: ArrayLike,
     *,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     unroll: int | bool = 1,
 ) -> Array:

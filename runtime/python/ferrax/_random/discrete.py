@@ -18,12 +18,12 @@ from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import draw_gumbel, sampler
 from ferrax._random.stream import Key
 from ferrax._shapes import broadcast, convert, iota, move_axis, reshape, slice_along, to_axis
-from ferrax._types import ArrayLike, DType, DTypeLike, Shape, ShapeLike
+from ferrax._types import ArrayLike, DType, DTypeLike, Shape, ShapeSpec
 
 
 @sampler
 def bits(
-    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None, *, out_sharding: Any = None
+    key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Unsigned integers whose bits are all random."""
     words, shape, dtype, _ = prepare("bits", key, shape, dtype, out_sharding, kinds="u")
@@ -57,7 +57,7 @@ def _integers(key: Key, shape: Shape, dtype: DType, minval: Array, maxval: Array
 @sampler
 def randint(
     key: ArrayLike,
-    shape: ShapeLike,
+    shape: ShapeSpec,
     minval: ArrayLike,
     maxval: ArrayLike,
     dtype: DTypeLike = None,
@@ -85,7 +85,7 @@ def randint(
 def bernoulli(
     key: ArrayLike,
     p: ArrayLike = 0.5,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     mode: str = "low",
     *,
     out_sharding: Any = None,
@@ -104,7 +104,7 @@ def bernoulli(
 
 @sampler
 def rademacher(
-    key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None, *, out_sharding: Any = None
+    key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """-1 or 1, with equal probability."""
     words, shape, dtype, _ = prepare("rademacher", key, shape, dtype, out_sharding, kinds="")
@@ -116,7 +116,7 @@ def categorical(
     key: ArrayLike,
     logits: ArrayLike,
     axis: int = -1,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     replace: bool = True,
     mode: str | None = None,
     *,

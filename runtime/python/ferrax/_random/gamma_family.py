@@ -15,7 +15,7 @@ from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import sampler
 from ferrax._random.stream import Key
 from ferrax._shapes import broadcast, reshape
-from ferrax._types import ArrayLike, DTypeLike, Shape, ShapeLike
+from ferrax._types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._vmap import vmap
 
 
@@ -82,7 +82,7 @@ def _chisquare(key: Key, df: Array, shape: Shape) -> Array:
 def gamma(
     key: ArrayLike,
     a: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -96,7 +96,7 @@ def gamma(
 def loggamma(
     key: ArrayLike,
     a: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -111,7 +111,7 @@ def beta(
     key: ArrayLike,
     a: ArrayLike,
     b: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -127,7 +127,7 @@ def beta(
 def chisquare(
     key: ArrayLike,
     df: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -142,7 +142,7 @@ def f(
     key: ArrayLike,
     dfnum: ArrayLike,
     dfden: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -159,7 +159,7 @@ def f(
 def t(
     key: ArrayLike,
     df: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -175,7 +175,7 @@ def t(
 def dirichlet(
     key: ArrayLike,
     alpha: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -201,7 +201,7 @@ def _generalized_normal(key: Key, p: Array, shape: Shape) -> Array:
 def generalized_normal(
     key: ArrayLike,
     p: ArrayLike,
-    shape: ShapeLike = (),
+    shape: ShapeSpec = (),
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,
@@ -216,7 +216,7 @@ def ball(
     key: ArrayLike,
     d: int,
     p: ArrayLike = 2,
-    shape: ShapeLike = (),
+    shape: ShapeSpec = (),
     dtype: DTypeLike = None,
     *,
     out_sharding: Any = None,

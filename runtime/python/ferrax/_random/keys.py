@@ -11,7 +11,7 @@ from ferrax._fused import fused
 from ferrax._lax.basics import UINT32, cast, check_kind
 from ferrax._random.arguments import sample_shape
 from ferrax._random.stream import Key
-from ferrax._types import ArrayLike, DType, DTypeLike, ShapeLike
+from ferrax._types import ArrayLike, DType, DTypeLike, ShapeSpec
 
 _GENERATOR = "threefry2x32"
 _OTHER_GENERATORS = ("rbg", "unsafe_rbg", "threefry4x32", "philox2x32", "philox4x32")
@@ -95,7 +95,7 @@ def clone(key: ArrayLike) -> Array:
 
 
 @fused("num")
-def split(key: ArrayLike, num: ShapeLike = 2) -> Array:
+def split(key: ArrayLike, num: ShapeSpec = 2) -> Array:
     """`num` new keys, or an array of them of that shape, which are independent of each other."""
     return Key.single(key, "split").spawn(sample_shape("split", num)).in_form_of(key)
 

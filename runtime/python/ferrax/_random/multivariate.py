@@ -8,7 +8,7 @@ from ferrax._core import Array, bind
 from ferrax._fused import fused
 from ferrax._lax.basics import insert_axis
 from ferrax._random.arguments import prepare, sample_shape
-from ferrax._types import ArrayLike, DTypeLike, ShapeLike
+from ferrax._types import ArrayLike, DTypeLike, ShapeSpec
 
 
 def _square_root(cov: Array, method: str) -> Array:
@@ -31,7 +31,7 @@ def multivariate_normal(
     key: ArrayLike,
     mean: ArrayLike,
     cov: ArrayLike,
-    shape: ShapeLike | None = None,
+    shape: ShapeSpec | None = None,
     dtype: DTypeLike = None,
     method: str = "cholesky",
     *,
@@ -58,7 +58,7 @@ def multivariate_normal(
 def orthogonal(
     key: ArrayLike,
     n: int,
-    shape: ShapeLike = (),
+    shape: ShapeSpec = (),
     dtype: DTypeLike = None,
     m: int | None = None,
     *,

@@ -37,6 +37,7 @@ from ferrax._nn.normalizations import (
     softmax,
     standardize,
 )
+from ferrax._nn.parameters import init
 from ferrax.nn import initializers
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "hard_swish",
     "hard_tanh",
     "identity",
+    "init",
     "initializers",
     "leaky_relu",
     "log1mexp",

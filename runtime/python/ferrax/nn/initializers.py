@@ -1,4 +1,7 @@
-"""Initial weights. An initializer is a function of `(key, shape, dtype)`."""
+"""Initial weights. Names in lower case follow JAX, and classes follow Chainer.
+
+Each initializer is a function of `(key, shape, dtype)`, and `ferrax.nn.init` takes any of them.
+"""
 
 import ferrax.numpy as _numpy  # noqa: F401 - gives arrays their operators
 from ferrax._nn.initializers import (
@@ -23,9 +26,43 @@ from ferrax._nn.initializers import (
     xavier_uniform,
     zeros,
 )
+from ferrax._nn.stock import (
+    Constant,
+    DownsamplingConvFilter,
+    GlorotNormal,
+    GlorotUniform,
+    HeNormal,
+    HeUniform,
+    Identity,
+    LeCunNormal,
+    LeCunUniform,
+    NaN,
+    Normal,
+    One,
+    Orthogonal,
+    Uniform,
+    UpsamplingDeconvFilter,
+    Zero,
+)
 
 __all__ = [
+    "Constant",
+    "DownsamplingConvFilter",
+    "GlorotNormal",
+    "GlorotUniform",
+    "HeNormal",
+    "HeUniform",
+    "Identity",
     "Initializer",
+    "LeCunNormal",
+    "LeCunUniform",
+    "NaN",
+    "Normal",
+    "One",
+    "Orthogonal",
+    "Uniform",
+    "UpsamplingDeconvFilter",
+    "Zero",
     "constant",
     "delta_orthogonal",
     "glorot_normal",
