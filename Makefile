@@ -44,7 +44,9 @@ test-lab: build $(VENV)/browser.group
 		$$sudo apt-get update && $$sudo apt-get install --yes chromium; }
 	$(BIN)/pytest tests/kernel/jupyterlab_in_chromium.py
 
-bench: build $(VENV)/test.group
+bench: build $(VENV)/notebooks.group $(VENV)/test.group
+	$(BIN)/python benches/load_weights.py
+	$(BIN)/python benches/gpt2.py
 	$(BIN)/python benches/long_programs.py
 	$(BIN)/python benches/trees.py
 	$(BIN)/python benches/kernel_bench.py python3 ferrax

@@ -16,7 +16,7 @@ pub struct Error {
 pub enum Cause {
     /// The system refused to read or write.
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
     /// The contents are damaged, or are not something that ferrax reads or writes.
     #[error("{0}")]
     Invalid(String),
@@ -25,11 +25,22 @@ pub enum Cause {
     Runtime(#[from] ferrax_ir::Error),
 }
 
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => Self::Invalid("the file is truncated.".into()),
+            _ => Self::Io(error),
+        }
+    }
+}
+
 impl Cause {
     /// Says which array an [`Invalid`](Self::Invalid) cause is about.
     pub(crate) fn in_array(self, name: &str) -> Self {
         match self {
-            Self::Invalid(why) => Self::Invalid(format!("array {}: {why}", quoted(name))),
+            Self::Invalid(why) if !name.is_empty() => {
+                Self::Invalid(format!("array {}: {why}", quoted(name)))
+            }
             other => other,
         }
     }

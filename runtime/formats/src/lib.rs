@@ -22,6 +22,7 @@ mod error;
 mod host;
 pub mod safetensors;
 mod staged;
+pub mod weights;
 
 pub use error::{At, Cause, Error, Result};
 pub use host::{Heap, Host};

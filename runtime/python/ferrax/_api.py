@@ -62,6 +62,7 @@ from ferrax._staging import ensure_compile_time_eval
 from ferrax._stats import stats
 from ferrax._transfer import block_until_ready, device_get, device_put
 from ferrax._vmap import vmap
+from ferrax._weights import load_weights, save_weights
 
 __all__ = [
     "ArgSignature",
@@ -121,6 +122,7 @@ __all__ = [
     "jvp",
     "linear_transpose",
     "linearize",
+    "load_weights",
     "local_device_count",
     "local_devices",
     "log_compiles",
@@ -142,6 +144,7 @@ __all__ = [
     "pure_callback",
     "remat",
     "reshard",
+    "save_weights",
     "set_mesh",
     "shard_map",
     "stats",

@@ -15,7 +15,6 @@ mod transform;
 mod tree;
 mod trees;
 mod types;
-#[allow(dead_code)]
 mod weights;
 
 use pyo3::prelude::*;
@@ -45,6 +44,7 @@ mod _core {
         tree::{TreeDef, flatten, tree_registry},
         trees::Forest,
         types::{ArrayType, NamedSize},
+        weights::{read_weights, write_weights},
     };
 
     #[pymodule_export]

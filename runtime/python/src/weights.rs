@@ -1,16 +1,21 @@
 //! Weight files.
 
 use std::cell::Cell;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use ferrax_formats::{Cause, Error};
-use ferrax_runtime::Host;
+use ferrax_formats::weights::{self, Options, Tree};
+use ferrax_formats::{Cause, Error, Metadata, safetensors};
 use ferrax_runtime::ir::{self, Buffer, Device, Value};
-use pyo3::exceptions::{PyOSError, PyValueError};
+use ferrax_runtime::{Host, state, unlocked};
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyTuple};
 
+use crate::array::{Operand, Wrapped};
 use crate::context::Interpreter;
-use crate::error::Failure;
+use crate::error::{Failure, Outcome};
 
 /// The runtime, as readers and writers of files see it.
 pub struct Files;
@@ -50,10 +55,56 @@ impl From<Error> for Failure {
             }
             .into(),
             Cause::Invalid(_) => PyValueError::new_err(message).into(),
-            Cause::Runtime(ir::Error::OutOfMemory { .. }) => {
-                pyo3::exceptions::PyMemoryError::new_err(message).into()
-            }
+            Cause::Runtime(ir::Error::OutOfMemory { .. }) => PyMemoryError::new_err(message).into(),
             Cause::Runtime(cause) => cause.into(),
         }
     }
+}
+
+fn to_python(py: Python<'_>, tree: Tree) -> PyResult<Bound<'_, PyAny>> {
+    py.check_signals()?;
+    let all = |items: Vec<Tree>| -> PyResult<Vec<_>> {
+        items.into_iter().map(|item| to_python(py, item)).collect()
+    };
+    match tree {
+        Tree::None => Ok(py.None().into_bound(py)),
+        Tree::Bool(flag) => flag.into_bound_py_any(py),
+        Tree::Int(number) => number.into_bound_py_any(py),
+        Tree::Float(number) => number.into_bound_py_any(py),
+        Tree::Text(text) => text.into_bound_py_any(py),
+        Tree::Bytes(bytes) => Ok(PyBytes::new(py, &bytes).into_any()),
+        Tree::Array(value) => Wrapped((*value).into()).into_bound_py_any(py),
+        Tree::List(items) => all(items)?.into_bound_py_any(py),
+        Tree::Tuple(items) => Ok(PyTuple::new(py, all(items)?)?.into_any()),
+        Tree::Dict(entries) => {
+            let dict = PyDict::new(py);
+            for (key, value) in entries {
+                dict.set_item(to_python(py, key)?, to_python(py, value)?)?;
+            }
+            Ok(dict.into_any())
+        }
+    }
+}
+
+/// The contents, the metadata, and the names of the arrays that were rounded.
+#[pyfunction]
+pub fn read_weights(
+    py: Python<'_>,
+    path: PathBuf,
+    max_bytes: Option<u64>,
+) -> Outcome<(Bound<'_, PyAny>, Metadata, Vec<String>)> {
+    let options = Options { x64: state::resolved()?.x64(), max_bytes };
+    let loaded = unlocked(|| weights::load(&path, options, &Files))?;
+    Ok((to_python(py, loaded.tree)?, loaded.metadata, loaded.rounded))
+}
+
+#[pyfunction]
+pub fn write_weights(
+    path: PathBuf,
+    arrays: Vec<(String, Operand)>,
+    metadata: Metadata,
+) -> Outcome<()> {
+    let values = arrays.into_iter().map(|(name, array)| Ok((name, array.0.into_value()?)));
+    let values = values.collect::<ir::Result<Vec<_>>>()?;
+    Ok(unlocked(|| safetensors::stage(&path, &values, &metadata, &Files)?.commit())?)
 }

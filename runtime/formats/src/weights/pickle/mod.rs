@@ -1,0 +1,107 @@
+//! Pickles, read as data. Nothing is imported or called: the few globals that arrays need are
+//! recognised by name, and any other is refused.
+//!
+//! The opcodes first become a graph of [`Object`]s, in which long strings are only places in the
+//! file. The graph then becomes a [`Tree`], and each array is read straight into its buffer.
+
+mod globals;
+mod machine;
+mod paddle;
+mod resolve;
+mod text;
+
+use std::io::{BufRead, Seek};
+
+use self::globals::Global;
+use self::text::Text;
+use super::Tree;
+use super::loading::Loading;
+use crate::{Cause, Host};
+
+pub trait Source: BufRead + Seek {}
+
+impl<T: BufRead + Seek> Source for T {}
+
+/// A place in the list of all objects. Objects name each other so, and may share and form cycles.
+type Id = usize;
+
+enum Object {
+    None,
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Text(Text),
+    Bytes(Text),
+    List(Vec<Id>),
+    Tuple(Vec<Id>),
+    /// Keys and values in turn.
+    Dict(Vec<Id>),
+    Global(Global),
+    /// NumPy's text for it, such as `<f4`.
+    DType(String),
+    /// `None` until its state is set.
+    Array(Option<Box<Pickled>>),
+}
+
+/// The parts of an array, not yet checked.
+struct Pickled {
+    dtype: Id,
+    /// `None` for a NumPy scalar.
+    shape: Option<Id>,
+    fortran: bool,
+    /// The order of the axes, for an array that was neither row-major nor column-major.
+    axes: Option<Id>,
+    data: Id,
+}
+
+struct Graph {
+    objects: Vec<Object>,
+    root: Id,
+    /// The number of opcodes that made it.
+    steps: usize,
+    /// Whether it calls `tuple`, as Paddle does for each tensor and Python's own pickler never does.
+    calls_tuple: bool,
+}
+
+pub fn read(
+    source: &mut dyn Source,
+    length: u64,
+    named_as_paddle: bool,
+    loading: &mut Loading<'_>,
+) -> Result<Tree, Cause> {
+    let graph = machine::run(source, length, loading.host)?;
+    let from_paddle = named_as_paddle || paddle::wrote(&graph);
+    resolve::resolve(&graph, source, from_paddle, loading)
+}
+
+/// Whether this is an array with no axes whose one element is `None`.
+pub fn holds_only_none(
+    source: &mut dyn Source,
+    length: u64,
+    host: &dyn Host,
+) -> Result<bool, Cause> {
+    let Graph { objects, root, .. } = machine::run(source, length, host)?;
+    let Object::Array(Some(array)) = &objects[root] else { return Ok(false) };
+    let sizes = array.shape.and_then(|shape| objects[shape].items());
+    Ok(match (sizes, objects[array.data].items()) {
+        (Some([]), Some(&[item])) => matches!(objects[item], Object::None),
+        _ => false,
+    })
+}
+
+impl Object {
+    fn items(&self) -> Option<&[Id]> {
+        match self {
+            Self::List(items) | Self::Tuple(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    /// The text of a short string.
+    fn word(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => text.word(),
+            _ => None,
+        }
+    }
+}

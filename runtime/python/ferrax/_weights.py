@@ -1,0 +1,126 @@
+"""Loading and saving weights."""
+
+import os
+from typing import Any
+
+from ferrax import _core, _stored_tree
+from ferrax._devices import get_device, place
+from ferrax._sites import warn
+from ferrax._stored_tree import named_children
+from ferrax._types import DeviceSpec, PyTree
+
+_OTHER_FORMATS = (".npy", ".npz", ".pdparams", ".pickle", ".pkl", ".pt", ".pth", ".h5")
+
+
+def _file_name(path: str | os.PathLike[str]) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"the first argument is the path of a file, not a {type(path).__name__}.")
+    return os.path.expanduser(os.fsdecode(path))
+
+
+def _listed(names: list[Any]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(map(repr, names[:3])) + more
+
+
+def load_weights(
+    path: str | os.PathLike[str],
+    *,
+    like: PyTree = None,
+    device: DeviceSpec = None,
+    max_bytes: int | None = None,
+) -> PyTree:
+    """The arrays in a safetensors, `.npy`, `.npz`, `.pdparams` or pickle file.
+
+    The result is the tree that `save_weights` or a pickle was given, the one array of a `.npy`
+    file, or else a dict by name. A pickle is read as data, and none of its code runs. Without x64,
+    64-bit arrays narrow: rounding gives a warning, and a number out of range an error.
+
+    With `like`, the result has that tree's classes, and the file must match its keys and shapes.
+    `max_bytes` limits what the file may unpack to: by default 100 times its length, or 256 MiB.
+    """
+    name = _file_name(path)
+    if device is not None:
+        get_device(device)
+    if max_bytes is not None:
+        if max_bytes < 0:
+            raise ValueError(f"max_bytes cannot be negative, but got {max_bytes}.")
+        max_bytes = int(min(max_bytes, 2**63))
+    tree, metadata, rounded = _core.read_weights(name, max_bytes)
+    tree = _placed(tree, device)
+    try:
+        if _stored_tree.ENTRY in metadata:
+            tree, unknown = _stored_tree.rebuild(metadata[_stored_tree.ENTRY], tree, like is None)
+            if unknown:
+                warn(
+                    f"{name}: dicts stand in for {_listed(unknown)}, which this process cannot "
+                    "rebuild.\nFix: import and register the class first, or pass like=a_tree."
+                )
+        if like is not None:
+            tree = _shaped_like(like, tree, "")
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error.__cause__
+    if rounded:
+        what = _listed(rounded) if any(rounded) else "the array"
+        warn(
+            f"{name}: {what} lost precision in narrowing from 64-bit floats to 32.\n"
+            "Fix: to keep it, load inside `with fx.enable_x64():`."
+        )
+    return tree
+
+
+def _placed(tree: Any, device: DeviceSpec) -> Any:
+    """Not `tree_map`, which would sort the keys of dicts, and fail on keys of mixed types."""
+    if isinstance(tree, dict):
+        return {key: _placed(value, device) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)(_placed(item, device) for item in tree)
+    return place(tree, device) if isinstance(tree, _core.Array) else tree
+
+
+def _shaped_like(like: PyTree, stored: Any, path: str) -> PyTree:
+    where = f"at {path[1:]!r}" if path else "at the top"
+    wanted, found = named_children(like), named_children(stored)
+    if wanted is None or found is None:
+        shapes = [
+            getattr(x, "shape", ()) if own is None else None
+            for x, own in ((stored, found), (like, wanted))
+        ]
+        if shapes[0] != shapes[1]:
+            has, needs = (
+                f"a {type(x).__name__}" if shape is None else f"the shape {shape}"
+                for x, shape in zip((stored, like), shapes, strict=True)
+            )
+            raise ValueError(f"{where} the file has {has}, but `like` has {needs}.")
+        return stored
+    children, keys = dict(found), dict(wanted)
+    if missing := [key for key in keys if key not in children]:
+        raise ValueError(f"{where} the file lacks {_listed(missing)}, which `like` has.")
+    if extra := [key for key in children if key not in keys]:
+        raise ValueError(f"{where} the file has {_listed(extra)}, which `like` lacks.")
+    filled = [_shaped_like(child, children[key], f"{path}.{key}") for key, child in wanted]
+    if type(like) is dict:
+        return dict(zip(keys, filled, strict=True))
+    return _stored_tree.one_level(like).unflatten(filled)
+
+
+def save_weights(path: str | os.PathLike[str], tree: PyTree) -> None:
+    """Write a pytree as a safetensors file, which `load_weights` gives back with its structure.
+
+    Other readers see each array under its path, such as `layers.0.bias`. Python's numbers and
+    strings are kept too. The file is replaced in one step, so a failed save leaves the old one.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_weights(f"{folder}/w.safetensors", {"layers": [jnp.ones(2)], "step": 7})
+    ...     load_weights(f"{folder}/w.safetensors")
+    {'layers': [Array([1., 1.], dtype=float32)], 'step': 7}
+    """
+    name = _file_name(path)
+    if name.lower().endswith(_OTHER_FORMATS):
+        raise ValueError(
+            f"{name}: save_weights writes safetensors, which this name would hide.\n"
+            "Fix: end the name with .safetensors."
+        )
+    description, arrays = _stored_tree.describe(tree)
+    _core.write_weights(name, list(arrays.items()), {_stored_tree.ENTRY: description})
