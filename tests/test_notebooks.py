@@ -40,6 +40,18 @@ def check_fitting_an_ode(shown):
     assert percentage("largest error", shown) < 5
 
 
+def check_pretrained_gpt2(shown):
+    # What Transformers 5.17 gives with PyTorch 2.13.
+    likeliest = re.findall(r"([\d.]+)% ' (\w+)'", shown["stdout"])
+    assert [word for _, word in likeliest] == ["learn", "read", "get", "take", "use"]
+    expected = pytest.approx([17.68, 7.66, 3.88, 3.37, 3.01], abs=0.011)
+    assert [float(share) for share, _ in likeliest] == expected
+    greedy = (
+        "is to learn" + " it from the experience of learning" * 4 + " it from the experience of\n"
+    )
+    assert shown["stdout"].count(greedy) == 1
+
+
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_notebook(path):
     shown = outputs_of(path.name)
