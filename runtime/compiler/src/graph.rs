@@ -82,6 +82,7 @@ impl Node {
 
 #[derive(Default)]
 pub struct Graph {
+    pub target: crate::Target,
     pub nodes: Vec<Node>,
     /// Whether each node must lie in memory. Fusion stores more where that pays.
     pub stored: Vec<bool>,

@@ -23,6 +23,9 @@ pub struct Kernel {
     pub code: Vec<Inst>,
     /// The type of each register; `Bool` for an instruction that defines nothing.
     pub types: Vec<DType>,
+    /// It is a scatter, and no unit of its range updates an element twice. Units then meet only
+    /// where they load and store the same element, which a backend may do atomically.
+    pub scatters: bool,
 }
 
 /// How a kernel is called: once for each of some ranges that tile `0..extent`. However the ranges

@@ -31,6 +31,7 @@ mod print;
 mod schedule;
 mod simplify;
 mod stage;
+mod target;
 mod verify;
 
 use ferrax_ir::{Layout, Program, Result};
@@ -38,16 +39,22 @@ use ferrax_ir::{Layout, Program, Result};
 use crate::lower::{Given, Interface, compile_block};
 pub use crate::origin::describe_steps;
 use crate::plan::Plan;
+pub use crate::target::Target;
 
 /// Plans a Program for inputs that lie as `layouts` says, under the conditions of
 /// [`Backend::compile`](ferrax_ir::backend::Backend::compile).
 pub fn compile(program: &Program, layouts: &[Layout]) -> Result<Plan> {
+    compile_for(Target::Cpu, program, layouts)
+}
+
+/// As [`compile`], for any kind of device.
+pub fn compile_for(target: Target, program: &Program, layouts: &[Layout]) -> Result<Plan> {
     let inputs =
         layouts.iter().map(|layout| Given { strides: layout.as_deref(), owned: true }).collect();
     let mut kernels = Vec::new();
     let main = compile_block(
         program,
-        &Interface { inputs, stacked: 0, passes_through: true },
+        &Interface { inputs, stacked: 0, passes_through: true, target },
         &mut kernels,
     )?;
     if cfg!(debug_assertions) {

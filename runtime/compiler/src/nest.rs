@@ -7,6 +7,7 @@ use ferrax_ir::Kinds;
 use crate::group::reduced;
 use crate::linear::stride;
 use crate::stage::{LANES, POSITION, SHORT, Stage};
+use crate::target::{Target, reduction_chunk};
 
 /// No loop is longer than this unless one axis is, so that indices fit 32 bits with room to spare.
 pub const LONGEST_LOOP: usize = 1 << 30;
@@ -34,7 +35,7 @@ pub struct Level {
 
 impl Level {
     /// Cuts this loop down to one tile, and returns the loop over tiles.
-    fn tile(&mut self, step: usize) -> Self {
+    pub fn tile(&mut self, step: usize) -> Self {
         let count = std::mem::replace(&mut self.count, step).div_ceil(step);
         Self { axis: self.axis, count, step, vector: false }
     }
@@ -87,7 +88,7 @@ pub fn merged<'a>(
 
 impl Loops {
     /// For the axes after the first `rows`. Only a nest that is `alone` in its kernel is split.
-    pub fn new(nest: &[Stage], rows: usize, alone: bool) -> Self {
+    pub fn new(nest: &[Stage], rows: usize, alone: bool, target: Target) -> Self {
         let (reduced, ordered) = (reduced(nest), nest[0].ordered);
         let is_reduced = |level: &Level| reduced >> level.axis & 1 == 1;
         let mut levels = merged(nest.iter(), rows..nest[0].rank());
@@ -133,7 +134,7 @@ impl Loops {
         if alone && loops.inner.is_empty() {
             loops.tile_transposes(nest);
         } else if alone {
-            loops.split_reduction(nest, copies);
+            loops.split_reduction(nest, copies, target);
         }
         if nest.iter().any(|stage| {
             stage.combine == Some(Combine::Add)
@@ -164,7 +165,7 @@ impl Loops {
 
     /// Moves the outer part of a long reduction outside the kept axes. The cut depends on shapes
     /// alone, so results do not depend on the number of threads.
-    fn split_reduction(&mut self, nest: &[Stage], copies: usize) {
+    fn split_reduction(&mut self, nest: &[Stage], copies: usize, target: Target) {
         let (kept, terms) = (count(&self.outer), count(&self.inner));
         let work = nest
             .iter()
@@ -186,7 +187,9 @@ impl Loops {
         let tasks = if across.is_some() { kept / (8 * LANES) } else { kept };
         let block = if across.is_some() { PLAIN_BLOCK } else { 2 * VECTOR_BLOCK };
         let polled = terms / work.div_ceil(UNPOLLED_WORK).max(1) as usize;
-        let chunk = if columns {
+        let chunk = if target == Target::Gpu {
+            reduction_chunk(kept, terms, work, across.is_some())
+        } else if columns {
             STREAMS
         } else if tasks < 8 && work.saturating_mul(kept as u64) > SHARED_WORK {
             // A few thousand parts, or up to a million if Stop would otherwise have to wait.

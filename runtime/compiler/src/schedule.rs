@@ -16,6 +16,7 @@ use crate::memory::{Source, Task};
 use crate::nest::{LONGEST_LOOP, Level, Loops, cover_with_grid, merged};
 use crate::plan::{Launch, Step};
 use crate::stage::{POSITION, Stage};
+use crate::target::{Target, cover_finely};
 
 /// `results` are the nodes that are needed after the last unit.
 pub fn schedule(
@@ -72,7 +73,8 @@ fn launch(
 ) -> (Task, Option<Group>) {
     let (rows, first) = (group.rows(), &group.nests[0][0]);
     let alone = group.nests.len() == 1;
-    let nests: Vec<Loops> = group.nests.iter().map(|nest| Loops::new(nest, rows, alone)).collect();
+    let nests: Vec<Loops> =
+        group.nests.iter().map(|nest| Loops::new(nest, rows, alone, graph.target)).collect();
     let work = group.stages().fold(0, |work: u64, stage| work.saturating_add(stage.work(0)));
     let is_long = |stage: &Stage| {
         stage.sizes.iter().any(|&size| size > LONGEST_LOOP)
@@ -101,7 +103,8 @@ fn launch(
         outer.iter().map(|row| (row.axis, row.count)).collect()
     };
     writer.start_axes(0, group.stages().map(Stage::rank).max().unwrap_or(0), &axes);
-    let covered = cover_with_grid(&mut outer, work);
+    let cover = if graph.target == Target::Gpu { cover_finely } else { cover_with_grid };
+    let covered = cover(&mut outer, work);
     let mut indices = writer.open_grid(&outer[..covered]);
     indices.extend(outer[covered..].iter().map(|level| writer.open(level)));
     if alone {
@@ -125,7 +128,8 @@ fn launch(
     let extent: usize = outer[..covered].iter().map(|level| level.count).product();
     let grid = Grid { extent, work: work.div_ceil(extent as u64), parallel: first.ordered == 0 };
     let (kernel, arguments) = writer.code.finish(&writer.scratch);
-    kernels.push(kernel);
+    let scatters = first.ordered > 0 && outer[covered..].iter().all(|at| at.axis >= first.ordered);
+    kernels.push(Kernel { scatters, ..kernel });
     let mut sources = sources(graph, group);
     sources
         .extend(writer.partials.values().map(|partial| (partial.0, Source::New(SmallVec::new()))));

@@ -107,7 +107,7 @@ impl Lowering<'_> {
         let (mark, stacked) = (self.kernels.len(), results.len() - carries);
         let body = compile_block(
             body,
-            &Interface { inputs, stacked, passes_through: false },
+            &Interface { inputs, stacked, passes_through: false, target: self.graph.target },
             self.kernels,
         )?;
 
@@ -165,7 +165,9 @@ impl Lowering<'_> {
         }
         let carried = constants..operands.len();
         let places = self.loop_operands(operands, carried.clone());
+        let target = self.graph.target;
         let interface = |consumes: bool| Interface {
+            target,
             inputs: places
                 .iter()
                 .enumerate()
@@ -268,6 +270,7 @@ impl Lowering<'_> {
         let places: Vec<Place> =
             operands.iter().map(|array| self.place(&array.parts, array.ty)).collect();
         let interface = Interface {
+            target: self.graph.target,
             inputs: places[1..].iter().map(|place| given(place, true)).collect(),
             ..Interface::default()
         };

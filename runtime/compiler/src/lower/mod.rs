@@ -33,6 +33,7 @@ pub struct Interface<'a> {
     pub stacked: usize,
     /// Whether an input that is also an output may keep its layout.
     pub passes_through: bool,
+    pub target: crate::Target,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +65,7 @@ pub fn compile_block(
         effects: Vec::new(),
         notes: Notes::default(),
     };
+    lowering.graph.target = interface.target;
     let (mut given, mut inputs) = (Vec::new(), Vec::new());
     for (var, input) in program.inputs.iter().zip(&interface.inputs) {
         let (id, parts) = lowering.input(&program.types[var.index()], input.strides);
