@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ferrax_ir::backend::{Executable, Input, Session};
 use ferrax_ir::{
-    Device, Fingerprint, Layout, Normalized, Program, Result, Value, ensure, joined, normalize,
+    Fingerprint, Layout, Normalized, Program, Result, Value, ensure, joined, normalize,
 };
 
-use crate::{Counter, Lru, Phase, backend, dense, host};
+use crate::device::assemble;
+use crate::target::Target;
+use crate::{Counter, Lru, Phase, default_device, dense, host, to_host, uses_gpus};
 
 const PROGRAMS: usize = 4096;
 /// Below this much work, reading the clock and releasing the host's lock would be a large share of
@@ -18,7 +20,7 @@ const PROGRAMS: usize = 4096;
 const SHORT_WORK: u64 = 2_000;
 const UNLOCKED_WORK: u64 = 500_000;
 
-type Key = (Fingerprint, Vec<Layout>);
+type Key = (Fingerprint, Vec<Layout>, Target);
 static CACHE: Mutex<Lru<Key, Code>> = Mutex::new(Lru::new(PROGRAMS));
 
 #[derive(Clone)]
@@ -63,7 +65,7 @@ impl Session for Slots<'_> {
         results
             .into_iter()
             .zip(types)
-            .map(|(result, ty)| Ok(dense(result)?.with_weak(ty.weak)))
+            .map(|(result, ty)| Ok(dense(to_host(result)?)?.with_weak(ty.weak)))
             .collect()
     }
 }
@@ -71,7 +73,7 @@ impl Session for Slots<'_> {
 pub struct Compiled {
     normalized: Normalized,
     fingerprint: Fingerprint,
-    /// The code for dense inputs, which nearly all calls have.
+    /// The CPU's code for dense inputs, which nearly all calls have.
     dense: OnceLock<Code>,
 }
 
@@ -104,15 +106,10 @@ impl Compiled {
     #[inline]
     pub unsafe fn run_unchecked(&self, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
         let is_dense = inputs.iter().all(|input| input.value().layout().is_none());
-        if let Some(code) = self.dense.get().filter(|_| is_dense) {
+        if let Some(code) = self.dense.get().filter(|_| is_dense && !uses_gpus()) {
             return code.run(inputs, Some(&self.normalized));
         }
-        let code =
-            self.code(inputs.iter().map(|input| input.value().layout().clone()).collect())?;
-        if is_dense {
-            self.dense.get_or_init(|| code.clone());
-        }
-        code.run(inputs, Some(&self.normalized))
+        self.code_for(inputs)?.run(inputs, Some(&self.normalized))
     }
 
     pub fn run(&self, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
@@ -134,17 +131,36 @@ impl Compiled {
 
     /// The plan and kernels for dense inputs, for people to read.
     pub fn describe(&self) -> Result<String> {
-        Ok(self.code(vec![None; self.normalized.program.inputs.len()])?.executable.describe())
+        Ok(self.default_code()?.executable.describe())
     }
 
-    pub(crate) fn code(&self, layouts: Vec<Layout>) -> Result<Code> {
+    fn default_code(&self) -> Result<Code> {
+        self.code(Target::of(default_device()?)?, vec![None; self.normalized.program.inputs.len()])
+    }
+
+    /// Brings `inputs` to the device that they are to be run on, and returns the code for them.
+    pub(crate) fn code_for(&self, inputs: &mut [Input<'_>]) -> Result<Code> {
+        let target = Target::of(assemble(inputs)?)?;
+        let layouts = || inputs.iter().map(|input| input.value().layout());
+        let is_usual = target == Target::Cpu && layouts().all(Option::is_none);
+        if let Some(code) = self.dense.get().filter(|_| is_usual) {
+            return Ok(code.clone());
+        }
+        let code = self.code(target, layouts().cloned().collect())?;
+        if is_usual {
+            self.dense.get_or_init(|| code.clone());
+        }
+        Ok(code)
+    }
+
+    pub(crate) fn code(&self, target: Target, layouts: Vec<Layout>) -> Result<Code> {
         let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (self.fingerprint, layouts);
+        let key = (self.fingerprint, layouts, target);
         if let Some(code) = cache().get(&key) {
             return Ok(code.clone());
         }
-        let executable = Phase::Compile
-            .time(|| backend(Device::Cpu)?.compile(&self.normalized.program, &key.1))?;
+        let executable =
+            Phase::Compile.time(|| target.compile(&self.normalized.program, &key.1))?;
         Counter::Compile.increment();
         let code = Code { work: executable.work(), executable };
         let displaced = cache().insert(key, code.clone());

@@ -11,7 +11,9 @@ use ferrax_ir::{
 use smallvec::SmallVec;
 
 use crate::compiled::Code;
-use crate::{Compiled, Lru, duplicate};
+use crate::device::assemble;
+use crate::target::Target;
+use crate::{Compiled, Lru, backend, device_for, duplicate, to_device, uses_gpus};
 
 /// The bottom of every stack of transformations.
 pub const EAGER: Cx = Cx::new(&Eager);
@@ -52,6 +54,13 @@ fn run_general(op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
     if !types.iter().all(|ty| ty.shape.is_fixed()) {
         return Compiled::new(&single(op, inputs)?)?.run(inputs);
     }
+    // A view is on its operand's device, so that has to be the right one.
+    if let [input] = inputs
+        && uses_gpus()
+    {
+        let device = device_for([input.value()].into_iter())?;
+        *input = Input::Donated(to_device(input.value().clone(), device)?);
+    }
     if let ([input], [ty]) = (&*inputs, &types[..])
         && let Some(view) = as_view(op, input.value(), ty)?
     {
@@ -67,7 +76,14 @@ fn run_general(op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
 }
 
 fn run_cached(op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
+    run_on(Target::of(assemble(inputs)?)?, op, inputs)
+}
+
+fn run_on(target: Target, op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
     let mut key = KeyBytes::of((op, inputs.len()));
+    if target != Target::Cpu {
+        key.push(target);
+    }
     for value in inputs.iter().map(Input::value) {
         key.push((value.ty(), value.layout()));
     }
@@ -77,7 +93,7 @@ fn run_cached(op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
         Some(code) => code,
         None => {
             let layouts = inputs.iter().map(|input| input.value().layout().clone()).collect();
-            let code = Compiled::new(&single(op, inputs)?)?.code(layouts)?;
+            let code = Compiled::new(&single(op, inputs)?)?.code(target, layouts)?;
             let displaced = cache().insert(key, code.clone());
             drop(displaced);
             code
@@ -102,13 +118,14 @@ pub fn dense(value: Value) -> Result<Value> {
     if value.layout().is_none() { Ok(value) } else { copy(&value) }
 }
 
-/// The same elements in a buffer of their own.
+/// The same elements in a buffer of their own, on the same device.
 fn copy(value: &Value) -> Result<Value> {
     // The compiler would see that a dense copy changes nothing, and share the buffer.
     if value.layout().is_none() {
         return duplicate(value);
     }
-    Ok(run_cached(&Op::from(&COPY), &mut [Input::Borrowed(value)])?.swap_remove(0))
+    Ok(run_on(Target::of(value.device())?, &Op::from(&COPY), &mut [Input::Borrowed(value)])?
+        .swap_remove(0))
 }
 
 /// The result of `op`, of type `ty`, if it needs no code of its own.
@@ -119,7 +136,9 @@ fn as_view(op: &Op, x: &Value, ty: &Type) -> Result<Option<Value>> {
         return Ok(Some(x.clone().with_weak(ty.weak)));
     }
     if ty.bytes() == 0 && op.programs().is_empty() && !op.has_effects() {
-        return Value::from_bytes(ty.clone(), &[]).map(Some);
+        let mut empty = Value::dense(ty.clone(), backend(x.device())?.allocate(0)?);
+        empty.committed = x.committed;
+        return Ok(Some(empty));
     }
     let strides = x.strides();
     Ok(Some(match op.form() {

@@ -3,7 +3,7 @@
 use ferrax_ir::{DType, Result, Shape, Strides, Type, Value, ensure};
 use ndarray::{ArrayD, ArrayView, Dimension};
 
-use crate::{HostView, dense, upload};
+use crate::{HostView, dense, to_host, upload};
 
 /// A Rust number that is stored exactly as `DTYPE` is.
 pub trait Scalar: bytemuck::Pod + sealed::Sealed {
@@ -43,7 +43,7 @@ pub fn to_ndarray<T: Scalar>(value: &Value) -> Result<ArrayD<T>> {
         value.ty(),
         T::DTYPE
     );
-    let value = dense(value.clone())?;
+    let value = dense(to_host(value.clone())?)?;
     let elements = bytemuck::cast_slice(value.as_bytes().expect("a dense value on the host"));
     Ok(ArrayD::from_shape_vec(&value.ty().shape.sizes()[..], elements.to_vec())
         .expect("as many elements as the shape has"))

@@ -6,7 +6,7 @@ use ferrax_ir::backend::Input;
 use ferrax_ir::{Array, Cx, KeyBytes, Label, Result, Value, trace};
 
 use crate::state::{self, Choice};
-use crate::{Compiled, Counter, EAGER, Lru, Phase};
+use crate::{Compiled, Counter, EAGER, Lru, Mirrors, Phase};
 
 /// How many signatures one function remembers.
 pub const SIGNATURES: usize = 2048;
@@ -14,6 +14,7 @@ pub const SIGNATURES: usize = 2048;
 struct Entry {
     compiled: Arc<Compiled>,
     captured: Vec<Value>,
+    mirrors: Mirrors,
 }
 
 pub struct Jitted<F> {
@@ -42,9 +43,10 @@ impl<F: Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>> Jitted<F> {
         let mut key = KeyBytes::of((state.choices, state.default_device));
         arguments.iter().for_each(|argument| key.push((argument.ty(), argument.device())));
         let entry = self.entry(key, arguments)?;
-        entry.compiled.run(
-            &mut entry.captured.iter().chain(arguments).map(Input::Borrowed).collect::<Vec<_>>(),
-        )
+        let mut inputs: Vec<_> =
+            entry.captured.iter().chain(arguments).map(Input::Borrowed).collect();
+        entry.mirrors.substitute(&mut inputs, entry.captured.len())?;
+        entry.compiled.run(&mut inputs)
     }
 
     fn entry(&self, key: KeyBytes, arguments: &[Value]) -> Result<Arc<Entry>> {
@@ -60,6 +62,7 @@ impl<F: Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>> Jitted<F> {
         let entry = Arc::new(Entry {
             compiled: Compiled::of(&closed.program)?,
             captured: values(closed.captured)?,
+            mirrors: Mirrors::default(),
         });
         let displaced = cache().insert(key, entry.clone());
         drop(displaced);

@@ -23,12 +23,16 @@ mod lru;
 mod promote;
 pub mod state;
 mod stats;
+mod target;
 mod transfer;
 
 pub use compiled::Compiled;
-pub use device::{backend, check_device, default_device};
+pub use device::{
+    Mirrors, backend, check_device, default_device, device_for, gpu, synchronize, uses_gpus,
+};
 pub use eager::{EAGER, dense};
 pub use ferrax_cpu as cpu;
+pub use ferrax_cuda as cuda;
 pub use ferrax_ir as ir;
 pub use host::{Host, poll, set_host, share, unlocked};
 pub use interop::{Scalar, from_ndarray, to_ndarray};
@@ -36,4 +40,4 @@ pub use jit::{Jitted, SIGNATURES, jit};
 pub use lru::Lru;
 pub use promote::{Argument, Promotion, promote_arguments, result_type};
 pub use stats::{Counter, Phase, Stats, stats};
-pub use transfer::{HostView, duplicate, upload};
+pub use transfer::{HostView, duplicate, to_device, to_host, upload};

@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use ferrax_cuda::Gpu;
+
 #[derive(Clone, Copy)]
 pub enum Counter {
     /// A user's jitted function ran to make a Program.
@@ -49,8 +51,17 @@ impl Phase {
     }
 
     pub fn total(self) -> Duration {
-        Duration::from_nanos(NANOSECONDS[self as usize].load(Relaxed))
+        let gpus = Gpu::all_opened().filter(|_| matches!(self, Self::Run)).map(Gpu::busy_time);
+        Duration::from_nanos(NANOSECONDS[self as usize].load(Relaxed)) + gpus.sum::<Duration>()
     }
+}
+
+/// Keeps the time of `work` out of any phase around it.
+pub(crate) fn uncharged<T>(work: impl FnOnce() -> T) -> T {
+    let (start, before) = (Instant::now(), CHARGED.get());
+    let result = work();
+    CHARGED.set(before + start.elapsed().as_nanos() as u64);
+    result
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

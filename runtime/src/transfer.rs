@@ -1,8 +1,10 @@
-//! Copying other libraries' memory into arrays.
+//! Copying other libraries' memory into arrays, and arrays between devices.
+
+use std::sync::Arc;
 
 use ferrax_ir::{DType, Device, Result, Strides, Type, Value};
 
-use crate::{Phase, backend, host};
+use crate::{Phase, backend, gpu, host, stats, synchronize};
 
 /// Copies this large are timed, and let the host's other threads run.
 const LONG_COPY: usize = 1 << 16;
@@ -38,13 +40,77 @@ pub unsafe fn upload(ty: Type, source: &HostView<'_>) -> Result<Value> {
     Ok(Value::dense(ty, buffer))
 }
 
-/// A dense copy of a value on the host, made without compiling anything.
+/// The value where the host can read it: itself, or a copy with the same strides. Nothing is compiled.
+#[inline]
+pub fn to_host(value: Value) -> Result<Value> {
+    match value.device() {
+        Device::Cpu => Ok(value),
+        Device::Cuda(index) => download(&value, index),
+    }
+}
+
+fn download(value: &Value, index: u32) -> Result<Value> {
+    let (ty, strides) = (value.ty().clone(), value.strides());
+    let item = if ty.bytes() == 0 { 0 } else { ty.dtype.bytes() as isize };
+    let reaches = ty
+        .shape
+        .sizes()
+        .into_iter()
+        .zip(&strides)
+        .map(|(size, stride)| (size as isize - 1) * stride * item);
+    let before = reaches.clone().map(|reach| (-reach).max(0)).sum::<isize>() as usize;
+    let bytes = (reaches.map(isize::abs).sum::<isize>() + item) as usize;
+    let (gpu, buffer) = (gpu(index)?, backend(Device::Cpu)?.allocate(bytes)?);
+    stats::uncharged(|| synchronize(value.device()))?;
+    if bytes > 0 {
+        // SAFETY: these bytes run from the value's lowest element to its highest.
+        let copy = || unsafe { gpu.download(value.address().sub(before), buffer.address(), bytes) };
+        Phase::Transfer.time(|| host::unlocked(copy))?;
+    }
+    Value::strided(ty, Arc::new(buffer), before, &strides)
+}
+
+/// The value itself if it is on `device`, or else a copy there that is not committed.
+pub fn to_device(value: Value, device: Device) -> Result<Value> {
+    if value.device() == device {
+        return Ok(value);
+    }
+    let mut value = to_host(value)?;
+    let Device::Cuda(index) = device else { return Ok(value) };
+    // Another library's memory may be page-locked, and would then be read after it is let go.
+    if value.layout().is_some() || value.buffer().is_foreign() {
+        value = duplicate(&value)?;
+    }
+    let bytes = value.as_bytes().expect("a dense value on the host");
+    let (gpu, buffer) = (gpu(index)?, backend(device)?.allocate(bytes.len())?);
+    if !bytes.is_empty() {
+        // SAFETY: the buffer is new and has this length, and the source is the runtime's own.
+        Phase::Transfer
+            .time(|| host::unlocked(|| unsafe { gpu.upload(bytes, buffer.address()) }))?;
+    }
+    Ok(Value::dense(value.ty().clone(), buffer))
+}
+
+fn duplicate_on_gpu(value: &Value, index: u32) -> Result<Value> {
+    if value.layout().is_some() || value.ty().bytes() == 0 {
+        return to_device(to_host(value.clone())?, value.device());
+    }
+    let buffer = backend(value.device())?.allocate(value.ty().bytes())?;
+    // SAFETY: the value is dense, and the new buffer is as long.
+    unsafe { gpu(index)?.copy(value.address(), buffer.address(), buffer.bytes()) }?;
+    Ok(Value::dense(value.ty().clone(), buffer))
+}
+
+/// A dense copy of a value on its own device, made without compiling anything.
 pub fn duplicate(value: &Value) -> Result<Value> {
     let item = value.ty().dtype.bytes() as isize;
     let strides: Strides = value.strides().iter().map(|stride| stride * item).collect();
     let source = HostView { address: value.address(), strides: &strides };
-    // SAFETY: a value's elements all lie in its buffer.
-    let mut copy = unsafe { upload(value.ty().clone(), &source) }?;
+    let mut copy = match value.device() {
+        // SAFETY: a value's elements all lie in its buffer.
+        Device::Cpu => unsafe { upload(value.ty().clone(), &source) }?,
+        Device::Cuda(index) => duplicate_on_gpu(value, index)?,
+    };
     copy.committed = value.committed;
     Ok(copy)
 }

@@ -26,8 +26,10 @@ from ferrax._devices import (
     default_backend,
     device_count,
     devices,
+    get_array_module,
     get_device,
     local_devices,
+    release_memory,
 )
 from ferrax._dtypes import float0
 from ferrax._inspect import eval_shape, make_jaxpr
@@ -111,6 +113,7 @@ __all__ = [
     "float0",
     "freeze",
     "from_dlpack",
+    "get_array_module",
     "get_device",
     "grad",
     "hessian",
@@ -142,6 +145,7 @@ __all__ = [
     "process_index",
     "process_indices",
     "pure_callback",
+    "release_memory",
     "remat",
     "reshard",
     "save_weights",

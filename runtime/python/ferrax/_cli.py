@@ -4,9 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from ferrax import _device_report
 from ferrax.kernel import _install
 
-_SUBCOMMANDS = [_install.add_parser]
+_SUBCOMMANDS = [_device_report.add_parser, _install.add_parser]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -156,7 +156,10 @@ def numpy_rank_promotion(new_val: str) -> Override:
 
 
 def default_matmul_precision(new_val: str | None) -> Override:
-    """In this block and thread, set the precision of products. The CPU always gives the highest."""
+    """In this block and thread, set the precision of products. The CPU always gives the highest.
+
+    So does a GPU, unless this is set to something other than "highest" or "float32".
+    """
     return overriding("default_matmul_precision", new_val)
 
 

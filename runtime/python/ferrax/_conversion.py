@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrax import _core, _dtypes
+from ferrax import _core, _dtypes, _exchange
 from ferrax._core import Array, Symbol, Value
 from ferrax._devices import get_device, place
 from ferrax._shapes import convert, reshape
@@ -33,11 +33,10 @@ def from_numpy(x: NDArray[Any], dtype: DType | None = None) -> Value:
     return _core.from_buffer(cast.view("u2") if _dtypes.is_bfloat16(target) else cast, target)
 
 
-def _capsule(x: Any) -> Any:
-    try:
-        return x.__dlpack__(max_version=(1, 0))
-    except TypeError:  # A producer from before DLPack 1.0.
-        return x.__dlpack__()
+def _from_dlpack(x: Any) -> Any:
+    if _exchange.is_on_gpu(x):
+        return _exchange.from_producer(x, True)
+    return _exchange.from_producer(x, None).numpy()
 
 
 def _from_arrow(x: Any) -> NDArray[Any]:
@@ -53,7 +52,8 @@ def _protocols(
     offers: dict[str, Callable[[], Any]] = {
         "__ferrax_array__": lambda: x.__ferrax_array__(dtype=dtype, name=function),
         "__jax_array__": lambda: x.__jax_array__(),
-        "__dlpack__": lambda: _core.from_dlpack(_capsule(x), None).numpy(),
+        "__dlpack__": lambda: _from_dlpack(x),
+        "__cuda_array_interface__": lambda: _core.bind("copy", _exchange.from_interface(x)),
         "__arrow_c_array__": lambda: _from_arrow(x),
         "__arrow_c_stream__": lambda: _from_arrow(x),
     }
@@ -177,7 +177,7 @@ def _from_leaf(x: Any, dtype: DType | None, function: str) -> Array:
         # Objects that are all numbers, as pandas often gives, convert once a dtype is named.
         return from_numpy(x.astype(dtype) if x.dtype == object and dtype else x, dtype)
     if dtype is None:
-        return _core.operand(x, function)._concrete(function)
+        return _core.to_default_device(_core.operand(x, function)._concrete(function))
     return from_numpy(np.array(x, dtype), dtype)
 
 
@@ -200,8 +200,9 @@ def asarray(
 ) -> Array:
     """Make an array from numbers, nested sequences, or another library's array.
 
-    Objects are asked, in turn, for `__ferrax_array__`, `__jax_array__`, DLPack, Arrow, a buffer,
-    `__array__` and `__tf_tensor__`. Their memory is copied; `from_dlpack` shares it instead.
+    Objects are asked, in turn, for `__ferrax_array__`, `__jax_array__`, DLPack, the CUDA array
+    interface, Arrow, a buffer, `__array__` and `__tf_tensor__`. Their memory is copied, on its own
+    GPU if it has one; `from_dlpack` shares it instead.
 
     >>> asarray([1, 2.5])
     Array([1. , 2.5], dtype=float32)
@@ -211,7 +212,8 @@ def asarray(
             f"arrays have no memory order to choose, but got order={order!r}."
         )
     result = to_array(a, dtype, "asarray")
-    if copy is False and not (isinstance(a, Array) and a.dtype == result.dtype):
+    stays = copy is False and (device is None or get_device(device) is result.device)
+    if copy is False and not (stays and isinstance(a, Array) and a.dtype == result.dtype):
         raise ValueError("asarray must copy this input, but got copy=False.")
     return place(_core.bind("copy", result) if copy and isinstance(a, Array) else result, device)
 
@@ -220,9 +222,14 @@ def from_dlpack(x: Any, /, *, device: DeviceSpec = None, copy: bool | None = Non
     """An array that shares the memory of `x`, which must then not be changed.
 
     With `copy=True` it is copied. So is a 64-bit array, to 32 bits, unless x64 is enabled.
+    An object that has only `__cuda_array_interface__` is taken too.
     """
-    if not hasattr(x, "__dlpack__"):
+    if not hasattr(x, "__dlpack__") and not hasattr(x, "__cuda_array_interface__"):
         raise TypeError(f"from_dlpack needs an object with __dlpack__, not {type(x).__name__}.")
-    if device is not None:
-        get_device(device)
-    return asarray(_core.from_dlpack(_capsule(x), copy), copy=copy and None, device=device)
+    target = None if device is None else get_device(device)
+    if hasattr(x, "__dlpack__"):
+        shared = _exchange.from_producer(x, copy)
+        copy = copy and None
+    else:
+        shared = _exchange.from_interface(x)
+    return asarray(shared, copy=copy, device=target)

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrax import _core, _dtypes
+from ferrax import _core, _dtypes, _exchange
 from ferrax._conversion import from_numpy
 from ferrax._core import Array, Symbol, Value
-from ferrax._devices import CPU, Device
+from ferrax._devices import CPU, Device, numbered
 from ferrax._shapes import convert, reshape
 from ferrax.errors import TracerArrayConversionError
-
-_DLPACK_CPU = (1, 0)
 
 
 def _sharding() -> Any:
@@ -37,7 +35,7 @@ class Methods:
     """Copied onto `Array`, which is the type of each `self`."""
 
     def numpy(self: Any) -> NDArray[Any]:
-        """A read-only NumPy view of this array, made without copying."""
+        """A read-only NumPy view of this array. It is a copy only if the array is on a GPU."""
         if isinstance(self, Symbol):
             if not _core.Context().sees(self):
                 self._concrete("")
@@ -52,6 +50,8 @@ class Methods:
         return np.asarray(memoryview(self))
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False and self.device is not CPU:
+            raise ValueError(f"an array on {self.device} must be copied, but got copy=False.")
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(
@@ -62,14 +62,14 @@ class Methods:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if stream not in (None, -1) or (dl_device and tuple(dl_device) != _DLPACK_CPU):
-            raise BufferError("this array is on the CPU, and can be exported only there.")
         value = self if isinstance(self, Value) else self.numpy()
         versioned = max_version is not None and max_version[0] >= 1
-        return _core.to_dlpack(_core.bind("copy", value) if copy else value, versioned)
+        return _exchange.to_capsule(value, stream, versioned, dl_device, copy)
 
     def __dlpack_device__(self: Any) -> tuple[int, int]:
-        return _DLPACK_CPU
+        return _exchange.dlpack_device(self)
+
+    __cuda_array_interface__ = property(_exchange.to_interface)
 
     def item(self: Any, *index: int) -> Any:
         """One element as a Python number: the only one, or the one at a flat or full index."""
@@ -96,7 +96,7 @@ class Methods:
     @property
     def device(self: Any) -> Device:
         """Where this array lives."""
-        return CPU
+        return numbered(_core.device_of(self))
 
     def devices(self: Any) -> set[Device]:
         """The devices that hold this array, which are one."""
@@ -121,11 +121,11 @@ class Methods:
         return self.addressable_shards[index].data
 
     def copy_to_host_async(self: Any) -> None:
-        """Start a copy to the host's memory, where an array on the CPU already is."""
+        """Nothing: an array on a GPU is copied to the host when it is read."""
 
     def is_ready(self: Any) -> bool:
-        """Whether the elements are computed, which on the CPU they always are."""
-        return True
+        """Whether the elements are computed, and on a GPU all other queued work too."""
+        return self.device is CPU or _core.is_idle(self.device.id)
 
     def __iter__(self: Any) -> Iterator[Array]:
         if not self.ndim:

@@ -18,6 +18,7 @@ from ferrax._refs import Ref
 from ferrax._signature import ArgumentSignature, Parts, TraceRecord, differences
 from ferrax._sites import Subject, name_of
 from ferrax._staging import Flat, Staged, as_tuple, check_callable, stage
+from ferrax._transfer import bound_to
 from ferrax._tree_nodes import register_pytree_node
 
 if TYPE_CHECKING:
@@ -333,8 +334,8 @@ def jit(  # type: ignore[misc]
 
     Static arguments are hashable values that the body may branch on. Donated arguments give their
     memory to the results, and cannot be used afterwards. `input_signature` is a `Spec` for each
-    argument, and makes the body run once for all sizes. The other options are JAX's, and change
-    nothing on one device.
+    argument, and makes the body run once for all sizes. `device` or `backend` says where to run
+    and leave the results. The other options are JAX's, and change nothing.
 
     >>> scale = jit(lambda x, power: x**power, static_argnames="power")
     >>> scale(jnp.arange(3), power=2)
@@ -348,11 +349,11 @@ def jit(  # type: ignore[misc]
         if both := {*static[0], *static[1]} & {*donated[0], *donated[1]}:
             raise ValueError(f"an argument cannot be both static and donated, but {both} is.")
         kind = Jitted if input_signature is None else _WithSignature
-        return kind(function, static, donated, input_signature)
+        return (bound_to(kind, chosen[0]) if chosen else kind)(
+            function, static, donated, input_signature
+        )
 
-    for spec in (device, backend):
-        if spec is not None:
-            get_device(spec)
+    chosen = [get_device(spec) for spec in (device, backend) if spec is not None]
     return decorate if fun is None else decorate(fun)
 
 

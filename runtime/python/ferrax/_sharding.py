@@ -11,7 +11,7 @@ import numpy as np
 
 from ferrax import _devices
 from ferrax._core import Array
-from ferrax._devices import CPU, Device
+from ferrax._devices import Device
 from ferrax._types import Shape
 
 
@@ -186,9 +186,9 @@ class Sharding:
     @property
     def device_set(self) -> set[Device]:
         """The devices that hold a part."""
-        return {CPU}
+        return {*_devices.devices()}
 
-    addressable_devices = device_set
+    addressable_devices = property(lambda self: self.device_set)
 
     def shard_shape(self, global_shape: Sequence[int]) -> Shape:
         """The shape of each device's part of an array."""
@@ -223,6 +223,8 @@ class SingleDeviceSharding(Sharding):
         _check_memory_kind(memory_kind)
         self._device = _devices.get_device(device)
 
+    device_set = property(lambda self: {self._device})
+
     def __repr__(self) -> str:
         return f"SingleDeviceSharding(device={self._device!r}, memory_kind={self.memory_kind})"
 
@@ -241,6 +243,11 @@ class NamedSharding(Sharding):
         if len({*names} & {*mesh.axis_names}) < len(names):
             raise ValueError(f"{spec} may name only the axes {mesh.axis_names}, each once.")
         self.mesh, self.spec = mesh, spec
+
+    @property
+    def device_set(self) -> set[Device]:
+        """The devices of the mesh, or the default one if it is abstract."""
+        return set(getattr(self.mesh, "local_devices", None) or _devices.devices())
 
     def __repr__(self) -> str:
         return f"NamedSharding(mesh={self.mesh}, spec={self.spec}, memory_kind={self.memory_kind})"

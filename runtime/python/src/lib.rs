@@ -4,6 +4,7 @@
 mod array;
 mod callback;
 mod context;
+mod devices;
 mod error;
 mod jit;
 mod kernel;
@@ -26,17 +27,22 @@ mod _core {
     #[pymodule_export]
     use crate::{
         array::{
-            Array, Symbol, Ufunc, Value, asarray, card, from_buffer, from_dlpack, promote,
-            result_type, to_dlpack,
+            Array, Loan, Symbol, Ufunc, Value, asarray, card, from_buffer, from_cuda_memory,
+            from_dlpack, promote, result_type, to_dlpack,
         },
         callback::{callback, custom_call, custom_linear},
         context::Context,
+        devices::{
+            commit, default_device_number, device_of, find_blas, gpu_bytes, gpu_stream, host_bytes,
+            is_idle, opened_gpus, release_gpu_memory, require_device, set_package_folders,
+            survey_gpus, synchronize, to_default_device,
+        },
         jit::{Dispatcher, same_static},
         linalg::{factorize, fourier, triangular_solve},
         program::{Program, bind, bind_many, primitive_names},
         state::{
-            choice, on_thread_init, phase_times, read_state, require_device, set_choice,
-            set_default_device, set_extra_jit_context, set_post_hook, stats,
+            choice, on_thread_init, phase_times, read_state, set_choice, set_default_device,
+            set_extra_jit_context, set_post_hook, stats,
         },
         transform::{
             associative_scan, cond, jvp, linearize, record, scan, trace, vmap, while_loop,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use ferrax_runtime::ir::{Device, ensure};
+use ferrax_runtime::Phase;
+use ferrax_runtime::ir::ensure;
 use ferrax_runtime::state::{self, CHOICES, Initializer, Object, Scope};
-use ferrax_runtime::{Phase, check_device};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
+use crate::devices::{device_number, numbered_device};
 use crate::error::{Failure, Outcome};
 
 pub fn python_object(py: Python<'_>, object: &Object) -> Py<PyAny> {
@@ -16,28 +17,6 @@ pub fn python_object(py: Python<'_>, object: &Object) -> Py<PyAny> {
 
 fn scope(local: bool) -> Scope {
     if local { Scope::Thread } else { Scope::Global }
-}
-
-/// A GPU's index, or -1 for the CPU.
-fn device_number(device: Device) -> i64 {
-    match device {
-        Device::Cpu => -1,
-        Device::Cuda(index) => index.into(),
-    }
-}
-
-/// Fails unless the device with this number can be used.
-#[pyfunction]
-pub fn require_device(number: i64) -> Outcome<i64> {
-    Ok(device_number(numbered_device(number)?))
-}
-
-fn numbered_device(number: i64) -> Outcome<Device> {
-    Ok(check_device(if number < 0 {
-        Device::Cpu
-    } else {
-        Device::Cuda(number.try_into().unwrap_or(u32::MAX))
-    })?)
 }
 
 type Fields = (Vec<Option<u8>>, Option<i64>, Option<Py<PyAny>>, Option<Py<PyAny>>);

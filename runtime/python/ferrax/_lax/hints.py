@@ -7,6 +7,7 @@ from typing import Any
 from ferrax import _core, _tree
 from ferrax._collectives import all_gather, all_to_all, axis_size
 from ferrax._core import Array
+from ferrax._devices import default_backend
 from ferrax._lax.options import check_unsharded
 from ferrax._types import ArrayLike, PyTree
 
@@ -37,7 +38,7 @@ def platform_dependent(
     *args: Any, default: Callable[..., Any] | None = None, **per_platform: Callable[..., Any]
 ) -> Any:
     """Call the function given for this platform, as in `cpu=f`, or else `default`, on `args`."""
-    platform = _core.operand(False, "platform_dependent").device.platform
+    platform = default_backend()
     function = per_platform.get("cuda" if platform == "gpu" else platform, default)
     if function is None:
         raise NotImplementedError(f"platform_dependent has no function for {platform}.")

@@ -1,5 +1,6 @@
 """Where a cell's time went: figures for its reply, and one quiet line when it was slow."""
 
+import contextlib
 import itertools
 import time
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class
 
-from ferrax._core import phase_times, stats
+from ferrax._core import phase_times, stats, synchronize
 
 _PHASES = ("trace", "compile", "run", "transfer")
 _MODES = ("on", "auto", "off")
@@ -23,6 +24,9 @@ class Stopwatch:
         self._start = time.perf_counter()
 
     def stop(self) -> "CellTime":
+        # A cell includes the work that it queued on a GPU. A fault there meets the next use of it.
+        with contextlib.suppress(KeyboardInterrupt, RuntimeError):
+            synchronize()
         phases = [after - before for before, after in zip(self._phases, phase_times(), strict=True)]
         wall = (time.perf_counter() - self._start) * 1000
         changes = {name: value - self._counters[name] for name, value in stats().items()}

@@ -53,7 +53,7 @@ pub fn number(py: Python<'_>, array: &Array, need: Need<'_>) -> Outcome<Number> 
         ),
     }
     ensure!(ty.dtype.is(Kinds::NUMBER_OR_BOOL), Type, "an array {ty} is not a number.");
-    match value(py, array, need)?.item() {
+    match ferrax_runtime::to_host(value(py, array, need)?)?.item() {
         Some(number) => Ok(number),
         None => bail!(Runtime, "the array {ty} is not in the host's memory."),
     }

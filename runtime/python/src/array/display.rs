@@ -43,7 +43,7 @@ pub fn card(array: Operand) -> Outcome<Option<String>> {
 
 /// `None` for a dtype whose elements are not numbers.
 fn reduce(value: &Value, device: &str, with_picture: bool) -> Outcome<Option<Summary>> {
-    let value = value.clone();
+    let value = ferrax_runtime::to_host(value.clone())?;
     let (dtype, shape, strides) = (value.ty().dtype, value.ty().shape.sizes(), value.strides());
     let (bytes, offset) = span(&value, &shape, &strides);
     let Some(elements) = elements(dtype, bytes) else { return Ok(None) };

@@ -7,15 +7,17 @@ use std::sync::Arc;
 use ferrax_runtime::ir::{
     Buffer, DType, Device, Dim, Kinds, MAX_RANK, Shape, Strides, Type, Value, ensure, row_major,
 };
-use ferrax_runtime::{HostView, upload};
+use ferrax_runtime::{HostView, dense, duplicate, gpu, upload};
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use super::{Operand, Wrapped};
+use super::{Loan, Operand, Wrapped};
 use crate::error::Outcome;
 
 const CPU: i32 = 1;
+const CUDA: i32 = 2;
+const CUDA_MANAGED: i32 = 13;
 const READ_ONLY: u64 = 1;
 
 #[repr(C)]
@@ -112,7 +114,7 @@ fn type_code(dtype: DType) -> Option<(u8, u8)> {
 #[repr(C)]
 struct Export<M> {
     header: M,
-    pinned: (Value, Vec<i64>, Vec<i64>),
+    pinned: (Loan, Vec<i64>, Vec<i64>),
 }
 
 unsafe extern "C" fn delete_export<M>(header: *mut M) {
@@ -129,7 +131,11 @@ unsafe extern "C" fn drop_unused_capsule<M: Managed>(capsule: *mut ffi::PyObject
     }
 }
 
-fn export<M: Managed>(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
+fn export<M: Managed>(
+    py: Python<'_>,
+    value: Value,
+    stream: Option<usize>,
+) -> Outcome<Bound<'_, PyAny>> {
     let dtype = value.ty().dtype;
     let (code, bits) = type_code(dtype)
         .ok_or_else(|| PyBufferError::new_err(format!("DLPack has no type for {dtype}.")))?;
@@ -138,7 +144,10 @@ fn export<M: Managed>(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>
     let (data, rank) = (value.address(), shape.len() as i32);
     let tensor = Tensor {
         data,
-        device: [CPU, 0],
+        device: match value.device() {
+            Device::Cpu => [CPU, 0],
+            Device::Cuda(index) => [CUDA, index as i32],
+        },
         rank,
         code,
         bits,
@@ -147,21 +156,33 @@ fn export<M: Managed>(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>
         strides: strides.as_ptr(),
         byte_offset: 0,
     };
-    let export =
-        Box::into_raw(Box::new(Export { header: M::new(tensor), pinned: (value, shape, strides) }));
+    let export = Box::into_raw(Box::new(Export {
+        header: M::new(tensor),
+        pinned: (Loan::on(value, stream)?, shape, strides),
+    }));
     // SAFETY: the name is static, and the result is a new reference or null.
-    unsafe {
+    Ok(unsafe {
         Bound::from_owned_ptr_or_err(
             py,
             ffi::PyCapsule_New(export.cast(), M::NAME.as_ptr(), Some(drop_unused_capsule::<M>)),
         )
-    }
+    }?)
 }
 
+/// On a GPU, the consumer's `stream` is made to wait for the array.
 #[pyfunction]
-pub fn to_dlpack(py: Python<'_>, array: Operand, versioned: bool) -> Outcome<Bound<'_, PyAny>> {
+pub fn to_dlpack(
+    py: Python<'_>,
+    array: Operand,
+    versioned: bool,
+    stream: Option<usize>,
+) -> Outcome<Bound<'_, PyAny>> {
     let value = array.0.into_value()?;
-    Ok(if versioned { export::<Versioned>(py, value) } else { export::<Legacy>(py, value) }?)
+    if versioned {
+        export::<Versioned>(py, value, stream)
+    } else {
+        export::<Legacy>(py, value, stream)
+    }
 }
 
 /// A producer's tensor, which is given back when this is dropped.
@@ -204,8 +225,10 @@ fn import<M: Managed>(lease: Lease<M>, copy: Option<bool>) -> Outcome<Value> {
         |dtype: &DType| tensor.lanes == 1 && type_code(*dtype) == Some((tensor.code, tensor.bits));
     let dtype =
         DType::ALL.into_iter().find(known).ok_or_else(|| refuse("ferrax has no such dtype"))?;
-    if tensor.device[0] != CPU || !(0..=MAX_RANK as i32).contains(&tensor.rank) {
-        return Err(refuse("it is not an array in the CPU's memory").into());
+    if ![CPU, CUDA, CUDA_MANAGED].contains(&tensor.device[0])
+        || !(0..=MAX_RANK as i32).contains(&tensor.rank)
+    {
+        return Err(refuse("it is not an array on the CPU or on a CUDA device").into());
     }
     let axes = |pointer: *const i64| {
         // SAFETY: a tensor has `rank` sizes, and as many strides unless they are null.
@@ -220,6 +243,12 @@ fn import<M: Managed>(lease: Lease<M>, copy: Option<bool>) -> Outcome<Value> {
         axes(tensor.strides).map(|stride| stride as isize).collect()
     };
     let (address, item) = (tensor.data.wrapping_add(tensor.byte_offset as usize), dtype.bytes());
+    if tensor.device[0] != CPU {
+        let gpu = gpu(tensor.device[1] as u32)?;
+        // SAFETY: the producer keeps every element readable while the lease lives.
+        let value = unsafe { super::gpu::borrow(gpu, ty, address, &strides, Box::new(lease)) }?;
+        return Ok(if copy == Some(true) { copied(value)? } else { value });
+    }
 
     let reach = sizes
         .iter()
@@ -253,6 +282,10 @@ fn import<M: Managed>(lease: Lease<M>, copy: Option<bool>) -> Outcome<Value> {
             Ok(unsafe { upload(ty, &HostView { address, strides: &strides }) }?)
         }
     }
+}
+
+fn copied(value: Value) -> Outcome<Value> {
+    Ok(if value.layout().is_some() { dense(value) } else { duplicate(&value) }?)
 }
 
 /// Shares the memory where it can, unless `copy` says otherwise.

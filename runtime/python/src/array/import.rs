@@ -103,7 +103,7 @@ impl Drop for BufferView {
     }
 }
 
-/// Copies a buffer whose items have the size of `dtype`.
+/// Copies a buffer whose items have the size of `dtype` to the default device.
 #[pyfunction]
 pub fn from_buffer(object: &Bound<'_, PyAny>, dtype: Element) -> Outcome<Wrapped> {
     let mut buffer = BufferView(Box::new(ffi::Py_buffer::new()));
@@ -129,5 +129,6 @@ pub fn from_buffer(object: &Bound<'_, PyAny>, dtype: Element) -> Outcome<Wrapped
     let shape: Shape = axes(view.shape).iter().map(|size| Dim::Fixed(*size as i64)).collect();
     let source = HostView { address: view.buf.cast(), strides: axes(view.strides) };
     // SAFETY: the exporter keeps its memory readable until the view is released.
-    Ok(Wrapped(unsafe { upload(Type::new(dtype, shape), &source) }?.into()))
+    let value = unsafe { upload(Type::new(dtype, shape), &source) }?;
+    crate::devices::to_default_device(Operand(value.into()))
 }

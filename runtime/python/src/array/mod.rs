@@ -5,12 +5,14 @@ mod concrete;
 mod display;
 mod dlpack;
 mod export;
+mod gpu;
 mod import;
 mod index;
 mod operators;
 
 pub use display::{Digest, card, digest};
 pub use dlpack::{from_dlpack, to_dlpack};
+pub use gpu::{Loan, from_cuda_memory};
 pub use import::{Operand, argument, asarray, from_buffer, size_array, unwrap_all};
 pub use operators::{Ufunc, promote, result_type};
 
@@ -144,10 +146,11 @@ impl Array {
         ArrayType(self.ty())
     }
 
-    /// Returns this array once it is computed, which on the CPU it always is.
+    /// Returns this array once it is computed. On a GPU, it waits for all queued work.
     fn block_until_ready(this: Bound<'_, Self>) -> Outcome<Bound<'_, Self>> {
-        if this.get().state().is_err() {
-            this.get().array()?;
+        let may_wait = ferrax_runtime::uses_gpus() || this.get().state().is_err();
+        if may_wait && let ir::Array::Value(value) = this.get().array()? {
+            ferrax_runtime::synchronize(value.device())?;
         }
         Ok(this)
     }
@@ -311,12 +314,6 @@ impl Value {
         Ok(stored(this)?.address() as usize)
     }
 
-    fn _with_commitment(this: &Bound<'_, Self>, committed: bool) -> Outcome<Wrapped> {
-        let mut value = stored(this)?;
-        value.committed = committed;
-        Ok(Wrapped(value.into()))
-    }
-
     /// The same memory as unsigned integers, for a dtype that the buffer protocol cannot name.
     fn _as_bits(this: &Bound<'_, Self>) -> Outcome<Wrapped> {
         let value = stored(this)?;
@@ -340,7 +337,9 @@ impl Value {
         flags: c_int,
     ) -> Outcome<()> {
         // SAFETY: the interpreter passes a view to fill.
-        unsafe { export::fill(stored(&this)?, this.into_any(), view, flags) }
+        unsafe {
+            export::fill(ferrax_runtime::to_host(stored(&this)?)?, this.into_any(), view, flags)
+        }
     }
 
     unsafe fn __releasebuffer__(&self, view: *mut ffi::Py_buffer) {

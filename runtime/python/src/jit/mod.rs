@@ -11,7 +11,7 @@ use ferrax_runtime::ir::backend::Input;
 use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Value};
 use ferrax_runtime::state::{self, Choice, Resolved};
-use ferrax_runtime::{Compiled, Counter, Lru, Phase, SIGNATURES};
+use ferrax_runtime::{Compiled, Counter, Lru, Mirrors, Phase, SIGNATURES};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -38,6 +38,7 @@ struct Entry {
     /// It captured no symbol and has no named size, so values for its arguments are all it needs.
     is_complete: bool,
     compiled: OnceLock<Arc<Compiled>>,
+    mirrors: Mirrors,
     results: Structure,
     /// Positions among the leaves.
     donated: Vec<usize>,
@@ -81,6 +82,7 @@ impl Dispatcher {
             is_complete: closed.is_concrete() && !closed.program.has_named_size(),
             closed,
             compiled: OnceLock::new(),
+            mirrors: Mirrors::default(),
             results,
             donated,
             runner,
@@ -130,7 +132,7 @@ fn push_key(
         state.default_device,
     ));
     signature.tree.0.iter().for_each(|node| key.push(node.arity << 3 | node.kind as usize));
-    // There is one device as yet, so a leaf's placement adds nothing.
+    // A trace serves every device: the code for one is chosen when it runs.
     arrays.iter().for_each(|array| key.push(array.ty()));
     key.push((
         signature.static_names.len(),
@@ -197,6 +199,7 @@ impl Entry {
         for array in arrays {
             inputs.push(Input::Donated(array.into_value()?));
         }
+        self.mirrors.substitute(&mut inputs, self.closed.captured.len())?;
         self.donated
             .iter()
             .filter_map(|position| leaves[*position].cast::<Array>().ok())

@@ -1,0 +1,78 @@
+//! The launches that carry out one step of a plan, worked out when it is compiled.
+
+use rustc_hash::FxHashMap;
+
+use crate::blas::Gemm;
+
+/// The most work in one launch of a parallel kernel. Stop acts between launches.
+const LAUNCH_WORK: u64 = 1 << 36;
+const MOST_BLOCKS: usize = 1 << 30;
+
+/// The distinct kernels of one Program.
+#[derive(Default)]
+pub struct Sources {
+    pub texts: Vec<String>,
+    numbers: FxHashMap<String, usize>,
+    pub needs_blas: bool,
+}
+
+impl Sources {
+    pub fn add(&mut self, text: String) -> usize {
+        *self.numbers.entry(text).or_insert_with_key(|text| {
+            self.texts.push(text.clone());
+            self.texts.len() - 1
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Word {
+    /// The address of one of the step's arrays: its operands, then its results.
+    Array(usize),
+    Temporary(usize),
+    Number(u64),
+}
+
+/// How the items `0..extent` are dealt out. A kernel's last two parameters are the first item of
+/// its launch, and the end of them.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub extent: usize,
+    pub threads: usize,
+    pub per_block: usize,
+    /// A multiple of `per_block`.
+    pub per_launch: usize,
+    /// Of one item.
+    pub work: u64,
+}
+
+impl Span {
+    pub fn parallel(extent: usize, threads: usize, per_block: usize, work: u64) -> Self {
+        // Never so few blocks that most of the GPU would idle.
+        let blocks = (LAUNCH_WORK / work.max(1) / per_block as u64).clamp(256, MOST_BLOCKS as u64);
+        Self { extent, threads, per_block, per_launch: blocks as usize * per_block, work }
+    }
+}
+
+pub enum Stage {
+    Launch { source: usize, words: Vec<Word>, span: Span },
+    Multiply(Gemm, [Word; 3]),
+}
+
+#[derive(Default)]
+pub struct Routine {
+    /// In bytes.
+    pub temporaries: Vec<usize>,
+    pub stages: Vec<Stage>,
+}
+
+impl Routine {
+    pub fn temporary(&mut self, bytes: usize) -> Word {
+        self.temporaries.push(bytes);
+        Word::Temporary(self.temporaries.len() - 1)
+    }
+
+    pub fn launch(&mut self, source: usize, words: impl Into<Vec<Word>>, span: Span) {
+        self.stages.push(Stage::Launch { source, words: words.into(), span });
+    }
+}

@@ -1,0 +1,120 @@
+//! Sharing a GPU's memory with other libraries, for DLPack and the CUDA array interface.
+
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use ferrax_runtime::cuda::{self, Gpu};
+use ferrax_runtime::gpu;
+use ferrax_runtime::ir::backend::Backend;
+use ferrax_runtime::ir::{self, Device, Dim, Shape, Type, Value, ensure};
+use pyo3::prelude::*;
+
+use super::{Operand, Wrapped};
+use crate::error::Outcome;
+use crate::types::Element;
+
+/// Keeps an array's memory from being freed or overwritten while another library reads it.
+#[pyclass(frozen, module = "ferrax._core")]
+pub struct Loan {
+    /// Dropped before the value.
+    _order: Option<cuda::Loan>,
+    value: Value,
+}
+
+impl Loan {
+    /// `stream` is the borrower's, which is made to wait for the array.
+    pub fn on(value: Value, stream: Option<usize>) -> ir::Result<Self> {
+        let order = match value.device() {
+            Device::Cpu => None,
+            // SAFETY: the protocols oblige a consumer to name a live stream of the array's device.
+            Device::Cuda(index) => Some(unsafe { gpu(index)?.lend(stream) }?),
+        };
+        Ok(Self { _order: order, value: value })
+    }
+}
+
+#[pymethods]
+impl Loan {
+    /// The strides in bytes, unless the array is dense.
+    #[getter]
+    fn strides(&self) -> Option<Vec<isize>> {
+        let item = self.value.ty().dtype.bytes() as isize;
+        self.value
+            .layout()
+            .as_ref()
+            .map(|strides| strides.iter().map(|stride| stride * item).collect())
+    }
+
+    #[new]
+    fn new(array: Operand) -> Outcome<Self> {
+        Ok(Self::on(array.0.into_value()?, None)?)
+    }
+}
+
+/// An array committed to `gpu`, in memory that `keeper` keeps. `strides` are in elements.
+///
+/// # Safety
+/// Every element must be readable on `gpu` while `keeper` lives.
+pub unsafe fn borrow(
+    gpu: &'static Gpu,
+    ty: Type,
+    address: *mut u8,
+    strides: &[isize],
+    keeper: Box<dyn Any + Send + Sync>,
+) -> ir::Result<Value> {
+    ty.shape.check()?;
+    let (sizes, item) = (ty.shape.sizes(), ty.dtype.bytes());
+    let reaches = || {
+        sizes.iter().zip(strides).map(|(&size, stride)| (size as isize - 1).saturating_mul(*stride))
+    };
+    let total = |side: fn(isize, isize) -> isize| {
+        reaches()
+            .fold(0usize, |sum, reach| sum.saturating_add(side(reach, 0).unsigned_abs()))
+            .saturating_mul(item)
+    };
+    let (before, after) = (total(isize::min), total(isize::max));
+    let mut value = if ty.bytes() == 0 {
+        Value::dense(ty, gpu.allocate(0)?)
+    } else {
+        let is_aligned = (address as usize).is_multiple_of(ty.dtype.parts().0.bytes());
+        let start =
+            NonNull::new(address.wrapping_sub(before)).filter(|_| is_aligned && !address.is_null());
+        let Some((start, span)) =
+            start.zip(before.checked_add(after).and_then(|bytes| bytes.checked_add(item)))
+        else {
+            ir::bail!(
+                Value,
+                "a GPU cannot read {ty} at the address {address:p}.\nFix: pass a copy of it."
+            )
+        };
+        // SAFETY: these bytes run from the lowest element to the highest.
+        Value::strided(ty, Arc::new(unsafe { gpu.borrow(start, span, keeper) }), before, strides)?
+    };
+    value.committed = true;
+    Ok(value)
+}
+
+/// Shares the memory that the `__cuda_array_interface__` of `owner` describes, once `stream` has
+/// written it. `strides` are in elements.
+#[pyfunction]
+pub fn from_cuda_memory(
+    owner: Py<PyAny>,
+    address: usize,
+    shape: Vec<i64>,
+    dtype: Element,
+    strides: Option<Vec<isize>>,
+    stream: Option<usize>,
+) -> Outcome<Wrapped> {
+    let ty = Type::new(dtype.0, shape.into_iter().map(Dim::Fixed).collect::<Shape>());
+    ty.shape.check()?;
+    let strides = strides.unwrap_or_else(|| ir::row_major(&ty.shape.sizes()).to_vec());
+    ensure!(strides.len() == ty.rank(), Value, "{ty} cannot have strides {strides:?}.");
+    // An empty array has no address to tell its device by.
+    let gpu = gpu(if ty.bytes() == 0 { 0 } else { cuda::index_of_address(address)? })?;
+    // SAFETY: the interface promises that the stream and the memory live as long as their owner.
+    unsafe {
+        stream.map_or(Ok(()), |stream| gpu.follow(stream))?;
+        Ok(Wrapped(borrow(gpu, ty, address as *mut u8, &strides, Box::new(owner))?.into()))
+    }
+}

@@ -1,0 +1,88 @@
+//! What code is compiled for, and what running on a GPU adds to a run.
+
+use std::sync::Arc;
+
+use ferrax_cuda::TensorFloats;
+use ferrax_ir::backend::{Backend, Executable, Input, Session};
+use ferrax_ir::observe::{Observer, StepInfo};
+use ferrax_ir::{Device, Layout, Program, Result, Value};
+
+use crate::state::{self, Choice};
+use crate::{gpu, host, stats, to_device, to_host};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Target {
+    Cpu,
+    Gpu { index: u32, tensor_floats: bool },
+}
+
+impl Target {
+    #[inline]
+    pub fn of(device: Device) -> Result<Self> {
+        let Device::Cuda(index) = device else { return Ok(Self::Cpu) };
+        // Unset, "highest" and "float32" ask for full precision.
+        let precision = state::resolved()?.choices[Choice::MatmulPrecision as usize];
+        Ok(Self::Gpu { index, tensor_floats: !matches!(precision, 0 | 3 | 6) })
+    }
+
+    pub fn compile(self, program: &Program, layouts: &[Layout]) -> Result<Arc<dyn Executable>> {
+        let Self::Gpu { index, tensor_floats } = self else {
+            return ferrax_cpu::backend().compile(program, layouts);
+        };
+        let gpu = gpu(index)?;
+        let backend: &dyn Backend = if tensor_floats { &TensorFloats(gpu) } else { gpu };
+        let executable = host::unlocked(|| backend.compile(program, layouts))?;
+        Ok(Arc::new(OnGpu { executable, device: gpu.device() }))
+    }
+}
+
+struct OnGpu {
+    executable: Arc<dyn Executable>,
+    device: Device,
+}
+
+impl Executable for OnGpu {
+    /// The GPU's events give the time of a run, so the host's clock is left out.
+    fn run(&self, inputs: &mut [Input<'_>], session: &dyn Session) -> Result<Vec<Value>> {
+        let session = ByWayOfHost { session, device: self.device };
+        stats::uncharged(|| self.executable.run(inputs, &session))
+    }
+
+    fn work(&self) -> u64 {
+        self.executable.work()
+    }
+
+    fn describe(&self) -> String {
+        self.executable.describe()
+    }
+
+    fn listing(&self) -> String {
+        self.executable.listing()
+    }
+
+    fn steps(&self, program: &Program, layouts: &[Layout]) -> Result<Vec<StepInfo>> {
+        self.executable.steps(program, layouts)
+    }
+}
+
+/// Opaque calls work on the host's memory.
+struct ByWayOfHost<'a> {
+    session: &'a dyn Session,
+    device: Device,
+}
+
+impl Session for ByWayOfHost<'_> {
+    fn poll(&self) -> Result<()> {
+        self.session.poll()
+    }
+
+    fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>> {
+        let operands = operands.into_iter().map(to_host).collect::<Result<_>>()?;
+        let results = crate::Phase::Run.time(|| self.session.call(slot, operands))?;
+        results.into_iter().map(|result| to_device(result, self.device)).collect()
+    }
+
+    fn observer(&self) -> Option<&dyn Observer> {
+        self.session.observer()
+    }
+}
