@@ -90,7 +90,7 @@ impl Factorization {
 
     pub fn bind(self, cx: &Cx, host: &'static dyn Host, operands: &[Array]) -> Result<Vec<Array>> {
         let results = self.results(&operands.iter().map(Array::ty).collect::<Vec<_>>())?;
-        bind(cx, Arc::new(Call { kind: self, host }), results, operands)
+        bind(cx, Arc::new(Factorize { kind: self, host }), results, operands)
     }
 
     fn results(self, operands: &[&Type]) -> Result<Vec<Type>> {
@@ -153,12 +153,13 @@ impl Factorization {
     }
 }
 
-struct Call {
-    kind: Factorization,
-    host: &'static dyn Host,
+/// The code of a bound [`Factorization`].
+pub struct Factorize {
+    pub kind: Factorization,
+    pub host: &'static dyn Host,
 }
 
-impl Opaque for Call {
+impl Opaque for Factorize {
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
         let (sizes, dtype) = (operands[0].ty().shape.sizes(), operands[0].ty().dtype);
         let rank = sizes.len() - 2;

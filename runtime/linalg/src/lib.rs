@@ -40,7 +40,7 @@ mod solve;
 
 use std::sync::Arc;
 
-pub use factorization::Factorization;
+pub use factorization::{Factorization, Factorize};
 use ferrax_ir::primitives::{Callback, CallbackBatching, Code, Opaque};
 use ferrax_ir::{Array, Cx, DType, Dim, Result, Type, bail, ensure};
 pub use fourier::{Fourier, Signal};

@@ -41,6 +41,7 @@ _SUBMODULES = (
     "scipy",
     "sharding",
     "stages",
+    "static",
     "test_util",
     "tree",
     "tree_util",

@@ -8,7 +8,7 @@ import numpy as np
 from ferrax import _core, _dtypes
 from ferrax._conversion import to_array
 from ferrax._core import Array, NamedSize, ShapedArray
-from ferrax._shapes import to_shape, to_size
+from ferrax._shapes import convert, to_shape, to_size
 from ferrax._types import DType, DTypeLike, Shape
 
 
@@ -83,12 +83,19 @@ class Spec:
         self.shape: tuple[int | str | None, ...] = tuple(None if s == -1 else s for s in known)
         self.dtype: DType = _dtypes.to_dtype(dtype)
         self.name = name
-        self._type()
+        if not isinstance(name, str | None):
+            raise TypeError(f"a Spec's name must be a string, but got {name!r}.")
+        for size in self.shape:
+            if isinstance(size, str) and not size.isidentifier():
+                raise ValueError(f"a size's name must be an identifier, but got {size!r}.")
+        self._type("x")
 
-    def _type(self) -> ShapedArray:
+    def _type(self, owner: str) -> ShapedArray:
+        """Sizes of its own are named after `owner`, in a way that no given name can be."""
+
         def named(axis: int, size: int | str | None) -> Any:
             if size is None:
-                return NamedSize(f"size{axis}_{id(self):x}" if axis else "batch")
+                return NamedSize(f"{owner}.shape[{axis}]" if axis else "batch")
             return NamedSize(size) if isinstance(size, str) else size
 
         shape = [named(axis, size) for axis, size in enumerate(self.shape)]
@@ -105,23 +112,34 @@ class Spec:
         return f"Spec({self.shape}, {_dtypes.name_of(self.dtype)!r}{name})"
 
 
+def in_dtype(x: Any, dtype: DType, function: str) -> Array:
+    """Host data and weak arrays in `dtype`, if that is of their kind or a wider one. Anything else
+    keeps its own dtype, for the caller to refuse."""
+    if isinstance(x, Array) and not x.weak_type:
+        return x
+    array = to_array(x, None, function)
+    if array.dtype == dtype:
+        return convert(array, dtype)
+    is_number = _dtypes.key not in (dtype, array.dtype)
+    fits = (
+        is_number and _core.result_type("Spec", [(dtype, False), (array.dtype, True)])[0] == dtype
+    )
+    return to_array(x, dtype, function) if fits else array
+
+
 def conform(x: Any, spec: Spec) -> Array:
     """`x` in the dtype of `spec`. Host data converts; an array must have that dtype already."""
     dtype = _dtypes.canonicalize_dtype(spec.dtype)
-    array = to_array(x, None, "a function with an input signature")
-    if isinstance(x, Array) and not x.weak_type:
-        fits = x.dtype == dtype
-    else:
-        fits = _core.result_type("Spec", [(dtype, False), (array.dtype, True)])[0] == dtype
-    if not fits:
+    array = in_dtype(x, dtype, "a function with an input signature")
+    if array.dtype != dtype:
         raise TypeError(f"expected an argument that fits {spec}, but got {array.aval}.")
-    return to_array(x, dtype, "Spec")
+    return array
 
 
 def abstract_type(x: Any) -> ShapedArray:
     """The type of an array, or of anything that has a shape and a dtype."""
     if isinstance(x, Spec):
-        return x._type()
+        return x._type(x.name or f"spec_{id(x):x}")
     if isinstance(x, Array | np.generic) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
         return _core.operand(x, "typeof").aval
     weak = bool(getattr(x, "weak_type", False))

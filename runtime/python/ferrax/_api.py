@@ -32,6 +32,7 @@ from ferrax._devices import (
     release_memory,
 )
 from ferrax._dtypes import float0
+from ferrax._inference import load_inference_model, save_inference_model
 from ferrax._inspect import eval_shape, make_jaxpr
 from ferrax._jacobians import hessian, jacfwd, jacrev
 from ferrax._jit import clear_caches, jit
@@ -57,6 +58,7 @@ from ferrax._placement import (
     process_indices,
     reshard,
 )
+from ferrax._program import CompiledProgram, Program, trace_program
 from ferrax._refs import Ref, freeze, new_ref
 from ferrax._sharding import NamedSharding, PartitionSpec, Shard, make_mesh, set_mesh
 from ferrax._signature import ArgSignature, ArgumentSignature, arg_signature
@@ -70,10 +72,12 @@ __all__ = [
     "ArgSignature",
     "ArgumentSignature",
     "Array",
+    "CompiledProgram",
     "Device",
     "JitState",
     "NamedSharding",
     "P",
+    "Program",
     "Ref",
     "ShapeDtypeStruct",
     "Shard",
@@ -125,6 +129,7 @@ __all__ = [
     "jvp",
     "linear_transpose",
     "linearize",
+    "load_inference_model",
     "load_weights",
     "local_device_count",
     "local_devices",
@@ -148,11 +153,13 @@ __all__ = [
     "release_memory",
     "remat",
     "reshard",
+    "save_inference_model",
     "save_weights",
     "set_mesh",
     "shard_map",
     "stats",
     "threefry_partitionable",
+    "trace_program",
     "transfer_guard",
     "typeof",
     "value_and_grad",

@@ -9,7 +9,7 @@ import numpy as np
 from ferrax import _core, _dtypes
 from ferrax._conversion import to_array
 from ferrax._core import Array, NamedSize, Symbol, bind
-from ferrax._shapes import broadcast_shapes, convert, iota, reshape
+from ferrax._shapes import broadcast_shapes, convert, exceeds, iota, reshape, slice_along
 from ferrax._sites import here
 from ferrax._types import Shape
 from ferrax.errors import NonConcreteBooleanIndexError
@@ -46,18 +46,31 @@ def _resolve(entry: slice, length: Any) -> Range:
         return Range(
             max(positions.start, 0), len(positions), positions.step if len(positions) > 1 else 1
         )
-    if step == -1 and start is None and stop is None:
-        return Range(length - 1, length, -1)
-    if step not in (None, 1):
-        raise NotImplementedError(
-            f"an axis of the named size `{length}` cannot be sliced by {entry}."
-        )
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    step = 1 if step is None else operator.index(step)
+    # Whether the bounds fit is checked when the sizes are known. In a plain slice, that also
+    # catches a bound such as `n - 2` that turns out to be negative.
+    is_plain = step == 1 and not any(type(bound) is int and bound < 0 for bound in (start, stop))
+
+    def from_front(bound: Any) -> Any:
+        return bound + length if (exceeds(0, bound) if is_plain else bound < 0) else bound
+
+    ends = (0, length) if step > 0 else (length - 1, -1)
     first, last = (
-        default if bound is None else bound + length if bound < 0 else bound
-        for bound, default in ((start, 0), (stop, length))
+        end if bound is None else from_front(bound)
+        for bound, end in zip((start, stop), ends, strict=True)
     )
-    # Whether the bounds fit is checked when the sizes are known.
-    return Range(first, last - first, 1)
+    size = ((last - first if step > 0 else first - last) + abs(step) - 1) // abs(step)
+    return Range(first, max(size, 0) if type(size) is int else size, step)
+
+
+def _checked_positions(entry: Range, length: Any) -> Array | None:
+    """A gather would move a range that does not fit, where a slice refuses it. So along a named
+    size, positions are sliced from a list of all of them."""
+    if entry == (0, length, 1) or all(type(size) is int for size in (*entry, length)):
+        return None
+    return slice_along(iota("int32", (length,), 0), 0, *entry)
 
 
 def _to_index(entry: Any) -> Any:
@@ -170,10 +183,17 @@ class Plan:
             dtype = _dtypes.from_name(
                 "int64" if type(length) is int and length > _INT32_MAX else "int32"
             )
+            checked = _checked_positions(entry, length) if axis in self.ranges else None
             if axis in stepped:
                 along = len(self.block) + stepped.index(axis)
                 shape = [entry.size if position == along else 1 for position in range(rank)]
-                indices[axis] = iota(dtype, shape, along) * entry.step + entry.start
+                if checked is None:
+                    indices[axis] = iota(dtype, shape, along) * entry.step + entry.start
+                else:
+                    indices[axis] = reshape(checked, shape)
+            elif checked is not None:
+                first = bind("reduce", checked, combine="min", axes=[0])
+                indices[axis] = reshape(first, (1,) * rank)
             elif axis in self.ranges:
                 if entry.size != length:
                     indices[axis] = reshape(

@@ -278,7 +278,8 @@ class _WithSignature(Jitted):
         options = (parts.public(), *TraceRecord.now(parts, types).options.values())
         general = self._general.get(options)
         if general is None:
-            named = [spec._type() for spec in self._specs]
+            owners = parts.leaf_names(self.__wrapped__)
+            named = [spec._type(owner) for spec, owner in zip(self._specs, owners, strict=False)]
             general = super()._stage(parts, named + types[len(named) :])
             if not any(isinstance(x, _core.Symbol) for x in general.program.captured):
                 self._general[options] = general

@@ -5,7 +5,9 @@ the contents become one more input of its Program, and, if written, one more res
 therefore stay pure, and accesses keep their order through data flow.
 """
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from ferrax import _core, _indexing
@@ -20,6 +22,8 @@ from ferrax._types import DType, Shape
 class Scope:
     """The refs from outside that one staged function has touched, with their contents in it."""
 
+    is_static = False
+
     def __init__(self) -> None:
         self.context = _core.Context()
         self.contents: dict[Ref, Array] = {}
@@ -32,12 +36,45 @@ class Scope:
     def __exit__(self, *_: object) -> None:
         _active.scope = self._outer
 
+    def open(self, ref: "Ref") -> Array:
+        """A new input for the contents of `ref`."""
+        return self.context.late_input(ref._type)
+
+    def sees(self, contents: Array) -> bool:
+        return self.context.sees(contents)
+
+    def is_immediate(self, ref: "Ref", contents: Array) -> bool:
+        """Whether an assignment goes to the ref itself, and not into the Program."""
+        return False
+
+    def read(self, ref: "Ref") -> Array:
+        if ref not in self.contents:
+            self.contents[ref] = self.open(ref)
+        return self.contents[ref]
+
+    def write(self, ref: "Ref", contents: Array) -> None:
+        self.contents[ref], self.written[ref] = contents, None
+
 
 class _Active(threading.local):
     scope: Scope | None = None
 
 
 _active = _Active()
+
+
+@contextlib.contextmanager
+def within(scope: Scope | None) -> Iterator[None]:
+    outer, _active.scope = _active.scope, scope
+    try:
+        yield
+    finally:
+        _active.scope = outer
+
+
+def outside_guard() -> contextlib.AbstractContextManager[None]:
+    """In this block, refs give their contents even under `program_guard`."""
+    return within(None if _active.scope and _active.scope.is_static else _active.scope)
 
 
 class Ref:
@@ -52,6 +89,9 @@ class Ref:
         self._type = self._contents.aval
         self._scope = _active.scope
         self._context = _core.Context()
+        is_guarded = self._scope and self._scope.is_static and self._context.is_eager
+        if is_guarded and isinstance(contents, Value):
+            self._scope = None  # A parameter, which outlives the guard.
 
     @property
     def shape(self) -> Shape:
@@ -81,22 +121,24 @@ class Ref:
             raise RuntimeError("this ref was frozen, and can no longer be used.")
         if (scope := self._foreign_scope()) is None:
             return self._contents
-        if self not in scope.contents:
-            scope.contents[self] = scope.context.late_input(self._type)
-        return scope.contents[self]
+        return scope.read(self)
 
     def _write(self, contents: Array) -> None:
-        self._read()
-        scope = self._foreign_scope()
-        if not (scope.context if scope else self._context).sees(contents):
+        previous, scope = self._read(), self._foreign_scope()
+        if not scope and isinstance(previous, Value) and _core.is_static(contents):
+            raise ValueError(
+                f"{here()}a ref cannot hold a symbol of a static Program.\n"
+                "Fix: assign it under program_guard, and fetch the ref."
+            )
+        if not (scope or self._context).sees(contents):
             raise ValueError(
                 f"{here()}a value that grad or vmap is tracing cannot be written to a ref made "
                 "outside it.\nFix: make the ref inside the function, or return the value; under "
                 "grad, write lax.stop_gradient(value)."
             )
         contents = convert(contents, self.dtype)
-        if scope:
-            scope.contents[self], scope.written[self] = contents, None
+        if scope and not scope.is_immediate(self, contents):
+            scope.write(self, contents)
         else:
             self._contents = contents
 

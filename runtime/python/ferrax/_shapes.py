@@ -9,6 +9,7 @@ import numpy as np
 from ferrax._core import Array, NamedSize, ShapedArray, Symbol, bind, operand
 from ferrax._dtypes import float0, key
 from ferrax._types import Axes, DType, Shape
+from ferrax.errors import InconclusiveDimensionOperation
 
 
 def to_size(size: Any, function: str) -> int:
@@ -28,6 +29,15 @@ def to_shape(shape: Any, function: str) -> Shape:
     if isinstance(shape, tuple | list | range) or getattr(shape, "ndim", False):
         return tuple(size if type(size) is int else to_size(size, function) for size in shape)
     return (to_size(shape, function),)
+
+
+def exceeds(size: int, limit: int) -> bool:
+    """Whether `size > limit` for certain. A check that named sizes leave open is made again, by
+    the operations themselves, when the sizes are known."""
+    try:
+        return size > limit
+    except InconclusiveDimensionOperation:
+        return False
 
 
 def to_axis(axis: Any, ndim: int) -> int:

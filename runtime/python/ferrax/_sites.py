@@ -77,7 +77,7 @@ class Subject:
         self, transformation: str, function: Any, inputs: Callable[[], list[str]] = list
     ) -> None:
         self.transformation = transformation
-        self.name = name_of(function)
+        self.name = function if isinstance(function, str) else name_of(function)
         self._inputs = inputs
 
     def input(self, position: int) -> str:

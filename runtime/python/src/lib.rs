@@ -10,6 +10,7 @@ mod jit;
 mod kernel;
 mod linalg;
 mod memory;
+mod model;
 mod program;
 mod state;
 mod transform;
@@ -39,6 +40,7 @@ mod _core {
         },
         jit::{Dispatcher, same_static},
         linalg::{factorize, fourier, triangular_solve},
+        model::{Graph, check_feeds, is_static, load_model, save_model},
         program::{Program, bind, bind_many, primitive_names},
         state::{
             choice, on_thread_init, phase_times, read_state, set_choice, set_default_device,

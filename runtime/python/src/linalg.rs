@@ -1,29 +1,13 @@
 //! Factorizations, triangular solves and Fourier transforms.
 
 use ferrax_linalg::{Factorization, Fourier, Signal, TriangularSolve};
-use ferrax_runtime::Host;
-use ferrax_runtime::ir::{self, Buffer, Device, Kinds, Value, bail};
+use ferrax_model::Runtime;
+use ferrax_runtime::ir::{Kinds, bail};
 use pyo3::prelude::*;
 
 use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
-use crate::context::{Interpreter, current};
+use crate::context::current;
 use crate::error::Outcome;
-
-struct Runtime;
-
-impl ferrax_linalg::Host for Runtime {
-    fn dense(&self, value: Value) -> ir::Result<Value> {
-        ferrax_runtime::dense(value)
-    }
-
-    fn allocate(&self, bytes: usize) -> ir::Result<Buffer> {
-        ferrax_runtime::backend(Device::Cpu)?.allocate(bytes)
-    }
-
-    fn poll(&self) -> ir::Result<()> {
-        Interpreter.poll()
-    }
-}
 
 #[pyfunction]
 #[pyo3(signature = (name, *operands))]

@@ -1,0 +1,42 @@
+//! The runtime, as the crates beside it see it.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use ferrax_ir::{Buffer, Device, Result, Value};
+
+pub struct Runtime;
+
+impl ferrax_linalg::Host for Runtime {
+    fn dense(&self, value: Value) -> Result<Value> {
+        ferrax_runtime::dense(value)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        ferrax_runtime::backend(Device::Cpu)?.allocate(bytes)
+    }
+
+    fn poll(&self) -> Result<()> {
+        ferrax_runtime::poll()
+    }
+}
+
+impl ferrax_formats::Host for Runtime {
+    fn dense(&self, value: &Value) -> Result<Value> {
+        ferrax_runtime::dense(value.clone())
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        ferrax_linalg::Host::allocate(self, bytes)
+    }
+
+    fn poll(&self) -> Result<()> {
+        // Polling may take the host's lock, which a busy thread is slow to give up.
+        thread_local!(static LAST: Cell<Instant> = Cell::new(Instant::now()));
+        if LAST.get().elapsed() < Duration::from_millis(20) {
+            return Ok(());
+        }
+        LAST.set(Instant::now());
+        ferrax_runtime::poll()
+    }
+}

@@ -1,0 +1,99 @@
+//! Open Programs, and saved models.
+
+use std::path::PathBuf;
+
+use ferrax_model::Model;
+use ferrax_runtime::ir::primitives::Call;
+use ferrax_runtime::ir::{self, Closed, inline_bodies, inline_calls};
+use ferrax_runtime::{EAGER, unlocked};
+use pyo3::prelude::*;
+
+use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
+use crate::context::{current, user_site};
+use crate::error::Outcome;
+use crate::program::Program;
+use crate::transform::Described;
+use crate::types::ArrayType;
+
+/// A Program that operations on its symbols add to, wherever they happen.
+#[pyclass(frozen, module = "ferrax._core")]
+pub struct Graph(ir::Graph);
+
+#[pymethods]
+impl Graph {
+    #[new]
+    fn new(subject: Described) -> Self {
+        Self(ir::Graph::new(subject.0))
+    }
+
+    fn add_input(&self, py: Python<'_>, ty: ArrayType) -> Outcome<Wrapped> {
+        Ok(Wrapped(self.0.add_input(&current(py).at(user_site(py)), ty.0)?))
+    }
+
+    /// Which input `array` is, if it is one.
+    fn position(&self, array: Operand) -> Option<usize> {
+        self.0.position(&array.0)
+    }
+
+    /// Whether `array` is concrete, or computed from this graph's inputs and no others.
+    fn admits(&self, array: Operand) -> bool {
+        self.0.admits(&array.0)
+    }
+
+    /// Adds a call of `program`, whatever transformation is at work here.
+    fn call(&self, program: &Program, arguments: Vec<Operand>) -> Outcome<Vec<Wrapped>> {
+        let operands = program.0.operands(unwrap_all(arguments));
+        Ok(wrap_all(EAGER.bind_all(Call::new(program.0.program.clone()), &operands)?))
+    }
+
+    /// All inputs and operations so far.
+    fn close(&self, outputs: Vec<Operand>) -> Outcome<Program> {
+        Ok(Program(self.0.close(&unwrap_all(outputs))?))
+    }
+
+    /// What `outputs` need, and the positions of the inputs that this takes. Without
+    /// `derivatives`, custom rules and checkpoints go too, and the pruning sees inside them.
+    fn select(
+        &self,
+        outputs: Vec<Operand>,
+        available: Vec<bool>,
+        derivatives: bool,
+    ) -> Outcome<(Program, Vec<usize>)> {
+        let Closed { program, captured } = self.0.close(&unwrap_all(outputs))?;
+        let program = if derivatives { inline_calls(&program) } else { inline_bodies(&program) }?;
+        let (needed, inputs) = Closed { program: program.into(), captured }.needed(&available)?;
+        Ok((Program(needed), inputs))
+    }
+}
+
+/// Whether `array` is a symbol of some [`Graph`].
+#[pyfunction]
+pub fn is_static(array: Operand) -> bool {
+    matches!(array.0, ir::Array::Symbol(symbol) if symbol.is_open())
+}
+
+#[pyfunction]
+pub fn check_feeds(feeds: Vec<(String, ArrayType)>, arrays: Vec<Operand>) -> Outcome<()> {
+    let feeds: Vec<_> = feeds.iter().map(|(name, ty)| (name.as_str(), ty.0.clone())).collect();
+    let given: Vec<_> = arrays.iter().map(|array| array.0.ty()).collect();
+    Ok(ferrax_model::check_feeds(&feeds, &given)?)
+}
+
+#[pyfunction]
+pub fn save_model(
+    prefix: PathBuf,
+    program: &Program,
+    feeds: Vec<String>,
+    fetches: Vec<String>,
+) -> Outcome<()> {
+    let model = Model::new(program.0.clone(), feeds, fetches)?;
+    Ok(unlocked(|| model.save(prefix))?)
+}
+
+/// The Program, and the names of its feeds and of its fetches.
+#[pyfunction]
+pub fn load_model(prefix: PathBuf) -> Outcome<(Program, Vec<String>, Vec<String>)> {
+    let model = unlocked(|| Model::load(prefix))?;
+    let names = |all: Vec<(&str, _)>| all.into_iter().map(|(name, _)| name.to_owned()).collect();
+    Ok((Program(model.program().clone()), names(model.feeds()), names(model.fetches())))
+}
