@@ -9,7 +9,7 @@ from ferrax import _core, _dtypes, _tree
 from ferrax._config import option
 from ferrax._core import Array, Program, PyTreeDef, ShapedArray, Symbol, bind
 from ferrax._refs import Ref
-from ferrax._shapes import convert, move_axis, reshape, to_axis, to_size
+from ferrax._shapes import convert, exceeds, move_axis, reshape, to_axis, to_size
 from ferrax._sites import Subject, here, name_of
 from ferrax._staging import Staged, check_callable, flatten_arrays, stage_function, types_of
 from ferrax._types import PyTree
@@ -330,7 +330,7 @@ def map(f: Function, xs: PyTree, *, batch_size: int | None = None) -> PyTree:
         return scan(lambda _, x: (None, f(x)), None, xs)[1]
     arrays, tree = flatten_arrays(xs, "xs")
     length = _scan_length(arrays, tree, None)
-    if not 0 < operator.index(batch_size) < length:
+    if operator.index(batch_size) < 1 or exceeds(batch_size + 1, length):
         return vmap(f)(xs)
     whole = length - length % batch_size
     batches = tree.unflatten(
@@ -341,6 +341,20 @@ def map(f: Function, xs: PyTree, *, batch_size: int | None = None) -> PyTree:
         return ys
     rest = vmap(f)(tree.unflatten(x[whole:] for x in arrays))
     return _tree.tree_map(lambda a, b: bind("concatenate", a, b, axis=0), ys, rest)
+
+
+def _one_by_one(combine: Function, arrays: list[Array], reverse: bool) -> list[Array]:
+    """Running combinations along a named size, whose logarithm is unknown."""
+
+    def step(total: list[Array], items: list[Array]) -> tuple[list[Array], list[Array]]:
+        total = combine([*total, *(x[None] for x in items)])
+        return total, [x[0] for x in total]
+
+    ordered = [x[::-1] for x in arrays] if reverse else arrays
+    firsts = [x[:1] for x in ordered]
+    rests = scan(step, firsts, [x[1:] for x in ordered])[1]
+    totals = [bind("concatenate", *pair, axis=0) for pair in zip(firsts, rests, strict=True)]
+    return [x[::-1] for x in totals] if reverse else totals
 
 
 def associative_scan(fn: Function, elems: PyTree, reverse: bool = False, axis: int = 0) -> PyTree:
@@ -379,4 +393,6 @@ def associative_scan(fn: Function, elems: PyTree, reverse: bool = False, axis: i
             )
         return to_front(combined)
 
+    if arrays and isinstance(arrays[0].shape[axes[0]], _core.NamedSize):
+        return back(_one_by_one(combine, to_front(arrays), bool(reverse)))
     return back(_core.associative_scan(combine, to_front(arrays), 0, bool(reverse)))

@@ -203,6 +203,11 @@ class Program:
     def __repr__(self) -> str:
         return str(self._closed())
 
+    def _repr_html_(self) -> str:
+        from ferrax._display import programs
+
+        return programs.as_html(self._closed())
+
 
 class CompiledProgram:
     """A Program bound to a device. It runs and is called as the Program is.

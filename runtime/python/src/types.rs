@@ -76,7 +76,7 @@ impl<'py> IntoPyObject<'py> for Size {
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
         match self.0 {
             Dim::Fixed(size) => size.into_bound_py_any(py),
-            named => NamedSize(named).into_bound_py_any(py),
+            named => NamedSize(named, Origin::Other).into_bound_py_any(py),
         }
     }
 }
@@ -108,7 +108,15 @@ pub fn hash_of(value: impl Hash) -> u64 {
 
 /// A size that is known only by name, or an expression in such sizes. Each name is at least 1.
 #[pyclass(frozen, module = "ferrax._core")]
-pub struct NamedSize(pub Dim);
+pub struct NamedSize(pub Dim, Origin);
+
+/// Sizes are equal only if they are spelled alike, which suits shapes. Of a remainder, though,
+/// `n % 2 == 0` asks about values, and "no" would choose the wrong branch half of the time.
+#[derive(PartialEq)]
+enum Origin {
+    Remainder,
+    Other,
+}
 
 impl NamedSize {
     fn undecided(&self, question: String) -> PyErr {
@@ -143,11 +151,15 @@ impl NamedSize {
     }
 }
 
+fn remainder(dividend: &Dim, divisor: &Dim) -> Option<Dim> {
+    dividend.floor_divide(divisor).map(|whole| dividend - &(&whole * divisor))
+}
+
 #[pymethods]
 impl NamedSize {
     #[new]
     fn new(name: &str) -> Self {
-        Self(Dim::named(name))
+        Self(Dim::named(name), Origin::Other)
     }
 
     fn __repr__(&self) -> String {
@@ -161,6 +173,9 @@ impl NamedSize {
     fn __richcmp__(&self, other: Size, op: CompareOp) -> PyResult<bool> {
         let (a, b) = (&self.0, &other.0);
         let (low, high, gap) = match op {
+            CompareOp::Eq | CompareOp::Ne if self.1 == Origin::Remainder && b.fixed().is_some() => {
+                return Err(self.undecided(format!("whether `{a}` is {b}")));
+            }
             CompareOp::Eq => return Ok(a == b),
             CompareOp::Ne => return Ok(a != b),
             CompareOp::Le => (a, b, 0),
@@ -212,7 +227,34 @@ impl NamedSize {
     }
 
     fn __mod__<'py>(&self, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
-        self.arithmetic(other, "__mod__", |a, b| a.floor_divide(b).map(|whole| a - &(&whole * b)))
+        let result = self.arithmetic(other, "__mod__", remainder)?;
+        let Ok(size) = result.cast::<Self>() else { return Ok(result) };
+        Ok(Self(size.get().0.clone(), Origin::Remainder).into_bound_py_any(other.py())?)
+    }
+
+    fn __rfloordiv__<'py>(&self, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
+        self.arithmetic(other, "__rfloordiv__", |a, b| b.floor_divide(a))
+    }
+
+    fn __rmod__<'py>(&self, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
+        self.arithmetic(other, "__rmod__", |a, b| remainder(b, a))
+    }
+
+    fn __divmod__<'py>(&self, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyTuple>> {
+        Ok(PyTuple::new(other.py(), [self.__floordiv__(other)?, self.__mod__(other)?])?)
+    }
+
+    fn __float__(&self) -> Outcome<f64> {
+        bail!(
+            Type,
+            "the size `{}` is known only by name, so it is no Python number.\n\
+             Fix: use it in shapes, with operators, or with ferrax.numpy, as in jnp.sqrt(size).",
+            self.0
+        )
+    }
+
+    fn __int__(&self) -> Outcome<i64> {
+        self.__float__().map(|_| 0)
     }
 
     fn __pow__<'py>(

@@ -257,11 +257,12 @@ def pad(
         size, step = x.shape[axis], interior + 1
         shape.append(low + dilated(size, step) + high)
         # The elements that fall off each end.
-        before, after = (-(min(end, 0) // step) for end in (low, high))
+        before, after = (-(end // step) if _shapes.exceeds(0, end) else 0 for end in (low, high))
         if before or after:
-            if shape[-1] < 0:
+            if _shapes.exceeds(0, shape[-1]):
                 raise ValueError(f"pad by {config} would give {x.aval} a negative size.")
-            x = slice_along(x, axis, min(before, size), max(size - before - after, 0))
+            kept = size - before - after
+            x = slice_along(x, axis, *((0, 0) if _shapes.exceeds(1, kept) else (before, kept)))
         starts.append(low + before * step)
         steps.append(step)
     if x.shape == tuple(shape):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrax import _core, _dtypes
-from ferrax._control import associative_scan
+from ferrax._control import associative_scan, scan
 from ferrax._core import Array, PyTreeDef, bind
 from ferrax._fused import fused
 from ferrax._lax import elementwise
@@ -87,6 +87,10 @@ def _fold(
     size, rest = math.prod(shape[axis] for axis in axes), [shape[axis] for axis in kept]
     starts = [broadcast(start, rest) for start in starts]
     arrays = [reshape(permute(x, axes + kept), (size, *rest)) for x in arrays]
+    if isinstance(size, _core.NamedSize):
+        starts = [convert(start, x.dtype) for start, x in zip(starts, arrays, strict=True)]
+        folded: list[Array] = scan(lambda all, x: (combine(all, x), None), starts, arrays)[0]
+        return folded
     while size > 1:
         half, odd = divmod(size, 2)
         paired = combine(*([slice_along(x, 0, first, half, 2) for x in arrays] for first in (0, 1)))

@@ -62,7 +62,7 @@ def _in_buckets(combine: str, data: Array, ids: Array, count: int, size: int, mo
     if size < 1 or ids.ndim != 1:
         raise ValueError("bucket_size must be positive, and needs a vector of segment_ids.")
     ids = to_index("segment_ids", ids)
-    shape = (-(-len(ids) // size), count, *data.shape[1:])
+    shape = (-(-ids.size // size), count, *data.shape[1:])
     places = stack([iota(ids.dtype, ids.shape, 0) // size, ids], 1)
     numbers = ScatterDimensionNumbers(tuple(range(1, data.ndim)), (0, 1), (0, 1))
     start = filled(shape, identity(combine, data.dtype), data.dtype)

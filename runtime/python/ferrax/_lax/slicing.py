@@ -18,7 +18,7 @@ from ferrax._lax.basics import (
     remove_axes,
 )
 from ferrax._numpy.common import INT32, pick
-from ferrax._shapes import convert, slice_along, to_axis, to_shape, to_size
+from ferrax._shapes import convert, exceeds, slice_along, to_axis, to_shape, to_size
 from ferrax._types import ArrayLike
 
 Starts = Sequence[ArrayLike] | Array | np.ndarray
@@ -35,8 +35,8 @@ def slice(
     starts, limits = to_shape(start_indices, "slice"), to_shape(limit_indices, "slice")
     steps = (1,) * x.ndim if strides is None else to_shape(strides, "slice")
     bounds = list(zip(starts, limits, steps, x.shape, strict=False))
-    if not len(starts) == len(limits) == len(steps) == x.ndim or not all(
-        step > 0 and (limit == size or limit < size) and (start == 0 or 0 < start <= limit)
+    if not len(starts) == len(limits) == len(steps) == x.ndim or any(
+        step < 1 or exceeds(0, start) or exceeds(start, limit) or exceeds(limit, size)
         for start, limit, step, size in bounds
     ):
         raise TypeError(f"slice cannot take {starts} to {limits} by {steps} from {x.aval}.")
@@ -67,9 +67,9 @@ def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool =
     """The slice at one fixed position along an axis."""
     x = _core.operand(operand, "index_in_dim")
     axis, index = to_axis(axis, x.ndim), operator.index(index)
-    if not -x.shape[axis] <= index < x.shape[axis]:
+    if exceeds(max(index + 1, -index), x.shape[axis]):
         raise IndexError(f"index {index} is out of bounds for axis {axis} of {x.aval}.")
-    result = slice_along(x, axis, index % x.shape[axis], 1)
+    result = slice_along(x, axis, index + x.shape[axis] if index < 0 else index, 1)
     return result if keepdims else remove_axes(result, [axis])
 
 

@@ -14,7 +14,16 @@ from ferrax._lax.basics import cast, check_kind, insert_axis, like, signed
 from ferrax._lax.layout import pad
 from ferrax._lax.reductions import reduce_max, reduce_min
 from ferrax._numpy.common import INT32, pick
-from ferrax._shapes import broadcast, convert, iota, move_axis, reshape, slice_along, to_axis
+from ferrax._shapes import (
+    broadcast,
+    convert,
+    exceeds,
+    iota,
+    move_axis,
+    reshape,
+    slice_along,
+    to_axis,
+)
 from ferrax._types import ArrayLike
 
 # Finding one element takes two passes, so that up to this many are found quicker than by sorting.
@@ -95,9 +104,9 @@ def _by_blocks(ranks: Array, k: int) -> Array:
 def _greatest(ranks: Array, k: int) -> Array:
     """The positions of the greatest `k` in each row of a matrix."""
     size = ranks.shape[1]
-    if 0 < 2 * k * _BLOCK <= size:
+    if type(size) is type(k) is int and 0 < 2 * k * _BLOCK <= size:
         return _by_blocks(ranks, k)
-    if 0 < k <= min(_MOST_BY_PASSES, size // 4):
+    if type(size) is type(k) is int and 0 < k <= min(_MOST_BY_PASSES, size // 4):
         return _by_passes(ranks, k)
     _, order = sort_key_val(~ranks, iota(INT32, ranks.shape, 1))
     return slice_along(order, 1, 0, k)
@@ -117,7 +126,7 @@ def _extremes(operand: ArrayLike, k: int, axis: int, least: bool) -> list[Array]
     if not x.ndim:
         raise TypeError("top_k needs an array with at least one axis.")
     axis = to_axis(axis, x.ndim)
-    if not 0 <= k <= x.shape[axis]:
+    if exceeds(0, k) or exceeds(k, x.shape[axis]):
         raise ValueError(f"top_k cannot take k={k} elements from axis {axis} of {x.aval}.")
     ranks = move_axis(~_ranks(x) if least else _ranks(x), axis, x.ndim - 1)
     *rows, size = ranks.shape

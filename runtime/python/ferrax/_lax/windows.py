@@ -4,13 +4,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ferrax._core import Array, bind
+from ferrax._core import Array, NamedSize, bind
 from ferrax._fused import fused
 from ferrax._lax.basics import identity, like
 from ferrax._lax.layout import dilated, pad
 from ferrax._lax.reductions import Combiner, combine_of, on_elements, reduction_operands
 from ferrax._numpy.common import pick
-from ferrax._shapes import broadcast, convert, slice_along, to_shape
+from ferrax._shapes import broadcast, convert, exceeds, slice_along, to_shape
 from ferrax._types import PyTree, Shape
 
 Padding = str | Sequence[tuple[int, int]]
@@ -34,7 +34,9 @@ def padtype_to_pads(
         raise RuntimeError(f'padding must be "VALID", "SAME" or "SAME_LOWER", not {padding!r}.')
     pads = []
     for size, window, stride in zip(in_shape, window_shape, window_strides, strict=True):
-        total = int(max(window - 1 - ((size - 1) % stride if stride > 1 else 0), 0))
+        total = window - 1 - ((size - 1) % stride if window > 1 else 0)
+        if window < stride or not isinstance(total, NamedSize):
+            total = int(max(total, 0))
         less, more = total // 2, total - total // 2
         pads.append((less, more) if name == "SAME" else (more, less))
     return pads
@@ -61,7 +63,7 @@ def to_pads(
 
 def window_count(size: int, span: int, stride: int) -> int:
     """How many windows fit along an axis."""
-    if isinstance(size, int) and size < span:
+    if exceeds(span, size):
         return 0
     return size - span + 1 if stride == 1 else (size - span) // stride + 1
 

@@ -16,6 +16,7 @@ from ferrax._numpy.common import (
     along,
     inexact_dtype,
     join,
+    pick,
     positions,
     real_dtype,
     scalar,
@@ -233,7 +234,7 @@ def arange(
     known = [static(1 if x is None else x, "a bound of arange") for x in bounds]
     start, stop, step = (x.item() if isinstance(x, np.generic | np.ndarray) else x for x in known)
     if isinstance(start, NamedSize) or isinstance(stop, NamedSize):
-        count = (stop - start) // step
+        count = ((stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)
         return convert(positions(count) * step + start, dtype)
     if step == 0:
         raise ZeroDivisionError("arange needs a step that is not zero.")
@@ -264,7 +265,14 @@ def _linspace(
     start, stop = convert(start, working), convert(stop, working)
     first, last = (reshape(broadcast(x, shape), lifted) for x in (start, stop))
     gaps = num - 1 if endpoint and num != 0 else num
-    if gaps == 0:
+    if isinstance(gaps, NamedSize):
+        # There may turn out to be one point and no gap.
+        index = along(positions(num, real_dtype(working)), axis, len(lifted))
+        count = scalar(gaps, real_dtype(working))
+        step = pick(count == 0, scalar(math.nan, working), (stop - start) / gaps)
+        fraction = convert(pick(index == 0, index, index / count), working)
+        points = first * (1 - fraction) + last * fraction
+    elif gaps == 0:
         step = scalar(math.nan, working)
         points = broadcast(first, (*shape[:axis], num, *shape[axis:]))
     else:

@@ -97,8 +97,9 @@ def _roll_along(x: Array, shift: Any, axis: int) -> Array:
     size = x.shape[axis]
     if size == 0:
         return x
-    if isinstance(shift, Array):
-        return x[_at(axis, (positions(size) - convert(shift, INT32) % size) % size)]
+    if isinstance(shift, Array) or isinstance(size, NamedSize):
+        places = convert(operand(shift, "roll"), INT32) % size
+        return x[_at(axis, (positions(size) - places) % size)]
     cut = size - shift % size
     return join([part(x, axis, cut, size), part(x, axis, 0, cut)], axis)
 

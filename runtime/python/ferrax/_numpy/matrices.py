@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ferrax._core import Array, ShapedArray, bind, operand
+from ferrax._core import Array, NamedSize, ShapedArray, bind, operand
 from ferrax._dtypes import requested
 from ferrax._fused import fused
 from ferrax._numpy import reductions
@@ -58,6 +58,9 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     *batch, rows, columns = x.shape
     offset = static_int(offset, "the `offset` of diagonal")
     row, column = max(-offset, 0), max(offset, 0)
+    if isinstance(columns, NamedSize) or isinstance(rows, NamedSize):
+        index = positions(min(rows - row, columns - column))
+        return x[..., index + row, index + column]
     count = max(min(rows - row, columns - column), 0)
     start = row * columns + column if count else 0
     return slice_along(reshape(x, (*batch, rows * columns)), len(batch), start, count, columns + 1)
@@ -90,6 +93,10 @@ def diagflat(v: ArrayLike, k: int = 0) -> Array:
     side = x.size + abs(k)
     if x.size == 0:
         return zeros_of(ShapedArray((side, side), x.dtype))
+    if isinstance(side, NamedSize):
+        index = positions(x.size)
+        empty = zeros_of(ShapedArray((side, side), x.dtype, x.weak_type))
+        return empty.at[index + max(-k, 0), index + max(k, 0)].set(x)
     start = k if k >= 0 else -k * side
     spread = bind("pad", x, _zero(x), starts=[start], steps=[side + 1], shape=[side * side])
     return reshape(spread, (side, side))

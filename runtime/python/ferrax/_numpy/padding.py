@@ -70,6 +70,9 @@ def _mirrored(x: Array, axis: int, width: int, skip: int, odd: bool) -> Array:
     size, grown = x.shape[axis], x
     if size == 1:
         return broadcast(x, resized(x.shape, axis, width))
+    if isinstance(size, NamedSize):
+        image = flip(part(x, axis, skip, skip + width), axis)
+        return 2 * part(x, axis, 0, 1) - image if odd else image
     while (missing := size + width - grown.shape[axis]) > 0:
         image = flip(part(grown, axis, skip, skip + min(missing, grown.shape[axis] - skip)), axis)
         grown = join([2 * part(grown, axis, 0, 1) - image if odd else image, grown], axis)
@@ -85,6 +88,8 @@ def _margin(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
         raise ValueError(f"pad cannot extend the empty axis {axis} with the mode {mode!r}.")
     if mode == "edge":
         return broadcast(part(x, axis, 0, 1), shape)
+    if mode == "wrap" and isinstance(size, NamedSize):
+        return part(x, axis, size - width, size)
     if mode == "wrap":
         return join([part(x, axis, size - width % size, size), *[x] * (width // size)], axis)
     if mode == "linear_ramp":

@@ -122,11 +122,11 @@ def searchsorted(
         raise ValueError(f"searchsorted needs a vector to search, but got the shape {a.shape}.")
     a = a if sorter is None else a[operand(sorter, "searchsorted")]
     count = filled(v.shape, 0, INT32)
-    for bit in reversed(range(len(a).bit_length())):
+    for bit in reversed(range(a.size.bit_length() if isinstance(a.size, int) else 31)):
         trial = count + (1 << bit)
         probe = a.at[trial - 1].get(mode="clip", wrap_negative_indices=False)
         passes = _sorts_before(probe, v) if side == "left" else ~_sorts_before(v, probe)
-        count = pick(passes & (trial <= len(a)), trial, count)
+        count = pick(passes & (trial <= a.size), trial, count)
     return count
 
 
@@ -140,11 +140,11 @@ def digitize(
     if edges.ndim != 1:
         raise ValueError(f"digitize needs a vector of edges, but got the shape {edges.shape}.")
     side, method = "left" if right else "right", method or "scan"
-    if not len(edges):
+    if edges.size == 0:
         return searchsorted(edges, x, side, method=method)
     rises = edges[-1] >= edges[0]
     found = searchsorted(pick(rises, edges, edges[::-1]), x, side, method=method)
-    return pick(rises, found, len(edges) - found)
+    return pick(rises, found, edges.size - found)
 
 
 def _digits(index: Array, shape: Shape) -> list[Array]:

@@ -24,7 +24,7 @@ from ferrax._numpy.common import (
 from ferrax._numpy.joining import concatenate
 from ferrax._numpy.searching import result_size, searchsorted, true_positions
 from ferrax._numpy.sorting import lexsort, sort, with_order
-from ferrax._shapes import move_axis, reshape
+from ferrax._shapes import exceeds, move_axis, reshape
 from ferrax._types import ArrayLike
 
 __all__ = [
@@ -68,7 +68,7 @@ def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array, Array]:
     if equal_nan:
         differs &= (before == before) | (after == after)
     starts = reductions.any(differs, tuple(range(1, x.ndim)))
-    return ordered, order, join([filled((min(count, 1),), True, BOOL), starts])
+    return ordered, order, join([filled((int(count != 0),), True, BOOL), starts])
 
 
 def _gathered(x: Array, found: Array, valid: Array, fill_value: Any = None) -> Array:
@@ -172,7 +172,7 @@ def isin(
         raise ValueError(f"isin has no method {method!r}.")
     x, candidates = promote("isin", element, test_elements)
     candidates = flat(candidates)
-    if candidates.size <= _FEW or method == "compare_all":
+    if exceeds(_FEW + 1, candidates.size) or method == "compare_all":
         found = reductions.any(along(candidates, 0, x.ndim + 1) == x[None], 0)
     else:
         candidates = sort(candidates)

@@ -31,7 +31,7 @@ from ferrax._numpy.products import as_preferred, factors
 from ferrax._numpy.searching import searchsorted
 from ferrax._numpy.shaping import moveaxis
 from ferrax._numpy.sorting import with_order
-from ferrax._shapes import broadcast, to_axes, to_axis
+from ferrax._shapes import broadcast, exceeds, to_axes, to_axis
 from ferrax._types import ArrayLike, Axes, DTypeLike
 
 __all__ = [
@@ -80,7 +80,7 @@ def ediff1d(
 
 def _slope(f: Array, spacing: Array, axis: int) -> Array:
     size = f.shape[axis]
-    if size < 2 or spacing.shape not in ((), (size,)):
+    if exceeds(2, size) or spacing.shape not in ((), (size,)):
         raise ValueError(
             f"gradient needs two samples along axis {axis}, and one spacing or a position for "
             f"each, but got {describe(f, spacing)}."
@@ -159,7 +159,7 @@ def _interp(x: Array, xp: Array, fp: Array, beyond: Any, period: Any, extends: A
         x, (xp, order) = x % period, with_order(xp % period)
         xp, fp = join([xp[-1:] - period, xp, xp[:1] + period]), fp[order]
         fp = join([fp[-1:], fp, fp[:1]])
-    upper = arithmetic.clip(searchsorted(xp, x, "right"), 1, len(xp) - 1)
+    upper = arithmetic.clip(searchsorted(xp, x, "right"), 1, xp.size - 1)
     width = xp[upper] - xp[upper - 1]
     is_step = abs(width) <= float(float_info(xp.dtype).eps) ** 2
     fraction = (x - xp[upper - 1]) / pick(is_step, 1, width)

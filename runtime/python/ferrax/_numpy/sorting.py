@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ferrax import _dtypes
-from ferrax._core import Array, bind, bind_many, operand
+from ferrax._core import Array, NamedSize, bind, bind_many, operand
 from ferrax._fused import fused
 from ferrax._numpy.common import axis_or_flat, default_int, join, part, refuse_complex
 from ferrax._numpy.shaping import flip
@@ -95,6 +95,8 @@ def _pivot(function: str, a: ArrayLike, kth: int, axis: int) -> tuple[Array, int
     x = operand(a, function)
     refuse_complex(function, x, error=NotImplementedError)
     axis = to_axis(axis, x.ndim)
+    if isinstance(size := x.shape[axis], NamedSize):
+        return x, axis, (kth + size if kth < 0 else kth) + 1
     return x, axis, to_axis(kth, x.shape[axis]) + 1
 
 

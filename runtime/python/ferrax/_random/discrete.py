@@ -1,5 +1,6 @@
 """Random bits, integers, choices and orders."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrax import _core, _dtypes
+from ferrax._control import cond
 from ferrax._core import Array, bind
 from ferrax._dtypes import finfo
 from ferrax._fused import fused
@@ -17,7 +19,17 @@ from ferrax._numpy.common import INT32, pick
 from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import draw_gumbel, sampler
 from ferrax._random.stream import Key
-from ferrax._shapes import broadcast, convert, iota, move_axis, reshape, slice_along, to_axis
+from ferrax._shapes import (
+    broadcast,
+    convert,
+    exceeds,
+    iota,
+    move_axis,
+    reshape,
+    slice_along,
+    to_axis,
+    to_size,
+)
 from ferrax._types import ArrayLike, DType, DTypeLike, Shape, ShapeSpec
 
 
@@ -135,7 +147,7 @@ def categorical(
         scores = bind("add", draw_gumbel(words, full, dtype, mode), logits)
         index = _dtypes.canonicalize_dtype(int)
         return bind("arg_reduce", scores, combine="max", axis=extra + axis, dtype=index)
-    if (count := math.prod(shape[:extra])) > logits.shape[axis]:
+    if exceeds(count := math.prod(shape[:extra]), logits.shape[axis]):
         raise ValueError(
             f"categorical cannot draw {count} of {logits.shape[axis]} without repeats."
         )
@@ -143,11 +155,22 @@ def categorical(
     return reshape(move_axis(best, axis, 0), shape)
 
 
+def _by_random_words(key: Key, axis: int, x: Array) -> Array:
+    return sort_key_val(key.bits(x.shape), x, axis)[1]
+
+
 def _shuffled(key: Key, x: Array, axis: int) -> Array:
     """Sorts by random words, often enough that two elements are unlikely to tie every time."""
+    if isinstance(x.size, _core.NamedSize):
+        # The same rounds, each skipped unless the size turns out to call for it.
+        for turn in range(3):
+            key, own = key.split()
+            is_needed = _core.operand(x.size, "permutation") > int((2**32 - 1) ** (turn / 3))
+            x = cond(is_needed, functools.partial(_by_random_words, own, axis), lambda x: x, x)
+        return x
     for _ in range(math.ceil(3 * math.log(max(x.size, 1)) / math.log(2**32 - 1))):
         key, own = key.split()
-        _, x = sort_key_val(own.bits(x.shape), x, axis)
+        x = _by_random_words(own, axis, x)
     return x
 
 
@@ -161,8 +184,8 @@ def _take(x: Array, indices: Array, axis: int) -> Array:
 
 def _count(function: str, x: Any) -> int | None:
     """The number that `x` is, or None if it is an array with axes."""
-    if type(x) is int:
-        return x
+    if type(x) is int or isinstance(x, _core.NamedSize):
+        return to_size(x, function)
     x = _core.operand(x, function)
     if x.ndim:
         return None
@@ -215,7 +238,7 @@ def _choice(
         a = _core.operand(a, "choice")
         axis = to_axis(axis, a.ndim)
     total, draws = a.shape[axis] if count is None else count, math.prod(shape)
-    if draws and (total <= 0 or (draws > total and not replace)):
+    if draws and (total <= 0 or (not replace and exceeds(draws, total))):
         how = "with" if replace else "without"
         raise ValueError(f"choice cannot draw {draws} of {total} items {how} replacement.")
     if not draws:

@@ -235,7 +235,7 @@ SumPool = _pooling(_window_sum, "sum")
 AvgPool = _pooling(lambda x, *w: _window_sum(x, *w) / _window_sum(jnp.ones_like(x), *w), "mean")
 
 Identity = _plain(lambda x: x)
-Flatten = _plain(lambda x: jnp.reshape(x, (len(x), -1)), lambda s: (s[0], math.prod(s[1:])))
+Flatten = _plain(lambda x: jnp.reshape(x, (x.shape[0], -1)), lambda s: (s[0], math.prod(s[1:])))
 FanInSum = _plain(sum, lambda shapes: shapes[0])
 
 

@@ -174,7 +174,12 @@ impl Array {
 
     fn __len__(&self) -> Outcome<usize> {
         match self.ty().shape.first() {
-            Some(size) => Ok(size.require_fixed("len()")?),
+            Some(ir::Dim::Fixed(size)) => Ok(*size as usize),
+            Some(size) => bail!(
+                Type,
+                "len() and iteration need a fixed size, but got `{size}`.\n\
+                 Fix: use x.shape[0], and vmap or scan."
+            ),
             None => bail!(Type, "len() of unsized object: a scalar has no axes."),
         }
     }
