@@ -7,7 +7,7 @@ import pytest
 MIB = 2**20
 SETUP = """
 import numpy as np, ferrax as fx, ferrax.numpy as jnp
-def mib(count): return jnp.zeros(count * 2**20, 'uint8')
+def mib(count): return jnp.zeros(int(count * 2**20), 'uint8')
 """
 
 
@@ -88,7 +88,7 @@ def test_shared_buffers_and_those_that_no_variable_reaches(fresh):
         "cached traces": "3 MiB",
         "a": "2 MiB",
         "view": "2 MiB",
-        "elsewhere": "1 MiB",
+        "somewhere else": "1 MiB",
     }
     assert rows(fresh)["view"][1] == "shared with a"
     fresh.run("del np.hidden; fx.clear_caches()")
@@ -135,7 +135,7 @@ def test_more_than_the_machine_has_lists_the_largest_variables(fresh):
 def test_a_limit_counts_the_whole_process_and_the_kernel_lives(start_kernel):
     kernel = start_kernel(env={"FERRAX_MEMORY_LIMIT": "400MiB"})
     kernel.run(f"import psutil\n{SETUP}\nother = np.ones(150 * 2**20, 'uint8')")
-    for step in (1, 30):
+    for step in (1 / 16, 30):
         cell = kernel.attempt(f"history = []\nwhile True: history.append(mib({step}))")
         assert "400 MiB that FERRAX_MEMORY_LIMIT allows" in cell.content["evalue"]
         assert re.search(r"^  history .* list of \d+ arrays$", cell.content["evalue"], re.M)

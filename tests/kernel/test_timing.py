@@ -64,3 +64,29 @@ def test_the_timing_magic(kernel):
     assert kernel.run(SLOW).displays == []
     assert "on, auto or off" in kernel.attempt("%timing loud").stderr
     assert kernel.run("%timing").stdout == "timing is off\n"
+
+
+def test_time_and_timeit_include_the_work(kernel):
+    kernel.run("a = ones.reshape(1024, 1024)[:400]; a @ a.T;")
+    cell = kernel.run("%time product = a @ a.T")
+    number, unit = re.search(r"Wall time: ([\d.]+) (\S+)", cell.stdout).groups()
+    shown_ms = float(number) * {"s": 1000, "ms": 1, "μs": 0.001}[unit]
+    assert 0 < cell.timing["run_ms"] <= shown_ms * 1.01
+    cell = kernel.run("%timeit -q -n 2 -r 2 -v measured a @ a.T\nprint(sum(measured.all_runs))")
+    assert 0 < cell.timing["run_ms"] <= float(cell.stdout) * 1000
+
+
+@pytest.mark.parametrize("name", ["ferrax", "python3"])
+def test_time_and_timeit_wait_for_queued_work(start_kernel, name):
+    """A stand-in for a GPU's queue, which takes time only when it is waited for."""
+    kernel = start_kernel(name=name)
+    kernel.run(
+        "import time, ferrax.numpy, ferrax._core\n"
+        "queue = []\n"
+        "def wait():\n"
+        "    while queue: time.sleep(queue.pop())\n"
+        "ferrax._core.synchronize = wait"
+    )
+    assert re.search(r"Wall time: \S+ m?s", kernel.run("%time queue.append(0.02)").stdout)
+    best = kernel.run("%timeit -q -n 1 -r 2 -v measured queue.append(0.02)\nmeasured.best").result
+    assert float(best) >= 0.02

@@ -63,7 +63,10 @@ fn take(bytes: usize) -> Option<NonNull<u8>> {
     drop(pool);
     drop(evicted);
     // A class is up to an eighth larger than its request, but only pages that are written count.
-    let fits = memory_limit::admit(bytes) || release_resting() > 0 && memory_limit::admit(bytes);
+    let fits = memory_limit::admit(bytes) || {
+        release_resting();
+        memory_limit::admit(bytes)
+    };
     let block = fits.then(|| Block::new(size)).flatten();
     if let Some(block) = block.as_ref().filter(|_| size >= SMALLEST_MAPPED) {
         memory_limit::promise(block.address.as_ptr(), bytes);
@@ -79,10 +82,16 @@ pub fn resting_bytes() -> usize {
     lock().resting
 }
 
-/// Gives all of that back to the system, and returns how much it was.
-pub fn release_resting() -> usize {
+/// Gives all of that back to the system.
+pub fn release_resting() {
     let evicted = lock().trim(0);
-    evicted.iter().map(|resting| resting.block.size).sum()
+    drop(evicted);
+    // Small blocks go back to `malloc`, which would keep them.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: this only returns free pages.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 unsafe fn release(address: NonNull<u8>, bytes: usize) {

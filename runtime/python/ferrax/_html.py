@@ -67,7 +67,7 @@ def card(title: str, details: Iterable[str] = (), body: str = "") -> str:
     rest = "".join(f" · {detail}" for detail in details)
     return (
         '<div style="font-size:13px;line-height:1.4;text-align:left;display:flex;'
-        'flex-direction:column;gap:5px;margin:2px 0">'
+        'flex-direction:column;gap:5px;margin:2px 0 6px">'
         f"<div><b>{title}</b>{faint(rest)}</div>{body}</div>"
     )
 

@@ -12,16 +12,21 @@ from ferrax._core import Array, Symbol
 from ferrax._display.survey import Node, Totals, is_readable
 
 _MOST_ROWS = 40
+# A tree with more leaves than that opens its branches only as far as this.
+_MOST_BRANCH_ROWS = 20
 # The rows kept of a wider container: its first, its last, and the first with bad values.
 _FIRST, _LAST, _BAD = 12, 4, 8
 # Rows stop opening on details past these bytes of markup. Those with bad values have more.
-_BUDGET, _BUDGET_FOR_BAD = 30_000, 80_000
+_BUDGET, _BUDGET_FOR_BAD = 60_000, 90_000
 _MOST_CARDS = 3
 _TINY = 16
 _MOST_VALUES_IN_A_ROW = 9
 _MOST_PRINTED_VALUES = 5000
 _HEADINGS = ("path", "shape", "dtype", "size", "min", "max", "mean", "std")
-_LEFT = ' style="text-align:left"'
+_LEFT = "text-align:left"
+
+_Cell = tuple[str, str, int]
+"""Markup, its style, and the columns that it spans."""
 
 _brief = reprlib.Repr()
 _brief.maxlevel, _brief.maxstring, _brief.maxother = 2, 60, 60
@@ -68,8 +73,10 @@ def as_text(root: Node) -> str:
 
 
 def as_html(root: Node) -> str:
-    body = _series(root) or _Tables(root).draw(root)
-    return _html.card(_html.escape(type(root.value).__name__), _details(root), body)
+    title = _html.escape(type(root.value).__name__)
+    if series := _series(root):
+        return _html.card(title, [f"{len(root.value):,} scalars, shown as one array"], series)
+    return _html.card(title, _details(root), _Tables(root).draw(root))
 
 
 def _details(root: Node) -> list[str]:
@@ -97,12 +104,17 @@ def _series(root: Node) -> str | None:
 
 
 def _rows(root: Node) -> list[Node]:
-    """Open up branches, a level at a time, while the rows stay few."""
+    """Every leaf, or else branches opened a level at a time while the rows stay few."""
+    rows = list(itertools.islice(root.leaves(), _MOST_ROWS + 1))
+    if len(rows) <= _MOST_ROWS:
+        return rows
     rows = root.children
     while True:
         branches = [row for row in rows if row.children]
         largest = [row for row in branches if 2 * row.totals.arrays > root.totals.arrays]
-        fits = (b for b in (branches, largest) if b and len(rows) + _growth(b) <= _MOST_ROWS)
+        room = _MOST_BRANCH_ROWS - len(rows)
+        # A lone branch is opened however wide it is.
+        fits = (b for b in (branches, largest) if b and (_growth(b) <= room or len(rows) == 1))
         if not (opened := set(map(id, next(fits, ())))):
             return _abridged(rows)
         rows = [x for row in rows for x in (row.children if id(row) in opened else [row])]
@@ -150,7 +162,11 @@ def _figures(node: Node) -> list[str] | str:
     if isinstance(value, Symbol):
         return "Symbol"
     if isinstance(value, Array):
-        return "" if is_readable(value) else "deleted or donated"
+        return (
+            "random keys" * (value.dtype is _dtypes.key)
+            if is_readable(value)
+            else "deleted or donated"
+        )
     if isinstance(value, np.ndarray):
         return "a NumPy array"
     if totals.finite:
@@ -183,30 +199,27 @@ class _Tables:
 
     def draw(self, branch: Node) -> str:
         rows = _rows(branch)
-        names = [_html.code(row.path, 70) for row in rows]
-        rests = [self._cells(row) for row in rows]
-        self._spent += sum(len(text.encode()) + 50 for text in names + rests)
-        for at in sorted(range(len(rows)), key=lambda at: not rows[at].is_bad):
-            if details := self._details(rows[at]):
-                names[at] = _opening(names[at], details, is_open=rows[at].is_bad)
+        lines = [_line(_html.code(row.path, 70), self._cells(row)) for row in rows]
+        self._spent += sum(len(line.encode()) for line in lines)
+        for at, row in sorted(enumerate(rows), key=lambda pair: not pair[1].is_bad):
+            # The budget goes to a row for every leaf before it goes to values in inner tables.
+            if (row.children or row.is_bad or not branch.path) and (details := self._details(row)):
+                lines[at] = _opening_line(row, self._cells(row), details)
         if not branch.path and len(rows) > 1:
-            names.append("<b>total</b>")
-            rests.append(self._cells(branch))
+            lines.append(_line("<b>total</b>", self._cells(branch)))
         head = "".join(
-            f"<th{_LEFT * (at < 3)}>{heading}</th>" for at, heading in enumerate((*_HEADINGS, ""))
+            f'<th style="font-weight:normal;{_LEFT * (at < 3)}">{heading}</th>'
+            for at, heading in enumerate((*_HEADINGS, ""))
         )
-        body = "".join(
-            f"<tr><td{_LEFT}>{name}</td>{rest}</tr>"
-            for name, rest in zip(names, rests, strict=True)
-        )
+        body = "".join(lines)
         table = (
-            '<table style="margin:0;font-size:12px;line-height:1.2;table-layout:auto;'
+            '<table style="margin:0;font-size:12px;line-height:14px;table-layout:auto;'
             f'text-align:right;white-space:nowrap"><thead style="opacity:0.65"><tr>{head}</tr>'
             f"</thead><tbody>{body}</tbody></table>"
         )
         return table if branch.path else f'<div style="overflow-x:auto">{table}</div>'
 
-    def _cells(self, node: Node) -> str:
+    def _cells(self, node: Node) -> list[_Cell]:
         shape, dtype, size = map(_html.escape, _layout(node))
         figures = _figures(node)
         remarks = [
@@ -214,18 +227,16 @@ class _Tables:
             for fault in _faults(node.totals)
         ]
         if isinstance(figures, str):
-            middle = f'<td colspan="4">{_html.escape(figures, 90)}</td>'
+            middle = [(_html.escape(figures, 90), "", 4)]
         else:
-            middle = "".join(f"<td>{figure}</td>" for figure in figures)
-            if node.digest:
+            middle = [(figure, "", 1) for figure in figures]
+            if node.digest and node.value.dtype.kind != "b":
                 remarks.insert(0, node.digest.sparkline_html())
                 remarks += [_html.faint("magnitudes")] * (node.value.dtype.kind == "c")
         if self._names_devices and not node.children:
             remarks += map(_html.faint, _devices(node))
-        return (
-            f"<td{_LEFT}>{shape}</td><td{_LEFT}>{dtype}</td><td>{size}</td>{middle}"
-            f"<td{_LEFT}>{' '.join(remarks)}</td>"
-        )
+        layout = [(shape, _LEFT, 1), (dtype, _LEFT, 1), (size, "", 1)]
+        return [*layout, *middle, (" ".join(remarks), _LEFT, 1)]
 
     def _details(self, node: Node) -> str | None:
         if self._spent > (_BUDGET_FOR_BAD if node.is_bad else _BUDGET):
@@ -248,10 +259,27 @@ class _Tables:
         return details
 
 
-def _opening(summary: str, body: str, *, is_open: bool) -> str:
-    """The body takes no width in its column, and spreads under the rest of the row."""
-    return (
-        f'<details{" open" * is_open}><summary style="cursor:pointer;display:list-item">{summary}'
-        '</summary><div style="width:0"><div style="width:760px;margin:10px 0 2px 14px;'
-        f'white-space:normal">{body}</div></div></details>'
+def _row(cells: list[_Cell]) -> str:
+    def tag(content: str, style: str, span: int) -> str:
+        attributes = f' style="{style}"' * bool(style and content) + f' colspan="{span}"' * (
+            span > 1
+        )
+        return f"<td{attributes}>{content}</td>"
+
+    return f"<tr>{''.join(itertools.starmap(tag, cells))}</tr>"
+
+
+def _line(name: str, cells: list[_Cell]) -> str:
+    # The indent stands for the marker of a row that opens.
+    return _row([(name, f"{_LEFT};text-indent:13px", 1), *cells])
+
+
+def _opening_line(node: Node, cells: list[_Cell], body: str) -> str:
+    """The body takes no width in the first column, and spreads under the rest of the row."""
+    name = (
+        f'<details{" open" * node.is_bad}><summary style="cursor:pointer;display:list-item">'
+        f'{_html.code(node.path, 70)}</summary><div style="width:0"><div style="width:820px;'
+        f'margin:10px 0 2px 13px;white-space:normal">{body}</div></div></details>'
     )
+    every = [(name, _LEFT, 1), *cells]
+    return _row([(text, f"vertical-align:top;{style}", span) for text, style, span in every])

@@ -23,7 +23,10 @@ def memory_error(requested: int) -> MemoryError:
     holders = [x for x in find_holders(_local_variables()) if x.bytes >= _LEAST_LISTED_BYTES]
     lines = [f"cannot allocate {_html.size(requested)} for an array: {room_on_host(memory)}."]
     if holders:
-        rows = [(f"  {x.name}", _html.size(x.bytes), x.description) for x in holders[:_MOST_LISTED]]
+        rows = [
+            (f"  {_html.shorten(x.name, 60)}", _html.size(x.bytes), x.description)
+            for x in holders[:_MOST_LISTED]
+        ]
         lines += ("The largest variables:", _html.text_table((), rows, "lrl"))
     if collected > 0 and memory["free"] + collected >= requested:
         fix = f"try again, since the garbage collector has now freed {_html.size(collected)}"

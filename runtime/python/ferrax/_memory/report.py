@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from ferrax import _core, _html
 from ferrax._memory.holders import NUMPY, Holder, find_holders, holders_by_buffer, total
 
-MOST_ROWS = 15
+_MOST_ROWS = 15
 _HEADINGS = ("holder", "value", "device", "size")
-# Less than this is the runtime's own constants, and is not worth a row.
-_LEAST_UNEXPLAINED = 64 << 10
+# Less than this is some library's constants, and is not worth a row.
+_LEAST_NOTABLE = 64 << 10
 
 
 class _Row(NamedTuple):
@@ -32,16 +32,17 @@ def bytes_by_device() -> dict[str, int]:
     return {"cpu:0": _core.stats()["live_bytes"]}
 
 
-def report(most_rows: int | None = MOST_ROWS) -> _html.Report:
+def report(*, everything: bool) -> _html.Report:
     gc.collect()
     holders, live, memory = find_holders(), bytes_by_device(), _core.host_memory()
     rows = sorted([*_rows(holders), *_unexplained(holders, live)], key=lambda row: -row.bytes)
     details = [f"{_html.size(size)} in arrays on {device}" for device, size in live.items()]
     notes = [f"The process uses {_html.size(memory['process'])}, and {room_on_host(memory)}."]
-    if most_rows is not None and len(rows) > most_rows:
-        rest = _html.plural(len(rows) - most_rows, "smaller holder")
-        notes.insert(0, f"`%memory all` also lists {rest}.")
-        rows = rows[:most_rows]
+    if not everything:
+        large = [row for row in rows if row.device != NUMPY or row.bytes >= _LEAST_NOTABLE]
+        rows, left_out = large[:_MOST_ROWS], len(rows) - len(large[:_MOST_ROWS])
+        if left_out:
+            notes[0] += f" `%memory all` also lists {_html.plural(left_out, 'smaller holder')}."
     if leftovers := sum(x.bytes for x in holders if x.kind in ("output", "traceback")):
         notes.insert(0, f"`%memory free` releases {_html.size(leftovers)} that no variable holds.")
 
@@ -52,13 +53,13 @@ def report(most_rows: int | None = MOST_ROWS) -> _html.Report:
     body += "".join(f"<div>{_html.prose(note)}</div>" for note in notes[:-1])
     return _html.Report(
         "\n".join([" · ".join(["Memory", *details]), *text, *notes]),
-        _html.card("Memory", details, body + _html.caption(notes[-1])),
+        _html.card("Memory", details, body + _html.caption(_html.prose(notes[-1]))),
     )
 
 
 def _cells(row: _Row, largest: int) -> list[str]:
     return [
-        _html.code(row.name, 60),
+        (_html.code if row.name.isidentifier() or "[" in row.name else _html.escape)(row.name, 60),
         _html.escape(row.description, 60),
         row.device,
         _html.size(row.bytes),
@@ -98,7 +99,7 @@ def _unexplained(holders: list[Holder], live: dict[str, int]) -> list[_Row]:
     sizes = {device: size - total(found, device) for device, size in live.items()}
     note = "held by modules, running threads or other libraries"
     return [
-        _Row("elsewhere", "", device, size, note, False)
+        _Row("somewhere else", "", device, size, note, False)
         for device, size in sizes.items()
-        if size >= _LEAST_UNEXPLAINED
+        if size >= _LEAST_NOTABLE
     ]

@@ -23,11 +23,11 @@ class ResourceMagics(Magics):
         `%memory free` forgets each output (`Out[n]`, `_`) and the last traceback, if it holds an
         array that no variable does. It then gives pooled memory back to the system.
         """
-        from ferrax._memory.report import MOST_ROWS, report
+        from ferrax._memory.report import report
 
         match line.partition("#")[0].split():
             case [] | ["all"] as words:
-                display(report(None if words else MOST_ROWS))
+                display(report(everything=bool(words)))
             case ["free"]:
                 print(self._free())
             case words:
