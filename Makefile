@@ -47,6 +47,7 @@ test-lab: build $(VENV)/browser.group
 bench: build $(VENV)/notebooks.group $(VENV)/test.group
 	$(BIN)/python benches/load_weights.py
 	$(BIN)/python benches/gpt2.py
+	$(BIN)/python benches/displays.py
 	$(BIN)/python benches/long_programs.py
 	$(BIN)/python benches/trees.py
 	$(BIN)/python benches/kernel_bench.py python3 ferrax

@@ -138,7 +138,7 @@ def test_a_limit_counts_the_whole_process_and_the_kernel_lives(start_kernel):
     for step in (1 / 16, 30):
         cell = kernel.attempt(f"history = []\nwhile True: history.append(mib({step}))")
         assert "400 MiB that FERRAX_MEMORY_LIMIT allows" in cell.content["evalue"]
-        assert re.search(r"^  history .* list of \d+ arrays$", cell.content["evalue"], re.M)
+        assert re.search(r"^  history .* list of [\d,]+ arrays$", cell.content["evalue"], re.M)
         written = kernel.run("m = psutil.Process().memory_info(); print(m.rss - m.shared)").stdout
         assert 330 * MIB < int(written) < 400 * MIB
     # Each result fits, and none is written until all are allocated.
@@ -163,3 +163,27 @@ def test_a_limit_that_cannot_be_read_is_reported(start_kernel):
     assert (
         cell.ename == "ValueError" and 'FERRAX_MEMORY_LIMIT is "plenty"' in cell.content["evalue"]
     )
+
+
+def test_a_gpu_is_reported_beside_the_cpu(start_kernel):
+    """The GPU is a stand-in with only the figures of one."""
+    kernel = start_kernel(env={"FERRAX_DEVICE": "cpu"})
+    kernel.run(
+        f"{SETUP}\nfrom ferrax import _devices\n"
+        "class Card(_devices._Gpu):\n"
+        "    device_kind = 'Card <1>'\n"
+        "    def memory_stats(self):\n"
+        "        assert self is used, 'an unused GPU was started'\n"
+        "        sizes = dict(in_use=1, reserved=3, free=4, limit=8)\n"
+        "        return {f'bytes_{name}': size * 2**30 for name, size in sizes.items()}\n"
+        "used, unused = Card(0), Card(1)\n"
+        "_devices.used_devices = lambda: [_devices.CPU, used]\n"
+        "_devices.all_devices = lambda: [_devices.CPU, used, unused]"
+    )
+    (shown,) = kernel.run("%devices").displays
+    text = " ".join(shown["text/plain"].split())
+    assert "cuda:0 Card <1> 1 GiB 2 GiB 4 GiB 8 GiB cuda:1 Card <1> not used yet" in text
+    assert "Card &lt;1&gt;" in shown["text/html"]
+    assert "1 GiB in arrays on cuda:0" in report(kernel)
+    refusal = kernel.attempt("mib(2**30)").content["evalue"]
+    assert "4 GiB is free of the 8 GiB that cuda:0 allows" in refusal

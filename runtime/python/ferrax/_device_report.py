@@ -7,7 +7,7 @@ from ferrax import _core
 from ferrax._devices import show_packages
 
 
-def _gpus() -> list[tuple[str, str]]:
+def gpus() -> list[tuple[str, str]]:
     show_packages()
     try:
         (major, minor), cards = _core.survey_gpus()
@@ -24,7 +24,7 @@ def _gpus() -> list[tuple[str, str]]:
 
 def report() -> str:
     """One entry for each device, and for each of NVIDIA's libraries."""
-    rows = [("cpu:0", "available"), *_gpus()]
+    rows = [("cpu:0", "available"), *gpus()]
     return "\n".join(f"{name:8}{textwrap.indent(text, ' ' * 8).lstrip()}" for name, text in rows)
 
 

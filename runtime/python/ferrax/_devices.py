@@ -162,7 +162,8 @@ def devices(backend: str | None = None) -> list[Device]:
 
 
 def release_memory() -> None:
-    """Give back the GPU memory that no array holds, for other libraries and processes to use."""
+    """Give back the pooled memory of every device, for other libraries and processes to use."""
+    _core.release_host_pool()
     _core.release_gpu_memory()
 
 

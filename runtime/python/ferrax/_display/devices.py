@@ -1,34 +1,16 @@
 """Devices, each with a gauge of its memory."""
 
-from typing import NamedTuple
-
-from ferrax import _core, _devices, _html
+from ferrax import _core, _device_report, _devices, _html
 from ferrax._devices import Device
-from ferrax._memory.report import bytes_by_device
+from ferrax._memory.room import Room, room_on
 
 _HEADINGS = ("device", "kind", "arrays", "pooled", "free", "limit")
 _GAUGE_WIDTH = 160
 
 
-class _Figures(NamedTuple):
-    kind: str
-    arrays: int
-    pooled: int
-    free: int
-    limit: int
-    note: str
-
-
-def _figures(device: Device) -> _Figures:
-    memory = _core.host_memory()
-    kind = f"CPU, {_html.plural(_core.thread_count(), 'thread')}"
-    sizes = memory["pooled"], memory["free"], memory["total"]
-    return _Figures(kind, bytes_by_device()[str(device)], *sizes, f"set by {memory['source']}")
-
-
-def _gauge(figures: _Figures) -> str:
+def _gauge(room: Room) -> str:
     """Arrays in blue, the pool in pale blue, and everything else that uses the memory in grey."""
-    _, arrays, pooled, free, limit, _ = figures
+    arrays, pooled, free, limit, _ = room
     others = limit - free - arrays - pooled
     parts = ((arrays, _html.BLUE, 0.9), (pooled, _html.BLUE, 0.4), (others, _html.GREY, 0.6))
     pieces = "".join(
@@ -41,13 +23,22 @@ def _gauge(figures: _Figures) -> str:
     return f'<div style="width:{_GAUGE_WIDTH}px;{track}">{pieces}</div>'
 
 
+def _row(device: Device) -> tuple[list[str], str, str]:
+    """The cells as plain text, a gauge, and a note."""
+    is_cpu = device is _devices.CPU
+    kind = f"CPU, {_html.plural(_core.thread_count(), 'thread')}" if is_cpu else device.device_kind
+    # Asking a GPU for its memory would take some of it.
+    if device not in _devices.used_devices():
+        return [str(device), kind, "", "", "", ""], "", "not used yet"
+    room = room_on(device)
+    note = f"set by {room.source}" if is_cpu else ""
+    return [str(device), kind, *map(_html.size, room[:4])], _gauge(room), note
+
+
 def _tables(devices: list[Device]) -> tuple[str, str]:
-    plain, marked = [], []
-    for device in devices:
-        figures = _figures(device)
-        cells = [str(device), figures.kind, *map(_html.size, figures[1:5])]
-        plain.append([*cells, figures.note])
-        marked.append([*map(_html.escape, cells), _gauge(figures), _html.faint(figures.note)])
+    rows = list(map(_row, devices))
+    plain = [[*cells, note] for cells, _, note in rows]
+    marked = [[*map(_html.escape, cells), gauge, _html.faint(note)] for cells, gauge, note in rows]
     return (
         _html.text_table((*_HEADINGS, ""), plain, "llrrrr"),
         _html.table((*_HEADINGS, "", ""), marked, "llrrrr"),
@@ -60,6 +51,13 @@ def as_html(device: Device) -> str:
 
 def report() -> _html.Report:
     """What `%devices` shows."""
-    text, table = _tables(_devices.devices())
-    details = [f"new arrays go to {_devices.devices()[0]}"]
-    return _html.Report(f"Devices · {details[0]}\n{text}", _html.card("Devices", details, table))
+    text, table = _tables(_devices.all_devices())
+    found = [f"{name}: {state}" for name, state in _device_report.gpus()]
+    notes = "".join(
+        _html.caption(_html.escape(line, 1000)) for line in "\n".join(found).split("\n")
+    )
+    default = f"new arrays go to {_devices.devices()[0]}"
+    return _html.Report(
+        "\n".join([f"Devices · {default}", text, *found]),
+        _html.card("Devices", [default], f"{table}<div>{notes}</div>"),
+    )

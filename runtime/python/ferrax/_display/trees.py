@@ -75,7 +75,11 @@ def as_text(root: Node) -> str:
 def as_html(root: Node) -> str:
     title = _html.escape(type(root.value).__name__)
     if series := _series(root):
-        return _html.card(title, [f"{len(root.value):,} scalars, shown as one array"], series)
+        return _html.card(
+            title,
+            [f"{len(root.value):,} scalars on {', '.join(_devices(root))}, as one array"],
+            series,
+        )
     return _html.card(title, _details(root), _Tables(root).draw(root))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrax import _core, _html
 from ferrax._memory.holders import Holder, find_holders
-from ferrax._memory.report import room_on_host
+from ferrax._memory.room import rooms
 from ferrax._sites import is_ours, running_shell
 
 _MOST_LISTED = 6
@@ -17,20 +17,22 @@ _LEAST_LISTED_BYTES = 1 << 10
 
 def memory_error(requested: int) -> MemoryError:
     """What was asked for, what there was, who holds the rest, and what to do."""
-    memory, before = _core.host_memory(), _core.stats()["live_bytes"]
+    devices, before = list(rooms().values()), _core.stats()["live_bytes"]
+    # The error does not say which device refused, but their figures do.
+    full = [room for room in devices if room.free + room.pooled < requested] or devices
     gc.collect()
     collected = before - _core.stats()["live_bytes"]
     holders = [x for x in find_holders(_local_variables()) if x.bytes >= _LEAST_LISTED_BYTES]
-    lines = [f"cannot allocate {_html.size(requested)} for an array: {room_on_host(memory)}."]
+    lines = [f"cannot allocate {_html.size(requested)} for an array: {'; '.join(map(str, full))}."]
     if holders:
         rows = [
             (f"  {_html.shorten(x.name, 60)}", _html.size(x.bytes), x.description)
             for x in holders[:_MOST_LISTED]
         ]
         lines += ("The largest variables:", _html.text_table((), rows, "lrl"))
-    if collected > 0 and memory["free"] + collected >= requested:
+    if collected > 0 and all(room.free + collected >= requested for room in full):
         fix = f"try again, since the garbage collector has now freed {_html.size(collected)}"
-    elif requested > memory["total"]:
+    elif all(requested > room.limit for room in full):
         fix = "no array that large can fit, so check the shapes, or work in batches"
     else:
         fix = _ways_to_free(holders)

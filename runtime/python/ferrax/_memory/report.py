@@ -2,10 +2,11 @@
 
 import gc
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ferrax import _core, _html
 from ferrax._memory.holders import NUMPY, Holder, find_holders, holders_by_buffer, total
+from ferrax._memory.room import rooms
 
 _MOST_ROWS = 15
 _HEADINGS = ("holder", "value", "device", "size")
@@ -22,22 +23,14 @@ class _Row(NamedTuple):
     is_variable: bool
 
 
-def room_on_host(memory: dict[str, Any]) -> str:
-    free, limit = _html.size(memory["free"]), _html.size(memory["total"])
-    return f"{free} is free of the {limit} that {memory['source']} allows"
-
-
-def bytes_by_device() -> dict[str, int]:
-    """What ferrax's arrays hold on each device that has been used."""
-    return {"cpu:0": _core.stats()["live_bytes"]}
-
-
 def report(*, everything: bool) -> _html.Report:
     gc.collect()
-    holders, live, memory = find_holders(), bytes_by_device(), _core.host_memory()
+    holders, devices = find_holders(), rooms()
+    live = {name: room.arrays for name, room in devices.items()}
     rows = sorted([*_rows(holders), *_unexplained(holders, live)], key=lambda row: -row.bytes)
     details = [f"{_html.size(size)} in arrays on {device}" for device, size in live.items()]
-    notes = [f"The process uses {_html.size(memory['process'])}, and {room_on_host(memory)}."]
+    process = _html.size(_core.host_memory()["process"])
+    notes = [f"The process uses {process}, and {'; '.join(map(str, devices.values()))}."]
     if not everything:
         large = [row for row in rows if row.device != NUMPY or row.bytes >= _LEAST_NOTABLE]
         rows, left_out = large[:_MOST_ROWS], len(rows) - len(large[:_MOST_ROWS])

@@ -8,6 +8,7 @@ from IPython.core.magic import Magics, line_magic, magics_class
 from IPython.display import display
 
 from ferrax import _core
+from ferrax.kernel import _timers
 
 
 @magics_class
@@ -34,13 +35,13 @@ class ResourceMagics(Magics):
                 raise UsageError(f"%memory takes all, free or nothing, not {' '.join(words)!r}")
 
     def _free(self) -> str:
-        from ferrax import _html
+        from ferrax import _devices, _html
         from ferrax._memory.holders import forget_leftovers
 
         before = _core.stats()["live_bytes"]
         names = forget_leftovers(self.shell)
         gc.collect()
-        _core.release_host_pool()
+        _devices.release_memory()
         after = _core.stats()["live_bytes"]
         if len(names) > 6:
             names[5:] = [f"{len(names) - 5:,} more"]
@@ -60,5 +61,6 @@ class ResourceMagics(Magics):
 
 def register(shell: Any) -> None:
     """Add the magics, but replace none that another library has defined."""
+    _timers.register(shell)
     for name, magic in ResourceMagics(shell).magics["line"].items():
         shell.magics_manager.magics["line"].setdefault(name, magic)
