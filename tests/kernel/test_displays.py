@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import time
 
 import pytest
 from live_kernel import LiveKernel
@@ -172,3 +173,15 @@ def test_inspecting_an_array_gives_shape_dtype_and_device(shell):
         reply = shell.request("inspect_request", code=name, cursor_pos=1, detail_level=0)
         assert facts in reply.content["data"]["text/plain"].splitlines()[0]
         assert facts in shell.run(f"{name}?").content["payload"][0]["data"]["text/plain"]
+
+
+@pytest.mark.parametrize("code", ["endless", "{'x': endless}"])
+def test_stop_ends_a_display(shell, code):
+    shell.run("endless = jnp.from_dlpack(np.broadcast_to(np.float32(1), (2**22, 2**22)))")
+    running = shell.start(code)
+    time.sleep(0.2)
+    shell.interrupt()
+    assert [error["ename"] for error in shell.finish(running).contents("error")] == [
+        "KeyboardInterrupt"
+    ]
+    shell.run("del endless")

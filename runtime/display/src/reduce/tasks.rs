@@ -28,7 +28,7 @@ impl Reading<'_> {
             let helpers: Vec<_> = (1..self.threads.min(count).min(elements.div_ceil(PIECE)))
                 .filter_map(|_| thread::Builder::new().spawn_scoped(scope, help).ok())
                 .collect();
-            let mut done = Vec::with_capacity(count);
+            let mut done = Vec::new();
             while let Some(index) = claim() {
                 done.push(work(index));
                 if (self.should_stop)() {

@@ -1,5 +1,6 @@
 """What importing ferrax adds to a running IPython, in this kernel or any other."""
 
+import contextlib
 from collections.abc import Container
 from typing import Any
 
@@ -45,7 +46,9 @@ class TreeFormat:
     def __call__(self, obj: Any, include: Any = None, exclude: Any = None) -> tuple[Bundle, Bundle]:
         ours = {}
         if self._is_wanted("text/html", include, exclude) and self.applies_to(obj):
-            ours = _bundle(obj)
+            # A tree that is too large, or whose own code fails, still has its text.
+            with contextlib.suppress(Exception):
+                ours = _bundle(obj)
         if not self._is_wanted("text/plain", include, exclude):
             ours.pop("text/plain", None)
         data, metadata = self._format(
@@ -59,10 +62,7 @@ class TreeFormat:
 
 
 def _bundle(tree: Any) -> Bundle:
-    try:
-        root = survey.survey(tree)
-    except Exception:  # As above, or the tree is too large. Its text is still worth showing.
-        return {}
+    root = survey.survey(tree)
     if trees.reads_better_as_text(root):
         return {}
     text = {"text/plain": trees.as_text(root)} if trees.is_too_long_to_print(root) else {}
