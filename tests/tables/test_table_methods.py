@@ -70,7 +70,9 @@ def test_bad_keys(key, error, words):
 
 def test_a_table_is_an_array_where_one_is_needed():
     t = table(FRAME).select("n", "c")
-    assert float(fx.jit(jnp.sum)(t)) == 8
+    assert float(fx.jit(jnp.sum)(t.select("n"))) == 6
+    with pytest.raises(TypeError, match="would lose their labels"):
+        fx.jit(jnp.sum)(t)
     assert_array_equal(jnp.asarray(t), np.asarray(t))
     assert t.to_array(jnp.int32).tolist() == [[1, 1], [2, 0], [3, 1]]
     assert t.to_array(jnp.bfloat16).dtype == jnp.bfloat16

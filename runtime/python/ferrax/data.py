@@ -1,6 +1,7 @@
-"""Tables: named, typed columns from files, frames and arrays."""
+"""Tables: named, typed columns from files, frames and arrays, whole or a batch at a time."""
 
+from ferrax._data.batches import Batches, batches
 from ferrax._data.sources import table
 from ferrax._data.table import Table
 
-__all__ = ["Table", "table"]
+__all__ = ["Batches", "Table", "batches", "table"]

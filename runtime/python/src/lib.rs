@@ -13,6 +13,7 @@ mod memory;
 mod model;
 mod program;
 mod state;
+mod tables;
 mod transform;
 mod tree;
 mod trees;
@@ -46,6 +47,7 @@ mod _core {
             choice, on_thread_init, phase_times, read_state, set_choice, set_default_device,
             set_extra_jit_context, set_post_hook, stats,
         },
+        tables::{ArrowReader, DelimitedLayout, DelimitedReader, LibsvmReader, summarize_column},
         transform::{
             associative_scan, cond, jvp, linearize, record, scan, trace, vmap, while_loop,
         },

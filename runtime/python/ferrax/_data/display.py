@@ -1,16 +1,169 @@
-"""A table as text and as HTML."""
+"""A table as text and as HTML: a summary of each column, and the first and last rows."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ferrax import _html
+import numpy as np
+
+from ferrax import _core, _html
+from ferrax._data.storage import Sparse, share
 
 if TYPE_CHECKING:
     from ferrax._data.table import Table
 
+_MOST_SUMMARIES = 24
+_MOST_COLUMNS_OF_ROWS, _MOST_COLUMNS_OF_TEXT = 12, 8
+_FIRST_ROWS, _LAST_ROWS = 5, 2
+_TOP_LABELS, _BARS = 3, 12
+_TYPE_NAMES = {"i": "bool", "q": "quantity", "c": "category"}
+_HEADINGS = ("column", "type", "missing", "min", "mean", "max", "distribution")
+
+
+class _Column(NamedTuple):
+    """A column of the features, or the label beside them."""
+
+    table: "Table"
+    position: int
+    name: str
+
+    @property
+    def type(self) -> str:
+        kind = self.table._schema.type(self.position)
+        return _TYPE_NAMES.get(kind, kind)
+
+    def cells(self) -> list[str]:
+        values = self.table._store.column(self.position).tolist()
+        labels = self.table._labels.get(self.position)
+
+        def cell(value: Any) -> str:
+            if value != value:
+                return "·"
+            if labels is not None:
+                return _printable(labels[int(value)], 24)
+            return str(bool(value)) if self.type == "bool" and value in (0, 1) else _number(value)
+
+        return list(map(cell, values))
+
+
+class _Summary(NamedTuple):
+    missing: str
+    extent: list[str]
+    infinite: str
+    distribution: str
+
+
+def _printable(text: object, most: int) -> str:
+    short = _html.shorten(str(text), most)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in short)
+
+
+def _number(value: float) -> str:
+    if isinstance(value, int) or (abs(value) < 1e15 and value % 1 == 0):
+        return str(int(value))
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
+
+
+def _percent(count: float, total: int) -> str:
+    part = count / total
+    return "<1%" if 0 < part < 0.01 else ">99%" if 0.99 < part < 1 else f"{part:.0%}"
+
+
+def _sparkline(counts: list[int]) -> str:
+    step = -(-len(counts) // _BARS)
+    bars = [sum(counts[start : start + step]) for start in range(0, len(counts), step)]
+    return "".join("▁▂▃▄▅▆▇█"[7 * count // max(bars)] if count else "_" for count in bars)
+
+
+def _summary(column: _Column) -> _Summary:
+    table, labels = column.table, column.table._labels.get(column.position)
+    values = np.ascontiguousarray(table._store.column(column.position), np.float64)
+    categories = None if labels is None else len(labels)
+    extent, counts, gaps, infinite = (
+        _core.summarize_column(share(values), categories) if len(values) else (None, [], 0, 0)
+    )
+    distribution = _sparkline(counts) if extent else ""
+    if labels is not None:
+        top = np.argsort(-np.array(counts, np.int64), kind="stable")[:_TOP_LABELS]
+        shares = [
+            f"{_printable(labels[code], 16)} {_percent(counts[code], len(table))}"
+            for code in top
+            if counts and counts[code]
+        ]
+        distribution = _html.plural(len(labels), "label") + ": " * bool(shares) + ", ".join(shares)
+    elif extent and column.type == "bool":
+        distribution, extent = f"True {_percent(extent[1] * (len(table) - gaps), len(table))}", None
+    return _Summary(
+        f"{gaps:,} ({_percent(gaps, len(table))})" if gaps else "",
+        [_number(value) for value in extent] if extent else ["", "", ""],
+        f"{infinite:,} inf" if infinite else "",
+        distribution,
+    )
+
+
+def _columns(table: "Table", most: int) -> tuple[list[_Column], int]:
+    """The first columns and the label, and how many others there are."""
+    count = min(most, table.shape[1])
+    # One pass over a sparse table finds all of them.
+    head = table._columns(np.arange(count))
+    columns = [_Column(head, at, _printable(table._schema.key(at), 32)) for at in range(count)]
+    if (beside := table._beside) is not None:
+        columns += [
+            _Column(beside, at, f".{beside._schema.key(at)}") for at in range(beside.shape[1])
+        ]
+    return columns, table.shape[1] - count
+
+
+def _details(table: "Table") -> list[str]:
+    details = [_html.plural(len(table), "row"), _html.plural(table.shape[1], "column")]
+    if isinstance(table._store, Sparse):
+        details.append(f"sparse, {_html.plural(len(table._store.data), 'entry', 'entries')}")
+    return [*details, _html.size(table.nbytes)]
+
+
+def _rows(table: "Table", most: int) -> tuple[list[str], list[list[str]], str]:
+    """Headings, cells and alignments, with the rows' positions first."""
+    length, is_cut = len(table), len(table) > _FIRST_ROWS + _LAST_ROWS + 1
+    rows = [*range(_FIRST_ROWS), *range(length - _LAST_ROWS, length)] if is_cut else range(length)
+    columns, hidden = _columns(table._rows(np.array(rows, np.intp)), most)
+    cells = [column.cells() for column in columns]
+    lines = [
+        [str(row), *(each[at] for each in cells)] + ["…"] * bool(hidden)
+        for at, row in enumerate(rows)
+    ]
+    headings = ["", *(column.name for column in columns)] + ["…"] * bool(hidden)
+    if is_cut:
+        lines.insert(_FIRST_ROWS, ["…"] + [""] * (len(headings) - 1))
+    return headings, lines, "r" + "".join("l" if c.type == "category" else "r" for c in columns)
+
 
 def text(table: "Table") -> str:
-    return f"Table: {_html.plural(len(table), 'row')}, {_html.plural(table.shape[1], 'column')}"
+    headings, lines, align = _rows(table, _MOST_COLUMNS_OF_TEXT)
+    title = f"Table: {' · '.join(_details(table))}"
+    return f"{title}\n{_html.text_table(headings, lines, align)}"
 
 
 def html(table: "Table") -> str:
-    return _html.card("Table", [_html.plural(len(table), "row")])
+    columns, hidden = _columns(table, _MOST_SUMMARIES)
+    summaries = []
+    for column in columns:
+        missing, extent, infinite, distribution = _summary(column)
+        picture = _html.escape(distribution)
+        if extent[0]:
+            picture = f'<span style="font-family:monospace;opacity:0.6">{picture}</span>'
+        summaries.append(
+            [
+                _html.escape(column.name),
+                _html.faint(column.type),
+                missing and _html.badge(_html.escape(missing)),
+                *extent,
+                picture + (infinite and " " + _html.badge(infinite, _html.GREEN)),
+            ]
+        )
+    body = _html.table(_HEADINGS, summaries, "llrrrrl")
+    if hidden:
+        body += _html.caption(f"… {_html.plural(hidden, 'more column')}; choose with .select()")
+    if len(table):
+        headings, lines, align = _rows(table, _MOST_COLUMNS_OF_ROWS)
+        cells = [[_html.faint(line[0]), *map(_html.escape, line[1:])] for line in lines]
+        rows = _html.table(list(map(_html.escape, headings)), cells, align)
+        body += _html.fold("Rows", rows, is_open=True)
+    return _html.card("Table", _details(table), body)

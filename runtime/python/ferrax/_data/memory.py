@@ -155,7 +155,7 @@ def _from_cells(cells: Sequence[Any], choice: Choice, at: int) -> Column:
         cells = [_plain(cell, subject) for cell in cells]
     kinds = set(map(type, cells)) - {type(None)}
     if str in kinds or (not kinds and choice.declared.get(at) == "c"):
-        if choice.declared.get(at) != "c" and not (choice.has_label and at == choice.width - 1):
+        if choice.declared.get(at) != "c" and not choice.is_label(at):
             raise refuse_text(subject)
         codes, labels = encode([None if cell is None else str(cell) for cell in cells], subject)
         return Column(codes, "c", labels)
@@ -244,9 +244,7 @@ def _from_series(series: Any, choice: Choice, at: int) -> Column:
         return Column(_numbers(series.to_numpy(), choice.subject(at)), type_of(dtype))
     gaps = np.asarray(series.isna())
     if hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type"):
-        cells = series.to_numpy(object, na_value=None).tolist()
-        codes, labels = encode(cells, choice.subject(at))
-        return Column(codes, "c", labels)
+        return _from_series(series.array.__arrow_array__().to_pandas(), choice, at)
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
         values = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
     elif dtype.kind in "Mm":

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,8 @@ from ferrax._data.schema import TYPES, FeatureType, Key, Schema, check_names, tr
 from ferrax._data.storage import Columns, Host, Matrix, Sparse, Store, as_columns, with_gaps
 from ferrax._data.table import Table
 
-TEXT_OPTIONS = ("delimiter", "decimal", "header", "skip_lines", "default_missing")
-FILE_OPTIONS = ("format", "encoding", "width", *TEXT_OPTIONS)
+CSV_OPTIONS = ("delimiter", "decimal", "header", "quoting", "skip_lines", "default_missing")
+FILE_OPTIONS = ("format", "encoding", "width", *CSV_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,19 @@ class Choice:
     """By position among the chosen."""
     has_label: bool
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[int]:
         return iter(range(self.width) if self.positions is None else self.positions.tolist())
 
-    def subject(self, at: int) -> str:
+    def key(self, at: int) -> Key:
         if self.names is not None:
-            return f"column {self.names[at]!r}"
-        return f"column {at if self.positions is None else self.positions[at]}"
+            return self.names[at]
+        return at if self.positions is None else int(self.positions[at])
+
+    def subject(self, at: int) -> str:
+        return f"column {self.key(at)!r}"
+
+    def is_label(self, at: int) -> bool:
+        return self.has_label and at == self.width - 1
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Options:
     @cached_property
     def gaps(self) -> tuple[list[Any], list[str]]:
         """The numbers and the words that stand for a missing value."""
-        marks = [] if self.missing is None else _as_list(self.missing)
+        marks = [] if self.missing is None else as_list(self.missing)
         marks = [mark.item() if hasattr(mark, "item") else mark for mark in marks]
         if wrong := [mark for mark in marks if not isinstance(mark, str | numbers.Real)]:
             raise TypeError(f"missing= takes numbers and strings, not {wrong[0]!r}.")
@@ -84,15 +90,15 @@ class Options:
     def _positions(self, source: Schema) -> Host | None:
         if self.columns is None and self.drop is None and self.label is None:
             return None
-        named = [key for keys in (self.columns, self.drop, self.label) for key in _as_list(keys)]
+        named = [key for keys in (self.columns, self.drop, self.label) for key in as_list(keys)]
         for name in (key for key in named if isinstance(key, str)):
             if source.names and source.names.count(name) > 1:
                 check_names([name, name])
         kept = np.arange(source.width)
         if self.columns is not None:
-            kept = source.positions(_as_list(self.columns))
+            kept = source.positions(as_list(self.columns))
         label = source.positions([] if self.label is None else [self.label])
-        out = np.append(source.positions(_as_list(self.drop)), label)
+        out = np.append(source.positions(as_list(self.drop)), label)
         return np.append(kept[~np.isin(kept, out)], label)
 
     def _declared(self, source: Schema, positions: Host | None) -> dict[int, FeatureType]:
@@ -152,7 +158,7 @@ class Options:
         columns, labels, out = as_columns(store), dict(schema.labels), {*marks, *words}
         for position, values in enumerate(columns):
             # A label of 0 is a class, even where a feature of 0 is a gap.
-            is_label = choice.has_label and position == len(columns) - 1
+            is_label = choice.is_label(position)
             if (old := labels.get(position)) is None:
                 columns[position] = values if is_label else marked(values, choice.subject(position))
             elif not (unwanted := set(words) if is_label else out).isdisjoint(old):
@@ -162,7 +168,7 @@ class Options:
         return Columns(columns, store.shape[0]), replace(schema, labels=labels)
 
 
-def _as_list(items: Any) -> list[Any]:
+def as_list(items: Any) -> list[Any]:
     if items is None:
         return []
     is_one = isinstance(items, str) or not isinstance(items, Iterable)

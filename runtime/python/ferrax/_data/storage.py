@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrax import _core
+
 Host: TypeAlias = NDArray[Any]
 Rows: TypeAlias = slice | Host
 """A slice, or positions that are in range and not negative."""
@@ -24,6 +26,11 @@ def read_only(x: Host) -> Host:
     view = x.view()
     view.flags.writeable = False
     return view
+
+
+def share(x: Host) -> _core.Array:
+    """An array over the same memory, with the same dtype."""
+    return _core.from_dlpack(x.__dlpack__(max_version=(1, 0)), None)
 
 
 def _count(rows: Rows, length: int) -> int:
@@ -161,7 +168,7 @@ def with_room_for_nan(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.promote_types(dtype, np.float32)
 
 
-def with_gaps(values: Host, gaps: Host, subject: str) -> Host:
+def with_gaps(values: Host, gaps: Any, subject: str) -> Host:
     """`values` with NaN wherever `gaps` is true. It is copied only if there is a gap."""
     if not gaps.any():
         return values

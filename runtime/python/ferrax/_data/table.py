@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from ferrax import _core, _dtypes
+from ferrax import _dtypes
 from ferrax._core import Array
 from ferrax._data import display
 from ferrax._data.schema import FeatureType, Key, Labels, Schema, listed, translate
@@ -21,6 +21,7 @@ from ferrax._data.storage import (
     as_columns,
     first_rounded,
     read_only,
+    share,
 )
 from ferrax._sites import warn
 from ferrax._types import DTypeLike
@@ -106,7 +107,7 @@ class Table:
     @cached_property
     def values(self) -> Array:
         """All columns as one float32 matrix. It warns if that rounds an integer."""
-        return _share(self._matrix(np.dtype(np.float32)))
+        return share(self._matrix(np.dtype(np.float32)))
 
     def to_array(self, dtype: DTypeLike = None) -> Array:
         """All columns as one matrix, of float32 or, if x64 is enabled, of float64."""
@@ -115,9 +116,14 @@ class Table:
             return self.values
         if target.kind not in "biuf":
             return self.values.astype(target)
-        return _share(self._matrix(target))
+        return share(self._matrix(target))
 
     def __ferrax_array__(self, dtype: DTypeLike = None, name: str | None = None) -> Array:
+        if self._labels and name == "an operation":
+            raise TypeError(
+                "a table with categories is not an array: its codes would lose their labels.\n"
+                "Fix: pass table.values for its own codes, or forest.encode(table) for a forest's."
+            )
         return self.to_array(dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Host:
@@ -194,14 +200,14 @@ class Table:
         if dtype.kind == "f":
             if self._schema.type(position) == "int":
                 _check_rounding(numbers, dtype, subject)
-            return _share(_narrowed(lambda dtype: np.ascontiguousarray(numbers, dtype), dtype))
+            return share(_narrowed(lambda dtype: np.ascontiguousarray(numbers, dtype), dtype))
         narrow = np.ascontiguousarray(numbers, dtype)
         if dtype != numbers.dtype and len(lost := numbers[narrow != numbers]):
             raise OverflowError(
                 f"{subject} holds {lost[0]}, which does not fit {dtype}.\n"
                 'Fix: call config.update("jax_enable_x64", True), or use .to_pandas().'
             )
-        return _share(narrow)
+        return share(narrow)
 
     def select(self, *columns: Key | Sequence[Key]) -> "Table":
         """These columns, in this order."""
@@ -287,10 +293,6 @@ class Table:
 
 def _default(dtype: Any) -> np.dtype[Any]:
     return _dtypes.canonicalize_dtype(_dtypes.to_dtype(dtype))
-
-
-def _share(numbers: Host) -> Array:
-    return _core.from_dlpack(numbers.__dlpack__(max_version=(1, 0)), None)
 
 
 def _check_rounding(whole_numbers: Host, dtype: np.dtype[Any], subject: str) -> None:

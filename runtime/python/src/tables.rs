@@ -1,0 +1,270 @@
+//! The readers of tables. Python feeds them a few megabytes a call, and handles Stop in between.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::ptr::{self, NonNull};
+use std::sync::{Mutex, PoisonError};
+
+use ferrax_display::summary::{Number, Tally};
+use ferrax_display::{Elements, HostArray, summarize};
+use ferrax_runtime::ir::{Buffer, DType, Device, Shape, Type, Value, bail};
+use ferrax_runtime::{cpu::thread_count, dense};
+use ferrax_tables::{
+    ArrowSource, Column, Declared, Delimited, Dialect, Error, FFI_ArrowArrayStream, Kind, Labels,
+    Layout, Libsvm, Numbers, Wanted,
+};
+use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::{IntoPyObjectExt, ffi};
+
+use crate::array::{Operand, Wrapped};
+use crate::error::{Failure, Outcome};
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::from(match error {
+            Error::Invalid(message) => PyValueError::new_err(message),
+            Error::OutOfMemory => PyMemoryError::new_err(error.to_string()),
+        })
+    }
+}
+
+/// A dtype's name, and the bytes of an array of it.
+type Raw = (&'static str, Wrapped);
+type Batch = (usize, Vec<Py<PyAny>>);
+
+fn raw(Numbers { dtype, bytes }: Numbers) -> Raw {
+    let (address, length) = (NonNull::from(bytes.as_slice()).cast(), bytes.len());
+    // SAFETY: Arrow's buffer keeps these bytes alive and unchanged.
+    let buffer = unsafe { Buffer::foreign(address, length, Device::Cpu, Box::new(bytes)) };
+    (dtype, Wrapped(Value::dense(Type::new(DType::U8, Shape::of(&[length])), buffer).into()))
+}
+
+/// The kind, the values, the gaps, and the labels or the ticks in a second.
+fn export(py: Python<'_>, column: Column) -> PyResult<Py<PyAny>> {
+    let detail = match (column.labels, column.kind) {
+        (Labels::Text(labels), _) => labels.into_py_any(py)?,
+        (Labels::Column(entries), _) => export(py, *entries)?,
+        (Labels::None, Kind::Time { ticks_per_second }) => ticks_per_second.into_py_any(py)?,
+        (Labels::None, _) => py.None(),
+    };
+    let kind = match column.kind {
+        Kind::Integer => "int",
+        Kind::Float => "float",
+        Kind::Boolean => "i",
+        Kind::Text => "text",
+        Kind::Dictionary => "dictionary",
+        Kind::Time { .. } => "time",
+    };
+    (kind, raw(column.values), column.gaps.map(raw), detail).into_py_any(py)
+}
+
+fn export_all(py: Python<'_>, (rows, columns): (usize, Vec<Column>)) -> Outcome<Batch> {
+    Ok((rows, columns.into_iter().map(|column| export(py, column)).collect::<PyResult<_>>()?))
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct DialectOptions {
+    delimiter: Option<u8>,
+    decimal: Option<u8>,
+    header: Option<bool>,
+    quoting: bool,
+    width: Option<usize>,
+    skip_first: usize,
+    skip_lines: BTreeSet<u64>,
+    missing: Vec<String>,
+    default_missing: bool,
+}
+
+#[pyclass(frozen, module = "ferrax._core")]
+pub struct DelimitedLayout(Layout);
+
+#[pymethods]
+impl DelimitedLayout {
+    #[new]
+    fn new(py: Python<'_>, start: &str, options: DialectOptions) -> Outcome<Self> {
+        let dialect = Dialect {
+            delimiter: options.delimiter,
+            decimal: options.decimal,
+            header: options.header,
+            quoting: options.quoting,
+            width: options.width,
+            skip_first: options.skip_first,
+            skip_lines: options.skip_lines,
+            missing: options.missing,
+            default_missing: options.default_missing,
+        };
+        Ok(Self(py.detach(|| Layout::detect(start, dialect))?))
+    }
+
+    #[getter]
+    fn names(&self) -> Option<Vec<String>> {
+        self.0.names.clone()
+    }
+
+    #[getter]
+    fn width(&self) -> usize {
+        self.0.fields.len()
+    }
+
+    /// `columns` gives the position of each, its name in messages, and any declared type.
+    fn reader(
+        &self,
+        py: Python<'_>,
+        columns: Vec<(usize, String, Option<String>)>,
+        start: &str,
+    ) -> DelimitedReader {
+        let wanted = |(position, key, declared): (usize, String, Option<String>)| {
+            let declared = match declared.as_deref() {
+                None => Declared::Nothing,
+                Some("c") => Declared::Category,
+                Some("int" | "i") => Declared::Integer,
+                Some(_) => Declared::Float,
+            };
+            Wanted { position, key, declared }
+        };
+        let wanted = columns.into_iter().map(wanted).collect();
+        DelimitedReader(py.detach(|| Delimited::new(self.0.clone(), wanted, start, thread_count())))
+    }
+}
+
+#[pyclass(module = "ferrax._core")]
+pub struct DelimitedReader(Delimited);
+
+#[pymethods]
+impl DelimitedReader {
+    fn again(&self) -> Self {
+        Self(self.0.again())
+    }
+
+    fn feed(&mut self, py: Python<'_>, text: &str, is_last: bool) -> Outcome<()> {
+        Ok(py.detach(|| self.0.feed(text, is_last))?)
+    }
+
+    fn take(&mut self, py: Python<'_>) -> Outcome<Batch> {
+        export_all(py, py.detach(|| self.0.take()))
+    }
+
+    fn settle(&mut self) -> Outcome<Option<Vec<String>>> {
+        Ok(self.0.settle()?)
+    }
+}
+
+#[pyclass(module = "ferrax._core")]
+pub struct LibsvmReader(Libsvm);
+
+#[pymethods]
+impl LibsvmReader {
+    #[new]
+    fn new(width: Option<usize>) -> Self {
+        Self(Libsvm::new(width, thread_count()))
+    }
+
+    #[getter]
+    fn width(&self) -> usize {
+        self.0.width()
+    }
+
+    fn feed(&mut self, py: Python<'_>, text: &str, is_last: bool) -> Outcome<()> {
+        Ok(py.detach(|| self.0.feed(text, is_last))?)
+    }
+
+    fn take(&mut self) -> [Raw; 5] {
+        let rows = self.0.take();
+        [rows.values, rows.indices, rows.starts, rows.labels, rows.queries].map(raw)
+    }
+}
+
+/// The mutex is never locked: it lets Python hold a reader that is not `Sync`.
+#[pyclass(module = "ferrax._core")]
+pub struct ArrowReader(Mutex<ArrowSource>);
+
+impl ArrowReader {
+    fn source(&mut self) -> &mut ArrowSource {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl ArrowReader {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf, format: &str) -> Outcome<Self> {
+        let open = || match format {
+            "parquet" => ArrowSource::parquet(path),
+            _ => ArrowSource::ipc(path, format == "arrow stream"),
+        };
+        Ok(Self(Mutex::new(py.detach(open)?)))
+    }
+
+    /// Takes over the stream in a capsule from `__arrow_c_stream__`.
+    #[staticmethod]
+    fn from_capsule(capsule: &Bound<'_, PyAny>) -> Outcome<Self> {
+        // SAFETY: any object may be asked; the answer is null unless it is a capsule of this name.
+        let pointer =
+            unsafe { ffi::PyCapsule_GetPointer(capsule.as_ptr(), c"arrow_array_stream".as_ptr()) };
+        if pointer.is_null() {
+            return Err(PyErr::fetch(capsule.py()).into());
+        }
+        // SAFETY: such a capsule holds a stream, which its consumer may swap for a released one.
+        let stream = unsafe { ptr::replace(pointer.cast(), FFI_ArrowArrayStream::empty()) };
+        Ok(Self(Mutex::new(ArrowSource::foreign(stream)?)))
+    }
+
+    #[getter]
+    fn names(&mut self) -> Vec<String> {
+        self.source().names()
+    }
+
+    #[getter]
+    fn progress(&mut self) -> f64 {
+        self.source().progress()
+    }
+
+    fn choose(&mut self, py: Python<'_>, positions: Vec<usize>) -> Outcome<()> {
+        Ok(py.detach(|| self.source().choose(positions))?)
+    }
+
+    fn next_batch(&mut self, py: Python<'_>) -> Outcome<Option<Batch>> {
+        py.detach(|| self.source().next_batch())?.map(|batch| export_all(py, batch)).transpose()
+    }
+}
+
+/// Min, mean, max and a histogram of the finite values, then counts of NaN and infinity. With
+/// `categories`, the values are codes and the histogram counts each.
+#[pyfunction]
+pub fn summarize_column(
+    py: Python<'_>,
+    column: Operand,
+    categories: Option<usize>,
+) -> Outcome<(Option<[f64; 3]>, Vec<usize>, usize, usize)> {
+    let value = dense(column.0.into_value()?)?;
+    let bytes = value.as_bytes().filter(|_| value.ty().dtype == DType::F64);
+    let Some(Ok(values)) = bytes.map(bytemuck::try_cast_slice::<u8, f64>) else {
+        bail!(Type, "a column to summarize must be float64 on the host.")
+    };
+    Ok(py.detach(|| {
+        if let Some(categories) = categories {
+            let mut counts = vec![0; categories];
+            for code in values.iter().filter(|code| (0.0..categories as f64).contains(code)) {
+                counts[*code as usize] += 1;
+            }
+            let missing = values.len() - counts.iter().sum::<usize>();
+            return (None, counts, missing, 0);
+        }
+        let (shape, elements) = (&[values.len()], Elements::F64(values));
+        let Ok(summary) = summarize(&HostArray { dtype_name: "", device: "", shape, elements })
+        else {
+            return Default::default();
+        };
+        let count = |tally: Option<Tally>| tally.map_or(0, |tally| tally.count);
+        let double = |number| if let Number::Double(value) = number { value } else { f64::NAN };
+        let finite = summary.finite;
+        (
+            finite.as_ref().map(|finite| [double(finite.min), finite.mean, double(finite.max)]),
+            finite.map(|finite| finite.histogram).unwrap_or_default(),
+            count(summary.nan),
+            count(summary.positive_infinity) + count(summary.negative_infinity),
+        )
+    }))
+}

@@ -1,0 +1,77 @@
+//! Reads delimited text, LIBSVM, Parquet and Arrow into columns.
+//!
+//! This crate never knows Python, arrays, devices or text encodings. Its caller drives it, a few
+//! megabytes at a time, so that progress and interruption are the caller's business.
+//!
+//! ```
+//! use ferrax_tables::{Delimited, Dialect, Kind, Layout};
+//!
+//! let text = "Prices in May\nfruit;price\npear;1,5\nfig;NA\n";
+//! let layout = Layout::detect(text, Dialect::default())?;
+//! assert_eq!(layout.names, Some(vec!["fruit".into(), "price".into()]));
+//!
+//! let wanted = layout.everything();
+//! let mut reader = Delimited::new(layout, wanted, text, 1);
+//! reader.feed(text, true)?;
+//! // A second pass is needed only if the first rows misled the reader.
+//! while reader.settle()?.is_none() {
+//!     reader = reader.again();
+//!     reader.feed(text, true)?;
+//! }
+//! let (rows, columns) = reader.take();
+//! assert_eq!((rows, columns[0].kind), (2, Kind::Text));
+//! assert_eq!(columns[1].values.bytes.typed_data::<f64>()[0], 1.5);
+//! # Ok::<(), ferrax_tables::Error>(())
+//! ```
+
+mod arrow;
+mod cell;
+mod column;
+mod delimited;
+mod evidence;
+mod layout;
+mod libsvm;
+mod parallel;
+mod records;
+
+use std::collections::TryReserveError;
+
+pub use arrow::ArrowSource;
+pub use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+pub use column::{Column, Kind, Labels, Numbers};
+pub use delimited::Delimited;
+pub use evidence::{Declared, Wanted};
+pub use layout::{Dialect, Layout};
+pub use libsvm::{Libsvm, SparseRows};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Gives the place, the cause and the fix. The caller adds the file's name.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the table does not fit in memory.\nFix: read it with ferrax.data.batches.")]
+    OutOfMemory,
+}
+
+impl From<TryReserveError> for Error {
+    fn from(_: TryReserveError) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+macro_rules! refuse {
+    ($($message:tt)*) => {
+        return Err($crate::Error::Invalid(format!($($message)*)))
+    };
+}
+use refuse;
+
+/// Users' text in a message: quoted, escaped and short.
+fn quoted(text: &str) -> String {
+    match text.char_indices().nth(40) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

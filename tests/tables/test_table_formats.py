@@ -1,0 +1,188 @@
+"""Arrow in memory, polars, Parquet, Arrow's files and LIBSVM."""
+
+import datetime
+import random
+import subprocess
+import sys
+from decimal import Decimal
+
+import ferrax as fx
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+from pyarrow import feather
+from sklearn.datasets import dump_svmlight_file
+
+table = fx.data.table
+nan = np.nan
+ARROW = pa.table(
+    {
+        "int": pa.array([9, 1, None, -3], pa.int16()),
+        "float": pa.array([9, 0.5, None, 2], pa.float32()),
+        "bool": [True, False, None, True],
+        "money": pa.array([None, Decimal("1.25"), Decimal("-2.50"), None], pa.decimal128(9, 2)),
+        "kind": pa.DictionaryArray.from_arrays([0, 0, None, 1], ["z", "a"]),
+    }
+).slice(1)
+VALUES = [[1, 0.5, 0, 1.25, 0], [nan, nan, nan, -2.5, nan], [-3, 2, 1, nan, 1]]
+
+
+def check(t):
+    assert t.feature_names == tuple(ARROW.column_names)
+    assert t.feature_types == ("int", "float", "i", "float", "c")
+    assert t.categories == {"kind": ("z", "a")}
+    assert_array_equal(t.values, VALUES)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: x,
+        lambda x: x.to_batches()[0],
+        lambda x: x.to_reader(max_chunksize=1),
+        lambda x: pl.from_arrow(x).with_columns(pl.col("kind").cast(pl.Enum(["z", "a"]))),
+        lambda x: x.to_pandas(types_mapper=pd.ArrowDtype),
+    ],
+)
+def test_arrow_in_memory(make):
+    check(table(make(ARROW)))
+
+
+def write_stream(x, path):
+    with pa.ipc.new_stream(path, x.schema) as writer:
+        writer.write_table(x, max_chunksize=2)
+
+
+WRITERS = {
+    **{
+        f"parquet {codec}": lambda x, path, codec=codec: pq.write_table(x, path, compression=codec)
+        for codec in ("none", "snappy", "gzip", "lz4", "zstd")
+    },
+    **{
+        f"feather {codec}": lambda x, path, codec=codec: feather.write_feather(x, path, codec)
+        for codec in ("uncompressed", "lz4", "zstd")
+    },
+    "stream": write_stream,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_files_are_known_by_their_contents(tmp_path, name):
+    WRITERS[name](ARROW, path := str(tmp_path / "table.bin"))
+    check(table(path))
+    assert_array_equal(table(path, columns=["kind", "int"]).values, np.array(VALUES)[:, [4, 0]])
+    assert table(path, columns=[]).shape == (3, 0)
+    WRITERS[name](ARROW.slice(0, 0), path)
+    assert table(path, drop="int").feature_types == ("float", "i", "float", "c")
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_parquet, pl.DataFrame.write_ipc])
+def test_text_in_a_file_becomes_categories(tmp_path, write):
+    write(pl.DataFrame({"s": ["b", None, "a"], "zip": [90210, 7, None]}), path := tmp_path / "t")
+    t = table(path, feature_types={"zip": "c"})
+    assert t.categories == {"s": ("a", "b"), "zip": (7, 90210)}
+    assert_array_equal(t.values, [[1, 1], [nan, 0], [0, nan]])
+
+
+def test_the_index_that_pandas_saves_is_no_feature(tmp_path):
+    pd.DataFrame({"a": [1, 2, 3]}, index=[7, 3, 5]).to_parquet(tmp_path / "t.parquet")
+    assert table(tmp_path / "t.parquet").feature_names == ("a",)
+
+
+def test_chunks_with_different_dictionaries_are_recoded():
+    chunks = [pa.array(words).dictionary_encode() for words in (["d", "b"], ["a", None, "d"])]
+    t = table(pa.table({"c": pa.chunked_array(chunks)}))
+    assert t.categories == {"c": ("a", "b", "d")}
+    assert_array_equal(t["c"], [2, 1, 0, nan, 2])
+
+
+def test_arrow_columns_are_shared():
+    numbers = pa.array(np.arange(9, dtype=np.float32))
+    assert np.shares_memory(np.asarray(table(pa.table({"x": numbers}))["x"]), numbers.to_numpy())
+
+
+def test_strings_dates_and_lists_are_refused_until_dealt_with():
+    day = datetime.date(1970, 1, 3)
+    x = pa.table({"s": ["a"], "d": [day], "t": pa.array([1500], pa.timestamp("ms")), "l": [[1]]})
+    for name, words in [("s", "strings"), ("d", "datetimes"), ("t", "datetimes"), ("l", "List")]:
+        with pytest.raises(ValueError, match=f"column .{name}. holds {words}"):
+            table(x, columns=[name])
+    t = table(x, drop="l", feature_types=["c", "float", "q"])
+    assert t.values.tolist() == [[0, 2 * 86400, 1.5]]
+
+
+def test_series():
+    assert table(pl.Series("n", [1, 2])).feature_names == ("n",)
+    for column in (pa.array([1, 2]), pa.chunked_array([[1], [2]])):
+        with pytest.raises(ValueError, match="2-D"):
+            table(column)
+
+
+@pytest.mark.parametrize("name", ["parquet snappy", "feather lz4", "stream"])
+def test_a_damaged_file_gives_a_table_or_an_error(tmp_path, name):
+    WRITERS[name](ARROW, str(path := tmp_path / "t.arrow"))
+    good, rng, refused = path.read_bytes(), random.Random(0), 0
+    for _ in range(150):
+        damaged = bytearray(good)
+        damaged[rng.randrange(8, len(good))] = rng.choice([0, 1, 64, 127, 255])
+        path.write_bytes(damaged)
+        try:
+            table(path)
+        except (ValueError, MemoryError):
+            refused += 1
+    assert refused
+    path.write_bytes(good[: len(good) // 2 + 1])
+    with pytest.raises(ValueError, match=r"t\.arrow: it cannot be read"):
+        table(path)
+
+
+def test_files_need_neither_pyarrow_nor_pandas(tmp_path):
+    pq.write_table(ARROW, tmp_path / "t.parquet")
+    (tmp_path / "t.svm").write_text("1 0:1\n")
+    code = (
+        "import sys, ferrax as fx\n"
+        "for name in ('t.parquet', 't.svm'): fx.data.table(name)._repr_html_()\n"
+        "assert not {'pyarrow', 'pandas', 'scipy', 'IPython'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_libsvm_as_scikit_learn_writes_it(tmp_path):
+    x = sp.csr_matrix(sp.random(40, 9, 0.3, rng=0, dtype=np.float32))
+    y, queries = np.arange(40) % 3, np.arange(40) // 8
+    dump_svmlight_file(x, y, path := str(tmp_path / "rank.txt"), query_id=queries, comment="hi")
+    t = table(path)
+    assert (t.is_sparse, t.feature_names) == (True, None)
+    assert (t.to_scipy() != x).nnz == 0
+    assert (t.label.tolist(), t[8:].qid.tolist()) == (y.tolist(), queries[8:].tolist())
+
+
+def test_libsvm_indices_are_columns(tmp_path):
+    (path := tmp_path / "t.libsvm").write_text("+1 3:0 1:2.5 # a note\r\n\n-1\n")
+    assert_array_equal(table(path).values, [[nan, 2.5, nan, 0], [nan] * 4])
+    assert (table(path).label.tolist(), table(path).qid) == ([1, -1], None)
+    assert table(path, width=10**9).shape == (2, 10**9)
+    with pytest.raises(ValueError, match="line 1: the index 3 needs a width over 3"):
+        table(path, width=3)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("1 2:1 2:3", "line 2: the index 2 is given twice"),
+        ("1 2:1,5", 'line 2: "2:1,5" is not a pair'),
+        ("1 -2:1", "line 2: .* not a pair"),
+        ("1,2 2:1", "line 2: the label"),
+        ("1 3000000000:1", "line 2: the index"),
+        ("1 qid:1 2:1", "line 1 has no qid, but line 2"),
+    ],
+)
+def test_bad_libsvm(tmp_path, line, words):
+    (path := tmp_path / "t.svm").write_text(f"0 1:1\n{line}\n")
+    with pytest.raises(ValueError, match=words):
+        table(path)
