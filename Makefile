@@ -49,6 +49,7 @@ bench: build $(VENV)/notebooks.group $(VENV)/test.group
 	$(BIN)/python benches/gpt2.py
 	$(BIN)/python benches/displays.py
 	$(BIN)/python benches/long_programs.py
+	$(BIN)/python benches/tables.py
 	$(BIN)/python benches/trees.py
 	$(BIN)/python benches/kernel_bench.py python3 ferrax
 	$(BIN)/python benches/versus_jax.py
