@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 use std::sync::{Mutex, PoisonError};
 
 use ferrax_display::summary::{Number, Tally};
-use ferrax_display::{Elements, HostArray, summarize};
+use ferrax_display::{Elements, HostArray, Reading, summarize};
 use ferrax_runtime::ir::{Buffer, DType, Device, Shape, Type, Value, bail};
 use ferrax_runtime::{cpu::thread_count, dense};
 use ferrax_tables::{
@@ -253,8 +253,8 @@ pub fn summarize_column(
             return (None, counts, missing, 0);
         }
         let (shape, elements) = (&[values.len()], Elements::F64(values));
-        let Ok(summary) = summarize(&HostArray { dtype_name: "", device: "", shape, elements })
-        else {
+        let array = HostArray { dtype_name: "", device: "", shape, elements, placement: None };
+        let Ok(summary) = summarize(&array, &Reading::default()) else {
             return Default::default();
         };
         let count = |tally: Option<Tally>| tally.map_or(0, |tally| tally.count);
