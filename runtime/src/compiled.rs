@@ -12,7 +12,7 @@ use ferrax_ir::{
 
 use crate::device::assemble;
 use crate::target::Target;
-use crate::{Counter, Lru, Phase, default_device, dense, host, to_host, uses_gpus};
+use crate::{Counter, Lru, Phase, default_device, dense, host, probe, to_host, uses_gpus};
 
 const PROGRAMS: usize = 4096;
 /// Below this much work, reading the clock and releasing the host's lock would be a large share of
@@ -25,15 +25,23 @@ static CACHE: Mutex<Lru<Key, Code>> = Mutex::new(Lru::new(PROGRAMS));
 
 #[derive(Clone)]
 pub(crate) struct Code {
-    executable: Arc<dyn Executable>,
-    work: u64,
+    pub executable: Arc<dyn Executable>,
+    pub work: u64,
 }
 
 impl Code {
     #[inline]
     pub fn run(&self, inputs: &mut [Input<'_>], slots: Option<&Normalized>) -> Result<Vec<Value>> {
+        if probe::is_on() {
+            return probe::run(self, inputs, slots);
+        }
+        self.run_in(inputs, &Slots(slots))
+    }
+
+    #[inline]
+    pub fn run_in(&self, inputs: &mut [Input<'_>], session: &dyn Session) -> Result<Vec<Value>> {
         let committed = inputs.iter().any(|input| input.value().committed);
-        let mut run = || self.executable.run(inputs, &Slots(slots));
+        let mut run = || self.executable.run(inputs, session);
         let mut results = match self.work {
             ..SHORT_WORK => run(),
             SHORT_WORK..UNLOCKED_WORK => Phase::Run.time(run),
@@ -44,7 +52,7 @@ impl Code {
     }
 }
 
-struct Slots<'a>(Option<&'a Normalized>);
+pub(crate) struct Slots<'a>(pub Option<&'a Normalized>);
 
 impl Session for Slots<'_> {
     fn poll(&self) -> Result<()> {
@@ -132,6 +140,11 @@ impl Compiled {
     /// The plan and kernels for dense inputs, for people to read.
     pub fn describe(&self) -> Result<String> {
         Ok(self.default_code()?.executable.describe())
+    }
+
+    /// The code that those kernels became, if the backend has more to show.
+    pub fn listing(&self) -> Result<String> {
+        Ok(self.default_code()?.executable.listing())
     }
 
     fn default_code(&self) -> Result<Code> {

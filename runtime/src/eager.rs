@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use crate::compiled::Code;
 use crate::device::assemble;
 use crate::target::Target;
-use crate::{Compiled, Lru, backend, device_for, duplicate, to_device, uses_gpus};
+use crate::{Compiled, Lru, backend, device_for, duplicate, probe, to_device, uses_gpus};
 
 /// The bottom of every stack of transformations.
 pub const EAGER: Cx = Cx::new(&Eager);
@@ -24,7 +24,16 @@ static CACHE: Mutex<Lru<KeyBytes, Code>> = Mutex::new(Lru::new(OPERATIONS));
 struct Eager;
 
 impl Evaluator for Eager {
-    fn evaluate(&self, op: &Op, operands: &[&Array], _: &Site) -> Result<Vec<Array>> {
+    fn evaluate(&self, op: &Op, operands: &[&Array], site: &Site) -> Result<Vec<Array>> {
+        if probe::is_on() {
+            return probe::evaluate(op, operands, site, || Self::compute(op, operands));
+        }
+        Self::compute(op, operands)
+    }
+}
+
+impl Eager {
+    fn compute(op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
         let mut inputs = SmallVec::<[Input<'_>; 4]>::new();
         for operand in operands {
             inputs.push(match operand {

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use ferrax_ir::Result;
+use ferrax_ir::{Result, Site};
 
 pub trait Host: Sync {
     /// Called on the calling thread about every 20 ms of long work. An error stops the work.
@@ -10,6 +10,11 @@ pub trait Host: Sync {
 
     /// Runs long work on this thread, with the host's own lock released.
     fn unlocked(&self, work: &mut dyn FnMut());
+
+    /// The user's line that this thread is at.
+    fn site(&self) -> Site {
+        Site::NONE
+    }
 }
 
 static HOST: OnceLock<&'static dyn Host> = OnceLock::new();
@@ -22,6 +27,10 @@ pub fn set_host(host: &'static dyn Host) {
 /// Asks the host whether long work may go on.
 pub fn poll() -> Result<()> {
     HOST.get().map_or(Ok(()), |host| host.poll())
+}
+
+pub(crate) fn site() -> Site {
+    HOST.get().map_or(Site::NONE, |host| host.site())
 }
 
 /// Runs `work`, which must not touch the host's objects, with the host's lock released.

@@ -20,6 +20,7 @@ mod host;
 mod interop;
 mod jit;
 mod lru;
+pub mod probe;
 mod promote;
 pub mod state;
 mod stats;

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use ferrax_cuda::Gpu;
 
+use crate::probe;
+
 #[derive(Clone, Copy)]
 pub enum Counter {
     /// A user's jitted function ran to make a Program.
@@ -44,7 +46,15 @@ impl Phase {
     pub fn time<T>(self, work: impl FnOnce() -> T) -> T {
         let (start, before) = (Instant::now(), CHARGED.get());
         let result = work();
-        let elapsed = start.elapsed().as_nanos() as u64;
+        let elapsed = start.elapsed();
+        if probe::is_on() && !matches!(self, Self::Run) {
+            probe::profile::span(
+                ["trace", "compile", "run", "transfer"][self as usize],
+                start,
+                elapsed,
+            );
+        }
+        let elapsed = elapsed.as_nanos() as u64;
         let nested = CHARGED.replace(before + elapsed) - before;
         NANOSECONDS[self as usize].fetch_add(elapsed.saturating_sub(nested), Relaxed);
         result

@@ -175,7 +175,7 @@ def test_labels_change_no_result():
 
 
 def test_unsupported_options_are_refused():
-    with pytest.raises(NotImplementedError, match="jax_debug_nans"), fx.debug_nans():
+    with pytest.raises(NotImplementedError, match="jax_default_prng"), fx.default_prng_impl("rbg"):
         pass
     with fx.log_compiles():
         assert fx.config.values["jax_log_compiles"] is True

@@ -36,6 +36,7 @@ _SUBMODULES = (
     "nn",
     "numpy",
     "ops",
+    "profiler",
     "random",
     "ref",
     "scipy",

@@ -10,6 +10,7 @@ from ferrax._abstract import abstract_type
 from ferrax._core import Array, ShapedArray
 from ferrax._sites import name_of
 from ferrax._staging import check_callable, flatten_arrays
+from ferrax._survey import runs_later
 from ferrax._types import PyTree
 
 _VMAP_METHODS = {
@@ -25,6 +26,7 @@ def _call(
     callback: Callable[..., Any], shapes: PyTree, arguments: Any, *, effects: bool, batching: str
 ) -> PyTree:
     check_callable(callback, "a callback")
+    runs_later(callback)
     arrays, tree = flatten_arrays(arguments, "arguments")
     structs, out_tree = _core.flatten(shapes)
 
@@ -81,6 +83,7 @@ def callback(
     Other arguments are passed as they are. It works under every transformation, always in order.
     """
     check_callable(callback, "debug.callback")
+    runs_later(callback)
     leaves, tree = _core.flatten((args, kwargs))
     traced = [position for position, leaf in enumerate(leaves) if isinstance(leaf, _core.Symbol)]
     constant = [None if isinstance(leaf, _core.Symbol) else leaf for leaf in leaves]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrax import _core, _dtypes, _exchange
+from ferrax import _core, _dtypes, _exchange, _notices
 from ferrax._core import Array, Symbol, Value
 from ferrax._devices import get_device, place
 from ferrax._shapes import convert, reshape
@@ -17,18 +17,34 @@ _MAX_RANK = 64
 _NUMBERS = frozenset(_dtypes.PYTHON_SCALARS)
 
 
+def _narrowed(x: NDArray[Any], target: DType) -> NDArray[Any]:
+    """Cast 64-bit data to 32 bits, with a warning if that does more than round."""
+    if x.dtype.kind in "iu":
+        cast = x.astype(target)
+    else:
+        try:
+            with np.errstate(over="raise", invalid="ignore", under="ignore"):
+                return x.astype(target)
+        except FloatingPointError:
+            with np.errstate(all="ignore"):
+                cast = x.astype(target)
+    changed = cast != x if x.dtype.kind in "iu" else np.isinf(cast) & ~np.isinf(x)
+    if _notices.is_on() and changed.any():
+        at = changed.argmax()
+        warn(
+            f"converting {x.dtype} to {target} changed values that do not fit, such as "
+            f'{x.flat[at]} to {cast.flat[at]}.\nFix: call config.update("jax_enable_x64", True).'
+        )
+    return cast
+
+
 def from_numpy(x: NDArray[Any], dtype: DType | None = None) -> Value:
     """Copy `x`, as `dtype` or else as its own canonical dtype."""
     if isinstance(x, np.ma.MaskedArray):
         raise ValueError("a masked array would lose its mask.\nFix: call .filled(value) first.")
     own = _dtypes.to_dtype(x.dtype)
     target = _dtypes.canonicalize_dtype(own) if dtype is None else dtype
-    cast = np.asarray(x, target)
-    if dtype is None and own.kind in "iu" and target is not own and not np.array_equal(cast, x):
-        warn(
-            f"converting {own} to {target} changed values that do not fit.\n"
-            'Fix: call config.update("jax_enable_x64", True).'
-        )
+    cast = _narrowed(x, target) if dtype is None and target is not own else np.asarray(x, target)
     # The buffer protocol has no format for bfloat16.
     return _core.from_buffer(cast.view("u2") if _dtypes.is_bfloat16(target) else cast, target)
 
@@ -157,12 +173,22 @@ def _stack(item: Any, dtype: DType, function: str) -> Array:
     return _core.bind("concatenate", *(reshape(row, (1, *row.shape)) for row in rows), axis=0)
 
 
+def _is_narrowed(dtypes: list[tuple[DType, bool]], result: DType) -> bool:
+    """Whether leaves may not fit `result`. Python's integers raise an error of their own."""
+    return any(
+        dtype.kind == result.kind and dtype.itemsize > result.itemsize and not weak
+        for dtype, weak in dtypes
+    )
+
+
 def _from_nested(x: Sequence[Any], dtype: DType | None, function: str) -> Array:
     found: set[Any] = set()
     items = _survey(x, found, function, 1)
     if dtype is None:
         dtypes = list(found - {Symbol}) or [(_dtypes.to_dtype(float), False)]
         dtype = _core.result_type(function, dtypes)[0]
+        if Symbol not in found and _is_narrowed(dtypes, dtype):
+            return from_numpy(np.array(items, f"{dtype.kind}{2 * dtype.itemsize}"))
     if Symbol in found:
         return _stack(items, dtype, function)
     return from_numpy(np.array(items, dtype), dtype)
@@ -232,4 +258,7 @@ def from_dlpack(x: Any, /, *, device: DeviceSpec = None, copy: bool | None = Non
         copy = copy and None
     else:
         shared = _exchange.from_interface(x)
+    is_narrowed = shared.dtype != _dtypes.canonicalize_dtype(shared.dtype)
+    if is_narrowed and copy is not False and shared.device.platform == "cpu":
+        shared = from_numpy(shared.numpy())
     return asarray(shared, copy=copy, device=target)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrax import _core, _dtypes
+from ferrax import _bounds, _core, _dtypes
 from ferrax._conversion import to_array
 from ferrax._core import Array, NamedSize, Symbol, bind
 from ferrax._shapes import broadcast_shapes, convert, exceeds, iota, reshape, slice_along
@@ -126,8 +126,11 @@ class Plan:
             )
         self.shape: list[int] = []
         self.entries: list[Any] = []
+        self._given: list[tuple[Any, Any, int]] = []
         remaining = list(shape)
         for entry in given if ellipses else [*given, ...]:
+            if isinstance(entry, int | _core.Value) and not _is_mask(entry):
+                self._given.append((entry, remaining[0], len(shape) - len(remaining)))
             self._add(entry, remaining, len(shape) - used)
 
         picked = [axis for axis, entry in enumerate(self.entries) if not isinstance(entry, Range)]
@@ -170,6 +173,11 @@ class Plan:
             entries = [_resolve(entry, sizes[0]) if isinstance(entry, slice) else entry]
         self.shape += sizes
         self.entries += entries
+
+    def check_bounds(self, outcome: str, *, wrap: bool) -> None:
+        """Give notice of concrete indices that are out of range."""
+        for entry, size, axis in self._given:
+            _bounds.check(entry, size, axis, outcome, wrap=wrap)
 
     def _is_windowed(self, axis: int) -> bool:
         return axis in self.ranges and self.ranges[axis].step == 1

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrax import _core, _dtypes
+from ferrax import _bounds, _core, _dtypes
 from ferrax._conversion import to_array
 from ferrax._core import Array, bind
 from ferrax._export import attach
@@ -43,7 +43,7 @@ def _in_result_order(windows: Array, plan: Plan, places: Places) -> Array:
 def get(
     x: Array, index: Any, *, mode: Any = None, fill_value: Any = None, wrap: bool = True
 ) -> Array:
-    plan, mode = Plan(x.shape, index), _mode_name(mode)
+    plan, is_default, mode = Plan(x.shape, index), mode is None, _mode_name(mode)
     x = reshape(x, plan.shape)
     if len(plan.ranges) == x.ndim:
         starts, sizes, steps = zip(*plan.entries, strict=True) if x.ndim else ((), (), ())
@@ -52,6 +52,8 @@ def get(
         return zeros_of(_core.ShapedArray(plan.result_shape, x.dtype, x.weak_type))
     if 0 in x.shape:
         raise IndexError(f"{here()}index is out of bounds for axis {x.shape.index(0)} with size 0.")
+    if is_default:
+        plan.check_bounds(_bounds.CLAMPED, wrap=wrap)
     places = plan.locate(wrap=wrap, clip=mode == "clip")
     axes = tuple(places.indices)
     windows = bind(
@@ -145,6 +147,8 @@ def _update(operation: str, combine: str | None, doc: str) -> Callable[..., Arra
         clip = _mode_name(mode) == "clip"
         if 0 in plan.result_shape or 0 in x.shape:
             return x
+        if mode is None:
+            plan.check_bounds(_bounds.DROPPED, wrap=wrap_negative_indices)
         places = plan.locate(wrap=wrap_negative_indices, clip=clip)
         inverse = sorted(range(len(places.order)), key=places.order.__getitem__)
         updates = permute(broadcast(updates, plan.result_shape), inverse)

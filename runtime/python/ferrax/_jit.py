@@ -9,13 +9,13 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from ferrax import _core, _shared_traces, _tree
-from ferrax._abstract import Spec, Text, abstract_type, conform
+from ferrax import _core, _shared_traces, _traces, _tree
+from ferrax._abstract import Spec, abstract_type, conform
 from ferrax._core import Array, ShapedArray
 from ferrax._devices import get_device
 from ferrax._fused import rebuild_call
 from ferrax._refs import Ref
-from ferrax._signature import ArgumentSignature, Parts, TraceRecord, differences
+from ferrax._signature import ArgumentSignature, Parts, TraceRecord
 from ferrax._sites import Subject, name_of
 from ferrax._staging import Flat, Staged, as_tuple, check_callable, stage
 from ferrax._transfer import bound_to
@@ -28,7 +28,6 @@ Positions = int | Sequence[int] | None
 Names = str | Iterable[str] | None
 Selection = tuple[tuple[int, ...], tuple[str, ...]]
 
-_TRACES_REMEMBERED = 16
 _everyone: "weakref.WeakSet[Jitted]" = weakref.WeakSet()
 
 
@@ -91,7 +90,7 @@ class Jitted(_core.Dispatcher):
         functools.update_wrapper(self, function, updated=())
         self.__name__ = name_of(function)
         self._options = (static, donated, specs)
-        self._history: collections.deque[TraceRecord] = collections.deque(maxlen=_TRACES_REMEMBERED)
+        self._history = _traces.History()
         _everyone.add(self)
 
     def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
@@ -107,11 +106,16 @@ class Jitted(_core.Dispatcher):
 
     def _trace(self, parts: Any, types: list[ShapedArray]) -> tuple[Any, ...]:
         parts = Parts(*parts)
-        record = TraceRecord.now(parts, types)
-        staged = _shared_traces.find(self.__wrapped__, record, self._stage, self._options[2])
-        self._history.append(record)
+        function, record = self.__wrapped__, TraceRecord.now(parts, types)
+        is_shareable = self._options[2] is None
+        shared = _shared_traces.find(function, record) if is_shareable else None
+        staged, snapshot = shared or (self._stage(parts, types), None)
+        captures = self._history.captures(function, record, snapshot)
+        if is_shareable and not shared:
+            _shared_traces.keep(function, record, (staged, captures.snapshot))
+        trace = self._history.add(function, record, captures)
         donated = self._donated_leaves(parts, types, staged.out_types)
-        return staged.program, staged.out_tree, donated, staged if staged.refs else None
+        return staged.program, staged.out_tree, donated, staged if staged.refs else None, trace
 
     def _donated_leaves(
         self, parts: Parts, types: list[ShapedArray], results: list[ShapedArray]
@@ -198,19 +202,19 @@ class Jitted(_core.Dispatcher):
         return Parts(*parts).public(), leaves
 
     def explain(self) -> str:
-        """Why the last trace happened: how it differs from the nearest one before it."""
-        if len(self._history) < 2:
-            state = "has been traced once" if self._history else "has not been traced"
-            return Text(f"`{self.__name__}` {state}.")
-        *earlier, last = self._history
-        lines = min(
-            (list(differences(self.__wrapped__, old, last)) for old in earlier[::-1]), key=len
-        )
-        lines = lines or [
-            "no argument differs: it closes over a traced value, is under another named vmap "
-            "axis, or its cache was cleared"
-        ]
-        return Text("\n  ".join([f"`{self.__name__}` was traced again because of", *lines]))
+        """Why each trace happened: how its arguments differ from those of the nearest before it.
+
+        >>> f = jit(lambda x: 2 * x)
+        >>> _ = f(jnp.ones(3)), f(jnp.ones(4))
+        >>> f.explain().splitlines()[-1]
+        '  the shape of x: (3,) -> (4,)'
+        """
+        from ferrax._jit_report import explain
+
+        return explain(self)
+
+    def _records(self) -> list[_traces.Record]:
+        return _traces.records(self.__wrapped__, self._entries())
 
     def _stage_abstract(self, /, *args: Any, **kwargs: Any) -> Staged:
         parts, leaves = self._parse(*args, **kwargs)
@@ -233,6 +237,7 @@ class Jitted(_core.Dispatcher):
     def clear_cache(self) -> None:
         """Forget this function's traces."""
         self._clear_cache()
+        self._history.forget_captures()
         _shared_traces.forget(self.__wrapped__)
         vars(self).pop("_with_refs", None)
 

@@ -1,17 +1,17 @@
-"""JAX's options that ferrax only remembers, or supports in one setting."""
+"""The options that no trace depends on."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ferrax import _tracebacks
+from ferrax import _core, _tracebacks
 from ferrax._config import Override
 from ferrax._devices import devices
 
 # These change no result here. They are remembered, so that notebooks may set them.
 _INERT: dict[str, Any] = {
     **dict.fromkeys(["check_tracer_leaks", "enable_checks"], False),
-    **dict.fromkeys(["explain_cache_misses", "log_compiles"], False),
     **dict.fromkeys(["compilation_cache_dir", "platform_name", "platforms", "transfer_guard"]),
     "cpu_enable_async_dispatch": True,
     "enable_compilation_cache": True,
@@ -20,14 +20,32 @@ _INERT: dict[str, Any] = {
     "persistent_cache_min_entry_size_bytes": 0,
 }
 _FIXED = {
-    "debug_infs": False,
     "debug_key_reuse": False,
-    "debug_nans": False,
     "default_prng_impl": "threefry2x32",
     "legacy_prng_key": "allow",
     "num_cpu_devices": 1,
 }
-values = _INERT | _FIXED | {"traceback_filtering": _tracebacks.default_mode()}
+_SWITCHES = {
+    **dict.fromkeys(["debug_nans", "debug_infs", "explain_cache_misses", "log_compiles"], False),
+    "ferrax_notices": True,
+    "ferrax_progress": False,
+}
+_FINDERS = ("debug_nans", "debug_infs")
+values = _INERT | _FIXED | _SWITCHES | {"traceback_filtering": _tracebacks.default_mode()}
+
+
+def public_name(name: str) -> str:
+    return name if name.startswith("ferrax_") else f"jax_{name}"
+
+
+def read(name: str) -> Any:
+    return _core.finder_setting(name == "debug_infs") if name in _FINDERS else values[name]
+
+
+def _check_switch(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError(f"{public_name(name)} must be True or False, but got {value!r}.")
+    return bool(value)
 
 
 def write(name: str, value: Any) -> None:
@@ -37,10 +55,41 @@ def write(name: str, value: Any) -> None:
         raise ValueError(f"jax_{name} must be one of {_tracebacks.MODES}, but got {value!r}.")
     if name.startswith("platform") and value:
         devices("cpu" if "cpu" in value.split(",") else value)
+    if name in _SWITCHES:
+        value = _check_switch(name, value)
+    if name in _FINDERS:
+        _core.set_finder(False, name == "debug_infs", value)
+    elif name == "ferrax_progress":
+        from ferrax._progress import Reporter
+
+        _core.set_progress(Reporter() if value else None)
     values[name] = value
 
 
-def _scoped(name: str) -> Callable[..., Override]:
+@contextlib.contextmanager
+def _finding(name: str, value: Any) -> Iterator[None]:
+    previous = _core.set_finder(True, name == "debug_infs", _check_switch(name, value))
+    try:
+        yield
+    finally:
+        _core.set_finder(True, name == "debug_infs", previous)
+
+
+def debug_nans(new_val: bool = True) -> Override:
+    """In this block and thread, a NaN in a result raises FloatingPointError, which names the
+    operation that made it, its line, its operands, the loop iteration and the pass.
+
+    A jitted function, a `grad` or a `vmap` is checked as a whole: a NaN that it masks is no error.
+    """
+    return _finding("debug_nans", new_val)
+
+
+def debug_infs(new_val: bool = True) -> Override:
+    """As `debug_nans`, for infinities."""
+    return _finding("debug_infs", new_val)
+
+
+def _scoped(name: str, effect: str = "It changes nothing here.") -> Callable[..., Override]:
     def setting(new_val: Any = True) -> Iterator[None]:
         previous = values[name]
         write(name, new_val)
@@ -49,17 +98,26 @@ def _scoped(name: str) -> Callable[..., Override]:
         finally:
             values[name] = previous
 
-    limit = f"Only {_FIXED[name]!r} is supported." if name in _FIXED else "It changes nothing here."
-    setting.__name__ = setting.__qualname__ = name
-    setting.__doc__ = f"Set the option jax_{name} for a block. {limit}"
+    limit = f"Only {_FIXED[name]!r} is supported." if name in _FIXED else effect
+    setting.__name__ = setting.__qualname__ = name.removeprefix("ferrax_")
+    setting.__doc__ = f"Set the option {public_name(name)} for a block. {limit}"
     return contextlib.contextmanager(setting)
 
 
 check_tracer_leaks = checking_leaks = _scoped("check_tracer_leaks")
-debug_infs = _scoped("debug_infs")
-debug_nans = _scoped("debug_nans")
 default_prng_impl = _scoped("default_prng_impl")
 enable_checks = _scoped("enable_checks")
-explain_cache_misses = _scoped("explain_cache_misses")
-log_compiles = _scoped("log_compiles")
+explain_cache_misses = _scoped("explain_cache_misses", "Each trace is logged, with its cause.")
+log_compiles = _scoped("log_compiles", "Each trace is logged, with its cause.")
+progress = _scoped("ferrax_progress", "Compiled loops that take long show how far they are.")
 transfer_guard = _scoped("transfer_guard")
+
+
+def _read_environment() -> None:
+    flags = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+    for name in _SWITCHES:
+        if text := os.environ.get(public_name(name).upper(), "").lower():
+            write(name, flags.get(text, text))
+
+
+_read_environment()

@@ -4,18 +4,20 @@ import collections
 import functools
 import types
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from ferrax import _core
-from ferrax._signature import Parts, TraceRecord
+from ferrax._captures import Snapshot
+from ferrax._signature import TraceRecord
 from ferrax._staging import Staged
+
+Shared = tuple[Staged, Snapshot]
 
 _PER_FUNCTION = 16
 _COMPARED_BY_IDENTITY = (types.FunctionType, functools.partial)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
-_traces: "weakref.WeakKeyDictionary[Any, collections.deque[tuple[Any, Any, Staged]]]" = (
+_traces: "weakref.WeakKeyDictionary[Any, collections.deque[tuple[Any, Any, Shared]]]" = (
     weakref.WeakKeyDictionary()
 )
 
@@ -27,25 +29,25 @@ def _is_plain(x: Any) -> bool:
     return type(x) in _PLAIN or isinstance(x, type)
 
 
-def find(
-    function: Any,
-    record: TraceRecord,
-    stage: Callable[[Parts, list[_core.ShapedArray]], Staged],
-    specs: Any,
-) -> Staged:
-    """An earlier trace of `function` in these circumstances, or else a new one."""
+def _key(function: Any, record: TraceRecord) -> tuple[Any, Any] | None:
     parts, in_types, options = record
     statics = (*parts[:-1], *parts.tree._nodes())
-    is_shareable = type(function) in _COMPARED_BY_IDENTITY and specs is None and _is_plain(statics)
-    if not is_shareable or not _core.Context().is_eager:
-        return stage(parts, in_types)
-    earlier = _traces.setdefault(function, collections.deque(maxlen=_PER_FUNCTION))
-    for their_statics, their_rest, staged in list(earlier):
-        if their_rest == (in_types, options) and _core.same_static(their_statics, statics):
-            return staged
-    staged = stage(parts, in_types)
-    earlier.append((statics, (in_types, options), staged))
-    return staged
+    is_shareable = type(function) in _COMPARED_BY_IDENTITY and _is_plain(statics)
+    return (statics, (in_types, options)) if is_shareable and _core.Context().is_eager else None
+
+
+def find(function: Any, record: TraceRecord) -> Shared | None:
+    """An earlier trace of `function` in these circumstances, with what it read."""
+    if key := _key(function, record):
+        for statics, rest, shared in list(_traces.get(function, ())):
+            if rest == key[1] and _core.same_static(statics, key[0]):
+                return shared
+    return None
+
+
+def keep(function: Any, record: TraceRecord, shared: Shared) -> None:
+    if key := _key(function, record):
+        _traces.setdefault(function, collections.deque(maxlen=_PER_FUNCTION)).append((*key, shared))
 
 
 def forget(function: Any) -> None:

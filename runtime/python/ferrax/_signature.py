@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ferrax import _config, _core, _tree
+from ferrax import _config, _core, _html, _tree
 from ferrax._core import PyTreeDef, ShapedArray
 from ferrax._staging import parameter_names
 from ferrax._types import DType, Shape
@@ -95,33 +95,68 @@ class TraceRecord(NamedTuple):
         return cls(parts, types, options)
 
 
-def differences(function: Any, old: TraceRecord, new: TraceRecord) -> Iterator[str]:
-    """One line for each thing that kept `new` from using the trace `old`."""
+class Difference(NamedTuple):
+    """One thing that kept a call from using an earlier trace."""
+
+    kind: str
+    path: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        special = {"option": "", "call": "", "static": "static argument "}
+        subject = special.get(self.kind, f"the {self.kind} of ") + self.path
+        note = ""
+        if self.kind == "static" and self.old == self.new:
+            note = " (they look alike, but do not compare equal)"
+        return f"{subject}: {self.old} -> {self.new}{note}"
+
+
+def differences(function: Any, old: TraceRecord, new: TraceRecord) -> Iterator[Difference]:
     for name, value in new.options.items():
         if value != old.options[name]:
-            yield f"{name}: {old.options[name]!r} -> {value!r}"
+            yield Difference("option", name, repr(old.options[name]), repr(value))
     before, after = old.parts, new.parts
     if (before.dynamic_keys(), before[0], before[2]) != (after.dynamic_keys(), after[0], after[2]):
-        yield "the arguments passed: " + " -> ".join(
-            _spelling(function, x) for x in (before, after)
-        )
+        spellings = (_spelling(function, parts) for parts in (before, after))
+        yield Difference("call", "the arguments passed", *spellings)
         return
     static, dynamic = after.names(function)
     for name, was, now in zip(static, before.static_values, after.static_values, strict=True):
         if not _core.same_static(was, now):
-            yield f"static argument {name}: {reprlib.repr(was)} -> {reprlib.repr(now)}"
+            yield Difference("static", name, reprlib.repr(was), reprlib.repr(now))
     old_types, new_types = iter(old.types), iter(new.types)
     for name, was, now in zip(dynamic, before.tree.children(), after.tree.children(), strict=True):
         olds = [next(old_types) for _ in range(was.num_leaves)]
         news = [next(new_types) for _ in range(now.num_leaves)]
         if not _core.same_static(tuple(was._nodes()), tuple(now._nodes())):
-            yield f"the structure of {name}: {was} -> {now}"
+            yield _restructured(name, was, now)
         elif olds != news:
             for path, a, b in zip(_tree.leaf_names([name], [now]), olds, news, strict=True):
                 for label in ("shape", "dtype", "weak type"):
                     first, second = (getattr(ty, label.replace(" ", "_")) for ty in (a, b))
                     if first != second:
-                        yield f"the {label} of {path}: {first} -> {second}"
+                        yield Difference(label, path, first, second)
+
+
+def _restructured(name: str, was: PyTreeDef, now: PyTreeDef) -> Difference:
+    """The smallest part of an argument that holds all the changes to its structure."""
+
+    def is_same(a: PyTreeDef, b: PyTreeDef) -> bool:
+        return _core.same_static(tuple(a._nodes()), tuple(b._nodes()))
+
+    while _core.same_static(was.node_data(), now.node_data()):
+        olds, news = was.children(), now.children()
+        changed = [i for i, pair in enumerate(zip(olds, news, strict=False)) if not is_same(*pair)]
+        if len(olds) != len(news) or len(changed) != 1:
+            break
+        shallow = PyTreeDef([now._nodes()[0], *_tree.structure(0)._nodes() * len(news)])
+        name, was, now = (
+            _tree.leaf_names([name], [shallow])[changed[0]],
+            olds[changed[0]],
+            news[changed[0]],
+        )
+    return Difference("structure", name, *(_html.shorten(str(tree), 120) for tree in (was, now)))
 
 
 def _spelling(function: Any, parts: Parts) -> str:

@@ -51,10 +51,15 @@ def _user_frame() -> tuple[FrameType, int]:
     return frame, depth
 
 
+def place() -> tuple[CodeType, int]:
+    """The user's current position, for `locate`."""
+    frame, _ = _user_frame()
+    return frame.f_code, frame.f_lasti
+
+
 def here() -> str:
     """The user's current line, as the prefix of a message."""
-    frame, _ = _user_frame()
-    return f"{locate(frame.f_code, frame.f_lasti)}: "
+    return f"{locate(*place())}: "
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -41,21 +41,21 @@ def update(name: str, val: Any) -> None:
 def read(name: str) -> Any:
     """The value of an option on this thread. Options can also be read as attributes."""
     short = _known(name)
-    return _config.option(short) if short in _STATE else _options.values[short]
+    return _config.option(short) if short in _STATE else _options.read(short)
 
 
 def __getattr__(name: str) -> Any:
     if name in ("config", "FLAGS"):  # Older code says `from jax.config import config`.
         return sys.modules[__name__]
     if name == "values":
-        return {f"jax_{short}": read(short) for short in (*_STATE, *_options.values)}
+        return {_options.public_name(short): read(short) for short in (*_STATE, *_options.values)}
     return read("enable_x64" if name == "x64_enabled" else name)
 
 
 class _Module(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
         # A plain attribute would read back as set, and change nothing.
-        if name.startswith("jax_"):
+        if name.startswith(("jax_", "ferrax_")):
             update(name, value)
         else:
             super().__setattr__(name, value)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ferrax import _core, _tree
+from ferrax import _core, _html, _tree
 from ferrax._core import ShapedArray
 from ferrax._inspect import Jaxpr, _shapes
 from ferrax._jit import Jitted as Wrapped
@@ -12,6 +12,8 @@ from ferrax._staging import Staged, flatten_arrays
 from ferrax._types import PyTree
 
 __all__ = ["Compiled", "Lowered", "Traced", "Wrapped"]
+
+_MOST_LINES = 400
 
 
 class _Stage:
@@ -32,6 +34,32 @@ class _Stage:
 
     def cost_analysis(self) -> None:
         """None, which is how JAX says that a backend makes no estimate."""
+
+    def _sections(self) -> dict[str, str]:
+        """Compiles the Program, if that has not been done."""
+        program = self._staged.program
+        sections = {"Program": str(program)}
+        try:
+            plan, marker, kernels = program.plan().partition("\n\nkernel 0")
+            sections |= {"Fused plan": plan, "Kernels": (marker + kernels).strip()}
+            sections["Generated code"] = program.listing()
+        except (ValueError, NotImplementedError) as error:
+            sections["Fused plan"] = f"It cannot be compiled: {error}"
+        return {title: text.rstrip() for title, text in sections.items() if text}
+
+    def _text(self) -> str:
+        return "\n\n".join(f"── {name} ──\n{_cut(x)}" for name, x in self._sections().items())
+
+    def _markup(self) -> str:
+        folds = [
+            _html.fold(
+                title + _html.faint(f" · {_html.plural(len(text.splitlines()), 'line')}"),
+                _html.preformatted(_html.escape(_cut(text), 100 * _MOST_LINES)),
+                is_open=at < 2 and text.count("\n") < 40,
+            )
+            for at, (title, text) in enumerate(self._sections().items())
+        ]
+        return _html.card(type(self).__name__, (), "".join(folds))
 
 
 class Compiled(_Stage):
@@ -58,12 +86,28 @@ class Compiled(_Stage):
         """The loop kernels that the Program compiles to."""
         return self._plan
 
+    def generated_code(self) -> str:
+        """The machine code of those kernels, as assembly. Empty where they are interpreted."""
+        return self._staged.program.listing()
+
+    def __repr__(self) -> str:
+        return self._text()
+
+    def _repr_html_(self) -> str:
+        return self._markup()
+
     def memory_analysis(self) -> None:
         """None, which is how JAX says that a backend makes no estimate."""
 
 
 class Lowered(_Stage):
-    """A Program that is ready to compile."""
+    """A Program that is ready to compile. It shows as that Program, its fused plan and its code."""
+
+    def __repr__(self) -> str:
+        return self._text()
+
+    def _repr_html_(self) -> str:
+        return self._markup()
 
     def as_text(self, *, debug_info: bool = False) -> str:
         """The Program, to read."""
@@ -85,6 +129,12 @@ class Traced(_Stage):
     def lower(self) -> Lowered:
         """The next step."""
         return Lowered(self._staged, self.in_tree)
+
+
+def _cut(text: str) -> str:
+    lines = text.splitlines()
+    rest = [f"… {len(lines) - _MOST_LINES:,} more lines"] if len(lines) > _MOST_LINES else []
+    return "\n".join(lines[:_MOST_LINES] + rest)
 
 
 def _trace(function: Wrapped, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:

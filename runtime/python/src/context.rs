@@ -164,6 +164,10 @@ impl Host for Interpreter {
         within(&EAGER, |py| py.check_signals().map_err(Failure::from))
     }
 
+    fn site(&self) -> Site {
+        Python::attach(|py| Site(user_site(py).0, CURRENT.with_borrow(|cx| cx.site().1)))
+    }
+
     fn unlocked(&self, work: &mut dyn FnMut()) {
         struct SameThread<'a>(&'a mut dyn FnMut());
         // SAFETY: `detach` runs its closure on this thread, and the runtime's work touches Python

@@ -3,9 +3,10 @@
 use std::convert::Infallible;
 
 use ferrax_runtime::ir::Error;
+use ferrax_runtime::probe::finder::NonFinite;
 use pyo3::exceptions::{
-    PyIndexError, PyNameError, PyNotImplementedError, PyOverflowError, PyRuntimeError, PyTypeError,
-    PyValueError,
+    PyFloatingPointError, PyIndexError, PyNameError, PyNotImplementedError, PyOverflowError,
+    PyRuntimeError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
 use pyo3::{CastError, CastIntoError};
@@ -39,6 +40,9 @@ impl From<Error> for Failure {
             Error::Runtime(_) => PyRuntimeError::new_err(message()),
             Error::OutOfMemory { bytes } => crate::memory::out_of_memory(&error, bytes),
             Error::Escaped { .. } => raise("UnexpectedTracerError", message()),
+            Error::Host(ref error) if error.is::<NonFinite>() => {
+                PyFloatingPointError::new_err(message())
+            }
             Error::Host(error) => error
                 .downcast()
                 .map_or_else(|other| PyRuntimeError::new_err(other.to_string()), |error| *error),

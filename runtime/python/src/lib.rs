@@ -11,6 +11,7 @@ mod kernel;
 mod linalg;
 mod memory;
 mod model;
+mod probe;
 mod program;
 mod state;
 mod tables;
@@ -30,7 +31,7 @@ mod _core {
     use crate::{
         array::{
             Array, Loan, Symbol, Ufunc, Value, asarray, card, from_buffer, from_cuda_memory,
-            from_dlpack, promote, result_type, to_dlpack,
+            from_dlpack, index_outside, promote, result_type, to_dlpack,
         },
         callback::{callback, custom_call, custom_linear},
         context::Context,
@@ -39,9 +40,12 @@ mod _core {
             is_idle, opened_gpus, release_gpu_memory, require_device, set_package_folders,
             survey_gpus, synchronize, to_default_device,
         },
-        jit::{Dispatcher, same_static},
+        jit::{Dispatcher, Guards, end_epoch, same_static},
         linalg::{factorize, fourier, triangular_solve},
         model::{Graph, check_feeds, is_static, load_model, save_model},
+        probe::{
+            finder_setting, profile_clock, set_finder, set_progress, start_profile, stop_profile,
+        },
         program::{Program, bind, bind_many, primitive_names},
         state::{
             choice, on_thread_init, phase_times, read_state, set_choice, set_default_device,

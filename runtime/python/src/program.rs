@@ -8,6 +8,7 @@ use ferrax_runtime::ir::transform::backward;
 use ferrax_runtime::ir::{
     self, Atom, Closed, Literal, Param, Type, ensure, inline_calls, specialize,
 };
+use ferrax_runtime::probe::finder::as_a_whole;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyInt, PyList, PyString, PyTuple};
 
@@ -84,7 +85,8 @@ impl Program {
     ) -> Outcome<Vec<Option<Wrapped>>> {
         let cotangents =
             cotangents.into_iter().map(|cotangent| cotangent.map(|array| array.0)).collect();
-        Ok(backward(&current(py), &self.0, cotangents)?
+        let pull = || backward(&current(py), &self.0, cotangents);
+        Ok(as_a_whole(pull, |pulled| pulled.iter().flatten().collect())?
             .into_iter()
             .map(|cotangent| cotangent.map(Wrapped))
             .collect())
@@ -93,6 +95,11 @@ impl Program {
     /// The fused plan and its kernels.
     fn plan(&self) -> Outcome<String> {
         Ok(Compiled::of(&self.0.program)?.describe()?)
+    }
+
+    /// The code that the plan's kernels became.
+    fn listing(&self) -> Outcome<String> {
+        Ok(Compiled::of(&self.0.program)?.listing()?)
     }
 
     /// Captured scalars are written in place, as they were in the source.

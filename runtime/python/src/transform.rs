@@ -7,6 +7,7 @@ use ferrax_runtime::Phase;
 use ferrax_runtime::ir::primitives::{self, Cond, Scan, While};
 use ferrax_runtime::ir::transform::{self, Axis, Batched, Dual};
 use ferrax_runtime::ir::{self, Cx, Label, Subject};
+use ferrax_runtime::probe::finder::as_a_whole;
 use pyo3::prelude::*;
 
 use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
@@ -106,12 +107,12 @@ pub fn jvp(
     primals: Vec<Operand>,
     tangents: Vec<Option<Operand>>,
 ) -> Outcome<Duals> {
-    Ok(unzip_duals(transform::jvp(
-        &current(py),
-        subject.0,
-        zip_duals(primals, tangents),
-        |cx, x| call_flat(cx, &function, x),
-    )?))
+    let duals = zip_duals(primals, tangents);
+    let run =
+        || transform::jvp(&current(py), subject.0, duals, |cx, x| call_flat(cx, &function, x));
+    Ok(unzip_duals(as_a_whole(run, |duals| {
+        duals.iter().map(|x| &x.primal).chain(duals.iter().flat_map(|x| &x.tangent)).collect()
+    })?))
 }
 
 /// `function` returns its results, and how many of the last are auxiliary.
@@ -122,13 +123,15 @@ pub fn linearize(
     function: Py<PyAny>,
     primals: Vec<Operand>,
 ) -> Outcome<(Vec<Wrapped>, Program)> {
-    let (results, linear) =
+    let run = || {
         transform::linearize(&current(py), subject.0, unwrap_all(primals), |cx, x| {
             within(cx, |py| {
                 let (results, auxiliary) = function.call1(py, (wrap_all(x),))?.extract(py)?;
                 Ok((unwrap_all(results), auxiliary))
             })
-        })?;
+        })
+    };
+    let (results, linear) = as_a_whole(run, |(results, _)| results.iter().collect())?;
     Ok((wrap_all(results), Program(linear)))
 }
 
@@ -145,9 +148,12 @@ pub fn vmap(
     let axis = Axis { size: size.0, name: name.map(Arc::from) };
     let arguments =
         arguments.into_iter().map(|(array, mapped)| Batched { array: array.0, mapped }).collect();
-    let results = transform::vmap(&current(py), subject.0, &axis, arguments, |cx, x| {
-        call_flat(cx, &function, x)
-    })?;
+    let run = || {
+        transform::vmap(&current(py), subject.0, &axis, arguments, |cx, x| {
+            call_flat(cx, &function, x)
+        })
+    };
+    let results = as_a_whole(run, |results| results.iter().map(|x| &x.array).collect())?;
     Ok(results.into_iter().map(|result| (Wrapped(result.array), result.mapped)).collect())
 }
 

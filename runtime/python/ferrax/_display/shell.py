@@ -8,7 +8,7 @@ from ferrax import _core, _html, _tracebacks
 from ferrax._core import Array, Symbol
 from ferrax._display import survey, trees
 from ferrax._memory.holders import describe
-from ferrax.kernel import _resource_magics
+from ferrax.kernel import _debug_magics, _resource_magics
 
 Bundle = dict[str, Any]
 
@@ -17,6 +17,7 @@ def extend(shell: Any) -> None:
     shell.display_formatter.format = TreeFormat(shell.display_formatter)
     _describe_arrays(shell.inspector)
     _tracebacks.filter_in(shell.InteractiveTB)
+    _debug_magics.register(shell)
     _resource_magics.register(shell)
 
 

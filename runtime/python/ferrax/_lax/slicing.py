@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ferrax import _core
+from ferrax import _bounds, _core
 from ferrax._core import Array, bind
 from ferrax._fused import fused
 from ferrax._lax.basics import (
@@ -114,6 +114,7 @@ def _corner(
     return corner
 
 
+@_bounds.checked(_bounds.box)
 @fused("slice_sizes", "allow_negative_indices")
 def dynamic_slice(
     operand: ArrayLike,
@@ -135,6 +136,7 @@ def dynamic_slice(
     return bind("gather", x, *corner.values(), axes=list(corner), window=window)
 
 
+@_bounds.checked(_bounds.box_update)
 @fused("allow_negative_indices")
 def dynamic_update_slice(
     operand: ArrayLike,
@@ -153,6 +155,7 @@ def dynamic_update_slice(
     return bind("scatter", x, box, *corner.values(), axes=list(corner), combine=None, unique=True)
 
 
+@_bounds.checked(_bounds.slab)
 @fused("slice_size", "axis", "allow_negative_indices")
 def dynamic_slice_in_dim(
     operand: ArrayLike,
@@ -170,6 +173,7 @@ def dynamic_slice_in_dim(
     return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 
+@_bounds.checked(_bounds.row)
 @fused("axis", "keepdims", "allow_negative_indices")
 def dynamic_index_in_dim(
     operand: ArrayLike,
@@ -184,6 +188,7 @@ def dynamic_index_in_dim(
     return x if keepdims else remove_axes(x, [to_axis(axis, x.ndim)])
 
 
+@_bounds.checked(_bounds.slab_update)
 @fused("axis", "allow_negative_indices")
 def dynamic_update_slice_in_dim(
     operand: ArrayLike,
@@ -199,6 +204,7 @@ def dynamic_update_slice_in_dim(
     return dynamic_update_slice(x, update, starts, allow_negative_indices=allow_negative_indices)
 
 
+@_bounds.checked(_bounds.row_update)
 @fused("axis", "allow_negative_indices")
 def dynamic_update_index_in_dim(
     operand: ArrayLike,

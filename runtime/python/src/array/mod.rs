@@ -1,6 +1,7 @@
 //! The classes `Array`, `Value` and `Symbol`. Methods that are NumPy functions under another name
 //! are added to them by the package.
 
+mod bounds;
 mod concrete;
 mod display;
 mod dlpack;
@@ -10,6 +11,7 @@ mod import;
 mod index;
 mod operators;
 
+pub use bounds::index_outside;
 pub use display::{Digest, card, digest};
 pub use dlpack::{from_dlpack, to_dlpack};
 pub use gpu::{Loan, from_cuda_memory};

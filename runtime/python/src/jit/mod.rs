@@ -1,15 +1,20 @@
 //! The call path of a jitted function. A hit runs no Python; a miss asks the subclass to trace.
 
+mod guards;
+mod record;
 mod signature;
 mod statics;
 
+pub use guards::{Guards, end_epoch};
 pub use statics::same_static;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
 
 use ferrax_runtime::ir::backend::Input;
 use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Value};
+use ferrax_runtime::probe::finder;
 use ferrax_runtime::state::{self, Choice, Resolved};
 use ferrax_runtime::{Compiled, Counter, Lru, Mirrors, Phase, SIGNATURES};
 use pyo3::exceptions::PyTypeError;
@@ -18,6 +23,7 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::SmallVec;
 
+use self::record::Record;
 use self::signature::{Signature, Statics};
 use crate::array::{Array, Operand, Wrapped, argument, unwrap_all, wrap_all};
 use crate::context::{anonymously, current};
@@ -44,6 +50,8 @@ struct Entry {
     donated: Vec<usize>,
     /// Runs the Program in place of this module, if it uses refs.
     runner: Option<Py<PyAny>>,
+    /// The library's own functions keep none.
+    record: Option<Record>,
 }
 
 /// Its subclass provides `__wrapped__`, `_trace`, `_call_unusual` and `_call_unhashable`.
@@ -71,15 +79,24 @@ impl Dispatcher {
         let (py, dispatcher) = (this.py(), this.get());
         let arguments =
             (describe(py, &signature)?, wrap_types(arrays.iter().map(|array| array.ty().clone())));
+        let start = Instant::now();
         let traced = Phase::Trace.time(|| {
             anonymously(dispatcher.internal, || this.call_method1(intern!(py, "_trace"), arguments))
         })?;
-        let (program, results, donated, runner): (Bound<'_, Program>, Bound<'_, TreeDef>, _, _) =
-            traced.extract()?;
+        let (program, results, donated, runner, trace): (
+            Bound<'_, Program>,
+            Bound<'_, TreeDef>,
+            _,
+            _,
+            Option<_>,
+        ) = traced.extract()?;
         let (closed, results) = (program.get().0.clone(), results.get().0.clone_ref(py));
         let entry = Arc::new(Entry {
             signature,
             is_complete: closed.is_concrete() && !closed.program.has_named_size(),
+            record: trace
+                .map(|trace| Record::new(trace, &closed.program, start.elapsed()))
+                .transpose()?,
             closed,
             compiled: OnceLock::new(),
             mirrors: Mirrors::default(),
@@ -200,12 +217,21 @@ impl Entry {
             inputs.push(Input::Donated(array.into_value()?));
         }
         self.mirrors.substitute(&mut inputs, self.closed.captured.len())?;
-        self.donated
-            .iter()
-            .filter_map(|position| leaves[*position].cast::<Array>().ok())
-            .for_each(|array| array.get().release());
+        let release = || {
+            let donated = self.donated.iter().filter_map(|at| leaves[*at].cast::<Array>().ok());
+            donated.for_each(|array| array.get().release());
+        };
+        // A call that the NaN finder fails leaves its arguments to be looked at.
+        let waits = !self.donated.is_empty() && finder::is_watching();
+        if !waits {
+            release();
+        }
         // SAFETY: the captured arrays are the trace's own, and the key holds the arguments' types.
-        unsafe { compiled.run_unchecked(&mut inputs) }
+        let results = unsafe { compiled.run_unchecked(&mut inputs) };
+        if waits && results.is_ok() {
+            release();
+        }
+        results
     }
 }
 
@@ -261,12 +287,21 @@ impl Dispatcher {
         }
         let result = match known {
             Some(entry) => {
-                if !dispatcher.internal {
+                if let Some(record) = &entry.record {
                     Counter::CacheHit.increment();
+                    record.hit(this)?;
                 }
                 entry.run(py, &cx, arrays, &leaves)?
             }
-            None => Self::trace(this, key, signature, &arrays)?.run(py, &cx, arrays, &leaves)?,
+            None => {
+                let entry = Self::trace(this, key, signature, &arrays)?;
+                let before = Phase::Compile.total();
+                let result = entry.run(py, &cx, arrays, &leaves);
+                if let Some(record) = &entry.record {
+                    record.compile_time.get_or_init(|| Phase::Compile.total() - before);
+                }
+                result?
+            }
         };
         if let Some(hook) =
             state.post_hook.as_ref().filter(|_| cx.is_eager() && !dispatcher.internal)
@@ -306,6 +341,13 @@ impl Dispatcher {
         self.cache().values().map(|bucket| bucket.len()).sum()
     }
 
+    /// For each signature: its trace, its hits, and the milliseconds spent tracing and compiling.
+    fn _entries(&self, py: Python<'_>) -> Vec<(Py<PyAny>, u64, f64, f64)> {
+        let buckets: Vec<_> = self.cache().values().cloned().collect();
+        let records = buckets.iter().flat_map(|bucket| bucket.iter()).flat_map(|x| &x.record);
+        records.map(|record| record.read(py)).collect()
+    }
+
     fn _clear_cache(&self) {
         let entries = std::mem::replace(&mut *self.cache(), Lru::new(SIGNATURES));
         drop(entries);
@@ -317,6 +359,7 @@ impl Dispatcher {
             entry.signature.traverse(&visit)?;
             entry.results.traverse(&visit)?;
             visit.call(&entry.runner)?;
+            entry.record.iter().try_for_each(|record| record.traverse(&visit))?;
         }
         Ok(())
     }

@@ -1,0 +1,79 @@
+"""`f.explain()` and `%jit`: why each trace happened."""
+
+from typing import Any
+
+from ferrax import _html
+from ferrax._abstract import Text
+from ferrax._notices import marked_up
+from ferrax._traces import Record
+
+_MOST_ROWS = 20
+
+
+class Explanation(Text):
+    """Text that a notebook shows as a table."""
+
+    __slots__ = ("markup",)
+    markup: str
+
+    def _repr_html_(self) -> str:
+        return self.markup
+
+
+def _lines(reasons: list[str]) -> str:
+    return "<br>".join(_html.escape(reason.replace(" -> ", " → "), 300) for reason in reasons)
+
+
+def explain(jitted: Any) -> Explanation:
+    function, name, history = jitted.__wrapped__, jitted.__name__, jitted._history
+    traces = list(history.traces)[-_MOST_ROWS:]
+    numbered = enumerate(traces, history.count - len(traces) + 1)
+    rows = [(number, trace, trace.reasons(function)) for number, trace in numbered]
+    stale = dict.fromkeys(line for record in jitted._records() for line in record.stale)
+    state = {0: "has not been traced", 1: "has been traced once"}
+    lines = [f"`{name}` {state.get(history.count, f'has been traced {history.count} times')}."]
+    notes = [f"It uses an old value of {line}" for line in stale]
+    lines += notes
+    for number, trace, reasons in rows:
+        if reasons:
+            lines += [f"Trace {number}, at {trace.site}, because of", *(f"  {x}" for x in reasons)]
+    explanation = Explanation("\n".join(lines))
+    cells = [
+        (
+            str(number),
+            _html.escape(trace.site, 60),
+            _lines(reasons) or _html.faint(f"first call: {_html.code(trace.signature(function))}"),
+        )
+        for number, trace, reasons in rows
+    ]
+    table = _html.table(("trace", "called at", "what changed"), cells, "r") if cells else ""
+    body = table + "".join(f"<div>{marked_up(note)}</div>" for note in notes)
+    explanation.markup = _html.card(
+        _html.escape(name), [_html.plural(history.count, "trace")], body
+    )
+    return explanation
+
+
+def overview(functions: list[tuple[str, Any]]) -> _html.Report:
+    """A row for each named function, and under it the reasons for its retraces."""
+    headings = ("function", "signatures", "hits", "trace", "compile", "last retrace")
+    rows, cells = [], []
+    details: list[tuple[str, Explanation]] = []
+    ranked = sorted(functions, key=lambda pair: (-pair[1]._history.count, pair[0]))
+    for name, jitted in ranked[: 2 * _MOST_ROWS]:
+        records: list[Record] = jitted._records()
+        times = (sum(x.trace_ms for x in records), sum(x.compile_ms for x in records))
+        figures = [f"{len(records):,}", f"{sum(x.hits for x in records):,}"]
+        figures += [_html.duration(ms / 1000) for ms in times]
+        stale = dict.fromkeys(f"stale {line}" for record in records for line in record.stale)
+        reasons = [*(records[-1].reasons[:2] if records else ()), *stale]
+        rows.append((name, *figures, "; ".join(reasons)))
+        cells.append((_html.code(name), *figures, _lines(reasons)))
+        if jitted._history.count > 1 and len(details) < _MOST_ROWS // 4:
+            details.append((name, explain(jitted)))
+    if not rows:
+        return _html.Report(*["No jitted function has been made."] * 2)
+    text = "\n\n".join([_html.text_table(headings, rows, "lrrrr"), *(x for _, x in details)])
+    folds = (_html.fold(f"each trace of {_html.code(name)}", x.markup) for name, x in details)
+    body = _html.table(headings, cells, "lrrrr") + "".join(folds)
+    return _html.Report(text, _html.card("jit", [_html.plural(len(functions), "function")], body))

@@ -1,0 +1,134 @@
+"""The magics that explain a notebook's work. They load the package only when they are used."""
+
+import ast
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, cell_magic, line_cell_magic, line_magic, magics_class
+from IPython.core.magic import no_var_expand as as_written
+from IPython.utils.process import arg_split  # type: ignore[attr-defined]
+
+
+def _words(line: str) -> list[str]:
+    words: list[str] = arg_split(line, posix=True)
+    return words[: next((at for at, word in enumerate(words) if word.startswith("#")), None)]
+
+
+@magics_class
+class DebugMagics(Magics):
+    shell: Any
+
+    def _run(self, code: str, *, below_magic: bool = True) -> Any:
+        """Run as a part of the current cell, and return the value of a last expression."""
+        shell = self.shell
+        blank = len(code) - len(code.lstrip("\n"))
+        source = "\n" * (below_magic + blank) + shell.transform_cell(code)
+        name = shell.compile.cache(source, shell.displayhook.prompt_count, raw_code=source)
+        tree = shell.transform_ast(shell.compile.ast_parse(source, filename=name))
+        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        exec(shell.compile(tree, name, "exec"), shell.user_global_ns, shell.user_ns)
+        if last is None:
+            return None
+        expression = shell.compile(ast.Expression(last.value), name, "eval")
+        return eval(expression, shell.user_global_ns, shell.user_ns)
+
+    @line_magic
+    def jit(self, line: str) -> Any:
+        """List jitted functions with their signatures, hits, times and retraces.
+
+        `%jit f` gives the cause of each trace of `f`.
+        """
+        from ferrax._jit import Jitted, _everyone
+        from ferrax._jit_report import overview
+
+        if expression := line.partition("#")[0].strip():
+            function = self.shell.ev(expression)
+            function = getattr(function, "__func__", function)
+            if not isinstance(function, Jitted):
+                raise UsageError(f"{expression} is a {type(function).__name__}, and is not jitted")
+            return function.explain()
+        variables = self.shell.user_ns.items()
+        names = {id(x): name for name, x in variables if not name.startswith("_")}
+        # A function that was defined again lingers until the next collection.
+        named = [x for x in _everyone if id(x) in names]
+        taken = {x.__name__ for x in named}
+        others = [x for x in _everyone if x._cache_size() and x.__name__ not in taken]
+        others = [x for x in others if not str(x.__module__).startswith("ferrax")]
+        return overview([(names.get(id(x), x.__name__), x) for x in [*named, *others]])
+
+    @line_cell_magic
+    @as_written
+    def profile(self, line: str, cell: str | None = None) -> Any:
+        """Show a timeline, and a table of the kernels that ran, with their lines.
+
+        `%%profile [--trace FILE] [--output NAME]` also writes a Chrome trace, or keeps the profile
+        in a variable. `%profile STATEMENT` profiles one line.
+        """
+        from IPython.display import display
+
+        from ferrax._profile import profile
+
+        words = [] if cell is None else _words(line)
+        options = dict(zip(words[::2], words[1::2], strict=False))
+        if len(words) % 2 or not options.keys() <= {"--trace", "--output"}:
+            raise UsageError("%%profile takes only --trace FILE and --output NAME")
+        if not options.get("--output", "name").isidentifier():
+            raise UsageError(f"--output needs a variable's name, not {options['--output']!r}")
+        path = Path(options["--trace"]).expanduser() if "--trace" in options else None
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            raise UsageError(f"--trace needs a file in a folder that exists, not {str(path)!r}")
+        recorded = None
+        try:
+            with profile() as recorded:
+                return self._run(line if cell is None else cell, below_magic=cell is not None)
+        finally:
+            # What ran before an error or Stop is worth seeing too.
+            if recorded is not None:
+                if "--output" in options:
+                    self.shell.user_ns[options["--output"]] = recorded
+                display(recorded)
+                if path:
+                    recorded.save(path)
+
+    @cell_magic
+    def debug_nans(self, line: str, cell: str) -> Any:
+        """Run the cell with the NaN finder on. `%%debug_nans --infs` stops at infinities too."""
+        from ferrax._options import debug_infs, debug_nans
+
+        words = _words(line)
+        if words not in ([], ["--infs"]):
+            raise UsageError("%%debug_nans takes only --infs")
+        with debug_nans(), debug_infs() if words else contextlib.nullcontext():
+            return self._run(cell)
+
+    @cell_magic
+    def progress(self, line: str, cell: str) -> Any:
+        """Run the cell with a bar for each compiled loop that takes over a quarter of a second."""
+        from ferrax._options import progress
+
+        if _words(line):
+            raise UsageError("%%progress takes no options")
+        with progress():
+            return self._run(cell)
+
+    @line_magic
+    def notices(self, line: str) -> None:
+        """Turn notices on or off: `%notices on|off`."""
+        from ferrax import config
+
+        words = _words(line)
+        if not words:
+            print(f"notices are {'on' if config.read('ferrax_notices') else 'off'}")
+        elif words in (["on"], ["off"]):
+            config.update("ferrax_notices", words == ["on"])
+        else:
+            raise UsageError(f"%notices takes on or off, not {line!r}")
+
+
+def register(shell: Any) -> None:
+    """Add the magics, but replace none that another library has defined."""
+    for kind, magics in DebugMagics(shell).magics.items():
+        for name, magic in magics.items():
+            shell.magics_manager.magics[kind].setdefault(name, magic)

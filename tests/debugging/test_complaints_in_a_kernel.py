@@ -1,0 +1,199 @@
+"""What JAX's users complain of, and the answers, as a notebook shows them."""
+
+import json
+import time
+
+import pytest
+
+IMPORTS = "import numpy as np, ferrax as fx, ferrax.numpy as jnp\nfrom ferrax import lax"
+
+
+@pytest.fixture(scope="module")
+def ipykernel(tmp_path_factory):
+    from live_kernel import LiveKernel
+
+    live = LiveKernel(tmp_path_factory.mktemp("ipykernel"), name="python3")
+    yield live
+    live.close()
+
+
+@pytest.fixture
+def ours(kernel):
+    kernel.run(f"{IMPORTS}\n%timing off")
+    return kernel
+
+
+@pytest.fixture(params=["ours", "ipykernel"])
+def either(request):
+    live = request.getfixturevalue(request.param)
+    live.run(IMPORTS)
+    return live
+
+
+def notices(cell):
+    assert cell.stdout == cell.stderr == ""
+    return [line for bundle in cell.displays for line in bundle["text/plain"].splitlines()]
+
+
+def compiles(kernel, code):
+    kernel.run("before = fx.stats()['compiles']")
+    assert notices(kernel.run(code)) == []
+    return int(kernel.run("fx.stats()['compiles'] - before").result)
+
+
+def test_the_same_code_compiles_once(ours):
+    ours.run("x = jnp.ones(11)")
+    define = "@fx.jit\ndef f(v):\n    return jnp.cos(v) * 0.5\nf(x);"
+    assert [compiles(ours, define) for _ in range(3)] == [1, 0, 0]
+    assert compiles(ours, "for k in range(20): fx.jit(lambda v: jnp.sin(v) * (k / 7))(x)") == 1
+    assert compiles(ours, "for k in range(20): lax.scan(lambda c, v: (c - v, c), x[0], x)") == 1
+
+
+def test_a_weak_type_is_explained(either):
+    either.run(
+        "f = fx.jit(lambda p: p['<w>'])\nf({'<w>': jnp.asarray(1.)}), f({'<w>': jnp.ones(())})"
+    )
+    for request in ("f.explain()", "%jit f", "%jit"):
+        bundle = either.run(request).bundle
+        assert "the weak type of p['<w>']: True -> False" in bundle["text/plain"]
+        assert "the weak type of p['&lt;w&gt;']: True → False" in bundle["text/html"]
+    assert either.attempt("%jit np").ename == "UsageError"
+
+
+def test_twenty_batch_sizes_get_one_notice(either):
+    cell = either.run(
+        "f = fx.jit(lambda batch: batch.sum())\nfor n in range(20): f(np.ones((n, 2)))"
+    )
+    (line,) = notices(cell)
+    assert "axis 0 of `batch`" in line
+
+
+def test_a_rebound_global_keeps_its_values_and_gets_a_notice(either):
+    either.run("lr, a, b = 0.5, 1, 1\nf = fx.jit(lambda v: a * b * v * lr)\nv = jnp.ones(1)")
+    either.run("for _ in range(1000): f(v)")
+    assert notices(either.run("lr = 0.25")) == []
+    cell = either.run("f(v).tolist()")
+    assert cell.result == "[0.5]"
+    (line,) = notices(cell)
+    assert "`lr` (0.5 -> 0.25)" in line
+    cell = either.run("f(v).tolist(), f(jnp.ones(2)).tolist()")
+    assert (cell.result, notices(cell)) == ("([0.5], [0.25, 0.25])", [])
+
+
+def test_an_index_is_clamped_with_notices_in_one_group(either):
+    code = "v = jnp.arange(3)\nfor i in range(3, 9): v.at[i].set(0)\nint(v[7])"
+    for _ in range(2):
+        cell = either.run(code)
+        assert (cell.result, len(cell.displays)) == ("2", 1)
+        dropped, clamped = notices(cell)
+        assert "line 2: index 3 " in dropped
+        assert "line 3: index 7 " in clamped
+    assert notices(either.run("int(fx.jit(lambda i: v[i])(7))")) == []
+    assert notices(either.run(f"%notices off\n{code}")) == []
+    either.run("%notices on")
+
+
+def test_a_long_cell_shows_its_notice_before_it_ends(either):
+    running = either.start("import time\njnp.ones(3)[5]\ntime.sleep(60)")
+    shown = either.published(
+        lambda m: m["msg_type"] == "display_data" and m["parent_header"]["msg_id"] == running
+    )
+    either.interrupt()
+    assert "index 5 " in shown["content"]["data"]["text/plain"]
+    assert either.finish(running).ename == "KeyboardInterrupt"
+
+
+def test_stop_ends_an_endless_loop_and_keeps_all_but_donated_arguments(ours):
+    ours.run(
+        "kept, given = jnp.arange(3.), jnp.arange(3.)\n"
+        "f = fx.jit(lambda a, b: lax.while_loop(lambda v: v[0] < 1, lambda v: v * a, b), "
+        "donate_argnums=1)\nf(kept, kept + 1);"
+    )
+    running = ours.start("f(kept, given)")
+    time.sleep(0.3)
+    ours.interrupt()
+    assert ours.finish(running).ename == "KeyboardInterrupt"
+    assert ours.run("kept.tolist(), given.is_deleted()").result == "([0.0, 1.0, 2.0], True)"
+
+
+def test_the_finder_blames_log_and_its_iteration(either):
+    either.run("def step(c, v):\n    return c + jnp.log(v), None")
+    call = "lax.scan(step, 0., jnp.array([2., 1., -1.]))"
+    for code in (f"%%debug_nans\n\n{call}", f"fx.config.update('jax_debug_nans', True)\n\n{call}"):
+        cell = either.attempt(code)
+        either.run("fx.config.update('jax_debug_nans', False)")
+        assert cell.ename == "FloatingPointError"
+        loop = f"iteration 2 of the scan loop at Cell In[{cell.content['execution_count']}], line 3"
+        for words in ("log, in the forward pass", "line 2: jnp.log(v)", loop, "log(-1.0)"):
+            assert words in cell.content["evalue"]
+    assert either.run(f"float({call}[0])").result == "nan"
+
+
+def test_the_finder_blames_sqrt_in_the_backward_pass(ours):
+    call = "float(fx.grad(lambda v: jnp.where(v > 0, jnp.sqrt(v), 0.))(-4.))"
+    assert ours.run(call).result == "nan"
+    assert "sqrt, in the backward pass" in ours.attempt(f"%%debug_nans\n{call}").content["evalue"]
+    assert ours.run("%%debug_nans\nz = 1 / jnp.zeros(())\nfloat(z)").result == "inf"
+    assert ours.attempt("%%debug_nans --infs\nz + 1").ename == "FloatingPointError"
+
+
+def test_a_long_sum_is_exact(ours):
+    assert ours.run("jnp.ones((20_000_000, 2)).sum(0).tolist()").result == str([2e7, 2e7])
+
+
+def test_integer_division_never_traps(ours):
+    ours.run(
+        "f = lambda a, z, low, m: (a // z, a % z, low // m)\nxs = np.int32([7, 0, -2**31, -1])"
+    )
+    for function in ("f", "fx.jit(f)"):
+        cell = ours.run(f"[int(y) for y in {function}(*map(jnp.asarray, xs))]")
+        assert cell.result == str([-2, 0, -(2**31)])
+
+
+def test_a_wide_integer_wraps_with_a_warning(ours):
+    cell = ours.run("jnp.asarray(np.array([2**40 + 5])).tolist()")
+    assert (cell.result, cell.stdout) == ("[5]", "")
+    assert "changed values" in cell.stderr
+
+
+@pytest.mark.parametrize("is_partitionable", [True, False])
+def test_both_random_streams(ours, is_partitionable):
+    import jax
+
+    with jax.threefry_partitionable(is_partitionable):
+        expected = jax.random.bits(jax.random.split(jax.random.key(42))[1], (3,)).tolist()
+    cell = ours.run(
+        f"fx.config.update('jax_threefry_partitionable', {is_partitionable})\n"
+        "bits = fx.random.bits(fx.random.split(fx.random.key(42))[1], (3,)).tolist()\n"
+        "fx.config.update('jax_threefry_partitionable', True)\nbits"
+    )
+    assert cell.result == str(expected)
+
+
+def test_profile_shows_the_cell_and_writes_a_trace(either):
+    cell = either.run(
+        "%%profile --trace 'a b.json' --output p\nx = jnp.ones(50)\nint(jnp.tanh(x)[0])"
+    )
+    (bundle,) = cell.displays
+    assert cell.result == "0"
+    assert f"Cell In[{cell.content['execution_count']}], line 3" in bundle["text/plain"]
+    assert "jnp.tanh(x)" in bundle["text/html"]
+    assert not any(part in bundle["text/html"] for part in ("<style", "<svg", ";color:", "var("))
+    events = json.loads((either.folder / "a b.json").read_text())["traceEvents"]
+    assert len(events) == int(either.run("len(p.events) + 1").result)
+    failed = either.attempt("%%profile\njnp.tanh(x)\n1 / 0")
+    assert (failed.ename, len(failed.displays)) == ("ZeroDivisionError", 1)
+    assert "tanh" in either.run("%profile y = jnp.tanh(x)").displays[0]["text/plain"]
+    assert either.attempt("%%profile --what\nx").ename == "UsageError"
+
+
+def test_progress_is_one_display_that_is_updated(ours):
+    running = ours.client.execute(
+        "%%progress\nlax.fori_loop(0, 2**31 - 1, lambda i, v: jnp.sin(v), 1.)"
+    )
+    ours.published(lambda message: message["msg_type"] == "update_display_data")
+    ours.interrupt()
+    cell = ours.finish(running)
+    (first,) = cell.displays
+    assert cell.ename == "KeyboardInterrupt"
+    assert "of 2,147,483,647 iterations" in first["text/plain"]
