@@ -57,6 +57,7 @@ def test_a_weak_type_is_explained(either):
         bundle = either.run(request).bundle
         assert "the weak type of p['<w>']: True -> False" in bundle["text/plain"]
         assert "the weak type of p['&lt;w&gt;']: True → False" in bundle["text/html"]
+    assert "p['&lt;w&gt;']: f32[]~" in either.run("f").bundle["text/html"]
     assert either.attempt("%jit np").ename == "UsageError"
 
 

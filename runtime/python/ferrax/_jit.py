@@ -254,6 +254,11 @@ class Jitted(_core.Dispatcher):
     def __repr__(self) -> str:
         return f"<jitted function {self.__name__}>"
 
+    def _repr_html_(self) -> str:
+        from ferrax._jit_report import card
+
+        return card(self)
+
 
 class _WithSignature(Jitted):
     """Traces once, with named sizes, and specialises that Program for each shape."""

@@ -4,7 +4,6 @@ from typing import Any
 
 from ferrax import _html
 from ferrax._abstract import Text
-from ferrax._notices import marked_up
 from ferrax._traces import Record
 
 _MOST_ROWS = 20
@@ -47,11 +46,32 @@ def explain(jitted: Any) -> Explanation:
         for number, trace, reasons in rows
     ]
     table = _html.table(("trace", "called at", "what changed"), cells, "r") if cells else ""
-    body = table + "".join(f"<div>{marked_up(note)}</div>" for note in notes)
+    body = table + "".join(f"<div>{_lines([note])}</div>" for note in notes)
     explanation.markup = _html.card(
         _html.escape(name), [_html.plural(history.count, "trace")], body
     )
     return explanation
+
+
+def card(jitted: Any) -> str:
+    """A row for each signature, or for the first and the last ones."""
+    records: list[Record] = jitted._records()
+    rows = [
+        (
+            _html.code(record.signature or "()", 120),
+            f"{record.hits:,}",
+            *(_html.duration(ms / 1000) for ms in (record.trace_ms, record.compile_ms)),
+            _lines([*record.reasons[:3], *(f"stale {line}" for line in record.stale[:3])]),
+        )
+        for record in records
+    ]
+    if (hidden := len(rows) - _MOST_ROWS) > 0:
+        rows[_MOST_ROWS // 2 : -_MOST_ROWS // 2] = [(_html.faint(f"… {hidden:,} more"),)]
+    headings = ("signature", "hits", "trace", "compile", "what changed")
+    counts = [(len(records), "signature"), (sum(record.hits for record in records), "hit")]
+    details = ["jitted function", *(_html.plural(*count) for count in counts)]
+    table = _html.table(headings, rows, "lrrr") if rows else ""
+    return _html.card(_html.escape(jitted.__name__), details, table)
 
 
 def overview(functions: list[tuple[str, Any]]) -> _html.Report:

@@ -82,13 +82,7 @@ def _show() -> None:
         print(text, file=sys.stderr)
 
 
-def marked_up(line: str) -> str:
-    """A line as HTML, with what stands in backquotes as code."""
-    parts = enumerate(line.replace(" -> ", " → ").split("`"))
-    return "".join((_html.code if at % 2 else _html.escape)(part, 400) for at, part in parts)
-
-
 def _markup(lines: list[str]) -> str:
     edge = f"border-left:3px solid rgba({_html.ORANGE},0.7);padding-left:8px"
-    rows = "".join(f"<div>{marked_up(line)}</div>" for line in lines)
+    rows = "".join(f"<div>{_html.prose(line.replace(' -> ', ' → '))}</div>" for line in lines)
     return f'<div style="opacity:0.8;font-size:12px;line-height:1.5;{edge}">{rows}</div>'
