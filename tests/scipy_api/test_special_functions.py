@@ -54,7 +54,7 @@ GRIDS = [
     ("loggamma", PLANE),
     ("logit", SHARES),
     ("ndtr", REAL),
-    ("ndtri", [*SHARES, -1, 2]),
+    ("ndtri", [*SHARES, *np.logspace(-37, -1.7, 40), -1, 2]),
     ("poch", [*FEW, -2.5, -3, 0], [0, 1, 2, 4.25]),
     ("polygamma", ORDERS, REAL[abs(REAL) > 0.1]),
     ("rel_entr", [*FEW, 0], [*FEW, 0, -1]),

@@ -4,6 +4,7 @@
 use ferrax_ir::Combine;
 use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, Scalars, UnaryOp};
 use ferrax_ir::{DType, Kinds, Number};
+use smallvec::{SmallVec, smallvec};
 
 use crate::kernel::Inst;
 
@@ -82,6 +83,19 @@ pub trait Code {
         let (x, y) = (self.convert(x, arithmetic(dtype)), self.convert(y, arithmetic(dtype)));
         let result = self.apply(op, x, y);
         self.convert(result, dtype)
+    }
+
+    /// Of two real numbers, or two complex ones in parts.
+    fn product(&mut self, x: &[Reg], y: &[Reg]) -> SmallVec<[Reg; 2]>
+    where
+        Self: Sized,
+    {
+        let (&[a, b], &[c, d]) = (x, y) else {
+            return smallvec![self.combine(Combine::Mul, x[0], y[0])];
+        };
+        let [ac, bd, ad, bc] =
+            [(a, c), (b, d), (a, d), (b, c)].map(|(x, y)| self.apply(BinaryOp::Mul, x, y));
+        smallvec![self.apply(BinaryOp::Sub, ac, bd), self.apply(BinaryOp::Add, ad, bc)]
     }
 
     fn identity(&mut self, combine: Combine, dtype: DType) -> Reg {

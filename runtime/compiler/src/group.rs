@@ -123,6 +123,12 @@ impl Group {
         let mut aligned = self.aligned.min(same_sizes).min(leading_kept(stage));
         let mut pointwise = last[0].sizes == stage.sizes
             && (stage.reduced == 0 || [0, stage.reduced].contains(&reduced(last)));
+        // A reduction does not give up its direction for the sake of a shared pass.
+        pointwise = pointwise
+            && (stage.rank() < 2
+                || stage.reduced == last[0].reduced
+                || stage.best_axis() == last[0].best_axis()
+                || stage.loads().any(|address| self.produced.contains_key(&address.buffer)));
         for address in stage.loads() {
             if let Some(&(nest, at)) = self.produced.get(&address.buffer) {
                 let writer = &self.nests[nest][at];

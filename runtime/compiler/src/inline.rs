@@ -5,7 +5,7 @@
 //! computed twice, which keeps the output linear in the graph's size.
 
 use ferrax_ir::Combine;
-use ferrax_ir::scalar::{BinaryOp, Reg};
+use ferrax_ir::scalar::Reg;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -65,10 +65,11 @@ struct Inliner<'a> {
 }
 
 /// Returns the stages in the order of their nodes.
-pub fn inline(graph: &Graph, live: &[u32]) -> Vec<Stage> {
+pub fn inline(graph: &mut Graph, live: &[u32]) -> Vec<Stage> {
+    let (seams, graph) = (Seams::find(graph, live), &*graph);
     let mut inliner = Inliner {
         graph,
-        seams: Seams::find(graph, live),
+        seams,
         drafts: Vec::new(),
         uses: Vec::new(),
         uses_of: vec![SmallVec::new(); graph.nodes.len()],
@@ -373,14 +374,10 @@ fn write_update(stage: &mut Stage, scatter: &Scatter, position: Linear, roots: &
     let at = |part: usize| Address { offset: first.offset + part as i64, ..first.clone() };
     let old: Vec<Reg> =
         (0..updates.len()).map(|part| body.push(Inst::Load(at(part)), dtype)).collect();
-    let new = match (scatter.combine, &old[..], updates) {
-        (None, ..) => updates.to_vec(),
-        (Some(Combine::Mul), &[a, b], &[c, d]) => {
-            let [ac, bd, ad, bc] =
-                [(a, c), (b, d), (a, d), (b, c)].map(|(x, y)| body.apply(BinaryOp::Mul, x, y));
-            vec![body.apply(BinaryOp::Sub, ac, bd), body.apply(BinaryOp::Add, ad, bc)]
-        }
-        (Some(combine), ..) => {
+    let new = match scatter.combine {
+        None => updates.into(),
+        Some(Combine::Mul) => body.product(&old, updates),
+        Some(combine) => {
             old.iter().zip(updates).map(|(&x, &y)| body.combine(combine, x, y)).collect()
         }
     };

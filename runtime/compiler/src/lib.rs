@@ -13,6 +13,7 @@
 //! # Ok::<(), ferrax_ir::Error>(())
 //! ```
 
+mod affine;
 mod builder;
 mod fold;
 mod graph;

@@ -5,6 +5,7 @@ use ferrax_ir::Combine;
 use ferrax_ir::Kinds;
 
 use crate::group::reduced;
+use crate::kernel::Address;
 use crate::linear::stride;
 use crate::stage::{LANES, POSITION, SHORT, Stage};
 use crate::target::{Target, reduction_chunk};
@@ -18,6 +19,9 @@ const VECTOR_BLOCK: usize = 4096;
 const PLAIN_BLOCK: usize = 128;
 /// Rows that are read side by side when columns are summed; a prefetcher follows about so many.
 const STREAMS: usize = 32;
+/// How many reductions run side by side, if they are so cheap that loads are what they wait for.
+const JAM: usize = 4;
+const MOST_JAMMED_COST: u64 = 10;
 /// Work that is worth sharing between threads, and the most that may pass between two polls.
 const SHARED_WORK: u64 = 1 << 16;
 const UNPOLLED_WORK: u64 = 1 << 21;
@@ -53,6 +57,8 @@ pub struct Loops {
     pub inner: Vec<Level>,
     pub unrolled_kept: Vec<Level>,
     pub unrolled_reduced: Vec<Level>,
+    /// A loop of `outer` whose tiles are unrolled, and the size of its axis.
+    pub jammed: Option<(Level, usize)>,
 }
 
 fn count(levels: &[Level]) -> usize {
@@ -142,6 +148,7 @@ impl Loops {
         }) {
             loops.block_sums();
         }
+        loops.jam(nest);
         loops
     }
 
@@ -173,7 +180,7 @@ impl Loops {
             .sum::<u64>()
             .saturating_mul((terms * copies) as u64);
         let across = self.outer.last().filter(|level| level.vector);
-        let is_streamed = |at: &&crate::kernel::Address| {
+        let is_streamed = |at: &&Address| {
             at.buffer != POSITION
                 && self
                     .outer
@@ -213,6 +220,35 @@ impl Loops {
         split.push(if step == 1 { self.inner.remove(0) } else { self.inner[0].tile(step) });
         self.split = split.len();
         self.outer.splice(..0, split);
+    }
+
+    /// Runs a few reductions side by side if they read the same vectors, as the rows of a matrix do
+    /// in a product with a vector.
+    fn jam(&mut self, nest: &[Stage]) {
+        let is_light = nest.iter().map(|stage| stage.cost).sum::<u64>() <= MOST_JAMMED_COST
+            && nest.iter().all(|stage| stage.combine.is_some())
+            && self.unrolled_kept.is_empty()
+            && self.unrolled_reduced.is_empty();
+        let along = self.outer.iter().chain(&self.inner).find(|level| level.vector).copied();
+        let (true, Some(along), Some(innermost)) = (is_light, along, self.inner.last()) else {
+            return;
+        };
+        let shares_vectors = |level: &Level| {
+            let is_shared = |stage: &Stage, at: &Address| {
+                let moves = |level: &Level| stride(&at.terms, level.axis) != 0;
+                moves(&along) && moves(innermost) && !moves(level) && stage.indirect(at) == 0
+            };
+            nest.iter().any(|stage| stage.loads().any(|at| is_shared(stage, at)))
+        };
+        let mut kept = self.outer[self.split..].iter_mut().rev();
+        let suits = |level: &&mut Level| {
+            !level.vector && level.step == 1 && level.count >= 4 * JAM && shares_vectors(level)
+        };
+        if let Some(level) = kept.find(suits) {
+            let size = level.count;
+            *level = level.tile(JAM);
+            self.jammed = Some((*level, size));
+        }
     }
 
     fn block_sums(&mut self) {

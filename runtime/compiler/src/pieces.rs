@@ -10,8 +10,9 @@ use ferrax_ir::scalar::Reg;
 use crate::graph::{Graph, Id, Op};
 use crate::linear::Linear;
 
-/// Smaller arrays are quicker to copy than to cut.
-const LEAST_CUT: usize = 1 << 14;
+/// Smaller arrays are quicker to copy than to cut, and so are those with fewer elements to a region.
+const LEAST_CUT: usize = 1 << 11;
+const LEAST_REGION: usize = 600;
 /// Enough for a stencil that wraps around in three dimensions.
 const MOST_REGIONS: usize = 27;
 /// Pieces are searched one by one, so those of a longer concatenation are not searched.
@@ -64,24 +65,61 @@ pub fn reach(offset: i64, terms: &[(Reg, i64)], sizes: &[usize]) -> (i64, i64) {
     spans.fold((offset, offset), |(least, most), span| (least + span.min(0), most + span.max(0)))
 }
 
+/// Reductions and indexing are not cut, so they would have every pad beneath them stored. Where
+/// several meet, as in a stencil or the gradient of a split, this stores their combination instead.
+/// Returns whether each node is still read across its seams.
+fn store_where_pieces_meet(graph: &mut Graph, ids: &[Id]) -> Vec<bool> {
+    let mut has_pieces = vec![false; graph.nodes.len()];
+    let sources = |graph: &Graph, id: Id, has_pieces: &[bool]| {
+        let operands = &graph[id].operands;
+        let is_source = |&(at, x): &(usize, &Id)| {
+            has_pieces[x.0 as usize] && !operands[..at].contains(x) && !graph.is_stored(*x)
+        };
+        operands.iter().enumerate().filter(is_source).count()
+    };
+    for &id in ids.iter().filter(|&&id| graph[id].elements() >= LEAST_CUT) {
+        has_pieces[id.0 as usize] = match graph[id].op {
+            Op::Assemble(_) => {
+                blocks(graph, id).any(|(_, corner)| is_long_seam(graph, id, &corner))
+            }
+            Op::Scalar(_) => sources(graph, id, &has_pieces) > 0,
+            _ => false,
+        };
+    }
+    let mut read_whole = vec![false; graph.nodes.len()];
+    for &id in ids.iter().rev() {
+        let is_scalar = matches!(graph[id].op, Op::Scalar(_));
+        if is_scalar && read_whole[id.0 as usize] && sources(graph, id, &has_pieces) > 1 {
+            graph.store(id);
+        }
+        let passes_on = read_whole[id.0 as usize] && !graph.is_stored(id);
+        let is_cut = is_scalar || matches!(graph[id].op, Op::View(_) | Op::Assemble(_) | Op::Call);
+        if passes_on || !is_cut {
+            graph[id].operands.iter().for_each(|x| read_whole[x.0 as usize] = true);
+        }
+    }
+    read_whole
+}
+
+/// Vectors would have to cut across the regions of a short last axis.
+fn can_cut(sizes: &[usize], axis: usize) -> bool {
+    sizes[axis..].iter().product::<usize>() >= 32
+}
+
+fn is_long_seam(graph: &Graph, id: Id, corner: &[usize]) -> bool {
+    corner.iter().rposition(|&at| at > 0).is_some_and(|axis| can_cut(&graph[id].sizes, axis))
+}
+
 pub struct Seams(Vec<Vec<Seam>>);
 
 impl Seams {
     /// `uses` counts the uses of each node.
-    pub fn find(graph: &Graph, uses: &[u32]) -> Self {
-        let ids = || (0..graph.nodes.len() as u32).map(Reg).filter(|id| uses[id.0 as usize] > 0);
-        // Reductions and indexing are not cut, so whatever they read has to be stored anyway.
-        let mut read_whole = vec![false; graph.nodes.len()];
-        for id in ids().rev() {
-            let passes_on = read_whole[id.0 as usize] && !graph.is_stored(id);
-            if passes_on
-                || !matches!(graph[id].op, Op::Scalar(_) | Op::View(_) | Op::Assemble(_) | Op::Call)
-            {
-                graph[id].operands.iter().for_each(|x| read_whole[x.0 as usize] = true);
-            }
-        }
+    pub fn find(graph: &mut Graph, uses: &[u32]) -> Self {
+        let ids: Vec<Id> =
+            (0..graph.nodes.len() as u32).map(Reg).filter(|id| uses[id.0 as usize] > 0).collect();
+        let (read_whole, graph) = (store_where_pieces_meet(graph, &ids), &*graph);
         let mut all: Vec<Vec<Seam>> = vec![Vec::new(); graph.nodes.len()];
-        for id in ids().filter(|&id| graph[id].elements() >= LEAST_CUT) {
+        for id in ids.into_iter().filter(|&id| graph[id].elements() >= LEAST_CUT) {
             let node = &graph[id];
             let of = |x: Id| if graph.is_stored(x) { &[][..] } else { &all[x.0 as usize] };
             let mut seams = Vec::new();
@@ -106,15 +144,15 @@ impl Seams {
                 }
                 _ => {}
             }
-            // Vectors would have to cut across the regions of a short last axis.
-            let is_cut = |axis: usize| node.sizes[axis..].iter().product::<usize>() >= 32;
-            seams.retain(|&(axis, at)| at > 0 && at < node.sizes[axis] && is_cut(axis));
+            seams.retain(|&(axis, at)| {
+                at > 0 && at < node.sizes[axis] && can_cut(&node.sizes, axis)
+            });
             seams.sort_unstable();
             seams.dedup();
             if seams
                 .chunk_by(|a, b| a.0 == b.0)
                 .fold(1, |regions: usize, cuts| regions.saturating_mul(cuts.len() + 1))
-                <= MOST_REGIONS
+                <= MOST_REGIONS.min(node.elements() / LEAST_REGION)
             {
                 all[id.0 as usize] = seams;
             }

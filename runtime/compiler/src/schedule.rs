@@ -11,11 +11,11 @@ use crate::fold::Code;
 use crate::graph::{Graph, Id};
 use crate::group::{Group, Unit};
 use crate::kernel::{Address, Grid, Inst, Kernel};
-use crate::linear::Linear;
+use crate::linear::{Linear, stride};
 use crate::memory::{Source, Task};
 use crate::nest::{LONGEST_LOOP, Level, Loops, cover_with_grid, merged};
 use crate::plan::{Launch, Step};
-use crate::stage::{POSITION, Stage};
+use crate::stage::{POSITION, SHORT, Stage};
 use crate::target::{Target, cover_finely};
 
 /// `results` are the nodes that are needed after the last unit.
@@ -189,6 +189,10 @@ struct Writer {
     /// For each axis: its index at the point being written, and the range left to its next loop.
     point: Vec<Reg>,
     ranges: Vec<(Reg, Reg)>,
+    /// An axis, and how far beyond its index in `point` the point really is.
+    shift: (usize, i64),
+    /// Written after the loads of their point, so that a result can share memory with an operand.
+    stores: Vec<(Address, Reg)>,
     written: FxHashSet<u32>,
     /// The length of each node that only this kernel sees. It holds one row at a time.
     scratch: FxHashMap<u32, usize>,
@@ -207,6 +211,8 @@ impl Writer {
             index_type,
             point: Vec::new(),
             ranges: Vec::new(),
+            shift: (0, 0),
+            stores: Vec::new(),
             written: FxHashSet::default(),
             scratch: FxHashMap::default(),
             rows: 0,
@@ -303,12 +309,30 @@ impl Writer {
         }
     }
 
+    /// Moves to one of the points whose code is written side by side.
+    fn enter_copy(&mut self, loops: &Loops, copy: usize) {
+        let Some((Level { axis, step, .. }, size)) = loops.jammed else {
+            return self.unroll(&loops.unrolled_kept, copy);
+        };
+        (self.point[axis], self.shift) = (self.ranges[axis].0, (axis, copy as i64));
+        // A short last tile does its last point over again.
+        if copy > (size - 1) % step {
+            let (ahead, last) = (self.index(copy), self.index(size - 1));
+            let index = self.code.apply(BinaryOp::Add, self.point[axis], ahead);
+            (self.point[axis], self.shift) = (self.code.apply(BinaryOp::Min, index, last), (0, 0));
+        }
+    }
+
+    fn write_stores(&mut self) {
+        self.stores.drain(..).for_each(|(at, value)| self.code.effect(Inst::Store(at, value)));
+    }
+
     fn address(&self, address: &Address, regs: &[Reg]) -> Address {
         let skipped = if self.scratch.contains_key(&address.buffer) { self.rows } else { 0 };
         let terms = address.terms.iter().filter(|term| term.0.0 as usize >= skipped);
         self.code.address(
             address.buffer,
-            address.offset,
+            address.offset + self.shift.1 * stride(&address.terms, self.shift.0),
             terms.map(|&(x, stride)| (regs[x.0 as usize], stride)),
         )
     }
@@ -316,7 +340,10 @@ impl Writer {
     /// Writes everything inside the loops over kept axes.
     fn write_nest(&mut self, nest: &[Stage], loops: &Loops) {
         let reductions: Vec<&Stage> = nest.iter().filter(|stage| stage.combine.is_some()).collect();
-        let copies: usize = loops.unrolled_kept.iter().map(|level| level.count).product();
+        let unrolled = loops.unrolled_kept.iter().map(|level| level.count).product();
+        let copies = loops.jammed.map_or(unrolled, |(level, _)| level.step);
+        // The stores of a short axis go together, so that a backend can make whole vectors of them.
+        let is_interleaved = (2..=SHORT).contains(&copies) && nest[0].claims.is_none();
         let kinds: Vec<(Combine, DType)> = (0..copies)
             .flat_map(|_| &reductions)
             .filter_map(|stage| Some((stage.combine?, stage.body.dtype(stage.writes[0].1))))
@@ -333,7 +360,7 @@ impl Writer {
         }
         let mut totals = Vec::new();
         for copy in 0..copies {
-            self.unroll(&loops.unrolled_kept, copy);
+            self.enter_copy(loops, copy);
             let mut sums = SmallVec::new();
             for term in 0..loops.unrolled_reduced.iter().map(|level| level.count).product() {
                 self.unroll(&loops.unrolled_reduced, term);
@@ -342,9 +369,14 @@ impl Writer {
                     *value = self.accumulate(kind.0, sum, *value);
                 }
                 sums = values;
+                if !is_interleaved {
+                    self.write_stores();
+                }
             }
             totals.extend(sums);
         }
+        self.stores.sort_by_key(|(at, _)| (at.buffer, at.offset));
+        self.write_stores();
         for (level, variables) in loops.inner.iter().zip(accumulators).rev() {
             for (at, (total, kind)) in totals.iter_mut().zip(&kinds).enumerate() {
                 if level.vector {
@@ -359,7 +391,7 @@ impl Writer {
             variables.into_iter().for_each(|variable| self.code.settle(variable));
         }
         for (at, total) in totals.into_iter().enumerate() {
-            self.unroll(&loops.unrolled_kept, at / reductions.len());
+            self.enter_copy(loops, at / reductions.len());
             let stage = reductions[at % reductions.len()];
             let mut target = self.address(stage.target(), &self.point);
             if let Some(&(partial, length)) = self.partials.get(&stage.node) {
@@ -369,6 +401,7 @@ impl Writer {
             self.code.remember(target.clone(), total);
             self.code.effect(Inst::Store(target, total));
         }
+        self.shift = (0, 0);
     }
 
     fn accumulate(&mut self, combine: Combine, total: Reg, term: Reg) -> Reg {
@@ -383,11 +416,9 @@ impl Writer {
         }
     }
 
-    /// Computes every stage at the current point, and returns the terms of the reductions. Stores
-    /// come last, so that a result can share memory with an operand.
+    /// Computes every stage at the current point, and returns the terms of the reductions.
     fn write_point(&mut self, nest: &[Stage]) -> SmallVec<[Reg; 4]> {
-        let (mut terms, mut stores) = (smallvec![], Vec::new());
-        let mut regs = Vec::new();
+        let (mut terms, mut regs) = (smallvec![], Vec::new());
         for stage in nest {
             regs.clear();
             regs.extend_from_slice(&self.point[..stage.rank()]);
@@ -408,11 +439,10 @@ impl Writer {
                 } else {
                     let target = self.address(target, &regs);
                     self.code.remember(target.clone(), value);
-                    stores.push(Inst::Store(target, value));
+                    self.stores.push((target, value));
                 }
             }
         }
-        stores.into_iter().for_each(|store| self.code.effect(store));
         terms
     }
 

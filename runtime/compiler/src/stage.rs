@@ -140,6 +140,8 @@ impl Stage {
                 _ if self.indirect(address) >> axis & 1 == 1 => 2 * LANES as u64,
                 0 | 1 => 0,
                 -1 | 2 => 3,
+                // Lanes are dearer to store one by one than to load.
+                _ if address.buffer == self.node.0 => 4 * LANES as u64,
                 _ => 2 * LANES as u64,
             };
             let outside_inner_loops = self.reduced != 0 && !is_reduced && moves & self.reduced == 0;

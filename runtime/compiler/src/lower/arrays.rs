@@ -228,18 +228,25 @@ impl Lowering<'_> {
             return self.zeros(result);
         }
         let is_thin = m == 1 || n == 1 || k <= 2 || (m * n).saturating_mul(k) <= TINY_MATMUL;
-        if !is_thin || result.dtype.parts().1 != 1 {
+        if !is_thin {
             return self.call(Call::Matmul, operands, &[result]).remove(0);
         }
         sizes.insert(rank - 1, k);
+        let dtype = result.dtype.parts().0;
         let [a, b] = [(0, rank), (1, rank - 2)].map(|(side, absent)| {
             let mut index = Linear::identity(&sizes);
             index.remove(absent);
-            let x = self.graph.convert(operands[side].parts[0], arithmetic(result.dtype));
-            self.graph.view(x, &sizes, index)
+            let spread = |&part: &Id| {
+                let x = self.graph.convert(part, arithmetic(dtype));
+                self.graph.view(x, &sizes, index.clone())
+            };
+            operands[side].parts.iter().map(spread).collect::<Parts>()
         });
-        let products = self.graph.apply(BinaryOp::Mul, a, b);
-        let sums = self.reduce(products, &[rank - 1], Combine::Add);
-        smallvec![self.graph.convert(sums, result.dtype)]
+        let products = self.graph.product(&a, &b);
+        let total = |products| {
+            let sums = self.reduce(products, &[rank - 1], Combine::Add);
+            self.graph.convert(sums, dtype)
+        };
+        products.into_iter().map(total).collect()
     }
 }

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::arrays::index_type;
 use super::{Array, Lowering, Parts, packed};
+use crate::affine::index_within;
 use crate::fold::Code;
 use crate::graph::{Id, Op, Scatter, Window};
 use crate::kernel::Inst;
@@ -54,8 +55,12 @@ impl Lowering<'_> {
         let mut window = Window { position: position.substitute(&within), strides: Vec::new() };
         let (mut moving, mut all_fit) = (SmallVec::new(), self.graph.int(1, DType::Bool));
         for (&axis, index) in axes.iter().zip(indices) {
-            let (index, fits) =
-                self.clamp(index.parts[0], bounds[axis] - sizes[leading + axis], sizes);
+            let room = bounds[axis] - sizes[leading + axis];
+            if let Some(index) = index_within(&self.graph, index.parts[0], room) {
+                window.position.add(&index, position.stride(axis));
+                continue;
+            }
+            let (index, fits) = self.clamp(index.parts[0], room, sizes);
             all_fit = self.graph.apply(BinaryOp::And, all_fit, fits);
             match self.graph.integer(index) {
                 Some(constant) => window.position.offset += constant as i64 * position.stride(axis),

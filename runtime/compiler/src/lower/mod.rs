@@ -95,8 +95,9 @@ pub fn compile_block(
 
     let Lowering { mut graph, calls, effects, notes, .. } = lowering;
     let live = simplify(&mut graph, roots.iter().chain(&effects).copied());
-    let stages =
-        inline(&graph, &live).into_iter().map(|stage| (stage.node, Work::Stage(Box::new(stage))));
+    let stages = inline(&mut graph, &live)
+        .into_iter()
+        .map(|stage| (stage.node, Work::Stage(Box::new(stage))));
     let calls = calls
         .into_iter()
         .filter(|call| live[call.0.0 as usize] > 0)

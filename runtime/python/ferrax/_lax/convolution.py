@@ -38,6 +38,8 @@ Steps = Sequence[int] | None
 _MOST_PATCH_ELEMENTS = 1 << 25
 # A sum of this many shifted products still makes one kernel.
 _MOST_SHIFTS = 64
+# From this many positions, an example is worth a matrix product of its own.
+_LONG_LINE = 256
 
 
 class _Geometry(NamedTuple):
@@ -110,6 +112,11 @@ def _patches(x: Array, geometry: _Geometry) -> Array:
 def _by_product(x: Array, kernel: Array, geometry: _Geometry, groups: int) -> Array:
     patches, (inputs, outputs) = _patches(x, geometry), kernel.shape[-2:]
     places, taps = patches.shape[: x.ndim - 1], math.prod(geometry.taps)
+    if groups == 1 and x.ndim == 3 and isinstance(places[1], int) and places[1] >= _LONG_LINE:
+        # Along one axis the patches overlap in the input, and are read where they lie.
+        weights = reshape(kernel, (1, taps * inputs, outputs))
+        weights = bind("broadcast", weights, shape=(places[0], taps * inputs, outputs))
+        return bind("matmul", reshape(patches, (*places, taps * inputs)), weights)
     rows = move_axis(reshape(patches, (math.prod(places), taps, groups, inputs)), 2, 0)
     rows = reshape(rows, (groups, math.prod(places), taps * inputs))
     columns = move_axis(reshape(kernel, (taps * inputs, groups, outputs // groups)), 1, 0)

@@ -73,13 +73,26 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
     return apply("log_ndtr", _log_ndtr, x)
 
 
+# With r = sqrt(-2 log p), least-squares fits of (r + ndtri(p)) r in log r, about the first number.
+_TAIL_SINGLE = 1.81, (
+    2.78439831, 0.934317283, 0.0334097511, -0.00880259301, 0.00113900633, -0.000145611892,
+    5.74208722e-05,
+)  # fmt: skip
+_TAIL_DOUBLE = 2.33, (
+    3.2781184202640663, 0.9625225627715455, 0.021385064624791856, -0.006652405123927621,
+    0.0010046320597151509, 4.1545666383918657e-07, 7.70161193945664e-07, -1.939951669637216e-05,
+    6.830280788965971e-06, 7.666718473007836e-07, -1.3932448860457222e-06, 4.800874910990707e-07,
+    -9.108551977805284e-09, -7.381453497126816e-08, 3.6186699880142617e-08,
+    1.2226574616442372e-09, -6.368614644691198e-09, 5.068818882149174e-10, 4.972191876245435e-10,
+)  # fmt: skip
+
+
 def _ndtri_values(p: Array) -> Array:
-    # In the tails, 2 p - 1 has lost the digits of p, so Newton's method takes over.
+    # In the tails, 2 p - 1 has lost the digits of p.
     log = jnp.log(jnp.minimum(p, 1 - p))
-    x = -jnp.sqrt(-2 * log - jnp.log(-2 * math.tau * log))
-    for _ in range(4 if p.dtype.itemsize == 8 else 2):
-        scaled = _erfcx(-_ROOT_HALF * x)
-        x = x - (jnp.log(0.5 * scaled) - x * x / 2 - log) * scaled * (_ROOT_HALF * _ROOT_PI)
+    middle, coefficients = _TAIL_DOUBLE if p.dtype.itemsize == 8 else _TAIL_SINGLE
+    root = jnp.sqrt(-2 * log)
+    x = polynomial(coefficients, jnp.log(root) - middle) / root - root
     is_tail = (log < -4) & (log > -math.inf)
     return jnp.where(is_tail, jnp.where(p < 0.5, x, -x), erfinv(2 * p - 1) / _ROOT_HALF)
 

@@ -50,7 +50,7 @@ pub struct Memory {
 }
 
 /// Room on the stack for the lanes of one value.
-pub const TEMPORARY_BYTES: i32 = 256;
+pub const TEMPORARY_BYTES: i32 = 512;
 pub const TEMPORARIES: i32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

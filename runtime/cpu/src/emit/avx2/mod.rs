@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `rax`, `rdx` | scratch within one operation |
 //! | the other 13, `ymm0`-`ymm15` | variables |
-//! | `rsp` | four temporaries of 256 bytes, then spilled variables; aligned to 32 |
+//! | `rsp` | four temporaries of 512 bytes, then spilled variables; aligned to 32 |
 
 mod allocate;
 mod assemble;

@@ -16,6 +16,8 @@ use super::{GROUP_LANES, Lowerer, is_wide};
 /// Groups are added while their values need no more vectors than this. It is above the number of
 /// registers, since a spill costs less than waiting does.
 const MOST_LIVE_VECTORS: usize = 26;
+/// What changes in every iteration does have to stay in registers.
+const MOST_CARRIED_VECTORS: usize = 12;
 /// And while the whole iteration has no more vector operations than this.
 const MOST_OPERATIONS: usize = 1000;
 /// Cycles from the start of a stage to its last operation.
@@ -25,11 +27,15 @@ pub struct Interleaving {
     pub groups: usize,
     batches: usize,
     stages: Vec<Range<usize>>,
+    /// Whether the body holds no loop.
+    is_straight: bool,
 }
 
 impl Interleaving {
-    pub fn single() -> Self {
-        Self { groups: 1, batches: 1, stages: Vec::new() }
+    /// For the `length` lanes that are left after the last whole iteration.
+    pub fn for_rest(&self, length: usize) -> Self {
+        let groups = if self.is_straight { 1 } else { (length / GROUP_LANES).max(1) };
+        Self { groups, batches: 1, stages: Vec::new(), ..*self }
     }
 
     pub fn lanes(&self) -> usize {
@@ -44,11 +50,17 @@ impl Lowerer<'_> {
         let fits = |groups: usize| {
             groups * operations <= MOST_OPERATIONS && groups * GROUP_LANES <= length
         };
-        let groups = [4, 2]
-            .into_iter()
-            .find(|&groups| fits(groups) && groups * most_live <= MOST_LIVE_VECTORS)
-            .unwrap_or(1);
         let is_straight = !self.kernel.code[body.clone()].contains(&Inst::End);
+        let carried: usize = (body.clone())
+            .filter(|&at| matches!(self.kernel.code[at], Inst::Reduce(..) | Inst::Variable(_)))
+            .map(|at| 1 + usize::from(is_wide(self.kernel.types[at])))
+            .sum();
+        let has_room = |groups: usize| {
+            groups * most_live <= MOST_LIVE_VECTORS && groups * carried <= MOST_CARRIED_VECTORS
+        };
+        // An inner loop waits for its own last iteration, which it takes eight groups to hide.
+        let mut choices = [8, 4, 2].into_iter().skip(usize::from(is_straight));
+        let groups = choices.find(|&groups| fits(groups) && has_room(groups)).unwrap_or(1);
         let stages = if is_straight { self.stages(body) } else { vec![body] };
         // A short loop would leave too much to its slower remainder.
         let divides = |lanes: usize| length.is_multiple_of(lanes) || length >= 8 * lanes;
@@ -57,7 +69,7 @@ impl Lowerer<'_> {
         } else {
             1
         };
-        Interleaving { groups, batches, stages }
+        Interleaving { groups, batches, stages, is_straight }
     }
 
     /// For one group: the most vectors alive at once, and the number of vector operations.

@@ -7,6 +7,8 @@ use ferrax_ir::{DType, Kinds};
 use iced_x86::Code::*;
 
 use super::interleave::Interleaving;
+use super::vector::FMA;
+use super::writer::RESULT;
 use super::{GROUP_LANES, Lowerer, Parts, Value, general, is_wide};
 use crate::emit::avx2::listing::{Op, Var};
 use crate::expand::reduction;
@@ -75,7 +77,7 @@ impl Lowerer<'_> {
         self.out.close(index, end, GROUP_LANES as i32);
     }
 
-    /// Interleaved groups, then single ones, then a ragged one. A run of one is not a loop.
+    /// Interleaved groups, then the remaining whole ones, then a ragged one. A run of one is not a loop.
     fn known_runs(
         &mut self,
         position: usize,
@@ -84,8 +86,8 @@ impl Lowerer<'_> {
         mut length: usize,
     ) {
         let body = position + 1..self.flow.ends[position];
-        let single = Interleaving::single();
-        for interleaving in [interleaving, &single] {
+        let rest = interleaving.for_rest(length % interleaving.lanes());
+        for interleaving in [interleaving, &rest] {
             let step = interleaving.lanes();
             let (count, start) = (length / step, self.out.integer(first));
             (first, length, self.groups) =
@@ -103,7 +105,7 @@ impl Lowerer<'_> {
         }
         if length > 0 {
             self.values[position] = Value::Index(self.out.integer(first));
-            self.limit = Some(self.out.integer(length as i64));
+            (self.groups, self.limit) = (1, Some(self.out.integer(length as i64)));
             self.block(body);
             self.limit = None;
         }
@@ -151,6 +153,14 @@ impl Lowerer<'_> {
         self.binary_part(op, dtype, x, y).expect("every reduction has instructions")
     }
 
+    /// If `x` is a product of floats that still hold the same values.
+    fn factors(&self, x: Reg) -> Option<[Reg; 2]> {
+        let inst = |x: Reg| &self.kernel.code[x.0 as usize];
+        let &Inst::Binary(BinaryOp::Mul, a, b) = inst(x) else { return None };
+        let is_steady = [a, b].iter().all(|&factor| !matches!(inst(factor), Inst::Variable(_)));
+        (is_steady && self.kernel.dtype(x).is(Kinds::FLOAT)).then_some([a, b])
+    }
+
     pub(super) fn accumulate(&mut self, this: Reg, combine: Combine, x: Reg) {
         let Value::Lanes(totals) = self.value(this).clone() else {
             unreachable!("the loop has made its totals")
@@ -159,6 +169,16 @@ impl Lowerer<'_> {
             (self.kernel.dtype(this), self.identity(this, combine), self.as_run(this, combine));
         let masks = self.masks(is_wide(dtype));
         let count = self.groups << usize::from(is_wide(dtype));
+        if let (Combine::Add, None, Some(factors)) = (combine, &masks, self.factors(x)) {
+            let [xs, ys] = factors.map(|factor| self.parts(x, factor));
+            let forms = FMA[0][0][usize::from(is_wide(dtype))];
+            for (part, total) in totals.into_iter().take(count).enumerate() {
+                let factors = [xs[part % xs.len()], ys[part % ys.len()]];
+                let from = self.out.vector(Op::Fma { forms, to: RESULT, factors, addend: total });
+                self.out.effect(Op::Copy { to: total, from });
+            }
+            return;
+        }
         let terms = self.parts(x, x);
         for (part, total) in totals.into_iter().take(count).enumerate() {
             let mut term = terms[part % terms.len()];

@@ -1,6 +1,6 @@
 //! Chooses instructions for an expanded kernel.
 //!
-//! A vector loop runs groups of eight lanes, up to four groups at a time and interleaved, which
+//! A vector loop runs groups of eight lanes, up to eight groups at a time and interleaved, which
 //! hides latency. What is left goes one group at a time, and ends under a mask. A value
 //! that varies has one register for each group, or two if it is 64 bits wide. Integers that do not
 //! vary live in general registers, and other values that do not vary fill all lanes of a vector.
