@@ -148,7 +148,9 @@ impl Loops {
         }) {
             loops.block_sums();
         }
-        loops.jam(nest);
+        if target == Target::Cpu {
+            loops.jam(nest);
+        }
         loops
     }
 

@@ -14,6 +14,7 @@ use crate::kernel::Inst;
 use crate::linear::Linear;
 use crate::plan::Call;
 use crate::stage::SHORT;
+use crate::target::Target;
 
 /// A product of matrices with no more multiplications than this is not worth a library call.
 const TINY_MATMUL: usize = 512;
@@ -220,6 +221,35 @@ impl Lowering<'_> {
         self.graph.convert(first, dtype)
     }
 
+    /// The CPU's routine has no type narrower than 32 bits. Wrapping sums and products have the same
+    /// low bits in any width.
+    fn library_matmul(&mut self, operands: &[Array<'_>], result: &Type) -> Parts {
+        if result.dtype.bytes() >= 4 || self.graph.target != Target::Cpu {
+            return self.call(Call::Matmul, operands, &[result]).remove(0);
+        }
+        let wide = if result.dtype.is(Kinds::FLOAT) { DType::F32 } else { DType::I32 };
+        let [a, b, product] =
+            [operands[0].ty, operands[1].ty, result].map(|ty| Type::new(wide, ty.shape.clone()));
+        let widened = [(0, &a), (1, &b)].map(|(side, ty)| Array {
+            parts: smallvec![self.convert_beneath_view(operands[side].parts[0], wide)],
+            ty,
+        });
+        let product = self.call(Call::Matmul, &widened, &[&product])[0][0];
+        smallvec![self.graph.convert(product, result.dtype)]
+    }
+
+    /// So that a transpose or a broadcast stays a matter of strides.
+    fn convert_beneath_view(&mut self, x: Id, to: DType) -> Id {
+        let node = self.graph[x].clone();
+        match &node.op {
+            Op::View(index) if self.graph[node.operands[0]].elements() <= node.elements() => {
+                let base = self.graph.convert(node.operands[0], to);
+                self.graph.view(base, &node.sizes, index.to_vec())
+            }
+            _ => self.graph.convert(x, to),
+        }
+    }
+
     /// Products with a vector, and tiny ones, are sums that fuse with their neighbours.
     pub(super) fn matmul(&mut self, operands: &[Array<'_>], result: &Type) -> Parts {
         let (mut sizes, rank) = (result.shape.sizes(), result.rank());
@@ -229,7 +259,7 @@ impl Lowering<'_> {
         }
         let is_thin = m == 1 || n == 1 || k <= 2 || (m * n).saturating_mul(k) <= TINY_MATMUL;
         if !is_thin {
-            return self.call(Call::Matmul, operands, &[result]).remove(0);
+            return self.library_matmul(operands, result);
         }
         sizes.insert(rank - 1, k);
         let dtype = result.dtype.parts().0;

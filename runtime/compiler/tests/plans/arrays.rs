@@ -56,6 +56,12 @@ impl<'a> X<'a> {
         self.push((&p::COPY).into(), [literal].into_iter())[0]
     }
 
+    /// The integers below `length`, in the same Program.
+    pub fn range(self, length: usize) -> Self {
+        let iota = p::Iota { dtype: DType::I32, shape: Shape::of(&[length]), axis: 0 };
+        self.push(iota.into(), [].into_iter())[0]
+    }
+
     pub fn reshape(self, sizes: &[usize]) -> Self {
         self.map(p::Reshape { shape: Shape::of(sizes) })
     }

@@ -5,7 +5,7 @@ mod arrays;
 use expect_test::{Expect, expect};
 use ferrax_compiler::plan::{Plan, Step};
 use ferrax_ir::primitives::{self as p, EXP, LT, SQRT, TANH};
-use ferrax_ir::{Combine, Program, Shape, Type};
+use ferrax_ir::{Combine, DType, Program, Shape, Type};
 
 use crate::arrays::{X, f32, i32, program};
 
@@ -288,7 +288,7 @@ fn updates_of_a_tiny_array_are_elementwise() {
         },
         expect![[r#"
             $3 = new f32[3] or $0
-            kernel 0 over 1 on $0 $2 $3: load×2 add store load store×2
+            kernel 0 over 1 on $0 $2 $3: load×2 add load store×3
             return $3
         "#]],
     );
@@ -344,11 +344,11 @@ fn a_small_scan_is_one_kernel_with_its_state_in_registers() {
         [f32(&[2])],
         |[state]| state.all(scan, &[]),
         expect![[r#"
-        $1 = take $0
-        $2 = new f32[2000]
-        kernel 0 over 1000 in order on $1 $2: load variable load variable { neg fma store fma store assign×2 } store×2
-        return $1 $2
-    "#]],
+            $1 = take $0
+            $2 = new f32[2000]
+            kernel 0 over 1000 in order on $1 $2: load variable load variable { neg fma×2 store×2 assign×2 } store×2
+            return $1 $2
+        "#]],
     );
 }
 
@@ -436,4 +436,68 @@ fn code_grows_only_as_the_program_does() {
         let length: usize = plan(&program).kernels.iter().map(|kernel| kernel.code.len()).sum();
         assert!((steps..12 * steps).contains(&length), "{length} instructions");
     }
+}
+
+#[test]
+fn rows_that_read_one_vector_run_side_by_side() {
+    check_plan(
+        [f32(&[102, 200]), f32(&[200, 1])],
+        |[a, v]| vec![a.with(p::Matmul {}, &[v])],
+        expect![[r#"
+            $2 = new f32[102]
+            kernel 0 over 26 on $0 $1 $2: { mul add min add min < load×2 mul load mul load mul load mul reduce_add×4 > store×4 }
+            return $2
+        "#]],
+    );
+}
+
+#[test]
+fn indexing_by_a_range_is_a_view() {
+    check_plan(
+        [f32(&[100, 50])],
+        |[x]| {
+            let range = x.range(40);
+            vec![x.rows(range + range).map(&EXP)]
+        },
+        expect![[r#"
+            $1 = new f32[2000]
+            kernel 0 over 40 on $0 $1: { < load exp store > }
+            return $1
+        "#]],
+    );
+}
+
+#[test]
+fn pads_beneath_a_reduction_are_stored_as_their_sum() {
+    check_plan(
+        [f32(&[50, 100]), f32(&[50, 100])],
+        |[x, y]| {
+            let [left, right] = [(x, 0), (y, 100)].map(|(x, start)| {
+                let (starts, shape) = (Shape::of(&[0, start]).to_vec(), Shape::of(&[50, 200]));
+                x.with(p::Pad { starts, steps: vec![1, 1], shape }, &[x.like(0.0)])
+            });
+            vec![(left + right).sum(0)]
+        },
+        expect![[r#"
+            $2 = new f32[200]
+            kernel 0 over 1 on $1 $0 $2: { < load add load add store×2 > } < variable { load add assign } store >
+            return $2
+        "#]],
+    );
+}
+
+#[test]
+fn half_floats_are_widened_around_a_product_with_their_strides_kept() {
+    let half = |sizes: &[usize]| Type::new(DType::F16, Shape::of(sizes));
+    check_plan(
+        [half(&[30, 40]), half(&[50, 40])],
+        |[a, b]| vec![a.with(p::Matmul {}, &[b.transposed()])],
+        expect![[r#"
+            kernel 0 over 1 on $0 $2 $1 $3: < load cast store > < load cast store >
+            $4 = matmul $2 $3[1, 40]
+            $5 = new f16[1500]
+            kernel 1 over 1500 on $4 $5: < load cast store >
+            return $5
+        "#]],
+    );
 }

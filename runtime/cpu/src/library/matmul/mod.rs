@@ -1,4 +1,4 @@
-//! Matrix products. Four types have kernels, and the other dtypes are rewritten in terms of them.
+//! Matrix products. Four types have kernels, and complex ones are rewritten in terms of them.
 
 mod blocks;
 mod lanes;
@@ -10,12 +10,11 @@ use std::ops::Neg;
 
 use ferrax_ir::row_major;
 use ferrax_ir::{DType, Result, bail};
-use half::{bf16, f16};
 
 use self::blocks::multiply;
 use self::lanes::Number;
 use self::micro::Kernels;
-use super::{View, in_pieces, scratch};
+use super::{View, scratch};
 use crate::watch::Watch;
 
 /// `[batch.., m, k]` times `[batch.., k, n]`.
@@ -28,7 +27,7 @@ pub unsafe fn matmul(a: &View<'_>, b: &View<'_>, out: *mut u8, watch: &Watch<'_>
     let results = a.sizes[..last].iter().product::<usize>() * b.sizes[last];
     let (singles, doubles) = micro::floats();
     // SAFETY: the caller's promise is passed on with the type that the dtype is stored as.
-    // Wrapping sums and products have the same low bits, whatever the sign and the width.
+    // Wrapping sums and products have the same low bits, whatever the sign.
     unsafe {
         if results == 0 || a.sizes[last] == 0 {
             out.write_bytes(0, results * a.dtype.bytes());
@@ -39,18 +38,6 @@ pub unsafe fn matmul(a: &View<'_>, b: &View<'_>, out: *mut u8, watch: &Watch<'_>
             DType::F64 => multiply(doubles, a, b, out.cast(), watch),
             DType::I32 | DType::U32 => multiply(micro::integers(), a, b, out.cast(), watch),
             DType::I64 | DType::U64 => multiply(&micro::U64, a, b, out.cast(), watch),
-            DType::I8 | DType::U8 => {
-                widened(micro::integers(), [a, b], (out, results), u32::from, |x| x as u8, watch)
-            }
-            DType::I16 | DType::U16 => {
-                widened(micro::integers(), [a, b], (out, results), u32::from, |x| x as u16, watch)
-            }
-            DType::F16 => {
-                widened(singles, [a, b], (out, results), f16::to_f32, f16::from_f32, watch)
-            }
-            DType::BF16 => {
-                widened(singles, [a, b], (out, results), bf16::to_f32, bf16::from_f32, watch)
-            }
             DType::C64 => complex(singles, a, b, out.cast(), watch),
             DType::C128 => complex(doubles, a, b, out.cast(), watch),
             dtype => bail!(Type, "matmul does not accept {dtype}."),
@@ -88,31 +75,6 @@ impl Copied {
     /// `multiply` takes the type from its kernels, so the dtype is left as it was.
     fn at<'a, T>(&'a self, address: *mut T, x: &View<'_>) -> View<'a> {
         View { address: address.cast(), dtype: x.dtype, sizes: &self.sizes, strides: &self.strides }
-    }
-}
-
-unsafe fn widened<Narrow: Copy, T: Number>(
-    kernels: &'static Kernels<T>,
-    [a, b]: [&View<'_>; 2],
-    (out, results): (*mut u8, usize),
-    widen: impl Fn(Narrow) -> T,
-    narrow: impl Fn(T) -> Narrow,
-    watch: &Watch<'_>,
-) -> Result<()> {
-    let copy = |x: &View<'_>| -> Result<_> {
-        let layout = Copied::of(x, [1, 1]);
-        let (memory, start) = scratch::<T>(layout.source(x).elements())?;
-        layout.source(x).for_each(watch, |i, element| {
-            // SAFETY: the operand holds `Narrow`s, and the copy has room for each.
-            unsafe { *start.add(i) = widen(*element.cast()) }
-        })?;
-        Ok((layout, start, memory))
-    };
-    let (left, right, (_memory, product)) = (copy(a)?, copy(b)?, scratch::<T>(results)?);
-    // SAFETY: the copies have the operands' shapes, and both results have `results` elements.
-    unsafe {
-        multiply(kernels, &left.0.at(left.1, a), &right.0.at(right.1, b), product, watch)?;
-        in_pieces(results, 4, watch, |i| *out.cast::<Narrow>().add(i) = narrow(*product.add(i)))
     }
 }
 

@@ -121,12 +121,8 @@ fn portable_kernels() {
 #[test]
 fn other_dtypes() {
     let shapes = shapes(30);
-    check(DType::I8, &shapes, |[x, _]| x as i8, through_matmul);
-    check(DType::U16, &shapes, |[x, _]| x as u16, through_matmul);
     check(DType::I32, &shapes, |[x, _]| x as i32, through_matmul);
     check(DType::I64, &shapes, |[x, _]| x, through_matmul);
-    check(DType::F16, &shapes, |[x, _]| f16::from_f32(x as f32), through_matmul);
-    check(DType::BF16, &shapes, |[x, _]| bf16::from_f32(x as f32), through_matmul);
     check(DType::C64, &shapes, |x| x.map(|part| part as f32), through_matmul);
     check(DType::C128, &shapes, |x| x.map(|part| part as f64), through_matmul);
 }
