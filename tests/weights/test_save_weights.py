@@ -238,3 +238,10 @@ def test_folders_links_and_permissions(tmp_path, monkeypatch):
     fx.save_weights("link", 3)
     assert os.stat("bare").st_mode & 0o777 == 0o600
     assert [fx.load_weights(name) for name in ("home/new/w", "bare")] == [2, 3]
+
+
+def test_classes_of_a_notebook_whose_cell_was_run_again(kernel, path):
+    define = "class State(typing.NamedTuple): w: object"
+    kernel.run(f"import typing, ferrax as fx, numpy as np\nother = np.ones(3)\n{define}")
+    kernel.run(f"old = State(other)\nfx.save_weights({str(path)!r}, old)\n{define}")
+    assert kernel.run(f"type(fx.load_weights({str(path)!r})) is State").result == "True"

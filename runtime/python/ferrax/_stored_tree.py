@@ -120,12 +120,15 @@ def describe(tree: PyTree) -> tuple[str, dict[str, Array]]:
 
 
 def _known_named_tuple(name: str, fields: tuple[str, ...]) -> type | None:
-    """The newest such class in this process. Nothing is imported to find it."""
+    """The class that its module has under this name, else the newest.
+
+    Nothing is imported to find it.
+    """
     classes, found = [tuple], None
     for cls in classes:
         classes += type.__subclasses__(cls)
         if _class_name(cls) == name and getattr(cls, "_fields", None) == fields:
-            if cls in vars(sys.modules.get(cls.__module__, sys)).values():
+            if vars(sys.modules.get(cls.__module__, sys)).get(cls.__qualname__) is cls:
                 return cls
             found = cls
     return found
