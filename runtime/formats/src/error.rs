@@ -22,7 +22,13 @@ pub enum Cause {
     Invalid(String),
     /// No memory, or an error from the [`Host`](crate::Host).
     #[error(transparent)]
-    Runtime(#[from] ferrax_ir::Error),
+    Runtime(Box<ferrax_ir::Error>),
+}
+
+impl From<ferrax_ir::Error> for Cause {
+    fn from(error: ferrax_ir::Error) -> Self {
+        Self::Runtime(error.into())
+    }
 }
 
 impl From<io::Error> for Cause {

@@ -24,14 +24,14 @@ const LONGEST_MESSAGE: usize = 2000;
 /// Whatever the checks refuse is the file's fault, whichever class of error they give it.
 pub fn invalid(error: Error) -> Cause {
     match error {
-        Error::Host(_) | Error::OutOfMemory { .. } => Cause::Runtime(error),
+        Error::Host(_) | Error::OutOfMemory { .. } => error.into(),
         _ => Cause::Invalid(format!("{:.LONGEST_MESSAGE$}", error.to_string())),
     }
 }
 
 fn within<T>(place: impl FnOnce() -> String, result: Result<T>) -> Result<T> {
     result.map_err(|error| match invalid(error) {
-        Cause::Runtime(error) => error,
+        Cause::Runtime(error) => *error,
         why => Error::Value(format!("{:.100}: {why}", place())),
     })
 }

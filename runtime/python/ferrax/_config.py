@@ -3,10 +3,13 @@
 import contextlib
 import os
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ferrax import _core
 from ferrax._devices import Device, get_device
+
+if TYPE_CHECKING:
+    from ferrax._types import DeviceSpec
 
 
 class _Choice(NamedTuple):
@@ -127,7 +130,7 @@ def enable_x64(new_val: bool = True) -> Override:
     return overriding("enable_x64", new_val)
 
 
-def default_device(new_val: Any) -> Override:
+def default_device(new_val: "DeviceSpec") -> Override:
     """In this block and thread, put new arrays on a device named as for `get_device`."""
     return overriding("default_device", new_val)
 

@@ -5,9 +5,12 @@ import numbers
 import re
 import sys
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrax import _core
+
+if TYPE_CHECKING:
+    from ferrax._types import DeviceSpec
 
 
 class Device:
@@ -104,7 +107,7 @@ def _spelled(spec: Any) -> str | None:
     return None
 
 
-def get_device(spec: Any) -> Device:
+def get_device(spec: "DeviceSpec") -> Device:
     """The device that `spec` names.
 
     The CPU is "cpu", "native", "native:0", "@numpy", "@intel64", a negative integer, the module
@@ -113,8 +116,8 @@ def get_device(spec: Any) -> Device:
     """
     if isinstance(spec, Device):
         return spec
-    if hasattr(spec, "device_set") and len(spec.device_set) == 1:  # A sharding.
-        return get_device(*spec.device_set)
+    if len(members := list(getattr(spec, "device_set", ()))) == 1:  # A sharding.
+        return get_device(members[0])
     name = _spelled(spec)
     if name is None:
         raise TypeError(f'{spec!r} does not name a device.\nFix: use "cpu" or "cuda:0".')
@@ -184,7 +187,7 @@ def default_backend() -> str:
     return devices()[0].platform
 
 
-def place(x: _core.Array, device: Any) -> _core.Array:
+def place(x: _core.Array, device: "DeviceSpec") -> _core.Array:
     """Honour a `device=` argument."""
     if device is None:
         return x

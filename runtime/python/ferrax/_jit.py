@@ -20,6 +20,7 @@ from ferrax._sites import Subject, name_of
 from ferrax._staging import Flat, Staged, as_tuple, check_callable, stage
 from ferrax._transfer import bound_to
 from ferrax._tree_nodes import register_pytree_node
+from ferrax._types import DeviceSpec
 
 if TYPE_CHECKING:
     from ferrax import stages
@@ -330,7 +331,7 @@ def jit(  # type: ignore[misc]
     donate_argnums: Positions = None,
     donate_argnames: Names = None,
     input_signature: Sequence[Any] | None = None,
-    device: Any = None,
+    device: DeviceSpec = None,
     backend: str | None = None,
     in_shardings: Any = None,
     out_shardings: Any = None,

@@ -51,13 +51,11 @@ DTypeSpec: TypeAlias = DTypeLike
 Shape: TypeAlias = tuple[int, ...]
 ShapeSpec: TypeAlias = int | Sequence[int]
 """One size or several."""
-ShapeLike: TypeAlias = ShapeSpec
 Axes: TypeAlias = int | Sequence[int] | None
 DeviceSpec: TypeAlias = (
     HasPlatform | HasDevices | str | int | ModuleType | tuple[str | ModuleType, int] | None
 )
 """Whatever `get_device` takes, or None for the default."""
-DeviceLike: TypeAlias = Any
 Initializer: TypeAlias = Callable[[Array, Shape, DType], ArrayLike] | Callable[[np.ndarray], object]
 """Returns an array for `(key, shape, dtype)`, or fills a NumPy array in place."""
 InitializerSpec: TypeAlias = Initializer | ArrayLike | None

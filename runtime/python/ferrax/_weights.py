@@ -75,7 +75,9 @@ def _placed(tree: Any, device: DeviceSpec) -> Any:
         return {key: _placed(value, device) for key, value in tree.items()}
     if isinstance(tree, list | tuple):
         return type(tree)(_placed(item, device) for item in tree)
-    return place(tree, device) if isinstance(tree, _core.Array) else tree
+    if not isinstance(tree, _core.Array):
+        return tree
+    return _core.to_default_device(tree) if device is None else place(tree, device)
 
 
 def _shaped_like(like: PyTree, stored: Any, path: str) -> PyTree:

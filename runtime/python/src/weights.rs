@@ -9,7 +9,7 @@ use ferrax_formats::{Cause, Error, Metadata, safetensors};
 use ferrax_runtime::ir::{self, Buffer, Device, Value};
 use ferrax_runtime::{Host, state, unlocked};
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyMemoryError, PyOSError, PyValueError};
+use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
 
@@ -55,8 +55,7 @@ impl From<Error> for Failure {
             }
             .into(),
             Cause::Invalid(_) => PyValueError::new_err(message).into(),
-            Cause::Runtime(ir::Error::OutOfMemory { .. }) => PyMemoryError::new_err(message).into(),
-            Cause::Runtime(cause) => cause.into(),
+            Cause::Runtime(cause) => (*cause).into(),
         }
     }
 }

@@ -108,7 +108,7 @@ impl Resolver<'_, '_> {
             "the pickle repeats its containers to over {MOST_REPEATS} more items, which is the limit."
         );
         self.visits_left -= 1;
-        if self.visits_left % 4096 == 0 {
+        if self.visits_left.is_multiple_of(4096) {
             self.loading.host.poll()?;
         }
         self.path.push(step);
