@@ -52,6 +52,12 @@ def check_pretrained_gpt2(shown):
     assert shown["stdout"].count(greedy) == 1
 
 
+def check_saving_a_model(shown):
+    assert percentage("accuracy", shown) > 95
+    gaps = re.findall(r"largest difference (\S+)", shown["stdout"])
+    assert len(gaps) == 3 and max(map(float, gaps)) < 1e-5
+
+
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_notebook(path):
     shown = outputs_of(path.name)

@@ -1,10 +1,12 @@
 //! What a Program asks of its feeds.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrax_ir::primitives::{Callback, Convert, Opaque};
-use ferrax_ir::{Atom, Program, Result, Type, ensure, inline_bodies};
+use ferrax_ir::primitives::{Callback, Convert};
+use ferrax_ir::{Atom, Equation, Program, Result, Type, ensure, inline_bodies};
+use ferrax_trees::{Forest, Predict};
 
 /// Checks arrays against the feeds that they are for, and blames a feed by its name.
 pub fn check_feeds(feeds: &[(&str, Type)], given: &[&Type]) -> Result<()> {
@@ -29,19 +31,24 @@ pub fn check_feeds(feeds: &[(&str, Type)], given: &[&Type]) -> Result<()> {
     Ok(())
 }
 
-/// The opaque operations whose first operand is an input of `program`, in any dtype.
-pub fn readers(program: &Program, input: usize) -> Result<Vec<Arc<dyn Opaque>>> {
-    let program = inline_bodies(program)?;
-    let mut aliases: Vec<_> = program.inputs.get(input).copied().into_iter().collect();
-    let mut found = Vec::new();
-    for equation in &program.equations {
-        if !equation.inputs.first().and_then(Atom::var).is_some_and(|var| aliases.contains(&var)) {
-            continue;
+/// The forests that take an input of `program` as their table, and so have a schema for it.
+pub fn forests_of(program: &Program, input: usize) -> Result<Arc<Vec<Arc<Forest>>>> {
+    let find = || {
+        let program = inline_bodies(program)?;
+        let mut aliases: Vec<_> = program.inputs.get(input).copied().into_iter().collect();
+        let mut found = Vec::new();
+        for Equation { op, inputs, outputs, .. } in &program.equations {
+            if !inputs.first().and_then(Atom::var).is_some_and(|var| aliases.contains(&var)) {
+                continue;
+            }
+            if op.downcast::<Convert>().is_some() {
+                aliases.push(outputs[0]);
+            }
+            let code = op.downcast::<Callback>().map(|call| &**call.function.get() as &dyn Any);
+            let predict = code.and_then(<dyn Any>::downcast_ref::<Predict>);
+            found.extend(predict.filter(|p| !p.is_sparse).map(|p| p.forest.clone()));
         }
-        if equation.op.downcast::<Convert>().is_some() {
-            aliases.push(equation.outputs[0]);
-        }
-        found.extend(equation.op.downcast::<Callback>().map(|call| call.function.get().clone()));
-    }
-    Ok(found)
+        Ok(found)
+    };
+    program.derived(("forests_of", input), find, |_| true)
 }

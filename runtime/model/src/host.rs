@@ -21,9 +21,27 @@ impl ferrax_linalg::Host for Runtime {
     }
 }
 
+impl ferrax_trees::Host for Runtime {
+    fn dense(&self, value: Value) -> Result<Value> {
+        ferrax_formats::Host::dense(self, &value)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        ferrax_linalg::Host::allocate(self, bytes)
+    }
+
+    fn poll(&self) -> Result<()> {
+        ferrax_runtime::poll()
+    }
+
+    fn share(&self, tasks: usize, task: &ferrax_trees::Task<'_>) -> Result<()> {
+        ferrax_runtime::share(tasks, task)
+    }
+}
+
 impl ferrax_formats::Host for Runtime {
     fn dense(&self, value: &Value) -> Result<Value> {
-        ferrax_runtime::dense(value.clone())
+        ferrax_runtime::dense(ferrax_runtime::to_host(value.clone())?)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {

@@ -37,7 +37,7 @@ mod size;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-pub use feeds::{check_feeds, readers};
+pub use feeds::{check_feeds, forests_of};
 use ferrax_formats::At;
 use ferrax_ir::primitives::Call;
 use ferrax_ir::{Array, Closed, Result, Type, Value, ensure, specialize};

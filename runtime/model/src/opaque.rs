@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use ferrax_ir::primitives::Opaque;
 use ferrax_ir::{Array, Cx, Result, Value, bail};
 use ferrax_linalg::{Factorization, Factorize, Fourier, Signal, TriangularSolve};
+use ferrax_trees::Predict;
 use serde_json::{Map, Value as Json};
 
 use crate::Runtime;
@@ -58,7 +59,8 @@ const fn kind<T: Saved>() -> Kind {
     Kind { name: T::NAME, save: |code| code.downcast_ref().map(T::save), load: T::load }
 }
 
-const KINDS: &[Kind] = &[kind::<Factorize>(), kind::<Fourier>(), kind::<TriangularSolve>()];
+const KINDS: &[Kind] =
+    &[kind::<Factorize>(), kind::<Fourier>(), kind::<Predict>(), kind::<TriangularSolve>()];
 
 pub fn find(name: &str) -> Option<&'static Kind> {
     KINDS.iter().find(|kind| kind.name == name)
@@ -142,5 +144,26 @@ impl Saved for TriangularSolve {
         })?;
         let [a, b] = node.exactly()?;
         Ok(vec![solve.bind(node.cx, a, b)?])
+    }
+}
+
+impl Saved for Predict {
+    const NAME: &'static str = "forest";
+
+    fn save(&self) -> Result<Parts> {
+        Self::save(self)
+    }
+
+    fn load(node: Loading<'_>) -> Result<Vec<Array>> {
+        const ATTRIBUTES: &str = "link sparse features feature_names feature_types categories";
+        const TENSORS: &str = "start tree_nodes tree_output left feature threshold flags \
+            category_count categories leaf_values";
+        let attributes = node.attributes.keys().map(|name| (name, ATTRIBUTES));
+        for (name, known) in attributes.chain(node.tensors.keys().map(|role| (role, TENSORS))) {
+            if !known.split(' ').any(|known| known == name) {
+                bail!(Value, "a forest has nothing called `{name}`.");
+            }
+        }
+        Self::load(node.attributes, node.tensors, &Runtime)?.bind(node.cx, node.operands)
     }
 }

@@ -135,6 +135,8 @@ def load_inference_model(
     _check_keywords("load_inference_model", unknown, "device")
     path, device = _to_prefix(prefix), None if device is None else get_device(device)
     model, feed_names, fetch_names = _core.load_model(path)
+    if device is None:
+        model = model.capturing([_core.to_default_device(array) for array in model.captured])
     out_tree = _tree.structure(0 if len(fetch_names) == 1 else tuple(fetch_names))
     staged = Staged(placed(model, device), out_tree, [], [])
     feeds = list(zip(feed_names, model.in_types, strict=True))

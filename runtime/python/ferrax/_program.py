@@ -42,7 +42,7 @@ class Function(NamedTuple):
             leaves = self.in_tree.flatten_up_to((*args, *(kwargs[name] for name in rest)))
         except ValueError as error:
             raise FeedError(f"the arguments do not fit the Program's: {error}") from None
-        arrays = to_feeds(self.feeds, leaves)
+        arrays = to_feeds(self.feeds, leaves, self.staged.program, range(len(leaves)))
         if device is not None:
             arrays = [place(array, device) for array in arrays]
         return self.staged.out_tree.unflatten(self.staged(arrays))
@@ -149,7 +149,8 @@ class Program:
         feeds = [(name, symbol.aval) for name, symbol in inputs if isinstance(name, str)]
         if missing := [name for name, _ in feeds if name not in feed]:
             raise FeedError(f"the fetches need the feeds {missing}, but got only {list(feed)}.")
-        arrays = to_feeds(feeds, [feed[name] for name, _ in feeds])
+        positions = [at for at, (source, _) in enumerate(inputs) if isinstance(source, str)]
+        arrays = to_feeds(feeds, [feed[name] for name, _ in feeds], program, positions)
         given = iter(arrays if device is None else [place(array, device) for array in arrays])
         with outside_guard():
             results = program.call(
@@ -280,9 +281,6 @@ def trace_program(fun: Callable[..., Any], /, *specs: PyTree) -> Program:
         spec.name if isinstance(spec, Spec) and spec.name else name
         for spec, name in zip(specs, parameter_names(fun, len(specs)), strict=True)
     ]
-    if isinstance(fun, Program) and len(fun._callable().parameters) == len(specs):
-        inherited = zip(specs, fun._callable().parameters, strict=True)
-        parameters = [(isinstance(spec, Spec) and spec.name) or name for spec, name in inherited]
     feeds = [
         _feed_for(leaf, path)
         for leaf, path in zip(leaves, _tree.leaf_names(parameters, in_tree.children()), strict=True)

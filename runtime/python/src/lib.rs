@@ -42,7 +42,7 @@ mod _core {
         },
         jit::{Dispatcher, Guards, end_epoch, same_static},
         linalg::{factorize, fourier, triangular_solve},
-        model::{Graph, check_feeds, is_static, load_model, save_model},
+        model::{Graph, check_feeds, forests_of, is_static, load_model, save_model},
         probe::{
             finder_setting, profile_clock, set_finder, set_progress, start_profile, stop_profile,
         },

@@ -13,6 +13,7 @@ use crate::context::{current, user_site};
 use crate::error::Outcome;
 use crate::program::Program;
 use crate::transform::Described;
+use crate::trees::Forest;
 use crate::types::ArrayType;
 
 /// A Program that operations on its symbols add to, wherever they happen.
@@ -77,6 +78,13 @@ pub fn check_feeds(feeds: Vec<(String, ArrayType)>, arrays: Vec<Operand>) -> Out
     let feeds: Vec<_> = feeds.iter().map(|(name, ty)| (name.as_str(), ty.0.clone())).collect();
     let given: Vec<_> = arrays.iter().map(|array| array.0.ty()).collect();
     Ok(ferrax_model::check_feeds(&feeds, &given)?)
+}
+
+/// The forests that take an argument of `program` as their table.
+#[pyfunction]
+pub fn forests_of(program: &Program, argument: usize) -> Outcome<Vec<Forest>> {
+    let found = ferrax_model::forests_of(&program.0.program, program.0.captured.len() + argument)?;
+    Ok(found.iter().cloned().map(Forest).collect())
 }
 
 #[pyfunction]

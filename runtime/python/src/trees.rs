@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrax_runtime::ir::{self, Array, Buffer, DType, Device, Kinds, Value, bail, ensure};
+use ferrax_model::Runtime;
+use ferrax_runtime::ir::{self, Array, DType, Device, Kinds, bail, ensure};
 use ferrax_runtime::{Phase, unlocked};
-use ferrax_trees::{Dense, Kind, Labels, Link, Node, Predict, Task, Test, Tree};
+use ferrax_trees::{Dense, Kind, Labels, Link, Node, Predict, Test, Tree};
 use pyo3::IntoPyObjectExt;
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
@@ -16,26 +17,6 @@ use crate::error::Outcome;
 
 /// With less work than this, releasing the GIL would be a large share of a prediction.
 const UNLOCKED_WORK: u64 = 100_000;
-
-pub struct Runtime;
-
-impl ferrax_trees::Host for Runtime {
-    fn dense(&self, value: Value) -> ir::Result<Value> {
-        ferrax_runtime::dense(value)
-    }
-
-    fn allocate(&self, bytes: usize) -> ir::Result<Buffer> {
-        ferrax_runtime::backend(Device::Cpu)?.allocate(bytes)
-    }
-
-    fn poll(&self) -> ir::Result<()> {
-        ferrax_runtime::poll()
-    }
-
-    fn share(&self, tasks: usize, task: &Task<'_>) -> ir::Result<()> {
-        ferrax_runtime::share(tasks, task)
-    }
-}
 
 #[pyclass(frozen, module = "ferrax._core")]
 pub struct Forest(pub Arc<ferrax_trees::Forest>);

@@ -1,44 +1,19 @@
 //! Weight files.
 
-use std::cell::Cell;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use ferrax_formats::weights::{self, Options, Tree};
 use ferrax_formats::{Cause, Error, Metadata, safetensors};
-use ferrax_runtime::ir::{self, Buffer, Device, Value};
-use ferrax_runtime::{Host, state, unlocked};
+use ferrax_model::Runtime;
+use ferrax_runtime::ir;
+use ferrax_runtime::{state, unlocked};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
 
 use crate::array::{Operand, Wrapped};
-use crate::context::Interpreter;
 use crate::error::{Failure, Outcome};
-
-/// The runtime, as readers and writers of files see it.
-pub struct Files;
-
-impl ferrax_formats::Host for Files {
-    fn allocate(&self, bytes: usize) -> ir::Result<Buffer> {
-        ferrax_runtime::backend(Device::Cpu)?.allocate(bytes)
-    }
-
-    fn dense(&self, value: &Value) -> ir::Result<Value> {
-        ferrax_runtime::dense(value.clone())
-    }
-
-    fn poll(&self) -> ir::Result<()> {
-        // Polling takes the GIL, which a busy thread gives up only every 5 ms.
-        thread_local!(static LAST: Cell<Instant> = Cell::new(Instant::now()));
-        if LAST.get().elapsed() < Duration::from_millis(20) {
-            return Ok(());
-        }
-        LAST.set(Instant::now());
-        Interpreter.poll()
-    }
-}
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -93,7 +68,7 @@ pub fn read_weights(
     max_bytes: Option<u64>,
 ) -> Outcome<(Bound<'_, PyAny>, Metadata, Vec<String>)> {
     let options = Options { x64: state::resolved()?.x64(), max_bytes };
-    let loaded = unlocked(|| weights::load(&path, options, &Files))?;
+    let loaded = unlocked(|| weights::load(&path, options, &Runtime))?;
     Ok((to_python(py, loaded.tree)?, loaded.metadata, loaded.rounded))
 }
 
@@ -105,5 +80,5 @@ pub fn write_weights(
 ) -> Outcome<()> {
     let values = arrays.into_iter().map(|(name, array)| Ok((name, array.0.into_value()?)));
     let values = values.collect::<ir::Result<Vec<_>>>()?;
-    Ok(unlocked(|| safetensors::stage(&path, &values, &metadata, &Files)?.commit())?)
+    Ok(unlocked(|| safetensors::stage(&path, &values, &metadata, &Runtime)?.commit())?)
 }
