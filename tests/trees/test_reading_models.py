@@ -115,8 +115,10 @@ def test_what_changed_after_version_3_2():
     same(load(model).predict([[0]]), [[3, 1]])
     model["version"] = [3, 4, 0]
     same(load(model).predict([[0]]), [[1, 3]])
-    body(model)["weight_drop"] = [0.5]
-    same(load(model).predict([[0]], output_margin=True), [[1.5, 1]])
+    for holder in (model["learner"]["gradient_booster"], body(model)):
+        holder["weight_drop"] = [0.5]
+        same(load(model).predict([[0]], output_margin=True), [[1.5, 1]])
+        del holder["weight_drop"]
     expectiles = load(by_hand(trees, objective="reg:expectileerror", base="[1,3]", outputs=2))
     close(expectiles.predict([[0]], iteration_range=(1, 1)), [[1, 3]])
     close(expectiles.predict([[0]]), [[4, 4 + np.log1p(np.expm1(2) * np.e)]])

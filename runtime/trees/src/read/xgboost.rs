@@ -81,7 +81,8 @@ fn booster(booster: Field<'_>) -> Result<(Field<'_>, Option<Field<'_>>)> {
     match booster.get("name")?.text()? {
         "gbtree" => {
             let model = booster.get("model")?;
-            Ok((model, model.optional("weight_drop")?))
+            // 3.3 keeps the weights beside the model, and 3.4 inside it.
+            Ok((model, booster.optional("weight_drop")?.or(model.optional("weight_drop")?)))
         }
         "dart" => Ok((booster.get("gbtree")?.get("model")?, Some(booster.get("weight_drop")?))),
         "gblinear" => bail!(
