@@ -31,6 +31,7 @@ def classes(rng):
 
 def sparse(rng):
     x = scipy.sparse.random_array((ROWS, 5_000), density=0.006, format="csr", dtype="f4", rng=rng)
+    x.data = np.ceil(3 * x.data)
     return scipy.sparse.csr_matrix(x), x @ rng.normal(size=5_000), None
 
 

@@ -4,9 +4,11 @@
 //! [sifted](sieve) through them, whichever should take less time. Both find the same leaves.
 
 mod keys;
+mod mask;
 mod sieve;
 #[cfg(test)]
 mod tests;
+mod unions;
 mod walk;
 
 use std::mem::MaybeUninit;
@@ -16,7 +18,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use ferrax_ir::Result;
 use keys::Columns;
 pub use keys::{Dense, Rows, Sparse};
-use sieve::{ROWS, Sieve};
+use mask::ROWS;
+use sieve::Sieve;
 use walk::{PATHS, Path, Walker};
 
 use crate::host::Pace;
@@ -250,7 +253,7 @@ impl<'a> Job<'a> {
                     }
                     (steps, has_sets) = (steps.max(outline.steps), has_sets | outline.has_sets);
                 }
-                let (keys, paths) = ((&keys[..], shift), (&mut paths, count));
+                let (keys, paths) = ((&keys[..], shift), &mut paths[..count]);
                 engine.walker.walk(keys, paths, (steps, has_sets), &mut payloads, spend)?;
                 for (tree, payloads) in trees.zip(payloads.chunks(rows)) {
                     self.add(tree, payloads.iter().copied(), sums, shift, spend)?;
@@ -261,10 +264,12 @@ impl<'a> Job<'a> {
         sieve.prepare(keys, masks);
         for tree in self.trees.clone() {
             let (top, outline) = (&sieve.tops[tree], &engine.outlines[tree]);
-            let (numbers, exits) = sieve.sift(top, masks);
-            let exits = numbers.iter().map(|number| exits[usize::from(*number)]);
-            if top.is_whole {
-                self.add(tree, exits, sums, ROWS.ilog2(), spend)?;
+            let (numbers, table) = sieve.sift(top, masks);
+            let exits = numbers.iter().map(|number| table[usize::from(*number)]);
+            if let (true, Some(output)) = (top.is_whole, outline.output) {
+                add_exits(&numbers, table, &mut sums.as_chunks_mut().0[output as usize]);
+            } else if top.is_whole {
+                self.add(tree, exits, sums, shift, spend)?;
             } else {
                 for ((row, path), node) in (0..).zip(&mut paths).zip(exits) {
                     *path = Path { node, row, slot: row };
@@ -272,7 +277,7 @@ impl<'a> Job<'a> {
                 let rest = (outline.steps.saturating_sub(7).max(2), outline.has_sets);
                 engine.walker.walk(
                     (keys, shift),
-                    (&mut paths, rows),
+                    &mut paths[..rows],
                     rest,
                     &mut payloads,
                     spend,
@@ -305,6 +310,15 @@ impl<'a> Job<'a> {
             sums.iter_mut().zip(leaves).for_each(|(sum, leaf)| *sum += leaf);
         }
         spend(sums.len() as u64)
+    }
+}
+
+/// Eight rows at a time, which makes the additions one vector's.
+#[inline(always)]
+fn add_exits(numbers: &[u8; ROWS], exits: &[u32; 256], sums: &mut [f32; ROWS]) {
+    for (sums, numbers) in sums.as_chunks_mut::<8>().0.iter_mut().zip(numbers.as_chunks::<8>().0) {
+        *sums =
+            std::array::from_fn(|at| sums[at] + f32::from_bits(exits[usize::from(numbers[at])]));
     }
 }
 

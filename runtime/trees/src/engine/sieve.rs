@@ -8,13 +8,14 @@
 //! The cost grows with a tree's size and not with its depth, so of a large tree only the top is
 //! sifted. Its exits are then nodes, from which the rows walk on.
 
-use std::ops::{BitAnd, BitOr, BitXor, Not, Range};
+use std::ops::Range;
 
 use super::keys::{Columns, MISSING_CATEGORY, MISSING_NUMBER, number_key};
+use super::mask::{Mask, ROWS};
+use super::unions::{Sets, Unions};
 use super::walk::payload;
 use crate::{Kind, Test, Tree};
 
-pub const ROWS: usize = 256;
 /// An exit's number is a byte.
 const MOST_SPLITS: usize = 255;
 /// Of a larger tree. A seventh level would cost as much to sift as to walk.
@@ -23,45 +24,6 @@ const TOP_SPLITS: usize = 127;
 const MOST_MASKS: usize = 1 << 20;
 /// The mask of no rows.
 const NONE: u32 = 0;
-
-/// Row `r` is bit `r / 32` of byte `r % 32`, which is where a transposition of bits leaves it.
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(32))]
-pub struct Mask([u64; 4]);
-
-macro_rules! operators {
-    ($($name:ident $method:ident),*) => {$(
-        impl $name for Mask {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                let (a, b) = (self.0, other.0);
-                Self([a[0].$method(b[0]), a[1].$method(b[1]), a[2].$method(b[2]), a[3].$method(b[3])])
-            }
-        }
-    )*};
-}
-
-operators!(BitAnd bitand, BitOr bitor, BitXor bitxor);
-
-impl Not for Mask {
-    type Output = Self;
-
-    #[inline(always)]
-    fn not(self) -> Self {
-        self ^ Self::ALL
-    }
-}
-
-impl Mask {
-    const ALL: Self = Self([u64::MAX; 4]);
-
-    #[inline(always)]
-    fn add(&mut self, row: usize) {
-        bytemuck::cast_mut::<_, [u8; 32]>(&mut self.0)[row % 32] |= 1 << (row / 32);
-    }
-}
 
 /// The masks of one column, from `first` on.
 enum Bins {
@@ -94,8 +56,7 @@ pub struct Top {
 #[derive(Default)]
 pub struct Sieve {
     columns: Vec<(usize, Bins)>,
-    /// A mask for each split on a category, and the bins that it joins.
-    unions: Vec<(usize, Vec<u32>)>,
+    unions: Unions,
     masks: usize,
     parts: Vec<Part>,
     toggles: Vec<u16>,
@@ -148,7 +109,7 @@ impl Sieve {
         }
         let mut flips: Vec<u8> = (1..=u8::MAX).collect();
         flips.sort_by_key(|flip| flip.count_ones());
-        let mut root = 0;
+        let (mut root, mut sets) = (0, Sets::default());
         for tree in trees {
             let first_part = sieve.parts.len();
             for (node, split) in sifted(tree) {
@@ -162,18 +123,24 @@ impl Sieve {
                     }
                     Test::Among(codes) => {
                         let missing = (!split.missing_left).then_some(MISSING_CATEGORY);
-                        let keys = codes.iter().map(|code| code + 1).chain(missing);
-                        (sieve.add_union(keys.map(|key| first + key).collect()), NONE)
+                        let keys = missing.into_iter().chain(codes.iter().map(|code| code + 1));
+                        let bins: Vec<_> = keys.map(|key| first + key).collect();
+                        (sets.add(&bins, &mut sieve.masks), NONE)
                     }
                 };
                 sieve.parts.push(Part { node: node as u32, test, unless });
             }
             sieve.add_top(tree, root, first_part, &flips);
             root += tree.nodes.len() as u32;
+            if sieve.masks > MOST_MASKS {
+                return None;
+            }
         }
+        sieve.unions = sets.finish();
+        sieve.cost += sieve.unions.cost();
         // So that any byte is a valid index into the exits of any tree.
         sieve.exits.extend([0; 256]);
-        (sieve.masks <= MOST_MASKS).then_some(sieve)
+        Some(sieve)
     }
 
     fn add_column(&mut self, column: usize, keys: &[u32], is_number: bool) {
@@ -183,7 +150,8 @@ impl Sieve {
             let levels = count.ilog2() + 1;
             let at_position = |position: usize| {
                 let level = position.max(1).ilog2();
-                let rank = ((2 * (position.max(1) - (1 << level)) + 1) << (levels - 1 - level)) - 1;
+                let from_left = position.max(1) - (1 << level);
+                let rank = ((2 * from_left + 1) << (levels - 1 - level)) - 1;
                 keys.get(rank).copied().unwrap_or(MISSING_NUMBER)
             };
             let thresholds = (0..1 << levels).map(at_position).collect();
@@ -194,16 +162,6 @@ impl Sieve {
         self.columns.push((column, bins));
         self.masks += masks;
         self.cost += (ROWS * (levels as usize + 3) + 3 * masks) as u64;
-    }
-
-    fn add_union(&mut self, bins: Vec<u32>) -> u32 {
-        if let [only] = bins[..] {
-            return only;
-        }
-        self.cost += 10 + bins.len() as u64;
-        self.unions.push((self.masks, bins));
-        self.masks += 1;
-        self.masks as u32 - 1
     }
 
     /// A left child has its parent's number. A right child gets a free one that differs in few
@@ -265,9 +223,7 @@ impl Sieve {
                 }
             }
         }
-        for (at, bins) in &self.unions {
-            masks[*at] = bins.iter().fold(Mask::default(), |all, bin| all | masks[*bin as usize]);
-        }
+        self.unions.fill(masks);
     }
 
     /// For each row the number of its exit, and for each number the exit.
@@ -292,28 +248,11 @@ impl Sieve {
             total = total ^ reach[usize::from(*node) % 512];
             *sum = total;
         }
-        let mut bits = [[0; 4]; 8];
+        let mut bits = [Mask::default(); 8];
         for (bit, ends) in bits.iter_mut().zip(top.ends.windows(2)) {
-            *bit = (running[usize::from(ends[0])] ^ running[usize::from(ends[1])]).0;
+            *bit = running[usize::from(ends[0])] ^ running[usize::from(ends[1])];
         }
-        transpose::<4>(&mut bits, 0x0f);
-        transpose::<2>(&mut bits, 0x33);
-        transpose::<1>(&mut bits, 0x55);
-        (bytemuck::cast(bits), self.exits[top.exits..].first_chunk().expect("exits are padded"))
-    }
-}
-
-/// One of the three stages that transpose the 8 × 8 bits at each byte position of eight masks.
-#[inline(always)]
-fn transpose<const GAP: usize>(masks: &mut [[u64; 4]; 8], low_bits: u8) {
-    let low_bits = u64::from_ne_bytes([low_bits; 8]);
-    for pair in 0..4 {
-        let first = pair / GAP * 2 * GAP + pair % GAP;
-        for word in 0..4 {
-            let differing = ((masks[first][word] >> GAP) ^ masks[first + GAP][word]) & low_bits;
-            masks[first][word] ^= differing << GAP;
-            masks[first + GAP][word] ^= differing;
-        }
+        (Mask::to_bytes(&bits), self.exits[top.exits..].first_chunk().expect("exits are padded"))
     }
 }
 
@@ -325,7 +264,7 @@ fn missing_rows(keys: &[u32; ROWS]) -> Mask {
             *byte |= u32::from(*key == MISSING_NUMBER) << bit;
         }
     }
-    Mask(bytemuck::cast::<[u8; 32], _>(std::array::from_fn(|at| bytes[at] as u8)))
+    Mask::from_bytes(std::array::from_fn(|at| bytes[at] as u8))
 }
 
 #[inline(always)]

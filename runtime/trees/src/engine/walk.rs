@@ -1,6 +1,6 @@
 //! Walking down trees without branches, many paths at a time.
 //!
-//! A step waits on two loads, so eight independent paths go side by side: those of several rows, or
+//! A step waits on two loads, so independent paths each take one in turn: those of several rows, or
 //! of one row in several trees. Every few steps the finished ones drop out, which makes an
 //! unbalanced tree cost what its paths do.
 
@@ -12,7 +12,6 @@ use crate::{Kind, Spend, Test, Tree};
 
 /// The most paths in one walk.
 pub const PATHS: usize = 256;
-const ABREAST: usize = 8;
 const STEPS_BETWEEN_CHECKS: u32 = 3;
 const BY_SET: u32 = 1 << 31;
 
@@ -111,47 +110,41 @@ impl Walker {
         Ok(Self { steps, sets, columns: columns.count().max(1) })
     }
 
-    /// Follows the first `count` paths to their leaves, taking `first_steps` before looking.
+    /// Follows `paths` to their leaves, taking `steps` before looking which have arrived. Without
+    /// `has_sets`, their trees must have no split on a category.
     #[inline(always)]
     pub fn walk(
         &self,
         (keys, shift): (&[u32], u32),
-        (paths, mut count): (&mut [Path; PATHS], usize),
+        mut paths: &mut [Path],
         (mut steps, has_sets): (u32, bool),
         payloads: &mut [u32; PATHS],
         spend: &Spend<'_>,
     ) -> Result<()> {
-        // The paths that pad a group repeat the first, and later ones that have been here.
-        let (padded, first) = (count.next_multiple_of(ABREAST), paths[0]);
-        paths[count..padded].fill(first);
         let is_valid = |path: &Path| {
             (path.node < self.steps.len() as u32) & (u32::from(path.row) >> shift == 0)
         };
-        assert!(
-            paths[..padded]
-                .iter()
-                .fold(keys.len() >= self.columns << shift, |all, x| all & is_valid(x))
-        );
-        while count > 0 {
-            for group in &mut paths.as_chunks_mut().0[..count.div_ceil(ABREAST)] {
+        assert!(paths.iter().fold(keys.len() >= self.columns << shift, |all, x| all & is_valid(x)));
+        while !paths.is_empty() {
+            for _ in 0..steps {
                 // SAFETY: the keys and the paths were just checked, and steps keep a path valid.
                 unsafe {
                     match has_sets {
-                        true => self.advance::<true>(keys, shift, group, steps),
-                        false => self.advance::<false>(keys, shift, group, steps),
+                        true => self.advance::<true>(keys, shift, paths),
+                        false => self.advance::<false>(keys, shift, paths),
                     }
                 }
             }
-            spend(count as u64 * u64::from(steps) * 4)?;
+            spend(paths.len() as u64 * u64::from(steps) * 4)?;
             let mut kept = 0;
-            for at in 0..count {
-                let path = paths[at % PATHS];
+            for at in 0..paths.len() {
+                let path = paths[at];
                 let step = &self.steps[path.node as usize];
                 payloads[path.slot as usize % PATHS] = step.low;
-                paths[kept % PATHS] = path;
+                paths[kept] = path;
                 kept += usize::from(step.span != 0);
             }
-            (count, steps) = (kept, STEPS_BETWEEN_CHECKS);
+            (paths, steps) = (&mut paths[..kept], STEPS_BETWEEN_CHECKS);
         }
         Ok(())
     }
@@ -160,34 +153,33 @@ impl Walker {
     /// `keys` must have `1 << shift` rows for every column, and each path must name one of those
     /// rows and a node. Without `SETS`, no path may meet a split on a category.
     #[inline(always)]
-    unsafe fn advance<const SETS: bool>(
-        &self,
-        keys: &[u32],
-        shift: u32,
-        paths: &mut [Path; ABREAST],
-        steps: u32,
-    ) {
-        let mut nodes: [usize; ABREAST] = std::array::from_fn(|at| paths[at].node as usize);
-        let rows: [_; ABREAST] =
-            std::array::from_fn(|at| keys.as_ptr().wrapping_add(paths[at].row.into()));
-        for _ in 0..steps {
-            for (node, row) in nodes.iter_mut().zip(&rows) {
-                // SAFETY: the caller vouches for the start, and `new` for all that a step names.
-                unsafe {
-                    let step = self.steps.get_unchecked(*node);
-                    let column = if SETS { step.column & !BY_SET } else { step.column };
-                    let key = *row.add((column as usize) << shift);
-                    let mut right = u32::from(key.wrapping_sub(step.low) < step.span);
-                    if SETS {
-                        let by_set = (step.column as i32 >> 31) as u32;
-                        let bit = step.low.wrapping_add(key.min(step.span)) & by_set;
-                        let is_in = (self.sets.get_unchecked(bit as usize / 32) >> (bit % 32)) & 1;
-                        right = (right & !by_set) | is_in;
-                    }
-                    *node = step.left as usize + right as usize;
+    unsafe fn advance<const SETS: bool>(&self, keys: &[u32], shift: u32, paths: &mut [Path]) {
+        let (steps, sets) = (&self.steps[..], &self.sets[..]);
+        for path in paths {
+            // SAFETY: the caller vouches for the path, and `new` for all that a step names.
+            unsafe {
+                let step = steps.get_unchecked(path.node as usize);
+                let column = if SETS { step.column & !BY_SET } else { step.column };
+                let key = *keys.get_unchecked(((column as usize) << shift) + path.row as usize);
+                let mut right = u32::from(key.wrapping_sub(step.low) < step.span);
+                if SETS {
+                    let by_set = (step.column as i32 >> 31) as u32;
+                    let bit = step.low.wrapping_add(key.min(step.span)) & by_set;
+                    let is_in = (sets.get_unchecked(bit as usize / 32) >> (bit % 32)) & 1;
+                    right = (right & !by_set) | is_in;
                 }
+                path.node = step.left + right;
+                prefetch(steps.as_ptr().add(path.node as usize));
             }
         }
-        paths.iter_mut().zip(nodes).for_each(|(path, node)| path.node = node as u32);
+    }
+}
+
+#[inline(always)]
+fn prefetch(_step: *const Step) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that cannot fault, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(_step.cast(), std::arch::x86_64::_MM_HINT_T0);
     }
 }
