@@ -150,6 +150,7 @@ def test_a_changed_source_is_noticed(path):
 
 
 def test_sizes():
+    assert [len(batch) for batch in batches(batches(np.eye(5), 2), 3)] == [3, 2]
     assert list(batches(np.zeros((0, 2)), 3)) == []
     assert [len(batch) for batch in batches([[1, 2]] * 4, 2)] == [2, 2]
     with pytest.raises(ValueError, match="positive"):

@@ -112,6 +112,7 @@ SETTLED = [
     ("a\tb\n1,234\t1\n", 'line 2: "1,234"', {"decimal": ","}, [[1.234, 1]]),
     ("a;b\n1,234;0.5\n", 'line 2: "1,234"', {"decimal": "."}, [[1234, 0.5]]),
     ("a,b\n1,2\n-,4\n", 'line 3: column "a" .* "-"', {"missing": "-"}, [[1, 2], [nan, 4]]),
+    ("0.5,-\n1,2\n3,4\n", 'line 1: .* "-"', {"missing": "-"}, [[0.5, nan], [1, 2], [3, 4]]),
     ("a,b\ncm,kg\n1,2\n", 'line 2: .* "cm"', {"skip_lines": [2]}, [[1, 2]]),
     ("a,b\n1,2\nSource: us\n", "line 3: .* 1 of .* 2", {"skip_lines": [3]}, [[1, 2]]),
     ("a,b\n1,2\n3+,4\n", 'line 3: .* "3\\+"', {"feature_types": {"a": "c"}}, [[0, 2], [1, 4]]),

@@ -41,7 +41,8 @@ def test_users_text_stays_text():
 
 def test_the_display_is_bounded_and_survives_emptiness():
     wide = table(np.random.default_rng(0).normal(size=(100, 500)))
-    assert len(wide._repr_html_()) < 22_000 and "476 more columns" in wide._repr_html_()
+    assert len(wide._repr_html_()) < 22_000 and "485 more columns" in wide._repr_html_()
+    assert wide[:, :40]._repr_html_().count("<img") == 40
     assert len(repr(wide).splitlines()) == 10
     empty = table(pd.DataFrame({"c": pd.Categorical(["a"]), "x": [np.nan]}))
     for t in (empty, empty[:0], empty.select(), table(sp.csr_array((3, 10**9)))):

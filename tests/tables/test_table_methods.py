@@ -98,13 +98,16 @@ def test_rounding_an_integer_is_never_silent():
     for source in (np.array([[2**24 + 1]]), sp.csr_array([[2**24 + 1]])):
         with pytest.warns(UserWarning, match="16777217"):
             np.asarray(table(source))
+    with pytest.warns(UserWarning, match="16777217"):
+        np.asarray(table(np.array([[2**24 + 1, 0]]), label=1, missing=0))
     with pytest.warns(UserWarning, match="too large for float32"):
         np.asarray(table([[1e39, 1]]))
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_float_type_accepts_rounding():
-    assert table([[2**24 + 1]], feature_types=["float"]).values[0, 0] == 2**24
+    for make in (list, np.array, sp.csr_array):
+        assert table(make([[2**24 + 1]]), feature_types=["float"]).values[0, 0] == 2**24
 
 
 def test_recoding_goes_by_label():

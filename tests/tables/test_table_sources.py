@@ -192,6 +192,8 @@ def test_a_plain_array_holds_codes():
     assert (t.categories, t.column(2).tolist()) == ({}, [0, 6])
     with pytest.raises(ValueError, match=r"codes, but one is 0\.5"):
         table([[0.5]], feature_types=["c"])
+    with pytest.raises(ValueError, match=r"column 1 .* but one is 0\.5"):
+        table(sp.csr_array([[0.25, 0.5]]), feature_types=["q", "c"])
 
 
 def test_strings_and_dates_are_read_when_their_type_is_given():
@@ -211,5 +213,5 @@ def test_the_label_is_taken_out_and_follows_the_rows():
     assert (t.feature_names, t.feature_types) == (("b", "a"), ("q", "int"))
     assert (t[1:].label.tolist(), t.label_categories) == ([1, 0], ("no", "yes"))
     assert table(GRID, label=-1, missing=0).label.tolist() == [0, 6]
-    assert table(sp.csr_array(GRID), label=0).label.tolist() == [1, 4]
+    assert table(sp.csr_array(GRID), label=0, missing=1).label.tolist() == [1, 4]
     assert table(GRID).label is None

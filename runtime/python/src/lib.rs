@@ -51,7 +51,10 @@ mod _core {
             choice, on_thread_init, phase_times, read_state, set_choice, set_default_device,
             set_extra_jit_context, set_post_hook, stats,
         },
-        tables::{ArrowReader, DelimitedLayout, DelimitedReader, LibsvmReader, summarize_column},
+        tables::{
+            ArrowReader, DelimitedLayout, DelimitedReader, LibsvmReader, count_codes,
+            summarize_column,
+        },
         transform::{
             associative_scan, cond, jvp, linearize, record, scan, trace, vmap, while_loop,
         },

@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 use std::sync::{Mutex, PoisonError};
 
 use ferrax_display::summary::{Number, Tally};
-use ferrax_display::{Elements, HostArray, Reading, summarize};
+use ferrax_display::{Elements, HostArray, Reading, sparkline_html, summarize};
 use ferrax_runtime::ir::{Buffer, DType, Device, Shape, Type, Value, bail};
 use ferrax_runtime::{cpu::thread_count, dense};
 use ferrax_tables::{
@@ -230,41 +230,50 @@ impl ArrowReader {
     }
 }
 
-/// Min, mean, max and a histogram of the finite values, then counts of NaN and infinity. With
-/// `categories`, the values are codes and the histogram counts each.
+/// How often each of these many codes occurs.
+#[pyfunction]
+pub fn count_codes(py: Python<'_>, column: Operand, categories: usize) -> Outcome<Vec<usize>> {
+    let value = dense(column.0.into_value()?)?;
+    let codes = doubles(&value)?;
+    Ok(py.detach(|| {
+        let mut counts = vec![0; categories];
+        for code in codes.iter().filter(|code| (0.0..categories as f64).contains(code)) {
+            counts[*code as usize] += 1;
+        }
+        counts
+    }))
+}
+
+/// Min, mean and max of the finite values, their histogram as HTML, and counts of NaN and infinity.
 #[pyfunction]
 pub fn summarize_column(
     py: Python<'_>,
     column: Operand,
-    categories: Option<usize>,
-) -> Outcome<(Option<[f64; 3]>, Vec<usize>, usize, usize)> {
+) -> Outcome<(Option<[f64; 3]>, String, usize, usize)> {
     let value = dense(column.0.into_value()?)?;
-    let bytes = value.as_bytes().filter(|_| value.ty().dtype == DType::F64);
-    let Some(Ok(values)) = bytes.map(bytemuck::try_cast_slice::<u8, f64>) else {
-        bail!(Type, "a column to summarize must be float64 on the host.")
-    };
+    let values = doubles(&value)?;
     Ok(py.detach(|| {
-        if let Some(categories) = categories {
-            let mut counts = vec![0; categories];
-            for code in values.iter().filter(|code| (0.0..categories as f64).contains(code)) {
-                counts[*code as usize] += 1;
-            }
-            let missing = values.len() - counts.iter().sum::<usize>();
-            return (None, counts, missing, 0);
-        }
         let (shape, elements) = (&[values.len()], Elements::F64(values));
         let array = HostArray { dtype_name: "", device: "", shape, elements, placement: None };
-        let Ok(summary) = summarize(&array, &Reading::default()) else {
-            return Default::default();
-        };
+        let reading =
+            Reading { threads: thread_count(), with_picture: false, ..Reading::default() };
+        let Ok(summary) = summarize(&array, &reading) else { return Default::default() };
         let count = |tally: Option<Tally>| tally.map_or(0, |tally| tally.count);
         let double = |number| if let Number::Double(value) = number { value } else { f64::NAN };
-        let finite = summary.finite;
+        let finite = summary.finite.as_ref();
         (
-            finite.as_ref().map(|finite| [double(finite.min), finite.mean, double(finite.max)]),
-            finite.map(|finite| finite.histogram).unwrap_or_default(),
+            finite.map(|finite| [double(finite.min), finite.mean, double(finite.max)]),
+            sparkline_html(&summary),
             count(summary.nan),
             count(summary.positive_infinity) + count(summary.negative_infinity),
         )
     }))
+}
+
+fn doubles(value: &Value) -> Outcome<&[f64]> {
+    let bytes = value.as_bytes().filter(|_| value.ty().dtype == DType::F64);
+    match bytes.map(bytemuck::try_cast_slice) {
+        Some(Ok(values)) => Ok(values),
+        _ => bail!(Type, "a column to summarize must be float64 on the host."),
+    }
 }

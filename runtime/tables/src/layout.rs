@@ -123,10 +123,13 @@ impl<'a> Sample<'a> {
 
     /// Whether one of the row's words stands above a column of numbers.
     fn heads_values(&self, row: usize) -> bool {
+        let is_mixed = self.has_values(row);
         self.rows[row].cells.iter().enumerate().any(|(at, cell)| {
             let below = || self.rows[row + 1..].iter().map(|row| row.cell(at));
             let count = |test: &dyn Fn(&str) -> bool| below().filter(|cell| test(cell)).count();
+            // A dash among numbers is likelier a gap than a name.
             self.form(cell) & TEXT != 0
+                && (cell.contains(char::is_alphabetic) || !is_mixed)
                 && count(&|cell| self.is_value(cell)) > count(&|cell| self.form(cell) & TEXT != 0)
         })
     }

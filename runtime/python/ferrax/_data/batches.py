@@ -133,6 +133,8 @@ def _restartable(source: Any, options: Options) -> Callable[[], Iterator[Table]]
             f"batches reads its source more than once, which a {type(source).__name__} does not "
             "allow.\nFix: pass a function that starts it afresh, such as the generator function."
         )
+    if isinstance(source, Batches):
+        return partial(_from_parts, source, options)
     if isinstance(source, np.ndarray) and source.ndim == 2:
         return partial(_from_array, source, options)
     is_rows = isinstance(source, list | tuple) and not is_parts(source)

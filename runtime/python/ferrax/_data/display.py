@@ -1,5 +1,6 @@
 """A table as text and as HTML: a summary of each column, and the first and last rows."""
 
+import heapq
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from ferrax._data.storage import Sparse, share
 if TYPE_CHECKING:
     from ferrax._data.table import Table
 
-_MOST_SUMMARIES = 24
+# A table that is too wide to summarize whole shows fewer columns than one that is not.
+_MOST_SUMMARIES, _SOME_SUMMARIES = 40, 15
 _MOST_COLUMNS_OF_ROWS, _MOST_COLUMNS_OF_TEXT = 12, 8
 _FIRST_ROWS, _LAST_ROWS = 5, 2
-_TOP_LABELS, _BARS = 3, 12
+_TOP_LABELS = 3
 _TYPE_NAMES = {"i": "bool", "q": "quantity", "c": "category"}
 _HEADINGS = ("column", "type", "missing", "min", "mean", "max", "distribution")
 
@@ -44,13 +46,6 @@ class _Column(NamedTuple):
         return list(map(cell, values))
 
 
-class _Summary(NamedTuple):
-    missing: str
-    extent: list[str]
-    infinite: str
-    distribution: str
-
-
 def _printable(text: object, most: int) -> str:
     short = _html.shorten(str(text), most)
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in short)
@@ -67,36 +62,31 @@ def _percent(count: float, total: int) -> str:
     return "<1%" if 0 < part < 0.01 else ">99%" if 0.99 < part < 1 else f"{part:.0%}"
 
 
-def _sparkline(counts: list[int]) -> str:
-    step = -(-len(counts) // _BARS)
-    bars = [sum(counts[start : start + step]) for start in range(0, len(counts), step)]
-    return "".join("▁▂▃▄▅▆▇█"[7 * count // max(bars)] if count else "_" for count in bars)
+def _commonest(labels: tuple[Any, ...], counts: list[int], rows: int) -> str:
+    top = heapq.nlargest(_TOP_LABELS, range(len(counts)), counts.__getitem__)
+    shares = [
+        f"{_printable(labels[at], 16)} {_percent(counts[at], rows)}" for at in top if counts[at]
+    ]
+    return _html.plural(len(labels), "label") + ": " * bool(shares) + ", ".join(shares)
 
 
-def _summary(column: _Column) -> _Summary:
-    table, labels = column.table, column.table._labels.get(column.position)
-    values = np.ascontiguousarray(table._store.column(column.position), np.float64)
-    categories = None if labels is None else len(labels)
-    extent, counts, gaps, infinite = (
-        _core.summarize_column(share(values), categories) if len(values) else (None, [], 0, 0)
-    )
-    distribution = _sparkline(counts) if extent else ""
+def _summary(column: _Column) -> list[str]:
+    """The markup under each of `_HEADINGS`."""
+    rows, labels = len(column.table), column.table._labels.get(column.position)
+    values = share(np.ascontiguousarray(column.table._store.column(column.position), np.float64))
+    extent, picture, gaps, infinite = _core.summarize_column(values)
     if labels is not None:
-        top = np.argsort(-np.array(counts, np.int64), kind="stable")[:_TOP_LABELS]
-        shares = [
-            f"{_printable(labels[code], 16)} {_percent(counts[code], len(table))}"
-            for code in top
-            if counts and counts[code]
-        ]
-        distribution = _html.plural(len(labels), "label") + ": " * bool(shares) + ", ".join(shares)
+        counts = _core.count_codes(values, len(labels))
+        extent, picture = None, _html.escape(_commonest(labels, counts, rows))
     elif extent and column.type == "bool":
-        distribution, extent = f"True {_percent(extent[1] * (len(table) - gaps), len(table))}", None
-    return _Summary(
-        f"{gaps:,} ({_percent(gaps, len(table))})" if gaps else "",
-        [_number(value) for value in extent] if extent else ["", "", ""],
-        f"{infinite:,} inf" if infinite else "",
-        distribution,
-    )
+        extent, picture = None, _html.escape(f"True {_percent(extent[1] * (rows - gaps), rows)}")
+    return [
+        _html.escape(column.name),
+        _html.faint(column.type),
+        _html.badge(_html.escape(f"{gaps:,} ({_percent(gaps, rows)})")) if gaps else "",
+        *(map(_number, extent) if extent else ["", "", ""]),
+        picture + (_html.badge(f"{infinite:,} inf", _html.GREEN) if infinite else ""),
+    ]
 
 
 def _columns(table: "Table", most: int) -> tuple[list[_Column], int]:
@@ -142,23 +132,9 @@ def text(table: "Table") -> str:
 
 
 def html(table: "Table") -> str:
-    columns, hidden = _columns(table, _MOST_SUMMARIES)
-    summaries = []
-    for column in columns:
-        missing, extent, infinite, distribution = _summary(column)
-        picture = _html.escape(distribution)
-        if extent[0]:
-            picture = f'<span style="font-family:monospace;opacity:0.6">{picture}</span>'
-        summaries.append(
-            [
-                _html.escape(column.name),
-                _html.faint(column.type),
-                missing and _html.badge(_html.escape(missing)),
-                *extent,
-                picture + (infinite and " " + _html.badge(infinite, _html.GREEN)),
-            ]
-        )
-    body = _html.table(_HEADINGS, summaries, "llrrrrl")
+    is_wide = table.shape[1] > _MOST_SUMMARIES
+    columns, hidden = _columns(table, _SOME_SUMMARIES if is_wide else _MOST_SUMMARIES)
+    body = _html.table(_HEADINGS, map(_summary, columns), "llrrrrl")
     if hidden:
         body += _html.caption(f"… {_html.plural(hidden, 'more column')}; choose with .select()")
     if len(table):

@@ -129,8 +129,8 @@ class Options:
         for position, kind in choice.declared.items():
             if position in schema.labels and kind != "c":
                 raise ValueError(f"{choice.subject(position)} holds categories, not {kind!r}.")
-            if position not in schema.labels and kind == "c":
-                _check_codes(store.column(position), choice.subject(position))
+        coded = [at for at, kind in choice.declared.items() if kind == "c"]
+        _check_codes(store, [at for at in coded if at not in schema.labels], choice)
         schema = replace(schema, other_types={**schema.other_types, **choice.declared})
         whole = Table(store, schema)
         if not choice.has_label:
@@ -152,7 +152,10 @@ class Options:
             return with_gaps(values, gaps, subject)
 
         if isinstance(store, Sparse):
-            return replace(store, data=marked(store.data, "the table")), schema
+            data = marked(store.data, "the table")
+            if choice.has_label:
+                data = np.where(store.indices == store.width - 1, store.data, data)
+            return replace(store, data=data), schema
         if isinstance(store, Matrix) and not choice.has_label:
             return Matrix(marked(store.array, "the table")), schema
         columns, labels, out = as_columns(store), dict(schema.labels), {*marks, *words}
@@ -184,6 +187,19 @@ def _strings(items: Any, option: str) -> list[str]:
     return [str(item) for item in strings]
 
 
-def _check_codes(codes: Host, subject: str) -> None:
-    if codes.dtype.kind == "f" and len(wrong := codes[np.floor(codes) < codes]):
-        raise ValueError(f'{subject} has the type "c", so it holds codes, but one is {wrong[0]}.')
+def _check_codes(store: Store, positions: list[int], choice: Choice) -> None:
+    if isinstance(store, Sparse) and positions:
+        # Looking at each column would take a pass over all entries.
+        entries = np.isin(store.indices, positions) & _has_fraction(store.data)
+        positions = store.indices[entries][:1].tolist()
+    for position in positions:
+        codes = store.column(position)
+        if len(wrong := codes[_has_fraction(codes)]):
+            raise ValueError(
+                f'{choice.subject(position)} has the type "c", so it holds codes, but one is '
+                f"{wrong[0]}."
+            )
+
+
+def _has_fraction(values: Host) -> Host:
+    return np.asarray(np.floor(values) < values)

@@ -139,14 +139,19 @@ class Table:
 
     def _warn_of_rounding(self, dtype: np.dtype[Any]) -> None:
         store, schema = self._store, self._schema
-        suspects = {
-            schema.subject(at): at for at, kind in schema.other_types.items() if kind == "int"
-        }
-        parts = {subject: store.column(position) for subject, position in suspects.items()}
-        if schema.usual_type == "int" and not isinstance(store, Columns):
-            parts["the table"] = store.array if isinstance(store, Matrix) else store.data
-        for subject, numbers in parts.items():
-            _check_rounding(numbers, dtype, subject)
+        if isinstance(store, Sparse):
+            is_int = schema.usual_type == "int"
+            unusual = [at for at, kind in schema.other_types.items() if (kind == "int") != is_int]
+            if is_int or unusual:
+                entries = np.isin(store.indices, unusual, invert=is_int)
+                _check_rounding(store.data[entries], dtype, "the table")
+        elif isinstance(store, Matrix) and not schema.other_types:
+            if schema.usual_type == "int":
+                _check_rounding(store.array, dtype, "the table")
+        else:
+            for position, kind in enumerate(schema.types):
+                if kind == "int":
+                    _check_rounding(store.column(position), dtype, schema.subject(position))
 
     def csr(self) -> tuple[Host, Host, Host]:
         """The float32 values, int32 columns and int64 row starts of a sparse table, read-only."""
