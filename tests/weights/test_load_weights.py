@@ -7,6 +7,7 @@ import json
 import os
 import pickle
 import struct
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -391,9 +392,9 @@ SAMPLES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", sorted(SAMPLES))
 def test_a_mutated_file_loads_or_gives_a_value_error(load, name):
+    warnings.simplefilter("ignore", UserWarning)
     random, causes = np.random.default_rng(0), set()
     for _ in range(int(os.environ.get("FERRAX_MUTATIONS", 500))):
         try:
