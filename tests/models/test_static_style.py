@@ -86,6 +86,14 @@ def test_feeds_are_checked_by_name(program):
         program.run({})
 
 
+def test_integers_that_do_not_fit_a_feed_are_refused(program):
+    pixels = static.data("pixels", [None], "uint8")
+    assert program.run({"pixels": np.array([0, 255])}, [pixels])[0].tolist() == [0, 255]
+    for wrong in ([300], np.array([0, 300]), np.array([-1], "int8")):
+        with pytest.raises(ValueError, match=r"feed `pixels`.*out of bounds"):
+            program.run({"pixels": wrong}, [pixels])
+
+
 def test_declaring_a_feed_again(program):
     first = static.data("x", [None, 2])
     assert static.data("x", [None, 2]) is first

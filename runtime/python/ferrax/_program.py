@@ -137,7 +137,9 @@ class Program:
         """
         return self._run(feed, fetch_list, return_numpy, None)
 
-    def _run(self, feed: Any, fetch_list: Any, return_numpy: bool, device: Device | None) -> Any:
+    def _run(
+        self, feed: Any, fetch_list: Any, return_numpy: bool, device: Device | None
+    ) -> list[Any]:
         feed = {} if feed is None else feed
         if not isinstance(feed, Mapping):
             raise TypeError(f"feed must map names to arrays, but got {type(feed).__name__}.")
@@ -159,7 +161,7 @@ class Program:
             for fetch, result in zip(wanted, results, strict=True):
                 if isinstance(fetch, Ref):
                     fetch._write(result)
-        return device_get(results) if return_numpy else results
+        return list(device_get(results) if return_numpy else results)
 
     def _wanted(self, fetch_list: Any) -> Sequence[Any]:
         if fetch_list is not None:
@@ -244,8 +246,7 @@ class CompiledProgram:
         return_numpy: bool = True,
     ) -> list[Any]:
         """As `Program.run`."""
-        results: list[Any] = self._program._run(feed, fetch_list, return_numpy, self._device)
-        return results
+        return self._program._run(feed, fetch_list, return_numpy, self._device)
 
     def __repr__(self) -> str:
         device = "the default device" if self._device is None else self._device
