@@ -204,7 +204,8 @@ impl Entry {
                 self.compiled.get_or_init(|| compiled)
             }
         };
-        let mut inputs = SmallVec::<[Input<'_>; 8]>::new();
+        let count = self.closed.captured.len() + arrays.len();
+        let mut inputs = SmallVec::<[Input<'_>; 8]>::with_capacity(count);
         for array in &self.closed.captured {
             inputs.push(match array {
                 ir::Array::Value(value) => Input::Borrowed(value),
@@ -262,7 +263,7 @@ impl Dispatcher {
             state.extra_jit_contexts.iter().flatten().map(|context| python_object(py, context)),
         );
         let cx = current(py);
-        let mut arrays = Arrays::new();
+        let mut arrays = Arrays::with_capacity(leaves.len());
         for leaf in &leaves {
             match argument(leaf, state.x64())? {
                 Some(argument) => arrays.push(argument.into_array(&cx, state.x64())?),

@@ -8,7 +8,7 @@ use ferrax_runtime::ir::bail;
 use pyo3::exceptions::{PyRecursionError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::SmallVec;
 
@@ -61,6 +61,36 @@ pub fn tree_registry(py: Python<'_>) -> Bound<'_, PyDict> {
     REGISTRY.get_or_init(py, || PyDict::new(py).unbind()).bind(py).clone()
 }
 
+fn sorted_items<'py>(dict: &Bound<'py, PyDict>) -> Outcome<(Bound<'py, PyTuple>, Objects<'py>)> {
+    let py = dict.py();
+    let items: SmallVec<[_; 16]> = dict.iter().collect();
+    // Strings order as their UTF-8 does, and sorting them here spares a lookup for each.
+    let mut names = SmallVec::<[(&str, usize); 16]>::with_capacity(items.len());
+    for (at, (key, _)) in items.iter().enumerate() {
+        let Some(name) = key.cast_exact::<PyString>().ok().and_then(|key| key.to_str().ok()) else {
+            break;
+        };
+        names.push((name, at));
+    }
+    if names.len() == items.len() {
+        names.sort_unstable_by_key(|name| name.0);
+        let values = names.iter().map(|name| items[name.1].1.clone()).collect();
+        return Ok((PyTuple::new(py, names.iter().map(|name| &items[name.1].0))?, values));
+    }
+    let keys = dict.keys();
+    if let Err(error) = keys.sort() {
+        if !error.is_instance_of::<PyTypeError>(py) {
+            return Err(error.into());
+        }
+        bail!(
+            Value,
+            "the keys of a dict in a pytree must be sortable: {error}.\nFix: use keys of one type, or an OrderedDict."
+        );
+    }
+    let values = keys.iter().map(|key| dict.as_any().get_item(key)).collect::<PyResult<_>>()?;
+    Ok((keys.to_tuple(), values))
+}
+
 /// The top node of `tree`, and its children.
 pub fn open<'py>(tree: &Bound<'py, PyAny>) -> Outcome<(Node, Objects<'py>)> {
     let py = tree.py();
@@ -71,18 +101,8 @@ pub fn open<'py>(tree: &Bound<'py, PyAny>) -> Outcome<(Node, Objects<'py>)> {
     } else if let Ok(list) = tree.cast_exact::<PyList>() {
         (Kind::List, None, list.iter().collect())
     } else if let Ok(dict) = tree.cast_exact::<PyDict>() {
-        let keys = dict.keys();
-        if let Err(error) = keys.sort() {
-            if !error.is_instance_of::<PyTypeError>(py) {
-                return Err(error.into());
-            }
-            bail!(
-                Value,
-                "the keys of a dict in a pytree must be sortable: {error}.\nFix: use keys of one type, or an OrderedDict."
-            );
-        }
-        let values = keys.iter().map(|key| dict.as_any().get_item(key)).collect::<PyResult<_>>()?;
-        (Kind::Dict, Some(keys.to_tuple().into_any()), values)
+        let (keys, values) = sorted_items(dict)?;
+        (Kind::Dict, Some(keys.into_any()), values)
     } else if tree.is_none() {
         (Kind::None, None, Objects::new())
     } else if let Some(rules) = tree_registry(py).get_item(tree.get_type())? {
@@ -159,7 +179,8 @@ impl Structure {
         is_leaf: Option<&Bound<'py, PyAny>>,
         leaves: &mut Objects<'py>,
     ) -> Outcome<()> {
-        let mut pending = SmallVec::<[_; 32]>::from_iter([(tree, 0)]);
+        let mut pending = SmallVec::<[_; 32]>::new();
+        pending.push((tree, 0));
         while let Some((tree, depth)) = pending.pop() {
             if depth > MAX_DEPTH {
                 return Err(PyRecursionError::new_err(format!(
@@ -170,16 +191,22 @@ impl Structure {
             let declared =
                 is_leaf.map(|is_leaf| is_leaf.call1((&tree,))?.is_truthy()).transpose()?
                     == Some(true);
-            let (node, children) = if declared || tree.is_exact_instance_of::<Value>() {
-                (Node::LEAF, Objects::new())
-            } else {
-                open(&tree)?
-            };
+            if declared || tree.is_exact_instance_of::<Value>() {
+                self.0.push(Node::LEAF);
+                leaves.push(tree);
+                continue;
+            }
+            let (node, children) = open(&tree)?;
             if node.kind == Kind::Leaf {
                 leaves.push(tree);
             }
             self.0.push(node);
-            pending.extend(children.into_iter().rev().map(|child| (child, depth + 1)));
+            if is_leaf.is_none() && children.iter().all(|x| x.is_exact_instance_of::<Value>()) {
+                self.0.extend(children.iter().map(|_| Node::LEAF));
+                leaves.extend(children);
+            } else {
+                pending.extend(children.into_iter().rev().map(|child| (child, depth + 1)));
+            }
         }
         Ok(())
     }
