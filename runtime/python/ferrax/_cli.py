@@ -4,10 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ferrax import _device_report
-from ferrax.kernel import _install
+from ferrax import _device_report, _install, _serve
 
-_SUBCOMMANDS = [_device_report.add_parser, _install.add_parser]
+_SUBCOMMANDS = [_device_report.add_parser, _install.add_parser, _serve.add_parser]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,22 +1,12 @@
-"""`ferrax install`: a kernelspec that names this interpreter by its absolute path."""
+"""`ferrax install`: registers this environment's kernel with a Jupyter that is anywhere."""
 
 import argparse
-import json
 import os
-import re
-import shutil
 import sys
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-
-def _kernel_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", text):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} must start with a letter or digit, and hold only those, '.', '_' and '-'"
-        )
-    return text.lower()
+from ferrax._kernelspec import add_resource_options, chosen_resources, kernel_name, write_spec
 
 
 def add_parser(subparsers: Any) -> None:
@@ -35,8 +25,9 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--jax", action="store_true", help="a kernel in which `import jax` gives ferrax"
     )
-    parser.add_argument("--name", type=_kernel_name, help="default: ferrax, or ferrax-jax")
+    parser.add_argument("--name", type=kernel_name, help="default: ferrax, or ferrax-jax")
     parser.add_argument("--display-name", help="shown by frontends; default: Python (NAME)")
+    add_resource_options(parser)
     parser.add_argument(
         "--env",
         nargs=2,
@@ -61,26 +52,10 @@ def _user_data_folder() -> Path:
     return Path(jupyter_data_dir())
 
 
-def _logos() -> list[Path]:
-    files = metadata.files("ferrax") or []
-    paths = [Path(file.locate()) for file in files if file.match("kernels/ferrax/logo-*")]
-    return [path.resolve() for path in paths if path.is_file()]
-
-
 def _install(options: argparse.Namespace) -> None:
     name = options.name or ("ferrax-jax" if options.jax else "ferrax")
     data = options.prefix / "share/jupyter" if options.prefix else _user_data_folder()
     folder = (data / "kernels" / name).resolve()
-    spec = {
-        "argv": [sys.executable, "-m", "ferrax.kernel", "-f", "{connection_file}"],
-        "display_name": options.display_name or f"Python ({name})",
-        "language": "python",
-        "env": ({"FERRAX_AS_JAX": "1"} if options.jax else {}) | dict(options.env),
-        "metadata": {"debugger": False},
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "kernel.json").write_text(json.dumps(spec, indent=2) + "\n")
-    for logo in _logos():
-        if logo.parent != folder:
-            shutil.copyfile(logo, folder / logo.name)
+    alias = {"FERRAX_AS_JAX": "1"} if options.jax else {}
+    write_spec(folder, alias | chosen_resources(options) | dict(options.env), options.display_name)
     print(f"Installed the kernel {name} in {folder}")
