@@ -36,6 +36,12 @@ def check_neural_network(shown):
     assert percentage("accuracy", shown) > 95
 
 
+def check_cluster(shown):
+    assert percentage("best accuracy", shown) > 88
+    assert "traces on each worker: [1, 1]" in shown["stdout"]
+    assert "largest difference from one process: 0.0\n" in shown["stdout"]
+
+
 def check_fitting_an_ode(shown):
     assert percentage("largest error", shown) < 5
 

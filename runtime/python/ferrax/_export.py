@@ -24,9 +24,11 @@ def _key_words(keys: Value) -> NDArray[np.uint32]:
     return keys._as_bits().numpy()
 
 
-def _restore(data: NDArray[Any], weak: bool, is_key: bool) -> Array:
-    if is_key:
+def _restore(data: NDArray[Any], weak: bool, kind: str | None) -> Array:
+    """Users' pickles name this function. `kind` is a dtype that `data` holds the bits of."""
+    if kind == "key":
         return _core.bind("make_key", data[..., 0], data[..., 1])
+    data = data.view(_dtypes.from_name(kind)) if kind else data
     array = from_numpy(data, _dtypes.to_dtype(data.dtype))
     return convert(array, array.dtype, weak)
 
@@ -149,8 +151,11 @@ class Methods:
         return _core.operand(self, "copy")
 
     def __reduce__(self: Any) -> tuple[Any, ...]:
-        value, is_key = self._concrete("pickling"), self.dtype is _dtypes.key
-        return _restore, (_key_words(value) if is_key else value.numpy(), self.weak_type, is_key)
+        value, is_brain = self._concrete("pickling"), _dtypes.is_bfloat16(self.dtype)
+        kind = "key" if self.dtype is _dtypes.key else "bfloat16" if is_brain else None
+        # NumPy sends a contiguous array of its own dtypes out of band.
+        data = np.asarray((value._as_bits() if kind else value).numpy(), order="C")
+        return _restore, (data, self.weak_type, kind)
 
     def __repr__(self: Any) -> str:
         if isinstance(self, Symbol):

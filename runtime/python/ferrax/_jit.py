@@ -245,12 +245,21 @@ class Jitted(_core.Dispatcher):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> Any:
-        # A decorated function has taken the name of the plain one, so pickle must go by name.
+    def _is_importable(self) -> bool:
         module = inspect.getmodule(self.__wrapped__)
-        if getattr(module, self.__name__, None) is self and self.__module__ != "__main__":
-            return self.__name__
-        return type(self), (self.__wrapped__, *self._options)
+        return getattr(module, self.__name__, None) is self and self.__module__ != "__main__"
+
+    def __reduce__(self) -> Any:
+        from ferrax._pickling import reduce_jitted
+
+        # A decorated function has taken the name of the plain one, so pickle must go by name.
+        return self.__name__ if self._is_importable() else reduce_jitted(self)
+
+    def __copy__(self) -> "Jitted":
+        return self
+
+    def __deepcopy__(self, _: Any) -> "Jitted":
+        return self
 
     def __repr__(self) -> str:
         return f"<jitted function {self.__name__}>"

@@ -203,6 +203,11 @@ class Program:
             return self._function.staged.program
         return self._graph.core.close([])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ferrax._pickling import reduce_program
+
+        return reduce_program(self)
+
     def __repr__(self) -> str:
         return str(self._closed())
 
@@ -247,6 +252,9 @@ class CompiledProgram:
     ) -> list[Any]:
         """As `Program.run`."""
         return self._program._run(feed, fetch_list, return_numpy, self._device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledProgram, (self._program, self._device)
 
     def __repr__(self) -> str:
         device = "the default device" if self._device is None else self._device

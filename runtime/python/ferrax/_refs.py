@@ -8,7 +8,7 @@ therefore stay pure, and accesses keep their order through data flow.
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from ferrax import _core, _indexing
 from ferrax._conversion import to_array
@@ -112,6 +112,12 @@ class Ref:
     def size(self) -> int:
         """The number of elements."""
         return self._type.size
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a ref cannot be pickled or copied, nor can a function that closes over one.\n"
+            "Fix: send its contents, r[...], and make a new ref there."
+        )
 
     def _foreign_scope(self) -> Scope | None:
         return None if _active.scope is self._scope else _active.scope

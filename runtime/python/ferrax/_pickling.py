@@ -1,0 +1,135 @@
+"""Sending jitted functions and Programs to other processes.
+
+A worker unpickles its function anew for each task. Each pickle therefore carries a digest of its
+contents, and a process answers a digest that it has met with the object that it made then, whose
+traces and code are ready. Users store pickles, so the names of `revive_*` must stay.
+"""
+
+import hashlib
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ferrax import _core
+from ferrax._custom import custom_jvp
+from ferrax._jit import Jitted
+from ferrax._program import Function, Program
+from ferrax._sites import Subject
+from ferrax._staging import Staged
+
+_MOST_KEPT = 64
+_MOST_KEPT_BYTES = 256 << 20
+_SUFFIXES = (".json", ".safetensors")
+
+_kept: dict[bytes, tuple[Any, int]] = {}
+_lock = threading.Lock()
+
+
+def _recall(digest: bytes, size: int, make: Callable[[], Any]) -> Any:
+    made = _kept.get(digest) or (make(), size)
+    with _lock:
+        entry = _kept[digest] = _kept.pop(digest, made)
+        forgotten = []
+        while len(_kept) > 1 and (
+            len(_kept) > _MOST_KEPT or sum(size for _, size in _kept.values()) > _MOST_KEPT_BYTES
+        ):
+            forgotten.append(_kept.pop(next(iter(_kept))))
+    return entry[0]
+
+
+class _Digest:
+    """A file that keeps only a hash and a count of what is written to it."""
+
+    def __init__(self) -> None:
+        self.hash, self.size = hashlib.sha256(), 0
+
+    def write(self, data: Any) -> None:
+        view = data.raw() if hasattr(data, "raw") else memoryview(data)
+        self.hash.update(view)
+        self.size += view.nbytes
+
+
+def _recipe(function: Jitted) -> tuple[Any, ...]:
+    return type(function), (function.__wrapped__, *function._options)
+
+
+def reduce_jitted(function: Jitted) -> tuple[Any, ...]:
+    """Plain pickle names a function, which a process has only one of, so it needs no digest."""
+    cloudpickle: Any = sys.modules.get("cloudpickle")
+    if cloudpickle is None:
+        return _recipe(function)
+
+    class Digester(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, x: Any) -> Any:
+            is_by_value = isinstance(x, Jitted) and not x._is_importable()
+            return _recipe(x) if is_by_value else super().reducer_override(x)
+
+    digest = _Digest()
+    Digester(digest, 5).dump(function)
+    return revive_jitted, (digest.hash.digest(), digest.size, *_recipe(function))
+
+
+def revive_jitted(digest: bytes, size: int, kind: type[Jitted], arguments: tuple[Any, ...]) -> Any:
+    return _recall(digest, size, lambda: kind(*arguments))
+
+
+def reduce_program(program: Program) -> tuple[Any, ...]:
+    """A Program travels as the two files of a saved model."""
+    function = program._function
+    if function is None or function.staged.refs:
+        raise TypeError(
+            "a Program in the static style, or one that uses refs, cannot be pickled: its symbols "
+            "and refs belong to this process.\nFix: send what load_inference_model returns."
+        )
+    staged, feeds = function.staged, [name for name, _ in function.feeds]
+    with tempfile.TemporaryDirectory() as folder:
+        prefix = Path(folder, "model")
+        _core.save_model(str(prefix), staged.program, feeds, function.fetch_names)
+        files = [prefix.with_suffix(suffix).read_bytes() for suffix in _SUFFIXES]
+    has_rules = "custom_call" in staged.program.primitives()
+    return revive_program, (
+        files,
+        has_rules,
+        function.in_tree,
+        staged.out_tree,
+        function.parameters,
+    )
+
+
+def revive_program(
+    files: list[bytes], had_rules: bool, in_tree: Any, out_tree: Any, parameters: list[str]
+) -> Program:
+    def load() -> tuple[_core.Program, list[str], list[str]]:
+        with tempfile.TemporaryDirectory() as folder:
+            prefix = Path(folder, "model")
+            for suffix, contents in zip(_SUFFIXES, files, strict=True):
+                prefix.with_suffix(suffix).write_bytes(contents)
+            model, feeds, fetches = _core.load_model(str(prefix))
+        return _without_derivatives(model) if had_rules else model, feeds, fetches
+
+    digest = hashlib.sha256(bytes([had_rules]))
+    for contents in files:
+        digest.update(contents)
+    model, names, fetches = _recall(digest.digest(), sum(map(len, files)), load)
+    feeds = list(zip(names, model.in_types, strict=True))
+    return Program._of(
+        Function(Staged(model, out_tree, [], []), in_tree, parameters, feeds, fetches)
+    )
+
+
+def _without_derivatives(model: _core.Program) -> _core.Program:
+    def refuse(*_: Any) -> NoReturn:
+        raise NotImplementedError(
+            "this Program had custom derivatives, which a pickle does not carry.\n"
+            "Fix: differentiate before tracing the Program, or send the jitted function instead."
+        )
+
+    def call(arrays: list[Any]) -> list[Any]:
+        return model.call(arrays)
+
+    guarded = custom_jvp(call)
+    guarded.defjvp(refuse)
+    return _core.trace(Subject("unpickling", call), guarded, model.in_types)
