@@ -37,10 +37,45 @@ def write_notebook(folder, *cells):
     nbformat.write(notebook, folder / "in.ipynb")
 
 
+NBCONVERT = "jupyter-nbconvert --execute --to notebook --output out in.ipynb"
+REPRODUCIBLY = [
+    "--ExecutePreprocessor.record_timing=False",
+    "--ExecutePreprocessor.coalesce_streams=True",
+]
+
+
+@pytest.mark.parametrize("command", [NBCONVERT, "papermill in.ipynb out.ipynb"])
+def test_a_failing_cell_fails_the_job_and_is_timed(tmp_path, run, env, command):
+    write_notebook(tmp_path, "import os; os.chdir('/')", "1 / 0", "'never run'")
+    env["FERRAX_TIMING_FILE"] = "times.jsonl"
+    assert run(*command.split()).returncode == 1
+    times = list(map(json.loads, (tmp_path / "times.jsonl").read_text().splitlines()))
+    assert [(line["execution_count"], line["failed"]) for line in times] == [(1, False), (2, True)]
+    assert all(line["wall_ms"] > line["run_ms"] == 0 for line in times)
+
+
+def test_outputs_are_reproducible_with_timing_off(tmp_path, run, env):
+    write_notebook(
+        tmp_path,
+        "import ferrax as fx, ferrax.numpy as jnp, time",
+        "x = fx.random.normal(fx.random.key(0), (500, 500))\n{'x': x, 'sums': x.sum(0)}",
+        "for i in range(40): print(i, (x @ x).sum()); time.sleep(0.002)\nx @ x",
+        "f = fx.jit(lambda x: x + 1)\nfor n in range(20): f(jnp.ones(n))",
+        "import matplotlib.pyplot as plt; plt.plot(x[0]);",
+    )
+    outputs = []
+    for threads in "12":
+        env |= {"FERRAX_TIMING": "off", "FERRAX_NUM_THREADS": threads}
+        assert run(*NBCONVERT.split(), *REPRODUCIBLY).returncode == 0
+        outputs.append((tmp_path / "out.ipynb").read_text())
+    assert outputs[0] == outputs[1]
+    assert "image/png" in outputs[0]
+
+
 @pytest.mark.parametrize(
     ("command", "expected"),
     [
-        ("jupyter-nbconvert --execute --to notebook --output out in.ipynb", "2"),
+        (NBCONVERT, "2"),
         ("jupyter-execute --output out in.ipynb", "2"),
         ("papermill in.ipynb out.ipynb -p n 21", "42"),
     ],

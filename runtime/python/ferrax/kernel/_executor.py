@@ -67,7 +67,7 @@ class Executor:
         shell = self.shell
         metadata = begin_request(parts)["metadata"]
         shell.shown_error, shell.display_failed = None, False
-        stopwatch = Stopwatch()
+        count, stopwatch = shell.execution_count if store else None, Stopwatch()
         result = await self._run_cell(
             code,
             store_history=store,
@@ -82,6 +82,8 @@ class Executor:
                 outcome["user_expressions"] = shell.user_expressions(expressions)
         payload = shell.payload_manager.read_payload()
         shell.payload_manager.clear_payload()
+        if not silent:
+            self._timing.record(spent, count, bool(outcome["error"]))
         flush_wrappers()
         if not silent:
             self._timing.show(spent)

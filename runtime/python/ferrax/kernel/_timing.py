@@ -2,6 +2,9 @@
 
 import contextlib
 import itertools
+import json
+import os
+import sys
 import time
 from typing import Any
 
@@ -85,7 +88,14 @@ def _signed_size(size: int) -> str:
 @magics_class
 class TimingMagics(Magics):
     shell: Any
-    mode = "auto"
+
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self.mode = os.environ.get("FERRAX_TIMING") or "auto"
+        if self.mode not in _MODES:
+            sys.exit(f"FERRAX_TIMING is {self.mode!r}.\nFix: set it to on, auto or off.")
+        log = os.environ.get("FERRAX_TIMING_FILE")
+        self._log = log and os.path.abspath(log)
 
     @line_magic
     def timing(self, line: str) -> None:
@@ -100,6 +110,16 @@ class TimingMagics(Magics):
             self.mode = mode
         else:
             raise UsageError(f"%timing takes on, auto or off, not {mode!r}")
+
+    def record(self, spent: CellTime, count: int | None, failed: bool) -> None:
+        if self._log:
+            line = json.dumps({"execution_count": count, "failed": failed, **spent.metadata()})
+            try:
+                with open(self._log, "a") as log:
+                    print(line, file=log)
+            except OSError as error:
+                self._log = None
+                print(f"ferrax: cannot write FERRAX_TIMING_FILE: {error}", file=sys.stderr)
 
     def show(self, spent: CellTime) -> None:
         if self.mode == "on" or (self.mode == "auto" and spent.is_slow()):
