@@ -36,7 +36,7 @@ lint: build $(VENV)/notebooks.group $(VENV)/test.group
 
 test: lint
 	cargo test --workspace --release
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Drives JupyterLab in Debian's Chromium, or in the browser that CHROMIUM names.
 test-lab: build $(VENV)/browser.group
@@ -44,7 +44,7 @@ test-lab: build $(VENV)/browser.group
 		$$sudo apt-get update && $$sudo apt-get install --yes chromium; }
 	$(BIN)/pytest tests/kernel/jupyterlab_in_chromium.py
 
-bench: build $(VENV)/notebooks.group $(VENV)/test.group
+bench: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/bench.group
 	$(BIN)/python benches/load_weights.py
 	$(BIN)/python benches/gpt2.py
 	$(BIN)/python benches/displays.py
@@ -52,6 +52,10 @@ bench: build $(VENV)/notebooks.group $(VENV)/test.group
 	$(BIN)/python benches/tables.py
 	$(BIN)/python benches/trees.py
 	$(BIN)/python benches/kernel_bench.py python3 ferrax
+	$(BIN)/python benches/peers.py
+	$(BIN)/python benches/peak_memory.py
+	-$(BIN)/python benches/versus_jax.py --workloads benches/operations.py
+	$(BIN)/python benches/versus_jax.py --workloads benches/applications.py
 	$(BIN)/python benches/versus_jax.py
 
 coverage: build $(VENV)/test.group

@@ -154,6 +154,65 @@ def fourier_sums(jax, jnp):
 
 
 @workload(target=0.8)
+def lstm_grad(jax, jnp):
+    def loss(weights, inputs):
+        def cell(state, x):
+            gates = x @ weights[0] + state[0] @ weights[1].T + weights[2]
+            enter, keep, new, leave = jnp.split(gates, 4, axis=1)
+            memory = jax.nn.sigmoid(keep) * state[1] + jax.nn.sigmoid(enter) * jnp.tanh(new)
+            h = jax.nn.sigmoid(leave) * jnp.tanh(memory)
+            return (h, memory), h
+
+        return (jax.lax.scan(cell, (jnp.zeros((31, 100)),) * 2, inputs)[1] ** 2).mean()
+
+    weights = [normal(33, 400) / 6, normal(400, 100) / 10, normal(400)]
+    return jax.grad(loss), (weights, normal(50, 31, 33))
+
+
+@workload(target=0.8)
+def reservoir_grad(jax, jnp):
+    def loss(weights, inputs):
+        def cell(h, x):
+            return jnp.tanh(h @ weights + x), h
+
+        return jax.lax.scan(cell, inputs[0], inputs)[1].sum()
+
+    return jax.grad(loss), (normal(65, 65) / 20, normal(1001, 65))
+
+
+@workload(target=0.8)
+def conjugate_gradient(jax, jnp):
+    def screened_poisson(x):
+        padded = jnp.pad(x, 1)
+        return 4.1 * x - padded[2:, 1:-1] - padded[:-2, 1:-1] - padded[1:-1, 2:] - padded[1:-1, :-2]
+
+    def step(_, state):
+        x, residual, direction, size = state
+        image = screened_poisson(direction)
+        length = size / jnp.vdot(direction, image)
+        residual = residual - length * image
+        left = jnp.vdot(residual, residual)
+        return x + length * direction, residual, residual + left / size * direction, left
+
+    def solve(b):
+        return jax.lax.fori_loop(0, 30, step, (0 * b, b, b, jnp.vdot(b, b)))[0]
+
+    return solve, (normal(255, 255),)
+
+
+@workload(target=0.8)
+def sinkhorn(jax, jnp):
+    def f(cost):
+        def step(_, potential):
+            rows = -jax.nn.logsumexp(potential - cost, axis=1)
+            return -jax.nn.logsumexp(rows[:, None] - cost, axis=0)
+
+        return jax.lax.fori_loop(0, 10, step, jnp.zeros(503))
+
+    return f, (9 * abs(normal(401, 503)),)
+
+
+@workload(target=0.8)
 def savings_bellman(jax, jnp):
     jax.config.update("jax_enable_x64", True)
 
@@ -196,3 +255,18 @@ def asian_option(jax, jnp):
         return jnp.maximum(paths.mean(1) - 101, 0).mean()
 
     return f, (normal(5003, 251, dtype="float64"),)
+
+
+@workload(target=0.8)
+def circuit_grad(jax, jnp):
+    jax.config.update("jax_enable_x64", True)
+
+    def chance(angles):
+        state = jnp.zeros((2,) * 12, "complex128").at[(0,) * 12].set(1)
+        for gate, angle in enumerate(angles):
+            stay, flip = jnp.cos(angle), -1j * jnp.sin(angle)
+            turned = jnp.tensordot(jnp.array([[stay, flip], [flip, stay]]), state, (1, gate % 12))
+            state = jnp.moveaxis(turned, 0, gate % 12)
+        return (abs(state[0]) ** 2).sum()
+
+    return jax.grad(chance), (normal(14, dtype="float64"),)

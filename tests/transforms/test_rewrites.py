@@ -69,7 +69,8 @@ def test_thin_complex_products(shapes):
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint64"])
 def test_division_of_whole_numbers(dtype):
     info = np.iinfo(dtype)
-    near = [sign * 2**bits + step for bits in (1, 16, 30, 31, 50, 51, 53) for sign in (1, -1) for step in (-1, 0, 1)]  # fmt: skip
+    powers = [sign * 2**bits for bits in (1, 16, 30, 31, 50, 51, 53) for sign in (1, -1)]
+    near = [power + step for power in powers for step in (-1, 0, 1)]
     xs = np.array([x for x in (*near, 0, info.min, info.max) if info.min <= x <= info.max], dtype)
     divisors = [1, 2, 3, 7, 64, 1009, 2**30 + 1, 2**31 - 1]
     with x64():

@@ -1,0 +1,41 @@
+/* What one core can do at best. peers.py builds this and calls it from one thread for each core. */
+#include <stddef.h>
+#include <string.h>
+
+typedef float lanes __attribute__((vector_size(32)));
+enum { CHAINS = 12, WIDTH = sizeof(lanes) / sizeof(float) };
+
+volatile float sink;
+
+/* Returns the number of floating-point operations. */
+double multiply_add(size_t turns) {
+    lanes sums[CHAINS], factor = (lanes){0} + sink;
+    for (int i = 0; i < CHAINS; i++) sums[i] = factor + (float)i;
+    for (size_t turn = 0; turn < turns; turn++)
+#pragma GCC unroll 12
+        for (int i = 0; i < CHAINS; i++) sums[i] = sums[i] * factor + 1.0f;
+    for (int i = 0; i < CHAINS; i++) sink += 0 * sums[i][0];
+    return 2.0 * CHAINS * WIDTH * turns;
+}
+
+/* Both return the bytes moved. */
+double read_all(const char *memory, size_t bytes, size_t turns) {
+    lanes sums[8] = {0}, x;
+    for (size_t turn = 0; turn < turns; turn++)
+        for (size_t at = 0; at + sizeof sums <= bytes; at += sizeof sums)
+#pragma GCC unroll 8
+            for (int i = 0; i < 8; i++) {
+                memcpy(&x, memory + at + i * sizeof x, sizeof x);
+                sums[i] += x;
+            }
+    for (int i = 0; i < 8; i++) sink += 0 * sums[i][0];
+    return (double)bytes * turns;
+}
+
+double copy_half(char *memory, size_t bytes, size_t turns) {
+    for (size_t turn = 0; turn < turns; turn++) {
+        memcpy(memory + bytes / 2, memory, bytes / 2);
+        __asm__ volatile("" ::: "memory");
+    }
+    return (double)bytes * turns;
+}
