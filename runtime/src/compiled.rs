@@ -142,9 +142,12 @@ impl Compiled {
         Ok(self.default_code()?.executable.describe())
     }
 
-    /// The code that those kernels became, if the backend has more to show.
-    pub fn listing(&self) -> Result<String> {
-        Ok(self.default_code()?.executable.listing())
+    /// The same, and the code that the kernels become. Showing them changes no cache or counter.
+    pub fn preview(&self) -> Result<(String, String)> {
+        let program = &self.normalized.program;
+        let code =
+            Target::of(default_device()?)?.compile(program, &vec![None; program.inputs.len()])?;
+        Ok((code.describe(), code.listing()))
     }
 
     fn default_code(&self) -> Result<Code> {

@@ -81,6 +81,8 @@ STALE = [
     (CLASS + "f = fx.jit(lambda v: v * m.twice)", "m.rate = 3.0", "`self.rate`"),
     (CLASS + "f = m.jitted", "m.rate = 3.0", "`self.rate`"),
     ("lr = 1; g = lambda v: v * lr; f = lambda v: fx.jit(g)(v)", "lr = 2", "`lr`"),
+    ("r = np.poly1d([1]); f = fx.jit(lambda v: v * r.deriv(0)(0))", "r = np.poly1d([2])", "`r`"),
+    ("n = 10**5000; k = 1; f = fx.jit(lambda v: v * (n % 7) * k)", "k = 2", "`k`"),
 ]
 FRESH = [
     ("lr = 0.1; f = fx.jit(lambda v: v * lr)", "lr = float('0.1')"),

@@ -36,7 +36,9 @@ def test_kernels_have_lines_calls_and_bytes():
     (product,) = [kernel for kernel in profile.kernels if "matmul" in kernel.name]
     assert (product.calls, product.bytes, product.flops) == (3, 3 * 3 * x.nbytes, 3 * 2 * 64**3)
     assert 0 < sum(kernel.seconds for kernel in profile.kernels) < profile.seconds
+    compiles = fx.stats()["compiles"]
     assert "of bandwidth" in repr(profile)
+    assert fx.stats()["compiles"] == compiles
 
 
 def test_functions_that_share_code_keep_their_own_lines():
@@ -138,7 +140,9 @@ def test_progress_in_a_script(capsys):
 
 def test_lower_shows_the_program_the_plan_and_the_code():
     lowered = fx.jit(lambda x: jnp.tanh(x) * 2).lower(jnp.ones(100))
-    text, compiled = repr(lowered), lowered.compile()
+    compiles, text = fx.stats()["compiles"], repr(lowered)
+    assert fx.stats()["compiles"] == compiles
+    compiled = lowered.compile()
     assert lowered.as_text() in text
     assert text.index("Program") < text.index("Fused plan") < text.index("Kernels")
     is_emitted = not compiled.as_text().startswith("0 of")

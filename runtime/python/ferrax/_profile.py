@@ -4,19 +4,15 @@ import contextlib
 import functools
 import json
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ferrax import _core
-from ferrax._fused import fused
-from ferrax._shapes import zeros_of
 
 # They cost nothing of their own in a kernel, so they do not name one.
 _LAYOUT = frozenset(["broadcast", "reshape", "transpose", "slice", "convert", "copy", "iota"])
 _LOOPS = ("scan", "while", "cond")
-_MEASURED_ELEMENTS = 1 << 24
 
 Origin = tuple[str, str | None, str | None, bool]
 
@@ -69,24 +65,17 @@ def _kernel(
     return Kernel(name, lines, source, is_backward, calls, seconds, size * calls, flops * calls)
 
 
-@fused()
-def _stream(x: _core.Array) -> _core.Array:
-    return x + 1
-
-
 @functools.cache
-def bandwidth() -> float:
-    """The bytes a second that this machine reads and writes, on arrays too large for its caches.
+def _measured(_device: int) -> float:
+    return _core.measure_bandwidth()
 
-    It is measured once, by adding 1 to 64 MiB.
+
+def bandwidth() -> float:
+    """The bytes a second that the default device reads and writes, beyond its caches.
+
+    It is measured once, by negating 64 MiB on a CPU and 256 MiB on a GPU.
     """
-    x = zeros_of(_core.ShapedArray((_MEASURED_ELEMENTS,), "float32"))
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        _stream(x).block_until_ready()
-        times.append(time.perf_counter() - start)
-    return 2 * x.dtype.itemsize * _MEASURED_ELEMENTS / min(times)
+    return _measured(_core.default_device_number())
 
 
 class Profile:

@@ -39,9 +39,8 @@ def _summary(profile: Profile) -> list[str]:
 
 
 def _peak(profile: Profile) -> float | None:
-    """Measuring it would become a part of any other profile that is being recorded."""
     try:
-        return _profile.bandwidth() if profile.kernels and not _profile._recording else None
+        return _profile.bandwidth() if profile.kernels else None
     except MemoryError:
         return None
 

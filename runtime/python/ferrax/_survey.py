@@ -3,6 +3,7 @@
 Nothing here runs the user's code: properties and `__getattr__` are left alone.
 """
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -100,11 +101,21 @@ def _content(array: Any) -> Any:
     return _Identity(array)
 
 
+def _scalar(label: str, value: Any) -> Summary:
+    if isinstance(value, str | bytes) and len(value) > _MOST_COMPARED_BYTES:
+        return Summary(label, hash(value))
+    if isinstance(value, int) and value.bit_length() > _MOST_COMPARED_BYTES:
+        return Summary(label, hash(value))
+    # Unlike `==`, the text tells -0.0 from 0.0, and takes NaN for itself.
+    return Summary(label, (type(value).__name__, repr(value)), repr(value))
+
+
 def _items(value: Any) -> list[tuple[Step, Any]] | None:
     """The parts of a plain container."""
     kind = type(value)
     if kind is types.SimpleNamespace or dataclasses.is_dataclass(kind):
-        return [(Step(True, key), item) for key, item in getattr(value, "__dict__", {}).items()]
+        fields = list(getattr(value, "__dict__", {}).items())
+        return [(Step(True, key), item) for key, item in fields if not key.startswith("_")]
     if not (kind in (dict, list) or issubclass(kind, tuple)) or len(value) > _MOST_ITEMS:
         return None
     pairs = value.items() if isinstance(value, dict) else enumerate(value)
@@ -134,7 +145,9 @@ class Survey:
         self._visited: set[tuple[int, ...]] = set()
         self._bound: set[tuple[int, Any]] = set()
         self._depth = 0
-        self._call(function, "", "", arguments)
+        # An object that resists inspection ends the survey early, and must not fail the trace.
+        with contextlib.suppress(Exception):
+            self._call(function, "", "", arguments)
 
     def _bind(self, holder: Any, step: Step, value: Any, label: str) -> None:
         if not issubclass(type(holder), tuple) and (id(holder), step.key) not in self._bound:
@@ -150,7 +163,7 @@ class Survey:
         if key in self.summaries or len(self.summaries) >= _MOST_VALUES or kind is _core.Symbol:
             return
         if issubclass(kind, _SCALARS):
-            self.summaries[key] = Summary(label, (kind, repr(value)), repr(value))
+            self.summaries[key] = _scalar(label, value)
         elif kind in (_core.Value, np.ndarray):
             self.summaries[key] = Summary(label, _content(value))
         elif self._depth < _MOST_DEPTH:
@@ -242,7 +255,8 @@ class Survey:
             function = found.fget if type(found) is property else found
             if function is not found or _is_method(value, step, found):
                 meaning = self._method(function, value, scope, f"{label}{step}", {})
-                if meaning is None:
+                # What a library's method reads of its object is hidden, so all of that counts.
+                if meaning is None or type(meaning[0]) is types.CodeType:
                     break
                 self.summaries[scope, f"{label}{step}"] = Summary(f"{label}{step}", meaning)
                 return

@@ -36,13 +36,13 @@ class _Stage:
         """None, which is how JAX says that a backend makes no estimate."""
 
     def _sections(self) -> dict[str, str]:
-        """Compiles the Program, if that has not been done."""
         program = self._staged.program
         sections = {"Program": str(program)}
         try:
-            plan, marker, kernels = program.plan().partition("\n\nkernel 0")
+            described, code = program.preview()
+            plan, marker, kernels = described.partition("\n\nkernel 0")
             sections |= {"Fused plan": plan, "Kernels": (marker + kernels).strip()}
-            sections["Generated code"] = program.listing()
+            sections["Generated code"] = code
         except (ValueError, NotImplementedError) as error:
             sections["Fused plan"] = f"It cannot be compiled: {error}"
         return {title: text.rstrip() for title, text in sections.items() if text}
@@ -87,8 +87,8 @@ class Compiled(_Stage):
         return self._plan
 
     def generated_code(self) -> str:
-        """The machine code of those kernels, as assembly. Empty where they are interpreted."""
-        return self._staged.program.listing()
+        """The code of those kernels, as assembly or CUDA C. Empty where they are interpreted."""
+        return self._staged.program.preview()[1]
 
     def __repr__(self) -> str:
         return self._text()

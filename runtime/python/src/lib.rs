@@ -44,7 +44,8 @@ mod _core {
         linalg::{factorize, fourier, triangular_solve},
         model::{Graph, check_feeds, forests_of, is_static, load_model, save_model},
         probe::{
-            finder_setting, profile_clock, set_finder, set_progress, start_profile, stop_profile,
+            finder_setting, measure_bandwidth, profile_clock, set_finder, set_progress,
+            start_profile, stop_profile,
         },
         program::{Program, bind, bind_many, primitive_names},
         state::{

@@ -49,6 +49,12 @@ pub fn set_progress(reporter: Option<Py<PyAny>>) {
     progress::set_reporter(reporter.map(wrap));
 }
 
+/// Of the default device, in bytes a second.
+#[pyfunction]
+pub fn measure_bandwidth() -> Outcome<f64> {
+    Ok(ferrax_runtime::probe::bandwidth(ferrax_runtime::default_device()?)?)
+}
+
 #[pyfunction]
 pub fn start_profile() -> Outcome<()> {
     Ok(profile::start()?)

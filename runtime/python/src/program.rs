@@ -97,9 +97,9 @@ impl Program {
         Ok(Compiled::of(&self.0.program)?.describe()?)
     }
 
-    /// The code that the plan's kernels became.
-    fn listing(&self) -> Outcome<String> {
-        Ok(Compiled::of(&self.0.program)?.listing()?)
+    /// The same and the generated code, without counting as a compile.
+    fn preview(&self) -> Outcome<(String, String)> {
+        Ok(Compiled::of(&self.0.program)?.preview()?)
     }
 
     /// Captured scalars are written in place, as they were in the source.

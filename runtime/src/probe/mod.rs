@@ -2,6 +2,7 @@
 //!
 //! While all three are off, a run pays for one load of [`SWITCHES`].
 
+mod bandwidth;
 pub mod finder;
 pub mod profile;
 pub mod progress;
@@ -14,6 +15,7 @@ use ferrax_ir::backend::Input;
 use ferrax_ir::observe::Origin;
 use ferrax_ir::{Array, Normalized, Op, Result, Site, Value};
 
+pub use self::bandwidth::bandwidth;
 use self::session::Probed;
 use crate::compiled::Code;
 use crate::host;
