@@ -30,7 +30,7 @@ pub(crate) struct Code {
 }
 
 impl Code {
-    #[inline]
+    #[inline(always)]
     pub fn run(&self, inputs: &mut [Input<'_>], slots: Option<&Normalized>) -> Result<Vec<Value>> {
         if probe::is_on() {
             return probe::run(self, inputs, slots);

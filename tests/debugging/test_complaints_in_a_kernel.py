@@ -135,6 +135,7 @@ def test_the_finder_blames_sqrt_in_the_backward_pass(ours):
     assert ours.run(call).result == "nan"
     assert "sqrt, in the backward pass" in ours.attempt(f"%%debug_nans\n{call}").content["evalue"]
     assert ours.run("%%debug_nans\nz = 1 / jnp.zeros(())\nfloat(z)").result == "inf"
+    assert ours.run("%%debug_nans\nz;  # Quiet.").outputs == []
     assert ours.attempt("%%debug_nans --infs\nz + 1").ename == "FloatingPointError"
 
 

@@ -24,8 +24,9 @@ class Snapshot:
         changes: dict[str, str] = {}
         for key, old in self._summaries.items():
             new = survey.summaries.get(key)
-            is_inside = any(old.label.startswith((f"{x}[", f"{x}.")) for x in changes)
-            if new and old.label and old.content != new.content and not is_inside:
+            if new is None or new is old or not old.label or old.content == new.content:
+                continue
+            if not any(old.label.startswith((f"{x}[", f"{x}.")) for x in changes):
                 changes.setdefault(old.label, _values(old, new))
         return changes
 

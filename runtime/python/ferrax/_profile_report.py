@@ -3,6 +3,7 @@
 import collections
 import html
 import itertools
+import textwrap
 from collections.abc import Iterable
 
 from ferrax import _html, _profile
@@ -56,6 +57,10 @@ def _figures(kernel: Kernel, total: float, peak: float | None) -> tuple[str, ...
     return f"{kernel.calls:,}", _html.duration(kernel.seconds), share, size, rate
 
 
+def _name(kernel: Kernel) -> str:
+    return textwrap.shorten(kernel.name, 36, placeholder=" …")
+
+
 def _where(kernel: Kernel) -> str:
     """The lines, with each file or cell named once."""
     places: dict[str, list[int]] = collections.defaultdict(list)
@@ -89,7 +94,7 @@ def text(profile: Profile) -> str:
     total, peak = _times(profile)["run"], _peak(profile)
     rows = [
         (
-            _html.shorten(kernel.name, 40) + " (backward)" * kernel.is_backward,
+            _name(kernel) + " (backward)" * kernel.is_backward,
             _where(kernel),
             *_figures(kernel, total, peak),
         )
@@ -169,7 +174,7 @@ def _timeline(profile: Profile) -> str:
 def _row(rank: int, kernel: Kernel, total: float, peak: float | None) -> tuple[str, ...]:
     tint = f"background-color:rgba({_color(rank)},0.95)"
     swatch = f'<span style="display:inline-block;width:9px;height:9px;{tint}"></span> '
-    name = swatch + _html.code(kernel.name, 40) + _html.faint(" backward") * kernel.is_backward
+    name = swatch + _html.code(_name(kernel)) + _html.faint(" backward") * kernel.is_backward
     source = _html.code(kernel.source, 48) + _html.caption(_html.escape(_where(kernel), 70))
     figures = (x.replace(" ", "&nbsp;") for x in _figures(kernel, total, peak))
     return name, source, *figures
@@ -178,6 +183,7 @@ def _row(rank: int, kernel: Kernel, total: float, peak: float | None) -> tuple[s
 def markup(profile: Profile) -> str:
     total, peak = _times(profile)["run"], _peak(profile)
     rows = [_row(*pair, total, peak) for pair in enumerate(profile.kernels[:_MOST_ROWS])]
-    table = _html.table(_HEADINGS, rows, "llrrrrr") if rows else ""
+    headings = [heading.replace(" ", "&nbsp;") for heading in _HEADINGS]
+    table = _html.table(headings, rows, "llrrrrr") if rows else ""
     notes = _html.caption(" ".join(_notes(profile, peak)))
     return _html.card("Profile", _summary(profile), _timeline(profile) + table + notes)

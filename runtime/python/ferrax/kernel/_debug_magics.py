@@ -32,7 +32,8 @@ class DebugMagics(Magics):
         if last is None:
             return None
         expression = shell.compile(ast.Expression(last.value), name, "eval")
-        return eval(expression, shell.user_global_ns, shell.user_ns)
+        value = eval(expression, shell.user_global_ns, shell.user_ns)
+        return None if shell.displayhook.semicolon_at_end_of_expression(source) else value
 
     @line_magic
     def jit(self, line: str) -> Any:

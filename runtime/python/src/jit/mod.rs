@@ -168,16 +168,19 @@ fn push_key(
 }
 
 impl Entry {
+    /// `arrays` is emptied, which is cheaper than moving it.
     #[inline]
     fn run<'py>(
         &self,
         py: Python<'py>,
         cx: &Cx,
-        arrays: Arrays,
+        arrays: &mut Arrays,
         leaves: &Objects<'py>,
     ) -> Outcome<Bound<'py, PyAny>> {
         let results = if let Some(runner) = &self.runner {
-            unwrap_all(runner.call1(py, (wrap_all(arrays),))?.extract::<Vec<Operand>>(py)?)
+            unwrap_all(
+                runner.call1(py, (wrap_all(arrays.drain(..)),))?.extract::<Vec<Operand>>(py)?,
+            )
         } else if cx.is_eager()
             && self.is_complete
             && !arrays.iter().any(|array| matches!(array, ir::Array::Symbol(_)))
@@ -188,7 +191,10 @@ impl Entry {
                 values.into_iter().map(|value| Wrapped(value.into()).into_pyobject(py)),
             )?);
         } else {
-            cx.bind_all(Call::new(self.closed.program.clone()), &self.closed.operands(arrays))?
+            cx.bind_all(
+                Call::new(self.closed.program.clone()),
+                &self.closed.operands(arrays.drain(..)),
+            )?
         };
         Ok(self
             .results
@@ -196,7 +202,7 @@ impl Entry {
     }
 
     #[inline]
-    fn run_compiled(&self, arrays: Arrays, leaves: &Objects<'_>) -> ir::Result<Vec<Value>> {
+    fn run_compiled(&self, arrays: &mut Arrays, leaves: &Objects<'_>) -> ir::Result<Vec<Value>> {
         let compiled = match self.compiled.get() {
             Some(compiled) => compiled,
             None => {
@@ -214,7 +220,7 @@ impl Entry {
         }
         // Each is a second handle on its buffer, and so is left alone, unless the Python object
         // lets go of the first.
-        for array in arrays {
+        for array in arrays.drain(..) {
             inputs.push(Input::Donated(array.into_value()?));
         }
         self.mirrors.substitute(&mut inputs, self.closed.captured.len())?;
@@ -224,7 +230,7 @@ impl Entry {
         };
         // A call that the NaN finder fails leaves its arguments to be looked at.
         let waits = !self.donated.is_empty() && finder::is_watching();
-        if !waits {
+        if !waits && !self.donated.is_empty() {
             release();
         }
         // SAFETY: the captured arrays are the trace's own, and the key holds the arguments' types.
@@ -292,12 +298,12 @@ impl Dispatcher {
                     Counter::CacheHit.increment();
                     record.hit(this)?;
                 }
-                entry.run(py, &cx, arrays, &leaves)?
+                entry.run(py, &cx, &mut arrays, &leaves)?
             }
             None => {
                 let entry = Self::trace(this, key, signature, &arrays)?;
                 let before = Phase::Compile.total();
-                let result = entry.run(py, &cx, arrays, &leaves);
+                let result = entry.run(py, &cx, &mut arrays, &leaves);
                 if let Some(record) = &entry.record {
                     record.compile_time.get_or_init(|| Phase::Compile.total() - before);
                 }
