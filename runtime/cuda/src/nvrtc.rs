@@ -83,6 +83,8 @@ impl Nvrtc {
         let (functions, text) =
             (&self.functions, CString::new(source).expect("it has no zero byte"));
         let options = [&self.architecture[..]].into_iter().chain(OPTIONS);
+        // It leaves out declarations that no kernel uses, which saves a fifth of a short compilation.
+        let options = options.chain((self.version >= (12, 4)).then_some(c"--minimal"));
         let options: Vec<_> = options.map(CStr::as_ptr).collect();
         // SAFETY: the program is this thread's own until it is destroyed, the strings outlive it,
         // and each output is read into as many bytes as NVRTC says that it has.

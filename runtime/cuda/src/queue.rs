@@ -100,6 +100,8 @@ pub struct Queue {
     pub blas: Option<Blas>,
     /// A failure while something was being dropped, which the next flush returns.
     pub fault: Option<Error>,
+    /// How many flushes have failed. Each may have lost the commands of several threads.
+    pub failures: u64,
 }
 
 impl Queue {
@@ -116,6 +118,7 @@ impl Queue {
             spare: Spare::default(),
             blas: None,
             fault: None,
+            failures: 0,
         }
     }
 
@@ -123,7 +126,7 @@ impl Queue {
         if !self.pending.is_empty() {
             let (commands, work) =
                 (self.pending.drain(..).collect(), std::mem::take(&mut self.pending_work));
-            self.take_off(commands, work)?;
+            self.take_off(commands, work).inspect_err(|_| self.failures += 1)?;
         }
         self.fault.take().map_or(Ok(()), Err)
     }

@@ -281,9 +281,8 @@ def value_and_grad(
                 "jacobian for all derivatives, or set has_aux=True to return more."
             )
         check_reverse_outputs("grad", value, holomorphic)
-        gradients = linear.pull(
-            residuals, convert(_core.operand(True, "grad"), value.dtype, value.weak_type)
-        )
+        one = convert(_core.operand(True, "grad"), value.dtype, value.weak_type)
+        gradients = linear.pull(residuals, _core.beside(one, value))
         chosen = gradients if isinstance(argnums, Sequence) else gradients[0]
         return ((value, *aux) if has_aux else value), chosen
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ferrax import _core, _dtypes, _exchange, _notices
 from ferrax._core import Array, Symbol, Value
-from ferrax._devices import get_device, place
+from ferrax._devices import get_device, made_on
 from ferrax._shapes import convert, reshape
 from ferrax._sites import warn
 from ferrax._types import DeviceSpec, DType, DTypeLike
@@ -237,11 +237,12 @@ def asarray(
         raise NotImplementedError(
             f"arrays have no memory order to choose, but got order={order!r}."
         )
-    result = to_array(a, dtype, "asarray")
-    stays = copy is False and (device is None or get_device(device) is result.device)
-    if copy is False and not (stays and isinstance(a, Array) and a.dtype == result.dtype):
+    result = made_on(device, to_array, a, dtype, "asarray")
+    if copy is False and not (
+        isinstance(a, Array) and a.dtype == result.dtype and a.device is result.device
+    ):
         raise ValueError("asarray must copy this input, but got copy=False.")
-    return place(_core.bind("copy", result) if copy and isinstance(a, Array) else result, device)
+    return _core.bind("copy", result) if copy and isinstance(a, Array) else result
 
 
 def from_dlpack(x: Any, /, *, device: DeviceSpec = None, copy: bool | None = None) -> Array:

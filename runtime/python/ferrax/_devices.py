@@ -4,6 +4,7 @@ import importlib
 import numbers
 import re
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -193,3 +194,13 @@ def place(x: _core.Array, device: "DeviceSpec") -> _core.Array:
         return x
     number = get_device(device)._number
     return _core.commit(x, number) if isinstance(x, _core.Value) else x
+
+
+def made_on(device: Any, make: Callable[..., _core.Array], *arguments: Any) -> _core.Array:
+    """As `place`, for an array that need not pass through the default device's memory."""
+    if device is None:
+        return make(*arguments)
+    if get_device(device)._number == _core.default_device_number():
+        return place(make(*arguments), device)
+    with importlib.import_module("ferrax._config").default_device(device):
+        return place(make(*arguments), device)

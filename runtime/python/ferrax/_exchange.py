@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrax import _core, _dtypes
 from ferrax._core import Array, Value
-from ferrax._devices import CPU, numbered
+from ferrax._devices import CPU, numbered, show_packages
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
 _LEGACY_STREAM = 1
@@ -88,6 +88,6 @@ def from_interface(x: Any) -> Value:
     steps = None if strides is None else [stride // dtype.itemsize for stride in strides]
     # Before version 3 there was no stream, and producers used the default one.
     stream = interface.get("stream", _LEGACY_STREAM)
-    numbered(0)
+    show_packages()
     shape, address = list(interface["shape"]), interface["data"][0]
     return _core.from_cuda_memory(x, address, shape, _dtypes.to_dtype(dtype), steps, stream)

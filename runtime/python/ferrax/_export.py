@@ -48,8 +48,8 @@ class Methods:
         if dtype is _dtypes.float0:
             return np.zeros(self.shape, dtype)
         if _dtypes.is_bfloat16(dtype):
-            return np.asarray(np.asarray(memoryview(self._as_bits())).view(dtype))
-        return np.asarray(memoryview(self))
+            return np.asarray(np.asarray(memoryview(self._as_bits()._on_host())).view(dtype))
+        return np.asarray(memoryview(self._on_host()))
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and self.device is not CPU:

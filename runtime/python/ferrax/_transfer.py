@@ -8,7 +8,7 @@ from ferrax import _core, _tree
 from ferrax._config import default_device
 from ferrax._conversion import to_array
 from ferrax._core import Array
-from ferrax._devices import Device, place
+from ferrax._devices import Device, made_on, place
 from ferrax._dtypes import key
 from ferrax._sharding import NamedSharding, PartitionSpec, get_mesh
 from ferrax._types import PyTree
@@ -28,14 +28,14 @@ def device_put(
     def put(leaf: Any, device: Any) -> Array:
         if isinstance(leaf, str):
             raise TypeError(f"device_put cannot make an array of the string {leaf!r}.")
-        array = to_array(leaf, None, "device_put")
-        if may_alias is False and isinstance(leaf, Array) and not donate:
-            array = _core.bind("copy", array)
         if isinstance(device, PartitionSpec):
             device = NamedSharding(get_mesh(), device)
+        array = made_on(device, to_array, leaf, None, "device_put")
+        if may_alias is False and isinstance(leaf, Array) and not donate:
+            array = _core.bind("copy", array)
         if len(getattr(device, "spec", ())) > array.ndim:
             raise ValueError(f"{device.spec} has more axes than the array, which is {array.aval}.")
-        return place(array, device)
+        return array
 
     leaves, tree = _core.flatten(x)
     return tree.unflatten(map(put, leaves, _tree.spread_prefix(device, x, _is_one_device)))

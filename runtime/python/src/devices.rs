@@ -64,6 +64,19 @@ pub fn to_default_device(array: Operand) -> Outcome<Wrapped> {
     }))
 }
 
+/// `array` where `model` is, and committed if that is.
+#[pyfunction]
+pub fn beside(array: Operand, model: Operand) -> Outcome<Wrapped> {
+    Ok(Wrapped(match (array.0, model.0.primal()) {
+        (ir::Array::Value(value), ir::Array::Value(model)) if uses_gpus() => {
+            let mut value = to_device(value, model.device())?;
+            value.committed = model.committed;
+            value.into()
+        }
+        (array, _) => array,
+    }))
+}
+
 /// Waits for the work that is queued on every GPU.
 #[pyfunction]
 pub fn synchronize() -> Outcome<()> {

@@ -36,9 +36,9 @@ mod _core {
         callback::{callback, custom_call, custom_linear},
         context::Context,
         devices::{
-            commit, default_device_number, device_of, find_blas, gpu_bytes, gpu_stream, host_bytes,
-            is_idle, opened_gpus, release_gpu_memory, require_device, set_package_folders,
-            survey_gpus, synchronize, to_default_device,
+            beside, commit, default_device_number, device_of, find_blas, gpu_bytes, gpu_stream,
+            host_bytes, is_idle, opened_gpus, release_gpu_memory, require_device,
+            set_package_folders, survey_gpus, synchronize, to_default_device,
         },
         jit::{Dispatcher, Guards, end_epoch, same_static},
         linalg::{factorize, fourier, triangular_solve},

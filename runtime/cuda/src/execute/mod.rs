@@ -116,6 +116,7 @@ impl Executable for Compiled {
     fn run(&self, inputs: &mut [Input<'_>], session: &dyn Session) -> Result<Vec<Value>> {
         let (block, poll) = (&self.plan.main, || session.poll());
         assert_eq!(inputs.len(), block.given, "an executable was given the wrong number of inputs");
+        let failures = self.gpu.queue().failures;
         let mut slots = Slots::new(self.gpu, block)?;
         let _parcel = self.receive(inputs, &mut slots)?;
         let walk = Walk {
@@ -127,6 +128,8 @@ impl Executable for Compiled {
         };
         walk.steps(&self.main, &mut slots)?;
         self.gpu.dispatch(&walk.watch)?;
+        let is_whole = self.gpu.queue().failures == failures;
+        ensure!(is_whole, Runtime, "a launch on {} failed on another thread.", self.gpu.device());
         block.results.iter().map(|place| slots.hand_over(place).into_value(place)).collect()
     }
 

@@ -8,7 +8,7 @@ import numpy as np
 from ferrax import _conversion, _dtypes
 from ferrax._conversion import from_dlpack, to_array
 from ferrax._core import Array, NamedSize, ShapedArray, Value, bind, operand
-from ferrax._devices import place
+from ferrax._devices import made_on, place
 from ferrax._dtypes import requested
 from ferrax._fused import fused
 from ferrax._numpy.common import (
@@ -93,7 +93,7 @@ def _spread(value: Array, shape: ShapeSpec, function: str, device: DeviceSpec) -
     sizes = _sizes(shape, function)
     if value.ndim and broadcast_shapes(value.shape, sizes) != sizes:
         raise ValueError(f"{function} cannot broadcast a value of shape {value.shape} to {sizes}.")
-    return place(broadcast(value, sizes), device)
+    return made_on(device, broadcast, value, sizes)
 
 
 def _fill(value: Any, dtype: DType, function: str) -> Array:
@@ -126,7 +126,7 @@ def zeros(
     out_sharding: OutSharding = None,
 ) -> Array:
     """An array of zeros, floats by default."""
-    return place(zeros_of(ShapedArray(_sizes(shape, "zeros"), requested(dtype, "zeros"))), device)
+    return made_on(device, zeros_of, ShapedArray(_sizes(shape, "zeros"), requested(dtype, "zeros")))
 
 
 def ones(
@@ -160,6 +160,14 @@ def _like(a: Any, dtype: DTypeLike, shape: ShapeSpec | None, function: str) -> S
     return ShapedArray(sizes, requested(dtype, function, a.dtype), weak)
 
 
+def _like_device(a: Any, device: DeviceSpec) -> DeviceSpec:
+    return (
+        a.device
+        if device is None and getattr(a, "committed", False) and isinstance(a, Array)
+        else device
+    )
+
+
 def full_like(
     a: ArrayLike,
     fill_value: ArrayLike,
@@ -172,7 +180,7 @@ def full_like(
     """`fill_value` repeated, with the shape and dtype of `a` unless others are given."""
     ty = _like(a, dtype, shape, "full_like")
     value = convert(_fill(fill_value, ty.dtype, "full_like"), ty.dtype, ty.weak_type)
-    return _spread(value, ty.shape, "full_like", device)
+    return _spread(value, ty.shape, "full_like", _like_device(a, device))
 
 
 def zeros_like(
@@ -184,7 +192,7 @@ def zeros_like(
     out_sharding: OutSharding = None,
 ) -> Array:
     """Zeros, with the shape and dtype of `a` unless others are given."""
-    return place(zeros_of(_like(a, dtype, shape, "zeros_like")), device)
+    return made_on(_like_device(a, device), zeros_of, _like(a, dtype, shape, "zeros_like"))
 
 
 def ones_like(
@@ -198,7 +206,7 @@ def ones_like(
     """Ones, with the shape and dtype of `a` unless others are given."""
     ty = _like(a, dtype, shape, "ones_like")
     one = convert(operand(True, "ones_like"), ty.dtype, ty.weak_type)
-    return place(broadcast(one, ty.shape), device)
+    return made_on(_like_device(a, device), broadcast, one, ty.shape)
 
 
 def empty_like(

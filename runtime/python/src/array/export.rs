@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 
 use ferrax_runtime::dense;
-use ferrax_runtime::ir::{DType, Value};
+use ferrax_runtime::ir::{DType, Device, Value};
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -66,6 +66,13 @@ pub unsafe fn fill(
     let Some(format) = format(dtype) else {
         return refuse(format!("the buffer protocol has no format for {dtype}."));
     };
+    // NumPy ignores errors from here, so a copy that could fail or be stopped is left to `__array__`.
+    if value.device() != Device::Cpu {
+        return refuse(format!(
+            "an array on {} has no buffer.\nFix: call .numpy().",
+            value.device()
+        ));
+    }
     if wants(ffi::PyBUF_WRITABLE) {
         return refuse("arrays are immutable, so their buffers are read-only.".into());
     }

@@ -321,6 +321,15 @@ impl Value {
         Ok(stored(this)?.address() as usize)
     }
 
+    /// This array, or a copy of it if it is on a GPU.
+    fn _on_host<'py>(this: Bound<'py, Self>) -> Outcome<Bound<'py, PyAny>> {
+        let moved = ferrax_runtime::uses_gpus().then(|| ferrax_runtime::to_host(stored(&this)?));
+        Ok(match moved.transpose()? {
+            Some(value) => Wrapped(value.into()).into_pyobject(this.py())?,
+            None => this.into_any(),
+        })
+    }
+
     /// The same memory as unsigned integers, for a dtype that the buffer protocol cannot name.
     fn _as_bits(this: &Bound<'_, Self>) -> Outcome<Wrapped> {
         let value = stored(this)?;
@@ -344,9 +353,7 @@ impl Value {
         flags: c_int,
     ) -> Outcome<()> {
         // SAFETY: the interpreter passes a view to fill.
-        unsafe {
-            export::fill(ferrax_runtime::to_host(stored(&this)?)?, this.into_any(), view, flags)
-        }
+        unsafe { export::fill(stored(&this)?, this.into_any(), view, flags) }
     }
 
     unsafe fn __releasebuffer__(&self, view: *mut ffi::Py_buffer) {
