@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build run lab test test-lab lint bench coverage clean
+.PHONY: build run lab test test-lab gpu-wheels test-gpu lint bench coverage clean
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -43,6 +43,30 @@ test-lab: build $(VENV)/browser.group
 	command -v "$${CHROMIUM:-chromium}" || { sudo=$$(command -v sudo); \
 		$$sudo apt-get update && $$sudo apt-get install --yes chromium; }
 	$(BIN)/pytest tests/kernel/jupyterlab_in_chromium.py
+
+# Builds the wheel, and gathers beside it all that test-gpu installs. CUDA may be 12 or 13.
+CUDA ?= 12
+WHEELS ?= dist/cuda$(CUDA)
+GPU_PACKAGES = "$$(echo $(WHEELS)/ferrax-*.whl)[cuda$(CUDA)]" "jax[cuda$(CUDA)]==0.10.2" pytest
+GPU_BIN := build/gpu-venv/bin
+# The kernel's fixtures are left out, since they need Jupyter.
+GPU_PYTEST := $(GPU_BIN)/python -m pytest -o addopts=
+
+gpu-wheels: $(VENV)/build.group
+	rm -f $(WHEELS)/ferrax-*.whl
+	$(BIN)/maturin build --release --out $(WHEELS)
+	$(BIN)/pip download --quiet --dest $(WHEELS) $(GPU_PACKAGES)
+
+# For a machine with a GPU, and with no Rust and no network. See docs/devices.md.
+test-gpu:
+	@test -e $(WHEELS)/ferrax-*.whl || { echo "Run make gpu-wheels first, and bring $(WHEELS)."; exit 1; }
+	$(PYTHON) -m venv --clear build/gpu-venv
+	$(GPU_BIN)/pip install --quiet --no-index --find-links $(WHEELS) $(GPU_PACKAGES)
+	$(GPU_BIN)/ferrax devices
+	JAX_PLATFORMS=cpu $(GPU_WRAPPER) $(GPU_PYTEST) tests/cuda/on_gpu_*.py
+	JAX_PLATFORMS=cpu FERRAX_DEVICE=cuda $(GPU_PYTEST) tests/transforms/test_primitives.py
+	-FERRAX_DEVICE=cuda JAX_DEFAULT_MATMUL_PRECISION=highest $(GPU_BIN)/python benches/versus_jax.py --rounds 1
+	$(GPU_BIN)/python benches/gpu_targets.py
 
 bench: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/bench.group
 	$(BIN)/python benches/load_weights.py
