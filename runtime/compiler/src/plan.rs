@@ -79,6 +79,7 @@ pub struct Launch {
     pub arguments: Vec<Slot>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a plan has few steps, and never moves them")]
 pub enum Step {
     /// Gives `slot` the buffer of `reuse` if nothing else refers to it, and a new one otherwise.
     /// Either way `reuse` can still be read by the next launch.
