@@ -175,6 +175,14 @@ def test_early_stopping(loss):
     assert min(scores) == pytest.approx(error / 2 if loss else error**0.5, 1e-5)
 
 
+def test_a_tiny_loss_is_scored_in_full(capsys):
+    x, y = np.arange(2)[:, None], np.array([-1e-5, 1e-5])
+    options = {"evals": [(x, y, "all")], "loss": lambda margin, y: (margin - y) ** 2, "verbose": 1}
+    forest = train({"base_score": 0}, x, y, 1, **options)
+    assert forest.history["all"]["loss"] == pytest.approx([1e-10], rel=1e-4, abs=0)
+    assert "all-loss" in capsys.readouterr().out
+
+
 def test_a_column_of_classes_as_the_label():
     data, _ = frame(["a", "b", "c"])
     data = data.dropna().assign(size=lambda data: data["kind"].cat.codes * 1.5)
@@ -182,6 +190,37 @@ def test_a_column_of_classes_as_the_label():
     forest = train(params, data, "kind", 3, evals=[(reordered(data), "kind")])
     same(forest.predict(data[["size"]]), data["kind"].cat.codes)
     assert forest.history["validation_0"]["merror"][-1] == 0
+
+
+@pytest.mark.parametrize("loss", [None, lambda margin, y: (margin - y) ** 2 / 2])
+def test_batches_of_a_file_train_like_its_table(loss, tmp_path):
+    # With fewer distinct values than bins, batches find the same thresholds.
+    data, y = frame(["a", "b", "c", "d"])
+    data = data.assign(size=data["size"].round(1), y=y).sort_values("kind")
+    data.to_csv(path := tmp_path / "data.csv", index=False)
+    options = {"loss": loss, "weight": 1 + np.arange(len(data)) % 3}
+    whole = train({}, path, "y", 4, evals=[(path, "y")], **options)
+    for batches, label in [
+        (fx.data.batches(path, 64), "y"),
+        (fx.data.batches(path, 64, label="y"), None),
+        (fx.data.batches(path, 64, drop=["y"]), data["y"]),
+    ]:
+        forest = train({}, batches, label, 4, evals=[(path, "y")], **options)
+        assert forest.categories == {"kind": ("a", "b", "c", "d")}
+        close(forest.predict(data[["size", "kind"]]), whole.predict(data[["size", "kind"]]))
+        assert forest.history == whole.history
+    with pytest.raises(ValueError, match='batches need tree_method="hist"'):
+        train({"tree_method": "exact"}, batches, label, 1)
+
+
+def test_a_libsvm_file_brings_its_labels_and_queries(tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(0, 9, (200, 4)), rng.integers(0, 3, 200)
+    queries, params = np.arange(200) // 10, {"objective": "rank:ndcg"}
+    datasets.dump_svmlight_file(x, y, str(path := tmp_path / "data.svm"), query_id=queries)
+    sparse = scipy.sparse.csr_matrix(x)
+    booster = xgboost.train(ONE | params, xgboost.DMatrix(sparse, y, qid=queries), 3)
+    same(train(params, path, None, 3).predict(path), booster.inplace_predict(sparse))
 
 
 def logistic(margin, y):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ferrax._conversion import from_numpy
 from ferrax._core import Array
+from ferrax._data.batches import Batches
 from ferrax._data.table import Table
 from ferrax._trees.schema import Labels, Schema, listed, to_table
 
@@ -49,7 +50,7 @@ class Examples:
                 "training reads its data several times, which an iterator does not allow.\n"
                 "Fix: pass a table, or ferrax.data.batches(source, batch_size)."
             )
-        self.is_streamed = type(source).__name__ == "Batches"
+        self.is_streamed = isinstance(source, Batches)
         self._tables: Iterable[Table] = source if self.is_streamed else [to_table(source)]
         self._rows = source.shape[0] if self.is_streamed else len(next(iter(self._tables)))
         if not self._rows:

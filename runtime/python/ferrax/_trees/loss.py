@@ -67,8 +67,8 @@ class Objective:
             gradients, hessians = gradients * weights, hessians * weights
         return gradients, hessians, finite.all(), finite.all(axis=1).argmin()
 
-    def _mean_loss(self, margins: Array, labels: Array, weights: Array | None) -> Array:
-        return jnp.average(vmap(self._of_one)(margins, labels), weights=weights)
+    def _mean_loss(self, margins: Array, labels: Array) -> Array:
+        return jnp.mean(vmap(self._of_one)(margins, labels))
 
     def _check_captures(self, margins: Host, labels: Array) -> None:
         """A loss written for all rows at once would mix every row into each example."""
@@ -96,8 +96,8 @@ class Objective:
         self._round += 1
         return np.asarray(gradients), np.asarray(hessians)
 
-    def mean(self, margins: Host, labels: Array, weights: Array | None) -> float:
-        return float(self._mean(_share(margins), labels, weights))
+    def mean(self, margins: Host, labels: Array) -> float:
+        return float(self._mean(_share(margins), labels))
 
 
 def _share(margins: Host) -> Array:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Labels = tuple[Any, ...]
 _CUT_LABELS = (
-    "XGBoost 3.1 and 3.2 cut pandas labels that are not ASCII in the wrong places, because they "
+    "XGBoost 3.1 to 3.3 cut pandas labels that are not ASCII in the wrong places, because they "
     "count characters as bytes"
 )
 _RETRAIN = "train with ferrax.trees.train or from an Arrow table"

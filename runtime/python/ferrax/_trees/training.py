@@ -12,7 +12,7 @@ from ferrax._trees.labels import stored_labels, with_labels
 from ferrax.typing import ArrayLike, BoosterParam, DataType
 
 if TYPE_CHECKING:
-    from ferrax._trees.loss import Loss
+    from ferrax._trees.loss import Loss, Objective
 
 
 def _xgboost() -> Any:
@@ -63,6 +63,20 @@ def _binning(settings: dict[str, Any]) -> dict[str, Any] | None:
         return None
     threads = settings.get("nthread", settings.get("n_jobs"))
     return {"max_bin": int(settings.get("max_bin", 256)), "nthread": threads and int(threads)}
+
+
+def _scorer(xgboost: Any, objective: "Objective", watched: dict[str, tuple[Any, Any]]) -> Any:
+    """A callback that logs the mean loss. XGBoost would round a custom metric to six decimals."""
+
+    class Scorer(xgboost.callback.TrainingCallback):  # type: ignore[misc]
+        def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+            for name, (examples, matrix) in watched.items():
+                labels, _ = examples.targets
+                score = objective.mean(model.predict(matrix, output_margin=True), labels)
+                evals_log.setdefault(name, {}).setdefault("loss", []).append(score)
+            return False
+
+    return Scorer()
 
 
 def train(
@@ -119,16 +133,14 @@ def train(
     training = Examples(table, label, weight, None)
     labels = stored_labels(training.schema)
     matrix = training.matrix(xgboost, binning, shown)
-    examples, watched = {id(matrix): training}, []
+    watched = {}
     for name, (other, other_label) in named.items():
-        if other is table and other_label is label:
-            watched.append((matrix, name))
-            continue
-        held_out = Examples(other, other_label, None, training)
-        watched.append(
-            (held_out.matrix(xgboost, binning and binning | {"ref": matrix}, shown), name)
-        )
-        examples[id(watched[-1][0])] = held_out
+        if other is table and other_label is label and weight is None:
+            watched[name] = training, matrix
+        else:
+            examples = Examples(other, other_label, None, training)
+            same_bins = binning and binning | {"ref": matrix}
+            watched[name] = examples, examples.matrix(xgboost, same_bins, shown)
 
     custom: dict[str, Any] = {}
     if loss is not None:
@@ -136,16 +148,13 @@ def train(
         custom["obj"] = lambda margins, _: objective.derivatives(margins, *training.targets)
         if not settings.get("eval_metric"):
             settings["disable_default_eval_metric"] = True
-            custom["custom_metric"] = lambda margins, scored: (
-                "loss",
-                objective.mean(margins, *examples[id(scored)].targets),
-            )
+            custom["callbacks"] = [_scorer(xgboost, objective, watched)]
     history: History = {}
     booster = xgboost.train(
         settings,
         matrix,
         rounds,
-        evals=watched,
+        evals=[(scored, name) for name, (_, scored) in watched.items()],
         evals_result=history,
         early_stopping_rounds=early_stopping_rounds,
         verbose_eval=verbose,
