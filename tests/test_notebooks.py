@@ -42,6 +42,13 @@ def check_cluster(shown):
     assert "largest difference from one process: 0.0\n" in shown["stdout"]
 
 
+def check_boosted_trees(shown):
+    assert "same as before saving: True" in shown["stdout"] and not shown["stderr"]
+    assert percentage("error of the trees", shown) < 8 < percentage("error of the mean", shown)
+    assert "['penguins.json', 'penguins.safetensors']" in shown["text/plain"]
+    assert "of gain" in shown["text/html"] and "Tree 10" in shown["text/html"]
+
+
 def check_fitting_an_ode(shown):
     assert percentage("largest error", shown) < 5
 

@@ -145,7 +145,10 @@ def test_categories_are_matched_by_label():
     forest, frame = stored("recode"), categorical(case["values"])
     assert forest.categories == {"c": ("a", "b", "c", "d")}
     same(forest.predict(frame), case["prediction"])
+    same(forest.predict(pa.table(frame)), case["prediction"])
     same(fx.jit(forest.predict)(forest.encode(frame)), case["prediction"])
+    with pytest.raises(TypeError, match=r"forest\.encode"):
+        fx.jit(forest.predict)(fx.data.table(frame))
     same(forest.predict(np.array([[3], [1]])), case["prediction"])
     same(forest.predict(categorical([None, "c"])), [30, 20])
     same(forest.predict(pd.DataFrame({"c": [NAN]})), [30])
@@ -331,6 +334,23 @@ def test_forests_pickle():
     assert b"ferrax.trees" in data and b"ferrax._" not in data
     for forest in (pickle.loads(data), copy.deepcopy(stored("recode"))):
         same(forest.predict(categorical(["d", "b"])), [30, 10])
+
+
+@pytest.mark.parametrize("name", ["dart", "forest", "softmax", "vectorleaf", "binary_hinge"])
+def test_a_forest_saves_with_the_code_around_it(name, tmp_path):
+    forest, program = stored(name), fx.Program()
+
+    def pipeline(x):
+        margins = forest.predict(x / 2, iteration_range=(0, 1), output_margin=True)
+        return 3 * forest.predict(x / 2, iteration_range=(1, 3), base_margin=margins)
+
+    with fx.static.program_guard(program):
+        x = fx.static.data("x", (None, 3))
+        fx.save_inference_model(tmp_path / "m", [x], [pipeline(x)], program=program)
+    loaded, _, fetches = fx.load_inference_model(tmp_path / "m")
+    for rows in (np.arange(2), np.arange(600) % len(X)):
+        wanted = 3 * np.array(EXPECTED[name]["prediction"])[rows]
+        close(jnp.asarray(loaded.run({"x": 2 * X[rows]}, fetches)[0]), wanted)
 
 
 def test_predicting_needs_no_xgboost():
