@@ -147,6 +147,7 @@ def test_files_need_neither_pyarrow_nor_pandas(tmp_path):
     code = (
         "import sys, ferrax as fx\n"
         "for name in ('t.parquet', 't.svm'): fx.data.table(name)._repr_html_()\n"
+        "assert fx.data.table([[1]]).values.tolist() == [[1]]\n"
         "assert not {'pyarrow', 'pandas', 'scipy', 'IPython'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -7,6 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
+import ferrax.numpy  # noqa: F401 - gives arrays their methods
 from ferrax import _dtypes
 from ferrax._core import Array
 from ferrax._data import display
