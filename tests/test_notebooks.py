@@ -15,6 +15,9 @@ def outputs_of(name):
     notebook = NotebookClient(nbformat.read(NOTEBOOKS / name, 4), timeout=300).execute()
     shown = {"stdout": [], "stderr": [], "text/plain": [], "text/html": [], "image/png": []}
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        if output.output_type == "error":  # Only a cell that is tagged to raise gets this far.
+            shown["stderr"].append(f"{output.ename}: {output.evalue}")
+            continue
         for kind, content in (output.get("data") or {output.name: output.text}).items():
             shown[kind].append(content)
     return {kind: "\n".join(contents) for kind, contents in shown.items()}
@@ -30,6 +33,18 @@ def check_tour(shown):
     assert "compile" in shown["text/html"]
     assert "{'traces': 1, 'compiles': 0}" in shown["text/plain"]
     assert "the shape of x: (1400, 64) -> (100, 64)" in shown["text/plain"]
+
+
+def check_debugging(shown):
+    text, errors = shown["text/plain"], shown["stderr"]
+    assert re.search(r"notice: `step` was traced \d+ times: axis 0 of `x`", text)
+    assert "Line of 300 values" in shown["text/html"] and "<details open" in shown["text/html"]
+    assert re.search(r"FloatingPointError: .*\blog\b", errors)
+    assert "notice: `rate` (0.3 -> 0.05) changed" in text
+    assert "TracerBoolConversionError" in errors and "MemoryError" in errors
+    assert re.search(r"^kernel .*\n.*sqrt +Cell In\[9\], line 5 ", text, re.M)
+    assert re.search(r"Out\[13\] +float32\[500, 500\].*no variable holds this", text)
+    assert percentage("accuracy", shown) > 95
 
 
 def check_neural_network(shown):

@@ -72,13 +72,19 @@ def card(title: str, details: Iterable[str] = (), body: str = "") -> str:
     )
 
 
+def _unbroken(cell: str) -> str:
+    """Beside a long cell, a browser would part a number from its unit."""
+    return ";white-space:nowrap" if " " in cell and len(cell) <= 24 else ""
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], align: str = "") -> str:
     """`align` has an "l" or an "r" for each column. Columns that it leaves out go left."""
 
     def line(tag: str, cells: Sequence[str], extra: str = "") -> str:
         sides = (_ALIGNMENTS[side] for side in align.ljust(len(cells), "l"))
         marked = (
-            f'<{tag} style="text-align:{side};padding:2px 8px{extra}">{cell}</{tag}>'
+            f'<{tag} style="text-align:{side};padding:2px 8px{extra}{_unbroken(cell)}">'
+            f"{cell}</{tag}>"
             for cell, side in zip(cells, sides, strict=False)
         )
         return f"<tr>{''.join(marked)}</tr>"

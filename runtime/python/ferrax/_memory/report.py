@@ -9,6 +9,7 @@ from ferrax._memory.holders import NUMPY, Holder, find_holders, holders_by_buffe
 from ferrax._memory.room import rooms
 
 _MOST_ROWS = 15
+_LEAST_SHARE = 0.001
 _HEADINGS = ("holder", "value", "device", "size")
 # Less than this is some library's constants, and is not worth a row.
 _LEAST_NOTABLE = 64 << 10
@@ -33,6 +34,7 @@ def report(*, everything: bool) -> _html.Report:
     notes = [f"The process uses {process}, and {'; '.join(map(str, devices.values()))}."]
     if not everything:
         large = [row for row in rows if row.device != NUMPY or row.bytes >= _LEAST_NOTABLE]
+        large = [row for row in large if row.bytes >= large[0].bytes * _LEAST_SHARE]
         rows, left_out = large[:_MOST_ROWS], len(rows) - len(large[:_MOST_ROWS])
         if left_out:
             notes[0] += f" `%memory all` also lists {_html.plural(left_out, 'smaller holder')}."
