@@ -39,7 +39,7 @@ def check_debugging(shown):
     text, errors = shown["text/plain"], shown["stderr"]
     assert re.search(r"notice: `step` was traced \d+ times: axis 0 of `x`", text)
     assert "Line of 300 values" in shown["text/html"] and "<details open" in shown["text/html"]
-    assert re.search(r"FloatingPointError: .*\blog\b", errors)
+    assert "FloatingPointError" in errors and "log(0.0) = -inf" in errors
     assert "notice: `rate` (0.3 -> 0.05) changed" in text
     assert "TracerBoolConversionError" in errors and "MemoryError" in errors
     assert re.search(r"^kernel .*\n.*sqrt +Cell In\[9\], line 5 ", text, re.M)

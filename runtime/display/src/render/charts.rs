@@ -126,7 +126,13 @@ fn draw_line(spans: &[Span], range: [f64; 2], origin: i128) -> Canvas {
             pen.rectangle(x(at) - 2..x(at) + 2, 0..height, color::INFINITY);
         }
         for (at, _) in spans.iter().enumerate().filter(|(_, span)| span.has_nan) {
-            pen.rectangle(x(at) - 2..x(at) + 2, 0..height, color::NAN);
+            // After a run has diverged all is NaN, and solid colour would drown the curve.
+            if at > 0 && spans[at - 1].has_nan {
+                let [r, g, b, _] = color::NAN;
+                pen.rectangle(x(at - 1) + 2..x(at) + 2, 0..height, [r, g, b, 70]);
+            } else {
+                pen.rectangle(x(at) - 2..x(at) + 2, 0..height, color::NAN);
+            }
         }
         let radius = if spans.len() <= 64 { 5 } else { 1 };
         let mut previous = None;

@@ -263,14 +263,14 @@ class _Tables:
         return details
 
 
-def _row(cells: list[_Cell]) -> str:
+def _row(cells: list[_Cell], opening_tag: str = "<tr>") -> str:
     def tag(content: str, style: str, span: int) -> str:
         attributes = f' style="{style}"' * bool(style and content) + f' colspan="{span}"' * (
             span > 1
         )
         return f"<td{attributes}>{content}</td>"
 
-    return f"<tr>{''.join(itertools.starmap(tag, cells))}</tr>"
+    return f"{opening_tag}{''.join(itertools.starmap(tag, cells))}</tr>"
 
 
 def _line(name: str, cells: list[_Cell]) -> str:
@@ -286,4 +286,6 @@ def _opening_line(node: Node, cells: list[_Cell], body: str) -> str:
         f'margin:10px 0 2px 13px;white-space:normal">{body}</div></div></details>'
     )
     every = [(name, _LEFT, 1), *cells]
-    return _row([(text, f"vertical-align:top;{style}", span) for text, style, span in every])
+    at_top = [(text, f"vertical-align:top;{style}", span) for text, style, span in every]
+    # A theme's stripe would end where the table does, in the middle of the body.
+    return _row(at_top, '<tr style="background-color:transparent">' if node.is_bad else "<tr>")
