@@ -144,7 +144,7 @@ def test_a_limit_counts_the_whole_process_and_the_kernel_lives(start_kernel):
     # Each result fits, and none is written until all are allocated.
     kernel.run("del history")
     several = "fx.jit(lambda x: [jnp.full(50 * 2**20, x + i, 'uint8') for i in range({})])(1);"
-    assert kernel.attempt(several.format(5)).ename == "MemoryError"
+    assert "the same computation" in kernel.attempt(several.format(5)).content["evalue"]
     kernel.run(several.format(2))
     # Having been listed must not keep a local variable alive.
     kernel.run(

@@ -24,13 +24,16 @@ def memory_error(requested: int) -> MemoryError:
     collected = before - _core.stats()["live_bytes"]
     holders = [x for x in find_holders(_local_variables()) if x.bytes >= _LEAST_LISTED_BYTES]
     lines = [f"cannot allocate {_html.size(requested)} for an array: {'; '.join(map(str, full))}."]
+    if all(room.free >= requested for room in full):
+        # A failed computation has let go of its buffers by now.
+        lines.append("The other arrays of the same computation needed the rest.")
     if holders:
         rows = [
             (f"  {_html.shorten(x.name, 60)}", _html.size(x.bytes), x.description)
             for x in holders[:_MOST_LISTED]
         ]
         lines += ("The largest variables:", _html.text_table((), rows, "lrl"))
-    if collected > 0 and all(room.free + collected >= requested for room in full):
+    if all(room.free < requested <= room.free + collected for room in full):
         fix = f"try again, since the garbage collector has now freed {_html.size(collected)}"
     elif all(requested > room.limit for room in full):
         fix = "no array that large can fit, so check the shapes, or work in batches"
