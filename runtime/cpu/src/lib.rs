@@ -47,6 +47,7 @@ mod workers;
 
 pub use code::Engine;
 pub use execute::{Cpu, backend};
+pub use library::{Block, Real};
 pub use pool::{release_resting, resting_bytes};
 pub use share::{SharedTask, share};
 pub use workers::count as thread_count;

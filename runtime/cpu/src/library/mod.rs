@@ -7,6 +7,7 @@ mod sort;
 pub use cumulative::cumulative;
 use ferrax_ir::{Buffer, DType, Result};
 pub use matmul::matmul;
+pub use matmul::update::{Block, Real};
 pub use sort::sort;
 
 use crate::pool;

@@ -39,6 +39,25 @@ struct Product<T: 'static> {
     depth: usize,
     columns: usize,
     uses_dots: bool,
+    /// As in [`Tiles`].
+    adds: Option<T>,
+}
+
+/// `c += factor * a b` on this thread, in its floating-point mode, and without a pause.
+///
+/// # Safety
+/// The matrices must have these sizes, none of them zero. `c` must have contiguous rows, and
+/// overlap neither operand.
+pub unsafe fn add_product<T: Number>(
+    kernels: &'static Kernels<T>,
+    [a, b, c]: [Matrix<T>; 3],
+    [rows, depth, columns]: [usize; 3],
+    factor: T,
+) -> Result<()> {
+    let uses_dots = rows == 1 && b.down == 1 && depth >= 2 * kernels.width;
+    let product = Product { kernels, a, b, c, rows, depth, columns, uses_dots, adds: Some(factor) };
+    // SAFETY: the caller's promise is passed on.
+    unsafe { product.compute(None) }
 }
 
 /// # Safety
@@ -67,14 +86,15 @@ pub unsafe fn multiply<T: Number>(
     }
     let uses_dots = rows == 1 && right.down == 1 && depth >= 2 * kernels.width;
     let c = Matrix { start: out, down: columns as isize, across: 1 };
-    let whole = Product { kernels, a: left, b: right, c, rows, depth, columns, uses_dots };
+    let whole =
+        Product { kernels, a: left, b: right, c, rows, depth, columns, uses_dots, adds: None };
 
     let (batch, results) = (batch_sizes.iter().product::<usize>(), rows * columns);
     // A single row is bound by reading `b`, and any product has the cost of a call.
     let work = (rows.max(4) * columns.max(kernels.width)).saturating_mul(depth).saturating_add(512);
     if batch == 1 && work < 2 * WORK_PER_TASK && depth <= SEGMENT_DEPTH {
         // SAFETY: this is the caller's whole product.
-        return unsafe { whole.compute(watch) };
+        return unsafe { whole.compute(Some(watch)) };
     }
     let is_deep = batch * results <= FEW_RESULTS;
     let segment_depth =
@@ -117,7 +137,7 @@ pub unsafe fn multiply<T: Number>(
                 ..whole
             };
             // SAFETY: the piece lies inside the operands, and no other task writes its results.
-            unsafe { piece.compute(watch)? };
+            unsafe { piece.compute(Some(watch))? };
         }
         Ok(())
     })?;
@@ -142,7 +162,17 @@ unsafe fn add_pairwise<T: Number>(parts: *mut T, mut count: usize, length: usize
     }
 }
 
+#[inline(always)]
+fn spend(watch: Option<&Watch<'_>>, work: usize) -> Result<()> {
+    watch.map_or(Ok(()), |watch| watch.spend(work as u64))
+}
+
 impl<T: Number> Product<T> {
+    /// How the block that starts with the `k`th term joins the result.
+    fn adds_from(&self, k: usize) -> Option<T> {
+        self.adds.or((k > 0).then_some(T::ONE))
+    }
+
     /// The rows and columns of about `pieces` equal pieces.
     fn piece(&self, pieces: usize) -> (usize, usize) {
         let panel = 2 * self.kernels.width;
@@ -159,12 +189,12 @@ impl<T: Number> Product<T> {
         (rows, columns)
     }
 
-    unsafe fn compute(&self, watch: &Watch<'_>) -> Result<()> {
+    unsafe fn compute(&self, watch: Option<&Watch<'_>>) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
         unsafe { if self.uses_dots { self.by_dots(watch) } else { self.by_tiles(watch) } }
     }
 
-    unsafe fn by_dots(&self, watch: &Watch<'_>) -> Result<()> {
+    unsafe fn by_dots(&self, watch: Option<&Watch<'_>>) -> Result<()> {
         let gathered =
             if self.a.across == 1 { None } else { Some(scratch::<T>(DOT_DEPTH.min(self.depth))?) };
         for k in (0..self.depth).step_by(DOT_DEPTH) {
@@ -189,17 +219,17 @@ impl<T: Number> Product<T> {
                         c,
                         depth,
                         columns,
-                        adds: k > 0,
+                        adds: self.adds_from(k),
                         ahead: Ahead::nothing_but(a.start),
                     })
                 };
-                watch.spend((depth * columns) as u64)?;
+                spend(watch, depth * columns)?;
             }
         }
         Ok(())
     }
 
-    unsafe fn by_tiles(&self, watch: &Watch<'_>) -> Result<()> {
+    unsafe fn by_tiles(&self, watch: Option<&Watch<'_>>) -> Result<()> {
         #[repr(align(64))]
         struct Small<T>([MaybeUninit<T>; 512]);
 
@@ -238,7 +268,7 @@ impl<T: Number> Product<T> {
                     c,
                     depth,
                     columns: direct,
-                    adds: k > 0,
+                    adds: self.adds_from(k),
                     ahead: Ahead::nothing_but(a.start),
                 };
                 let packed = Tiles {
@@ -301,7 +331,7 @@ impl<T: Number> Product<T> {
         &self,
         block: &Tiles<T>,
         a_room: Option<*mut T>,
-        watch: &Watch<'_>,
+        watch: Option<&Watch<'_>>,
     ) -> Result<()> {
         let (width, panel) = (self.kernels.width, 2 * self.kernels.width);
         let is_in_place = block.panel_step == panel && block.b.down != panel as isize;
@@ -357,7 +387,7 @@ impl<T: Number> Product<T> {
                     self.kernels.tiles[rows - 1][0](&part(a, paired, block.columns));
                 }
             }
-            watch.spend((block.depth * block.columns.max(panel)) as u64)?;
+            spend(watch, block.depth * block.columns.max(panel))?;
             row += rows;
         }
         Ok(())

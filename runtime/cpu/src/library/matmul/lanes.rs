@@ -3,6 +3,8 @@
 use std::array;
 
 pub trait Number: Copy + Default + 'static {
+    const ONE: Self;
+
     fn plus(self, other: Self) -> Self;
     fn times_plus(self, factor: Self, addend: Self) -> Self;
 }
@@ -10,6 +12,8 @@ pub trait Number: Copy + Default + 'static {
 macro_rules! numbers {
     (floats: $($float:ty),*; integers: $($integer:ty),*) => {
         $(impl Number for $float {
+            const ONE: Self = 1.0;
+
             #[inline(always)]
             fn plus(self, other: Self) -> Self {
                 self + other
@@ -22,6 +26,8 @@ macro_rules! numbers {
             }
         })*
         $(impl Number for $integer {
+            const ONE: Self = 1;
+
             #[inline(always)]
             fn plus(self, other: Self) -> Self {
                 self.wrapping_add(other)
@@ -132,8 +138,31 @@ mod avx2 {
         }
     }
 
+    /// Stores by halves, since a masked store takes some twenty cycles on AMD's processors.
+    #[inline(always)]
+    unsafe fn store_words(mut target: *mut f32, words: usize, x: __m256) {
+        // SAFETY: the caller has AVX2, and room for `words`, which is at most eight.
+        unsafe {
+            if words == 8 {
+                return x.store(target);
+            }
+            let mut rest = _mm256_castps256_ps128(x);
+            if words & 4 != 0 {
+                _mm_storeu_ps(target, rest);
+                (target, rest) = (target.add(4), _mm256_extractf128_ps::<1>(x));
+            }
+            if words & 2 != 0 {
+                _mm_storeu_si64(target.cast(), _mm_castps_si128(rest));
+                (target, rest) = (target.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if words & 1 != 0 {
+                _mm_store_ss(target, rest);
+            }
+        }
+    }
+
     macro_rules! lanes {
-        ($vector:ty, $number:ty, $splat:ident, $load:ident, $store:ident, $add:ident, $fma:ident, $transpose:ident) => {
+        ($vector:ty, $number:ty, $splat:ident, $load:ident, $add:ident, $fma:ident, $transpose:ident) => {
             impl Lanes for $vector {
                 type Number = $number;
                 const WIDTH: usize = 32 / size_of::<$number>();
@@ -152,8 +181,14 @@ mod avx2 {
 
                 #[inline(always)]
                 unsafe fn store_first(self, target: *mut $number, count: usize) {
-                    // SAFETY: the trait's contract; masked lanes touch no memory.
-                    unsafe { $store(target, first(count * 8 / Self::WIDTH), self) }
+                    // SAFETY: the trait's contract.
+                    unsafe {
+                        store_words(
+                            target.cast(),
+                            count * 8 / Self::WIDTH,
+                            std::mem::transmute_copy(&self),
+                        )
+                    }
                 }
 
                 #[inline(always)]
@@ -187,7 +222,6 @@ mod avx2 {
         f32,
         _mm256_set1_ps,
         _mm256_maskload_ps,
-        _mm256_maskstore_ps,
         _mm256_add_ps,
         _mm256_fmadd_ps,
         transpose_8
@@ -197,7 +231,6 @@ mod avx2 {
         f64,
         _mm256_set1_pd,
         _mm256_maskload_pd,
-        _mm256_maskstore_pd,
         _mm256_add_pd,
         _mm256_fmadd_pd,
         transpose_4
@@ -208,7 +241,6 @@ mod avx2 {
         u32,
         splat_words,
         load_words,
-        store_words,
         _mm256_add_epi32,
         words_times_plus,
         transpose_words
@@ -227,7 +259,6 @@ mod avx2 {
     for_words! {
         splat_words(x: u32) -> __m256i = _mm256_set1_epi32(x as i32);
         load_words(at: *const u32, mask: __m256i) -> __m256i = _mm256_maskload_epi32(at.cast(), mask);
-        store_words(at: *mut u32, mask: __m256i, x: __m256i) = _mm256_maskstore_epi32(at.cast(), mask, x);
         words_times_plus(x: __m256i, y: __m256i, z: __m256i) -> __m256i =
             _mm256_add_epi32(_mm256_mullo_epi32(x, y), z);
         transpose_words(from: *const u32, step: isize, to: *mut u32, to_step: usize) =

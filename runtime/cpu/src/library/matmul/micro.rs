@@ -37,8 +37,8 @@ pub struct Tiles<T> {
     pub c: Matrix<T>,
     pub depth: usize,
     pub columns: usize,
-    /// Whether to add to `c` rather than overwrite it.
-    pub adds: bool,
+    /// The multiple of the product to add to `c`. Without one, the product overwrites `c`.
+    pub adds: Option<T>,
     pub ahead: Ahead,
 }
 
@@ -124,7 +124,7 @@ unsafe fn tiles<V: Lanes, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles
             }
             let mut coming = first_coming;
             first_coming = first_coming.wrapping_add(ahead.panel_step);
-            if adds && ahead.step > 0 {
+            if adds.is_some() && ahead.step > 0 {
                 (0..ROWS).for_each(|i| {
                     prefetch(c.from(i, column + VECTORS * V::WIDTH - 1).start.cast())
                 });
@@ -145,7 +145,11 @@ unsafe fn tiles<V: Lanes, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles
                 for (i, sums) in sums.iter().enumerate() {
                     for (j, &sum) in sums.iter().enumerate() {
                         let target = c.start.offset(i as isize * c.down).add(column + j * V::WIDTH);
-                        (if adds { sum.plus(V::load(target)) } else { sum }).store(target);
+                        match adds {
+                            Some(factor) => sum.times_plus(V::splat(factor), V::load(target)),
+                            None => sum,
+                        }
+                        .store(target);
                     }
                 }
             } else {
@@ -169,7 +173,7 @@ unsafe fn store_ragged<V: Lanes>(
     vectors: usize,
     c: Matrix<V::Number>,
     columns: usize,
-    adds: bool,
+    adds: Option<V::Number>,
 ) {
     for (index, &sum) in sums.iter().enumerate() {
         let column = index % vectors * V::WIDTH;
@@ -177,11 +181,11 @@ unsafe fn store_ragged<V: Lanes>(
             (c.from(index / vectors, column).start, columns.saturating_sub(column).min(V::WIDTH));
         // SAFETY: only the caller's `columns` are touched.
         unsafe {
-            match count {
-                0 => {}
-                _ if adds => sum.plus(V::load_first(target, count)).store_first(target, count),
-                _ => sum.store_first(target, count),
+            match adds {
+                Some(factor) => sum.times_plus(V::splat(factor), V::load_first(target, count)),
+                None => sum,
             }
+            .store_first(target, count);
         }
     }
 }
@@ -234,7 +238,7 @@ unsafe fn dot_group<V: Lanes, const COLUMNS: usize>(tiles: &Tiles<V::Number>, fi
                 }
             }
             let target = c.start.add(first + j);
-            *target = if adds { lanes[0].plus(*target) } else { lanes[0] };
+            *target = adds.map_or(lanes[0], |factor| lanes[0].times_plus(factor, *target));
         }
     }
 }

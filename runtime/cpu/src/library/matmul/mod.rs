@@ -5,6 +5,7 @@ mod lanes;
 mod micro;
 #[cfg(test)]
 mod tests;
+pub mod update;
 
 use std::ops::Neg;
 
