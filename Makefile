@@ -81,6 +81,7 @@ bench: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/bench.group
 	-$(BIN)/python benches/versus_jax.py --workloads benches/operations.py
 	$(BIN)/python benches/versus_jax.py --workloads benches/applications.py
 	$(BIN)/python benches/versus_jax.py
+	$(BIN)/python benches/versus_jax.py --workloads benches/linear_algebra.py
 
 coverage: build $(VENV)/test.group
 	$(BIN)/python tests/compat/coverage_page.py

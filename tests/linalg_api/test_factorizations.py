@@ -128,6 +128,52 @@ def test_svd(dtype, full):
         assert_near(wide(jnp.linalg.svdvals(a))[0][:, None], s[:, None], a)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"], indirect=True)
+def test_close_and_repeated_values_keep_their_vectors_orthogonal(dtype):
+    n = 105
+    steps, beside = np.arange(n), np.eye(n, k=1)
+    glue = np.where(steps % 21 == 0, 1e-7, 1)
+    bands = [
+        np.diag(abs(steps - n // 2)) + beside,
+        np.diag(abs(steps % 21 - 10)) + beside * glue,
+        np.eye(n) + beside * 1e-7,
+        np.eye(n) + beside * 1e-15,
+        np.diag(steps % 2) + beside * (steps % 3),
+        (np.eye(n) + beside) * 0.4**steps,
+        (np.eye(n) + beside) * 0.4 ** abs(steps - n // 2),
+    ]
+    a = np.stack(bands).astype(dtype)
+    u, s, vh = wide(*linalg.svd(a))
+    assert_orthonormal(u, a)
+    assert_orthonormal(vh, a)
+    assert_near(u * s[:, None] @ vh, a, a)
+    a = a + adjoint(a)
+    vectors, values = wide(*linalg.eigh(a))
+    assert_orthonormal(vectors, a)
+    assert_near(vectors * values[:, None] @ adjoint(vectors), a, a)
+
+
+def test_a_large_diagonal_matrix_keeps_its_small_singular_values():
+    values = np.append(np.logspace(0, -20, 60), np.zeros(10)).astype("float32")
+    s = jnp.linalg.svd(np.diag(np.random.default_rng(0).permutation(values)))[1]
+    np.testing.assert_allclose(s, values, rtol=1e-6)
+
+
+def test_matrices_large_enough_to_be_shared_between_threads(dtype):
+    a = uniform(1, 370, 370, dtype=dtype)
+    tall, square = a[..., :210], a + adjoint(a)
+    vectors, values = wide(*linalg.eigh(square))
+    assert_orthonormal(vectors, square)
+    assert_near(vectors * values[:, None] @ adjoint(vectors), square, square)
+    u, s, vh = wide(*linalg.svd(tall, full_matrices=False))
+    assert_orthonormal(u, tall)
+    assert_near(u * s[:, None] @ vh, tall, tall)
+    definite = square + (4 * np.abs(values).max() * np.eye(370)).astype(dtype)
+    [lower] = wide(linalg.cholesky(definite))
+    assert_near(lower @ adjoint(lower), definite, definite)
+    assert_near(definite @ wide(jnp.linalg.solve(definite, tall))[0], tall, tall)
+
+
 def test_schur(dtype):
     for n, _ in SQUARES[:-1]:
         a = awkward(n, n, dtype)

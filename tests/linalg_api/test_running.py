@@ -1,6 +1,9 @@
 """Linear algebra inside larger programs, on awkward operands, and when it is interrupted."""
 
+import os
 import signal
+import subprocess
+import sys
 
 import ferrax as fx
 import ferrax.numpy as jnp
@@ -51,6 +54,45 @@ def test_transforms_of_any_length(n):
         assert_same(jnp.fft.rfft(x), np.fft.rfft(x))
         assert_same(jnp.fft.irfft(jnp.fft.rfft(x), n), x)
         assert np.isnan(jnp.fft.irfft(x * np.nan, n)).all()
+
+
+@pytest.mark.parametrize("n", [4, 6, 15, 130])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_many_lines_are_transformed_along_any_axis(n, axis):
+    x = np.moveaxis(uniform(n, 19, 23, dtype="float64"), 0, axis)
+    z = x + 1j * x[::-1, ::-1, ::-1]
+    with fx.enable_x64(True):
+        for name, given in dict(ifft=z, rfft=x, irfft=z, hfft=z, ihfft=x).items():
+            actual = getattr(jnp.fft, name)(given, n, axis)
+            assert_same(actual, getattr(np.fft, name)(given, n, axis))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("n", [1, 3, 8, 21])
+def test_a_matrix_gives_the_same_bits_in_a_stack_as_alone(n, dtype):
+    root = uniform(19, n, n, dtype=dtype)
+    a = root @ root.conj().swapaxes(1, 2) + np.eye(n, dtype=dtype)
+    a[5], a[17], root[9] = -a[5], 0, 0
+    for routine, stack in ((fx.lax.linalg.cholesky, a), (jnp.linalg.inv, root)):
+        np.testing.assert_array_equal(routine(stack), [routine(matrix) for matrix in stack])
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    program = """
+import hashlib, ferrax as fx, ferrax.numpy as jnp, numpy as np
+a = np.random.default_rng(0).normal(size=(400, 400)).astype("float32")
+b, L = a[:, :200], jnp.linalg
+results = L.cholesky(a + 40 * np.eye(400, dtype="float32")), L.inv(a), L.eigh(a), L.svd(b)
+results = *results, jnp.fft.rfft2(a), L.inv(a.reshape(-1, 5, 5))
+assert all(np.isfinite(x).all() for x in fx.tree.leaves(results))
+print([hashlib.sha1(np.asarray(x).tobytes()).hexdigest() for x in fx.tree.leaves(results)])
+"""
+
+    def run(threads):
+        environment = {**os.environ, "FERRAX_NUM_THREADS": threads}
+        return subprocess.check_output([sys.executable, "-c", program], env=environment)
+
+    assert run("1") == run("3")
 
 
 @pytest.mark.parametrize("name", ["eig", "eigh", "inv", "qr", "svd"])

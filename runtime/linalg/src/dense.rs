@@ -1,14 +1,15 @@
 //! The vector and matrix operations in which the factorizations spend their time.
 
-use ferrax_ir::Result;
-use ndarray::linalg::general_mat_mul;
+use std::any::TypeId;
+use std::ops::Range;
+
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, CowArray, Ix2};
 
-use crate::host::Watch;
 use crate::scalar::Scalar;
+use crate::simd::vectorized;
 
 pub type View<'a, T> = ArrayView2<'a, T>;
-/// The elements of each row are adjacent.
+/// The elements of each row are adjacent, unless a routine says that it takes any strides.
 pub type Block<'a, T> = ArrayViewMut2<'a, T>;
 
 pub const ROWS: Axis = Axis(0);
@@ -16,21 +17,6 @@ pub const COLUMNS: Axis = Axis(1);
 
 /// Shorter vectors are handled in line, where a call would cost more than it saves.
 const LONG: usize = 16;
-
-/// Runs `work` compiled for the widest vectors that this processor has.
-#[inline(always)]
-pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if std::arch::is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn wide<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        // SAFETY: the processor has AVX2.
-        return unsafe { wide(work) };
-    }
-    work()
-}
 
 pub fn row<'a, T>(matrix: View<'a, T>, index: usize) -> &'a [T] {
     matrix.index_axis_move(ROWS, index).to_slice().expect("adjacent elements")
@@ -74,7 +60,7 @@ pub fn add_multiple<T: Scalar>(y: &mut [T], factor: T, x: &[T]) {
     fn long<T: Scalar>(y: &mut [T], factor: T, x: &[T]) {
         vectorized(
             #[inline(always)]
-            || run(y, factor, x),
+            |_| run(y, factor, x),
         );
     }
     if y.len() < LONG { run(y, factor, x) } else { long(y, factor, x) }
@@ -90,7 +76,7 @@ fn sum_pairs<T: Copy, S: Scalar>(x: &[T], y: &[T], term: impl Fn(T, T) -> S) -> 
     let ((xs, x_rest), (ys, y_rest)) = (x.as_chunks::<LONG>(), y.as_chunks::<LONG>());
     let parts = vectorized(
         #[inline(always)]
-        || {
+        |_| {
             let mut parts = [S::zero(); LONG];
             for (x, y) in xs.iter().zip(ys) {
                 for lane in 0..LONG {
@@ -116,7 +102,11 @@ pub fn inner<T: Scalar>(x: &[T], y: &[T]) -> T {
 pub fn largest<T: Scalar>(x: &[T]) -> f64 {
     let parts: &[T::Real] = bytemuck::cast_slice(x);
     // Magnitudes order as their bits do, with NaN last.
-    f64::from_bits(parts.iter().map(|part| part.re().abs().to_bits()).max().unwrap_or(0))
+    let most = vectorized(
+        #[inline(always)]
+        |_| parts.iter().map(|part| part.re().abs().to_bits() as i64).fold(0, i64::max),
+    );
+    f64::from_bits(most as u64)
 }
 
 pub fn norm<T: Scalar>(x: &[T]) -> f64 {
@@ -136,37 +126,9 @@ pub fn scale<T: Scalar>(x: &mut [T], factor: f64) {
     x.iter_mut().for_each(|x| *x = x.scaled(factor));
 }
 
+#[inline(always)]
 pub fn divide<T: Scalar>(x: &mut [T], divisor: T) {
     x.iter_mut().for_each(|x| *x = x.over(divisor));
-}
-
-/// `c += sign * a b`, in pieces between which the work can be stopped.
-pub fn add_product<T: Scalar>(
-    mut c: Block<'_, T>,
-    sign: f64,
-    a: View<'_, T>,
-    b: View<'_, T>,
-    watch: &Watch,
-) -> Result<()> {
-    const PIECE: usize = 1 << 30;
-    let work = c.len().saturating_mul(a.ncols());
-    if work == 0 {
-        return Ok(());
-    }
-    if work <= PIECE || c.len() == 1 {
-        general_mat_mul(T::real(sign), &a, &b, T::one(), &mut c);
-        return watch.spend(work);
-    }
-    let (axis, half) =
-        if c.nrows() >= c.ncols() { (ROWS, c.nrows() / 2) } else { (COLUMNS, c.ncols() / 2) };
-    let (first, second) = c.split_at(axis, half);
-    let (a, b) = if axis == ROWS {
-        (a.split_at(axis, half), (b, b))
-    } else {
-        ((a, a), b.split_at(axis, half))
-    };
-    add_product(first, sign, a.0, b.0, watch)?;
-    add_product(second, sign, a.1, b.1, watch)
 }
 
 pub fn conjugated<T: Scalar>(matrix: View<'_, T>) -> CowArray<'_, T, Ix2> {
@@ -181,18 +143,83 @@ pub fn elements_mut<T>(matrix: &mut Array2<T>) -> &mut [T] {
     matrix.as_slice_mut().expect("row-major order")
 }
 
-/// Copies into row-major order, in tiles, which suits a source that is transposed.
-pub fn store<T: Scalar, U: Scalar>(target: &mut [U], source: View<'_, T>) {
-    const TILE: usize = 16;
+/// Copies between any layouts.
+pub fn copy<T: Scalar>(mut target: Block<'_, T>, mut source: View<'_, T>) {
+    assert_eq!(target.dim(), source.dim());
+    if target.strides()[1] != 1 {
+        (target, source) = (target.reversed_axes(), source.reversed_axes());
+    }
     let (rows, columns) = source.dim();
-    for first in (0..columns).step_by(TILE) {
-        let last = columns.min(first + TILE);
-        for i in 0..rows {
-            for (j, target) in (first..).zip(&mut target[i * columns..][first..last]) {
-                *target = source[(i, j)].cast();
+    match (target.strides()[1], source.strides()) {
+        (1, [_, 1]) if columns >= 4 => {
+            (0..rows).for_each(|i| row_mut(&mut target, i).copy_from_slice(row(source, i)));
+        }
+        (1, [1, _]) if rows >= 4 && columns >= 4 => transpose(target, source.t()),
+        _ => target.assign(&source),
+    }
+}
+
+/// Both have contiguous rows, and at least four each way. The last squares overlap their neighbours.
+fn transpose<T: Scalar>(mut target: Block<'_, T>, source: View<'_, T>) {
+    /// Rows of the source that are read together: a whole cache line of the target, or more.
+    const BAND: usize = 16;
+    let (rows, columns) = source.dim();
+    let (from, from_step) = (source.as_ptr(), source.strides()[0]);
+    let (to, to_step) = (target.as_mut_ptr(), target.strides()[0]);
+    for band in (0..rows).step_by(BAND) {
+        for j in (0..columns).step_by(4) {
+            for i in (band..rows.min(band + BAND)).step_by(4) {
+                let (i, j) = (i.min(rows - 4) as isize, j.min(columns - 4) as isize);
+                // SAFETY: the square at (i, j) lies inside the source, and its mirror in the target.
+                unsafe {
+                    let line = |k| from.offset((i + k) * from_step + j).cast::<[T; 4]>().read();
+                    let turned = turn([line(0), line(1), line(2), line(3)]);
+                    for (k, line) in (0..4).zip(turned) {
+                        to.offset((j + k) * to_step + i).cast::<[T; 4]>().write(line);
+                    }
+                }
             }
         }
     }
+}
+
+#[inline(always)]
+fn turn<T: Scalar>(square: [[T; 4]; 4]) -> [[T; 4]; 4] {
+    #[cfg(target_arch = "x86_64")]
+    if size_of::<T>() == 4 {
+        let [mut a, mut b, mut c, mut d] = bytemuck::cast(square);
+        // SAFETY: every x86-64 has SSE.
+        unsafe { std::arch::x86_64::_MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d) };
+        return bytemuck::cast([a, b, c, d]);
+    }
+    let column = |j: usize| [square[0][j], square[1][j], square[2][j], square[3][j]];
+    [column(0), column(1), column(2), column(3)]
+}
+
+/// Copies into row-major order, and converts.
+pub fn store<T: Scalar, U: Scalar>(target: &mut [U], source: View<'_, T>) {
+    if TypeId::of::<T>() == TypeId::of::<U>() {
+        return copy(whole(bytemuck::cast_slice_mut(target), source.dim()), source);
+    }
+    whole(target, source.dim()).zip_mut_with(&source, |target, x| *target = x.cast());
+}
+
+/// The matrix that these elements are in row-major order.
+pub fn whole<T>(elements: &mut [T], shape: (usize, usize)) -> Block<'_, T> {
+    Block::from_shape(shape, elements).expect("a whole matrix")
+}
+
+/// Cuts along an axis, into ranges that follow each other from the start.
+pub fn pieces<T>(
+    matrix: Block<'_, T>,
+    axis: Axis,
+    ranges: impl Iterator<Item = Range<usize>>,
+) -> impl Iterator<Item = Block<'_, T>> {
+    ranges.scan(Some(matrix), move |rest, range| {
+        let (piece, later) = rest.take()?.split_at(axis, range.len());
+        *rest = Some(later);
+        Some(piece)
+    })
 }
 
 /// A copy in row-major order.

@@ -9,16 +9,19 @@ use ndarray::Array2;
 use num_complex::Complex64;
 
 use crate::dense::{
-    Block, View, conjugate, copied, elements_mut, normalize, rows_mut, scale, store,
+    View, conjugate, copied, copy, elements_mut, normalize, rows_mut, scale, store, whole,
 };
 use crate::elimination::{cholesky, lu};
 use crate::general::{Balance, eigenvectors};
-use crate::hermitian::{eigh, tridiagonalize};
-use crate::host::{Host, Watch, for_each_example};
+use crate::hermitian::eigh;
+use crate::host::{Host, Watch};
 use crate::householder::{Reflections, pivoted_qr, qr};
+use crate::reduction::tridiagonalize;
 use crate::scalar::Scalar;
 use crate::schur::{hessenberg, schur};
 use crate::singular::{Vectors, svd};
+use crate::small::{self, SMALL};
+use crate::stack::{Run, for_each_run};
 use crate::{bind, by_dtype, matrix_shape};
 
 /// Each variant lists its results. Reflections are packed below a diagonal, with factors `taus`,
@@ -163,38 +166,63 @@ impl Opaque for Factorize {
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
         let (sizes, dtype) = (operands[0].ty().shape.sizes(), operands[0].ty().dtype);
         let rank = sizes.len() - 2;
-        let (shape, factor) = ((sizes[rank], sizes[rank + 1]), by_dtype!(dtype, factor));
-        for_each_example(self.host, operands, results, rank, &mut |inputs, outputs, watch| {
-            factor(self.kind, shape, inputs, outputs, watch)
+        let (m, n, factor) = (sizes[rank], sizes[rank + 1], by_dtype!(dtype, factor_run));
+        let effort = if matches!(self.kind, Cholesky | Lu) { 1 } else { 16 };
+        let work = (m * n).saturating_mul(effort * (m.min(n) + 64)).saturating_add(effort * 512);
+        for_each_run(self.host, operands, results, rank, work, &|run, outputs, watch| {
+            factor(self.kind, (m, n), run, outputs, watch)
         })
     }
 }
 
-fn factor<T: Scalar>(
+fn factor_run<T: Scalar>(
     kind: Factorization,
     (m, n): (usize, usize),
-    inputs: &[&[u8]],
+    run: &Run<'_>,
     outputs: &mut [&mut [u8]],
     watch: &Watch,
 ) -> Result<()> {
-    let a = View::<T>::from_shape((m, n), cast_slice(inputs[0])).expect("a whole matrix");
+    match (kind, &mut *outputs) {
+        (Cholesky, [lower]) if n <= SMALL => small::cholesky::<T>(run, n, cast_slice_mut(lower)),
+        (Lu, [packed, pivots, _]) if m == n && n <= SMALL => {
+            small::lu::<T>(run, n, packed, cast_slice_mut(pivots));
+        }
+        _ => (0..run.count()).try_for_each(|example| {
+            let input = |operand| run.input(operand, example);
+            factor::<T>(kind, &input, &mut run.outputs(outputs, example), watch)
+        })?,
+    }
+    if let (Lu, [_, pivots, orders]) = (kind, outputs) {
+        let (pivots, steps): (&[i32], _) = (cast_slice(pivots), m.min(n));
+        for (example, order) in cast_slice_mut::<_, i32>(orders).chunks_exact_mut(m).enumerate() {
+            order.iter_mut().zip(0..).for_each(|(entry, index)| *entry = index);
+            (0..steps).for_each(|i| order.swap(i, pivots[example * steps + i] as usize));
+        }
+    }
+    Ok(())
+}
+
+fn factor<'a, T: Scalar>(
+    kind: Factorization,
+    input: &dyn Fn(usize) -> View<'a, T>,
+    outputs: &mut [&mut [u8]],
+    watch: &Watch,
+) -> Result<()> {
+    let a = input(0);
+    let (m, n) = a.dim();
     match (kind, &mut *outputs) {
         (Cholesky, [lower]) => {
-            // The transpose is the conjugate, so its upper factor is the lower one transposed.
-            let mut upper: Array2<T> = copied(a.t());
-            if !cholesky(upper.view_mut(), watch)? {
-                upper.fill(T::new(f64::NAN, f64::NAN));
+            let mut lower = whole(cast_slice_mut(lower), (n, n));
+            copy(lower.view_mut(), a);
+            if !cholesky(lower.view_mut(), watch)? {
+                lower.fill(T::new(f64::NAN, f64::NAN));
             }
-            rows_mut(&mut upper.view_mut()).enumerate().for_each(|(i, x)| x[..i].fill(T::zero()));
-            write::<T>(lower, upper.t());
+            rows_mut(&mut lower).enumerate().for_each(|(i, x)| x[i + 1..].fill(T::zero()));
         }
-        (Lu, [packed, pivots, order]) => {
-            packed.copy_from_slice(inputs[0]);
-            let packed = Block::<T>::from_shape((m, n), cast_slice_mut(packed));
-            let (pivots, order): (_, &mut [i32]) = (cast_slice_mut(pivots), cast_slice_mut(order));
-            lu(packed.expect("a whole matrix"), pivots, watch)?;
-            order.iter_mut().zip(0..).for_each(|(entry, index)| *entry = index);
-            pivots.iter().enumerate().for_each(|(i, &pivot)| order.swap(i, pivot as usize));
+        (Lu, [packed, pivots, _]) => {
+            let mut packed = whole(cast_slice_mut(packed), (m, n));
+            copy(packed.view_mut(), a);
+            lu(packed, cast_slice_mut(pivots), watch)?;
         }
         (Qr | PivotedQr | Hessenberg | Tridiagonal, [packed, taus, order @ ..]) => {
             let (mut stored, taus) = (copied::<T, T>(a.t()), cast_slice_mut(taus));
@@ -208,11 +236,10 @@ fn factor<T: Scalar>(
             write::<T>(packed, stored.t());
         }
         (Reflect | ReflectAdjoint, [product]) => {
-            let c: &[T] = cast_slice(inputs[2]);
-            let c = View::from_shape((m, c.len() / m), c).expect("a whole matrix");
+            let (mut taus, c) = (copied::<T, T>(input(1)), input(2));
             let (vectors, mut columns) = (copied::<T, T>(a.t()), copied(c.t()));
             let reflections =
-                Reflections { vectors: vectors.view(), taus: cast_slice(inputs[1]), shift: 0 };
+                Reflections { vectors: vectors.view(), taus: elements_mut(&mut taus), shift: 0 };
             reflections.apply(kind == ReflectAdjoint, columns.view_mut(), watch)?;
             write::<T>(product, columns.t());
         }

@@ -2,19 +2,22 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::f64::consts::FRAC_PI_2;
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use ferrax_ir::primitives::Opaque;
 use ferrax_ir::transform::{Dual, Operand};
 use ferrax_ir::{Array, Cx, DType, Result, Tangent, Type, Value, bail, ensure};
 use num_complex::Complex;
-use realfft::RealFftPlanner;
-use rustfft::{FftDirection, FftNum, FftPlanner};
+use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 use crate::bind;
-use crate::host::{Host, Routine, for_each_example};
+use crate::dense::{View, store};
+use crate::host::{Host, Scratch};
 use crate::scalar::Scalar;
+use crate::simd::vectorized;
+use crate::stack::for_each_run;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Signal {
@@ -58,92 +61,211 @@ impl Fourier {
         Ok(bind(cx, Arc::new(self), vec![result], std::slice::from_ref(x))?.swap_remove(0))
     }
 
-    /// Transforms one signal.
-    fn routine<R: Scalar + FftNum>(self) -> Box<Routine<'static>> {
-        let (n, zero) = (self.length, Complex::new(R::zero(), R::zero()));
-        if self.signal == Signal::Complex {
-            let direction =
-                if self.inverse { FftDirection::Inverse } else { FftDirection::Forward };
-            let plan = planned(self, || FftPlanner::<R>::new().plan_fft(n, direction));
-            let (mut scratch, scale) =
-                (vec![zero; plan.get_inplace_scratch_len()], R::real(self.scale));
-            return Box::new(move |inputs, outputs, _| {
-                let parts = cast_slice_mut::<_, R>(outputs[0]).iter_mut();
-                parts.zip(cast_slice::<_, R>(inputs[0])).for_each(|(y, x)| *y = *x * scale);
-                plan.process_with_scratch(cast_slice_mut(outputs[0]), &mut scratch);
-                Ok(())
-            });
-        }
-        if self.signal == Signal::FromReal {
-            let plan = planned(self, || RealFftPlanner::<R>::new().plan_fft_forward(n));
-            let (mut signal, mut scratch) = (plan.make_input_vec(), plan.make_scratch_vec());
-            return Box::new(move |inputs, outputs, _| {
-                signal.copy_from_slice(cast_slice(inputs[0]));
-                let spectrum = cast_slice_mut(outputs[0]);
-                plan.process_with_scratch(&mut signal, spectrum, &mut scratch)
-                    .expect("fitting sizes");
-                self.weigh(spectrum, self.weight, self.inverse);
-                Ok(())
-            });
-        }
-        let plan = planned(self, || RealFftPlanner::<R>::new().plan_fft_inverse(n));
-        let (mut spectrum, mut scratch) = (plan.make_input_vec(), plan.make_scratch_vec());
-        Box::new(move |inputs, outputs, _| {
-            spectrum.copy_from_slice(cast_slice(inputs[0]));
-            // The plan itself counts the missing half.
-            self.weigh(&mut spectrum, self.weight / 2.0, !self.inverse);
-            plan.process_with_scratch(&mut spectrum, cast_slice_mut(outputs[0]), &mut scratch)
-                .expect("fitting sizes, and real ends");
+    fn run<R: Real>(self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>>
+    where
+        Complex<R>: Scalar,
+    {
+        let (n, rank) = (self.length, results[0].rank() - 1);
+        let plan = self.plan::<R>()?;
+        let work = (4 * size_of::<R>() * (n.ilog2() as usize + 4)).saturating_mul(plan.fft.len());
+        for_each_run(self.host, operands, results, rank, work, &|run, outputs, _| {
+            let line_bytes = outputs[0].len() / run.count();
+            // Enough lines to use whole cache lines of a transposed operand.
+            let most = (2048 / n).max(8).min(run.count());
+            let staged =
+                if self.signal == Signal::Complex { 0 } else { most * (plan.fft.len() + 1) };
+            let mut memory = Scratch::new(self.host, staged + plan.fft.get_inplace_scratch_len())?;
+            let (staged, scratch) = memory.elements().split_at_mut(staged);
+            let mut done = 0;
+            while done < run.count() {
+                let results = &mut outputs[0][done * line_bytes..];
+                done += match self.signal {
+                    Signal::Complex => {
+                        let lines = run.lines::<Complex<R>>(done, most);
+                        let results = &mut cast_slice_mut(results)[..lines.len()];
+                        store::<_, Complex<R>>(results, lines);
+                        if self.scale != 1.0 {
+                            let scale = R::real(self.scale);
+                            results.iter_mut().for_each(|z| *z = z.scale(scale));
+                        }
+                        plan.fft.process_with_scratch(results, scratch);
+                        lines.nrows()
+                    }
+                    Signal::FromReal => {
+                        let lines = run.lines(done, most);
+                        self.to_spectra(&plan, lines, cast_slice_mut(results), staged, scratch);
+                        lines.nrows()
+                    }
+                    Signal::ToReal => {
+                        let lines = run.lines(done, most);
+                        self.to_signals(&plan, lines, cast_slice_mut(results), staged, scratch);
+                        lines.nrows()
+                    }
+                };
+            }
             Ok(())
         })
     }
 
-    /// Scales half a spectrum. The elements that are their own mirror images become real.
-    fn weigh<R: Scalar>(self, spectrum: &mut [Complex<R>], weight: f64, conjugate: bool) {
-        let paired = 1..self.length.div_ceil(2);
-        let factor = R::real(self.scale * weight);
-        let im_factor = if conjugate { -factor } else { factor };
-        for z in &mut spectrum[paired.clone()] {
-            (z.re, z.im) = (z.re * factor, z.im * im_factor);
+    /// A real signal of even length is transformed as a complex one of half that length.
+    fn is_halved(self) -> bool {
+        self.signal != Signal::Complex && self.length.is_multiple_of(2)
+    }
+
+    fn to_spectra<R: Real>(
+        self,
+        plan: &Plan<R>,
+        lines: View<'_, R>,
+        results: &mut [Complex<R>],
+        staged: &mut [Complex<R>],
+        scratch: &mut [Complex<R>],
+    ) where
+        Complex<R>: Scalar,
+    {
+        let (half, length) = (self.length / 2, plan.fft.len());
+        let staged = &mut staged[..lines.nrows() * length];
+        if self.is_halved() {
+            store::<R, R>(cast_slice_mut(staged), lines);
+        } else {
+            store(staged, lines);
         }
-        for k in (0..paired.start).chain(paired.end..spectrum.len()) {
-            spectrum[k] = Complex::new(spectrum[k].re.scaled(self.scale), R::zero());
+        plan.fft.process_with_scratch(staged, scratch);
+        let scale = R::real(self.scale);
+        let share = if self.is_halved() { 0.5 } else { 1.0 };
+        let factors = part_factors(self.scale * self.weight * share, self.inverse);
+        for (z, x) in staged.chunks_exact(length).zip(results.chunks_exact_mut(half + 1)) {
+            if self.is_halved() {
+                plan.untangle(&z[1..], &mut x[1..half], R::one(), factors);
+                x[0] = Complex::from((z[0].re + z[0].im) * scale);
+                x[half] = Complex::from((z[0].re - z[0].im) * scale);
+            } else {
+                x.iter_mut().zip(z).for_each(|(x, z)| *x = by_parts(*z, factors));
+                x[0] = Complex::from(z[0].re * scale);
+            }
         }
+    }
+
+    fn to_signals<R: Real>(
+        self,
+        plan: &Plan<R>,
+        lines: View<'_, Complex<R>>,
+        results: &mut [R],
+        staged: &mut [Complex<R>],
+        scratch: &mut [Complex<R>],
+    ) where
+        Complex<R>: Scalar,
+    {
+        let (n, half, scale) = (self.length, self.length / 2, R::real(self.scale));
+        // The plan counts the missing half too.
+        let factors = part_factors(self.scale * self.weight / 2.0, !self.inverse);
+        let results = &mut results[..lines.nrows() * n];
+        if !self.is_halved() {
+            let staged = &mut staged[..results.len()];
+            for (z, x) in staged.chunks_exact_mut(n).zip(lines.rows()) {
+                z[0] = Complex::from(x[0].re * scale);
+                for k in 1..=half {
+                    z[k] = by_parts(x[k], factors);
+                    z[n - k] = z[k].conj();
+                }
+            }
+            plan.fft.process_with_scratch(staged, scratch);
+            return results.iter_mut().zip(staged).for_each(|(x, z)| *x = z.re);
+        }
+        let (spectra, results) = (&mut staged[..lines.len()], cast_slice_mut(results));
+        store(spectra, lines);
+        let direction = if self.inverse { -R::one() } else { R::one() };
+        for (x, z) in spectra.chunks_exact(half + 1).zip(results.chunks_exact_mut(half)) {
+            plan.untangle(&x[1..half], &mut z[1..], direction, factors);
+            let (first, last) = (x[0].re * scale, x[half].re * scale);
+            z[0] = Complex::new(first + last, first - last);
+        }
+        plan.fft.process_with_scratch(results, scratch);
+    }
+
+    /// A recent plan of this type, kind and length, or else a new one.
+    fn plan<R: Real>(self) -> Result<Arc<Plan<R>>> {
+        const PLANS: usize = 16;
+        const TOTAL_LENGTH: usize = 1 << 23;
+        type Entry = ((usize, bool, bool), Box<dyn Any>);
+        thread_local!(static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) });
+        let is_inverse =
+            self.signal == Signal::ToReal || self.signal == Signal::Complex && self.inverse;
+        let key = (self.length, self.is_halved(), is_inverse);
+        RECENT.with_borrow_mut(|recent| {
+            let mut matching = recent.iter().filter(|entry| entry.0 == key);
+            if let Some(plan) = matching.find_map(|entry| entry.1.downcast_ref()) {
+                return Ok(Arc::clone(plan));
+            }
+            while recent.len() >= PLANS
+                || recent.iter().map(|entry| entry.0.0).sum::<usize>() > TOTAL_LENGTH
+            {
+                recent.remove(0);
+            }
+            // Plans take memory in a way that cannot fail gently, so the room is tried first.
+            drop(self.host.allocate(self.length.saturating_mul(8 * size_of::<R>()))?);
+            let plan = Arc::new(Plan::new(self.length, self.is_halved(), is_inverse));
+            recent.push((key, Box::new(plan.clone())));
+            Ok(plan)
+        })
     }
 }
 
-/// A recent plan of this type, length and direction, or else a new one.
-fn planned<P: Clone + 'static>(transform: Fourier, make: impl FnOnce() -> P) -> P {
-    const PLANS: usize = 16;
-    const TOTAL_LENGTH: usize = 1 << 23;
-    type Entry = ((usize, bool), Box<dyn Any>);
-    thread_local!(static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) });
-    let key = (transform.length, transform.inverse);
-    RECENT.with_borrow_mut(|recent| {
-        let mut matching = recent.iter().filter(|entry| entry.0 == key);
-        if let Some(plan) = matching.find_map(|entry| entry.1.downcast_ref::<P>()) {
-            return plan.clone();
-        }
-        while recent.len() >= PLANS
-            || recent.iter().map(|entry| entry.0.0).sum::<usize>() > TOTAL_LENGTH
-        {
-            recent.remove(0);
-        }
-        let plan = make();
-        recent.push((key, Box::new(plan.clone())));
-        plan
-    })
+trait Real: Scalar + FftNum {}
+
+impl<R: Scalar + FftNum> Real for R {}
+
+/// What to multiply real and imaginary parts by.
+fn part_factors<R: Real>(factor: f64, conjugate: bool) -> [R; 2] {
+    [R::real(factor), R::real(if conjugate { -factor } else { factor })]
+}
+
+#[inline(always)]
+fn by_parts<R: Real>(z: Complex<R>, [re, im]: [R; 2]) -> Complex<R> {
+    Complex::new(z.re * re, z.im * im)
+}
+
+struct Plan<R> {
+    fft: Arc<dyn Fft<R>>,
+    /// If it is halved: the parts of `-i exp(-2πi k / n)`, for `k` in `1..n / 2`.
+    twiddles: [Vec<R>; 2],
+}
+
+impl<R: Real> Plan<R> {
+    fn new(n: usize, is_halved: bool, is_inverse: bool) -> Self {
+        let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
+        let (length, count) = if is_halved { (n / 2, n / 2) } else { (n, 0) };
+        // Angles of at most a quarter turn keep the zeros exact.
+        let sine = |quarters: f64| R::real(-(quarters / n as f64 * FRAC_PI_2).sin());
+        let twiddles = [
+            (1..count).map(|k| sine(4.0 * k.min(count - k) as f64)).collect(),
+            (1..count).map(|k| sine(n as f64 - 4.0 * k as f64)).collect(),
+        ];
+        Self { fft: FftPlanner::new().plan_fft(length, direction), twiddles }
+    }
+
+    /// Goes from the inner part of a halved signal's spectrum to twice that of the real signal's,
+    /// or back if `direction` is -1.
+    fn untangle(&self, from: &[Complex<R>], to: &mut [Complex<R>], direction: R, factors: [R; 2]) {
+        vectorized(
+            #[inline(always)]
+            |_| {
+                let twiddles = self.twiddles[0].iter().zip(&self.twiddles[1]);
+                let pairs = from.iter().zip(from.iter().rev());
+                for ((to, (own, mirrored)), (&re, &im)) in to.iter_mut().zip(pairs).zip(twiddles) {
+                    let (sum, difference) = (own + mirrored.conj(), own - mirrored.conj());
+                    *to = by_parts(sum + Complex::new(re, im * direction) * difference, factors);
+                }
+            },
+        );
+    }
 }
 
 impl Opaque for Fourier {
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
-        // Plans take memory in a way that cannot fail gently, so the room is tried first.
-        drop(self.host.allocate(self.length.saturating_mul(4 * results[0].dtype.bytes()))?);
-        let mut routine = match results[0].dtype.parts().0 {
-            DType::F32 => self.routine::<f32>(),
-            _ => self.routine::<f64>(),
-        };
-        for_each_example(self.host, operands, results, results[0].rank() - 1, &mut routine)
+        match results[0].dtype.parts().0 {
+            DType::F32 => self.run::<f32>(operands, results),
+            _ => self.run::<f64>(operands, results),
+        }
     }
 
     fn jvp(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {

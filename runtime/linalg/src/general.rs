@@ -6,8 +6,9 @@ use ferrax_ir::Result;
 use ndarray::{Array2, s};
 use num_complex::Complex64;
 
-use crate::dense::{add_product, conjugate, copied, dot, largest, norm, row, rows_mut, scale};
+use crate::dense::{conjugate, copied, dot, largest, norm, row, rows_mut, scale};
 use crate::host::Watch;
+use crate::product::add_product;
 use crate::scalar::Scalar;
 use crate::schur::Schur;
 

@@ -1,48 +1,16 @@
-//! Eigenvalues of Hermitian matrices: reduction to a real tridiagonal one, then implicit QL steps.
+//! Eigenvalues of Hermitian matrices: reduction to a real tridiagonal one, then implicit QL steps,
+//! on pieces of it if it is large and the vectors are wanted.
 
 use ferrax_ir::Result;
 use ndarray::Array2;
 
-use crate::dense::{Block, add_multiple, around, inner, normalize, rows_mut};
+use crate::conquer;
+use crate::dense::{normalize, rows_mut};
 use crate::host::Watch;
-use crate::householder::{Reflections, reflection};
-use crate::rotation::{Band, Basis, Rotation, ascending};
+use crate::householder::Reflections;
+use crate::reduction::tridiagonalize;
+use crate::rotation::{Band, Basis, Rotation, arranged, ascending};
 use crate::scalar::{Scalar, length};
-
-/// Takes the lower triangle, stored by columns. Leaves the tridiagonal matrix in it, with the
-/// reflections below.
-pub fn tridiagonalize<T: Scalar>(
-    mut columns: Block<'_, T>,
-    taus: &mut [T],
-    watch: &Watch,
-) -> Result<()> {
-    let (mut v, mut w) = (Vec::new(), Vec::new());
-    for (k, tau) in taus.iter_mut().enumerate() {
-        let (_, own, mut rest) = around(&mut columns, k);
-        *tau = reflection(&mut own[k + 1..]);
-        if *tau == T::zero() {
-            continue;
-        }
-        own[k + 1..].clone_into(&mut v);
-        v[0] = T::one();
-        w.clear();
-        w.resize(v.len(), T::zero());
-        for (j, column) in rows_mut(&mut rest).enumerate() {
-            let (diagonal, below) = (column[k + 1 + j].re(), &column[k + 2 + j..]);
-            w[j] = w[j] + v[j].scaled(diagonal) + inner(below, &v[j + 1..]);
-            add_multiple(&mut w[j + 1..], v[j], below);
-        }
-        w.iter_mut().for_each(|w| *w = *w * *tau);
-        let correction = (*tau * inner(&w, &v)).scaled(-0.5);
-        add_multiple(&mut w, correction, &v);
-        for (j, column) in rows_mut(&mut rest).enumerate() {
-            add_multiple(&mut column[k + 1 + j..], -w[j].conj(), &v[j..]);
-            add_multiple(&mut column[k + 1 + j..], -v[j].conj(), &w[j..]);
-        }
-        watch.spend(rest.len())?;
-    }
-    Ok(())
-}
 
 /// The ascending eigenvalues and, if asked for, an eigenvector in each row. `None` means that the
 /// matrix is not finite, or that the iteration failed.
@@ -59,18 +27,23 @@ pub fn eigh<T: Scalar>(
     let mut diagonal: Vec<_> = (0..n).map(|i| columns[(i, i)].re()).collect();
     let mut beside: Vec<_> = (1..n).map(|i| columns[(i - 1, i)].re()).collect();
     let kept = if with_vectors { n } else { 0 };
-    let mut basis = Basis::<T::Real>::new(kept);
-    if !diagonalize(&mut diagonal, &mut beside, &mut basis, watch)? {
+    let mut basis = Array2::<T::Real>::zeros((kept, kept));
+    let has_converged = if with_vectors {
+        conquer::tridiagonal(&mut diagonal, &mut beside, basis.view_mut(), watch)?
+    } else {
+        diagonalize(&mut diagonal, &mut beside, &mut Basis::<T::Real>::new(0), watch)?
+    };
+    if !has_converged {
         return Ok(None);
     }
     let order = ascending(&diagonal);
-    let mut vectors = basis.into_rows(&order[..kept], (kept, n));
+    let mut vectors = arranged(basis.view(), &order[..kept], (kept, n));
     let reflections = Reflections { vectors: columns.view(), taus: &taus, shift: 1 };
     reflections.apply(false, vectors.view_mut(), watch)?;
     Ok(Some((order.iter().map(|&i| diagonal[i] * unit).collect(), vectors)))
 }
 
-fn diagonalize<R: Scalar>(
+pub fn diagonalize<R: Scalar>(
     diagonal: &mut [f64],
     beside: &mut [f64],
     basis: &mut Basis<R>,

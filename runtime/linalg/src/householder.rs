@@ -7,10 +7,12 @@ use ferrax_ir::Result;
 use ndarray::{Array2, s};
 
 use crate::dense::{
-    Block, COLUMNS, ROWS, View, add_multiple, add_product, around, conjugated, inner, norm, row,
+    Block, COLUMNS, ROWS, View, add_multiple, around, conjugated, inner, norm, pieces, row,
     row_mut, rows_mut, scale, swap_rows,
 };
-use crate::host::Watch;
+use crate::elimination::{Triangle, solve};
+use crate::host::{Watch, cuts};
+use crate::product::add_product;
 use crate::scalar::{Scalar, length};
 
 /// How many reflections are applied together, as matrix products.
@@ -80,20 +82,21 @@ impl<T: Scalar> Reflections<'_, T> {
     /// Multiplies each column by `Q`, or by its adjoint.
     pub fn apply(&self, adjoint: bool, mut columns: Block<'_, T>, watch: &Watch) -> Result<()> {
         let count = self.taus.len();
-        let group = if count < FEW || columns.nrows() < FEW { 1 } else { GROUP };
-        let groups = count.div_ceil(group);
-        for step in 0..groups {
-            let start = group * if adjoint { step } else { groups - 1 - step };
-            if group == 1 {
-                let tail = &row(self.vectors, start)[start + self.shift + 1..];
-                reflect(tail, self.tau(start, adjoint), &mut columns);
-                watch.spend(columns.len())?;
-            } else {
-                let reached = columns.view_mut().split_at(COLUMNS, start + self.shift).1;
-                self.apply_group(start, group.min(count - start), adjoint, reached, watch)?;
-            }
+        let order = |step: usize, steps: usize| if adjoint { step } else { steps - 1 - step };
+        if count < FEW || columns.nrows() < FEW {
+            return (0..count).try_for_each(|step| {
+                let j = order(step, count);
+                let tail = &row(self.vectors, j)[j + self.shift + 1..];
+                reflect(tail, self.tau(j, adjoint), &mut columns);
+                watch.spend(columns.len())
+            });
         }
-        Ok(())
+        let groups = count.div_ceil(GROUP);
+        (0..groups).try_for_each(|step| {
+            let start = GROUP * order(step, groups);
+            let reached = columns.view_mut().split_at(COLUMNS, start + self.shift).1;
+            self.apply_group(start, GROUP.min(count - start), adjoint, reached, watch)
+        })
     }
 
     fn tau(&self, j: usize, adjoint: bool) -> T {
@@ -110,28 +113,32 @@ impl<T: Scalar> Reflections<'_, T> {
         columns: Block<'_, T>,
         watch: &Watch,
     ) -> Result<()> {
-        let mut vectors = Array2::zeros((count, columns.ncols()));
+        let (number, length) = columns.dim();
+        let mut vectors = Array2::zeros((count, length));
         for (j, v) in rows_mut(&mut vectors.view_mut()).enumerate() {
             v[j] = T::one();
             v[j + 1..].copy_from_slice(&row(self.vectors, start + j)[start + self.shift + j + 1..]);
         }
         let duals = conjugated(vectors.view());
-        let mut overlaps = Array2::zeros((count, count));
-        add_product(overlaps.view_mut(), 1.0, duals.view(), vectors.t(), watch)?;
-        let mut amounts = Array2::zeros((count, columns.nrows()));
-        let mut amounts = amounts.view_mut();
-        add_product(amounts.view_mut(), 1.0, duals.view(), columns.t(), watch)?;
-        for step in 0..count {
-            let j = if adjoint { step } else { count - 1 - step };
-            let (before, own, after) = around(&mut amounts, j);
-            let (first, earlier) = if adjoint { (0, before.view()) } else { (j + 1, after.view()) };
-            for i in 0..step {
-                add_multiple(own, -overlaps[(j, first + i)], row(earlier, i));
+        // For each `v` and column, what to subtract if that reflection were the only one.
+        let alone = |columns: View<'_, T>, watch: &Watch<'_>| {
+            let mut amounts = Array2::zeros((count, columns.nrows()));
+            add_product(amounts.view_mut(), 1.0, duals.view(), columns.t(), watch)?;
+            for (j, own) in rows_mut(&mut amounts.view_mut()).enumerate() {
+                let tau = self.tau(start + j, adjoint);
+                own.iter_mut().for_each(|amount| *amount = *amount * tau);
             }
-            let tau = self.tau(start + j, adjoint);
-            own.iter_mut().for_each(|amount| *amount = *amount * tau);
-        }
-        add_product(columns, -1.0, amounts.t(), vectors.view(), watch)
+            Result::Ok(amounts)
+        };
+        let overlaps = alone(vectors.view(), watch)?;
+        let work = 2 * count * columns.len() * T::COST;
+        let ranges = cuts(number, 16, (number / 128).clamp(4, 8));
+        watch.share(pieces(columns, ROWS, ranges), work, |columns, watch| {
+            let mut amounts = alone(columns.view(), watch)?;
+            let earlier = Triangle { lower: adjoint, unit: true };
+            solve(overlaps.view(), earlier, amounts.view_mut(), watch)?;
+            add_product(columns, -1.0, amounts.t(), vectors.view(), watch)
+        })
     }
 }
 
@@ -173,7 +180,7 @@ pub fn pivoted_qr<T: Scalar>(
 }
 
 /// Reflects the part of column `j` below the diagonal away, and updates the later columns.
-pub fn clear_column<T: Scalar>(columns: &mut Block<'_, T>, j: usize) -> T {
+fn clear_column<T: Scalar>(columns: &mut Block<'_, T>, j: usize) -> T {
     let (_, own, mut later) = around(columns, j);
     let tau = reflection(&mut own[j..]);
     reflect(&own[j + 1..], tau.conj(), &mut later);

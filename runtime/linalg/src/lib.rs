@@ -2,7 +2,8 @@
 //! leading batch axes, in single and double precision, real and complex.
 //!
 //! This crate knows no Python, no backend and no cache: what it needs of them, it gets as a
-//! [`Host`]. Signs and orders follow LAPACK's, and long work can be stopped.
+//! [`Host`]. Signs and orders follow LAPACK's, long work can be stopped, and results do not depend
+//! on the number of threads.
 //!
 //! ```
 //! use ferrax_ir::{Buffer, Cx, DType, Label, Result, Shape, Type, Value, trace};
@@ -24,6 +25,7 @@
 //! # Ok::<(), ferrax_ir::Error>(())
 //! ```
 
+mod conquer;
 mod dense;
 mod elimination;
 mod factorization;
@@ -32,19 +34,26 @@ mod general;
 mod hermitian;
 mod host;
 mod householder;
+mod product;
+mod reduction;
 mod rotation;
 mod scalar;
 mod schur;
+mod secular;
+mod simd;
 mod singular;
+mod small;
 mod solve;
+mod stack;
 
 use std::sync::Arc;
 
+pub use dense::{Block, View};
 pub use factorization::{Factorization, Factorize};
 use ferrax_ir::primitives::{Callback, CallbackBatching, Code, Opaque};
 use ferrax_ir::{Array, Cx, DType, Dim, Result, Type, bail, ensure};
 pub use fourier::{Fourier, Signal};
-pub use host::Host;
+pub use host::{Host, Task};
 pub use solve::TriangularSolve;
 
 fn bind(

@@ -2,7 +2,8 @@
 
 use ndarray::Array2;
 
-use crate::dense::vectorized;
+use crate::conquer::LEAF;
+use crate::dense::{View, row, rows_mut};
 use crate::scalar::{Scalar, length};
 
 #[derive(Clone, Copy)]
@@ -26,89 +27,58 @@ impl Rotation {
     }
 }
 
-/// Vectors are cut into strips of this many elements, so that a strip of all of them stays in
-/// the cache while thousands of rotations pass over it.
-const STRIP: usize = 64;
-const QUEUE: usize = 1 << 14;
-
-/// Real orthonormal vectors that start as the axes.
+/// A few real orthonormal vectors that start as the axes.
 pub struct Basis<R> {
     n: usize,
-    strips: Vec<R>,
-    queue: Vec<([u32; 2], R, R)>,
+    rows: Vec<R>,
 }
 
 impl<R: Scalar> Basis<R> {
     /// With `n` zero, it ignores rotations.
     pub fn new(n: usize) -> Self {
-        let mut basis = Self { n, strips: vec![R::zero(); n * n], queue: Vec::new() };
-        for i in 0..n {
-            let position = basis.position(i, i);
-            basis.strips[position] = R::one();
-        }
-        basis
-    }
-
-    fn position(&self, vector: usize, element: usize) -> usize {
-        let start = element / STRIP * STRIP;
-        start * self.n + vector * STRIP.min(self.n - start) + element - start
+        let mut rows = vec![R::zero(); n * n];
+        (0..n).for_each(|i| rows[i * n + i] = R::one());
+        Self { n, rows }
     }
 
     /// Replaces the vectors `i` and `j` by `rotation.of` them.
+    #[inline(always)]
     pub fn rotate(&mut self, i: usize, j: usize, rotation: Rotation) {
-        if self.n == 0 {
-            return;
-        }
-        let (pair, sin) = if i < j { ([i, j], rotation.sin) } else { ([j, i], -rotation.sin) };
-        self.queue.push((pair.map(|index| index as u32), R::real(rotation.cos), R::real(sin)));
-        if self.queue.len() == QUEUE {
-            self.flush();
+        let (i, j, sin) = if i < j { (i, j, rotation.sin) } else { (j, i, -rotation.sin) };
+        let (n, cos, sin) = (self.n, R::real(rotation.cos), R::real(sin));
+        let (before, rest) = self.rows.split_at_mut(j * n);
+        for (x, y) in before[i * n..].iter_mut().zip(&mut rest[..n]) {
+            (*x, *y) = (cos * *x + sin * *y, cos * *y - sin * *x);
         }
     }
 
-    fn flush(&mut self) {
-        #[inline(always)]
-        fn pass<R: Scalar>(strip: &mut [R], width: usize, queue: &[([u32; 2], R, R)]) {
-            for &([i, j], cos, sin) in queue {
-                let (before, rest) = strip.split_at_mut(j as usize * width);
-                turn(&mut before[i as usize * width..][..width], &mut rest[..width], cos, sin);
-            }
-        }
-        #[inline(always)]
-        fn turn<R: Scalar>(x: &mut [R], y: &mut [R], cos: R, sin: R) {
-            for (x, y) in x.iter_mut().zip(y) {
-                (*x, *y) = (cos * *x + sin * *y, cos * *y - sin * *x);
-            }
-        }
-        let (n, queue) = (self.n, &self.queue);
-        for strip in self.strips.chunks_mut(STRIP * n.max(1)) {
-            vectorized(
-                #[inline(always)]
-                || match strip.len() / n {
-                    STRIP => pass(strip, STRIP, queue),
-                    width => pass(strip, width, queue),
-                },
-            );
-        }
-        self.queue.clear();
-    }
-
-    /// The vectors as rows, in this order, at the top left of an identity matrix of this shape.
-    pub fn into_rows<T: Scalar>(mut self, order: &[usize], shape: (usize, usize)) -> Array2<T> {
-        self.flush();
-        let mut rows = Array2::zeros(shape);
-        (self.n..shape.0).for_each(|i| rows[(i, i)] = T::one());
-        for (i, &vector) in order.iter().enumerate() {
-            (0..self.n).for_each(|j| rows[(i, j)] = self.strips[self.position(vector, j)].cast());
-        }
-        rows
+    pub fn view(&self) -> View<'_, R> {
+        View::from_shape((self.n, self.n), &self.rows).expect("a whole matrix")
     }
 }
 
-/// The order that sorts `keys` upwards. Equal keys come out as a selection sort leaves them, which
-/// is the order that users of LAPACK know.
+/// These rows, in this order, at the top left of an identity matrix of this shape.
+pub fn arranged<R: Scalar, T: Scalar>(
+    vectors: View<'_, R>,
+    order: &[usize],
+    shape: (usize, usize),
+) -> Array2<T> {
+    let mut rows = Array2::zeros(shape);
+    (order.len()..shape.0).for_each(|i| rows[(i, i)] = T::one());
+    for (target, &vector) in rows_mut(&mut rows.view_mut()).zip(order) {
+        target.iter_mut().zip(row(vectors, vector)).for_each(|(target, x)| *target = x.cast());
+    }
+    rows
+}
+
+/// The order that sorts `keys` upwards. Among few, equal keys come out as a selection sort leaves
+/// them, which is the order that users of LAPACK know.
 pub fn ascending(keys: &[f64]) -> Vec<usize> {
     let mut order: Vec<_> = (0..keys.len()).collect();
+    if keys.len() > LEAF {
+        order.sort_by(|&i, &j| keys[i].total_cmp(&keys[j]));
+        return order;
+    }
     for i in 0..keys.len() {
         let least = (i + 1..keys.len())
             .fold(i, |least, j| if keys[order[j]] < keys[order[least]] { j } else { least });

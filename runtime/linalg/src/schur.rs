@@ -1,14 +1,17 @@
 //! The Schur form of a general matrix: reduction to Hessenberg form, then shifted QR steps.
 
+use std::ops::Range;
+
 use ferrax_ir::Result;
 use ndarray::Array2;
 use num_complex::Complex64;
 
-use crate::dense::{Block, add_multiple, around, copied, elements_mut, rows_mut};
+use crate::dense::{Block, around, copied, elements_mut, rows_mut};
 use crate::host::Watch;
 use crate::householder::{Reflections, reflect, reflect_across, reflection};
 use crate::rotation::Rotation;
 use crate::scalar::{Scalar, length};
+use crate::simd::vectorized;
 
 /// Takes a matrix stored by columns. Leaves its Hessenberg form, with the reflections below it.
 pub fn hessenberg<T: Scalar>(
@@ -144,7 +147,6 @@ impl<T: Scalar> Schur<T> {
         };
         let n = self.form.nrows();
         let (top, end) = if self.vectors.is_some() { (0, n) } else { (first, last + 1) };
-        let mut scratch = Vec::new();
         for k in first..last {
             let v = &mut bulge[..width.min(last + 1 - k)];
             if k > first {
@@ -156,17 +158,27 @@ impl<T: Scalar> Schur<T> {
                 (1..v.len()).for_each(|i| self.form[(k + i, k - 1)] = T::zero());
             }
             v[0] = T::one();
-            let form = elements_mut(&mut self.form);
-            mix_rows(&mut form[k * n + k..], n, end - k, v, tau.conj(), &mut scratch);
-            for row in form[top * n..(last.min(k + width) + 1) * n].chunks_exact_mut(n) {
-                let row = &mut row[k..k + v.len()];
-                let amount = tau * row.iter().zip(&*v).fold(T::zero(), |sum, (x, v)| sum + *x * *v);
-                row.iter_mut().zip(&*v).for_each(|(x, v)| *x = *x - amount * v.conj());
+            let reach = [top..last.min(k + width) + 1, k..end];
+            match *v {
+                [a, b] => self.transform(k, [a, b], tau, reach),
+                _ => self.transform(k, bulge, tau, reach),
             }
-            if let Some(vectors) = &mut self.vectors {
-                v.iter_mut().for_each(|v| *v = v.conj());
-                mix_rows(&mut elements_mut(vectors)[k * n..], n, n, v, tau, &mut scratch);
-            }
+        }
+    }
+
+    /// Changes the basis from `k` on by a short reflection, in these rows and columns of the form.
+    fn transform<const N: usize>(&mut self, k: usize, v: [T; N], tau: T, reach: [Range<usize>; 2]) {
+        let (n, [rows, columns]) = (self.form.nrows(), reach);
+        let (form, duals) = (elements_mut(&mut self.form), v.map(T::conj));
+        mix_rows(&mut form[k * n..], n, columns, v, tau.conj());
+        let factors = duals.map(|dual| tau * dual);
+        for row in form[rows.start * n..rows.end * n].chunks_exact_mut(n) {
+            let row = &mut row[k..k + N];
+            let amount = (1..N).fold(row[0], |sum, i| sum + row[i] * v[i]);
+            (0..N).for_each(|i| row[i] = row[i] - amount * factors[i]);
+        }
+        if let Some(vectors) = &mut self.vectors {
+            mix_rows(&mut elements_mut(vectors)[k * n..], n, 0..n, duals, tau);
         }
     }
 
@@ -214,16 +226,26 @@ impl<T: Scalar> Schur<T> {
     }
 }
 
-/// Multiplies `v.len()` rows of `length` elements, `stride` apart, by `1 - tau v vᴴ`.
-fn mix_rows<T: Scalar>(
+/// Multiplies these columns of the first two or three rows by `1 - tau v vᴴ`, where `v[0]` is 1.
+fn mix_rows<T: Scalar, const N: usize>(
     rows: &mut [T],
     stride: usize,
-    length: usize,
-    v: &[T],
+    columns: Range<usize>,
+    v: [T; N],
     tau: T,
-    sum: &mut Vec<T>,
 ) {
-    rows[..length].clone_into(sum);
-    (1..v.len()).for_each(|i| add_multiple(sum, v[i].conj(), &rows[i * stride..][..length]));
-    (0..v.len()).for_each(|i| add_multiple(&mut rows[i * stride..][..length], -tau * v[i], sum));
+    let mut rows = rows.chunks_exact_mut(stride).map(|row| &mut row[columns.clone()]);
+    let rows: [_; N] = std::array::from_fn(|_| rows.next().expect("a row for each element"));
+    vectorized(
+        #[inline(always)]
+        move |_| {
+            let (factors, length) = (v.map(|v| tau * v), rows[0].len());
+            assert!(rows.iter().all(|row| row.len() == length));
+            for j in 0..length {
+                let x: [T; N] = std::array::from_fn(|i| rows[i][j]);
+                let amount = (1..N).fold(x[0], |sum, i| sum + v[i].conj() * x[i]);
+                (0..N).for_each(|i| rows[i][j] = x[i] - factors[i] * amount);
+            }
+        },
+    );
 }

@@ -1,13 +1,16 @@
 //! The singular value decomposition: reduction to a real bidiagonal matrix, then implicit QR steps
-//! in the manner of Demmel and Kahan, which keep small values accurate.
+//! in the manner of Demmel and Kahan, which keep small values accurate. A large matrix is first
+//! divided into pieces, if the vectors are wanted.
 
 use ferrax_ir::Result;
 use ndarray::Array2;
 
-use crate::dense::{conjugate, copied, normalize, row, row_mut, rows_mut, scale};
+use crate::conquer::{self, LEAF};
+use crate::dense::{Block, conjugate, copied, copy, normalize, row, rows_mut, scale};
 use crate::host::Watch;
-use crate::householder::{Reflections, clear_column, qr, reflect_across, reflection};
-use crate::rotation::{Band, Basis, Rotation, ascending};
+use crate::householder::{Reflections, qr};
+use crate::reduction::{Bidiagonal, bidiagonalize};
+use crate::rotation::{Band, Basis, Rotation, arranged, ascending};
 use crate::scalar::{Scalar, length};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -105,45 +108,28 @@ fn through_bidiagonal<T: Scalar>(
     watch: &Watch,
 ) -> Result<Option<Svd<T>>> {
     let n = columns.nrows();
-    let (mut left_taus, mut right_taus) = (Vec::new(), Vec::new());
-    let mut right_vectors = Array2::zeros((n, n));
-    for k in 0..n {
-        left_taus.push(clear_column(&mut columns.view_mut(), k));
-        if k + 1 < n {
-            let mut stored = right_vectors.view_mut();
-            let v = &mut row_mut(&mut stored, k)[k + 1..];
-            (k + 1..).zip(&mut *v).for_each(|(j, v)| *v = columns[(j, k)].conj());
-            right_taus.push(reflection(v));
-            reflect_across(&v[1..], right_taus[k], &mut columns.view_mut(), k + 1);
-        }
-        watch.spend(columns.len())?;
-    }
+    let Bidiagonal { left_taus, right_taus, right_vectors } =
+        bidiagonalize(columns.view_mut(), watch)?;
     let mut diagonal: Vec<_> = (0..n).map(|i| columns[(i, i)].re()).collect();
     let mut beside: Vec<_> = (1..n).map(|i| right_vectors[(i - 1, i)].re()).collect();
     let kept = n.min(long_shape.0);
-    let mut bases = [Basis::<T::Real>::new(kept), Basis::new(kept)];
-    if is_adjoint {
-        // The original's bidiagonal form is lower. Making that one upper gives LAPACK's signs.
-        bases.reverse();
-        for i in 1..n {
-            let (rotation, radius) = Rotation::onto_axis(diagonal[i - 1], beside[i - 1]);
-            diagonal[i - 1] = radius;
-            (beside[i - 1], diagonal[i]) = rotation.of(0.0, diagonal[i]);
-            bases[0].rotate(i - 1, i, rotation);
-        }
-    }
-    if !diagonalize(&mut diagonal, &mut beside, &mut bases, watch)? {
+    let mut found = [0, 1].map(|_| Array2::<T::Real>::zeros((kept, kept)));
+    let sides = found.each_mut().map(|x| x.view_mut());
+    let has_converged = if kept > LEAF {
+        conquer::bidiagonal(&mut diagonal, &mut beside, sides, watch)?
+    } else {
+        by_iteration(&mut diagonal, &mut beside, is_adjoint, sides, watch)?
+    };
+    if !has_converged {
         return Ok(None);
     }
     let order = ascending(&diagonal.iter().map(|value| -value.abs()).collect::<Vec<_>>());
-    if is_adjoint {
-        bases.reverse();
-    }
-    let [left, right] = bases;
-    let mut vectors: [Array2<T>; 2] =
-        [left.into_rows(&order[..kept], long_shape), right.into_rows(&order[..kept], (kept, n))];
+    let mut vectors: [Array2<T>; 2] = [(0, long_shape), (1, (kept, n))]
+        .map(|(side, shape)| arranged(found[side].view(), &order[..kept], shape));
     for (vector, &i) in rows_mut(&mut vectors[usize::from(!is_adjoint)].view_mut()).zip(&order) {
-        scale(vector, if diagonal[i] < 0.0 { -1.0 } else { 1.0 });
+        if diagonal[i] < 0.0 {
+            scale(vector, -1.0);
+        }
     }
     Reflections { vectors: columns.view(), taus: &left_taus, shift: 0 }.apply(
         false,
@@ -158,8 +144,32 @@ fn through_bidiagonal<T: Scalar>(
     Ok(Some(Svd { values: order.iter().map(|&i| diagonal[i].abs()).collect(), vectors }))
 }
 
+/// Fills the left and the right vectors, unless they are empty.
+fn by_iteration<R: Scalar>(
+    diagonal: &mut [f64],
+    beside: &mut [f64],
+    is_adjoint: bool,
+    mut sides: [Block<'_, R>; 2],
+    watch: &Watch,
+) -> Result<bool> {
+    let mut bases = [0, 1].map(|_| Basis::new(sides[0].nrows()));
+    if is_adjoint {
+        // The original's bidiagonal form is lower. Making that one upper gives LAPACK's signs.
+        sides.reverse();
+        for i in 1..diagonal.len() {
+            let (rotation, radius) = Rotation::onto_axis(diagonal[i - 1], beside[i - 1]);
+            diagonal[i - 1] = radius;
+            (beside[i - 1], diagonal[i]) = rotation.of(0.0, diagonal[i]);
+            bases[0].rotate(i - 1, i, rotation);
+        }
+    }
+    let has_converged = diagonalize(diagonal, beside, &mut bases, watch)?;
+    sides.into_iter().zip(&bases).for_each(|(side, basis)| copy(side, basis.view()));
+    Ok(has_converged)
+}
+
 /// Leaves signed singular values on the diagonal of an upper bidiagonal matrix.
-fn diagonalize<R: Scalar>(
+pub fn diagonalize<R: Scalar>(
     diagonal: &mut [f64],
     beside: &mut [f64],
     bases: &mut [Basis<R>; 2],

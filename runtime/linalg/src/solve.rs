@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use ferrax_ir::primitives::{self, Iota, Opaque, Select};
 use ferrax_ir::transform::{Axis, Batched, Dual, Operand};
 use ferrax_ir::{Array, Cx, DType, Result, Tangent, Type, Value, bail, ensure};
 
-use crate::dense::{Block, View};
+use crate::dense::{copy, whole};
 use crate::elimination::{Triangle, solve};
-use crate::host::{Host, Watch, for_each_example};
+use crate::host::{Host, Watch};
 use crate::scalar::Scalar;
+use crate::small::{self, SMALL};
+use crate::stack::{Run, for_each_run};
 use crate::{bind, by_dtype, matrix_shape};
 
 /// The `x` of `a x = b`, or of `aᵀ x = b`. Only one triangle of `a` is read.
@@ -50,27 +52,35 @@ impl TriangularSolve {
     }
 }
 
-fn solve_one<T: Scalar>(
+fn solve_run<T: Scalar>(
     how: &TriangularSolve,
-    (n, k): (usize, usize),
-    a: &[u8],
-    x: &mut [u8],
+    [n, k]: [usize; 2],
+    run: &Run<'_>,
+    results: &mut [u8],
     watch: &Watch,
 ) -> Result<()> {
-    let a = View::<T>::from_shape((n, n), cast_slice(a)).expect("a whole matrix");
-    let x = Block::from_shape((n, k), cast_slice_mut(x)).expect("a whole matrix");
     let triangle = Triangle { lower: how.lower != how.transposed, unit: how.unit_diagonal };
-    solve(if how.transposed { a.t() } else { a }, triangle, x, watch)
+    let results = cast_slice_mut::<_, T>(results);
+    if n.max(k) <= SMALL {
+        small::solve(run, [n, k], (triangle, how.transposed), results);
+        return Ok(());
+    }
+    for (example, x) in results.chunks_exact_mut(n * k).enumerate() {
+        let (a, mut x) = (run.input(0, example), whole(x, (n, k)));
+        copy(x.view_mut(), run.input(1, example));
+        solve(if how.transposed { a.t() } else { a }, triangle, x, watch)?;
+    }
+    Ok(())
 }
 
 impl Opaque for TriangularSolve {
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
         let sizes = results[0].shape.sizes();
         let rank = sizes.len() - 2;
-        let solve = by_dtype!(results[0].dtype, solve_one);
-        for_each_example(self.host, operands, results, rank, &mut |inputs, outputs, watch| {
-            outputs[0].copy_from_slice(inputs[1]);
-            solve(self, (sizes[rank], sizes[rank + 1]), inputs[0], outputs[0], watch)
+        let (n, k, solve) = (sizes[rank], sizes[rank + 1], by_dtype!(results[0].dtype, solve_run));
+        let work = (n * (n + 32)).saturating_mul(k + 16).saturating_add(512);
+        for_each_run(self.host, operands, results, rank, work, &|run, outputs, watch| {
+            solve(self, [n, k], run, outputs[0], watch)
         })
     }
 

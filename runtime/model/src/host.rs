@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use ferrax_ir::{Buffer, Device, Result, Value};
+use ferrax_linalg::{Block, Task, View};
 
 pub struct Runtime;
 
@@ -18,6 +19,30 @@ impl ferrax_linalg::Host for Runtime {
 
     fn poll(&self) -> Result<()> {
         ferrax_runtime::poll()
+    }
+
+    fn share(&self, tasks: usize, task: &Task<'_>) -> Result<()> {
+        ferrax_runtime::share(tasks, task)
+    }
+
+    fn add_product_f32(
+        &self,
+        c: Block<'_, f32>,
+        factor: f32,
+        a: View<'_, f32>,
+        b: View<'_, f32>,
+    ) -> Result<()> {
+        ferrax_runtime::add_product(c, factor, a, b)
+    }
+
+    fn add_product_f64(
+        &self,
+        c: Block<'_, f64>,
+        factor: f64,
+        a: View<'_, f64>,
+        b: View<'_, f64>,
+    ) -> Result<()> {
+        ferrax_runtime::add_product(c, factor, a, b)
     }
 }
 
