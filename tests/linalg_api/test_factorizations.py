@@ -153,6 +153,14 @@ def test_close_and_repeated_values_keep_their_vectors_orthogonal(dtype):
     assert_near(vectors * values[:, None] @ adjoint(vectors), a, a)
 
 
+def test_no_root_is_missed_among_many_joins():
+    a = uniform(300, 70, 70, dtype="float64")
+    with fx.enable_x64(True):
+        values, singular = jnp.linalg.eigh(a + adjoint(a))[0], jnp.linalg.svd(a)[1]
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(a + adjoint(a)), atol=1e-11)
+    np.testing.assert_allclose(singular, np.linalg.svd(a)[1], atol=1e-11)
+
+
 def test_a_large_diagonal_matrix_keeps_its_small_singular_values():
     values = np.append(np.logspace(0, -20, 60), np.zeros(10)).astype("float32")
     s = jnp.linalg.svd(np.diag(np.random.default_rng(0).permutation(values)))[1]

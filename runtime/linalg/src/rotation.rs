@@ -18,6 +18,12 @@ impl Rotation {
         if y == 0.0 {
             return (Self { cos: 1.0, sin: 0.0 }, x);
         }
+        if x.abs() + y.abs() < 1e-290 {
+            // A subnormal length has too few digits to give an orthogonal rotation.
+            let unit = f64::EPSILON * f64::EPSILON;
+            let (turn, r) = Self::onto_axis(x / unit, y / unit);
+            return (turn, r * unit);
+        }
         let r = if x < 0.0 { -length(x, y) } else { length(x, y) };
         (Self { cos: x / r, sin: y / r }, r)
     }

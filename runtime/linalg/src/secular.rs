@@ -147,7 +147,9 @@ impl Poles {
             } else {
                 own / level
             } * side;
-            let has_settled = (guess - at.offset.abs()).abs() <= 2.0 * f64::EPSILON * guess;
+            // Measured against the offset, since a guess from far away may be infinite.
+            let size = at.offset.abs();
+            let has_settled = (guess - size).abs() <= 2.0 * f64::EPSILON * size;
             if has_settled || far <= near * (1.0 + 4.0 * f64::EPSILON) {
                 break;
             }
