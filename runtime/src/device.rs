@@ -98,7 +98,10 @@ fn assemble_among_gpus(inputs: &mut [Input<'_>]) -> Result<Device> {
 /// The arrays that one trace captured, as they were last copied to another device, so that they are
 /// not copied again for every call.
 #[derive(Default)]
-pub struct Mirrors(Mutex<Option<(Device, Vec<(usize, Value)>)>>);
+pub struct Mirrors(Mutex<Option<(Device, Copies)>>);
+
+/// Each with its position among the inputs.
+type Copies = Vec<(usize, Value)>;
 
 impl Mirrors {
     /// The first `captured` inputs must be the same in every call.

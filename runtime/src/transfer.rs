@@ -85,8 +85,8 @@ pub fn to_device(value: Value, device: Device) -> Result<Value> {
     let (gpu, buffer) = (gpu(index)?, backend(device)?.allocate(bytes.len())?);
     if !bytes.is_empty() {
         // SAFETY: the buffer is new and has this length, and the source is the runtime's own.
-        Phase::Transfer
-            .time(|| host::unlocked(|| unsafe { gpu.upload(bytes, buffer.address()) }))?;
+        let upload = || unsafe { gpu.upload(bytes, buffer.address()) };
+        Phase::Transfer.time(|| host::unlocked(upload))?;
     }
     Ok(Value::dense(value.ty().clone(), buffer))
 }

@@ -4,6 +4,8 @@ import copy
 import os
 import pickle
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import cloudpickle
@@ -37,6 +39,12 @@ def test_arrays_travel_out_of_band():
     assert len(buffers) == len(arrays)
     assert np.shares_memory(np.asarray(buffers[0]), arrays[0].numpy())
     assert_same_arrays(pickle.loads(pickled, buffers=buffers), arrays)
+
+
+def test_an_array_has_its_methods_in_a_process_that_imported_nothing():
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).at[0].set(5).sum())"
+    printed = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(jnp.ones(3)))
+    assert float(printed) == 7
 
 
 def test_a_stored_pickle_opens():

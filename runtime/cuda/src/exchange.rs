@@ -91,8 +91,8 @@ impl Gpu {
     /// # Safety
     /// `stream` must be a live stream of this GPU.
     pub unsafe fn lend(&'static self, stream: Option<usize>) -> Result<Loan> {
-        // SAFETY: the caller vouches for the stream.
         self.in_order(|own| {
+            // SAFETY: the caller vouches for the stream.
             stream.map_or(Ok(()), |other| unsafe { order(own, other as CUstream) })
         })?;
         Ok(Loan { gpu: self, stream })

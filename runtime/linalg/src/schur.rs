@@ -241,6 +241,7 @@ fn mix_rows<T: Scalar, const N: usize>(
         move |_| {
             let (factors, length) = (v.map(|v| tau * v), rows[0].len());
             assert!(rows.iter().all(|row| row.len() == length));
+            #[expect(clippy::needless_range_loop, reason = "it indexes every row")]
             for j in 0..length {
                 let x: [T; N] = std::array::from_fn(|i| rows[i][j]);
                 let amount = (1..N).fold(x[0], |sum, i| sum + v[i].conj() * x[i]);

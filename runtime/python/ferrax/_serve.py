@@ -21,7 +21,7 @@ _AS_JAX = {"FERRAX_AS_JAX": "1"}
 
 def _kernel(text: str) -> tuple[str, dict[str, str]]:
     name, *settings = text.split(",")
-    environment = {}
+    environment: dict[str, str] = {}
     for key, _, value in (setting.partition("=") for setting in settings):
         if (key, value) == ("jax", ""):
             environment |= _AS_JAX
@@ -78,7 +78,7 @@ def _serve(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="ferrax-kernels-") as folder:
         for name, own in {"ferrax": {}, "ferrax-jax": _AS_JAX, **dict(options.kernel)}.items():
             write_spec(Path(folder, name), chosen_resources(options) | own)
-        server = ServerApp.instance()
+        server: Any = ServerApp.instance()
         server.initialize(_arguments(options))
         server.kernel_spec_manager.kernel_dirs.insert(0, folder)
         server.io_loop.add_callback(_announce, server)

@@ -79,7 +79,8 @@ def _summary(column: _Column) -> list[str]:
         counts = _core.count_codes(values, len(labels))
         extent, picture = None, _html.escape(_commonest(labels, counts, rows))
     elif extent and column.type == "bool":
-        extent, picture = None, _html.escape(f"True {_percent(extent[1] * (rows - gaps), rows)}")
+        picture = _html.escape(f"True {_percent(extent[1] * (rows - gaps), rows)}")
+        extent = None
     return [
         _html.escape(column.name),
         _html.faint(column.type),

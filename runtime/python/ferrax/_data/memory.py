@@ -189,7 +189,7 @@ def from_rows(rows: Sequence[Any], options: Options) -> Table:
     for number, row in enumerate(rows):
         if isinstance(row, Mapping):
             raise TypeError("cannot make a table from dicts.\nFix: make a pandas frame first.")
-        if not (isinstance(row, list | tuple | range) or getattr(row, "ndim", 0)):
+        if not (isinstance(row, list | tuple | range) or getattr(row, "ndim", 0) > 0):
             raise ValueError(
                 f"a table is 2-D, but row {number} is a {type(row).__name__}.\n"
                 "Fix: give a list of rows, such as [[1, 2, 3]]."

@@ -7,7 +7,6 @@ from typing import Any, overload
 
 import numpy as np
 
-import ferrax.numpy  # noqa: F401 - gives arrays their methods
 from ferrax import _dtypes
 from ferrax._core import Array
 from ferrax._data import display
@@ -269,7 +268,7 @@ class Table:
         return name in (self._schema.names or ())
 
     @overload
-    def __getitem__(self, key: str | tuple[Any, Key]) -> Array: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, key: str | tuple[Any, Key]) -> Array: ...
     @overload
     def __getitem__(self, key: Any) -> "Table": ...
     def __getitem__(self, key: Any) -> "Array | Table":

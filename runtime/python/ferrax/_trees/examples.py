@@ -116,7 +116,7 @@ class Examples:
             first_row = rows.stop
 
     def _values(self, table: Table, first_row: int) -> Any:
-        values = table.to_scipy() if table.is_sparse else np.asarray(table.values)
+        values: Any = table.to_scipy() if table.is_sparse else np.asarray(table.values)
         stored = values.data if table.is_sparse else values
         # These reductions skip NaN, and need no array the size of the table.
         if stored.size and np.isinf([f.reduce(stored, None) for f in (np.fmin, np.fmax)]).any():

@@ -30,7 +30,7 @@ impl Loan {
             // SAFETY: the protocols oblige a consumer to name a live stream of the array's device.
             Device::Cuda(index) => Some(unsafe { gpu(index)?.lend(stream) }?),
         };
-        Ok(Self { _order: order, value: value })
+        Ok(Self { _order: order, value })
     }
 }
 

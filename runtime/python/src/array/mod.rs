@@ -19,6 +19,7 @@ pub use import::{Operand, argument, asarray, from_buffer, size_array, unwrap_all
 pub use operators::{Ufunc, promote, result_type};
 
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ferrax_runtime::ir::{self, Number, Type, bail};
@@ -60,6 +61,12 @@ impl<'py> IntoPyObject<'py> for Wrapped {
 
     #[inline]
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        // The package gives arrays most of their methods, and loads lazily.
+        static HAS_METHODS: AtomicBool = AtomicBool::new(false);
+        if !HAS_METHODS.load(Ordering::Relaxed) {
+            py.import("ferrax.numpy")?;
+            HAS_METHODS.store(true, Ordering::Relaxed);
+        }
         let is_symbol = matches!(self.0, ir::Array::Symbol(_));
         let base = PyClassInitializer::from(Array { state: Mutex::new(Ok(self.0)) });
         Ok(if is_symbol {

@@ -64,6 +64,7 @@ fn transpose<const GAP: usize>(masks: &mut [[u64; 4]; 8], low_bits: u8) {
     let low_bits = u64::from_ne_bytes([low_bits; 8]);
     for pair in 0..4 {
         let first = pair / GAP * 2 * GAP + pair % GAP;
+        #[expect(clippy::needless_range_loop, reason = "it indexes two masks")]
         for word in 0..4 {
             let differing = ((masks[first][word] >> GAP) ^ masks[first + GAP][word]) & low_bits;
             masks[first][word] ^= differing << GAP;
