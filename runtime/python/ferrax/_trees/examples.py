@@ -123,7 +123,8 @@ class Examples:
             at = int(np.isinf(stored).argmax())
             row, column = divmod(at, table.shape[1])
             if table.is_sparse:
-                row, column = np.searchsorted(values.indptr, at, "right") - 1, values.indices[at]
+                row = int(np.searchsorted(values.indptr, at, "right")) - 1
+                column = values.indices[at]
             raise ValueError(
                 f"column {self.schema.key(int(column))!r} is infinite in row {first_row + row}, "
                 "which XGBoost cannot train on.\nFix: clip such values, or make them NaN."
