@@ -40,7 +40,7 @@ def write_notebook(folder, *cells):
 NBCONVERT = "jupyter-nbconvert --execute --to notebook --output out in.ipynb"
 REPRODUCIBLY = [
     "--ExecutePreprocessor.record_timing=False",
-    "--ExecutePreprocessor.coalesce_streams=True",
+    "--Exporter.preprocessors=nbconvert.preprocessors.CoalesceStreamsPreprocessor",
 ]
 
 

@@ -121,6 +121,7 @@ def test_every_name_has_a_case():
     absent = {name for name in dir(jax.nn) if name[0] != "_"} - set(nn.__all__)
     assert absent == {"get_scaled_dot_general_config"}
     assert uncovered(nn, "nn", SMOOTH, PLAIN) - set(ACTIVATIONS.split()) == {
+        "init",  # not JAX's, and tested in test_init.py
         "initializers",
         "scaled_matmul",
     }

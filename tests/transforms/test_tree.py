@@ -55,7 +55,7 @@ TREES = [
 ]
 
 
-@pytest.mark.parametrize("tree", TREES, ids=repr)
+@pytest.mark.parametrize("tree", TREES)
 def test_leaves_structure_and_paths(tree):
     def describe(lib):
         leaves, treedef = lib.tree.flatten(tree)

@@ -228,7 +228,6 @@ def test_a_pickle_runs_no_code(refused, tmp_path, protocol):
         (np.zeros(1, "M8[s]"), "dates"),
         (2**200, "over 128 bits"),
     ],
-    ids=str,
 )
 def test_what_else_a_pickle_holds_is_refused_by_name(refused, value, cause):
     refused(pickle.dumps({"a": [value]}), cause)
