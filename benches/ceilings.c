@@ -22,10 +22,10 @@ double multiply_add(size_t turns) {
 double read_all(const char *memory, size_t bytes, size_t turns) {
     lanes sums[8] = {0}, x;
     for (size_t turn = 0; turn < turns; turn++)
-        for (size_t at = 0; at + sizeof sums <= bytes; at += sizeof sums)
+        for (size_t at = 0; at < bytes / 4; at += 2 * sizeof x)
 #pragma GCC unroll 8
-            for (int i = 0; i < 8; i++) {
-                memcpy(&x, memory + at + i * sizeof x, sizeof x);
+            for (int i = 0; i < 8; i++) { /* four streams keep more of memory busy than one */
+                memcpy(&x, memory + i / 2 * (bytes / 4) + at + i % 2 * sizeof x, sizeof x);
                 sums[i] += x;
             }
     for (int i = 0; i < 8; i++) sink += 0 * sums[i][0];

@@ -183,6 +183,8 @@ fn sources(graph: &Graph, group: &Group) -> FxHashMap<Id, Source> {
     nests().map(|(nest, stage)| (stage.node, source(nest, stage))).collect()
 }
 
+const UNLOADED: Reg = Reg(u32::MAX);
+
 struct Writer {
     code: Builder,
     index_type: DType,
@@ -423,8 +425,9 @@ impl Writer {
             regs.clear();
             regs.extend_from_slice(&self.point[..stage.rank()]);
             for (inst, &dtype) in stage.body.code.iter().zip(&stage.body.types).skip(stage.rank()) {
-                let reg = if let Inst::Load(address) = inst {
-                    self.load(stage, self.address(address, &regs), dtype)
+                inst.for_each_operand(|x| self.need(stage, &mut regs, x));
+                let reg = if let Inst::Load(_) = inst {
+                    UNLOADED
                 } else {
                     let mut inst = inst.clone();
                     inst.map_operands(|x| regs[x.0 as usize]);
@@ -433,6 +436,8 @@ impl Writer {
                 regs.push(reg);
             }
             for (target, value) in &stage.writes {
+                let used = target.terms.iter().map(|term| term.0).chain([*value]);
+                used.for_each(|x| self.need(stage, &mut regs, x));
                 let value = regs[value.0 as usize];
                 if stage.combine.is_some() {
                     terms.push(value);
@@ -444,6 +449,14 @@ impl Writer {
             }
         }
         terms
+    }
+
+    /// A load waits for its first use, or a long stencil would hold all of its operands at once.
+    fn need(&mut self, stage: &Stage, regs: &mut [Reg], x: Reg) {
+        let at = x.0 as usize;
+        if let (UNLOADED, Inst::Load(address)) = (regs[at], &stage.body.code[at]) {
+            regs[at] = self.load(stage, self.address(address, regs), stage.body.dtype(x));
+        }
     }
 
     fn load(&mut self, stage: &Stage, address: Address, dtype: DType) -> Reg {

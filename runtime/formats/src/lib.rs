@@ -1,4 +1,4 @@
-//! Files that hold arrays: weights and saved models.
+//! Files that hold arrays: safetensors, NumPy's formats and pickles.
 //!
 //! This crate knows no Python and no backend, and runs nothing that a file says. Every size that a
 //! file declares is checked against the file's length before memory is taken for it.
