@@ -2,6 +2,8 @@
 
 # ruff: noqa: E501 - a case is one line
 
+from pathlib import Path
+
 import ferrax
 import jax
 import numpy as np
@@ -125,5 +127,9 @@ def test_every_name_has_a_case():
         "initializers",
         "scaled_matmul",
     }
-    assert uncovered(nn.initializers, "init", PLAIN) == {"Initializer"}
+    # Chainer's initializers have their cases in test_init.py.
+    chainers = set(nn.initializers.__all__) - set(dir(jax.nn.initializers))
+    tested = Path(__file__).with_name("test_init.py").read_text()
+    assert not {name for name in chainers if name not in tested}
+    assert uncovered(nn.initializers, "init", PLAIN) - chainers == {"Initializer"}
     assert not uncovered(ferrax.ops, "ops", SMOOTH)
