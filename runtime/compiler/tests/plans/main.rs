@@ -144,7 +144,7 @@ fn a_short_axis_unrolls_and_pairs_are_never_stored() {
         },
         expect![[r#"
             $1 = new f32[60000]
-            kernel 0 over 20000 on $0 $1: < variable×3 load×3 { mul add min variable×3 { load×3 sub×3 mul fma×2 sqrt div×3 add assign add assign add assign } add assign add assign add assign } store×3 >
+            kernel 0 over 20000 on $0 $1: < variable×3 load×3 { mul add min variable×3 { load sub load sub load sub mul fma×2 sqrt div×3 add assign add assign add assign } add assign add assign add assign } store×3 >
             return $1
         "#]],
     );
@@ -159,10 +159,10 @@ fn slices_are_loads_unless_that_repeats_dear_work() {
         [f32(&[1000, 1000])],
         |[u]| differences(u + u),
         expect![[r#"
-        $1 = new f32[998001]
-        kernel 0 over 999 on $0 $1: { < load×2 add×2 sub store > }
-        return $1
-    "#]],
+            $1 = new f32[998001]
+            kernel 0 over 999 on $0 $1: { < load add load add sub store > }
+            return $1
+        "#]],
     );
     check_plan(
         [f32(&[1000, 1000])],
@@ -273,7 +273,7 @@ fn an_array_is_read_before_it_is_updated_in_place() {
             $3 = new f32[1]
             kernel 0 over 1 on $1 $0 $2 $3: load max min load×2 add store
             $4 = take $0
-            kernel 1 over 1 on $1 $2 $4: load×2 max min eq load select store
+            kernel 1 over 1 on $1 $2 $4: load max min eq load×2 select store
             return $4 $3
         "#]],
     );
@@ -288,7 +288,7 @@ fn updates_of_a_tiny_array_are_elementwise() {
         },
         expect![[r#"
             $3 = new f32[3] or $0
-            kernel 0 over 1 on $0 $2 $3: load×2 add load store×3
+            kernel 0 over 1 on $2 $0 $3: load×2 add load store×3
             return $3
         "#]],
     );
@@ -324,7 +324,7 @@ fn the_indices_of_a_long_scatter_are_computed_in_vectors() {
             $4 = new bool[100000]
             kernel 0 over 100000 on $1 $3 $4: < load mul max min eq store×2 >
             $5 = take $0
-            kernel 1 over 100000 in order on $2 $3 $4 $5: { load×4 add select store }
+            kernel 1 over 100000 in order on $3 $2 $5 $4: { load×3 add load select store }
             free $3
             free $4
             return $5
