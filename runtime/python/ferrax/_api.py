@@ -1,6 +1,5 @@
 """The names of the package itself."""
 
-import ferrax.numpy  # noqa: F401 - gives arrays their methods
 from ferrax._abstract import ShapeDtypeStruct, Spec, typeof
 from ferrax._alias import alias_jax
 from ferrax._autodiff import checkpoint, grad, jvp, linear_transpose, linearize, value_and_grad, vjp
@@ -32,7 +31,6 @@ from ferrax._devices import (
     release_memory,
 )
 from ferrax._dtypes import float0
-from ferrax._inference import load_inference_model, save_inference_model
 from ferrax._inspect import eval_shape, make_jaxpr
 from ferrax._jacobians import hessian, jacfwd, jacrev
 from ferrax._jit import clear_caches, jit
@@ -48,8 +46,12 @@ from ferrax._options import (
     log_compiles,
     transfer_guard,
 )
-from ferrax._parallel import pmap, shard_map
-from ferrax._placement import (
+from ferrax._programs.program import CompiledProgram, Program, trace_program
+from ferrax._programs.saving import load_inference_model, save_inference_model
+from ferrax._refs import Ref, freeze, new_ref
+from ferrax._sharding.meshes import NamedSharding, PartitionSpec, Shard, make_mesh, set_mesh
+from ferrax._sharding.parallel import pmap, shard_map
+from ferrax._sharding.placement import (
     make_array_from_callback,
     make_array_from_process_local_data,
     make_array_from_single_device_arrays,
@@ -58,9 +60,6 @@ from ferrax._placement import (
     process_indices,
     reshard,
 )
-from ferrax._program import CompiledProgram, Program, trace_program
-from ferrax._refs import Ref, freeze, new_ref
-from ferrax._sharding import NamedSharding, PartitionSpec, Shard, make_mesh, set_mesh
 from ferrax._signature import ArgSignature, ArgumentSignature, arg_signature
 from ferrax._staging import ensure_compile_time_eval
 from ferrax._stats import stats

@@ -8,9 +8,9 @@ from typing import Any
 from ferrax import _core
 from ferrax._abstract import abstract_type
 from ferrax._core import Array, ShapedArray
+from ferrax._debugging.survey import runs_later
 from ferrax._sites import name_of
 from ferrax._staging import check_callable, flatten_arrays
-from ferrax._survey import runs_later
 from ferrax._types import PyTree
 
 _VMAP_METHODS = {

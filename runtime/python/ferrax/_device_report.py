@@ -1,7 +1,6 @@
-"""`ferrax devices`: what was found, and why anything cannot be used."""
+"""Which devices were found, and why anything cannot be used."""
 
 import textwrap
-from typing import Any
 
 from ferrax import _core
 from ferrax._devices import show_packages
@@ -26,8 +25,3 @@ def report() -> str:
     """One entry for each device, and for each of NVIDIA's libraries."""
     rows = [("cpu:0", "available"), *gpus()]
     return "\n".join(f"{name:8}{textwrap.indent(text, ' ' * 8).lstrip()}" for name, text in rows)
-
-
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("devices", help="list the devices, and why any cannot be used")
-    parser.set_defaults(run=lambda _: print(report()))

@@ -17,7 +17,7 @@ from ferrax.errors import TracerArrayConversionError
 
 
 def _sharding() -> Any:
-    return importlib.import_module("ferrax._sharding")
+    return importlib.import_module("ferrax._sharding.meshes")
 
 
 def _key_words(keys: Value) -> NDArray[np.uint32]:

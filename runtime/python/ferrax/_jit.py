@@ -9,9 +9,10 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from ferrax import _core, _shared_traces, _traces, _tree
+from ferrax import _core, _shared_traces, _tree
 from ferrax._abstract import Spec, abstract_type, conform
 from ferrax._core import Array, ShapedArray
+from ferrax._debugging import traces
 from ferrax._devices import get_device
 from ferrax._fused import rebuild_call
 from ferrax._refs import Ref
@@ -91,7 +92,7 @@ class Jitted(_core.Dispatcher):
         functools.update_wrapper(self, function, updated=())
         self.__name__ = name_of(function)
         self._options = (static, donated, specs)
-        self._history = _traces.History()
+        self._history = traces.History()
         _everyone.add(self)
 
     def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
@@ -210,12 +211,12 @@ class Jitted(_core.Dispatcher):
         >>> f.explain().splitlines()[-1]
         '  the shape of x: (3,) -> (4,)'
         """
-        from ferrax._jit_report import explain
+        from ferrax._debugging.jit_report import explain
 
         return explain(self)
 
-    def _records(self) -> list[_traces.Record]:
-        return _traces.records(self.__wrapped__, self._entries())
+    def _records(self) -> list[traces.Record]:
+        return traces.records(self.__wrapped__, self._entries())
 
     def _stage_abstract(self, /, *args: Any, **kwargs: Any) -> Staged:
         parts, leaves = self._parse(*args, **kwargs)
@@ -265,7 +266,7 @@ class Jitted(_core.Dispatcher):
         return f"<jitted function {self.__name__}>"
 
     def _repr_html_(self) -> str:
-        from ferrax._jit_report import card
+        from ferrax._debugging.jit_report import card
 
         return card(self)
 

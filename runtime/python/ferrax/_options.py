@@ -60,7 +60,7 @@ def write(name: str, value: Any) -> None:
     if name in _FINDERS:
         _core.set_finder(False, name == "debug_infs", value)
     elif name == "ferrax_progress":
-        from ferrax._progress import Reporter
+        from ferrax._debugging.progress import Reporter
 
         _core.set_progress(Reporter() if value else None)
     values[name] = value

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from ferrax import _core
 from ferrax._custom import custom_jvp
 from ferrax._jit import Jitted
-from ferrax._program import Function, Program
+from ferrax._programs.program import Function, Program
 from ferrax._sites import Subject
 from ferrax._staging import Staged
 

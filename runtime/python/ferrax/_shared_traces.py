@@ -7,7 +7,7 @@ import weakref
 from typing import Any
 
 from ferrax import _core
-from ferrax._captures import Snapshot
+from ferrax._debugging.captures import Snapshot
 from ferrax._signature import TraceRecord
 from ferrax._staging import Staged
 

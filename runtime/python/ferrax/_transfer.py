@@ -10,7 +10,7 @@ from ferrax._conversion import to_array
 from ferrax._core import Array
 from ferrax._devices import Device, made_on, place
 from ferrax._dtypes import key
-from ferrax._sharding import NamedSharding, PartitionSpec, get_mesh
+from ferrax._sharding.meshes import NamedSharding, PartitionSpec, get_mesh
 from ferrax._types import PyTree
 
 Caller = TypeVar("Caller", bound=type)

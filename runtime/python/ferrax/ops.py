@@ -1,6 +1,5 @@
 """Reductions over segments of an array."""
 
-import ferrax.numpy as _numpy  # noqa: F401 - gives arrays their operators
 from ferrax._lax.segments import segment_max, segment_min, segment_prod, segment_sum
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]

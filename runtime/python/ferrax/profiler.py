@@ -1,7 +1,6 @@
 """Where the time goes: profiles of kernels, and the progress of long compiled loops."""
 
-from ferrax._options import progress
-from ferrax._profile import (
+from ferrax._debugging.profile import (
     Event,
     Kernel,
     Profile,
@@ -14,6 +13,7 @@ from ferrax._profile import (
     stop_trace,
     trace,
 )
+from ferrax._options import progress
 
 __all__ = [
     "Event",

@@ -5,7 +5,6 @@
 (4,)
 """
 
-import ferrax.numpy as _numpy  # noqa: F401 - gives arrays their operators
 from ferrax._random.continuous import (
     cauchy,
     double_sided_maxwell,

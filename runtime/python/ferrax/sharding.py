@@ -1,7 +1,6 @@
 """Meshes and shardings, which work on the one device that there is."""
 
-from ferrax._placement import auto_axes, explicit_axes, reshard
-from ferrax._sharding import (
+from ferrax._sharding.meshes import (
     AbstractMesh,
     AxisType,
     Mesh,
@@ -14,6 +13,7 @@ from ferrax._sharding import (
     set_mesh,
     use_abstract_mesh,
 )
+from ferrax._sharding.placement import auto_axes, explicit_axes, reshard
 
 __all__ = [
     "AbstractMesh",

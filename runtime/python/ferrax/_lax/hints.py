@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ferrax import _core, _tree
-from ferrax._collectives import all_gather, all_to_all, axis_size
 from ferrax._core import Array
 from ferrax._devices import default_backend
+from ferrax._lax.collectives import all_gather, all_to_all, axis_size
 from ferrax._lax.options import check_unsharded
 from ferrax._types import ArrayLike, PyTree
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ferrax import _bounds, _core
+from ferrax import _core
 from ferrax._core import Array, bind
 from ferrax._fused import fused
+from ferrax._indexing import bounds
 from ferrax._lax.basics import (
     INT64,
     check_kind,
@@ -34,13 +35,13 @@ def slice(
     x = _core.operand(operand, "slice")
     starts, limits = to_shape(start_indices, "slice"), to_shape(limit_indices, "slice")
     steps = (1,) * x.ndim if strides is None else to_shape(strides, "slice")
-    bounds = list(zip(starts, limits, steps, x.shape, strict=False))
+    spans = list(zip(starts, limits, steps, x.shape, strict=False))
     if not len(starts) == len(limits) == len(steps) == x.ndim or any(
         step < 1 or exceeds(0, start) or exceeds(start, limit) or exceeds(limit, size)
-        for start, limit, step, size in bounds
+        for start, limit, step, size in spans
     ):
         raise TypeError(f"slice cannot take {starts} to {limits} by {steps} from {x.aval}.")
-    shape = [b - a if step == 1 else (b - a + step - 1) // step for a, b, step, _ in bounds]
+    shape = [b - a if step == 1 else (b - a + step - 1) // step for a, b, step, _ in spans]
     return bind("slice", x, starts=starts, steps=steps, shape=shape)
 
 
@@ -55,10 +56,10 @@ def slice_in_dim(
     x = _core.operand(operand, "slice_in_dim")
     axis = to_axis(axis, x.ndim)
     starts, limits, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
-    for bounds, given in ((starts, start_index), (limits, limit_index)):
+    for ends, given in ((starts, start_index), (limits, limit_index)):
         if given is not None:
             bound = to_size(given, "slice_in_dim")
-            bounds[axis] = bound + x.shape[axis] if isinstance(bound, int) and bound < 0 else bound
+            ends[axis] = bound + x.shape[axis] if isinstance(bound, int) and bound < 0 else bound
     steps[axis] = stride
     return slice(x, starts, limits, steps)
 
@@ -114,7 +115,7 @@ def _corner(
     return corner
 
 
-@_bounds.checked(_bounds.box)
+@bounds.checked(bounds.box)
 @fused("slice_sizes", "allow_negative_indices")
 def dynamic_slice(
     operand: ArrayLike,
@@ -136,7 +137,7 @@ def dynamic_slice(
     return bind("gather", x, *corner.values(), axes=list(corner), window=window)
 
 
-@_bounds.checked(_bounds.box_update)
+@bounds.checked(bounds.box_update)
 @fused("allow_negative_indices")
 def dynamic_update_slice(
     operand: ArrayLike,
@@ -155,7 +156,7 @@ def dynamic_update_slice(
     return bind("scatter", x, box, *corner.values(), axes=list(corner), combine=None, unique=True)
 
 
-@_bounds.checked(_bounds.slab)
+@bounds.checked(bounds.slab)
 @fused("slice_size", "axis", "allow_negative_indices")
 def dynamic_slice_in_dim(
     operand: ArrayLike,
@@ -173,7 +174,7 @@ def dynamic_slice_in_dim(
     return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 
-@_bounds.checked(_bounds.row)
+@bounds.checked(bounds.row)
 @fused("axis", "keepdims", "allow_negative_indices")
 def dynamic_index_in_dim(
     operand: ArrayLike,
@@ -188,7 +189,7 @@ def dynamic_index_in_dim(
     return x if keepdims else remove_axes(x, [to_axis(axis, x.ndim)])
 
 
-@_bounds.checked(_bounds.slab_update)
+@bounds.checked(bounds.slab_update)
 @fused("axis", "allow_negative_indices")
 def dynamic_update_slice_in_dim(
     operand: ArrayLike,
@@ -204,7 +205,7 @@ def dynamic_update_slice_in_dim(
     return dynamic_update_slice(x, update, starts, allow_negative_indices=allow_negative_indices)
 
 
-@_bounds.checked(_bounds.row_update)
+@bounds.checked(bounds.row_update)
 @fused("axis", "allow_negative_indices")
 def dynamic_update_index_in_dim(
     operand: ArrayLike,

@@ -9,10 +9,10 @@ import numpy as np
 import ferrax.numpy as jnp
 from ferrax import _dtypes
 from ferrax._autodiff import stop_gradient
-from ferrax._collectives import axis_index, axis_size
 from ferrax._core import Array, bind, operand, promote
 from ferrax._fused import fused
 from ferrax._lax.basics import insert_axis
+from ferrax._lax.collectives import axis_index, axis_size
 from ferrax._numpy.common import INT32, along, inexact, pick, positions, static_int
 from ferrax._shapes import convert, to_axis
 from ferrax._types import ArrayLike, Axes, DType, DTypeLike

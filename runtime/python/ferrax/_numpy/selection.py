@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ferrax import _bounds, _indexing
+from ferrax import _indexing
 from ferrax._conversion import to_array
 from ferrax._core import Array, operand, promote
 from ferrax._fused import fused
+from ferrax._indexing import bounds
 from ferrax._numpy import reductions
 from ferrax._numpy.common import (
     along,
@@ -50,7 +51,7 @@ def _check_not_inplace(inplace: bool, function: str) -> None:
         )
 
 
-@_bounds.checked(_bounds.taken)
+@bounds.checked(bounds.taken)
 @fused("axis", "mode", "unique_indices", "indices_are_sorted")
 def take(
     a: ArrayLike,
@@ -92,7 +93,7 @@ def _key_along(x: Array, index: Array, axis: int, function: str) -> tuple[Array,
     return tuple(index if other == axis else position for other, position in enumerate(own))
 
 
-@_bounds.checked(_bounds.taken_along)
+@bounds.checked(bounds.taken_along)
 @fused("axis", "mode", "wrap_negative_indices")
 def take_along_axis(
     arr: ArrayLike,

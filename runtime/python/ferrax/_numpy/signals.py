@@ -246,7 +246,7 @@ def correlate(
 @fused()
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
-    from ferrax._special import bessel_i0e, bessel_i1e
+    from ferrax._lax.special import bessel_i0e, bessel_i1e
 
     def grown(scaled: Array, x: Array) -> Array:
         return bind("exp", abs(x)) * scaled

@@ -59,7 +59,7 @@ def _gammas(logarithm: bool, key: Key, a: Array) -> Array:
 @_gammas.defjvp
 def _gammas_jvp(logarithm: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
     """A sample moves with `a` so that its quantile stays the same."""
-    from ferrax._special import random_gamma_grad
+    from ferrax._lax.special import random_gamma_grad
 
     a, result = primals[1], _gammas(logarithm, *primals)
     if not logarithm:

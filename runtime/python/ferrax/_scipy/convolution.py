@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import ferrax.numpy as jnp
-from ferrax import _fft, lax
+from ferrax import lax
 from ferrax._core import Array, promote
 from ferrax._fused import fused
 from ferrax._linalg.common import choose
+from ferrax._numpy import fourier
 from ferrax._shapes import slice_along, to_axes
 from ferrax._types import ArrayLike, Axes
 
@@ -46,7 +47,9 @@ def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axes =
     chosen = to_axes(axes, x.ndim)
     first, second = ([z.shape[axis] for axis in chosen] for z in (x, y))
     sizes = [_smooth_size(m + n - 1) for m, n in zip(first, second, strict=True)]
-    forward, back = (_fft.fftn, _fft.ifftn) if x.dtype.kind == "c" else (_fft.rfftn, _fft.irfftn)
+    forward, back = (
+        (fourier.fftn, fourier.ifftn) if x.dtype.kind == "c" else (fourier.rfftn, fourier.irfftn)
+    )
     result = back(forward(x, sizes, chosen) * forward(y, sizes, chosen), sizes, chosen)
     for axis, (start, size) in zip(chosen, _windows(mode, first, second), strict=True):
         result = slice_along(result, axis, start, size)

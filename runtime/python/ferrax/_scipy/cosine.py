@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 import ferrax.numpy as jnp
-from ferrax import _fft
 from ferrax._core import Array
 from ferrax._fused import fused
 from ferrax._linalg.common import choose, refuse
+from ferrax._numpy import fourier
 from ferrax._numpy.common import inexact
 from ferrax._shapes import to_axes
 from ferrax._types import ArrayLike
@@ -24,20 +24,20 @@ def _along_last(x: Array, inverse: bool, norm: str | None) -> Array:
     elif norm == "forward":
         twiddle = twiddle / (2 * n)
     if inverse:
-        return _fft.irfft(x / twiddle, 2 * n)[..., :n]
-    return (_fft.rfft(jnp.concatenate([x, x[..., ::-1]], -1))[..., :n] * twiddle).real
+        return fourier.irfft(x / twiddle, 2 * n)[..., :n]
+    return (fourier.rfft(jnp.concatenate([x, x[..., ::-1]], -1))[..., :n] * twiddle).real
 
 
 @fused("name", "type", "s", "axes", "norm")
 def _transform(
-    name: str, x: ArrayLike, type: int, s: _fft.Sizes, axes: _fft.Sizes, norm: str | None
+    name: str, x: ArrayLike, type: int, s: fourier.Sizes, axes: fourier.Sizes, norm: str | None
 ) -> Array:
     refuse(name, type=None if type == 2 else type)
     choose(name, "norm", norm, (None, "backward", "ortho", "forward"))
     y = inexact(x, name)
     chosen = to_axes(range(-len(s), 0) if axes is None and s is not None else axes, y.ndim)
     for axis, size in zip(chosen, s or [y.shape[axis] for axis in chosen], strict=True):
-        last = jnp.moveaxis(_fft.fit(y, axis, size), axis, -1)
+        last = jnp.moveaxis(fourier.fit(y, axis, size), axis, -1)
         y = jnp.moveaxis(_along_last(last, name.startswith("i"), norm), -1, axis)
     return y
 

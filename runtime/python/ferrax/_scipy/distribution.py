@@ -10,7 +10,7 @@ from typing import Any
 import ferrax.numpy as jnp
 from ferrax._core import Array, promote
 from ferrax._fused import fused
-from ferrax._special import Formula
+from ferrax._lax.special import Formula
 from ferrax._types import ArrayLike
 
 _MEANINGS = {

@@ -5,12 +5,12 @@ import operator
 from fractions import Fraction
 
 import ferrax.numpy as jnp
-from ferrax import _special
 from ferrax._core import Array, bind, operand, promote
 from ferrax._fused import fused
+from ferrax._lax import special
+from ferrax._lax.special import Formula, apply, in_double, lgamma, polynomial
 from ferrax._nn import normalizations
 from ferrax._numpy.common import inexact, with_slopes
-from ferrax._special import Formula, apply, in_double, lgamma, polynomial
 from ferrax._types import ArrayLike, Axes
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -240,14 +240,14 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The `n`th derivative of `digamma`, for an integer `n`."""
     if operand(n, "polygamma").dtype.kind not in "iu":
         raise ValueError("polygamma needs an integer order `n`.")
-    return _special.polygamma(n, x)
+    return special.polygamma(n, x)
 
 
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> Array:
     """The Hurwitz zeta function: the sum of `(q + k) ** -x` over k from 0."""
     if q is None:
         raise NotImplementedError("zeta needs `q`.\nFix: for x above 1, Riemann's is zeta(x, 1).")
-    return _special.zeta(x, q)
+    return special.zeta(x, q)
 
 
 def bernoulli(n: int) -> Array:
@@ -270,9 +270,9 @@ def _i1_slope(y: Array, x: Array) -> tuple[Array]:
 
 # These are smooth at zero, though their two factors are not.
 _i0: Formula = with_slopes(
-    lambda x: _special.bessel_i0e(x) * jnp.exp(abs(x)), lambda _, x: (_i1(x),)
+    lambda x: special.bessel_i0e(x) * jnp.exp(abs(x)), lambda _, x: (_i1(x),)
 )
-_i1: Formula = with_slopes(lambda x: _special.bessel_i1e(x) * jnp.exp(abs(x)), _i1_slope)
+_i1: Formula = with_slopes(lambda x: special.bessel_i1e(x) * jnp.exp(abs(x)), _i1_slope)
 
 
 @fused()

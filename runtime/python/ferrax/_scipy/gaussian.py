@@ -8,9 +8,9 @@ import numpy as np
 import ferrax.numpy as jnp
 from ferrax._core import Array, bind
 from ferrax._fused import fused
+from ferrax._lax.special import Formula, apply, polynomial
 from ferrax._numpy.common import inexact, with_slopes
 from ferrax._scipy.elementary import HALF_LOG_TAU
-from ferrax._special import Formula, apply, polynomial
 from ferrax._types import ArrayLike
 
 _ROOT_HALF, _ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)

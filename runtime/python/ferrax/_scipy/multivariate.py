@@ -8,6 +8,7 @@ import ferrax.numpy as jnp
 from ferrax import random
 from ferrax._core import Array, operand, promote
 from ferrax._fused import fused
+from ferrax._lax.special import lgamma
 from ferrax._linalg.common import choose, diagonal, refuse, solve_triangle
 from ferrax._linalg.decompositions import cholesky
 from ferrax._linalg.solving import inv
@@ -16,7 +17,6 @@ from ferrax._numpy.common import inexact, refuse_complex
 from ferrax._scipy.distribution import module_of
 from ferrax._scipy.elementary import HALF_LOG_TAU, xlogy
 from ferrax._scipy.gaussian import ndtr
-from ferrax._special import lgamma
 from ferrax._types import ArrayLike
 from ferrax.tree_util import register_pytree_node_class
 

@@ -7,8 +7,7 @@ import numpy as np
 import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._fused import fused
-from ferrax._numpy.common import with_slopes
-from ferrax._special import (
+from ferrax._lax.special import (
     Formula,
     apply,
     continued_fraction,
@@ -19,6 +18,7 @@ from ferrax._special import (
     polynomial,
     slope,
 )
+from ferrax._numpy.common import with_slopes
 from ferrax._types import ArrayLike
 
 

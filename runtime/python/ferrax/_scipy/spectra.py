@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import ferrax.numpy as jnp
-from ferrax import _fft
 from ferrax._core import Array, promote
 from ferrax._linalg.common import choose, refuse
+from ferrax._numpy import fourier
 from ferrax._numpy.common import inexact
 from ferrax._shapes import to_axis
 from ferrax._sites import warn
@@ -113,7 +113,7 @@ class _Analysis:
             raise ValueError(f"a window of {self.size} is longer than nfft or the signal.")
 
     def frequencies(self, fs: ArrayLike) -> Array:
-        spaced = _fft.rfftfreq if self.onesided else _fft.fftfreq
+        spaced = fourier.rfftfreq if self.onesided else fourier.fftfreq
         return spaced(self.points, 1 / jnp.asarray(fs), dtype=self.weights.dtype)
 
     def spectra(self, x: Array) -> Array:
@@ -121,7 +121,7 @@ class _Analysis:
         parts = x[..., _segments((x.shape[-1] - self.size) // self.step + 1, self.size, self.step)]
         if self.trend:
             parts = self.trend(parts) if callable(self.trend) else detrend(parts, type=self.trend)
-        return (_fft.rfft if self.onesided else _fft.fft)(parts * self.weights, self.points)
+        return (fourier.rfft if self.onesided else fourier.fft)(parts * self.weights, self.points)
 
 
 def stft(
@@ -174,7 +174,7 @@ def istft(
     points = nfft or (size if input_onesided and size == implied + 1 else implied)
     if points < size:
         raise ValueError(f"nfft must be at least nperseg, but got {points} and {size}.")
-    parts = (_fft.irfft if input_onesided else _fft.ifft)(spectra, points)[..., :size]
+    parts = (fourier.irfft if input_onesided else fourier.ifft)(spectra, points)[..., :size]
     weights, step = _weights(window, size, parts), _step(size, noverlap)
     places, length = _segments(count, size, step), (count - 1) * step + size
     total = jnp.zeros((*batch, length), parts.dtype).at[..., places].add(parts * weights)

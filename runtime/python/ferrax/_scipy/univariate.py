@@ -4,10 +4,10 @@ import math
 
 import ferrax.numpy as jnp
 from ferrax._core import Array
+from ferrax._lax.special import bessel_i0e, betainc, igamma, igammac, lgamma
 from ferrax._scipy.distribution import distribution
 from ferrax._scipy.elementary import HALF_LOG_TAU, betaln, expit, log_choose, logit, xlog1py, xlogy
 from ferrax._scipy.gaussian import log_ndtr, ndtr, ndtri
-from ferrax._special import bessel_i0e, betainc, igamma, igammac, lgamma
 
 _LOG_2 = math.log(2)
 

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-import ferrax.numpy  # noqa: F401 - gives arrays their methods
 from ferrax import _core
 from ferrax._conversion import from_numpy, to_array
 from ferrax._core import Array, Symbol

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ferrax import _parallel
-from ferrax._sharding import AbstractMesh
+from ferrax._sharding import parallel
+from ferrax._sharding.meshes import AbstractMesh
 from ferrax._types import PyTree
 
 __all__ = ["shard_map"]
@@ -18,4 +18,4 @@ def shard_map(
     check_rep: bool = True,
 ) -> Callable[..., Any]:
     """`ferrax.shard_map`, with the mesh and the specs given by position."""
-    return _parallel.shard_map(f, mesh=mesh, in_specs=in_specs, out_specs=out_specs)
+    return parallel.shard_map(f, mesh=mesh, in_specs=in_specs, out_specs=out_specs)

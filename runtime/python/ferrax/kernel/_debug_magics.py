@@ -41,8 +41,8 @@ class DebugMagics(Magics):
 
         `%jit f` gives the cause of each trace of `f`.
         """
+        from ferrax._debugging.jit_report import overview
         from ferrax._jit import Jitted, _everyone
-        from ferrax._jit_report import overview
 
         if expression := line.partition("#")[0].strip():
             function = self.shell.ev(expression)
@@ -69,7 +69,7 @@ class DebugMagics(Magics):
         """
         from IPython.display import display
 
-        from ferrax._profile import profile
+        from ferrax._debugging.profile import profile
 
         words = [] if cell is None else _words(line)
         options = dict(zip(words[::2], words[1::2], strict=False))

@@ -3,9 +3,17 @@
 import importlib as _importlib
 from typing import Any as _Any
 
-import ferrax.numpy as _numpy  # noqa: F401 - gives arrays their operators
 from ferrax._autodiff import stop_gradient
-from ferrax._collectives import (
+from ferrax._control import associative_scan, cond, fori_loop, map, scan, switch, while_loop
+from ferrax._lax.bits import (
+    bitcast_convert_type,
+    convert_element_type,
+    dtype,
+    mulhi,
+    nextafter,
+    reduce_precision,
+)
+from ferrax._lax.collectives import (
     all_gather,
     all_to_all,
     axis_index,
@@ -17,17 +25,6 @@ from ferrax._collectives import (
     pshuffle,
     psum,
     psum_scatter,
-)
-from ferrax._control import associative_scan, cond, fori_loop, map, scan, switch, while_loop
-from ferrax._fft import FftType
-from ferrax._fft import fft_of_type as fft
-from ferrax._lax.bits import (
-    bitcast_convert_type,
-    convert_element_type,
-    dtype,
-    mulhi,
-    nextafter,
-    reduce_precision,
 )
 from ferrax._lax.convolution import (
     conv,
@@ -200,9 +197,7 @@ from ferrax._lax.slicing import (
 )
 from ferrax._lax.solves import custom_linear_solve, custom_root
 from ferrax._lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
-from ferrax._lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
-from ferrax._shapes import broadcast_shapes
-from ferrax._special import (
+from ferrax._lax.special import (
     bessel_i0e,
     bessel_i1e,
     betainc,
@@ -214,6 +209,10 @@ from ferrax._special import (
     random_gamma_grad,
     zeta,
 )
+from ferrax._lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
+from ferrax._numpy.fourier import FftType
+from ferrax._numpy.fourier import fft_of_type as fft
+from ferrax._shapes import broadcast_shapes
 
 __all__ = [
     "AccuracyMode",

@@ -1,6 +1,5 @@
 """Activations, normalizations and attention for neural networks."""
 
-import ferrax.numpy as _numpy  # noqa: F401 - gives arrays their operators
 from ferrax._nn.activations import (
     celu,
     elu,

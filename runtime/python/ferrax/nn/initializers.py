@@ -3,7 +3,6 @@
 Each initializer is a function of `(key, shape, dtype)`, and `ferrax.nn.init` takes any of them.
 """
 
-import ferrax.numpy as _numpy  # noqa: F401 - gives arrays their operators
 from ferrax._nn.initializers import (
     Initializer,
     constant,

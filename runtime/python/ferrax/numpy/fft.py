@@ -1,6 +1,6 @@
 """Discrete Fourier transforms, of any length and along any axes."""
 
-from ferrax._fft import (
+from ferrax._numpy.fourier import (
     fft,
     fft2,
     fftfreq,

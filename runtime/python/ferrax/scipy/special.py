@@ -1,5 +1,13 @@
 """Special functions, applied to each element."""
 
+from ferrax._lax.special import bessel_i0e as i0e
+from ferrax._lax.special import bessel_i1e as i1e
+from ferrax._lax.special import (
+    betainc,
+    digamma,
+)
+from ferrax._lax.special import igamma as gammainc
+from ferrax._lax.special import igammac as gammaincc
 from ferrax._nn.normalizations import logsumexp
 from ferrax._scipy.elementary import (
     bernoulli,
@@ -31,14 +39,6 @@ from ferrax._scipy.elementary import (
 )
 from ferrax._scipy.gaussian import dawsn, erf, erfc, erfcx, erfinv, log_ndtr, ndtr, ndtri, wofz
 from ferrax._scipy.series import exp1, expi, expn, hyp1f1, spence
-from ferrax._special import bessel_i0e as i0e
-from ferrax._special import bessel_i1e as i1e
-from ferrax._special import (
-    betainc,
-    digamma,
-)
-from ferrax._special import igamma as gammainc
-from ferrax._special import igammac as gammaincc
 
 __all__ = [
     "bernoulli",

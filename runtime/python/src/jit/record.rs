@@ -14,7 +14,7 @@ use super::guards::Guards;
 const ELEMENTS_PER_GUARD: usize = 1 << 12;
 
 pub struct Record {
-    /// A `ferrax._traces.Trace`.
+    /// A `ferrax._debugging.traces.Trace`.
     trace: Py<PyAny>,
     guards: Option<Py<Guards>>,
     guards_per_hit: usize,

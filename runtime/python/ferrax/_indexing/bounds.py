@@ -9,7 +9,6 @@ from ferrax import _core, _notices, _sites
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_INDEXING = (__name__, "ferrax._indexing", "ferrax._index_plan")
 CLAMPED = 'so it was clamped. If that is meant, write `.at[index].get(mode="clip")`'
 DROPPED = 'so that update was dropped. If that is meant, pass `mode="drop"`'
 FILLED = 'so it gave NaN or an extreme integer. If that is meant, pass `mode="fill"`'
@@ -23,7 +22,7 @@ def check(index: Any, size: Any, axis: int, outcome: str, *, wrap: bool = True) 
 
 def _say(message: str) -> None:
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__") in _INDEXING:
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
     # The library's own functions index out of range on purpose.
     if not _sites.is_ours(frame.f_code):

@@ -6,7 +6,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ferrax._kernelspec import add_resource_options, chosen_resources, kernel_name, write_spec
+from ferrax._cli.kernelspec import (
+    AS_JAX,
+    add_resource_options,
+    chosen_resources,
+    kernel_name,
+    write_spec,
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -56,6 +62,6 @@ def _install(options: argparse.Namespace) -> None:
     name = options.name or ("ferrax-jax" if options.jax else "ferrax")
     data = options.prefix / "share/jupyter" if options.prefix else _user_data_folder()
     folder = (data / "kernels" / name).resolve()
-    alias = {"FERRAX_AS_JAX": "1"} if options.jax else {}
+    alias = AS_JAX if options.jax else {}
     write_spec(folder, alias | chosen_resources(options) | dict(options.env), options.display_name)
     print(f"Installed the kernel {name} in {folder}")

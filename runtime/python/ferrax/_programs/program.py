@@ -8,8 +8,8 @@ from ferrax import _core, _tree
 from ferrax._abstract import Spec, abstract_type
 from ferrax._core import Array, PyTreeDef, ShapedArray
 from ferrax._devices import Device, get_device, place
-from ferrax._feeds import FeedError, Feeds, to_feeds
-from ferrax._graph import Graph, Selection, placed
+from ferrax._programs.feeds import FeedError, Feeds, to_feeds
+from ferrax._programs.graph import Graph, Selection, placed
 from ferrax._refs import Ref, outside_guard
 from ferrax._sites import warn
 from ferrax._staging import Staged, check_callable, parameter_names, stage_function

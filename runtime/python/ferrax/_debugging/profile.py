@@ -132,12 +132,12 @@ class Profile:
         Path(path).write_text(json.dumps(self.chrome_trace()))
 
     def __repr__(self) -> str:
-        from ferrax._profile_report import text
+        from ferrax._debugging.profile_report import text
 
         return "<profile, still recording>" if self is _recording else text(self)
 
     def _repr_html_(self) -> str | None:
-        from ferrax._profile_report import markup
+        from ferrax._debugging.profile_report import markup
 
         return None if self is _recording else markup(self)
 

@@ -21,6 +21,7 @@ class Resource(NamedTuple):
         return text
 
 
+AS_JAX = {"FERRAX_AS_JAX": "1"}
 RESOURCES = {
     "device": Resource("FERRAX_DEVICE", r"(cpu|gpu|cuda)(:\d+)?", "a device, as in cpu or cuda:1"),
     "threads": Resource(

@@ -8,7 +8,7 @@ from ferrax import _core, _tree
 from ferrax._conversion import to_array
 from ferrax._core import Array
 from ferrax._devices import Device, devices
-from ferrax._sharding import Sharding
+from ferrax._sharding.meshes import Sharding
 from ferrax._transfer import device_put
 from ferrax._types import PyTree
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ferrax import _bounds, _core, _dtypes
+from ferrax import _core, _dtypes
 from ferrax._conversion import to_array
 from ferrax._core import Array, bind
 from ferrax._export import attach
-from ferrax._index_plan import Places, Plan
+from ferrax._indexing import bounds
+from ferrax._indexing.plan import Places, Plan
 from ferrax._shapes import broadcast, broadcast_shapes, convert, permute, reshape, zeros_of
 from ferrax._sites import here, warn
 from ferrax._types import ArrayLike
@@ -53,7 +54,7 @@ def get(
     if 0 in x.shape:
         raise IndexError(f"{here()}index is out of bounds for axis {x.shape.index(0)} with size 0.")
     if is_default:
-        plan.check_bounds(_bounds.CLAMPED, wrap=wrap)
+        plan.check_bounds(bounds.CLAMPED, wrap=wrap)
     places = plan.locate(wrap=wrap, clip=mode == "clip")
     axes = tuple(places.indices)
     windows = bind(
@@ -148,7 +149,7 @@ def _update(operation: str, combine: str | None, doc: str) -> Callable[..., Arra
         if 0 in plan.result_shape or 0 in x.shape:
             return x
         if mode is None:
-            plan.check_bounds(_bounds.DROPPED, wrap=wrap_negative_indices)
+            plan.check_bounds(bounds.DROPPED, wrap=wrap_negative_indices)
         places = plan.locate(wrap=wrap_negative_indices, clip=clip)
         inverse = sorted(range(len(places.order)), key=places.order.__getitem__)
         updates = permute(broadcast(updates, plan.result_shape), inverse)

@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ferrax._kernelspec import (
+from ferrax._cli.kernelspec import (
+    AS_JAX,
     RESOURCES,
     add_resource_options,
     chosen_resources,
@@ -16,15 +17,13 @@ from ferrax._kernelspec import (
     write_spec,
 )
 
-_AS_JAX = {"FERRAX_AS_JAX": "1"}
-
 
 def _kernel(text: str) -> tuple[str, dict[str, str]]:
     name, *settings = text.split(",")
     environment: dict[str, str] = {}
     for key, _, value in (setting.partition("=") for setting in settings):
         if (key, value) == ("jax", ""):
-            environment |= _AS_JAX
+            environment |= AS_JAX
         elif key in RESOURCES:
             environment[RESOURCES[key].variable] = RESOURCES[key].check(value)
         else:
@@ -76,7 +75,7 @@ def _serve(options: argparse.Namespace) -> None:
         sys.exit('ferrax: serve needs Jupyter Server.\nFix: pip install "ferrax[server]".')
 
     with tempfile.TemporaryDirectory(prefix="ferrax-kernels-") as folder:
-        for name, own in {"ferrax": {}, "ferrax-jax": _AS_JAX, **dict(options.kernel)}.items():
+        for name, own in {"ferrax": {}, "ferrax-jax": AS_JAX, **dict(options.kernel)}.items():
             write_spec(Path(folder, name), chosen_resources(options) | own)
         server: Any = ServerApp.instance()
         server.initialize(_arguments(options))

@@ -4,8 +4,8 @@ import time
 from typing import Any
 
 from ferrax import _core, _html, _notices
+from ferrax._debugging.survey import Summary, Survey
 from ferrax._sites import name_of, running_shell
-from ferrax._survey import Summary, Survey
 
 _MOST_NAMED = 4
 # A name that is rebound to an equal value this often, this quickly, is no longer watched.

@@ -4,7 +4,7 @@ from typing import Any
 
 from ferrax import _html
 from ferrax._abstract import Text
-from ferrax._traces import Record
+from ferrax._debugging.traces import Record
 
 _MOST_ROWS = 20
 

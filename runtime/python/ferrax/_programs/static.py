@@ -7,7 +7,7 @@ from typing import Any
 
 from ferrax._abstract import Spec
 from ferrax._core import Array
-from ferrax._program import Program
+from ferrax._programs.program import Program
 from ferrax._refs import within
 from ferrax._types import DTypeLike
 

@@ -7,12 +7,12 @@ from typing import Any
 from ferrax import _core, _tree
 from ferrax._core import Array
 from ferrax._devices import get_device
-from ferrax._graph import Graph, placed
-from ferrax._program import CompiledProgram, Function, Program, numbered_fetches
+from ferrax._programs.graph import Graph, placed
+from ferrax._programs.program import CompiledProgram, Function, Program, numbered_fetches
+from ferrax._programs.static import default_main_program
 from ferrax._refs import outside_guard
 from ferrax._sites import Subject, warn
 from ferrax._staging import Staged, types_of
-from ferrax._static import default_main_program
 from ferrax.typing import DeviceSpec
 
 

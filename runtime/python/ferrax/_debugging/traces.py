@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ferrax import _core, _html, _notices, _options, _sites
-from ferrax._captures import Captures, Snapshot, report
+from ferrax._debugging.captures import Captures, Snapshot, report
+from ferrax._debugging.survey import Survey
 from ferrax._signature import Difference, TraceRecord, differences
 from ferrax._sites import name_of
-from ferrax._survey import Survey
 
 _REMEMBERED = 32
 _MANY_TRACES = 10

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrax import _core
-from ferrax._bytecode import Path, Step, paths
+from ferrax._debugging.bytecode import Path, Step, paths
 from ferrax._sites import is_ours
 
 _MOST_VALUES = 512

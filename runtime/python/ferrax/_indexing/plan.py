@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrax import _bounds, _core, _dtypes
+from ferrax import _core, _dtypes
 from ferrax._conversion import to_array
 from ferrax._core import Array, NamedSize, Symbol, bind
+from ferrax._indexing import bounds
 from ferrax._shapes import broadcast_shapes, convert, exceeds, iota, reshape, slice_along
 from ferrax._sites import here
 from ferrax._types import Shape
@@ -177,7 +178,7 @@ class Plan:
     def check_bounds(self, outcome: str, *, wrap: bool) -> None:
         """Give notice of concrete indices that are out of range."""
         for entry, size, axis in self._given:
-            _bounds.check(entry, size, axis, outcome, wrap=wrap)
+            bounds.check(entry, size, axis, outcome, wrap=wrap)
 
     def _is_windowed(self, axis: int) -> bool:
         return axis in self.ranges and self.ranges[axis].step == 1

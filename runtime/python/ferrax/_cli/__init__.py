@@ -1,19 +1,20 @@
-"""The `ferrax` command. Each subcommand is a function that adds its parser and sets `run`."""
+"""The `ferrax` command. Each subcommand has a parser that sets `run`."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 
-from ferrax import _device_report, _install, _serve
-
-_SUBCOMMANDS = [_device_report.add_parser, _install.add_parser, _serve.add_parser]
+from ferrax import _device_report
+from ferrax._cli import install, serve
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="ferrax")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add_parser in _SUBCOMMANDS:
-        add_parser(subparsers)
+    devices = subparsers.add_parser("devices", help="list the devices, and why any cannot be used")
+    devices.set_defaults(run=lambda _: print(_device_report.report()))
+    install.add_parser(subparsers)
+    serve.add_parser(subparsers)
     options = parser.parse_args(arguments)
     try:
         options.run(options)

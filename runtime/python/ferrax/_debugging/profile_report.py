@@ -6,8 +6,8 @@ import itertools
 import textwrap
 from collections.abc import Iterable
 
-from ferrax import _html, _profile
-from ferrax._profile import Event, Kernel, Profile
+from ferrax import _html
+from ferrax._debugging.profile import Event, Kernel, Profile, bandwidth
 
 _MOST_ROWS = 20
 _COLUMNS = 160
@@ -41,7 +41,7 @@ def _summary(profile: Profile) -> list[str]:
 
 def _peak(profile: Profile) -> float | None:
     try:
-        return _profile.bandwidth() if profile.kernels else None
+        return bandwidth() if profile.kernels else None
     except MemoryError:
         return None
 

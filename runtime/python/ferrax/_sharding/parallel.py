@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrax import _core, _devices, _tree
 from ferrax._jit import Positions, jit
-from ferrax._sharding import AbstractMesh, NamedSharding, PartitionSpec, get_mesh
+from ferrax._sharding.meshes import AbstractMesh, NamedSharding, PartitionSpec, get_mesh
 from ferrax._sites import here, name_of
 from ferrax._staging import as_tuple, check_callable, fix_arguments
 from ferrax._transfer import device_put

@@ -1,0 +1,1 @@
+"""What a trace captured and why it happened, profiles, and the progress of loops."""

@@ -1,0 +1,1 @@
+"""Programs as data: traced, built in the static style, saved and loaded."""

@@ -1,0 +1,1 @@
+"""JAX's API for several devices, on one."""
