@@ -4,7 +4,7 @@ use std::f64::consts::{LN_2, LOG2_E};
 
 use ferrax_ir::scalar::UnaryOp;
 
-use super::coefficients::{EXP, EXPM1};
+use super::coefficients::{COTH, EXP, EXPM1};
 use super::{exponent_bias, fitted, ln_2_remainder, mantissa_bits, rounder};
 use crate::expand::Expr;
 
@@ -44,7 +44,8 @@ pub fn exp_in_range(x: Expr<'_>) -> Expr<'_> {
 pub fn exp(x: Expr<'_>) -> Expr<'_> {
     let (least, greatest) =
         x.by_width((-87.336_54, 88.722_83), (-708.396_418_532_264_1, 709.782_712_893_384));
-    x.le(greatest).select(exp_in_range(x), x + f64::INFINITY).unless(x.lt(least), 0.0)
+    let y = exp_in_range(x);
+    x.le(greatest).select(y, x + f64::INFINITY).unless(x.lt(least), 0.0)
 }
 
 pub fn expm1(x: Expr<'_>) -> Expr<'_> {
@@ -55,22 +56,20 @@ pub fn expm1(x: Expr<'_>) -> Expr<'_> {
     (y + y).unless(x.abs().lt(1e-20), x)
 }
 
-/// With `2|x| = n ln 2 + 2h`, this is `(e²ʰ - 2⁻ⁿ) / (e²ʰ + 2⁻ⁿ)`, halved above and below.
+/// With `x = n ln 2 / 2 + h`, adds `tanh h = h / (h coth h)` to `(2ⁿ - 1) / (2ⁿ + 1)` by the rule for
+/// sums. Negating `n` scales both sides of the quotient alike, so the result is exactly odd.
 pub fn tanh(x: Expr<'_>) -> Expr<'_> {
-    let a = x.abs().min(x.by_width(10.0, 20.0));
-    let offset = rounder(x) + exponent_bias(x) - 1.0;
-    let rounded = a.fma(-2.0 * LOG2_E, offset);
+    let limit = x.by_width(10.0, 20.0);
+    let (x, offset) = (x.min(limit).max(-limit), rounder(x) + exponent_bias(x));
+    let rounded = x.fma(2.0 * LOG2_E, offset);
     // The slope falls faster than `n` grows, so the rest of `ln 2` would not show.
-    let h = (rounded - offset).fma(LN_2 / 2.0, a);
-    let half_power = (rounded.bits() << mantissa_bits(x)).float();
-    let of_double: Vec<f64> = x
-        .by_width(EXPM1[0], EXPM1[1])
-        .iter()
-        .zip(1..)
-        .map(|(c, i)| c * f64::from(1 << i))
-        .collect();
-    let half_expm1 = (h * h).fma(h.polynomial(&of_double), h);
-    ((half_expm1 + (x.like(0.5) - half_power)) / (half_expm1 + (half_power + 0.5))).flip(x.sign())
+    let h = (rounded - offset).fma(-LN_2 / 2.0, x);
+    let z = h * h;
+    let even = fitted(z, COTH).fma(z, 1.0);
+    let power = (rounded.bits() << mantissa_bits(x)).float();
+    let (sum, difference) = (power + 1.0, x.like(1.0) - power);
+    // Subtracting the products keeps the sign of a zero.
+    sum.fma(h, -(difference * even)) / sum.fma(even, -(difference * h))
 }
 
 /// Where `exp` nears overflow, but half of it may not.

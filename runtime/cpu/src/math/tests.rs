@@ -232,6 +232,21 @@ fn powers_that_are_exact_come_out_exact() {
 }
 
 #[test]
+fn tanh_is_odd_and_never_passes_one() {
+    for dtype in [DType::F32, DType::F64] {
+        let [rising, falling] = [1.0, -1.0].map(|sign| {
+            let xs: Vec<f64> = (0..100_000).map(|i| sign * f64::from(i) / 4001.0).collect();
+            let operands = [encode(dtype, &xs), encode(dtype, &xs)];
+            decode(&evaluate(Engine::Best, Function::Unary(UnaryOp::Tanh), &operands))
+        });
+        assert_eq!(rising.last(), Some(&1.0));
+        for (y, opposite) in rising.into_iter().zip(falling) {
+            assert!(y <= 1.0 && (-y).to_bits() == opposite.to_bits(), "{y} and {opposite}");
+        }
+    }
+}
+
+#[test]
 #[ignore = "takes about a minute, and prints the table in docs/cpu.md"]
 fn measure_errors() {
     for case in &CASES {
