@@ -20,6 +20,8 @@ const DOT_DEPTH: usize = 4096;
 const BLOCK_ROW_BYTES: usize = 1024;
 /// A block of `b` that spans no more than this is read where it lies.
 const UNPACKED_BYTES: usize = 16 << 10;
+/// Rows that lie a multiple of this apart compete for the same places in the first-level cache.
+const CACHE_WAY_BYTES: isize = 4096;
 /// A smaller `a` is likely to be in a near cache already.
 const LEAST_FETCHED_AHEAD: usize = 1 << 20;
 /// Multiplications that are worth handing to another thread: about four microseconds.
@@ -162,6 +164,37 @@ unsafe fn add_pairwise<T: Number>(parts: *mut T, mut count: usize, length: usize
     }
 }
 
+/// Copies a tile's rows close together, along whichever axis is contiguous.
+///
+/// # Safety
+/// `a` must have these sizes, and `start` room for `TILE_ROWS * depth` elements.
+#[inline(always)]
+unsafe fn copy_tile<T: Number>(
+    a: Matrix<T>,
+    rows: usize,
+    depth: usize,
+    start: *mut T,
+) -> Matrix<T> {
+    // SAFETY: either layout stays inside the room.
+    unsafe {
+        if a.across == 1 {
+            for i in 0..rows {
+                start.add(i * depth).copy_from_nonoverlapping(a.from(i, 0).start, depth);
+            }
+            return Matrix { start, down: depth as isize, across: 1 };
+        }
+        for k in 0..depth {
+            let (source, target) = (a.from(0, k), start.add(k * TILE_ROWS));
+            if a.down == 1 && rows == TILE_ROWS {
+                target.copy_from_nonoverlapping(source.start, TILE_ROWS);
+            } else {
+                (0..rows).for_each(|i| *target.add(i) = *source.from(i, 0).start);
+            }
+        }
+    }
+    Matrix { start, down: 1, across: TILE_ROWS as isize }
+}
+
 #[inline(always)]
 fn spend(watch: Option<&Watch<'_>>, work: usize) -> Result<()> {
     watch.map_or(Ok(()), |watch| watch.spend(work as u64))
@@ -243,8 +276,11 @@ impl<T: Number> Product<T> {
             self.b.across == 1 && (self.rows <= TILE_ROWS || span <= UNPACKED_BYTES && !is_ragged);
         let packed_columns = if is_direct { panel } else { most_columns.next_multiple_of(panel) };
         let packs_b = !is_direct || is_ragged;
-        let packs_a =
-            self.a.across != 1 && self.columns >= 4 * panel && self.a.across.unsigned_abs() > 64;
+        let packs_a = self.columns >= 4 * panel
+            && match self.a.across {
+                1 => self.rows > 1 && self.a.down * size_of::<T>() as isize % CACHE_WAY_BYTES == 0,
+                across => across.unsigned_abs() > 64,
+            };
         let b_room = if packs_b { most_depth * packed_columns } else { 0 };
         let room = b_room + if packs_a { most_depth * TILE_ROWS } else { 0 };
         let mut small = Small([MaybeUninit::<T>::uninit(); 512]);
@@ -348,7 +384,7 @@ impl<T: Number> Product<T> {
             let left = self.rows - row;
             // Two tiles of four rows are quicker than one of six and one of two.
             let rows = if left == 7 || left == 8 { 4 } else { left.min(TILE_ROWS) };
-            let mut a = block.a.from(row, 0);
+            let a = block.a.from(row, 0);
             let part = |a, from: usize, to: usize| {
                 let start =
                     block.b.start.wrapping_add((from >> panel.trailing_zeros()) * block.panel_step);
@@ -363,17 +399,7 @@ impl<T: Number> Product<T> {
             };
             // SAFETY: these rows and columns lie inside the caller's block, and `a_room` holds a tile's rows.
             unsafe {
-                if let Some(start) = a_room {
-                    for k in 0..block.depth {
-                        let (source, target) = (a.from(0, k), start.add(k * TILE_ROWS));
-                        if a.down == 1 && left >= TILE_ROWS {
-                            target.copy_from_nonoverlapping(source.start, TILE_ROWS);
-                        } else {
-                            (0..rows).for_each(|i| *target.add(i) = *source.from(i, 0).start);
-                        }
-                    }
-                    a = Matrix { start, down: 1, across: TILE_ROWS as isize };
-                }
+                let a = a_room.map_or(a, |room| copy_tile(a, rows, block.depth, room));
                 if wide > 0 {
                     (self.kernels.row)(&Tiles {
                         panel_step: ROW_VECTORS * width,

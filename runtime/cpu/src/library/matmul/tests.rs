@@ -100,6 +100,11 @@ fn floats_in_every_layout() {
 }
 
 #[test]
+fn rows_that_lie_whole_pages_apart() {
+    check(DType::F32, &[[15, 1024, 70]; 12], |[x, _]| x as f32, through_matmul);
+}
+
+#[test]
 fn portable_kernels() {
     // SAFETY: as in `through_matmul`.
     unsafe {
