@@ -38,6 +38,7 @@ mod library;
 mod math;
 pub mod memory_limit;
 mod pool;
+mod prefetch;
 mod share;
 mod streaming;
 #[cfg(test)]

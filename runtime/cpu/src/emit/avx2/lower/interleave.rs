@@ -130,6 +130,7 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn interleaved(&mut self, body: Range<usize>, interleaving: &Interleaving) {
+        self.prefetch(body.start - 1, interleaving.lanes());
         if interleaving.batches == 1 {
             return self.block(body);
         }

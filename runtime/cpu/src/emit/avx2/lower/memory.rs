@@ -151,6 +151,17 @@ impl Lowerer<'_> {
         self.out.read(Class::Vector, &[Op::plain(code, [Write(RESULT, Whole), At(memory)])])
     }
 
+    /// Asks for the cache lines that go with some lanes of the vector loop at `position`.
+    pub(super) fn prefetch(&mut self, position: usize, lanes: usize) {
+        for address in self.prefetches.get(&position).cloned().unwrap_or_default() {
+            let site = self.site(&address);
+            for lane in (0..lanes as i64).step_by(64 / site.bytes() as usize) {
+                let line = self.lane(&site, lane, 0);
+                self.out.effect(Op::plain(Prefetcht0_m8, [At(line)]));
+            }
+        }
+    }
+
     pub(super) fn load(&mut self, this: Reg, address: &Address) -> Value {
         let (site, dtype) = (self.site(address), self.kernel.dtype(this));
         let wide = is_wide(dtype);

@@ -18,7 +18,7 @@ mod zip;
 
 use std::ops::Range;
 
-use ferrax_compiler::kernel::{Inst, Kernel};
+use ferrax_compiler::kernel::{Address, Inst, Kernel};
 use ferrax_ir::scalar::Reg;
 use ferrax_ir::{DType, Kinds};
 use iced_x86::Code::*;
@@ -32,6 +32,7 @@ use super::listing::{Class, Listing, Op, TEMPORARY_BYTES, Var};
 use crate::expand::{Expanded, lane_bytes};
 use crate::flow::Flow;
 use crate::interpret;
+use crate::prefetch::prefetches;
 
 const GROUP_LANES: usize = 8;
 
@@ -55,6 +56,7 @@ struct Lowerer<'a> {
     kernel: &'a Kernel,
     streamed: &'a [u32],
     flow: Flow,
+    prefetches: FxHashMap<usize, Vec<Address>>,
     scratch_offsets: Vec<usize>,
     out: Writer,
     values: Vec<Value>,
@@ -71,11 +73,13 @@ pub fn lower(expanded: &Expanded, streamed: &[u32]) -> Listing {
     let kernel = &expanded.kernel;
     let constant =
         |inst: &Inst| Value::Constant(if let Inst::Const(bits) = *inst { bits } else { 0 });
+    let flow = Flow::of(kernel);
     let mut lowerer = Lowerer {
         expanded,
         kernel,
         streamed,
-        flow: Flow::of(kernel),
+        prefetches: prefetches(kernel, &flow, streamed),
+        flow,
         scratch_offsets: expanded.scratch_offsets(),
         out: Writer::new(4 * kernel.code.len()),
         values: kernel.code.iter().map(constant).collect(),
