@@ -40,8 +40,3 @@ pub fn unlocked<T>(work: impl FnOnce() -> T) -> T {
     host.unlocked(&mut || result = work.take().map(|work| work()));
     result.expect("the host runs the work")
 }
-
-/// Runs tasks `0..tasks` on the CPU's workers, polling the host meanwhile.
-pub fn share(tasks: usize, task: &ferrax_cpu::SharedTask<'_>) -> Result<()> {
-    ferrax_cpu::share(tasks, &poll, task)
-}

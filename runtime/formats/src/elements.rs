@@ -2,10 +2,11 @@
 
 use std::io::Read;
 
+use ferrax_ir::host::Host;
 use ferrax_ir::{DType, MAX_RANK, Shape, Type, Value};
 
+use crate::Cause;
 use crate::error::{invalid, require};
-use crate::{Cause, Host};
 
 /// Bytes between polls: a multiple of every element's size, and small enough to stay in cache.
 pub(crate) const CHUNK: usize = 1 << 20;

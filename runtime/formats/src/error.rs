@@ -20,7 +20,7 @@ pub enum Cause {
     /// The contents are damaged, or are not something that ferrax reads or writes.
     #[error("{0}")]
     Invalid(String),
-    /// No memory, or an error from the [`Host`](crate::Host).
+    /// No memory, or an error from the [`Host`](ferrax_ir::host::Host).
     #[error(transparent)]
     Runtime(Box<ferrax_ir::Error>),
 }

@@ -10,12 +10,13 @@ use std::io::{BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use ::safetensors::tensor::{Dtype, Metadata as Header, TensorInfo};
+use ferrax_ir::host::Host;
 use ferrax_ir::{DType, Type, Value};
 use serde_json::json;
 
 use crate::elements::{self, CHUNK, declared_type};
 use crate::error::{invalid, quoted, require};
-use crate::{At, Cause, Host, Result, Staged};
+use crate::{At, Cause, Result, Staged};
 
 /// The free text of a file's header.
 pub type Metadata = BTreeMap<String, String>;
@@ -160,7 +161,7 @@ pub fn stage(
 }
 
 /// Writes the bytes of a file. The same arrays and metadata always give the same bytes.
-pub fn write(
+fn write(
     out: &mut dyn Write,
     arrays: &[(String, Value)],
     metadata: &Metadata,
@@ -172,10 +173,9 @@ pub fn write(
     let header = header(&arrays, metadata.clone())?;
     out.write_all(&(header.len() as u64).to_le_bytes())?;
     out.write_all(&header)?;
-    for (name, value) in arrays {
-        let dense = host.dense(value)?;
-        let not_dense = || invalid!("it is not dense on the CPU.").in_array(name);
-        for chunk in dense.as_bytes().ok_or_else(not_dense)?.chunks(CHUNK) {
+    for (_, value) in arrays {
+        let dense = host.dense(value.clone())?;
+        for chunk in dense.as_bytes().expect("a dense array on the CPU").chunks(CHUNK) {
             host.poll()?;
             out.write_all(chunk)?;
         }

@@ -1,8 +1,9 @@
 use std::fs;
 use std::path::Path;
 
+use ferrax_formats::Metadata;
 use ferrax_formats::safetensors::{Reader, stage};
-use ferrax_formats::{Heap, Host, Metadata};
+use ferrax_ir::host::{Alone, Host};
 use ferrax_ir::{DType, Error, Shape, Type, Value};
 
 fn every_dtype() -> Vec<(String, Value)> {
@@ -19,7 +20,7 @@ fn every_dtype() -> Vec<(String, Value)> {
 
 fn save(path: &Path, arrays: &[(String, Value)]) {
     let metadata = Metadata::from([("note".into(), "é".into())]);
-    stage(path, arrays, &metadata, &Heap).unwrap().commit().unwrap();
+    stage(path, arrays, &metadata, &Alone).unwrap().commit().unwrap();
 }
 
 #[test]
@@ -31,7 +32,7 @@ fn every_dtype_comes_back_and_the_reference_reader_agrees() {
 
     let reader = Reader::open(&path).unwrap();
     assert_eq!(reader.metadata, Metadata::from([("note".into(), "é".into())]));
-    let loaded = reader.read_all(&Heap).unwrap();
+    let loaded = reader.read_all(&Alone).unwrap();
     let bytes = fs::read(&path).unwrap();
     let reference = safetensors::SafeTensors::deserialize(&bytes).unwrap();
     assert_eq!(loaded.len(), arrays.len());

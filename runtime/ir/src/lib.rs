@@ -23,6 +23,7 @@ mod dtype;
 mod error;
 mod fingerprint;
 mod form;
+pub mod host;
 mod literal;
 mod memo;
 mod normalize;

@@ -8,12 +8,12 @@ use ndarray::{Array2, s};
 use crate::dense::{
     Block, COLUMNS, ROWS, around, copy, largest, norm, row, row_mut, rows_mut, scale,
 };
-use crate::host::{Watch, cuts};
 use crate::product::add_product;
 use crate::rotation::{Basis, Rotation, ascending};
 use crate::scalar::Scalar;
 use crate::secular::{Poles, Root};
 use crate::simd::vectorized;
+use crate::watch::{Watch, cuts};
 use crate::{hermitian, singular};
 
 /// Up to this many rows, iteration is quicker.

@@ -11,11 +11,11 @@ use crate::dense::{
     Block, COLUMNS, ROWS, View, add_multiple, around, conjugated, copy, divide, dot, pieces, row,
     rows_mut, swap_rows,
 };
-use crate::host::{Watch, cuts};
 use crate::product::add_product;
 use crate::scalar::Scalar;
 use crate::simd::{Factor, Pack, Padded, Simd, vectorized};
 use crate::small::{SMALL, cholesky_block};
+use crate::watch::{Watch, cuts};
 
 /// Columns that are eliminated one by one.
 const PANEL: usize = 16;

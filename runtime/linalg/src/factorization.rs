@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use ferrax_ir::host::Host;
 use ferrax_ir::primitives::Opaque;
 use ferrax_ir::{Array, Cx, DType, Dim, Result, Type, Value, bail, ensure, joined};
 use ndarray::Array2;
@@ -14,7 +15,6 @@ use crate::dense::{
 use crate::elimination::{cholesky, lu};
 use crate::general::{Balance, eigenvectors};
 use crate::hermitian::eigh;
-use crate::host::{Host, Watch};
 use crate::householder::{Reflections, pivoted_qr, qr};
 use crate::reduction::tridiagonalize;
 use crate::scalar::Scalar;
@@ -22,6 +22,7 @@ use crate::schur::{hessenberg, schur};
 use crate::singular::{Vectors, svd};
 use crate::small::{self, SMALL};
 use crate::stack::{Run, for_each_run};
+use crate::watch::Watch;
 use crate::{bind, by_dtype, matrix_shape};
 
 /// Each variant lists its results. Reflections are packed below a diagonal, with factors `taus`,

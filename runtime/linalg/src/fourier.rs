@@ -3,18 +3,19 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::f64::consts::FRAC_PI_2;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{Pod, cast_slice_mut};
+use ferrax_ir::host::Host;
 use ferrax_ir::primitives::Opaque;
 use ferrax_ir::transform::{Dual, Operand};
-use ferrax_ir::{Array, Cx, DType, Result, Tangent, Type, Value, bail, ensure};
+use ferrax_ir::{Array, Buffer, Cx, DType, Result, Tangent, Type, Value, bail, ensure};
 use num_complex::Complex;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 use crate::bind;
 use crate::dense::{View, store};
-use crate::host::{Host, Scratch};
 use crate::scalar::Scalar;
 use crate::simd::vectorized;
 use crate::stack::for_each_run;
@@ -207,6 +208,28 @@ impl Fourier {
             recent.push((key, Box::new(plan.clone())));
             Ok(plan)
         })
+    }
+}
+
+/// Zeros in the host's memory, which is quicker to get than the heap's when it is large.
+struct Scratch<T> {
+    buffer: Buffer,
+    count: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Scratch<T> {
+    fn new(host: &dyn Host, count: usize) -> Result<Self> {
+        let buffer = host.allocate(count.max(1).saturating_mul(size_of::<T>()))?;
+        assert!(buffer.address().cast::<T>().is_aligned());
+        // SAFETY: the buffer is new, and has room for them.
+        unsafe { buffer.address().cast::<T>().write_bytes(0, count) };
+        Ok(Self { buffer, count, element: PhantomData })
+    }
+
+    fn elements(&mut self) -> &mut [T] {
+        // SAFETY: they are aligned, initialised, and seen by nothing else.
+        unsafe { std::slice::from_raw_parts_mut(self.buffer.address().cast(), self.count) }
     }
 }
 

@@ -7,10 +7,10 @@ use ndarray::{Array2, s};
 use num_complex::Complex64;
 
 use crate::dense::{conjugate, copied, dot, largest, norm, row, rows_mut, scale};
-use crate::host::Watch;
 use crate::product::add_product;
 use crate::scalar::Scalar;
 use crate::schur::Schur;
+use crate::watch::Watch;
 
 /// A change of basis that is exact in floating point: a reordering, then powers of two.
 pub struct Balance {

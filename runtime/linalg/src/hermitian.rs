@@ -6,11 +6,11 @@ use ndarray::Array2;
 
 use crate::conquer;
 use crate::dense::{normalize, rows_mut};
-use crate::host::Watch;
 use crate::householder::Reflections;
 use crate::reduction::tridiagonalize;
 use crate::rotation::{Band, Basis, Rotation, arranged, ascending};
 use crate::scalar::{Scalar, length};
+use crate::watch::Watch;
 
 /// The ascending eigenvalues and, if asked for, an eigenvector in each row. `None` means that the
 /// matrix is not finite, or that the iteration failed.

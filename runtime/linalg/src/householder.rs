@@ -11,9 +11,9 @@ use crate::dense::{
     row_mut, rows_mut, scale, swap_rows,
 };
 use crate::elimination::{Triangle, solve};
-use crate::host::{Watch, cuts};
 use crate::product::add_product;
 use crate::scalar::{Scalar, length};
+use crate::watch::{Watch, cuts};
 
 /// How many reflections are applied together, as matrix products.
 const GROUP: usize = 48;

@@ -2,24 +2,17 @@
 //! leading batch axes, in single and double precision, real and complex.
 //!
 //! This crate knows no Python, no backend and no cache: what it needs of them, it gets as a
-//! [`Host`]. Signs and orders follow LAPACK's, long work can be stopped, and results do not depend
-//! on the number of threads.
+//! [`Host`](ferrax_ir::host::Host). Signs and orders follow LAPACK's, long work can be stopped, and
+//! results do not depend on the number of threads.
 //!
 //! ```
-//! use ferrax_ir::{Buffer, Cx, DType, Label, Result, Shape, Type, Value, trace};
-//! use ferrax_linalg::{Factorization, Host};
-//!
-//! struct Heap;
-//!
-//! impl Host for Heap {
-//!     fn dense(&self, value: Value) -> Result<Value> { Ok(value) }
-//!     fn allocate(&self, bytes: usize) -> Result<Buffer> { Buffer::heap(bytes) }
-//!     fn poll(&self) -> Result<()> { Ok(()) }
-//! }
+//! use ferrax_ir::host::Alone;
+//! use ferrax_ir::{Cx, DType, Label, Shape, Type, trace};
+//! use ferrax_linalg::Factorization;
 //!
 //! let matrices = Type::new(DType::C64, Shape::of(&[10, 4, 3]));
 //! let traced = trace(&Cx::detached(), Label::internal(), &[matrices], |cx, a| {
-//!     Factorization::Svdvals.bind(cx, &Heap, &a)
+//!     Factorization::Svdvals.bind(cx, &Alone, &a)
 //! })?;
 //! assert_eq!(traced.program.output_types()[0].to_string(), "float32[10,3]");
 //! # Ok::<(), ferrax_ir::Error>(())
@@ -32,7 +25,6 @@ mod factorization;
 mod fourier;
 mod general;
 mod hermitian;
-mod host;
 mod householder;
 mod product;
 mod reduction;
@@ -45,15 +37,14 @@ mod singular;
 mod small;
 mod solve;
 mod stack;
+mod watch;
 
 use std::sync::Arc;
 
-pub use dense::{Block, View};
 pub use factorization::{Factorization, Factorize};
 use ferrax_ir::primitives::{Callback, CallbackBatching, Code, Opaque};
 use ferrax_ir::{Array, Cx, DType, Dim, Result, Type, bail, ensure};
 pub use fourier::{Fourier, Signal};
-pub use host::{Host, Task};
 pub use solve::TriangularSolve;
 
 fn bind(

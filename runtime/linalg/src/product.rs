@@ -2,11 +2,12 @@
 
 use bytemuck::cast_slice_mut;
 use ferrax_ir::Result;
+use ferrax_ir::host::Host;
 use ndarray::{Array2, ShapeBuilder};
 
 use crate::dense::{Block, COLUMNS, ROWS, View, copied, copy, elements_mut};
-use crate::host::{Host, WORK_PER_TASK, Watch};
 use crate::scalar::Scalar;
+use crate::watch::{WORK_PER_TASK, Watch};
 
 /// The most multiplications between which the work cannot be stopped.
 const LONGEST: usize = 1 << 26;

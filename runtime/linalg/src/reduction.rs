@@ -11,10 +11,10 @@ use ferrax_ir::Result;
 use ndarray::Array2;
 
 use crate::dense::{Block, ROWS, add_multiple, copy, inner, row, row_mut};
-use crate::host::Watch;
 use crate::householder::reflection;
 use crate::scalar::Scalar;
 use crate::simd::{Factor, Inner, Pack, Padded, Simd, vectorized};
+use crate::watch::Watch;
 
 const MOST_TASKS: usize = 32;
 

@@ -4,11 +4,11 @@ use std::ops::Neg;
 
 use bytemuck::Pod;
 use ferrax_ir::Result;
+use ferrax_ir::host::Host;
 use ndarray::LinalgScalar;
 use num_complex::{Complex, Complex64};
 
 use crate::dense::{Block, View};
-use crate::host::Host;
 
 pub trait Scalar: LinalgScalar + Pod + PartialEq + Neg<Output = Self> + Send + Sync {
     type Real: Scalar;

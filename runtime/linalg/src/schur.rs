@@ -7,11 +7,11 @@ use ndarray::Array2;
 use num_complex::Complex64;
 
 use crate::dense::{Block, around, copied, elements_mut, rows_mut};
-use crate::host::Watch;
 use crate::householder::{Reflections, reflect, reflect_across, reflection};
 use crate::rotation::Rotation;
 use crate::scalar::{Scalar, length};
 use crate::simd::vectorized;
+use crate::watch::Watch;
 
 /// Takes a matrix stored by columns. Leaves its Hessenberg form, with the reflections below it.
 pub fn hessenberg<T: Scalar>(

@@ -6,8 +6,8 @@
 
 use ferrax_ir::Result;
 
-use crate::host::Watch;
 use crate::simd::vectorized;
+use crate::watch::Watch;
 
 /// Roots, or elements of `z`, in a task.
 const CHUNK: usize = 32;

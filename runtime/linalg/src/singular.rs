@@ -7,11 +7,11 @@ use ndarray::Array2;
 
 use crate::conquer::{self, LEAF};
 use crate::dense::{Block, conjugate, copied, copy, normalize, row, rows_mut, scale};
-use crate::host::Watch;
 use crate::householder::{Reflections, qr};
 use crate::reduction::{Bidiagonal, bidiagonalize};
 use crate::rotation::{Band, Basis, Rotation, arranged, ascending};
 use crate::scalar::{Scalar, length};
+use crate::watch::Watch;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Vectors {

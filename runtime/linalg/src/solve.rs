@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
+use ferrax_ir::host::Host;
 use ferrax_ir::primitives::{self, Iota, Opaque, Select};
 use ferrax_ir::transform::{Axis, Batched, Dual, Operand};
 use ferrax_ir::{Array, Cx, DType, Result, Tangent, Type, Value, bail, ensure};
 
 use crate::dense::{copy, whole};
 use crate::elimination::{Triangle, solve};
-use crate::host::{Host, Watch};
 use crate::scalar::Scalar;
 use crate::small::{self, SMALL};
 use crate::stack::{Run, for_each_run};
+use crate::watch::Watch;
 use crate::{bind, by_dtype, matrix_shape};
 
 /// The `x` of `a x = b`, or of `aᵀ x = b`. Only one triangle of `a` is read.

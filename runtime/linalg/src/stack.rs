@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use ferrax_ir::host::Host;
 use ferrax_ir::{Device, Result, Type, Value};
 use ndarray::ShapeBuilder;
 use smallvec::SmallVec;
 
 use crate::dense::View;
-use crate::host::{Host, WORK_PER_TASK, Watch, cuts};
 use crate::scalar::Scalar;
+use crate::watch::{WORK_PER_TASK, Watch, cuts};
 
 /// An operand, read where it lies. Its examples are matrices: a line counts as a single row.
 struct Stack {

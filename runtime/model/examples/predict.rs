@@ -13,7 +13,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use ferrax_formats::{Metadata, safetensors};
-use ferrax_model::{Model, Runtime};
+use ferrax_model::Model;
+use ferrax_runtime::Runtime;
 
 fn predict(arguments: &[PathBuf]) -> Result<(), Box<dyn Error>> {
     let ([prefix] | [prefix, _, _]) = arguments else {

@@ -1,13 +1,15 @@
 //! From a Program to a document.
 
-use ferrax_formats::{Cause, Host};
+use ferrax_formats::Cause;
+use ferrax_ir::host::Host;
 use ferrax_ir::primitives::{Callback, CallbackBatching};
 use ferrax_ir::{Atom, Closed, Equation, Program, Result, Value, Var, bail, inline_bodies};
+use ferrax_runtime::Runtime;
 use serde_json::{Value as Json, json};
 
 use crate::attribute::Attribute;
 use crate::document::{Body, Document, FORMAT, Feed, Fetch, Id, Node, Tensor, VERSION};
-use crate::{Model, Runtime, import, opaque, operations};
+use crate::{Model, import, opaque, operations};
 
 /// The document, and the arrays that it names.
 pub fn document(model: &Model) -> Result<(Document, Vec<(String, Value)>), Cause> {
@@ -46,7 +48,7 @@ pub fn document(model: &Model) -> Result<(Document, Vec<(String, Value)>), Cause
 }
 
 pub fn checksum(value: &Value) -> Result<u32> {
-    let (dense, mut hasher) = (Runtime.dense(value)?, crc32fast::Hasher::new());
+    let (dense, mut hasher) = (Runtime.dense(value.clone())?, crc32fast::Hasher::new());
     for chunk in dense.as_bytes().expect("a dense array on the host").chunks(1 << 22) {
         Runtime.poll()?;
         hasher.update(chunk);

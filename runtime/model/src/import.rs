@@ -6,17 +6,19 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ferrax_formats::safetensors::Reader;
-use ferrax_formats::{At, Cause, Host};
+use ferrax_formats::{At, Cause};
+use ferrax_ir::host::Host;
 use ferrax_ir::{
     Array, Cx, DType, Dim, Error, Label, Literal, Program, Result, Shape, Type, bail, ensure, trace,
 };
+use ferrax_runtime::Runtime;
 use serde_json::Value as Json;
 
 use crate::attribute::Attribute;
 use crate::document::{Body, DEEPEST, Document, Id, Node};
 use crate::opaque::{Loading, Tensors};
 use crate::size::check_shape;
-use crate::{Model, Runtime, export, opaque, operations};
+use crate::{Model, export, opaque, operations};
 
 /// A message may quote the file, which may be huge.
 const LONGEST_MESSAGE: usize = 2000;

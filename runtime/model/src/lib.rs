@@ -27,7 +27,6 @@ mod attribute;
 mod document;
 mod export;
 mod feeds;
-mod host;
 mod import;
 mod opaque;
 mod operations;
@@ -42,7 +41,6 @@ use ferrax_formats::At;
 use ferrax_ir::primitives::Call;
 use ferrax_ir::{Array, Closed, Result, Type, Value, ensure, specialize};
 use ferrax_runtime::EAGER;
-pub use host::Runtime;
 
 /// A Program whose arguments and results have names, and which captured only concrete arrays.
 pub struct Model {

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use ferrax_ir::primitives::Opaque;
 use ferrax_ir::{Array, Cx, Result, Value, bail};
 use ferrax_linalg::{Factorization, Factorize, Fourier, Signal, TriangularSolve};
+use ferrax_runtime::Runtime;
 use ferrax_trees::Predict;
 use serde_json::{Map, Value as Json};
 
-use crate::Runtime;
 use crate::attribute::{Attributes, attributes, spelled};
 
 /// Attributes for the JSON file, and arrays, by role, for the safetensors file.

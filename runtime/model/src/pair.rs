@@ -11,14 +11,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ferrax_formats::safetensors::{self, Reader};
-use ferrax_formats::{At, Cause, Error, Host, Metadata, Result, Staged};
+use ferrax_formats::{At, Cause, Error, Metadata, Result, Staged};
 use ferrax_ir::Value;
+use ferrax_ir::host::Host;
+use ferrax_runtime::Runtime;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use crate::Runtime;
 use crate::document::{Document, FORMAT, LONGEST, VERSION};
 
 /// The entry of the weights' metadata that holds the document's `save_id`.

@@ -1,7 +1,7 @@
 //! Factorizations, triangular solves and Fourier transforms.
 
 use ferrax_linalg::{Factorization, Fourier, Signal, TriangularSolve};
-use ferrax_model::Runtime;
+use ferrax_runtime::Runtime;
 use ferrax_runtime::ir::{Kinds, bail};
 use pyo3::prelude::*;
 

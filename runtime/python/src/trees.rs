@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrax_model::Runtime;
 use ferrax_runtime::ir::{self, Array, DType, Device, Kinds, bail, ensure};
-use ferrax_runtime::{Phase, unlocked};
+use ferrax_runtime::{Phase, Runtime, unlocked};
 use ferrax_trees::{Dense, Kind, Labels, Link, Node, Predict, Test, Tree};
 use pyo3::IntoPyObjectExt;
 use pyo3::buffer::PyUntypedBuffer;

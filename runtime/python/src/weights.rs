@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use ferrax_formats::weights::{self, Options, Tree};
 use ferrax_formats::{Cause, Error, Metadata, safetensors};
-use ferrax_model::Runtime;
 use ferrax_runtime::ir;
-use ferrax_runtime::{state, unlocked};
+use ferrax_runtime::{Runtime, state, unlocked};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;

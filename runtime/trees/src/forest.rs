@@ -6,7 +6,7 @@ use std::ops::Range;
 use ferrax_ir::{Result, ensure};
 
 use crate::engine::Engine;
-use crate::host::Pace;
+use crate::pace::Pace;
 use crate::tree::require;
 use crate::{Link, Tree};
 

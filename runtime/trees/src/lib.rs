@@ -1,14 +1,15 @@
 //! Tree ensembles: reads XGBoost's models, and predicts with them as an opaque operation.
 //!
 //! This crate knows no Python, no backend and no training: threads and memory come from a
-//! [`Host`]. Leaves are added in the order of the trees, in single precision, so a row's result
-//! does not depend on the rows around it, on the thread count or on the processor.
+//! [`Host`](ferrax_ir::host::Host). Leaves are added in the order of the trees, in single precision,
+//! so a row's result does not depend on the rows around it, on the thread count or on the processor.
 //!
 //! ```
 //! use std::sync::Arc;
 //!
+//! use ferrax_ir::host::Alone;
 //! use ferrax_ir::{DType, Shape, Type, Value};
-//! use ferrax_trees::{Alone, Forest, Predict};
+//! use ferrax_trees::{Forest, Predict};
 //!
 //! let model = br#"{"version": [3, 0, 0], "learner": {
 //!     "learner_model_param": {"base_score": "5E-1", "num_class": "0", "num_feature": "1"},
@@ -28,8 +29,8 @@
 
 mod engine;
 mod forest;
-mod host;
 mod link;
+mod pace;
 mod predict;
 mod read;
 mod saved;
@@ -37,7 +38,6 @@ mod tree;
 
 pub use engine::Dense;
 pub use forest::{Forest, Labels, Origin, Schema};
-pub use host::{Alone, Host, Spend, Task};
 pub use link::Link;
 pub use predict::Predict;
 pub use tree::{Kind, Node, Split, Test, Tree};

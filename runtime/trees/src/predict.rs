@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ferrax_ir::host::Host;
 use ferrax_ir::primitives::{Callback, CallbackBatching, Code, Opaque};
 use ferrax_ir::transform::Dual;
 use ferrax_ir::{
@@ -11,7 +12,7 @@ use ferrax_ir::{
 };
 
 use crate::engine::{Job, Rows, Sparse};
-use crate::{Dense, Forest, Host, Link};
+use crate::{Dense, Forest, Link};
 
 /// Its operands are a table and, optionally, float32 margins to start from.
 ///

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use ferrax_ir::host::Host;
 use ferrax_ir::{DType, Result, Shape, Type, Value};
 use serde_json::{Map, Value as Json, json};
 
 use crate::forest::{MOST_FEATURES, check_outputs};
-use crate::host::Pace;
+use crate::pace::Pace;
 use crate::tree::{Stored, StoredTest, StoredTree, damaged, require};
-use crate::{Forest, Host, Kind, Labels, Link, Predict, Schema, Test, Tree};
+use crate::{Forest, Kind, Labels, Link, Predict, Schema, Test, Tree};
 
 pub type Attributes = Map<String, Json>;
 

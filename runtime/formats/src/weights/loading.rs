@@ -2,12 +2,13 @@
 
 use std::io::Read;
 
+use ferrax_ir::host::Host;
 use ferrax_ir::{DType, Shape, Type, Value, row_major};
 
 use super::Options;
+use crate::Cause;
 use crate::elements::{self, declared_type};
 use crate::error::{invalid, quoted, require};
-use crate::{Cause, Host};
 
 /// Weights hardly compress, so an archive that grows more than this is far more likely a bomb.
 const MOST_GROWTH: u64 = 100;
@@ -116,11 +117,8 @@ impl<'a> Loading<'a> {
         let strides = row_major(&sizes);
         let (sizes, strides): (Vec<_>, Vec<_>) =
             stored.axes.iter().map(|&axis| (sizes[axis], strides[axis])).unzip();
-        Ok(self.host.dense(&value.view(
-            value.ty().with_shape(Shape::of(&sizes)),
-            0,
-            &strides,
-        )?)?)
+        let view = value.view(value.ty().with_shape(Shape::of(&sizes)), 0, &strides)?;
+        Ok(self.host.dense(view)?)
     }
 
     /// A dense array in the dtype that the caller can use.

@@ -9,11 +9,12 @@ use std::io::BufRead;
 use std::path::Path;
 
 use ferrax_ir::Value;
+use ferrax_ir::host::Host;
 
 use self::loading::Loading;
 use crate::error::invalid;
 use crate::safetensors::{Reader, open_regular};
-use crate::{At, Cause, Host, Metadata, Result};
+use crate::{At, Cause, Metadata, Result};
 
 /// What a file holds, in Python's terms.
 #[derive(Debug)]

@@ -16,14 +16,15 @@ use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use ferrax_ir::Result;
+use ferrax_ir::host::{Host, Spend};
 use keys::Columns;
 pub use keys::{Dense, Rows, Sparse};
 use mask::ROWS;
 use sieve::Sieve;
 use walk::{PATHS, Path, Walker};
 
-use crate::host::Pace;
-use crate::{Forest, Host, Link, Spend, Test, Tree};
+use crate::pace::Pace;
+use crate::{Forest, Link, Test, Tree};
 
 /// A block of a very wide table has fewer rows, so that its keys stay near the cache.
 const MOST_KEYS: usize = 1 << 19;

@@ -1,8 +1,10 @@
 //! Every method, with and without AVX2, against following the nodes one by one.
 
+use ferrax_ir::host::Alone;
+
 use super::*;
 use crate::tree::{Stored, StoredTest, StoredTree};
-use crate::{Alone, Kind, Schema};
+use crate::{Kind, Schema};
 
 const SPECIAL: [f32; 12] = [
     f32::NAN,

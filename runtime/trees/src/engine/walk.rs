@@ -4,11 +4,12 @@
 //! of one row in several trees. Every few steps the finished ones drop out, which makes an
 //! unbalanced tree cost what its paths do.
 
+use ferrax_ir::host::Spend;
 use ferrax_ir::{Result, ensure};
 
 use super::keys::{Columns, MISSING_CATEGORY, MISSING_NUMBER, number_key};
-use crate::host::Pace;
-use crate::{Kind, Spend, Test, Tree};
+use crate::pace::Pace;
+use crate::{Kind, Test, Tree};
 
 /// The most paths in one walk.
 pub const PATHS: usize = 256;

@@ -6,10 +6,11 @@ mod trees;
 mod ubjson;
 mod xgboost;
 
+use ferrax_ir::host::Host;
 use ferrax_ir::{Result, bail, ensure};
 
-use crate::host::Pace;
-use crate::{Forest, Host};
+use crate::Forest;
+use crate::pace::Pace;
 
 const SAVE_AGAIN: &str = "Fix: in XGBoost, call booster.save_model(\"model.json\").";
 

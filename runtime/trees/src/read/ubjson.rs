@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use ferrax_ir::{Error, Result};
 
 use super::document::{Item, MOST_DEPTH};
-use crate::host::Pace;
+use crate::pace::Pace;
 use crate::tree::damaged;
 
 struct Parser<'a, 'p> {

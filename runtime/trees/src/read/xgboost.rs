@@ -7,7 +7,7 @@ use ferrax_ir::{Result, bail, ensure, joined};
 use super::document::{Field, Item};
 use super::{SAVE_AGAIN, trees};
 use crate::forest::{MOST_FEATURES, are_distinct, check_outputs};
-use crate::host::Pace;
+use crate::pace::Pace;
 use crate::tree::{damaged, require};
 use crate::{Forest, Labels, Link, Origin, Schema, Tree};
 

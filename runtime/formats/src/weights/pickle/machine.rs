@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::str::FromStr;
 
+use ferrax_ir::host::Host;
+
 use super::globals::{Global, refusal, with_state};
 use super::text::{LONGEST_KEPT, Place, Text, unescape};
 use super::{Graph, Id, Object, Source};
+use crate::Cause;
 use crate::error::{invalid, require};
-use crate::{Cause, Host};
 
 /// Bounds time and memory. An array takes about 25 steps, whatever its size.
 const MOST_STEPS: usize = 10_000_000;

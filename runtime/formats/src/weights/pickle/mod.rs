@@ -12,11 +12,13 @@ mod text;
 
 use std::io::{BufRead, Seek};
 
+use ferrax_ir::host::Host;
+
 use self::globals::Global;
 use self::text::Text;
 use super::Tree;
 use super::loading::Loading;
-use crate::{Cause, Host};
+use crate::Cause;
 
 pub trait Source: BufRead + Seek {}
 

@@ -1,0 +1,66 @@
+//! What routines outside the compiler, such as factorizations, forests and readers of files, ask of
+//! the runtime that calls them.
+
+use ndarray::linalg::general_mat_mul;
+use ndarray::{ArrayView2, ArrayViewMut2};
+
+use crate::{Buffer, Result, Value, ensure};
+
+/// Notes about this many scalar operations. An error means that the work has been stopped.
+pub type Spend<'a> = dyn Fn(u64) -> Result<()> + 'a;
+/// Is given its number.
+pub type Task<'a> = dyn Fn(usize, &Spend<'_>) -> Result<()> + Sync + 'a;
+
+/// Memory, threads, Stop and matrix kernels. The defaults are those of [`Alone`].
+pub trait Host: Sync {
+    /// The same elements in row-major order, in the CPU's memory.
+    fn dense(&self, value: Value) -> Result<Value> {
+        ensure!(value.as_bytes().is_some(), Unsupported, "{value:?} is not dense on the CPU.");
+        Ok(value)
+    }
+
+    /// Uninitialised memory on the CPU.
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Buffer::heap(bytes)
+    }
+
+    /// Called every few milliseconds or more often, and so must be cheap. An error stops the work.
+    fn poll(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs each of the tasks `0..tasks` once, in any order and on any threads, with subnormal
+    /// numbers kept. It polls meanwhile.
+    fn share(&self, tasks: usize, task: &Task<'_>) -> Result<()> {
+        (0..tasks).try_for_each(|index| task(index, &|_| self.poll()))
+    }
+
+    /// `c += factor * a b` on the calling thread, which may be any. The rows of `c` are contiguous.
+    fn add_product_f32(
+        &self,
+        mut c: ArrayViewMut2<'_, f32>,
+        factor: f32,
+        a: ArrayView2<'_, f32>,
+        b: ArrayView2<'_, f32>,
+    ) -> Result<()> {
+        general_mat_mul(factor, &a, &b, 1.0, &mut c);
+        Ok(())
+    }
+
+    /// Likewise, in double precision.
+    fn add_product_f64(
+        &self,
+        mut c: ArrayViewMut2<'_, f64>,
+        factor: f64,
+        a: ArrayView2<'_, f64>,
+        b: ArrayView2<'_, f64>,
+    ) -> Result<()> {
+        general_mat_mul(factor, &a, &b, 1.0, &mut c);
+        Ok(())
+    }
+}
+
+/// A host with the heap and one thread, which nothing interrupts. It takes only dense arrays.
+pub struct Alone;
+
+impl Host for Alone {}
