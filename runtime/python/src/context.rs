@@ -152,6 +152,11 @@ impl Context {
         self.0.check_visible(&array.0).is_ok()
     }
 
+    /// The name and size of each `vmap` axis that has a name.
+    fn named_axes(&self) -> Vec<(String, Size)> {
+        self.0.named_axes().map(|(name, size)| (name.to_string(), Size(size.clone()))).collect()
+    }
+
     fn axis_size(&self, name: &Bound<'_, PyString>) -> Outcome<Size> {
         Ok(Size(self.0.axis_size(&name.to_string_lossy())?))
     }
