@@ -68,6 +68,17 @@ print((jnp.ones(3) + 1).device, emulation.calls("cubin") > 0)
     assert output == "cuda:0 True\n"
 
 
+def test_jaxs_platforms_choose_the_default_device(python):
+    script = """
+import ferrax as fx
+for platform in ["", "cpu", "gpu"]:
+    fx.config.update("jax_platform_name", platform)
+    print(fx.default_backend(), end=" ")
+"""
+    assert python("-c", script, JAX_PLATFORMS="cuda,cpu") == "gpu cpu gpu "
+    assert python("-c", script, JAX_PLATFORMS="cpu", FERRAX_DEVICE="cuda") == "gpu cpu gpu "
+
+
 def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx(python):
     script = ADD.replace('"cuda"', '"cuda:1"').replace("nvrtcCompileProgram", "PTX")
     assert python("-c", script, EMULATED_SECOND_GPU=120) == "[2 3] 1\n"

@@ -136,6 +136,8 @@ def test_progress_in_a_script(capsys):
     assert output.out == ""
     assert "8 of 8 iterations" in output.err.split("\r")[-1]
     assert output.err.endswith("\n")
+    lax.scan(wait, 0, length=8)
+    assert capsys.readouterr().err == ""
 
 
 def test_lower_shows_the_program_the_plan_and_the_code():

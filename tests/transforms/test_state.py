@@ -1,5 +1,8 @@
 """Global and thread-local JitState."""
 
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -173,3 +176,30 @@ def test_cpu_specs(spec):
 def test_other_specs_never_fall_back(spec, error):
     with pytest.raises(error):
         jnp.zeros(2, device=spec)
+
+
+def started_with(**variables):
+    code = (
+        "import ferrax as fx; print(fx.config.x64_enabled, fx.config.jax_debug_nans, fx.devices())"
+    )
+    environment = os.environ | {"FERRAX_DEVICE": ""} | variables
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+    return (done.stdout + done.stderr).decode()
+
+
+def test_options_come_from_the_environment():
+    output = started_with(JAX_ENABLE_X64="yes", JAX_DEBUG_NANS="T", JAX_PLATFORMS="tpu,cpu")
+    assert output == "True True [CpuDevice(id=0)]\n"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("JAX_ENABLE_X64", "2"), ("JAX_DEFAULT_PRNG_IMPL", "rbg"), ("JAX_PLATFORMS", "tpu")],
+)
+def test_a_variable_that_cannot_be_honoured_is_named(variable, value):
+    assert f"comes from {variable}={value}." in started_with(**{variable: value})
+
+
+def test_a_patched_name_survives_the_lookup_of_a_missing_one(monkeypatch):
+    monkeypatch.setattr(fx, "jit", abs)
+    assert not hasattr(fx, "nonsense") and fx.jit is abs

@@ -15,9 +15,6 @@ from ferrax import _alias
 from ferrax._alias import alias_jax as alias_jax
 from ferrax._core import __version__ as __version__
 
-if _TYPE_CHECKING:
-    from ferrax._api import *  # noqa: F403
-
 _SUBMODULES = (
     "ad_checkpoint",
     "config",
@@ -52,20 +49,58 @@ _SUBMODULES = (
 )
 
 
-def __getattr__(name: str) -> _Any:
+def _load(name: str) -> _Any:
     if name in _SUBMODULES:
         return _importlib.import_module(f"ferrax.{name}")
     if name == "__all__" or not name.startswith("_"):
         api = _importlib.import_module("ferrax._api")
-        globals().update({key: getattr(api, key) for key in api.__all__}, __all__=api.__all__)
+        for key in (*api.__all__, "__all__"):
+            globals().setdefault(key, getattr(api, key))  # A name that was patched stays so.
         if name in globals():
             return globals()[name]
         return _importlib.import_module("ferrax._retired").lookup(__name__, name)
     raise AttributeError(f"module 'ferrax' has no attribute {name!r}")
 
 
+if _TYPE_CHECKING:
+    from ferrax import ad_checkpoint as ad_checkpoint
+    from ferrax import config as config
+    from ferrax import core as core
+    from ferrax import custom_derivatives as custom_derivatives
+    from ferrax import data as data
+    from ferrax import debug as debug
+    from ferrax import dlpack as dlpack
+    from ferrax import dtypes as dtypes
+    from ferrax import errors as errors
+    from ferrax import example_libraries as example_libraries
+    from ferrax import experimental as experimental
+    from ferrax import flatten_util as flatten_util
+    from ferrax import image as image
+    from ferrax import lax as lax
+    from ferrax import nn as nn
+    from ferrax import numpy as numpy
+    from ferrax import ops as ops
+    from ferrax import profiler as profiler
+    from ferrax import random as random
+    from ferrax import ref as ref
+    from ferrax import scipy as scipy
+    from ferrax import sharding as sharding
+    from ferrax import stages as stages
+    from ferrax import static as static
+    from ferrax import test_util as test_util
+    from ferrax import tree as tree
+    from ferrax import tree_util as tree_util
+    from ferrax import trees as trees
+    from ferrax import typing as typing
+    from ferrax import version as version
+    from ferrax._api import *  # noqa: F403
+else:
+    # A type checker that saw this would take any misspelled name.
+    __getattr__ = _load
+
+
 def __dir__() -> list[str]:
-    return sorted({*__getattr__("__all__"), *_SUBMODULES, "__version__"})
+    return sorted({*_load("__all__"), *_SUBMODULES, "__version__"})
 
 
 _alias.read_environment()

@@ -1,6 +1,7 @@
 """`JitState`, the options in it, and the context managers that set them."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,6 +29,10 @@ CHOICES = {
     "numpy_rank_promotion": _Choice(3, ("allow", "warn", "raise")),
     "default_matmul_precision": _Choice(4, (None, *_PRECISIONS)),
     "threefry_partitionable": _Choice(5, (True, False)),
+}
+_FLAGS = {
+    **dict.fromkeys(["1", "true", "t", "yes", "y", "on"], True),
+    **dict.fromkeys(["0", "false", "f", "no", "n", "off"], False),
 }
 _OBJECTS = ("default_device", "extra_jit_context", "post_hook")
 _FIELDS = ("disable_jit", "enable_x64", *_OBJECTS)
@@ -171,14 +176,17 @@ def threefry_partitionable(new_val: bool) -> Override:
     return overriding("threefry_partitionable", new_val)
 
 
-def _read_environment() -> None:
-    for name, (_, values) in CHOICES.items():
-        text = os.environ.get(f"JAX_{name.upper()}", "").lower()
-        if text:
-            flags = {"1": True, "true": True, "0": False, "false": False}
-            write(name, flags.get(text, text) if True in values else text, local=False)
-    if device := os.environ.get("FERRAX_DEVICE"):
-        write("default_device", device, local=False)
+def from_environment(variable: str, store: Callable[[Any], None], is_flag: bool = False) -> None:
+    """Pass `store` the value of `variable`, if that is set."""
+    if text := os.environ.get(variable, "").strip().lower():
+        try:
+            store(_FLAGS.get(text, text) if is_flag else text)
+        except (ValueError, RuntimeError) as error:
+            error.add_note(f"The setting comes from {variable}={os.environ[variable]}.")
+            raise
 
 
-_read_environment()
+for _name, (_, _values) in CHOICES.items():
+    _store = functools.partial(write, _name, local=False)
+    from_environment(f"JAX_{_name.upper()}", _store, is_flag=True in _values)
+from_environment("FERRAX_DEVICE", functools.partial(write, "default_device", local=False))

@@ -1,18 +1,19 @@
 """The options that no trace depends on."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ferrax import _core, _tracebacks
+from ferrax import _config, _core
 from ferrax._config import Override
-from ferrax._devices import devices
+from ferrax._devices import CPU, devices
 
 # These change no result here. They are remembered, so that notebooks may set them.
 _INERT: dict[str, Any] = {
     **dict.fromkeys(["check_tracer_leaks", "enable_checks"], False),
-    **dict.fromkeys(["compilation_cache_dir", "platform_name", "platforms", "transfer_guard"]),
+    **dict.fromkeys(["compilation_cache_dir", "transfer_guard"]),
     "cpu_enable_async_dispatch": True,
     "enable_compilation_cache": True,
     "persistent_cache_enable_xla_caches": None,
@@ -31,7 +32,9 @@ _SWITCHES = {
     "ferrax_progress": False,
 }
 _FINDERS = ("debug_nans", "debug_infs")
-values = _INERT | _FIXED | _SWITCHES | {"traceback_filtering": _tracebacks.default_mode()}
+_PLATFORMS = ("platforms", "platform_name")
+_FILTERS = ("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames")
+values = _INERT | _FIXED | _SWITCHES | dict.fromkeys(_PLATFORMS) | {"traceback_filtering": "auto"}
 
 
 def public_name(name: str) -> str:
@@ -48,13 +51,28 @@ def _check_switch(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def _choose_platform(listed: str) -> None:
+    """The default device becomes that of the first platform that can be used."""
+    errors = []
+    for platform in listed.split(","):
+        try:
+            device = devices(platform.strip())[0]
+        except RuntimeError as error:
+            errors.append(error)
+        else:
+            # Work goes to the CPU unless something says otherwise.
+            _config.write("default_device", None if device is CPU else device, local=False)
+            return
+    raise errors[0]
+
+
 def write(name: str, value: Any) -> None:
     if name in _FIXED and value != _FIXED[name]:
         raise NotImplementedError(f"ferrax supports only jax_{name}={_FIXED[name]!r}.")
-    if name == "traceback_filtering" and value not in _tracebacks.MODES:
-        raise ValueError(f"jax_{name} must be one of {_tracebacks.MODES}, but got {value!r}.")
-    if name.startswith("platform") and value:
-        devices("cpu" if "cpu" in value.split(",") else value)
+    if name == "traceback_filtering" and value not in _FILTERS:
+        raise ValueError(f"jax_{name} must be one of {_FILTERS}, but got {value!r}.")
+    if name in _PLATFORMS and value:
+        _choose_platform(value)
     if name in _SWITCHES:
         value = _check_switch(name, value)
     if name in _FINDERS:
@@ -96,7 +114,7 @@ def _scoped(name: str, effect: str = "It changes nothing here.") -> Callable[...
         try:
             yield
         finally:
-            values[name] = previous
+            write(name, previous)
 
     limit = f"Only {_FIXED[name]!r} is supported." if name in _FIXED else effect
     setting.__name__ = setting.__qualname__ = name.removeprefix("ferrax_")
@@ -114,10 +132,11 @@ transfer_guard = _scoped("transfer_guard")
 
 
 def _read_environment() -> None:
-    flags = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
-    for name in _SWITCHES:
-        if text := os.environ.get(public_name(name).upper(), "").lower():
-            write(name, flags.get(text, text))
+    # A process may put ferrax on one device, and the real JAX on another.
+    platforms = () if os.environ.get("FERRAX_DEVICE") else _PLATFORMS
+    for name in (*_SWITCHES, "traceback_filtering", "default_prng_impl", *platforms):
+        store = functools.partial(write, name)
+        _config.from_environment(public_name(name).upper(), store, is_flag=name in _SWITCHES)
 
 
 _read_environment()

@@ -1,25 +1,19 @@
 """Leaving ferrax's own frames out of tracebacks, unless `jax_traceback_filtering` is "off"."""
 
 import contextlib
-import os
 import sys
 from types import TracebackType
 from typing import Any
 
 from ferrax._sites import is_ours
 
-MODES = ("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames")
 _CONTEXTLIB = contextlib.contextmanager.__code__.co_filename
 
 
-def default_mode() -> str:
-    return "off" if os.environ.get("JAX_TRACEBACK_FILTERING", "").lower() == "off" else "auto"
-
-
 def _is_on() -> bool:
-    from ferrax import _options
-
-    return bool(_options.values["traceback_filtering"] != "off")
+    # The error to show may be that the options could not be loaded.
+    options = sys.modules.get("ferrax._options")
+    return options is None or options.values["traceback_filtering"] != "off"
 
 
 def _without_ours(trace: TracebackType | None) -> TracebackType | None:
