@@ -121,3 +121,28 @@ def test_updates_keep_the_dtype():
     assert jnp.zeros(2, bool).at[jnp.array([0, 0])].add(True).tolist() == [True, False]
     with pytest.raises(ValueError, match="broadcast"):
         jnp.ones(3).at[0].set(jnp.ones(2))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_wider_values_are_combined_before_they_are_cast():
+    def run(lib, counts, halves):
+        twice = np.array([2, 2])
+        return (
+            [getattr(counts.at[twice], name)(0.5) for name in ("add", "subtract", "min", "set")],
+            counts.at[2].multiply(1.5),
+            counts.astype("u1").at[1].max(np.int32(256)),
+            halves.at[np.zeros(8, int)].add(np.float32(0.25)),
+        )
+
+    agree(run, np.arange(3, dtype="i4"), np.float16([1024]), tolerance=0)
+
+
+def test_unsigned_extremes_and_a_function_of_scalars():
+    def run(lib, x):
+        return (
+            x.at[0].set(2**32 - 1),
+            x.at[5].get(mode="fill", fill_value=-1),
+            x.at[1:].apply(lambda v: lib.lax.cond(v > 1, lambda: v * 3, lambda: v.sum() + 7)),
+        )
+
+    agree(run, np.arange(3, dtype="u4"))

@@ -17,6 +17,7 @@ from ferrax._sites import here, warn
 from ferrax._types import ArrayLike
 
 _MODES = ("promise_in_bounds", "clip", "fill", "drop")
+_ON_BOOLS: dict[str | None, str] = {"add": "max", "mul": "min"}
 
 
 def _mode_name(mode: Any) -> str:
@@ -27,8 +28,10 @@ def _mode_name(mode: Any) -> str:
     return name
 
 
-def _default_fill(x: Array) -> Any:
+def _fill_for(x: Array, given: Any) -> Any:
     kind = _dtypes.kind(x.dtype)
+    if given is not None:
+        return given % 2 ** (8 * x.dtype.itemsize) if kind == "u" and type(given) is int else given
     if kind in "iu":
         return np.iinfo(x.dtype).min if kind == "i" else np.iinfo(x.dtype).max
     return True if kind == "b" else np.nan
@@ -71,9 +74,7 @@ def get(
         if x.dtype is _dtypes.key:
             fill = bind("make_key", *[np.uint32(2**32 - 1)] * 2)
         else:
-            fill = to_array(
-                _default_fill(x) if fill_value is None else fill_value, x.dtype, "fill_value"
-            )
+            fill = to_array(_fill_for(x, fill_value), x.dtype, "fill_value")
             fill = convert(reshape(fill, ()), x.dtype, x.weak_type)
         windows = bind("select", reshape(inside, inside.shape + (1,) * x.ndim), windows, fill)
     return _in_result_order(windows, plan, places)
@@ -83,27 +84,28 @@ def _both(a: Array, b: Array) -> Array:
     return bind("and", a, b)
 
 
-def _fit_updates(values: ArrayLike, x: Array, shape: tuple[int, ...], operation: str) -> Array:
+def _common(x: Array, values: Any, operation: str, is_set: bool) -> tuple[Array, Array]:
+    """`x` and `values` in the dtype that they are combined in."""
     if isinstance(values, list | tuple):
         values = to_array(values, None, operation)
+    elif type(values) is int and values >= 2**31 and x.dtype == "uint32":
+        values = to_array(values, x.dtype, operation)
     own = _core.operand(values, operation)
     if (x.dtype is _dtypes.key) != (own.dtype is _dtypes.key):
         raise TypeError(f"{operation} cannot mix random keys with numbers.")
-    if own.dtype != x.dtype:
-        if (
-            _core.result_type(operation, [(x.dtype, False), (own.dtype, own.weak_type)])[0]
-            != x.dtype
-        ):
-            warn(
-                f"{operation} casts {own.dtype} values to {x.dtype}, which may change them.",
-                FutureWarning,
-            )
-        is_number = type(values) in (int, float) and _dtypes.is_inexact(x.dtype)
-        own = (
-            _core.promote(operation, values, x)[0]
-            if is_number
-            else convert(own, x.dtype, x.weak_type)
-        )
+    if own.dtype == x.dtype:
+        return x, own
+    common, _ = _core.result_type(operation, [(x.dtype, False), (own.dtype, own.weak_type)])
+    if common != x.dtype:
+        message = f"{operation} casts {own.dtype} values to {x.dtype}, which may change them."
+        warn(message, FutureWarning)
+        x = x if is_set else convert(x, common)
+    if type(values) in (int, float) and _dtypes.is_inexact(x.dtype):
+        return x, _core.promote(operation, values, x)[0]
+    return x, convert(own, x.dtype, x.weak_type)
+
+
+def _fit_updates(own: Array, shape: tuple[int, ...], operation: str) -> Array:
     extra = own.ndim - len(shape)
     if extra > 0 and set(own.shape[:extra]) == {1}:
         own = reshape(own, own.shape[extra:])
@@ -132,7 +134,9 @@ class Indexer:
         return Selection(self._array, index)
 
 
-def _update(operation: str, combine: str | None, doc: str) -> Callable[..., Array]:
+def _update(
+    operation: str, combine: str | None, doc: str, *, negate: bool = False
+) -> Callable[..., Array]:
     def update(
         self: "Selection",
         values: ArrayLike,
@@ -140,14 +144,15 @@ def _update(operation: str, combine: str | None, doc: str) -> Callable[..., Arra
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
         mode: Any = None,
+        out_sharding: Any = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
-        x, plan = self._array, Plan(self._array.shape, self._index)
-        name = f".at[].{operation}()"
-        updates = _fit_updates(values, x, plan.result_shape, name)
+        name, plan = f".at[].{operation}()", Plan(self._array.shape, self._index)
+        x, updates = _common(self._array, values, name, combine is None)
+        updates = _fit_updates(-updates if negate else updates, plan.result_shape, name)
         clip = _mode_name(mode) == "clip"
         if 0 in plan.result_shape or 0 in x.shape:
-            return x
+            return self._array
         if mode is None:
             plan.check_bounds(bounds.DROPPED, wrap=wrap_negative_indices)
         places = plan.locate(wrap=wrap_negative_indices, clip=clip)
@@ -162,12 +167,11 @@ def _update(operation: str, combine: str | None, doc: str) -> Callable[..., Arra
             reshape(updates, (*places.positions, *lead, *places.window)),
             *indices.values(),
             axes=tuple(indices),
-            combine={"add": "max", "mul": "min"}.get(combine or "", combine)
-            if x.dtype == bool
-            else combine,
+            combine=_ON_BOOLS.get(combine, combine) if x.dtype == bool else combine,
             unique=bool(unique_indices or plan.is_unique),
         )
-        return reshape(result, x.shape)
+        result = reshape(result, x.shape)
+        return result if x is self._array else convert(result, self._array.dtype)
 
     update.__name__, update.__doc__ = operation, doc
     return update
@@ -193,6 +197,7 @@ class Selection:
         unique_indices: bool = False,
         mode: Any = None,
         fill_value: Any = None,
+        out_sharding: Any = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
         """The elements. The default `fill_value` is NaN, or the dtype's extreme value."""
@@ -202,15 +207,11 @@ class Selection:
 
     set = _update("set", None, "The array with the elements replaced. The last of repeats wins.")
     add = _update("add", "add", "The array with `values` added, once for each repeat of an index.")
+    subtract = _update("subtract", "add", "Like `add`, with `values` subtracted.", negate=True)
     multiply = _update("multiply", "mul", "The array with the elements multiplied by `values`.")
     mul = multiply
     min = _update("min", "min", "The array with the elements lowered to at most `values`.")
     max = _update("max", "max", "The array with the elements raised to at least `values`.")
-
-    def subtract(self, values: ArrayLike, **options: Any) -> Array:
-        """The array with `values` subtracted, once for each repeat of an index."""
-        shape = Plan(self._array.shape, self._index).result_shape
-        return self.add(-_fit_updates(values, self._array, shape, ".at[].subtract()"), **options)
 
     def _among(self, number: int, dtype: Any) -> "Selection":
         filled = broadcast(to_array(number, dtype, "indexing"), self._array.shape)
@@ -227,12 +228,14 @@ class Selection:
         )
 
     def apply(self, func: Callable[[Array], Array], **options: Any) -> Array:
-        """The array with the elementwise `func` applied, once for each repeat of an index."""
+        """The array with `func` applied to each element, once for each repeat of an index."""
         from ferrax._control import while_loop
+        from ferrax._vmap import vmap
 
         def once(state: tuple[Array, Array]) -> tuple[Array, Array]:
             counts, x = state
-            return counts - 1, bind("select", counts > 0, convert(func(x), x.dtype, x.weak_type), x)
+            new = reshape(vmap(func)(reshape(x, (x.size,))), x.shape)
+            return counts - 1, bind("select", counts > 0, convert(new, x.dtype, x.weak_type), x)
 
         def any_left(state: tuple[Array, Array]) -> Array:
             return bind("reduce", state[0] > 0, combine="max", axes=tuple(range(state[0].ndim)))
