@@ -89,9 +89,24 @@ def test_feeds_are_checked_by_name(program):
 def test_integers_that_do_not_fit_a_feed_are_refused(program):
     pixels = static.data("pixels", [None], "uint8")
     assert program.run({"pixels": np.array([0, 255])}, [pixels])[0].tolist() == [0, 255]
-    for wrong in ([300], np.array([0, 300]), np.array([-1], "int8")):
+    for wrong in ([300], np.array([0, 300]), np.array([-1], "int8"), [np.int64(2**32)]):
         with pytest.raises(ValueError, match=r"feed `pixels`.*out of bounds"):
             program.run({"pixels": wrong}, [pixels])
+        with pytest.raises(OverflowError, match="out of bounds"):
+            fx.jit(abs, input_signature=[fx.Spec(None, "uint8")])(wrong)
+
+
+@pytest.mark.parametrize("dtype", ["uint32", "float32"])
+def test_integers_that_fit_a_feed_need_not_fit_int32(dtype):
+    assert fx.trace_program(abs, fx.Spec(None, dtype))([2**31]).tolist() == [2**31]
+
+
+def test_a_custom_rule_is_kept(program):
+    double = fx.custom_jvp(lambda x: 2 * x)
+    double.defjvps(lambda tangent, y, x: 10 * tangent)
+    y = double(static.data("x", [None]))
+    slope = fx.grad(lambda x: program.run({"x": x}, y, return_numpy=False)[0].sum())
+    assert slope(jnp.ones(2)).tolist() == [10, 10]
 
 
 def test_declaring_a_feed_again(program):

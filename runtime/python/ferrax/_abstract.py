@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ferrax import _core, _dtypes
+from ferrax._config import enable_x64
 from ferrax._conversion import to_array
 from ferrax._core import Array, NamedSize, ShapedArray
 from ferrax._shapes import convert, to_shape, to_size
@@ -112,18 +113,34 @@ class Spec:
         return f"Spec({self.shape}, {_dtypes.name_of(self.dtype)!r}{name})"
 
 
+def _check_range(array: Array, dtype: DType) -> None:
+    """Integers would wrap around in a narrower dtype."""
+    if not isinstance(array, _core.Value) or not array.size or np.can_cast(array.dtype, dtype):
+        return
+    values, limits = array.numpy(), np.iinfo(dtype)
+    for extreme in (int(values.min()), int(values.max())):
+        if not limits.min <= extreme <= limits.max:
+            raise OverflowError(f"{extreme} is out of bounds for {dtype}.")
+
+
 def in_dtype(x: Any, dtype: DType, function: str) -> Array:
     """Host data and weak arrays in `dtype`, if that is of their kind or a wider one. Anything else
     keeps its own dtype, for the caller to refuse."""
     if isinstance(x, Array) and not x.weak_type:
         return x
-    array = to_array(x, None, function)
+    if type(x) is np.ndarray and (x.dtype == dtype or x.dtype.kind == dtype.kind == "f"):
+        array = to_array(x, None, function)
+    else:
+        with enable_x64():  # Integers keep their values, to be checked or to become floats.
+            array = to_array(x, None, function)
     if array.dtype == dtype:
         return convert(array, dtype)
     is_number = _dtypes.key not in (dtype, array.dtype)
     fits = (
         is_number and _core.result_type("Spec", [(dtype, False), (array.dtype, True)])[0] == dtype
     )
+    if fits and dtype.kind in "iu":
+        _check_range(array, dtype)
     return to_array(x, dtype, function) if fits else array
 
 

@@ -140,10 +140,17 @@ class _Custom:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self._check_defined()
         args = self._positional(args, kwargs)
-        if _core.Context().is_eager:
-            return self.fun(*args)
+        if any(not -len(args) <= position < len(args) for position in self.nondiff_argnums):
+            raise ValueError(
+                f"`{name_of(self.fun)}` has nondiff_argnums={self.nondiff_argnums}, but got "
+                f"{len(args)} arguments."
+            )
         static = sorted(position % len(args) for position in self.nondiff_argnums)
         free = [position for position in range(len(args)) if position not in static]
+        is_eager = _core.Context().is_eager
+        # Outside every transformation, only a static Program has symbols, and a use for the rule.
+        if is_eager and _core.Symbol not in map(type, _tree.leaves([args[i] for i in free])):
+            return self.fun(*args)
         args = tuple(
             stop_gradient(x) if i in static and isinstance(x, Array) else x
             for i, x in enumerate(args)
@@ -158,8 +165,10 @@ class _Custom:
             return outputs
 
         subject = subject_for("jit", self.fun, tree)
-        outputs = _core.custom_call(
-            subject, function, functools.partial(self._differentiate, call), arrays
+        rule = functools.partial(self._differentiate, call)
+        apply = functools.partial(_core.custom_call, subject, function, rule)
+        outputs = (_core.trace(subject, apply, types_of(arrays)).call if is_eager else apply)(
+            arrays
         )
         assert call.out_tree is not None
         return call.out_tree.unflatten(outputs)

@@ -32,23 +32,11 @@ def _by_schema(value: Any, forests: list[_core.Forest]) -> Array:
     return first.values
 
 
-def _check_range(value: Any, ty: ShapedArray) -> None:
-    """NumPy's integers would wrap around in a narrower dtype, where Python's are refused."""
-    if not isinstance(value, np.ndarray) or not {value.dtype.kind, ty.dtype.kind} <= set("iu"):
-        return
-    if value.size and not np.can_cast(value.dtype, ty.dtype):
-        limits = np.iinfo(ty.dtype)
-        for extreme in (int(value.min()), int(value.max())):
-            if not limits.min <= extreme <= limits.max:
-                raise OverflowError(f"{extreme} is out of bounds for {ty.dtype}.")
-
-
 def _to_feed(name: str, ty: ShapedArray, value: Any, program: _core.Program, at: int) -> Array:
     try:
         is_plain = isinstance(value, Array) or type(value) is np.ndarray
         if not is_plain and ty.ndim == 2 and (forests := _core.forests_of(program, at)):
             return convert(_by_schema(value, forests), ty.dtype)
-        _check_range(value, ty)
         if _dtypes.canonicalize_dtype(ty.dtype) == ty.dtype:
             return in_dtype(value, ty.dtype, "an operation")
         # A Program keeps its 64-bit types wherever it runs.

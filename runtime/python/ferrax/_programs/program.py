@@ -14,8 +14,7 @@ from ferrax._refs import Ref, outside_guard
 from ferrax._sites import warn
 from ferrax._staging import Staged, check_callable, parameter_names, stage_function
 from ferrax._transfer import device_get
-from ferrax._types import PyTree
-from ferrax.typing import DeviceSpec
+from ferrax._types import DeviceSpec, PyTree
 
 Fetch = Array | Ref | str
 
@@ -194,7 +193,7 @@ class Program:
         self._selections[key] = entry
         return entry[0]
 
-    def compile(self, device: DeviceSpec | None = None) -> "CompiledProgram":
+    def compile(self, device: DeviceSpec = None) -> "CompiledProgram":
         """This Program bound to a device, where its weights stay between runs."""
         return CompiledProgram(self, device)
 
@@ -223,7 +222,7 @@ class CompiledProgram:
     Code is made at the first run with each set of sizes, and kept.
     """
 
-    def __init__(self, program: Program, device: DeviceSpec | None = None) -> None:
+    def __init__(self, program: Program, device: DeviceSpec = None) -> None:
         if not isinstance(program, Program):
             raise TypeError(f"CompiledProgram needs a Program, but got {type(program).__name__}.")
         self._program = program

@@ -13,7 +13,7 @@ from ferrax._programs.static import default_main_program
 from ferrax._refs import outside_guard
 from ferrax._sites import Subject, warn
 from ferrax._staging import Staged, types_of
-from ferrax.typing import DeviceSpec
+from ferrax._types import DeviceSpec
 
 
 def _check_keywords(function: str, given: dict[str, Any], supported: str) -> None:
@@ -35,7 +35,7 @@ def _to_prefix(prefix: Any) -> str:
         raise ValueError(
             f'a model\'s prefix must end in a name, as in "folder/model", but got {path!r}.'
         )
-    return os.path.abspath(path)
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _to_program(program: Any) -> Program:
@@ -90,6 +90,7 @@ def save_inference_model(
     `program` is the one that they belong to, by default the default Program. The rest of it is
     left out, and its refs are saved as they are now. Every feed that the fetches need must be
     given, and no other. A save that is killed or fails leaves the old model or the new one.
+    Custom derivative rules are not saved, and a model that has any gives a warning.
 
     >>> import tempfile
     >>> double = fx.trace_program(lambda x: 2 * x, fx.Spec((None,)))
@@ -122,10 +123,16 @@ def save_inference_model(
     with outside_guard():
         model = _core.trace(Subject("save_inference_model", predict), predict, types_of(feeds))
     _core.save_model(path, model, names, _fetch_names(program, fetches))
+    if "custom_call" in graph.select(fetches, names, derivatives=True).program.primitives():
+        warn(
+            "this model has custom derivative rules, your own or those of functions such as "
+            "softplus and linalg.solve, and they are not saved. It predicts the same once loaded, "
+            "but its derivatives may differ.\nFix: if you need them, trace and save the `grad`."
+        )
 
 
 def load_inference_model(
-    prefix: str | os.PathLike[str], *, device: DeviceSpec | None = None, **unknown: Any
+    prefix: str | os.PathLike[str], *, device: DeviceSpec = None, **unknown: Any
 ) -> tuple[Program, list[str], list[Array]]:
     """The Program saved at `prefix`, with its weights on `device`; its feed names; its fetches.
 
