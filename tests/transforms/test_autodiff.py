@@ -205,3 +205,15 @@ def test_symbolic_zeros():
 def test_custom_gradient():
     f = fx.custom_gradient(lambda x, y: (x * y, lambda g: (g * y * 7, g)))
     assert fx.jit(fx.grad(f, (0, 1)))(2.0, 3.0) == (21, 1)
+
+
+def test_a_nondifferentiable_position_that_is_out_of_range():
+    f = fx.custom_jvp(lambda x, y: x * y, nondiff_argnums=(2,))
+    f.defjvp(lambda _, xs, ts: (xs[0], ts[0]))
+    with pytest.raises(ValueError, match=r"nondiff_argnums=\(2,\), but got 2"):
+        fx.grad(f)(1.0, 2.0)
+
+
+def test_checkpoint_takes_static_arguments_by_name():
+    f = fx.checkpoint(static_argnames="mode")(lambda x, mode: x * len(mode))
+    assert fx.grad(f)(1.0, "abc") == fx.grad(f)(1.0, mode="abc") == 3

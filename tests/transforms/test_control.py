@@ -1,5 +1,7 @@
 """Loops, branches, refs and callbacks."""
 
+import itertools
+
 import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
@@ -210,3 +212,20 @@ def test_an_effect_deep_in_a_differentiated_loop_happens_once_a_step(wrap):
 
     slope = fx.grad(lambda start: lax.scan(wrap(step), start, jnp.array([1.0, -1, 2]))[0])(0.0)
     assert (seen, slope) == ([0, 2], 0)
+
+
+def test_a_ref_can_be_iterated_and_survives_donation():
+    r = fx.new_ref(jnp.arange(2))
+    assert fx.jit(lambda r: r[...] + 1, donate_argnums=0)(r).tolist() == [1, 2]
+    assert list(itertools.islice(r, 5)) == [0, 1]
+
+
+def test_options_for_several_devices_do_not_reach_a_callback(capsys):
+    def f(x):
+        fx.debug.print("{}", x, 0, partitioned=True, skip_format_check=True)
+        fx.debug.callback(print, x, partitioned=True)
+        y = fx.experimental.io_callback(np.negative, x, x, sharding=None)
+        return fx.pure_callback(np.negative, x, y, sharding=None, vmap_method="sequential")
+
+    assert fx.vmap(f, spmd_axis_name="i")(fx.device_put(np.int32([3]), src=None)) == 3
+    assert capsys.readouterr().out == "3\n3\n"

@@ -337,3 +337,24 @@ def test_shared_traces_end_with_their_function():
     before = fx.stats()["live_bytes"]
     fx.jit(make(jnp.arange(1e5)))(1.0)
     assert fx.stats()["live_bytes"] < before + 1e5
+
+
+def test_a_function_bound_to_a_device_pickles_and_keeps_its_static_arguments():
+    f = fx.jit(jnp.ones, static_argnums=0, device="cpu")
+    assert pickle.loads(pickle.dumps(f))(2).committed
+    assert fx.eval_shape(f, 2).shape == (2,)
+    assert fx.jit(abs, input_signature=[fx.Spec(None)], backend="cpu")([1]).committed
+
+
+@pytest.mark.parametrize(
+    ("use", "name"),
+    [
+        (lambda: fx.jit(abs, compiler_options={"xla_flag": 1}), "compiler_options"),
+        (lambda: fx.jit(abs).lower(1).compile({"xla_flag": 1}), "compiler_options"),
+        (lambda: fx.jit(abs).lower(1).as_text("hlo"), "hlo"),
+        (lambda: fx.make_jaxpr(abs, axis_env=[("i", 2)]), "axis_env"),
+    ],
+)
+def test_what_is_unsupported_is_named(use, name):
+    with pytest.raises(NotImplementedError, match=name):
+        use()

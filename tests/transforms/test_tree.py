@@ -104,6 +104,8 @@ def test_bad_trees():
     loop += [loop, loop]
     with pytest.raises(RecursionError, match="contains itself"):
         fx.tree.leaves(loop)
+    with pytest.raises(RecursionError, match="contains itself"):
+        fx.tree.leaves_with_path(loop, lambda path, x: False, is_leaf_takes_path=True)
     with pytest.raises(ValueError, match="sortable"):
         fx.tree.leaves({1: 0, "a": 0})
     with pytest.raises(ValueError, match="2 leaves"):

@@ -42,6 +42,7 @@ def pure_callback(
     callback: Callable[..., Any],
     result_shape_dtypes: PyTree,
     *args: Any,
+    sharding: Any = None,
     vmap_method: str | None = None,
     **kwargs: Any,
 ) -> PyTree:
@@ -68,6 +69,7 @@ def io_callback(
     callback: Callable[..., Any],
     result_shape_dtypes: PyTree,
     *args: Any,
+    sharding: Any = None,
     ordered: bool = False,
     **kwargs: Any,
 ) -> PyTree:
@@ -76,7 +78,11 @@ def io_callback(
 
 
 def callback(
-    callback: Callable[..., Any], *args: Any, ordered: bool = False, **kwargs: Any
+    callback: Callable[..., Any],
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    **kwargs: Any,
 ) -> None:
     """Call a Python function for its side effects when the arrays in `args` have values.
 
@@ -113,13 +119,21 @@ class _StrictFormatter(string.Formatter):
             )
 
 
-def print(fmt: str, *args: Any, ordered: bool = False, **kwargs: Any) -> None:
+def print(
+    fmt: str,
+    *args: Any,
+    ordered: bool = False,
+    partitioned: bool = False,
+    skip_format_check: bool = False,
+    **kwargs: Any,
+) -> None:
     """Print `fmt.format(*args, **kwargs)` when the arrays have values, even under jit.
 
     >>> _ = fx.jit(lambda x: print("x is {}", x))(2.0)
     x is 2.0
     """
-    _StrictFormatter().format(fmt, *args, **kwargs)
+    if not skip_format_check:
+        _StrictFormatter().format(fmt, *args, **kwargs)
     callback(lambda *a, **k: builtins.print(fmt.format(*a, **k)), *args, **kwargs)
 
 

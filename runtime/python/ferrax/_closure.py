@@ -17,7 +17,7 @@ def hoist(fun: Callable[..., Any], examples: Any, wanted: Callable[[Symbol], boo
     staged = stage_function("closure_convert", fun, tree, types)
     captured = staged.program.captured
     slots = [i for i, x in enumerate(captured) if isinstance(x, Symbol) and wanted(x)]
-    kept = {i: x for i, x in enumerate(captured) if i not in slots}
+    kept = {i: captured[i] for i in {*range(len(captured))} - {*slots}}
     staged = staged._replace(program=staged.program.capturing([]))
     count = len(examples)
 

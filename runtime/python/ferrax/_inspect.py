@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 from ferrax._abstract import ShapeDtypeStruct
 from ferrax._core import ShapedArray
@@ -36,9 +36,14 @@ class Jaxpr:
         return programs.as_html(self._staged.program)
 
 
-def _shapes(staged: Staged) -> PyTree:
+def shapes_of(staged: Staged) -> PyTree:
     structs = [ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in staged.out_types]
     return staged.out_tree.unflatten(structs)
+
+
+def _is_plain_jit(fun: Any) -> TypeGuard[Jitted]:
+    """An input signature must see a real call, to convert its arguments."""
+    return isinstance(fun, Jitted) and fun._options.specs is None
 
 
 def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PyTree:
@@ -49,11 +54,14 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PyTree:
     >>> eval_shape(jnp.matmul, jnp.ones((2, 3)), fx.ShapeDtypeStruct((3, 5), "float32"))
     ShapeDtypeStruct(shape=(2, 5), dtype=float32)
     """
-    return _shapes((fun if type(fun) is Jitted else jit(fun))._stage_abstract(*args, **kwargs))
+    return shapes_of((fun if _is_plain_jit(fun) else jit(fun))._stage_abstract(*args, **kwargs))
 
 
 def make_jaxpr(
-    fun: Callable[..., Any], static_argnums: Positions = (), return_shape: bool = False
+    fun: Callable[..., Any],
+    static_argnums: Positions = (),
+    axis_env: Any = None,
+    return_shape: bool = False,
 ) -> Callable[..., Any]:
     """A function that takes example arguments, and returns the Program that `fun` traces to.
 
@@ -65,12 +73,16 @@ def make_jaxpr(
       c: f32[3] = mul(b, 2.0)
       return c
     """
-    inherits = type(fun) is Jitted and static_argnums == ()
+    if axis_env:
+        raise NotImplementedError(
+            "make_jaxpr does not support axis_env.\nFix: pass it a vmap that has an axis_name."
+        )
+    inherits = _is_plain_jit(fun) and static_argnums == ()
     jitted: Any = fun if inherits else jit(fun, static_argnums=static_argnums)
 
     @functools.wraps(fun, updated=())
     def trace(*args: Any, **kwargs: Any) -> Any:
         staged = jitted._stage_abstract(*args, **kwargs)
-        return (Jaxpr(staged), _shapes(staged)) if return_shape else Jaxpr(staged)
+        return (Jaxpr(staged), shapes_of(staged)) if return_shape else Jaxpr(staged)
 
     return trace

@@ -7,19 +7,19 @@ import operator
 import types
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from ferrax import _core, _shared_traces, _tree
 from ferrax._abstract import Spec, abstract_type, conform
+from ferrax._config import default_device
 from ferrax._core import Array, ShapedArray
 from ferrax._debugging import traces
-from ferrax._devices import get_device
+from ferrax._devices import Device, get_device, place
 from ferrax._fused import rebuild_call
 from ferrax._refs import Ref
 from ferrax._signature import ArgumentSignature, Parts, TraceRecord
 from ferrax._sites import Subject, name_of
 from ferrax._staging import Flat, Staged, as_tuple, check_callable, stage
-from ferrax._transfer import bound_to
 from ferrax._tree_nodes import register_pytree_node
 from ferrax._types import DeviceSpec
 
@@ -68,6 +68,15 @@ def select_arguments(function: Any, option: str, argnums: Positions, argnames: N
     return positions, names
 
 
+class Options(NamedTuple):
+    """What `jit` was told. Users' pickles hold it, so a new field needs a default."""
+
+    static: Selection
+    donated: Selection
+    specs: Sequence[Any] | None
+    device: Device | None
+
+
 class _Contents:
     """Stands for a ref among a jitted function's arguments."""
 
@@ -83,15 +92,13 @@ class Jitted(_core.Dispatcher):
 
     __wrapped__: Callable[..., Any]
 
-    def __new__(cls, function: Callable[..., Any], static: Selection, *_: Any) -> "Jitted":
-        return super().__new__(cls, *static, False)
+    def __new__(cls, function: Callable[..., Any], options: Options) -> "Jitted":
+        return super().__new__(cls, *options.static, False)
 
-    def __init__(
-        self, function: Callable[..., Any], static: Selection, donated: Selection, specs: Any
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__name__ = name_of(function)
-        self._options = (static, donated, specs)
+        self._options = options
         self._history = traces.History()
         _everyone.add(self)
 
@@ -109,12 +116,12 @@ class Jitted(_core.Dispatcher):
     def _trace(self, parts: Any, types: list[ShapedArray]) -> tuple[Any, ...]:
         parts = Parts(*parts)
         function, record = self.__wrapped__, TraceRecord.now(parts, types)
-        is_shareable = self._options[2] is None
-        shared = _shared_traces.find(function, record) if is_shareable else None
+        key = _shared_traces.key_of(function, record) if self._options.specs is None else None
+        shared = _shared_traces.find(function, key) if key else None
         staged, snapshot = shared or (self._stage(parts, types), None)
         captures = self._history.captures(function, record, snapshot)
-        if is_shareable and not shared:
-            _shared_traces.keep(function, record, (staged, captures.snapshot))
+        if key and not shared:
+            _shared_traces.keep(function, key, (staged, captures.snapshot))
         trace = self._history.add(function, record, captures)
         donated = self._donated_leaves(parts, types, staged.out_types)
         return staged.program, staged.out_tree, donated, staged if staged.refs else None, trace
@@ -123,7 +130,7 @@ class Jitted(_core.Dispatcher):
         self, parts: Parts, types: list[ShapedArray], results: list[ShapedArray]
     ) -> list[int]:
         """Of the leaves that the caller offers, those that some result could take the place of."""
-        positions, names = self._options[1]
+        positions, names = self._options.donated
         if not positions and not names:
             return []
         keys = parts.dynamic_keys()
@@ -150,13 +157,15 @@ class Jitted(_core.Dispatcher):
                 argument = path.replace("[", ".").partition(".")[0]
                 raise TypeError(
                     f"argument `{path}` of `{self.__name__}` is of type {type(leaf).__name__}, "
-                    "which "
-                    f'is not a valid array type.\nFix: add "{argument}" to static_argnames.'
+                    f'which is not a valid array type.\nFix: add "{argument}" to static_argnames.'
                 )
         refs = [leaf for leaf in leaves if isinstance(leaf, Ref)]
         if len(set(refs)) < len(refs):
             raise ValueError(f"`{self.__name__}` was passed the same ref twice.")
-        opened = [_Contents(leaf._read()) if isinstance(leaf, Ref) else leaf for leaf in leaves]
+        # Each is a new object, so that donating it leaves the ref its contents.
+        opened = [
+            _Contents(_core.operand(x._read(), "jit")) if isinstance(x, Ref) else x for x in leaves
+        ]
         new_args, new_kwargs = rebuild_call(parts, opened)
         result, contents = self._with_refs(*new_args, **new_kwargs)
         for ref, array in zip(refs, contents, strict=True):
@@ -187,7 +196,7 @@ class Jitted(_core.Dispatcher):
             result = self.__wrapped__(*new_args, **new_kwargs)
             return result, [None if ref._read() is first else ref._read() for ref, first in refs]
 
-        return Jitted(pure, *self._options)
+        return Jitted(pure, self._options)
 
     def _call_unhashable(self, /, *args: Any, **kwargs: Any) -> Any:
         parts = Parts(*self._parse(*args, **kwargs)[0])
@@ -274,14 +283,12 @@ class Jitted(_core.Dispatcher):
 class _WithSignature(Jitted):
     """Traces once, with named sizes, and specialises that Program for each shape."""
 
-    def __init__(
-        self, function: Callable[..., Any], static: Selection, donated: Selection, specs: Any
-    ) -> None:
-        super().__init__(function, static, donated, specs)
-        specs_only, self._tree = _core.flatten(tuple(specs))
-        if not all(isinstance(spec, Spec) for spec in specs_only):
-            raise TypeError(f"input_signature must hold Specs, but got {specs!r}.")
-        self._specs: list[Spec] = specs_only
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        super().__init__(function, options)
+        specs, self._tree = _core.flatten(tuple(options.specs or ()))
+        if not all(isinstance(spec, Spec) for spec in specs):
+            raise TypeError(f"input_signature must hold Specs, but got {options.specs!r}.")
+        self._specs: list[Spec] = specs
         self._general: dict[Any, Staged] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -296,7 +303,7 @@ class _WithSignature(Jitted):
         return super().__call__(*self._tree.unflatten(arrays), **kwargs)
 
     def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
-        options = (parts.public(), *TraceRecord.now(parts, types).options.values())
+        options = (parts.public(), TraceRecord.now(parts, types).state)
         general = self._general.get(options)
         if general is None:
             owners = parts.leaf_names(self.__wrapped__)
@@ -310,6 +317,20 @@ class _WithSignature(Jitted):
     def clear_cache(self) -> None:
         super().clear_cache()
         self._general.clear()
+
+
+class _OnDevice(Jitted):
+    """Runs on one device, and leaves its results there."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        device = self._options.device
+        with default_device(device):
+            results = super().__call__(*args, **kwargs)
+        return _tree.tree_map(lambda leaf: place(leaf, device), results)
+
+
+class _OnDeviceWithSignature(_OnDevice, _WithSignature):
+    pass
 
 
 def _is_operand(x: Any) -> bool:
@@ -326,6 +347,14 @@ def _is_hashable(x: Any) -> bool:
     except TypeError:
         return False
     return True
+
+
+def refuse_compiler_options(options: dict[str, Any] | None) -> None:
+    if options:
+        raise NotImplementedError(
+            f"ferrax does not support compiler_options, which are XLA's, but got {options}.\n"
+            "Fix: leave them out."
+        )
 
 
 @overload
@@ -347,6 +376,7 @@ def jit(  # type: ignore[misc]
     out_shardings: Any = None,
     inline: bool = False,
     keep_unused: bool = False,
+    compiler_options: dict[str, Any] | None = None,
 ) -> Any:
     """Compile `fun` for each combination of shapes, dtypes and static values that it meets.
 
@@ -357,7 +387,7 @@ def jit(  # type: ignore[misc]
     Static arguments are hashable values that the body may branch on. Donated arguments give their
     memory to the results, and cannot be used afterwards. `input_signature` is a `Spec` for each
     argument, and makes the body run once for all sizes. `device` or `backend` says where to run
-    and leave the results. The other options are JAX's, and change nothing.
+    and leave the results. `compiler_options` are refused. JAX's other options change nothing.
 
     >>> scale = jit(lambda x, power: x**power, static_argnames="power")
     >>> scale(jnp.arange(3), power=2)
@@ -370,12 +400,15 @@ def jit(  # type: ignore[misc]
         donated = select_arguments(function, "donate", donate_argnums, donate_argnames)
         if both := {*static[0], *static[1]} & {*donated[0], *donated[1]}:
             raise ValueError(f"an argument cannot be both static and donated, but {both} is.")
-        kind = Jitted if input_signature is None else _WithSignature
-        return (bound_to(kind, chosen[0]) if chosen else kind)(
-            function, static, donated, input_signature
-        )
+        if input_signature is None:
+            kind = _OnDevice if chosen else Jitted
+        else:
+            kind = _OnDeviceWithSignature if chosen else _WithSignature
+        return kind(function, Options(static, donated, input_signature, chosen))
 
-    chosen = [get_device(spec) for spec in (device, backend) if spec is not None]
+    refuse_compiler_options(compiler_options)
+    named = backend if device is None else device
+    chosen = None if named is None else get_device(named)
     return decorate if fun is None else decorate(fun)
 
 

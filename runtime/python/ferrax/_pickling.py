@@ -2,7 +2,8 @@
 
 A worker unpickles its function anew for each task. Each pickle therefore carries a digest of its
 contents, and a process answers a digest that it has met with the object that it made then, whose
-traces and code are ready. Users store pickles, so the names of `revive_*` must stay.
+traces and code are ready. Users store pickles, so the names in them must stay: `revive_*`,
+`CompiledProgram`, and the classes of `_jit`.
 """
 
 import hashlib
@@ -53,7 +54,7 @@ class _Digest:
 
 
 def _recipe(function: Jitted) -> tuple[Any, ...]:
-    return type(function), (function.__wrapped__, *function._options)
+    return type(function), (function.__wrapped__, function._options)
 
 
 def reduce_jitted(function: Jitted) -> tuple[Any, ...]:

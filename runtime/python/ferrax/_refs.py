@@ -153,9 +153,8 @@ class Ref:
 
     def __setitem__(self, index: Any, value: Any) -> None:
         new = _core.operand(value, "assignment to a ref")
-        if _core.result_type("assignment", [(self.dtype, False), (new.dtype, True)])[
-            0
-        ] != self.dtype or (new.dtype != self.dtype and not new.weak_type):
+        common, _ = _core.result_type("assignment", [(self.dtype, False), (new.dtype, True)])
+        if common != self.dtype or (new.dtype != self.dtype and not new.weak_type):
             raise ValueError(
                 f"cannot assign {new.aval} to a ref of {self._type}.\nFix: use .astype()."
             )
@@ -166,6 +165,10 @@ class Ref:
 
     def __len__(self) -> int:
         return len(self._read())
+
+    def __iter__(self) -> Iterator[Array]:
+        # Python would otherwise count up until an IndexError, which clamping never raises.
+        return iter(self._read())
 
     def __repr__(self) -> str:
         contents = self._contents

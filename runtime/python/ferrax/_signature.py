@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ferrax import _config, _core, _html, _tree
 from ferrax._core import PyTreeDef, ShapedArray
+from ferrax._devices import numbered
 from ferrax._staging import parameter_names
 from ferrax._types import DType, Shape
 
@@ -85,14 +86,24 @@ class TraceRecord(NamedTuple):
 
     parts: Parts
     types: list[ShapedArray]
-    options: dict[str, Any]
+    state: tuple[Any, ...]
+    """The options in force, as the runtime numbers them."""
 
     @classmethod
     def now(cls, parts: Parts, types: list[ShapedArray]) -> "TraceRecord":
-        options = {name: _config.option(name) for name in (*_config.CHOICES, "default_device")}
-        for scope, local in (("global", False), ("thread's", True)):
-            options[f"the {scope} jit context"] = _core.read_state(local)[2]
-        return cls(parts, types, options)
+        shared, own = _core.read_state(False), _core.read_state(True)
+        device = shared[1] if own[1] is None else own[1]
+        choices = map(_core.choice, range(len(_config.CHOICES)))
+        return cls(parts, types, (*choices, device, shared[2], own[2]))
+
+    def options(self) -> dict[str, Any]:
+        *numbers, device, shared, own = self.state
+        return {
+            **{name: values[numbers[slot]] for name, (slot, values) in _config.CHOICES.items()},
+            "default_device": None if device is None else numbered(device),
+            "the global jit context": shared,
+            "the thread's jit context": own,
+        }
 
 
 class Difference(NamedTuple):
@@ -113,9 +124,10 @@ class Difference(NamedTuple):
 
 
 def differences(function: Any, old: TraceRecord, new: TraceRecord) -> Iterator[Difference]:
-    for name, value in new.options.items():
-        if value != old.options[name]:
-            yield Difference("option", name, repr(old.options[name]), repr(value))
+    earlier = old.options()
+    for name, value in new.options().items():
+        if value != earlier[name]:
+            yield Difference("option", name, repr(earlier[name]), repr(value))
     before, after = old.parts, new.parts
     if (before.dynamic_keys(), before[0], before[2]) != (after.dynamic_keys(), after[0], after[2]):
         spellings = (_spelling(function, parts) for parts in (before, after))

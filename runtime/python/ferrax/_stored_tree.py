@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ferrax import _core
 from ferrax._config import enable_x64
 from ferrax._conversion import coerce
-from ferrax._core import Array, PyTreeDef
+from ferrax._core import Array
 from ferrax._shapes import convert
+from ferrax._tree import bare_key
 from ferrax._tree_nodes import REGISTRY, keyed_children
 from ferrax._types import PyTree
 
@@ -37,19 +37,7 @@ def named_children(node: Any) -> list[tuple[Any, Any]] | None:
         return list(node.items())
     if (children := keyed_children(node)) is None:
         return None
-    return [
-        (
-            next((getattr(key, a) for a in ("idx", "key", "name") if hasattr(key, a)), str(key)),
-            child,
-        )
-        for key, child in children
-    ]
-
-
-def one_level(node: Any) -> PyTreeDef:
-    """The structure of `node` with its children as leaves."""
-    visits = iter([False])
-    return _core.flatten(node, lambda _: next(visits, True))[1]
+    return [(bare_key(key), child) for key, child in children]
 
 
 def _class_name(cls: type) -> str:

@@ -1,23 +1,24 @@
 """Moving pytrees between the host and devices."""
 
-import functools
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from ferrax import _core, _tree
-from ferrax._config import default_device
 from ferrax._conversion import to_array
 from ferrax._core import Array
-from ferrax._devices import Device, made_on, place
+from ferrax._devices import made_on
 from ferrax._dtypes import key
 from ferrax._sharding.meshes import NamedSharding, PartitionSpec, get_mesh
 from ferrax._types import PyTree
 
-Caller = TypeVar("Caller", bound=type)
-
 
 def device_put(
-    x: PyTree, device: Any = None, *, donate: bool = False, may_alias: bool | None = None
+    x: PyTree,
+    device: Any = None,
+    *,
+    src: Any = None,
+    donate: bool = False,
+    may_alias: bool | None = None,
 ) -> PyTree:
     """Make each leaf of `x` an array on `device`, named as for `get_device`.
 
@@ -39,18 +40,6 @@ def device_put(
 
     leaves, tree = _core.flatten(x)
     return tree.unflatten(map(put, leaves, _tree.spread_prefix(device, x, _is_one_device)))
-
-
-@functools.cache
-def bound_to(kind: Caller, device: Device) -> Caller:
-    """A subclass of a class of functions, whose calls run on `device` and leave results there."""
-
-    def call(self: Any, /, *args: Any, **kwargs: Any) -> PyTree:
-        with default_device(device):
-            results = kind.__call__(self, *args, **kwargs)
-        return _tree.tree_map(lambda leaf: place(leaf, device), results)
-
-    return type(kind.__name__, (kind,), {"__call__": call})  # type: ignore[return-value]
 
 
 def _is_one_device(spec: Any) -> bool:

@@ -12,6 +12,7 @@ from ferrax._types import PyTree
 IsLeaf = Callable[..., bool] | None
 KeyPath = tuple[Any, ...]
 _MISSING: Any = object()
+_DEEPEST = 1000
 
 
 def flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
@@ -54,11 +55,13 @@ def flatten_with_path(
 ) -> tuple[list[tuple[KeyPath, Any]], PyTreeDef]:
     """Like `flatten`, with each leaf given as a pair of its path and itself."""
     if not is_leaf_takes_path:
-        structure(tree, is_leaf)  # Refuses a tree that contains itself.
+        structure(tree, is_leaf)  # Refuses a bad tree in the usual words.
     found, verdicts = [], []
     pending: list[tuple[KeyPath, Any]] = [((), tree)]
     while pending:
         path, node = pending.pop()
+        if len(path) > _DEEPEST:
+            raise RecursionError(f"this pytree contains itself, or is nested over {_DEEPEST} deep.")
         verdicts.append(
             bool(is_leaf and (is_leaf(path, node) if is_leaf_takes_path else is_leaf(node)))
         )
@@ -90,13 +93,14 @@ def map_with_path(
     return treedef.unflatten([f(*pair, *others) for pair, *others in columns])
 
 
+def bare_key(key: Any) -> Any:
+    """The position, key or name in an entry of a path, or else its text."""
+    return next((getattr(key, a) for a in ("idx", "key", "name") if hasattr(key, a)), str(key))
+
+
 def keystr(keys: KeyPath, *, simple: bool = False, separator: str = "") -> str:
     """A path as text, such as `['layers'][0].bias`. With `simple`, only the bare keys."""
-
-    def bare(key: Any) -> Any:
-        return next((getattr(key, a) for a in ("idx", "key", "name") if hasattr(key, a)), key)
-
-    return separator.join(str(bare(key) if simple else key) for key in keys)
+    return separator.join(str(bare_key(key) if simple else key) for key in keys)
 
 
 def reduce(
@@ -188,12 +192,17 @@ def is_tree_node(typ: type) -> bool:
     return typ in (tuple, list, dict, type(None)) or typ in REGISTRY or is_named_tuple
 
 
+def one_level(node: Any) -> PyTreeDef:
+    """The structure of `node` with its children as leaves."""
+    visits = iter([False])
+    return structure(node, lambda _: next(visits, True))
+
+
 def flatten_one_level_with_keys(tree: PyTree) -> tuple[list[tuple[Any, Any]], Any]:
     """The root's children, each paired with its key, and its auxiliary data."""
     if (children := keyed_children(tree)) is None:
         raise ValueError(f"a {type(tree).__name__} is a leaf, and has no children.")
-    visits = iter([False])
-    root = structure(tree, lambda _: next(visits, True)).node_data()
+    root = one_level(tree).node_data()
     return children, root and root[1]
 
 

@@ -74,6 +74,7 @@ def vmap(
     out_axes: PyTree = 0,
     axis_name: Hashable | None = None,
     axis_size: int | None = None,
+    spmd_axis_name: Hashable | None = None,
 ) -> Callable[..., Any]:
     """`fun` applied to each slice of its arguments, computed as whole-array operations.
 

@@ -7,6 +7,7 @@ from ferrax import _core, _stored_tree
 from ferrax._devices import get_device, place
 from ferrax._sites import warn
 from ferrax._stored_tree import named_children
+from ferrax._tree import one_level
 from ferrax._types import DeviceSpec, PyTree
 
 _OTHER_FORMATS = (".npy", ".npz", ".pdparams", ".pickle", ".pkl", ".pt", ".pth", ".h5")
@@ -103,7 +104,7 @@ def _shaped_like(like: PyTree, stored: Any, path: str) -> PyTree:
     filled = [_shaped_like(child, children[key], f"{path}.{key}") for key, child in wanted]
     if type(like) is dict:
         return dict(zip(keys, filled, strict=True))
-    return _stored_tree.one_level(like).unflatten(filled)
+    return one_level(like).unflatten(filled)
 
 
 def save_weights(path: str | os.PathLike[str], tree: PyTree) -> None:

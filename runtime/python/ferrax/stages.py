@@ -4,9 +4,9 @@ from typing import Any
 
 from ferrax import _core, _html, _tree
 from ferrax._core import ShapedArray
-from ferrax._inspect import Jaxpr, _shapes
+from ferrax._inspect import Jaxpr, shapes_of
 from ferrax._jit import Jitted as Wrapped
-from ferrax._jit import jit
+from ferrax._jit import jit, refuse_compiler_options
 from ferrax._signature import Parts
 from ferrax._staging import Staged, flatten_arrays
 from ferrax._types import PyTree
@@ -30,7 +30,7 @@ class _Stage:
     @property
     def out_info(self) -> PyTree:
         """The shapes and dtypes of the results."""
-        return _shapes(self._staged)
+        return shapes_of(self._staged)
 
     def cost_analysis(self) -> None:
         """None, which is how JAX says that a backend makes no estimate."""
@@ -109,12 +109,15 @@ class Lowered(_Stage):
     def _repr_html_(self) -> str:
         return self._markup()
 
-    def as_text(self, *, debug_info: bool = False) -> str:
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
         """The Program, to read."""
+        if dialect is not None:
+            raise NotImplementedError(f"ferrax has no {dialect!r} dialect.\nFix: leave it out.")
         return str(self._staged.program)
 
-    def compile(self) -> Compiled:
+    def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         """A function that runs this Program, and never traces the original again."""
+        refuse_compiler_options(compiler_options)
         return Compiled(self._staged, self.in_tree)
 
 

@@ -167,7 +167,7 @@ def profile() -> Iterator[Profile]:
 def start_trace(log_dir: str | os.PathLike[str], *args: Any, **options: Any) -> None:
     """Start a profile, for `stop_trace` to write to `log_dir`. JAX's other options are ignored."""
     global _folder
-    folder = Path(log_dir)
+    folder = Path(log_dir).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     Profile()._start()
     _folder = folder

@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import inspect
 import os
-import sysconfig
 import types
 import weakref
 from collections.abc import Callable, Iterable
@@ -25,7 +24,7 @@ _MOST_ITEMS = 64
 _MOST_DEPTH = 40
 _MOST_COMPARED_BYTES = 4096
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
-_LIBRARY_FOLDERS = (os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen ")
+_LIBRARY_FOLDERS = (os.path.dirname(inspect.__file__) + os.sep, "<frozen ")
 _MISSING = object()
 
 _run_later: "weakref.WeakSet[types.CodeType]" = weakref.WeakSet()

@@ -3,7 +3,6 @@
 import collections
 import functools
 import itertools
-import logging
 import reprlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -129,6 +128,8 @@ class History:
         self.traces.append(trace)
         self.count += 1
         if _options.values["explain_cache_misses"] or _options.values["log_compiles"]:
+            import logging  # It takes longer to import than most functions to trace.
+
             reasons = "".join(f"\n  {reason}" for reason in trace.reasons(function))
             about = (trace.site, name_of(function), trace.signature(function), reasons)
             logging.getLogger("ferrax").warning("%s: tracing `%s` for (%s)%s", *about)

@@ -140,7 +140,13 @@ def make_mesh(
     return Mesh(create_device_mesh(axes.axis_sizes, devices), axis_names, types)
 
 
-def create_device_mesh(mesh_shape: Sequence[int], devices: Sequence[Device] | None = None) -> Any:
+def create_device_mesh(
+    mesh_shape: Sequence[int],
+    devices: Sequence[Device] | None = None,
+    *,
+    contiguous_submeshes: bool = False,
+    allow_split_physical_axes: bool = False,
+) -> Any:
     """The devices as a NumPy array of this shape, to make a `Mesh` of."""
     chosen = _devices.devices() if devices is None else list(devices)
     if math.prod(mesh_shape) != len(chosen):

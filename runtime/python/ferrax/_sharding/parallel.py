@@ -11,7 +11,7 @@ from ferrax._sites import here, name_of
 from ferrax._staging import as_tuple, check_callable, fix_arguments
 from ferrax._transfer import device_put
 from ferrax._types import PyTree
-from ferrax._vmap import vmap
+from ferrax._vmap import axis_key, vmap
 
 Function = Callable[..., Any]
 
@@ -42,7 +42,7 @@ def pmap(
 
     @functools.wraps(fun, updated=())
     def on_device(*args: Any, **kwargs: Any) -> Any:
-        if (size := _core.Context().axis_size(repr(name))) != count:
+        if (size := _core.Context().axis_size(axis_key(name))) != count:
             raise ValueError(
                 f"{here()}pmap of `{name_of(fun)}` needs {size} devices, but has {count}.\n"
                 "Fix: use vmap, or make the mapped axis as long as device_count()."
