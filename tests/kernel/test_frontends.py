@@ -44,11 +44,14 @@ REPRODUCIBLY = [
 ]
 
 
-@pytest.mark.parametrize("command", [NBCONVERT, "papermill in.ipynb out.ipynb"])
+@pytest.mark.parametrize(
+    "command", [NBCONVERT, "jupyter-execute in.ipynb", "papermill in.ipynb out.ipynb"]
+)
 def test_a_failing_cell_fails_the_job_and_is_timed(tmp_path, run, env, command):
     write_notebook(tmp_path, "import os; os.chdir('/')", "1 / 0", "'never run'")
     env["FERRAX_TIMING_FILE"] = "times.jsonl"
-    assert run(*command.split()).returncode == 1
+    result = run(*command.split())
+    assert result.returncode == 1 and "ZeroDivisionError" in result.stderr
     times = list(map(json.loads, (tmp_path / "times.jsonl").read_text().splitlines()))
     assert [(line["execution_count"], line["failed"]) for line in times] == [(1, False), (2, True)]
     assert all(line["wall_ms"] > line["run_ms"] == 0 for line in times)
@@ -86,12 +89,6 @@ def test_batch_frontends(tmp_path, run, command, expected):
     assert result.returncode == 0, result.stderr
     printed, value = nbformat.read(tmp_path / "out.ipynb", 4).cells[-1].outputs
     assert (printed.text, value.data["text/plain"]) == ("hi\n", expected)
-
-
-def test_a_failing_cell_fails_the_job(tmp_path, run):
-    write_notebook(tmp_path, "1 / 0")
-    result = run("jupyter-execute", "in.ipynb")
-    assert result.returncode != 0 and "ZeroDivisionError" in result.stderr
 
 
 def test_jupyter_console(env):

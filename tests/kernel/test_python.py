@@ -27,6 +27,15 @@ def test_magics(kernel):
     assert kernel.attempt("%no_such_magic").ename == "UsageError"
 
 
+def test_a_comment_may_follow_any_of_ferraxs_magics(kernel):
+    for magic in ("%timing auto", "%notices on", "%memory free", "%devices", "%jit"):
+        kernel.run(f"{magic}  # It's a comment.")
+    for magic in ("%%debug_nans --infs", "%%progress", "%%profile --trace run#1.json"):
+        assert kernel.run(f"{magic}  # It's a comment.\n7").result == "7"
+    assert (kernel.folder / "run#1.json").exists()
+    assert kernel.attempt("%%profile --trace 'unclosed\n7").ename == "UsageError"
+
+
 def test_shell_commands_see_local_variables(kernel):
     cell = kernel.run(
         "def f(word):\n    !echo {word}\n    out = !echo $word\n    return out\nf('hi')"

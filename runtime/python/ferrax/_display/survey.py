@@ -79,7 +79,7 @@ class Node:
                 yield node
 
 
-def _children(value: Any, most: int | None = None) -> list[tuple[str, Any]]:
+def _children(value: Any, most: int) -> list[tuple[str, Any]]:
     """Dicts keep their own order, as they do in print, and so need no sortable keys."""
     if type(value) in (list, tuple):
         return [(f"[{position}]", child) for position, child in enumerate(value[:most])]
@@ -128,7 +128,7 @@ def survey(tree: Any) -> Node:
                 digests[id(value)] = value, None if is_deleted else _core.digest(value)
             digest = digests[id(value)][1]
             return Node(path, value, _totals(value, digest), digest=digest)
-        branches = _children(value) if not depth or holds_arrays(value) else []
+        branches = _children(value, _MOST_NODES + 1) if not depth or holds_arrays(value) else []
         children = [visit(path + key, child, depth + 1) for key, child in branches]
         return Node(path, value, Totals.of(child.totals for child in children), children)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrax import _display, _export
+from ferrax import _export, _ipython
 from ferrax._conversion import coerce
 from ferrax._core import Array, NamedSize, bind
 from ferrax._devices import place
@@ -166,4 +166,4 @@ class Methods:
 
 
 _export.attach(Methods)
-_display.install()
+_ipython.install()

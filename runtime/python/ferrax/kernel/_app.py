@@ -12,7 +12,8 @@ from IPython.core.application import BaseIPythonApplication, base_aliases, base_
 from IPython.core.shellapp import InteractiveShellApp, shell_aliases, shell_flags
 from traitlets import Unicode
 
-from ferrax.kernel import _compat, _debug_magics, _resource_magics, _streams
+from ferrax._ipython import magics
+from ferrax.kernel import _compat, _streams
 from ferrax.kernel._executor import Executor
 from ferrax.kernel._magics import KernelMagics
 
@@ -51,8 +52,7 @@ class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
         self.kernel.shell.configurables.append(self)
         self.kernel.shell.register_magics(KernelMagics)
         self.kernel.shell.magics_manager.register_alias("more", "less")
-        _debug_magics.register(self.kernel.shell)
-        _resource_magics.register(self.kernel.shell)
+        magics.register(self.kernel.shell)
         _compat.install()
         _streams.install(native)
 

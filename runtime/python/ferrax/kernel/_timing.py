@@ -12,6 +12,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class
 
 from ferrax._core import phase_times, stats, synchronize
+from ferrax._ipython.magics import arguments
 
 _PHASES = ("trace", "compile", "run", "transfer")
 _MODES = ("on", "auto", "off")
@@ -103,7 +104,7 @@ class TimingMagics(Magics):
 
         With `auto`, it does if it spent over 100 ms in the array runtime.
         """
-        mode = line.partition("#")[0].strip()
+        mode = " ".join(arguments(line))
         if not mode:
             print(f"timing is {self.mode}")
         elif mode in _MODES:

@@ -2,22 +2,35 @@
 
 import ast
 import contextlib
+import gc
+import re
+import shlex
 from pathlib import Path
 from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_cell_magic, line_magic, magics_class
 from IPython.core.magic import no_var_expand as as_written
-from IPython.utils.process import arg_split  # type: ignore[attr-defined]
+from IPython.display import display
+
+from ferrax import _core
+from ferrax._ipython import timers
 
 
-def _words(line: str) -> list[str]:
-    words: list[str] = arg_split(line, posix=True)
-    return words[: next((at for at, word in enumerate(words) if word.startswith("#")), None)]
+def _without_comment(line: str) -> str:
+    return re.sub(r"(?<!\S)#.*", "", line).strip()
+
+
+def arguments(line: str) -> list[str]:
+    """The words of a magic's line, as a shell would split them."""
+    try:
+        return shlex.split(_without_comment(line))
+    except ValueError as error:
+        raise UsageError(f"{error} in {line!r}") from None
 
 
 @magics_class
-class DebugMagics(Magics):
+class ArrayMagics(Magics):
     shell: Any
 
     def _run(self, code: str, *, below_magic: bool = True) -> Any:
@@ -44,7 +57,7 @@ class DebugMagics(Magics):
         from ferrax._debugging.jit_report import overview
         from ferrax._jit import Jitted, _everyone
 
-        if expression := line.partition("#")[0].strip():
+        if expression := _without_comment(line):
             function = self.shell.ev(expression)
             function = getattr(function, "__func__", function)
             if not isinstance(function, Jitted):
@@ -67,11 +80,9 @@ class DebugMagics(Magics):
         `%%profile [--trace FILE] [--output NAME]` also writes a Chrome trace, or keeps the profile
         in a variable. `%profile STATEMENT` profiles one line.
         """
-        from IPython.display import display
-
         from ferrax._debugging.profile import profile
 
-        words = [] if cell is None else _words(line)
+        words = [] if cell is None else arguments(line)
         options = dict(zip(words[::2], words[1::2], strict=False))
         if len(words) % 2 or not options.keys() <= {"--trace", "--output"}:
             raise UsageError("%%profile takes only --trace FILE and --output NAME")
@@ -98,7 +109,7 @@ class DebugMagics(Magics):
         """Run the cell with the NaN finder on. `%%debug_nans --infs` stops at infinities too."""
         from ferrax._options import debug_infs, debug_nans
 
-        words = _words(line)
+        words = arguments(line)
         if words not in ([], ["--infs"]):
             raise UsageError("%%debug_nans takes only --infs")
         with debug_nans(), debug_infs() if words else contextlib.nullcontext():
@@ -109,7 +120,7 @@ class DebugMagics(Magics):
         """Run the cell with a bar for each compiled loop that takes over a quarter of a second."""
         from ferrax._options import progress
 
-        if _words(line):
+        if arguments(line):
             raise UsageError("%%progress takes no options")
         with progress():
             return self._run(cell)
@@ -119,7 +130,7 @@ class DebugMagics(Magics):
         """Turn notices on or off: `%notices on|off`."""
         from ferrax import config
 
-        words = _words(line)
+        words = arguments(line)
         if not words:
             print(f"notices are {'on' if config.read('ferrax_notices') else 'off'}")
         elif words in (["on"], ["off"]):
@@ -127,9 +138,53 @@ class DebugMagics(Magics):
         else:
             raise UsageError(f"%notices takes on or off, not {line!r}")
 
+    @line_magic
+    def memory(self, line: str) -> None:
+        """Show what holds arrays in memory, by variable and device.
+
+        `%memory` lists the largest holders, and `%memory all` lists every one.
+
+        `%memory free` forgets each output (`Out[n]`, `_`) and the last traceback, if it holds an
+        array that no variable does. It then gives pooled memory back to the system.
+        """
+        from ferrax._memory.report import report
+
+        match arguments(line):
+            case [] | ["all"] as words:
+                display(report(everything=bool(words)))
+            case ["free"]:
+                print(self._free())
+            case words:
+                raise UsageError(f"%memory takes all, free or nothing, not {' '.join(words)!r}")
+
+    def _free(self) -> str:
+        from ferrax import _devices, _html
+        from ferrax._memory.holders import forget_leftovers
+
+        before = _core.stats()["live_bytes"]
+        names = forget_leftovers(self.shell)
+        gc.collect()
+        _devices.release_memory()
+        after = _core.stats()["live_bytes"]
+        if len(names) > 6:
+            names[5:] = [f"{len(names) - 5:,} more"]
+        forgot = f"Forgot {', '.join(names)}." if names else "No output or traceback held memory."
+        freed = f" Freed {_html.size(before - after)}." * (before > after)
+        return f"{forgot}{freed} Arrays now hold {_html.size(after)}."
+
+    @line_magic
+    def devices(self, line: str) -> None:
+        """Show each device with its memory, and why a GPU cannot be used."""
+        from ferrax._display.devices import report
+
+        if arguments(line):
+            raise UsageError("%devices takes no arguments")
+        display(report())
+
 
 def register(shell: Any) -> None:
     """Add the magics, but replace none that another library has defined."""
-    for kind, magics in DebugMagics(shell).magics.items():
+    timers.register(shell)
+    for kind, magics in ArrayMagics(shell).magics.items():
         for name, magic in magics.items():
             shell.magics_manager.magics[kind].setdefault(name, magic)

@@ -1,24 +1,20 @@
-"""What importing ferrax adds to a running IPython, in this kernel or any other."""
+"""Tables for containers of arrays, and the facts that `x?` gives about an array."""
 
 import contextlib
 from collections.abc import Container
 from typing import Any
 
-from ferrax import _core, _html, _tracebacks
+from ferrax import _core, _html
 from ferrax._core import Array, Symbol
 from ferrax._display import survey, trees
 from ferrax._memory.holders import describe
-from ferrax.kernel import _debug_magics, _resource_magics
 
 Bundle = dict[str, Any]
 
 
-def extend(shell: Any) -> None:
+def register(shell: Any) -> None:
     shell.display_formatter.format = TreeFormat(shell.display_formatter)
     _describe_arrays(shell.inspector)
-    _tracebacks.filter_in(shell.InteractiveTB)
-    _debug_magics.register(shell)
-    _resource_magics.register(shell)
 
 
 class TreeFormat:
