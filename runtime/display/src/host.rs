@@ -114,12 +114,8 @@ pub(crate) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(elements: Elements<'a>, view: View) -> Self {
-        let wide_range = match elements {
-            Elements::I64(values) => integer_range(values, &view),
-            Elements::U64(values) => integer_range(values, &view),
-            _ => None,
-        };
+    /// `wide_range` must be given for 64-bit integers.
+    pub fn new(elements: Elements<'a>, view: View, wide_range: Option<[i128; 2]>) -> Self {
         // The extreme nearer to zero: subtracting it brings every element closer to zero.
         let origin = wide_range
             .map(|[min, max]| 0.clamp(min, max))
@@ -195,14 +191,6 @@ impl<'a> Source<'a> {
             Elements::C128(v) => map(v, run, out, magnitude),
         }
     }
-}
-
-fn integer_range<T: Copy + Ord + Into<i128>>(values: &[T], view: &View) -> Option<[i128; 2]> {
-    let view = view.in_memory_order();
-    let mut values =
-        view.runs(0..view.len()).flat_map(|(_, run)| run.places()).map(|at| values[at]);
-    let first = values.next()?;
-    Some(values.fold([first; 2], |[min, max], x| [min.min(x), max.max(x)]).map(Into::into))
 }
 
 fn squared_norm([re, im]: [f64; 2]) -> f64 {

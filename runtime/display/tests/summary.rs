@@ -319,4 +319,7 @@ fn threads_change_nothing_and_a_long_pass_can_be_stopped() {
     assert_close(finite.mean, 499.5 * 2_200_000.0 / 2_199_998.0);
     let stopped = Reading { should_stop: &|| true, ..Reading::default() };
     assert_eq!(summarize(&array, &stopped), Err(Error::Stopped));
+    let (elements, placement) = (Elements::I64(&[1]), Some(Placement { offset: 0, strides: &[0] }));
+    let endless = HostArray { shape: &[1 << 50], elements, placement, ..array };
+    assert_eq!(summarize(&endless, &stopped), Err(Error::Stopped));
 }

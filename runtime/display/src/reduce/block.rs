@@ -71,6 +71,13 @@ pub fn whole_parts<F: Fn(f64) -> f64>(out: &mut [u32], values: &[f64], position:
 /// The range that covers nothing yet.
 pub const NO_RANGE: [f64; 2] = [f64::INFINITY, f64::NEG_INFINITY];
 
+#[multiversion(targets("x86_64+avx2"))]
+pub fn replace_non_finite(values: &mut [f64], stand_in: f64) {
+    for value in values {
+        *value = if value.is_finite() { *value } else { stand_in };
+    }
+}
+
 /// Moves the finite values to the front, and returns them.
 pub fn retain_finite(values: &mut [f64]) -> &[f64] {
     if sum_of(values, |x| x).is_finite() {

@@ -6,7 +6,7 @@ mod pool;
 mod statistics;
 mod tasks;
 
-use crate::host::{HostArray, Source};
+use crate::host::{Elements, HostArray, Source};
 use crate::summary::Summary;
 use crate::view::View;
 use layout::Layout;
@@ -42,8 +42,14 @@ pub fn summarize(array: &HostArray<'_>, reading: &Reading<'_>) -> Result<Summary
     let Some(view) = View::new(&shape, array.placement, elements) else {
         return Err(Error::ShapeMismatch { shape, elements });
     };
-    let source = Source::new(array.elements, view);
-    let any_order = source.with_view(source.view.in_memory_order());
+    let any_order = view.in_memory_order();
+    let wide_range = match array.elements {
+        Elements::I64(values) => statistics::integer_range(values, &any_order, reading)?,
+        Elements::U64(values) => statistics::integer_range(values, &any_order, reading)?,
+        _ => None,
+    };
+    let source = Source::new(array.elements, view, wide_range);
+    let any_order = source.with_view(any_order);
     let census = Census::take(&any_order, reading)?;
     let layout = (source.len() > 0).then(|| Layout::of(array.shape));
     let drawn = layout.as_ref().filter(|_| reading.with_picture);

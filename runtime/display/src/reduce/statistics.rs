@@ -6,8 +6,22 @@ use super::block::{self, BLOCK, CompensatedSum, NO_RANGE};
 use super::{Error, Reading};
 use crate::host::Source;
 use crate::summary::{Finite, Kind, Tally};
+use crate::view::View;
 
 const BINS: usize = 64;
+
+/// The exact extremes, unless there is no element.
+pub fn integer_range<T: Copy + Ord + Sync + Send + Into<i128>>(
+    values: &[T],
+    view: &View,
+    reading: &Reading,
+) -> Result<Option<[i128; 2]>, Error> {
+    let cover = |a: [T; 2], b: [T; 2]| [a[0].min(b[0]), a[1].max(b[1])];
+    let pieces = reading.map_pieces(view.len(), |piece| {
+        view.runs(piece).flat_map(|(_, run)| run.places()).map(|at| [values[at]; 2]).reduce(cover)
+    })?;
+    Ok(pieces.into_iter().flatten().reduce(cover).map(|range| range.map(Into::into)))
+}
 
 /// What the first pass learns.
 pub struct Census {
@@ -37,28 +51,24 @@ impl Census {
     }
 
     fn of_piece(source: &Source, piece: Range<usize>) -> Self {
-        let (mut finite, mut range, mut sum) = (0, NO_RANGE, CompensatedSum::default());
+        let (mut range, mut sum) = (NO_RANGE, CompensatedSum::default());
         let (mut nan, mut positive_infinity, mut negative_infinity) = (None, None, None);
-        block::for_each(source, piece, |start, values| {
+        block::for_each(source, piece.clone(), |start, values| {
             let mut block_sum = block::sum_of(values, |x| x);
-            let kept: &[f64] = if block_sum.is_finite() {
-                values
-            } else {
-                for (position, run) in source.view.runs(start..start + values.len()) {
-                    let values = &values[position - start..][..run.count];
-                    let place = |at| source.view.row_major(position + at);
-                    merge(&mut nan, tally(values, place, f64::is_nan));
-                    merge(&mut positive_infinity, tally(values, place, |x| x == f64::INFINITY));
-                    merge(&mut negative_infinity, tally(values, place, |x| x == f64::NEG_INFINITY));
-                }
-                let kept = block::retain_finite(values);
-                block_sum = block::sum_of(kept, |x| x);
-                kept
-            };
-            finite += kept.len();
+            if !block_sum.is_finite() {
+                let view = &source.view;
+                merge(&mut nan, tally(view, start, values, f64::is_nan));
+                merge(&mut positive_infinity, tally(view, start, values, |x| x == f64::INFINITY));
+                merge(&mut negative_infinity, tally(view, start, values, |x| x == -f64::INFINITY));
+                let Some(&stand_in) = values.iter().find(|x| x.is_finite()) else { return };
+                block_sum = block::sum_of(values, |x| if x.is_finite() { x } else { 0.0 });
+                block::replace_non_finite(values, stand_in);
+            }
             sum.add(block_sum);
-            block::widen(&mut range, kept);
+            block::widen(&mut range, values);
         });
+        let tallies = [nan, positive_infinity, negative_infinity].into_iter().flatten();
+        let finite = piece.len() - tallies.map(|tally| tally.count).sum::<usize>();
         Self { finite, range, sum: sum.value(), nan, positive_infinity, negative_infinity }
     }
 
@@ -75,13 +85,14 @@ impl Census {
     }
 }
 
-fn tally(
-    values: &[f64],
-    place: impl Fn(usize) -> usize,
-    is: impl Fn(f64) -> bool,
-) -> Option<Tally> {
-    let count = Some(values.iter().filter(|&&x| is(x)).count()).filter(|&count| count > 0)?;
-    values.iter().position(|&x| is(x)).map(|at| Tally { count, first: place(at) })
+/// Of the block at `start`.
+fn tally(view: &View, start: usize, values: &[f64], is: impl Fn(f64) -> bool) -> Option<Tally> {
+    let count = block::sum_of(values, |x| if is(x) { 1.0 } else { 0.0 }) as usize;
+    let firsts = view.runs(start..start + values.len()).filter_map(|(position, run)| {
+        let at = values[position - start..][..run.count].iter().position(|&x| is(x))?;
+        Some(view.row_major(position + at))
+    });
+    (count > 0).then(|| firsts.min())?.map(|first| Tally { count, first })
 }
 
 fn merge(tally: &mut Option<Tally>, more: Option<Tally>) {
@@ -106,17 +117,21 @@ pub fn finite(
         return Ok(None);
     }
     let count = census.finite as f64;
-    let scale = census.scale();
+    let (scale, kind) = (census.scale(), source.elements.kind());
     let mut mean = rough_mean(source, census, scale, reading)?;
     let center = mean * scale;
     // Rounding in the first pass only shows when the values huddle far from zero.
     let one_signed = census.range[0] > 0.0 || census.range[1] < 0.0;
-    let all_finite = census.finite == source.len();
+    // The mean stands in for what is not finite. It adds nothing to the sums, only to its own bin.
+    let (others, mut stand_in) = (source.len() - census.finite, Histogram::new(kind, census));
+    stand_in.add(&[mean]);
     let pieces = reading.map_pieces(source.len(), |piece| {
         let (mut drift, mut squares) = (CompensatedSum::default(), CompensatedSum::default());
-        let mut histogram = Histogram::new(source.elements.kind(), census);
+        let mut histogram = Histogram::new(kind, census);
         block::for_each(source, piece, |_, values| {
-            let values = if all_finite { values } else { block::retain_finite(values) };
+            if others > 0 {
+                block::replace_non_finite(values, mean);
+            }
             if one_signed {
                 drift.add(block::sum_of(values, |x| x * scale - center));
             }
@@ -133,13 +148,14 @@ pub fn finite(
     let variance = (squares / count - drift * drift).max(0.0);
     let [min, max] = source.exact_range(census.range);
     let in_bin = |bin| pieces.iter().map(|(.., counts)| counts[bin]).sum::<usize>();
+    let bins = stand_in.counts().into_iter().enumerate();
     Ok(Some(Finite {
         count: census.finite,
         min,
         max,
         mean,
         deviation: (variance.sqrt() / scale).min(f64::MAX),
-        histogram: (0..pieces[0].2.len()).map(in_bin).collect(),
+        histogram: bins.map(|(bin, stand_ins)| in_bin(bin) - stand_ins * others).collect(),
     }))
 }
 
