@@ -79,6 +79,14 @@ for platform in ["", "cpu", "gpu"]:
     assert python("-c", script, JAX_PLATFORMS="cpu", FERRAX_DEVICE="cuda") == "gpu cpu gpu "
 
 
+def test_nvrtcs_builtins_are_loaded_from_its_own_folder(python, tmp_path):
+    (tmp_path / "libnvrtc.so.12").symlink_to(emulation.build() / "libcuda.so")
+    builtins = next(emulation.real_nvrtc().parent.glob("libnvrtc-builtins.so.*"))
+    (tmp_path / "libnvrtc-builtins.so.12.0").symlink_to(builtins)
+    script = f"{ADD}print('libnvrtc-builtins' in open('/proc/self/maps').read())"
+    assert python("-c", script, FERRAX_CUDA_LIBRARIES=tmp_path) == "[2 3] 1\nTrue\n"
+
+
 def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx(python):
     script = ADD.replace('"cuda"', '"cuda:1"').replace("nvrtcCompileProgram", "PTX")
     assert python("-c", script, EMULATED_SECOND_GPU=120) == "[2 3] 1\n"
@@ -103,7 +111,7 @@ def test_the_command_lists_what_it_found(python):
     ("changes", "cause"),
     [
         ({"LD_LIBRARY_PATH": None}, "driver (libcuda.so.1) was not found"),
-        ({"EMULATED_DRIVER": 11080}, "supports only CUDA 11.8"),
+        ({"EMULATED_DRIVER": 12000}, "supports only CUDA 12.0"),
         ({"EMULATED_GPUS": 0}, "CUDA_VISIBLE_DEVICES"),
         ({"FERRAX_CUDA_LIBRARIES": FOLDER}, 'pip install "ferrax[cuda12]"'),
         ({"FERRAX_CUDA_LIBRARIES": FOLDER, "EMULATED_DRIVER": 13000}, "ferrax[cuda13]"),

@@ -61,12 +61,13 @@ pub fn start() -> Result<(u32, u32)> {
     // SAFETY: every driver has this call, and it writes the version.
     let version = unsafe { written(|version| driver!(cuDriverGetVersion(version))) }? as u32;
     let (major, minor) = (version / 1000, version % 1000 / 10);
-    // An older driver lacks calls, and cudarc would panic at the first of them.
+    // Before 12 a driver lacks calls, and cudarc would panic at the first of them. Before 12.1 a
+    // kernel has only 4 KiB of parameters, which a loop over 500 arrays exceeds.
     ensure!(
-        major >= 12,
+        (major, minor) >= (12, 1),
         Runtime,
-        "NVIDIA's driver supports only CUDA {major}.{minor}, and ferrax needs 12.\n\
-         Fix: install driver 525 or later."
+        "NVIDIA's driver supports only CUDA {major}.{minor}, and ferrax needs 12.1.\n\
+         Fix: install driver 530 or later."
     );
     // SAFETY: the flags must be 0.
     unsafe { driver!(cuInit(0)) }?;

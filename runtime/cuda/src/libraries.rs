@@ -56,6 +56,12 @@ impl Library {
         }
     }
 
+    /// Loads a library that lies beside this one, if it is there, for this one to find by its name.
+    pub fn load_neighbour(&self, name: &str) {
+        // SAFETY: NVIDIA's libraries may be loaded at any time, on any thread.
+        std::mem::forget(unsafe { libloading::Library::new(self.path.with_file_name(name)) });
+    }
+
     /// # Safety
     /// `F` must be the type of the function.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {

@@ -66,6 +66,8 @@ impl Nvrtc {
             }
             bail!(Runtime, "{} cannot compile for sm_{architecture}.", library.path.display());
         };
+        // The wheel of NVRTC 13.0 does not look in its own folder, and would compile nothing.
+        library.load_neighbour(&format!("libnvrtc-builtins.so.{}.{}", version.0, version.1));
         let by_ptx = nearest != architecture;
         let option =
             format!("--gpu-architecture={}_{nearest}", if by_ptx { "compute" } else { "sm" });
