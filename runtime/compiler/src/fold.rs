@@ -1,9 +1,8 @@
 //! Scalar instructions whose result is known without running them. Float arithmetic is left to the
 //! backend, which alone knows how it rounds and flushes.
 
-use ferrax_ir::Combine;
 use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, Scalars, UnaryOp};
-use ferrax_ir::{DType, Kinds, Number};
+use ferrax_ir::{Combine, DType, Number};
 use smallvec::{SmallVec, smallvec};
 
 use crate::kernel::Inst;
@@ -99,16 +98,7 @@ pub trait Code {
     }
 
     fn identity(&mut self, combine: Combine, dtype: DType) -> Reg {
-        let number = match combine {
-            Combine::Add => Number::Int(0),
-            Combine::Mul => Number::Int(1),
-            _ if dtype == DType::Bool => Number::Bool(combine == Combine::Min),
-            Combine::Max if dtype.is(Kinds::FLOAT) => Number::Float(f64::NEG_INFINITY),
-            Combine::Min if dtype.is(Kinds::FLOAT) => Number::Float(f64::INFINITY),
-            Combine::Max => Number::Int(dtype.integer_range().0),
-            Combine::Min => Number::Int(dtype.integer_range().1),
-        };
-        self.literal(number, dtype)
+        self.literal(combine.identity(dtype), dtype)
     }
 }
 

@@ -3,8 +3,8 @@
 //! Sizes that a form leaves out are those of the equation's result types. Any axis may be empty,
 //! unless the form says otherwise. Operands that are combined have one dtype.
 
-use crate::Program;
 use crate::scalar::Elementwise;
+use crate::{DType, Kinds, Number, Program};
 
 /// On bools, `Max` is "or" and `Min` is "and"; `Add` and `Mul` are not used on them. `Max` and
 /// `Min` propagate NaN, and are not used on complex numbers.
@@ -14,6 +14,21 @@ pub enum Combine {
     Mul,
     Max,
     Min,
+}
+
+impl Combine {
+    /// What an empty reduction of a `dtype` gives.
+    pub fn identity(self, dtype: DType) -> Number {
+        match self {
+            Self::Add => Number::Int(0),
+            Self::Mul => Number::Int(1),
+            _ if dtype == DType::Bool => Number::Bool(self == Self::Min),
+            Self::Max if dtype.is(Kinds::FLOAT) => Number::Float(f64::NEG_INFINITY),
+            Self::Min if dtype.is(Kinds::FLOAT) => Number::Float(f64::INFINITY),
+            Self::Max => Number::Int(dtype.integer_range().0),
+            Self::Min => Number::Int(dtype.integer_range().1),
+        }
+    }
 }
 
 pub enum Form<'a> {

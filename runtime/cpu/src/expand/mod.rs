@@ -60,18 +60,14 @@ pub fn lane_bytes(dtype: DType) -> usize {
 
 /// The operation that a reduction repeats, and the bits of its identity.
 pub fn reduction(combine: Combine, dtype: DType) -> (BinaryOp, u64) {
-    let number = |float: f64, integer: i128| match dtype {
-        DType::F32 => (float as f32).to_bits().into(),
-        DType::F64 => float.to_bits(),
-        _ => integer as u64 & (u64::MAX >> (64 - 8 * lane_bytes(dtype))),
-    };
+    let identity = combine.identity(dtype).to_bits(dtype) as u64;
     match combine {
         Combine::Max if dtype == DType::Bool => (BinaryOp::Or, 0),
         Combine::Min if dtype == DType::Bool => (BinaryOp::And, u32::MAX.into()),
-        Combine::Add => (BinaryOp::Add, 0),
-        Combine::Mul => (BinaryOp::Mul, number(1.0, 1)),
-        Combine::Max => (BinaryOp::Max, number(f64::NEG_INFINITY, dtype.integer_range().0)),
-        Combine::Min => (BinaryOp::Min, number(f64::INFINITY, dtype.integer_range().1)),
+        Combine::Add => (BinaryOp::Add, identity),
+        Combine::Mul => (BinaryOp::Mul, identity),
+        Combine::Max => (BinaryOp::Max, identity),
+        Combine::Min => (BinaryOp::Min, identity),
     }
 }
 

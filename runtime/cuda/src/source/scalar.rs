@@ -2,7 +2,7 @@
 
 use ferrax_compiler::kernel::{Address, Inst, Kernel};
 use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, UnaryOp};
-use ferrax_ir::{Combine, DType, Kinds, Number};
+use ferrax_ir::{Combine, DType};
 
 pub fn type_name(dtype: DType) -> &'static str {
     if dtype == DType::Key { "Pair<u32>" } else { dtype.short_name() }
@@ -17,16 +17,7 @@ fn constant(bits: u64, dtype: DType) -> String {
 }
 
 pub fn identity(combine: Combine, dtype: DType) -> String {
-    let number = match combine {
-        Combine::Add => Number::Int(0),
-        Combine::Mul => Number::Int(1),
-        _ if dtype == DType::Bool => Number::Bool(combine == Combine::Min),
-        Combine::Max if dtype.is(Kinds::FLOAT) => Number::Float(f64::NEG_INFINITY),
-        Combine::Min if dtype.is(Kinds::FLOAT) => Number::Float(f64::INFINITY),
-        Combine::Max => Number::Int(dtype.integer_range().0),
-        Combine::Min => Number::Int(dtype.integer_range().1),
-    };
-    constant(number.to_bits(dtype) as u64, dtype)
+    constant(combine.identity(dtype).to_bits(dtype) as u64, dtype)
 }
 
 /// The offset of an address in its buffer, with `named` giving each register's name.
