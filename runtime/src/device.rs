@@ -32,10 +32,6 @@ pub fn backend(device: Device) -> Result<&'static dyn Backend> {
     }
 }
 
-pub fn check_device(device: Device) -> Result<Device> {
-    backend(device).map(|_| device)
-}
-
 /// Where new arrays go on this thread.
 pub fn default_device() -> Result<Device> {
     Ok(state::resolved()?.default_device.unwrap_or(Device::Cpu))
@@ -51,7 +47,7 @@ pub fn synchronize(device: Device) -> Result<()> {
 
 /// The device that an operation on `values` runs on: the one that any of them is committed to, or
 /// else the default one if that is set, or else the first GPU that any of them is on.
-pub fn device_for<'a>(values: impl Iterator<Item = &'a Value>) -> Result<Device> {
+pub(crate) fn device_for<'a>(values: impl Iterator<Item = &'a Value>) -> Result<Device> {
     let (mut bound, mut found) = (None::<&Value>, None);
     for value in values {
         found = found.or(Some(value.device()).filter(|device| *device != Device::Cpu));

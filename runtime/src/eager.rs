@@ -11,9 +11,9 @@ use ferrax_ir::{
 use smallvec::SmallVec;
 
 use crate::compiled::Code;
-use crate::device::assemble;
+use crate::device::{assemble, device_for};
 use crate::target::Target;
-use crate::{Compiled, Lru, backend, device_for, duplicate, probe, to_device, uses_gpus};
+use crate::{Compiled, Lru, backend, duplicate, probe, to_device, uses_gpus};
 
 /// The bottom of every stack of transformations.
 pub const EAGER: Cx = Cx::new(&Eager);
@@ -75,13 +75,18 @@ fn run_general(op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
     {
         return Ok(vec![view]);
     }
-    match op.form() {
-        // Their bodies and callbacks are new objects each time, so only a fingerprint can tell.
-        Form::Scan { .. } | Form::While { .. } | Form::Cond { .. } | Form::Transient => {
-            Compiled::new(&single(op, inputs)?)?.run(inputs)
-        }
-        _ => run_cached(op, inputs),
+    if runs_as_program(op) {
+        return Compiled::new(&single(op, inputs)?)?.run(inputs);
     }
+    run_cached(op, inputs)
+}
+
+/// Bodies and callbacks are new objects each time, so only a fingerprint can find their code.
+pub(crate) fn runs_as_program(op: &Op) -> bool {
+    matches!(
+        op.form(),
+        Form::Scan { .. } | Form::While { .. } | Form::Cond { .. } | Form::Transient
+    )
 }
 
 fn run_cached(op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {

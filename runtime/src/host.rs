@@ -17,6 +17,15 @@ pub trait Host: Sync {
     }
 }
 
+/// Runs a closure when dropped, so that an error or a panic leaves no thread's state changed.
+pub struct Finally<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
 static HOST: OnceLock<&'static dyn Host> = OnceLock::new();
 
 /// Only the first call has an effect.

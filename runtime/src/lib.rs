@@ -29,14 +29,12 @@ mod target;
 mod transfer;
 
 pub use compiled::Compiled;
-pub use device::{
-    Mirrors, backend, check_device, default_device, device_for, gpu, synchronize, uses_gpus,
-};
+pub use device::{Mirrors, backend, default_device, gpu, synchronize, uses_gpus};
 pub use eager::{EAGER, dense};
 pub use ferrax_cpu as cpu;
 pub use ferrax_cuda as cuda;
 pub use ferrax_ir as ir;
-pub use host::{Host, set_host, unlocked};
+pub use host::{Finally, Host, set_host, unlocked};
 pub use interop::{Scalar, from_ndarray, to_ndarray};
 pub use jit::{Jitted, SIGNATURES, jit};
 pub use lru::Lru;

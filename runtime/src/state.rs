@@ -24,6 +24,7 @@ pub enum Choice {
     StrictPromotion,
     /// 1 warns of implicit rank promotion, and 2 refuses it.
     RankPromotion,
+    /// From 1: "default", "high", "highest", "bfloat16", "tensorfloat32" and "float32".
     MatmulPrecision,
     /// 1 selects the random streams of JAX before 0.5.
     LegacyThreefry,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrax_ir::{DType, Device, Result, Strides, Type, Value};
+use ferrax_ir::{DType, Device, Result, Type, Value};
 
 use crate::{Phase, backend, gpu, host, stats, synchronize};
 
@@ -50,16 +50,7 @@ pub fn to_host(value: Value) -> Result<Value> {
 }
 
 fn download(value: &Value, index: u32) -> Result<Value> {
-    let (ty, strides) = (value.ty().clone(), value.strides());
-    let item = if ty.bytes() == 0 { 0 } else { ty.dtype.bytes() as isize };
-    let reaches = ty
-        .shape
-        .sizes()
-        .into_iter()
-        .zip(&strides)
-        .map(|(size, stride)| (size as isize - 1) * stride * item);
-    let before = reaches.clone().map(|reach| (-reach).max(0)).sum::<isize>() as usize;
-    let bytes = (reaches.map(isize::abs).sum::<isize>() + item) as usize;
+    let (before, bytes) = value.extent();
     let (gpu, buffer) = (gpu(index)?, backend(Device::Cpu)?.allocate(bytes)?);
     stats::uncharged(|| synchronize(value.device()))?;
     if bytes > 0 {
@@ -67,7 +58,7 @@ fn download(value: &Value, index: u32) -> Result<Value> {
         let copy = || unsafe { gpu.download(value.address().sub(before), buffer.address(), bytes) };
         Phase::Transfer.time(|| host::unlocked(copy))?;
     }
-    Value::strided(ty, Arc::new(buffer), before, &strides)
+    Value::strided(value.ty().clone(), Arc::new(buffer), before, &value.strides())
 }
 
 /// The value itself if it is on `device`, or else a copy there that is not committed.
@@ -103,8 +94,7 @@ fn duplicate_on_gpu(value: &Value, index: u32) -> Result<Value> {
 
 /// A dense copy of a value on its own device, made without compiling anything.
 pub fn duplicate(value: &Value) -> Result<Value> {
-    let item = value.ty().dtype.bytes() as isize;
-    let strides: Strides = value.strides().iter().map(|stride| stride * item).collect();
+    let strides = value.byte_strides();
     let source = HostView { address: value.address(), strides: &strides };
     let mut copy = match value.device() {
         // SAFETY: a value's elements all lie in its buffer.

@@ -121,11 +121,6 @@ impl Cx {
         self.frame.is_none()
     }
 
-    /// Whether operations end up in a Program and do not run.
-    pub fn is_staging(&self) -> bool {
-        self.traces().any(|trace| matches!(trace.role, Role::Stage(_)))
-    }
-
     /// A context in which operations on concrete arrays run at once.
     pub fn folding(&self) -> Self {
         self.enter(&Trace::new(Label::internal(), Role::Fold))

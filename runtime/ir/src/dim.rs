@@ -66,7 +66,7 @@ impl Dim {
     }
 
     /// Adds the names in this size to `names`.
-    pub fn collect_names(&self, names: &mut BTreeSet<Arc<str>>) {
+    pub(crate) fn collect_names(&self, names: &mut BTreeSet<Arc<str>>) {
         let Self::Named(terms) = self else { return };
         for factor in terms.keys().flatten() {
             match factor {
@@ -89,7 +89,7 @@ impl Dim {
 
     /// False only if `self > other` whatever the names stand for. An operation may pass its checks
     /// on this much, since they are made again once the sizes are known.
-    pub fn may_be_at_most(&self, other: &Self) -> bool {
+    pub(crate) fn may_be_at_most(&self, other: &Self) -> bool {
         match other - self {
             Self::Fixed(gap) => gap >= 0,
             gap => !gap.at_most(&Self::Fixed(-1)),

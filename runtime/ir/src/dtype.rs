@@ -36,7 +36,7 @@ impl Kinds {
     pub const SIGNED: Self = Self(4);
     pub const FLOAT: Self = Self(8);
     pub const COMPLEX: Self = Self(16);
-    pub const KEY: Self = Self(32);
+    pub(crate) const KEY: Self = Self(32);
     const FLOAT0: Self = Self(64);
     pub const INTEGER: Self = Self::UNSIGNED.or(Self::SIGNED);
     pub const BITS: Self = Self::INTEGER.or(Self::BOOL);
@@ -44,7 +44,7 @@ impl Kinds {
     pub const REAL: Self = Self::INTEGER.or(Self::FLOAT);
     pub const NUMBER: Self = Self::INTEGER.or(Self::INEXACT);
     pub const NUMBER_OR_BOOL: Self = Self::NUMBER.or(Self::BOOL);
-    pub const STORED: Self = Self::NUMBER_OR_BOOL.or(Self::KEY);
+    pub(crate) const STORED: Self = Self::NUMBER_OR_BOOL.or(Self::KEY);
 
     pub const fn or(self, other: Self) -> Self {
         Self(self.0 | other.0)

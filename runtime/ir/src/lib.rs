@@ -58,4 +58,4 @@ pub use promotion::{default_dtype, promote};
 pub use specialize::specialize;
 pub use transform::{Closed, Graph, replay, trace};
 pub use types::{MAX_RANK, Shape, Type, joined};
-pub use value::{Layout, Strides, Value, row_major};
+pub use value::{Layout, Strides, Value, extent, row_major};

@@ -146,4 +146,38 @@ impl Program {
         self.equations.push(Equation { op, inputs, outputs: outputs.clone(), site });
         Ok(outputs)
     }
+
+    /// Gives each equation in turn to `step`, with its operands, and returns the outputs. A `T` is
+    /// let go after its last use.
+    pub fn interpret<T: Clone>(
+        &self,
+        arguments: Vec<T>,
+        constant: impl Fn(&Literal) -> Result<T>,
+        mut step: impl FnMut(&Equation, Vec<T>) -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        let mut last_use = vec![0; self.types.len()];
+        let uses = self.equations.iter().map(|equation| &equation.inputs[..]);
+        for (position, atoms) in uses.chain([&self.outputs[..]]).enumerate() {
+            atoms.iter().filter_map(Atom::var).for_each(|var| last_use[var.index()] = position);
+        }
+        let read = |atoms: &[Atom], held: &[Option<T>]| -> Result<Vec<T>> {
+            let each = |atom: &Atom| match atom {
+                Atom::Var(var) => Ok(held[var.index()].clone().expect("defined before its use")),
+                Atom::Literal(literal) => constant(literal),
+            };
+            atoms.iter().map(each).collect()
+        };
+        let mut held = vec![None; self.types.len()];
+        self.inputs.iter().zip(arguments).for_each(|(var, x)| held[var.index()] = Some(x));
+        for (position, equation) in self.equations.iter().enumerate() {
+            let results = step(equation, read(&equation.inputs, &held)?)?;
+            equation.outputs.iter().zip(results).for_each(|(var, x)| held[var.index()] = Some(x));
+            for var in equation.inputs.iter().filter_map(Atom::var) {
+                if last_use[var.index()] == position {
+                    held[var.index()] = None;
+                }
+            }
+        }
+        read(&self.outputs, &held)
+    }
 }

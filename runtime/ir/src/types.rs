@@ -59,7 +59,7 @@ impl Shape {
         Some(dims.into())
     }
 
-    pub fn inserted(&self, axis: usize, dim: Dim) -> Self {
+    pub(crate) fn inserted(&self, axis: usize, dim: Dim) -> Self {
         self[..axis].iter().cloned().chain([dim]).chain(self[axis..].iter().cloned()).collect()
     }
 
@@ -149,6 +149,11 @@ impl Type {
 
     pub fn with_shape(&self, shape: impl Into<Shape>) -> Self {
         Self { shape: shape.into(), ..*self }
+    }
+
+    /// The type of `count` such arrays, along a new first axis.
+    pub(crate) fn stacked(&self, count: &Dim) -> Self {
+        self.with_shape(self.shape.inserted(0, count.clone()))
     }
 
     pub fn with_weak(&self, weak: bool) -> Self {

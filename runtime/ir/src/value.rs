@@ -21,6 +21,23 @@ pub fn row_major(sizes: &[usize]) -> Strides {
     strides
 }
 
+/// The bytes that an array with these strides spans: how many lie before the element whose indices
+/// are all zero, and how many in all. `None` if no memory is that large.
+#[inline]
+pub fn extent(ty: &Type, strides: &[isize]) -> Option<(usize, usize)> {
+    let item = ty.dtype.bytes();
+    let (mut before, mut all) = (0usize, item);
+    if ty.bytes() == 0 {
+        return Some((0, 0));
+    }
+    for (size, stride) in ty.shape.iter().zip(strides) {
+        let reach = ((size.fixed()? - 1) * item).checked_mul(stride.unsigned_abs())?;
+        all = all.checked_add(reach)?;
+        before += if *stride < 0 { reach } else { 0 };
+    }
+    Some((before, all))
+}
+
 /// Invariant: every element lies inside the buffer. The constructors check it.
 #[derive(Clone)]
 pub struct Value {
@@ -56,11 +73,9 @@ impl Value {
         if ty.bytes() == 0 {
             return Ok(Self::dense(ty, buffer));
         }
-        let item = ty.dtype.bytes() as i128;
-        let reaches = sizes.iter().zip(strides).map(|(&n, &s)| (n as i128 - 1) * s as i128 * item);
-        let first = offset as i128 + reaches.clone().map(|reach| reach.min(0)).sum::<i128>();
-        let end = offset as i128 + item + reaches.map(|reach| reach.max(0)).sum::<i128>();
-        let inside = first >= 0 && end <= buffer.bytes() as i128;
+        let end = extent(&ty, strides)
+            .and_then(|(before, all)| offset.checked_sub(before)?.checked_add(all));
+        let inside = end.is_some_and(|end| end <= buffer.bytes());
         ensure!(inside, Value, "a view {ty} with strides {strides:?} leaves its buffer.");
         let dense = row_major(&sizes);
         let is_dense =
@@ -124,6 +139,15 @@ impl Value {
             Some(strides) => Strides::from_slice(strides),
             None => row_major(&self.ty.shape.sizes()),
         }
+    }
+
+    pub fn byte_strides(&self) -> Strides {
+        self.strides().iter().map(|stride| stride * self.ty.dtype.bytes() as isize).collect()
+    }
+
+    /// Its [`extent`].
+    pub fn extent(&self) -> (usize, usize) {
+        extent(&self.ty, &self.strides()).expect("a value lies inside its buffer")
     }
 
     /// The address of the element whose indices are all zero.

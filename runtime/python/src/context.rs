@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use ferrax_runtime::ir::{self, Cx, Site, Source};
-use ferrax_runtime::{EAGER, Host};
+use ferrax_runtime::{EAGER, Finally, Host};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
@@ -13,7 +13,8 @@ use rustc_hash::FxHashMap;
 
 use crate::array::{Operand, Wrapped};
 use crate::error::{Failure, Outcome};
-use crate::types::{ArrayType, Size};
+use crate::sizes::Size;
+use crate::types::ArrayType;
 
 const CODE_OBJECTS: usize = 4096;
 
@@ -36,24 +37,16 @@ pub fn current(py: Python<'_>) -> Cx {
     }
 }
 
-struct Restore<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Restore<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
 /// Runs Python code for the runtime, with its operations going to `cx`.
 pub fn within<T>(cx: &Cx, work: impl FnOnce(Python<'_>) -> Outcome<T>) -> ir::Result<T> {
     let previous = CURRENT.replace(cx.clone());
-    let _restore = Restore(|| drop(CURRENT.replace(previous.clone())));
+    let _restore = Finally(|| drop(CURRENT.replace(previous.clone())));
     Ok(Python::attach(work)?)
 }
 
 pub fn anonymously<T>(anonymous: bool, work: impl FnOnce() -> T) -> T {
     let previous = ANONYMOUS.replace(anonymous);
-    let _restore = Restore(|| ANONYMOUS.set(previous));
+    let _restore = Finally(|| ANONYMOUS.set(previous));
     work()
 }
 
@@ -128,11 +121,6 @@ impl Context {
     #[getter]
     fn is_eager(&self) -> bool {
         self.0.is_eager()
-    }
-
-    #[getter]
-    fn is_staging(&self) -> bool {
-        self.0.is_staging()
     }
 
     fn folding(&self) -> Self {

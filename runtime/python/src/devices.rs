@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ferrax_runtime::cuda::{self, Gpu};
 use ferrax_runtime::ir::{self, Device};
-use ferrax_runtime::{check_device, default_device, gpu, to_device, unlocked, uses_gpus};
+use ferrax_runtime::{backend, default_device, gpu, to_device, unlocked, uses_gpus};
 use pyo3::prelude::*;
 
 use crate::array::{Operand, Wrapped};
@@ -20,7 +20,9 @@ pub fn device_number(device: Device) -> i64 {
 /// Fails unless the device can be used.
 pub fn numbered_device(number: i64) -> Outcome<Device> {
     let gpu = Device::Cuda(number.try_into().unwrap_or(u32::MAX));
-    Ok(check_device(if number < 0 { Device::Cpu } else { gpu })?)
+    let device = if number < 0 { Device::Cpu } else { gpu };
+    backend(device)?;
+    Ok(device)
 }
 
 #[pyfunction]

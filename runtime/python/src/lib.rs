@@ -13,6 +13,7 @@ mod memory;
 mod model;
 mod probe;
 mod program;
+mod sizes;
 mod state;
 mod tables;
 mod transform;
@@ -30,8 +31,8 @@ mod _core {
     #[pymodule_export]
     use crate::{
         array::{
-            Array, Loan, Symbol, Ufunc, Value, asarray, card, from_buffer, from_cuda_memory,
-            from_dlpack, index_outside, promote, result_type, to_dlpack,
+            Array, Digest, Loan, Symbol, Ufunc, Value, asarray, card, digest, from_buffer,
+            from_cuda_memory, from_dlpack, index_outside, promote, result_type, to_dlpack,
         },
         callback::{callback, custom_call, custom_linear},
         context::Context,
@@ -40,14 +41,16 @@ mod _core {
             host_bytes, is_idle, opened_gpus, release_gpu_memory, require_device,
             set_package_folders, survey_gpus, synchronize, to_default_device,
         },
-        jit::{Dispatcher, Guards, end_epoch, same_static},
+        jit::{Dispatcher, Guards, end_epoch, same},
         linalg::{factorize, fourier, triangular_solve},
+        memory::{buffer_of, host_memory, reachable, release_host_pool, thread_count},
         model::{Graph, check_feeds, forests_of, is_static, load_model, save_model},
         probe::{
             finder_setting, measure_bandwidth, profile_clock, set_finder, set_progress,
             start_profile, stop_profile,
         },
         program::{Program, bind, bind_many, primitive_names},
+        sizes::NamedSize,
         state::{
             choice, on_thread_init, phase_times, read_state, set_choice, set_default_device,
             set_extra_jit_context, set_post_hook, stats,
@@ -61,14 +64,8 @@ mod _core {
         },
         tree::{TreeDef, flatten, tree_registry},
         trees::Forest,
-        types::{ArrayType, NamedSize},
+        types::ArrayType,
         weights::{read_weights, write_weights},
-    };
-
-    #[pymodule_export]
-    use crate::{
-        array::{Digest, digest},
-        memory::{buffer_of, host_memory, reachable, release_host_pool, thread_count},
     };
 
     #[pymodule_init]

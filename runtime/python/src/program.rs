@@ -15,7 +15,8 @@ use pyo3::types::{PyBool, PyDict, PyInt, PyList, PyString, PyTuple};
 use crate::array::{Operand, Wrapped, asarray, unwrap_all, wrap_all};
 use crate::context::current;
 use crate::error::Outcome;
-use crate::types::{ArrayType, Element, Size, wrap_types};
+use crate::sizes::Size;
+use crate::types::{ArrayType, Element, wrap_types};
 
 /// A Program with the arrays that its function captured.
 #[pyclass(frozen, module = "ferrax._core")]

@@ -14,7 +14,8 @@ use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
 use crate::context::{current, within};
 use crate::error::{Failure, Outcome};
 use crate::program::Program;
-use crate::types::{ArrayType, Size, unwrap_types};
+use crate::sizes::Size;
+use crate::types::{ArrayType, unwrap_types};
 
 /// A `ferrax._sites.Subject`.
 struct Names(Py<PyAny>);

@@ -18,7 +18,7 @@ use ferrax_ir::{Array, Normalized, Op, Result, Site, Value};
 pub use self::bandwidth::bandwidth;
 use self::session::Probed;
 use crate::compiled::Code;
-use crate::host;
+use crate::{Finally, host};
 
 /// How many probes are on, over all threads.
 static SWITCHES: AtomicIsize = AtomicIsize::new(0);
@@ -37,15 +37,6 @@ pub(crate) fn is_on() -> bool {
 
 fn switch(was_on: bool, is_on: bool) {
     SWITCHES.fetch_add(isize::from(is_on) - isize::from(was_on), Relaxed);
-}
-
-/// Runs a closure when dropped, so that a panic leaves no thread's state changed.
-struct Finally<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Finally<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
 }
 
 fn unprobed<T>(work: impl FnOnce() -> T) -> T {

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::session::Steps;
 
 /// Beyond this many, steps still count in their rows but leave no event.
-pub const MOST_EVENTS: usize = 200_000;
+const MOST_EVENTS: usize = 200_000;
 
 /// All runs of one step.
 pub struct Row {

@@ -7,8 +7,8 @@ use super::callback::barrier;
 use crate::param::primitive;
 use crate::primitive::Inline;
 use crate::transform::{
-    Axis, Batched, Dual, Operand, Recorder, batch, inverted, jvp, merged, owned, picked, split,
-    transpose_body,
+    Axis, Batched, Dual, Operand, Recorder, batch, inverted, jvp, merged, owned, picked, placed,
+    present, split, transpose_body,
 };
 use crate::{Array, Cx, Form, Op, Primitive, Program, Result, Tangent, Type, ensure, joined};
 
@@ -120,7 +120,7 @@ impl Primitive for Call {
         cotangents: &[Tangent],
     ) -> Result<Vec<Tangent>> {
         let linear = Operand::linear_flags(operands);
-        let given: Vec<_> = cotangents.iter().map(Option::is_some).collect();
+        let given = present(cotangents);
         let derived = transpose_body(cx, &self.body, &linear, &given, false)?;
         let mut arguments = Operand::all_known(operands);
         arguments.extend(cotangents.iter().flatten().cloned());
@@ -131,8 +131,7 @@ impl Primitive for Call {
             self.with_body(&derived.closed.program),
             &derived.closed.operands(arguments),
         )?;
-        let zeros = || std::iter::repeat(None);
-        Ok(merged(&linear, merged(&derived.flags, pulled.into_iter().map(Some), zeros()), zeros()))
+        Ok(merged(&linear, placed(&derived.flags, pulled), std::iter::repeat(None)))
     }
 
     fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {

@@ -143,11 +143,7 @@ impl Primitive for Callback {
         let arrays: Vec<_> = operands.iter().map(|operand| operand.array.clone()).collect();
         let whole = || Self {
             function: Code::new(self.function.get().clone()),
-            results: self
-                .results
-                .iter()
-                .map(|ty| ty.with_shape(ty.shape.inserted(0, axis.size.clone())))
-                .collect(),
+            results: self.results.iter().map(|ty| ty.stacked(&axis.size)).collect(),
             ..*self
         };
         let results = match self.batching {

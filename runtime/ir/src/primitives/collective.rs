@@ -77,7 +77,7 @@ impl Primitive for AllGather {
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let [x] = exactly(Self::NAME, operands)?;
-        Ok(vec![x.with_shape(x.shape.inserted(0, self.size.clone()))])
+        Ok(vec![x.stacked(&self.size)])
     }
 
     fn transpose(

@@ -73,7 +73,7 @@ impl Cx {
         self.broadcast(&Array::Literal(Literal::new(0, ty.dtype, ty.weak)), &ty.shape)
     }
 
-    pub fn or_zeros(&self, tangent: &Tangent, ty: &Type) -> Result<Array> {
+    pub(crate) fn or_zeros(&self, tangent: &Tangent, ty: &Type) -> Result<Array> {
         tangent.clone().map_or_else(|| self.zeros(ty), Ok)
     }
 

@@ -12,7 +12,7 @@ use crate::primitive::Inline;
 use crate::transform::{Axis, Batched, Dual, Recorder, batch, jvp, owned, types_of};
 use crate::{Array, Cx, Form, Label, Op, Primitive, Program, Result, Type, ensure, replay, trace};
 
-pub type Function<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
+type Function<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
 
 /// A forward derivative. It may run long after the call that it belongs to was traced.
 pub trait Rule: Send + Sync {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::call::{Call, check_inputs};
 use crate::param::{Code, primitive};
 use crate::primitive::Inline;
-use crate::transform::{Axis, Batched, Dual, Operand, batch, merged, vmap};
+use crate::transform::{Axis, Batched, Dual, Operand, batch, placed, present, vmap};
 use crate::{Array, Combine, Cx, Form, Label, Op, Primitive, Program, Result, Tangent, Type, bail};
 
 /// A reverse derivative: from residuals and the results' cotangents to the operands'.
@@ -85,11 +85,7 @@ impl Primitive for CustomLinear {
             forward: forward.map(|derived| derived.closed.program.clone()),
             pullback: Code::new(Arc::new(pullback) as Arc<dyn Pullback>),
             residuals: self.residuals,
-            results: self
-                .results
-                .iter()
-                .map(|ty| ty.with_shape(ty.shape.inserted(0, axis.size.clone())))
-                .collect(),
+            results: self.results.iter().map(|ty| ty.stacked(&axis.size)).collect(),
         };
         let arrays: Vec<_> = operands.iter().map(|operand| &operand.array).collect();
         Ok(cx.bind(&batched.into(), &arrays)?.into_iter().map(Batched::mapped).collect())
@@ -111,18 +107,14 @@ impl Pullback for BatchedPullback {
         cotangents: &[Tangent],
     ) -> Result<Vec<Tangent>> {
         let count = residuals.len();
-        let given: Vec<_> = cotangents.iter().map(Option::is_some).collect();
+        let given = present(cotangents);
         let mut arguments = batch::flagged(residuals, &self.mapped);
         arguments.extend(cotangents.iter().flatten().cloned().map(Batched::mapped));
         let mut nonzero = Vec::new();
         let pulled = vmap(cx, Label::internal(), &self.axis, arguments, |cx, mut residuals| {
-            let cotangents = merged(
-                &given,
-                residuals.split_off(count).into_iter().map(Some),
-                std::iter::repeat(None),
-            );
+            let cotangents = placed(&given, residuals.split_off(count));
             let pulled = self.pullback.apply(cx, residuals, &cotangents)?;
-            nonzero = pulled.iter().map(Option::is_some).collect();
+            nonzero = present(&pulled);
             Ok(pulled.into_iter().flatten().collect())
         })?;
         // An operand that all examples share gets the sum of their cotangents.
@@ -134,7 +126,6 @@ impl Pullback for BatchedPullback {
                 })
                 .transpose()
         };
-        let pulled = merged(&nonzero, pulled.into_iter().map(Some), std::iter::repeat(None));
-        pulled.into_iter().zip(&self.mapped[count..]).map(gather).collect()
+        placed(&nonzero, pulled).into_iter().zip(&self.mapped[count..]).map(gather).collect()
     }
 }

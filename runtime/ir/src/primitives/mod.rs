@@ -20,11 +20,10 @@ mod sort;
 
 pub use call::Call;
 pub use callback::{Callback, CallbackBatching, Opaque, Slot};
-pub use collective::{AllGather, AxisIndex, Psum};
 pub use control::{Cond, Scan, While};
 pub use create::{DimSize, Iota};
 pub use cumulative::{Cumulative, associative_scan};
-pub use custom::{CustomCall, Function, Rule, custom_call};
+pub use custom::{Rule, custom_call};
 pub use gather::Gather;
 pub use layout::{Broadcast, Reshape, Transpose};
 pub use linear::{CustomLinear, Pullback};
@@ -35,6 +34,8 @@ pub use scatter::Scatter;
 pub use slice::{Concatenate, Pad, Slice};
 pub use sort::Sort;
 
+use self::collective::{AllGather, AxisIndex, Psum};
+use self::custom::CustomCall;
 pub use crate::param::Code;
 use crate::{Array, Kinds, Op, Param, Result, Tangent, Type, bail, ensure, joined};
 

@@ -27,7 +27,7 @@ impl Batched {
         Self { array, mapped: true }
     }
 
-    pub fn shared(array: Array) -> Self {
+    pub(crate) fn shared(array: Array) -> Self {
         Self { array, mapped: false }
     }
 
@@ -148,7 +148,7 @@ pub(crate) fn derive(
 ) -> Result<Arc<Derived>> {
     Derived::cached(body, ("batch", axis, inputs, forced), || {
         let batched = |(ty, flag): (Type, &bool)| {
-            if *flag { ty.with_shape(ty.shape.inserted(0, axis.size.clone())) } else { ty }
+            if *flag { ty.stacked(&axis.size) } else { ty }
         };
         let types: Vec<_> = body.input_types().into_iter().zip(inputs).map(batched).collect();
         let mut flags = Vec::new();

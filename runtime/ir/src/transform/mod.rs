@@ -58,6 +58,15 @@ pub(crate) fn merged<T>(
     flags.iter().filter_map(|flag| if *flag { set.next() } else { clear.next() }).collect()
 }
 
+/// The items where a flag is set, and `None` elsewhere.
+pub(crate) fn placed<T>(flags: &[bool], items: impl IntoIterator<Item = T>) -> Vec<Option<T>> {
+    merged(flags, items.into_iter().map(Some), std::iter::repeat_with(|| None))
+}
+
+pub(crate) fn present<T>(items: &[Option<T>]) -> Vec<bool> {
+    items.iter().map(Option::is_some).collect()
+}
+
 pub(crate) fn inverted(flags: &[bool]) -> Vec<bool> {
     flags.iter().map(|flag| !flag).collect()
 }

@@ -24,16 +24,16 @@ impl Recorder {
         &self.inside
     }
 
-    pub fn is_unknown(&self, array: &Array) -> bool {
+    pub(crate) fn is_unknown(&self, array: &Array) -> bool {
         array.payload(&self.trace).is_some()
     }
 
-    pub fn unknown(&self, arrays: &[&Array]) -> Vec<bool> {
+    pub(crate) fn unknown(&self, arrays: &[&Array]) -> Vec<bool> {
         arrays.iter().map(|array| self.is_unknown(array)).collect()
     }
 
     /// Writes the operation down whole.
-    pub fn record(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+    pub(crate) fn record(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
         Stage::append(&self.below, &self.trace, op, operands)
     }
 

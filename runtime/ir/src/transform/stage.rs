@@ -7,7 +7,9 @@ use rustc_hash::FxHashMap;
 use crate::array::Payload;
 use crate::context::{Role, Trace};
 use crate::prune::mark;
-use crate::{Array, Atom, Cx, KeyBytes, Label, Op, Program, Result, Site, Symbol, Type, Var};
+use crate::{
+    Array, Atom, Cx, KeyBytes, Label, Literal, Op, Program, Result, Site, Symbol, Type, Var,
+};
 
 /// A Program together with what its function captured. Its inputs are `captured`, then the
 /// function's own.
@@ -144,36 +146,10 @@ pub fn trace(
     Stage::finish(cx, &trace, &outputs)
 }
 
-/// Binds each equation of `program` in turn. Arrays are let go after their last use.
+/// Binds each equation of `program` in turn.
 pub fn replay(cx: &Cx, program: &Program, arguments: Vec<Array>) -> Result<Vec<Array>> {
-    let mut last_use = vec![0; program.types.len()];
-    let uses =
-        program.equations.iter().map(|equation| &equation.inputs[..]).chain([&program.outputs[..]]);
-    for (position, atoms) in uses.enumerate() {
-        atoms.iter().filter_map(Atom::var).for_each(|var| last_use[var.index()] = position);
-    }
-    let mut arrays = vec![None; program.types.len()];
-    let read = |atom: &Atom, arrays: &[Option<Array>]| match atom {
-        Atom::Var(var) => {
-            arrays[var.index()].clone().expect("a variable is defined before its use")
-        }
-        Atom::Literal(literal) => Array::Literal(literal.clone()),
-    };
-    program.inputs.iter().zip(arguments).for_each(|(var, array)| arrays[var.index()] = Some(array));
-    for (position, equation) in program.equations.iter().enumerate() {
-        let operands: Vec<_> = equation.inputs.iter().map(|atom| read(atom, &arrays)).collect();
-        let results =
-            cx.at(equation.site.or(cx.site())).bind_all(equation.op.clone(), &operands)?;
-        equation
-            .outputs
-            .iter()
-            .zip(results)
-            .for_each(|(var, array)| arrays[var.index()] = Some(array));
-        for var in equation.inputs.iter().filter_map(Atom::var) {
-            if last_use[var.index()] == position {
-                arrays[var.index()] = None;
-            }
-        }
-    }
-    Ok(program.outputs.iter().map(|atom| read(atom, &arrays)).collect())
+    let constant = |literal: &Literal| Ok(Array::Literal(literal.clone()));
+    program.interpret(arguments, constant, |equation, operands| {
+        cx.at(equation.site.or(cx.site())).bind_all(equation.op.clone(), &operands)
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Closed, Derived, inverted, merged, picked, record, replay, trace};
+use super::{Closed, Derived, inverted, merged, picked, placed, record, replay, trace};
 use crate::{Array, Atom, Cx, Kinds, Label, Program, Result, Tangent, Type};
 
 /// An operand of an operation that is being transposed.
@@ -27,7 +27,7 @@ impl Operand {
         }
     }
 
-    pub fn is_linear(&self) -> bool {
+    pub(crate) fn is_linear(&self) -> bool {
         matches!(self, Self::Linear(_))
     }
 
@@ -106,12 +106,11 @@ pub(crate) fn transpose_body(
         let types = [known_types.clone(), picked(&body.output_types(), given)].concat();
         let mut flags = Vec::new();
         let closed = trace(cx, Label::internal(), &types, |cx, mut known| {
-            let cotangents = known.split_off(known_types.len()).into_iter().map(Some);
+            let cotangents = placed(given, known.split_off(known_types.len()));
             let recorded = record(cx, Label::internal(), &linear_types, |recorder, unknown| {
                 replay(recorder.cx(), body, merged(linear, unknown, known))
             })?;
-            let pulled =
-                backward(cx, &recorded, merged(given, cotangents, std::iter::repeat(None)))?;
+            let pulled = backward(cx, &recorded, cotangents)?;
             flags = pulled.iter().map(|cotangent| dense || cotangent.is_some()).collect();
             let wanted = pulled
                 .iter()

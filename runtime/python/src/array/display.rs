@@ -45,7 +45,7 @@ pub fn card(array: Operand) -> Outcome<Option<String>> {
 fn reduce(value: &Value, device: &str, with_picture: bool) -> Outcome<Option<Summary>> {
     let value = ferrax_runtime::to_host(value.clone())?;
     let (dtype, shape, strides) = (value.ty().dtype, value.ty().shape.sizes(), value.strides());
-    let (bytes, offset) = span(&value, &shape, &strides);
+    let (bytes, offset) = span(&value);
     let Some(elements) = elements(dtype, bytes) else { return Ok(None) };
     let placement = Some(Placement { offset, strides: &strides });
     let array = HostArray { dtype_name: dtype.name(), device, shape: &shape, elements, placement };
@@ -69,23 +69,13 @@ fn reduce(value: &Value, device: &str, with_picture: bool) -> Outcome<Option<Sum
 }
 
 /// The memory from a host value's lowest element to its highest, and where its first lies in it.
-fn span<'a>(value: &'a Value, shape: &[usize], strides: &[isize]) -> (&'a [u8], usize) {
+fn span(value: &Value) -> (&[u8], usize) {
     assert_eq!(value.device(), ir::Device::Cpu);
-    let reaches = shape.iter().zip(strides).map(|(&size, stride)| (size as isize - 1) * stride);
-    let (before, count) = match shape.contains(&0) {
-        true => (0, 0),
-        false => (
-            reaches.clone().map(|reach| reach.min(0).unsigned_abs()).sum(),
-            reaches.map(isize::unsigned_abs).sum::<usize>() + 1,
-        ),
-    };
-    let item = value.ty().dtype.bytes();
+    let (before, all) = value.extent();
     // SAFETY: every element lies in the value's buffer, and so does whatever is between two. The
     // buffer is not written while it is shared.
-    (
-        unsafe { std::slice::from_raw_parts(value.address().sub(before * item), count * item) },
-        before,
-    )
+    let bytes = unsafe { std::slice::from_raw_parts(value.address().sub(before), all) };
+    (bytes, before / value.ty().dtype.bytes().max(1))
 }
 
 fn elements(dtype: DType, bytes: &[u8]) -> Option<Elements<'_>> {

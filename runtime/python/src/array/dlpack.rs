@@ -5,7 +5,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use ferrax_runtime::ir::{
-    Buffer, DType, Device, Dim, Kinds, MAX_RANK, Shape, Strides, Type, Value, ensure, row_major,
+    Buffer, DType, Device, Dim, Kinds, MAX_RANK, Shape, Strides, Type, Value, ensure, extent,
+    row_major,
 };
 use ferrax_runtime::{HostView, dense, duplicate, gpu, upload};
 use pyo3::exceptions::PyBufferError;
@@ -236,9 +237,8 @@ fn import<M: Managed>(lease: Lease<M>, copy: Option<bool>) -> Outcome<Value> {
     };
     let ty = Type::new(dtype, axes(tensor.shape).map(Dim::Fixed).collect::<Shape>());
     ty.shape.check()?;
-    let sizes = ty.shape.sizes();
     let strides = if tensor.strides.is_null() {
-        row_major(&sizes)
+        row_major(&ty.shape.sizes())
     } else {
         axes(tensor.strides).map(|stride| stride as isize).collect()
     };
@@ -250,11 +250,7 @@ fn import<M: Managed>(lease: Lease<M>, copy: Option<bool>) -> Outcome<Value> {
         return Ok(if copy == Some(true) { copied(value)? } else { value });
     }
 
-    let reach = sizes
-        .iter()
-        .zip(&strides)
-        .map(|(size, stride)| size.saturating_sub(1) * stride.unsigned_abs());
-    let span = (reach.sum::<usize>() + 1) * item;
+    let (_, span) = extent(&ty, &strides).ok_or_else(|| refuse("its strides are too large"))?;
     let is_shareable = || {
         let is_plain = (address as usize).is_multiple_of(dtype.parts().0.bytes())
             && strides.iter().all(|stride| *stride >= 0);

@@ -26,23 +26,13 @@ fn format(dtype: DType) -> Option<&'static CStr> {
         DType::U8 => c"B",
         DType::U16 => c"H",
         DType::U32 => c"I",
-        DType::U64 => {
-            if long {
-                c"L"
-            } else {
-                c"Q"
-            }
-        }
+        DType::U64 if long => c"L",
+        DType::U64 => c"Q",
         DType::I8 => c"b",
         DType::I16 => c"h",
         DType::I32 => c"i",
-        DType::I64 => {
-            if long {
-                c"l"
-            } else {
-                c"q"
-            }
-        }
+        DType::I64 if long => c"l",
+        DType::I64 => c"q",
         DType::F16 => c"e",
         DType::F32 => c"f",
         DType::F64 => c"d",
@@ -85,7 +75,7 @@ pub unsafe fn fill(
     let value = if contiguous || !wants(ffi::PyBUF_STRIDES) { dense(value)? } else { value };
     let item = dtype.bytes() as isize;
     let shape = value.ty().shape.sizes().iter().map(|size| *size as isize).collect();
-    let strides = value.strides().iter().map(|stride| stride * item).collect();
+    let strides = value.byte_strides().to_vec();
     let export = Box::leak(Box::new(Export { value, shape, strides }));
     let mut filled = ffi::Py_buffer::new();
     filled.buf = export.value.address().cast();

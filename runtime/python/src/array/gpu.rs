@@ -39,11 +39,7 @@ impl Loan {
     /// The strides in bytes, unless the array is dense.
     #[getter]
     fn strides(&self) -> Option<Vec<isize>> {
-        let item = self.value.ty().dtype.bytes() as isize;
-        self.value
-            .layout()
-            .as_ref()
-            .map(|strides| strides.iter().map(|stride| stride * item).collect())
+        self.value.layout().is_some().then(|| self.value.byte_strides().to_vec())
     }
 
     #[new]
@@ -64,25 +60,13 @@ pub unsafe fn borrow(
     keeper: Box<dyn Any + Send + Sync>,
 ) -> ir::Result<Value> {
     ty.shape.check()?;
-    let (sizes, item) = (ty.shape.sizes(), ty.dtype.bytes());
-    let reaches = || {
-        sizes.iter().zip(strides).map(|(&size, stride)| (size as isize - 1).saturating_mul(*stride))
-    };
-    let total = |side: fn(isize, isize) -> isize| {
-        reaches()
-            .fold(0usize, |sum, reach| sum.saturating_add(side(reach, 0).unsigned_abs()))
-            .saturating_mul(item)
-    };
-    let (before, after) = (total(isize::min), total(isize::max));
     let mut value = if ty.bytes() == 0 {
         Value::dense(ty, gpu.allocate(0)?)
     } else {
         let is_aligned = (address as usize).is_multiple_of(ty.dtype.parts().0.bytes());
-        let start =
-            NonNull::new(address.wrapping_sub(before)).filter(|_| is_aligned && !address.is_null());
-        let Some((start, span)) =
-            start.zip(before.checked_add(after).and_then(|bytes| bytes.checked_add(item)))
-        else {
+        let extent = ir::extent(&ty, strides).filter(|_| is_aligned && !address.is_null());
+        let start = extent.and_then(|(before, _)| NonNull::new(address.wrapping_sub(before)));
+        let Some((start, (before, span))) = start.zip(extent) else {
             ir::bail!(
                 Value,
                 "a GPU cannot read {ty} at the address {address:p}.\nFix: pass a copy of it."

@@ -11,7 +11,8 @@ use pyo3::{ffi, intern};
 use super::{Array, Value, Wrapped};
 use crate::context::current;
 use crate::error::{Failure, Outcome};
-use crate::types::{Element, NamedSize};
+use crate::sizes::NamedSize;
+use crate::types::Element;
 
 /// An array or a number, or `None` if `object` is neither and offers no way to become one.
 #[inline]

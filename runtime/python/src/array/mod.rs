@@ -30,7 +30,8 @@ use pyo3::{IntoPyObjectExt, ffi};
 
 use self::concrete::Need;
 use crate::error::Outcome;
-use crate::types::{ArrayType, Element, Size, shape_tuple};
+use crate::sizes::{Size, shape_tuple};
+use crate::types::{ArrayType, Element};
 
 /// An immutable array: either a concrete `Value` or a traced `Symbol`.
 #[pyclass(frozen, subclass, weakref, module = "ferrax")]

@@ -6,7 +6,7 @@ mod signature;
 mod statics;
 
 pub use guards::{Guards, end_epoch};
-pub use statics::same_static;
+pub use statics::same;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;

@@ -43,13 +43,9 @@ fn parts<'py>(object: &Bound<'py, PyAny>, depth: usize) -> PyResult<Parts<'py>> 
     )
 }
 
+#[pyfunction(name = "same_static")]
 pub fn same(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> PyResult<bool> {
     same_at(a, b, 0)
-}
-
-#[pyfunction]
-pub fn same_static(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> PyResult<bool> {
-    same(a, b)
 }
 
 fn same_at(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>, depth: usize) -> PyResult<bool> {

@@ -1,13 +1,15 @@
 //! The structure of a pytree as a Python object.
 
+use std::hash::BuildHasher;
+
 use ferrax_runtime::ir::{bail, ensure};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
+use rustc_hash::FxBuildHasher;
 
 use super::{Kind, Node, Structure, open};
 use crate::error::Outcome;
-use crate::types::hash_of;
 
 const KINDS: [Kind; 7] =
     [Kind::Leaf, Kind::None, Kind::Tuple, Kind::List, Kind::Dict, Kind::NamedTuple, Kind::Custom];
@@ -190,7 +192,8 @@ impl TreeDef {
 
     /// Auxiliary data need not be hashable, so it plays no part.
     fn __hash__(&self) -> u64 {
-        hash_of(self.0.0.iter().map(|node| (node.kind, node.arity)).collect::<Vec<_>>())
+        FxBuildHasher
+            .hash_one(self.0.0.iter().map(|node| (node.kind, node.arity)).collect::<Vec<_>>())
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {

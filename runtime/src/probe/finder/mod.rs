@@ -15,7 +15,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use ferrax_ir::{Array, Buffer, Form, KeyBytes, Normalized, Op, Result, Site, Value};
+use ferrax_ir::{Array, Buffer, KeyBytes, Normalized, Op, Result, Site, Value};
 use rustc_hash::FxHashMap;
 
 use self::birth::{Birth, Births, Tracked, propagate};
@@ -23,7 +23,9 @@ pub use self::elements::Fault;
 use self::elements::Faults;
 pub(super) use self::replay::Tape;
 pub use self::report::NonFinite;
-use super::{Finally, switch, unprobed};
+use super::{switch, unprobed};
+use crate::Finally;
+use crate::eager::runs_as_program;
 use crate::state::Scope;
 
 static GLOBAL: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
@@ -132,13 +134,7 @@ pub(super) fn check_operation(
     results: &[Array],
     site: &Site,
 ) -> Result<()> {
-    let is_program = || {
-        matches!(
-            op.form(),
-            Form::Scan { .. } | Form::While { .. } | Form::Cond { .. } | Form::Transient
-        )
-    };
-    if !Fault::ALL.into_iter().any(is_error) || is_program() {
+    if !Fault::ALL.into_iter().any(is_error) || runs_as_program(op) {
         return Ok(());
     }
     let results = results.iter().cloned().map(Array::into_value).collect::<Result<Vec<_>>>()?;

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use ferrax_ir::backend::{Input, Session};
 use ferrax_ir::{
-    Array, Atom, Equation, Form, Normalized, Program, Result, Site, Type, Value, bail, row_major,
+    Array, Equation, Form, Literal, Normalized, Program, Result, Site, Type, Value, bail, row_major,
 };
 use rustc_hash::FxHashMap;
 
@@ -111,33 +111,13 @@ impl Replay<'_> {
         caller: &Site,
         loops: &[Iteration],
     ) -> Result<Vec<Tracked>> {
-        let mut last_use = vec![0; program.types.len()];
-        let uses = program.equations.iter().map(|equation| &equation.inputs[..]);
-        for (position, atoms) in uses.chain([&program.outputs[..]]).enumerate() {
-            atoms.iter().filter_map(Atom::var).for_each(|var| last_use[var.index()] = position);
-        }
-        let mut arrays = vec![None; program.types.len()];
-        let read = |atoms: &[Atom], arrays: &[Option<Tracked>]| -> Result<Vec<Tracked>> {
-            let each = |atom: &Atom| match atom {
-                Atom::Var(var) => Ok(arrays[var.index()].clone().expect("it is defined by now")),
-                Atom::Literal(literal) => Value::from_literal(literal).map(Tracked::plain),
-            };
-            atoms.iter().map(each).collect()
-        };
-        program.inputs.iter().zip(arguments).for_each(|(var, x)| arrays[var.index()] = Some(x));
-        for (position, equation) in program.equations.iter().enumerate() {
+        let constant = |literal: &Literal| Value::from_literal(literal).map(Tracked::plain);
+        program.interpret(arguments, constant, |equation, operands| {
             host::poll()?;
-            let operands = read(&equation.inputs, &arrays)?;
             let types: Vec<_> =
                 equation.outputs.iter().map(|x| &program.types[x.index()]).collect();
-            let results = self.equation(equation, operands, &types, caller, loops)?;
-            equation.outputs.iter().zip(results).for_each(|(var, x)| arrays[var.index()] = Some(x));
-            let operands = equation.inputs.iter().filter_map(Atom::var);
-            operands
-                .filter(|x| last_use[x.index()] == position)
-                .for_each(|x| arrays[x.index()] = None);
-        }
-        read(&program.outputs, &arrays)
+            self.equation(equation, operands, &types, caller, loops)
+        })
     }
 
     fn equation(

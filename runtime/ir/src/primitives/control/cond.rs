@@ -9,7 +9,7 @@ use crate::primitives::call::check_inputs;
 use crate::primitives::{EQ, MAX, MIN, StopGradient};
 use crate::transform::{
     Axis, Batched, Closed, Derived, Dual, Operand, Recorder, batch, inverted, jvp, merged, owned,
-    picked, split, transpose_body, vmap, widen,
+    picked, placed, present, split, transpose_body, vmap, widen,
 };
 use crate::{
     Array, Cx, DType, Form, Kinds, Label, Op, Primitive, Program, Result, Tangent, Type, bail,
@@ -206,7 +206,7 @@ impl Primitive for Cond {
     ) -> Result<Vec<Tangent>> {
         let Some(index) = operands[0].known() else { return not_linear(Self::NAME) };
         let linear = Operand::linear_flags(operands);
-        let given: Vec<_> = cotangents.iter().map(Option::is_some).collect();
+        let given = present(cotangents);
         let transposed = self
             .branches
             .iter()
@@ -215,7 +215,7 @@ impl Primitive for Cond {
         arguments.extend(cotangents.iter().flatten().cloned());
         let pulled =
             Self::bind_derived(cx, index, &transposed.collect::<Result<Vec<_>>>()?, arguments)?;
-        Ok(merged(&linear, pulled.into_iter().map(Some), std::iter::repeat(None)))
+        Ok(placed(&linear, pulled))
     }
 
     fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {

@@ -9,7 +9,7 @@ use crate::primitive::Pruned;
 use crate::primitives::call::check_inputs;
 use crate::transform::{
     Axis, Batched, Closed, Dual, Operand, Recorder, batch, count, inverted, jvp, merged, owned,
-    picked, split, transpose_body, widen,
+    picked, placed, present, split, transpose_body, widen,
 };
 use crate::{
     Array, Atom, Cx, Dim, Form, Label, Op, Primitive, Program, Result, Tangent, Type, ensure,
@@ -188,7 +188,7 @@ impl Primitive for Scan {
     ) -> Result<Vec<Tangent>> {
         let mut linear = Operand::linear_flags(operands);
         linear[self.carried()].fill(true);
-        let mut given: Vec<_> = cotangents.iter().map(Option::is_some).collect();
+        let mut given = present(cotangents);
         given[..self.carries].fill(true);
         let step = &transpose_body(cx, &self.body, &linear, &given, true)?.closed;
 
@@ -225,7 +225,7 @@ impl Primitive for Scan {
             Ok(pulled)
         })?;
         let pulled = Self::bind(cx, &body, carries, self.length.clone(), !self.reverse, arguments)?;
-        Ok(merged(&linear, pulled.into_iter().map(Some), std::iter::repeat(None)))
+        Ok(placed(&linear, pulled))
     }
 
     fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {

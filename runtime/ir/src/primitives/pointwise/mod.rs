@@ -23,7 +23,7 @@ use std::cell::RefCell;
 use self::complex::Complex;
 use self::real::{Builder, Real};
 use self::term::{Algebra, Term};
-use super::{all_weak, check_kind, check_same_dtype, only};
+use super::{all_weak, check_same_dtype, only};
 use crate::primitive::not_linear;
 use crate::scalar::{Element, Elementwise, Scalars};
 use crate::transform::{Axis, Batched, Dual, Operand};
@@ -284,10 +284,6 @@ fn batch_elementwise(cx: &Cx, op: &Op, operands: &[Batched]) -> Result<Vec<Batch
     let aligned: Vec<_> =
         operands.iter().map(|operand| operand.aligned(cx, rank)).collect::<Result<_>>()?;
     Ok(cx.bind_all(op.clone(), &aligned)?.into_iter().map(Batched::mapped).collect())
-}
-
-fn check_stored(name: &str, ty: &Type) -> Result<()> {
-    check_kind(name, ty, Kinds::STORED)
 }
 
 /// Implements an arithmetic operator between two `$ty`, and with an `f64` on either side.

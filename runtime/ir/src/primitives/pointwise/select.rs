@@ -1,6 +1,6 @@
 //! Choosing between two arrays, element by element.
 
-use super::{batch_elementwise, check_stored, common_shape};
+use super::{batch_elementwise, common_shape};
 use crate::param::primitive;
 use crate::primitive::not_linear;
 use crate::primitives::{all_weak, check_kind, check_same_dtype, exactly, only};
@@ -18,7 +18,7 @@ impl Primitive for Select {
         let [condition, x, _] = exactly(Self::NAME, operands)?;
         check_kind("the condition of select", condition, Kinds::BOOL)?;
         check_same_dtype(Self::NAME, &operands[1..])?;
-        check_stored(Self::NAME, x)?;
+        check_kind(Self::NAME, x, Kinds::STORED)?;
         Ok(vec![Type {
             dtype: x.dtype,
             shape: common_shape(Self::NAME, operands)?,
