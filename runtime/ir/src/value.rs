@@ -183,3 +183,25 @@ impl fmt::Debug for Value {
         write!(f, "Value({} on {})", self.ty, self.device())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, Shape};
+
+    #[test]
+    fn a_view_stays_inside_its_buffer() -> Result<()> {
+        let whole = Value::from_bytes(Type::new(DType::F32, Shape::of(&[6])), &[0; 24])?;
+        let view = |shift, strides: [isize; 2]| {
+            let view = whole.view(Type::new(DType::F32, Shape::of(&[2, 3])), shift, &strides);
+            view.ok().map(|view| view.extent())
+        };
+        assert_eq!(view(0, [1, 2]), Some((0, 24)));
+        assert_eq!(view(3, [-3, 1]), Some((12, 24)));
+        assert_eq!(view(5, [0, -1]), Some((8, 12)));
+        for (shift, strides) in [(1, [3, 1]), (2, [-3, 1]), (-1, [0, 0]), (0, [1 << 62, 1])] {
+            assert_eq!(view(shift, strides), None);
+        }
+        Ok(())
+    }
+}
