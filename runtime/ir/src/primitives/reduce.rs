@@ -1,6 +1,6 @@
 //! Reductions, to a value or to the position of one.
 
-use super::{Cumulative, EQ, check_axes, check_kind, exactly, only, shifted};
+use super::{Cumulative, EQ, GT, LT, check_axes, check_kind, exactly, only, shifted};
 use crate::param::primitive;
 use crate::primitive::not_linear;
 use crate::transform::{Axis, Batched, Dual, Operand, batch::bind_spread};
@@ -85,11 +85,16 @@ impl Primitive for Reduce {
         match self.combine {
             Combine::Add => sum(&tangent).map(Some),
             Combine::Mul => self.product_tangent(cx, x, &tangent, result),
-            // Elements that tie share the derivative equally.
+            // Elements that tie share the derivative equally. Those that lose are masked, since their
+            // own may be infinite; to a NaN none loses, and it spoils them all.
             Combine::Max | Combine::Min => {
-                let chosen = cx.apply(&EQ, &[x, &self.unsqueezed(cx, result)?])?;
-                let chosen = cx.convert(&chosen, x.dtype(), true)?;
-                cx.div(&sum(&cx.mul(&tangent, &chosen)?)?, &sum(&chosen)?).map(Some)
+                let loses = if self.combine == Combine::Max { &LT } else { &GT };
+                let lost = cx.apply(loses, &[x, &self.unsqueezed(cx, result)?])?;
+                let total = |each: &Array| sum(&cx.select(&lost, &x.scalar_like(0), each)?);
+                let is_number = cx.apply(&EQ, &[result, result])?;
+                let ties =
+                    cx.select(&is_number, &total(&x.scalar_like(1))?, &x.scalar_like(f64::NAN))?;
+                cx.div(&total(&tangent)?, &ties).map(Some)
             }
         }
     }
