@@ -4,8 +4,8 @@
 use std::cell::RefCell;
 use std::ops::Neg;
 
-use super::{ADD, DIV, EQ, MUL, NEG, Pointwise, SUB, Select, operator};
-use crate::{Array, Cx, Error, Kinds, Op, Result};
+use super::{ADD, Convert, DIV, EQ, MUL, NEG, Pointwise, SUB, Select, operator};
+use crate::{Array, Cx, DType, Error, Kinds, Op, Result, Type};
 
 pub(super) struct Algebra {
     cx: Cx,
@@ -59,6 +59,16 @@ impl Term<'_> {
     /// A constant of the same dtype.
     pub fn like(self, number: f64) -> Self {
         self.algebra.term(&self.get().scalar_like(number))
+    }
+
+    /// A long formula of this term, with 16-bit floats computed in `F32` and rounded once.
+    pub fn widened(self, formula: impl FnOnce(Self) -> Self) -> Self {
+        let Type { dtype, weak, .. } = *self.get().ty();
+        if !matches!(dtype, DType::F16 | DType::BF16) {
+            return formula(self);
+        }
+        formula(self.with(Convert { dtype: DType::F32, weak }, &[]))
+            .with(Convert { dtype, weak }, &[])
     }
 
     pub fn is_complex(self) -> bool {

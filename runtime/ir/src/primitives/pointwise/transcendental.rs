@@ -48,7 +48,7 @@ table! {
     ERF = function!("erf", Erf).slope(|_, t, x, _| t * (FRAC_2_SQRT_PI * (-(x[0] * x[0])).map(&EXP)));
     ERFC = function!("erfc", Erfc).slope(|_, t, x, _| t * (-FRAC_2_SQRT_PI * (-(x[0] * x[0])).map(&EXP)));
     ERF_INV = function!("erf_inv", ErfInv).slope(|_, t, _, y| t * ((y * y).map(&EXP) / FRAC_2_SQRT_PI));
-    LGAMMA = function!("lgamma", Lgamma).slope(|_, t, x, _| t * digamma(x[0]));
+    LGAMMA = function!("lgamma", Lgamma).slope(|_, t, x, _| t * x[0].widened(digamma));
 }
 
 /// Made of other primitives, so that its own derivatives follow: reflect to x ≥ 1/2, step up by
