@@ -127,7 +127,8 @@ impl NamedSize {
     }
 
     fn __bool__(&self) -> PyResult<bool> {
-        self.__richcmp__(Size(Dim::ZERO), CompareOp::Gt)
+        let is = |op| self.__richcmp__(Size(Dim::ZERO), op);
+        Ok(is(CompareOp::Gt)? || is(CompareOp::Lt)?)
     }
 
     fn __neg__(&self) -> Size {
