@@ -131,6 +131,15 @@ impl Op {
         (&**self as &dyn Any).downcast_ref()
     }
 
+    /// Whether this operation passes `test`, or one in its bodies does, at any depth.
+    pub(crate) fn contains(&self, test: fn(&Self) -> bool) -> bool {
+        let in_body = |body: &Program| {
+            let look = || Ok(body.equations.iter().any(|equation| equation.op.contains(test)));
+            body.derived(("contains", test as usize), look, |_| true).is_ok_and(|found| *found)
+        };
+        test(self) || self.programs().into_iter().any(in_body)
+    }
+
     /// The operation with each parameter that is not a list rewritten.
     pub(crate) fn map_params(&self, mut leaf: impl FnMut(Param) -> Result<Param>) -> Result<Self> {
         let params =

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::callback::barrier;
+use super::callback::{Callback, barrier};
 use crate::param::primitive;
 use crate::primitive::Inline;
 use crate::transform::{
@@ -83,11 +83,12 @@ impl Primitive for Call {
         ))
     }
 
-    fn split(&self, recorder: &Recorder, _: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+    fn split(&self, recorder: &Recorder, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
         let (unknown, operands) = (recorder.unknown(operands), owned(operands));
         let halves = split::derive(&self.body, &unknown, &[])?;
         let known_operands = picked(&operands, &inverted(&unknown));
-        if self.checkpoint {
+        // Input that was read again might differ from what the results were computed from.
+        if self.checkpoint && !op.contains(Callback::is_io) {
             let parts = || {
                 Ok((
                     Arc::new(halves.known_alone()),

@@ -50,15 +50,18 @@ pub enum CallbackBatching {
     BroadcastAll,
     /// The function returns its operands, so every transformation passes through it.
     Identity,
+    /// As `Sequential`, for input and output: it must run exactly where the function says.
+    Io,
 }
 
 impl CallbackBatching {
-    const NAMES: [(Self, &str); 5] = [
+    const NAMES: [(Self, &str); 6] = [
         (Self::Refuse, "none"),
         (Self::Sequential, "sequential"),
         (Self::ExpandDims, "expand_dims"),
         (Self::BroadcastAll, "broadcast_all"),
         (Self::Identity, "identity"),
+        (Self::Io, "io"),
     ];
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -81,6 +84,10 @@ primitive! {
 }
 
 impl Callback {
+    pub(crate) fn is_io(op: &Op) -> bool {
+        op.downcast::<Self>().is_some_and(|callback| callback.batching == CallbackBatching::Io)
+    }
+
     pub(crate) fn pure(&self) -> Self {
         let function = Code::new(self.function.get().clone());
         Self { function, results: self.results.clone(), effects: false, batching: self.batching }
@@ -156,7 +163,7 @@ impl Primitive for Callback {
             CallbackBatching::ExpandDims => {
                 cx.bind_all(whole(), &super::gather::batched_indices(cx, operands)?)?
             }
-            CallbackBatching::Sequential => {
+            CallbackBatching::Sequential | CallbackBatching::Io => {
                 let (examples, shared) =
                     (picked(&arrays, &mapped), picked(&arrays, &inverted(&mapped)));
                 let types: Vec<_> =

@@ -25,6 +25,12 @@ primitive! {
     }
 }
 
+impl CustomLinear {
+    pub(crate) fn cannot_run(op: &Op) -> bool {
+        op.downcast::<Self>().is_some_and(|linear| linear.forward.is_none())
+    }
+}
+
 fn forward_mode<T>() -> Result<T> {
     bail!(
         Type,

@@ -93,7 +93,8 @@ pub fn linearize(
         if primals.iter().any(|primal| recorder.is_unknown(primal)) {
             crate::bail!(
                 Value,
-                "a result depends on tangents.\nFix: in a custom_jvp rule, compute the primal result from the primals alone."
+                "a result depends on tangents, or on a forward derivative of a custom_vjp function.\n\
+                 Fix: use custom_jvp, and in its rule compute the result from the primals alone."
             );
         }
         let differentiated = &results[..results.len() - auxiliary];

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Closed, Stage, StageCell, inverted, merged, picked, replay, trace, widen};
 use crate::context::{Role, Trace};
-use crate::primitives::Broadcast;
+use crate::primitives::{Broadcast, CustomLinear};
 use crate::{Array, Cx, Label, Literal, Op, Program, Result, Type, inline_calls};
 
 /// The handle on a recording that a primitive's `split` rule gets.
@@ -54,7 +54,9 @@ pub(crate) fn bind(
     op: &Op,
     operands: &[&Array],
 ) -> Result<Vec<Array>> {
-    if operands.iter().all(|operand| operand.payload(trace).is_none()) {
+    // Even a tangent can be known, if a custom rule wrote it as zeros.
+    let is_known = operands.iter().all(|operand| operand.payload(trace).is_none());
+    if is_known && !op.contains(CustomLinear::cannot_run) {
         return below.bind(op, operands);
     }
     op.split(&Recorder::new(below, trace), op, operands)

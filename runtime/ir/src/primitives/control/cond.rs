@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{share_captures, with_leading_inputs};
+use super::{refuse_io, share_captures, with_leading_inputs};
 use crate::param::primitive;
 use crate::primitive::{Pruned, not_linear};
 use crate::primitives::call::check_inputs;
@@ -38,11 +38,16 @@ impl Cond {
         derive: impl Fn(&Program, &[bool]) -> Result<T>,
         flags: impl Fn(&T) -> &[bool],
     ) -> Result<Vec<T>> {
+        let free = self.branches.iter().map(|branch| derive(branch, &[]));
+        let free = free.collect::<Result<Vec<_>>>()?;
         let mut forced = vec![false; self.branches[0].outputs.len()];
-        for branch in &self.branches {
-            widen(&mut forced, flags(&derive(branch, &[])?));
+        for derived in &free {
+            widen(&mut forced, flags(derived));
         }
-        self.branches.iter().map(|branch| derive(branch, &forced)).collect()
+        let agreed = |(derived, branch): (T, &Arc<Program>)| {
+            if flags(&derived) == forced { Ok(derived) } else { derive(branch, &forced) }
+        };
+        free.into_iter().zip(&self.branches).map(agreed).collect()
     }
 
     fn bind_derived(
@@ -218,8 +223,9 @@ impl Primitive for Cond {
         Ok(placed(&linear, pulled))
     }
 
-    fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
+    fn batch(&self, cx: &Cx, op: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
         if operands[0].mapped {
+            refuse_io(op)?;
             return vmap(cx, Label::internal(), axis, operands.to_vec(), |cx, x| {
                 self.select_branch(cx, &x)
             });

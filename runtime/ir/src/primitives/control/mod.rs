@@ -11,8 +11,9 @@ pub use while_loop::While;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Callback;
 use crate::transform::{Closed, widen};
-use crate::{Array, Program, Result, Type, ensure, joined};
+use crate::{Array, Op, Program, Result, Type, ensure, joined};
 
 /// Derives a loop's body until it is consistent: a carry that has a property (a tangent, a batch
 /// axis, an unknown value) after one iteration must have it before the next. `derive` gets the
@@ -42,6 +43,18 @@ fn carry_types(name: &str, initial: &[&Type], updated: &[Type]) -> Result<Vec<Ty
         joined(updated, ", ")
     );
     Ok(initial.iter().zip(updated).map(|(a, b)| a.with_weak(a.weak && b.weak)).collect())
+}
+
+/// When examples choose different paths, all of them run each path.
+fn refuse_io(op: &Op) -> Result<()> {
+    ensure!(
+        !op.contains(Callback::is_io),
+        Unsupported,
+        "io_callback cannot be inside a `{}` whose condition differs between the examples of a vmap: \
+         it would also run for those that do not reach it.\nFix: use lax.map in place of vmap.",
+        op.name()
+    );
+    Ok(())
 }
 
 /// Gives several bodies the same inputs: what each of them captured, in turn, then their own.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{carry_types, settle, share_captures};
+use super::{carry_types, refuse_io, settle, share_captures};
 use crate::param::primitive;
 use crate::primitive::Pruned;
 use crate::primitives::call::check_inputs;
@@ -119,7 +119,7 @@ impl Primitive for While {
         )
     }
 
-    fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
+    fn batch(&self, cx: &Cx, op: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
         let mut mapped = batch::mapped_flags(operands);
         // If examples stop at different times, every carry differs between them.
         let (condition, body) = settle(&mut mapped, self.carried(), |inputs, forced| {
@@ -131,6 +131,7 @@ impl Primitive for While {
         let arrays = batch::spread_flagged(cx, axis, operands, &mapped)?;
         let (mut test, mut step) = (condition.closed.clone(), body.closed.clone());
         if condition.flags[0] {
+            refuse_io(op)?;
             let run = |cx: &Cx, closed: &Closed, x: &[Array]| {
                 replay(cx, &closed.program, closed.operands(x.to_vec()))
             };
