@@ -12,7 +12,7 @@ use ferrax_ir::{
 
 use crate::device::assemble;
 use crate::target::Target;
-use crate::{Counter, Lru, Phase, default_device, dense, host, probe, to_host, uses_gpus};
+use crate::{Counter, Lru, Phase, default_device, dense, embedder, probe, to_host, uses_gpus};
 
 const PROGRAMS: usize = 4096;
 /// Below this much work, reading the clock and releasing the host's lock would be a large share of
@@ -45,7 +45,7 @@ impl Code {
         let mut results = match self.work {
             ..SHORT_WORK => run(),
             SHORT_WORK..UNLOCKED_WORK => Phase::Run.time(run),
-            _ => Phase::Run.time(|| host::unlocked(run)),
+            _ => Phase::Run.time(|| embedder::unlocked(run)),
         }?;
         results.iter_mut().for_each(|result| result.committed = committed);
         Ok(results)
@@ -56,7 +56,7 @@ pub(crate) struct Slots<'a>(pub Option<&'a Normalized>);
 
 impl Session for Slots<'_> {
     fn poll(&self) -> Result<()> {
-        host::poll()
+        embedder::poll()
     }
 
     fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>> {

@@ -7,7 +7,7 @@ use ferrax_cuda::Gpu;
 use ferrax_ir::backend::{Backend, Input};
 use ferrax_ir::{Device, Result, Value, bail};
 
-use crate::{host, state, to_device};
+use crate::{embedder, state, to_device};
 
 static ANY_GPU: AtomicBool = AtomicBool::new(false);
 
@@ -18,7 +18,7 @@ pub fn uses_gpus() -> bool {
 }
 
 pub fn gpu(index: u32) -> Result<&'static Gpu> {
-    let open = || host::unlocked(|| Gpu::open(index, host::poll));
+    let open = || embedder::unlocked(|| Gpu::open(index, embedder::poll));
     let gpu = Gpu::opened(index).map_or_else(open, Ok)?;
     ANY_GPU.store(true, Ordering::Relaxed);
     Ok(gpu)
@@ -41,7 +41,7 @@ pub fn default_device() -> Result<Device> {
 pub fn synchronize(device: Device) -> Result<()> {
     match device {
         Device::Cpu => Ok(()),
-        Device::Cuda(index) => host::unlocked(|| gpu(index)?.synchronize()),
+        Device::Cuda(index) => embedder::unlocked(|| gpu(index)?.synchronize()),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Runs Programs: devices, the state that dispatch depends on, the caches, and their counters.
 //!
-//! This crate knows no Python and no Jupyter. What it needs of a host, it gets as a [`Host`].
+//! This crate knows no Python and no Jupyter. What it needs of the program around it, it asks of
+//! an [`Embedder`].
 //!
 //! ```
 //! use ferrax_runtime::ir::primitives::TANH;
@@ -16,7 +17,7 @@
 mod compiled;
 mod device;
 mod eager;
-mod host;
+mod embedder;
 mod interop;
 mod jit;
 mod lru;
@@ -31,10 +32,10 @@ mod transfer;
 pub use compiled::Compiled;
 pub use device::{Mirrors, backend, default_device, gpu, synchronize, uses_gpus};
 pub use eager::{EAGER, dense};
+pub use embedder::{Embedder, Finally, set_embedder, unlocked};
 pub use ferrax_cpu as cpu;
 pub use ferrax_cuda as cuda;
 pub use ferrax_ir as ir;
-pub use host::{Finally, Host, set_host, unlocked};
 pub use interop::{Scalar, from_ndarray, to_ndarray};
 pub use jit::{Jitted, SIGNATURES, jit};
 pub use lru::Lru;

@@ -8,7 +8,7 @@ use ferrax_ir::host::{Host, Task};
 use ferrax_ir::{Buffer, Device, Result, Value, ensure};
 use ndarray::{ArrayView2, ArrayViewMut2};
 
-use crate::host::poll;
+use crate::embedder::poll;
 use crate::{backend, dense, to_host};
 
 /// The CPU's pool, workers and matrix kernels, and Stop.

@@ -8,7 +8,7 @@ use ferrax_ir::observe::{Observer, StepInfo};
 use ferrax_ir::{Device, Layout, Program, Result, Value};
 
 use crate::state::{self, Choice};
-use crate::{gpu, host, stats, to_device, to_host};
+use crate::{embedder, gpu, stats, to_device, to_host};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Target {
@@ -31,7 +31,7 @@ impl Target {
         };
         let gpu = gpu(index)?;
         let backend: &dyn Backend = if tensor_floats { &TensorFloats(gpu) } else { gpu };
-        let executable = host::unlocked(|| backend.compile(program, layouts))?;
+        let executable = embedder::unlocked(|| backend.compile(program, layouts))?;
         Ok(Arc::new(OnGpu { executable, device: gpu.device() }))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrax_ir::{DType, Device, Result, Type, Value};
 
-use crate::{Phase, backend, gpu, host, stats, synchronize};
+use crate::{Phase, backend, embedder, gpu, stats, synchronize};
 
 /// Copies this large are timed, and let the host's other threads run.
 const LONG_COPY: usize = 1 << 16;
@@ -35,7 +35,7 @@ pub unsafe fn upload(ty: Type, source: &HostView<'_>) -> Result<Value> {
         0 => {}
         1..LONG_COPY => copy(),
         LONG_COPY..UNLOCKED_COPY => Phase::Transfer.time(copy),
-        _ => Phase::Transfer.time(|| host::unlocked(copy)),
+        _ => Phase::Transfer.time(|| embedder::unlocked(copy)),
     }
     Ok(Value::dense(ty, buffer))
 }
@@ -56,7 +56,7 @@ fn download(value: &Value, index: u32) -> Result<Value> {
     if bytes > 0 {
         // SAFETY: these bytes run from the value's lowest element to its highest.
         let copy = || unsafe { gpu.download(value.address().sub(before), buffer.address(), bytes) };
-        Phase::Transfer.time(|| host::unlocked(copy))?;
+        Phase::Transfer.time(|| embedder::unlocked(copy))?;
     }
     Value::strided(value.ty().clone(), Arc::new(buffer), before, &value.strides())
 }
@@ -77,7 +77,7 @@ pub fn to_device(value: Value, device: Device) -> Result<Value> {
     if !bytes.is_empty() {
         // SAFETY: the buffer is new and has this length, and the source is the runtime's own.
         let upload = || unsafe { gpu.upload(bytes, buffer.address()) };
-        Phase::Transfer.time(|| host::unlocked(upload))?;
+        Phase::Transfer.time(|| embedder::unlocked(upload))?;
     }
     Ok(Value::dense(value.ty().clone(), buffer))
 }

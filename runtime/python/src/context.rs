@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use ferrax_runtime::ir::{self, Cx, Site, Source};
-use ferrax_runtime::{EAGER, Finally, Host};
+use ferrax_runtime::{EAGER, Embedder, Finally};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
@@ -152,7 +152,7 @@ impl Context {
 
 pub struct Interpreter;
 
-impl Host for Interpreter {
+impl Embedder for Interpreter {
     fn poll(&self) -> ir::Result<()> {
         within(&EAGER, |py| py.check_signals().map_err(Failure::from))
     }

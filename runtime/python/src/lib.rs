@@ -70,7 +70,7 @@ mod _core {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        ferrax_runtime::set_host(&crate::context::Interpreter);
+        ferrax_runtime::set_embedder(&crate::context::Interpreter);
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         crate::kernel::register(module)
     }

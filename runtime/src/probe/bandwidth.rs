@@ -8,7 +8,7 @@ use ferrax_ir::{Cx, DType, Device, Label, Result, Shape, Type, Value, trace};
 
 use crate::compiled::Slots;
 use crate::target::Target;
-use crate::{backend, host, synchronize};
+use crate::{backend, embedder, synchronize};
 
 const RUNS: usize = 6;
 
@@ -23,7 +23,8 @@ pub fn bandwidth(device: Device) -> Result<f64> {
     let mut best = Duration::MAX;
     for run in 0..RUNS {
         let start = Instant::now();
-        x = host::unlocked(|| code.run(&mut [Input::Borrowed(&x)], &Slots(None)))?.swap_remove(0);
+        x = embedder::unlocked(|| code.run(&mut [Input::Borrowed(&x)], &Slots(None)))?
+            .swap_remove(0);
         synchronize(device)?;
         // Pages that were never written all read as one page of zeros.
         best = if run == 0 { best } else { best.min(start.elapsed()) };

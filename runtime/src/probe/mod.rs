@@ -18,7 +18,7 @@ use ferrax_ir::{Array, Normalized, Op, Result, Site, Value};
 pub use self::bandwidth::bandwidth;
 use self::session::Probed;
 use crate::compiled::Code;
-use crate::{Finally, host};
+use crate::{Finally, embedder};
 
 /// How many probes are on, over all threads.
 static SWITCHES: AtomicIsize = AtomicIsize::new(0);
@@ -53,7 +53,7 @@ pub(crate) fn evaluate(
     site: &Site,
     evaluate: impl FnOnce() -> Result<Vec<Array>>,
 ) -> Result<Vec<Array>> {
-    let site = if site.0.is_some() { site.clone() } else { site.or(&host::site()) };
+    let site = if site.0.is_some() { site.clone() } else { site.or(&embedder::site()) };
     let origin = Origin { primitive: op.name(), site };
     let mut outer = OPERATION.replace(Some(origin.clone()));
     let restore = Finally(|| drop(OPERATION.replace(outer.take())));
@@ -73,7 +73,7 @@ pub(crate) fn run(
     // A callback's own operations must not be taken for this one.
     let mut operation = OPERATION.take();
     let caller =
-        operation.clone().unwrap_or_else(|| Origin { primitive: "call", site: host::site() });
+        operation.clone().unwrap_or_else(|| Origin { primitive: "call", site: embedder::site() });
     let _restore = Finally(|| drop(OPERATION.replace(operation.take())));
     let watched = program.filter(|_| finder::is_watching());
     let session = Probed::new(code, inputs, program, &caller, watched.is_some())?;

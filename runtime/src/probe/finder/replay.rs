@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::birth::{Iteration, Tracked, propagate};
 use super::elements::{Elements, Faults};
 use crate::compiled::Slots;
-use crate::{Compiled, EAGER, dense, host, to_host};
+use crate::{Compiled, EAGER, dense, embedder, to_host};
 
 /// After this many bad iterations of a loop, only those that bring something new are taken apart.
 const MOST_DISSECTED: usize = 64;
@@ -74,7 +74,7 @@ pub fn replay(
 
 impl Session for Replay<'_> {
     fn poll(&self) -> Result<()> {
-        host::poll()
+        embedder::poll()
     }
 
     fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>> {
@@ -113,7 +113,7 @@ impl Replay<'_> {
     ) -> Result<Vec<Tracked>> {
         let constant = |literal: &Literal| Value::from_literal(literal).map(Tracked::plain);
         program.interpret(arguments, constant, |equation, operands| {
-            host::poll()?;
+            embedder::poll()?;
             let types: Vec<_> =
                 equation.outputs.iter().map(|x| &program.types[x.index()]).collect();
             self.equation(equation, operands, &types, caller, loops)
@@ -182,7 +182,7 @@ impl Replay<'_> {
     }
 
     fn compiled(&self, body: &Program, arguments: &[Tracked]) -> Result<Vec<Value>> {
-        host::poll()?;
+        embedder::poll()?;
         let mut inputs: Vec<_> = arguments.iter().map(|x| Input::Borrowed(&x.value)).collect();
         let results = Compiled::of(body)?.code_for(&mut inputs)?.run_in(&mut inputs, self)?;
         results.into_iter().map(dense).collect()

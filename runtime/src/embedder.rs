@@ -4,11 +4,11 @@ use std::sync::OnceLock;
 
 use ferrax_ir::{Result, Site};
 
-pub trait Host: Sync {
+pub trait Embedder: Sync {
     /// Called on the calling thread about every 20 ms of long work. An error stops the work.
     fn poll(&self) -> Result<()>;
 
-    /// Runs long work on this thread, with the host's own lock released.
+    /// Runs long work on this thread, with the embedder's own lock released.
     fn unlocked(&self, work: &mut dyn FnMut());
 
     /// The user's line that this thread is at.
@@ -26,26 +26,26 @@ impl<F: FnMut()> Drop for Finally<F> {
     }
 }
 
-static HOST: OnceLock<&'static dyn Host> = OnceLock::new();
+static EMBEDDER: OnceLock<&'static dyn Embedder> = OnceLock::new();
 
 /// Only the first call has an effect.
-pub fn set_host(host: &'static dyn Host) {
-    HOST.get_or_init(|| host);
+pub fn set_embedder(embedder: &'static dyn Embedder) {
+    EMBEDDER.get_or_init(|| embedder);
 }
 
-/// Asks the host whether long work may go on.
+/// Asks the embedder whether long work may go on.
 pub fn poll() -> Result<()> {
-    HOST.get().map_or(Ok(()), |host| host.poll())
+    EMBEDDER.get().map_or(Ok(()), |embedder| embedder.poll())
 }
 
 pub(crate) fn site() -> Site {
-    HOST.get().map_or(Site::NONE, |host| host.site())
+    EMBEDDER.get().map_or(Site::NONE, |embedder| embedder.site())
 }
 
-/// Runs `work`, which must not touch the host's objects, with the host's lock released.
+/// Runs `work`, which must not touch the embedder's objects, with the embedder's lock released.
 pub fn unlocked<T>(work: impl FnOnce() -> T) -> T {
-    let Some(host) = HOST.get() else { return work() };
+    let Some(embedder) = EMBEDDER.get() else { return work() };
     let (mut work, mut result) = (Some(work), None);
-    host.unlocked(&mut || result = work.take().map(|work| work()));
-    result.expect("the host runs the work")
+    embedder.unlocked(&mut || result = work.take().map(|work| work()));
+    result.expect("the embedder runs the work")
 }
