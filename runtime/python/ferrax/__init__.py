@@ -8,8 +8,7 @@ Array([0., 2., 4.], dtype=float32)
 # Names load on first use, so that the kernel starts without NumPy.
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-from typing import Any as _Any
+import typing as _typing
 
 from ferrax import _alias
 from ferrax._alias import alias_jax as alias_jax
@@ -49,7 +48,7 @@ _SUBMODULES = (
 )
 
 
-def _load(name: str) -> _Any:
+def _load(name: str) -> _typing.Any:
     if name in _SUBMODULES:
         return _importlib.import_module(f"ferrax.{name}")
     if name == "__all__" or not name.startswith("_"):
@@ -62,7 +61,7 @@ def _load(name: str) -> _Any:
     raise AttributeError(f"module 'ferrax' has no attribute {name!r}")
 
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from ferrax import ad_checkpoint as ad_checkpoint
     from ferrax import config as config
     from ferrax import core as core

@@ -203,4 +203,4 @@ def attach(methods: type) -> None:
 
 
 attach(Methods)
-_core.ShapedArray.sharding = property(lambda ty: _sharding().sharding_of_type(ty.ndim))  # type: ignore[attr-defined]
+_core.ShapedArray.sharding = property(lambda ty: _sharding().sharding_of_type(ty.ndim))  # type: ignore[assignment]

@@ -3,8 +3,7 @@
 # Control flow is all that many programs use, so the rest loads when it is first asked for.
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-from typing import Any as _Any
+import typing as _typing
 
 from ferrax._autodiff import stop_gradient as stop_gradient
 from ferrax._control import associative_scan as associative_scan
@@ -16,7 +15,7 @@ from ferrax._control import switch as switch
 from ferrax._control import while_loop as while_loop
 
 
-def _load(name: str) -> _Any:
+def _load(name: str) -> _typing.Any:
     if name == "linalg":
         return _importlib.import_module("ferrax.lax.linalg")
     if name == "__all__" or not name.startswith("_"):
@@ -28,7 +27,7 @@ def _load(name: str) -> _Any:
     return globals()[name]
 
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from ferrax._lax.api import *  # noqa: F403
     from ferrax.lax import linalg as linalg
 else:
