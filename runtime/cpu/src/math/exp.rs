@@ -68,8 +68,8 @@ pub fn tanh(x: Expr<'_>) -> Expr<'_> {
     let even = fitted(z, COTH).fma(z, 1.0);
     let power = (rounded.bits() << mantissa_bits(x)).float();
     let (sum, difference) = (power + 1.0, x.like(1.0) - power);
-    // Subtracting the products keeps the sign of a zero.
-    sum.fma(h, -(difference * even)) / sum.fma(even, -(difference * h))
+    // Only the small products are rounded. Subtracting `difference` keeps the sign of a zero.
+    (-difference).fma(even, sum * h) / sum.fma(even, -(difference * h))
 }
 
 /// Where `exp` nears overflow, but half of it may not.
