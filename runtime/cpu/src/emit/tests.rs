@@ -118,7 +118,7 @@ impl Generator {
         let (unary, binary): (&[_], &[_]) = match dtype {
             Bool => (&[Not], &[And, Or, Xor]),
             F32 | F64 => (
-                &[Neg, Neg, Abs, Floor, RoundEven, Sqrt, Tanh, Sin, Cbrt],
+                &[Neg, Neg, Abs, Floor, RoundEven, Sqrt, Tanh, Sin, Lgamma],
                 &[Add, Sub, Mul, Div, Min, Max],
             ),
             _ => (

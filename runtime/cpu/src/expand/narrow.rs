@@ -8,7 +8,7 @@ use ferrax_ir::Kinds;
 use ferrax_ir::scalar::{BinaryOp, Comparison, UnaryOp};
 
 use super::{Expr, Halves};
-use crate::math::whole;
+use crate::math::{bits, whole};
 
 pub fn held_as(dtype: DType) -> DType {
     match dtype {
@@ -33,7 +33,7 @@ pub fn extend(bits: u64, dtype: DType) -> u64 {
 }
 
 fn zero_extend(x: Expr<'_>, dtype: DType) -> Expr<'_> {
-    x & u64::from(u32::MAX >> spare_bits(dtype))
+    if spare_bits(dtype) == 0 { x } else { x & u64::from(u32::MAX >> spare_bits(dtype)) }
 }
 
 fn sign_extend(x: Expr<'_>, dtype: DType) -> Expr<'_> {
@@ -55,9 +55,8 @@ fn saturate(x: Expr<'_>, dtype: DType) -> Expr<'_> {
 
 pub fn unary(op: UnaryOp, x: Expr<'_>, dtype: DType) -> Expr<'_> {
     match op {
-        _ if spare_bits(dtype) == 0 => x.unary(op),
-        UnaryOp::PopCount => zero_extend(x, dtype).unary(op),
-        UnaryOp::LeadingZeros => zero_extend(x, dtype).unary(op) - spare_bits(dtype),
+        UnaryOp::PopCount => bits::count_ones(zero_extend(x, dtype)),
+        UnaryOp::LeadingZeros => bits::leading_zeros(zero_extend(x, dtype)) - spare_bits(dtype),
         _ => wrap(x.unary(op), dtype),
     }
 }

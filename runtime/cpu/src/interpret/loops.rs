@@ -144,8 +144,6 @@ fn integer_unary(op: UnaryOp, dtype: DType) -> Loop {
             UnaryOp::Neg => each!(|x: T| -> T { x.wrapping_neg() }),
             UnaryOp::Abs => each!(|x: S| -> S { x.wrapping_abs() }),
             UnaryOp::Not => each!(|x: T| -> T { !x }),
-            UnaryOp::PopCount => each!(|x: T| -> T { x.count_ones() as T }),
-            UnaryOp::LeadingZeros => each!(|x: T| -> T { x.leading_zeros() as T }),
             _ => unreachable!("{op:?} is not defined on {dtype}"),
         }
     )

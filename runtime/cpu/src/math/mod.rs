@@ -2,6 +2,7 @@
 //!
 //! Arguments that are too rare to deserve instructions go to the library, behind a guard.
 
+pub mod bits;
 mod coefficients;
 mod erf;
 mod exp;
@@ -12,8 +13,8 @@ mod tests;
 mod trig;
 pub mod whole;
 
-use ferrax_ir::Kinds;
 use ferrax_ir::scalar::{BinaryOp, UnaryOp};
+use ferrax_ir::{DType, Kinds};
 
 use self::coefficients::ByWidth;
 use crate::expand::Expr;
@@ -35,6 +36,7 @@ pub fn unary(op: UnaryOp, x: Expr<'_>) -> Option<Expr<'_>> {
         Asin => trig::asin(x),
         Acos => trig::acos(x),
         Atan => trig::atan(x),
+        Cbrt if x.dtype == DType::F32 => pow::single_cube_root(x),
         Erf => erf::erf(x),
         Erfc => erf::erfc(x),
         ErfInv => erf::erf_inv(x),

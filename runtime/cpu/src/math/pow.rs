@@ -1,4 +1,4 @@
-//! `pow`, as an exponential of a logarithm that has bits to spare.
+//! Powers. `pow` is an exponential of a logarithm that has bits to spare.
 
 use std::f64::consts::LN_2;
 
@@ -39,6 +39,19 @@ fn single<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let octave = Octave::of((y.cast(DType::F64) * log).max(-200.0).min(200.0), 0.0);
     let r = octave.head;
     octave.scale(r.polynomial(EXP_FOR_SINGLE_POW).fma(r, 1.0).fma(r, 1.0)).cast(DType::F32)
+}
+
+/// A third of a float's bits is within 4% of its root. Newton's last step is in double precision.
+pub fn single_cube_root(x: Expr<'_>) -> Expr<'_> {
+    const BIAS: f64 = (127.0 * 2.0 / 3.0 - 0.033) * (1 << 23) as f64;
+    fn improve<'a>(root: Expr<'a>, cube: Expr<'a>) -> Expr<'a> {
+        (cube / (root * root) - root).fma(1.0 / 3.0, root)
+    }
+    let a = x.abs();
+    let guess = a.bitcast(DType::I32).cast(DType::F32).fma(1.0 / 3.0, BIAS).cast(DType::I32);
+    let close = improve(improve(guess.float(), a), a);
+    let root = improve(close.cast(DType::F64), a.cast(DType::F64)).cast(DType::F32);
+    (a.gt(0.0) & a.lt(f64::INFINITY)).select(root.flip(x.sign()), x + x)
 }
 
 /// A sum and what rounding took from it, for `|large| ≥ |small|`.
