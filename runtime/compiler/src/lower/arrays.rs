@@ -259,7 +259,12 @@ impl Lowering<'_> {
         }
         let is_thin = m == 1 || n == 1 || k <= 2 || (m * n).saturating_mul(k) <= TINY_MATMUL;
         if !is_thin {
-            return self.library_matmul(operands, result);
+            let factors = [0, 1].map(|side| operands[side].parts.clone());
+            return self.products.get(&factors).cloned().unwrap_or_else(|| {
+                let product = self.library_matmul(operands, result);
+                self.products.insert(factors, product.clone());
+                product
+            });
         }
         sizes.insert(rank - 1, k);
         let dtype = result.dtype.parts().0;

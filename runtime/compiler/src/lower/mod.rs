@@ -8,6 +8,7 @@ mod indexing;
 use ferrax_ir::Form;
 use ferrax_ir::scalar::Element;
 use ferrax_ir::{Atom, DType, Equation, Literal, Program, Result, Type, bail, row_major};
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::fold::{Code, Lowered};
@@ -50,6 +51,8 @@ struct Lowering<'a> {
     /// Each with its node.
     calls: Vec<(Id, Task)>,
     effects: Vec<Id>,
+    /// The matrix products so far, by their operands, so that none is computed twice.
+    products: FxHashMap<[Parts; 2], Parts>,
     notes: Notes,
 }
 
@@ -63,6 +66,7 @@ pub fn compile_block(
         kernels,
         calls: Vec::new(),
         effects: Vec::new(),
+        products: FxHashMap::default(),
         notes: Notes::default(),
     };
     lowering.graph.target = interface.target;

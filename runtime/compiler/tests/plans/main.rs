@@ -501,3 +501,22 @@ fn half_floats_are_widened_around_a_product_with_their_strides_kept() {
         "#]],
     );
 }
+
+#[test]
+fn a_repeated_matrix_product_is_computed_once() {
+    check_plan(
+        [f32(&[40, 40]), f32(&[40, 40])],
+        |[a, b]| {
+            let products =
+                [[a, b], [a, b], [b, a]].map(|[x, y]| x.transposed().with(p::Matmul {}, &[y]));
+            vec![products[0] * products[1] + products[2]]
+        },
+        expect![[r#"
+            $2 = new f32[1600]
+            $2 = matmul $0[1, 40] $1
+            $3 = matmul $1[1, 40] $0
+            kernel 0 over 1600 on $2 $3 $2: < load×2 fma store >
+            return $2
+        "#]],
+    );
+}
