@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ferrax._conversion import to_array
-from ferrax._core import Array, NamedSize, operand
+from ferrax._core import Array, NamedSize, bind, operand
 from ferrax._fused import fused
 from ferrax._numpy import reductions
 from ferrax._numpy.common import (
@@ -98,8 +98,8 @@ def _roll_along(x: Array, shift: Any, axis: int) -> Array:
     if size == 0:
         return x
     if isinstance(shift, Array) or isinstance(size, NamedSize):
-        places = convert(operand(shift, "roll"), INT32) % size
-        return x[_at(axis, (positions(size) - places) % size)]
+        start = size - convert(operand(shift, "roll"), INT32) % size
+        return bind("gather", join([x, x], axis), start, axes=[axis], window=[size])
     cut = size - shift % size
     return join([part(x, axis, cut, size), part(x, axis, 0, cut)], axis)
 
