@@ -1,6 +1,12 @@
 /* What one core can do at best. peers.py builds this and calls it from one thread for each core. */
 #include <stddef.h>
 #include <string.h>
+#ifdef __AVX__
+#include <immintrin.h>
+#define STREAM(target, x) _mm256_stream_ps((float *)(target), x)
+#else
+#define STREAM(target, x) (*(target) = (x))
+#endif
 
 typedef float lanes __attribute__((vector_size(32)));
 enum { CHAINS = 12, WIDTH = sizeof(lanes) / sizeof(float) };
@@ -18,7 +24,7 @@ double multiply_add(size_t turns) {
     return 2.0 * CHAINS * WIDTH * turns;
 }
 
-/* Both return the bytes moved. */
+/* These return the bytes moved. */
 double read_all(const char *memory, size_t bytes, size_t turns) {
     lanes sums[8] = {0}, x;
     for (size_t turn = 0; turn < turns; turn++)
@@ -38,4 +44,15 @@ double copy_half(char *memory, size_t bytes, size_t turns) {
         __asm__ volatile("" ::: "memory");
     }
     return (double)bytes * turns;
+}
+
+/* Writes past the caches, so no line of the result is read first. */
+double add_thirds(lanes *memory, size_t bytes, size_t turns) {
+    size_t count = bytes / sizeof(lanes) / 3;
+    for (size_t turn = 0; turn < turns; turn++) {
+        for (size_t at = 0; at < count; at++)
+            STREAM(memory + 2 * count + at, memory[at] + memory[count + at]);
+        __asm__ volatile("" ::: "memory");
+    }
+    return 3.0 * count * sizeof(lanes) * turns;
 }

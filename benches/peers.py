@@ -104,7 +104,7 @@ class Ceilings:
         return max(rates)
 
     def bandwidth(self, size):
-        """Reading or copying this many bytes over and over, whichever is quicker."""
+        """Reading, copying or adding this many bytes over and over, whichever is quickest."""
         each = size // CORES // 512 * 512 + 512
         memory = np.ones((CORES * each + 64) // 4, "float32")
         first = -(-memory.ctypes.data // 64) * 64
@@ -112,7 +112,7 @@ class Ceilings:
         def arguments(number):
             return first + number * each, each, max(2, 10**9 // each)
 
-        return max(self.rate(name, arguments) for name in ("read_all", "copy_half"))
+        return max(self.rate(name, arguments) for name in ("read_all", "copy_half", "add_thirds"))
 
 
 def main():
