@@ -74,6 +74,7 @@ def _weak(value: object) -> "weakref.ref[Any] | None":
     return weakref.ref(value) if type(value).__weakrefoffset__ else None
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_users_file(path: str | None) -> bool:
     return not path or not (path.startswith(_LIBRARY_FOLDERS) or "-packages" + os.sep in path)
 
@@ -94,10 +95,11 @@ def _meaning(code: types.CodeType) -> Any:
 
 
 def _content(array: Any) -> Any:
-    is_readable = not isinstance(array, _core.Value) or not array.is_deleted()
-    if is_readable and array.dtype.kind in "biufc" and array.nbytes <= _MOST_COMPARED_BYTES:
-        return array.dtype, array.shape, array.tobytes()
-    return _Identity(array)
+    dtype, is_value = array.dtype, type(array) is _core.Value
+    is_small = dtype.kind in "biufc" and array.size * dtype.itemsize <= _MOST_COMPARED_BYTES
+    if not is_small or (is_value and array.is_deleted()):
+        return _Identity(array)
+    return dtype, array.shape, memoryview(array._on_host() if is_value else array).tobytes()
 
 
 def _scalar(label: str, value: Any) -> Summary:
@@ -191,7 +193,8 @@ class Survey:
                 return function.__code__, function.__qualname__
             defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
             self._hidden(defaults, scope, f"{label} defaults", label)
-            return _meaning(function.__code__)
+            # The jitted function itself has no label, and is compared with nothing.
+            return _meaning(function.__code__) if label else None
         if kind is types.MethodType:
             return self._method(function.__func__, function.__self__, scope, label, arguments)
         if kind is functools.partial:
