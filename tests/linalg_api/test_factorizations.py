@@ -89,6 +89,13 @@ def test_qr(dtype, full):
         assert (np.diff(np.abs(np.diagonal(r[0]))) <= 0).all()
 
 
+def test_qr_of_the_largest_numbers(dtype):
+    a = np.array([[[0.75, 0.125], [0.25, -0.25]]], dtype)
+    q, r = wide(*linalg.qr(a * np.finfo(dtype).max))
+    assert_orthonormal(q, a)
+    assert_near(q @ (r.real / np.finfo(dtype).max), a, a)
+
+
 def test_cholesky_and_triangular_solve(dtype):
     for n, _ in SQUARES:
         root = uniform(3, n, n, dtype=dtype)

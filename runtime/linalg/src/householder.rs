@@ -28,9 +28,10 @@ pub fn reflection<T: Scalar>(x: &mut [T]) -> T {
         return T::zero();
     }
     let size = length(head.modulus(), rest);
-    if size < T::TINY / T::EPSILON {
-        // Numbers this small have too few digits to give an orthogonal reflection.
-        let unit = T::EPSILON * T::EPSILON;
+    let least = T::TINY / T::EPSILON;
+    if size < least || size > least.recip() && size.is_finite() {
+        // Tiny numbers have too few digits to give an orthogonal reflection, and huge ones overflow.
+        let unit = T::EPSILON.powi(if size < least { 2 } else { -2 });
         scale(x, unit.recip());
         let tau = reflection(x);
         x[0] = x[0].scaled(unit);
