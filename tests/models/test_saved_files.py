@@ -165,7 +165,7 @@ SQUARES = {"product": [{"sum": [f"a{i}", f"b{i}"]} for i in range(60)]}
         ("nodes 1 attributes", {"fast": True}, "`fast` is unknown"),
         ("nodes 2 attributes permutation", [0, 0], "each axis"),
         ("nodes 0 inputs 1 tensor", "w", "no tensor `w`"),
-        ("nodes 0 inputs 1", {"dtype": "int8", "value": "300"}, "300 is not a int8"),
+        ("nodes 0 inputs 1", {"dtype": "int8", "value": "300"}, "300 does not fit int8"),
         ("feeds 0 shape 1", 4, r"node 0 \(matmul\)"),
         ("feeds 0 shape", [1] * 65, "at most 64 axes"),
         ("feeds 0 shape", [2**40, 2**40], r"over 2\*\*56"),

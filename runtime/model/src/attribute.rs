@@ -197,7 +197,7 @@ impl Attribute for Literal {
                 return misread("an integer in a string", value);
             };
             let (least, greatest) = dtype.integer_range();
-            ensure!((least..=greatest).contains(&number), Value, "{number} is not a {dtype}.");
+            ensure!((least..=greatest).contains(&number), Value, "{number} does not fit {dtype}.");
             Number::Int(number)
         };
         Ok(Self::new(number, dtype, false))

@@ -155,15 +155,6 @@ impl Saved for Predict {
     }
 
     fn load(node: Loading<'_>) -> Result<Vec<Array>> {
-        const ATTRIBUTES: &str = "link sparse features feature_names feature_types categories";
-        const TENSORS: &str = "start tree_nodes tree_output left feature threshold flags \
-            category_count categories leaf_values";
-        let attributes = node.attributes.keys().map(|name| (name, ATTRIBUTES));
-        for (name, known) in attributes.chain(node.tensors.keys().map(|role| (role, TENSORS))) {
-            if !known.split(' ').any(|known| known == name) {
-                bail!(Value, "a forest has nothing called `{name}`.");
-            }
-        }
         Self::load(node.attributes, node.tensors, &Runtime)?.bind(node.cx, node.operands)
     }
 }

@@ -24,6 +24,9 @@ use crate::document::{Document, FORMAT, LONGEST, VERSION};
 
 /// The entry of the weights' metadata that holds the document's `save_id`.
 const SAVE_ID: &str = "ferrax.save_id";
+/// Of a file with two documents. Each has its own, so this does not rise with [`VERSION`]: a
+/// ferrax that could read the old model still can, if a newer one is killed while replacing it.
+const EITHER_VERSION: u64 = 1;
 /// Two documents, and what goes around them.
 const LONGEST_FILE: usize = 2 * LONGEST + 1024;
 
@@ -184,7 +187,7 @@ impl Paths {
         let weights = safetensors::stage(&self.weights, tensors, &metadata, &Runtime)?;
         let _turn = self.lock().at(&self.graph)?;
         if let Some(old) = self.current()? {
-            let top = format!("\"format\": \"{FORMAT}\", \"version\": 1");
+            let top = format!("\"format\": \"{FORMAT}\", \"version\": {EITHER_VERSION}");
             stage(&format!("{{{top}, \"either\": [\n{old},\n{text}]}}\n"))?.commit()?;
         }
         weights.commit()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use ferrax_ir::host::Host;
-use ferrax_ir::{DType, Result, Shape, Type, Value};
+use ferrax_ir::{DType, Result, Shape, Type, Value, ensure};
 use serde_json::{Map, Value as Json, json};
 
 use crate::forest::{MOST_FEATURES, check_outputs};
@@ -14,8 +14,11 @@ use crate::pace::Pace;
 use crate::tree::{Stored, StoredTest, StoredTree, damaged, require};
 use crate::{Forest, Kind, Labels, Link, Predict, Schema, Test, Tree};
 
-pub type Attributes = Map<String, Json>;
+type Attributes = Map<String, Json>;
 
+const ATTRIBUTES: &str = "link sparse features feature_names feature_types categories";
+const ARRAYS: &str = "start tree_nodes tree_output left feature threshold flags category_count \
+    categories leaf_values";
 const MISSING_LEFT: u8 = 1;
 const BY_CATEGORY: u8 = 2;
 
@@ -88,6 +91,11 @@ impl Predict {
         arrays: &BTreeMap<String, Value>,
         host: &'static dyn Host,
     ) -> Result<Self> {
+        let names = attributes.keys().map(|name| (name, ATTRIBUTES));
+        for (name, known) in names.chain(arrays.keys().map(|role| (role, ARRAYS))) {
+            let is_known = known.split(' ').any(|known| known == name);
+            ensure!(is_known, Value, "a forest has nothing called `{name}`.");
+        }
         let link = attribute(attributes, "link", |name| Link::from_name(name.as_str()?))?;
         let is_sparse = attribute(attributes, "sparse", Json::as_bool)?;
         let schema = Schema {
