@@ -1,7 +1,6 @@
 """Linear algebra inside larger programs, on awkward operands, and when it is interrupted."""
 
 import os
-import signal
 import subprocess
 import sys
 
@@ -10,6 +9,7 @@ import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import agree, assert_same, staged, uniform
+from stopping import stopped_midway
 
 
 def test_gradients_pass_through_a_loop_of_solves_and_transforms():
@@ -99,22 +99,8 @@ print([hashlib.sha1(np.asarray(x).tobytes()).hexdigest() for x in fx.tree.leaves
 def test_a_long_factorization_can_be_stopped(name):
     a = jnp.asarray(uniform(3000, 3000))
     routine = getattr(jnp.linalg, name)
-    calls = []
-
-    def stop(*_):
-        # Signals that wait are merged, so a routine that never looked would cause just one call.
-        calls.append(None)
-        if len(calls) == 6:
-            raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGVTALRM, stop)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.03, 0.03)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            routine(a)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
+    with stopped_midway():
+        routine(a)
 
 
 def test_results_too_large_for_memory_are_an_error():

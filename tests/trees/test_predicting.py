@@ -3,7 +3,6 @@
 import copy
 import json
 import pickle
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +27,7 @@ from forests import (
     stored,
     stump,
 )
+from stopping import stopped_midway
 
 X, EXPECTED = expected()
 NAN, INF = np.nan, np.inf
@@ -309,23 +309,10 @@ def test_many_rows_on_many_threads():
 
 @pytest.mark.parametrize("wrap", [lambda f: f, fx.jit], ids=["eager", "jit"])
 def test_a_long_prediction_can_be_stopped(wrap):
-    predict, calls = wrap(load(by_hand([chain(5_000)])).predict), []
+    predict = wrap(load(by_hand([chain(5_000)])).predict)
     x = np.full((3_000_000, 1), INF, np.float32)
-
-    def stop(*_):
-        # Signals that wait are merged, so a prediction that never looked would cause just one call.
-        calls.append(None)
-        if len(calls) == 6:
-            raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGVTALRM, stop)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.03, 0.03)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            predict(x)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
+    with stopped_midway():
+        predict(x)
     same(predict(x[:2]), [5_000] * 2)
 
 
