@@ -190,6 +190,7 @@ def test_a_column_of_classes_as_the_label():
     forest = train(params, data, "kind", 3, evals=[(reordered(data), "kind")])
     same(forest.predict(data[["size"]]), data["kind"].cat.codes)
     assert forest.history["validation_0"]["merror"][-1] == 0
+    assert train(params, data.astype({"kind": str}), "kind", 3).to_bytes() == forest.to_bytes()
 
 
 @pytest.mark.parametrize("loss", [None, lambda margin, y: (margin - y) ** 2 / 2])

@@ -40,13 +40,14 @@ class _Column(NamedTuple):
             if value != value:
                 return "·"
             if labels is not None:
-                return _printable(labels[int(value)], 24)
+                return printable(labels[int(value)], 24)
             return str(bool(value)) if self.type == "bool" and value in (0, 1) else _number(value)
 
         return list(map(cell, values))
 
 
-def _printable(text: object, most: int) -> str:
+def printable(text: object, most: int) -> str:
+    """Users' text, shortened and on one line."""
     short = _html.shorten(str(text), most)
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in short)
 
@@ -65,7 +66,7 @@ def _percent(count: float, total: int) -> str:
 def _commonest(labels: tuple[Any, ...], counts: list[int], rows: int) -> str:
     top = heapq.nlargest(_TOP_LABELS, range(len(counts)), counts.__getitem__)
     shares = [
-        f"{_printable(labels[at], 16)} {_percent(counts[at], rows)}" for at in top if counts[at]
+        f"{printable(labels[at], 16)} {_percent(counts[at], rows)}" for at in top if counts[at]
     ]
     return _html.plural(len(labels), "label") + ": " * bool(shares) + ", ".join(shares)
 
@@ -95,7 +96,7 @@ def _columns(table: "Table", most: int) -> tuple[list[_Column], int]:
     count = min(most, table.shape[1])
     # One pass over a sparse table finds all of them.
     head = table._columns(np.arange(count))
-    columns = [_Column(head, at, _printable(table._schema.key(at), 32)) for at in range(count)]
+    columns = [_Column(head, at, printable(table._schema.key(at), 32)) for at in range(count)]
     if (beside := table._beside) is not None:
         columns += [
             _Column(beside, at, f".{beside._schema.key(at)}") for at in range(beside.shape[1])

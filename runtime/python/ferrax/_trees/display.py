@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ferrax import _html
-from ferrax._html import Report, escape, plural, shorten
+from ferrax._data.display import printable
+from ferrax._html import Report, escape, plural
 from ferrax._trees.schema import Schema
 
 if TYPE_CHECKING:
@@ -18,12 +19,8 @@ _NODES_OF_FIRST_TREE = 31
 _ITEMS_SHOWN = 5
 
 
-def _printable(text: object, most: int) -> str:
-    return shorten(str(text) if str(text).isprintable() else repr(text), most)
-
-
 def _name(schema: Schema, feature: int) -> str:
-    return _printable(schema.names[feature], 40) if schema.names else f"x[{feature}]"
+    return printable(schema.names[feature], 40) if schema.names else f"x[{feature}]"
 
 
 def _details(forest: "Forest") -> list[str]:
@@ -84,7 +81,7 @@ def _importance(forest: "Forest") -> str:
 
 def _some(items: list[Any]) -> str:
     more = f", … {len(items) - _ITEMS_SHOWN:,} more" if len(items) > _ITEMS_SHOWN else ""
-    return ", ".join(_printable(item, 24) for item in items[:_ITEMS_SHOWN]) + more
+    return ", ".join(printable(item, 24) for item in items[:_ITEMS_SHOWN]) + more
 
 
 def _figure(x: float) -> str:

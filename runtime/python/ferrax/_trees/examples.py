@@ -5,15 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrax._conversion import from_numpy
 from ferrax._core import Array
+from ferrax._data import sources
 from ferrax._data.batches import Batches
+from ferrax._data.schema import Labels, listed
+from ferrax._data.storage import Host
 from ferrax._data.table import Table
-from ferrax._trees.schema import Labels, Schema, listed, to_table
-
-Host = NDArray[Any]
+from ferrax._trees.schema import Schema
 
 
 def _numbers(x: Any, what: str) -> Host:
@@ -51,7 +51,10 @@ class Examples:
                 "Fix: pass a table, or ferrax.data.batches(source, batch_size)."
             )
         self.is_streamed = isinstance(source, Batches)
-        self._tables: Iterable[Table] = source if self.is_streamed else [to_table(source)]
+        if isinstance(label, str) and not isinstance(source, Batches | Table):
+            # A frame's column of text is read only if it is known to be the label.
+            source, label = sources.table(source, label=label), None
+        self._tables: Iterable[Table] = source if self.is_streamed else [sources.table(source)]
         self._rows = source.shape[0] if self.is_streamed else len(next(iter(self._tables)))
         if not self._rows:
             raise ValueError("the table has no rows.")

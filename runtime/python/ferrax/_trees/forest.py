@@ -9,11 +9,13 @@ import numpy as np
 from ferrax import _core
 from ferrax._conversion import from_numpy, to_array
 from ferrax._core import Array, Symbol
+from ferrax._data.schema import Labels
+from ferrax._data.storage import share
 from ferrax._html import Report
 from ferrax._sites import warn
 from ferrax._tree_nodes import register_static
 from ferrax._trees import display
-from ferrax._trees.schema import Labels, Schema, to_table
+from ferrax._trees.schema import Schema, to_table
 from ferrax.typing import ArrayLike, DataType, IterationRange, ModelIn
 
 History = dict[str, dict[str, list[float]]]
@@ -157,8 +159,7 @@ class Forest:
         table = self._schema.conform(to_table(x))
         if not table.is_sparse:
             return [table.values], len(table)
-        capsules = (part.__dlpack__(max_version=(1, 0)) for part in table.csr())
-        return [_core.from_dlpack(capsule, None) for capsule in capsules], len(table)
+        return [share(part) for part in table.csr()], len(table)
 
     def _margins(self, base_margin: Any, rows: Any) -> Array:
         margins = to_array(base_margin, np.float32, "base_margin")
@@ -234,7 +235,7 @@ register_static(Forest)
 
 
 def _read(path: str | os.PathLike[str]) -> bytes:
-    with open(path, "rb") as file:
+    with open(os.path.expanduser(path), "rb") as file:
         _core.Forest.check_size(os.fstat(file.fileno()).st_size)
         # A pipe has no size to check beforehand.
         parts: list[bytes] = []

@@ -8,7 +8,8 @@ import json
 from itertools import accumulate
 from typing import Any
 
-from ferrax._trees.schema import Labels, Schema, listed
+from ferrax._data.schema import Labels, listed
+from ferrax._trees.schema import Schema
 
 # XGBoost's number for labels that are 64-bit integers.
 _INT64 = 15

@@ -4,18 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import ferrax.numpy as jnp
 from ferrax._autodiff import grad, jvp
 from ferrax._core import Array
+from ferrax._data.storage import Host
 from ferrax._inspect import make_jaxpr
 from ferrax._jit import jit
 from ferrax._sites import name_of, warn
 from ferrax._vmap import vmap
 
 Loss = Callable[[Array, Array], Array]
-Host = NDArray[Any]
 
 _CONVENTION = (
     "loss(margin, label) is called on one example: margin is a scalar, or a vector if the model "
@@ -86,7 +85,8 @@ class Objective:
         """The gradients, and the diagonals of the Hessians, for one round."""
         if self._round == 0:
             self._check_captures(margins, labels)
-        gradients, hessians, are_finite, row = self._derivatives(_share(margins), labels, weights)
+        shared = jnp.from_dlpack(margins)
+        gradients, hessians, are_finite, row = self._derivatives(shared, labels, weights)
         if not are_finite:
             raise ValueError(
                 f"in round {self._round}, the gradient or Hessian of `{name_of(self._loss)}` is "
@@ -97,8 +97,4 @@ class Objective:
         return np.asarray(gradients), np.asarray(hessians)
 
     def mean(self, margins: Host, labels: Array) -> float:
-        return float(self._mean(_share(margins), labels))
-
-
-def _share(margins: Host) -> Array:
-    return jnp.from_dlpack(margins)
+        return float(self._mean(jnp.from_dlpack(margins), labels))

@@ -1,6 +1,6 @@
 """Checking a table against the columns that a model was trained on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,22 +8,17 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array
+from ferrax._data.schema import Labels, listed
 from ferrax._sites import warn
 
 if TYPE_CHECKING:
     from ferrax._data.table import Table
 
-Labels = tuple[Any, ...]
 _CUT_LABELS = (
     "XGBoost 3.1 to 3.3 cut pandas labels that are not ASCII in the wrong places, because they "
     "count characters as bytes"
 )
 _RETRAIN = "train with ferrax.trees.train or from an Arrow table"
-
-
-def listed(items: Sequence[Any], most: int = 5) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(repr(item)[:60] for item in items[:most]) + more
 
 
 def to_table(x: Any) -> "Table":
