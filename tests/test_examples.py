@@ -31,7 +31,13 @@ def run(text, name, scope):
 @pytest.mark.parametrize("name", ["ferrax", *documented_modules()])
 def test_docstrings(name):
     module = importlib.import_module(name)
-    own = [x for x in vars(module).values() if getattr(x, "__module__", None) == name]
+
+    def is_own(x):
+        # A class may go by its public name, but its methods tell where it was written.
+        parts = [x, *vars(x).values()] if isinstance(x, type) else [x]
+        return any(getattr(part, "__module__", None) == name for part in parts)
+
+    own = list(filter(is_own, vars(module).values()))
     members = [member for x in own if isinstance(x, type) for member in vars(x).values()]
     # A method that is borrowed from another module is run there, where its name is in scope.
     own += [member for member in members if getattr(member, "__module__", name) == name]

@@ -120,7 +120,9 @@ def test_recoding_goes_by_label():
 @pytest.mark.parametrize("source", [FRAME, np.eye(4), sp.csr_array(np.ones((3, 4)))])
 def test_pickle(source):
     t = table(source, label=0)
-    copy = pickle.loads(pickle.dumps(t))
+    data = pickle.dumps(t)
+    assert b"ferrax.data" in data and b"ferrax._" not in data
+    copy = pickle.loads(data)
     assert_array_equal(copy.values, t.values)
     assert_array_equal(copy.label, t.label)
     for name in ("feature_names", "feature_types", "categories", "is_sparse"):

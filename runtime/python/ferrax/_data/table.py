@@ -1,7 +1,7 @@
 """The Table class."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, overload
 
@@ -41,13 +41,26 @@ class Table:
            [3.]], dtype=float32)
     """
 
+    # Pickles name the class, so they get its public name.
+    __module__ = "ferrax.data"
+
     def __init__(self, store: Store, schema: Schema, beside: "Table | None" = None) -> None:
         self._store, self._schema = store, schema
         # Columns that go with the rows but are not features: "label" and "qid".
         self._beside = beside
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (self._store, replace(self._schema), self._beside)
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Plain data, so that pickles outlive the private modules."""
+        store, schema = (
+            {field.name: getattr(part, field.name) for field in fields(part)}
+            for part in (self._store, self._schema)
+        )
+        return type(self._store).__name__, store, schema, self._beside
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        kind, store, schema, self._beside = state
+        self._store = {"Matrix": Matrix, "Columns": Columns, "Sparse": Sparse}[kind](**store)
+        self._schema = Schema(**schema)
 
     @property
     def shape(self) -> tuple[int, int]:
