@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import random
+import tempfile
 
 import ferrax as fx
 import numpy as np
@@ -88,13 +89,18 @@ def test_the_same_table(read, name):
 def test_compressed(read, suffix, codec):
     packed = codec.compress(CLEAN.encode())
     check_clean(read(packed, f"t.CSV.{suffix}"))
-    with pytest.raises(ValueError, match="cannot be decompressed"):
-        read(packed[:-12], f"t.csv.{suffix}")
+    for damaged in (packed[:-12], CLEAN):
+        with pytest.raises(ValueError, match="cannot be decompressed"):
+            read(damaged, f"t.csv.{suffix}")
 
 
 def test_open_files():
     check_clean(fx.data.table(io.StringIO(CLEAN)))
     check_clean(fx.data.table(io.BytesIO(CLEAN.encode("cp1252")), encoding="cp1252"))
+    with tempfile.SpooledTemporaryFile(mode="w+", encoding="utf-8") as file:
+        file.write(CLEAN)
+        file.seek(0)
+        check_clean(fx.data.table(file))
 
 
 @pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1)])
@@ -149,6 +155,7 @@ def test_doubt_gives_the_line_the_cause_and_the_option(read, text, words, option
         ("", "no rows"),
         ("\n \n", "no rows"),
         ('{"a": 1}', "JSON"),
+        (gzip.compress(b"a", mtime=0), "gzip"),
         ("PK\x03\x04", "Excel"),
         ("a\0,\0b\0", "encoding="),
     ],
@@ -169,6 +176,9 @@ def test_refusals(read, text, words):
         ("id,2019\n1,5\n", ("id", "2019"), [[1, 5]]),
         (",a\n0,5\n", ("Unnamed: 0", "a"), [[0, 5]]),
         ("#,a\n1,5\n", ("#", "a"), [[1, 5]]),
+        ("#f00,1.5\n#0f0,2.5\nred,3.5\n", None, [[1, 1.5], [0, 2.5], [2, 3.5]]),
+        ("#colour,x\n#f00,1\nred,2\n", ("#colour", "x"), [[0, 1], [1, 2]]),
+        ("#seed,1\n#run,2\na,b\n3,4\n", ("a", "b"), [[3, 4]]),
         ('x\n1\n""\n\n2\n', ("x",), [[1], [nan], [2]]),
         ("full name\nAnn Lee\nBo Li\n", ("full name",), [[0], [1]]),
         ("a,b\n", ("a", "b"), np.zeros((0, 2))),
@@ -199,11 +209,27 @@ def test_identifiers_keep_every_digit(read):
     assert read("a\n10\n9\n", feature_types=["c"]).categories == {"a": (9, 10)}
 
 
+def test_short_integers_keep_their_values_beside_a_long_one(read):
+    cells = ["9007199254740993", "(5)", "1 234", "\N{MINUS SIGN}7", "8-", "09007199254740995"]
+    t = read("a;b\n" + "".join(f"{cell};1\n" for cell in cells), feature_types={"a": "int"})
+    assert t.to_pandas()["a"].tolist() == [2**53 + 1, -5, 1234, -7, -8, 2**53 + 3]
+    t = read("a\n09007199254740993\n", feature_types=["int"])
+    assert t.to_pandas()["a"].tolist() == [2**53 + 1]
+
+
+def test_a_number_marks_a_gap_among_labels_too(read):
+    for mark in (-999, -999.0):
+        t = read("zip,y\n01234,01\n-999,-999\n", missing=mark, label="y")
+        assert (t.categories, t.label_categories) == ({"zip": ("01234",)}, ("-999", "01"))
+        assert_array_equal(t.values, [[0], [nan]])
+
+
 def test_dates_are_labels_with_a_warning_or_seconds_on_request(read):
     text = "day,n\n1970-01-02,1\n1970-01-01T00:01:00Z,2\n,3\n"
     with pytest.warns(UserWarning, match='line 2: column "day" .* dates'):
         assert read(text).feature_types == ("c", "int")
     assert_array_equal(read(text, feature_types={"day": "float"})["day"], [86400, 60, nan])
+    assert read("day\n1970/01/02\n", feature_types=["float"])["day"].tolist() == [86400]
     assert read(text, drop="day").shape == (3, 1)
     with pytest.raises(ValueError, match=r"line 2: .* not an ISO date"):
         read("day,n\n01/02/2024,1\n", feature_types={"day": "float"})

@@ -163,6 +163,29 @@ def test_libsvm_as_scikit_learn_writes_it(tmp_path):
     assert (t.label.tolist(), t[8:].qid.tolist()) == (y.tolist(), queries[8:].tolist())
 
 
+@pytest.mark.parametrize(
+    ("start", "end", "encoding"),
+    [
+        ("", "\r\n", "utf-8-sig"),
+        ("", "\n", "utf-16"),
+        ("# a note\r", "\r", "utf-8"),
+        ("# " + "long " * 1000 + "\n", "\n", "utf-8"),
+        ("0\n-1 \n", "\n", "utf-8"),
+        ("0 1:NaN\n", "\n", "utf-8"),
+    ],
+    ids=["mark", "utf-16", "cr", "long comment", "no features", "nan"],
+)
+def test_libsvm_is_known_under_any_name(tmp_path, start, end, encoding):
+    (path := tmp_path / "t.txt").write_bytes(f"{start}+1 0:1e-1 1:2{end}".encode(encoding))
+    last = table(path, encoding=encoding)[-1]
+    assert (last.label.tolist(), np.asarray(last, float).tolist()) == ([1], [[0.1, 2]])
+
+
+def test_a_date_and_a_time_are_no_label_and_pair(tmp_path):
+    (path := tmp_path / "t.txt").write_text("1970-01-01 00:02\t5\n")
+    assert table(path, feature_types=["float", "int"]).values.tolist() == [[120, 5]]
+
+
 def test_libsvm_indices_are_columns(tmp_path):
     (path := tmp_path / "t.libsvm").write_text("+1 3:0 1:2.5 # a note\r\n\n-1\n")
     assert_array_equal(table(path).values, [[nan, 2.5, nan, 0], [nan] * 4])

@@ -117,6 +117,7 @@ def test_wide_sparse_input_stays_sparse():
     t = table(sp.csr_array(([1.0, 2.0], [5, width - 1], [0, 1, 2]), shape=(2, width)))
     assert (t.shape, t[1:].shape, t.nbytes) == ((2, width), (1, width), 48)
     assert_array_equal(t.select(-1, 5).values, [[nan, 1], [2, nan]])
+    assert_array_equal(table(t, columns=[-1], label=5).values, [[nan], [2]])
     assert "2,000,000,000 columns" in repr(t)
 
 

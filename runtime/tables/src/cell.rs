@@ -192,10 +192,9 @@ fn magnitude(body: &str, mark: u8, is_percent: bool) -> Option<(f64, Form)> {
         form |= FRACTION;
         let exponent = i64::from(exponent.unwrap_or(0)) - 2 * i64::from(is_percent);
         digits = format!("{digits}.{}e{exponent}", fraction.unwrap_or(""));
-    } else if digits.len() > 1 && digits.starts_with('0') {
-        form |= PADDED;
-    } else if !digits.parse().is_ok_and(|value: u64| value <= EXACT) {
-        form |= WIDE;
+    } else {
+        form |= if digits.len() > 1 && digits.starts_with('0') { PADDED } else { 0 };
+        form |= if digits.parse().is_ok_and(|value: u64| value <= EXACT) { 0 } else { WIDE };
     }
     Some((digits.parse().ok()?, form))
 }
@@ -250,9 +249,9 @@ fn is_date(text: &str) -> bool {
     }
 }
 
-/// Seconds since 1970 of an ISO 8601 date or time. One with no zone counts as UTC.
+/// Seconds since 1970 of an ISO 8601 date or time, or one like 2024/01/31. Without a zone it is UTC.
 pub fn seconds(text: &str) -> Option<f64> {
-    let text = text.replacen('T', " ", 1);
+    let text = text.replacen('T', " ", 1).replacen('/', "-", 2);
     let zoned = ["%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M%#z"]
         .map(|format| move |text| chrono::DateTime::parse_from_str(text, format).ok());
     let naive = ["%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M"]

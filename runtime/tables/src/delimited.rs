@@ -279,7 +279,8 @@ impl Part {
         let (value, form) = quick.unwrap_or_else(|| cell::read(text, mark, &layout.gaps));
         self.evidence.note(form, line, text);
         self.values.push(match reading {
-            Reading::Wide => text.parse::<i64>().unwrap_or(0) as u64,
+            // Short integers may be written in other ways, such as (5), and then `value` is exact.
+            Reading::Wide => text.parse().unwrap_or(value as i64) as u64,
             Reading::Seconds if form & cell::DATE != 0 => match cell::seconds(text) {
                 Some(seconds) => seconds.to_bits(),
                 None => refuse!(

@@ -138,12 +138,20 @@ impl<'a> Sample<'a> {
     fn first_row(&self, header: Option<bool>) -> usize {
         let typical = self.rows.iter().filter(|row| row.cells.len() == self.usual.0);
         let most = typical.map(Row::filled).max().unwrap_or(0);
-        let comments = self.rows.iter().take_while(|row| row.is_comment()).count();
+        let mut comments = self.rows.iter().take_while(|row| row.is_comment()).count();
         let is_names = |row: usize| !self.has_values(row) && self.heads_values(row);
         // An index column has no name.
         let is_full = |row: &Row| {
             row.filled() >= most || (row.filled() + 1 == most && row.cell(0).is_empty())
         };
+        // A row of data can start with "#" too, as a colour or a rank does.
+        let is_data = |row: usize| {
+            let own = &self.rows[row];
+            is_full(own) && self.has_values(row) && !own.cell(0).starts_with("# ")
+        };
+        if comments < self.rows.len() && !is_names(comments) {
+            comments -= (0..comments).rev().take_while(|row| is_data(*row)).count();
+        }
         let mut first = 0;
         if (1..self.rows.len()).contains(&comments) {
             // NumPy writes the names as a comment, and "#" is itself a name.

@@ -37,6 +37,7 @@ _FOREIGN = {
     b"\x93NUMPY": "a NumPy file",
     b"\x89HDF": "an HDF5 file",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    b"\x1f\x8b": "compressed with gzip, and has no name that ends in .gz",
     b"version https://git-lfs": "a Git LFS pointer",
     b"<!DOCTYPE": "a web page",
     b'{"': "JSON",
@@ -44,7 +45,9 @@ _FOREIGN = {
     b"[{": "JSON",
     b"[\n": "JSON",
 }
-_LIBSVM = re.compile(rb"(#.*\n|\s)*[-+.\deE]+[ \t]+(qid:\d+|\d+:[-+.\deE]+)(\s|$)")
+_NUMBER = r"[-+]?([.\d]+(e[-+]?\d+)?|nan|inf)"
+# Comments and rows with no features, then a label before a query or a pair.
+_LIBSVM = re.compile(rf"(?i)(#.*\n|\s|{_NUMBER} *\n)*{_NUMBER}[ \t]+(qid|\d+):{_NUMBER}(\s|$)")
 
 
 def is_file(x: Any) -> bool:
@@ -56,10 +59,11 @@ class File:
 
     def __init__(self, source: Any) -> None:
         self.path: str | None = None
-        self.is_decoded = isinstance(source, io.TextIOBase)
+        self._is_decoded = False
         if isinstance(source, io.IOBase):
             contents = source.read()
-            self._contents: bytes = contents.encode() if self.is_decoded else contents
+            self._is_decoded = isinstance(contents, str)
+            self._contents: bytes = contents.encode() if self._is_decoded else contents
             self.name, self.size, self._suffixes = "the file", len(self._contents), [""]
             return
         self.name = os.fsdecode(source)
@@ -81,7 +85,10 @@ class File:
         """Puts the file's name before any complaint about its contents."""
         try:
             yield
-        except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+        except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+            # The errors of gzip and bz2 have no number, unlike the system's.
+            if getattr(error, "errno", None) is not None:
+                raise
             raise ValueError(f"{self.name}: it cannot be decompressed: {error}") from None
         except ValueError as error:
             raise ValueError(f"{self.name}: {error}") from None
@@ -115,14 +122,18 @@ class File:
         elif foreign := [name for start, name in _FOREIGN.items() if head.startswith(start)]:
             raise ValueError(f"it is {foreign[0]}.\nFix: save the table as CSV or Parquet.")
         else:
-            found = _SUFFIXES.get(self._suffixes[0], "libsvm" if _LIBSVM.match(head) else "csv")
+            found = _SUFFIXES.get(self._suffixes[0]) or self._text_format(options)
         if found.startswith(("parquet", "arrow")) and (not self.path or len(self._suffixes) > 1):
             raise ValueError("Parquet and Arrow are read from the path of an uncompressed file.")
         return str(found)
 
+    def _text_format(self, options: Options) -> str:
+        start, _, _ = next(self.text(options))
+        return "libsvm" if _LIBSVM.match(start[: 1 << 16]) else "csv"
+
     def text(self, options: Options) -> Iterator[tuple[str, bool, float]]:
         """Blocks with `\\n` for line ends, each with whether it is last and the share now read."""
-        encoding = "utf-8" if self.is_decoded else options.file.get("encoding") or "utf-8"
+        encoding = "utf-8" if self._is_decoded else options.file.get("encoding") or "utf-8"
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
         with self._opened() as (stored, stream):
             is_first, is_last = True, False

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -90,12 +91,13 @@ class Options:
     def _positions(self, source: Schema) -> Host | None:
         if self.columns is None and self.drop is None and self.label is None:
             return None
-        named = [key for keys in (self.columns, self.drop, self.label) for key in as_list(keys)]
-        for name in (key for key in named if isinstance(key, str)):
-            if source.names and source.names.count(name) > 1:
-                check_names([name, name])
-        kept = np.arange(source.width)
-        if self.columns is not None:
+        counts = Counter(source.names or ())
+        for key in (key for keys in (self.columns, self.drop, self.label) for key in as_list(keys)):
+            if isinstance(key, str) and counts[key] > 1:
+                check_names([key, key])
+        if self.columns is None:
+            kept = np.arange(source.width)
+        else:
             kept = source.positions(as_list(self.columns))
         label = source.positions([] if self.label is None else [self.label])
         out = np.append(source.positions(as_list(self.drop)), label)
@@ -158,7 +160,9 @@ class Options:
             return replace(store, data=data), schema
         if isinstance(store, Matrix) and not choice.has_label:
             return Matrix(marked(store.array, "the table")), schema
-        columns, labels, out = as_columns(store), dict(schema.labels), {*marks, *words}
+        # Among words, a number is a word too.
+        out = {*marks, *words, *(str(int(mark) if mark % 1 == 0 else mark) for mark in marks)}
+        columns, labels = as_columns(store), dict(schema.labels)
         for position, values in enumerate(columns):
             # A label of 0 is a class, even where a feature of 0 is a gap.
             is_label = choice.is_label(position)
