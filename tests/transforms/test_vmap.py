@@ -69,3 +69,12 @@ def test_gradients_inside_a_named_axis():
 def test_a_jitted_function_is_traced_for_each_axis_size():
     f = fx.vmap(fx.jit(lambda x: fx.lax.pmean(x, "i")), axis_name="i")
     assert [f(jnp.ones(size))[0] for size in (2, 3)] == [1, 1]
+
+
+def test_large_scatters_keep_their_order_within_each_example():
+    places = np.random.default_rng(0).integers(-60, 60, (16, 20_000))
+    weights, fits = uniform(16, 20_000), (places >= -50) & (places < 50)
+    expected = np.zeros((16, 50), "float32")
+    np.add.at(expected, (np.arange(16)[:, None], places * fits), weights * fits)
+    histogram = fx.jit(fx.vmap(lambda i, w: jnp.zeros(50).at[i].add(w)))
+    np.testing.assert_array_equal(histogram(places, weights), expected)

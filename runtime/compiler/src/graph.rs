@@ -57,6 +57,8 @@ pub struct Scatter {
     /// The sizes of the updates. Windows may overlap along the first `ordered`.
     pub sizes: Sizes,
     pub ordered: usize,
+    /// Whether each position along the first long axis updates a part of its own, as under `vmap`.
+    pub is_batched: bool,
     pub combine: Option<Combine>,
 }
 

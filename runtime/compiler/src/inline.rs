@@ -303,6 +303,7 @@ impl Inliner<'_> {
                     node.operands[1..].iter().map(|&x| self.request(x, stage, index)).collect();
                 let draft = &mut self.drafts[stage];
                 draft.stage.ordered = long(&scatter.sizes[..scatter.ordered]);
+                draft.stage.is_batched = scatter.is_batched;
                 (draft.stage.claims, draft.stage.whole, draft.roots) =
                     (Some(node.operands[0]), false, roots);
             }

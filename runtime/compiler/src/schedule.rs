@@ -18,6 +18,9 @@ use crate::plan::{Launch, Step};
 use crate::stage::{POSITION, SHORT, Stage};
 use crate::target::{Target, cover_finely};
 
+/// A batched scatter is shared out by whole examples if they are no longer than Stop can wait.
+const MOST_EXAMPLE_WORK: u64 = 1 << 24;
+
 /// `results` are the nodes that are needed after the last unit.
 pub fn schedule(
     graph: &mut Graph,
@@ -104,7 +107,11 @@ fn launch(
     };
     writer.start_axes(0, group.stages().map(Stage::rank).max().unwrap_or(0), &axes);
     let cover = if graph.target == Target::Gpu { cover_finely } else { cover_with_grid };
-    let covered = cover(&mut outer, work);
+    let is_shared_by_batch = graph.target == Target::Cpu
+        && first.is_batched
+        && outer[0].axis == 0
+        && work / outer[0].count as u64 <= MOST_EXAMPLE_WORK;
+    let covered = if is_shared_by_batch { 1 } else { cover(&mut outer, work) };
     let mut indices = writer.open_grid(&outer[..covered]);
     indices.extend(outer[covered..].iter().map(|level| writer.open(level)));
     if alone {
@@ -126,7 +133,8 @@ fn launch(
     (0..writer.code.depth()).for_each(|_| writer.code.close());
 
     let extent: usize = outer[..covered].iter().map(|level| level.count).product();
-    let grid = Grid { extent, work: work.div_ceil(extent as u64), parallel: first.ordered == 0 };
+    let parallel = first.ordered == 0 || is_shared_by_batch;
+    let grid = Grid { extent, work: work.div_ceil(extent as u64), parallel };
     let (kernel, arguments) = writer.code.finish(&writer.scratch);
     let scatters = first.ordered > 0 && outer[covered..].iter().all(|at| at.axis >= first.ordered);
     kernels.push(Kernel { scatters, ..kernel });

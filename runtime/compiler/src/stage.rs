@@ -32,6 +32,8 @@ pub struct Stage {
     /// A scatter: it updates a copy of this node, and its first `ordered` axes run in order.
     pub claims: Option<Id>,
     pub ordered: usize,
+    /// The first of those axes need not, since its updates never meet.
+    pub is_batched: bool,
     /// Whether it alone writes its node, in row-major order of the axes that it keeps.
     pub whole: bool,
     /// Straight code, whose first registers stand for the axes. Buffers are named by node.
@@ -66,6 +68,7 @@ impl Stage {
             combine: None,
             claims: None,
             ordered: 0,
+            is_batched: false,
             whole: true,
             body: Kernel::default(),
             writes: SmallVec::new(),

@@ -198,7 +198,18 @@ impl Lowering<'_> {
             self.windows(&Linear::dense(&whole), &bounds, axes, &operands[2..], &sizes);
         let inputs =
             [start, fits].into_iter().chain(indices).chain(updates.parts.iter().copied()).collect();
-        let scatter = Scatter { window, sizes: sizes[..].into(), ordered, combine };
+        let is_batched = sizes[..ordered].iter().position(|&size| size > 1).is_some_and(|first| {
+            axes.iter().zip(&operands[2..]).any(|(&axis, index)| {
+                let thickness = sizes[ordered + axis];
+                index_within(&self.graph, index.parts[0], bounds[axis] - thickness).is_some_and(
+                    |index| {
+                        index.terms.len() == 1
+                            && index.stride(first).unsigned_abs() >= thickness as u64
+                    },
+                )
+            })
+        });
+        let scatter = Scatter { window, sizes: sizes[..].into(), ordered, is_batched, combine };
         let id = self.graph.add(Op::Scatter(Rc::new(scatter)), dtype, whole[..].into(), inputs);
         self.unpack(id, array.ty)
     }

@@ -520,3 +520,19 @@ fn a_repeated_matrix_product_is_computed_once() {
         "#]],
     );
 }
+
+#[test]
+fn a_scatter_is_shared_only_where_its_examples_update_rows_of_their_own() {
+    let is_parallel = |step: f64, thickness: usize| {
+        let inputs = [f32(&[200, 50]), i32(&[64, 3000]), f32(&[64, 3000, thickness, 1])];
+        let plan = plan(&program(inputs, |[counts, columns, weights]| {
+            let rows = (columns.range(64) * columns.like(step)).reshape(&[64, 1]);
+            let add = p::Scatter { axes: vec![0, 1], combine: Some(Combine::Add), unique: false };
+            vec![counts.with(add, &[weights, rows, columns])]
+        }));
+        !plan.outline().contains("in order")
+    };
+    assert!(is_parallel(1.0, 1) && is_parallel(2.0, 2));
+    // Windows that overlap, and ones that are clamped onto each other.
+    assert!(!is_parallel(1.0, 2) && !is_parallel(0.0, 1) && !is_parallel(4.0, 1));
+}
