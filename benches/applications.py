@@ -1,8 +1,10 @@
 """Programs from other fields: `python versus_jax.py --workloads applications.py`.
 
-The sizes are awkward on purpose. Those in float64 come
-last, since they switch 64-bit types on for the rest of the process.
+The sizes are awkward on purpose. Those in float64 come last, since they switch 64-bit types on for
+the rest of the process.
 """
+
+from itertools import pairwise
 
 import numpy as np
 from versus_jax import workload
@@ -210,6 +212,20 @@ def sinkhorn(jax, jnp):
         return jax.lax.fori_loop(0, 10, step, jnp.zeros(503))
 
     return f, (9 * abs(normal(401, 503)),)
+
+
+@workload(target=0.8)
+def image_network_grad(jax, jnp):
+    def loss(kernels, x):
+        layout = ("NHWC", "HWIO", "NHWC")
+        for depth, kernel in enumerate(kernels):
+            stride = (1 + depth % 2,) * 2
+            x = jax.lax.conv_general_dilated(x, kernel, stride, "SAME", dimension_numbers=layout)
+            x = jax.nn.silu(x)
+        return (x * x).mean()
+
+    kernels = [normal(3, 3, i, o) / (2 * i**0.5) for i, o in pairwise((3, 24, 48, 48, 96))]
+    return jax.grad(loss), (kernels, normal(101, 30, 30, 3))
 
 
 @workload(target=0.8)

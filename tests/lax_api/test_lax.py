@@ -250,10 +250,11 @@ lax.conv_general_dilated(image, kernel[:, :2], (1, 1), "VALID", feature_group_co
 lax.conv_transpose(t, w.transpose(1, 0, 2), (3,), "SAME")
 """)
 @pytest.mark.parametrize("limit", [1, 1000])
-def test_a_convolution_in_parts(source, limit, monkeypatch):
+@pytest.mark.parametrize("name", ["_MOST_PATCH_ELEMENTS", "_PIECE_ELEMENTS"])
+def test_a_convolution_in_parts(source, name, limit, monkeypatch):
     from ferrax._lax import convolution
 
-    monkeypatch.setattr(convolution, "_MOST_PATCH_ELEMENTS", limit)
+    monkeypatch.setattr(convolution, name, limit)
     convolution._convolve._clear_cache()
     check(source, ARRAYS, 5e-5, gradient=True)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ferrax import _core
-from ferrax._autodiff import linear_transpose
+from ferrax._autodiff import checkpoint, linear_transpose
 from ferrax._control import scan
 from ferrax._core import Array, ShapedArray, bind
 from ferrax._fused import fused
@@ -26,7 +26,7 @@ from ferrax._lax.options import PrecisionLike, check_precision, check_unsharded
 from ferrax._lax.products import dot_general
 from ferrax._lax.slicing import dynamic_slice_in_dim
 from ferrax._lax.windows import Padding, Pads, per_axis, to_pads, window_count
-from ferrax._numpy.common import INT32, filled, resized, widened
+from ferrax._numpy.common import INT32, filled, join, resized, widened
 from ferrax._numpy.products import as_preferred, factors
 from ferrax._shapes import convert, iota, move_axis, permute, reshape, slice_along, zeros_of
 from ferrax._types import ArrayLike, DTypeLike, Shape
@@ -34,7 +34,9 @@ from ferrax._types import ArrayLike, DTypeLike, Shape
 Layouts = ConvGeneralDilatedDimensionNumbers
 Steps = Sequence[int] | None
 
-# Patches repeat the input once for each tap. Past this many elements they are made in parts.
+# Patches repeat the input once for each tap. A large batch is cut into pieces with this many.
+_PIECE_ELEMENTS = 1 << 21
+# Where one example has more than this, the kernel is cut too.
 _MOST_PATCH_ELEMENTS = 1 << 25
 # A sum of this many shifted products still makes one kernel.
 _MOST_SHIFTS = 64
@@ -156,12 +158,28 @@ def _in_parts(x: Array, kernel: Array, geometry: _Geometry, groups: int, most: i
     return total
 
 
+def _by_examples(x: Array, kernel: Array, geometry: _Geometry, groups: int, count: int) -> Array:
+    """Convolves `count` examples at a time. Reverse mode makes their patches again."""
+    turns, rest = divmod(x.shape[0], count)
+    convolve = checkpoint(lambda x, kernel: _correlate(x, kernel, geometry, groups))
+    pieces = reshape(slice_along(x, 0, 0, turns * count), (turns, count, *x.shape[1:]))
+    results = scan(lambda _, piece: (None, convolve(piece, kernel)), None, pieces)[1]
+    last = [convolve(slice_along(x, 0, turns * count, rest), kernel)] if rest else []
+    return join([reshape(results, (turns * count, *results.shape[2:])), *last])
+
+
 def _correlate(x: Array, kernel: Array, geometry: _Geometry, groups: int) -> Array:
     shape, taps = (x.shape[0], *geometry.counts(x), kernel.shape[-1]), math.prod(geometry.taps)
     if 0 in shape or not kernel.size:
         return filled(shape, 0, x.dtype)
     is_stencil = kernel.shape[-2:] == (1, groups)
     size = math.prod(shape[:-1]) * x.shape[-1]
+    if not is_stencil and isinstance(size, int) and size * taps > 2 * _PIECE_ELEMENTS:
+        batch, most = shape[0], max(_PIECE_ELEMENTS * shape[0] // (size * taps), 1)
+        if batch > 1 and taps > 1:
+            # Equal pieces leave nothing to join.
+            equal = (count for count in range(most, most // 2, -1) if batch % count == 0)
+            return _by_examples(x, kernel, geometry, groups, next(equal, most))
     fitting = _MOST_PATCH_ELEMENTS // size if isinstance(size, int) else taps
     most = _MOST_SHIFTS if is_stencil else max(fitting, 1)
     if taps > most:
