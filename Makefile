@@ -68,20 +68,21 @@ test-gpu:
 	-FERRAX_DEVICE=cuda JAX_DEFAULT_MATMUL_PRECISION=highest $(GPU_BIN)/python benches/versus_jax.py --rounds 1
 	$(GPU_BIN)/python benches/gpu_targets.py
 
+# The first line is for docs/performance.md. A missed target fails the run, but only at its end.
+BENCHES ?= versus_jax applications operations linear_algebra peers peak_memory long_programs \
+	kernel_bench displays load_weights gpt2 tables trees
+
 bench: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/bench.group
-	$(BIN)/python benches/load_weights.py
-	$(BIN)/python benches/gpt2.py
-	$(BIN)/python benches/displays.py
-	$(BIN)/python benches/long_programs.py
-	$(BIN)/python benches/tables.py
-	$(BIN)/python benches/trees.py
+	@$(MAKE) --no-print-directory --keep-going $(BENCHES:%=bench-%)
+
+bench-applications bench-operations bench-linear_algebra: bench-%:
+	$(BIN)/python benches/versus_jax.py --workloads benches/$*.py
+
+bench-kernel_bench:
 	$(BIN)/python benches/kernel_bench.py python3 ferrax
-	$(BIN)/python benches/peers.py
-	$(BIN)/python benches/peak_memory.py
-	-$(BIN)/python benches/versus_jax.py --workloads benches/operations.py
-	$(BIN)/python benches/versus_jax.py --workloads benches/applications.py
-	$(BIN)/python benches/versus_jax.py
-	$(BIN)/python benches/versus_jax.py --workloads benches/linear_algebra.py
+
+bench-%:
+	$(BIN)/python benches/$*.py
 
 coverage: build $(VENV)/test.group
 	$(BIN)/python tests/compat/coverage_page.py
