@@ -66,8 +66,9 @@ def test_gradients_inside_a_named_axis():
     agree(run, X[0], tolerance=1e-4)
 
 
-def test_a_jitted_function_is_traced_for_each_axis_size():
-    f = fx.vmap(fx.jit(lambda x: fx.lax.pmean(x, "i")), axis_name="i")
+@pytest.mark.parametrize("specs", [None, [fx.Spec(())]])
+def test_a_jitted_function_is_traced_for_each_axis_size(specs):
+    f = fx.vmap(fx.jit(lambda x: fx.lax.pmean(x, "i"), input_signature=specs), axis_name="i")
     assert [f(jnp.ones(size))[0] for size in (2, 3)] == [1, 1]
 
 

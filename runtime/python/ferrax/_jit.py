@@ -303,14 +303,14 @@ class _WithSignature(Jitted):
         return super().__call__(*self._tree.unflatten(arrays), **kwargs)
 
     def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
-        options = (parts.public(), TraceRecord.now(parts, types).state)
-        general = self._general.get(options)
+        key = (parts.public(), TraceRecord.now(parts, types).state, *_core.Context().named_axes())
+        general = self._general.get(key)
         if general is None:
             owners = parts.leaf_names(self.__wrapped__)
             named = [spec._type(owner) for spec, owner in zip(self._specs, owners, strict=False)]
             general = super()._stage(parts, named + types[len(named) :])
             if not any(isinstance(x, _core.Symbol) for x in general.program.captured):
-                self._general[options] = general
+                self._general[key] = general
         run = Flat(lambda *x: general.out_tree.unflatten(general(x)), _tree.structure(tuple(types)))
         return stage(Subject("jit", self), run, types)
 
