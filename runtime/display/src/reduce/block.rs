@@ -71,11 +71,14 @@ pub fn whole_parts<F: Fn(f64) -> f64>(out: &mut [u32], values: &[f64], position:
 /// The range that covers nothing yet.
 pub const NO_RANGE: [f64; 2] = [f64::INFINITY, f64::NEG_INFINITY];
 
+/// `values`, with `stand_in` for those that are not finite. In place, this would compile to masked
+/// stores, which are slow on AMD's processors.
 #[multiversion(targets("x86_64+avx2"))]
-pub fn replace_non_finite(values: &mut [f64], stand_in: f64) {
-    for value in values {
-        *value = if value.is_finite() { *value } else { stand_in };
+pub fn finite_or<'a>(values: &[f64], stand_in: f64, out: &'a mut [f64; BLOCK]) -> &'a [f64] {
+    for (slot, &value) in out.iter_mut().zip(values) {
+        *slot = if value.is_finite() { value } else { stand_in };
     }
+    &out[..values.len()]
 }
 
 /// Moves the finite values to the front, and returns them.

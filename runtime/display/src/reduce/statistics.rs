@@ -53,8 +53,9 @@ impl Census {
     fn of_piece(source: &Source, piece: Range<usize>) -> Self {
         let (mut range, mut sum) = (NO_RANGE, CompensatedSum::default());
         let (mut nan, mut positive_infinity, mut negative_infinity) = (None, None, None);
+        let mut spare = [0.0; BLOCK];
         block::for_each(source, piece.clone(), |start, values| {
-            let mut block_sum = block::sum_of(values, |x| x);
+            let (mut block_sum, mut values) = (block::sum_of(values, |x| x), &*values);
             if !block_sum.is_finite() {
                 let view = &source.view;
                 merge(&mut nan, tally(view, start, values, f64::is_nan));
@@ -62,7 +63,7 @@ impl Census {
                 merge(&mut negative_infinity, tally(view, start, values, |x| x == -f64::INFINITY));
                 let Some(&stand_in) = values.iter().find(|x| x.is_finite()) else { return };
                 block_sum = block::sum_of(values, |x| if x.is_finite() { x } else { 0.0 });
-                block::replace_non_finite(values, stand_in);
+                values = block::finite_or(values, stand_in, &mut spare);
             }
             sum.add(block_sum);
             block::widen(&mut range, values);
@@ -128,10 +129,10 @@ pub fn finite(
     let pieces = reading.map_pieces(source.len(), |piece| {
         let (mut drift, mut squares) = (CompensatedSum::default(), CompensatedSum::default());
         let mut histogram = Histogram::new(kind, census);
+        let mut spare = [0.0; BLOCK];
         block::for_each(source, piece, |_, values| {
-            if others > 0 {
-                block::replace_non_finite(values, mean);
-            }
+            let values =
+                if others > 0 { block::finite_or(values, mean, &mut spare) } else { values };
             if one_signed {
                 drift.add(block::sum_of(values, |x| x * scale - center));
             }
