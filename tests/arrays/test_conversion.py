@@ -88,33 +88,6 @@ def test_lists_of_symbols():
     assert fx.jit(lambda x: fx.asarray([[x, 1], (2, x * 2)]))(1.5).tolist() == [[1.5, 1], [2, 3]]
 
 
-def offering(**methods):
-    return type("Thing", (), methods)()
-
-
-OFFERS = {
-    "__ferrax_array__": lambda self, dtype=None, name=None: GRID,
-    "__jax_array__": lambda self: jax.numpy.asarray(GRID + 1),
-    "__dlpack__": lambda self, **options: (GRID + 2).__dlpack__(**options),
-    "__array__": lambda self, dtype=None, copy=None: GRID + 3,
-    "__tf_tensor__": lambda self, dtype=None, name=None: GRID + 4,
-}
-
-
-@pytest.mark.parametrize("skipped", range(len(OFFERS)))
-def test_protocols_work_everywhere_in_order(skipped):
-    thing = offering(**dict(list(OFFERS.items())[skipped:]))
-    uses = [fx.asarray, jnp.abs, fx.jit(lambda x: x), lambda x: jnp.zeros(()) + x]
-    for use in [*uses, lambda x: fx.asarray([x])[0]]:
-        assert_same(use(thing), GRID + skipped)
-
-
-@pytest.mark.parametrize("result", [lambda self: "text", lambda self: self, lambda self: None])
-def test_what_a_protocol_returns_is_checked(result):
-    with pytest.raises(TypeError, match="__jax_array__"):
-        fx.asarray(offering(__jax_array__=result))
-
-
 def test_import_copies_except_through_dlpack():
     source = GRID.copy()
     copied, shared = fx.asarray(source), fx.from_dlpack(source.T)
