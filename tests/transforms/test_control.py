@@ -229,3 +229,31 @@ def test_options_for_several_devices_do_not_reach_a_callback(capsys):
 
     assert fx.vmap(f, spmd_axis_name="i")(fx.device_put(np.int32([3]), src=None)) == 3
     assert capsys.readouterr().out == "3\n3\n"
+
+
+def test_input_and_output_never_run_for_an_example_that_does_not_reach_them():
+    seen = []
+
+    def noted(x):
+        fx.experimental.io_callback(seen.append, None, x)
+        return x - 1
+
+    def branch(x, test):
+        return lax.cond(test > 0, fx.jit(noted), abs, x)
+
+    xs = jnp.array([-1.0, 1.0])
+    for f in (lambda x: branch(x, x), lambda x: lax.while_loop(lambda v: v > 0, noted, x)):
+        with pytest.raises(NotImplementedError, match=r"io_callback(.|\n)*lax\.map"):
+            fx.vmap(f)(xs)
+        lax.map(f, xs)
+    fx.vmap(branch, (0, None))(xs, 1.0)
+    assert seen == [1, 1, -1, 1]
+
+
+def test_a_checkpoint_does_not_read_its_input_again():
+    readings = iter(np.float32([2, 3]))
+
+    def f(x):
+        return x * fx.experimental.io_callback(lambda: next(readings), x)
+
+    assert fx.value_and_grad(fx.checkpoint(f))(1.0) == (2, 2)

@@ -73,8 +73,12 @@ def io_callback(
     ordered: bool = False,
     **kwargs: Any,
 ) -> PyTree:
-    """Like `pure_callback`, for a function with side effects: it always runs, and in order."""
-    return _call(callback, result_shape_dtypes, (args, kwargs), effects=True, batching="sequential")
+    """Like `pure_callback`, for a function with side effects: it always runs, and in order.
+
+    It runs once for each example of a vmap, so no condition around it may differ between them. A
+    `checkpoint` around it keeps its intermediates, rather than call it again.
+    """
+    return _call(callback, result_shape_dtypes, (args, kwargs), effects=True, batching="io")
 
 
 def callback(
