@@ -217,3 +217,30 @@ def test_a_nondifferentiable_position_that_is_out_of_range():
 def test_checkpoint_takes_static_arguments_by_name():
     f = fx.checkpoint(static_argnames="mode")(lambda x, mode: x * len(mode))
     assert fx.grad(f)(1.0, "abc") == fx.grad(f)(1.0, mode="abc") == 3
+
+
+@pytest.mark.parametrize("around", SURROUNDINGS.values(), ids=SURROUNDINGS)
+@pytest.mark.parametrize("wrap", [lambda f: f, fx.jit])
+def test_zeros_from_a_forward_rule_may_reach_a_reverse_rule(around, wrap):
+    def gradient(step):
+        product = wrap(scaled_by_rule(fx, "custom_vjp"))
+        f = around(fx, lambda x, y: product(step(x), step(y)) * x * y)
+        return fx.grad(lambda x, y: f(x, y).sum(), (0, 1))(uniform(3), uniform(3, seed=1))
+
+    ruled = fx.custom_jvp(jnp.floor)
+    ruled.defjvp(lambda xs, ts: (ruled(*xs), jnp.zeros_like(*xs)))
+    assert_same(gradient(ruled), gradient(jnp.floor))
+
+
+def test_an_infinite_derivative_that_loses_a_max_or_a_min_stays_out():
+    x, ones = np.float32([0, 4, 4]), np.ones(3, "f4")
+    assert fx.jvp(lambda x: jnp.sqrt(x).max(), (x,), (ones,))[1] == 0.25
+    assert fx.jvp(lambda x: (-jnp.sqrt(x)).min(), (x,), (ones,))[1] == -0.25
+    assert fx.grad(lambda x: jnp.sqrt(x.min()))(x).tolist() == [np.inf, 0, 0]
+    assert np.isnan(fx.grad(jnp.max)(np.float32([1, np.nan]))).all()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_the_slope_of_lgamma_is_rounded_once(dtype):
+    slope, x = fx.vmap(fx.grad(fx.lax.lgamma)), jnp.asarray([1.4, 1.5, 0.3, -2.3, 300], dtype)
+    assert_same(slope(x), slope(x.astype("float32")).astype(dtype), tolerance=0)

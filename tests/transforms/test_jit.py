@@ -358,3 +358,11 @@ def test_a_function_bound_to_a_device_pickles_and_keeps_its_static_arguments():
 def test_what_is_unsupported_is_named(use, name):
     with pytest.raises(NotImplementedError, match=name):
         use()
+
+
+def test_a_named_size_is_true_unless_it_may_be_zero():
+    (n,) = fx.eval_shape(abs, fx.Spec(("n",))).shape
+    assert n and -n
+    for size in (n - 1, 1 - n):
+        with pytest.raises(fx.errors.InconclusiveDimensionOperation):
+            bool(size)
