@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrax import _dtypes
 from ferrax._core import Array, bind, operand
-from ferrax._numpy.common import BOOL, limits
+from ferrax._numpy.common import BOOL
 from ferrax._shapes import convert, reshape
 from ferrax._types import DType
 
@@ -50,13 +50,6 @@ def unsigned(dtype: DType) -> DType:
 
 def signed(dtype: DType) -> DType:
     return np.dtype(f"i{dtype.itemsize}")
-
-
-def identity(combine: str, dtype: DType) -> Any:
-    """The number that "add", "mul", "max" or "min" leaves others unchanged by."""
-    if combine in ("add", "mul"):
-        return combine == "mul"
-    return limits(dtype)[combine == "min"]
 
 
 def check_same_dtype(function: str, *arrays: Array) -> None:

@@ -1,19 +1,17 @@
 """Operations on each element. Unlike those of `ferrax.numpy`, they promote no dtypes or ranks."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from ferrax import _dtypes
 from ferrax._core import Array, bind, operand
 from ferrax._fused import fused
 from ferrax._lax.basics import cast, check_kind, check_same_dtype, like
 from ferrax._lax.options import AccuracyMode, RoundingMethod, Tolerance, check_accuracy
-from ferrax._numpy.common import BOOL, pick
-from ferrax._shapes import convert
+from ferrax._numpy.arithmetic import power_of_integers
+from ferrax._numpy.common import BOOL, named, pick
 from ferrax._types import ArrayLike, DTypeLike
 
-F = TypeVar("F", bound=Callable[..., Array])
 Accuracy = AccuracyMode | Tolerance | None
 
 
@@ -29,17 +27,11 @@ class Binary(Protocol):
     def __call__(self, x: ArrayLike, y: ArrayLike) -> Array: ...
 
 
-def _named(function: F, name: str, doc: str) -> F:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return function
-
-
 def _unary(name: str, doc: str, primitive: str = "") -> Unary:
     def function(x: ArrayLike) -> Array:
         return bind(primitive or name, x)
 
-    return _named(function, name, doc)
+    return named(function, name, doc, "ferrax.lax")
 
 
 def _approximated(name: str, doc: str) -> Approximated:
@@ -47,7 +39,7 @@ def _approximated(name: str, doc: str) -> Approximated:
         check_accuracy(name, accuracy)
         return bind(name, x)
 
-    return _named(function, name, doc)
+    return named(function, name, doc, "ferrax.lax")
 
 
 def pair(function: str, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
@@ -67,7 +59,7 @@ def _binary(name: str, doc: str, primitive: str = "") -> Binary:
     def function(x: ArrayLike, y: ArrayLike) -> Array:
         return bind(primitive or name, *pair(name, x, y))
 
-    return _named(function, name, doc)
+    return named(function, name, doc, "ferrax.lax")
 
 
 abs = _unary("abs", "The magnitude of each element, which for a complex number is real.")
@@ -145,15 +137,8 @@ def pow(x: ArrayLike, y: ArrayLike) -> Array:
     base, exponent = operand(x, "pow"), operand(y, "pow")
     check_kind("lax.pow", base, "fc", "a float or complex base")
     if _dtypes.kind(exponent.dtype) in "iu":
-        return _whole_power(base, exponent)
+        return power_of_integers(base, exponent)
     return bind("pow", *pair("pow", base, exponent))
-
-
-@fused()
-def _whole_power(base: Array, exponent: Array) -> Array:
-    # A power of zero is a constant, whose slope is zero even at a base of zero.
-    base = pick(exponent == 0, 1, base)
-    return bind("pow", base, convert(exponent, base.dtype, weak=True))
 
 
 def integer_pow(x: ArrayLike, y: int) -> Array:

@@ -12,7 +12,6 @@ from ferrax._lax.basics import (
     check_same_dtype,
     checked_axes,
     clip,
-    identity,
     inverse,
     like,
     remove_axes,
@@ -20,7 +19,7 @@ from ferrax._lax.basics import (
 from ferrax._lax.layout import stack, unstack
 from ferrax._lax.options import GatherScatterMode
 from ferrax._lax.slicing import to_index
-from ferrax._numpy.common import BOOL, INT32, flat, pick
+from ferrax._numpy.common import BOOL, INT32, combine_for, flat, identity, named, pick
 from ferrax._shapes import broadcast, iota, permute, reshape, to_shape
 from ferrax._types import ArrayLike, DType
 from ferrax._vmap import vmap
@@ -185,8 +184,7 @@ def scatter_by(
     corners = windows.corners(sizes, GatherScatterMode.from_any(mode) is GatherScatterMode.CLIP)
     if how == "sub":
         how, values = "add", -values
-    if x.dtype is BOOL and how in ("add", "mul"):
-        how = "max" if how == "add" else "min"
+    how = how and combine_for(how, x.dtype)
     # A scalar is treated as a vector of one element.
     corners = corners or {0: broadcast(cast(0, INT32), windows.positions)}
     target, values = (
@@ -215,11 +213,8 @@ def _scatterer(name: str, how: str | None, doc: str) -> Callable[..., Array]:
             how, operand, scatter_indices, updates, numbers, bool(unique_indices), mode
         )
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = (
-        f"{doc}\n\nBy default a window that does not fit is dropped. `x.at[...]` is often simpler."
-    )
-    return function
+    doc += "\n\nBy default a window that does not fit is dropped. `x.at[...]` is often simpler."
+    return named(function, name, doc, "ferrax.lax")
 
 
 scatter = _scatterer("scatter", None, "Replace a window at each index with `updates`.")

@@ -8,10 +8,11 @@ from ferrax import _core, _dtypes, _shapes
 from ferrax._conversion import asarray
 from ferrax._core import Array, ShapedArray, bind
 from ferrax._fused import fused
-from ferrax._lax.basics import cast, check_same_dtype, checked_axes, insert_axis, remove_axes
+from ferrax._lax.basics import cast, check_same_dtype, checked_axes, remove_axes
 from ferrax._lax.options import check_unsharded
-from ferrax._numpy.common import join
-from ferrax._shapes import permute, slice_along, to_axes, to_axis, to_shape, zeros_of
+from ferrax._numpy import joining, shaping
+from ferrax._numpy.common import join, real_dtype, with_rank
+from ferrax._shapes import permute, slice_along, to_axis, to_shape, zeros_of
 from ferrax._types import ArrayLike, DTypeLike, ShapeSpec
 
 
@@ -68,8 +69,7 @@ def broadcasted_iota(
     """An array in which each element is its own position along `dimension`."""
     check_unsharded("broadcasted_iota", out_sharding)
     dtype, shape = _dtypes.requested(dtype, "iota"), to_shape(shape, "iota")
-    counted = f"f{dtype.itemsize // 2}" if dtype.kind == "c" else dtype
-    return cast(_shapes.iota(_dtypes.to_dtype(counted), shape, dimension), dtype)
+    return cast(_shapes.iota(real_dtype(dtype), shape, dimension), dtype)
 
 
 def shape_as_value(shape: Sequence[int]) -> Array:
@@ -116,8 +116,7 @@ def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
 
 def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
     """Add leading axes of size 1 until there are `rank` axes."""
-    x = _core.operand(x, "broadcast_to_rank")
-    return _shapes.reshape(x, (1,) * (rank - x.ndim) + x.shape)
+    return with_rank(_core.operand(x, "broadcast_to_rank"), rank)
 
 
 def reshape(
@@ -151,29 +150,18 @@ def collapse(operand: Array, start_dimension: int, stop_dimension: int | None = 
 
 def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Insert axes of size 1, at these positions of the result."""
-    x = _core.operand(array, "expand_dims")
-    shape = list(x.shape)
-    for axis in sorted(to_axes(tuple(dimensions), x.ndim + len(dimensions))):
-        shape.insert(axis, 1)
-    return _shapes.reshape(x, shape)
+    return shaping.expand_dims(array, tuple(dimensions))
 
 
 def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Remove these axes, which must have size 1."""
-    x = _core.operand(array, "squeeze")
-    axes = to_axes(tuple(dimensions), x.ndim)
-    if any(x.shape[axis] != 1 for axis in axes):
-        raise ValueError(f"squeeze needs size 1 on the axes {axes}, but got shape {x.shape}.")
-    return remove_axes(x, axes)
+    return shaping.squeeze(array, tuple(dimensions))
 
 
 def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Reverse the order of elements along these axes."""
     x = _core.operand(operand, "rev")
-    axes = checked_axes("rev", dimensions, x.ndim)
-    starts = [size - 1 if axis in axes else 0 for axis, size in enumerate(x.shape)]
-    steps = [-1 if axis in axes else 1 for axis in range(x.ndim)]
-    return bind("slice", x, starts=starts, steps=steps, shape=x.shape)
+    return shaping.flip(x, checked_axes("rev", dimensions, x.ndim))
 
 
 def _joinable(function: str, operands: Sequence[ArrayLike] | Array) -> list[Array]:
@@ -192,11 +180,7 @@ def concatenate(operands: Sequence[ArrayLike] | Array, dimension: int) -> Array:
 
 def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
     """Join arrays of one shape and dtype along a new axis."""
-    arrays = _joinable("stack", operands)
-    if len(shapes := {x.shape for x in arrays}) > 1:
-        raise ValueError(f"stack needs arrays of one shape, but got {sorted(shapes)}.")
-    axis = to_axis(axis, arrays[0].ndim + 1)
-    return join([insert_axis(x, axis) for x in arrays], axis)
+    return joining.stack(_joinable("stack", operands), axis)
 
 
 def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:
@@ -225,10 +209,7 @@ def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
     x = _core.operand(operand, "tile")
     if len(reps) != x.ndim:
         raise TypeError(f"tile needs a count for each axis of {x.aval}, but got {reps}.")
-    pairs = list(zip(to_shape(reps, "tile"), x.shape, strict=True))
-    spaced = _shapes.reshape(x, [n for size in x.shape for n in (1, size)])
-    repeated = _shapes.broadcast(spaced, [n for pair in pairs for n in pair])
-    return _shapes.reshape(repeated, [count * size for count, size in pairs])
+    return joining.tile(x, reps)
 
 
 def dilated(size: int, dilation: int) -> int:

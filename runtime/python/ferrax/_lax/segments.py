@@ -6,12 +6,12 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Array, bind
 from ferrax._fused import fused
-from ferrax._lax.basics import identity, insert_axis
+from ferrax._lax.basics import insert_axis
 from ferrax._lax.gathering import Mode, ScatterDimensionNumbers, scatter_by
 from ferrax._lax.layout import stack
 from ferrax._lax.options import check_unsharded
 from ferrax._lax.slicing import to_index
-from ferrax._numpy.common import filled, static_int
+from ferrax._numpy.common import combine_for, filled, identity, named, static_int
 from ferrax._numpy.reductions import max as greatest
 from ferrax._shapes import broadcast, iota
 from ferrax._types import ArrayLike
@@ -48,13 +48,12 @@ def _reducer(name: str, combine: str, summary: str) -> Callable[..., Array]:
             return _segments(combine, data, ids, count, unique_indices, mode)
         return _in_buckets(combine, data, ids, count, bucket_size, mode)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"""{summary}
+    doc = f"""{summary}
 
     Row `i` of `data` belongs to `segment_ids[i]`; numbers out of range are dropped. Under `jit`,
     give `num_segments`. With `bucket_size`, that many rows are reduced first, to round less.
     """
-    return function
+    return named(function, name, doc, "ferrax.ops")
 
 
 @fused("combine", "count", "size", "mode")
@@ -67,8 +66,7 @@ def _in_buckets(combine: str, data: Array, ids: Array, count: int, size: int, mo
     numbers = ScatterDimensionNumbers(tuple(range(1, data.ndim)), (0, 1), (0, 1))
     start = filled(shape, identity(combine, data.dtype), data.dtype)
     buckets = scatter_by(combine, start, places, data, numbers, False, mode)
-    logical = {"add": "max", "mul": "min"} if data.dtype.kind == "b" else {}
-    return bind("reduce", buckets, combine=logical.get(combine, combine), axes=[0])
+    return bind("reduce", buckets, combine=combine_for(combine, data.dtype), axes=[0])
 
 
 segment_sum = _reducer("segment_sum", "add", "The sum of each segment, or 0 for an empty one.")

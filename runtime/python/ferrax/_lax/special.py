@@ -327,3 +327,24 @@ def bessel_i0e(x: ArrayLike) -> Array:
 def bessel_i1e(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 1, times `exp(-abs(x))`."""
     return apply("bessel_i1e", _i1e, x)
+
+
+def _i1_slope(y: Array, x: Array) -> tuple[Array]:
+    return (_i0(x) - pick(x == 0, 0.5, y / pick(x == 0, 1, x)),)
+
+
+# These are smooth at zero, though their two factors are not.
+_i0: Formula = with_slopes(lambda x: _i0e(x) * exp(abs(x)), lambda _, x: (_i1(x),))
+_i1: Formula = with_slopes(lambda x: _i1e(x) * exp(abs(x)), _i1_slope)
+
+
+@fused()
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order 0."""
+    return apply("i0", _i0, x)
+
+
+@fused()
+def i1(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order 1."""
+    return apply("i1", _i1, x)

@@ -6,10 +6,10 @@ from typing import Any
 
 from ferrax._core import Array, NamedSize, bind
 from ferrax._fused import fused
-from ferrax._lax.basics import identity, like
+from ferrax._lax.basics import like
 from ferrax._lax.layout import dilated, pad
 from ferrax._lax.reductions import Combiner, combine_of, on_elements, reduction_operands
-from ferrax._numpy.common import pick
+from ferrax._numpy.common import identity, pick
 from ferrax._shapes import broadcast, convert, exceeds, slice_along, to_shape
 from ferrax._types import PyTree, Shape
 

@@ -4,16 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 import ferrax.numpy as jnp
 from ferrax import _core
 from ferrax._core import Array
-from ferrax._numpy.common import inexact, strong
+from ferrax._numpy.common import INT32, inexact, strong
 from ferrax._shapes import broadcast, broadcast_shapes, iota, move_axis, reshape
 from ferrax._types import ArrayLike
-
-INDEX = np.dtype("int32")
 
 
 def matrices(a: ArrayLike, function: str, square: bool = False) -> Array:
@@ -46,19 +42,6 @@ def hermitian_part(a: Array) -> Array:
     return (a + adjoint(a)) / 2
 
 
-def offsets(rows: int, columns: int) -> Array:
-    """For each element of a matrix, how far to the right of the diagonal it is."""
-    return iota(INDEX, (1, columns), 1) - iota(INDEX, (rows, 1), 0)
-
-
-def tril(a: Array, k: int = 0) -> Array:
-    return jnp.where(offsets(*a.shape[-2:]) <= k, a, 0)
-
-
-def triu(a: Array, k: int = 0) -> Array:
-    return jnp.where(offsets(*a.shape[-2:]) >= k, a, 0)
-
-
 def eye(like: Array, rows: int, columns: int | None = None) -> Array:
     """Identity matrices with the dtype and the batch axes of `like`."""
     one = jnp.eye(rows, columns, dtype=like.dtype)
@@ -66,10 +49,7 @@ def eye(like: Array, rows: int, columns: int | None = None) -> Array:
 
 
 def diagonal(a: Array, k: int = 0) -> Array:
-    """For `k` of 0 or more."""
-    *batch, m, n = a.shape
-    count = max(min(m, n - k), 0)
-    return reshape(a, (*batch, m * n))[..., k : k + count * (n + 1) : n + 1]
+    return jnp.diagonal(a, k, -2, -1)
 
 
 def embed(a: Array, rows: int, columns: int) -> Array:
@@ -87,7 +67,7 @@ def take_rows(a: Array, order: Array) -> Array:
     if order.ndim == 1:
         return a[..., order, :]
     batch = broadcast_shapes(a.shape[:-2], order.shape[:-1])
-    where = [iota(INDEX, (*batch, 1), axis) for axis in range(len(batch))]
+    where = [iota(INT32, (*batch, 1), axis) for axis in range(len(batch))]
     return broadcast(a, (*batch, *a.shape[-2:]))[(*where, order)]
 
 

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 import ferrax.numpy as jnp
-from ferrax._core import Array, bind_many
+from ferrax._core import Array
 from ferrax._fused import fused
 from ferrax._linalg import factors, lax
-from ferrax._linalg.common import INDEX, adjoint, choose, matrices, refuse, take_rows
-from ferrax._shapes import iota
+from ferrax._linalg.common import adjoint, choose, matrices, refuse, take_rows
+from ferrax._numpy.sorting import with_order
 from ferrax._types import ArrayLike
 
 
@@ -97,8 +97,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
 
 
 def _by_descending_size(values: Array) -> tuple[Array, Array]:
-    places = iota(INDEX, values.shape, values.ndim - 1)
-    sizes, order = bind_many("sort", abs(values), places, axis=values.ndim - 1, keys=1)
+    sizes, order = with_order(abs(values), values.ndim - 1)
     return sizes[..., ::-1], order[..., ::-1]
 
 

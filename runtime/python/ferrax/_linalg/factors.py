@@ -13,24 +13,22 @@ from ferrax._linalg.common import (
     divide_by_upper,
     embed,
     eye,
-    offsets,
     solve_triangle,
     take_rows,
-    tril,
-    triu,
 )
+from ferrax._numpy.common import diagonal_offsets
 
 Arrays = Sequence[Array]
 with_option = functools.partial(custom_jvp, nondiff_argnums=(1,))
 
 
 def _imaginary_diagonal(a: Array) -> Array:
-    return jnp.where(offsets(*a.shape[-2:]) == 0, (a - adjoint(a)) / 2, 0)
+    return jnp.where(diagonal_offsets(*a.shape[-2:]) == 0, (a - adjoint(a)) / 2, 0)
 
 
 def _inverse_gaps(values: Array) -> Array:
     """`1 / (values[j] - values[i])`, with zeros on the diagonal."""
-    same = offsets(values.shape[-1], values.shape[-1]) == 0
+    same = diagonal_offsets(values.shape[-1], values.shape[-1]) == 0
     return jnp.where(same, 0, 1 / jnp.where(same, 1, values[..., None, :] - values[..., None]))
 
 
@@ -44,8 +42,8 @@ def _(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
     lower = cholesky(*primals)
     half = solve_triangle(jnp.conj(lower), tangents[0].mT, lower=True).mT
     whitened = solve_triangle(lower, half, lower=True)
-    is_diagonal = offsets(*lower.shape[-2:]) == 0
-    return lower, lower @ jnp.where(is_diagonal, whitened / 2, tril(whitened))
+    is_diagonal = diagonal_offsets(*lower.shape[-2:]) == 0
+    return lower, lower @ jnp.where(is_diagonal, whitened / 2, jnp.tril(whitened))
 
 
 @custom_jvp
@@ -60,12 +58,12 @@ def _(primals: Arrays, tangents: Arrays) -> tuple[Arrays, Any]:
     m, n = packed.shape[-2:]
     k = min(m, n)
     # Both factors are completed to square matrices by a part of the identity.
-    lower = embed(tril(packed[..., :k], -1), m, m) + eye(packed, m)
-    upper = embed(triu(packed[..., :k, :]), n, n)
+    lower = embed(jnp.tril(packed[..., :k], -1), m, m) + eye(packed, m)
+    upper = embed(jnp.triu(packed[..., :k, :]), n, n)
     upper = upper + eye(packed, n) * (jnp.arange(n) >= k)
     inner = solve_triangle(lower, take_rows(tangents[0], order), lower=True, unit=True)
     inner = divide_by_upper(inner, upper)
-    change = lower @ tril(inner, -1) + triu(inner) @ upper
+    change = lower @ jnp.tril(inner, -1) + jnp.triu(inner) @ upper
     return (packed, pivots, order), (change, SymbolicZero(pivots.aval), SymbolicZero(order.aval))
 
 
@@ -78,7 +76,7 @@ def orthogonal(packed: Array, taus: Array, columns: int) -> Array:
 def qr(a: Array, full: bool, pivoting: bool) -> Arrays:
     packed, taus, *order = factorize("pivoted_qr" if pivoting else "qr", a)
     k = a.shape[-2] if full else min(a.shape[-2:])
-    return orthogonal(packed, taus, k), triu(packed[..., :k, :]), *order
+    return orthogonal(packed, taus, k), jnp.triu(packed[..., :k, :]), *order
 
 
 @qr.defjvp
@@ -94,9 +92,13 @@ def _(full: bool, pivoting: bool, primals: Arrays, tangents: Arrays) -> tuple[Ar
     k = q.shape[-1]
     spread = divide_by_upper(da[..., :k], r[..., :k])
     inner = adjoint(q) @ spread
-    turn = tril(inner, -1) - adjoint(tril(inner, -1)) + _imaginary_diagonal(inner)
+    turn = jnp.tril(inner, -1) - adjoint(jnp.tril(inner, -1)) + _imaginary_diagonal(inner)
     changes = q @ (turn - inner) + spread, adjoint(q) @ da - turn @ r
-    return (q, r, *order), (changes[0], triu(changes[1]), *(SymbolicZero(x.aval) for x in order))
+    return (q, r, *order), (
+        changes[0],
+        jnp.triu(changes[1]),
+        *(SymbolicZero(x.aval) for x in order),
+    )
 
 
 @custom_jvp
@@ -141,7 +143,9 @@ def _(full: bool, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
     u, s, vh = svd(a, False)
     v, across, down = adjoint(vh), s[..., None, :], s[..., None]
     inner = adjoint(u) @ da @ v
-    gaps = _inverse_gaps(s) / jnp.where(offsets(min(m, n), min(m, n)) == 0, 1, across + down)
+    gaps = _inverse_gaps(s) / jnp.where(
+        diagonal_offsets(min(m, n), min(m, n)) == 0, 1, across + down
+    )
     reciprocal = jnp.where(across == 0, 0, 1 / jnp.where(across == 0, 1, across))
     du = u @ (
         gaps * (inner * across + adjoint(inner * across)) + _imaginary_diagonal(inner) * reciprocal

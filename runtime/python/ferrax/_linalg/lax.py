@@ -9,7 +9,6 @@ from ferrax._core import Array, operand, promote
 from ferrax._fused import fused
 from ferrax._linalg import factors
 from ferrax._linalg.common import (
-    INDEX,
     adjoint,
     diagonal,
     eye,
@@ -18,6 +17,7 @@ from ferrax._linalg.common import (
     refuse,
     solve_triangle,
 )
+from ferrax._numpy.common import INT32
 from ferrax._shapes import broadcast
 from ferrax._types import ArrayLike
 
@@ -172,12 +172,12 @@ def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
     swaps = operand(pivots, "lu_pivots_to_permutation")
     if not swaps.ndim or swaps.dtype.kind != "i" or swaps.shape[-1] > permutation_size:
         raise ValueError(f"{swaps.aval} cannot be the row swaps of {permutation_size} rows.")
-    rows = jnp.arange(permutation_size, dtype=INDEX)
+    rows = jnp.arange(permutation_size, dtype=INT32)
 
     def swap(order: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
         here, there = rows == step[0], rows == step[1][..., None]
-        both = jnp.sum(order * here, -1, INDEX, keepdims=True)
-        both = both + jnp.sum(order * there, -1, INDEX, keepdims=True)
+        both = jnp.sum(order * here, -1, INT32, keepdims=True)
+        both = both + jnp.sum(order * there, -1, INT32, keepdims=True)
         return jnp.where(here | there, both - order, order), None
 
     start = broadcast(rows, (*swaps.shape[:-1], permutation_size))

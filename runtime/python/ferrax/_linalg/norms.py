@@ -8,8 +8,8 @@ from ferrax._core import Array
 from ferrax._fused import fused
 from ferrax._linalg.common import matrices
 from ferrax._linalg.decompositions import svd, svdvals
-from ferrax._linalg.solving import epsilon, inv
-from ferrax._numpy.common import inexact
+from ferrax._linalg.solving import inv
+from ferrax._numpy.common import epsilon, inexact
 from ferrax._shapes import to_axes
 from ferrax._types import ArrayLike, Axes
 

@@ -5,27 +5,22 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import ferrax.numpy as jnp
 from ferrax._autodiff import stop_gradient
 from ferrax._core import Array, operand, promote
 from ferrax._custom import SymbolicZero, custom_jvp
 from ferrax._fused import fused
 from ferrax._linalg import factors
-from ferrax._linalg.common import adjoint, choose, diagonal, eye, matrices
+from ferrax._linalg.common import adjoint, choose, diagonal, eye, hermitian_part, matrices
 from ferrax._linalg.decompositions import svd
 from ferrax._linalg.factors import Arrays
+from ferrax._numpy.common import epsilon
 from ferrax._types import ArrayLike
 
 
 class SlogdetResult(NamedTuple):
     sign: Array
     logabsdet: Array
-
-
-def epsilon(x: Array) -> float:
-    return float(np.finfo(x.dtype).eps)
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(0,))
@@ -168,7 +163,7 @@ def _(
     # The formula of Golub and Pereyra, which holds while the rank stays the same.
     a, da, p = primals[0][0], tangents[0][0], _pinv(primals[0], hermitian)
     if hermitian:
-        a, da = (a + adjoint(a)) / 2, (da + adjoint(da)) / 2
+        a, da = hermitian_part(a), hermitian_part(da)
     if a.shape[-2] < a.shape[-1]:
         return p, adjoint(_pinv_change(adjoint(a), adjoint(da), adjoint(p)))
     return p, _pinv_change(a, da, p)

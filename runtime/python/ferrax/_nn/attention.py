@@ -6,6 +6,7 @@ from typing import Any
 import ferrax.numpy as jnp
 from ferrax._autodiff import stop_gradient
 from ferrax._core import Array, bind, operand
+from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax.products import DotDimensionNumbers, dot_general
 from ferrax._nn.normalizations import logsumexp, softmax
@@ -13,7 +14,6 @@ from ferrax._numpy.common import (
     FLOAT32,
     INT32,
     along,
-    float_info,
     pick,
     positions,
     widened,
@@ -90,7 +90,7 @@ def dot_product_attention(
             conditions.append(_within(position, lengths, batch))
     for condition in conditions:
         # Finite, so that a query which may see nothing gets an average instead of NaN.
-        logits = pick(condition, logits, -0.7 * float(float_info(FLOAT32).max))
+        logits = pick(condition, logits, -0.7 * float(finfo(FLOAT32).max))
 
     weights = reshape(convert(softmax(logits), v.dtype), (*grouped, keys))
     result = reshape(bind("matmul", weights, move_axis(v, 2, 1)), (batch, heads, queries, features))

@@ -12,7 +12,7 @@ from ferrax._core import Array, bind
 from ferrax._fused import fused
 from ferrax._lax.layout import pad
 from ferrax._lax.options import check_unsharded
-from ferrax._numpy.common import filled, real_dtype, resized, with_rank
+from ferrax._numpy.common import filled, named, real_dtype, resized, with_rank
 from ferrax._shapes import move_axis, reshape, to_axes, to_axis, to_shape
 from ferrax._types import ArrayLike, DType, DTypeLike, Shape
 
@@ -170,12 +170,11 @@ def _preset(name: str, scale: float, mode: str, distribution: str) -> Callable[.
     ) -> Initializer:
         return variance_scaling(scale, mode, distribution, in_axis, out_axis, batch_axis, dtype)
 
-    preset.__name__ = preset.__qualname__ = name
-    preset.__doc__ = (
+    doc = (
         f"An initializer of {distribution.replace('_', ' ')} weights with variance "
         f"`{scale:g} / {mode}`.\n\nThe axes are those of `variance_scaling`."
     )
-    return preset
+    return named(preset, name, doc, "ferrax.nn.initializers")
 
 
 glorot_normal = _preset("glorot_normal", 1.0, "fan_avg", "truncated_normal")

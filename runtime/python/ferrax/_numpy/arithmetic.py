@@ -78,9 +78,9 @@ def reciprocal(x: ArrayLike, /) -> Array:
 
 
 @fused()
-def _power_of_integers(base: Array, exponent: Array) -> Array:
+def power_of_integers(base: Array, exponent: Array) -> Array:
     # x ** 0 is constant, but the general rule would give it the slope 0 * inf at zero.
-    return _pow(pick(exponent == 0, 1, base), exponent)
+    return bind("pow", pick(exponent == 0, 1, base), convert(exponent, base.dtype, weak=True))
 
 
 # One rounding gives these, so they are what the general method would give.
@@ -105,7 +105,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         if x2 in _EXACT_POWERS:
             return bind("integer_pow", x1, exponent=int(x2))
     if isinstance(x1, Array) and isinstance(x2, Array) and kind(x1) in "fc" and kind(x2) in "iu":
-        return _power_of_integers(x1, x2)
+        return power_of_integers(x1, x2)
     return _pow(x1, x2)
 
 

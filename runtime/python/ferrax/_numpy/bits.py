@@ -7,15 +7,16 @@ import numpy as np
 from ferrax import _dtypes
 from ferrax._control import while_loop
 from ferrax._core import Array, bind, operand, promote
+from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax import bits as lax_bits
+from ferrax._lax.basics import signed
 from ferrax._numpy import arithmetic, reductions
 from ferrax._numpy.common import (
     BOOL,
     INT32,
     axis_or_flat,
     filled,
-    float_info,
     inexact,
     join,
     kind,
@@ -40,16 +41,12 @@ __all__ = [
 _BYTE: DType = np.dtype("uint8")
 
 
-def _signed(dtype: DType) -> DType:
-    return np.dtype(f"i{dtype.itemsize}")
-
-
 @fused()
 def signbit(x: ArrayLike, /) -> Array:
     """Whether the sign bit is set, as it is for negative numbers and for -0.0."""
     x = operand(x, "signbit")
     refuse_complex("signbit", x, error=ValueError)
-    return (bind("bitcast", x, dtype=_signed(x.dtype)) if kind(x) == "f" else x) < 0
+    return (bind("bitcast", x, dtype=signed(x.dtype)) if kind(x) == "f" else x) < 0
 
 
 @fused()
@@ -78,8 +75,8 @@ def spacing(x: ArrayLike, /) -> Array:
 
 def _power_of_two(exponent: Array, dtype: DType) -> Array:
     """Exact, for the exponents of normal numbers."""
-    info = float_info(dtype)
-    biased = convert(exponent + (info.maxexp - 1), _signed(dtype))
+    info = finfo(dtype)
+    biased = convert(exponent + (info.maxexp - 1), signed(dtype))
     return bind("bitcast", biased << info.nmant, dtype=dtype)
 
 
@@ -92,7 +89,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
             f"ldexp needs real numbers and integers, but got {x.dtype}, {exponent.dtype}."
         )
     working = widened(x.dtype)
-    reach = 3 * -float_info(working).minexp
+    reach = 3 * -finfo(working).minexp
     exponent = exponent if exponent.dtype.itemsize >= 4 else convert(exponent, INT32)
     exponent = convert(arithmetic.clip(exponent, -reach * (kind(exponent) == "i"), reach), INT32)
     # Three factors, because the whole power may overflow where the product does not.
@@ -108,8 +105,8 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     x = inexact(x, "frexp")
     refuse_complex("frexp", x)
     wide = convert(x, widened(x.dtype))
-    info = float_info(wide.dtype)
-    biased = convert(bind("bitcast", abs(wide), dtype=_signed(wide.dtype)) >> info.nmant, INT32)
+    info = finfo(wide.dtype)
+    biased = convert(bind("bitcast", abs(wide), dtype=signed(wide.dtype)) >> info.nmant, INT32)
     exponent = pick(isfinite(wide) & (wide != 0), biased - (info.maxexp - 2), 0)
     return ldexp(x, -exponent), exponent
 

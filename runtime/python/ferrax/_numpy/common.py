@@ -23,10 +23,10 @@ INT32: DType = np.dtype("int32")
 FLOAT32: DType = np.dtype("float32")
 
 
-def named(function: F, name: str, doc: str) -> F:
-    """Present a generated function as `ferrax.numpy.<name>`."""
+def named(function: F, name: str, doc: str, module: str = "ferrax.numpy") -> F:
+    """Present a generated function as `<module>.<name>`, under which it also pickles."""
     function.__name__ = function.__qualname__ = name
-    function.__module__, function.__doc__ = "ferrax.numpy", doc
+    function.__module__, function.__doc__ = module, doc
     return function
 
 
@@ -99,8 +99,18 @@ def limits(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
 
 
-def float_info(dtype: DType) -> Any:
-    return finfo(dtype)
+def identity(combine: str, dtype: DType) -> Any:
+    """The number that "add", "mul", "max" or "min" leaves others unchanged by."""
+    return int(combine == "mul") if combine in ("add", "mul") else limits(dtype)[combine == "min"]
+
+
+def combine_for(combine: str, dtype: DType) -> str:
+    """Bools add by "max", and multiply by "min"."""
+    return {"add": "max", "mul": "min"}.get(combine, combine) if dtype == BOOL else combine
+
+
+def epsilon(x: Array) -> float:
+    return float(finfo(x.dtype).eps)
 
 
 def inexact(x: ArrayLike, function: str) -> Array:
@@ -167,6 +177,15 @@ def along(vector: Array, axis: int, rank: int) -> Array:
 
 def positions(size: int, dtype: DType | None = None) -> Array:
     return iota(default_int() if dtype is None else dtype, (size,), 0)
+
+
+def diagonal_offsets(rows: int, columns: int) -> Array:
+    """Column minus row, for each element of a matrix."""
+    return iota(INT32, (1, columns), 1) - iota(INT32, (rows, 1), 0)
+
+
+def index_along(x: Array, axis: int, index: Any) -> Array:
+    return x[(*[slice(None)] * axis, index)]
 
 
 def part(x: Array, axis: int, start: int, stop: int) -> Array:

@@ -14,6 +14,7 @@ from ferrax._fused import fused
 from ferrax._numpy.common import (
     OutSharding,
     along,
+    diagonal_offsets,
     inexact_dtype,
     join,
     pick,
@@ -29,7 +30,6 @@ from ferrax._shapes import (
     broadcast,
     broadcast_shapes,
     convert,
-    iota,
     reshape,
     to_axis,
     to_shape,
@@ -315,12 +315,6 @@ def linspace(
     dtype = requested(dtype, "linspace", inexact_dtype(_dtypes.result_type(start, stop)))
     points, step = _linspace(start, stop, num, bool(endpoint), dtype, axis)
     return (place(points, device), step) if retstep else place(points, device)
-
-
-def diagonal_offsets(rows: int, columns: int) -> Array:
-    """Column minus row, for each element of a matrix."""
-    dtype = np.dtype("int32")
-    return iota(dtype, (1, columns), 1) - iota(dtype, (rows, 1), 0)
 
 
 @fused("shape", "dtype")

@@ -17,6 +17,7 @@ from ferrax._numpy.common import (
     axis_or_flat,
     filled,
     flat,
+    index_along,
     is_listed,
     is_traced,
     join,
@@ -37,10 +38,6 @@ from ferrax._types import ArrayLike, Axes, ShapeSpec
 __all__ = ["delete", "insert", "repeat", "resize", "roll", "trim_zeros"]
 
 
-def _at(axis: int, index: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * axis, index)
-
-
 @fused("axis", "count")
 def _repeat_evenly(x: Array, axis: int, count: int) -> Array:
     size = x.shape[axis]
@@ -55,7 +52,7 @@ def _repeat_unevenly(x: Array, counts: Array, axis: int, total: int) -> Array:
         return filled(resized(x.shape, axis, total), 0, x.dtype)
     counts = broadcast(convert(counts, INT32), (x.shape[axis],))
     firsts = reductions.cumsum(counts) - counts
-    return x[_at(axis, reductions.cumsum(filled((total,), 0, INT32).at[firsts].add(1)) - 1)]
+    return index_along(x, axis, reductions.cumsum(filled((total,), 0, INT32).at[firsts].add(1)) - 1)
 
 
 def repeat(
@@ -161,7 +158,7 @@ def delete(
     if index.dtype == BOOL:
         if index.shape != (length,):
             raise ValueError(f"delete needs a mask of {length}, but got the shape {index.shape}.")
-        return x[_at(axis, flatnonzero(~index))]
+        return index_along(x, axis, flatnonzero(~index))
     if index.dtype.kind not in "iu":
         raise ValueError(f"delete needs integers or a mask, but got {index.dtype}.")
     if not is_traced(index) and not isinstance(obj, slice):
@@ -171,7 +168,7 @@ def delete(
             raise error(f"delete got an index that is out of bounds for the size {length}.")
     is_counted = assume_unique_indices or isinstance(obj, slice) or index.size == 1
     kept = filled((length,), True, BOOL).at[index].set(False)
-    return x[_at(axis, flatnonzero(kept, size=length - index.size if is_counted else None))]
+    return index_along(x, axis, flatnonzero(kept, size=length - index.size if is_counted else None))
 
 
 def insert(
@@ -190,7 +187,7 @@ def insert(
     index = broadcast(index, (new.shape[axis],)) if index.size == 1 else index
     new = broadcast(new, resized(x.shape, axis, index.size))
     # A stable sort puts each new slice before the old one whose position it names.
-    return join([new, x], axis)[_at(axis, argsort(join([index, positions(length, INT32)])))]
+    return index_along(join([new, x], axis), axis, argsort(join([index, positions(length, INT32)])))
 
 
 def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axes = None) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ferrax._core import Array, ShapedArray, Ufunc, bind, operand, promote
 from ferrax._fused import fused
+from ferrax._numpy import reductions
 from ferrax._numpy.arithmetic import imag
 from ferrax._numpy.common import BOOL, check_broadcast, kind, no_out, refuse_complex, truth
 from ferrax._numpy.ufuncs import binary, builtin, unary
@@ -182,10 +183,6 @@ def isclose(
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
-def _every(x: Array) -> Array:
-    return bind("reduce", x, combine="min", axes=tuple(range(x.ndim))) if x.ndim else x
-
-
 @fused("equal_nan")
 def allclose(
     a: ArrayLike,
@@ -195,7 +192,7 @@ def allclose(
     equal_nan: bool = False,
 ) -> Array:
     """Whether `isclose` holds for every element."""
-    return _every(isclose(a, b, rtol, atol, equal_nan))
+    return reductions.all(isclose(a, b, rtol, atol, equal_nan))
 
 
 @fused("equal_nan")
@@ -204,7 +201,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     a1, a2 = operand(a1, "array_equal"), operand(a2, "array_equal")
     if a1.shape != a2.shape:
         return operand(False, "array_equal")
-    return _every((a1 == a2) | (isnan(a1) & isnan(a2)) if equal_nan else a1 == a2)
+    return reductions.all((a1 == a2) | (isnan(a1) & isnan(a2)) if equal_nan else a1 == a2)
 
 
 @fused()
@@ -215,4 +212,4 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
         broadcast_shapes(a1.shape, a2.shape)
     except ValueError:
         return operand(False, "array_equiv")
-    return _every(a1 == a2)
+    return reductions.all(a1 == a2)

@@ -6,8 +6,8 @@ from ferrax._core import Array, NamedSize, ShapedArray, bind, operand
 from ferrax._dtypes import requested
 from ferrax._fused import fused
 from ferrax._numpy import reductions
-from ferrax._numpy.common import flat, no_out, pick, positions, static_int
-from ferrax._numpy.creation import diagonal_offsets, ones
+from ferrax._numpy.common import diagonal_offsets, flat, no_out, pick, positions, static_int
+from ferrax._numpy.creation import ones
 from ferrax._numpy.searching import nonzero
 from ferrax._numpy.shaping import moveaxis, shape
 from ferrax._shapes import convert, reshape, slice_along, to_shape, zeros_of

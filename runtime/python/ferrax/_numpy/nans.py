@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 from ferrax._core import Array, operand, promote
+from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._numpy import arithmetic, reductions
-from ferrax._numpy.common import float_info, kind, pick, refuse_complex, scalar
+from ferrax._numpy.common import kind, pick, refuse_complex, scalar
 from ferrax._numpy.logic import isnan
 from ferrax._types import ArrayLike, Axes, DTypeLike
 
@@ -36,7 +37,7 @@ def nan_to_num(
     """Replace NaN with `nan`, and infinities with the given or the largest finite numbers."""
 
     def finite(part: Array) -> Array:
-        largest = float(float_info(part.dtype).max)
+        largest = float(finfo(part.dtype).max)
         cases = [
             (isnan(part), nan),
             (part == math.inf, largest if posinf is None else posinf),

@@ -10,8 +10,8 @@ from ferrax._fused import fused
 from ferrax._numpy import reductions
 from ferrax._numpy.common import (
     describe,
+    epsilon,
     filled,
-    float_info,
     inexact,
     join,
     pick,
@@ -83,7 +83,7 @@ def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> 
     """The quotient, and the remainder at the length of `u` unless its zeros are trimmed."""
     quotient, rest = _long_division(*promote("polydiv", u, v, to="inexact"))
     if trim_leading_zeros:
-        is_noise = abs(rest) < math.sqrt(float_info(rest.dtype).eps)
+        is_noise = abs(rest) < math.sqrt(epsilon(rest))
         rest = rest[len(rest) - len(trim_zeros(~is_noise, "f")) :]
     return quotient, rest
 
@@ -187,7 +187,7 @@ def polyfit(
         )
     if w is not None and weights.shape != x.shape:
         raise TypeError(f"polyfit needs a weight for each point, but got {describe(x, weights)}.")
-    cutoff = len(x) * float(float_info(x.dtype).eps) if rcond is None else rcond
+    cutoff = len(x) * epsilon(x) if rcond is None else rcond
     design = vander(x, terms) * weights[..., None]
     scale = bind("sqrt", reductions.sum(design * design, 0))
     design = design / scale
@@ -203,6 +203,5 @@ def polyfit(
     if len(x) <= terms:
         raise ValueError("polyfit needs more points than coefficients to scale the covariance.")
     variance = residuals / (len(x) - terms)
-    return coefficients, covariance * variance[0] if y.ndim == 1 else covariance[
-        ..., None
-    ] * variance
+    covariance = covariance[..., None] * variance
+    return coefficients, covariance[..., 0] if y.ndim == 1 else covariance

@@ -14,11 +14,12 @@ from ferrax._numpy.arithmetic import conj, real
 from ferrax._numpy.common import (
     BOOL,
     axis_or_flat,
+    combine_for,
     default_int,
     filled,
+    identity,
     inexact_dtype,
     join,
-    limits,
     no_out,
     pick,
     real_dtype,
@@ -29,14 +30,12 @@ from ferrax._numpy.common import (
     widened,
 )
 from ferrax._shapes import broadcast, broadcast_shapes, convert, reshape, to_axes
-from ferrax._types import ArrayLike, Axes, DType, DTypeLike
+from ferrax._types import ArrayLike, Axes, DTypeLike
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",
     "cumulative_prod", "cumulative_sum", "max", "mean", "min", "prod", "ptp", "std", "sum", "var",
 ]  # fmt: skip
-
-_ON_BOOLS = {"add": "max", "mul": "min"}
 
 
 def keep_axes(result: Array, x: Array, axes: tuple[int, ...], keepdims: bool = True) -> Array:
@@ -44,10 +43,6 @@ def keep_axes(result: Array, x: Array, axes: tuple[int, ...], keepdims: bool = T
     if not keepdims:
         return result
     return reshape(result, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
-
-
-def _identity(combine: str, dtype: DType) -> Any:
-    return {"add": 0, "mul": 1, "max": limits(dtype)[0], "min": limits(dtype)[1]}[combine]
 
 
 def _mask(where: ArrayLike, function: str) -> Array:
@@ -60,11 +55,11 @@ def _mask(where: ArrayLike, function: str) -> Array:
 def _combine_along(x: Array, combine: str, axes: tuple[int, ...]) -> Array:
     if not axes:
         return x
-    if x.dtype.kind != "c" or combine in _ON_BOOLS:
+    if x.dtype.kind != "c" or combine in ("add", "mul"):
         return bind("reduce", x, combine=combine, axes=sorted(axes))
     first = _combine_along(real(x), combine, axes)
     tied = real(x) == keep_axes(first, x, axes)
-    rest = pick(tied, bind("imag", x), _identity(combine, x.dtype))
+    rest = pick(tied, bind("imag", x), identity(combine, x.dtype))
     return bind("complex", first, _combine_along(rest, combine, axes))
 
 
@@ -87,9 +82,9 @@ def reduce(
                 f"{function} of an empty axis has no value, and the shape is {x.shape}.\n"
                 "Fix: pass `initial`."
             )
-    combine = _ON_BOOLS.get(combine, combine) if x.dtype == BOOL else combine
+    combine = combine_for(combine, x.dtype)
     if where is not None:
-        x = pick(_mask(where, function), x, scalar(_identity(combine, x.dtype), x.dtype))
+        x = pick(_mask(where, function), x, scalar(identity(combine, x.dtype), x.dtype))
     result = convert(_combine_along(x, combine, axes), x.dtype)
     if initial is not None:
         start = scalar(initial, x.dtype)
@@ -339,7 +334,7 @@ def argmin(
 
 def running(combine: str, x: Array, axis: int | None) -> Array:
     x, axis = axis_or_flat(x, axis)
-    combine = _ON_BOOLS.get(combine, combine) if x.dtype == BOOL else combine
+    combine = combine_for(combine, x.dtype)
     return convert(bind("cumulative", x, combine=combine, axis=axis, reverse=False), x.dtype)
 
 
@@ -370,7 +365,7 @@ def _cumulative(function: str, combine: str, x: Array, axis: int | None, initial
         raise ValueError(f"{function} needs a vector or an `axis`, but got the shape {x.shape}.")
     x, axis = axis_or_flat(x, axis)
     totals = running(combine, x, axis)
-    start = filled(resized(x.shape, axis, 1), _identity(combine, x.dtype), x.dtype)
+    start = filled(resized(x.shape, axis, 1), identity(combine, x.dtype), x.dtype)
     return join([start, totals], axis) if initial else totals
 
 

@@ -15,6 +15,7 @@ from ferrax._numpy.common import (
     describe,
     filled,
     flat,
+    index_along,
     no_out,
     part,
     pick,
@@ -224,7 +225,7 @@ def compress(
     if mask.size == 0:
         return filled(resized(x.shape, axis, count), fill_value, x.dtype)
     found, valid = true_positions(mask, count)
-    kept = x[(*[slice(None)] * axis, found)]
+    kept = index_along(x, axis, found)
     if size is None:
         return kept
     return pick(along(valid, axis, x.ndim), kept, scalar(fill_value, x.dtype))

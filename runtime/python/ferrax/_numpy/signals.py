@@ -12,9 +12,10 @@ from ferrax._numpy.common import (
     along,
     default_float,
     describe,
+    epsilon,
     filled,
     flat,
-    float_info,
+    index_along,
     inexact,
     join,
     part,
@@ -24,7 +25,6 @@ from ferrax._numpy.common import (
     resized,
     static_int,
     with_rank,
-    with_slopes,
 )
 from ferrax._numpy.joining import concatenate
 from ferrax._numpy.products import as_preferred, factors
@@ -62,9 +62,8 @@ def diff(
     pieces = [operand(piece, "diff") for piece in (prepend, x, append) if piece is not None]
     edge = resized(x.shape, axis, 1)
     x = concatenate([piece if piece.ndim else broadcast(piece, edge) for piece in pieces], axis)
-    before = (slice(None),) * axis
     for _ in range(n):
-        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(None, -1))]
+        later, earlier = (index_along(x, axis, s) for s in (slice(1, None), slice(-1)))
         x = later != earlier if x.dtype == BOOL else later - earlier
     return x
 
@@ -161,7 +160,7 @@ def _interp(x: Array, xp: Array, fp: Array, beyond: Any, period: Any, extends: A
         fp = join([fp[-1:], fp, fp[:1]])
     upper = arithmetic.clip(searchsorted(xp, x, "right"), 1, xp.size - 1)
     width = xp[upper] - xp[upper - 1]
-    is_step = abs(width) <= float(float_info(xp.dtype).eps) ** 2
+    is_step = abs(width) <= epsilon(xp) ** 2
     fraction = (x - xp[upper - 1]) / pick(is_step, 1, width)
     result = pick(is_step, fp[upper - 1], fp[upper - 1] + fraction * (fp[upper] - fp[upper - 1]))
     ends = ((x < xp[0], fp[0]), (x > xp[-1], fp[-1]))
@@ -243,17 +242,12 @@ def correlate(
     return result[::turn]
 
 
-@fused()
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
-    from ferrax._lax.special import bessel_i0e, bessel_i1e
+    from ferrax._lax import special
 
-    def grown(scaled: Array, x: Array) -> Array:
-        return bind("exp", abs(x)) * scaled
-
-    x = inexact(x, "i0")
-    refuse_complex("i0", x, error=ValueError)
-    return with_slopes(lambda x: grown(bessel_i0e(x), x), lambda _, x: [grown(bessel_i1e(x), x)])(x)
+    refuse_complex("i0", operand(x, "i0"), error=ValueError)
+    return special.i0(x)
 
 
 def _window(M: int, shape: Callable[[Array], Array]) -> Array:

@@ -16,6 +16,7 @@ from ferrax._core import Array, bind
 from ferrax._fused import fused
 from ferrax._lax.basics import cast, clip
 from ferrax._lax.reductions import cumsum
+from ferrax._numpy import reductions
 from ferrax._numpy.common import FLOAT32, INT32, pick
 from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import sampler
@@ -29,10 +30,6 @@ _LARGE_MEAN = 10
 
 def _log(x: Array) -> Array:
     return bind("log", x)
-
-
-def _any(x: Array) -> Array:
-    return bind("reduce", x, combine="max", axes=list(range(x.ndim)))
 
 
 def _count_arrivals(
@@ -49,7 +46,9 @@ def _count_arrivals(
         return key, time + gap, pick(is_open(time), count + 1, count)
 
     zeros = broadcast(cast(0, like.dtype), like.shape)
-    count: Array = while_loop(lambda s: _any(is_open(s[1])), step, (key, zeros, zeros - 1))[2]
+    count: Array = while_loop(
+        lambda s: reductions.any(is_open(s[1])), step, (key, zeros, zeros - 1)
+    )[2]
     return count
 
 
@@ -73,8 +72,8 @@ def _transformed_rejection(
         accepted = ((margin >= 0.07) & (v <= sure)) | ((k >= 0) & passes(k, height, margin, v))
         return key, pick(accepted, k, state[1]), state[2] & ~accepted
 
-    start = key, broadcast(cast(-1, b.dtype), b.shape), broadcast(_any(needed), b.shape)
-    samples: Array = while_loop(lambda state: _any(state[2]), attempt, start)[1]
+    start = key, broadcast(cast(-1, b.dtype), b.shape), broadcast(reductions.any(needed), b.shape)
+    samples: Array = while_loop(lambda state: reductions.any(state[2]), attempt, start)[1]
     return samples
 
 

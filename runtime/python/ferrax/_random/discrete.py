@@ -15,7 +15,7 @@ from ferrax._fused import fused
 from ferrax._lax.basics import cast, check_kind, clip, like, unsigned
 from ferrax._lax.options import check_unsharded
 from ferrax._lax.sorting import sort_key_val, top_k
-from ferrax._numpy.common import INT32, pick
+from ferrax._numpy.common import INT32, index_along, pick, positions
 from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import draw_gumbel, sampler
 from ferrax._random.stream import Key
@@ -23,7 +23,6 @@ from ferrax._shapes import (
     broadcast,
     convert,
     exceeds,
-    iota,
     move_axis,
     reshape,
     slice_along,
@@ -174,14 +173,6 @@ def _shuffled(key: Key, x: Array, axis: int) -> Array:
     return x
 
 
-def _arange(count: int) -> Array:
-    return iota(_dtypes.canonicalize_dtype(int), (max(count, 0),), 0)
-
-
-def _take(x: Array, indices: Array, axis: int) -> Array:
-    return x[(slice(None),) * axis + (indices,)]
-
-
 def _count(function: str, x: Any) -> int | None:
     """The number that `x` is, or None if it is an array with axes."""
     if type(x) is int or isinstance(x, _core.NamedSize):
@@ -196,11 +187,11 @@ def _count(function: str, x: Any) -> int | None:
 @fused("count", "axis", "independent")
 def _permutation(key: ArrayLike, x: Any, count: int | None, axis: int, independent: bool) -> Array:
     words = Key.single(key, "permutation")
-    array = _core.operand(x, "permutation") if count is None else _arange(count)
+    array = _core.operand(x, "permutation") if count is None else positions(max(count, 0))
     axis = to_axis(axis, array.ndim)
     if independent or array.ndim == 1:
         return _shuffled(words, array, axis)
-    return _take(array, _shuffled(words, _arange(array.shape[axis]), 0), axis)
+    return index_along(array, axis, _shuffled(words, positions(array.shape[axis]), 0))
 
 
 def permutation(
@@ -251,9 +242,9 @@ def _choice(
     elif replace:
         picks = _integers(words, shape, index, cast(0, index), cast(total, index))
     else:
-        picks = slice_along(_shuffled(words, _arange(total), 0), 0, 0, draws)
+        picks = slice_along(_shuffled(words, positions(total), 0), 0, 0, draws)
     picks = reshape(convert(picks, index), shape)
-    return _take(a, picks, axis) if count is None else picks
+    return index_along(a, axis, picks) if count is None else picks
 
 
 def choice(

@@ -11,6 +11,7 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, promote
 from ferrax._fused import fused
 from ferrax._lax.special import Formula
+from ferrax._numpy.common import named
 from ferrax._types import ArrayLike
 
 _MEANINGS = {
@@ -25,19 +26,22 @@ _MEANINGS = {
     "ppf": "quantile, which inverts `cdf`,",
     "isf": "inverse of the survival function",
 }
+_STATS = "ferrax.scipy.stats"
 _DEFAULTS = {"loc": 0, "scale": 1}
 
 
 def module_of(name: str, doc: str, **functions: Callable[..., Array]) -> ModuleType:
     """A module that can be imported as `ferrax.scipy.stats.<name>`."""
-    module = ModuleType(f"ferrax.scipy.stats.{name}", doc)
+    module = ModuleType(f"{_STATS}.{name}", doc)
     module.__spec__ = ModuleSpec(module.__name__, None)
     vars(module).update(functions, __all__=sorted(functions))
     sys.modules[module.__name__] = module
     return module
 
 
-def _public(kind: str, title: str, names: list[str], formula: Formula) -> Callable[..., Array]:
+def _public(
+    module: str, kind: str, title: str, names: list[str], formula: Formula
+) -> Callable[..., Array]:
     """`formula` with named parameters, which are promoted to one floating dtype."""
     either = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [
@@ -56,10 +60,8 @@ def _public(kind: str, title: str, names: list[str], formula: Formula) -> Callab
         bound = signature.bind(*args, **kwargs).arguments
         return run(*(bound[name] if name in bound else _DEFAULTS[name] for name in names))
 
-    function.__name__ = function.__qualname__ = kind
-    function.__doc__ = f"The {_MEANINGS[kind]} of {title}."
     function.__signature__ = signature  # type: ignore[attr-defined]
-    return function
+    return named(function, kind, f"The {_MEANINGS[kind]} of {title}.", f"{_STATS}.{module}")
 
 
 def _placed(kind: str, standard: Formula, is_even: bool, ends_at_one: bool) -> Formula:
@@ -106,7 +108,9 @@ def distribution(
     for kind in {"logpdf", "logpmf"} & set(standard):
         standard[kind.removeprefix("log")] = _composed(jnp.exp, standard[kind])
     functions = {
-        kind: _public(kind, title, ["q" if kind in ("ppf", "isf") else point, *names], formula)
+        kind: _public(
+            name, kind, title, ["q" if kind in ("ppf", "isf") else point, *names], formula
+        )
         for kind, formula in standard.items()
     }
     return module_of(name, f"Functions of {title}.", **functions)

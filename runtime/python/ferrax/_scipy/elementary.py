@@ -8,7 +8,7 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, bind, operand, promote
 from ferrax._fused import fused
 from ferrax._lax import special
-from ferrax._lax.special import Formula, apply, in_double, lgamma, polynomial
+from ferrax._lax.special import apply, in_double, lgamma, polynomial
 from ferrax._nn import normalizations
 from ferrax._numpy.common import inexact, with_slopes
 from ferrax._types import ArrayLike, Axes
@@ -262,26 +262,3 @@ def bernoulli(n: int) -> Array:
         )
     later = [0.0 if m % 2 else math.inf if m % 4 else -math.inf for m in range(259, n + 1)]
     return jnp.asarray([*map(float, numbers), *later])
-
-
-def _i1_slope(y: Array, x: Array) -> tuple[Array]:
-    return (_i0(x) - jnp.where(x == 0, 0.5, y / jnp.where(x == 0, 1, x)),)
-
-
-# These are smooth at zero, though their two factors are not.
-_i0: Formula = with_slopes(
-    lambda x: special.bessel_i0e(x) * jnp.exp(abs(x)), lambda _, x: (_i1(x),)
-)
-_i1: Formula = with_slopes(lambda x: special.bessel_i1e(x) * jnp.exp(abs(x)), _i1_slope)
-
-
-@fused()
-def i0(x: ArrayLike) -> Array:
-    """The modified Bessel function of the first kind and order 0."""
-    return apply("i0", _i0, x)
-
-
-@fused()
-def i1(x: ArrayLike) -> Array:
-    """The modified Bessel function of the first kind and order 1."""
-    return apply("i1", _i1, x)

@@ -9,8 +9,7 @@ from ferrax import lax, tree
 from ferrax._core import Array, operand
 from ferrax._linalg.common import choose, solve_triangle
 from ferrax._linalg.norms import norm
-from ferrax._linalg.solving import epsilon
-from ferrax._numpy.common import inexact, strong
+from ferrax._numpy.common import epsilon, inexact, strong
 from ferrax._types import ArrayLike, PyTree
 from ferrax.flatten_util import ravel_pytree
 

@@ -6,17 +6,7 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, promote
 from ferrax._fused import fused
 from ferrax._linalg import decompositions, factors, lax, solving
-from ferrax._linalg.common import (
-    adjoint,
-    choose,
-    eye,
-    matrices,
-    refuse,
-    solve_triangle,
-    take_rows,
-    tril,
-    triu,
-)
+from ferrax._linalg.common import adjoint, choose, eye, matrices, refuse, solve_triangle, take_rows
 from ferrax._types import ArrayLike
 
 _TRANSPOSES = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
@@ -161,11 +151,11 @@ def hessenberg(
     """The Hessenberg form `h`, and with `calc_q` the unitary `q` of `a == q @ h @ q.conj().T`."""
     packed, taus = lax.hessenberg(a)
     if not calc_q:
-        return triu(packed, -1)
+        return jnp.triu(packed, -1)
     q = eye(packed, packed.shape[-1])
     if taus.shape[-1]:
         q = q.at[..., 1:, 1:].set(lax.householder_product(packed[..., 1:, :-1], taus))
-    return triu(packed, -1), q
+    return jnp.triu(packed, -1), q
 
 
 @fused("permute_l", "overwrite_a", "check_finite")
@@ -176,7 +166,7 @@ def lu(
     packed, _, order = lax.lu(a)
     m, k = packed.shape[-2], min(packed.shape[-2:])
     permutation = (jnp.arange(m)[:, None] == order[..., None, :]).astype(packed.real.dtype)
-    lower, upper = tril(packed[..., :k], -1) + eye(packed, m, k), triu(packed[..., :k, :])
+    lower, upper = jnp.tril(packed[..., :k], -1) + eye(packed, m, k), jnp.triu(packed[..., :k, :])
     if permute_l:
         return take_rows(lower, jnp.argsort(order)), upper
     return permutation, lower, upper

@@ -10,8 +10,7 @@ from ferrax._autodiff import value_and_grad
 from ferrax._control import while_loop
 from ferrax._core import Array
 from ferrax._linalg.norms import vector_norm
-from ferrax._linalg.solving import epsilon
-from ferrax._numpy.common import inexact, strong
+from ferrax._numpy.common import epsilon, inexact, strong
 from ferrax._types import ArrayLike
 
 Objective = Callable[[Array], tuple[Array, Array]]

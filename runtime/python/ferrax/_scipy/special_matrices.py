@@ -5,8 +5,8 @@ import math
 import ferrax.numpy as jnp
 from ferrax._core import Array, operand, promote
 from ferrax._fused import fused
-from ferrax._linalg.common import choose, offsets
-from ferrax._numpy.common import inexact
+from ferrax._linalg.common import choose
+from ferrax._numpy.common import diagonal_offsets, inexact
 from ferrax._scipy.elementary import comb
 from ferrax._types import ArrayLike, DTypeLike
 
@@ -37,7 +37,7 @@ def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     column = jnp.atleast_1d(operand(c, "toeplitz"))
     row = jnp.conj(column) if r is None else jnp.atleast_1d(operand(r, "toeplitz"))
     m, n = column.shape[-1], row.shape[-1]
-    return _joined(column[..., ::-1], row[..., 1:])[..., offsets(m, n) + m - 1]
+    return _joined(column[..., ::-1], row[..., 1:])[..., diagonal_offsets(m, n) + m - 1]
 
 
 @fused()
@@ -54,7 +54,7 @@ def circulant(c: ArrayLike) -> Array:
     """Each column is the one before, rolled down by one. The first is `c`."""
     column = jnp.atleast_1d(operand(c, "circulant"))
     n = column.shape[-1]
-    matrix: Array = column[..., -offsets(n, n) % max(n, 1)]
+    matrix: Array = column[..., -diagonal_offsets(n, n) % max(n, 1)]
     return matrix
 
 
@@ -66,7 +66,7 @@ def companion(a: ArrayLike) -> Array:
         raise ValueError(f"companion needs at least two coefficients, but got the shape {x.shape}.")
     n = x.shape[-1] - 1
     top = (-x[..., 1:] / x[..., :1])[..., None, :]
-    return jnp.where(jnp.arange(n)[:, None] == 0, top, offsets(n, n) == -1)
+    return jnp.where(jnp.arange(n)[:, None] == 0, top, diagonal_offsets(n, n) == -1)
 
 
 @fused()

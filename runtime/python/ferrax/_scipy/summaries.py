@@ -8,6 +8,7 @@ from ferrax._core import Array, bind, bind_many, operand
 from ferrax._fused import fused
 from ferrax._linalg.common import choose
 from ferrax._numpy.common import axis_or_flat, default_float, default_int, inexact
+from ferrax._numpy.sorting import with_order
 from ferrax._shapes import iota
 from ferrax._types import ArrayLike
 
@@ -26,7 +27,7 @@ def _check_policy(function: str, policy: str, supported: tuple[str, ...]) -> Non
 def _runs(x: Array, axis: int) -> tuple[Array, Array, Array, Array]:
     """Sorted values, their places in `x`, and where each one's run of equals starts and ends."""
     places = iota(default_int(), x.shape, axis)
-    values, order = bind_many("sort", x, places, axis=axis, keys=1)
+    values, order = with_order(x, axis)
     size = x.shape[axis]
     starts = jnp.where(values != jnp.roll(values, 1, axis), places, 0)
     ends = jnp.where(values != jnp.roll(values, -1, axis), places + 1, size)

@@ -5,6 +5,8 @@ from ferrax._lax.special import bessel_i1e as i1e
 from ferrax._lax.special import (
     betainc,
     digamma,
+    i0,
+    i1,
 )
 from ferrax._lax.special import igamma as gammainc
 from ferrax._lax.special import igammac as gammaincc
@@ -22,8 +24,6 @@ from ferrax._scipy.elementary import (
     gamma,
     gammaln,
     gammasgn,
-    i0,
-    i1,
     kl_div,
     log_softmax,
     loggamma,
