@@ -3,6 +3,7 @@
 # ruff: noqa: E501 - a case is one line
 
 import inspect
+import re
 
 import ferrax
 import jax
@@ -139,7 +140,7 @@ lax.reduce((x, j), (-np.inf, 0), lambda a, b: (lax.max(a[0], b[0]), jnp.where(a[
 lax.reduce_window(j, 0, lax.bitwise_xor, (2, 2), (1, 1), "SAME"), lax.reduce_window(edges, -np.inf, lax.max, (2,))
 lax.reduce_window((i, j), (0, 1), lambda a, b: (a[0] + b[0], a[1] * b[1]), (1, 2)), lax.reduce_window(x, 0.0, lax.add, (5, 1))
 lax.dot(i.astype("int8"), j.T.astype("int8"), preferred_element_type="int32"), lax.dot(b, b.T)
-lax.conv(j[None], j[None, :, :2], (1,), "SAME")
+lax.conv(j[None], j[None, :, :2], (1,), "SAME"), lax.conv(b, b[1:], (), "VALID")
 [lax.gather(a, rows, lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, 4), mode="fill") for a in (x, i, b, i.astype("u1"))]
 lax.scatter_apply(x, at, lambda e: 2 * e, lax.ScatterDimensionNumbers((), (0, 1), (0, 1)), update_shape=(5,))
 lax.scan(lambda c, e: (c + e, c), j[0, 0], j[0]), lax.map(lax.neg, j), lax.associative_scan(lax.add, j)
@@ -257,6 +258,14 @@ def test_a_convolution_in_parts(source, name, limit, monkeypatch):
     monkeypatch.setattr(convolution, name, limit)
     convolution._convolve._clear_cache()
     check(source, ARRAYS, 5e-5, gradient=True)
+
+
+def test_the_gradient_of_a_long_convolution_keeps_no_copy_for_each_tap():
+    x = ferrax.asarray(uniform(640))
+    gradient = ferrax.grad(lambda w: ferrax.numpy.convolve(x, w).sum())
+    # The result has 1,279 elements, and the taps are taken in 10 parts.
+    assert not re.search(r"\[10,[\d,]*1279", str(ferrax.make_jaxpr(gradient)(x)))
+    assert_same(gradient(x), np.full(640, np.sum(x.numpy())), 1e-4)
 
 
 @table("lax.reshape(x, (5,))", "lax.slice(v, (2,), (9,))", "lax.slice(v, (-1,), (2,))")

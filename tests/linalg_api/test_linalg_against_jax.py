@@ -71,7 +71,7 @@ CASES = [
     case(L + "qr", TALL),
     case(L + "qr", Z),
     case(L + "qr", WIDE, mode="r"),
-    rough(L + "qr", ZT, mode="complete"),
+    case(L + "qr", ZT, mode="complete"),
     rough(L + "qr", TALL, mode="raw"),
     case(L + "slogdet", A),
     case(L + "slogdet", Z),

@@ -103,6 +103,7 @@ ELEMENTWISE = [
     [jnp.packbits(bm), jnp.packbits(bm, 0, 'little'), jnp.unpackbits(byte), jnp.unpackbits(byte, count=-3)]
     [jnp.unpackbits(byte[None], 0, 11, 'little'), i.byteswap(), byte.byteswap(), b.view('uint8')]
     [v.view('int32'), v.view('uint8'), m.view('complex64'), z.view('float32'), im.astype('int8').view('int32')]
+    [jnp.packbits(small), jnp.round(v, 40), jnp.round(h, 5), jnp.spacing(h), jnp.array_equal(k[:2], [2, 0]), jnp.array_equiv([[2]], two)]
     [jnp.sin(1), jnp.add(1, 2), jnp.exp2(2), jnp.where(True, 1, 2), jnp.power(2, 3), jnp.log2(8.0), jnp.abs(-1)]
     [jnp.mod(5, 3), jnp.floor_divide(5.0, 3), jnp.clip(5, 1, 3), jnp.logaddexp(1.0, 2), jnp.square(True)]
     """),
@@ -118,6 +119,7 @@ CREATION = [
     [jnp.zeros_like(v), jnp.ones_like(1.0), jnp.empty_like(i, shape=2), jnp.full_like(i, 2.5), jnp.full_like(m, m[0], 'float16')]
     [jnp.arange(4), jnp.arange(2.5), jnp.arange(1, 9, 3), jnp.arange(5, 0, -2), jnp.arange(3, 1), jnp.arange(-2)]
     [jnp.arange(0, 1, 0.1), jnp.arange(-3, 3, 0.7), jnp.arange(3, dtype='uint8'), jnp.arange(2, 5, dtype=complex), jnp.arange(9, step=4), jnp.arange(1, 3000, 0.5, 'float16')]
+    [jnp.arange(-10, 10, 0.001), jnp.arange(1000, 1001, 1e-3), jnp.arange(0.5, 9, 1.5, int)]
     [jnp.linspace(0, 1, 7), jnp.linspace(v, w, 3, axis=1), jnp.linspace(1, 9, 4, False, True), jnp.linspace(0, 10, 4, dtype=int)]
     [jnp.linspace(2, 3, 1, retstep=True), jnp.linspace(2, 3, 0), jnp.linspace(0, 1j, 3), jnp.linspace(2, 3, 1, False, True)]
     [jnp.logspace(0, 2, 4), jnp.logspace(v, w, 3, base=2, axis=-1), jnp.geomspace(1, 1000, 4), jnp.geomspace(-p, -2, 3, axis=1)]
@@ -146,6 +148,7 @@ SHAPES = lines("""
     [jnp.repeat(m, 2), m.repeat(2, 0), jnp.repeat(m, np.array([1, 0, 2]), 0), jnp.repeat(v, k, total_repeat_length=9), jnp.repeat(v, 2, total_repeat_length=3)]
     [jnp.roll(m, 5), jnp.roll(m, (1, -1), (0, 1)), jnp.roll(m, 1, (0, 1)), jnp.roll(v, two), jnp.roll(m, j[:2], 1), jnp.roll(none, 1, 0), jnp.roll(jnp.arange(200), small[1])]
     [jnp.resize(v, (3, 4)), jnp.resize(m, 2), jnp.delete(m, -1, 1), jnp.delete(v, slice(0, 5, 2)), jnp.delete(v, k[:2], assume_unique_indices=True)]
+    [jnp.delete(v, np.array([1, -4, 3])), jnp.delete(m, np.array([True, False, True]), 0), jnp.delete(v, np.arange(0))]
     [jnp.insert(v, 2, 9), jnp.insert(m, 1, u, 1), jnp.insert(v, j[:3], u), jnp.insert(m, slice(0, 3, 2), 7, 0), jnp.insert(v, np.array([1]), u)]
     [jnp.pad(m, 1), jnp.pad(i, (0, 2), constant_values=7.5), jnp.pad(m, ((1, 0), (2, 1)), constant_values=((1, 2), (3, 4)))]
     [jnp.pad(m, (2, 7), mode) for mode in ('edge', 'wrap', 'reflect', 'symmetric', 'empty')]
@@ -187,6 +190,7 @@ TOTALS = [
     [jnp.histogram(v, 3, (-1, 1)), jnp.histogram_bin_edges(u * 0, 2), jnp.histogram2d(v, w, (2, 3)), jnp.histogramdd(n.T[:, :2], 2, weights=p, density=True)]
     [jnp.diff(m), jnp.diff(m, 2, 0), jnp.diff(b), jnp.diff(m, prepend=0, append=sq), jnp.ediff1d(im, 1.5, u), jnp.unwrap(v * 5), jnp.unwrap(m, axis=0, period=1)]
     [jnp.gradient(m), jnp.gradient(i, 2), jnp.gradient(n, rising, axis=1), jnp.trapezoid(m), jnp.trapezoid(n, rising), jnp.trapezoid(m, dx=2, axis=0)]
+    [jnp.unwrap(i, period=5), jnp.trapezoid(m, dx=m[1:], axis=0), jnp.quantile(v, 0.5, weights=w, method='inverted_cdf')]
     [jnp.interp(edge, rising, v), jnp.interp(m * 3, rising, i, 0, 'extrapolate'), jnp.interp(m * 3, w, v, period=2.5), jnp.interp(0, rising, z)]
     [f(x, y, mode) for f in (jnp.convolve, jnp.correlate) for x, y in ((z, m[0]), (m[0], z)) for mode in ('full', 'same', 'valid')]
     [jnp.polyval(v, m), jnp.polyval(i, 2), jnp.polyval(t.ravel(), p), jnp.polyadd(u, i), jnp.polysub(u, v), jnp.polymul(u, i), jnp.poly(u), jnp.poly(z)]
@@ -200,6 +204,7 @@ PRODUCTS = lines("""
     [jnp.dot(m, n), jnp.dot(t, t.mT), jnp.dot(2, v), v.dot(w), jnp.vdot(zm, zm), jnp.inner(t, m), jnp.inner(2, v), jnp.outer(m, i), jnp.kron(m, u), jnp.kron(b, t)]
     [jnp.tensordot(t, m), jnp.tensordot(t, n, 1), jnp.tensordot(u, v, 0), jnp.tensordot(t, m.T, ([1, 2], [1, 0])), jnp.tensordot(m, sq, (0, 1))]
     [jnp.vecdot(zm, z), jnp.vecdot(m, sq[:, :1], axis=0), jnp.matvec(t, m[0]), jnp.vecmat(z[:3], zm), jnp.cross(sq, u), jnp.cross(m, m[::-1], axis=0)]
+    [m[None] @ t.mT, t.reshape(2, 1, 3, 1, 4) @ jnp.stack([t, -t]).reshape(4, 3, 4, 1), t[:0, None] @ t.mT, t[:, :1, :1] @ t[:1, :1]]
     [jnp.cross(u[:2], v[:2]), jnp.cross(u[:2], sq, axisc=0)]
     [jnp.einsum('ij,jk', m, n), jnp.einsum('ii', sq), jnp.einsum('ii->i', sq), jnp.einsum('ji', m), jnp.einsum('ijk->j', t), jnp.einsum('i,j', u, i)]
     [jnp.einsum('bij,bkj->kbi', t, t), jnp.einsum('...j,jk->...k', t, n), jnp.einsum('...i,...i', t, m), jnp.einsum(',i', 2, v), jnp.einsum('ij,ij->i', m, m[:1])]
@@ -216,6 +221,7 @@ ORDER = lines("""
     [jnp.digitize(edge[:-1], bins, right) for bins in (rising, rising[::-1]) for right in (False, True)] + [jnp.searchsorted(v[:0], w)]
     [jnp.nonzero(im, size=12), b.nonzero(size=2), jnp.where(bm, size=9, fill_value=(-1, -2)), jnp.flatnonzero(m > 0, size=9, fill_value=-1), jnp.argwhere(bm, size=3)]
     [jnp.unravel_index(i * 2, (3, 4)), jnp.ravel_multi_index((i, j), (3, 4), 'clip'), jnp.ravel_multi_index((i, j), (3, 4), 'wrap', 'F')]
+    [jnp.unravel_index(small, (5, 9)), jnp.unravel_index(byte, (9, 9)), jnp.unravel_index(i, (2**20, 2**20)), jnp.take_along_axis(v, i, 0, 'one_hot')]
     [jnp.take(m, i), m.take(im, 1), jnp.take(v, i, mode='clip'), jnp.take(v, i, mode='wrap'), jnp.take(j, i), jnp.take(v, i, fill_value=0), jnp.take(m, 1, 0)]
     [jnp.take_along_axis(m, im, 0), jnp.take_along_axis(m, j[None], 1), jnp.take_along_axis(m[:1], im, 1), jnp.take_along_axis(m, i, None), jnp.take_along_axis(v, i, 0, 'clip')]
     [jnp.put_along_axis(m, k[:3, None], 9, 1, inplace=False), jnp.put(m, i[:4], u, inplace=False), jnp.put(v, i[1:], u, 'wrap', inplace=False), jnp.place(m, bm, u, inplace=False)]
@@ -238,6 +244,7 @@ MAPPING = [
     [jnp.frompyfunc(lambda x, y: 2 * x + y, 2, 1, identity=0).reduce(m, 1, keepdims=True, where=bm), jnp.ufunc(lambda x: (x, -x), 1, 2)(m)]
     [jnp.vectorize(lambda x, y: jnp.stack([x, y]).sum())(u[:, None], v), jnp.vectorize(lambda x, n: x**n, excluded={1})(m, 2)]
     jnp.vectorize(lambda x, y: (x @ y, x.sum()), signature='(m,n),(n)->(m),()')(t[:, None], m)
+    [jnp.vectorize(lambda x: {'pair': jnp.stack([x, -x])})(m), jnp.vectorize(jnp.add)([1, 2], m[:, :1]), jnp.logaddexp.reduce(m, 1, where=bm)]
     [jnp.apply_along_axis(lambda x: jnp.outer(x, x[:2]), 1, t), jnp.apply_along_axis(jnp.sum, 0, t), jnp.apply_over_axes(jnp.sum, t, [0, 2])]
     [jnp.piecewise(v, [v < 0, v < -1], [jnp.sin, 7, lambda x: x * x]), jnp.piecewise(i, [i > 0], [lambda x, c: x + c], 2)]
     """),
@@ -253,6 +260,7 @@ WIDENING = CREATION + [case for case in TOTALS + ORDER if any(word in case for w
 EAGER = lines("""
     [jnp.nonzero(bm), jnp.where(b), jnp.argwhere(two), jnp.flatnonzero(none), jnp.compress(b, v), m.compress(b[:3], 0), jnp.extract(bm, m)]
     [jnp.unique(holes), jnp.unique(im, True, True, True, 1), jnp.unique(none), jnp.unique_values(holes), jnp.unique_counts(b), jnp.unique_inverse(im)]
+    jnp.unique(jnp.array([2, complex(0, np.nan), 1, complex(3, np.nan), 1]))
     [jnp.union1d(i, j), jnp.intersect1d(i, j, return_indices=True), jnp.setdiff1d(i, j), jnp.setxor1d(i, j)]
     [jnp.repeat(v, k), jnp.delete(v, k), jnp.delete(v, b), jnp.trim_zeros(ties[1:5]), jnp.trim_zeros(i * 0), jnp.bincount(k, minlength=5), v**two]
     [jnp.choose(k, n), jnp.ravel_multi_index((k, k), (3, 4)), jnp.arange(two), jnp.zeros(two), jnp.split(m, two, 1), jnp.from_dlpack(v)]
@@ -299,7 +307,7 @@ DIFFERENTIABLE = [
     [jnp.ldexp(v, j), jnp.frexp(v)[0], jnp.modf(v)[0], jnp.angle(v + 1j * w), jnp.linspace(v, w, 3), jnp.full((2, 5), v)]
     [jnp.take(v, i, fill_value=0), jnp.take_along_axis(m, im, 1), jnp.repeat(v, k, total_repeat_length=8), jnp.roll(v, two), jnp.pad(m, 4, 'reflect')]
     [jnp.interp(w, rising, v), jnp.quantile(m, p, 1), jnp.convolve(v, u), jnp.polyval(u, v), jnp.histogram(i, 3, weights=v)[0], jnp.unique(v, size=3)]
-    [jnp.einsum('ii,ij,jk->k', sq, m, n), t @ n, jnp.cross(sq, u), jnp.piecewise(v, [v > 0], [jnp.sqrt, jnp.sin]), jnp.logaddexp.reduce(m)]
+    [jnp.einsum('ii,ij,jk->k', sq, m, n), t @ n, sq @ t, jnp.cross(sq, u), jnp.piecewise(v, [v > 0], [jnp.sqrt, jnp.sin]), jnp.logaddexp.reduce(m)]
     """),
 ]
 
@@ -353,6 +361,8 @@ REFUSED = lines("""
     jnp.zeros(2, 'U1')
     jnp.linspace(0, 1, -1)
     jnp.arange(v)
+    jnp.arange(2j)
+    jnp.ravel_multi_index((k, k), (2**20, 2**20))
     jnp.uint8(300)
     jnp.pad(v, -1)
     jnp.pad(v, 1.5)

@@ -83,6 +83,32 @@ def test_integer_powers_and_products_of_matrices_are_one_primitive():
     assert primitives(lambda x: x @ x) == ["matmul"]
 
 
+def test_the_gradient_of_a_shared_matrix_is_not_made_for_each_example():
+    gradient = fx.grad(lambda w, xs: jnp.matvec(w, xs).sum())
+    program = str(fx.make_jaxpr(gradient)(jnp.ones((7, 5)), jnp.ones((11, 5))))
+    assert "[7,5]" in program and "[11,7,5]" not in program
+
+
+def test_a_long_logaddexp_keeps_its_terms():
+    assert_same(jnp.logaddexp.reduce(jnp.zeros(2**21)), np.log(np.float32(2**21)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: (jnp.cov(x), jnp.corrcoef(x), jnp.median(x, 1), jnp.polyfit(x[0], x.T, 1)),
+        lambda x: (jnp.packbits(x > 0, 1), jnp.signbit(x > 0), jnp.sort_complex(x)),
+        lambda x: jnp.dot(x.astype("int8"), x.T.astype("int8"), preferred_element_type="int32"),
+        lambda x: (fx.scipy.fft.dct(x), fx.scipy.signal.welch(x, nperseg=2)),
+    ],
+)
+def test_strict_options_do_not_object_to_a_function_s_own_formula(call):
+    x = jnp.asarray(uniform(3, 4))
+    with fx.numpy_rank_promotion("raise"), fx.numpy_dtype_promotion("strict"):
+        strict = call(x)
+    assert_same(strict, call(x), 0)
+
+
 @pytest.mark.parametrize("count", [3, 12])
 def test_einsum_applies_a_chain_to_a_vector_from_the_right(count):
     labels = "abcdefghijklmnop"

@@ -29,6 +29,7 @@ CASES = [
     case("linalg:block_diag", A, V, 2.0),
     case("linalg:cho_factor", SPD, lower=True),
     case("linalg:cholesky", np.triu(HPD)),
+    case("linalg:cholesky", SPD.tolist()),
     case("linalg:circulant", TALL),
     case("linalg:companion", V),
     case("linalg:det", A),
@@ -57,6 +58,7 @@ CASES = [
     case("linalg:solve_sylvester", A, f64(3, 3), f64(4, 3)),
     case("linalg:solve_triangular", Z, V, trans="C", lower=True),
     case("linalg:solve_triangular", f64(2, 4, 4), f64(2, 4, 1), smooth=True),
+    case("linalg:solve_triangular", A.tolist(), V.tolist()),
     case("linalg:sqrtm", Z),
     case("linalg:sqrtm", SPD),
     case("linalg:svd", TALL),
@@ -199,6 +201,11 @@ def test_minimize_under_vmap_in_single_precision():
         < 2 * scipy.optimize.minimize(rosenbrock, starts[0], jac=scipy.optimize.rosen_der).nfev
     )
     np.testing.assert_allclose(found.x, 1, atol=5e-3)
+
+
+def test_minimize_down_a_steep_slope():
+    found = minimize(lambda x: ((1e4 * x) ** 2).mean(), jnp.ones(2), method="BFGS")
+    assert found.success and abs(found.x).max() < 1e-6
 
 
 def test_minimize_says_why_it_stopped():

@@ -30,6 +30,7 @@ GRIDS = [
     ("erf", REAL),
     ("erfc", REAL),
     ("erfcx", [*REAL[REAL > -5], 3000, *EDGES]),
+    ("erfcx", PLANE / 2),
     ("erfinv", SHARES),
     ("exp1", [*POSITIVE, *EDGES]),
     ("expi", [*REAL, 39, 45, *EDGES]),
@@ -37,7 +38,7 @@ GRIDS = [
     ("expn", ORDERS, [*POSITIVE, *EDGES]),
     ("factorial", [-1.0, 0, 1, 5, 20]),
     ("gamma", REAL[REAL > -20]),
-    ("gamma", PLANE),
+    ("gamma", [*PLANE, 0, -2]),
     ("gammainc", [*LARGE, 0], [*LARGE, *EDGES]),
     # Below an order of 0.01, this is 1 minus a number near 1, and loses digits.
     ("gammaincc", [*LARGE[1:], 0], [*LARGE, *EDGES]),
@@ -60,8 +61,8 @@ GRIDS = [
     ("rel_entr", [*FEW, 0], [*FEW, 0, -1]),
     ("spence", [*LARGE, 0]),
     ("wofz", PLANE),
-    ("xlog1py", [0, *FEW], [-1, *FEW]),
-    ("xlogy", [0, *FEW], [0, *FEW]),
+    ("xlog1py", [0, *FEW], [-1, np.nan, *FEW]),
+    ("xlogy", [0, *FEW], [0, np.nan, *FEW]),
     ("zeta", [1, 1.1, 2, 3, 12.5], LARGE[1:]),
 ]
 IDS = [row[0] for row in GRIDS]

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import pickle
 import types
 
 import ferrax as fx
@@ -46,7 +47,12 @@ def estimates(kde):
 OTHERS = {
     "dirichlet": lambda d: (d.logpdf(SIMPLEX, POINTS[2:5]), d.pdf(SIMPLEX[:2, 0], POINTS[2:5])),
     "gaussian_kde": estimates,
-    "mode": lambda f: (f(TIES), f(TIES, None), f(TIES, 1, keepdims=True)),
+    "mode": lambda f: (
+        f(TIES),
+        f(TIES, None),
+        f(TIES, 1, keepdims=True),
+        f(np.array([1, np.nan, np.nan])),
+    ),
     "multinomial": lambda d: [f(np.array([1, 0, 3]), 4, SIMPLEX[:, 0]) for f in (d.logpmf, d.pmf)],
     "multivariate_normal": lambda d: [
         d.logpdf(TIES[:, :3], ROOT[0], COVARIANCE),
@@ -125,6 +131,7 @@ def test_a_distribution_is_a_module_and_takes_keywords():
     from ferrax.scipy.stats.norm import logpdf
 
     assert isinstance(stats.norm, types.ModuleType)
+    assert pickle.loads(pickle.dumps(logpdf)) is logpdf
     agree(lambda lib: find(lib, "stats:norm.logpdf")(x=np.arange(3), scale=-2))
     with pytest.raises(TypeError, match="mean"):
         logpdf(0.0, mean=1.0)

@@ -69,7 +69,7 @@ def fused(*static: str) -> Callable[[F], F]:
     are not arrays. Python scalars arrive as weak Symbols, and lists as lists of Symbols."""
 
     def decorate(function: F) -> F:
-        code = function.__code__
+        code = getattr(function, "__wrapped__", function).__code__
         names = code.co_varnames[: code.co_argcount]
         positions = [position for position, name in enumerate(names) if name in static]
         return cast(F, functools.update_wrapper(Fused(positions, static, True), function))

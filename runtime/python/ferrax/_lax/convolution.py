@@ -3,6 +3,7 @@
 Inside this module an input is (batch, space.., features), and a kernel (space.., inputs, outputs).
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -152,9 +153,10 @@ def _in_parts(x: Array, kernel: Array, geometry: _Geometry, groups: int, most: i
     shape = (x.shape[0], *counts, kernel.shape[-1])
     start = convolve(turns * size, rest) if rest else filled(shape, 0, x.dtype)
     firsts = iota(INT32, (turns,), 0) * size
-    total: Array = scan(lambda total, first: (total + convolve(first, size), None), start, firsts)[
-        0
-    ]
+    part: Any = functools.partial(convolve, count=size)
+    # Otherwise the gradient would keep a copy of the input for every tap.
+    part = checkpoint(part) if math.prod(taps) > _MOST_SHIFTS else part
+    total: Array = scan(lambda total, first: (total + part(first), None), start, firsts)[0]
     return total
 
 
@@ -235,7 +237,7 @@ def _convolve(
         groups, batch = batch_groups, batch // batch_groups
         x = move_axis(reshape(x, (groups, batch, *space, features)), 0, x.ndim - 1)
         x = reshape(x, (batch, *space, groups * features))
-    dtype, wide = x.dtype, widened(x.dtype)
+    dtype, wide = x.dtype, INT32 if x.dtype.kind == "b" else widened(x.dtype)
     x, kernel = convert(x, wide), convert(kernel, wide)
     is_enlarging = set(geometry.strides) == {1} != set(geometry.input_dilation)
     if is_enlarging and groups == 1 and wide.kind == "f":

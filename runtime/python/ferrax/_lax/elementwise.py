@@ -9,7 +9,7 @@ from ferrax._fused import fused
 from ferrax._lax.basics import cast, check_kind, check_same_dtype, like
 from ferrax._lax.options import AccuracyMode, RoundingMethod, Tolerance, check_accuracy
 from ferrax._numpy.arithmetic import power_of_integers
-from ferrax._numpy.common import BOOL, named, pick
+from ferrax._numpy.common import BOOL, lenient, named, pick
 from ferrax._types import ArrayLike, DTypeLike
 
 Accuracy = AccuracyMode | Tolerance | None
@@ -230,6 +230,7 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
 
 
 @fused()
+@lenient
 def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     """For each element, the case that `which` numbers. False counts as 0, and True as 1.
 

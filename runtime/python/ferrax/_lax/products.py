@@ -8,7 +8,7 @@ from ferrax._core import Array, bind
 from ferrax._fused import fused
 from ferrax._lax.basics import checked_axes, insert_axis
 from ferrax._lax.options import PrecisionLike, check_precision, check_unsharded
-from ferrax._numpy.common import INT32, pick
+from ferrax._numpy.common import INT32, lenient, pick
 from ferrax._numpy.products import as_preferred, contract, factors
 from ferrax._shapes import convert, iota, to_shape
 from ferrax._types import ArrayLike, DTypeLike
@@ -19,6 +19,7 @@ DotDimensionNumbers: TypeAlias = tuple[
 
 
 @fused("numbers", "preferred")
+@lenient
 def _contract(lhs: ArrayLike, rhs: ArrayLike, numbers: Any, preferred: DTypeLike) -> Array:
     name = "dot_general"
     a, b = factors(name, [lhs, rhs], preferred)
@@ -84,6 +85,7 @@ def batch_matmul(lhs: Array, rhs: Array, precision: PrecisionLike = None) -> Arr
 
 
 @fused("precision", "preferred_element_type", "out_sharding")
+@lenient
 def ragged_dot(
     lhs: Array,
     rhs: Array,

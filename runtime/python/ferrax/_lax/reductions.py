@@ -60,7 +60,7 @@ def _reduce_bits(name: str, operand: ArrayLike, axes: Sequence[int]) -> Array:
         return _reduce(f"reduce_{name}", "min" if name == "and" else "max", x, axes)
     zero = convert(_core.operand(False, name), x.dtype)
     start = ~zero if name == "and" else zero
-    return _fold([x], [start], lambda a, b: [bind(name, *a, *b)], _ascending(name, axes, x))[0]
+    return fold([x], [start], lambda a, b: [bind(name, *a, *b)], _ascending(name, axes, x))[0]
 
 
 def reduce_and(operand: ArrayLike, axes: Sequence[int]) -> Array:
@@ -78,7 +78,7 @@ def reduce_xor(operand: ArrayLike, axes: Sequence[int]) -> Array:
     return _reduce_bits("xor", operand, tuple(axes))
 
 
-def _fold(
+def fold(
     arrays: list[Array], starts: list[Array], combine: Combiner, axes: list[int]
 ) -> list[Array]:
     """Combines neighbours until one is left, so that `combine` need not commute."""
@@ -171,7 +171,7 @@ def reduce(
     axes = _ascending("reduce", dimensions, arrays[0])
     if tree.num_nodes == 1 and (name := combine_of(computation, arrays)):
         return bind(name, starts[0], bind("reduce", arrays[0], combine=name, axes=axes))
-    return tree.unflatten(_fold(arrays, starts, on_elements("reduce", computation, tree), axes))
+    return tree.unflatten(fold(arrays, starts, on_elements("reduce", computation, tree), axes))
 
 
 def _position(combine: str, operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:

@@ -82,23 +82,28 @@ def qr(a: Array, full: bool, pivoting: bool) -> Arrays:
 @qr.defjvp
 def _(full: bool, pivoting: bool, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Any]:
     [a], [da] = primals, tangents
-    if full and a.shape[-2] > a.shape[-1]:
-        raise NotImplementedError(
-            "the complete QR factors of a tall matrix are not unique, so they have no derivative.\n"
-            "Fix: ask for the reduced factors."
-        )
     q, r, *order = qr(a, full, pivoting)
     da = take_rows(da.mT, order[0]).mT if pivoting else da
-    k = q.shape[-1]
-    spread = divide_by_upper(da[..., :k], r[..., :k])
-    inner = adjoint(q) @ spread
+    k = min(a.shape[-2:])
+    thin, upper = q[..., :k], r[..., :k, :]
+    spread = divide_by_upper(da[..., :k], upper[..., :k])
+    inner = adjoint(thin) @ spread
     turn = jnp.tril(inner, -1) - adjoint(jnp.tril(inner, -1)) + _imaginary_diagonal(inner)
-    changes = q @ (turn - inner) + spread, adjoint(q) @ da - turn @ r
-    return (q, r, *order), (
-        changes[0],
-        jnp.triu(changes[1]),
-        *(SymbolicZero(x.aval) for x in order),
-    )
+    dq, dr = thin @ (turn - inner) + spread, jnp.triu(adjoint(thin) @ da - turn @ upper)
+    if q.shape[-1] > k:
+        dq, dr = jnp.concatenate([dq, _completion_change(thin, dq)], -1), embed(dr, *r.shape[-2:])
+    return (q, r, *order), (dq, dr, *(SymbolicZero(x.aval) for x in order))
+
+
+def _completion_change(q: Array, dq: Array) -> Array:
+    """A product of `k` reflections differs from the identity by a matrix of rank `k`, so the
+    first `k` columns of that difference give the others, as `moved @ mix`."""
+    k = q.shape[-1]
+    moved = q - eye(q, *q.shape[-2:])
+    packed, _, order = lu(adjoint(moved[..., :k, :]))
+    mix = lu_solve(packed, order, adjoint(q[..., k:, :]))
+    drift = adjoint(dq[..., k:, :]) - adjoint(dq[..., :k, :]) @ mix
+    return dq @ mix + moved @ lu_solve(packed, order, drift)
 
 
 @custom_jvp

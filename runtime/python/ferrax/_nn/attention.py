@@ -5,7 +5,7 @@ from typing import Any
 
 import ferrax.numpy as jnp
 from ferrax._autodiff import stop_gradient
-from ferrax._core import Array, bind, operand
+from ferrax._core import Array, bind
 from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax.products import DotDimensionNumbers, dot_general
@@ -26,14 +26,14 @@ _NAME = "dot_product_attention"
 
 
 def _rank_4(name: str, x: ArrayLike) -> Array:
-    x = operand(x, _NAME)
+    x = jnp.asarray(x)
     if x.ndim > 4:
         raise ValueError(f"{_NAME} takes a {name} of up to 4 axes, but got {x.aval}.")
     return with_rank(x, 4)
 
 
 def _within(position: Array, lengths: ArrayLike, batch: int) -> Array:
-    lengths = operand(lengths, _NAME)
+    lengths = jnp.asarray(lengths)
     if lengths.shape != (batch,) or lengths.dtype.kind not in "iu":
         raise ValueError(f"{_NAME} needs {batch} integers for lengths, but got {lengths.aval}.")
     return position < along(lengths, 0, 4)
@@ -96,7 +96,7 @@ def dot_product_attention(
     result = reshape(bind("matmul", weights, move_axis(v, 2, 1)), (batch, heads, queries, features))
     if query_seq_lengths is not None:
         result = pick(_within(row, query_seq_lengths, batch), result, 0)
-    shape = operand(query, _NAME).shape
+    shape = jnp.shape(query)
     result = reshape(move_axis(result, 1, 2), shape)
     if not return_residual:
         return result

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrax._core import Array, Ufunc, Value, bind, operand, promote
+from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._numpy.common import (
     check_broadcast,
@@ -168,7 +169,7 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
 
 
 def _rounding(name: str, doc: str) -> Callable[[ArrayLike], Array]:
-    def function(x: ArrayLike, /) -> Array:
+    def function(x: ArrayLike) -> Array:
         x = operand(x, name)
         return x if x.dtype.kind in "biu" else bind(name, x)
 
@@ -216,6 +217,8 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     if a.dtype.kind == "b":
         raise ValueError("round needs numbers, but got bool.")
     if a.dtype.kind not in "iu":
+        if decimals > math.log10(finfo(a.dtype).max):
+            return a
         return _round(a, decimals) if decimals else rint(a)
     if decimals < 0:
         raise NotImplementedError("round does not support negative `decimals` on integers.")

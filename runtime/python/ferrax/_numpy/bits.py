@@ -20,6 +20,7 @@ from ferrax._numpy.common import (
     inexact,
     join,
     kind,
+    lenient,
     no_out,
     pick,
     positions,
@@ -42,6 +43,7 @@ _BYTE: DType = np.dtype("uint8")
 
 
 @fused()
+@lenient
 def signbit(x: ArrayLike, /) -> Array:
     """Whether the sign bit is set, as it is for negative numbers and for -0.0."""
     x = operand(x, "signbit")
@@ -68,6 +70,8 @@ def spacing(x: ArrayLike, /) -> Array:
     """The step from each float to the next one further from zero."""
     x = inexact(x, "spacing")
     refuse_complex("spacing", x, error=ValueError)
+    if x.dtype == np.float16:
+        return nextafter(x, math.inf) - x  # As in NumPy, this one is always upwards.
     step = nextafter(x, copysign(math.inf, x)) - x
     # The subtraction flushes a subnormal step to zero.
     return pick(step == 0, nextafter(copysign(0, x), copysign(1, x)), step)
@@ -149,12 +153,13 @@ def _shifts(bitorder: str) -> Array:
 
 
 @fused("axis", "bitorder")
+@lenient
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
-    """Pack eight elements along `axis` into each byte, with a 1 for those that are positive."""
+    """Pack eight elements along `axis` into each byte, with a 1 for those that are not zero."""
     x, axis = axis_or_flat(operand(a, "packbits"), axis)
     if kind(x) not in "biu":
         raise TypeError(f"packbits needs integers or bools, but got {x.dtype}.")
-    flags = moveaxis(convert(x > 0, _BYTE), axis, -1)
+    flags = moveaxis(convert(x != 0, _BYTE), axis, -1)
     *batch, size = flags.shape
     flags = join([flags, filled((*batch, -size % 8), 0, _BYTE)], len(batch))
     octets = reshape(flags, (*batch, -(-size // 8), 8)) << _shifts(bitorder)
@@ -162,6 +167,7 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
 
 
 @fused("axis", "count", "bitorder")
+@lenient
 def unpackbits(
     a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
 ) -> Array:

@@ -1,12 +1,14 @@
 """Argument checks and small building blocks that several topics share."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from ferrax import _core, _dtypes
+from ferrax._config import numpy_dtype_promotion, numpy_rank_promotion
 from ferrax._conversion import from_numpy
 from ferrax._core import Array, NamedSize, Symbol, bind, operand, promote
 from ferrax._dtypes import finfo
@@ -28,6 +30,18 @@ def named(function: F, name: str, doc: str, module: str = "ferrax.numpy") -> F:
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = module, doc
     return function
+
+
+def lenient(function: F) -> F:
+    """For a formula that mixes ranks or dtypes of its own making. The options that forbid this
+    are about the user's operands, and must not make it fail."""
+
+    @functools.wraps(function, updated=())
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with numpy_rank_promotion("allow"), numpy_dtype_promotion("standard"):
+            return function(*args, **kwargs)
+
+    return cast(F, run)
 
 
 def no_out(out: object, function: str) -> None:

@@ -235,8 +235,8 @@ def arange(
     Array([1, 3, 5], dtype=int32)
     """
     given = [x for x in (start, stop, step) if x is not None]
-    if any(getattr(x, "ndim", 0) or isinstance(x, list | tuple) for x in given):
-        raise ValueError(f"arange needs scalars, but got {given}.")
+    if any(getattr(x, "ndim", 0) or isinstance(x, list | tuple | complex) for x in given):
+        raise ValueError(f"arange needs real scalars, but got {given}.")
     dtype = _dtypes.result_type(*given) if dtype is None else requested(dtype, "arange")
     bounds = (0, start, step) if stop is None else (start, stop, step)
     known = [static(1 if x is None else x, "a bound of arange") for x in bounds]
@@ -249,16 +249,13 @@ def arange(
     if all(isinstance(x, int) for x in (start, stop, step)):
         count = -((start - stop) // step)
     else:
-        ratio = (stop - start) / step
-        count = math.ceil(min(ratio.real, ratio.imag) if type(ratio) is complex else ratio)
+        count = math.ceil((stop - start) / step)
     if dtype.kind == "b":
         raise TypeError("arange needs a numeric dtype, but got bool.")
     working = widened(dtype)
     result = convert(positions(max(count, 0), real_dtype(working)), working)
     if (start, step) != (0, 1):
-        # As in NumPy, the stride is the gap between the first two elements once they are rounded.
-        first, second = (convert(scalar(x, dtype), working) for x in (start, start + step))
-        result = first + result * (second - first)
+        result = scalar(start, working) + result * scalar(step, working)
     return place(convert(result, dtype), device)
 
 

@@ -155,20 +155,23 @@ def delete(
     x, axis = axis_or_flat(operand(arr, "delete"), axis)
     length = x.shape[axis]
     index = positions(length)[obj] if isinstance(obj, slice) else operand(obj, "delete")
-    if index.dtype == BOOL:
-        if index.shape != (length,):
-            raise ValueError(f"delete needs a mask of {length}, but got the shape {index.shape}.")
-        return index_along(x, axis, flatnonzero(~index))
-    if index.dtype.kind not in "iu":
+    is_mask = index.dtype == BOOL
+    if is_mask and index.shape != (length,):
+        raise ValueError(f"delete needs a mask of {length}, but got the shape {index.shape}.")
+    if index.dtype.kind not in "biu":
         raise ValueError(f"delete needs integers or a mask, but got {index.dtype}.")
-    if not is_traced(index) and not isinstance(obj, slice):
-        known = static(index, "delete")
+    count = index.size
+    is_distinct = assume_unique_indices or isinstance(obj, slice) or count == 1
+    if is_mask:
+        count = int(static(index, "the size of delete").sum())
+    elif not (is_distinct and is_traced(index)):
+        known = np.asarray(static(index, "the size of delete"), "int64")
         if np.any((known < -length) | (known >= length)):
             error = IndexError if index.ndim else ValueError
             raise error(f"delete got an index that is out of bounds for the size {length}.")
-    is_counted = assume_unique_indices or isinstance(obj, slice) or index.size == 1
-    kept = filled((length,), True, BOOL).at[index].set(False)
-    return index_along(x, axis, flatnonzero(kept, size=length - index.size if is_counted else None))
+        count = np.unique(known % max(length, 1)).size
+    kept = ~index if is_mask else filled((length,), True, BOOL).at[index].set(False)
+    return index_along(x, axis, flatnonzero(kept, size=length - count))
 
 
 def insert(

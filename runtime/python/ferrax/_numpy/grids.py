@@ -9,7 +9,15 @@ from numpy import s_ as _s
 from ferrax._conversion import to_array
 from ferrax._core import Array, bind, operand, promote
 from ferrax._dtypes import requested, result_type
-from ferrax._numpy.common import along, default_int, inexact_dtype, positions, static, with_rank
+from ferrax._numpy.common import (
+    along,
+    default_int,
+    inexact_dtype,
+    lenient,
+    positions,
+    static,
+    with_rank,
+)
 from ferrax._numpy.creation import arange, linspace
 from ferrax._numpy.joining import concatenate, meshgrid, stack
 from ferrax._numpy.shaping import expand_dims, moveaxis
@@ -103,7 +111,9 @@ class Grid:
             return _range(key)
         if not key:
             return [] if self._sparse else arange(0)
-        grids = meshgrid(*promote("a grid", *map(_range, key)), sparse=self._sparse, indexing="ij")
+        grids = meshgrid(
+            *lenient(promote)("a grid", *map(_range, key)), sparse=self._sparse, indexing="ij"
+        )
         return grids if self._sparse else stack(grids)
 
 

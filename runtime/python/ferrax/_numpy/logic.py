@@ -6,6 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from ferrax._conversion import to_array
 from ferrax._core import Array, ShapedArray, Ufunc, bind, operand, promote
 from ferrax._fused import fused
 from ferrax._numpy import reductions
@@ -198,7 +199,7 @@ def allclose(
 @fused("equal_nan")
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     """Whether two arrays have the same shape and the same elements."""
-    a1, a2 = operand(a1, "array_equal"), operand(a2, "array_equal")
+    a1, a2 = to_array(a1, None, "array_equal"), to_array(a2, None, "array_equal")
     if a1.shape != a2.shape:
         return operand(False, "array_equal")
     return reductions.all((a1 == a2) | (isnan(a1) & isnan(a2)) if equal_nan else a1 == a2)
@@ -207,7 +208,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
 @fused()
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Whether two arrays broadcast together and then have the same elements."""
-    a1, a2 = operand(a1, "array_equiv"), operand(a2, "array_equiv")
+    a1, a2 = to_array(a1, None, "array_equiv"), to_array(a2, None, "array_equiv")
     try:
         broadcast_shapes(a1.shape, a2.shape)
     except ValueError:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from ferrax._conversion import to_array
 from ferrax._core import Array, bind, operand
 from ferrax._dtypes import requested
 from ferrax._numpy.common import filled, flat, pick, positions, truth
@@ -93,7 +94,7 @@ def vectorize(
             raise TypeError(f"the signature has {len(inputs)} inputs, but got {len(slots)}.")
         cores = dict(zip(slots, inputs or [()] * len(slots), strict=True))
         arrays = {
-            slot: operand(args[slot], "vectorize")
+            slot: to_array(args[slot], None, "vectorize")
             for slot in slots
             if args[slot] is not None or cores[slot]
         }
@@ -104,8 +105,8 @@ def vectorize(
         def once(*parts: Array) -> Any:
             given = dict(zip(arrays, parts, strict=True))
             result = pyfunc(*(given.get(slot, arg) for slot, arg in enumerate(args)), **kwargs)
-            count = len(result) if isinstance(result, tuple) else 1
-            _check_outputs(result, outputs or [()] * count, sizes)
+            if outputs is not None:
+                _check_outputs(result, outputs, sizes)
             return result
 
         return _map_over(once, list(arrays.values()), [len(cores[slot]) for slot in arrays])

@@ -13,7 +13,7 @@ from ferrax._conversion import coerce
 from ferrax._core import Array, NamedSize, bind
 from ferrax._devices import place
 from ferrax._numpy import arithmetic, creation, logic, products, reductions, shaping
-from ferrax._numpy.common import BOOL, named
+from ferrax._numpy.common import BOOL, OutSharding, named
 from ferrax._types import DeviceSpec, DTypeLike
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic, NamedSize)
@@ -102,7 +102,9 @@ class Methods:
         """This array converted to `dtype`."""
         return creation.astype(self, dtype, copy=copy, device=device)
 
-    def reshape(self: Any, *shape: Any, order: str = "C") -> Array:
+    def reshape(
+        self: Any, *shape: Any, order: str = "C", out_sharding: OutSharding = None
+    ) -> Array:
         """The same elements in a new shape, given as a tuple or as separate sizes."""
         return shaping.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 

@@ -9,7 +9,7 @@ from ferrax._conversion import to_array
 from ferrax._core import Array, NamedSize, bind, operand
 from ferrax._fused import fused
 from ferrax._numpy import arithmetic, reductions
-from ferrax._numpy.common import filled, join, part, resized, scalar, static
+from ferrax._numpy.common import filled, join, lenient, part, resized, scalar, static
 from ferrax._numpy.creation import linspace
 from ferrax._numpy.mapping import apply_along_axis
 from ferrax._numpy.shaping import flip, squeeze
@@ -107,6 +107,7 @@ def _margin(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
 
 
 @fused("widths", "mode", "options")
+@lenient
 def _pad(x: Array, widths: _Widths, mode: str, options: Any, values: Array | None) -> Array:
     if values is not None:
         if mode == "constant" and values.ndim == 0:

@@ -14,6 +14,7 @@ from ferrax._numpy.common import (
     filled,
     inexact,
     join,
+    lenient,
     pick,
     positions,
     static_int,
@@ -141,6 +142,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     return operand(scan(times_factor, convert(powers == 0, zeros.dtype), zeros)[0], "poly")
 
 
+@lenient
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     """The complex roots. Under jit pass `strip_zeros=False`: each leading zero then gives a NaN."""
     from ferrax.numpy.linalg import eigvals
@@ -163,6 +165,7 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
 
 
 @fused("deg", "rcond", "full", "cov")
+@lenient
 def polyfit(
     x: ArrayLike,
     y: ArrayLike,

@@ -11,10 +11,19 @@ from ferrax import _dtypes
 from ferrax._core import Array, bind, operand, promote
 from ferrax._fused import fused
 from ferrax._numpy.arithmetic import conj
-from ferrax._numpy.common import BOOL, INT32, OutSharding, describe, flat, no_out, with_rank
+from ferrax._numpy.common import (
+    BOOL,
+    INT32,
+    OutSharding,
+    describe,
+    flat,
+    lenient,
+    no_out,
+    with_rank,
+)
 from ferrax._numpy.joining import stack
 from ferrax._numpy.shaping import moveaxis
-from ferrax._shapes import broadcast, broadcast_shapes, convert, permute, reshape, to_axes
+from ferrax._shapes import broadcast_shapes, convert, permute, reshape, to_axes
 from ferrax._types import ArrayLike, DTypeLike
 
 __all__ = [
@@ -28,7 +37,7 @@ def factors(function: str, arrays: Sequence[ArrayLike], preferred: DTypeLike) ->
     promoted = promote(function, *arrays)
     if preferred is None:
         return promoted
-    wide = _dtypes.promote_types(promoted[0].dtype, _dtypes.requested(preferred, function))
+    wide = lenient(_dtypes.promote_types)(promoted[0].dtype, _dtypes.requested(preferred, function))
     return [convert(x, _dtypes.canonicalize_dtype(wide)) for x in promoted]
 
 
@@ -88,9 +97,16 @@ def _matmul(a: Array, b: Array, preferred: DTypeLike) -> Array:
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
         raise ValueError(f"matmul cannot broadcast the batches of {describe(a, b)}.") from None
-    a, b = (broadcast(x, (*batch, *x.shape[-2:])) for x in (a, b))
-    leading = range(len(batch))
-    return as_preferred(contract(a, b, ([a.ndim - 1], [a.ndim - 2]), (leading, leading)), preferred)
+    # An axis that only one side has joins its rows or columns. Broadcasting the other side along
+    # it would make that side's gradient a matrix for each example, before they are summed.
+    rank = len(batch)
+    a, b = with_rank(a, rank + 2), with_rank(b, rank + 2)
+    shared = [axis for axis in range(rank) if a.shape[axis] == b.shape[axis]]
+    own = [axis for axis in range(rank) if axis not in shared]
+    places = [*shared, *own, rank, *own, rank + 1]
+    product = contract(a, b, ([rank + 1], [rank]), (shared, shared))
+    product = permute(product, sorted(range(len(places)), key=places.__getitem__))
+    return as_preferred(reshape(product, (*batch, a.shape[-2], b.shape[-1])), preferred)
 
 
 def matmul(

@@ -15,6 +15,7 @@ from ferrax._numpy.common import (
     filled,
     flat,
     kind,
+    limits,
     pick,
     positions,
     scalar,
@@ -24,7 +25,7 @@ from ferrax._numpy.common import (
     with_rank,
 )
 from ferrax._numpy.joining import stack
-from ferrax._shapes import convert, to_shape
+from ferrax._shapes import convert, exceeds, to_shape
 from ferrax._types import ArrayLike, DTypeLike, Shape, ShapeSpec
 
 __all__ = [
@@ -163,9 +164,15 @@ def unravel_index(indices: ArrayLike, shape: ShapeSpec) -> tuple[Array, ...]:
 
 @fused("shape")
 def _unravel(index: Array, shape: Shape) -> tuple[Array, ...]:
-    size = math.prod(shape)
-    index = convert(index, INT32) if index.dtype.itemsize < 4 else index
-    return tuple(_digits(clip(pick(index < 0, index + size, index), 0, size - 1), shape))
+    # The number of elements may not fit the dtype, so the range is judged from the first digit.
+    turns, *digits = _digits(
+        convert(index, INT32) if index.dtype.itemsize < 4 else index, (1, *shape)
+    )
+    is_below = (turns < 0) & (turns + 1 != 0)
+    pairs = zip(digits, shape, strict=True)
+    found = [pick(turns > 0, size - 1, pick(is_below, 0, digit)) for digit, size in pairs]
+    fits = not any(exceeds(size - 1, limits(index.dtype)[1]) for size in shape)
+    return tuple(convert(x, index.dtype, index.weak_type) if fits else x for x in found)
 
 
 def within(index: Array, size: int, mode: str, function: str) -> Array:
@@ -199,7 +206,9 @@ def ravel_multi_index(
     sizes = to_shape(dims, name)
     if len(multi_index) != len(sizes) or order not in ("C", "F"):
         raise ValueError(f'{name} needs an index for each of {sizes}, and the order "C" or "F".')
-    dtype = _dtypes.requested(dtype, name, int)
+    dtype = _dtypes.requested(dtype, name, _dtypes.result_type(int, *multi_index))
+    if dtype.kind in "iu" and exceeds(math.prod(sizes) - 1, limits(dtype)[1]):
+        raise ValueError(f"{name} cannot number the elements of {sizes} in {dtype}.")
     result = scalar(0, dtype)
     for given, size in list(zip(multi_index, sizes, strict=True))[:: 1 if order == "C" else -1]:
         index = operand(given, name)

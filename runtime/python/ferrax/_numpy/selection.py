@@ -111,6 +111,8 @@ def take_along_axis(
     """
     x, axis = axis_or_flat(operand(arr, "take_along_axis"), axis)
     key = _key_along(x, _integers(indices, "take_along_axis", TypeError), axis, "take_along_axis")
+    if mode == "one_hot":
+        mode, fill_value = "fill", False
     wrap = wrap_negative_indices is not False
     return _indexing.get(x, key, mode=mode or "fill", fill_value=fill_value, wrap=wrap)
 

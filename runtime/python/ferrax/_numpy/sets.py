@@ -57,6 +57,8 @@ class UniqueInverseResult(NamedTuple):
 def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array, Array]:
     """The slices of `x` in order, where they came from, and which start a run of equal ones."""
     count, width = x.shape[0], math.prod(x.shape[1:])
+    # Complex numbers with one part NaN would be sorted by the other part, and so apart.
+    x = pick(x != x, math.nan, x) if x.dtype.kind == "c" else x
     if x.ndim == 1:
         ordered, order = with_order(x)
     else:

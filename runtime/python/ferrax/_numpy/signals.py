@@ -18,6 +18,7 @@ from ferrax._numpy.common import (
     index_along,
     inexact,
     join,
+    kind,
     part,
     pick,
     positions,
@@ -121,6 +122,7 @@ def trapezoid(
     """The integral of samples along `axis`, which lie at `x` or are `dx` apart."""
     if x is None:
         heights, widths = inexact(y, "trapezoid"), operand(dx, "trapezoid")
+        widths = moveaxis(with_rank(widths, heights.ndim), axis, -1)
     else:
         heights, x = promote("trapezoid", y, x, to="inexact")
         widths = diff(x if x.ndim == 1 else moveaxis(x, axis, -1))
@@ -133,16 +135,16 @@ def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
 ) -> Array:
     """Add whole periods to phases, to undo jumps along `axis` of over `discont` or half one."""
-    phase = inexact(p, "unwrap")
+    phase, period = promote("unwrap", p, period, to="numeric")
     refuse_complex("unwrap", phase, error=ValueError)
     axis = to_axis(axis, phase.ndim)
     if phase.shape[axis] == 0:
         return phase
-    half = operand(period, "unwrap") / 2
+    half = period / 2 if kind(period) == "f" else period // 2
     jumps = diff(phase, axis=axis, prepend=part(phase, axis, 0, 1))
     wrapped = (jumps + half) % period - half
     wrapped = pick((wrapped == -half) & (jumps > 0), half, wrapped)
-    is_small = abs(jumps) < (half if discont is None else discont)
+    is_small = abs(jumps) < (period / 2 if discont is None else discont)
     return phase + reductions.cumsum(pick(is_small, 0, wrapped - jumps), axis)
 
 

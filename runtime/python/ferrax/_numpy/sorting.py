@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ferrax import _dtypes
 from ferrax._core import Array, NamedSize, bind, bind_many, operand
 from ferrax._fused import fused
-from ferrax._numpy.common import axis_or_flat, default_int, join, part, refuse_complex
+from ferrax._numpy.common import axis_or_flat, default_int, join, lenient, part, refuse_complex
 from ferrax._numpy.shaping import flip
 from ferrax._shapes import convert, iota, to_axis
 from ferrax._types import ArrayLike, DTypeLike
@@ -69,6 +69,7 @@ def argsort(
 
 
 @fused()
+@lenient
 def sort_complex(a: ArrayLike) -> Array:
     """Sort along the last axis by real part, then imaginary part, as complex numbers."""
     ordered = sort(a)

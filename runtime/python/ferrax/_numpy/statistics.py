@@ -10,10 +10,12 @@ from ferrax._fused import fused
 from ferrax._numpy import arithmetic, reductions
 from ferrax._numpy.common import (
     INT32,
+    OutSharding,
     describe,
     filled,
     inexact,
     join,
+    lenient,
     named,
     pick,
     refuse_complex,
@@ -82,10 +84,12 @@ def _by_weight(rows: Array, weights: Array, q: Array) -> Array:
     running = reductions.cumsum(pick(isnan(ordered), 0, weights), -1)
     target = (q * running[..., -1:])[..., None]
     index = reductions.sum((running[..., None, :] < target) | (running[..., None, :] == 0), -1)
-    return take_along_axis(ordered, index, -1, "clip")
+    is_valid = reductions.all(weights >= 0, -1, keepdims=True)
+    return pick(is_valid, take_along_axis(ordered, index, -1, "clip"), math.nan)
 
 
 @fused("function", "axis", "method", "keepdims")
+@lenient
 def _quantile(
     function: str,
     a: Array,
@@ -139,6 +143,7 @@ def _quantile_function(name: str, doc: str) -> Callable[..., Array]:
         keepdims: bool = False,
         *,
         weights: ArrayLike | None = None,
+        out_sharding: OutSharding = None,
     ) -> Array:
         _check_unwritten(out, overwrite_input, name)
         given = None if weights is None else operand(weights, name)
@@ -219,6 +224,7 @@ def _observation_weights(weights: ArrayLike, count: int, name: str) -> Array:
 
 
 @fused("rowvar", "bias", "dtype")
+@lenient
 def cov(
     m: ArrayLike,
     y: ArrayLike | None = None,
@@ -254,6 +260,7 @@ def cov(
 
 
 @fused("rowvar", "dtype")
+@lenient
 def corrcoef(
     x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike = None
 ) -> Array:

@@ -7,6 +7,7 @@ from ferrax import _dtypes
 from ferrax._control import scan, while_loop
 from ferrax._conversion import to_array
 from ferrax._core import Array, operand
+from ferrax._lax.reductions import fold
 from ferrax._numpy import reductions
 from ferrax._numpy.common import (
     BOOL,
@@ -17,6 +18,7 @@ from ferrax._numpy.common import (
     join,
     pick,
     positions,
+    scalar,
 )
 from ferrax._numpy.mapping import vectorize as vectorize
 from ferrax._numpy.shaping import broadcast_to, moveaxis
@@ -76,20 +78,16 @@ def reduce(
     else:
         raise ValueError(f"{name} has no identity, so `where` or an empty axis needs `initial`.")
 
+    if isinstance(function, Builtin) and function.identity is not None:
+        # These are associative, and one by one a long logaddexp would round its terms away.
+        rows = pick(mask, rows, scalar(function.identity, x.dtype))
+        [total] = fold([rows], [first], lambda a, b: [_step(function, *a, *b)], [0])
+        return reductions.keep_axes(total, x, axes, keepdims)
+
     def include(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
         return pick(row[1], _step(function, total, row[0]), total), None
 
     return reductions.keep_axes(scan(include, first, (rows, mask))[0], x, axes, keepdims)
-
-
-def _running(function: ufunc, rows: Array, restarts: Array) -> Array:
-    """Running results along the first axis, begun again wherever `restarts` holds."""
-
-    def include(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        total = pick(row[1], row[0], _step(function, total, row[0]))
-        return total, total
-
-    return operand(scan(include, rows[0], (rows, restarts))[1], "scan") if len(rows) else rows
 
 
 def accumulate(function: ufunc, a: ArrayLike, axis: int, dtype: DTypeLike) -> Array:
@@ -99,7 +97,10 @@ def accumulate(function: ufunc, a: ArrayLike, axis: int, dtype: DTypeLike) -> Ar
     if (combine := _combine(function)) and (x.dtype.kind != "c" or combine in ("add", "mul")):
         return reductions.running(combine, x, axis)
     rows = moveaxis(x, axis, 0)
-    return moveaxis(_running(function, rows, positions(len(rows)) == 0), 0, axis)
+    if not len(rows):
+        return x
+    _, totals = scan(lambda total, row: (_step(function, total, row),) * 2, rows[0], rows[1:])
+    return moveaxis(join([rows[:1], totals]), 0, axis)
 
 
 def reduceat(function: ufunc, a: ArrayLike, indices: Any, axis: int, dtype: DTypeLike) -> Array:

@@ -78,7 +78,9 @@ class Key(NamedTuple):
         return Key(*bind_many("threefry", *self, _word(high), _word(low)))
 
     def _at(self, position: Array) -> "Key":
-        return self.encrypt(position >> 32 if position.dtype is UINT64 else 0, position)
+        return self.encrypt(
+            position >> like(position, 32) if position.dtype is UINT64 else 0, position
+        )
 
     def _old_word(self, position: Array, count: int) -> Array:
         """Of `count` words, the old stream pairs each in the first half with one in the second."""

@@ -8,11 +8,12 @@ from ferrax._core import Array
 from ferrax._fused import fused
 from ferrax._linalg.common import choose, refuse
 from ferrax._numpy import fourier
-from ferrax._numpy.common import inexact
+from ferrax._numpy.common import inexact, lenient
 from ferrax._shapes import to_axes
 from ferrax._types import ArrayLike
 
 
+@lenient
 def _along_last(x: Array, inverse: bool, norm: str | None) -> Array:
     if x.dtype.kind == "c":
         return _along_last(x.real, inverse, norm) + 1j * _along_last(x.imag, inverse, norm)

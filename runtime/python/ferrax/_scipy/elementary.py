@@ -10,7 +10,7 @@ from ferrax._fused import fused
 from ferrax._lax import special
 from ferrax._lax.special import apply, in_double, lgamma, polynomial
 from ferrax._nn import normalizations
-from ferrax._numpy.common import inexact, with_slopes
+from ferrax._numpy.common import inexact, lenient, with_slopes
 from ferrax._types import ArrayLike, Axes
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -42,10 +42,11 @@ def log_softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:
 
 
 _xlogy = with_slopes(
-    lambda x, y: jnp.where(x == 0, 0, x * jnp.log(y)), lambda _, x, y: (jnp.log(y), x / y)
+    lambda x, y: jnp.where((x == 0) & (y == y), 0, x * jnp.log(y)),
+    lambda _, x, y: (jnp.log(y), x / y),
 )
 _xlog1py = with_slopes(
-    lambda x, y: jnp.where(x == 0, 0, x * jnp.log1p(y)),
+    lambda x, y: jnp.where((x == 0) & (y == y), 0, x * jnp.log1p(y)),
     lambda _, x, y: (jnp.log1p(y), x / (1 + y)),
 )
 _xlogx = with_slopes(lambda x: _xlogy(x, x), lambda _, x: (jnp.log(x) + 1,))
@@ -53,13 +54,13 @@ _xlogx = with_slopes(lambda x: _xlogy(x, x), lambda _, x: (jnp.log(x) + 1,))
 
 @fused()
 def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
-    """`x * log(y)`, which is 0 wherever `x` is."""
+    """`x * log(y)`, which is 0 wherever `x` is, unless `y` is NaN."""
     return _xlogy(*promote("xlogy", x, y, to="inexact"))
 
 
 @fused()
 def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
-    """`x * log1p(y)`, which is 0 wherever `x` is."""
+    """`x * log1p(y)`, which is 0 wherever `x` is, unless `y` is NaN."""
     return _xlog1py(*promote("xlog1py", x, y, to="inexact"))
 
 
@@ -129,6 +130,7 @@ def _stirling_error(x: Array) -> Array:
     return polynomial(_STIRLING, 1 / (x * x)) / x
 
 
+@lenient
 def _complex_loggamma(z: Array) -> Array:
     reflected = z.real < 0.5
     near = jnp.where(reflected, 1 - z, z)
@@ -158,7 +160,8 @@ def gamma(x: ArrayLike) -> Array:
     """
     z = inexact(x, "gamma")
     if z.dtype.kind == "c":
-        return jnp.exp(_complex_loggamma(z))
+        is_pole = (z.imag == 0) & (z.real <= 0) & (z.real == jnp.floor(z.real))
+        return jnp.where(is_pole, complex(math.nan, math.nan), jnp.exp(_complex_loggamma(z)))
     return apply("gamma", in_double(lambda x: _gammasgn(x) * jnp.exp(lgamma(x))), z)
 
 
@@ -229,6 +232,7 @@ def poch(z: ArrayLike, m: ArrayLike) -> Array:
 
 
 @fused("d")
+@lenient
 def multigammaln(a: ArrayLike, d: int) -> Array:
     """The logarithm of the multivariate gamma function of dimension `d`."""
     x, count = inexact(a, "multigammaln"), int(d)

@@ -9,7 +9,7 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, bind
 from ferrax._fused import fused
 from ferrax._lax.special import Formula, apply, polynomial
-from ferrax._numpy.common import inexact, with_slopes
+from ferrax._numpy.common import inexact, lenient, with_slopes
 from ferrax._scipy.elementary import HALF_LOG_TAU
 from ferrax._types import ArrayLike
 
@@ -41,15 +41,17 @@ def _erfcx(x: Array) -> Array:
 
 
 @fused()
+@lenient
 def erfcx(x: ArrayLike) -> Array:
     """`exp(x**2) * erfc(x)`, which does not underflow."""
-    return apply("erfcx", _erfcx, x)
+    z = inexact(x, "erfcx")
+    return _wofz(1j * z) if z.dtype.kind == "c" else apply("erfcx", _erfcx, z)
 
 
 @fused()
 def ndtr(x: ArrayLike) -> Array:
     """The cumulative distribution function of the standard normal distribution."""
-    return 0.5 * erfc(-_ROOT_HALF * inexact(x, "ndtr"))
+    return 0.5 * erfc(-_ROOT_HALF * inexact(jnp.asarray(x), "ndtr"))
 
 
 def _log_ndtr_values(x: Array) -> Array:
@@ -70,7 +72,7 @@ _log_ndtr = with_slopes(_log_ndtr_values, lambda _, x: (_hazard(x),))
 @fused("series_order")
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
     """`log(ndtr(x))`, at full precision in both tails whatever `series_order` is."""
-    return apply("log_ndtr", _log_ndtr, x)
+    return apply("log_ndtr", _log_ndtr, jnp.asarray(x))
 
 
 # With r = sqrt(-2 log p), least-squares fits of (r + ndtri(p)) r in log r, about the first number.
@@ -134,12 +136,14 @@ _wofz: Formula = with_slopes(_wofz_values, lambda w, z: (2j / _ROOT_PI - 2 * z *
 
 
 @fused()
+@lenient
 def wofz(z: ArrayLike) -> Array:
     """The Faddeeva function, `exp(-z**2) * erfc(-1j * z)`."""
     return _wofz(inexact(z, "wofz") + 0j)
 
 
 @fused()
+@lenient
 def dawsn(x: ArrayLike) -> Array:
     """Dawson's integral: `exp(-x**2)` times the integral of `exp(t**2)` from 0 to `x`."""
     return apply(

@@ -9,7 +9,7 @@ from ferrax import lax, tree
 from ferrax._core import Array, operand
 from ferrax._linalg.common import choose, solve_triangle
 from ferrax._linalg.norms import norm
-from ferrax._numpy.common import epsilon, inexact, strong
+from ferrax._numpy.common import epsilon, inexact, lenient, strong
 from ferrax._types import ArrayLike, PyTree
 from ferrax.flatten_util import ravel_pytree
 
@@ -30,6 +30,7 @@ def _as_function(operator: Any, name: str) -> Callable[[PyTree], PyTree]:
     return lambda x: operator @ x
 
 
+@lenient
 def _solve(
     method: Method,
     A: Operator,

@@ -14,7 +14,7 @@ _TRANSPOSES = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
 
 def _system(function: str, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array, Any]:
     """The matrices, the right-hand sides as columns, and the index that restores their shape."""
-    left, right = promote(function, a, b, to="inexact")
+    left, right = promote(function, jnp.asarray(a), jnp.asarray(b), to="inexact")
     left = matrices(left, function, square=True)
     is_vector = right.ndim == 1 or (
         right.ndim == left.ndim - 1 and right.shape[-1] == left.shape[-1]
@@ -32,7 +32,7 @@ def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
     """The upper Cholesky factor, from the upper triangle of `a`; or the lower, from the lower."""
-    x = matrices(a, "cholesky", square=True)
+    x = matrices(jnp.asarray(a), "cholesky", square=True)
     factor = lax.cholesky(x if lower else adjoint(x), symmetrize_input=False)
     return factor if lower else adjoint(factor)
 
@@ -99,7 +99,7 @@ def eigh(
     With a positive definite `b`, they solve `a @ v == w * b @ v`.
     """
     refuse("eigh", eigvals=eigvals, type=None if type == 1 else type)
-    x = matrices(a, "eigh", square=True)
+    x = matrices(jnp.asarray(a), "eigh", square=True)
     if b is not None:
         x, metric = promote("eigh", x, b)
         root = lax.cholesky(metric)
@@ -163,7 +163,7 @@ def lu(
     a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
     """A permutation and two triangles with `p @ l @ u == a`. `permute_l` gives `p @ l` and `u`."""
-    packed, _, order = lax.lu(a)
+    packed, _, order = lax.lu(jnp.asarray(a))
     m, k = packed.shape[-2], min(packed.shape[-2:])
     permutation = (jnp.arange(m)[:, None] == order[..., None, :]).astype(packed.real.dtype)
     lower, upper = jnp.tril(packed[..., :k], -1) + eye(packed, m, k), jnp.triu(packed[..., :k, :])
@@ -176,7 +176,7 @@ def lu_factor(
     a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Array]:
     """Both LU factors in one matrix, and the row swaps, ready for `lu_solve`."""
-    return lax.lu(a)[:2]
+    return lax.lu(jnp.asarray(a))[:2]
 
 
 @fused("trans", "overwrite_b", "check_finite")
@@ -208,7 +208,9 @@ def qr(
 ) -> tuple[Array, ...]:
     """`q`, `r` and, with `pivoting`, the order of columns. "economic" is thin; "r" has no `q`."""
     choose("qr", "mode", mode, ("full", "economic", "r"))
-    return lax.qr(a, pivoting=pivoting, full_matrices=mode != "economic")[mode == "r" :]
+    return lax.qr(jnp.asarray(a), pivoting=pivoting, full_matrices=mode != "economic")[
+        mode == "r" :
+    ]
 
 
 @fused("output")
@@ -272,4 +274,4 @@ def svd(
     lapack_driver: str = "gesdd",
 ) -> Any:
     """`u`, the descending singular values and `vh`, or without `compute_uv` only the values."""
-    return lax.svd(a, full_matrices=full_matrices, compute_uv=compute_uv)
+    return lax.svd(jnp.asarray(a), full_matrices=full_matrices, compute_uv=compute_uv)

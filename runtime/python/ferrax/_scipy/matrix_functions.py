@@ -60,7 +60,7 @@ def expm_frechet(
     A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True
 ) -> Any:
     """`expm(A)` and its derivative in the direction `E`, or only that."""
-    a, e = promote("expm_frechet", A, E, to="inexact")
+    a, e = promote("expm_frechet", jnp.asarray(A), jnp.asarray(E), to="inexact")
     if a.shape != e.shape:
         raise ValueError(f"expm_frechet needs matrices of one shape, not {a.shape} and {e.shape}.")
     both = jvp(expm, (a,), (e,))
@@ -83,7 +83,7 @@ def polar(
     choose("polar", "side", side, ("right", "left"))
     choose("polar", "method", method, ("qdwh", "svd"))
     refuse("polar", eps=eps, max_iterations=max_iterations)
-    x = matrices(a, "polar")
+    x = matrices(jnp.asarray(a), "polar")
     left, _, right = svd(x, full_matrices=False)
     u = left @ right
     return u, hermitian_part(adjoint(u) @ x if side == "right" else x @ adjoint(u))
@@ -114,7 +114,7 @@ def solve_sylvester(
 ) -> Array:
     """The `X` of `A @ X + X @ B == C`. It is NaN if `A` and `-B` have eigenvalues within `tol`."""
     choose("solve_sylvester", "method", method, ("schur", "eigen"))
-    a, b, c = promote("solve_sylvester", A, B, C, to="inexact")
+    a, b, c = promote("solve_sylvester", *map(jnp.asarray, (A, B, C)), to="inexact")
     (r, u), (s, v) = schur(a, "complex"), schur(b, "complex")
     if c.shape[-2:] != (a.shape[-1], b.shape[-1]):
         raise ValueError(f"solve_sylvester cannot take shapes {a.shape}, {b.shape} and {c.shape}.")

@@ -13,7 +13,7 @@ from ferrax._linalg.common import choose, diagonal, refuse, solve_triangle
 from ferrax._linalg.decompositions import cholesky
 from ferrax._linalg.solving import inv
 from ferrax._nn.normalizations import logsumexp
-from ferrax._numpy.common import inexact, refuse_complex
+from ferrax._numpy.common import inexact, lenient, refuse_complex
 from ferrax._scipy.distribution import module_of
 from ferrax._scipy.elementary import HALF_LOG_TAU, xlogy
 from ferrax._scipy.gaussian import ndtr
@@ -70,6 +70,7 @@ def _dirichlet_pdf(x: ArrayLike, alpha: ArrayLike) -> Array:
 
 
 @fused()
+@lenient
 def _multinomial_logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """The logarithm of the probability of the counts `x` in `n` draws with probabilities `p`."""
     if operand(x, "multinomial").dtype.kind not in "iu":

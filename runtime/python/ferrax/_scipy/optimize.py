@@ -109,13 +109,17 @@ def _bfgs(
             objective, state.x, direction, start, guess, line_search_maxiter
         )
         s, y = best.distance * direction, best.gradient - state.jac
-        curvature, image = s @ y, state.hess_inv @ y
+        curvature = s @ y
+        # A far smaller inverse than the identity would be lost when the update subtracts from that.
+        scale = jnp.minimum(curvature / (y @ y) / math.sqrt(epsilon(y)), 1)
+        inverse = state.hess_inv * jnp.where((state.nit == 0) & (scale > 0), scale, 1)
+        image = inverse @ y
         half = jnp.outer(s, ((1 + y @ image / curvature) * s / 2 - image) / curvature)
         moved = state._replace(
             x=state.x + s,
             fun=best.value,
             jac=best.gradient,
-            hess_inv=state.hess_inv + jnp.where(curvature > 0, half + half.T, 0),
+            hess_inv=inverse + jnp.where(curvature > 0, half + half.T, 0),
             nfev=state.nfev + count,
             njev=state.njev + count,
             nit=state.nit + 1,

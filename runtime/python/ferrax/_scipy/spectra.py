@@ -9,7 +9,7 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, promote
 from ferrax._linalg.common import choose, refuse
 from ferrax._numpy import fourier
-from ferrax._numpy.common import inexact
+from ferrax._numpy.common import inexact, lenient
 from ferrax._shapes import to_axis
 from ferrax._sites import warn
 from ferrax._types import ArrayLike
@@ -30,6 +30,7 @@ _EXTENSIONS: dict[str, dict[str, Any]] = {
 }
 
 
+@lenient
 def detrend(
     data: ArrayLike,
     axis: int = -1,
@@ -40,7 +41,7 @@ def detrend(
     """`data` less its "constant" mean, or its "linear" fit between each two break points `bp`."""
     choose("detrend", "type", type, ("constant", "linear"))
     refuse("detrend", overwrite_data=overwrite_data)
-    x = jnp.moveaxis(inexact(data, "detrend"), axis, -1)
+    x = jnp.moveaxis(inexact(jnp.asarray(data), "detrend"), axis, -1)
     breaks = sorted({0, x.shape[-1]})
     if type == "linear":
         breaks = sorted({*breaks, *([bp] if isinstance(bp, int) else map(int, bp))})
@@ -124,6 +125,7 @@ class _Analysis:
         return (fourier.rfft if self.onesided else fourier.fft)(parts * self.weights, self.points)
 
 
+@lenient
 def stft(
     x: ArrayLike,
     fs: ArrayLike = 1.0,
@@ -154,6 +156,7 @@ def stft(
     return plan.frequencies(fs), times, jnp.moveaxis(spectra, -1, to_axis(axis, signal.ndim))
 
 
+@lenient
 def istft(
     Zxx: ArrayLike,
     fs: ArrayLike = 1.0,
@@ -186,6 +189,7 @@ def istft(
     return times, jnp.moveaxis(signal, -1, time - (frequency < time))
 
 
+@lenient
 def csd(
     x: ArrayLike,
     y: ArrayLike | None,

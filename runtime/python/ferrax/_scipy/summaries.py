@@ -29,8 +29,12 @@ def _runs(x: Array, axis: int) -> tuple[Array, Array, Array, Array]:
     places = iota(default_int(), x.shape, axis)
     values, order = with_order(x, axis)
     size = x.shape[axis]
-    starts = jnp.where(values != jnp.roll(values, 1, axis), places, 0)
-    ends = jnp.where(values != jnp.roll(values, -1, axis), places + 1, size)
+
+    def differs(shift: int) -> Array:
+        other = jnp.roll(values, shift, axis)
+        return (values != other) & ~(jnp.isnan(values) & jnp.isnan(other))
+
+    starts, ends = jnp.where(differs(1), places, 0), jnp.where(differs(-1), places + 1, size)
     first = bind("cumulative", starts, axis=axis, combine="max", reverse=False)
     return values, order, first, bind("cumulative", ends, axis=axis, combine="min", reverse=True)
 

@@ -237,7 +237,7 @@ bernoulli = distribution(
     "k p loc",
     logpmf=lambda k, p: _unless((k < 0) | (k > 1), xlogy(k, p) + xlog1py(1 - k, -p)),
     cdf=lambda k, p: jnp.where(
-        (p >= 0) & (p <= 1) & (k == k), jnp.where(k < 1, (1 - p) * (k >= 0), 1), math.nan
+        (p >= 0) & (p <= 1) & (k == k), jnp.where(k < 1, jnp.where(k < 0, 0, 1 - p), 1), math.nan
     ),
     ppf=lambda q, p: jnp.where(
         (p >= 0) & (p <= 1) & (q >= 0) & (q <= 1), (q > 1 - p).astype(q.dtype), math.nan
