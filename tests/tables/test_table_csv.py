@@ -188,6 +188,7 @@ def test_refusals(read, text, words):
         ('a,b\n"1,234",0.5\n', ("a", "b"), [[1234, 0.5]]),
         ("a,b\n12.5%,x;y\n0,x;z\n", ("a", "b"), [[0.125, 0], [0, 1]]),
         ("Exported,today\nBy,Ann\n\na,b\n1,2\n3,4\n5,6\n", ("a", "b"), [[1, 2], [3, 4], [5, 6]]),
+        ("PAR1,PAR2\n1,2\n", ("PAR1", "PAR2"), [[1, 2]]),
     ],
 )
 def test_headers_and_numbers(read, text, names, values):
@@ -349,3 +350,8 @@ def test_paths_that_are_not_files(tmp_path):
         fx.data.table(tmp_path / "absent.csv")
     with pytest.raises(IsADirectoryError, match="list of the files"):
         fx.data.table(tmp_path)
+
+
+def test_a_cell_of_several_lines_does_not_set_a_header_apart(read):
+    t = read('note,size\n"two\nlines",NA\nplain,large\nx,1\ny,2\n', feature_types={1: "c"})
+    assert t.feature_names == ("note", "size") and len(t) == 4

@@ -90,8 +90,17 @@ def test_text_in_a_file_becomes_categories(tmp_path, write):
 
 
 def test_the_index_that_pandas_saves_is_no_feature(tmp_path):
-    pd.DataFrame({"a": [1, 2, 3]}, index=[7, 3, 5]).to_parquet(tmp_path / "t.parquet")
-    assert table(tmp_path / "t.parquet").feature_names == ("a",)
+    frame, index = pd.DataFrame({"a": [1, 2, 3], "y": [0, 1, 0]}, [7, 3, 5]), "__index_level_0__"
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    for source in (path, pa.Table.from_pandas(frame)):
+        assert table(source).feature_names == ("a", "y")
+        for t in (table(source, label=-1), table(source, label=-1, drop=[index])):
+            assert t.feature_names == ("a",) and t.label.tolist() == [0, 1, 0]
+        assert table(source, drop=[-1]).feature_names == ("a",)
+        assert table(source, columns=[-1]).feature_names == ("y",)
+        assert table(source, feature_names=["p", "q"]).feature_names == ("p", "q")
+        assert table(source, columns=[index])[index].tolist() == [7, 3, 5]
+        assert table(source, feature_names=["p", "q", "id"])["id"].tolist() == [7, 3, 5]
 
 
 def test_chunks_with_different_dictionaries_are_recoded():

@@ -1,5 +1,6 @@
 """What can be done with a Table."""
 
+import io
 import pickle
 
 import ferrax as fx
@@ -127,3 +128,30 @@ def test_pickle(source):
     assert_array_equal(copy.label, t.label)
     for name in ("feature_names", "feature_types", "categories", "is_sparse"):
         assert getattr(copy, name) == getattr(t, name)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("make", [list, np.array, np.asfortranarray, sp.csr_array])
+def test_wide_dtypes_keep_every_digit(make):
+    rows = [[2**60 + 1, -3], [5, 7]]
+    assert np.asarray(table(make(rows)), np.int64).tolist() == rows
+    with fx.enable_x64(True):
+        assert table(make(rows)).to_array("int64").tolist() == rows
+        assert table(make([[0.1]])).to_array("complex128").tolist() == [[0.1]]
+    for unfit, dtype in [(rows, np.int32), (rows, np.uint64), ([[0.5]], int), ([[2.0**60]], int)]:
+        with pytest.raises(ValueError, match="does not convert exactly"):
+            np.asarray(table(make(unfit)), dtype)
+
+
+def test_absent_entries_are_not_integers():
+    with pytest.raises(ValueError, match="absent entries"):
+        table(sp.csr_array([[1, 0]])).to_array("int32")
+
+
+def test_options_may_be_generators():
+    assert table(FRAME, drop=(name for name in "nx")).feature_names == ("c", "ok")
+    assert table(FRAME, columns=iter("xn")).feature_names == ("x", "n")
+    t = table([FRAME[["n"]]] * 2, feature_names=iter("m"), feature_types=iter("q"))
+    assert (t.shape, t.feature_names, t.feature_types) == ((6, 1), ("m",), ("q",))
+    files = [io.StringIO("a,b\n1,2\n3,4\n") for _ in range(2)]
+    assert table(files, skip_lines=iter([2]))["a"].tolist() == [3, 3]

@@ -61,6 +61,8 @@ pub struct Layout {
 struct Row {
     cells: Vec<String>,
     line: u64,
+    /// A later one, if a quoted cell holds line ends.
+    last_line: u64,
     /// The byte after it.
     end: usize,
 }
@@ -95,7 +97,10 @@ impl<'a> Sample<'a> {
         let (mut records, mut rows) = (Records::new(piece, syntax), Vec::new());
         while rows.len() < SAMPLE_ROWS && records.advance() {
             let cells = (0..records.width).map(|at| records.text(at).into()).collect();
-            let row = Row { cells, line: records.line, end: text.len() - records.remaining() };
+            let bytes = (0..records.width).flat_map(|at| records.field(at));
+            let last_line = records.line + bytes.filter(|byte| **byte == b'\n').count() as u64;
+            let end = text.len() - records.remaining();
+            let row = Row { cells, line: records.line, last_line, end };
             if row.filled() > 0 && !dialect.skip_lines.contains(&row.line) {
                 rows.push(row);
             }
@@ -161,7 +166,7 @@ impl<'a> Sample<'a> {
         let mut candidates = first..self.rows.len().min(first + MOST_TITLE_ROWS);
         let is_title = |row: &Row| row.filled() == 1 && most > 1;
         // Details such as "Exported,today" are as full as the rows of a table of two columns.
-        let is_set_apart = |row: usize| self.rows[row].line > self.rows[row - 1].line + 1;
+        let is_set_apart = |row: usize| self.rows[row].line > self.rows[row - 1].last_line + 1;
         let set_apart = candidates.clone().skip(1).find(|row| {
             most == 2
                 && is_set_apart(*row)

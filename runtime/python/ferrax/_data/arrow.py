@@ -76,14 +76,21 @@ def column(raw: Any, choice: Choice, at: int, *, in_file: bool) -> Column:
     return Column(with_gaps(values, gaps, subject), kind)
 
 
+def _offered(names: list[str], options: Options) -> list[int]:
+    """The columns that the options count. A saved index is one only if it is asked for."""
+    if len(as_list(options.feature_names)) == len(names):
+        return list(range(len(names)))
+    asked = [*as_list(options.columns), options.label]
+    return [at for at, name in enumerate(names) if name in asked or not _INDEX.fullmatch(name)]
+
+
 def pieces(reader: _core.ArrowReader, options: Options, *, in_file: bool) -> Iterator[Table]:
     names = reader.names
-    indexes = [name for name in names if _INDEX.fullmatch(name)]
-    if indexes and options.columns is None and options.feature_names is None:
-        dropped = as_list(options.drop)
-        options = replace(options, drop=[*dropped, *(set(indexes) - set(dropped))])
-    choice = options.choose(len(names), names)
-    reader.choose(list(choice))
+    offered = _offered(names, options)
+    if hidden := set(names) - {names[at] for at in offered}:
+        options = replace(options, drop=[key for key in as_list(options.drop) if key not in hidden])
+    choice = options.choose(len(offered), [names[at] for at in offered])
+    reader.choose([offered[at] for at in choice])
     while batch := reader.next_batch():
         rows, raws = batch
         columns = [column(raw, choice, at, in_file=in_file) for at, raw in enumerate(raws)]

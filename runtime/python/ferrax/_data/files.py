@@ -19,7 +19,8 @@ from ferrax._data.options import Options
 FORMATS = ("csv", "tsv", "libsvm", "parquet", "arrow")
 _BLOCK = 4 << 20
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow stream"}
+# Each mark includes the byte that always follows it, since a header can start with "PAR1" too.
+_MAGIC = {b"PAR1\x15": "parquet", b"ARROW1\0": "arrow", b"\xff\xff\xff\xff": "arrow stream"}
 _SUFFIXES = {
     ".csv": "csv",
     ".tsv": "tsv",

@@ -56,6 +56,12 @@ class Options:
     file: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        # Each is gone through several times.
+        for name in ("feature_names", "feature_types", "missing", "columns", "drop"):
+            if isinstance(value := getattr(self, name), Iterator):
+                object.__setattr__(self, name, list(value))
+        if isinstance(lines := self.file.get("skip_lines"), Iterator):
+            object.__setattr__(self, "file", {**self.file, "skip_lines": list(lines)})
         if unknown := [name for name in self.file if name not in FILE_OPTIONS]:
             known = ", ".join([*list(self.__dataclass_fields__)[:-1], *FILE_OPTIONS])
             raise TypeError(f"there is no option {unknown[0]!r}. There are: {known}.")

@@ -127,7 +127,7 @@ class Table:
         target = _dtypes.requested(dtype, "to_array") if dtype is not None else _default(float)
         if target == np.float32:
             return self.values
-        if target.kind not in "biuf":
+        if target.kind not in "biufc":
             return self.values.astype(target)
         return share(self._matrix(target))
 
@@ -145,10 +145,21 @@ class Table:
         return np.array(read_only(self._matrix(np.dtype(dtype))), copy=copy)
 
     def _matrix(self, dtype: np.dtype[Any]) -> Host:
-        if dtype.kind != "f":
-            return _exactly(self._matrix(np.dtype(np.float64)), dtype)
-        self._warn_of_rounding(dtype)
-        return _narrowed(self._store.matrix, dtype)
+        store = self._store
+        if dtype.kind == "f":
+            self._warn_of_rounding(dtype)
+            return _narrowed(store.matrix, dtype)
+        if dtype.kind == "c":
+            return self._matrix(np.finfo(dtype).dtype).astype(dtype)
+        if dtype.kind not in "biu":
+            return self._matrix(np.dtype(np.float64)).astype(dtype)
+        if isinstance(store, Columns):
+            return Columns([_exactly(x, dtype) for x in store.arrays], len(self)).matrix(dtype)
+        if isinstance(store, Matrix):
+            return _exactly(store.array, dtype)
+        if len(store.data) < len(self) * store.width:
+            raise ValueError(f"the table has absent entries, which {dtype} cannot mark as missing.")
+        return _exactly(store.data.reshape(self.shape), dtype)
 
     def _warn_of_rounding(self, dtype: np.dtype[Any]) -> None:
         store, schema = self._store, self._schema
@@ -332,8 +343,10 @@ def _narrowed(cast: Any, dtype: np.dtype[Any]) -> Host:
 
 def _exactly(numbers: Host, dtype: np.dtype[Any]) -> Host:
     with np.errstate(invalid="ignore"):
-        cast = numbers.astype(dtype)
-    if dtype.kind in "biu" and len(lost := numbers[(cast != numbers) | (abs(numbers) >= 2**53)]):
+        cast = numbers.astype(dtype, order="C")
+    # A float this large may stand for an integer that was rounded.
+    is_coarse = numbers.dtype.kind == "f" and abs(numbers) >= 2**53
+    if len(lost := numbers[(cast != numbers) | is_coarse]):
         raise ValueError(f"the table holds {lost[0]}, which does not convert exactly to {dtype}.")
     return cast
 

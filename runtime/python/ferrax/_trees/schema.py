@@ -100,8 +100,8 @@ class Schema:
         name = table.feature_names[position]
         raise ValueError(
             f"column {name!r} holds numbers, but the model has it as a category with labels.\n"
-            f'Fix: give it the feature type "c" (in pandas, .astype("category")), '
-            "or pass a plain array of the model's codes."
+            'Fix: if they are labels, use .astype("category") in pandas, or read the file with the '
+            'feature type "c". If they are the model\'s codes, pass a plain array.'
         )
 
     def _labels_for(self, position: int, labels: Labels) -> Labels | None:
