@@ -225,3 +225,39 @@ def test_direct_methods_pass_on_what_is_not_finite(name, bad):
     a = uniform(40, 40) + 50 * np.eye(40, dtype="float32")
     a[3, 1] = a[1, 3] = a[7, 1] = bad
     assert not np.isfinite(fx.tree.leaves(getattr(jnp.linalg, name)(a))[-1]).all()
+
+
+def cofactors(a):
+    def minor(i, j):
+        return np.linalg.det(np.delete(np.delete(a, i, 0), j, 1))
+
+    return np.array([[(-1) ** (i + j) * minor(i, j) for j in range(len(a))] for i in range(len(a))])
+
+
+def test_the_slope_of_a_determinant_is_its_cofactors_at_any_rank(dtype):
+    a = uniform(5, 5, dtype=dtype)
+    zeros = [[], [0], [2], [4], [0, 4], [1, 2], [0, 2, 3], [0, 1, 2, 3, 4]]
+    triangles = [np.triu(a) - np.diag(np.diag(a) * np.isin(range(5), at)) for at in zeros]
+    stack = np.array([a, a * [0, 1, 1, 1, 1], 0 * a, *triangles, *(x[::-1] for x in triangles)])
+    stack = stack.astype(dtype)
+    slopes = fx.grad(lambda x: jnp.linalg.det(x).sum(), holomorphic=dtype[0] == "c")(stack)
+    for matrix, slope in zip(stack, slopes, strict=True):
+        expected = cofactors(matrix.astype(complex))
+        tolerance = 200 * np.finfo(dtype).eps * abs(expected).max()
+        np.testing.assert_allclose(slope, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("pivots", "slopes"),
+    [([1e6, 1, 1, 0], [0, 0, 0, 1e6]), ([0, 0, 1e6, 1e6], [0] * 4), ([0, 1e30, 0, 1e30], [0] * 4)],
+)
+def test_large_pivots_do_not_leak_into_the_slope_of_a_zero_determinant(pivots, slopes):
+    slope = fx.grad(jnp.linalg.det)(np.diag(np.float32(pivots)))
+    np.testing.assert_allclose(slope, np.diag(slopes), rtol=1e-5)
+
+
+def test_a_cholesky_factor_can_be_built_up_from_zero():
+    rows, factor = np.float32([[0, 1, 2], [1, 1, 2], [3, 0, 1]]), jnp.zeros((3, 3))
+    for count, row in enumerate(rows, 1):
+        factor = linalg.cholesky_update(factor, row)
+        np.testing.assert_allclose(factor.T @ factor, rows[:count].T @ rows[:count], atol=1e-5)

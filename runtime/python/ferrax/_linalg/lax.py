@@ -73,8 +73,10 @@ def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
 
     def rotate(rest: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         k, row = step
-        radius = jnp.hypot(row[k], rest[k])
-        cos, sin = row[k] / radius, rest[k] / radius
+        # The factor of a singular matrix can leave nothing to rotate.
+        own = jnp.where((row[k] == 0) & (rest[k] == 0), 1, row[k])
+        radius = jnp.hypot(own, rest[k])
+        cos, sin = own / radius, rest[k] / radius
         return jnp.where(jnp.arange(w.size) > k, cos * rest - sin * row, 0), cos * row + sin * rest
 
     updated: Array = scan(rotate, w, (jnp.arange(w.size), r))[1]

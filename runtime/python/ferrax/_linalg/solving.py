@@ -6,12 +6,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import ferrax.numpy as jnp
-from ferrax._autodiff import stop_gradient
 from ferrax._core import Array, operand, promote
 from ferrax._custom import SymbolicZero, custom_jvp
 from ferrax._fused import fused
 from ferrax._linalg import factors
-from ferrax._linalg.common import adjoint, choose, diagonal, eye, hermitian_part, matrices
+from ferrax._linalg.common import (
+    adjoint,
+    choose,
+    diagonal,
+    eye,
+    hermitian_part,
+    matrices,
+    solve_triangle,
+    take_rows,
+)
 from ferrax._linalg.decompositions import svd
 from ferrax._linalg.factors import Arrays
 from ferrax._numpy.common import epsilon
@@ -103,6 +111,21 @@ def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     return SlogdetResult(*_slogdet(matrices(a, "slogdet", square=True)))
 
 
+def _adjugate_at_zeros(inverse: Array, is_zero: Array) -> Array:
+    """The adjugate of an upper triangle with zero pivots, divided by its other pivots.
+
+    `inverse` is that of the triangle with ones for those zeros. An element of an inverse sums over
+    paths down the diagonal, and only the paths through every zero are left in the adjugate.
+    """
+    rank = jnp.cumsum(is_zero, -1) * is_zero
+    down, across = rank[..., None], rank[..., None, :]
+    links = jnp.where((down > 0) & (across == down + 1), inverse, 1)
+    is_last = down == jnp.max(down, -2, keepdims=True, initial=1)
+    to_first = jnp.sum(jnp.where(across == 1, inverse, 0), -1, keepdims=True)
+    from_last = jnp.sum(jnp.where(is_last, inverse, 0), -2, keepdims=True)
+    return jnp.prod(links, (-2, -1), keepdims=True) * to_first * from_last
+
+
 @custom_jvp
 def _det(a: Array) -> Array:
     sign, log = _slogdet(a)
@@ -112,19 +135,19 @@ def _det(a: Array) -> Array:
 
 @_det.defjvp
 def _(primals: Arrays, tangents: Arrays) -> tuple[Array, Array]:
-    # The cofactors are continuous, so those of a singular matrix are found from a neighbour that
-    # is a rounding error away.
-    [a] = primals
+    [a], [da] = primals, tangents
     packed, swaps, order = factors.lu(a)
     identity, is_zero = eye(a, a.shape[-1]), diagonal(packed) == 0
-    size = stop_gradient(jnp.max(abs(packed), (-2, -1), keepdims=True, initial=0))
-    packed = packed + identity * is_zero[..., None] * epsilon(a) * jnp.where(size == 0, 1, size)
+    packed = packed + identity * is_zero[..., None]
     sign, log = _sign_and_log(diagonal(packed), swaps)
-    cofactors = (sign * jnp.exp(log))[..., None, None] * factors.lu_solve(
-        packed, order, identity
-    ).mT
-    vanish = (jnp.sum(is_zero, -1) > 1)[..., None, None] & ~jnp.isfinite(cofactors)
-    return _det(a), jnp.sum(jnp.where(vanish, 0, cofactors) * tangents[0], (-2, -1))
+    inverse = solve_triangle(packed, identity, lower=False)
+    is_singular = jnp.any(is_zero, -1)[..., None, None]
+    adjugate = jnp.where(is_singular, _adjugate_at_zeros(inverse, is_zero), inverse)
+    cofactors = solve_triangle(packed, adjugate.mT, lower=True, transposed=True, unit=True)
+    scale = (sign * jnp.exp(log))[..., None, None]
+    # A cofactor of zero stays so when the product of the pivots overflows.
+    cofactors = cofactors * jnp.where(jnp.isinf(scale) & (cofactors == 0), 0, scale)
+    return _det(a), jnp.sum(cofactors * take_rows(da, order), (-2, -1))
 
 
 @fused()
