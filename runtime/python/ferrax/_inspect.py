@@ -4,7 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
-from ferrax._abstract import ShapeDtypeStruct
+from ferrax import _tree
+from ferrax._abstract import ShapeDtypeStruct, typeof
+from ferrax._autodiff import vjp
 from ferrax._core import ShapedArray
 from ferrax._jit import Jitted, Positions, jit
 from ferrax._staging import Staged
@@ -86,3 +88,17 @@ def make_jaxpr(
         return (Jaxpr(staged), shapes_of(staged)) if return_shape else Jaxpr(staged)
 
     return trace
+
+
+def print_saved_residuals(f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    """Print the type of each array that the gradient of `f` keeps from the forward pass.
+
+    >>> print_saved_residuals(fx.checkpoint(lambda x: jnp.sin(jnp.sin(x))), jnp.ones(3))
+    float32[3]
+    """
+
+    def residuals(*arguments: Any) -> list[Any]:
+        return _tree.leaves(vjp(lambda a, k: f(*a, **k), *arguments)[1])
+
+    for residual in eval_shape(residuals, args, kwargs):
+        print(typeof(residual))

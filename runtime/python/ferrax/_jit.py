@@ -24,7 +24,7 @@ from ferrax._tree_nodes import register_pytree_node
 from ferrax._types import DeviceSpec
 
 if TYPE_CHECKING:
-    from ferrax import stages
+    from ferrax._ahead_of_time import Lowered, Traced
 
 Positions = int | Sequence[int] | None
 Names = str | Iterable[str] | None
@@ -231,13 +231,13 @@ class Jitted(_core.Dispatcher):
         parts, leaves = self._parse(*args, **kwargs)
         return self._stage(Parts(*parts), [abstract_type(leaf) for leaf in leaves])
 
-    def trace(self, /, *args: Any, **kwargs: Any) -> "stages.Traced":
+    def trace(self, /, *args: Any, **kwargs: Any) -> "Traced":
         """Trace for these arguments, which need only shapes and dtypes, and run nothing."""
-        from ferrax import stages
+        from ferrax._ahead_of_time import trace
 
-        return stages._trace(self, args, kwargs)
+        return trace(self, args, kwargs)
 
-    def lower(self, /, *args: Any, **kwargs: Any) -> "stages.Lowered":
+    def lower(self, /, *args: Any, **kwargs: Any) -> "Lowered":
         """The Program for these arguments, to read with `.as_text()` or to `.compile()`."""
         return self.trace(*args, **kwargs).lower()
 

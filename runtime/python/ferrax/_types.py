@@ -1,8 +1,9 @@
 """The aliases that signatures use. `ferrax.typing` gives them to users."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -61,3 +62,15 @@ Initializer: TypeAlias = Callable[[Array, Shape, DType], ArrayLike] | Callable[[
 InitializerSpec: TypeAlias = Initializer | ArrayLike | None
 """An initializer, a value to broadcast, or None for the default."""
 PyTree: TypeAlias = Any
+
+TensorLike: TypeAlias = ArrayLike
+
+DataType: TypeAlias = Any
+"""A table: a matrix, nested lists, a sparse matrix, a pandas frame or series, or an Arrow table."""
+FeatureNames: TypeAlias = Sequence[str]
+FeatureTypes: TypeAlias = Sequence[Literal["int", "float", "i", "q", "c"]]
+BoosterParam: TypeAlias = Mapping[str, Any] | Sequence[tuple[str, Any]]
+IterationRange: TypeAlias = tuple[int, int] | Literal["best"]
+"""Half-open, in rounds. An end of 0 means through the last."""
+ModelIn: TypeAlias = str | os.PathLike[str] | bytes | bytearray
+"""The path of a model, or its contents."""

@@ -1,9 +1,9 @@
 """Options, under JAX's names, and the state that dispatch depends on."""
 
-import sys
-from collections.abc import Callable
-from types import ModuleType
-from typing import Any
+import sys as _sys
+from collections.abc import Callable as _Callable
+from types import ModuleType as _ModuleType
+from typing import Any as _Any
 
 from ferrax import _config, _core, _options
 from ferrax._config import JitState
@@ -29,7 +29,7 @@ def _known(name: str) -> str:
     return short
 
 
-def update(name: str, val: Any) -> None:
+def update(name: str, val: _Any) -> None:
     """Set an option for all threads, as in `update("jax_enable_x64", True)`."""
     short = _known(name)
     if short in _STATE:
@@ -38,22 +38,22 @@ def update(name: str, val: Any) -> None:
         _options.write(short, val)
 
 
-def read(name: str) -> Any:
+def read(name: str) -> _Any:
     """The value of an option on this thread. Options can also be read as attributes."""
     short = _known(name)
     return _config.option(short) if short in _STATE else _options.read(short)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _Any:
     if name in ("config", "FLAGS"):  # Older code says `from jax.config import config`.
-        return sys.modules[__name__]
+        return _sys.modules[__name__]
     if name == "values":
         return {_options.public_name(short): read(short) for short in (*_STATE, *_options.values)}
     return read("enable_x64" if name == "x64_enabled" else name)
 
 
-class _Module(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
+class _Module(_ModuleType):
+    def __setattr__(self, name: str, value: _Any) -> None:
         # A plain attribute would read back as set, and change nothing.
         if name.startswith(("jax_", "ferrax_")):
             update(name, value)
@@ -61,7 +61,7 @@ class _Module(ModuleType):
             super().__setattr__(name, value)
 
 
-sys.modules[__name__].__class__ = _Module
+_sys.modules[__name__].__class__ = _Module
 
 
 def global_state() -> JitState:
@@ -74,7 +74,7 @@ def thread_local_state() -> JitState:
     return _LOCAL
 
 
-def on_thread_init(callback: Callable[[], object] | None) -> None:
+def on_thread_init(callback: _Callable[[], object] | None) -> None:
     """Run `callback()` once on each thread, when it first uses its state. None removes it."""
     if callback is not None and not callable(callback):
         raise TypeError(f"on_thread_init needs a function, but got {callback!r}.")

@@ -1,6 +1,6 @@
 """Dtypes and the rules that combine them."""
 
-from typing import TYPE_CHECKING, Any
+import typing as _typing
 
 from ferrax import _dtypes
 from ferrax._dtypes import (
@@ -16,7 +16,7 @@ from ferrax._dtypes import (
     scalar_type_of,
 )
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16
 
 __all__ = [
@@ -38,7 +38,7 @@ TypePromotionError = ValueError
 """What is raised for dtypes that have no common dtype, or that strict promotion keeps apart."""
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _typing.Any:
     if name == "bfloat16":
         return _dtypes.from_name(name).type
     raise AttributeError(f"module 'ferrax.dtypes' has no attribute {name!r}")

@@ -16,7 +16,7 @@ from ferrax._data.progress import Progress
 from ferrax._data.schema import FeatureType, Key, Labels
 from ferrax._data.sources import Files, is_files, is_parts, pieces_in_memory, table
 from ferrax._data.table import Table
-from ferrax.typing import FeatureNames, FeatureTypes
+from ferrax._types import FeatureNames, FeatureTypes
 
 # An array may be a memory map, of which only this much is converted at a time.
 _PIECE_CELLS = 1 << 20

@@ -15,7 +15,7 @@ from ferrax._data.progress import Progress
 from ferrax._data.readers import Misread, reader_for
 from ferrax._data.schema import Key
 from ferrax._data.table import Table
-from ferrax.typing import DataType, FeatureNames, FeatureTypes
+from ferrax._types import DataType, FeatureNames, FeatureTypes
 
 T = TypeVar("T")
 

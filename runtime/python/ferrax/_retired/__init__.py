@@ -35,6 +35,7 @@ _NAMES = {
         "NaN": "math:nan",
         "alltrue": "ferrax.numpy:all",
         "cumproduct": "ferrax.numpy:cumprod",
+        "fix": "ferrax.numpy:trunc",
         "product": "ferrax.numpy:prod",
         "round_": "ferrax.numpy:round",
         "row_stack": "ferrax.numpy:vstack",

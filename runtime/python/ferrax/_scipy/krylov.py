@@ -6,12 +6,12 @@ from typing import Any
 
 import ferrax.numpy as jnp
 from ferrax import lax, tree
+from ferrax._bundled.ravel import ravel_pytree
 from ferrax._core import Array, operand
 from ferrax._linalg.common import choose, solve_triangle
 from ferrax._linalg.norms import norm
 from ferrax._numpy.common import epsilon, inexact, lenient, strong
 from ferrax._types import ArrayLike, PyTree
-from ferrax.flatten_util import ravel_pytree
 
 Operator = ArrayLike | Callable[[PyTree], PyTree]
 Map = Callable[[Array], Array]

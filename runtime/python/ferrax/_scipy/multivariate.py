@@ -116,6 +116,8 @@ class gaussian_kde:
     `bw_method` sets their width: "scott", "silverman", a factor, or a function of this object.
     """
 
+    # Weight files name the class, by a module that will stay.
+    __module__ = "ferrax.scipy.stats"
     _FIELDS = ("neff", "dataset", "weights", "covariance", "inv_cov")
 
     def __init__(

@@ -111,3 +111,14 @@ def shard_map(
 
 def _with_axis(call: Callable[[], PyTree], name: Hashable) -> PyTree:
     return _tree.tree_map(lambda x: x[0], vmap(call, axis_name=name, axis_size=1)())
+
+
+def positional_shard_map(
+    f: Function,
+    mesh: AbstractMesh,
+    in_specs: PyTree,
+    out_specs: PyTree,
+    check_rep: bool = True,
+) -> Function:
+    """`ferrax.shard_map`, with the mesh and the specs given by position."""
+    return shard_map(f, mesh=mesh, in_specs=in_specs, out_specs=out_specs)

@@ -16,7 +16,7 @@ from ferrax._sites import warn
 from ferrax._tree_nodes import register_static
 from ferrax._trees import display
 from ferrax._trees.schema import Schema, to_table
-from ferrax.typing import ArrayLike, DataType, IterationRange, ModelIn
+from ferrax._types import ArrayLike, DataType, IterationRange, ModelIn
 
 History = dict[str, dict[str, list[float]]]
 Importance = Literal["weight", "gain", "cover", "total_gain", "total_cover"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrax._trees.forest import Forest, History
 from ferrax._trees.labels import stored_labels, with_labels
-from ferrax.typing import ArrayLike, BoosterParam, DataType
+from ferrax._types import ArrayLike, BoosterParam, DataType
 
 if TYPE_CHECKING:
     from ferrax._trees.loss import Loss, Objective

@@ -47,18 +47,6 @@ if _typing.TYPE_CHECKING:
 __array_api_version__ = "2024.12"
 
 _SUBMODULES = ("fft", "linalg")
-# JAX has dropped these, but notebooks still use them.
-_FORMER_NAMES = {
-    "DeviceArray": "ndarray",
-    "alltrue": "all",
-    "cumproduct": "cumprod",
-    "fix": "trunc",
-    "product": "prod",
-    "round_": "round",
-    "row_stack": "vstack",
-    "sometrue": "any",
-    "trapz": "trapezoid",
-}
 _NARROW_INTEGERS = ("int1", "int2", "int4", "uint1", "uint2", "uint4")
 # Loaded in this order, the most used first, until one has the name that is asked for.
 _LATER_TOPICS = (
@@ -71,8 +59,6 @@ _LATER_TOPICS = (
 def __getattr__(name: str) -> _typing.Any:
     if name in _SUBMODULES:
         return _importlib.import_module(f"ferrax.numpy.{name}")
-    if name in _FORMER_NAMES:
-        return getattr(_importlib.import_module(__name__), _FORMER_NAMES[name])
     if name.startswith(("float8_", "float6_", "float4_")) or name in _NARROW_INTEGERS:
         raise AttributeError(f"ferrax does not support the dtype {name}.\nFix: use a wider one.")
     if name in ("__all__", "__array_namespace_info__") or not name.startswith("_"):

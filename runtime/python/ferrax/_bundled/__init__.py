@@ -1,0 +1,1 @@
+"""The small libraries that come with JAX, built on the namespaces."""
