@@ -7,10 +7,9 @@ against libm. NaN, infinities and the signs of zeros must match exactly, or the 
 import math
 import sys
 
-import numpy as np
-
 import ferrax as fx
 import ferrax.numpy as jnp
+import numpy as np
 from ferrax import lax
 
 FUNCTIONS = "exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"

@@ -19,7 +19,8 @@ def outputs_of(name):
             shown["stderr"].append(f"{output.ename}: {output.evalue}")
             continue
         for kind, content in (output.get("data") or {output.name: output.text}).items():
-            shown[kind].append(content)
+            if kind in shown:  # A first download also shows a widget.
+                shown[kind].append(content)
     return {kind: "\n".join(contents) for kind, contents in shown.items()}
 
 
