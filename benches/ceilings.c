@@ -1,14 +1,20 @@
 /* What one core can do at best. peers.py builds this and calls it from one thread for each core. */
 #include <stddef.h>
 #include <string.h>
-#ifdef __AVX__
+#if defined(__AVX512F__)
 #include <immintrin.h>
+#define BYTES 64
+#define STREAM(target, x) _mm512_stream_ps((float *)(target), x)
+#elif defined(__AVX__)
+#include <immintrin.h>
+#define BYTES 32
 #define STREAM(target, x) _mm256_stream_ps((float *)(target), x)
 #else
+#define BYTES 32
 #define STREAM(target, x) (*(target) = (x))
 #endif
 
-typedef float lanes __attribute__((vector_size(32)));
+typedef float lanes __attribute__((vector_size(BYTES)));
 enum { CHAINS = 12, WIDTH = sizeof(lanes) / sizeof(float) };
 
 volatile float sink;

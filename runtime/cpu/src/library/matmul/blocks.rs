@@ -56,6 +56,7 @@ pub unsafe fn add_product<T: Number>(
     [rows, depth, columns]: [usize; 3],
     factor: T,
 ) -> Result<()> {
+    let kernels = kernels.suited_to(rows, columns);
     let uses_dots = rows == 1 && b.down == 1 && depth >= 2 * kernels.width;
     let product = Product { kernels, a, b, c, rows, depth, columns, uses_dots, adds: Some(factor) };
     // SAFETY: the caller's promise is passed on.
@@ -86,6 +87,7 @@ pub unsafe fn multiply<T: Number>(
         (left, right, rows, columns) = (right.transposed(), left.transposed(), 1, rows);
         batch_strides = (batch_strides.1, batch_strides.0);
     }
+    let kernels = kernels.suited_to(rows, columns);
     let uses_dots = rows == 1 && right.down == 1 && depth >= 2 * kernels.width;
     let c = Matrix { start: out, down: columns as isize, across: 1 };
     let whole =

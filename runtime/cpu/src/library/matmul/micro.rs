@@ -1,5 +1,8 @@
 //! Micro-kernels: the loops that keep a piece of the product in registers.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::{__m256, __m256d, __m256i, __m512, __m512d};
+
 use super::lanes::{Lanes, Number};
 
 /// Six rows of two vectors fill twelve of sixteen registers, and leave three for the operands.
@@ -87,8 +90,10 @@ fn prefetch(_address: *const u8) {
 type Multiply<T> = unsafe fn(&Tiles<T>);
 
 /// One instruction set's kernels for one type.
-pub struct Kernels<T> {
+pub struct Kernels<T: 'static> {
     pub width: usize,
+    /// Kernels with longer vectors, whose tiles give the same bits.
+    wider: Option<&'static Self>,
     /// By rows, then by vectors in a panel, each less one.
     pub tiles: [[Multiply<T>; 2]; TILE_ROWS],
     /// One row, with panels of `ROW_VECTORS`.
@@ -97,6 +102,19 @@ pub struct Kernels<T> {
     pub dots: Multiply<T>,
     /// Copies rows by columns into panels of two vectors, padded with zeros.
     pub pack: unsafe fn(Matrix<T>, usize, usize, *mut T),
+}
+
+impl<T> Kernels<T> {
+    /// Longer vectors serve where few of their lanes would idle. A single row is bound by memory.
+    pub fn suited_to(&'static self, rows: usize, columns: usize) -> &'static Self {
+        let is_filled = |wider: &&Self| {
+            let padding = columns.next_multiple_of(wider.width) - columns;
+            rows > 1
+                && columns >= 2 * wider.width
+                && (padding < self.width || columns >= 8 * wider.width)
+        };
+        self.wider.filter(is_filled).unwrap_or(self)
+    }
 }
 
 #[inline(always)]
@@ -230,9 +248,9 @@ unsafe fn dot_group<V: Lanes, const COLUMNS: usize>(tiles: &Tiles<V::Number>, fi
             k += count;
         }
         for (j, [even, odd]) in sums.into_iter().enumerate() {
-            let mut lanes = [V::Number::default(); 8];
+            let mut lanes = [V::Number::default(); 16];
             even.plus(odd).store(lanes.as_mut_ptr());
-            for half in [4, 2, 1] {
+            for half in [8, 4, 2, 1] {
                 for lane in 0..if half < V::WIDTH { half } else { 0 } {
                     lanes[lane] = lanes[lane].plus(lanes[lane + half]);
                 }
@@ -306,6 +324,7 @@ macro_rules! kernels {
         }
         Kernels {
             width: <$lanes>::WIDTH,
+            wider: None,
             tiles: [
                 [tiles_of::<1, 1>, tiles_of::<1, 2>],
                 [tiles_of::<2, 1>, tiles_of::<2, 2>],
@@ -322,6 +341,10 @@ macro_rules! kernels {
 }
 
 pub static PORTABLE_F32: Kernels<f32> = kernels!([f32; 4], f32);
+/// Cuts products as AVX-512's kernels do, on any processor.
+#[cfg(test)]
+pub static PORTABLE_F32_AND_WIDER: Kernels<f32> =
+    Kernels { wider: Some(&kernels!([f32; 16], f32)), ..PORTABLE_F32 };
 pub static PORTABLE_F64: Kernels<f64> = kernels!([f64; 2], f64);
 static PORTABLE_U32: Kernels<u32> = kernels!([u32; 4], u32);
 pub static U64: Kernels<u64> = kernels!([u64; 1], u64);
@@ -330,20 +353,27 @@ pub static U64: Kernels<u64> = kernels!([u64; 1], u64);
 pub fn integers() -> &'static Kernels<u32> {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
-        static U32: Kernels<u32> = kernels!(std::arch::x86_64::__m256i, u32, "avx2");
+        static U32: Kernels<u32> = kernels!(__m256i, u32, "avx2");
         return &U32;
     }
     &PORTABLE_U32
 }
 
+type Floats = (&'static Kernels<f32>, &'static Kernels<f64>);
+
+#[cfg(target_arch = "x86_64")]
+pub static AVX2: Floats = (&kernels!(__m256, f32, "avx2,fma"), &kernels!(__m256d, f64, "avx2,fma"));
+#[cfg(target_arch = "x86_64")]
+static AVX512: Floats = (
+    &Kernels { wider: Some(&kernels!(__m512, f32, "avx512f")), ..*AVX2.0 },
+    &Kernels { wider: Some(&kernels!(__m512d, f64, "avx512f")), ..*AVX2.1 },
+);
+
 /// The fastest float kernels that this processor runs.
-pub fn floats() -> (&'static Kernels<f32>, &'static Kernels<f64>) {
+pub fn floats() -> Floats {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-        use std::arch::x86_64::{__m256, __m256d};
-        static F32: Kernels<f32> = kernels!(__m256, f32, "avx2,fma");
-        static F64: Kernels<f64> = kernels!(__m256d, f64, "avx2,fma");
-        return (&F32, &F64);
+        return if is_x86_feature_detected!("avx512f") { AVX512 } else { AVX2 };
     }
     (&PORTABLE_F32, &PORTABLE_F64)
 }

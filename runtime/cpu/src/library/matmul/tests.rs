@@ -124,6 +124,44 @@ fn portable_kernels() {
 }
 
 #[test]
+fn longer_vectors_give_the_same_bits() {
+    compare_bits([&micro::PORTABLE_F32, &micro::PORTABLE_F32_AND_WIDER]);
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512f") {
+        compare_bits([micro::AVX2.0, micro::floats().0]);
+    }
+}
+
+fn compare_bits(kernels: [&'static micro::Kernels<f32>; 2]) {
+    let mut random = Random(5);
+    for [m, k, n] in shapes(200) {
+        let mut numbers: Vec<_> =
+            (0..m * k + k * n).map(|_| random.below(999) as f32 / 7.0 - 70.0).collect();
+        let address = numbers.as_mut_ptr();
+        let a = View {
+            address: address.cast(),
+            dtype: DType::F32,
+            sizes: &[m, k],
+            strides: &[k as isize, 1],
+        };
+        let strides = random.pick(&[[n as isize, 1], [1, k as isize]]);
+        let b = View {
+            address: address.wrapping_add(m * k).cast(),
+            sizes: &[k, n],
+            strides: &strides,
+            ..a
+        };
+        let [short, long] = kernels.map(|kernels| {
+            let mut out = vec![0f32; m * n];
+            // SAFETY: both operands lie in `numbers`, and the caller chose kernels that run here.
+            unsafe { multiply(kernels, &a, &b, out.as_mut_ptr(), &watch()).unwrap() };
+            out
+        });
+        assert_eq!(short, long, "{m}x{k}x{n}");
+    }
+}
+
+#[test]
 fn other_dtypes() {
     let shapes = shapes(30);
     check(DType::I32, &shapes, |[x, _]| x as i32, through_matmul);

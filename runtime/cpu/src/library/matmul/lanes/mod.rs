@@ -1,0 +1,126 @@
+//! The vector registers that the micro-kernels are written over.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+
+use std::array;
+
+pub trait Number: Copy + Default + 'static {
+    const ONE: Self;
+
+    fn plus(self, other: Self) -> Self;
+    fn times_plus(self, factor: Self, addend: Self) -> Self;
+}
+
+macro_rules! numbers {
+    (floats: $($float:ty),*; integers: $($integer:ty),*) => {
+        $(impl Number for $float {
+            const ONE: Self = 1.0;
+
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                self + other
+            }
+
+            #[inline(always)]
+            fn times_plus(self, factor: Self, addend: Self) -> Self {
+                // Elsewhere `mul_add` may be a library call.
+                if cfg!(target_arch = "aarch64") { self.mul_add(factor, addend) } else { self * factor + addend }
+            }
+        })*
+        $(impl Number for $integer {
+            const ONE: Self = 1;
+
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                self.wrapping_add(other)
+            }
+
+            #[inline(always)]
+            fn times_plus(self, factor: Self, addend: Self) -> Self {
+                self.wrapping_mul(factor).wrapping_add(addend)
+            }
+        })*
+    };
+}
+
+numbers!(floats: f32, f64; integers: u32, u64);
+
+/// Every method needs the type's instruction set, and memory for the elements that it names.
+pub trait Lanes: Copy {
+    type Number: Number;
+    const WIDTH: usize;
+
+    unsafe fn splat(x: Self::Number) -> Self;
+    /// Reads `count` elements, at most `WIDTH`; the other lanes are zero.
+    unsafe fn load_first(source: *const Self::Number, count: usize) -> Self;
+    unsafe fn store_first(self, target: *mut Self::Number, count: usize);
+    unsafe fn plus(self, other: Self) -> Self;
+    unsafe fn times_plus(self, factor: Self, addend: Self) -> Self;
+
+    #[inline(always)]
+    unsafe fn load(source: *const Self::Number) -> Self {
+        // SAFETY: a vector is `WIDTH` numbers side by side.
+        unsafe { source.cast::<Self>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, target: *mut Self::Number) {
+        // SAFETY: as for `load`.
+        unsafe { target.cast::<Self>().write_unaligned(self) }
+    }
+
+    /// Copies a square of side `WIDTH`, turning its rows into columns.
+    #[inline(always)]
+    unsafe fn transpose(
+        source: *const Self::Number,
+        source_step: isize,
+        target: *mut Self::Number,
+        target_step: usize,
+    ) {
+        for i in 0..Self::WIDTH {
+            for j in 0..Self::WIDTH {
+                // SAFETY: both squares are the caller's.
+                unsafe {
+                    *target.add(j * target_step + i) =
+                        *source.offset(i as isize * source_step).add(j)
+                };
+            }
+        }
+    }
+}
+
+/// Left to the compiler's vectoriser.
+impl<T: Number, const N: usize> Lanes for [T; N] {
+    type Number = T;
+    const WIDTH: usize = N;
+
+    #[inline(always)]
+    unsafe fn splat(x: T) -> Self {
+        [x; N]
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(source: *const T, count: usize) -> Self {
+        // SAFETY: only the first `count` elements are read.
+        array::from_fn(|i| if i < count { unsafe { *source.add(i) } } else { T::default() })
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, target: *mut T, count: usize) {
+        // SAFETY: `count` is at most `N`.
+        unsafe { target.copy_from_nonoverlapping(self.as_ptr(), count) }
+    }
+
+    #[inline(always)]
+    unsafe fn plus(self, other: Self) -> Self {
+        array::from_fn(|i| self[i].plus(other[i]))
+    }
+
+    #[inline(always)]
+    unsafe fn times_plus(self, factor: Self, addend: Self) -> Self {
+        array::from_fn(|i| self[i].times_plus(factor[i], addend[i]))
+    }
+}
