@@ -19,13 +19,12 @@ _PUBLIC = "ferrax.example_libraries.optimizers"
 class OptimizerState(NamedTuple):
     """The leaves and the structure of each parameter's state, and the parameters' structure."""
 
-    __module__ = _PUBLIC
-
     packed_state: tuple[list[Any], ...]
     tree_def: PyTreeDef
     subtree_defs: tuple[PyTreeDef, ...]
 
 
+OptimizerState.__module__ = _PUBLIC
 register_pytree_node(
     OptimizerState,
     lambda state: ([state.packed_state], state[1:]),
