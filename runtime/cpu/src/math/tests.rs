@@ -33,7 +33,8 @@ const CASES: [Case; 24] = {
         (Unary(Atan), |x, _| libm::atan(x), [2.5, 2.0]),
         (Unary(Sinh), |x, _| libm::sinh(x), [3.0, 3.0]),
         (Unary(Cosh), |x, _| libm::cosh(x), [2.0, 2.0]),
-        (Unary(Tanh), |x, _| libm::tanh(x), [2.6, 3.0]),
+        // In double precision, up to two of these units are the error of `libm` itself.
+        (Unary(Tanh), |x, _| libm::tanh(x), [2.6, 4.0]),
         (Unary(Asinh), |x, _| libm::asinh(x), [2.5, 3.0]),
         (Unary(Acosh), |x, _| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, [2.5, 3.0]),
         (Unary(Atanh), |x, _| libm::atanh(x), [2.5, 3.0]),
