@@ -83,7 +83,7 @@ import hashlib, ferrax as fx, ferrax.numpy as jnp, numpy as np
 a = np.random.default_rng(0).normal(size=(400, 400)).astype("float32")
 b, L = a[:, :200], jnp.linalg
 results = L.cholesky(a + 40 * np.eye(400, dtype="float32")), L.inv(a), L.eigh(a), L.svd(b)
-results = *results, jnp.fft.rfft2(a), L.inv(a.reshape(-1, 5, 5))
+results = *results, jnp.fft.rfft2(a), L.inv(a.reshape(-1, 5, 5)), a[0] @ jnp.array(np.tile(a, 5))
 assert all(np.isfinite(x).all() for x in fx.tree.leaves(results))
 print([hashlib.sha1(np.asarray(x).tobytes()).hexdigest() for x in fx.tree.leaves(results)])
 """

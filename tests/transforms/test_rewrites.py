@@ -66,6 +66,18 @@ def test_thin_complex_products(shapes):
     assert_same(fx.jit(jnp.matmul)(a, b), a @ b)
 
 
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("shape", [(1031, 515), (131, 4111), (5, 110_001)])
+def test_few_rows_times_a_large_matrix(rows, shape):
+    def products(x, w):
+        return x @ w, w.T @ x.T, x[:, 1:] @ w[:0:-1, 2:], x @ (w + 1), x @ w[:, ::-1]
+
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-9, 9, size).astype("float32") for size in ((rows, shape[0]), shape))
+    for found, expected in zip(fx.jit(products)(x, w), products(x, w), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint64"])
 def test_division_of_whole_numbers(dtype):
     info = np.iinfo(dtype)

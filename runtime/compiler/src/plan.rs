@@ -194,3 +194,9 @@ impl Step {
         }
     }
 }
+
+/// Whether the CPU's matmul reads a matrix of so many rows as long streams when it adds them up,
+/// which is quicker than a kernel for what lies beyond the near caches.
+pub fn is_worth_streaming(rows: usize, row_bytes: usize) -> bool {
+    row_bytes >= 1 << 10 && rows.saturating_mul(row_bytes) >= 2 << 20
+}

@@ -12,7 +12,7 @@ use crate::fold::{Code, arithmetic};
 use crate::graph::{Id, Op};
 use crate::kernel::Inst;
 use crate::linear::Linear;
-use crate::plan::Call;
+use crate::plan::{Call, is_worth_streaming};
 use crate::stage::SHORT;
 use crate::target::Target;
 
@@ -250,7 +250,25 @@ impl Lowering<'_> {
         }
     }
 
-    /// Products with a vector, and tiny ones, are sums that fuse with their neighbours.
+    /// Whether a large float matrix lies in memory already, with long contiguous lines along `axis`.
+    fn is_streamed(&self, matrix: &Array<'_>, axis: usize, dtype: DType) -> bool {
+        let node = &self.graph[matrix.parts[0]];
+        let (base, position) = match &node.op {
+            Op::View(index) => {
+                let base = &self.graph[node.operands[0]];
+                (base, Linear::position(&base.sizes, index))
+            }
+            _ => (node, Linear::dense(&node.sizes)),
+        };
+        self.graph.target == Target::Cpu
+            && matches!(base.op, Op::Memory)
+            && matches!(dtype, DType::F32 | DType::F64)
+            && (matrix.ty.dtype, node.sizes.len()) == (dtype, 2)
+            && position.stride(axis) == 1
+            && is_worth_streaming(node.sizes[1 - axis], node.sizes[axis] * dtype.bytes())
+    }
+
+    /// Most products with a vector, and tiny ones, are sums that fuse with their neighbours.
     pub(super) fn matmul(&mut self, operands: &[Array<'_>], result: &Type) -> Parts {
         let (mut sizes, rank) = (result.shape.sizes(), result.rank());
         let (m, k, n) = (sizes[rank - 2], operands[0].ty.shape.sizes()[rank - 1], sizes[rank - 1]);
@@ -258,7 +276,10 @@ impl Lowering<'_> {
             return self.zeros(result);
         }
         let is_thin = m == 1 || n == 1 || k <= 2 || (m * n).saturating_mul(k) <= TINY_MATMUL;
-        if !is_thin {
+        let is_streamed = k > SHORT
+            && (m == 1 && self.is_streamed(&operands[1], 1, result.dtype)
+                || n == 1 && self.is_streamed(&operands[0], 0, result.dtype));
+        if is_streamed || !is_thin {
             let factors = [0, 1].map(|side| operands[side].parts.clone());
             return self.products.get(&factors).cloned().unwrap_or_else(|| {
                 let product = self.library_matmul(operands, result);

@@ -536,3 +536,30 @@ fn a_scatter_is_shared_only_where_its_examples_update_rows_of_their_own() {
     // Windows that overlap, and ones that are clamped onto each other.
     assert!(!is_parallel(1.0, 2) && !is_parallel(0.0, 1) && !is_parallel(4.0, 1));
 }
+
+#[test]
+fn a_vector_weights_the_rows_of_a_large_stored_matrix_in_the_library() {
+    check_plan(
+        [f32(&[1, 800]), f32(&[800, 1000])],
+        |[v, a]| {
+            let column = v.transposed();
+            vec![
+                v.with(p::Matmul {}, &[a]),
+                a.transposed().with(p::Matmul {}, &[column]),
+                v.with(p::Matmul {}, &[a.map(&EXP)]),
+            ]
+        },
+        expect![[r#"
+            $2 = new f32[1000]
+            $2 = matmul $0 $1
+            $3 = new f32[1000]
+            $3 = matmul $1[1, 1000] $0
+            $4 = new f32[25000]
+            kernel 0 over 400 on $1 $0 $4: { div mul sub mul add min mul add min < variable { load exp load fma assign } store > }
+            $5 = new f32[1000]
+            kernel 1 over 1000 on $4 $5: < variable { load add assign } store >
+            free $4
+            return $2 $3 $5
+        "#]],
+    );
+}

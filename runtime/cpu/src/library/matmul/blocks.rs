@@ -5,6 +5,7 @@
 
 use std::mem::MaybeUninit;
 
+use ferrax_compiler::plan::is_worth_streaming;
 use ferrax_ir::Result;
 
 use super::lanes::Number;
@@ -30,6 +31,28 @@ const WORK_PER_TASK: usize = 1 << 17;
 const FEW_RESULTS: usize = 1 << 14;
 const SEGMENT_DEPTH: usize = 4096;
 const MOST_SEGMENTS: usize = 256;
+/// A few rows times a large `b` wait for memory, which is quickest read as this many long streams.
+const STREAMS: usize = 8;
+const MOST_STREAMED_ROWS: usize = 4;
+const STREAMED_BLOCK_ROW_BYTES: usize = 16 << 10;
+const STREAMED_DEPTH: usize = 128;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    Tiles,
+    Dots,
+    Streams,
+}
+
+impl Method {
+    fn for_cached<T>(kernels: &Kernels<T>, b: Matrix<T>, rows: usize, depth: usize) -> Self {
+        if rows == 1 && b.down == 1 && depth >= 2 * kernels.width {
+            Self::Dots
+        } else {
+            Self::Tiles
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Product<T: 'static> {
@@ -40,7 +63,7 @@ struct Product<T: 'static> {
     rows: usize,
     depth: usize,
     columns: usize,
-    uses_dots: bool,
+    method: Method,
     /// As in [`Tiles`].
     adds: Option<T>,
 }
@@ -57,8 +80,8 @@ pub unsafe fn add_product<T: Number>(
     factor: T,
 ) -> Result<()> {
     let kernels = kernels.suited_to(rows, columns);
-    let uses_dots = rows == 1 && b.down == 1 && depth >= 2 * kernels.width;
-    let product = Product { kernels, a, b, c, rows, depth, columns, uses_dots, adds: Some(factor) };
+    let method = Method::for_cached(kernels, b, rows, depth);
+    let product = Product { kernels, a, b, c, rows, depth, columns, method, adds: Some(factor) };
     // SAFETY: the caller's promise is passed on.
     unsafe { product.compute(None) }
 }
@@ -88,21 +111,31 @@ pub unsafe fn multiply<T: Number>(
         batch_strides = (batch_strides.1, batch_strides.0);
     }
     let kernels = kernels.suited_to(rows, columns);
-    let uses_dots = rows == 1 && right.down == 1 && depth >= 2 * kernels.width;
-    let c = Matrix { start: out, down: columns as isize, across: 1 };
-    let whole =
-        Product { kernels, a: left, b: right, c, rows, depth, columns, uses_dots, adds: None };
-
     let (batch, results) = (batch_sizes.iter().product::<usize>(), rows * columns);
+    let is_streamed = batch == 1
+        && rows <= MOST_STREAMED_ROWS
+        && right.across == 1
+        && is_worth_streaming(depth, columns * size_of::<T>());
+    let method =
+        if is_streamed { Method::Streams } else { Method::for_cached(kernels, right, rows, depth) };
+    let c = Matrix { start: out, down: columns as isize, across: 1 };
+    let whole = Product { kernels, a: left, b: right, c, rows, depth, columns, method, adds: None };
+
     // A single row is bound by reading `b`, and any product has the cost of a call.
     let work = (rows.max(4) * columns.max(kernels.width)).saturating_mul(depth).saturating_add(512);
     if batch == 1 && work < 2 * WORK_PER_TASK && depth <= SEGMENT_DEPTH {
         // SAFETY: this is the caller's whole product.
         return unsafe { whole.compute(Some(watch)) };
     }
-    let is_deep = batch * results <= FEW_RESULTS;
-    let segment_depth =
-        if is_deep { SEGMENT_DEPTH.max(depth.div_ceil(MOST_SEGMENTS)) } else { depth };
+    let least_depth = match method {
+        // Equal segments, in a number that a few threads can share evenly.
+        Method::Streams => {
+            depth.div_ceil(depth.div_ceil(STREAMED_DEPTH).next_multiple_of(4)).max(2 * STREAMS)
+        }
+        _ if batch * results <= FEW_RESULTS => SEGMENT_DEPTH,
+        _ => depth,
+    };
+    let segment_depth = least_depth.max(depth.div_ceil(MOST_SEGMENTS));
     let segments = depth.div_ceil(segment_depth);
     let partial = if segments > 1 { Some(scratch::<T>(segments * batch * results)?) } else { None };
     let target = partial.as_ref().map_or(out, |(_, address)| *address);
@@ -226,7 +259,36 @@ impl<T: Number> Product<T> {
 
     unsafe fn compute(&self, watch: Option<&Watch<'_>>) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { if self.uses_dots { self.by_dots(watch) } else { self.by_tiles(watch) } }
+        unsafe {
+            match self.method {
+                Method::Tiles => self.by_tiles(watch),
+                Method::Dots => self.by_dots(watch),
+                Method::Streams => self.by_streams(watch),
+            }
+        }
+    }
+
+    /// Each pass takes rows of `b` that lie far apart, and the next pass the rows that follow them.
+    unsafe fn by_streams(&self, watch: Option<&Watch<'_>>) -> Result<()> {
+        let passes = self.depth.div_ceil(STREAMS);
+        let most_columns = STREAMED_BLOCK_ROW_BYTES / size_of::<T>();
+        for column in (0..self.columns).step_by(most_columns) {
+            for k in 0..passes {
+                let (a, b) = (self.a.from(0, k), self.b.from(k, column));
+                let pass = Self {
+                    a: Matrix { across: a.across * passes as isize, ..a },
+                    b: Matrix { down: b.down * passes as isize, ..b },
+                    c: self.c.from(0, column),
+                    depth: (self.depth - k).div_ceil(passes),
+                    columns: most_columns.min(self.columns - column),
+                    adds: self.adds_from(k),
+                    ..*self
+                };
+                // SAFETY: the passes take each of the product's terms once.
+                unsafe { pass.by_tiles(watch)? };
+            }
+        }
+        Ok(())
     }
 
     unsafe fn by_dots(&self, watch: Option<&Watch<'_>>) -> Result<()> {
@@ -269,8 +331,10 @@ impl<T: Number> Product<T> {
         struct Small<T>([MaybeUninit<T>; 512]);
 
         let (width, panel) = (self.kernels.width, 2 * self.kernels.width);
-        let (most_depth, most_columns) =
-            (DEPTH.min(self.depth), self.columns.min(BLOCK_ROW_BYTES / size_of::<T>()));
+        let is_pass = self.method == Method::Streams;
+        let most_depth = DEPTH.min(self.depth);
+        let most_columns =
+            if is_pass { self.columns } else { self.columns.min(BLOCK_ROW_BYTES / size_of::<T>()) };
         let span = most_depth * self.b.down.unsigned_abs() * size_of::<T>();
         // A ragged edge is packed in any case, and would then be a second pass over many rows.
         let is_ragged = self.columns & (width - 1) != 0;

@@ -105,6 +105,13 @@ fn rows_that_lie_whole_pages_apart() {
 }
 
 #[test]
+fn few_rows_times_a_large_matrix() {
+    let shapes = [[1, 1031, 515], [3, 131, 4111], [515, 1031, 1], [2, 5, 110_001]].repeat(8);
+    check(DType::F32, &shapes, |[x, _]| x as f32, through_matmul);
+    check(DType::F64, &shapes, |[x, _]| x as f64, through_matmul);
+}
+
+#[test]
 fn portable_kernels() {
     // SAFETY: as in `through_matmul`.
     unsafe {
