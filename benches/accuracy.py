@@ -4,6 +4,7 @@ The reference is the float64 function, which the CPU backend's tests hold to a f
 against libm. NaN, infinities and the signs of zeros must match exactly, or the error is infinite.
 """
 
+import functools
 import math
 import sys
 
@@ -48,12 +49,12 @@ def worst_in_chunk(name, first):
 
 def main():
     fx.config.update("jax_enable_x64", True)
-    measure = fx.jit(worst_in_chunk, static_argnums=0)
     for name in sys.argv[1:] or FUNCTIONS.split():
+        measure = fx.jit(functools.partial(worst_in_chunk, name))
         largest = int(np.float32(LARGEST.get(name, np.nan)).view("uint32"))
         # The first chunk holds the subnormal numbers, which count as zero.
         starts = [sign + at for sign in (0, 1 << 31) for at in range(CHUNK, largest + 1, CHUNK)]
-        print(f"{name:8}{max(float(measure(name, np.uint32(at))) for at in starts):6.2f}")
+        print(f"{name:8}{max(float(measure(np.uint32(at))) for at in starts):6.2f}")
 
 
 if __name__ == "__main__":
