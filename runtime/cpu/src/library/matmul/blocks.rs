@@ -1,18 +1,13 @@
-//! Cuts a product into tasks, and a task into blocks that fit the caches.
-//!
-//! The order of an element's sum depends only on the operands' shapes and strides, so rows and
-//! columns may be dealt out to suit the number of threads.
+//! Cuts one thread's product into blocks that fit the caches.
 
 use std::mem::MaybeUninit;
 
-use ferrax_compiler::plan::is_worth_streaming;
 use ferrax_ir::Result;
 
 use super::lanes::Number;
 use super::micro::{Ahead, Kernels, Matrix, ROW_VECTORS, RUN, TILE_ROWS, Tiles};
-use crate::library::{View, offset_of, scratch};
+use crate::library::scratch;
 use crate::watch::Watch;
-use crate::workers::{self, Shared};
 
 /// Terms summed in a register before they join the result.
 const DEPTH: usize = 256;
@@ -25,27 +20,19 @@ const UNPACKED_BYTES: usize = 16 << 10;
 const CACHE_WAY_BYTES: isize = 4096;
 /// A smaller `a` is likely to be in a near cache already.
 const LEAST_FETCHED_AHEAD: usize = 1 << 20;
-/// Multiplications that are worth handing to another thread: about four microseconds.
-const WORK_PER_TASK: usize = 1 << 17;
-/// A product with no more results than this is also cut along its sums.
-const FEW_RESULTS: usize = 1 << 14;
-const SEGMENT_DEPTH: usize = 4096;
-const MOST_SEGMENTS: usize = 256;
 /// A few rows times a large `b` wait for memory, which is quickest read as this many long streams.
-const STREAMS: usize = 8;
-const MOST_STREAMED_ROWS: usize = 4;
+pub const STREAMS: usize = 8;
 const STREAMED_BLOCK_ROW_BYTES: usize = 16 << 10;
-const STREAMED_DEPTH: usize = 128;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Method {
+pub enum Method {
     Tiles,
     Dots,
     Streams,
 }
 
 impl Method {
-    fn for_cached<T>(kernels: &Kernels<T>, b: Matrix<T>, rows: usize, depth: usize) -> Self {
+    pub fn for_cached<T>(kernels: &Kernels<T>, b: Matrix<T>, rows: usize, depth: usize) -> Self {
         if rows == 1 && b.down == 1 && depth >= 2 * kernels.width {
             Self::Dots
         } else {
@@ -55,17 +42,17 @@ impl Method {
 }
 
 #[derive(Clone, Copy)]
-struct Product<T: 'static> {
-    kernels: &'static Kernels<T>,
-    a: Matrix<T>,
-    b: Matrix<T>,
-    c: Matrix<T>,
-    rows: usize,
-    depth: usize,
-    columns: usize,
-    method: Method,
+pub struct Product<T: 'static> {
+    pub kernels: &'static Kernels<T>,
+    pub a: Matrix<T>,
+    pub b: Matrix<T>,
+    pub c: Matrix<T>,
+    pub rows: usize,
+    pub depth: usize,
+    pub columns: usize,
+    pub method: Method,
     /// As in [`Tiles`].
-    adds: Option<T>,
+    pub adds: Option<T>,
 }
 
 /// `c += factor * a b` on this thread, in its floating-point mode, and without a pause.
@@ -84,119 +71,6 @@ pub unsafe fn add_product<T: Number>(
     let product = Product { kernels, a, b, c, rows, depth, columns, method, adds: Some(factor) };
     // SAFETY: the caller's promise is passed on.
     unsafe { product.compute(None) }
-}
-
-/// # Safety
-/// As for [`matmul`](super::matmul), with elements of type `T` and no empty axis.
-pub unsafe fn multiply<T: Number>(
-    kernels: &'static Kernels<T>,
-    a: &View<'_>,
-    b: &View<'_>,
-    out: *mut T,
-    watch: &Watch<'_>,
-) -> Result<()> {
-    let rank = a.sizes.len() - 2;
-    let matrix = |x: &View<'_>| Matrix {
-        start: x.address.cast(),
-        down: x.strides[rank],
-        across: x.strides[rank + 1],
-    };
-    let (mut left, mut right) = (matrix(a), matrix(b));
-    let (mut rows, depth, mut columns) = (a.sizes[rank], a.sizes[rank + 1], b.sizes[rank + 1]);
-    let (batch_sizes, mut batch_strides) =
-        (&a.sizes[..rank], (&a.strides[..rank], &b.strides[..rank]));
-    if columns == 1 {
-        // A column of results lies as a row does, and vectors run along rows.
-        (left, right, rows, columns) = (right.transposed(), left.transposed(), 1, rows);
-        batch_strides = (batch_strides.1, batch_strides.0);
-    }
-    let kernels = kernels.suited_to(rows, columns);
-    let (batch, results) = (batch_sizes.iter().product::<usize>(), rows * columns);
-    let is_streamed = batch == 1
-        && rows <= MOST_STREAMED_ROWS
-        && right.across == 1
-        && is_worth_streaming(depth, columns * size_of::<T>());
-    let method =
-        if is_streamed { Method::Streams } else { Method::for_cached(kernels, right, rows, depth) };
-    let c = Matrix { start: out, down: columns as isize, across: 1 };
-    let whole = Product { kernels, a: left, b: right, c, rows, depth, columns, method, adds: None };
-
-    // A single row is bound by reading `b`, and any product has the cost of a call.
-    let work = (rows.max(4) * columns.max(kernels.width)).saturating_mul(depth).saturating_add(512);
-    if batch == 1 && work < 2 * WORK_PER_TASK && depth <= SEGMENT_DEPTH {
-        // SAFETY: this is the caller's whole product.
-        return unsafe { whole.compute(Some(watch)) };
-    }
-    let least_depth = match method {
-        // Equal segments, in a number that a few threads can share evenly.
-        Method::Streams => {
-            depth.div_ceil(depth.div_ceil(STREAMED_DEPTH).next_multiple_of(4)).max(2 * STREAMS)
-        }
-        _ if batch * results <= FEW_RESULTS => SEGMENT_DEPTH,
-        _ => depth,
-    };
-    let segment_depth = least_depth.max(depth.div_ceil(MOST_SEGMENTS));
-    let segments = depth.div_ceil(segment_depth);
-    let partial = if segments > 1 { Some(scratch::<T>(segments * batch * results)?) } else { None };
-    let target = partial.as_ref().map_or(out, |(_, address)| *address);
-
-    let (threads, uncut) = (workers::count(), batch * segments);
-    let wanted =
-        if threads == 1 || uncut >= 3 * threads { 1 } else { (4 * threads).div_ceil(uncut) };
-    let pieces = wanted.min(work / WORK_PER_TASK);
-    let (task_rows, task_columns) = whole.piece(pieces);
-    let (row_tasks, column_tasks) = (rows.div_ceil(task_rows), columns.div_ceil(task_columns));
-    let group = (WORK_PER_TASK / work).max(1);
-    let groups = batch.div_ceil(group);
-    let shared = Shared((whole, target));
-    workers::run(segments * groups * row_tasks * column_tasks, watch, &|task, watch| {
-        let (whole, target) = shared.get();
-        let (column, task) = (task % column_tasks * task_columns, task / column_tasks);
-        let (row, task) = (task % row_tasks * task_rows, task / row_tasks);
-        let (first, segment) = (task % groups * group, task / groups);
-        let k = segment * segment_depth;
-        for item in first..batch.min(first + group) {
-            let of_item = |x: Matrix<T>, strides| Matrix {
-                start: x.start.wrapping_offset(offset_of(item, batch_sizes, strides)),
-                ..x
-            };
-            let piece = Product {
-                a: of_item(whole.a, batch_strides.0).from(row, k),
-                b: of_item(whole.b, batch_strides.1).from(k, column),
-                c: Matrix {
-                    start: target.wrapping_add((segment * batch + item) * results),
-                    ..whole.c
-                }
-                .from(row, column),
-                rows: task_rows.min(rows - row),
-                depth: segment_depth.min(depth - k),
-                columns: task_columns.min(columns - column),
-                ..whole
-            };
-            // SAFETY: the piece lies inside the operands, and no other task writes its results.
-            unsafe { piece.compute(Some(watch))? };
-        }
-        Ok(())
-    })?;
-    if segments > 1 {
-        // SAFETY: every segment has written `batch * results` elements, which `out` has room for.
-        unsafe { add_pairwise(target, segments, batch * results, out) };
-    }
-    Ok(())
-}
-
-unsafe fn add_pairwise<T: Number>(parts: *mut T, mut count: usize, length: usize, out: *mut T) {
-    // SAFETY: the caller has `count` parts of `length` elements.
-    unsafe {
-        while count > 1 {
-            let kept = count.div_ceil(2);
-            for i in 0..(count - kept) * length {
-                *parts.add(i) = (*parts.add(i)).plus(*parts.add(kept * length + i));
-            }
-            count = kept;
-        }
-        out.copy_from_nonoverlapping(parts, length);
-    }
 }
 
 /// Copies a tile's rows close together, along whichever axis is contiguous.
@@ -241,23 +115,9 @@ impl<T: Number> Product<T> {
         self.adds.or((k > 0).then_some(T::ONE))
     }
 
-    /// The rows and columns of about `pieces` equal pieces.
-    fn piece(&self, pieces: usize) -> (usize, usize) {
-        let panel = 2 * self.kernels.width;
-        let (mut rows, mut columns, mut count) = (self.rows, self.columns, 1);
-        while 2 * count <= pieces {
-            // Each cut between rows packs `b` once more, which costs more than reading `a` again.
-            if columns > panel && (2 * columns >= rows || rows <= TILE_ROWS) {
-                columns = columns.div_ceil(2).next_multiple_of(panel);
-            } else {
-                rows = rows.div_ceil(2).next_multiple_of(TILE_ROWS);
-            }
-            count *= 2;
-        }
-        (rows, columns)
-    }
-
-    unsafe fn compute(&self, watch: Option<&Watch<'_>>) -> Result<()> {
+    /// # Safety
+    /// As for [`add_product`].
+    pub unsafe fn compute(&self, watch: Option<&Watch<'_>>) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match self.method {

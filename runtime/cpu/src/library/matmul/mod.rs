@@ -3,6 +3,7 @@
 mod blocks;
 mod lanes;
 mod micro;
+mod tasks;
 #[cfg(test)]
 mod tests;
 pub mod update;
@@ -12,9 +13,9 @@ use std::ops::Neg;
 use ferrax_ir::row_major;
 use ferrax_ir::{DType, Result, bail};
 
-use self::blocks::multiply;
 use self::lanes::Number;
 use self::micro::Kernels;
+use self::tasks::multiply;
 use super::{View, scratch};
 use crate::watch::Watch;
 
