@@ -66,6 +66,13 @@ def test_thin_complex_products(shapes):
     assert_same(fx.jit(jnp.matmul)(a, b), a @ b)
 
 
+@pytest.mark.parametrize("shape", [(63,), (64,), (577,), (100_003,), (7, 576), (2049, 2051)])
+def test_lanes_that_take_turns_keep_their_places(shape):
+    x = uniform(*shape)
+    agree_jitted(lambda lib: lambda x: lib.nn.gelu(x) * x[..., :1], x)
+    agree_jitted(lambda lib: lib.nn.gelu, x)
+
+
 @pytest.mark.parametrize("rows", [1, 3])
 @pytest.mark.parametrize("shape", [(1031, 515), (131, 4111), (5, 110_001)])
 def test_few_rows_times_a_large_matrix(rows, shape):

@@ -20,6 +20,9 @@ const MOST_LIVE_VECTORS: usize = 26;
 const MOST_CARRIED_VECTORS: usize = 12;
 /// And while the whole iteration has no more vector operations than this.
 const MOST_OPERATIONS: usize = 1000;
+/// A body this short has too little in a stage for two batches to cover each other's waits. In a
+/// longer one, more batches cost more in spills than they save.
+const MOST_LIGHT_OPERATIONS: usize = 30;
 /// Cycles from the start of a stage to its last operation.
 const STAGE_LATENCY: usize = 24;
 
@@ -64,11 +67,12 @@ impl Lowerer<'_> {
         let stages = if is_straight { self.stages(body) } else { vec![body] };
         // A short loop would leave too much to its slower remainder.
         let divides = |lanes: usize| length.is_multiple_of(lanes) || length >= 8 * lanes;
-        let batches = if stages.len() > 2 && fits(2 * groups) && divides(2 * groups * GROUP_LANES) {
-            2
-        } else {
-            1
+        let can_take_turns = |&batches: &usize| {
+            stages.len() > 2 && fits(batches * groups) && divides(batches * groups * GROUP_LANES)
         };
+        let is_light = groups <= 2 && carried == 0 && operations <= MOST_LIGHT_OPERATIONS;
+        let batches =
+            [4, 2].into_iter().skip(usize::from(!is_light)).find(can_take_turns).unwrap_or(1);
         Interleaving { groups, batches, stages, is_straight }
     }
 
