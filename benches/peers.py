@@ -86,7 +86,13 @@ class Ceilings:
             ["cc", "-O2", "-march=native", "-shared", "-fPIC", source, "-o", built], check=True
         )
         self.code = ctypes.CDLL(built)
-        self.flops = self.rate("multiply_add", lambda _: [30_000_000])
+        self.flops, self.bandwidths = 0.0, {}
+
+    def raise_to_best(self, sizes):
+        """As with the workloads, the best round counts: a busy host only ever lowers a ceiling."""
+        for size in sizes:
+            self.flops = max(self.flops, self.rate("multiply_add", lambda _: [10_000_000]))
+            self.bandwidths[size] = max(self.bandwidths.get(size, 0), self.bandwidth(size))
 
     def rate(self, name, arguments):
         function = getattr(self.code, name)
@@ -117,9 +123,12 @@ class Ceilings:
 
 def main():
     libraries = ("ferrax", "NumPy", "Numba")
-    rounds = [{library: in_new_process(library) for library in libraries} for _ in range(ROUNDS)]
     with tempfile.TemporaryDirectory() as folder:
         ceilings = Ceilings(folder)
+    rounds = []
+    for _ in range(ROUNDS):
+        rounds.append({library: in_new_process(library) for library in libraries})
+        ceilings.raise_to_best({size for *_, size in rounds[-1]["ferrax"].values()})
     print(f"{CORES} cores multiply and add at {ceilings.flops / 1e9:.0f} GFLOPS")
     print(
         f"{'us':16}",
@@ -138,7 +147,7 @@ def main():
             seconds = min(run[library][name][0] for run in rounds)
             seen.append(seconds / ours)
             cells.append(f"{seconds * 1e6:.1f}")
-        bandwidth = ceilings.bandwidth(size)
+        bandwidth = ceilings.bandwidths[size]
         shares = FLOPS[name] / ours / ceilings.flops, size / ours / bandwidth
         cells = [
             f"{ours * 1e6:.1f}",
