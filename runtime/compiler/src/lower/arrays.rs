@@ -253,15 +253,9 @@ impl Lowering<'_> {
     /// Whether a large float matrix lies in memory already, with long contiguous lines along `axis`.
     fn is_streamed(&self, matrix: &Array<'_>, axis: usize, dtype: DType) -> bool {
         let node = &self.graph[matrix.parts[0]];
-        let (base, position) = match &node.op {
-            Op::View(index) => {
-                let base = &self.graph[node.operands[0]];
-                (base, Linear::position(&base.sizes, index))
-            }
-            _ => (node, Linear::dense(&node.sizes)),
-        };
+        let (base, position) = self.graph.locate(matrix.parts[0]);
         self.graph.target == Target::Cpu
-            && matches!(base.op, Op::Memory)
+            && matches!(self.graph[base].op, Op::Memory)
             && matches!(dtype, DType::F32 | DType::F64)
             && (matrix.ty.dtype, node.sizes.len()) == (dtype, 2)
             && position.stride(axis) == 1

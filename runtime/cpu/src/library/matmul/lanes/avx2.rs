@@ -42,14 +42,7 @@ unsafe fn store_words(mut target: *mut f32, words: usize, x: __m256) {
 macro_rules! lanes {
     ($vector:ty, $number:ty, $splat:ident, $load:ident, $add:ident, $fma:ident, $transpose:ident) => {
         impl Lanes for $vector {
-            type Number = $number;
-            const WIDTH: usize = 32 / size_of::<$number>();
-
-            #[inline(always)]
-            unsafe fn splat(x: $number) -> Self {
-                // SAFETY: the trait's contract.
-                unsafe { $splat(x) }
-            }
+            arithmetic!($number, $splat, $add, $fma);
 
             #[inline(always)]
             unsafe fn load_first(source: *const $number, count: usize) -> Self {
@@ -67,18 +60,6 @@ macro_rules! lanes {
                         std::mem::transmute_copy(&self),
                     )
                 }
-            }
-
-            #[inline(always)]
-            unsafe fn plus(self, other: Self) -> Self {
-                // SAFETY: the trait's contract.
-                unsafe { $add(self, other) }
-            }
-
-            #[inline(always)]
-            unsafe fn times_plus(self, factor: Self, addend: Self) -> Self {
-                // SAFETY: the trait's contract.
-                unsafe { $fma(self, factor, addend) }
             }
 
             #[inline(always)]

@@ -7,14 +7,7 @@ use super::Lanes;
 macro_rules! lanes {
     ($vector:ty, $half:ty, $number:ty, $splat:ident, $load:ident, $store:ident, $add:ident, $fma:ident) => {
         impl Lanes for $vector {
-            type Number = $number;
-            const WIDTH: usize = 64 / size_of::<$number>();
-
-            #[inline(always)]
-            unsafe fn splat(x: $number) -> Self {
-                // SAFETY: the trait's contract.
-                unsafe { $splat(x) }
-            }
+            arithmetic!($number, $splat, $add, $fma);
 
             #[inline(always)]
             unsafe fn load_first(source: *const $number, count: usize) -> Self {
@@ -26,18 +19,6 @@ macro_rules! lanes {
             unsafe fn store_first(self, target: *mut $number, count: usize) {
                 // SAFETY: as above.
                 unsafe { $store(target, ((1u32 << count) - 1) as _, self) }
-            }
-
-            #[inline(always)]
-            unsafe fn plus(self, other: Self) -> Self {
-                // SAFETY: the trait's contract.
-                unsafe { $add(self, other) }
-            }
-
-            #[inline(always)]
-            unsafe fn times_plus(self, factor: Self, addend: Self) -> Self {
-                // SAFETY: the trait's contract.
-                unsafe { $fma(self, factor, addend) }
             }
 
             #[inline(always)]

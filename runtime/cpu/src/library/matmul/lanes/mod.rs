@@ -1,5 +1,32 @@
 //! The vector registers that the micro-kernels are written over.
 
+/// The part of `Lanes` that is the same for registers of any length, given their instructions.
+#[cfg(target_arch = "x86_64")]
+macro_rules! arithmetic {
+    ($number:ty, $splat:ident, $add:ident, $fma:ident) => {
+        type Number = $number;
+        const WIDTH: usize = size_of::<Self>() / size_of::<$number>();
+
+        #[inline(always)]
+        unsafe fn splat(x: $number) -> Self {
+            // SAFETY: the trait's contract.
+            unsafe { $splat(x) }
+        }
+
+        #[inline(always)]
+        unsafe fn plus(self, other: Self) -> Self {
+            // SAFETY: the trait's contract.
+            unsafe { $add(self, other) }
+        }
+
+        #[inline(always)]
+        unsafe fn times_plus(self, factor: Self, addend: Self) -> Self {
+            // SAFETY: the trait's contract.
+            unsafe { $fma(self, factor, addend) }
+        }
+    };
+}
+
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
