@@ -84,32 +84,19 @@ def test_what_is_missing_says_so():
     ]
 
 
-def test_names_that_jax_dropped():
-    source = """
-        import jax, jax.numpy as jnp
-        from jax import tree_map, tree_multimap
-        from jax.config import config
-        from jax.experimental import optimizers, stax
-        from jax.experimental.stax import Dense
-        from jax.lib import xla_bridge
-        from jax.ops import index, index_add, index_update
-        config.update("jax_enable_x64", True)
-        x = index_add(index_update(jnp.zeros(3), index[1:], 2), 0, 5)
-        assert isinstance(x, jnp.DeviceArray) and Dense is stax.Dense and optimizers.adam
-        print(x, x.dtype, xla_bridge.get_backend().platform, tree_multimap(max, [1, 4], [3, 2]))
-        config.FLAGS.jax_enable_x64 = False
-        print(jnp.zeros(1).dtype)
-    """
-    assert output(source, "1").splitlines() == ["[5. 2. 2.] float64 cpu [3, 4]", "float32"]
-
-
-def test_every_dropped_name_leads_somewhere():
-    from importlib import import_module
-
-    from ferrax._retired import _NAMES
-
-    for module, names in _NAMES.items():
-        assert all(getattr(import_module(module), name) is not None for name in names)
+@pytest.mark.parametrize(
+    ("name", "exists"),
+    [
+        *((name, True) for name in ["host_count", "host_id", "host_ids", "lib.__version__"]),
+        *((name, False) for name in ["tree_map", "config.FLAGS", "lib.xla_bridge", "numpy.trapz"]),
+        *((name, False) for name in ["ops.index_add", "core.get_aval", "experimental.enable_x64"]),
+    ],
+)
+def test_an_old_name_exists_only_if_jax_still_has_it(name, exists):
+    module, _, attribute = name.rpartition(".")
+    for library in (jax, fx):
+        holder = getattr(library, module) if module else library
+        assert hasattr(holder, attribute) == exists
 
 
 def test_it_refuses_once_jax_is_imported_and_both_share_the_process():

@@ -25,8 +25,7 @@ def test_pmap():
         return m.value_and_grad(lambda x: mapped(x[:, None], 2, 3.0, c=x[:1]).sum())(x)
 
     agree(run, X)
-    replicated = fx.device_put_replicated({"w": X}, fx.devices())
-    assert fx.pmap(lambda p: p["w"].sum(0))(replicated).shape == (1, 3)
+    assert fx.pmap(lambda p: p["w"].sum(0))({"w": X[None]}).shape == (1, 3)
 
 
 def test_shard_map():

@@ -126,11 +126,6 @@ def test_results_that_numpy_defines_and_jax_lacks():
     assert not jnp.array_equiv(x, x.T)
 
 
-def test_names_that_jax_dropped():
-    assert jnp.alltrue is jnp.all
-    assert float(jnp.trapz(jnp.arange(3))) == 2
-
-
 def test_functions_pickle_by_name_and_are_documented():
     for name in jnp.__all__:
         member = getattr(jnp, name)

@@ -29,6 +29,7 @@ _SUBMODULES = (
     "flatten_util",
     "image",
     "lax",
+    "lib",
     "nn",
     "numpy",
     "ops",
@@ -57,8 +58,7 @@ def _load(name: str) -> _typing.Any:
             globals().setdefault(key, getattr(api, key))  # A name that was patched stays so.
         if name in globals():
             return globals()[name]
-        return _importlib.import_module("ferrax._retired").lookup(__name__, name)
-    raise AttributeError(f"module 'ferrax' has no attribute {name!r}")
+    raise _alias.no_attribute(__name__, name)
 
 
 if _typing.TYPE_CHECKING:
@@ -76,6 +76,7 @@ if _typing.TYPE_CHECKING:
     from ferrax import flatten_util as flatten_util
     from ferrax import image as image
     from ferrax import lax as lax
+    from ferrax import lib as lib
     from ferrax import nn as nn
     from ferrax import numpy as numpy
     from ferrax import ops as ops

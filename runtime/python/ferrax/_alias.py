@@ -9,17 +9,9 @@ from types import ModuleType
 JAX_VERSION_INFO = (0, 10, 2)
 JAX_VERSION = ".".join(map(str, JAX_VERSION_INFO))
 
-# Modules that JAX has moved or dropped, and where their contents are here.
-_MOVED = {
-    "jax.experimental.optimizers": "ferrax.example_libraries.optimizers",
-    "jax.experimental.stax": "ferrax.example_libraries.stax",
-    "jax.lib": "ferrax._retired.lib",
-    "jax.lib.xla_bridge": "ferrax._retired.lib.xla_bridge",
-}
-
 
 def _counterpart(name: str) -> str:
-    return _MOVED.get(name, "ferrax" + name.removeprefix("jax"))
+    return "ferrax" + name.removeprefix("jax")
 
 
 class _Finder:
@@ -35,7 +27,7 @@ class _Finder:
         else:
             ours = find_spec(_counterpart(name))
         if ours is None:
-            raise ModuleNotFoundError(lacking(name), name=name)
+            raise ModuleNotFoundError(_lacking(name), name=name)
         spec = ModuleSpec(name, self, origin=ours.origin)  # type: ignore[arg-type]
         spec.submodule_search_locations = ours.submodule_search_locations
         return spec
@@ -54,11 +46,19 @@ class _Finder:
 _FINDER = _Finder()
 
 
-def lacking(name: str) -> str:
+def _lacking(name: str) -> str:
     return (
         f"ferrax stands in for JAX here, and does not have {name}.\n"
         "Fix: to use JAX itself, choose a kernel other than ferrax-jax, or unset FERRAX_AS_JAX."
     )
+
+
+def no_attribute(module: str, name: str) -> AttributeError:
+    """The error for a name that a public module lacks."""
+    message = f"module {module!r} has no attribute {name!r}"
+    if is_on() and not name.startswith("_"):
+        message = _lacking(f"jax{module.removeprefix('ferrax')}.{name}")
+    return AttributeError(message, name=name, obj=sys.modules[module])
 
 
 def is_on() -> bool:

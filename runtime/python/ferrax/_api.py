@@ -52,6 +52,9 @@ from ferrax._refs import Ref, freeze, new_ref
 from ferrax._sharding.meshes import NamedSharding, PartitionSpec, Shard, make_mesh, set_mesh
 from ferrax._sharding.parallel import pmap, shard_map
 from ferrax._sharding.placement import (
+    host_count,
+    host_id,
+    host_ids,
     make_array_from_callback,
     make_array_from_process_local_data,
     make_array_from_single_device_arrays,
@@ -120,6 +123,9 @@ __all__ = [
     "get_device",
     "grad",
     "hessian",
+    "host_count",
+    "host_id",
+    "host_ids",
     "jacfwd",
     "jacobian",
     "jacrev",

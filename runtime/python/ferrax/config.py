@@ -45,8 +45,6 @@ def read(name: str) -> _Any:
 
 
 def __getattr__(name: str) -> _Any:
-    if name in ("config", "FLAGS"):  # Older code says `from jax.config import config`.
-        return _sys.modules[__name__]
     if name == "values":
         return {_options.public_name(short): read(short) for short in (*_STATE, *_options.values)}
     return read("enable_x64" if name == "x64_enabled" else name)

@@ -1,8 +1,7 @@
 """The types behind tracing, under JAX's names."""
 
-from ferrax._abstract import typeof as get_aval
 from ferrax._core import ShapedArray
 from ferrax._core import Symbol as Tracer
 from ferrax._staging import ensure_compile_time_eval
 
-__all__ = ["ShapedArray", "Tracer", "ensure_compile_time_eval", "get_aval"]
+__all__ = ["ShapedArray", "Tracer", "ensure_compile_time_eval"]

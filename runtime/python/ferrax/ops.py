@@ -3,9 +3,3 @@
 from ferrax._lax.segments import segment_max, segment_min, segment_prod, segment_sum
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
-
-
-def __getattr__(name: str) -> object:
-    from ferrax._retired import lookup
-
-    return lookup(__name__, name)

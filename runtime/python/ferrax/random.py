@@ -106,9 +106,3 @@ __all__ = [
     "weibull_min",
     "wrap_key_data",
 ]
-
-
-def __getattr__(name: str) -> object:
-    from ferrax._retired import lookup
-
-    return lookup(__name__, name)

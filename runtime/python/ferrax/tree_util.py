@@ -77,9 +77,3 @@ tree_reduce_associative = _tree.reduce_associative
 tree_structure = _tree.structure
 tree_transpose = _tree.transpose
 tree_unflatten = _tree.unflatten
-
-
-def __getattr__(name: str) -> object:
-    from ferrax._retired import lookup
-
-    return lookup(__name__, name)

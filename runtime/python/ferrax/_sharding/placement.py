@@ -7,7 +7,7 @@ from typing import Any
 from ferrax import _core, _tree
 from ferrax._conversion import to_array
 from ferrax._core import Array
-from ferrax._devices import Device, devices
+from ferrax._devices import devices
 from ferrax._sharding.meshes import Sharding
 from ferrax._transfer import device_put
 from ferrax._types import PyTree
@@ -26,6 +26,9 @@ def process_index(backend: str | None = None) -> int:
 def process_indices(backend: str | None = None) -> list[int]:
     """The numbers of all processes."""
     return [process_index(backend)]
+
+
+host_count, host_id, host_ids = process_count, process_index, process_indices
 
 
 def reshard(xs: PyTree, out_shardings: PyTree) -> PyTree:
@@ -59,20 +62,6 @@ def explicit_axes(
         return f(*reshard(args, in_sharding), **kwargs)
 
     return laid_out
-
-
-def device_put_sharded(shards: Sequence[PyTree], devices: Sequence[Device]) -> PyTree:
-    """Stack one pytree for each device along a new first axis, as `pmap` takes them."""
-    if not len(shards) == len(devices) == 1:
-        raise ValueError(
-            f"ferrax has 1 device, but got {len(shards)} shards for {len(devices)} devices."
-        )
-    return _tree.tree_map(lambda x: x[None], device_put(shards[0], devices[0]))
-
-
-def device_put_replicated(x: PyTree, devices: Sequence[Device]) -> PyTree:
-    """`x` once for each device along a new first axis, as `pmap` takes it."""
-    return device_put_sharded([x] * len(devices), devices)
 
 
 def _whole(data: Any, sharding: Sharding, shape: Sequence[int] | None, dtype: Any = None) -> Array:

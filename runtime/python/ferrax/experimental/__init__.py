@@ -3,14 +3,13 @@
 import importlib as _importlib
 from typing import Any as _Any
 
-from ferrax import _retired
+from ferrax import _alias
 from ferrax._callbacks import io_callback
-from ferrax._config import enable_x64
 
-__all__ = ["enable_x64", "io_callback"]
+__all__ = ["io_callback"]
 
 
 def __getattr__(name: str) -> _Any:
     if name in ("mesh_utils", "ode", "pjit", "shard_map"):
         return _importlib.import_module(f"{__name__}.{name}")
-    return _retired.lookup(__name__, name)
+    raise _alias.no_attribute(__name__, name)

@@ -34,7 +34,7 @@ class KernelMagics(Magics):
 
     @line_magic
     def autosave(self, line: str) -> None:
-        """Let older notebooks run. Today's frontends take no autosave interval from a kernel."""
+        """Accepted, as by ipykernel, though frontends take no autosave interval from a kernel."""
         print("%autosave has no effect; set the interval in the frontend's settings.")
 
     @line_magic

@@ -77,9 +77,3 @@ __all__ = [
     "swish",
     "tanh",
 ]
-
-
-def __getattr__(name: str) -> object:
-    from ferrax._retired import lookup
-
-    return lookup(__name__, name)

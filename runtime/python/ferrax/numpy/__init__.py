@@ -11,6 +11,7 @@ import typing as _typing
 
 import ferrax._indexing as _indexing  # noqa: F401
 import ferrax._numpy.methods as _methods  # noqa: F401
+from ferrax._alias import no_attribute as _no_attribute
 from ferrax._numpy.arithmetic import *
 from ferrax._numpy.creation import *
 from ferrax._numpy.joining import *
@@ -69,7 +70,7 @@ def __getattr__(name: str) -> _typing.Any:
                 return globals()[name]
     if name == "__all__":
         return sorted({*_SUBMODULES, *(key for key in globals() if not key.startswith("_"))})
-    return _importlib.import_module("ferrax._retired").lookup(__name__, name)
+    raise _no_attribute(__name__, name)
 
 
 def __dir__() -> list[str]:
