@@ -1,4 +1,4 @@
-"""Models from three releases of XGBoost, as people save them, and as they get damaged."""
+"""Models from seven releases of XGBoost, as people save them, and as they get damaged."""
 
 import copy
 import gzip
@@ -18,7 +18,7 @@ FILES = sorted(
 
 
 def test_every_stored_model_is_found():
-    assert len(FILES) == 24 + 26 + 26
+    assert len(FILES) == 7 + 2 + 2 + 3 + 24 + 26 + 26
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -32,6 +32,15 @@ def test_stored_models_predict_what_xgboost_did(path):
         close(forest.predict(x[rows], output_margin=True), results["margin"])
         part = forest.predict(x[rows], iteration_range=(1, 3), output_margin=True)
         close(part, results["margin_rounds_1_3"])
+
+
+def test_parallel_trees_are_found_in_what_scikit_learns_wrapper_kept():
+    model = document("stopped_forest", "1.4.2")
+    attributes = model["learner"]["attributes"]
+    kept = {"best_iteration": 2, "best_ntree_limit": int(attributes.pop("best_ntree_limit"))}
+    attributes["scikit_learn"] = json.dumps(kept)
+    x, models = expected("1.4.2")
+    close(load(model).predict(x), models["stopped_forest"]["prediction"])
 
 
 def test_paths_and_bytes_of_either_format_under_any_name(tmp_path):
@@ -217,7 +226,7 @@ PARAMETERS = "learner/learner_model_param/"
         (PARAMETERS + "num_feature", "many", "`num_feature` is not a count"),
         (PARAMETERS + "num_feature", str(2**31), "limit is 2147483647"),
         (PARAMETERS + "num_class", str(10**12), "limit is from 1 to 65536"),
-        ("version", [1, 3, 3], r"XGBoost 1\.3\.3"),
+        ("version", [1, 2, 1], r"XGBoost 1\.2\.1"),
         ("version", [4, 0, 0], r"XGBoost 4\.0\.0"),
     ],
 )

@@ -18,7 +18,7 @@ impl Forest {
     /// The largest model file. With it, every count of nodes or values fits 32 bits.
     pub const MOST_BYTES: usize = 1 << 31;
 
-    /// Reads what XGBoost 1.7 to 3.x saves, as JSON or UBJSON.
+    /// Reads what XGBoost 1.3 to 3.x saves, as JSON or UBJSON.
     pub fn read(bytes: &[u8], host: &dyn Host) -> Result<Self> {
         Self::check_size(bytes.len())?;
         let pace = Pace::new(host);

@@ -1,4 +1,4 @@
-//! The layout of XGBoost's models, from 1.7 to 3.x.
+//! The layout of XGBoost's models, from 1.3 to 3.x.
 
 use std::collections::BTreeMap;
 
@@ -44,7 +44,7 @@ pub fn forest(root: &Item<'_>, pace: &Pace<'_>) -> Result<Forest> {
     if let Some(weights) = weights {
         weigh(&mut trees, &weights.floats()?, origin.version)?;
     }
-    let rounds = rounds(model, &trees, start.len())?;
+    let rounds = rounds(model, &trees, start.len(), &origin)?;
     let mut forest = Forest::new(schema, link, start, trees, rounds, pace)?;
     forest.origin = origin;
     Ok(forest)
@@ -59,9 +59,9 @@ fn origin(root: Field<'_>, learner: Field<'_>) -> Result<Origin> {
         return Err(damaged("`version` is not three numbers"));
     };
     ensure!(
-        ([1, 7, 0]..[4, 0, 0]).contains(&version),
+        ([1, 3, 0]..[4, 0, 0]).contains(&version),
         Value,
-        "the model was saved by XGBoost {}, and ferrax reads those of 1.7 to 3.x.\n\
+        "the model was saved by XGBoost {}, and ferrax reads those of 1.3 to 3.x.\n\
          Fix: load it with one of those versions, and save it again.",
         joined(version, ".")
     );
@@ -193,12 +193,36 @@ fn weigh(trees: &mut [Tree], weights: &[f32], version: [i64; 3]) -> Result<()> {
     Ok(())
 }
 
+/// Before 1.6, a model does not state how many trees a round grows for each output. It shows in
+/// the order of the outputs, or in the two forms of the best round, which scikit-learn's
+/// wrapper also keeps.
+fn parallel_trees(
+    trees: &[Tree],
+    outputs: usize,
+    attributes: &BTreeMap<String, String>,
+) -> Option<usize> {
+    if outputs > 1 {
+        return trees.iter().position(|tree| tree.output != Some(0));
+    }
+    let wrapper: Option<serde_json::Value> =
+        attributes.get("scikit_learn").and_then(|text| serde_json::from_str(text).ok());
+    let count = |name: &str| match attributes.get(name) {
+        Some(text) => text.parse().ok(),
+        None => usize::try_from(wrapper.as_ref()?[name].as_u64()?).ok(),
+    };
+    let parallel = count("best_ntree_limit")? / count("best_iteration")?.checked_add(1)?;
+    (parallel > 0 && trees.len().is_multiple_of(parallel)).then_some(parallel)
+}
+
 /// The first tree of each round, then the number of trees.
-fn rounds(model: Field<'_>, trees: &[Tree], outputs: usize) -> Result<Vec<usize>> {
+fn rounds(model: Field<'_>, trees: &[Tree], outputs: usize, origin: &Origin) -> Result<Vec<usize>> {
     if let Some(firsts) = model.optional("iteration_indptr")? {
         return Ok(firsts.integers()?.iter().map(|first| *first as usize).collect());
     }
-    let parallel = model.get("gbtree_model_param")?.get("num_parallel_tree")?.count()?;
+    let parallel = match model.get("gbtree_model_param")?.count_of("num_parallel_tree")? {
+        Some(stated) => stated,
+        None => parallel_trees(trees, outputs, &origin.attributes).unwrap_or(1),
+    };
     require!(parallel > 0, "`num_parallel_tree` is 0");
     let groups = if trees.first().is_some_and(|tree| tree.output.is_none()) { 1 } else { outputs };
     Ok((0..=trees.len()).step_by(parallel.saturating_mul(groups)).collect())
