@@ -70,7 +70,8 @@ def test_submodules_are_our_own_objects_under_their_own_names():
 def test_what_is_missing_says_so():
     source = """
         import jax
-        for code in ["import jax.experimental.pallas", "jax.ffi", "jax.numpy.float3"]:
+        imports = ["import jax.experimental.pallas", "from jax._src import core"]
+        for code in [*imports, "jax.ffi", "jax.numpy.float3"]:
             try:
                 exec(code)
             except (ImportError, AttributeError) as error:
@@ -79,6 +80,7 @@ def test_what_is_missing_says_so():
     lack = "ferrax stands in for JAX here, and does not have"
     assert output(source, "1").splitlines() == [
         f"ModuleNotFoundError {lack} jax.experimental.pallas.",
+        f"ModuleNotFoundError {lack} jax._src.core.",
         f"AttributeError {lack} jax.ffi.",
         f"AttributeError {lack} jax.numpy.float3.",
     ]

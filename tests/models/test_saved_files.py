@@ -148,6 +148,54 @@ def test_damage_is_named_with_its_file(prefix, suffix, change, message):
         fx.load_inference_model(prefix)
 
 
+@pytest.mark.parametrize(
+    ("suffix", "write"),
+    [
+        (".json", lambda path: path.write_text('{"rate": 0.1, "format": "csv"}')),
+        (".json", lambda path: path.write_text('{"model": {"format": "ferrax-model"}}')),
+        (".json", lambda path: path.write_bytes(b"\xff not JSON")),
+        (".safetensors", lambda path: fx.save_weights(path, {"w": jnp.ones(2)})),
+        (".safetensors", lambda path: path.write_text("notes")),
+    ],
+)
+@pytest.mark.parametrize("beside_half_a_model", [False, True])
+def test_a_save_spares_what_is_not_part_of_a_model(tmp_path, suffix, write, beside_half_a_model):
+    path = tmp_path / f"m{suffix}"
+    if beside_half_a_model:
+        save(generation(1), tmp_path / "m")
+        path.unlink()
+    write(path)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(FileExistsError, match=f"{re.escape(str(path))}: .*not part of a model"):
+        save(generation(2), tmp_path / "m")
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("suffix", "change"),
+    [
+        (".json", lambda data: data[:-40]),
+        (".json", lambda data: b""),
+        (".json", lambda data: json.dumps(json.loads(data), sort_keys=True).encode()),
+        (".safetensors", lambda data: data[:-4]),
+    ],
+)
+def test_a_save_replaces_a_damaged_or_rewritten_model(prefix, suffix, change):
+    path = prefix.with_suffix(suffix)
+    path.write_bytes(change(path.read_bytes()))
+    save(generation(2), prefix)
+    assert generation_at(prefix) == 2
+
+
+def test_weights_do_not_replace_half_of_a_model(tmp_path):
+    save(generation(1), tmp_path / "m")
+    (tmp_path / "link").symlink_to("m.safetensors")
+    for name in "m.safetensors", "m.json", "link":
+        with pytest.raises(FileExistsError, match="half of a saved model"):
+            fx.save_weights(tmp_path / name, jnp.ones(2))
+    assert generation_at(tmp_path / "m") == 1
+
+
 SQUARES = {"product": [{"sum": [f"a{i}", f"b{i}"]} for i in range(60)]}
 
 
@@ -246,6 +294,7 @@ def test_a_save_that_is_killed_at_any_step_leaves_the_old_model_or_the_new(tmp_p
         assert generation_at(tmp_path / path.stem.replace("first", "second")) in (number, 3)
     in_turn = [state for state, _ in itertools.groupby(states)]
     assert in_turn == [(1, False), (1, True), (2, True), (2, False)]
+    assert names_in(tmp_path / "live") == ["m.json", "m.safetensors"]
 
 
 FULL = """

@@ -44,7 +44,6 @@ def predicts(prefix, w=W):
     assert_same(program.run({names[0]: x}, fetches)[0], np.tanh(x @ w))
 
 
-@pytest.mark.filterwarnings("ignore:this model has custom derivative")
 @pytest.mark.parametrize("case", SAVED.values(), ids=SAVED)
 def test_every_operation_gives_the_same_bits(case, tmp_path):
     with x64():
@@ -204,18 +203,6 @@ def test_checkpoints_and_barriers_are_saved_as_what_they_compute(tmp_path):
 
     save(fx.trace_program(function, fx.Spec(None)), tmp_path / "m")
     assert_same(fx.load_inference_model(tmp_path / "m")[0](uniform(4)), np.cos(uniform(4)))
-
-
-@pytest.mark.filterwarnings("error")
-def test_losing_a_custom_rule_gives_a_warning(model, tmp_path):
-    clipped = fx.custom_vjp(lambda x: x)
-    clipped.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -1, 1),))
-    for function in (clipped, fx.jit(fx.vmap(clipped))):
-        fetch = function(model.y)
-        with pytest.warns(UserWarning, match="custom derivative rules"):
-            model.save(tmp_path / "m", fetches=fetch)
-        predicts(tmp_path / "m")
-    model.save(tmp_path / "m")
 
 
 def test_what_cannot_load_is_not_saved(tmp_path):

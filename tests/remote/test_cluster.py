@@ -133,6 +133,14 @@ def test_everything_runs_on_workers_with_a_warm_cache(client):
             assert after["compiles"] - before[worker]["compiles"] <= 2
 
 
+def test_64_bits_survive_workers_that_lack_x64(client):
+    with fx.enable_x64():
+        x = jnp.array([1 + 1e-12])
+    there = client.scatter(x)
+    assert client.submit(lambda x: x.tolist(), there).result() == [1 + 1e-12]
+    assert there.result().tolist() == [1 + 1e-12]
+
+
 def test_gradients_survive_the_death_of_a_worker(client, tmp_path):
     gradient = fx.jit(fx.grad(lambda w, x: (jnp.tanh(x @ w) ** 2).mean()))
     shards, marker = jnp.split(jnp.asarray(X), 8), tmp_path / "died"

@@ -152,9 +152,9 @@ def test_categories_are_matched_by_label():
     same(forest.predict(np.array([[3], [1]])), case["prediction"])
     same(forest.predict(categorical([None, "c"])), [30, 20])
     same(forest.predict(pd.DataFrame({"c": [NAN]})), [30])
-    for unseen in (categorical(["b", case["unseen_raises"]]), categorical(["b"], ["b", "z"])):
-        with pytest.raises(ValueError, match="column 'c' has the unseen category 'z'"):
-            forest.predict(unseen)
+    same(forest.predict(categorical(["d", None, "b"], ["z", "d", "y", "b"])), [30, 30, 10])
+    with pytest.raises(ValueError, match="column 'c' has the unseen category 'z'\\."):
+        forest.predict(categorical(["b", case["unseen_raises"]], ["y", "b", "z"]))
 
 
 def test_numbers_and_categories_are_not_taken_for_each_other():
@@ -165,11 +165,12 @@ def test_numbers_and_categories_are_not_taken_for_each_other():
         numeric.predict(categorical(["a"]))
 
 
-def test_a_model_without_labels_warns():
-    model = document("recode")
+def test_a_model_without_labels_takes_only_codes():
+    model, frame = document("recode"), categorical(["d", "b"])
     del body(model)["cats"]
-    with pytest.warns(UserWarning, match="no labels for the categories of column 'c'"):
-        same(load(model).predict(categorical(["d", "b"])), [10, 0])
+    with pytest.raises(ValueError, match="no labels for the categories of column 'c'"):
+        load(model).predict(frame)
+    same(load(model).predict(fx.data.table(frame).recode({"c": list("abcd")}).values), [30, 10])
 
 
 def test_labels_that_were_cut_short_are_explained():
@@ -180,6 +181,10 @@ def test_labels_that_were_cut_short_are_explained():
     with pytest.raises(ValueError, match="valid UTF-8"):
         forest.predict(categorical(["a"]))
     same(forest.predict([[3]]), [30])
+    # What XGBoost 3.2 keeps of éa, b, c and d.
+    body(model)["cats"]["enc"][0] = {"offsets": [0, 2, 3, 4, 5], "values": [-61, -87, 97, 98, 99]}
+    with pytest.raises(ValueError, match="count characters as bytes"):
+        load(model).predict(categorical(["b"], ["éa", "b"]))
 
 
 def test_ranges_count_rounds():
@@ -219,11 +224,27 @@ def test_bad_ranges(rounds, error, cause):
         stored("forest").predict(X, iteration_range=rounds)
 
 
-def test_the_best_round_counts_only_when_asked_for():
+def test_the_best_round_is_the_default():
     forest = load(by_hand([stump()] * 4, attributes={"best_iteration": "1"}))
     assert forest.best_iteration == 1
-    same(forest.predict([[1]]), [4])
-    same(forest.predict([[1]], iteration_range="best"), [2])
+    x = np.ones((1, 1), np.float32)
+    program = fx.trace_program(forest.predict, x)
+    copies = pickle.loads(pickle.dumps((forest.predict, program)))
+    for predict in forest.predict, fx.jit(forest.predict), *copies:
+        same(predict(x), [2])
+    for table in [[1]], jnp.asarray(x), scipy.sparse.csr_array(x):
+        same(forest.predict(table), [2])
+    same(forest.predict(x, iteration_range="best"), [2])
+    same(forest.predict(x, iteration_range=(0, 0)), [4])
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [{"best_iteration": "9"}, {"best_iteration": "1", "best_ntree_limit": "2"}],
+    ids=["cut off since", "never scored"],
+)
+def test_a_best_round_that_is_stale(attributes):
+    same(load(by_hand([stump()] * 4, attributes=attributes)).predict([[1]]), [4])
 
 
 def test_base_margin_replaces_the_base_score():

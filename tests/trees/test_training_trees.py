@@ -171,8 +171,17 @@ def test_early_stopping(loss):
     forest = train({}, x[:300], y[:300], 200, evals=evals, loss=loss, early_stopping_rounds=3)
     (scores,) = forest.history["held_out"].values()
     assert forest.best_iteration == np.argmin(scores) == forest.num_rounds - 4
-    error = ((forest.predict(x[300:], iteration_range="best") - y[300:]) ** 2).mean()
+    error = ((forest.predict(x[300:]) - y[300:]) ** 2).mean()
     assert min(scores) == pytest.approx(error / 2 if loss else error**0.5, 1e-5)
+
+
+def test_an_early_stopped_classifier_predicts_as_it_did():
+    x, y = real("wine")
+    model = xgboost.XGBClassifier(learning_rate=1, early_stopping_rounds=5, n_jobs=1)
+    model.fit(x[::2], y[::2], eval_set=[(x[1::2], y[1::2])], verbose=False)
+    forest = fx.trees.load(model.get_booster().save_raw())
+    assert forest.best_iteration == forest.num_rounds - 6
+    close(forest.predict(x), model.predict_proba(x), 1e-5)
 
 
 def test_a_tiny_loss_is_scored_in_full(capsys):
@@ -188,6 +197,8 @@ def test_a_column_of_classes_as_the_label():
     data = data.dropna().assign(size=lambda data: data["kind"].cat.codes * 1.5)
     params = {"objective": "multi:softmax", "num_class": 3, "eval_metric": "merror"}
     forest = train(params, data, "kind", 3, evals=[(reordered(data), "kind")])
+    unused = data.assign(kind=data["kind"].cat.add_categories("z"))
+    assert train(params, data, "kind", 3, evals=[(unused, "kind")]).history == forest.history
     same(forest.predict(data[["size"]]), data["kind"].cat.codes)
     assert forest.history["validation_0"]["merror"][-1] == 0
     assert train(params, data.astype({"kind": str}), "kind", 3).to_bytes() == forest.to_bytes()
@@ -244,7 +255,7 @@ def test_a_loss_gives_the_trees_of_the_built_in_objective(name, objective, loss)
 
 
 def test_several_outputs_get_the_diagonal_of_the_hessian():
-    (x, y), params = real("wine"), {"objective": "multi:softprob", "num_class": 3}
+    (x, y), params = real("wine"), {"objective": "multi:softprob", "num_class": 3, "base_score": 0}
 
     def by_hand(margins, _):
         p = np.exp(margins) / np.exp(margins).sum(1, keepdims=True)
@@ -255,14 +266,15 @@ def test_several_outputs_get_the_diagonal_of_the_hessian():
     close(forest.predict(x), wanted, 1e-5)
 
 
+def normal(margin, y):
+    return margin[1] + (y - margin[0]) ** 2 * jnp.exp(-2 * margin[1]) / 2
+
+
 def test_a_loss_may_fit_more_outputs_than_the_label_has():
     group = np.arange(2000) % 2
     y = np.random.default_rng(0).normal(3 * group, 1 + group)
 
-    def gaussian(margin, y):
-        return margin[1] + (y - margin[0]) ** 2 * jnp.exp(-2 * margin[1]) / 2
-
-    forest = train({"num_target": 2}, group[:, None], y, 60, loss=gaussian)
+    forest = train({"num_target": 2}, group[:, None], y, 60, loss=normal)
     wanted = [[y[group == at].mean(), np.log(y[group == at].std())] for at in (0, 1)]
     close(forest.predict([[0], [1]]), wanted, 1e-3)
 
@@ -275,14 +287,70 @@ def test_losses_without_a_positive_curvature():
     np.testing.assert_allclose(cauchy.predict([[0], [1]]), [1, 5], atol=0.02)
 
 
+def test_a_loss_may_look_up_its_row():
+    x, y = real("diabetes")
+    targets, params = jnp.asarray(y), {"base_score": 100}
+    forest = train(params, x, np.arange(442), 2, loss=lambda m, row: (m - targets[row]) ** 2 / 2)
+    close(forest.predict(x), boost(params, x, y, 2).inplace_predict(x), 1e-5)
+
+
+SKEWED = 1000 + np.random.default_rng(0).exponential(100, 201)
+CLASSES, WEIGHTS = np.arange(201) ** 2 % 7 % 3, 1 + np.arange(201) % 4
+
+
+def pinball(margin, y):
+    levels = jnp.array([0.1, 0.9])
+    return jnp.maximum(levels * (y - margin), (levels - 1) * (y - margin))
+
+
+STARTS = {
+    "absolute": ({}, SKEWED, lambda m, y: abs(m - y), np.median(SKEWED)),
+    "tiny": ({}, SKEWED * 1e-12, lambda m, y: (m - y) ** 2, SKEWED.mean() * 1e-12),
+    "huge": ({}, SKEWED * -1e9, lambda m, y: (m - y) ** 2, SKEWED.mean() * -1e9),
+    "no curvature at the best": ({}, [4, 5, 6], lambda m, y: abs(m - y) ** 1.5, 5),
+    "flat from afar": ({}, [999, 1000, 1001, 5000], lambda m, y: -jnp.exp(-((m - y) ** 2)), 1000),
+    "only positive": ({}, SKEWED, lambda m, y: y / m + jnp.log(m), SKEWED.mean()),
+    "no best": ({}, SKEWED, lambda m, y: m, 0.5),
+    "given": ({"base_score": 7}, SKEWED, lambda m, y: abs(m - y), 7),
+    "log": ({"objective": "count:poisson"}, SKEWED, lambda m, y: jnp.exp(m) - y * m, SKEWED.mean()),
+    "logit": ({"objective": "binary:logistic"}, CLASSES == 2, logistic, (CLASSES == 2).mean()),
+    "classes": (
+        {"objective": "multi:softprob", "num_class": 3},
+        CLASSES,
+        lambda m, k: -fx.nn.log_softmax(m)[k],
+        np.bincount(CLASSES) / 201,
+    ),
+    "quantiles": ({"num_target": 2}, SKEWED, pinball, np.quantile(SKEWED, [0.1, 0.9])),
+    "coupled": ({"num_target": 2}, SKEWED, normal, [SKEWED.mean(), np.log(SKEWED.std())]),
+}
+
+
+def start_of(params, y, loss, **options):
+    forest = train(params, np.zeros((len(y), 1)), y, 1, loss=loss, **options)
+    return forest.predict([[0]], iteration_range=(1, 1))[0]
+
+
+@pytest.mark.parametrize("case", STARTS)
+def test_a_loss_starts_from_its_best_constant(case):
+    *arguments, wanted = STARTS[case]
+    np.testing.assert_allclose(start_of(*arguments), wanted, rtol=1e-4)
+
+
+def test_the_best_constant_is_weighted():
+    found = start_of({}, SKEWED, lambda m, y: (m - y) ** 2, weight=WEIGHTS)
+    np.testing.assert_allclose(found, np.average(SKEWED, weights=WEIGHTS), rtol=1e-5)
+
+
 def test_mistakes_in_a_loss():
     x, y = real("diabetes")
     with pytest.raises(ValueError, match=r"round 0, .* not finite for row 1, .* label 75"):
         train({}, x, y, 2, loss=lambda margin, y: jnp.sqrt(y - 100) * margin)
     with pytest.raises(ValueError, match=r"returned the shape \(442,\) for one example"):
         train({}, x, y, 2, loss=lambda margin, _: (margin - y) ** 2)
-    with pytest.warns(UserWarning, match="an entry for each of the 442 rows"):
+    with pytest.raises(ValueError, match="an entry for each of the 442 rows"):
         train({}, x, y, 1, loss=lambda margin, _: jnp.mean((margin - y) ** 2))
+    with pytest.raises(ValueError, match="an entry for each of the 3 rows"):
+        train({}, X, Y, 1, loss=lambda margin, _: jnp.mean((margin - Y) ** 2))
     with pytest.raises(IndexError, match="called on one example"):
         train({}, x, y, 2, loss=lambda margin, y: margin[:, 0] - y)
 

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -223,7 +224,30 @@ save({str(path)!r}, tree)
         assert "OSError" in done.stderr and path.name in done.stderr.splitlines()[-1]
         assert os.listdir(path.parent) == [path.name]
     else:
-        assert done.returncode < 0
+        assert done.returncode < 0 and len(os.listdir(path.parent)) == 2
+        fx.save_weights(path, 2)
+        assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_save_leaves_the_partial_file_of_one_that_is_alive(path):
+    script = f"""
+import ferrax as fx, os, signal, threading, time
+def pause():
+    while not os.listdir({str(path.parent)!r}):
+        time.sleep(0.001)
+    os.kill(os.getpid(), signal.SIGSTOP)
+save, tree = fx.save_weights, fx.numpy.ones(20_000_000)
+threading.Thread(target=pause).start()
+save({str(path)!r}, tree)
+"""
+    with subprocess.Popen([sys.executable, "-c", script]) as saver:
+        os.waitpid(saver.pid, os.WUNTRACED)
+        try:
+            fx.save_weights(path.with_name("other"), 1)
+        finally:
+            saver.send_signal(signal.SIGCONT)
+    assert saver.returncode == 0 and fx.load_weights(path).shape == (20_000_000,)
+    assert sorted(os.listdir(path.parent)) == ["other", path.name]
 
 
 def test_folders_links_and_permissions(tmp_path, monkeypatch):

@@ -75,6 +75,39 @@ pub(crate) fn open_regular(path: &Path) -> Result<(BufReader<File>, u64), Cause>
     Ok((BufReader::new(file), length))
 }
 
+/// The header of a file of `length` bytes, and its own length.
+fn read_header(file: &mut dyn Read, length: u64) -> Result<(Header, u64), Cause> {
+    require!(length >= 8, "the file is truncated: it has only {length} bytes.");
+    let mut prefix = [0; 8];
+    file.read_exact(&mut prefix)?;
+    let declared = u64::from_le_bytes(prefix);
+    require!(
+        declared <= LONGEST_HEADER,
+        "the file is damaged or is not safetensors: it declares a header of {declared} bytes, \
+             and the limit is {LONGEST_HEADER}."
+    );
+    require!(
+        declared <= length - 8,
+        "the file is truncated: it has {length} bytes, but its header alone needs {}.",
+        declared + 8
+    );
+    let mut text = vec![0; declared as usize];
+    file.read_exact(&mut text)?;
+    let header: Header = serde_json::from_slice(&text)
+        .map_err(|error| invalid!("the safetensors header is damaged: {error}."))?;
+    Ok((header, declared))
+}
+
+fn metadata_of(header: &Header) -> Metadata {
+    header.metadata().clone().into_iter().flatten().collect()
+}
+
+/// The metadata of a file, even if its arrays are cut short.
+pub fn metadata(path: &Path) -> Result<Metadata, Cause> {
+    let (mut file, length) = open_regular(path)?;
+    Ok(metadata_of(&read_header(&mut file, length)?.0))
+}
+
 /// A file whose header has been read and checked, and whose arrays have not.
 pub struct Reader {
     path: PathBuf,
@@ -89,24 +122,7 @@ impl Reader {
     }
 
     pub(crate) fn new(path: &Path, mut file: BufReader<File>, length: u64) -> Result<Self, Cause> {
-        require!(length >= 8, "the file is truncated: it has only {length} bytes.");
-        let mut prefix = [0; 8];
-        file.read_exact(&mut prefix)?;
-        let declared = u64::from_le_bytes(prefix);
-        require!(
-            declared <= LONGEST_HEADER,
-            "the file is damaged or is not safetensors: it declares a header of {declared} bytes, \
-             and the limit is {LONGEST_HEADER}."
-        );
-        require!(
-            declared <= length - 8,
-            "the file is truncated: it has {length} bytes, but its header alone needs {}.",
-            declared + 8
-        );
-        let mut text = vec![0; declared as usize];
-        file.read_exact(&mut text)?;
-        let header: Header = serde_json::from_slice(&text)
-            .map_err(|error| invalid!("the safetensors header is damaged: {error}."))?;
+        let (header, declared) = read_header(&mut file, length)?;
         let needed = (header.data_len() as u64).saturating_add(declared + 8);
         require!(
             needed == length,
@@ -114,7 +130,7 @@ impl Reader {
             if needed > length { "is truncated" } else { "goes on after its last array" }
         );
 
-        let mut metadata: Metadata = header.metadata().clone().into_iter().flatten().collect();
+        let mut metadata = metadata_of(&header);
         let true_dtypes: Metadata = metadata
             .remove(TRUE_DTYPES)
             .map_or(Ok(Metadata::new()), |text| serde_json::from_str(&text))

@@ -15,8 +15,9 @@ use ferrax_runtime::Runtime;
 use serde_json::Value as Json;
 
 use crate::attribute::Attribute;
-use crate::document::{Body, DEEPEST, Document, Id, Node};
+use crate::document::{Body, DEEPEST, Document, Feed, Id, Node};
 use crate::opaque::{Loading, Tensors};
+use crate::rules::{Missing, guarded};
 use crate::size::check_shape;
 use crate::{Model, export, opaque, operations};
 
@@ -74,8 +75,13 @@ pub fn tensors(document: &Document, file: Reader, path: &Path) -> ferrax_formats
     Ok(tensors)
 }
 
-pub fn model(document: &Document, tensors: &Tensors) -> Result<Model, Cause> {
-    Builder { tensors, taken: BTreeSet::new() }.model(document).map_err(invalid)
+/// `ruled` holds the ids of the feeds that reached custom rules, if that was recorded.
+pub fn model(
+    document: &Document,
+    tensors: &Tensors,
+    ruled: Option<&BTreeSet<Id>>,
+) -> Result<Model, Cause> {
+    Builder { tensors, taken: BTreeSet::new() }.model(document, ruled).map_err(invalid)
 }
 
 struct Builder<'a> {
@@ -108,7 +114,7 @@ impl Scope {
 }
 
 impl<'a> Builder<'a> {
-    fn model(&mut self, document: &'a Document) -> Result<Model> {
+    fn model(&mut self, document: &'a Document, ruled: Option<&BTreeSet<Id>>) -> Result<Model> {
         let mut types = Vec::new();
         for feed in &document.feeds {
             types.push(within(
@@ -118,6 +124,12 @@ impl<'a> Builder<'a> {
         }
         let closed = trace(&Cx::detached(), Label::internal(), &types, |cx, feeds| {
             let ids: Vec<_> = document.feeds.iter().map(|feed| feed.id).collect();
+            let guard = |(array, feed): (Array, &Feed)| match ruled {
+                Some(ruled) if !ruled.contains(&feed.id) => Ok(array),
+                Some(_) => guarded(cx, array, &feed.name, Missing::Dropped),
+                None => guarded(cx, array, &feed.name, Missing::Unrecorded),
+            };
+            let feeds = feeds.into_iter().zip(&document.feeds).map(guard).collect::<Result<_>>()?;
             let mut scope = within(|| "feeds".into(), Scope::new(&ids, feeds, 0))?;
             self.nodes(cx, &mut scope, &document.nodes)?;
             let fetches = document.fetches.iter().map(|fetch| {

@@ -24,6 +24,8 @@
 //! ```
 
 mod attribute;
+mod columns;
+mod constants;
 mod document;
 mod export;
 mod feeds;
@@ -31,16 +33,26 @@ mod import;
 mod opaque;
 mod operations;
 mod pair;
+mod rules;
 mod size;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-pub use feeds::{check_feeds, forests_of};
+pub use columns::{Reading, Source, forests_of};
+pub use feeds::check_feeds;
 use ferrax_formats::At;
 use ferrax_ir::primitives::Call;
-use ferrax_ir::{Array, Closed, Result, Type, Value, ensure, specialize};
+use ferrax_ir::{Array, Closed, Op, Program, Result, Type, Value, ensure, specialize};
 use ferrax_runtime::EAGER;
+pub use pair::check_not_part_of_model;
+pub use rules::{Missing, guarded, reaching_rules};
+
+/// Whether an operation of `program` passes `test`, at any depth.
+fn contains(program: &Program, test: fn(&Op) -> bool) -> bool {
+    let mut ops = program.equations.iter().map(|equation| &equation.op);
+    ops.any(|op| test(op) || op.programs().into_iter().any(|body| contains(body, test)))
+}
 
 /// A Program whose arguments and results have names, and which captured only concrete arrays.
 pub struct Model {
@@ -77,18 +89,23 @@ impl Model {
     pub fn load(prefix: impl AsRef<Path>) -> ferrax_formats::Result<Self> {
         let paths = pair::Paths::new(prefix.as_ref())?;
         let (document, weights) = paths.open()?;
+        let ruled = pair::ruled_feeds(&weights).at(&paths.weights)?;
         let tensors = import::tensors(&document, weights, &paths.weights)?;
-        import::model(&document, &tensors).at(&paths.graph)
+        import::model(&document, &tensors, ruled.as_ref()).at(&paths.graph)
     }
 
     /// Replaces the two files as one: whatever goes wrong, they hold the old model or this one.
+    /// A file in their place that is no part of a model is an error, and stays.
     pub fn save(&self, prefix: impl AsRef<Path>) -> ferrax_formats::Result<()> {
         let paths = pair::Paths::new(prefix.as_ref())?;
         let (document, tensors) = export::document(self).at(&paths.graph)?;
         // Whatever would be refused later is refused now, while the old model is still there.
         let by_name: BTreeMap<_, _> = tensors.iter().cloned().collect();
-        import::model(&document, &by_name).at(&paths.graph)?;
-        paths.replace(&document, &tensors)
+        let reaching = reaching_rules(&self.closed.program).at(&paths.graph)?;
+        let feeds = document.feeds.iter().zip(&reaching[self.closed.captured.len()..]);
+        let ruled = feeds.filter(|(_, reaches)| **reaches).map(|(feed, _)| feed.id).collect();
+        import::model(&document, &by_name, Some(&ruled)).at(&paths.graph)?;
+        paths.replace(&document, &tensors, &ruled)
     }
 
     pub fn program(&self) -> &Closed {

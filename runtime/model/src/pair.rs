@@ -4,9 +4,9 @@
 //! in the JSON file, then replaces the weights, and then drops the old graph. The weights say which
 //! save they are from, and so at every moment choose a graph that is there.
 
-use std::fs::{self, File};
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,10 +20,12 @@ use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use crate::document::{Document, FORMAT, LONGEST, VERSION};
+use crate::document::{Document, FORMAT, Id, LONGEST, VERSION};
 
 /// The entry of the weights' metadata that holds the document's `save_id`.
 const SAVE_ID: &str = "ferrax.save_id";
+/// The entry that lists the ids of the feeds whose derivatives went through custom rules.
+const CUSTOM_RULES: &str = "ferrax.custom_rules";
 /// Of a file with two documents. Each has its own, so this does not rise with [`VERSION`]: a
 /// ferrax that could read the old model still can, if a newer one is killed while replacing it.
 const EITHER_VERSION: u64 = 1;
@@ -102,6 +104,61 @@ fn check_length(bytes: u64, limit: usize) -> Result<(), Cause> {
     Ok(())
 }
 
+fn read_graph(path: &Path) -> Result<String, Cause> {
+    // Opening a pipe could wait for ever.
+    let kind = fs::metadata(path)?;
+    if !kind.is_file() {
+        return refuse("it is not a regular file.".into());
+    }
+    check_length(kind.len(), LONGEST_FILE)?;
+    let mut bytes = Vec::new();
+    File::open(path)?.take(LONGEST_FILE as u64).read_to_end(&mut bytes)?;
+    match String::from_utf8(bytes) {
+        Ok(text) => Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text)),
+        Err(error) => refuse(format!("the file is damaged, or is not a model: {error}.")),
+    }
+}
+
+pub fn ruled_feeds(weights: &Reader) -> Result<Option<BTreeSet<Id>>, Cause> {
+    weights.metadata.get(CUSTOM_RULES).map(|text| parse(text)).transpose()
+}
+
+/// Whether a file is the graph of a model, though perhaps a damaged or a newer one.
+fn is_graph(path: &Path) -> Result<bool, Cause> {
+    let mut head = Vec::new();
+    File::open(path)?.take(256).read_to_end(&mut head)?;
+    head.retain(|byte| byte.is_ascii() && !byte.is_ascii_whitespace());
+    // Other tools may have put the keys in another order.
+    let says_so =
+        || Ok::<_, Cause>(parse::<Envelope<'_>>(&read_graph(path)?)?.format == Some(FORMAT.into()));
+    Ok(head.starts_with(format!("{{\"format\":\"{FORMAT}\"").as_bytes())
+        || head.starts_with(b"{\"") && says_so()?)
+}
+
+fn is_weights(path: &Path) -> Result<bool, Cause> {
+    Ok(safetensors::metadata(path)?.contains_key(SAVE_ID))
+}
+
+/// Whether the file at `path` passes `test`, or `None` if a save would destroy nothing there.
+fn occupant(path: &Path, test: fn(&Path) -> Result<bool, Cause>) -> Option<bool> {
+    let has_contents = fs::metadata(path).is_ok_and(|kind| kind.is_file() && kind.len() > 0);
+    has_contents.then(|| test(path).unwrap_or(false))
+}
+
+fn in_the_way(path: &Path, why: &str) -> Result<()> {
+    Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(path)
+}
+
+/// For one who would write anything else at `path`: a model is of no use without either file.
+pub fn check_not_part_of_model(path: &Path) -> Result<()> {
+    if [is_weights, is_graph].into_iter().any(|test| occupant(path, test) == Some(true)) {
+        let why = "it is half of a saved model, which replacing it would destroy.\n\
+                   Fix: choose another name, or delete the model's two files first.";
+        return in_the_way(path, why);
+    }
+    Ok(())
+}
+
 pub struct Paths {
     pub graph: PathBuf,
     pub weights: PathBuf,
@@ -122,25 +179,10 @@ impl Paths {
         Ok(Self { graph: with(".json")?, weights: with(".safetensors")? })
     }
 
-    fn read_graph(&self) -> Result<String, Cause> {
-        // Opening a pipe could wait for ever.
-        let kind = fs::metadata(&self.graph)?;
-        if !kind.is_file() {
-            return refuse("it is not a regular file.".into());
-        }
-        check_length(kind.len(), LONGEST_FILE)?;
-        let mut bytes = Vec::new();
-        File::open(&self.graph)?.take(LONGEST_FILE as u64).read_to_end(&mut bytes)?;
-        match String::from_utf8(bytes) {
-            Ok(text) => Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text)),
-            Err(error) => refuse(format!("the file is damaged, or is not a model: {error}.")),
-        }
-    }
-
     /// A document and its weights, which stay readable if another save replaces them.
     pub fn open(&self) -> Result<(Document, Reader)> {
         let graph = &self.graph;
-        let mut text = self.read_graph().at(graph)?;
+        let mut text = read_graph(graph).at(graph)?;
         loop {
             parse::<Envelope<'_>>(&text).and_then(|envelope| envelope.check()).at(graph)?;
             let weights = Reader::open(&self.weights)?;
@@ -150,7 +192,7 @@ impl Paths {
                 return Ok((parse(document).at(graph)?, weights));
             }
             // A save may have come between reading the one and opening the other.
-            if std::mem::replace(&mut text, self.read_graph().at(graph)?) == text {
+            if std::mem::replace(&mut text, read_graph(graph).at(graph)?) == text {
                 return refuse(format!(
                     "this graph and {} are from two different saves.\n\
                      Fix: copy both files of one save, or save the model again.",
@@ -165,7 +207,7 @@ impl Paths {
     /// The text of the document that is saved now, if the files hold a model.
     fn current(&self) -> Result<Option<String>> {
         let read = || {
-            let text = self.read_graph().at(&self.graph)?;
+            let text = read_graph(&self.graph).at(&self.graph)?;
             let found = matching(&text, &Reader::open(&self.weights)?).at(&self.graph)?;
             Ok(found.filter(|document| document.len() <= LONGEST).map(str::to_owned))
         };
@@ -176,16 +218,38 @@ impl Paths {
         })
     }
 
-    pub fn replace(&self, document: &Document, tensors: &[(String, Value)]) -> Result<()> {
+    /// The user named only the prefix, and may not know what else starts with it.
+    fn check_replaceable(&self) -> Result<()> {
+        let why = "saving the model would replace this file, which is not part of a model.\n\
+                   Fix: choose another prefix, or move the file away.";
+        match (occupant(&self.graph, is_graph), occupant(&self.weights, is_weights)) {
+            (Some(false), _) => in_the_way(&self.graph, why),
+            (_, Some(false)) => in_the_way(&self.weights, why),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn replace(
+        &self,
+        document: &Document,
+        tensors: &[(String, Value)],
+        ruled: &BTreeSet<Id>,
+    ) -> Result<()> {
+        self.check_replaceable()?;
         let text = document.to_text();
         check_length(text.len() as u64, LONGEST).at(&self.graph)?;
         let stage =
             |text: &str| Staged::write(&self.graph, |out| Ok(out.write_all(text.as_bytes())?));
         // All that needs room on the disk is written before anything is replaced.
         let graph = stage(&text)?;
-        let metadata = Metadata::from([(SAVE_ID.into(), document.save_id.clone())]);
+        let metadata = Metadata::from([
+            (SAVE_ID.into(), document.save_id.clone()),
+            (CUSTOM_RULES.into(), serde_json::json!(ruled).to_string()),
+        ]);
         let weights = safetensors::stage(&self.weights, tensors, &metadata, &Runtime)?;
         let _turn = self.lock().at(&self.graph)?;
+        // Writing may have taken long.
+        self.check_replaceable()?;
         if let Some(old) = self.current()? {
             let top = format!("\"format\": \"{FORMAT}\", \"version\": {EITHER_VERSION}");
             stage(&format!("{{{top}, \"either\": [\n{old},\n{text}]}}\n"))?.commit()?;
@@ -197,10 +261,8 @@ impl Paths {
     /// Makes saves into one folder take turns, until the file is closed or its process dies.
     fn lock(&self) -> Result<File, Cause> {
         let folder = File::open(self.graph.parent().expect("an absolute path to a file"))?;
-        // SAFETY: the descriptor is open for as long as `folder` lives.
-        let take = || unsafe { libc::flock(folder.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) };
         // Where the file system has no locks, the save goes ahead without one.
-        while take() != 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock {
+        while matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) {
             std::thread::sleep(Duration::from_millis(2));
             Runtime.poll()?;
         }

@@ -9,9 +9,29 @@ from types import ModuleType
 JAX_VERSION_INFO = (0, 10, 2)
 JAX_VERSION = ".".join(map(str, JAX_VERSION_INFO))
 
+# What JAX's pickles of arrays import. Each of these gets the names of `_jax_pickles`.
+_PICKLED = {
+    "jax._src.array",
+    "jax._src.device_array",
+    "jax._src.prng",
+    "jax._src.random.prng",
+    "jax._src.random.threefry2x32",
+}
+_PRIVATE_PACKAGES = {"jax._src", "jax._src.random"}
+
 
 def _counterpart(name: str) -> str:
     return "ferrax" + name.removeprefix("jax")
+
+
+class _PickleLoader:
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python makes a plain module."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ in _PICKLED:
+            names = vars(importlib.import_module("ferrax._jax_pickles"))
+            vars(module).update({name: x for name, x in names.items() if name[:2] != "__"})
 
 
 class _Finder:
@@ -20,6 +40,11 @@ class _Finder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "jax" and not name.startswith("jax."):
             return None
+        if name in _PICKLED or name in _PRIVATE_PACKAGES:
+            return ModuleSpec(name, _PickleLoader(), is_package=name not in _PICKLED)  # type: ignore[arg-type]
+        if name.startswith("jax._src."):
+            # Under the submodule's own name, `from jax._src import x` would drop this message.
+            raise ModuleNotFoundError(_lacking(name), name="jax._src")
         from importlib.util import find_spec
 
         if loaded := sys.modules.get(_counterpart(name)):  # Some are made without a file or spec.

@@ -12,13 +12,11 @@ import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from ferrax import _core
-from ferrax._custom import custom_jvp
 from ferrax._jit import Jitted
 from ferrax._programs.program import Function, Program
-from ferrax._sites import Subject
 from ferrax._staging import Staged
 
 _MOST_KEPT = 64
@@ -109,7 +107,8 @@ def revive_program(
             for suffix, contents in zip(_SUFFIXES, files, strict=True):
                 prefix.with_suffix(suffix).write_bytes(contents)
             model, feeds, fetches = _core.load_model(str(prefix))
-        return _without_derivatives(model) if had_rules else model, feeds, fetches
+        # Not all files say whether there were rules, but every pickle does.
+        return model if had_rules else _core.without_rules(model), feeds, fetches
 
     digest = hashlib.sha256(bytes([had_rules]))
     for contents in files:
@@ -119,18 +118,3 @@ def revive_program(
     return Program._of(
         Function(Staged(model, out_tree, [], []), in_tree, parameters, feeds, fetches)
     )
-
-
-def _without_derivatives(model: _core.Program) -> _core.Program:
-    def refuse(*_: Any) -> NoReturn:
-        raise NotImplementedError(
-            "this Program had custom derivatives, which a pickle does not carry.\n"
-            "Fix: differentiate before tracing the Program, or send the jitted function instead."
-        )
-
-    def call(arrays: list[Any]) -> list[Any]:
-        return model.call(arrays)
-
-    guarded = custom_jvp(call)
-    guarded.defjvp(refuse)
-    return _core.trace(Subject("unpickling", call), guarded, model.in_types)

@@ -1,6 +1,9 @@
 """Loading and saving weights."""
 
+import functools
 import os
+import sys
+from types import ModuleType
 from typing import Any
 
 from ferrax import _core, _stored_tree
@@ -22,6 +25,23 @@ def _file_name(path: str | os.PathLike[str]) -> str:
 def _listed(names: list[Any]) -> str:
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
     return ", ".join(map(repr, names[:3])) + more
+
+
+def _named_tuple(file: str, module: str, name: str, fields: list[Any]) -> tuple[Any, ...]:
+    """An instance of a class that the process has already, made without running its code."""
+    cls: Any = sys.modules.get(module)
+    for part in name.split("."):
+        cls = vars(cls).get(part) if isinstance(cls, type | ModuleType) else None
+    is_tuple = isinstance(cls, type) and issubclass(cls, tuple)
+    if not (is_tuple and hasattr(cls, "_fields") and len(cls._fields) == len(fields)):
+        raise ValueError(
+            f"{file}: the pickle needs {f'{module}.{name}'!r:.200}, which is refused: ferrax runs "
+            f"no code from a file, and has met no such named tuple of {len(fields)} fields.\n"
+            "Fix: if it is a named tuple, import its module first. Otherwise, if you trust the "
+            "file, load it with pickle."
+        )
+    made: tuple[Any, ...] = tuple.__new__(cls, fields)
+    return made
 
 
 def load_weights(
@@ -47,7 +67,9 @@ def load_weights(
         if max_bytes < 0:
             raise ValueError(f"max_bytes cannot be negative, but got {max_bytes}.")
         max_bytes = int(min(max_bytes, 2**63))
-    tree, metadata, rounded = _core.read_weights(name, max_bytes)
+    tree, metadata, rounded = _core.read_weights(
+        name, max_bytes, functools.partial(_named_tuple, name)
+    )
     tree = _placed(tree, device)
     try:
         if _stored_tree.ENTRY in metadata:
@@ -75,7 +97,8 @@ def _placed(tree: Any, device: DeviceSpec) -> Any:
     if isinstance(tree, dict):
         return {key: _placed(value, device) for key, value in tree.items()}
     if isinstance(tree, list | tuple):
-        return type(tree)(_placed(item, device) for item in tree)
+        items = [_placed(item, device) for item in tree]
+        return items if isinstance(tree, list) else tuple.__new__(type(tree), items)
     if not isinstance(tree, _core.Array):
         return tree
     return _core.to_default_device(tree) if device is None else place(tree, device)
@@ -112,6 +135,7 @@ def save_weights(path: str | os.PathLike[str], tree: PyTree) -> None:
 
     Other readers see each array under its path, such as `layers.0.bias`. Python's numbers and
     strings are kept too. The file is replaced in one step, so a failed save leaves the old one.
+    Either half of a saved model is not replaced, but is a FileExistsError.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

@@ -1,8 +1,9 @@
 //! Open Programs, and saved models.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ferrax_model::Model;
+use ferrax_model::{Missing, Model, Reading, Source};
 use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, inline_bodies, inline_calls};
 use ferrax_runtime::{EAGER, unlocked};
@@ -80,11 +81,44 @@ pub fn check_feeds(feeds: Vec<(String, ArrayType)>, arrays: Vec<Operand>) -> Out
     Ok(ferrax_model::check_feeds(&feeds, &given)?)
 }
 
-/// The forests that take an argument of `program` as their table.
+/// For each column of a forest: the feed's column that it is, and the one that it is derived from.
+/// Both are `None` if that is not known, and one that owes the feed nothing is left out.
+type Sources = BTreeMap<usize, (Option<usize>, Option<usize>)>;
+
+/// The forests that read something of an argument of `program`.
 #[pyfunction]
-pub fn forests_of(program: &Program, argument: usize) -> Outcome<Vec<Forest>> {
-    let found = ferrax_model::forests_of(&program.0.program, program.0.captured.len() + argument)?;
-    Ok(found.iter().cloned().map(Forest).collect())
+pub fn forests_of(program: &Program, argument: usize) -> Outcome<Vec<(Forest, Option<Sources>)>> {
+    let found = ferrax_model::forests_of(&program.0, argument)?;
+    let entry = |(column, source): (usize, &Source)| match *source {
+        Source::Unrelated => None,
+        Source::Column(at) => Some((column, (Some(at), None))),
+        Source::Derived(at) => Some((column, (None, Some(at)))),
+        Source::Mixed => Some((column, (None, None))),
+    };
+    let convert = |Reading { forest, sources }: &Reading| {
+        let sources =
+            sources.as_ref().map(|all| all.iter().enumerate().filter_map(entry).collect());
+        (Forest(forest.clone()), sources)
+    };
+    Ok(found.iter().map(convert).collect())
+}
+
+/// For each argument, whether its derivative can pass through a custom rule.
+#[pyfunction]
+pub fn reaching_rules(program: &Program) -> Outcome<Vec<bool>> {
+    Ok(ferrax_model::reaching_rules(&program.0.program)?.split_off(program.0.captured.len()))
+}
+
+/// A feed's array, marked as one that went through custom rules which have been dropped.
+#[pyfunction]
+pub fn mark_dropped_rules(py: Python<'_>, array: Operand, feed: &str) -> Outcome<Wrapped> {
+    Ok(Wrapped(ferrax_model::guarded(&current(py), array.0, feed, Missing::Dropped)?))
+}
+
+#[pyfunction]
+pub fn without_rules(program: &Program) -> Outcome<Program> {
+    let Closed { program, captured } = &program.0;
+    Ok(Program(Closed { program: inline_bodies(program)?.into(), captured: captured.clone() }))
 }
 
 #[pyfunction]

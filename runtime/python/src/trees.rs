@@ -56,6 +56,12 @@ impl Forest {
         Ok(ferrax_trees::Forest::check_size(size)?)
     }
 
+    /// The `base_score` that gives these starting margins under this model's objective.
+    fn base_score(&self, mut margins: Vec<f32>) -> Vec<f32> {
+        self.0.link.to_scores(&mut margins);
+        margins
+    }
+
     /// How many features, outputs, rounds and trees there are.
     fn sizes(&self) -> (usize, usize, usize, usize) {
         (self.0.schema.features, self.0.outputs(), self.0.rounds(), self.0.trees().len())

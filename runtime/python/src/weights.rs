@@ -34,10 +34,11 @@ impl From<Error> for Failure {
     }
 }
 
-fn to_python(py: Python<'_>, tree: Tree) -> PyResult<Bound<'_, PyAny>> {
+fn to_python<'py>(tree: Tree, record: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let py = record.py();
     py.check_signals()?;
     let all = |items: Vec<Tree>| -> PyResult<Vec<_>> {
-        items.into_iter().map(|item| to_python(py, item)).collect()
+        items.into_iter().map(|item| to_python(item, record)).collect()
     };
     match tree {
         Tree::None => Ok(py.None().into_bound(py)),
@@ -49,26 +50,28 @@ fn to_python(py: Python<'_>, tree: Tree) -> PyResult<Bound<'_, PyAny>> {
         Tree::Array(value) => Wrapped((*value).into()).into_bound_py_any(py),
         Tree::List(items) => all(items)?.into_bound_py_any(py),
         Tree::Tuple(items) => Ok(PyTuple::new(py, all(items)?)?.into_any()),
+        Tree::Record(class, fields) => record.call1((&class[0], &class[1], all(fields)?)),
         Tree::Dict(entries) => {
             let dict = PyDict::new(py);
             for (key, value) in entries {
-                dict.set_item(to_python(py, key)?, to_python(py, value)?)?;
+                dict.set_item(to_python(key, record)?, to_python(value, record)?)?;
             }
             Ok(dict.into_any())
         }
     }
 }
 
-/// The contents, the metadata, and the names of the arrays that were rounded.
+/// The contents, the metadata, and the names of the arrays that were rounded. A pickle's named
+/// tuples are made by `record(module, name, fields)`.
 #[pyfunction]
-pub fn read_weights(
-    py: Python<'_>,
+pub fn read_weights<'py>(
     path: PathBuf,
     max_bytes: Option<u64>,
-) -> Outcome<(Bound<'_, PyAny>, Metadata, Vec<String>)> {
+    record: &Bound<'py, PyAny>,
+) -> Outcome<(Bound<'py, PyAny>, Metadata, Vec<String>)> {
     let options = Options { x64: state::resolved()?.x64(), max_bytes };
     let loaded = unlocked(|| weights::load(&path, options, &Runtime))?;
-    Ok((to_python(py, loaded.tree)?, loaded.metadata, loaded.rounded))
+    Ok((to_python(loaded.tree, record)?, loaded.metadata, loaded.rounded))
 }
 
 #[pyfunction]
@@ -79,5 +82,8 @@ pub fn write_weights(
 ) -> Outcome<()> {
     let values = arrays.into_iter().map(|(name, array)| Ok((name, array.0.into_value()?)));
     let values = values.collect::<ir::Result<Vec<_>>>()?;
-    Ok(unlocked(|| safetensors::stage(&path, &values, &metadata, &Runtime)?.commit())?)
+    Ok(unlocked(|| {
+        ferrax_model::check_not_part_of_model(&path)?;
+        safetensors::stage(&path, &values, &metadata, &Runtime)?.commit()
+    })?)
 }

@@ -84,6 +84,18 @@ impl Link {
         }
     }
 
+    /// Turns starting margins into the nearest base scores that XGBoost takes.
+    pub fn to_scores(self, margins: &mut [f32]) {
+        let (least, most) = match self {
+            Self::Sigmoid => (EPSILON, 1.0 - EPSILON),
+            Self::Exp => (f32::MIN_POSITIVE, f32::MAX),
+            Self::Gaps => (f32::MIN, f32::MAX),
+            _ => return,
+        };
+        self.apply(margins, margins.len().max(1));
+        each(margins, |score| score.clamp(least, most));
+    }
+
     /// How many numbers a prediction has.
     pub(crate) fn width(self, outputs: usize) -> usize {
         if self == Self::Argmax { 1 } else { outputs }

@@ -28,6 +28,8 @@ pub enum Tree {
     Array(Box<Value>),
     List(Vec<Tree>),
     Tuple(Vec<Tree>),
+    /// The module and name of a class, and the fields of its instance if it is a named tuple.
+    Record(Box<[String; 2]>, Vec<Tree>),
     /// In the file's order. No key holds an array, a list or a dict.
     Dict(Vec<(Tree, Tree)>),
 }

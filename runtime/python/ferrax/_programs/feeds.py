@@ -9,7 +9,6 @@ from ferrax import _core, _dtypes
 from ferrax._abstract import in_dtype
 from ferrax._config import enable_x64
 from ferrax._core import Array, ShapedArray
-from ferrax._shapes import convert
 
 Feeds = list[tuple[str, ShapedArray]]
 
@@ -18,25 +17,16 @@ class FeedError(TypeError, ValueError):
     """A feed is missing or does not fit: jit's users expect a TypeError, Paddle's a ValueError."""
 
 
-def _by_schema(value: Any, forests: list[_core.Forest]) -> Array:
-    """A table with the columns of the forests that read it, and their codes for its labels."""
-    from ferrax._trees.schema import Schema, to_table
-
-    table = to_table(value)
-    first, *others = [Schema.of_forest(forest).conform(table) for forest in forests]
-    if any(other._labels != first._labels for other in others):
-        raise ValueError(
-            "the forests that read it give its categories different codes.\n"
-            "Fix: give each forest a feed of its own."
-        )
-    return first.values
-
-
 def _to_feed(name: str, ty: ShapedArray, value: Any, program: _core.Program, at: int) -> Array:
     try:
         is_plain = isinstance(value, Array) or type(value) is np.ndarray
-        if not is_plain and ty.ndim == 2 and (forests := _core.forests_of(program, at)):
-            return convert(_by_schema(value, forests), ty.dtype)
+        if not is_plain and ty.ndim == 2 and (readers := _core.forests_of(program, at)):
+            from ferrax._trees.feeds import conform
+            from ferrax._trees.schema import to_table
+
+            table = conform(to_table(value), readers)
+            with enable_x64():
+                return table.to_array(ty.dtype)
         if _dtypes.canonicalize_dtype(ty.dtype) == ty.dtype:
             return in_dtype(value, ty.dtype, "an operation")
         # A Program keeps its 64-bit types wherever it runs.

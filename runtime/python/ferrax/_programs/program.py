@@ -197,6 +197,16 @@ class Program:
         """This Program bound to a device, where its weights stay between runs."""
         return CompiledProgram(self, device)
 
+    def without_custom_rules(self) -> "Program":
+        """This Program, differentiated through its operations alone.
+
+        That gives a loaded Program the derivatives that it refuses. They are the original's only
+        if it had no custom rules, or none that disagree with their functions.
+        """
+        function = self._callable()
+        staged = function.staged._replace(program=_core.without_rules(function.staged.program))
+        return Program._of(function._replace(staged=staged))
+
     def _closed(self) -> _core.Program:
         if self._function is not None:
             return self._function.staged.program

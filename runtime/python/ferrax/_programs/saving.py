@@ -90,7 +90,8 @@ def save_inference_model(
     `program` is the one that they belong to, by default the default Program. The rest of it is
     left out, and its refs are saved as they are now. Every feed that the fetches need must be
     given, and no other. A save that is killed or fails leaves the old model or the new one.
-    Custom derivative rules are not saved, and a model that has any gives a warning.
+    A file of either name that is not part of a model is a FileExistsError. Custom derivative
+    rules are not saved, and the loaded model refuses derivatives that would pass through one.
 
     >>> import tempfile
     >>> double = fx.trace_program(lambda x: 2 * x, fx.Spec((None,)))
@@ -115,20 +116,18 @@ def save_inference_model(
         raise ValueError(f"the fetches need the feeds {omitted}.\nFix: add them to feed_vars.")
     if unused := [name for name, x in zip(names, feeds, strict=True) if id(x) not in needed]:
         raise ValueError(f"the fetches do not use the feeds {unused}.\nFix: leave them out.")
+    whole, sources = graph.select(fetches, names, derivatives=True)
+    reaching = zip(sources, _core.reaching_rules(whole), strict=True)
+    ruled = {at for (at, _), reaches in reaching if reaches}
 
     def predict(arrays: list[Array]) -> list[Array]:
         fed = dict(zip(names, arrays, strict=True))
+        fed |= {name: _core.mark_dropped_rules(fed[name], name) for name in names if name in ruled}
         return pruned.call([fed[at] if isinstance(at, str) else at._read() for at, _ in inputs])
 
     with outside_guard():
         model = _core.trace(Subject("save_inference_model", predict), predict, types_of(feeds))
     _core.save_model(path, model, names, _fetch_names(program, fetches))
-    if "custom_call" in graph.select(fetches, names, derivatives=True).program.primitives():
-        warn(
-            "this model has custom derivative rules, your own or those of functions such as "
-            "softplus and linalg.solve, and they are not saved. It predicts the same once loaded, "
-            "but its derivatives may differ.\nFix: if you need them, trace and save the `grad`."
-        )
 
 
 def load_inference_model(

@@ -96,9 +96,12 @@ class Examples:
         if classes is None or classes == self._classes:
             return label
         codes = {name: code for code, name in enumerate(self._classes or ())}
-        if unseen := [name for name in classes if name not in codes]:
+        recoded = np.array([codes.get(name, -1) for name in classes], np.int32)[
+            label.astype(np.intp)
+        ]
+        if unseen := [classes[int(code)] for code in np.unique(label[recoded < 0])]:
             raise ValueError(f"the label has the class {listed(unseen)}, which training lacks.")
-        return np.array([codes[name] for name in classes], np.int32)[label.astype(np.intp)]
+        return recoded
 
     def parts(self) -> Iterator[tuple[Any, Host, dict[str, Any]]]:
         """For each table: views of its values and its label, and what else XGBoost is told."""

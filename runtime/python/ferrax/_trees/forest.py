@@ -21,7 +21,6 @@ from ferrax._types import ArrayLike, DataType, IterationRange, ModelIn
 History = dict[str, dict[str, list[float]]]
 Importance = Literal["weight", "gain", "cover", "total_gain", "total_cover"]
 
-_ALL_ROUNDS = (0, 0)
 _READ_SIZE = 1 << 24
 # Which of a feature's totals each kind reads, and whether it is a mean over the splits.
 _IMPORTANCES = {
@@ -48,6 +47,13 @@ class Forest:
         self._schema = Schema.of_forest(self._native)
         _, self._outputs, self._rounds, self._trees = self._native.sizes()
         self._version, self._objective, self._attributes = self._native.origin()
+        # XGBoost 1.5 to 1.7 call the last round the best even without a score, and it goes stale
+        # when training goes on.
+        is_unscored = (
+            "best_ntree_limit" in self._attributes and "best_score" not in self._attributes
+        )
+        best = self.best_iteration
+        self._usual_rounds = (0, 0 if best is None or is_unscored else min(best + 1, self._rounds))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Forest, (self._model, self._history)
@@ -120,7 +126,7 @@ class Forest:
         self,
         x: DataType,
         *,
-        iteration_range: IterationRange = _ALL_ROUNDS,
+        iteration_range: IterationRange | None = None,
         output_margin: bool = False,
         base_margin: ArrayLike | None = None,
     ) -> Array:
@@ -130,10 +136,11 @@ class Forest:
         categories are matched by label, and plain numbers are read as codes.
 
         `iteration_range` is half-open and counts rounds. An end of 0 means through the last, and
-        "best" stops after `best_iteration`. `output_margin` gives the sums of the leaves, before
-        the objective's link. `base_margin` replaces the margins that the model starts from.
+        "best" stops after `best_iteration`, as the default does if training stopped early.
+        `output_margin` gives the sums of the leaves, before the objective's link. `base_margin`
+        replaces the margins that the model starts from.
         """
-        begin, end = _ALL_ROUNDS if iteration_range is _ALL_ROUNDS else self._range(iteration_range)
+        begin, end = self._usual_rounds if iteration_range is None else self._range(iteration_range)
         native, margins = self._native, bool(output_margin)
         if type(x) is np.ndarray and base_margin is None:
             result = native.predict_in_place(x, begin, end, margins)
@@ -255,7 +262,7 @@ def _from_file(path: str | os.PathLike[str]) -> Forest:
 
 
 def load(model: ModelIn) -> Forest:
-    """Read a model of XGBoost 1.7 to 3.x, saved as JSON or UBJSON, from a path or from bytes.
+    """Read a model of XGBoost 1.3 to 3.x, saved as JSON or UBJSON, from a path or from bytes.
 
     It needs no XGBoost. The contents decide the format, not the file's name.
 

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 import ferrax.numpy as jnp
-from ferrax._autodiff import grad, jvp
+from ferrax import _dtypes
+from ferrax._autodiff import grad, jvp, value_and_grad
 from ferrax._core import Array
 from ferrax._data.storage import Host
 from ferrax._inspect import make_jaxpr
 from ferrax._jit import jit
-from ferrax._sites import name_of, warn
+from ferrax._sites import name_of
+from ferrax._transfer import device_get
+from ferrax._trees.start import best_constant
 from ferrax._vmap import vmap
 
 Loss = Callable[[Array, Array], Array]
@@ -69,17 +72,54 @@ class Objective:
     def _mean_loss(self, margins: Array, labels: Array) -> Array:
         return jnp.mean(vmap(self._of_one)(margins, labels))
 
+    def _at_constant(self, margin: Array, labels: Array, weights: Array | None) -> Any:
+        losses, gradients = vmap(value_and_grad(self._of_one), (None, 0))(margin, labels)
+        return jnp.average(losses, 0, weights), jnp.average(gradients, 0, weights)
+
+    def start(self, default: Host, labels: Array, weights: Array | None) -> Host:
+        """The constant margin with the least loss. `default` is XGBoost's, and gives the shape."""
+        guesses = [default]
+        # From afar, some robust losses are flat.
+        if labels.shape[1:] == default.shape:
+            guesses.append(np.asarray(np.median(np.asarray(labels), 0), np.float32))
+        evaluate = jit(self._at_constant)
+        best = best_constant(lambda x: device_get(evaluate(x, labels, weights)), guesses)
+        # The best is often a label, where a loss such as |error|**1.5 has no finite curvature.
+        beside = best + np.float32(1e-5) * np.maximum(abs(best), 1)
+        for margin in best, beside:
+            margins = np.broadcast_to(margin, (len(labels), *default.shape))
+            if self._derivatives(margins, labels, weights)[2]:
+                return margin
+        return default
+
     def _check_captures(self, margins: Host, labels: Array) -> None:
         """A loss written for all rows at once would mix every row into each example."""
-        rows, example = len(margins), (margins[0], labels[0])
-        if rows < _MANY_ROWS or any(rows in part.shape for part in example):
+        rows, example = len(margins), [jnp.asarray(margins[0]), labels[0]]
+        if rows == 1 or any(rows in part.shape for part in example):
             return
-        captured = make_jaxpr(self._of_one)(*example)._staged.program.captured
-        if any(rows in array.shape for array in captured):
-            warn(
-                f"`{name_of(self._loss)}` uses an array with an entry for each of the {rows} rows, "
-                f"but {_CONVENTION}.\nFix: give weights for rows as weight=."
-            )
+        program = make_jaxpr(self._of_one)(*example)._staged.program
+
+        def matters(at: int, entries: slice) -> bool:
+            captured = program.captured
+            changed = np.array(captured[at])
+            part = np.moveaxis(changed, changed.shape.index(rows), 0)[entries]
+            part[...] = part == 0
+            captured[at] = jnp.asarray(changed)
+            before, after = (x.call(example)[0] for x in (program, program.capturing(captured)))
+            return not np.array_equal(before, after, equal_nan=True)
+
+        for at, array in enumerate(program.captured):
+            if rows not in array.shape or array.dtype is _dtypes.key:
+                continue
+            is_suspect = rows >= _MANY_ROWS or np.array_equal(array, labels)
+            # To look up one entry by the label is fine.
+            if is_suspect and all(matters(at, slice(first, None, 2)) for first in (0, 1)):
+                raise ValueError(
+                    f"`{name_of(self._loss)}` uses all of an array with an entry for each of the "
+                    f"{rows} rows, but {_CONVENTION}.\nFix: use its `label` argument, and give "
+                    "weights for rows as weight=. An array that is not by row can be computed "
+                    "inside the loss."
+                )
 
     def derivatives(self, margins: Host, labels: Array, weights: Array | None) -> tuple[Host, Host]:
         """The gradients, and the diagonals of the Hessians, for one round."""

@@ -1,6 +1,6 @@
 """Checking a table against the columns that a model was trained on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,6 @@ import numpy as np
 from ferrax import _core
 from ferrax._core import Array
 from ferrax._data.schema import Labels, listed
-from ferrax._sites import warn
 
 if TYPE_CHECKING:
     from ferrax._data.table import Table
@@ -57,16 +56,24 @@ class Schema:
 
     def conform(self, table: "Table") -> "Table":
         """The table with this schema's codes. It must have the same columns."""
-        self._check_columns(table)
-        for position in self.labels.keys() - table._labels.keys():
-            self._check_unlabelled(table, position)
-        wanted: dict[str | int, Labels] = {}
-        for position, labels in table._labels.items():
-            if (known := self._labels_for(position, labels)) is not None:
-                wanted[position] = known
+        self.check_columns(table)
+        wanted = self.codings(table, ((at, at) for at in {*self.labels, *table._labels}))
         return table.recode(wanted) if wanted else table
 
-    def _check_columns(self, table: "Table") -> None:
+    def codings(self, table: "Table", pairs: Iterable[tuple[int, int]]) -> dict[Any, Labels]:
+        """The labels that the table's categories must follow, by position.
+
+        Each pair is a column's position in the table, and in this schema.
+        """
+        wanted = {}
+        for at, own in pairs:
+            if at in table._labels:
+                wanted[at] = self._labels_for(table, at, own)
+            elif own in self.labels:
+                _check_unlabelled(table, at)
+        return wanted
+
+    def check_columns(self, table: "Table") -> None:
         given, names = table.feature_names, self.names
         if given is None or names is None or given == names:
             if table.shape[1] == self.width:
@@ -90,46 +97,55 @@ class Schema:
             f"Fix: {fix} them with x[list(forest.feature_names)]."
         )
 
-    def _check_unlabelled(self, table: "Table", position: int) -> None:
-        """Plain arrays hold codes, but the numbers in a named column could as well be labels."""
-        if table.feature_names is None or table.feature_types[position] == "c":
-            return
-        # A column of nothing but gaps has no type to speak of.
-        if np.isnan(np.asarray(table.select(position))).all():
-            return
-        name = table.feature_names[position]
-        raise ValueError(
-            f"column {name!r} holds numbers, but the model has it as a category with labels.\n"
-            'Fix: if they are labels, use .astype("category") in pandas, or read the file with the '
-            'feature type "c". If they are the model\'s codes, pass a plain array.'
-        )
-
-    def _labels_for(self, position: int, labels: Labels) -> Labels | None:
-        """The labels that a column's codes must follow, if they are known."""
-        column = f"column {self.key(position)!r}"
-        if self.types and self.types[position] != "c" and position not in self.labels:
+    def _labels_for(self, table: "Table", at: int, own: int) -> Labels:
+        """This schema's labels for a column, then those of the table that no row uses."""
+        column, labels = f"column {self.key(own)!r}", table._labels[at]
+        if self.types and self.types[own] != "c" and own not in self.labels:
             raise ValueError(
                 f"{column} holds categories ({listed(labels, 3)}), but the model has it as a "
                 "number.\nFix: convert it to numbers; missing=[...] reads stray text as gaps."
             )
-        if position not in self.labels:
-            warn(
-                f"the model has no labels for the categories of {column}, so the table's own codes "
-                "are used. They are right only if it has the training data's categories, in the "
-                "same order.\nFix: pass table.recode({column: labels of training}).values, or "
-                "train with ferrax.trees.train, which keeps labels."
+        if own not in self.labels:
+            raise ValueError(
+                f"the model has no labels for the categories of {column}, so it is not known which "
+                "codes they had in training.\nFix: pass ferrax.data.table(x).recode({column: "
+                "labels of training}).values, or give ferrax.trees.train a table with labels."
             )
-            return None
-        if (known := self.labels[position]) is None:
-            raise ValueError(self.garbled(position))
-        if labels != known and (unseen := set(labels).difference(known)):
-            named = [label for label in labels if label in unseen]
+        if (known := self.labels[own]) is None:
+            raise ValueError(self.garbled(own))
+        if labels == known or not (unseen := set(labels).difference(known)):
+            return known
+        codes = np.asarray(table.select(at))
+        used = {labels[int(code)] for code in np.unique(codes[~np.isnan(codes)])}
+        # After a label that was cut short, the model's are out of step, whichever rows there are.
+        if refused := (unseen & used) | _cut_short(unseen, known):
             may_be_cut = not "".join(map(str, known)).isascii()
             raise ValueError(
-                f"{column} has the unseen category {listed(named)}. "
+                f"{column} has the unseen category {listed([x for x in labels if x in refused])}. "
                 f"The model knows {listed(known)}."
                 + (f" If those look wrong: {_CUT_LABELS}." if may_be_cut else "")
-                + "\nFix: read unseen labels as gaps, with ferrax.data.table(x, missing=[...]); "
-                "in pandas, drop unused ones with .cat.remove_unused_categories()."
+                + "\nFix: read unseen labels as gaps, with ferrax.data.table(x, missing=[...])."
             )
-        return known
+        return (*known, *(label for label in labels if label in unseen))
+
+
+def _cut_short(labels: set[Any], known: Labels) -> set[Any]:
+    """Those of `labels` that are among `known` with only as many bytes as they have characters."""
+    stored = {label.encode() for label in known if isinstance(label, str)}
+    texts = (label for label in labels if isinstance(label, str))
+    return {text for text in texts if text.encode()[: len(text)] in stored}
+
+
+def _check_unlabelled(table: "Table", position: int) -> None:
+    """Plain arrays hold codes, but the numbers in a named column could as well be labels."""
+    if table.feature_names is None or table.feature_types[position] == "c":
+        return
+    # A column of nothing but gaps has no type to speak of.
+    if np.isnan(np.asarray(table.select(position))).all():
+        return
+    name = table.feature_names[position]
+    raise ValueError(
+        f"column {name!r} holds numbers, but the model has it as a category with labels.\n"
+        'Fix: if they are labels, use .astype("category") in pandas, or read the file with the '
+        'feature type "c". If they are the model\'s codes, pass a plain array.'
+    )

@@ -1,12 +1,14 @@
 """Training a forest with XGBoost."""
 
 import importlib
+import json
 import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ferrax import _core
 from ferrax._trees.forest import Forest, History
 from ferrax._trees.labels import stored_labels, with_labels
 from ferrax._types import ArrayLike, BoosterParam, DataType
@@ -79,6 +81,18 @@ def _scorer(xgboost: Any, objective: "Objective", watched: dict[str, tuple[Any, 
     return Scorer()
 
 
+def _base_score(
+    xgboost: Any, settings: dict[str, Any], matrix: Any, objective: "Objective", targets: Any
+) -> str:
+    """The best constant of the loss, as XGBoost takes it."""
+    # A model of no rounds tells how many outputs there are, and which link they have.
+    blank = xgboost.train(settings, matrix, 0)
+    default = np.asarray(blank.predict(matrix, output_margin=True)[0])
+    start = objective.start(default, *targets)
+    scores = _core.Forest(bytes(blank.save_raw("json"))).base_score(start.ravel().tolist())
+    return json.dumps(scores if start.ndim else scores[0])
+
+
 def train(
     params: BoosterParam,
     table: DataType,
@@ -99,10 +113,11 @@ def train(
 
     `evals` holds `(table, label)` or `(table, label, name)`. Their scores go to `forest.history`,
     and are printed every `verbose` rounds. With `early_stopping_rounds`, training ends once the
-    last score has not improved for that long.
+    last score has not improved for that long, and the forest predicts with its best round.
 
     `loss(margin, label)` is the loss of one example, written with ferrax; its gradient and Hessian
     come from autodiff. The objective in `params` then only says how margins become predictions.
+    Without a `base_score`, boosting starts from the constant that has the least loss.
 
     >>> x, y = jnp.array([[0.0], [0.0], [1.0], [1.0]]), jnp.array([1.0, 3.0, 10.0, 30.0])
     >>> poisson = lambda margin, count: jnp.exp(margin) - count * margin
@@ -146,6 +161,10 @@ def train(
     if loss is not None:
         objective = Objective(loss)
         custom["obj"] = lambda margins, _: objective.derivatives(margins, *training.targets)
+        if settings.get("base_score") is None and int(settings.get("boost_from_average", 1)):
+            settings["base_score"] = _base_score(
+                xgboost, settings, matrix, objective, training.targets
+            )
         if not settings.get("eval_metric"):
             settings["disable_default_eval_metric"] = True
             custom["callbacks"] = [_scorer(xgboost, objective, watched)]

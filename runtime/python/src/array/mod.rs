@@ -324,6 +324,15 @@ impl Value {
         this.as_super().get().state().is_err()
     }
 
+    /// Gives a deleted array the contents of another. Pickle makes an object before its state.
+    fn _revive(this: &Bound<'_, Self>, contents: &Bound<'_, Self>) -> Outcome<()> {
+        let contents = contents.as_super().get().array()?;
+        let mut state = this.as_super().get().state();
+        ir::ensure!(state.is_err(), Type, "arrays are immutable.");
+        *state = Ok(contents);
+        Ok(())
+    }
+
     /// The address of the first element.
     fn unsafe_buffer_pointer(this: &Bound<'_, Self>) -> Outcome<usize> {
         Ok(stored(this)?.address() as usize)

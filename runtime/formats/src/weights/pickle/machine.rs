@@ -5,11 +5,11 @@ use std::str::FromStr;
 
 use ferrax_ir::host::Host;
 
-use super::globals::{Global, refusal, with_state};
+use super::globals::{Global, foreign, instance, refusal, with_state};
 use super::text::{LONGEST_KEPT, Place, Text, unescape};
 use super::{Graph, Id, Object, Source};
 use crate::Cause;
-use crate::error::{invalid, require};
+use crate::error::{invalid, quoted, require};
 
 /// Bounds time and memory. An array takes about 25 steps, whatever its size.
 const MOST_STEPS: usize = 10_000_000;
@@ -68,6 +68,10 @@ pub fn run(source: &mut dyn Source, length: u64, host: &dyn Host) -> Result<Grap
     Ok(Graph { objects, root, steps, calls_tuple })
 }
 
+fn global(name: [String; 2]) -> Object {
+    Global::named(&name[0], &name[1]).map_or_else(|| Object::Foreign(name.into()), Object::Global)
+}
+
 impl Machine<'_> {
     fn step(&mut self, opcode: u8) -> Result<(), Cause> {
         if let Some(object) =
@@ -121,13 +125,13 @@ impl Machine<'_> {
                     (Object::Dict(items), b's' | b'u') if added.len() % 2 == 0 => {
                         items.extend(added)
                     }
-                    _ => return Err(self.damaged()),
+                    _ => return Err(self.unfit(&[target])),
                 }
             }
             b'b' => {
                 let (state, target) = (self.pop()?, self.top()?);
                 let built = with_state(target, state, &self.objects);
-                self.objects[target] = built.ok_or_else(|| self.damaged())?;
+                self.objects[target] = built.ok_or_else(|| self.unfit(&[target]))?;
             }
             0x8f..=0x91 => return Err(refusal("a set")),
             b'P' | b'Q' => return Err(refusal("a persistent ID")),
@@ -190,29 +194,37 @@ impl Machine<'_> {
                 items if items.len() % 2 == 0 => Object::Dict(items),
                 _ => return Err(self.damaged()),
             },
-            // INST names a class as GLOBAL does, but no allowed one is ever pickled with it.
-            b'c' | b'i' => {
-                let (module, name): (String, String) = (self.parsed_line()?, self.parsed_line()?);
-                let global = Global::named(&module, &name)?;
-                if opcode == b'i' {
-                    return Err(self.damaged());
-                }
-                Object::Global(global)
+            b'c' => global([self.parsed_line()?, self.parsed_line()?]),
+            // INST calls a class, and no allowed one is ever pickled with it.
+            b'i' => {
+                let name: [String; 2] = [self.parsed_line()?, self.parsed_line()?];
+                return Err(refusal(&quoted(&name.join("."))));
+            }
+            0x81 => {
+                let (arguments, class) = (self.pop()?, self.pop()?);
+                instance(class, arguments, &self.objects).ok_or_else(|| self.unfit(&[class]))?
+            }
+            0x92 => {
+                let parts = self.pop_many(3)?;
+                return Err(self.unfit(&parts));
             }
             0x93 => {
                 let (name, module) = (self.pop()?, self.pop()?);
                 let words = self.objects[module].word().zip(self.objects[name].word());
                 let (module, name) = words.ok_or_else(|| self.damaged())?;
-                Object::Global(Global::named(module, name)?)
+                // Names are copied, and one long string may be used for many.
+                self.steps += (module.len() + name.len()) / 32;
+                global([module.into(), name.into()])
             }
             b'R' => {
                 let (arguments, function) = (self.pop()?, self.pop()?);
                 let (&Object::Global(global), Object::Tuple(arguments)) =
                     (&self.objects[function], &self.objects[arguments])
                 else {
-                    return Err(self.damaged());
+                    return Err(self.unfit(&[function]));
                 };
-                let result = global.call(arguments, &self.objects).ok_or_else(|| self.damaged())?;
+                let result =
+                    global.call(arguments, &self.objects).ok_or_else(|| self.unfit(arguments))?;
                 self.calls_tuple |= global == Global::Tuple;
                 if let Object::Tuple(copied) | Object::Dict(copied) = &result {
                     self.steps += copied.len();
@@ -221,6 +233,11 @@ impl Machine<'_> {
             }
             _ => return Ok(None),
         }))
+    }
+
+    /// Why an opcode cannot work on these objects.
+    fn unfit(&self, ids: &[Id]) -> Cause {
+        foreign(ids, &self.objects).unwrap_or_else(|| self.damaged())
     }
 
     fn damaged(&self) -> Cause {

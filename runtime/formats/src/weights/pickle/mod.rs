@@ -1,5 +1,5 @@
 //! Pickles, read as data. Nothing is imported or called: the few globals that arrays need are
-//! recognised by name, and any other is refused.
+//! recognised by name. Any other is refused, unless it is used as the class of a named tuple.
 //!
 //! The opcodes first become a graph of [`Object`]s, in which long strings are only places in the
 //! file. The graph then becomes a [`Tree`], and each array is read straight into its buffer.
@@ -12,6 +12,7 @@ mod text;
 
 use std::io::{BufRead, Seek};
 
+use ferrax_ir::DType;
 use ferrax_ir::host::Host;
 
 use self::globals::Global;
@@ -39,6 +40,14 @@ enum Object {
     /// Keys and values in turn.
     Dict(Vec<Id>),
     Global(Global),
+    /// The module and name of a global that is not recognised.
+    Foreign(Box<[String; 2]>),
+    /// A foreign class, and a tuple of what its `__new__` is given.
+    Record(Id, Id),
+    /// JAX's description of a generator, by its name. Also keys of one that ferrax lacks.
+    Generator(String),
+    /// JAX's random keys, until their state is set.
+    Keys,
     /// NumPy's text for it, such as `<f4`.
     DType(String),
     /// `None` until its state is set.
@@ -46,6 +55,7 @@ enum Object {
 }
 
 /// The parts of an array, not yet checked.
+#[derive(Clone)]
 struct Pickled {
     dtype: Id,
     /// `None` for a NumPy scalar.
@@ -54,6 +64,15 @@ struct Pickled {
     /// The order of the axes, for an array that was neither row-major nor column-major.
     axes: Option<Id>,
     data: Id,
+    weak: bool,
+    /// A dtype whose bits the elements are.
+    bits_of: Option<DType>,
+}
+
+impl Pickled {
+    fn new(dtype: Id, shape: Option<Id>, data: Id) -> Self {
+        Self { dtype, shape, fortran: false, axes: None, data, weak: false, bits_of: None }
+    }
 }
 
 struct Graph {
@@ -97,6 +116,14 @@ impl Object {
             Self::List(items) | Self::Tuple(items) => Some(items),
             _ => None,
         }
+    }
+
+    /// The value of a dict under a short string.
+    fn get(&self, key: &str, objects: &[Self]) -> Option<Id> {
+        let Self::Dict(items) = self else { return None };
+        // The states that are read have three entries at most, and a file could name a long one often.
+        let mut entries = items.as_chunks().0.iter().take(8);
+        entries.find(|[own, _]| objects[*own].word() == Some(key)).map(|[_, value]| *value)
     }
 
     /// The text of a short string.

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::io::Read;
 
-use ferrax_ir::{DType, MAX_RANK, Number, Value};
+use ferrax_ir::{DType, MAX_RANK, Number, Shape, Type, Value};
 
+use super::globals::foreign;
 use super::text::Text;
 use super::{Graph, Id, Object, Pickled, Source, paddle};
 use crate::Cause;
-use crate::error::{invalid, require};
+use crate::error::{invalid, quoted, require};
 use crate::weights::Tree;
 use crate::weights::loading::{Loading, Stored};
 
@@ -90,7 +91,24 @@ impl Resolver<'_, '_> {
                 Tree::Array(self.arrays[&id].clone().into())
             }
             Object::DType(descr) => Tree::Text(descr.clone()),
-            Object::Array(None) | Object::Global(_) => {
+            &Object::Record(class, fields) => {
+                let (Object::Foreign(class), Object::Tuple(fields)) =
+                    (&objects[class], &objects[fields])
+                else {
+                    unreachable!("checked when it was made")
+                };
+                self.loading.charge(class.iter().map(|part| part.len() as u64).sum())?;
+                Tree::Record(class.clone(), self.items(fields)?)
+            }
+            Object::Foreign(_) => return Err(foreign(&[id], objects).expect("it is foreign")),
+            Object::Generator(name) => {
+                return Err(invalid!(
+                    "the pickle holds random keys of the generator {}, and ferrax has only threefry2x32.\n\
+                     Fix: in JAX, pickle random.key_data(key) in their place.",
+                    quoted(name)
+                ));
+            }
+            Object::Array(None) | Object::Keys | Object::Global(_) => {
                 return Err(invalid!(
                     "the pickle is damaged: it holds a class, or an array with no elements set."
                 ));
@@ -145,7 +163,8 @@ impl Resolver<'_, '_> {
         let Object::DType(descr) = &self.objects[array.dtype] else { return Err(damaged("dtype")) };
         let sizes = array.shape.map_or(Some(Vec::new()), |shape| self.sizes(shape));
         let mut stored = Stored::new(descr, sizes.ok_or_else(|| damaged("shape"))?, array.fortran)?;
-        if self.from_paddle && stored.ty.dtype == DType::U16 {
+        if (self.from_paddle || array.bits_of == Some(DType::BF16)) && stored.ty.dtype == DType::U16
+        {
             stored.ty.dtype = DType::BF16;
         }
         if let Some(axes) = array.axes {
@@ -162,7 +181,16 @@ impl Resolver<'_, '_> {
         self.loading.charge(data.stored_length())?;
         let (mut elements, length) = elements(data, self.source)?;
         stored.check_length(length)?;
-        self.loading.array(&mut elements, stored, name)
+        let value = self.loading.array(&mut elements, stored, name)?;
+        if array.bits_of != Some(DType::Key) {
+            return Ok(value.with_weak(array.weak));
+        }
+        match (value.ty().dtype, value.ty().shape.sizes().split_last(), value.as_bytes()) {
+            (DType::U32, Some((2, sizes)), Some(words)) => {
+                Ok(Value::from_bytes(Type::new(DType::Key, Shape::of(sizes)), words)?)
+            }
+            _ => Err(damaged("pair of words for each key")),
+        }
     }
 }
 
@@ -190,7 +218,7 @@ fn as_key(tree: Tree) -> Result<Tree, Cause> {
             Some(Number::Float(number)) => Tree::Float(number),
             _ => return Err(unfit()),
         },
-        Tree::List(_) | Tree::Dict(_) => return Err(unfit()),
+        Tree::List(_) | Tree::Dict(_) | Tree::Record(..) => return Err(unfit()),
         plain => plain,
     })
 }
