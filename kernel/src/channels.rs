@@ -1,5 +1,6 @@
 //! The life of a connection on each of the five ports.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -108,8 +109,21 @@ impl Drop for Share<'_> {
 }
 
 pub async fn listen(shared: Arc<Shared>, channel: Channel, listener: Arc<Listener>) {
+    // ZeroMQ tries again ten times a second for ever, so each reason is logged once.
+    let mut logged = HashSet::new();
     loop {
-        let peer = listener.accept().await;
+        // Lets the last newcomer greet before the next one can displace it.
+        tokio::task::yield_now().await;
+        let peer = match listener.accept().await {
+            Ok(peer) => peer,
+            Err(refusal) => {
+                let line = format!("refused a peer on {}: {refusal}", channel.name());
+                if !logged.contains(&refusal) && shared.log.try_warn(line) {
+                    logged.insert(refusal);
+                }
+                continue;
+            }
+        };
         let (shared, listener) = (shared.clone(), listener.clone());
         tokio::spawn(async move {
             let give_up = |stalled| channel == Channel::IoPub && shared.iopub.should_drop(stalled);
@@ -130,8 +144,6 @@ pub async fn listen(shared: Arc<Shared>, channel: Channel, listener: Arc<Listene
             shared.iopub.remove(&peer);
             lock(&shared.routes.0).retain(|client| !Arc::ptr_eq(&client.peer, &peer));
         });
-        // Lets the newcomer greet before the next one can displace it.
-        tokio::task::yield_now().await;
     }
 }
 

@@ -1,7 +1,7 @@
 //! Broadcasting to subscribers. Publishing never blocks; producers ask `is_congested` first.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jupyter_protocol::{ExecutionState, IoPubWelcome, Status};
 
@@ -16,6 +16,8 @@ const PATIENCE_WITH_OTHERS: Duration = Duration::from_secs(1);
 const PATIENCE_ALONE: Duration = Duration::from_secs(60);
 /// Output kept for the first subscriber, whose socket may connect after its first request.
 const EARLY_BYTES: usize = 4 << 20;
+/// With more than that, producers wait for it this long. A client may never subscribe.
+const PATIENCE_AT_START: Duration = Duration::from_secs(5);
 
 struct Subscriber {
     peer: Arc<Peer>,
@@ -37,6 +39,8 @@ struct Audience {
     ever_subscribed: bool,
     early: Vec<(String, Wire)>,
     early_bytes: usize,
+    /// When those passed their limit.
+    filled: Option<Instant>,
 }
 
 pub struct IoPub {
@@ -57,9 +61,12 @@ impl IoPub {
         for subscriber in &audience.subscribers {
             subscriber.offer(&topic, &wire);
         }
-        if !audience.ever_subscribed && audience.early_bytes + wire.len() <= EARLY_BYTES {
+        if audience.awaits_first() {
             audience.early_bytes += wire.len();
             audience.early.push((topic, wire));
+            if audience.early_bytes > EARLY_BYTES {
+                audience.filled.get_or_insert_with(Instant::now);
+            }
         }
     }
 
@@ -102,8 +109,9 @@ impl IoPub {
     }
 
     pub fn is_congested(&self) -> bool {
-        let subscribers = &lock(&self.audience).subscribers;
-        subscribers.iter().any(|s| s.peer.is_full())
+        let audience = lock(&self.audience);
+        audience.filled.is_some() && audience.awaits_first()
+            || audience.subscribers.iter().any(|s| s.peer.is_full())
     }
 
     /// Whether to disconnect a subscriber whose full queue has not moved for `stalled`.
@@ -116,6 +124,10 @@ impl IoPub {
 }
 
 impl Audience {
+    fn awaits_first(&self) -> bool {
+        !self.ever_subscribed && self.filled.is_none_or(|at| at.elapsed() < PATIENCE_AT_START)
+    }
+
     fn find(&mut self, peer: &Arc<Peer>) -> Option<&mut Subscriber> {
         let mut subscribers = self.subscribers.iter_mut();
         subscribers.find(|subscriber| Arc::ptr_eq(&subscriber.peer, peer))

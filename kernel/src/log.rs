@@ -27,6 +27,11 @@ impl Log {
     }
 
     pub fn warn(&self, text: impl Display) {
+        self.try_warn(text);
+    }
+
+    /// Returns whether the line was written.
+    pub fn try_warn(&self, text: impl Display) -> bool {
         let mut period = lock(&self.period);
         if period.0.elapsed() > PERIOD {
             *period = (Instant::now(), 0);
@@ -38,7 +43,8 @@ impl Log {
         {
             period.1 += 1;
             let text: String = text.to_string().chars().take(MAX_LINE_CHARS).collect();
-            let _ = file.write_all(format!("ferrax kernel: {text}\n").as_bytes());
+            return file.write_all(format!("ferrax kernel: {text}\n").as_bytes()).is_ok();
         }
+        false
     }
 }

@@ -1,11 +1,13 @@
 """Printed output: complete, in order, and under the right cell."""
 
 import json
+import os
 import time
 
 import pytest
 import zmq
-from live_kernel import parent_id
+from jupyter_client import KernelManager
+from live_kernel import TIMEOUT, parent_id
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -207,3 +209,22 @@ def test_flushed_output_survives_a_crash(start_kernel):
     kernel.published(lambda m: m["content"].get("text") == "last words\n")
     kernel.manager.provisioner.process.wait()
     assert "Fatal Python error: Aborted" in kernel.log
+
+
+def test_much_output_waits_for_the_first_subscriber(tmp_path):
+    manager = KernelManager(kernel_name="ferrax")
+    manager.start_kernel(env=os.environ | {"IPYTHONDIR": str(tmp_path)}, cwd=tmp_path)
+    try:
+        with manager.connect_shell() as shell:
+            code = "print('x' * 5_000_000, flush=True); open('printed', 'w').close(); print('end')"
+            manager.session.send(shell, "execute_request", {"code": code})
+            deadline = time.monotonic() + 3
+            while not (tmp_path / "printed").exists() and time.monotonic() < deadline:
+                time.sleep(0.01)
+            with manager.connect_iopub() as iopub:
+                text, iopub.rcvtimeo = "", TIMEOUT * 1000
+                while not text.endswith("end\n"):
+                    text += manager.session.recv(iopub, 0)[1]["content"].get("text", "")
+        assert text == "x" * 5_000_000 + "\nend\n"
+    finally:
+        manager.shutdown_kernel(now=True)

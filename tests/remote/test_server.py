@@ -11,6 +11,7 @@ import urllib.error
 import urllib.request
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -22,9 +23,12 @@ SQUARES = "import ferrax as fx, ferrax.numpy as jnp\nf = fx.jit(lambda x: (x * x
 
 
 class Server:
-    def __init__(self, url):
-        parts = urlsplit(url)
+    def __init__(self, url, home):
+        parts, self.home = urlsplit(url), home
         self.host, (self.token,) = parts.netloc, parse_qs(parts.query)["token"]
+
+    def connections(self):
+        return [json.loads(path.read_text()) for path in self.home.glob("kernel-*.json")]
 
     def request(self, path, body=None, token=None):
         headers = {"Authorization": f"token {self.token if token is None else token}"}
@@ -73,20 +77,27 @@ class Kernel:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    home = tmp_path_factory.mktemp("server")
+    # Its path is too long for a socket's.
+    home = tmp_path_factory.mktemp("server") / ("long" * 30)
+    home.mkdir()
     # A careless configuration must not open the server.
-    (home / "jupyter_server_config.py").write_text("c.IdentityProvider.token = ''\n")
-    folders = dict.fromkeys(("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"), str(home))
+    careless = "c.IdentityProvider.token = ''\nc.KernelManager.transport = 'tcp'\n"
+    (home / "jupyter_server_config.py").write_text(careless)
+    names = ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "TMPDIR")
+    folders = dict.fromkeys(names, str(home))
     options = ["--threads", "2", "--kernel", "small,device=cpu,threads=1,memory=500MB,jax"]
     command = [*SERVE, "--port", "0", "--root", home, *options, "--", "--allow-root"]
     with subprocess.Popen(
         command, env=os.environ | folders, stdout=subprocess.PIPE, text=True
     ) as process:
         try:
-            yield Server(process.stdout.readline().split()[-1])
+            server = Server(process.stdout.readline().split()[-1], home)
+            yield server
+            sockets = {Path(connection["ip"]).parent for connection in server.connections()}
         finally:
             process.terminate()
     assert process.returncode == 0
+    assert not any(folder.exists() for folder in sockets)
 
 
 @pytest.fixture(scope="module")
@@ -143,6 +154,25 @@ def test_nothing_is_served_without_the_token(server, kernels, token):
         server.request("kernels", token=token)
     with pytest.raises(websocket.WebSocketBadStatusException, match="403"):
         kernels[0].connect(token)
+
+
+@pytest.mark.parametrize("name", ["ferrax", "python3"])
+def test_every_kernel_listens_only_in_a_private_folder(server, name):
+    kernel = Kernel(server, name=name)
+    probe = (
+        "import os, psutil\n"
+        "print(os.getpid(), *{x.laddr for x in psutil.Process().net_connections('unix')})"
+    )
+    with contextlib.closing(kernel.socket):
+        before, *paths = kernel.run(probe).split()
+    server.request(f"kernels/{kernel.model['id']}/restart", {})
+    kernel.connect()
+    with contextlib.closing(kernel.socket):
+        after, *same = kernel.run(probe).split()
+    assert before != after and len(paths) == 5 and sorted(paths) == sorted(same)
+    assert {Path(path).parent.stat().st_mode & 0o777 for path in paths} == {0o700}
+    assert {connection["transport"] for connection in server.connections()} == {"ipc"}
+    assert {path.stat().st_mode & 0o077 for path in server.home.glob("*.json")} == {0}
 
 
 def test_the_others_carry_on_when_one_is_killed(kernels, tmp_path):

@@ -4,6 +4,8 @@
 //! applied before allocating, queues bounded in bytes, and back-pressure for each subscriber.
 
 pub mod listener;
+#[cfg(target_os = "linux")]
+mod owner;
 pub mod peer;
 pub mod zmtp;
 

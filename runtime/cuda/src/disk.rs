@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -56,7 +57,8 @@ impl Disk {
         static WRITES: AtomicU64 = AtomicU64::new(0);
         let (path, number) = (self.path(key), WRITES.fetch_add(1, Relaxed));
         let draft = path.with_extension(format!("{}-{number}.kernel", std::process::id()));
-        let written = fs::create_dir_all(&self.folder)
+        // Kernels show what their user computes.
+        let written = (fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder))
             .and_then(|()| fs::write(&draft, [&checksum(key, image), image].concat()))
             .and_then(|()| fs::rename(&draft, path));
         if written.is_err() {

@@ -4,7 +4,6 @@ import argparse
 import os
 import secrets
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from ferrax._cli.kernelspec import (
     kernel_name,
     write_spec,
 )
+from ferrax._cli.private_sockets import private_folder, use_sockets_in
 
 
 def _kernel(text: str) -> tuple[str, dict[str, str]]:
@@ -74,12 +74,15 @@ def _serve(options: argparse.Namespace) -> None:
     except ImportError:
         sys.exit('ferrax: serve needs Jupyter Server.\nFix: pip install "ferrax[server]".')
 
-    with tempfile.TemporaryDirectory(prefix="ferrax-kernels-") as folder:
+    with private_folder() as folder:
+        specs = Path(folder, "kernels")
         for name, own in {"ferrax": {}, "ferrax-jax": AS_JAX, **dict(options.kernel)}.items():
-            write_spec(Path(folder, name), chosen_resources(options) | own)
+            write_spec(specs / name, chosen_resources(options) | own)
         server: Any = ServerApp.instance()
         server.initialize(_arguments(options))
-        server.kernel_spec_manager.kernel_dirs.insert(0, folder)
+        server.kernel_spec_manager.kernel_dirs.insert(0, str(specs))
+        if server.cli_config.KernelManager.get("transport") != "tcp":
+            use_sockets_in(folder, server.kernel_manager)
         server.io_loop.add_callback(_announce, server)
         server.start()
 

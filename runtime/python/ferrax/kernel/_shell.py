@@ -52,6 +52,13 @@ class _Events(EventManager):
 class HistoryManager(history.HistoryManager):
     """A cell waits while the one before is committed, so quick cells share a commit."""
 
+    def init_db(self) -> None:
+        super().init_db()
+        # It holds the source of every cell, and SQLite lets all users read what it creates.
+        with contextlib.suppress(OSError):
+            if os.path.isfile(self.hist_file):
+                os.chmod(self.hist_file, 0o600)
+
     def writeout_cache(self, conn: Any = None) -> None:
         # Only the saving thread brings its own connection.
         if conn is not None:
