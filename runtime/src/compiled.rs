@@ -32,6 +32,7 @@ pub(crate) struct Code {
 impl Code {
     #[inline(always)]
     pub fn run(&self, inputs: &mut [Input<'_>], slots: Option<&Normalized>) -> Result<Vec<Value>> {
+        ferrax_cpu::memory_limit::settle(0)?;
         if probe::is_on() {
             return probe::run(self, inputs, slots);
         }

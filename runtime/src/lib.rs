@@ -15,6 +15,7 @@
 //! ```
 
 mod compiled;
+mod deep;
 mod device;
 mod eager;
 mod embedder;

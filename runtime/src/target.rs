@@ -8,7 +8,7 @@ use ferrax_ir::observe::{Observer, StepInfo};
 use ferrax_ir::{Device, Layout, Program, Result, Value};
 
 use crate::state::{self, Choice};
-use crate::{embedder, gpu, stats, to_device, to_host};
+use crate::{deep, embedder, gpu, stats, to_device, to_host};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Target {
@@ -26,6 +26,15 @@ impl Target {
     }
 
     pub fn compile(self, program: &Program, layouts: &[Layout]) -> Result<Arc<dyn Executable>> {
+        let executable = program.with_room(|| self.compile_unguarded(program, layouts))?;
+        Ok(deep::guarded(executable, program.depth()))
+    }
+
+    fn compile_unguarded(
+        self,
+        program: &Program,
+        layouts: &[Layout],
+    ) -> Result<Arc<dyn Executable>> {
         let Self::Gpu { index, tensor_floats } = self else {
             return ferrax_cpu::backend().compile(program, layouts);
         };

@@ -158,6 +158,22 @@ def test_a_limit_counts_the_whole_process_and_the_kernel_lives(start_kernel):
     )
 
 
+@pytest.mark.parametrize("array", ["x + i", "x[0] + i", "x[:2]", "jnp.asarray(row)", "halve(x)"])
+def test_small_arrays_and_views_count_against_the_limit(start_kernel, array):
+    kernel = start_kernel(env={"FERRAX_MEMORY_LIMIT": "160MiB"})
+    kernel.run(f"import psutil\n{SETUP}\nx, row = jnp.ones(250), np.ones(9, 'f4')")
+    kernel.run("halve = fx.jit(lambda x: x / 2); halve(x)")
+    # Only the last few MiB are left to the small arrays, which is quicker.
+    kernel.run("ballast = mib(fx._core.host_memory()['free'] / 2**20 - 8)")
+    cell = kernel.attempt(f"kept = []\nfor i in range(300_000): kept.append({array})")
+    assert cell.ename == "MemoryError" and "FERRAX_MEMORY_LIMIT allows" in cell.content["evalue"]
+    written = kernel.run("m = psutil.Process().memory_info(); print(m.rss - m.shared)").stdout
+    assert int(written) < 160 * MIB
+    assert kernel.run("float(x.sum())").result == "250.0"
+    kernel.run("del kept, ballast")
+    assert kernel.run(f"len([{array} for i in range(5000)])").result == "5000"
+
+
 def test_a_limit_that_cannot_be_read_is_reported(start_kernel):
     cell = start_kernel(env={"FERRAX_MEMORY_LIMIT": "plenty"}).attempt(f"{SETUP}\nmib(1)")
     assert (

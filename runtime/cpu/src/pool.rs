@@ -6,13 +6,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{mem, thread};
 
-use ferrax_ir::{Buffer, Device, Error, Result};
+use ferrax_ir::{Buffer, Device, Error, Result, release_heap};
 
 use crate::fork::PerProcess;
 use crate::memory_limit;
 
 /// Up to here `malloc` serves from a cache of its own, without a lock.
 const LARGEST_ON_HEAP: usize = 1024;
+/// A buffer's shared handle, and `malloc`'s headers.
+const HANDLE_BYTES: usize = 96;
 const CACHE_LINE: usize = 64;
 /// From here blocks are mapped, so that freeing them really returns them.
 const SMALLEST_MAPPED: usize = 128 << 10;
@@ -30,12 +32,20 @@ const SWEEP_PERIOD: Duration = Duration::from_secs(2);
 #[inline]
 pub fn allocate(bytes: usize) -> Result<Buffer> {
     if bytes <= LARGEST_ON_HEAP {
-        return Buffer::heap(bytes);
+        memory_limit::charge(bytes + HANDLE_BYTES);
+        // SAFETY: `release_small` frees the memory as a heap buffer does.
+        return unsafe { Buffer::heap_with(bytes, release_small) };
     }
     memory_limit::check_setting()?;
     let address = take(bytes).ok_or(Error::OutOfMemory { bytes })?;
     // SAFETY: the block is ours alone, large enough and aligned, and `release` takes it back.
     Ok(unsafe { Buffer::owned(address, bytes, Device::Cpu, release) })
+}
+
+unsafe fn release_small(address: NonNull<u8>, bytes: usize) {
+    memory_limit::refund(bytes + HANDLE_BYTES);
+    // SAFETY: only buffers from `heap_with` have this function.
+    unsafe { release_heap(address, bytes) }
 }
 
 /// The shelf for a request, and the size of the blocks on it.
@@ -63,10 +73,7 @@ fn take(bytes: usize) -> Option<NonNull<u8>> {
     drop(pool);
     drop(evicted);
     // A class is up to an eighth larger than its request, but only pages that are written count.
-    let fits = memory_limit::admit(bytes) || {
-        release_resting();
-        memory_limit::admit(bytes)
-    };
+    let fits = admit_or_make_room(bytes);
     let block = fits.then(|| Block::new(size)).flatten();
     if let Some(block) = block.as_ref().filter(|_| size >= SMALLEST_MAPPED) {
         memory_limit::promise(block.address.as_ptr(), bytes);
@@ -75,6 +82,13 @@ fn take(bytes: usize) -> Option<NonNull<u8>> {
         lock().lent -= size;
     }
     block.map(Block::into_address)
+}
+
+pub(crate) fn admit_or_make_room(bytes: usize) -> bool {
+    memory_limit::admit(bytes) || {
+        release_resting();
+        memory_limit::admit(bytes)
+    }
 }
 
 /// The memory that no array uses, and that is kept for the next.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::context::{Role, Trace};
+use crate::stack::Link;
 use crate::{DType, Error, Label, Literal, Number, Result, Shape, Site, Type, Value, Var};
 
 #[derive(Clone)]
@@ -99,16 +100,16 @@ struct Traced {
 
 /// An array that a transformation is watching.
 #[derive(Clone)]
-pub struct Symbol(Arc<Traced>);
+pub struct Symbol(Arc<Link<Traced>>);
 
 impl Symbol {
     pub(crate) fn make(trace: &Arc<Trace>, ty: Type, payload: Payload, site: &Site) -> Array {
-        Array::Symbol(Self(Arc::new(Traced {
+        Array::Symbol(Self(Arc::new(Link::new(Traced {
             ty,
             trace: trace.clone(),
             payload,
             site: site.clone(),
-        })))
+        }))))
     }
 
     pub(crate) fn trace(&self) -> &Arc<Trace> {

@@ -60,9 +60,12 @@ fn heap_layout(bytes: usize) -> Option<Layout> {
     Layout::from_size_align(bytes.max(1), HEAP_ALIGNMENT).ok()
 }
 
-unsafe fn release_heap(address: NonNull<u8>, bytes: usize) {
+/// # Safety
+/// The memory must be that of a heap buffer of this size, which is being dropped.
+#[inline]
+pub unsafe fn release_heap(address: NonNull<u8>, bytes: usize) {
     if let Some(layout) = heap_layout(bytes) {
-        // SAFETY: `Buffer::heap` allocated this address with this layout.
+        // SAFETY: `Buffer::heap_with` allocated this address with this layout.
         unsafe { alloc::dealloc(address.as_ptr(), layout) }
     }
 }
@@ -70,12 +73,21 @@ unsafe fn release_heap(address: NonNull<u8>, bytes: usize) {
 impl Buffer {
     /// Uninitialised host memory from the global allocator, for small arrays.
     pub fn heap(bytes: usize) -> Result<Self> {
+        // SAFETY: that is the very function.
+        unsafe { Self::heap_with(bytes, release_heap) }
+    }
+
+    /// The same, for an owner that wants to know when it is freed.
+    ///
+    /// # Safety
+    /// `release` must free the memory by [`release_heap`], if at all.
+    pub unsafe fn heap_with(bytes: usize, release: Release) -> Result<Self> {
         // SAFETY: the layout's size is never zero.
         let address =
             heap_layout(bytes).and_then(|layout| NonNull::new(unsafe { alloc::alloc(layout) }));
         let address = address.ok_or(Error::OutOfMemory { bytes })?;
         // SAFETY: the memory was just allocated, with the layout that `release_heap` frees.
-        Ok(unsafe { Self::owned(address, bytes, Device::Cpu, release_heap) })
+        Ok(unsafe { Self::owned(address, bytes, Device::Cpu, release) })
     }
 
     /// # Safety

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, MutexGuard};
 
+use crate::stack::{Link, with_room};
 use crate::transform::{Axis, Stage, StageCell, batch, graph, jvp, split};
 use crate::{Array, Dim, Op, Result, Site, Symbol, Type, bail};
 
@@ -88,13 +89,13 @@ impl Trace {
 
 struct Frame {
     trace: Arc<Trace>,
-    below: Option<Arc<Frame>>,
+    below: Option<Arc<Link<Frame>>>,
 }
 
 #[derive(Clone)]
 pub struct Cx {
     evaluator: &'static dyn Evaluator,
-    frame: Option<Arc<Frame>>,
+    frame: Option<Arc<Link<Frame>>>,
     site: Site,
 }
 
@@ -176,7 +177,11 @@ impl Cx {
 
     pub(crate) fn enter(&self, trace: &Arc<Trace>) -> Self {
         let frame = Frame { trace: trace.clone(), below: self.frame.clone() };
-        Self { evaluator: self.evaluator, frame: Some(Arc::new(frame)), site: self.site.clone() }
+        Self {
+            evaluator: self.evaluator,
+            frame: Some(Arc::new(Link::new(frame))),
+            site: self.site.clone(),
+        }
     }
 
     /// The innermost trace, and the context below it.
@@ -188,6 +193,13 @@ impl Cx {
     }
 
     pub fn bind(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+        match op.depth() {
+            0 if self.is_eager() => self.dispatch(op, operands),
+            depth => with_room(depth, || self.dispatch(op, operands)),
+        }
+    }
+
+    fn dispatch(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
         let Some((trace, below)) = self.top() else {
             if !graph::can_run(op, operands) {
                 return graph::bind(self, op, operands);

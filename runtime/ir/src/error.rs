@@ -20,6 +20,8 @@ pub enum Error {
     Unsupported(String),
     #[error("{0}")]
     Runtime(String),
+    #[error("{0}")]
+    Recursion(String),
     #[error(
         "cannot allocate {bytes} bytes for an array.\n\
          Fix: use smaller arrays, or delete those that are no longer needed."

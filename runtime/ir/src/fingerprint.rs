@@ -84,7 +84,7 @@ fn push_program(key: &mut KeyBytes, program: &Program) {
 fn push_param(key: &mut KeyBytes, param: &Param) {
     key.push(std::mem::discriminant(param));
     match param {
-        Param::Program(program) => push_program(key, &program.0),
+        Param::Program(program) => program.0.with_room(|| push_program(key, &program.0)),
         Param::List(items) => {
             key.push(items.len());
             items.iter().for_each(|item| push_param(key, item));

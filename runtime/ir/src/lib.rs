@@ -37,12 +37,13 @@ mod promotion;
 mod prune;
 pub mod scalar;
 mod specialize;
+pub mod stack;
 pub mod transform;
 mod types;
 mod value;
 
 pub use array::{Array, Symbol, Tangent};
-pub use buffer::{Buffer, Device, Release, live_bytes};
+pub use buffer::{Buffer, Device, Release, live_bytes, release_heap};
 pub use context::{Cx, Evaluator, Label, Subject};
 pub use dim::{Dim, Factor, Sizes};
 pub use dtype::{DType, Kinds};

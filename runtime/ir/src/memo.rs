@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::{KeyBytes, Program, Result};
 
@@ -12,7 +12,10 @@ const CAPACITY: usize = 32;
 type Entry = (KeyBytes, Arc<dyn Any + Send + Sync>);
 
 #[derive(Default)]
-pub(crate) struct Memo(Mutex<Vec<Entry>>);
+pub(crate) struct Memo {
+    entries: Mutex<Vec<Entry>>,
+    pub depth: OnceLock<usize>,
+}
 
 /// A copy of a Program is made to be changed, so it starts with nothing derived.
 impl Clone for Memo {
@@ -47,6 +50,6 @@ impl Program {
     }
 
     fn entries(&self) -> MutexGuard<'_, Vec<Entry>> {
-        self.memo.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.memo.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

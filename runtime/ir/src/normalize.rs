@@ -57,7 +57,9 @@ fn splice(
         // An operation that cannot be inlined may yet prove dead, so its error waits.
         let results = match chosen(&equation.op).then(|| equation.op.inline()) {
             Some(Ok(Inline::Operands)) => operands.collect(),
-            Some(Ok(Inline::Body(body))) => splice(flat, body, operands.collect(), &site, chosen)?,
+            Some(Ok(Inline::Body(body))) => {
+                body.with_room(|| splice(flat, body, operands.collect(), &site, chosen))?
+            }
             Some(Ok(Inline::Literal(literal))) => vec![Atom::Literal(literal)],
             _ => {
                 let types = equation.outputs.iter().map(|var| source.types[var.index()].clone());

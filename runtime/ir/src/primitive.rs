@@ -155,7 +155,9 @@ impl Op {
             return Ok(self.clone());
         }
         self.map_params(|param| match param {
-            Param::Program(program) => Ok(Param::Program(ByAddress(Arc::new(change(&program.0)?)))),
+            Param::Program(ByAddress(body)) => {
+                Ok(Param::Program(ByAddress(Arc::new(body.with_room(|| change(&body))?))))
+            }
             other => Ok(other),
         })
     }

@@ -54,7 +54,7 @@ impl Printer {
             let (name, arguments) = (equation.op.name(), arguments.join(", "));
             writeln!(self.text, "{indent}  {results}{assign}{name}({arguments})")?;
             for (title, body) in bodies {
-                self.program(&body.0, &title, depth + 2)?;
+                body.0.with_room(|| self.program(&body.0, &title, depth + 2))?;
             }
         }
         let outputs = joined(program.outputs.iter().map(|atom| spell(atom, &names)), ", ");

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::memo::Memo;
+use crate::stack::{check_depth, with_room};
 use crate::{Literal, Op, Result, Type};
 
 /// A piece of the user's code.
@@ -118,7 +119,7 @@ impl Program {
     }
 
     pub fn has_effects(&self) -> bool {
-        self.equations.iter().any(|equation| equation.op.has_effects())
+        with_room(0, || self.equations.iter().any(|equation| equation.op.has_effects()))
     }
 
     pub fn new_var(&mut self, ty: Type) -> Var {
@@ -139,6 +140,7 @@ impl Program {
         inputs: SmallVec<[Atom; 2]>,
         site: Site,
     ) -> Result<SmallVec<[Var; 2]>> {
+        check_depth(op.depth())?;
         let operands: SmallVec<[&Type; 3]> = inputs.iter().map(|atom| self.type_of(atom)).collect();
         let results = op.infer(&operands)?;
         drop(operands);

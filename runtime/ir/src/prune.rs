@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::primitives::Callback;
+use crate::stack::with_room;
 use crate::transform::picked;
 use crate::{Atom, Closed, Dim, Equation, Program, Result, Type, Var, bail};
 
@@ -56,6 +57,15 @@ impl Program {
     /// Keeps the chosen outputs and all effects, and every input. Variables are numbered afresh,
     /// in order of definition.
     pub(crate) fn pruned(&self, outputs: &[bool]) -> Self {
+        // A loop prunes its body until nothing changes, which would double the work at each level.
+        if self.depth() < 2 {
+            return self.prune(outputs);
+        }
+        let known = self.derived(("pruned", outputs), || Ok(self.prune(outputs)), |_| true);
+        Self::clone(&known.expect("pruning cannot fail"))
+    }
+
+    fn prune(&self, outputs: &[bool]) -> Self {
         let outputs = picked(&self.outputs, outputs);
         let mut live = vec![false; self.types.len()];
         mark(&mut live, &outputs);
@@ -65,7 +75,8 @@ impl Program {
             if !used.contains(&true) && !equation.op.has_effects() {
                 continue;
             }
-            let equation = equation.op.prune(&used).map_or(Cow::Borrowed(equation), |pruned| {
+            let pruned = with_room(equation.op.depth(), || equation.op.prune(&used));
+            let equation = pruned.map_or(Cow::Borrowed(equation), |pruned| {
                 Cow::Owned(Equation {
                     op: pruned.op,
                     inputs: picked(&equation.inputs, &pruned.operands).into(),

@@ -15,7 +15,7 @@ impl Program {
             Ok(self.types.iter().any(|ty| !ty.shape.is_fixed())
                 || self.equations.iter().any(|equation| equation.op.has_named_size()))
         };
-        self.derived("has_named_size", look, |_| true).is_ok_and(|found| *found)
+        self.derived("has_named_size", || self.with_room(look), |_| true).is_ok_and(|found| *found)
     }
 
     /// The names that its inputs, operations and bodies mention.
@@ -24,7 +24,7 @@ impl Program {
             match param {
                 Param::Dim(dim) => dim.collect_names(names),
                 Param::List(items) => items.iter().for_each(|item| collect(item, names)),
-                Param::Program(body) => names.extend(body.0.size_names()),
+                Param::Program(body) => names.extend(body.0.with_room(|| body.0.size_names())),
                 _ => {}
             }
         }
@@ -124,7 +124,8 @@ fn substitute(source: &Program, sizes: &Sizes) -> Result<Program> {
         let op = equation.op.map_params(|param| match param {
             Param::Dim(dim) => Ok(Param::Dim(dim.substitute(sizes))),
             Param::Program(body) => {
-                Ok(Param::Program(ByAddress(Arc::new(substitute(&body.0, sizes)?))))
+                let body = body.0.with_room(|| substitute(&body.0, sizes))?;
+                Ok(Param::Program(ByAddress(Arc::new(body))))
             }
             other => Ok(other),
         })?;

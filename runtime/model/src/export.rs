@@ -86,6 +86,7 @@ impl Scope {
 impl Writer {
     fn model(&mut self, closed: &Closed) -> Result<Body> {
         let program = inline_bodies(&closed.program)?;
+        import::check_depth(program.depth())?;
         let mut constants = Vec::new();
         for array in &closed.captured {
             constants.push(json!({"tensor": self.tensor(array.clone().into_value()?)}));

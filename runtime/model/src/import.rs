@@ -205,7 +205,7 @@ impl<'a> Builder<'a> {
     }
 
     fn body(&mut self, body: &'a Body, types: &[Type], depth: usize) -> Result<Arc<Program>> {
-        ensure!(depth <= DEEPEST, Value, "loops and branches nest over {DEEPEST} deep.");
+        check_depth(depth)?;
         let closed = trace(&Cx::detached(), Label::internal(), types, |cx, inputs| {
             let mut scope =
                 within(|| "a body's inputs".into(), Scope::new(&body.inputs, inputs, depth))?;
@@ -214,4 +214,9 @@ impl<'a> Builder<'a> {
         })?;
         Ok(closed.program)
     }
+}
+
+pub fn check_depth(depth: usize) -> Result<()> {
+    ensure!(depth <= DEEPEST, Value, "loops and branches nest over {DEEPEST} deep.");
+    Ok(())
 }

@@ -250,6 +250,7 @@ def _branch(
     for branch in branches:
         check_callable(branch, name)
     if option("disable_jit") and not isinstance(index, Symbol):
+        _core.check_stack()
         return branches[min(max(int(index), 0), len(branches) - 1)](*operands)
     leaves, tree = _core.flatten(operands)
     if any(isinstance(leaf, Ref) for leaf in leaves):

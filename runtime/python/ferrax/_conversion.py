@@ -98,6 +98,7 @@ def _resolve(x: Any, dtype: DType | None, function: str, hops: int = 4) -> Any:
         return int(x) if isinstance(x, int) else float(x) if isinstance(x, float) else complex(x)
     if x is None or isinstance(x, str | type) or not hops:
         return None
+    _core.check_stack()
     refusal = None
     for protocol, offer in _protocols(x, dtype, function):
         try:

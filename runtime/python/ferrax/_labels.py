@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ferrax._core import check_stack
 from ferrax._sites import name_of
 from ferrax._types import PyTree
 
@@ -14,6 +15,7 @@ def named_scope(name: str) -> Iterator[None]:
     """Mark a block or a function with a name, for readers. Programs record source lines instead."""
     if not isinstance(name, str):
         raise TypeError(f"named_scope needs a string, but got {name!r}.")
+    check_stack()
     yield
 
 

@@ -1,6 +1,7 @@
 """Checking shapes and axes, and the small array helpers that every namespace uses."""
 
 import operator
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,8 @@ def to_size(size: Any, function: str) -> int:
     try:
         return operator.index(size)
     except TypeError:
-        raise TypeError(f"{function} needs integers for sizes, but got {size!r}.") from None
+        got = reprlib.repr(size)
+        raise TypeError(f"{function} needs integers for sizes, but got {got}.") from None
 
 
 def to_shape(shape: Any, function: str) -> Shape:

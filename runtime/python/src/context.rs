@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use ferrax_runtime::ir::{self, Cx, Site, Source};
+use ferrax_runtime::ir::{self, Cx, Site, Source, stack};
 use ferrax_runtime::{EAGER, Embedder, Finally};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -22,6 +22,8 @@ thread_local! {
     static CURRENT: RefCell<Cx> = const { RefCell::new(EAGER) };
     /// Set while a library function is traced: its trace is shared by all callers.
     static ANONYMOUS: Cell<bool> = const { Cell::new(false) };
+    /// How many calls from the runtime into Python have yet to return.
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
     /// By address, with whether each is the user's.
     static CODES: RefCell<FxHashMap<usize, (Arc<Code>, bool)>> = RefCell::default();
 }
@@ -41,7 +43,23 @@ pub fn current(py: Python<'_>) -> Cx {
 pub fn within<T>(cx: &Cx, work: impl FnOnce(Python<'_>) -> Outcome<T>) -> ir::Result<T> {
     let previous = CURRENT.replace(cx.clone());
     let _restore = Finally(|| drop(CURRENT.replace(previous.clone())));
-    Ok(Python::attach(work)?)
+    Ok(nested(|| Python::attach(work))?)
+}
+
+/// Runs Python code that may call the runtime again, and so on without end. Python's own limit
+/// counts no frames of ours, and may have been raised.
+pub fn nested<T, E: From<Failure>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    let depth = DEPTH.get();
+    stack::check_depth(depth + 1).map_err(Failure::from)?;
+    DEPTH.set(depth + 1);
+    let _restore = Finally(|| DEPTH.set(depth));
+    stack::with_room(0, work)
+}
+
+/// For the package's functions that may recurse in Python alone, which also takes stack.
+#[pyfunction]
+pub fn check_stack() -> Outcome<()> {
+    Ok(stack::check_remaining()?)
 }
 
 pub fn anonymously<T>(anonymous: bool, work: impl FnOnce() -> T) -> T {

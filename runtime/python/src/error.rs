@@ -6,7 +6,7 @@ use ferrax_runtime::ir::Error;
 use ferrax_runtime::probe::finder::NonFinite;
 use pyo3::exceptions::{
     PyFloatingPointError, PyIndexError, PyNameError, PyNotImplementedError, PyOverflowError,
-    PyRuntimeError, PyTypeError, PyValueError,
+    PyRecursionError, PyRuntimeError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
 use pyo3::{CastError, CastIntoError};
@@ -38,6 +38,7 @@ impl From<Error> for Failure {
             Error::Name(_) => PyNameError::new_err(message()),
             Error::Unsupported(_) => PyNotImplementedError::new_err(message()),
             Error::Runtime(_) => PyRuntimeError::new_err(message()),
+            Error::Recursion(_) => PyRecursionError::new_err(message()),
             Error::OutOfMemory { bytes } => crate::memory::out_of_memory(&error, bytes),
             Error::Escaped { .. } => raise("UnexpectedTracerError", message()),
             Error::Host(ref error) if error.is::<NonFinite>() => {

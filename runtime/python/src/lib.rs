@@ -35,7 +35,7 @@ mod _core {
             from_cuda_memory, from_dlpack, index_outside, promote, result_type, to_dlpack,
         },
         callback::{callback, custom_call, custom_linear},
-        context::Context,
+        context::{Context, check_stack},
         devices::{
             beside, commit, default_device_number, device_of, find_blas, gpu_bytes, gpu_stream,
             host_bytes, is_idle, opened_gpus, release_gpu_memory, require_device,

@@ -15,6 +15,8 @@ use crate::array::Array;
 use crate::error::Outcome;
 
 const OBJECTS_BETWEEN_POLLS: usize = 1 << 16;
+/// A search that is bounded because memory is short must not copy a huge list.
+const PENDING_PER_FOUND: usize = 32;
 
 /// The MemoryError for a refused allocation, with what the package can say of the holders.
 pub fn out_of_memory(error: &Error, bytes: usize) -> PyErr {
@@ -66,18 +68,19 @@ pub fn buffer_of(array: &Bound<'_, Array>) -> Option<(usize, usize, String)> {
 
 /// The objects that `root` keeps alive and whose class `is_wanted`, found as the garbage collector
 /// would find them, so that none of their code runs. The search enters no module, no class, and no
-/// object whose `id` is among the `barriers`.
+/// object whose `id` is among the `barriers`. It stops once it has found `most`.
 #[pyfunction]
 pub fn reachable<'py>(
     root: Bound<'py, PyAny>,
     barriers: Vec<usize>,
     is_wanted: &Bound<'py, PyAny>,
+    most: usize,
 ) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let mut seen: FxHashSet<usize> = barriers.into_iter().collect();
     let mut verdicts = FxHashMap::default();
     let (mut found, mut pending) = (Vec::new(), vec![root]);
     for count in 1.. {
-        let Some(object) = pending.pop() else { break };
+        let Some(object) = pending.pop().filter(|_| found.len() < most) else { break };
         if count % OBJECTS_BETWEEN_POLLS == 0 {
             object.py().check_signals()?;
         }
@@ -91,7 +94,7 @@ pub fn reachable<'py>(
             None => is_wanted.call1((&class,))?.is_truthy()?,
         };
         verdicts.insert(class.as_ptr(), wanted);
-        push_referents(&object, &mut pending);
+        push_referents(&object, &mut pending, most.saturating_mul(PENDING_PER_FOUND));
         if wanted {
             found.push(object);
         }
@@ -99,12 +102,16 @@ pub fn reachable<'py>(
     Ok(found)
 }
 
-fn push_referents<'py>(object: &Bound<'py, PyAny>, pending: &mut Vec<Bound<'py, PyAny>>) {
+fn push_referents<'py>(
+    object: &Bound<'py, PyAny>,
+    pending: &mut Vec<Bound<'py, PyAny>>,
+    most: usize,
+) {
     unsafe extern "C" fn visit(referent: *mut ffi::PyObject, pending: *mut c_void) -> c_int {
-        // SAFETY: `push_referents` passes its vector, and holds the GIL; the referent is alive.
-        let (pending, referent) = unsafe {
+        // SAFETY: `push_referents` passes its vector and limit, and holds the GIL; the referent is alive.
+        let ((pending, most), referent) = unsafe {
             let referent = Bound::from_borrowed_ptr_or_opt(Python::assume_attached(), referent);
-            (&mut *pending.cast::<Vec<Bound<'_, PyAny>>>(), referent)
+            (&mut *pending.cast::<(&mut Vec<Bound<'_, PyAny>>, usize)>(), referent)
         };
         // Long lists of these are common, and memory may be short.
         pending.extend(referent.filter(|referent| {
@@ -112,7 +119,7 @@ fn push_referents<'py>(object: &Bound<'py, PyAny>, pending: &mut Vec<Bound<'py, 
                 || referent.is_exact_instance_of::<PyInt>()
                 || referent.is_exact_instance_of::<PyString>())
         }));
-        0
+        c_int::from(pending.len() >= *most)
     }
     let class = object.get_type_ptr();
     // SAFETY: this is what `gc.get_referents` does. Classes, the only objects for which the flag
@@ -123,7 +130,7 @@ fn push_referents<'py>(object: &Bound<'py, PyAny>, pending: &mut Vec<Bound<'py, 
             if let Some(traverse) =
                 std::mem::transmute::<*mut c_void, Option<ffi::traverseproc>>(slot)
             {
-                traverse(object.as_ptr(), visit, std::ptr::from_mut(pending).cast());
+                traverse(object.as_ptr(), visit, std::ptr::from_mut(&mut (pending, most)).cast());
             }
         }
     }

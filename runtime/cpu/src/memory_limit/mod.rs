@@ -1,6 +1,7 @@
 //! How much memory this process may take. Linux grants more, then kills whoever touches it, so the
 //! pool asks here first.
 
+mod small;
 mod system;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use ferrax_ir::{Error, Result};
 
 use crate::fork::PerProcess;
+pub use small::{charge, refund, settle};
 pub use system::{Limit, process_bytes};
 
 /// The system is asked again once this much has been granted: asking costs a twentieth of what

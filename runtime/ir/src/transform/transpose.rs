@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Closed, Derived, inverted, merged, picked, placed, record, replay, trace};
+use crate::stack::with_room;
 use crate::{Array, Atom, Cx, Kinds, Label, Program, Result, Tangent, Type};
 
 /// An operand of an operation that is being transposed.
@@ -81,7 +82,8 @@ pub fn backward(cx: &Cx, linear: &Closed, cotangents: Vec<Tangent>) -> Result<Ve
         let mut site = equation.site.or(cx.site());
         site.1.backward = true;
         let cx = cx.at(site);
-        let pulled = equation.op.transpose(&cx, &equation.op, &operands, &cotangents)?;
+        let op = &equation.op;
+        let pulled = with_room(op.depth(), || op.transpose(&cx, op, &operands, &cotangents))?;
         for (atom, cotangent) in equation.inputs.iter().zip(pulled) {
             accumulate(&cx, &mut sums, atom, cotangent)?;
         }

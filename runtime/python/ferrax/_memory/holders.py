@@ -59,13 +59,15 @@ def _barriers(shell: Any) -> list[int]:
     return [id(each) for each in shared if type(each) is dict or hasattr(type(each), "traits")]
 
 
-def _buffers(root: Any, barriers: list[int]) -> Buffers:
+def _buffers(root: Any, barriers: list[int], most: int = sys.maxsize) -> tuple[Buffers, bool]:
+    """Those of the first `most` arrays that `root` keeps alive, and whether that is all."""
     if type(root) in (int, float, str, bool, type(None), type(sys)):
-        return {}
+        return {}, True
     if issubclass(type(root), type):
         root = dict(vars(root)) if root.__module__ == "__main__" else None
     buffers: Buffers = {}
-    pending, seen = _core.reachable(root, barriers, _is_wanted), {}
+    pending, seen = _core.reachable(root, barriers, _is_wanted, most), {}
+    is_whole = len(pending) < most
     while pending:
         if id(found := pending.pop()) in seen:
             continue
@@ -80,18 +82,23 @@ def _buffers(root: Any, barriers: list[int]) -> Buffers:
         elif found.flags.owndata:
             buffers[id(found)] = found.nbytes, NUMPY
         else:
-            pending += _core.reachable(found.base, [], _is_wanted)
-    return buffers
+            pending += _core.reachable(found.base, [], _is_wanted, most)
+    return buffers, is_whole
 
 
-def describe(value: Any, buffers: Buffers | None = None) -> str:
+def describe(value: Any, buffers: Buffers | None = None, is_whole: bool = True) -> str:
     """A few words for a value, found without running any of its code."""
     if issubclass(type(value), (_core.Array, _ndarray())):
         return f"{value.dtype}[{', '.join(map(str, value.shape))}]"
-    count = len(_buffers(value, _barriers(running_shell())) if buffers is None else buffers)
+    count = len(_buffers(value, _barriers(running_shell()))[0] if buffers is None else buffers)
+    arrays = _count(count, is_whole)
     if issubclass(type(value), _core.Dispatcher):
-        return f"jitted function that captured {_html.plural(count, 'array')}"
-    return f"{type(value).__name__} of {_html.plural(count, 'array')}"
+        return f"jitted function that captured {arrays}"
+    return f"{type(value).__name__} of {arrays}"
+
+
+def _count(arrays: int, is_whole: bool) -> str:
+    return ("" if is_whole else "at least ") + _html.plural(arrays, "array")
 
 
 def _is_automatic(shell: Any, name: str, value: Any) -> bool:
@@ -117,18 +124,21 @@ def _roots(shell: Any) -> Iterator[tuple[str, Kind, Any]]:
         yield "cached traces", "traces", list(traces._traces.values())
 
 
-def find_holders(more_variables: Iterable[tuple[str, Any]] = ()) -> list[Holder]:
-    """All that keeps arrays alive, with the most bytes first."""
+def find_holders(
+    more_variables: Iterable[tuple[str, Any]] = (), most: int = sys.maxsize
+) -> list[Holder]:
+    """All that keeps arrays alive, with the most bytes first, counting `most` arrays of each."""
     shell = running_shell()
     barriers, holders = _barriers(shell), []
     claimed: set[int] = set()
     roots: list[tuple[str, Kind, Any]] = [(n, "variable", value) for n, value in more_variables]
     for name, kind, value in (*roots, *_roots(shell)):
-        if reach := _buffers(value, barriers):
+        reach, is_whole = _buffers(value, barriers, most)
+        if reach:
             own = {key: x for key, x in reach.items() if kind == "variable" or key not in claimed}
             claimed.update(reach)
             is_object = kind in ("variable", "output")
-            what = describe(value, reach) if is_object else _html.plural(len(own), "array")
+            what = describe(value, reach, is_whole) if is_object else _count(len(own), is_whole)
             holders.append(Holder(name, kind, what, own, reach, id(value)))
     return sorted(holders, key=lambda holder: -holder.bytes)
 

@@ -13,6 +13,8 @@ from ferrax._sites import is_ours, running_shell
 
 _MOST_LISTED = 6
 _LEAST_LISTED_BYTES = 1 << 10
+# Noting an array takes more memory than a small one has, and only the reserve is left.
+_MOST_COUNTED = 20_000
 
 
 def memory_error(requested: int) -> MemoryError:
@@ -22,7 +24,8 @@ def memory_error(requested: int) -> MemoryError:
     full = [room for room in devices if room.free + room.pooled < requested] or devices
     gc.collect()
     collected = before - _core.stats()["live_bytes"]
-    holders = [x for x in find_holders(_local_variables()) if x.bytes >= _LEAST_LISTED_BYTES]
+    holders = find_holders(_local_variables(), _MOST_COUNTED)
+    holders = [x for x in holders if x.bytes >= _LEAST_LISTED_BYTES]
     lines = [f"cannot allocate {_html.size(requested)} for an array: {'; '.join(map(str, full))}."]
     if all(room.free >= requested for room in full):
         # A failed computation has let go of its buffers by now.

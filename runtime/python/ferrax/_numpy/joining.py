@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrax._core import Array, operand, promote
+from ferrax._core import Array, check_stack, operand, promote
 from ferrax._dtypes import requested
 from ferrax._numpy.common import flat, join, no_out, part, resized, static, static_int, with_rank
 from ferrax._numpy.shaping import atleast_3d, transpose
@@ -139,6 +139,7 @@ def _block(item: Any) -> tuple[Array, int]:
         return operand(item, "block"), 0
     if not item:
         raise ValueError("block cannot arrange an empty list.")
+    check_stack()
     arrays, depths = zip(*map(_block, item), strict=True)
     if len(set(depths)) > 1:
         raise ValueError(f"block needs lists that are nested equally, but got the depths {depths}.")

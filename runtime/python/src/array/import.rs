@@ -9,7 +9,7 @@ use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyType};
 use pyo3::{ffi, intern};
 
 use super::{Array, Value, Wrapped};
-use crate::context::current;
+use crate::context::{current, nested};
 use crate::error::{Failure, Outcome};
 use crate::sizes::NamedSize;
 use crate::types::Element;
@@ -50,7 +50,7 @@ fn other_argument(object: &Bound<'_, PyAny>, x64: bool) -> Outcome<Option<Argume
     {
         return Ok(Some(Argument::Array(from_buffer(object, Element(dtype))?.0)));
     }
-    let coerced = COERCE.import(py, "ferrax._conversion", "coerce")?.call1((object,))?;
+    let coerced = nested(|| COERCE.import(py, "ferrax._conversion", "coerce")?.call1((object,)))?;
     if coerced.is_none() { Ok(None) } else { other_argument(&coerced, x64) }
 }
 

@@ -22,6 +22,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use ferrax_runtime::cpu::memory_limit;
 use ferrax_runtime::ir::{self, Number, Type, bail};
 use pyo3::basic::CompareOp;
 use pyo3::prelude::*;
@@ -29,7 +30,7 @@ use pyo3::types::{PyComplex, PyTuple};
 use pyo3::{IntoPyObjectExt, ffi};
 
 use self::concrete::Need;
-use crate::error::Outcome;
+use crate::error::{Failure, Outcome};
 use crate::sizes::{Size, shape_tuple};
 use crate::types::{ArrayType, Element};
 
@@ -38,6 +39,17 @@ use crate::types::{ArrayType, Element};
 pub struct Array {
     /// The type alone is left once the array is deleted or donated.
     state: Mutex<Result<ir::Array, Type>>,
+}
+
+/// What an array takes apart from its elements, which is all that a view or a scalar takes.
+const OBJECT_BYTES: usize = size_of::<Array>() + 128;
+/// Views and imports run no code, so they are refused here, past what one run's results take.
+const UNCHECKED_BYTES: usize = 4 << 20;
+
+impl Drop for Array {
+    fn drop(&mut self) {
+        memory_limit::refund(OBJECT_BYTES);
+    }
 }
 
 /// An array whose elements are in a device's memory.
@@ -68,6 +80,8 @@ impl<'py> IntoPyObject<'py> for Wrapped {
             py.import("ferrax.numpy")?;
             HAS_METHODS.store(true, Ordering::Relaxed);
         }
+        memory_limit::settle(UNCHECKED_BYTES).map_err(Failure::from)?;
+        memory_limit::charge(OBJECT_BYTES);
         let is_symbol = matches!(self.0, ir::Array::Symbol(_));
         let base = PyClassInitializer::from(Array { state: Mutex::new(Ok(self.0)) });
         Ok(if is_symbol {

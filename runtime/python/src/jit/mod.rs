@@ -26,7 +26,7 @@ use smallvec::SmallVec;
 use self::record::Record;
 use self::signature::{Signature, Statics};
 use crate::array::{Array, Operand, Wrapped, argument, unwrap_all, wrap_all};
-use crate::context::{anonymously, current};
+use crate::context::{anonymously, current, nested};
 use crate::error::Outcome;
 use crate::program::Program;
 use crate::state::python_object;
@@ -261,7 +261,7 @@ impl Dispatcher {
     ) -> Outcome<Bound<'py, PyAny>> {
         let (py, dispatcher, state) = (this.py(), this.get(), state::resolved()?);
         if state.is(Choice::DisableJit) && !dispatcher.internal {
-            return Ok(this.getattr(intern!(py, "__wrapped__"))?.call(args, kwargs)?);
+            return nested(|| Ok(this.getattr(intern!(py, "__wrapped__"))?.call(args, kwargs)?));
         }
         let (mut signature, mut leaves) = (Signature::default(), Objects::new());
         signature.parse(&dispatcher.statics, args, kwargs, &mut leaves)?;
@@ -314,7 +314,7 @@ impl Dispatcher {
             state.post_hook.as_ref().filter(|_| cx.is_eager() && !dispatcher.internal)
         {
             let kwargs = kwargs.cloned().unwrap_or_else(|| PyDict::new(py));
-            python_object(py, hook).call1(py, (this, args, kwargs, &result))?;
+            nested(|| python_object(py, hook).call1(py, (this, args, kwargs, &result)))?;
         }
         Ok(result)
     }

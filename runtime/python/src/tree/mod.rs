@@ -4,7 +4,7 @@ mod treedef;
 
 pub use treedef::TreeDef;
 
-use ferrax_runtime::ir::bail;
+use ferrax_runtime::ir::{bail, stack};
 use pyo3::exceptions::{PyRecursionError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -13,6 +13,7 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::SmallVec;
 
 use crate::array::Value;
+use crate::context::nested;
 use crate::error::Outcome;
 
 /// A tree that contains itself must end in an error, well before the stack does.
@@ -106,7 +107,7 @@ pub fn open<'py>(tree: &Bound<'py, PyAny>) -> Outcome<(Node, Objects<'py>)> {
     } else if tree.is_none() {
         (Kind::None, None, Objects::new())
     } else if let Some(rules) = tree_registry(py).get_item(tree.get_type())? {
-        let parts = rules.get_item(0)?.call1((tree,))?;
+        let parts = nested(|| rules.get_item(0)?.call1((tree,)))?;
         let Ok((children, auxiliary)) = parts.extract::<(Bound<'py, PyAny>, Bound<'py, PyAny>)>()
         else {
             bail!(
@@ -151,7 +152,7 @@ fn close<'py>(
         Kind::NamedTuple => data.call1(PyTuple::new(py, children)?),
         _ => {
             let rules = tree_registry(py).as_any().get_item(data.get_item(0)?)?;
-            rules.get_item(1)?.call1((data.get_item(1)?, PyTuple::new(py, children)?))
+            nested(|| rules.get_item(1)?.call1((data.get_item(1)?, PyTuple::new(py, children)?)))
         }
     }
 }
@@ -269,6 +270,8 @@ pub fn flatten<'py>(
     tree: Bound<'py, PyAny>,
     is_leaf: Option<Bound<'py, PyAny>>,
 ) -> Outcome<(Vec<Bound<'py, PyAny>>, TreeDef)> {
+    // The package's own wrappers, such as `tree_map`, recurse in Python and all come by here.
+    stack::check_remaining()?;
     let (mut structure, mut leaves) = (Structure::default(), Objects::new());
     structure.push_tree(tree, is_leaf.as_ref(), &mut leaves)?;
     Ok((leaves.into_vec(), TreeDef(structure)))

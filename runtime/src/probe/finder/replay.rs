@@ -116,7 +116,7 @@ impl Replay<'_> {
             embedder::poll()?;
             let types: Vec<_> =
                 equation.outputs.iter().map(|x| &program.types[x.index()]).collect();
-            self.equation(equation, operands, &types, caller, loops)
+            program.with_room(|| self.equation(equation, operands, &types, caller, loops))
         })
     }
 
