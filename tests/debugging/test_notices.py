@@ -1,12 +1,6 @@
-"""Notices in a script: stale captures, retraces, indices out of range and narrowed values."""
+"""Notices in a script: retraces, indices out of range and narrowed values."""
 
-import dataclasses
-import functools
-import gc
-import sys
-import types
 import warnings
-import weakref
 
 import ferrax as fx
 import ferrax.numpy as jnp
@@ -30,128 +24,8 @@ def notices(capsys):
 
 def script(source):
     names = {"__name__": "script", "fx": fx, "jnp": jnp, "np": np, "X": X, "lax": lax}
-    names |= {"dataclasses": dataclasses, "functools": functools, "types": types}
     exec(compile(source, "script.py", "exec"), names)
     return names
-
-
-CLASS = """
-class Model:
-    def __init__(self): self.rate, self.steps = 1.0, 0
-    def scale(self, v): return v * self.rate
-    def __call__(self, v): return self.scale(v)
-    @property
-    def twice(self): return 2 * self.rate
-    @functools.partial(fx.jit, static_argnums=0)
-    def jitted(self, v): return v * self.rate
-m = Model()
-"""
-CLOSURE = """
-def make():
-    k = 1.0
-    def change(new):
-        nonlocal k
-        k = new
-    return lambda v: v * k, change
-g, change = make()
-"""
-STALE = [
-    ("lr = 0.1; f = fx.jit(lambda v: v * lr)", "lr = 0.5", "`lr` (0.1 -> 0.5)"),
-    ("lr = 1; g = lambda v: v * lr; f = fx.jit(lambda v: g(v))", "lr = 2", "`lr`"),
-    ("lr = 1.; f = fx.jit(fx.vmap(fx.grad(lambda v: v * lr)))", "lr = 2.", "`lr`"),
-    ("lr = 1; g = fx.jit(lambda v: v * lr); f = fx.jit(lambda v: g(v))", "lr = 2", "`lr`"),
-    ("lr = 1; f = fx.jit(lambda v: lax.map(lambda u: u * lr, v))", "lr = 2", "`lr`"),
-    ("lr = 1; f = fx.jit(functools.partial(lambda k, v: k * v * lr, 3))", "lr = 2", "`lr`"),
-    (
-        "lr = 1; g = fx.custom_jvp(lambda v: v * lr); g.defjvp(print); f = fx.jit(g)",
-        "lr = 2",
-        "`lr`",
-    ),
-    ("w = jnp.ones(3); f = fx.jit(lambda v: v * w)", "w = w + 1", "`w`"),
-    ("w = np.ones(9999); f = fx.jit(lambda v: v * w.sum())", "w = w + 1", "`w`"),
-    ("act = jnp.sin; f = fx.jit(lambda v: act(v))", "act = jnp.cos", "`act`"),
-    ("g = lambda v: v; f = fx.jit(lambda v: g(v))", "g = lambda v: -v", "`g`"),
-    ("c = {'a': 1, 'b': 1}; f = fx.jit(lambda v: v * c['a'])", "c['a'] = 2", "`c['a']` (1 -> 2)"),
-    ("c = {'a': 1}; f = fx.jit(lambda v: v * c.get('a'))", "c = {'a': 2}", "`c['a']`"),
-    ("p = [X, X]; f = fx.jit(lambda v: v * sum(p))", "p[1] = -X", "`p[1]`"),
-    ("c = types.SimpleNamespace(a=1); f = fx.jit(lambda v: v * c.a)", "c.a = 2", "`c.a`"),
-    (CLOSURE + "f = fx.jit(g)", "change(2.0)", "`k` (1.0 -> 2.0)"),
-    (CLASS + "f = fx.jit(m.scale)", "m.rate = 3.0", "`self.rate`"),
-    (CLASS + "f = fx.jit(lambda v: m(v))", "m.rate = 3.0", "`self.rate`"),
-    (CLASS + "f = fx.jit(lambda v: v * m.twice)", "m.rate = 3.0", "`self.rate`"),
-    (CLASS + "f = m.jitted", "m.rate = 3.0", "`self.rate`"),
-    ("lr = 1; g = lambda v: v * lr; f = lambda v: fx.jit(g)(v)", "lr = 2", "`lr`"),
-    ("r = np.poly1d([1]); f = fx.jit(lambda v: v * r.deriv(0)(0))", "r = np.poly1d([2])", "`r`"),
-    ("n = 10**5000; k = 1; f = fx.jit(lambda v: v * (n % 7) * k)", "k = 2", "`k`"),
-]
-FRESH = [
-    ("lr = 0.1; f = fx.jit(lambda v: v * lr)", "lr = float('0.1')"),
-    ("v = 1; f = fx.jit(lambda v: v)", "v = 2"),
-    ("w = jnp.ones(3); f = fx.jit(lambda v: v * w)", "w = jnp.ones(3)"),
-    ("w = jnp.ones(3); f = fx.jit(lambda v: v * w)", "del w"),
-    ("def g(v): return -v\nf = fx.jit(lambda v: g(v))", "\n\ndef g(v): return -v"),
-    ("c = {'a': 1, 'b': 1}; f = fx.jit(lambda v: v * c['a'])", "c = {'a': 1, 'b': 2}"),
-    (CLASS + "f = fx.jit(lambda v: m(v))", "m.steps += 1"),
-    ("n = 0\n@fx.jit\ndef f(v):\n global n\n n += 1\n return v", "f(X[:1])"),
-    ("n = [0]\n@fx.jit\ndef f(v):\n n[0] += 1\n return v", "f(X[:1])"),
-    (CLASS + "@fx.jit\ndef f(v):\n m.steps += 1\n return v", "f(X[:1])"),
-    ("log = []\n@fx.jit\ndef f(v):\n log.append(len(log))\n return v", "f(X[:1])"),
-    ("k = 1\n@fx.jit\ndef f(v):\n fx.debug.callback(lambda _: k, v)\n return v", "k = 2"),
-]
-
-
-@pytest.mark.parametrize(("setup", "change", "named"), STALE)
-def test_a_stale_capture_keeps_its_value_and_gets_one_notice(notices, setup, change, named):
-    names = script(setup)
-    before = names["f"](X)
-    exec(change, names)
-    assert notices() == []
-    assert all((names["f"](X) == before).all() for _ in range(3))
-    (line,) = notices()
-    assert named in line
-
-
-@pytest.mark.parametrize(("setup", "change"), FRESH)
-def test_what_leaves_a_trace_right_gets_no_notice(notices, setup, change):
-    names = script(setup)
-    names["f"](X)
-    exec(compile(change, "script.py", "exec"), names)
-    names["f"](X)
-    assert notices() == []
-
-
-def test_a_hot_loop_finds_a_rebinding_and_runs_no_python_until_then(notices):
-    names = script("a, b, c = 1, 2, 3; f = fx.jit(lambda v: v * a * b * c)")
-    f, calls = names["f"], []
-    f(X)
-    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame))
-    for _ in range(1000):
-        f(X)
-    sys.setprofile(None)
-    assert calls == []
-    names["b"] = 4
-    f(X), f(X), f(X)
-    assert "`b` (2 -> 4)" in notices()[0]
-
-
-def test_a_new_shape_sees_the_new_value_and_clearing_the_cache_mends_it(notices):
-    names = script("lr = 1; f = fx.jit(lambda v: v * lr); f(X); lr = 2")
-    f = names["f"]
-    assert f(X[1:])[0] == 2
-    assert "earlier signatures" in notices()[0]
-    assert [record.stale for record in f._records()] == [["lr: 1 -> 2"], []]
-    f.clear_cache()
-    assert f(X)[1] == f(X)[1] == 2
-    assert notices() == []
-
-
-def test_watching_keeps_nothing_alive():
-    names = script(CLASS + "w = np.ones(9999); m.f = fx.jit(lambda v, m=m: m(v) * w[0]); m.f(X)")
-    array, model = weakref.ref(names.pop("w")), weakref.ref(names["m"])
-    assert array() is None
-    del names["m"]
-    gc.collect()
-    assert model() is None
 
 
 def test_many_shapes_get_one_notice(notices):
@@ -170,6 +44,12 @@ def test_many_static_values_and_structures_get_one_notice_each(notices):
     static, structure = notices()
     assert "static argument `rate`" in static
     assert "structure of `xs`" in structure
+
+
+def test_a_value_that_keeps_changing_gets_one_notice(notices):
+    script("f = fx.jit(lambda v: v * rate)\nfor rate in range(30): f(X)")
+    (line,) = notices()
+    assert "`rate` keeps changing (0, 1, 2, …)" in line
 
 
 def test_records_and_explanations():
@@ -262,7 +142,7 @@ def test_rounding_gets_no_warning_and_one_switch_silences_everything(notices):
         jnp.asarray(np.array([0.1, 1e-300, np.inf, np.nan])), jnp.asarray(np.array([2**31 - 1]))
         fx.config.update("ferrax_notices", False)
         try:
-            script("X[7]; lr = 1; f = fx.jit(lambda v: v * lr); f(X); lr = 2; f(X)")
+            script("X[7]; f = fx.jit(lambda v: v * lr)\nfor lr in range(20): f(X)")
             assert jnp.asarray(np.array([2**40 + 5])) == 5
         finally:
             fx.config.update("ferrax_notices", True)

@@ -19,6 +19,7 @@ from ferrax._staging import (
     parameter_names,
     stage_function,
     types_of,
+    wraps,
 )
 from ferrax._tree_nodes import Partial
 from ferrax._types import PyTree
@@ -265,7 +266,7 @@ def value_and_grad(
     """Like `grad`, but returning `(value, gradient)`, or `((value, aux), gradient)`."""
     check_callable(fun, "grad")
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun, argnums)
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         function, inputs = choose_arguments("grad", fun, argnums, args, kwargs)
         check_reverse_inputs("grad", inputs, holomorphic, allow_int)
@@ -308,7 +309,7 @@ def grad(
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun, argnums)
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, gradients = both(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
@@ -345,7 +346,7 @@ def checkpoint(
     check_callable(fun, "checkpoint")
     names = as_tuple(static_argnames)
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun, ())
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         if any(not -len(args) <= position < len(args) for position in as_tuple(static_argnums)):
             raise ValueError(

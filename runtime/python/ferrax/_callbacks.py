@@ -2,13 +2,14 @@
 
 import builtins
 import string
+import weakref
 from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType
 from typing import Any
 
 from ferrax import _core
 from ferrax._abstract import abstract_type
 from ferrax._core import Array, ShapedArray
-from ferrax._debugging.survey import runs_later
 from ferrax._sites import name_of
 from ferrax._staging import check_callable, flatten_arrays
 from ferrax._types import PyTree
@@ -21,12 +22,20 @@ _VMAP_METHODS = {
     "broadcast_all": "broadcast_all",
 }
 
+# The code of callbacks. They read their values when they are called, and not while traced.
+called_later: "weakref.WeakSet[CodeType]" = weakref.WeakSet()
+
+
+def _accept(callback: object, role: str) -> None:
+    check_callable(callback, role)
+    if isinstance(callback, FunctionType):
+        called_later.add(callback.__code__)
+
 
 def _call(
     callback: Callable[..., Any], shapes: PyTree, arguments: Any, *, effects: bool, batching: str
 ) -> PyTree:
-    check_callable(callback, "a callback")
-    runs_later(callback)
+    _accept(callback, "a callback")
     arrays, tree = flatten_arrays(arguments, "arguments")
     structs, out_tree = _core.flatten(shapes)
 
@@ -92,8 +101,7 @@ def callback(
 
     Other arguments are passed as they are. It works under every transformation, always in order.
     """
-    check_callable(callback, "debug.callback")
-    runs_later(callback)
+    _accept(callback, "debug.callback")
     leaves, tree = _core.flatten((args, kwargs))
     traced = [position for position, leaf in enumerate(leaves) if isinstance(leaf, _core.Symbol)]
     constant = [None if isinstance(leaf, _core.Symbol) else leaf for leaf in leaves]

@@ -15,7 +15,7 @@ class Fused(_core.Dispatcher):
 
     __wrapped__: Callable[..., Any]
 
-    def _trace(self, parts: Any, types: list[_core.ShapedArray]) -> tuple[Any, ...]:
+    def _trace(self, parts: Any, types: list[_core.ShapedArray], _stale: None) -> tuple[Any, ...]:
         out_trees = []
 
         def flat(leaves: list[_core.Array]) -> list[Any]:

@@ -18,7 +18,7 @@ from ferrax._autodiff import (
 )
 from ferrax._core import Array
 from ferrax._shapes import convert, iota, reshape, slice_along
-from ferrax._staging import check_callable, flatten_arrays
+from ferrax._staging import check_callable, flatten_arrays, wraps
 from ferrax._types import PyTree
 from ferrax._vmap import vmap
 
@@ -63,7 +63,7 @@ def jacfwd(
     """
     check_callable(fun, "jacfwd")
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun, argnums)
     def jacobian(*args: Any, **kwargs: Any) -> PyTree:
         function, inputs = choose_arguments("jacfwd", fun, argnums, args, kwargs)
         fix = "pass 1.0 for 1; for a complex function set holomorphic=True, or use jvp"
@@ -94,7 +94,7 @@ def jacrev(
     """
     check_callable(fun, "jacrev")
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun, argnums)
     def jacobian(*args: Any, **kwargs: Any) -> PyTree:
         function, inputs = choose_arguments("jacrev", fun, argnums, args, kwargs)
         check_reverse_inputs("jacrev", inputs, holomorphic, allow_int)

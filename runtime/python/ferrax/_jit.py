@@ -16,7 +16,9 @@ from ferrax._core import Array, ShapedArray
 from ferrax._debugging import traces
 from ferrax._devices import Device, get_device, place
 from ferrax._fused import rebuild_call
+from ferrax._guards.watch import Call, Watch
 from ferrax._refs import Ref
+from ferrax._shared_traces import Shelf
 from ferrax._signature import ArgumentSignature, Parts, TraceRecord
 from ferrax._sites import Subject, name_of
 from ferrax._staging import Flat, Staged, as_tuple, check_callable, stage
@@ -77,6 +79,14 @@ class Options(NamedTuple):
     device: Device | None
 
 
+class Arrival(NamedTuple):
+    """Of a function that came in a pickle. Copies from equal pickles share traces, for as long as
+    they are as they arrived."""
+
+    shelf: Shelf
+    watch: Watch
+
+
 class _Contents:
     """Stands for a ref among a jitted function's arguments."""
 
@@ -91,6 +101,7 @@ class Jitted(_core.Dispatcher):
     """A function that is traced and compiled once for each signature of its arguments."""
 
     __wrapped__: Callable[..., Any]
+    _arrival: Arrival | None = None
 
     def __new__(cls, function: Callable[..., Any], options: Options) -> "Jitted":
         return super().__new__(cls, *options.static, False)
@@ -100,6 +111,7 @@ class Jitted(_core.Dispatcher):
         self.__name__ = name_of(function)
         self._options = options
         self._history = traces.History()
+        self._watch: Watch | None = None
         _everyone.add(self)
 
     def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
@@ -113,16 +125,46 @@ class Jitted(_core.Dispatcher):
         subject = Subject("jit", function, lambda: parts.leaf_names(function))
         return stage(subject, Flat(call, _tree.structure(tuple(types)), subject.name), types)
 
-    def _trace(self, parts: Any, types: list[ShapedArray]) -> tuple[Any, ...]:
+    def _watch_for(self, parts: Parts) -> Watch:
+        """Signatures that differ only in their arrays share their guards."""
+        call, last = Call.of(parts), self._watch
+        if not (last and last.call and last.call.is_same(call) and last.holds()):
+            last = self._watch = Watch(self.__wrapped__, call)
+        return last
+
+    def _stage_watched(self, record: TraceRecord) -> tuple[Staged, Watch]:
+        watch = self._watch_for(record.parts)
+        return watch.trace(lambda: self._stage(record.parts, record.types)), watch
+
+    def _obtain(self, record: TraceRecord) -> tuple[Staged, Watch]:
+        """A trace that is right for now, and what says for how long."""
+        if self._arrival and self._arrival.watch.holds():
+            return self._obtain_among_copies(record, self._arrival.shelf)
+        is_plain = self._options.specs is None
+        shelf = _shared_traces.shelf_of(self.__wrapped__, record) if is_plain else None
+        if shelf and (shared := shelf.find(record)):
+            return shared
+        staged, watch = self._stage_watched(record)
+        if shelf:
+            shelf.keep(record, staged, watch)
+        return staged, watch
+
+    def _obtain_among_copies(self, record: TraceRecord, shelf: Shelf) -> tuple[Staged, Watch]:
+        if shared := shelf.find(record):
+            return shared[0], self._watch_for(record.parts)
+        staged, watch = self._stage_watched(record)
+        # A callback acts on the objects of its own copy.
+        if "callback" not in staged.program.primitives():
+            shelf.keep(record, staged, watch, self.__wrapped__)
+        return staged, watch
+
+    def _trace(
+        self, parts: Any, types: list[ShapedArray], stale: traces.Trace | None
+    ) -> tuple[Any, ...]:
         parts = Parts(*parts)
-        function, record = self.__wrapped__, TraceRecord.now(parts, types)
-        key = _shared_traces.key_of(function, record) if self._options.specs is None else None
-        shared = _shared_traces.find(function, key) if key else None
-        staged, snapshot = shared or (self._stage(parts, types), None)
-        captures = self._history.captures(function, record, snapshot)
-        if key and not shared:
-            _shared_traces.keep(function, key, (staged, captures.snapshot))
-        trace = self._history.add(function, record, captures)
+        record, changes = TraceRecord.now(parts, types), stale.watch.changes() if stale else []
+        staged, watch = self._obtain(record)
+        trace = self._history.add(self.__wrapped__, record, watch, changes)
         donated = self._donated_leaves(parts, types, staged.out_types)
         return staged.program, staged.out_tree, donated, staged if staged.refs else None, trace
 
@@ -248,7 +290,7 @@ class Jitted(_core.Dispatcher):
     def clear_cache(self) -> None:
         """Forget this function's traces."""
         self._clear_cache()
-        self._history.forget_captures()
+        self._watch = self._arrival = None
         _shared_traces.forget(self.__wrapped__)
         vars(self).pop("_with_refs", None)
 
@@ -289,7 +331,7 @@ class _WithSignature(Jitted):
         if not all(isinstance(spec, Spec) for spec in specs):
             raise TypeError(f"input_signature must hold Specs, but got {options.specs!r}.")
         self._specs: list[Spec] = specs
-        self._general: dict[Any, Staged] = {}
+        self._general: dict[Any, tuple[Staged, Watch]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
@@ -302,17 +344,25 @@ class _WithSignature(Jitted):
         arrays = [conform(leaf, spec) for leaf, spec in zip(leaves, self._specs, strict=True)]
         return super().__call__(*self._tree.unflatten(arrays), **kwargs)
 
-    def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
-        key = (parts.public(), TraceRecord.now(parts, types).state, *_core.Context().named_axes())
-        general = self._general.get(key)
-        if general is None:
+    def _stage_watched(self, record: TraceRecord) -> tuple[Staged, Watch]:
+        parts, types, state = record
+        key = (parts.public(), state, *_core.Context().named_axes())
+        general, watch = self._general.get(key, (None, None))
+        if not (general and watch and watch.holds()):
             owners = parts.leaf_names(self.__wrapped__)
             named = [spec._type(owner) for spec, owner in zip(self._specs, owners, strict=False)]
-            general = super()._stage(parts, named + types[len(named) :])
-            if not any(isinstance(x, _core.Symbol) for x in general.program.captured):
-                self._general[key] = general
+            general, watch = super()._stage_watched(
+                record._replace(types=named + types[len(named) :])
+            )
+            if general.is_concrete:
+                self._general[key] = general, watch
         run = Flat(lambda *x: general.out_tree.unflatten(general(x)), _tree.structure(tuple(types)))
-        return stage(Subject("jit", self), run, types)
+        return stage(Subject("jit", self), run, types), watch
+
+    def _stage_abstract(self, /, *args: Any, **kwargs: Any) -> Staged:
+        parts, leaves = self._parse(*args, **kwargs)
+        types = [abstract_type(leaf) for leaf in leaves]
+        return self._stage_watched(TraceRecord.now(Parts(*parts), types))[0]
 
     def clear_cache(self) -> None:
         super().clear_cache()
@@ -380,9 +430,9 @@ def jit(  # type: ignore[misc]
 ) -> Any:
     """Compile `fun` for each combination of shapes, dtypes and static values that it meets.
 
-    The Python body runs only while tracing. Arrays that it closes over are captured by value, and
-    refs by reference. Code is shared between functions that trace alike, so defining a function
-    again, or editing a float in it, compiles nothing.
+    The Python body runs only while tracing, and is traced again when something that it read has
+    changed, such as a global or a field. Code is shared between functions that trace alike, so
+    defining a function again, or editing a float in it, compiles nothing.
 
     Static arguments are hashable values that the body may branch on. Donated arguments give their
     memory to the results, and cannot be used afterwards. `input_signature` is a `Spec` for each

@@ -1,8 +1,8 @@
 """Sending jitted functions and Programs to other processes.
 
 A worker unpickles its function anew for each task. Each pickle therefore carries a digest of its
-contents, and a process answers a digest that it has met with the object that it made then, whose
-traces and code are ready. Users store pickles, so the names in them must stay: `revive_*`,
+contents, and a process answers a digest that it has met with the traces or the Program that it made
+then. Users store pickles, so the names in them must stay: `revive_*`,
 `CompiledProgram`, and the classes of `_jit`.
 """
 
@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from ferrax import _core
-from ferrax._jit import Jitted
+from ferrax._guards.watch import Watch
+from ferrax._jit import Arrival, Jitted
 from ferrax._programs.program import Function, Program
+from ferrax._shared_traces import Shelf
 from ferrax._staging import Staged
 
 _MOST_KEPT = 64
@@ -72,7 +74,10 @@ def reduce_jitted(function: Jitted) -> tuple[Any, ...]:
 
 
 def revive_jitted(digest: bytes, size: int, kind: type[Jitted], arguments: tuple[Any, ...]) -> Any:
-    return _recall(digest, size, lambda: kind(*arguments))
+    # Each copy keeps its own function, whose variables the task that it came with may change.
+    function = kind(*arguments)
+    function._arrival = Arrival(_recall(digest, size, Shelf), Watch(function.__wrapped__, None))
+    return function
 
 
 def reduce_program(program: Program) -> tuple[Any, ...]:

@@ -1,26 +1,58 @@
 """Traces that outlive one `jit(f)`, so that the next `jit(f)` runs no Python, as in JAX."""
 
-import collections
 import functools
 import types
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from ferrax import _core
-from ferrax._debugging.captures import Snapshot
+from ferrax._guards.watch import Watch
 from ferrax._signature import TraceRecord
 from ferrax._staging import Staged
-
-Key = tuple[Any, Any]
-Shared = tuple[Staged, Snapshot]
 
 _PER_FUNCTION = 16
 _COMPARED_BY_IDENTITY = (types.FunctionType, functools.partial)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
-_traces: "weakref.WeakKeyDictionary[Any, collections.deque[tuple[Key, Shared]]]" = (
-    weakref.WeakKeyDictionary()
-)
+
+class _Shared(NamedTuple):
+    objects: tuple[Any, ...]
+    circumstances: tuple[Any, ...]
+    staged: Staged
+    watch: Watch
+    function: Any
+    """Keeps the watch's function alive, where nothing else would."""
+
+
+def _key(record: TraceRecord) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    circumstances = record.types, record.state, _core.Context().named_axes()
+    return (*record.parts[:-1], *record.parts.tree._nodes()), circumstances
+
+
+class Shelf:
+    """The last traces of one function, or of copies of it."""
+
+    def __init__(self) -> None:
+        self._traces: list[_Shared] = []
+
+    def find(self, record: TraceRecord) -> tuple[Staged, Watch] | None:
+        """A trace in these circumstances, if all that it read is as it was."""
+        objects, circumstances = _key(record)
+        for shared in self._traces:
+            if shared.circumstances == circumstances and _core.same_static(shared.objects, objects):
+                if shared.watch.holds():
+                    return shared.staged, shared.watch
+                self._traces = [other for other in self._traces if other is not shared]
+        return None
+
+    def keep(self, record: TraceRecord, staged: Staged, watch: Watch, function: Any = None) -> None:
+        if not staged.is_concrete:
+            return
+        newest = _Shared(*_key(record), staged, watch, function)
+        self._traces = [newest, *self._traces[: _PER_FUNCTION - 1]]
+
+
+_traces: "weakref.WeakKeyDictionary[Any, Shelf]" = weakref.WeakKeyDictionary()
 
 
 def _is_plain(x: Any) -> bool:
@@ -30,25 +62,13 @@ def _is_plain(x: Any) -> bool:
     return type(x) in _PLAIN or isinstance(x, type)
 
 
-def key_of(function: Any, record: TraceRecord) -> Key | None:
-    """What must be the same for a trace to serve again, or None if it cannot be shared."""
+def shelf_of(function: Any, record: TraceRecord) -> Shelf | None:
+    """Where a trace in these circumstances is shared, if it can be."""
+    parts = record.parts
+    objects = [*parts.static_values, *[data for _, _, data in parts.tree._nodes()]]
     if type(function) not in _COMPARED_BY_IDENTITY or not _core.Context().is_eager:
         return None
-    parts, nodes = record.parts, record.parts.tree._nodes()
-    objects = [*parts.static_values, *[data for _, _, data in nodes if data is not None]]
-    return ((*parts[:-1], *nodes), (record.types, record.state)) if _is_plain(objects) else None
-
-
-def find(function: Any, key: Key) -> Shared | None:
-    """An earlier trace of `function` in these circumstances, with what it read."""
-    for (statics, rest), shared in list(_traces.get(function, ())):
-        if rest == key[1] and _core.same_static(statics, key[0]):
-            return shared
-    return None
-
-
-def keep(function: Any, key: Key, shared: Shared) -> None:
-    _traces.setdefault(function, collections.deque(maxlen=_PER_FUNCTION)).append((key, shared))
+    return _traces.setdefault(function, Shelf()) if _is_plain(objects) else None
 
 
 def forget(function: Any) -> None:

@@ -117,6 +117,8 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         special = {"option": "", "call": "", "static": "static argument "}
         subject = special.get(self.kind, f"the {self.kind} of ") + self.path
+        if self.kind == "value" and self.old is None:
+            return f"a change to {self.path}"
         note = ""
         if self.kind == "static" and self.old == self.new:
             note = " (they look alike, but do not compare equal)"

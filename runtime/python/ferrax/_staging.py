@@ -1,6 +1,7 @@
 """Calling users' functions on flat lists of arrays, and tracing them into Programs."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -92,6 +93,11 @@ class Staged(NamedTuple):
     def out_types(self) -> list[ShapedArray]:
         return self.program.out_types[: self.out_tree.num_leaves]
 
+    @property
+    def is_concrete(self) -> bool:
+        """If it captured a symbol, it is good only while that symbol's transformation runs."""
+        return not any(isinstance(x, _core.Symbol) for x in self.program.captured)
+
     def apply(
         self, arrays: Sequence[Any], state: dict[Ref, Array], checkpoint: bool = False
     ) -> list[Array]:
@@ -155,6 +161,19 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     if value is None:
         return ()
     return (value,) if isinstance(value, int | str) or hasattr(value, "__index__") else tuple(value)
+
+
+def wraps(
+    function: Callable[..., Any], argnums: Any
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`functools.wraps`, for a transformation that passes every argument on to `function`, and
+    itself depends only on those at `argnums`, or on all if that is None. Guards rely on this."""
+
+    def decorate(wrapper: Callable[..., Any]) -> Callable[..., Any]:
+        vars(wrapper)["_argnums"] = argnums
+        return functools.update_wrapper(wrapper, function, updated=())
+
+    return decorate
 
 
 def fix_arguments(

@@ -1,6 +1,5 @@
 """`vmap`."""
 
-import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -8,7 +7,7 @@ from ferrax import _core, _tree
 from ferrax._core import Array, PyTreeDef, Symbol
 from ferrax._shapes import broadcast, move_axis, to_size
 from ferrax._sites import Subject, here, name_of
-from ferrax._staging import check_callable, parameter_names, to_arrays
+from ferrax._staging import check_callable, parameter_names, to_arrays, wraps
 from ferrax._types import PyTree
 
 
@@ -96,8 +95,10 @@ def vmap(
     if not all(type(axis) is int for axis in _tree.leaves((in_axes, out_axes))):
         raise TypeError(f"vmap's axes must be ints or None, but got {in_axes!r} and {out_axes!r}.")
     name = None if axis_name is None else axis_key(axis_name)
+    is_listed = type(in_axes) is tuple
+    argnums = [i for i, axis in enumerate(in_axes) if axis is not None] if is_listed else None
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun, argnums)
     def mapped_function(*args: Any, **kwargs: Any) -> PyTree:
         leaves, tree = _core.flatten((args, kwargs))
         axes = _axes_of_leaves("in_axes", in_axes, args) + [0] * len(_tree.leaves(kwargs))

@@ -75,6 +75,7 @@ mod _core {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         ferrax_runtime::set_embedder(&crate::context::Interpreter);
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        module.add("LARGE_BUFFER_BYTES", crate::jit::LARGE_BYTES)?;
         crate::kernel::register(module)
     }
 }

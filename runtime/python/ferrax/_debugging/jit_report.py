@@ -28,11 +28,8 @@ def explain(jitted: Any) -> Explanation:
     traces = list(history.traces)[-_MOST_ROWS:]
     numbered = enumerate(traces, history.count - len(traces) + 1)
     rows = [(number, trace, trace.reasons(function)) for number, trace in numbered]
-    stale = dict.fromkeys(line for record in jitted._records() for line in record.stale)
     state = {0: "has not been traced", 1: "has been traced once"}
     lines = [f"`{name}` {state.get(history.count, f'has been traced {history.count} times')}."]
-    notes = [f"It uses an old value of {line}" for line in stale]
-    lines += notes
     for number, trace, reasons in rows:
         if reasons:
             lines += [f"Trace {number}, at {trace.site}, because of", *(f"  {x}" for x in reasons)]
@@ -46,9 +43,8 @@ def explain(jitted: Any) -> Explanation:
         for number, trace, reasons in rows
     ]
     table = _html.table(("trace", "called at", "what changed"), cells, "r") if cells else ""
-    body = table + "".join(f"<div>{_lines([note])}</div>" for note in notes)
     explanation.markup = _html.card(
-        _html.escape(name), [_html.plural(history.count, "trace")], body
+        _html.escape(name), [_html.plural(history.count, "trace")], table
     )
     return explanation
 
@@ -61,7 +57,7 @@ def card(jitted: Any) -> str:
             _html.code(record.signature or "()", 120),
             f"{record.hits:,}",
             *(_html.duration(ms / 1000) for ms in (record.trace_ms, record.compile_ms)),
-            _lines([*record.reasons[:3], *(f"stale {line}" for line in record.stale[:3])]),
+            _lines(record.reasons[:3]),
         )
         for record in records
     ]
@@ -85,8 +81,7 @@ def overview(functions: list[tuple[str, Any]]) -> _html.Report:
         times = (sum(x.trace_ms for x in records), sum(x.compile_ms for x in records))
         figures = [f"{len(records):,}", f"{sum(x.hits for x in records):,}"]
         figures += [_html.duration(ms / 1000) for ms in times]
-        stale = dict.fromkeys(f"stale {line}" for record in records for line in record.stale)
-        reasons = [*(records[-1].reasons[:2] if records else ()), *stale]
+        reasons = records[-1].reasons[:2] if records else []
         rows.append((name, *figures, "; ".join(reasons)))
         cells.append((_html.code(name), *figures, _lines(reasons)))
         if jitted._history.count > 1 and len(details) < _MOST_ROWS // 4:

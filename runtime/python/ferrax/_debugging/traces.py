@@ -1,15 +1,13 @@
 """The record of a jitted function's traces: where and why each happened, and what it has cost."""
 
 import collections
-import functools
 import itertools
 import reprlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ferrax import _core, _html, _notices, _options, _sites
-from ferrax._debugging.captures import Captures, Snapshot, report
-from ferrax._debugging.survey import Survey
+from ferrax._guards.watch import Watch
 from ferrax._signature import Difference, TraceRecord, differences
 from ferrax._sites import name_of
 
@@ -22,9 +20,15 @@ _numbers = itertools.count()
 class Trace:
     """One miss of a function's cache."""
 
-    def __init__(self, record: TraceRecord, earlier: list[TraceRecord], captures: Captures) -> None:
-        self.record, self._earlier, self.captures = record, earlier, captures
-        self.guards = captures if captures._labels else None
+    def __init__(
+        self,
+        record: TraceRecord,
+        earlier: list[TraceRecord],
+        watch: Watch,
+        changes: list[Difference],
+    ) -> None:
+        """`changes` are those that ended an earlier trace of the same signature."""
+        self.record, self._earlier, self.watch, self.changes = record, earlier, watch, changes
         self.number = next(_numbers)
         self._place = _sites.place()
 
@@ -35,7 +39,7 @@ class Trace:
     def differences(self, function: Any) -> list[Difference]:
         """From the nearest trace before it."""
         each = (list(differences(function, old, self.record)) for old in self._earlier[::-1])
-        return min(each, key=len, default=[])
+        return self.changes or min(each, key=len, default=[])
 
     def reasons(self, function: Any) -> list[str]:
         found = [str(difference) for difference in self.differences(function)]
@@ -73,21 +77,11 @@ class Record(NamedTuple):
     compile_ms: float
     site: str
     reasons: list[str]
-    stale: list[str]
 
 
 def records(function: Any, entries: Iterable[tuple[Trace, int, float, float]]) -> list[Record]:
-    stale = functools.cache(lambda captures: captures.stale(function))
     return [
-        Record(
-            x.signature(function),
-            hits,
-            trace_ms,
-            compile_ms,
-            x.site,
-            x.reasons(function),
-            stale(x.captures),
-        )
+        Record(x.signature(function), hits, trace_ms, compile_ms, x.site, x.reasons(function))
         for x, hits, trace_ms, compile_ms in sorted(entries, key=lambda entry: entry[0].number)
     ]
 
@@ -99,32 +93,11 @@ class History:
         self.traces: collections.deque[Trace] = collections.deque(maxlen=_REMEMBERED)
         self.count = 0
         self._has_complained = False
-        self._current: Captures | None = None
 
-    def captures(self, function: Any, record: TraceRecord, shared: Snapshot | None) -> Captures:
-        """What the latest trace read. `shared` is given if it is an older one, used again."""
-        names = record.parts.names(function)[0] if record.parts.static_values else ()
-        arguments = _objects(zip(names, record.parts.static_values, strict=True))
-        last = self._current
-        if last and last.arguments.keys() | arguments.keys():
-            last = None
-        if last and shared in (None, last.snapshot) and last.is_intact():
-            return last
-        survey = Survey(function, arguments)
-        if shared:
-            report(function, shared, survey)
-        elif last:
-            report(function, last.snapshot, survey, is_old=False)
-        self._current = Captures(shared or Snapshot(survey), survey, arguments)
-        return self._current
-
-    def forget_captures(self) -> None:
-        self._current = None
-        for trace in self.traces:
-            trace.captures._arm([])
-
-    def add(self, function: Any, record: TraceRecord, captures: Captures) -> Trace:
-        trace = Trace(record, [earlier.record for earlier in self.traces], captures)
+    def add(
+        self, function: Any, record: TraceRecord, watch: Watch, changes: list[Difference]
+    ) -> Trace:
+        trace = Trace(record, [earlier.record for earlier in self.traces], watch, changes)
         self.traces.append(trace)
         self.count += 1
         if _options.values["explain_cache_misses"] or _options.values["log_compiles"]:
@@ -138,9 +111,9 @@ class History:
         return trace
 
     def _complain(self, function: Any) -> None:
-        """Give notice if one argument is behind most of the recent traces."""
-        recent = [trace.record for trace in self.traces][-_MANY_TRACES:]
-        found = [list(differences(function, *pair)) for pair in itertools.pairwise(recent)]
+        """Give notice if one argument or value is behind most of the recent traces."""
+        pairs = itertools.pairwise([*self.traces][-_MANY_TRACES:])
+        found = [b.changes or list(differences(function, a.record, b.record)) for a, b in pairs]
         causes = collections.Counter((x.kind, x.path) for each in found for x in each)
         common = [cause for cause, count in causes.most_common() if count >= _MANY_TRACES // 2]
         if not common:
@@ -155,11 +128,6 @@ class History:
             ("retraced", name, kind, path),
             lambda: f"`{name}` was traced {self.count} times: {cause}",
         )
-
-
-def _objects(arguments: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """The static arguments that can change behind the cache's back, as `self` can."""
-    return {name: x for name, x in arguments if callable(x) or hasattr(type(x), "__weakref__")}
 
 
 def _cause(kind: str, path: str, changes: list[Difference]) -> str:
@@ -179,5 +147,8 @@ def _cause(kind: str, path: str, changes: list[Difference]) -> str:
             f"the static argument {path} keeps changing ({', '.join(values[:3])}, …). "
             "Fix: leave it out of `static_argnames`, or pass values that compare equal."
         )
+    if kind == "value":
+        shown = "" if None in values[:3] else f" ({', '.join(values[:3])}, …)"
+        return f"{path} keeps changing{shown}. Fix: pass it in as an argument."
     what = path if kind in ("option", "call") else f"the {kind} of {path}"
     return f"{what} keeps changing. `.explain()` has the details."

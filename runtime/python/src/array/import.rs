@@ -1,6 +1,8 @@
 //! From Python objects to arrays. Arrays, numbers and plain NumPy arrays are handled here; the
 //! package tries the conversion protocols on everything else.
 
+use std::ffi::c_int;
+
 use ferrax_runtime::ir::{self, DType, Dim, Number, Shape, Type, bail, default_dtype, ensure};
 use ferrax_runtime::{Argument, HostView, state, upload};
 use pyo3::prelude::*;
@@ -95,7 +97,35 @@ pub fn asarray(object: &Bound<'_, PyAny>, function: &str) -> Outcome<Wrapped> {
     }
 }
 
-struct BufferView(Box<ffi::Py_buffer>);
+pub struct BufferView(pub Box<ffi::Py_buffer>);
+
+impl BufferView {
+    /// `flags` must ask for strides.
+    pub fn of(object: &Bound<'_, PyAny>, flags: c_int) -> PyResult<Self> {
+        let mut buffer = Self(Box::new(ffi::Py_buffer::new()));
+        // SAFETY: the view is new, and boxed so that it does not move.
+        match unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &raw mut *buffer.0, flags) } {
+            0 => Ok(buffer),
+            _ => Err(PyErr::fetch(object.py())),
+        }
+    }
+
+    fn axes(&self, pointer: *mut isize) -> &[isize] {
+        if self.0.ndim == 0 {
+            return &[];
+        }
+        // SAFETY: the view's sizes and strides have an entry for each axis, until it is released.
+        unsafe { std::slice::from_raw_parts(pointer, self.0.ndim as usize) }
+    }
+
+    pub fn shape(&self) -> &[isize] {
+        self.axes(self.0.shape)
+    }
+
+    pub fn strides(&self) -> &[isize] {
+        self.axes(self.0.strides)
+    }
+}
 
 impl Drop for BufferView {
     fn drop(&mut self) {
@@ -107,14 +137,7 @@ impl Drop for BufferView {
 /// Copies a buffer whose items have the size of `dtype` to the default device.
 #[pyfunction]
 pub fn from_buffer(object: &Bound<'_, PyAny>, dtype: Element) -> Outcome<Wrapped> {
-    let mut buffer = BufferView(Box::new(ffi::Py_buffer::new()));
-    // SAFETY: the view is new, and boxed so that it does not move.
-    if unsafe {
-        ffi::PyObject_GetBuffer(object.as_ptr(), &raw mut *buffer.0, ffi::PyBUF_STRIDED_RO)
-    } != 0
-    {
-        return Err(PyErr::fetch(object.py()).into());
-    }
+    let buffer = BufferView::of(object, ffi::PyBUF_STRIDED_RO)?;
     let (view, dtype) = (&*buffer.0, dtype.0);
     ensure!(
         view.itemsize as usize == dtype.bytes(),
@@ -122,13 +145,8 @@ pub fn from_buffer(object: &Bound<'_, PyAny>, dtype: Element) -> Outcome<Wrapped
         "a buffer with items of {} bytes cannot hold {dtype}.",
         view.itemsize
     );
-    let axes = |pointer: *mut isize| match view.ndim {
-        0 => &[][..],
-        // SAFETY: a strided request is answered with a size and a stride for each axis.
-        rank => unsafe { std::slice::from_raw_parts(pointer, rank as usize) },
-    };
-    let shape: Shape = axes(view.shape).iter().map(|size| Dim::Fixed(*size as i64)).collect();
-    let source = HostView { address: view.buf.cast(), strides: axes(view.strides) };
+    let shape: Shape = buffer.shape().iter().map(|size| Dim::Fixed(*size as i64)).collect();
+    let source = HostView { address: view.buf.cast(), strides: buffer.strides() };
     // SAFETY: the exporter keeps its memory readable until the view is released.
     let value = unsafe { upload(Type::new(dtype, shape), &source) }?;
     crate::devices::to_default_device(Operand(value.into()))

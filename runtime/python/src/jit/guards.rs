@@ -1,98 +1,244 @@
-//! Noticing, on a cache hit and without running Python, that something a trace read has been rebound.
+//! Checking, on every cache hit and without running Python, that what a trace read is unchanged.
 //!
-//! Every guard is checked on the first hits after a trace or a cell. After that a hit checks a few
-//! in turn, as many as its own work hides.
+//! A guard takes one step from the object that an earlier guard found, and checks what is there.
+//! `ferrax._guards` writes them. For `config["rate"]` in a function `f`:
+//!
+//! ```text
+//! 0: start at f
+//! 1: attribute "__globals__" of 0
+//! 2: item "config" of 1            has the type dict
+//! 3: item "rate" of 2              equals 0.1
+//! ```
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyWeakrefMethods, PyWeakrefReference};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple, PyWeakrefMethods, PyWeakrefReference};
 use pyo3::{PyTraverseError, PyVisit};
+use smallvec::SmallVec;
 
-const THOROUGH_HITS: usize = 256;
+use super::elements::Elements;
+use super::statics::same;
 
-/// Counts the cells that have run.
-static EPOCH: AtomicU64 = AtomicU64::new(0);
-
-/// A cell has ended. Takes the argument that IPython gives its callbacks.
-#[pyfunction]
-pub fn end_epoch(_result: &Bound<'_, PyAny>) {
-    EPOCH.fetch_add(1, Relaxed);
+/// Held weakly where Python allows it, so that a guard keeps no array or function alive.
+enum Held {
+    Strong(Py<PyAny>),
+    Weak(Py<PyWeakrefReference>),
 }
 
-/// `holder[key]`, or its attribute `key`, should still be `expected`, or what that refers to.
-#[derive(FromPyObject)]
+impl Held {
+    fn new(object: Bound<'_, PyAny>) -> Self {
+        PyWeakrefReference::new(&object)
+            .map_or_else(|_| Self::Strong(object.unbind()), |weak| Self::Weak(weak.unbind()))
+    }
+
+    #[inline]
+    fn get<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        match self {
+            Self::Strong(object) => Some(object.bind(py).clone()),
+            Self::Weak(weak) => weak.bind(py).upgrade(),
+        }
+    }
+
+    fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        match self {
+            Self::Strong(object) => visit.call(object),
+            Self::Weak(weak) => visit.call(weak),
+        }
+    }
+}
+
+enum Step {
+    Start(Held),
+    Itself,
+    Attribute(Py<PyString>),
+    Item(Py<PyAny>),
+    /// A built-in function such as `len`.
+    Apply(Py<PyAny>),
+}
+
+enum Check {
+    Present,
+    Absent,
+    Is(Held),
+    Type(Held),
+    Equals(Py<PyAny>),
+    /// It is the object that this earlier guard found.
+    Alias(usize),
+    /// A list's or a tuple's items, or a dict's keys and values in turn. `None` stands for an
+    /// item that has guards of its own.
+    Items(Box<[Option<Py<PyAny>>]>),
+    Elements(Box<Elements>),
+}
+
 struct Guard {
-    holder: Py<PyAny>,
-    key: Py<PyAny>,
-    is_attribute: bool,
-    expected: Py<PyAny>,
-    is_weak: bool,
+    source: usize,
+    step: Step,
+    check: Check,
 }
+
+/// A `ferrax._guards.places.Guard`.
+#[derive(FromPyObject)]
+struct Described<'py> {
+    source: usize,
+    step: String,
+    key: Bound<'py, PyAny>,
+    check: String,
+    expected: Bound<'py, PyAny>,
+}
+
+type Found<'py> = Option<Bound<'py, PyAny>>;
 
 impl Guard {
-    #[inline]
-    fn holds(&self, py: Python<'_>) -> bool {
-        let (holder, key) = (self.holder.bind(py), self.key.bind(py));
-        let found = match holder.cast_exact::<PyDict>() {
-            Ok(dict) => dict.get_item(key).ok().flatten(),
-            Err(_) if self.is_attribute => key.cast().ok().and_then(|key| holder.getattr(key).ok()),
-            Err(_) => holder.get_item(key).ok(),
+    /// `position` is the guard's own, and `skipped` marks the items that are not compared.
+    fn new(given: Described<'_>, position: usize, skipped: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let Described { source, step, key, check, expected } = given;
+        let invalid = || PyValueError::new_err(format!("guard {position} is not valid"));
+        let step = match step.as_str() {
+            "start" => Step::Start(Held::new(key)),
+            _ if source >= position => return Err(invalid()),
+            "itself" => Step::Itself,
+            "attribute" => Step::Attribute(PyString::intern(key.py(), key.extract()?).unbind()),
+            "item" => Step::Item(key.unbind()),
+            "apply" => Step::Apply(key.unbind()),
+            _ => return Err(invalid()),
         };
-        let expected = self.expected.bind(py);
-        found.is_some_and(|found| match self.is_weak {
-            true => (expected.cast::<PyWeakrefReference>().ok())
-                .and_then(|weak| weak.upgrade())
-                .is_some_and(|expected| found.is(expected)),
-            false => found.is(expected),
-        })
+        let check = match check.as_str() {
+            "present" => Check::Present,
+            "absent" => Check::Absent,
+            "is" => Check::Is(Held::new(expected)),
+            "type" => Check::Type(Held::new(expected)),
+            "equals" => Check::Equals(expected.unbind()),
+            "alias" => Check::Alias(
+                Some(expected.extract()?).filter(|other| *other < position).ok_or_else(invalid)?,
+            ),
+            "items" => Check::Items(
+                (expected.cast::<PyTuple>()?.iter())
+                    .map(|item| (!item.is(skipped)).then(|| item.unbind()))
+                    .collect(),
+            ),
+            "elements" => Check::Elements(Box::new(Elements::of(&expected)?)),
+            _ => return Err(invalid()),
+        };
+        Ok(Self { source, step, check })
+    }
+
+    #[inline]
+    fn fetch<'py>(&self, py: Python<'py>, earlier: &[Found<'py>]) -> PyResult<Found<'py>> {
+        if let Step::Start(root) = &self.step {
+            return Ok(root.get(py));
+        }
+        let Some(holder) = &earlier[self.source] else { return Ok(None) };
+        let found = match &self.step {
+            Step::Start(_) | Step::Itself => Ok(Some(holder.clone())),
+            Step::Attribute(name) => holder.getattr(name).map(Some),
+            // Unlike a subscript, this leaves a defaultdict as it is.
+            Step::Item(key) => match holder.cast::<PyDict>() {
+                Ok(dict) => dict.get_item(key),
+                Err(_) => holder.get_item(key).map(Some),
+            },
+            Step::Apply(function) => function.bind(py).call1((holder,)).map(Some),
+        };
+        or_on_failure(py, found, None)
+    }
+
+    #[inline]
+    fn accepts(&self, found: &Found<'_>, earlier: &[Found<'_>]) -> PyResult<bool> {
+        let Some(found) = found else { return Ok(matches!(self.check, Check::Absent)) };
+        let py = found.py();
+        let verdict = match &self.check {
+            Check::Present => return Ok(true),
+            Check::Absent => return Ok(false),
+            Check::Is(held) => return Ok(held.get(py).is_some_and(|held| held.is(found))),
+            Check::Type(held) => {
+                return Ok(held.get(py).is_some_and(|held| held.is(found.get_type())));
+            }
+            Check::Alias(other) => {
+                return Ok(earlier[*other].as_ref().is_some_and(|x| x.is(found)));
+            }
+            Check::Equals(expected) => equal(expected, found),
+            Check::Items(expected) => has_items(found, expected),
+            Check::Elements(elements) => elements.are_in(found),
+        };
+        or_on_failure(py, verdict, false)
+    }
+
+    fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        match &self.step {
+            Step::Start(held) => held.traverse(visit)?,
+            Step::Item(object) | Step::Apply(object) => visit.call(object)?,
+            Step::Itself | Step::Attribute(_) => {}
+        }
+        match &self.check {
+            Check::Is(held) | Check::Type(held) => held.traverse(visit),
+            Check::Equals(object) => visit.call(object),
+            Check::Items(items) => items.iter().try_for_each(|item| visit.call(item)),
+            _ => Ok(()),
+        }
     }
 }
 
-#[derive(Default)]
-struct State {
-    guards: Vec<Guard>,
-    epoch: u64,
-    /// Since the epoch began.
-    hits: usize,
-    next: usize,
+/// An ordinary exception means that the place has changed. Stop passes through.
+#[inline]
+fn or_on_failure<T>(py: Python<'_>, result: PyResult<T>, fallback: T) -> PyResult<T> {
+    match result {
+        Err(error) if error.is_instance_of::<PyException>(py) => Ok(fallback),
+        other => other,
+    }
 }
 
-/// Its subclass provides `_tripped`.
-#[pyclass(frozen, subclass, module = "ferrax._core")]
-#[derive(Default)]
-pub struct Guards(Mutex<State>);
+#[inline]
+fn equal(expected: &Py<PyAny>, found: &Bound<'_, PyAny>) -> PyResult<bool> {
+    if found.is(expected) { Ok(true) } else { same(expected.bind(found.py()), found) }
+}
 
-impl Guards {
-    /// The first guard that fails, among all or the next `share`.
-    #[inline]
-    fn failing(&self, py: Python<'_>, share: usize) -> Option<usize> {
-        // A lookup can run Python, which can call the function again.
-        let mut state = self.0.try_lock().ok()?;
-        let (epoch, count) = (EPOCH.load(Relaxed), state.guards.len());
-        state.hits = if state.epoch == epoch { state.hits.saturating_add(1) } else { 0 };
-        state.epoch = epoch;
-        for _ in 0..if state.hits < THOROUGH_HITS { count } else { share.min(count) } {
-            let at = if state.next < count { state.next } else { 0 };
-            state.next = at + 1;
-            if !state.guards[at].holds(py) {
-                return Some(at);
+fn has_items(container: &Bound<'_, PyAny>, expected: &[Option<Py<PyAny>>]) -> PyResult<bool> {
+    fn all_equal<'py>(
+        found: impl Iterator<Item = Bound<'py, PyAny>>,
+        expected: &[Option<Py<PyAny>>],
+    ) -> PyResult<bool> {
+        for (found, expected) in found.zip(expected) {
+            if let Some(expected) = expected
+                && !equal(expected, &found)?
+            {
+                return Ok(false);
             }
         }
-        None
+        Ok(true)
+    }
+    Ok(if let Ok(dict) = container.cast::<PyDict>() {
+        // A comparison can run Python, which must not happen while a dict is being walked.
+        let flat = || dict.iter().flat_map(|(key, value)| [key, value]);
+        let is_kept = |(found, expected): (Bound<'_, PyAny>, &Option<Py<PyAny>>)| {
+            expected.as_ref().is_none_or(|expected| found.is(expected))
+        };
+        2 * dict.len() == expected.len()
+            && (flat().zip(expected).all(is_kept)
+                || all_equal(flat().collect::<Vec<_>>().into_iter(), expected)?)
+    } else if let Ok(list) = container.cast::<PyList>() {
+        list.len() == expected.len() && all_equal(list.iter(), expected)?
+    } else {
+        let tuple = container.cast::<PyTuple>()?;
+        tuple.len() == expected.len() && all_equal(tuple.iter(), expected)?
+    })
+}
+
+#[pyclass(frozen, subclass, module = "ferrax._core")]
+#[derive(Default)]
+pub struct Guards(Mutex<Arc<[Guard]>>);
+
+impl Guards {
+    /// A check can run Python, and so must not hold the lock.
+    #[inline]
+    fn current(&self) -> Arc<[Guard]> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    #[inline]
-    pub fn check(
-        this: &Bound<'_, Self>,
-        function: &Bound<'_, PyAny>,
-        share: usize,
-    ) -> PyResult<()> {
-        match this.get().failing(this.py(), share) {
-            Some(guard) => this.call_method1("_tripped", (function, guard)).map(drop),
-            None => Ok(()),
-        }
+    fn replace(&self, guards: Arc<[Guard]>) {
+        let previous =
+            std::mem::replace(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), guards);
+        drop(previous);
     }
 }
 
@@ -104,23 +250,49 @@ impl Guards {
         Self::default()
     }
 
-    fn _arm(&self, guards: Vec<Guard>) {
-        let previous =
-            self.0.try_lock().map(|mut state| std::mem::replace(&mut state.guards, guards));
-        drop(previous);
+    fn _arm(&self, guards: Vec<Described<'_>>, skipped: &Bound<'_, PyAny>) -> PyResult<()> {
+        let guards = guards.into_iter().enumerate();
+        self.replace(guards.map(|(at, x)| Guard::new(x, at, skipped)).collect::<PyResult<_>>()?);
+        Ok(())
     }
 
-    fn _failing(&self, py: Python<'_>) -> Option<usize> {
-        self.failing(py, usize::MAX)
+    /// Whether every guard holds.
+    #[inline]
+    pub fn holds(&self, py: Python<'_>) -> PyResult<bool> {
+        let guards = self.current();
+        let mut earlier = SmallVec::<[Found<'_>; 32]>::with_capacity(guards.len());
+        for guard in guards.iter() {
+            let found = guard.fetch(py, &earlier)?;
+            if !guard.accepts(&found, &earlier)? {
+                return Ok(false);
+            }
+            earlier.push(found);
+        }
+        Ok(true)
+    }
+
+    /// The position of each guard that fails, with what it found in a list of one or none. What
+    /// lies behind such a guard is left out.
+    fn _failures<'py>(&self, py: Python<'py>) -> PyResult<Vec<(usize, Vec<Bound<'py, PyAny>>)>> {
+        let (mut earlier, mut failures) = (Vec::<Found<'_>>::new(), Vec::new());
+        for (position, guard) in self.current().iter().enumerate() {
+            let is_reached =
+                matches!(guard.step, Step::Start(_)) || earlier[guard.source].is_some();
+            let mut found = guard.fetch(py, &earlier)?;
+            if is_reached && !guard.accepts(&found, &earlier)? {
+                failures.push((position, found.take().into_iter().collect()));
+            }
+            earlier.push(found);
+        }
+        Ok(failures)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let Ok(state) = self.0.try_lock() else { return Ok(()) };
-        let objects = state.guards.iter().flat_map(|x| [&x.holder, &x.key, &x.expected]);
-        objects.into_iter().try_for_each(|object| visit.call(object))
+        let Ok(guards) = self.0.try_lock() else { return Ok(()) };
+        guards.iter().try_for_each(|guard| guard.traverse(&visit))
     }
 
     fn __clear__(&self) {
-        self._arm(Vec::new());
+        self.replace(Arc::default());
     }
 }

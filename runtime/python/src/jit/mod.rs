@@ -1,11 +1,13 @@
 //! The call path of a jitted function. A hit runs no Python; a miss asks the subclass to trace.
 
+mod elements;
 mod guards;
 mod record;
 mod signature;
 mod statics;
 
-pub use guards::{Guards, end_epoch};
+pub use elements::{LARGE_BYTES, end_epoch};
+pub use guards::Guards;
 pub use statics::same;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -69,16 +71,21 @@ impl Dispatcher {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// `stale` is the entry for this signature, if something that its trace read has changed.
     #[cold]
     fn trace(
         this: &Bound<'_, Self>,
         key: KeyBytes,
         signature: Signature,
         arrays: &[ir::Array],
+        stale: Option<&Arc<Entry>>,
     ) -> Outcome<Arc<Entry>> {
         let (py, dispatcher) = (this.py(), this.get());
-        let arguments =
-            (describe(py, &signature)?, wrap_types(arrays.iter().map(|array| array.ty().clone())));
+        let arguments = (
+            describe(py, &signature)?,
+            wrap_types(arrays.iter().map(|array| array.ty().clone())),
+            stale.and_then(|entry| entry.record.as_ref()).map(|record| &record.trace),
+        );
         let start = Instant::now();
         let traced = Phase::Trace.time(|| {
             anonymously(dispatcher.internal, || this.call_method1(intern!(py, "_trace"), arguments))
@@ -94,9 +101,7 @@ impl Dispatcher {
         let entry = Arc::new(Entry {
             signature,
             is_complete: closed.is_concrete() && !closed.program.has_named_size(),
-            record: trace
-                .map(|trace| Record::new(trace, &closed.program, start.elapsed()))
-                .transpose()?,
+            record: trace.map(|trace| Record::new(trace, start.elapsed())).transpose()?,
             closed,
             compiled: OnceLock::new(),
             mirrors: Mirrors::default(),
@@ -109,7 +114,7 @@ impl Dispatcher {
             let others = dispatcher.cache().get(&key).cloned().unwrap_or_default();
             let bucket = [&entry]
                 .into_iter()
-                .chain(others.iter())
+                .chain(others.iter().filter(|x| stale.is_none_or(|stale| !Arc::ptr_eq(x, stale))))
                 .take(SIGNATURES_PER_KEY)
                 .cloned()
                 .collect();
@@ -293,15 +298,11 @@ impl Dispatcher {
             }
         }
         let result = match known {
-            Some(entry) => {
-                if let Some(record) = &entry.record {
-                    Counter::CacheHit.increment();
-                    record.hit(this)?;
-                }
+            Some(entry) if entry.record.as_ref().map_or(Ok(true), |record| record.hit(py))? => {
                 entry.run(py, &cx, &mut arrays, &leaves)?
             }
-            None => {
-                let entry = Self::trace(this, key, signature, &arrays)?;
+            stale => {
+                let entry = Self::trace(this, key, signature, &arrays, stale)?;
                 let before = Phase::Compile.total();
                 let result = entry.run(py, &cx, &mut arrays, &leaves);
                 if let Some(record) = &entry.record {

@@ -1,36 +1,28 @@
-//! What a user's jitted function keeps of each signature, for people to read.
+//! What a user's jitted function keeps of each signature: its guards, and figures to show.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use ferrax_runtime::ir::Program;
+use ferrax_runtime::Counter;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use super::guards::Guards;
 
-/// Computing this many elements takes far longer than one guard does.
-const ELEMENTS_PER_GUARD: usize = 1 << 12;
-
 pub struct Record {
     /// A `ferrax._debugging.traces.Trace`.
-    trace: Py<PyAny>,
-    guards: Option<Py<Guards>>,
-    guards_per_hit: usize,
+    pub trace: Py<PyAny>,
+    guards: Py<Guards>,
     hits: AtomicU64,
     trace_time: Duration,
     pub compile_time: OnceLock<Duration>,
 }
 
 impl Record {
-    pub fn new(trace: Bound<'_, PyAny>, program: &Program, trace_time: Duration) -> PyResult<Self> {
-        let elements = program.types.iter().filter_map(|ty| ty.shape.elements().fixed());
-        let guards: Option<Bound<'_, Guards>> =
-            trace.getattr(intern!(trace.py(), "guards"))?.extract()?;
+    pub fn new(trace: Bound<'_, PyAny>, trace_time: Duration) -> PyResult<Self> {
         Ok(Self {
-            guards: guards.map(Bound::unbind),
-            guards_per_hit: 1 + elements.fold(0, usize::saturating_add) / ELEMENTS_PER_GUARD,
+            guards: trace.getattr(intern!(trace.py(), "watch"))?.extract()?,
             trace: trace.unbind(),
             hits: AtomicU64::new(0),
             trace_time,
@@ -38,12 +30,16 @@ impl Record {
         })
     }
 
+    /// Whether the trace still serves, which then counts as a hit.
     #[inline]
-    pub fn hit(&self, function: &Bound<'_, PyAny>) -> PyResult<()> {
-        // The interpreter's lock makes a cheaper increment safe.
-        self.hits.store(self.hits.load(Relaxed) + 1, Relaxed);
-        let Some(guards) = &self.guards else { return Ok(()) };
-        Guards::check(guards.bind(function.py()), function, self.guards_per_hit)
+    pub fn hit(&self, py: Python<'_>) -> PyResult<bool> {
+        let serves = self.guards.get().holds(py)?;
+        if serves {
+            Counter::CacheHit.increment();
+            // The interpreter's lock makes a cheaper increment safe.
+            self.hits.store(self.hits.load(Relaxed) + 1, Relaxed);
+        }
+        Ok(serves)
     }
 
     /// The trace, its hits, and the milliseconds that tracing and compiling took.

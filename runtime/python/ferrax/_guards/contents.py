@@ -1,0 +1,289 @@
+"""Guarding all that an object holds, when it is not known which part of it is read."""
+
+import collections
+import contextlib
+import contextvars
+import functools
+import gc
+import io
+import mmap
+import operator
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ferrax import _core
+from ferrax._guards import origins
+from ferrax._guards.origins import FERRAX, USER
+from ferrax._guards.places import MISSING, Ledger, Place, is_constant, subscript
+
+# Deep enough for a data frame's columns, and short of the rest of the process.
+_MOST_LIBRARY_OBJECTS = 4
+# An object with a `__dict__` and weak references, and nothing else.
+_PLAIN_BYTES = object.__basicsize__ + 2 * tuple.__itemsize__
+STORED_FIELDS = (types.MemberDescriptorType, type(collections.namedtuple("One", "first").first))
+_FIELD_DESCRIPTORS = (*STORED_FIELDS, types.GetSetDescriptorType)
+_BOOKKEEPING = {"__del__", "__delattr__", "__eq__", "__hash__", "__repr__", "__setattr__"}
+_CONTEXT_VALUE = operator.methodcaller("get", None)
+
+
+def class_member(ledger: Ledger, cls: type, name: str) -> Place | None:
+    """Where `cls` or a base has `name`. No class before that one may come to have it."""
+    for base in cls.__mro__:
+        if origins.of_class(base) is USER:
+            namespace = ledger.first(Place(base, base.__name__)).part("__dict__")
+            member = namespace.item(name, f"{base.__name__}.{name}")
+            if member.value is not MISSING:
+                return member
+            ledger.touch(member)
+        elif name in vars(base):
+            return Place(vars(base)[name], f"{base.__name__}.{name}")
+    return None
+
+
+def _is_channel(kind: type) -> bool:
+    """Whether its objects are written to or used up, so that their state is no setting."""
+    logger = getattr(sys.modules.get("logging"), "Filterer", io.IOBase)
+    return issubclass(kind, (io.IOBase, logger, types.FrameType)) or hasattr(kind, "__next__")
+
+
+def is_frozen(array: object) -> bool:
+    """Whether a NumPy array is a read-only view of memory that Python cannot write to."""
+    while isinstance(array, np.ndarray) and not array.flags.writeable:
+        array = array.base
+    owner = array.obj if isinstance(array, memoryview) else array
+    return isinstance(owner, bytes | _core.Array) or (
+        isinstance(owner, mmap.mmap) and memoryview(owner).readonly
+    )
+
+
+def fields_of(value: object) -> dict[str, Any] | None:
+    has_fields = type(value).__dictoffset__ or issubclass(type(value), threading.local)
+    return vars(value) if has_fields else None
+
+
+class Contents:
+    """Reads objects whole. The user's functions among them wait in `functions` to be followed."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.functions: list[Place] = []
+        self.has_every_name = False
+        self._ledger = ledger
+        self._waiting: collections.deque[Place] = collections.deque()
+        self._seen: dict[int, Place] = {}
+        # A member of a class or a module counts only once some code that was reached names it.
+        self._names = {"tree_flatten", "tree_unflatten"}
+        self._unnamed: dict[str, list[Place]] = {}
+
+    def read(self, place: Place) -> None:
+        self._waiting.append(place)
+
+    def mention(self, names: Iterable[str]) -> None:
+        self._names.update(names)
+
+    def advance(self) -> bool:
+        """Read what waits, and the members that have been named. Returns whether there was any."""
+        named = [*self._unnamed] if self.has_every_name else self._names & self._unnamed.keys()
+        for name in sorted(named):
+            for owner in self._unnamed.pop(name):
+                self._member(owner, name)
+        had_work = bool(self._waiting)
+        while self._waiting:
+            self._read(self._waiting.popleft())
+        return had_work
+
+    def _read(self, place: Place) -> None:
+        value, kind = place.value, type(place.value)
+        if value is MISSING or is_constant(value) or issubclass(kind, _FIELD_DESCRIPTORS):
+            self._ledger.touch(place)
+        elif issubclass(kind, _core.Array) or place.depth > _MOST_LIBRARY_OBJECTS:
+            self._ledger.pin(place)
+        elif id(value) in self._seen:
+            self._ledger.alias(place, self._seen[id(value)])
+        else:
+            self._seen[id(value)] = place
+            self._ledger.touch(place)
+            self._inside(place)
+
+    def _inside(self, place: Place) -> None:
+        value, kind = place.value, type(place.value)
+        if kind is types.FunctionType:
+            self._function(place)
+        elif kind in (dict, list, tuple):
+            self._items(place)
+        elif kind is types.MethodType:
+            self._parts(place, "__func__", "__self__")
+        elif kind in (types.BuiltinFunctionType, types.MethodWrapperType):
+            if not isinstance(value.__self__, types.ModuleType):
+                self._parts(place, "__self__")
+        elif issubclass(kind, functools.partial):
+            self._parts(place, "func", "args", "keywords")
+        elif kind in (property, classmethod, staticmethod):
+            self._ledger.pin(place)
+            self._parts(place, "fget" if kind is property else "__func__")
+        elif issubclass(kind, type):
+            self._class(place)
+        elif issubclass(kind, types.ModuleType):
+            if origins.of_module(value) is USER:
+                self._members(place, [name for name in vars(value) if not name.startswith("__")])
+        elif issubclass(kind, np.ndarray):
+            self._array(place)
+        else:
+            self._object(place)
+
+    def _parts(self, place: Place, *names: str) -> None:
+        for name in names:
+            self.read(place.part(name))
+
+    def _function(self, place: Place) -> None:
+        code = place.value.__code__
+        origin = origins.of_code(code)
+        if origin is USER:
+            place.depth = 0
+            self.functions.append(place)
+            if vars(place.value):
+                self._fields(place)
+            return
+        if origin is not FERRAX:
+            self.mention(code.co_names)
+        # A wrapper or an optimizer holds the user's functions and settings in its closure.
+        for position in range(len(code.co_freevars)):
+            with contextlib.suppress(ValueError):  # The cell is empty.
+                held = place.part("__closure__").item(position, place.label).part("cell_contents")
+                held.depth = max(held.depth, 1)
+                self.read(held)
+
+    def _items(self, place: Place, spell: Callable[[Any], str] = subscript) -> None:
+        """For a dict, a list or a tuple. `spell` gives the end of an item's label."""
+        value = place.value
+        is_dict = isinstance(value, dict)
+        pairs = list(dict.items(value) if is_dict else enumerate(value))
+        if place.depth and pairs and all(type(item) is weakref.ref for _, item in pairs):
+            return  # A library's register of an object's users, which merely looking changes.
+        expected = []
+        for key, item in pairs:
+            if is_dict:
+                expected.append(key)
+                if not is_constant(key):
+                    self.read(Place(key, place.label))
+            expected.append(item if is_constant(item) else MISSING)
+            if expected[-1] is MISSING:
+                self.read(place.item(key, place.label + spell(key)))
+        if not (place.is_fixed and isinstance(value, tuple)):
+            self._ledger.require(place, "items", tuple(expected))
+
+    def _fields(self, place: Place) -> None:
+        self._items(place.part("__dict__", is_fixed=False), ".{}".format)
+
+    def _listed(self, place: Place, lister: Callable[[Any], list[Any]]) -> None:
+        self._items(place.applied(lister), lambda _: "")
+
+    def _class(self, place: Place) -> None:
+        for base in place.value.__mro__[:-1]:
+            if origins.of_class(base) is not USER:
+                self.mention(vars(base))  # A library calls the methods that override its own.
+                continue
+            self.read(Place(base, base.__name__))
+            for name, member in vars(base).items():
+                is_special = name.startswith("__")
+                if is_special and callable(member) and name not in _BOOKKEEPING:
+                    self._member(place, name)
+                elif not is_special and not isinstance(member, _FIELD_DESCRIPTORS):
+                    self._members(place, [name])
+
+    def _members(self, owner: Place, names: list[str]) -> None:
+        for name in names:
+            self._unnamed.setdefault(name, []).append(owner)
+
+    def _member(self, owner: Place, name: str) -> None:
+        if not isinstance(owner.value, type):
+            self.read(owner.part("__dict__").item(name, f"{owner.label}.{name}"))
+        elif member := class_member(self._ledger, owner.value, name):
+            self.read(member)
+
+    def _array(self, place: Place) -> None:
+        array = place.value
+        self._ledger.touch(place.attribute("dtype"))
+        if array.dtype.hasobject:
+            self._ledger.touch(place.attribute("shape"))
+            self._listed(place.applied(np.ndarray.ravel), list)
+            return
+        is_large = array.nbytes > _core.LARGE_BUFFER_BYTES
+        if is_frozen(array):
+            self._ledger.pin(place)
+        elif array.flags.forc:
+            self._buffer(place, is_large)
+        elif is_large:
+            self._ledger.pin(place)
+            self._parts(place, "base")
+        else:
+            self._buffer(place.applied(np.ascontiguousarray), is_large)
+        if type(array) is not np.memmap and fields_of(array):  # Such as a mask.
+            self._fields(place)
+
+    def _buffer(self, place: Place, is_large: bool) -> None:
+        if is_large:
+            self._ledger.pin(place)  # Another one would pass for it between full checks.
+        self._ledger.require(place, "elements", place.value)
+
+    def _object(self, place: Place) -> None:
+        value, kind = place.value, type(place.value)
+        origin, fields = origins.of_class(kind), fields_of(value)
+        self.read(Place(kind, kind.__name__))
+        if origin is USER:
+            place.depth = 0
+        if issubclass(kind, (dict, list, tuple, set, frozenset, collections.deque)):
+            self._container(place)
+            return
+        self._ledger.pin(place)
+        if origin is FERRAX or (origin is not USER and "__wrapped__" in (fields or ())):
+            # Apart from the functions that it wraps, its state is a cache, or a ref's contents.
+            for name, field in list((fields or {}).items()):
+                if callable(field) and not isinstance(field, type):
+                    self.read(place.part("__dict__", is_fixed=False).item(name, place.label))
+            return
+        if origin is not USER and _is_channel(kind):
+            return
+        place.depth += origin is not USER and kind is not types.SimpleNamespace
+        if fields is not None:
+            self._fields(place)
+        if kind is weakref.ref:
+            self.read(place.applied(operator.call))
+        elif kind is contextvars.ContextVar:
+            self.read(place.applied(_CONTEXT_VALUE))
+        elif kind.__basicsize__ > _PLAIN_BYTES or fields is None:
+            self._hidden(place)
+
+    def _container(self, place: Place) -> None:
+        """For the containers that are not exactly a dict, a list or a tuple."""
+        value = place.value
+        if isinstance(value, dict | list | tuple):
+            self._items(place)
+        if isinstance(value, collections.OrderedDict | collections.deque | set | frozenset):
+            self._listed(place, list)
+        if isinstance(value, collections.defaultdict):
+            self.read(place.attribute("default_factory"))
+        if fields_of(value) is not None:
+            self._fields(place)
+
+    def _hidden(self, place: Place) -> None:
+        """What an object holds in slots, or in an extension's own memory."""
+        self._listed(place, gc.get_referents)
+        with contextlib.suppress(BufferError, RuntimeError, TypeError, ValueError):
+            if hasattr(type(place.value), "__dlpack__"):
+                self._shared(place.applied(np.from_dlpack))
+                return
+            with memoryview(place.value) as view:
+                if view.contiguous and not view.readonly:
+                    self._buffer(place, view.nbytes > _core.LARGE_BUFFER_BYTES)
+
+    def _shared(self, view: Place) -> None:
+        """Another library's tensor, through a view that is made anew for each check."""
+        if view.value.flags.writeable:
+            whole = view if view.value.flags.forc else view.applied(np.ascontiguousarray)
+            self._ledger.require(whole, "elements", whole.value)

@@ -1,0 +1,177 @@
+"""Following an attribute or a subscript as Python would, so that only that part is guarded."""
+
+import collections
+import functools
+import types
+from typing import Any
+
+import numpy as np
+
+from ferrax import _core
+from ferrax._guards import origins
+from ferrax._guards.contents import STORED_FIELDS, Contents, class_member, fields_of, is_frozen
+from ferrax._guards.origins import FERRAX, USER
+from ferrax._guards.places import MISSING, Ledger, Place, is_constant
+from ferrax._guards.values import Bound, Computed, Constant, Value
+
+_METADATA = {"dtype", "ndim", "shape", "size"}
+_METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_SEQUENCES = (list, tuple, collections.deque)
+_SIZED = (*_SEQUENCES, dict, set, frozenset, np.ndarray)
+
+
+def _declared(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
+
+
+def _is_inherited(value: object, name: str, bases: tuple[type, ...]) -> bool:
+    """Whether `value` has the method `name` just as one of `bases` has it."""
+    method = _declared(type(value), name)
+    return any(method is vars(base).get(name) for base in bases)
+
+
+def _is_basic_index(key: Any) -> bool:
+    parts = key if type(key) is tuple else (key,)
+    return all(part is None or part is ... or type(part) in (int, slice) for part in parts)
+
+
+class Lookup:
+    """Where a step cannot be followed without running code, its object is read whole."""
+
+    def __init__(self, ledger: Ledger, contents: Contents) -> None:
+        self._ledger, self._read = ledger, contents.read
+
+    def found(self, place: Place) -> Place | None:
+        if place.value is not MISSING:
+            return place
+        self._ledger.touch(place)
+        return None
+
+    def attribute(self, owner: Place, name: str) -> Value:
+        value, kind = owner.value, type(owner.value)
+        self._ledger.touch(owner)
+        if issubclass(kind, types.ModuleType):
+            return self._of_module(owner, name)
+        if issubclass(kind, type):
+            member = class_member(self._ledger, value, name)
+            return self._bind(member, owner, None) if member else self._whole(owner)
+        if name in _METADATA and kind in (np.ndarray, np.memmap, _core.Value):
+            return owner.attribute(name)
+        is_ours = origins.of_class(kind) is FERRAX and not issubclass(kind, tuple)
+        if is_ours or type(_declared(kind, "__getattribute__")) is types.FunctionType:
+            return self._whole(owner)
+        return self._of_instance(owner, name)
+
+    def _whole(self, owner: Place) -> Value:
+        self._read(owner)
+        return None
+
+    def _of_module(self, owner: Place, name: str) -> Value:
+        label, origin = f"{owner.label}.{name}", origins.of_module(owner.value)
+        if origin is FERRAX:
+            return self.found(Place(getattr(owner.value, name, MISSING), label))
+        namespace = self._ledger.first(owner.part("__dict__"))
+        if found := self.found(namespace.item(name, label)):
+            return found
+        if origin is USER and "__getattr__" in namespace.value:
+            return Computed(Bound(namespace.item("__getattr__", label), (Constant(name),)))
+        return namespace if name == "__dict__" else None
+
+    def _of_instance(self, owner: Place, name: str) -> Value:
+        kind = type(owner.value)
+        declared, fields = _declared(kind, name), fields_of(owner.value)
+        if name == "__class__":
+            return Place(kind, kind.__name__)
+        if name == "__dict__" and fields is not None:
+            return owner.attribute(name)
+        if isinstance(declared, STORED_FIELDS) and _declared(kind, "__getattr__") is MISSING:
+            return self.found(owner.attribute(name))
+        is_data = hasattr(type(declared), "__set__")
+        is_plain = declared is not MISSING and not hasattr(type(declared), "__get__")
+        if not is_data and (is_plain or name in (fields or ())):
+            return owner.attribute(name)
+        if fields is not None and not is_data:
+            self._ledger.touch(owner.part("__dict__", False).item(name, f"{owner.label}.{name}"))
+        if member := class_member(self._ledger, kind, name):
+            return self._bind(member, Place(kind, kind.__name__), owner)
+        if fallback := class_member(self._ledger, kind, "__getattr__"):
+            return Computed(Bound(fallback, (owner, Constant(name))))
+        # An extension's type can have attributes that it declares nowhere.
+        return None if origins.of_class(kind) is USER else self._whole(owner)
+
+    def _bind(self, member: Place, cls: Place, instance: Place | None) -> Value:
+        """What the descriptor protocol makes of a class's member."""
+        kind = type(member.value)
+        if not hasattr(kind, "__get__"):
+            return member
+        if kind in _METHODS or (origins.of_class(kind) is FERRAX and callable(member.value)):
+            return Bound(member, (instance,)) if instance else member
+        self._ledger.pin(member)
+        if kind is staticmethod:
+            return member.part("__func__")
+        if kind is classmethod:
+            return Bound(member.part("__func__"), (cls,))
+        if instance and kind in (property, functools.cached_property):
+            return Computed(Bound(member.part("fget" if kind is property else "func"), (instance,)))
+        self._read(member)
+        return self._whole(instance or cls)
+
+    def item(self, owner: Place, key: Any, described: Value) -> Value:
+        """`key` is the value of `described`, or missing if that is not known."""
+        value = owner.value
+        self._ledger.touch(owner)
+        if type(_declared(type(value), "__getitem__")) is types.FunctionType:
+            return Computed(Bound(self.attribute(owner, "__getitem__"), (described,)))
+        if is_constant(key) and _is_inherited(value, "__getitem__", (dict,)):
+            found = self.found(owner.item(key))
+            return found or (self._whole(owner) if hasattr(type(value), "__missing__") else None)
+        if type(key) is int and _is_inherited(value, "__getitem__", _SEQUENCES):
+            return self.found(owner.item(key))
+        if type(value) is np.ndarray and _is_basic_index(key) and not is_frozen(value):
+            return self._view(owner, key)
+        return self._whole(owner)
+
+    def _view(self, array: Place, key: Any) -> Value:
+        """A small part of an array is checked alone, however large the rest is."""
+        try:
+            view = array.item(key)
+        except (TypeError, ValueError):
+            return self._whole(array)
+        is_array = type(view.value) is np.ndarray and view.value.nbytes <= _core.LARGE_BUFFER_BYTES
+        return view if is_array or isinstance(view.value, np.number) else self._whole(array)
+
+    def contains(self, owner: Place, key: Any) -> None:
+        if is_constant(key) and _is_inherited(owner.value, "__contains__", (dict,)):
+            self._ledger.touch(owner.item(key))
+        else:
+            self._read(owner)
+
+    def length(self, owner: Place) -> Value:
+        if type(owner.value) is _core.Value:
+            self._ledger.touch(owner.attribute("shape"))
+        elif _is_inherited(owner.value, "__len__", _SIZED) and getattr(owner.value, "ndim", 1):
+            return owner.applied(len, f"len({owner.label})")
+        else:
+            self._read(owner)
+        return None
+
+    def test(self, owner: Place) -> None:
+        """For `if owner:`."""
+        value, kind = owner.value, type(owner.value)
+        if kind in (*_SEQUENCES, dict, set):
+            self._ledger.touch(owner.applied(bool))
+        elif is_constant(value) or not (hasattr(kind, "__bool__") or hasattr(kind, "__len__")):
+            self._ledger.touch(owner)
+        else:
+            self._read(owner)
+
+    def assign(self, owner: Place, name: str | None) -> None:
+        """For a store to an attribute, or to an item. Only a plain one reads nothing."""
+        kind = type(owner.value)
+        if name is None:
+            is_plain = _is_inherited(owner.value, "__setitem__", _SIZED)
+        else:
+            hooks = (_declared(kind, "__setattr__"), _declared(kind, name))
+            is_plain = type(hooks[0]) is not types.FunctionType and type(hooks[1]) is not property
+        if not is_plain:
+            self._read(owner)

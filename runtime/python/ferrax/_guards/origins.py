@@ -1,0 +1,52 @@
+"""Whose code something is. The user's is followed; an installed library's own variables are not."""
+
+import enum
+import functools
+import os
+import sys
+from types import CodeType, ModuleType
+
+from ferrax._sites import is_ours
+
+_STANDARD_LIBRARY = (os.path.dirname(enum.__file__) + os.sep, "<frozen ")
+_IMMUTABLE_TYPE = 1 << 8
+
+
+class Origin(enum.Enum):
+    USER = enum.auto()
+    LIBRARY = enum.auto()
+    FERRAX = enum.auto()
+
+
+USER, LIBRARY, FERRAX = Origin
+
+
+@functools.lru_cache(maxsize=4096)
+def _of_file(path: str) -> Origin:
+    return LIBRARY if path.startswith(_STANDARD_LIBRARY) or f"-packages{os.sep}" in path else USER
+
+
+def of_code(code: CodeType) -> Origin:
+    return FERRAX if is_ours(code) else _of_file(code.co_filename)
+
+
+def of_module(module: ModuleType) -> Origin:
+    names = vars(module)
+    name = str(names.get("__name__"))
+    if name.partition(".")[0] == "ferrax":
+        return FERRAX
+    if name == "__main__":
+        return USER
+    return LIBRARY if name in sys.builtin_module_names else _of_file(names.get("__file__") or "")
+
+
+def of_class(cls: type) -> Origin:
+    name = str(cls.__module__)
+    if name.partition(".")[0] == "ferrax":
+        return FERRAX
+    if cls.__flags__ & _IMMUTABLE_TYPE:
+        return LIBRARY
+    # `type()` and `exec` name the wrong module, which then does not have the class.
+    module = sys.modules.get(name)
+    is_there = module is not None and cls.__qualname__.partition(".")[0] in vars(module)
+    return of_module(module) if module and is_there else USER

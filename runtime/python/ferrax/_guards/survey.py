@@ -1,0 +1,293 @@
+"""Following calls: into the user's functions, through wrappers, and around what is built in."""
+
+import collections
+import functools
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from ferrax import _callbacks, _core
+from ferrax._guards import origins
+from ferrax._guards.bytecode import decode
+from ferrax._guards.contents import Contents, class_member
+from ferrax._guards.interpreter import Interpreter, attribute, globals_of, known, owner_of
+from ferrax._guards.lookup import Lookup
+from ferrax._guards.origins import FERRAX, USER
+from ferrax._guards.places import MISSING, Ledger, Place, is_constant
+from ferrax._guards.values import Bound, Closure, Constant, Scope, Transformed, Updated, Value
+from ferrax._staging import as_tuple
+
+# Past these, a function is followed once, and its arguments are read whole.
+_MOST_NESTED_CALLS = 16
+_MOST_CALLS = 2000
+
+_CALLBACKS = (_callbacks.callback, _callbacks.io_callback, _callbacks.pure_callback)
+_TRANSFORMATIONS = {
+    "checkpoint", "grad", "hessian", "jacfwd", "jacrev", "jit", "value_and_grad", "vmap",
+}  # fmt: skip
+_CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict)
+_WRITERS = {"add", "append", "appendleft", "clear", "extend", "insert", "update"}
+_GETTERS = {"__getitem__", "get", "pop", "setdefault"}
+_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+
+Args = tuple[Value, ...]
+Kwargs = dict[str, Value]
+
+
+def _nothing(*_args: Any, **_kwargs: Any) -> None:
+    pass
+
+
+def _argnums(wrapper: Any) -> tuple[int, ...] | None:
+    argnums = getattr(wrapper, "_argnums", ())
+    return None if argnums is None else as_tuple(argnums)
+
+
+class Survey:
+    """Gathers in `ledger` the guards for all that the calls made through it can read.
+
+    A call is open when the function was handed to other code, so its arguments are not all known.
+    """
+
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self.contents = Contents(self.ledger)
+        self.lookup = Lookup(self.ledger, self.contents)
+        self._open: list[Value] = []
+        self._results: dict[tuple[Any, ...], Value] = {}
+        self._scopes: list[Scope] = []
+        self._running: list[types.CodeType] = []
+
+    def finish(self) -> None:
+        contents = self.contents
+        while contents.advance() or self._open:
+            found, contents.functions = contents.functions, []
+            self._open += (x for x in found if x.value.__code__ not in _callbacks.called_later)
+            while self._open:
+                self.use(self._call(self._open.pop(), (), {}, None, is_open=True))
+        for scope in self._scopes:
+            scope.variables.clear()  # A closure among them makes a cycle.
+
+    def use(self, *values: Value) -> None:
+        """Anything may be done with these."""
+        for value in values:
+            if value is None or type(value) is Constant:
+                continue
+            if type(value) is Updated:
+                value = value.place
+            if isinstance(value, Place):
+                kind = type(value.value)
+                if kind not in (types.MethodType, functools.partial):
+                    self.contents.read(value)
+                if kind not in (types.FunctionType, types.MethodType, functools.partial):
+                    continue
+            self._open.append(value)
+
+    def _keep(self, value: Value) -> None:
+        """A callback reads its values when it runs, so all that matters is which one it is."""
+        if isinstance(value, Place):
+            self.ledger.pin(value)
+        elif isinstance(value, Bound):
+            for part in (value.function, *value.args, *value.kwargs.values()):
+                self._keep(part)
+        elif isinstance(value, Closure):
+            for name in value.code.co_freevars:
+                captured = owner_of(value.scope, name).variables.get(name)
+                (self.use if isinstance(captured, Closure) else self._keep)(captured)
+        else:
+            self.use(value)
+
+    def call(
+        self, callee: Value, args: Iterable[Value], kwargs: Kwargs, caller: Scope | None
+    ) -> Value:
+        return self._call(callee, tuple(args), kwargs, caller, is_open=False)
+
+    def _call(
+        self, callee: Value, args: Args, kwargs: Kwargs, caller: Scope | None, is_open: bool
+    ) -> Value:
+        while isinstance(callee, Place) and (inner := self._unwrapped(callee)) is not callee:
+            callee = inner
+        if isinstance(callee, Bound):
+            merged = (*callee.args, *args), callee.kwargs | kwargs
+            return self._call(callee.function, *merged, caller, is_open)
+        if isinstance(callee, Transformed):
+            self._inspected(callee, args, kwargs, is_open)
+            self.use(self._call(callee.function, args, kwargs, caller, is_open))
+            return None
+        if isinstance(callee, Closure):
+            return self._run(callee, callee.code, args, kwargs, is_open)
+        if isinstance(callee, Place):
+            function = callee.value
+            if type(function) is types.FunctionType and origins.of_code(function.__code__) is USER:
+                return self._run(
+                    self.ledger.first(callee), function.__code__, args, kwargs, is_open
+                )
+            result = MISSING if is_open else self._special(function, args, kwargs, caller)
+            if isinstance(function, _DESCRIPTORS) and args and isinstance(args[0], Place):
+                result = self._method(function, args[0], args[1:], kwargs)
+            if result is not MISSING:
+                return result  # type: ignore[no-any-return]
+            self.contents.read(callee)
+        self.use(*args, *kwargs.values())
+        return None
+
+    def _unwrapped(self, place: Place) -> Value:
+        """What calling the object comes down to."""
+        value, kind = place.value, type(place.value)
+        self.ledger.touch(place)
+        if kind is types.MethodType:
+            return Bound(place.part("__func__"), (place.part("__self__"),))
+        if kind is types.BuiltinMethodType and type(value.__self__) in _CONTAINERS:
+            method = getattr(type(value.__self__), value.__name__)
+            return Bound(Place(method), (place.part("__self__"),))
+        if issubclass(kind, functools.partial) and origins.of_class(kind) is not USER:
+            given, named = place.part("args"), place.part("keywords")
+            self.ledger.touch(named.applied(len, f"len({place.label}.keywords)"))
+            args = tuple(given.item(position) for position in range(len(value.args)))
+            return Bound(place.part("func"), args, {x: named.item(x, x) for x in value.keywords})
+        is_ours = kind is types.FunctionType and origins.of_code(value.__code__) is FERRAX
+        if hasattr(value, "_argnums") if is_ours else issubclass(kind, _core.Dispatcher):
+            self.ledger.pin(place)
+            return Transformed(place.part("__wrapped__"), _argnums(value))
+        if origins.of_class(kind) is USER and not issubclass(kind, type):
+            method = class_member(self.ledger, kind, "__call__")
+            if method and callable(method.value) and hasattr(type(method.value), "__get__"):
+                return Bound(method, (place,))
+        return place
+
+    def _inspected(self, callee: Transformed, args: Args, kwargs: Kwargs, is_open: bool) -> None:
+        """A transformation itself reads arrays, and all of what it maps or differentiates by."""
+        argnums = callee.argnums
+        if argnums is None or (is_open and any(position < 0 for position in argnums)):
+            self.use(*args, *kwargs.values())
+            return
+        self.use(*(x for at, x in enumerate(args) if at in argnums or at - len(args) in argnums))
+        for value in kwargs.values():
+            if isinstance(value, Place) and hasattr(type(value.value), "shape"):
+                self.use(value)
+
+    def _run(
+        self,
+        callee: Place | Closure,
+        code: types.CodeType,
+        args: Args,
+        kwargs: Kwargs,
+        is_open: bool,
+    ) -> Value:
+        key = (callee, is_open, *args, *kwargs.items())
+        if key in self._results:
+            return self._results[key]
+        is_bare = is_open and not args and not kwargs and not self._running
+        is_too_far = len(self._running) >= _MOST_NESTED_CALLS or len(self._results) >= _MOST_CALLS
+        if not is_bare and (is_too_far or code in self._running):
+            self.use(*args, *kwargs.values())
+            self._open.append(callee)
+            return None
+        if isinstance(callee, Closure):
+            scope = Scope(callee.scope.function, code, callee.scope)
+        else:
+            scope = Scope(callee, code, None)
+            self.ledger.touch(callee.part("__code__", is_fixed=False))
+        self._scopes.append(scope)
+        self._bind(scope, args, kwargs, is_open)
+        self.contents.mention(decode(code).names)
+        self._running.append(code)
+        result = self._results[key] = Interpreter(self, scope).run()
+        self._running.pop()
+        return result
+
+    def _bind(self, scope: Scope, args: Args, kwargs: Kwargs, is_open: bool) -> None:
+        code, variables = scope.code, scope.variables
+        count = code.co_argcount
+        names = code.co_varnames[: count + code.co_kwonlyargcount]
+        variables.update(zip(names[:count], args, strict=False))
+        by_name = names[code.co_posonlyargcount :]
+        variables.update((name, value) for name, value in kwargs.items() if name in by_name)
+        self.use(*args[count:], *(value for name, value in kwargs.items() if name not in by_name))
+        for position, name in enumerate(names):
+            if name not in variables and scope.outer is None:
+                default = self._default(scope.function, name, position - count)
+                self.use(default if is_open else None)
+                variables[name] = None if is_open else default
+            if isinstance(value := variables.get(name), Place) and not value.is_named:
+                value.label, value.is_named = name, True
+
+    def _default(self, function: Place, name: str, position: int) -> Value:
+        """`position` counts back from the last positional parameter."""
+        defaults = function.part("__defaults__" if position < 0 else "__kwdefaults__", False)
+        if defaults.value is None:
+            return None
+        return self.lookup.found(defaults.item(position if position < 0 else name, name))
+
+    def _method(self, method: Any, owner: Place, args: Args, kwargs: Kwargs) -> Any:
+        """A method of a built-in container, or else missing."""
+        if method.__objclass__ not in _CONTAINERS:
+            return MISSING
+        if method.__name__ in _WRITERS:
+            self.ledger.touch(owner)
+            self.use(*args, *kwargs.values())
+            return None
+        key = known(self.ledger, args[0]) if args and not kwargs else MISSING
+        if method.__name__ in _GETTERS and isinstance(owner.value, dict) and is_constant(key):
+            return self.lookup.found(owner.item(key)) or (args[1] if len(args) > 1 else None)
+        return MISSING
+
+    def _special(self, function: Any, args: Args, kwargs: Kwargs, caller: Scope | None) -> Any:
+        """A function that is known to read less than all of its arguments, or more than them.
+        Gives missing for any other."""
+        first = args[0] if args else None
+        if function is functools.partial and args:
+            return Bound(first, args[1:], kwargs)
+        if any(function is callback for callback in _CALLBACKS) and args:
+            self._keep(first)
+            self.use(*args[1:], *kwargs.values())
+            return None
+        if type(function) is types.FunctionType and function.__name__ in _TRANSFORMATIONS:
+            is_ours = origins.of_code(function.__code__) is FERRAX
+            return self._transform(function, args, kwargs) if is_ours and args else MISSING
+        if function is getattr or function is hasattr:
+            name = known(self.ledger, args[1]) if len(args) > 1 else MISSING
+            if type(name) is not str:
+                self.contents.has_every_name = True
+                return MISSING
+            found = attribute(self, first, name)
+            self.use(*args[2:])
+            if function is hasattr and isinstance(found, Place):
+                self.ledger.touch(found)
+            return found if function is getattr else None
+        if isinstance(first, Place) and not kwargs:
+            if function is len:
+                return self.lookup.length(first)
+            if function is vars:
+                return attribute(self, first, "__dict__")
+            if function is isinstance or function is callable:
+                self.ledger.touch(first)
+                self.use(*args[1:])
+                return None
+        return self._reflection(function, args, caller) if caller else MISSING
+
+    def _transform(self, transformation: Any, args: Args, kwargs: Kwargs) -> Value:
+        self.use(*args[1:], *kwargs.values())
+        options = [known(self.ledger, value) for value in args[1:]]
+        named = {name: known(self.ledger, value) for name, value in kwargs.items()}
+        if any(option is MISSING for option in (*options, *named.values())):
+            return Transformed(args[0], None)
+        try:
+            made = transformation(_nothing, *options, **named)
+        except (NotImplementedError, RuntimeError, TypeError, ValueError):
+            return Transformed(args[0], None)
+        return Transformed(args[0], _argnums(made))
+
+    def _reflection(self, function: Any, args: Args, caller: Scope) -> Any:
+        """The built-in functions that reach into their caller's variables."""
+        if function is globals:
+            return globals_of(self.ledger, caller)
+        runs_text = function is eval or function is exec
+        if function is super:
+            self.use(*(caller.variables.get(name) for name in caller.code.co_varnames[:1]))
+        elif runs_text or function is locals or (function is vars and not args):
+            self.use(*caller.variables.values(), caller.function.part("__closure__"))
+        if runs_text:
+            self.contents.has_every_name = True
+            self.use(globals_of(self.ledger, caller))
+        return MISSING

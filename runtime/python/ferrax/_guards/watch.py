@@ -1,0 +1,152 @@
+"""The guards of one trace: making them, and saying which of them fail."""
+
+import itertools
+import reprlib
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from ferrax import _core
+from ferrax._guards.places import MISSING, Guard, Place, is_constant, subscript
+from ferrax._guards.survey import Survey
+from ferrax._guards.values import Constant, Value
+from ferrax._signature import Difference, Parts
+from ferrax._sites import name_of, running_shell
+
+T = TypeVar("T")
+
+# For a function that resists inspection: it is traced for every call, which is slow and right.
+_NEVER = Guard(0, "start", Guard, "absent", None, "a value that cannot be inspected")
+
+# Those whose trace changed something that it also reads, as a counter or a cache.
+_writers: "weakref.WeakSet[Watch]" = weakref.WeakSet()
+
+
+class Call(NamedTuple):
+    """What a trace can read through its arguments. Keys are positions and keywords."""
+
+    dynamic: list[int | str]
+    static: dict[int | str, Any]
+    nodes: list[Any]
+    """The classes and the auxiliary data of pytrees."""
+
+    @classmethod
+    def of(cls, parts: Parts) -> "Call":
+        keys: tuple[int | str, ...] = (*parts.static_positions, *parts.static_names)
+        data = (data for _, _, data in parts.tree._nodes() if not is_constant(data))
+        nodes = (x for each in data for x in (each if type(each) is tuple else (each,)))
+        distinct = {id(x): x for x in nodes if not is_constant(x)}
+        static = dict(zip(keys, parts.static_values, strict=True))
+        return cls(parts.dynamic_keys(), static, list(distinct.values()))
+
+    def is_same(self, other: "Call") -> bool:
+        mine, theirs = ([*x.static.values(), *x.nodes] for x in (self, other))
+        return (self.dynamic, [*self.static], len(mine)) == (
+            other.dynamic,
+            [*other.static],
+            len(theirs),
+        ) and all(
+            a is b or (is_constant(a) and _core.same_static(a, b))
+            for a, b in zip(mine, theirs, strict=True)
+        )
+
+
+def _survey(function: Any, call: Call | None) -> list[Guard]:
+    survey, root = Survey(), Place(function, name_of(function))
+    root.is_named = False
+    if call is None:
+        survey.use(root)
+    else:
+        given: dict[int | str, Value] = dict.fromkeys(call.dynamic)
+        given |= {k: Constant(x) if is_constant(x) else Place(x) for k, x in call.static.items()}
+        args = [given.pop(position) for position in range(sum(type(k) is int for k in given))]
+        survey.use(survey.call(root, args, {str(k): x for k, x in given.items()}, None))
+        survey.use(*(Place(x, "a pytree's static data") for x in call.nodes))
+    survey.finish()
+    return survey.ledger.guards
+
+
+class _Note(NamedTuple):
+    """What is needed to describe a guard's failure. It holds only constants."""
+
+    label: str
+    expected: Any
+    has_items: bool
+    has_fields: bool
+
+
+class Watch(_core.Guards):
+    """Holds for as long as a call of `function` would read the same. With no `call`, that is for
+    any arguments."""
+
+    def __init__(self, function: Any, call: Call | None) -> None:
+        self.call = call
+        is_weak = type(function).__weakrefoffset__
+        self._function = weakref.ref(function) if is_weak else lambda: function
+        self._written: set[str] = set()
+        self._refresh()
+
+    def _refresh(self) -> None:
+        try:
+            guards = _survey(self._function(), self.call)
+            self._arm(guards, MISSING)
+        except Exception:
+            self._arm(guards := [_NEVER], MISSING)
+        self._notes = [_note(guard, guards[guard.source]) for guard in guards]
+        if any(guard.check == "elements" for guard in guards) and (shell := running_shell()):
+            shell.events.register("post_run_cell", _core.end_epoch)
+
+    def changes(self) -> list[Difference]:
+        """What is no longer as the trace read it."""
+        found = (_difference(self._notes[at], *value) for at, value in self._failures())
+        return list({difference.path: difference for difference in found}.values())
+
+    def _failing(self) -> set[str]:
+        return {self._notes[at].label for at, _ in self._failures()}
+
+    def trace(self, stage: Callable[[], T]) -> T:
+        """Run `stage`, and accept what it changes. Other traces that change the same places accept
+        that too, or else each would forever set the others off."""
+        others = [other for other in _writers if other is not self and other.holds()]
+        result = stage()
+        if not self.holds():
+            self._written |= self._failing()
+            self._refresh()
+            _writers.add(self)
+        for other in others:
+            if (failing := other._failing()) and failing <= other._written:
+                other._refresh()
+        return result
+
+
+def _note(guard: Guard, source: Guard) -> _Note:
+    if guard.check == "items":
+        items = tuple(x if is_constant(x) else MISSING for x in guard.expected)
+        return _Note(guard.label, items, True, source.key == "__dict__")
+    return _Note(guard.label, guard.expected if guard.check == "equals" else MISSING, False, False)
+
+
+def _difference(note: _Note, found: Any = MISSING) -> Difference:
+    label, old = note.label, note.expected
+    if note.has_items:
+        label, old, found = _first_changed_item(note, found)
+    if is_constant(old) and is_constant(found) and not any(map(_is_huge, (old, found))):
+        return Difference("value", label, reprlib.repr(old), reprlib.repr(found))
+    return Difference("value", label, None, None)
+
+
+def _is_huge(x: Any) -> bool:
+    return type(x) is int and x.bit_length() > 1024
+
+
+def _first_changed_item(note: _Note, container: Any) -> tuple[str, Any, Any]:
+    is_dict = isinstance(container, dict)
+    found = [*itertools.chain(*dict.items(container))] if is_dict else list(container)
+    for at, (old, new) in enumerate(zip(note.expected, found, strict=False)):
+        if old is MISSING or _core.same_static(old, new):
+            continue
+        if is_dict and at % 2 == 0:
+            break
+        key = found[at - 1] if is_dict else at
+        return note.label + (f".{key}" if note.has_fields else subscript(key)), old, new
+    return note.label, MISSING, MISSING

@@ -1,0 +1,225 @@
+"""`jit(f)` gives what `f` gives, whatever changes between calls, and traces no more than it must."""
+
+import gc
+import pickle
+import sys
+import threading
+import weakref
+
+import cloudpickle
+import ferrax as fx
+import ferrax.numpy as jnp
+import numpy as np
+import pytest
+from outside_values import CHANGED, CUSTOM, LAYER, MODEL, UNCHANGED, WRITERS, script
+
+X = jnp.arange(1.0, 4.0)
+
+
+def shown(tree):
+    return [(jnp.asarray(x).dtype, repr(np.float32(x).round(4))) for x in fx.tree.leaves(tree)]
+
+
+def traces_of(call):
+    before = fx.stats().traces
+    call()
+    return fx.stats().traces - before
+
+
+@pytest.mark.parametrize(("source", "change", "named"), CHANGED, ids=range(len(CHANGED)))
+def test_a_change_is_seen_and_named(source, change, named):
+    names = script(source)
+    f = fx.jit(names["f"])
+    before = shown(f(X))
+    assert traces_of(lambda: f(X)) == 0
+    exec(change, names)
+    assert before != shown(f(X)) == shown(names["f"](X))
+    assert traces_of(lambda: f(X)) == 0
+    assert named in f.explain().partition("because of")[2]
+    assert f._cache_size() == 1
+
+
+@pytest.mark.parametrize(("source", "change"), UNCHANGED, ids=range(len(UNCHANGED)))
+def test_an_unrelated_change_traces_nothing(source, change):
+    names = script(source)
+    f = fx.jit(names["f"])
+    f(X)
+    exec(change, names)
+    assert traces_of(lambda: (f(X), f(X))) == 0
+    assert shown(f(X)) == shown(names["f"](X))
+
+
+@pytest.mark.parametrize("source", WRITERS)
+def test_traces_that_change_what_they_read_do_not_set_each_other_off(source):
+    names = script(f"{source}\ng = lambda v: -f(v)")
+    f, g = fx.jit(names["f"]), fx.jit(names["g"])
+    assert traces_of(lambda: [h(x) for _ in range(3) for h in (f, g) for x in (X, X[1:])]) == 4
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda f: fx.vmap(fx.jit(f)),
+        lambda f: fx.jacrev(fx.jit(f)),
+        lambda f: lambda v, g=fx.jit(f): fx.lax.map(g, v),  # noqa: B008
+        lambda f: lambda v: fx.jit(f)(v),
+        lambda f: lambda v, g=fx.jit(f): g.lower(v).compile()(v),  # noqa: B008
+        lambda f: fx.jit(f, input_signature=[fx.Spec((None,))]),
+        lambda f: fx.jit(f, device="cpu"),
+        lambda f: lambda v, g=fx.jit(lambda r: f(r[...])): g(fx.new_ref(v)),  # noqa: B008
+    ],
+)
+def test_every_way_of_calling_sees_a_change(wrap):
+    names = script("lr = 1.0; f = lambda v: v * lr")
+    f = wrap(names["f"])
+    first = f(X)
+    for names["lr"] in (2.0, 1.0, 3.0):
+        assert shown(f(X)) == shown(first * names["lr"])
+
+
+def test_each_signature_sees_a_change():
+    names = script("lr = 1; f = fx.jit(lambda v: v * lr); f(X), f(X[1:]); lr = 2")
+    assert [names["f"](x)[-1] for x in (X[2:], X[1:], X)] == [6, 6, 6]
+
+
+def test_a_rule_that_is_traced_later_sees_a_change():
+    names = script(CUSTOM + "f = fx.grad(fx.jit(g)); f(X); lr = 2.0")
+    assert names["f"](X).tolist() == [2, 4, 6]
+
+
+def test_static_arguments_and_the_classes_of_pytrees_are_followed():
+    names = script(MODEL + LAYER + "f = fx.jit(lambda layer, v: layer.apply(v))")
+    m, f, layer = names["m"], names["f"], names["Layer"](2.0)
+    g, passed = fx.jit(lambda h, v: h(v)), fx.tree_util.Partial(m.scale)
+    results = lambda: [m.jitted(1.0), f(layer, 1.0), g(passed, 1.0)]  # noqa: E731
+    assert results() == [1, 2, 1]
+    m.steps = names["epoch"] = 5
+    assert traces_of(results) == 0
+    m.rate, names["lr"] = 3.0, 4.0
+    assert results() == [3, 8, 3]
+    assert "self.rate: 1.0 -> 3.0" in type(m).jitted.explain()
+
+
+def test_a_variable_that_is_deleted_is_missed():
+    names = script("w = 1; f = fx.jit(lambda v: v * w); f(X); del w")
+    with pytest.raises(NameError):
+        names["f"](X)
+
+
+def test_a_callback_follows_the_list_that_it_is_given():
+    names = script("log = []; f = fx.jit(lambda v: fx.debug.callback(log.append, v))\nf(1)")
+    old, names["log"] = names["log"], []
+    names["f"](2)
+    assert (old, names["log"]) == ([1], [2])
+
+
+def test_a_schedule_inside_an_optimizer_is_followed():
+    from ferrax.example_libraries import optimizers
+
+    rates = [0.5]
+    start, update, read = optimizers.sgd(lambda _: rates[0])
+    step = fx.jit(lambda w: read(update(0, w, start(w))))
+    assert step(1.0) == 0.5
+    rates[0] = 0.25
+    assert step(1.0) == 0.75
+
+
+def test_a_data_frame_is_watched_and_looking_at_it_changes_nothing():
+    import pandas as pd
+
+    frame = pd.DataFrame({"a": [1.0, 2.0], "b": ["x", "y"]})
+    f = fx.jit(lambda v: v * frame["a"].to_numpy().sum())
+
+    def look():
+        return frame.head(), frame.iloc[0], frame.a.mean(), repr(frame)
+
+    look()
+    assert f(1.0) == 3
+    assert traces_of(lambda: [(look(), f(1.0)) for _ in range(3)]) == 0
+    frame.loc[0, "a"] = 5.0
+    assert f(1.0) == 7
+    frame["a"] = [0.0, 1.0]
+    assert f(1.0) == 1
+
+
+def test_a_hot_loop_runs_no_python_and_sees_a_change_at_once():
+    names = script(MODEL + "w = np.ones(3); c = {'a': [1, X]}")
+    exec("f = fx.jit(lambda v: m(v) * m.twice * w * sum(c['a']) * lr)", names)
+    f, calls = names["f"], []
+    first = f(X)
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame))
+    for _ in range(1000):
+        f(X)
+    sys.setprofile(None)
+    assert calls == []
+    names["lr"] = 4.0
+    assert shown(f(X)) == shown(4 * first)
+
+
+def test_a_large_array_that_is_overwritten_or_replaced_is_seen_at_once_in_a_hot_loop():
+    w = np.ones(1 << 20, "f4")
+    f = fx.jit(lambda v: v * w.sum())
+    for _ in range(100):
+        f(1.0)
+    w *= 2
+    assert [f(1.0) for _ in range(100)][0] == 2 << 20
+    w = w.copy()
+    w[12_345] = 0
+    assert f(1.0) == (2 << 20) - 2
+
+
+def test_what_resists_inspection_is_traced_for_every_call():
+    class Hostile(type):
+        @property
+        def __flags__(cls):
+            raise RuntimeError
+
+    settings = Hostile("Settings", (), {})()
+    f = fx.jit(lambda v: v * settings.rate)
+    for settings.rate in (1, 2):
+        assert f(1) == settings.rate
+    assert "cannot be inspected" in f.explain()
+
+
+def test_threads_each_get_a_current_result():
+    rate, wrong = 0, []
+    f = fx.jit(lambda v: v + rate)
+
+    def call():
+        wrong.extend(x for x in (int(f(0)) for _ in range(50)) if x != rate)
+
+    for rate in range(5):  # noqa: B007
+        threads = [threading.Thread(target=call) for _ in range(4)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    assert wrong == []
+
+
+def test_a_task_that_changes_its_own_copy_gets_its_own_result():
+    settings = {"rate": 1.0}
+    step = fx.jit(lambda v: v * settings["rate"])
+
+    def task(rate):
+        if rate:
+            settings["rate"] = rate
+        return float(step(1.0))
+
+    sent = cloudpickle.dumps(task)
+    assert [pickle.loads(sent)(rate) for rate in (None, 2.0, None, 3.0)] == [1, 2, 1, 3]
+    first, second = pickle.loads(sent), pickle.loads(sent)
+    assert [first(None), first(4.0), second(None), second(5.0), first(None)] == [1, 4, 1, 5, 4]
+
+
+def test_guards_and_old_traces_keep_nothing_alive():
+    names = script(MODEL + "w = np.ones(9999); m.f = fx.jit(lambda v, m=m: m(v) * w.sum()); m.f(X)")
+    array, model = weakref.ref(names.pop("w")), weakref.ref(names["m"])
+    assert array() is None
+    del names["m"]
+    gc.collect()
+    assert model() is None
+
+    f = fx.jit(lambda v: v + big)
+    before = fx.stats().live_bytes
+    for step in range(8):
+        big = jnp.full(10**5, step, "f4") + 1
+        f(1.0)
+    assert fx.stats().live_bytes - before < 2 * big.nbytes
