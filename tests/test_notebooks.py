@@ -41,7 +41,7 @@ def check_debugging(shown):
     assert re.search(r"notice: `step` was traced \d+ times: axis 0 of `x`", text)
     assert "Line of 300 values" in shown["text/html"] and "<details open" in shown["text/html"]
     assert "FloatingPointError" in errors and "log(0.0) = -inf" in errors
-    assert "notice: `rate` (0.3 -> 0.05) changed" in text
+    assert "the value of rate: 0.3 -> 0.05" in text
     assert "TracerBoolConversionError" in errors and "MemoryError" in errors
     assert re.search(r"^kernel .*\n.*sqrt +Cell In\[9\], line 5 ", text, re.M)
     assert re.search(r"Out\[13\] +float32\[500, 500\].*no variable holds this", text)

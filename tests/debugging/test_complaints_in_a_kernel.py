@@ -1,6 +1,7 @@
 """What JAX's users complain of, and the answers, as a notebook shows them."""
 
 import json
+import os
 import time
 
 import pytest
@@ -69,16 +70,62 @@ def test_twenty_batch_sizes_get_one_notice(either):
     assert "axis 0 of `batch`" in line
 
 
-def test_a_rebound_global_keeps_its_values_and_gets_a_notice(either):
+def test_an_edited_rate_is_used_at_once_and_explained(either):
     either.run("lr, a, b = 0.5, 1, 1\nf = fx.jit(lambda v: a * b * v * lr)\nv = jnp.ones(1)")
     either.run("for _ in range(1000): f(v)")
-    assert notices(either.run("lr = 0.25")) == []
-    cell = either.run("f(v).tolist()")
-    assert cell.result == "[0.5]"
-    (line,) = notices(cell)
-    assert "`lr` (0.5 -> 0.25)" in line
-    cell = either.run("f(v).tolist(), f(jnp.ones(2)).tolist()")
-    assert (cell.result, notices(cell)) == ("([0.5], [0.25, 0.25])", [])
+    cell = either.run("lr = 0.25\nf(v).tolist()")
+    assert (cell.result, notices(cell)) == ("[0.25]", [])
+    assert "the value of lr: 0.5 → 0.25" in either.run("f.explain()").bundle["text/html"]
+    (line,) = notices(either.run("for lr in range(20): assert f(v) == lr"))
+    assert "`lr` keeps changing" in line
+
+
+def test_one_write_into_a_large_array_is_seen_by_the_next_cell(either):
+    either.run("w = np.zeros(1 << 22, 'f4')\nf = fx.jit(lambda: jnp.sum(w))")
+    for count in (1, 2, 3):
+        either.run(f"for _ in range(30): f()\nw[{count * 100_003}] = 1")
+        assert either.run("int(f())").result == str(count)
+
+
+HELPERS = """
+import ferrax as fx
+RATE = {0}
+def scale(v): return v * {0}
+def by_rate(v): return v * RATE
+class Model:
+    def __call__(self, v): return v * {0}
+@fx.jit
+def step(v): return v * {0}
+"""
+
+
+@pytest.mark.parametrize("mode", ["2", "2 --full"])
+def test_reloaded_helpers_are_traced_again(either, mode):
+    name = f"helpers_{len(mode)}"
+    file = either.folder / f"{name}.py"
+    file.write_text(HELPERS.format(1))
+    either.run(
+        f"%load_ext autoreload\n%autoreload {mode}\nimport {name} as h\n"
+        f"from {name} import Model, by_rate, scale, step\nm = Model()\n"
+        "fs = [fx.jit(f) for f in (scale, by_rate, m, lambda v: h.scale(v), lambda v: h.step(v))]\n"
+        "fs += [step, fx.jit(lambda v: step(v))]"
+    )
+    for rate in (1, 2, 3):
+        file.write_text(HELPERS.format(rate))
+        os.utime(file, (time.time() + 10 * rate,) * 2)
+        assert either.run("[int(f(1)) for f in fs]").result == str([rate] * 7)
+    for rate in (4, 5):
+        file.write_text(f"{HELPERS.format(3).rstrip()[:-1]}{rate}")
+        os.utime(file, (time.time() + 10 * rate,) * 2)
+        assert either.run("[int(f(1)) for f in fs]").result == str([3] * 4 + [rate] * 3)
+    either.run("%autoreload 0")
+
+
+def test_a_widget_is_read_as_it_stands(either):
+    either.run("import ipywidgets\nslider = ipywidgets.IntSlider(1)")
+    either.run("f = fx.jit(lambda v: v * slider.value)")
+    cell = either.run("[int(f(1)) for slider.value in (1, 1, 2, 2, 2)], f._history.count")
+    assert cell.result == "([1, 1, 2, 2, 2], 2)"
 
 
 def test_an_index_is_clamped_with_notices_in_one_group(either):

@@ -141,6 +141,18 @@ def test_64_bits_survive_workers_that_lack_x64(client):
     assert there.result().tolist() == [1 + 1e-12]
 
 
+def test_a_sweep_on_workers_sees_each_rate(client):
+    settings = {"rate": 1.0}
+    step = fx.jit(lambda w: w * settings["rate"])
+
+    def trial(rate):
+        settings["rate"] = rate
+        return float(step(1.0))
+
+    rates = [1.0, 0.5, 0.25, 1.0, 2.0, 0.5]
+    assert client.gather(client.map(trial, rates, pure=False)) == rates
+
+
 def test_gradients_survive_the_death_of_a_worker(client, tmp_path):
     gradient = fx.jit(fx.grad(lambda w, x: (jnp.tanh(x @ w) ** 2).mean()))
     shards, marker = jnp.split(jnp.asarray(X), 8), tmp_path / "died"

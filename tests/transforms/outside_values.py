@@ -2,9 +2,10 @@
 
 A case is a script that defines `f`, and a statement. `f` takes the array `X`.
 """
+# ruff: noqa: E501
 
 PRELUDE = """
-import argparse, array, collections, contextvars, dataclasses, enum, functools, logging, os
+import abc, argparse, array, collections, contextvars, dataclasses, enum, functools, logging, os
 import sys, threading, types, typing
 import numpy as np
 import ferrax as fx, ferrax.numpy as jnp
@@ -180,6 +181,7 @@ CHANGED = [
     ("class C(dict): __getattr__ = dict.__getitem__\nc = C(a=1); f = lambda v: v * c.a", "c['a'] = 2", "c['a']"),
     ("class C:\n d = {'a': 1}\n def __getattr__(s, k): return s.d[k]\nc = C(); f = lambda v: v * c.a", "C.d['a'] = 2", "['a']"),
     ("r = np.poly1d([1.0]); f = lambda v: v * r.deriv(0)(0)", "r.coeffs[0] = 2", "r"),
+    ("class C: k = 1\nf = lambda v: v * sum(x for n, x in vars(C).items() if n < 'z' and n > 'a')", "C.k = 2", "C.k"),
     (MODEL + "f = m.scale", "m.rate = 3.0", "self.rate: 1.0 -> 3.0"),
     (MODEL + "f = m", "m.rate = 3.0", "self.rate"),
     (MODEL + "f = lambda v: m(v)", "Base.shift = 3.0", "m.shift"),
@@ -219,6 +221,7 @@ UNCHANGED = [
     ("r = fx.new_ref(1.0); f = lambda v: v * r[...]", "r[...] = 2.0"),
     ("log = logging.getLogger('a')\ndef f(v):\n log.debug('a')\n return v", "log.debug('b'); logging.getLogger('a.b')"),
     (MODULE + "f = lambda v: v * settings.a", "settings.b = 2.0"),
+    ("class A(abc.ABC): k = 2\nf = lambda v: v * A().k", "isinstance(1, A), isinstance(A(), A)"),
     # Other items of a dict
     (DICT + "f = lambda v: v * c['a']", "c = {'a': 1.0, 'b': 2}"),
     (DICT + "f = lambda v: v * c.get('a', 2) * c.get('z', 2) * ('a' in c)", "c['b'] = c['c'] = 2"),
@@ -241,6 +244,7 @@ UNCHANGED = [
     (MODEL + "f = lambda v: m(v) * m.twice", "m.steps += 1; m.losses.append(1); m.new = epoch = 1"),
     (MODEL + "f = lambda v: fx.vmap(m.scale)(m.jitted(v))", "m.steps += 1"),
     (MODEL + "f = lambda v: Model()(v)", "epoch = 1"),
+    (MODEL + "class Sub(Model):\n def scale(s, v): return super().scale(v)\nf = m = Sub()", "m.steps = 1"),
     # What the function only writes
     ("n = 0\ndef f(v):\n global n\n n += 1\n return v", "n = 0"),
     ("n = [0]\ndef f(v):\n n[0] += 1\n return v", "n[0] = 0"),

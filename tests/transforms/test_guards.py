@@ -1,7 +1,9 @@
-"""`jit(f)` gives what `f` gives, whatever changes between calls, and traces no more than it must."""
+"""`jit(f)` gives what `f` gives, whatever changes between calls, and traces only when it must."""
 
 import gc
+import importlib
 import pickle
+import queue
 import sys
 import threading
 import weakref
@@ -124,6 +126,27 @@ def test_a_schedule_inside_an_optimizer_is_followed():
     assert step(1.0) == 0.75
 
 
+def test_the_settings_of_an_installed_package_are_watched(tmp_path, monkeypatch):
+    package = tmp_path / "site-packages" / "installed_model"
+    package.mkdir(parents=True)
+    (package / "config.py").write_text("RATE = 1.0")
+    (package / "__init__.py").write_text(
+        "from . import config\nSHIFTS, _calls = [0.0], 0\n"
+        "def _scale(v):\n global _calls\n _calls += 1\n return v * config.RATE\n"
+        "def predict(v): return _scale(v) + SHIFTS[0]"
+    )
+    monkeypatch.syspath_prepend(package.parent)
+    model = importlib.import_module("installed_model")
+    f = fx.jit(lambda v: model.predict(v))
+    assert f(1.0) == 1
+    assert traces_of(lambda: (model.predict(1.0), f(1.0))) == 0
+    model.config.RATE = 2.0
+    assert f(1.0) == 2
+    model.SHIFTS[0] = 1.0
+    assert f(1.0) == 3
+    assert "installed_model.SHIFTS[0]: 0.0 -> 1.0" in f.explain()
+
+
 def test_a_data_frame_is_watched_and_looking_at_it_changes_nothing():
     import pandas as pd
 
@@ -162,7 +185,7 @@ def test_a_large_array_that_is_overwritten_or_replaced_is_seen_at_once_in_a_hot_
     for _ in range(100):
         f(1.0)
     w *= 2
-    assert [f(1.0) for _ in range(100)][0] == 2 << 20
+    assert all(f(1.0) == 2 << 20 for _ in range(100))
     w = w.copy()
     w[12_345] = 0
     assert f(1.0) == (2 << 20) - 2
@@ -192,6 +215,29 @@ def test_threads_each_get_a_current_result():
         threads = [threading.Thread(target=call) for _ in range(4)]
         [thread.start() for thread in threads], [thread.join() for thread in threads]
     assert wrong == []
+
+
+def test_what_another_thread_changes_during_a_trace_is_seen_by_the_next_call():
+    rate, reached, changed = 1.0, queue.SimpleQueue(), threading.Lock()
+
+    @fx.jit
+    def f(v):
+        scaled = v * rate
+        reached.put(None)
+        with changed:
+            return scaled
+
+    def change():
+        nonlocal rate
+        reached.get()
+        rate = 2.0
+        changed.release()
+
+    changed.acquire()
+    thread = threading.Thread(target=change)
+    thread.start()
+    assert [f(1.0), f(1.0)] == [1, 2]
+    thread.join()
 
 
 def test_a_task_that_changes_its_own_copy_gets_its_own_result():

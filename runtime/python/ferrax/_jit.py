@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from ferrax import _core, _shared_traces, _tree
+from ferrax import _core, _reloading, _shared_traces, _tree
 from ferrax._abstract import Spec, abstract_type, conform
 from ferrax._config import default_device
 from ferrax._core import Array, ShapedArray
@@ -113,6 +113,7 @@ class Jitted(_core.Dispatcher):
         self._history = traces.History()
         self._watch: Watch | None = None
         _everyone.add(self)
+        _reloading.enlist()
 
     def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
         function = self.__wrapped__

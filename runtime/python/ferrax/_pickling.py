@@ -18,7 +18,7 @@ from ferrax import _core
 from ferrax._guards.watch import Watch
 from ferrax._jit import Arrival, Jitted
 from ferrax._programs.program import Function, Program
-from ferrax._shared_traces import Shelf
+from ferrax._shared_traces import MOST_TRACES, Shelf
 from ferrax._staging import Staged
 
 _MOST_KEPT = 64
@@ -76,7 +76,10 @@ def reduce_jitted(function: Jitted) -> tuple[Any, ...]:
 def revive_jitted(digest: bytes, size: int, kind: type[Jitted], arguments: tuple[Any, ...]) -> Any:
     # Each copy keeps its own function, whose variables the task that it came with may change.
     function = kind(*arguments)
-    function._arrival = Arrival(_recall(digest, size, Shelf), Watch(function.__wrapped__, None))
+    # A trace keeps its own copy alive, so a large function has room for few.
+    capacity = max(1, min(MOST_TRACES, _MOST_KEPT_BYTES // 4 // size))
+    shelf = _recall(digest, size * capacity, lambda: Shelf(capacity))
+    function._arrival = Arrival(shelf, Watch(function.__wrapped__, None))
     return function
 
 

@@ -10,7 +10,7 @@ from ferrax._guards.watch import Watch
 from ferrax._signature import TraceRecord
 from ferrax._staging import Staged
 
-_PER_FUNCTION = 16
+MOST_TRACES = 16
 _COMPARED_BY_IDENTITY = (types.FunctionType, functools.partial)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
@@ -32,7 +32,8 @@ def _key(record: TraceRecord) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
 class Shelf:
     """The last traces of one function, or of copies of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: int = MOST_TRACES) -> None:
+        self._capacity = capacity
         self._traces: list[_Shared] = []
 
     def find(self, record: TraceRecord) -> tuple[Staged, Watch] | None:
@@ -49,7 +50,7 @@ class Shelf:
         if not staged.is_concrete:
             return
         newest = _Shared(*_key(record), staged, watch, function)
-        self._traces = [newest, *self._traces[: _PER_FUNCTION - 1]]
+        self._traces = [newest, *self._traces[: self._capacity - 1]]
 
 
 _traces: "weakref.WeakKeyDictionary[Any, Shelf]" = weakref.WeakKeyDictionary()

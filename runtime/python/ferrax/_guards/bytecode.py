@@ -75,7 +75,7 @@ class Decoded(NamedTuple):
 def _opcodes(code: CodeType) -> Iterator[tuple[str, int]]:
     """What `dis` gives, at a twentieth of its cost. Where paths join, there is a "LABEL"."""
     raw, high = code.co_code, 0
-    labels = () if _JUMPS.isdisjoint(raw[::2]) else frozenset(dis.findlabels(raw))
+    labels = () if _JUMPS.isdisjoint(raw[::2]) else frozenset(dis.findlabels(raw))  # type: ignore[arg-type]
     for at in range(0, len(raw), 2):
         if at in labels:
             yield "LABEL", 0
@@ -123,6 +123,9 @@ def _translate(code: CodeType, name: str, argument: int) -> list[Instruction]:
         case "LOAD_ATTR":
             load = ("attribute", code.co_names[argument >> _HAS_METHOD_BIT])
             return [load] + [_NULL] * (argument & _HAS_METHOD_BIT)
+        case "LOAD_SUPER_ATTR":
+            load = ("attribute", code.co_names[argument >> 2])
+            return [("super", None), load] + [_NULL] * (argument & 1)
         case "BINARY_OP":
             return [("item" if argument == _SUBSCRIPT else "operate", None)]
         case "KW_NAMES":
@@ -145,7 +148,8 @@ def decode(code: CodeType) -> Decoded:
     inner = [decode(constant) for constant in code.co_consts if type(constant) is CodeType]
     from_inside = frozenset[str]().union(*(x.nonlocals for x in inner))
     nonlocals = from_inside.union(stores).intersection(code.co_freevars)
-    stores.update(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
+    stores.update(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred])
     returns = sum(verb == "return" for verb, _ in instructions)
     return Decoded(
         instructions,

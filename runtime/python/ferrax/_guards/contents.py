@@ -19,22 +19,29 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._guards import origins
+from ferrax._guards.installed import Settings
 from ferrax._guards.origins import FERRAX, USER
 from ferrax._guards.places import MISSING, Ledger, Place, is_constant, subscript
+from ferrax._sites import running_shell
 
 # Deep enough for a data frame's columns, and short of the rest of the process.
-_MOST_LIBRARY_OBJECTS = 4
+_DEEPEST_IN_LIBRARIES = 4
+_MOST_IN_LIBRARIES = 2048
 # An object with a `__dict__` and weak references, and nothing else.
 _PLAIN_BYTES = object.__basicsize__ + 2 * tuple.__itemsize__
-STORED_FIELDS = (types.MemberDescriptorType, type(collections.namedtuple("One", "first").first))
+STORED_FIELDS = (types.MemberDescriptorType, type(vars(collections.namedtuple("One", "x"))["x"]))
 _FIELD_DESCRIPTORS = (*STORED_FIELDS, types.GetSetDescriptorType)
-_BOOKKEEPING = {"__del__", "__delattr__", "__eq__", "__hash__", "__repr__", "__setattr__"}
+# Members that Python and `dataclasses` add to classes, and that decide no result.
+_BOOKKEEPING = {
+    "__annotate_func__", "__del__", "__delattr__", "__eq__", "__hash__", "__repr__", "__setattr__",
+    "_abc_impl",
+}  # fmt: skip
 _CONTEXT_VALUE = operator.methodcaller("get", None)
 
 
-def class_member(ledger: Ledger, cls: type, name: str) -> Place | None:
-    """Where `cls` or a base has `name`. No class before that one may come to have it."""
-    for base in cls.__mro__:
+def class_member(ledger: Ledger, classes: Iterable[type], name: str) -> Place | None:
+    """Where the first of `classes` that has `name` has it. None before that may come to have it."""
+    for base in classes:
         if origins.of_class(base) is USER:
             namespace = ledger.first(Place(base, base.__name__)).part("__dict__")
             member = namespace.item(name, f"{base.__name__}.{name}")
@@ -64,7 +71,7 @@ def is_frozen(array: object) -> bool:
 
 def fields_of(value: object) -> dict[str, Any] | None:
     has_fields = type(value).__dictoffset__ or issubclass(type(value), threading.local)
-    return vars(value) if has_fields else None
+    return getattr(value, "__dict__", None) if has_fields else None
 
 
 class Contents:
@@ -73,8 +80,9 @@ class Contents:
     def __init__(self, ledger: Ledger) -> None:
         self.functions: list[Place] = []
         self.has_every_name = False
-        self._ledger = ledger
+        self._ledger, self._settings = ledger, Settings(ledger)
         self._waiting: collections.deque[Place] = collections.deque()
+        self._in_libraries = 0
         self._seen: dict[int, Place] = {}
         # A member of a class or a module counts only once some code that was reached names it.
         self._names = {"tree_flatten", "tree_unflatten"}
@@ -92,6 +100,7 @@ class Contents:
         for name in sorted(named):
             for owner in self._unnamed.pop(name):
                 self._member(owner, name)
+        self._waiting += self._settings.find()
         had_work = bool(self._waiting)
         while self._waiting:
             self._read(self._waiting.popleft())
@@ -101,7 +110,7 @@ class Contents:
         value, kind = place.value, type(place.value)
         if value is MISSING or is_constant(value) or issubclass(kind, _FIELD_DESCRIPTORS):
             self._ledger.touch(place)
-        elif issubclass(kind, _core.Array) or place.depth > _MOST_LIBRARY_OBJECTS:
+        elif issubclass(kind, _core.Array) or place.depth > _DEEPEST_IN_LIBRARIES:
             self._ledger.pin(place)
         elif id(value) in self._seen:
             self._ledger.alias(place, self._seen[id(value)])
@@ -114,6 +123,8 @@ class Contents:
         value, kind = place.value, type(place.value)
         if kind is types.FunctionType:
             self._function(place)
+        elif kind is dict and "__builtins__" in value:
+            self._variables(place)
         elif kind in (dict, list, tuple):
             self._items(place)
         elif kind is types.MethodType:
@@ -151,6 +162,7 @@ class Contents:
             return
         if origin is not FERRAX:
             self.mention(code.co_names)
+            self._settings.add(place.value)
         # A wrapper or an optimizer holds the user's functions and settings in its closure.
         for position in range(len(code.co_freevars)):
             with contextlib.suppress(ValueError):  # The cell is empty.
@@ -177,6 +189,13 @@ class Contents:
         if not (place.is_fixed and isinstance(value, tuple)):
             self._ledger.require(place, "items", tuple(expected))
 
+    def _variables(self, namespace: Place) -> None:
+        """For `globals()`, less the history and the handles that a notebook keeps there."""
+        hidden = getattr(running_shell(), "user_ns_hidden", {})
+        for name, value in list(namespace.value.items()):
+            if not str(name).startswith("__") and hidden.get(name, MISSING) is not value:
+                self.read(namespace.item(name, str(name)))
+
     def _fields(self, place: Place) -> None:
         self._items(place.part("__dict__", is_fixed=False), ".{}".format)
 
@@ -187,14 +206,16 @@ class Contents:
         for base in place.value.__mro__[:-1]:
             if origins.of_class(base) is not USER:
                 self.mention(vars(base))  # A library calls the methods that override its own.
+                self._settings.add(vars(base).get("__call__"))
                 continue
             self.read(Place(base, base.__name__))
             for name, member in vars(base).items():
-                is_special = name.startswith("__")
-                if is_special and callable(member) and name not in _BOOKKEEPING:
-                    self._member(place, name)
-                elif not is_special and not isinstance(member, _FIELD_DESCRIPTORS):
+                if name in _BOOKKEEPING or isinstance(member, _FIELD_DESCRIPTORS):
+                    continue
+                if not name.startswith("__"):
                     self._members(place, [name])
+                elif callable(member):
+                    self._member(place, name)
 
     def _members(self, owner: Place, names: list[str]) -> None:
         for name in names:
@@ -203,7 +224,7 @@ class Contents:
     def _member(self, owner: Place, name: str) -> None:
         if not isinstance(owner.value, type):
             self.read(owner.part("__dict__").item(name, f"{owner.label}.{name}"))
-        elif member := class_member(self._ledger, owner.value, name):
+        elif member := class_member(self._ledger, owner.value.__mro__, name):
             self.read(member)
 
     def _array(self, place: Place) -> None:
@@ -247,9 +268,11 @@ class Contents:
                 if callable(field) and not isinstance(field, type):
                     self.read(place.part("__dict__", is_fixed=False).item(name, place.label))
             return
-        if origin is not USER and _is_channel(kind):
-            return
-        place.depth += origin is not USER and kind is not types.SimpleNamespace
+        if origin is not USER and kind is not types.SimpleNamespace:
+            self._in_libraries += bool(place.depth)
+            if _is_channel(kind) or (place.depth and self._in_libraries > _MOST_IN_LIBRARIES):
+                return
+            place.depth += 1
         if fields is not None:
             self._fields(place)
         if kind is weakref.ref:

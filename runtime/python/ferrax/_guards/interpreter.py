@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from ferrax._guards.bytecode import decode
 from ferrax._guards.lookup import Lookup
 from ferrax._guards.places import MISSING, Ledger, Place, is_constant
-from ferrax._guards.values import Closure, Computed, Constant, Scope, Updated, Value
+from ferrax._guards.values import Closure, Computed, Constant, Scope, Super, Updated, Value
 
 # Beside a callable on the stack, where a method has `self`.
 _NULL = Constant(None)
@@ -44,6 +44,8 @@ def known(ledger: Ledger, value: Value) -> Any:
 def attribute(calls: Calls, owner: Value, name: str) -> Value:
     if isinstance(owner, Place):
         return _resolved(calls, calls.lookup.attribute(owner, name))
+    if isinstance(owner, Super):
+        return _resolved(calls, calls.lookup.inherited(owner, name))
     calls.use(owner)
     return None
 
@@ -61,6 +63,18 @@ def owner_of(scope: Scope, name: str) -> Scope:
     while scope.outer and name in scope.code.co_freevars:
         scope = scope.outer
     return scope
+
+
+def cell_of(scope: Scope, name: str) -> Place | None:
+    """The variable, if it is in the closure of a function from outside."""
+    scope = owner_of(scope, name)
+    if name not in scope.code.co_freevars:
+        return None
+    cell = scope.function.part("__closure__").item(scope.code.co_freevars.index(name))
+    contents = MISSING
+    with contextlib.suppress(ValueError):
+        contents = cell.value.cell_contents
+    return cell.child("attribute", "cell_contents", contents, name)
 
 
 class Interpreter:
@@ -137,24 +151,13 @@ class Interpreter:
     def _global(self, name: str) -> Place:
         return globals_of(self._ledger, self._scope).item(name, name)
 
-    def _cell(self, name: str) -> Place | None:
-        """The variable, if it is in the closure of a function from outside."""
-        scope = owner_of(self._scope, name)
-        if name not in scope.code.co_freevars:
-            return None
-        cell = scope.function.part("__closure__").item(scope.code.co_freevars.index(name))
-        contents = MISSING
-        with contextlib.suppress(ValueError):
-            contents = cell.value.cell_contents
-        return cell.child("attribute", "cell_contents", contents, name)
-
     def do_global(self, name: str) -> None:
         found = self._lookup.found(self._global(name))
         builtins = self._scope.function.value.__builtins__
         self._stack.append(found or (Place(builtins[name], name) if name in builtins else None))
 
     def do_load(self, name: str) -> None:
-        if cell := self._cell(name):
+        if cell := cell_of(self._scope, name):
             self._stack.append(self._lookup.found(cell))
         else:
             # One that is read before it is assigned, as in a loop, stays unknown.
@@ -167,7 +170,8 @@ class Interpreter:
         return self._take()
 
     def do_store(self, name: str) -> None:
-        value, scope = self._take_unless_update(lambda: self._cell(name)), self._scope
+        value, scope = self._take_unless_update(lambda: cell_of(self._scope, name)), self._scope
+        self._ledger.has_writes |= cell_of(scope, name) is not None
         is_shared = name in self._code.reassigned or name in scope.code.co_freevars
         if is_shared or name in scope.variables:
             self._use(value)
@@ -175,6 +179,7 @@ class Interpreter:
             scope.variables[name] = value
 
     def do_store_global(self, name: str) -> None:
+        self._ledger.has_writes = True
         self._use(self._take_unless_update(lambda: self._global(name)))
 
     def do_import(self, name: str) -> None:
@@ -264,6 +269,10 @@ class Interpreter:
         names, self._keywords = self._keywords, ()
         kwargs = {name: args.pop() for name in reversed(names)}
         self._stack.append(self._calls.call(callee, args, kwargs, self._scope))
+
+    def do_super(self, _: None) -> None:
+        callee, *args = self._take_many(3)
+        self._stack.append(self._calls.call(callee, args, {}, self._scope))
 
     def do_return(self, _: None) -> None:
         if self._code.has_one_result:

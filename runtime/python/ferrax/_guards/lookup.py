@@ -12,7 +12,7 @@ from ferrax._guards import origins
 from ferrax._guards.contents import STORED_FIELDS, Contents, class_member, fields_of, is_frozen
 from ferrax._guards.origins import FERRAX, USER
 from ferrax._guards.places import MISSING, Ledger, Place, is_constant
-from ferrax._guards.values import Bound, Computed, Constant, Value
+from ferrax._guards.values import Bound, Computed, Constant, Super, Value
 
 _METADATA = {"dtype", "ndim", "shape", "size"}
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -35,11 +35,15 @@ def _is_basic_index(key: Any) -> bool:
     return all(part is None or part is ... or type(part) in (int, slice) for part in parts)
 
 
+def _has_no_axes(value: object) -> bool:
+    return isinstance(value, np.ndarray) and not value.ndim
+
+
 class Lookup:
     """Where a step cannot be followed without running code, its object is read whole."""
 
     def __init__(self, ledger: Ledger, contents: Contents) -> None:
-        self._ledger, self._read = ledger, contents.read
+        self._ledger, self._contents, self._read = ledger, contents, contents.read
 
     def found(self, place: Place) -> Place | None:
         if place.value is not MISSING:
@@ -53,7 +57,8 @@ class Lookup:
         if issubclass(kind, types.ModuleType):
             return self._of_module(owner, name)
         if issubclass(kind, type):
-            member = class_member(self._ledger, value, name)
+            self._contents.has_every_name |= name == "__dict__"
+            member = class_member(self._ledger, value.__mro__, name)
             return self._bind(member, owner, None) if member else self._whole(owner)
         if name in _METADATA and kind in (np.ndarray, np.memmap, _core.Value):
             return owner.attribute(name)
@@ -61,6 +66,12 @@ class Lookup:
         if is_ours or type(_declared(kind, "__getattribute__")) is types.FunctionType:
             return self._whole(owner)
         return self._of_instance(owner, name)
+
+    def inherited(self, owner: Super, name: str) -> Value:
+        instance, kind = owner.instance, type(owner.instance.value)
+        self._ledger.touch(instance)
+        member = class_member(self._ledger, kind.__mro__[kind.__mro__.index(owner.cls) + 1 :], name)
+        return member and self._bind(member, Place(kind, kind.__name__), instance)
 
     def _whole(self, owner: Place) -> Value:
         self._read(owner)
@@ -92,9 +103,9 @@ class Lookup:
             return owner.attribute(name)
         if fields is not None and not is_data:
             self._ledger.touch(owner.part("__dict__", False).item(name, f"{owner.label}.{name}"))
-        if member := class_member(self._ledger, kind, name):
+        if member := class_member(self._ledger, kind.__mro__, name):
             return self._bind(member, Place(kind, kind.__name__), owner)
-        if fallback := class_member(self._ledger, kind, "__getattr__"):
+        if fallback := class_member(self._ledger, kind.__mro__, "__getattr__"):
             return Computed(Bound(fallback, (owner, Constant(name))))
         # An extension's type can have attributes that it declares nowhere.
         return None if origins.of_class(kind) is USER else self._whole(owner)
@@ -112,6 +123,7 @@ class Lookup:
         if kind is classmethod:
             return Bound(member.part("__func__"), (cls,))
         if instance and kind in (property, functools.cached_property):
+            self._ledger.has_writes |= kind is not property
             return Computed(Bound(member.part("fget" if kind is property else "func"), (instance,)))
         self._read(member)
         return self._whole(instance or cls)
@@ -149,7 +161,7 @@ class Lookup:
     def length(self, owner: Place) -> Value:
         if type(owner.value) is _core.Value:
             self._ledger.touch(owner.attribute("shape"))
-        elif _is_inherited(owner.value, "__len__", _SIZED) and getattr(owner.value, "ndim", 1):
+        elif _is_inherited(owner.value, "__len__", _SIZED) and not _has_no_axes(owner.value):
             return owner.applied(len, f"len({owner.label})")
         else:
             self._read(owner)
@@ -168,6 +180,7 @@ class Lookup:
     def assign(self, owner: Place, name: str | None) -> None:
         """For a store to an attribute, or to an item. Only a plain one reads nothing."""
         kind = type(owner.value)
+        self._ledger.has_writes = True
         if name is None:
             is_plain = _is_inherited(owner.value, "__setitem__", _SIZED)
         else:

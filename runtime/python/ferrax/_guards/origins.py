@@ -1,4 +1,4 @@
-"""Whose code something is. The user's is followed; an installed library's own variables are not."""
+"""Whose code something is. The user's is followed; a library's is not."""
 
 import enum
 import functools
@@ -9,6 +9,7 @@ from types import CodeType, ModuleType
 from ferrax._sites import is_ours
 
 _STANDARD_LIBRARY = (os.path.dirname(enum.__file__) + os.sep, "<frozen ")
+_INSTALLED = tuple(f"{os.sep}{kind}-packages{os.sep}" for kind in ("site", "dist"))
 _IMMUTABLE_TYPE = 1 << 8
 
 
@@ -22,8 +23,17 @@ USER, LIBRARY, FERRAX = Origin
 
 
 @functools.lru_cache(maxsize=4096)
+def _is_installed(path: str) -> bool:
+    return any(folder in path for folder in _INSTALLED)
+
+
 def _of_file(path: str) -> Origin:
-    return LIBRARY if path.startswith(_STANDARD_LIBRARY) or f"-packages{os.sep}" in path else USER
+    return LIBRARY if path.startswith(_STANDARD_LIBRARY) or _is_installed(path) else USER
+
+
+def is_installed(code: CodeType) -> bool:
+    """Whether it is a library's, other than Python's own and ferrax."""
+    return _is_installed(code.co_filename) and not is_ours(code)
 
 
 def of_code(code: CodeType) -> Origin:

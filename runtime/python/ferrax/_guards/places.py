@@ -115,6 +115,8 @@ class Ledger:
 
     def __init__(self) -> None:
         self.guards: list[Guard] = []
+        self.has_writes = False
+        """Whether the code was seen to change something outside itself."""
         self._required: set[tuple[Place, Check]] = set()
         self._touched: set[Place] = set()
         self._firsts: dict[int, Place] = {}

@@ -10,11 +10,20 @@ from ferrax import _callbacks, _core
 from ferrax._guards import origins
 from ferrax._guards.bytecode import decode
 from ferrax._guards.contents import Contents, class_member
-from ferrax._guards.interpreter import Interpreter, attribute, globals_of, known, owner_of
+from ferrax._guards.interpreter import Interpreter, attribute, cell_of, globals_of, known, owner_of
 from ferrax._guards.lookup import Lookup
 from ferrax._guards.origins import FERRAX, USER
 from ferrax._guards.places import MISSING, Ledger, Place, is_constant
-from ferrax._guards.values import Bound, Closure, Constant, Scope, Transformed, Updated, Value
+from ferrax._guards.values import (
+    Bound,
+    Closure,
+    Constant,
+    Scope,
+    Super,
+    Transformed,
+    Updated,
+    Value,
+)
 from ferrax._staging import as_tuple
 
 # Past these, a function is followed once, and its arguments are read whole.
@@ -75,6 +84,8 @@ class Survey:
                 continue
             if type(value) is Updated:
                 value = value.place
+            elif type(value) is Super:
+                value = value.instance
             if isinstance(value, Place):
                 kind = type(value.value)
                 if kind not in (types.MethodType, functools.partial):
@@ -150,7 +161,7 @@ class Survey:
             self.ledger.pin(place)
             return Transformed(place.part("__wrapped__"), _argnums(value))
         if origins.of_class(kind) is USER and not issubclass(kind, type):
-            method = class_member(self.ledger, kind, "__call__")
+            method = class_member(self.ledger, kind.__mro__, "__call__")
             if method and callable(method.value) and hasattr(type(method.value), "__get__"):
                 return Bound(method, (place,))
         return place
@@ -223,6 +234,7 @@ class Survey:
         """A method of a built-in container, or else missing."""
         if method.__objclass__ not in _CONTAINERS:
             return MISSING
+        self.ledger.has_writes |= method.__name__ in (*_WRITERS, "pop", "setdefault")
         if method.__name__ in _WRITERS:
             self.ledger.touch(owner)
             self.use(*args, *kwargs.values())
@@ -278,15 +290,26 @@ class Survey:
             return Transformed(args[0], None)
         return Transformed(args[0], _argnums(made))
 
+    def _super(self, args: Args, caller: Scope) -> Value:
+        first = (caller.variables.get(name) for name in caller.code.co_varnames[:1])
+        given = args or (cell_of(caller, "__class__"), *first)
+        match given:
+            case Place() as cls, Place() as instance if cls.value in type(instance.value).__mro__:
+                return Super(instance, cls.value)
+        self.use(*given)
+        return None
+
     def _reflection(self, function: Any, args: Args, caller: Scope) -> Any:
         """The built-in functions that reach into their caller's variables."""
         if function is globals:
             return globals_of(self.ledger, caller)
-        runs_text = function is eval or function is exec
         if function is super:
-            self.use(*(caller.variables.get(name) for name in caller.code.co_varnames[:1]))
-        elif runs_text or function is locals or (function is vars and not args):
-            self.use(*caller.variables.values(), caller.function.part("__closure__"))
+            return self._super(args, caller)
+        runs_text = function is eval or function is exec
+        if runs_text or function is locals or (function is vars and not args):
+            self.use(
+                *caller.variables.values(), *(cell_of(caller, x) for x in caller.code.co_freevars)
+            )
         if runs_text:
             self.contents.has_every_name = True
             self.use(globals_of(self.ledger, caller))

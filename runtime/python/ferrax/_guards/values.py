@@ -55,6 +55,14 @@ class Transformed:
 
 
 @dataclass(eq=False, slots=True)
+class Super:
+    """`super()`, in a method of `cls`."""
+
+    instance: Place
+    cls: type
+
+
+@dataclass(eq=False, slots=True)
 class Computed:
     """The result of a call that a lookup makes, as a property does."""
 
@@ -68,4 +76,6 @@ class Updated:
     place: Place
 
 
-Value: TypeAlias = Place | Constant | Closure | Bound | Transformed | Computed | Updated | None
+Value: TypeAlias = (
+    Place | Constant | Closure | Bound | Transformed | Super | Computed | Updated | None
+)

@@ -2,12 +2,14 @@
 
 import itertools
 import reprlib
+import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from ferrax import _core
-from ferrax._guards.places import MISSING, Guard, Place, is_constant, subscript
+from ferrax._guards.places import MISSING, Guard, Ledger, Place, is_constant, subscript
 from ferrax._guards.survey import Survey
 from ferrax._guards.values import Constant, Value
 from ferrax._signature import Difference, Parts
@@ -17,6 +19,9 @@ T = TypeVar("T")
 
 # For a function that resists inspection: it is traced for every call, which is slow and right.
 _NEVER = Guard(0, "start", Guard, "absent", None, "a value that cannot be inspected")
+
+# Less than a thread needs to wake up and take the interpreter's lock.
+_IDLE_SECONDS = 10e-6
 
 # Those whose trace changed something that it also reads, as a counter or a cache.
 _writers: "weakref.WeakSet[Watch]" = weakref.WeakSet()
@@ -51,7 +56,7 @@ class Call(NamedTuple):
         )
 
 
-def _survey(function: Any, call: Call | None) -> list[Guard]:
+def _survey(function: Any, call: Call | None) -> Ledger:
     survey, root = Survey(), Place(function, name_of(function))
     root.is_named = False
     if call is None:
@@ -63,7 +68,7 @@ def _survey(function: Any, call: Call | None) -> list[Guard]:
         survey.use(survey.call(root, args, {str(k): x for k, x in given.items()}, None))
         survey.use(*(Place(x, "a pytree's static data") for x in call.nodes))
     survey.finish()
-    return survey.ledger.guards
+    return survey.ledger
 
 
 class _Note(NamedTuple):
@@ -84,11 +89,13 @@ class Watch(_core.Guards):
         is_weak = type(function).__weakrefoffset__
         self._function = weakref.ref(function) if is_weak else lambda: function
         self._written: set[str] = set()
+        self._has_writes = False
         self._refresh()
 
     def _refresh(self) -> None:
         try:
-            guards = _survey(self._function(), self.call)
+            ledger = _survey(self._function(), self.call)
+            guards, self._has_writes = ledger.guards, ledger.has_writes
             self._arm(guards, MISSING)
         except Exception:
             self._arm(guards := [_NEVER], MISSING)
@@ -108,8 +115,11 @@ class Watch(_core.Guards):
         """Run `stage`, and accept what it changes. Other traces that change the same places accept
         that too, or else each would forever set the others off."""
         others = [other for other in _writers if other is not self and other.holds()]
+        threads, elsewhere = threading.active_count(), _seconds_in_other_threads()
         result = stage()
-        if not self.holds():
+        was_alone = threads == 1 or _seconds_in_other_threads() - elsewhere < _IDLE_SECONDS
+        # What another thread changed meanwhile may have been read before the change.
+        if (self._has_writes or was_alone) and not self.holds():
             self._written |= self._failing()
             self._refresh()
             _writers.add(self)
@@ -117,6 +127,10 @@ class Watch(_core.Guards):
             if (failing := other._failing()) and failing <= other._written:
                 other._refresh()
         return result
+
+
+def _seconds_in_other_threads() -> float:
+    return time.process_time() - time.thread_time()
 
 
 def _note(guard: Guard, source: Guard) -> _Note:
