@@ -172,7 +172,13 @@ def test_every_kernel_listens_only_in_a_private_folder(server, name):
     assert before != after and len(paths) == 5 and sorted(paths) == sorted(same)
     assert {Path(path).parent.stat().st_mode & 0o777 for path in paths} == {0o700}
     assert {connection["transport"] for connection in server.connections()} == {"ipc"}
-    assert {path.stat().st_mode & 0o077 for path in server.home.glob("*.json")} == {0}
+
+
+def test_no_other_user_can_read_the_token_or_a_key(server, kernels):
+    secrets = [server.token, *(connection["key"] for connection in server.connections())]
+    files = [path for path in server.home.iterdir() if path.is_file()]
+    holders = [path for path in files if any(x.encode() in path.read_bytes() for x in secrets)]
+    assert {path.stat().st_mode & 0o077 for path in holders} == {0}
 
 
 def test_the_others_carry_on_when_one_is_killed(kernels, tmp_path):

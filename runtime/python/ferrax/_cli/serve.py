@@ -79,6 +79,8 @@ def _serve(options: argparse.Namespace) -> None:
         for name, own in {"ferrax": {}, "ferrax-jax": AS_JAX, **dict(options.kernel)}.items():
             write_spec(specs / name, chosen_resources(options) | own)
         server: Any = ServerApp.instance()
+        # That page would hold the token, and all users could read it.
+        server.no_browser_open_file = True
         server.initialize(_arguments(options))
         server.kernel_spec_manager.kernel_dirs.insert(0, str(specs))
         if server.cli_config.KernelManager.get("transport") != "tcp":
