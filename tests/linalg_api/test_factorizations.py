@@ -201,13 +201,20 @@ def test_schur(dtype):
 
 def test_eig(dtype):
     for n, _ in SQUARES[:-1]:
-        # Balancing trades the residuals of a matrix with graded rows for accurate eigenvalues.
-        a = np.delete(awkward(n, n, dtype), 4, 0)
+        a = awkward(n, n, dtype)
         values, left, right = wide(*linalg.eig(a))
         assert_near(a @ right, right * values[:, None], a)
         assert_near(adjoint(left) @ a, values[..., None] * adjoint(left), a)
         np.testing.assert_allclose(np.linalg.norm([left, right], axis=-2), 1, rtol=1e-5)
         assert_near(wide(jnp.linalg.eigvals(a))[0][:, None], values[:, None], a)
+
+
+def test_small_eigenvalues_of_a_matrix_whose_rows_differ_in_scale(dtype):
+    a = uniform(7, 7, dtype=dtype)
+    scales = np.logspace(-12, 12, 7, dtype=a.real.dtype)
+    for order in (range(7), [3, 6, 0, 5, 1, 4, 2]):
+        [values] = wide(jnp.linalg.eigvals(a * scales[order, None]))
+        np.testing.assert_allclose(values.prod(), np.linalg.det(a), rtol=1e-4)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

@@ -292,6 +292,7 @@ fn general<T: Scalar>(
     let mut balance = Balance::isolate(&mut a);
     if kind != Schur {
         balance.equalize(&mut a, watch)?;
+        balance.grade(&mut a);
     }
     let Some(mut found) = schur(&a, kind != Eigvals, T::EPSILON, watch)? else {
         return fail::<T>(outputs);

@@ -12,6 +12,10 @@ use crate::scalar::Scalar;
 use crate::schur::Schur;
 use crate::watch::Watch;
 
+/// Rows that differ more in length are sorted. Others keep their order, so that eigenvalues come
+/// out in LAPACK's.
+const GRADED: f64 = 1e3;
+
 /// A change of basis that is exact in floating point: a reordering, then powers of two.
 pub struct Balance {
     order: Vec<usize>,
@@ -73,6 +77,22 @@ impl Balance {
             watch.spend(a.len())?;
         }
         Ok(())
+    }
+
+    /// Puts long rows first. The reduction works from the top, and the other way round its rounding
+    /// errors in the long rows would swamp the short ones, and so the small eigenvalues.
+    pub fn grade<T: Scalar>(&mut self, a: &mut Array2<T>) {
+        let (n, coupled) = (a.nrows(), self.coupled.clone());
+        let lengths: Vec<_> = (0..n).map(|i| norm(&row(a.view(), i)[coupled.clone()])).collect();
+        let mut sorted: Vec<_> = (0..n).collect();
+        sorted[coupled.clone()].sort_by(|&i, &j| lengths[j].total_cmp(&lengths[i]));
+        if let [longest, .., shortest] = sorted[coupled]
+            && lengths[longest] > GRADED * lengths[shortest]
+        {
+            *a = Array2::from_shape_fn((n, n), |(i, j)| a[(sorted[i], sorted[j])]);
+            self.order = sorted.iter().map(|&i| self.order[i]).collect();
+            self.scales = sorted.iter().map(|&i| self.scales[i]).collect();
+        }
     }
 
     /// Takes each row back to the original basis. `power` is 1 for right vectors and -1 for left.
