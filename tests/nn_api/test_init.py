@@ -324,3 +324,40 @@ def test_device(spec):
 def test_classes_can_be_pickled():
     spec = stock.HeNormal(2, fan_option="fan_out")
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(spec))(KEY, (2, 3)), spec(KEY, (2, 3)))
+
+
+def unkeyed(_=None):
+    return init(None, (1, 1))
+
+
+def under_checkpoint(x):
+    """The weight and the slope must come from one draw."""
+    value, slope = fx.value_and_grad(fx.checkpoint(lambda x: (unkeyed() * x).sum()))(1.0)
+    assert value == slope
+    return value
+
+
+SIX = jnp.arange(6)
+MANY_DRAWS = {
+    "vmap": lambda: fx.vmap(unkeyed)(SIX),
+    "vmap twice": lambda: fx.vmap(fx.vmap(unkeyed))(SIX.reshape(2, 3)),
+    "jit": lambda: list(map(fx.jit(unkeyed), SIX)),
+    "vmap of jit": lambda: fx.vmap(lambda _: fx.jit(unkeyed)())(SIX),
+    "jit of vmap": lambda: list(map(fx.jit(fx.vmap(unkeyed)), SIX.reshape(2, 3))),
+    "scan": lambda: fx.lax.map(unkeyed, SIX),
+    "fori_loop": lambda: fx.lax.fori_loop(
+        0, SIX[5] + 1, lambda i, w: w.at[i].set(unkeyed()[0, 0]), 0.0 * SIX
+    ),
+    "mapped cond": lambda: fx.vmap(lambda i: fx.lax.cond(i > 2, unkeyed, unkeyed))(SIX),
+    "checkpoint": lambda: list(map(under_checkpoint, SIX)),
+    "a function of a key": lambda: fx.vmap(lambda _: init(stock.normal(), 1))(SIX),
+}
+
+
+@pytest.mark.parametrize("name", MANY_DRAWS)
+def test_weights_without_a_key_never_repeat(name):
+    np.random.seed(0)
+    weights = np.ravel(MANY_DRAWS[name]())
+    assert len(set(weights)) == 6
+    np.random.seed(0)
+    np.testing.assert_array_equal(np.ravel(MANY_DRAWS[name]()), weights)

@@ -88,7 +88,7 @@ impl Primitive for Call {
         let halves = split::derive(&self.body, &unknown, &[])?;
         let known_operands = picked(&operands, &inverted(&unknown));
         // Input that was read again might differ from what the results were computed from.
-        if self.checkpoint && !op.contains(Callback::is_io) {
+        if self.checkpoint && !op.contains(Callback::is_io) && !op.contains(Callback::is_draw) {
             let parts = || {
                 Ok((
                     Arc::new(halves.known_alone()),

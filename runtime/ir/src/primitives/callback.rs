@@ -52,16 +52,19 @@ pub enum CallbackBatching {
     Identity,
     /// As `Sequential`, for input and output: it must run exactly where the function says.
     Io,
+    /// One call for each example even if all operands are shared, since it draws random numbers.
+    Draw,
 }
 
 impl CallbackBatching {
-    const NAMES: [(Self, &str); 6] = [
+    const NAMES: [(Self, &str); 7] = [
         (Self::Refuse, "none"),
         (Self::Sequential, "sequential"),
         (Self::ExpandDims, "expand_dims"),
         (Self::BroadcastAll, "broadcast_all"),
         (Self::Identity, "identity"),
         (Self::Io, "io"),
+        (Self::Draw, "draw"),
     ];
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -86,6 +89,10 @@ primitive! {
 impl Callback {
     pub(crate) fn is_io(op: &Op) -> bool {
         op.downcast::<Self>().is_some_and(|callback| callback.batching == CallbackBatching::Io)
+    }
+
+    pub(crate) fn is_draw(op: &Op) -> bool {
+        op.downcast::<Self>().is_some_and(|callback| callback.batching == CallbackBatching::Draw)
     }
 
     pub(crate) fn pure(&self) -> Self {
@@ -163,7 +170,7 @@ impl Primitive for Callback {
             CallbackBatching::ExpandDims => {
                 cx.bind_all(whole(), &super::gather::batched_indices(cx, operands)?)?
             }
-            CallbackBatching::Sequential | CallbackBatching::Io => {
+            CallbackBatching::Sequential | CallbackBatching::Io | CallbackBatching::Draw => {
                 let (examples, shared) =
                     (picked(&arrays, &mapped), picked(&arrays, &inverted(&mapped)));
                 let types: Vec<_> =

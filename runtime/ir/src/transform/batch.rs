@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Derived, replay, trace, widen};
 use crate::array::Payload;
 use crate::context::{Role, Trace};
+use crate::primitives::Callback;
 use crate::{Array, Cx, Dim, Label, Op, Program, Result, Symbol, Type};
 
 /// The axis that a vmap maps over.
@@ -111,7 +112,8 @@ pub(crate) fn bind(
     operands: &[&Array],
 ) -> Result<Vec<Array>> {
     let names_axis = || axis.name.as_ref().is_some_and(|name| op.uses_axis(name));
-    if operands.iter().all(|operand| operand.payload(trace).is_none()) && !names_axis() {
+    let is_shared = operands.iter().all(|operand| operand.payload(trace).is_none());
+    if is_shared && !names_axis() && !op.contains(Callback::is_draw) {
         return below.bind(op, operands);
     }
     // Checked on one example, so that errors show the shapes that the user sees.

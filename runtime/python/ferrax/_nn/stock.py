@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 import ferrax.numpy as jnp
 from ferrax import _dtypes, random
 from ferrax._conversion import to_array
-from ferrax._core import Array, bind
+from ferrax._core import Array, ShapedArray, bind, callback
 from ferrax._nn.initializers import fans, orthogonal
 from ferrax._shapes import broadcast, convert, permute, reshape, to_shape
 from ferrax._types import ArrayLike, DType, DTypeSpec, Shape, ShapeSpec
@@ -22,9 +22,15 @@ Layout: TypeAlias = Literal["io", "oi"]
 FILLING: contextvars.ContextVar[Layout] = contextvars.ContextVar("layout", default="oi")
 
 
+def _draw_words(*_: object) -> list[Array]:
+    return [jnp.asarray(np.random.randint(2**32, size=2, dtype=np.uint32))]
+
+
 def fresh_key() -> Array:
-    """A key from NumPy's global generator, which `numpy.random.seed` controls."""
-    return random.wrap_key_data(np.random.randint(2**32, size=2, dtype=np.uint32))
+    """A key from NumPy's global generator, which `numpy.random.seed` controls. Under a
+    transformation it is drawn anew for each call, iteration and example."""
+    [words] = callback(_draw_words, [], [ShapedArray((2,), np.uint32)], True, "draw")
+    return random.wrap_key_data(words)
 
 
 def agreed_dtype(asked: DTypeSpec, own: DTypeSpec) -> DType:
