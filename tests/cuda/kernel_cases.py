@@ -73,6 +73,9 @@ for name in ("add", "set", "multiply"):
 
     arguments = whole(31, 40, dtype="c8"), PLACES[:100], whole(100, 40)
     case(f"scatter {name} complex rows", scatter_rows, *arguments)
+for count in (20, 100):
+    arguments = whole(9000, 2, dtype="f2"), PLACES[:count], whole(count, 2, dtype="f2")
+    case(f"scatter {count} half rows", lambda x, i, y: x.at[i].add(300 * y), *arguments)
 
 
 def odd_keys(*shape):

@@ -79,7 +79,7 @@ pub trait Code {
             Combine::Max => BinaryOp::Max,
             Combine::Min => BinaryOp::Min,
         };
-        let (x, y) = (self.convert(x, arithmetic(dtype)), self.convert(y, arithmetic(dtype)));
+        let (x, y) = (self.convert(x, dtype.arithmetic()), self.convert(y, dtype.arithmetic()));
         let result = self.apply(op, x, y);
         self.convert(result, dtype)
     }
@@ -100,11 +100,6 @@ pub trait Code {
     fn identity(&mut self, combine: Combine, dtype: DType) -> Reg {
         self.literal(combine.identity(dtype), dtype)
     }
-}
-
-/// The type that arithmetic on a `dtype` is done in.
-pub fn arithmetic(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
 
 fn evaluate(code: &impl Code, inst: &Inst, dtype: DType) -> Option<Number> {
@@ -136,7 +131,7 @@ fn evaluate(code: &impl Code, inst: &Inst, dtype: DType) -> Option<Number> {
                 Comparison::Le => x <= y,
             })
         }
-        Inst::Cast(x) if arithmetic(dtype) == dtype => Number::Int(code.integer(x)?),
+        Inst::Cast(x) if dtype.arithmetic() == dtype => Number::Int(code.integer(x)?),
         _ => return None,
     })
 }

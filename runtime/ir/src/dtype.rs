@@ -130,6 +130,11 @@ impl DType {
         }
     }
 
+    /// The dtype that arithmetic on this one is done in.
+    pub const fn arithmetic(self) -> Self {
+        if matches!(self, Self::F16 | Self::BF16) { Self::F32 } else { self }
+    }
+
     pub const fn tangent(self) -> Self {
         if self.is(Kinds::INEXACT) { self } else { Self::Float0 }
     }

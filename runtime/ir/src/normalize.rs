@@ -1,10 +1,10 @@
-//! Turns a traced Program into what a backend compiles: calls inlined, dead code gone, and
-//! everything that belongs to one trace moved out into slots.
+//! Turns a traced Program into what a backend compiles: calls inlined, scatters of half floats
+//! widened, dead code gone, and everything that belongs to one trace moved out into slots.
 
 use std::sync::Arc;
 
 use crate::primitive::Inline;
-use crate::primitives::{Call, Callback, Opaque, Slot};
+use crate::primitives::{Call, Callback, Opaque, Scatter, Slot};
 use crate::{Atom, Equation, Form, Op, Program, Result, Site, Type, Var};
 
 pub struct Normalized {
@@ -15,7 +15,8 @@ pub struct Normalized {
 
 /// All sizes in `program` must be fixed.
 pub fn normalize(program: &Program) -> Result<Normalized> {
-    let inlined = inline(program, &|op| matches!(op.form(), Form::Transient))?;
+    let chosen = |op: &Op| matches!(op.form(), Form::Transient | Form::Scatter { .. });
+    let inlined = inline(program, &chosen)?;
     let mut slots = Vec::new();
     let program = assign_slots(inlined.pruned(&vec![true; inlined.outputs.len()]), &mut slots)?;
     Ok(Normalized { program, slots })
@@ -54,8 +55,15 @@ fn splice(
     for equation in &source.equations {
         let operands = equation.inputs.iter().map(|atom| read(atom, &atoms));
         let site = equation.site.or(caller);
+        let is_chosen = chosen(&equation.op);
+        let widened = match equation.op.downcast::<Scatter>() {
+            Some(scatter) if is_chosen => scatter
+                .widened(&Vec::from_iter(equation.inputs.iter().map(|x| source.type_of(x))))?,
+            _ => None,
+        };
+        let replacement = widened.as_ref().map(|body| Ok(Inline::Body(body)));
         // An operation that cannot be inlined may yet prove dead, so its error waits.
-        let results = match chosen(&equation.op).then(|| equation.op.inline()) {
+        let results = match replacement.or_else(|| is_chosen.then(|| equation.op.inline())) {
             Some(Ok(Inline::Operands)) => operands.collect(),
             Some(Ok(Inline::Body(body))) => {
                 body.with_room(|| splice(flat, body, operands.collect(), &site, chosen))?

@@ -161,6 +161,8 @@ def _survey(items: Sequence[Any], found: set[Any], function: str, depth: int) ->
         found.add(_dtypes.dtype_and_weakness(leaf))
         if isinstance(leaf, Symbol) or getattr(leaf, "dtype", None) is _dtypes.key:
             found.add(Symbol)
+        elif isinstance(leaf, Value) and _dtypes.is_bfloat16(leaf.dtype):
+            leaf = leaf.numpy()  # That dtype takes only NumPy's own scalars from a list.
         resolved.append(leaf)
     return resolved
 

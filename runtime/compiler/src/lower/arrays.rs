@@ -8,7 +8,7 @@ use ferrax_ir::{DType, Kinds, Type};
 use smallvec::smallvec;
 
 use super::{Array, Lowering, Parts};
-use crate::fold::{Code, arithmetic};
+use crate::fold::Code;
 use crate::graph::{Id, Op};
 use crate::kernel::Inst;
 use crate::linear::Linear;
@@ -154,7 +154,7 @@ impl Lowering<'_> {
             let identity = self.graph.identity(combine, dtype);
             return self.graph.broadcast(identity, &sizes);
         }
-        let x = self.graph.convert(x, arithmetic(dtype));
+        let x = self.graph.convert(x, dtype.arithmetic());
         let total = if terms <= SHORT {
             // A few terms are just an elementwise expression, which fuses with anything.
             let mut total = self.term(x, axes, 0);
@@ -168,7 +168,7 @@ impl Lowering<'_> {
             let kept = without(&long).into();
             let total = self.graph.add(
                 Op::Reduce { axes: long, combine },
-                arithmetic(dtype),
+                dtype.arithmetic(),
                 kept,
                 smallvec![x],
             );
@@ -202,7 +202,7 @@ impl Lowering<'_> {
 
     /// The least position that holds the extreme, or a NaN.
     pub(super) fn arg_reduce(&mut self, x: Id, axis: usize, combine: Combine, dtype: DType) -> Id {
-        let x = self.graph.convert(x, arithmetic(self.graph[x].dtype));
+        let x = self.graph.convert(x, self.graph[x].dtype.arithmetic());
         let sizes = self.graph[x].sizes.clone();
         let extreme = self.reduce(x, &[axis], combine);
         let mut index = Linear::identity(&sizes);
@@ -287,7 +287,7 @@ impl Lowering<'_> {
             let mut index = Linear::identity(&sizes);
             index.remove(absent);
             let spread = |&part: &Id| {
-                let x = self.graph.convert(part, arithmetic(dtype));
+                let x = self.graph.convert(part, dtype.arithmetic());
                 self.graph.view(x, &sizes, index.clone())
             };
             operands[side].parts.iter().map(spread).collect::<Parts>()

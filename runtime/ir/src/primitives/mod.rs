@@ -17,6 +17,7 @@ mod reduce;
 mod scatter;
 mod slice;
 mod sort;
+mod wide_scatter;
 
 pub use call::Call;
 pub use callback::{Callback, CallbackBatching, Opaque, Slot};

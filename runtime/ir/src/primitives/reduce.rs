@@ -90,11 +90,15 @@ impl Primitive for Reduce {
             Combine::Max | Combine::Min => {
                 let loses = if self.combine == Combine::Max { &LT } else { &GT };
                 let lost = cx.apply(loses, &[x, &self.unsqueezed(cx, result)?])?;
-                let total = |each: &Array| sum(&cx.select(&lost, &x.scalar_like(0), each)?);
+                // `F16` cannot count many ties.
+                let dtype = result.dtype();
+                let tangent = cx.convert(&tangent, dtype.arithmetic(), tangent.ty().weak)?;
+                let wide = |number: f64| tangent.scalar_like(number);
+                let total = |each: &Array| sum(&cx.select(&lost, &wide(0.0), each)?);
                 let is_number = cx.apply(&EQ, &[result, result])?;
-                let ties =
-                    cx.select(&is_number, &total(&x.scalar_like(1))?, &x.scalar_like(f64::NAN))?;
-                cx.div(&total(&tangent)?, &ties).map(Some)
+                let ties = cx.select(&is_number, &total(&wide(1.0))?, &wide(f64::NAN))?;
+                let share = cx.div(&total(&tangent)?, &ties)?;
+                cx.convert(&share, dtype, share.ty().weak).map(Some)
             }
         }
     }

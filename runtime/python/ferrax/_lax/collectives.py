@@ -8,6 +8,7 @@ import numpy as np
 
 from ferrax import _core, _tree
 from ferrax._core import Array, bind
+from ferrax._numpy.common import narrow, widen
 from ferrax._shapes import convert, move_axis, reshape, to_axis
 from ferrax._types import PyTree
 from ferrax._vmap import axis_key
@@ -60,8 +61,13 @@ def psum(x: PyTree, axis_name: Hashable, *, axis_index_groups: Any = None) -> Py
 
 def pmean(x: PyTree, axis_name: Hashable, *, axis_index_groups: Any = None) -> PyTree:
     """The mean of `x` over all examples of a named axis."""
-    totals = psum(x, axis_name, axis_index_groups=axis_index_groups)
-    return _tree.tree_map(lambda total: total / axis_size(axis_name), totals)
+
+    def mean(leaf: Any) -> Any:
+        wide = widen(leaf) if isinstance(leaf, Array) else leaf
+        share = psum(wide, axis_name, axis_index_groups=axis_index_groups) / axis_size(axis_name)
+        return narrow(share, leaf) if isinstance(leaf, Array) else share
+
+    return _tree.tree_map(mean, x)
 
 
 def _gathered(array: Array, axis_name: Hashable) -> Array:

@@ -9,7 +9,7 @@ from ferrax._fused import fused
 from ferrax._lax.basics import like
 from ferrax._lax.layout import dilated, pad
 from ferrax._lax.reductions import Combiner, combine_of, on_elements, reduction_operands
-from ferrax._numpy.common import identity, pick
+from ferrax._numpy.common import identity, narrow, pick, widen
 from ferrax._shapes import broadcast, convert, exceeds, slice_along, to_shape
 from ferrax._types import PyTree, Shape
 
@@ -135,7 +135,9 @@ def _pool_by(name: str, x: Array, start: Array, geometry: Any) -> Array:
         # At a tie the first element takes the whole derivative, where max would share it.
         return [pick((a >= b if name == "max" else a <= b) | (a != a), a, b)]
 
-    return _pool([x], [start], [like(x, identity(name, x.dtype))], combine, geometry)[0]
+    wide, start = (widen(y) if name in ("add", "mul") else y for y in (x, start))
+    [result] = _pool([wide], [start], [like(wide, identity(name, wide.dtype))], combine, geometry)
+    return narrow(result, x)
 
 
 def reduce_window(

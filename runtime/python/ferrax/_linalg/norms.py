@@ -9,7 +9,7 @@ from ferrax._fused import fused
 from ferrax._linalg.common import matrices
 from ferrax._linalg.decompositions import svd, svdvals
 from ferrax._linalg.solving import inv
-from ferrax._numpy.common import epsilon, inexact
+from ferrax._numpy.common import epsilon, inexact, narrow, widen
 from ferrax._shapes import to_axes
 from ferrax._types import ArrayLike, Axes
 
@@ -17,7 +17,8 @@ Order = int | float | str | None
 
 
 def _euclidean(x: Array, axes: Any, keepdims: bool) -> Array:
-    return jnp.sqrt(jnp.sum((x * jnp.conj(x)).real, axes, keepdims=keepdims))
+    squares = (widen(x) * jnp.conj(widen(x))).real
+    return narrow(jnp.sqrt(jnp.sum(squares, axes, keepdims=keepdims)), x)
 
 
 @fused("axis", "keepdims", "ord")
@@ -39,7 +40,8 @@ def vector_norm(
         return jnp.sum(sizes != 0, axis, sizes.dtype, keepdims=keepdims)
     if ord == 1:
         return jnp.sum(sizes, axis, keepdims=keepdims)
-    return jnp.sum(sizes ** float(ord), axis, keepdims=keepdims) ** (1 / float(ord))
+    total = jnp.sum(widen(sizes) ** float(ord), axis, keepdims=keepdims)
+    return narrow(total ** (1 / float(ord)), sizes)
 
 
 @fused("keepdims", "ord")

@@ -13,7 +13,17 @@ from ferrax._core import Array, bind, operand, promote
 from ferrax._fused import fused
 from ferrax._lax.basics import insert_axis
 from ferrax._lax.collectives import axis_index, axis_size
-from ferrax._numpy.common import INT32, along, inexact, pick, positions, static_int
+from ferrax._numpy.common import (
+    INT32,
+    along,
+    inexact,
+    lenient,
+    narrow,
+    pick,
+    positions,
+    static_int,
+    widen,
+)
 from ferrax._shapes import convert, to_axis
 from ferrax._types import ArrayLike, Axes, DType, DTypeLike
 
@@ -22,9 +32,9 @@ def _masked(where: ArrayLike | None, x: ArrayLike, fill: float) -> Any:
     return x if where is None else jnp.where(where, x, fill)
 
 
-def _shifted(function: str, x: ArrayLike, axis: Axes, where: ArrayLike | None) -> Array:
+def _shifted(x: Array, axis: Axes, where: ArrayLike | None) -> Array:
     """With a greatest element of 0, so that exponentials cannot overflow."""
-    logits: Array = _masked(where, inexact(x, function), -math.inf)
+    logits: Array = _masked(where, widen(x), -math.inf)
     peak: Array = stop_gradient(jnp.max(logits, axis, keepdims=True, initial=-math.inf))
     # A row with everything left out must not give NaN to the derivative.
     return logits - (peak if where is None else pick(peak == -math.inf, 0, peak))
@@ -37,18 +47,18 @@ def softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Ar
     >>> fx.nn.softmax(jnp.array([0.0, 0.0, -jnp.inf]))
     Array([0.5, 0.5, 0. ], dtype=float32)
     """
-    weights = jnp.exp(_shifted("softmax", x, axis, where))
-    result: Array = _masked(where, weights / jnp.sum(weights, axis, keepdims=True), 0)
-    return result
+    x = inexact(x, "softmax")
+    weights = jnp.exp(_shifted(x, axis, where))
+    return narrow(_masked(where, weights / jnp.sum(weights, axis, keepdims=True), 0), x)
 
 
 @fused("axis")
 def log_softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
     """`log(softmax(x))`, without underflow. Elements outside `where` get minus infinity."""
-    logits = _shifted("log_softmax", x, axis, where)
+    x = inexact(x, "log_softmax")
+    logits = _shifted(x, axis, where)
     total = jnp.log(jnp.sum(jnp.exp(logits), axis, keepdims=True))
-    result: Array = _masked(where, logits - total, -math.inf)
-    return result
+    return narrow(_masked(where, logits - total, -math.inf), x)
 
 
 @fused("axis", "keepdims", "return_sign")
@@ -62,16 +72,25 @@ def logsumexp(
 ) -> Any:
     """`log(sum(b * exp(a)))` without overflow. A negative sum gives NaN, or with `return_sign` the
     logarithm of its magnitude, and its sign."""
-    x, *weights = promote("logsumexp", a, *([] if b is None else [b]), to="inexact")
-    x = _masked(where, pick(weights[0] != 0, x, -math.inf) if weights else x, -math.inf)
-    peak = stop_gradient(jnp.max(x.real, axis, keepdims=True, initial=-math.inf))
-    peak = pick(jnp.isfinite(peak), peak, 0)
-    terms = jnp.exp(x - convert(peak, x.dtype, x.weak_type))
-    terms = _masked(where, terms * weights[0], 0) if weights else terms
+    given = promote("logsumexp", a, *([] if b is None else [b]), to="inexact")
+    x, *weights = map(widen, given)
+    x = _masked(where, x, -math.inf)
+    counted = pick(weights[0] != 0, x, -math.inf) if weights else x
+    highest = stop_gradient(jnp.max(counted.real, axis, keepdims=True, initial=-math.inf))
+    peak = pick(jnp.isfinite(highest), highest, 0)
+    x = x - convert(peak, x.dtype, x.weak_type)
+    if weights:
+        # A weight of zero has its exponential as a slope, which must stay finite to add nothing.
+        ceiling = math.log(_dtypes.finfo(x.dtype).max) - 1
+        x = pick((weights[0] != 0) | (x.real < ceiling), x, ceiling)
+    terms = _masked(where, jnp.exp(x) * weights[0], 0) if weights else jnp.exp(x)
     total = jnp.sum(terms, axis, keepdims=keepdims)
-    log = jnp.log(abs(total) if return_sign else total)
-    result = log + convert(peak.reshape(total.shape), log.dtype, peak.weak_type)
-    return (result, jnp.sign(total)) if return_sign else result
+    # An empty sum must not give NaN to the derivative of a larger one that it is part of.
+    is_empty = (highest == -math.inf).reshape(total.shape)
+    log = jnp.log(pick(is_empty, 1, abs(total) if return_sign else total))
+    peak = pick(is_empty, -math.inf, peak.reshape(total.shape))
+    result = narrow(log + convert(peak, log.dtype, peak.weak_type), given[0])
+    return (result, narrow(jnp.sign(total), given[0])) if return_sign else result
 
 
 @fused("axis", "keepdims")
@@ -79,12 +98,14 @@ def logmeanexp(
     x: ArrayLike, axis: Axes = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
     """`log(mean(exp(x)))`, without overflow."""
-    total: Array = logsumexp(x, axis, keepdims=keepdims, where=where)
+    x = inexact(x, "logmeanexp")
+    total: Array = logsumexp(widen(x), axis, keepdims=keepdims, where=where)
     count = jnp.sum(jnp.ones_like(x, INT32), axis, keepdims=keepdims, where=where)
-    return total - jnp.log(convert(count, total.dtype))
+    return narrow(total - jnp.log(convert(count, total.dtype)), x)
 
 
 @fused("axis", "algorithm")
+@lenient
 def standardize(
     x: ArrayLike,
     axis: Axes = -1,
@@ -95,21 +116,23 @@ def standardize(
     *,
     algorithm: str = "fast",
 ) -> Array:
-    """`(x - mean) / sqrt(variance + epsilon)`, by default with the statistics over `axis`. The
-    algorithm "stable" stays accurate when the mean is far larger than the deviation."""
+    """`(x - mean) / sqrt(variance + epsilon)`, by default with the statistics over `axis`. About a
+    given `mean`, the algorithm "fast" takes the variance to be the mean square less `mean**2`."""
     if algorithm not in ("fast", "stable"):
         raise ValueError(f'algorithm must be "fast" or "stable", but got {algorithm!r}.')
 
     def average(values: Array) -> Array:
         return jnp.mean(values, axis, keepdims=True, where=where)
 
-    x = operand(x, "standardize")
-    mean = average(x) if mean is None else operand(mean, "standardize")
-    if variance is None and algorithm == "stable":
+    x, is_given = operand(x, "standardize"), mean is not None
+    given = [y for y in (x, mean, variance, epsilon) if y is not None]
+    result, x = promote("standardize", *given, to="inexact")[0], widen(x)
+    mean = average(x) if mean is None else widen(operand(mean, "standardize"))
+    if variance is None and (algorithm == "stable" or not is_given):
         variance = average((x - mean) ** 2)
     elif variance is None:
         variance = jnp.maximum(average(x**2) - mean**2, 0)
-    return (x - mean) * bind("rsqrt", jnp.add(variance, epsilon))
+    return narrow((x - mean) * bind("rsqrt", jnp.add(variance, epsilon)), result)
 
 
 @fused("count", "dtype", "axis")

@@ -80,8 +80,7 @@ def reciprocal(x: ArrayLike, /) -> Array:
 
 @fused()
 def power_of_integers(base: Array, exponent: Array) -> Array:
-    # x ** 0 is constant, but the general rule would give it the slope 0 * inf at zero.
-    return bind("pow", pick(exponent == 0, 1, base), convert(exponent, base.dtype, weak=True))
+    return bind("pow", base, convert(exponent, base.dtype, weak=True))
 
 
 # One rounding gives these, so they are what the general method would give.

@@ -1,5 +1,6 @@
 """Argument checks and small building blocks that several topics share."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from ferrax import _core, _dtypes
-from ferrax._config import numpy_dtype_promotion, numpy_rank_promotion
+from ferrax._config import enable_x64, numpy_dtype_promotion, numpy_rank_promotion
 from ferrax._conversion import from_numpy
 from ferrax._core import Array, NamedSize, Symbol, bind, operand, promote
 from ferrax._dtypes import finfo
@@ -104,6 +105,15 @@ def real_dtype(dtype: DType) -> DType:
 def widened(dtype: DType) -> DType:
     """The dtype to do several steps of arithmetic in: float32 for 16-bit floats."""
     return FLOAT32 if dtype.itemsize == 2 and _dtypes.kind(dtype) == "f" else dtype
+
+
+def widen(x: Array) -> Array:
+    return convert(x, widened(x.dtype), x.weak_type)
+
+
+def narrow(result: Array, x: Array) -> Array:
+    """Undoes `widen(x)` on what was computed from it."""
+    return result if x.dtype is widened(x.dtype) else convert(result, x.dtype, result.weak_type)
 
 
 def limits(dtype: DType) -> tuple[Any, Any]:
@@ -224,9 +234,11 @@ def with_slopes(
     def rule(
         operands: list[Array], tangents: list[Array | None]
     ) -> tuple[list[Array], list[Array]]:
-        result = apply(*operands)
-        pairs = zip(tangents, slopes(result, *operands), strict=True)
-        terms = [tangent * slope for tangent, slope in pairs if tangent is not None]
-        return [result], [broadcast(sum(terms[1:], terms[0]), result.shape)]
+        # The rule can run long after a formula that turned to double precision has turned back.
+        with enable_x64(True) if operands[0].dtype == np.float64 else contextlib.nullcontext():
+            result = apply(*operands)
+            pairs = zip(tangents, slopes(result, *operands), strict=True)
+            terms = [tangent * slope for tangent, slope in pairs if tangent is not None]
+            return [result], [broadcast(sum(terms[1:], terms[0]), result.shape)]
 
     return apply

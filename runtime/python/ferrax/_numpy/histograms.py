@@ -21,6 +21,8 @@ from ferrax._numpy.common import (
     pick,
     static,
     static_int,
+    widen,
+    widened,
 )
 from ferrax._numpy.creation import linspace
 from ferrax._numpy.joining import stack
@@ -98,12 +100,14 @@ def _counts(
         index = pick(x == bounds[-1], size, searchsorted(bounds, x, "right")) - 1
         cell, inside = cell * size + index, inside & (index >= 0) & (index < size)
     cells = math.prod(shape)
+    weights = widen(weights) if density and weights is not None else weights
     counts = reshape(_tally(pick(inside, cell, cells), weights, cells), shape)
     if density:
-        counts = convert(counts, columns[0].dtype)
+        counts = convert(counts, widened(columns[0].dtype))
         counts = counts / reductions.sum(counts)
         for axis, bounds in enumerate(edges):
             counts = counts / along(bounds[1:] - bounds[:-1], axis, len(shape))
+        return convert(counts, columns[0].dtype)
     return counts
 
 

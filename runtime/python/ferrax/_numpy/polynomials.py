@@ -15,9 +15,11 @@ from ferrax._numpy.common import (
     inexact,
     join,
     lenient,
+    narrow,
     pick,
     positions,
     static_int,
+    widen,
     with_rank,
 )
 from ferrax._numpy.creation import eye
@@ -41,12 +43,13 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     Array(8, dtype=int32)
     """
     p, x = promote("polyval", p, x, to="numeric")
-    total = filled(broadcast_shapes(p.shape[1:], x.shape), 0, x.dtype)
+    p, point = widen(p), widen(x)
+    total = filled(broadcast_shapes(p.shape[1:], x.shape), 0, point.dtype)
     if len(p) > unroll:
-        return operand(scan(lambda total, c: (total * x + c, None), total, p)[0], "polyval")
+        return narrow(scan(lambda total, c: (total * point + c, None), total, p)[0], x)
     for coefficient in p:
-        total = total * x + coefficient
-    return total
+        total = total * point + coefficient
+    return narrow(total, x)
 
 
 @fused()

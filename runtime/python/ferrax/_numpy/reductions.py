@@ -20,6 +20,7 @@ from ferrax._numpy.common import (
     identity,
     inexact_dtype,
     join,
+    narrow,
     no_out,
     pick,
     real_dtype,
@@ -27,6 +28,7 @@ from ferrax._numpy.common import (
     scalar,
     static,
     truth,
+    widen,
     widened,
 )
 from ferrax._shapes import broadcast, broadcast_shapes, convert, reshape, to_axes
@@ -299,10 +301,13 @@ def std(
     no_out(out, "std")
     if dtype is not None and not _dtypes.is_inexact(_dtypes.to_dtype(dtype)):
         raise ValueError(f"std needs a float or complex `dtype`, but got {np.dtype(dtype)}.")
+    x = operand(a, "std")
+    # The variance overflows half floats long before its root does.
+    wide = widen(x) if dtype is None else x
     variance = var(
-        a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
+        wide, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
     )
-    return bind("sqrt", variance)
+    return narrow(bind("sqrt", variance), x) if dtype is None else bind("sqrt", variance)
 
 
 def _position(combine: str, a: ArrayLike, axis: int | None, out: None, keepdims: Any) -> Array:

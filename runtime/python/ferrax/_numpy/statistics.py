@@ -17,9 +17,11 @@ from ferrax._numpy.common import (
     join,
     lenient,
     named,
+    narrow,
     pick,
     refuse_complex,
     scalar,
+    widen,
     widened,
     with_rank,
 )
@@ -201,8 +203,9 @@ def average(
     else:
         x, weights = promote("average", a, weights, to="inexact")
         weights = _weights_for(x, weights, axis, "average")
-        total = reductions.sum(weights, axis, keepdims=keepdims)
-        result = reductions.sum(x * weights, axis, keepdims=keepdims) / total
+        total = reductions.sum(widen(weights), axis, keepdims=keepdims)
+        result = reductions.sum(widen(x) * widen(weights), axis, keepdims=keepdims) / total
+        result, total = narrow(result, x), narrow(total, x)
     return (result, broadcast(total, result.shape)) if returned else result
 
 
@@ -244,7 +247,7 @@ def cov(
     x = convert(x, requested(dtype, "cov", x.dtype))
     if not is_inexact(x.dtype):
         raise ValueError(f"cov needs a float or complex `dtype`, but got {x.dtype}.")
-    count = x.shape[1]
+    count, result, x = x.shape[1], x.dtype, widen(x)
     frequency, importance = (
         filled((count,), 1, x.dtype)
         if w is None
@@ -256,7 +259,7 @@ def cov(
     lost = scalar(int(not bias) if ddof is None else ddof, x.dtype)
     freedom = total - lost * reductions.sum(weights * importance) / total
     deviations = x - centre
-    return squeeze(deviations @ arithmetic.conj(deviations * weights).T / freedom)
+    return convert(squeeze(deviations @ arithmetic.conj(deviations * weights).T / freedom), result)
 
 
 @fused("rowvar", "dtype")

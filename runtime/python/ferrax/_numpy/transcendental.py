@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ferrax._core import Array, Ufunc, bind, promote
 from ferrax._fused import fused
-from ferrax._numpy.arithmetic import real
+from ferrax._numpy.arithmetic import on_parts, real
 from ferrax._numpy.common import inexact, pick, refuse_complex, strong, with_slopes
 from ferrax._numpy.ufuncs import binary, builtin, unary
 from ferrax._types import ArrayLike
@@ -53,13 +53,13 @@ def exp2(x: ArrayLike, /) -> Array:
 @fused()
 def log2(x: ArrayLike, /) -> Array:
     """The logarithm to base 2."""
-    return strong(log(inexact(x, "log2"))) / math.log(2)
+    return on_parts(lambda part: part / math.log(2), strong(log(inexact(x, "log2"))))
 
 
 @fused()
 def log10(x: ArrayLike, /) -> Array:
     """The logarithm to base 10."""
-    return strong(log(inexact(x, "log10"))) / math.log(10)
+    return on_parts(lambda part: part / math.log(10), strong(log(inexact(x, "log10"))))
 
 
 def deg2rad(x: ArrayLike, /) -> Array:
@@ -89,9 +89,14 @@ def _log_of_sum(name: str, scale: float) -> Callable[[ArrayLike, ArrayLike], Arr
         gap = x1 - x2
         return pick(gap != gap, x1 + x2, larger + log1p(exp(abs(gap) * -scale)) / scale)
 
-    def slopes(result: Array, *operands: Array) -> list[Array]:
-        total, *terms = (pick(real(x) == math.inf, 0, x) for x in (result, *operands))
-        return [exp((term - total) * scale) for term in terms]
+    def slopes(_: Array, x1: Array, x2: Array) -> list[Array]:
+        # From the gap, since a large result has lost its digits. Empty terms share the slope.
+        gap = pick((x1 == x2) & (abs(x1) == math.inf), 0, x1 - x2) * scale
+        # An infinite result has no slope, and gets JAX's.
+        is_infinite = (real(x1) == math.inf) | (real(x2) == math.inf)
+        ends = (exp(pick(is_infinite & (real(x) < math.inf), x, 0) * scale) for x in (x1, x2))
+        pairs = zip(ends, (gap, -gap), strict=True)
+        return [pick(is_infinite, end, bind("logistic", lead)) for end, lead in pairs]
 
     differentiable = with_slopes(value, slopes)
 
@@ -122,22 +127,21 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x1, x2 = promote("hypot", x1, x2, to="inexact")
     refuse_complex("hypot", x1, error=ValueError)
     x1, x2 = abs(x1), abs(x2)
-    long, short = bind("max", x1, x2), bind("min", x1, x2)
-    length = pick(long == 0, long, long * sqrt(1 + (short / pick(long == 0, 1, long)) ** 2))
+    # At a tie `max` and `min` would both be the mean, which has the wrong second derivative.
+    long, short = pick(x1 < x2, x2, x1), pick(x1 < x2, x1, x2)
+    ratio = short / pick(long == 0, 1, long)
+    length = pick(x1 + x2 == 0, (x1 + x2) / 2, long * sqrt(1 + ratio**2))
     return pick((x1 == math.inf) | (x2 == math.inf), math.inf, length)
-
-
-def _sinc_at_zero(order: int, x: Array) -> Array:
-    """A derivative of `sin(x) / x` at zero, whose own derivative is the next one."""
-    value = 0.0 if order % 2 else (-1) ** (order // 2) / (order + 1)
-    constant = with_slopes(lambda x: x * 0 + value, lambda _, x: [_sinc_at_zero(order + 1, x)])
-    return constant(x)
 
 
 @fused()
 def sinc(x: ArrayLike, /) -> Array:
     """`sin(pi * x) / (pi * x)`, with the right value and derivatives at zero."""
     turned = inexact(x, "sinc") * math.pi
-    is_zero = turned == 0
-    safe = pick(is_zero, 1, turned)
-    return pick(is_zero, _sinc_at_zero(0, pick(is_zero, turned, 0)), sin(safe) / safe)
+    # Near zero, the terms of the quotient's derivatives cancel.
+    is_near = abs(turned) < 0.5
+    near, far = pick(is_near, turned, 0), pick(is_near, 1, turned)
+    series: ArrayLike = 1
+    for k in range(8, 0, -1):
+        series = 1 - near * near * series * (1 / (2 * k * (2 * k + 1)))
+    return pick(is_near, series, sin(far) / far)

@@ -8,7 +8,7 @@ from ferrax._control import scan, while_loop
 from ferrax._conversion import to_array
 from ferrax._core import Array, operand
 from ferrax._lax.reductions import fold
-from ferrax._numpy import reductions
+from ferrax._numpy import arithmetic, reductions
 from ferrax._numpy.common import (
     BOOL,
     INT32,
@@ -16,9 +16,11 @@ from ferrax._numpy.common import (
     filled,
     flat,
     join,
+    narrow,
     pick,
     positions,
     scalar,
+    widen,
 )
 from ferrax._numpy.mapping import vectorize as vectorize
 from ferrax._numpy.shaping import broadcast_to, moveaxis
@@ -43,6 +45,11 @@ def _working(function: ufunc, a: ArrayLike, dtype: DTypeLike) -> Array:
         return convert(x, _dtypes.requested(dtype, name))
     zero = filled((), 0, x.dtype)
     return convert(x, function(zero, zero).dtype)
+
+
+def _for_steps(function: ufunc, x: Array) -> Array:
+    """A running total of half floats would round its later terms away."""
+    return widen(x) if isinstance(function, Builtin) else x
 
 
 def _step(function: ufunc, total: Array, x: Array) -> Array:
@@ -87,7 +94,8 @@ def reduce(
     def include(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
         return pick(row[1], _step(function, total, row[0]), total), None
 
-    return reductions.keep_axes(scan(include, first, (rows, mask))[0], x, axes, keepdims)
+    total, _ = scan(include, _for_steps(function, first), (_for_steps(function, rows), mask))
+    return reductions.keep_axes(narrow(total, x), x, axes, keepdims)
 
 
 def accumulate(function: ufunc, a: ArrayLike, axis: int, dtype: DTypeLike) -> Array:
@@ -96,11 +104,11 @@ def accumulate(function: ufunc, a: ArrayLike, axis: int, dtype: DTypeLike) -> Ar
     x = _working(function, a, dtype)
     if (combine := _combine(function)) and (x.dtype.kind != "c" or combine in ("add", "mul")):
         return reductions.running(combine, x, axis)
-    rows = moveaxis(x, axis, 0)
+    rows = moveaxis(_for_steps(function, x), axis, 0)
     if not len(rows):
         return x
     _, totals = scan(lambda total, row: (_step(function, total, row),) * 2, rows[0], rows[1:])
-    return moveaxis(join([rows[:1], totals]), 0, axis)
+    return moveaxis(narrow(join([rows[:1], totals]), x), 0, axis)
 
 
 def reduceat(function: ufunc, a: ArrayLike, indices: Any, axis: int, dtype: DTypeLike) -> Array:
@@ -108,7 +116,8 @@ def reduceat(function: ufunc, a: ArrayLike, indices: Any, axis: int, dtype: DTyp
     x, starts = operand(a, name), to_array(indices, None, name)
     if starts.ndim != 1 or not isinstance(axis, int):
         raise ValueError(f"{name} needs a vector of indices and one axis.")
-    rows = moveaxis(convert(x, _dtypes.requested(dtype, name, x.dtype)), axis, 0)
+    result = _dtypes.requested(dtype, name, x.dtype)
+    rows = moveaxis(_for_steps(function, convert(x, result)), axis, 0)
     starts = convert(starts, INT32)
     stops = join([starts[1:], filled((min(starts.size, 1),), len(rows), INT32)])
 
@@ -118,14 +127,13 @@ def reduceat(function: ufunc, a: ArrayLike, indices: Any, axis: int, dtype: DTyp
         return following + 1, pick(is_open, _step(function, totals, rows[following]), totals)
 
     state = (starts + 1, rows[starts])
-    return moveaxis(
-        while_loop(lambda state: reductions.any(state[0] < stops), extend, state)[1], 0, axis
-    )
+    _, totals = while_loop(lambda state: reductions.any(state[0] < stops), extend, state)
+    return moveaxis(convert(totals, result), 0, axis)
 
 
 def at(function: ufunc, a: ArrayLike, indices: Any, *operands: ArrayLike) -> Array:
     x = operand(a, f"{function.__name__}.at")
-    if combine := _combine(function):
+    if combine := "subtract" if function is arithmetic.subtract else _combine(function):
         result: Array = getattr(x.at[indices], combine)(*operands)
         return result
     targets = reshape(positions(x.size), x.shape).at[indices].get(mode="fill", fill_value=x.size)

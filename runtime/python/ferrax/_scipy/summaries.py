@@ -7,7 +7,7 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, bind, bind_many, operand
 from ferrax._fused import fused
 from ferrax._linalg.common import choose
-from ferrax._numpy.common import axis_or_flat, default_float, default_int, inexact
+from ferrax._numpy.common import axis_or_flat, default_float, default_int, inexact, narrow, widen
 from ferrax._numpy.sorting import with_order
 from ferrax._shapes import iota
 from ferrax._types import ArrayLike
@@ -89,5 +89,5 @@ def sem(
     _check_policy("sem", nan_policy, ("propagate", "omit"))
     x = inexact(a, "sem")
     counted = ~jnp.isnan(x) if nan_policy == "omit" else jnp.ones(x.shape, bool)
-    spread = jnp.std(x, axis, ddof=ddof, keepdims=keepdims, where=counted)
-    return spread / jnp.sqrt(jnp.sum(counted, axis, spread.dtype, keepdims=keepdims))
+    spread = jnp.std(widen(x), axis, ddof=ddof, keepdims=keepdims, where=counted)
+    return narrow(spread / jnp.sqrt(jnp.sum(counted, axis, spread.dtype, keepdims=keepdims)), x)

@@ -179,6 +179,7 @@ impl Primitive for Scan {
     }
 
     /// The loop runs backwards, carrying the carries' cotangents and summing the constants'.
+    /// Half floats are summed in `F32`, or a long loop's later terms would be lost.
     fn transpose(
         &self,
         cx: &Cx,
@@ -196,9 +197,10 @@ impl Primitive for Scan {
         let constants = Operand::all_known(&operands[..self.constants]);
         let known_slices = Operand::all_known(&operands[sliced..]);
         let sums = count(&linear[..self.constants]);
-        let mut arguments: Vec<_> = picked(&inputs[..self.constants], &linear)
+        let summed = picked(&inputs[..self.constants], &linear);
+        let mut arguments: Vec<_> = summed
             .iter()
-            .map(|ty| cx.zeros(ty))
+            .map(|ty| cx.zeros(&Type { dtype: ty.dtype.arithmetic(), ..ty.clone() }))
             .collect::<Result<_>>()?;
         for (cotangent, ty) in cotangents.iter().zip(&inputs[self.carried()]) {
             arguments.push(cx.or_zeros(cotangent, ty)?);
@@ -220,11 +222,16 @@ impl Primitive for Scan {
                 step.operands([&constants, known, &x[sums..carries], given].concat()),
             )?;
             for (cotangent, sum) in pulled.iter_mut().zip(&x[..sums]) {
-                *cotangent = cx.add(sum, cotangent)?;
+                *cotangent =
+                    cx.add(sum, &cx.convert(cotangent, sum.dtype(), cotangent.ty().weak)?)?;
             }
             Ok(pulled)
         })?;
-        let pulled = Self::bind(cx, &body, carries, self.length.clone(), !self.reverse, arguments)?;
+        let mut pulled =
+            Self::bind(cx, &body, carries, self.length.clone(), !self.reverse, arguments)?;
+        for (sum, ty) in pulled.iter_mut().zip(&summed) {
+            *sum = cx.convert(sum, ty.dtype, sum.ty().weak)?;
+        }
         Ok(placed(&linear, pulled))
     }
 

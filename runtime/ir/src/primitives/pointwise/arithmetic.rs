@@ -50,7 +50,8 @@ table! {
         .yields(Yields::Part)
         .slope(|_, t, x, y| {
             if x[0].is_complex() {
-                (t * x[0].map(&CONJ)).map(&REAL) / y.nonzero()
+                let along = |part| t.map(part) * (x[0].map(part) / y.nonzero());
+                along(&REAL) + along(&IMAG)
             } else {
                 x[0].with(&GE, &[y.like(0.0)]).select(t, -t)
             }
@@ -70,7 +71,13 @@ table! {
     })
     .complex(|z| z[0].pow(z[1]).item())
     .slope(|side, t, x, y| {
-        t * if side == 0 { x[1] * x[0].with(&POW, &[x[1] - 1.0]) } else { x[0].nonzero().map(&LOG) * y }
+        // `x ** 0` is flat at zero, and so is `inf ** y` below zero. The formulas give `0 * inf`.
+        let (zero, one) = (y.like(0.0), y.like(1.0));
+        t * if side == 0 {
+            x[1] * x[1].equals(zero).select(x[0].nonzero(), x[0]).with(&POW, &[x[1] - 1.0])
+        } else {
+            y.equals(zero).select(one, x[0].nonzero()).map(&LOG) * y
+        }
     });
     REAL = Pointwise::new("real", 1, Kinds::COMPLEX, |x| x[0].item())
         .complex(|z| z[0].re.item())
@@ -120,11 +127,8 @@ primitive! {
 }
 
 impl IntegerPow {
-    fn raise<T: Copy + std::ops::Mul<Output = T> + std::ops::Div<Output = T>>(
-        &self,
-        mut base: T,
-        one: T,
-    ) -> T {
+    /// To the exponent's magnitude.
+    fn raise<T: Copy + std::ops::Mul<Output = T>>(&self, mut base: T, one: T) -> T {
         let (mut power, mut rest) = (None, self.exponent.unsigned_abs());
         while rest > 0 {
             if rest & 1 == 1 {
@@ -135,8 +139,7 @@ impl IntegerPow {
                 base = base * base;
             }
         }
-        let power = power.unwrap_or(one);
-        if self.exponent < 0 { one / power } else { power }
+        power.unwrap_or(one)
     }
 }
 
@@ -178,8 +181,15 @@ impl Elementwise for IntegerPow {
         vec![lower_widened(
             code,
             operands,
-            |x| self.raise(x[0], x[0].like(1)).item(),
-            |z| self.raise(z[0], z[0].like(1.0)).item(),
+            |x| {
+                let power = self.raise(x[0], x[0].like(1));
+                if self.exponent < 0 { 1.0 / power } else { power }.item()
+            },
+            |z| {
+                // A complex power that overflows is NaN, so its inverse would not be zero.
+                let base = if self.exponent < 0 { 1.0 / z[0] } else { z[0] };
+                self.raise(base, base.like(1.0)).item()
+            },
         )]
     }
 }

@@ -1,10 +1,17 @@
 //! Complex functions as real scalar code, so that backends need know no complex numbers. The
 //! inverse functions follow Kahan's "Branch Cuts for Complex Elementary Functions".
 
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, SQRT_2};
 use std::ops::Neg;
 
 use super::{Item, Real, operator};
+use crate::DType;
 use crate::scalar::{BinaryOp, Comparison, UnaryOp};
+
+/// Between these, squares are normal numbers in either precision. Outside, 1 is lost beside a
+/// number or the number beside 1.
+const TINY: f64 = 1e-18;
+const HUGE: f64 = 1e18;
 
 #[derive(Clone, Copy)]
 pub(super) struct Complex<'a> {
@@ -18,7 +25,13 @@ fn complex<'a>(re: Real<'a>, im: Real<'a>) -> Complex<'a> {
 
 /// `factor * other`, except that an exact zero stays zero beside an infinity.
 fn scale<'a>(factor: Real<'a>, other: Real<'a>) -> Real<'a> {
-    factor.equals(0.0).select(factor, factor * other)
+    let product = factor * other;
+    (factor.equals(0.0) & product.compare(Comparison::Ne, product)).select(factor, product)
+}
+
+/// Whether `exp(x)` is near overflow. Its product with a sine or a cosine may yet be finite.
+fn is_steep(x: Real<'_>) -> Real<'_> {
+    x.is_above(if x.dtype() == DType::F64 { 709.0 } else { 88.0 })
 }
 
 fn is_infinite(x: Real<'_>) -> Real<'_> {
@@ -71,11 +84,30 @@ impl<'a> Complex<'a> {
         complex(self.re + offset, self.im)
     }
 
+    fn times(self, factor: Real<'a>) -> Self {
+        complex(self.re * factor, self.im * factor)
+    }
+
+    /// The larger magnitude of the two parts.
+    fn large(self) -> Real<'a> {
+        self.re.abs().binary(BinaryOp::Max, self.im.abs())
+    }
+
+    fn small(self) -> Real<'a> {
+        self.re.abs().binary(BinaryOp::Min, self.im.abs())
+    }
+
+    /// A power of two that takes this number away from the ends of the range, raised to `power`.
+    fn rescaling(self, power: f64) -> Real<'a> {
+        let large = self.large();
+        let [up, down, same] = [60.0, -2.0, 0.0].map(|bits| large.like((bits * power).exp2()));
+        large.is_below(TINY).select(up, large.is_above(HUGE).select(down, same))
+    }
+
     /// The larger magnitude of the two parts, and the squared ratio of the smaller to it.
     fn scaled(self) -> (Real<'a>, Real<'a>) {
-        let (a, b) = (self.re.abs(), self.im.abs());
-        let (large, small) = (a.binary(BinaryOp::Max, b), a.binary(BinaryOp::Min, b));
-        let ratio = large.compare(Comparison::Eq, small).select(a.like(1.0), small / large);
+        let (large, small) = (self.large(), self.small());
+        let ratio = large.compare(Comparison::Eq, small).select(large.like(1.0), small / large);
         (large, ratio * ratio)
     }
 
@@ -85,56 +117,90 @@ impl<'a> Complex<'a> {
     }
 
     pub fn sign(self) -> Self {
-        let size = self.abs();
-        Self::select(size.equals(0.0), self.like(0.0), complex(self.re / size, self.im / size))
+        let z = self.times(self.rescaling(1.0));
+        let size = z.abs();
+        let part = |x: Real<'a>, other: Real<'a>| {
+            let leads = is_infinite(x) & other.abs().less(x.abs());
+            leads.select(x.like(1.0).with_sign_of(x), x / size)
+        };
+        Self::select(size.equals(0.0), self.like(0.0), complex(part(z.re, z.im), part(z.im, z.re)))
     }
 
     pub fn sqrt(self) -> Self {
-        let major = (0.5 * self.abs() + 0.5 * self.re.abs()).sqrt();
-        let minor = is_infinite(self.im).select(major, scale(self.im.abs(), 0.5 / major));
-        let left = self.re.less(self.re.like(0.0));
-        complex(left.select(minor, major), left.select(major, minor).with_sign_of(self.im))
+        let z = self.times(self.rescaling(1.0));
+        let major = (0.5 * (z.abs() + z.re.abs())).sqrt() * self.rescaling(-0.5);
+        let minor = self.im.equals(0.0).select(self.im.abs(), self.im.abs() / (major + major));
+        let left = self.re.is_below(0.0);
+        let root = complex(left.select(minor, major), left.select(major, minor));
+        let root = Self::select(is_infinite(self.im), complex(self.im.abs(), self.im), root);
+        complex(root.re, root.im.with_sign_of(self.im))
     }
 
     pub fn exp(self) -> Self {
-        let size = self.re.unary(UnaryOp::Exp);
-        complex(size * self.im.unary(UnaryOp::Cos), scale(self.im.unary(UnaryOp::Sin), size))
+        let steep = is_steep(self.re);
+        let size = steep.select(0.5 * self.re, self.re).unary(UnaryOp::Exp);
+        let rest = steep.select(size, size.like(1.0));
+        let (sine, cosine) = (self.im.unary(UnaryOp::Sin), self.im.unary(UnaryOp::Cos));
+        let general = complex(cosine * size * rest, scale(scale(sine, size), rest));
+        let vanishes = self.re.equals(f64::NEG_INFINITY);
+        Self::select(vanishes, complex(scale(size, cosine), scale(size, sine)), general)
     }
 
     pub fn expm1(self) -> Self {
-        let half_sine = (0.5 * self.im).unary(UnaryOp::Sin);
+        let (whole, half_sine) = (self.exp(), (0.5 * self.im).unary(UnaryOp::Sin));
         let re = self.re.unary(UnaryOp::Expm1) * self.im.unary(UnaryOp::Cos)
             - 2.0 * half_sine * half_sine;
-        complex(re, self.exp().im)
+        complex(is_steep(self.re.abs()).select(whole.re - 1.0, re), whole.im)
     }
 
     pub fn log(self) -> Self {
-        let (large, ratio) = self.scaled();
-        let re = large.unary(UnaryOp::Log) + 0.5 * ratio.unary(UnaryOp::Log1p);
+        let ((large, ratio), small) = (self.scaled(), self.small());
+        // Near the unit circle, `|z|² - 1` needs the digits that rounding a square drops.
+        let is_near = large.is_above(FRAC_1_SQRT_2) & large.is_below(SQRT_2);
+        let square = large * large;
+        let excess = small.mul_add(small, square - 1.0) + large.mul_add(large, -square);
+        let re = is_near.select(large.like(1.0), large).unary(UnaryOp::Log)
+            + 0.5 * is_near.select(excess, ratio).unary(UnaryOp::Log1p);
+        let re = self.is_infinite().select(re.like(f64::INFINITY), re);
         complex(re, self.im.binary(BinaryOp::Atan2, self.re))
     }
 
     pub fn log1p(self) -> Self {
         let far = self.shifted(1.0).log();
         let near = 0.5 * (self.re * (self.re + 2.0) + self.im * self.im).unary(UnaryOp::Log1p);
-        complex(self.scaled().0.less(self.re.like(0.5)).select(near, far.re), far.im)
+        complex(
+            (self.re.abs().is_below(0.5) & self.im.abs().is_below(HUGE)).select(near, far.re),
+            far.im,
+        )
     }
 
     pub fn pow(self, exponent: Self) -> Self {
-        let (zero, one) = (self.like(0.0), self.like(1.0));
-        let vanishes = self.equals(zero) & zero.re.less(exponent.re);
-        let general = Self::select(vanishes, zero, (exponent * self.log()).exp());
-        Self::select(exponent.equals(zero), one, general)
+        let (log, Self { re, im }) = (self.log(), exponent);
+        let product =
+            complex(re * log.re - scale(im, log.im), scale(log.im, re) + scale(im, log.re));
+        let is_one = exponent.equals(self.like(0.0)) | self.equals(self.like(1.0));
+        Self::select(is_one, self.like(1.0), product.exp())
+    }
+
+    /// `sinh` and `cosh` of the real part, each divided by the third, which keeps them finite.
+    fn hyperbolic(self) -> [Real<'a>; 3] {
+        let steep = is_steep(self.re.abs());
+        let x = steep.select(0.5 * self.re, self.re);
+        let cosh = x.unary(UnaryOp::Cosh);
+        [x.unary(UnaryOp::Sinh), cosh, steep.select(cosh + cosh, x.like(1.0))]
     }
 
     pub fn sinh(self) -> Self {
+        let [sinh, cosh, rest] = self.hyperbolic();
         let (sine, cosine) = (self.im.unary(UnaryOp::Sin), self.im.unary(UnaryOp::Cos));
-        complex(self.re.unary(UnaryOp::Sinh) * cosine, scale(sine, self.re.unary(UnaryOp::Cosh)))
+        complex(scale(sinh, cosine) * rest, scale(scale(sine, cosh), rest))
     }
 
     pub fn cosh(self) -> Self {
+        let [sinh, cosh, rest] = self.hyperbolic();
         let (sine, cosine) = (self.im.unary(UnaryOp::Sin), self.im.unary(UnaryOp::Cos));
-        complex(self.re.unary(UnaryOp::Cosh) * cosine, scale(sine, self.re.unary(UnaryOp::Sinh)))
+        let im = sinh.equals(0.0).select(scale(sinh, sine), scale(scale(sine, sinh), rest));
+        complex(cosh * cosine * rest, im)
     }
 
     /// By the addition formula, whose terms never overflow.
@@ -142,7 +208,8 @@ impl<'a> Complex<'a> {
         let (t, u) = (self.re.unary(UnaryOp::Tanh), self.im.unary(UnaryOp::Tan));
         let sech = 1.0 / self.re.unary(UnaryOp::Cosh);
         let denominator = 1.0 + (t * u) * (t * u);
-        let general = complex(t * (1.0 + u * u) / denominator, scale(u, sech * sech / denominator));
+        let general =
+            complex(t * ((1.0 + u * u) / denominator), scale(u, sech * sech / denominator));
         Self::select(is_infinite(self.re), complex(t, t.like(0.0).with_sign_of(self.im)), general)
     }
 
@@ -158,18 +225,24 @@ impl<'a> Complex<'a> {
         self.times_i().tanh().over_i()
     }
 
+    /// A quarter of a huge number, whose roots can be multiplied, and the logarithm that was lost.
+    fn shrunk(self) -> (Self, Real<'a>) {
+        let (is_huge, x) = (self.large().is_above(HUGE), self.re);
+        let factor = is_huge.select(x.like(0.25), x.like(1.0));
+        (self.times(factor), is_huge.select(x.like(2.0 * LN_2), x.like(0.0)))
+    }
+
     pub fn asin(self) -> Self {
-        let (minus, plus) = ((-self).shifted(1.0).sqrt(), self.shifted(1.0).sqrt());
-        let re = self.re.binary(BinaryOp::Atan2, (minus * plus).re);
-        let far = complex(
-            self.re.binary(BinaryOp::Atan2, self.im.abs()),
-            self.abs().with_sign_of(self.im),
+        let (z, lost) = self.shrunk();
+        let (minus, plus) = ((-z).shifted(1.0).sqrt(), z.shifted(1.0).sqrt());
+        let general = complex(
+            z.re.binary(BinaryOp::Atan2, (minus * plus).re),
+            (minus.conj() * plus).im.abs().unary(UnaryOp::Asinh) + lost,
         );
-        Self::select(
-            self.is_infinite(),
-            far,
-            complex(re, (minus.conj() * plus).im.unary(UnaryOp::Asinh)),
-        )
+        let far = complex(self.re.binary(BinaryOp::Atan2, self.im.abs()), z.re.like(f64::INFINITY));
+        let near = Self::select(self.large().is_below(TINY), self, general);
+        let angle = Self::select(self.is_infinite(), far, near);
+        complex(angle.re, angle.im.with_sign_of(self.im))
     }
 
     pub fn acos(self) -> Self {
@@ -178,9 +251,10 @@ impl<'a> Complex<'a> {
     }
 
     pub fn acosh(self) -> Self {
-        let (minus, plus) = (self.shifted(-1.0).sqrt(), self.shifted(1.0).sqrt());
-        let re = (minus.conj() * plus).re.unary(UnaryOp::Asinh);
-        let far = complex(self.abs(), self.im.binary(BinaryOp::Atan2, self.re));
+        let (z, lost) = self.shrunk();
+        let (minus, plus) = (z.shifted(-1.0).sqrt(), z.shifted(1.0).sqrt());
+        let re = (minus.conj() * plus).re.unary(UnaryOp::Asinh) + lost;
+        let far = complex(re.like(f64::INFINITY), self.im.binary(BinaryOp::Atan2, self.re));
         Self::select(
             self.is_infinite(),
             far,
@@ -193,11 +267,18 @@ impl<'a> Complex<'a> {
     }
 
     pub fn atanh(self) -> Self {
-        let difference = self.log1p() - (-self).log1p();
-        let re =
-            self.is_infinite().select(self.re.like(0.0).with_sign_of(self.re), 0.5 * difference.re);
-        let quarter_turn = self.im.like(std::f64::consts::FRAC_PI_2).with_sign_of(self.im);
-        complex(re, is_infinite(self.im).select(quarter_turn, 0.5 * difference.im))
+        let (x, y, (large, ratio)) = (self.re.abs(), self.im, self.scaled());
+        // Beside the pole, the square of the distance to it would underflow.
+        let is_beside = x.equals(1.0) & y.abs().is_below(TINY);
+        let growth = is_beside.select(2.0 / y.abs(), 4.0 * x / ((1.0 - x) * (1.0 - x) + y * y));
+        let general = complex(
+            is_beside.select(x.like(0.5), x.like(0.25)) * growth.unary(UnaryOp::Log1p),
+            0.5 * (y + y).binary(BinaryOp::Atan2, (1.0 - x) * (1.0 + x) - y * y),
+        );
+        let inverse = self.is_infinite().select(x.like(0.0), x / large / (1.0 + ratio) / large);
+        let is_far = large.is_above(HUGE) | is_infinite(y);
+        let angle = Self::select(is_far, complex(inverse, x.like(FRAC_PI_2)), general);
+        complex(angle.re.with_sign_of(self.re), angle.im.with_sign_of(y))
     }
 
     pub fn atan(self) -> Self {
@@ -210,11 +291,14 @@ operator!(Complex, Sub, sub, |x, y| complex(x.re - y.re, x.im - y.im));
 operator!(Complex, Mul, mul, |x, y| complex(x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re));
 // Smith's method, which does not square the divisor.
 operator!(Complex, Div, div, |x, y| {
+    let (undo, is_infinite) = (x.rescaling(-1.0) * y.rescaling(1.0), y.is_infinite());
+    let (x, y) = (x.times(x.rescaling(1.0)), y.times(y.rescaling(1.0)));
     let upright = y.re.abs().less(y.im.abs());
     let (x, y) = (Complex::select(upright, x.over_i(), x), Complex::select(upright, y.over_i(), y));
-    let ratio = y.im.equals(0.0).select(y.im, y.im / y.re);
-    let denominator = y.re + y.im * ratio;
-    complex((x.re + x.im * ratio) / denominator, (x.im - x.re * ratio) / denominator)
+    let ratio = (y.im.equals(0.0) | is_infinite).select(y.im.like(0.0), y.im / y.re);
+    let infinity = y.re.like(f64::INFINITY).with_sign_of(y.re);
+    let denominator = is_infinite.select(infinity, y.re + y.im * ratio);
+    complex((x.re + x.im * ratio) / denominator, (x.im - x.re * ratio) / denominator).times(undo)
 });
 
 impl Neg for Complex<'_> {

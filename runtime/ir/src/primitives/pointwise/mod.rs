@@ -235,8 +235,7 @@ fn lower_widened(
             Item::Pair(pair) => pairs.push(pair),
         }
     }
-    let half =
-        reals.first().map(|x| x.dtype()).filter(|dtype| matches!(dtype, DType::F16 | DType::BF16));
+    let half = reals.first().map(|x| x.dtype()).filter(|dtype| *dtype != dtype.arithmetic());
     if half.is_some() {
         reals.iter_mut().for_each(|x| *x = x.cast(DType::F32));
     }

@@ -97,12 +97,25 @@ impl<'a> Real<'a> {
         self.unary(UnaryOp::Sqrt)
     }
 
+    /// `self * factor + term`, rounded once.
+    pub fn mul_add(self, factor: Self, term: Self) -> Self {
+        self.emit(|code| code.fma(self.reg, factor.reg, term.reg))
+    }
+
     pub fn less(self, other: Self) -> Self {
         self.compare(Comparison::Lt, other)
     }
 
     pub fn equals(self, number: f64) -> Self {
         self.compare(Comparison::Eq, self.like(number))
+    }
+
+    pub fn is_below(self, number: f64) -> Self {
+        self.less(self.like(number))
+    }
+
+    pub fn is_above(self, number: f64) -> Self {
+        self.like(number).less(self)
     }
 
     /// This magnitude with the sign bit of `sign`.

@@ -64,7 +64,7 @@ impl Term<'_> {
     /// A long formula of this term, with 16-bit floats computed in `F32` and rounded once.
     pub fn widened(self, formula: impl FnOnce(Self) -> Self) -> Self {
         let Type { dtype, weak, .. } = *self.get().ty();
-        if !matches!(dtype, DType::F16 | DType::BF16) {
+        if dtype == dtype.arithmetic() {
             return formula(self);
         }
         formula(self.with(Convert { dtype: DType::F32, weak }, &[]))

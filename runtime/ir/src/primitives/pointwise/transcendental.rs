@@ -3,7 +3,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, PI};
 
-use super::{LT, Pointwise, Term, table};
+use super::{ABS, LT, MAX, Pointwise, Term, table};
 use crate::Kinds;
 use crate::scalar::{BinaryOp, UnaryOp};
 
@@ -33,15 +33,15 @@ table! {
     SIN = function!("sin", Sin, sin).slope(|_, t, x, _| t * x[0].map(&COS));
     COS = function!("cos", Cos, cos).slope(|_, t, x, _| t * -x[0].map(&SIN));
     TAN = function!("tan", Tan, tan).slope(|_, t, _, y| t * (1.0 + y * y));
-    ASIN = function!("asin", Asin, asin).slope(|_, t, x, _| t * (1.0 - x[0] * x[0]).map(&RSQRT));
-    ACOS = function!("acos", Acos, acos).slope(|_, t, x, _| t * -(1.0 - x[0] * x[0]).map(&RSQRT));
+    ASIN = function!("asin", Asin, asin).slope(|_, t, x, _| t * asin_slope(x[0]));
+    ACOS = function!("acos", Acos, acos).slope(|_, t, x, _| t * -asin_slope(x[0]));
     ATAN = function!("atan", Atan, atan).slope(|_, t, x, _| t / (1.0 + x[0] * x[0]));
     ATAN2 = Pointwise::new("atan2", 2, Kinds::FLOAT, |x| x[0].binary(BinaryOp::Atan2, x[1]).item())
-        .slope(|side, t, x, _| t * (if side == 0 { x[1] } else { -x[0] } / (x[0] * x[0] + x[1] * x[1])));
+        .slope(|side, t, x, _| t * if side == 0 { over_squares(x[1], x[0]) } else { -over_squares(x[0], x[1]) });
     SINH = function!("sinh", Sinh, sinh).slope(|_, t, x, _| t * x[0].map(&COSH));
     COSH = function!("cosh", Cosh, cosh).slope(|_, t, x, _| t * x[0].map(&SINH));
     TANH = function!("tanh", Tanh, tanh).slope(|_, t, _, y| t * ((1.0 + y) * (1.0 - y)));
-    ASINH = function!("asinh", Asinh, asinh).slope(|_, t, x, _| t * (x[0] * x[0] + 1.0).map(&RSQRT));
+    ASINH = function!("asinh", Asinh, asinh).slope(|_, t, x, y| if y.is_complex() { t / y.map(&COSH) } else { t * x[0].widened(asinh_slope) });
     // Two roots, so that a complex derivative is on the same branch as the function.
     ACOSH = function!("acosh", Acosh, acosh).slope(|_, t, x, _| t * ((x[0] - 1.0).map(&RSQRT) * (x[0] + 1.0).map(&RSQRT)));
     ATANH = function!("atanh", Atanh, atanh).slope(|_, t, x, _| t / ((1.0 + x[0]) * (1.0 - x[0])));
@@ -49,6 +49,30 @@ table! {
     ERFC = function!("erfc", Erfc).slope(|_, t, x, _| t * (-FRAC_2_SQRT_PI * (-(x[0] * x[0])).map(&EXP)));
     ERF_INV = function!("erf_inv", ErfInv).slope(|_, t, _, y| t * ((y * y).map(&EXP) / FRAC_2_SQRT_PI));
     LGAMMA = function!("lgamma", Lgamma).slope(|_, t, x, _| t * x[0].widened(digamma));
+}
+
+/// Factored, since `1 - x²` cancels near ±1, and a complex square can overflow.
+fn asin_slope(x: Term<'_>) -> Term<'_> {
+    if x.is_complex() {
+        (1.0 - x).map(&RSQRT) * (1.0 + x).map(&RSQRT)
+    } else {
+        ((1.0 - x) * (1.0 + x)).map(&RSQRT)
+    }
+}
+
+fn asinh_slope(x: Term<'_>) -> Term<'_> {
+    // Here 1 is lost beside the square, which soon overflows.
+    let is_far = x.like(1e9).with(&LT, &[x.map(&ABS)]);
+    let (near, far) = (is_far.select(x.like(0.0), x), is_far.select(x.map(&ABS), x.like(1.0)));
+    (near * near + 1.0).map(&RSQRT) / far
+}
+
+/// `x / (x² + y²)`, with squares that neither overflow nor underflow.
+fn over_squares<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    let large = x.map(&ABS).with(&MAX, &[y.map(&ABS)]);
+    let unit = large.equals(x.like(f64::INFINITY)).select(x.like(1.0), large);
+    let (x, y) = (x / unit, y / unit);
+    x / (x * x + y * y) / unit
 }
 
 /// Made of other primitives, so that its own derivatives follow: reflect to x ≥ 1/2, step up by
