@@ -131,6 +131,7 @@ from ferrax._lax.hints import (
     stage,
     with_sharding_constraint,
 )
+from ferrax._lax.incomplete import betainc, igamma, igamma_grad_a, igammac, random_gamma_grad
 from ferrax._lax.layout import (
     broadcast,
     broadcast_in_dim,
@@ -194,18 +195,7 @@ from ferrax._lax.slicing import (
 )
 from ferrax._lax.solves import custom_linear_solve, custom_root
 from ferrax._lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
-from ferrax._lax.special import (
-    bessel_i0e,
-    bessel_i1e,
-    betainc,
-    digamma,
-    igamma,
-    igamma_grad_a,
-    igammac,
-    polygamma,
-    random_gamma_grad,
-    zeta,
-)
+from ferrax._lax.special import bessel_i0e, bessel_i1e, digamma, polygamma, zeta
 from ferrax._lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
 from ferrax._numpy.fourier import FftType
 from ferrax._numpy.fourier import fft_of_type as fft

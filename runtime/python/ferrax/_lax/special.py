@@ -1,4 +1,4 @@
-"""Special functions that are not primitives: the gamma family and two Bessel functions."""
+"""Special functions that are not primitives: polygamma, zeta and two Bessel functions."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._config import enable_x64
-from ferrax._control import while_loop
+from ferrax._control import cond, while_loop
 from ferrax._core import Array, bind, promote
 from ferrax._fused import fused
 from ferrax._numpy.common import pick, refuse_complex, widened, with_slopes
@@ -44,7 +44,7 @@ def in_double(formula: Formula) -> Formula:
     def run(*operands: Array) -> Array:
         with enable_x64(True):
             result = formula(*(convert(x, np.dtype("float64")) for x in operands))
-            return convert(result, operands[0].dtype)
+            return convert(result, operands[0].dtype, all(x.weak_type for x in operands))
 
     return run
 
@@ -70,6 +70,13 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     """The constant term comes first."""
     start = full(x, coefficients[-1])
     return functools.reduce(lambda total, c: total * x + c, reversed(coefficients[:-1]), start)
+
+
+def pick_rarely(mask: Array, compute: Callable[[], Array], usual: Array) -> Array:
+    """`pick(mask, compute(), usual)`, which costs nothing unless an element needs it."""
+    is_needed = bind("reduce", mask, axes=tuple(range(mask.ndim)), combine="max")
+    result: Array = cond(is_needed, lambda: pick(mask, compute(), usual), lambda: usual)
+    return result
 
 
 def converge(step: Callable[..., tuple[Array, ...]], *start: Array) -> Array:
@@ -115,12 +122,12 @@ def _digamma(x: Array) -> Array:
     total = total - sum(1 / (near + k) for k in range(steps))
     angle = math.pi * pick(reflected, x - bind("rint", x), 0.25)
     total = pick(reflected, total - math.pi * bind("cos", angle) / bind("sin", angle), total)
-    return pick(angle == 0, math.nan, total)
+    return pick(x == 0, -1 / pick(x == 0, x, 1), pick(angle == 0, math.nan, total))
 
 
 @fused()
 def digamma(x: ArrayLike) -> Array:
-    """The derivative of the logarithm of the gamma function. It is NaN at the poles.
+    """The derivative of the logarithm of the gamma function. It is NaN at negative integers.
 
     >>> round(float(digamma(1.0)), 4)
     -0.5772
@@ -148,8 +155,8 @@ def _zeta(s: Array, q: Array) -> Array:
     part = pick(below & ~is_pole, q - floor(q), 0.5)
     mirrored = power_sum(s, 1 - part) - power_sum(s, 1 - pick(below, q, part))
     total = power_sum(s, pick(below, part, q)) + pick(below, pick(is_even, mirrored, -mirrored), 0)
-    total = pick(is_pole, pick(is_even, math.inf, math.nan), total)
-    return pick(s == 1, math.inf, pick((s < 1) | (below & (s != floor(s))), math.nan, total))
+    total = pick(is_pole, pick(is_even | (q == 0), math.inf, math.nan), total)
+    return pick(s == 1, math.inf, pick((s < 1) | ((q < 0) & (s != floor(s))), math.nan, total))
 
 
 @fused()
@@ -175,145 +182,42 @@ def polygamma(m: ArrayLike, x: ArrayLike) -> Array:
     return apply("polygamma", _polygamma, m, x)
 
 
-def _incomplete_gamma(a: Array, x: Array, *, upper: bool) -> Array:
-    is_ordinary = (a > 0) & (x > 0) & (a < math.inf) & (x < math.inf)
-    order, point = pick(is_ordinary, a, 1), pick(is_ordinary, x, 1)
-    by_series = point < order + 1
-    low, high = pick(by_series, point, 0), pick(by_series, 1e3 * (order + 1), point)
-
-    def step(n: Array, total: Array, term: Array) -> tuple[Array, ...]:
-        term = term * low / (order + n)
-        return total + term, term
-
-    series = converge(step, 1 / order, 1 / order)
-    fraction = continued_fraction(
-        high + 1 - order,
-        lambda n: (n * (order - n), high + 1 - order + 2 * n, n * at_least_one(order - n)),
-    )
-    tail = exp(order * log(point) - point - lgamma(order)) * pick(by_series, series, fraction)
-    is_whole = (a == 0) | (x == math.inf)
-    is_defined = (a >= 0) & (x >= 0) & (a + x > 0)
-    edge = pick(is_defined, pick(is_whole != upper, 1.0, 0.0), math.nan)
-    return pick(is_ordinary, pick(by_series != upper, tail, 1 - tail), edge)
-
-
-@in_double
-def _gamma_density(a: Array, x: Array) -> Array:
-    return exp((a - 1) * log(pick((a == 1) & (x == 0), 1, x)) - x - lgamma(a))
-
-
-_lower_gamma = functools.partial(_incomplete_gamma, upper=False)
-_upper_gamma = functools.partial(_incomplete_gamma, upper=True)
-_igamma_grad_a = in_double(slope(_lower_gamma, 0))
-_igamma = with_slopes(
-    in_double(_lower_gamma), lambda _, a, x: (_igamma_grad_a(a, x), _gamma_density(a, x))
-)
-_igammac = with_slopes(
-    in_double(_upper_gamma), lambda _, a, x: (-_igamma_grad_a(a, x), -_gamma_density(a, x))
-)
-
-
-@fused()
-def igamma(a: ArrayLike, x: ArrayLike) -> Array:
-    """The regularized lower incomplete gamma function: the CDF of a gamma distribution."""
-    return apply("igamma", _igamma, a, x)
-
-
-@fused()
-def igammac(a: ArrayLike, x: ArrayLike) -> Array:
-    """`1 - igamma(a, x)`, accurate when it is small."""
-    return apply("igammac", _igammac, a, x)
-
-
-@fused()
-def igamma_grad_a(a: ArrayLike, x: ArrayLike) -> Array:
-    """The derivative of `igamma` with respect to `a`."""
-    return apply("igamma_grad_a", _igamma_grad_a, a, x)
-
-
-@in_double
-def _sample_slope(a: Array, x: Array) -> Array:
-    return pick(x == 0, 0, -_igamma_grad_a(a, x) / _gamma_density(a, x))
-
-
-@fused()
-def random_gamma_grad(a: ArrayLike, x: ArrayLike) -> Array:
-    """How a sample `x` of a gamma distribution moves with its shape `a`, at a fixed quantile."""
-    return apply("random_gamma_grad", _sample_slope, a, x)
-
-
-def _incomplete_beta(a: Array, b: Array, x: Array) -> Array:
-    is_ordinary = (a > 0) & (b > 0) & (x > 0) & (x < 1) & (a + b < math.inf)
-    # The fraction converges quickly only below the mean, so above it the two sides change places.
-    swap = x * (a + b + 2) > a + 1
-    p, q, y = (
-        pick(is_ordinary, pick(swap, other, own), 0.5)
-        for own, other in [(a, b), (b, a), (x, 1 - x)]
-    )
-
-    def terms(n: Array) -> tuple[Array, int, Array]:
-        m = floor(n / 2)
-        common = y / ((p + n - 1) * (p + n))
-        odd = (p + m) * (p + q + m)
-        is_odd = n > 2 * m
-        bound = pick(is_odd, odd, m * at_least_one(q - m))
-        return common * pick(is_odd, -odd, m * (q - m)), 1, common * bound
-
-    front = exp(p * log(y) + q * log1p(-y) + lgamma(p + q) - lgamma(p + 1) - lgamma(q))
-    tail = front * continued_fraction(full(x, 1), terms)
-    at_zero, at_one = (a == 0) | (b == math.inf), (b == 0) | (a == math.inf)
-    is_defined = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(at_zero & at_one)
-    edge = pick(is_defined, pick((x == 1) | (at_zero & (x > 0)), 1.0, 0.0), math.nan)
-    return pick(is_ordinary, pick(swap, 1 - tail, tail), edge)
-
-
-@in_double
-def _beta_density(a: Array, b: Array, x: Array) -> Array:
-    powers = (a - 1) * log(x) + (b - 1) * log1p(-x)
-    return exp(powers + lgamma(a + b) - lgamma(a) - lgamma(b))
-
-
-_betainc = with_slopes(
-    in_double(_incomplete_beta),
-    lambda _, *operands: (
-        in_double(slope(_incomplete_beta, 0))(*operands),
-        in_double(slope(_incomplete_beta, 1))(*operands),
-        _beta_density(*operands),
-    ),
-)
-
-
-@fused()
-def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
-    """The regularized incomplete beta function: the CDF of a beta distribution."""
-    return apply("betainc", _betainc, a, b, x)
+def _far_bessel(x: Array, *, order: int) -> Array:
+    """The asymptotic series, which has full precision from 10 up, or in double from 20."""
+    cut, terms = (20, 26) if x.dtype.itemsize == 8 else (10, 10)
+    far = [1 / math.sqrt(2 * math.pi)]
+    for k in range(1, terms):
+        far.append(far[-1] * ((2 * k - 1) ** 2 - 4 * order) / (8 * k * cut))
+    outer = polynomial(far, cut / abs(x)) * bind("rsqrt", abs(x))
+    return outer * bind("sign", x) if order else outer
 
 
 def _scaled_bessel(x: Array, *, order: int) -> Array:
-    """The power series up to a point where the asymptotic one reaches full precision."""
-    cut, terms, far_terms = (20, 36, 26) if x.dtype.itemsize == 8 else (10, 19, 10)
-    size = abs(x)
+    """The power series, up to where the asymptotic one takes over."""
+    cut, terms = (20, 36) if x.dtype.itemsize == 8 else (10, 19)
     near = [
         (cut / 2) ** (2 * k) / (math.factorial(k) * math.factorial(k + order)) for k in range(terms)
     ]
-    far = [1 / math.sqrt(2 * math.pi)]
-    for k in range(1, far_terms):
-        far.append(far[-1] * ((2 * k - 1) ** 2 - 4 * order) / (8 * k * cut))
-    inner = polynomial(near, x * x / cut**2) * exp(-size)
-    outer = polynomial(far, cut / size) * bind("rsqrt", size)
-    if order:
-        inner, outer = inner * x / 2, outer * bind("sign", x)
-    return pick(size <= cut, inner, outer)
+    inner = polynomial(near, x * x / cut**2) * exp(-abs(x))
+    return pick(abs(x) <= cut, inner * x / 2 if order else inner, _far_bessel(x, order=order))
+
+
+def _bessel_slope(x: Array, near: Array, order: int) -> tuple[Array]:
+    """Far out, the recurrence that gives `near` is a small difference of two large terms."""
+    is_far = abs(x) > 20
+    far = slope(functools.partial(_far_bessel, order=order), 0)(pick(is_far, x, 20))
+    return (pick(is_far, far, near),)
 
 
 def _i1e_slope(y: Array, x: Array) -> tuple[Array]:
     safe = pick(x == 0, 1, x)
-    return (pick(x == 0, 0.5, _i0e(x) - y * (bind("sign", safe) + 1 / safe)),)
+    return _bessel_slope(x, pick(x == 0, 0.5, _i0e(x) - y * (bind("sign", safe) + 1 / safe)), 1)
 
 
 _i1e: Formula = with_slopes(functools.partial(_scaled_bessel, order=1), _i1e_slope)
 _i0e: Formula = with_slopes(
-    functools.partial(_scaled_bessel, order=0), lambda y, x: (_i1e(x) - bind("sign", x) * y,)
+    functools.partial(_scaled_bessel, order=0),
+    lambda y, x: _bessel_slope(x, _i1e(x) - bind("sign", x) * y, 0),
 )
 
 
@@ -333,9 +237,15 @@ def _i1_slope(y: Array, x: Array) -> tuple[Array]:
     return (_i0(x) - pick(x == 0, 0.5, y / pick(x == 0, 1, x)),)
 
 
+def _unscaled(scaled: Array, x: Array) -> Array:
+    """In two steps, since the exponential overflows before the product does."""
+    root = exp(abs(x) / 2)
+    return scaled * root * root
+
+
 # These are smooth at zero, though their two factors are not.
-_i0: Formula = with_slopes(lambda x: _i0e(x) * exp(abs(x)), lambda _, x: (_i1(x),))
-_i1: Formula = with_slopes(lambda x: _i1e(x) * exp(abs(x)), _i1_slope)
+_i0: Formula = with_slopes(lambda x: _unscaled(_i0e(x), x), lambda _, x: (_i1(x),))
+_i1: Formula = with_slopes(lambda x: _unscaled(_i1e(x), x), _i1_slope)
 
 
 @fused()

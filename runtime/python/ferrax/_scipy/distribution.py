@@ -10,8 +10,8 @@ from typing import Any
 import ferrax.numpy as jnp
 from ferrax._core import Array, promote
 from ferrax._fused import fused
-from ferrax._lax.special import Formula
-from ferrax._numpy.common import named
+from ferrax._lax.special import Formula, in_double
+from ferrax._numpy.common import named, narrow, widen
 from ferrax._types import ArrayLike
 
 _MEANINGS = {
@@ -54,7 +54,8 @@ def _public(
 
     @fused()
     def run(*operands: ArrayLike) -> Array:
-        return formula(*promote(kind, *operands, to="inexact"))
+        arrays = promote(kind, *operands, to="inexact")
+        return narrow(formula(*map(widen, arrays)), arrays[0])
 
     def function(*args: Any, **kwargs: Any) -> Array:
         bound = signature.bind(*args, **kwargs).arguments
@@ -80,8 +81,26 @@ def _placed(kind: str, standard: Formula, is_even: bool, ends_at_one: bool) -> F
     return formula
 
 
+def _guarded(standard: Formula, is_valid: Formula) -> Formula:
+    return lambda x, *shapes: jnp.where(is_valid(*shapes), standard(x, *shapes), jnp.nan)
+
+
 def _composed(outer: Formula, inner: Formula) -> Formula:
     return lambda *operands: outer(inner(*operands))
+
+
+def _log_of(share: Formula, rest: Formula | None) -> Formula:
+    """The logarithm of `cdf` or `sf`. Near zero it comes from the other, if there is one."""
+    if rest is None:
+        return _composed(jnp.log, share)
+
+    @in_double
+    def formula(*operands: Array) -> Array:
+        own, other = share(*operands), rest(*operands)
+        near = jnp.log1p(-jnp.where(own > 0.5, other, 0))
+        return jnp.where(own > 0.5, near, jnp.log(own))
+
+    return formula
 
 
 def distribution(
@@ -91,14 +110,19 @@ def distribution(
     *,
     is_even: bool = False,
     ends_at_one: bool = False,
+    is_valid: Formula | None = None,
     **standard: Formula,
 ) -> ModuleType:
     """`parameters` names the point, the shapes, and then any of `loc` and `scale`. The formulas
     take only the point and the shapes. With `is_even`, the density ignores the sign of `scale`.
-    With `ends_at_one`, rounding cannot put `loc + scale` outside the support."""
+    With `ends_at_one`, rounding cannot put `loc + scale` outside the support. Results are NaN for
+    shapes that fail `is_valid`."""
     point, *names = parameters.split()
-    for kind in {"cdf", "sf"} & set(standard):
-        standard.setdefault(f"log{kind}", _composed(jnp.log, standard[kind]))
+    if is_valid:
+        standard = {kind: _guarded(formula, is_valid) for kind, formula in standard.items()}
+    for kind, other in (("cdf", "sf"), ("sf", "cdf")):
+        if kind in standard:
+            standard.setdefault(f"log{kind}", _log_of(standard[kind], standard.get(other)))
     if "scale" in names:
         standard = {
             kind: _placed(kind, formula, is_even, ends_at_one) for kind, formula in standard.items()

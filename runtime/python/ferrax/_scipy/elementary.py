@@ -8,13 +8,22 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, bind, operand, promote
 from ferrax._fused import fused
 from ferrax._lax import special
+from ferrax._lax.log_gamma import (
+    HALF_LOG_TAU,
+    deviance,
+    is_close,
+    log_beta,
+    log_choose,
+    log_rising,
+    poles_cancel,
+    stirling_error,
+    times_log,
+    times_log1p,
+)
 from ferrax._lax.special import apply, in_double, lgamma, polynomial
 from ferrax._nn import normalizations
 from ferrax._numpy.common import inexact, lenient, with_slopes
 from ferrax._types import ArrayLike, Axes
-
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
-HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 def expit(x: ArrayLike) -> Array:
@@ -22,13 +31,19 @@ def expit(x: ArrayLike) -> Array:
     return bind("logistic", inexact(x, "expit"))
 
 
-_logit = with_slopes(lambda x: jnp.log(x / (1 - x)), lambda _, x: (1 / (x * (1 - x)),))
+def _logit_values(x: Array) -> Array:
+    # Near a half, the odds themselves have lost the digits of their distance from 1.
+    size = jnp.log1p(abs(2 * x - 1) / jnp.minimum(x, 1 - x))
+    return jnp.where((x < 0) | (x > 1), math.nan, jnp.where(x < 0.5, -size, size))
+
+
+_logit = with_slopes(_logit_values, lambda _, x: (1 / (x * (1 - x)),))
 
 
 @fused()
 def logit(x: ArrayLike) -> Array:
     """The log-odds, `log(x / (1 - x))`: the inverse of `expit`."""
-    return _logit(inexact(x, "logit"))
+    return apply("logit", _logit, x)
 
 
 def softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:
@@ -41,27 +56,19 @@ def log_softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:
     return normalizations.log_softmax(x, axis)
 
 
-_xlogy = with_slopes(
-    lambda x, y: jnp.where((x == 0) & (y == y), 0, x * jnp.log(y)),
-    lambda _, x, y: (jnp.log(y), x / y),
-)
-_xlog1py = with_slopes(
-    lambda x, y: jnp.where((x == 0) & (y == y), 0, x * jnp.log1p(y)),
-    lambda _, x, y: (jnp.log1p(y), x / (1 + y)),
-)
-_xlogx = with_slopes(lambda x: _xlogy(x, x), lambda _, x: (jnp.log(x) + 1,))
+_xlogx = with_slopes(lambda x: times_log(x, x), lambda _, x: (jnp.log(x) + 1,))
 
 
 @fused()
 def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * log(y)`, which is 0 wherever `x` is, unless `y` is NaN."""
-    return _xlogy(*promote("xlogy", x, y, to="inexact"))
+    return times_log(*promote("xlogy", x, y, to="inexact"))
 
 
 @fused()
 def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * log1p(y)`, which is 0 wherever `x` is, unless `y` is NaN."""
-    return _xlog1py(*promote("xlog1py", x, y, to="inexact"))
+    return times_log1p(*promote("xlog1py", x, y, to="inexact"))
 
 
 @fused()
@@ -73,8 +80,16 @@ def entr(x: ArrayLike) -> Array:
 def _rel_entr(p: Array, q: Array) -> Array:
     inside = (p > 0) & (q > 0)
     a, b = jnp.where(inside, p, 1), jnp.where(inside, q, 1)
-    edge = jnp.where((p == 0) & (q >= 0), 0, math.inf)
-    return jnp.where(inside, a * (jnp.log(a) - jnp.log(b)), edge)
+    near = jnp.log1p((a - b) / jnp.where(is_close(a, b), b, math.inf))
+    # The quotient of the roots cannot overflow.
+    log = jnp.where(is_close(a, b), near, 2 * jnp.log(jnp.sqrt(a) / jnp.sqrt(b)))
+    edge = jnp.where((p == 0) & (q >= 0), 0, jnp.where((p == p) & (q == q), math.inf, math.nan))
+    return jnp.where(inside, a * log, edge)
+
+
+def _kl_div(p: Array, q: Array) -> Array:
+    near = deviance(*(jnp.where(is_close(p, q), x, 1) for x in (p, q)))
+    return jnp.where(is_close(p, q), near, _rel_entr(p, q) - p + q)
 
 
 @fused()
@@ -86,14 +101,16 @@ def rel_entr(p: ArrayLike, q: ArrayLike) -> Array:
 @fused()
 def kl_div(p: ArrayLike, q: ArrayLike) -> Array:
     """`rel_entr(p, q) - p + q`, which is never negative."""
-    return apply("kl_div", lambda p, q: _rel_entr(p, q) - p + q, p, q)
+    return apply("kl_div", _kl_div, p, q)
 
 
 def _boxcox(log: Array, power: Array) -> Array:
-    safe = jnp.where(power == 0, 1, power)
-    # At a power of zero, this has the value and the slope of the limit.
-    limit = jnp.where(jnp.isinf(log), log, log + power * log * log / 2)
-    return jnp.where(power == 0, limit, jnp.expm1(safe * log) / safe)
+    # Near a power of zero, the quotient's slope cancels. The series has it.
+    is_near = (abs(power * log) < 0.1) | (power == 0)
+    safe, exponent = jnp.where(is_near, 1, power), power * jnp.where(jnp.isinf(log), 0, log)
+    terms = [1 / math.factorial(k) for k in range(1, 12 if log.dtype.itemsize == 8 else 7)]
+    near = log * polynomial(terms, jnp.where(is_near, exponent, 0))
+    return jnp.where(is_near, near, jnp.expm1(safe * log) / safe)
 
 
 @fused()
@@ -125,17 +142,12 @@ def gammasgn(x: ArrayLike) -> Array:
     return apply("gammasgn", _gammasgn, x)
 
 
-def _stirling_error(x: Array) -> Array:
-    """What Stirling's formula misses of `loggamma(x)`, for `x` of 8 or more."""
-    return polynomial(_STIRLING, 1 / (x * x)) / x
-
-
 @lenient
 def _complex_loggamma(z: Array) -> Array:
     reflected = z.real < 0.5
     near = jnp.where(reflected, 1 - z, z)
     far = near + 10
-    total = (far - 0.5) * jnp.log(far) - far + HALF_LOG_TAU + _stirling_error(far)
+    total = (far - 0.5) * jnp.log(far) - far + HALF_LOG_TAU + stirling_error(far)
     total = total - sum(jnp.log(near + k) for k in range(10))
     # The logarithm of 2 sin(pi z), on the branch that is continuous in the half plane of z.
     turn = jnp.where(z.imag < 0, -1j, 1j) * math.pi
@@ -175,20 +187,10 @@ def factorial(n: ArrayLike, exact: bool = False) -> Array:
     return apply("factorial", in_double(lambda n: jnp.where(n < 0, 0, jnp.exp(lgamma(n + 1)))), n)
 
 
-def _betaln(a: Array, b: Array) -> Array:
-    small, large = jnp.minimum(a, b), jnp.maximum(a, b)
-    # For a large argument, the two large logarithms are subtracted on paper.
-    is_far = (large >= 10) & (small > 0)
-    p, q = jnp.where(is_far, small, 1), jnp.where(is_far, large, 10)
-    gap = p - (q - 0.5) * jnp.log1p(p / q) - p * jnp.log(p + q)
-    gap = gap + _stirling_error(q) - _stirling_error(p + q)
-    return jnp.where(is_far, lgamma(p) + gap, lgamma(a) + lgamma(b) - lgamma(a + b))
-
-
 @fused()
 def betaln(a: ArrayLike, b: ArrayLike) -> Array:
     """The logarithm of the size of the beta function."""
-    return apply("betaln", _betaln, a, b)
+    return apply("betaln", log_beta, a, b)
 
 
 @fused()
@@ -196,13 +198,12 @@ def beta(a: ArrayLike, b: ArrayLike) -> Array:
     """The beta function, `gamma(a) * gamma(b) / gamma(a + b)`."""
 
     def formula(a: Array, b: Array) -> Array:
-        return _gammasgn(a) * _gammasgn(b) * _gammasgn(a + b) * jnp.exp(_betaln(a, b))
+        sign = _gammasgn(a) * _gammasgn(b) * _gammasgn(a + b)
+        # At the other poles the size is zero or infinite, and has no sign.
+        sign = jnp.where(poles_cancel(a, b), 1 - 2 * (jnp.maximum(a, b) % 2), sign)
+        return jnp.where(jnp.isnan(sign), 1, sign) * jnp.exp(log_beta(a, b))
 
     return apply("beta", in_double(formula), a, b)
-
-
-def log_choose(n: Array, k: Array) -> Array:
-    return -jnp.log1p(n) - _betaln(n - k + 1, k + 1)
 
 
 @fused("repetition")
@@ -211,7 +212,7 @@ def comb(N: ArrayLike, k: ArrayLike, *, repetition: bool = False) -> Array:
 
     def formula(n: Array, k: Array) -> Array:
         top = jnp.where((n == 0) & (k == 0), 0, n + k - 1) if repetition else n
-        return jnp.where((k < 0) | (k > top) | (n < 0), 0, jnp.exp(log_choose(top, k)))
+        return jnp.where((k < 0) | (k > top) | (n < 0), 0, jnp.exp(log_choose(k, top - k)))
 
     return apply("comb", in_double(formula), N, k)
 
@@ -224,9 +225,16 @@ def poch(z: ArrayLike, m: ArrayLike) -> Array:
         # Where both are poles, the quotient is that of their mirror images.
         is_pole = (z <= 0) & (z == jnp.floor(z))
         mirrored = is_pole & (z + m <= 0) & (m == jnp.floor(m))
-        top, bottom = jnp.where(mirrored, 1 - z, z + m), jnp.where(mirrored, 1 - z - m, z)
-        sign = jnp.where(mirrored, 1 - 2 * (m % 2), _gammasgn(top) * _gammasgn(bottom))
-        return jnp.where(is_pole & ~mirrored, 0, sign * jnp.exp(lgamma(top) - lgamma(bottom)))
+        start = jnp.where(mirrored, 1 - z - m, jnp.where(is_pole, 1, z))
+        sign = jnp.where(mirrored, 1 - 2 * (m % 2), _gammasgn(start + m) * _gammasgn(start))
+        general = jnp.where(jnp.isnan(sign), 1, sign) * jnp.exp(log_rising(start, m))
+        # At a pole of the divisor alone, this is the zero with its slope.
+        pole, top = (jnp.where(is_pole & ~mirrored, x, 0.5) for x in (z, z + m))
+        size = jnp.minimum(lgamma(top) + lgamma(1 - pole), 709)
+        zero = (
+            jnp.sin(math.pi * (pole - jnp.floor(pole))) / math.pi * (1 - 2 * (jnp.floor(pole) % 2))
+        )
+        return jnp.where(is_pole & ~mirrored, zero * _gammasgn(top) * jnp.exp(size), general)
 
     return apply("poch", in_double(formula), z, m)
 

@@ -8,9 +8,9 @@ import numpy as np
 import ferrax.numpy as jnp
 from ferrax._core import Array, bind
 from ferrax._fused import fused
+from ferrax._lax.log_gamma import HALF_LOG_TAU
 from ferrax._lax.special import Formula, apply, polynomial
 from ferrax._numpy.common import inexact, lenient, with_slopes
-from ferrax._scipy.elementary import HALF_LOG_TAU
 from ferrax._types import ArrayLike
 
 _ROOT_HALF, _ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)
@@ -129,7 +129,8 @@ def _wofz_values(z: Array) -> Array:
     w = (
         2 * polynomial(coefficients, (scale + 1j * upper) * inverse) * inverse + 1 / _ROOT_PI
     ) * inverse
-    return jnp.where(z.imag < 0, 2 * jnp.exp(-z * z) - w, w)
+    peak = jnp.exp(-z * z)
+    return jnp.where(z.imag < 0, peak + peak - w, w)
 
 
 _wofz: Formula = with_slopes(_wofz_values, lambda w, z: (2j / _ROOT_PI - 2 * z * w,))

@@ -8,14 +8,15 @@ import ferrax.numpy as jnp
 from ferrax import random
 from ferrax._core import Array, operand, promote
 from ferrax._fused import fused
-from ferrax._lax.special import lgamma
+from ferrax._lax.log_gamma import HALF_LOG_TAU
+from ferrax._lax.special import in_double, lgamma
 from ferrax._linalg.common import choose, diagonal, refuse, solve_triangle
 from ferrax._linalg.decompositions import cholesky
 from ferrax._linalg.solving import inv
 from ferrax._nn.normalizations import logsumexp
 from ferrax._numpy.common import inexact, lenient, refuse_complex
 from ferrax._scipy.distribution import module_of
-from ferrax._scipy.elementary import HALF_LOG_TAU, xlogy
+from ferrax._scipy.elementary import xlogy
 from ferrax._scipy.gaussian import ndtr
 from ferrax._types import ArrayLike
 from ferrax.tree_util import register_pytree_node_class
@@ -59,8 +60,13 @@ def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
         )
     if len(shares) < len(weights):
         shares = jnp.concatenate([shares, 1 - jnp.sum(shares, 0, keepdims=True)])
-    powers = jnp.sum(xlogy(weights - 1, jnp.moveaxis(shares, 0, -1)), -1)
-    log = powers + lgamma(jnp.sum(weights)) - jnp.sum(lgamma(weights))
+
+    @in_double
+    def formula(shares: Array, weights: Array) -> Array:
+        powers = jnp.sum(xlogy(weights - 1, jnp.moveaxis(shares, 0, -1)), -1)
+        return powers + lgamma(jnp.sum(weights)) - jnp.sum(lgamma(weights))
+
+    log = formula(shares, weights)
     return jnp.where(jnp.all(shares > 0, 0) & (abs(jnp.sum(shares, 0) - 1) < 1e-6), log, -math.inf)
 
 
@@ -75,9 +81,14 @@ def _multinomial_logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """The logarithm of the probability of the counts `x` in `n` draws with probabilities `p`."""
     if operand(x, "multinomial").dtype.kind not in "iu":
         raise ValueError("multinomial needs integer counts.")
-    counts, total, chances = promote("multinomial", x, n, p, to="inexact")
-    log = lgamma(total + 1) + jnp.sum(xlogy(counts, chances) - lgamma(counts + 1), -1)
-    return jnp.where(jnp.sum(counts, -1) == total, log, -math.inf)
+
+    @in_double
+    def formula(chances: Array, counts: Array, total: Array) -> Array:
+        log = lgamma(total + 1) + jnp.sum(xlogy(counts, chances) - lgamma(counts + 1), -1)
+        return jnp.where(jnp.sum(counts, -1) == total, log, -math.inf)
+
+    chances = promote("multinomial", x, n, p, to="inexact")[2]
+    return formula(chances, operand(x, "multinomial"), operand(n, "multinomial"))
 
 
 def _multinomial_pmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:

@@ -16,7 +16,6 @@ from ferrax._lax.special import (
     full,
     in_double,
     polynomial,
-    slope,
 )
 from ferrax._numpy.common import with_slopes
 from ferrax._types import ArrayLike
@@ -110,40 +109,3 @@ def spence(x: ArrayLike) -> Array:
         return (jnp.where(x == 1, (x - 3) / 2, jnp.log(safe) / (1 - safe)),)
 
     return apply("spence", with_slopes(values, slopes), x)
-
-
-def _kummer(a: Array, b: Array, x: Array) -> Array:
-    # Kummer's transformation avoids an alternating sum, unless that sum is a polynomial.
-    flip = (x < 0) & ((a > 0) | (a != jnp.floor(a)))
-    p, y = jnp.where(flip, b - a, a), jnp.where(flip, -x, x)
-
-    def step(k: Array, total: Array, error: Array, term: Array) -> tuple[Array, ...]:
-        ratio = y / (k * (b + k - 1))
-        term = term * (p + k - 1) * ratio
-        return total + term, error * jnp.maximum(abs(p + k - 1), 1) * abs(ratio), term
-
-    # Splitting the factor keeps both the first term and the sum in range for longer.
-    half = jnp.exp(jnp.where(flip, x / 2, 0))
-    total = half * converge(step, half, half, half)
-    return jnp.where(
-        (b <= 0) & (b == jnp.floor(b)), math.inf, jnp.where(half == 0, math.nan, total)
-    )
-
-
-_hyp1f1: Formula = with_slopes(
-    in_double(_kummer),
-    lambda _, a, b, x: (
-        in_double(slope(_kummer, 0))(a, b, x),
-        in_double(slope(_kummer, 1))(a, b, x),
-        a / b * _hyp1f1(a + 1, b + 1, x),
-    ),
-)
-
-
-@fused()
-def hyp1f1(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
-    """Kummer's confluent hypergeometric function, by its power series. Below -1400 it is NaN.
-
-    Digits are lost when `a` is far below zero and `x` far above, or the other way round.
-    """
-    return apply("hyp1f1", _hyp1f1, a, b, x)

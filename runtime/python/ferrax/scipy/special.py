@@ -1,15 +1,15 @@
 """Special functions, applied to each element."""
 
+from ferrax._lax.incomplete import betainc
+from ferrax._lax.incomplete import igamma as gammainc
+from ferrax._lax.incomplete import igammac as gammaincc
 from ferrax._lax.special import bessel_i0e as i0e
 from ferrax._lax.special import bessel_i1e as i1e
 from ferrax._lax.special import (
-    betainc,
     digamma,
     i0,
     i1,
 )
-from ferrax._lax.special import igamma as gammainc
-from ferrax._lax.special import igammac as gammaincc
 from ferrax._nn.normalizations import logsumexp
 from ferrax._scipy.elementary import (
     bernoulli,
@@ -38,7 +38,8 @@ from ferrax._scipy.elementary import (
     zeta,
 )
 from ferrax._scipy.gaussian import dawsn, erf, erfc, erfcx, erfinv, log_ndtr, ndtr, ndtri, wofz
-from ferrax._scipy.series import exp1, expi, expn, hyp1f1, spence
+from ferrax._scipy.hypergeometric import hyp1f1
+from ferrax._scipy.series import exp1, expi, expn, spence
 
 __all__ = [
     "bernoulli",
