@@ -50,7 +50,7 @@ CLOSE = """
 random.normal(k), random.normal(k, (3, 99)), random.normal(k, (9,), complex), random.exponential(k, (99,))
 random.cauchy(k, (9,)), random.laplace(k, (99,)), random.logistic(k, (99,)), random.maxwell(k, (9,))
 [random.gumbel(k, (99,), mode=mode) for mode in (None, "high", "highest")]
-random.truncated_normal(k, -2, 2, (99,)), random.truncated_normal(k, 6.0, 7.0, (3,)), random.truncated_normal(k, 0, np.inf)
+random.truncated_normal(k, -2, 2, (99,)), random.truncated_normal(k, 2.0, 7.0, (3,)), random.truncated_normal(k, 0, np.inf)
 random.gamma(k, a, (40, 5)), random.gamma(k, 2), random.loggamma(k, 1e-4, (9,)), random.gamma(k, a[:0])
 random.double_sided_maxwell(k, p, 2.0), random.double_sided_maxwell(k, 1.0, p, (2,))
 random.generalized_normal(k, 1.5, (9,)), random.ball(k, 3, shape=(4,)), random.ball(k, 2, 1)

@@ -18,7 +18,6 @@ from ferrax._random.continuous import (
     pareto,
     rayleigh,
     triangular,
-    truncated_normal,
     uniform,
     wald,
     weibull_min,
@@ -56,6 +55,7 @@ from ferrax._random.keys import (
     wrap_key_data,
 )
 from ferrax._random.multivariate import multivariate_normal, orthogonal
+from ferrax._random.truncated import truncated_normal
 
 __all__ = [
     "PRNGKey",

@@ -1,10 +1,13 @@
 """Checking the arguments that samplers share."""
 
-from typing import Any
+import functools
+import inspect
+from typing import Any, cast
 
 from ferrax import _core, _dtypes
 from ferrax._core import Array
 from ferrax._lax.options import check_unsharded
+from ferrax._numpy.common import F, widened
 from ferrax._random.stream import Key
 from ferrax._shapes import broadcast_shapes, convert, to_shape
 from ferrax._types import DType, DTypeLike, Shape
@@ -19,6 +22,20 @@ def sample_dtype(function: str, dtype: DTypeLike, kinds: str = "f") -> DType:
     if kinds and _dtypes.kind(result) not in kinds:
         raise ValueError(f"the dtype of {function} must be of {_KINDS[kinds]} kind, not {result}.")
     return result
+
+
+def at_least_single(function: F) -> F:
+    """Half floats are `float32` samples, rounded once. Their own few bits reach no tail."""
+
+    @functools.wraps(function, updated=())
+    def run(*args: Any, **kwargs: Any) -> Array:
+        call = inspect.signature(function).bind(*args, **kwargs)
+        dtype = _dtypes.requested(call.arguments.get("dtype"), function.__name__)
+        call.arguments["dtype"] = widened(dtype)
+        samples: Array = function(*call.args, **call.kwargs)
+        return samples if dtype is widened(dtype) else convert(samples, dtype)
+
+    return cast(F, run)
 
 
 def sample_shape(function: str, shape: Any, *parameters: Shape) -> Shape:

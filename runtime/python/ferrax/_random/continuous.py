@@ -7,20 +7,14 @@ from ferrax import _core
 from ferrax._core import Array, bind
 from ferrax._dtypes import finfo
 from ferrax._fused import fused
-from ferrax._lax.basics import like
-from ferrax._lax.bits import nextafter
 from ferrax._lax.layout import unstack
-from ferrax._numpy.common import FLOAT32, pick
-from ferrax._random.arguments import prepare
+from ferrax._numpy.common import FLOAT32, pick, widened
+from ferrax._random.arguments import at_least_single, prepare
 from ferrax._random.stream import Key
 from ferrax._shapes import broadcast_shapes, convert
 from ferrax._types import ArrayLike, DType, DTypeLike, Shape, ShapeSpec
 
 sampler = fused("shape", "dtype", "out_sharding")
-
-
-def _tiny(dtype: DType) -> float:
-    return float(finfo(dtype).tiny)
 
 
 @sampler
@@ -54,27 +48,7 @@ def normal(
 
 
 @sampler
-def truncated_normal(
-    key: ArrayLike,
-    lower: ArrayLike,
-    upper: ArrayLike,
-    shape: ShapeSpec | None = None,
-    dtype: DTypeLike = None,
-    *,
-    out_sharding: Any = None,
-) -> Array:
-    """Standard normal samples that lie strictly between `lower` and `upper`."""
-    words, shape, dtype, [lower, upper] = prepare(
-        "truncated_normal", key, shape, dtype, out_sharding, lower, upper
-    )
-    least, limit = (bind("erf", bound / math.sqrt(2)) for bound in (lower, upper))
-    x = math.sqrt(2) * bind("erf_inv", words.between(shape, dtype, least, limit))
-    # Rounding can carry a sample onto a bound, or past it.
-    x = bind("max", x, nextafter(bind("stop_gradient", lower), like(x, math.inf)))
-    return bind("min", x, nextafter(bind("stop_gradient", upper), like(x, -math.inf)))
-
-
-@sampler
+@at_least_single
 def lognormal(
     key: ArrayLike,
     sigma: ArrayLike = 1.0,
@@ -91,6 +65,7 @@ def lognormal(
 
 
 @sampler
+@at_least_single
 def exponential(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
@@ -100,6 +75,7 @@ def exponential(
 
 
 @sampler
+@at_least_single
 def cauchy(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
@@ -110,6 +86,7 @@ def cauchy(
 
 
 @sampler
+@at_least_single
 def laplace(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
@@ -120,18 +97,21 @@ def laplace(
 
 
 @sampler
+@at_least_single
 def logistic(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples whose distribution function is the sigmoid."""
     words, shape, dtype, _ = prepare("logistic", key, shape, dtype, out_sharding)
-    u = words.between(shape, dtype, _tiny(dtype), 1)
+    u = words.positive(shape, dtype)
     return bind("log", u) - bind("log1p", -u)
 
 
 def draw_gumbel(key: Key, shape: Shape, dtype: DType, mode: str | None) -> Array:
+    """Half floats come as `float32`."""
     if mode not in (None, "low", "high", "highest"):
         raise ValueError(f'mode must be "low", "high" or "highest", but got {mode!r}.')
+    dtype = dtype if mode in (None, "low") else widened(dtype)
     if mode == "highest" and dtype is FLOAT32:
         # A fraction of 64 bits, measured from whichever end of (0, 1) is nearer.
         high, low = unstack(key.bits((2, *shape)))
@@ -141,10 +121,10 @@ def draw_gumbel(key: Key, shape: Shape, dtype: DType, mode: str | None) -> Array
         log = pick(is_small, bind("log1p", -x), bind("log", x))
     elif mode in ("high", "highest"):
         coarse, fine = unstack(key.uniform((2, *shape), dtype))
-        refined = coarse + float(finfo(dtype).eps) * fine + _tiny(dtype)
+        refined = coarse + float(finfo(dtype).eps) * fine + float(finfo(dtype).tiny)
         log = bind("log1p", -pick(coarse < 0.5, refined, coarse))
     else:
-        log = bind("log", key.between(shape, dtype, _tiny(dtype), 1))
+        log = bind("log", key.positive(shape, dtype))
     return -bind("log", -log)
 
 
@@ -160,10 +140,11 @@ def gumbel(
     """Samples whose distribution function is `exp(-exp(-x))`. The modes "high" and "highest" use
     twice the random bits of "low", to reach further into the tail."""
     words, shape, dtype, _ = prepare("gumbel", key, shape, dtype, out_sharding)
-    return draw_gumbel(words, shape, dtype, mode)
+    return convert(draw_gumbel(words, shape, dtype, mode), dtype)
 
 
 @sampler
+@at_least_single
 def pareto(
     key: ArrayLike,
     b: ArrayLike,
@@ -178,6 +159,7 @@ def pareto(
 
 
 @sampler
+@at_least_single
 def rayleigh(
     key: ArrayLike,
     scale: ArrayLike,
@@ -188,10 +170,11 @@ def rayleigh(
 ) -> Array:
     """The lengths of normal vectors in the plane, with deviation `scale` on each axis."""
     words, shape, dtype, [scale] = prepare("rayleigh", key, shape, dtype, out_sharding, scale)
-    return scale * bind("sqrt", -2 * bind("log", words.uniform(shape, dtype)))
+    return scale * bind("sqrt", -2 * bind("log", words.positive(shape, dtype)))
 
 
 @sampler
+@at_least_single
 def wald(
     key: ArrayLike,
     mean: ArrayLike,
@@ -204,12 +187,15 @@ def wald(
     words, shape, dtype, [mean] = prepare("wald", key, shape, dtype, out_sharding, mean)
     normal_key, choice_key = words.split()
     # Michael, Schucany and Haas: choose between the two roots that give one chi-square sample.
+    # Long before a larger mean overflows, the samples have ceased to depend on it.
+    mean = pick(mean > (most := float(finfo(dtype).max) / 1e3), most, mean)
     y = mean * normal_key.normal(shape, dtype) ** 2
-    ratio = 1 + (y + bind("sqrt", y * (4 + y))) / 2
+    ratio = 1 + (y + bind("sqrt", y) * bind("sqrt", 4 + y)) / 2
     return pick(choice_key.uniform(shape, dtype) <= ratio / (ratio + 1), mean / ratio, mean * ratio)
 
 
 @sampler
+@at_least_single
 def triangular(
     key: ArrayLike,
     left: ArrayLike,
@@ -225,9 +211,11 @@ def triangular(
         "triangular", key, shape, dtype, out_sharding, left, mode, right
     )
     u, width = words.uniform(shape, dtype), right - left
-    rising = left + bind("sqrt", u * width * (mode - left))
-    falling = right - bind("sqrt", (1 - u) * width * (right - mode))
-    return pick(u < (mode - left) / width, rising, falling)
+    before, after = (side / pick(width == 0, 1, width) for side in (mode - left, right - mode))
+    # One root for both sides, or an empty side would give NaN to the derivative.
+    is_rising = u < before
+    reach = width * bind("sqrt", pick(is_rising, u * before, (1 - u) * after))
+    return pick(is_rising, left + reach, right - reach)
 
 
 def _speeds(key: Key, shape: Shape, dtype: DType) -> Array:
@@ -236,6 +224,7 @@ def _speeds(key: Key, shape: Shape, dtype: DType) -> Array:
 
 
 @sampler
+@at_least_single
 def maxwell(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
@@ -245,6 +234,7 @@ def maxwell(
 
 
 @sampler
+@at_least_single
 def double_sided_maxwell(
     key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None
 ) -> Array:
@@ -258,6 +248,7 @@ def double_sided_maxwell(
 
 
 @sampler
+@at_least_single
 def weibull_min(
     key: ArrayLike,
     scale: ArrayLike,

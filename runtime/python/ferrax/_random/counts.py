@@ -2,6 +2,7 @@
 
 The loops draw for the whole array until every element is done, and an element keeps the last value
 that it accepted. A sample therefore depends on its neighbours, in the way that it does in JAX.
+Where the usual test of a sample would be lost in rounding, it is drawn in double precision.
 """
 
 import math
@@ -11,21 +12,34 @@ from typing import Any
 import numpy as np
 
 from ferrax import _core, _dtypes
+from ferrax._config import enable_x64
 from ferrax._control import scan, while_loop
 from ferrax._core import Array, bind
+from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax.basics import cast, clip
+from ferrax._lax.log_gamma import log_binomial, log_poisson
 from ferrax._lax.reductions import cumsum
+from ferrax._lax.special import pick_rarely
 from ferrax._numpy import reductions
-from ferrax._numpy.common import FLOAT32, INT32, pick
+from ferrax._numpy.common import FLOAT32, INT32, pick, widened
 from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import sampler
+from ferrax._random.overflow import Counts, checked, known, to_counts
 from ferrax._random.stream import Key
 from ferrax._shapes import broadcast, convert, move_axis
-from ferrax._types import ArrayLike, DTypeLike, ShapeSpec
+from ferrax._types import ArrayLike, DType, DTypeLike, ShapeSpec
 
 # From this mean up, rejection is quicker than counting events one by one.
 _LARGE_MEAN = 10
+# Up to this mean, or this many trials, the usual tests hold in `float32`.
+_HUGE = 1e5
+FLOAT64: DType = np.dtype("float64")
+
+
+def _where_huge(is_huge: Array, draw: Callable[[], Array], usual: Array) -> Array:
+    with enable_x64(True):
+        return pick_rarely(is_huge, draw, convert(usual, FLOAT64))
 
 
 def _log(x: Array) -> Array:
@@ -78,6 +92,17 @@ def _transformed_rejection(
 
 
 @sampler
+def _geometric(
+    key: ArrayLike, p: ArrayLike, shape: Any, dtype: DTypeLike, out_sharding: Any
+) -> Counts:
+    words, _, dtype, _ = prepare("geometric", key, (), dtype, out_sharding, kinds="iu")
+    [p] = _core.promote("geometric", p, to="inexact")
+    u = words.fine(sample_shape("geometric", shape, p.shape), p.dtype)
+    p = convert(p, u.dtype)
+    trials = bind("floor", _log(pick(u == 0, 1, u)) / bind("log1p", -p)) + 1
+    return to_counts(pick(p == 0, math.inf, trials), dtype)
+
+
 def geometric(
     key: ArrayLike,
     p: ArrayLike,
@@ -86,11 +111,10 @@ def geometric(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """The number of trials up to and with the first success, of probability `p`."""
-    words, _, dtype, _ = prepare("geometric", key, (), dtype, out_sharding, kinds="iu")
-    [p] = _core.promote("geometric", p, to="inexact")
-    u = words.uniform(sample_shape("geometric", shape, p.shape), p.dtype)
-    return convert(bind("floor", _log(pick(u == 0, 1, u)) / bind("log1p", -p)) + 1, dtype)
+    """The number of trials up to and with the first success, of probability `p`. A probability of
+    zero gives the dtype's greatest value."""
+    counts = _geometric(key, p, shape, dtype, out_sharding)
+    return checked("geometric", counts, lambda: 1 / known(p).min(initial=1))
 
 
 def _large_poisson(key: Key, needed: Array, mean: Array) -> Array:
@@ -98,7 +122,10 @@ def _large_poisson(key: Key, needed: Array, mean: Array) -> Array:
     scale, log_mean = 1.1239 + 1.1328 / (b - 3.4), _log(mean)
 
     def passes(k: Array, height: Array, margin: Array, v: Array) -> Array:
-        log_mass = k * log_mean - mean - bind("lgamma", k + 1)
+        if mean.dtype is FLOAT32:
+            log_mass = k * log_mean - mean - bind("lgamma", k + 1)
+        else:
+            log_mass = log_poisson(k, mean)
         return ((margin >= 0.013) | (v <= margin)) & (_log(height * scale) <= log_mass)
 
     hat = 0.02483 * b - 0.059, b, 0.9277 - 3.6224 / (b - 2), mean + 0.43
@@ -106,6 +133,31 @@ def _large_poisson(key: Key, needed: Array, mean: Array) -> Array:
 
 
 @sampler
+def _poisson(
+    key: ArrayLike, lam: ArrayLike, shape: Any, dtype: DTypeLike, out_sharding: Any
+) -> Counts:
+    words, _, dtype, _ = prepare("poisson", key, (), dtype, out_sharding, kinds="")
+    given = bind("stop_gradient", _core.operand(lam, "poisson"))
+    shape = sample_shape("poisson", shape, given.shape)
+    mean = broadcast(convert(given, FLOAT32), shape)
+    is_large, is_huge = mean >= _LARGE_MEAN, mean > _HUGE
+
+    def wait(key: Key) -> tuple[Key, Array]:
+        key, own = key.split()
+        return key, -_log(own.uniform(mean.shape, FLOAT32))
+
+    def huge() -> Array:
+        exact = broadcast(convert(given, FLOAT64), shape)
+        is_finite = is_huge & (exact < math.inf)
+        return pick(is_finite, _large_poisson(words, is_finite, pick(is_finite, exact, 1e5)), exact)
+
+    small = _count_arrivals(words, wait, lambda time: time < pick(is_large, 0, mean), mean)
+    is_usual = is_large & ~is_huge
+    large = _large_poisson(words, is_usual, pick(is_usual, mean, 1e5))
+    samples = _where_huge(is_huge, huge, pick(mean == 0, 0, pick(is_large, large, small)))
+    return to_counts(samples, dtype)
+
+
 def poisson(
     key: ArrayLike,
     lam: ArrayLike,
@@ -114,19 +166,10 @@ def poisson(
     *,
     out_sharding: Any = None,
 ) -> Array:
-    """Counts of independent events, with mean `lam`. A negative or NaN mean gives -1."""
-    words, _, dtype, _ = prepare("poisson", key, (), dtype, out_sharding, kinds="")
-    mean = bind("stop_gradient", cast(lam, FLOAT32))
-    mean = broadcast(mean, sample_shape("poisson", shape, mean.shape))
-    is_large = mean >= _LARGE_MEAN
-
-    def wait(key: Key) -> tuple[Key, Array]:
-        key, own = key.split()
-        return key, -_log(own.uniform(mean.shape, FLOAT32))
-
-    small = _count_arrivals(words, wait, lambda time: time < pick(is_large, 0, mean), mean)
-    large = _large_poisson(words, is_large, pick(is_large, mean, 1e5))
-    return convert(pick(mean == 0, 0, pick(is_large, large, small)), dtype)
+    """Counts of independent events, with mean `lam`. A negative or NaN mean gives -1, and an
+    infinite one the dtype's greatest value."""
+    counts = _poisson(key, lam, shape, dtype, out_sharding)
+    return checked("poisson", counts, lambda: known(lam).max(initial=0))
 
 
 def _stirling_error(k: Array) -> Array:
@@ -137,40 +180,53 @@ def _stirling_error(k: Array) -> Array:
     return _core.operand(np.array(errors, k.dtype), "binomial")[convert(clip(k, 0, 9), INT32)]
 
 
-def _large_binomial(key: Key, needed: Array, n: Array, p: Array) -> Array:
+def _large_binomial(key: Key, needed: Array, n: Array, p: Array, *, is_huge: bool) -> Array:
     deviation = bind("sqrt", n * p * (1 - p))
     b = 1.15 + 2.53 * deviation
     odds, mode, scale = p / (1 - p), bind("floor", (n + 1) * p), (2.83 + 5.1 / b) * deviation
     at_mode = (mode + 0.5) * _log((mode + 1) / (odds * (n - mode + 1)))
     mode_error = _stirling_error(mode) + _stirling_error(n - mode)
+    log_peak = log_binomial(mode, n - mode, p) if is_huge else None
+
+    def log_ratio(k: Array) -> Array:
+        if log_peak is not None:
+            return log_binomial(k, n - k, p) - log_peak
+        rest = n - k + 1
+        total = at_mode + (n + 1) * _log((n - mode + 1) / rest)
+        total += (k + 0.5) * _log(odds * rest / (k + 1))
+        return total + (mode_error - _stirling_error(k) - _stirling_error(n - k))
 
     def passes(k: Array, height: Array, margin: Array, v: Array) -> Array:
-        rest = n - k + 1
-        log_ratio = at_mode + (n + 1) * _log((n - mode + 1) / rest)
-        log_ratio += (k + 0.5) * _log(odds * rest / (k + 1))
-        log_ratio += mode_error - _stirling_error(k) - _stirling_error(n - k)
-        return (k <= n) & (_log(height * scale) <= log_ratio)
+        return (k <= n) & (_log(height * scale) <= log_ratio(k))
 
     hat = 0.0248 * b - 0.0873 + 0.01 * p, b, 0.92 - 4.2 / b, n * p + 0.5
     return _transformed_rejection(key, needed, hat, passes)
 
 
-def _binomial(key: Key, trials: Array, p: Array) -> Array:
-    """Both have the shape and dtype of the result. It is the rarer outcome that is counted."""
+def _successes(key: Key, trials: Array, p: Array) -> Array:
+    """`trials` and the result are `float64`, and have the shape of `p`. It is the rarer outcome
+    that is counted."""
     trials, p = bind("stop_gradient", trials), bind("stop_gradient", p)
-    is_valid, n = (trials >= 0) & (p >= 0) & (p <= 1), bind("floor", trials)
+    is_valid, exact = (trials >= 0) & (p >= 0) & (p <= 1), bind("floor", trials)
     rare = pick((p >= 0) & (p <= 1), pick(p < 0.5, p, 1 - p), 0.01)
-    is_large = trials * rare > _LARGE_MEAN
-    limit = pick(is_large | (n == math.inf), 0, n)
+    n, is_large = convert(exact, p.dtype), convert(trials, p.dtype) * rare > _LARGE_MEAN
+    most = _HUGE * float(finfo(FLOAT32).eps) / float(finfo(p.dtype).eps)
+    is_huge = is_large & (n > most) & (n < math.inf)
+    is_usual, limit = is_large & ~is_huge, pick(is_large | (n == math.inf), 0, n)
 
     def wait(key: Key) -> tuple[Key, Array]:
         own, key = key.split()
         return key, bind("ceil", _log(own.uniform(p.shape, p.dtype)) / -abs(bind("log1p", -rare)))
 
+    def huge() -> Array:
+        chance = pick(is_huge, convert(rare, FLOAT64), 0.5)
+        return _large_binomial(key, is_huge, pick(is_huge, exact, 1e4), chance, is_huge=True)
+
     small = _count_arrivals(key, wait, lambda time: time <= limit, p)
-    large = _large_binomial(key, is_large, pick(is_large, n, 1e4), pick(is_large, rare, 0.5))
-    count = pick(is_large, large, small)
-    count = pick(n == math.inf, math.inf, pick(p < 0.5, count, n - count))
+    usual = pick(is_usual, n, 1e4), pick(is_usual, rare, 0.5)
+    large = _large_binomial(key, is_usual, *usual, is_huge=False)
+    count = _where_huge(is_huge, huge, pick(is_large, large, small))
+    count = pick(n == math.inf, math.inf, pick(p < 0.5, count, exact - count))
     return pick(is_valid, count, math.nan)
 
 
@@ -185,12 +241,37 @@ def binomial(
     """The successes in `n` trials of probability `p`, as floats. Invalid parameters give NaN."""
     words, _, dtype, _ = prepare("binomial", key, (), dtype, None)
     [p] = _core.promote("binomial", p, to="inexact")
-    n, p = cast(n, p.dtype), cast(p, p.dtype)
+    n, p = _core.operand(n, "binomial"), convert(p, widened(p.dtype))
     shape = sample_shape("binomial", shape, n.shape, p.shape)
-    return convert(_binomial(words, broadcast(n, shape), broadcast(p, shape)), dtype)
+    with enable_x64(True):
+        trials = broadcast(convert(n, FLOAT64), shape)
+        return convert(_successes(words, trials, broadcast(p, shape)), dtype)
 
 
-@fused("shape", "dtype", "unroll")
+@fused("shape", "dtype")
+def _multinomial(
+    key: ArrayLike, n: ArrayLike, p: ArrayLike, shape: Any, dtype: DTypeLike
+) -> Counts:
+    words, dtype = Key.single(key, "multinomial"), _dtypes.requested(dtype, "multinomial")
+    _, p = _core.promote("multinomial", n, p, to="inexact")
+    n, p = _core.operand(n, "multinomial"), convert(p, widened(p.dtype))
+    shape = sample_shape("multinomial", shape, p.shape)
+    if not shape:
+        raise ValueError("multinomial needs a vector of probabilities, but got a scalar.")
+    p = move_axis(broadcast(p, shape), len(shape) - 1, 0)
+    remaining = cumsum(p, reverse=True)
+    shares = clip(p / pick(remaining == 0, 1, remaining), 0, 1)
+
+    def deal(left: Array, turn: tuple[Key, Array]) -> tuple[Array, Array]:
+        count = _successes(turn[0], left, turn[1])
+        return left - count, count
+
+    with enable_x64(True):
+        trials = broadcast(convert(n, FLOAT64), sample_shape("multinomial", shape[:-1], n.shape))
+        _, counts = scan(deal, trials, (words.spawn(shape[-1:]), shares))
+        return to_counts(move_axis(counts, 0, len(shape) - 1), dtype)
+
+
 def multinomial(
     key: ArrayLike,
     n: ArrayLike,
@@ -202,20 +283,5 @@ def multinomial(
 ) -> Array:
     """How often each outcome comes up in `n` trials, as floats. The last axis of `p`, and of
     `shape`, runs over the outcomes."""
-    words = Key.single(key, "multinomial")
-    n, p = (cast(x, x.dtype) for x in _core.promote("multinomial", n, p, to="inexact"))
-    shape = sample_shape("multinomial", shape, p.shape)
-    if not shape:
-        raise ValueError("multinomial needs a vector of probabilities, but got a scalar.")
-    trials = broadcast(n, sample_shape("multinomial", shape[:-1], n.shape))
-    p = move_axis(broadcast(p, shape), len(shape) - 1, 0)
-    remaining = cumsum(p, reverse=True)
-    shares = clip(p / pick(remaining == 0, 1, remaining), 0, 1)
-
-    def deal(left: Array, turn: tuple[Key, Array]) -> tuple[Array, Array]:
-        count = _binomial(turn[0], left, turn[1])
-        return left - count, count
-
-    _, counts = scan(deal, trials, (words.spawn(shape[-1:]), shares), unroll=unroll)
-    counts = move_axis(counts, 0, len(shape) - 1)
-    return convert(counts, _dtypes.requested(dtype, "multinomial"))
+    counts = _multinomial(key, n, p, shape, dtype)
+    return checked("multinomial", counts, lambda: known(n).max(initial=0) * known(p).max(initial=0))

@@ -13,9 +13,12 @@ from ferrax._core import Array, bind
 from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax.basics import cast, check_kind, clip, like, unsigned
+from ferrax._lax.bits import mulhi
 from ferrax._lax.options import check_unsharded
 from ferrax._lax.sorting import sort_key_val, top_k
-from ferrax._numpy.common import INT32, index_along, pick, positions
+from ferrax._lax.special import pick_rarely
+from ferrax._numpy import reductions
+from ferrax._numpy.common import FLOAT32, INT32, index_along, pick, positions, widened
 from ferrax._random.arguments import prepare, sample_shape
 from ferrax._random.continuous import draw_gumbel, sampler
 from ferrax._random.stream import Key
@@ -48,6 +51,20 @@ def _saturated(x: Array, dtype: DType) -> Array:
     return convert(x, dtype)
 
 
+def _evened(key: Key, offset: Array, span: Array) -> Array:
+    """For a long range only the low word counts. Its last round of the range is cut short, and
+    favours small numbers. A sample from that round is replaced by the high word, scaled."""
+    word = span.dtype
+    high, low = (part.bits(span.shape, word) for part in key.split())
+    short = bind("rem", like(span, 0) - span, span)
+    # The place within that round gives the digits below the high word.
+    share = convert(~low, FLOAT32) / convert(short, FLOAT32)
+    carries = ~(high * span) < convert(share * convert(span, FLOAT32), word)
+    return pick(
+        ~low < short, bind("min", mulhi(high, span) + convert(carries, word), span - 1), offset
+    )
+
+
 def _integers(key: Key, shape: Shape, dtype: DType, minval: Array, maxval: Array) -> Array:
     """Two random words, read as one number of twice the width, modulo the size of the range."""
     least, limit, word = _saturated(minval, dtype), _saturated(maxval, dtype), unsigned(dtype)
@@ -62,7 +79,10 @@ def _integers(key: Key, shape: Shape, dtype: DType, minval: Array, maxval: Array
 
     root = reduced(cast(2 ** (4 * dtype.itemsize), word))
     high, low = (reduced(part.bits(shape, word)) for part in key.split())
-    return least + convert(reduced(high * reduced(root * root) + low), dtype)
+    offset = reduced(high * reduced(root * root) + low)
+    is_long = span >= like(span, 2 ** (8 * dtype.itemsize - 8))
+    offset = pick_rarely(is_long, lambda: _evened(key, offset, broadcast(span, shape)), offset)
+    return least + convert(offset, dtype)
 
 
 @sampler
@@ -107,10 +127,15 @@ def bernoulli(
     p = _core.operand(p, "bernoulli")
     check_kind("bernoulli", p, "f", "a float for the probability")
     words, shape, dtype, _ = prepare("bernoulli", key, shape, p.dtype, out_sharding, p)
-    if mode == "low":
-        return words.uniform(shape, dtype) < p
-    coarse, fine = words.uniform((2, *shape), dtype)
-    return fine * float(finfo(dtype).eps) < p - coarse
+    step, p = float(finfo(dtype).eps), convert(p, widened(dtype))
+    if mode == "high":
+        coarse = convert(words.uniform((2, *shape), dtype)[0], p.dtype)
+        return words.fine((2, *shape), dtype)[1] * step < p - coarse
+    u = words.fine(shape, dtype)
+    if dtype is FLOAT32:
+        # Otherwise a small probability would be rounded up to a whole number of steps.
+        u += words.spare(shape, dtype) * pick(p < 2**9 * step, cast(step, dtype), 0)
+    return u < p
 
 
 @sampler
@@ -141,6 +166,10 @@ def categorical(
     rows = logits.shape[:axis] + logits.shape[axis + 1 :]
     shape = sample_shape("categorical", shape, rows)
     extra = len(shape) - len(rows)
+    logits = convert(logits, widened(dtype))
+    # Large logits would round the noise away.
+    peak = reductions.max(logits, axis, keepdims=True, initial=-math.inf)
+    logits -= pick((abs(peak) > 1e3) & (abs(peak) < math.inf), peak, 0)
     if replace:
         full = (*shape[: extra + axis], logits.shape[axis], *shape[extra + axis :])
         scores = bind("add", draw_gumbel(words, full, dtype, mode), logits)
@@ -212,11 +241,12 @@ def permutation(
 def _weighted(key: Key, p: Array, shape: Shape, replace: bool, mode: str | None) -> Array:
     from ferrax.numpy import searchsorted
 
+    dtype, p = p.dtype, convert(p, widened(p.dtype))
     if not replace:
-        scores = draw_gumbel(key, p.shape, p.dtype, mode) + bind("log", p)
+        scores = draw_gumbel(key, p.shape, dtype, mode) + bind("log", p)
         return top_k(scores, math.prod(shape))[1]
     totals = bind("cumulative", p, combine="add", axis=0, reverse=False)
-    found: Array = searchsorted(totals, totals[-1] * (1 - key.uniform(shape, p.dtype)))
+    found: Array = searchsorted(totals, totals[-1] * (1 - key.fine(shape, dtype)))
     return found
 
 

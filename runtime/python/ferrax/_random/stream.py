@@ -14,7 +14,7 @@ from ferrax._core import Array, bind, bind_many
 from ferrax._dtypes import finfo
 from ferrax._lax.basics import UINT32, cast, insert_axis, like, unsigned
 from ferrax._lax.layout import unstack
-from ferrax._numpy.common import join, pick
+from ferrax._numpy.common import FLOAT32, join, pick, widened
 from ferrax._shapes import convert, iota, reshape
 from ferrax._types import DType, Shape
 
@@ -124,9 +124,31 @@ class Key(NamedTuple):
         one = int(np.ones((), dtype).view(whole))
         return bind("bitcast", bits | like(bits, one), dtype=dtype) - 1
 
+    def spare(self, shape: Shape, dtype: DType) -> Array:
+        """In (0, 1) as `float32`, from bits that `uniform` leaves unused in up to 32 bits."""
+        is_own = dtype is FLOAT32 or option("threefry_partitionable")
+        # No other use of a key has this counter.
+        word = (self if is_own else self.encrypt(2**32 - 1, 0)).bits(shape)
+        count = 9 if dtype is FLOAT32 else 22 - finfo(dtype).nmant
+        bits = word & (2**count - 1) if dtype is FLOAT32 else word >> (32 - count)
+        return (convert(bits, FLOAT32) + 0.5) * 2.0**-count
+
+    def fine(self, shape: Shape, dtype: DType) -> Array:
+        """`uniform`, except that half floats go on with more digits, as `float32`."""
+        u = convert(self.uniform(shape, dtype), widened(dtype))
+        return u if u.dtype is dtype else u + self.spare(shape, dtype) * float(finfo(dtype).eps)
+
+    def positive(self, shape: Shape, dtype: DType) -> Array:
+        """`fine` for a logarithm. Zero stands for a whole step, and becomes its middle."""
+        u = self.fine(shape, dtype)
+        return bind("max", u, like(u, float(finfo(u.dtype).epsneg)))
+
     def between(self, shape: Shape, dtype: DType, least: Any, limit: Any) -> Array:
         least, limit = cast(least, dtype), cast(limit, dtype)
-        return bind("max", least, self.uniform(shape, dtype) * (limit - least) + least)
+        # The halves of bounds that are too far apart have a finite difference.
+        unit = pick(limit - least == math.inf, cast(2, dtype), cast(1, dtype))
+        low, high = least / unit, limit / unit
+        return bind("max", least, (self.uniform(shape, dtype) * (high - low) + low) * unit)
 
     def symmetric(self, shape: Shape, dtype: DType) -> Array:
         """In (-1, 1)."""
