@@ -130,7 +130,7 @@ impl Writer {
                     Value,
                     "{site}a callback cannot be saved, since a model runs without Python.\n\
                      Fix: leave pure_callback, io_callback, debug.print and debug.callback out of \
-                     what the fetches need."
+                     what the fetches need, and give nn.init a key."
                 )
             };
             let tensors = arrays.into_iter().map(|(role, array)| (role.into(), self.tensor(array)));
