@@ -3,22 +3,24 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::f64::consts::FRAC_PI_2;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
-use bytemuck::{Pod, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use ferrax_ir::host::Host;
 use ferrax_ir::primitives::Opaque;
 use ferrax_ir::transform::{Dual, Operand};
-use ferrax_ir::{Array, Buffer, Cx, DType, Result, Tangent, Type, Value, bail, ensure};
+use ferrax_ir::{Array, Cx, DType, Result, Tangent, Type, Value, bail, ensure};
+use ndarray::s;
 use num_complex::Complex;
-use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
+use rustfft::FftDirection;
 
 use crate::bind;
 use crate::dense::{View, store};
+use crate::fft::{self, Fft, Real};
 use crate::scalar::Scalar;
 use crate::simd::vectorized;
-use crate::stack::for_each_run;
+use crate::stack::{for_each_run, zeroed};
+use crate::watch::{PIECE, Watch};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Signal {
@@ -68,15 +70,20 @@ impl Fourier {
     {
         let (n, rank) = (self.length, results[0].rank() - 1);
         let plan = self.plan::<R>()?;
-        let work = (4 * size_of::<R>() * (n.ilog2() as usize + 4)).saturating_mul(plan.fft.len());
-        for_each_run(self.host, operands, results, rank, work, &|run, outputs, _| {
+        let work = fft::work::<R>(plan.fft.length());
+        for_each_run(self.host, operands, results, rank, work, &|run, outputs, watch| {
             let line_bytes = outputs[0].len() / run.count();
             // Enough lines to use whole cache lines of a transposed operand.
             let most = (2048 / n).max(8).min(run.count());
             let staged =
-                if self.signal == Signal::Complex { 0 } else { most * (plan.fft.len() + 1) };
-            let mut memory = Scratch::new(self.host, staged + plan.fft.get_inplace_scratch_len())?;
-            let (staged, scratch) = memory.elements().split_at_mut(staged);
+                if self.signal == Signal::Complex { 0 } else { most * (plan.fft.length() + 1) };
+            // The host's memory is quicker to get than the heap's when it is large.
+            let count = staged + plan.fft.scratch_length();
+            let memory =
+                self.host.allocate(count.max(1).saturating_mul(size_of::<Complex<R>>()))?;
+            // SAFETY: the buffer is new, aligned for every dtype, and outlives the slice.
+            let elements = unsafe { zeroed(memory.address().cast(), count, watch) }?;
+            let (staged, scratch) = elements.split_at_mut(staged);
             let mut done = 0;
             while done < run.count() {
                 let results = &mut outputs[0][done * line_bytes..];
@@ -84,22 +91,36 @@ impl Fourier {
                     Signal::Complex => {
                         let lines = run.lines::<Complex<R>>(done, most);
                         let results = &mut cast_slice_mut(results)[..lines.len()];
-                        store::<_, Complex<R>>(results, lines);
+                        store_lines::<_, Complex<R>>(results, lines, watch)?;
                         if self.scale != 1.0 {
                             let scale = R::real(self.scale);
-                            results.iter_mut().for_each(|z| *z = z.scale(scale));
+                            watch.update(results, |_, z| *z = z.scale(scale))?;
                         }
-                        plan.fft.process_with_scratch(results, scratch);
+                        plan.fft.run(results, scratch, watch)?;
                         lines.nrows()
                     }
                     Signal::FromReal => {
                         let lines = run.lines(done, most);
-                        self.to_spectra(&plan, lines, cast_slice_mut(results), staged, scratch);
+                        self.to_spectra(
+                            &plan,
+                            lines,
+                            cast_slice_mut(results),
+                            staged,
+                            scratch,
+                            watch,
+                        )?;
                         lines.nrows()
                     }
                     Signal::ToReal => {
                         let lines = run.lines(done, most);
-                        self.to_signals(&plan, lines, cast_slice_mut(results), staged, scratch);
+                        self.to_signals(
+                            &plan,
+                            lines,
+                            cast_slice_mut(results),
+                            staged,
+                            scratch,
+                            watch,
+                        )?;
                         lines.nrows()
                     }
                 };
@@ -120,30 +141,35 @@ impl Fourier {
         results: &mut [Complex<R>],
         staged: &mut [Complex<R>],
         scratch: &mut [Complex<R>],
-    ) where
+        watch: &Watch<'_>,
+    ) -> Result<()>
+    where
         Complex<R>: Scalar,
     {
-        let (half, length) = (self.length / 2, plan.fft.len());
+        let (half, length) = (self.length / 2, plan.fft.length());
         let staged = &mut staged[..lines.nrows() * length];
         if self.is_halved() {
-            store::<R, R>(cast_slice_mut(staged), lines);
+            store_lines::<R, R>(cast_slice_mut(staged), lines, watch)?;
         } else {
-            store(staged, lines);
+            store_lines(staged, lines, watch)?;
         }
-        plan.fft.process_with_scratch(staged, scratch);
+        plan.fft.run(staged, scratch, watch)?;
         let scale = R::real(self.scale);
         let share = if self.is_halved() { 0.5 } else { 1.0 };
         let factors = part_factors(self.scale * self.weight * share, self.inverse);
         for (z, x) in staged.chunks_exact(length).zip(results.chunks_exact_mut(half + 1)) {
             if self.is_halved() {
-                plan.untangle(&z[1..], &mut x[1..half], R::one(), factors);
+                plan.untangle(&z[1..], &mut x[1..half], R::one(), factors, watch)?;
                 x[0] = Complex::from((z[0].re + z[0].im) * scale);
                 x[half] = Complex::from((z[0].re - z[0].im) * scale);
             } else {
-                x.iter_mut().zip(z).for_each(|(x, z)| *x = by_parts(*z, factors));
+                watch.in_pieces(x, |start, x| {
+                    x.iter_mut().zip(&z[start..]).for_each(|(x, z)| *x = by_parts(*z, factors));
+                })?;
                 x[0] = Complex::from(z[0].re * scale);
             }
         }
+        Ok(())
     }
 
     fn to_signals<R: Real>(
@@ -153,7 +179,9 @@ impl Fourier {
         results: &mut [R],
         staged: &mut [Complex<R>],
         scratch: &mut [Complex<R>],
-    ) where
+        watch: &Watch<'_>,
+    ) -> Result<()>
+    where
         Complex<R>: Scalar,
     {
         let (n, half, scale) = (self.length, self.length / 2, R::real(self.scale));
@@ -164,27 +192,29 @@ impl Fourier {
             let staged = &mut staged[..results.len()];
             for (z, x) in staged.chunks_exact_mut(n).zip(lines.rows()) {
                 z[0] = Complex::from(x[0].re * scale);
-                for k in 1..=half {
-                    z[k] = by_parts(x[k], factors);
-                    z[n - k] = z[k].conj();
-                }
+                let (low, high) = z[1..].split_at_mut(half);
+                watch.update(low, |k, z| *z = by_parts(x[k + 1], factors))?;
+                watch.update(high, |k, z| *z = low[half - 1 - k].conj())?;
             }
-            plan.fft.process_with_scratch(staged, scratch);
-            return results.iter_mut().zip(staged).for_each(|(x, z)| *x = z.re);
+            plan.fft.run(staged, scratch, watch)?;
+            return watch.update(results, |at, x| *x = staged[at].re);
         }
         let (spectra, results) = (&mut staged[..lines.len()], cast_slice_mut(results));
-        store(spectra, lines);
+        store_lines(spectra, lines, watch)?;
         let direction = if self.inverse { -R::one() } else { R::one() };
         for (x, z) in spectra.chunks_exact(half + 1).zip(results.chunks_exact_mut(half)) {
-            plan.untangle(&x[1..half], &mut z[1..], direction, factors);
+            plan.untangle(&x[1..half], &mut z[1..], direction, factors, watch)?;
             let (first, last) = (x[0].re * scale, x[half].re * scale);
             z[0] = Complex::new(first + last, first - last);
         }
-        plan.fft.process_with_scratch(results, scratch);
+        plan.fft.run(results, scratch, watch)
     }
 
     /// A recent plan of this type, kind and length, or else a new one.
-    fn plan<R: Real>(self) -> Result<Arc<Plan<R>>> {
+    fn plan<R: Real>(self) -> Result<Arc<Plan<R>>>
+    where
+        Complex<R>: Scalar,
+    {
         const PLANS: usize = 16;
         const TOTAL_LENGTH: usize = 1 << 23;
         type Entry = ((usize, bool, bool), Box<dyn Any>);
@@ -192,50 +222,46 @@ impl Fourier {
         let is_inverse =
             self.signal == Signal::ToReal || self.signal == Signal::Complex && self.inverse;
         let key = (self.length, self.is_halved(), is_inverse);
-        RECENT.with_borrow_mut(|recent| {
+        let known = RECENT.with_borrow_mut(|recent| {
             let mut matching = recent.iter().filter(|entry| entry.0 == key);
-            if let Some(plan) = matching.find_map(|entry| entry.1.downcast_ref()) {
-                return Ok(Arc::clone(plan));
-            }
-            while recent.len() >= PLANS
-                || recent.iter().map(|entry| entry.0.0).sum::<usize>() > TOTAL_LENGTH
+            let known = matching.find_map(|entry| entry.1.downcast_ref()).map(Arc::clone);
+            while known.is_none()
+                && (recent.len() >= PLANS
+                    || recent.iter().map(|entry| entry.0.0).sum::<usize>() > TOTAL_LENGTH)
             {
                 recent.remove(0);
             }
-            // Plans take memory in a way that cannot fail gently, so the room is tried first.
-            drop(self.host.allocate(self.length.saturating_mul(8 * size_of::<R>()))?);
-            let plan = Arc::new(Plan::new(self.length, self.is_halved(), is_inverse));
-            recent.push((key, Box::new(plan.clone())));
-            Ok(plan)
+            known
+        });
+        if let Some(plan) = known {
+            return Ok(plan);
+        }
+        // Plans take memory in a way that cannot fail gently, so the room is tried first.
+        drop(self.host.allocate(self.length.saturating_mul(12 * size_of::<R>()))?);
+        let watch = Watch::new(self.host);
+        let plan = Arc::new(Plan::new(self.length, self.is_halved(), is_inverse, &watch)?);
+        RECENT.with_borrow_mut(|recent| recent.push((key, Box::new(plan.clone()))));
+        Ok(plan)
+    }
+}
+
+/// As [`store`], for what may be one very long line.
+#[inline]
+fn store_lines<T: Scalar, U: Scalar>(
+    target: &mut [U],
+    lines: View<'_, T>,
+    watch: &Watch<'_>,
+) -> Result<()> {
+    if lines.ncols() <= PIECE {
+        store(target, lines);
+        return Ok(());
+    }
+    target.chunks_exact_mut(lines.ncols()).enumerate().try_for_each(|(row, target)| {
+        watch.in_pieces(target, |start, piece| {
+            store(piece, lines.slice(s![row..=row, start..start + piece.len()]));
         })
-    }
+    })
 }
-
-/// Zeros in the host's memory, which is quicker to get than the heap's when it is large.
-struct Scratch<T> {
-    buffer: Buffer,
-    count: usize,
-    element: PhantomData<T>,
-}
-
-impl<T: Pod> Scratch<T> {
-    fn new(host: &dyn Host, count: usize) -> Result<Self> {
-        let buffer = host.allocate(count.max(1).saturating_mul(size_of::<T>()))?;
-        assert!(buffer.address().cast::<T>().is_aligned());
-        // SAFETY: the buffer is new, and has room for them.
-        unsafe { buffer.address().cast::<T>().write_bytes(0, count) };
-        Ok(Self { buffer, count, element: PhantomData })
-    }
-
-    fn elements(&mut self) -> &mut [T] {
-        // SAFETY: they are aligned, initialised, and seen by nothing else.
-        unsafe { std::slice::from_raw_parts_mut(self.buffer.address().cast(), self.count) }
-    }
-}
-
-trait Real: Scalar + FftNum {}
-
-impl<R: Scalar + FftNum> Real for R {}
 
 /// What to multiply real and imaginary parts by.
 fn part_factors<R: Real>(factor: f64, conjugate: bool) -> [R; 2] {
@@ -248,38 +274,54 @@ fn by_parts<R: Real>(z: Complex<R>, [re, im]: [R; 2]) -> Complex<R> {
 }
 
 struct Plan<R> {
-    fft: Arc<dyn Fft<R>>,
+    fft: Fft<R>,
     /// If it is halved: the parts of `-i exp(-2πi k / n)`, for `k` in `1..n / 2`.
     twiddles: [Vec<R>; 2],
 }
 
-impl<R: Real> Plan<R> {
-    fn new(n: usize, is_halved: bool, is_inverse: bool) -> Self {
+impl<R: Real> Plan<R>
+where
+    Complex<R>: Scalar,
+{
+    fn new(n: usize, is_halved: bool, is_inverse: bool, watch: &Watch<'_>) -> Result<Self> {
         let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
         let (length, count) = if is_halved { (n / 2, n / 2) } else { (n, 0) };
         // Angles of at most a quarter turn keep the zeros exact.
         let sine = |quarters: f64| R::real(-(quarters / n as f64 * FRAC_PI_2).sin());
+        let inner = count.saturating_sub(1);
         let twiddles = [
-            (1..count).map(|k| sine(4.0 * k.min(count - k) as f64)).collect(),
-            (1..count).map(|k| sine(n as f64 - 4.0 * k as f64)).collect(),
+            watch.tabulate(inner, |at| sine(4.0 * (at + 1).min(inner - at) as f64))?,
+            watch.tabulate(inner, |at| sine(n as f64 - 4.0 * (at + 1) as f64))?,
         ];
-        Self { fft: FftPlanner::new().plan_fft(length, direction), twiddles }
+        Ok(Self { fft: Fft::new(length, direction, watch)?, twiddles })
     }
 
     /// Goes from the inner part of a halved signal's spectrum to twice that of the real signal's,
     /// or back if `direction` is -1.
-    fn untangle(&self, from: &[Complex<R>], to: &mut [Complex<R>], direction: R, factors: [R; 2]) {
-        vectorized(
-            #[inline(always)]
-            |_| {
-                let twiddles = self.twiddles[0].iter().zip(&self.twiddles[1]);
-                let pairs = from.iter().zip(from.iter().rev());
-                for ((to, (own, mirrored)), (&re, &im)) in to.iter_mut().zip(pairs).zip(twiddles) {
-                    let (sum, difference) = (own + mirrored.conj(), own - mirrored.conj());
-                    *to = by_parts(sum + Complex::new(re, im * direction) * difference, factors);
-                }
-            },
-        );
+    fn untangle(
+        &self,
+        from: &[Complex<R>],
+        to: &mut [Complex<R>],
+        direction: R,
+        factors: [R; 2],
+        watch: &Watch<'_>,
+    ) -> Result<()> {
+        watch.in_pieces(to, |start, to| {
+            vectorized(
+                #[inline(always)]
+                |_| {
+                    let twiddles = self.twiddles[0][start..].iter().zip(&self.twiddles[1][start..]);
+                    let pairs = from[start..].iter().zip(from[..from.len() - start].iter().rev());
+                    for ((to, (own, mirrored)), (&re, &im)) in
+                        to.iter_mut().zip(pairs).zip(twiddles)
+                    {
+                        let (sum, difference) = (own + mirrored.conj(), own - mirrored.conj());
+                        *to =
+                            by_parts(sum + Complex::new(re, im * direction) * difference, factors);
+                    }
+                },
+            );
+        })
     }
 }
 

@@ -22,6 +22,7 @@ mod conquer;
 mod dense;
 mod elimination;
 mod factorization;
+mod fft;
 mod fourier;
 mod general;
 mod hermitian;

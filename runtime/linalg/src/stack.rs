@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 use ferrax_ir::host::Host;
 use ferrax_ir::{Device, Result, Type, Value};
 use ndarray::ShapeBuilder;
@@ -9,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::dense::View;
 use crate::scalar::Scalar;
-use crate::watch::{WORK_PER_TASK, Watch, cuts};
+use crate::watch::{PIECE, WORK_PER_TASK, Watch, cuts};
 
 /// An operand, read where it lies. Its examples are matrices: a line counts as a single row.
 struct Stack {
@@ -95,6 +96,26 @@ impl<'a> Run<'a> {
     }
 }
 
+/// Fills new memory with zeros, which takes long if there is much, and lends it.
+///
+/// # Safety
+/// `start` must be aligned and valid for `count` elements, which nothing else sees during `'a`.
+#[inline]
+pub unsafe fn zeroed<'a, T: Pod>(
+    start: *mut T,
+    count: usize,
+    watch: &Watch<'_>,
+) -> Result<&'a mut [T]> {
+    for first in (0..count).step_by(PIECE) {
+        let length = PIECE.min(count - first);
+        // SAFETY: the piece is part of what the caller vouches for.
+        unsafe { start.add(first).write_bytes(0, length) };
+        watch.spend(length * size_of::<T>())?;
+    }
+    // SAFETY: all zeros are a valid `T`.
+    Ok(unsafe { std::slice::from_raw_parts_mut(start, count) })
+}
+
 pub type Routine<'a> = dyn Fn(&Run<'_>, &mut [&mut [u8]], &Watch<'_>) -> Result<()> + Sync + 'a;
 
 /// Calls `routine` for runs of positions along the first `batch_rank` axes, with zeroed bytes for
@@ -126,12 +147,13 @@ pub fn for_each_run(
             // SAFETY: the buffer is new and holds `count` pieces of this size. Each is lent once,
             // after it is initialised.
             unsafe {
-                let start = value.address().add(examples.start * size);
-                start.write_bytes(0, examples.len() * size);
-                std::slice::from_raw_parts_mut(start, examples.len() * size)
+                zeroed(value.address().add(examples.start * size), examples.len() * size, watch)
             }
         };
-        let mut outputs: Outputs<'_> = values.iter().map(lend).collect();
+        let mut outputs = Outputs::new();
+        for value in &values {
+            outputs.push(lend(value)?);
+        }
         let spent = work.saturating_mul(examples.len());
         routine(&Run { operands: &stacks, examples }, &mut outputs, watch)?;
         watch.spend(spent)

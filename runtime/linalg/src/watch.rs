@@ -9,6 +9,8 @@ use ferrax_ir::host::{Host, Spend};
 
 /// Multiplications that are worth handing to another thread, at the speed of a matrix product.
 pub const WORK_PER_TASK: usize = 1 << 18;
+/// A pass over a long array looks for Stop after this many elements.
+pub const PIECE: usize = 1 << 18;
 
 /// One thread's link to the host, which it polls while work goes on.
 pub struct Watch<'a> {
@@ -35,6 +37,33 @@ impl Watch<'_> {
     pub fn spend(&self, work: usize) -> Result<()> {
         self.work.set(self.work.get().saturating_add(work));
         if self.work.get() < Self::WORK_BETWEEN_LOOKS { Ok(()) } else { self.look() }
+    }
+
+    /// Calls `change` for each element of what may be a long array, with its position.
+    #[inline]
+    pub fn update<T>(&self, elements: &mut [T], change: impl Fn(usize, &mut T)) -> Result<()> {
+        self.in_pieces(elements, |start, piece| {
+            piece.iter_mut().zip(start..).for_each(|(x, at)| change(at, x));
+        })
+    }
+
+    /// Calls `pass` for each piece of what may be a long array, with the position of its start.
+    #[inline]
+    pub fn in_pieces<T>(&self, elements: &mut [T], pass: impl Fn(usize, &mut [T])) -> Result<()> {
+        elements.chunks_mut(PIECE).enumerate().try_for_each(|(index, piece)| {
+            pass(index * PIECE, piece);
+            self.spend(4 * piece.len())
+        })
+    }
+
+    /// The values of `element` over `0..length`.
+    pub fn tabulate<T>(&self, length: usize, element: impl Fn(usize) -> T) -> Result<Vec<T>> {
+        let mut table = Vec::with_capacity(length);
+        for piece in cuts(length, 1, PIECE) {
+            self.spend(8 * piece.len())?;
+            table.extend(piece.map(&element));
+        }
+        Ok(table)
     }
 
     #[cold]
