@@ -31,6 +31,8 @@ static EMBEDDER: OnceLock<&'static dyn Embedder> = OnceLock::new();
 /// Only the first call has an effect.
 pub fn set_embedder(embedder: &'static dyn Embedder) {
     EMBEDDER.get_or_init(|| embedder);
+    // Compiling keeps the embedder's lock, which the thread that would stop it may be waiting for.
+    ferrax_ir::stop::set_poll(|| unlocked(poll));
 }
 
 /// Asks the embedder whether long work may go on.

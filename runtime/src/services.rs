@@ -1,8 +1,5 @@
 //! What the runtime lends to factorizations, forests and readers of files.
 
-use std::cell::Cell;
-use std::time::{Duration, Instant};
-
 use ferrax_cpu::{Block, Real};
 use ferrax_ir::host::{Host, Task};
 use ferrax_ir::{Buffer, Device, Result, Value, ensure};
@@ -24,14 +21,7 @@ impl Host for Runtime {
     }
 
     fn poll(&self) -> Result<()> {
-        // Polling may take Python's lock, which a busy thread is slow to give up.
-        thread_local!(static LAST: Cell<Instant> = Cell::new(Instant::now()));
-        if LAST.get().elapsed() < Duration::from_millis(20) {
-            return Ok(());
-        }
-        let result = poll();
-        LAST.set(Instant::now());
-        result
+        ferrax_ir::stop::poll_if_due()
     }
 
     fn share(&self, tasks: usize, task: &Task<'_>) -> Result<()> {

@@ -4,6 +4,7 @@
 //! each other only within a row share the loop over rows. Small nests just share a kernel.
 
 use ferrax_ir::scalar::Reg;
+use ferrax_ir::{Result, stop};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -181,7 +182,7 @@ struct Grouper<'a> {
 }
 
 /// `work` is in an order in which it could run.
-pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Vec<Unit> {
+pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Result<Vec<Unit>> {
     let mut grouper = Grouper {
         graph,
         entries: Vec::new(),
@@ -192,6 +193,7 @@ pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Vec<Unit> {
         waiting: FxHashMap::default(),
     };
     for work in work {
+        stop::tick()?;
         match work {
             Work::Task(task) => grouper.add_task(task),
             Work::Stage(stage) => {
@@ -216,7 +218,7 @@ pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Vec<Unit> {
             task => units.push(task),
         }
     }
-    units
+    Ok(units)
 }
 
 fn reads(stage: &Stage) -> SmallVec<[Id; 8]> {

@@ -4,8 +4,8 @@
 //! how often inlining would compute it. A second sweep writes the code. Only cheap nodes are ever
 //! computed twice, which keeps the output linear in the graph's size.
 
-use ferrax_ir::Combine;
 use ferrax_ir::scalar::Reg;
+use ferrax_ir::{Combine, Result, stop};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -65,7 +65,7 @@ struct Inliner<'a> {
 }
 
 /// Returns the stages in the order of their nodes.
-pub fn inline(graph: &mut Graph, live: &[u32]) -> Vec<Stage> {
+pub fn inline(graph: &mut Graph, live: &[u32]) -> Result<Vec<Stage>> {
     let (seams, graph) = (Seams::find(graph, live), &*graph);
     let mut inliner = Inliner {
         graph,
@@ -88,6 +88,7 @@ pub fn inline(graph: &mut Graph, live: &[u32]) -> Vec<Stage> {
         }
     }
     for id in ids().rev() {
+        stop::tick()?;
         let node = &graph[id];
         // Reading a few elements now lets the update of a large array happen in place.
         let precedes_update = matches!(node.op, Op::View(_) | Op::Gather(_))
@@ -105,9 +106,9 @@ pub fn inline(graph: &mut Graph, live: &[u32]) -> Vec<Stage> {
             }
         }
     }
-    ids().for_each(|id| inliner.write(id));
+    ids().try_for_each(|id| stop::tick().map(|()| inliner.write(id)))?;
     let drafts = std::mem::take(&mut inliner.drafts);
-    drafts.into_iter().rev().map(|draft| inliner.finish(draft)).collect()
+    drafts.into_iter().rev().map(|draft| stop::tick().map(|()| inliner.finish(draft))).collect()
 }
 
 fn cone(graph: &Graph, id: Id, cones: &[Cone]) -> Cone {

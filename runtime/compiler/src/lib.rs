@@ -15,6 +15,7 @@
 
 mod affine;
 mod builder;
+pub mod commit;
 mod fold;
 mod graph;
 mod group;

@@ -2,7 +2,7 @@
 
 use ferrax_ir::Combine;
 use ferrax_ir::scalar::{BinaryOp, Reg};
-use ferrax_ir::{DType, Kinds};
+use ferrax_ir::{DType, Kinds, Result, stop};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
@@ -27,7 +27,7 @@ pub fn schedule(
     units: Vec<Unit>,
     results: &[Id],
     kernels: &mut Vec<Kernel>,
-) -> Vec<Task> {
+) -> Result<Vec<Task>> {
     // A node that only one unit mentions needs no memory outside that unit's kernel.
     const MANY: usize = usize::MAX;
     let mut only_user = vec![None; graph.nodes.len()];
@@ -50,6 +50,7 @@ pub fn schedule(
     }
     let mut tasks = Vec::new();
     for unit in units {
+        stop::poll_if_due()?;
         match unit {
             Unit::Task(task) => tasks.push(*task),
             Unit::Group(group) => {
@@ -64,7 +65,7 @@ pub fn schedule(
             }
         }
     }
-    tasks
+    Ok(tasks)
 }
 
 /// Returns the task, and the group that finishes its reductions if they were split.

@@ -91,6 +91,11 @@ pub(crate) fn admit_or_make_room(bytes: usize) -> bool {
     }
 }
 
+/// Whether arrays of so many more bytes would be granted now.
+pub fn has_room(bytes: usize) -> bool {
+    bytes == 0 || memory_limit::would_admit(bytes.saturating_sub(resting_bytes()))
+}
+
 /// The memory that no array uses, and that is kept for the next.
 pub fn resting_bytes() -> usize {
     lock().resting

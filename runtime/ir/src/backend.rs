@@ -1,6 +1,7 @@
 //! What the runtime asks of a device.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use crate::observe::{Observer, StepInfo};
 use crate::{Buffer, Layout, Program, Result, Value};
@@ -20,8 +21,8 @@ pub trait Executable: Send + Sync {
     /// Runs to the end. `inputs` have the types and layouts that this was compiled for.
     ///
     /// Results have exactly the Program's result types, and are dense unless one is an input passed
-    /// through. The buffer of an [`Input::Donated`] may be overwritten if the value
-    /// [`is_exclusive`](Value::is_exclusive).
+    /// through. The buffer of an [`Input::Donated`] or an [`Input::Entrusted`] may be overwritten
+    /// if the value [`is_exclusive`](Value::is_exclusive).
     fn run(&self, inputs: &mut [Input<'_>], session: &dyn Session) -> Result<Vec<Value>>;
 
     /// A rough count of scalar operations, or `u64::MAX` if there is no bound. Callers use it to
@@ -47,12 +48,25 @@ pub enum Input<'a> {
     Borrowed(&'a Value),
     /// The caller has given this value up, so its buffer may be reused for a result.
     Donated(Value),
+    /// As a donated value, but the caller takes it back if the run fails. A run sets the flag, which
+    /// all such inputs share, before it overwrites one. It does so only when it expects to finish
+    /// soon, and from then on the caller should let [`Session::poll`] succeed.
+    Entrusted(&'a Value, &'a AtomicBool),
+}
+
+/// The bytes of all entrusted inputs, and their flag, if there are any.
+pub fn entrusted<'a>(inputs: &[Input<'a>]) -> Option<(usize, &'a AtomicBool)> {
+    let each = inputs.iter().filter_map(|input| match input {
+        Input::Entrusted(value, flag) => Some((value.ty().bytes(), *flag)),
+        _ => None,
+    });
+    each.reduce(|(sum, flag), (bytes, _)| (sum.saturating_add(bytes), flag))
 }
 
 impl Input<'_> {
     pub fn value(&self) -> &Value {
         match self {
-            Self::Borrowed(value) => value,
+            Self::Borrowed(value) | Self::Entrusted(value, _) => value,
             Self::Donated(value) => value,
         }
     }

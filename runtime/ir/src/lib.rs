@@ -38,6 +38,7 @@ mod prune;
 pub mod scalar;
 mod specialize;
 pub mod stack;
+pub mod stop;
 pub mod transform;
 mod types;
 mod value;

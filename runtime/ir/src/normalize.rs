@@ -53,6 +53,7 @@ fn splice(
         |atom: &Atom, atoms: &[Atom]| atom.var().map_or(atom, |var| &atoms[var.index()]).clone();
     source.inputs.iter().zip(inputs).for_each(|(var, atom)| atoms[var.index()] = atom);
     for equation in &source.equations {
+        crate::stop::tick()?;
         let operands = equation.inputs.iter().map(|atom| read(atom, &atoms));
         let site = equation.site.or(caller);
         let is_chosen = chosen(&equation.op);

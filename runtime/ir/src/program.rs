@@ -172,6 +172,7 @@ impl Program {
         let mut held = vec![None; self.types.len()];
         self.inputs.iter().zip(arguments).for_each(|(var, x)| held[var.index()] = Some(x));
         for (position, equation) in self.equations.iter().enumerate() {
+            crate::stop::tick()?;
             let results = step(equation, read(&equation.inputs, &held)?)?;
             equation.outputs.iter().zip(results).for_each(|(var, x)| held[var.index()] = Some(x));
             for var in equation.inputs.iter().filter_map(Atom::var) {

@@ -121,6 +121,7 @@ fn substitute(source: &Program, sizes: &Sizes) -> Result<Program> {
         vars[var.index()] = program.add_input(ty);
     }
     for equation in &source.equations {
+        crate::stop::tick()?;
         let op = equation.op.map_params(|param| match param {
             Param::Dim(dim) => Ok(Param::Dim(dim.substitute(sizes))),
             Param::Program(body) => {

@@ -8,7 +8,7 @@ from typing import Any
 from ferrax import _core, _dtypes, _tree
 from ferrax._config import option
 from ferrax._core import Array, Program, PyTreeDef, ShapedArray, Symbol, bind
-from ferrax._refs import Ref
+from ferrax._refs import Ref, write
 from ferrax._shapes import convert, exceeds, move_axis, reshape, to_axis, to_size
 from ferrax._sites import Subject, here, name_of
 from ferrax._staging import Staged, check_callable, flatten_arrays, stage_function, types_of
@@ -42,8 +42,7 @@ class _Refs:
         )
 
     def finish(self, outputs: list[Array]) -> list[Array]:
-        for ref, contents in zip(self.written, outputs, strict=False):
-            ref._write(contents)
+        write(zip(self.written, outputs, strict=False))
         return outputs[len(self.written) :]
 
 

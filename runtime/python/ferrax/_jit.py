@@ -17,7 +17,7 @@ from ferrax._debugging import traces
 from ferrax._devices import Device, get_device, place
 from ferrax._fused import rebuild_call
 from ferrax._guards.watch import Call, Watch
-from ferrax._refs import Ref
+from ferrax._refs import Ref, take_writes, write
 from ferrax._shared_traces import Shelf
 from ferrax._signature import ArgumentSignature, Parts, TraceRecord
 from ferrax._sites import Subject, name_of
@@ -210,10 +210,9 @@ class Jitted(_core.Dispatcher):
             _Contents(_core.operand(x._read(), "jit")) if isinstance(x, Ref) else x for x in leaves
         ]
         new_args, new_kwargs = rebuild_call(parts, opened)
-        result, contents = self._with_refs(*new_args, **new_kwargs)
-        for ref, array in zip(refs, contents, strict=True):
-            if array is not None:
-                ref._write(array)
+        result, contents, captured = self._with_refs(*new_args, **new_kwargs)
+        passed = [pair for pair in zip(refs, contents, strict=True) if pair[1] is not None]
+        write(captured.pairs + passed)
         return result
 
     @functools.cached_property
@@ -237,7 +236,8 @@ class Jitted(_core.Dispatcher):
             leaves, tree = _core.flatten(dynamic)
             new_args, new_kwargs = rebuild_call((*parts[:-1], tree), leaves)
             result = self.__wrapped__(*new_args, **new_kwargs)
-            return result, [None if ref._read() is first else ref._read() for ref, first in refs]
+            contents = [None if ref._read() is first else ref._read() for ref, first in refs]
+            return result, contents, take_writes()
 
         return Jitted(pure, self._options)
 

@@ -6,8 +6,9 @@ therefore stay pure, and accesses keep their order through data flow.
 """
 
 import contextlib
+import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 from ferrax import _core, _indexing
@@ -16,6 +17,7 @@ from ferrax._core import Array, Value
 from ferrax._export import labelled
 from ferrax._shapes import convert
 from ferrax._sites import here
+from ferrax._tree_nodes import register_pytree_node
 from ferrax._types import DType, Shape
 
 
@@ -129,7 +131,8 @@ class Ref:
             return self._contents
         return scope.read(self)
 
-    def _write(self, contents: Array) -> None:
+    def _prepare_write(self, contents: Array) -> Array | None:
+        """What the ref itself is to hold, unless the write has gone into a Program."""
         previous, scope = self._read(), self._foreign_scope()
         if not scope and isinstance(previous, Value) and _core.is_static(contents):
             raise ValueError(
@@ -145,8 +148,8 @@ class Ref:
         contents = convert(contents, self.dtype)
         if scope and not scope.is_immediate(self, contents):
             scope.write(self, contents)
-        else:
-            self._contents = contents
+            return None
+        return contents
 
     def __getitem__(self, index: Any) -> Array:
         return self._read()[index]
@@ -161,7 +164,7 @@ class Ref:
         is_whole = (
             index is ... or (type(index) is tuple and not index)
         ) and new.shape == self.shape
-        self._write(new if is_whole else _indexing.Indexer(self._read())[index].set(new))
+        write([(self, new if is_whole else _indexing.Indexer(self._read())[index].set(new))])
 
     def __len__(self) -> int:
         return len(self._read())
@@ -173,6 +176,37 @@ class Ref:
     def __repr__(self) -> str:
         contents = self._contents
         return labelled(contents, "Ref(") if isinstance(contents, Value) else f"Ref({self._type})"
+
+
+def write(pairs: Iterable[tuple[Ref, Array]]) -> None:
+    """Give each ref its new contents. Whatever is raised meanwhile, all change or none does."""
+    refs, arrays = [], []
+    for ref, contents in pairs:
+        if (array := ref._prepare_write(contents)) is not None:
+            refs.append(ref)
+            arrays.append(array)
+    # Signal handlers run between bytecodes, and this loop has none.
+    list(map(setattr, refs, itertools.repeat("_contents"), arrays))
+
+
+class Writes:
+    """Refs and their new contents, as a pytree whose leaves are the contents."""
+
+    def __init__(self, refs: Iterable[Ref], contents: Iterable[Array]) -> None:
+        self.pairs = list(zip(refs, contents, strict=True))
+
+
+register_pytree_node(
+    Writes, lambda x: ([pair[1] for pair in x.pairs], tuple(pair[0] for pair in x.pairs)), Writes
+)
+
+
+def take_writes() -> Writes:
+    """What the staged function has written to refs from outside, for its caller to write."""
+    if (scope := _active.scope) is None:
+        return Writes([], [])
+    written, scope.written = scope.written, {}
+    return Writes(written, [scope.contents[ref] for ref in written])
 
 
 def new_ref(init_val: Any) -> Ref:

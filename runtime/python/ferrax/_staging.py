@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ferrax import _core, _tree
 from ferrax._core import Array, Program, PyTreeDef, ShapedArray
-from ferrax._refs import Ref, Scope
+from ferrax._refs import Ref, Scope, write
 from ferrax._sites import Subject, name_of
 from ferrax._types import PyTree
 
@@ -107,11 +107,17 @@ class Staged(NamedTuple):
         state.update(zip(self.written, outputs[count:], strict=True))
         return outputs[:count]
 
-    def __call__(self, arrays: Sequence[Any], checkpoint: bool = False) -> list[Array]:
+    def prepare(
+        self, arrays: Sequence[Any], checkpoint: bool = False
+    ) -> tuple[list[Array], Callable[[], None]]:
+        """Run, and leave the refs as they are until the second result is called."""
         state = {ref: ref._read() for ref in self.refs}
         outputs = self.apply(arrays, state, checkpoint)
-        for ref in self.written:
-            ref._write(state[ref])
+        return outputs, lambda: write((ref, state[ref]) for ref in self.written)
+
+    def __call__(self, arrays: Sequence[Any], checkpoint: bool = False) -> list[Array]:
+        outputs, write_refs = self.prepare(arrays, checkpoint)
+        write_refs()
         return outputs
 
 

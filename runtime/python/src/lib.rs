@@ -15,6 +15,7 @@ mod probe;
 mod program;
 mod sizes;
 mod state;
+mod stop;
 mod tables;
 mod transform;
 mod tree;

@@ -99,7 +99,7 @@ pub fn compile_block(
 
     let Lowering { mut graph, calls, effects, notes, .. } = lowering;
     let live = simplify(&mut graph, roots.iter().chain(&effects).copied());
-    let stages = inline(&mut graph, &live)
+    let stages = inline(&mut graph, &live)?
         .into_iter()
         .map(|stage| (stage.node, Work::Stage(Box::new(stage))));
     let calls = calls
@@ -108,8 +108,8 @@ pub fn compile_block(
         .map(|(id, task)| (id, Work::Task(Box::new(task))));
     let mut work: Vec<(Id, Work)> = stages.chain(calls).collect();
     work.sort_by_key(|work| work.0);
-    let units = group(&graph, work.into_iter().map(|work| work.1));
-    let tasks = schedule(&mut graph, units, &roots, kernels);
+    let units = group(&graph, work.into_iter().map(|work| work.1))?;
+    let tasks = schedule(&mut graph, units, &roots, kernels)?;
     let origins = notes.origins(&graph, &tasks);
     Ok(Block { origins, ..plan_memory(&graph, &given, tasks, results) })
 }
@@ -253,6 +253,7 @@ impl Lowering<'_> {
             Atom::Literal(literal) => this.literal(literal),
         };
         for equation in &program.equations {
+            ferrax_ir::stop::tick()?;
             let operands: Vec<Array<'_>> = (equation.inputs.iter())
                 .map(|atom| Array { parts: read(self, &values, atom), ty: program.type_of(atom) })
                 .collect();

@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use ferrax_compiler::commit::Holding;
 use ferrax_compiler::plan::{Block, Home, Place, Slot};
 use ferrax_ir::backend::Input;
 use ferrax_ir::{Buffer, Result, Value};
@@ -19,19 +20,32 @@ pub struct Held {
     owner: Option<Arc<Buffer>>,
     /// The caller of the run has one more reference to the buffer, but has given it up.
     donated: bool,
+    /// The same, once the run commits.
+    entrusted: bool,
 }
 
 impl Held {
-    const NOTHING: Self = Self { address: std::ptr::null_mut(), owner: None, donated: false };
+    const NOTHING: Self =
+        Self { address: std::ptr::null_mut(), owner: None, donated: false, entrusted: false };
 
     #[inline]
     pub fn allocate(bytes: usize) -> Result<Self> {
         let buffer = pool::allocate(bytes)?;
-        Ok(Self { address: buffer.address(), owner: Some(Arc::new(buffer)), donated: false })
+        Ok(Self {
+            address: buffer.address(),
+            owner: Some(Arc::new(buffer)),
+            donated: false,
+            entrusted: false,
+        })
     }
 
     pub fn of(value: &Value) -> Self {
-        Self { address: value.address(), owner: Some(value.buffer().clone()), donated: false }
+        Self {
+            address: value.address(),
+            owner: Some(value.buffer().clone()),
+            donated: false,
+            entrusted: false,
+        }
     }
 
     /// The address stays, for a launch that still reads what another slot has taken over.
@@ -43,8 +57,16 @@ impl Held {
         Self { owner: self.owner.take(), ..*self }
     }
 
+    /// Whether a commit is all that stands in the way of overwriting it.
+    pub fn awaits_commit(&self) -> bool {
+        self.entrusted && self.has_references(2)
+    }
+
     fn is_exclusive(&self) -> bool {
-        let references = 1 + usize::from(self.donated);
+        self.has_references(1 + usize::from(self.donated))
+    }
+
+    fn has_references(&self, references: usize) -> bool {
         let is_alone = self
             .owner
             .as_ref()
@@ -114,9 +136,24 @@ impl<'a> Frame<'a> {
     pub fn receive(&mut self, slot: Slot, input: &Input<'_>) {
         match input {
             Input::Donated(value) => self[slot] = Held { donated: true, ..Held::of(value) },
+            Input::Entrusted(value, _) => self[slot] = Held { entrusted: true, ..Held::of(value) },
             Input::Borrowed(value) if self.is_shared(slot) => self[slot] = Held::of(value),
             Input::Borrowed(value) => self[slot].address = value.address(),
         }
+    }
+
+    /// Lets the steps that follow overwrite entrusted inputs.
+    pub fn commit(&mut self) {
+        self.slots.iter_mut().for_each(|held| held.donated |= held.entrusted);
+    }
+
+    /// What each slot would have after a commit.
+    pub fn holdings(&self) -> Vec<Holding> {
+        let holding = |(slot, held): (Slot, &Held)| Holding {
+            is_exclusive: held.is_exclusive() || held.awaits_commit(),
+            frees: if held.has_references(1) { self.bytes(slot) } else { 0 },
+        };
+        self.slots.iter().enumerate().map(holding).collect()
     }
 
     /// Fills a slot that the block only borrows. `held` must outlive the block's run.

@@ -1,6 +1,7 @@
 //! Runs plans: hands out memory, launches kernels, and steps through loops and branches.
 
 mod calls;
+mod commit;
 mod frame;
 
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use ferrax_compiler::plan::{Block, Launch, Plan, Step};
 use ferrax_ir::backend::{Backend, Executable, Input, Session};
 use ferrax_ir::observe::StepInfo;
-use ferrax_ir::{Buffer, Layout, Program, Result, Value};
+use ferrax_ir::{Buffer, Layout, Program, Result, Value, stop};
 
 use self::frame::{Frame, Held};
 use crate::code::{self, Code, Engine};
@@ -38,7 +39,8 @@ impl Backend for Cpu {
     fn compile(&self, program: &Program, layouts: &[Layout]) -> Result<Arc<dyn Executable>> {
         let engine = self.engine.map_or_else(Engine::from_environment, Ok)?;
         let plan = ferrax_compiler::compile(program, layouts)?;
-        let code = plan.kernels.iter().map(|kernel| code::compile(kernel, engine)).collect();
+        let compile = |kernel| stop::poll_if_due().map(|()| code::compile(kernel, engine));
+        let code = plan.kernels.iter().map(compile).collect::<Result<_>>()?;
         Ok(Arc::new(Compiled { plan, code }))
     }
 
@@ -59,10 +61,18 @@ impl Executable for Compiled {
         assert_eq!(inputs.len(), block.given, "an executable was given the wrong number of inputs");
         let mut frame = Frame::new(block);
         frame.prepare()?;
+        let mut is_entrusted = false;
         for (slot, input) in inputs.iter().enumerate() {
+            is_entrusted |= matches!(input, Input::Entrusted(..));
             frame.receive(slot, input);
         }
-        Run { code: &self.code, session, watch: Watch::new(session) }.steps(block, &mut frame)?;
+        let run = Run { code: &self.code, session, watch: Watch::new(session) };
+        if is_entrusted {
+            run.steps_with_commit(block, &mut frame, inputs)?;
+        } else {
+            run.steps(block, &mut frame)?;
+        }
+        drop(run);
         let mut results = Vec::with_capacity(block.results.len());
         for place in &block.results {
             results.push(frame.hand_over(place).into_value(place)?);
@@ -98,8 +108,13 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
+    #[inline(always)]
     fn steps(&self, block: &Block, frame: &mut Frame<'_>) -> Result<()> {
-        for step in &block.steps {
+        self.some_steps(block, &block.steps, frame)
+    }
+
+    fn some_steps(&self, block: &Block, steps: &[Step], frame: &mut Frame<'_>) -> Result<()> {
+        for step in steps {
             let is_task = matches!(step, Step::Launch(_) | Step::Repeat(_) | Step::Call { .. });
             let _observed = if is_task { self.watch.observe(step) } else { None };
             match *step {

@@ -5,6 +5,8 @@ mod small;
 mod system;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ferrax_ir::{Error, Result};
@@ -41,7 +43,36 @@ pub(crate) fn admit(bytes: usize) -> bool {
     let spare = ledger.allowance.checked_sub(bytes);
     let spare = spare.or_else(|| ledger.tightest().free.checked_sub(bytes));
     ledger.allowance = spare.unwrap_or(0).min(BETWEEN_CHECKS);
-    spare.is_some()
+    spare.is_some() || bytes <= LEAST_RESERVE / 2 && OVERDRAFTS.load(Relaxed) > 0
+}
+
+/// Whether [`admit`] would agree. Nothing is granted.
+pub(crate) fn would_admit(bytes: usize) -> bool {
+    let mut ledger = ledger();
+    bytes <= ledger.allowance || {
+        let free = ledger.tightest().free;
+        ledger.allowance = free.min(BETWEEN_CHECKS);
+        bytes <= free
+    }
+}
+
+static OVERDRAFTS: AtomicUsize = AtomicUsize::new(0);
+
+/// While one lives, small requests may draw on the reserve. It is for a run that must not fail, and
+/// has made sure of room for all but its scratch memory.
+pub(crate) struct Overdraft(());
+
+impl Overdraft {
+    pub fn new() -> Self {
+        OVERDRAFTS.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Overdraft {
+    fn drop(&mut self) {
+        OVERDRAFTS.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Notes a new mapping, which the system will not count until it is written.

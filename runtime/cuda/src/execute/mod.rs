@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ferrax_compiler::plan::Plan;
 use ferrax_compiler::{Target, compile_for, describe_steps};
-use ferrax_ir::backend::{Backend, Executable, Input, Session};
+use ferrax_ir::backend::{Backend, Executable, Input, Session, entrusted};
 use ferrax_ir::observe::StepInfo;
 use ferrax_ir::{Buffer, Layout, Program, Result, Value, ensure};
 
@@ -96,7 +96,10 @@ impl Compiled {
                     Runtime,
                     "code for {device} was given {value:?}."
                 );
-                slots[slot] = Array::of(value, matches!(input, Input::Donated(_)));
+                slots[slot] = match input {
+                    Input::Entrusted(..) => Array::entrusted(value),
+                    _ => Array::of(value, matches!(input, Input::Donated(_))),
+                };
             }
         }
         if offsets.is_empty() {
@@ -126,7 +129,10 @@ impl Executable for Compiled {
             observer: session.observer(),
             watch: Watch::new(&poll),
         };
-        walk.steps(&self.main, &mut slots)?;
+        match entrusted(inputs) {
+            Some((bytes, flag)) => walk.steps_with_commit(&self.main, &mut slots, bytes, flag)?,
+            None => walk.steps(&self.main, &mut slots)?,
+        }
         self.gpu.dispatch(&walk.watch)?;
         let is_whole = self.gpu.queue().failures == failures;
         ensure!(is_whole, Runtime, "a launch on {} failed on another thread.", self.gpu.device());

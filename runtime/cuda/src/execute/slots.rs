@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use ferrax_compiler::commit::Holding;
 use ferrax_compiler::plan::{Block, Home, Place};
 use ferrax_ir::{Buffer, Result, Value};
 
@@ -15,11 +16,13 @@ pub struct Array {
     buffer: Option<Arc<Buffer>>,
     /// The references that the caller of the run still has, but has given up.
     forsaken: usize,
+    /// The caller gives its reference up once the run commits.
+    entrusted: bool,
 }
 
 impl Array {
     pub fn whole(buffer: Arc<Buffer>) -> Self {
-        Self { address: buffer.address() as u64, buffer: Some(buffer), forsaken: 0 }
+        Self { address: buffer.address() as u64, buffer: Some(buffer), ..Self::default() }
     }
 
     pub fn of(value: &Value, donated: bool) -> Self {
@@ -27,7 +30,22 @@ impl Array {
             address: value.address() as u64,
             buffer: Some(value.buffer().clone()),
             forsaken: donated.into(),
+            entrusted: false,
         }
+    }
+
+    pub fn entrusted(value: &Value) -> Self {
+        Self { entrusted: true, ..Self::of(value, false) }
+    }
+
+    /// Whether a commit is all that stands in the way of overwriting it.
+    pub fn awaits_commit(&self) -> bool {
+        self.entrusted && self.has_references(2)
+    }
+
+    fn has_references(&self, references: usize) -> bool {
+        (self.buffer.as_ref())
+            .is_some_and(|buffer| Arc::strong_count(buffer) == references && !buffer.is_foreign())
     }
 
     pub fn shifted(self, bytes: isize) -> Self {
@@ -41,9 +59,7 @@ impl Array {
 
     /// As [`take`](Self::take), if nothing else would see the array being overwritten.
     pub fn take_if_exclusive(&mut self) -> Option<Self> {
-        let buffer = self.buffer.as_ref()?;
-        (Arc::strong_count(buffer) == 1 + self.forsaken && !buffer.is_foreign())
-            .then(|| self.take())
+        self.has_references(1 + self.forsaken).then(|| self.take())
     }
 
     pub fn into_value(self, place: &Place) -> Result<Value> {
@@ -68,6 +84,20 @@ impl<'a> Slots<'a> {
             Home::Given { .. } | Home::Heap => Array::default(),
         });
         Ok(Self { block, arrays: arrays.collect(), _arena: arena })
+    }
+
+    /// Lets the steps that follow overwrite entrusted inputs.
+    pub fn commit(&mut self) {
+        self.arrays.iter_mut().for_each(|array| array.forsaken += usize::from(array.entrusted));
+    }
+
+    /// What each slot would have after a commit.
+    pub fn holdings(&self) -> Vec<Holding> {
+        let each = self.arrays.iter().zip(&self.block.slots).map(|(array, storage)| Holding {
+            is_exclusive: array.has_references(1 + array.forsaken) || array.awaits_commit(),
+            frees: if array.has_references(1) { storage.bytes() } else { 0 },
+        });
+        each.collect()
     }
 
     pub fn hand_over(&mut self, place: &Place) -> Array {

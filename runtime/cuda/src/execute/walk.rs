@@ -1,8 +1,11 @@
 //! Takes the steps of a block in turn. Only a branch, a while loop and an opaque call wait for the
 //! GPU, and of a loop's state, only its condition comes to the host.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use ferrax_compiler::Target;
 use ferrax_compiler::plan::{Block, Call, Home, Launch, Place, Slot, Step};
 use ferrax_ir::backend::Session;
 use ferrax_ir::observe::Observer;
@@ -25,7 +28,40 @@ pub struct Walk<'a> {
 
 impl Walk<'_> {
     pub fn steps(&self, prepared: &[Prepared], slots: &mut Slots<'_>) -> Result<()> {
-        for (step, prepared) in slots.block.steps.iter().zip(prepared) {
+        self.some_steps(prepared, slots, 0..prepared.len())
+    }
+
+    /// For a run with so many `bytes` entrusted, which it overwrites only once it is sure to finish.
+    pub fn steps_with_commit(
+        &self,
+        prepared: &[Prepared],
+        slots: &mut Slots<'_>,
+        bytes: usize,
+        is_committed: &AtomicBool,
+    ) -> Result<()> {
+        let (block, first) = (slots.block, slots.block.last_stretch(bytes, Target::Gpu));
+        self.some_steps(prepared, slots, 0..first)?;
+        let has_room = |bytes| bytes == 0 || self.gpu.buffer(bytes).is_ok();
+        for at in first..prepared.len() {
+            if block.steps[at].may_overwrite(|slot| slots[slot].awaits_commit())
+                && has_room(block.growth(at, slots.holdings()))
+            {
+                is_committed.store(true, Ordering::Relaxed);
+                slots.commit();
+                return self.some_steps(prepared, slots, at..prepared.len());
+            }
+            self.some_steps(prepared, slots, at..at + 1)?;
+        }
+        Ok(())
+    }
+
+    fn some_steps(
+        &self,
+        prepared: &[Prepared],
+        slots: &mut Slots<'_>,
+        range: Range<usize>,
+    ) -> Result<()> {
+        for (step, prepared) in slots.block.steps[range.clone()].iter().zip(&prepared[range]) {
             match self
                 .observer
                 .filter(|_| !matches!(step, Step::Allocate { .. } | Step::Release(_)))

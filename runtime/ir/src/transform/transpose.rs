@@ -73,6 +73,7 @@ pub fn backward(cx: &Cx, linear: &Closed, cotangents: Vec<Tangent>) -> Result<Ve
         accumulate(cx, &mut sums, atom, cotangent)?;
     }
     for equation in program.equations.iter().rev() {
+        crate::stop::tick()?;
         let cotangents: Vec<_> =
             equation.outputs.iter().map(|var| sums[var.index()].take()).collect();
         let operands: Vec<_> = equation.inputs.iter().map(operand).collect();

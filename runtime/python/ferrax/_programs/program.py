@@ -10,7 +10,7 @@ from ferrax._core import Array, PyTreeDef, ShapedArray
 from ferrax._devices import Device, get_device, place
 from ferrax._programs.feeds import FeedError, Feeds, to_feeds
 from ferrax._programs.graph import Graph, Selection, placed
-from ferrax._refs import Ref, outside_guard
+from ferrax._refs import Ref, outside_guard, write
 from ferrax._sites import warn
 from ferrax._staging import Staged, check_callable, parameter_names, stage_function
 from ferrax._transfer import device_get
@@ -157,9 +157,7 @@ class Program:
             results = program.call(
                 [next(given) if isinstance(source, str) else source._read() for source, _ in inputs]
             )
-            for fetch, result in zip(wanted, results, strict=True):
-                if isinstance(fetch, Ref):
-                    fetch._write(result)
+            write(pair for pair in zip(wanted, results, strict=True) if isinstance(pair[0], Ref))
         return list(device_get(results) if return_numpy else results)
 
     def _wanted(self, fetch_list: Any) -> Sequence[Any]:

@@ -20,7 +20,7 @@ pub use operators::{Ufunc, promote, result_type};
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ferrax_runtime::cpu::memory_limit;
 use ferrax_runtime::ir::{self, Number, Type, bail};
@@ -32,13 +32,19 @@ use pyo3::{IntoPyObjectExt, ffi};
 use self::concrete::Need;
 use crate::error::{Failure, Outcome};
 use crate::sizes::{Size, shape_tuple};
+use crate::stop::Handover;
 use crate::types::{ArrayType, Element};
 
 /// An immutable array: either a concrete `Value` or a traced `Symbol`.
 #[pyclass(frozen, subclass, weakref, module = "ferrax")]
 pub struct Array {
-    /// The type alone is left once the array is deleted or donated.
-    state: Mutex<Result<ir::Array, Type>>,
+    state: Mutex<Result<ir::Array, Deleted>>,
+}
+
+/// What is left once an array is deleted or donated.
+struct Deleted {
+    ty: Type,
+    _handover: Option<Arc<Handover>>,
 }
 
 /// What an array takes apart from its elements, which is all that a view or a scalar takes.
@@ -94,12 +100,12 @@ impl<'py> IntoPyObject<'py> for Wrapped {
 
 impl Array {
     #[inline]
-    fn state(&self) -> MutexGuard<'_, Result<ir::Array, Type>> {
+    fn state(&self) -> MutexGuard<'_, Result<ir::Array, Deleted>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn with_type<T>(&self, read: impl FnOnce(&Type) -> T) -> T {
-        read(self.state().as_ref().map_or_else(|ty| ty, ir::Array::ty))
+        read(self.state().as_ref().map_or_else(|deleted| &deleted.ty, ir::Array::ty))
     }
 
     pub fn ty(&self) -> Type {
@@ -110,7 +116,7 @@ impl Array {
     pub fn array(&self) -> ir::Result<ir::Array> {
         match &*self.state() {
             Ok(array) => Ok(array.clone()),
-            Err(ty) => bail!(
+            Err(Deleted { ty, .. }) => bail!(
                 Runtime,
                 "Array has been deleted with shape={ty}: it was donated to a jitted function, or .delete() was called.\n\
                  Fix: use that function's result, or pass it a copy."
@@ -119,10 +125,25 @@ impl Array {
     }
 
     /// Lets go of the elements.
-    pub fn release(&self) {
-        let deleted = Err(self.ty());
+    fn release(&self) {
+        let deleted = Err(Deleted { ty: self.ty(), _handover: None });
         let previous = std::mem::replace(&mut *self.state(), deleted);
         drop(previous);
+    }
+
+    /// Gives the elements away, if it has any. `handover` then lasts as long as this object does.
+    pub fn donate(&self, handover: &Arc<Handover>) -> Option<ir::Value> {
+        let mut state = self.state();
+        let ty = state.as_ref().ok()?.ty().clone();
+        let deleted = Err(Deleted { ty, _handover: Some(handover.clone()) });
+        let previous = std::mem::replace(&mut *state, deleted);
+        drop(state);
+        previous.ok()?.into_value().ok()
+    }
+
+    /// Takes back what it donated.
+    pub fn restore(&self, value: ir::Value) {
+        *self.state() = Ok(value.into());
     }
 }
 

@@ -1,5 +1,6 @@
 //! The call path of a jitted function. A hit runs no Python; a miss asks the subclass to trace.
 
+mod donation;
 mod elements;
 mod guards;
 mod record;
@@ -16,7 +17,6 @@ use std::time::Instant;
 use ferrax_runtime::ir::backend::Input;
 use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Value};
-use ferrax_runtime::probe::finder;
 use ferrax_runtime::state::{self, Choice, Resolved};
 use ferrax_runtime::{Compiled, Counter, Lru, Mirrors, Phase, SIGNATURES};
 use pyo3::exceptions::PyTypeError;
@@ -25,9 +25,10 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::SmallVec;
 
+use self::donation::Donated;
 use self::record::Record;
 use self::signature::{Signature, Statics};
-use crate::array::{Array, Operand, Wrapped, argument, unwrap_all, wrap_all};
+use crate::array::{Operand, Wrapped, argument, unwrap_all, wrap_all};
 use crate::context::{anonymously, current, nested};
 use crate::error::Outcome;
 use crate::program::Program;
@@ -48,8 +49,7 @@ struct Entry {
     compiled: OnceLock<Arc<Compiled>>,
     mirrors: Mirrors,
     results: Structure,
-    /// Positions among the leaves.
-    donated: Vec<usize>,
+    donated: Option<Donated>,
     /// Runs the Program in place of this module, if it uses refs.
     runner: Option<Py<PyAny>>,
     /// The library's own functions keep none.
@@ -106,7 +106,7 @@ impl Dispatcher {
             compiled: OnceLock::new(),
             mirrors: Mirrors::default(),
             results,
-            donated,
+            donated: Donated::new(donated),
             runner,
         });
         // A trace that captured a symbol is good only while that symbol's transformation runs.
@@ -182,15 +182,19 @@ impl Entry {
         arrays: &mut Arrays,
         leaves: &Objects<'py>,
     ) -> Outcome<Bound<'py, PyAny>> {
-        let results = if let Some(runner) = &self.runner {
+        let runs_now = cx.is_eager()
+            && self.is_complete
+            && !arrays.iter().any(|array| matches!(array, ir::Array::Symbol(_)));
+        let results = if let Some(donated) = self.donated.as_ref().filter(|_| runs_now) {
+            return self.run_donating(py, donated, arrays, leaves);
+        } else if let Some(runner) = &self.runner {
             unwrap_all(
                 runner.call1(py, (wrap_all(arrays.drain(..)),))?.extract::<Vec<Operand>>(py)?,
             )
-        } else if cx.is_eager()
-            && self.is_complete
-            && !arrays.iter().any(|array| matches!(array, ir::Array::Symbol(_)))
-        {
-            let values = self.run_compiled(arrays, leaves)?;
+        } else if runs_now {
+            // Each is a second handle on its buffer, and so is left alone.
+            let inputs = arrays.drain(..).map(|array| array.into_value().map(Input::Donated));
+            let values = self.run_compiled(inputs)?;
             return Ok(self.results.build(
                 py,
                 values.into_iter().map(|value| Wrapped(value.into()).into_pyobject(py)),
@@ -207,7 +211,10 @@ impl Entry {
     }
 
     #[inline]
-    fn run_compiled(&self, arrays: &mut Arrays, leaves: &Objects<'_>) -> ir::Result<Vec<Value>> {
+    fn run_compiled<'a>(
+        &'a self,
+        arguments: impl ExactSizeIterator<Item = ir::Result<Input<'a>>>,
+    ) -> ir::Result<Vec<Value>> {
         let compiled = match self.compiled.get() {
             Some(compiled) => compiled,
             None => {
@@ -215,7 +222,7 @@ impl Entry {
                 self.compiled.get_or_init(|| compiled)
             }
         };
-        let count = self.closed.captured.len() + arrays.len();
+        let count = self.closed.captured.len() + arguments.len();
         let mut inputs = SmallVec::<[Input<'_>; 8]>::with_capacity(count);
         for array in &self.closed.captured {
             inputs.push(match array {
@@ -223,27 +230,12 @@ impl Entry {
                 other => Input::Donated(other.clone().into_value()?),
             });
         }
-        // Each is a second handle on its buffer, and so is left alone, unless the Python object
-        // lets go of the first.
-        for array in arrays.drain(..) {
-            inputs.push(Input::Donated(array.into_value()?));
+        for argument in arguments {
+            inputs.push(argument?);
         }
         self.mirrors.substitute(&mut inputs, self.closed.captured.len())?;
-        let release = || {
-            let donated = self.donated.iter().filter_map(|at| leaves[*at].cast::<Array>().ok());
-            donated.for_each(|array| array.get().release());
-        };
-        // A call that the NaN finder fails leaves its arguments to be looked at.
-        let waits = !self.donated.is_empty() && finder::is_watching();
-        if !waits && !self.donated.is_empty() {
-            release();
-        }
         // SAFETY: the captured arrays are the trace's own, and the key holds the arguments' types.
-        let results = unsafe { compiled.run_unchecked(&mut inputs) };
-        if waits && results.is_ok() {
-            release();
-        }
-        results
+        unsafe { compiled.run_unchecked(&mut inputs) }
     }
 }
 

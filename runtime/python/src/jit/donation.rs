@@ -1,0 +1,97 @@
+//! A call that deletes some of its arguments, and loses none of them to a failure or to Stop.
+//!
+//! Until the run commits, a failure gives the arguments back. After that it finishes, and Stop waits
+//! for the caller to take the results.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ferrax_runtime::ir::backend::Input;
+use ferrax_runtime::ir::{self, Value};
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use super::{Arrays, Entry};
+use crate::array::{Array, Operand, Wrapped, unwrap_all, wrap_all};
+use crate::error::Outcome;
+use crate::stop::{Habit, Handover};
+use crate::tree::Objects;
+
+/// The arguments that one trace donates.
+pub struct Donated {
+    /// Among the leaves, in order.
+    positions: Vec<usize>,
+    habit: Arc<Habit>,
+}
+
+impl Donated {
+    pub fn new(positions: Vec<usize>) -> Option<Self> {
+        (!positions.is_empty()).then(|| Self { positions, habit: Arc::default() })
+    }
+}
+
+/// The contents of the donated arrays, which get them back unless the call commits.
+struct Donation<'a> {
+    handover: Arc<Handover>,
+    /// Each with its position among the leaves.
+    taken: Vec<(usize, &'a Array, Value)>,
+}
+
+impl<'a> Donation<'a> {
+    fn new(py: Python<'_>, donated: &Donated, leaves: &'a Objects<'_>) -> PyResult<Self> {
+        let handover = Handover::begin(py, &donated.habit)?;
+        let take = |&at: &usize| {
+            let array = leaves[at].cast::<Array>().ok()?.get();
+            Some((at, array, array.donate(&handover)?))
+        };
+        let taken = donated.positions.iter().filter_map(take).collect();
+        Ok(Self { handover, taken })
+    }
+}
+
+impl Drop for Donation<'_> {
+    fn drop(&mut self) {
+        if !self.handover.is_committed.load(Relaxed) {
+            self.taken.drain(..).for_each(|(_, array, value)| array.restore(value));
+        }
+        self.handover.end_call();
+    }
+}
+
+impl Entry {
+    /// Nothing may be tracing, and no argument may be a symbol.
+    #[inline(never)]
+    pub(super) fn run_donating<'py>(
+        &self,
+        py: Python<'py>,
+        donated: &Donated,
+        arrays: &mut Arrays,
+        leaves: &Objects<'py>,
+    ) -> Outcome<Bound<'py, PyAny>> {
+        let donation = Donation::new(py, donated, leaves)?;
+        let is_committed = &donation.handover.is_committed;
+        let build = |results: Vec<ir::Array>| {
+            self.results.build(py, results.into_iter().map(|x| Wrapped(x).into_pyobject(py)))
+        };
+        if let Some(runner) = &self.runner {
+            let (results, write_refs): (Vec<Operand>, Bound<'_, PyAny>) = (runner.bind(py))
+                .call_method1(intern!(py, "prepare"), (wrap_all(arrays.drain(..)),))?
+                .extract()?;
+            let results = build(unwrap_all(results))?;
+            is_committed.store(true, Relaxed);
+            write_refs.call0().inspect_err(|_| is_committed.store(false, Relaxed))?;
+            return Ok(results);
+        }
+        let mut taken = donation.taken.iter().peekable();
+        let inputs = arrays.drain(..).enumerate().map(|(at, array)| {
+            Ok(match taken.next_if(|taken| taken.0 == at) {
+                Some((_, _, value)) => Input::Entrusted(value, is_committed),
+                None => Input::Donated(array.into_value()?),
+            })
+        });
+        let values = self.run_compiled(inputs)?;
+        let results = build(values.into_iter().map(ir::Array::from).collect())?;
+        is_committed.store(true, Relaxed);
+        Ok(results)
+    }
+}

@@ -1,0 +1,246 @@
+//! Holds Stop back while a donating call's results are on their way to the user's variables.
+//!
+//! In `w = step(w)`, Python runs signal handlers after the call and before the assignment. An
+//! exception there drops the results, and leaves `w` deleted. So while a [`Handover`] lasts, each
+//! handler has a stand-in. The handler still runs at once, but what it raises is kept until the
+//! handover ends. The handlers are then put back.
+
+mod handlers;
+mod handover;
+
+pub use handover::{Habit, Handover};
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::{ffi, intern};
+
+use self::handover::PATIENCE;
+
+/// A program that keeps all its deleted arrays must not make each call slower.
+const MOST_HANDOVERS: usize = 32;
+/// After this, no new donating call starts.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// How often a thread looks whether the wait is over.
+const LOOK_PERIOD: Duration = Duration::from_millis(10);
+
+/// An exception that a signal's handler raised.
+struct Held {
+    error: PyErr,
+    number: c_int,
+    /// The signal's handler, as the one that raised left it.
+    handler: Py<PyAny>,
+    since: Instant,
+    /// The signal came again after a while.
+    is_insisted: bool,
+    /// A `ferrax._stopping.Place`.
+    place: Option<Py<PyAny>>,
+}
+
+struct State {
+    handovers: VecDeque<Weak<Handover>>,
+    held: Option<Held>,
+}
+
+/// Taken only by an attached thread, and no Python code runs under it.
+fn state(_: Python<'_>) -> MutexGuard<'static, State> {
+    static STATE: Mutex<State> = Mutex::new(State { handovers: VecDeque::new(), held: None });
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl State {
+    fn alive(&self) -> impl Iterator<Item = Arc<Handover>> {
+        self.handovers.iter().filter_map(Weak::upgrade)
+    }
+
+    fn current(&self) -> impl Iterator<Item = Arc<Handover>> {
+        let is_insisted = self.held.as_ref().is_some_and(|held| held.is_insisted);
+        self.alive().filter(move |handover| handover.is_current(is_insisted))
+    }
+
+    /// Those that an exception would now make lose their results.
+    fn open(&self) -> impl Iterator<Item = Arc<Handover>> {
+        self.current().filter(|handover| handover.is_committed.load(Relaxed))
+    }
+}
+
+fn main_thread(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    static MAIN_THREAD: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    MAIN_THREAD.import(py, "threading", "main_thread")?.call0()?.getattr(intern!(py, "ident"))
+}
+
+fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
+    static GET_IDENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    // Only a yes can be remembered: any thread becomes the main one of a child that it forks.
+    thread_local!(static IS_MAIN: Cell<bool> = const { Cell::new(false) });
+    if !IS_MAIN.get() {
+        IS_MAIN.set(main_thread(py)?.eq(GET_IDENT.import(py, "threading", "get_ident")?.call0()?)?);
+    }
+    Ok(IS_MAIN.get())
+}
+
+/// A donating call is about to start.
+fn watch(py: Python<'_>, new: &Arc<Handover>) -> PyResult<()> {
+    let mut state = state(py);
+    // Handovers that began after the signal are awaited only until the program starts to repeat
+    // itself, since one that keeps its deleted arrays would never stop.
+    let is_due = state.held.as_ref().is_some_and(|held| {
+        let is_awaited = state.open().any(|old| old.began_before(held.since));
+        let repeats = state.open().next().is_none() || state.open().any(|old| old.is_like(new));
+        !is_awaited && (repeats || held.since.elapsed() > LONGEST_WAIT)
+    });
+    if is_due {
+        drop(state);
+        release(py)?;
+        return watch(py, new);
+    }
+    state.handovers.retain(|old| old.strong_count() > 0);
+    if state.handovers.len() == MOST_HANDOVERS {
+        state.handovers.pop_front();
+    }
+    state.handovers.push_back(Arc::downgrade(new));
+    drop(state);
+    handlers::install(py)
+}
+
+/// A signal's handler has run, with this outcome.
+fn after_handler(py: Python<'_>, number: c_int, outcome: PyResult<()>) -> PyResult<()> {
+    // It may have installed another, as one does that lets a second Ctrl-C raise.
+    let is_needed = state(py).current().next().is_some();
+    let installed = if is_needed { handlers::install(py) } else { Ok(()) };
+    let Err(error) = outcome.and(installed) else { return Ok(()) };
+    let handler = handlers::original(handlers::get(py, number)?).unbind();
+
+    let earlier = state(py).held.take();
+    let is_first = earlier.is_none();
+    let (since, place) = earlier.map_or((Instant::now(), None), |held| (held.since, held.place));
+    let is_insisted = since.elapsed() > PATIENCE;
+    let held = Held { error, number, handler, since, is_insisted, place };
+    let displaced = state(py).held.replace(held);
+    drop(displaced);
+    if state(py).open().next().is_none() {
+        return release(py);
+    }
+    if is_first {
+        // Without the thread, only the program's own progress ends the wait.
+        let _ = std::thread::Builder::new().name("ferrax-stop".into()).spawn(move || wait(since));
+        let marker = py.get_type::<StatementEnd>();
+        let place = py.import("ferrax._stopping")?.call_method1("Place", (marker,))?;
+        let displaced = state(py).held.as_mut().map(|held| held.place.replace(place.unbind()));
+        drop(displaced);
+    }
+    Ok(())
+}
+
+/// Raises the exception that is held, if there is one.
+fn release(py: Python<'_>) -> PyResult<()> {
+    let Some(held) = state(py).held.take() else { return Ok(()) };
+    state(py).alive().for_each(|handover| handover.abandon());
+    settle_soon();
+    let handler = handlers::original(handlers::get(py, held.number)?);
+    if handler.is(&held.handler) {
+        return Err(held.error);
+    }
+    // The program has changed its mind, so the signal counts as coming now.
+    if handler.is_callable() {
+        let frame = py.import("sys")?.call_method0("_getframe").ok();
+        handler.call1((held.number, frame))?;
+    }
+    Ok(())
+}
+
+/// Raises the exception that is held if it is due, or puts the handlers back if they are not needed.
+fn settle(py: Python<'_>) -> PyResult<()> {
+    let state = state(py);
+    let Some(held) = &state.held else {
+        let is_needed = state.current().next().is_some();
+        drop(state);
+        if !is_needed {
+            handlers::remove(py).inspect_err(|_| settle_soon())?;
+        }
+        return Ok(());
+    };
+    if state.open().next().is_some() {
+        return Ok(());
+    }
+    let place = held.place.as_ref().filter(|_| held.since.elapsed() < PATIENCE);
+    let place = place.map(|place| place.bind(py).clone());
+    drop(state);
+    // With `try` inside the loop, the next call is the place to raise it.
+    match place {
+        Some(place) if place.call_method0(intern!(py, "has_left_try"))?.is_truthy()? => Ok(()),
+        _ => release(py),
+    }
+}
+
+/// Has the main thread call [`settle`] where it next looks for signals. Any thread may, at any time.
+fn settle_soon() {
+    static IS_PENDING: AtomicBool = AtomicBool::new(false);
+    extern "C" fn pending(_: *mut c_void) -> c_int {
+        IS_PENDING.store(false, Relaxed);
+        let failed =
+            Python::try_attach(|py| settle(py).map_err(|error| error.restore(py)).is_err());
+        -c_int::from(failed == Some(true))
+    }
+    if !IS_PENDING.swap(true, Relaxed) {
+        // SAFETY: this needs no attached thread, and `pending` ignores its argument.
+        let failed = unsafe { ffi::Py_AddPendingCall(Some(pending), std::ptr::null_mut()) } != 0;
+        if failed {
+            IS_PENDING.store(false, Relaxed);
+        }
+    }
+}
+
+/// Ends the wait that began at `since` when its time is up, whatever the main thread is doing.
+fn wait(since: Instant) {
+    let look = |py: Python<'_>| {
+        let state = state(py);
+        let number = state.held.as_ref().filter(|held| held.since == since)?.number;
+        let is_due = state.open().next().is_none();
+        drop(state);
+        if is_due {
+            settle_soon();
+            handlers::nudge(py, number).ok()?;
+        }
+        Some(())
+    };
+    std::thread::sleep(LOOK_PERIOD);
+    while Python::try_attach(look).flatten().is_some() {
+        std::thread::sleep(LOOK_PERIOD);
+    }
+}
+
+/// Is dropped when a cell's statement ends, after which nothing is left to be assigned. Waiting
+/// longer would let the cell succeed, and those behind it run.
+#[pyclass(frozen, module = "ferrax._core")]
+struct StatementEnd;
+
+#[pymethods]
+impl StatementEnd {
+    #[new]
+    fn new() -> Self {
+        Self
+    }
+
+    /// It is kept as a frame's trace function, which a debugger would call.
+    #[pyo3(signature = (*_event))]
+    fn __call__(&self, _event: &Bound<'_, pyo3::types::PyTuple>) {}
+}
+
+impl Drop for StatementEnd {
+    fn drop(&mut self) {
+        Python::try_attach(|py| {
+            let state = state(py);
+            if state.held.is_some() {
+                state.alive().for_each(|handover| handover.abandon());
+                settle_soon();
+            }
+        });
+    }
+}
