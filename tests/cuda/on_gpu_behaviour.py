@@ -210,10 +210,11 @@ def test_a_graph_that_cannot_be_made_is_launched_plainly():
 @pytest.mark.parametrize("body", [lambda x: x + 1, lambda x: x @ x], ids=["fused", "stepped"])
 def test_an_endless_loop_can_be_stopped(body):
     loop = fx.jit(
-        lambda x, n: lax.while_loop(lambda c: c[0] != n, lambda c: (1, body(c[1])), (0, x))
+        lambda x, n: lax.while_loop(lambda c: c[0] != n, lambda c: (1, body(c[1])), (0, x)),
+        donate_argnums=0,
     )
     x = on_gpu(np.eye(12, dtype="f4"))
-    loop(x, 1)[1].block_until_ready()
+    loop(x + 0, 1)[1].block_until_ready()
     threading.Timer(0.1, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         loop(x, 2)

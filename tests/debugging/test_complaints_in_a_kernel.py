@@ -151,7 +151,7 @@ def test_a_long_cell_shows_its_notice_before_it_ends(either):
     assert either.finish(running).ename == "KeyboardInterrupt"
 
 
-def test_stop_ends_an_endless_loop_and_keeps_all_but_donated_arguments(ours):
+def test_stop_ends_an_endless_loop_and_keeps_its_arguments(ours):
     ours.run(
         "kept, given = jnp.arange(3.), jnp.arange(3.)\n"
         "f = fx.jit(lambda a, b: lax.while_loop(lambda v: v[0] < 1, lambda v: v * a, b), "
@@ -161,7 +161,7 @@ def test_stop_ends_an_endless_loop_and_keeps_all_but_donated_arguments(ours):
     time.sleep(0.3)
     ours.interrupt()
     assert ours.finish(running).ename == "KeyboardInterrupt"
-    assert ours.run("kept.tolist(), given.is_deleted()").result == "([0.0, 1.0, 2.0], True)"
+    assert ours.run("kept.tolist() == given.tolist() == [0, 1, 2]").result == "True"
 
 
 def test_the_finder_blames_log_and_its_iteration(either):

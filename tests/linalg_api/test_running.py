@@ -103,6 +103,30 @@ def test_a_long_factorization_can_be_stopped(name):
         routine(a)
 
 
+@pytest.mark.parametrize("shape", [(3, 2053 * 4099), (8_388_617,), (32, 1_000_003)])
+def test_a_long_fourier_transform_can_be_stopped(shape):
+    x = jnp.ones(shape, "complex64")
+    with stopped_midway():
+        jnp.fft.fft(x)
+
+
+@pytest.mark.parametrize(
+    ("name", "length"),
+    [
+        ("ifft", 2_097_169),
+        ("rfft", 600_001),
+        ("rfft", 600_002),
+        ("irfft", 600_001),
+        ("irfft", 600_002),
+    ],
+)
+def test_a_long_fourier_transform_is_right(name, length):
+    x = uniform(length)
+    expected = getattr(np.fft, name)(x.astype("f8"), length)
+    error = np.asarray(getattr(jnp.fft, name)(x, length)) - expected
+    assert np.linalg.norm(error) < 1e-6 * np.linalg.norm(expected)
+
+
 def test_results_too_large_for_memory_are_an_error():
     with pytest.raises(MemoryError):
         jnp.linalg.svd(jnp.ones((3_000_000, 1)))

@@ -93,6 +93,7 @@ fn assign_slots(
     slots: &mut Vec<(Arc<dyn Opaque>, Vec<Type>)>,
 ) -> Result<Program> {
     for equation in &mut program.equations {
+        crate::stop::tick()?;
         let op = &equation.op;
         equation.op = if let Some(callback) = op.downcast::<Callback>() {
             slots.push((callback.function.get().clone(), callback.results.clone()));

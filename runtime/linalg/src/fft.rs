@@ -10,10 +10,17 @@ use rustfft::{FftDirection, FftNum, FftPlanner};
 
 use crate::dense::{copy, pieces, store, whole};
 use crate::scalar::Scalar;
+use crate::simd::vectorized;
 use crate::watch::{Watch, cuts};
 
-/// RustFFT plans and runs any length up to this in a fraction of a second.
-const LONGEST_DIRECT: usize = 1 << 20;
+/// RustFFT plans and runs a line of this size in a fraction of a second, whatever its length.
+const MOST_DIRECT_BYTES: usize = 16 << 20;
+/// The same, if its length has no large prime factor.
+const MOST_DIRECT_COMPOSITE_BYTES: usize = 64 << 20;
+/// A band of longer rows would not stay in the caches.
+const LONGEST_ROW: usize = 1 << 16;
+/// Twiddle factors are made for so many rows at a time, each as a product with the first.
+const TWIDDLE_RUN: usize = 64;
 /// Columns that are transformed together, so that whole cache lines are read.
 const BAND: usize = 16;
 
@@ -113,6 +120,21 @@ where
         self.down.len() * self.across.len()
     }
 
+    fn twiddle(&self, column: usize, elements: &mut [Complex<R>]) {
+        let rows = elements.len();
+        let root = |row: usize| self.roots.power(row % rows * column).cast::<Complex<R>>();
+        let steps: [_; TWIDDLE_RUN] = std::array::from_fn(root);
+        vectorized(
+            #[inline(always)]
+            |_| {
+                for (index, run) in elements.chunks_mut(TWIDDLE_RUN).enumerate() {
+                    let first = root(index * TWIDDLE_RUN);
+                    run.iter_mut().zip(&steps).for_each(|(z, &step)| *z = *z * (first * step));
+                }
+            },
+        );
+    }
+
     fn run(
         &self,
         line: &mut [Complex<R>],
@@ -121,23 +143,15 @@ where
     ) -> Result<()> {
         let (rows, columns, cost) = (self.down.len(), self.across.len(), work::<R>(line.len()) / 2);
         let (matrix, turned) = (whole(line, (rows, columns)), &mut scratch[..rows * columns]);
-        // A matrix of few rows needs wide bands to make a task worth its cost.
-        let width = BAND.max((1 << 14) / rows);
-        watch.share(
-            turned.chunks_mut(width * rows).enumerate(),
-            cost,
-            |(index, band), watch| {
-                let first = index * width;
-                store(band, matrix.slice(s![.., first..first + band.len() / rows]).reversed_axes());
-                self.down.process(band);
-                for (column, elements) in (first..).zip(band.chunks_exact_mut(rows)) {
-                    for (row, z) in elements.iter_mut().enumerate() {
-                        *z = (z.cast::<Complex64>() * self.roots.power(row * column)).cast();
-                    }
-                }
-                watch.spend(work::<R>(band.len()))
-            },
-        )?;
+        watch.share(turned.chunks_mut(BAND * rows).enumerate(), cost, |(index, band), watch| {
+            let first = index * BAND;
+            store(band, matrix.slice(s![.., first..first + band.len() / rows]).reversed_axes());
+            self.down.process(band);
+            for (column, elements) in (first..).zip(band.chunks_exact_mut(rows)) {
+                self.twiddle(column, elements);
+            }
+            watch.spend(work::<R>(band.len()))
+        })?;
 
         let turned = whole(turned, (columns, rows));
         let bands = || cuts(rows, BAND, 1);
@@ -227,5 +241,34 @@ impl Roots {
     #[inline]
     fn power(&self, power: usize) -> Complex64 {
         self.coarse[power >> self.shift] * self.fine[power & (self.fine.len() - 1)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrax_ir::host::Alone;
+
+    use super::*;
+
+    #[test]
+    fn the_long_methods_agree_with_the_direct_one() -> Result<()> {
+        let watch = Watch::new(&Alone);
+        for direction in [FftDirection::Forward, FftDirection::Inverse] {
+            let split = [[3, 5], [16, 64], [70, 131]]
+                .map(|shape| Ok(Fft::<f64>::FourStep(FourStep::new(shape, direction))));
+            let chirped = [2, 97, 5003]
+                .map(|length| Bluestein::new(length, direction, &watch).map(Fft::Bluestein));
+            for fft in split.into_iter().chain(chirped) {
+                let fft = fft?;
+                let signal = |j: usize| Complex::new((j * j % 101) as f64, (j % 7) as f64);
+                let mut lines: Vec<_> = (0..2 * fft.length()).map(signal).collect();
+                let mut expected = lines.clone();
+                FftPlanner::new().plan_fft(fft.length(), direction).process(&mut expected);
+                fft.run(&mut lines, &mut vec![Complex::ONE; fft.scratch_length()], &watch)?;
+                let is_close = |(a, b): (&Complex64, &Complex64)| (a - b).norm() < 1e-9;
+                assert!(lines.iter().zip(&expected).all(is_close), "length {}", fft.length());
+            }
+        }
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ therefore stay pure, and accesses keep their order through data flow.
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 from ferrax import _core, _indexing
@@ -31,12 +31,16 @@ class Scope:
         self.contents: dict[Ref, Array] = {}
         self.written: dict[Ref, None] = {}
 
-    def __enter__(self) -> "Scope":
-        self._outer, _active.scope = _active.scope, self
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        _active.scope = self._outer
+    def call(
+        self, function: Callable[[list[Array]], list[Array]], arrays: list[Array]
+    ) -> list[Array]:
+        """Not a context manager, whose exit Stop could skip and so leave every ref unreadable."""
+        outer = _active.scope
+        try:
+            _active.scope = self
+            return function(arrays)
+        finally:
+            _active.scope = outer
 
     def open(self, ref: "Ref") -> Array:
         """A new input for the contents of `ref`."""

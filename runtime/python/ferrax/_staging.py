@@ -126,8 +126,8 @@ def stage(subject: Subject, flat: Flat, types: Sequence[ShapedArray]) -> Staged:
     written: list[Ref] = []
 
     def with_refs(arrays: list[Array]) -> list[Array]:
-        with Scope() as scope:
-            outputs = flat(arrays)
+        scope = Scope()
+        outputs = scope.call(flat, arrays)
         refs.extend(scope.contents)
         written.extend(scope.written)
         return outputs + [scope.contents[ref] for ref in written]
