@@ -89,7 +89,14 @@ impl Entry {
                 None => Input::Donated(array.into_value()?),
             })
         });
-        let values = self.run_compiled(inputs)?;
+        let values = match self.run_compiled(inputs) {
+            Ok(values) => values,
+            Err(error) => {
+                // A MemoryError lists what the variables hold, so they get it back first.
+                drop(donation);
+                return Err(error.into());
+            }
+        };
         let results = build(values.into_iter().map(ir::Array::from).collect())?;
         is_committed.store(true, Relaxed);
         Ok(results)
