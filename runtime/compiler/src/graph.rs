@@ -143,6 +143,18 @@ impl Graph {
         })
     }
 
+    /// How often `roots` and what they need use each node, where 0 means dead.
+    pub fn count_uses(&self, roots: impl Iterator<Item = Id>) -> Vec<u32> {
+        let mut uses = vec![0; self.nodes.len()];
+        roots.for_each(|root| uses[root.0 as usize] += 1);
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if uses[index] > 0 {
+                node.operands.iter().for_each(|x| uses[x.0 as usize] += 1);
+            }
+        }
+        uses
+    }
+
     pub fn is_stored(&self, x: Id) -> bool {
         self.stored[x.0 as usize]
     }

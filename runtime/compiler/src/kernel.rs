@@ -6,7 +6,11 @@
 //! at a time; arithmetic is that of [`ferrax_ir::scalar`].
 //!
 //! The compiler has already hoisted invariants, merged common expressions, removed dead code,
-//! contracted FMAs, blocked sums and bounded every address. A backend does none of these.
+//! blocked sums and bounded every address. A backend does none of these.
+//!
+//! A product is rounded before it is used, except as a term of an [`Inst::Reduce`]. Contracting it
+//! into an FMA would make a value depend on the code around it, so that two copies of one expression
+//! could disagree: `x * y - floor(x * y)` could be negative, and a loop might never end.
 
 use ferrax_ir::Combine;
 use ferrax_ir::DType;

@@ -31,7 +31,6 @@ mod pieces;
 pub mod plan;
 mod print;
 mod schedule;
-mod simplify;
 mod stage;
 mod target;
 mod verify;

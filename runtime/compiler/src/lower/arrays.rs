@@ -178,26 +178,26 @@ impl Lowering<'_> {
         self.graph.broadcast(total, &sizes)
     }
 
-    /// The part of `x` that is `number`th along `axes`. A product is taken apart, to be contracted.
-    fn term(&mut self, x: Id, axes: &[usize], number: usize) -> Id {
-        let node = self.graph[x].clone();
-        let mut pick = |mut x: Id| {
-            let mut rest = number;
-            for &axis in axes.iter().rev() {
-                if let Some(&size) = self.graph[x].sizes.get(axis) {
-                    x = self.graph.pick(x, axis, rest % size);
-                    rest /= size;
-                }
+    /// The part of `x` that is `number`th along `axes`.
+    fn term(&mut self, mut x: Id, axes: &[usize], mut number: usize) -> Id {
+        for &axis in axes.iter().rev() {
+            if let Some(&size) = self.graph[x].sizes.get(axis) {
+                x = self.graph.pick(x, axis, number % size);
+                number /= size;
             }
-            x
-        };
-        match node.op {
-            Op::Scalar(Inst::Binary(BinaryOp::Mul, ..)) => {
-                let (a, b) = (pick(node.operands[0]), pick(node.operands[1]));
-                self.graph.apply(BinaryOp::Mul, a, b)
-            }
-            _ => pick(x),
         }
+        x
+    }
+
+    /// The sum of a few products along `axis`, in order and by FMAs, as the library adds them up.
+    fn short_dot(&mut self, factors: [Id; 2], axis: usize) -> Id {
+        let [a, b] = factors.map(|x| self.graph.pick(x, axis, 0));
+        let mut total = self.graph.apply(BinaryOp::Mul, a, b);
+        for position in 1..self.graph[factors[0]].sizes[axis] {
+            let [a, b] = factors.map(|x| self.graph.pick(x, axis, position));
+            total = self.graph.pure(Inst::Fma(a, b, total), self.graph[total].dtype);
+        }
+        total
     }
 
     /// The least position that holds the extreme, or a NaN.
@@ -292,6 +292,10 @@ impl Lowering<'_> {
             };
             operands[side].parts.iter().map(spread).collect::<Parts>()
         });
+        if k <= SHORT && result.dtype.is(Kinds::FLOAT) {
+            let total = self.short_dot([a[0], b[0]], rank - 1);
+            return smallvec![self.graph.convert(total, dtype)];
+        }
         let products = self.graph.product(&a, &b);
         let total = |products| {
             let sums = self.reduce(products, &[rank - 1], Combine::Add);

@@ -21,7 +21,6 @@ use crate::memory::{Source, Task, plan_memory};
 use crate::origin::Notes;
 use crate::plan::{Block, Call, Place, Step};
 use crate::schedule::schedule;
-use crate::simplify::simplify;
 
 /// The nodes of one array: two for complex numbers and keys, and none for `Float0`.
 type Parts = SmallVec<[Id; 2]>;
@@ -98,7 +97,7 @@ pub fn compile_block(
     }
 
     let Lowering { mut graph, calls, effects, notes, .. } = lowering;
-    let live = simplify(&mut graph, roots.iter().chain(&effects).copied());
+    let live = graph.count_uses(roots.iter().chain(&effects).copied());
     let stages = inline(&mut graph, &live)?
         .into_iter()
         .map(|stage| (stage.node, Work::Stage(Box::new(stage))));

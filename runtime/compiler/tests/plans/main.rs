@@ -27,18 +27,18 @@ fn a_chain_is_one_loop_with_its_scalars_hoisted() {
         [f32(&[100, 50]), f32(&[])],
         |[x, a]| vec![(x - a * a * x).map(&TANH) * x + a],
         expect![[r#"
-        $2 = new f32[5000] or $0
-        kernel 0 over 5000 on $1 $0 $2: load mul neg < load fma tanh fma store >
-        return $2
-    "#]],
+            $2 = new f32[5000] or $0
+            kernel 0 over 5000 on $1 $0 $2: load mul < load mul sub tanh mul add store >
+            return $2
+        "#]],
     );
 }
 
 #[test]
-fn a_product_that_is_used_twice_is_not_contracted() {
+fn a_product_is_rounded_before_it_is_used() {
     check_plan(
         [f32(&[100]), f32(&[100])],
-        |[x, y]| vec![x * y - y * x],
+        |[x, y]| vec![x * y - x],
         expect![[r#"
         $2 = new f32[100] or $0
         kernel 0 over 100 on $0 $1 $2: < load×2 mul sub store >
@@ -144,7 +144,7 @@ fn a_short_axis_unrolls_and_pairs_are_never_stored() {
         },
         expect![[r#"
             $1 = new f32[60000]
-            kernel 0 over 20000 on $0 $1: < variable×3 load×3 { mul add min variable×3 { load sub load sub load sub mul fma×2 sqrt div×3 add assign add assign add assign } add assign add assign add assign } store×3 >
+            kernel 0 over 20000 on $0 $1: < variable×3 load×3 { mul add min variable×3 { load sub load sub load sub mul×3 add×2 sqrt div×3 add assign add assign add assign } add assign add assign add assign } store×3 >
             return $1
         "#]],
     );
@@ -346,7 +346,7 @@ fn a_small_scan_is_one_kernel_with_its_state_in_registers() {
         expect![[r#"
             $1 = take $0
             $2 = new f32[2000]
-            kernel 0 over 1000 in order on $1 $2: load variable load variable { neg fma×2 store×2 assign×2 } store×2
+            kernel 0 over 1000 in order on $1 $2: load variable load variable { neg mul add mul add store×2 assign×2 } store×2
             return $1 $2
         "#]],
     );
@@ -515,7 +515,7 @@ fn a_repeated_matrix_product_is_computed_once() {
             $2 = new f32[1600]
             $2 = matmul $0[1, 40] $1
             $3 = matmul $1[1, 40] $0
-            kernel 0 over 1600 on $2 $3 $2: < load×2 fma store >
+            kernel 0 over 1600 on $2 $3 $2: < load mul load add store >
             return $2
         "#]],
     );

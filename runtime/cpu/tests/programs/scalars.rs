@@ -114,7 +114,7 @@ impl Scalars for Machine {
                 _ => 0.0,
             };
             let result = self.put(exact.into(), dtype);
-            // A product may be contracted, and the sign of a zero depends on the order of a sum.
+            // A sum may take a product unrounded, and the sign of a zero depends on its order.
             let rounded =
                 x.is_finite() && y.is_finite() && x.mul_add(y, -self.number(result).real()) != 0.0;
             self.ambiguous |=

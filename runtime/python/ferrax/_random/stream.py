@@ -15,7 +15,7 @@ from ferrax._dtypes import finfo
 from ferrax._lax.basics import UINT32, cast, insert_axis, like, unsigned
 from ferrax._lax.layout import unstack
 from ferrax._numpy.common import FLOAT32, join, pick, widened
-from ferrax._shapes import convert, iota, reshape
+from ferrax._shapes import broadcast, convert, iota, reshape
 from ferrax._types import DType, Shape
 
 UINT64: DType = np.dtype("uint64")
@@ -32,6 +32,21 @@ def _positions(shape: Shape, words_each: float = 1) -> Array:
     if is_long and not option("threefry_partitionable"):
         raise NotImplementedError("threefry_partitionable=False supports under 2**32 words a key.")
     return reshape(iota(UINT64 if is_long else UINT32, (size,), 0), shape)
+
+
+def _multiply_add(x: Array, factor: Array, term: Array) -> Array:
+    """`x * factor + term`, in the shape of `x`. JAX's samples are rounded once here, and so is a
+    term of a matrix product. Half floats are rounded twice."""
+    if x.dtype.itemsize == 2:
+        return x * factor + term
+
+    def pair(first: Array, second: Array) -> Array:
+        columns = (reshape(broadcast(y, x.shape), (*x.shape, 1)) for y in (first, second))
+        return bind("concatenate", *columns, axis=x.ndim)
+
+    row = reshape(pair(term, x), (*x.shape, 1, 2))
+    column = reshape(pair(cast(1, x.dtype), factor), (*x.shape, 2, 1))
+    return reshape(bind("matmul", row, column), x.shape)
 
 
 class Key(NamedTuple):
@@ -148,7 +163,7 @@ class Key(NamedTuple):
         # The halves of bounds that are too far apart have a finite difference.
         unit = pick(limit - least == math.inf, cast(2, dtype), cast(1, dtype))
         low, high = least / unit, limit / unit
-        return bind("max", least, (self.uniform(shape, dtype) * (high - low) + low) * unit)
+        return bind("max", least, _multiply_add(self.uniform(shape, dtype), high - low, low) * unit)
 
     def symmetric(self, shape: Shape, dtype: DType) -> Array:
         """In (-1, 1)."""

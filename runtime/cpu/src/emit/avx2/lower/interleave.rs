@@ -23,8 +23,9 @@ const MOST_OPERATIONS: usize = 1000;
 /// A body this short has too little in a stage for two batches to cover each other's waits. In a
 /// longer one, more batches cost more in spills than they save.
 const MOST_LIGHT_OPERATIONS: usize = 30;
-/// Cycles from the start of a stage to its last operation.
-const STAGE_LATENCY: usize = 24;
+/// Cycles from the start of a stage to its last operation. Longer stages spill less, but from 30 on
+/// a body with one `tanh` has too few of them for batches to take turns.
+const STAGE_LATENCY: usize = 28;
 
 pub struct Interleaving {
     pub groups: usize,
