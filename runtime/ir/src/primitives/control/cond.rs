@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::masked::{any, choose, may_not_end, stand_in};
 use super::{refuse_io, share_captures, with_leading_inputs};
 use crate::param::primitive;
 use crate::primitive::{Pruned, not_linear};
@@ -64,37 +65,67 @@ impl Cond {
         )
     }
 
-    /// Runs every branch and selects. Derivatives are stopped on the way into a branch that was not
-    /// chosen, so that its NaNs stay out of the gradient.
-    fn select_branch(&self, cx: &Cx, operands: &[Array]) -> Result<Vec<Array>> {
-        let number = |value: usize| operands[0].scalar_like(value as i64);
-        let index = cx.apply(
-            &MIN,
-            &[&cx.apply(&MAX, &[&operands[0], &number(0)])?, &number(self.branches.len() - 1)],
-        )?;
+    /// Runs every branch for every example, and selects.
+    fn select_branch(&self, cx: &Cx, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
+        let (index, operands) = (&operands[0].array, &operands[1..]);
+        let number = |value: usize| index.scalar_like(value as i64);
+        let raised = cx.apply(&MAX, &[index, &number(0)])?;
+        let index = cx.apply(&MIN, &[&raised, &number(self.branches.len() - 1)])?;
         let mut results: Option<Vec<Array>> = None;
         for (position, branch) in self.branches.iter().enumerate() {
             let chosen = cx.apply(&EQ, &[&index, &number(position)])?;
-            let guard = |x: &Array| {
-                if x.dtype().is(Kinds::INEXACT) {
-                    cx.select(&chosen, x, &cx.apply(StopGradient {}, &[x])?)
-                } else {
-                    Ok(x.clone())
-                }
-            };
-            let outputs =
-                replay(cx, branch, operands[1..].iter().map(guard).collect::<Result<_>>()?)?;
+            let run = if may_not_end(branch) { run_where_chosen } else { run_for_all };
+            let outputs = run(cx, axis, branch, &chosen, operands)?;
             results = Some(match results {
-                Some(others) => outputs
-                    .iter()
-                    .zip(&others)
-                    .map(|(x, y)| cx.select(&chosen, x, y))
+                Some(others) => (outputs.iter().zip(&others))
+                    .map(|(x, y)| choose(cx, &chosen, x, y))
                     .collect::<Result<_>>()?,
                 None => outputs,
             });
         }
-        Ok(results.unwrap_or_default())
+        Ok(results.into_iter().flatten().map(Batched::mapped).collect())
     }
+}
+
+/// Derivatives are stopped on the way in for examples that have not `chosen` the branch, so that
+/// its NaNs stay out of the gradient.
+fn run_for_all(
+    cx: &Cx,
+    axis: &Axis,
+    branch: &Program,
+    chosen: &Array,
+    operands: &[Batched],
+) -> Result<Vec<Array>> {
+    let arguments = [&[Batched::mapped(chosen.clone())], operands].concat();
+    let outputs = vmap(cx, Label::internal(), axis, arguments, |cx, arguments| {
+        let guard = |x: &Array| {
+            if x.dtype().is(Kinds::INEXACT) {
+                cx.select(&arguments[0], x, &cx.apply(StopGradient {}, &[x])?)
+            } else {
+                Ok(x.clone())
+            }
+        };
+        replay(cx, branch, arguments[1..].iter().map(guard).collect::<Result<_>>()?)
+    })?;
+    outputs.iter().map(|output| output.spread(cx, axis)).collect()
+}
+
+/// As [`run_for_all`], but the branch sees only the operands of examples that have chosen it.
+fn run_where_chosen(
+    cx: &Cx,
+    axis: &Axis,
+    branch: &Program,
+    chosen: &Array,
+    operands: &[Batched],
+) -> Result<Vec<Array>> {
+    let taken = trace(cx, Label::internal(), &[], |cx, _| {
+        run_for_all(cx, axis, branch, chosen, &stand_in(cx, chosen, operands)?)
+    })?;
+    let skipped = trace(cx, Label::internal(), &[], |cx, _| {
+        taken.program.output_types().iter().map(|ty| cx.zeros(ty)).collect()
+    })?;
+    let index = cx.convert(&any(cx, chosen)?, DType::I32, false)?;
+    Cond::bind(cx, &index, &[&skipped, &taken], Vec::new())
 }
 
 impl Primitive for Cond {
@@ -226,9 +257,7 @@ impl Primitive for Cond {
     fn batch(&self, cx: &Cx, op: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
         if operands[0].mapped {
             refuse_io(op)?;
-            return vmap(cx, Label::internal(), axis, operands.to_vec(), |cx, x| {
-                self.select_branch(cx, &x)
-            });
+            return self.select_branch(cx, axis, operands);
         }
         let mapped = batch::mapped_flags(&operands[1..]);
         let branches = self.agreeing(

@@ -1,6 +1,7 @@
 //! Loops and branches. Their rules transform the bodies by replay, and bind the result.
 
 mod cond;
+mod masked;
 mod scan;
 mod while_loop;
 

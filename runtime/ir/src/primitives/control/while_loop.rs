@@ -3,17 +3,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::masked::{any, choose, may_not_end, stand_in};
 use super::{carry_types, refuse_io, settle, share_captures};
 use crate::param::primitive;
 use crate::primitive::Pruned;
+use crate::primitives::AND;
 use crate::primitives::call::check_inputs;
 use crate::transform::{
     Axis, Batched, Closed, Dual, Operand, Recorder, batch, count, inverted, jvp, merged, owned,
     picked, split, types_of, widen,
 };
 use crate::{
-    Array, Combine, Cx, DType, Form, Label, Op, Primitive, Program, Result, Tangent, Type, bail,
-    ensure, replay, trace,
+    Array, Cx, DType, Form, Label, Op, Primitive, Program, Result, Tangent, Type, bail, ensure,
+    replay, trace,
 };
 
 primitive! {
@@ -128,25 +130,37 @@ impl Primitive for While {
             let flags = body.flags.iter().map(|flag| *flag || condition.flags[0]).collect();
             Ok(((condition, body), flags))
         })?;
-        let arrays = batch::spread_flagged(cx, axis, operands, &mapped)?;
-        let (mut test, mut step) = (condition.closed.clone(), body.closed.clone());
-        if condition.flags[0] {
-            refuse_io(op)?;
-            let run = |cx: &Cx, closed: &Closed, x: &[Array]| {
-                replay(cx, &closed.program, closed.operands(x.to_vec()))
-            };
-            test = trace(cx, Label::internal(), &types_of(&arrays), |cx, x| {
-                Ok(vec![cx.reduce(&run(cx, &condition.closed, &x)?[0], vec![0], Combine::Max)?])
-            })?;
-            step = trace(cx, Label::internal(), &types_of(&arrays), |cx, x| {
-                let active = Batched::mapped(run(cx, &condition.closed, &x)?.swap_remove(0));
-                let keep = |(new, old): (&Array, &Array)| {
-                    cx.select(&active.aligned(cx, new.rank() - 1)?, new, old)
-                };
-                run(cx, &body.closed, &x)?.iter().zip(&x[self.constants..]).map(keep).collect()
-            })?;
+        let mut arrays = batch::spread_flagged(cx, axis, operands, &mapped)?;
+        if !condition.flags[0] {
+            let results = Self::bind(cx, &condition.closed, &body.closed, self.constants, arrays)?;
+            return Ok(batch::flagged(results, &body.flags));
         }
-        Ok(batch::flagged(Self::bind(cx, &test, &step, self.constants, arrays)?, &body.flags))
+        refuse_io(op)?;
+        let run = |cx: &Cx, closed: &Closed, x: &[Array]| {
+            replay(cx, &closed.program, closed.operands(x.to_vec()))
+        };
+        // A last carry says which examples go on. If the test and the step each worked that out,
+        // they might disagree, and the loop would wait for an example that it holds still.
+        let last = arrays.len();
+        arrays.extend(run(cx, &condition.closed, &arrays)?);
+        let types = types_of(&arrays);
+        let test = trace(cx, Label::internal(), &types, |cx, x| Ok(vec![any(cx, &x[last])?]))?;
+        let step = trace(cx, Label::internal(), &types, |cx, mut x| {
+            let active = x.remove(last);
+            let mut inputs = batch::flagged(x.clone(), &mapped);
+            if may_not_end(&self.body) {
+                inputs = stand_in(cx, &active, &inputs)?;
+            }
+            let inputs: Vec<_> = inputs.into_iter().map(|input| input.array).collect();
+            for (carry, new) in x[self.carried()].iter_mut().zip(run(cx, &body.closed, &inputs)?) {
+                *carry = choose(cx, &active, &new, carry)?;
+            }
+            x.push(cx.apply(&AND, &[&active, &run(cx, &condition.closed, &x)?[0]])?);
+            Ok(x.split_off(self.constants))
+        })?;
+        let mut results = Self::bind(cx, &test, &step, self.constants, arrays)?;
+        results.pop();
+        Ok(batch::flagged(results, &body.flags))
     }
 
     fn prune(&self, used: &[bool]) -> Option<Pruned> {
