@@ -186,6 +186,7 @@ def test_a_named_size_changes_no_result(source):
     x.at[2:4].set(0)
     x.at[1:5:3].add(1)
     x[4:]
+    x[3:].max()
     jnp.asarray(W)[: 7 - n + 1]
     lax.top_k(x.T, 4)
     jnp.pad(x, 3, "reflect")
@@ -203,6 +204,20 @@ def test_what_does_not_fit_is_refused_and_never_clipped(source):
     [
         (lambda n: n > 2, fx.errors.InconclusiveDimensionOperation),
         (lambda n: n % 2 == 0, fx.errors.InconclusiveDimensionOperation),
+        (lambda n: n == 1, fx.errors.InconclusiveDimensionOperation),
+        (lambda n: n != 3.0, fx.errors.InconclusiveDimensionOperation),
+        (lambda n: np.int64(2) == n, fx.errors.InconclusiveDimensionOperation),
+        (lambda n: n - 1 == 0, fx.errors.InconclusiveDimensionOperation),
+        (lambda n: n == n * n, fx.errors.InconclusiveDimensionOperation),
+        (lambda n: n in (0, 2), fx.errors.InconclusiveDimensionOperation),
+        (lambda n: (n, 4) == (2, 4), fx.errors.InconclusiveDimensionOperation),
+        (lambda n: n > 1.5, fx.errors.InconclusiveDimensionOperation),
+        (lambda n: n in {1, 2}, TypeError),
+        (lambda n: {1: 0.0}.get(n, 1.0), TypeError),
+        (lambda n: jnp.ones((n, 1)).squeeze(), fx.errors.InconclusiveDimensionOperation),
+        (lambda n: jnp.cov(jnp.ones((n, 3))), fx.errors.InconclusiveDimensionOperation),
+        (lambda n: jnp.array_equal(jnp.ones(n), jnp.ones(3)), ValueError),
+        (lambda n: jnp.array_equiv(jnp.ones(n), jnp.ones(3)), ValueError),
         (lambda n: 8 // n, fx.errors.InconclusiveDimensionOperation),
         (math.sqrt, TypeError),
         (lambda n: len(jnp.ones(n)), TypeError),
@@ -211,3 +226,16 @@ def test_what_does_not_fit_is_refused_and_never_clipped(source):
 def test_questions_without_one_answer_are_refused(function, error):
     with pytest.raises(error, match="Fix"):
         fx.trace_program(lambda x: function(x.shape[0]), fx.Spec(None))
+
+
+def test_questions_with_one_answer_are_answered():
+    def function(x):
+        n = x.shape[0]
+        assert x.shape == (n, 1) and n + n == 2 * n and n != 0 and n != n + 1 and 2 * n != 1
+        assert n >= 1 and n > 0.5 and n != 1.5 and n != "batch" and n not in (None, 0, -1)
+        assert not jnp.array_equal(x, x[:, 0]).ndim
+        return x.squeeze(1), jnp.ones((2 * n, 1)).squeeze(), jnp.where(jnp.asarray(n) == 1, 7, 0)
+
+    program = fx.trace_program(function, fx.Spec((None, 1)))
+    for x in (uniform(1, 1), uniform(3, 1)):
+        assert_same(program(x), (x[:, 0], np.ones(2 * len(x), "f4"), np.int32(7 * (len(x) == 1))))

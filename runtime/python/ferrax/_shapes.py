@@ -42,6 +42,12 @@ def exceeds(size: int, limit: int) -> bool:
         return False
 
 
+def is_equal(size: int, other: int) -> bool:
+    """For a result that depends on the answer: named sizes that leave it open are refused. In this
+    package, `==` only asks whether two sizes are always equal."""
+    return not size - other
+
+
 def to_axis(axis: Any, ndim: int) -> int:
     """Counted from the front."""
     axis = operator.index(axis)

@@ -91,10 +91,24 @@ pub fn user_site(py: Python<'_>) -> Site {
     find_site(py).unwrap_or_default()
 }
 
-fn find_site(py: Python<'_>) -> PyResult<Site> {
-    static IS_OURS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+/// Whether the Python code that is running belongs to this package.
+pub fn is_caller_ours(py: Python<'_>) -> PyResult<bool> {
+    let Some(frame) = running_frame(py) else { return Ok(false) };
+    is_ours(&frame.getattr(intern!(py, "f_code"))?)
+}
+
+fn running_frame(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
     // SAFETY: the thread is attached, and the result is a borrowed frame or null.
-    let mut frame = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) };
+    unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) }
+}
+
+fn is_ours(code: &Bound<'_, PyAny>) -> PyResult<bool> {
+    static IS_OURS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    IS_OURS.import(code.py(), "ferrax._sites", "is_ours")?.call1((code,))?.is_truthy()
+}
+
+fn find_site(py: Python<'_>) -> PyResult<Site> {
+    let mut frame = running_frame(py);
     while let Some(here) = frame {
         // SAFETY: `here` is a frame, whose code is returned as a new reference.
         let code =
@@ -103,9 +117,8 @@ fn find_site(py: Python<'_>) -> PyResult<Site> {
         let (source, is_users) = match CODES.with_borrow(|codes| codes.get(&address).cloned()) {
             Some(known) => known,
             None => {
-                let is_ours =
-                    IS_OURS.import(py, "ferrax._sites", "is_ours")?.call1((&code,))?.is_truthy()?;
-                let entry = (Arc::new(Code(code.unbind())), !is_ours);
+                let is_users = !is_ours(&code)?;
+                let entry = (Arc::new(Code(code.unbind())), is_users);
                 if CODES.with_borrow(FxHashMap::len) >= CODE_OBJECTS {
                     drop(CODES.take());
                 }

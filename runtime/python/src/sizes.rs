@@ -1,14 +1,16 @@
 //! Sizes as Python sees them: an `int`, or an expression in names.
 
+use std::cmp::Ordering;
 use std::hash::BuildHasher;
 
-use ferrax_runtime::ir::{Dim, Shape, bail};
+use ferrax_runtime::ir::{Dim, Shape, bail, ensure};
 use pyo3::IntoPyObjectExt;
 use pyo3::basic::CompareOp;
 use pyo3::prelude::*;
-use pyo3::types::{PyInt, PyTuple};
+use pyo3::types::{PyFloat, PyInt, PyTuple};
 use rustc_hash::FxBuildHasher;
 
+use crate::context::{is_caller_ours, user_site};
 use crate::error::{Outcome, raise};
 
 /// Crosses the boundary as an `int`, or as a [`NamedSize`].
@@ -43,11 +45,14 @@ pub fn shape_tuple<'py>(py: Python<'py>, shape: &Shape) -> PyResult<Bound<'py, P
 }
 
 /// A size that is known only by name, or an expression in such sizes. Each name is at least 1.
+///
+/// A comparison whose answer depends on the names is refused. Only to this package's own code does
+/// `==` ask whether two sizes are always equal, as it does of shapes in the runtime. Where a result
+/// depends on the answer, that code uses `_shapes.is_equal`.
 #[pyclass(frozen, module = "ferrax._core")]
 pub struct NamedSize(pub Dim, Origin);
 
-/// Sizes are equal only if they are spelled alike, which suits shapes. Of a remainder, though,
-/// `n % 2 == 0` asks about values, and "no" would choose the wrong branch half of the time.
+/// A remainder is never part of a shape: `n % 2 == 0` asks about values, whoever writes it.
 #[derive(PartialEq)]
 enum Origin {
     Remainder,
@@ -55,13 +60,34 @@ enum Origin {
 }
 
 impl NamedSize {
-    fn undecided(&self, question: String) -> PyErr {
-        raise(
-            "InconclusiveDimensionOperation",
-            format!(
-                "cannot work out {question} for every value of the named sizes.\nFix: give that axis a fixed size."
-            ),
-        )
+    fn undecided(question: &str) -> PyErr {
+        let site = Python::attach(user_site);
+        let message = format!(
+            "{site}cannot work out {question} for every value of the named sizes.\n\
+             Fix: give that axis a fixed size, give equal sizes one name, or choose with jnp.where \
+             on jnp.asarray(size)."
+        );
+        raise("InconclusiveDimensionOperation", message)
+    }
+
+    fn compare(&self, other: &Dim, op: CompareOp) -> PyResult<bool> {
+        let is_less = |a: &Dim, b: &Dim| (a + &Dim::ONE).at_most(b);
+        let (a, b) = (&self.0, other);
+        // Each order that the two may stand in must give the same answer.
+        let orders = [
+            (Ordering::Less, !b.at_most(a)),
+            (Ordering::Equal, !is_less(a, b) && !is_less(b, a)),
+            (Ordering::Greater, !a.at_most(b)),
+        ];
+        let may_give =
+            |answer| orders.iter().any(|&(order, may)| may && op.matches(order) == answer);
+        match (may_give(true), may_give(false), op) {
+            (true, true, CompareOp::Eq | CompareOp::Ne) => {
+                Err(Self::undecided(&format!("whether `{a}` is `{b}`")))
+            }
+            (true, true, _) => Err(Self::undecided(&format!("which of `{a}` and `{b}` is larger"))),
+            (holds, ..) => Ok(holds),
+        }
     }
 
     /// With an integer or a size the result is a size. With anything else, this acts as an array.
@@ -76,7 +102,9 @@ impl NamedSize {
         match other.extract::<Size>().ok().filter(|_| !is_array) {
             Some(Size(dim)) => match exact(&self.0, &dim) {
                 Some(result) => Ok(Size(result).into_pyobject(py)?),
-                None => Err(self.undecided(format!("{method} of `{}` and `{dim}`", self.0)).into()),
+                None => {
+                    Err(Self::undecided(&format!("{method} of `{}` and `{dim}`", self.0)).into())
+                }
             },
             None => Ok(self.as_array(py)?.call_method1(method, (other,))?),
         }
@@ -102,33 +130,51 @@ impl NamedSize {
         self.0.to_string()
     }
 
-    fn __hash__(&self) -> u64 {
-        FxBuildHasher.hash_one(&self.0)
+    /// A set or a dict would answer `n in {1, 2}` from the hash alone, and so guess.
+    fn __hash__(&self, py: Python<'_>) -> Outcome<u64> {
+        ensure!(
+            is_caller_ours(py)?,
+            Type,
+            "{}the size `{}` is known only by name, so it cannot be a key of a dict or a set.\n\
+             Fix: give that axis a fixed size, or use str(size) as the key.",
+            user_site(py),
+            self.0
+        );
+        Ok(FxBuildHasher.hash_one(&self.0))
     }
 
-    fn __richcmp__(&self, other: Size, op: CompareOp) -> PyResult<bool> {
-        let (a, b) = (&self.0, &other.0);
-        let (low, high, gap) = match op {
-            CompareOp::Eq | CompareOp::Ne if self.1 == Origin::Remainder && b.fixed().is_some() => {
-                return Err(self.undecided(format!("whether `{a}` is {b}")));
+    fn __richcmp__<'py>(
+        &self,
+        other: &Bound<'py, PyAny>,
+        op: CompareOp,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = other.py();
+        let other = if let Ok(float) = other.cast::<PyFloat>() {
+            // Beside an integer, a fraction compares as the whole number on one side of it does.
+            let whole = match op {
+                CompareOp::Lt | CompareOp::Ge => float.value().ceil(),
+                _ => float.value().floor(),
+            };
+            if whole != float.value() && matches!(op, CompareOp::Eq | CompareOp::Ne) {
+                return matches!(op, CompareOp::Ne).into_bound_py_any(py);
             }
-            CompareOp::Eq => return Ok(a == b),
-            CompareOp::Ne => return Ok(a != b),
-            CompareOp::Le => (a, b, 0),
-            CompareOp::Lt => (a, b, 1),
-            CompareOp::Ge => (b, a, 0),
-            CompareOp::Gt => (b, a, 1),
+            Dim::Fixed(whole as i64)
+        } else if let Ok(Size(size)) = other.extract() {
+            size
+        } else {
+            return Ok(py.NotImplemented().into_bound(py));
         };
-        let low = low + &Dim::Fixed(gap);
-        match (low.at_most(high), (high + &Dim::ONE).at_most(&low)) {
-            (false, false) => Err(self.undecided(format!("which of `{a}` and `{b}` is larger"))),
-            (holds, _) => Ok(holds),
+        let is_of_shapes = self.1 != Origin::Remainder && is_caller_ours(py)?;
+        match op {
+            CompareOp::Eq if is_of_shapes => self.0 == other,
+            CompareOp::Ne if is_of_shapes => self.0 != other,
+            _ => self.compare(&other, op)?,
         }
+        .into_bound_py_any(py)
     }
 
     fn __bool__(&self) -> PyResult<bool> {
-        let is = |op| self.__richcmp__(Size(Dim::ZERO), op);
-        Ok(is(CompareOp::Gt)? || is(CompareOp::Lt)?)
+        self.compare(&Dim::ZERO, CompareOp::Ne)
     }
 
     fn __neg__(&self) -> Size {

@@ -13,7 +13,7 @@ from ferrax._numpy import reductions
 from ferrax._numpy.arithmetic import imag
 from ferrax._numpy.common import BOOL, check_broadcast, kind, no_out, refuse_complex, truth
 from ferrax._numpy.ufuncs import binary, builtin, unary
-from ferrax._shapes import broadcast_shapes, convert, zeros_of
+from ferrax._shapes import convert, is_equal, zeros_of
 from ferrax._types import ArrayLike
 
 __all__ = [
@@ -200,7 +200,7 @@ def allclose(
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     """Whether two arrays have the same shape and the same elements."""
     a1, a2 = to_array(a1, None, "array_equal"), to_array(a2, None, "array_equal")
-    if a1.shape != a2.shape:
+    if a1.ndim != a2.ndim or not all(map(is_equal, a1.shape, a2.shape)):
         return operand(False, "array_equal")
     return reductions.all((a1 == a2) | (isnan(a1) & isnan(a2)) if equal_nan else a1 == a2)
 
@@ -209,8 +209,10 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
     """Whether two arrays broadcast together and then have the same elements."""
     a1, a2 = to_array(a1, None, "array_equiv"), to_array(a2, None, "array_equiv")
-    try:
-        broadcast_shapes(a1.shape, a2.shape)
-    except ValueError:
+    pairs = zip(reversed(a1.shape), reversed(a2.shape), strict=False)
+    if not all(
+        1 in pair or is_equal(*pair) or is_equal(pair[0], 1) or is_equal(pair[1], 1)
+        for pair in pairs
+    ):
         return operand(False, "array_equiv")
     return reductions.all(a1 == a2)

@@ -11,7 +11,9 @@ from ferrax._conversion import to_array
 from ferrax._core import Array, bind, operand
 from ferrax._numpy.common import OutSharding, static_int, with_rank
 from ferrax._shapes import broadcast, move_axis, permute, to_axes, to_axis, to_shape
+from ferrax._sites import here
 from ferrax._types import ArrayLike, Axes, Shape, ShapeSpec
+from ferrax.errors import InconclusiveDimensionOperation
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes",
@@ -149,7 +151,13 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     """Remove `axis`, which must have size 1, or all axes of that size."""
     x = operand(a, "squeeze")
     if axis is None:
-        return _shapes.reshape(x, [n for n in x.shape if n != 1])
+        try:
+            return _shapes.reshape(x, [n for n in x.shape if not _shapes.is_equal(n, 1)])
+        except InconclusiveDimensionOperation:
+            raise InconclusiveDimensionOperation(
+                f"{here()}squeeze cannot tell which axes of {x.aval} have size 1.\n"
+                "Fix: say which to remove, as in squeeze(x, axis=-1)."
+            ) from None
     axes = to_axes(axis, x.ndim)
     if any(x.shape[axis] != 1 for axis in axes):
         raise ValueError(f"squeeze needs axes of size 1, but got {axis} of the shape {x.shape}.")

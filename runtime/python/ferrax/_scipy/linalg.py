@@ -7,6 +7,7 @@ from ferrax._core import Array, promote
 from ferrax._fused import fused
 from ferrax._linalg import decompositions, factors, lax, solving
 from ferrax._linalg.common import adjoint, choose, eye, matrices, refuse, solve_triangle, take_rows
+from ferrax._shapes import is_equal
 from ferrax._types import ArrayLike
 
 _TRANSPOSES = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
@@ -17,7 +18,7 @@ def _system(function: str, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array, An
     left, right = promote(function, jnp.asarray(a), jnp.asarray(b), to="inexact")
     left = matrices(left, function, square=True)
     is_vector = right.ndim == 1 or (
-        right.ndim == left.ndim - 1 and right.shape[-1] == left.shape[-1]
+        right.ndim == left.ndim - 1 and is_equal(right.shape[-1], left.shape[-1])
     )
     columns = right[..., None] if is_vector else right
     if columns.ndim < 2 or columns.shape[-2] != left.shape[-1]:

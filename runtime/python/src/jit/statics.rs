@@ -1,11 +1,13 @@
 //! Comparing static arguments. Python's `==` would take `(1,)` for `(1.0,)` and `0.0` for `-0.0`,
 //! and so run a stale trace; and it would take no NaN for itself, and so always trace again.
 
-use ferrax_runtime::ir::KeyBytes;
+use ferrax_runtime::ir::{Dim, KeyBytes};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyComplex, PyFloat, PyInt, PyString, PyTuple, PyType};
+
+use crate::sizes::NamedSize;
 
 /// Deeper than this, tuples are left to Python, which guards its own recursion.
 const MAX_DEPTH: usize = 32;
@@ -13,6 +15,7 @@ const MAX_DEPTH: usize = 32;
 enum Parts<'py> {
     Bits(Vec<u64>),
     Items(Bound<'py, PyTuple>),
+    Size(Dim),
     Opaque,
 }
 
@@ -32,6 +35,8 @@ fn parts<'py>(object: &Bound<'py, PyAny>, depth: usize) -> PyResult<Parts<'py>> 
             if is_plain && depth < MAX_DEPTH { Parts::Items(tuple.clone()) } else { Parts::Opaque }
         } else if let Ok(float) = object.cast::<PyFloat>() {
             Parts::Bits(vec![float.value().to_bits()])
+        } else if let Ok(size) = object.cast_exact::<NamedSize>() {
+            Parts::Size(size.get().0.clone())
         } else if object.is_instance_of::<PyComplex>()
             || object.is_instance(INEXACT.import(py, "numpy", "inexact")?)?
         {
@@ -57,6 +62,7 @@ fn same_at(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>, depth: usize) -> PyResult
     }
     match (parts(a, depth)?, parts(b, depth)?) {
         (Parts::Bits(a), Parts::Bits(b)) => Ok(a == b),
+        (Parts::Size(a), Parts::Size(b)) => Ok(a == b),
         (Parts::Items(a), Parts::Items(b)) => {
             for (a, b) in a.iter().zip(b.iter()) {
                 if !same_at(&a, &b, depth + 1)? {
@@ -74,6 +80,7 @@ pub fn push(key: &mut KeyBytes, object: &Bound<'_, PyAny>, depth: usize) -> PyRe
     match parts(object, depth)? {
         Parts::Bits(bits) => key.push(bits),
         Parts::Items(items) => items.iter().try_for_each(|item| push(key, &item, depth + 1))?,
+        Parts::Size(size) => key.push(size),
         Parts::Opaque => key.push(object.hash()?),
     }
     Ok(())
