@@ -14,6 +14,7 @@
 //! # Ok::<(), ferrax_runtime::ir::Error>(())
 //! ```
 
+mod bounds;
 mod compiled;
 mod deep;
 mod device;
@@ -30,6 +31,7 @@ mod stats;
 mod target;
 mod transfer;
 
+pub use bounds::{check_narrowing, first_outside};
 pub use compiled::Compiled;
 pub use device::{Mirrors, backend, default_device, gpu, synchronize, uses_gpus};
 pub use eager::{EAGER, dense};

@@ -5,6 +5,7 @@ use ferrax_ir::{
 };
 use smallvec::SmallVec;
 
+use crate::bounds::check_narrowing;
 use crate::state::{Choice, Resolved};
 
 /// An array, or a host's number that has yet to be given a dtype.
@@ -49,7 +50,12 @@ impl Argument {
         let number = match self {
             // An operation is weak only if all its operands are, so their own flags can stay.
             Self::Array(array) if own == dtype => return Ok(array),
-            Self::Array(array) => return cx.convert(&array, dtype, weak),
+            Self::Array(array) => {
+                if dtype.is(Kinds::BITS) {
+                    check_narrowing(&array, x64)?;
+                }
+                return cx.convert(&array, dtype, weak);
+            }
             Self::Number(number) => number,
         };
         if let Number::Int(value) = number {

@@ -79,11 +79,6 @@ def test_a_list_that_contains_itself():
         fx.asarray(loop)
 
 
-def test_narrowing_warns_when_values_change():
-    with pytest.warns(UserWarning, match="changed values"):
-        assert fx.asarray(np.array([2**40 + 5])).tolist() == [5]
-
-
 def test_lists_of_symbols():
     assert fx.jit(lambda x: fx.asarray([[x, 1], (2, x * 2)]))(1.5).tolist() == [[1.5, 1], [2, 3]]
 

@@ -6,7 +6,8 @@ import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import agree, assert_same
+from expressions import check, table
+from oracle import agree, assert_same, uniform
 
 
 def random_index(rng, shape):
@@ -146,3 +147,26 @@ def test_unsigned_extremes_and_a_function_of_scalars():
         )
 
     agree(run, np.arange(3, dtype="u4"))
+
+
+@table("""
+    x[7], x[-9], x[1, 9], x[..., 9], x[7, 1:3], x[None, -9, ::-1]
+    x[i], x[-i], x[i, i], x[:, i], x[i, None, 1:], x[i.astype("uint8")], x[1, i]
+    x.at[i].get(), x.at[i].get(mode="clip"), x.at[i].get(mode="fill", fill_value=0)
+    x.at[i].get(mode="promise_in_bounds"), x.at[-i].get(wrap_negative_indices=False)
+    x[k], x[k, i], x[:, k], x.at[k].get(mode="clip"), x.at[k].get(mode="fill", fill_value=0)
+    jnp.take(x, i, 0, mode="clip"), jnp.take(x, k, 1, mode="wrap"), jnp.take(x, i, fill_value=0)
+    jnp.take_along_axis(x, k[None], 1, mode="clip"), jnp.choose(k, x[:, 0], mode="clip")
+    lax.dynamic_slice(x, (i, -i), (2, 2)), lax.dynamic_index_in_dim(x, i)
+    lax.fori_loop(0, 5, lambda t, total: total + x[t + 1] * x[t], x[0])
+    fx.vmap(lambda j: fx.grad(lambda y: (y[j] ** 2).sum())(x))(k)
+""")
+def test_reads_out_of_range_have_the_gradients_of_jax(source):
+    arrays = {"x": uniform(3, 4), "i": np.array(7, "int32"), "k": np.int32([-9, 1, 7])}
+    check(source, arrays, gradient=True)
+
+
+def test_a_scalar_read_has_its_gradient_beside_a_step_and_under_vmap():
+    x = jnp.asarray(uniform(3, 4))
+    for read in (lambda x, i: x[i, ::2], lambda x, i: fx.vmap(x.__getitem__)(jnp.array([0, i]))):
+        assert_same(fx.jacrev(read)(x, 7), fx.jacrev(read)(x, 2))

@@ -9,6 +9,7 @@ from ferrax import _core, _dtypes
 from ferrax._config import enable_x64
 from ferrax._conversion import to_array
 from ferrax._core import Array, NamedSize, ShapedArray
+from ferrax._narrowing import narrowed
 from ferrax._shapes import convert, to_shape, to_size
 from ferrax._types import DType, DTypeLike, Shape
 
@@ -120,7 +121,10 @@ def _check_range(array: Array, dtype: DType) -> None:
     values, limits = array.numpy(), np.iinfo(dtype)
     for extreme in (int(values.min()), int(values.max())):
         if not limits.min <= extreme <= limits.max:
-            raise OverflowError(f"{extreme} is out of bounds for {dtype}.")
+            raise OverflowError(
+                f"{extreme} is out of bounds for {dtype}.\n"
+                "Fix: declare a wider dtype. One of 64 bits needs x64 to be enabled."
+            )
 
 
 def in_dtype(x: Any, dtype: DType, function: str) -> Array:
@@ -141,6 +145,8 @@ def in_dtype(x: Any, dtype: DType, function: str) -> Array:
     )
     if fits and dtype.kind in "iu":
         _check_range(array, dtype)
+    elif fits and dtype == "float32" and array.dtype == "float64" and not isinstance(x, Array):
+        narrowed(array.numpy(), dtype)
     return to_array(x, dtype, function) if fits else array
 
 

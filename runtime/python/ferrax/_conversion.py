@@ -6,45 +6,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrax import _core, _dtypes, _exchange, _notices
+from ferrax import _core, _dtypes, _exchange
 from ferrax._core import Array, Symbol, Value
 from ferrax._devices import get_device, made_on
+from ferrax._narrowing import is_narrowed, narrowed
 from ferrax._shapes import convert, reshape
-from ferrax._sites import warn
 from ferrax._types import DeviceSpec, DType, DTypeLike
 
 _MAX_RANK = 64
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NUMBERS = frozenset(_dtypes.PYTHON_SCALARS)
 
 
-def _narrowed(x: NDArray[Any], target: DType) -> NDArray[Any]:
-    """Cast 64-bit data to 32 bits, with a warning if that does more than round."""
-    if x.dtype.kind in "iu":
-        cast = x.astype(target)
-    else:
-        try:
-            with np.errstate(over="raise", invalid="ignore", under="ignore"):
-                return x.astype(target)
-        except FloatingPointError:
-            with np.errstate(all="ignore"):
-                cast = x.astype(target)
-    changed = cast != x if x.dtype.kind in "iu" else np.isinf(cast) & ~np.isinf(x)
-    if _notices.is_on() and changed.any():
-        at = changed.argmax()
-        warn(
-            f"converting {x.dtype} to {target} changed values that do not fit, such as "
-            f'{x.flat[at]} to {cast.flat[at]}.\nFix: call config.update("jax_enable_x64", True).'
-        )
-    return cast
-
-
 def from_numpy(x: NDArray[Any], dtype: DType | None = None) -> Value:
-    """Copy `x`, as `dtype` or else as its own canonical dtype."""
+    """Copy `x`, as `dtype` or else as its own canonical dtype, which its values must fit."""
     if isinstance(x, np.ma.MaskedArray):
         raise ValueError("a masked array would lose its mask.\nFix: call .filled(value) first.")
     own = _dtypes.to_dtype(x.dtype)
     target = _dtypes.canonicalize_dtype(own) if dtype is None else dtype
-    cast = _narrowed(x, target) if dtype is None and target is not own else np.asarray(x, target)
+    cast = narrowed(x, target) if dtype is None and target is not own else np.asarray(x, target)
     # The buffer protocol has no format for bfloat16.
     return _core.from_buffer(cast.view("u2") if _dtypes.is_bfloat16(target) else cast, target)
 
@@ -176,12 +156,13 @@ def _stack(item: Any, dtype: DType, function: str) -> Array:
     return _core.bind("concatenate", *(reshape(row, (1, *row.shape)) for row in rows), axis=0)
 
 
-def _is_narrowed(dtypes: list[tuple[DType, bool]], result: DType) -> bool:
-    """Whether leaves may not fit `result`. Python's integers raise an error of their own."""
-    return any(
-        dtype.kind == result.kind and dtype.itemsize > result.itemsize and not weak
-        for dtype, weak in dtypes
-    )
+def _before_narrowing(result: DType, leaves: list[tuple[DType, bool]]) -> DType:
+    """The dtype to collect leaves in. If some may not fit `result`, that is its 64-bit form."""
+    if result.name not in ("int32", "uint32", "float32", "complex64"):
+        return result
+    wide = np.dtype(f"{result.kind}{2 * result.itemsize}")
+    may_overflow = not all(np.can_cast(dtype, result) for dtype, _ in leaves)
+    return wide if may_overflow and is_narrowed(wide) else result
 
 
 def _from_nested(x: Sequence[Any], dtype: DType | None, function: str) -> Array:
@@ -189,34 +170,59 @@ def _from_nested(x: Sequence[Any], dtype: DType | None, function: str) -> Array:
     items = _survey(x, found, function, 1)
     if dtype is None:
         dtypes = list(found - {Symbol}) or [(_dtypes.to_dtype(float), False)]
-        dtype = _core.result_type(function, dtypes)[0]
-        if Symbol not in found and _is_narrowed(dtypes, dtype):
-            return from_numpy(np.array(items, f"{dtype.kind}{2 * dtype.itemsize}"))
+        dtype = _before_narrowing(_core.result_type(function, dtypes)[0], dtypes)
     if Symbol in found:
         return _stack(items, dtype, function)
-    return from_numpy(np.array(items, dtype), dtype)
+    return from_numpy(np.array(items, dtype))
+
+
+def check_narrowing(x: Array, dtype: DType) -> None:
+    """Refuse to give `x` a 64-bit dtype that becomes too narrow for it while x64 is off."""
+    if x.dtype is dtype and isinstance(x, Value) and is_narrowed(dtype):
+        narrowed(x.numpy(), _dtypes.canonicalize_dtype(dtype))
 
 
 def _from_leaf(x: Any, dtype: DType | None, function: str) -> Array:
+    """`dtype` is at the width that was asked for. Values are cast to it, and then narrowed."""
     if isinstance(x, Array):
-        if dtype is None:
-            return convert(x, _dtypes.canonicalize_dtype(x.dtype), x.weak_type)
-        return convert(x, dtype)
+        wide = x.dtype if dtype is None else dtype
+        check_narrowing(x, wide)
+        return convert(x, _dtypes.canonicalize_dtype(wide), x.weak_type and dtype is None)
     if isinstance(x, np.ndarray):
-        # Objects that are all numbers, as pandas often gives, convert once a dtype is named.
-        return from_numpy(x.astype(dtype) if x.dtype == object and dtype else x, dtype)
-    if dtype is None:
-        return _core.to_default_device(_core.operand(x, function)._concrete(function))
-    return from_numpy(np.array(x, dtype), dtype)
+        is_cast = dtype is not None and x.dtype != _dtypes.canonicalize_dtype(dtype)
+        if is_cast and x.dtype != object:
+            _dtypes.to_dtype(x.dtype)  # Refuses text and dates, which NumPy would cast.
+        return from_numpy(x.astype(dtype, copy=False) if is_cast else x)
+    if dtype is not None:
+        return from_numpy(np.array(x, dtype))
+    if type(x) is float and abs(x) > _FLOAT32_MAX:
+        return convert(array := from_numpy(np.array(x)), array.dtype, True)
+    return _core.to_default_device(_core.operand(x, function)._concrete(function))
 
 
 def to_array(x: Any, dtype: DTypeLike, function: str) -> Array:
-    dtype = None if dtype is None else _dtypes.requested(dtype, function)
+    canonical = None if dtype is None else _dtypes.requested(dtype, function)
+    wide = None if dtype is None else _dtypes.to_dtype(dtype)
     if not isinstance(x, Array):
         if _is_nested(x):
-            return _from_nested(x, dtype, function)
-        x = _resolve_or_refuse(x, dtype, function)
-    return _from_leaf(x, dtype, function)
+            return _from_nested(x, wide, function)
+        x = _resolve_or_refuse(x, canonical, function)
+    return _from_leaf(x, wide, function)
+
+
+def to_cast(x: Any, dtype: DTypeLike, function: str) -> Array:
+    """`x` as the operand of a cast to `dtype`. NumPy's numbers need not fit 32 bits for that."""
+    if dtype is not None and isinstance(x, Array):
+        check_narrowing(x, _dtypes.to_dtype(dtype))
+    elif dtype is not None and isinstance(x, np.ndarray | np.generic) and is_narrowed(x.dtype):
+        data, target = np.asanyarray(x), _dtypes.to_dtype(dtype)
+        if data.dtype.kind in "iu" and target.kind in "iu":
+            return from_numpy(data.astype(target, copy=False))
+        if data.dtype.kind in "iu":
+            return from_numpy(data, _dtypes.to_dtype(data.dtype))
+        if not is_narrowed(target):
+            return from_numpy(data, _dtypes.canonicalize_dtype(data.dtype))
+    return _core.operand(x, function)
 
 
 def asarray(
@@ -262,7 +268,6 @@ def from_dlpack(x: Any, /, *, device: DeviceSpec = None, copy: bool | None = Non
         copy = copy and None
     else:
         shared = _exchange.from_interface(x)
-    is_narrowed = shared.dtype != _dtypes.canonicalize_dtype(shared.dtype)
-    if is_narrowed and copy is not False and shared.device.platform == "cpu":
+    if is_narrowed(shared.dtype) and copy is not False and shared.device.platform == "cpu":
         shared = from_numpy(shared.numpy())
     return asarray(shared, copy=copy, device=target)

@@ -6,7 +6,10 @@ use crate::primitive::Inline;
 use crate::transform::{Axis, Batched};
 use crate::{
     Array, Cx, DType, Dim, Form, Kinds, Literal, Op, Primitive, Result, Shape, Tangent, Type,
+    ensure,
 };
+
+const WIDEN: &str = "Fix: call config.update(\"jax_enable_x64\", True), and use int64.";
 
 primitive! {
     /// Each element is its own index along `axis`.
@@ -20,6 +23,7 @@ impl Primitive for Iota {
         let ty = Type::new(self.dtype, self.shape.clone());
         check_kind(Self::NAME, &ty, Kinds::REAL)?;
         check_axes(Self::NAME, &ty, &[self.axis])?;
+        check_positions(&self.shape[self.axis], self.dtype)?;
         Ok(vec![ty])
     }
 
@@ -40,6 +44,12 @@ primitive! {
 impl Primitive for DimSize {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         exactly::<0>(Self::NAME, operands)?;
+        ensure!(
+            self.dtype != DType::I32 || index_dtype(&self.size) == DType::I32,
+            Overflow,
+            "the size {} does not fit int32.\n{WIDEN}",
+            self.size
+        );
         Ok(vec![Type { dtype: self.dtype, shape: Shape::SCALAR, weak: true }])
     }
 
@@ -66,6 +76,16 @@ impl Primitive for DimSize {
 /// The narrowest dtype that holds every index along an axis of this size.
 pub(crate) fn index_dtype(size: &Dim) -> DType {
     if size.fixed().is_some_and(|size| size > i32::MAX as usize) { DType::I64 } else { DType::I32 }
+}
+
+/// Refuses positions along an axis of this size that would wrap around in int32.
+pub(super) fn check_positions(size: &Dim, dtype: DType) -> Result<()> {
+    ensure!(
+        dtype != DType::I32 || index_dtype(&(size - &Dim::ONE)) == DType::I32,
+        Overflow,
+        "the positions along an axis of size {size} do not fit int32.\n{WIDEN}"
+    );
+    Ok(())
 }
 
 impl Cx {

@@ -1,5 +1,6 @@
 //! Reductions, to a value or to the position of one.
 
+use super::create::check_positions;
 use super::{Cumulative, EQ, GT, LT, check_axes, check_kind, exactly, only, shifted};
 use crate::param::primitive;
 use crate::primitive::not_linear;
@@ -137,6 +138,7 @@ impl Primitive for ArgReduce {
         ensure!(valid, Type, "arg_reduce finds a max or a min, as an int32 or an int64.");
         check_kind(name, x, self.combine.accepts())?;
         check_axes(name, x, &[self.axis])?;
+        check_positions(&x.shape[self.axis], self.dtype)?;
         ensure!(
             x.shape[self.axis] != Dim::ZERO,
             Value,

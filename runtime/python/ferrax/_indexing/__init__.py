@@ -58,7 +58,10 @@ def get(
         raise IndexError(f"{here()}index is out of bounds for axis {x.shape.index(0)} with size 0.")
     if is_default:
         plan.check_bounds(bounds.CLAMPED, wrap=wrap)
-    places = plan.locate(wrap=wrap, clip=mode == "clip")
+    # A gather clamps by itself, but passes no derivative back. As in JAX, a read at scalars does.
+    may_vary = isinstance(x, _core.Symbol) and _dtypes.is_inexact(x.dtype)
+    clip = mode == "clip" or (mode != "fill" and plan.is_unique and may_vary)
+    places = plan.locate(wrap=wrap, clip=clip)
     axes = tuple(places.indices)
     windows = bind(
         "gather",

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrax import _core, _dtypes
+from ferrax import _core
 from ferrax._conversion import to_array
 from ferrax._core import Array, NamedSize, Symbol, bind
 from ferrax._indexing import bounds
+from ferrax._narrowing import INT32_MAX, counting_dtype
 from ferrax._shapes import broadcast_shapes, convert, exceeds, iota, reshape, slice_along
 from ferrax._sites import here
 from ferrax._types import Shape
 from ferrax.errors import NonConcreteBooleanIndexError
-
-_INT32_MAX = 2**31 - 1
 
 
 class Range(NamedTuple):
@@ -189,9 +188,11 @@ class Plan:
         rank = len(self.block) + len(stepped)
         indices: dict[int, Array] = {}
         for axis, (entry, length) in enumerate(zip(self.entries, self.shape, strict=True)):
-            dtype = _dtypes.from_name(
-                "int64" if type(length) is int and length > _INT32_MAX else "int32"
-            )
+            if axis in stepped or isinstance(entry, Array):
+                dtype = counting_dtype(length, "indexing")
+            else:
+                # A constant takes no arithmetic, which would be in 32 bits without x64.
+                dtype = np.dtype("int64" if exceeds(length, INT32_MAX) else "int32")
             checked = _checked_positions(entry, length) if axis in self.ranges else None
             if axis in stepped:
                 along = len(self.block) + stepped.index(axis)
@@ -236,7 +237,7 @@ class Places(NamedTuple):
 def _normalized(entry: Any, length: Any, dtype: Any, *, wrap: bool, clip: bool) -> Array:
     """An index in `dtype`, counted from the front. One out of range stays so unless `clip`."""
     if isinstance(entry, int):
-        limit = _INT32_MAX if isinstance(length, NamedSize) else length
+        limit = INT32_MAX if isinstance(length, NamedSize) else length
         entry = min(max(entry, -limit - 1), limit)
         if type(length) is int:
             entry += length if wrap and entry < 0 else 0

@@ -3,12 +3,14 @@
 import numpy as np
 
 from ferrax import _core, _dtypes
+from ferrax._conversion import to_cast
 from ferrax._core import Array, bind
 from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax.basics import cast, check_kind, insert_axis, like, signed, unsigned
 from ferrax._lax.elementwise import pair
 from ferrax._lax.solves import self_adjoint
+from ferrax._narrowing import check_integer
 from ferrax._numpy.common import pick
 from ferrax._shapes import convert, iota
 from ferrax._sites import warn
@@ -24,8 +26,9 @@ def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
     """The same numbers in another dtype. Floats become integers by rounding towards zero."""
     target = _dtypes.requested(new_dtype, "convert_element_type")
     if type(operand) is int:
+        check_integer(operand, target, new_dtype)
         return cast(operand, target)
-    x = _core.operand(operand, "convert_element_type")
+    x = to_cast(operand, new_dtype, "convert_element_type")
     if x.dtype.kind == "c" and target.kind != "c":
         warn("converting to a real dtype drops imaginary parts.", np.exceptions.ComplexWarning)
     return convert(x, target)

@@ -18,7 +18,7 @@ from ferrax._lax.basics import (
 )
 from ferrax._lax.layout import stack, unstack
 from ferrax._lax.options import GatherScatterMode
-from ferrax._lax.slicing import to_index
+from ferrax._lax.slicing import to_index, widen_index
 from ferrax._numpy.common import BOOL, INT32, combine_for, flat, identity, named, pick
 from ferrax._shapes import broadcast, iota, permute, reshape, to_shape
 from ferrax._types import ArrayLike, DType
@@ -72,7 +72,10 @@ class _Windows:
             raise TypeError(f"{function} got unequal batching axes in {x.aval} and {indices.aval}.")
         # The axes of the user's result or updates: those of positions, then those of a window.
         self.order = [axis for axis in range(rank) if axis not in offsets] + list(offsets)
-        self.starts = dict(zip(indexed, unstack(indices, -1), strict=True))
+        self.starts = {
+            axis: widen_index(function, start, x.shape[axis])
+            for axis, start in zip(indexed, unstack(indices, -1), strict=True)
+        }
         for axis, own in zip(batched, index_batched, strict=True):
             self.starts[axis] = iota(INT32, self.positions, own)
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrax import _core, _dtypes, _shapes
-from ferrax._conversion import asarray
+from ferrax._conversion import asarray, to_cast
 from ferrax._core import Array, ShapedArray, bind
 from ferrax._fused import fused
 from ferrax._lax.basics import cast, check_same_dtype, checked_axes, remove_axes
 from ferrax._lax.options import check_unsharded
+from ferrax._narrowing import check_integer
 from ferrax._numpy import joining, shaping
 from ferrax._numpy.common import join, real_dtype, with_rank
 from ferrax._shapes import permute, slice_along, to_axis, to_shape, zeros_of
@@ -28,7 +29,11 @@ def full(
     elif dtype is None:
         fill = _core.operand(fill_value, "full")
     else:
-        fill = cast(fill_value, _dtypes.requested(dtype, "full"))
+        target = _dtypes.requested(dtype, "full")
+        check_integer(fill_value, target, dtype)
+        fill = cast(
+            fill_value if type(fill_value) is int else to_cast(fill_value, dtype, "full"), target
+        )
     if fill.ndim:
         raise TypeError(f"full needs a scalar to fill with, but got shape {fill.shape}.")
     return bind("broadcast", fill, shape=shape)
@@ -44,6 +49,8 @@ def full_like(
     """As `full`, with the shape and dtype of `x` unless others are given."""
     own, weak = _dtypes.dtype_and_weakness(x)
     shape = getattr(x, "shape", ()) if shape is None else shape
+    if dtype is None:
+        check_integer(fill_value, _dtypes.canonicalize_dtype(own))
     if dtype is None and weak:
         return full(
             shape, cast(fill_value, _dtypes.canonicalize_dtype(own), weak), sharding=sharding

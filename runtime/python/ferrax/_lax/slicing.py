@@ -18,6 +18,7 @@ from ferrax._lax.basics import (
     like,
     remove_axes,
 )
+from ferrax._narrowing import counting_dtype
 from ferrax._numpy.common import INT32, pick
 from ferrax._shapes import convert, exceeds, slice_along, to_axis, to_shape, to_size
 from ferrax._types import ArrayLike
@@ -84,6 +85,12 @@ def to_index(function: str, index: ArrayLike) -> Array:
     return convert(index, dtype)
 
 
+def widen_index(function: str, index: Array, size: int) -> Array:
+    """The result of `to_index`, in a dtype that also holds the size of its axis."""
+    dtype = counting_dtype(size, function)
+    return index if dtype == INT32 else convert(index, dtype)
+
+
 def _corner(
     function: str,
     x: Array,
@@ -110,6 +117,7 @@ def _corner(
         if start.ndim:
             raise TypeError(f"{function} needs scalars for starts, but got {start.aval}.")
         if sizes[axis] != whole:
+            start = widen_index(function, start, whole)
             start = pick(start < 0, start + like(start, whole), start) if wrap else start
             corner[axis] = clip(start, 0, whole - sizes[axis])
     return corner

@@ -13,6 +13,7 @@ from ferrax._fused import fused
 from ferrax._lax.basics import cast, check_kind, insert_axis, like, signed
 from ferrax._lax.layout import pad
 from ferrax._lax.reductions import reduce_max, reduce_min
+from ferrax._narrowing import INT32_MAX
 from ferrax._numpy.common import INT32, pick
 from ferrax._shapes import (
     broadcast,
@@ -130,6 +131,11 @@ def _extremes(operand: ArrayLike, k: int, axis: int, least: bool) -> list[Array]
         raise ValueError(f"top_k cannot take k={k} elements from axis {axis} of {x.aval}.")
     ranks = move_axis(~_ranks(x) if least else _ranks(x), axis, x.ndim - 1)
     *rows, size = ranks.shape
+    if exceeds(size - 1, INT32_MAX):
+        raise OverflowError(
+            f"top_k gives int32 positions, which an axis of size {size} does not fit.\n"
+            "Fix: take the greatest of each part, and then of those."
+        )
     found = _greatest(reshape(convert(ranks, ranks.dtype), (math.prod(rows), size)), k)
     indices = move_axis(reshape(found, (*rows, k)), x.ndim - 1, axis)
     return [_take_along(x, indices, axis), indices]

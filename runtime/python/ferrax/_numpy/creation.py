@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ferrax import _conversion, _dtypes
-from ferrax._conversion import from_dlpack, to_array
+from ferrax._conversion import from_dlpack, to_array, to_cast
 from ferrax._core import Array, NamedSize, ShapedArray, Value, bind, operand
 from ferrax._devices import made_on, place
 from ferrax._dtypes import requested
 from ferrax._fused import fused
+from ferrax._narrowing import check_integer
 from ferrax._numpy.common import (
     OutSharding,
     along,
@@ -74,7 +75,7 @@ def astype(
     x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: DeviceSpec = None
 ) -> Array:
     """Convert to `dtype`. Floats are truncated to integers, and saturate where they do not fit."""
-    x, dtype = operand(x, "astype"), requested(dtype, "astype")
+    x, dtype = to_cast(x, dtype, "astype"), requested(dtype, "astype")
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         warn(
             f"converting {x.dtype} to {dtype} drops imaginary parts.", np.exceptions.ComplexWarning
@@ -96,8 +97,13 @@ def _spread(value: Array, shape: ShapeSpec, function: str, device: DeviceSpec) -
     return made_on(device, broadcast, value, sizes)
 
 
-def _fill(value: Any, dtype: DType, function: str) -> Array:
-    return scalar(value, dtype) if type(value) is int else to_array(value, dtype, function)
+def _fill(value: Any, dtype: DType, asked: DTypeLike, function: str) -> Array:
+    check_integer(value, dtype, asked)
+    if type(value) is int:
+        return scalar(value, dtype)
+    if isinstance(value, np.ndarray | np.integer) and dtype.kind in "iu":
+        value = to_cast(value, asked, function)
+    return to_array(value, dtype, function)
 
 
 def full(
@@ -115,7 +121,8 @@ def full(
     """
     if dtype is None:
         return _spread(operand(fill_value, "full"), shape, "full", device)
-    return _spread(_fill(fill_value, requested(dtype, "full"), "full"), shape, "full", device)
+    value = _fill(fill_value, requested(dtype, "full"), dtype, "full")
+    return _spread(value, shape, "full", device)
 
 
 def zeros(
@@ -179,7 +186,7 @@ def full_like(
 ) -> Array:
     """`fill_value` repeated, with the shape and dtype of `a` unless others are given."""
     ty = _like(a, dtype, shape, "full_like")
-    value = convert(_fill(fill_value, ty.dtype, "full_like"), ty.dtype, ty.weak_type)
+    value = convert(_fill(fill_value, ty.dtype, dtype, "full_like"), ty.dtype, ty.weak_type)
     return _spread(value, ty.shape, "full_like", _like_device(a, device))
 
 
@@ -252,6 +259,8 @@ def arange(
         count = math.ceil((stop - start) / step)
     if dtype.kind == "b":
         raise TypeError("arange needs a numeric dtype, but got bool.")
+    for end in (start, start + (count - 1) * step) if count > 0 else ():
+        check_integer(int(end), dtype)
     working = widened(dtype)
     result = convert(positions(max(count, 0), real_dtype(working)), working)
     if (start, step) != (0, 1):

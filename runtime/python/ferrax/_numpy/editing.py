@@ -9,6 +9,7 @@ import numpy as np
 from ferrax._conversion import to_array
 from ferrax._core import Array, NamedSize, bind, operand
 from ferrax._fused import fused
+from ferrax._narrowing import counting_dtype
 from ferrax._numpy import reductions
 from ferrax._numpy.common import (
     BOOL,
@@ -50,9 +51,10 @@ def _repeat_evenly(x: Array, axis: int, count: int) -> Array:
 def _repeat_unevenly(x: Array, counts: Array, axis: int, total: int) -> Array:
     if x.shape[axis] == 0:
         return filled(resized(x.shape, axis, total), 0, x.dtype)
-    counts = broadcast(convert(counts, INT32), (x.shape[axis],))
+    dtype = counting_dtype(total, "repeat")
+    counts = broadcast(convert(counts, dtype), (x.shape[axis],))
     firsts = reductions.cumsum(counts) - counts
-    return index_along(x, axis, reductions.cumsum(filled((total,), 0, INT32).at[firsts].add(1)) - 1)
+    return index_along(x, axis, reductions.cumsum(filled((total,), 0, dtype).at[firsts].add(1)) - 1)
 
 
 def repeat(
@@ -95,7 +97,7 @@ def _roll_along(x: Array, shift: Any, axis: int) -> Array:
     if size == 0:
         return x
     if isinstance(shift, Array) or isinstance(size, NamedSize):
-        start = size - convert(operand(shift, "roll"), INT32) % size
+        start = size - convert(operand(shift, "roll"), counting_dtype(size, "roll")) % size
         return bind("gather", join([x, x], axis), start, axes=[axis], window=[size])
     cut = size - shift % size
     return join([part(x, axis, cut, size), part(x, axis, 0, cut)], axis)

@@ -7,6 +7,7 @@ from typing import Any
 from ferrax._conversion import to_array
 from ferrax._core import Array, operand, promote
 from ferrax._fused import fused
+from ferrax._narrowing import counting_dtype
 from ferrax._numpy import arithmetic, reductions
 from ferrax._numpy.common import (
     INT32,
@@ -37,6 +38,8 @@ __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histo
 def _tally(bins: Array, weights: Array | None, length: int) -> Array:
     """Bins past the end are dropped."""
     dtype = default_int() if weights is None else weights.dtype
+    if weights is None:
+        counting_dtype(bins.size, "bincount")
     return filled((length,), 0, dtype).at[bins].add(1 if weights is None else weights, mode="drop")
 
 

@@ -10,6 +10,7 @@ from ferrax import _dtypes
 from ferrax._core import Array, bind, operand
 from ferrax._dtypes import requested
 from ferrax._fused import fused
+from ferrax._narrowing import counting_dtype
 from ferrax._numpy.arithmetic import conj, real
 from ferrax._numpy.common import (
     BOOL,
@@ -22,6 +23,7 @@ from ferrax._numpy.common import (
     join,
     narrow,
     no_out,
+    part,
     pick,
     real_dtype,
     resized,
@@ -31,7 +33,7 @@ from ferrax._numpy.common import (
     widen,
     widened,
 )
-from ferrax._shapes import broadcast, broadcast_shapes, convert, reshape, to_axes
+from ferrax._shapes import broadcast, broadcast_shapes, convert, exceeds, reshape, to_axes
 from ferrax._types import ArrayLike, Axes, DTypeLike
 
 __all__ = [
@@ -84,6 +86,9 @@ def reduce(
                 f"{function} of an empty axis has no value, and the shape is {x.shape}.\n"
                 "Fix: pass `initial`."
             )
+        for along in (axis for axis in axes if not exceeds(x.shape[axis], 0)):
+            # A size such as `n - 1` may turn out to be 0, and then this slice is refused.
+            x = join([part(x, along, 0, 1), part(x, along, 1, x.shape[along])], along)
     combine = combine_for(combine, x.dtype)
     if where is not None:
         x = pick(_mask(where, function), x, scalar(identity(combine, x.dtype), x.dtype))
@@ -94,6 +99,14 @@ def reduce(
             raise ValueError(f"{function} needs a scalar for `initial`, but got {start.shape}.")
         result = bind(combine, start, result)
     return keep_axes(result, x, axes, keepdims)
+
+
+def _check_count(a: ArrayLike, axis: Axes, dtype: DTypeLike, function: str) -> None:
+    """A sum of bools is a count, which must not wrap around."""
+    x = operand(a, function)
+    if x.dtype == BOOL and (dtype is None or dtype is int):
+        axes = to_axes(static(axis, f"the `axis` of {function}"), x.ndim or 1)
+        counting_dtype(math.prod((x.shape or (1,))[axis] for axis in axes), function)
 
 
 def for_totals(a: ArrayLike, dtype: DTypeLike, function: str, widen: bool = True) -> Array:
@@ -124,6 +137,7 @@ def sum(
     Array([3., 3.], dtype=float32)
     """
     no_out(out, "sum")
+    _check_count(a, axis, dtype, "sum")
     x = for_totals(a, dtype, "sum", promote_integers)
     return reduce("sum", "add", x, axis, keepdims, initial, where)
 
@@ -353,6 +367,7 @@ def cumsum(
     Array([1, 3, 6], dtype=int32)
     """
     no_out(out, "cumsum")
+    _check_count(a, axis, dtype, "cumsum")
     return running("add", for_totals(a, dtype, "cumsum", widen=False), axis)
 
 
@@ -385,6 +400,7 @@ def cumulative_sum(
 ) -> Array:
     """Running sums as the Array API defines them, from a leading zero if `include_initial`."""
     name = "cumulative_sum"
+    _check_count(x, axis, dtype, name)
     return _cumulative(name, "add", for_totals(x, dtype, name), axis, include_initial)
 
 

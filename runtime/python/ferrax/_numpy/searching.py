@@ -7,6 +7,7 @@ from typing import Any
 from ferrax import _dtypes
 from ferrax._core import Array, operand, promote
 from ferrax._fused import fused
+from ferrax._narrowing import ENABLE_X64, counting_dtype
 from ferrax._numpy import reductions
 from ferrax._numpy.arithmetic import clip
 from ferrax._numpy.common import (
@@ -122,7 +123,7 @@ def searchsorted(
     if a.ndim != 1:
         raise ValueError(f"searchsorted needs a vector to search, but got the shape {a.shape}.")
     a = a if sorter is None else a[operand(sorter, "searchsorted")]
-    count = filled(v.shape, 0, INT32)
+    count = filled(v.shape, 0, counting_dtype(a.size, "searchsorted"))
     for bit in reversed(range(a.size.bit_length() if isinstance(a.size, int) else 31)):
         trial = count + (1 << bit)
         probe = a.at[trial - 1].get(mode="clip", wrap_negative_indices=False)
@@ -165,9 +166,10 @@ def unravel_index(indices: ArrayLike, shape: ShapeSpec) -> tuple[Array, ...]:
 @fused("shape")
 def _unravel(index: Array, shape: Shape) -> tuple[Array, ...]:
     # The number of elements may not fit the dtype, so the range is judged from the first digit.
-    turns, *digits = _digits(
-        convert(index, INT32) if index.dtype.itemsize < 4 else index, (1, *shape)
-    )
+    wide = convert(index, INT32) if index.dtype.itemsize < 4 else index
+    for size in (size for size in shape if exceeds(size, limits(wide.dtype)[1])):
+        wide = convert(wide, counting_dtype(size, "unravel_index"))
+    turns, *digits = _digits(wide, (1, *shape))
     is_below = (turns < 0) & (turns + 1 != 0)
     pairs = zip(digits, shape, strict=True)
     found = [pick(turns > 0, size - 1, pick(is_below, 0, digit)) for digit, size in pairs]
@@ -179,7 +181,8 @@ def within(index: Array, size: int, mode: str, function: str) -> Array:
     """Indices brought into range by the mode "clip" or "wrap", or checked by "raise"."""
     if index.dtype.kind not in "iu":
         raise TypeError(f"{function} needs integers for indices, but got {index.dtype}.")
-    index = convert(index, INT32) if index.dtype.itemsize < 4 else index
+    if exceeds(size, limits(index.dtype)[1]) or index.dtype.itemsize < 4:
+        index = convert(index, counting_dtype(size, function))
     if mode == "raise":
         outside = reductions.any((index < 0) | (index >= size))
         if static(outside, f'the check that {function} makes with mode="raise"'):
@@ -208,7 +211,10 @@ def ravel_multi_index(
         raise ValueError(f'{name} needs an index for each of {sizes}, and the order "C" or "F".')
     dtype = _dtypes.requested(dtype, name, _dtypes.result_type(int, *multi_index))
     if dtype.kind in "iu" and exceeds(math.prod(sizes) - 1, limits(dtype)[1]):
-        raise ValueError(f"{name} cannot number the elements of {sizes} in {dtype}.")
+        raise ValueError(
+            f"{name} cannot number the elements of {sizes} in {dtype}.\n"
+            f"{ENABLE_X64}, and use int64."
+        )
     result = scalar(0, dtype)
     for given, size in list(zip(multi_index, sizes, strict=True))[:: 1 if order == "C" else -1]:
         index = operand(given, name)

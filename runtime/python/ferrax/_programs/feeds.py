@@ -17,6 +17,10 @@ class FeedError(TypeError, ValueError):
     """A feed is missing or does not fit: jit's users expect a TypeError, Paddle's a ValueError."""
 
 
+class FeedOverflowError(FeedError, OverflowError):
+    """A feed holds a number that is too large for its dtype."""
+
+
 def _to_feed(name: str, ty: ShapedArray, value: Any, program: _core.Program, at: int) -> Array:
     try:
         is_plain = isinstance(value, Array) or type(value) is np.ndarray
@@ -33,7 +37,8 @@ def _to_feed(name: str, ty: ShapedArray, value: Any, program: _core.Program, at:
         with enable_x64():
             return in_dtype(value, ty.dtype, "an operation")
     except (TypeError, ValueError, OverflowError) as error:
-        raise FeedError(f"the feed `{name}` must be {ty}: {error}") from error
+        kind = FeedOverflowError if isinstance(error, OverflowError) else FeedError
+        raise kind(f"the feed `{name}` must be {ty}: {error}") from error
 
 
 def to_feeds(

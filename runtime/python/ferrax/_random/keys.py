@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ferrax import _core, _dtypes
-from ferrax._config import x64_enabled
 from ferrax._core import Array
 from ferrax._fused import fused
 from ferrax._lax.basics import UINT32, cast, check_kind
@@ -39,9 +38,12 @@ def _from_seed(seed: ArrayLike, function: str) -> Array:
 
 
 def _fitted(seed: Any) -> Any:
-    """A Python integer of up to 64 bits loses its upper half unless x64 is enabled."""
+    """An integer of up to 64 bits loses its upper half unless x64 is enabled."""
     if type(seed) is int and not -(2**31) <= seed < 2**31:
-        return np.int64(seed).astype("int64" if x64_enabled() else "int32")
+        seed = np.int64(seed)
+    is_known = isinstance(seed, np.ndarray | np.integer | _core.Value)
+    if is_known and seed.dtype.kind in "iu" and seed.dtype.itemsize == 8:
+        return seed.astype(_dtypes.canonicalize_dtype(seed.dtype))
     return seed
 
 
@@ -110,4 +112,5 @@ def _fold_in(key: ArrayLike, data: ArrayLike) -> Array:
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     """A new key from a key and a 32-bit integer, such as the number of a step."""
-    return _fold_in(key, np.uint32(data) if type(data) is int and not 0 <= data < 2**31 else data)
+    is_large = type(data) is int and not 0 <= data < 2**31
+    return _fold_in(key, np.uint32(data) if is_large else _fitted(data))

@@ -273,6 +273,7 @@ impl Dispatcher {
                 None => return Ok(this.call_method("_call_unusual", args, kwargs)?),
             }
         }
+        arrays.iter().try_for_each(|array| ferrax_runtime::check_narrowing(array, state.x64()))?;
         let mut key = KeyBytes::default();
         match push_key(&mut key, py, &signature, &arrays, &cx, &state) {
             Err(error) if error.is_instance_of::<PyTypeError>(py) => {

@@ -1,0 +1,65 @@
+"""64-bit numbers on their way into 32 bits, which is all that arrays have while x64 is off."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrax import _dtypes
+from ferrax._config import x64_enabled
+from ferrax._sites import here
+from ferrax._types import DType, DTypeLike
+
+ENABLE_X64 = 'Fix: call config.update("jax_enable_x64", True)'
+INT32_MAX = 2**31 - 1
+_INT32, _INT64 = np.dtype("int32"), np.dtype("int64")
+
+
+def _does_not_fit(value: Any, target: DType) -> OverflowError:
+    return OverflowError(
+        f"{here()}{value} does not fit {target}, which is used while x64 is off.\n"
+        f"{ENABLE_X64}, or cast the data yourself."
+    )
+
+
+def narrowed(x: NDArray[Any], target: DType) -> NDArray[Any]:
+    """64-bit data in the 32-bit dtype of its kind. It may be rounded, but must not overflow."""
+    if target.kind in "iu":
+        limits = np.iinfo(target)
+        for extreme in (int(x.min()), int(x.max())) if x.size else ():
+            if not limits.min <= extreme <= limits.max:
+                raise _does_not_fit(extreme, target)
+        return x.astype(target)
+    try:
+        with np.errstate(over="raise", invalid="ignore", under="ignore"):
+            return x.astype(target)
+    except FloatingPointError:
+        parts = np.stack([x.real, x.imag])
+        sizes = np.where(np.isfinite(parts), np.abs(parts), 0)
+        raise _does_not_fit(parts.flat[sizes.argmax()], target) from None
+
+
+def is_narrowed(spec: DTypeLike) -> bool:
+    """Whether asking for this dtype gives a narrower one."""
+    return _dtypes.canonicalize_dtype(spec) != _dtypes.to_dtype(spec)
+
+
+def check_integer(value: Any, dtype: DType, asked: DTypeLike = None) -> None:
+    """Refuse a Python integer that is too large for `dtype` because x64 is off. If the caller
+    `asked` for that very dtype, this is a cast, which wraps around."""
+    if type(value) is not int or -INT32_MAX - 1 <= value <= INT32_MAX or x64_enabled():
+        return
+    is_cast = asked is not None and not is_narrowed(asked)
+    if not is_cast and (dtype == "int32" or (dtype == "uint32" and not 0 <= value < 2**32)):
+        raise _does_not_fit(value, dtype)
+
+
+def counting_dtype(count: int, function: str) -> DType:
+    """The narrower of int32 and int64 that holds `count`, a number of elements."""
+    if type(count) is not int or count <= INT32_MAX:
+        return _INT32
+    if not x64_enabled():
+        raise OverflowError(
+            f"{here()}{function} counts up to {count}, which does not fit int32.\n{ENABLE_X64}."
+        )
+    return _INT64
