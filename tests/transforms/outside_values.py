@@ -5,8 +5,8 @@ A case is a script that defines `f`, and a statement. `f` takes the array `X`.
 # ruff: noqa: E501
 
 PRELUDE = """
-import abc, argparse, array, collections, contextvars, dataclasses, enum, functools, logging, os
-import sys, threading, types, typing
+import abc, argparse, array, collections, contextlib, contextvars, copy, dataclasses, enum
+import functools, logging, operator, os, sys, threading, types, typing, weakref
 import numpy as np
 import ferrax as fx, ferrax.numpy as jnp
 from ferrax import lax
@@ -57,6 +57,13 @@ g = fx.custom_vjp(lambda v: v.sum())
 g.defvjp(lambda v: (v.sum(), v), lambda v, t: (lr * t * v,))
 """
 
+NODE = """
+class Node:
+    def __init__(self, w): self.w, self.twice = w, 2 * w
+fx.tree_util.register_pytree_node(Node, lambda n: ([n.w], None), lambda _, ws: Node(*ws))
+n = Node(1.0)
+"""
+
 DICT = "c = {'a': 1.0, 'b': 1}\ndef scale(v, c): return (v * c['a']).sum()\n"
 MODULE = "settings = types.ModuleType('settings'); settings.a = settings.b = 1.0\n"
 
@@ -74,7 +81,14 @@ CHANGED = [
     ("f = lambda v: v * eval('lr'); lr = 1", "lr = 2", "lr"),
     ("a, b = 1, 2; f = lambda v: v * (a if b else 3)", "a = 5", "a: 1 -> 5"),
     (CLOSURE, "change(2.0)", "k: 1.0 -> 2.0"),
+    ("name, lr = 'lr', 1; f = lambda v: v * eval(f'{name} * 2')", "lr = 2", "lr"),
+    ("os.environ['K_'] = '1'; f = lambda v: v * int(os.getenv('K_'))", "os.environ['K_'] = '2'", "environ"),
+    ("a, b = [1], [1]\ndef f(v):\n c = a\n try:\n  1 / 0\n  c = b\n except Exception: return v * c[0]", "a[0] = 2", "a[0]"),
     # Helpers
+    ("lr = 1; g = lambda v: v * lr; fx.pure_callback(g, X, X); gs = [g]; f = lambda v: [g(v) for g in gs]", "lr = 2", "lr"),
+    ("lr = 1; g = fx.jit(lambda v: v * lr); g(X); gs = [g]; f = lambda v: [g(v) for g in gs]", "lr = 2", "lr"),
+    ("lr = 1; g = functools.cache(lambda: lr); g(); gs = [g]; f = lambda v: [v * g() for g in gs]", "lr = 2; g.cache_clear()", "lr"),
+    ("g = fx.jit(abs); g.k = 1; f = lambda v: v * g.k", "g.k = 2", "g.k"),
     ("lr = 1; g = lambda v: v * lr; f = lambda v: g(v)", "lr = 2", "lr"),
     ("act = jnp.sin; f = lambda v: act(v)", "act = jnp.cos", "act"),
     ("g = lambda v: v; f = lambda v: g(v)", "g = lambda v: -v", "g"),
@@ -202,6 +216,16 @@ CHANGED = [
         "last.k = 2",
         "1 -> 2",
     ),
+    (MODEL + "kind = 'ale'; f = lambda v: getattr(m, f'sc{kind}')(v)", "Base.shift = 3.0", "Base.shift"),
+    (MODEL + "ms = [m]; f = lambda v: [v * getattr(m, 'new', 1) for m in ms]", "Model.new = 2", "Model"),
+    (MODEL + "ms = [m]; f = lambda v: [v * getattr(m, 'new', 1) for m in ms]", "m.new = 2", "ms[0]"),
+    (MODEL + "ms = [m]; f = lambda v: [v * vars(m)['ra' + 'et'[::-1]] for m in ms]", "m.rate = 2", "rate"),
+    (MODEL + "ms = [m]; f = lambda v: v * sum(map(operator.attrgetter('rate'), ms))", "m.rate = 2", "rate"),
+    (MODEL + "f = lambda v: v * float('{0.rate}'.format(m))", "m.rate = 2", "m.rate"),
+    (MODEL + "p = weakref.proxy(m); f = lambda v: v * p.rate", "m.rate = 2", "p.rate"),
+    (MODEL + "f = lambda v: copy.copy(m)(v)", "m.rate = 2", "m.rate"),
+    (MODEL + "ms = [m]; g = fx.jit(lambda m, v: m(v), static_argnums=0); g(m, X)\nf = lambda v: [g(m, v) for m in ms]", "m.rate = 2", "rate"),
+    (NODE + "g = fx.jit(lambda n: n.twice); f = lambda v: v * g(n)", "n.w = 2.0", "n.w"),
     # Modules
     (MODULE + "f = lambda v: v * settings.a", "settings.a = 2.0", "settings.a"),
     (MODULE + "f = lambda v: v * [s.a for s in [settings]][0]", "settings.a = 2.0", "settings.a"),
@@ -240,6 +264,8 @@ UNCHANGED = [
     (DICT + "f = lambda v: lax.scan(lambda s, u: (s + scale(u, c), s), 0.0, v)", "c['b'] = 2"),
     (DICT + "d = {'c': c, 'log': []}; f = lambda v: scale(v, d['c'])", "d['log'].append(1); c['b'] = 2"),
     ("c = collections.defaultdict(int, a=1); f = lambda v: v * c['a']", "c['b'] += 1"),
+    ("M = enum.Enum('M', 'A B'); c = {M.A: 1, M.B: 1}; f = lambda v: v * c[M.A]", "c[M.B] = 2"),
+    (DICT + "g = lambda c, *_: c['a']; f = lambda v: v * g(c, {'v': v}, f'{v.ndim}', sum(u for u in v))", "c['b'] = 2"),
     # Other fields, and methods that nothing calls
     (MODEL + "f = lambda v: m(v) * m.twice", "m.steps += 1; m.losses.append(1); m.new = epoch = 1"),
     (MODEL + "f = lambda v: fx.vmap(m.scale)(m.jitted(v))", "m.steps += 1"),
@@ -256,6 +282,18 @@ UNCHANGED = [
     ("log = []\ndef f(v):\n fx.debug.callback(log.append, v)\n return v", "log.clear()"),
     ("log = []\ndef g(log, v): log += [v]\ndef f(v):\n fx.debug.callback(functools.partial(g, log), v)\n return v", "pass"),
     (MODEL + "f = lambda v: fx.pure_callback(m.scale, v, v)", "m.rate = 2.0"),
+]  # fmt: skip
+
+# The guards first cover too much here, and must narrow within a few traces.
+NARROWED = [
+    (MODEL + "f = lambda v, k=None: v * (m.steps if v.ndim > 1 else 1)", "m.steps += 1"),
+    (MODEL + "def g(v, w=None):\n w = m.steps if w is None else w\n return v * w\nf = lambda v: g(v, v)", "m.steps += 1"),
+    (MODEL + "ms = [m]; f = lambda v: [m(v) for m in ms]", "m.steps += 1; m.losses.append(1)"),
+    (MODEL + "f = lambda v: (lambda *a: Model.scale(*a))(m, v)", "m.steps += 1"),
+    (MODEL + "ms = [m]; f = lambda v: [fx.nn.relu(m.jitted(v)) for m in ms]", "m.steps += 1"),
+    ("class A:\n def __init__(s): s.w = key\nkey = 1; xs = [A()]; f = lambda v: [v * x.w for x in xs]", "key += 1"),
+    (DICT + "def f(v, d=None):\n if d is None: d = c\n return v * d['a']", "c['b'] += 1"),
+    ("log = []; hooks = [lambda v: log.append(len(log))]; f = lambda v: [fx.debug.callback(h, v) for h in hooks] and v", "pass"),
 ]  # fmt: skip
 
 # Each changes, while it is traced, something that it also reads.

@@ -1,5 +1,7 @@
 """`jit(f)` gives what `f` gives, whatever changes between calls, and traces only when it must."""
 
+import copy
+import dataclasses
 import gc
 import importlib
 import pickle
@@ -13,7 +15,7 @@ import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
 import pytest
-from outside_values import CHANGED, CUSTOM, LAYER, MODEL, UNCHANGED, WRITERS, script
+from outside_values import CHANGED, CUSTOM, LAYER, MODEL, NARROWED, UNCHANGED, WRITERS, script
 
 X = jnp.arange(1.0, 4.0)
 
@@ -28,10 +30,18 @@ def traces_of(call):
     return fx.stats().traces - before
 
 
+def narrowed(function):
+    """A jitted function whose first trace guards only the code that runs."""
+    jitted = fx.jit(function)
+    jitted._watcher._is_doubted = True
+    return jitted
+
+
+@pytest.mark.parametrize("jit", [fx.jit, narrowed])
 @pytest.mark.parametrize(("source", "change", "named"), CHANGED, ids=range(len(CHANGED)))
-def test_a_change_is_seen_and_named(source, change, named):
+def test_a_change_is_seen_and_named(jit, source, change, named):
     names = script(source)
-    f = fx.jit(names["f"])
+    f = jit(names["f"])
     before = shown(f(X))
     assert traces_of(lambda: f(X)) == 0
     exec(change, names)
@@ -49,6 +59,56 @@ def test_an_unrelated_change_traces_nothing(source, change):
     exec(change, names)
     assert traces_of(lambda: (f(X), f(X))) == 0
     assert shown(f(X)) == shown(names["f"](X))
+
+
+@pytest.mark.parametrize(("source", "change"), NARROWED, ids=range(len(NARROWED)))
+def test_a_value_that_is_not_really_read_soon_stops_tracing(source, change):
+    names = script(f"{source}\nrate = 1; whole = lambda v: fx.tree.map(lambda y: y * rate, f(v))")
+    f = fx.jit(names["whole"])
+    for names["rate"] in (1, 2, 3):
+        counts = [traces_of(lambda: (exec(change, names), f(X))) for _ in range(6)]
+        assert counts[3:] == [0, 0, 0]
+        assert shown(f(X)) == shown(names["whole"](X))
+
+
+def test_narrowing_keeps_the_rules_that_are_traced_later():
+    names = script(
+        "lr = 1.0\ndef f(v):\n g = fx.custom_vjp(lambda v: v.sum())\n"
+        " g.defvjp(lambda v: (v.sum(), v), lambda v, t: (lr * t * v,))\n return g(v)"
+    )
+    slope = fx.grad(narrowed(names["f"]))
+    for names["lr"] in (1.0, 2.0, 3.0, 4.0):
+        assert slope(X)[0] == names["lr"]
+
+
+def test_a_debugger_keeps_its_hook():
+    names, hook = script("f = fx.jit(lambda v: v * rate)"), lambda *_: None
+    before = sys.gettrace()
+    sys.settrace(hook)
+    try:
+        results = [int(names["f"](1)) for names["rate"] in range(5)]
+        assert (results, sys.gettrace()) == ([*range(5)], hook)
+    finally:
+        sys.settrace(before)
+
+
+def test_a_static_argument_that_equals_an_earlier_one_is_read_itself():
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        power: float
+        rate: float = dataclasses.field(default=1.0, compare=False)
+
+    f = fx.jit(lambda v, s: dataclasses.replace(s).rate * v**s.power, static_argnums=1)
+    assert [f(2, Settings(2, rate)) for rate in (1, 3, 1)] == [4, 12, 4]
+    assert traces_of(lambda: f(2, Settings(2, 1))) == 0
+    assert [f(2, Settings(power, 1)).dtype for power in (2, 2.0)] == ["int32", "float32"]
+
+
+def test_a_deep_copy_of_an_object_calls_its_own_methods():
+    model = script(MODEL + "m.step = fx.jit(m.scale)")["m"]
+    other = copy.deepcopy(model)
+    other.rate = 2.0
+    assert (model.step(1.0), other.step(1.0)) == (1, 2)
 
 
 @pytest.mark.parametrize("source", WRITERS)
@@ -260,6 +320,13 @@ def test_guards_and_old_traces_keep_nothing_alive():
     array, model = weakref.ref(names.pop("w")), weakref.ref(names["m"])
     assert array() is None
     del names["m"]
+    gc.collect()
+    assert model() is None
+
+    names = script(MODEL + "c = types.SimpleNamespace(); c.f = lambda v: v * m.twice * len([c])")
+    fx.jit(names["c"].f)(X)
+    model = weakref.ref(names["m"])
+    del names
     gc.collect()
     assert model() is None
 

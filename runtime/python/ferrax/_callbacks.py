@@ -2,9 +2,7 @@
 
 import builtins
 import string
-import weakref
 from collections.abc import Callable, Sequence
-from types import CodeType, FunctionType
 from typing import Any
 
 from ferrax import _core
@@ -22,20 +20,11 @@ _VMAP_METHODS = {
     "broadcast_all": "broadcast_all",
 }
 
-# The code of callbacks. They read their values when they are called, and not while traced.
-called_later: "weakref.WeakSet[CodeType]" = weakref.WeakSet()
-
-
-def _accept(callback: object, role: str) -> None:
-    check_callable(callback, role)
-    if isinstance(callback, FunctionType):
-        called_later.add(callback.__code__)
-
 
 def _call(
     callback: Callable[..., Any], shapes: PyTree, arguments: Any, *, effects: bool, batching: str
 ) -> PyTree:
-    _accept(callback, "a callback")
+    check_callable(callback, "a callback")
     arrays, tree = flatten_arrays(arguments, "arguments")
     structs, out_tree = _core.flatten(shapes)
 
@@ -101,7 +90,7 @@ def callback(
 
     Other arguments are passed as they are. It works under every transformation, always in order.
     """
-    _accept(callback, "debug.callback")
+    check_callable(callback, "debug.callback")
     leaves, tree = _core.flatten((args, kwargs))
     traced = [position for position, leaf in enumerate(leaves) if isinstance(leaf, _core.Symbol)]
     constant = [None if isinstance(leaf, _core.Symbol) else leaf for leaf in leaves]

@@ -1,6 +1,7 @@
 """`jit`: everything but the cache hit, which is the dispatcher's."""
 
 import collections
+import copy
 import functools
 import inspect
 import operator
@@ -16,7 +17,8 @@ from ferrax._core import Array, ShapedArray
 from ferrax._debugging import traces
 from ferrax._devices import Device, get_device, place
 from ferrax._fused import rebuild_call
-from ferrax._guards.watch import Call, Watch
+from ferrax._guards.policy import Watcher
+from ferrax._guards.watch import Watch
 from ferrax._refs import Ref, take_writes, write
 from ferrax._shared_traces import Shelf
 from ferrax._signature import ArgumentSignature, Parts, TraceRecord
@@ -111,7 +113,7 @@ class Jitted(_core.Dispatcher):
         self.__name__ = name_of(function)
         self._options = options
         self._history = traces.History()
-        self._watch: Watch | None = None
+        self._watcher = Watcher()
         _everyone.add(self)
         _reloading.enlist()
 
@@ -126,16 +128,9 @@ class Jitted(_core.Dispatcher):
         subject = Subject("jit", function, lambda: parts.leaf_names(function))
         return stage(subject, Flat(call, _tree.structure(tuple(types)), subject.name), types)
 
-    def _watch_for(self, parts: Parts) -> Watch:
-        """Signatures that differ only in their arrays share their guards."""
-        call, last = Call.of(parts), self._watch
-        if not (last and last.call and last.call.is_same(call) and last.holds()):
-            last = self._watch = Watch(self.__wrapped__, call)
-        return last
-
     def _stage_watched(self, record: TraceRecord) -> tuple[Staged, Watch]:
-        watch = self._watch_for(record.parts)
-        return watch.trace(lambda: self._stage(record.parts, record.types)), watch
+        parts, types, _ = record
+        return self._watcher.trace(self.__wrapped__, parts, lambda: self._stage(parts, types))
 
     def _obtain(self, record: TraceRecord) -> tuple[Staged, Watch]:
         """A trace that is right for now, and what says for how long."""
@@ -152,7 +147,7 @@ class Jitted(_core.Dispatcher):
 
     def _obtain_among_copies(self, record: TraceRecord, shelf: Shelf) -> tuple[Staged, Watch]:
         if shared := shelf.find(record):
-            return shared[0], self._watch_for(record.parts)
+            return shared[0], self._watcher.watch(self.__wrapped__, record.parts)
         staged, watch = self._stage_watched(record)
         # A callback acts on the objects of its own copy.
         if "callback" not in staged.program.primitives():
@@ -163,7 +158,8 @@ class Jitted(_core.Dispatcher):
         self, parts: Any, types: list[ShapedArray], stale: traces.Trace | None
     ) -> tuple[Any, ...]:
         parts = Parts(*parts)
-        record, changes = TraceRecord.now(parts, types), stale.watch.changes() if stale else []
+        record = TraceRecord.now(parts, types)
+        changes = self._watcher.changes(stale.watch, parts) if stale else []
         staged, watch = self._obtain(record)
         trace = self._history.add(self.__wrapped__, record, watch, changes)
         donated = self._donated_leaves(parts, types, staged.out_types)
@@ -291,7 +287,7 @@ class Jitted(_core.Dispatcher):
     def clear_cache(self) -> None:
         """Forget this function's traces."""
         self._clear_cache()
-        self._watch = self._arrival = None
+        self._watcher, self._arrival = Watcher(), None
         _shared_traces.forget(self.__wrapped__)
         vars(self).pop("_with_refs", None)
 
@@ -311,8 +307,10 @@ class Jitted(_core.Dispatcher):
     def __copy__(self) -> "Jitted":
         return self
 
-    def __deepcopy__(self, _: Any) -> "Jitted":
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
+        # A copy of an object must not go on calling the methods of the original.
+        function = copy.deepcopy(self.__wrapped__, memo)
+        return self if function is self.__wrapped__ else type(self)(function, self._options)
 
     def __repr__(self) -> str:
         return f"<jitted function {self.__name__}>"

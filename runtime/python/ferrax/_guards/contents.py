@@ -8,6 +8,7 @@ import gc
 import io
 import mmap
 import operator
+import os
 import sys
 import threading
 import types
@@ -19,10 +20,12 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._guards import origins
+from ferrax._guards.coverage import Coverage
 from ferrax._guards.installed import Settings
 from ferrax._guards.origins import FERRAX, USER
 from ferrax._guards.places import MISSING, Ledger, Place, is_constant, subscript
 from ferrax._sites import running_shell
+from ferrax._tree_nodes import REGISTRY
 
 # Deep enough for a data frame's columns, and short of the rest of the process.
 _DEEPEST_IN_LIBRARIES = 4
@@ -32,11 +35,21 @@ _PLAIN_BYTES = object.__basicsize__ + 2 * tuple.__itemsize__
 STORED_FIELDS = (types.MemberDescriptorType, type(vars(collections.namedtuple("One", "x"))["x"]))
 _FIELD_DESCRIPTORS = (*STORED_FIELDS, types.GetSetDescriptorType)
 # Members that Python and `dataclasses` add to classes, and that decide no result.
-_BOOKKEEPING = {
-    "__annotate_func__", "__del__", "__delattr__", "__eq__", "__hash__", "__repr__", "__setattr__",
-    "_abc_impl",
-}  # fmt: skip
-_CONTEXT_VALUE = operator.methodcaller("get", None)
+_BOOKKEEPING = {"__annotate_func__", "__del__", "__delattr__", "__repr__", "_abc_impl"}
+# With one of these in hand, code can read an attribute that it does not name.
+_REFLECTIVE = (dir, getattr, hasattr, vars, operator.attrgetter, operator.methodcaller)
+# Stands for the members that are not there yet, which only reflection can find.
+ANY_NEW = "<any new member>"
+# What ferrax itself asks of any object.
+_PROTOCOLS = ("dtype", "ndim", "shape", "size", "weak_type")
+# For the types that hide what they stand for from the garbage collector.
+_OPENERS: dict[type, Callable[[Any], Any]] = {
+    contextvars.ContextVar: operator.methodcaller("get", None),
+    np.flatiter: operator.attrgetter("base"),
+    np.void: np.void.tobytes,
+    weakref.ref: operator.call,
+    **dict.fromkeys(weakref.ProxyTypes, operator.attrgetter("__sizeof__.__self__")),
+}
 
 
 def class_member(ledger: Ledger, classes: Iterable[type], name: str) -> Place | None:
@@ -56,7 +69,14 @@ def class_member(ledger: Ledger, classes: Iterable[type], name: str) -> Place | 
 def _is_channel(kind: type) -> bool:
     """Whether its objects are written to or used up, so that their state is no setting."""
     logger = getattr(sys.modules.get("logging"), "Filterer", io.IOBase)
-    return issubclass(kind, (io.IOBase, logger, types.FrameType)) or hasattr(kind, "__next__")
+    return issubclass(kind, (io.IOBase, logger, types.FrameType)) or (
+        hasattr(kind, "__next__") and kind not in _OPENERS
+    )
+
+
+def _is_generated(name: str, cls: type) -> bool:
+    """Whether `dataclasses` writes the method. Guarding those would slow every call for nothing."""
+    return name in ("__eq__", "__hash__", "__setattr__") and "__dataclass_fields__" in vars(cls)
 
 
 def is_frozen(array: object) -> bool:
@@ -64,9 +84,9 @@ def is_frozen(array: object) -> bool:
     while isinstance(array, np.ndarray) and not array.flags.writeable:
         array = array.base
     owner = array.obj if isinstance(array, memoryview) else array
-    return isinstance(owner, bytes | _core.Array) or (
-        isinstance(owner, mmap.mmap) and memoryview(owner).readonly
-    )
+    if isinstance(owner, mmap.mmap):  # Hashing a mapped file would read all of it from disk.
+        return len(owner) > _core.LARGE_BUFFER_BYTES and memoryview(owner).readonly
+    return isinstance(owner, bytes | _core.Array)
 
 
 def fields_of(value: object) -> dict[str, Any] | None:
@@ -77,15 +97,20 @@ def fields_of(value: object) -> dict[str, Any] | None:
 class Contents:
     """Reads objects whole. The user's functions among them wait in `functions` to be followed."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, coverage: Coverage | None) -> None:
+        self._coverage = coverage
         self.functions: list[Place] = []
+        self.wrappers: list[Any] = []
         self.has_every_name = False
         self._ledger, self._settings = ledger, Settings(ledger)
         self._waiting: collections.deque[Place] = collections.deque()
         self._in_libraries = 0
         self._seen: dict[int, Place] = {}
-        # A member of a class or a module counts only once some code that was reached names it.
-        self._names = {"tree_flatten", "tree_unflatten"}
+        # A member of a class or a module counts only once some code that was reached names it. So
+        # does a field, where it is known which library code ran.
+        self._names = {*_PROTOCOLS}
+        for code in coverage.library_code if coverage else ():
+            self.mention(code.co_names)
         self._unnamed: dict[str, list[Place]] = {}
 
     def read(self, place: Place) -> None:
@@ -121,6 +146,7 @@ class Contents:
 
     def _inside(self, place: Place) -> None:
         value, kind = place.value, type(place.value)
+        self.has_every_name |= any(value is function for function in _REFLECTIVE)
         if kind is types.FunctionType:
             self._function(place)
         elif kind is dict and "__builtins__" in value:
@@ -135,13 +161,13 @@ class Contents:
         elif issubclass(kind, functools.partial):
             self._parts(place, "func", "args", "keywords")
         elif kind in (property, classmethod, staticmethod):
-            self._ledger.pin(place)
-            self._parts(place, "fget" if kind is property else "__func__")
+            self.read(place.part("fget" if kind is property else "__func__", is_fixed=False))
         elif issubclass(kind, type):
             self._class(place)
         elif issubclass(kind, types.ModuleType):
             if origins.of_module(value) is USER:
-                self._members(place, [name for name in vars(value) if not name.startswith("__")])
+                names = (name for name in vars(value) if not name.startswith("__"))
+                self._members(place, [*names, ANY_NEW])
         elif issubclass(kind, np.ndarray):
             self._array(place)
         else:
@@ -160,6 +186,8 @@ class Contents:
             if vars(place.value):
                 self._fields(place)
             return
+        if place.value is os.getenv:
+            self.read(Place(os, "os").attribute("environ"))
         if origin is not FERRAX:
             self.mention(code.co_names)
             self._settings.add(place.value)
@@ -203,18 +231,20 @@ class Contents:
         self._items(place.applied(lister), lambda _: "")
 
     def _class(self, place: Place) -> None:
+        self._waiting += (Place(x, place.label) for x in REGISTRY.get(place.value, ())[:2])
         for base in place.value.__mro__[:-1]:
             if origins.of_class(base) is not USER:
                 self.mention(vars(base))  # A library calls the methods that override its own.
                 self._settings.add(vars(base).get("__call__"))
                 continue
             self.read(Place(base, base.__name__))
+            self._members(Place(base, base.__name__), [ANY_NEW])
             for name, member in vars(base).items():
                 if name in _BOOKKEEPING or isinstance(member, _FIELD_DESCRIPTORS):
                     continue
                 if not name.startswith("__"):
                     self._members(place, [name])
-                elif callable(member):
+                elif hasattr(type(member), "__get__") and not _is_generated(name, base):
                     self._member(place, name)
 
     def _members(self, owner: Place, names: list[str]) -> None:
@@ -222,8 +252,11 @@ class Contents:
             self._unnamed.setdefault(name, []).append(owner)
 
     def _member(self, owner: Place, name: str) -> None:
-        if not isinstance(owner.value, type):
-            self.read(owner.part("__dict__").item(name, f"{owner.label}.{name}"))
+        if name == ANY_NEW:
+            self._ledger.touch(owner.part("__dict__").applied(len, f"the size of {owner.label}"))
+        elif not isinstance(owner.value, type):
+            is_module = isinstance(owner.value, types.ModuleType)
+            self.read(owner.part("__dict__", is_module).item(name, f"{owner.label}.{name}"))
         elif member := class_member(self._ledger, owner.value.__mro__, name):
             self.read(member)
 
@@ -261,8 +294,13 @@ class Contents:
         if issubclass(kind, (dict, list, tuple, set, frozenset, collections.deque)):
             self._container(place)
             return
-        self._ledger.pin(place)
+        is_users = origins.is_wholly_users(kind)
+        # A record is known by its fields, so an equal one may take its place.
+        is_record = is_users and any("__eq__" in vars(base) for base in kind.__mro__[:-1])
+        if not (is_record or kind is types.SimpleNamespace):
+            self._ledger.pin(place)
         if origin is FERRAX or (origin is not USER and "__wrapped__" in (fields or ())):
+            self.wrappers.append(value)
             # Apart from the functions that it wraps, its state is a cache, or a ref's contents.
             for name, field in list((fields or {}).items()):
                 if callable(field) and not isinstance(field, type):
@@ -272,23 +310,35 @@ class Contents:
             self._in_libraries += bool(place.depth)
             if _is_channel(kind) or (place.depth and self._in_libraries > _MOST_IN_LIBRARIES):
                 return
-            place.depth += 1
-        if fields is not None:
+            place.depth += kind is not place.library_class  # Nested settings are one level.
+            place.library_class = kind
+        if fields and is_users and self._is_read_by_name(kind):
+            self._ledger.touch(place.part("__dict__", is_fixed=False).applied(len))
+            self._members(place, list(fields))
+        elif fields is not None:
             self._fields(place)
-        if kind is weakref.ref:
-            self.read(place.applied(operator.call))
-        elif kind is contextvars.ContextVar:
-            self.read(place.applied(_CONTEXT_VALUE))
+        if kind in _OPENERS:
+            self.read(place.applied(_OPENERS[kind]))
         elif kind.__basicsize__ > _PLAIN_BYTES or fields is None:
             self._hidden(place)
+
+    def _is_read_by_name(self, kind: type) -> bool:
+        coverage = self._coverage
+        is_known = coverage and not coverage.is_partial and kind not in coverage.handed_over
+        return bool(is_known) and kind not in REGISTRY
 
     def _container(self, place: Place) -> None:
         """For the containers that are not exactly a dict, a list or a tuple."""
         value = place.value
-        if isinstance(value, dict | list | tuple):
-            self._items(place)
-        if isinstance(value, collections.OrderedDict | collections.deque | set | frozenset):
+        own = (vars(base) for base in type(value).__mro__ if origins.of_class(base) is USER)
+        if any("__iter__" in names or "__getitem__" in names for names in own):
+            self._listed(place, gc.get_referents)  # Iterating would run the user's code.
+        elif isinstance(value, collections.OrderedDict | collections.deque | set | frozenset):
             self._listed(place, list)
+        elif not isinstance(value, dict):
+            self._items(place)
+        if isinstance(value, dict):
+            self._items(place)
         if isinstance(value, collections.defaultdict):
             self.read(place.attribute("default_factory"))
         if fields_of(value) is not None:

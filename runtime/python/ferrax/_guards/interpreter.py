@@ -6,13 +6,14 @@ are assigned once, and calls of the user's own functions. Used in any other way,
 """
 
 import contextlib
+import enum
 import importlib.util
-import sys
 from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any, Protocol
 
-from ferrax._guards.bytecode import decode
+from ferrax._guards.bytecode import Decoded
+from ferrax._guards.contents import Contents
 from ferrax._guards.lookup import Lookup
 from ferrax._guards.places import MISSING, Ledger, Place, is_constant
 from ferrax._guards.values import Closure, Computed, Constant, Scope, Super, Updated, Value
@@ -23,6 +24,7 @@ _NULL = Constant(None)
 
 class Calls(Protocol):
     ledger: Ledger
+    contents: Contents
     lookup: Lookup
 
     def use(self, *values: Value) -> None: ...
@@ -41,13 +43,27 @@ def known(ledger: Ledger, value: Value) -> Any:
     return MISSING
 
 
+def key_of(ledger: Ledger, value: Value) -> Any:
+    """Like `known`, but a member of an enum will do too."""
+    if isinstance(value, Place) and isinstance(value.value, enum.Enum):
+        ledger.pin(value)
+        return value.value
+    return known(ledger, value)
+
+
 def attribute(calls: Calls, owner: Value, name: str) -> Value:
+    found = None
     if isinstance(owner, Place):
-        return _resolved(calls, calls.lookup.attribute(owner, name))
-    if isinstance(owner, Super):
-        return _resolved(calls, calls.lookup.inherited(owner, name))
-    calls.use(owner)
-    return None
+        found = calls.lookup.attribute(owner, name)
+    elif isinstance(owner, Super):
+        found = calls.lookup.inherited(owner, name)
+    else:
+        calls.use(owner)
+    if found is None:
+        # It may be of any object that is read whole.
+        calls.contents.mention([name])
+        calls.contents.has_every_name |= name == "__dict__"
+    return _resolved(calls, found)
 
 
 def _resolved(calls: Calls, value: Value) -> Value:
@@ -80,14 +96,15 @@ def cell_of(scope: Scope, name: str) -> Place | None:
 class Interpreter:
     """One call. The stack holds only its top: below that, everything is unknown."""
 
-    def __init__(self, calls: Calls, scope: Scope) -> None:
-        self._calls, self._scope, self._code = calls, scope, decode(scope.code)
+    def __init__(self, calls: Calls, scope: Scope, code: Decoded) -> None:
+        self._calls, self._scope, self._code = calls, scope, code
         self._ledger, self._lookup, self._use = calls.ledger, calls.lookup, calls.use
         self._stack: list[Value] = []
         self._keywords: tuple[str, ...] = ()
         self._result: Value = None
 
     def run(self) -> Value:
+        self._calls.contents.mention(self._code.texts)
         for name in self._code.reassigned & self._scope.variables.keys():
             self._use(self._scope.variables.pop(name))
         for verb, argument in self._code.instructions:
@@ -155,6 +172,21 @@ class Interpreter:
         found = self._lookup.found(self._global(name))
         builtins = self._scope.function.value.__builtins__
         self._stack.append(found or (Place(builtins[name], name) if name in builtins else None))
+        if not found and name in ("eval", "exec", "locals"):
+            self._expose(name != "locals")
+
+    def _expose(self, with_globals: bool) -> None:
+        """Code that cannot be seen gets the variables, including those assigned from here on."""
+        scope = self._scope
+        for name in (*scope.code.co_varnames, *scope.code.co_cellvars, *scope.code.co_freevars):
+            self.do_load(name)
+            self._use(self._take())
+        if with_globals:
+            self.do_reflect(None)
+            self._use(globals_of(self._ledger, scope))
+
+    def do_reflect(self, _: None) -> None:
+        self._calls.contents.has_every_name = True
 
     def do_load(self, name: str) -> None:
         if cell := cell_of(self._scope, name):
@@ -173,7 +205,7 @@ class Interpreter:
         value, scope = self._take_unless_update(lambda: cell_of(self._scope, name)), self._scope
         self._ledger.has_writes |= cell_of(scope, name) is not None
         is_shared = name in self._code.reassigned or name in scope.code.co_freevars
-        if is_shared or name in scope.variables:
+        if is_shared or (name in scope.variables and name not in self._code.exact):
             self._use(value)
         else:
             scope.variables[name] = value
@@ -188,9 +220,7 @@ class Interpreter:
             package = self._scope.function.value.__globals__.get("__package__")
             with contextlib.suppress(ImportError):
                 name = importlib.util.resolve_name("." * level + name, package)
-        name = name if names else name.partition(".")[0]
-        modules = self._ledger.first(Place(sys).part("modules"))
-        self._stack.append(self._lookup.found(modules.item(name, name)))
+        self._stack.append(self._lookup.module(name if names else name.partition(".")[0]))
 
     def do_import_from(self, name: str) -> None:
         self.do_copy(1)
@@ -206,7 +236,7 @@ class Interpreter:
             self._use(owner, key)
             return None
         self._use(key)
-        return _resolved(self._calls, self._lookup.item(owner, known(self._ledger, key), key))
+        return _resolved(self._calls, self._lookup.item(owner, key_of(self._ledger, key), key))
 
     def do_item(self, _: None) -> None:
         self._stack.append(self._item(*self._take_many(2)))
@@ -234,7 +264,7 @@ class Interpreter:
         key, owner = self._take_many(2)
         self._use(key)
         if isinstance(owner, Place):
-            self._lookup.contains(owner, known(self._ledger, key))
+            self._lookup.contains(owner, key_of(self._ledger, key))
         self._stack.append(None)
 
     def do_identical(self, _: None) -> None:
@@ -267,6 +297,8 @@ class Interpreter:
     def do_call(self, count: int) -> None:
         callee, *args = (value for value in self._take_many(count + 2) if value is not _NULL)
         names, self._keywords = self._keywords, ()
+        if not args and isinstance(callee, Place) and callee.value is vars:
+            self._expose(False)
         kwargs = {name: args.pop() for name in reversed(names)}
         self._stack.append(self._calls.call(callee, args, kwargs, self._scope))
 

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import sys
 import types
 from typing import Any
 
@@ -11,7 +12,7 @@ from ferrax import _core
 from ferrax._guards import origins
 from ferrax._guards.contents import STORED_FIELDS, Contents, class_member, fields_of, is_frozen
 from ferrax._guards.origins import FERRAX, USER
-from ferrax._guards.places import MISSING, Ledger, Place, is_constant
+from ferrax._guards.places import MISSING, Ledger, Place, is_constant, is_key
 from ferrax._guards.values import Bound, Computed, Constant, Super, Value
 
 _METADATA = {"dtype", "ndim", "shape", "size"}
@@ -43,7 +44,7 @@ class Lookup:
     """Where a step cannot be followed without running code, its object is read whole."""
 
     def __init__(self, ledger: Ledger, contents: Contents) -> None:
-        self._ledger, self._contents, self._read = ledger, contents, contents.read
+        self._ledger, self._read = ledger, contents.read
 
     def found(self, place: Place) -> Place | None:
         if place.value is not MISSING:
@@ -57,15 +58,19 @@ class Lookup:
         if issubclass(kind, types.ModuleType):
             return self._of_module(owner, name)
         if issubclass(kind, type):
-            self._contents.has_every_name |= name == "__dict__"
             member = class_member(self._ledger, value.__mro__, name)
-            return self._bind(member, owner, None) if member else self._whole(owner)
+            return self._bind(member, owner, None) if member else self._of_metaclass(owner, name)
         if name in _METADATA and kind in (np.ndarray, np.memmap, _core.Value):
+            return owner.attribute(name)
+        if issubclass(kind, _core.Dispatcher) and name in vars(value):
             return owner.attribute(name)
         is_ours = origins.of_class(kind) is FERRAX and not issubclass(kind, tuple)
         if is_ours or type(_declared(kind, "__getattribute__")) is types.FunctionType:
             return self._whole(owner)
         return self._of_instance(owner, name)
+
+    def module(self, name: str) -> Place | None:
+        return self.found(self._ledger.first(Place(sys).part("modules")).item(name, name))
 
     def inherited(self, owner: Super, name: str) -> Value:
         instance, kind = owner.instance, type(owner.instance.value)
@@ -77,10 +82,18 @@ class Lookup:
         self._read(owner)
         return None
 
+    def _of_metaclass(self, owner: Place, name: str) -> Value:
+        metaclass = type(owner.value)
+        if origins.of_class(metaclass) is USER:
+            self._read(Place(metaclass, metaclass.__name__))
+        return None if name in ("__name__", "__qualname__") else self._whole(owner)
+
     def _of_module(self, owner: Place, name: str) -> Value:
         label, origin = f"{owner.label}.{name}", origins.of_module(owner.value)
         if origin is FERRAX:
-            return self.found(Place(getattr(owner.value, name, MISSING), label))
+            lazy = getattr(owner.value, name, MISSING)
+            if name not in vars(owner.value):
+                return self.found(Place(lazy, label))
         namespace = self._ledger.first(owner.part("__dict__"))
         if found := self.found(namespace.item(name, label)):
             return found
@@ -117,14 +130,15 @@ class Lookup:
             return member
         if kind in _METHODS or (origins.of_class(kind) is FERRAX and callable(member.value)):
             return Bound(member, (instance,)) if instance else member
-        self._ledger.pin(member)
         if kind is staticmethod:
-            return member.part("__func__")
+            return member.part("__func__", False)
         if kind is classmethod:
-            return Bound(member.part("__func__"), (cls,))
+            return Bound(member.part("__func__", False), (cls,))
         if instance and kind in (property, functools.cached_property):
             self._ledger.has_writes |= kind is not property
-            return Computed(Bound(member.part("fget" if kind is property else "func"), (instance,)))
+            return Computed(
+                Bound(member.part("fget" if kind is property else "func", False), (instance,))
+            )
         self._read(member)
         return self._whole(instance or cls)
 
@@ -134,7 +148,7 @@ class Lookup:
         self._ledger.touch(owner)
         if type(_declared(type(value), "__getitem__")) is types.FunctionType:
             return Computed(Bound(self.attribute(owner, "__getitem__"), (described,)))
-        if is_constant(key) and _is_inherited(value, "__getitem__", (dict,)):
+        if is_key(key) and _is_inherited(value, "__getitem__", (dict,)):
             found = self.found(owner.item(key))
             return found or (self._whole(owner) if hasattr(type(value), "__missing__") else None)
         if type(key) is int and _is_inherited(value, "__getitem__", _SEQUENCES):
@@ -153,7 +167,7 @@ class Lookup:
         return view if is_array or isinstance(view.value, np.number) else self._whole(array)
 
     def contains(self, owner: Place, key: Any) -> None:
-        if is_constant(key) and _is_inherited(owner.value, "__contains__", (dict,)):
+        if is_key(key) and _is_inherited(owner.value, "__contains__", (dict,)):
             self._ledger.touch(owner.item(key))
         else:
             self._read(owner)

@@ -50,6 +50,10 @@ def of_module(module: ModuleType) -> Origin:
     return LIBRARY if name in sys.builtin_module_names else _of_file(names.get("__file__") or "")
 
 
+def is_wholly_users(cls: type) -> bool:
+    return cls is not object and all(of_class(base) is USER for base in cls.__mro__[:-1])
+
+
 def of_class(cls: type) -> Origin:
     name = str(cls.__module__)
     if name.partition(".")[0] == "ferrax":

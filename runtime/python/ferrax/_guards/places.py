@@ -1,5 +1,6 @@
 """The routes from a function to the objects that it reads, and the guards that check them."""
 
+import enum
 import functools
 import reprlib
 import types
@@ -8,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-Step = Literal["start", "itself", "attribute", "item", "apply"]
+Step = Literal["start", "argument", "itself", "attribute", "item", "apply"]
 Check = Literal["present", "absent", "is", "type", "equals", "alias", "items", "elements"]
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "nothing"})()
@@ -27,16 +28,21 @@ _IDENTIFIED = (
 _LONGEST_LABEL = 120
 
 
-def is_scalar(value: Any) -> bool:
+def is_constant(value: Any, depth: int = 4) -> bool:
+    """Whether it can never change, and is compared by value."""
+    if type(value) in (tuple, frozenset):
+        return depth > 0 and all(is_constant(item, depth - 1) for item in value)
     return type(value) in _SCALARS or issubclass(type(value), _NUMPY_SCALARS)
 
 
-def is_constant(value: Any) -> bool:
-    """Whether it can never change, and is compared by value."""
-    return all(map(is_scalar, value)) if type(value) is tuple else is_scalar(value)
+def is_key(value: Any) -> bool:
+    """Whether a dict's item can be guarded under it."""
+    return is_constant(value) or isinstance(value, enum.Enum)
 
 
 def subscript(key: Any) -> str:
+    if isinstance(key, enum.Enum):
+        return f"[{type(key).__name__}.{key.name}]"
     is_short = is_constant(key) and not (type(key) is int and key.bit_length() > 64)
     return f"[{reprlib.repr(key) if is_short else '…'}]"
 
@@ -56,13 +62,15 @@ class Place:
     """An object outside the function, with the way to it, such as `config.rates["decay"]`.
 
     A fixed place cannot come to hold anything else while its parent stays, and needs no guard.
-    `depth` counts the libraries' objects between it and the user's. One that is not named takes
+    `depth` counts the libraries' classes between it and the user's, of which `library_class` is the
+    last. One that is not named takes
     the name of the parameter that it is passed as.
     """
 
     def __init__(self, value: Any, label: str = "") -> None:
         self.value, self.label, self.depth = value, label, 0
         self.is_fixed, self.is_named = True, bool(label)
+        self.library_class: type | None = None
         self._parent: Place | None = None
         self._step: Step = "start"
         self._key: Any = None
@@ -79,6 +87,7 @@ class Place:
             label = label if len(label) <= _LONGEST_LABEL else self.label
             place = Place(value, label)
             self._children[name] = weakref.ref(place)
+            place.library_class = self.library_class
             place._parent, place._step, place._key = self, step, key
             place.is_fixed, place.depth, place.is_named = is_fixed, self.depth, not is_fixed
         return place
@@ -167,6 +176,13 @@ class Ledger:
         guarded once, however many routes lead to it."""
         self.touch(place)
         return self._firsts.setdefault(id(place.value), place)
+
+    def argument(self, position: int, value: Any) -> Place:
+        """A static argument, which in later calls may be another object that equals it."""
+        place = Place(value)
+        place._guard = len(self.guards)
+        self.guards.append(Guard(position, "argument", value, "present", None, "a static argument"))
+        return place
 
     def _fetch(self, place: Place, check: Check, expected: Any) -> None:
         assert place._parent is not None

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import importlib
 import types
 from collections.abc import Iterable
 from typing import Any
@@ -9,11 +10,20 @@ from typing import Any
 from ferrax import _callbacks, _core
 from ferrax._guards import origins
 from ferrax._guards.bytecode import decode
-from ferrax._guards.contents import Contents, class_member
-from ferrax._guards.interpreter import Interpreter, attribute, cell_of, globals_of, known, owner_of
+from ferrax._guards.contents import ANY_NEW, Contents, class_member
+from ferrax._guards.coverage import Coverage
+from ferrax._guards.interpreter import (
+    Interpreter,
+    attribute,
+    cell_of,
+    globals_of,
+    key_of,
+    known,
+    owner_of,
+)
 from ferrax._guards.lookup import Lookup
 from ferrax._guards.origins import FERRAX, USER
-from ferrax._guards.places import MISSING, Ledger, Place, is_constant
+from ferrax._guards.places import MISSING, Ledger, Place, is_key
 from ferrax._guards.values import (
     Bound,
     Closure,
@@ -25,6 +35,7 @@ from ferrax._guards.values import (
     Value,
 )
 from ferrax._staging import as_tuple
+from ferrax._tree_nodes import REGISTRY
 
 # Past these, a function is followed once, and its arguments are read whole.
 _MOST_NESTED_CALLS = 16
@@ -52,16 +63,23 @@ def _argnums(wrapper: Any) -> tuple[int, ...] | None:
     return None if argnums is None else as_tuple(argnums)
 
 
+def _is_users_node(kind: type) -> bool:
+    return kind in REGISTRY and origins.of_class(kind) is USER
+
+
 class Survey:
     """Gathers in `ledger` the guards for all that the calls made through it can read.
 
     A call is open when the function was handed to other code, so its arguments are not all known.
+    With `coverage`, code that did not run is left out.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, coverage: Coverage | None) -> None:
         self.ledger = Ledger()
-        self.contents = Contents(self.ledger)
+        self.contents = Contents(self.ledger, coverage)
         self.lookup = Lookup(self.ledger, self.contents)
+        self._coverage = coverage
+        self._strays = set(coverage.steps if coverage else ())
         self._open: list[Value] = []
         self._results: dict[tuple[Any, ...], Value] = {}
         self._scopes: list[Scope] = []
@@ -69,13 +87,21 @@ class Survey:
 
     def finish(self) -> None:
         contents = self.contents
-        while contents.advance() or self._open:
-            found, contents.functions = contents.functions, []
-            self._open += (x for x in found if x.value.__code__ not in _callbacks.called_later)
+        while contents.advance() or self._open or self._mention_strays():
+            self._open += contents.functions
+            contents.functions.clear()
             while self._open:
                 self.use(self._call(self._open.pop(), (), {}, None, is_open=True))
         for scope in self._scopes:
             scope.variables.clear()  # A closure among them makes a cycle.
+
+    def _mention_strays(self) -> bool:
+        """Code can run that no guard leads to, and it too can name fields."""
+        strays = self._strays - {scope.code for scope in self._scopes}
+        for code in strays:
+            self.contents.mention(code.co_names)
+        self._strays.clear()
+        return bool(strays)
 
     def use(self, *values: Value) -> None:
         """Anything may be done with these."""
@@ -135,7 +161,7 @@ class Survey:
                 )
             result = MISSING if is_open else self._special(function, args, kwargs, caller)
             if isinstance(function, _DESCRIPTORS) and args and isinstance(args[0], Place):
-                result = self._method(function, args[0], args[1:], kwargs)
+                result = self._method(function, args[0], args[1:], kwargs, is_open)
             if result is not MISSING:
                 return result  # type: ignore[no-any-return]
             self.contents.read(callee)
@@ -159,6 +185,7 @@ class Survey:
         is_ours = kind is types.FunctionType and origins.of_code(value.__code__) is FERRAX
         if hasattr(value, "_argnums") if is_ours else issubclass(kind, _core.Dispatcher):
             self.ledger.pin(place)
+            self.contents.wrappers.append(value)
             return Transformed(place.part("__wrapped__"), _argnums(value))
         if origins.of_class(kind) is USER and not issubclass(kind, type):
             method = class_member(self.ledger, kind.__mro__, "__call__")
@@ -173,9 +200,16 @@ class Survey:
             self.use(*args, *kwargs.values())
             return
         self.use(*(x for at, x in enumerate(args) if at in argnums or at - len(args) in argnums))
-        for value in kwargs.values():
-            if isinstance(value, Place) and hasattr(type(value.value), "shape"):
-                self.use(value)
+        self.use(
+            *(
+                x
+                for x in kwargs.values()
+                if isinstance(x, Place) and hasattr(type(x.value), "shape")
+            )
+        )
+        # The function gets what unflattening builds, whose fields can depend on any others.
+        given = (*args, *kwargs.values())
+        self.use(*(x for x in given if isinstance(x, Place) and _is_users_node(type(x.value))))
 
     def _run(
         self,
@@ -185,7 +219,12 @@ class Survey:
         kwargs: Kwargs,
         is_open: bool,
     ) -> Value:
-        key = (callee, is_open, *args, *kwargs.items())
+        coverage = self._coverage
+        ran = coverage and coverage.ran(code)
+        if coverage and not ran and is_open and not coverage.is_partial:
+            self._keep(Bound(callee, args, kwargs))  # It can only be a callback.
+            return None
+        key = (callee, coverage, is_open, *args, *kwargs.items())
         if key in self._results:
             return self._results[key]
         is_bare = is_open and not args and not kwargs and not self._running
@@ -201,9 +240,11 @@ class Survey:
             self.ledger.touch(callee.part("__code__", is_fixed=False))
         self._scopes.append(scope)
         self._bind(scope, args, kwargs, is_open)
-        self.contents.mention(decode(code).names)
         self._running.append(code)
-        result = self._results[key] = Interpreter(self, scope).run()
+        # What a function that did not run calls, it may call in ways that were not recorded.
+        self._coverage = coverage if ran else None
+        result = self._results[key] = Interpreter(self, scope, decode(code, ran)).run()
+        self._coverage = coverage
         self._running.pop()
         return result
 
@@ -230,17 +271,18 @@ class Survey:
             return None
         return self.lookup.found(defaults.item(position if position < 0 else name, name))
 
-    def _method(self, method: Any, owner: Place, args: Args, kwargs: Kwargs) -> Any:
+    def _method(self, method: Any, owner: Place, args: Args, kwargs: Kwargs, is_open: bool) -> Any:
         """A method of a built-in container, or else missing."""
         if method.__objclass__ not in _CONTAINERS:
             return MISSING
         self.ledger.has_writes |= method.__name__ in (*_WRITERS, "pop", "setdefault")
         if method.__name__ in _WRITERS:
-            self.ledger.touch(owner)
+            # Handed on, it may become a callback, which holds this very container.
+            (self.ledger.pin if is_open else self.ledger.touch)(owner)
             self.use(*args, *kwargs.values())
             return None
-        key = known(self.ledger, args[0]) if args and not kwargs else MISSING
-        if method.__name__ in _GETTERS and isinstance(owner.value, dict) and is_constant(key):
+        key = key_of(self.ledger, args[0]) if args and not kwargs else MISSING
+        if method.__name__ in _GETTERS and isinstance(owner.value, dict) and is_key(key):
             return self.lookup.found(owner.item(key)) or (args[1] if len(args) > 1 else None)
         return MISSING
 
@@ -260,23 +302,30 @@ class Survey:
         if function is getattr or function is hasattr:
             name = known(self.ledger, args[1]) if len(args) > 1 else MISSING
             if type(name) is not str:
-                self.contents.has_every_name = True
                 return MISSING
             found = attribute(self, first, name)
             self.use(*args[2:])
+            self.contents.mention([] if found else [ANY_NEW])
             if function is hasattr and isinstance(found, Place):
                 self.ledger.touch(found)
             return found if function is getattr else None
+        if function is importlib.import_module and type(name := known(self.ledger, first)) is str:
+            return self.lookup.module(name)
         if isinstance(first, Place) and not kwargs:
             if function is len:
                 return self.lookup.length(first)
+            if function is type and len(args) == 1:
+                self.ledger.touch(first)
+                return Place(type(first.value), type(first.value).__name__)
             if function is vars:
                 return attribute(self, first, "__dict__")
             if function is isinstance or function is callable:
                 self.ledger.touch(first)
                 self.use(*args[1:])
                 return None
-        return self._reflection(function, args, caller) if caller else MISSING
+        if caller and function is globals:
+            return globals_of(self.ledger, caller)
+        return self._super(args, caller) if caller and function is super else MISSING
 
     def _transform(self, transformation: Any, args: Args, kwargs: Kwargs) -> Value:
         self.use(*args[1:], *kwargs.values())
@@ -298,19 +347,3 @@ class Survey:
                 return Super(instance, cls.value)
         self.use(*given)
         return None
-
-    def _reflection(self, function: Any, args: Args, caller: Scope) -> Any:
-        """The built-in functions that reach into their caller's variables."""
-        if function is globals:
-            return globals_of(self.ledger, caller)
-        if function is super:
-            return self._super(args, caller)
-        runs_text = function is eval or function is exec
-        if runs_text or function is locals or (function is vars and not args):
-            self.use(
-                *caller.variables.values(), *(cell_of(caller, x) for x in caller.code.co_freevars)
-            )
-        if runs_text:
-            self.contents.has_every_name = True
-            self.use(globals_of(self.ledger, caller))
-        return MISSING

@@ -2,14 +2,17 @@
 
 import itertools
 import reprlib
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ferrax import _core
-from ferrax._guards.places import MISSING, Guard, Ledger, Place, is_constant, subscript
+from ferrax._guards import origins
+from ferrax._guards.coverage import Coverage
+from ferrax._guards.places import MISSING, Guard, Place, is_constant, subscript
 from ferrax._guards.survey import Survey
 from ferrax._guards.values import Constant, Value
 from ferrax._signature import Difference, Parts
@@ -56,19 +59,23 @@ class Call(NamedTuple):
         )
 
 
-def _survey(function: Any, call: Call | None) -> Ledger:
-    survey, root = Survey(), Place(function, name_of(function))
+def _survey(function: Any, call: Call | None, coverage: Coverage | None) -> Survey:
+    survey, root = Survey(coverage), Place(function, name_of(function))
     root.is_named = False
     if call is None:
         survey.use(root)
     else:
         given: dict[int | str, Value] = dict.fromkeys(call.dynamic)
-        given |= {k: Constant(x) if is_constant(x) else Place(x) for k, x in call.static.items()}
+        for position, (key, x) in enumerate(call.static.items()):
+            # A library's class is trusted to compare all that matters.
+            is_users = origins.is_wholly_users(type(x))
+            place = survey.ledger.argument(position, x) if is_users else Place(x)
+            given[key] = Constant(x) if is_constant(x) else place
         args = [given.pop(position) for position in range(sum(type(k) is int for k in given))]
         survey.use(survey.call(root, args, {str(k): x for k, x in given.items()}, None))
         survey.use(*(Place(x, "a pytree's static data") for x in call.nodes))
     survey.finish()
-    return survey.ledger
+    return survey
 
 
 class _Note(NamedTuple):
@@ -90,26 +97,46 @@ class Watch(_core.Guards):
         self._function = weakref.ref(function) if is_weak else lambda: function
         self._written: set[str] = set()
         self._has_writes = False
+        self.coverage: Coverage | None = None
         self._refresh()
 
     def _refresh(self) -> None:
         try:
-            ledger = _survey(self._function(), self.call)
+            ledger = _survey(self._function(), self.call, self.coverage).ledger
             guards, self._has_writes = ledger.guards, ledger.has_writes
             self._arm(guards, MISSING)
         except Exception:
             self._arm(guards := [_NEVER], MISSING)
-        self._notes = [_note(guard, guards[guard.source]) for guard in guards]
+        self._notes = [_note(guard, guards) for guard in guards]
         if any(guard.check == "elements" for guard in guards) and (shell := running_shell()):
             shell.events.register("post_run_cell", _core.end_epoch)
 
-    def changes(self) -> list[Difference]:
+    def changes(self, statics: Sequence[Any]) -> list[Difference]:
         """What is no longer as the trace read it."""
-        found = (_difference(self._notes[at], *value) for at, value in self._failures())
+        found = (_difference(self._notes[at], *value) for at, value in self._failures(statics))
         return list({difference.path: difference for difference in found}.values())
 
     def _failing(self) -> set[str]:
-        return {self._notes[at].label for at, _ in self._failures()}
+        return {self._notes[at].label for at, _ in self._failures(())}
+
+    def trace_narrowly(self, stage: Callable[[], T]) -> T:
+        """Like `trace`, and then guard only what the code that ran can read. That makes this the
+        watch of one signature."""
+        if sys.gettrace() or not self.holds():
+            return self.trace(stage)
+        coverage = Coverage()
+        for wrapper in _survey(self._function(), self.call, None).contents.wrappers:
+            # The code behind a cache does not run, and yet matters.
+            if issubclass(type(wrapper), _core.Dispatcher) and hasattr(wrapper, "clear_cache"):
+                wrapper.clear_cache()
+            elif hasattr(wrapper, "cache_clear"):
+                code = getattr(wrapper.__wrapped__, "__code__", None)
+                coverage.is_partial |= code is None or origins.of_code(code) is origins.USER
+        result, is_whole = self.trace(lambda: coverage.record(stage))
+        if is_whole and self.holds():
+            self.coverage = coverage
+            self._refresh()
+        return result
 
     def trace(self, stage: Callable[[], T]) -> T:
         """Run `stage`, and accept what it changes. Other traces that change the same places accept
@@ -133,10 +160,13 @@ def _seconds_in_other_threads() -> float:
     return time.process_time() - time.thread_time()
 
 
-def _note(guard: Guard, source: Guard) -> _Note:
+def _note(guard: Guard, guards: list[Guard]) -> _Note:
     if guard.check == "items":
         items = tuple(x if is_constant(x) else MISSING for x in guard.expected)
-        return _Note(guard.label, items, True, source.key == "__dict__")
+        source = guards[guard.source]
+        return _Note(
+            guard.label, items, True, source.step == "attribute" and source.key == "__dict__"
+        )
     return _Note(guard.label, guard.expected if guard.check == "equals" else MISSING, False, False)
 
 

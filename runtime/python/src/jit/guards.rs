@@ -50,7 +50,8 @@ impl Held {
 }
 
 enum Step {
-    Start(Held),
+    /// An object, or else the static argument at this position, which need only equal it.
+    Start(Held, Option<usize>),
     Itself,
     Attribute(Py<PyString>),
     Item(Py<PyAny>),
@@ -96,7 +97,8 @@ impl Guard {
         let Described { source, step, key, check, expected } = given;
         let invalid = || PyValueError::new_err(format!("guard {position} is not valid"));
         let step = match step.as_str() {
-            "start" => Step::Start(Held::new(key)),
+            "start" => Step::Start(Held::new(key), None),
+            "argument" => Step::Start(Held::new(key), Some(source)),
             _ if source >= position => return Err(invalid()),
             "itself" => Step::Itself,
             "attribute" => Step::Attribute(PyString::intern(key.py(), key.extract()?).unbind()),
@@ -125,13 +127,19 @@ impl Guard {
     }
 
     #[inline]
-    fn fetch<'py>(&self, py: Python<'py>, earlier: &[Found<'py>]) -> PyResult<Found<'py>> {
-        if let Step::Start(root) = &self.step {
-            return Ok(root.get(py));
+    fn fetch<'py>(
+        &self,
+        py: Python<'py>,
+        statics: &[Py<PyAny>],
+        earlier: &[Found<'py>],
+    ) -> PyResult<Found<'py>> {
+        if let Step::Start(root, position) = &self.step {
+            let passed = position.and_then(|position| statics.get(position));
+            return Ok(passed.map_or_else(|| root.get(py), |passed| Some(passed.bind(py).clone())));
         }
         let Some(holder) = &earlier[self.source] else { return Ok(None) };
         let found = match &self.step {
-            Step::Start(_) | Step::Itself => Ok(Some(holder.clone())),
+            Step::Start(..) | Step::Itself => Ok(Some(holder.clone())),
             Step::Attribute(name) => holder.getattr(name).map(Some),
             // Unlike a subscript, this leaves a defaultdict as it is.
             Step::Item(key) => match holder.cast::<PyDict>() {
@@ -166,7 +174,7 @@ impl Guard {
 
     fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         match &self.step {
-            Step::Start(held) => held.traverse(visit)?,
+            Step::Start(held, _) => held.traverse(visit)?,
             Step::Item(object) | Step::Apply(object) => visit.call(object)?,
             Step::Itself | Step::Attribute(_) => {}
         }
@@ -235,6 +243,20 @@ impl Guards {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    #[inline]
+    pub fn hold_for(&self, py: Python<'_>, statics: &[Py<PyAny>]) -> PyResult<bool> {
+        let guards = self.current();
+        let mut earlier = SmallVec::<[Found<'_>; 32]>::with_capacity(guards.len());
+        for guard in guards.iter() {
+            let found = guard.fetch(py, statics, &earlier)?;
+            if !guard.accepts(&found, &earlier)? {
+                return Ok(false);
+            }
+            earlier.push(found);
+        }
+        Ok(true)
+    }
+
     fn replace(&self, guards: Arc<[Guard]>) {
         let previous =
             std::mem::replace(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), guards);
@@ -256,29 +278,23 @@ impl Guards {
         Ok(())
     }
 
-    /// Whether every guard holds.
-    #[inline]
-    pub fn holds(&self, py: Python<'_>) -> PyResult<bool> {
-        let guards = self.current();
-        let mut earlier = SmallVec::<[Found<'_>; 32]>::with_capacity(guards.len());
-        for guard in guards.iter() {
-            let found = guard.fetch(py, &earlier)?;
-            if !guard.accepts(&found, &earlier)? {
-                return Ok(false);
-            }
-            earlier.push(found);
-        }
-        Ok(true)
+    /// Whether every guard holds, for the static arguments of the trace.
+    fn holds(&self, py: Python<'_>) -> PyResult<bool> {
+        self.hold_for(py, &[])
     }
 
     /// The position of each guard that fails, with what it found in a list of one or none. What
     /// lies behind such a guard is left out.
-    fn _failures<'py>(&self, py: Python<'py>) -> PyResult<Vec<(usize, Vec<Bound<'py, PyAny>>)>> {
+    fn _failures<'py>(
+        &self,
+        py: Python<'py>,
+        statics: Vec<Py<PyAny>>,
+    ) -> PyResult<Vec<(usize, Vec<Bound<'py, PyAny>>)>> {
         let (mut earlier, mut failures) = (Vec::<Found<'_>>::new(), Vec::new());
         for (position, guard) in self.current().iter().enumerate() {
             let is_reached =
-                matches!(guard.step, Step::Start(_)) || earlier[guard.source].is_some();
-            let mut found = guard.fetch(py, &earlier)?;
+                matches!(guard.step, Step::Start(..)) || earlier[guard.source].is_some();
+            let mut found = guard.fetch(py, &statics, &earlier)?;
             if is_reached && !guard.accepts(&found, &earlier)? {
                 failures.push((position, found.take().into_iter().collect()));
             }

@@ -173,6 +173,12 @@ fn push_key(
 }
 
 impl Entry {
+    /// Whether all that its trace read is unchanged, which then counts as a hit.
+    #[inline]
+    fn serves(&self, py: Python<'_>, call: &Signature) -> PyResult<bool> {
+        self.record.as_ref().map_or(Ok(true), |record| record.hit(py, &call.static_values))
+    }
+
     /// `arrays` is emptied, which is cheaper than moving it.
     #[inline]
     fn run<'py>(
@@ -291,7 +297,7 @@ impl Dispatcher {
             }
         }
         let result = match known {
-            Some(entry) if entry.record.as_ref().map_or(Ok(true), |record| record.hit(py))? => {
+            Some(entry) if entry.serves(py, &signature)? => {
                 entry.run(py, &cx, &mut arrays, &leaves)?
             }
             stale => {

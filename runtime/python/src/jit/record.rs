@@ -30,10 +30,9 @@ impl Record {
         })
     }
 
-    /// Whether the trace still serves, which then counts as a hit.
     #[inline]
-    pub fn hit(&self, py: Python<'_>) -> PyResult<bool> {
-        let serves = self.guards.get().holds(py)?;
+    pub fn hit(&self, py: Python<'_>, statics: &[Py<PyAny>]) -> PyResult<bool> {
+        let serves = self.guards.get().hold_for(py, statics)?;
         if serves {
             Counter::CacheHit.increment();
             // The interpreter's lock makes a cheaper increment safe.
