@@ -8,7 +8,7 @@ import pytest
 from ferrax._guards.policy import Watcher
 from outside_values import script
 
-SEEDS = range(*map(int, os.environ.get("FERRAX_TEST_SEEDS", "0..150").split("..")))
+SEEDS = range(*map(int, os.environ.get("FERRAX_TEST_SEEDS", "0..400").split("..")))
 
 WORLD = """
 class Box:
@@ -73,8 +73,9 @@ class Writer:
 
 def program(rng):
     while True:
-        body = Writer(rng, 3)["S"]
-        source = f"def f(v, c=d, o=p):\n t, i, j = 0, 0, 'a'{body}\n return v + t"
+        # Most are small, since a large one soon counts everything as read.
+        body, last = Writer(rng, rng.choice([0, 1, 1, 2]))["S"], Writer(rng, rng.randrange(2))["N"]
+        source = f"def f(v, c=d, o=p):\n t, i, j = 0, 0, 'a'{body}\n return v + t + {last}"
         try:
             compile(source, "f", "exec")
         except SyntaxError:  # `:=` may not stand everywhere.
