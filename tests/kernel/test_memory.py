@@ -174,6 +174,16 @@ def test_small_arrays_and_views_count_against_the_limit(start_kernel, array):
     assert kernel.run(f"len([{array} for i in range(5000)])").result == "5000"
 
 
+def test_running_out_of_small_arrays_keeps_a_donated_state(start_kernel):
+    kernel = start_kernel(env={"FERRAX_MEMORY_LIMIT": "160MiB"})
+    kernel.run(f"{SETUP}\nstep = fx.jit(lambda x: (x + 1, x / 2), donate_argnums=0)")
+    kernel.run("state, kept = step(jnp.full(200, -1.0))[0], []")
+    kernel.run("ballast = mib(fx._core.host_memory()['free'] / 2**20 - 8)")
+    cell = kernel.attempt("for _ in range(300_000): state, half = step(state); kept.append(half)")
+    assert cell.ename == "MemoryError"
+    assert kernel.run("int(state[0]) == len(kept)").result == "True"
+
+
 def test_a_limit_that_cannot_be_read_is_reported(start_kernel):
     cell = start_kernel(env={"FERRAX_MEMORY_LIMIT": "plenty"}).attempt(f"{SETUP}\nmib(1)")
     assert (
