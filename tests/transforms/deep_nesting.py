@@ -127,8 +127,10 @@ def deep_program(name, depth=40):
 
 
 def too_deep_a_program():
+    program = jnp.sin
     with pytest.raises(RecursionError, match="nested over 2000 deep"):
-        chain(lambda f: lambda x: f(x), 2100)
+        for _ in range(2100):
+            program = fx.trace_program(program, fx.Spec(()))
 
 
 def deep_transformations():
