@@ -139,6 +139,17 @@ def test_every_way_of_calling_sees_a_change(wrap):
         assert shown(f(X)) == shown(first * names["lr"])
 
 
+@pytest.mark.parametrize("body", ["g(v)", "(g(v) + g(v)) / 2"])
+def test_a_deep_chain_of_jitted_functions_sees_a_change_at_every_level(body):
+    names = script(
+        "lr = 1.0; fs = [fx.jit(lambda v: v * lr)]\n"
+        f"for _ in range(11): fs.append(fx.jit(lambda v, g=fs[-1]: {body}))"
+    )
+    for names["lr"] in (1.0, 2.0, 3.0):
+        assert [f(1.0) for f in names["fs"][::-1]] == [names["lr"]] * 12
+        assert traces_of(lambda: [f(1.0) for f in names["fs"]]) == 0
+
+
 def test_each_signature_sees_a_change():
     names = script("lr = 1; f = fx.jit(lambda v: v * lr); f(X), f(X[1:]); lr = 2")
     assert [names["f"](x)[-1] for x in (X[2:], X[1:], X)] == [6, 6, 6]

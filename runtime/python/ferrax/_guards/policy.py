@@ -1,11 +1,24 @@
 """When a jitted function's guards are made anew, shared, or narrowed to the code that ran."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
-from ferrax._guards.watch import Call, Watch
+from ferrax._guards.watch import Call, Unwatched, Watch
 from ferrax._signature import Difference, Parts
 from ferrax._staging import Staged
+
+# Each survey covers the jitted functions inside, so a long chain of them would be quadratic.
+_DEEPEST_SURVEY = 8
+
+
+class _Nesting(threading.local):
+    depth = 0
+    outermost: object = None
+    """Stands for the trace that the others are inside."""
+
+
+_nesting = _Nesting()
 
 
 class Watcher:
@@ -16,6 +29,7 @@ class Watcher:
         self._suspects: set[str] = set()
         self._real: set[str] = set()
         self._is_doubted = False
+        self._skipped_in: object = None
 
     def changes(self, stale: Watch, parts: Parts) -> list[Difference]:
         """What ended a trace. A value that does so for the second time may be one that no trace
@@ -36,6 +50,23 @@ class Watcher:
         return last
 
     def trace(
+        self, function: Any, parts: Parts, stage: Callable[[], Staged]
+    ) -> tuple[Staged, Watch]:
+        depth = _nesting.depth
+        try:
+            _nesting.depth, _nesting.outermost = (
+                depth + 1,
+                _nesting.outermost if depth else object(),
+            )
+            if depth < _DEEPEST_SURVEY or self._skipped_in is _nesting.outermost:
+                return self._trace(function, parts, stage)
+            # The outer guards cover this trace. It gets its own only if it is called again.
+            self._skipped_in = _nesting.outermost
+            return stage(), Unwatched(function, None)
+        finally:
+            _nesting.depth = depth
+
+    def _trace(
         self, function: Any, parts: Parts, stage: Callable[[], Staged]
     ) -> tuple[Staged, Watch]:
         if not self._is_doubted:

@@ -20,9 +20,6 @@ from ferrax._sites import name_of, running_shell
 
 T = TypeVar("T")
 
-# For a function that resists inspection: it is traced for every call, which is slow and right.
-_NEVER = Guard(0, "start", Guard, "absent", None, "a value that cannot be inspected")
-
 # Less than a thread needs to wake up and take the interpreter's lock.
 _IDLE_SECONDS = 10e-6
 
@@ -103,10 +100,17 @@ class Watch(_core.Guards):
     def _refresh(self) -> None:
         try:
             ledger = _survey(self._function(), self.call, self.coverage).ledger
-            guards, self._has_writes = ledger.guards, ledger.has_writes
-            self._arm(guards, MISSING)
+            self._has_writes = ledger.has_writes
+            self._keep(ledger.guards)
         except Exception:
-            self._arm(guards := [_NEVER], MISSING)
+            # The function is then traced for every call, which is slow and right.
+            self._fail_always("a value that cannot be inspected")
+
+    def _fail_always(self, label: str) -> None:
+        self._keep([Guard(0, "start", Guard, "absent", None, label)])
+
+    def _keep(self, guards: list[Guard]) -> None:
+        self._arm(guards, MISSING)
         self._notes = [_note(guard, guards) for guard in guards]
         if any(guard.check == "elements" for guard in guards) and (shell := running_shell()):
             shell.events.register("post_run_cell", _core.end_epoch)
@@ -154,6 +158,13 @@ class Watch(_core.Guards):
             if (failing := other._failing()) and failing <= other._written:
                 other._refresh()
         return result
+
+
+class Unwatched(Watch):
+    """For a trace that serves one call."""
+
+    def _refresh(self) -> None:
+        self._fail_always("its caller, as it was first traced deep inside other jitted functions")
 
 
 def _seconds_in_other_threads() -> float:
