@@ -50,7 +50,21 @@ SAME = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no final newline": CLEAN.rstrip(),
-    "blank rows": "\n" + CLEAN.replace("true\n", "true\n\n  \n,,,\n"),
+    "blank rows": "\n" + CLEAN.replace("true\n", "true\n\n  \n"),
+    "padding below": CLEAN + ",,,\n" * 3,
+    "yes and no": CLEAN.replace("true", "Yes", 1).replace("true", "yes").replace("false", "NO"),
+    "a total": CLEAN + ",,,\nTotal,4,1234.25,\n",
+    "an index": ',name,n,price,ok\n0,Zürich,1,1234.5,true\n1,"Lee, C",,-0.25,false\n2,,3,,true\n',
+    "R's write.csv": '"","name","n","price","ok"\n"1","Zürich",1,1234.5,TRUE\n'
+    '"2","Lee, C",NA,-0.25,FALSE\n"3",NA,3,NA,TRUE\n',
+    "R's write.table": '"name" "n" "price" "ok"\n"a b" "Zürich" 1 1234.5 TRUE\n'
+    '"c" "Lee, C" NA -0.25 FALSE\n"d" NA 3 NA TRUE\n',
+    "R's, without row names": '"name" "n" "price" "ok"\n"Zürich" 1 1234.5 TRUE\n'
+    '"Lee, C" NA -0.25 FALSE\nNA 3 NA TRUE\n',
+    "R's, without quotes": "name\tn\tprice\tok\n1\tZürich\t1\t1234.5\tTRUE\n"
+    "2\tLee, C\tNA\t-0.25\tFALSE\n3\tNA\t3\tNA\tTRUE\n",
+    "UTF-16": CLEAN.encode("utf-16"),
+    "big-endian UTF-16": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "all quoted": rewritten(quoting=csv.QUOTE_ALL),
     "tabs": rewritten(delimiter="\t"),
     "bars": rewritten(delimiter="|"),
@@ -97,13 +111,20 @@ def test_compressed(read, suffix, codec):
 def test_open_files():
     check_clean(fx.data.table(io.StringIO(CLEAN)))
     check_clean(fx.data.table(io.BytesIO(CLEAN.encode("cp1252")), encoding="cp1252"))
+    check_clean(fx.data.table(io.BytesIO(CLEAN.encode("utf-16"))))
+    for packed in gzip.compress(CLEAN.encode()), bz2.compress(CLEAN.encode()):
+        check_clean(fx.data.table(io.BytesIO(packed)))
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(CLEAN.encode())
+        file.seek(0)
+        check_clean(fx.data.table(file))
     with tempfile.SpooledTemporaryFile(mode="w+", encoding="utf-8") as file:
         file.write(CLEAN)
         file.seek(0)
         check_clean(fx.data.table(file))
 
 
-@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1)])
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("latin-1", 2)])
 def test_encodings_are_named_and_never_guessed(read, encoding, line):
     with pytest.raises(ValueError, match=rf"t\.csv: line {line}: .*\n.*encoding="):
         read(CLEAN.encode(encoding))
@@ -129,6 +150,35 @@ SETTLED = [
     ('a,b\n1,x\n2,"y\n', "line 3: .* quote", {"quoting": False}, [[1, 1], [2, 0]]),
     ("x\n1,5\n2,5\n", "line 2: field 2", {"delimiter": ";"}, [[1.5], [2.5]]),
     ("Title\n7,5\n2,5\n", "line 2: field 2", {"skip_lines": 1}, [[7, 5], [2, 5]]),
+    ("a;b\n52.520;1,5\n", 'line 2: "52.520"', {"decimal": {"a": "."}}, [[52.52, 1.5]]),
+    ("a;b\n52.520;1.001,5\n", 'line 2: "52.520"', {"decimal": ","}, [[52520, 1001.5]]),
+    ("a\tb\n0.5\t1,250\n", 'line 2: "1,250"', {"decimal": {"b": ","}}, [[0.5, 1.25]]),
+    ("a,b\n1,2\n,\n3,4\n", "line 3: .* blank", {"blank_rows": "skip"}, [[1, 2], [3, 4]]),
+    ("a,b\n1,x\n,\n", "line 3: .* blank", {"blank_rows": "keep"}, [[1, 0], [nan, nan]]),
+    ("a\n1\n\n3\n", "line 3: .* blank", {"blank_rows": "keep"}, [[1], [nan], [3]]),
+    ("a,NA\nb,1.5\n", "line 1: .* names", {"header": False}, [[0, nan], [1, 1.5]]),
+    ("a,,x\nb,1.5,y\n", "line 1: .* names", {"header": False}, [[0, nan, 0], [1, 1.5, 1]]),
+    ("a,x\nb,y\na,y\n", "line 1: .* names", {"header": False}, [[0, 0], [1, 1], [0, 1]]),
+    ("a,-\nb,1\n", "line 1: .* names", {"header": True}, [[0, 1]]),
+    ("dose,0.5,1,2\nx,3,2,1\n", "line 1: .* names", {"header": True}, [[0, 3, 2, 1]]),
+    ("a,b\nx,1\ny,2\nTOTAL:,9\n", 'line 4: .* "TOTAL:"', {"totals": "skip"}, [[0, 1], [1, 2]]),
+    ("a,b\nTotal,3\nx,1\ny,2\n", "line 2: .* total", {"totals": "skip"}, [[0, 1], [1, 2]]),
+    ("a,b\nx,1\ny,3\nMean,2\n", "line 4: .* total", {"totals": "keep"}, [[1, 1], [2, 3], [0, 2]]),
+    ("a,b\nx,1\nx,2\nx,4\n,7\n", "line 5: .* total", {"totals": "skip"}, [[0, 1], [0, 2], [0, 4]]),
+    (
+        "a,b\nx,1\nx,2\nSubtotal,3\ny,4\ny,5\ny total,9\nTotal,12\n",
+        'line 4: .* "Subtotal"',
+        {"totals": "skip"},
+        [[0, 1], [0, 2], [1, 4], [1, 5]],
+    ),
+    ("a\nDE\nNA\n", 'line 3: "NA"', {"default_missing": {"a": False}}, [[0], [1]]),
+    ("a\nEMEA\nNA\n", 'line 3: "NA"', {"missing": "NA"}, [[0], [nan]]),
+    ("a\nDE\nFR\nZA\nNA\nOther\n", "line 5", {"missing": "NA"}, [[0], [1], [3], [nan], [2]]),
+    ("a\n1\n2\nA/5\nPC\n", 'line 4: .* "A/5"', {"feature_types": ["c"]}, [[0], [1], [2], [3]]),
+    ("a\nParis\nparis.\n", "line 3: .* 'Paris' and 'paris.'", {"fold_labels": True}, [[0], [0]]),
+    ("a\nParis\nparis\n", "line 3: .* 'paris'", {"feature_types": {"a": "c"}}, [[0], [1]]),
+    ("a\n123456789012345678901\n", "line 2: .* exactly", {"feature_types": ["c"]}, [[0]]),
+    ("a\n9007199254740994\nNA\n", "line 2", {"feature_types": ["float"]}, [[2**53 + 2], [nan]]),
 ]
 
 
@@ -148,10 +198,9 @@ def test_doubt_gives_the_line_the_cause_and_the_option(read, text, words, option
         ("a,b\n$5,1\n€3,1\n", "line 3: .* another unit"),
         ("a,b\n1,2\n3,4,5\n6,7\n", 'line 3: field 3 holds "5"'),
         ('a,b\n"x\ny",2\n\nz\n', "line 5: "),
-        ("a,b\nr1,1,2\nr2,3,4\n", "line 2: field 3"),
+        ("a,b\nLee, C,2\nLi, B,4\n", "line 2: field 3"),
+        ("a,b\n1,1,5\n2,3,5\n", "line 2: field 3"),
         ("a,b\n1,2\na,b\n3,4\n", 'line 3: .* "a"'),
-        ("a,a\n1,2\n", "unique.*\n.*feature_names="),
-        ("a [cm],b\n1,2\n", "'a \\[cm\\]'.*\n.*feature_names="),
         ("", "no rows"),
         ("\n \n", "no rows"),
         ('{"a": 1}', "JSON"),
@@ -174,7 +223,24 @@ def test_refusals(read, text, words):
         ("5.1,x\n4.9,y\n", None, [[5.1, 0], [4.9, 1]]),
         (" 1.5   2e3\n10.25 -4 \n", None, [[1.5, 2000], [10.25, -4]]),
         ("id,2019\n1,5\n", ("id", "2019"), [[1, 5]]),
-        (",a\n0,5\n", ("Unnamed: 0", "a"), [[0, 5]]),
+        (",a\n0,5\n", ("a",), [[5]]),
+        (",Unnamed: 0,a\n7,0,5\n", ("a",), [[5]]),
+        (",0,1\n0,5,6\n", ("0", "1"), [[5, 6]]),
+        (",a\n0.5,5\n", ("Unnamed: 0", "a"), [[0.5, 5]]),
+        ("a,b\nr1,1,2\nr2,3,4\n", ("a", "b"), [[1, 2], [3, 4]]),
+        ("a,a,a.1,a\n1,2,3,4\n", ("a", "a.2", "a.1", "a.3"), [[1, 2, 3, 4]]),
+        ("t [s],p<0.05\n1,2\n", ("t [s]", "p<0.05"), [[1, 2]]),
+        ("a,?,x\nb,1.5,y\na,2.5,x\n", None, [[0, nan, 0], [1, 1.5, 1], [0, 2.5, 0]]),
+        ("land,2020-01-01\nx,5\n", ("land", "2020-01-01"), [[0, 5]]),
+        ("# a note\n0.5 1 2\n", None, [[0.5, 1, 2]]),
+        ("year,n\n2020,1\n2021,2\nTotal,3\n", ("year", "n"), [[2020, 1], [2021, 2]]),
+        ("firm,n\nShell,5\nBP,2\nTotal,3\n", ("firm", "n"), [[1, 5], [0, 2], [2, 3]]),
+        ('"a","b"\n"DE",1\nNA,2\n', ("a", "b"), [[0, 1], [nan, 2]]),
+        ("a,n\nz,3\nx,1\nAverage,2\nAverage,2\n", ("a", "n"), [[2, 3], [1, 1], [0, 2], [0, 2]]),
+        ("a,n\nx,0\nx,1\nx,2\n,3\n", ("a", "n"), [[0, 0], [0, 1], [0, 2], [nan, 3]]),
+        ("unit\nmW\nMW\n", ("unit",), [[1], [0]]),
+        ("a,b\nY,M\nN,F\n", ("a", "b"), [[1, 1], [0, 0]]),
+        ("a\nyes\n", ("a",), [[1]]),
         ("#,a\n1,5\n", ("#", "a"), [[1, 5]]),
         ("#f00,1.5\n#0f0,2.5\nred,3.5\n", None, [[1, 1.5], [0, 2.5], [2, 3.5]]),
         ("#colour,x\n#f00,1\nred,2\n", ("#colour", "x"), [[0, 1], [1, 2]]),
@@ -184,7 +250,8 @@ def test_refusals(read, text, words):
         ("a,b\n", ("a", "b"), np.zeros((0, 2))),
         ("a,b\n,1\n", ("a", "b"), [[nan, 1]]),
         ("a,b\n1.234,inf\n", ("a", "b"), [[1.234, np.inf]]),
-        ("a;b\n1.234;0,5\n", ("a", "b"), [[1234, 0.5]]),
+        ("a;b\n1.234;0,5\n987;1\n", ("a", "b"), [[1234, 0.5], [987, 1]]),
+        ("a;b\n52.52;0,5\n", ("a", "b"), [[52.52, 0.5]]),
         ('a,b\n"1,234",0.5\n', ("a", "b"), [[1234, 0.5]]),
         ("a,b\n12.5%,x;y\n0,x;z\n", ("a", "b"), [[0.125, 0], [0, 1]]),
         ("Exported,today\nBy,Ann\n\na,b\n1,2\n3,4\n5,6\n", ("a", "b"), [[1, 2], [3, 4], [5, 6]]),
@@ -202,11 +269,9 @@ def test_identifiers_keep_every_digit(read):
     t = read(text)
     assert t.categories == {"zip": ("01234", "90210")}
     assert t.to_pandas()["id"].tolist() == [9007199254740993, -5]
-    with pytest.warns(UserWarning, match="'id' holds integers such as 9007199254740993"):
+    with pytest.raises(OverflowError, match="'id' holds integers such as 9007199254740993"):
         np.asarray(t)
     assert read(text, feature_types={"zip": "int"})["zip"].tolist() == [1234, 90210]
-    with pytest.warns(UserWarning, match="line 2: .* every digit"):
-        assert read("a\n123456789012345678901\n").categories["a"] == ("123456789012345678901",)
     assert read("a\n10\n9\n", feature_types=["c"]).categories == {"a": (9, 10)}
 
 
@@ -225,30 +290,46 @@ def test_a_number_marks_a_gap_among_labels_too(read):
         assert_array_equal(t.values, [[0], [nan]])
 
 
-def test_dates_are_labels_with_a_warning_or_seconds_on_request(read):
-    text = "day,n\n1970-01-02,1\n1970-01-01T00:01:00Z,2\n,3\n"
-    with pytest.warns(UserWarning, match='line 2: column "day" .* dates'):
-        assert read(text).feature_types == ("c", "int")
-    assert_array_equal(read(text, feature_types={"day": "float"})["day"], [86400, 60, nan])
-    assert read("day\n1970/01/02\n", feature_types=["float"])["day"].tolist() == [86400]
-    assert read(text, drop="day").shape == (3, 1)
-    with pytest.raises(ValueError, match=r"line 2: .* not an ISO date"):
-        read("day,n\n01/02/2024,1\n", feature_types={"day": "float"})
+def test_integers_among_many_words_are_identifiers(read):
+    tickets = [*map(str, range(100, 120)), *(f"PC {number}" for number in range(10))]
+    assert read("ticket\n" + "\n".join(tickets)).categories == {"ticket": tuple(tickets)}
 
 
-@pytest.mark.parametrize(
-    ("text", "words", "options"),
-    [
-        ("a,b\n1,1\n2,1\nA/5,1\nPC,1\n", "line 4: .* words among", {"feature_types": {"a": "c"}}),
-        ("a,b\nDE,1\nNA,2\n", "line 3: .* two-letter", {"default_missing": False}),
-        ("a,b\nx,1\ny,2\nTotal,3\n", "line 4: .* total", {"skip_lines": [4]}),
-        ("a,b\nParis,1\nparis,2\n", "'Paris' and 'paris'", {"feature_types": {"a": "c"}}),
-    ],
-)
-def test_what_may_be_a_mistake_is_pointed_out(read, text, words, options):
-    with pytest.warns(UserWarning, match=words):
-        read(text)
-    assert not np.isnan(read(text, **options).values).any()
+@pytest.mark.parametrize("row", range(3))
+def test_a_row_of_gaps_that_pandas_wrote_is_a_row(read, row):
+    frame = pd.DataFrame({"a": [1.0, 2, 3], "b": pd.Categorical(list("xyx"))})
+    frame.loc[row] = nan
+    t = read(frame.to_csv(index=False))
+    assert_array_equal(t.values, fx.data.table(frame).values)
+
+
+def test_a_saved_index_is_read_on_request_and_keeps_its_position(read):
+    text, index = ",a,y\n7,1,0\n3,2,1\n", "Unnamed: 0"
+    for options in ({"drop": 0}, {"drop": index}, {"feature_names": ["a", "y"]}):
+        assert read(text, **options).feature_names == ("a", "y")
+    assert read(text, label=-1, feature_types=["q"]).feature_types == ("q",)
+    for options in ({"columns": [index]}, {"feature_types": {0: "int"}}):
+        assert read(text, **options)[index].tolist() == [7, 3]
+    assert read(text, feature_names=["id", "a", "y"])["id"].tolist() == [7, 3]
+
+
+@pytest.mark.parametrize("delimiter", " ,\t")
+@pytest.mark.parametrize("header", ["t [s] x", "t [s],x", "run 5 of May\nt [s]\tx"])
+def test_the_header_and_footer_of_savetxt(read, header, delimiter):
+    np.savetxt(out := io.StringIO(), np.eye(2), header=header, footer="end", delimiter=delimiter)
+    t = read(out.getvalue(), "t.txt")
+    assert (t.feature_names, t.values.tolist()) == (("t [s]", "x"), [[1, 0], [0, 1]])
+
+
+def test_totals_and_blank_rows_are_judged_across_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_BLOCK", 50)
+    rows = "".join(f"s{n % 3},{n}.0\n" + ",\n" * (n == 40) for n in range(100))
+    (path := tmp_path / "t.csv").write_text(f"shop,n\n{rows}Total,4950.0\n")
+    stream = fx.data.batches(path, 30)
+    assert (stream.shape, stream.categories) == ((101, 2), {"shop": ("s0", "s1", "s2")})
+    assert_array_equal(
+        np.concatenate([x["n"] for x in stream]), np.insert(np.arange(100.0), 41, nan)
+    )
 
 
 def test_none_is_a_gap_among_numbers_and_a_label_among_words(read):
@@ -315,12 +396,12 @@ def test_random_files_read_back_wherever_blocks_end(read, monkeypatch, block):
 def test_damaged_text_gives_a_table_or_an_error(read):
     rng, outcomes = random.Random(0), set()
     for _ in range(300):
-        text = list(rng.choice(list(SAME.values())))
+        text = list(rng.choice([text for text in SAME.values() if isinstance(text, str)]))
         for _ in range(4):
             text[rng.randrange(len(text))] = rng.choice('",;\n .-e0#\0é')
         try:
             outcomes.add(type(read("".join(text))))
-        except (ValueError, UserWarning):
+        except ValueError:
             outcomes.add(ValueError)
     assert outcomes == {fx.data.Table, ValueError}
 
@@ -348,7 +429,7 @@ def test_bad_options(read, options):
 def test_paths_that_are_not_files(tmp_path):
     with pytest.raises(FileNotFoundError):
         fx.data.table(tmp_path / "absent.csv")
-    with pytest.raises(IsADirectoryError, match="list of the files"):
+    with pytest.raises(ValueError, match="holds no table files"):
         fx.data.table(tmp_path)
 
 

@@ -1,6 +1,8 @@
 """Arrow in memory, polars, Parquet, Arrow's files and LIBSVM."""
 
 import datetime
+import gzip
+import io
 import random
 import subprocess
 import sys
@@ -15,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
-from pyarrow import feather
+from pyarrow import dataset, feather
 from sklearn.datasets import dump_svmlight_file
 
 table = fx.data.table
@@ -77,6 +79,10 @@ def test_files_are_known_by_their_contents(tmp_path, name):
     check(table(path))
     assert_array_equal(table(path, columns=["kind", "int"]).values, np.array(VALUES)[:, [4, 0]])
     assert table(path, columns=[]).shape == (3, 0)
+    with open(path, "rb") as file:
+        check(table(file))
+        file.seek(0)
+        check(table(io.BytesIO(gzip.compress(file.read()))))
     WRITERS[name](ARROW.slice(0, 0), path)
     assert table(path, drop="int").feature_types == ("float", "i", "float", "c")
 
@@ -115,14 +121,75 @@ def test_arrow_columns_are_shared():
     assert np.shares_memory(np.asarray(table(pa.table({"x": numbers}))["x"]), numbers.to_numpy())
 
 
-def test_strings_dates_and_lists_are_refused_until_dealt_with():
+def test_strings_and_lists_are_refused_until_dealt_with():
     day = datetime.date(1970, 1, 3)
     x = pa.table({"s": ["a"], "d": [day], "t": pa.array([1500], pa.timestamp("ms")), "l": [[1]]})
-    for name, words in [("s", "strings"), ("d", "datetimes"), ("t", "datetimes"), ("l", "List")]:
+    for name, words in [("s", "strings"), ("l", "List")]:
         with pytest.raises(ValueError, match=f"column .{name}. holds {words}"):
             table(x, columns=[name])
     t = table(x, drop="l", feature_types=["c", "float", "q"])
     assert t.values.tolist() == [[0, 2 * 86400, 1.5]]
+
+
+def test_decimals_without_places_keep_every_digit():
+    ids = pa.array([Decimal(2**60 + 1), Decimal(-3)], pa.decimal128(38, 0))
+    assert table(pa.table({"id": ids})).to_pandas()["id"].tolist() == [2**60 + 1, -3]
+
+
+PARTED = pd.DataFrame(
+    {"x": [0.5, 1.5, 2.5], "year": [2023, 2024, 2024], "city": ["São/Paulo", None, "Lyon"]}
+)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: PARTED.to_parquet(path, partition_cols=["year", "city"]),
+        lambda path: pl.from_pandas(PARTED).write_parquet(path, partition_by=["year", "city"]),
+        *(
+            lambda path, kind=kind: dataset.write_dataset(
+                pa.table(PARTED),
+                path,
+                format=kind,
+                partitioning=["year", "city"],
+                partitioning_flavor="hive",
+            )
+            for kind in ("csv", "feather")
+        ),
+    ],
+)
+def test_a_partitioned_folder_keeps_its_columns(tmp_path, write):
+    write(tmp_path)
+    for stray in "_SUCCESS", ".part.crc", "README.md":
+        (tmp_path / stray).write_text("a note")
+    t = table(tmp_path)
+    assert (t.feature_names, t.feature_types) == (("x", "year", "city"), ("float", "int", "c"))
+    assert t.categories == {"city": ("Lyon", "São/Paulo")}
+    assert_array_equal(t.values, [[0.5, 2023, 1], [2.5, 2024, 0], [1.5, 2024, nan]])
+    stream = fx.data.batches(tmp_path, 2, columns=["year"], label="x", feature_types={"year": "c"})
+    assert stream.categories == {"year": (2023, 2024)}
+    assert [batch.label.tolist() for batch in stream] == [[0.5, 2.5], [1.5]]
+    assert table(tmp_path, columns=["year"]).values.tolist() == [[2023], [2024], [2024]]
+
+
+def test_a_folder_is_read_in_order_and_its_names_are_typed(tmp_path):
+    for day, month, part in (
+        ("2024-01-02", "01", 10),
+        ("2024-01-02", "01", 2),
+        ("2024-03-01", "12", 1),
+    ):
+        (folder := tmp_path / f"day={day}" / f"month={month}").mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table({"n": [part]}), folder / f"part-{part}.parquet")
+    t = table(tmp_path)
+    assert (t["n"].tolist(), t.categories) == ([2, 10, 1], {"month": ("01", "12")})
+    assert (t["day"] - "2024-01-01").tolist() == [86400, 86400, 60 * 86400]
+    assert table(tmp_path, feature_types={"month": "int"})["month"].tolist() == [1, 1, 12]
+    (tmp_path / "other.csv").write_text("n\n1\n")
+    with pytest.raises(ValueError, match="csv and parquet files"):
+        table(tmp_path)
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(ValueError, match="Delta Lake"):
+        table(tmp_path)
 
 
 def test_series():

@@ -89,20 +89,41 @@ def test_nothing_is_rounded_until_an_array_is_made():
     pd.testing.assert_frame_equal(t.to_pandas(), FRAME)
 
 
-def test_rounding_an_integer_is_never_silent():
+def test_an_array_neither_rounds_an_integer_nor_overflows():
     t = table(pd.DataFrame({"id": [2**24 + 1, 2**24], "big": [2**40, 0]}))
     assert t["id"].tolist() == [2**24 + 1, 2**24]
-    with pytest.warns(UserWarning, match="'id' holds integers such as 16777217"):
-        assert t.values[0, 0] == 2**24
+    with pytest.raises(OverflowError, match="'id' holds integers such as 16777217"):
+        t.to_array()
     with pytest.raises(OverflowError, match="'big' holds 1099511627776"):
         t["big"]
-    for source in (np.array([[2**24 + 1]]), sp.csr_array([[2**24 + 1]])):
-        with pytest.warns(UserWarning, match="16777217"):
-            np.asarray(table(source))
-    with pytest.warns(UserWarning, match="16777217"):
+    with pytest.raises(OverflowError, match="16777217"):
+        table([[2**24 + 1], [None]]).column(0)
+    for make in (list, np.array, sp.csr_array):
+        with pytest.raises(OverflowError, match=r"column 1 .* 16777217"):
+            np.asarray(table(make([[1, 2**24 + 1]])))
+        large = table(make([[np.inf, 1e39]]))
+        for use in (np.asarray, lambda t: t.column(1)):
+            with pytest.raises(OverflowError, match=r"column 1 holds 1e\+39"):
+                use(large)
+    with pytest.raises(OverflowError, match="16777217"):
         np.asarray(table(np.array([[2**24 + 1, 0]]), label=1, missing=0))
-    with pytest.warns(UserWarning, match="too large for float32"):
-        np.asarray(table([[1e39, 1]]))
+
+
+@pytest.mark.parametrize("make", [np.array, jnp.array, pd.DataFrame])
+def test_donation_spares_a_table(make):
+    t = table(make(np.ones((3, 1), np.float32)))
+    bump = fx.jit(lambda x: x + 1, donate_argnums=0)
+    for take in (
+        lambda: t.values,
+        t.to_array,
+        lambda: jnp.asarray(t),
+        lambda: t.column(0),
+        lambda: t,
+    ):
+        assert_array_equal(bump(take()), 2)
+        assert_array_equal(t.values, 1)
+    t.values.delete()
+    assert_array_equal(t.values, 1)
 
 
 @pytest.mark.filterwarnings("error")
@@ -115,7 +136,8 @@ def test_recoding_goes_by_label():
     t = table(FRAME)
     assert t.recode({"c": list("abcd")})["c"].tolist() == [3, 1, 3]
     with pytest.raises(ValueError, match="'c' has the unseen category 'b'"):
-        t[:1].recode({"c": ["d"]})
+        t.recode({"c": ["d"]})
+    assert t[:1].recode({"c": ["d"]})["c"].tolist() == [0]
 
 
 @pytest.mark.parametrize("source", [FRAME, np.eye(4), sp.csr_array(np.ones((3, 4)))])

@@ -61,7 +61,6 @@ def test_every_dense_source_gives_the_same_values(make):
         (np.array([["a"]]), ValueError, "column 0 holds strings"),
         (np.array([[1j]]), ValueError, "complex"),
         (pd.DataFrame({"s": ["1"]}), ValueError, "column 's' holds strings"),
-        (pd.DataFrame({"d": pd.to_datetime(["2020-01-01"])}), ValueError, "'d' holds datetimes"),
         (pd.DataFrame({"n": pd.array([2**53 + 1, None])}), ValueError, "9007199254740993"),
         (sp.coo_array(np.ones(3)), ValueError, "2-D"),
     ],
@@ -141,6 +140,8 @@ def test_names():
     assert table(pd.DataFrame(GRID)).feature_names == ("0", "1", "2")
     levels = pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", "x")])
     assert table(pd.DataFrame(GRID, columns=levels)).feature_names == ("a 1", "a 2", "b x")
+    repeated = pd.DataFrame(GRID, columns=["t [s]", "a", "a"])
+    assert table(repeated).feature_names == ("t [s]", "a", "a.1")
     assert table(pd.Series([1, 2], name="n")).feature_names == ("n",)
     assert table(pd.Series([1, 2])).shape == (2, 1)
 
@@ -150,9 +151,6 @@ def test_names():
     [
         ({"feature_names": ["a", "b"]}, ValueError, "2 feature_names for 3"),
         ({"feature_names": ["a", "b", "a"]}, ValueError, "unique, but 'a'"),
-        ({"feature_names": ["a", "b", "c["]}, ValueError, r"'c\['"),
-        ({"feature_names": ["a", "b", "c]"]}, ValueError, r"'c\]'"),
-        ({"feature_names": ["a", "b", "c<"]}, ValueError, "'c<'"),
         ({"feature_names": ["a", "b", 3]}, TypeError, "strings"),
         ({"feature_names": "abc"}, TypeError, "for each column"),
         ({"feature_types": ["q", "q"]}, ValueError, "2 feature_types for 3"),

@@ -185,6 +185,8 @@ def check_narrowing(x: Array, dtype: DType) -> None:
 def _from_leaf(x: Any, dtype: DType | None, function: str) -> Array:
     """`dtype` is at the width that was asked for. Values are cast to it, and then narrowed."""
     if isinstance(x, Array):
+        # A table's codes compare by label, and their array by number.
+        x = x if type(x) in (Value, Symbol) else _core.operand(x, function)
         wide = x.dtype if dtype is None else dtype
         check_narrowing(x, wide)
         return convert(x, _dtypes.canonicalize_dtype(wide), x.weak_type and dtype is None)

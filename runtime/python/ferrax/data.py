@@ -3,5 +3,6 @@
 from ferrax._data.batches import Batches, batches
 from ferrax._data.sources import table
 from ferrax._data.table import Table
+from ferrax._data.times import Times
 
-__all__ = ["Batches", "Table", "batches", "table"]
+__all__ = ["Batches", "Table", "Times", "batches", "table"]

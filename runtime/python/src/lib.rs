@@ -61,7 +61,7 @@ mod _core {
         },
         tables::{
             ArrowReader, DelimitedLayout, DelimitedReader, LibsvmReader, count_codes,
-            summarize_column,
+            marked_encoding, sheet_text, summarize_column,
         },
         transform::{
             associative_scan, cond, jvp, linearize, record, scan, trace, vmap, while_loop,

@@ -10,8 +10,8 @@ use ferrax_display::{Elements, HostArray, Reading, sparkline_html, summarize};
 use ferrax_runtime::ir::{Buffer, DType, Device, Shape, Type, Value, bail};
 use ferrax_runtime::{cpu::thread_count, dense};
 use ferrax_tables::{
-    ArrowSource, Column, Declared, Delimited, Dialect, Error, FFI_ArrowArrayStream, Kind, Labels,
-    Layout, Libsvm, Numbers, Wanted,
+    ArrowSource, Column, Declared, Delimited, Dialect, Error, FFI_ArrowArrayStream, Input, Kind,
+    Labels, Layout, Libsvm, Numbers, Order, Sheet, Wanted,
 };
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
@@ -40,12 +40,13 @@ fn raw(Numbers { dtype, bytes }: Numbers) -> Raw {
     (dtype, Wrapped(Value::dense(Type::new(DType::U8, Shape::of(&[length])), buffer).into()))
 }
 
-/// The kind, the values, the gaps, and the labels or the ticks in a second.
+/// The kind, the values, the gaps, and the labels or the unit and the zone of times.
 fn export(py: Python<'_>, column: Column) -> PyResult<Py<PyAny>> {
-    let detail = match (column.labels, column.kind) {
+    let detail = match (column.labels, &column.kind) {
         (Labels::Text(labels), _) => labels.into_py_any(py)?,
         (Labels::Column(entries), _) => export(py, *entries)?,
-        (Labels::None, Kind::Time { ticks_per_second }) => ticks_per_second.into_py_any(py)?,
+        (Labels::None, Kind::Time { unit, zone }) => (*unit, zone).into_py_any(py)?,
+        (Labels::None, Kind::Duration { unit }) => unit.into_py_any(py)?,
         (Labels::None, _) => py.None(),
     };
     let kind = match column.kind {
@@ -55,6 +56,7 @@ fn export(py: Python<'_>, column: Column) -> PyResult<Py<PyAny>> {
         Kind::Text => "text",
         Kind::Dictionary => "dictionary",
         Kind::Time { .. } => "time",
+        Kind::Duration { .. } => "duration",
     };
     (kind, raw(column.values), column.gaps.map(raw), detail).into_py_any(py)
 }
@@ -67,14 +69,49 @@ fn export_all(py: Python<'_>, (rows, columns): (usize, Vec<Column>)) -> Outcome<
 #[pyo3(from_item_all)]
 struct DialectOptions {
     delimiter: Option<u8>,
-    decimal: Option<u8>,
     header: Option<bool>,
+    usual_header: Option<bool>,
     quoting: bool,
     width: Option<usize>,
     skip_first: usize,
     skip_lines: BTreeSet<u64>,
     missing: Vec<String>,
     default_missing: bool,
+    keeps_blank_rows: Option<bool>,
+    keeps_totals: Option<bool>,
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct ColumnOptions {
+    position: usize,
+    key: String,
+    declared: Option<String>,
+    decimal: Option<char>,
+    date_order: Option<String>,
+    default_missing: Option<bool>,
+    habit: Option<String>,
+}
+
+impl From<ColumnOptions> for Wanted {
+    fn from(column: ColumnOptions) -> Self {
+        Self {
+            position: column.position,
+            key: column.key,
+            declared: match column.declared.as_deref() {
+                None => Declared::Nothing,
+                Some("c") => Declared::Category,
+                Some("i") => Declared::Boolean,
+                Some("int") => Declared::Integer,
+                Some("time") => Declared::Time,
+                Some(_) => Declared::Float,
+            },
+            decimal: column.decimal.map(|mark| mark as u8),
+            date_order: column.date_order.as_deref().and_then(Order::named),
+            default_missing: column.default_missing,
+            habit: column.habit,
+        }
+    }
 }
 
 #[pyclass(frozen, module = "ferrax._core")]
@@ -86,14 +123,16 @@ impl DelimitedLayout {
     fn new(py: Python<'_>, start: &str, options: DialectOptions) -> Outcome<Self> {
         let dialect = Dialect {
             delimiter: options.delimiter,
-            decimal: options.decimal,
             header: options.header,
+            usual_header: options.usual_header,
             quoting: options.quoting,
             width: options.width,
             skip_first: options.skip_first,
             skip_lines: options.skip_lines,
             missing: options.missing,
             default_missing: options.default_missing,
+            keeps_blank_rows: options.keeps_blank_rows,
+            keeps_totals: options.keeps_totals,
         };
         Ok(Self(py.detach(|| Layout::detect(start, dialect))?))
     }
@@ -108,23 +147,13 @@ impl DelimitedLayout {
         self.0.fields.len()
     }
 
-    /// `columns` gives the position of each, its name in messages, and any declared type.
-    fn reader(
-        &self,
-        py: Python<'_>,
-        columns: Vec<(usize, String, Option<String>)>,
-        start: &str,
-    ) -> DelimitedReader {
-        let wanted = |(position, key, declared): (usize, String, Option<String>)| {
-            let declared = match declared.as_deref() {
-                None => Declared::Nothing,
-                Some("c") => Declared::Category,
-                Some("int" | "i") => Declared::Integer,
-                Some(_) => Declared::Float,
-            };
-            Wanted { position, key, declared }
-        };
-        let wanted = columns.into_iter().map(wanted).collect();
+    #[getter]
+    fn index(&self) -> Vec<usize> {
+        self.0.index.clone()
+    }
+
+    fn reader(&self, py: Python<'_>, columns: Vec<ColumnOptions>, start: &str) -> DelimitedReader {
+        let wanted = columns.into_iter().map(Wanted::from).collect();
         DelimitedReader(py.detach(|| Delimited::new(self.0.clone(), wanted, start, thread_count())))
     }
 }
@@ -146,9 +175,35 @@ impl DelimitedReader {
         export_all(py, py.detach(|| self.0.take()))
     }
 
-    fn settle(&mut self) -> Outcome<Option<Vec<String>>> {
+    fn settle(&mut self) -> Outcome<bool> {
         Ok(self.0.settle()?)
     }
+
+    fn habits(&self) -> Vec<Option<&'static str>> {
+        self.0.habits()
+    }
+}
+
+#[pyfunction]
+pub fn marked_encoding(start: &[u8]) -> Option<&'static str> {
+    ferrax_tables::marked_encoding(start)
+}
+
+/// A sheet of a workbook, by name or position, as tab-separated text.
+#[pyfunction]
+pub fn sheet_text(py: Python<'_>, workbook: &[u8], sheet: &Bound<'_, PyAny>) -> Outcome<String> {
+    let sheet = match sheet.extract::<Option<String>>() {
+        Ok(name) => name.map_or(Sheet::First, Sheet::Named),
+        Err(_) => Sheet::At(sheet.extract()?),
+    };
+    let mut signal = Ok(());
+    let mut stops = || {
+        signal = Python::attach(|py| py.check_signals());
+        signal.is_err()
+    };
+    let text = py.detach(|| ferrax_tables::sheet_text(workbook, sheet, &mut stops))?;
+    signal?;
+    Ok(text.unwrap_or_default())
 }
 
 #[pyclass(module = "ferrax._core")]
@@ -189,10 +244,14 @@ impl ArrowReader {
 #[pymethods]
 impl ArrowReader {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf, format: &str) -> Outcome<Self> {
+    fn new(py: Python<'_>, file: &Bound<'_, PyAny>, format: &str) -> Outcome<Self> {
+        let input = match file.extract::<&[u8]>() {
+            Ok(contents) => Input::Bytes(contents.to_vec().into()),
+            Err(_) => Input::Path(file.extract::<PathBuf>()?),
+        };
         let open = || match format {
-            "parquet" => ArrowSource::parquet(path),
-            _ => ArrowSource::ipc(path, format == "arrow stream"),
+            "parquet" => ArrowSource::parquet(input),
+            _ => ArrowSource::ipc(input, format == "arrow stream"),
         };
         Ok(Self(Mutex::new(py.detach(open)?)))
     }

@@ -2,31 +2,120 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufReader, Cursor, Read, Seek};
 use std::panic::{self, AssertUnwindSafe};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
-use arrow_array::{Array, ArrayRef, RecordBatchReader, new_empty_array};
-use arrow_buffer::{Buffer, i256};
+use arrow_array::types::TimestampSecondType;
+use arrow_array::{ArrayRef, RecordBatchReader, new_empty_array};
 use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::{DataType, SchemaRef, TimeUnit};
+use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type as PhysicalType;
+use parquet::file::reader::ChunkReader;
 
-use crate::column::{Coder, NO_CODE};
-use crate::{Column, Error, Kind, Labels, Numbers, Result, quoted, refuse};
+use crate::arrays::{convert, is_supported};
+use crate::{Column, Error, Result, quoted, refuse};
 
 /// About this many cells of a Parquet file are decoded at a time.
 const BATCH_CELLS: usize = 1 << 20;
 
 type Reader = Box<dyn RecordBatchReader + Send>;
 
+/// A file, or what an open one held.
+pub enum Input {
+    Path(PathBuf),
+    Bytes(Bytes),
+}
+
+trait Stream: Read + Seek + Send {}
+impl<T: Read + Seek + Send> Stream for T {}
+
+impl Input {
+    fn stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(match self {
+            Self::Path(path) => Box::new(BufReader::new(File::open(path).map_err(unreadable)?)),
+            Self::Bytes(bytes) => Box::new(Cursor::new(bytes.clone())),
+        })
+    }
+
+    fn parquet_metadata(&self) -> Result<ArrowReaderMetadata> {
+        let options = ArrowReaderOptions::new();
+        match self {
+            Self::Path(path) => {
+                ArrowReaderMetadata::load(&File::open(path).map_err(unreadable)?, options)
+            }
+            Self::Bytes(bytes) => ArrowReaderMetadata::load(bytes, options),
+        }
+        .map_err(unreadable)
+    }
+
+    fn parquet_reader(&self, metadata: ArrowReaderMetadata, columns: &[usize]) -> Result<Reader> {
+        fn build(
+            file: impl ChunkReader + 'static,
+            metadata: ArrowReaderMetadata,
+            columns: &[usize],
+        ) -> Result<Reader> {
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
+            let batch = (BATCH_CELLS / columns.len().max(1)).max(256);
+            let mask = ProjectionMask::roots(builder.parquet_schema(), columns.iter().copied());
+            let reader = builder.with_projection(mask).with_batch_size(batch).build();
+            Ok(Box::new(reader.map_err(unreadable)?))
+        }
+        match self {
+            Self::Path(path) => build(File::open(path).map_err(unreadable)?, metadata, columns),
+            Self::Bytes(bytes) => build(bytes.clone(), metadata, columns),
+        }
+    }
+
+    /// INT96 timestamps are read as nanoseconds, which wrap around outside the years 1678 to 2261.
+    /// This turns the columns that have such years into microseconds.
+    fn widen_int96(
+        &self,
+        mut metadata: ArrowReaderMetadata,
+        columns: &[usize],
+    ) -> Result<ArrowReaderMetadata> {
+        for at in columns {
+            let stored = &metadata.parquet_schema().root_schema().get_fields()[*at];
+            let is_int96 =
+                stored.is_primitive() && stored.get_physical_type() == PhysicalType::INT96;
+            let ty = metadata.schema().field(*at).data_type();
+            let (true, DataType::Timestamp(TimeUnit::Nanosecond, zone)) = (is_int96, ty) else {
+                continue;
+            };
+            let in_unit = |unit| {
+                let mut fields: Vec<Field> =
+                    metadata.schema().fields().iter().map(|field| (**field).clone()).collect();
+                fields[*at].set_data_type(DataType::Timestamp(unit, zone.clone()));
+                let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+                ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)
+                    .map_err(unreadable)
+            };
+            for batch in self.parquet_reader(in_unit(TimeUnit::Second)?, &[*at])? {
+                let batch = batch.map_err(unreadable)?;
+                let seconds = batch.column(0).as_primitive::<TimestampSecondType>();
+                let most = i64::MAX as u64 / 1_000_000_000;
+                if seconds.iter().flatten().any(|second| second.unsigned_abs() >= most) {
+                    metadata = in_unit(TimeUnit::Microsecond)?;
+                    break;
+                }
+            }
+        }
+        Ok(metadata)
+    }
+}
+
 enum Origin {
-    Parquet(PathBuf),
-    IpcFile(PathBuf),
-    IpcStream(PathBuf),
+    Parquet(Input, ArrowReaderMetadata),
+    IpcFile(Input),
+    IpcStream(Input),
     Foreign,
 }
 
@@ -42,12 +131,12 @@ pub struct ArrowSource {
     steps: (usize, usize),
 }
 
-fn unreadable(cause: impl Display) -> Error {
+pub(crate) fn unreadable(cause: impl Display) -> Error {
     Error::Invalid(format!("it cannot be read: {cause}"))
 }
 
-/// Arrow's readers panic on some damaged files.
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Other crates' readers panic on some damaged files.
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(unreadable("it is damaged.")))
 }
@@ -55,26 +144,21 @@ fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 impl Origin {
     /// A reader of these columns, which ascend, and its count of steps if that is known.
     fn open(&self, columns: Option<Vec<usize>>) -> Result<(Reader, usize)> {
-        let open = |path: &Path| File::open(path).map_err(unreadable);
         guarded(|| match self {
-            Self::Parquet(path) => {
-                let builder =
-                    ParquetRecordBatchReaderBuilder::try_new(open(path)?).map_err(unreadable)?;
-                let rows = builder.metadata().file_metadata().num_rows();
+            Self::Parquet(input, metadata) => {
+                let rows = metadata.metadata().file_metadata().num_rows();
                 let columns = columns.unwrap_or_default();
-                let batch = (BATCH_CELLS / columns.len().max(1)).max(256);
-                let mask = ProjectionMask::roots(builder.parquet_schema(), columns);
-                let reader = builder.with_projection(mask).with_batch_size(batch).build();
-                Ok((Box::new(reader.map_err(unreadable)?) as Reader, rows as usize))
+                let metadata = input.widen_int96(metadata.clone(), &columns)?;
+                Ok((input.parquet_reader(metadata, &columns)?, rows as usize))
             }
-            Self::IpcFile(path) => {
-                let reader = FileReader::try_new(BufReader::new(open(path)?), columns);
+            Self::IpcFile(input) => {
+                let reader = FileReader::try_new(input.stream()?, columns);
                 let reader = reader.map_err(unreadable)?;
                 let batches = reader.num_batches();
-                Ok((Box::new(reader), batches))
+                Ok((Box::new(reader) as Reader, batches))
             }
-            Self::IpcStream(path) => {
-                let reader = StreamReader::try_new(BufReader::new(open(path)?), columns);
+            Self::IpcStream(input) => {
+                let reader = StreamReader::try_new(input.stream()?, columns);
                 Ok((Box::new(reader.map_err(unreadable)?), 0))
             }
             Self::Foreign => Err(unreadable("a stream can be read only once.")),
@@ -87,19 +171,17 @@ impl ArrowSource {
         Self { origin, schema, reader, chosen: Vec::new(), has_given: false, steps: (0, 0) }
     }
 
-    pub fn parquet(path: PathBuf) -> Result<Self> {
-        let schema = guarded(|| {
-            let file = File::open(&path).map_err(unreadable)?;
-            Ok(ParquetRecordBatchReaderBuilder::try_new(file).map_err(unreadable)?.schema().clone())
-        })?;
-        let origin = Origin::Parquet(path);
+    pub fn parquet(input: Input) -> Result<Self> {
+        let metadata = guarded(|| input.parquet_metadata())?;
+        let schema = metadata.schema().clone();
+        let origin = Origin::Parquet(input, metadata);
         let (reader, _) = origin.open(None)?;
         Ok(Self::new(origin, schema, reader))
     }
 
     /// Arrow's file format (Feather), or its stream format.
-    pub fn ipc(path: PathBuf, is_stream: bool) -> Result<Self> {
-        let origin = if is_stream { Origin::IpcStream(path) } else { Origin::IpcFile(path) };
+    pub fn ipc(input: Input, is_stream: bool) -> Result<Self> {
+        let origin = if is_stream { Origin::IpcStream(input) } else { Origin::IpcFile(input) };
         let (reader, _) = origin.open(None)?;
         Ok(Self::new(origin, reader.schema(), reader))
     }
@@ -163,111 +245,9 @@ impl ArrowSource {
                 }
             };
             self.has_given = true;
-            self.steps.1 += if matches!(self.origin, Origin::Parquet(_)) { rows } else { 1 };
+            self.steps.1 += if matches!(self.origin, Origin::Parquet(..)) { rows } else { 1 };
             let columns = self.chosen.iter().map(|at| convert(&*arrays[*at]));
             Ok(Some((rows, columns.collect::<Result<_>>()?)))
         })
     }
-}
-
-/// The kind and dtype of a type whose memory can be used as it is.
-fn native(ty: &DataType) -> Option<(Kind, &'static str)> {
-    use DataType::*;
-    let time = |unit: &TimeUnit| Kind::Time {
-        ticks_per_second: match unit {
-            TimeUnit::Second => 1.0,
-            TimeUnit::Millisecond => 1e3,
-            TimeUnit::Microsecond => 1e6,
-            TimeUnit::Nanosecond => 1e9,
-        },
-    };
-    Some(match ty {
-        Int8 => (Kind::Integer, "int8"),
-        Int16 => (Kind::Integer, "int16"),
-        Int32 => (Kind::Integer, "int32"),
-        Int64 => (Kind::Integer, "int64"),
-        UInt8 => (Kind::Integer, "uint8"),
-        UInt16 => (Kind::Integer, "uint16"),
-        UInt32 => (Kind::Integer, "uint32"),
-        UInt64 => (Kind::Integer, "uint64"),
-        Float16 => (Kind::Float, "float16"),
-        Float32 => (Kind::Float, "float32"),
-        Float64 => (Kind::Float, "float64"),
-        Date32 => (Kind::Time { ticks_per_second: 1.0 / 86400.0 }, "int32"),
-        Date64 => (time(&TimeUnit::Millisecond), "int64"),
-        Time32(unit) => (time(unit), "int32"),
-        Timestamp(unit, _) | Time64(unit) | Duration(unit) => (time(unit), "int64"),
-        _ => return None,
-    })
-}
-
-fn decimal_scale(ty: &DataType) -> Option<i8> {
-    use DataType::*;
-    match ty {
-        Decimal32(_, scale) | Decimal64(_, scale) => Some(*scale),
-        Decimal128(_, scale) | Decimal256(_, scale) => Some(*scale),
-        _ => None,
-    }
-}
-
-fn is_supported(ty: &DataType) -> bool {
-    use DataType::*;
-    match ty {
-        Dictionary(_, values) => !matches!(**values, Dictionary(..)) && is_supported(values),
-        Null | Boolean | Utf8 | LargeUtf8 | Utf8View => true,
-        _ => native(ty).is_some() || decimal_scale(ty).is_some(),
-    }
-}
-
-/// The memory of an array of fixed width, shared.
-fn memory(array: &dyn Array) -> Buffer {
-    let (data, width) = (array.to_data(), array.data_type().primitive_width().unwrap_or(0));
-    data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
-}
-
-fn convert(array: &dyn Array) -> Result<Column> {
-    let flags =
-        |flags: &mut dyn Iterator<Item = bool>| Numbers::new("bool", flags.map(u8::from).collect());
-    let ty = array.data_type();
-    let column = if let Some((kind, dtype)) = native(ty) {
-        Column::plain(kind, Numbers { dtype, bytes: memory(array) })
-    } else if let Some(scale) = decimal_scale(ty) {
-        let (bytes, unit) = (memory(array), 10f64.powi(scale.into()));
-        let values = bytes.chunks(ty.primitive_width().unwrap_or(1)).map(|item| widen(item) / unit);
-        Column::plain(Kind::Float, Numbers::new("float64", values.collect()))
-    } else if let Some(dictionary) = array.as_any_dictionary_opt() {
-        let labels = Labels::Column(Box::new(convert(dictionary.values())?));
-        return Ok(Column { kind: Kind::Dictionary, labels, ..convert(dictionary.keys())? });
-    } else {
-        match ty {
-            DataType::Utf8 => return code(&mut array.as_string::<i32>().iter()),
-            DataType::LargeUtf8 => return code(&mut array.as_string::<i64>().iter()),
-            DataType::Utf8View => return code(&mut array.as_string_view().iter()),
-            DataType::Boolean => {
-                Column::plain(Kind::Boolean, flags(&mut array.as_boolean().values().iter()))
-            }
-            _ => Column::plain(Kind::Float, Numbers::new("float32", vec![f32::NAN; array.len()])),
-        }
-    };
-    let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
-    let gaps = nulls.map(|nulls| flags(&mut nulls.iter().map(|is_valid| !is_valid)));
-    Ok(Column { gaps, ..column })
-}
-
-/// A little-endian integer of up to 256 bits.
-fn widen(item: &[u8]) -> f64 {
-    let mut bytes = [if item[item.len() - 1] < 128 { 0 } else { 255 }; 32];
-    bytes[..item.len()].copy_from_slice(item);
-    let wide = i256::from_le_bytes(bytes);
-    let (low, high) = wide.to_parts();
-    wide.to_i128().map_or_else(|| high as f64 * 2f64.powi(128) + low as f64, |value| value as f64)
-}
-
-fn code(texts: &mut dyn Iterator<Item = Option<&str>>) -> Result<Column> {
-    let mut coder = Coder::default();
-    for text in texts {
-        let code = text.map_or(Ok(NO_CODE), |text| coder.code(text))?;
-        coder.codes.push(code);
-    }
-    Ok(coder.finish())
 }

@@ -1,9 +1,9 @@
 //! What one cell of text says, and all that it could be taken for.
 
-use chrono::{NaiveDate, NaiveDateTime};
+use crate::dates::{self, Order};
 
 /// A set of the flags below.
-pub type Form = u32;
+pub type Form = u64;
 
 pub const GAP: Form = 1;
 /// A gap among numbers, and a label among words.
@@ -36,25 +36,45 @@ pub const ANY_UNIT: Form = ((1 << UNITS.len()) - 1) * PERCENT;
 /// The gap `NA`, which is also Namibia and North America.
 pub const NA: Form = PERCENT << UNITS.len();
 /// Text other than two capitals.
-pub const NOT_A_CODE: Form = NA << 1;
+pub const NOT_A_CODE: Form = 1 << 23;
+/// A word such as EMEA, beside which NA is likely a region.
+pub const REGION: Form = 1 << 24;
+/// A code without quotes, or `NA` in them. R quotes all of its words and none of its gaps.
+pub const UNLIKE_R: Form = 1 << 25;
+/// An integer of two or three digits, which needs no separator of thousands.
+pub const HUNDREDS: Form = 1 << 26;
+/// A longer one that has no separator either.
+pub const THOUSANDS: Form = 1 << 27;
+pub const UNITS_DIGIT: Form = 1 << 28;
+pub const PLAIN_INTEGER: Form = HUNDREDS | THOUSANDS | UNITS_DIGIT;
+/// Like 3.0, which is how pandas writes the integers of a column that has gaps.
+pub const POINT_ZERO: Form = 1 << 29;
+/// A time of day or a duration, with seconds.
+pub const CLOCK: Form = 1 << 30;
+/// Hours and minutes.
+pub const SHORT_CLOCK: Form = 1 << 31;
+/// A date with an unknown zone, hour or century. It and those after it come with `DATE`.
+pub const BAD_DATE: Form = 1 << 32;
+pub const NOT_DMY: Form = 1 << 33;
+pub const NOT_MDY: Form = 1 << 34;
+pub const NOT_YMD: Form = 1 << 35;
+/// Like 01/02/2024, different days in different orders.
+pub const DOUBTFUL_DATE: Form = 1 << 36;
+/// Like 20240131, which is a number unless its column is known to hold dates.
+pub const COMPACT_DATE: Form = 1 << 37;
+pub const ZONED: Form = 1 << 38;
+pub const LOCAL: Form = 1 << 39;
+/// Has nanoseconds.
+pub const FINE: Form = 1 << 40;
+/// Too far from 1970 to be counted in nanoseconds.
+pub const FAR: Form = 1 << 41;
+pub const CLOCKS: Form = CLOCK | SHORT_CLOCK;
+pub const WORDS: Form = TEXT | DATE | CLOCKS | BOOLEAN;
 
 const GAPS: &[&str] =
     &["NA", "N/A", "n/a", "NaN", "nan", "NAN", "-nan", "NULL", "null", "<NA>", "#N/A", "\\N"];
 const WEAK_GAPS: &[&str] = &["?", "none", "na", "n/a", "n.a.", "null", "nan", "nat", "missing"];
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
+const REGIONS: &[&str] = &["EU", "ASIA", "EMEA", "APAC", "LATAM", "APJ", "ANZ"];
 const EXACT: u64 = 1 << 53;
 const POWERS: [f64; 20] = {
     let mut powers = [1.0; 20];
@@ -103,7 +123,12 @@ pub fn plain(cell: &[u8], mark: u8) -> Option<(f64, Form)> {
         // Both operands are exact, so the quotient is correctly rounded.
         let size = mantissa as i64 as f64 / POWERS[places];
         let is_doubtful = places == 3 && whole <= 3 && digits[0] != b'0';
-        let form = if has_mark { FRACTION | if is_doubtful { doubtful } else { sure } } else { 0 };
+        let form = if has_mark {
+            let zero = if places == 1 && digits[end - 1] == b'0' { POINT_ZERO } else { 0 };
+            FRACTION | zero | if is_doubtful { doubtful } else { sure }
+        } else {
+            integer_form(whole)
+        };
         (f64::from_bits(size.to_bits() | u64::from(negative) << 63), form)
     } else if has_mark && mark == b'.' {
         (std::str::from_utf8(cell).ok()?.parse().ok()?, FRACTION | POINT)
@@ -111,6 +136,25 @@ pub fn plain(cell: &[u8], mark: u8) -> Option<(f64, Form)> {
         return None;
     };
     Some((value, NUMBER | form | if value == 0.0 { 0 } else { BARE }))
+}
+
+#[inline]
+fn integer_form(digits: usize) -> Form {
+    match digits {
+        1 => UNITS_DIGIT,
+        2 | 3 => HUNDREDS,
+        _ => THOUSANDS,
+    }
+}
+
+/// What a word of a column that is known to hold booleans says.
+pub fn truth(text: &str) -> Option<bool> {
+    let among = |words: [&str; 3]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    (among(["yes", "y", "t"]) || among(["no", "n", "f"])).then(|| among(["yes", "y", "t"]))
+}
+
+pub fn is_code(text: &str) -> bool {
+    text.len() == 2 && text.bytes().all(|byte| byte.is_ascii_uppercase())
 }
 
 /// The value of a trimmed cell, or NaN if it has none. `mark` is the decimal mark in case of doubt.
@@ -126,9 +170,11 @@ pub fn read(text: &str, mark: u8, gaps: &Gaps) -> (f64, Form) {
         (f64::NAN, WEAK_GAP)
     } else if is("true") || is("false") {
         (f64::from(is("true")), BOOLEAN)
-    } else if is_date(text) {
-        (f64::NAN, DATE)
-    } else if text.len() == 2 && text.bytes().all(|byte| byte.is_ascii_uppercase()) {
+    } else if let Some(moment) = dates::read(text.as_bytes(), Order::Dmy) {
+        (moment.seconds as f64 + moment.nanos as f64 / 1e9, moment.form)
+    } else if REGIONS.contains(&text) {
+        (f64::NAN, TEXT | NOT_A_CODE | REGION)
+    } else if is_code(text) {
         (f64::NAN, TEXT)
     } else {
         (f64::NAN, TEXT | NOT_A_CODE)
@@ -189,10 +235,11 @@ fn magnitude(body: &str, mark: u8, is_percent: bool) -> Option<(f64, Form)> {
         if mark == b'.' { by_point.or(by_comma) } else { by_comma.or(by_point) }?;
     let mut digits: String = whole.chars().filter(char::is_ascii_digit).collect();
     if fraction.is_some() || exponent.is_some() || is_percent {
-        form |= FRACTION;
+        form |= FRACTION | if fraction == Some("0") && exponent.is_none() { POINT_ZERO } else { 0 };
         let exponent = i64::from(exponent.unwrap_or(0)) - 2 * i64::from(is_percent);
         digits = format!("{digits}.{}e{exponent}", fraction.unwrap_or(""));
     } else {
+        form |= if digits.len() == whole.len() { integer_form(digits.len()) } else { 0 };
         form |= if digits.len() > 1 && digits.starts_with('0') { PADDED } else { 0 };
         form |= if digits.parse().is_ok_and(|value: u64| value <= EXACT) { 0 } else { WIDE };
     }
@@ -223,50 +270,6 @@ fn split(text: &str, mark: char, may_group: bool) -> Option<(&str, Option<&str>)
     (is_valid && is_digits(after)).then_some((whole, fraction))
 }
 
-/// Whether this starts as a date or a time of day does, in any order of day, month and year.
-fn is_date(text: &str) -> bool {
-    let is_month = |word: &str| {
-        let starts =
-            |month: &&str| month.get(..word.len()).unwrap_or("").eq_ignore_ascii_case(word);
-        word.len() >= 3 && MONTHS.iter().any(starts)
-    };
-    let is_digits = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit());
-    if text.len() > 40 {
-        return false;
-    }
-    let mut words = text.split(['-', '/', '.', ' ', ',', ':', 'T']).filter(|word| !word.is_empty());
-    let words = [(); 3].map(|()| words.next().unwrap_or(""));
-    let sizes = words.map(|word| if is_digits(word) { word.len() } else { usize::MAX });
-    let separator = text.as_bytes().get(words[0].len()).copied().unwrap_or(0);
-    match sizes {
-        [4, 1 | 2, 1 | 2] | [1 | 2, 1 | 2, 4] => b"-/.".contains(&separator),
-        [1 | 2, 2, 0 | 2] if separator == b':' => true,
-        [1 | 2, 1 | 2, 2] => b"-/".contains(&separator),
-        [4, 2, 0] => separator == b'-' && words[1] <= "12",
-        [1 | 2 | 4, _, 1 | 2 | 4] => is_month(words[1]),
-        [_, 1 | 2, 2 | 4] => is_month(words[0]),
-        _ => false,
-    }
-}
-
-/// Seconds since 1970 of an ISO 8601 date or time, or one like 2024/01/31. Without a zone it is UTC.
-pub fn seconds(text: &str) -> Option<f64> {
-    let text = text.replacen('T', " ", 1).replacen('/', "-", 2);
-    let zoned = ["%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M%#z"]
-        .map(|format| move |text| chrono::DateTime::parse_from_str(text, format).ok());
-    let naive = ["%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M"]
-        .map(|format| move |text| NaiveDateTime::parse_from_str(text, format).ok());
-    // A short year could as well be a day.
-    (text.find('-') == Some(4)).then_some(())?;
-    let moment = NaiveDate::parse_from_str(&text, "%Y-%m-%d")
-        .ok()
-        .map(NaiveDateTime::from)
-        .or_else(|| naive.iter().find_map(|parse| parse(&text)))
-        .or_else(|| zoned.iter().find_map(|parse| Some(parse(&text)?.naive_utc())))?
-        .and_utc();
-    Some(moment.timestamp() as f64 + f64::from(moment.timestamp_subsec_nanos()) / 1e9)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -290,7 +293,14 @@ mod tests {
                 assert_eq!(value, text.replace(',', ".").parse::<f64>().unwrap(), "{text}");
                 // The full path leaves exponents past 32 bits as text.
                 if text.split_once('e').is_none_or(|(_, exponent)| exponent.len() < 10) {
-                    assert_eq!((value, form), read(text, mark, &USUAL), "{text}");
+                    let (full_value, full_form) = read(text, mark, &USUAL);
+                    // The quick path does not look for ".0" after more than 15 digits.
+                    let ignored = if text.len() > 16 { POINT_ZERO } else { 0 };
+                    assert_eq!(
+                        (value, form | ignored),
+                        (full_value, full_form | ignored),
+                        "{text}"
+                    );
                 }
                 answered += 1;
             }
@@ -321,16 +331,5 @@ mod tests {
         for text in ["1,23,4", "1.2.3", "--1", "1e", "-", ".", "$", "1 2", "0x1f", "$5%", "3+"] {
             assert_eq!(read(text, b'.', &USUAL).1, TEXT | NOT_A_CODE, "{text}");
         }
-    }
-
-    #[test]
-    fn dates() {
-        for text in ["2024-01-31", "1/31/24", "31.01.2024", "31 Jan 2024", "May 5, 2020", "9:30"] {
-            assert_eq!(read(text, b'.', &USUAL).1, DATE, "{text}");
-        }
-        assert_eq!(seconds("1970-01-02"), Some(86400.0));
-        assert_eq!(seconds("1970-01-01T01:00:00.5Z"), Some(3600.5));
-        assert_eq!(seconds("1970-01-01 01:00+01:00"), Some(0.0));
-        assert_eq!(seconds("01-02-03"), None);
     }
 }

@@ -23,7 +23,7 @@ impl Numbers {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     Integer,
     Float,
@@ -32,9 +32,14 @@ pub enum Kind {
     Text,
     /// Integer codes of the source's own labels, which may repeat.
     Dictionary,
-    /// Ticks since 1970, or of a duration.
+    /// Ticks since 1970, in UTC if there is a zone. The unit has NumPy's name, such as `ms`.
     Time {
-        ticks_per_second: f64,
+        unit: &'static str,
+        zone: Option<String>,
+    },
+    /// Ticks of a duration, or since midnight.
+    Duration {
+        unit: &'static str,
     },
 }
 

@@ -1,7 +1,7 @@
-//! Reads delimited text, LIBSVM, Parquet and Arrow into columns.
+//! Reads delimited text, LIBSVM, Parquet, Arrow and Excel workbooks into columns.
 //!
-//! This crate never knows Python, arrays, devices or text encodings. Its caller drives it, a few
-//! megabytes at a time, so that progress and interruption are the caller's business.
+//! This crate never knows Python, arrays or devices, and decodes no text. Its caller drives it, a
+//! few megabytes at a time, so that progress and interruption are the caller's business.
 //!
 //! ```
 //! use ferrax_tables::{Delimited, Dialect, Kind, Layout};
@@ -14,35 +14,44 @@
 //! let mut reader = Delimited::new(layout, wanted, text, 1);
 //! reader.feed(text, true)?;
 //! // A second pass is needed only if the first rows misled the reader.
-//! while reader.settle()?.is_none() {
+//! while !reader.settle()? {
 //!     reader = reader.again();
 //!     reader.feed(text, true)?;
 //! }
 //! let (rows, columns) = reader.take();
-//! assert_eq!((rows, columns[0].kind), (2, Kind::Text));
+//! assert_eq!((rows, &columns[0].kind), (2, &Kind::Text));
 //! assert_eq!(columns[1].values.bytes.typed_data::<f64>()[0], 1.5);
 //! # Ok::<(), ferrax_tables::Error>(())
 //! ```
 
+mod arrays;
 mod arrow;
 mod cell;
 mod column;
+mod dates;
 mod delimited;
 mod evidence;
 mod layout;
 mod libsvm;
 mod parallel;
 mod records;
+mod rows;
+mod sample;
+mod totals;
+mod verdict;
+mod workbook;
 
 use std::collections::TryReserveError;
 
-pub use arrow::ArrowSource;
+pub use arrow::{ArrowSource, Input};
 pub use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 pub use column::{Column, Kind, Labels, Numbers};
+pub use dates::Order;
 pub use delimited::Delimited;
-pub use evidence::{Declared, Wanted};
 pub use layout::{Dialect, Layout};
 pub use libsvm::{Libsvm, SparseRows};
+pub use verdict::{Declared, Wanted};
+pub use workbook::{Sheet, sheet_text};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -67,6 +76,11 @@ macro_rules! refuse {
     };
 }
 use refuse;
+
+/// The encoding that a byte-order mark at the start of a file names.
+pub fn marked_encoding(start: &[u8]) -> Option<&'static str> {
+    encoding_rs::Encoding::for_bom(start).map(|(encoding, _)| encoding.name())
+}
 
 /// Users' text in a message: quoted, escaped and short.
 fn quoted(text: &str) -> String {

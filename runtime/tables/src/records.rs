@@ -47,7 +47,7 @@ impl Pending {
         parse: &mut dyn FnMut(&[Piece<'_>]) -> Result<()>,
     ) -> Result<()> {
         self.text.push_str(text);
-        if is_last {
+        if is_last && !self.text.is_empty() && !self.text.ends_with('\n') {
             self.text.push('\n');
         }
         let (mut start, mut pieces) = (0, Vec::new());
@@ -135,6 +135,10 @@ pub struct Records<'a> {
     /// How many fields the current record has, and the line that it starts on.
     pub width: usize,
     pub line: u64,
+    /// How many empty lines came before it, or before the end of the piece.
+    pub empty_lines: u64,
+    /// The text from its start on.
+    raw: &'a [u8],
 }
 
 impl<'a> Records<'a> {
@@ -157,6 +161,8 @@ impl<'a> Records<'a> {
             ends: vec![0; 64],
             width: 0,
             line: 0,
+            empty_lines: 0,
+            raw: rest,
         }
     }
 
@@ -167,11 +173,13 @@ impl<'a> Records<'a> {
 
     /// Moves to the next record that ends in this piece, if there is one.
     pub fn advance(&mut self) -> bool {
+        let line = self.reader.line();
         while let [first @ (b'\n' | b' '), rest @ ..] = self.rest {
             self.reader.set_line(self.reader.line() + u64::from(*first == b'\n'));
             self.rest = rest;
         }
         (self.line, self.width) = (self.reader.line(), 0);
+        (self.empty_lines, self.raw) = (self.line - line, self.rest);
         if self.is_padded { self.read_fields() } else { self.read_record() }
     }
 
@@ -227,6 +235,12 @@ impl<'a> Records<'a> {
     pub fn text(&self, at: usize) -> &str {
         // Only ASCII bytes have been taken out of valid text.
         crate::cell::trim(std::str::from_utf8(self.field(at)).unwrap_or(""))
+    }
+
+    /// Whether the record has this word in quotes.
+    pub fn has_quoted(&self, word: &str) -> bool {
+        let record = &self.raw[..self.raw.len() - self.rest.len()];
+        memmem::find(record, format!("\"{word}\"").as_bytes()).is_some()
     }
 
     #[inline]

@@ -11,9 +11,10 @@ import numpy as np
 
 from ferrax import _html
 from ferrax._data.joining import Survey, joined, stacked
+from ferrax._data.like import Like
 from ferrax._data.options import Options
 from ferrax._data.progress import Progress
-from ferrax._data.schema import FeatureType, Key, Labels
+from ferrax._data.schema import FeatureType, Key, Labels, Schema
 from ferrax._data.sources import Files, is_files, is_parts, pieces_in_memory, table
 from ferrax._data.table import Table
 from ferrax._types import FeatureNames, FeatureTypes
@@ -54,8 +55,13 @@ class Batches:
     @property
     def label_categories(self) -> Labels | None:
         """What the codes in each batch's `label` stand for, if it is a category."""
+        _, beside = self._schemas
+        return None if beside is None else beside.labels.get(0)
+
+    @property
+    def _schemas(self) -> tuple[Schema, Schema | None]:
         beside = self._survey.beside
-        return None if beside is None else beside.schema.labels.get(0)
+        return self._survey.schema, None if beside is None else beside.schema
 
     def __len__(self) -> int:
         return -(-self._survey.rows // self._size)
@@ -87,8 +93,7 @@ class Batches:
 def _from_parts(parts: Iterable[Any], options: Options) -> Iterator[Table]:
     for part in parts:
         if is_files(part):
-            for pieces in Files(part, options, progress=False).first_pass(list, whole=True):
-                yield from pieces
+            yield from Files(part, options, progress=False).survey(whole=True)[1]
         else:
             yield from pieces_in_memory(part, options)
 
@@ -155,6 +160,7 @@ def batches(
     label: Key | None = None,
     columns: Sequence[Key] | None = None,
     drop: Sequence[Key] | None = None,
+    like: Table | Batches | None = None,
     progress: bool = True,
     **file_options: Any,
 ) -> Batches:
@@ -170,14 +176,29 @@ def batches(
     """
     if (size := operator.index(batch_size)) < 1:
         raise ValueError(f"batch_size must be positive, not {batch_size}.")
-    options = Options(feature_names, feature_types, missing, label, columns, drop, file_options)
+    model = Like.of(like)
+    options = Options(
+        feature_names, feature_types, missing, label, columns, drop, model, file_options
+    )
     if is_files(source):
         files = Files(source, options, progress)
-        first, *others = files.first_pass(Survey.of, whole=False)
-        for survey in others:
-            first.absorb(survey)
-        return Batches(files.pieces, first, size)
+        survey, _ = files.survey(whole=False)
+        with files.placed():
+            return _following(files.pieces, survey, model, size)
     pieces = _restartable(source, options)
     with Progress("Surveying batches", 0, enabled=progress) as bar:
         survey = Survey.of(bar.track(((piece, 0) for piece in pieces()), 0, 0))
-    return Batches(pieces, survey, size)
+    return _following(pieces, survey, model, size)
+
+
+def _following(
+    pieces: Callable[[], Iterator[Table]], survey: Survey, like: Like | None, size: int
+) -> Batches:
+    if like is None:
+        return Batches(pieces, survey, size)
+
+    def followed() -> Iterator[Table]:
+        return (like.follow(survey.conform(piece)) for piece in pieces())
+
+    # Another pass finds any unseen label now, and not in the middle of a loop.
+    return Batches(followed, Survey.of(followed()), size)

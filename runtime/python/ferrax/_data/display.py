@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ferrax import _core, _html
+from ferrax._data import times
 from ferrax._data.storage import Sparse, share
 
 if TYPE_CHECKING:
@@ -30,10 +31,17 @@ class _Column(NamedTuple):
     @property
     def type(self) -> str:
         kind = self.table._schema.type(self.position)
+        if self.position in self.table._schema.zones:
+            return "time, UTC"
         return _TYPE_NAMES.get(kind, kind)
 
     def cells(self) -> list[str]:
-        values = self.table._store.column(self.position).tolist()
+        stored = self.table._store.column(self.position)
+        if stored.dtype.kind == "M":
+            zone = "Z" * (self.position in self.table._schema.zones)
+            return [
+                "·" if text == "NaT" else text + zone * ("T" in text) for text in times.text(stored)
+            ]
         labels = self.table._labels.get(self.position)
 
         def cell(value: Any) -> str:
@@ -43,7 +51,7 @@ class _Column(NamedTuple):
                 return printable(labels[int(value)], 24)
             return str(bool(value)) if self.type == "bool" and value in (0, 1) else _number(value)
 
-        return list(map(cell, values))
+        return list(map(cell, stored.tolist()))
 
 
 def printable(text: object, most: int) -> str:
@@ -74,19 +82,23 @@ def _commonest(labels: tuple[Any, ...], counts: list[int], rows: int) -> str:
 def _summary(column: _Column) -> list[str]:
     """The markup under each of `_HEADINGS`."""
     rows, labels = len(column.table), column.table._labels.get(column.position)
-    values = share(np.ascontiguousarray(column.table._store.column(column.position), np.float64))
+    stored = column.table._store.column(column.position)
+    values = share(np.ascontiguousarray(times.seconds(stored), np.float64))
     extent, picture, gaps, infinite = _core.summarize_column(values)
+    shown = list(map(_number, extent or ()))
+    if extent and stored.dtype.kind == "M":
+        shown = times.text(np.floor(extent).astype(np.int64).view("M8[s]"))
     if labels is not None:
         counts = _core.count_codes(values, len(labels))
-        extent, picture = None, _html.escape(_commonest(labels, counts, rows))
+        shown, picture = [], _html.escape(_commonest(labels, counts, rows))
     elif extent and column.type == "bool":
         picture = _html.escape(f"True {_percent(extent[1] * (rows - gaps), rows)}")
-        extent = None
+        shown = []
     return [
         _html.escape(column.name),
         _html.faint(column.type),
         _html.badge(_html.escape(f"{gaps:,} ({_percent(gaps, rows)})")) if gaps else "",
-        *(map(_number, extent) if extent else ["", "", ""]),
+        *(shown or ["", "", ""]),
         picture + (_html.badge(f"{infinite:,} inf", _html.GREEN) if infinite else ""),
     ]
 

@@ -3,7 +3,6 @@
 import bz2
 import codecs
 import contextlib
-import errno
 import gzip
 import io
 import lzma
@@ -14,13 +13,20 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
+from ferrax import _core
 from ferrax._data.options import Options
 
-FORMATS = ("csv", "tsv", "libsvm", "parquet", "arrow")
+FORMATS = ("csv", "tsv", "libsvm", "parquet", "arrow", "xlsx")
 _BLOCK = 4 << 20
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # Each mark includes the byte that always follows it, since a header can start with "PAR1" too.
-_MAGIC = {b"PAR1\x15": "parquet", b"ARROW1\0": "arrow", b"\xff\xff\xff\xff": "arrow stream"}
+_MAGIC = {
+    b"PAR1\x15": "parquet",
+    b"ARROW1\0": "arrow",
+    b"\xff\xff\xff\xff": "arrow stream",
+    b"PK\x03\x04": "xlsx",
+}
+_COMPRESSED = {b"\x1f\x8b": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz"}
 _SUFFIXES = {
     ".csv": "csv",
     ".tsv": "tsv",
@@ -30,10 +36,12 @@ _SUFFIXES = {
     ".parquet": "parquet",
     ".arrow": "arrow",
     ".feather": "arrow",
+    ".pq": "parquet",
+    ".parq": "parquet",
+    ".xlsx": "xlsx",
 }
 _FOREIGN = {
-    b"PK\x03\x04": "a zip archive, such as an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook in the old format (.xls), or one with a password",
     b"FEA1": "in version 1 of Feather",
     b"\x93NUMPY": "a NumPy file",
     b"\x89HDF": "an HDF5 file",
@@ -52,7 +60,18 @@ _LIBSVM = re.compile(rf"(?i)(#.*\n|\s|{_NUMBER} *\n)*{_NUMBER}[ \t]+(qid|\d+):{_
 
 
 def is_file(x: Any) -> bool:
-    return isinstance(x, str | os.PathLike | io.IOBase)
+    # Not every open file is an IOBase: a NamedTemporaryFile is none.
+    return isinstance(x, str | os.PathLike) or (hasattr(x, "read") and hasattr(x, "readline"))
+
+
+def _suffixes(name: str) -> list[str]:
+    """That of the format, and perhaps that of a compression."""
+    stem, last = os.path.splitext(name.lower())
+    return [os.path.splitext(stem)[1], last] if last in _DECOMPRESSORS else [last]
+
+
+def format_by_name(name: str) -> str | None:
+    return _SUFFIXES.get(_suffixes(name)[0])
 
 
 class File:
@@ -61,25 +80,31 @@ class File:
     def __init__(self, source: Any) -> None:
         self.path: str | None = None
         self._is_decoded = False
-        if isinstance(source, io.IOBase):
-            contents = source.read()
+        if not isinstance(source, str | os.PathLike):
+            name = getattr(source, "name", None)
+            self.name = name if isinstance(name, str) and name else "the file"
+            try:
+                contents = source.read()
+            except UnicodeDecodeError as error:
+                raise ValueError(
+                    f"{self.name} is open as {error.encoding} text, which it is not.\n"
+                    'Fix: open it with "rb", or pass its path.'
+                ) from None
             self._is_decoded = isinstance(contents, str)
-            self._contents: bytes = contents.encode() if self._is_decoded else contents
-            self.name, self.size, self._suffixes = "the file", len(self._contents), [""]
+            self._contents: bytes = contents.encode() if self._is_decoded else bytes(contents)
+            # Its name does not say whether it was opened with gzip.open or with open.
+            packed = [end for start, end in _COMPRESSED.items() if self._contents.startswith(start)]
+            self.size, self._suffixes = len(self._contents), [_suffixes(self.name)[0], *packed]
             return
         self.name = os.fsdecode(source)
         if "://" in self.name:
             raise ValueError(f"{self.name} is not on this machine.\nFix: download it first.")
         self.path = os.path.abspath(os.path.expanduser(self.name))
         status = os.stat(self.path)
-        if stat.S_ISDIR(status.st_mode):
-            reason = "Is a directory; give a list of the files in it"
-            raise IsADirectoryError(errno.EISDIR, reason, self.name)
         if not stat.S_ISREG(status.st_mode):
             raise ValueError(f"{self.name} is not a regular file, so it cannot be read twice.")
         self.size, self._version = status.st_size, (status.st_size, status.st_mtime_ns)
-        stem, last = os.path.splitext(self.path.lower())
-        self._suffixes = [os.path.splitext(stem)[1], last] if last in _DECOMPRESSORS else [last]
+        self._suffixes = _suffixes(self.path)
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
@@ -121,12 +146,38 @@ class File:
         elif given:
             found = given
         elif foreign := [name for start, name in _FOREIGN.items() if head.startswith(start)]:
-            raise ValueError(f"it is {foreign[0]}.\nFix: save the table as CSV or Parquet.")
+            raise ValueError(f"it is {foreign[0]}.\nFix: save the table as CSV, Parquet or .xlsx.")
         else:
             found = _SUFFIXES.get(self._suffixes[0]) or self._text_format(options)
-        if found.startswith(("parquet", "arrow")) and (not self.path or len(self._suffixes) > 1):
-            raise ValueError("Parquet and Arrow are read from the path of an uncompressed file.")
         return str(found)
+
+    def contents(self) -> bytes:
+        with self._opened() as (_, stream):
+            return stream.read()
+
+    def path_or_contents(self) -> str | bytes:
+        """For a reader that must seek."""
+        self.check_unchanged()
+        return self.path if self.path and len(self._suffixes) == 1 else self.contents()
+
+    def sheet(self, options: Options) -> "File":
+        """A sheet of this workbook, as a file of tab-separated text."""
+        sheet = options.file.get("sheet")
+        if not (sheet is None or isinstance(sheet, str) or (type(sheet) is int and sheet >= 0)):
+            raise ValueError(f"sheet= takes a name, or a position from 0, not {sheet!r}.")
+        text = File(io.StringIO(_core.sheet_text(self.contents(), sheet), newline=""))
+        text.name = self.name
+        return text
+
+    def line_of(self, cell: str, options: Options) -> int | None:
+        """The first line of a text file that has this cell."""
+        pattern = re.compile(rf'(?<![^\s,;|"]){re.escape(cell)} *(?![^\t\n,;|"])')
+        line = 1
+        for text, _, _ in self.text(options):
+            if found := pattern.search(text):
+                return line + text.count("\n", 0, found.start())
+            line += text.count("\n")
+        return None
 
     def _text_format(self, options: Options) -> str:
         start, _, _ = next(self.text(options))
@@ -134,9 +185,11 @@ class File:
 
     def text(self, options: Options) -> Iterator[tuple[str, bool, float]]:
         """Blocks with `\\n` for line ends, each with whether it is last and the share now read."""
-        encoding = "utf-8" if self._is_decoded else options.file.get("encoding") or "utf-8"
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
+        given = "utf-8" if self._is_decoded else options.file.get("encoding")
         with self._opened() as (stored, stream):
+            encoding = given or _core.marked_encoding(stream.read(3)) or "utf-8"
+            decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
+            stream.seek(0)
             is_first, is_last = True, False
             while not is_last:
                 block = stream.read(_BLOCK)

@@ -1,5 +1,6 @@
 """Tables from arrays, nested lists, SciPy matrices and pandas."""
 
+import datetime
 import math
 import numbers
 import sys
@@ -11,6 +12,8 @@ import numpy as np
 
 from ferrax._conversion import _resolve
 from ferrax._core import Symbol
+from ferrax._data import times
+from ferrax._data.labels import are_answers
 from ferrax._data.options import Choice, Options
 from ferrax._data.schema import FeatureType, Labels, Schema, check_count, encode, translate, type_of
 from ferrax._data.storage import (
@@ -20,6 +23,7 @@ from ferrax._data.storage import (
     Matrix,
     Sparse,
     Store,
+    join,
     with_gaps,
 )
 from ferrax._data.table import Table
@@ -29,13 +33,25 @@ class Column(NamedTuple):
     values: Host
     type: FeatureType
     labels: Labels | None = None
+    zone: str | None = None
+    habit: str | None = None
+    is_guessed: bool | None = None
 
 
 def assemble(columns: Sequence[Column], rows: int, choice: Choice, options: Options) -> Table:
-    types = {at: column.type for at, column in enumerate(columns) if column.type != "float"}
-    labels = {at: column.labels for at, column in enumerate(columns) if column.labels is not None}
-    store = Columns([column.values for column in columns], rows)
-    return options.finish(choice, store, Schema(len(columns), None, "float", types, labels))
+    def having(name: str) -> dict[int, Any]:
+        details = [getattr(column, name) for column in columns]
+        return {at: detail for at, detail in enumerate(details) if detail is not None}
+
+    schema = Schema(
+        len(columns),
+        other_types={at: x.type for at, x in enumerate(columns) if x.type != "float"},
+        labels=having("labels"),
+        zones=having("zone"),
+        habits=having("habit"),
+        guessed=having("is_guessed"),
+    )
+    return options.finish(choice, Columns([column.values for column in columns], rows), schema)
 
 
 def is_instance(x: Any, module: str, *classes: str) -> bool:
@@ -44,20 +60,24 @@ def is_instance(x: Any, module: str, *classes: str) -> bool:
     return loaded is not None and isinstance(x, tuple(getattr(loaded, name) for name in classes))
 
 
-def refuse_text(subject: str) -> ValueError:
-    return ValueError(
-        f"{subject} holds strings, which are not numbers.\n"
-        'Fix: make it categorical, give it the type "c" in feature_types=, or leave it out with '
-        "drop=."
-    )
+def from_text(codes: Host, labels: Labels, choice: Choice, at: int, *, in_file: bool) -> Column:
+    """Text in memory must be declared, unless it is the label or says yes and no."""
+    declared = choice.declared.get(at)
+    is_plain = in_file or choice.is_label(at) or not labels or are_answers(labels)
+    if declared not in ("c", "i", "time") and not (is_plain and (declared is None or in_file)):
+        raise ValueError(
+            f"{choice.subject(at)} holds strings, which are not numbers.\n"
+            'Fix: make it categorical, give it the type "c" in feature_types=, or leave it out '
+            "with drop=."
+        )
+    return Column(codes, "c", labels, is_guessed=True if declared is None else None)
 
 
-def refuse_dates(subject: str) -> ValueError:
-    return ValueError(
-        f"{subject} holds datetimes or durations, which are not numbers.\n"
-        'Fix: give it the type "float" in feature_types= to read seconds (since 1970, for dates), '
-        "or leave it out with drop=."
-    )
+def from_times(values: Host, gaps: Any, zone: str | None, subject: str) -> Column:
+    """Durations become seconds."""
+    if values.dtype.kind == "m":
+        return Column(with_gaps(times.seconds(values), gaps, subject), "float")
+    return Column(with_gaps(times.exact(values, subject), gaps, subject), "time", zone=zone)
 
 
 def _chosen(store: Store, schema: Schema, options: Options) -> Table:
@@ -133,32 +153,29 @@ def _from_columns(columns: list[Host], whole: Host, options: Options) -> Table:
 
 
 def _column(values: Host, gaps: Host, choice: Choice, at: int) -> Column:
-    subject, declared = choice.subject(at), choice.declared.get(at)
+    subject = choice.subject(at)
     if values.ndim != 1:
         raise ValueError(f"{subject} holds arrays, not numbers.")
     if values.dtype.kind in "OUST":
         cells = (values.astype(str) if values.dtype.kind == "S" else values).tolist()
         present = [None if gap else cell for cell, gap in zip(cells, gaps, strict=True)]
-        return _from_cells(present, choice, at)
+        return from_cells(present, choice, at)
     if values.dtype.kind in "Mm":
-        if declared not in ("float", "q", "int"):
-            raise refuse_dates(subject)
-        span = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-        values = span / np.timedelta64(1, "s")
+        return from_times(values.copy(), gaps, None, subject)
     return Column(with_gaps(_numbers(values, subject), gaps, subject), type_of(values.dtype))
 
 
-def _from_cells(cells: Sequence[Any], choice: Choice, at: int) -> Column:
+def from_cells(cells: Sequence[Any], choice: Choice, at: int, *, in_file: bool = False) -> Column:
     """A column of Python objects, among which None and NaN are gaps."""
     subject = choice.subject(at)
     if not set(map(type, cells)) <= {int, float, bool}:
         cells = [_plain(cell, subject) for cell in cells]
     kinds = set(map(type, cells)) - {type(None)}
+    if any(issubclass(kind, datetime.date | np.datetime64) for kind in kinds):
+        return _from_moments(cells, subject)
     if str in kinds or (not kinds and choice.declared.get(at) == "c"):
-        if choice.declared.get(at) != "c" and not choice.is_label(at):
-            raise refuse_text(subject)
         codes, labels = encode([None if cell is None else str(cell) for cell in cells], subject)
-        return Column(codes, "c", labels)
+        return from_text(codes, labels, choice, at, in_file=in_file)
     if float in kinds or not kinds:
         return Column(np.array(cells, np.float64), "float")
     gaps = np.array([cell is None for cell in cells])
@@ -169,11 +186,32 @@ def _from_cells(cells: Sequence[Any], choice: Choice, at: int) -> Column:
     return Column(with_gaps(values, gaps, subject), type_of(values.dtype))
 
 
+def _from_moments(cells: Sequence[Any], subject: str) -> Column:
+    present = [cell for cell in cells if cell is not None]
+    if wrong := [cell for cell in present if not isinstance(cell, datetime.date | np.datetime64)]:
+        raise ValueError(f"{subject} holds times, and also {wrong[0]!r}.\nFix: make that None.")
+    moments, zones = zip(*map(times.moment, present), strict=True)
+    if None in zones and any(zones):
+        raise ValueError(f"{subject} holds times with a zone, and times without one.")
+    # Left to NumPy, mixed units could overflow.
+    units = dict.fromkeys(moment.dtype for moment in moments)
+    groups = [[n for n, moment in enumerate(moments) if moment.dtype == unit] for unit in units]
+    joined = join([times.exact(np.array([moments[n] for n in each]), subject) for each in groups])
+    values = np.full(len(cells), np.datetime64("NaT", "s"), joined.dtype)
+    values[np.flatnonzero([cell is not None for cell in cells])[np.concatenate(groups)]] = joined
+    return Column(values, "time", zone=zones[0] if len(set(zones)) == 1 else "UTC")
+
+
 def _plain(cell: Any, subject: str) -> Any:
     if cell is None or cell is np.ma.masked or type(cell).__name__ in ("NAType", "NaTType"):
         return None
-    if hasattr(cell, "isoformat") or hasattr(cell, "total_seconds"):
-        raise ValueError(f"{subject} holds datetimes.\nFix: convert them, or use drop=.")
+    if isinstance(cell, datetime.date | np.datetime64):
+        return cell
+    if isinstance(cell, datetime.time) and cell.tzinfo is None:
+        cell = datetime.datetime.combine(datetime.date.min, cell) - datetime.datetime.min
+    if isinstance(cell, datetime.timedelta | np.timedelta64):
+        span = getattr(cell, "to_timedelta64", lambda: np.timedelta64(cell))()
+        return _plain(float(times.seconds(np.asarray(span))), subject)
     if getattr(cell, "ndim", None) == 0:
         return _plain(cell.item(), subject)
     if isinstance(cell, str):
@@ -183,6 +221,10 @@ def _plain(cell: Any, subject: str) -> Any:
     if isinstance(cell, numbers.Real | Decimal):
         return None if math.isnan(cell) else float(cell)
     raise ValueError(f"{subject} holds a {type(cell).__name__}, which is not a number.")
+
+
+def _holds_times(row: Any) -> bool:
+    return isinstance(row, np.ndarray) and row.dtype.kind in "Mm"
 
 
 def from_rows(rows: Sequence[Any], options: Options) -> Table:
@@ -198,10 +240,13 @@ def from_rows(rows: Sequence[Any], options: Options) -> Table:
             raise ValueError(f"row {number} has {len(row)} values, but row 0 has {len(rows[0])}.")
     if not rows and options.feature_names is None:
         raise ValueError("an empty list has no columns.\nFix: give feature_names=.")
-    lists = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
+    # NumPy would list nanoseconds as integers.
+    lists = [
+        row.tolist() if hasattr(row, "tolist") and not _holds_times(row) else row for row in rows
+    ]
     cells = list(zip(*lists, strict=True)) if rows else [() for _ in options.feature_names or ()]
     choice = options.choose(len(cells), None)
-    columns = [_from_cells(cells[old], choice, at) for at, old in enumerate(choice)]
+    columns = [from_cells(cells[old], choice, at) for at, old in enumerate(choice)]
     return assemble(columns, len(rows), choice, options)
 
 
@@ -245,10 +290,15 @@ def _from_series(series: Any, choice: Choice, at: int) -> Column:
     gaps = np.asarray(series.isna())
     if hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type"):
         return _from_series(series.array.__arrow_array__().to_pandas(), choice, at)
+    if dtype.kind in "Mm" and hasattr(dtype, "pyarrow_dtype"):
+        plain = series.array.__arrow_array__().to_pandas(date_as_object=False)
+        return _from_series(plain, choice, at)
+    if dtype.name.startswith("period"):
+        return _from_series(series.dt.to_timestamp(), choice, at)
+    if zone := times.zone_name(getattr(dtype, "tz", None)):
+        return _from_series(series.dt.tz_convert(None), choice, at)._replace(zone=zone)
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
         values = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
-    elif dtype.kind in "Mm":
-        values = series.to_numpy(f"{dtype.kind}8[us]")
     else:
         values = series.to_numpy()
     return _column(values, gaps, choice, at)

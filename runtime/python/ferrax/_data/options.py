@@ -10,12 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from ferrax._data.schema import TYPES, FeatureType, Key, Schema, check_names, translate
+from ferrax._data.declared import as_declared
+from ferrax._data.like import Like
+from ferrax._data.schema import (
+    TYPES,
+    FeatureType,
+    Key,
+    Schema,
+    distinct,
+    listed,
+    translate,
+)
 from ferrax._data.storage import Columns, Host, Matrix, Sparse, Store, as_columns, with_gaps
 from ferrax._data.table import Table
 
-CSV_OPTIONS = ("delimiter", "decimal", "header", "quoting", "skip_lines", "default_missing")
-FILE_OPTIONS = ("format", "encoding", "width", *CSV_OPTIONS)
+SHEET_OPTIONS = (
+    *("header", "skip_lines", "blank_rows", "totals", "width"),
+    *("decimal", "date_order", "default_missing", "fold_labels"),
+)
+CSV_OPTIONS = ("encoding", "delimiter", "quoting", *SHEET_OPTIONS)
+FILE_OPTIONS = ("format", "sheet", *CSV_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,7 @@ class Choice:
     declared: Mapping[int, FeatureType]
     """By position among the chosen."""
     has_label: bool
+    origin: Mapping[str, Any]
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(self.width) if self.positions is None else self.positions.tolist())
@@ -53,6 +68,7 @@ class Options:
     label: Key | None = None
     columns: Sequence[Key] | None = None
     drop: Sequence[Key] | None = None
+    like: Like | None = None
     file: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -65,6 +81,8 @@ class Options:
         if unknown := [name for name in self.file if name not in FILE_OPTIONS]:
             known = ", ".join([*list(self.__dataclass_fields__)[:-1], *FILE_OPTIONS])
             raise TypeError(f"there is no option {unknown[0]!r}. There are: {known}.")
+        if self.like is not None and self.feature_types is not None:
+            raise TypeError("like= gives the types, so feature_types= does not apply.")
 
     def allow(self, source: str, *names: str) -> None:
         """Refuse the file options that would have no effect on this source."""
@@ -75,39 +93,66 @@ class Options:
     def gaps(self) -> tuple[list[Any], list[str]]:
         """The numbers and the words that stand for a missing value."""
         marks = [] if self.missing is None else as_list(self.missing)
+        marks += [] if self.like is None else self.like.features.origin.get("missing", [])
         marks = [mark.item() if hasattr(mark, "item") else mark for mark in marks]
         if wrong := [mark for mark in marks if not isinstance(mark, str | numbers.Real)]:
             raise TypeError(f"missing= takes numbers and strings, not {wrong[0]!r}.")
         words = [mark for mark in marks if isinstance(mark, str)]
         return [mark for mark in marks if not isinstance(mark, str) and mark == mark], words
 
-    def choose(self, width: int, names: Sequence[str] | None) -> Choice:
-        if self.feature_names is not None:
-            names = _strings(self.feature_names, "feature_names")
-            if len(names) != width:
-                raise ValueError(f"got {len(names)} feature_names for {width} columns.")
-        source = Schema(width, None if names is None else tuple(names))
-        positions = self._positions(source)
-        chosen = source if positions is None else source.select(positions)
-        if chosen.names is not None:
-            check_names(chosen.names[: len(chosen.names) - (self.label is not None)])
-        declared = self._declared(source, positions)
-        return Choice(positions, chosen.width, chosen.names, declared, self.label is not None)
+    @property
+    def folds_labels(self) -> bool:
+        usual = self.like is not None and "fold_labels" in self.like.features.origin
+        return bool(self.file.get("fold_labels", usual))
 
-    def _positions(self, source: Schema) -> Host | None:
-        if self.columns is None and self.drop is None and self.label is None:
-            return None
-        counts = Counter(source.names or ())
-        for key in (key for keys in (self.columns, self.drop, self.label) for key in as_list(keys)):
-            if isinstance(key, str) and counts[key] > 1:
-                check_names([key, key])
-        if self.columns is None:
-            kept = np.arange(source.width)
+    def source(self, width: int, names: Sequence[str] | None, index: Sequence[int] = ()) -> Schema:
+        """A source's columns, under the names that the options use."""
+        if self.feature_names is None:
+            return Schema(width, None if names is None else distinct(names))
+        given = _strings(self.feature_names, "feature_names")
+        if len(given) == width - len(index) and names is not None:
+            given = [*distinct([*given, *names[: len(index)]])[len(given) :], *given]
+        if len(given) != width:
+            raise ValueError(f"got {len(given)} feature_names for {width} columns.")
+        if repeated := [name for name, count in Counter(given).items() if count > 1]:
+            raise ValueError(f"feature_names must be unique, but {listed(repeated)} repeats.")
+        return Schema(width, tuple(given))
+
+    def choose(self, width: int, names: Sequence[str] | None, index: Sequence[int] = ()) -> Choice:
+        """The first columns may be an `index`, which is left out unless an option asks for it."""
+        source, columns, label = self.source(width, names, index), self.columns, self.label
+        if self.like is not None:
+            own_columns, own_label = self.like.keys(source)
+            columns = own_columns if columns is None else columns
+            label = own_label if label is None else label
+        dropped = source.positions(as_list(self.drop)).tolist()
+        if columns is None and len(as_list(self.feature_names)) != width:
+            typed = self.feature_types if isinstance(self.feature_types, Mapping) else ()
+            dropped += set(index) - set(map(source.position, typed))
+        positions = None
+        if columns is not None or dropped or label is not None:
+            kept = np.arange(width) if columns is None else source.positions(as_list(columns))
+            last = source.positions(as_list(label))
+            positions = np.append(kept[~np.isin(kept, [*dropped, *last])], last)
+        chosen = source if positions is None else source.select(positions)
+        has_label = label is not None
+        if self.like is None:
+            declared = self._declared(source, positions)
         else:
-            kept = source.positions(as_list(self.columns))
-        label = source.positions([] if self.label is None else [self.label])
-        out = np.append(source.positions(as_list(self.drop)), label)
-        return np.append(kept[~np.isin(kept, out)], label)
+            declared = self.like.declared(chosen, has_label)
+        origin = self._origin(source, label)
+        return Choice(positions, chosen.width, chosen.names, declared, has_label, origin)
+
+    def _origin(self, source: Schema, label: Key | None) -> dict[str, Any]:
+        origin: dict[str, Any] = {}
+        if any(self.gaps):
+            origin["missing"] = [*self.gaps[0], *self.gaps[1]]
+        if self.folds_labels:
+            origin["fold_labels"] = True
+        if label is not None:
+            at = source.position(label)
+            origin |= {"label": (source.key(at), at), "width": source.width}
+        return origin
 
     def _declared(self, source: Schema, positions: Host | None) -> dict[int, FeatureType]:
         if (types := self.feature_types) is None:
@@ -131,21 +176,16 @@ class Options:
 
     def finish(self, choice: Choice, store: Store, found: Schema) -> Table:
         """The table of the chosen columns, which a source read as `store` and `found`."""
-        schema = replace(found, names=choice.names)
+        schema = replace(found, names=choice.names, origin={**found.origin, **choice.origin})
         if any(self.gaps):
             store, schema = self._with_gaps(store, schema, choice)
-        for position, kind in choice.declared.items():
-            if position in schema.labels and kind != "c":
-                raise ValueError(f"{choice.subject(position)} holds categories, not {kind!r}.")
-        coded = [at for at, kind in choice.declared.items() if kind == "c"]
-        _check_codes(store, [at for at in coded if at not in schema.labels], choice)
-        schema = replace(schema, other_types={**schema.other_types, **choice.declared})
+        store, schema = as_declared(store, schema, choice.declared, choice.subject)
         whole = Table(store, schema)
         if not choice.has_label:
             return whole
         last = np.array([schema.width - 1])
         label = Columns([store.column(schema.width - 1)], len(whole))
-        beside = Table(label, replace(schema.select(last), names=("label",)))
+        beside = Table(label, replace(schema.select(last), names=("label",), origin={}))
         features = whole._columns(np.arange(schema.width - 1))
         return Table(features._store, features._schema, beside)
 
@@ -172,6 +212,8 @@ class Options:
         for position, values in enumerate(columns):
             # A label of 0 is a class, even where a feature of 0 is a gap.
             is_label = choice.is_label(position)
+            if values.dtype.kind == "M":
+                continue
             if (old := labels.get(position)) is None:
                 columns[position] = values if is_label else marked(values, choice.subject(position))
             elif not (unwanted := set(words) if is_label else out).isdisjoint(old):
@@ -195,21 +237,3 @@ def _strings(items: Any, option: str) -> list[str]:
     if wrong := [item for item in strings if not isinstance(item, str)]:
         raise TypeError(f"{option} must be strings, but one is {wrong[0]!r}.")
     return [str(item) for item in strings]
-
-
-def _check_codes(store: Store, positions: list[int], choice: Choice) -> None:
-    if isinstance(store, Sparse) and positions:
-        # Looking at each column would take a pass over all entries.
-        entries = np.isin(store.indices, positions) & _has_fraction(store.data)
-        positions = store.indices[entries][:1].tolist()
-    for position in positions:
-        codes = store.column(position)
-        if len(wrong := codes[_has_fraction(codes)]):
-            raise ValueError(
-                f'{choice.subject(position)} has the type "c", so it holds codes, but one is '
-                f"{wrong[0]}."
-            )
-
-
-def _has_fraction(values: Host) -> Host:
-    return np.asarray(np.floor(values) < values)

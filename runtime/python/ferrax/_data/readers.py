@@ -1,27 +1,26 @@
 """A reader for each format of file. Each can go through its file any number of times."""
 
-import json
-import operator
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from ferrax import _core
-from ferrax._data import arrow
+from ferrax._data import arrow, dialect
 from ferrax._data.files import File
+from ferrax._data.folders import Partition
+from ferrax._data.labels import folded
 from ferrax._data.memory import Column, assemble
-from ferrax._data.options import CSV_OPTIONS, Options, as_list
+from ferrax._data.options import CSV_OPTIONS, SHEET_OPTIONS, Options
 from ferrax._data.progress import Step
 from ferrax._data.schema import Schema, in_order
 from ferrax._data.storage import Columns, Sparse
 from ferrax._data.table import Table
-from ferrax._sites import warn
 
 # The header is looked for in this many lines, or else characters.
 _SAMPLE_LINES, _SAMPLE_SIZE = 20, 64 << 20
-# More labels than this are names or prose, in which case matters.
-_MOST_CHECKED_LABELS = 1000
+# The columns' types, the totals and the blank rows may each call for another pass or two.
+_MOST_MISREADINGS = 6
 
 
 class Misread(Exception):
@@ -29,6 +28,8 @@ class Misread(Exception):
 
 
 class Reader:
+    is_text = False
+
     def __init__(self, file: File, options: Options) -> None:
         self.file, self.options = file, options
 
@@ -41,25 +42,31 @@ class Reader:
         raise NotImplementedError
 
 
-def reader_for(source: Any, options: Options) -> Reader:
-    file = File(source)
+def reader_for(file: File, options: Options, partition: Partition) -> Reader:
     with file.blamed():
         found = file.format(options)
+        if found == "xlsx":
+            options.allow("Excel workbooks", "format", "sheet", *SHEET_OPTIONS)
+            return _Delimited(file.sheet(options), options, found, partition)
         if found in ("csv", "tsv"):
-            return _Delimited(file, options, found)
-        return _Libsvm(file, options) if found == "libsvm" else _Arrow(file, options, found)
+            options.allow("CSV files", "format", *CSV_OPTIONS)
+            return _Delimited(file, options, found, partition)
+        if found != "libsvm":
+            return _Arrow(file, options, found, partition)
+        if partition:
+            raise ValueError("its folder names columns, which a LIBSVM file cannot take.")
+        return _Libsvm(file, options)
 
 
 class _Arrow(Reader):
-    def __init__(self, file: File, options: Options, found: str) -> None:
+    def __init__(self, file: File, options: Options, found: str, partition: Partition) -> None:
         super().__init__(file, options)
         options.allow("Parquet and Arrow files", "format")
-        self._format = found
+        self._format, self._partition = found, partition
 
     def _steps(self, whole: bool) -> Iterator[Step]:
-        self.file.check_unchanged()
-        reader = _core.ArrowReader(str(self.file.path), self._format)
-        for piece in arrow.pieces(reader, self.options, in_file=True):
+        reader = _core.ArrowReader(self.file.path_or_contents(), self._format)
+        for piece in arrow.pieces(reader, self.options, self._partition):
             yield piece, reader.progress
 
 
@@ -69,9 +76,11 @@ class _Libsvm(Reader):
         options.allow("LIBSVM files", "format", "encoding", "width")
         if options.label is not None:
             raise ValueError("a LIBSVM file has its own label, so label= does not apply.")
-        self._width = _count(options, "width")
+        self._width = dialect.count(options, "width")
         if self._width is None and options.feature_names is not None:
             self._width = len(options.feature_names)
+        if self._width is None and options.like and not (options.columns or options.drop):
+            self._width = options.like.features.width
 
     def _steps(self, whole: bool) -> Iterator[Step]:
         reader = _core.LibsvmReader(self._width)
@@ -98,28 +107,32 @@ class _Libsvm(Reader):
 
 
 class _Delimited(Reader):
-    def __init__(self, file: File, options: Options, found: str) -> None:
-        options.allow("CSV files", "format", "encoding", "width", *CSV_OPTIONS)
-        dialect, start = _dialect(options), ""
+    is_text = True
+
+    def __init__(self, file: File, options: Options, found: str, partition: Partition) -> None:
+        syntax, start = dialect.of_file(options), ""
         for text, is_last, _ in file.text(options):
             start += text + "\n" * is_last
-            if start.count("\n") > _SAMPLE_LINES + dialect["skip_first"]:
+            if start.count("\n") > _SAMPLE_LINES + syntax["skip_first"]:
                 break
             if len(start) > _SAMPLE_SIZE:
                 break
-        if "\0" in start[:2]:
+        if "\0" in start[:3]:
             raise ValueError(
                 'it is not text.\nFix: name its encoding, such as encoding="utf-16-le".'
             )
-        if found == "tsv" and dialect["delimiter"] is None and "\t" in start:
-            dialect["delimiter"] = ord("\t")
-        layout = _core.DelimitedLayout(start, dialect)
+        if found == "xlsx" or (found == "tsv" and syntax["delimiter"] is None and "\t" in start):
+            syntax["delimiter"] = ord("\t")
+        layout = _core.DelimitedLayout(start, syntax)
         names = layout.names and [unicodedata.normalize("NFC", name) for name in layout.names]
-        self._choice = choice = options.choose(layout.width, names)
-        keys = [json.dumps(choice.key(at), ensure_ascii=False) for at in range(choice.width)]
-        declared = map(choice.declared.get, range(choice.width))
-        self._plan = layout.reader(list(zip(choice, keys, declared, strict=True)), start)
-        self._has_warned, self._misreadings = False, 0
+        self._added = {key: value for key, value in partition.items() if key not in (names or ())}
+        self._width = layout.width
+        source = layout.width + len(self._added), names and [*names, *self._added], layout.index
+        self._choice = choice = options.choose(*source)
+        columns = dialect.of_columns(options, choice, options.source(*source))
+        self._chosen = [at for at, old in enumerate(choice) if old < layout.width]
+        self._plan = layout.reader([columns[at] for at in self._chosen], start)
+        self._misreadings = 0
         # The reader itself applies the words.
         super().__init__(file, replace(options, missing=options.gaps[0]))
 
@@ -128,81 +141,33 @@ class _Delimited(Reader):
         for text, is_last, share in self.file.text(self.options):
             reader.feed(text, is_last)
             if not is_last:
-                yield None if whole else self._table(*reader.take()), share
-        if (notices := reader.settle()) is None:
+                yield None if whole else self._table(reader), share
+        if not reader.settle():
             self._plan, self._misreadings = reader.again(), self._misreadings + 1
-            if self._misreadings > 3:
+            if self._misreadings > _MOST_MISREADINGS:
                 raise ValueError("it keeps changing while it is read.")
             raise Misread
-        piece = self._table(*reader.take())
-        if not self._has_warned:
-            self._has_warned = True
-            for notice in [*notices, *_respellings(piece, self._choice.declared)]:
-                warn(f"{self.file.name}: {notice}")
-        yield piece, 1
+        yield self._table(reader), 1
 
-    def _table(self, rows: int, raws: list[Any]) -> Table:
-        columns = [arrow.column(raw, self._choice, at, in_file=True) for at, raw in enumerate(raws)]
-        return assemble(list(map(_composed, columns)), rows, self._choice, self.options)
+    def _table(self, reader: _core.DelimitedReader) -> Table:
+        (rows, raws), choice = reader.take(), self._choice
+        columns = [
+            self._respelled(arrow.column(raw, choice, at, in_file=True))._replace(habit=habit)
+            for raw, at, habit in zip(raws, self._chosen, reader.habits(), strict=True)
+        ]
+        columns = arrow.with_partition(columns, rows, choice, self._width, self._added)
+        return assemble(columns, rows, choice, self.options)
 
-
-def _composed(column: Column) -> Column:
-    """Gives one spelling to labels whose accents are stored in different ways."""
-    labels = column.labels
-    if not labels or not isinstance(labels[0], str):
-        return column
-    if unicodedata.is_normalized("NFC", "\n".join(labels)):
-        return column
-    composed = [unicodedata.normalize("NFC", label) for label in labels]
-    return arrow.relabelled(column.values, composed, in_order)
-
-
-def _respellings(piece: Table, declared: Any) -> Iterator[str]:
-    """Notices of labels that are probably one label typed in two ways."""
-    columns = [(piece._schema.subject(at), labels, at) for at, labels in piece._labels.items()]
-    columns.append(("the label", piece.label_categories or (), piece.shape[1]))
-    for subject, labels, position in columns:
-        seen: dict[str, Any] = {}
-        for label in (
-            labels if position not in declared and len(labels) <= _MOST_CHECKED_LABELS else ()
-        ):
-            plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-            if len(plain) > 1 and (twin := seen.setdefault(plain, label)) != label:
-                yield (
-                    f"{subject} has both {twin!r} and {label!r}, as two categories.\n"
-                    'Fix: spell them alike, or confirm this with the type "c" in feature_types=.'
-                )
-                break
-
-
-def _count(options: Options, name: str) -> int | None:
-    if (value := options.file.get(name)) is not None and operator.index(value) < 1:
-        raise ValueError(f"{name}= must be positive, not {value}.")
-    return None if value is None else operator.index(value)
-
-
-def _dialect(options: Options) -> dict[str, Any]:
-    given = options.file.get
-    delimiter, decimal, skipped = given("delimiter"), given("decimal"), given("skip_lines")
-    is_character = isinstance(delimiter, str) and len(delimiter) == 1 and delimiter.isascii()
-    if delimiter is not None and (not is_character or delimiter in '"\r\n'):
-        raise ValueError(f"delimiter= takes one ASCII character, such as ';', not {delimiter!r}.")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal= takes '.' or ',', not {decimal!r}.")
-    flags = {"header": given("header"), "quoting": given("quoting", True)}
-    flags["default_missing"] = given("default_missing", True)
-    for name, flag in flags.items():
-        if not isinstance(flag, bool) and (name, flag) != ("header", None):
-            raise TypeError(f"{name}= takes True or False, not {flag!r}.")
-    lines = [operator.index(line) for line in as_list(skipped)]
-    is_count = bool(lines) and not hasattr(skipped, "__iter__")
-    if min(lines, default=1) < 1 - is_count:
-        raise ValueError("skip_lines= takes a count, or a list of line numbers that start from 1.")
-    return flags | {
-        "delimiter": delimiter and ord(delimiter),
-        "decimal": decimal and ord(decimal),
-        "width": _count(options, "width"),
-        "skip_first": lines[0] if is_count else 0,
-        "skip_lines": set() if is_count else set(lines),
-        "missing": options.gaps[1],
-    }
+    def _respelled(self, column: Column) -> Column:
+        """Gives one spelling to labels whose accents are stored in different ways."""
+        labels = column.labels
+        if not labels or not isinstance(labels[0], str):
+            return column
+        if self.options.folds_labels:
+            spelled = list(map(folded, labels))
+        elif unicodedata.is_normalized("NFC", "\n".join(labels)):
+            return column
+        else:
+            spelled = [unicodedata.normalize("NFC", label) for label in labels]
+        new = arrow.relabelled(column.values, spelled, in_order)
+        return column._replace(values=new.values, labels=new.labels)

@@ -4,7 +4,7 @@ import difflib
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -12,13 +12,14 @@ import numpy as np
 
 from ferrax._data.storage import Host
 
-FeatureType: TypeAlias = Literal["int", "float", "i", "q", "c"]
+FeatureType: TypeAlias = Literal["int", "float", "i", "q", "c", "time"]
 Labels: TypeAlias = tuple[Any, ...]
 Key: TypeAlias = str | int
 
-TYPES = ("int", "float", "i", "q", "c")
+TYPES = ("int", "float", "i", "q", "c", "time")
 # Codes are float32, as in XGBoost.
 MOST_CATEGORIES = 2**24
+_BY_POSITION = ("other_types", "labels", "zones", "habits", "guessed")
 
 
 def type_of(dtype: np.dtype[Any]) -> FeatureType:
@@ -30,14 +31,18 @@ def listed(items: Sequence[Any], most: int = 8) -> str:
     return shown + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
-def check_names(names: Sequence[str]) -> None:
-    fix = "Fix: give other names with feature_names=."
+def distinct(names: Sequence[str]) -> tuple[str, ...]:
+    """Numbers the repeats of a name, as pandas does: a, a.1, a.2."""
+    taken, counts, result = set(names), Counter[str](), []
     for name in names:
-        if "[" in name or "]" in name or "<" in name:
-            raise ValueError(f"a column's name cannot hold [, ] or <, but one is {name!r}.\n{fix}")
-    if len(set(names)) < len(names):
-        repeated = [name for name, count in Counter(names).items() if count > 1]
-        raise ValueError(f"column names must be unique, but {listed(repeated)} repeats.\n{fix}")
+        new = name
+        while counts[name] and new in taken:
+            new = f"{name}.{counts[name]}"
+            counts[name] += new in taken
+        counts[name] += 1
+        taken.add(new)
+        result.append(new)
+    return tuple(result)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,13 @@ class Schema:
     usual_type: FeatureType = "float"
     other_types: Mapping[int, FeatureType] = field(default_factory=dict)
     labels: Mapping[int, Labels] = field(default_factory=dict)
+    zones: Mapping[int, str] = field(default_factory=dict)
+    habits: Mapping[int, str] = field(default_factory=dict)
+    """The decimal mark or the order of dates that a column of a text file has shown."""
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    """What `like=` repeats: "missing", "fold_labels", and the "label" among a "width"."""
+    guessed: Mapping[int, bool] = field(default_factory=dict)
+    """Text with no declared type, which may yet prove to be yes and no. Only pieces have any."""
 
     @cached_property
     def types(self) -> tuple[FeatureType, ...]:
@@ -98,11 +110,13 @@ class Schema:
 
     def select(self, positions: Host) -> "Schema":
         names = None if self.names is None else tuple(self.names[at] for at in positions)
-        moved = np.flatnonzero(np.isin(positions, list(self.other_types)))
-        pairs = list(zip(moved.tolist(), positions[moved].tolist(), strict=True))
-        types = {new: self.other_types[old] for new, old in pairs}
-        labels = {new: self.labels[old] for new, old in pairs if old in self.labels}
-        return Schema(len(positions), names, self.usual_type, types, labels)
+
+        def moved(by_position: Mapping[int, Any]) -> dict[int, Any]:
+            new = np.flatnonzero(np.isin(positions, list(by_position))).tolist()
+            return {at: by_position[int(positions[at])] for at in new}
+
+        kept: dict[str, Any] = {name: moved(getattr(self, name)) for name in _BY_POSITION}
+        return replace(self, width=len(positions), names=names, **kept)
 
 
 def in_order(labels: Iterable[Any]) -> Labels:
@@ -129,3 +143,13 @@ def encode(cells: Sequence[Any], subject: str) -> tuple[Host, Labels]:
     check_count(len(labels), subject)
     codes = {None: np.nan} | {label: code for code, label in enumerate(labels)}
     return np.array([codes[cell] for cell in cells], np.float32), labels
+
+
+def numbered(values: Host, gaps: Any, subject: str) -> tuple[Host, Labels]:
+    """Codes and sorted labels for numbers that are labels."""
+    present = ~gaps & (values == values)
+    found, inverse = np.unique(values[present], return_inverse=True)
+    check_count(len(found), subject)
+    codes = np.full(len(values), np.nan, np.float32)
+    codes[present] = inverse
+    return codes, tuple(int(label) if label % 1 == 0 else label for label in found.tolist())

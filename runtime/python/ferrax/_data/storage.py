@@ -1,9 +1,10 @@
 """The three ways that a table holds its numbers. NumPy only moves and casts them.
 
 Each keeps the source's own dtypes, so nothing is rounded before an array is asked for. NaN is the
-only mark of a missing value, and nobody writes to an array once it is stored.
+only mark of a missing value, as NaT is among times, and nobody writes to a stored array.
 """
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ Rows: TypeAlias = slice | Host
 """A slice, or positions that are in range and not negative."""
 
 MOST_SPARSE_COLUMNS = 2**31 - 1
+TIME_UNITS = ("s", "ms", "us", "ns")
 # Columns are interleaved in blocks that stay in the cache.
 _BLOCK_CELLS = 1 << 16
 
@@ -172,6 +174,8 @@ def with_gaps(values: Host, gaps: Any, subject: str) -> Host:
     """`values` with NaN wherever `gaps` is true. It is copied only if there is a gap."""
     if not gaps.any():
         return values
+    if values.dtype.kind == "M":
+        return np.where(gaps, np.array("NaT", values.dtype), values)
     result = values.astype(with_room_for_nan(values.dtype))
     result[gaps] = np.nan
     if values.dtype.kind in "iu" and (lost := first_rounded(values[~gaps], np.float64)):
@@ -202,16 +206,32 @@ def stack(stores: Sequence[Store]) -> Store:
     if sparse := [store for store in stores if isinstance(store, Sparse)]:
         starts = np.cumsum([0, *(len(store.data) for store in sparse)])
         ends = [store.indptr[1:] + start for store, start in zip(sparse, starts, strict=False)]
-        data = _join([store.data for store in sparse])
+        data = join([store.data for store in sparse])
         indices = np.concatenate([store.indices for store in sparse])
         return Sparse(data, indices, np.concatenate([[0], *ends]), sparse[0].width)
     if len(arrays := [store.array for store in stores if isinstance(store, Matrix)]) == len(stores):
-        return Matrix(_join(arrays))
-    columns = [_join([store.column(at) for store in stores]) for at in range(stores[0].shape[1])]
+        return Matrix(join(arrays))
+    columns = [join([store.column(at) for store in stores]) for at in range(stores[0].shape[1])]
     return Columns(columns, sum(store.shape[0] for store in stores))
 
 
-def _join(parts: list[Host]) -> Host:
+def _join_times(parts: list[Host]) -> Host:
+    """In the finest of their units that holds them all."""
+    for dtype in sorted({part.dtype for part in parts}, reverse=True):
+        with contextlib.suppress(OverflowError):
+            cast = [part.astype(dtype, copy=False) for part in parts]
+            pairs = (pair for pair in zip(cast, parts, strict=True) if pair[0] is not pair[1])
+            if all(np.array_equal(new.astype(old.dtype), old, True) for new, old in pairs):
+                return np.concatenate(cast)
+    raise ValueError(
+        "a column has nanoseconds in one part, and in another a year outside 1678 to 2261.\n"
+        'Fix: give it the type "float" in feature_types=, or leave it out with drop=.'
+    )
+
+
+def join(parts: list[Host]) -> Host:
+    if parts[0].dtype.kind == "M":
+        return _join_times(parts)
     joined = np.concatenate(parts)
     for part in parts if joined.dtype.kind == "f" else ():
         if part.dtype.kind in "iu" and (lost := first_rounded(part, joined.dtype)):

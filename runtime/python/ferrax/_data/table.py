@@ -1,16 +1,19 @@
 """The Table class."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, overload
 
 import numpy as np
 
 from ferrax import _dtypes
 from ferrax._core import Array
-from ferrax._data import display
-from ferrax._data.schema import FeatureType, Key, Labels, Schema, listed, translate
+from ferrax._data import casts, display
+from ferrax._data.codes import Codes
+from ferrax._data.labels import LabelError, codes_among
+from ferrax._data.schema import FeatureType, Key, Labels, Schema, listed, numbered, translate
 from ferrax._data.storage import (
     Columns,
     Host,
@@ -19,11 +22,10 @@ from ferrax._data.storage import (
     Sparse,
     Store,
     as_columns,
-    first_rounded,
     read_only,
     share,
 )
-from ferrax._sites import warn
+from ferrax._data.times import Times
 from ferrax._types import DTypeLike
 
 
@@ -55,6 +57,7 @@ class Table:
             {field.name: getattr(part, field.name) for field in fields(part)}
             for part in (self._store, self._schema)
         )
+        schema = {name: value for name, value in schema.items() if value != {}}
         return type(self._store).__name__, store, schema, self._beside
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -77,7 +80,7 @@ class Table:
 
     @property
     def feature_types(self) -> tuple[FeatureType, ...]:
-        """For each column: "int", "float", "i" (boolean), "q" (quantity) or "c" (category)."""
+        """Of each column: "int", "float", "i" (boolean), "q" (quantity), "c" (category), "time"."""
         return self._schema.types
 
     @property
@@ -91,6 +94,10 @@ class Table:
     @property
     def _labels(self) -> Mapping[int, Labels]:
         return self._schema.labels
+
+    @property
+    def _schemas(self) -> tuple[Schema, Schema | None]:
+        return self._schema, None if self._beside is None else self._beside._schema
 
     @property
     def is_sparse(self) -> bool:
@@ -117,10 +124,29 @@ class Table:
         """The query of each row, if a LIBSVM file gave it."""
         return self._beside["qid"] if self._beside is not None and "qid" in self._beside else None
 
-    @cached_property
+    @property
     def values(self) -> Array:
-        """All columns as one float32 matrix. It warns if that rounds an integer."""
+        """All columns as one float32 matrix. It is an error if that rounds an integer or a time."""
+        # A new object, so that donating it leaves the table its own.
+        return copy.copy(self._values)
+
+    @cached_property
+    def _values(self) -> Array:
         return share(self._matrix(np.dtype(np.float32)))
+
+    def _for_trees(self) -> "Table":
+        """With integers and times that may be rounded, since trees only compare their features."""
+        exact = {self._schema.usual_type, *self._schema.other_types.values()} & {"int", "time"}
+        return self._rounded if exact else self
+
+    @cached_property
+    def _rounded(self) -> "Table":
+        def loose(kind: FeatureType) -> FeatureType:
+            return "float" if kind in ("int", "time") else kind
+
+        types = {at: loose(kind) for at, kind in self._schema.other_types.items()}
+        schema = replace(self._schema, usual_type=loose(self._schema.usual_type), other_types=types)
+        return Table(casts.in_seconds(self._store), replace(schema, zones={}), self._beside)
 
     def to_array(self, dtype: DTypeLike = None) -> Array:
         """All columns as one matrix, of float32 or, if x64 is enabled, of float64."""
@@ -145,44 +171,14 @@ class Table:
         return np.array(read_only(self._matrix(np.dtype(dtype))), copy=copy)
 
     def _matrix(self, dtype: np.dtype[Any]) -> Host:
-        store = self._store
-        if dtype.kind == "f":
-            self._warn_of_rounding(dtype)
-            return _narrowed(store.matrix, dtype)
-        if dtype.kind == "c":
-            return self._matrix(np.finfo(dtype).dtype).astype(dtype)
-        if dtype.kind not in "biu":
-            return self._matrix(np.dtype(np.float64)).astype(dtype)
-        if isinstance(store, Columns):
-            return Columns([_exactly(x, dtype) for x in store.arrays], len(self)).matrix(dtype)
-        if isinstance(store, Matrix):
-            return _exactly(store.array, dtype)
-        if len(store.data) < len(self) * store.width:
-            raise ValueError(f"the table has absent entries, which {dtype} cannot mark as missing.")
-        return _exactly(store.data.reshape(self.shape), dtype)
-
-    def _warn_of_rounding(self, dtype: np.dtype[Any]) -> None:
-        store, schema = self._store, self._schema
-        if isinstance(store, Sparse):
-            is_int = schema.usual_type == "int"
-            unusual = [at for at, kind in schema.other_types.items() if (kind == "int") != is_int]
-            if is_int or unusual:
-                entries = np.isin(store.indices, unusual, invert=is_int)
-                _check_rounding(store.data[entries], dtype, "the table")
-        elif isinstance(store, Matrix) and not schema.other_types:
-            if schema.usual_type == "int":
-                _check_rounding(store.array, dtype, "the table")
-        else:
-            for position, kind in enumerate(schema.types):
-                if kind == "int":
-                    _check_rounding(store.column(position), dtype, schema.subject(position))
+        return casts.matrix(self._store, self._schema, dtype)
 
     def csr(self) -> tuple[Host, Host, Host]:
         """The float32 values, int32 columns and int64 row starts of a sparse table, read-only."""
         if not isinstance(store := self._store, Sparse):
             raise ValueError("this table is dense.\nFix: use its .values.")
-        self._warn_of_rounding(np.dtype(np.float32))
-        data = _narrowed(lambda dtype: np.asarray(store.data, dtype), np.dtype(np.float32))
+        cast = partial(np.asarray, store.data)
+        data = casts.to_floats(cast, store, self._schema, np.dtype(np.float32))
         return read_only(data), read_only(store.indices), read_only(store.indptr)
 
     def to_scipy(self) -> Any:
@@ -199,6 +195,8 @@ class Table:
         import pandas as pd  # type: ignore[import-untyped]
 
         def convert(position: int) -> Any:
+            if zone := self._schema.zones.get(position):
+                return pd.DatetimeIndex(self._typed(position), tz="UTC").tz_convert(zone).array
             if (labels := self._labels.get(position)) is None:
                 return self._typed(position)
             codes = np.nan_to_num(self._store.column(position), nan=-1).astype(np.int32)
@@ -218,25 +216,20 @@ class Table:
             whole = numbers.astype(bool if kind == "i" else np.int64)
         return whole if np.array_equal(whole, numbers) else numbers
 
-    def column(self, key: Key) -> Array:
-        """One column, by name or position.
+    def column(self, key: Key) -> Any:
+        """One column, by name or position: an array, or `Times`.
 
-        Integers, codes and booleans come as such, or as floats if one of them is missing.
+        Integers, codes and booleans come as such, or as floats if one of them is missing. Codes
+        can be compared with their labels.
         """
-        position = self._schema.position(key)
-        numbers, subject = self._typed(position), self._schema.subject(position)
-        dtype = _default(numbers.dtype)
-        if dtype.kind == "f":
-            if self._schema.type(position) == "int":
-                _check_rounding(numbers, dtype, subject)
-            return share(_narrowed(lambda dtype: np.ascontiguousarray(numbers, dtype), dtype))
-        narrow = np.ascontiguousarray(numbers, dtype)
-        if dtype != numbers.dtype and len(lost := numbers[narrow != numbers]):
-            raise OverflowError(
-                f"{subject} holds {lost[0]}, which does not fit {dtype}.\n"
-                'Fix: call config.update("jax_enable_x64", True), or use .to_pandas().'
-            )
-        return share(narrow)
+        position, schema = self._schema.position(key), self._schema
+        if schema.type(position) == "time":
+            return Times(self._store.column(position), schema.zones.get(position))
+        numbers = self._typed(position)
+        array = share(casts.column(numbers, schema, position, _default(numbers.dtype)))
+        if position in schema.labels or schema.type(position) == "i":
+            return Codes.of(array, schema.labels.get(position), schema)
+        return array
 
     def select(self, *columns: Key | Sequence[Key]) -> "Table":
         """These columns, in this order."""
@@ -259,27 +252,66 @@ class Table:
     def recode(self, categories: Mapping[Key, Sequence[Any]]) -> "Table":
         """The same table with its codes following other labels, such as a training set's.
 
-        A label of this table that the others lack is an error, even if no row uses it. Columns
-        that have no labels stay as they are.
+        A row whose label the others lack is an error. A column of booleans or numbers becomes
+        codes too, if it has a name and its values are among the labels.
         """
-        schema, store = self._schema, self._store
-        wanted = {schema.position(key): tuple(labels) for key, labels in categories.items()}
-        changed = {at: new for at, new in wanted.items() if schema.labels.get(at, new) != new}
-        if not changed or isinstance(store, Sparse):
-            return self
-        columns = as_columns(store)
-        for position, labels in changed.items():
-            codes = {label: code for code, label in enumerate(labels)}
-            if unseen := [label for label in schema.labels[position] if label not in codes]:
-                raise ValueError(
-                    f"{schema.subject(position)} has the unseen category {listed(unseen)}. "
-                    f"The known ones are {listed(labels)}.\n"
-                    "Fix: read unseen labels as gaps with missing=[...]."
+        wanted = {self._schema.position(key): tuple(labels) for key, labels in categories.items()}
+        table = self
+        for position in wanted.keys() - self._labels.keys():
+            table = table._as_labels(position, wanted[position])
+        return table._recoded({at: new for at, new in wanted.items() if at in table._labels})
+
+    def _recoded(self, wanted: Mapping[int, Labels]) -> "Table":
+        table = self
+        for position, known in wanted.items():
+            if (labels := self._labels[position]) == known:
+                continue
+            codes, new_codes = self._store.column(position), codes_among(labels, known)
+            absent = [code for code, new in enumerate(new_codes) if new is None]
+            if unseen := [labels[code] for code in np.compress(np.isin(absent, codes), absent)]:
+                raise LabelError(
+                    f"{self._schema.subject(position)} has the unseen category {listed(unseen)}. "
+                    f"The known ones are {listed(known)}.\n"
+                    "Fix: read unseen labels as gaps with missing=[...].",
+                    unseen[0],
                 )
-            new_codes = [codes[label] for label in schema.labels[position]]
-            columns[position] = translate(columns[position], new_codes)
-        recoded = replace(schema, labels={**schema.labels, **changed})
-        return Table(Columns(columns, len(self)), recoded, self._beside)
+            table = table._with_codes(position, translate(codes, np.array(new_codes, float)), known)
+        return table
+
+    def _as_labels(self, position: int, known: Labels) -> "Table":
+        """A file that happens to hold only 8001, or only yes, does not show that it is a label."""
+        kind = self._schema.type(position)
+        if self.feature_names is None or self.is_sparse or kind in ("c", "time"):
+            return self
+        table = self._numbered(position)
+        labels = table._labels[position]
+        codes = codes_among(labels, known)
+        if None in codes:
+            return self
+        if kind != "i" and codes != list(labels) and set(labels) <= set(range(len(known))):
+            raise ValueError(
+                f"{self._schema.subject(position)} holds numbers such as {labels[0]}, which could "
+                "be labels or codes.\nFix: if they are labels, read it with like= or the feature "
+                'type "c", or use .astype("category") in pandas. If they are codes, pass a plain '
+                "array."
+            )
+        return table
+
+    def _numbered(self, position: int) -> "Table":
+        """With a column's numbers as its labels."""
+        values, subject = self._store.column(position), self._schema.subject(position)
+        codes, labels = numbered(values, np.False_, subject)
+        is_boolean = self._schema.type(position) == "i"
+        return self._with_codes(position, codes, tuple(map(bool, labels)) if is_boolean else labels)
+
+    def _with_codes(self, position: int, codes: Host, labels: Labels) -> "Table":
+        if isinstance(self._store, Sparse):
+            raise ValueError("a sparse table has no labels.\nFix: pass its codes, with no names.")
+        columns, old = as_columns(self._store), self._schema
+        columns[position] = codes
+        types = {**old.other_types, position: "c"}
+        schema = replace(old, other_types=types, labels={**old.labels, position: labels})
+        return Table(Columns(columns, len(self)), schema, self._beside)
 
     def _columns(self, positions: Host) -> "Table":
         return Table(self._store.columns(positions), self._schema.select(positions), self._beside)
@@ -292,10 +324,10 @@ class Table:
         return name in (self._schema.names or ())
 
     @overload
-    def __getitem__(self, key: str | tuple[Any, Key]) -> Array: ...
+    def __getitem__(self, key: str | tuple[Any, Key]) -> Any: ...
     @overload
     def __getitem__(self, key: Any) -> "Table": ...
-    def __getitem__(self, key: Any) -> "Array | Table":
+    def __getitem__(self, key: Any) -> Any:
         """A name gives a column, and names a table. Anything else chooses rows.
 
         `table[rows, columns]` does both.
@@ -322,33 +354,6 @@ class Table:
 
 def _default(dtype: Any) -> np.dtype[Any]:
     return _dtypes.canonicalize_dtype(_dtypes.to_dtype(dtype))
-
-
-def _check_rounding(whole_numbers: Host, dtype: np.dtype[Any], subject: str) -> None:
-    if lost := first_rounded(whole_numbers, dtype):
-        warn(
-            f"{subject} holds integers such as {lost}, which {dtype} rounds.\n"
-            'Fix: drop it if it is an identifier, or accept this with the feature type "float".'
-        )
-
-
-def _narrowed(cast: Any, dtype: np.dtype[Any]) -> Host:
-    overflows: list[str] = []
-    with np.errstate(over="call", call=lambda kind, _: overflows.append(kind)):
-        result: Host = cast(dtype)
-    if overflows:
-        warn(f"the table holds numbers too large for {dtype}, which become infinite.")
-    return result
-
-
-def _exactly(numbers: Host, dtype: np.dtype[Any]) -> Host:
-    with np.errstate(invalid="ignore"):
-        cast = numbers.astype(dtype, order="C")
-    # A float this large may stand for an integer that was rounded.
-    is_coarse = numbers.dtype.kind == "f" and abs(numbers) >= 2**53
-    if len(lost := numbers[(cast != numbers) | is_coarse]):
-        raise ValueError(f"the table holds {lost[0]}, which does not convert exactly to {dtype}.")
-    return cast
 
 
 def _flattened(keys: Iterable[Any]) -> list[Key]:

@@ -41,7 +41,6 @@ __all__ = [
 ]  # fmt: skip
 
 
-@fused("n", "axis")
 def diff(
     a: ArrayLike,
     n: int = 1,
@@ -54,6 +53,16 @@ def diff(
     >>> diff(jnp.array([1, 4, 9]))
     Array([3, 5], dtype=int32)
     """
+    # A table's times have exact differences, though no array can hold the times themselves.
+    if hasattr(a, "__ferrax_diff__") and n > 0 and axis in (0, -1):
+        return _diff(a.__ferrax_diff__(prepend, append), n - 1, axis, None, None)
+    return _diff(a, n, axis, prepend, append)
+
+
+@fused("n", "axis")
+def _diff(
+    a: ArrayLike, n: int, axis: int, prepend: ArrayLike | None, append: ArrayLike | None
+) -> Array:
     x, n = operand(a, "diff"), static_int(n, "the `n` of diff")
     if n == 0:
         return x

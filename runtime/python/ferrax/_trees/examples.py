@@ -10,9 +10,12 @@ from ferrax._conversion import from_numpy
 from ferrax._core import Array
 from ferrax._data import sources
 from ferrax._data.batches import Batches
+from ferrax._data.labels import codes_among
 from ferrax._data.schema import Labels, listed
 from ferrax._data.storage import Host
 from ferrax._data.table import Table
+from ferrax._data.times import seconds
+from ferrax._trees.labels import allowed_names
 from ferrax._trees.schema import Schema
 
 
@@ -39,6 +42,20 @@ def _check_finite(array: Host, what: str, first_row: int = 0) -> None:
         raise ValueError(
             f"{what} is {array[place]} in row {first_row + place[0]}.\nFix: drop or fill such rows."
         )
+
+
+def _check_resolution(table: Table) -> None:
+    """Float32 has a step of two minutes at today's seconds since 1970."""
+    for position in (at for at, kind in table._schema.other_types.items() if kind == "time"):
+        exact = np.unique(seconds(table._store.column(position)))
+        # XGBoost's default number of bins.
+        if len(np.unique(exact.astype(np.float32))) < min(len(exact), 256):
+            key = table._schema.key(position)
+            raise ValueError(
+                f"the times of column {key!r} lie too close for a forest, which compares their "
+                f"seconds since 1970 in float32.\nFix: use .drop({key!r}), give the seconds from "
+                f'the start as a column, or accept this with feature_types={{{key!r}: "float"}}.'
+            )
 
 
 class Examples:
@@ -68,7 +85,10 @@ class Examples:
         self._classes: Labels | None
         if training is None:
             table, _, self._classes = self._split(next(iter(self._tables)), 0)
-            names, types = table.feature_names, table.feature_types
+            if not self.is_streamed:
+                _check_resolution(table)
+            names = table.feature_names
+            types = tuple("float" if kind == "time" else kind for kind in table.feature_types)
             self.schema = Schema(table.shape[1], names, types, table._labels)
         else:
             self.schema, self._classes = training.schema, training._classes
@@ -95,10 +115,8 @@ class Examples:
     def _recode(self, label: Host, classes: Labels | None) -> Host:
         if classes is None or classes == self._classes:
             return label
-        codes = {name: code for code, name in enumerate(self._classes or ())}
-        recoded = np.array([codes.get(name, -1) for name in classes], np.int32)[
-            label.astype(np.intp)
-        ]
+        codes = [-1 if code is None else code for code in codes_among(classes, self._classes or ())]
+        recoded = np.array(codes, np.int32)[label.astype(np.intp)]
         if unseen := [classes[int(code)] for code in np.unique(label[recoded < 0])]:
             raise ValueError(f"the label has the class {listed(unseen)}, which training lacks.")
         return recoded
@@ -115,7 +133,7 @@ class Examples:
             details = {
                 "weight": None if self._weight is None else self._weight[rows],
                 "qid": None if whole.qid is None else np.asarray(whole.qid),
-                "feature_names": self.schema.names and list(self.schema.names),
+                "feature_names": self.schema.names and list(allowed_names(self.schema).values()),
                 "feature_types": self.schema.types and list(self.schema.types),
             }
             yield self._values(table, first_row), label, details

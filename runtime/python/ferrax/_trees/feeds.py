@@ -58,7 +58,8 @@ def conform(table: "Table", readers: Sequence[tuple[_core.Forest, Sources | None
         if is_whole:
             schema.check_columns(table)
         in_place = ((at, at) for at in range(schema.width))
-        pairs = in_place if is_whole else _pairs(table, schema, sources or {})
+        pairs = list(in_place if is_whole else _pairs(table, schema, sources or {}))
+        table = schema.retyped(table, pairs)
         for at, labels in schema.codings(table, pairs).items():
             if wanted.setdefault(at, labels) != labels:
                 raise ValueError(
@@ -70,4 +71,5 @@ def conform(table: "Table", readers: Sequence[tuple[_core.Forest, Sources | None
             f"no forest has labels for the categories of {listed(unknown)}, so their codes are not "
             "known.\nFix: pass table.recode({column: labels of training}).values."
         )
-    return table.recode(wanted) if wanted else table
+    table = table.recode(wanted) if wanted else table
+    return table._for_trees() if readers else table

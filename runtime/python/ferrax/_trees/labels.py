@@ -8,11 +8,12 @@ import json
 from itertools import accumulate
 from typing import Any
 
-from ferrax._data.schema import Labels, listed
+from ferrax._data.schema import Labels, distinct, listed
 from ferrax._trees.schema import Schema
 
 # XGBoost's number for labels that are 64-bit integers.
 _INT64 = 15
+_STAND_INS = str.maketrans("[]<", "(){")
 
 
 def _signed_bytes(text: str) -> list[int]:
@@ -47,10 +48,29 @@ def stored_labels(schema: Schema) -> dict[str, Any] | None:
     }
 
 
-def with_labels(model: bytes, labels: dict[str, Any] | None) -> bytes:
-    if labels is None:
+def allowed_names(schema: Schema) -> dict[str, str]:
+    """What each column is called during training, when XGBoost refuses [, ] and <."""
+    names = schema.names or ()
+    return dict(zip(names, distinct([name.translate(_STAND_INS) for name in names]), strict=True))
+
+
+def with_allowed_names(settings: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """The parameters that name columns follow `allowed_names`."""
+    allowed, settings = allowed_names(schema), dict(settings)
+    if isinstance(signs := settings.get("monotone_constraints"), dict):
+        settings["monotone_constraints"] = {allowed.get(x, x): sign for x, sign in signs.items()}
+    if isinstance(groups := settings.get("interaction_constraints"), list | tuple):
+        settings["interaction_constraints"] = [[allowed.get(x, x) for x in xs] for xs in groups]
+    return settings
+
+
+def with_labels(model: bytes, labels: dict[str, Any] | None, schema: Schema) -> bytes:
+    """With the labels, and with the columns' own names."""
+    if labels is None and all(own == other for own, other in allowed_names(schema).items()):
         return model
     document = json.loads(model)
-    booster = document["learner"]["gradient_booster"]
-    booster.get("gbtree", booster)["model"]["cats"] = labels
+    document["learner"]["feature_names"] = list(schema.names or ())
+    if labels is not None:
+        booster = document["learner"]["gradient_booster"]
+        booster.get("gbtree", booster)["model"]["cats"] = labels
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()

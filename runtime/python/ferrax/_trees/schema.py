@@ -8,6 +8,7 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array
+from ferrax._data.labels import codes_among, truth
 from ferrax._data.schema import Labels, listed
 
 if TYPE_CHECKING:
@@ -20,10 +21,10 @@ _CUT_LABELS = (
 _RETRAIN = "train with ferrax.trees.train or from an Arrow table"
 
 
-def to_table(x: Any) -> "Table":
+def to_table(x: Any, types: Mapping[int, str] | None = None) -> "Table":
     from ferrax._data.sources import table
 
-    return table(x)
+    return table(x, feature_types=types)
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,20 @@ class Schema:
     def conform(self, table: "Table") -> "Table":
         """The table with this schema's codes. It must have the same columns."""
         self.check_columns(table)
-        wanted = self.codings(table, ((at, at) for at in {*self.labels, *table._labels}))
-        return table.recode(wanted) if wanted else table
+        pairs = [(at, at) for at in {*self.labels, *table._labels}]
+        table = self.retyped(table, pairs)
+        wanted = self.codings(table, pairs)
+        return (table.recode(wanted) if wanted else table)._for_trees()
+
+    def retyped(self, table: "Table", pairs: Iterable[tuple[int, int]]) -> "Table":
+        """With labels where a file could not show that it has labels, and the reverse."""
+        for at, own in pairs:
+            known, labels = self.labels.get(own), table._labels.get(at)
+            if known and labels is None:
+                table = table._as_labels(at, known)
+            elif labels and self.types and self.types[own] == "i":
+                table = table if None in map(truth, labels) else to_table(table, {at: "i"})
+        return table
 
     def codings(self, table: "Table", pairs: Iterable[tuple[int, int]]) -> dict[Any, Labels]:
         """The labels that the table's categories must follow, by position.
@@ -113,7 +126,10 @@ class Schema:
             )
         if (known := self.labels[own]) is None:
             raise ValueError(self.garbled(own))
-        if labels == known or not (unseen := set(labels).difference(known)):
+        if labels == known:
+            return known
+        found = zip(labels, codes_among(labels, known), strict=True)
+        if not (unseen := {label for label, code in found if code is None}):
             return known
         codes = np.asarray(table.select(at))
         used = {labels[int(code)] for code in np.unique(codes[~np.isnan(codes)])}
@@ -141,7 +157,7 @@ def _check_unlabelled(table: "Table", position: int) -> None:
     if table.feature_names is None or table.feature_types[position] == "c":
         return
     # A column of nothing but gaps has no type to speak of.
-    if np.isnan(np.asarray(table.select(position))).all():
+    if np.isnan(table._store.column(position)).all():
         return
     name = table.feature_names[position]
     raise ValueError(

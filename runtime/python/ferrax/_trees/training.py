@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._trees.forest import Forest, History
-from ferrax._trees.labels import stored_labels, with_labels
+from ferrax._trees.labels import stored_labels, with_allowed_names, with_labels
 from ferrax._types import ArrayLike, BoosterParam, DataType
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ def train(
         return np.zeros((len(label), targets), np.float32)
 
     training = Examples(table, label, weight, None)
-    labels = stored_labels(training.schema)
+    labels, settings = stored_labels(training.schema), with_allowed_names(settings, training.schema)
     matrix = training.matrix(xgboost, binning, shown)
     watched = {}
     for name, (other, other_label) in named.items():
@@ -179,5 +179,5 @@ def train(
         verbose_eval=verbose,
         **custom,
     )
-    model = with_labels(bytes(booster.save_raw("json")), labels)
+    model = with_labels(bytes(booster.save_raw("json")), labels, training.schema)
     return Forest(model, {name: dict(scores) for name, scores in history.items()})

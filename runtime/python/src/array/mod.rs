@@ -59,7 +59,7 @@ impl Drop for Array {
 }
 
 /// An array whose elements are in a device's memory.
-#[pyclass(frozen, extends = Array, module = "ferrax")]
+#[pyclass(frozen, subclass, extends = Array, module = "ferrax")]
 pub struct Value;
 
 /// An array that jit, grad or vmap is tracing.
@@ -343,6 +343,13 @@ impl Array {
 
 #[pymethods]
 impl Value {
+    /// A new object for the same elements. Subclasses start from this.
+    #[new]
+    fn new(value: &Bound<'_, Self>) -> Outcome<PyClassInitializer<Self>> {
+        let state = Mutex::new(Ok(value.as_super().get().array()?));
+        Ok(PyClassInitializer::from(Array { state }).add_subclass(Self))
+    }
+
     /// Whether this array was placed on its device by request.
     #[getter]
     fn committed(this: &Bound<'_, Self>) -> Outcome<bool> {

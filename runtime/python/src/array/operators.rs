@@ -7,7 +7,7 @@ use ferrax_runtime::{Argument, Promotion, promote_arguments};
 use pyo3::basic::CompareOp;
 use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PySet, PyTuple};
+use pyo3::types::{PyDict, PyList, PySet, PyString, PyTuple};
 use smallvec::{SmallVec, smallvec};
 
 use super::import::not_an_array;
@@ -72,6 +72,13 @@ impl Ufunc {
         let (py, state) = (left.py(), state::resolved()?);
         if let (Some(x), Some(y)) = (argument(left, state.x64())?, argument(right, state.x64())?) {
             return Ok(self.apply(py, smallvec![x, y], &state)?.into_pyobject(py)?);
+        }
+        if right.is_instance_of::<PyString>() {
+            // Left to Python, comparing codes with one of their labels would give False.
+            let modules = py.import("sys")?.getattr("modules")?;
+            if let Ok(codes) = modules.get_item("ferrax._data.codes") {
+                codes.call_method1("check_comparison", (left, right))?;
+            }
         }
         // Left to Python, `[1] * x` would repeat the list and `x == [1]` would be False.
         let is_container = |x: &&Bound<'py, PyAny>| {
