@@ -80,6 +80,7 @@ SAME = {
     "other gaps": CLEAN.replace('",,', '",?,').replace("3,,", "3,#N/A,"),
     "capitals": CLEAN.replace("true", "TRUE").replace("false", "False"),
     "separate accents": CLEAN.replace("ü", "u\u0308"),
+    "no-break space": CLEAN.replace(" ", "\xa0"),
     "title": "Prices, May 2024\n\n" + CLEAN,
     "padded title": "Prices,,,\n,,,\nExported,2024-05-01,,\n" + CLEAN,
     "many titles": "a\nb\nc\nd\ne\nf\n" + CLEAN,

@@ -61,6 +61,8 @@ def test_sheets_are_chosen_by_name_or_position():
         assert table(workbook(**sheets), sheet=sheet)["a"].tolist() == [value]
     with pytest.raises(ValueError, match=r'sheet= .* "one", "two"'):
         table(workbook(**sheets), sheet="three")
+    with pytest.raises(ValueError, match='sheet="notes" or sheet="one"'):
+        table(workbook(notes=[["Exported by", "Ann"]], **sheets))
 
 
 def test_a_damaged_workbook_gives_a_table_or_an_error():

@@ -14,7 +14,7 @@ const MOST_CELLS: u64 = 1 << 30;
 const CELLS_BETWEEN_CHECKS: usize = 1 << 14;
 
 pub enum Sheet {
-    /// The first that is visible and not empty.
+    /// The first that is visible and not empty, unless it looks like a cover.
     First,
     Named(String),
     At(usize),
@@ -44,14 +44,22 @@ pub fn sheet_text(
             let names: Vec<_> = all.iter().map(|sheet| quoted(&sheet.name)).collect();
             refuse!("it has no such sheet.\nFix: pass sheet= with one of {}.", names.join(", "));
         }
+        let mut first: Option<(&str, Cells)> = None;
         for (_, own) in chosen {
-            match Cells::read(&mut book, &own.name, stops)? {
-                None => return Ok(None),
-                Some(cells) if cells.places.is_empty() => {}
-                Some(cells) => return cells.lines().map(Some),
+            let Some(cells) = Cells::read(&mut book, &own.name, stops)? else { return Ok(None) };
+            match &first {
+                _ if cells.places.is_empty() => {}
+                None if cells.has_numbers => return cells.lines().map(Some),
+                None => first = Some((&own.name, cells)),
+                Some((cover, _)) => refuse!(
+                    "its first sheet has no numbers, so the table may be on another.\n\
+                     Fix: choose one, as with sheet={} or sheet={}.",
+                    quoted(cover),
+                    quoted(&own.name)
+                ),
             }
         }
-        Ok(Some(String::new()))
+        first.map_or(Ok(String::new()), |(_, cells)| cells.lines()).map(Some)
     })
 }
 
@@ -61,6 +69,7 @@ struct Cells {
     text: String,
     /// The row and the column of each, and where its text starts and ends.
     places: Vec<(u32, u32, usize, usize)>,
+    has_numbers: bool,
 }
 
 impl Cells {
@@ -83,6 +92,7 @@ impl Cells {
             } else if cell.formula.is_some() {
                 has_results = true;
             }
+            cells.has_numbers |= matches!(cell.value, DataRef::Int(_) | DataRef::Float(_));
             let (text, start) = (spelled(&cell.value), cells.text.len());
             if !text.is_empty() {
                 cells.text.try_reserve(text.len())?;

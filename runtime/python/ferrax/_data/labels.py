@@ -43,9 +43,14 @@ def both_answers(labels: Iterable[Any]) -> Labels:
     return tuple(map(case, pair))
 
 
+def composed(text: str) -> str:
+    """With one way of storing each accent, and plain spaces for those that do not break."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+
+
 def spelling(label: Any) -> str:
     """What the label 150 has in common with "150" and 150.0, and not with "0150"."""
-    written = str(label)
+    written = composed(str(label))
     whole = written.removesuffix(".0")
     return whole if whole.removeprefix("-").isdecimal() else written
 

@@ -1,6 +1,5 @@
 """A reader for each format of file. Each can go through its file any number of times."""
 
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ from ferrax import _core
 from ferrax._data import arrow, dialect
 from ferrax._data.files import File
 from ferrax._data.folders import Partition
-from ferrax._data.labels import folded
+from ferrax._data.labels import composed, folded
 from ferrax._data.memory import Column, assemble
 from ferrax._data.options import CSV_OPTIONS, SHEET_OPTIONS, Options
 from ferrax._data.progress import Step
@@ -124,7 +123,7 @@ class _Delimited(Reader):
         if found == "xlsx" or (found == "tsv" and syntax["delimiter"] is None and "\t" in start):
             syntax["delimiter"] = ord("\t")
         layout = _core.DelimitedLayout(start, syntax)
-        names = layout.names and [unicodedata.normalize("NFC", name) for name in layout.names]
+        names = layout.names and list(map(composed, layout.names))
         self._added = {key: value for key, value in partition.items() if key not in (names or ())}
         self._width = layout.width
         source = layout.width + len(self._added), names and [*names, *self._added], layout.index
@@ -159,15 +158,15 @@ class _Delimited(Reader):
         return assemble(columns, rows, choice, self.options)
 
     def _respelled(self, column: Column) -> Column:
-        """Gives one spelling to labels whose accents are stored in different ways."""
+        """Gives one spelling to labels that look the same."""
         labels = column.labels
         if not labels or not isinstance(labels[0], str):
             return column
         if self.options.folds_labels:
             spelled = list(map(folded, labels))
-        elif unicodedata.is_normalized("NFC", "\n".join(labels)):
+        elif composed(text := "\n".join(labels)) == text:
             return column
         else:
-            spelled = [unicodedata.normalize("NFC", label) for label in labels]
+            spelled = list(map(composed, labels))
         new = arrow.relabelled(column.values, spelled, in_order)
         return column._replace(values=new.values, labels=new.labels)
