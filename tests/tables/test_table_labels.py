@@ -111,6 +111,9 @@ def test_like_refuses_what_does_not_fit(train):
         for use in (table, lambda x, like: fx.data.batches(x, 1, like=like)):
             with pytest.raises(ValueError, match=words):
                 use(io.StringIO(text), like=like)
+    assert len(read("zip,n\n8001,2\n", like=like, feature_types={"zip": "c"})) == 1
+    with pytest.raises(ValueError, match="'zip' has another type"):
+        read("zip,n\n8001,2\n", like=like, feature_types={"zip": "int"})
     assert_array_equal(read("zip,n\n150,2\n", like=like, missing=150).values, [[nan, 2]])
 
 

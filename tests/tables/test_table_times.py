@@ -112,6 +112,7 @@ def test_dates_as_people_write_them(style, monkeypatch):
 def test_offsets_are_applied():
     at = read("at\n2024-03-31T01:59:00+01:00\n2024-03-31T03:00:00+0200\n2024-03-31 01:01Z\n")["at"]
     assert (jnp.diff(at).tolist(), at.zone) == ([60, 60], "UTC")
+    assert (jnp.ediff1d(at).tolist(), jnp.diff(at, 2).tolist()) == ([60, 60], [0])
 
 
 @pytest.mark.parametrize(

@@ -105,12 +105,11 @@ impl<'a> Cursor<'a> {
 
     /// The same for names, which may be cut to three letters or more.
     fn name(&mut self, names: &[&str]) -> Option<usize> {
+        let start = self.0.first_chunk::<3>()?.map(|byte| byte.to_ascii_lowercase());
+        let found = names.iter().position(|name| name.as_bytes().first_chunk() == Some(&start))?;
         let mut after = *self;
-        let word = Some(after.run(u8::is_ascii_alphabetic)).filter(|word| word.len() >= 3)?;
-        let starts = |name: &&str| {
-            name.as_bytes().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
-        };
-        let found = names.iter().position(starts)?;
+        let word = after.run(u8::is_ascii_alphabetic);
+        names[found].as_bytes().get(..word.len()).filter(|name| name.eq_ignore_ascii_case(word))?;
         *self = after;
         Some(found)
     }

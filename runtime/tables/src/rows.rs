@@ -69,7 +69,12 @@ pub struct Parsed {
 
 impl Parsed {
     /// The evidence of `parts` is that of the pieces before, without their examples.
-    pub fn parse(&mut self, piece: Piece<'_>, layout: &Layout, plans: &[Plan]) -> Result<()> {
+    pub fn parse<'a>(
+        &mut self,
+        piece: Piece<'_>,
+        layout: &Layout,
+        plans: &'a [Plan],
+    ) -> Result<()> {
         for part in &mut self.parts {
             part.values.clear();
             part.labels.clear();
@@ -77,16 +82,21 @@ impl Parsed {
         }
         (self.rows, self.run_start, self.lines) = (0, 0, Lines::default());
         self.runs.clear();
-        let fields: Vec<_> = plans.iter().map(|plan| layout.fields[plan.wanted.position]).collect();
         let width = layout.fields.last().map_or(0, |last| last + 1);
         let unnamed: Vec<_> =
             (0..width).filter(|at| layout.fields.binary_search(at).is_err()).collect();
         let is_numeric = |word: &String| word.contains(|c: char| c.is_ascii_digit());
         let is_quick = !layout.gaps.words.iter().any(is_numeric);
+        // The decimal mark is there for the columns that can take the quick path.
+        let column = |plan: &'a Plan| match (layout.fields[plan.wanted.position], plan.reading) {
+            (field, Reading::Numbers(mark)) if is_quick => (field, Some(mark), plan),
+            (field, _) => (field, None, plan),
+        };
+        let columns: Vec<_> = plans.iter().map(column).collect();
         let seeks_totals = layout.keeps_totals != Some(true);
-        let labelled = fields.iter().zip(plans).filter(|(_, plan)| plan.reading == Reading::Labels);
+        let labelled = columns.iter().filter(|(.., plan)| plan.reading == Reading::Labels);
         // The labels of these fields are looked at once each, and not in every row.
-        let labelled: Vec<_> = labelled.map(|(field, _)| *field).collect();
+        let labelled: Vec<_> = labelled.map(|(field, ..)| *field).collect();
         let mut records = Records::new(piece, layout.syntax);
         let mut is_unnamed = false;
         loop {
@@ -118,10 +128,9 @@ impl Parsed {
                 check_width(&records, layout, width, &unnamed)?;
             }
             let mut sign = None;
-            for ((part, field), plan) in self.parts.iter_mut().zip(&fields).zip(plans) {
+            for (part, (field, mark, plan)) in self.parts.iter_mut().zip(&columns) {
                 let cell = records.field(*field);
-                if let Reading::Numbers(mark) = plan.reading
-                    && is_quick
+                if let Some(mark) = *mark
                     && let Some((value, form)) = cell::plain(cell, mark)
                     && part.evidence.knows(form)
                 {

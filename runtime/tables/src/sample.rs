@@ -116,6 +116,11 @@ impl<'a> Sample<'a> {
         self.rows[row + 1..].iter().map(move |row| row.cell(at)).filter(|cell| !cell.is_empty())
     }
 
+    /// Whether the first column below a row counts up from `start`.
+    fn counts_from(&self, start: u64, row: usize) -> bool {
+        (start..).zip(self.below(row, 0)).all(|(count, cell)| cell.parse() == Ok(count))
+    }
+
     fn are_distinct(&self, row: usize, at: usize) -> bool {
         self.below(row, at).collect::<BTreeSet<_>>().len() == self.rows.len() - row - 1
     }
@@ -156,8 +161,7 @@ impl<'a> Sample<'a> {
         let (header, next) = (&self.rows[row], self.rows.get(row + 1)?);
         let width = header.cells.len();
         let is_quoted = |row: &Row| text[row.start..].trim_start().starts_with('"');
-        let is_counted =
-            (1..).zip(self.below(row, 0)).all(|(count, cell)| cell.parse() == Ok(count));
+        let is_counted = self.counts_from(0, row) || self.counts_from(1, row);
         let are_words = self.below(row, 0).all(|cell| self.form(cell) & TEXT != 0);
         // Commas that lack their quotes give each row one more field too: 1,5 or Lee, C.
         let is_bare = match self.syntax.delimiter {
@@ -326,8 +330,11 @@ impl<'a> Sample<'a> {
         };
         // A frame whose columns are numbered, with its index: ,0,1.
         let is_frame = forms[0] & GAP != 0 && words.is_empty() && counts_up && !wholes.is_empty();
-        let is_counted = (0..).zip(self.below(row, 0)).all(|(count, x)| x.parse() == Ok(count));
-        if is_frame && is_counted && !is_data { Some(true) } else { is_data.then_some(false) }
+        if is_frame && self.counts_from(0, row) && !is_data {
+            Some(true)
+        } else {
+            is_data.then_some(false)
+        }
     }
 }
 

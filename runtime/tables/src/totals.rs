@@ -63,29 +63,28 @@ pub struct Tally {
 impl Tally {
     /// Of the bits of `f64`s, among which NaN is a gap.
     pub fn of(values: &[u64]) -> Self {
-        // Separate sums need not wait for each other.
-        let mut lanes = [Self::default(); 4];
+        // In lanes, which the compiler can add side by side.
+        let [mut sums, mut counts, mut largest] = [[0.0; 4]; 3];
         let (chunks, rest) = values.as_chunks::<4>();
-        for chunk in chunks {
-            lanes.iter_mut().zip(chunk).for_each(|(lane, bits)| lane.add(Self::one(*bits)));
-        }
-        let mut all = Self::default();
-        rest.iter().map(|bits| Self::one(*bits)).chain(lanes).for_each(|part| all.add(part));
-        all
+        let mut last = [f64::NAN.to_bits(); 4];
+        last[..rest.len()].copy_from_slice(rest);
+        let mut add = |chunk: &[u64; 4]| {
+            for (lane, value) in chunk.map(f64::from_bits).into_iter().enumerate() {
+                sums[lane] += if value.is_nan() { 0.0 } else { value };
+                counts[lane] += if value.is_nan() { 0.0 } else { 1.0 };
+                largest[lane] = if value > largest[lane] { value } else { largest[lane] };
+            }
+        };
+        chunks.iter().for_each(&mut add);
+        add(&last);
+        let largest = largest.into_iter().fold(0.0, f64::max);
+        Self { sum: sums.iter().sum(), count: counts.iter().sum(), largest }
     }
 
-    #[inline]
-    fn one(bits: u64) -> Self {
-        let value = f64::from_bits(bits);
-        let (sum, count) = if value.is_nan() { (0.0, 0.0) } else { (value, 1.0) };
-        Self { sum, count, largest: sum }
-    }
-
-    #[inline]
     fn add(&mut self, other: Self) {
         self.sum += other.sum;
         self.count += other.count;
-        self.largest = if other.largest > self.largest { other.largest } else { self.largest };
+        self.largest = self.largest.max(other.largest);
     }
 
     fn is_summed_by(self, cell: Self) -> bool {

@@ -81,8 +81,6 @@ class Options:
         if unknown := [name for name in self.file if name not in FILE_OPTIONS]:
             known = ", ".join([*list(self.__dataclass_fields__)[:-1], *FILE_OPTIONS])
             raise TypeError(f"there is no option {unknown[0]!r}. There are: {known}.")
-        if self.like is not None and self.feature_types is not None:
-            raise TypeError("like= gives the types, so feature_types= does not apply.")
 
     def allow(self, source: str, *names: str) -> None:
         """Refuse the file options that would have no effect on this source."""
@@ -136,10 +134,11 @@ class Options:
             positions = np.append(kept[~np.isin(kept, [*dropped, *last])], last)
         chosen = source if positions is None else source.select(positions)
         has_label = label is not None
-        if self.like is None:
-            declared = self._declared(source, positions)
-        else:
-            declared = self.like.declared(chosen, has_label)
+        declared = self._declared(source, positions, has_label)
+        if self.like is not None:
+            given, declared = declared, self.like.declared(chosen, has_label)
+            if other := [at for at, kind in given.items() if declared.get(at, kind) != kind]:
+                raise ValueError(f"{chosen.subject(other[0])} has another type in like=.")
         origin = self._origin(source, label)
         return Choice(positions, chosen.width, chosen.names, declared, has_label, origin)
 
@@ -154,11 +153,13 @@ class Options:
             origin |= {"label": (source.key(at), at), "width": source.width}
         return origin
 
-    def _declared(self, source: Schema, positions: Host | None) -> dict[int, FeatureType]:
+    def _declared(
+        self, source: Schema, positions: Host | None, has_label: bool
+    ) -> dict[int, FeatureType]:
         if (types := self.feature_types) is None:
             return {}
         chosen = range(source.width) if positions is None else positions.tolist()
-        features = chosen[: len(chosen) - (self.label is not None)]
+        features = chosen[: len(chosen) - has_label]
         by_position: dict[int, Any]
         if isinstance(types, Mapping):
             by_position = {source.position(key): kind for key, kind in types.items()}

@@ -118,7 +118,7 @@ class _Delimited(Reader):
                 break
         if "\0" in start[:3]:
             raise ValueError(
-                'it is not text.\nFix: name its encoding, such as encoding="utf-16-le".'
+                'it is not text.\nFix: name its encoding, such as encoding="utf-16-le" or "utf-32".'
             )
         if found == "xlsx" or (found == "tsv" and syntax["delimiter"] is None and "\t" in start):
             syntax["delimiter"] = ord("\t")

@@ -41,6 +41,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@fused("n", "axis")
 def diff(
     a: ArrayLike,
     n: int = 1,
@@ -55,14 +56,7 @@ def diff(
     """
     # A table's times have exact differences, though no array can hold the times themselves.
     if hasattr(a, "__ferrax_diff__") and n > 0 and axis in (0, -1):
-        return _diff(a.__ferrax_diff__(prepend, append), n - 1, axis, None, None)
-    return _diff(a, n, axis, prepend, append)
-
-
-@fused("n", "axis")
-def _diff(
-    a: ArrayLike, n: int, axis: int, prepend: ArrayLike | None, append: ArrayLike | None
-) -> Array:
+        return diff(a.__ferrax_diff__(prepend, append), n - 1)
     x, n = operand(a, "diff"), static_int(n, "the `n` of diff")
     if n == 0:
         return x
@@ -83,7 +77,7 @@ def ediff1d(
     ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
 ) -> Array:
     """The differences of the flattened array, between `to_begin` and `to_end`."""
-    steps = diff(flat(operand(ary, "ediff1d")))
+    steps = diff(ary if hasattr(ary, "__ferrax_diff__") else flat(operand(ary, "ediff1d")))
     return concatenate([x for x in (to_begin, steps, to_end) if x is not None], None, steps.dtype)
 
 

@@ -274,7 +274,14 @@ impl Dispatcher {
         let cx = current(py);
         let mut arrays = Arrays::with_capacity(leaves.len());
         for leaf in &leaves {
-            match argument(leaf, state.x64())? {
+            let found = match argument(leaf, state.x64()).map_err(PyErr::from) {
+                // The library's function may take what refuses to be an array, as `diff` takes times.
+                Err(error) if dispatcher.internal && error.is_instance_of::<PyTypeError>(py) => {
+                    None
+                }
+                other => other?,
+            };
+            match found {
                 Some(argument) => arrays.push(argument.into_array(&cx, state.x64())?),
                 None => return Ok(this.call_method("_call_unusual", args, kwargs)?),
             }
