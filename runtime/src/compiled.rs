@@ -112,7 +112,7 @@ impl Compiled {
 
     /// # Safety
     /// `inputs` must have the dtypes and shapes of the Program's inputs.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run_unchecked(&self, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
         let is_dense = inputs.iter().all(|input| input.value().layout().is_none());
         if let Some(code) = self.dense.get().filter(|_| is_dense && !uses_gpus()) {
