@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import random
 import signal
+import sys
 import threading
 import time
 
@@ -13,6 +14,7 @@ import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from ferrax import lax
+from ferrax._sites import is_ours
 from stopping import stopped_midway
 
 STOPS = 100
@@ -203,6 +205,21 @@ def test_stop_still_comes_if_the_deleted_array_is_kept(blocker):
         signal.raise_signal(signal.SIGINT)
         time.sleep(99) if blocker == "sleep" else lax.while_loop(lambda x: x < 2, jnp.sin, 1.0)
     assert kept.is_deleted() and count_of(result) == 1
+
+
+def test_a_stop_is_not_lost_while_the_users_line_is_looked_up():
+    def stop_there(frame, *_):
+        if frame.f_code is is_ours.__code__:
+            sys.setprofile(None)
+            raise KeyboardInterrupt
+
+    function = fx.jit(lambda x: x + 1)
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(stop_there)
+        try:
+            function(1.0)
+        finally:
+            sys.setprofile(None)
 
 
 def test_other_threads_may_donate():

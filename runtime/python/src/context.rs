@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use crate::array::{Operand, Wrapped};
 use crate::error::{Failure, Outcome};
 use crate::sizes::Size;
+use crate::stop;
 use crate::types::ArrayType;
 
 const CODE_OBJECTS: usize = 4096;
@@ -72,23 +73,21 @@ struct Code(Py<PyAny>);
 
 impl Source for Code {
     fn locate(&self, position: u32) -> String {
-        Python::attach(|py| -> PyResult<String> {
+        stop::or_default(|py| {
             py.import("ferrax._sites")?.call_method1("locate", (&self.0, position))?.extract()
         })
-        .unwrap_or_default()
     }
 
     fn quote(&self, position: u32) -> Option<String> {
-        Python::attach(|py| -> PyResult<Option<String>> {
+        stop::or_default(|py| {
             py.import("ferrax._sites")?.call_method1("quote", (&self.0, position))?.extract()
         })
-        .unwrap_or_default()
     }
 }
 
 /// The innermost frame outside this package.
 pub fn user_site(py: Python<'_>) -> Site {
-    find_site(py).unwrap_or_default()
+    find_site(py).unwrap_or_else(|error| stop::ignore(py, error))
 }
 
 /// Whether the Python code that is running belongs to this package.

@@ -15,6 +15,7 @@ use crate::context::{current, within};
 use crate::error::{Failure, Outcome};
 use crate::program::Program;
 use crate::sizes::Size;
+use crate::stop;
 use crate::types::{ArrayType, unwrap_types};
 
 /// A `ferrax._sites.Subject`.
@@ -22,12 +23,11 @@ struct Names(Py<PyAny>);
 
 impl Subject for Names {
     fn function(&self) -> String {
-        Python::attach(|py| self.0.getattr(py, "name")?.extract(py)).unwrap_or_default()
+        stop::or_default(|py| self.0.getattr(py, "name")?.extract(py))
     }
 
     fn input(&self, position: usize) -> String {
-        Python::attach(|py| self.0.call_method1(py, "input", (position,))?.extract(py))
-            .unwrap_or_default()
+        stop::or_default(|py| self.0.call_method1(py, "input", (position,))?.extract(py))
     }
 }
 

@@ -80,15 +80,22 @@ impl Handover {
         if self.is_overtaken() { &self.habit.overtaken } else { &self.habit.usual }
     }
 
-    /// Whether it has not been given up on. A user who insists is not kept waiting by a habit.
-    pub(super) fn is_current(&self, is_insisted: bool) -> bool {
+    /// Whether Stop waits for it. A user who insists is not kept waiting by a habit.
+    pub(super) fn is_open(&self, is_insisted: bool) -> bool {
         let patience = match self.precedent().load(Relaxed) {
             0 if self.is_overtaken() => PATIENCE_WHEN_OVERTAKEN,
             _ if is_insisted => PATIENCE,
             taken => PATIENCE + 2 * Duration::from_nanos(taken),
         };
-        !self.is_abandoned.load(Relaxed)
+        self.is_committed.load(Relaxed)
+            && !self.is_abandoned.load(Relaxed)
             && self.returned.get().is_none_or(|time| time.elapsed() < patience)
+    }
+
+    /// While it may, a Stop must be noticed: an end that Stop brings about is no guide.
+    pub(super) fn may_set_habit(&self) -> bool {
+        !self.is_abandoned.load(Relaxed)
+            && self.returned.get().is_none_or(|time| time.elapsed() < LONGEST_HABIT)
     }
 
     /// Gives up on it, unless its call is still running.

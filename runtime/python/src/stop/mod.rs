@@ -17,6 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::{ffi, intern};
@@ -59,14 +60,14 @@ impl State {
         self.handovers.iter().filter_map(Weak::upgrade)
     }
 
-    fn current(&self) -> impl Iterator<Item = Arc<Handover>> {
-        let is_insisted = self.held.as_ref().is_some_and(|held| held.is_insisted);
-        self.alive().filter(move |handover| handover.is_current(is_insisted))
-    }
-
     /// Those that an exception would now make lose their results.
     fn open(&self) -> impl Iterator<Item = Arc<Handover>> {
-        self.current().filter(|handover| handover.is_committed.load(Relaxed))
+        let is_insisted = self.held.as_ref().is_some_and(|held| held.is_insisted);
+        self.alive().filter(move |handover| handover.is_open(is_insisted))
+    }
+
+    fn needs_stand_ins(&self) -> bool {
+        self.alive().any(|handover| handover.is_open(false) || handover.may_set_habit())
     }
 }
 
@@ -112,11 +113,42 @@ fn watch(py: Python<'_>, new: &Arc<Handover>) -> PyResult<()> {
 /// A signal's handler has run, with this outcome.
 fn after_handler(py: Python<'_>, number: c_int, outcome: PyResult<()>) -> PyResult<()> {
     // It may have installed another, as one does that lets a second Ctrl-C raise.
-    let is_needed = state(py).current().next().is_some();
+    let is_needed = state(py).needs_stand_ins();
     let installed = if is_needed { handlers::install(py) } else { Ok(()) };
     let Err(error) = outcome.and(installed) else { return Ok(()) };
-    let handler = handlers::original(handlers::get(py, number)?).unbind();
+    let is_first = hold(py, number, error)?;
+    if state(py).open().next().is_none() {
+        return release(py);
+    }
+    if is_first {
+        start_waiting(py);
+        let marker = py.get_type::<StatementEnd>();
+        let place = py.import("ferrax._stopping")?.call_method1("Place", (marker,))?;
+        let displaced = state(py).held.as_mut().map(|held| held.place.replace(place.unbind()));
+        drop(displaced);
+    }
+    Ok(())
+}
 
+/// Runs Python code whose failure does not matter, such as that which finds a line's text.
+pub fn or_default<T: Default>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> T {
+    Python::attach(|py| work(py).unwrap_or_else(|error| ignore(py, error)))
+}
+
+/// Drops an error, unless it is a Stop that happened to land there. That is raised a little later.
+#[cold]
+pub fn ignore<T: Default>(py: Python<'_>, error: PyErr) -> T {
+    let is_stop = !error.is_instance_of::<PyException>(py) && is_main_thread(py).unwrap_or(true);
+    if is_stop && hold(py, libc::SIGINT, error).is_ok_and(|is_first| is_first) {
+        settle_soon();
+        start_waiting(py);
+    }
+    T::default()
+}
+
+/// Returns whether no other exception was held. One that was gives way.
+fn hold(py: Python<'_>, number: c_int, error: PyErr) -> PyResult<bool> {
+    let handler = handlers::original(handlers::get(py, number)?).unbind();
     let earlier = state(py).held.take();
     let is_first = earlier.is_none();
     let (since, place) = earlier.map_or((Instant::now(), None), |held| (held.since, held.place));
@@ -124,18 +156,7 @@ fn after_handler(py: Python<'_>, number: c_int, outcome: PyResult<()>) -> PyResu
     let held = Held { error, number, handler, since, is_insisted, place };
     let displaced = state(py).held.replace(held);
     drop(displaced);
-    if state(py).open().next().is_none() {
-        return release(py);
-    }
-    if is_first {
-        // Without the thread, only the program's own progress ends the wait.
-        let _ = std::thread::Builder::new().name("ferrax-stop".into()).spawn(move || wait(since));
-        let marker = py.get_type::<StatementEnd>();
-        let place = py.import("ferrax._stopping")?.call_method1("Place", (marker,))?;
-        let displaced = state(py).held.as_mut().map(|held| held.place.replace(place.unbind()));
-        drop(displaced);
-    }
-    Ok(())
+    Ok(is_first)
 }
 
 /// Raises the exception that is held, if there is one.
@@ -159,7 +180,7 @@ fn release(py: Python<'_>) -> PyResult<()> {
 fn settle(py: Python<'_>) -> PyResult<()> {
     let state = state(py);
     let Some(held) = &state.held else {
-        let is_needed = state.current().next().is_some();
+        let is_needed = state.needs_stand_ins();
         drop(state);
         if !is_needed {
             handlers::remove(py).inspect_err(|_| settle_soon())?;
@@ -197,7 +218,13 @@ fn settle_soon() {
     }
 }
 
-/// Ends the wait that began at `since` when its time is up, whatever the main thread is doing.
+/// Ends the wait when its time is up, whatever the main thread is doing.
+fn start_waiting(py: Python<'_>) {
+    let Some(since) = state(py).held.as_ref().map(|held| held.since) else { return };
+    // Without the thread, only the program's own progress ends the wait.
+    let _ = std::thread::Builder::new().name("ferrax-stop".into()).spawn(move || wait(since));
+}
+
 fn wait(since: Instant) {
     let look = |py: Python<'_>| {
         let state = state(py);
