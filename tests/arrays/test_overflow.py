@@ -82,6 +82,9 @@ def run(source, **names):
     jnp.asarray(wide([n]))
     wide([n]).astype(int)
     wide([n]) + 0
+    fx.vmap(lambda x: x + 0)(wide([n]))
+    lax.scan(lambda c, x: (c, x + 0), 0, wide([n]))[1]
+    jnp.arange(2).at[5].get(mode="fill", fill_value=n)
     fx.jit(lambda x: x + 0)(wide([n]))
 """)
 @pytest.mark.parametrize("n", [BIG, -BIG])
@@ -99,6 +102,7 @@ def test_an_integer_that_does_not_fit_needs_x64(source, n):
     jnp.arange(3).at[np.array([n])].set(1)
     jnp.take(jnp.arange(3), np.array([n]))
     jnp.array(np.uint64(n))
+    fx.random.choice(fx.random.key(0), n)
     jnp.array([np.uint32(2**31), np.int32(-1)])
     jnp.asarray(np.array([2**31], "uint32"), int)
     jnp.asarray(np.array([np.inf, 1e39]))

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from ferrax import _core, _dtypes, _exchange
 from ferrax._core import Array, Symbol, Value
 from ferrax._devices import get_device, made_on
-from ferrax._narrowing import is_narrowed, narrowed
+from ferrax._dtypes import is_narrowed
+from ferrax._narrowing import check_narrowing, narrowed
 from ferrax._shapes import convert, reshape
 from ferrax._types import DeviceSpec, DType, DTypeLike
 
@@ -158,11 +159,8 @@ def _stack(item: Any, dtype: DType, function: str) -> Array:
 
 def _before_narrowing(result: DType, leaves: list[tuple[DType, bool]]) -> DType:
     """The dtype to collect leaves in. If some may not fit `result`, that is its 64-bit form."""
-    if result.name not in ("int32", "uint32", "float32", "complex64"):
-        return result
-    wide = np.dtype(f"{result.kind}{2 * result.itemsize}")
-    may_overflow = not all(np.can_cast(dtype, result) for dtype, _ in leaves)
-    return wide if may_overflow and is_narrowed(wide) else result
+    wide = _dtypes.WIDENED.get(result, result)
+    return wide if is_narrowed(wide) and any(dtype != result for dtype, _ in leaves) else result
 
 
 def _from_nested(x: Sequence[Any], dtype: DType | None, function: str) -> Array:
@@ -174,12 +172,6 @@ def _from_nested(x: Sequence[Any], dtype: DType | None, function: str) -> Array:
     if Symbol in found:
         return _stack(items, dtype, function)
     return from_numpy(np.array(items, dtype))
-
-
-def check_narrowing(x: Array, dtype: DType) -> None:
-    """Refuse to give `x` a 64-bit dtype that becomes too narrow for it while x64 is off."""
-    if x.dtype is dtype and isinstance(x, Value) and is_narrowed(dtype):
-        narrowed(x.numpy(), _dtypes.canonicalize_dtype(dtype))
 
 
 def _from_leaf(x: Any, dtype: DType | None, function: str) -> Array:

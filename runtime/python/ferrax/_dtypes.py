@@ -47,6 +47,7 @@ _NARROWED: dict[DType, DType] = {
     np.dtype(wide): np.dtype(narrow)
     for wide, narrow in [("i8", "i4"), ("u8", "u4"), ("f8", "f4"), ("c16", "c8")]
 }
+WIDENED = {narrow: wide for wide, narrow in _NARROWED.items()}
 PYTHON_SCALARS = (bool, int, float, complex)
 
 
@@ -109,6 +110,11 @@ def canonicalize_dtype(dtype: DTypeLike) -> DType:
     """The dtype that arrays get for `dtype`: 64-bit types narrow unless x64 is enabled."""
     own = to_dtype(dtype)
     return own if x64_enabled() else _NARROWED.get(own, own)
+
+
+def is_narrowed(dtype: DTypeLike) -> bool:
+    """Whether arrays get a narrower dtype than `dtype`."""
+    return not x64_enabled() and to_dtype(dtype) in _NARROWED
 
 
 def requested(spec: DTypeLike, function: str, default: DTypeLike = float) -> DType:

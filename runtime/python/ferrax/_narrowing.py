@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from ferrax import _dtypes
 from ferrax._config import x64_enabled
+from ferrax._core import Array, Value
+from ferrax._dtypes import is_narrowed
 from ferrax._sites import here
 from ferrax._types import DType, DTypeLike
 
@@ -25,9 +27,9 @@ def _does_not_fit(value: Any, target: DType) -> OverflowError:
 def narrowed(x: NDArray[Any], target: DType) -> NDArray[Any]:
     """64-bit data in the 32-bit dtype of its kind. It may be rounded, but must not overflow."""
     if target.kind in "iu":
-        limits = np.iinfo(target)
+        least, end = (-(2**31), 2**31) if target.kind == "i" else (0, 2**32)
         for extreme in (int(x.min()), int(x.max())) if x.size else ():
-            if not limits.min <= extreme <= limits.max:
+            if not least <= extreme < end:
                 raise _does_not_fit(extreme, target)
         return x.astype(target)
     try:
@@ -39,9 +41,10 @@ def narrowed(x: NDArray[Any], target: DType) -> NDArray[Any]:
         raise _does_not_fit(parts.flat[sizes.argmax()], target) from None
 
 
-def is_narrowed(spec: DTypeLike) -> bool:
-    """Whether asking for this dtype gives a narrower one."""
-    return _dtypes.canonicalize_dtype(spec) != _dtypes.to_dtype(spec)
+def check_narrowing(x: Array, dtype: DType) -> None:
+    """Refuse `x`, made under x64, if it has this 64-bit dtype and does not fit its narrow form."""
+    if dtype.itemsize >= 8 and x.dtype is dtype and isinstance(x, Value) and is_narrowed(dtype):
+        narrowed(x.numpy(), _dtypes.canonicalize_dtype(dtype))
 
 
 def check_integer(value: Any, dtype: DType, asked: DTypeLike = None) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ferrax import _core, _tree
 from ferrax._core import Array, Program, PyTreeDef, ShapedArray
+from ferrax._narrowing import check_narrowing
 from ferrax._refs import Ref, Scope, write
 from ferrax._sites import Subject, name_of
 from ferrax._types import PyTree
@@ -43,6 +44,7 @@ def to_arrays(leaves: Sequence[Any], describe: Callable[[int], str]) -> list[Arr
                 f"{describe(position)} is of type {kind}, which is not a valid array type.\n"
                 "Fix: use arrays, numbers, or containers that are registered as pytrees."
             ) from (None if "requires ndarray" in str(error) else error)
+        check_narrowing(arrays[-1], arrays[-1].dtype)
     return arrays
 
 

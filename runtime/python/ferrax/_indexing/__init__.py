@@ -12,6 +12,7 @@ from ferrax._core import Array, bind
 from ferrax._export import attach
 from ferrax._indexing import bounds
 from ferrax._indexing.plan import Places, Plan
+from ferrax._narrowing import check_integer
 from ferrax._shapes import broadcast, broadcast_shapes, convert, permute, reshape, zeros_of
 from ferrax._sites import here, warn
 from ferrax._types import ArrayLike
@@ -31,6 +32,7 @@ def _mode_name(mode: Any) -> str:
 def _fill_for(x: Array, given: Any) -> Any:
     kind = _dtypes.kind(x.dtype)
     if given is not None:
+        check_integer(given, x.dtype)
         return given % 2 ** (8 * x.dtype.itemsize) if kind == "u" and type(given) is int else given
     if kind in "iu":
         return np.iinfo(x.dtype).min if kind == "i" else np.iinfo(x.dtype).max

@@ -17,6 +17,7 @@ from ferrax._lax.bits import mulhi
 from ferrax._lax.options import check_unsharded
 from ferrax._lax.sorting import sort_key_val, top_k
 from ferrax._lax.special import pick_rarely
+from ferrax._narrowing import counting_dtype
 from ferrax._numpy import reductions
 from ferrax._numpy.common import FLOAT32, INT32, index_along, pick, positions, widened
 from ferrax._random.arguments import prepare, sample_shape
@@ -262,6 +263,7 @@ def _choice(
     if draws and (total <= 0 or (not replace and exceeds(draws, total))):
         how = "with" if replace else "without"
         raise ValueError(f"choice cannot draw {draws} of {total} items {how} replacement.")
+    counting_dtype(total, "choice")
     if not draws:
         return broadcast(cast(0, a.dtype if count is None else index), shape)
     if p is not None:

@@ -112,5 +112,6 @@ def _fold_in(key: ArrayLike, data: ArrayLike) -> Array:
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     """A new key from a key and a 32-bit integer, such as the number of a step."""
-    is_large = type(data) is int and not 0 <= data < 2**31
-    return _fold_in(key, np.uint32(data) if is_large else _fitted(data))
+    if type(data) is int and not 0 <= data < 2**31:
+        data = np.uint32(data)
+    return _fold_in(key, _fitted(data))
