@@ -199,10 +199,9 @@ def test_integer_division_never_traps(ours):
         assert cell.result == str([-2, 0, -(2**31)])
 
 
-def test_a_wide_integer_wraps_with_a_warning(ours):
-    cell = ours.run("jnp.asarray(np.array([2**40 + 5])).tolist()")
-    assert (cell.result, cell.stdout) == ("[5]", "")
-    assert "changed values" in cell.stderr
+def test_a_wide_integer_is_refused(ours):
+    cell = ours.execute("jnp.asarray(np.array([2**40 + 5])).tolist()")
+    assert cell.ename == "OverflowError" and "jax_enable_x64" in cell.content["evalue"]
 
 
 @pytest.mark.parametrize("is_partitionable", [True, False])

@@ -131,19 +131,20 @@ def test_indices_that_fit_are_traced_or_are_meant_get_no_notice(notices):
         lambda: X[0] + np.array([2**40]),
     ],
 )
-def test_values_that_change_on_import_get_one_warning(convert):
-    with pytest.warns(UserWarning, match="changed values") as caught:
+def test_values_that_would_change_on_import_are_refused_at_their_line(convert):
+    with pytest.raises(OverflowError, match="does not fit") as caught:
         convert()
-    assert [warning.filename for warning in caught] == [__file__]
+    assert str(caught.value).startswith(f"{__file__}:{convert.__code__.co_firstlineno}: ")
 
 
-def test_rounding_gets_no_warning_and_one_switch_silences_everything(notices):
+def test_rounding_gets_no_warning_and_one_switch_silences_every_notice(notices):
     with warnings.catch_warnings(action="error"):
         jnp.asarray(np.array([0.1, 1e-300, np.inf, np.nan])), jnp.asarray(np.array([2**31 - 1]))
         fx.config.update("ferrax_notices", False)
         try:
             script("X[7]; f = fx.jit(lambda v: v * lr)\nfor lr in range(20): f(X)")
-            assert jnp.asarray(np.array([2**40 + 5])) == 5
+            with pytest.raises(OverflowError):
+                jnp.asarray(np.array([2**40 + 5]))
         finally:
             fx.config.update("ferrax_notices", True)
     assert notices() == []
