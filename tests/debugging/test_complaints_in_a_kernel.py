@@ -200,7 +200,7 @@ def test_integer_division_never_traps(ours):
 
 
 def test_a_wide_integer_is_refused(ours):
-    cell = ours.execute("jnp.asarray(np.array([2**40 + 5])).tolist()")
+    cell = ours.attempt("jnp.asarray(np.array([2**40 + 5])).tolist()")
     assert cell.ename == "OverflowError" and "jax_enable_x64" in cell.content["evalue"]
 
 
