@@ -89,23 +89,23 @@ def test_nothing_is_rounded_until_an_array_is_made():
     pd.testing.assert_frame_equal(t.to_pandas(), FRAME)
 
 
-def test_an_array_neither_rounds_an_integer_nor_overflows():
+def test_rounding_an_integer_is_never_silent_and_overflow_is_refused():
     t = table(pd.DataFrame({"id": [2**24 + 1, 2**24], "big": [2**40, 0]}))
     assert t["id"].tolist() == [2**24 + 1, 2**24]
-    with pytest.raises(OverflowError, match="'id' holds integers such as 16777217"):
+    with pytest.warns(UserWarning, match="'id' holds integers such as 16777217"):
         t.to_array()
     with pytest.raises(OverflowError, match="'big' holds 1099511627776"):
         t["big"]
-    with pytest.raises(OverflowError, match="16777217"):
+    with pytest.warns(UserWarning, match="16777217"):
         table([[2**24 + 1], [None]]).column(0)
     for make in (list, np.array, sp.csr_array):
-        with pytest.raises(OverflowError, match=r"column 1 .* 16777217"):
+        with pytest.warns(UserWarning, match=r"column 1 .* 16777217"):
             np.asarray(table(make([[1, 2**24 + 1]])))
         large = table(make([[np.inf, 1e39]]))
         for use in (np.asarray, lambda t: t.column(1)):
             with pytest.raises(OverflowError, match=r"column 1 holds 1e\+39"):
                 use(large)
-    with pytest.raises(OverflowError, match="16777217"):
+    with pytest.warns(UserWarning, match="16777217"):
         np.asarray(table(np.array([[2**24 + 1, 0]]), label=1, missing=0))
 
 

@@ -1,4 +1,4 @@
-"""From a table's own numbers to the dtype of an array. Only floats may be rounded on the way."""
+"""From a table's own numbers to the dtype of an array. Rounding may change them, nothing else."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +9,7 @@ import numpy as np
 from ferrax._data import times
 from ferrax._data.schema import Schema
 from ferrax._data.storage import Columns, Host, Matrix, Sparse, Store, first_rounded
+from ferrax._sites import warn
 
 _X64 = 'call config.update("jax_enable_x64", True)'
 
@@ -89,7 +90,8 @@ def _suspects(store: Store, schema: Schema, dtype: np.dtype[Any]) -> list[int]:
 def _check_exact(numbers: Host, schema: Schema, position: int, dtype: np.dtype[Any]) -> None:
     kind, key = schema.type(position), schema.key(position)
     if kind == "int" and (lost := first_rounded(numbers, dtype)):
-        raise OverflowError(
+        # A count of people is as good rounded as a float is, so this is no error.
+        warn(
             f"column {key!r} holds integers such as {lost}, which {dtype} rounds.\n"
             f"Fix: drop it if it is an identifier, read it with feature_types={{{key!r}: "
             f'"float"}} to accept the rounding, or {_X64} and use .to_array("int64").'

@@ -126,7 +126,7 @@ class Table:
 
     @property
     def values(self) -> Array:
-        """All columns as one float32 matrix. It is an error if that rounds an integer or a time."""
+        """All columns as one float32 matrix. Rounding an integer warns, and a time is an error."""
         # A new object, so that donating it leaves the table its own.
         return copy.copy(self._values)
 
