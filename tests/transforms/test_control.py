@@ -97,13 +97,15 @@ def test_an_eager_loop_compiles_once():
     assert fx.stats()["compiles"] == before
 
 
-def test_refs_are_captured_by_reference_and_arrays_by_value():
+def test_a_refs_contents_change_without_a_new_trace():
     v, k = fx.new_ref(1), 10
     f = fx.jit(lambda: v[...] + k)
     assert f() == 11
     traces = fx.stats()["traces"]
-    v[...], k = 2, 20
+    v[...] = 2
     assert (f(), fx.stats()["traces"]) == (12, traces)
+    k = 20
+    assert (f(), fx.stats()["traces"]) == (22, traces + 1)
 
 
 def test_ref_accesses_keep_their_order():

@@ -68,10 +68,9 @@ def class_member(ledger: Ledger, classes: Iterable[type], name: str) -> Place | 
 
 def _is_channel(kind: type) -> bool:
     """Whether its objects are written to or used up, so that their state is no setting."""
+    is_stream = hasattr(kind, "send") or (hasattr(kind, "__next__") and kind not in _OPENERS)
     logger = getattr(sys.modules.get("logging"), "Filterer", io.IOBase)
-    return issubclass(kind, (io.IOBase, logger, types.FrameType)) or (
-        hasattr(kind, "__next__") and kind not in _OPENERS
-    )
+    return issubclass(kind, (io.IOBase, logger, types.FrameType)) or (is_stream)
 
 
 def _is_generated(name: str, cls: type) -> bool:
