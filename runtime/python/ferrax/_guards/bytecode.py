@@ -42,11 +42,17 @@ _IDLE = (
     "COPY_FREE_VARS", "EXTENDED_ARG", "JUMP_FORWARD", "MAKE_CELL", "NOP", "NOT_TAKEN", "PRECALL",
     "RESUME",
 )  # fmt: skip
+_VERBS = ("LOAD", "STORE")
 _UNARY = ("CONVERT_VALUE", "FORMAT_SIMPLE", "GET_ITER", "UNARY_INVERT", "UNARY_NEGATIVE")
 _FORMATTED = re.compile(r"\.(\w+)")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 _FIXED: dict[str, list[Instruction]] = {
+    **{
+        name: [("test_none" if name.endswith("NONE") else "test", None)]
+        for name in dis.opmap
+        if name.startswith("POP_JUMP")
+    },
     **{name: [] for name in _IDLE},
     **{name: [("consume", 1)] for name in _UNARY},
     "BINARY_SLICE": [("slice", 2), ("item", None)],
@@ -63,6 +69,17 @@ _FIXED: dict[str, list[Instruction]] = {
     "STORE_SUBSCR": [("store_item", None)],
     "TO_BOOL": [("test", None), _UNKNOWN],
     "UNARY_NOT": [("test", None), _UNKNOWN],
+}
+# One opcode can move two variables, as `STORE_FAST_LOAD_FAST` does.
+_ACCESSES = {
+    **{
+        name: ["FAST" if word == "LOAD" else word for word in name.split("_") if word in _VERBS]
+        for name in dis.opmap
+        if "_FAST" in name
+    },
+    "LOAD_CLASSDEREF": ["LOAD"],
+    "LOAD_DEREF": ["LOAD"],
+    "STORE_DEREF": ["STORE"],
 }
 _COUNTED = {
     "BUILD_LIST": "consume",
@@ -133,31 +150,34 @@ def _opcodes_that_ran(code: CodeType, ran: Steps) -> Iterator[tuple[str, int]]:
         yield from ((x.opname, x.arg or 0) for x in blocks[at])
 
 
-def _variables(code: CodeType, name: str, argument: int) -> Iterator[Instruction]:
-    """One opcode can move two variables, as `STORE_FAST_LOAD_FAST` does."""
+def _variable_moves(code: CodeType) -> dict[str, list[Instruction]]:
+    """For each kind of access, the instruction for each variable, in the order of their numbers."""
     cells = (*code.co_cellvars, *code.co_freevars)
-    variables = [*code.co_varnames, *(cell for cell in cells if cell not in code.co_varnames)]
-    verbs = [word.lower() for word in name.split("_") if word in ("LOAD", "STORE")]
-    positions = divmod(argument, 16) if len(verbs) == 2 else (argument,)
-    for verb, position in zip(verbs, positions, strict=True):
-        is_cell = verb == "load" and "FAST" in name and variables[position] in cells
-        yield _UNKNOWN if is_cell else (verb, variables[position])
+    names = dict.fromkeys((*code.co_varnames, *cells))
+    loads: list[Instruction] = [("load", name) for name in names]
+    # A fast load of a cell gives the cell itself, for a closure.
+    fast = [_UNKNOWN if load[1] in cells else load for load in loads] if cells else loads
+    return {"LOAD": loads, "FAST": fast, "STORE": [("store", name) for name in names]}
 
 
-def _translate(code: CodeType, name: str, argument: int) -> list[Instruction]:
+def _translate(
+    code: CodeType, moves: dict[str, list[Instruction]], name: str, argument: int
+) -> list[Instruction]:
     if name in _FIXED:
         return _FIXED[name]
     if name in _COUNTED:
         return [(_COUNTED[name], argument)]
     if name in _NAMED:
         return [(_NAMED[name], code.co_names[argument])]
-    if name.startswith(("LOAD_", "STORE_")) and ("FAST" in name or "DEREF" in name):
-        return [_FLUSH] * ("FROM_DICT" in name) + list(_variables(code, name, argument))
-    if name.startswith("POP_JUMP"):
-        return [("test_none" if name.endswith("NONE") else "test", None)]
+    if kinds := _ACCESSES.get(name):
+        if len(kinds) == 1:
+            return [moves[kinds[0]][argument]]
+        return [moves[kinds[0]][argument >> 4], moves[kinds[1]][argument & 15]]
     match name:
         case "LOAD_CONST":
             return [("constant", Constant(code.co_consts[argument]))]
+        case "LOAD_FROM_DICT_OR_DEREF":
+            return [_FLUSH, moves["LOAD"][argument]]
         case "LOAD_SMALL_INT":
             return [("constant", Constant(argument))]
         case "RETURN_CONST":
@@ -206,9 +226,10 @@ def _texts(constant: Any) -> Iterator[str]:
 def decode(code: CodeType, ran: Steps | None = None) -> Decoded:
     """All of `code`, or only the part that `ran`."""
     opcodes = [*(_opcodes(code) if ran is None else _opcodes_that_ran(code, ran))]
+    moves = _variable_moves(code)
     first_label = next((at for at, x in enumerate(opcodes) if at and x is _LABEL), len(opcodes))
     opening, rest = (
-        [x for opcode in part for x in _translate(code, *opcode)]
+        [x for opcode in part for x in _translate(code, moves, *opcode)]
         for part in (opcodes[:first_label], opcodes[first_label:])
     )
     instructions = opening + rest

@@ -70,7 +70,7 @@ def _is_channel(kind: type) -> bool:
     """Whether its objects are written to or used up, so that their state is no setting."""
     is_stream = hasattr(kind, "send") or (hasattr(kind, "__next__") and kind not in _OPENERS)
     logger = getattr(sys.modules.get("logging"), "Filterer", io.IOBase)
-    return issubclass(kind, (io.IOBase, logger, types.FrameType)) or (is_stream)
+    return issubclass(kind, (io.IOBase, logger, types.FrameType)) or is_stream
 
 
 def _is_generated(name: str, cls: type) -> bool:
@@ -113,13 +113,18 @@ class Contents:
         self._unnamed: dict[str, list[Place]] = {}
 
     def read(self, place: Place) -> None:
-        self._waiting.append(place)
+        if place.is_sealed:
+            self._ledger.pin(place)
+        else:
+            self._waiting.append(place)
 
     def mention(self, names: Iterable[str]) -> None:
         self._names.update(names)
 
     def advance(self) -> bool:
         """Read what waits, and the members that have been named. Returns whether there was any."""
+        if not (self._waiting or self._unnamed or self._settings.has_work):
+            return False
         named = [*self._unnamed] if self.has_every_name else self._names & self._unnamed.keys()
         for name in sorted(named):
             for owner in self._unnamed.pop(name):

@@ -47,6 +47,10 @@ class Settings:
         self._waiting: collections.deque[types.FunctionType] = collections.deque()
         self._seen: set[types.CodeType] = set()
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self._waiting)
+
     def add(self, function: Any) -> None:
         if type(function) is not types.FunctionType or len(self._seen) >= _MOST_FUNCTIONS:
             return

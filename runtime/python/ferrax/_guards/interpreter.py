@@ -256,7 +256,7 @@ class Interpreter:
         self._store(owner, None, lambda: self._item(owner, key))
 
     def do_operate(self, _: None) -> None:
-        left, right = self._take_many(2)
+        right, left = self._take(), self._take()
         self._use(right, None if isinstance(left, Place) else left)
         self._stack.append(Updated(left) if isinstance(left, Place) else None)
 

@@ -90,16 +90,18 @@ class Lookup:
 
     def _of_module(self, owner: Place, name: str) -> Value:
         label, origin = f"{owner.label}.{name}", origins.of_module(owner.value)
-        if origin is FERRAX:
-            lazy = getattr(owner.value, name, MISSING)
-            if name not in vars(owner.value):
-                return self.found(Place(lazy, label))
+        lazy = getattr(owner.value, name, MISSING) if origin is FERRAX else MISSING
         namespace = self._ledger.first(owner.part("__dict__"))
+        if name == "__dict__":
+            return namespace
+        if lazy is not MISSING and name not in namespace.value:
+            return Place(lazy, label)
         if found := self.found(namespace.item(name, label)):
+            found.is_sealed = callable(lazy) and origins.is_ferrax(getattr(lazy, "__module__", ""))
             return found
         if origin is USER and "__getattr__" in namespace.value:
             return Computed(Bound(namespace.item("__getattr__", label), (Constant(name),)))
-        return namespace if name == "__dict__" else None
+        return None
 
     def _of_instance(self, owner: Place, name: str) -> Value:
         kind = type(owner.value)

@@ -36,6 +36,10 @@ def is_installed(code: CodeType) -> bool:
     return _is_installed(code.co_filename) and not is_ours(code)
 
 
+def is_ferrax(module: object) -> bool:
+    return str(module).partition(".")[0] == "ferrax"
+
+
 def of_code(code: CodeType) -> Origin:
     return FERRAX if is_ours(code) else _of_file(code.co_filename)
 
@@ -43,7 +47,7 @@ def of_code(code: CodeType) -> Origin:
 def of_module(module: ModuleType) -> Origin:
     names = vars(module)
     name = str(names.get("__name__"))
-    if name.partition(".")[0] == "ferrax":
+    if is_ferrax(name):
         return FERRAX
     if name == "__main__":
         return USER
@@ -56,7 +60,7 @@ def is_wholly_users(cls: type) -> bool:
 
 def of_class(cls: type) -> Origin:
     name = str(cls.__module__)
-    if name.partition(".")[0] == "ferrax":
+    if is_ferrax(name):
         return FERRAX
     if cls.__flags__ & _IMMUTABLE_TYPE:
         return LIBRARY

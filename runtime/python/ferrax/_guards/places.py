@@ -67,6 +67,9 @@ class Place:
     the name of the parameter that it is passed as.
     """
 
+    is_sealed = False
+    """It is one of ferrax's own functions, which hold nothing of the user's."""
+
     def __init__(self, value: Any, label: str = "") -> None:
         self.value, self.label, self.depth = value, label, 0
         self.is_fixed, self.is_named = True, bool(label)

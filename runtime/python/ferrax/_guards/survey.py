@@ -172,6 +172,8 @@ class Survey:
         """What calling the object comes down to."""
         value, kind = place.value, type(place.value)
         self.ledger.touch(place)
+        if place.is_sealed:
+            return place
         if kind is types.MethodType:
             return Bound(place.part("__func__"), (place.part("__self__"),))
         if kind is types.BuiltinMethodType and type(value.__self__) in _CONTAINERS:
