@@ -18,11 +18,14 @@ from ferrax._data.times import seconds
 from ferrax._trees.labels import allowed_names
 from ferrax._trees.schema import Schema
 
+# XGBoost's default, and so the most values of a column that a forest usually tells apart.
+_BINS = 256
+
 
 def _numbers(x: Any, what: str) -> Host:
     if np.ma.is_masked(x):
         raise ValueError(f"{what} has masked entries.\nFix: drop those rows.")
-    array = np.asarray(x)
+    array = seconds(np.asarray(x))
     if array.dtype.kind not in "biuf":
         try:
             if array.dtype.kind in "USc":
@@ -44,18 +47,32 @@ def _check_finite(array: Host, what: str, first_row: int = 0) -> None:
         )
 
 
-def _check_resolution(table: Table) -> None:
-    """Float32 has a step of two minutes at today's seconds since 1970."""
-    for position in (at for at, kind in table._schema.other_types.items() if kind == "time"):
-        exact = np.unique(seconds(table._store.column(position)))
-        # XGBoost's default number of bins.
-        if len(np.unique(exact.astype(np.float32))) < min(len(exact), 256):
-            key = table._schema.key(position)
-            raise ValueError(
-                f"the times of column {key!r} lie too close for a forest, which compares their "
-                f"seconds since 1970 in float32.\nFix: use .drop({key!r}), give the seconds from "
-                f'the start as a column, or accept this with feature_types={{{key!r}: "float"}}.'
-            )
+class _Resolution:
+    """Checks that float32, whose step is two minutes today, can tell a column's times apart."""
+
+    def __init__(self) -> None:
+        # By column, up to `_BINS` of its different times, and of their roundings.
+        self._seen: dict[str | int, list[Host]] = {}
+
+    def add(self, table: Table) -> None:
+        for at in (at for at, kind in table._schema.other_types.items() if kind == "time"):
+            seen = self._seen.setdefault(table._schema.key(at), [np.zeros(0), np.zeros(0)])
+            if len(seen[1]) < _BINS:
+                exact = seconds(table._store.column(at))
+                exact = exact[~np.isnan(exact)]
+                more = exact, exact.astype(np.float32)
+                seen[:] = (np.union1d(*pair)[:_BINS] for pair in zip(seen, more, strict=True))
+
+    def check(self) -> None:
+        for key, (exact, rounded) in self._seen.items():
+            # Among events at random times, a few are always close.
+            if 0 < 2 * len(rounded) <= len(exact):
+                raise ValueError(
+                    f"the times of column {key!r} lie too close for a forest, which compares their "
+                    f"seconds since 1970 in float32.\nFix: use .drop({key!r}), give the seconds "
+                    "from the start as a column, or accept this with "
+                    f'feature_types={{{key!r}: "float"}}.'
+                )
 
 
 class Examples:
@@ -81,12 +98,11 @@ class Examples:
         if self._weight is not None:
             _check_finite(self._weight, "weight")
         self._labels: dict[int, Host] = {}
+        self._is_training = training is None
         self.schema: Schema
         self._classes: Labels | None
         if training is None:
             table, _, self._classes = self._split(next(iter(self._tables)), 0)
-            if not self.is_streamed:
-                _check_resolution(table)
             names = table.feature_names
             types = tuple("float" if kind == "time" else kind for kind in table.feature_types)
             self.schema = Schema(table.shape[1], names, types, table._labels)
@@ -123,11 +139,13 @@ class Examples:
 
     def parts(self) -> Iterator[tuple[Any, Host, dict[str, Any]]]:
         """For each table: views of its values and its label, and what else XGBoost is told."""
-        first_row = 0
+        first_row, resolution = 0, _Resolution()
         for whole in self._tables:
             table, label, classes = self._split(whole, first_row)
             _check_finite(label, "the label", first_row)
             self._labels[first_row] = label = self._recode(label, classes)
+            if self._is_training:
+                resolution.add(table)
             table = self.schema.conform(table)
             rows = slice(first_row, first_row + len(table))
             details = {
@@ -138,6 +156,7 @@ class Examples:
             }
             yield self._values(table, first_row), label, details
             first_row = rows.stop
+        resolution.check()
 
     def _values(self, table: Table, first_row: int) -> Any:
         values: Any = table.to_scipy() if table.is_sparse else np.asarray(table.values)

@@ -58,7 +58,8 @@ class Schema:
     def conform(self, table: "Table") -> "Table":
         """The table with this schema's codes. It must have the same columns."""
         self.check_columns(table)
-        pairs = [(at, at) for at in {*self.labels, *table._labels}]
+        times = (at for at, kind in table._schema.other_types.items() if kind == "time")
+        pairs = [(at, at) for at in {*self.labels, *table._labels, *times}]
         table = self.retyped(table, pairs)
         wanted = self.codings(table, pairs)
         return (table.recode(wanted) if wanted else table)._for_trees()
@@ -67,11 +68,28 @@ class Schema:
         """With labels where a file could not show that it has labels, and the reverse."""
         for at, own in pairs:
             known, labels = self.labels.get(own), table._labels.get(at)
-            if known and labels is None:
+            if table._schema.type(at) == "time":
+                table = self._with_times(table, at, own)
+            elif known and labels is None:
                 table = table._as_labels(at, known)
             elif labels and self.types and self.types[own] == "i":
                 table = table if None in map(truth, labels) else to_table(table, {at: "i"})
         return table
+
+    def _with_times(self, table: "Table", at: int, own: int) -> "Table":
+        """Times stay where the model had floats, and become the labels that spell them."""
+        kind = self.types[own] if self.types else "float"
+        if kind in ("float", "q") or np.isnan(table._store.column(at)).all():
+            return table
+        if known := self.labels.get(own):
+            spelled = to_table(table, {at: "c"})
+            if set(spelled._labels[at]) <= set(known):
+                return spelled
+        key = self.key(own)
+        held, fix = "integers, in a unit that it does not record", "convert them as for training"
+        if kind == "c":
+            held, fix = "categories", f'read them with like= or feature_types={{{key!r}: "c"}}'
+        raise ValueError(f"column {key!r} holds times, but the model had {held}.\nFix: {fix}.")
 
     def codings(self, table: "Table", pairs: Iterable[tuple[int, int]]) -> dict[Any, Labels]:
         """The labels that the table's categories must follow, by position.
