@@ -51,7 +51,7 @@ SAME = {
     "cr": CLEAN.replace("\n", "\r"),
     "no final newline": CLEAN.rstrip(),
     "blank rows": "\n" + CLEAN.replace("true\n", "true\n\n  \n"),
-    "padding below": CLEAN + ",,,\n" * 3,
+    "padding below": (CLEAN + ",,,\n" * 3).replace("\n", "\r\n"),
     "yes and no": CLEAN.replace("true", "Yes", 1).replace("true", "yes").replace("false", "NO"),
     "a total": CLEAN + ",,,\nTotal,4,1234.25,\n",
     "an index": ',name,n,price,ok\n0,Zürich,1,1234.5,true\n1,"Lee, C",,-0.25,false\n2,,3,,true\n',
@@ -156,6 +156,9 @@ SETTLED = [
     ("a\tb\n0.5\t1,250\n", 'line 2: "1,250"', {"decimal": {"b": ","}}, [[0.5, 1.25]]),
     ("a,b\n1,2\n,\n3,4\n", "line 3: .* blank", {"blank_rows": "skip"}, [[1, 2], [3, 4]]),
     ("a,b\n1,x\n,\n", "line 3: .* blank", {"blank_rows": "keep"}, [[1, 0], [nan, nan]]),
+    ("a,b\n1,2\n,\n,\n", "line 3: .* blank", {"blank_rows": "keep"}, [[1, 2], *[[nan] * 2] * 2]),
+    ("a\n12:05\n34:12\n", "line 3: .* or with minutes", {"feature_types": ["c"]}, [[0], [1]]),
+    ("a\n1\nUSD 150\nUSD 200\n", "line 3", {"feature_types": ["c"]}, [[0], [1], [2]]),
     ("a\n1\n\n3\n", "line 3: .* blank", {"blank_rows": "keep"}, [[1], [nan], [3]]),
     ("a,NA\nb,1.5\n", "line 1: .* names", {"header": False}, [[0, nan], [1, 1.5]]),
     ("a,,x\nb,1.5,y\n", "line 1: .* names", {"header": False}, [[0, nan, 0], [1, 1.5, 1]]),
@@ -248,6 +251,8 @@ def test_refusals(read, text, words):
         ("#colour,x\n#f00,1\nred,2\n", ("#colour", "x"), [[0, 1], [1, 2]]),
         ("#seed,1\n#run,2\na,b\n3,4\n", ("a", "b"), [[3, 4]]),
         ('x\n1\n""\n\n2\n', ("x",), [[1], [nan], [2]]),
+        ("x\n1\n2\n\n\n", ("x",), [[1], [2]]),
+        ("ticket\nA/5 21171\nPC 17599\n113803\n373450\n", ("ticket",), [[2], [3], [0], [1]]),
         ("full name\nAnn Lee\nBo Li\n", ("full name",), [[0], [1]]),
         ("a,b\n", ("a", "b"), np.zeros((0, 2))),
         ("a,b\n,1\n", ("a", "b"), [[nan, 1]]),
@@ -271,7 +276,7 @@ def test_identifiers_keep_every_digit(read):
     t = read(text)
     assert t.categories == {"zip": ("01234", "90210")}
     assert t.to_pandas()["id"].tolist() == [9007199254740993, -5]
-    with pytest.raises(OverflowError, match="'id' holds integers such as 9007199254740993"):
+    with pytest.warns(UserWarning, match="'id' holds integers such as 9007199254740993"):
         np.asarray(t)
     assert read(text, feature_types={"zip": "int"})["zip"].tolist() == [1234, 90210]
     assert read("a\n10\n9\n", feature_types=["c"]).categories == {"a": (9, 10)}

@@ -68,6 +68,21 @@ def test_numpy_and_python_give_times(unit):
     assert np.isnat(masked.column(0).to_numpy()).tolist() == [True, False]
 
 
+def test_the_durations_that_pandas_and_python_write():
+    spans = [1.5, 90000, -3600, 3e6]
+    frame = pd.DataFrame({"pandas": pd.to_timedelta(spans, unit="s")})
+    frame["python"] = [str(datetime.timedelta(seconds=x)) for x in spans]
+    assert_array_equal(read(frame.to_csv()).values.T, [spans, spans])
+    assert read("terms\n30 days\n60 days\n").feature_types == ("c",)
+
+
+def test_seasons_are_not_months():
+    for seasons in ("2009-10", "2010-11"), ("2009-10", "2010-11", "2011-12", "2012-13"):
+        assert read("\n".join(["season", *seasons])).categories == {"season": seasons}
+    assert read("month\n2009-10\n2009-11\n").feature_types == ("time",)
+    assert read("month\n2009-10\n", feature_types=["time"])["month"][0] == "2009-10-01"
+
+
 def test_durations_and_times_of_day_are_seconds():
     spans = {"span": [datetime.timedelta(milliseconds=1500)], "clock": [datetime.time(9, 30)]}
     text = io.StringIO("span,clock\n0:01.5,9:30 AM\n")
@@ -184,5 +199,27 @@ def test_a_forest_gets_seconds_since_1970():
     for x in (days, read(days.to_csv()), np.asarray(table(days), np.float64)):
         assert_allclose(forest.predict(x), y)
     close = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=20, freq="s")})
-    with pytest.raises(ValueError, match="'at' lie too close"):
-        fx.trees.train({}, close, y, 2)
+    for x in (close, fx.data.batches(close, 1)):
+        with pytest.raises(ValueError, match="'at' lie too close"):
+            fx.trees.train({}, x, y, 2)
+    # Only the whole column shows that few of its times are close.
+    days.loc[1, "at"] = days["at"][0] + pd.Timedelta("1s")
+    for x in (days, fx.data.batches(days, 2)):
+        assert_allclose(fx.trees.train({"eta": 1, "lambda": 0}, x, y, 2).predict(days), y)
+
+
+def test_times_for_a_forest_that_had_something_else():
+    days, y = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=2)}), np.array([1.0, 9.0])
+    labelled = table(days, feature_types=["c"])
+    for kind, x in ("integers", days.astype("int64")), ("categories", labelled):
+        forest = fx.trees.train({"eta": 1, "lambda": 0}, x, y, 1)
+        for predict in forest.predict, fx.trace_program(forest.predict, fx.Spec((None, 1))):
+            with pytest.raises(ValueError, match=f"'at' holds times, but the model had {kind}"):
+                predict(days + pd.Timedelta("1h"))
+    assert_allclose(forest.predict(days[::-1]), y[::-1])
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "ns"])
+def test_a_label_of_durations_is_in_seconds(unit):
+    x, wait = np.arange(2.0)[:, None], pd.Series(pd.to_timedelta([1, 2], unit="m")).dt.as_unit(unit)
+    assert_allclose(fx.trees.train({"eta": 1, "lambda": 0}, x, wait, 1).predict(x), [60, 120])

@@ -54,6 +54,13 @@ def test_a_sheet_as_people_lay_it_out():
         table(workbook(May=[*rows, [None, "east", "=1+1"]]))
 
 
+def test_a_cell_merged_over_rows_is_in_each():
+    index = pd.MultiIndex.from_product([["a", "b"], [1, 2]], names=["group", "run"])
+    pd.DataFrame({"v": [5, np.nan, 7, 8]}, index).to_excel(file := io.BytesIO())
+    t = table(io.BytesIO(file.getvalue()))
+    assert_array_equal(t.values, [[0, 1, 5], [0, 2, np.nan], [1, 1, 7], [1, 2, 8]])
+
+
 def test_sheets_are_chosen_by_name_or_position():
     sheets = {"one": [["a"], [1]], "two": [["a"], [2]]}
     # The first sheet of each workbook here is empty.

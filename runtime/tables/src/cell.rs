@@ -68,6 +68,8 @@ pub const LOCAL: Form = 1 << 39;
 pub const FINE: Form = 1 << 40;
 /// Too far from 1970 to be counted in nanoseconds.
 pub const FAR: Form = 1 << 41;
+/// Any date but one like 2009-10, which is also a season or a fiscal year.
+pub const NOT_A_SEASON: Form = 1 << 42;
 pub const CLOCKS: Form = CLOCK | SHORT_CLOCK;
 pub const WORDS: Form = TEXT | DATE | CLOCKS | BOOLEAN;
 
@@ -155,6 +157,16 @@ pub fn truth(text: &str) -> Option<bool> {
 
 pub fn is_code(text: &str) -> bool {
     text.len() == 2 && text.bytes().all(|byte| byte.is_ascii_uppercase())
+}
+
+/// Like the ticket PC 17599, and unlike the amount USD 1500.
+pub fn is_serial(text: &str) -> bool {
+    let series = text.trim_end_matches(|c: char| c.is_ascii_digit());
+    let name = series.trim_end();
+    let is_currency = name.len() == 3 && name.bytes().all(|byte| byte.is_ascii_uppercase());
+    series.starts_with(|c: char| c.is_ascii_uppercase())
+        && text.len() - series.len() >= 3
+        && !is_currency
 }
 
 /// The value of a trimmed cell, or NaN if it has none. `mark` is the decimal mark in case of doubt.

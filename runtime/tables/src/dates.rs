@@ -3,8 +3,8 @@
 use chrono::NaiveDate;
 
 use crate::cell::{
-    BAD_DATE, CLOCK, COMPACT_DATE, DATE, DOUBTFUL_DATE, FAR, FINE, Form, LOCAL, NOT_DMY, NOT_MDY,
-    NOT_YMD, SHORT_CLOCK, ZONED,
+    BAD_DATE, CLOCK, COMPACT_DATE, DATE, DOUBTFUL_DATE, FAR, FINE, Form, LOCAL, NOT_A_SEASON,
+    NOT_DMY, NOT_MDY, NOT_YMD, SHORT_CLOCK, ZONED,
 };
 
 const MONTHS: [&str; 12] = [
@@ -59,7 +59,7 @@ pub struct Moment {
 }
 
 impl Moment {
-    const UNREADABLE: Self = Self { seconds: 0, nanos: 0, form: DATE | BAD_DATE };
+    const UNREADABLE: Self = Self { seconds: 0, nanos: 0, form: DATE | BAD_DATE | NOT_A_SEASON };
 
     /// Nanoseconds or microseconds. A column that overflows them is refused by its flags.
     pub fn ticks(self, is_fine: bool) -> i64 {
@@ -209,6 +209,20 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Takes the days that start a duration of pandas or Python, as in -1 days +23:00:00.
+    fn whole_days(&mut self) -> i64 {
+        let mut after = *self;
+        let sign = after.eat(|byte| byte == b'-').map_or(1, |_| -1);
+        let (Some((count, _)), b' ', Some(_)) =
+            (after.number(), after.separator(), after.word(&["day", "days"]))
+        else {
+            return 0;
+        };
+        after.run(|byte| matches!(byte, b',' | b' ' | b'+'));
+        *self = after;
+        sign * i64::from(count)
+    }
+
     /// Hours and minutes, and perhaps seconds. Alone, 1:23.5 is minutes and seconds.
     fn clock(&mut self, has_date: bool) -> Option<Moment> {
         let is_colon = |byte| byte == b':';
@@ -285,9 +299,15 @@ pub fn read(text: &[u8], order: Order) -> Option<Moment> {
     let mut cursor = Cursor(text);
     let Some((days, form)) = cursor.date(order) else {
         let mut cursor = Cursor(text);
-        return cursor.clock(false).filter(|_| cursor.0.is_empty());
+        let days = cursor.whole_days();
+        let mut span = cursor.clock(false).filter(|_| cursor.0.is_empty())?;
+        span.seconds += 86_400 * days;
+        return Some(span);
     };
     let mut moment = Moment { seconds: 86_400 * days, nanos: 0, form: DATE | form };
+    let is_month = text.len() == 7 && text[..4].iter().all(u8::is_ascii_digit);
+    let is_season = is_month && value(&text[2..4]) + 1 == value(&text[5..]);
+    moment.form |= if is_season { 0 } else { NOT_A_SEASON };
     if cursor.0.is_empty() {
         moment.form |= LOCAL;
     } else {

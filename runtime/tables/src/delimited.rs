@@ -194,7 +194,9 @@ impl Delimited {
             self.layout.keeps_blank_rows = Some(true);
             return Ok(false);
         } else {
-            is_trailing && last_blank > first_blank && forms & PLAIN_INTEGER != 0
+            // Spreadsheets pad a file so. Polars writes rows of nulls alike, but ends them in LF.
+            let is_padded = is_trailing && last_blank > first_blank;
+            is_padded && self.layout.had_crlf && forms & PLAIN_INTEGER != 0
         };
         if !is_space {
             refuse!(

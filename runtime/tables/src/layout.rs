@@ -15,6 +15,8 @@ pub struct Dialect {
     /// What to assume if the first row could be names as well as data.
     pub usual_header: Option<bool>,
     pub quoting: bool,
+    /// Whether its lines ended in CR LF, as a spreadsheet's do. The text has LF by now.
+    pub had_crlf: bool,
     pub width: Option<usize>,
     /// How many lines to pass over at the top.
     pub skip_first: usize,
@@ -34,6 +36,7 @@ impl Default for Dialect {
             header: None,
             usual_header: None,
             quoting: true,
+            had_crlf: false,
             width: None,
             skip_first: 0,
             skip_lines: BTreeSet::new(),
@@ -55,6 +58,7 @@ pub struct Layout {
     pub(crate) syntax: Syntax,
     /// Whether a row that starts with `# ` is a comment, as it is among numbers.
     pub(crate) has_comments: bool,
+    pub(crate) had_crlf: bool,
     pub(crate) keeps_blank_rows: Option<bool>,
     pub(crate) keeps_totals: Option<bool>,
     pub(crate) gaps: Gaps,
@@ -116,6 +120,7 @@ impl Layout {
             fields,
             syntax: sample.syntax,
             has_comments,
+            had_crlf: dialect.had_crlf,
             keeps_blank_rows: dialect.keeps_blank_rows,
             keeps_totals: dialect.keeps_totals,
             body: (body, 1 + count_lines(&text[..body])),

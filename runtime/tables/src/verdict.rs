@@ -75,6 +75,13 @@ impl Case<'_> {
                 self.labels()
             };
         }
+        if *declared == Declared::Nothing && has(DATE) && !has(NOT_A_SEASON | NUMBER | CLOCKS) {
+            return self.labels();
+        }
+        if has(BAD_DATE) && has(SHORT_CLOCK) && !has(LOCAL | ZONED | NUMBER | TEXT) {
+            let doubt = "which could start with hours or with minutes, as could";
+            return self.clash(BAD_DATE, SHORT_CLOCK, doubt, "write them as in 0:34:12");
+        }
         if *declared == Declared::Time || (has(DATE) && !has(NUMBER | TEXT | BOOLEAN | CLOCKS)) {
             return self.times();
         }
@@ -125,7 +132,8 @@ impl Case<'_> {
             return self.stray("dates or times", others);
         }
         let vocabulary = evidence.vocabulary.len() + usize::from(evidence.times > 0);
-        let are_identifiers = vocabulary >= MANY_WORDS && !evidence.has(FRACTION);
+        let are_serials = evidence.vocabulary.iter().all(|word| is_serial(word));
+        let are_identifiers = (vocabulary >= MANY_WORDS || are_serials) && !evidence.has(FRACTION);
         let is_numeric = vocabulary == 1
             || 10 * words <= values
             || (4 * words <= 3 * values && !are_identifiers);

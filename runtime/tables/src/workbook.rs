@@ -5,6 +5,7 @@
 use std::io::{Cursor, Read, Seek};
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use rustc_hash::FxHashMap;
 
 use crate::arrow::{guarded, unreadable};
 use crate::{Result, quoted, refuse};
@@ -49,7 +50,7 @@ pub fn sheet_text(
             let Some(cells) = Cells::read(&mut book, &own.name, stops)? else { return Ok(None) };
             match &first {
                 _ if cells.places.is_empty() => {}
-                None if cells.has_numbers => return cells.lines().map(Some),
+                None if cells.has_numbers => return cells.lines(&mut book, &own.name).map(Some),
                 None => first = Some((&own.name, cells)),
                 Some((cover, _)) => refuse!(
                     "its first sheet has no numbers, so the table may be on another.\n\
@@ -59,7 +60,7 @@ pub fn sheet_text(
                 ),
             }
         }
-        first.map_or(Ok(String::new()), |(_, cells)| cells.lines()).map(Some)
+        first.map_or(Ok(String::new()), |(name, cells)| cells.lines(&mut book, name)).map(Some)
     })
 }
 
@@ -113,7 +114,7 @@ impl Cells {
         Ok(Some(cells))
     }
 
-    fn lines(mut self) -> Result<String> {
+    fn lines<R: Read + Seek>(mut self, book: &mut Xlsx<R>, name: &str) -> Result<String> {
         self.places.sort_unstable();
         self.places.dedup_by_key(|place| (place.0, place.1));
         let columns = self.places.iter().map(|place| place.1);
@@ -126,15 +127,31 @@ impl Cells {
                  Fix: delete the stray cells that lie far from the table."
             );
         }
+        // Finding the merged cells takes another pass, which a sheet with no blank can skip.
+        let is_full = self.places.len() as u64 == (height - u64::from(top)) * width;
+        let merged = match is_full {
+            true => Vec::new(),
+            false => book.merge_cells_by_sheet_name(name).map_err(unreadable)?,
+        };
+        let upright = merged.iter().filter(|range| range.start.1 == range.end.1);
+        let last_rows: FxHashMap<_, _> = upright.map(|range| (range.start, range.end.0)).collect();
+        // For each column, its latest merged cell and the last row that this spans.
+        let mut spans = FxHashMap::<u32, (&str, u32)>::default();
         let mut text = String::new();
         text.try_reserve(self.text.len() + (height * width) as usize)?;
         text.extend((0..top).map(|_| '\n'));
         let mut places = self.places.iter().peekable();
         for row in top..=bottom {
             for column in left..=right {
-                if let Some(place) = places.next_if(|place| (place.0, place.1) == (row, column)) {
-                    text.push_str(&self.text[place.2..place.3]);
+                let cell = match places.next_if(|place| (place.0, place.1) == (row, column)) {
+                    Some(place) => &self.text[place.2..place.3],
+                    None => spans.get(&column).filter(|(_, last)| row <= *last).map_or("", |x| x.0),
+                };
+                if let Some(last) = last_rows.get(&(row, column)) {
+                    spans.insert(column, (cell, *last));
                 }
+                text.try_reserve(cell.len() + 1)?;
+                text.push_str(cell);
                 text.push(if column < right { '\t' } else { '\n' });
             }
         }

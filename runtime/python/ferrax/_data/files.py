@@ -80,6 +80,8 @@ class File:
     def __init__(self, source: Any) -> None:
         self.path: str | None = None
         self._is_decoded = False
+        # Whether the text that has been read so far ends its lines in CR LF.
+        self.has_crlf = False
         if not isinstance(source, str | os.PathLike):
             name = getattr(source, "name", None)
             self.name = name if isinstance(name, str) and name else "the file"
@@ -198,6 +200,7 @@ class File:
                     text = decoder.decode(block, is_last)
                 except UnicodeDecodeError as error:
                     raise _undecodable(error, stream, len(block), encoding) from None
+                self.has_crlf = decoder.newlines in ("\r\n", ("\n", "\r\n"))
                 text = text.removeprefix("\ufeff") if is_first else text
                 yield text, is_last, stored.tell() / max(1, self.size)
                 is_first = False

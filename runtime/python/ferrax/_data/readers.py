@@ -122,7 +122,7 @@ class _Delimited(Reader):
             )
         if found == "xlsx" or (found == "tsv" and syntax["delimiter"] is None and "\t" in start):
             syntax["delimiter"] = ord("\t")
-        layout = _core.DelimitedLayout(start, syntax)
+        layout = _core.DelimitedLayout(start, syntax | {"had_crlf": file.has_crlf})
         names = layout.names and list(map(composed, layout.names))
         self._added = {key: value for key, value in partition.items() if key not in (names or ())}
         self._width = layout.width
