@@ -126,6 +126,33 @@ def test_counts_of_trials_with_small_or_narrow_probabilities(p):
     assert_follows(random.binomial(random.key(0), 3001, p, (COUNT,)), stats.binom(3001, float(p)))
 
 
+@pytest.mark.parametrize("p", [[1, 1e-8, 1e-8], [0.3, 0.7, 1e-7], [0.999999, 1e-6, 0]])
+def test_rare_outcomes_after_a_likely_one(p):
+    counts = random.multinomial(random.key(0), 1e9, jnp.array(p), shape=(COUNT, 3))
+    means = 1e9 * np.array(p)
+    np.testing.assert_allclose(np.asarray(counts, float).mean(0), means, 1e-2)
+
+
+def test_few_samples_from_a_tail_or_at_a_large_rate():
+    def draw(key):
+        return random.truncated_normal(key, 6.0, 40.0), random.poisson(key, 1e8)
+
+    tails, counts = fx.lax.map(draw, random.split(random.key(0), COUNT))
+    np.testing.assert_allclose(tails.mean(), stats.truncnorm(6, 40).mean(), 1e-3)
+    np.testing.assert_allclose(np.asarray(counts, float).var(), 1e8, 0.04)
+
+
+def test_poisson_holds_its_variance_where_single_precision_starts_to_fail():
+    counts = random.poisson(random.key(0), 7e4, (2_000_000,))
+    np.testing.assert_allclose(np.asarray(counts, float).var(), 7e4, 3e-3)
+
+
+def test_a_singular_covariance_by_its_eigenvalues():
+    cov = np.ones((3, 3))
+    samples = random.multivariate_normal(random.key(0), np.zeros(3), cov, (COUNT,), method="eigh")
+    np.testing.assert_allclose(np.cov(samples.T), cov, 0.04)
+
+
 def test_a_multinomial_deals_out_every_trial():
     n, p = 2_000_000_001, np.array([0.5, 0.25, 0.25])
     counts = random.multinomial(random.key(0), n, p, shape=(COUNT, 3), dtype=int)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from typing import Any, cast
 
 from ferrax import _core, _dtypes
@@ -36,6 +37,12 @@ def at_least_single(function: F) -> F:
         return samples if dtype is widened(dtype) else convert(samples, dtype)
 
     return cast(F, run)
+
+
+def is_few(shape: Shape) -> bool:
+    """Whether to draw so many samples in two ways, and pick. A branch would cost more, since it
+    keeps a loop around it from becoming one kernel."""
+    return all(type(size) is int for size in shape) and math.prod(shape) <= 16
 
 
 def sample_shape(function: str, shape: Any, *parameters: Shape) -> Shape:

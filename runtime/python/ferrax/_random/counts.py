@@ -22,8 +22,8 @@ from ferrax._lax.log_gamma import log_binomial, log_poisson
 from ferrax._lax.reductions import cumsum
 from ferrax._lax.special import pick_rarely
 from ferrax._numpy import reductions
-from ferrax._numpy.common import FLOAT32, INT32, pick, widened
-from ferrax._random.arguments import prepare, sample_shape
+from ferrax._numpy.common import FLOAT32, INT32, join, pick, widened
+from ferrax._random.arguments import is_few, prepare, sample_shape
 from ferrax._random.continuous import sampler
 from ferrax._random.overflow import Counts, checked, known, to_counts
 from ferrax._random.stream import Key
@@ -32,13 +32,16 @@ from ferrax._types import ArrayLike, DType, DTypeLike, ShapeSpec
 
 # From this mean up, rejection is quicker than counting events one by one.
 _LARGE_MEAN = 10
-# Up to this mean, or this many trials, the usual tests hold in `float32`.
-_HUGE = 1e5
+# Up to this mean, and this many trials, rounding the usual tests to `float32` changes the variance
+# by a few thousandths at most.
+_HUGE_MEAN, _HUGE_TRIALS = 3e4, 1e5
 FLOAT64: DType = np.dtype("float64")
 
 
 def _where_huge(is_huge: Array, draw: Callable[[], Array], usual: Array) -> Array:
     with enable_x64(True):
+        if is_few(is_huge.shape):
+            return pick(is_huge, draw(), convert(usual, FLOAT64))
         return pick_rarely(is_huge, draw, convert(usual, FLOAT64))
 
 
@@ -140,7 +143,7 @@ def _poisson(
     given = bind("stop_gradient", _core.operand(lam, "poisson"))
     shape = sample_shape("poisson", shape, given.shape)
     mean = broadcast(convert(given, FLOAT32), shape)
-    is_large, is_huge = mean >= _LARGE_MEAN, mean > _HUGE
+    is_large, is_huge = mean >= _LARGE_MEAN, mean > _HUGE_MEAN
 
     def wait(key: Key) -> tuple[Key, Array]:
         key, own = key.split()
@@ -203,14 +206,14 @@ def _large_binomial(key: Key, needed: Array, n: Array, p: Array, *, is_huge: boo
     return _transformed_rejection(key, needed, hat, passes)
 
 
-def _successes(key: Key, trials: Array, p: Array) -> Array:
-    """`trials` and the result are `float64`, and have the shape of `p`. It is the rarer outcome
-    that is counted."""
-    trials, p = bind("stop_gradient", trials), bind("stop_gradient", p)
+def _successes(key: Key, trials: Array, p: Array, q: Array) -> Array:
+    """`trials` and the result are `float64`, and have the shape of `p`. A trial fails with
+    probability `q`. It is the rarer outcome that is counted."""
+    trials, p, q = (bind("stop_gradient", x) for x in (trials, p, q))
     is_valid, exact = (trials >= 0) & (p >= 0) & (p <= 1), bind("floor", trials)
-    rare = pick((p >= 0) & (p <= 1), pick(p < 0.5, p, 1 - p), 0.01)
+    rare = pick((p >= 0) & (p <= 1), pick(p < 0.5, p, q), 0.01)
     n, is_large = convert(exact, p.dtype), convert(trials, p.dtype) * rare > _LARGE_MEAN
-    most = _HUGE * float(finfo(FLOAT32).eps) / float(finfo(p.dtype).eps)
+    most = _HUGE_TRIALS * float(finfo(FLOAT32).eps) / float(finfo(p.dtype).eps)
     is_huge = is_large & (n > most) & (n < math.inf)
     is_usual, limit = is_large & ~is_huge, pick(is_large | (n == math.inf), 0, n)
 
@@ -244,8 +247,8 @@ def binomial(
     n, p = _core.operand(n, "binomial"), convert(p, widened(p.dtype))
     shape = sample_shape("binomial", shape, n.shape, p.shape)
     with enable_x64(True):
-        trials = broadcast(convert(n, FLOAT64), shape)
-        return convert(_successes(words, trials, broadcast(p, shape)), dtype)
+        trials, p = broadcast(convert(n, FLOAT64), shape), broadcast(p, shape)
+        return convert(_successes(words, trials, p, 1 - p), dtype)
 
 
 @fused("shape", "dtype")
@@ -260,15 +263,19 @@ def _multinomial(
         raise ValueError("multinomial needs a vector of probabilities, but got a scalar.")
     p = move_axis(broadcast(p, shape), len(shape) - 1, 0)
     remaining = cumsum(p, reverse=True)
-    shares = clip(p / pick(remaining == 0, 1, remaining), 0, 1)
+    divisor = pick(remaining == 0, 1, remaining)
+    shares = clip(p / divisor, 0, 1)
+    # A share near 1 has lost the digits of what it leaves to the later outcomes.
+    later = join([remaining[1:], broadcast(cast(0, p.dtype), p[:1].shape)])
+    rests = pick(shares > 0.999, clip(later / divisor, 0, 1), 1 - shares)
 
-    def deal(left: Array, turn: tuple[Key, Array]) -> tuple[Array, Array]:
-        count = _successes(turn[0], left, turn[1])
+    def deal(left: Array, turn: tuple[Key, Array, Array]) -> tuple[Array, Array]:
+        count = _successes(turn[0], left, *turn[1:])
         return left - count, count
 
     with enable_x64(True):
         trials = broadcast(convert(n, FLOAT64), sample_shape("multinomial", shape[:-1], n.shape))
-        _, counts = scan(deal, trials, (words.spawn(shape[-1:]), shares))
+        _, counts = scan(deal, trials, (words.spawn(shape[-1:]), shares, rests))
         return to_counts(move_axis(counts, 0, len(shape) - 1), dtype)
 
 

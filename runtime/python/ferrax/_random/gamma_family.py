@@ -49,9 +49,8 @@ def _accepted_cube(key: Key, d: Array) -> tuple[Array, Array]:
         return key, x, (u >= 1 - 0.0331 * (square * square)) & is_rejected
 
     x: Array = while_loop(lambda state: state[2], attempt, (key, zero, True))[1]
-    # A product that had two uses would not be fused with the sum, as it is in JAX.
-    y = x / (3 * bind("sqrt", d))
-    return pick(_is_huge(d), 1 + y * (3 + y * (3 + y)), (1 + x * step) ** 3), y
+    y = x * step
+    return pick(_is_huge(d), 1 + y * (3 + y * (3 + y)), (1 + y) ** 3), y
 
 
 def _unit(a: Array) -> Array:

@@ -5,8 +5,10 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import Array, bind
+from ferrax._dtypes import finfo
 from ferrax._fused import fused
 from ferrax._lax.basics import insert_axis
+from ferrax._numpy.common import pick
 from ferrax._random.arguments import prepare, sample_shape
 from ferrax._types import ArrayLike, DTypeLike, ShapeSpec
 
@@ -19,6 +21,9 @@ def _square_root(cov: Array, method: str) -> Array:
         return linalg.cholesky(cov)
     if method == "eigh":
         variances, axes = linalg.eigh(cov)
+        # Rounding leaves the zeros of a singular matrix on either side.
+        noise = 4 * cov.shape[-1] * float(finfo(cov.dtype).eps) * variances[..., -1:]
+        variances = pick((variances < 0) & (variances > -noise), 0, variances)
     elif method == "svd":
         axes, variances, _ = linalg.svd(cov)
     else:

@@ -11,10 +11,13 @@ from ferrax._lax.basics import like
 from ferrax._lax.bits import nextafter
 from ferrax._numpy import reductions
 from ferrax._numpy.common import pick, widened
-from ferrax._random.arguments import prepare
+from ferrax._random.arguments import is_few, prepare
 from ferrax._random.stream import Key
 from ferrax._shapes import convert
 from ferrax._types import ArrayLike, DTypeLike, Shape, ShapeSpec
+
+# Well above the least difference of `_erf` that `_draw` inverts, in any dtype.
+_SURELY_CENTRAL = 1e-2
 
 
 def _erf(bound: Array) -> Array:
@@ -72,8 +75,9 @@ def _draw(key: Key, shape: Shape, lower: Array, upper: Array, is_central: bool) 
         size = convert(_in_tail(key.fine(shape, dtype), start, end), dtype)
         return pick(is_tail, pick(low > 0, size, -size), central())
 
-    samples: Array = central() if is_central else cond(reductions.any(is_tail), anywhere, central)
-    return samples
+    if is_central:
+        return central()
+    return anywhere() if is_few(shape) else cond(reductions.any(is_tail), anywhere, central)
 
 
 @fused("shape", "dtype", "out_sharding", "is_central")
@@ -106,8 +110,8 @@ def truncated_normal(
 ) -> Array:
     """Standard normal samples that lie strictly between `lower` and `upper`."""
     # Plain numbers spare the usual case a branch, which would keep it from fusing.
-    is_central = all(
-        isinstance(bound, int | float) and sign * bound <= 1
-        for sign, bound in ((1, lower), (-1, upper))
-    )
+    is_central = False
+    if isinstance(lower, int | float) and isinstance(upper, int | float):
+        span = math.erf(upper / math.sqrt(2)) - math.erf(lower / math.sqrt(2))
+        is_central = (lower <= 1 and upper >= -1) or span > _SURELY_CENTRAL
     return _truncated_normal(key, lower, upper, shape, dtype, out_sharding, is_central)
