@@ -303,7 +303,7 @@ DIFFERENTIABLE = [
     *each("nansum nanmean nanmax nanvar nanstd nanprod nan_to_num", "jnp.{f}(holes)"),
     *each("mean var std median cov corrcoef trace tril diag diff gradient", "jnp.{f}(m)"),
     *lines("""
-    [jnp.logaddexp(edge[7:9, None], v), jnp.clip(ties, 0, 2), ties**0, ties ** (k[:1] * 0), jnp.where(ties > 0, ties, 0), jnp.vander(v)]
+    [jnp.logaddexp(edge[8:9, None], v), jnp.clip(ties, 0, 2), ties**0, ties ** (k[:1] * 0), jnp.where(ties > 0, ties, 0), jnp.vander(v)]
     [jnp.ldexp(v, j), jnp.frexp(v)[0], jnp.modf(v)[0], jnp.angle(v + 1j * w), jnp.linspace(v, w, 3), jnp.full((2, 5), v)]
     [jnp.take(v, i, fill_value=0), jnp.take_along_axis(m, im, 1), jnp.repeat(v, k, total_repeat_length=8), jnp.roll(v, two), jnp.pad(m, 4, 'reflect')]
     [jnp.interp(w, rising, v), jnp.quantile(m, p, 1), jnp.convolve(v, u), jnp.polyval(u, v), jnp.histogram(i, 3, weights=v)[0], jnp.unique(v, size=3)]

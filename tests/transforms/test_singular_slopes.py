@@ -66,6 +66,18 @@ def test_derivatives_against_differences(source):
             np.testing.assert_allclose(fx.jacfwd(slope)(0.0), second, 1e-3, 1e-3)
 
 
+@pytest.mark.parametrize("function", [jnp.logaddexp, jnp.logaddexp2])
+def test_an_infinite_term_takes_the_whole_slope(function):
+    slopes = fx.vmap(fx.grad(function, (0, 1)), (None, 0))(jnp.inf, jnp.array([-jnp.inf, 1, 200]))
+    np.testing.assert_array_equal(slopes, [[1, 1, 1], [0, 0, 0]])
+
+
+@pytest.mark.parametrize("powers", ["int32", "float16"])
+def test_a_polynomial_has_a_slope_where_the_reciprocal_overflows(powers):
+    slope = fx.grad(lambda x: (x ** jnp.arange(4, dtype=powers)).sum())(jnp.float16(1e-5))
+    assert slope == 1
+
+
 @pytest.mark.parametrize(
     ("function", "at"),
     [

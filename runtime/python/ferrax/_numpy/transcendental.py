@@ -90,13 +90,9 @@ def _log_of_sum(name: str, scale: float) -> Callable[[ArrayLike, ArrayLike], Arr
         return pick(gap != gap, x1 + x2, larger + log1p(exp(abs(gap) * -scale)) / scale)
 
     def slopes(_: Array, x1: Array, x2: Array) -> list[Array]:
-        # From the gap, since a large result has lost its digits. Empty terms share the slope.
+        # From the gap, since a large result has lost its digits. Equal infinities share the slope.
         gap = pick((x1 == x2) & (abs(x1) == math.inf), 0, x1 - x2) * scale
-        # An infinite result has no slope, and gets JAX's.
-        is_infinite = (real(x1) == math.inf) | (real(x2) == math.inf)
-        ends = (exp(pick(is_infinite & (real(x) < math.inf), x, 0) * scale) for x in (x1, x2))
-        pairs = zip(ends, (gap, -gap), strict=True)
-        return [pick(is_infinite, end, bind("logistic", lead)) for end, lead in pairs]
+        return [bind("logistic", gap), bind("logistic", -gap)]
 
     differentiable = with_slopes(value, slopes)
 

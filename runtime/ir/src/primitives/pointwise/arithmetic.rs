@@ -74,7 +74,9 @@ table! {
         // `x ** 0` is flat at zero, and so is `inf ** y` below zero. The formulas give `0 * inf`.
         let (zero, one) = (y.like(0.0), y.like(1.0));
         t * if side == 0 {
-            x[1] * x[1].equals(zero).select(x[0].nonzero(), x[0]).with(&POW, &[x[1] - 1.0])
+            let inverse = (1.0 / x[0].nonzero()).map(&ABS);
+            let safe = inverse.equals(inverse.like(f64::INFINITY)).select(one, x[0].nonzero());
+            x[1] * x[1].equals(zero).select(safe, x[0]).with(&POW, &[x[1] - 1.0])
         } else {
             y.equals(zero).select(one, x[0].nonzero()).map(&LOG) * y
         }
@@ -110,15 +112,21 @@ fn share_of_extreme<'a>(side: usize, t: Term<'a>, x: &[Term<'a>], y: Term<'a>) -
     t * x[side].equals(y).select(share, y.like(0.0))
 }
 
-/// As in JAX, only the low six bits of the exponent count.
+/// Wraps around as repeated multiplication does. A negative power is rounded towards zero.
 fn integer_power<'a>(mut base: Real<'a>, exponent: Real<'a>) -> Real<'a> {
-    let vanishes = base.equals(0.0) & exponent.compare(Comparison::Ne, exponent.like(0));
-    let mut power = vanishes.select(base.like(0), base.like(1));
-    for bit in 0..6 {
-        power = (exponent & exponent.like(1 << bit)).equals(0.0).select(power, power * base);
+    let (zero, one) = (base.like(0), base.like(1));
+    let is_fraction = exponent.less(zero) & (base.less(base.like(-1)) | one.less(base));
+    let steps = (4 * base.dtype().bytes() as i64 - 2).max(3);
+    let mut power = one;
+    for bit in 0..steps {
+        power = (exponent & exponent.like(1_i64 << bit)).equals(0.0).select(power, power * base);
         base = base * base;
     }
-    power
+    // By now an even base is zero. An odd one is `1 + d`, where `d * d` wraps to zero, so that its
+    // n-th power is `1 + n * d`.
+    let rest = exponent.binary(BinaryOp::ShiftRightLogical, exponent.like(steps));
+    let vanishes = base.equals(0.0) & rest.compare(Comparison::Ne, zero);
+    (vanishes | is_fraction).select(zero, power * (one + rest * (base - one)))
 }
 
 primitive! {
