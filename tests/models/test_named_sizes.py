@@ -1,6 +1,8 @@
 """One trace for every size: trace_program, and what can be written with a named size."""
 
+import functools
 import math
+import operator
 
 import ferrax as fx
 import ferrax.numpy as jnp
@@ -218,6 +220,7 @@ def test_what_does_not_fit_is_refused_and_never_clipped(source):
         (lambda n: jnp.cov(jnp.ones((n, 3))), fx.errors.InconclusiveDimensionOperation),
         (lambda n: jnp.array_equal(jnp.ones(n), jnp.ones(3)), ValueError),
         (lambda n: jnp.array_equiv(jnp.ones(n), jnp.ones(3)), ValueError),
+        (lambda n: functools.reduce(operator.floordiv, [2] * 5000, n), RecursionError),
         (lambda n: 8 // n, fx.errors.InconclusiveDimensionOperation),
         (math.sqrt, TypeError),
         (lambda n: len(jnp.ones(n)), TypeError),
@@ -226,6 +229,14 @@ def test_what_does_not_fit_is_refused_and_never_clipped(source):
 def test_questions_without_one_answer_are_refused(function, error):
     with pytest.raises(error, match="Fix"):
         fx.trace_program(lambda x: function(x.shape[0]), fx.Spec(None))
+
+
+@pytest.mark.parametrize("function", [jnp.partition, jnp.argpartition])
+def test_a_pivot_before_the_start_is_refused(function):
+    program = fx.trace_program(lambda x: function(x, -3), fx.Spec(None))
+    assert_same(program(uniform(3)), function(uniform(3), -3))
+    with pytest.raises((TypeError, ValueError)):
+        program(uniform(2))
 
 
 def test_questions_with_one_answer_are_answered():

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::hash::BuildHasher;
 
-use ferrax_runtime::ir::{Dim, Shape, bail, ensure};
+use ferrax_runtime::ir::{Dim, Factor, Shape, bail, ensure};
 use pyo3::IntoPyObjectExt;
 use pyo3::basic::CompareOp;
 use pyo3::prelude::*;
@@ -59,6 +59,17 @@ enum Origin {
     Other,
 }
 
+/// Code that walks a size recurses into its quotients. No size survives this many halvings.
+const MAX_DEPTH: usize = 64;
+
+fn depth(size: &Dim) -> usize {
+    let of_factor = |factor: &Factor| match factor {
+        Factor::Name(_) => 0,
+        Factor::Quotient(dividend, _) => 1 + depth(dividend),
+    };
+    size.terms().keys().flatten().map(of_factor).max().unwrap_or(0)
+}
+
 impl NamedSize {
     fn undecided(question: &str) -> PyErr {
         let site = Python::attach(user_site);
@@ -101,6 +112,12 @@ impl NamedSize {
         let is_array = other.is_instance_of::<crate::array::Array>();
         match other.extract::<Size>().ok().filter(|_| !is_array) {
             Some(Size(dim)) => match exact(&self.0, &dim) {
+                Some(result) if depth(&result) > MAX_DEPTH => bail!(
+                    Recursion,
+                    "{}a named size has been divided over {MAX_DEPTH} times.\n\
+                     Fix: give that axis a fixed size.",
+                    user_site(py)
+                ),
                 Some(result) => Ok(Size(result).into_pyobject(py)?),
                 None => {
                     Err(Self::undecided(&format!("{method} of `{}` and `{dim}`", self.0)).into())

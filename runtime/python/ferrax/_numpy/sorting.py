@@ -1,5 +1,6 @@
 """Sorting and partitioning. Every sort is stable, and puts NaN last."""
 
+import itertools
 from collections.abc import Sequence
 
 from ferrax import _dtypes
@@ -101,13 +102,19 @@ def _pivot(function: str, a: ArrayLike, kth: int, axis: int) -> tuple[Array, int
     return x, axis, to_axis(kth, x.shape[axis]) + 1
 
 
+def _least(ordered: Array, axis: int, count: int) -> list[Array]:
+    """The first `count`. If that is named and turns out to be 0, the pivot's slice is refused."""
+    cuts = (0, count - 1, count) if isinstance(count, NamedSize) else (0, count)
+    return [part(ordered, axis, *ends) for ends in itertools.pairwise(cuts)]
+
+
 @fused("kth", "axis")
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """Reorder so that position `kth` is as if sorted, with nothing greater before it."""
     x, axis, count = _pivot("partition", a, kth, axis)
     ordered = sort(x, axis)
     rest = flip(part(ordered, axis, count, x.shape[axis]), axis)
-    return join([part(ordered, axis, 0, count), rest], axis)
+    return join([*_least(ordered, axis, count), rest], axis)
 
 
 @fused("kth", "axis")
@@ -116,4 +123,4 @@ def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     x, axis, count = _pivot("argpartition", a, kth, axis)
     order = argsort(x, axis, dtype="int32")
     rest = bind("sort", part(order, axis, count, x.shape[axis]), axis=axis, keys=1)
-    return join([part(order, axis, 0, count), rest], axis)
+    return join([*_least(order, axis, count), rest], axis)
