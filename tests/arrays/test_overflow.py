@@ -85,6 +85,9 @@ def run(source, **names):
     fx.vmap(lambda x: x + 0)(wide([n]))
     lax.scan(lambda c, x: (c, x + 0), 0, wide([n]))[1]
     jnp.arange(2).at[5].get(mode="fill", fill_value=n)
+    jnp.arange(2).at[5].get(mode="fill", fill_value=np.int64(n))
+    jnp.unique(jnp.arange(2), size=3, fill_value=n)
+    jnp.compress(jnp.arange(2) > 0, jnp.arange(2), size=2, fill_value=n)
     fx.jit(lambda x: x + 0)(wide([n]))
 """)
 @pytest.mark.parametrize("n", [BIG, -BIG])
@@ -109,7 +112,9 @@ def test_an_integer_that_does_not_fit_needs_x64(source, n):
     jnp.asarray(np.array([1 - 1e39j]))
     jnp.asarray(np.array([1e39]), float)
     jnp.array([1.0, 1e39])
-    jnp.array(-1e39)
+    jnp.asarray(np.array([np.finfo(float).max, 1e39]))
+    jnp.linspace(0, 1e12, 3, dtype=int)
+    jnp.zeros(2, "uint32").at[0].set(np.int64(n))
     jnp.ones(1) * np.float64(1e39)
     fx.trace_program(lambda x: x, fx.Spec((1,)))([1e39])
 """)
@@ -129,9 +134,40 @@ def test_indices_and_floats_that_do_not_fit_need_x64(source):
     random.key(2**40 + 5), random.key(np.int64(2**40 + 5)), random.PRNGKey(np.array(-(2**35) - 1))
     random.key(np.uint64(2**63 + 7)), random.key(np.uint32(2**32 - 1))
     random.fold_in(random.key(0), np.int64(2**32 - 1)), random.fold_in(random.key(0), 2**32 - 1)
+    fx.vmap(random.PRNGKey)(np.array([2**40 + 5, 2**32 - 1]))
+    fx.vmap(random.key)(np.array([2**31]))
+    fx.vmap(random.fold_in, (None, 0))(random.key(0), np.array([2**40 + 5, 2**32 - 1]))
+    jnp.full_like(jnp.zeros(2, "uint32"), np.int64(2**32 - 1))
+    jnp.zeros(2, "uint32").at[:].set(np.array([1, 2**32 - 1]))
 """)
+@pytest.mark.filterwarnings("ignore:scatter inputs:FutureWarning")
 def test_casts_and_seeds_are_as_in_jax(source):
     assert_same(*(evaluate(library, source, {}) for library in LIBRARIES))
+
+
+@table("""
+    jnp.where(x > 0, x, least), jnp.clip(x, least, -least), x < -least, x.at[0].set(least)
+    jnp.array([least, 1, -least]), jnp.full(2, least), fx.jit(jnp.minimum)(x, -least)
+    jnp.array(1e300), fx.device_put(-1e300), jnp.pad(x, 1, constant_values=1e300)
+""")
+def test_floats_that_stand_for_infinity_become_it(source):
+    source, arrays = source.replace("least", "np.finfo(float).min"), {"x": np.float32([-1, 2])}
+    with np.errstate(over="ignore"):
+        assert_same(*(evaluate(library, source, arrays) for library in LIBRARIES))
+
+
+@pytest.mark.parametrize("dtype", [f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)])
+def test_integer_powers_wrap_as_in_numpy(dtype):
+    rng, info = np.random.RandomState(0), np.iinfo(dtype)
+    bases = np.r_[rng.randint(info.min, info.max, 20, dtype), np.arange(-4, 5).astype(dtype)]
+    powers = np.r_[rng.randint(0, info.max, 20, dtype), np.arange(128, dtype=dtype)]
+    with fx.enable_x64():
+        assert_same(jnp.power(bases[:, None], powers), bases[:, None] ** powers)
+
+
+def test_negative_powers_of_integers_round_towards_zero():
+    bases, powers = np.int32([[-3], [-1], [1], [2], [3]]), np.int32([-1, -2, -64])
+    assert_same(jnp.power(bases, powers), (bases.astype(float) ** powers).astype("int32"))
 
 
 def test_a_cast_to_floats_keeps_the_value():

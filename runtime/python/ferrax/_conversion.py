@@ -15,7 +15,6 @@ from ferrax._shapes import convert, reshape
 from ferrax._types import DeviceSpec, DType, DTypeLike
 
 _MAX_RANK = 64
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NUMBERS = frozenset(_dtypes.PYTHON_SCALARS)
 
 
@@ -179,9 +178,11 @@ def _from_leaf(x: Any, dtype: DType | None, function: str) -> Array:
     if isinstance(x, Array):
         # A table's codes compare by label, and their array by number.
         x = x if type(x) in (Value, Symbol) else _core.operand(x, function)
-        wide = x.dtype if dtype is None else dtype
-        check_narrowing(x, wide)
-        return convert(x, _dtypes.canonicalize_dtype(wide), x.weak_type and dtype is None)
+        target = x.dtype if dtype is None else dtype
+        if target.itemsize >= 8:
+            check_narrowing(x, target)
+            target = _dtypes.canonicalize_dtype(target)
+        return convert(x, target, dtype is None and x.weak_type)
     if isinstance(x, np.ndarray):
         is_cast = dtype is not None and x.dtype != _dtypes.canonicalize_dtype(dtype)
         if is_cast and x.dtype != object:
@@ -189,14 +190,13 @@ def _from_leaf(x: Any, dtype: DType | None, function: str) -> Array:
         return from_numpy(x.astype(dtype, copy=False) if is_cast else x)
     if dtype is not None:
         return from_numpy(np.array(x, dtype))
-    if type(x) is float and abs(x) > _FLOAT32_MAX:
-        return convert(array := from_numpy(np.array(x)), array.dtype, True)
     return _core.to_default_device(_core.operand(x, function)._concrete(function))
 
 
 def to_array(x: Any, dtype: DTypeLike, function: str) -> Array:
-    canonical = None if dtype is None else _dtypes.requested(dtype, function)
-    wide = None if dtype is None else _dtypes.to_dtype(dtype)
+    canonical = wide = None
+    if dtype is not None:
+        canonical, wide = _dtypes.requested(dtype, function), _dtypes.to_dtype(dtype)
     if not isinstance(x, Array):
         if _is_nested(x):
             return _from_nested(x, wide, function)

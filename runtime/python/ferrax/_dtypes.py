@@ -121,10 +121,11 @@ def requested(spec: DTypeLike, function: str, default: DTypeLike = float) -> DTy
     """The dtype for a `dtype=` argument, with a warning if it had to be narrowed."""
     if spec is None:
         return canonicalize_dtype(default)
-    dtype = canonicalize_dtype(spec)
-    if dtype != to_dtype(spec) and not any(spec is scalar for scalar in PYTHON_SCALARS):
+    own = to_dtype(spec)
+    dtype = own if x64_enabled() else _NARROWED.get(own, own)
+    if dtype is not own and not any(spec is scalar for scalar in PYTHON_SCALARS):
         warn(
-            f"Explicitly requested dtype {to_dtype(spec)} in {function} becomes {dtype}, because "
+            f"Explicitly requested dtype {own} in {function} becomes {dtype}, because "
             '64-bit types are off.\nFix: call config.update("jax_enable_x64", True).'
         )
     return dtype

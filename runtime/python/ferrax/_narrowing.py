@@ -1,6 +1,7 @@
 """64-bit numbers on their way into 32 bits, which is all that arrays have while x64 is off."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,8 @@ from ferrax._core import Array, Value
 from ferrax._dtypes import is_narrowed
 from ferrax._sites import here
 from ferrax._types import DType, DTypeLike
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 ENABLE_X64 = 'Fix: call config.update("jax_enable_x64", True)'
 INT32_MAX = 2**31 - 1
@@ -25,10 +28,12 @@ def _does_not_fit(value: Any, target: DType) -> OverflowError:
 
 
 def narrowed(x: NDArray[Any], target: DType) -> NDArray[Any]:
-    """64-bit data in the 32-bit dtype of its kind. It may be rounded, but must not overflow."""
+    """64-bit data in the 32-bit dtype of its kind. It may be rounded, but must not overflow. The
+    greatest float is no measurement: it stands for infinity, and becomes that."""
     if target.kind in "iu":
         least, end = (-(2**31), 2**31) if target.kind == "i" else (0, 2**32)
-        for extreme in (int(x.min()), int(x.max())) if x.size else ():
+        # Python's own search starts sooner than NumPy's.
+        for extreme in x.ravel().tolist() if x.size <= 32 else (int(x.min()), int(x.max())):
             if not least <= extreme < end:
                 raise _does_not_fit(extreme, target)
         return x.astype(target)
@@ -37,8 +42,37 @@ def narrowed(x: NDArray[Any], target: DType) -> NDArray[Any]:
             return x.astype(target)
     except FloatingPointError:
         parts = np.stack([x.real, x.imag])
-        sizes = np.where(np.isfinite(parts), np.abs(parts), 0)
-        raise _does_not_fit(parts.flat[sizes.argmax()], target) from None
+    sizes = np.where(np.abs(parts) < np.finfo(float).max, np.abs(parts), 0)
+    with np.errstate(all="ignore"):
+        if np.isinf(sizes.max().astype(target)):
+            raise _does_not_fit(parts.flat[sizes.argmax()], target)
+        return x.astype(target)
+
+
+def bound_for(value: Any, dtype: DType) -> Any:
+    """NumPy's integers need not fit int32 on their way into an array of uint32, as hashes are."""
+    is_wide = isinstance(value, np.ndarray | np.integer) and value.dtype == _INT64
+    if is_wide and dtype == "uint32" and not x64_enabled() and value.max(initial=0) > INT32_MAX:
+        return narrowed(np.asarray(value), dtype)
+    return value
+
+
+def to_seed(seed: Any) -> Any:
+    """An integer of up to 64 bits loses its upper half unless x64 is enabled."""
+    if type(seed) is int:
+        if -(2**31) <= seed < 2**31:
+            return seed
+        seed = np.int64(seed)
+    is_known = isinstance(seed, np.ndarray | np.integer | Value)
+    if is_known and seed.dtype.kind in "iu" and seed.dtype.itemsize == 8:
+        return seed.astype(_dtypes.canonicalize_dtype(seed.dtype))
+    return seed
+
+
+def takes_seeds(function: F) -> F:
+    """Tells `vmap`, which converts the arguments before `function` sees them, to use `to_seed`."""
+    vars(function)["_takes_seeds"] = True
+    return function
 
 
 def check_narrowing(x: Array, dtype: DType) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ferrax import _core, _tree
 from ferrax._core import Array, PyTreeDef, Symbol
+from ferrax._narrowing import to_seed
 from ferrax._shapes import broadcast, move_axis, to_size
 from ferrax._sites import Subject, here, name_of
 from ferrax._staging import check_callable, parameter_names, to_arrays, wraps
@@ -97,10 +98,12 @@ def vmap(
     name = None if axis_name is None else axis_key(axis_name)
     is_listed = type(in_axes) is tuple
     argnums = [i for i, axis in enumerate(in_axes) if axis is not None] if is_listed else None
+    takes_seeds = getattr(fun, "_takes_seeds", None) is True
 
     @wraps(fun, argnums)
     def mapped_function(*args: Any, **kwargs: Any) -> PyTree:
         leaves, tree = _core.flatten((args, kwargs))
+        leaves = list(map(to_seed, leaves)) if takes_seeds else leaves
         axes = _axes_of_leaves("in_axes", in_axes, args) + [0] * len(_tree.leaves(kwargs))
         mapped = {position: axis for position, axis in enumerate(axes) if axis is not None}
 

@@ -12,7 +12,7 @@ from ferrax._core import Array, bind
 from ferrax._export import attach
 from ferrax._indexing import bounds
 from ferrax._indexing.plan import Places, Plan
-from ferrax._narrowing import check_integer
+from ferrax._narrowing import bound_for, check_integer
 from ferrax._shapes import broadcast, broadcast_shapes, convert, permute, reshape, zeros_of
 from ferrax._sites import here, warn
 from ferrax._types import ArrayLike
@@ -32,7 +32,7 @@ def _mode_name(mode: Any) -> str:
 def _fill_for(x: Array, given: Any) -> Any:
     kind = _dtypes.kind(x.dtype)
     if given is not None:
-        check_integer(given, x.dtype)
+        check_integer(int(given) if isinstance(given, np.int64) else given, x.dtype)
         return given % 2 ** (8 * x.dtype.itemsize) if kind == "u" and type(given) is int else given
     if kind in "iu":
         return np.iinfo(x.dtype).min if kind == "i" else np.iinfo(x.dtype).max
@@ -95,7 +95,7 @@ def _common(x: Array, values: Any, operation: str, is_set: bool) -> tuple[Array,
         values = to_array(values, None, operation)
     elif type(values) is int and values >= 2**31 and x.dtype == "uint32":
         values = to_array(values, x.dtype, operation)
-    own = _core.operand(values, operation)
+    own = _core.operand(bound_for(values, x.dtype), operation)
     if (x.dtype is _dtypes.key) != (own.dtype is _dtypes.key):
         raise TypeError(f"{operation} cannot mix random keys with numbers.")
     if own.dtype == x.dtype:

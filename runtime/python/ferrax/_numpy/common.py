@@ -13,9 +13,10 @@ from ferrax._config import enable_x64, numpy_dtype_promotion, numpy_rank_promoti
 from ferrax._conversion import from_numpy
 from ferrax._core import Array, NamedSize, Symbol, bind, operand, promote
 from ferrax._dtypes import finfo
+from ferrax._narrowing import bound_for, check_integer
 from ferrax._shapes import broadcast, broadcast_shapes, convert, iota, reshape, slice_along, to_axis
 from ferrax._sites import Subject
-from ferrax._types import ArrayLike, DType
+from ferrax._types import ArrayLike, DType, DTypeLike
 
 F = TypeVar("F", bound=Callable[..., Any])
 OutSharding: TypeAlias = object
@@ -145,11 +146,13 @@ def strong(x: Array) -> Array:
     return convert(x, x.dtype)
 
 
-def scalar(value: Any, dtype: DType) -> Array:
-    """A Python number or an array in `dtype`. Integers that do not fit wrap around."""
+def scalar(value: Any, dtype: DType, asked: DTypeLike = None) -> Array:
+    """A Python number or an array in `dtype`. Integers that do not fit wrap around, unless
+    `check_integer` refuses them."""
     if isinstance(value, _dtypes.PYTHON_SCALARS):
+        check_integer(value, dtype, asked)
         return from_numpy(np.asarray(value).astype(dtype), dtype)
-    return convert(operand(value, "a fill value"), dtype)
+    return convert(operand(bound_for(value, dtype), "a fill value"), dtype)
 
 
 def filled(shape: Sequence[int], value: Any, dtype: DType) -> Array:

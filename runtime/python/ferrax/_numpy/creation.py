@@ -11,7 +11,7 @@ from ferrax._core import Array, NamedSize, ShapedArray, Value, bind, operand
 from ferrax._devices import made_on, place
 from ferrax._dtypes import requested
 from ferrax._fused import fused
-from ferrax._narrowing import check_integer
+from ferrax._narrowing import bound_for, check_integer
 from ferrax._numpy.common import (
     OutSharding,
     along,
@@ -98,11 +98,10 @@ def _spread(value: Array, shape: ShapeSpec, function: str, device: DeviceSpec) -
 
 
 def _fill(value: Any, dtype: DType, asked: DTypeLike, function: str) -> Array:
-    check_integer(value, dtype, asked)
     if type(value) is int:
-        return scalar(value, dtype)
+        return scalar(value, dtype, asked)
     if isinstance(value, np.ndarray | np.integer) and dtype.kind in "iu":
-        value = to_cast(value, asked, function)
+        value = to_cast(bound_for(value, dtype) if asked is None else value, asked, function)
     return to_array(value, dtype, function)
 
 
@@ -317,8 +316,11 @@ def linspace(
     num = static_int(num, "the `num` of linspace")
     if isinstance(num, int) and num < 0:
         raise ValueError(f"linspace needs a number of points that is not negative, but got {num}.")
-    start, stop = operand(start, "linspace"), operand(stop, "linspace")
-    dtype = requested(dtype, "linspace", inexact_dtype(_dtypes.result_type(start, stop)))
+    ends = [int(end) for end in (start, stop) if isinstance(end, float) and math.isfinite(end)]
+    start, stop, asked = operand(start, "linspace"), operand(stop, "linspace"), dtype
+    dtype = requested(asked, "linspace", inexact_dtype(_dtypes.result_type(start, stop)))
+    for end in ends:
+        check_integer(end, dtype, asked)
     points, step = _linspace(start, stop, num, bool(endpoint), dtype, axis)
     return (place(points, device), step) if retstep else place(points, device)
 

@@ -8,7 +8,6 @@ import numpy as np
 from ferrax._conversion import to_array
 from ferrax._core import Array, NamedSize, bind, operand
 from ferrax._fused import fused
-from ferrax._narrowing import check_integer
 from ferrax._numpy import arithmetic, reductions
 from ferrax._numpy.common import filled, join, lenient, part, resized, scalar, static
 from ferrax._numpy.creation import linspace
@@ -148,7 +147,6 @@ def pad(
     given = kwargs.get(keyword or "")
     if mode in ("constant", "empty", "linear_ramp"):
         given = 0 if given is None else given
-        check_integer(given, x.dtype)
         values = scalar(given, x.dtype) if type(given) is int else to_array(given, None, "pad")
         _check_pairs(values.shape, x.ndim, keyword or "")
         return _pad(x, widths, mode if keyword else "constant", None, values)

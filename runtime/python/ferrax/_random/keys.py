@@ -8,6 +8,7 @@ from ferrax import _core, _dtypes
 from ferrax._core import Array
 from ferrax._fused import fused
 from ferrax._lax.basics import UINT32, cast, check_kind
+from ferrax._narrowing import takes_seeds, to_seed
 from ferrax._random.arguments import sample_shape
 from ferrax._random.stream import Key
 from ferrax._types import ArrayLike, DType, DTypeLike, ShapeSpec
@@ -37,16 +38,7 @@ def _from_seed(seed: ArrayLike, function: str) -> Array:
     return words.typed() if function == "key" else words.data()
 
 
-def _fitted(seed: Any) -> Any:
-    """An integer of up to 64 bits loses its upper half unless x64 is enabled."""
-    if type(seed) is int and not -(2**31) <= seed < 2**31:
-        seed = np.int64(seed)
-    is_known = isinstance(seed, np.ndarray | np.integer | _core.Value)
-    if is_known and seed.dtype.kind in "iu" and seed.dtype.itemsize == 8:
-        return seed.astype(_dtypes.canonicalize_dtype(seed.dtype))
-    return seed
-
-
+@takes_seeds
 def key(seed: ArrayLike, *, impl: str | None = None, dtype: DTypeLike = None) -> Array:
     """A random key from an integer. The same key always gives the same samples, so use each
     once, and `split` it for more.
@@ -55,13 +47,14 @@ def key(seed: ArrayLike, *, impl: str | None = None, dtype: DTypeLike = None) ->
     Array([0, 7], dtype=uint32)
     """
     _check_generator(impl, dtype)
-    return _from_seed(_fitted(seed), "key")
+    return _from_seed(to_seed(seed), "key")
 
 
+@takes_seeds
 def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:
     """As `key`, in the legacy form of two uint32 words, which every sampler also accepts."""
     _check_generator(impl)
-    return _from_seed(_fitted(seed), "PRNGKey")
+    return _from_seed(to_seed(seed), "PRNGKey")
 
 
 @fused()
@@ -110,8 +103,9 @@ def _fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     return words.encrypt(0, data).in_form_of(key)
 
 
+@takes_seeds
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     """A new key from a key and a 32-bit integer, such as the number of a step."""
     if type(data) is int and not 0 <= data < 2**31:
         data = np.uint32(data)
-    return _fold_in(key, _fitted(data))
+    return _fold_in(key, to_seed(data))
