@@ -88,6 +88,7 @@ CHANGED = [
     ("lr = 1; g = lambda v: v * lr; fx.pure_callback(g, X, X); gs = [g]; f = lambda v: [g(v) for g in gs]", "lr = 2", "lr"),
     ("lr = 1; g = fx.jit(lambda v: v * lr); g(X); gs = [g]; f = lambda v: [g(v) for g in gs]", "lr = 2", "lr"),
     ("lr = 1; g = functools.cache(lambda: lr); g(); gs = [g]; f = lambda v: [v * g() for g in gs]", "lr = 2; g.cache_clear()", "lr"),
+    ("lr = 1\ndef f(v):\n def g(): g()\n return v * lr * len([g])", "lr = 2", "lr"),
     ("g = fx.jit(abs); g.k = 1; f = lambda v: v * g.k", "g.k = 2", "g.k"),
     ("lr = 1; g = lambda v: v * lr; f = lambda v: g(v)", "lr = 2", "lr"),
     ("act = jnp.sin; f = lambda v: act(v)", "act = jnp.cos", "act"),

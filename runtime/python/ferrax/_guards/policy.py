@@ -53,11 +53,10 @@ class Watcher:
         self, function: Any, parts: Parts, stage: Callable[[], Staged]
     ) -> tuple[Staged, Watch]:
         depth = _nesting.depth
+        if not depth:
+            _nesting.outermost = object()
         try:
-            _nesting.depth, _nesting.outermost = (
-                depth + 1,
-                _nesting.outermost if depth else object(),
-            )
+            _nesting.depth = depth + 1
             if depth < _DEEPEST_SURVEY or self._skipped_in is _nesting.outermost:
                 return self._trace(function, parts, stage)
             # The outer guards cover this trace. It gets its own only if it is called again.

@@ -202,15 +202,10 @@ class Survey:
             self.use(*args, *kwargs.values())
             return
         self.use(*(x for at, x in enumerate(args) if at in argnums or at - len(args) in argnums))
-        self.use(
-            *(
-                x
-                for x in kwargs.values()
-                if isinstance(x, Place) and hasattr(type(x.value), "shape")
-            )
-        )
+        named = [x for x in kwargs.values() if isinstance(x, Place)]
+        self.use(*(x for x in named if hasattr(type(x.value), "shape")))
         # The function gets what unflattening builds, whose fields can depend on any others.
-        given = (*args, *kwargs.values())
+        given = (*args, *named)
         self.use(*(x for x in given if isinstance(x, Place) and _is_users_node(type(x.value))))
 
     def _run(
@@ -223,12 +218,13 @@ class Survey:
     ) -> Value:
         coverage = self._coverage
         ran = coverage and coverage.ran(code)
-        if coverage and not ran and is_open and not coverage.is_partial:
-            self._keep(Bound(callee, args, kwargs))  # It can only be a callback.
-            return None
         key = (callee, coverage, is_open, *args, *kwargs.items())
         if key in self._results:
             return self._results[key]
+        if coverage and not ran and is_open and not coverage.is_partial:
+            self._results[key] = None
+            self._keep(Bound(callee, args, kwargs))  # It can only be a callback.
+            return None
         is_bare = is_open and not args and not kwargs and not self._running
         is_too_far = len(self._running) >= _MOST_NESTED_CALLS or len(self._results) >= _MOST_CALLS
         if not is_bare and (is_too_far or code in self._running):

@@ -1,7 +1,5 @@
 """The guards of one trace: making them, and saying which of them fail."""
 
-import itertools
-import reprlib
 import sys
 import threading
 import time
@@ -11,8 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from ferrax import _core
 from ferrax._guards import origins
+from ferrax._guards.changes import Note
 from ferrax._guards.coverage import Coverage
-from ferrax._guards.places import MISSING, Guard, Place, is_constant, subscript
+from ferrax._guards.places import MISSING, Guard, Place, is_constant
 from ferrax._guards.survey import Survey
 from ferrax._guards.values import Constant, Value
 from ferrax._signature import Difference, Parts
@@ -45,12 +44,10 @@ class Call(NamedTuple):
         return cls(parts.dynamic_keys(), static, list(distinct.values()))
 
     def is_same(self, other: "Call") -> bool:
+        if self.dynamic != other.dynamic or [*self.static] != [*other.static]:
+            return False
         mine, theirs = ([*x.static.values(), *x.nodes] for x in (self, other))
-        return (self.dynamic, [*self.static], len(mine)) == (
-            other.dynamic,
-            [*other.static],
-            len(theirs),
-        ) and all(
+        return len(mine) == len(theirs) and all(
             a is b or (is_constant(a) and _core.same_static(a, b))
             for a, b in zip(mine, theirs, strict=True)
         )
@@ -73,15 +70,6 @@ def _survey(function: Any, call: Call | None, coverage: Coverage | None) -> Surv
         survey.use(*(Place(x, "a pytree's static data") for x in call.nodes))
     survey.finish()
     return survey
-
-
-class _Note(NamedTuple):
-    """What is needed to describe a guard's failure. It holds only constants."""
-
-    label: str
-    expected: Any
-    has_items: bool
-    has_fields: bool
 
 
 class Watch(_core.Guards):
@@ -111,13 +99,13 @@ class Watch(_core.Guards):
 
     def _keep(self, guards: list[Guard]) -> None:
         self._arm(guards, MISSING)
-        self._notes = [_note(guard, guards) for guard in guards]
+        self._notes = [Note.of(guard, guards) for guard in guards]
         if any(guard.check == "elements" for guard in guards) and (shell := running_shell()):
             shell.events.register("post_run_cell", _core.end_epoch)
 
     def changes(self, statics: Sequence[Any]) -> list[Difference]:
         """What is no longer as the trace read it."""
-        found = (_difference(self._notes[at], *value) for at, value in self._failures(statics))
+        found = (self._notes[at].difference(*value) for at, value in self._failures(statics))
         return list({difference.path: difference for difference in found}.values())
 
     def _failing(self) -> set[str]:
@@ -169,39 +157,3 @@ class Unwatched(Watch):
 
 def _seconds_in_other_threads() -> float:
     return time.process_time() - time.thread_time()
-
-
-def _note(guard: Guard, guards: list[Guard]) -> _Note:
-    if guard.check == "items":
-        items = tuple(x if is_constant(x) else MISSING for x in guard.expected)
-        source = guards[guard.source]
-        return _Note(
-            guard.label, items, True, source.step == "attribute" and source.key == "__dict__"
-        )
-    return _Note(guard.label, guard.expected if guard.check == "equals" else MISSING, False, False)
-
-
-def _difference(note: _Note, found: Any = MISSING) -> Difference:
-    label, old = note.label, note.expected
-    if note.has_items:
-        label, old, found = _first_changed_item(note, found)
-    if is_constant(old) and is_constant(found) and not any(map(_is_huge, (old, found))):
-        return Difference("value", label, reprlib.repr(old), reprlib.repr(found))
-    return Difference("value", label, None, None)
-
-
-def _is_huge(x: Any) -> bool:
-    return type(x) is int and x.bit_length() > 1024
-
-
-def _first_changed_item(note: _Note, container: Any) -> tuple[str, Any, Any]:
-    is_dict = isinstance(container, dict)
-    found = [*itertools.chain(*dict.items(container))] if is_dict else list(container)
-    for at, (old, new) in enumerate(zip(note.expected, found, strict=False)):
-        if old is MISSING or _core.same_static(old, new):
-            continue
-        if is_dict and at % 2 == 0:
-            break
-        key = found[at - 1] if is_dict else at
-        return note.label + (f".{key}" if note.has_fields else subscript(key)), old, new
-    return note.label, MISSING, MISSING
