@@ -81,6 +81,7 @@ CHANGED = [
     ("f = lambda v: v * eval('lr'); lr = 1", "lr = 2", "lr"),
     ("a, b = 1, 2; f = lambda v: v * (a if b else 3)", "a = 5", "a: 1 -> 5"),
     (CLOSURE, "change(2.0)", "k: 1.0 -> 2.0"),
+    ("c = {'a': 1}\ndef f(v):\n d = c\n return eval('v * d[\"a\"]')", "c['a'] = 2", "c['a']"),
     ("name, lr = 'lr', 1; f = lambda v: v * eval(f'{name} * 2')", "lr = 2", "lr"),
     ("os.environ['K_'] = '1'; f = lambda v: v * int(os.getenv('K_'))", "os.environ['K_'] = '2'", "environ"),
     ("a, b = [1], [1]\ndef f(v):\n c = a\n try:\n  1 / 0\n  c = b\n except Exception: return v * c[0]", "a[0] = 2", "a[0]"),
@@ -247,6 +248,7 @@ UNCHANGED = [
     ("log = logging.getLogger('a')\ndef f(v):\n log.debug('a')\n return v", "log.debug('b'); logging.getLogger('a.b')"),
     (MODULE + "f = lambda v: v * settings.a", "settings.b = 2.0"),
     ("class A(abc.ABC): k = 2\nf = lambda v: v * A().k", "isinstance(1, A), isinstance(A(), A)"),
+    ("a = b = 1; f = lambda v: eval('v * a')", "b = 2"),
     # Other items of a dict
     (DICT + "f = lambda v: v * c['a']", "c = {'a': 1.0, 'b': 2}"),
     (DICT + "f = lambda v: v * c.get('a', 2) * c.get('z', 2) * ('a' in c)", "c['b'] = c['c'] = 2"),

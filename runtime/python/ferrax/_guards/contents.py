@@ -29,7 +29,7 @@ from ferrax._tree_nodes import REGISTRY
 
 # Deep enough for a data frame's columns, and short of the rest of the process.
 _DEEPEST_IN_LIBRARIES = 4
-_MOST_IN_LIBRARIES = 2048
+_MOST_IN_LIBRARIES = 4096
 # An object with a `__dict__` and weak references, and nothing else.
 _PLAIN_BYTES = object.__basicsize__ + 2 * tuple.__itemsize__
 STORED_FIELDS = (types.MemberDescriptorType, type(vars(collections.namedtuple("One", "x"))["x"]))
@@ -137,6 +137,9 @@ class Contents:
 
     def _read(self, place: Place) -> None:
         value, kind = place.value, type(place.value)
+        self._in_libraries += bool(place.depth)
+        if place.depth and self._in_libraries > _MOST_IN_LIBRARIES:
+            return
         if value is MISSING or is_constant(value) or issubclass(kind, _FIELD_DESCRIPTORS):
             self._ledger.touch(place)
         elif issubclass(kind, _core.Array) or place.depth > _DEEPEST_IN_LIBRARIES:
@@ -311,8 +314,7 @@ class Contents:
                     self.read(place.part("__dict__", is_fixed=False).item(name, place.label))
             return
         if origin is not USER and kind is not types.SimpleNamespace:
-            self._in_libraries += bool(place.depth)
-            if _is_channel(kind) or (place.depth and self._in_libraries > _MOST_IN_LIBRARIES):
+            if _is_channel(kind):
                 return
             place.depth += kind is not place.library_class  # Nested settings are one level.
             place.library_class = kind

@@ -68,7 +68,9 @@ class Settings:
                     value = namespace.value[name]
                     if _is_setting(name, value):
                         label = f"{namespace.value.get('__name__')}.{name}"
-                        yield self._ledger.first(namespace).item(name, label)
+                        setting = self._ledger.first(namespace).item(name, label)
+                        setting.depth = 1
+                        yield setting
                     elif type(value) is not types.ModuleType:
                         self.add(value)
                     elif _package(vars(value)) == package and all(

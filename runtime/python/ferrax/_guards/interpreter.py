@@ -8,6 +8,7 @@ are assigned once, and calls of the user's own functions. Used in any other way,
 import contextlib
 import enum
 import importlib.util
+import re
 from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any, Protocol
@@ -102,6 +103,7 @@ class Interpreter:
         self._stack: list[Value] = []
         self._keywords: tuple[str, ...] = ()
         self._result: Value = None
+        self._evaluators: list[Value] = []
 
     def run(self) -> Value:
         self._calls.contents.mention(self._code.texts)
@@ -109,6 +111,10 @@ class Interpreter:
             self._use(self._scope.variables.pop(name))
         for verb, argument in self._code.instructions:
             _ACTIONS[verb](self, argument)
+        if self._evaluators:  # They may run any text.
+            self._expose(self._variables())
+            self.do_reflect(None)
+            self._use(globals_of(self._ledger, self._scope))
         return self._result
 
     # The stack
@@ -172,18 +178,31 @@ class Interpreter:
         found = self._lookup.found(self._global(name))
         builtins = self._scope.function.value.__builtins__
         self._stack.append(found or (Place(builtins[name], name) if name in builtins else None))
-        if not found and name in ("eval", "exec", "locals"):
-            self._expose(name != "locals")
+        if not found and name in ("eval", "exec"):
+            self._evaluators.append(self._stack[-1])
+        elif not found and name == "locals":
+            self._expose(self._variables())
 
-    def _expose(self, with_globals: bool) -> None:
-        """Code that cannot be seen gets the variables, including those assigned from here on."""
-        scope = self._scope
-        for name in (*scope.code.co_varnames, *scope.code.co_cellvars, *scope.code.co_freevars):
-            self.do_load(name)
+    def _variables(self) -> set[str]:
+        code = self._scope.code
+        return {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+
+    def _expose(self, names: set[str]) -> None:
+        """Code that cannot be seen gets these variables, also those assigned from here on."""
+        for name in sorted(names):
+            (self.do_load if name in self._variables() else self.do_global)(name)
             self._use(self._take())
-        if with_globals:
-            self.do_reflect(None)
-            self._use(globals_of(self._ledger, scope))
+
+    def _evaluate(self, evaluator: Value, args: list[Value]) -> None:
+        """For `eval(text)`. If the text is known, it reads only what it names."""
+        text = known(self._ledger, args[0])
+        if type(text) is str:
+            names = set(re.findall(r"[^\W\d]\w*", text))
+            self._calls.contents.mention(names)
+            self._evaluators.remove(evaluator)
+            self._expose(names)
+            if not names.isdisjoint(("globals", "vars")):
+                self._evaluators.append(None)
 
     def do_reflect(self, _: None) -> None:
         self._calls.contents.has_every_name = True
@@ -298,7 +317,9 @@ class Interpreter:
         callee, *args = (value for value in self._take_many(count + 2) if value is not _NULL)
         names, self._keywords = self._keywords, ()
         if not args and isinstance(callee, Place) and callee.value is vars:
-            self._expose(False)
+            self._expose(self._variables())
+        if args and callee in self._evaluators:
+            self._evaluate(callee, args)
         kwargs = {name: args.pop() for name in reversed(names)}
         self._stack.append(self._calls.call(callee, args, kwargs, self._scope))
 
