@@ -70,3 +70,16 @@ def test_running_out_of_memory_keeps_the_state(start_kernel, size):
     cell = kernel.attempt("while True:\n    w, log = logged(w)\n    history.append(log)")
     assert cell.ename == "MemoryError"
     kernel.run("count = len(history)\ndel history\nassert w[0] == count > 0")
+
+
+def test_a_stop_inside_a_training_function_keeps_its_argument(either):
+    either.run(
+        "def train(w, count, steps):\n"
+        "    for _ in range(steps):\n"
+        "        w, count = step(w, count)\n"
+        "    return w, count\n"
+        "w, count = train(jnp.zeros(50_000), 0, 2)"
+    )
+    for _ in range(2):
+        stop(either, "w, count = train(w, count, 10**9)", 0.1)
+        assert either.run("counts(w, count)").result == "{2}"

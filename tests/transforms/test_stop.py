@@ -1,10 +1,12 @@
 """After Stop or a failure, variables hold the state from before a call, or its results."""
 
 import _thread
+import asyncio
 import contextlib
 import itertools
 import random
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -167,17 +169,57 @@ def test_a_wrapper_that_calls_again_is_waited_for():
     step, state = donating(), zeros()
 
     def epoch(state, stops):
-        for index in range(4):
-            state = step(state)
-            if stops and index == 1:
-                signal.raise_signal(signal.SIGINT)
-                time.sleep(0.05)
-        return state
+        state = step(step(state))
+        if stops:
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(0.05)
+        return step(step(state))
 
     with pytest.raises(KeyboardInterrupt):
         for index in itertools.count():
             state = epoch(state, stops=index == 1)
     assert count_of(state) == 8
+
+
+def test_a_wrapper_that_is_slow_for_once_is_waited_for():
+    step, held = donating(), {"state": zeros()}
+
+    def evaluated(state):
+        state = step(state)
+        time.sleep(0.6)
+        signal.raise_signal(signal.SIGINT)
+        time.sleep(0.05)
+        return state
+
+    with pytest.raises(KeyboardInterrupt):
+        while True:
+            held["state"] = evaluated(held["state"])
+    assert count_of(held) == 1
+
+
+def test_a_timeout_stays_within_its_block():
+    def handler(*_):
+        raise TimeoutError
+
+    step, kept = donating(), zeros()
+    signal.signal(signal.SIGALRM, handler)
+    with pytest.raises(TimeoutError):
+        step(kept)
+        time.sleep(0.05)
+        signal.raise_signal(signal.SIGALRM)
+
+    step(kept := zeros())
+    with contextlib.suppress(TimeoutError):
+        signal.raise_signal(signal.SIGALRM)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+    time.sleep(0.1)
+    assert kept.first.is_deleted()
+
+
+@pytest.mark.parametrize("shape", [(600_001,), (3, 300_000), (1000, 7, 100)])
+def test_a_long_list_is_whole(shape):
+    data = np.arange(np.prod(shape), dtype="i4").reshape(shape)
+    assert jnp.asarray(data).tolist() == data.tolist()
 
 
 def test_a_try_around_the_call_alone_catches_it():
@@ -222,6 +264,73 @@ def test_a_stop_is_not_lost_while_the_users_line_is_looked_up():
             sys.setprofile(None)
 
 
+def test_stand_ins_are_out_of_sight():
+    kept = zeros()
+    donating()(kept)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.signal(signal.SIGALRM, signal.SIG_IGN) is signal.default_int_handler
+
+    async def main(state):
+        donating()(state)
+        signal.raise_signal(signal.SIGINT)
+        with pytest.raises(asyncio.CancelledError):
+            await asyncio.sleep(9)
+
+    donating()(kept := zeros())
+    asyncio.run(main(zeros()))
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.parametrize(
+    ("handler", "status", "shown"),
+    [
+        ("signal.default_int_handler", 130, "KeyboardInterrupt"),
+        ("lambda *_: sys.exit(7)", 7, ""),
+        ("lambda *_: 1 / 0", 1, "ZeroDivisionError"),
+    ],
+)
+def test_a_script_that_ends_before_the_wait_does_still_fails(handler, status, shown):
+    script = f"""
+import atexit, signal, sys, ferrax as fx, ferrax.numpy as jnp
+atexit.register(lambda: print(new))
+signal.signal(signal.SIGINT, {handler})
+old = jnp.zeros(2)
+new = fx.jit(lambda x: x + 1, donate_argnums=0)(old)
+signal.raise_signal(signal.SIGINT)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (status, "[1. 1.]\n")
+    assert shown in done.stderr and "ignored" not in done.stderr
+
+
+def test_a_hook_that_raises_leaves_the_state_from_before():
+    state = zeros()
+    with fx.post_hook(lambda *_: 1 // 0), pytest.raises(ZeroDivisionError):
+        state = donating()(state)
+    assert count_of(state) == 0
+
+
+def test_results_that_their_container_refuses_come_with_the_error():
+    @fx.tree_util.register_pytree_node_class
+    class Checked(Pair):
+        @classmethod
+        def tree_unflatten(cls, _, children):
+            raise ValueError("refused")
+
+    with pytest.raises(ValueError, match="leaves") as caught:
+        donating(lambda x: Checked(x.first + 1, x.second + 1))(zeros())
+    assert count_of(caught.value.leaves) == 1
+
+
+def test_a_compiled_function_donates():
+    step = fx.jit(lambda n, x, y: (x + n, y + n), static_argnums=0, donate_argnames="y")
+    x, y = jnp.zeros(5000), jnp.zeros(5000)
+    address = y.unsafe_buffer_pointer()
+    results = step.lower(2, x, y=y).compile()(x, y=y)
+    assert y.is_deleted() and not x.is_deleted() and count_of(results) == 2
+    assert address in [result.unsafe_buffer_pointer() for result in results]
+
+
 def test_other_threads_may_donate():
     results = []
     thread = threading.Thread(target=lambda: results.append(donating()(zeros())))
@@ -246,9 +355,10 @@ LONG = {
 @pytest.mark.parametrize("name", LONG)
 def test_a_long_call_ends_with_the_state_from_before(name):
     step, x = donating(LONG[name]), jnp.zeros(5000)
-    with stopped_midway():
-        x = step(x)
-    assert count_of(x) == 0
+    for call in (step, lambda x: step(x)):
+        with stopped_midway():
+            x = call(x)
+        assert count_of(x) == 0
 
 
 def test_a_failure_after_an_update_leaves_the_state_from_before():

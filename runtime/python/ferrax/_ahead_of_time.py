@@ -14,8 +14,9 @@ _MOST_LINES = 400
 
 
 class _Stage:
-    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef) -> None:
+    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, donated: list[int]) -> None:
         self._staged = staged
+        self._donated = donated
         self.in_tree = in_tree
         self.out_tree = staged.out_tree
 
@@ -62,11 +63,13 @@ class _Stage:
 class Compiled(_Stage):
     """A function for one signature. Call it without its static arguments."""
 
-    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef) -> None:
-        super().__init__(staged, in_tree)
+    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, donated: list[int]) -> None:
+        super().__init__(staged, in_tree, donated)
         self._types = staged.program.in_types[: in_tree.num_leaves]
         self._plan = staged.program.plan()  # Compiles, so that the first call finds the code.
-        self._run = jit(lambda arrays: staged.out_tree.unflatten(staged(arrays)))
+        self._run = jit(
+            lambda *arrays: staged.out_tree.unflatten(staged(arrays)), donate_argnums=donated
+        )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays, tree = flatten_arrays((args, kwargs), "arguments")
@@ -77,7 +80,7 @@ class Compiled(_Stage):
                 f"{tree.unflatten(types)}.\nFix: leave out static arguments, or call the jitted "
                 "function itself."
             )
-        return self._run(arrays)
+        return self._run(*arrays)
 
     def as_text(self) -> str:
         """The loop kernels that the Program compiles to."""
@@ -115,7 +118,7 @@ class Lowered(_Stage):
     def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         """A function that runs this Program, and never traces the original again."""
         refuse_compiler_options(compiler_options)
-        return Compiled(self._staged, self.in_tree)
+        return Compiled(self._staged, self.in_tree, self._donated)
 
 
 class Traced(_Stage):
@@ -128,7 +131,7 @@ class Traced(_Stage):
 
     def lower(self) -> Lowered:
         """The next step."""
-        return Lowered(self._staged, self.in_tree)
+        return Lowered(self._staged, self.in_tree, self._donated)
 
 
 def _cut(text: str) -> str:
@@ -143,4 +146,7 @@ def trace(function: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tr
     dynamic = parts.tree.unflatten(leaves)
     count = len(dynamic) - len(parts.dynamic_names)
     call = tuple(dynamic[:count]), dict(zip(parts.dynamic_names, dynamic[count:], strict=True))
-    return Traced(function._stage_abstract(*args, **kwargs), _tree.structure(call))
+    staged = function._stage_abstract(*args, **kwargs)
+    types = staged.program.in_types[: len(leaves)]
+    donated = function._donated_leaves(parts, types, staged.out_types)
+    return Traced(staged, _tree.structure(call), donated)

@@ -16,6 +16,19 @@ from ferrax._shapes import convert, reshape
 from ferrax.errors import TracerArrayConversionError
 
 
+def _to_list(x: Any) -> Any:
+    """In pieces, between which Stop can act."""
+    piece = 1 << 18
+    if x.size <= piece:
+        return x.tolist()
+    if (rows := piece // (x.size // len(x))) == 0:
+        return [_to_list(row) for row in x]
+    items = []
+    for start in range(0, len(x), rows):
+        items += x[start : start + rows].tolist()
+    return items
+
+
 def _sharding() -> Any:
     return importlib.import_module("ferrax._sharding.meshes")
 
@@ -79,7 +92,7 @@ class Methods:
 
     def tolist(self: Any) -> Any:
         """The elements as nested lists of Python numbers."""
-        return self._concrete(".tolist()").numpy().tolist()
+        return _to_list(self._concrete(".tolist()").numpy())
 
     def tobytes(self: Any, order: Any = "C") -> bytes:
         """The elements as bytes."""

@@ -96,7 +96,7 @@ pub fn is_caller_ours(py: Python<'_>) -> PyResult<bool> {
     is_ours(&frame.getattr(intern!(py, "f_code"))?)
 }
 
-fn running_frame(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
+pub fn running_frame(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
     // SAFETY: the thread is attached, and the result is a borrowed frame or null.
     unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) }
 }

@@ -4,17 +4,19 @@
 //! for the caller to take the results.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferrax_runtime::ir::backend::Input;
 use ferrax_runtime::ir::{self, Value};
 use pyo3::intern;
 use pyo3::prelude::*;
+use rustc_hash::FxHashSet;
 
-use super::{Arrays, Entry};
+use super::sparing::Sparing;
+use super::{Arrays, Entry, Hook};
 use crate::array::{Array, Operand, Wrapped, unwrap_all, wrap_all};
 use crate::error::Outcome;
-use crate::stop::{Habit, Handover};
+use crate::stop::{Habit, Handover, is_main_thread};
 use crate::tree::Objects;
 
 /// The arguments that one trace donates.
@@ -22,11 +24,16 @@ pub struct Donated {
     /// Among the leaves, in order.
     positions: Vec<usize>,
     habit: Arc<Habit>,
+    sparing: Sparing,
 }
 
 impl Donated {
     pub fn new(positions: Vec<usize>) -> Option<Self> {
-        (!positions.is_empty()).then(|| Self { positions, habit: Arc::default() })
+        (!positions.is_empty()).then(|| Self {
+            positions,
+            habit: Arc::default(),
+            sparing: Sparing::default(),
+        })
     }
 }
 
@@ -39,9 +46,16 @@ struct Donation<'a> {
 
 impl<'a> Donation<'a> {
     fn new(py: Python<'_>, donated: &Donated, leaves: &'a Objects<'_>) -> PyResult<Self> {
+        let mut spared = FxHashSet::default();
+        if is_main_thread(py)? {
+            let offered = donated.positions.iter().map(|&at| leaves[at].as_unbound().bind(py));
+            let arrays = donated.sparing.spared(py, offered)?;
+            spared.extend(arrays.iter().map(Bound::as_ptr));
+        }
         let handover = Handover::begin(py, &donated.habit)?;
         let take = |&at: &usize| {
-            let array = leaves[at].cast::<Array>().ok()?.get();
+            let array = leaves[at].cast::<Array>().ok()?;
+            let array = (!spared.contains(&array.as_ptr())).then(|| array.get())?;
             Some((at, array, array.donate(&handover)?))
         };
         let taken = donated.positions.iter().filter_map(take).collect();
@@ -67,17 +81,20 @@ impl Entry {
         donated: &Donated,
         arrays: &mut Arrays,
         leaves: &Objects<'py>,
+        hook: Option<Hook<'_, 'py>>,
     ) -> Outcome<Bound<'py, PyAny>> {
         let donation = Donation::new(py, donated, leaves)?;
         let is_committed = &donation.handover.is_committed;
-        let build = |results: Vec<ir::Array>| {
-            self.results.build(py, results.into_iter().map(|x| Wrapped(x).into_pyobject(py)))
+        let build = |results: &[ir::Array]| {
+            let leaves = results.iter().map(|x| Wrapped(x.clone()).into_pyobject(py));
+            self.results.build(py, leaves)
         };
         if let Some(runner) = &self.runner {
             let (results, write_refs): (Vec<Operand>, Bound<'_, PyAny>) = (runner.bind(py))
                 .call_method1(intern!(py, "prepare"), (wrap_all(arrays.drain(..)),))?
                 .extract()?;
-            let results = build(unwrap_all(results))?;
+            let results = build(&unwrap_all(results))?;
+            hook.map_or(Ok(()), |hook| hook(&results))?;
             is_committed.store(true, Relaxed);
             write_refs.call0().inspect_err(|_| is_committed.store(false, Relaxed))?;
             return Ok(results);
@@ -85,20 +102,39 @@ impl Entry {
         let mut taken = donation.taken.iter().peekable();
         let inputs = arrays.drain(..).enumerate().map(|(at, array)| {
             Ok(match taken.next_if(|taken| taken.0 == at) {
-                Some((_, _, value)) => Input::Entrusted(value, is_committed),
-                None => Input::Donated(array.into_value()?),
+                // A hook may raise, so nothing is overwritten before it.
+                Some((_, _, value)) if hook.is_none() => Input::Entrusted(value, is_committed),
+                _ => Input::Donated(array.into_value()?),
             })
         });
-        let values = match self.run_compiled(inputs) {
-            Ok(values) => values,
+        let values: Vec<_> = match self.run_compiled(inputs) {
+            Ok(values) => values.into_iter().map(ir::Array::from).collect(),
             Err(error) => {
                 // A MemoryError lists what the variables hold, so they get it back first.
                 drop(donation);
                 return Err(error.into());
             }
         };
-        let results = build(values.into_iter().map(ir::Array::from).collect())?;
+        let results = build(&values).map_err(|error| rescue(py, error, is_committed, values))?;
+        hook.map_or(Ok(()), |hook| hook(&results))?;
         is_committed.store(true, Relaxed);
         Ok(results)
     }
+}
+
+/// The results could not be put in their containers. If they are all that is left of the state,
+/// the error carries them.
+#[cold]
+fn rescue(
+    py: Python<'_>,
+    error: PyErr,
+    is_committed: &AtomicBool,
+    leaves: Vec<ir::Array>,
+) -> PyErr {
+    const NOTE: &str = "The call had finished, and overwritten its donated arguments.\n\
+        Fix: take the leaves of its results from this error's `leaves`, as in `sys.last_value.leaves`.";
+    if is_committed.load(Relaxed) && error.value(py).setattr("leaves", wrap_all(leaves)).is_ok() {
+        let _ = error.add_note(py, NOTE);
+    }
+    error
 }

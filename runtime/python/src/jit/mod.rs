@@ -5,6 +5,7 @@ mod elements;
 mod guards;
 mod record;
 mod signature;
+mod sparing;
 mod statics;
 
 pub use elements::{LARGE_BYTES, end_epoch};
@@ -40,6 +41,8 @@ use crate::types::wrap_types;
 const SIGNATURES_PER_KEY: usize = 256;
 
 type Arrays = SmallVec<[ir::Array; 4]>;
+/// Shows a call's result to the user's `post_hook`.
+type Hook<'a, 'py> = &'a dyn Fn(&Bound<'py, PyAny>) -> PyResult<()>;
 
 struct Entry {
     signature: Signature,
@@ -187,12 +190,17 @@ impl Entry {
         cx: &Cx,
         arrays: &mut Arrays,
         leaves: &Objects<'py>,
+        hook: Option<Hook<'_, 'py>>,
     ) -> Outcome<Bound<'py, PyAny>> {
+        let finish = |result| {
+            hook.map_or(Ok(()), |hook| hook(&result))?;
+            Ok(result)
+        };
         let runs_now = cx.is_eager()
             && self.is_complete
             && !arrays.iter().any(|array| matches!(array, ir::Array::Symbol(_)));
         let results = if let Some(donated) = self.donated.as_ref().filter(|_| runs_now) {
-            return self.run_donating(py, donated, arrays, leaves);
+            return self.run_donating(py, donated, arrays, leaves, hook);
         } else if let Some(runner) = &self.runner {
             unwrap_all(
                 runner.call1(py, (wrap_all(arrays.drain(..)),))?.extract::<Vec<Operand>>(py)?,
@@ -201,7 +209,7 @@ impl Entry {
             // Each is a second handle on its buffer, and so is left alone.
             let inputs = arrays.drain(..).map(|array| array.into_value().map(Input::Donated));
             let values = self.run_compiled(inputs)?;
-            return Ok(self.results.build(
+            return finish(self.results.build(
                 py,
                 values.into_iter().map(|value| Wrapped(value.into()).into_pyobject(py)),
             )?);
@@ -211,9 +219,10 @@ impl Entry {
                 &self.closed.operands(arrays.drain(..)),
             )?
         };
-        Ok(self
-            .results
-            .build(py, results.into_iter().map(|array| Wrapped(array).into_pyobject(py)))?)
+        finish(
+            self.results
+                .build(py, results.into_iter().map(|array| Wrapped(array).into_pyobject(py)))?,
+        )
     }
 
     #[inline]
@@ -303,27 +312,28 @@ impl Dispatcher {
                 break;
             }
         }
-        let result = match known {
+        let hook = state.post_hook.as_ref().filter(|_| cx.is_eager() && !dispatcher.internal);
+        let hook = hook.map(|hook| {
+            move |result: &Bound<'py, PyAny>| {
+                let kwargs = kwargs.cloned().unwrap_or_else(|| PyDict::new(py));
+                nested(|| python_object(py, hook).call1(py, (this, args, kwargs, result))).map(drop)
+            }
+        });
+        let hook = hook.as_ref().map(|hook| hook as Hook<'_, 'py>);
+        match known {
             Some(entry) if entry.serves(py, &signature)? => {
-                entry.run(py, &cx, &mut arrays, &leaves)?
+                entry.run(py, &cx, &mut arrays, &leaves, hook)
             }
             stale => {
                 let entry = Self::trace(this, key, signature, &arrays, stale)?;
                 let before = Phase::Compile.total();
-                let result = entry.run(py, &cx, &mut arrays, &leaves);
+                let result = entry.run(py, &cx, &mut arrays, &leaves, hook);
                 if let Some(record) = &entry.record {
                     record.compile_time.get_or_init(|| Phase::Compile.total() - before);
                 }
-                result?
+                result
             }
-        };
-        if let Some(hook) =
-            state.post_hook.as_ref().filter(|_| cx.is_eager() && !dispatcher.internal)
-        {
-            let kwargs = kwargs.cloned().unwrap_or_else(|| PyDict::new(py));
-            nested(|| python_object(py, hook).call1(py, (this, args, kwargs, &result)))?;
         }
-        Ok(result)
     }
 
     /// The parts of a call's signature, and its leaves.

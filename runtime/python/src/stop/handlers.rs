@@ -57,6 +57,29 @@ fn signals(py: Python<'_>) -> PyResult<&'static Signals> {
     })
 }
 
+/// Keeps stand-ins out of the program's sight. `asyncio.run`, for one, goes by the identity of the
+/// handler that it finds.
+fn hide(py: Python<'_>) -> PyResult<()> {
+    #[pyfunction]
+    fn getsignal<'py>(number: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        signals(number.py())?.get.bind(number.py()).call1((number,)).map(original)
+    }
+    #[pyfunction]
+    fn signal<'py>(
+        number: &Bound<'py, PyAny>,
+        handler: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        signals(number.py())?.set.bind(number.py()).call1((number, handler)).map(original)
+    }
+    static HIDDEN: PyOnceLock<()> = PyOnceLock::new();
+    let replace = || {
+        let module = py.import("_signal")?;
+        module.setattr("getsignal", wrap_pyfunction!(getsignal, py)?)?;
+        module.setattr("signal", wrap_pyfunction!(signal, py)?)
+    };
+    HIDDEN.get_or_try_init(py, replace).copied()
+}
+
 /// The signal's Python handler, or else a number or `None`.
 pub fn get(py: Python<'_>, number: c_int) -> PyResult<Bound<'_, PyAny>> {
     signals(py)?.get.bind(py).call1((number,))
@@ -88,6 +111,7 @@ fn action(number: c_int) -> libc::sigaction {
 /// Gives every Python handler a stand-in. Only the main thread may.
 pub fn install(py: Python<'_>) -> PyResult<()> {
     let signals = signals(py)?;
+    hide(py)?;
     for (number, object) in &signals.numbers {
         // SAFETY: the thread is attached, the arguments end in null, and the result is a new
         // reference or null. Unlike `call1`, this makes no tuple, which is most of the cost.

@@ -11,6 +11,8 @@ use pyo3::prelude::*;
 pub const PATIENCE: Duration = Duration::from_millis(500);
 /// One that outlives the function's next call is mostly a loop's initial state, kept for good.
 const PATIENCE_WHEN_OVERTAKEN: Duration = Duration::from_millis(10);
+/// A timeout that comes late may miss its block, so it waits for little more than an assignment.
+pub const PATIENCE_OF_TIMEOUTS: Duration = Duration::from_millis(30);
 /// A handover that took longer than this is no guide to the next.
 const LONGEST_HABIT: Duration = Duration::from_secs(5);
 
@@ -81,11 +83,11 @@ impl Handover {
     }
 
     /// Whether Stop waits for it. A user who insists is not kept waiting by a habit.
-    pub(super) fn is_open(&self, is_insisted: bool) -> bool {
+    pub(super) fn is_open(&self, least: Duration, is_insisted: bool) -> bool {
         let patience = match self.precedent().load(Relaxed) {
             0 if self.is_overtaken() => PATIENCE_WHEN_OVERTAKEN,
-            _ if is_insisted => PATIENCE,
-            taken => PATIENCE + 2 * Duration::from_nanos(taken),
+            _ if is_insisted => least,
+            taken => least + 2 * Duration::from_nanos(taken),
         };
         self.is_committed.load(Relaxed)
             && !self.is_abandoned.load(Relaxed)
@@ -96,6 +98,11 @@ impl Handover {
     pub(super) fn may_set_habit(&self) -> bool {
         !self.is_abandoned.load(Relaxed)
             && self.returned.get().is_none_or(|time| time.elapsed() < LONGEST_HABIT)
+    }
+
+    /// Whether its call has returned results, and not long ago.
+    pub(super) fn is_recent(&self) -> bool {
+        self.is_committed.load(Relaxed) && self.returned.get().is_some() && self.may_set_habit()
     }
 
     /// Gives up on it, unless its call is still running.

@@ -5,6 +5,7 @@
 //! handler has a stand-in. The handler still runs at once, but what it raises is kept until the
 //! handover ends. The handlers are then put back.
 
+mod exit;
 mod handlers;
 mod handover;
 
@@ -22,7 +23,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::{ffi, intern};
 
-use self::handover::PATIENCE;
+use self::handover::{PATIENCE, PATIENCE_OF_TIMEOUTS};
 
 /// A program that keeps all its deleted arrays must not make each call slower.
 const MOST_HANDOVERS: usize = 32;
@@ -38,8 +39,12 @@ struct Held {
     /// The signal's handler, as the one that raised left it.
     handler: Py<PyAny>,
     since: Instant,
+    /// When a function was last found to be returning, or else `since`.
+    awaited_at: Instant,
     /// The signal came again after a while.
     is_insisted: bool,
+    /// It is a timer's, and an ordinary error, which a block of the program is there to catch.
+    is_timeout: bool,
     /// A `ferrax._stopping.Place`.
     place: Option<Py<PyAny>>,
 }
@@ -63,11 +68,13 @@ impl State {
     /// Those that an exception would now make lose their results.
     fn open(&self) -> impl Iterator<Item = Arc<Handover>> {
         let is_insisted = self.held.as_ref().is_some_and(|held| held.is_insisted);
-        self.alive().filter(move |handover| handover.is_open(is_insisted))
+        let is_timeout = self.held.as_ref().is_some_and(|held| held.is_timeout);
+        let least = if is_timeout { PATIENCE_OF_TIMEOUTS } else { PATIENCE };
+        self.alive().filter(move |handover| handover.is_open(least, is_insisted))
     }
 
     fn needs_stand_ins(&self) -> bool {
-        self.alive().any(|handover| handover.is_open(false) || handover.may_set_habit())
+        self.alive().any(|handover| handover.is_open(PATIENCE, false) || handover.may_set_habit())
     }
 }
 
@@ -76,7 +83,7 @@ fn main_thread(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     MAIN_THREAD.import(py, "threading", "main_thread")?.call0()?.getattr(intern!(py, "ident"))
 }
 
-fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
+pub fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
     static GET_IDENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     // Only a yes can be remembered: any thread becomes the main one of a child that it forks.
     thread_local!(static IS_MAIN: Cell<bool> = const { Cell::new(false) });
@@ -88,7 +95,7 @@ fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
 
 /// A donating call is about to start.
 fn watch(py: Python<'_>, new: &Arc<Handover>) -> PyResult<()> {
-    let mut state = state(py);
+    let state = state(py);
     // Handovers that began after the signal are awaited only until the program starts to repeat
     // itself, since one that keeps its deleted arrays would never stop.
     let is_due = state.held.as_ref().is_some_and(|held| {
@@ -96,11 +103,11 @@ fn watch(py: Python<'_>, new: &Arc<Handover>) -> PyResult<()> {
         let repeats = state.open().next().is_none() || state.open().any(|old| old.is_like(new));
         !is_awaited && (repeats || held.since.elapsed() > LONGEST_WAIT)
     });
-    if is_due {
-        drop(state);
+    drop(state);
+    if is_due && !is_returning(py)? {
         release(py)?;
-        return watch(py, new);
     }
+    let mut state = self::state(py);
     state.handovers.retain(|old| old.strong_count() > 0);
     if state.handovers.len() == MOST_HANDOVERS {
         state.handovers.pop_front();
@@ -117,17 +124,33 @@ fn after_handler(py: Python<'_>, number: c_int, outcome: PyResult<()>) -> PyResu
     let installed = if is_needed { handlers::install(py) } else { Ok(()) };
     let Err(error) = outcome.and(installed) else { return Ok(()) };
     let is_first = hold(py, number, error)?;
-    if state(py).open().next().is_none() {
-        return release(py);
-    }
-    if is_first {
-        start_waiting(py);
+    if is_first && is_needed {
+        exit::release_at_exit(py)?;
         let marker = py.get_type::<StatementEnd>();
-        let place = py.import("ferrax._stopping")?.call_method1("Place", (marker,))?;
+        let place = py.import("ferrax._stopping").and_then(|x| x.call_method1("Place", (marker,)));
+        start_waiting(py);
+        let place = place?;
         let displaced = state(py).held.as_mut().map(|held| held.place.replace(place.unbind()));
         drop(displaced);
     }
-    Ok(())
+    let is_open = state(py).open().next().is_some();
+    if is_open || is_returning(py)? { Ok(()) } else { release(py) }
+}
+
+/// Whether a function is still to return what will replace a deleted array in its caller's variable.
+/// That is worth waiting for even when the time is up.
+fn is_returning(py: Python<'_>) -> PyResult<bool> {
+    let state = state(py);
+    let Some(held) = state.held.as_ref().filter(|held| !held.is_insisted) else { return Ok(false) };
+    let is_recent = state.alive().any(|old| old.began_before(held.since) && old.is_recent());
+    let place = held.place.as_ref().filter(|_| is_recent).map(|place| place.bind(py).clone());
+    drop(state);
+    let Some(place) = place else { return Ok(false) };
+    let is_returning = place.call_method0(intern!(py, "is_returning"))?.is_truthy()?;
+    if is_returning && let Some(held) = &mut self::state(py).held {
+        held.awaited_at = Instant::now();
+    }
+    Ok(is_returning)
 }
 
 /// Runs Python code whose failure does not matter, such as that which finds a line's text.
@@ -153,7 +176,10 @@ fn hold(py: Python<'_>, number: c_int, error: PyErr) -> PyResult<bool> {
     let is_first = earlier.is_none();
     let (since, place) = earlier.map_or((Instant::now(), None), |held| (held.since, held.place));
     let is_insisted = since.elapsed() > PATIENCE;
-    let held = Held { error, number, handler, since, is_insisted, place };
+    let is_timeout = matches!(number, libc::SIGALRM | libc::SIGVTALRM | libc::SIGPROF)
+        && error.is_instance_of::<PyException>(py);
+    let held =
+        Held { error, number, handler, since, awaited_at: since, is_insisted, is_timeout, place };
     let displaced = state(py).held.replace(held);
     drop(displaced);
     Ok(is_first)
@@ -166,10 +192,15 @@ fn release(py: Python<'_>) -> PyResult<()> {
     settle_soon();
     let handler = handlers::original(handlers::get(py, held.number)?);
     if handler.is(&held.handler) {
-        return Err(held.error);
+        return match held.place {
+            Some(place) if place.call_method0(py, "has_ended")?.is_truthy(py)? => {
+                exit::fail_with(py, held.error)
+            }
+            _ => Err(held.error),
+        };
     }
-    // The program has changed its mind, so the signal counts as coming now.
-    if handler.is_callable() {
+    // The program has changed its mind, so the signal counts as coming now. A timeout is just over.
+    if handler.is_callable() && !held.is_timeout {
         let frame = py.import("sys")?.call_method0("_getframe").ok();
         handler.call1((held.number, frame))?;
     }
@@ -190,12 +221,13 @@ fn settle(py: Python<'_>) -> PyResult<()> {
     if state.open().next().is_some() {
         return Ok(());
     }
-    let place = held.place.as_ref().filter(|_| held.since.elapsed() < PATIENCE);
+    let place = held.place.as_ref().filter(|_| held.awaited_at.elapsed() < PATIENCE);
     let place = place.map(|place| place.bind(py).clone());
     drop(state);
     // With `try` inside the loop, the next call is the place to raise it.
     match place {
         Some(place) if place.call_method0(intern!(py, "has_left_try"))?.is_truthy()? => Ok(()),
+        _ if is_returning(py)? => Ok(()),
         _ => release(py),
     }
 }
