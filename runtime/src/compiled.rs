@@ -56,6 +56,10 @@ impl Code {
 pub(crate) struct Slots<'a>(pub Option<&'a Normalized>);
 
 impl Session for Slots<'_> {
+    fn is_routine(&self, slot: usize) -> bool {
+        self.0.is_some_and(|program| program.slots[slot].0.is_routine())
+    }
+
     fn poll(&self) -> Result<()> {
         embedder::poll()
     }

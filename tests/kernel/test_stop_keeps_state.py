@@ -83,3 +83,14 @@ def test_a_stop_inside_a_training_function_keeps_its_argument(either):
     for _ in range(2):
         stop(either, "w, count = train(w, count, 10**9)", 0.1)
         assert either.run("counts(w, count)").result == "{2}"
+
+
+def test_a_state_with_no_room_for_a_copy_is_still_donated(start_kernel):
+    kernel = start_kernel(env={"FERRAX_MEMORY_LIMIT": "400MiB"})
+    kernel.run(
+        f"{SETUP}\ndef train(w):\n"
+        "    for count in range(3):\n"
+        "        w, _ = step(w, count)\n"
+        "    return w\n"
+        "w = jnp.zeros(50_000_000)\nw = train(w)\nassert w[0] == 3"
+    )

@@ -114,3 +114,17 @@ def test_looking_keeps_no_array_alive_and_changes_no_variable():
     state = plain(step, state, range(2))
     assert probe()["bytes_in_use"] <= before
     assert train(state, 0.5)[1] == 0.5
+
+
+def test_loops_within_loops_spare_the_outermost_caller_after_short_ones():
+    def fit(state):
+        for _ in stopping():
+            state = plain(step, state, range(2))
+        return state
+
+    step, state = new_step(), fresh()
+    for _ in range(300):
+        state = plain(step, state, range(2))
+    with pytest.raises(KeyboardInterrupt):
+        state = fit(state)
+    assert counts(state) == {600}

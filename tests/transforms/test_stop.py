@@ -383,6 +383,8 @@ def test_a_failure_after_an_update_leaves_the_state_from_before():
         lambda x: x.at[3].add(1),
         lambda x: lax.fori_loop(0, 99, lambda i, x: x.at[i].add(1), x),
         lambda x: lax.cond(x[0] == 0, lambda x: x.at[3].add(1), lambda x: x, x),
+        lambda x: (y := x.at[3].add(1)).at[:2].add(jnp.linalg.solve(jnp.diag(y[:2] + 1), y[2:4])),
+        lambda x: (y := x.at[3].add(1)).at[:8].add(jnp.fft.fft(y[:8]).real),
         lambda x: x + endless(-jnp.ones(2))[0],
         lambda x: (fx.debug.callback(lambda _: None, x[0]), x + 1)[1],
     ],

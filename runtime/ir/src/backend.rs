@@ -82,6 +82,11 @@ pub trait Session {
     /// are dense, and have the equation's shapes and dtypes.
     fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>>;
 
+    /// As [`Opaque::is_routine`](crate::primitives::Opaque::is_routine), for the operation in `slot`.
+    fn is_routine(&self, _slot: usize) -> bool {
+        false
+    }
+
     /// Asked once, when the run starts.
     fn observer(&self) -> Option<&dyn Observer> {
         None

@@ -75,6 +75,10 @@ fn solve_run<T: Scalar>(
 }
 
 impl Opaque for TriangularSolve {
+    fn is_routine(&self) -> bool {
+        true
+    }
+
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
         let sizes = results[0].shape.sizes();
         let rank = sizes.len() - 2;

@@ -94,6 +94,10 @@ fn steps_of(code: &Code, inputs: &[Input<'_>], program: &Normalized) -> Result<A
 }
 
 impl Session for Probed<'_> {
+    fn is_routine(&self, slot: usize) -> bool {
+        self.slots.is_routine(slot)
+    }
+
     fn poll(&self) -> Result<()> {
         if let Some(meter) = &self.meter {
             meter.borrow_mut().report_if_due(self.caller)?;

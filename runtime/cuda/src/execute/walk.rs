@@ -39,7 +39,9 @@ impl Walk<'_> {
         bytes: usize,
         is_committed: &AtomicBool,
     ) -> Result<()> {
-        let (block, first) = (slots.block, slots.block.last_stretch(bytes, Target::Gpu));
+        // Routines run on the host, whose memory is not counted here.
+        let (block, first) =
+            (slots.block, slots.block.last_stretch(bytes, Target::Gpu, &|_| false));
         self.some_steps(prepared, slots, 0..first)?;
         let has_room = |bytes| bytes == 0 || self.gpu.buffer(bytes).is_ok();
         for at in first..prepared.len() {

@@ -16,6 +16,12 @@ pub trait Opaque: Any + Send + Sync {
     /// Returns arrays of the types in `results`.
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>>;
 
+    /// Whether it is a numerical routine, which fails only for want of memory, and takes no longer
+    /// than factorizing its operands would.
+    fn is_routine(&self) -> bool {
+        false
+    }
+
     /// As [`Primitive::jvp`], for code that knows its own derivative.
     fn jvp(&self, _: &Cx, _: &[Dual]) -> Result<Vec<Dual>> {
         bail!(

@@ -347,6 +347,7 @@ impl Value {
     #[new]
     fn new(value: &Bound<'_, Self>) -> Outcome<PyClassInitializer<Self>> {
         let state = Mutex::new(Ok(value.as_super().get().array()?));
+        memory_limit::charge(OBJECT_BYTES);
         Ok(PyClassInitializer::from(Array { state }).add_subclass(Self))
     }
 
