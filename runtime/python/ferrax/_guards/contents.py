@@ -42,6 +42,7 @@ _REFLECTIVE = (dir, getattr, hasattr, vars, operator.attrgetter, operator.method
 ANY_NEW = "<any new member>"
 # What ferrax itself asks of any object.
 _PROTOCOLS = ("dtype", "ndim", "shape", "size", "weak_type")
+_CHANNELS = (("logging", "Filterer"), ("comm.base_comm", "BaseComm"))
 # For the types that hide what they stand for from the garbage collector.
 _OPENERS: dict[type, Callable[[Any], Any]] = {
     contextvars.ContextVar: operator.methodcaller("get", None),
@@ -68,9 +69,9 @@ def class_member(ledger: Ledger, classes: Iterable[type], name: str) -> Place | 
 
 def _is_channel(kind: type) -> bool:
     """Whether its objects are written to or used up, so that their state is no setting."""
-    is_stream = hasattr(kind, "send") or (hasattr(kind, "__next__") and kind not in _OPENERS)
-    logger = getattr(sys.modules.get("logging"), "Filterer", io.IOBase)
-    return issubclass(kind, (io.IOBase, logger, types.FrameType)) or is_stream
+    loaded = (getattr(sys.modules.get(module), name, io.IOBase) for module, name in _CHANNELS)
+    is_iterator = hasattr(kind, "__next__") and kind not in _OPENERS
+    return is_iterator or issubclass(kind, (io.IOBase, types.FrameType, *loaded))
 
 
 def _is_generated(name: str, cls: type) -> bool:
