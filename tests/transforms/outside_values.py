@@ -92,6 +92,8 @@ CHANGED = [
     ("lr = 1\ndef f(v):\n def g(): g()\n return v * lr * len([g])", "lr = 2", "lr"),
     ("g = fx.jit(abs); g.k = 1; f = lambda v: v * g.k", "g.k = 2", "g.k"),
     ("lr = 1; g = lambda v: v * lr; f = lambda v: g(v)", "lr = 2", "lr"),
+    ("f = lambda v: jnp.real(v)", "jnp = types.SimpleNamespace(real=lambda v: -v)", "jnp"),
+    ("f = lambda v: [sum(u) for u in [v]]", "sum = jnp.max", "sum"),
     ("act = jnp.sin; f = lambda v: act(v)", "act = jnp.cos", "act"),
     ("g = lambda v: v; f = lambda v: g(v)", "g = lambda v: -v", "g"),
     ("g = lambda v: v; f = lambda v: g(v)", "g.__code__ = (lambda v: -v).__code__", "g"),

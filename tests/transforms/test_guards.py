@@ -173,6 +173,16 @@ def test_static_arguments_and_the_classes_of_pytrees_are_followed():
     assert "self.rate: 1.0 -> 3.0" in type(m).jitted.explain()
 
 
+@pytest.mark.parametrize("argument", ["v", "v * k"])
+def test_a_patched_function_of_the_library_is_followed(argument, monkeypatch):
+    f, scale = fx.jit(script(f"k = 1; f = lambda v: fx.nn.relu({argument})")["f"]), [2.0]
+    assert f(1.0) == 1
+    monkeypatch.setattr(fx.nn, "relu", lambda v: v * scale[0])
+    assert f(1.0) == 2
+    scale[0] = 3.0
+    assert f(1.0) == 3
+
+
 def test_a_variable_that_is_deleted_is_missed():
     names = script("w = 1; f = fx.jit(lambda v: v * w); f(X); del w")
     with pytest.raises(NameError):

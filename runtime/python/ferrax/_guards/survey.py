@@ -21,6 +21,7 @@ from ferrax._guards.interpreter import (
     known,
     owner_of,
 )
+from ferrax._guards.leaves import guard_leaf
 from ferrax._guards.lookup import Lookup
 from ferrax._guards.origins import FERRAX, USER
 from ferrax._guards.places import MISSING, Ledger, Place, is_key
@@ -238,6 +239,9 @@ class Survey:
             self.ledger.touch(callee.part("__code__", is_fixed=False))
         self._scopes.append(scope)
         self._bind(scope, args, kwargs, is_open)
+        if not coverage and guard_leaf(self.ledger, self.contents, scope):
+            self._results[key] = None
+            return None
         self._running.append(code)
         # What a function that did not run calls, it may call in ways that were not recorded.
         self._coverage = coverage if ran else None

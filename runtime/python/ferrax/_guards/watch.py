@@ -133,10 +133,10 @@ class Watch(_core.Guards):
     def trace(self, stage: Callable[[], T]) -> T:
         """Run `stage`, and accept what it changes. Other traces that change the same places accept
         that too, or else each would forever set the others off."""
-        others = [other for other in _writers if other is not self and other.holds()]
-        threads, elsewhere = threading.active_count(), _seconds_in_other_threads()
+        others = [other for other in _writers or () if other is not self and other.holds()]
+        elsewhere = _seconds_in_other_threads() if threading.active_count() > 1 else None
         result = stage()
-        was_alone = threads == 1 or _seconds_in_other_threads() - elsewhere < _IDLE_SECONDS
+        was_alone = elsewhere is None or _seconds_in_other_threads() - elsewhere < _IDLE_SECONDS
         # What another thread changed meanwhile may have been read before the change.
         if (self._has_writes or was_alone) and not self.holds():
             self._written |= self._failing()
