@@ -260,6 +260,14 @@ def test_a_hot_loop_runs_no_python_and_sees_a_change_at_once():
     assert shown(f(X)) == shown(4 * first)
 
 
+def test_the_first_few_calls_check_all_of_a_large_array():
+    w = np.zeros(1 << 20, "f4")
+    f = fx.jit(lambda: jnp.sum(w))
+    assert [f() for _ in range(6)] == [0] * 6
+    w[12_345] = 1
+    assert f() == 1
+
+
 def test_a_large_array_that_is_overwritten_or_replaced_is_seen_at_once_in_a_hot_loop():
     w = np.ones(1 << 20, "f4")
     f = fx.jit(lambda v: v * w.sum())

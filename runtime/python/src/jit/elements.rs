@@ -22,7 +22,8 @@ const SAMPLES: usize = 32;
 /// A full check is paid for by this many times its own duration.
 const PATIENCE: u32 = 50;
 /// So many may follow each other at once, which covers a few calls made by hand.
-const BURST: u32 = 4;
+const BURST: f64 = 8.0;
+const LEAST_COST: Duration = Duration::from_micros(1);
 
 /// Counts the cells that have run.
 static EPOCH: AtomicU64 = AtomicU64::new(0);
@@ -43,8 +44,9 @@ pub struct Elements {
 /// A token bucket for the full checks of a large buffer.
 struct Schedule {
     epoch: u64,
-    /// The time by which the checks so far are paid for.
-    paid_by: Instant,
+    tokens: f64,
+    counted_at: Instant,
+    /// Of the last full check.
     cost: Duration,
     has_differed: bool,
 }
@@ -74,8 +76,9 @@ impl Elements {
             whole: XxHash3_64::oneshot(bytes),
             schedule: Mutex::new(Schedule {
                 epoch: EPOCH.load(Relaxed),
-                paid_by: Instant::now(),
-                cost: Duration::ZERO,
+                tokens: BURST,
+                counted_at: Instant::now(),
+                cost: LEAST_COST,
                 has_differed: false,
             }),
         })
@@ -92,13 +95,14 @@ impl Elements {
     fn when_due(&self, is_whole: impl FnOnce() -> bool) -> bool {
         let mut schedule = self.schedule.lock().unwrap_or_else(PoisonError::into_inner);
         let (now, epoch) = (Instant::now(), EPOCH.load(Relaxed));
-        let is_affordable = schedule.paid_by <= now + schedule.cost * PATIENCE * BURST;
-        if is_affordable || schedule.epoch != epoch || schedule.has_differed {
-            let has_differed = !is_whole();
-            let cost = now.elapsed();
-            let owed = schedule.paid_by.saturating_duration_since(now).min(cost * PATIENCE * BURST);
-            *schedule =
-                Schedule { epoch, paid_by: now + owed + cost * PATIENCE, cost, has_differed };
+        let earned = (now - schedule.counted_at).div_duration_f64(schedule.cost * PATIENCE);
+        schedule.tokens = BURST.min(schedule.tokens + earned);
+        schedule.counted_at = now;
+        if schedule.tokens >= 1.0 || schedule.epoch != epoch || schedule.has_differed {
+            schedule.has_differed = !is_whole();
+            schedule.cost = now.elapsed().max(LEAST_COST);
+            schedule.tokens = (schedule.tokens - 1.0).max(0.0);
+            schedule.epoch = epoch;
         }
         !schedule.has_differed
     }
