@@ -57,7 +57,7 @@ def class_member(ledger: Ledger, classes: Iterable[type], name: str) -> Place | 
     """Where the first of `classes` that has `name` has it. None before that may come to have it."""
     for base in classes:
         if origins.of_class(base) is USER:
-            namespace = ledger.first(Place(base, base.__name__)).part("__dict__")
+            namespace = ledger.first(Place.of_class(base)).part("__dict__")
             member = namespace.item(name, f"{base.__name__}.{name}")
             if member.value is not MISSING:
                 return member
@@ -245,8 +245,8 @@ class Contents:
                 self.mention(vars(base))  # A library calls the methods that override its own.
                 self._settings.add(vars(base).get("__call__"))
                 continue
-            self.read(Place(base, base.__name__))
-            self._members(Place(base, base.__name__), [ANY_NEW])
+            self.read(Place.of_class(base))
+            self._members(Place.of_class(base), [ANY_NEW])
             for name, member in vars(base).items():
                 if name in _BOOKKEEPING or isinstance(member, _FIELD_DESCRIPTORS):
                     continue
@@ -296,7 +296,7 @@ class Contents:
     def _object(self, place: Place) -> None:
         value, kind = place.value, type(place.value)
         origin, fields = origins.of_class(kind), fields_of(value)
-        self.read(Place(kind, kind.__name__))
+        self.read(Place.of_class(kind))
         if origin is USER:
             place.depth = 0
         if issubclass(kind, (dict, list, tuple, set, frozenset, collections.deque)):

@@ -22,12 +22,6 @@ _REFLECTIVE = frozenset(
 )
 
 
-def _is_ferrax(value: object) -> bool:
-    if isinstance(value, ModuleType):
-        return origins.is_ferrax(value.__name__)
-    return origins.is_ferrax(getattr(value, "__module__", None))
-
-
 def guard_leaf(ledger: Ledger, contents: Contents, scope: Scope) -> bool:
     """Guard a call of such a function, or return False if it is none."""
     if scope.outer or any(x and type(x) is not Constant for x in scope.variables.values()):
@@ -49,7 +43,7 @@ def guard_leaf(ledger: Ledger, contents: Contents, scope: Scope) -> bool:
     modules: set[ModuleType] = set()
     for place in places:
         value = place.value
-        if value is not MISSING and not _is_ferrax(value):
+        if value is not MISSING and not origins.is_from_ferrax(value):
             if isinstance(value, ModuleType) or callable(value):
                 return False
         elif isinstance(value, ModuleType) and value not in modules:

@@ -76,7 +76,7 @@ class Lookup:
         instance, kind = owner.instance, type(owner.instance.value)
         self._ledger.touch(instance)
         member = class_member(self._ledger, kind.__mro__[kind.__mro__.index(owner.cls) + 1 :], name)
-        return member and self._bind(member, Place(kind, kind.__name__), instance)
+        return member and self._bind(member, Place.of_class(kind), instance)
 
     def _whole(self, owner: Place) -> Value:
         self._read(owner)
@@ -85,7 +85,7 @@ class Lookup:
     def _of_metaclass(self, owner: Place, name: str) -> Value:
         metaclass = type(owner.value)
         if origins.of_class(metaclass) is USER:
-            self._read(Place(metaclass, metaclass.__name__))
+            self._read(Place.of_class(metaclass))
         return None if name in ("__name__", "__qualname__") else self._whole(owner)
 
     def _of_module(self, owner: Place, name: str) -> Value:
@@ -97,7 +97,7 @@ class Lookup:
         if lazy is not MISSING and name not in namespace.value:
             return Place(lazy, label)
         if found := self.found(namespace.item(name, label)):
-            found.is_sealed = callable(lazy) and origins.is_ferrax(getattr(lazy, "__module__", ""))
+            found.is_sealed = callable(lazy) and origins.is_from_ferrax(lazy)
             return found
         if origin is USER and "__getattr__" in namespace.value:
             return Computed(Bound(namespace.item("__getattr__", label), (Constant(name),)))
@@ -107,7 +107,7 @@ class Lookup:
         kind = type(owner.value)
         declared, fields = _declared(kind, name), fields_of(owner.value)
         if name == "__class__":
-            return Place(kind, kind.__name__)
+            return Place.of_class(kind)
         if name == "__dict__" and fields is not None:
             return owner.attribute(name)
         if isinstance(declared, STORED_FIELDS) and _declared(kind, "__getattr__") is MISSING:
@@ -119,7 +119,7 @@ class Lookup:
         if fields is not None and not is_data:
             self._ledger.touch(owner.part("__dict__", False).item(name, f"{owner.label}.{name}"))
         if member := class_member(self._ledger, kind.__mro__, name):
-            return self._bind(member, Place(kind, kind.__name__), owner)
+            return self._bind(member, Place.of_class(kind), owner)
         if fallback := class_member(self._ledger, kind.__mro__, "__getattr__"):
             return Computed(Bound(fallback, (owner, Constant(name))))
         # An extension's type can have attributes that it declares nowhere.

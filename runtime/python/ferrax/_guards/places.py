@@ -81,6 +81,11 @@ class Place:
         # Weak, as a cycle would keep the values alive after the survey.
         self._children: dict[Any, weakref.ref[Place]] = {}
 
+    @classmethod
+    def of_class(cls, kind: type) -> "Place":
+        """For a class that some other guard already ties to the trace."""
+        return cls(kind, kind.__name__)
+
     def child(
         self, step: Step, key: Any, value: Any, label: str, is_fixed: bool = False
     ) -> "Place":

@@ -318,7 +318,7 @@ class Survey:
                 return self.lookup.length(first)
             if function is type and len(args) == 1:
                 self.ledger.touch(first)
-                return Place(type(first.value), type(first.value).__name__)
+                return Place.of_class(type(first.value))
             if function is vars:
                 return attribute(self, first, "__dict__")
             if function is isinstance or function is callable:
