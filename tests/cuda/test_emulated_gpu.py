@@ -121,9 +121,9 @@ def test_what_is_missing_is_named(python, changes, cause):
     if "LD_LIBRARY_PATH" in changes and ctypes.util.find_library("cuda"):
         pytest.skip("this machine has a driver")
     script = """
-import ferrax._cli, ferrax._devices
+import ferrax._cli, ferrax._src.base.devices
 ferrax._cli.main(["devices"])
-ferrax._devices.get_device("cuda")
+ferrax._src.base.devices.get_device("cuda")
 """
     report, error = python("-c", script, **changes).split("Traceback")
     assert cause in report and cause in error.split("RuntimeError: the device cuda:0")[1]

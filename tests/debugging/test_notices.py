@@ -6,7 +6,8 @@ import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
 import pytest
-from ferrax import _notices, lax
+from ferrax import lax
+from ferrax._src.base import notices as _notices
 
 X = jnp.arange(3.0)
 

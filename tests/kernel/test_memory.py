@@ -195,7 +195,7 @@ def test_a_gpu_is_reported_beside_the_cpu(start_kernel):
     """The GPU is a stand-in with only the figures of one."""
     kernel = start_kernel(env={"FERRAX_DEVICE": "cpu"})
     kernel.run(
-        f"{SETUP}\nfrom ferrax import _devices\n"
+        f"{SETUP}\nfrom ferrax._src.base import devices as _devices\n"
         "class Card(_devices._Gpu):\n"
         "    device_kind = 'Card <1>'\n"
         "    def memory_stats(self):\n"

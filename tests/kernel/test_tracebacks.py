@@ -37,7 +37,7 @@ def test_a_traced_condition_names_the_line_the_argument_and_the_fix(start_kernel
     assert text.rstrip().endswith('add "scale" to static_argnames.')
 
     kernel.run("fx.config.update('jax_traceback_filtering', 'off')")
-    assert "ferrax/_jit.py" in shown(kernel.attempt("scaled(jnp.ones(3), 2.)"))
+    assert "ferrax/_src/transforms/jit.py" in shown(kernel.attempt("scaled(jnp.ones(3), 2.)"))
     assert kernel.attempt("fx.config.update('jax_traceback_filtering', 'no')").ename == "ValueError"
 
 

@@ -253,7 +253,7 @@ lax.conv_transpose(t, w.transpose(1, 0, 2), (3,), "SAME")
 @pytest.mark.parametrize("limit", [1, 1000])
 @pytest.mark.parametrize("name", ["_MOST_PATCH_ELEMENTS", "_PIECE_ELEMENTS"])
 def test_a_convolution_in_parts(source, name, limit, monkeypatch):
-    from ferrax._lax import convolution
+    from ferrax._src.lax import convolution
 
     monkeypatch.setattr(convolution, name, limit)
     convolution._convolve._clear_cache()

@@ -137,7 +137,7 @@ def test_functions_pickle_by_name_and_are_documented():
 def test_rarely_used_topics_load_on_demand():
     script = """if True:
         import sys, ferrax.numpy as jnp
-        later = {"ferrax._numpy.polynomials", "ferrax.numpy.linalg", "ferrax.lax"}
+        later = {"ferrax._src.numpy.polynomials", "ferrax.numpy.linalg", "ferrax.lax"}
         assert not later & set(sys.modules)
         assert jnp.ones(2).at[0].set(3).sort().tolist() == [1, 3]
         assert jnp.polyval(jnp.ones(2), 2) == 3 and jnp.linalg.norm(jnp.ones(4)) == 2

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.sparse as sp
-from ferrax._data import files, progress
+from ferrax._src.io.tables import files, progress
 from numpy.testing import assert_array_equal
 
 table, batches = fx.data.table, fx.data.batches

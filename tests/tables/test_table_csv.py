@@ -12,7 +12,7 @@ import ferrax as fx
 import numpy as np
 import pandas as pd
 import pytest
-from ferrax._data import files
+from ferrax._src.io.tables import files
 from numpy.testing import assert_array_equal
 
 pytestmark = pytest.mark.filterwarnings("error")

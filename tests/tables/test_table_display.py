@@ -51,7 +51,9 @@ def test_the_display_is_bounded_and_survives_emptiness():
 
 def test_a_long_read_shows_a_bar_that_then_goes(kernel, tmp_path):
     (path := tmp_path / "long.csv").write_text("a,b\n" + "1,2\n" * 1000)
-    kernel.run(f"import ferrax as fx\nfrom ferrax._data import files, progress\npath = '{path}'")
+    kernel.run(
+        f"import ferrax as fx\nfrom ferrax._src.io.tables import files, progress\npath = '{path}'"
+    )
     quick = kernel.run("fx.data.table(path)")
     assert "1,000 rows" in quick.bundle["text/html"] and not displays(quick)
     kernel.run("files._BLOCK, progress._PATIENCE, progress._PERIOD = 1000, 0, 0")

@@ -5,7 +5,7 @@ import random
 
 import ferrax as fx
 import pytest
-from ferrax._guards.policy import Watcher
+from ferrax._src.transforms.guards.policy import Watcher
 from outside_values import script
 
 SEEDS = range(*map(int, os.environ.get("FERRAX_TEST_SEEDS", "0..400").split("..")))

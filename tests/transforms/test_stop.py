@@ -16,7 +16,7 @@ import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from ferrax import lax
-from ferrax._sites import is_ours
+from ferrax._src.base.sites import is_ours
 from stopping import stopped_midway
 
 STOPS = 100

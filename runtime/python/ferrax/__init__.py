@@ -10,9 +10,9 @@ Array([0., 2., 4.], dtype=float32)
 import importlib as _importlib
 import typing as _typing
 
-from ferrax import _alias
-from ferrax._alias import alias_jax as alias_jax
 from ferrax._core import __version__ as __version__
+from ferrax._src import alias as _alias
+from ferrax._src.alias import alias_jax as alias_jax
 
 _SUBMODULES = (
     "ad_checkpoint",
@@ -53,7 +53,7 @@ def _load(name: str) -> _typing.Any:
     if name in _SUBMODULES:
         return _importlib.import_module(f"ferrax.{name}")
     if name == "__all__" or not name.startswith("_"):
-        api = _importlib.import_module("ferrax._api")
+        api = _importlib.import_module("ferrax._src.api")
         for key in (*api.__all__, "__all__"):
             globals().setdefault(key, getattr(api, key))  # A name that was patched stays so.
         if name in globals():
@@ -93,7 +93,7 @@ if _typing.TYPE_CHECKING:
     from ferrax import trees as trees
     from ferrax import typing as typing
     from ferrax import version as version
-    from ferrax._api import *  # noqa: F403
+    from ferrax._src.api import *  # noqa: F403
 else:
     # A type checker that saw this would take any misspelled name.
     __getattr__ = _load

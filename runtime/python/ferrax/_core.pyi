@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from ferrax._devices import Device
-from ferrax._indexing import Indexer
-from ferrax._sharding.meshes import NamedSharding, Shard, Sharding
-from ferrax._sites import Subject
-from ferrax._types import DeviceSpec, DTypeSpec
+from ferrax._src.array.indexing import Indexer
+from ferrax._src.base.devices import Device
+from ferrax._src.base.sharding import NamedSharding, Shard, Sharding
+from ferrax._src.base.sites import Subject
+from ferrax._src.base.types import DeviceSpec, DTypeSpec
 
 __version__: str
 kernel: ModuleType  # Its types are in kernel/_native.pyi.

@@ -5,8 +5,10 @@ from collections.abc import Callable as _Callable
 from types import ModuleType as _ModuleType
 from typing import Any as _Any
 
-from ferrax import _config, _core, _options
-from ferrax._config import JitState
+from ferrax import _core
+from ferrax._src.base import config as _config
+from ferrax._src.base import options as _options
+from ferrax._src.base.config import JitState
 
 __all__ = [
     "JitState",

@@ -2,8 +2,8 @@
 
 import builtins as _builtins
 
-from ferrax._callbacks import callback, print
 from ferrax._core import Array as _Array
+from ferrax._src.transforms.callbacks import callback, print
 
 __all__ = ["callback", "print", "visualize_array_sharding"]
 

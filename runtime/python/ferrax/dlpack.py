@@ -1,5 +1,5 @@
 """Sharing memory with other array libraries."""
 
-from ferrax._conversion import from_dlpack
+from ferrax._src.array.conversion import from_dlpack
 
 __all__ = ["from_dlpack"]

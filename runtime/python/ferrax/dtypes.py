@@ -2,8 +2,8 @@
 
 import typing as _typing
 
-from ferrax import _dtypes
-from ferrax._dtypes import (
+from ferrax._src.base import dtypes as _dtypes
+from ferrax._src.base.dtypes import (
     canonicalize_dtype,
     extended,
     finfo,

@@ -1,5 +1,5 @@
 """A pytree of arrays as one vector."""
 
-from ferrax._bundled.ravel import ravel_pytree
+from ferrax._src.numpy.flatten_util import ravel_pytree
 
 __all__ = ["ravel_pytree"]

@@ -1,5 +1,5 @@
 """Resampling images."""
 
-from ferrax._bundled.image import ResizeMethod, resize, scale_and_translate
+from ferrax._src.bundled.image import ResizeMethod, resize, scale_and_translate
 
 __all__ = ["ResizeMethod", "resize", "scale_and_translate"]

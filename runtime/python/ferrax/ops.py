@@ -1,5 +1,5 @@
 """Reductions over segments of an array."""
 
-from ferrax._lax.segments import segment_max, segment_min, segment_prod, segment_sum
+from ferrax._src.lax.segments import segment_max, segment_min, segment_prod, segment_sum
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]

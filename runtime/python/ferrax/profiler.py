@@ -1,6 +1,7 @@
 """Where the time goes: profiles of kernels, and the progress of long compiled loops."""
 
-from ferrax._debugging.profile import (
+from ferrax._src.base.options import progress
+from ferrax._src.notebook.debugging.profile import (
     Event,
     Kernel,
     Profile,
@@ -13,7 +14,6 @@ from ferrax._debugging.profile import (
     stop_trace,
     trace,
 )
-from ferrax._options import progress
 
 __all__ = [
     "Event",

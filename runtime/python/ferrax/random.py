@@ -5,7 +5,7 @@
 (4,)
 """
 
-from ferrax._random.continuous import (
+from ferrax._src.random.continuous import (
     cauchy,
     double_sided_maxwell,
     exponential,
@@ -22,8 +22,8 @@ from ferrax._random.continuous import (
     wald,
     weibull_min,
 )
-from ferrax._random.counts import binomial, geometric, multinomial, poisson
-from ferrax._random.discrete import (
+from ferrax._src.random.counts import binomial, geometric, multinomial, poisson
+from ferrax._src.random.discrete import (
     bernoulli,
     bits,
     categorical,
@@ -32,7 +32,7 @@ from ferrax._random.discrete import (
     rademacher,
     randint,
 )
-from ferrax._random.gamma_family import (
+from ferrax._src.random.gamma_family import (
     ball,
     beta,
     chisquare,
@@ -43,7 +43,7 @@ from ferrax._random.gamma_family import (
     loggamma,
     t,
 )
-from ferrax._random.keys import (
+from ferrax._src.random.keys import (
     PRNGKey,
     clone,
     fold_in,
@@ -54,8 +54,8 @@ from ferrax._random.keys import (
     split,
     wrap_key_data,
 )
-from ferrax._random.multivariate import multivariate_normal, orthogonal
-from ferrax._random.truncated import truncated_normal
+from ferrax._src.random.multivariate import multivariate_normal, orthogonal
+from ferrax._src.random.truncated import truncated_normal
 
 __all__ = [
     "PRNGKey",

@@ -1,5 +1,5 @@
 """Mutable arrays."""
 
-from ferrax._refs import Ref, freeze, new_ref
+from ferrax._src.transforms.refs import Ref, freeze, new_ref
 
 __all__ = ["Ref", "freeze", "new_ref"]

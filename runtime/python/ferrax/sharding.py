@@ -1,6 +1,6 @@
 """Meshes and shardings, which work on the one device that there is."""
 
-from ferrax._sharding.meshes import (
+from ferrax._src.base.sharding import (
     AbstractMesh,
     AxisType,
     Mesh,
@@ -13,7 +13,7 @@ from ferrax._sharding.meshes import (
     set_mesh,
     use_abstract_mesh,
 )
-from ferrax._sharding.placement import auto_axes, explicit_axes, reshard
+from ferrax._src.parallel.placement import auto_axes, explicit_axes, reshard
 
 __all__ = [
     "AbstractMesh",

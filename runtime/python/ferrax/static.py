@@ -1,8 +1,8 @@
 """Programs built one statement at a time: declare feeds, compute with them, and run later."""
 
-from ferrax._programs.program import CompiledProgram, Program
-from ferrax._programs.saving import load_inference_model, save_inference_model
-from ferrax._programs.static import data, default_main_program, program_guard
+from ferrax._src.io.programs.program import CompiledProgram, Program
+from ferrax._src.io.programs.saving import load_inference_model, save_inference_model
+from ferrax._src.io.programs.static import data, default_main_program, program_guard
 
 __all__ = [
     "CompiledProgram",

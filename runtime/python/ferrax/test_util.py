@@ -1,5 +1,5 @@
 """Checking derivatives against finite differences."""
 
-from ferrax._bundled.gradient_checks import check_grads, check_jvp, check_vjp
+from ferrax._src.bundled.gradient_checks import check_grads, check_jvp, check_vjp
 
 __all__ = ["check_grads", "check_jvp", "check_vjp"]

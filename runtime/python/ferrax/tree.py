@@ -1,6 +1,7 @@
 """Functions over pytrees: nested tuples, lists, dicts and registered classes."""
 
-from ferrax._tree import (
+from ferrax._src.base.pytree_nodes import static
+from ferrax._src.base.pytrees import (
     broadcast,
     flatten,
     flatten_with_path,
@@ -13,9 +14,8 @@ from ferrax._tree import (
     transpose,
     unflatten,
 )
-from ferrax._tree import tree_all as all
-from ferrax._tree import tree_map as map
-from ferrax._tree_nodes import static
+from ferrax._src.base.pytrees import tree_all as all
+from ferrax._src.base.pytrees import tree_map as map
 
 __all__ = [
     "all",

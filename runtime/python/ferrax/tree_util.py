@@ -1,21 +1,8 @@
 """Pytrees: the functions of `ferrax.tree` under their long names, key paths, and registration."""
 
-from ferrax import _tree
 from ferrax._core import PyTreeDef
-from ferrax._tree import (
-    KeyPath,
-    all_leaves,
-    flatten_one_level,
-    flatten_one_level_with_keys,
-    is_tree_node,
-    keystr,
-    tree_all,
-    tree_map,
-    treedef_children,
-    treedef_is_leaf,
-    treedef_tuple,
-)
-from ferrax._tree_nodes import (
+from ferrax._src.base import pytrees as _tree
+from ferrax._src.base.pytree_nodes import (
     DictKey,
     FlattenedIndexKey,
     GetAttrKey,
@@ -27,6 +14,19 @@ from ferrax._tree_nodes import (
     register_pytree_with_keys,
     register_pytree_with_keys_class,
     register_static,
+)
+from ferrax._src.base.pytrees import (
+    KeyPath,
+    all_leaves,
+    flatten_one_level,
+    flatten_one_level_with_keys,
+    is_tree_node,
+    keystr,
+    tree_all,
+    tree_map,
+    treedef_children,
+    treedef_is_leaf,
+    treedef_tuple,
 )
 
 __all__ = [

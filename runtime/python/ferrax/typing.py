@@ -1,6 +1,6 @@
 """Names for what arguments accept, to use in annotations."""
 
-from ferrax._types import (
+from ferrax._src.base.types import (
     ArrayLike,
     BoosterParam,
     DataType,

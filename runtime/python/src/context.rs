@@ -74,13 +74,17 @@ struct Code(Py<PyAny>);
 impl Source for Code {
     fn locate(&self, position: u32) -> String {
         stop::or_default(|py| {
-            py.import("ferrax._sites")?.call_method1("locate", (&self.0, position))?.extract()
+            py.import("ferrax._src.base.sites")?
+                .call_method1("locate", (&self.0, position))?
+                .extract()
         })
     }
 
     fn quote(&self, position: u32) -> Option<String> {
         stop::or_default(|py| {
-            py.import("ferrax._sites")?.call_method1("quote", (&self.0, position))?.extract()
+            py.import("ferrax._src.base.sites")?
+                .call_method1("quote", (&self.0, position))?
+                .extract()
         })
     }
 }
@@ -103,7 +107,7 @@ pub fn running_frame(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
 
 fn is_ours(code: &Bound<'_, PyAny>) -> PyResult<bool> {
     static IS_OURS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    IS_OURS.import(code.py(), "ferrax._sites", "is_ours")?.call1((code,))?.is_truthy()
+    IS_OURS.import(code.py(), "ferrax._src.base.sites", "is_ours")?.call1((code,))?.is_truthy()
 }
 
 fn find_site(py: Python<'_>) -> PyResult<Site> {

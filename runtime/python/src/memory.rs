@@ -23,7 +23,7 @@ pub fn out_of_memory(error: &Error, bytes: usize) -> PyErr {
     let message = error.to_string();
     Python::attach(|py| {
         let explained = py
-            .import("ferrax._memory.refusal")
+            .import("ferrax._src.notebook.memory.refusal")
             .and_then(|module| module.call_method1("memory_error", (bytes,)));
         match explained {
             Ok(exception) => PyErr::from_value(exception),

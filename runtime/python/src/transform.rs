@@ -18,7 +18,7 @@ use crate::sizes::Size;
 use crate::stop;
 use crate::types::{ArrayType, unwrap_types};
 
-/// A `ferrax._sites.Subject`.
+/// A `ferrax._src.base.sites.Subject`.
 struct Names(Py<PyAny>);
 
 impl Subject for Names {
@@ -31,7 +31,7 @@ impl Subject for Names {
     }
 }
 
-/// Extracted from a `ferrax._sites.Subject`.
+/// Extracted from a `ferrax._src.base.sites.Subject`.
 pub struct Described(pub Label);
 
 impl<'py> FromPyObject<'_, 'py> for Described {

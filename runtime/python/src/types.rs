@@ -23,7 +23,7 @@ impl<'py> IntoPyObject<'py> for Element {
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
         let load = || {
-            py.import("ferrax._dtypes")?
+            py.import("ferrax._src.base.dtypes")?
                 .call_method1("from_name", (self.0.name(),))
                 .map(Bound::unbind)
         };
@@ -51,7 +51,7 @@ impl<'py> FromPyObject<'_, 'py> for Element {
         let name = match object.cast::<PyString>() {
             Ok(name) => name.to_string(),
             Err(_) => py
-                .import("ferrax._dtypes")?
+                .import("ferrax._src.base.dtypes")?
                 .call_method1(intern!(py, "name_of"), (object,))?
                 .extract()?,
         };

@@ -4,15 +4,15 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ferrax import _device_report
 from ferrax._cli import install, serve
+from ferrax._src.base import device_report
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="ferrax")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     devices = subparsers.add_parser("devices", help="list the devices, and why any cannot be used")
-    devices.set_defaults(run=lambda _: print(_device_report.report()))
+    devices.set_defaults(run=lambda _: print(device_report.report()))
     install.add_parser(subparsers)
     serve.add_parser(subparsers)
     options = parser.parse_args(arguments)

@@ -7,7 +7,7 @@
 A `step_size` is a number, or a schedule: a function of the step's number.
 """
 
-from ferrax._bundled.optimizers import (
+from ferrax._src.bundled.optimizers import (
     JoinPoint,
     Optimizer,
     OptimizerState,

@@ -9,7 +9,7 @@ returns the outputs. The batch size in a shape may be -1.
 ((-1, 2), (5, 2))
 """
 
-from ferrax._bundled.stax import (
+from ferrax._src.bundled.stax import (
     AvgPool,
     BatchNorm,
     Conv,

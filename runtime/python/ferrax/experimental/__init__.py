@@ -3,8 +3,8 @@
 import importlib as _importlib
 from typing import Any as _Any
 
-from ferrax import _alias
-from ferrax._callbacks import io_callback
+from ferrax._src import alias as _alias
+from ferrax._src.transforms.callbacks import io_callback
 
 __all__ = ["io_callback"]
 

@@ -1,5 +1,5 @@
 """Arranging devices for a `Mesh`."""
 
-from ferrax._sharding.meshes import create_device_mesh
+from ferrax._src.base.sharding import create_device_mesh
 
 __all__ = ["create_device_mesh"]

@@ -1,5 +1,5 @@
 """Ordinary differential equations, by Dormand and Prince's method with adaptive steps."""
 
-from ferrax._bundled.ode import odeint
+from ferrax._src.bundled.ode import odeint
 
 __all__ = ["odeint"]

@@ -1,5 +1,5 @@
 """The older name of `jit` with shardings."""
 
-from ferrax._jit import jit as pjit
+from ferrax._src.transforms.jit import jit as pjit
 
 __all__ = ["pjit"]

@@ -1,5 +1,5 @@
 """`shard_map` with its older order of arguments."""
 
-from ferrax._sharding.parallel import positional_shard_map as shard_map
+from ferrax._src.parallel.maps import positional_shard_map as shard_map
 
 __all__ = ["shard_map"]

@@ -12,7 +12,7 @@ from IPython.core.application import BaseIPythonApplication, base_aliases, base_
 from IPython.core.shellapp import InteractiveShellApp, shell_aliases, shell_flags
 from traitlets import Unicode
 
-from ferrax._ipython import magics
+from ferrax._src.notebook.ipython import magics
 from ferrax.kernel import _compat, _streams
 from ferrax.kernel._executor import Executor
 from ferrax.kernel._magics import KernelMagics

@@ -12,7 +12,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class
 
 from ferrax._core import phase_times, stats, synchronize
-from ferrax._ipython.magics import arguments
+from ferrax._src.notebook.ipython.magics import arguments
 
 _PHASES = ("trace", "compile", "run", "transfer")
 _MODES = ("on", "auto", "off")

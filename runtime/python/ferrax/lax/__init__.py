@@ -5,21 +5,21 @@
 import importlib as _importlib
 import typing as _typing
 
-from ferrax._autodiff import stop_gradient as stop_gradient
-from ferrax._control import associative_scan as associative_scan
-from ferrax._control import cond as cond
-from ferrax._control import fori_loop as fori_loop
-from ferrax._control import map as map
-from ferrax._control import scan as scan
-from ferrax._control import switch as switch
-from ferrax._control import while_loop as while_loop
+from ferrax._src.transforms.autodiff import stop_gradient as stop_gradient
+from ferrax._src.transforms.control_flow import associative_scan as associative_scan
+from ferrax._src.transforms.control_flow import cond as cond
+from ferrax._src.transforms.control_flow import fori_loop as fori_loop
+from ferrax._src.transforms.control_flow import map as map
+from ferrax._src.transforms.control_flow import scan as scan
+from ferrax._src.transforms.control_flow import switch as switch
+from ferrax._src.transforms.control_flow import while_loop as while_loop
 
 
 def _load(name: str) -> _typing.Any:
     if name == "linalg":
         return _importlib.import_module("ferrax.lax.linalg")
     if name == "__all__" or not name.startswith("_"):
-        api = _importlib.import_module("ferrax._lax.api")
+        api = _importlib.import_module("ferrax._src.lax.api")
         for key in (*api.__all__, "__all__"):
             globals().setdefault(key, getattr(api, key))
     if name not in globals():
@@ -28,7 +28,7 @@ def _load(name: str) -> _typing.Any:
 
 
 if _typing.TYPE_CHECKING:
-    from ferrax._lax.api import *  # noqa: F403
+    from ferrax._src.lax.api import *  # noqa: F403
     from ferrax.lax import linalg as linalg
 else:
     __getattr__ = _load

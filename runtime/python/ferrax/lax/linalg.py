@@ -1,6 +1,6 @@
 """Matrix factorizations and triangular solves, on stacks of matrices."""
 
-from ferrax._linalg.lax import (
+from ferrax._src.linalg.lax import (
     EighImplementation,
     EigImplementation,
     SvdAlgorithm,

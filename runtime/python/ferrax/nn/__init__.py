@@ -1,6 +1,6 @@
 """Activations, normalizations and attention for neural networks."""
 
-from ferrax._nn.activations import (
+from ferrax._src.nn.activations import (
     celu,
     elu,
     gelu,
@@ -27,8 +27,8 @@ from ferrax._nn.activations import (
     swish,
     tanh,
 )
-from ferrax._nn.attention import dot_product_attention, scaled_dot_general, scaled_matmul
-from ferrax._nn.normalizations import (
+from ferrax._src.nn.attention import dot_product_attention, scaled_dot_general, scaled_matmul
+from ferrax._src.nn.normalizations import (
     log_softmax,
     logmeanexp,
     logsumexp,
@@ -36,7 +36,7 @@ from ferrax._nn.normalizations import (
     softmax,
     standardize,
 )
-from ferrax._nn.parameters import init
+from ferrax._src.nn.parameters import init
 from ferrax.nn import initializers
 
 __all__ = [

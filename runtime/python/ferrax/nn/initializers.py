@@ -3,7 +3,7 @@
 Each initializer is a function of `(key, shape, dtype)`, and `ferrax.nn.init` takes any of them.
 """
 
-from ferrax._nn.initializers import (
+from ferrax._src.nn.initializers import (
     Initializer,
     constant,
     delta_orthogonal,
@@ -25,7 +25,7 @@ from ferrax._nn.initializers import (
     xavier_uniform,
     zeros,
 )
-from ferrax._nn.stock import (
+from ferrax._src.nn.stock import (
     Constant,
     DownsamplingConvFilter,
     GlorotNormal,

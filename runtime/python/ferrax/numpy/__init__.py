@@ -9,39 +9,39 @@ Array([3, 5, 7], dtype=int32)
 import importlib as _importlib
 import typing as _typing
 
-import ferrax._indexing as _indexing  # noqa: F401
-import ferrax._numpy.methods as _methods  # noqa: F401
-from ferrax._alias import no_attribute as _no_attribute
-from ferrax._numpy.arithmetic import *
-from ferrax._numpy.creation import *
-from ferrax._numpy.joining import *
-from ferrax._numpy.logic import *
-from ferrax._numpy.products import *
-from ferrax._numpy.reductions import *
-from ferrax._numpy.scalar_types import *
-from ferrax._numpy.shaping import *
-from ferrax._numpy.transcendental import *
-from ferrax._numpy.ufuncs import *
+import ferrax._src.array.indexing as _indexing  # noqa: F401
+import ferrax._src.numpy.methods as _methods  # noqa: F401
+from ferrax._src.alias import no_attribute as _no_attribute
+from ferrax._src.numpy.arithmetic import *
+from ferrax._src.numpy.creation import *
+from ferrax._src.numpy.joining import *
+from ferrax._src.numpy.logic import *
+from ferrax._src.numpy.products import *
+from ferrax._src.numpy.reductions import *
+from ferrax._src.numpy.scalar_types import *
+from ferrax._src.numpy.shaping import *
+from ferrax._src.numpy.transcendental import *
+from ferrax._src.numpy.ufuncs import *
 
 if _typing.TYPE_CHECKING:
-    from ferrax._numpy.array_api import *
-    from ferrax._numpy.bits import *
-    from ferrax._numpy.editing import *
-    from ferrax._numpy.einstein import *
-    from ferrax._numpy.exchange import *
-    from ferrax._numpy.grids import *
-    from ferrax._numpy.histograms import *
-    from ferrax._numpy.mapping import *
-    from ferrax._numpy.matrices import *
-    from ferrax._numpy.nans import *
-    from ferrax._numpy.padding import *
-    from ferrax._numpy.polynomials import *
-    from ferrax._numpy.searching import *
-    from ferrax._numpy.selection import *
-    from ferrax._numpy.sets import *
-    from ferrax._numpy.signals import *
-    from ferrax._numpy.sorting import *
-    from ferrax._numpy.statistics import *
+    from ferrax._src.numpy.array_api import *
+    from ferrax._src.numpy.bits import *
+    from ferrax._src.numpy.editing import *
+    from ferrax._src.numpy.einsum import *
+    from ferrax._src.numpy.exchange import *
+    from ferrax._src.numpy.grids import *
+    from ferrax._src.numpy.histograms import *
+    from ferrax._src.numpy.mapping import *
+    from ferrax._src.numpy.matrices import *
+    from ferrax._src.numpy.nans import *
+    from ferrax._src.numpy.padding import *
+    from ferrax._src.numpy.polynomials import *
+    from ferrax._src.numpy.searching import *
+    from ferrax._src.numpy.selection import *
+    from ferrax._src.numpy.sets import *
+    from ferrax._src.numpy.signals import *
+    from ferrax._src.numpy.sorting import *
+    from ferrax._src.numpy.statistics import *
     from ferrax.numpy import fft as fft
     from ferrax.numpy import linalg as linalg
 
@@ -51,7 +51,7 @@ _SUBMODULES = ("fft", "linalg")
 _NARROW_INTEGERS = ("int1", "int2", "int4", "uint1", "uint2", "uint4")
 # Loaded in this order, the most used first, until one has the name that is asked for.
 _LATER_TOPICS = (
-    "sorting", "searching", "matrices", "einstein", "selection", "editing", "nans", "mapping",
+    "sorting", "searching", "matrices", "einsum", "selection", "editing", "nans", "mapping",
     "statistics", "padding", "grids", "signals", "sets", "histograms", "exchange", "polynomials",
     "bits", "array_api",
 )  # fmt: skip
@@ -64,7 +64,7 @@ def __getattr__(name: str) -> _typing.Any:
         raise AttributeError(f"ferrax does not support the dtype {name}.\nFix: use a wider one.")
     if name in ("__all__", "__array_namespace_info__") or not name.startswith("_"):
         for topic in _LATER_TOPICS:
-            module = _importlib.import_module(f"ferrax._numpy.{topic}")
+            module = _importlib.import_module(f"ferrax._src.numpy.{topic}")
             globals().update({key: getattr(module, key) for key in module.__all__})
             if name in globals():
                 return globals()[name]

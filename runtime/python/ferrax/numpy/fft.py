@@ -1,6 +1,6 @@
 """Discrete Fourier transforms, of any length and along any axes."""
 
-from ferrax._numpy.fourier import (
+from ferrax._src.numpy.fft import (
     fft,
     fft2,
     fftfreq,

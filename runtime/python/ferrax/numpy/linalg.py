@@ -3,10 +3,19 @@
 A routine that fails gives NaN and raises no error, so that it can run under `jit` and `vmap`.
 """
 
-from ferrax._linalg.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
-from ferrax._linalg.norms import cond, matrix_norm, matrix_rank, norm, vector_norm
-from ferrax._linalg.products import cross, diagonal, multi_dot, outer, trace
-from ferrax._linalg.solving import (
+from ferrax._src.linalg.decompositions import (
+    cholesky,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    qr,
+    svd,
+    svdvals,
+)
+from ferrax._src.linalg.norms import cond, matrix_norm, matrix_rank, norm, vector_norm
+from ferrax._src.linalg.products import cross, diagonal, multi_dot, outer, trace
+from ferrax._src.linalg.solving import (
     det,
     inv,
     lstsq,

@@ -1,5 +1,5 @@
 """Discrete cosine transforms."""
 
-from ferrax._scipy.cosine import dct, dctn, idct, idctn
+from ferrax._src.scipy.cosine import dct, dctn, idct, idctn
 
 __all__ = ["dct", "dctn", "idct", "idctn"]

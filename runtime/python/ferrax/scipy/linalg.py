@@ -3,7 +3,7 @@
 Arrays are never overwritten or checked for NaN, so `overwrite_*` and `check_finite` have no effect.
 """
 
-from ferrax._scipy.linalg import (
+from ferrax._src.scipy.linalg import (
     cho_factor,
     cho_solve,
     cholesky,
@@ -21,8 +21,8 @@ from ferrax._scipy.linalg import (
     solve_triangular,
     svd,
 )
-from ferrax._scipy.matrix_functions import expm, expm_frechet, polar, solve_sylvester, sqrtm
-from ferrax._scipy.special_matrices import (
+from ferrax._src.scipy.matrix_functions import expm, expm_frechet, polar, solve_sylvester, sqrtm
+from ferrax._src.scipy.special_matrices import (
     block_diag,
     circulant,
     companion,

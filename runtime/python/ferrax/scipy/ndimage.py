@@ -1,5 +1,5 @@
 """Reading arrays between their elements."""
 
-from ferrax._scipy.interpolation import map_coordinates
+from ferrax._src.scipy.interpolation import map_coordinates
 
 __all__ = ["map_coordinates"]

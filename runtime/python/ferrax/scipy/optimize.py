@@ -1,5 +1,5 @@
 """Minimizing smooth functions."""
 
-from ferrax._scipy.optimize import OptimizeResults, minimize
+from ferrax._src.scipy.optimize import OptimizeResults, minimize
 
 __all__ = ["OptimizeResults", "minimize"]

@@ -1,7 +1,7 @@
 """Convolution, correlation, and the spectra of signals."""
 
-from ferrax._scipy.convolution import convolve, convolve2d, correlate, correlate2d, fftconvolve
-from ferrax._scipy.spectra import csd, detrend, istft, stft, welch
+from ferrax._src.scipy.convolution import convolve, convolve2d, correlate, correlate2d, fftconvolve
+from ferrax._src.scipy.spectra import csd, detrend, istft, stft, welch
 
 __all__ = [
     "convolve",

@@ -1,17 +1,17 @@
 """Special functions, applied to each element."""
 
-from ferrax._lax.incomplete import betainc
-from ferrax._lax.incomplete import igamma as gammainc
-from ferrax._lax.incomplete import igammac as gammaincc
-from ferrax._lax.special import bessel_i0e as i0e
-from ferrax._lax.special import bessel_i1e as i1e
-from ferrax._lax.special import (
+from ferrax._src.lax.incomplete import betainc
+from ferrax._src.lax.incomplete import igamma as gammainc
+from ferrax._src.lax.incomplete import igammac as gammaincc
+from ferrax._src.lax.special import bessel_i0e as i0e
+from ferrax._src.lax.special import bessel_i1e as i1e
+from ferrax._src.lax.special import (
     digamma,
     i0,
     i1,
 )
-from ferrax._nn.normalizations import logsumexp
-from ferrax._scipy.elementary import (
+from ferrax._src.nn.normalizations import logsumexp
+from ferrax._src.scipy.elementary import (
     bernoulli,
     beta,
     betaln,
@@ -37,9 +37,9 @@ from ferrax._scipy.elementary import (
     xlogy,
     zeta,
 )
-from ferrax._scipy.gaussian import dawsn, erf, erfc, erfcx, erfinv, log_ndtr, ndtr, ndtri, wofz
-from ferrax._scipy.hypergeometric import hyp1f1
-from ferrax._scipy.series import exp1, expi, expn, spence
+from ferrax._src.scipy.gaussian import dawsn, erf, erfc, erfcx, erfinv, log_ndtr, ndtr, ndtri, wofz
+from ferrax._src.scipy.hypergeometric import hyp1f1
+from ferrax._src.scipy.series import exp1, expi, expn, spence
 
 __all__ = [
     "bernoulli",

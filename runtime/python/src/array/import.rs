@@ -52,7 +52,8 @@ fn other_argument(object: &Bound<'_, PyAny>, x64: bool) -> Outcome<Option<Argume
     {
         return Ok(Some(Argument::Array(from_buffer(object, Element(dtype))?.0)));
     }
-    let coerced = nested(|| COERCE.import(py, "ferrax._conversion", "coerce")?.call1((object,)))?;
+    let coerced =
+        nested(|| COERCE.import(py, "ferrax._src.array.conversion", "coerce")?.call1((object,)))?;
     if coerced.is_none() { Ok(None) } else { other_argument(&coerced, x64) }
 }
 

@@ -18,7 +18,9 @@ pub fn get<'py>(this: &Bound<'py, Array>, index: &Bound<'py, PyAny>) -> Outcome<
         .cast_exact::<PyTuple>()
         .map_or_else(|_| vec![index.clone()], |tuple| tuple.iter().collect());
     let Some((slice, shape)) = plan(array.shape(), &entries) else {
-        return Ok(GENERAL.import(py, "ferrax._indexing", "get")?.call1((this, index))?);
+        return Ok(GENERAL
+            .import(py, "ferrax._src.array.indexing", "get")?
+            .call1((this, index))?);
     };
     let cx = current(py);
     let is_whole = slice.shape == *array.shape() && slice.steps.iter().all(|step| *step == 1);

@@ -76,7 +76,7 @@ impl Ufunc {
         if right.is_instance_of::<PyString>() {
             // Left to Python, comparing codes with one of their labels would give False.
             let modules = py.import("sys")?.getattr("modules")?;
-            if let Ok(codes) = modules.get_item("ferrax._data.codes") {
+            if let Ok(codes) = modules.get_item("ferrax._src.io.tables.codes") {
                 codes.call_method1("check_comparison", (left, right))?;
             }
         }

@@ -1,7 +1,7 @@
 //! Checking, on every cache hit and without running Python, that what a trace read is unchanged.
 //!
 //! A guard takes one step from the object that an earlier guard found, and checks what is there.
-//! `ferrax._guards` writes them. For `config["rate"]` in a function `f`:
+//! `ferrax._src.transforms.guards` writes them. For `config["rate"]` in a function `f`:
 //!
 //! ```text
 //! 0: start at f
@@ -79,7 +79,7 @@ struct Guard {
     check: Check,
 }
 
-/// A `ferrax._guards.places.Guard`.
+/// A `ferrax._src.transforms.guards.places.Guard`.
 #[derive(FromPyObject)]
 struct Described<'py> {
     source: usize,

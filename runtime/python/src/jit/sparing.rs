@@ -1,4 +1,4 @@
-//! When to ask `ferrax._sparing` whether a caller further out still holds the donated arrays.
+//! When to ask `ferrax._src.transforms.sparing` whether a caller further out still holds the donated arrays.
 //!
 //! It is asked once for each run of a loop, and for each new way into the function.
 
@@ -81,7 +81,7 @@ impl Sparing {
             return Ok(Vec::new());
         }
         drop(asked);
-        let (spared, bytes): (Vec<_>, f64) = (py.import("ferrax._sparing")?)
+        let (spared, bytes): (Vec<_>, f64) = (py.import("ferrax._src.transforms.sparing")?)
             .call_method1(intern!(py, "spared"), (offered.collect::<Vec<_>>(), DEPTH))?
             .extract()?;
         let cost = start.elapsed() + Duration::from_secs_f64(bytes / BYTES_PER_SECOND);

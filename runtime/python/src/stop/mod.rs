@@ -45,7 +45,7 @@ struct Held {
     is_insisted: bool,
     /// It is a timer's, and an ordinary error, which a block of the program is there to catch.
     is_timeout: bool,
-    /// A `ferrax._stopping.Place`.
+    /// A `ferrax._src.transforms.stopping.Place`.
     place: Option<Py<PyAny>>,
 }
 
@@ -127,7 +127,9 @@ fn after_handler(py: Python<'_>, number: c_int, outcome: PyResult<()>) -> PyResu
     if is_first && is_needed {
         exit::release_at_exit(py)?;
         let marker = py.get_type::<StatementEnd>();
-        let place = py.import("ferrax._stopping").and_then(|x| x.call_method1("Place", (marker,)));
+        let place = py
+            .import("ferrax._src.transforms.stopping")
+            .and_then(|x| x.call_method1("Place", (marker,)));
         start_waiting(py);
         let place = place?;
         let displaced = state(py).held.as_mut().map(|held| held.place.replace(place.unbind()));

@@ -1,5 +1,5 @@
 """Iterative solvers of linear systems. Their derivatives are further solves."""
 
-from ferrax._scipy.krylov import bicgstab, cg, gmres
+from ferrax._src.scipy.krylov import bicgstab, cg, gmres
 
 __all__ = ["bicgstab", "cg", "gmres"]

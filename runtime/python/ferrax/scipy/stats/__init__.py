@@ -4,9 +4,9 @@
 0.5
 """
 
-from ferrax._scipy.multivariate import dirichlet, gaussian_kde, multinomial, multivariate_normal
-from ferrax._scipy.summaries import mode, rankdata, sem
-from ferrax._scipy.univariate import (
+from ferrax._src.scipy.multivariate import dirichlet, gaussian_kde, multinomial, multivariate_normal
+from ferrax._src.scipy.summaries import mode, rankdata, sem
+from ferrax._src.scipy.univariate import (
     bernoulli,
     beta,
     betabinom,

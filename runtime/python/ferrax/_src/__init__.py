@@ -1,0 +1,1 @@
+"""The code behind the public modules, in layers that `pyproject.toml` lists."""

@@ -1,0 +1,186 @@
+"""The names of the package itself."""
+
+from ferrax._core import Array, Symbol, Value
+from ferrax._src.alias import alias_jax
+from ferrax._src.array.abstract import ShapeDtypeStruct, Spec, typeof
+from ferrax._src.array.conversion import asarray, from_dlpack
+from ferrax._src.array.transfer import block_until_ready, device_get, device_put
+from ferrax._src.base.config import (
+    JitState,
+    default_device,
+    default_matmul_precision,
+    disable_jit,
+    enable_x64,
+    jit_context,
+    numpy_dtype_promotion,
+    numpy_rank_promotion,
+    post_hook,
+    threefry_partitionable,
+)
+from ferrax._src.base.devices import (
+    Device,
+    default_backend,
+    device_count,
+    devices,
+    get_array_module,
+    get_device,
+    local_devices,
+    release_memory,
+)
+from ferrax._src.base.dtypes import float0
+from ferrax._src.base.options import (
+    check_tracer_leaks,
+    checking_leaks,
+    debug_infs,
+    debug_nans,
+    default_prng_impl,
+    enable_checks,
+    explain_cache_misses,
+    log_compiles,
+    transfer_guard,
+)
+from ferrax._src.base.sharding import NamedSharding, PartitionSpec, Shard, make_mesh, set_mesh
+from ferrax._src.base.stats import stats
+from ferrax._src.io.programs.program import CompiledProgram, Program, trace_program
+from ferrax._src.io.programs.saving import load_inference_model, save_inference_model
+from ferrax._src.io.weights import load_weights, save_weights
+from ferrax._src.parallel.maps import pmap, shard_map
+from ferrax._src.parallel.placement import (
+    host_count,
+    host_id,
+    host_ids,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+    process_count,
+    process_index,
+    process_indices,
+    reshard,
+)
+from ferrax._src.transforms.autodiff import (
+    checkpoint,
+    grad,
+    jvp,
+    linear_transpose,
+    linearize,
+    value_and_grad,
+    vjp,
+)
+from ferrax._src.transforms.callbacks import effects_barrier, pure_callback
+from ferrax._src.transforms.closure import closure_convert
+from ferrax._src.transforms.custom_rules import custom_gradient, custom_jvp, custom_vjp
+from ferrax._src.transforms.inspection import eval_shape, make_jaxpr
+from ferrax._src.transforms.jacobians import hessian, jacfwd, jacrev
+from ferrax._src.transforms.jit import clear_caches, jit
+from ferrax._src.transforms.labels import checkpoint_policies, named_call, named_scope
+from ferrax._src.transforms.refs import Ref, freeze, new_ref
+from ferrax._src.transforms.signature import ArgSignature, ArgumentSignature, arg_signature
+from ferrax._src.transforms.staging import ensure_compile_time_eval
+from ferrax._src.transforms.vmap import vmap
+
+__all__ = [
+    "ArgSignature",
+    "ArgumentSignature",
+    "Array",
+    "CompiledProgram",
+    "Device",
+    "JitState",
+    "NamedSharding",
+    "P",
+    "Program",
+    "Ref",
+    "ShapeDtypeStruct",
+    "Shard",
+    "Spec",
+    "Symbol",
+    "Value",
+    "alias_jax",
+    "arg_signature",
+    "asarray",
+    "block_until_ready",
+    "check_tracer_leaks",
+    "checking_leaks",
+    "checkpoint",
+    "checkpoint_policies",
+    "clear_caches",
+    "closure_convert",
+    "custom_gradient",
+    "custom_jvp",
+    "custom_vjp",
+    "debug_infs",
+    "debug_nans",
+    "default_backend",
+    "default_device",
+    "default_matmul_precision",
+    "default_prng_impl",
+    "device_count",
+    "device_get",
+    "device_put",
+    "devices",
+    "disable_jit",
+    "effects_barrier",
+    "enable_checks",
+    "enable_x64",
+    "ensure_compile_time_eval",
+    "eval_shape",
+    "explain_cache_misses",
+    "float0",
+    "freeze",
+    "from_dlpack",
+    "get_array_module",
+    "get_device",
+    "grad",
+    "hessian",
+    "host_count",
+    "host_id",
+    "host_ids",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jit",
+    "jit_context",
+    "jvp",
+    "linear_transpose",
+    "linearize",
+    "load_inference_model",
+    "load_weights",
+    "local_device_count",
+    "local_devices",
+    "log_compiles",
+    "make_array_from_callback",
+    "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays",
+    "make_jaxpr",
+    "make_mesh",
+    "named_call",
+    "named_scope",
+    "new_ref",
+    "numpy_dtype_promotion",
+    "numpy_rank_promotion",
+    "pmap",
+    "post_hook",
+    "process_count",
+    "process_index",
+    "process_indices",
+    "pure_callback",
+    "release_memory",
+    "remat",
+    "reshard",
+    "save_inference_model",
+    "save_weights",
+    "set_mesh",
+    "shard_map",
+    "stats",
+    "threefry_partitionable",
+    "trace_program",
+    "transfer_guard",
+    "typeof",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
+
+P = PartitionSpec
+jacobian = jacrev
+local_device_count = device_count
+remat = checkpoint

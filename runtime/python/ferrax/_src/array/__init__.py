@@ -1,0 +1,1 @@
+"""Arrays: their class, indexing, and the ways in and out."""

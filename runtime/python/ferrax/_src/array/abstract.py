@@ -1,0 +1,179 @@
+"""Arrays described without their elements."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ferrax import _core
+from ferrax._core import Array, NamedSize, ShapedArray
+from ferrax._src.array.conversion import to_array
+from ferrax._src.array.narrowing import narrowed
+from ferrax._src.base import dtypes
+from ferrax._src.base.config import enable_x64
+from ferrax._src.base.shapes import convert, to_shape, to_size
+from ferrax._src.base.types import DType, DTypeLike, Shape
+
+
+class Text(str):
+    """A report, which a notebook shows as it is, without quotes."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class ShapeDtypeStruct:
+    """A shape and a dtype, which stand for an array where no elements are needed."""
+
+    __slots__ = ("dtype", "shape", "sharding", "weak_type")
+
+    def __init__(
+        self, shape: Any, dtype: DTypeLike, *, sharding: Any = None, weak_type: bool = False
+    ) -> None:
+        if dtype is None:
+            raise ValueError("ShapeDtypeStruct needs a dtype.")
+        self.shape: Shape = to_shape(shape, "ShapeDtypeStruct")
+        self.dtype: DType = dtypes.to_dtype(dtype)
+        self.sharding = sharding
+        self.weak_type = weak_type
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.shape, self.dtype, self.weak_type
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ShapeDtypeStruct) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        weak = ", weak_type=True" if self.weak_type else ""
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name_of(self.dtype)}{weak})"
+
+
+class Spec:
+    """The arrays that an argument may be: a dtype, and a shape whose sizes may be names.
+
+    Sizes with one name must be equal. A leading None (or -1) is the batch size, which all Specs
+    share; any other None is a size of its own.
+
+    >>> Spec((None, 3))
+    Spec((None, 3), 'float32')
+    """
+
+    __slots__ = ("dtype", "name", "shape")
+
+    def __init__(self, shape: Any, dtype: DTypeLike = "float32", name: str | None = None) -> None:
+        sizes = shape if isinstance(shape, tuple | list) else [shape]
+        known = [s if s is None or isinstance(s, str) else to_size(s, "Spec") for s in sizes]
+        self.shape: tuple[int | str | None, ...] = tuple(None if s == -1 else s for s in known)
+        self.dtype: DType = dtypes.to_dtype(dtype)
+        self.name = name
+        if not isinstance(name, str | None):
+            raise TypeError(f"a Spec's name must be a string, but got {name!r}.")
+        for size in self.shape:
+            if isinstance(size, str) and not size.isidentifier():
+                raise ValueError(f"a size's name must be an identifier, but got {size!r}.")
+        self._type("x")
+
+    def _type(self, owner: str) -> ShapedArray:
+        """Sizes of its own are named after `owner`, in a way that no given name can be."""
+
+        def named(axis: int, size: int | str | None) -> Any:
+            if size is None:
+                return NamedSize(f"{owner}.shape[{axis}]" if axis else "batch")
+            return NamedSize(size) if isinstance(size, str) else size
+
+        shape = [named(axis, size) for axis, size in enumerate(self.shape)]
+        return ShapedArray(shape, dtypes.canonicalize_dtype(self.dtype))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def __repr__(self) -> str:
+        name = "" if self.name is None else f", {self.name!r}"
+        return f"Spec({self.shape}, {dtypes.name_of(self.dtype)!r}{name})"
+
+
+def _check_range(array: Array, dtype: DType) -> None:
+    """Integers would wrap around in a narrower dtype."""
+    if not isinstance(array, _core.Value) or not array.size or np.can_cast(array.dtype, dtype):
+        return
+    values, limits = array.numpy(), np.iinfo(dtype)
+    for extreme in (int(values.min()), int(values.max())):
+        if not limits.min <= extreme <= limits.max:
+            raise OverflowError(
+                f"{extreme} is out of bounds for {dtype}.\n"
+                "Fix: declare a wider dtype. One of 64 bits needs x64 to be enabled."
+            )
+
+
+def in_dtype(x: Any, dtype: DType, function: str) -> Array:
+    """Host data and weak arrays in `dtype`, if that is of their kind or a wider one. Anything else
+    keeps its own dtype, for the caller to refuse."""
+    if isinstance(x, Array) and not x.weak_type:
+        return x
+    if type(x) is np.ndarray and (x.dtype == dtype or x.dtype.kind == dtype.kind == "f"):
+        array = to_array(x, None, function)
+    else:
+        with enable_x64():  # Integers keep their values, to be checked or to become floats.
+            array = to_array(x, None, function)
+    if array.dtype == dtype:
+        return convert(array, dtype)
+    is_number = dtypes.key not in (dtype, array.dtype)
+    fits = (
+        is_number and _core.result_type("Spec", [(dtype, False), (array.dtype, True)])[0] == dtype
+    )
+    if fits and dtype.kind in "iu":
+        _check_range(array, dtype)
+    elif fits and dtype == "float32" and array.dtype == "float64" and not isinstance(x, Array):
+        narrowed(array.numpy(), dtype)
+    return to_array(x, dtype, function) if fits else array
+
+
+def conform(x: Any, spec: Spec) -> Array:
+    """`x` in the dtype of `spec`. Host data converts; an array must have that dtype already."""
+    dtype = dtypes.canonicalize_dtype(spec.dtype)
+    array = in_dtype(x, dtype, "a function with an input signature")
+    if array.dtype != dtype:
+        raise TypeError(f"expected an argument that fits {spec}, but got {array.aval}.")
+    return array
+
+
+def abstract_type(x: Any) -> ShapedArray:
+    """The type of an array, or of anything that has a shape and a dtype."""
+    if isinstance(x, Spec):
+        return x._type(x.name or f"spec_{id(x):x}")
+    if isinstance(x, Array | np.generic) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
+        return _core.operand(x, "typeof").aval
+    weak = bool(getattr(x, "weak_type", False))
+    return ShapedArray(tuple(x.shape), dtypes.canonicalize_dtype(x.dtype), weak)
+
+
+def typeof(x: Any) -> ShapedArray:
+    """The shape, dtype and weakness that `x` has as an array.
+
+    >>> typeof(1.0)
+    ShapedArray(float32[], weak_type=True)
+    """
+    return abstract_type(x)

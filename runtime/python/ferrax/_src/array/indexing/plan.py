@@ -1,0 +1,261 @@
+"""Turning a NumPy index into the positions and windows of one gather or scatter."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrax import _core
+from ferrax._core import Array, NamedSize, Symbol, bind
+from ferrax._src.array.conversion import to_array
+from ferrax._src.array.indexing import bounds
+from ferrax._src.array.narrowing import INT32_MAX, counting_dtype
+from ferrax._src.base.shapes import broadcast_shapes, convert, exceeds, iota, reshape, slice_along
+from ferrax._src.base.sites import here
+from ferrax._src.base.types import Shape
+from ferrax.errors import NonConcreteBooleanIndexError
+
+
+class Range(NamedTuple):
+    """A slice, resolved against its axis."""
+
+    start: int
+    size: int
+    step: int
+
+
+def _static(bound: Any, entry: slice) -> Any:
+    if bound is None or isinstance(bound, NamedSize):
+        return bound
+    if isinstance(bound, Symbol):
+        raise IndexError(
+            f"{bound._explain('a slice')}\nSlice entries must be static, since they decide the "
+            "shape. For a traced start and a fixed size, use lax.dynamic_slice."
+        )
+    try:
+        return operator.index(bound)
+    except TypeError:
+        raise IndexError(f"slice entries must be integers or None, but got {entry}.") from None
+
+
+def _resolve(entry: slice, length: Any) -> Range:
+    start, stop, step = (_static(bound, entry) for bound in (entry.start, entry.stop, entry.step))
+    if not any(isinstance(x, NamedSize) for x in (start, stop, length)):
+        positions = range(length)[start:stop:step]
+        return Range(
+            max(positions.start, 0), len(positions), positions.step if len(positions) > 1 else 1
+        )
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    step = 1 if step is None else operator.index(step)
+    # Whether the bounds fit is checked when the sizes are known. In a plain slice, that also
+    # catches a bound such as `n - 2` that turns out to be negative.
+    is_plain = step == 1 and not any(type(bound) is int and bound < 0 for bound in (start, stop))
+
+    def from_front(bound: Any) -> Any:
+        return bound + length if (exceeds(0, bound) if is_plain else bound < 0) else bound
+
+    ends = (0, length) if step > 0 else (length - 1, -1)
+    first, last = (
+        end if bound is None else from_front(bound)
+        for bound, end in zip((start, stop), ends, strict=True)
+    )
+    size = ((last - first if step > 0 else first - last) + abs(step) - 1) // abs(step)
+    return Range(first, max(size, 0) if type(size) is int else size, step)
+
+
+def _checked_positions(entry: Range, length: Any) -> Array | None:
+    """A gather would move a range that does not fit, where a slice refuses it. So along a named
+    size, positions are sliced from a list of all of them."""
+    if entry == (0, length, 1) or all(type(size) is int for size in (*entry, length)):
+        return None
+    return slice_along(iota("int32", (length,), 0), 0, *entry)
+
+
+def _to_index(entry: Any) -> Any:
+    """None, an ellipsis, a slice, an integer, or an array of integers or bools."""
+    if entry is None or entry is ... or isinstance(entry, slice | NamedSize):
+        return entry
+    if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
+        return int(entry)
+    if isinstance(entry, str):
+        raise TypeError(f"arrays have no fields, so {entry!r} is not an index.")
+    is_empty_list = isinstance(entry, list | tuple) and not entry
+    array = to_array(entry, "int32" if is_empty_list else None, "indexing")
+    if array.dtype.kind not in "biu":
+        raise TypeError(f"{here()}Indexer must have integer or boolean type, but got {array.aval}.")
+    return array
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, Array) and entry.dtype.kind == "b"
+
+
+def _mask_values(mask: Array) -> Any:
+    if isinstance(mask, Symbol):
+        raise NonConcreteBooleanIndexError(
+            f"{mask._explain('a boolean index')}\nThe size of the result would depend on the mask; "
+            "jnp.where(mask, x, 0) keeps it fixed."
+        )
+    return mask.numpy()
+
+
+class Plan:
+    """How an index reads an array.
+
+    The array is viewed with the shape `shape`, in which each `None` and each scalar mask of the
+    index has an axis of size 1. `entries` then holds a Range, an integer or an array for each axis.
+    """
+
+    def __init__(self, shape: Shape, index: Any) -> None:
+        if isinstance(index, list):
+            raise TypeError(
+                f"{here()}a list is not an index.\nFix: use x[jnp.array(list)] to pick positions, "
+                "or x[tuple(list)] for one entry on each axis."
+            )
+        given = [_to_index(entry) for entry in (index if isinstance(index, tuple) else (index,))]
+        ellipses = sum(entry is ... for entry in given)
+        used = sum(e.ndim if _is_mask(e) else e is not None and e is not ... for e in given)
+        if ellipses > 1:
+            raise IndexError("an index can have only one ellipsis.")
+        if used > len(shape):
+            raise IndexError(
+                f"{here()}Too many indices: array is {len(shape)}-dimensional, but {used} were "
+                "indexed."
+            )
+        self.shape: list[int] = []
+        self.entries: list[Any] = []
+        self._given: list[tuple[Any, Any, int]] = []
+        remaining = list(shape)
+        for entry in given if ellipses else [*given, ...]:
+            if isinstance(entry, int | _core.Value) and not _is_mask(entry):
+                self._given.append((entry, remaining[0], len(shape) - len(remaining)))
+            self._add(entry, remaining, len(shape) - used)
+
+        picked = [axis for axis, entry in enumerate(self.entries) if not isinstance(entry, Range)]
+        arrays = [entry for entry in self.entries if isinstance(entry, Array)]
+        try:
+            self.block = broadcast_shapes(*(array.shape for array in arrays))
+        except ValueError:
+            shapes = " and ".join(str(array.shape) for array in arrays)
+            raise ValueError(
+                f"{here()}Incompatible shapes for broadcasting the index arrays: {shapes}."
+            ) from None
+        self.ranges = {axis: e for axis, e in enumerate(self.entries) if isinstance(e, Range)}
+        self.is_unique = all(array.ndim == 0 for array in arrays)
+        # As in NumPy, the block stays in place only if nothing stands between its entries.
+        places = [
+            i for i, e in enumerate(given) if not (e is None or e is ... or isinstance(e, slice))
+        ]
+        together = bool(places) and places[-1] - places[0] == len(places) - 1
+        self._block_at = picked[0] if together else 0
+        sizes = [entry.size for entry in self.ranges.values()]
+        self.result_shape = (*sizes[: self._block_at], *self.block, *sizes[self._block_at :])
+
+    def _add(self, entry: Any, remaining: list[int], skipped: int) -> None:
+        if entry is ...:
+            sizes = [remaining.pop(0) for _ in range(skipped)]
+            entries: list[Any] = [Range(0, size, 1) for size in sizes]
+        elif entry is None:
+            sizes, entries = [1], [Range(0, 1, 1)]
+        elif _is_mask(entry):
+            sizes = [remaining.pop(0) for _ in range(entry.ndim)]
+            if tuple(sizes) != entry.shape and entry.size:
+                raise IndexError(
+                    f"{here()}a boolean index of shape {entry.shape} does not match the axes "
+                    f"{tuple(sizes)}."
+                )
+            found: Any = np.nonzero(np.atleast_1d(_mask_values(entry)))
+            sizes, entries = sizes or [1], [to_array(axis, None, "indexing") for axis in found]
+        else:
+            sizes = [remaining.pop(0)]
+            entries = [_resolve(entry, sizes[0]) if isinstance(entry, slice) else entry]
+        self.shape += sizes
+        self.entries += entries
+
+    def check_bounds(self, outcome: str, *, wrap: bool) -> None:
+        """Give notice of concrete indices that are out of range."""
+        for entry, size, axis in self._given:
+            bounds.check(entry, size, axis, outcome, wrap=wrap)
+
+    def _is_windowed(self, axis: int) -> bool:
+        return axis in self.ranges and self.ranges[axis].step == 1
+
+    def locate(self, *, wrap: bool, clip: bool) -> "Places":
+        """A slice in steps of one is a window. Any other gets an axis among the positions."""
+        stepped = [axis for axis in self.ranges if not self._is_windowed(axis)]
+        rank = len(self.block) + len(stepped)
+        indices: dict[int, Array] = {}
+        for axis, (entry, length) in enumerate(zip(self.entries, self.shape, strict=True)):
+            if axis in stepped or isinstance(entry, Array):
+                dtype = counting_dtype(length, "indexing")
+            else:
+                # A constant takes no arithmetic, which would be in 32 bits without x64.
+                dtype = np.dtype("int64" if exceeds(length, INT32_MAX) else "int32")
+            checked = _checked_positions(entry, length) if axis in self.ranges else None
+            if axis in stepped:
+                along = len(self.block) + stepped.index(axis)
+                shape = [entry.size if position == along else 1 for position in range(rank)]
+                if checked is None:
+                    indices[axis] = iota(dtype, shape, along) * entry.step + entry.start
+                else:
+                    indices[axis] = reshape(checked, shape)
+            elif checked is not None:
+                first = bind("reduce", checked, combine="min", axes=[0])
+                indices[axis] = reshape(first, (1,) * rank)
+            elif axis in self.ranges:
+                if entry.size != length:
+                    indices[axis] = reshape(
+                        convert(_core.operand(entry.start, "indexing"), dtype), (1,) * rank
+                    )
+            else:
+                index = _normalized(entry, length, dtype, wrap=wrap, clip=clip)
+                lead = (1,) * (len(self.block) - index.ndim)
+                indices[axis] = reshape(index, (*lead, *index.shape, *(1,) * len(stepped)))
+        window = [
+            self.ranges[axis].size if self._is_windowed(axis) else 1
+            for axis in range(len(self.shape))
+        ]
+        positions = (*self.block, *(self.ranges[axis].size for axis in stepped))
+        # The gathered axes that hold the result's, in the result's order.
+        stored = [*stepped, *(axis for axis in self.ranges if axis not in stepped)]
+        sliced = [len(self.block) + stored.index(axis) for axis in self.ranges]
+        order = [*sliced[: self._block_at], *range(len(self.block)), *sliced[self._block_at :]]
+        return Places(indices, window, positions, order)
+
+
+class Places(NamedTuple):
+    indices: dict[int, Array]
+    """By axis."""
+    window: list[int]
+    positions: Shape
+    order: Sequence[int]
+    """Result axis `i` is axis `order[i]` of the windows, once those of size 1 are dropped."""
+
+
+def _normalized(entry: Any, length: Any, dtype: Any, *, wrap: bool, clip: bool) -> Array:
+    """An index in `dtype`, counted from the front. One out of range stays so unless `clip`."""
+    if isinstance(entry, int):
+        limit = INT32_MAX if isinstance(length, NamedSize) else length
+        entry = min(max(entry, -limit - 1), limit)
+        if type(length) is int:
+            entry += length if wrap and entry < 0 else 0
+            return convert(
+                _core.operand(min(max(entry, 0), length - 1) if clip else entry, "indexing"), dtype
+            )
+    index = _core.operand(entry, "indexing")
+    is_signed = index.dtype.kind == "i"
+    if not is_signed and index.dtype.itemsize >= dtype.itemsize:
+        index = bind("min", *_core.promote("indexing", index, length))
+    index = convert(index, index.dtype if index.dtype == "int64" else dtype)
+    if wrap and is_signed:
+        index = bind("select", index < 0, index + length, index)
+    if clip:
+        index = bind(
+            "max",
+            *_core.promote(
+                "indexing", bind("min", *_core.promote("indexing", index, length - 1)), 0
+            ),
+        )
+    return index

@@ -1,0 +1,1 @@
+"""What everything uses: dtypes, shapes, errors, options, devices and pytrees."""

@@ -1,0 +1,192 @@
+"""`JitState`, the options in it, and the context managers that set them."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Hashable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ferrax import _core
+from ferrax._src.base.devices import Device, get_device
+
+if TYPE_CHECKING:
+    from ferrax._src.base.types import DeviceSpec
+
+
+class _Choice(NamedTuple):
+    """An option with a few values, of which the first is the default."""
+
+    slot: int
+    values: tuple[Any, ...]
+
+
+_PRECISIONS = ("default", "high", "highest", "bfloat16", "tensorfloat32", "float32")
+# In the order of the runtime's `Choice`.
+CHOICES = {
+    "disable_jit": _Choice(0, (False, True)),
+    "enable_x64": _Choice(1, (False, True)),
+    "numpy_dtype_promotion": _Choice(2, ("standard", "strict")),
+    "numpy_rank_promotion": _Choice(3, ("allow", "warn", "raise")),
+    "default_matmul_precision": _Choice(4, (None, *_PRECISIONS)),
+    "threefry_partitionable": _Choice(5, (True, False)),
+}
+_FLAGS = {
+    **dict.fromkeys(["1", "true", "t", "yes", "y", "on"], True),
+    **dict.fromkeys(["0", "false", "f", "no", "n", "off"], False),
+}
+_OBJECTS = ("default_device", "extra_jit_context", "post_hook")
+_FIELDS = ("disable_jit", "enable_x64", *_OBJECTS)
+
+
+def option(name: str) -> Any:
+    """The value that is in force on this thread."""
+    if name in CHOICES:
+        return CHOICES[name].values[_core.choice(CHOICES[name].slot)]
+    local = _read(name, local=True)
+    return _read(name, local=False) if local is None else local
+
+
+def x64_enabled() -> bool:
+    return _core.choice(1) == 1
+
+
+def _read(name: str, *, local: bool) -> Any:
+    choices, device, context, hook = _core.read_state(local)
+    if name in CHOICES:
+        number = choices[CHOICES[name].slot]
+        return None if number is None and local else CHOICES[name].values[number or 0]
+    return (None if device is None else get_device(device), context, hook)[_OBJECTS.index(name)]
+
+
+def write(name: str, value: Any, *, local: bool) -> None:
+    if name in CHOICES:
+        slot, values = CHOICES[name]
+        if value is not None and value not in values:
+            raise ValueError(f"{name} must be one of {values}, but got {value!r}.")
+        unset = value is None and None not in values
+        _core.set_choice(local, slot, None if unset else values.index(value))
+    elif name == "default_device":
+        _core.set_default_device(local, None if value is None else get_device(value)._number)
+    elif name == "extra_jit_context":
+        hash(value)
+        _core.set_extra_jit_context(local, value)
+    else:
+        if value is not None and not callable(value):
+            raise TypeError(f"a post hook must be callable, but got {value!r}.")
+        _core.set_post_hook(local, value)
+
+
+def _field(name: str, doc: str) -> Any:
+    return property(
+        lambda state: _read(name, local=state._local),
+        lambda state, value: write(name, value, local=state._local),
+        doc=doc,
+    )
+
+
+class JitState:
+    """A live view of the global options, or of the calling thread's overrides.
+
+    A thread's field is None where it defers to the global one.
+    """
+
+    disable_jit: bool | None = _field("disable_jit", "Run jitted functions as plain Python.")
+    enable_x64: bool | None = _field("enable_x64", "Keep 64-bit dtypes.")
+    default_device: Device | None = _field("default_device", "Where new arrays go.")
+    extra_jit_context: Hashable = _field("extra_jit_context", "Joins every cache key.")
+    post_hook: Callable[..., object] | None = _field("post_hook", "Follows each jitted call.")
+
+    def __init__(self, *, _local: bool) -> None:
+        self._local = _local
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("_local", *_FIELDS):
+            raise AttributeError(f"JitState has no field {name!r}: its fields are {_FIELDS}.")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        return f"JitState({', '.join(f'{name}={getattr(self, name)!r}' for name in _FIELDS)})"
+
+
+@contextlib.contextmanager
+def overriding(name: str, value: Any) -> Iterator[None]:
+    previous = _core.read_state(True)[0][CHOICES[name].slot] if name in CHOICES else None
+    held = _read(name, local=True)
+    write(name, value, local=True)
+    try:
+        yield
+    finally:
+        if name in CHOICES:
+            _core.set_choice(True, CHOICES[name].slot, previous)
+        else:
+            write(name, held, local=True)
+
+
+Override = contextlib._GeneratorContextManager[None]
+
+
+def disable_jit(disable: bool = True) -> Override:
+    """In this block and thread, run jitted functions and control flow as plain Python."""
+    return overriding("disable_jit", disable)
+
+
+def enable_x64(new_val: bool = True) -> Override:
+    """In this block and thread, keep 64-bit dtypes, and make them the default."""
+    return overriding("enable_x64", new_val)
+
+
+def default_device(new_val: "DeviceSpec") -> Override:
+    """In this block and thread, put new arrays on a device named as for `get_device`."""
+    return overriding("default_device", new_val)
+
+
+def jit_context(context: Hashable) -> Override:
+    """In this block and thread, make `context` a part of every jitted function's cache key."""
+    return overriding("extra_jit_context", context)
+
+
+def post_hook(
+    hook: Callable[[Any, tuple[Any, ...], dict[str, Any], Any], object] | None,
+) -> Override:
+    """In this block and thread, call `hook(function, args, kwargs, output)` after each call of a
+    jitted function that is not inside another transformation."""
+    return overriding("post_hook", hook)
+
+
+def numpy_dtype_promotion(new_val: str) -> Override:
+    """In this block and thread, "strict" refuses to mix dtypes, and "standard" promotes them."""
+    return overriding("numpy_dtype_promotion", new_val)
+
+
+def numpy_rank_promotion(new_val: str) -> Override:
+    """In this block and thread, "allow", "warn" of or "raise" on broadcasting across ranks."""
+    return overriding("numpy_rank_promotion", new_val)
+
+
+def default_matmul_precision(new_val: str | None) -> Override:
+    """In this block and thread, set the precision of products. The CPU always gives the highest.
+
+    So does a GPU, unless this is set to something other than "highest" or "float32".
+    """
+    return overriding("default_matmul_precision", new_val)
+
+
+def threefry_partitionable(new_val: bool) -> Override:
+    """In this block and thread, False selects the random streams of JAX before 0.5."""
+    return overriding("threefry_partitionable", new_val)
+
+
+def from_environment(variable: str, store: Callable[[Any], None], is_flag: bool = False) -> None:
+    """Pass `store` the value of `variable`, if that is set."""
+    if text := os.environ.get(variable, "").strip().lower():
+        try:
+            store(_FLAGS.get(text, text) if is_flag else text)
+        except (ValueError, RuntimeError) as error:
+            error.add_note(f"The setting comes from {variable}={os.environ[variable]}.")
+            raise
+
+
+for _name, (_, _values) in CHOICES.items():
+    _store = functools.partial(write, _name, local=False)
+    from_environment(f"JAX_{_name.upper()}", _store, is_flag=True in _values)
+from_environment("FERRAX_DEVICE", functools.partial(write, "default_device", local=False))

@@ -1,0 +1,206 @@
+"""Devices, and the many ways of naming one."""
+
+import importlib
+import numbers
+import re
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from ferrax import _core
+
+if TYPE_CHECKING:
+    from ferrax._src.base.types import DeviceSpec
+
+
+class Device:
+    """A place where arrays live and programs run. Get one from `devices` or `get_device`."""
+
+    platform = "cpu"
+    id = 0
+    process_index = 0
+    _number = -1
+
+    @property
+    def device_kind(self) -> str:
+        """The name of the hardware."""
+        return "cpu"
+
+    @property
+    def xp(self) -> ModuleType:
+        """The array module for this device, which is `ferrax.numpy` for all of them."""
+        import ferrax.numpy
+
+        return ferrax.numpy
+
+    def memory_stats(self) -> dict[str, int]:
+        """`bytes_in_use` by arrays. A GPU adds `peak_bytes_in_use`, `bytes_reserved` by ferrax's
+        pool, `bytes_free` for any process to take, and `bytes_limit`."""
+        return {"bytes_in_use": _core.host_bytes()}
+
+    def __repr__(self) -> str:
+        return f"CpuDevice(id={self.id})"
+
+    def __str__(self) -> str:
+        return f"{self.platform}:{self.id}"
+
+    def _repr_html_(self) -> str:
+        from ferrax._src.notebook.display import devices
+
+        return devices.as_html(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_device, (str(self),)
+
+
+class _Gpu(Device):
+    platform = "gpu"
+
+    def __init__(self, index: int) -> None:
+        self.id = self._number = index
+
+    @property
+    def device_kind(self) -> str:
+        return _core.survey_gpus()[1][self.id][0]
+
+    def memory_stats(self) -> dict[str, int]:
+        names = "bytes_in_use", "peak_bytes_in_use", "bytes_reserved", "bytes_free", "bytes_limit"
+        return dict(zip(names, _core.gpu_bytes(self.id), strict=True))
+
+    def __repr__(self) -> str:
+        return f"CudaDevice(id={self.id})"
+
+    def __str__(self) -> str:
+        return f"cuda:{self.id}"
+
+
+CPU = Device()
+_known: dict[int, Device] = {-1: CPU}
+
+
+def show_packages() -> None:
+    """Tell the runtime where NVIDIA's wheels may be."""
+    _core.set_package_folders([folder for folder in sys.path if isinstance(folder, str) and folder])
+
+
+def numbered(number: int) -> Device:
+    """The GPU with this index, or the CPU for -1. Raises if it cannot be used."""
+    if number not in _known:
+        show_packages()
+        _known.setdefault(number, _Gpu(_core.require_device(number)))
+    return _known[number]
+
+
+_CPU_NAMES = re.compile(r"@numpy|@intel64|(native|cpu)(:0)?|-[0-9]+")
+_GPU_NAMES = re.compile(r"(?:@cupy:|cuda:|gpu:)?([0-9]{1,9})|gpu|cuda")
+
+
+def _spelled(spec: Any) -> str | None:
+    if isinstance(spec, str):
+        return spec
+    if isinstance(spec, ModuleType):
+        return f"@{spec.__name__}"
+    if isinstance(spec, numbers.Integral) and not isinstance(spec, bool):
+        return str(spec)
+    if isinstance(spec, tuple) and len(spec) == 2 and isinstance(spec[0], str | ModuleType):
+        return f"{_spelled(spec[0])}:{spec[1]}"
+    return None
+
+
+def get_device(spec: "DeviceSpec") -> Device:
+    """The device that `spec` names.
+
+    The CPU is "cpu", "native", "native:0", "@numpy", "@intel64", a negative integer, the module
+    `numpy` or ("native", 0). GPU n is n, "n", "cuda:n", "gpu:n", "@cupy:n" or (cupy, n); "gpu" and
+    "cuda" mean the first. A GPU that is missing is a RuntimeError, never a fallback to the CPU.
+    """
+    if isinstance(spec, Device):
+        return spec
+    if len(members := list(getattr(spec, "device_set", ()))) == 1:  # A sharding.
+        return get_device(members[0])
+    name = _spelled(spec)
+    if name is None:
+        raise TypeError(f'{spec!r} does not name a device.\nFix: use "cpu" or "cuda:0".')
+    if gpu := _GPU_NAMES.fullmatch(name):
+        return numbered(int(gpu[1] or 0))
+    if not _CPU_NAMES.fullmatch(name):
+        raise ValueError(f'there is no device called {name!r}.\nFix: use "cpu" or "cuda:0".')
+    return CPU
+
+
+def get_array_module(*arrays: Any) -> ModuleType:
+    """`ferrax.numpy` if any argument is one of ferrax's arrays, and `numpy` otherwise.
+
+    >>> get_array_module(1.0, jnp.ones(2)).__name__, get_array_module([1.0]).__name__
+    ('ferrax.numpy', 'numpy')
+    """
+    is_ours = any(isinstance(array, _core.Array) for array in arrays)
+    return CPU.xp if is_ours else importlib.import_module("numpy")
+
+
+def all_devices() -> list[Device]:
+    """The CPU, and every GPU that can be used. Listing a GPU takes none of its memory."""
+    show_packages()
+    try:
+        _, cards = _core.survey_gpus()
+    except RuntimeError:
+        cards = []
+    usable = [index for index, (*_, (found, _)) in enumerate(cards) if found]
+    return [CPU, *(_known.setdefault(index, _Gpu(index)) for index in usable)]
+
+
+def used_devices() -> list[Device]:
+    """The CPU, and the GPUs that have been asked for. This never loads the driver."""
+    return [CPU, *map(numbered, _core.opened_gpus())]
+
+
+def devices(backend: str | None = None) -> list[Device]:
+    """The devices of a backend, "cpu" or "gpu", or else the default device alone."""
+    if backend is None:
+        return [numbered(_core.default_device_number())]
+    if backend not in ("cpu", "gpu", "cuda"):
+        raise RuntimeError(f'there is no backend called {backend!r}.\nFix: use "cpu" or "gpu".')
+    # With no GPU to list, asking for the first says what is missing.
+    return [CPU] if backend == "cpu" else all_devices()[1:] or [numbered(0)]
+
+
+def release_memory() -> None:
+    """Give back the pooled memory of every device, for other libraries and processes to use."""
+    _core.release_host_pool()
+    _core.release_gpu_memory()
+
+
+def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
+    """The devices of this process, which are all of them."""
+    if process_index not in (None, 0):
+        raise ValueError(f"there is no process {process_index}: ferrax runs in one.")
+    return devices(backend)
+
+
+def device_count(backend: str | None = None) -> int:
+    """The number of devices."""
+    return len(devices(backend))
+
+
+def default_backend() -> str:
+    """The platform of the default device."""
+    return devices()[0].platform
+
+
+def place(x: _core.Array, device: "DeviceSpec") -> _core.Array:
+    """Honour a `device=` argument."""
+    if device is None:
+        return x
+    number = get_device(device)._number
+    return _core.commit(x, number) if isinstance(x, _core.Value) else x
+
+
+def made_on(device: Any, make: Callable[..., _core.Array], *arguments: Any) -> _core.Array:
+    """As `place`, for an array that need not pass through the default device's memory."""
+    if device is None:
+        return make(*arguments)
+    if get_device(device)._number == _core.default_device_number():
+        return place(make(*arguments), device)
+    with importlib.import_module("ferrax._src.base.config").default_device(device):
+        return place(make(*arguments), device)

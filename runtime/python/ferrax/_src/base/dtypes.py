@@ -1,0 +1,193 @@
+"""Dtypes: NumPy's, with bfloat16, float0 and random keys, and JAX's rules for them."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from ferrax import _core
+from ferrax._src.base.config import enable_x64, x64_enabled
+from ferrax._src.base.sites import warn
+from ferrax._src.base.types import DType, DTypeLike
+
+
+class extended(np.generic):  # type: ignore[misc, unused-ignore]
+    """The scalar class of dtypes that NumPy does not have."""
+
+
+class prng_key(extended):
+    """The scalar class of random keys."""
+
+
+class KeyDType:
+    """The dtype of random keys."""
+
+    name = "key<fry>"
+    type = prng_key
+    kind = "K"
+    itemsize = 8
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return "key"
+
+
+key = cast(DType, KeyDType())
+float0: DType = np.dtype([("float0", np.void, 0)])
+
+_NUMPY_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
+_BY_NAME: dict[str, DType] = {
+    **{name: np.dtype(name) for name in [*_NUMPY_NAMES.split(), "complex64", "complex128"]},
+    "float0": float0,
+    "key<fry>": key,
+}
+_NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
+_NARROWED: dict[DType, DType] = {
+    np.dtype(wide): np.dtype(narrow)
+    for wide, narrow in [("i8", "i4"), ("u8", "u4"), ("f8", "f4"), ("c16", "c8")]
+}
+WIDENED = {narrow: wide for wide, narrow in _NARROWED.items()}
+PYTHON_SCALARS = (bool, int, float, complex)
+
+
+def _ml_dtypes() -> Any:
+    """The library that teaches NumPy bfloat16. It is slow to import, so it waits for a use."""
+    import ml_dtypes
+
+    bfloat16 = np.dtype(ml_dtypes.bfloat16)
+    _BY_NAME["bfloat16"], _NAMES[bfloat16] = bfloat16, "bfloat16"
+    return ml_dtypes
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def _numpy_dtype(spec: DTypeLike) -> DType:
+    is_named = isinstance(spec, str) and spec == "bfloat16"
+    dtype: DType = np.dtype(_ml_dtypes().bfloat16 if is_named else spec)
+    if dtype not in _NAMES and is_bfloat16(dtype):
+        _ml_dtypes()
+    return dtype
+
+
+def from_name(name: str) -> DType:
+    return _BY_NAME[name] if name in _BY_NAME else _numpy_dtype(name)
+
+
+def finfo(dtype: DTypeLike) -> Any:
+    """The limits of a floating or complex dtype, or of an array's: `eps`, `max`, `tiny`, ..."""
+    described = dtype_and_weakness(dtype)[0]
+    return _ml_dtypes().finfo(described) if is_bfloat16(described) else np.finfo(described)
+
+
+def iinfo(int_type: DTypeLike) -> Any:
+    """The limits of an integer dtype, or of an array's: `min`, `max` and `bits`."""
+    return np.iinfo(dtype_and_weakness(int_type)[0])
+
+
+def name_of(dtype: DTypeLike) -> str:
+    return _NAMES[to_dtype(dtype)]
+
+
+def to_dtype(spec: DTypeLike) -> DType:
+    """The dtype that `spec` names, at its full width and in native byte order."""
+    if isinstance(spec, KeyDType):
+        return key
+    dtype = _numpy_dtype(spec)
+    if dtype not in _NAMES and not dtype.isnative:
+        dtype = dtype.newbyteorder("=")
+    if dtype not in _NAMES:
+        raise TypeError(
+            f"arrays hold bools, 8 to 64-bit integers, 16 to 64-bit floats and complex numbers, "
+            f"not the dtype {dtype}."
+        )
+    return _BY_NAME[_NAMES[dtype]]
+
+
+def canonicalize_dtype(dtype: DTypeLike) -> DType:
+    """The dtype that arrays get for `dtype`: 64-bit types narrow unless x64 is enabled."""
+    own = to_dtype(dtype)
+    return own if x64_enabled() else _NARROWED.get(own, own)
+
+
+def is_narrowed(dtype: DTypeLike) -> bool:
+    """Whether arrays get a narrower dtype than `dtype`."""
+    return not x64_enabled() and to_dtype(dtype) in _NARROWED
+
+
+def requested(spec: DTypeLike, function: str, default: DTypeLike = float) -> DType:
+    """The dtype for a `dtype=` argument, with a warning if it had to be narrowed."""
+    if spec is None:
+        return canonicalize_dtype(default)
+    own = to_dtype(spec)
+    dtype = own if x64_enabled() else _NARROWED.get(own, own)
+    if dtype is not own and not any(spec is scalar for scalar in PYTHON_SCALARS):
+        warn(
+            f"Explicitly requested dtype {own} in {function} becomes {dtype}, because "
+            '64-bit types are off.\nFix: call config.update("jax_enable_x64", True).'
+        )
+    return dtype
+
+
+def kind(dtype: DType) -> str:
+    """One of b, u, i, f and c as in NumPy, K for keys, or V for float0."""
+    return "f" if is_bfloat16(dtype) else dtype.kind
+
+
+def is_inexact(dtype: DType) -> bool:
+    return kind(dtype) in "fc"
+
+
+def issubdtype(a: DTypeLike, b: DTypeLike) -> bool:
+    """Whether `a` is `b` or a kind of it, as `np.issubdtype` but knowing bfloat16 and keys."""
+    a, b = (x if isinstance(x, type) and issubclass(x, np.generic) else _scalar(x) for x in (a, b))
+    return issubclass(a, b) or (a.__name__ == "bfloat16" and issubclass(np.floating, b))
+
+
+def _scalar(spec: DTypeLike) -> Any:
+    return spec.type if isinstance(spec, KeyDType) else _numpy_dtype(spec).type
+
+
+def dtype_and_weakness(x: Any) -> tuple[DType, bool]:
+    """Of an array, a scalar or a dtype."""
+    if isinstance(x, _core.Array | _core.ShapedArray):
+        return x.dtype, x.weak_type
+    for scalar in PYTHON_SCALARS:
+        if x is scalar or type(x) is scalar:
+            return to_dtype(scalar), scalar is not bool
+    if isinstance(x, int | _core.NamedSize):
+        return to_dtype(int), True
+    is_array = hasattr(x, "dtype") and not isinstance(x, type)
+    return to_dtype(x.dtype if is_array else x), bool(getattr(x, "weak_type", False))
+
+
+def result_type(*arguments: Any) -> DType:
+    """The dtype that these arrays, scalars and dtypes promote to."""
+    return _core.result_type("result_type", [dtype_and_weakness(x) for x in arguments])[0]
+
+
+def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
+    """The dtype that holds both. Python's `int`, `float` and `complex` count as weak.
+
+    >>> promote_types("int32", "float16")
+    dtype('float16')
+    """
+    pairs = [dtype_and_weakness(a), dtype_and_weakness(b)]
+    with enable_x64():
+        return _core.result_type("promote_types", pairs)[0]
+
+
+def scalar_type_of(x: Any) -> type:
+    """The Python type, `bool`, `int`, `float` or `complex`, of the elements of `x`."""
+    dtype = dtype_and_weakness(x)[0]
+    classes = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+    if kind(dtype) not in classes:
+        raise TypeError(f"no Python number stands for an element of {dtype}.")
+    return classes[kind(dtype)]
+
+
+def itemsize_bits(dtype: DTypeLike) -> int:
+    """The number of bits that one element takes."""
+    return 8 * to_dtype(dtype).itemsize

@@ -1,0 +1,1 @@
+"""What is read, saved and sent: weights, Programs, tables, forests and pickles."""

@@ -1,0 +1,85 @@
+"""The open side of a Program: its inputs by name, and the part of it that some fetches need."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from ferrax import _core
+from ferrax._core import Array, ShapedArray, Value
+from ferrax._src.base.devices import place
+from ferrax._src.base.sites import Subject, here
+from ferrax._src.transforms.refs import Ref, Scope
+
+
+class Input(NamedTuple):
+    source: str | Ref
+    """The name of a feed, or a ref to read at each run."""
+    symbol: Array
+
+
+class Selection(NamedTuple):
+    """A Program that takes `inputs`, and computes nothing but some fetches."""
+
+    program: _core.Program
+    inputs: list[Input]
+
+
+class Graph(Scope):
+    """Also the scope of the refs that `program_guard` sees read and written."""
+
+    is_static = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: list[Input] = []
+        # The subject holds only names: the collector cannot see a cycle that goes through it.
+        self._names: list[str] = []
+        self.core = _core.Graph(Subject("static", "the Program", self._names.copy))
+        self._feeds: dict[tuple[str, ShapedArray], Array] = {}
+
+    def _add(self, source: str | Ref, ty: ShapedArray) -> Array:
+        symbol = self.core.add_input(ty)
+        self.inputs.append(Input(source, symbol))
+        self._names.append(source if isinstance(source, str) else "a ref")
+        return symbol
+
+    def feed(self, name: str, ty: ShapedArray) -> Array:
+        """Declaring a feed again, as a cell that is run twice does, gives the same symbol."""
+        if (name, ty) not in self._feeds:
+            self._feeds[name, ty] = self._add(name, ty)
+        return self._feeds[name, ty]
+
+    def feeds(self) -> dict[str, Array]:
+        """Of feeds with one name, the one that was added last."""
+        return {name: symbol for (name, _), symbol in self._feeds.items()}
+
+    def open(self, ref: Ref) -> Array:
+        return self._add(ref, ref._type)
+
+    def sees(self, contents: Array) -> bool:
+        return self.core.admits(contents)
+
+    def is_immediate(self, ref: Ref, contents: Array) -> bool:
+        return isinstance(contents, Value) and ref not in self.written
+
+    def check_fetch(self, fetch: Any, option: str) -> None:
+        if not isinstance(fetch, Array):
+            raise ValueError(f"{option} must hold a Program's arrays, but got {fetch!r}.")
+        if not self.core.admits(fetch):
+            raise ValueError(
+                f"{here()}{option} holds {fetch!r}, which belongs to another Program.\n"
+                "Fix: use the Program that its feeds were declared in."
+            )
+
+    def select(
+        self, fetches: Sequence[Array], fed: Collection[str], *, derivatives: bool
+    ) -> Selection:
+        available = [source in fed for source, _ in self.inputs]
+        program, positions = self.core.select(fetches, available, derivatives)
+        return Selection(program, [self.inputs[position] for position in positions])
+
+
+def placed(program: _core.Program, device: Any) -> _core.Program:
+    """The same Program, with its weights on `device` if that is not None."""
+    if device is None:
+        return program
+    return program.capturing([place(array, device) for array in program.captured])

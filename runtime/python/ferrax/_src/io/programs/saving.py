@@ -1,0 +1,152 @@
+"""Saving the part of a Program that predicts, and loading it again."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from ferrax import _core
+from ferrax._core import Array
+from ferrax._src.base import pytrees
+from ferrax._src.base.devices import get_device
+from ferrax._src.base.sites import Subject, warn
+from ferrax._src.base.types import DeviceSpec
+from ferrax._src.io.programs.graph import Graph, placed
+from ferrax._src.io.programs.program import CompiledProgram, Function, Program, numbered_fetches
+from ferrax._src.io.programs.static import default_main_program
+from ferrax._src.transforms.refs import outside_guard
+from ferrax._src.transforms.staging import Staged, types_of
+
+
+def _check_keywords(function: str, given: dict[str, Any], supported: str) -> None:
+    if "pserver_endpoints" in given:
+        raise ValueError(
+            f"`pserver_endpoints` is deprecated, and {function} does not take it.\nFix: remove it."
+        )
+    if given:
+        raise ValueError(
+            f"{function} got the unknown keywords {list(given)}; it supports only ['{supported}']."
+        )
+
+
+def _to_prefix(prefix: Any) -> str:
+    path = os.fspath(prefix) if isinstance(prefix, os.PathLike) else prefix
+    if not isinstance(path, str):
+        raise ValueError(f"a model's prefix must be a string or a path, but got {prefix!r}.")
+    if os.path.basename(path) in ("", ".", ".."):
+        raise ValueError(
+            f'a model\'s prefix must end in a name, as in "folder/model", but got {path!r}.'
+        )
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _to_program(program: Any) -> Program:
+    if isinstance(program, CompiledProgram):
+        warn("a CompiledProgram is saved as its Program, without its device.")
+        return program.program
+    if not isinstance(program, Program | None):
+        raise TypeError(f"program must be a Program or None, but got {type(program).__name__}.")
+    return default_main_program() if program is None else program
+
+
+def _to_variables(variables: Any, option: str, graph: Graph) -> list[Array]:
+    listed = list(variables) if isinstance(variables, list | tuple) else [variables]
+    for variable in listed:
+        graph.check_fetch(variable, option)
+    return listed
+
+
+def _feed_names(graph: Graph, feeds: list[Array]) -> list[str]:
+    names = []
+    for feed in feeds:
+        position = graph.core.position(feed)
+        name = None if position is None else graph.inputs[position].source
+        if not isinstance(name, str):
+            raise ValueError(
+                f"feed_vars holds an array {feed.aval} that is not a feed.\n"
+                "Fix: pass what static.data returned, or program.feed_vars."
+            )
+        if name in names:
+            raise ValueError(f"feed_vars holds `{name}` twice.")
+        names.append(name)
+    return names
+
+
+def _fetch_names(program: Program, fetches: list[Array]) -> list[str]:
+    own = {id(symbol): name for name, symbol in program._named_fetches().items()}
+    numbered = numbered_fetches(len(fetches))
+    names = [own.get(id(fetch), number) for fetch, number in zip(fetches, numbered, strict=True)]
+    return names if len(set(names)) == len(names) else numbered
+
+
+def save_inference_model(
+    prefix: str | os.PathLike[str],
+    feed_vars: Array | Sequence[Array],
+    fetch_vars: Array | Sequence[Array],
+    *,
+    program: Program | CompiledProgram | None = None,
+    **unknown: Any,
+) -> None:
+    """Save what computes `fetch_vars` from `feed_vars`, as `prefix.json` and `prefix.safetensors`.
+
+    `program` is the one that they belong to, by default the default Program. The rest of it is
+    left out, and its refs are saved as they are now. Every feed that the fetches need must be
+    given, and no other. A save that is killed or fails leaves the old model or the new one.
+    A file of either name that is not part of a model is a FileExistsError. Custom derivative
+    rules are not saved, and the loaded model refuses derivatives that would pass through one.
+
+    >>> import tempfile
+    >>> double = fx.trace_program(lambda x: 2 * x, fx.Spec((None,)))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     prefix = f"{folder}/double"
+    ...     save_inference_model(prefix, double.feed_vars, double.fetch_vars, program=double)
+    ...     program, feed_names, fetches = load_inference_model(prefix)
+    >>> program.run({feed_names[0]: [1, 2]}, fetches)
+    [array([2., 4.], dtype=float32)]
+    """
+    _check_keywords("save_inference_model", unknown, "program")
+    path, program = _to_prefix(prefix), _to_program(program)
+    graph = program._graph
+    feeds = _to_variables(feed_vars, "feed_vars", graph)
+    fetches = _to_variables(fetch_vars, "fetch_vars", graph)
+    if not fetches:
+        raise ValueError("a model needs at least one fetch.")
+    names = _feed_names(graph, feeds)
+    pruned, inputs = graph.select(fetches, names, derivatives=False)
+    given, needed = set(map(id, feeds)), {id(symbol) for _, symbol in inputs}
+    if omitted := [name for name, x in inputs if isinstance(name, str) and id(x) not in given]:
+        raise ValueError(f"the fetches need the feeds {omitted}.\nFix: add them to feed_vars.")
+    if unused := [name for name, x in zip(names, feeds, strict=True) if id(x) not in needed]:
+        raise ValueError(f"the fetches do not use the feeds {unused}.\nFix: leave them out.")
+    whole, sources = graph.select(fetches, names, derivatives=True)
+    reaching = zip(sources, _core.reaching_rules(whole), strict=True)
+    ruled = {at for (at, _), reaches in reaching if reaches}
+
+    def predict(arrays: list[Array]) -> list[Array]:
+        fed = dict(zip(names, arrays, strict=True))
+        fed |= {name: _core.mark_dropped_rules(fed[name], name) for name in names if name in ruled}
+        return pruned.call([fed[at] if isinstance(at, str) else at._read() for at, _ in inputs])
+
+    with outside_guard():
+        model = _core.trace(Subject("save_inference_model", predict), predict, types_of(feeds))
+    _core.save_model(path, model, names, _fetch_names(program, fetches))
+
+
+def load_inference_model(
+    prefix: str | os.PathLike[str], *, device: DeviceSpec = None, **unknown: Any
+) -> tuple[Program, list[str], list[Array]]:
+    """The Program saved at `prefix`, with its weights on `device`; its feed names; its fetches.
+
+    The files are verified before any code is made from them. The Program can be run, or called
+    with its feeds in order or by name.
+    """
+    _check_keywords("load_inference_model", unknown, "device")
+    path, device = _to_prefix(prefix), None if device is None else get_device(device)
+    model, feed_names, fetch_names = _core.load_model(path)
+    if device is None:
+        model = model.capturing([_core.to_default_device(array) for array in model.captured])
+    out_tree = pytrees.structure(0 if len(fetch_names) == 1 else tuple(fetch_names))
+    staged = Staged(placed(model, device), out_tree, [], [])
+    feeds = list(zip(feed_names, model.in_types, strict=True))
+    in_tree = pytrees.structure(tuple(feed_names))
+    program = Program._of(Function(staged, in_tree, feed_names, feeds, fetch_names))
+    return program, program.feed_names, program.fetch_vars

@@ -1,0 +1,67 @@
+"""Operations that advise a compiler or place work, which on one device leave values alone."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from ferrax import _core
+from ferrax._core import Array
+from ferrax._src.base import pytrees
+from ferrax._src.base.devices import default_backend
+from ferrax._src.base.types import ArrayLike, PyTree
+from ferrax._src.lax.collectives import all_gather, all_to_all, axis_size
+from ferrax._src.lax.options import check_unsharded
+
+
+def stage(x: ArrayLike, /) -> Array:
+    """`x` as an array."""
+    return _core.operand(x, "stage")
+
+
+def optimization_barrier(operand: PyTree, /) -> PyTree:
+    """The same values, as arrays. The compiler may still fuse work on the two sides."""
+    return pytrees.tree_map(lambda x: _core.operand(x, "optimization_barrier"), operand)
+
+
+def with_sharding_constraint(x: PyTree, shardings: PyTree) -> PyTree:
+    """The same values. Every sharding must be over one device."""
+    for sharding in pytrees.leaves(shardings):
+        check_unsharded("with_sharding_constraint", sharding)
+    return pytrees.tree_map(lambda leaf: _core.operand(leaf, "with_sharding_constraint"), x)
+
+
+def composite(decomposition: Callable[..., Any], name: str, version: int = 0) -> Callable[..., Any]:
+    """A function that calls `decomposition`. No backend replaces operations by their `name`."""
+    return functools.wraps(decomposition)(functools.partial(decomposition))
+
+
+def platform_dependent(
+    *args: Any, default: Callable[..., Any] | None = None, **per_platform: Callable[..., Any]
+) -> Any:
+    """Call the function given for this platform, as in `cpu=f`, or else `default`, on `args`."""
+    platform = default_backend()
+    function = per_platform.get("cuda" if platform == "gpu" else platform, default)
+    if function is None:
+        raise NotImplementedError(f"platform_dependent has no function for {platform}.")
+    return function(*args)
+
+
+def pcast(x: PyTree, axis_name: Hashable, *, to: str) -> PyTree:
+    """`x` marked as varying along a named axis. Values carry no such marks, so it is unchanged."""
+    if to != "varying":
+        raise NotImplementedError(f"pcast does not support to={to!r}.")
+    return x
+
+
+def pbroadcast(x: PyTree, axis_name: Hashable, source: int) -> PyTree:
+    """Give every example of a named axis the `x` of the example at `source`."""
+    if not 0 <= source < axis_size(axis_name):
+        raise ValueError(f"pbroadcast has no example {source} on the axis {axis_name!r}.")
+    return pytrees.tree_map(lambda examples: examples[source], all_gather(x, axis_name))
+
+
+def pswapaxes(
+    x: PyTree, axis_name: Hashable, axis: int, *, axis_index_groups: Any = None
+) -> PyTree:
+    """Exchange a named axis with the positional `axis`, which has the same size."""
+    return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)

@@ -1,0 +1,1 @@
+"""Displays, debugging and magics. They register hooks, and no other layer imports them."""

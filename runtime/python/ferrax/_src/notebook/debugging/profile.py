@@ -1,0 +1,224 @@
+"""Recording what runs, kernel by kernel."""
+
+import contextlib
+import functools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ferrax import _core
+
+# They cost nothing of their own in a kernel, so they do not name one.
+_LAYOUT = frozenset(["broadcast", "reshape", "transpose", "slice", "convert", "copy", "iota"])
+_LOOPS = ("scan", "while", "cond")
+
+Origin = tuple[str, str | None, str | None, bool]
+
+
+class Kernel(NamedTuple):
+    """All runs of one fused kernel, library routine or loop."""
+
+    name: str
+    """Its main operations."""
+    lines: tuple[str, ...]
+    """The user's lines that it came from, in the Program's order."""
+    source: str
+    """The longest of the expressions on those lines."""
+    is_backward: bool
+    calls: int
+    seconds: float
+    """In all. A loop's time leaves out the kernels inside it."""
+    bytes: int
+    """Read and written in all, counting an element once in each call."""
+    flops: int
+    """In all, for a matrix product in a compiled function."""
+
+
+class Event(NamedTuple):
+    """One stretch of time on one thread, in seconds from the start of the profile."""
+
+    category: str
+    """One of "run", "trace", "compile", "transfer", "profiler" and "annotation"."""
+    name: str
+    start: float
+    seconds: float
+    thread: int
+    kernel: int | None = None
+    """For a run, the position in `Profile.kernels`."""
+
+
+def _kernel(
+    kind: str, origins: list[Origin], calls: int, seconds: float, size: int, flops: int
+) -> Kernel:
+    names = dict.fromkeys("call" if origin[0] == "slot" else origin[0] for origin in origins)
+    main = [name for name in names if name not in _LAYOUT and name != kind] or list(names)
+    name = " ".join(main)
+    if kind == "copy":
+        name = f"copy for {'scan' if 'scan' in names else main[-1]}"
+    elif kind in _LOOPS and len(names) > 1:
+        name = f"{kind}: {name}"
+    lines = tuple(dict.fromkeys(line for _, line, _, _ in origins if line))
+    source = max((text or "" for _, _, text, _ in origins), key=len)
+    is_backward = 2 * sum(origin[3] for origin in origins) > len(origins)
+    return Kernel(name, lines, source, is_backward, calls, seconds, size * calls, flops * calls)
+
+
+@functools.cache
+def _measured(_device: int) -> float:
+    return _core.measure_bandwidth()
+
+
+def bandwidth() -> float:
+    """The bytes a second that the default device reads and writes, beyond its caches.
+
+    It is measured once, by negating 64 MiB on a CPU and 256 MiB on a GPU.
+    """
+    return _measured(_core.default_device_number())
+
+
+class Profile:
+    """What ran in a `profile()` block. It is filled in when the block ends.
+
+    `kernels` are in order of time taken, and `events` in order of their start. Past 200,000 events,
+    or 20,000 inside one run's loops, kernels still count but leave none: `dropped` says how many.
+    """
+
+    def __init__(self) -> None:
+        self.kernels: list[Kernel] = []
+        self.events: list[Event] = []
+        self.dropped = 0
+        self.seconds = 0.0
+
+    def _start(self) -> None:
+        global _recording
+        _core.start_profile()
+        _recording = self
+
+    def _stop(self) -> None:
+        global _recording
+        _recording = None
+        rows, events, self.dropped, self.seconds = _core.stop_profile()
+        order = sorted(range(len(rows)), key=lambda row: -rows[row][3])
+        rank = {row: position for position, row in enumerate(order)}
+        self.kernels = [_kernel(*rows[row]) for row in order]
+        for row, phase, start, seconds, thread in events:
+            span = start, seconds, thread
+            if row is None:
+                self.events.append(Event(phase, phase, *span))
+            else:
+                self.events.append(Event("run", self.kernels[rank[row]].name, *span, rank[row]))
+        self.events.sort(key=lambda event: (event.start, -event.seconds))
+
+    def chrome_trace(self) -> dict[str, Any]:
+        """The events in the Trace Event Format, which Perfetto and chrome://tracing open."""
+
+        def entry(event: Event) -> dict[str, Any]:
+            details: dict[str, Any] = {}
+            if event.kernel is not None:
+                kernel = self.kernels[event.kernel]
+                details = {"lines": list(kernel.lines), "source": kernel.source}
+                details |= {"bytes": kernel.bytes // kernel.calls, "backward": kernel.is_backward}
+            names = {"name": event.name, "cat": event.category, "ph": "X"}
+            times = {"ts": round(event.start * 1e6, 3), "dur": round(event.seconds * 1e6, 3)}
+            return {**names, **times, "pid": 0, "tid": event.thread, "args": details}
+
+        title = {"name": "process_name", "ph": "M", "pid": 0, "args": {"name": "ferrax"}}
+        return {"traceEvents": [title, *map(entry, self.events)], "displayTimeUnit": "ms"}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `chrome_trace()` to a JSON file."""
+        Path(path).write_text(json.dumps(self.chrome_trace()))
+
+    def __repr__(self) -> str:
+        from ferrax._src.notebook.debugging.profile_report import text
+
+        return "<profile, still recording>" if self is _recording else text(self)
+
+    def _repr_html_(self) -> str | None:
+        from ferrax._src.notebook.debugging.profile_report import markup
+
+        return None if self is _recording else markup(self)
+
+
+_recording: Profile | None = None
+_folder: Path | None = None
+
+
+@contextlib.contextmanager
+def profile() -> Iterator[Profile]:
+    """Time every kernel that runs in this block, on any thread. Print the result for a table.
+
+    >>> x = jnp.ones(1000)
+    >>> with profile() as recorded:
+    ...     y = jnp.tanh(x)
+    >>> [(kernel.name, kernel.calls, kernel.bytes) for kernel in recorded.kernels]
+    [('tanh', 1, 8000)]
+    """
+    recorded = Profile()
+    recorded._start()
+    try:
+        yield recorded
+    finally:
+        recorded._stop()
+
+
+def start_trace(log_dir: str | os.PathLike[str], *args: Any, **options: Any) -> None:
+    """Start a profile, for `stop_trace` to write to `log_dir`. JAX's other options are ignored."""
+    global _folder
+    folder = Path(log_dir).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    Profile()._start()
+    _folder = folder
+
+
+def stop_trace() -> None:
+    """End the profile that `start_trace` began, and write it as `ferrax.trace.json`."""
+    global _folder
+    recorded, folder, _folder = _recording, _folder, None
+    if recorded is None or folder is None:
+        raise RuntimeError("no profile was started.\nFix: call start_trace first.")
+    recorded._stop()
+    recorded.save(folder / "ferrax.trace.json")
+
+
+@contextlib.contextmanager
+def trace(log_dir: str | os.PathLike[str], *args: Any, **options: Any) -> Iterator[None]:
+    """Profile a block, between `start_trace` and `stop_trace`."""
+    start_trace(log_dir)
+    try:
+        yield
+    finally:
+        stop_trace()
+
+
+class TraceAnnotation(contextlib.AbstractContextManager[None]):
+    """Names a block in the timeline of any profile that is being recorded."""
+
+    def __init__(self, name: str, **details: Any) -> None:
+        self._name = " ".join([name, *(f"{key}={value}" for key, value in details.items())])
+
+    def __enter__(self) -> None:
+        self._profile, self._start = _recording, _core.profile_clock()[0]
+
+    def __exit__(self, *error: object) -> None:
+        end, thread = _core.profile_clock()
+        if _recording and _recording is self._profile and self._start and end:
+            event = Event("annotation", self._name, self._start, end - self._start, thread)
+            _recording.events.append(event)
+
+
+class StepTraceAnnotation(TraceAnnotation):
+    """A `TraceAnnotation` for one step of training, usually given a `step_num`."""
+
+
+def annotate_function(func: Any, name: str | None = None, **details: Any) -> Any:
+    """`func`, with each call in a `TraceAnnotation`."""
+
+    @functools.wraps(func)
+    def annotated(*args: Any, **kwargs: Any) -> Any:
+        with TraceAnnotation(name or getattr(func, "__qualname__", "call"), **details):
+            return func(*args, **kwargs)
+
+    return annotated

@@ -1,0 +1,155 @@
+"""The record of a jitted function's traces: where and why each happened, and what it has cost."""
+
+import collections
+import itertools
+import reprlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ferrax import _core
+from ferrax._src.base import html, notices, options, sites
+from ferrax._src.base.sites import name_of
+from ferrax._src.transforms.guards.watch import Watch
+from ferrax._src.transforms.signature import Difference, TraceRecord, differences
+
+_REMEMBERED = 32
+_MANY_TRACES = 10
+_MOST_LEAVES = 8
+_numbers = itertools.count()
+
+
+class Trace:
+    """One miss of a function's cache."""
+
+    def __init__(
+        self,
+        record: TraceRecord,
+        earlier: list[TraceRecord],
+        watch: Watch,
+        changes: list[Difference],
+    ) -> None:
+        """`changes` are those that ended an earlier trace of the same signature."""
+        self.record, self._earlier, self.watch, self.changes = record, earlier, watch, changes
+        self.number = next(_numbers)
+        self._place = sites.place()
+
+    @property
+    def site(self) -> str:
+        return sites.locate(*self._place)
+
+    def differences(self, function: Any) -> list[Difference]:
+        """From the nearest trace before it."""
+        each = (list(differences(function, old, self.record)) for old in self._earlier[::-1])
+        return self.changes or min(each, key=len, default=[])
+
+    def reasons(self, function: Any) -> list[str]:
+        found = [str(difference) for difference in self.differences(function)]
+        if len(found) > _MOST_LEAVES:
+            found[_MOST_LEAVES:] = [f"… and {len(found) - _MOST_LEAVES} more differences"]
+        same = (
+            "no argument differs: it closes over a traced value, is under another named vmap axis, "
+            "or its cache was cleared"
+        )
+        return found or ([same] if self._earlier else [])
+
+    def signature(self, function: Any) -> str:
+        parts, types, _ = self.record
+        leaves = zip(parts.leaf_names(function), types[:_MOST_LEAVES], strict=False)
+        words = [f"{name}: {_short(ty)}" for name, ty in leaves]
+        if len(types) > _MOST_LEAVES:
+            words.append(f"… {len(types) - _MOST_LEAVES} more")
+        statics = zip(parts.names(function)[0], parts.static_values, strict=True)
+        return ", ".join([*words, *(f"{name}={reprlib.repr(value)}" for name, value in statics)])
+
+
+def _short(ty: _core.ShapedArray) -> str:
+    name = str(ty.dtype)
+    for long, short in (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
+        name = name.replace(long, short)
+    return f"{name}[{','.join(map(str, ty.shape))}]{'~' * ty.weak_type}"
+
+
+class Record(NamedTuple):
+    """One signature that a function holds, as plain data."""
+
+    signature: str
+    hits: int
+    trace_ms: float
+    compile_ms: float
+    site: str
+    reasons: list[str]
+
+
+def records(function: Any, entries: Iterable[tuple[Trace, int, float, float]]) -> list[Record]:
+    return [
+        Record(x.signature(function), hits, trace_ms, compile_ms, x.site, x.reasons(function))
+        for x, hits, trace_ms, compile_ms in sorted(entries, key=lambda entry: entry[0].number)
+    ]
+
+
+class History:
+    """The last traces of one jitted function."""
+
+    def __init__(self) -> None:
+        self.traces: collections.deque[Trace] = collections.deque(maxlen=_REMEMBERED)
+        self.count = 0
+        self._has_complained = False
+
+    def add(
+        self, function: Any, record: TraceRecord, watch: Watch, changes: list[Difference]
+    ) -> Trace:
+        trace = Trace(record, [earlier.record for earlier in self.traces], watch, changes)
+        self.traces.append(trace)
+        self.count += 1
+        if options.values["explain_cache_misses"] or options.values["log_compiles"]:
+            import logging  # It takes longer to import than most functions to trace.
+
+            reasons = "".join(f"\n  {reason}" for reason in trace.reasons(function))
+            about = (trace.site, name_of(function), trace.signature(function), reasons)
+            logging.getLogger("ferrax").warning("%s: tracing `%s` for (%s)%s", *about)
+        if self.count % _MANY_TRACES == 0 and not self._has_complained and notices.is_on():
+            self._complain(function)
+        return trace
+
+    def _complain(self, function: Any) -> None:
+        """Give notice if one argument or value is behind most of the recent traces."""
+        pairs = itertools.pairwise([*self.traces][-_MANY_TRACES:])
+        found = [b.changes or list(differences(function, a.record, b.record)) for a, b in pairs]
+        causes = collections.Counter((x.kind, x.path) for each in found for x in each)
+        common = [cause for cause, count in causes.most_common() if count >= _MANY_TRACES // 2]
+        if not common:
+            return
+        self._has_complained = True
+        kind, path = common[0]
+        changes = [x for each in found for x in each if (x.kind, x.path) == common[0]]
+        others = sum(other == kind for other, _ in common) - 1
+        also = f" and {html.plural(others, 'other')}" if others else ""
+        cause, name = _cause(kind, f"`{path}`{also}", changes), name_of(function)
+        notices.notice(
+            ("retraced", name, kind, path),
+            lambda: f"`{name}` was traced {self.count} times: {cause}",
+        )
+
+
+def _cause(kind: str, path: str, changes: list[Difference]) -> str:
+    values = [changes[0].old, *(change.new for change in changes)]
+    if kind == "shape":
+        values = [shape for shape in values if len(shape) == len(values[-1])]
+    if kind == "shape" and len(set(values)) > 2:
+        axes = [i for i, sizes in enumerate(zip(*values, strict=True)) if len(set(sizes)) > 1]
+        sizes = ", ".join(str(shape[axes[0]]) for shape in values[:3])
+        return (
+            f"{' and '.join(f'axis {axis}' for axis in axes)} of {path} "
+            f"keep{'s' * (len(axes) == 1)} changing ({sizes}, …). "
+            "Fix: pad to a few sizes, or name the size in `input_signature`."
+        )
+    if kind == "static":
+        return (
+            f"the static argument {path} keeps changing ({', '.join(values[:3])}, …). "
+            "Fix: leave it out of `static_argnames`, or pass values that compare equal."
+        )
+    if kind == "value":
+        shown = "" if None in values[:3] else f" ({', '.join(values[:3])}, …)"
+        return f"{path} keeps changing{shown}. Fix: pass it in as an argument."
+    what = path if kind in ("option", "call") else f"the {kind} of {path}"
+    return f"{what} keeps changing. `.explain()` has the details."

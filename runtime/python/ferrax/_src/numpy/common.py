@@ -1,0 +1,256 @@
+"""Argument checks and small building blocks that several topics share."""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from ferrax import _core
+from ferrax._core import Array, NamedSize, Symbol, bind, operand, promote
+from ferrax._src.array.conversion import from_numpy
+from ferrax._src.array.narrowing import bound_for, check_integer
+from ferrax._src.base import dtypes
+from ferrax._src.base.config import enable_x64, numpy_dtype_promotion, numpy_rank_promotion
+from ferrax._src.base.dtypes import finfo
+from ferrax._src.base.shapes import (
+    broadcast,
+    broadcast_shapes,
+    convert,
+    iota,
+    reshape,
+    slice_along,
+    to_axis,
+)
+from ferrax._src.base.sites import Subject
+from ferrax._src.base.types import ArrayLike, DType, DTypeLike
+
+F = TypeVar("F", bound=Callable[..., Any])
+OutSharding: TypeAlias = object
+"""How a result is spread over devices. It changes nothing, as every array lives on one."""
+
+BOOL: DType = np.dtype(bool)
+INT32: DType = np.dtype("int32")
+FLOAT32: DType = np.dtype("float32")
+
+
+def named(function: F, name: str, doc: str, module: str = "ferrax.numpy") -> F:
+    """Present a generated function as `<module>.<name>`, under which it also pickles."""
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = module, doc
+    return function
+
+
+def lenient(function: F) -> F:
+    """For a formula that mixes ranks or dtypes of its own making. The options that forbid this
+    are about the user's operands, and must not make it fail."""
+
+    @functools.wraps(function, updated=())
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with numpy_rank_promotion("allow"), numpy_dtype_promotion("standard"):
+            return function(*args, **kwargs)
+
+    return cast(F, run)
+
+
+def no_out(out: object, function: str) -> None:
+    if out is not None:
+        raise NotImplementedError(
+            f"{function} does not support `out`, because arrays are immutable.\n"
+            "Fix: use the result that it returns."
+        )
+
+
+def static(value: Any, use: str) -> Any:
+    """A value that must be known while tracing, with arrays read out as NumPy's."""
+    return value._concrete(use).numpy()[()] if isinstance(value, Array) else value
+
+
+def static_int(value: Any, use: str) -> int:
+    if isinstance(value, NamedSize):
+        return value  # type: ignore[return-value]
+    return operator.index(static(value, use))
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(x, Symbol) and isinstance(x._primal, Symbol) for x in values)
+
+
+def is_listed(value: Any) -> bool:
+    """Whether an argument that may be one value or several is several."""
+    return isinstance(value, Sequence) or bool(getattr(value, "ndim", False))
+
+
+def check_broadcast(function: str, *arrays: Array, error: type[Exception] = TypeError) -> None:
+    try:
+        broadcast_shapes(*(x.shape for x in arrays))
+    except ValueError:
+        raise error(
+            f"{function} got incompatible shapes for broadcasting: {describe(*arrays)}."
+        ) from None
+
+
+def kind(x: Array) -> str:
+    return dtypes.kind(x.dtype)
+
+
+def default_int() -> DType:
+    return dtypes.canonicalize_dtype(int)
+
+
+def default_float() -> DType:
+    return dtypes.canonicalize_dtype(float)
+
+
+def inexact_dtype(dtype: DType) -> DType:
+    return _core.result_type("promotion", [(dtype, False)], "inexact")[0]
+
+
+def real_dtype(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def widened(dtype: DType) -> DType:
+    """The dtype to do several steps of arithmetic in: float32 for 16-bit floats."""
+    return FLOAT32 if dtype.itemsize == 2 and dtypes.kind(dtype) == "f" else dtype
+
+
+def widen(x: Array) -> Array:
+    return convert(x, widened(x.dtype), x.weak_type)
+
+
+def narrow(result: Array, x: Array) -> Array:
+    """Undoes `widen(x)` on what was computed from it."""
+    return result if x.dtype is widened(x.dtype) else convert(result, x.dtype, result.weak_type)
+
+
+def limits(dtype: DType) -> tuple[Any, Any]:
+    """The least and greatest values, which for floats are infinite."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+
+
+def identity(combine: str, dtype: DType) -> Any:
+    """The number that "add", "mul", "max" or "min" leaves others unchanged by."""
+    return int(combine == "mul") if combine in ("add", "mul") else limits(dtype)[combine == "min"]
+
+
+def combine_for(combine: str, dtype: DType) -> str:
+    """Bools add by "max", and multiply by "min"."""
+    return {"add": "max", "mul": "min"}.get(combine, combine) if dtype == BOOL else combine
+
+
+def epsilon(x: Array) -> float:
+    return float(finfo(x.dtype).eps)
+
+
+def inexact(x: ArrayLike, function: str) -> Array:
+    return promote(function, x, to="inexact")[0]
+
+
+def strong(x: Array) -> Array:
+    return convert(x, x.dtype)
+
+
+def scalar(value: Any, dtype: DType, asked: DTypeLike = None) -> Array:
+    """A Python number or an array in `dtype`. Integers that do not fit wrap around, unless
+    `check_integer` refuses them."""
+    if isinstance(value, dtypes.PYTHON_SCALARS):
+        check_integer(value, dtype, asked)
+        return from_numpy(np.asarray(value).astype(dtype), dtype)
+    return convert(operand(bound_for(value, dtype), "a fill value"), dtype)
+
+
+def filled(shape: Sequence[int], value: Any, dtype: DType) -> Array:
+    return broadcast(scalar(value, dtype), shape)
+
+
+def truth(x: ArrayLike, function: str) -> Array:
+    return convert(operand(x, function), BOOL)
+
+
+def pick(condition: Array, x: Any, y: Any) -> Array:
+    """`where` for a condition that is already bool."""
+    return bind("select", condition, *promote("where", x, y))
+
+
+def refuse_complex(function: str, *arrays: Array, error: type[Exception] = TypeError) -> None:
+    for x in arrays:
+        if x.dtype.kind == "c":
+            raise error(f"{function} needs real numbers, but got {x.dtype}.")
+
+
+def describe(*arrays: Array) -> str:
+    return " and ".join(f"{x.shape} of {x.dtype}" for x in arrays)
+
+
+def flat(x: Array) -> Array:
+    return reshape(x, (x.size,))
+
+
+def axis_or_flat(x: Array, axis: int | None) -> tuple[Array, int]:
+    """NumPy's convention that no axis means the only axis of the flattened array."""
+    return (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim))
+
+
+def resized(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
+    """`shape` with any number of sizes in the place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def with_rank(x: Array, rank: int) -> Array:
+    """With leading axes of size 1 added, up to `rank`."""
+    return reshape(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+def along(vector: Array, axis: int, rank: int) -> Array:
+    """A vector laid along one axis, to broadcast against an array of `rank`."""
+    return reshape(vector, resized((1,) * rank, axis, vector.size))
+
+
+def positions(size: int, dtype: DType | None = None) -> Array:
+    return iota(default_int() if dtype is None else dtype, (size,), 0)
+
+
+def diagonal_offsets(rows: int, columns: int) -> Array:
+    """Column minus row, for each element of a matrix."""
+    return iota(INT32, (1, columns), 1) - iota(INT32, (rows, 1), 0)
+
+
+def index_along(x: Array, axis: int, index: Any) -> Array:
+    return x[(*[slice(None)] * axis, index)]
+
+
+def part(x: Array, axis: int, start: int, stop: int) -> Array:
+    """`x[start:stop]` along an axis, for bounds that are in range."""
+    return slice_along(x, axis, start, stop - start)
+
+
+def join(arrays: Sequence[Array], axis: int = 0) -> Array:
+    """Concatenate arrays of one dtype."""
+    return arrays[0] if len(arrays) == 1 else bind("concatenate", *arrays, axis=axis)
+
+
+def with_slopes(
+    function: Callable[..., Array], slopes: Callable[..., Sequence[Array]]
+) -> Callable[..., Array]:
+    """An elementwise function whose partial derivatives are `slopes(result, *operands)`."""
+    subject = Subject("custom_jvp", function)
+
+    def apply(*operands: Array) -> Array:
+        return _core.custom_call(subject, lambda xs: [function(*xs)], rule, operands)[0]
+
+    def rule(
+        operands: list[Array], tangents: list[Array | None]
+    ) -> tuple[list[Array], list[Array]]:
+        # The rule can run long after a formula that turned to double precision has turned back.
+        with enable_x64(True) if operands[0].dtype == np.float64 else contextlib.nullcontext():
+            result = apply(*operands)
+            pairs = zip(tangents, slopes(result, *operands), strict=True)
+            terms = [tangent * slope for tangent, slope in pairs if tangent is not None]
+            return [result], [broadcast(sum(terms[1:], terms[0]), result.shape)]
+
+    return apply

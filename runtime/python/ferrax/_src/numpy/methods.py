@@ -1,0 +1,172 @@
+"""The operators and NumPy-style methods of `Array`."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ferrax._core import Array, NamedSize, bind
+from ferrax._src.array import export
+from ferrax._src.array.conversion import coerce
+from ferrax._src.base.devices import place
+from ferrax._src.base.types import DeviceSpec, DTypeLike
+from ferrax._src.notebook import ipython
+from ferrax._src.numpy import arithmetic, creation, logic, products, reductions, shaping
+from ferrax._src.numpy.common import BOOL, OutSharding, named
+
+_OPERANDS = (Array, int, float, complex, np.ndarray, np.generic, NamedSize)
+
+
+def _operator(symbol: str, function: Callable[[Any, Any], Any], reflected: bool) -> Any:
+    def method(self: Array, other: Any) -> Any:
+        if not isinstance(other, _OPERANDS):
+            if type(other) in (list, tuple, dict, set):
+                raise TypeError(
+                    f"unsupported operand type for {symbol}: an array and a "
+                    f"{type(other).__name__}.\nFix: convert it with jnp.array()."
+                )
+            if (other := coerce(other)) is None:
+                return NotImplemented
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+_OPERATORS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
+    "floordiv": ("//", arithmetic.floor_divide),
+    "mod": ("%", arithmetic.remainder),
+    "divmod": ("divmod()", arithmetic.divmod),
+    "pow": ("**", arithmetic.power),
+    "matmul": ("@", products.matmul),
+    "and": ("&", logic.bitwise_and._call),
+    "or": ("|", logic.bitwise_or._call),
+    "xor": ("^", logic.bitwise_xor._call),
+    "lshift": ("<<", logic.left_shift),
+    "rshift": (">>", logic.right_shift),
+}
+for _name, (_symbol, _function) in _OPERATORS.items():
+    setattr(Array, f"__{_name}__", _operator(_symbol, _function, reflected=False))
+    setattr(Array, f"__r{_name}__", _operator(_symbol, _function, reflected=True))
+
+_power, _matmul = Array.__pow__, Array.__matmul__
+
+
+@functools.cache
+def _topic(name: str) -> ModuleType:
+    return importlib.import_module(f"ferrax._src.numpy.{name}")
+
+
+def _deferred(topic: str, name: str) -> Any:
+    """A method whose function is loaded when it is first called."""
+
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        return getattr(_topic(topic), name)(self, *args, **kwargs)
+
+    return named(method, name, f"`jnp.{name}` of this array.")
+
+
+class Methods:
+    """Copied onto `Array`, which is the type of each `self`."""
+
+    def __pow__(self: Any, other: Any) -> Array:
+        if type(other) is int and self.dtype is not BOOL:
+            return bind("integer_pow", self, exponent=other)
+        return _power(self, other)
+
+    def __matmul__(self: Any, other: Any) -> Array:
+        if isinstance(other, Array) and self.ndim == 2 == other.ndim:
+            try:
+                return bind("matmul", self, other)
+            except TypeError:
+                pass  # The general path promotes, or words the error.
+        return _matmul(self, other)
+
+    def __round__(self: Any, ndigits: int | None = None) -> Array:
+        rounded = arithmetic.round(self, ndigits or 0)
+        return creation.astype(rounded, int) if ndigits is None else rounded
+
+    def __contains__(self: Any, value: Any) -> bool:
+        if self.ndim != 1 or shaping.ndim(value):
+            raise ValueError("`in` needs a scalar and a vector.\nFix: use jnp.isin.")
+        return bool(reductions.any(logic.equal(self, value)))
+
+    def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> ModuleType:
+        namespace = importlib.import_module("ferrax.numpy")
+        if api_version not in (None, namespace.__array_api_version__):
+            raise ValueError(f"the Array API version is {namespace.__array_api_version__}.")
+        return namespace
+
+    def astype(self: Any, dtype: DTypeLike, copy: bool = False, device: DeviceSpec = None) -> Array:
+        """This array converted to `dtype`."""
+        return creation.astype(self, dtype, copy=copy, device=device)
+
+    def reshape(
+        self: Any, *shape: Any, order: str = "C", out_sharding: OutSharding = None
+    ) -> Array:
+        """The same elements in a new shape, given as a tuple or as separate sizes."""
+        return shaping.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+    def transpose(self: Any, *axes: Any) -> Array:
+        """Reverse the axes, or put them in an order given as a tuple or as separate axes."""
+        is_whole = len(axes) == 1 and (axes[0] is None or np.ndim(axes[0]))
+        return shaping.transpose(self, axes[0] if is_whole else axes or None)
+
+    def to_device(self: Any, device: DeviceSpec, *, stream: None = None) -> Array:
+        """This array on `device`."""
+        if stream is not None:
+            raise NotImplementedError("to_device does not support `stream`.")
+        return place(self, device)
+
+    def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        """The slices of this array where `condition` holds, as `jnp.compress` gives them."""
+        return _topic("selection").compress(condition, self, *args, **kwargs)
+
+    __abs__ = arithmetic.absolute
+    __pos__ = arithmetic.positive
+    __invert__ = logic.invert
+    T = property(shaping.transpose, doc="This array with its axes reversed.")
+    mT = property(shaping.matrix_transpose)
+    flat = property(shaping.ravel)
+    real = property(arithmetic.real)
+    imag = property(arithmetic.imag)
+    conj = conjugate = arithmetic.conjugate
+    clip = arithmetic.clip
+    round = arithmetic.round
+    copy = creation.copy
+    dot = products.dot
+    all = reductions.all
+    any = reductions.any
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    cumprod = reductions.cumprod
+    cumsum = reductions.cumsum
+    max = reductions.max
+    mean = reductions.mean
+    min = reductions.min
+    prod = reductions.prod
+    ptp = reductions.ptp
+    std = reductions.std
+    sum = reductions.sum
+    var = reductions.var
+    flatten = ravel = shaping.ravel
+    squeeze = shaping.squeeze
+    swapaxes = shaping.swapaxes
+    argpartition = _deferred("sorting", "argpartition")
+    argsort = _deferred("sorting", "argsort")
+    sort = _deferred("sorting", "sort")
+    nonzero = _deferred("searching", "nonzero")
+    searchsorted = _deferred("searching", "searchsorted")
+    choose = _deferred("selection", "choose")
+    take = _deferred("selection", "take")
+    repeat = _deferred("editing", "repeat")
+    diagonal = _deferred("matrices", "diagonal")
+    trace = _deferred("matrices", "trace")
+    view = _deferred("bits", "view")
+    byteswap = _deferred("bits", "byteswap")
+
+
+export.attach(Methods)
+ipython.install()

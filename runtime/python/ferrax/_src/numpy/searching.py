@@ -1,0 +1,223 @@
+"""Finding positions: of nonzero elements, in sorted arrays, and between flat and full indices."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ferrax._core import Array, operand, promote
+from ferrax._src.array.narrowing import ENABLE_X64, counting_dtype
+from ferrax._src.base import dtypes
+from ferrax._src.base.shapes import convert, exceeds, to_shape
+from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
+from ferrax._src.numpy import reductions
+from ferrax._src.numpy.arithmetic import clip
+from ferrax._src.numpy.common import (
+    INT32,
+    default_int,
+    filled,
+    flat,
+    kind,
+    limits,
+    pick,
+    positions,
+    scalar,
+    static,
+    static_int,
+    truth,
+    with_rank,
+)
+from ferrax._src.numpy.joining import stack
+from ferrax._src.transforms.fused import fused
+
+__all__ = [
+    "argwhere", "digitize", "flatnonzero", "nonzero", "ravel_multi_index", "searchsorted",
+    "unravel_index",
+]  # fmt: skip
+
+_METHODS = ("scan", "scan_unrolled", "sort", "compare_all")
+
+
+def result_size(mask: Array, size: int | None, function: str) -> int:
+    """`size`, or else how many elements of `mask` hold, which must not be traced."""
+    if size is None:
+        return int(static(reductions.sum(mask), f"the size of {function}, given no `size=`"))
+    size = static_int(size, f"the `size` of {function}")
+    if isinstance(size, int) and size < 0:
+        raise ValueError(f"{function} needs a `size` that is not negative, but got {size}.")
+    return size
+
+
+@fused("size")
+def true_positions(mask: Array, size: int) -> tuple[Array, Array]:
+    """The first `size` places where a vector holds, padded with zeros, and which are real."""
+    slots = pick(mask, reductions.cumsum(mask) - 1, size)
+    found = filled((size,), 0, default_int()).at[slots].set(positions(mask.size), mode="drop")
+    return found, positions(size) < reductions.sum(mask)
+
+
+@fused("size")
+def _nonzero(mask: Array, size: int, fills: Sequence[ArrayLike] | None) -> tuple[Array, ...]:
+    found, valid = true_positions(flat(mask), size)
+    indices = _digits(found, mask.shape) if mask.size != 0 else [found] * mask.ndim
+    if fills is None:
+        return tuple(indices)
+    return tuple(pick(valid, index, fill) for index, fill in zip(indices, fills, strict=True))
+
+
+def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
+    """The positions of the nonzero elements, as an array of indices for each axis.
+
+    Under jit, give the length of the result as `size`. It is padded with `fill_value`, or zero.
+
+    >>> nonzero(jnp.array([0, 5, 0, 7]), size=3, fill_value=-1)
+    (Array([ 1,  3, -1], dtype=int32),)
+    """
+    mask = truth(a, "nonzero")
+    if mask.ndim == 0:
+        raise ValueError("nonzero needs an array with axes.\nFix: use jnp.atleast_1d.")
+    fills: Any = None
+    if fill_value is not None:
+        fills = fill_value if isinstance(fill_value, tuple) else (fill_value,) * mask.ndim
+        if len(fills) != mask.ndim or any(operand(x, "nonzero").ndim for x in fills):
+            raise ValueError(f"nonzero needs one fill value or {mask.ndim}, not {fill_value}.")
+    return _nonzero(mask, result_size(mask, size, "nonzero"), fills)
+
+
+def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
+    """The positions of the nonzero elements in the flattened array. See `nonzero`."""
+    return nonzero(flat(operand(a, "flatnonzero")), size=size, fill_value=fill_value)[0]
+
+
+def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
+    """A row of indices for each nonzero element. See `nonzero`."""
+    x = operand(a, "argwhere")
+    return stack(nonzero(with_rank(x, 1), size=size, fill_value=fill_value), 1)[:, : x.ndim]
+
+
+def _sorts_before(a: Array, b: Array) -> Array:
+    return (a < b) | ((b != b) & (a == a)) if kind(a) in "fc" else a < b
+
+
+@fused("side", "method")
+def searchsorted(
+    a: ArrayLike,
+    v: ArrayLike,
+    side: str = "left",
+    sorter: ArrayLike | None = None,
+    *,
+    method: str = "scan",
+) -> Array:
+    """Where each of `v` would go in the sorted vector `a`: on the `side` of any equal elements.
+
+    Every `method` gives the same result, by the same binary search.
+
+    >>> searchsorted(jnp.array([1, 3, 5]), jnp.array([3, 4]))
+    Array([1, 2], dtype=int32)
+    """
+    if side not in ("left", "right") or method not in _METHODS:
+        raise ValueError(
+            f'searchsorted needs the side "left" or "right" and a method among {_METHODS}, '
+            f"but got {side!r} and {method!r}."
+        )
+    a, v = promote("searchsorted", a, v)
+    if a.ndim != 1:
+        raise ValueError(f"searchsorted needs a vector to search, but got the shape {a.shape}.")
+    a = a if sorter is None else a[operand(sorter, "searchsorted")]
+    count = filled(v.shape, 0, counting_dtype(a.size, "searchsorted"))
+    for bit in reversed(range(a.size.bit_length() if isinstance(a.size, int) else 31)):
+        trial = count + (1 << bit)
+        probe = a.at[trial - 1].get(mode="clip", wrap_negative_indices=False)
+        passes = _sorts_before(probe, v) if side == "left" else ~_sorts_before(v, probe)
+        count = pick(passes & (trial <= a.size), trial, count)
+    return count
+
+
+@fused("right", "method")
+def digitize(
+    x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
+) -> Array:
+    """The bin that each element falls in, given edges that rise or fall. With `right`, a bin
+    includes its greater edge instead of its lesser."""
+    edges = operand(bins, "digitize")
+    if edges.ndim != 1:
+        raise ValueError(f"digitize needs a vector of edges, but got the shape {edges.shape}.")
+    side, method = "left" if right else "right", method or "scan"
+    if edges.size == 0:
+        return searchsorted(edges, x, side, method=method)
+    rises = edges[-1] >= edges[0]
+    found = searchsorted(pick(rises, edges, edges[::-1]), x, side, method=method)
+    return pick(rises, found, edges.size - found)
+
+
+def _digits(index: Array, shape: Shape) -> list[Array]:
+    """The full indices of flat ones that are in range."""
+    digits = []
+    for size in shape[:0:-1]:
+        index, digit = divmod(index, size)
+        digits.append(digit)
+    return [index, *digits[::-1]][: len(shape)]
+
+
+def unravel_index(indices: ArrayLike, shape: ShapeSpec) -> tuple[Array, ...]:
+    """Flat indices as an index for each axis of `shape`. Those out of range are clamped."""
+    return _unravel(operand(indices, "unravel_index"), to_shape(shape, "unravel_index"))
+
+
+@fused("shape")
+def _unravel(index: Array, shape: Shape) -> tuple[Array, ...]:
+    # The number of elements may not fit the dtype, so the range is judged from the first digit.
+    wide = convert(index, INT32) if index.dtype.itemsize < 4 else index
+    for size in (size for size in shape if exceeds(size, limits(wide.dtype)[1])):
+        wide = convert(wide, counting_dtype(size, "unravel_index"))
+    turns, *digits = _digits(wide, (1, *shape))
+    is_below = (turns < 0) & (turns + 1 != 0)
+    pairs = zip(digits, shape, strict=True)
+    found = [pick(turns > 0, size - 1, pick(is_below, 0, digit)) for digit, size in pairs]
+    fits = not any(exceeds(size - 1, limits(index.dtype)[1]) for size in shape)
+    return tuple(convert(x, index.dtype, index.weak_type) if fits else x for x in found)
+
+
+def within(index: Array, size: int, mode: str, function: str) -> Array:
+    """Indices brought into range by the mode "clip" or "wrap", or checked by "raise"."""
+    if index.dtype.kind not in "iu":
+        raise TypeError(f"{function} needs integers for indices, but got {index.dtype}.")
+    if exceeds(size, limits(index.dtype)[1]) or index.dtype.itemsize < 4:
+        index = convert(index, counting_dtype(size, function))
+    if mode == "raise":
+        outside = reductions.any((index < 0) | (index >= size))
+        if static(outside, f'the check that {function} makes with mode="raise"'):
+            raise ValueError(f"{function} got an index that is not in range({size}).")
+        return index
+    if mode not in ("clip", "wrap"):
+        raise ValueError(f'{function} needs the mode "raise", "wrap" or "clip", but got {mode!r}.')
+    return clip(index, 0, size - 1) if mode == "clip" else index % size
+
+
+def ravel_multi_index(
+    multi_index: Sequence[ArrayLike],
+    dims: Sequence[int],
+    mode: str = "raise",
+    order: str = "C",
+    *,
+    dtype: DTypeLike = None,
+) -> Array:
+    """An index for each axis of the shape `dims`, as flat indices.
+
+    Under jit, `mode` must be "clip", "wrap", or "ignore" to leave indices out of range as they are.
+    """
+    name = "ravel_multi_index"
+    sizes = to_shape(dims, name)
+    if len(multi_index) != len(sizes) or order not in ("C", "F"):
+        raise ValueError(f'{name} needs an index for each of {sizes}, and the order "C" or "F".')
+    dtype = dtypes.requested(dtype, name, dtypes.result_type(int, *multi_index))
+    if dtype.kind in "iu" and exceeds(math.prod(sizes) - 1, limits(dtype)[1]):
+        raise ValueError(
+            f"{name} cannot number the elements of {sizes} in {dtype}.\n"
+            f"{ENABLE_X64}, and use int64."
+        )
+    result = scalar(0, dtype)
+    for given, size in list(zip(multi_index, sizes, strict=True))[:: 1 if order == "C" else -1]:
+        index = operand(given, name)
+        index = index if mode == "ignore" else within(index, size, mode, name)
+        result = result * size + convert(index, dtype)
+    return result

@@ -1,0 +1,151 @@
+"""The methods of ufuncs: as one operation where there is one, and otherwise as a loop."""
+
+import math
+from typing import Any
+
+from ferrax._core import Array, operand
+from ferrax._src.array.conversion import to_array
+from ferrax._src.base import dtypes
+from ferrax._src.base.shapes import convert, reshape, to_axes
+from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
+from ferrax._src.lax.reductions import fold
+from ferrax._src.numpy import arithmetic, reductions
+from ferrax._src.numpy.common import (
+    BOOL,
+    INT32,
+    along,
+    filled,
+    flat,
+    join,
+    narrow,
+    pick,
+    positions,
+    scalar,
+    widen,
+)
+from ferrax._src.numpy.mapping import vectorize as vectorize
+from ferrax._src.numpy.shaping import broadcast_to, moveaxis
+from ferrax._src.numpy.ufuncs import Builtin, ufunc
+from ferrax._src.transforms.control_flow import scan, while_loop
+
+# The reduction, and the update of `.at[]`, that each of these amounts to.
+_COMBINES = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
+
+
+def _combine(function: ufunc) -> str | None:
+    return _COMBINES.get(function.__name__) if isinstance(function, Builtin) else None
+
+
+def _working(function: ufunc, a: ArrayLike, dtype: DTypeLike) -> Array:
+    """`a` in the dtype that combining its elements gives."""
+    name, x = function.__name__, operand(a, function.__name__)
+    if _combine(function) in ("add", "mul"):
+        return reductions.for_totals(x, dtype, name)
+    if dtype is not None:
+        return convert(x, dtypes.requested(dtype, name))
+    zero = filled((), 0, x.dtype)
+    return convert(x, function(zero, zero).dtype)
+
+
+def _for_steps(function: ufunc, x: Array) -> Array:
+    """A running total of half floats would round its later terms away."""
+    return widen(x) if isinstance(function, Builtin) else x
+
+
+def _step(function: ufunc, total: Array, x: Array) -> Array:
+    return convert(function(total, x), x.dtype)
+
+
+def reduce(
+    function: ufunc,
+    a: ArrayLike,
+    axis: Axes,
+    dtype: DTypeLike,
+    keepdims: bool,
+    initial: ArrayLike | None,
+    where: ArrayLike | None,
+) -> Array:
+    x, name = _working(function, a, dtype), function.__name__
+    if combine := _combine(function):
+        return reductions.reduce(combine, combine, x, axis, keepdims, initial, where)
+    axes = to_axes(axis, x.ndim)
+
+    def merged(array: Array) -> Array:
+        array = moveaxis(array, axes, tuple(range(len(axes))))
+        return reshape(array, (math.prod(array.shape[: len(axes)]), *array.shape[len(axes) :]))
+
+    rows, mask = merged(x), merged(broadcast_to(True if where is None else where, x.shape))
+    if mask.dtype != BOOL:
+        raise ValueError(f"{name}.reduce needs bools for `where`, but got {mask.dtype}.")
+    start = function.identity if initial is None else initial
+    if start is not None:
+        first = filled(rows.shape[1:], start, x.dtype)
+    elif where is None and len(rows):
+        first, rows, mask = rows[0], rows[1:], mask[1:]
+    else:
+        raise ValueError(f"{name} has no identity, so `where` or an empty axis needs `initial`.")
+
+    if isinstance(function, Builtin) and function.identity is not None:
+        # These are associative, and one by one a long logaddexp would round its terms away.
+        rows = pick(mask, rows, scalar(function.identity, x.dtype))
+        [total] = fold([rows], [first], lambda a, b: [_step(function, *a, *b)], [0])
+        return reductions.keep_axes(total, x, axes, keepdims)
+
+    def include(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        return pick(row[1], _step(function, total, row[0]), total), None
+
+    total, _ = scan(include, _for_steps(function, first), (_for_steps(function, rows), mask))
+    return reductions.keep_axes(narrow(total, x), x, axes, keepdims)
+
+
+def accumulate(function: ufunc, a: ArrayLike, axis: int, dtype: DTypeLike) -> Array:
+    if axis is None:
+        raise ValueError(f"{function.__name__}.accumulate needs one axis.")
+    x = _working(function, a, dtype)
+    if (combine := _combine(function)) and (x.dtype.kind != "c" or combine in ("add", "mul")):
+        return reductions.running(combine, x, axis)
+    rows = moveaxis(_for_steps(function, x), axis, 0)
+    if not len(rows):
+        return x
+    _, totals = scan(lambda total, row: (_step(function, total, row),) * 2, rows[0], rows[1:])
+    return moveaxis(narrow(join([rows[:1], totals]), x), 0, axis)
+
+
+def reduceat(function: ufunc, a: ArrayLike, indices: Any, axis: int, dtype: DTypeLike) -> Array:
+    name = f"{function.__name__}.reduceat"
+    x, starts = operand(a, name), to_array(indices, None, name)
+    if starts.ndim != 1 or not isinstance(axis, int):
+        raise ValueError(f"{name} needs a vector of indices and one axis.")
+    result = dtypes.requested(dtype, name, x.dtype)
+    rows = moveaxis(_for_steps(function, convert(x, result)), axis, 0)
+    starts = convert(starts, INT32)
+    stops = join([starts[1:], filled((min(starts.size, 1),), len(rows), INT32)])
+
+    def extend(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        following, totals = state
+        is_open = along(following < stops, 0, rows.ndim)
+        return following + 1, pick(is_open, _step(function, totals, rows[following]), totals)
+
+    state = (starts + 1, rows[starts])
+    _, totals = while_loop(lambda state: reductions.any(state[0] < stops), extend, state)
+    return moveaxis(convert(totals, result), 0, axis)
+
+
+def at(function: ufunc, a: ArrayLike, indices: Any, *operands: ArrayLike) -> Array:
+    x = operand(a, f"{function.__name__}.at")
+    if combine := "subtract" if function is arithmetic.subtract else _combine(function):
+        result: Array = getattr(x.at[indices], combine)(*operands)
+        return result
+    targets = reshape(positions(x.size), x.shape).at[indices].get(mode="fill", fill_value=x.size)
+    values = [flat(broadcast_to(value, targets.shape)) for value in operands]
+
+    def update(elements: Array, item: list[Array]) -> tuple[Array, None]:
+        changed = function(elements[item[0]], *item[1:])
+        return elements.at[item[0]].set(convert(changed, x.dtype)), None
+
+    return reshape(scan(update, flat(x), [flat(targets), *values])[0], x.shape)
+
+
+def outer(function: ufunc, A: ArrayLike, B: ArrayLike) -> Any:
+    a, b = operand(A, "outer"), operand(B, "outer")
+    return function(reshape(a, a.shape + (1,) * b.ndim), reshape(b, (1,) * a.ndim + b.shape))

@@ -1,0 +1,152 @@
+"""The error function and its relatives."""
+
+import functools
+import math
+
+import numpy as np
+
+import ferrax.numpy as jnp
+from ferrax._core import Array, bind
+from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.log_gamma import HALF_LOG_TAU
+from ferrax._src.lax.special import Formula, apply, polynomial
+from ferrax._src.numpy.common import inexact, lenient, with_slopes
+from ferrax._src.transforms.fused import fused
+
+_ROOT_HALF, _ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)
+
+
+def erf(x: ArrayLike) -> Array:
+    """The error function."""
+    return bind("erf", inexact(x, "erf"))
+
+
+def erfc(x: ArrayLike) -> Array:
+    """`1 - erf(x)`, accurate when it is small."""
+    return bind("erfc", inexact(x, "erfc"))
+
+
+def erfinv(x: ArrayLike) -> Array:
+    """The inverse of the error function."""
+    return bind("erf_inv", inexact(x, "erfinv"))
+
+
+def _erfcx(x: Array) -> Array:
+    cut, terms = (8, 18) if x.dtype.itemsize == 8 else (4.5, 10)
+    near, far = jnp.where(x < cut, x, 0), jnp.where(x < cut, cut, x)
+    series = [math.prod(0.5 - j for j in range(1, k + 1)) / _ROOT_PI for k in range(terms)]
+    return jnp.where(
+        x < cut, jnp.exp(near * near) * erfc(near), polynomial(series, 1 / far / far) / far
+    )
+
+
+@fused()
+@lenient
+def erfcx(x: ArrayLike) -> Array:
+    """`exp(x**2) * erfc(x)`, which does not underflow."""
+    z = inexact(x, "erfcx")
+    return _wofz(1j * z) if z.dtype.kind == "c" else apply("erfcx", _erfcx, z)
+
+
+@fused()
+def ndtr(x: ArrayLike) -> Array:
+    """The cumulative distribution function of the standard normal distribution."""
+    return 0.5 * erfc(-_ROOT_HALF * inexact(jnp.asarray(x), "ndtr"))
+
+
+def _log_ndtr_values(x: Array) -> Array:
+    below = jnp.log(0.5 * _erfcx(-_ROOT_HALF * x)) - x * x / 2
+    return jnp.where(x < 0, below, jnp.log1p(-ndtr(-x)))
+
+
+def _hazard(x: Array) -> Array:
+    """The density over the distribution function."""
+    left, right = jnp.where(x < 0, x, 0), jnp.where(x < 0, 0, x)
+    above = jnp.exp(-right * right / 2 - HALF_LOG_TAU) / ndtr(right)
+    return jnp.where(x < 0, 1 / (_ROOT_HALF * _ROOT_PI * _erfcx(-_ROOT_HALF * left)), above)
+
+
+_log_ndtr = with_slopes(_log_ndtr_values, lambda _, x: (_hazard(x),))
+
+
+@fused("series_order")
+def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
+    """`log(ndtr(x))`, at full precision in both tails whatever `series_order` is."""
+    return apply("log_ndtr", _log_ndtr, jnp.asarray(x))
+
+
+# With r = sqrt(-2 log p), least-squares fits of (r + ndtri(p)) r in log r, about the first number.
+_TAIL_SINGLE = 1.81, (
+    2.78439831, 0.934317283, 0.0334097511, -0.00880259301, 0.00113900633, -0.000145611892,
+    5.74208722e-05,
+)  # fmt: skip
+_TAIL_DOUBLE = 2.33, (
+    3.2781184202640663, 0.9625225627715455, 0.021385064624791856, -0.006652405123927621,
+    0.0010046320597151509, 4.1545666383918657e-07, 7.70161193945664e-07, -1.939951669637216e-05,
+    6.830280788965971e-06, 7.666718473007836e-07, -1.3932448860457222e-06, 4.800874910990707e-07,
+    -9.108551977805284e-09, -7.381453497126816e-08, 3.6186699880142617e-08,
+    1.2226574616442372e-09, -6.368614644691198e-09, 5.068818882149174e-10, 4.972191876245435e-10,
+)  # fmt: skip
+
+
+def _ndtri_values(p: Array) -> Array:
+    # In the tails, 2 p - 1 has lost the digits of p.
+    log = jnp.log(jnp.minimum(p, 1 - p))
+    middle, coefficients = _TAIL_DOUBLE if p.dtype.itemsize == 8 else _TAIL_SINGLE
+    root = jnp.sqrt(-2 * log)
+    x = polynomial(coefficients, jnp.log(root) - middle) / root - root
+    is_tail = (log < -4) & (log > -math.inf)
+    return jnp.where(is_tail, jnp.where(p < 0.5, x, -x), erfinv(2 * p - 1) / _ROOT_HALF)
+
+
+_ndtri = with_slopes(_ndtri_values, lambda x, _: (jnp.exp(x * x / 2 + HALF_LOG_TAU),))
+
+
+@fused()
+def ndtri(p: ArrayLike) -> Array:
+    """The quantiles of the standard normal distribution: the inverse of `ndtr`.
+
+    >>> round(float(ndtri(0.975)), 2)
+    1.96
+    """
+    return apply("ndtri", _ndtri, p)
+
+
+@functools.cache
+def _weideman(terms: int) -> tuple[float, list[float]]:
+    """The scale and coefficients of Weideman's rational approximation of `wofz`."""
+    scale, points = math.sqrt(terms * _ROOT_HALF), 2 * terms
+    angles = np.arange(1 - points, points) * (math.pi / points)
+    t = scale * np.tan(angles / 2)
+    samples = np.exp(-t * t) * (scale**2 + t * t)
+    return scale, [float(samples @ np.cos(n * angles)) / (2 * points) for n in range(1, terms + 1)]
+
+
+def _wofz_values(z: Array) -> Array:
+    scale, coefficients = _weideman(40 if z.dtype.itemsize == 16 else 20)
+    upper = jnp.where(z.imag < 0, -z, z)
+    inverse = 1 / (scale - 1j * upper)
+    w = (
+        2 * polynomial(coefficients, (scale + 1j * upper) * inverse) * inverse + 1 / _ROOT_PI
+    ) * inverse
+    peak = jnp.exp(-z * z)
+    return jnp.where(z.imag < 0, peak + peak - w, w)
+
+
+_wofz: Formula = with_slopes(_wofz_values, lambda w, z: (2j / _ROOT_PI - 2 * z * w,))
+
+
+@fused()
+@lenient
+def wofz(z: ArrayLike) -> Array:
+    """The Faddeeva function, `exp(-z**2) * erfc(-1j * z)`."""
+    return _wofz(inexact(z, "wofz") + 0j)
+
+
+@fused()
+@lenient
+def dawsn(x: ArrayLike) -> Array:
+    """Dawson's integral: `exp(-x**2)` times the integral of `exp(t**2)` from 0 to `x`."""
+    return apply(
+        "dawsn", lambda x: jnp.where(jnp.isinf(x), 0, _ROOT_PI / 2 * _wofz(x + 0j).imag), x
+    )

@@ -1,0 +1,1 @@
+"""Tracing, and the transformations of functions that are built on it."""

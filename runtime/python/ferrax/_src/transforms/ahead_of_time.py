@@ -1,0 +1,153 @@
+"""The steps of `jit`, taken one at a time: `f.trace(x).lower().compile()`."""
+
+from typing import Any
+
+from ferrax import _core
+from ferrax._core import ShapedArray
+from ferrax._src.base import html, pytrees
+from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.inspection import Jaxpr, shapes_of
+from ferrax._src.transforms.jit import Jitted, jit, refuse_compiler_options
+from ferrax._src.transforms.signature import Parts
+from ferrax._src.transforms.staging import Staged, flatten_arrays
+
+_MOST_LINES = 400
+
+
+class _Stage:
+    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, donated: list[int]) -> None:
+        self._staged = staged
+        self._donated = donated
+        self.in_tree = in_tree
+        self.out_tree = staged.out_tree
+
+    @property
+    def in_avals(self) -> PyTree:
+        """The types of the arguments that are not static, as `(args, kwargs)`."""
+        return self.in_tree.unflatten(self._staged.program.in_types[: self.in_tree.num_leaves])
+
+    @property
+    def out_info(self) -> PyTree:
+        """The shapes and dtypes of the results."""
+        return shapes_of(self._staged)
+
+    def cost_analysis(self) -> None:
+        """None, which is how JAX says that a backend makes no estimate."""
+
+    def _sections(self) -> dict[str, str]:
+        program = self._staged.program
+        sections = {"Program": str(program)}
+        try:
+            described, code = program.preview()
+            plan, marker, kernels = described.partition("\n\nkernel 0")
+            sections |= {"Fused plan": plan, "Kernels": (marker + kernels).strip()}
+            sections["Generated code"] = code
+        except (ValueError, NotImplementedError) as error:
+            sections["Fused plan"] = f"It cannot be compiled: {error}"
+        return {title: text.rstrip() for title, text in sections.items() if text}
+
+    def _text(self) -> str:
+        return "\n\n".join(f"── {name} ──\n{_cut(x)}" for name, x in self._sections().items())
+
+    def _markup(self) -> str:
+        folds = [
+            html.fold(
+                title + html.faint(f" · {html.plural(len(text.splitlines()), 'line')}"),
+                html.preformatted(html.escape(_cut(text), 100 * _MOST_LINES)),
+                is_open=at < 2 and text.count("\n") < 40,
+            )
+            for at, (title, text) in enumerate(self._sections().items())
+        ]
+        return html.card(type(self).__name__, (), "".join(folds))
+
+
+class Compiled(_Stage):
+    """A function for one signature. Call it without its static arguments."""
+
+    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, donated: list[int]) -> None:
+        super().__init__(staged, in_tree, donated)
+        self._types = staged.program.in_types[: in_tree.num_leaves]
+        self._plan = staged.program.plan()  # Compiles, so that the first call finds the code.
+        self._run = jit(
+            lambda *arrays: staged.out_tree.unflatten(staged(arrays)), donate_argnums=donated
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arrays, tree = flatten_arrays((args, kwargs), "arguments")
+        types = [array.aval for array in arrays]
+        if tree != self.in_tree or not all(map(ShapedArray._matches, types, self._types)):
+            raise TypeError(
+                f"this function was compiled for (args, kwargs) like {self.in_avals}, but got "
+                f"{tree.unflatten(types)}.\nFix: leave out static arguments, or call the jitted "
+                "function itself."
+            )
+        return self._run(*arrays)
+
+    def as_text(self) -> str:
+        """The loop kernels that the Program compiles to."""
+        return self._plan
+
+    def generated_code(self) -> str:
+        """The code of those kernels, as assembly or CUDA C. Empty where they are interpreted."""
+        return self._staged.program.preview()[1]
+
+    def __repr__(self) -> str:
+        return self._text()
+
+    def _repr_html_(self) -> str:
+        return self._markup()
+
+    def memory_analysis(self) -> None:
+        """None, which is how JAX says that a backend makes no estimate."""
+
+
+class Lowered(_Stage):
+    """A Program that is ready to compile. It shows as that Program, its fused plan and its code."""
+
+    def __repr__(self) -> str:
+        return self._text()
+
+    def _repr_html_(self) -> str:
+        return self._markup()
+
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """The Program, to read."""
+        if dialect is not None:
+            raise NotImplementedError(f"ferrax has no {dialect!r} dialect.\nFix: leave it out.")
+        return str(self._staged.program)
+
+    def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
+        """A function that runs this Program, and never traces the original again."""
+        refuse_compiler_options(compiler_options)
+        return Compiled(self._staged, self.in_tree, self._donated)
+
+
+class Traced(_Stage):
+    """A function that has been traced for one signature."""
+
+    @property
+    def jaxpr(self) -> Jaxpr:
+        """What `make_jaxpr` would give."""
+        return Jaxpr(self._staged)
+
+    def lower(self) -> Lowered:
+        """The next step."""
+        return Lowered(self._staged, self.in_tree, self._donated)
+
+
+def _cut(text: str) -> str:
+    lines = text.splitlines()
+    rest = [f"… {len(lines) - _MOST_LINES:,} more lines"] if len(lines) > _MOST_LINES else []
+    return "\n".join(lines[:_MOST_LINES] + rest)
+
+
+def trace(function: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+    raw, leaves = function._parse(*args, **kwargs)
+    parts = Parts(*raw)
+    dynamic = parts.tree.unflatten(leaves)
+    count = len(dynamic) - len(parts.dynamic_names)
+    call = tuple(dynamic[:count]), dict(zip(parts.dynamic_names, dynamic[count:], strict=True))
+    staged = function._stage_abstract(*args, **kwargs)
+    types = staged.program.in_types[: len(leaves)]
+    donated = function._donated_leaves(parts, types, staged.out_types)
+    return Traced(staged, pytrees.structure(call), donated)

@@ -1,0 +1,370 @@
+"""Derivatives: forward mode, reverse mode and what is built on them."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ferrax import _core
+from ferrax._core import Array, Program, PyTreeDef, ShapedArray
+from ferrax._src.array.abstract import abstract_type
+from ferrax._src.base import dtypes, pytrees
+from ferrax._src.base.pytree_nodes import Partial
+from ferrax._src.base.shapes import convert, zeros_of
+from ferrax._src.base.sites import Subject, here, name_of
+from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.staging import (
+    Flat,
+    as_tuple,
+    check_callable,
+    fix_arguments,
+    flatten_arrays,
+    parameter_names,
+    stage_function,
+    types_of,
+    wraps,
+)
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+def dense(tangents: Sequence[Array | None], types: Sequence[ShapedArray]) -> list[Array]:
+    """Tangents of arrays of these types, with zeros written out."""
+    pairs = zip(tangents, types, strict=True)
+    return [zeros_of(ty.to_tangent_aval()) if t is None else t for t, ty in pairs]
+
+
+def fit_tangents(
+    given: PyTree,
+    tree: PyTreeDef,
+    types: Sequence[ShapedArray],
+    what: str,
+    errors: tuple[type[Exception], type[Exception], type[Exception]],
+) -> list[Array]:
+    """Flatten `given`, which must be like the primals. `errors` are the classes that JAX raises
+    for a wrong structure, shape and dtype."""
+    arrays, actual = flatten_arrays(given, what)
+    if actual != tree:
+        raise errors[0](f"{here()}{what} must have the structure {tree}, but has {actual}.")
+    for position, (array, ty) in enumerate(zip(arrays, types, strict=True)):
+        expected = ty.to_tangent_aval()
+        if not array.aval._matches(expected):
+            name = pytrees.leaf_names([what], [tree])[position]
+            error = errors[1] if array.dtype == expected.dtype else errors[2]
+            raise error(f"{here()}{name} must be {expected}, like its primal, but is {array.aval}.")
+    return arrays
+
+
+def _with_aux(function: Function, transformation: str, held: list[Any]) -> Function:
+    """Return the result and the arrays in the auxiliary data, whose other leaves go to `held`."""
+
+    def split(*args: Any) -> tuple[Any, list[Any]]:
+        pair = function(*args)
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(
+                f"{here()}with has_aux=True, {transformation} needs `{name_of(function)}` to "
+                f"return a pair (result, aux), but it returned {type(pair).__name__}."
+            )
+        leaves, tree = _core.flatten(pair[1])
+        held[:] = [tree, [... if isinstance(leaf, _core.Symbol) else leaf for leaf in leaves]]
+        return pair[0], [leaf for leaf in leaves if isinstance(leaf, _core.Symbol)]
+
+    split.__name__ = name_of(function)
+    return split
+
+
+class _Differentiated:
+    """A flat function whose last results are the traced part of any auxiliary data."""
+
+    def __init__(
+        self, transformation: str, function: Function, tree: PyTreeDef, has_aux: bool
+    ) -> None:
+        check_callable(function, transformation)
+        self.subject = Subject(transformation, function)
+        self._held: list[Any] = []
+        self.flat = Flat(
+            _with_aux(function, transformation, self._held) if has_aux else function, tree
+        )
+
+    @property
+    def out_tree(self) -> PyTreeDef:
+        return self.flat.out_tree.children()[0] if self._held else self.flat.out_tree
+
+    def counted(self, arrays: list[Array]) -> tuple[list[Array], int]:
+        outputs = self.flat(arrays)
+        return outputs, len(outputs) - self.out_tree.num_leaves
+
+    def split(self, outputs: list[Array]) -> tuple[list[Array], tuple[Any, ...]]:
+        """The results proper, and a tuple that holds the auxiliary data if there is any."""
+        if not self._held:
+            return outputs, ()
+        count, (tree, leaves) = self.out_tree.num_leaves, self._held
+        traced = iter(outputs[count:])
+        return outputs[:count], (tree.unflatten(next(traced) if x is ... else x for x in leaves),)
+
+
+def jvp(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`fun(*primals)` and its derivative along `tangents`, by forward mode.
+
+    With `has_aux`, `fun` returns `(result, aux)`, and `aux` is returned last.
+
+    >>> jvp(lambda x: x**2, (3.0,), (1.0,))[1]
+    Array(6., dtype=float32, weak_type=True)
+    """
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError("jvp needs its primals and its tangents each in a tuple or a list.")
+    arrays, tree = flatten_arrays(tuple(primals), "primals")
+    errors = (TypeError, ValueError, TypeError)
+    along = fit_tangents(tuple(tangents), tree, types_of(arrays), "tangents", errors)
+    function = _Differentiated("jvp", fun, tree, has_aux)
+    outputs, derivatives = _core.jvp(function.subject, function.flat, arrays, along)
+    outputs, aux = function.split(outputs)
+    derivatives_out = dense(derivatives[: len(outputs)], types_of(outputs))
+    return *map(function.out_tree.unflatten, (outputs, derivatives_out)), *aux
+
+
+class _Linear:
+    """The static part of a linear function. Its residuals are the leaves of a `Partial`."""
+
+    def __init__(
+        self, program: Program, trees: tuple[PyTreeDef, PyTreeDef], out_types: list[ShapedArray]
+    ) -> None:
+        self.in_types, self.out_types = program.in_types, out_types
+        self.in_tree, self.out_tree = trees
+        self._program = program.capturing([])
+
+    def push(self, residuals: list[Array], *tangents: Any) -> PyTree:
+        errors = (TypeError, ValueError, ValueError)
+        arrays = fit_tangents(tangents, self.in_tree, self.in_types, "tangents", errors)
+        return self.out_tree.unflatten(self._program.capturing(residuals).call(arrays))
+
+    def pull(self, residuals: list[Array], *cotangents: Any) -> PyTree:
+        if len(cotangents) != 1:
+            raise TypeError(
+                f"{here()}a pullback takes one argument, shaped like the function's result, but "
+                f"got {len(cotangents)}.\nFix: pass a tuple as one argument."
+            )
+        errors = (ValueError, ValueError, ValueError)
+        arrays = fit_tangents(cotangents[0], self.out_tree, self.out_types, "cotangent", errors)
+        pulled = self._program.capturing(residuals).transpose(arrays)
+        return self.in_tree.unflatten(dense(pulled, self.in_types))
+
+
+def _linearize(
+    transformation: str, fun: Function, primals: Sequence[Any], has_aux: bool
+) -> tuple[Any, _Linear, list[Array], tuple[Any, ...]]:
+    arrays, tree = flatten_arrays(tuple(primals), "arguments")
+    function = _Differentiated(transformation, fun, tree, has_aux)
+    outputs, program = _core.linearize(function.subject, function.counted, arrays)
+    outputs, aux = function.split(outputs)
+    linear = _Linear(program, (tree, function.out_tree), types_of(outputs))
+    return function.out_tree.unflatten(outputs), linear, program.captured, aux
+
+
+def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and a function that gives its derivative along any tangents without
+    evaluating `fun` again. With `has_aux`, `aux` is returned last."""
+    result, linear, residuals, aux = _linearize("linearize", fun, primals, has_aux)
+    return result, Partial(linear.push, residuals), *aux
+
+
+def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and its pullback: a function from a cotangent of the result to a tuple of
+    cotangents of the arguments. With `has_aux`, `aux` is returned last.
+
+    >>> y, pullback = vjp(lambda x: x**2, jnp.arange(3.0))
+    >>> pullback(jnp.ones(3))
+    (Array([0., 2., 4.], dtype=float32),)
+    """
+    result, linear, residuals, aux = _linearize("vjp", fun, primals, has_aux)
+    return result, Partial(linear.pull, residuals), *aux
+
+
+def linear_transpose(fun: Function, *primals: Any) -> Function:
+    """The transpose of the linear function `fun`. Only the types of `primals` are used."""
+    leaves, tree = _core.flatten(primals)
+    types = [abstract_type(leaf) for leaf in leaves]
+    flat = Flat(fun, tree)
+    program = _core.record(Subject("linear_transpose", fun), flat, types)
+    out_types = program.out_types
+    if len({dtypes.is_inexact(ty.dtype) for ty in types + out_types}) > 1:
+        raise TypeError(
+            "linear_transpose needs arguments and results all floating, or all integer."
+        )
+
+    def transposed(cotangent: PyTree) -> PyTree:
+        arrays, actual = flatten_arrays(cotangent, "cotangent")
+        if actual != flat.out_tree or not all(
+            map(ShapedArray._matches, types_of(arrays), out_types)
+        ):
+            expected = flat.out_tree.unflatten(out_types)
+            raise TypeError(
+                f"{here()}the cotangent must be like the function's result, {expected}."
+            )
+        pairs = zip(program.transpose(arrays), types, strict=True)
+        return tree.unflatten(zeros_of(ty) if x is None else x for x, ty in pairs)
+
+    return transposed
+
+
+def choose_arguments(
+    transformation: str,
+    fun: Function,
+    argnums: Argnums,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> tuple[Function, tuple[Any, ...]]:
+    """`fun` of only the arguments to differentiate by, and those arguments."""
+    wanted = [operator.index(position) for position in as_tuple(argnums)]
+    if any(not -len(args) <= position < len(args) for position in wanted):
+        raise TypeError(
+            f"{here()}{transformation} with argnums={argnums} needs more than the {len(args)} "
+            "positional arguments that it got.\nFix: pass them by position, not by name."
+        )
+    positions = [position % len(args) for position in wanted]
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"argnums={argnums} names an argument twice.")
+    return fix_arguments(fun, args, kwargs, positions), tuple(args[i] for i in positions)
+
+
+def check_dtypes(transformation: str, side: str, tree: PyTree, kinds: str, fix: str) -> None:
+    """Every leaf must be of one of the `kinds` of dtype."""
+    for array in flatten_arrays(tree, side)[0]:
+        if dtypes.kind(array.dtype) not in kinds:
+            needed = {"c": "complex", "f": "real floating"}.get(kinds, "floating or complex")
+            raise TypeError(
+                f"{here()}{transformation} requires {needed} {side}, but got {array.aval}.\nFix: "
+                f"{fix}."
+            )
+
+
+def check_reverse_inputs(
+    transformation: str, inputs: PyTree, holomorphic: bool, allow_int: bool
+) -> None:
+    if holomorphic:
+        check_dtypes(transformation, "inputs", inputs, "c", "leave out holomorphic=True")
+    elif not allow_int:
+        check_dtypes(
+            transformation, "inputs", inputs, "fc", "pass 1.0 for 1, or set allow_int=True"
+        )
+
+
+def check_reverse_outputs(transformation: str, outputs: PyTree, holomorphic: bool) -> None:
+    fix = "return a real number; for a complex function set holomorphic=True, or use vjp"
+    check_dtypes(transformation, "outputs", outputs, "c" if holomorphic else "f", fix)
+
+
+def value_and_grad(
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function:
+    """Like `grad`, but returning `(value, gradient)`, or `((value, aux), gradient)`."""
+    check_callable(fun, "grad")
+
+    @wraps(fun, argnums)
+    def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        function, inputs = choose_arguments("grad", fun, argnums, args, kwargs)
+        check_reverse_inputs("grad", inputs, holomorphic, allow_int)
+        value, linear, residuals, aux = _linearize("grad", function, inputs, has_aux)
+        if not isinstance(value, Array) or value.ndim:
+            found = (
+                f"shape {value.shape}"
+                if isinstance(value, Array)
+                else f"type {type(value).__name__}"
+            )
+            raise TypeError(
+                f"{here()}Gradient only defined for scalar-output functions, but `{name_of(fun)}` "
+                f"returned a value of {found}.\nFix: reduce it with .sum() or .mean(), use "
+                "jacobian for all derivatives, or set has_aux=True to return more."
+            )
+        check_reverse_outputs("grad", value, holomorphic)
+        one = convert(_core.operand(True, "grad"), value.dtype, value.weak_type)
+        gradients = linear.pull(residuals, _core.beside(one, value))
+        chosen = gradients if isinstance(argnums, Sequence) else gradients[0]
+        return ((value, *aux) if has_aux else value), chosen
+
+    return value_and_gradient
+
+
+def grad(
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function:
+    """The gradient of the scalar function `fun`, by the arguments at `argnums`.
+
+    Arguments may be pytrees. With `has_aux`, `fun` returns `(value, aux)` and the gradient function
+    returns `(gradient, aux)`. `holomorphic` promises a complex-differentiable function.
+    `allow_int` permits integer arguments, whose gradients have the empty dtype float0.
+
+    >>> grad(lambda x: x**3)(2.0)
+    Array(12., dtype=float32, weak_type=True)
+    """
+    both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
+
+    @wraps(fun, argnums)
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, gradients = both(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient
+
+
+def stop_gradient(x: PyTree) -> PyTree:
+    """`x` itself, except that derivatives treat it as a constant."""
+
+    def stop(leaf: Any) -> Any:
+        return _core.bind("stop_gradient", leaf) if isinstance(leaf, _core.Symbol) else leaf
+
+    return pytrees.tree_map(stop, x)
+
+
+def checkpoint(
+    fun: Function | None = None,
+    *,
+    prevent_cse: bool = True,
+    policy: Any = None,
+    static_argnums: Argnums = (),
+    static_argnames: str | Sequence[str] = (),
+) -> Function:
+    """`fun`, except that reverse mode computes its intermediates again and does not keep them.
+
+    That trades time for memory, and changes no result. Everything is recomputed, whatever `policy`
+    and `prevent_cse` say. Static arguments are not traced.
+    """
+    if fun is None:
+        return functools.partial(
+            checkpoint, static_argnums=static_argnums, static_argnames=static_argnames
+        )
+    check_callable(fun, "checkpoint")
+    names = as_tuple(static_argnames)
+
+    @wraps(fun, ())
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
+        if any(not -len(args) <= position < len(args) for position in as_tuple(static_argnums)):
+            raise ValueError(
+                f"static_argnums={static_argnums}, but got {len(args)} positional arguments."
+            )
+        static = {position % len(args) for position in as_tuple(static_argnums)}
+        if names:
+            static |= {i for i, x in enumerate(parameter_names(fun, len(args))) if x in names}
+        free = [position for position in range(len(args)) if position not in static]
+        fixed = {name: kwargs.pop(name) for name in names if name in kwargs}
+
+        @functools.wraps(fun, updated=())
+        def call(*values: Any) -> Any:
+            return fix_arguments(fun, args, fixed | values[-1], free)(*values[:-1])
+
+        arrays, tree = flatten_arrays((*(args[i] for i in free), kwargs), "arguments")
+        staged = stage_function("checkpoint", call, tree, types_of(arrays))
+        return staged.out_tree.unflatten(staged(arrays, checkpoint=True))
+
+    return recomputed

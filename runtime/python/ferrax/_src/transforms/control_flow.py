@@ -1,0 +1,405 @@
+"""Loops and branches that are compiled, and run without returning to Python."""
+
+import builtins
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ferrax import _core
+from ferrax._core import Array, Program, PyTreeDef, ShapedArray, Symbol, bind
+from ferrax._src.base import dtypes, pytrees
+from ferrax._src.base.config import option
+from ferrax._src.base.shapes import convert, exceeds, move_axis, reshape, to_axis, to_size
+from ferrax._src.base.sites import Subject, here, name_of
+from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.refs import Ref, write
+from ferrax._src.transforms.staging import (
+    Staged,
+    check_callable,
+    flatten_arrays,
+    stage_function,
+    types_of,
+)
+from ferrax._src.transforms.vmap import vmap
+
+Function = Callable[..., Any]
+_NO_OPERAND: Any = object()
+
+
+class _Refs:
+    """The refs that some bodies touch. Those that are written join the results of each body."""
+
+    def __init__(self, *bodies: Staged) -> None:
+        self.written: list[Ref] = list({ref: None for body in bodies for ref in body.written})
+        self._state = {ref: ref._read() for body in bodies for ref in body.refs}
+        self.initial = [self._state[ref] for ref in self.written]
+
+    def program(self, body: Staged, types: list[ShapedArray], returned: bool = True) -> Program:
+        """`body` taking the contents of the written refs first, and returning them first."""
+        if not self._state:
+            return body.program
+
+        def threaded(arrays: list[Array]) -> list[Array]:
+            state = self._state | dict(zip(self.written, arrays, strict=False))
+            outputs = body.apply(arrays[len(self.written) :], state)
+            return [state[ref] for ref in self.written if returned] + outputs
+
+        return _core.trace(
+            Subject("a loop or branch", body), threaded, types_of(self.initial) + types
+        )
+
+    def finish(self, outputs: list[Array]) -> list[Array]:
+        write(zip(self.written, outputs, strict=False))
+        return outputs[len(self.written) :]
+
+
+def _stage_loop(
+    loop: str,
+    body: Function,
+    carry: list[Array],
+    in_tree: PyTreeDef,
+    others: list[ShapedArray],
+    carry_of: Callable[[Staged], PyTreeDef],
+) -> tuple[Staged, list[Array]]:
+    """Trace a body whose first argument is the carry. A weak carry, such as a Python 0, takes the
+    type that the body gives it, and the body is traced again."""
+    tree = in_tree.children()[0]
+    for last_try in (False, True):
+        staged = stage_function(loop, body, in_tree, types_of(carry) + others)
+        if (returned := carry_of(staged)) != tree:
+            raise TypeError(
+                f"{here()}{loop}'s carry must keep its pytree structure, but `{name_of(body)}` "
+                f"takes {tree} and returns {returned}.\nFix: return what the initial value holds."
+            )
+        pairs = list(zip(carry, staged.out_types, strict=False))
+        promoted = [
+            x if last_try or not x.weak_type or x.dtype == ty.dtype else _promoted(x, ty)
+            for x, ty in pairs
+        ]
+        if types_of(promoted) == types_of(carry):
+            break
+        carry = promoted
+    for position, (x, ty) in enumerate(pairs):
+        if not x.aval._matches(ty):
+            raise TypeError(
+                f"{here()}{loop}'s carry must keep its shapes and dtypes, but `{name_of(body)}` "
+                f"takes {pytrees.leaf_names(['carry'], [tree])[position]} as {x.aval} and "
+                f"returns it as {ty}.\n"
+                "Fix: give the initial value that shape and dtype."
+            )
+    return staged, carry
+
+
+def _promoted(x: Array, ty: ShapedArray) -> Array:
+    return convert(x, *_core.result_type("a carry", [(x.dtype, True), (ty.dtype, ty.weak_type)]))
+
+
+def _scan_length(xs: list[Array], tree: PyTreeDef, length: Any) -> int:
+    if any(not x.ndim for x in xs):
+        name = pytrees.leaf_names(["xs"], [tree])[[x.ndim for x in xs].index(0)]
+        raise ValueError(f"{here()}scan needs a leading axis to loop over, but {name} is a scalar.")
+    lengths = {x.shape[0] for x in xs}
+    if length is not None:
+        lengths.add(
+            to_size(
+                length._concrete("scan's length") if isinstance(length, Array) else length, "scan"
+            )
+        )
+    if not lengths:
+        raise ValueError(f"{here()}scan has nothing to loop over.\nFix: give xs or length.")
+    if len(lengths) > 1:
+        raise ValueError(f"{here()}scan needs one length, but got {sorted(lengths, key=str)}.")
+    return lengths.pop()
+
+
+def _stack(*rows: Any) -> Array:
+    arrays = _core.promote("scan", *rows)
+    return bind("concatenate", *(reshape(row, (1, *row.shape)) for row in arrays), axis=0)
+
+
+def scan(
+    f: Function,
+    init: PyTree,
+    xs: PyTree = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[PyTree, PyTree]:
+    """Loop over the leading axis of `xs`, carrying state: `f(carry, x)` returns `(carry, y)`.
+
+    Returns the last carry, and the `y`s stacked. The carry keeps its shapes and dtypes. With no
+    `xs`, give `length`. `unroll` changes no result, and is left to the compiler.
+
+    >>> scan(lambda total, x: (total + x, total * x), 0, jnp.arange(4))
+    (Array(6, dtype=int32), Array([0, 0, 2, 9], dtype=int32))
+    """
+    check_callable(f, "scan")
+    sliced, xs_tree = flatten_arrays(xs, "xs")
+    length = _scan_length(sliced, xs_tree, length)
+    if option("disable_jit") and length:
+        state, ys = init, []
+        for position in range(length)[:: -1 if reverse else 1]:
+            state, y = f(state, xs_tree.unflatten(x[position] for x in sliced))
+            ys.append(y)
+        return state, pytrees.tree_map(_stack, *ys[:: -1 if reverse else 1])
+
+    def carry_of(staged: Staged) -> PyTreeDef:
+        root = staged.out_tree.node_data()
+        if (
+            not root
+            or not issubclass(root[0], tuple | list)
+            or len(staged.out_tree.children()) != 2
+        ):
+            raise TypeError(
+                f"{here()}scan needs `{name_of(f)}` to return a pair (carry, y), but it returned "
+                f"{staged.out_tree}.\nFix: return (carry, None) if there is nothing to stack."
+            )
+        return staged.out_tree.children()[0]
+
+    carry, carry_tree = flatten_arrays(init, "init")
+    slices = [ShapedArray(x.shape[1:], x.dtype, x.weak_type) for x in sliced]
+    in_tree = pytrees.treedef_tuple([carry_tree, xs_tree])
+    staged, carry = _stage_loop("scan", f, carry, in_tree, slices, carry_of)
+    refs = _Refs(staged)
+    body, carry = refs.program(staged, types_of(carry) + slices), refs.initial + carry
+    outputs = _core.scan(body, len(carry), length, bool(reverse), carry + sliced)
+    state, stacked = staged.out_tree.unflatten(refs.finish(outputs))
+    return state, stacked
+
+
+def while_loop(cond_fun: Function, body_fun: Function, init_val: PyTree) -> PyTree:
+    """Apply `body_fun` to a value for as long as `cond_fun` of it is true.
+
+    The value keeps its shapes and dtypes. Forward mode works through it; reverse mode does not.
+
+    >>> while_loop(lambda n: n < 100, lambda n: 2 * n, 1)
+    Array(128, dtype=int32, weak_type=True)
+    """
+    check_callable(cond_fun, "while_loop")
+    check_callable(body_fun, "while_loop")
+    carry, in_tree = flatten_arrays((init_val,), "init_val")
+    if option("disable_jit") and not any(
+        isinstance(x, Symbol) and isinstance(x._primal, Symbol) for x in carry
+    ):
+        [state] = in_tree.unflatten(carry)
+        while cond_fun(state):
+            state = body_fun(state)
+        return state
+    body, carry = _stage_loop(
+        "while_loop", body_fun, carry, in_tree, [], lambda staged: staged.out_tree
+    )
+    types = types_of(carry)
+    condition = stage_function("while_loop", cond_fun, in_tree, types)
+    verdict = condition.out_tree.unflatten(condition.out_types)
+    if not isinstance(verdict, ShapedArray) or verdict.shape or verdict.dtype != bool:
+        raise TypeError(
+            f"{here()}while_loop needs `{name_of(cond_fun)}` to return a scalar bool, but it "
+            f"returned {verdict}."
+        )
+    if condition.written:
+        raise NotImplementedError("the condition of while_loop cannot write to a ref.")
+    refs = _Refs(condition, body)
+    programs = refs.program(condition, types, returned=False), refs.program(body, types)
+    return body.out_tree.unflatten(refs.finish(_core.while_loop(*programs, refs.initial + carry)))
+
+
+def fori_loop(
+    lower: Any,
+    upper: Any,
+    body_fun: Function,
+    init_val: PyTree,
+    *,
+    unroll: int | bool | None = None,
+) -> PyTree:
+    """Apply `body_fun(i, value)` for each `i` from `lower` up to but excluding `upper`.
+
+    With bounds that are not traced this is a `scan`, and can be differentiated in reverse mode.
+
+    >>> fori_loop(0, 4, lambda i, total: total + i, 0)
+    Array(6, dtype=int32, weak_type=True)
+    """
+    check_callable(body_fun, "fori_loop")
+    bounds = [_core.operand(bound, "fori_loop") for bound in (lower, upper)]
+    strong = {bound.dtype for bound in bounds if not bound.weak_type}
+    if (
+        len(strong) > 1
+        or any(bound.ndim for bound in bounds)
+        or len({b.dtype.kind in "iu" for b in bounds}) > 1
+    ):
+        raise TypeError(
+            f"{here()}fori_loop needs scalar bounds of one dtype, but got {bounds[0].aval} and "
+            f"{bounds[1].aval}."
+        )
+    start, stop = _core.promote("fori_loop", lower, upper)
+
+    def step(i: Array, value: PyTree) -> tuple[Array, PyTree]:
+        return i + 1, body_fun(i, value)
+
+    def scanned(carry: tuple[Array, PyTree], _: None) -> tuple[Any, None]:
+        return step(*carry), None
+
+    def looped(carry: tuple[Array, PyTree]) -> Any:
+        return step(*carry)
+
+    scanned.__name__ = looped.__name__ = name_of(body_fun)
+    if any(isinstance(bound, Symbol) for bound in bounds) and not isinstance(
+        upper, _core.NamedSize
+    ):
+        return while_loop(lambda carry: carry[0] < stop, looped, (start, init_val))[1]
+    count = upper - lower if isinstance(upper, _core.NamedSize) else max(int(upper) - int(lower), 0)
+    return scan(scanned, (start, init_val), None, count)[0][1]
+
+
+def _branch(
+    name: str, index: Array, branches: Sequence[Function], operands: tuple[Any, ...]
+) -> PyTree:
+    for branch in branches:
+        check_callable(branch, name)
+    if option("disable_jit") and not isinstance(index, Symbol):
+        _core.check_stack()
+        return branches[min(max(int(index), 0), len(branches) - 1)](*operands)
+    leaves, tree = _core.flatten(operands)
+    if any(isinstance(leaf, Ref) for leaf in leaves):
+        closures = [lambda branch=branch: branch(*operands) for branch in branches]
+        return _branch(name, index, closures, ())
+    arrays, tree = flatten_arrays(operands, "operands")
+    types = types_of(arrays)
+    staged = [stage_function(name, branch, tree, types) for branch in branches]
+    first = staged[0]
+    for branch, other in zip(branches, staged, strict=True):
+        if other.out_tree != first.out_tree or not all(
+            builtins.map(ShapedArray._matches, first.out_types, other.out_types)
+        ):
+            a, b = (one.out_tree.unflatten(one.out_types) for one in (first, other))
+            raise TypeError(
+                f"{here()}the branches of {name} must return the same structure, shapes and "
+                f"dtypes, but `{name_of(branches[0])}` returns {a} and `{name_of(branch)}` returns "
+                f"{b}."
+            )
+    refs = _Refs(*staged)
+    programs = [refs.program(one, types) for one in staged]
+    return first.out_tree.unflatten(refs.finish(_core.cond(index, programs, refs.initial + arrays)))
+
+
+def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
+    if operand is not _NO_OPERAND and operands:
+        raise TypeError("give operands by position or as operand=, but not both.")
+    return operands if operand is _NO_OPERAND else (operand,)
+
+
+def cond(
+    pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _NO_OPERAND
+) -> PyTree:
+    """`true_fun(*operands)` if the scalar `pred` is true, and otherwise `false_fun(*operands)`.
+
+    Both are traced, and must return the same types. Only one runs, unless `pred` differs between
+    the examples of a vmap.
+    """
+    flag = _core.operand(pred, "the predicate of cond")
+    if flag.ndim:
+        raise TypeError(
+            f"{here()}cond needs a scalar predicate, but got {flag.aval}.\nFix: use jnp.where."
+        )
+    index = convert(convert(flag, dtypes.from_name("bool")), dtypes.from_name("int32"))
+    return _branch("cond", index, [false_fun, true_fun], _operands(operands, operand))
+
+
+def switch(
+    index: Any, branches: Sequence[Function], *operands: Any, operand: Any = _NO_OPERAND
+) -> PyTree:
+    """`branches[index](*operands)`, with the integer `index` clamped into range."""
+    position, branches = _core.operand(index, "the index of switch"), tuple(branches)
+    if position.ndim or position.dtype.kind not in "iu":
+        raise TypeError(f"{here()}switch needs a scalar integer index, but got {position.aval}.")
+    if not branches:
+        raise ValueError("switch needs at least one branch.")
+    if position.dtype.itemsize >= 4 and position.dtype != "int32":
+        position = bind(
+            "min",
+            *_core.promote(
+                "switch", bind("max", *_core.promote("switch", position, 0)), len(branches)
+            ),
+        )
+    return _branch(
+        "switch",
+        convert(position, dtypes.from_name("int32")),
+        branches,
+        _operands(operands, operand),
+    )
+
+
+def map(f: Function, xs: PyTree, *, batch_size: int | None = None) -> PyTree:
+    """`f` applied in a loop to each slice of `xs`, which needs less memory than `vmap`.
+
+    With `batch_size`, each step vmaps over that many slices.
+    """
+    if batch_size is None:
+        return scan(lambda _, x: (None, f(x)), None, xs)[1]
+    arrays, tree = flatten_arrays(xs, "xs")
+    length = _scan_length(arrays, tree, None)
+    if operator.index(batch_size) < 1 or exceeds(batch_size + 1, length):
+        return vmap(f)(xs)
+    whole = length - length % batch_size
+    batches = tree.unflatten(
+        reshape(x[:whole], (whole // batch_size, batch_size, *x.shape[1:])) for x in arrays
+    )
+    ys = pytrees.tree_map(lambda y: reshape(y, (whole, *y.shape[2:])), map(vmap(f), batches))
+    if whole == length:
+        return ys
+    rest = vmap(f)(tree.unflatten(x[whole:] for x in arrays))
+    return pytrees.tree_map(lambda a, b: bind("concatenate", a, b, axis=0), ys, rest)
+
+
+def _one_by_one(combine: Function, arrays: list[Array], reverse: bool) -> list[Array]:
+    """Running combinations along a named size, whose logarithm is unknown."""
+
+    def step(total: list[Array], items: list[Array]) -> tuple[list[Array], list[Array]]:
+        total = combine([*total, *(x[None] for x in items)])
+        return total, [x[0] for x in total]
+
+    ordered = [x[::-1] for x in arrays] if reverse else arrays
+    firsts = [x[:1] for x in ordered]
+    rests = scan(step, firsts, [x[1:] for x in ordered])[1]
+    totals = [bind("concatenate", *pair, axis=0) for pair in zip(firsts, rests, strict=True)]
+    return [x[::-1] for x in totals] if reverse else totals
+
+
+def associative_scan(fn: Function, elems: PyTree, reverse: bool = False, axis: int = 0) -> PyTree:
+    """The running combinations of `elems` along `axis`, in a logarithmic number of steps.
+
+    `fn(a, b)` must be associative, and work on many pairs at once.
+
+    >>> associative_scan(jnp.add, jnp.arange(5))
+    Array([ 0,  1,  3,  6, 10], dtype=int32)
+    """
+    check_callable(fn, "associative_scan")
+    arrays, tree = flatten_arrays(elems, "elems")
+    axes = [to_axis(axis, x.ndim) for x in arrays]
+    if len({x.shape[along] for x, along in zip(arrays, axes, strict=True)}) > 1:
+        raise ValueError(
+            f"associative_scan needs one size along axis {axis}, but got {types_of(arrays)}."
+        )
+
+    def to_front(xs: Sequence[Array]) -> list[Array]:
+        return [move_axis(x, along, 0) for x, along in zip(xs, axes, strict=True)]
+
+    def back(xs: Sequence[Array]) -> PyTree:
+        return tree.unflatten(move_axis(x, 0, along) for x, along in zip(xs, axes, strict=True))
+
+    def combine(both: list[Array]) -> list[Array]:
+        combined, returned = flatten_arrays(
+            fn(back(both[: len(axes)]), back(both[len(axes) :])), "fn's result"
+        )
+        given = types_of(pytrees.leaves(back(both[: len(axes)])))
+        if returned != tree or not all(
+            builtins.map(ShapedArray._matches, types_of(combined), given)
+        ):
+            raise TypeError(
+                f"{here()}associative_scan needs `{name_of(fn)}` to return what it takes, "
+                f"{tree.unflatten(given)}."
+            )
+        return to_front(combined)
+
+    if arrays and isinstance(arrays[0].shape[axes[0]], _core.NamedSize):
+        return back(_one_by_one(combine, to_front(arrays), bool(reverse)))
+    return back(_core.associative_scan(combine, to_front(arrays), 0, bool(reverse)))

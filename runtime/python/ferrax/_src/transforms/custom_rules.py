@@ -1,0 +1,348 @@
+"""Functions with derivative rules of the user's own."""
+
+import dataclasses
+import functools
+import inspect
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ferrax import _core
+from ferrax._core import Array, PyTreeDef, ShapedArray
+from ferrax._src.base import dtypes, pytrees
+from ferrax._src.base.pytree_nodes import Partial
+from ferrax._src.base.sites import name_of
+from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.autodiff import dense, stop_gradient
+from ferrax._src.transforms.staging import (
+    Flat,
+    as_tuple,
+    fix_arguments,
+    flatten_arrays,
+    parameter_names,
+    subject_for,
+    to_arrays,
+    types_of,
+)
+
+Function = Callable[..., Any]
+Tangents = list[Array | None]
+
+
+class SymbolicZero:
+    """A tangent that is known to be zero. Rules get these if they ask for `symbolic_zeros`."""
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval, self.shape, self.dtype = aval, aval.shape, aval.dtype
+        self.ndim, self.size = aval.ndim, aval.size
+
+    def __repr__(self) -> str:
+        return f"SymbolicZero({self.aval})"
+
+
+@dataclasses.dataclass
+class CustomVJPPrimal:
+    """An argument of a forward rule with `symbolic_zeros`, and whether it is differentiated."""
+
+    value: Any
+    perturbed: bool
+
+
+def _fill(tangents: Tangents, like: Sequence[ShapedArray], symbolic: bool) -> Sequence[Any]:
+    if not symbolic:
+        return dense(tangents, like)
+    pairs = zip(tangents, like, strict=True)
+    return [SymbolicZero(ty.to_tangent_aval()) if t is None else t for t, ty in pairs]
+
+
+def _checked(
+    leaves: Sequence[Any],
+    like: Sequence[ShapedArray],
+    describe: Callable[[int], str],
+    error: type[Exception],
+) -> Tangents:
+    """What a rule returned for arrays of the types `like`, with None for zero."""
+    tangents: Tangents = []
+    for position, (leaf, ty) in enumerate(zip(leaves, like, strict=True)):
+        if leaf is None or isinstance(leaf, SymbolicZero) or not dtypes.is_inexact(ty.dtype):
+            tangents.append(None)
+            continue
+        [array] = to_arrays([leaf], lambda _, i=position: describe(i))  # type: ignore[misc]
+        if array.weak_type and array.dtype != ty.dtype:
+            array = _core.bind("convert", array, dtype=ty.dtype, weak=True)
+        if not array.aval._matches(ty):
+            raise error(f"{describe(position)} must be {ty}, like its primal, but is {array.aval}.")
+        tangents.append(array)
+    return tangents
+
+
+class _Call:
+    """One call: the differentiable arguments, flattened, and the others."""
+
+    out_tree: PyTreeDef | None = None
+
+    def __init__(self, name: str, fixed: list[Any], tree: PyTreeDef) -> None:
+        self.name, self.fixed, self.tree = name, fixed, tree
+
+    def flatten_result(self, result: PyTree, source: str) -> list[Array]:
+        arrays, tree = flatten_arrays(result, f"the result of {source}")
+        if self.out_tree is not None and tree != self.out_tree:
+            raise TypeError(f"`{self.name}` returns {self.out_tree}, but {source} returns {tree}.")
+        self.out_tree = tree
+        return arrays
+
+
+def _pair(result: Any, source: str, parts: str) -> Sequence[Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError(f"{source} must return a pair ({parts}), but returned {result!r}.")
+    return result
+
+
+class _Custom:
+    def __init__(
+        self,
+        fun: Function,
+        nondiff_argnums: Sequence[int] = (),
+        nondiff_argnames: Sequence[str] = (),
+    ) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self.fun, self.symbolic_zeros = fun, False
+        names = parameter_names(fun, 64) if nondiff_argnames else []
+        if unknown := set(as_tuple(nondiff_argnames)) - set(names):
+            raise ValueError(f"`{name_of(fun)}` has no positional arguments called {unknown}.")
+        named = map(names.index, as_tuple(nondiff_argnames))
+        self.nondiff_argnums = tuple(sorted({*as_tuple(nondiff_argnums), *named}))
+
+    def _check_defined(self) -> None:
+        raise NotImplementedError
+
+    def _differentiate(
+        self, call: _Call, primals: list[Array], tangents: Tangents
+    ) -> tuple[list[Array], Tangents]:
+        raise NotImplementedError
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Rules take every argument by position, defaults included."""
+        code = getattr(self.fun, "__code__", None)
+        if not kwargs and code is not None and len(args) >= code.co_argcount:
+            return args
+        try:
+            bound = inspect.signature(self.fun).bind(*args, **kwargs)
+        except ValueError:
+            return args
+        bound.apply_defaults()
+        if passed := set(kwargs) & set(bound.kwargs):
+            raise TypeError(
+                f"`{name_of(self.fun)}` has a custom rule, which cannot take the keyword-only "
+                f"{passed}."
+            )
+        return bound.args
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        self._check_defined()
+        args = self._positional(args, kwargs)
+        if any(not -len(args) <= position < len(args) for position in self.nondiff_argnums):
+            raise ValueError(
+                f"`{name_of(self.fun)}` has nondiff_argnums={self.nondiff_argnums}, but got "
+                f"{len(args)} arguments."
+            )
+        static = sorted(position % len(args) for position in self.nondiff_argnums)
+        free = [position for position in range(len(args)) if position not in static]
+        is_eager = _core.Context().is_eager
+        # Outside every transformation, only a static Program has symbols, and a use for the rule.
+        if is_eager and _core.Symbol not in map(type, pytrees.leaves([args[i] for i in free])):
+            return self.fun(*args)
+        args = tuple(
+            stop_gradient(x) if i in static and isinstance(x, Array) else x
+            for i, x in enumerate(args)
+        )
+        arrays, tree = flatten_arrays(tuple(args[position] for position in free), "arguments")
+        call = _Call(name_of(self.fun), [args[position] for position in static], tree)
+        flat = Flat(fix_arguments(self.fun, args, {}, free), tree)
+
+        def function(inputs: list[Array]) -> list[Array]:
+            outputs = flat(inputs)
+            call.out_tree = flat.out_tree
+            return outputs
+
+        subject = subject_for("jit", self.fun, tree)
+        rule = functools.partial(self._differentiate, call)
+        apply = functools.partial(_core.custom_call, subject, function, rule)
+        outputs = (_core.trace(subject, apply, types_of(arrays)).call if is_eager else apply)(
+            arrays
+        )
+        assert call.out_tree is not None
+        return call.out_tree.unflatten(outputs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+
+class custom_jvp(_Custom):
+    """Give a function a forward derivative of your own. Reverse mode is derived from it.
+
+    Arguments at `nondiff_argnums` need not be arrays, and come first in the rule's arguments.
+
+    >>> @custom_jvp
+    ... def softplus(x):
+    ...     return jnp.log1p(jnp.exp(x))
+    >>> @softplus.defjvp
+    ... def _(primals, tangents):
+    ...     return softplus(*primals), tangents[0] / (1 + jnp.exp(-primals[0]))
+    >>> float(fx.grad(softplus)(100.0))
+    1.0
+    """
+
+    jvp: Function | None = None
+
+    def defjvp(self, jvp: Function, symbolic_zeros: bool = False) -> Function:
+        """Set the rule: `jvp(*nondiff, primals, tangents)` returns `(result, tangent)`."""
+        self.jvp, self.symbolic_zeros = jvp, symbolic_zeros
+        return jvp
+
+    def defjvps(self, *jvps: Function | None) -> None:
+        """Set a rule for each argument: `jvp(tangent, result, *primals)`, or None for zero."""
+        if self.nondiff_argnums:
+            raise TypeError("defjvps cannot be used with nondiff_argnums.\nFix: use defjvp.")
+
+        def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+            result = self(*primals)
+            terms = [
+                rule(t, result, *primals) for rule, t in zip(jvps, tangents, strict=False) if rule
+            ]
+            zero = pytrees.tree_map(lambda x: SymbolicZero(x.aval), result)
+            return result, pytrees.tree_map(lambda x, *xs: sum(xs, x), *terms) if terms else zero
+
+        self.defjvp(jvp)
+
+    def _check_defined(self) -> None:
+        if self.jvp is None:
+            raise AttributeError(
+                f"`{name_of(self.fun)}` has no rule yet.\nFix: give it one with defjvp."
+            )
+
+    def _differentiate(
+        self, call: _Call, primals: list[Array], tangents: Tangents
+    ) -> tuple[list[Array], Tangents]:
+        assert self.jvp is not None
+        source = f"the custom JVP rule of `{call.name}`"
+        filled = _fill(tangents, types_of(primals), self.symbolic_zeros)
+        returned = self.jvp(*call.fixed, call.tree.unflatten(primals), call.tree.unflatten(filled))
+        result, tangent = _pair(returned, source, "result, tangent")
+        outputs = call.flatten_result(result, source)
+        leaves, tree = _core.flatten(tangent)
+        if tree != call.out_tree:
+            raise TypeError(f"{source} returns a result {call.out_tree}, but a tangent {tree}.")
+        return outputs, _checked(
+            leaves, types_of(outputs), lambda _: f"a tangent from {source}", TypeError
+        )
+
+
+class custom_vjp(_Custom):
+    """Give a function a reverse derivative of your own. Forward mode then cannot be applied to it.
+
+    Arguments at `nondiff_argnums` need not be arrays, and come first in the backward rule's.
+
+    >>> @custom_vjp
+    ... def clip_gradient(x):
+    ...     return x
+    >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -1, 1),))
+    >>> float(fx.grad(lambda x: 5 * clip_gradient(x))(2.0))
+    1.0
+    """
+
+    fwd: Function | None = None
+    bwd: Function | None = None
+
+    def defvjp(
+        self,
+        fwd: Function,
+        bwd: Function,
+        symbolic_zeros: bool = False,
+        optimize_remat: bool = False,
+    ) -> None:
+        """Set the rules: `fwd(*args)` returns `(result, residuals)`, and `bwd(*nondiff, residuals,
+        cotangent)` returns a tuple with a cotangent, or None, for each differentiable argument."""
+        self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
+
+    def _check_defined(self) -> None:
+        if self.fwd is None:
+            raise AttributeError(
+                f"`{name_of(self.fun)}` has no rules yet.\nFix: give it them with defvjp."
+            )
+
+    def _differentiate(
+        self, call: _Call, primals: list[Array], tangents: Tangents
+    ) -> tuple[list[Array], Tangents]:
+        assert self.fwd is not None
+        varying = [tangent is not None for tangent in tangents]
+        inputs = map(CustomVJPPrimal, primals, varying) if self.symbolic_zeros else primals
+        args = list(call.tree.unflatten(inputs))
+        count = len(args) + len(call.fixed)
+        for position, value in zip(
+            sorted(i % count for i in self.nondiff_argnums), call.fixed, strict=True
+        ):
+            args.insert(position, value)
+        source = f"the custom VJP forward rule of `{call.name}`"
+        result, saved = _pair(self.fwd(*args), source, "result, residuals")
+        outputs = call.flatten_result(result, source)
+        residuals, saved_tree = flatten_arrays(saved, f"the residuals of {source}")
+        in_types, out_types = types_of(primals), types_of(outputs)
+
+        def pullback(residuals: list[Array], cotangents: Tangents) -> Tangents:
+            assert self.bwd is not None and call.out_tree is not None
+            cotangent = call.out_tree.unflatten(_fill(cotangents, out_types, self.symbolic_zeros))
+            pulled = self.bwd(*call.fixed, saved_tree.unflatten(residuals), cotangent)
+            every = _flatten_cotangents(pulled, call, in_types)
+            return [x for x, wanted in zip(every, varying, strict=True) if wanted]
+
+        given = [tangent for tangent in tangents if tangent is not None]
+        results = [ty.to_tangent_aval() for ty in out_types]
+        return outputs, [*_core.custom_linear(pullback, residuals, given, results)]
+
+
+def _flatten_cotangents(pulled: Any, call: _Call, like: list[ShapedArray]) -> Tangents:
+    source = f"the custom VJP backward rule of `{call.name}`"
+    try:
+        # None stands for zeros of any structure.
+        prefix = tuple(pulled) if isinstance(pulled, list) else pulled
+        leaves = pytrees.spread_prefix(prefix, call.tree.unflatten(like), lambda x: x is None)
+        fits = isinstance(prefix, tuple) and len(pytrees.leaves(prefix)) == sum(
+            x is not None for x in leaves
+        )
+    except ValueError:
+        fits = False
+    if not fits:
+        raise TypeError(
+            f"{source} must return a tuple shaped like the arguments, {call.tree}, but returned "
+            f"{pytrees.structure(pulled)}.\nFix: for one argument, return (cotangent,)."
+        )
+    return _checked(leaves, like, lambda i: f"cotangent {i} from {source}", ValueError)
+
+
+def custom_gradient(fun: Function) -> custom_vjp:
+    """A `custom_vjp` from one function, which returns `(result, pullback)`.
+
+    The pullback returns a cotangent for each argument, and may close over intermediate values.
+    """
+
+    def forward(*args: Any) -> tuple[Any, Any]:
+        result, pullback = fun(*args)
+        outputs, tree = flatten_arrays((result,), "the result")
+        flat = Flat(pullback, tree)
+        program = _core.trace(
+            subject_for("custom_gradient", fun, tree),
+            flat,
+            [x.aval.to_tangent_aval() for x in outputs],
+        )
+        bare = program.capturing([])
+
+        def pull(captured: list[Array], cotangent: PyTree) -> tuple[Any, ...]:
+            pulled = flat.out_tree.unflatten(bare.call([*captured, *pytrees.leaves(cotangent)]))
+            return tuple(pulled) if isinstance(pulled, tuple | list) else (pulled,)
+
+        return result, Partial(pull, program.captured)
+
+    wrapped = custom_vjp(functools.wraps(fun)(lambda *args: fun(*args)[0]))
+    wrapped.defvjp(forward, lambda pull, cotangent: pull(cotangent))
+    return wrapped

@@ -1,0 +1,104 @@
+"""Tracing a function to see what it would do, without running it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeGuard
+
+from ferrax._core import ShapedArray
+from ferrax._src.array.abstract import ShapeDtypeStruct, typeof
+from ferrax._src.base import pytrees
+from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.autodiff import vjp
+from ferrax._src.transforms.jit import Jitted, Positions, jit
+from ferrax._src.transforms.staging import Staged
+
+
+class Jaxpr:
+    """A traced Program, to read."""
+
+    def __init__(self, staged: Staged) -> None:
+        self._staged = staged
+
+    @property
+    def in_avals(self) -> list[ShapedArray]:
+        """The types of the inputs."""
+        return self._staged.program.in_types
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        """The types of the results."""
+        return self._staged.out_types
+
+    def __repr__(self) -> str:
+        return str(self._staged.program)
+
+    def _repr_html_(self) -> str:
+        from ferrax._src.notebook.display import programs
+
+        return programs.as_html(self._staged.program)
+
+
+def shapes_of(staged: Staged) -> PyTree:
+    structs = [ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in staged.out_types]
+    return staged.out_tree.unflatten(structs)
+
+
+def _is_plain_jit(fun: Any) -> TypeGuard[Jitted]:
+    """An input signature must see a real call, to convert its arguments."""
+    return isinstance(fun, Jitted) and fun._options.specs is None
+
+
+def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PyTree:
+    """The shapes and dtypes of `fun(*args, **kwargs)`, found without computing anything.
+
+    Arguments may be arrays, or anything with a `shape` and a `dtype`.
+
+    >>> eval_shape(jnp.matmul, jnp.ones((2, 3)), fx.ShapeDtypeStruct((3, 5), "float32"))
+    ShapeDtypeStruct(shape=(2, 5), dtype=float32)
+    """
+    return shapes_of((fun if _is_plain_jit(fun) else jit(fun))._stage_abstract(*args, **kwargs))
+
+
+def make_jaxpr(
+    fun: Callable[..., Any],
+    static_argnums: Positions = (),
+    axis_env: Any = None,
+    return_shape: bool = False,
+) -> Callable[..., Any]:
+    """A function that takes example arguments, and returns the Program that `fun` traces to.
+
+    With `return_shape`, it also returns what `eval_shape` would.
+
+    >>> make_jaxpr(lambda x: jnp.sin(x) * 2)(jnp.ones(3))
+    program(a: f32[3]):
+      b: f32[3] = sin(a)
+      c: f32[3] = mul(b, 2.0)
+      return c
+    """
+    if axis_env:
+        raise NotImplementedError(
+            "make_jaxpr does not support axis_env.\nFix: pass it a vmap that has an axis_name."
+        )
+    inherits = _is_plain_jit(fun) and static_argnums == ()
+    jitted: Any = fun if inherits else jit(fun, static_argnums=static_argnums)
+
+    @functools.wraps(fun, updated=())
+    def trace(*args: Any, **kwargs: Any) -> Any:
+        staged = jitted._stage_abstract(*args, **kwargs)
+        return (Jaxpr(staged), shapes_of(staged)) if return_shape else Jaxpr(staged)
+
+    return trace
+
+
+def print_saved_residuals(f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    """Print the type of each array that the gradient of `f` keeps from the forward pass.
+
+    >>> print_saved_residuals(fx.checkpoint(lambda x: jnp.sin(jnp.sin(x))), jnp.ones(3))
+    float32[3]
+    """
+
+    def residuals(*arguments: Any) -> list[Any]:
+        return pytrees.leaves(vjp(lambda a, k: f(*a, **k), *arguments)[1])
+
+    for residual in eval_shape(residuals, args, kwargs):
+        print(typeof(residual))

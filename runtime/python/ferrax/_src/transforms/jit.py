@@ -1,0 +1,472 @@
+"""`jit`: everything but the cache hit, which is the dispatcher's."""
+
+import collections
+import copy
+import functools
+import inspect
+import operator
+import types
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+from ferrax import _core
+from ferrax._core import Array, ShapedArray
+from ferrax._src.array.abstract import Spec, abstract_type, conform
+from ferrax._src.base import pytrees
+from ferrax._src.base.config import default_device
+from ferrax._src.base.devices import Device, get_device, place
+from ferrax._src.base.pytree_nodes import register_pytree_node
+from ferrax._src.base.sites import Subject, name_of
+from ferrax._src.base.types import DeviceSpec
+from ferrax._src.notebook.debugging import traces
+from ferrax._src.transforms import reloading, shared_traces
+from ferrax._src.transforms.fused import rebuild_call
+from ferrax._src.transforms.guards.policy import Watcher
+from ferrax._src.transforms.guards.watch import Watch
+from ferrax._src.transforms.refs import Ref, take_writes, write
+from ferrax._src.transforms.shared_traces import Shelf
+from ferrax._src.transforms.signature import ArgumentSignature, Parts, TraceRecord
+from ferrax._src.transforms.staging import Flat, Staged, as_tuple, check_callable, stage
+
+if TYPE_CHECKING:
+    from ferrax._src.transforms.ahead_of_time import Lowered, Traced
+
+Positions = int | Sequence[int] | None
+Names = str | Iterable[str] | None
+Selection = tuple[tuple[int, ...], tuple[str, ...]]
+
+_everyone: "weakref.WeakSet[Jitted]" = weakref.WeakSet()
+
+
+def select_arguments(function: Any, option: str, argnums: Positions, argnames: Names) -> Selection:
+    """Check a pair of options such as `static_argnums` and `static_argnames`. Given only one,
+    infer the other, so that an argument may be passed either way."""
+    positions, names = tuple(map(operator.index, as_tuple(argnums))), as_tuple(argnames)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{option}_argnames must be strings, but got {argnames!r}.")
+    if not positions and not names:
+        return (), ()
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return positions, names
+    kinds = {p.kind for p in parameters}
+    ordered = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    keywords = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    outside = [position for position in positions if not -len(ordered) <= position < len(ordered)]
+    if outside and inspect.Parameter.VAR_POSITIONAL not in kinds:
+        raise ValueError(
+            f"{option}_argnums has {outside}, but `{name_of(function)}` takes only "
+            f"{len(ordered)} positional arguments."
+        )
+    unknown = [name for name in names if name not in keywords]
+    if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
+        raise ValueError(
+            f"{option}_argnames has {unknown}, but the arguments that `{name_of(function)}` takes "
+            f"by name are {keywords}."
+        )
+    either = [(i, p.name) for i, p in enumerate(ordered) if p.kind is p.POSITIONAL_OR_KEYWORD]
+    if argnames is None:
+        names = tuple(name for position, name in either if position in positions)
+    if argnums is None:
+        positions = tuple(position for position, name in either if name in names)
+    return positions, names
+
+
+class Options(NamedTuple):
+    """What `jit` was told. Users' pickles hold it, so a new field needs a default."""
+
+    static: Selection
+    donated: Selection
+    specs: Sequence[Any] | None
+    device: Device | None
+
+
+class Arrival(NamedTuple):
+    """Of a function that came in a pickle. Copies from equal pickles share traces, for as long as
+    they are as they arrived."""
+
+    shelf: Shelf
+    watch: Watch
+
+
+class _Contents:
+    """Stands for a ref among a jitted function's arguments."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+
+register_pytree_node(_Contents, lambda x: ([x.array], None), lambda _, xs: _Contents(*xs))
+
+
+class Jitted(_core.Dispatcher):
+    """A function that is traced and compiled once for each signature of its arguments."""
+
+    __wrapped__: Callable[..., Any]
+    _arrival: Arrival | None = None
+
+    def __new__(cls, function: Callable[..., Any], options: Options) -> "Jitted":
+        return super().__new__(cls, *options.static, False)
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__name__ = name_of(function)
+        self._options = options
+        self._history = traces.History()
+        self._watcher = Watcher()
+        _everyone.add(self)
+        reloading.enlist()
+
+    def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
+        function = self.__wrapped__
+        self._count_trace()
+
+        def call(*leaves: Array) -> Any:
+            args, kwargs = rebuild_call(parts, list(leaves))
+            return function(*args, **kwargs)
+
+        subject = Subject("jit", function, lambda: parts.leaf_names(function))
+        return stage(subject, Flat(call, pytrees.structure(tuple(types)), subject.name), types)
+
+    def _stage_watched(self, record: TraceRecord) -> tuple[Staged, Watch]:
+        parts, types, _ = record
+        return self._watcher.trace(self.__wrapped__, parts, lambda: self._stage(parts, types))
+
+    def _obtain(self, record: TraceRecord) -> tuple[Staged, Watch]:
+        """A trace that is right for now, and what says for how long."""
+        if self._arrival and self._arrival.watch.holds():
+            return self._obtain_among_copies(record, self._arrival.shelf)
+        is_plain = self._options.specs is None
+        shelf = shared_traces.shelf_of(self.__wrapped__, record) if is_plain else None
+        if shelf and (shared := shelf.find(record)):
+            return shared
+        staged, watch = self._stage_watched(record)
+        if shelf:
+            shelf.keep(record, staged, watch)
+        return staged, watch
+
+    def _obtain_among_copies(self, record: TraceRecord, shelf: Shelf) -> tuple[Staged, Watch]:
+        if shared := shelf.find(record):
+            return shared[0], self._watcher.watch(self.__wrapped__, record.parts)
+        staged, watch = self._stage_watched(record)
+        # A callback acts on the objects of its own copy.
+        if "callback" not in staged.program.primitives():
+            shelf.keep(record, staged, watch, self.__wrapped__)
+        return staged, watch
+
+    def _trace(
+        self, parts: Any, types: list[ShapedArray], stale: traces.Trace | None
+    ) -> tuple[Any, ...]:
+        parts = Parts(*parts)
+        record = TraceRecord.now(parts, types)
+        changes = self._watcher.changes(stale.watch, parts) if stale else []
+        staged, watch = self._obtain(record)
+        trace = self._history.add(self.__wrapped__, record, watch, changes)
+        donated = self._donated_leaves(parts, types, staged.out_types)
+        return staged.program, staged.out_tree, donated, staged if staged.refs else None, trace
+
+    def _donated_leaves(
+        self, parts: Parts, types: list[ShapedArray], results: list[ShapedArray]
+    ) -> list[int]:
+        """Of the leaves that the caller offers, those that some result could take the place of."""
+        positions, names = self._options.donated
+        if not positions and not names:
+            return []
+        keys = parts.dynamic_keys()
+        count = len(keys) - len(parts.dynamic_names) + len(parts.static_positions)
+        offered = {*names, *(position + count * (position < 0) for position in positions)}
+        trees = parts.tree.children()
+        owners = [
+            key for key, tree in zip(keys, trees, strict=True) for _ in range(tree.num_leaves)
+        ]
+        room = collections.Counter((ty.shape, ty.dtype) for ty in results)
+        donated = []
+        for position, (owner, ty) in enumerate(zip(owners, types, strict=True)):
+            if owner in offered and room[ty.shape, ty.dtype] > 0:
+                room[ty.shape, ty.dtype] -= 1
+                donated.append(position)
+        return donated
+
+    def _call_unusual(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Some leaf is not an array: a ref, or else a mistake."""
+        parts, leaves = self._parse(*args, **kwargs)
+        for position, leaf in enumerate(leaves):
+            if not isinstance(leaf, Ref | Array) and not _is_operand(leaf):
+                path = Parts(*parts).leaf_names(self.__wrapped__)[position]
+                argument = path.replace("[", ".").partition(".")[0]
+                raise TypeError(
+                    f"argument `{path}` of `{self.__name__}` is of type {type(leaf).__name__}, "
+                    f'which is not a valid array type.\nFix: add "{argument}" to static_argnames.'
+                )
+        refs = [leaf for leaf in leaves if isinstance(leaf, Ref)]
+        if len(set(refs)) < len(refs):
+            raise ValueError(f"`{self.__name__}` was passed the same ref twice.")
+        # Each is a new object, so that donating it leaves the ref its contents.
+        opened = [
+            _Contents(_core.operand(x._read(), "jit")) if isinstance(x, Ref) else x for x in leaves
+        ]
+        new_args, new_kwargs = rebuild_call(parts, opened)
+        result, contents, captured = self._with_refs(*new_args, **new_kwargs)
+        passed = [pair for pair in zip(refs, contents, strict=True) if pair[1] is not None]
+        write(captured.pairs + passed)
+        return result
+
+    @functools.cached_property
+    def _with_refs(self) -> "Jitted":
+        """The function with the contents of its refs passed in, and passed out if written."""
+
+        @functools.wraps(self.__wrapped__)
+        def pure(*args: Any, **kwargs: Any) -> Any:
+            refs: list[tuple[Ref, Array]] = []
+
+            def to_ref(leaf: Any) -> Any:
+                if not isinstance(leaf, _Contents):
+                    return leaf
+                ref = Ref(leaf.array)
+                refs.append((ref, ref._read()))
+                return ref
+
+            parts, leaves = self._parse(*args, **kwargs)
+            dynamic = parts[-1].unflatten(leaves)
+            dynamic = pytrees.tree_map(to_ref, dynamic, is_leaf=lambda x: isinstance(x, _Contents))
+            leaves, tree = _core.flatten(dynamic)
+            new_args, new_kwargs = rebuild_call((*parts[:-1], tree), leaves)
+            result = self.__wrapped__(*new_args, **new_kwargs)
+            contents = [None if ref._read() is first else ref._read() for ref, first in refs]
+            return result, contents, take_writes()
+
+        return Jitted(pure, self._options)
+
+    def _call_unhashable(self, /, *args: Any, **kwargs: Any) -> Any:
+        parts = Parts(*self._parse(*args, **kwargs)[0])
+        pairs = zip(parts.names(self.__wrapped__)[0], parts.static_values, strict=True)
+        name, value = next((name, value) for name, value in pairs if not _is_hashable(value))
+        raise ValueError(
+            f"Non-hashable static arguments are not supported: `{name}` of `{self.__name__}` is of "
+            f"type {type(value).__name__}.\nFix: pass a tuple for a list, and leave arrays dynamic."
+        )
+
+    def signature(self, /, *args: Any, **kwargs: Any) -> tuple[ArgumentSignature, list[Any]]:
+        """How a call with these arguments is keyed, and the leaves that it would trace."""
+        parts, leaves = self._parse(*args, **kwargs)
+        return Parts(*parts).public(), leaves
+
+    def explain(self) -> str:
+        """Why each trace happened: how its arguments differ from those of the nearest before it.
+
+        >>> f = jit(lambda x: 2 * x)
+        >>> _ = f(jnp.ones(3)), f(jnp.ones(4))
+        >>> f.explain().splitlines()[-1]
+        '  the shape of x: (3,) -> (4,)'
+        """
+        from ferrax._src.notebook.debugging.jit_report import explain
+
+        return explain(self)
+
+    def _records(self) -> list[traces.Record]:
+        return traces.records(self.__wrapped__, self._entries())
+
+    def _stage_abstract(self, /, *args: Any, **kwargs: Any) -> Staged:
+        parts, leaves = self._parse(*args, **kwargs)
+        return self._stage(Parts(*parts), [abstract_type(leaf) for leaf in leaves])
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> "Traced":
+        """Trace for these arguments, which need only shapes and dtypes, and run nothing."""
+        from ferrax._src.transforms.ahead_of_time import trace
+
+        return trace(self, args, kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> "Lowered":
+        """The Program for these arguments, to read with `.as_text()` or to `.compile()`."""
+        return self.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and dtypes of the results for these arguments."""
+        return self.trace(*args, **kwargs).out_info
+
+    def clear_cache(self) -> None:
+        """Forget this function's traces."""
+        self._clear_cache()
+        self._watcher, self._arrival = Watcher(), None
+        shared_traces.forget(self.__wrapped__)
+        vars(self).pop("_with_refs", None)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def _is_importable(self) -> bool:
+        module = inspect.getmodule(self.__wrapped__)
+        return getattr(module, self.__name__, None) is self and self.__module__ != "__main__"
+
+    def __reduce__(self) -> Any:
+        from ferrax._src.io.pickling import reduce_jitted
+
+        # A decorated function has taken the name of the plain one, so pickle must go by name.
+        return self.__name__ if self._is_importable() else reduce_jitted(self)
+
+    def __copy__(self) -> "Jitted":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
+        # A copy of an object must not go on calling the methods of the original.
+        function = copy.deepcopy(self.__wrapped__, memo)
+        return self if function is self.__wrapped__ else type(self)(function, self._options)
+
+    def __repr__(self) -> str:
+        return f"<jitted function {self.__name__}>"
+
+    def _repr_html_(self) -> str:
+        from ferrax._src.notebook.debugging.jit_report import card
+
+        return card(self)
+
+
+class _WithSignature(Jitted):
+    """Traces once, with named sizes, and specialises that Program for each shape."""
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        super().__init__(function, options)
+        specs, self._tree = _core.flatten(tuple(options.specs or ()))
+        if not all(isinstance(spec, Spec) for spec in specs):
+            raise TypeError(f"input_signature must hold Specs, but got {options.specs!r}.")
+        self._specs: list[Spec] = specs
+        self._general: dict[Any, tuple[Staged, Watch]] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            bound = inspect.signature(self.__wrapped__).bind(*args, **kwargs)
+            args, kwargs = bound.args, bound.kwargs
+        try:
+            leaves = self._tree.flatten_up_to(args)
+        except ValueError as error:
+            raise TypeError(f"the arguments do not fit the input signature: {error}") from None
+        arrays = [conform(leaf, spec) for leaf, spec in zip(leaves, self._specs, strict=True)]
+        return super().__call__(*self._tree.unflatten(arrays), **kwargs)
+
+    def _stage_watched(self, record: TraceRecord) -> tuple[Staged, Watch]:
+        parts, types, state = record
+        key = (parts.public(), state, *_core.Context().named_axes())
+        general, watch = self._general.get(key, (None, None))
+        if not (general and watch and watch.holds()):
+            owners = parts.leaf_names(self.__wrapped__)
+            named = [spec._type(owner) for spec, owner in zip(self._specs, owners, strict=False)]
+            general, watch = super()._stage_watched(
+                record._replace(types=named + types[len(named) :])
+            )
+            if general.is_concrete:
+                self._general[key] = general, watch
+        run = Flat(
+            lambda *x: general.out_tree.unflatten(general(x)), pytrees.structure(tuple(types))
+        )
+        return stage(Subject("jit", self), run, types), watch
+
+    def _stage_abstract(self, /, *args: Any, **kwargs: Any) -> Staged:
+        parts, leaves = self._parse(*args, **kwargs)
+        types = [abstract_type(leaf) for leaf in leaves]
+        return self._stage_watched(TraceRecord.now(Parts(*parts), types))[0]
+
+    def clear_cache(self) -> None:
+        super().clear_cache()
+        self._general.clear()
+
+
+class _OnDevice(Jitted):
+    """Runs on one device, and leaves its results there."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        device = self._options.device
+        with default_device(device):
+            results = super().__call__(*args, **kwargs)
+        return pytrees.tree_map(lambda leaf: place(leaf, device), results)
+
+
+class _OnDeviceWithSignature(_OnDevice, _WithSignature):
+    pass
+
+
+def _is_operand(x: Any) -> bool:
+    try:
+        _core.operand(x, "jit")
+    except TypeError:
+        return False
+    return True
+
+
+def _is_hashable(x: Any) -> bool:
+    try:
+        hash(x)
+    except TypeError:
+        return False
+    return True
+
+
+def refuse_compiler_options(options: dict[str, Any] | None) -> None:
+    if options:
+        raise NotImplementedError(
+            f"ferrax does not support compiler_options, which are XLA's, but got {options}.\n"
+            "Fix: leave them out."
+        )
+
+
+@overload
+def jit(fun: Callable[..., Any], /, **options: Any) -> Jitted: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(  # type: ignore[misc]
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: Positions = None,
+    static_argnames: Names = None,
+    donate_argnums: Positions = None,
+    donate_argnames: Names = None,
+    input_signature: Sequence[Any] | None = None,
+    device: DeviceSpec = None,
+    backend: str | None = None,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    inline: bool = False,
+    keep_unused: bool = False,
+    compiler_options: dict[str, Any] | None = None,
+) -> Any:
+    """Compile `fun` for each combination of shapes, dtypes and static values that it meets.
+
+    The Python body runs only while tracing, and is traced again when something that it read has
+    changed, such as a global or a field. Code is shared between functions that trace alike, so
+    defining a function again, or editing a float in it, compiles nothing.
+
+    Static arguments are hashable values that the body may branch on. Donated arguments give their
+    memory to the results, and cannot be used afterwards. `input_signature` is a `Spec` for each
+    argument, and makes the body run once for all sizes. `device` or `backend` says where to run
+    and leave the results. `compiler_options` are refused. JAX's other options change nothing.
+
+    >>> scale = jit(lambda x, power: x**power, static_argnames="power")
+    >>> scale(jnp.arange(3), power=2)
+    Array([0, 1, 4], dtype=int32)
+    """
+
+    def decorate(function: Callable[..., Any]) -> Jitted:
+        check_callable(function, "jit")
+        static = select_arguments(function, "static", static_argnums, static_argnames)
+        donated = select_arguments(function, "donate", donate_argnums, donate_argnames)
+        if both := {*static[0], *static[1]} & {*donated[0], *donated[1]}:
+            raise ValueError(f"an argument cannot be both static and donated, but {both} is.")
+        if input_signature is None:
+            kind = _OnDevice if chosen else Jitted
+        else:
+            kind = _OnDeviceWithSignature if chosen else _WithSignature
+        return kind(function, Options(static, donated, input_signature, chosen))
+
+    refuse_compiler_options(compiler_options)
+    named = backend if device is None else device
+    chosen = None if named is None else get_device(named)
+    return decorate if fun is None else decorate(fun)
+
+
+def clear_caches() -> None:
+    """Make every jitted function forget its traces. Compiled code stays, and is found again."""
+    shared_traces.forget_all()
+    for function in list(_everyone):
+        function.clear_cache()

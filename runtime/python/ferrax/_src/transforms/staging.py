@@ -1,0 +1,200 @@
+"""Calling users' functions on flat lists of arrays, and tracing them into Programs."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ferrax import _core
+from ferrax._core import Array, Program, PyTreeDef, ShapedArray
+from ferrax._src.array.narrowing import check_narrowing
+from ferrax._src.base import pytrees
+from ferrax._src.base.sites import Subject, name_of
+from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.refs import Ref, Scope, write
+
+
+def check_callable(function: Any, transformation: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{transformation} needs a function, but got {function!r}.")
+    if inspect.isgeneratorfunction(function):
+        raise TypeError(f"{transformation} cannot trace the generator `{name_of(function)}`.")
+
+
+def parameter_names(function: Any, count: int) -> list[str]:
+    """What `function` calls its first positional arguments."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    return [*names, *(f"{rest}[{position}]" for position in range(count - len(names)))][:count]
+
+
+def to_arrays(leaves: Sequence[Any], describe: Callable[[int], str]) -> list[Array]:
+    """`describe` says where the leaf at a position came from, if it is no array."""
+    arrays = []
+    for position, leaf in enumerate(leaves):
+        try:
+            arrays.append(leaf if isinstance(leaf, Array) else _core.operand(leaf, "a function"))
+        except TypeError as error:
+            kind = type(leaf).__name__
+            raise TypeError(
+                f"{describe(position)} is of type {kind}, which is not a valid array type.\n"
+                "Fix: use arrays, numbers, or containers that are registered as pytrees."
+            ) from (None if "requires ndarray" in str(error) else error)
+        check_narrowing(arrays[-1], arrays[-1].dtype)
+    return arrays
+
+
+def flatten_arrays(tree: PyTree, name: str) -> tuple[list[Array], PyTreeDef]:
+    leaves, treedef = _core.flatten(tree)
+    return to_arrays(leaves, lambda i: pytrees.leaf_names([name], [treedef])[i]), treedef
+
+
+def types_of(arrays: Sequence[Array]) -> list[ShapedArray]:
+    return [array.aval for array in arrays]
+
+
+class Flat:
+    """A function from a list of arrays to a list of arrays, made of one over pytrees."""
+
+    out_tree: PyTreeDef
+
+    def __init__(self, function: Callable[..., Any], in_tree: PyTreeDef, name: str = "") -> None:
+        """`in_tree` is that of a tuple of arguments."""
+        self._function, self._in_tree, self._name = function, in_tree, name or name_of(function)
+
+    def __call__(self, arrays: list[Array]) -> list[Array]:
+        result = self._function(*self._in_tree.unflatten(arrays))
+        outputs, self.out_tree = flatten_arrays(result, f"{self._name}'s result")
+        return outputs
+
+
+def subject_for(transformation: str, function: Any, in_tree: PyTreeDef) -> Subject:
+    """For a function that is called with the tuple of arguments `in_tree`."""
+
+    def inputs() -> list[str]:
+        trees = in_tree.children()
+        return pytrees.leaf_names(parameter_names(function, len(trees)), trees)
+
+    return Subject(transformation, function, inputs)
+
+
+class Staged(NamedTuple):
+    """A traced function. Its Program also takes the contents of `refs` after the arguments, and
+    returns those of `written` after the results."""
+
+    program: Program
+    out_tree: PyTreeDef
+    refs: list[Ref]
+    written: list[Ref]
+
+    @property
+    def out_types(self) -> list[ShapedArray]:
+        return self.program.out_types[: self.out_tree.num_leaves]
+
+    @property
+    def is_concrete(self) -> bool:
+        """If it captured a symbol, it is good only while that symbol's transformation runs."""
+        return not any(isinstance(x, _core.Symbol) for x in self.program.captured)
+
+    def apply(
+        self, arrays: Sequence[Any], state: dict[Ref, Array], checkpoint: bool = False
+    ) -> list[Array]:
+        """Run with the refs' contents read from and written to `state`."""
+        outputs = self.program.call([*arrays, *(state[ref] for ref in self.refs)], checkpoint)
+        count = len(outputs) - len(self.written)
+        state.update(zip(self.written, outputs[count:], strict=True))
+        return outputs[:count]
+
+    def prepare(
+        self, arrays: Sequence[Any], checkpoint: bool = False
+    ) -> tuple[list[Array], Callable[[], None]]:
+        """Run, and leave the refs as they are until the second result is called."""
+        state = {ref: ref._read() for ref in self.refs}
+        outputs = self.apply(arrays, state, checkpoint)
+        return outputs, lambda: write((ref, state[ref]) for ref in self.written)
+
+    def __call__(self, arrays: Sequence[Any], checkpoint: bool = False) -> list[Array]:
+        outputs, write_refs = self.prepare(arrays, checkpoint)
+        write_refs()
+        return outputs
+
+
+def stage(subject: Subject, flat: Flat, types: Sequence[ShapedArray]) -> Staged:
+    refs: list[Ref] = []
+    written: list[Ref] = []
+
+    def with_refs(arrays: list[Array]) -> list[Array]:
+        scope = Scope()
+        outputs = scope.call(flat, arrays)
+        refs.extend(scope.contents)
+        written.extend(scope.written)
+        return outputs + [scope.contents[ref] for ref in written]
+
+    program = _core.trace(subject, with_refs, types)
+    return Staged(program, flat.out_tree, refs, written)
+
+
+def stage_function(
+    transformation: str, function: Any, in_tree: PyTreeDef, types: Sequence[ShapedArray]
+) -> Staged:
+    return stage(subject_for(transformation, function, in_tree), Flat(function, in_tree), types)
+
+
+@contextlib.contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """In this block, operations on concrete arrays run at once, even while jit traces.
+
+    >>> @fx.jit
+    ... def f(x):
+    ...     with ensure_compile_time_eval():
+    ...         size = int(jnp.arange(3).sum())
+    ...     return jnp.full(size, x)
+    >>> f(1.0).shape
+    (3,)
+    """
+    outer = _core.Context()
+    (outer if outer.is_eager else outer.folding()).resume()
+    try:
+        yield
+    finally:
+        outer.resume()
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """An option that is one item, several, or None."""
+    if value is None:
+        return ()
+    return (value,) if isinstance(value, int | str) or hasattr(value, "__index__") else tuple(value)
+
+
+def wraps(
+    function: Callable[..., Any], argnums: Any
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`functools.wraps`, for a transformation that passes every argument on to `function`, and
+    itself depends only on those at `argnums`, or on all if that is None. Guards rely on this."""
+
+    def decorate(wrapper: Callable[..., Any]) -> Callable[..., Any]:
+        vars(wrapper)["_argnums"] = argnums
+        return functools.update_wrapper(wrapper, function, updated=())
+
+    return decorate
+
+
+def fix_arguments(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], free: Sequence[int]
+) -> Callable[..., Any]:
+    """`function` of only the arguments at the positions `free`."""
+
+    def partial(*values: Any) -> Any:
+        merged = list(args)
+        for position, value in zip(free, values, strict=True):
+            merged[position] = value
+        return function(*merged, **kwargs)
+
+    partial.__name__ = name_of(function)
+    return partial

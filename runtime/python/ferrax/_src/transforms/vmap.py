@@ -1,0 +1,154 @@
+"""`vmap`."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from ferrax import _core
+from ferrax._core import Array, PyTreeDef, Symbol
+from ferrax._src.array.narrowing import to_seed
+from ferrax._src.base import pytrees
+from ferrax._src.base.shapes import broadcast, move_axis, to_size
+from ferrax._src.base.sites import Subject, here, name_of
+from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.staging import check_callable, parameter_names, to_arrays, wraps
+
+
+def axis_key(name: Hashable) -> str:
+    """The runtime names axes by text."""
+    return repr(name)
+
+
+def _axes_of_leaves(option: str, axes: PyTree, tree: PyTree) -> list[int | None]:
+    try:
+        return pytrees.spread_prefix(axes, tree, lambda axis: axis is None)
+    except ValueError:
+        raise ValueError(
+            f"{here()}vmap's {option} must be a tree prefix of the values that it describes, but "
+            f"got {axes!r} for {pytrees.structure(tree)}."
+        ) from None
+
+
+def _argument_names(fun: Any, tree: PyTreeDef) -> list[str]:
+    positional, named = (child.children() for child in tree.children())
+    keywords = (tree.children()[1].node_data() or (dict, []))[1]
+    return pytrees.leaf_names(
+        [*parameter_names(fun, len(positional)), *keywords], positional + named
+    )
+
+
+def _common_size(sizes: dict[int, int], given: Any, describe: Callable[[int], str]) -> int:
+    found = {*sizes.values()} | (set() if given is None else {to_size(given, "vmap")})
+    if not found:
+        raise ValueError(
+            f"{here()}vmap has nothing to map over.\nFix: map an argument, or give axis_size."
+        )
+    if len(found) > 1:
+        examples = {size: describe(position) for position, size in reversed(sizes.items())}
+        listed = [f"{size} for {examples.get(size, 'axis_size')}" for size in found]
+        raise ValueError(
+            f"{here()}vmap got inconsistent sizes for the axes to be mapped: "
+            f"{', '.join(sorted(listed))}.\n"
+            "Fix: give None in in_axes for an argument that all examples share."
+        )
+    return found.pop()
+
+
+def _place_output(
+    array: Array, mapped: bool, axis: int | None, size: int, name: Callable[[], str]
+) -> Array:
+    if axis is None:
+        if mapped:
+            raise ValueError(
+                f"{here()}vmap's out_axes is None for {name()}, which differs between examples."
+            )
+        return array
+    array = array if mapped else broadcast(array, (size, *array.shape))
+    if not -array.ndim <= axis < array.ndim:
+        raise ValueError(
+            f"{here()}vmap cannot put the examples on axis {axis} of {name()}, which is "
+            f"{array.aval}."
+        )
+    return move_axis(array, 0, axis % array.ndim)
+
+
+def vmap(
+    fun: Callable[..., Any],
+    in_axes: PyTree = 0,
+    out_axes: PyTree = 0,
+    axis_name: Hashable | None = None,
+    axis_size: int | None = None,
+    spmd_axis_name: Hashable | None = None,
+) -> Callable[..., Any]:
+    """`fun` applied to each slice of its arguments, computed as whole-array operations.
+
+    `in_axes` gives the axis to map for each positional argument, or None for one that all examples
+    share; keyword arguments are mapped over axis 0. `out_axes` says where the examples go in each
+    result. Both may be pytree prefixes. `axis_name` lets `lax.psum` and its relatives refer to the
+    axis.
+
+    >>> vmap(jnp.dot, in_axes=(0, None))(jnp.eye(2), jnp.array([3.0, 4.0]))
+    Array([3., 4.], dtype=float32)
+    """
+    check_callable(fun, "vmap")
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    if not (in_axes is None or type(in_axes) in (int, tuple)):
+        raise TypeError(
+            "vmap's in_axes must be an int, None, or a tuple with one entry for each argument, "
+            f"but got {in_axes!r}."
+        )
+    if not all(type(axis) is int for axis in pytrees.leaves((in_axes, out_axes))):
+        raise TypeError(f"vmap's axes must be ints or None, but got {in_axes!r} and {out_axes!r}.")
+    name = None if axis_name is None else axis_key(axis_name)
+    is_listed = type(in_axes) is tuple
+    argnums = [i for i, axis in enumerate(in_axes) if axis is not None] if is_listed else None
+    takes_seeds = getattr(fun, "_takes_seeds", None) is True
+
+    @wraps(fun, argnums)
+    def mapped_function(*args: Any, **kwargs: Any) -> PyTree:
+        leaves, tree = _core.flatten((args, kwargs))
+        leaves = list(map(to_seed, leaves)) if takes_seeds else leaves
+        axes = _axes_of_leaves("in_axes", in_axes, args) + [0] * len(pytrees.leaves(kwargs))
+        mapped = {position: axis for position, axis in enumerate(axes) if axis is not None}
+
+        def describe(position: int) -> str:
+            return f"`{_argument_names(fun, tree)[position]}`"
+
+        arrays = to_arrays([leaves[i] for i in mapped], lambda i: describe(list(mapped)[i]))
+        inputs = {}
+        for (position, axis), array in zip(mapped.items(), arrays, strict=True):
+            if not -array.ndim <= axis < array.ndim:
+                raise ValueError(
+                    f"{here()}vmap cannot map over axis {axis} of {describe(position)}, which is "
+                    f"{array.aval}.\nFix: give None in in_axes for it."
+                )
+            inputs[position] = move_axis(array, axis % array.ndim, 0)
+        size = _common_size({i: x.shape[0] for i, x in inputs.items()}, axis_size, describe)
+        results: list[Any] = []
+
+        def flat(examples: list[Array]) -> list[Array]:
+            given = dict(zip(inputs, examples, strict=True))
+            one_args, one_kwargs = tree.unflatten(given.get(i, x) for i, x in enumerate(leaves))
+            results.append(fun(*one_args, **one_kwargs))
+            results.extend(_core.flatten(results[0]))
+            return [leaf for leaf in results[1] if isinstance(leaf, Symbol)]
+
+        arguments = [(array, True) for array in inputs.values()]
+        traced = iter(_core.vmap(Subject("vmap", fun), flat, arguments, size, name))
+        result, outputs, out_tree = results
+        placed = []
+        for position, target in enumerate(_axes_of_leaves("out_axes", out_axes, result)):
+            output = outputs[position]
+
+            def label(position: int = position) -> str:
+                return pytrees.leaf_names([f"{name_of(fun)}'s result"], [out_tree])[position]
+
+            if isinstance(output, Symbol):
+                output = _place_output(*next(traced), target, size, label)
+            elif target is not None:
+                output = _place_output(
+                    to_arrays([output], lambda _: label())[0], False, target, size, label
+                )
+            placed.append(output)
+        return out_tree.unflatten(placed)
+
+    return mapped_function
