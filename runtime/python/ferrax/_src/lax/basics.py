@@ -9,7 +9,7 @@ from ferrax._core import Array, bind, operand
 from ferrax._src.base import dtypes as _dtypes
 from ferrax._src.base.shapes import convert, reshape
 from ferrax._src.base.types import DType
-from ferrax._src.numpy.common import BOOL
+from ferrax._src.lax.common import BOOL
 
 INT64: DType = np.dtype("int64")
 UINT32: DType = np.dtype("uint32")

@@ -12,9 +12,9 @@ from ferrax._src.base.shapes import convert, iota
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike
 from ferrax._src.lax.basics import cast, check_kind, insert_axis, like, signed, unsigned
+from ferrax._src.lax.common import pick
 from ferrax._src.lax.elementwise import pair
 from ferrax._src.lax.solves import self_adjoint
-from ferrax._src.numpy.common import pick
 from ferrax._src.transforms.fused import fused
 
 

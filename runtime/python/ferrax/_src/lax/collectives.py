@@ -11,7 +11,7 @@ from ferrax._core import Array, bind
 from ferrax._src.base import pytrees
 from ferrax._src.base.shapes import convert, move_axis, reshape, to_axis
 from ferrax._src.base.types import PyTree
-from ferrax._src.numpy.common import narrow, widen
+from ferrax._src.lax.common import narrow, widen
 from ferrax._src.transforms.vmap import axis_key
 
 

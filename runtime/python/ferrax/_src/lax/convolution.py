@@ -22,6 +22,7 @@ from ferrax._src.base.shapes import (
 )
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape
 from ferrax._src.lax.basics import check_same_dtype, inverse, like
+from ferrax._src.lax.common import INT32, filled, join, resized, widened
 from ferrax._src.lax.convolution_shapes import (
     ConvDimensionNumbers,
     ConvGeneralDilatedDimensionNumbers,
@@ -34,7 +35,6 @@ from ferrax._src.lax.options import PrecisionLike, check_precision, check_unshar
 from ferrax._src.lax.products import dot_general
 from ferrax._src.lax.slicing import dynamic_slice_in_dim
 from ferrax._src.lax.windows import Padding, Pads, per_axis, to_pads, window_count
-from ferrax._src.numpy.common import INT32, filled, join, resized, widened
 from ferrax._src.numpy.products import as_preferred, factors
 from ferrax._src.transforms.autodiff import checkpoint, linear_transpose
 from ferrax._src.transforms.control_flow import scan

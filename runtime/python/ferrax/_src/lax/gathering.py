@@ -17,10 +17,10 @@ from ferrax._src.lax.basics import (
     like,
     remove_axes,
 )
+from ferrax._src.lax.common import BOOL, INT32, combine_for, flat, identity, named, pick
 from ferrax._src.lax.layout import stack, unstack
 from ferrax._src.lax.options import GatherScatterMode
 from ferrax._src.lax.slicing import to_index, widen_index
-from ferrax._src.numpy.common import BOOL, INT32, combine_for, flat, identity, named, pick
 from ferrax._src.transforms.control_flow import fori_loop
 from ferrax._src.transforms.fused import fused
 from ferrax._src.transforms.vmap import vmap

@@ -7,6 +7,7 @@ import numpy as np
 
 from ferrax._core import Array, bind
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import pick, with_slopes
 from ferrax._src.lax.log_gamma import (
     deviance_parts,
     log_beta_density,
@@ -31,7 +32,6 @@ from ferrax._src.lax.special import (
     polynomial,
     slope,
 )
-from ferrax._src.numpy.common import pick, with_slopes
 from ferrax._src.transforms.fused import fused
 
 # Near the mean a series takes about 8 sqrt(a) terms. From this order up, Temme's expansion has

@@ -12,9 +12,9 @@ from ferrax._src.base import dtypes, shapes
 from ferrax._src.base.shapes import permute, slice_along, to_axis, to_shape, zeros_of
 from ferrax._src.base.types import ArrayLike, DTypeLike, ShapeSpec
 from ferrax._src.lax.basics import cast, check_same_dtype, checked_axes, remove_axes
+from ferrax._src.lax.common import join, real_dtype, with_rank
 from ferrax._src.lax.options import check_unsharded
 from ferrax._src.numpy import joining, shaping
-from ferrax._src.numpy.common import join, real_dtype, with_rank
 from ferrax._src.transforms.fused import fused
 
 

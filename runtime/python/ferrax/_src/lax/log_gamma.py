@@ -6,8 +6,8 @@ The masses follow Loader, "Fast and Accurate Computation of Binomial Probabiliti
 import math
 
 from ferrax._core import Array, bind
+from ferrax._src.lax.common import pick, with_slopes
 from ferrax._src.lax.special import floor, lgamma, log, log1p, polynomial
-from ferrax._src.numpy.common import pick, with_slopes
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)

@@ -8,8 +8,8 @@ from ferrax._core import Array, bind
 from ferrax._src.base.shapes import convert, iota, to_shape
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.basics import checked_axes, insert_axis
+from ferrax._src.lax.common import INT32, lenient, pick
 from ferrax._src.lax.options import PrecisionLike, check_precision, check_unsharded
-from ferrax._src.numpy.common import INT32, lenient, pick
 from ferrax._src.numpy.products import as_preferred, contract, factors
 from ferrax._src.transforms.fused import fused
 

@@ -11,8 +11,8 @@ from ferrax._src.base.shapes import broadcast, convert, permute, reshape, slice_
 from ferrax._src.base.types import ArrayLike, DTypeLike, PyTree
 from ferrax._src.lax import elementwise
 from ferrax._src.lax.basics import INT64, check_kind, check_same_dtype
+from ferrax._src.lax.common import BOOL, INT32, flat, join
 from ferrax._src.lax.options import check_unsharded
-from ferrax._src.numpy.common import BOOL, INT32, flat, join
 from ferrax._src.transforms.control_flow import associative_scan, scan
 from ferrax._src.transforms.fused import fused
 from ferrax._src.transforms.vmap import vmap

@@ -8,11 +8,11 @@ from ferrax._core import Array, bind
 from ferrax._src.base.shapes import broadcast, iota
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.basics import insert_axis
+from ferrax._src.lax.common import combine_for, filled, identity, named, static_int
 from ferrax._src.lax.gathering import Mode, ScatterDimensionNumbers, scatter_by
 from ferrax._src.lax.layout import stack
 from ferrax._src.lax.options import check_unsharded
 from ferrax._src.lax.slicing import to_index
-from ferrax._src.numpy.common import combine_for, filled, identity, named, static_int
 from ferrax._src.numpy.reductions import max as greatest
 from ferrax._src.transforms.fused import fused
 

@@ -20,7 +20,7 @@ from ferrax._src.lax.basics import (
     like,
     remove_axes,
 )
-from ferrax._src.numpy.common import INT32, pick
+from ferrax._src.lax.common import INT32, pick
 from ferrax._src.transforms.fused import fused
 
 Starts = Sequence[ArrayLike] | Array | np.ndarray

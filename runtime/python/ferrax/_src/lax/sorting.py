@@ -22,9 +22,9 @@ from ferrax._src.base.shapes import (
 )
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.basics import cast, check_kind, insert_axis, like, signed
+from ferrax._src.lax.common import INT32, pick
 from ferrax._src.lax.layout import pad
 from ferrax._src.lax.reductions import reduce_max, reduce_min
-from ferrax._src.numpy.common import INT32, pick
 from ferrax._src.transforms.control_flow import scan
 from ferrax._src.transforms.fused import fused
 

@@ -13,7 +13,7 @@ from ferrax._src.base.config import enable_x64
 from ferrax._src.base.shapes import broadcast, broadcast_shapes, convert
 from ferrax._src.base.sites import Subject
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.numpy.common import pick, refuse_complex, widened, with_slopes
+from ferrax._src.lax.common import pick, refuse_complex, widened, with_slopes
 from ferrax._src.transforms.control_flow import cond, while_loop
 from ferrax._src.transforms.fused import fused
 

@@ -8,9 +8,9 @@ from ferrax._core import Array, NamedSize, bind
 from ferrax._src.base.shapes import broadcast, convert, exceeds, slice_along, to_shape
 from ferrax._src.base.types import PyTree, Shape
 from ferrax._src.lax.basics import like
+from ferrax._src.lax.common import identity, narrow, pick, widen
 from ferrax._src.lax.layout import dilated, pad
 from ferrax._src.lax.reductions import Combiner, combine_of, on_elements, reduction_operands
-from ferrax._src.numpy.common import identity, narrow, pick, widen
 from ferrax._src.transforms.fused import fused
 
 Padding = str | Sequence[tuple[int, int]]

@@ -6,6 +6,7 @@ from typing import Any
 
 import ferrax.numpy as jnp
 from ferrax._core import Array, factorize
+from ferrax._src.lax.common import diagonal_offsets
 from ferrax._src.linalg.common import (
     adjoint,
     diagonal,
@@ -15,7 +16,6 @@ from ferrax._src.linalg.common import (
     solve_triangle,
     take_rows,
 )
-from ferrax._src.numpy.common import diagonal_offsets
 from ferrax._src.transforms.custom_rules import SymbolicZero, custom_jvp
 
 Arrays = Sequence[Array]

@@ -7,6 +7,7 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.shapes import broadcast
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import INT32
 from ferrax._src.linalg import factors
 from ferrax._src.linalg.common import (
     adjoint,
@@ -17,7 +18,6 @@ from ferrax._src.linalg.common import (
     refuse,
     solve_triangle,
 )
-from ferrax._src.numpy.common import INT32
 from ferrax._src.transforms.control_flow import scan
 from ferrax._src.transforms.fused import fused
 

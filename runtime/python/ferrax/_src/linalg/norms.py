@@ -7,10 +7,10 @@ import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.base.shapes import to_axes
 from ferrax._src.base.types import ArrayLike, Axes
+from ferrax._src.lax.common import epsilon, inexact, narrow, widen
 from ferrax._src.linalg.common import matrices
 from ferrax._src.linalg.decompositions import svd, svdvals
 from ferrax._src.linalg.solving import inv
-from ferrax._src.numpy.common import epsilon, inexact, narrow, widen
 from ferrax._src.transforms.fused import fused
 
 Order = int | float | str | None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import ferrax.numpy as jnp
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import epsilon
 from ferrax._src.linalg import factors
 from ferrax._src.linalg.common import (
     adjoint,
@@ -21,7 +22,6 @@ from ferrax._src.linalg.common import (
 )
 from ferrax._src.linalg.decompositions import svd
 from ferrax._src.linalg.factors import Arrays
-from ferrax._src.numpy.common import epsilon
 from ferrax._src.transforms.custom_rules import SymbolicZero, custom_jvp
 from ferrax._src.transforms.fused import fused
 

@@ -8,9 +8,7 @@ from ferrax._core import Array, bind
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import convert, move_axis, reshape
 from ferrax._src.base.types import ArrayLike, DTypeLike
-from ferrax._src.lax.products import DotDimensionNumbers, dot_general
-from ferrax._src.nn.normalizations import logsumexp, softmax
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     FLOAT32,
     INT32,
     along,
@@ -19,6 +17,8 @@ from ferrax._src.numpy.common import (
     widened,
     with_rank,
 )
+from ferrax._src.lax.products import DotDimensionNumbers, dot_general
+from ferrax._src.nn.normalizations import logsumexp, softmax
 from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.fused import fused
 

@@ -12,9 +12,9 @@ from ferrax._core import Array, bind
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import move_axis, reshape, to_axes, to_axis, to_shape
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike, Shape
+from ferrax._src.lax.common import filled, named, real_dtype, resized, with_rank
 from ferrax._src.lax.layout import pad
 from ferrax._src.lax.options import check_unsharded
-from ferrax._src.numpy.common import filled, named, real_dtype, resized, with_rank
 from ferrax._src.transforms.fused import fused
 
 AxisOrAxes = int | Sequence[int]

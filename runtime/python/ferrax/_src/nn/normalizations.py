@@ -13,7 +13,7 @@ from ferrax._src.base.shapes import convert, to_axis
 from ferrax._src.base.types import ArrayLike, Axes, DType, DTypeLike
 from ferrax._src.lax.basics import insert_axis
 from ferrax._src.lax.collectives import axis_index, axis_size
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     INT32,
     along,
     inexact,

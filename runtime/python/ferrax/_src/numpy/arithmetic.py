@@ -11,7 +11,7 @@ from ferrax._core import Array, Ufunc, Value, bind, operand, promote
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import convert, zeros_of
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     check_broadcast,
     inexact,
     kind,

@@ -11,8 +11,7 @@ from ferrax._src.base.shapes import convert, reshape
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike
 from ferrax._src.lax import bits as lax_bits
 from ferrax._src.lax.basics import signed
-from ferrax._src.numpy import arithmetic, reductions
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     BOOL,
     INT32,
     axis_or_flat,
@@ -28,6 +27,7 @@ from ferrax._src.numpy.common import (
     refuse_complex,
     widened,
 )
+from ferrax._src.numpy import arithmetic, reductions
 from ferrax._src.numpy.joining import stack
 from ferrax._src.numpy.logic import isfinite
 from ferrax._src.numpy.shaping import broadcast_arrays, moveaxis

@@ -23,7 +23,7 @@ from ferrax._src.base.shapes import (
 )
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import ArrayLike, DeviceSpec, DType, DTypeLike, Shape, ShapeSpec
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     OutSharding,
     along,
     diagonal_offsets,

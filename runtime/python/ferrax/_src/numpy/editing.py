@@ -19,8 +19,7 @@ from ferrax._src.base.shapes import (
     to_shape,
 )
 from ferrax._src.base.types import ArrayLike, Axes, ShapeSpec
-from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     BOOL,
     INT32,
     OutSharding,
@@ -39,6 +38,7 @@ from ferrax._src.numpy.common import (
     static_int,
     with_rank,
 )
+from ferrax._src.numpy import reductions
 from ferrax._src.numpy.joining import tile
 from ferrax._src.numpy.searching import flatnonzero
 from ferrax._src.numpy.sorting import argsort

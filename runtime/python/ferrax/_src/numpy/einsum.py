@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from ferrax._core import Array
 from ferrax._src.base.shapes import convert, permute
 from ferrax._src.base.types import DTypeLike, Shape
+from ferrax._src.lax.common import OutSharding, no_out
 from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import OutSharding, no_out
 from ferrax._src.numpy.contraction_order import Path, find_path, surviving, volume
 from ferrax._src.numpy.matrices import diagonal
 from ferrax._src.numpy.products import as_preferred, contract, factors

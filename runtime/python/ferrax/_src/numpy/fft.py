@@ -14,7 +14,7 @@ from ferrax._src.base import dtypes
 from ferrax._src.base.devices import place
 from ferrax._src.base.shapes import convert, move_axis, slice_along, to_axes
 from ferrax._src.base.types import ArrayLike, Axes, DeviceSpec, DTypeLike
-from ferrax._src.numpy.common import inexact, resized
+from ferrax._src.lax.common import inexact, resized
 from ferrax._src.transforms.fused import fused
 
 Sizes = Sequence[int] | None

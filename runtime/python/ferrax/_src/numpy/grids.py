@@ -11,7 +11,7 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.base.dtypes import requested, result_type
 from ferrax._src.base.shapes import broadcast, convert, to_shape
 from ferrax._src.base.types import ArrayLike, DTypeLike
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     along,
     default_int,
     inexact_dtype,

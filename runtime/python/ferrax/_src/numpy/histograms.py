@@ -9,8 +9,7 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.array.narrowing import counting_dtype
 from ferrax._src.base.shapes import convert, reshape
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.numpy import arithmetic, reductions
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     INT32,
     OutSharding,
     along,
@@ -26,6 +25,7 @@ from ferrax._src.numpy.common import (
     widen,
     widened,
 )
+from ferrax._src.numpy import arithmetic, reductions
 from ferrax._src.numpy.creation import linspace
 from ferrax._src.numpy.joining import stack
 from ferrax._src.numpy.searching import searchsorted

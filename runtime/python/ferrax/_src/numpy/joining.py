@@ -18,7 +18,7 @@ from ferrax._src.base.shapes import (
     to_shape,
 )
 from ferrax._src.base.types import ArrayLike, DTypeLike, ShapeSpec
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     flat,
     join,
     no_out,

@@ -10,9 +10,9 @@ from ferrax._core import Array, ShapedArray, Ufunc, bind, operand, promote
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base.shapes import convert, is_equal, zeros_of
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import BOOL, check_broadcast, kind, no_out, refuse_complex, truth
 from ferrax._src.numpy import reductions
 from ferrax._src.numpy.arithmetic import imag
-from ferrax._src.numpy.common import BOOL, check_broadcast, kind, no_out, refuse_complex, truth
 from ferrax._src.numpy.ufuncs import binary, builtin, unary
 from ferrax._src.transforms.fused import fused
 

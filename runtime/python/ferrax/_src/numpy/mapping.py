@@ -10,7 +10,7 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.base.dtypes import requested
 from ferrax._src.base.shapes import broadcast_shapes, convert, reshape, to_axis, to_shape
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
-from ferrax._src.numpy.common import filled, flat, pick, positions, truth
+from ferrax._src.lax.common import filled, flat, pick, positions, truth
 from ferrax._src.numpy.shaping import expand_dims
 from ferrax._src.transforms.vmap import vmap
 

@@ -6,8 +6,8 @@ from ferrax._core import Array, NamedSize, ShapedArray, bind, operand
 from ferrax._src.base.dtypes import requested
 from ferrax._src.base.shapes import convert, reshape, slice_along, to_shape, zeros_of
 from ferrax._src.base.types import ArrayLike, DTypeLike
+from ferrax._src.lax.common import diagonal_offsets, flat, no_out, pick, positions, static_int
 from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import diagonal_offsets, flat, no_out, pick, positions, static_int
 from ferrax._src.numpy.creation import ones
 from ferrax._src.numpy.searching import nonzero
 from ferrax._src.numpy.shaping import moveaxis, shape

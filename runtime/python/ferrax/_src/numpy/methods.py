@@ -13,9 +13,9 @@ from ferrax._src.array import export
 from ferrax._src.array.conversion import coerce
 from ferrax._src.base.devices import place
 from ferrax._src.base.types import DeviceSpec, DTypeLike
+from ferrax._src.lax.common import BOOL, OutSharding, named
 from ferrax._src.notebook import ipython
 from ferrax._src.numpy import arithmetic, creation, logic, products, reductions, shaping
-from ferrax._src.numpy.common import BOOL, OutSharding, named
 
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic, NamedSize)
 

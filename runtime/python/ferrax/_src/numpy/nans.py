@@ -6,8 +6,8 @@ from typing import Any
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
+from ferrax._src.lax.common import kind, pick, refuse_complex, scalar
 from ferrax._src.numpy import arithmetic, reductions
-from ferrax._src.numpy.common import kind, pick, refuse_complex, scalar
 from ferrax._src.numpy.logic import isnan
 from ferrax._src.transforms.fused import fused
 

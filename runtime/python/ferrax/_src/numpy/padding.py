@@ -9,8 +9,8 @@ from ferrax._core import Array, NamedSize, bind, operand
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base.shapes import broadcast, convert, to_axis
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import filled, join, lenient, part, resized, scalar, static
 from ferrax._src.numpy import arithmetic, reductions
-from ferrax._src.numpy.common import filled, join, lenient, part, resized, scalar, static
 from ferrax._src.numpy.creation import linspace
 from ferrax._src.numpy.mapping import apply_along_axis
 from ferrax._src.numpy.shaping import flip, squeeze

@@ -7,8 +7,7 @@ from ferrax._core import Array, bind, operand, promote
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import broadcast, broadcast_shapes, convert
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     describe,
     epsilon,
     filled,
@@ -22,6 +21,7 @@ from ferrax._src.numpy.common import (
     widen,
     with_rank,
 )
+from ferrax._src.numpy import reductions
 from ferrax._src.numpy.creation import eye
 from ferrax._src.numpy.editing import roll, trim_zeros
 from ferrax._src.numpy.matrices import vander

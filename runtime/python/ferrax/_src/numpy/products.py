@@ -11,8 +11,7 @@ from ferrax._core import Array, bind, operand, promote
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import broadcast_shapes, convert, permute, reshape, to_axes
 from ferrax._src.base.types import ArrayLike, DTypeLike
-from ferrax._src.numpy.arithmetic import conj
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     BOOL,
     INT32,
     OutSharding,
@@ -22,6 +21,7 @@ from ferrax._src.numpy.common import (
     no_out,
     with_rank,
 )
+from ferrax._src.numpy.arithmetic import conj
 from ferrax._src.numpy.joining import stack
 from ferrax._src.numpy.shaping import moveaxis
 from ferrax._src.transforms.fused import fused

@@ -12,8 +12,7 @@ from ferrax._src.base import dtypes
 from ferrax._src.base.dtypes import requested
 from ferrax._src.base.shapes import broadcast, broadcast_shapes, convert, exceeds, reshape, to_axes
 from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
-from ferrax._src.numpy.arithmetic import conj, real
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     BOOL,
     axis_or_flat,
     combine_for,
@@ -34,6 +33,7 @@ from ferrax._src.numpy.common import (
     widen,
     widened,
 )
+from ferrax._src.numpy.arithmetic import conj, real
 from ferrax._src.transforms.fused import fused
 
 __all__ = [

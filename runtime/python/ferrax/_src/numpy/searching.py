@@ -9,9 +9,7 @@ from ferrax._src.array.narrowing import ENABLE_X64, counting_dtype
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, exceeds, to_shape
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
-from ferrax._src.numpy import reductions
-from ferrax._src.numpy.arithmetic import clip
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     INT32,
     default_int,
     filled,
@@ -26,6 +24,8 @@ from ferrax._src.numpy.common import (
     truth,
     with_rank,
 )
+from ferrax._src.numpy import reductions
+from ferrax._src.numpy.arithmetic import clip
 from ferrax._src.numpy.joining import stack
 from ferrax._src.transforms.fused import fused
 

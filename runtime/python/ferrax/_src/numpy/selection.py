@@ -9,8 +9,7 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.array.indexing import bounds
 from ferrax._src.base.shapes import broadcast_shapes, convert, reshape
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     along,
     axis_or_flat,
     describe,
@@ -26,6 +25,7 @@ from ferrax._src.numpy.common import (
     static,
     truth,
 )
+from ferrax._src.numpy import reductions
 from ferrax._src.numpy.joining import stack
 from ferrax._src.numpy.searching import result_size, true_positions, within
 from ferrax._src.numpy.shaping import broadcast_arrays

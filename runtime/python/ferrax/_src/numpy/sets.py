@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.shapes import exceeds, move_axis, reshape
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     BOOL,
     along,
     axis_or_flat,
@@ -22,6 +21,7 @@ from ferrax._src.numpy.common import (
     positions,
     scalar,
 )
+from ferrax._src.numpy import reductions
 from ferrax._src.numpy.joining import concatenate
 from ferrax._src.numpy.searching import result_size, searchsorted, true_positions
 from ferrax._src.numpy.sorting import lexsort, sort, with_order

@@ -12,7 +12,7 @@ from ferrax._src.base import shapes as _shapes
 from ferrax._src.base.shapes import broadcast, move_axis, permute, to_axes, to_axis, to_shape
 from ferrax._src.base.sites import here
 from ferrax._src.base.types import ArrayLike, Axes, Shape, ShapeSpec
-from ferrax._src.numpy.common import OutSharding, static_int, with_rank
+from ferrax._src.lax.common import OutSharding, static_int, with_rank
 from ferrax.errors import InconclusiveDimensionOperation
 
 __all__ = [

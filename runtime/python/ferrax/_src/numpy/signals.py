@@ -7,8 +7,7 @@ from typing import Any
 from ferrax._core import Array, bind, operand, promote
 from ferrax._src.base.shapes import broadcast, exceeds, to_axes, to_axis
 from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
-from ferrax._src.numpy import arithmetic, reductions
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     BOOL,
     along,
     default_float,
@@ -28,6 +27,7 @@ from ferrax._src.numpy.common import (
     static_int,
     with_rank,
 )
+from ferrax._src.numpy import arithmetic, reductions
 from ferrax._src.numpy.joining import concatenate
 from ferrax._src.numpy.products import as_preferred, factors
 from ferrax._src.numpy.searching import searchsorted

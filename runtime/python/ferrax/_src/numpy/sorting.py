@@ -7,7 +7,7 @@ from ferrax._core import Array, NamedSize, bind, bind_many, operand
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, iota, to_axis
 from ferrax._src.base.types import ArrayLike, DTypeLike
-from ferrax._src.numpy.common import axis_or_flat, default_int, join, lenient, part, refuse_complex
+from ferrax._src.lax.common import axis_or_flat, default_int, join, lenient, part, refuse_complex
 from ferrax._src.numpy.shaping import flip
 from ferrax._src.transforms.fused import fused
 

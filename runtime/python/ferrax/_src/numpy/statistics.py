@@ -8,8 +8,7 @@ from ferrax._core import Array, bind, bind_many, operand, promote
 from ferrax._src.base.dtypes import is_inexact, requested
 from ferrax._src.base.shapes import broadcast, convert, reshape, to_axes
 from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
-from ferrax._src.numpy import arithmetic, reductions
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     INT32,
     OutSharding,
     describe,
@@ -26,6 +25,7 @@ from ferrax._src.numpy.common import (
     widened,
     with_rank,
 )
+from ferrax._src.numpy import arithmetic, reductions
 from ferrax._src.numpy.logic import isnan
 from ferrax._src.numpy.matrices import diagonal
 from ferrax._src.numpy.selection import take_along_axis

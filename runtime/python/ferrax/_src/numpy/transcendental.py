@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from ferrax._core import Array, Ufunc, bind, promote
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import inexact, pick, refuse_complex, strong, with_slopes
 from ferrax._src.numpy.arithmetic import on_parts, real
-from ferrax._src.numpy.common import inexact, pick, refuse_complex, strong, with_slopes
 from ferrax._src.numpy.ufuncs import binary, builtin, unary
 from ferrax._src.transforms.fused import fused
 

@@ -8,9 +8,7 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, reshape, to_axes
 from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
-from ferrax._src.lax.reductions import fold
-from ferrax._src.numpy import arithmetic, reductions
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     BOOL,
     INT32,
     along,
@@ -23,6 +21,8 @@ from ferrax._src.numpy.common import (
     scalar,
     widen,
 )
+from ferrax._src.lax.reductions import fold
+from ferrax._src.numpy import arithmetic, reductions
 from ferrax._src.numpy.mapping import vectorize as vectorize
 from ferrax._src.numpy.shaping import broadcast_to, moveaxis
 from ferrax._src.numpy.ufuncs import Builtin, ufunc

@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrax._core import Array, Ufunc
 from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
-from ferrax._src.numpy.common import named, no_out
+from ferrax._src.lax.common import named, no_out
 
 __all__ = ["frompyfunc", "ufunc"]
 

@@ -10,8 +10,8 @@ from ferrax._core import Array
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import broadcast_shapes, convert, to_shape
 from ferrax._src.base.types import DType, DTypeLike, Shape
+from ferrax._src.lax.common import F, widened
 from ferrax._src.lax.options import check_unsharded
-from ferrax._src.numpy.common import F, widened
 from ferrax._src.random.stream import Key
 
 _KINDS = {"f": "float", "fc": "float or complex", "iu": "integer", "u": "unsigned integer"}

@@ -8,8 +8,8 @@ from ferrax._core import Array, bind
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import broadcast_shapes, convert
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike, Shape, ShapeSpec
+from ferrax._src.lax.common import FLOAT32, pick, widened
 from ferrax._src.lax.layout import unstack
-from ferrax._src.numpy.common import FLOAT32, pick, widened
 from ferrax._src.random.arguments import at_least_single, prepare
 from ferrax._src.random.stream import Key
 from ferrax._src.transforms.fused import fused

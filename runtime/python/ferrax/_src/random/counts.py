@@ -19,11 +19,11 @@ from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import broadcast, convert, move_axis
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike, ShapeSpec
 from ferrax._src.lax.basics import cast, clip
+from ferrax._src.lax.common import FLOAT32, INT32, join, pick, widened
 from ferrax._src.lax.log_gamma import log_binomial, log_poisson
 from ferrax._src.lax.reductions import cumsum
 from ferrax._src.lax.special import pick_rarely
 from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import FLOAT32, INT32, join, pick, widened
 from ferrax._src.random.arguments import is_few, prepare, sample_shape
 from ferrax._src.random.continuous import sampler
 from ferrax._src.random.overflow import Counts, checked, known, to_counts

@@ -25,11 +25,11 @@ from ferrax._src.base.shapes import (
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.basics import cast, check_kind, clip, like, unsigned
 from ferrax._src.lax.bits import mulhi
+from ferrax._src.lax.common import FLOAT32, INT32, index_along, pick, positions, widened
 from ferrax._src.lax.options import check_unsharded
 from ferrax._src.lax.sorting import sort_key_val, top_k
 from ferrax._src.lax.special import pick_rarely
 from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import FLOAT32, INT32, index_along, pick, positions, widened
 from ferrax._src.random.arguments import prepare, sample_shape
 from ferrax._src.random.continuous import draw_gumbel, sampler
 from ferrax._src.random.stream import Key

@@ -10,10 +10,10 @@ from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import broadcast, reshape
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.basics import cast, insert_axis
+from ferrax._src.lax.common import flat, pick
 from ferrax._src.lax.incomplete import random_gamma_grad
 from ferrax._src.lax.special import digamma
 from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import flat, pick
 from ferrax._src.random.arguments import at_least_single, prepare, sample_shape
 from ferrax._src.random.continuous import sampler
 from ferrax._src.random.stream import Key

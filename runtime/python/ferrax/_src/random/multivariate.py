@@ -8,7 +8,7 @@ from ferrax._core import Array, bind
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.types import ArrayLike, DTypeLike, ShapeSpec
 from ferrax._src.lax.basics import insert_axis
-from ferrax._src.numpy.common import pick
+from ferrax._src.lax.common import pick
 from ferrax._src.random.arguments import prepare, sample_shape
 from ferrax._src.transforms.fused import fused
 

@@ -11,8 +11,8 @@ from ferrax._core import Array, Symbol, Value
 from ferrax._src.base.config import enable_x64
 from ferrax._src.base.shapes import convert
 from ferrax._src.base.types import DType
+from ferrax._src.lax.common import FLOAT32, pick
 from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import FLOAT32, pick
 
 Counts = tuple[Array, Array]
 """Samples, and the largest finite one before it was converted."""

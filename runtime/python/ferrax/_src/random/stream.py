@@ -16,8 +16,8 @@ from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import broadcast, convert, iota, reshape
 from ferrax._src.base.types import DType, Shape
 from ferrax._src.lax.basics import UINT32, cast, insert_axis, like, unsigned
+from ferrax._src.lax.common import FLOAT32, join, pick, widened
 from ferrax._src.lax.layout import unstack
-from ferrax._src.numpy.common import FLOAT32, join, pick, widened
 
 UINT64: DType = np.dtype("uint64")
 

@@ -9,8 +9,8 @@ from ferrax._src.base.shapes import convert
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.basics import like
 from ferrax._src.lax.bits import nextafter
+from ferrax._src.lax.common import pick, widened
 from ferrax._src.numpy import reductions
-from ferrax._src.numpy.common import pick, widened
 from ferrax._src.random.arguments import is_few, prepare
 from ferrax._src.random.stream import Key
 from ferrax._src.transforms.control_flow import cond

@@ -8,6 +8,7 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, bind, operand, promote
 from ferrax._src.base.types import ArrayLike, Axes
 from ferrax._src.lax import special
+from ferrax._src.lax.common import inexact, lenient, with_slopes
 from ferrax._src.lax.log_gamma import (
     HALF_LOG_TAU,
     deviance,
@@ -22,7 +23,6 @@ from ferrax._src.lax.log_gamma import (
 )
 from ferrax._src.lax.special import apply, in_double, lgamma, polynomial
 from ferrax._src.nn import normalizations
-from ferrax._src.numpy.common import inexact, lenient, with_slopes
 from ferrax._src.transforms.fused import fused
 
 

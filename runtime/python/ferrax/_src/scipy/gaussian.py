@@ -8,9 +8,9 @@ import numpy as np
 import ferrax.numpy as jnp
 from ferrax._core import Array, bind
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import inexact, lenient, with_slopes
 from ferrax._src.lax.log_gamma import HALF_LOG_TAU
 from ferrax._src.lax.special import Formula, apply, polynomial
-from ferrax._src.numpy.common import inexact, lenient, with_slopes
 from ferrax._src.transforms.fused import fused
 
 _ROOT_HALF, _ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import with_slopes
 from ferrax._src.lax.log_gamma import log_rising
 from ferrax._src.lax.special import (
     EPSILON,
@@ -20,7 +21,6 @@ from ferrax._src.lax.special import (
     pick_rarely,
     slope,
 )
-from ferrax._src.numpy.common import with_slopes
 from ferrax._src.scipy.elementary import gammasgn
 from ferrax._src.transforms.control_flow import while_loop
 from ferrax._src.transforms.fused import fused

@@ -8,9 +8,9 @@ import ferrax.numpy as jnp
 from ferrax import lax, tree
 from ferrax._core import Array, operand
 from ferrax._src.base.types import ArrayLike, PyTree
+from ferrax._src.lax.common import epsilon, inexact, lenient, strong
 from ferrax._src.linalg.common import choose, solve_triangle
 from ferrax._src.linalg.norms import norm
-from ferrax._src.numpy.common import epsilon, inexact, lenient, strong
 from ferrax._src.numpy.flatten_util import ravel_pytree
 
 Operator = ArrayLike | Callable[[PyTree], PyTree]

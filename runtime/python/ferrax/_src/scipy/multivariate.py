@@ -8,13 +8,13 @@ import ferrax.numpy as jnp
 from ferrax import random
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import inexact, lenient, refuse_complex
 from ferrax._src.lax.log_gamma import HALF_LOG_TAU
 from ferrax._src.lax.special import in_double, lgamma
 from ferrax._src.linalg.common import choose, diagonal, refuse, solve_triangle
 from ferrax._src.linalg.decompositions import cholesky
 from ferrax._src.linalg.solving import inv
 from ferrax._src.nn.normalizations import logsumexp
-from ferrax._src.numpy.common import inexact, lenient, refuse_complex
 from ferrax._src.scipy.distribution import module_of
 from ferrax._src.scipy.elementary import xlogy
 from ferrax._src.scipy.gaussian import ndtr

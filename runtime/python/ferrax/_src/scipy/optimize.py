@@ -8,8 +8,8 @@ import ferrax.numpy as jnp
 from ferrax import tree
 from ferrax._core import Array
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import epsilon, inexact, strong
 from ferrax._src.linalg.norms import vector_norm
-from ferrax._src.numpy.common import epsilon, inexact, strong
 from ferrax._src.transforms.autodiff import value_and_grad
 from ferrax._src.transforms.control_flow import while_loop
 

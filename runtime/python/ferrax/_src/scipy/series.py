@@ -7,6 +7,7 @@ import numpy as np
 import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import with_slopes
 from ferrax._src.lax.special import (
     Formula,
     apply,
@@ -17,7 +18,6 @@ from ferrax._src.lax.special import (
     in_double,
     polynomial,
 )
-from ferrax._src.numpy.common import with_slopes
 from ferrax._src.transforms.fused import fused
 
 

@@ -5,8 +5,8 @@ import math
 import ferrax.numpy as jnp
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.types import ArrayLike, DTypeLike
+from ferrax._src.lax.common import diagonal_offsets, inexact
 from ferrax._src.linalg.common import choose
-from ferrax._src.numpy.common import diagonal_offsets, inexact
 from ferrax._src.scipy.elementary import comb
 from ferrax._src.transforms.fused import fused
 

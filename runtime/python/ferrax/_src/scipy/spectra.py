@@ -10,9 +10,9 @@ from ferrax._core import Array, promote
 from ferrax._src.base.shapes import to_axis
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.lax.common import inexact, lenient
 from ferrax._src.linalg.common import choose, refuse
 from ferrax._src.numpy import fft
-from ferrax._src.numpy.common import inexact, lenient
 
 Window = str | ArrayLike
 

@@ -7,8 +7,7 @@ import ferrax.numpy as jnp
 from ferrax._core import Array, bind, bind_many, operand
 from ferrax._src.base.shapes import iota
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.linalg.common import choose
-from ferrax._src.numpy.common import (
+from ferrax._src.lax.common import (
     axis_or_flat,
     default_float,
     default_int,
@@ -16,6 +15,7 @@ from ferrax._src.numpy.common import (
     narrow,
     widen,
 )
+from ferrax._src.linalg.common import choose
 from ferrax._src.numpy.sorting import with_order
 from ferrax._src.transforms.fused import fused
 

@@ -1,4 +1,4 @@
-"""Argument checks and small building blocks that several topics share."""
+"""Argument checks and small building blocks, for `lax` and all that is built on it."""
 
 import contextlib
 import functools
