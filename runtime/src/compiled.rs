@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ferrax_ir::backend::{Executable, Input, Session};
 use ferrax_ir::{
-    Fingerprint, Layout, Normalized, Program, Result, Value, ensure, joined, normalize,
+    Fingerprint, Layout, Normalized, Op, Program, Result, Type, Value, ensure, joined, normalize,
 };
 
 use crate::device::assemble;
 use crate::target::Target;
-use crate::{Counter, Lru, Phase, default_device, dense, embedder, probe, to_host, uses_gpus};
+use crate::{
+    Counter, Lru, Phase, Runtime, default_device, dense, embedder, probe, to_host, uses_gpus,
+};
 
 const PROGRAMS: usize = 4096;
 /// Below this much work, reading the clock and releasing the host's lock would be a large share of
@@ -56,22 +58,23 @@ impl Code {
 pub(crate) struct Slots<'a>(pub Option<&'a Normalized>);
 
 impl Session for Slots<'_> {
-    fn is_routine(&self, slot: usize) -> bool {
-        self.0.is_some_and(|program| program.slots[slot].0.is_routine())
-    }
-
     fn poll(&self) -> Result<()> {
         embedder::poll()
     }
 
     fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>> {
-        let (function, types) = &self.0.expect("code with slots is run with them").slots[slot];
-        let results = function.call(operands, types)?;
+        let (op, types) = &self.0.expect("code with slots is run with them").slots[slot];
+        self.run(op, operands, types)
+    }
+
+    fn run(&self, op: &Op, operands: Vec<Value>, types: &[Type]) -> Result<Vec<Value>> {
+        let results = op.run(&Runtime, operands, types)?;
         ensure!(
             results.len() == types.len()
                 && results.iter().zip(types).all(|(result, ty)| result.ty().matches(ty)),
             Value,
-            "a callback was declared to return ({}), but returned ({}).",
+            "a {} was declared to return ({}), but returned ({}).",
+            op.name(),
             joined(types, ", "),
             joined(results.iter().map(Value::ty), ", ")
         );

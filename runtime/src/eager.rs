@@ -83,10 +83,7 @@ fn run_general(op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
 
 /// Bodies and callbacks are new objects each time, so only a fingerprint can find their code.
 pub(crate) fn runs_as_program(op: &Op) -> bool {
-    matches!(
-        op.form(),
-        Form::Scan { .. } | Form::While { .. } | Form::Cond { .. } | Form::Transient
-    )
+    matches!(op.form(), Form::Transient) || op.holds_code() || !op.programs().is_empty()
 }
 
 fn run_cached(op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {

@@ -39,6 +39,7 @@ pub use embedder::{Embedder, Finally, set_embedder, unlocked};
 pub use ferrax_cpu as cpu;
 pub use ferrax_cuda as cuda;
 pub use ferrax_ir as ir;
+pub use ferrax_ops as ops;
 pub use interop::{Scalar, from_ndarray, to_ndarray};
 pub use jit::{Jitted, SIGNATURES, jit};
 pub use lru::Lru;

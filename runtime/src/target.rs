@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferrax_cuda::TensorFloats;
 use ferrax_ir::backend::{Backend, Executable, Input, Session};
 use ferrax_ir::observe::{Observer, StepInfo};
-use ferrax_ir::{Device, Layout, Program, Result, Value};
+use ferrax_ir::{Device, Layout, Op, Program, Result, Type, Value};
 
 use crate::state::{self, Choice};
 use crate::{deep, embedder, gpu, stats, to_device, to_host};
@@ -74,10 +74,22 @@ impl Executable for OnGpu {
     }
 }
 
-/// Opaque calls work on the host's memory.
+/// Callbacks and the host's routines work on the host's memory.
 struct ByWayOfHost<'a> {
     session: &'a dyn Session,
     device: Device,
+}
+
+impl ByWayOfHost<'_> {
+    fn there_and_back(
+        &self,
+        operands: Vec<Value>,
+        run: impl FnOnce(Vec<Value>) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        let operands = operands.into_iter().map(to_host).collect::<Result<_>>()?;
+        let results = crate::Phase::Run.time(|| run(operands))?;
+        results.into_iter().map(|result| to_device(result, self.device)).collect()
+    }
 }
 
 impl Session for ByWayOfHost<'_> {
@@ -86,9 +98,11 @@ impl Session for ByWayOfHost<'_> {
     }
 
     fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>> {
-        let operands = operands.into_iter().map(to_host).collect::<Result<_>>()?;
-        let results = crate::Phase::Run.time(|| self.session.call(slot, operands))?;
-        results.into_iter().map(|result| to_device(result, self.device)).collect()
+        self.there_and_back(operands, |operands| self.session.call(slot, operands))
+    }
+
+    fn run(&self, op: &Op, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
+        self.there_and_back(operands, |operands| self.session.run(op, operands, results))
     }
 
     fn observer(&self) -> Option<&dyn Observer> {

@@ -23,13 +23,10 @@ const PRODUCT_SPEED: u64 = 32;
 const GPU_SPEED: u64 = 32;
 /// The most scratch memory that a sort takes for each element of a line, over all threads.
 const SORT_SCRATCH: usize = 64;
-/// Generous bounds for a numerical routine: the cycles for each element and row of a matrix, as
+/// Generous bounds for a named operation: the cycles for each element and row of a matrix, as
 /// finding eigenvectors takes, and the scratch memory for each byte of an operand.
 const ROUTINE_CYCLES: u64 = 16;
 const ROUTINE_SCRATCH: usize = 16;
-
-/// Whether the opaque call in a slot is a [routine](ferrax_ir::backend::Session::is_routine).
-type IsRoutine<'a> = &'a dyn Fn(usize) -> bool;
 
 /// What a slot has of its buffer.
 #[derive(Clone, Copy, Default)]
@@ -55,10 +52,10 @@ impl Step {
     }
 
     /// `u64::MAX` if there is no bound, or if it runs code that may fail.
-    fn cycles(&self, block: &Block, target: Target, is_routine: IsRoutine<'_>) -> u64 {
+    fn cycles(&self, block: &Block, target: Target) -> u64 {
         let speed = if target == Target::Gpu { GPU_SPEED } else { 1 };
         let all = |block: &Block| {
-            let cycles = block.steps.iter().map(|step| step.cycles(block, target, is_routine));
+            let cycles = block.steps.iter().map(|step| step.cycles(block, target));
             cycles.fold(0, u64::saturating_add)
         };
         match self {
@@ -68,7 +65,7 @@ impl Step {
             Self::Call { call: Call::Cond { branches }, .. } => {
                 branches.iter().map(all).max().unwrap_or(0)
             }
-            Self::Call { call: Call::Opaque { slot }, operands, .. } if is_routine(*slot) => {
+            Self::Call { call: Call::Named { .. }, operands, .. } => {
                 let cycles = operands.iter().map(|place| {
                     let rows = place.sizes.iter().rev().chain(&[1]).take(2).min().map_or(1, |x| *x);
                     (place.ty.elements() as u64).saturating_mul(ROUTINE_CYCLES * (rows as u64 + 64))
@@ -88,14 +85,14 @@ impl Step {
 
 impl Block {
     /// The first step from which the rest is short and sure, in a run with `bytes` entrusted.
-    pub fn last_stretch(&self, bytes: usize, target: Target, is_routine: IsRoutine<'_>) -> usize {
+    pub fn last_stretch(&self, bytes: usize, target: Target) -> usize {
         if self.work <= MOST_CYCLES {
             return 0;
         }
         let (most, mut cycles) =
             (MOST_CYCLES + CYCLES_PER_BYTE * (bytes as u64).min(1 << 48), 0u64);
         let is_too_early = |step: &Step| {
-            cycles = cycles.saturating_add(step.cycles(self, target, is_routine));
+            cycles = cycles.saturating_add(step.cycles(self, target));
             cycles > most
         };
         self.steps.iter().rposition(is_too_early).map_or(0, |at| at + 1)
@@ -189,7 +186,8 @@ impl Tally {
                 self.added = added;
                 return returned;
             }
-            Call::Opaque { .. } => {
+            Call::Barrier => return hand_over(operands, slots),
+            Call::Opaque { .. } | Call::Named { .. } => {
                 let allocate = |&slot: &Slot| self.allocate(block.slots[slot].bytes());
                 let returned = results.iter().map(allocate).collect();
                 let bytes: usize = operands.iter().map(|place| place.ty.bytes()).sum();

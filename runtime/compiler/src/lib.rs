@@ -50,6 +50,9 @@ pub fn compile(program: &Program, layouts: &[Layout]) -> Result<Plan> {
 
 /// As [`compile`], for any kind of device.
 pub fn compile_for(target: Target, program: &Program, layouts: &[Layout]) -> Result<Plan> {
+    let record =
+        if target == Target::Gpu { ferrax_ir::Target::GPU } else { ferrax_ir::Target::CPU };
+    let program = &*ferrax_ir::lower(program, &record)?;
     let inputs =
         layouts.iter().map(|layout| Given { strides: layout.as_deref(), owned: true }).collect();
     let mut kernels = Vec::new();

@@ -2,7 +2,7 @@
 
 use ferrax_ir::Combine;
 use ferrax_ir::observe::Origin;
-use ferrax_ir::{DType, Type};
+use ferrax_ir::{DType, Op, Type};
 
 use crate::kernel::{Grid, Kernel};
 
@@ -122,6 +122,12 @@ pub enum Call {
     Opaque {
         slot: usize,
     },
+    Named {
+        op: Op,
+        results: Vec<Type>,
+    },
+    /// Hands its dense operands on as its results, and runs nothing.
+    Barrier,
     /// The body may consume its carries, and only borrows its other inputs.
     Scan {
         body: Block,
@@ -148,6 +154,8 @@ impl Call {
             Self::Sort { .. } => "sort",
             Self::Cumulative { .. } => "cumulative",
             Self::Opaque { .. } => "opaque",
+            Self::Named { op, .. } => op.name(),
+            Self::Barrier => "barrier",
             Self::Scan { .. } => "scan",
             Self::While { .. } => "while",
             Self::Cond { .. } => "cond",
@@ -189,7 +197,8 @@ impl Step {
                 Call::Cond { branches } => {
                     branches.iter().map(|branch| branch.work).max().unwrap_or(0)
                 }
-                Call::Opaque { .. } | Call::While { .. } => u64::MAX,
+                Call::Barrier => 0,
+                Call::Opaque { .. } | Call::Named { .. } | Call::While { .. } => u64::MAX,
             },
         }
     }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use crate::host::Alone;
 use crate::observe::{Observer, StepInfo};
-use crate::{Buffer, Layout, Program, Result, Value};
+use crate::{Buffer, Layout, Op, Program, Result, Type, Value};
 
 pub trait Backend: Send + Sync {
     /// Compiles a Program that has been through [`normalize`](crate::normalize) and has only
@@ -82,9 +83,9 @@ pub trait Session {
     /// are dense, and have the equation's shapes and dtypes.
     fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>>;
 
-    /// As [`Opaque::is_routine`](crate::primitives::Opaque::is_routine), for the operation in `slot`.
-    fn is_routine(&self, _slot: usize) -> bool {
-        false
+    /// Likewise for a [named operation](crate::Form::Named) that the backend has no code for.
+    fn run(&self, op: &Op, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
+        op.run(&Alone, operands, results)
     }
 
     /// Asked once, when the run starts.

@@ -89,7 +89,7 @@ impl Dim {
 
     /// False only if `self > other` whatever the names stand for. An operation may pass its checks
     /// on this much, since they are made again once the sizes are known.
-    pub(crate) fn may_be_at_most(&self, other: &Self) -> bool {
+    pub fn may_be_at_most(&self, other: &Self) -> bool {
         match other - self {
             Self::Fixed(gap) => gap >= 0,
             gap => !gap.at_most(&Self::Fixed(-1)),

@@ -129,6 +129,12 @@ pub enum Form<'a> {
     Opaque {
         slot: usize,
     },
+    /// The operands, unchanged. What is computed from the results waits for all the operands, and is
+    /// not shared with what is computed from those.
+    Barrier,
+    /// Known by its name. [`lower`](crate::lower) decomposes most of these. One that a backend meets
+    /// it has claimed, or hands to [`Session::run`](crate::backend::Session::run).
+    Named,
     /// Matters only to transformations. [`normalize`](crate::normalize) removes all of these, so
     /// a backend never meets one.
     Transient,

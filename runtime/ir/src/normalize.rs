@@ -1,22 +1,26 @@
-//! Turns a traced Program into what a backend compiles: calls inlined, scatters of half floats
-//! widened, dead code gone, and everything that belongs to one trace moved out into slots.
+//! Normalization: inlines calls, removes dead code, and moves what belongs to one trace out into
+//! slots. What is left names a computation for any device, and is the key of its code.
+//!
+//! ```text
+//! b = call(a) { sin }          b = sin(a)
+//! c = cos(a)              =>   d = slot(b, slot=0)       slots: [f]
+//! d = callback(b, f)           return d
+//! return d
+//! ```
 
-use std::sync::Arc;
-
-use crate::primitive::Inline;
-use crate::primitives::{Call, Callback, Opaque, Scatter, Slot};
-use crate::{Atom, Equation, Form, Op, Program, Result, Site, Type, Var};
+use crate::primitives::{Call, Callback, Slot};
+use crate::splice::{Replacement, Rewrite, rewritten};
+use crate::{Form, Inline, Op, Program, Result, Type};
 
 pub struct Normalized {
     pub program: Program,
-    /// What each [`Form::Opaque`] slot calls, and the types that it must return.
-    pub slots: Vec<(Arc<dyn Opaque>, Vec<Type>)>,
+    /// What each [`Form::Opaque`] slot runs, and the types that it must return.
+    pub slots: Vec<(Op, Vec<Type>)>,
 }
 
 /// All sizes in `program` must be fixed.
 pub fn normalize(program: &Program) -> Result<Normalized> {
-    let chosen = |op: &Op| matches!(op.form(), Form::Transient | Form::Scatter { .. });
-    let inlined = inline(program, &chosen)?;
+    let inlined = rewritten(program, &mut Inliner(|op| matches!(op.form(), Form::Transient)))?;
     let mut slots = Vec::new();
     let program = assign_slots(inlined.pruned(&vec![true; inlined.outputs.len()]), &mut slots)?;
     Ok(Normalized { program, slots })
@@ -24,89 +28,50 @@ pub fn normalize(program: &Program) -> Result<Normalized> {
 
 /// The Program without its calls of jitted functions, which is easier to read.
 pub fn inline_calls(program: &Program) -> Result<Program> {
-    inline(program, &|op| op.downcast::<Call>().is_some_and(|call| !call.checkpoint))
+    rewritten(program, &mut Inliner(|op| op.downcast::<Call>().is_some_and(|x| !x.checkpoint)))
 }
 
 /// The Program without calls of any kind, and so without custom derivative rules.
 pub fn inline_bodies(program: &Program) -> Result<Program> {
-    inline(program, &|op| !op.programs().is_empty() && matches!(op.inline(), Ok(Inline::Body(_))))
+    let is_call = |op: &Op| !op.programs().is_empty() && matches!(op.inline(), Ok(Inline::Body(_)));
+    rewritten(program, &mut Inliner(is_call))
 }
 
-fn inline(program: &Program, chosen: &dyn Fn(&Op) -> bool) -> Result<Program> {
-    let mut flat = Program::default();
-    let inputs =
-        program.input_types().into_iter().map(|ty| Atom::Var(flat.add_input(ty))).collect();
-    flat.outputs = splice(&mut flat, program, inputs, &Site::default(), chosen)?;
-    Ok(flat)
-}
+/// Inlines the operations that it chooses.
+pub(crate) struct Inliner(pub fn(&Op) -> bool);
 
-/// Appends the equations of `source` to `flat`, and returns its outputs.
-fn splice(
-    flat: &mut Program,
-    source: &Program,
-    inputs: Vec<Atom>,
-    caller: &Site,
-    chosen: &dyn Fn(&Op) -> bool,
-) -> Result<Vec<Atom>> {
-    let mut atoms = vec![Atom::Var(Var(0)); source.types.len()];
-    let read =
-        |atom: &Atom, atoms: &[Atom]| atom.var().map_or(atom, |var| &atoms[var.index()]).clone();
-    source.inputs.iter().zip(inputs).for_each(|(var, atom)| atoms[var.index()] = atom);
-    for equation in &source.equations {
-        crate::stop::tick()?;
-        let operands = equation.inputs.iter().map(|atom| read(atom, &atoms));
-        let site = equation.site.or(caller);
-        let is_chosen = chosen(&equation.op);
-        let widened = match equation.op.downcast::<Scatter>() {
-            Some(scatter) if is_chosen => scatter
-                .widened(&Vec::from_iter(equation.inputs.iter().map(|x| source.type_of(x))))?,
-            _ => None,
-        };
-        let replacement = widened.as_ref().map(|body| Ok(Inline::Body(body)));
+impl Rewrite for Inliner {
+    fn replace<'a>(&mut self, op: &'a Op, _: &[&Type]) -> Result<Option<Replacement<'a>>> {
         // An operation that cannot be inlined may yet prove dead, so its error waits.
-        let results = match replacement.or_else(|| is_chosen.then(|| equation.op.inline())) {
-            Some(Ok(Inline::Operands)) => operands.collect(),
-            Some(Ok(Inline::Body(body))) => {
-                body.with_room(|| splice(flat, body, operands.collect(), &site, chosen))?
-            }
-            Some(Ok(Inline::Literal(literal))) => vec![Atom::Literal(literal)],
-            _ => {
-                let types = equation.outputs.iter().map(|var| source.types[var.index()].clone());
-                let copy = Equation {
-                    op: equation.op.map_programs(|body| inline(body, chosen))?,
-                    inputs: operands.collect(),
-                    outputs: types.map(|ty| flat.new_var(ty)).collect(),
-                    site,
-                };
-                let results = copy.outputs.iter().copied().map(Atom::Var).collect();
-                flat.equations.push(copy);
-                results
-            }
-        };
-        equation.outputs.iter().zip(results).for_each(|(var, atom)| atoms[var.index()] = atom);
+        Ok(self.0(op).then(|| op.inline().ok()).flatten().map(|inline| match inline {
+            Inline::Operands => Replacement::Operands,
+            Inline::Body(body) => Replacement::Body(body),
+            Inline::Literal(literal) => Replacement::Literal(literal),
+        }))
     }
-    Ok(source.outputs.iter().map(|atom| read(atom, &atoms)).collect())
 }
 
-fn assign_slots(
-    mut program: Program,
-    slots: &mut Vec<(Arc<dyn Opaque>, Vec<Type>)>,
-) -> Result<Program> {
-    for equation in &mut program.equations {
+fn assign_slots(mut program: Program, slots: &mut Vec<(Op, Vec<Type>)>) -> Result<Program> {
+    let Program { equations, types, .. } = &mut program;
+    for equation in equations {
         crate::stop::tick()?;
         let op = &equation.op;
-        equation.op = if let Some(callback) = op.downcast::<Callback>() {
-            slots.push((callback.function.get().clone(), callback.results.clone()));
-            Slot {
-                slot: slots.len() - 1,
-                results: callback.results.clone(),
-                effects: callback.effects,
-            }
-            .into()
+        if matches!(op.form(), Form::Transient) {
+            op.inline()?;
+        }
+        equation.op = if op.holds_code() {
+            let results: Vec<_> =
+                equation.outputs.iter().map(|var| types[var.index()].clone()).collect();
+            // Equal operations share a slot, and can then be merged. A user's function may draw
+            // random numbers, so each of its calls keeps its own.
+            let is_same = |slot: &(Op, Vec<Type>)| slot.0 == *op && slot.1 == results;
+            let known = op.downcast::<Callback>().is_none().then(|| slots.iter().position(is_same));
+            let slot = known.flatten().unwrap_or_else(|| {
+                slots.push((op.clone(), results.clone()));
+                slots.len() - 1
+            });
+            Slot { slot, operation: op.name().into(), results, effects: op.has_effects() }.into()
         } else {
-            if matches!(op.form(), Form::Transient) {
-                op.inline()?;
-            }
             op.map_programs(|body| assign_slots(body.clone(), slots))?
         };
     }

@@ -16,6 +16,8 @@ pub enum Param {
     Bool(bool),
     /// Any integer, or a named size.
     Dim(Dim),
+    /// The bits of an `f64`, so that it can be hashed, and NaN equals itself.
+    Float(u64),
     Text(Arc<str>),
     List(Vec<Param>),
     Program(ByAddress<Program>),
@@ -64,6 +66,7 @@ impl fmt::Display for Param {
             Self::None => f.write_str("None"),
             Self::Bool(flag) => f.write_str(if *flag { "True" } else { "False" }),
             Self::Dim(dim) => dim.fmt(f),
+            Self::Float(bits) => write!(f, "{:?}", f64::from_bits(*bits)),
             Self::Text(text) => f.write_str(text),
             Self::List(items) => write!(f, "[{}]", joined(items, ", ")),
             Self::Program(_) => f.write_str("<program>"),
@@ -73,7 +76,10 @@ impl fmt::Display for Param {
 }
 
 /// A type that a primitive's field may have.
-pub(crate) trait Field: Sized {
+pub trait Field: Sized {
+    /// Whether it is a [`Code`].
+    const IS_CODE: bool = false;
+
     fn to_param(&self) -> Param;
     fn from_param(param: &Param) -> Option<Self>;
 
@@ -82,7 +88,8 @@ pub(crate) trait Field: Sized {
     }
 }
 
-pub(crate) fn field<T: Field>(operation: &str, name: &str, params: &[(&str, Param)]) -> Result<T> {
+/// The parameter `name` of an operation that is being built.
+pub fn field<T: Field>(operation: &str, name: &str, params: &[(&str, Param)]) -> Result<T> {
     let Some((_, param)) = params.iter().find(|(key, _)| *key == name) else {
         bail!(Type, "{operation} needs the parameter `{name}`.");
     };
@@ -112,12 +119,32 @@ macro_rules! fields {
     )*};
 }
 
-const COMBINES: [(Combine, &str); 4] =
-    [(Combine::Add, "add"), (Combine::Mul, "mul"), (Combine::Max, "max"), (Combine::Min, "min")];
+/// Lets an enum without data be a field, with a name for each variant.
+#[macro_export]
+macro_rules! spelled {
+    ($ty:ty { $($variant:ident: $name:literal),* $(,)? }) => {
+        impl $crate::Field for $ty {
+            fn to_param(&self) -> $crate::Param {
+                $crate::Param::Text(match self { $(Self::$variant => $name),* }.into())
+            }
+
+            fn from_param(param: &$crate::Param) -> Option<Self> {
+                let $crate::Param::Text(name) = param else { return None };
+                match &**name {
+                    $($name => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+spelled!(Combine { Add: "add", Mul: "mul", Max: "max", Min: "min" });
 
 fields! {
     bool: |flag| Param::Bool(*flag), Param::Bool(flag) => Some(*flag);
     i64: |n| Param::Dim(Dim::Fixed(*n)), Param::Dim(Dim::Fixed(n)) => Some(*n);
+    f64: |x| Param::Float(x.to_bits()), Param::Float(bits) => Some(f64::from_bits(*bits));
     usize: |n| Param::Dim((*n).into()), Param::Dim(dim) => dim.fixed();
     Dim: |dim| Param::Dim(dim.clone()), Param::Dim(dim) => Some(dim.clone()),
         named if matches!(dim, Dim::Named(_));
@@ -125,8 +152,6 @@ fields! {
         named if shape.iter().any(Dim::has_named_size);
     Arc<str>: |text| Param::Text(text.clone()), Param::Text(text) => Some(text.clone());
     DType: |dtype| Param::Text(dtype.name().into()), Param::Text(name) => DType::from_name(name);
-    Combine: |combine| Param::Text(COMBINES[*combine as usize].1.into()),
-        Param::Text(name) => COMBINES.iter().find(|entry| entry.1 == &**name).map(|entry| entry.0);
     Arc<Program>: |program| Param::Program(ByAddress(program.clone())),
         Param::Program(program) => Some(program.0.clone()), named if Program::has_named_size(program);
     Type: |ty| Param::List(vec![ty.dtype.to_param(), ty.shape.to_param(), ty.weak.to_param()]),
@@ -180,6 +205,8 @@ impl<T: ?Sized> Code<T> {
 }
 
 impl<T: ?Sized + Send + Sync + 'static> Field for Code<T> {
+    const IS_CODE: bool = true;
+
     fn to_param(&self) -> Param {
         Param::Code(ByAddress(self.0.clone()))
     }
@@ -190,17 +217,24 @@ impl<T: ?Sized + Send + Sync + 'static> Field for Code<T> {
     }
 }
 
-/// Declares a primitive's name and parameters.
+/// Declares a primitive's name and parameters, and enters it in the [registry](crate::registry).
+///
+/// Saved models hold these names, so a released one keeps its meaning for ever.
+#[macro_export]
 macro_rules! primitive {
-    ($(#[$doc:meta])* $ty:ident($name:literal) { $($(#[$field_doc:meta])* $field:ident: $field_ty:ty),* $(,)? }) => {
+    ($(#[$doc:meta])* $ty:ident($name:literal) $fields:tt) => {
+        $crate::primitive!(@unlisted $(#[$doc])* $ty($name) $fields);
+        $crate::registry::submit!($crate::registry::Entry { name: $name, build: $ty::build });
+    };
+    (@unlisted $(#[$doc:meta])* $ty:ident($name:literal) { $($(#[$field_doc:meta])* $field:ident: $field_ty:ty),* $(,)? }) => {
         $(#[$doc])*
         pub struct $ty { $($(#[$field_doc])* pub $field: $field_ty),* }
 
         impl $ty {
             pub const NAME: &'static str = $name;
 
-            pub(crate) fn build(_params: &[(&str, $crate::Param)]) -> $crate::Result<$crate::Op> {
-                Ok(Self { $($field: $crate::param::field($name, stringify!($field), _params)?),* }.into())
+            fn build(_params: &[(&str, $crate::Param)]) -> $crate::Result<$crate::Op> {
+                Ok(Self { $($field: $crate::field($name, stringify!($field), _params)?),* }.into())
             }
         }
 
@@ -210,11 +244,15 @@ macro_rules! primitive {
             }
 
             fn params(&self) -> $crate::Params {
-                vec![$((stringify!($field), $crate::param::Field::to_param(&self.$field))),*]
+                vec![$((stringify!($field), $crate::Field::to_param(&self.$field))),*]
             }
 
             fn has_named_size(&self) -> bool {
-                false $(|| $crate::param::Field::has_named_size(&self.$field))*
+                false $(|| $crate::Field::has_named_size(&self.$field))*
+            }
+
+            fn holds_code(&self) -> bool {
+                false $(|| <$field_ty as $crate::Field>::IS_CODE)*
             }
 
             fn rebuild(&self, params: &[(&str, $crate::Param)]) -> $crate::Result<$crate::Op> {
@@ -229,5 +267,3 @@ macro_rules! primitive {
         }
     };
 }
-
-pub(crate) use primitive;

@@ -59,7 +59,7 @@ impl Shape {
         Some(dims.into())
     }
 
-    pub(crate) fn inserted(&self, axis: usize, dim: Dim) -> Self {
+    pub fn inserted(&self, axis: usize, dim: Dim) -> Self {
         self[..axis].iter().cloned().chain([dim]).chain(self[axis..].iter().cloned()).collect()
     }
 
@@ -152,7 +152,7 @@ impl Type {
     }
 
     /// The type of `count` such arrays, along a new first axis.
-    pub(crate) fn stacked(&self, count: &Dim) -> Self {
+    pub fn stacked(&self, count: &Dim) -> Self {
         self.with_shape(self.shape.inserted(0, count.clone()))
     }
 

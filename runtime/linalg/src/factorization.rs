@@ -164,10 +164,6 @@ pub struct Factorize {
 }
 
 impl Opaque for Factorize {
-    fn is_routine(&self) -> bool {
-        true
-    }
-
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
         let (sizes, dtype) = (operands[0].ty().shape.sizes(), operands[0].ty().dtype);
         let rank = sizes.len() - 2;

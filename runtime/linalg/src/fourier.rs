@@ -326,10 +326,6 @@ where
 }
 
 impl Opaque for Fourier {
-    fn is_routine(&self) -> bool {
-        true
-    }
-
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
         match results[0].dtype.parts().0 {
             DType::F32 => self.run::<f32>(operands, results),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytemuck::cast_slice_mut;
 use ferrax_ir::host::Host;
 use ferrax_ir::primitives::{self, Iota, Opaque, Select};
+use ferrax_ir::registry;
 use ferrax_ir::transform::{Axis, Batched, Dual, Operand};
 use ferrax_ir::{Array, Cx, DType, Result, Tangent, Type, Value, bail, ensure};
 
@@ -46,7 +47,7 @@ impl TriangularSolve {
         let index =
             |axis| cx.apply(Iota { dtype: DType::I32, shape: a.shape().clone(), axis }, &[]);
         let (near, far) = if self.lower { (last, last - 1) } else { (last - 1, last) };
-        let compare = primitives::build(if self.unit_diagonal { "lt" } else { "le" }, &[])?;
+        let compare = registry::build(if self.unit_diagonal { "lt" } else { "le" }, &[])?;
         let is_read = cx.apply(compare, &[&index(near)?, &index(far)?])?;
         let read = cx.apply(Select {}, &[&is_read, a, &a.scalar_like(0.0)])?;
         if self.transposed { cx.move_axis(&read, last, last - 1) } else { Ok(read) }
@@ -75,10 +76,6 @@ fn solve_run<T: Scalar>(
 }
 
 impl Opaque for TriangularSolve {
-    fn is_routine(&self) -> bool {
-        true
-    }
-
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
         let sizes = results[0].shape.sizes();
         let rank = sizes.len() - 2;

@@ -2,7 +2,7 @@
 
 use ferrax_formats::Cause;
 use ferrax_ir::host::Host;
-use ferrax_ir::primitives::{Callback, CallbackBatching};
+use ferrax_ir::primitives::{Barrier, Callback};
 use ferrax_ir::{Atom, Closed, Equation, Program, Result, Value, Var, bail, inline_bodies};
 use ferrax_runtime::Runtime;
 use serde_json::{Value as Json, json};
@@ -109,9 +109,8 @@ impl Writer {
         for equation in &program.equations {
             Runtime.poll()?;
             let inputs = scope.read(&equation.inputs);
-            let callback = equation.op.downcast::<Callback>();
             // A barrier guides the compiler, and changes no value.
-            if callback.is_some_and(|call| call.batching == CallbackBatching::Identity) {
+            if equation.op.downcast::<Barrier>().is_some() {
                 let pairs = equation.outputs.iter().zip(inputs);
                 pairs.for_each(|(var, json)| scope.operands[var.index()] = json);
                 continue;

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use ferrax_ir::primitives::{self, *};
+use ferrax_ir::primitives::*;
+use ferrax_ir::registry;
 use ferrax_ir::{Op, Program, Result, Type, bail, ensure};
 use serde_json::{Map, Value as Json};
 
@@ -41,7 +42,7 @@ macro_rules! operations {
             let mut attributes = Attributes::new(entries);
             let op = match name {
                 $($name => $ty { $($field: attributes.get($key)?,)* $($($other: $value),*)? }.into(),)*
-                _ if plain(name).is_some() => primitives::build(name, &[])?,
+                _ if plain(name).is_some() => registry::build(name, &[])?,
                 _ => bail!(Value, "there is no such operation in this version of the format."),
             };
             attributes.finish()?;
@@ -113,7 +114,8 @@ mod tests {
     use super::*;
 
     /// Inlined before saving, handled in `opaque.rs`, or removed by the vmap that they belong to.
-    const OTHERS: &str = "call custom_call custom_linear callback psum all_gather axis_index";
+    const OTHERS: &str =
+        "barrier call custom_call custom_linear callback psum all_gather axis_index";
 
     #[test]
     fn every_primitive_is_accounted_for() {
@@ -123,7 +125,7 @@ mod tests {
             .chain(WITH_ATTRIBUTES.iter().copied())
             .collect();
         assert_eq!(
-            primitives::names().collect::<BTreeSet<_>>(),
+            registry::names().into_iter().collect::<BTreeSet<_>>(),
             known,
             "a new or renamed primitive must be translated to and from the format"
         );

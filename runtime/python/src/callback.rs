@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use ferrax_runtime::EAGER;
-use ferrax_runtime::ir::primitives::{
-    self, Callback, CallbackBatching, Code, CustomLinear, Opaque, Pullback, Rule,
-};
+use ferrax_runtime::ir::primitives::{self, Callback, Code, CustomLinear, Opaque, Pullback, Rule};
 use ferrax_runtime::ir::transform::Dual;
 use ferrax_runtime::ir::{self, Array, Cx, Tangent, Type, Value, bail};
 use pyo3::prelude::*;
@@ -107,7 +105,7 @@ pub fn callback(
     effects: bool,
     batching: &str,
 ) -> Outcome<Vec<Wrapped>> {
-    let Some(batching) = CallbackBatching::from_name(batching) else {
+    let Some(batching) = ir::Field::from_param(&ir::Param::Text(batching.into())) else {
         bail!(Value, "there is no vmap_method called `{batching}`.")
     };
     let function: Arc<dyn Opaque> = Arc::new(Function(function));

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use ferrax_runtime::Compiled;
-use ferrax_runtime::ir::primitives::{self, Call};
+use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::transform::backward;
 use ferrax_runtime::ir::{
-    self, Atom, Closed, Literal, Param, Type, ensure, inline_calls, specialize,
+    self, Atom, Closed, Literal, Param, Type, ensure, inline_calls, registry, specialize,
 };
 use ferrax_runtime::probe::finder::as_a_whole;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::array::{Operand, Wrapped, asarray, unwrap_all, wrap_all};
 use crate::context::current;
@@ -137,12 +137,13 @@ fn param(object: &Bound<'_, PyAny>) -> Outcome<Param> {
     } else if let Ok(text) = object.cast::<PyString>() {
         Param::Text(text.to_string_lossy().into())
     } else if object.is_instance_of::<PyTuple>() || object.is_instance_of::<PyList>() {
-        Param::List(
-            object
-                .try_iter()?
-                .map(|item| Ok(Param::Dim(item?.extract::<Size>()?.0)))
-                .collect::<Outcome<_>>()?,
-        )
+        let item = |item: Bound<'_, PyAny>| match item.is_instance_of::<PyTuple>() {
+            true => param(&item),
+            false => Ok(Param::Dim(item.extract::<Size>()?.0)),
+        };
+        Param::List(object.try_iter()?.map(|x| item(x?)).collect::<Outcome<_>>()?)
+    } else if let Ok(number) = object.cast::<PyFloat>() {
+        Param::Float(number.value().to_bits())
     } else if !object.is_instance_of::<PyInt>()
         && object.hasattr(pyo3::intern!(object.py(), "kind"))?
     {
@@ -173,7 +174,7 @@ pub fn bind_many(
         .iter()
         .map(|operand| Ok(asarray(&operand, name)?.0))
         .collect::<Outcome<Vec<_>>>()?;
-    Ok(wrap_all(current(operands.py()).bind_all(primitives::build(name, &params)?, &arrays)?))
+    Ok(wrap_all(current(operands.py()).bind_all(registry::build(name, &params)?, &arrays)?))
 }
 
 /// Applies a primitive that has one result.
@@ -189,5 +190,5 @@ pub fn bind(
 
 #[pyfunction]
 pub fn primitive_names() -> Vec<&'static str> {
-    primitives::names().collect()
+    registry::names()
 }

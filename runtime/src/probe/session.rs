@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use ferrax_ir::backend::{Input, Session};
 use ferrax_ir::observe::{Observer, Origin, StepInfo};
-use ferrax_ir::{Normalized, Result, Value};
+use ferrax_ir::{Normalized, Op, Result, Type, Value};
 use rustc_hash::FxHashMap;
 
 use super::finder::Tape;
@@ -94,8 +94,8 @@ fn steps_of(code: &Code, inputs: &[Input<'_>], program: &Normalized) -> Result<A
 }
 
 impl Session for Probed<'_> {
-    fn is_routine(&self, slot: usize) -> bool {
-        self.slots.is_routine(slot)
+    fn run(&self, op: &Op, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
+        self.slots.run(op, operands, results)
     }
 
     fn poll(&self) -> Result<()> {

@@ -34,7 +34,9 @@ fn size_if_harmless(program: &Program) -> Option<usize> {
         atoms.fold(0, |size: usize, atom| size.saturating_add(program.type_of(atom).elements()));
     for equation in &program.equations {
         match equation.op.form() {
-            Form::Scan { .. } | Form::While { .. } | Form::Opaque { .. } => return None,
+            Form::Scan { .. } | Form::While { .. } | Form::Opaque { .. } | Form::Named => {
+                return None;
+            }
             Form::Cond { branches } => {
                 size = branches
                     .into_iter()

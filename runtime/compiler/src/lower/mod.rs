@@ -345,6 +345,18 @@ impl Lowering<'_> {
             }
             Form::Cond { branches } => self.cond(&branches, operands, results)?,
             Form::Opaque { slot } => self.call(Call::Opaque { slot }, operands, results),
+            Form::Named => {
+                let types = results.iter().map(|&ty| ty.clone()).collect();
+                self.call(
+                    Call::Named { op: equation.op.clone(), results: types },
+                    operands,
+                    results,
+                )
+            }
+            Form::Barrier => {
+                let places = operands.iter().map(|x| self.dense_place(&x.parts, x.ty)).collect();
+                self.call_at(Call::Barrier, places, results)
+            }
             Form::Transient => {
                 bail!(Unsupported, "{}`{}` cannot be compiled.", equation.site, equation.op.name())
             }

@@ -1,7 +1,7 @@
 //! The steps that are not kernels: library routines, opaque calls, loops and branches.
 
 use ferrax_compiler::plan::{Block, Call, Place, Slot};
-use ferrax_ir::{Result, ensure};
+use ferrax_ir::{Result, Value, ensure};
 use smallvec::SmallVec;
 
 use super::Run;
@@ -49,7 +49,14 @@ impl Run<'_> {
                     )
                 };
             }
-            Call::Opaque { slot } => self.opaque(slot, operands, results, frame)?,
+            Call::Opaque { slot } => {
+                self.on_host(|values| self.session.call(slot, values), operands, results, frame)?
+            }
+            Call::Named { ref op, results: ref types } => {
+                let run = |values| self.session.run(op, values, types);
+                self.on_host(run, operands, results, frame)?
+            }
+            Call::Barrier => hand_over(frame, operands),
             Call::Scan { ref body, constants, carries, length, reverse } => {
                 let mut arrays = hand_over(frame, operands);
                 let mut steps: SmallVec<[isize; 8]> = (operands[constants + carries..].iter())
@@ -78,9 +85,9 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn opaque(
+    fn on_host(
         &self,
-        slot: usize,
+        run: impl FnOnce(Vec<Value>) -> Result<Vec<Value>>,
         operands: &[Place],
         results: &[Slot],
         frame: &mut Frame<'_>,
@@ -89,7 +96,7 @@ impl Run<'_> {
             .iter()
             .map(|place| frame.hand_over(place).into_value(place))
             .collect::<Result<_>>()?;
-        let values = self.watch.outside(|| self.session.call(slot, operands))?;
+        let values = self.watch.outside(|| run(operands))?;
         let fits = values.len() == results.len()
             && values
                 .iter()

@@ -23,7 +23,7 @@ impl Run<'_> {
         let Some((bytes, is_committed)) = entrusted(inputs) else {
             return self.steps(block, frame);
         };
-        let first = block.last_stretch(bytes, Target::Cpu, &|slot| self.session.is_routine(slot));
+        let first = block.last_stretch(bytes, Target::Cpu);
         self.some_steps(block, &block.steps[..first], frame)?;
         for at in first..block.steps.len() {
             if block.steps[at].may_overwrite(|slot| frame[slot].awaits_commit())

@@ -370,7 +370,12 @@ impl<'a> Generator<'a> {
             }
             Move::Index => self.indexing(x, dtype, &sizes),
             Move::Opaque => self.push(
-                p::Slot { slot: 0, results: vec![self.tensor(x).ty.clone()], effects: true },
+                p::Slot {
+                    slot: 0,
+                    operation: "callback".into(),
+                    results: vec![self.tensor(x).ty.clone()],
+                    effects: true,
+                },
                 &[x],
             ),
             Move::Control if self.depth < 2 => self.control(x),

@@ -45,6 +45,8 @@ impl Preparer<'_> {
                     library::cumulative(&operands[0], axis, combine, reverse, self.sources)
                 }
                 Call::Opaque { .. }
+                | Call::Named { .. }
+                | Call::Barrier
                 | Call::Scan { .. }
                 | Call::While { .. }
                 | Call::Cond { .. } => {

@@ -40,8 +40,7 @@ impl Walk<'_> {
         is_committed: &AtomicBool,
     ) -> Result<()> {
         // Routines run on the host, whose memory is not counted here.
-        let (block, first) =
-            (slots.block, slots.block.last_stretch(bytes, Target::Gpu, &|_| false));
+        let (block, first) = (slots.block, slots.block.last_stretch(bytes, Target::Gpu));
         self.some_steps(prepared, slots, 0..first)?;
         let has_room = |bytes| bytes == 0 || self.gpu.buffer(bytes).is_ok();
         for at in first..prepared.len() {
@@ -194,10 +193,16 @@ impl Walk<'_> {
                     read.chain(results.iter().map(|&slot| slots[slot].address)).collect();
                 self.perform(&prepared.routine, &addresses).map(|()| Vec::new())
             }
-            Call::Opaque { slot } => {
+            Call::Barrier => Ok(slots.hand_over_all(operands)),
+            Call::Opaque { .. } | Call::Named { .. } => {
                 let sizes: Vec<usize> = results.iter().map(|&slot| bytes(slot)).collect();
                 let values = operands.iter().map(|place| slots.hand_over(place).into_value(place));
-                let values = self.session.call(slot, values.collect::<Result<_>>()?)?;
+                let values = values.collect::<Result<_>>()?;
+                let values = match call {
+                    Call::Named { op, results } => self.session.run(op, values, results)?,
+                    Call::Opaque { slot } => self.session.call(*slot, values)?,
+                    _ => unreachable!(),
+                };
                 let size = |value: &Value| {
                     (value.device() == self.gpu.device() && value.layout().is_none())
                         .then(|| value.ty().bytes())

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use super::callback::{Callback, barrier};
-use crate::param::primitive;
-use crate::primitive::Inline;
+use super::Callback;
+use crate::op::Inline;
+use crate::primitive;
 use crate::transform::{
     Axis, Batched, Dual, Operand, Recorder, batch, inverted, jvp, merged, owned, picked, placed,
     present, split, transpose_body,
@@ -126,7 +126,7 @@ impl Primitive for Call {
         let mut arguments = Operand::all_known(operands);
         arguments.extend(cotangents.iter().flatten().cloned());
         if self.checkpoint && self.is_large() {
-            arguments = barrier(cx, &arguments)?;
+            arguments = cx.barrier(&arguments)?;
         }
         let pulled = cx.bind_all(
             self.with_body(&derived.closed.program),

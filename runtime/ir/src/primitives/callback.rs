@@ -4,23 +4,16 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::Scan;
-use crate::param::{Code, Field, primitive};
-use crate::transform::{
-    Axis, Batched, Dual, Operand, Recorder, batch, inverted, jvp, merged, owned, picked, types_of,
-};
+use crate::host::Host;
+use crate::param::Code;
+use crate::transform::{Axis, Batched, Dual, Operand, batch, inverted, merged, picked};
 use crate::{
-    Array, Cx, Form, Label, Op, Param, Primitive, Result, Tangent, Type, Value, bail, trace,
+    Cx, Form, Label, Op, Primitive, Result, Tangent, Type, Value, bail, primitive, spelled, trace,
 };
 
 pub trait Opaque: Any + Send + Sync {
     /// Returns arrays of the types in `results`.
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>>;
-
-    /// Whether it is a numerical routine, which fails only for want of memory, and takes no longer
-    /// than factorizing its operands would.
-    fn is_routine(&self) -> bool {
-        false
-    }
 
     /// As [`Primitive::jvp`], for code that knows its own derivative.
     fn jvp(&self, _: &Cx, _: &[Dual]) -> Result<Vec<Dual>> {
@@ -54,39 +47,20 @@ pub enum CallbackBatching {
     ExpandDims,
     /// One call, in which shared operands are repeated for each example.
     BroadcastAll,
-    /// The function returns its operands, so every transformation passes through it.
-    Identity,
     /// As `Sequential`, for input and output: it must run exactly where the function says.
     Io,
     /// One call for each example even if all operands are shared, since it draws random numbers.
     Draw,
 }
 
-impl CallbackBatching {
-    const NAMES: [(Self, &str); 7] = [
-        (Self::Refuse, "none"),
-        (Self::Sequential, "sequential"),
-        (Self::ExpandDims, "expand_dims"),
-        (Self::BroadcastAll, "broadcast_all"),
-        (Self::Identity, "identity"),
-        (Self::Io, "io"),
-        (Self::Draw, "draw"),
-    ];
-
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::NAMES.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
-    }
-}
-
-impl Field for CallbackBatching {
-    fn to_param(&self) -> Param {
-        Param::Text(Self::NAMES[*self as usize].1.into())
-    }
-
-    fn from_param(param: &Param) -> Option<Self> {
-        Self::from_name(&Arc::<str>::from_param(param)?)
-    }
-}
+spelled!(CallbackBatching {
+    Refuse: "none",
+    Sequential: "sequential",
+    ExpandDims: "expand_dims",
+    BroadcastAll: "broadcast_all",
+    Io: "io",
+    Draw: "draw",
+});
 
 primitive! {
     Callback("callback") { function: Code<dyn Opaque>, results: Vec<Type>, effects: bool, batching: CallbackBatching }
@@ -112,9 +86,8 @@ impl Primitive for Callback {
         self.results.iter().map(|ty| ty.shape.check().map(|()| ty.clone())).collect()
     }
 
-    /// Normalization gives it a [`Slot`].
-    fn form(&self) -> Form<'_> {
-        Form::Transient
+    fn run(&self, _: &dyn Host, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
+        self.function.get().call(operands, results)
     }
 
     fn has_effects(&self) -> bool {
@@ -122,27 +95,11 @@ impl Primitive for Callback {
     }
 
     fn jvp(&self, cx: &Cx, op: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
-        if self.batching == CallbackBatching::Identity {
-            let varying = jvp::varying(operands);
-            return Ok(jvp::pair_up(
-                barrier(cx, &jvp::interleave(cx, operands, &varying)?)?,
-                &varying,
-            ));
-        }
         if !self.results.is_empty() {
             return self.function.get().jvp(cx, operands);
         }
         cx.bind(op, &operands.iter().map(|operand| &operand.primal).collect::<Vec<_>>())?;
         Ok(Vec::new())
-    }
-
-    fn split(&self, recorder: &Recorder, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
-        if self.batching == CallbackBatching::Identity {
-            let (unknown, operands) = (recorder.unknown(operands), owned(operands));
-            let known = barrier(recorder.cx(), &picked(&operands, &inverted(&unknown)))?;
-            return Ok(merged(&unknown, picked(&operands, &unknown), known));
-        }
-        recorder.record(op, operands)
     }
 
     fn transpose(
@@ -167,9 +124,6 @@ impl Primitive for Callback {
             ..*self
         };
         let results = match self.batching {
-            CallbackBatching::Identity => {
-                return Ok(batch::flagged(barrier(cx, &arrays)?, &mapped));
-            }
             CallbackBatching::BroadcastAll => {
                 return batch::bind_spread(cx, whole(), axis, operands);
             }
@@ -196,32 +150,10 @@ impl Primitive for Callback {
     }
 }
 
-struct Identity;
-
-impl Opaque for Identity {
-    fn call(&self, operands: Vec<Value>, _: &[Type]) -> Result<Vec<Value>> {
-        Ok(operands)
-    }
-}
-
-/// The same arrays, hidden from the compiler, which can then neither share nor hoist what is
-/// computed from them.
-pub(super) fn barrier(cx: &Cx, arrays: &[Array]) -> Result<Vec<Array>> {
-    let function = Code::new(Arc::new(Identity) as Arc<dyn Opaque>);
-    cx.bind_all(
-        Callback {
-            function,
-            results: types_of(arrays),
-            effects: false,
-            batching: CallbackBatching::Identity,
-        },
-        arrays,
-    )
-}
-
 primitive! {
-    /// A callback in a normalized Program, whose code is bound when the Program runs.
-    Slot("slot") { slot: usize, results: Vec<Type>, effects: bool }
+    @unlisted
+    /// Stands in a normalized Program for an `operation` that holds code, which is bound at each run.
+    Slot("slot") { slot: usize, operation: Arc<str>, results: Vec<Type>, effects: bool }
 }
 
 impl Primitive for Slot {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Gather, check_kind, exactly, only};
-use crate::param::primitive;
-use crate::primitive::Inline;
+use crate::op::Inline;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Operand, batch::bind_spread};
 use crate::{
     Combine, Cx, DType, Dim, Form, Kinds, Op, Primitive, Result, Shape, Tangent, Type, bail,

@@ -1,8 +1,8 @@
 //! Arrays made from nothing.
 
 use super::{check_axes, check_kind, exactly};
-use crate::param::primitive;
-use crate::primitive::Inline;
+use crate::op::Inline;
+use crate::primitive;
 use crate::transform::{Axis, Batched};
 use crate::{
     Array, Cx, DType, Dim, Form, Kinds, Literal, Op, Primitive, Result, Shape, Tangent, Type,
@@ -74,7 +74,7 @@ impl Primitive for DimSize {
 }
 
 /// The narrowest dtype that holds every index along an axis of this size.
-pub(crate) fn index_dtype(size: &Dim) -> DType {
+pub fn index_dtype(size: &Dim) -> DType {
     if size.fixed().is_some_and(|size| size > i32::MAX as usize) { DType::I64 } else { DType::I32 }
 }
 
@@ -93,7 +93,7 @@ impl Cx {
         self.broadcast(&Array::Literal(Literal::new(0, ty.dtype, ty.weak)), &ty.shape)
     }
 
-    pub(crate) fn or_zeros(&self, tangent: &Tangent, ty: &Type) -> Result<Array> {
+    pub fn or_zeros(&self, tangent: &Tangent, ty: &Type) -> Result<Array> {
         tangent.clone().map_or_else(|| self.zeros(ty), Ok)
     }
 
@@ -106,7 +106,7 @@ impl Cx {
     }
 
     /// The indices of an axis of this size, lying along `axis` of `rank` axes.
-    pub(crate) fn positions(&self, size: &Dim, axis: usize, rank: usize) -> Result<Array> {
+    pub fn positions(&self, size: &Dim, axis: usize, rank: usize) -> Result<Array> {
         let shape = Shape::of(&vec![1; rank]).replaced(axis, size.clone());
         self.apply(Iota { dtype: index_dtype(size), shape, axis }, &[])
     }

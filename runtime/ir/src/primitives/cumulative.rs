@@ -1,8 +1,8 @@
 //! Running totals along an axis, and the parallel prefix scan that differentiates them.
 
 use super::{ADD, MAX, MIN, MUL, check_axes, check_kind, exactly, only};
-use crate::param::primitive;
-use crate::primitive::not_linear;
+use crate::op::not_linear;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, Operand, batch::bind_spread, jvp};
 use crate::{Array, Combine, Cx, Dim, Form, Label, Op, Primitive, Result, Tangent, Type};
 

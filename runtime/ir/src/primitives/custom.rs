@@ -7,8 +7,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::call::check_inputs;
 use crate::context::{Role, Trace};
-use crate::param::{Code, primitive};
-use crate::primitive::Inline;
+use crate::op::Inline;
+use crate::param::Code;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, Recorder, batch, jvp, owned, types_of};
 use crate::{Array, Cx, Form, Label, Op, Primitive, Program, Result, Type, ensure, replay, trace};
 

@@ -1,8 +1,8 @@
 //! Reading windows of an array at computed positions.
 
 use super::{Scatter, check_axes, check_kind, only, shifted};
-use crate::param::primitive;
-use crate::primitive::not_linear;
+use crate::op::not_linear;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, Operand};
 use crate::{
     Array, Combine, Cx, DType, Dim, Form, Kinds, Op, Primitive, Result, Shape, Tangent, Type, bail,
@@ -153,7 +153,7 @@ impl Primitive for Gather {
 
 impl Cx {
     /// Binds a gather or a scatter.
-    pub(crate) fn indexed(
+    pub fn indexed(
         &self,
         op: impl Into<Op>,
         arrays: &[&Array],

@@ -1,7 +1,7 @@
 //! Operations that only rearrange: broadcast, reshape and transpose.
 
 use super::{exactly, only, shifted};
-use crate::param::primitive;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Operand, batch::bind_spread};
 use crate::{Array, Combine, Cx, Dim, Form, Op, Primitive, Result, Shape, Tangent, Type, ensure};
 
@@ -146,12 +146,12 @@ impl Cx {
         self.permute(x, permutation)
     }
 
-    pub(crate) fn expand(&self, x: &Array, axis: usize) -> Result<Array> {
+    pub fn expand(&self, x: &Array, axis: usize) -> Result<Array> {
         self.reshape(x, x.shape().inserted(axis, Dim::ONE))
     }
 
     /// The transpose of a broadcast from `shape`.
-    pub(crate) fn sum_to_shape(&self, x: &Array, shape: &Shape) -> Result<Array> {
+    pub fn sum_to_shape(&self, x: &Array, shape: &Shape) -> Result<Array> {
         if x.shape() == shape {
             return Ok(x.clone());
         }

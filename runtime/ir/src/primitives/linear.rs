@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::call::{Call, check_inputs};
-use crate::param::{Code, primitive};
-use crate::primitive::Inline;
+use crate::op::Inline;
+use crate::param::Code;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, Operand, batch, placed, present, vmap};
 use crate::{Array, Combine, Cx, Form, Label, Op, Primitive, Program, Result, Tangent, Type, bail};
 

@@ -1,8 +1,8 @@
 //! The matrix product, to which every contraction is reduced.
 
 use super::{all_weak, check_kind, check_same_dtype, exactly, only};
-use crate::param::primitive;
-use crate::primitive::not_linear;
+use crate::op::not_linear;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, Operand, batch::bind_spread};
 use crate::{Array, Cx, Form, Kinds, Op, Primitive, Result, Tangent, Type, ensure};
 

@@ -2,8 +2,8 @@
 
 use super::create::check_positions;
 use super::{Cumulative, EQ, GT, LT, check_axes, check_kind, exactly, only, shifted};
-use crate::param::primitive;
-use crate::primitive::not_linear;
+use crate::op::not_linear;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, Operand, batch::bind_spread};
 use crate::{
     Array, Combine, Cx, DType, Dim, Form, Kinds, Op, Primitive, Result, Shape, Tangent, Type,

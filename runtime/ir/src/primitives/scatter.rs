@@ -3,11 +3,12 @@
 use super::create::index_dtype;
 use super::gather::{index_shape, per_example_indices, windows_shape};
 use super::{AND, EQ, GE, Gather, Iota, LE, check_kind, check_same_dtype, only, shifted};
-use crate::param::primitive;
-use crate::primitive::not_linear;
+use crate::op::not_linear;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, Operand};
 use crate::{
-    Array, Combine, Cx, DType, Dim, Form, Op, Primitive, Result, Shape, Tangent, Type, bail, ensure,
+    Array, Combine, Cx, DType, Dim, Form, Op, Primitive, Result, Shape, Tangent, Target, Type,
+    bail, ensure,
 };
 
 primitive! {
@@ -125,6 +126,14 @@ impl Primitive for Scatter {
 
     fn form(&self) -> Form<'_> {
         Form::Scatter { axes: &self.axes, combine: self.combine }
+    }
+
+    fn decomposes(&self, _: &Target, operands: &[&Type]) -> bool {
+        self.rounds_often(operands)
+    }
+
+    fn decompose(&self, cx: &Cx, _: &Target, operands: &[Array]) -> Result<Vec<Array>> {
+        Ok(vec![self.widened(cx, operands)?])
     }
 
     fn tangent(&self, cx: &Cx, _: &Op, operands: &[Dual], result: &Array) -> Result<Tangent> {

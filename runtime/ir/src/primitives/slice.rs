@@ -1,7 +1,7 @@
 //! Cutting and joining at fixed positions: slice, its transpose pad, and concatenate.
 
 use super::{all_weak, check_axes, check_same_dtype, exactly, only};
-use crate::param::primitive;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Operand, batch::bind_spread};
 use crate::{
     Array, Combine, Cx, Dim, Form, Op, Primitive, Result, Shape, Tangent, Type, bail, ensure,
@@ -218,7 +218,7 @@ impl Primitive for Concatenate {
 }
 
 impl Cx {
-    pub(crate) fn slice_along(
+    pub fn slice_along(
         &self,
         x: &Array,
         axis: usize,
@@ -231,14 +231,14 @@ impl Cx {
         self.apply(Slice { starts, steps, shape: x.shape().replaced(axis, size.clone()) }, &[x])
     }
 
-    pub(crate) fn reverse(&self, x: &Array, axes: &[usize]) -> Result<Array> {
+    pub fn reverse(&self, x: &Array, axes: &[usize]) -> Result<Array> {
         axes.iter().try_fold(x.clone(), |x, &axis| {
             let size = &x.shape()[axis];
             self.slice_along(&x, axis, &(size - &Dim::ONE), size, -1)
         })
     }
 
-    pub(crate) fn concatenate(&self, parts: &[&Array], axis: usize) -> Result<Array> {
+    pub fn concatenate(&self, parts: &[&Array], axis: usize) -> Result<Array> {
         self.apply(Concatenate { axis }, parts)
     }
 }

@@ -1,7 +1,7 @@
 //! Sorting several arrays together.
 
 use super::{Gather, check_axes, check_kind};
-use crate::param::primitive;
+use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, batch::bind_spread};
 use crate::{Array, Cx, Dim, Form, Kinds, Op, Primitive, Result, Type, ensure, joined};
 

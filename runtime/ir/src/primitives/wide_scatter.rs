@@ -4,7 +4,7 @@
 //! is about as large as the updates, and otherwise in a copy of the windows alone.
 
 use super::{ADD, AND, Cumulative, EQ, GE, Gather, LE, SUB, Scatter, Sort};
-use crate::{Array, Combine, Cx, DType, Dim, Label, Program, Result, Shape, Type, trace};
+use crate::{Array, Combine, Cx, DType, Dim, Result, Shape, Type};
 
 /// Keeping the windows apart takes about this many passes over the updates,
 const PASSES: usize = 4;
@@ -19,37 +19,31 @@ struct Rows {
     indices: Vec<Array>,
 }
 
+fn windows(updates: &Type, index: &Type) -> usize {
+    updates.shape.sizes()[..index.rank()].iter().product()
+}
+
 impl Scatter {
-    /// What to compile in place of this scatter, if it could round one element several times.
-    pub(crate) fn widened(&self, operands: &[&Type]) -> Result<Option<Program>> {
-        let (array, updates) = (operands[0], operands[1]);
-        if array.dtype == array.dtype.arithmetic()
-            || !matches!(self.combine, Some(Combine::Add | Combine::Mul))
-            || self.unique
-            || updates.elements() == 0
-        {
-            return Ok(None);
+    /// Whether this scatter could round one element several times.
+    pub(super) fn rounds_often(&self, operands: &[&Type]) -> bool {
+        operands[0].dtype != operands[0].dtype.arithmetic()
+            && matches!(self.combine, Some(Combine::Add | Combine::Mul))
+            && !self.unique
+            && operands[1].elements() > 0
+            && windows(operands[1], operands[2]) > 1
+    }
+
+    pub(super) fn widened(&self, cx: &Cx, x: &[Array]) -> Result<Array> {
+        let (array, updates) = (x[0].ty(), x[1].ty());
+        let cost = (PASSES.saturating_mul(updates.elements()))
+            .saturating_add(SORT_COST.saturating_mul(windows(updates, x[2].ty())));
+        let updates = cx.convert(&x[1], DType::F32, false)?;
+        if array.elements() > cost {
+            return self.update_rows(cx, &x[0], self.rows(cx, array, &updates, &x[2..])?);
         }
-        let windows: usize = updates.shape.sizes()[..operands[2].rank()].iter().product();
-        if windows == 1 {
-            return Ok(None);
-        }
-        let cost = PASSES.saturating_mul(updates.elements());
-        let is_dense = array.elements() <= cost.saturating_add(SORT_COST.saturating_mul(windows));
-        let types: Vec<_> = operands.iter().map(|&ty| ty.clone()).collect();
-        let body = trace(&Cx::detached(), Label::internal(), &types, |cx, x| {
-            let updates = cx.convert(&x[1], DType::F32, false)?;
-            let result = if is_dense {
-                let start = cx.convert(&x[0], DType::F32, false)?;
-                let scatter = Self { axes: self.axes.clone(), ..*self };
-                let totals = cx.indexed(scatter, &[&start, &updates], &x[2..])?;
-                cx.convert(&totals, array.dtype, array.weak)?
-            } else {
-                self.update_rows(cx, &x[0], self.rows(cx, array, &updates, &x[2..])?)?
-            };
-            Ok(vec![result])
-        })?;
-        Ok(Some(Program::clone(&body.program)))
+        let start = cx.convert(&x[0], DType::F32, false)?;
+        let scatter = Self { axes: self.axes.clone(), ..*self };
+        cx.convert(&cx.indexed(scatter, &[&start, &updates], &x[2..])?, array.dtype, array.weak)
     }
 
     /// Cuts the windows up, so that any two are either the same or apart.

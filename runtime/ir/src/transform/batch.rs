@@ -28,7 +28,7 @@ impl Batched {
         Self { array, mapped: true }
     }
 
-    pub(crate) fn shared(array: Array) -> Self {
+    pub fn shared(array: Array) -> Self {
         Self { array, mapped: false }
     }
 
@@ -40,17 +40,17 @@ impl Batched {
         cx.broadcast(&self.array, &self.array.shape().inserted(0, axis.size.clone()))
     }
 
-    pub(crate) fn spread_if(&self, cx: &Cx, axis: &Axis, wanted: bool) -> Result<Array> {
+    pub fn spread_if(&self, cx: &Cx, axis: &Axis, wanted: bool) -> Result<Array> {
         if wanted { self.spread(cx, axis) } else { Ok(self.array.clone()) }
     }
 
     /// The rank of one example.
-    pub(crate) fn rank(&self) -> usize {
+    pub fn rank(&self) -> usize {
         self.array.rank() - usize::from(self.mapped)
     }
 
     /// Pads an example to `rank` axes, so that it broadcasts with the examples kept apart.
-    pub(crate) fn aligned(&self, cx: &Cx, rank: usize) -> Result<Array> {
+    pub fn aligned(&self, cx: &Cx, rank: usize) -> Result<Array> {
         if !self.mapped {
             return Ok(self.array.clone());
         }
@@ -75,11 +75,11 @@ impl Batched {
     }
 }
 
-pub(crate) fn mapped_flags(operands: &[Batched]) -> Vec<bool> {
+pub fn mapped_flags(operands: &[Batched]) -> Vec<bool> {
     operands.iter().map(|operand| operand.mapped).collect()
 }
 
-pub(crate) fn flagged(arrays: Vec<Array>, flags: &[bool]) -> Vec<Batched> {
+pub fn flagged(arrays: Vec<Array>, flags: &[bool]) -> Vec<Batched> {
     arrays.into_iter().zip(flags).map(|(array, &mapped)| Batched { array, mapped }).collect()
 }
 
@@ -94,7 +94,7 @@ pub(crate) fn spread_flagged(
 }
 
 /// The batching rule of an operation that `op` does for all examples when given spread operands.
-pub(crate) fn bind_spread(
+pub fn bind_spread(
     cx: &Cx,
     op: impl Into<Op>,
     axis: &Axis,

@@ -18,7 +18,7 @@ impl Dual {
         Self { primal, tangent: None }
     }
 
-    pub(crate) fn dense_tangent(&self, cx: &Cx) -> Result<Array> {
+    pub fn dense_tangent(&self, cx: &Cx) -> Result<Array> {
         cx.or_zeros(&self.tangent, &self.primal.ty().tangent())
     }
 

@@ -11,7 +11,7 @@ pub(crate) mod split;
 mod stage;
 mod transpose;
 
-pub use batch::{Axis, Batched, vmap};
+pub use batch::{Axis, Batched, bind_spread, flagged, mapped_flags, vmap};
 pub use graph::Graph;
 pub use jvp::{Dual, jvp, linearize};
 pub use split::{Recorder, record};

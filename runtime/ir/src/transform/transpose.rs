@@ -28,7 +28,7 @@ impl Operand {
         }
     }
 
-    pub(crate) fn is_linear(&self) -> bool {
+    pub fn is_linear(&self) -> bool {
         matches!(self, Self::Linear(_))
     }
 

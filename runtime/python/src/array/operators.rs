@@ -1,6 +1,7 @@
 //! Functions that promote their arguments and bind one elementwise primitive.
 
 use ferrax_runtime::ir::primitives::{self, Pointwise};
+use ferrax_runtime::ir::registry;
 use ferrax_runtime::ir::{self, DType, Kinds, Op, bail, joined};
 use ferrax_runtime::state::{self, Choice, Resolved};
 use ferrax_runtime::{Argument, Promotion, promote_arguments};
@@ -95,7 +96,7 @@ impl Ufunc {
 }
 
 fn pointwise(name: &str) -> ir::Result<&'static Pointwise> {
-    let found = match primitives::build(name, &[])? {
+    let found = match registry::build(name, &[])? {
         Op::Static(primitive) => (primitive as &dyn std::any::Any).downcast_ref(),
         Op::Shared(_) => None,
     };

@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 
 use ferrax_ir::backend::{Input, Session};
 use ferrax_ir::{
-    Array, Equation, Form, Literal, Normalized, Program, Result, Site, Type, Value, bail, row_major,
+    Array, Equation, Form, Literal, Normalized, Op, Program, Result, Site, Type, Value, bail,
+    row_major,
 };
 use rustc_hash::FxHashMap;
 
@@ -75,6 +76,10 @@ pub fn replay(
 impl Session for Replay<'_> {
     fn poll(&self) -> Result<()> {
         embedder::poll()
+    }
+
+    fn run(&self, op: &Op, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
+        Slots(None).run(op, operands, results)
     }
 
     fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>> {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::masked::{any, choose, may_not_end, stand_in};
 use super::{refuse_io, share_captures, with_leading_inputs};
-use crate::param::primitive;
-use crate::primitive::{Pruned, not_linear};
+use crate::op::{Pruned, not_linear};
+use crate::primitive;
 use crate::primitives::call::check_inputs;
 use crate::primitives::{EQ, MAX, MIN, StopGradient};
 use crate::transform::{

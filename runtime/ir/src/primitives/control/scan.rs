@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{carry_types, settle};
-use crate::param::primitive;
-use crate::primitive::Pruned;
+use crate::op::Pruned;
+use crate::primitive;
 use crate::primitives::call::check_inputs;
 use crate::transform::{
     Axis, Batched, Closed, Dual, Operand, Recorder, batch, count, inverted, jvp, merged, owned,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::masked::{any, choose, may_not_end, stand_in};
 use super::{carry_types, refuse_io, settle, share_captures};
-use crate::param::primitive;
-use crate::primitive::Pruned;
+use crate::op::Pruned;
+use crate::primitive;
 use crate::primitives::AND;
 use crate::primitives::call::check_inputs;
 use crate::transform::{

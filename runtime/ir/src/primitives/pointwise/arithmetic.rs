@@ -3,7 +3,7 @@
 use super::{
     Complex, GE, Item, LOG, Pointwise, Real, Term, Yields, batch_elementwise, lower_widened, table,
 };
-use crate::param::primitive;
+use crate::primitive;
 use crate::primitives::{check_kind, exactly};
 use crate::scalar::{BinaryOp, Comparison, Element, Elementwise, Scalars, UnaryOp};
 use crate::transform::{Axis, Batched, Dual};
@@ -219,7 +219,7 @@ impl Cx {
         self.apply(&DIV, &[x, y])
     }
 
-    pub(crate) fn add_tangents(&self, x: Tangent, y: Tangent) -> Result<Tangent> {
+    pub fn add_tangents(&self, x: Tangent, y: Tangent) -> Result<Tangent> {
         match (x, y) {
             (Some(x), Some(y)) => self.add(&x, &y).map(Some),
             (x, y) => Ok(x.or(y)),

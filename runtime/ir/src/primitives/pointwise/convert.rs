@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 
 use super::{Builder, Complex, Item, batch_elementwise};
-use crate::param::primitive;
-use crate::primitive::Inline;
+use crate::op::Inline;
+use crate::primitive;
 use crate::primitives::{check_kind, exactly, only};
 use crate::scalar::{Element, Elementwise, Scalars};
 use crate::transform::{Axis, Batched, Dual, Operand};

@@ -24,7 +24,7 @@ use self::complex::Complex;
 use self::real::{Builder, Real};
 use self::term::{Algebra, Term};
 use super::{all_weak, check_same_dtype, only};
-use crate::primitive::not_linear;
+use crate::op::not_linear;
 use crate::scalar::{Element, Elementwise, Scalars};
 use crate::transform::{Axis, Batched, Dual, Operand};
 use crate::{
@@ -32,7 +32,7 @@ use crate::{
     Tangent, Type, bail, ensure, joined,
 };
 
-pub(super) fn all() -> impl Iterator<Item = &'static Pointwise> {
+pub(crate) fn all_pointwise() -> impl Iterator<Item = &'static Pointwise> {
     let tables = [arithmetic::TABLE, logic::TABLE, transcendental::TABLE];
     tables.into_iter().flatten().copied().chain([&MAKE_KEY])
 }
@@ -127,7 +127,7 @@ impl Described for Pointwise {
     }
 
     fn rebuild(&self, params: &[(&str, Param)]) -> Result<Op> {
-        super::build(self.name, params)
+        crate::registry::build(self.name, params)
     }
 }
 

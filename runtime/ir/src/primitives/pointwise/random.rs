@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 
 use super::{Builder, Complex, Pointwise, Yields, batch_elementwise, common_shape};
-use crate::param::primitive;
+use crate::primitive;
 use crate::primitives::{check_kind, exactly};
 use crate::scalar::{BinaryOp, Element, Elementwise, Scalars};
 use crate::transform::{Axis, Batched};

@@ -1,8 +1,8 @@
 //! Choosing between two arrays, element by element.
 
 use super::{batch_elementwise, common_shape};
-use crate::param::primitive;
-use crate::primitive::not_linear;
+use crate::op::not_linear;
+use crate::primitive;
 use crate::primitives::{all_weak, check_kind, check_same_dtype, exactly, only};
 use crate::scalar::{Element, Elementwise, Scalars};
 use crate::transform::{Axis, Batched, Dual, Operand};
@@ -75,7 +75,7 @@ impl Cx {
     }
 
     /// `x` where `mask` holds, and zero elsewhere.
-    pub(crate) fn masked(&self, mask: &Array, x: &Array) -> Result<Array> {
+    pub fn masked(&self, mask: &Array, x: &Array) -> Result<Array> {
         self.select(mask, x, &x.scalar_like(0))
     }
 }

@@ -5,9 +5,12 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
+use crate::host::Host;
 use crate::param::ByAddress;
 use crate::transform::{Axis, Batched, Dual, Operand, Recorder};
-use crate::{Array, Cx, Form, Literal, Param, Params, Program, Result, Tangent, Type, bail};
+use crate::{
+    Array, Cx, Form, Literal, Param, Params, Program, Result, Tangent, Target, Type, Value, bail,
+};
 
 /// Implemented by the `primitive!` macro.
 pub trait Described {
@@ -15,6 +18,10 @@ pub trait Described {
     fn params(&self) -> Params;
     /// Whether a parameter, or anything in a body, has a named size.
     fn has_named_size(&self) -> bool {
+        false
+    }
+    /// Whether a parameter is a [`Code`](crate::primitives::Code), which no cache may keep.
+    fn holds_code(&self) -> bool {
         false
     }
     /// The same primitive with other parameters.
@@ -42,7 +49,34 @@ pub trait Primitive: Described + Any + Send + Sync {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>>;
 
     /// Asked only when all sizes are fixed.
-    fn form(&self) -> Form<'_>;
+    fn form(&self) -> Form<'_> {
+        Form::Named
+    }
+
+    /// Whether [lowering](crate::lower) replaces the operation with its decomposition, unless the
+    /// backend claims it. A named operation for which this is false is [run](Self::run).
+    fn decomposes(&self, _target: &Target, _operands: &[&Type]) -> bool {
+        matches!(self.form(), Form::Named)
+    }
+
+    /// The same results from simpler operations, which may be named too. It comes after all
+    /// transformations, so it need not have a derivative, and all sizes are fixed.
+    fn decompose(&self, _cx: &Cx, _target: &Target, _operands: &[Array]) -> Result<Vec<Array>> {
+        bail!(Unsupported, "`{}` has no decomposition.", self.name())
+    }
+
+    /// Computes a named operation on the host, giving dense arrays of the types in `results`.
+    ///
+    /// Unless the operation holds code, this may fail only for want of memory or by Stop, and takes
+    /// no longer than factorizing its operands would. Runs with donated inputs count on that.
+    fn run(
+        &self,
+        _host: &dyn Host,
+        _operands: Vec<Value>,
+        _results: &[Type],
+    ) -> Result<Vec<Value>> {
+        bail!(Unsupported, "`{}` has no code for the host.", self.name())
+    }
 
     /// For [`Form::Transient`]. An error says why the operation cannot run.
     fn inline(&self) -> Result<Inline<'_>> {
@@ -110,7 +144,8 @@ pub trait Primitive: Described + Any + Send + Sync {
     }
 }
 
-pub(crate) fn not_linear<T>(name: &str) -> Result<T> {
+/// The error of a `transpose` rule whose linear operands it cannot take.
+pub fn not_linear<T>(name: &str) -> Result<T> {
     bail!(
         Unsupported,
         "cannot transpose `{name}`, which is not linear in these operands.\n\

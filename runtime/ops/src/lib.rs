@@ -1,0 +1,5 @@
+//! The named operations. Each keeps its rules together with its decomposition into simpler
+//! primitives, or with its code for the host.
+//!
+//! This crate knows no Python, no backend and no cache. Transformations and saved models see these
+//! operations whole; [`ferrax_ir::lower`] takes them apart once the target is known.
