@@ -4,6 +4,7 @@ A case is a function of a library and of arrays whose leading size is free. Its 
 described by a letter for the values and the sizes after the leading one.
 """
 
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,10 @@ def updated(method, **options):
         return getattr(x.at[:, index[0]], method)(values, **options)
 
     return Case(function, "x4 n3 x3")
+
+
+def named(lib, x, name):
+    return import_module(f"{lib.__name__}.ad_checkpoint").checkpoint_name(x, name)
 
 
 def scan(lib, xs, w):
@@ -151,6 +156,8 @@ CASES = {
     "keys": Case(keys, "w2"),
     "call": Case(lambda lib, x, y: lib.jit(lambda a: (lib.numpy.sin(a) * y, a))(x), "x4 x4"),
     "checkpoint": Case(lambda lib, x, y: lib.checkpoint(lambda a: (a * y) ** 3)(x), "x4 x4"),
+    "checkpoint_name": Case(lambda lib, x: named(lib, x * x, "square"), "x4"),
+    "barrier": Case(lambda lib, x, y: lib.lax.optimization_barrier((x * y, y)), "x4 x4"),
     "scan": Case(scan, "x4 x4"),
     "while": Case(while_loop, "x4 n", modes=("forward",)),
     "cond": Case(switch, "x4 n"),

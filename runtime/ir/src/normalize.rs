@@ -28,7 +28,7 @@ pub fn normalize(program: &Program) -> Result<Normalized> {
 
 /// The Program without its calls of jitted functions, which is easier to read.
 pub fn inline_calls(program: &Program) -> Result<Program> {
-    rewritten(program, &mut Inliner(|op| op.downcast::<Call>().is_some_and(|x| !x.checkpoint)))
+    rewritten(program, &mut Inliner(|op| op.downcast::<Call>().is_some()))
 }
 
 /// The Program without calls of any kind, and so without custom derivative rules.

@@ -178,6 +178,8 @@ impl<T: Field> Field for Vec<T> {
 }
 
 impl<T: Field> Field for Option<T> {
+    const IS_CODE: bool = T::IS_CODE;
+
     fn to_param(&self) -> Param {
         self.as_ref().map_or(Param::None, T::to_param)
     }
@@ -193,6 +195,12 @@ impl<T: Field> Field for Option<T> {
 
 /// A field that holds code.
 pub struct Code<T: ?Sized>(Arc<Arc<T>>);
+
+impl<T: ?Sized> Clone for Code<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
 
 impl<T: ?Sized> Code<T> {
     pub fn new(code: Arc<T>) -> Self {

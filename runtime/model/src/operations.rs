@@ -114,8 +114,7 @@ mod tests {
     use super::*;
 
     /// Inlined before saving, handled in `opaque.rs`, or removed by the vmap that they belong to.
-    const OTHERS: &str =
-        "barrier call custom_call custom_linear callback psum all_gather axis_index";
+    const OTHERS: &str = "checkpoint checkpoint_name barrier call custom_call custom_linear callback psum all_gather axis_index";
 
     #[test]
     fn every_primitive_is_accounted_for() {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use ferrax_runtime::EAGER;
 use ferrax_runtime::ir::primitives::{self, Callback, Code, CustomLinear, Opaque, Pullback, Rule};
-use ferrax_runtime::ir::transform::Dual;
+use ferrax_runtime::ir::transform::{Dual, Policy};
 use ferrax_runtime::ir::{self, Array, Cx, Tangent, Type, Value, bail};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
 use crate::context::{current, within};
 use crate::error::Outcome;
-use crate::program::Program;
+use crate::program::{Program, param_object};
 use crate::transform::{Described, call_flat, unzip_duals, zip_duals};
 use crate::types::{ArrayType, unwrap_types, wrap_types};
 
@@ -42,6 +43,24 @@ impl Pullback for Function {
             Ok(pulled.into_iter().map(|cotangent| cotangent.map(|array| array.0)).collect())
         })
     }
+}
+
+impl Policy for Function {
+    fn keeps(&self, op: &ir::Op, operands: &[&Type]) -> ir::Result<bool> {
+        within(&EAGER, |py| {
+            let params = PyDict::new(py);
+            for (name, param) in op.params() {
+                params.set_item(name, param_object(py, param)?)?;
+            }
+            let types = wrap_types(operands.iter().map(|&ty| ty.clone()));
+            Ok(self.0.call1(py, (op.name(), types, params))?.is_truthy(py)?)
+        })
+    }
+}
+
+/// A checkpoint's policy that asks `keeps(name, operand_types, params)`.
+pub fn policy(keeps: Py<PyAny>) -> Code<dyn Policy> {
+    Code::new(Arc::new(Function(keeps)))
 }
 
 impl Opaque for Function {

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use ferrax_runtime::Compiled;
-use ferrax_runtime::ir::primitives::Call;
+use ferrax_runtime::ir::primitives::{Call, Checkpoint};
 use ferrax_runtime::ir::transform::backward;
 use ferrax_runtime::ir::{
     self, Atom, Closed, Literal, Param, Type, ensure, inline_calls, registry, specialize,
 };
 use ferrax_runtime::probe::finder::as_a_whole;
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::array::{Operand, Wrapped, asarray, unwrap_all, wrap_all};
+use crate::callback::policy;
 use crate::context::current;
 use crate::error::Outcome;
 use crate::sizes::Size;
@@ -64,18 +66,25 @@ impl Program {
         Ok(Self(Closed { program: self.0.program.clone(), captured }))
     }
 
-    /// Runs it as one operation, with named sizes taken from the arguments.
-    #[pyo3(signature = (arguments, checkpoint = false))]
+    /// Runs it as one operation, with named sizes taken from the arguments. A `checkpoint` is its
+    /// policy and `prevent_cse`.
+    #[pyo3(signature = (arguments, checkpoint = None))]
     fn call(
         &self,
         py: Python<'_>,
         arguments: Vec<Operand>,
-        checkpoint: bool,
+        checkpoint: Option<(Option<Py<PyAny>>, bool)>,
     ) -> Outcome<Vec<Wrapped>> {
         let operands = self.0.operands(unwrap_all(arguments));
         let types: Vec<&Type> = operands.iter().map(ir::Array::ty).collect();
         let body = specialize(&self.0.program, &types)?;
-        Ok(wrap_all(current(py).bind_all(Call { body, checkpoint }, &operands)?))
+        let op: ir::Op = match checkpoint {
+            Some((keeps, prevent_cse)) => {
+                Checkpoint { body, policy: keeps.map(policy), prevent_cse }.into()
+            }
+            None => Call { body }.into(),
+        };
+        Ok(wrap_all(current(py).bind_all(op, &operands)?))
     }
 
     /// For a linear Program: the cotangents of its inputs, with `None` for zero.
@@ -151,6 +160,21 @@ fn param(object: &Bound<'_, PyAny>) -> Outcome<Param> {
     } else {
         Param::Dim(object.extract::<Size>()?.0)
     })
+}
+
+/// Undoes [`param`]. Bodies and code become `None`.
+pub fn param_object(py: Python<'_>, param: Param) -> PyResult<Bound<'_, PyAny>> {
+    match param {
+        Param::Bool(flag) => flag.into_bound_py_any(py),
+        Param::Dim(dim) => Size(dim).into_bound_py_any(py),
+        Param::Float(bits) => f64::from_bits(bits).into_bound_py_any(py),
+        Param::Text(text) => (*text).into_bound_py_any(py),
+        Param::List(items) => {
+            let items = items.into_iter().map(|item| param_object(py, item));
+            Ok(PyTuple::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_any())
+        }
+        Param::None | Param::Program(_) | Param::Code(_) => Ok(py.None().into_bound(py)),
+    }
 }
 
 /// Applies the primitive `name`, and returns its results.

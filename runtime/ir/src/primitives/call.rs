@@ -3,26 +3,27 @@
 
 use std::sync::Arc;
 
-use super::Callback;
 use crate::op::Inline;
-use crate::primitive;
 use crate::transform::{
     Axis, Batched, Dual, Operand, Recorder, batch, inverted, jvp, merged, owned, picked, placed,
     present, split, transpose_body,
 };
-use crate::{Array, Cx, Form, Op, Primitive, Program, Result, Tangent, Type, ensure, joined};
+use crate::{
+    Array, Cx, Form, Op, Primitive, Program, Result, Tangent, Type, ensure, inline_calls, joined,
+    primitive,
+};
 
-/// Below this many elements in all, intermediates are not worth computing twice, and the compiler
-/// is left free to share them with the forward pass.
-const RECOMPUTE_FROM: usize = 1 << 18;
+/// Each level of calls hands on the residuals of all the levels inside it, so calls that nest this
+/// deeply are inlined before they are differentiated. Shallower ones keep their remembered
+/// derivatives, which the functions of a library share.
+const INLINE_FROM_DEPTH: usize = 6;
 
 primitive! {
-    Call("call") {
-        body: Arc<Program>,
-        /// Reverse mode keeps only the operands, and computes the rest again.
-        checkpoint: bool,
-    }
+    Call("call") { body: Arc<Program> }
 }
+
+/// Binds a transformed body in the way that the original was bound.
+pub(super) type Invoke<'a> = &'a dyn Fn(&Arc<Program>, &[Array]) -> Result<Vec<Array>>;
 
 /// Checks operands against the inputs of a body.
 pub(super) fn check_inputs(name: &str, body: &Program, operands: &[&Type]) -> Result<()> {
@@ -39,19 +40,61 @@ pub(super) fn check_inputs(name: &str, body: &Program, operands: &[&Type]) -> Re
     Ok(())
 }
 
+pub(super) fn jvp_of_call(
+    cx: &Cx,
+    body: &Arc<Program>,
+    operands: &[Dual],
+    invoke: Invoke<'_>,
+) -> Result<Vec<Dual>> {
+    let is_call = |op: &Op| op.downcast::<Call>().is_some();
+    let is_deep = body.depth() >= INLINE_FROM_DEPTH
+        && body.equations.iter().any(|equation| equation.op.contains(is_call));
+    let body = match is_deep {
+        true => body.derived("inlined", || inline_calls(body), |_| true)?,
+        false => body.clone(),
+    };
+    let varying = jvp::varying(operands);
+    let derived = jvp::derive(cx, &body, &varying, &[])?;
+    let operands = derived.closed.operands(jvp::interleave(cx, operands, &varying)?);
+    Ok(jvp::pair_up(invoke(&derived.closed.program, &operands)?, &derived.flags))
+}
+
+pub(super) fn transpose_of_call(
+    cx: &Cx,
+    body: &Program,
+    operands: &[Operand],
+    cotangents: &[Tangent],
+    invoke: Invoke<'_>,
+) -> Result<Vec<Tangent>> {
+    let linear = Operand::linear_flags(operands);
+    let derived = transpose_body(cx, body, &linear, &present(cotangents), false)?;
+    let mut arguments = Operand::all_known(operands);
+    arguments.extend(cotangents.iter().flatten().cloned());
+    let pulled = invoke(&derived.closed.program, &derived.closed.operands(arguments))?;
+    Ok(merged(&linear, placed(&derived.flags, pulled), std::iter::repeat(None)))
+}
+
+pub(super) fn batch_of_call(
+    cx: &Cx,
+    body: &Program,
+    axis: &Axis,
+    operands: &[Batched],
+    invoke: Invoke<'_>,
+) -> Result<Vec<Batched>> {
+    let derived = batch::derive(cx, axis, body, &batch::mapped_flags(operands), &[])?;
+    let operands = derived.closed.operands(operands.iter().map(|operand| operand.array.clone()));
+    Ok(batch::flagged(invoke(&derived.closed.program, &operands)?, &derived.flags))
+}
+
 impl Call {
     pub fn new(body: Arc<Program>) -> Self {
-        Self { body, checkpoint: false }
+        Self { body }
     }
+}
 
-    fn with_body(&self, body: &Arc<Program>) -> Self {
-        Self { body: body.clone(), checkpoint: self.checkpoint }
-    }
-
-    fn is_large(&self) -> bool {
-        let elements =
-            self.body.types.iter().map(|ty| ty.shape.elements().fixed().unwrap_or(RECOMPUTE_FROM));
-        elements.fold(0, usize::saturating_add) >= RECOMPUTE_FROM
+impl Cx {
+    fn call(&self, body: &Arc<Program>, operands: &[Array]) -> Result<Vec<Array>> {
+        self.bind_all(Call::new(body.clone()), operands)
     }
 }
 
@@ -74,43 +117,18 @@ impl Primitive for Call {
     }
 
     fn jvp(&self, cx: &Cx, _: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
-        let varying = jvp::varying(operands);
-        let derived = jvp::derive(cx, &self.body, &varying, &[])?;
-        let operands = derived.closed.operands(jvp::interleave(cx, operands, &varying)?);
-        Ok(jvp::pair_up(
-            cx.bind_all(self.with_body(&derived.closed.program), &operands)?,
-            &derived.flags,
-        ))
+        jvp_of_call(cx, &self.body, operands, &|body, x| cx.call(body, x))
     }
 
-    fn split(&self, recorder: &Recorder, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+    fn split(&self, recorder: &Recorder, _: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
         let (unknown, operands) = (recorder.unknown(operands), owned(operands));
         let halves = split::derive(&self.body, &unknown, &[])?;
-        let known_operands = picked(&operands, &inverted(&unknown));
-        // Input that was read again might differ from what the results were computed from.
-        if self.checkpoint && !op.contains(Callback::is_io) && !op.contains(Callback::is_draw) {
-            let parts = || {
-                Ok((
-                    Arc::new(halves.known_alone()),
-                    Arc::new(self.body.without_effects()?.pruned(&halves.flags)),
-                ))
-            };
-            let parts = self.body.derived(("checkpoint", &unknown), parts, |_| true)?;
-            let known = recorder.cx().bind_all(self.with_body(&parts.0), &known_operands)?;
-            return Ok(merged(
-                &halves.flags,
-                recorder.record_all(self.with_body(&parts.1), &operands)?,
-                known,
-            ));
-        }
-        let mut known = recorder.cx().bind_all(self.with_body(&halves.known), &known_operands)?;
+        let mut known =
+            recorder.cx().call(&halves.known, &picked(&operands, &inverted(&unknown)))?;
         let waiting =
             [known.split_off(halves.known_results()), picked(&operands, &unknown)].concat();
-        Ok(merged(
-            &halves.flags,
-            recorder.record_all(self.with_body(&halves.unknown), &waiting)?,
-            known,
-        ))
+        let waiting = recorder.record_all(Self::new(halves.unknown.clone()), &waiting)?;
+        Ok(merged(&halves.flags, waiting, known))
     }
 
     fn transpose(
@@ -120,28 +138,10 @@ impl Primitive for Call {
         operands: &[Operand],
         cotangents: &[Tangent],
     ) -> Result<Vec<Tangent>> {
-        let linear = Operand::linear_flags(operands);
-        let given = present(cotangents);
-        let derived = transpose_body(cx, &self.body, &linear, &given, false)?;
-        let mut arguments = Operand::all_known(operands);
-        arguments.extend(cotangents.iter().flatten().cloned());
-        if self.checkpoint && self.is_large() {
-            arguments = cx.barrier(&arguments)?;
-        }
-        let pulled = cx.bind_all(
-            self.with_body(&derived.closed.program),
-            &derived.closed.operands(arguments),
-        )?;
-        Ok(merged(&linear, placed(&derived.flags, pulled), std::iter::repeat(None)))
+        transpose_of_call(cx, &self.body, operands, cotangents, &|body, x| cx.call(body, x))
     }
 
     fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
-        let derived = batch::derive(cx, axis, &self.body, &batch::mapped_flags(operands), &[])?;
-        let operands =
-            derived.closed.operands(operands.iter().map(|operand| operand.array.clone()));
-        Ok(batch::flagged(
-            cx.bind_all(self.with_body(&derived.closed.program), &operands)?,
-            &derived.flags,
-        ))
+        batch_of_call(cx, &self.body, axis, operands, &|body, x| cx.call(body, x))
     }
 }

@@ -4,6 +4,7 @@
 mod barrier;
 mod call;
 mod callback;
+mod checkpoint;
 mod collective;
 mod control;
 mod create;
@@ -23,6 +24,7 @@ mod wide_scatter;
 pub use barrier::Barrier;
 pub use call::Call;
 pub use callback::{Callback, CallbackBatching, Opaque, Slot};
+pub use checkpoint::{Checkpoint, CheckpointName};
 pub use control::{Cond, Scan, While};
 pub use create::{DimSize, Iota};
 pub use cumulative::{Cumulative, associative_scan};

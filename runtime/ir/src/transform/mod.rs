@@ -7,6 +7,7 @@
 pub(crate) mod batch;
 pub(crate) mod graph;
 pub(crate) mod jvp;
+pub(crate) mod remat;
 pub(crate) mod split;
 mod stage;
 mod transpose;
@@ -14,6 +15,7 @@ mod transpose;
 pub use batch::{Axis, Batched, bind_spread, flagged, mapped_flags, vmap};
 pub use graph::Graph;
 pub use jvp::{Dual, jvp, linearize};
+pub use remat::Policy;
 pub use split::{Recorder, record};
 pub use stage::{Closed, replay, trace};
 pub(crate) use stage::{Stage, StageCell};

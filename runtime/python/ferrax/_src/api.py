@@ -58,7 +58,6 @@ from ferrax._src.parallel.placement import (
     reshard,
 )
 from ferrax._src.transforms.autodiff import (
-    checkpoint,
     grad,
     jvp,
     linear_transpose,
@@ -67,12 +66,14 @@ from ferrax._src.transforms.autodiff import (
     vjp,
 )
 from ferrax._src.transforms.callbacks import effects_barrier, pure_callback
+from ferrax._src.transforms.checkpoint import checkpoint
+from ferrax._src.transforms.checkpoint_policies import checkpoint_policies
 from ferrax._src.transforms.closure import closure_convert
 from ferrax._src.transforms.custom_rules import custom_gradient, custom_jvp, custom_vjp
 from ferrax._src.transforms.inspection import eval_shape, make_jaxpr
 from ferrax._src.transforms.jacobians import hessian, jacfwd, jacrev
 from ferrax._src.transforms.jit import clear_caches, jit
-from ferrax._src.transforms.labels import checkpoint_policies, named_call, named_scope
+from ferrax._src.transforms.labels import named_call, named_scope
 from ferrax._src.transforms.refs import Ref, freeze, new_ref
 from ferrax._src.transforms.signature import ArgSignature, ArgumentSignature, arg_signature
 from ferrax._src.transforms.staging import ensure_compile_time_eval

@@ -36,7 +36,8 @@ from ferrax._src.lax.products import dot_general
 from ferrax._src.lax.slicing import dynamic_slice_in_dim
 from ferrax._src.lax.windows import Padding, Pads, per_axis, to_pads, window_count
 from ferrax._src.numpy.products import as_preferred, factors
-from ferrax._src.transforms.autodiff import checkpoint, linear_transpose
+from ferrax._src.transforms.autodiff import linear_transpose
+from ferrax._src.transforms.checkpoint import checkpoint
 from ferrax._src.transforms.control_flow import scan
 from ferrax._src.transforms.fused import fused
 

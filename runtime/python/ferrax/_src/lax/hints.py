@@ -19,8 +19,12 @@ def stage(x: ArrayLike, /) -> Array:
 
 
 def optimization_barrier(operand: PyTree, /) -> PyTree:
-    """The same values, as arrays. The compiler may still fuse work on the two sides."""
-    return pytrees.tree_map(lambda x: _core.operand(x, "optimization_barrier"), operand)
+    """The same values. The compiler neither fuses nor shares work across this."""
+    leaves, tree = _core.flatten(operand)
+    arrays = [_core.operand(x, "optimization_barrier") for x in leaves]
+    if any(isinstance(x, _core.Symbol) for x in arrays):
+        arrays = _core.bind_many("barrier", *arrays)
+    return tree.unflatten(arrays)
 
 
 def with_sharding_constraint(x: PyTree, shardings: PyTree) -> PyTree:

@@ -1,6 +1,5 @@
 """Derivatives: forward mode, reverse mode and what is built on them."""
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,8 +18,6 @@ from ferrax._src.transforms.staging import (
     check_callable,
     fix_arguments,
     flatten_arrays,
-    parameter_names,
-    stage_function,
     types_of,
     wraps,
 )
@@ -325,46 +322,3 @@ def stop_gradient(x: PyTree) -> PyTree:
         return _core.bind("stop_gradient", leaf) if isinstance(leaf, _core.Symbol) else leaf
 
     return pytrees.tree_map(stop, x)
-
-
-def checkpoint(
-    fun: Function | None = None,
-    *,
-    prevent_cse: bool = True,
-    policy: Any = None,
-    static_argnums: Argnums = (),
-    static_argnames: str | Sequence[str] = (),
-) -> Function:
-    """`fun`, except that reverse mode computes its intermediates again and does not keep them.
-
-    That trades time for memory, and changes no result. Everything is recomputed, whatever `policy`
-    and `prevent_cse` say. Static arguments are not traced.
-    """
-    if fun is None:
-        return functools.partial(
-            checkpoint, static_argnums=static_argnums, static_argnames=static_argnames
-        )
-    check_callable(fun, "checkpoint")
-    names = as_tuple(static_argnames)
-
-    @wraps(fun, ())
-    def recomputed(*args: Any, **kwargs: Any) -> Any:
-        if any(not -len(args) <= position < len(args) for position in as_tuple(static_argnums)):
-            raise ValueError(
-                f"static_argnums={static_argnums}, but got {len(args)} positional arguments."
-            )
-        static = {position % len(args) for position in as_tuple(static_argnums)}
-        if names:
-            static |= {i for i, x in enumerate(parameter_names(fun, len(args))) if x in names}
-        free = [position for position in range(len(args)) if position not in static]
-        fixed = {name: kwargs.pop(name) for name in names if name in kwargs}
-
-        @functools.wraps(fun, updated=())
-        def call(*values: Any) -> Any:
-            return fix_arguments(fun, args, fixed | values[-1], free)(*values[:-1])
-
-        arrays, tree = flatten_arrays((*(args[i] for i in free), kwargs), "arguments")
-        staged = stage_function("checkpoint", call, tree, types_of(arrays))
-        return staged.out_tree.unflatten(staged(arrays, checkpoint=True))
-
-    return recomputed

@@ -102,7 +102,10 @@ class Staged(NamedTuple):
         return not any(isinstance(x, _core.Symbol) for x in self.program.captured)
 
     def apply(
-        self, arrays: Sequence[Any], state: dict[Ref, Array], checkpoint: bool = False
+        self,
+        arrays: Sequence[Any],
+        state: dict[Ref, Array],
+        checkpoint: tuple[Any, bool] | None = None,
     ) -> list[Array]:
         """Run with the refs' contents read from and written to `state`."""
         outputs = self.program.call([*arrays, *(state[ref] for ref in self.refs)], checkpoint)
@@ -111,14 +114,16 @@ class Staged(NamedTuple):
         return outputs[:count]
 
     def prepare(
-        self, arrays: Sequence[Any], checkpoint: bool = False
+        self, arrays: Sequence[Any], checkpoint: tuple[Any, bool] | None = None
     ) -> tuple[list[Array], Callable[[], None]]:
         """Run, and leave the refs as they are until the second result is called."""
         state = {ref: ref._read() for ref in self.refs}
         outputs = self.apply(arrays, state, checkpoint)
         return outputs, lambda: write((ref, state[ref]) for ref in self.written)
 
-    def __call__(self, arrays: Sequence[Any], checkpoint: bool = False) -> list[Array]:
+    def __call__(
+        self, arrays: Sequence[Any], checkpoint: tuple[Any, bool] | None = None
+    ) -> list[Array]:
         outputs, write_refs = self.prepare(arrays, checkpoint)
         write_refs()
         return outputs

@@ -1,0 +1,149 @@
+"""What `checkpoint` keeps from the forward pass.
+
+A policy is called with a primitive, its operands' types and its parameters, and says whether the
+results may be kept. Only those that the backward pass needs really are.
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+Policy = Callable[..., Any]
+
+# JAX's names for the primitives that have another here.
+_JAX_NAMES = {"checkpoint_name": "name", "conv": "conv_general_dilated"}
+_PRODUCTS = ("dot_general", "conv_general_dilated", "attention")
+
+
+@dataclasses.dataclass(frozen=True)
+class Primitive:
+    """What a policy is told of an operation."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclasses.dataclass(frozen=True)
+class _Verdict:
+    name: str
+    keeps: bool
+
+    def __bool__(self) -> bool:
+        return self.keeps
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+Saveable = _Verdict("Saveable", True)
+Recompute = _Verdict("Recompute", False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Offloadable:
+    """A policy's wish to keep a result in other memory. It is kept where it was computed."""
+
+    src: str
+    dst: str
+
+
+def as_question(policy: Policy) -> Callable[[str, Sequence[Any], dict[str, Any]], bool]:
+    """`policy` as the runtime asks it."""
+    if not callable(policy):
+        raise TypeError(
+            f"checkpoint's policy must be a function, but is {policy!r}.\n"
+            "Fix: take one from checkpoint_policies."
+        )
+
+    def keeps(name: str, types: Sequence[Any], params: dict[str, Any]) -> bool:
+        answer = policy(Primitive(_JAX_NAMES.get(name, name)), *types, **params)
+        if callable(answer):
+            raise TypeError(
+                "checkpoint's policy returned a function, and not True or False.\n"
+                'Fix: give it its arguments first, as in save_only_these_names("x").'
+            )
+        return bool(answer)
+
+    return keeps
+
+
+def everything_saveable(*_: Any, **__: Any) -> bool:
+    """Keep all that is needed, as without `checkpoint`."""
+    return True
+
+
+def nothing_saveable(*_: Any, **__: Any) -> bool:
+    """Keep only the arguments, as without a policy."""
+    return False
+
+
+def dots_saveable(primitive: Primitive, /, *_: Any, **__: Any) -> bool:
+    """Keep the results of matrix products, convolutions and attention."""
+    return primitive.name in _PRODUCTS
+
+
+def dots_with_no_batch_dims_saveable(primitive: Primitive, /, *_: Any, **params: Any) -> bool:
+    """Keep the results of products without batch axes, such as those of dense layers."""
+    return primitive.name == "dot_general" and not params["dimension_numbers"][1][0]
+
+
+def save_only_these_names(*names_which_can_be_saved: str) -> Policy:
+    """Keep the values that `checkpoint_name` gave one of these names."""
+    return lambda primitive, /, *_, **params: (
+        primitive.name == "name" and params["name"] in names_which_can_be_saved
+    )
+
+
+def save_any_names_but_these(*names_not_to_save: str) -> Policy:
+    """Keep the values that `checkpoint_name` gave any other name."""
+    return lambda primitive, /, *_, **params: (
+        primitive.name == "name" and params["name"] not in names_not_to_save
+    )
+
+
+def save_anything_except_these_names(*names_not_to_save: str) -> Policy:
+    """Keep every value but those under these names. What was given the name may still be kept."""
+    return lambda primitive, /, *_, **params: (
+        primitive.name != "name" or params["name"] not in names_not_to_save
+    )
+
+
+def save_from_both_policies(policy_1: Policy, policy_2: Policy) -> Policy:
+    """Keep what either policy keeps."""
+    return lambda *args, **params: policy_1(*args, **params) or policy_2(*args, **params)
+
+
+def offload_dot_with_no_batch_dims(offload_src: str, offload_dst: str) -> Policy:
+    """As `dots_with_no_batch_dims_saveable`. The results stay on their device."""
+    return dots_with_no_batch_dims_saveable
+
+
+def save_and_offload_only_these_names(
+    *,
+    names_which_can_be_saved: Collection[str],
+    names_which_can_be_offloaded: Collection[str],
+    offload_src: str,
+    offload_dst: str,
+) -> Policy:
+    """As `save_only_these_names`, with both sets of names. The values stay on their device."""
+    if both := set(names_which_can_be_saved) & set(names_which_can_be_offloaded):
+        raise ValueError(f"a name can be saved or offloaded, but {sorted(both)} are in both sets.")
+    return save_only_these_names(*names_which_can_be_saved, *names_which_can_be_offloaded)
+
+
+class checkpoint_policies:
+    """The policies that `checkpoint` comes with."""
+
+    everything_saveable = staticmethod(everything_saveable)
+    nothing_saveable = staticmethod(nothing_saveable)
+    dots_saveable = checkpoint_dots = staticmethod(dots_saveable)
+    dots_with_no_batch_dims_saveable = staticmethod(dots_with_no_batch_dims_saveable)
+    checkpoint_dots_with_no_batch_dims = dots_with_no_batch_dims_saveable
+    offload_dot_with_no_batch_dims = staticmethod(offload_dot_with_no_batch_dims)
+    save_and_offload_only_these_names = staticmethod(save_and_offload_only_these_names)
+    save_any_names_but_these = staticmethod(save_any_names_but_these)
+    save_anything_except_these_names = staticmethod(save_anything_except_these_names)
+    save_from_both_policies = staticmethod(save_from_both_policies)
+    save_only_these_names = staticmethod(save_only_these_names)
