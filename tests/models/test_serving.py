@@ -14,6 +14,8 @@ from oracle import assert_same, x64
 
 ROOT = Path(__file__).parents[2]
 SIZES = (1, 7, 10_000)
+# An environment in which no Python can be found.
+BARE = {"FERRAX_VERIFY": "1"}
 
 RECORD = f"""
 for size in {SIZES}:
@@ -48,7 +50,7 @@ def test_a_notebook_a_new_process_and_rust_agree(example, tmp_path):
     subprocess.run([sys.executable, "-c", NEW_PROCESS], cwd=tmp_path, check=True)
     for size in SIZES:
         files = f"feeds_{size}.safetensors", f"rust_{size}.safetensors"
-        subprocess.run([example, "build/digits", *files], cwd=tmp_path, env={}, check=True)
+        subprocess.run([example, "build/digits", *files], cwd=tmp_path, env=BARE, check=True)
         notebook, python, rust = (
             fx.load_weights(tmp_path / f"{source}_{size}.safetensors")
             for source in ("notebook", "python", "rust")
@@ -66,7 +68,7 @@ def test_rust_runs_version_1(example, name, tmp_path):
     with x64():
         kept = fx.load_weights(f"{prefix}_results.safetensors")
         fx.save_weights(files[0], dict(zip(program.feed_names, kept["feeds"], strict=True)))
-        subprocess.run([example, prefix, *files], env={}, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([example, prefix, *files], env=BARE, check=True, stdout=subprocess.DEVNULL)
         fetches = fx.load_weights(files[1])
     assert_same([fetches[name] for name in program.fetch_names], kept["fetches"])
 

@@ -35,8 +35,10 @@ mod stage;
 mod target;
 mod verify;
 
+use ferrax_ir::verify::KERNELS;
 use ferrax_ir::{Layout, Program, Result};
 
+use crate::kernel::Kernel;
 use crate::lower::{Given, Interface, compile_block};
 pub use crate::origin::describe_steps;
 use crate::plan::Plan;
@@ -61,8 +63,6 @@ pub fn compile_for(target: Target, program: &Program, layouts: &[Layout]) -> Res
         &Interface { inputs, stacked: 0, passes_through: true, target },
         &mut kernels,
     )?;
-    if cfg!(debug_assertions) {
-        kernels.iter().for_each(|kernel| assert_eq!(kernel.verify(), Ok(()), "in kernel {kernel}"));
-    }
+    kernels.iter().for_each(|kernel| KERNELS.after("compiling", kernel, Kernel::verify));
     Ok(Plan { kernels, main })
 }

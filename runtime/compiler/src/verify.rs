@@ -2,12 +2,13 @@
 
 use ferrax_ir::DType;
 use ferrax_ir::scalar::Reg;
+use ferrax_ir::verify::Verified;
 
 use crate::kernel::{Inst, Kernel};
 
 impl Kernel {
     /// Returns the first broken rule.
-    pub fn verify(&self) -> Result<(), String> {
+    pub fn verify(&self) -> Verified {
         // The loops that are open, as the position and kind of each.
         let mut open: Vec<(usize, bool)> = Vec::new();
         let mut visible = vec![false; self.code.len()];

@@ -46,6 +46,7 @@ mod target;
 pub mod transform;
 mod types;
 mod value;
+pub mod verify;
 
 pub use array::{Array, Symbol, Tangent};
 pub use buffer::{Buffer, Device, Release, live_bytes, release_heap};

@@ -23,7 +23,7 @@ pub fn normalize(program: &Program) -> Result<Normalized> {
     let inlined = rewritten(program, &mut Inliner(|op| matches!(op.form(), Form::Transient)))?;
     let mut slots = Vec::new();
     let program = assign_slots(inlined.pruned(&vec![true; inlined.outputs.len()]), &mut slots)?;
-    Ok(Normalized { program, slots })
+    Ok(Normalized { program: program.verified_after("normalization"), slots })
 }
 
 /// The Program without its calls of jitted functions, which is easier to read.

@@ -108,7 +108,7 @@ impl Program {
         }
         program.outputs = outputs;
         program.outputs.iter_mut().for_each(|atom| rename(atom, &renamed));
-        program
+        program.verified_after("pruning")
     }
 
     /// Which inputs an equation or an output mentions.

@@ -137,5 +137,5 @@ fn substitute(source: &Program, sizes: &Sizes) -> Result<Program> {
         equation.outputs.iter().zip(results).for_each(|(old, new)| vars[old.index()] = new);
     }
     program.outputs = source.outputs.iter().map(|atom| read(atom, &vars)).collect();
-    Ok(program)
+    Ok(program.verified_after("specialization"))
 }

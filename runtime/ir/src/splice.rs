@@ -32,7 +32,7 @@ pub(crate) fn rewritten(program: &Program, rewrite: &mut dyn Rewrite) -> Result<
     let types = program.input_types().into_iter();
     let inputs = types.map(|ty| Atom::Var(splicer.flat.add_input(ty))).collect();
     splicer.flat.outputs = splicer.splice(program, inputs, &Site::default())?.into_vec();
-    Ok(splicer.flat)
+    Ok(splicer.flat.verified_after("inlining or lowering"))
 }
 
 struct Splicer<'a> {

@@ -57,7 +57,7 @@ mod _core {
         sizes::NamedSize,
         state::{
             choice, on_thread_init, phase_times, read_state, set_choice, set_default_device,
-            set_extra_jit_context, set_post_hook, stats,
+            set_extra_jit_context, set_post_hook, stats, verified,
         },
         tables::{
             ArrowReader, DelimitedLayout, DelimitedReader, LibsvmReader, count_codes,

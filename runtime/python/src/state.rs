@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrax_runtime::Phase;
-use ferrax_runtime::ir::ensure;
+use ferrax_runtime::ir::{ensure, verify};
 use ferrax_runtime::state::{self, CHOICES, Initializer, Object, Scope};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
@@ -98,4 +98,10 @@ pub fn phase_times() -> (f64, f64, f64, f64) {
     [Phase::Trace, Phase::Compile, Phase::Run, Phase::Transfer]
         .map(|phase| phase.total().as_secs_f64() * 1e3)
         .into()
+}
+
+/// How many Programs, and how many kernels, have passed their verifiers.
+#[pyfunction]
+pub fn verified() -> (u64, u64) {
+    (verify::PROGRAMS.passed(), verify::KERNELS.passed())
 }

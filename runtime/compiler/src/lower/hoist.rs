@@ -1,5 +1,6 @@
 //! Moves out of a loop's body the work that is the same in every iteration.
 
+use ferrax_ir::verify::PROGRAMS;
 use ferrax_ir::{Atom, Form, Program, Var};
 
 /// An array that is larger than this, and than the constants, is recomputed and not kept.
@@ -57,5 +58,6 @@ pub fn hoist(body: &Program, constants: usize) -> Option<(Program, Program)> {
     (rest.types, rest.outputs) = (body.types.clone(), body.outputs.clone());
     rest.inputs.extend(&body.inputs);
     rest.equations.reverse();
+    [&before, &rest].into_iter().for_each(|part| PROGRAMS.after("hoisting", part, Program::verify));
     Some((before, rest))
 }

@@ -1,6 +1,7 @@
 //! The compiler's decisions, as outlines of plans. `UPDATE_EXPECT=1` rewrites them.
 
 mod arrays;
+mod verify;
 
 use expect_test::{Expect, expect};
 use ferrax_compiler::plan::{Plan, Step};

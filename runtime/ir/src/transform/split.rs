@@ -78,7 +78,7 @@ pub fn record(
     needed[captured.len()..].fill(true);
     Ok(Closed {
         captured: picked(&captured, &needed),
-        program: Arc::new(program.with_inputs(&needed)),
+        program: Arc::new(program.with_inputs(&needed).verified_after("splitting")),
     })
 }
 

@@ -91,7 +91,7 @@ impl Stage {
         self.program.outputs = outputs.iter().map(|output| self.atom(trace, output)).collect();
         let (vars, captured): (Vec<_>, _) = self.captured.into_iter().unzip();
         self.program.inputs.splice(..0, vars);
-        Closed { program: Arc::new(self.program), captured }
+        Closed { program: Arc::new(self.program.verified_after("tracing")), captured }
     }
 
     fn check_captures<'a>(
