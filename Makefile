@@ -32,6 +32,7 @@ lint: build $(VENV)/notebooks.group $(VENV)/test.group
 	cargo clippy --workspace --all-targets -- -D warnings
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 test: lint

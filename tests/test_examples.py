@@ -1,5 +1,6 @@
 """The examples in docstrings and in the manual are run."""
 
+import ast
 import doctest
 import importlib
 import pkgutil
@@ -31,18 +32,10 @@ def run(text, name, scope):
 @pytest.mark.parametrize("name", ["ferrax", *documented_modules()])
 def test_docstrings(name):
     module = importlib.import_module(name)
-
-    def is_own(x):
-        # A class may go by its public name, but its methods tell where it was written.
-        parts = [x, *vars(x).values()] if isinstance(x, type) else [x]
-        return any(getattr(part, "__module__", None) == name for part in parts)
-
-    own = list(filter(is_own, vars(module).values()))
-    members = [member for x in own if isinstance(x, type) for member in vars(x).values()]
-    # A method that is borrowed from another module is run there, where its name is in scope.
-    own += [member for member in members if getattr(member, "__module__", name) == name]
-    for text in {x.__doc__ for x in [module, *own] if isinstance(x.__doc__, str)}:
-        run(text, name, SCOPE | vars(module))
+    # Public functions go by their public module's name, so only the source tells where they are.
+    for node in ast.walk(ast.parse(Path(module.__file__).read_text())):
+        if isinstance(node, ast.Constant) and ">>> " in str(node.value):
+            run(node.value, name, SCOPE | vars(module))
 
 
 PAGES = [

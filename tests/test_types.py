@@ -1,13 +1,19 @@
 """The stubs describe the extension, and a user's script type-checks against the lazy package."""
 
+import ast
+import inspect
 import subprocess
 import sys
 from pathlib import Path
 
+import ferrax as fx
+import ferrax.numpy as jnp
 import pytest
 
 ROOT = Path(__file__).parents[1]
 SCRIPT = """
+from typing import assert_type
+
 import ferrax as fx
 import ferrax.numpy as jnp
 
@@ -25,8 +31,20 @@ def step(w: fx.Array, x: fx.Array) -> fx.Array:
 x = fx.random.normal(fx.random.key(0), (4, 3))
 w: fx.Array = step(jnp.ones(3), x)
 print(float(loss(w, x)), w.shape[0] + w.nbytes, fx.nn.relu(w).sum().item(), step.explain())
+
+assert_type(x.reshape(2, -1).reshape((3, 4)).T.astype("int8"), fx.Array)
+assert_type(x.at[0].set(1).at[:, 1].add(2.0, mode="drop").at[0].get(), fx.Array)
+assert_type(x.sum(axis=0).mean(keepdims=True).argsort(descending=True), fx.Array)
+assert_type(-x @ w + 2 * x[0] // 1 % 2 > 0, fx.Array)
+assert_type(x.nonzero(size=2), tuple[fx.Array, ...])
+assert_type(jnp.roots(w) + jnp.sort(w) + fx.scipy.special.erf(w), fx.Array)
 """
-MISTAKES = ["fx.jitt", "fx.lax.scann", "x.shape + 1", "fx.grad(3)"]
+MISTAKES = [
+    "fx.jitt", "fx.lax.scann", "jnp.summ", "fx.scipy.specal", "x.shape + 1", "fx.grad(3)",
+    "x.summ()", "x.sum(axes=0)", "x.sort(axis='last')", "x.reshape(1.5)", "x.at[0].set()",
+    "x @ 'w'",
+]  # fmt: skip
+LAZY = [fx, jnp, fx.lax, fx.scipy, fx.experimental, fx.dtypes]
 
 
 @pytest.fixture
@@ -48,9 +66,26 @@ def test_the_stubs_match_the_extension(python, tmp_path):
     assert python("-c", code, *options, "ferrax._core", "ferrax.kernel._native") == ""
 
 
+def test_methods_that_load_late_are_declared_as_their_functions_are():
+    # stubtest sees only `*args` and `**kwargs` in these.
+    stub = ast.parse(Path(fx.__file__).with_name("_core.pyi").read_text())
+    (array,) = (node for node in stub.body if getattr(node, "name", "") == "Array")
+    methods = [x for x in array.body if isinstance(x, ast.FunctionDef) and not x.decorator_list]
+    both = [x for x in methods if x.name in jnp.__all__]
+    late = [x for x in both if "kwargs" in inspect.signature(getattr(fx.Array, x.name)).parameters]
+    assert len(late) > 8
+    for node in late:
+        declared = [x.arg for x in node.args.args[1:] + node.args.kwonlyargs]
+        real = inspect.signature(getattr(jnp, node.name)).parameters
+        assert declared == [name for name in real if name != "a"], node.name
+
+
 def test_a_typed_script_passes_and_its_mistakes_do_not(python, tmp_path):
-    (tmp_path / "script.py").write_text(SCRIPT + "\n".join(MISTAKES))
+    # Type checkers cannot follow the lazy loader, and must be told the same names.
+    names = (f"{x.__name__}.{name}" for x in LAZY for name in dir(x) if not name.startswith("_"))
+    script = SCRIPT + "import ferrax\n" + "".join(f"{name}\n" for name in names)
+    (tmp_path / "script.py").write_text(script + "\n".join(MISTAKES))
     output = python("-m", "mypy", "--strict", "script.py")
     blamed = {int(line.split(":")[1]) for line in output.splitlines() if ": error:" in line}
-    first = SCRIPT.count("\n") + 1
+    first = script.count("\n") + 1
     assert blamed == set(range(first, first + len(MISTAKES))), output

@@ -1,5 +1,6 @@
 """Seeing and choosing what reverse mode keeps in memory."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.transforms.checkpoint import checkpoint_name
 from ferrax._src.transforms.checkpoint_policies import (
     Offloadable,
@@ -17,3 +18,5 @@ __all__ = [
     "checkpoint_policies",
     "print_saved_residuals",
 ]
+
+_naming.publish(__name__)

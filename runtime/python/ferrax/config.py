@@ -1,14 +1,18 @@
 """Options, under JAX's names, and the state that dispatch depends on."""
 
 import sys as _sys
-from collections.abc import Callable as _Callable
-from types import ModuleType as _ModuleType
-from typing import Any as _Any
 
-from ferrax import _core
-from ferrax._src.base import config as _config
-from ferrax._src.base import options as _options
+from ferrax._src import naming as _naming
+from ferrax._src.base import settings as _settings
 from ferrax._src.base.config import JitState
+from ferrax._src.base.settings import (
+    global_state,
+    on_thread_init,
+    read,
+    swap_disable_jit,
+    thread_local_state,
+    update,
+)
 
 __all__ = [
     "JitState",
@@ -20,68 +24,8 @@ __all__ = [
     "update",
 ]
 
-_GLOBAL, _LOCAL = JitState(_local=False), JitState(_local=True)
-_STATE = (*_config.CHOICES, "default_device")
+# Options can also be read and set as attributes.
+__getattr__ = _settings.attribute
+_sys.modules[__name__].__class__ = _settings.SettableModule
 
-
-def _known(name: str) -> str:
-    short = name.removeprefix("jax_")
-    if short not in (*_STATE, *_options.values):
-        raise AttributeError(f"Unrecognized config option: {name}")
-    return short
-
-
-def update(name: str, val: _Any) -> None:
-    """Set an option for all threads, as in `update("jax_enable_x64", True)`."""
-    short = _known(name)
-    if short in _STATE:
-        _config.write(short, val, local=False)
-    else:
-        _options.write(short, val)
-
-
-def read(name: str) -> _Any:
-    """The value of an option on this thread. Options can also be read as attributes."""
-    short = _known(name)
-    return _config.option(short) if short in _STATE else _options.read(short)
-
-
-def __getattr__(name: str) -> _Any:
-    if name == "values":
-        return {_options.public_name(short): read(short) for short in (*_STATE, *_options.values)}
-    return read("enable_x64" if name == "x64_enabled" else name)
-
-
-class _Module(_ModuleType):
-    def __setattr__(self, name: str, value: _Any) -> None:
-        # A plain attribute would read back as set, and change nothing.
-        if name.startswith(("jax_", "ferrax_")):
-            update(name, value)
-        else:
-            super().__setattr__(name, value)
-
-
-_sys.modules[__name__].__class__ = _Module
-
-
-def global_state() -> JitState:
-    """The state that every thread starts from."""
-    return _GLOBAL
-
-
-def thread_local_state() -> JitState:
-    """The calling thread's overrides."""
-    return _LOCAL
-
-
-def on_thread_init(callback: _Callable[[], object] | None) -> None:
-    """Run `callback()` once on each thread, when it first uses its state. None removes it."""
-    if callback is not None and not callable(callback):
-        raise TypeError(f"on_thread_init needs a function, but got {callback!r}.")
-    _core.on_thread_init(callback)
-
-
-def swap_disable_jit(value: bool | None) -> bool | None:
-    """Set this thread's `disable_jit`, and return what it was, which may be None."""
-    previous, _LOCAL.disable_jit = _LOCAL.disable_jit, value
-    return previous
+_naming.publish(__name__)

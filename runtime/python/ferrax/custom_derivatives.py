@@ -1,5 +1,6 @@
 """Custom derivative rules, and the objects that they may be passed."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.transforms.closure import closure_convert
 from ferrax._src.transforms.custom_rules import (
     CustomVJPPrimal,
@@ -17,3 +18,5 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
 ]
+
+_naming.publish(__name__)

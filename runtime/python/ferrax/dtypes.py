@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from ferrax._src.base import dtypes as _dtypes
+from ferrax._src import lazy as _lazy
 from ferrax._src.base.dtypes import (
     canonicalize_dtype,
     extended,
@@ -15,6 +15,7 @@ from ferrax._src.base.dtypes import (
     result_type,
     scalar_type_of,
 )
+from ferrax._src.base.errors import TypePromotionError
 
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16
@@ -34,11 +35,4 @@ __all__ = [
     "scalar_type_of",
 ]
 
-TypePromotionError = ValueError
-"""What is raised for dtypes that have no common dtype, or that strict promotion keeps apart."""
-
-
-def __getattr__(name: str) -> _typing.Any:
-    if name == "bfloat16":
-        return _dtypes.from_name(name).type
-    raise AttributeError(f"module 'ferrax.dtypes' has no attribute {name!r}")
+_lazy.attach(__name__, entries={"bfloat16": "ml_dtypes:bfloat16"})

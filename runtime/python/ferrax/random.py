@@ -5,6 +5,7 @@
 (4,)
 """
 
+from ferrax._src import naming as _naming
 from ferrax._src.random.continuous import (
     cauchy,
     double_sided_maxwell,
@@ -106,3 +107,5 @@ __all__ = [
     "weibull_min",
     "wrap_key_data",
 ]
+
+_naming.publish(__name__)

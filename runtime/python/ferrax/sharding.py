@@ -1,5 +1,6 @@
 """Meshes and shardings, which work on the one device that there is."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.base.sharding import (
     AbstractMesh,
     AxisType,
@@ -31,3 +32,5 @@ __all__ = [
     "set_mesh",
     "use_abstract_mesh",
 ]
+
+_naming.publish(__name__)

@@ -1,6 +1,9 @@
 """The steps of `jit`, taken one at a time: `f.trace(x).lower().compile()`."""
 
+from ferrax._jit import Jitted as Wrapped
+from ferrax._src import naming as _naming
 from ferrax._src.transforms.ahead_of_time import Compiled, Lowered, Traced
-from ferrax._src.transforms.jit import Jitted as Wrapped
 
 __all__ = ["Compiled", "Lowered", "Traced", "Wrapped"]
+
+_naming.publish(__name__)

@@ -1,5 +1,6 @@
 """Programs built one statement at a time: declare feeds, compute with them, and run later."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.io.programs.program import CompiledProgram, Program
 from ferrax._src.io.programs.saving import load_inference_model, save_inference_model
 from ferrax._src.io.programs.static import data, default_main_program, program_guard
@@ -13,3 +14,5 @@ __all__ = [
     "program_guard",
     "save_inference_model",
 ]
+
+_naming.publish(__name__)

@@ -1,5 +1,6 @@
 """Functions over pytrees: nested tuples, lists, dicts and registered classes."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.base.pytree_nodes import static
 from ferrax._src.base.pytrees import (
     broadcast,
@@ -33,3 +34,5 @@ __all__ = [
     "transpose",
     "unflatten",
 ]
+
+_naming.publish(__name__)

@@ -1,7 +1,7 @@
 """Pytrees: the functions of `ferrax.tree` under their long names, key paths, and registration."""
 
 from ferrax._core import PyTreeDef
-from ferrax._src.base import pytrees as _tree
+from ferrax._src import naming as _naming
 from ferrax._src.base.pytree_nodes import (
     DictKey,
     FlattenedIndexKey,
@@ -28,6 +28,17 @@ from ferrax._src.base.pytrees import (
     treedef_is_leaf,
     treedef_tuple,
 )
+from ferrax._src.base.pytrees import broadcast as tree_broadcast
+from ferrax._src.base.pytrees import flatten as tree_flatten
+from ferrax._src.base.pytrees import flatten_with_path as tree_flatten_with_path
+from ferrax._src.base.pytrees import leaves as tree_leaves
+from ferrax._src.base.pytrees import leaves_with_path as tree_leaves_with_path
+from ferrax._src.base.pytrees import map_with_path as tree_map_with_path
+from ferrax._src.base.pytrees import reduce as tree_reduce
+from ferrax._src.base.pytrees import reduce_associative as tree_reduce_associative
+from ferrax._src.base.pytrees import structure as tree_structure
+from ferrax._src.base.pytrees import transpose as tree_transpose
+from ferrax._src.base.pytrees import unflatten as tree_unflatten
 
 __all__ = [
     "DictKey",
@@ -66,14 +77,4 @@ __all__ = [
     "treedef_tuple",
 ]
 
-tree_broadcast = _tree.broadcast
-tree_flatten = _tree.flatten
-tree_flatten_with_path = _tree.flatten_with_path
-tree_leaves = _tree.leaves
-tree_leaves_with_path = _tree.leaves_with_path
-tree_map_with_path = _tree.map_with_path
-tree_reduce = _tree.reduce
-tree_reduce_associative = _tree.reduce_associative
-tree_structure = _tree.structure
-tree_transpose = _tree.transpose
-tree_unflatten = _tree.unflatten
+_naming.publish(__name__)

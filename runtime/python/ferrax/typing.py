@@ -1,5 +1,6 @@
 """Names for what arguments accept, to use in annotations."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.base.types import (
     ArrayLike,
     BoosterParam,
@@ -37,3 +38,5 @@ __all__ = [
     "TensorLike",
     "TensorProtocol",
 ]
+
+_naming.publish(__name__)

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use ferrax_runtime::ir::{self, Cx, Site, Source, stack};
 use ferrax_runtime::{EAGER, Embedder, Finally};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
 use pyo3::{ffi, intern};
 use rustc_hash::FxHashMap;
 
 use crate::array::{Operand, Wrapped};
 use crate::error::{Failure, Outcome};
+use crate::hooks::hook;
 use crate::sizes::Size;
 use crate::stop;
 use crate::types::ArrayType;
@@ -73,19 +73,11 @@ struct Code(Py<PyAny>);
 
 impl Source for Code {
     fn locate(&self, position: u32) -> String {
-        stop::or_default(|py| {
-            py.import("ferrax._src.base.sites")?
-                .call_method1("locate", (&self.0, position))?
-                .extract()
-        })
+        stop::or_default(|py| hook!(py, "locate")?.call1((&self.0, position))?.extract())
     }
 
     fn quote(&self, position: u32) -> Option<String> {
-        stop::or_default(|py| {
-            py.import("ferrax._src.base.sites")?
-                .call_method1("quote", (&self.0, position))?
-                .extract()
-        })
+        stop::or_default(|py| hook!(py, "quote")?.call1((&self.0, position))?.extract())
     }
 }
 
@@ -106,8 +98,7 @@ pub fn running_frame(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
 }
 
 fn is_ours(code: &Bound<'_, PyAny>) -> PyResult<bool> {
-    static IS_OURS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    IS_OURS.import(code.py(), "ferrax._src.base.sites", "is_ours")?.call1((code,))?.is_truthy()
+    hook!(code.py(), "is_ours")?.call1((code,))?.is_truthy()
 }
 
 fn find_site(py: Python<'_>) -> PyResult<Site> {

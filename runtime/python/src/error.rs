@@ -11,6 +11,8 @@ use pyo3::exceptions::{
 use pyo3::prelude::*;
 use pyo3::{CastError, CastIntoError};
 
+use crate::hooks::hook;
+
 /// Lets `?` mix the errors of Python and of the runtime.
 pub struct Failure(PyErr);
 
@@ -19,7 +21,7 @@ pub type Outcome<T> = Result<T, Failure>;
 /// An exception of one of the classes in `ferrax.errors`.
 pub fn raise(class: &str, message: String) -> PyErr {
     Python::attach(|py| {
-        match py.import("ferrax.errors").and_then(|errors| errors.call_method1(class, (message,))) {
+        match hook!(py, "errors").and_then(|errors| errors.call_method1(class, (message,))) {
             Ok(exception) => PyErr::from_value(exception),
             Err(error) => error,
         }

@@ -6,6 +6,7 @@ mod callback;
 mod context;
 mod devices;
 mod error;
+mod hooks;
 mod jit;
 mod kernel;
 mod linalg;
@@ -42,6 +43,7 @@ mod _core {
             host_bytes, is_idle, opened_gpus, release_gpu_memory, require_device,
             set_package_folders, survey_gpus, synchronize, to_default_device,
         },
+        hooks::set_hooks,
         jit::{Dispatcher, Guards, end_epoch, same},
         linalg::{factorize, fourier, triangular_solve},
         memory::{buffer_of, host_memory, reachable, release_host_pool, thread_count},

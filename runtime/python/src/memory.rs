@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::array::Array;
 use crate::error::Outcome;
+use crate::hooks::hook;
 
 const OBJECTS_BETWEEN_POLLS: usize = 1 << 16;
 /// A search that is bounded because memory is short must not copy a huge list.
@@ -22,9 +23,7 @@ const PENDING_PER_FOUND: usize = 32;
 pub fn out_of_memory(error: &Error, bytes: usize) -> PyErr {
     let message = error.to_string();
     Python::attach(|py| {
-        let explained = py
-            .import("ferrax._src.notebook.memory.refusal")
-            .and_then(|module| module.call_method1("memory_error", (bytes,)));
+        let explained = hook!(py, "memory_error").and_then(|explain| explain.call1((bytes,)));
         match explained {
             Ok(exception) => PyErr::from_value(exception),
             Err(failure) if !failure.is_instance_of::<pyo3::exceptions::PyException>(py) => failure,

@@ -1,12 +1,12 @@
 //! Dtypes and array types as Python sees them.
 
 use ferrax_runtime::ir::{DType, Shape, Type, bail};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
 
 use crate::error::{Failure, Outcome};
+use crate::hooks::hook;
 use crate::sizes::{Size, shape_tuple};
 
 static DTYPES: [PyOnceLock<Py<PyAny>>; DType::ALL.len()] =
@@ -22,11 +22,7 @@ impl<'py> IntoPyObject<'py> for Element {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        let load = || {
-            py.import("ferrax._src.base.dtypes")?
-                .call_method1("from_name", (self.0.name(),))
-                .map(Bound::unbind)
-        };
+        let load = || hook!(py, "dtype_from_name")?.call1((self.0.name(),)).map(Bound::unbind);
         Ok(DTYPES[self.0 as usize].get_or_try_init(py, load)?.bind(py).clone())
     }
 }
@@ -50,10 +46,7 @@ impl<'py> FromPyObject<'_, 'py> for Element {
         let py = object.py();
         let name = match object.cast::<PyString>() {
             Ok(name) => name.to_string(),
-            Err(_) => py
-                .import("ferrax._src.base.dtypes")?
-                .call_method1(intern!(py, "name_of"), (object,))?
-                .extract()?,
+            Err(_) => hook!(py, "dtype_name")?.call1((object,))?.extract()?,
         };
         let Some(dtype) = DType::from_name(&name) else {
             bail!(Type, "arrays cannot have the dtype {name}.")

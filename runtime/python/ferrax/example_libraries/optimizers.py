@@ -7,6 +7,7 @@
 A `step_size` is a number, or a schedule: a function of the step's number.
 """
 
+from ferrax._src import naming as _naming
 from ferrax._src.bundled.optimizers import (
     JoinPoint,
     Optimizer,
@@ -60,3 +61,5 @@ __all__ = [
     "sm3",
     "unpack_optimizer_state",
 ]
+
+_naming.publish(__name__)

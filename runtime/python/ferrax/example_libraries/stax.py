@@ -9,6 +9,7 @@ returns the outputs. The batch size in a shape may be -1.
 ((-1, 2), (5, 2))
 """
 
+from ferrax._src import naming as _naming
 from ferrax._src.bundled.stax import (
     AvgPool,
     BatchNorm,
@@ -108,3 +109,5 @@ __all__ = [
 ]
 
 glorot, randn, logsoftmax = glorot_normal, normal, log_softmax
+
+_naming.publish(__name__)

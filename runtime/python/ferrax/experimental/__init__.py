@@ -1,15 +1,16 @@
 """What JAX keeps under this name."""
 
-import importlib as _importlib
-from typing import Any as _Any
+import typing as _typing
 
-from ferrax._src import alias as _alias
+from ferrax._src import lazy as _lazy
 from ferrax._src.transforms.callbacks import io_callback
+
+if _typing.TYPE_CHECKING:
+    from ferrax.experimental import mesh_utils as mesh_utils
+    from ferrax.experimental import ode as ode
+    from ferrax.experimental import pjit as pjit
+    from ferrax.experimental import shard_map as shard_map
 
 __all__ = ["io_callback"]
 
-
-def __getattr__(name: str) -> _Any:
-    if name in ("mesh_utils", "ode", "pjit", "shard_map"):
-        return _importlib.import_module(f"{__name__}.{name}")
-    raise _alias.no_attribute(__name__, name)
+_lazy.attach(__name__, submodules=["mesh_utils", "ode", "pjit", "shard_map"])

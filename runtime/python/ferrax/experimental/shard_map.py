@@ -1,5 +1,8 @@
 """`shard_map` with its older order of arguments."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.parallel.maps import positional_shard_map as shard_map
 
 __all__ = ["shard_map"]
+
+_naming.publish(__name__)

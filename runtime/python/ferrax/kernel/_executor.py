@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ferrax.kernel import _comms, _messages, _queries
 from ferrax.kernel._errors import describe_error
 from ferrax.kernel._json import dumps
-from ferrax.kernel._launch import LANGUAGE_INFO
+from ferrax.kernel._language import LANGUAGE_INFO
 from ferrax.kernel._loop import EventLoop
 from ferrax.kernel._messages import Message, Publisher, begin_request
 from ferrax.kernel._shell import ZMQInteractiveShell

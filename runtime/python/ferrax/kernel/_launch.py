@@ -9,20 +9,11 @@ import sys
 import time
 
 from ferrax.kernel._interrupts import Interrupts
+from ferrax.kernel._language import LANGUAGE_INFO
 from ferrax.kernel._native import Kernel, version
 
 _USAGE = "python -m ferrax.kernel -f CONNECTION_FILE [IPython options]"
 _FILE_OPTIONS = ("-f", "--f", "--IPKernelApp.connection_file")
-
-LANGUAGE_INFO = {
-    "name": "python",
-    "version": sys.version.split()[0],
-    "mimetype": "text/x-python",
-    "file_extension": ".py",
-    "pygments_lexer": "ipython3",
-    "codemirror_mode": {"name": "ipython", "version": 3},
-    "nbconvert_exporter": "python",
-}
 
 
 def _split_arguments(arguments: list[str]) -> tuple[str, list[str]]:

@@ -1,5 +1,6 @@
 """Matrix factorizations and triangular solves, on stacks of matrices."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.linalg.lax import (
     EighImplementation,
     EigImplementation,
@@ -43,3 +44,5 @@ __all__ = [
     "tridiagonal",
     "tridiagonal_solve",
 ]
+
+_naming.publish(__name__)

@@ -1,5 +1,6 @@
 """Activations, normalizations and attention for neural networks."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.nn.activations import (
     celu,
     elu,
@@ -77,3 +78,5 @@ __all__ = [
     "swish",
     "tanh",
 ]
+
+_naming.publish(__name__)

@@ -3,6 +3,7 @@
 Each initializer is a function of `(key, shape, dtype)`, and `ferrax.nn.init` takes any of them.
 """
 
+from ferrax._src import naming as _naming
 from ferrax._src.nn.initializers import (
     Initializer,
     constant,
@@ -82,3 +83,5 @@ __all__ = [
     "xavier_uniform",
     "zeros",
 ]
+
+_naming.publish(__name__)

@@ -1,5 +1,6 @@
 """Discrete Fourier transforms, of any length and along any axes."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.numpy.fft import (
     fft,
     fft2,
@@ -41,3 +42,5 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+
+_naming.publish(__name__)

@@ -3,6 +3,7 @@
 A routine that fails gives NaN and raises no error, so that it can run under `jit` and `vmap`.
 """
 
+from ferrax._src import naming as _naming
 from ferrax._src.linalg.decompositions import (
     cholesky,
     eig,
@@ -26,7 +27,8 @@ from ferrax._src.linalg.solving import (
     tensorinv,
     tensorsolve,
 )
-from ferrax.numpy import matmul, matrix_transpose, tensordot, vecdot
+from ferrax._src.numpy.products import matmul, tensordot, vecdot
+from ferrax._src.numpy.shaping import matrix_transpose
 
 __all__ = [
     "cholesky",
@@ -61,3 +63,5 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+_naming.publish(__name__)

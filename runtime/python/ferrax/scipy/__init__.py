@@ -1,7 +1,21 @@
 """SciPy's API on immutable arrays, composable with `jit`, `grad` and `vmap`."""
 
-import importlib as _importlib
-from types import ModuleType as _ModuleType
+import typing as _typing
+
+from ferrax._src import lazy as _lazy
+
+if _typing.TYPE_CHECKING:
+    from ferrax.scipy import (
+        fft,
+        integrate,
+        linalg,
+        ndimage,
+        optimize,
+        signal,
+        sparse,
+        special,
+        stats,
+    )
 
 __all__ = [
     "fft",
@@ -15,8 +29,4 @@ __all__ = [
     "stats",
 ]
 
-
-def __getattr__(name: str) -> _ModuleType:
-    if name in __all__:
-        return _importlib.import_module(f"ferrax.scipy.{name}")
-    raise AttributeError(f"ferrax.scipy does not support {name!r}.")
+_lazy.attach(__name__, submodules=__all__)

@@ -3,6 +3,7 @@
 Arrays are never overwritten or checked for NaN, so `overwrite_*` and `check_finite` have no effect.
 """
 
+from ferrax._src import naming as _naming
 from ferrax._src.scipy.linalg import (
     cho_factor,
     cho_solve,
@@ -68,3 +69,5 @@ __all__ = [
     "svd",
     "toeplitz",
 ]
+
+_naming.publish(__name__)

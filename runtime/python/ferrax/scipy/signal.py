@@ -1,5 +1,6 @@
 """Convolution, correlation, and the spectra of signals."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.scipy.convolution import convolve, convolve2d, correlate, correlate2d, fftconvolve
 from ferrax._src.scipy.spectra import csd, detrend, istft, stft, welch
 
@@ -15,3 +16,5 @@ __all__ = [
     "stft",
     "welch",
 ]
+
+_naming.publish(__name__)

@@ -1,5 +1,6 @@
 """Special functions, applied to each element."""
 
+from ferrax._src import naming as _naming
 from ferrax._src.lax.incomplete import betainc
 from ferrax._src.lax.incomplete import igamma as gammainc
 from ferrax._src.lax.incomplete import igammac as gammaincc
@@ -90,3 +91,5 @@ __all__ = [
     "xlogy",
     "zeta",
 ]
+
+_naming.publish(__name__)

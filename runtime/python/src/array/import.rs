@@ -13,6 +13,7 @@ use pyo3::{ffi, intern};
 use super::{Array, Value, Wrapped};
 use crate::context::{current, nested};
 use crate::error::{Failure, Outcome};
+use crate::hooks::hook;
 use crate::sizes::NamedSize;
 use crate::types::Element;
 
@@ -27,7 +28,6 @@ pub fn argument(object: &Bound<'_, PyAny>, x64: bool) -> Outcome<Option<Argument
 
 fn other_argument(object: &Bound<'_, PyAny>, x64: bool) -> Outcome<Option<Argument>> {
     static NDARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    static COERCE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let py = object.py();
     let number = |number| Ok(Some(Argument::Number(number)));
     if let Ok(array) = object.cast::<Array>() {
@@ -52,8 +52,7 @@ fn other_argument(object: &Bound<'_, PyAny>, x64: bool) -> Outcome<Option<Argume
     {
         return Ok(Some(Argument::Array(from_buffer(object, Element(dtype))?.0)));
     }
-    let coerced =
-        nested(|| COERCE.import(py, "ferrax._src.array.conversion", "coerce")?.call1((object,)))?;
+    let coerced = nested(|| hook!(py, "coerce")?.call1((object,)))?;
     if coerced.is_none() { Ok(None) } else { other_argument(&coerced, x64) }
 }
 

@@ -4,23 +4,20 @@
 use ferrax_runtime::ir::primitives::Slice;
 use ferrax_runtime::ir::{Dim, Shape};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyEllipsis, PyInt, PySlice, PyTuple};
 
 use super::{Array, Wrapped};
 use crate::context::current;
 use crate::error::Outcome;
+use crate::hooks::hook;
 
 pub fn get<'py>(this: &Bound<'py, Array>, index: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
-    static GENERAL: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let (py, array) = (this.py(), this.get().array()?);
     let entries = index
         .cast_exact::<PyTuple>()
         .map_or_else(|_| vec![index.clone()], |tuple| tuple.iter().collect());
     let Some((slice, shape)) = plan(array.shape(), &entries) else {
-        return Ok(GENERAL
-            .import(py, "ferrax._src.array.indexing", "get")?
-            .call1((this, index))?);
+        return Ok(hook!(py, "index")?.call1((this, index))?);
     };
     let cx = current(py);
     let is_whole = slice.shape == *array.shape() && slice.steps.iter().all(|step| *step == 1);

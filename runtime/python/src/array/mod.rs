@@ -1,5 +1,5 @@
-//! The classes `Array`, `Value` and `Symbol`. Methods that are NumPy functions under another name
-//! are added to them by the package.
+//! The classes `Array`, `Value` and `Symbol`. `_core.pyi` declares all their members, and the
+//! package adds those that are not here.
 
 mod bounds;
 mod concrete;
@@ -31,6 +31,7 @@ use pyo3::{IntoPyObjectExt, ffi};
 
 use self::concrete::Need;
 use crate::error::{Failure, Outcome};
+use crate::hooks::hook;
 use crate::sizes::{Size, shape_tuple};
 use crate::stop::Handover;
 use crate::types::{ArrayType, Element};
@@ -83,7 +84,7 @@ impl<'py> IntoPyObject<'py> for Wrapped {
         // The package gives arrays most of their methods, and loads lazily.
         static HAS_METHODS: AtomicBool = AtomicBool::new(false);
         if !HAS_METHODS.load(Ordering::Relaxed) {
-            py.import("ferrax.numpy")?;
+            hook!(py, "numpy")?;
             HAS_METHODS.store(true, Ordering::Relaxed);
         }
         memory_limit::settle(UNCHECKED_BYTES).map_err(Failure::from)?;

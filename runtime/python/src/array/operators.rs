@@ -15,6 +15,7 @@ use super::import::not_an_array;
 use super::{Wrapped, argument, wrap_all};
 use crate::context::current;
 use crate::error::Outcome;
+use crate::hooks::hook;
 use crate::types::Element;
 
 #[pyclass(frozen, module = "ferrax._core")]
@@ -76,10 +77,7 @@ impl Ufunc {
         }
         if right.is_instance_of::<PyString>() {
             // Left to Python, comparing codes with one of their labels would give False.
-            let modules = py.import("sys")?.getattr("modules")?;
-            if let Ok(codes) = modules.get_item("ferrax._src.io.tables.codes") {
-                codes.call_method1("check_comparison", (left, right))?;
-            }
+            hook!(py, "check_comparison")?.call1((left, right))?;
         }
         // Left to Python, `[1] * x` would repeat the list and `x == [1]` would be False.
         let is_container = |x: &&Bound<'py, PyAny>| {

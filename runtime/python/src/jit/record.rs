@@ -11,7 +11,7 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use super::guards::Guards;
 
 pub struct Record {
-    /// A `ferrax._src.notebook.debugging.traces.Trace`.
+    /// A `ferrax._src.transforms.history.Trace`.
     pub trace: Py<PyAny>,
     guards: Py<Guards>,
     hits: AtomicU64,

@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::context::running_frame;
+use crate::hooks::hook;
 
 /// How many frames may lie between a loop and the call, as wrappers do.
 const DEPTH: usize = 6;
@@ -81,9 +82,8 @@ impl Sparing {
             return Ok(Vec::new());
         }
         drop(asked);
-        let (spared, bytes): (Vec<_>, f64) = (py.import("ferrax._src.transforms.sparing")?)
-            .call_method1(intern!(py, "spared"), (offered.collect::<Vec<_>>(), DEPTH))?
-            .extract()?;
+        let (spared, bytes): (Vec<_>, f64) =
+            hook!(py, "spared")?.call1((offered.collect::<Vec<_>>(), DEPTH))?.extract()?;
         let cost = start.elapsed() + Duration::from_secs_f64(bytes / BYTES_PER_SECOND);
         let marked = path(py)?;
         let mut asked = self.asked();

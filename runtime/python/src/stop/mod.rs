@@ -25,6 +25,8 @@ use pyo3::{ffi, intern};
 
 use self::handover::{PATIENCE, PATIENCE_OF_TIMEOUTS};
 
+use crate::hooks::hook;
+
 /// A program that keeps all its deleted arrays must not make each call slower.
 const MOST_HANDOVERS: usize = 32;
 /// After this, no new donating call starts.
@@ -127,9 +129,7 @@ fn after_handler(py: Python<'_>, number: c_int, outcome: PyResult<()>) -> PyResu
     if is_first && is_needed {
         exit::release_at_exit(py)?;
         let marker = py.get_type::<StatementEnd>();
-        let place = py
-            .import("ferrax._src.transforms.stopping")
-            .and_then(|x| x.call_method1("Place", (marker,)));
+        let place = hook!(py, "stop_place").and_then(|place| place.call1((marker,)));
         start_waiting(py);
         let place = place?;
         let displaced = state(py).held.as_mut().map(|held| held.place.replace(place.unbind()));

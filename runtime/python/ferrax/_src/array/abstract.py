@@ -13,8 +13,10 @@ from ferrax._src.base import dtypes
 from ferrax._src.base.config import enable_x64
 from ferrax._src.base.shapes import convert, to_shape, to_size
 from ferrax._src.base.types import DType, DTypeLike, Shape
+from ferrax._src.naming import stored
 
 
+@stored
 class Text(str):
     """A report, which a notebook shows as it is, without quotes."""
 

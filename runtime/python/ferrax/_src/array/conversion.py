@@ -11,7 +11,8 @@ from ferrax._core import Array, Symbol, Value
 from ferrax._src.array import interchange
 from ferrax._src.array.narrowing import check_narrowing, narrowed
 from ferrax._src.base import dtypes as _dtypes
-from ferrax._src.base.devices import get_device, made_on
+from ferrax._src.base.config import made_on
+from ferrax._src.base.devices import get_device
 from ferrax._src.base.dtypes import is_narrowed
 from ferrax._src.base.shapes import convert, reshape
 from ferrax._src.base.types import DeviceSpec, DType, DTypeLike

@@ -1,6 +1,5 @@
-"""The methods that take data out of an array: to NumPy, DLPack, pickles and text."""
+"""What takes data out of an array, to NumPy, DLPack, pickles and text, or tells where it is."""
 
-import importlib
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -10,12 +9,13 @@ from numpy.typing import NDArray
 
 from ferrax import _core
 from ferrax._core import Array, Symbol, Value
+from ferrax._src import hooks
 from ferrax._src.array import interchange
 from ferrax._src.array.conversion import from_numpy
 from ferrax._src.base import dtypes
 from ferrax._src.base.devices import CPU, Device, numbered
+from ferrax._src.base.errors import TracerArrayConversionError
 from ferrax._src.base.shapes import convert, reshape
-from ferrax.errors import TracerArrayConversionError
 
 
 def _to_list(x: Any) -> Any:
@@ -23,16 +23,12 @@ def _to_list(x: Any) -> Any:
     piece = 1 << 18
     if x.size <= piece:
         return x.tolist()
-    if (rows := piece // (x.size // len(x))) == 0:
+    if (count := piece // (x.size // len(x))) == 0:
         return [_to_list(row) for row in x]
     items = []
-    for start in range(0, len(x), rows):
-        items += x[start : start + rows].tolist()
+    for start in range(0, len(x), count):
+        items += x[start : start + count].tolist()
     return items
-
-
-def _sharding() -> Any:
-    return importlib.import_module("ferrax._src.base.sharding")
 
 
 def _key_words(keys: Value) -> NDArray[np.uint32]:
@@ -48,155 +44,157 @@ def _restore(data: NDArray[Any], weak: bool, kind: str | None) -> Array:
     return convert(array, array.dtype, weak)
 
 
-_restore.__module__ = "ferrax._export"
+def numpy(x: Array) -> NDArray[Any]:
+    """A read-only NumPy view of this array. It is a copy only if the array is on a GPU."""
+    if isinstance(x, Symbol):
+        if not _core.Context().sees(x):
+            x._concrete("")
+        raise TracerArrayConversionError(x._explain("conversion to a NumPy array"))
+    dtype = x.dtype
+    if dtype is dtypes.key:
+        raise TypeError("random keys cannot become a NumPy array.\nFix: use random.key_data().")
+    if dtype is dtypes.float0:
+        return np.zeros(x.shape, dtype)
+    value: Value = x  # type: ignore[assignment]
+    if dtypes.is_bfloat16(dtype):
+        return np.asarray(np.asarray(memoryview(value._as_bits()._on_host())).view(dtype))
+    return np.asarray(memoryview(value._on_host()))
 
 
-class Methods:
-    """Copied onto `Array`, which is the type of each `self`."""
+def to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    if copy is False and x.device is not CPU:
+        raise ValueError(f"an array on {x.device} must be copied, but got copy=False.")
+    return np.array(x.numpy(), dtype, copy=copy)
 
-    def numpy(self: Any) -> NDArray[Any]:
-        """A read-only NumPy view of this array. It is a copy only if the array is on a GPU."""
-        if isinstance(self, Symbol):
-            if not _core.Context().sees(self):
-                self._concrete("")
-            raise TracerArrayConversionError(self._explain("conversion to a NumPy array"))
-        dtype = self.dtype
-        if dtype is dtypes.key:
-            raise TypeError("random keys cannot become a NumPy array.\nFix: use random.key_data().")
-        if dtype is dtypes.float0:
-            return np.zeros(self.shape, dtype)
-        if dtypes.is_bfloat16(dtype):
-            return np.asarray(np.asarray(memoryview(self._as_bits()._on_host())).view(dtype))
-        return np.asarray(memoryview(self._on_host()))
 
-    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False and self.device is not CPU:
-            raise ValueError(f"an array on {self.device} must be copied, but got copy=False.")
-        return np.array(self.numpy(), dtype, copy=copy)
+def to_dlpack(
+    x: Array,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    value: Any = x if isinstance(x, Value) else x.numpy()
+    versioned = max_version is not None and max_version[0] >= 1
+    return interchange.to_capsule(value, stream, versioned, dl_device, copy)
 
-    def __dlpack__(
-        self: Any,
-        *,
-        stream: Any = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        value = self if isinstance(self, Value) else self.numpy()
-        versioned = max_version is not None and max_version[0] >= 1
-        return interchange.to_capsule(value, stream, versioned, dl_device, copy)
 
-    def __dlpack_device__(self: Any) -> tuple[int, int]:
-        return interchange.dlpack_device(self)
+def item(x: Array, *index: int) -> Any:
+    """One element as a Python number: the only one, or the one at a flat or full index."""
+    return x._concrete(".item()").numpy().item(*index) if index else x._item()
 
-    __cuda_array_interface__ = property(interchange.to_interface)
 
-    def item(self: Any, *index: int) -> Any:
-        """One element as a Python number: the only one, or the one at a flat or full index."""
-        return self._concrete(".item()").numpy().item(*index) if index else self._item()
+def tolist(x: Array) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return _to_list(x._concrete(".tolist()").numpy())
 
-    def tolist(self: Any) -> Any:
-        """The elements as nested lists of Python numbers."""
-        return _to_list(self._concrete(".tolist()").numpy())
 
-    def tobytes(self: Any, order: Any = "C") -> bytes:
-        """The elements as bytes."""
-        return bytes(self._concrete(".tobytes()").numpy().tobytes(order))
+def tobytes(x: Array, order: Any = "C") -> bytes:
+    """The elements as bytes."""
+    return bytes(x._concrete(".tobytes()").numpy().tobytes(order))
 
-    @property
-    def itemsize(self: Any) -> int:
-        """The bytes in one element."""
-        return int(self.dtype.itemsize)
 
-    @property
-    def nbytes(self: Any) -> Any:
-        """The bytes in all elements."""
-        return self.size * self.dtype.itemsize
+def itemsize(x: Array) -> int:
+    """The bytes in one element."""
+    return int(x.dtype.itemsize)
 
-    @property
-    def device(self: Any) -> Device:
-        """Where this array lives."""
-        return numbered(_core.device_of(self))
 
-    def devices(self: Any) -> set[Device]:
-        """The devices that hold this array, which are one."""
-        return {self.device}
+def nbytes(x: Array) -> Any:
+    """The bytes in all elements."""
+    return x.size * x.dtype.itemsize
 
-    @property
-    def sharding(self: Any) -> Any:
-        """How this array is laid out over devices: all of it is on one."""
-        return _sharding().SingleDeviceSharding(self.device)
 
-    @property
-    def addressable_shards(self: Any) -> list[Any]:
-        """Each device's part of this array."""
-        return [_sharding().Shard(self.device, (slice(None),) * self.ndim, 0, self)]
+def device(x: Array) -> Device:
+    """Where this array lives."""
+    return numbered(_core.device_of(x))
 
-    global_shards = addressable_shards
-    is_fully_addressable = property(lambda self: self.sharding.is_fully_addressable)
-    is_fully_replicated = property(lambda self: self.sharding.is_fully_replicated)
 
-    def addressable_data(self: Any, index: int) -> Any:
-        """The part of this array that is on device number `index`."""
-        return self.addressable_shards[index].data
+def devices(x: Array) -> set[Device]:
+    """The devices that hold this array, which are one."""
+    return {x.device}
 
-    def copy_to_host_async(self: Any) -> None:
-        """Nothing: an array on a GPU is copied to the host when it is read."""
 
-    def is_ready(self: Any) -> bool:
-        """Whether the elements are computed, and on a GPU all other queued work too."""
-        return self.device is CPU or _core.is_idle(self.device.id)
+def sharding(x: Array) -> Any:
+    """How this array is laid out over devices: all of it is on one."""
+    return hooks.sharding.SingleDeviceSharding(x.device)
 
-    def __iter__(self: Any) -> Iterator[Array]:
-        if not self.ndim:
-            raise TypeError("iteration over a 0-d array")
-        return (self[position] for position in range(len(self)))
 
-    def __reversed__(self: Any) -> Iterator[Array]:
-        return (self[position] for position in reversed(range(len(self))))
+def addressable_shards(x: Array) -> list[Any]:
+    """Each device's part of this array."""
+    return [hooks.shard(x.device, (slice(None),) * x.ndim, 0, x)]
 
-    def __setitem__(self: Any, index: Any, value: Any) -> None:
-        raise TypeError(
-            "arrays are immutable and do not support item assignment.\n"
-            "Fix: write x = x.at[index].set(y) in place of x[index] = y."
-        )
 
-    def __copy__(self: Any) -> Array:
-        # A new object, so that donating one leaves the other.
-        return _core.operand(self, "copy")
+def addressable_data(x: Array, index: int) -> Any:
+    """The part of this array that is on device number `index`."""
+    return x.addressable_shards[index].data
 
-    def __deepcopy__(self: Any, memo: Any) -> Array:
-        return _core.operand(self, "copy")
 
-    def __reduce__(self: Any) -> tuple[Any, ...]:
-        value, is_brain = self._concrete("pickling"), dtypes.is_bfloat16(self.dtype)
-        kind = "key" if self.dtype is dtypes.key else "bfloat16" if is_brain else None
-        # NumPy sends a contiguous array of its own dtypes out of band.
-        data = np.asarray((value._as_bits() if kind else value).numpy(), order="C")
-        return _restore, (data, self.weak_type, kind)
+def copy_to_host_async(x: Array) -> None:
+    """Nothing: an array on a GPU is copied to the host when it is read."""
 
-    def __repr__(self: Any) -> str:
-        if isinstance(self, Symbol):
-            known = f", value={self._primal}" if isinstance(self._primal, Value) else ""
-            return f"Symbol({self.aval}, traced by {self._transformation}{known})"
-        if self.is_deleted():
-            return f"Array(<deleted>, shape={self.shape}, dtype={self.dtype})"
-        if self.dtype is dtypes.key:
-            return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{_key_words(self)}"
-        return labelled(self, "Array(")
 
-    def __str__(self: Any) -> str:
-        is_plain = isinstance(self, Value) and self.dtype is not dtypes.key
-        return str(self.numpy()) if is_plain else repr(self)
+def is_ready(x: Array) -> bool:
+    """Whether the elements are computed, and on a GPU all other queued work too."""
+    return x.device is CPU or _core.is_idle(x.device.id)
 
-    def __format__(self: Any, spec: str) -> str:
-        if not spec and (self.ndim or isinstance(self, Symbol) or self.dtype is dtypes.key):
-            return str(self)
-        value = self._concrete("a format")
-        return format(value.numpy() if self.ndim else reshape(value, ()).numpy()[()], spec)
 
-    def _repr_html_(self: Any) -> str | None:
-        return None if isinstance(self, Value) and self.is_deleted() else _core.card(self)
+def rows(x: Array) -> Iterator[Array]:
+    if not x.ndim:
+        raise TypeError("iteration over a 0-d array")
+    return (x[position] for position in range(len(x)))
+
+
+def reversed_rows(x: Array) -> Iterator[Array]:
+    return (x[position] for position in reversed(range(len(x))))
+
+
+def refuse_assignment(x: Array, index: Any, value: Any) -> None:
+    raise TypeError(
+        "arrays are immutable and do not support item assignment.\n"
+        "Fix: write x = x.at[index].set(y) in place of x[index] = y."
+    )
+
+
+def copy(x: Array, memo: Any = None) -> Array:
+    # A new object, so that donating one leaves the other.
+    return _core.operand(x, "copy")
+
+
+def reduce(x: Array) -> tuple[Any, ...]:
+    value, is_brain = x._concrete("pickling"), dtypes.is_bfloat16(x.dtype)
+    kind = "key" if x.dtype is dtypes.key else "bfloat16" if is_brain else None
+    # NumPy sends a contiguous array of its own dtypes out of band.
+    data = np.asarray((value._as_bits() if kind else value).numpy(), order="C")
+    return _restore, (data, x.weak_type, kind)
+
+
+def to_repr(x: Array) -> str:
+    if isinstance(x, Symbol):
+        known = f", value={x._primal}" if isinstance(x._primal, Value) else ""
+        return f"Symbol({x.aval}, traced by {x._transformation}{known})"
+    assert isinstance(x, Value)
+    if x.is_deleted():
+        return f"Array(<deleted>, shape={x.shape}, dtype={x.dtype})"
+    if x.dtype is dtypes.key:
+        return f"Array({x.shape}, dtype={x.dtype}) overlaying:\n{_key_words(x)}"
+    return labelled(x, "Array(")
+
+
+def to_str(x: Array) -> str:
+    is_plain = isinstance(x, Value) and x.dtype is not dtypes.key
+    return str(x.numpy()) if is_plain else repr(x)
+
+
+def to_format(x: Array, spec: str) -> str:
+    if not spec and (x.ndim or isinstance(x, Symbol) or x.dtype is dtypes.key):
+        return str(x)
+    value = x._concrete("a format")
+    return format(value.numpy() if x.ndim else reshape(value, ()).numpy()[()], spec)
+
+
+def to_html(x: Array) -> str | None:
+    return None if isinstance(x, Value) and x.is_deleted() else _core.card(x)
 
 
 def labelled(x: Array, prefix: str) -> str:
@@ -213,12 +211,7 @@ def labelled(x: Array, prefix: str) -> str:
     return f"{prefix}{body},{gap}{suffix}"
 
 
-def attach(methods: type) -> None:
-    """Give `Array` the functions and properties of a class."""
-    for name, member in vars(methods).items():
-        if callable(member) or isinstance(member, property):
-            setattr(Array, name, member)
-
-
-attach(Methods)
-_core.ShapedArray.sharding = property(lambda ty: _sharding().sharding_of_type(ty.ndim))  # type: ignore[assignment]
+def sharding_of_type(ty: _core.ShapedArray) -> Any:
+    """How arrays of this type are laid out over the current mesh: undivided."""
+    names = hooks.sharding
+    return names.NamedSharding(names.get_abstract_mesh(), names.PartitionSpec(*[None] * ty.ndim))

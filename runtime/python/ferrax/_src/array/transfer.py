@@ -7,7 +7,7 @@ from ferrax import _core
 from ferrax._core import Array
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base import pytrees
-from ferrax._src.base.devices import made_on
+from ferrax._src.base.config import made_on
 from ferrax._src.base.dtypes import key
 from ferrax._src.base.sharding import NamedSharding, PartitionSpec, get_mesh
 from ferrax._src.base.types import PyTree

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ferrax import _core
-from ferrax._src.base.devices import Device, get_device
+from ferrax._src.base.devices import Device, get_device, place
 
 if TYPE_CHECKING:
     from ferrax._src.base.types import DeviceSpec
@@ -174,6 +174,16 @@ def default_matmul_precision(new_val: str | None) -> Override:
 def threefry_partitionable(new_val: bool) -> Override:
     """In this block and thread, False selects the random streams of JAX before 0.5."""
     return overriding("threefry_partitionable", new_val)
+
+
+def made_on(device: Any, make: Callable[..., _core.Array], *arguments: Any) -> _core.Array:
+    """As `place`, for an array that need not pass through the default device's memory."""
+    if device is None:
+        return make(*arguments)
+    if get_device(device)._number == _core.default_device_number():
+        return place(make(*arguments), device)
+    with default_device(device):
+        return place(make(*arguments), device)
 
 
 def from_environment(variable: str, store: Callable[[Any], None], is_flag: bool = False) -> None:

@@ -4,11 +4,11 @@ import importlib
 import numbers
 import re
 import sys
-from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ferrax import _core
+from ferrax._src import hooks
 
 if TYPE_CHECKING:
     from ferrax._src.base.types import DeviceSpec
@@ -30,9 +30,7 @@ class Device:
     @property
     def xp(self) -> ModuleType:
         """The array module for this device, which is `ferrax.numpy` for all of them."""
-        import ferrax.numpy
-
-        return ferrax.numpy
+        return hooks.numpy
 
     def memory_stats(self) -> dict[str, int]:
         """`bytes_in_use` by arrays. A GPU adds `peak_bytes_in_use`, `bytes_reserved` by ferrax's
@@ -46,9 +44,7 @@ class Device:
         return f"{self.platform}:{self.id}"
 
     def _repr_html_(self) -> str:
-        from ferrax._src.notebook.display import devices
-
-        return devices.as_html(self)
+        return hooks.device_html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return get_device, (str(self),)
@@ -129,6 +125,10 @@ def get_device(spec: "DeviceSpec") -> Device:
     return CPU
 
 
+# Arrays lead to devices, whose pickles name this, whether or not the names of `ferrax` are loaded.
+get_device.__module__ = "ferrax"
+
+
 def get_array_module(*arrays: Any) -> ModuleType:
     """`ferrax.numpy` if any argument is one of ferrax's arrays, and `numpy` otherwise.
 
@@ -194,13 +194,3 @@ def place(x: _core.Array, device: "DeviceSpec") -> _core.Array:
         return x
     number = get_device(device)._number
     return _core.commit(x, number) if isinstance(x, _core.Value) else x
-
-
-def made_on(device: Any, make: Callable[..., _core.Array], *arguments: Any) -> _core.Array:
-    """As `place`, for an array that need not pass through the default device's memory."""
-    if device is None:
-        return make(*arguments)
-    if get_device(device)._number == _core.default_device_number():
-        return place(make(*arguments), device)
-    with importlib.import_module("ferrax._src.base.config").default_device(device):
-        return place(make(*arguments), device)

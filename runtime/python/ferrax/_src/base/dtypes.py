@@ -8,6 +8,7 @@ from ferrax import _core
 from ferrax._src.base.config import enable_x64, x64_enabled
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import DType, DTypeLike
+from ferrax._src.naming import stored
 
 
 class extended(np.generic):  # type: ignore[misc, unused-ignore]
@@ -18,6 +19,7 @@ class prng_key(extended):
     """The scalar class of random keys."""
 
 
+@stored
 class KeyDType:
     """The dtype of random keys."""
 

@@ -4,8 +4,9 @@ All of it passes JupyterLab's sanitizer, sets no text colour, holds no ids, and 
 CSS. Only `escape`, `code` and `prose` take plain text: the other functions take markup.
 """
 
-import html
 from collections.abc import Iterable, Sequence
+
+from ferrax._src.naming import stored
 
 # The colours of the array cards, which suit light and dark pages alike.
 ORANGE, BLUE, GREY = "240,88,24", "24,120,240", "128,128,128"
@@ -25,6 +26,8 @@ def escape(text: object, most: int = 200) -> str:
 
     A span around each dollar and backslash stops MathJax from typesetting what lies between two.
     """
+    import html  # It loads a large table, and most programs show nothing.
+
     escaped = html.escape(shorten(str(text), most), quote=False).replace('"', "&quot;")
     return escaped.replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
 
@@ -145,6 +148,7 @@ def plural(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
+@stored
 class Report:
     """Something to read: HTML in a notebook, and plain text anywhere else."""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ferrax import _core
+from ferrax._src import hooks
 from ferrax._src.base import config
 from ferrax._src.base.config import Override
 from ferrax._src.base.devices import CPU, devices
@@ -79,9 +80,7 @@ def write(name: str, value: Any) -> None:
     if name in _FINDERS:
         _core.set_finder(False, name == "debug_infs", value)
     elif name == "ferrax_progress":
-        from ferrax._src.notebook.debugging.progress import Reporter
-
-        _core.set_progress(Reporter() if value else None)
+        _core.set_progress(hooks.progress_reporter() if value else None)
     values[name] = value
 
 

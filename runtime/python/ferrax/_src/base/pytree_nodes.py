@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ferrax import _core
+from ferrax._src.naming import stored
 
 Class = TypeVar("Class", bound=type)
 Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
@@ -171,6 +172,7 @@ class Partial(functools.partial[Any]):
         return super().__new__(cls, hidden, *args, **keywords)
 
 
+@stored
 @dataclasses.dataclass(frozen=True)
 class _Shielded:
     function: Callable[..., Any]

@@ -9,8 +9,8 @@ import numpy as np
 
 from ferrax._core import Array, NamedSize, ShapedArray, Symbol, bind, operand
 from ferrax._src.base.dtypes import float0, key
-from ferrax._src.base.types import Axes, DType, Shape
-from ferrax.errors import InconclusiveDimensionOperation
+from ferrax._src.base.errors import InconclusiveDimensionOperation
+from ferrax._src.base.types import Axes, DType, Shape, ShapeSpec
 
 
 def to_size(size: Any, function: str) -> int:
@@ -105,6 +105,36 @@ def slice_along(x: Array, axis: int, start: int, size: int, step: int = 1) -> Ar
     starts, steps, shape = [0] * x.ndim, [1] * x.ndim, list(x.shape)
     starts[axis], steps[axis], shape[axis] = start, step, size
     return bind("slice", x, starts=starts, steps=steps, shape=shape)
+
+
+def insert_axes(x: Array, axes: ShapeSpec) -> Array:
+    """With axes of size 1 at these positions of the result."""
+    sizes = list(x.shape)
+    for position in sorted(to_axes(axes, x.ndim + int(np.size(axes)))):
+        sizes.insert(position, 1)
+    return reshape(x, sizes)
+
+
+def squeeze_axes(x: Array, given: ShapeSpec) -> Array:
+    axes = to_axes(given, x.ndim)
+    if any(x.shape[axis] != 1 for axis in axes):
+        raise ValueError(f"squeeze needs axes of size 1, but got {given} of the shape {x.shape}.")
+    return reshape(x, [n for axis, n in enumerate(x.shape) if axis not in axes])
+
+
+def reverse(x: Array, given: Axes) -> Array:
+    axes = [axis for axis in to_axes(given, x.ndim) if x.shape[axis] != 0]
+    starts = [n - 1 if axis in axes else 0 for axis, n in enumerate(x.shape)]
+    steps = [-1 if axis in axes else 1 for axis in range(x.ndim)]
+    return bind("slice", x, starts=starts, steps=steps, shape=x.shape) if axes else x
+
+
+def tiled(x: Array, counts: Sequence[int]) -> Array:
+    """The whole array, repeated. There is a count for each axis."""
+    pairs = list(zip(counts, x.shape, strict=True))
+    spaced = reshape(x, [n for size in x.shape for n in (1, size)])
+    repeated = broadcast(spaced, [n for pair in pairs for n in pair])
+    return reshape(repeated, [count * size for count, size in pairs])
 
 
 def convert(x: Array, dtype: DType, weak: bool = False) -> Array:

@@ -13,6 +13,7 @@ from ferrax._core import Array
 from ferrax._src.base import devices as _devices
 from ferrax._src.base.devices import Device
 from ferrax._src.base.types import Shape
+from ferrax._src.naming import stored
 
 
 class AxisType(enum.Enum):
@@ -26,6 +27,7 @@ class AxisType(enum.Enum):
         return self.name
 
 
+@stored
 class _Unconstrained(enum.Enum):
     UNCONSTRAINED = enum.auto()
 
@@ -266,7 +268,3 @@ class Shard(NamedTuple):
     index: tuple[slice, ...]  # type: ignore[assignment]
     replica_id: int
     data: Array
-
-
-def sharding_of_type(ndim: int) -> NamedSharding:
-    return NamedSharding(get_abstract_mesh(), PartitionSpec(*[None] * ndim))

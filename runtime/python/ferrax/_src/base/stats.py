@@ -1,8 +1,10 @@
 """The runtime's counters."""
 
 from ferrax import _core
+from ferrax._src.naming import stored
 
 
+@stored
 class Stats(dict[str, int]):
     """Counters, by key or as attributes."""
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from ferrax._core import Array
+from ferrax._src.naming import stored
 
 
 @runtime_checkable
@@ -18,6 +19,7 @@ class TensorProtocol(Protocol):
         """Return the array, in `dtype` if that is convenient. `name` is the calling function."""
 
 
+@stored
 @runtime_checkable
 class HasDType(Protocol):
     """An object that stands for its dtype."""
@@ -26,6 +28,7 @@ class HasDType(Protocol):
     def dtype(self) -> np.dtype[Any]: ...
 
 
+@stored
 @runtime_checkable
 class HasPlatform(Protocol):
     """A device."""
@@ -34,6 +37,7 @@ class HasPlatform(Protocol):
     def platform(self) -> str: ...
 
 
+@stored
 @runtime_checkable
 class HasDevices(Protocol):
     """A sharding."""

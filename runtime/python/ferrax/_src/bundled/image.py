@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax import _core
 from ferrax._core import Array
 from ferrax._src.base.shapes import to_axis, to_shape
 from ferrax._src.base.types import ArrayLike, Shape
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 

@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.base import dtypes, pytrees
 from ferrax._src.base.types import PyTree
+from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy.flatten_util import ravel_pytree
 from ferrax._src.transforms.autodiff import vjp
 from ferrax._src.transforms.closure import hoist

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import ferrax.numpy as jnp
 from ferrax import _core
 from ferrax._core import Array, PyTreeDef
 from ferrax._src.base import pytrees
 from ferrax._src.base.pytree_nodes import register_pytree_node
 from ferrax._src.base.types import PyTree
+from ferrax._src.numpy import api as jnp
 
 Schedule = Callable[[Any], Any]
 _Rate = float | Schedule

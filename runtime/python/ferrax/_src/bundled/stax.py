@@ -5,23 +5,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ferrax.numpy as jnp
-from ferrax import lax, random
 from ferrax._src.base.types import PyTree, Shape
+from ferrax._src.lax import api as lax
+from ferrax._src.nn.activations import elu, gelu, leaky_relu, relu, selu, sigmoid, softplus
+from ferrax._src.nn.initializers import glorot_normal, normal, ones, zeros
+from ferrax._src.nn.normalizations import log_softmax, softmax, standardize
+from ferrax._src.numpy import api as jnp
+from ferrax._src.random import discrete, keys
 from ferrax._src.transforms.inspection import eval_shape
-from ferrax.nn import (
-    elu,
-    gelu,
-    leaky_relu,
-    log_softmax,
-    relu,
-    selu,
-    sigmoid,
-    softmax,
-    softplus,
-    standardize,
-)
-from ferrax.nn.initializers import glorot_normal, normal, ones, zeros
 
 _Function = Callable[..., Any]
 _Layer = tuple[_Function, _Function]
@@ -48,7 +39,7 @@ def Dense(out_dim: int, W_init: Any = None, b_init: Any = None) -> _Layer:
 
     def init(rng: Any, input_shape: Shape) -> tuple[Shape, PyTree]:
         *batch, in_dim = input_shape
-        for_weights, for_bias = random.split(rng)
+        for_weights, for_bias = keys.split(rng)
         weights = (W_init or glorot_normal())(for_weights, (in_dim, out_dim))
         return (*batch, out_dim), (weights, (b_init or normal())(for_bias, (out_dim,)))
 
@@ -78,7 +69,7 @@ def _convolution(operation: _Function, doc: str) -> Callable[..., _Layer]:
             sizes = dict(zip((c for c in kernel if c not in "IO"), filter_shape, strict=True))
             sizes |= {"I": input_shape[source.index("C")], "O": out_chan}
             draw = W_init or glorot_normal(kernel.index("I"), kernel.index("O"))
-            for_weights, for_bias = random.split(rng)
+            for_weights, for_bias = keys.split(rng)
             params = (
                 draw(for_weights, tuple(sizes[c] for c in kernel)),
                 (b_init or normal(1e-6))(
@@ -120,7 +111,7 @@ def BatchNorm(
     def init(rng: Any, input_shape: Shape) -> tuple[Shape, PyTree]:
         reduced = {i % len(input_shape) for i in axes}
         shape = tuple(size for i, size in enumerate(input_shape) if i not in reduced)
-        parts = zip((center, scale), (beta_init, gamma_init), random.split(rng), strict=True)
+        parts = zip((center, scale), (beta_init, gamma_init), keys.split(rng), strict=True)
         return input_shape, tuple(draw(key, shape) if used else () for used, draw, key in parts)
 
     def apply(params: PyTree, x: Any, **kwargs: Any) -> Any:
@@ -201,13 +192,13 @@ def Dropout(rate: float, mode: str = "train") -> _Layer:
             raise ValueError("Dropout needs a random key.\nFix: call apply(params, x, rng=key).")
         if mode != "train":
             return inputs
-        return jnp.where(random.bernoulli(rng, rate, inputs.shape), inputs / rate, 0)
+        return jnp.where(discrete.bernoulli(rng, rate, inputs.shape), inputs / rate, 0)
 
     return Identity[0], apply
 
 
 def _keys(rng: Any, count: int) -> Any:
-    return [None] * count if rng is None else random.split(rng, count)
+    return [None] * count if rng is None else keys.split(rng, count)
 
 
 def serial(*layers: _Layer) -> _Layer:
@@ -216,7 +207,7 @@ def serial(*layers: _Layer) -> _Layer:
     def init(rng: Any, input_shape: Any) -> tuple[Any, PyTree]:
         shape, params = input_shape, []
         for start, _ in layers:
-            rng, key = random.split(rng)
+            rng, key = keys.split(rng)
             shape, own = start(key, shape)
             params.append(own)
         return shape, params

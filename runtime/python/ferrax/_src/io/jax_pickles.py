@@ -48,8 +48,5 @@ class PRNGKeyArray:
         )
 
 
-def _fill_keys(keys: Value, state: dict[str, Any]) -> None:
+def fill_keys(keys: Value, state: dict[str, Any]) -> None:
     keys._revive(wrap_key_data(state["_base_array"], impl=state["_impl"].name))
-
-
-Value.__setstate__ = _fill_keys  # type: ignore[attr-defined]

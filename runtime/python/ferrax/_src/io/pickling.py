@@ -2,8 +2,7 @@
 
 A worker unpickles its function anew for each task. Each pickle therefore carries a digest of its
 contents, and a process answers a digest that it has met with the traces or the Program that it made
-then. Users store pickles, so the names in them must stay: `revive_*`,
-`CompiledProgram`, and the classes of `_jit`.
+then.
 """
 
 import hashlib
@@ -16,6 +15,7 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._src.io.programs.program import Function, Program
+from ferrax._src.naming import stored
 from ferrax._src.transforms.guards.watch import Watch
 from ferrax._src.transforms.jit import Arrival, Jitted
 from ferrax._src.transforms.shared_traces import MOST_TRACES, Shelf
@@ -73,6 +73,7 @@ def reduce_jitted(function: Jitted) -> tuple[Any, ...]:
     return revive_jitted, (digest.hash.digest(), digest.size, *_recipe(function))
 
 
+@stored
 def revive_jitted(digest: bytes, size: int, kind: type[Jitted], arguments: tuple[Any, ...]) -> Any:
     # Each copy keeps its own function, whose variables the task that it came with may change.
     function = kind(*arguments)
@@ -106,6 +107,7 @@ def reduce_program(program: Program) -> tuple[Any, ...]:
     )
 
 
+@stored
 def revive_program(
     files: list[bytes], had_rules: bool, in_tree: Any, out_tree: Any, parameters: list[str]
 ) -> Program:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ferrax._core import Array
+from ferrax._src import old_names
 from ferrax._src.array.conversion import coerce
 from ferrax._src.base.config import enable_x64
 from ferrax._src.base.pytree_nodes import REGISTRY, keyed_children
@@ -42,6 +43,12 @@ def named_children(node: Any) -> list[tuple[Any, Any]] | None:
 
 def _class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _current_name(name: str) -> str:
+    """The first release wrote the private names of some of its own classes."""
+    module, _, bare = name.partition(":")
+    return _class_name(cls) if isinstance(cls := old_names.find(module, bare), type) else name
 
 
 class _Writer:
@@ -158,6 +165,7 @@ class _Reader:
         keys, children = tuple(key for key, _ in pairs), tuple(child for _, child in pairs)
         if not self.find_classes:
             return dict(pairs)
+        name = _current_name(name)
         if tag == "named_tuple":
             return tuple.__new__(self.named_tuple(name, keys), children)
         if name in self.registered and "static" in content:

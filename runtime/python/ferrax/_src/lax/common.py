@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
@@ -26,6 +27,7 @@ from ferrax._src.base.shapes import (
 )
 from ferrax._src.base.sites import Subject
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike
+from ferrax._src.transforms.fused import fused
 
 F = TypeVar("F", bound=Callable[..., Any])
 OutSharding: TypeAlias = object
@@ -234,6 +236,16 @@ def join(arrays: Sequence[Array], axis: int = 0) -> Array:
     return arrays[0] if len(arrays) == 1 else bind("concatenate", *arrays, axis=axis)
 
 
+def stacked(members: Sequence[Array], axis: int) -> Array:
+    """Join arrays of one dtype along a new axis."""
+    shape = members[0].shape
+    axis = to_axis(axis, len(shape) + 1)
+    for x in members:
+        if x.shape != shape:
+            raise ValueError(f"stack needs arrays of one shape, but got {shape} and {x.shape}.")
+    return join([reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in members], axis)
+
+
 def with_slopes(
     function: Callable[..., Array], slopes: Callable[..., Sequence[Array]]
 ) -> Callable[..., Array]:
@@ -254,3 +266,38 @@ def with_slopes(
             return [result], [broadcast(sum(terms[1:], terms[0]), result.shape)]
 
     return apply
+
+
+@fused()
+def power_of_integers(base: Array, exponent: Array) -> Array:
+    return bind("pow", base, convert(exponent, base.dtype, weak=True))
+
+
+def log_of_sum(name: str, scale: float) -> Callable[[ArrayLike, ArrayLike], Array]:
+    """`log(b ** x1 + b ** x2)` to the base `b`, whose natural logarithm is `scale`."""
+
+    def log1p_exp(x: Array) -> Array:
+        return bind("log1p", bind("exp", x)) / scale
+
+    def value(x1: Array, x2: Array) -> Array:
+        larger = bind("max", x1, x2)
+        if x1.dtype.kind == "c":
+            result = larger + log1p_exp((x1 + x2 - 2 * larger) * scale)
+            half_turn = math.pi / scale
+            wrapped = (bind("imag", result) + half_turn) % (2 * half_turn) - half_turn
+            return bind("complex", bind("real", result), wrapped)
+        gap = x1 - x2
+        return pick(gap != gap, x1 + x2, larger + log1p_exp(abs(gap) * -scale))
+
+    def slopes(_: Array, x1: Array, x2: Array) -> list[Array]:
+        # From the gap, since a large result has lost its digits. Equal infinities share the slope.
+        gap = pick((x1 == x2) & (abs(x1) == math.inf), 0, x1 - x2) * scale
+        return [bind("logistic", gap), bind("logistic", -gap)]
+
+    differentiable = with_slopes(value, slopes)
+
+    @fused()
+    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+        return differentiable(*promote(name, x1, x2, to="inexact"))
+
+    return function

@@ -7,9 +7,8 @@ from ferrax._core import Array, bind, operand
 from ferrax._src.base import dtypes
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.basics import cast, check_kind, check_same_dtype, like
-from ferrax._src.lax.common import BOOL, lenient, named, pick
+from ferrax._src.lax.common import BOOL, lenient, named, pick, power_of_integers
 from ferrax._src.lax.options import AccuracyMode, RoundingMethod, Tolerance, check_accuracy
-from ferrax._src.numpy.arithmetic import power_of_integers
 from ferrax._src.transforms.fused import fused
 
 Accuracy = AccuracyMode | Tolerance | None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ferrax import _core
 from ferrax._core import Array, bind
 from ferrax._src.base import dtypes
-from ferrax._src.base.shapes import broadcast, iota, permute, reshape, to_shape
+from ferrax._src.base.shapes import broadcast, convert, iota, permute, reshape, to_shape
 from ferrax._src.base.types import ArrayLike, DType
 from ferrax._src.lax.basics import (
     cast,
@@ -244,10 +244,17 @@ def scatter_apply(
     `update_shape` is the shape that the updates of a `scatter` would have."""
     x = _core.operand(operand, "scatter_apply")
     zeros, ones = broadcast(cast(0, INT32), x.shape), broadcast(cast(1, INT32), update_shape)
-    counts = flat(scatter_add(zeros, scatter_indices, ones, dimension_numbers, mode=mode))
+    return apply_repeatedly(
+        func, x, scatter_add(zeros, scatter_indices, ones, dimension_numbers, mode=mode)
+    )
+
+
+def apply_repeatedly(func: Callable[[Array], Array], x: Array, times: Array) -> Array:
+    """Apply a function of one scalar to each element, as often as `times` says for it."""
+    counts = flat(times)
 
     def apply(turn: Array, values: Array) -> Array:
-        return pick(counts > turn, vmap(func)(values), values)
+        return pick(counts > turn, convert(vmap(func)(values), x.dtype, x.weak_type), values)
 
     most = bind("reduce", counts, combine="max", axes=[0])
     return reshape(fori_loop(0, most, apply, flat(x)), x.shape)

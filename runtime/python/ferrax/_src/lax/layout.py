@@ -12,9 +12,8 @@ from ferrax._src.base import dtypes, shapes
 from ferrax._src.base.shapes import permute, slice_along, to_axis, to_shape, zeros_of
 from ferrax._src.base.types import ArrayLike, DTypeLike, ShapeSpec
 from ferrax._src.lax.basics import cast, check_same_dtype, checked_axes, remove_axes
-from ferrax._src.lax.common import join, real_dtype, with_rank
+from ferrax._src.lax.common import join, real_dtype, stacked, with_rank
 from ferrax._src.lax.options import check_unsharded
-from ferrax._src.numpy import joining, shaping
 from ferrax._src.transforms.fused import fused
 
 
@@ -158,18 +157,18 @@ def collapse(operand: Array, start_dimension: int, stop_dimension: int | None = 
 
 def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Insert axes of size 1, at these positions of the result."""
-    return shaping.expand_dims(array, tuple(dimensions))
+    return shapes.insert_axes(_core.operand(array, "expand_dims"), tuple(dimensions))
 
 
 def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Remove these axes, which must have size 1."""
-    return shaping.squeeze(array, tuple(dimensions))
+    return shapes.squeeze_axes(_core.operand(array, "squeeze"), tuple(dimensions))
 
 
 def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Reverse the order of elements along these axes."""
     x = _core.operand(operand, "rev")
-    return shaping.flip(x, checked_axes("rev", dimensions, x.ndim))
+    return shapes.reverse(x, checked_axes("rev", dimensions, x.ndim))
 
 
 def _joinable(function: str, operands: Sequence[ArrayLike] | Array) -> list[Array]:
@@ -188,7 +187,7 @@ def concatenate(operands: Sequence[ArrayLike] | Array, dimension: int) -> Array:
 
 def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
     """Join arrays of one shape and dtype along a new axis."""
-    return joining.stack(_joinable("stack", operands), axis)
+    return stacked(_core.promote("stack", *_joinable("stack", operands)), axis)
 
 
 def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:
@@ -217,7 +216,7 @@ def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
     x = _core.operand(operand, "tile")
     if len(reps) != x.ndim:
         raise TypeError(f"tile needs a count for each axis of {x.aval}, but got {reps}.")
-    return joining.tile(x, reps)
+    return shapes.tiled(x, shapes.to_shape(reps, "tile"))
 
 
 def dilated(size: int, dilation: int) -> int:

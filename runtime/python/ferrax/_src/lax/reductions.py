@@ -11,7 +11,7 @@ from ferrax._src.base.shapes import broadcast, convert, permute, reshape, slice_
 from ferrax._src.base.types import ArrayLike, DTypeLike, PyTree
 from ferrax._src.lax import elementwise
 from ferrax._src.lax.basics import INT64, check_kind, check_same_dtype
-from ferrax._src.lax.common import BOOL, INT32, flat, join
+from ferrax._src.lax.common import BOOL, INT32, flat, join, log_of_sum
 from ferrax._src.lax.options import check_unsharded
 from ferrax._src.transforms.control_flow import associative_scan, scan
 from ferrax._src.transforms.fused import fused
@@ -220,13 +220,14 @@ def cummin(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     return _running("cummin", "min", operand, axis, reverse)
 
 
+_logaddexp = log_of_sum("logaddexp", 1)
+
+
 @fused("axis", "reverse")
 def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
     """`log(cumsum(exp(operand)))` along an axis, without overflow."""
-    from ferrax.numpy import logaddexp
-
     x = _core.operand(operand, "cumlogsumexp")
     check_kind("cumlogsumexp", x, "fc", "floats")
     (axis,) = _ascending("cumlogsumexp", [axis], x)
-    result: Array = associative_scan(logaddexp, x, reverse, axis)
+    result: Array = associative_scan(_logaddexp, x, reverse, axis)
     return result

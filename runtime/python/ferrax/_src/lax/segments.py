@@ -13,7 +13,6 @@ from ferrax._src.lax.gathering import Mode, ScatterDimensionNumbers, scatter_by
 from ferrax._src.lax.layout import stack
 from ferrax._src.lax.options import check_unsharded
 from ferrax._src.lax.slicing import to_index
-from ferrax._src.numpy.reductions import max as greatest
 from ferrax._src.transforms.fused import fused
 
 
@@ -40,7 +39,13 @@ def _reducer(name: str, combine: str, summary: str) -> Callable[..., Array]:
     ) -> Array:
         check_unsharded(name, out_sharding)
         data, ids = _core.operand(data, name), _core.operand(segment_ids, name)
-        count: Any = greatest(ids) + 1 if num_segments is None else num_segments
+        count: Any = num_segments
+        if count is None:
+            if ids.size == 0:
+                raise ValueError(
+                    f"{name} cannot count the segments of no ids.\nFix: give num_segments."
+                )
+            count = bind("reduce", ids, combine="max", axes=tuple(range(ids.ndim))) + 1
         count = static_int(count, f"the number of segments, as {name} got no static num_segments")
         if isinstance(count, int) and count < 0:
             raise ValueError(f"{name} needs num_segments of 0 or more, but got {count}.")

@@ -72,6 +72,18 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     return functools.reduce(lambda total, c: total * x + c, reversed(coefficients[:-1]), start)
 
 
+def real_erfcx(x: Array) -> Array:
+    """`exp(x**2) * erfc(x)`, a formula for `apply`."""
+    cut, terms = (8, 18) if x.dtype.itemsize == 8 else (4.5, 10)
+    near, far = pick(x < cut, x, 0), pick(x < cut, cut, x)
+    series = [
+        math.prod(0.5 - j for j in range(1, k + 1)) / math.sqrt(math.pi) for k in range(terms)
+    ]
+    return pick(
+        x < cut, exp(near * near) * bind("erfc", near), polynomial(series, 1 / far / far) / far
+    )
+
+
 def pick_rarely(mask: Array, compute: Callable[[], Array], usual: Array) -> Array:
     """`pick(mask, compute(), usual)`, which costs nothing unless an element needs it."""
     is_needed = bind("reduce", mask, axes=tuple(range(mask.ndim)), combine="max")

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax import _core
 from ferrax._core import Array
 from ferrax._src.base.shapes import broadcast, broadcast_shapes, iota, move_axis, reshape
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import INT32, inexact, strong
+from ferrax._src.numpy import api as jnp
 
 
 def matrices(a: ArrayLike, function: str, square: bool = False) -> Array:

@@ -2,30 +2,35 @@
 
 from typing import Any, NamedTuple
 
-import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.linalg import factors, lax
 from ferrax._src.linalg.common import adjoint, choose, matrices, refuse, take_rows
+from ferrax._src.naming import stored
+from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy.sorting import with_order
 from ferrax._src.transforms.fused import fused
 
 
+@stored
 class EigResult(NamedTuple):
     eigenvalues: Array
     eigenvectors: Array
 
 
+@stored
 class EighResult(NamedTuple):
     eigenvalues: Array
     eigenvectors: Array
 
 
+@stored
 class QRResult(NamedTuple):
     Q: Array
     R: Array
 
 
+@stored
 class SVDResult(NamedTuple):
     U: Array
     S: Array

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, factorize
 from ferrax._src.lax.common import diagonal_offsets
 from ferrax._src.linalg.common import (
@@ -16,6 +15,7 @@ from ferrax._src.linalg.common import (
     solve_triangle,
     take_rows,
 )
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.custom_rules import SymbolicZero, custom_jvp
 
 Arrays = Sequence[Array]

@@ -3,7 +3,6 @@
 import enum
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.shapes import broadcast
 from ferrax._src.base.types import ArrayLike
@@ -18,6 +17,7 @@ from ferrax._src.linalg.common import (
     refuse,
     solve_triangle,
 )
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.control_flow import scan
 from ferrax._src.transforms.fused import fused
 

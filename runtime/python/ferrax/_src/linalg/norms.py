@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.base.shapes import to_axes
 from ferrax._src.base.types import ArrayLike, Axes
@@ -11,6 +10,7 @@ from ferrax._src.lax.common import epsilon, inexact, narrow, widen
 from ferrax._src.linalg.common import matrices
 from ferrax._src.linalg.decompositions import svd, svdvals
 from ferrax._src.linalg.solving import inv
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 Order = int | float | str | None

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, operand
 from ferrax._src.base.types import ArrayLike, DTypeLike
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import epsilon
@@ -22,10 +21,13 @@ from ferrax._src.linalg.common import (
 )
 from ferrax._src.linalg.decompositions import svd
 from ferrax._src.linalg.factors import Arrays
+from ferrax._src.naming import stored
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.custom_rules import SymbolicZero, custom_jvp
 from ferrax._src.transforms.fused import fused
 
 
+@stored
 class SlogdetResult(NamedTuple):
     sign: Array
     logabsdet: Array

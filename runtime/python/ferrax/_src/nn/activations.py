@@ -2,12 +2,12 @@
 
 import math
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, bind, operand
 from ferrax._src.base.shapes import to_axis
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import inexact, pick, strong, with_slopes
 from ferrax._src.lax.layout import split
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 tanh = jnp.tanh

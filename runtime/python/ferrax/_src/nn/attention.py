@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, bind
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import convert, move_axis, reshape
@@ -19,6 +18,7 @@ from ferrax._src.lax.common import (
 )
 from ferrax._src.lax.products import DotDimensionNumbers, dot_general
 from ferrax._src.nn.normalizations import logsumexp, softmax
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.fused import fused
 

@@ -6,8 +6,6 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-import ferrax.numpy as jnp
-from ferrax import random
 from ferrax._core import Array, bind
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import move_axis, reshape, to_axes, to_axis, to_shape
@@ -15,6 +13,8 @@ from ferrax._src.base.types import ArrayLike, DType, DTypeLike, Shape
 from ferrax._src.lax.common import filled, named, real_dtype, resized, with_rank
 from ferrax._src.lax.layout import pad
 from ferrax._src.lax.options import check_unsharded
+from ferrax._src.numpy import api as jnp
+from ferrax._src.random import continuous, keys, multivariate, truncated
 from ferrax._src.transforms.fused import fused
 
 AxisOrAxes = int | Sequence[int]
@@ -72,12 +72,12 @@ def _times(
 
 def uniform(scale: ArrayLike = 0.01, dtype: DTypeLike = None) -> Initializer:
     """An initializer of weights spread evenly from 0 up to `scale`."""
-    return _times(scale, random.uniform, dtype)
+    return _times(scale, continuous.uniform, dtype)
 
 
 def normal(stddev: ArrayLike = 0.01, dtype: DTypeLike = None) -> Initializer:
     """An initializer of normal weights with mean 0."""
-    return _times(stddev, random.normal, dtype)
+    return _times(stddev, continuous.normal, dtype)
 
 
 def truncated_normal(
@@ -88,7 +88,7 @@ def truncated_normal(
 ) -> Initializer:
     """An initializer of standard normal weights between two bounds, then scaled by `stddev`."""
     return _times(
-        stddev, lambda key, *rest: random.truncated_normal(key, lower, upper, *rest), dtype
+        stddev, lambda key, *rest: truncated.truncated_normal(key, lower, upper, *rest), dtype
     )
 
 
@@ -121,16 +121,16 @@ def _with_variance(
     key: Array, variance: ArrayLike, shape: Shape, dtype: DType, distribution: str
 ) -> Array:
     if distribution == "normal":
-        unit = random.normal(key, shape, dtype)
+        unit = continuous.normal(key, shape, dtype)
     elif dtype.kind == "c":
-        u, turn = (random.uniform(part, shape, real_dtype(dtype)) for part in random.split(key))
-        truncated = -jnp.log1p(u * math.expm1(-4)) / _TRUNCATED_COMPLEX_VARIANCE
-        radius, angle = jnp.sqrt(2 * u if distribution == "uniform" else truncated), math.tau * turn
+        u, turn = (continuous.uniform(part, shape, real_dtype(dtype)) for part in keys.split(key))
+        bounded = -jnp.log1p(u * math.expm1(-4)) / _TRUNCATED_COMPLEX_VARIANCE
+        radius, angle = jnp.sqrt(2 * u if distribution == "uniform" else bounded), math.tau * turn
         unit = bind("complex", radius * jnp.cos(angle), radius * jnp.sin(angle))
     elif distribution == "uniform":
-        unit, variance = random.uniform(key, shape, dtype, -1), jnp.multiply(variance, 3)
+        unit, variance = continuous.uniform(key, shape, dtype, -1), jnp.multiply(variance, 3)
     else:
-        unit = random.truncated_normal(key, -2, 2, shape, dtype)
+        unit = truncated.truncated_normal(key, -2, 2, shape, dtype)
         variance = jnp.divide(variance, _TRUNCATED_VARIANCE)
     return unit * jnp.asarray(jnp.sqrt(variance), dtype)
 
@@ -202,7 +202,7 @@ def orthogonal(
             return filled(shape, 0, dtype)
         axis = to_axis(column_axis, len(shape))
         rows = resized(shape, axis)
-        matrix = random.orthogonal(key, math.prod(rows), (), dtype, shape[axis])
+        matrix = multivariate.orthogonal(key, math.prod(rows), (), dtype, shape[axis])
         return move_axis(reshape(matrix, (*rows, shape[axis])), len(rows), axis)
 
     return _times(scale, draw, dtype, column_axis != -1)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, bind, operand, promote
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, to_axis
@@ -24,41 +23,20 @@ from ferrax._src.lax.common import (
     static_int,
     widen,
 )
+from ferrax._src.numpy import api as jnp
+from ferrax._src.numpy.softmax import masked, shifted
+from ferrax._src.numpy.softmax import softmax as softmax
 from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.fused import fused
-
-
-def _masked(where: ArrayLike | None, x: ArrayLike, fill: float) -> Any:
-    return x if where is None else jnp.where(where, x, fill)
-
-
-def _shifted(x: Array, axis: Axes, where: ArrayLike | None) -> Array:
-    """With a greatest element of 0, so that exponentials cannot overflow."""
-    logits: Array = _masked(where, widen(x), -math.inf)
-    peak: Array = stop_gradient(jnp.max(logits, axis, keepdims=True, initial=-math.inf))
-    # A row with everything left out must not give NaN to the derivative.
-    return logits - (peak if where is None else pick(peak == -math.inf, 0, peak))
-
-
-@fused("axis")
-def softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
-    """`exp(x)`, scaled to sum to 1 over `axis`. Elements outside `where` get 0.
-
-    >>> fx.nn.softmax(jnp.array([0.0, 0.0, -jnp.inf]))
-    Array([0.5, 0.5, 0. ], dtype=float32)
-    """
-    x = inexact(x, "softmax")
-    weights = jnp.exp(_shifted(x, axis, where))
-    return narrow(_masked(where, weights / jnp.sum(weights, axis, keepdims=True), 0), x)
 
 
 @fused("axis")
 def log_softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
     """`log(softmax(x))`, without underflow. Elements outside `where` get minus infinity."""
     x = inexact(x, "log_softmax")
-    logits = _shifted(x, axis, where)
+    logits = shifted(x, axis, where)
     total = jnp.log(jnp.sum(jnp.exp(logits), axis, keepdims=True))
-    return narrow(_masked(where, logits - total, -math.inf), x)
+    return narrow(masked(where, logits - total, -math.inf), x)
 
 
 @fused("axis", "keepdims", "return_sign")
@@ -74,7 +52,7 @@ def logsumexp(
     logarithm of its magnitude, and its sign."""
     given = promote("logsumexp", a, *([] if b is None else [b]), to="inexact")
     x, *weights = map(widen, given)
-    x = _masked(where, x, -math.inf)
+    x = masked(where, x, -math.inf)
     counted = pick(weights[0] != 0, x, -math.inf) if weights else x
     highest = stop_gradient(jnp.max(counted.real, axis, keepdims=True, initial=-math.inf))
     peak = pick(jnp.isfinite(highest), highest, 0)
@@ -83,7 +61,7 @@ def logsumexp(
         # A weight of zero has its exponential as a slope, which must stay finite to add nothing.
         ceiling = math.log(dtypes.finfo(x.dtype).max) - 1
         x = pick((weights[0] != 0) | (x.real < ceiling), x, ceiling)
-    terms = _masked(where, jnp.exp(x) * weights[0], 0) if weights else jnp.exp(x)
+    terms = masked(where, jnp.exp(x) * weights[0], 0) if weights else jnp.exp(x)
     total = jnp.sum(terms, axis, keepdims=keepdims)
     # An empty sum must not give NaN to the derivative of a larger one that it is part of.
     is_empty = (highest == -math.inf).reshape(total.shape)

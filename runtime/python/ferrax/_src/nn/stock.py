@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Literal, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-import ferrax.numpy as jnp
-from ferrax import random
 from ferrax._core import Array, ShapedArray, bind, callback
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import broadcast, convert, permute, reshape, to_shape
 from ferrax._src.base.types import ArrayLike, DType, DTypeSpec, Shape, ShapeSpec
 from ferrax._src.nn.initializers import fans, orthogonal
+from ferrax._src.numpy import api as jnp
+from ferrax._src.random import continuous, keys
 
 Layout: TypeAlias = Literal["io", "oi"]
 
@@ -31,7 +31,7 @@ def fresh_key() -> Array:
     """A key from NumPy's global generator, which `numpy.random.seed` controls. Under a
     transformation it is drawn anew for each call, iteration and example."""
     [words] = callback(_draw_words, [], [ShapedArray((2,), np.uint32)], True, "draw")
-    return random.wrap_key_data(words)
+    return keys.wrap_key_data(words)
 
 
 def agreed_dtype(asked: DTypeSpec, own: DTypeSpec) -> DType:
@@ -126,7 +126,7 @@ class Normal(Stock):
     dtype: DTypeSpec = None
 
     def _draw(self, key: Array, shape: Shape, dtype: DType) -> Array:
-        return random.normal(key, shape, dtype) * jnp.asarray(self.scale, dtype)
+        return continuous.normal(key, shape, dtype) * jnp.asarray(self.scale, dtype)
 
 
 @dataclasses.dataclass(eq=False)
@@ -137,7 +137,7 @@ class Uniform(Stock):
     dtype: DTypeSpec = None
 
     def _draw(self, key: Array, shape: Shape, dtype: DType) -> Array:
-        return random.uniform(key, shape, dtype, -1, 1) * jnp.asarray(self.scale, dtype)
+        return continuous.uniform(key, shape, dtype, -1, 1) * jnp.asarray(self.scale, dtype)
 
 
 @dataclasses.dataclass(eq=False)

@@ -18,6 +18,7 @@ from ferrax._src.lax.common import (
     named,
     no_out,
     pick,
+    power_of_integers,
     refuse_complex,
     static_int,
     widened,
@@ -76,11 +77,6 @@ def square(x: ArrayLike, /) -> Array:
 def reciprocal(x: ArrayLike, /) -> Array:
     """`1 / x`."""
     return bind("integer_pow", inexact(x, "reciprocal"), exponent=-1)
-
-
-@fused()
-def power_of_integers(base: Array, exponent: Array) -> Array:
-    return bind("pow", base, convert(exponent, base.dtype, weak=True))
 
 
 # One rounding gives these, so they are what the general method would give.

@@ -7,6 +7,7 @@ import numpy as np
 from ferrax._src.base.devices import Device, devices
 from ferrax._src.base.dtypes import canonicalize_dtype
 from ferrax._src.base.types import DeviceSpec, DType
+from ferrax._src.naming import stored
 from ferrax._src.numpy.scalar_types import isdtype
 
 __all__ = ["__array_namespace_info__"]
@@ -15,6 +16,7 @@ _CODES = "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16"
 _STANDARD_DTYPES = [np.dtype(code) for code in _CODES.split()]
 
 
+@stored
 class NamespaceInfo:
     """The capabilities, devices and dtypes of `ferrax.numpy`."""
 

@@ -10,7 +10,8 @@ from ferrax._src.array import conversion
 from ferrax._src.array.conversion import from_dlpack, to_array, to_cast
 from ferrax._src.array.narrowing import bound_for, check_integer
 from ferrax._src.base import dtypes
-from ferrax._src.base.devices import made_on, place
+from ferrax._src.base.config import made_on
+from ferrax._src.base.devices import place
 from ferrax._src.base.dtypes import requested
 from ferrax._src.base.shapes import (
     broadcast,

@@ -9,6 +9,7 @@ from ferrax._core import Array
 from ferrax._src.base.shapes import convert, permute
 from ferrax._src.base.types import DTypeLike, Shape
 from ferrax._src.lax.common import OutSharding, no_out
+from ferrax._src.naming import stored
 from ferrax._src.numpy import reductions
 from ferrax._src.numpy.contraction_order import Path, find_path, surviving, volume
 from ferrax._src.numpy.matrices import diagonal
@@ -192,6 +193,7 @@ def einsum(
     return _einsum(subscripts, _hashable(optimize), preferred_element_type, *arrays)
 
 
+@stored
 class PathInfo(NamedTuple):
     """What a path costs, in multiplications and in elements."""
 

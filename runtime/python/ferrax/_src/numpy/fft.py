@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-import ferrax.numpy as jnp
 from ferrax import _core
 from ferrax._core import Array, operand
 from ferrax._src.base import dtypes
@@ -15,6 +14,7 @@ from ferrax._src.base.devices import place
 from ferrax._src.base.shapes import convert, move_axis, slice_along, to_axes
 from ferrax._src.base.types import ArrayLike, Axes, DeviceSpec, DTypeLike
 from ferrax._src.lax.common import inexact, resized
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 Sizes = Sequence[int] | None

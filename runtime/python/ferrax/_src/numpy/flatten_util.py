@@ -5,14 +5,16 @@ import functools
 import itertools
 from collections.abc import Callable
 
-import ferrax.numpy as jnp
 from ferrax import _core
 from ferrax._core import Array, PyTreeDef
 from ferrax._src.base import dtypes as _dtypes
 from ferrax._src.base.types import ArrayLike, DType, PyTree, Shape
+from ferrax._src.naming import stored
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.staging import flatten_arrays
 
 
+@stored
 @dataclasses.dataclass(frozen=True)
 class _Unravel:
     """Equal for equal layouts, so that it can be a static argument."""

@@ -20,6 +20,7 @@ from ferrax._src.lax.common import (
     static,
     with_rank,
 )
+from ferrax._src.naming import stored
 from ferrax._src.numpy.creation import arange, linspace
 from ferrax._src.numpy.joining import concatenate, meshgrid, stack
 from ferrax._src.numpy.shaping import expand_dims, moveaxis
@@ -94,6 +95,7 @@ def _range(piece: slice) -> Array:
     return arange(start or 0, stop, step or 1)
 
 
+@stored
 class Grid:
     """`mgrid[a:b:step, ...]` stacks the coordinates of a grid, and `ogrid` lets them broadcast.
 
@@ -121,6 +123,7 @@ mgrid = Grid(sparse=False)
 ogrid = Grid(sparse=True)
 
 
+@stored
 class Concatenator:
     """`r_[...]` joins arrays, numbers and slices end to end, and `c_[...]` joins them as columns.
 

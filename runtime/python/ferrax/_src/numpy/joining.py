@@ -14,6 +14,7 @@ from ferrax._src.base.shapes import (
     convert,
     move_axis,
     reshape,
+    tiled,
     to_axis,
     to_shape,
 )
@@ -24,6 +25,7 @@ from ferrax._src.lax.common import (
     no_out,
     part,
     resized,
+    stacked,
     static,
     static_int,
     with_rank,
@@ -97,13 +99,7 @@ def stack(arrays: Arrays, axis: int = 0, out: None = None, dtype: DTypeLike = No
     if isinstance(arrays, Array | np.ndarray) and len(arrays):
         (whole,) = _members([arrays], dtype, "stack")
         return move_axis(whole, 0, to_axis(axis, whole.ndim))
-    members = _members(arrays, dtype, "stack")
-    shape = members[0].shape
-    axis = to_axis(axis, len(shape) + 1)
-    for x in members:
-        if x.shape != shape:
-            raise ValueError(f"stack needs arrays of one shape, but got {shape} and {x.shape}.")
-    return join([reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in members], axis)
+    return stacked(_members(arrays, dtype, "stack"), axis)
 
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
@@ -228,10 +224,7 @@ def tile(A: ArrayLike, reps: ShapeSpec) -> Array:
     """
     counts = to_shape(reps, "tile")
     x = with_rank(operand(A, "tile"), len(counts))
-    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
-    spaced = reshape(x, [n for size in x.shape for n in (1, size)])
-    repeated = broadcast(spaced, [n for pair in pairs for n in pair])
-    return reshape(repeated, [count * size for count, size in pairs])
+    return tiled(x, (1,) * (x.ndim - len(counts)) + counts)
 
 
 def meshgrid(

@@ -90,6 +90,16 @@ float64 = double = float_ = _scalar_type("float64")
 complex64 = csingle = _scalar_type("complex64")
 complex128 = cdouble = complex_ = _scalar_type("complex128")
 
+_NARROW_INTEGERS = ("int1", "int2", "int4", "uint1", "uint2", "uint4")
+
+
+def refusal(name: str) -> str | None:
+    """Why one of JAX's scalar types is absent."""
+    if name.startswith(("float8_", "float6_", "float4_")) or name in _NARROW_INTEGERS:
+        return f"ferrax does not support the dtype {name}.\nFix: use a wider one."
+    return None
+
+
 _KINDS = {
     "bool": "b",
     "signed integer": "i",

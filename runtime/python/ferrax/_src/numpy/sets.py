@@ -21,6 +21,7 @@ from ferrax._src.lax.common import (
     positions,
     scalar,
 )
+from ferrax._src.naming import stored
 from ferrax._src.numpy import reductions
 from ferrax._src.numpy.joining import concatenate
 from ferrax._src.numpy.searching import result_size, searchsorted, true_positions
@@ -36,6 +37,7 @@ __all__ = [
 _FEW = 32
 
 
+@stored
 class UniqueAllResult(NamedTuple):
     values: Array
     indices: Array
@@ -43,11 +45,13 @@ class UniqueAllResult(NamedTuple):
     counts: Array
 
 
+@stored
 class UniqueCountsResult(NamedTuple):
     values: Array
     counts: Array
 
 
+@stored
 class UniqueInverseResult(NamedTuple):
     values: Array
     inverse_indices: Array

@@ -4,16 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ferrax._core import Array, bind, operand
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base import shapes as _shapes
+from ferrax._src.base.errors import InconclusiveDimensionOperation
 from ferrax._src.base.shapes import broadcast, move_axis, permute, to_axes, to_axis, to_shape
 from ferrax._src.base.sites import here
 from ferrax._src.base.types import ArrayLike, Axes, Shape, ShapeSpec
 from ferrax._src.lax.common import OutSharding, static_int, with_rank
-from ferrax.errors import InconclusiveDimensionOperation
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes",
@@ -140,11 +138,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
 
 def expand_dims(a: ArrayLike, axis: ShapeSpec) -> Array:
     """Insert axes of size 1, at the positions that they will have in the result."""
-    x = operand(a, "expand_dims")
-    sizes = list(x.shape)
-    for position in sorted(to_axes(axis, x.ndim + int(np.size(axis)))):
-        sizes.insert(position, 1)
-    return _shapes.reshape(x, sizes)
+    return _shapes.insert_axes(operand(a, "expand_dims"), axis)
 
 
 def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
@@ -158,10 +152,7 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
                 f"{here()}squeeze cannot tell which axes of {x.aval} have size 1.\n"
                 "Fix: say which to remove, as in squeeze(x, axis=-1)."
             ) from None
-    axes = to_axes(axis, x.ndim)
-    if any(x.shape[axis] != 1 for axis in axes):
-        raise ValueError(f"squeeze needs axes of size 1, but got {axis} of the shape {x.shape}.")
-    return _shapes.reshape(x, [n for axis, n in enumerate(x.shape) if axis not in axes])
+    return _shapes.squeeze_axes(x, axis)
 
 
 def _one_or_list(arrays: list[Array]) -> Any:
@@ -209,11 +200,7 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
 
 def flip(m: ArrayLike, axis: Axes = None) -> Array:
     """Reverse the order of the elements along `axis`, or along every axis."""
-    x = operand(m, "flip")
-    axes = [axis for axis in to_axes(axis, x.ndim) if x.shape[axis] != 0]
-    starts = [n - 1 if axis in axes else 0 for axis, n in enumerate(x.shape)]
-    steps = [-1 if axis in axes else 1 for axis in range(x.ndim)]
-    return bind("slice", x, starts=starts, steps=steps, shape=x.shape) if axes else x
+    return _shapes.reverse(operand(m, "flip"), axis)
 
 
 def fliplr(m: ArrayLike) -> Array:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from ferrax._core import Array, Ufunc, bind, promote
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.lax.common import inexact, pick, refuse_complex, strong, with_slopes
-from ferrax._src.numpy.arithmetic import on_parts, real
+from ferrax._src.lax.common import inexact, log_of_sum, pick, refuse_complex, strong
+from ferrax._src.numpy.arithmetic import on_parts
 from ferrax._src.numpy.ufuncs import binary, builtin, unary
 from ferrax._src.transforms.fused import fused
 
@@ -76,42 +76,15 @@ radians = deg2rad
 degrees = rad2deg
 
 
-def _log_of_sum(name: str, scale: float) -> Callable[[ArrayLike, ArrayLike], Array]:
-    """`log(b ** x1 + b ** x2)` to the base `b`, whose natural logarithm is `scale`."""
-
-    def value(x1: Array, x2: Array) -> Array:
-        larger = bind("max", x1, x2)
-        if x1.dtype.kind == "c":
-            result = larger + log1p(exp((x1 + x2 - 2 * larger) * scale)) / scale
-            half_turn = math.pi / scale
-            wrapped = (bind("imag", result) + half_turn) % (2 * half_turn) - half_turn
-            return bind("complex", real(result), wrapped)
-        gap = x1 - x2
-        return pick(gap != gap, x1 + x2, larger + log1p(exp(abs(gap) * -scale)) / scale)
-
-    def slopes(_: Array, x1: Array, x2: Array) -> list[Array]:
-        # From the gap, since a large result has lost its digits. Equal infinities share the slope.
-        gap = pick((x1 == x2) & (abs(x1) == math.inf), 0, x1 - x2) * scale
-        return [bind("logistic", gap), bind("logistic", -gap)]
-
-    differentiable = with_slopes(value, slopes)
-
-    @fused()
-    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        return differentiable(*promote(name, x1, x2, to="inexact"))
-
-    return function
-
-
 logaddexp = builtin(
     "logaddexp",
-    _log_of_sum("logaddexp", 1),
+    log_of_sum("logaddexp", 1),
     "`log(exp(x1) + exp(x2))`, without overflow.",
     -math.inf,
 )
 logaddexp2 = builtin(
     "logaddexp2",
-    _log_of_sum("logaddexp2", math.log(2)),
+    log_of_sum("logaddexp2", math.log(2)),
     "`log2(2 ** x1 + 2 ** x2)`, without overflow.",
     -math.inf,
 )

@@ -1,20 +1,14 @@
 """The `ufunc` class: an elementwise function that can also reduce, accumulate and scatter."""
 
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from ferrax._core import Array, Ufunc
+from ferrax._src import hooks
 from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
 from ferrax._src.lax.common import named, no_out
 
 __all__ = ["frompyfunc", "ufunc"]
-
-
-def _methods() -> ModuleType:
-    from ferrax._src.numpy import ufunc_methods
-
-    return ufunc_methods
 
 
 class ufunc:
@@ -43,7 +37,7 @@ class ufunc:
         self.__name__ = name or getattr(func, "__name__", "ufunc")
         self.__doc__ = func.__doc__
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nargs or nin, identity
-        self._call = call or _methods().vectorize(func)
+        self._call = call or hooks.ufunc_methods.vectorize(func)
         self._given = {"reduce": reduce, "accumulate": accumulate, "at": at, "reduceat": reduceat}
 
     def __repr__(self) -> str:
@@ -59,7 +53,11 @@ class ufunc:
         if self.nout != 1 or (self.nin != 2 and name != "at"):
             raise ValueError(f"{self.__name__}.{name} needs a function of two inputs, one output.")
         given = self._given.get(name)
-        return given(*args, **kwargs) if given else getattr(_methods(), name)(self, *args, **kwargs)
+        return (
+            given(*args, **kwargs)
+            if given
+            else getattr(hooks.ufunc_methods, name)(self, *args, **kwargs)
+        )
 
     def reduce(
         self,

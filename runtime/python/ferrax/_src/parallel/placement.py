@@ -97,3 +97,9 @@ def make_array_from_process_local_data(
 ) -> PyTree:
     """Arrays made of each process's part, which here is the whole."""
     return pytrees.tree_map(lambda data: _whole(data, sharding, global_shape), local_data)
+
+
+def visualize_array_sharding(arr: Array, **style: object) -> None:
+    """Draw a box for each device's part of `arr`, which is one box. `style` is not used."""
+    label = f"  {arr.device.platform.upper()} {arr.device.id}  "
+    print(f"┌{'─' * len(label)}┐\n│{label}│\n└{'─' * len(label)}┘")

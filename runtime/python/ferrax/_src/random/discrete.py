@@ -241,7 +241,7 @@ def permutation(
 
 
 def _weighted(key: Key, p: Array, shape: Shape, replace: bool, mode: str | None) -> Array:
-    from ferrax.numpy import searchsorted
+    from ferrax._src.numpy.searching import searchsorted
 
     dtype, p = p.dtype, convert(p, widened(p.dtype))
     if not replace:

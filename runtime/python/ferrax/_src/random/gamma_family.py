@@ -219,7 +219,7 @@ def dirichlet(
 ) -> Array:
     """Vectors of probabilities, with the concentrations on the last axis of `alpha`. The result
     has `shape` followed by that axis."""
-    from ferrax._src.nn.normalizations import softmax
+    from ferrax._src.numpy.softmax import softmax
 
     words, _, _, [alpha] = prepare("dirichlet", key, None, dtype, out_sharding, alpha)
     if not alpha.ndim:

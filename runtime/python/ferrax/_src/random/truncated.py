@@ -9,7 +9,8 @@ from ferrax._src.base.shapes import convert
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.basics import like
 from ferrax._src.lax.bits import nextafter
-from ferrax._src.lax.common import pick, widened
+from ferrax._src.lax.common import lenient, pick, widened
+from ferrax._src.lax.special import apply, real_erfcx
 from ferrax._src.numpy import reductions
 from ferrax._src.random.arguments import is_few, prepare
 from ferrax._src.random.stream import Key
@@ -24,6 +25,12 @@ def _erf(bound: Array) -> Array:
     return bind("erf", bound / math.sqrt(2))
 
 
+@fused()
+@lenient
+def _erfcx(x: Array) -> Array:
+    return apply("erfcx", real_erfcx, x)
+
+
 def _quantile(share: Array) -> Array:
     """The inverse of `_erf`. A share that was rounded to an end must not become infinite."""
     edge = 1 - float(finfo(share.dtype).epsneg)
@@ -32,11 +39,10 @@ def _quantile(share: Array) -> Array:
 
 def _in_tail(u: Array, start: Array, end: Array) -> Array:
     """The quantile `u` between bounds above 1, by Newton's method on the distance from `start`."""
-    from ferrax._src.scipy.gaussian import erfcx
 
     def mills(distance: Array) -> Array:
         """The mass beyond a point, over the density there."""
-        return math.sqrt(math.pi / 2) * erfcx((start + distance) / math.sqrt(2))
+        return math.sqrt(math.pi / 2) * _erfcx((start + distance) / math.sqrt(2))
 
     def fall(distance: Array) -> Array:
         """How far the logarithm of that mass has fallen."""

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ferrax.numpy as jnp
-from ferrax import lax
 from ferrax._core import Array, promote
 from ferrax._src.base.shapes import slice_along, to_axes
 from ferrax._src.base.types import ArrayLike, Axes
+from ferrax._src.lax.convolution import conv_general_dilated
 from ferrax._src.linalg.common import choose
+from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy import fft
 from ferrax._src.transforms.fused import fused
 
@@ -76,7 +76,7 @@ def convolve(
         for (start, size), m, n in zip(windows, image.shape, kernel.shape, strict=True)
     ]
     arrays = image[None, None], jnp.flip(kernel)[None, None]
-    return lax.conv_general_dilated(*arrays, [1] * x.ndim, padding, precision=precision)[0, 0]
+    return conv_general_dilated(*arrays, [1] * x.ndim, padding, precision=precision)[0, 0]
 
 
 @fused("mode", "method", "precision")

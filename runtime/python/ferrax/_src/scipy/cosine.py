@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.base.shapes import to_axes
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import inexact, lenient
 from ferrax._src.linalg.common import choose, refuse
+from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy import fft
 from ferrax._src.transforms.fused import fused
 

@@ -7,11 +7,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, promote
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import named, narrow, widen
 from ferrax._src.lax.special import Formula, in_double
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 _MEANINGS = {

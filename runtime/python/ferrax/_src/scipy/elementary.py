@@ -4,7 +4,6 @@ import math
 import operator
 from fractions import Fraction
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, bind, operand, promote
 from ferrax._src.base.types import ArrayLike, Axes
 from ferrax._src.lax import special
@@ -23,6 +22,7 @@ from ferrax._src.lax.log_gamma import (
 )
 from ferrax._src.lax.special import apply, in_double, lgamma, polynomial
 from ferrax._src.nn import normalizations
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 

@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, bind
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import inexact, lenient, with_slopes
 from ferrax._src.lax.log_gamma import HALF_LOG_TAU
-from ferrax._src.lax.special import Formula, apply, polynomial
+from ferrax._src.lax.special import Formula, apply, polynomial, real_erfcx
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 _ROOT_HALF, _ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)
@@ -31,21 +31,12 @@ def erfinv(x: ArrayLike) -> Array:
     return bind("erf_inv", inexact(x, "erfinv"))
 
 
-def _erfcx(x: Array) -> Array:
-    cut, terms = (8, 18) if x.dtype.itemsize == 8 else (4.5, 10)
-    near, far = jnp.where(x < cut, x, 0), jnp.where(x < cut, cut, x)
-    series = [math.prod(0.5 - j for j in range(1, k + 1)) / _ROOT_PI for k in range(terms)]
-    return jnp.where(
-        x < cut, jnp.exp(near * near) * erfc(near), polynomial(series, 1 / far / far) / far
-    )
-
-
 @fused()
 @lenient
 def erfcx(x: ArrayLike) -> Array:
     """`exp(x**2) * erfc(x)`, which does not underflow."""
     z = inexact(x, "erfcx")
-    return _wofz(1j * z) if z.dtype.kind == "c" else apply("erfcx", _erfcx, z)
+    return _wofz(1j * z) if z.dtype.kind == "c" else apply("erfcx", real_erfcx, z)
 
 
 @fused()
@@ -55,7 +46,7 @@ def ndtr(x: ArrayLike) -> Array:
 
 
 def _log_ndtr_values(x: Array) -> Array:
-    below = jnp.log(0.5 * _erfcx(-_ROOT_HALF * x)) - x * x / 2
+    below = jnp.log(0.5 * real_erfcx(-_ROOT_HALF * x)) - x * x / 2
     return jnp.where(x < 0, below, jnp.log1p(-ndtr(-x)))
 
 
@@ -63,7 +54,7 @@ def _hazard(x: Array) -> Array:
     """The density over the distribution function."""
     left, right = jnp.where(x < 0, x, 0), jnp.where(x < 0, 0, x)
     above = jnp.exp(-right * right / 2 - HALF_LOG_TAU) / ndtr(right)
-    return jnp.where(x < 0, 1 / (_ROOT_HALF * _ROOT_PI * _erfcx(-_ROOT_HALF * left)), above)
+    return jnp.where(x < 0, 1 / (_ROOT_HALF * _ROOT_PI * real_erfcx(-_ROOT_HALF * left)), above)
 
 
 _log_ndtr = with_slopes(_log_ndtr_values, lambda _, x: (_hazard(x),))

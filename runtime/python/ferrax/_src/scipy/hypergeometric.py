@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable
 
-import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import with_slopes
@@ -21,6 +20,7 @@ from ferrax._src.lax.special import (
     pick_rarely,
     slope,
 )
+from ferrax._src.numpy import api as jnp
 from ferrax._src.scipy.elementary import gammasgn
 from ferrax._src.transforms.control_flow import while_loop
 from ferrax._src.transforms.fused import fused

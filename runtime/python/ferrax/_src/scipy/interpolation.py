@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, operand
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 

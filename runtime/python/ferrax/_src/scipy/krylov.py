@@ -4,14 +4,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import ferrax.numpy as jnp
-from ferrax import lax, tree
 from ferrax._core import Array, operand
+from ferrax._src.base import pytrees
 from ferrax._src.base.types import ArrayLike, PyTree
 from ferrax._src.lax.common import epsilon, inexact, lenient, strong
+from ferrax._src.lax.solves import custom_linear_solve
 from ferrax._src.linalg.common import choose, solve_triangle
 from ferrax._src.linalg.norms import norm
+from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy.flatten_util import ravel_pytree
+from ferrax._src.transforms.control_flow import while_loop
 
 Operator = ArrayLike | Callable[[PyTree], PyTree]
 Map = Callable[[Array], Array]
@@ -42,10 +44,11 @@ def _solve(
     M: Operator | None,
 ) -> PyTree:
     """Runs a method on flat vectors, with derivatives that are further solves."""
-    b = tree.map(lambda x: strong(inexact(x, "a right-hand side")), b)
-    guess = tree.map(jnp.zeros_like, b) if x0 is None else x0
+    b = pytrees.tree_map(lambda x: strong(inexact(x, "a right-hand side")), b)
+    guess = pytrees.tree_map(jnp.zeros_like, b) if x0 is None else x0
     shapes = [
-        (tree.structure(t), [operand(x, "x0").shape for x in tree.leaves(t)]) for t in (guess, b)
+        (pytrees.structure(t), [operand(x, "x0").shape for x in pytrees.leaves(t)])
+        for t in (guess, b)
     ]
     if shapes[0] != shapes[1]:
         raise ValueError(
@@ -64,15 +67,15 @@ def _solve(
         limit = 10 * target.size if maxiter is None else maxiter
         return unravel(method(flat(apply), flat(precondition), target, start, goal, limit))
 
-    is_symmetric = method is _cg and all(x.dtype.kind == "f" for x in tree.leaves(b))
-    return lax.custom_linear_solve(_as_function(A, "A"), b, run, run, symmetric=is_symmetric)
+    is_symmetric = method is _cg and all(x.dtype.kind == "f" for x in pytrees.leaves(b))
+    return custom_linear_solve(_as_function(A, "A"), b, run, run, symmetric=is_symmetric)
 
 
 def _iterate(
     step: Callable[..., tuple[Array, ...]], goal: Array, limit: Any, *state: Array
 ) -> Array:
     """Steps a state that starts with the solution and its residual, until that is small."""
-    _, (x, *_) = lax.while_loop(
+    _, (x, *_) = while_loop(
         lambda carry: (carry[0] < limit) & (norm(carry[1][1]) > goal),
         lambda carry: (carry[0] + 1, step(*carry[1])),
         (0, state),
@@ -147,7 +150,7 @@ def _gmres(restart: int, A: Map, M: Map, b: Array, x: Array, goal: Array, limit:
     def cycle(x: Array, r: Array) -> tuple[Array, ...]:
         size, identity = norm(r), jnp.eye(count + 1, dtype=b.dtype)
         basis = jnp.zeros((count + 1, b.size), b.dtype).at[0].set(r / size)
-        k, basis, triangle, turns, _ = lax.while_loop(
+        k, basis, triangle, turns, _ = while_loop(
             lambda carry: (carry[0] < count) & ~carry[4],
             extend,
             (0, basis, identity, identity, False),

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, promote
 from ferrax._src.base.shapes import is_equal
 from ferrax._src.base.types import ArrayLike
@@ -16,6 +15,7 @@ from ferrax._src.linalg.common import (
     solve_triangle,
     take_rows,
 )
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 _TRANSPOSES = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, promote
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.linalg.common import (
@@ -19,6 +18,7 @@ from ferrax._src.linalg.common import (
 from ferrax._src.linalg.decompositions import svd
 from ferrax._src.linalg.norms import matrix_norm
 from ferrax._src.linalg.solving import solve
+from ferrax._src.numpy import api as jnp
 from ferrax._src.scipy.linalg import schur
 from ferrax._src.transforms.autodiff import jvp, stop_gradient
 from ferrax._src.transforms.control_flow import cond, scan

@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, Self
 
-import ferrax.numpy as jnp
-from ferrax import random
 from ferrax._core import Array, operand, promote
+from ferrax._src.base.pytree_nodes import register_pytree_node_class
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import inexact, lenient, refuse_complex
 from ferrax._src.lax.log_gamma import HALF_LOG_TAU
@@ -15,11 +14,12 @@ from ferrax._src.linalg.common import choose, diagonal, refuse, solve_triangle
 from ferrax._src.linalg.decompositions import cholesky
 from ferrax._src.linalg.solving import inv
 from ferrax._src.nn.normalizations import logsumexp
+from ferrax._src.numpy import api as jnp
+from ferrax._src.random import discrete, keys, multivariate
 from ferrax._src.scipy.distribution import module_of
 from ferrax._src.scipy.elementary import xlogy
 from ferrax._src.scipy.gaussian import ndtr
 from ferrax._src.transforms.fused import fused
-from ferrax.tree_util import register_pytree_node_class
 
 
 @fused("allow_singular")
@@ -207,10 +207,10 @@ class gaussian_kde:
 
     def resample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
         """Random points of this density, in an array of shape `(d, *shape)`."""
-        first, second = random.split(key)
-        chosen = random.choice(first, self.n, shape, p=self.weights)
+        first, second = keys.split(key)
+        chosen = discrete.choice(first, self.n, shape, p=self.weights)
         zero = jnp.zeros(self.d, self.dataset.dtype)
-        noise = random.multivariate_normal(second, zero, self.covariance, shape, zero.dtype)
+        noise = multivariate.multivariate_normal(second, zero, self.covariance, shape, zero.dtype)
         return self.dataset[:, chosen] + jnp.moveaxis(noise, -1, 0)
 
     def tree_flatten(self) -> tuple[list[Array], None]:

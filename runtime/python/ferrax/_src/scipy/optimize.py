@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import ferrax.numpy as jnp
-from ferrax import tree
 from ferrax._core import Array
+from ferrax._src.base import pytrees
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import epsilon, inexact, strong
 from ferrax._src.linalg.norms import vector_norm
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.autodiff import value_and_grad
 from ferrax._src.transforms.control_flow import while_loop
 
@@ -44,7 +44,7 @@ class _Point(NamedTuple):
 
 
 def _either(condition: Array, first: Any, second: Any) -> Any:
-    return tree.map(lambda x, y: jnp.where(condition, x, y), first, second)
+    return pytrees.tree_map(lambda x, y: jnp.where(condition, x, y), first, second)
 
 
 def _between(low: _Point, high: _Point) -> Array:

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import with_slopes
@@ -18,6 +17,7 @@ from ferrax._src.lax.special import (
     in_double,
     polynomial,
 )
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
 

@@ -2,11 +2,12 @@
 
 import math
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.common import diagonal_offsets, inexact
 from ferrax._src.linalg.common import choose
+from ferrax._src.numpy import api as jnp
+from ferrax._src.numpy.fft import fft
 from ferrax._src.scipy.elementary import comb
 from ferrax._src.transforms.fused import fused
 
@@ -106,4 +107,4 @@ def dft(n: int, scale: str | None = None, *, dtype: DTypeLike = None) -> Array:
     """The matrix of the Fourier transform, divided by nothing, by "n" or by "sqrtn"."""
     divisors = {None: 1, "n": n, "sqrtn": math.sqrt(n)}
     choose("dft", "scale", scale, [*divisors])
-    return jnp.fft.fft(jnp.eye(n, dtype=dtype or complex)) / divisors[scale]
+    return fft(jnp.eye(n, dtype=dtype or complex)) / divisors[scale]

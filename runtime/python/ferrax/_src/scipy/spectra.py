@@ -5,13 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, promote
 from ferrax._src.base.shapes import to_axis
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import inexact, lenient
 from ferrax._src.linalg.common import choose, refuse
+from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy import fft
 
 Window = str | ArrayLike

@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-import ferrax.numpy as jnp
 from ferrax._core import Array, bind, bind_many, operand
 from ferrax._src.base.shapes import iota
 from ferrax._src.base.types import ArrayLike
@@ -16,10 +15,13 @@ from ferrax._src.lax.common import (
     widen,
 )
 from ferrax._src.linalg.common import choose
+from ferrax._src.naming import stored
+from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy.sorting import with_order
 from ferrax._src.transforms.fused import fused
 
 
+@stored
 class ModeResult(NamedTuple):
     mode: Array
     count: Array  # type: ignore[assignment]

@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 
-import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.lax.incomplete import betainc, betaincc, igamma, igammac
 from ferrax._src.lax.log_gamma import (
@@ -17,6 +16,7 @@ from ferrax._src.lax.log_gamma import (
     log_poisson,
 )
 from ferrax._src.lax.special import bessel_i0e, in_double, lgamma
+from ferrax._src.numpy import api as jnp
 from ferrax._src.scipy.distribution import distribution
 from ferrax._src.scipy.elementary import expit, logit, xlog1py, xlogy
 from ferrax._src.scipy.gaussian import log_ndtr, ndtr, ndtri

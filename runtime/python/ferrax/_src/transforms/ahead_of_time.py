@@ -1,23 +1,25 @@
 """The steps of `jit`, taken one at a time: `f.trace(x).lower().compile()`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ferrax import _core
 from ferrax._core import ShapedArray
-from ferrax._src.base import html, pytrees
+from ferrax._src.base import html
 from ferrax._src.base.types import PyTree
-from ferrax._src.transforms.inspection import Jaxpr, shapes_of
-from ferrax._src.transforms.jit import Jitted, jit, refuse_compiler_options
-from ferrax._src.transforms.signature import Parts
+from ferrax._src.transforms.jaxprs import Jaxpr, shapes_of
 from ferrax._src.transforms.staging import Staged, flatten_arrays
+
+Jit = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""`jit`, with the options for a function of the flat arguments."""
 
 _MOST_LINES = 400
 
 
 class _Stage:
-    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, donated: list[int]) -> None:
+    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, jit: Jit) -> None:
         self._staged = staged
-        self._donated = donated
+        self._jit = jit
         self.in_tree = in_tree
         self.out_tree = staged.out_tree
 
@@ -64,13 +66,11 @@ class _Stage:
 class Compiled(_Stage):
     """A function for one signature. Call it without its static arguments."""
 
-    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, donated: list[int]) -> None:
-        super().__init__(staged, in_tree, donated)
+    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, jit: Jit) -> None:
+        super().__init__(staged, in_tree, jit)
         self._types = staged.program.in_types[: in_tree.num_leaves]
         self._plan = staged.program.plan()  # Compiles, so that the first call finds the code.
-        self._run = jit(
-            lambda *arrays: staged.out_tree.unflatten(staged(arrays)), donate_argnums=donated
-        )
+        self._run = jit(lambda *arrays: staged.out_tree.unflatten(staged(arrays)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays, tree = flatten_arrays((args, kwargs), "arguments")
@@ -119,7 +119,7 @@ class Lowered(_Stage):
     def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         """A function that runs this Program, and never traces the original again."""
         refuse_compiler_options(compiler_options)
-        return Compiled(self._staged, self.in_tree, self._donated)
+        return Compiled(self._staged, self.in_tree, self._jit)
 
 
 class Traced(_Stage):
@@ -132,7 +132,7 @@ class Traced(_Stage):
 
     def lower(self) -> Lowered:
         """The next step."""
-        return Lowered(self._staged, self.in_tree, self._donated)
+        return Lowered(self._staged, self.in_tree, self._jit)
 
 
 def _cut(text: str) -> str:
@@ -141,13 +141,9 @@ def _cut(text: str) -> str:
     return "\n".join(lines[:_MOST_LINES] + rest)
 
 
-def trace(function: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
-    raw, leaves = function._parse(*args, **kwargs)
-    parts = Parts(*raw)
-    dynamic = parts.tree.unflatten(leaves)
-    count = len(dynamic) - len(parts.dynamic_names)
-    call = tuple(dynamic[:count]), dict(zip(parts.dynamic_names, dynamic[count:], strict=True))
-    staged = function._stage_abstract(*args, **kwargs)
-    types = staged.program.in_types[: len(leaves)]
-    donated = function._donated_leaves(parts, types, staged.out_types)
-    return Traced(staged, pytrees.structure(call), donated)
+def refuse_compiler_options(options: dict[str, Any] | None) -> None:
+    if options:
+        raise NotImplementedError(
+            f"ferrax does not support compiler_options, which are XLA's, but got {options}.\n"
+            "Fix: leave them out."
+        )

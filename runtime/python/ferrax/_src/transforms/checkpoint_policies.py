@@ -8,6 +8,8 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from ferrax._src.naming import stored
+
 Policy = Callable[..., Any]
 
 # JAX's names for the primitives that have another here.
@@ -25,6 +27,7 @@ class Primitive:
         return self.name
 
 
+@stored
 @dataclasses.dataclass(frozen=True)
 class _Verdict:
     name: str
@@ -89,30 +92,50 @@ def dots_with_no_batch_dims_saveable(primitive: Primitive, /, *_: Any, **params:
     return primitive.name == "dot_general" and not params["dimension_numbers"][1][0]
 
 
+@stored
+@dataclasses.dataclass(frozen=True)
+class _ByName:
+    """Whether to keep values under these names, under other names, and under none."""
+
+    names: tuple[str, ...]
+    listed: bool
+    unlisted: bool
+    unnamed: bool = False
+
+    def __call__(self, primitive: Primitive, /, *_: Any, **params: Any) -> bool:
+        if primitive.name != "name":
+            return self.unnamed
+        return self.listed if params["name"] in self.names else self.unlisted
+
+
+@stored
+@dataclasses.dataclass(frozen=True)
+class _Either:
+    first: Policy
+    second: Policy
+
+    def __call__(self, /, *args: Any, **params: Any) -> Any:
+        return self.first(*args, **params) or self.second(*args, **params)
+
+
 def save_only_these_names(*names_which_can_be_saved: str) -> Policy:
     """Keep the values that `checkpoint_name` gave one of these names."""
-    return lambda primitive, /, *_, **params: (
-        primitive.name == "name" and params["name"] in names_which_can_be_saved
-    )
+    return _ByName(names_which_can_be_saved, listed=True, unlisted=False)
 
 
 def save_any_names_but_these(*names_not_to_save: str) -> Policy:
     """Keep the values that `checkpoint_name` gave any other name."""
-    return lambda primitive, /, *_, **params: (
-        primitive.name == "name" and params["name"] not in names_not_to_save
-    )
+    return _ByName(names_not_to_save, listed=False, unlisted=True)
 
 
 def save_anything_except_these_names(*names_not_to_save: str) -> Policy:
     """Keep every value but those under these names. What was given the name may still be kept."""
-    return lambda primitive, /, *_, **params: (
-        primitive.name != "name" or params["name"] not in names_not_to_save
-    )
+    return _ByName(names_not_to_save, listed=False, unlisted=True, unnamed=True)
 
 
 def save_from_both_policies(policy_1: Policy, policy_2: Policy) -> Policy:
     """Keep what either policy keeps."""
-    return lambda *args, **params: policy_1(*args, **params) or policy_2(*args, **params)
+    return _Either(policy_1, policy_2)
 
 
 def offload_dot_with_no_batch_dims(offload_src: str, offload_dst: str) -> Policy:
@@ -147,3 +170,25 @@ class checkpoint_policies:
     save_anything_except_these_names = staticmethod(save_anything_except_these_names)
     save_from_both_policies = staticmethod(save_from_both_policies)
     save_only_these_names = staticmethod(save_only_these_names)
+
+
+# Pickles find them through the class.
+for _member in vars(checkpoint_policies).values():
+    if isinstance(_member, staticmethod):
+        _member.__func__.__module__ = "ferrax"
+        _member.__func__.__qualname__ = f"checkpoint_policies.{_member.__name__}"
+
+
+def make_released(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """The first release pickled a policy's maker as a call of this."""
+    return getattr(checkpoint_policies, name)(*args, **kwargs)
+
+
+class Released:
+    """The first release pickled a policy as its name, and its arguments with keywords as pairs."""
+
+    def __new__(cls, name: str, arguments: Sequence[Any] = ()) -> Any:
+        if name.endswith("_saveable"):
+            return getattr(checkpoint_policies, name)
+        pairs = [x for x in arguments if type(x) is tuple]
+        return make_released(name, *arguments[: len(arguments) - len(pairs)], **dict(pairs))

@@ -14,6 +14,7 @@ class Fused(_core.Dispatcher):
     """A jitted function that stays out of sight: it is not counted, hooked or blamed."""
 
     __wrapped__: Callable[..., Any]
+    __qualname__: str
 
     def _trace(self, parts: Any, types: list[_core.ShapedArray], _stale: None) -> tuple[Any, ...]:
         out_trees = []
@@ -44,7 +45,7 @@ class Fused(_core.Dispatcher):
         return self if instance is None else functools.partial(self, instance)
 
     def __reduce__(self) -> str:
-        return self.__wrapped__.__qualname__
+        return self.__qualname__
 
     def __repr__(self) -> str:
         return f"<function {self.__wrapped__.__name__}>"

@@ -4,43 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
-from ferrax._core import ShapedArray
-from ferrax._src.array.abstract import ShapeDtypeStruct, typeof
+from ferrax._src.array.abstract import typeof
 from ferrax._src.base import pytrees
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import vjp
+from ferrax._src.transforms.jaxprs import Jaxpr, shapes_of
 from ferrax._src.transforms.jit import Jitted, Positions, jit
-from ferrax._src.transforms.staging import Staged
-
-
-class Jaxpr:
-    """A traced Program, to read."""
-
-    def __init__(self, staged: Staged) -> None:
-        self._staged = staged
-
-    @property
-    def in_avals(self) -> list[ShapedArray]:
-        """The types of the inputs."""
-        return self._staged.program.in_types
-
-    @property
-    def out_avals(self) -> list[ShapedArray]:
-        """The types of the results."""
-        return self._staged.out_types
-
-    def __repr__(self) -> str:
-        return str(self._staged.program)
-
-    def _repr_html_(self) -> str:
-        from ferrax._src.notebook.display import programs
-
-        return programs.as_html(self._staged.program)
-
-
-def shapes_of(staged: Staged) -> PyTree:
-    structs = [ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in staged.out_types]
-    return staged.out_tree.unflatten(structs)
 
 
 def _is_plain_jit(fun: Any) -> TypeGuard[Jitted]:

@@ -8,10 +8,11 @@ import operator
 import types
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 from ferrax import _core
 from ferrax._core import Array, ShapedArray
+from ferrax._src import hooks
 from ferrax._src.array.abstract import Spec, abstract_type, conform
 from ferrax._src.base import pytrees
 from ferrax._src.base.config import default_device
@@ -19,8 +20,8 @@ from ferrax._src.base.devices import Device, get_device, place
 from ferrax._src.base.pytree_nodes import register_pytree_node
 from ferrax._src.base.sites import Subject, name_of
 from ferrax._src.base.types import DeviceSpec
-from ferrax._src.notebook.debugging import traces
-from ferrax._src.transforms import reloading, shared_traces
+from ferrax._src.transforms import history, shared_traces
+from ferrax._src.transforms.ahead_of_time import Lowered, Traced, refuse_compiler_options
 from ferrax._src.transforms.fused import rebuild_call
 from ferrax._src.transforms.guards.policy import Watcher
 from ferrax._src.transforms.guards.watch import Watch
@@ -28,9 +29,6 @@ from ferrax._src.transforms.refs import Ref, take_writes, write
 from ferrax._src.transforms.shared_traces import Shelf
 from ferrax._src.transforms.signature import ArgumentSignature, Parts, TraceRecord
 from ferrax._src.transforms.staging import Flat, Staged, as_tuple, check_callable, stage
-
-if TYPE_CHECKING:
-    from ferrax._src.transforms.ahead_of_time import Lowered, Traced
 
 Positions = int | Sequence[int] | None
 Names = str | Iterable[str] | None
@@ -114,10 +112,10 @@ class Jitted(_core.Dispatcher):
         functools.update_wrapper(self, function, updated=())
         self.__name__ = name_of(function)
         self._options = options
-        self._history = traces.History()
+        self._history = history.History()
         self._watcher = Watcher()
         _everyone.add(self)
-        reloading.enlist()
+        hooks.on_new_jitted()
 
     def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
         function = self.__wrapped__
@@ -157,7 +155,7 @@ class Jitted(_core.Dispatcher):
         return staged, watch
 
     def _trace(
-        self, parts: Any, types: list[ShapedArray], stale: traces.Trace | None
+        self, parts: Any, types: list[ShapedArray], stale: history.Trace | None
     ) -> tuple[Any, ...]:
         parts = Parts(*parts)
         record = TraceRecord.now(parts, types)
@@ -261,24 +259,30 @@ class Jitted(_core.Dispatcher):
         >>> f.explain().splitlines()[-1]
         '  the shape of x: (3,) -> (4,)'
         """
-        from ferrax._src.notebook.debugging.jit_report import explain
+        return hooks.explain_jitted(self)
 
-        return explain(self)
-
-    def _records(self) -> list[traces.Record]:
-        return traces.records(self.__wrapped__, self._entries())
+    def _records(self) -> list[history.Record]:
+        return history.records(self.__wrapped__, self._entries())
 
     def _stage_abstract(self, /, *args: Any, **kwargs: Any) -> Staged:
         parts, leaves = self._parse(*args, **kwargs)
         return self._stage(Parts(*parts), [abstract_type(leaf) for leaf in leaves])
 
-    def trace(self, /, *args: Any, **kwargs: Any) -> "Traced":
+    def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Trace for these arguments, which need only shapes and dtypes, and run nothing."""
-        from ferrax._src.transforms.ahead_of_time import trace
+        raw, leaves = self._parse(*args, **kwargs)
+        parts = Parts(*raw)
+        dynamic = parts.tree.unflatten(leaves)
+        count = len(dynamic) - len(parts.dynamic_names)
+        call = tuple(dynamic[:count]), dict(zip(parts.dynamic_names, dynamic[count:], strict=True))
+        staged = self._stage_abstract(*args, **kwargs)
+        types = staged.program.in_types[: len(leaves)]
+        donated = self._donated_leaves(parts, types, staged.out_types)
+        return Traced(
+            staged, pytrees.structure(call), functools.partial(jit, donate_argnums=donated)
+        )
 
-        return trace(self, args, kwargs)
-
-    def lower(self, /, *args: Any, **kwargs: Any) -> "Lowered":
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """The Program for these arguments, to read with `.as_text()` or to `.compile()`."""
         return self.trace(*args, **kwargs).lower()
 
@@ -301,10 +305,8 @@ class Jitted(_core.Dispatcher):
         return getattr(module, self.__name__, None) is self and self.__module__ != "__main__"
 
     def __reduce__(self) -> Any:
-        from ferrax._src.io.pickling import reduce_jitted
-
         # A decorated function has taken the name of the plain one, so pickle must go by name.
-        return self.__name__ if self._is_importable() else reduce_jitted(self)
+        return self.__name__ if self._is_importable() else hooks.reduce_jitted(self)
 
     def __copy__(self) -> "Jitted":
         return self
@@ -318,9 +320,7 @@ class Jitted(_core.Dispatcher):
         return f"<jitted function {self.__name__}>"
 
     def _repr_html_(self) -> str:
-        from ferrax._src.notebook.debugging.jit_report import card
-
-        return card(self)
+        return hooks.jitted_html(self)
 
 
 class _WithSignature(Jitted):
@@ -400,14 +400,6 @@ def _is_hashable(x: Any) -> bool:
     except TypeError:
         return False
     return True
-
-
-def refuse_compiler_options(options: dict[str, Any] | None) -> None:
-    if options:
-        raise NotImplementedError(
-            f"ferrax does not support compiler_options, which are XLA's, but got {options}.\n"
-            "Fix: leave them out."
-        )
 
 
 @overload

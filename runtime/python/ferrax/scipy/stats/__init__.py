@@ -4,6 +4,7 @@
 0.5
 """
 
+from ferrax._src import naming as _naming
 from ferrax._src.scipy.multivariate import dirichlet, gaussian_kde, multinomial, multivariate_normal
 from ferrax._src.scipy.summaries import mode, rankdata, sem
 from ferrax._src.scipy.univariate import (
@@ -64,3 +65,5 @@ __all__ = [
     "vonmises",
     "wrapcauchy",
 ]
+
+_naming.publish(__name__)

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array, bind
+from ferrax._src import hooks
 from ferrax._src.array.conversion import to_array
-from ferrax._src.array.export import attach
 from ferrax._src.array.indexing import bounds
 from ferrax._src.array.indexing.plan import Places, Plan
 from ferrax._src.array.narrowing import bound_for, check_integer
@@ -140,9 +140,22 @@ class Indexer:
         return Selection(self._array, index)
 
 
-def _update(
-    operation: str, combine: str | None, doc: str, *, negate: bool = False
-) -> Callable[..., Array]:
+class Update(Protocol):
+    """A method such as `x.at[index].set`."""
+
+    def __call__(
+        self,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Any = None,
+        out_sharding: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array: ...
+
+
+def _update(operation: str, combine: str | None, doc: str, *, negate: bool = False) -> Update:
     def update(
         self: "Selection",
         values: ArrayLike,
@@ -180,7 +193,7 @@ def _update(
         return result if x is self._array else convert(result, self._array.dtype)
 
     update.__name__, update.__doc__ = operation, doc
-    return update
+    return cast(Update, update)
 
 
 class Selection:
@@ -235,23 +248,6 @@ class Selection:
 
     def apply(self, func: Callable[[Array], Array], **options: Any) -> Array:
         """The array with `func` applied to each element, once for each repeat of an index."""
-        from ferrax._src.transforms.control_flow import while_loop
-        from ferrax._src.transforms.vmap import vmap
-
-        def once(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            counts, x = state
-            new = reshape(vmap(func)(reshape(x, (x.size,))), x.shape)
-            return counts - 1, bind("select", counts > 0, convert(new, x.dtype, x.weak_type), x)
-
-        def any_left(state: tuple[Array, Array]) -> Array:
-            return bind("reduce", state[0] > 0, combine="max", axes=tuple(range(state[0].ndim)))
-
-        state = (self._among(0, "int32").add(1, **options), self._array)
-        return _core.operand(while_loop(any_left, once, state)[1], "apply")
-
-
-class _Methods:
-    at = property(Indexer, doc=Indexer.__doc__)
-
-
-attach(_Methods)
+        times = self._among(0, "int32").add(1, **options)
+        result: Array = hooks.apply_repeatedly(func, self._array, times)
+        return result

@@ -11,10 +11,10 @@ from ferrax._core import Array, NamedSize, Symbol, bind
 from ferrax._src.array.conversion import to_array
 from ferrax._src.array.indexing import bounds
 from ferrax._src.array.narrowing import INT32_MAX, counting_dtype
+from ferrax._src.base.errors import NonConcreteBooleanIndexError
 from ferrax._src.base.shapes import broadcast_shapes, convert, exceeds, iota, reshape, slice_along
 from ferrax._src.base.sites import here
 from ferrax._src.base.types import Shape
-from ferrax.errors import NonConcreteBooleanIndexError
 
 
 class Range(NamedTuple):

@@ -8,12 +8,12 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array, Symbol
+from ferrax._src import hooks
 from ferrax._src.array.conversion import from_numpy, to_array
 from ferrax._src.base.html import Report
 from ferrax._src.base.pytree_nodes import register_static
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import ArrayLike, DataType, IterationRange, ModelIn
-from ferrax._src.io.forests import display
 from ferrax._src.io.forests.schema import Schema, to_table
 from ferrax._src.io.tables.schema import Labels
 from ferrax._src.io.tables.storage import share
@@ -229,13 +229,16 @@ class Forest:
         """One tree to look at, level by level as far as `max_nodes`."""
         if not -self._trees <= operator.index(index) < self._trees:
             raise IndexError(f"there is no tree {index}: the model has {self._trees}.")
-        return display.tree(self, index % self._trees, max(1, operator.index(max_nodes)))
+        report: Report = hooks.tree_report(
+            self, index % self._trees, max(1, operator.index(max_nodes))
+        )
+        return report
 
     def __repr__(self) -> str:
-        return display.text(self)
+        return hooks.forest_text(self)
 
     def _repr_html_(self) -> str:
-        return display.html(self)
+        return hooks.forest_html(self)
 
 
 register_static(Forest)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-import ferrax.numpy as jnp
 from ferrax._core import Array
 from ferrax._src.array.transfer import device_get
 from ferrax._src.base import dtypes
 from ferrax._src.base.sites import name_of
 from ferrax._src.io.forests.start import best_constant
 from ferrax._src.io.tables.storage import Host
+from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.autodiff import grad, jvp, value_and_grad
 from ferrax._src.transforms.inspection import make_jaxpr
 from ferrax._src.transforms.jit import jit

@@ -10,14 +10,17 @@ from ferrax._core import Array, ShapedArray
 from ferrax._src.array.abstract import in_dtype
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import enable_x64
+from ferrax._src.naming import stored
 
 Feeds = list[tuple[str, ShapedArray]]
 
 
+@stored
 class FeedError(TypeError, ValueError):
     """A feed is missing or does not fit: jit's users expect a TypeError, Paddle's a ValueError."""
 
 
+@stored
 class FeedOverflowError(FeedError, OverflowError):
     """A feed holds a number that is too large for its dtype."""
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ferrax import _core
 from ferrax._core import Array, PyTreeDef, ShapedArray
+from ferrax._src import hooks
 from ferrax._src.array.abstract import Spec, abstract_type
 from ferrax._src.array.transfer import device_get
 from ferrax._src.base import pytrees
@@ -212,17 +213,13 @@ class Program:
         return self._graph.core.close([])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from ferrax._src.io.pickling import reduce_program
-
-        return reduce_program(self)
+        return hooks.reduce_program(self)
 
     def __repr__(self) -> str:
         return str(self._closed())
 
     def _repr_html_(self) -> str:
-        from ferrax._src.notebook.display import programs
-
-        return programs.as_html(self._closed())
+        return hooks.program_html(self._closed())
 
 
 class CompiledProgram:

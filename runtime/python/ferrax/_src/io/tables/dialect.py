@@ -81,7 +81,7 @@ def of_columns(options: Options, choice: Choice, source: Schema) -> list[dict[st
     if options.like is None:
         return columns
     for at, column in enumerate(columns):
-        schema, position = options.like.column(choice, at)
+        schema, position = options.like.column(at, choice.is_label(at))
         column["habit"] = schema.habits.get(position)
         if column["default_missing"] is None and position in schema.labels:
             column["default_missing"] = "NA" not in schema.labels[position]

@@ -1,15 +1,19 @@
 """`like=`: reading a source in the coding of another table."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ferrax._src.io.tables.schema import FeatureType, Key, Schema, listed
 from ferrax._src.io.tables.table import Table
 
-if TYPE_CHECKING:
-    from ferrax._src.io.tables.options import Choice
+
+class HasSchemas(Protocol):
+    """A Table or Batches."""
+
+    @property
+    def _schemas(self) -> tuple[Schema, Schema | None]: ...
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,9 @@ class Like:
             )
         return list(names), label if label in source.names else None
 
-    def column(self, choice: "Choice", at: int) -> tuple[Schema, int]:
+    def column(self, at: int, is_label: bool) -> tuple[Schema, int]:
         """Where the counterpart of a chosen column is."""
-        return (self.label or Schema(1), 0) if choice.is_label(at) else (self.features, at)
+        return (self.label or Schema(1), 0) if is_label else (self.features, at)
 
     def declared(self, chosen: Schema, has_label: bool) -> dict[int, FeatureType]:
         width, names = chosen.width, self.features.names

@@ -5,23 +5,20 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ferrax._src.base.types import DataType, FeatureNames, FeatureTypes
 from ferrax._src.io.tables import arrow, folders, memory
 from ferrax._src.io.tables.files import File, is_file
 from ferrax._src.io.tables.joining import Identifiers, Survey, joined
 from ferrax._src.io.tables.labels import LabelError
-from ferrax._src.io.tables.like import Like
+from ferrax._src.io.tables.like import HasSchemas, Like
 from ferrax._src.io.tables.memory import is_instance
 from ferrax._src.io.tables.options import Options
 from ferrax._src.io.tables.progress import Progress
 from ferrax._src.io.tables.readers import Misread, reader_for
 from ferrax._src.io.tables.schema import Key
 from ferrax._src.io.tables.table import Table
-
-if TYPE_CHECKING:
-    from ferrax._src.io.tables.batches import Batches
 
 T = TypeVar("T")
 
@@ -143,7 +140,7 @@ def table(
     label: Key | None = None,
     columns: Sequence[Key] | None = None,
     drop: Sequence[Key] | None = None,
-    like: "Table | Batches | None" = None,
+    like: HasSchemas | None = None,
     progress: bool = True,
     **file_options: Any,
 ) -> Table:

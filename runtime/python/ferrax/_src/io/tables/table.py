@@ -9,9 +9,10 @@ from typing import Any, overload
 import numpy as np
 
 from ferrax._core import Array
+from ferrax._src import hooks
 from ferrax._src.base import dtypes
 from ferrax._src.base.types import DTypeLike
-from ferrax._src.io.tables import casts, display
+from ferrax._src.io.tables import casts
 from ferrax._src.io.tables.codes import Codes
 from ferrax._src.io.tables.labels import LabelError, codes_among
 from ferrax._src.io.tables.schema import (
@@ -354,10 +355,10 @@ class Table:
         return self._rows(_rows_of(key, len(self)))
 
     def __repr__(self) -> str:
-        return display.text(self)
+        return hooks.table_text(self)
 
     def _repr_html_(self) -> str:
-        return display.html(self)
+        return hooks.table_html(self)
 
 
 def _default(dtype: Any) -> np.dtype[Any]:

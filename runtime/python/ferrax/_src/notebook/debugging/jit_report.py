@@ -4,11 +4,13 @@ from typing import Any
 
 from ferrax._src.array.abstract import Text
 from ferrax._src.base import html
-from ferrax._src.notebook.debugging.traces import Record
+from ferrax._src.naming import stored
+from ferrax._src.transforms.history import Record
 
 _MOST_ROWS = 20
 
 
+@stored
 class Explanation(Text):
     """Text that a notebook shows as a table."""
 

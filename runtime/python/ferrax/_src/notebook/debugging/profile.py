@@ -6,47 +6,17 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ferrax import _core
+from ferrax._src.notebook.debugging.profile_report import markup, text
+from ferrax._src.notebook.debugging.recording import Event, Kernel, Recording
 
 # They cost nothing of their own in a kernel, so they do not name one.
 _LAYOUT = frozenset(["broadcast", "reshape", "transpose", "slice", "convert", "copy", "iota"])
 _LOOPS = ("scan", "while", "cond")
 
 Origin = tuple[str, str | None, str | None, bool]
-
-
-class Kernel(NamedTuple):
-    """All runs of one fused kernel, library routine or loop."""
-
-    name: str
-    """Its main operations."""
-    lines: tuple[str, ...]
-    """The user's lines that it came from, in the Program's order."""
-    source: str
-    """The longest of the expressions on those lines."""
-    is_backward: bool
-    calls: int
-    seconds: float
-    """In all. A loop's time leaves out the kernels inside it."""
-    bytes: int
-    """Read and written in all, counting an element once in each call."""
-    flops: int
-    """In all, for a matrix product in a compiled function."""
-
-
-class Event(NamedTuple):
-    """One stretch of time on one thread, in seconds from the start of the profile."""
-
-    category: str
-    """One of "run", "trace", "compile", "transfer", "profiler" and "annotation"."""
-    name: str
-    start: float
-    seconds: float
-    thread: int
-    kernel: int | None = None
-    """For a run, the position in `Profile.kernels`."""
 
 
 def _kernel(
@@ -65,31 +35,12 @@ def _kernel(
     return Kernel(name, lines, source, is_backward, calls, seconds, size * calls, flops * calls)
 
 
-@functools.cache
-def _measured(_device: int) -> float:
-    return _core.measure_bandwidth()
-
-
-def bandwidth() -> float:
-    """The bytes a second that the default device reads and writes, beyond its caches.
-
-    It is measured once, by negating 64 MiB on a CPU and 256 MiB on a GPU.
-    """
-    return _measured(_core.default_device_number())
-
-
-class Profile:
+class Profile(Recording):
     """What ran in a `profile()` block. It is filled in when the block ends.
 
     `kernels` are in order of time taken, and `events` in order of their start. Past 200,000 events,
     or 20,000 inside one run's loops, kernels still count but leave none: `dropped` says how many.
     """
-
-    def __init__(self) -> None:
-        self.kernels: list[Kernel] = []
-        self.events: list[Event] = []
-        self.dropped = 0
-        self.seconds = 0.0
 
     def _start(self) -> None:
         global _recording
@@ -132,13 +83,9 @@ class Profile:
         Path(path).write_text(json.dumps(self.chrome_trace()))
 
     def __repr__(self) -> str:
-        from ferrax._src.notebook.debugging.profile_report import text
-
         return "<profile, still recording>" if self is _recording else text(self)
 
     def _repr_html_(self) -> str | None:
-        from ferrax._src.notebook.debugging.profile_report import markup
-
         return None if self is _recording else markup(self)
 
 

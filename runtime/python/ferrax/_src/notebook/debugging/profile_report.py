@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable
 
 from ferrax._src.base import html as _html
-from ferrax._src.notebook.debugging.profile import Event, Kernel, Profile, bandwidth
+from ferrax._src.notebook.debugging.recording import Event, Kernel, Recording, bandwidth
 
 _MOST_ROWS = 20
 _COLUMNS = 160
@@ -25,12 +25,12 @@ def _union(events: Iterable[Event]) -> float:
     return total
 
 
-def _times(profile: Profile) -> dict[str, float]:
+def _times(profile: Recording) -> dict[str, float]:
     times = {x: _union(event for event in profile.events if event.category == x) for x in _PHASES}
     return times | {"run": sum(kernel.seconds for kernel in profile.kernels)}
 
 
-def _summary(profile: Profile) -> list[str]:
+def _summary(profile: Recording) -> list[str]:
     times = _times(profile)
     busy = _union(event for event in profile.events if event.category in _PHASES)
     # Without all of the events, the time between them is not known.
@@ -39,7 +39,7 @@ def _summary(profile: Profile) -> list[str]:
     return [_html.duration(profile.seconds), *parts]
 
 
-def _peak(profile: Profile) -> float | None:
+def _peak(profile: Recording) -> float | None:
     try:
         return bandwidth() if profile.kernels else None
     except MemoryError:
@@ -75,7 +75,7 @@ def _where(kernel: Kernel) -> str:
     return "; ".join(words) + "; …" * (len(places) > 2)
 
 
-def _notes(profile: Profile, peak: float | None) -> list[str]:
+def _notes(profile: Recording, peak: float | None) -> list[str]:
     notes = [] if profile.kernels else ["No kernel ran."]
     if rest := profile.kernels[_MOST_ROWS:]:
         time = _html.duration(sum(kernel.seconds for kernel in rest))
@@ -90,7 +90,7 @@ def _notes(profile: Profile, peak: float | None) -> list[str]:
     return notes
 
 
-def text(profile: Profile) -> str:
+def text(profile: Recording) -> str:
     total, peak = _times(profile)["run"], _peak(profile)
     rows = [
         (
@@ -157,7 +157,7 @@ def _line(label: str, content: str) -> str:
     return f'<div style="display:flex;margin:2px 0">{heading}{content}</div>'
 
 
-def _timeline(profile: Profile) -> str:
+def _timeline(profile: Recording) -> str:
     lanes = [
         _lane(category, events, profile.seconds)
         for category in ("annotation", *_PHASES[:-1])
@@ -180,7 +180,7 @@ def _row(rank: int, kernel: Kernel, total: float, peak: float | None) -> tuple[s
     return name, source, *figures
 
 
-def markup(profile: Profile) -> str:
+def markup(profile: Recording) -> str:
     total, peak = _times(profile)["run"], _peak(profile)
     rows = [_row(*pair, total, peak) for pair in enumerate(profile.kernels[:_MOST_ROWS])]
     headings = [heading.replace(" ", "&nbsp;") for heading in _HEADINGS]

@@ -128,13 +128,13 @@ class ArrayMagics(Magics):
     @line_magic
     def notices(self, line: str) -> None:
         """Turn notices on or off: `%notices on|off`."""
-        from ferrax import config
+        from ferrax._src.base import settings
 
         words = arguments(line)
         if not words:
-            print(f"notices are {'on' if config.read('ferrax_notices') else 'off'}")
+            print(f"notices are {'on' if settings.read('ferrax_notices') else 'off'}")
         elif words in (["on"], ["off"]):
-            config.update("ferrax_notices", words == ["on"])
+            settings.update("ferrax_notices", words == ["on"])
         else:
             raise UsageError(f"%notices takes on or off, not {line!r}")
 

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ferrax._src.base import html as _html
+from ferrax._src.base import html
 from ferrax._src.base.html import Report, escape, plural
+from ferrax._src.io.forests.forest import Forest
 from ferrax._src.io.forests.schema import Schema
-from ferrax._src.io.tables.display import printable
-
-if TYPE_CHECKING:
-    from ferrax._src.io.forests.forest import Forest
+from ferrax._src.notebook.display.tables import printable
 
 _FEATURES_SHOWN = 12
 _NODES_OF_FIRST_TREE = 31
@@ -23,7 +21,7 @@ def _name(schema: Schema, feature: int) -> str:
     return printable(schema.names[feature], 40) if schema.names else f"x[{feature}]"
 
 
-def _details(forest: "Forest") -> list[str]:
+def _details(forest: Forest) -> list[str]:
     outlines = [forest._native.outline(tree) for tree in range(forest.num_trees)]
     trees, best = plural(forest.num_trees, "tree"), forest.best_iteration
     if forest.num_rounds != forest.num_trees:
@@ -39,21 +37,21 @@ def _details(forest: "Forest") -> list[str]:
     ]
 
 
-def text(forest: "Forest") -> str:
+def as_text(forest: Forest) -> str:
     return f"Forest({', '.join(_details(forest))})"
 
 
-def html(forest: "Forest") -> str:
+def as_html(forest: Forest) -> str:
     body = _importance(forest)
     if forest.num_trees:
         first = tree(forest, 0, _NODES_OF_FIRST_TREE)._repr_html_()
-        body += _html.fold(f"The first tree; {_html.code('.tree(i)')} shows any other", first)
-    size = _html.size(len(forest.to_bytes()))
+        body += html.fold(f"The first tree; {html.code('.tree(i)')} shows any other", first)
+    size = html.size(len(forest.to_bytes()))
     source = f"{size} from XGBoost {'.'.join(map(str, forest._version))}"
-    return _html.card("Forest", [*map(escape, _details(forest)), source], body)
+    return html.card("Forest", [*map(escape, _details(forest)), source], body)
 
 
-def _importance(forest: "Forest") -> str:
+def _importance(forest: Forest) -> str:
     totals = forest._native.importance()
     # Older trees with several values to a leaf do not record their gains.
     has_gains = 0 < sum(abs(total[1]) for total in totals.values()) < math.inf
@@ -61,8 +59,8 @@ def _importance(forest: "Forest") -> str:
     ranked, whole = sorted(scores, key=lambda feature: -scores[feature]), sum(scores.values())
     rows = [
         [
-            _html.code(_name(forest._schema, feature)),
-            _html.bar(scores[feature] / scores[ranked[0]]),
+            html.code(_name(forest._schema, feature)),
+            html.bar(scores[feature] / scores[ranked[0]]),
             f"{scores[feature] / whole:.1%}",
             f"{totals[feature][0]:,.0f}",
         ]
@@ -75,8 +73,8 @@ def _importance(forest: "Forest") -> str:
     if unused := forest.num_features - len(ranked):
         notes.append(f"{plural(unused, 'feature')} unused")
     headings = ["feature", "importance", "of gain" if has_gains else "of splits", "splits"]
-    table = _html.table(headings, rows, "llrr") if rows else ""
-    return table + (_html.caption("; ".join(notes)) if notes else "")
+    table = html.table(headings, rows, "llrr") if rows else ""
+    return table + (html.caption("; ".join(notes)) if notes else "")
 
 
 def _some(items: list[Any]) -> str:
@@ -120,7 +118,7 @@ def _lines(schema: Schema, nodes: list[Any]) -> Iterator[tuple[str, str, list[fl
         yield branch, condition, content if is_leaf else None, remark
 
 
-def tree(forest: "Forest", index: int, max_nodes: int) -> Report:
+def tree(forest: Forest, index: int, max_nodes: int) -> Report:
     round_, output, leaves, depth = forest._native.outline(index)
     details = [f"round {round_}", plural(leaves, "leaf", "leaves"), f"depth {depth}"]
     if output is not None and forest.num_outputs > 1:
@@ -128,15 +126,15 @@ def tree(forest: "Forest", index: int, max_nodes: int) -> Report:
     plain, marked = [], []
     nodes = forest._native.nodes(index, min(max_nodes, 2 * leaves))
     for branch, condition, values, remark in _lines(forest._schema, nodes):
-        line, markup = branch + condition, _html.faint(branch) + escape(condition, 300)
+        line, markup = branch + condition, html.faint(branch) + escape(condition, 300)
         if values is not None:
             shown = _some([f"{value:+.4g}" for value in values])
-            color = _html.GREY if values[1:] else _html.BLUE if values[0] < 0 else _html.ORANGE
-            line, markup = f"{line} → {shown}", f"{markup} → {_html.badge(shown, color)}"
+            color = html.GREY if values[1:] else html.BLUE if values[0] < 0 else html.ORANGE
+            line, markup = f"{line} → {shown}", f"{markup} → {html.badge(shown, color)}"
         plain.append(f"{line}  ({remark})" if remark else line)
-        marked.append(f"{markup}  {_html.faint(remark)}")
+        marked.append(f"{markup}  {html.faint(remark)}")
     if hidden := 2 * leaves - 1 - len(plain):
         plain.append(f"… {plural(hidden, 'more node')}; max_nodes= shows them")
-        marked.append(_html.faint(plain[-1]))
-    card = _html.card(f"Tree {index}", details, _html.preformatted("\n".join(marked)))
+        marked.append(html.faint(plain[-1]))
+    card = html.card(f"Tree {index}", details, html.preformatted("\n".join(marked)))
     return Report("\n".join([f"Tree {index}: {', '.join(details)}", *plain]), card)

@@ -1,4 +1,7 @@
-"""The operators and NumPy-style methods of `Array`."""
+"""The members of `Array` that are written in Python.
+
+`_core.pyi` declares the class: every member, with its types. This is the one place that adds to it.
+"""
 
 import functools
 import importlib
@@ -8,19 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from ferrax._core import Array, NamedSize, bind
-from ferrax._src.array import export
+from ferrax._core import Array, NamedSize, ShapedArray, bind
+from ferrax._src import hooks
+from ferrax._src.array import export, indexing, interchange
 from ferrax._src.array.conversion import coerce
 from ferrax._src.base.devices import place
 from ferrax._src.base.types import DeviceSpec, DTypeLike
 from ferrax._src.lax.common import BOOL, OutSharding, named
-from ferrax._src.notebook import ipython
 from ferrax._src.numpy import arithmetic, creation, logic, products, reductions, shaping
 
+_Operator = Callable[[Any, Any], Array]
 _OPERANDS = (Array, int, float, complex, np.ndarray, np.generic, NamedSize)
 
 
-def _operator(symbol: str, function: Callable[[Any, Any], Any], reflected: bool) -> Any:
+def _operator(symbol: str, function: Callable[[Any, Any], Any], reflected: bool) -> _Operator:
     def method(self: Array, other: Any) -> Any:
         if not isinstance(other, _OPERANDS):
             if type(other) in (list, tuple, dict, set):
@@ -35,23 +39,13 @@ def _operator(symbol: str, function: Callable[[Any, Any], Any], reflected: bool)
     return method
 
 
-_OPERATORS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
-    "floordiv": ("//", arithmetic.floor_divide),
-    "mod": ("%", arithmetic.remainder),
-    "divmod": ("divmod()", arithmetic.divmod),
-    "pow": ("**", arithmetic.power),
-    "matmul": ("@", products.matmul),
-    "and": ("&", logic.bitwise_and._call),
-    "or": ("|", logic.bitwise_or._call),
-    "xor": ("^", logic.bitwise_xor._call),
-    "lshift": ("<<", logic.left_shift),
-    "rshift": (">>", logic.right_shift),
-}
-for _name, (_symbol, _function) in _OPERATORS.items():
-    setattr(Array, f"__{_name}__", _operator(_symbol, _function, reflected=False))
-    setattr(Array, f"__r{_name}__", _operator(_symbol, _function, reflected=True))
+def _operators(symbol: str, function: Callable[[Any, Any], Any]) -> tuple[_Operator, _Operator]:
+    """The method and its reflection."""
+    return _operator(symbol, function, False), _operator(symbol, function, True)
 
-_power, _matmul = Array.__pow__, Array.__matmul__
+
+_power, _reflected_power = _operators("**", arithmetic.power)
+_matmul, _reflected_matmul = _operators("@", products.matmul)
 
 
 @functools.cache
@@ -68,8 +62,18 @@ def _deferred(topic: str, name: str) -> Any:
     return named(method, name, f"`jnp.{name}` of this array.")
 
 
-class Methods:
+class _Members:
     """Copied onto `Array`, which is the type of each `self`."""
+
+    __floordiv__, __rfloordiv__ = _operators("//", arithmetic.floor_divide)
+    __mod__, __rmod__ = _operators("%", arithmetic.remainder)
+    __divmod__, __rdivmod__ = _operators("divmod()", arithmetic.divmod)
+    __and__, __rand__ = _operators("&", logic.bitwise_and._call)
+    __or__, __ror__ = _operators("|", logic.bitwise_or._call)
+    __xor__, __rxor__ = _operators("^", logic.bitwise_xor._call)
+    __lshift__, __rlshift__ = _operators("<<", logic.left_shift)
+    __rshift__, __rrshift__ = _operators(">>", logic.right_shift)
+    __rpow__, __rmatmul__ = _reflected_power, _reflected_matmul
 
     def __pow__(self: Any, other: Any) -> Array:
         if type(other) is int and self.dtype is not BOOL:
@@ -94,7 +98,7 @@ class Methods:
         return bool(reductions.any(logic.equal(self, value)))
 
     def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> ModuleType:
-        namespace = importlib.import_module("ferrax.numpy")
+        namespace = hooks.numpy
         if api_version not in (None, namespace.__array_api_version__):
             raise ValueError(f"the Array API version is {namespace.__array_api_version__}.")
         return namespace
@@ -123,6 +127,10 @@ class Methods:
     def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
         """The slices of this array where `condition` holds, as `jnp.compress` gives them."""
         return _topic("selection").compress(condition, self, *args, **kwargs)
+
+    def __setstate__(self: Any, state: Any) -> None:
+        """Only JAX's pickles of random keys have a state."""
+        hooks.restore_jax_keys(self, state)
 
     __abs__ = arithmetic.absolute
     __pos__ = arithmetic.positive
@@ -167,6 +175,41 @@ class Methods:
     view = _deferred("bits", "view")
     byteswap = _deferred("bits", "byteswap")
 
+    at = property(indexing.Indexer, doc=indexing.Indexer.__doc__)
+    __setitem__ = export.refuse_assignment
+    __iter__ = export.rows
+    __reversed__ = export.reversed_rows
 
-export.attach(Methods)
-ipython.install()
+    numpy = export.numpy
+    item = export.item
+    tolist = export.tolist
+    tobytes = export.tobytes
+    __array__ = export.to_numpy
+    __dlpack__ = export.to_dlpack
+    __dlpack_device__ = interchange.dlpack_device
+    __cuda_array_interface__ = property(interchange.to_interface)
+    __copy__ = __deepcopy__ = export.copy
+    __reduce__ = export.reduce
+    __repr__ = export.to_repr
+    __str__ = export.to_str
+    __format__ = export.to_format
+    _repr_html_ = export.to_html
+
+    itemsize = property(export.itemsize)
+    nbytes = property(export.nbytes)
+    device = property(export.device)
+    sharding = property(export.sharding)
+    addressable_shards = global_shards = property(export.addressable_shards)
+    is_fully_addressable = property(lambda self: self.sharding.is_fully_addressable)
+    is_fully_replicated = property(lambda self: self.sharding.is_fully_replicated)
+    devices = export.devices
+    addressable_data = export.addressable_data
+    copy_to_host_async = export.copy_to_host_async
+    is_ready = export.is_ready
+
+
+def install() -> None:
+    for name, member in vars(_Members).items():
+        if callable(member) or isinstance(member, property):
+            setattr(Array, name, member)
+    ShapedArray.sharding = property(export.sharding_of_type)  # type: ignore[assignment]

@@ -1,7 +1,9 @@
-"""The names of the package itself."""
+"""The names of `ferrax` that most programs use: arrays, options and the transformations."""
 
+# These give their names to classes whose instances the functions here return.
+from ferrax import _jit, tree_util  # noqa: F401
+from ferrax._api import startup  # noqa: F401
 from ferrax._core import Array, Symbol, Value
-from ferrax._src.alias import alias_jax
 from ferrax._src.array.abstract import ShapeDtypeStruct, Spec, typeof
 from ferrax._src.array.conversion import asarray, from_dlpack
 from ferrax._src.array.transfer import block_until_ready, device_get, device_put
@@ -39,24 +41,7 @@ from ferrax._src.base.options import (
     log_compiles,
     transfer_guard,
 )
-from ferrax._src.base.sharding import NamedSharding, PartitionSpec, Shard, make_mesh, set_mesh
 from ferrax._src.base.stats import stats
-from ferrax._src.io.programs.program import CompiledProgram, Program, trace_program
-from ferrax._src.io.programs.saving import load_inference_model, save_inference_model
-from ferrax._src.io.weights import load_weights, save_weights
-from ferrax._src.parallel.maps import pmap, shard_map
-from ferrax._src.parallel.placement import (
-    host_count,
-    host_id,
-    host_ids,
-    make_array_from_callback,
-    make_array_from_process_local_data,
-    make_array_from_single_device_arrays,
-    process_count,
-    process_index,
-    process_indices,
-    reshard,
-)
 from ferrax._src.transforms.autodiff import (
     grad,
     jvp,
@@ -83,19 +68,13 @@ __all__ = [
     "ArgSignature",
     "ArgumentSignature",
     "Array",
-    "CompiledProgram",
     "Device",
     "JitState",
-    "NamedSharding",
-    "P",
-    "Program",
     "Ref",
     "ShapeDtypeStruct",
-    "Shard",
     "Spec",
     "Symbol",
     "Value",
-    "alias_jax",
     "arg_signature",
     "asarray",
     "block_until_ready",
@@ -132,9 +111,6 @@ __all__ = [
     "get_device",
     "grad",
     "hessian",
-    "host_count",
-    "host_id",
-    "host_ids",
     "jacfwd",
     "jacobian",
     "jacrev",
@@ -143,37 +119,21 @@ __all__ = [
     "jvp",
     "linear_transpose",
     "linearize",
-    "load_inference_model",
-    "load_weights",
     "local_device_count",
     "local_devices",
     "log_compiles",
-    "make_array_from_callback",
-    "make_array_from_process_local_data",
-    "make_array_from_single_device_arrays",
     "make_jaxpr",
-    "make_mesh",
     "named_call",
     "named_scope",
     "new_ref",
     "numpy_dtype_promotion",
     "numpy_rank_promotion",
-    "pmap",
     "post_hook",
-    "process_count",
-    "process_index",
-    "process_indices",
     "pure_callback",
     "release_memory",
     "remat",
-    "reshard",
-    "save_inference_model",
-    "save_weights",
-    "set_mesh",
-    "shard_map",
     "stats",
     "threefry_partitionable",
-    "trace_program",
     "transfer_guard",
     "typeof",
     "value_and_grad",
@@ -181,7 +141,6 @@ __all__ = [
     "vmap",
 ]
 
-P = PartitionSpec
 jacobian = jacrev
 local_device_count = device_count
 remat = checkpoint

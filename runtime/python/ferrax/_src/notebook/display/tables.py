@@ -1,17 +1,15 @@
 """A table as text and as HTML: a summary of each column, and the first and last rows."""
 
 import heapq
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ferrax import _core
-from ferrax._src.base import html as _html
+from ferrax._src.base import html
 from ferrax._src.io.tables import times
 from ferrax._src.io.tables.storage import Sparse, share
-
-if TYPE_CHECKING:
-    from ferrax._src.io.tables.table import Table
+from ferrax._src.io.tables.table import Table
 
 # A table that is too wide to summarize whole shows fewer columns than one that is not.
 _MOST_SUMMARIES, _SOME_SUMMARIES = 40, 15
@@ -25,7 +23,7 @@ _HEADINGS = ("column", "type", "missing", "min", "mean", "max", "distribution")
 class _Column(NamedTuple):
     """A column of the features, or the label beside them."""
 
-    table: "Table"
+    table: Table
     position: int
     name: str
 
@@ -57,7 +55,7 @@ class _Column(NamedTuple):
 
 def printable(text: object, most: int) -> str:
     """Users' text, shortened and on one line."""
-    short = _html.shorten(str(text), most)
+    short = html.shorten(str(text), most)
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in short)
 
 
@@ -77,7 +75,7 @@ def _commonest(labels: tuple[Any, ...], counts: list[int], rows: int) -> str:
     shares = [
         f"{printable(labels[at], 16)} {_percent(counts[at], rows)}" for at in top if counts[at]
     ]
-    return _html.plural(len(labels), "label") + ": " * bool(shares) + ", ".join(shares)
+    return html.plural(len(labels), "label") + ": " * bool(shares) + ", ".join(shares)
 
 
 def _summary(column: _Column) -> list[str]:
@@ -91,20 +89,20 @@ def _summary(column: _Column) -> list[str]:
         shown = times.text(np.floor(extent).astype(np.int64).view("M8[s]"))
     if labels is not None:
         counts = _core.count_codes(values, len(labels))
-        shown, picture = [], _html.escape(_commonest(labels, counts, rows))
+        shown, picture = [], html.escape(_commonest(labels, counts, rows))
     elif extent and column.type == "bool":
-        picture = _html.escape(f"True {_percent(extent[1] * (rows - gaps), rows)}")
+        picture = html.escape(f"True {_percent(extent[1] * (rows - gaps), rows)}")
         shown = []
     return [
-        _html.escape(column.name),
-        _html.faint(column.type),
-        _html.badge(_html.escape(f"{gaps:,} ({_percent(gaps, rows)})")) if gaps else "",
+        html.escape(column.name),
+        html.faint(column.type),
+        html.badge(html.escape(f"{gaps:,} ({_percent(gaps, rows)})")) if gaps else "",
         *(shown or ["", "", ""]),
-        picture + (_html.badge(f"{infinite:,} inf", _html.GREEN) if infinite else ""),
+        picture + (html.badge(f"{infinite:,} inf", html.GREEN) if infinite else ""),
     ]
 
 
-def _columns(table: "Table", most: int) -> tuple[list[_Column], int]:
+def _columns(table: Table, most: int) -> tuple[list[_Column], int]:
     """The first columns and the label, and how many others there are."""
     count = min(most, table.shape[1])
     # One pass over a sparse table finds all of them.
@@ -117,14 +115,14 @@ def _columns(table: "Table", most: int) -> tuple[list[_Column], int]:
     return columns, table.shape[1] - count
 
 
-def _details(table: "Table") -> list[str]:
-    details = [_html.plural(len(table), "row"), _html.plural(table.shape[1], "column")]
+def _details(table: Table) -> list[str]:
+    details = [html.plural(len(table), "row"), html.plural(table.shape[1], "column")]
     if isinstance(table._store, Sparse):
-        details.append(f"sparse, {_html.plural(len(table._store.data), 'entry', 'entries')}")
-    return [*details, _html.size(table.nbytes)]
+        details.append(f"sparse, {html.plural(len(table._store.data), 'entry', 'entries')}")
+    return [*details, html.size(table.nbytes)]
 
 
-def _rows(table: "Table", most: int) -> tuple[list[str], list[list[str]], str]:
+def _rows(table: Table, most: int) -> tuple[list[str], list[list[str]], str]:
     """Headings, cells and alignments, with the rows' positions first."""
     length, is_cut = len(table), len(table) > _FIRST_ROWS + _LAST_ROWS + 1
     rows = [*range(_FIRST_ROWS), *range(length - _LAST_ROWS, length)] if is_cut else range(length)
@@ -140,21 +138,21 @@ def _rows(table: "Table", most: int) -> tuple[list[str], list[list[str]], str]:
     return headings, lines, "r" + "".join("l" if c.type == "category" else "r" for c in columns)
 
 
-def text(table: "Table") -> str:
+def as_text(table: Table) -> str:
     headings, lines, align = _rows(table, _MOST_COLUMNS_OF_TEXT)
     title = f"Table: {' · '.join(_details(table))}"
-    return f"{title}\n{_html.text_table(headings, lines, align)}"
+    return f"{title}\n{html.text_table(headings, lines, align)}"
 
 
-def html(table: "Table") -> str:
+def as_html(table: Table) -> str:
     is_wide = table.shape[1] > _MOST_SUMMARIES
     columns, hidden = _columns(table, _SOME_SUMMARIES if is_wide else _MOST_SUMMARIES)
-    body = _html.table(_HEADINGS, map(_summary, columns), "llrrrrl")
+    body = html.table(_HEADINGS, map(_summary, columns), "llrrrrl")
     if hidden:
-        body += _html.caption(f"… {_html.plural(hidden, 'more column')}; choose with .select()")
+        body += html.caption(f"… {html.plural(hidden, 'more column')}; choose with .select()")
     if len(table):
         headings, lines, align = _rows(table, _MOST_COLUMNS_OF_ROWS)
-        cells = [[_html.faint(line[0]), *map(_html.escape, line[1:])] for line in lines]
-        rows = _html.table(list(map(_html.escape, headings)), cells, align)
-        body += _html.fold("Rows", rows, is_open=True)
-    return _html.card("Table", _details(table), body)
+        cells = [[html.faint(line[0]), *map(html.escape, line[1:])] for line in lines]
+        rows = html.table(list(map(html.escape, headings)), cells, align)
+        body += html.fold("Rows", rows, is_open=True)
+    return html.card("Table", _details(table), body)

@@ -1,0 +1,35 @@
+from ferrax import ad_checkpoint as ad_checkpoint
+from ferrax import config as config
+from ferrax import core as core
+from ferrax import custom_derivatives as custom_derivatives
+from ferrax import data as data
+from ferrax import debug as debug
+from ferrax import dlpack as dlpack
+from ferrax import dtypes as dtypes
+from ferrax import errors as errors
+from ferrax import example_libraries as example_libraries
+from ferrax import experimental as experimental
+from ferrax import flatten_util as flatten_util
+from ferrax import image as image
+from ferrax import lax as lax
+from ferrax import lib as lib
+from ferrax import nn as nn
+from ferrax import numpy as numpy
+from ferrax import ops as ops
+from ferrax import profiler as profiler
+from ferrax import random as random
+from ferrax import ref as ref
+from ferrax import scipy as scipy
+from ferrax import sharding as sharding
+from ferrax import stages as stages
+from ferrax import static as static
+from ferrax import test_util as test_util
+from ferrax import tree as tree
+from ferrax import tree_util as tree_util
+from ferrax import trees as trees
+from ferrax import typing as typing
+from ferrax import version as version
+from ferrax._api.common import *  # noqa: F403
+from ferrax._api.rare import *  # noqa: F403
+from ferrax._core import __version__ as __version__
+from ferrax._src.alias import alias_jax as alias_jax

@@ -1,0 +1,30 @@
+"""What puts the package together from its layers. Importing it registers the hooks."""
+
+from ferrax._src import hooks, notebook
+
+# For the extension, which knows no module by name.
+hooks.register(
+    errors="ferrax.errors",
+    dtype_from_name="ferrax._src.base.dtypes:from_name",
+    dtype_name="ferrax._src.base.dtypes:name_of",
+    is_ours="ferrax._src.base.sites:is_ours",
+    locate="ferrax._src.base.sites:locate",
+    quote="ferrax._src.base.sites:quote",
+    coerce="ferrax._src.array.conversion:coerce",
+    index="ferrax._src.array.indexing:get",
+    spared="ferrax._src.transforms.sparing:spared",
+    stop_place="ferrax._src.transforms.stopping:Place",
+    check_comparison="ferrax._src.io.tables.codes:check_comparison",
+)
+# For methods of a layer's classes that are built on a higher layer.
+hooks.register(
+    numpy="ferrax.numpy",
+    sharding="ferrax.sharding",
+    shard="ferrax:Shard",
+    apply_repeatedly="ferrax._src.lax.gathering:apply_repeatedly",
+    ufunc_methods="ferrax._src.numpy.ufunc_methods",
+    restore_jax_keys="ferrax._src.io.jax_pickles:fill_keys",
+    reduce_jitted="ferrax._src.io.pickling:reduce_jitted",
+    reduce_program="ferrax._src.io.pickling:reduce_program",
+)
+notebook.register_hooks()

@@ -1,0 +1,49 @@
+"""The other names of `ferrax`: Programs, files and several devices."""
+
+from ferrax import sharding, static  # noqa: F401 (They give their names to these classes.)
+from ferrax._src.base.sharding import NamedSharding, PartitionSpec, Shard, make_mesh, set_mesh
+from ferrax._src.io.programs.program import CompiledProgram, Program, trace_program
+from ferrax._src.io.programs.saving import load_inference_model, save_inference_model
+from ferrax._src.io.weights import load_weights, save_weights
+from ferrax._src.parallel.maps import pmap, shard_map
+from ferrax._src.parallel.placement import (
+    host_count,
+    host_id,
+    host_ids,
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+    process_count,
+    process_index,
+    process_indices,
+    reshard,
+)
+
+__all__ = [
+    "CompiledProgram",
+    "NamedSharding",
+    "P",
+    "Program",
+    "Shard",
+    "host_count",
+    "host_id",
+    "host_ids",
+    "load_inference_model",
+    "load_weights",
+    "make_array_from_callback",
+    "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays",
+    "make_mesh",
+    "pmap",
+    "process_count",
+    "process_index",
+    "process_indices",
+    "reshard",
+    "save_inference_model",
+    "save_weights",
+    "set_mesh",
+    "shard_map",
+    "trace_program",
+]
+
+P = PartitionSpec

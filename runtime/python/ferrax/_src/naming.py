@@ -1,0 +1,45 @@
+"""The names that functions and classes go by.
+
+Pickles and weight files hold these names, and users keep both. So nothing that users can get goes
+by a name under `_src`, whose modules may move.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any, TypeVar
+
+    T = TypeVar("T")
+
+
+def adopt(module: str, members: Mapping[str, Any]) -> None:
+    """Have these members of a public module go by their names there, unless they have a name."""
+    if module.startswith("ferrax._src"):
+        return
+    for name, member in members.items():
+        home = getattr(member, "__module__", None) or ""
+        if not home.startswith("ferrax.") or not hasattr(member, "__qualname__"):
+            continue
+        # Of several public names, the one that it was defined with wins.
+        if home.startswith("ferrax._src") or member.__name__ == name != member.__qualname__:
+            member.__module__, member.__qualname__ = module, name
+        elif home not in sys.modules:
+            # cloudpickle copies a function or a class whose module is not loaded.
+            importlib.import_module(home)
+
+
+def publish(module: str) -> None:
+    """The last line of a public module: `adopt` its `__all__`."""
+    scope = vars(sys.modules[module])
+    adopt(module, {name: scope[name] for name in scope["__all__"]})
+
+
+def stored(member: T) -> T:
+    """For what pickles hold though it has no public name. `ferrax._pickling` must list it."""
+    member.__module__ = "ferrax._pickling"
+    return member
