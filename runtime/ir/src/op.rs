@@ -16,6 +16,10 @@ use crate::{
 pub trait Described {
     fn name(&self) -> &'static str;
     fn params(&self) -> Params;
+    /// The parameters that may be left out, with the values that they then have.
+    fn defaults(&self) -> Params {
+        Params::new()
+    }
     /// Whether a parameter, or anything in a body, has a named size.
     fn has_named_size(&self) -> bool {
         false

@@ -227,14 +227,16 @@ impl<T: ?Sized + Send + Sync + 'static> Field for Code<T> {
 
 /// Declares a primitive's name and parameters, and enters it in the [registry](crate::registry).
 ///
-/// Saved models hold these names, so a released one keeps its meaning for ever.
+/// Saved models hold these names, so a released one keeps its meaning for ever. A parameter that is
+/// added later needs a default that does what was done before, as in `exact: bool = false`. It is
+/// saved only where it has another value, so old files open, and old readers refuse only what uses it.
 #[macro_export]
 macro_rules! primitive {
     ($(#[$doc:meta])* $ty:ident($name:literal) $fields:tt) => {
         $crate::primitive!(@unlisted $(#[$doc])* $ty($name) $fields);
         $crate::registry::submit!($crate::registry::Entry { name: $name, build: $ty::build });
     };
-    (@unlisted $(#[$doc:meta])* $ty:ident($name:literal) { $($(#[$field_doc:meta])* $field:ident: $field_ty:ty),* $(,)? }) => {
+    (@unlisted $(#[$doc:meta])* $ty:ident($name:literal) { $($(#[$field_doc:meta])* $field:ident: $field_ty:ty $(= $default:expr)?),* $(,)? }) => {
         $(#[$doc])*
         pub struct $ty { $($(#[$field_doc])* pub $field: $field_ty),* }
 
@@ -242,7 +244,12 @@ macro_rules! primitive {
             pub const NAME: &'static str = $name;
 
             fn build(_params: &[(&str, $crate::Param)]) -> $crate::Result<$crate::Op> {
-                Ok(Self { $($field: $crate::field($name, stringify!($field), _params)?),* }.into())
+                $(let $field = $(if _params.iter().all(|(key, _)| *key != stringify!($field)) {
+                    $default
+                } else)? {
+                    $crate::field($name, stringify!($field), _params)?
+                };)*
+                Ok(Self { $($field),* }.into())
             }
         }
 
@@ -253,6 +260,10 @@ macro_rules! primitive {
 
             fn params(&self) -> $crate::Params {
                 vec![$((stringify!($field), $crate::Field::to_param(&self.$field))),*]
+            }
+
+            fn defaults(&self) -> $crate::Params {
+                vec![$($((stringify!($field), <$field_ty as $crate::Field>::to_param(&$default)),)?)*]
             }
 
             fn has_named_size(&self) -> bool {

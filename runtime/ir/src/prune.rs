@@ -56,7 +56,7 @@ impl Closed {
 impl Program {
     /// Keeps the chosen outputs and all effects, and every input. Variables are numbered afresh,
     /// in order of definition.
-    pub(crate) fn pruned(&self, outputs: &[bool]) -> Self {
+    pub fn pruned(&self, outputs: &[bool]) -> Self {
         // A loop prunes its body until nothing changes, which would double the work at each level.
         if self.depth() < 2 {
             return self.prune(outputs);

@@ -5,6 +5,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::Origin;
 use super::call::check_inputs;
 use crate::context::{Role, Trace};
 use crate::op::Inline;
@@ -18,6 +19,10 @@ type Function<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
 /// A forward derivative. It may run long after the call that it belongs to was traced.
 pub trait Rule: Send + Sync {
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>>;
+
+    fn origin(&self) -> Result<Origin> {
+        Ok(Origin::default())
+    }
 }
 
 /// Calls `function`, except that derivatives use `rule`. Outside jit both run as plain code, on
@@ -96,6 +101,10 @@ struct ClosedRule {
 }
 
 impl Rule for ClosedRule {
+    fn origin(&self) -> Result<Origin> {
+        Ok(self.rule.origin()?.closed(&self.name, self.captured.len()))
+    }
+
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
         let (captured, own) = operands.split_at(self.captured.len());
         let name = &self.name;
@@ -132,6 +141,10 @@ struct StandInRule {
 }
 
 impl Rule for StandInRule {
+    fn origin(&self) -> Result<Origin> {
+        self.rule.origin()
+    }
+
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
         let swap = |array: &Array| self.trace.stand_in(array).clone();
         let results = self.rule.apply(&cx.enter(&self.trace), operands)?;
@@ -175,6 +188,10 @@ impl BatchedRule {
 }
 
 impl Rule for BatchedRule {
+    fn origin(&self) -> Result<Origin> {
+        Ok(self.rule.origin()?.varied((&self.axis, &self.inputs, self.outputs.get())))
+    }
+
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
         let example = |(dual, &mapped): (&Dual, &bool)| Dual {
             primal: self.wrap(cx, &dual.primal, mapped),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Origin;
 use super::call::{Call, check_inputs};
 use crate::op::Inline;
 use crate::param::Code;
@@ -13,6 +14,10 @@ use crate::{Array, Combine, Cx, Form, Label, Op, Primitive, Program, Result, Tan
 pub trait Pullback: Send + Sync {
     fn apply(&self, cx: &Cx, residuals: Vec<Array>, cotangents: &[Tangent])
     -> Result<Vec<Tangent>>;
+
+    fn origin(&self) -> Result<Origin> {
+        Ok(Origin::default())
+    }
 }
 
 primitive! {
@@ -107,6 +112,10 @@ struct BatchedPullback {
 }
 
 impl Pullback for BatchedPullback {
+    fn origin(&self) -> Result<Origin> {
+        Ok(self.pullback.origin()?.varied((&self.axis, &self.mapped)))
+    }
+
     fn apply(
         &self,
         cx: &Cx,

@@ -12,7 +12,7 @@ use crate::{Array, Cx, DType, Form, Kinds, Op, Primitive, Result, Tangent, Type,
 
 primitive! {
     /// A complex number becomes a real one by losing its imaginary part.
-    Convert("convert") { dtype: DType, weak: bool }
+    Convert("convert") { dtype: DType, weak: bool = false }
 }
 
 impl Primitive for Convert {
