@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ferrax_ir::backend::Input;
 use ferrax_ir::{Array, Cx, KeyBytes, Label, Result, Value, trace};
 
-use crate::state::{self, Choice};
+use crate::state;
 use crate::{Compiled, Counter, EAGER, Lru, Mirrors, Phase};
 
 /// How many signatures one function remembers.
@@ -34,13 +34,13 @@ fn values(arrays: Vec<Array>) -> Result<Vec<Value>> {
 impl<F: Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>> Jitted<F> {
     pub fn call(&self, arguments: &[Value]) -> Result<Vec<Value>> {
         let state = state::resolved()?;
-        if state.is(Choice::DisableJit) {
+        if state.options.disable_jit {
             return values((self.function)(
                 &EAGER,
                 arguments.iter().cloned().map(Array::Value).collect(),
             )?);
         }
-        let mut key = KeyBytes::of((state.choices, state.default_device));
+        let mut key = KeyBytes::of((state.options, state.default_device));
         arguments.iter().for_each(|argument| key.push((argument.ty(), argument.device())));
         let entry = self.entry(key, arguments)?;
         let mut inputs: Vec<_> =

@@ -23,6 +23,7 @@ mod embedder;
 mod interop;
 mod jit;
 mod lru;
+pub mod options;
 pub mod probe;
 mod promote;
 mod services;

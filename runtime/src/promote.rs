@@ -6,7 +6,8 @@ use ferrax_ir::{
 use smallvec::SmallVec;
 
 use crate::bounds::check_narrowing;
-use crate::state::{Choice, Resolved};
+use crate::options::DtypePromotion;
+use crate::state::Resolved;
 
 /// An array, or a host's number that has yet to be given a dtype.
 #[derive(Clone)]
@@ -85,7 +86,7 @@ pub fn result_type(
     state: &Resolved,
 ) -> Result<(DType, bool)> {
     let (dtype, weak) = promote(name, dtypes, state.x64())?;
-    if state.is(Choice::StrictPromotion) {
+    if state.options.numpy_dtype_promotion == DtypePromotion::Strict {
         ensure!(
             dtypes.iter().all(|&(own, weak)| weak || own == dtype),
             Value,

@@ -5,36 +5,23 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ferrax_ir::{Device, Result};
 
+use crate::options::{Options, Setting};
+
 /// A host's object, which the runtime only holds.
 pub type Object = Arc<dyn Any + Send + Sync>;
 pub type Initializer = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
-/// Options that are one of a few choices, numbered from a default of 0.
-#[derive(Clone, Copy)]
-pub enum Choice {
-    DisableJit,
-    EnableX64,
-    /// 1 refuses implicit promotion between strong dtypes.
-    StrictPromotion,
-    /// 1 warns of implicit rank promotion, and 2 refuses it.
-    RankPromotion,
-    /// From 1: "default", "high", "highest", "bfloat16", "tensorfloat32" and "float32".
-    MatmulPrecision,
-    /// 1 selects the random streams of JAX before 0.5.
-    LegacyThreefry,
-}
-
-pub const CHOICES: usize = Choice::LegacyThreefry as usize + 1;
-
 #[derive(Clone, Default)]
 pub struct JitState {
-    pub choices: [Option<u8>; CHOICES],
+    /// Those of [`Options::ALL`] that are set.
+    pub options: BTreeMap<&'static str, Setting>,
     pub default_device: Option<Device>,
     /// Part of every cache key.
     pub extra_jit_context: Option<Object>,
@@ -50,7 +37,7 @@ pub enum Scope {
 
 /// The two states combined.
 pub struct Resolved {
-    pub choices: [u8; CHOICES],
+    pub options: Options,
     pub default_device: Option<Device>,
     /// The global one, then the thread's.
     pub extra_jit_contexts: [Option<Object>; 2],
@@ -59,12 +46,8 @@ pub struct Resolved {
 }
 
 impl Resolved {
-    pub fn is(&self, choice: Choice) -> bool {
-        self.choices[choice as usize] != 0
-    }
-
     pub fn x64(&self) -> bool {
-        self.is(Choice::EnableX64)
+        self.options.enable_x64
     }
 }
 
@@ -75,7 +58,7 @@ struct Global {
 
 static GLOBAL: Mutex<Global> = Mutex::new(Global {
     state: JitState {
-        choices: [None; CHOICES],
+        options: BTreeMap::new(),
         default_device: None,
         extra_jit_context: None,
         post_hook: None,
@@ -145,8 +128,10 @@ pub fn resolved() -> Result<Rc<Resolved>> {
 #[cold]
 fn resolve(version: u64) -> Result<Rc<Resolved>> {
     let (local, global) = (get(Scope::Thread)?, get(Scope::Global)?);
+    let options = (global.options.iter().chain(&local.options))
+        .fold(Options::default(), |all, (name, setting)| all.with(name, *setting).unwrap_or(all));
     let state = Rc::new(Resolved {
-        choices: std::array::from_fn(|i| local.choices[i].or(global.choices[i]).unwrap_or(0)),
+        options,
         default_device: local.default_device.or(global.default_device),
         extra_jit_contexts: [global.extra_jit_context, local.extra_jit_context],
         post_hook: local.post_hook.or(global.post_hook),

@@ -7,8 +7,7 @@ use ferrax_ir::backend::{Backend, Executable, Input, Session};
 use ferrax_ir::observe::{Observer, StepInfo};
 use ferrax_ir::{Device, Layout, Op, Program, Result, Type, Value};
 
-use crate::state::{self, Choice};
-use crate::{deep, embedder, gpu, stats, to_device, to_host};
+use crate::{deep, embedder, gpu, state, stats, to_device, to_host};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Target {
@@ -20,9 +19,8 @@ impl Target {
     #[inline]
     pub fn of(device: Device) -> Result<Self> {
         let Device::Cuda(index) = device else { return Ok(Self::Cpu) };
-        // Unset, "highest" and "float32" ask for full precision.
-        let precision = state::resolved()?.choices[Choice::MatmulPrecision as usize];
-        Ok(Self::Gpu { index, tensor_floats: !matches!(precision, 0 | 3 | 6) })
+        let precision = state::resolved()?.options.default_matmul_precision;
+        Ok(Self::Gpu { index, tensor_floats: !precision.is_full() })
     }
 
     pub fn compile(self, program: &Program, layouts: &[Layout]) -> Result<Arc<dyn Executable>> {

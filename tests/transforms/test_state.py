@@ -203,3 +203,18 @@ def test_a_variable_that_cannot_be_honoured_is_named(variable, value):
 def test_a_patched_name_survives_the_lookup_of_a_missing_one(monkeypatch):
     monkeypatch.setattr(fx, "jit", abs)
     assert not hasattr(fx, "nonsense") and fx.jit is abs
+
+
+def test_an_option_of_which_none_is_a_value_can_be_overridden_with_it():
+    name = "jax_default_matmul_precision"
+    try:
+        fx.config.update(name, "high")
+        with fx.default_matmul_precision(None):
+            with fx.default_matmul_precision("bfloat16"):
+                assert fx.config.read(name) == "bfloat16"
+            assert fx.config.read(name) is None
+        assert fx.config.read(name) == "high"
+        with pytest.raises(ValueError, match=r"one of \(None, 'default', .*\), but got 'low'"):
+            fx.config.update(name, "low")
+    finally:
+        fx.config.update(name, None)

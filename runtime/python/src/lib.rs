@@ -58,8 +58,9 @@ mod _core {
         program::{Program, bind, bind_many, primitive_names},
         sizes::NamedSize,
         state::{
-            choice, on_thread_init, phase_times, read_state, set_choice, set_default_device,
-            set_extra_jit_context, set_post_hook, stats, verified,
+            on_thread_init, option, option_values, phase_times, read_state, set_default_device,
+            set_extra_jit_context, set_option, set_post_hook, stats, unset_option, verified,
+            x64_enabled,
         },
         tables::{
             ArrowReader, DelimitedLayout, DelimitedReader, LibsvmReader, count_codes,

@@ -3,29 +3,34 @@
 use std::sync::Arc;
 
 use ferrax_runtime::EAGER;
+use ferrax_runtime::ir::bail;
 use ferrax_runtime::ir::observe::Origin;
 use ferrax_runtime::probe::finder::{self, Fault};
 use ferrax_runtime::probe::profile::{self, Event, Row, What};
 use ferrax_runtime::probe::progress::{self, Progress, Reporter};
-use ferrax_runtime::state::Scope;
 use pyo3::prelude::*;
 
 use crate::context::within;
 use crate::error::Outcome;
+use crate::state::scope;
 
-fn fault(is_infinity: bool) -> Fault {
-    if is_infinity { Fault::Infinity } else { Fault::Nan }
+fn fault(option: &str) -> Outcome<Fault> {
+    Ok(match option {
+        "debug_nans" => Fault::Nan,
+        "debug_infs" => Fault::Infinity,
+        _ => bail!(Value, "the NaN finder has no option called {option:?}."),
+    })
 }
 
 /// Returns the previous setting.
 #[pyfunction]
-pub fn set_finder(local: bool, infinity: bool, is_error: Option<bool>) -> Option<bool> {
-    finder::set(if local { Scope::Thread } else { Scope::Global }, fault(infinity), is_error)
+pub fn set_finder(local: bool, option: &str, is_error: Option<bool>) -> Outcome<Option<bool>> {
+    Ok(finder::set(scope(local), fault(option)?, is_error))
 }
 
 #[pyfunction]
-pub fn finder_setting(infinity: bool) -> bool {
-    finder::is_error(fault(infinity))
+pub fn finder_setting(option: &str) -> Outcome<bool> {
+    Ok(finder::is_error(fault(option)?))
 }
 
 /// The primitive, its line, its expression, and whether it is in a backward pass.

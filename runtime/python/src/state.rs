@@ -1,12 +1,13 @@
-//! Access to `JitState` and the counters. The package gives the fields their names.
+//! Access to `JitState` and the counters.
 
 use std::sync::Arc;
 
 use ferrax_runtime::Phase;
-use ferrax_runtime::ir::{ensure, verify};
-use ferrax_runtime::state::{self, CHOICES, Initializer, Object, Scope};
+use ferrax_runtime::ir::{Error, bail, verify};
+use ferrax_runtime::options::{Options, Setting};
+use ferrax_runtime::state::{self, Initializer, Object, Scope};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::types::{IntoPyDict, PyBool, PyDict, PyString, PyTuple};
 
 use crate::devices::{device_number, numbered_device};
 use crate::error::{Failure, Outcome};
@@ -15,35 +16,80 @@ pub fn python_object(py: Python<'_>, object: &Object) -> Py<PyAny> {
     object.downcast_ref::<Py<PyAny>>().map_or_else(|| py.None(), |object| object.clone_ref(py))
 }
 
-fn scope(local: bool) -> Scope {
+pub fn scope(local: bool) -> Scope {
     if local { Scope::Thread } else { Scope::Global }
 }
 
-type Fields = (Vec<Option<u8>>, Option<i64>, Option<Py<PyAny>>, Option<Py<PyAny>>);
+fn python_setting(py: Python<'_>, setting: Setting) -> Bound<'_, PyAny> {
+    match setting {
+        Setting::None => py.None().into_bound(py),
+        Setting::Flag(flag) => PyBool::new(py, flag).to_owned().into_any(),
+        Setting::Word(word) => PyString::new(py, word).into_any(),
+    }
+}
 
-/// The choices, default device, extra context and post hook of one state.
+fn python_settings<'py>(py: Python<'py>, settings: &[Setting]) -> PyResult<Bound<'py, PyTuple>> {
+    PyTuple::new(py, settings.iter().map(|setting| python_setting(py, *setting)))
+}
+
+fn no_option(name: &str) -> Error {
+    Error::Value(format!("there is no option called {name:?}."))
+}
+
+/// The fields of one state that are set, by name.
 #[pyfunction]
-pub fn read_state(py: Python<'_>, local: bool) -> Outcome<Fields> {
+pub fn read_state(py: Python<'_>, local: bool) -> Outcome<Bound<'_, PyDict>> {
     let state = state::get(scope(local))?;
-    let object = |field: &Option<Object>| field.as_ref().map(|object| python_object(py, object));
-    Ok((
-        state.choices.to_vec(),
-        state.default_device.map(device_number),
-        object(&state.extra_jit_context),
-        object(&state.post_hook),
-    ))
+    let options = state.options.iter().map(|(name, set)| (name, python_setting(py, *set)));
+    let fields = options.into_py_dict(py)?;
+    if let Some(device) = state.default_device {
+        fields.set_item("default_device", device_number(device))?;
+    }
+    let objects = [("extra_jit_context", state.extra_jit_context), ("post_hook", state.post_hook)];
+    for (name, object) in objects {
+        object.map(|object| fields.set_item(name, python_object(py, &object))).transpose()?;
+    }
+    Ok(fields)
 }
 
-/// The value of a choice that is in force on this thread.
+/// The values that each option can have, the default first.
 #[pyfunction]
-pub fn choice(index: usize) -> Outcome<Option<u8>> {
-    Ok(state::resolved()?.choices.get(index).copied())
+pub fn option_values(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+    let values = PyDict::new(py);
+    for (name, settings) in Options::ALL {
+        values.set_item(name, python_settings(py, settings)?)?;
+    }
+    Ok(values)
+}
+
+/// The value of an option that is in force on this thread.
+#[pyfunction]
+pub fn option<'py>(py: Python<'py>, name: &str) -> Outcome<Bound<'py, PyAny>> {
+    Ok(python_setting(py, state::resolved()?.options.get(name).ok_or_else(|| no_option(name))?))
 }
 
 #[pyfunction]
-pub fn set_choice(local: bool, index: usize, value: Option<u8>) -> Outcome<()> {
-    ensure!(index < CHOICES, Index, "there is no choice {index}.");
-    Ok(state::update(scope(local), |state| state.choices[index] = value)?)
+pub fn x64_enabled() -> Outcome<bool> {
+    Ok(state::resolved()?.x64())
+}
+
+#[pyfunction]
+pub fn set_option(local: bool, name: &str, value: &Bound<'_, PyAny>) -> Outcome<()> {
+    let found = Options::ALL.iter().find(|(own, _)| *own == name);
+    let &(name, settings) = found.ok_or_else(|| no_option(name))?;
+    let allowed = python_settings(value.py(), settings)?;
+    if !allowed.contains(value)? {
+        bail!(Value, "{name} must be one of {allowed}, but got {}.", value.repr()?);
+    }
+    let setting = settings[allowed.index(value)?];
+    state::update(scope(local), |state| state.options.insert(name, setting))?;
+    Ok(())
+}
+
+#[pyfunction]
+pub fn unset_option(local: bool, name: &str) -> Outcome<()> {
+    state::update(scope(local), |state| state.options.remove(name))?;
+    Ok(())
 }
 
 #[pyfunction]

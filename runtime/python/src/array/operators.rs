@@ -3,7 +3,8 @@
 use ferrax_runtime::ir::primitives::{self, Pointwise};
 use ferrax_runtime::ir::registry;
 use ferrax_runtime::ir::{self, DType, Kinds, Op, bail, joined};
-use ferrax_runtime::state::{self, Choice, Resolved};
+use ferrax_runtime::options::RankPromotion;
+use ferrax_runtime::state::{self, Resolved};
 use ferrax_runtime::{Argument, Promotion, promote_arguments};
 use pyo3::basic::CompareOp;
 use pyo3::exceptions::PyUserWarning;
@@ -56,7 +57,7 @@ impl Ufunc {
     ) -> Outcome<Wrapped> {
         let cx = current(py);
         let arrays = promote_arguments(&cx, self.primitive.name, arguments, self.promotion, state)?;
-        if state.is(Choice::RankPromotion) {
+        if state.options.numpy_rank_promotion != RankPromotion::Allow {
             check_ranks(py, self.primitive.name, &arrays, state)?;
         }
         let primitive =
@@ -155,7 +156,7 @@ fn check_ranks(
     let message = format!(
         "{function} would promote the ranks of {shapes}, which jax_numpy_rank_promotion asks about.\nFix: insert the axes yourself, as in x[None]."
     );
-    if state.choices[Choice::RankPromotion as usize] == 2 {
+    if state.options.numpy_rank_promotion == RankPromotion::Raise {
         bail!(Value, "{message}");
     }
     py.import("warnings")?.call_method1("warn", (message, py.get_type::<PyUserWarning>()))?;

@@ -18,7 +18,7 @@ use std::time::Instant;
 use ferrax_runtime::ir::backend::Input;
 use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Value};
-use ferrax_runtime::state::{self, Choice, Resolved};
+use ferrax_runtime::state::{self, Resolved};
 use ferrax_runtime::{Compiled, Counter, Lru, Mirrors, Phase, SIGNATURES};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -152,10 +152,7 @@ fn push_key(
     cx: &Cx,
     state: &Resolved,
 ) -> PyResult<()> {
-    key.push((
-        u64::from_le_bytes(std::array::from_fn(|i| state.choices.get(i).copied().unwrap_or(0))),
-        state.default_device,
-    ));
+    key.push((state.options, state.default_device));
     signature.tree.0.iter().for_each(|node| key.push(node.arity << 3 | node.kind as usize));
     // A trace serves every device: the code for one is chosen when it runs.
     arrays.iter().for_each(|array| key.push(array.ty()));
@@ -272,7 +269,7 @@ impl Dispatcher {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> Outcome<Bound<'py, PyAny>> {
         let (py, dispatcher, state) = (this.py(), this.get(), state::resolved()?);
-        if state.is(Choice::DisableJit) && !dispatcher.internal {
+        if state.options.disable_jit && !dispatcher.internal {
             return nested(|| Ok(this.getattr(intern!(py, "__wrapped__"))?.call(args, kwargs)?));
         }
         let (mut signature, mut leaves) = (Signature::default(), Objects::new());

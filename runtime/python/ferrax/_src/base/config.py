@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ferrax import _core
 from ferrax._src.base.devices import Device, get_device, place
@@ -12,59 +12,37 @@ from ferrax._src.base.devices import Device, get_device, place
 if TYPE_CHECKING:
     from ferrax._src.base.types import DeviceSpec
 
-
-class _Choice(NamedTuple):
-    """An option with a few values, of which the first is the default."""
-
-    slot: int
-    values: tuple[Any, ...]
-
-
-_PRECISIONS = ("default", "high", "highest", "bfloat16", "tensorfloat32", "float32")
-# In the order of the runtime's `Choice`.
-CHOICES = {
-    "disable_jit": _Choice(0, (False, True)),
-    "enable_x64": _Choice(1, (False, True)),
-    "numpy_dtype_promotion": _Choice(2, ("standard", "strict")),
-    "numpy_rank_promotion": _Choice(3, ("allow", "warn", "raise")),
-    "default_matmul_precision": _Choice(4, (None, *_PRECISIONS)),
-    "threefry_partitionable": _Choice(5, (True, False)),
-}
+# The options that have a few values, of which the first is the default.
+CHOICES = _core.option_values()
 _FLAGS = {
     **dict.fromkeys(["1", "true", "t", "yes", "y", "on"], True),
     **dict.fromkeys(["0", "false", "f", "no", "n", "off"], False),
 }
-_OBJECTS = ("default_device", "extra_jit_context", "post_hook")
-_FIELDS = ("disable_jit", "enable_x64", *_OBJECTS)
+_FIELDS = ("disable_jit", "enable_x64", "default_device", "extra_jit_context", "post_hook")
+
+x64_enabled = _core.x64_enabled
 
 
 def option(name: str) -> Any:
     """The value that is in force on this thread."""
     if name in CHOICES:
-        return CHOICES[name].values[_core.choice(CHOICES[name].slot)]
+        return _core.option(name)
     local = _read(name, local=True)
     return _read(name, local=False) if local is None else local
 
 
-def x64_enabled() -> bool:
-    return _core.choice(1) == 1
-
-
 def _read(name: str, *, local: bool) -> Any:
-    choices, device, context, hook = _core.read_state(local)
-    if name in CHOICES:
-        number = choices[CHOICES[name].slot]
-        return None if number is None and local else CHOICES[name].values[number or 0]
-    return (None if device is None else get_device(device), context, hook)[_OBJECTS.index(name)]
+    default = CHOICES[name][0] if name in CHOICES and not local else None
+    value = _core.read_state(local).get(name, default)
+    return get_device(value) if name == "default_device" and value is not None else value
 
 
 def write(name: str, value: Any, *, local: bool) -> None:
     if name in CHOICES:
-        slot, values = CHOICES[name]
-        if value is not None and value not in values:
-            raise ValueError(f"{name} must be one of {values}, but got {value!r}.")
-        unset = value is None and None not in values
-        _core.set_choice(local, slot, None if unset else values.index(value))
+        if value is None and None not in CHOICES[name]:
+            _core.unset_option(local, name)
+        else:
+            _core.set_option(local, name, value)
     elif name == "default_device":
         _core.set_default_device(local, None if value is None else get_device(value)._number)
     elif name == "extra_jit_context":
@@ -110,14 +88,15 @@ class JitState:
 
 @contextlib.contextmanager
 def overriding(name: str, value: Any) -> Iterator[None]:
-    previous = _core.read_state(True)[0][CHOICES[name].slot] if name in CHOICES else None
+    was_set = name in _core.read_state(True)
     held = _read(name, local=True)
     write(name, value, local=True)
     try:
         yield
     finally:
-        if name in CHOICES:
-            _core.set_choice(True, CHOICES[name].slot, previous)
+        # Writing None would set an option of which None is a value.
+        if name in CHOICES and not was_set:
+            _core.unset_option(True, name)
         else:
             write(name, held, local=True)
 
@@ -196,7 +175,7 @@ def from_environment(variable: str, store: Callable[[Any], None], is_flag: bool 
             raise
 
 
-for _name, (_, _values) in CHOICES.items():
+for _name, _values in CHOICES.items():
     _store = functools.partial(write, _name, local=False)
     from_environment(f"JAX_{_name.upper()}", _store, is_flag=True in _values)
 from_environment("FERRAX_DEVICE", functools.partial(write, "default_device", local=False))

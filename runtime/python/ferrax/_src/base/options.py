@@ -44,7 +44,7 @@ def public_name(name: str) -> str:
 
 
 def read(name: str) -> Any:
-    return _core.finder_setting(name == "debug_infs") if name in _FINDERS else values[name]
+    return _core.finder_setting(name) if name in _FINDERS else values[name]
 
 
 def _check_switch(name: str, value: Any) -> bool:
@@ -78,7 +78,7 @@ def write(name: str, value: Any) -> None:
     if name in _SWITCHES:
         value = _check_switch(name, value)
     if name in _FINDERS:
-        _core.set_finder(False, name == "debug_infs", value)
+        _core.set_finder(False, name, value)
     elif name == "ferrax_progress":
         _core.set_progress(hooks.progress_reporter() if value else None)
     values[name] = value
@@ -86,11 +86,11 @@ def write(name: str, value: Any) -> None:
 
 @contextlib.contextmanager
 def _finding(name: str, value: Any) -> Iterator[None]:
-    previous = _core.set_finder(True, name == "debug_infs", _check_switch(name, value))
+    previous = _core.set_finder(True, name, _check_switch(name, value))
     try:
         yield
     finally:
-        _core.set_finder(True, name == "debug_infs", previous)
+        _core.set_finder(True, name, previous)
 
 
 def debug_nans(new_val: bool = True) -> Override:

@@ -346,8 +346,8 @@ class _WithSignature(Jitted):
         return super().__call__(*self._tree.unflatten(arrays), **kwargs)
 
     def _stage_watched(self, record: TraceRecord) -> tuple[Staged, Watch]:
-        parts, types, state = record
-        key = (parts.public(), state, *_core.Context().named_axes())
+        parts, types, options = record
+        key = (parts.public(), *options.values(), *_core.Context().named_axes())
         general, watch = self._general.get(key, (None, None))
         if not (general and watch and watch.holds()):
             owners = parts.leaf_names(self.__wrapped__)

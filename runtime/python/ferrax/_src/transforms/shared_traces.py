@@ -25,7 +25,7 @@ class _Shared(NamedTuple):
 
 
 def _key(record: TraceRecord) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    circumstances = record.types, record.state, _core.Context().named_axes()
+    circumstances = record.types, record.options, _core.Context().named_axes()
     return (*record.parts[:-1], *record.parts.tree._nodes()), circumstances
 
 

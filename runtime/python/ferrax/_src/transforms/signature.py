@@ -87,24 +87,18 @@ class TraceRecord(NamedTuple):
 
     parts: Parts
     types: list[ShapedArray]
-    state: tuple[Any, ...]
-    """The options in force, as the runtime numbers them."""
+    options: dict[str, Any]
+    """Those in force, by the names that a `Difference` gives them."""
 
     @classmethod
     def now(cls, parts: Parts, types: list[ShapedArray]) -> "TraceRecord":
         shared, own = _core.read_state(False), _core.read_state(True)
-        device = shared[1] if own[1] is None else own[1]
-        choices = map(_core.choice, range(len(config.CHOICES)))
-        return cls(parts, types, (*choices, device, shared[2], own[2]))
-
-    def options(self) -> dict[str, Any]:
-        *numbers, device, shared, own = self.state
-        return {
-            **{name: values[numbers[slot]] for name, (slot, values) in config.CHOICES.items()},
-            "default_device": None if device is None else numbered(device),
-            "the global jit context": shared,
-            "the thread's jit context": own,
-        }
+        device = own.get("default_device", shared.get("default_device"))
+        options = {name: _core.option(name) for name in config.CHOICES}
+        options["default_device"] = None if device is None else numbered(device)
+        options["the global jit context"] = shared.get("extra_jit_context")
+        options["the thread's jit context"] = own.get("extra_jit_context")
+        return cls(parts, types, options)
 
 
 class Difference(NamedTuple):
@@ -127,8 +121,8 @@ class Difference(NamedTuple):
 
 
 def differences(function: Any, old: TraceRecord, new: TraceRecord) -> Iterator[Difference]:
-    earlier = old.options()
-    for name, value in new.options().items():
+    earlier = old.options
+    for name, value in new.options.items():
         if value != earlier[name]:
             yield Difference("option", name, repr(earlier[name]), repr(value))
     before, after = old.parts, new.parts

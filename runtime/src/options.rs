@@ -1,0 +1,141 @@
+//! The options that a trace depends on, under the names and with the values that users give them.
+
+use std::hash::{Hash, Hasher};
+
+/// A value of an option, as users spell it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setting {
+    None,
+    Flag(bool),
+    Word(&'static str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DtypePromotion {
+    Standard,
+    /// Refuses implicit promotion between strong dtypes.
+    Strict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RankPromotion {
+    Allow,
+    Warn,
+    Raise,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatmulPrecision {
+    Unset,
+    Default,
+    High,
+    Highest,
+    Bfloat16,
+    TensorFloat32,
+    Float32,
+}
+
+impl MatmulPrecision {
+    /// Whether products must keep every bit of a float32.
+    pub fn is_full(self) -> bool {
+        matches!(self, Self::Unset | Self::Highest | Self::Float32)
+    }
+}
+
+/// Each row is an option: its name, its type, and what each setting means, the default first.
+macro_rules! options {
+    ($($(#[$doc:meta])* $name:ident: $ty:ty { $($setting:expr => $value:expr),+ $(,)? })*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct Options {
+            $($(#[$doc])* pub $name: $ty,)*
+        }
+
+        impl Options {
+            /// Each option's name and settings, the default first.
+            pub const ALL: &[(&str, &[Setting])] = &[$((stringify!($name), &[$($setting),+])),*];
+
+            /// `None` if no option has this name.
+            pub fn get(&self, name: &str) -> Option<Setting> {
+                match name {
+                    $(stringify!($name) => [$(($setting, $value)),+]
+                        .into_iter()
+                        .find_map(|(setting, value)| (value == self.$name).then_some(setting)),)*
+                    _ => None,
+                }
+            }
+
+            /// `None` if no option has this name and this setting.
+            pub fn with(self, name: &str, wanted: Setting) -> Option<Self> {
+                match name {
+                    $(stringify!($name) => [$(($setting, $value)),+]
+                        .into_iter()
+                        .find(|(setting, _)| *setting == wanted)
+                        .map(|(_, $name)| Self { $name, ..self }),)*
+                    _ => None,
+                }
+            }
+        }
+
+        impl Default for Options {
+            fn default() -> Self {
+                Self { $($name: [$($value),+][0]),* }
+            }
+        }
+
+        /// In one write, since every call of a jitted function puts them in its key.
+        impl Hash for Options {
+            #[inline]
+            fn hash<H: Hasher>(&self, state: &mut H) {
+                state.write(&[$(self.$name as u8),*]);
+            }
+        }
+    };
+}
+
+options! {
+    disable_jit: bool { Setting::Flag(false) => false, Setting::Flag(true) => true }
+    enable_x64: bool { Setting::Flag(false) => false, Setting::Flag(true) => true }
+    numpy_dtype_promotion: DtypePromotion {
+        Setting::Word("standard") => DtypePromotion::Standard,
+        Setting::Word("strict") => DtypePromotion::Strict,
+    }
+    numpy_rank_promotion: RankPromotion {
+        Setting::Word("allow") => RankPromotion::Allow,
+        Setting::Word("warn") => RankPromotion::Warn,
+        Setting::Word("raise") => RankPromotion::Raise,
+    }
+    default_matmul_precision: MatmulPrecision {
+        Setting::None => MatmulPrecision::Unset,
+        Setting::Word("default") => MatmulPrecision::Default,
+        Setting::Word("high") => MatmulPrecision::High,
+        Setting::Word("highest") => MatmulPrecision::Highest,
+        Setting::Word("bfloat16") => MatmulPrecision::Bfloat16,
+        Setting::Word("tensorfloat32") => MatmulPrecision::TensorFloat32,
+        Setting::Word("float32") => MatmulPrecision::Float32,
+    }
+    /// `false` selects the random streams of JAX before 0.5.
+    threefry_partitionable: bool { Setting::Flag(true) => true, Setting::Flag(false) => false }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrax_ir::KeyBytes;
+
+    use super::*;
+
+    #[test]
+    fn each_setting_reads_back_and_has_a_key_of_its_own() {
+        let usual = Options::default();
+        let mut keys = vec![KeyBytes::of(usual)];
+        for &(name, settings) in Options::ALL {
+            assert_eq!(usual.get(name), Some(settings[0]));
+            assert_eq!(usual.with(name, Setting::Word("other")), None);
+            for &setting in &settings[1..] {
+                let changed = usual.with(name, setting).unwrap();
+                assert_eq!(changed.get(name), Some(setting));
+                assert!(!keys.contains(&KeyBytes::of(changed)));
+                keys.push(KeyBytes::of(changed));
+            }
+        }
+    }
+}
