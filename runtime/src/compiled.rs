@@ -7,14 +7,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ferrax_ir::backend::{Executable, Input, Session};
 use ferrax_ir::{
-    Fingerprint, Layout, Normalized, Op, Program, Result, Type, Value, ensure, joined, normalize,
+    Fingerprint, Layout, Lru, Normalized, Op, Program, Result, Type, Value, ensure, joined,
+    normalize,
 };
 
 use crate::device::assemble;
 use crate::target::Target;
-use crate::{
-    Counter, Lru, Phase, Runtime, default_device, dense, embedder, probe, to_host, uses_gpus,
-};
+use crate::{Counter, Phase, Runtime, default_device, dense, embedder, probe, to_host, uses_gpus};
 
 const PROGRAMS: usize = 4096;
 /// Below this much work, reading the clock and releasing the host's lock would be a large share of

@@ -6,14 +6,15 @@ use std::sync::{Mutex, PoisonError};
 use ferrax_ir::backend::Input;
 use ferrax_ir::primitives::{COPY, Call, Convert, StopGradient};
 use ferrax_ir::{
-    Array, Atom, Cx, Evaluator, Form, KeyBytes, Op, Program, Result, Site, Strides, Type, Value,
+    Array, Atom, Cx, Evaluator, Form, KeyBytes, Lru, Op, Program, Result, Site, Strides, Type,
+    Value,
 };
 use smallvec::SmallVec;
 
 use crate::compiled::Code;
 use crate::device::{assemble, device_for};
 use crate::target::Target;
-use crate::{Compiled, Lru, backend, duplicate, probe, to_device, uses_gpus};
+use crate::{Compiled, backend, duplicate, probe, to_device, uses_gpus};
 
 /// The bottom of every stack of transformations.
 pub const EAGER: Cx = Cx::new(&Eager);

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ferrax_ir::backend::Input;
-use ferrax_ir::{Array, Cx, KeyBytes, Label, Result, Value, trace};
+use ferrax_ir::{Array, Cx, KeyBytes, Label, Lru, Result, Value, trace};
 
 use crate::state;
-use crate::{Compiled, Counter, EAGER, Lru, Mirrors, Phase};
+use crate::{Compiled, Counter, EAGER, Mirrors, Phase};
 
 /// How many signatures one function remembers.
 pub const SIGNATURES: usize = 2048;

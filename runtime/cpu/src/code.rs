@@ -1,11 +1,10 @@
 //! Compiles kernels, remembers them, and launches them on the workers.
 
-use std::mem::{self, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ferrax_compiler::kernel::{Grid, Inst, Kernel};
-use ferrax_ir::{Result, bail};
-use rustc_hash::FxHashMap;
+use ferrax_ir::{Lru, Result, bail};
 
 use crate::emit::Emitted;
 use crate::expand::{Halves, expand};
@@ -257,50 +256,27 @@ impl Code {
 
 /// An entry weighs its instructions and this much more, which stands for its page of code.
 const ENTRY_WEIGHT: usize = 64;
-/// With about 100 bytes to the unit, a generation holds about 13 MB.
-const GENERATION_WEIGHT: usize = 1 << 17;
+/// With about 100 bytes to the unit, the cache holds about 26 MB.
+const CACHE_WEIGHT: usize = 1 << 18;
 
-/// Two generations: what has not been used while a whole one filled up is forgotten.
-#[derive(Default)]
-struct Cache {
-    young: Generation,
-    old: Generation,
-    young_weight: usize,
-}
+/// One for each engine, of which a process uses one.
+type Caches = [Lru<Kernel, Arc<Code>>; 2];
 
-type Generation = [FxHashMap<Kernel, Arc<Code>>; 2];
-
-impl Cache {
-    fn find(&mut self, kernel: &Kernel, engine: Engine) -> Option<Arc<Code>> {
-        if let Some(code) = self.young[engine as usize].get(kernel) {
-            return Some(code.clone());
-        }
-        let (kernel, code) = self.old[engine as usize].remove_entry(kernel)?;
-        self.insert(kernel, engine, code.clone());
-        Some(code)
-    }
-
-    fn insert(&mut self, kernel: Kernel, engine: Engine, code: Arc<Code>) {
-        if self.young_weight >= GENERATION_WEIGHT {
-            (self.old, self.young_weight) = (mem::take(&mut self.young), 0);
-        }
-        self.young_weight += kernel.code.len() + ENTRY_WEIGHT;
-        self.young[engine as usize].insert(kernel, code);
-    }
-}
-
-static CACHE: PerProcess<Mutex<Cache>> = PerProcess::new(|parent| {
-    let inherited = parent.and_then(|parent| parent.try_lock().ok());
-    Mutex::new(inherited.map(|mut cache| mem::take(&mut *cache)).unwrap_or_default())
+static CACHES: PerProcess<Mutex<Caches>> = PerProcess::new(|parent| {
+    Mutex::new(match parent.and_then(|parent| parent.try_lock().ok()) {
+        Some(mut inherited) => inherited.each_mut().map(Lru::take),
+        None => [const { Lru::weighted(usize::MAX, CACHE_WEIGHT) }; 2],
+    })
 });
 
 pub fn compile(kernel: &Kernel, engine: Engine) -> Arc<Code> {
-    let cache = || CACHE.get().lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(code) = cache().find(kernel, engine) {
-        return code;
+    let caches = || CACHES.get().lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(code) = caches()[engine as usize].get(kernel) {
+        return code.clone();
     }
-    let code = Arc::new(Code::new(kernel, engine));
-    cache().insert(kernel.clone(), engine, code.clone());
+    let (code, weight) = (Arc::new(Code::new(kernel, engine)), kernel.code.len() + ENTRY_WEIGHT);
+    let displaced = caches()[engine as usize].insert_weighted(kernel.clone(), code.clone(), weight);
+    drop(displaced);
     code
 }
 
@@ -345,14 +321,13 @@ mod tests {
     fn the_cache_keeps_what_is_used_and_forgets_the_rest() {
         let numbered =
             |number: usize| Kernel { scratch: vec![(DType::U8, number)], ..Kernel::default() };
-        let code = Arc::new(Code::new(&numbered(0), Engine::Interpreter));
-        let mut cache = Cache::default();
-        for number in 0..3 * GENERATION_WEIGHT / ENTRY_WEIGHT {
-            cache.insert(numbered(number), Engine::Interpreter, code.clone());
-            assert!(cache.find(&numbered(0), Engine::Interpreter).is_some());
+        let compiled = |number| compile(&numbered(number), Engine::Interpreter);
+        let (used, unused) = (compiled(0), compiled(1));
+        for number in 2..2 + CACHE_WEIGHT / ENTRY_WEIGHT {
+            compiled(number);
+            assert!(Arc::ptr_eq(&compiled(0), &used));
         }
-        assert!(cache.find(&numbered(1), Engine::Interpreter).is_none());
-        assert!(cache.find(&numbered(0), Engine::Best).is_none());
-        assert!(Arc::strong_count(&code) <= 2 * GENERATION_WEIGHT / ENTRY_WEIGHT + 1);
+        assert_eq!(Arc::strong_count(&unused), 1);
+        assert!(!Arc::ptr_eq(&compile(&numbered(0), Engine::Best), &used));
     }
 }

@@ -7,8 +7,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUgraphExec, CUstream, CUstreamCaptureMode};
-use ferrax_ir::Result;
-use rustc_hash::FxHashMap;
+use ferrax_ir::{Lru, Result};
 
 use crate::blas::Blas;
 use crate::driver::{Handle, driver, written};
@@ -16,8 +15,8 @@ use crate::queue::Command;
 
 /// Fewer launches than this are as quick without a graph.
 const LEAST_COMMANDS: usize = 4;
-/// The lists in each of two generations. One that goes unused for a generation is forgotten.
-const GENERATION: usize = 128;
+/// Room for the lists of a training step, which may be many, at each of its addresses.
+const MOST_LISTS: usize = 256;
 
 enum Entry {
     Seen,
@@ -38,13 +37,12 @@ impl Drop for Entry {
 pub struct Graphs {
     /// Used only for capturing, so that no other thread or library meets a stream in that mode.
     stream: Handle<CUstream>,
-    young: FxHashMap<Arc<[Command]>, Entry>,
-    old: FxHashMap<Arc<[Command]>, Entry>,
+    lists: Lru<Arc<[Command]>, Entry>,
 }
 
 impl Graphs {
     pub fn new(stream: Handle<CUstream>) -> Self {
-        Self { stream, young: FxHashMap::default(), old: FxHashMap::default() }
+        Self { stream, lists: Lru::new(MOST_LISTS) }
     }
 
     pub fn clear(&mut self) {
@@ -60,18 +58,16 @@ impl Graphs {
         if commands.len() < LEAST_COMMANDS {
             return None;
         }
-        let entry = match self.young.remove(commands).or_else(|| self.old.remove(commands)) {
-            None => Entry::Seen,
+        let entry = match self.lists.get(commands) {
+            Some(Entry::Captured(graph)) => return Some(graph.0),
+            Some(Entry::Refused) => return None,
             Some(Entry::Seen) => {
                 self.capture(commands, blas).map_or(Entry::Refused, Entry::Captured)
             }
-            Some(settled) => settled,
+            None => Entry::Seen,
         };
-        if self.young.len() >= GENERATION {
-            self.old = std::mem::take(&mut self.young);
-        }
         let graph = if let Entry::Captured(graph) = &entry { Some(graph.0) } else { None };
-        self.young.insert(commands.clone(), entry);
+        drop(self.lists.insert(commands.clone(), entry));
         graph
     }
 

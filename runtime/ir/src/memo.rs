@@ -4,17 +4,22 @@ use std::any::Any;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use crate::{KeyBytes, Program, Result};
+use crate::{KeyBytes, Lru, Program, Result};
 
 /// A Program that is vmapped at ever new sizes must not grow without end.
 const CAPACITY: usize = 32;
 
-type Entry = (KeyBytes, Arc<dyn Any + Send + Sync>);
+type Derivations = Lru<KeyBytes, Arc<dyn Any + Send + Sync>>;
 
-#[derive(Default)]
 pub(crate) struct Memo {
-    entries: Mutex<Vec<Entry>>,
+    entries: Mutex<Derivations>,
     pub depth: OnceLock<usize>,
+}
+
+impl Default for Memo {
+    fn default() -> Self {
+        Self { entries: Mutex::new(Lru::new(CAPACITY)), depth: OnceLock::new() }
+    }
 }
 
 /// A copy of a Program is made to be changed, so it starts with nothing derived.
@@ -33,23 +38,19 @@ impl Program {
         keep: impl FnOnce(&T) -> bool,
     ) -> Result<Arc<T>> {
         let key = KeyBytes::of(key);
-        let known = self.entries().iter().find(|entry| entry.0 == key).map(|entry| entry.1.clone());
+        let known = self.entries().get(&key).cloned();
         if let Some(Ok(known)) = known.map(Arc::downcast) {
             return Ok(known);
         }
         let result = Arc::new(derive()?);
         if keep(&result) {
-            let mut entries = self.entries();
-            entries.push((key, result.clone()));
-            let evicted = (entries.len() > CAPACITY).then(|| entries.remove(0));
-            // An entry may hold a host's objects, which must not be dropped under a lock.
-            drop(entries);
-            drop(evicted);
+            let displaced = self.entries().insert(key, result.clone());
+            drop(displaced);
         }
         Ok(result)
     }
 
-    fn entries(&self) -> MutexGuard<'_, Vec<Entry>> {
+    fn entries(&self) -> MutexGuard<'_, Derivations> {
         self.memo.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

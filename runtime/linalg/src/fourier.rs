@@ -1,6 +1,6 @@
 //! Discrete Fourier transforms along the last axis, as linear operations.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::f64::consts::FRAC_PI_2;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use bytemuck::cast_slice_mut;
 use ferrax_ir::host::Host;
 use ferrax_ir::primitives::Opaque;
 use ferrax_ir::transform::{Dual, Operand};
-use ferrax_ir::{Array, Cx, DType, Result, Tangent, Type, Value, bail, ensure};
+use ferrax_ir::{Array, Cx, DType, Lru, Result, Tangent, Type, Value, bail, ensure};
 use ndarray::s;
 use num_complex::Complex;
 use rustfft::FftDirection;
@@ -216,31 +216,24 @@ impl Fourier {
         Complex<R>: Scalar,
     {
         const PLANS: usize = 16;
-        const TOTAL_LENGTH: usize = 1 << 23;
-        type Entry = ((usize, bool, bool), Box<dyn Any>);
-        thread_local!(static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) });
+        const TOTAL_LENGTH: usize = 1 << 24;
+        type Plans = Lru<(TypeId, usize, bool, bool), Arc<dyn Any + Send + Sync>>;
+        thread_local! {
+            static RECENT: RefCell<Plans> = const { RefCell::new(Lru::weighted(PLANS, TOTAL_LENGTH)) };
+        }
         let is_inverse =
             self.signal == Signal::ToReal || self.signal == Signal::Complex && self.inverse;
-        let key = (self.length, self.is_halved(), is_inverse);
-        let known = RECENT.with_borrow_mut(|recent| {
-            let mut matching = recent.iter().filter(|entry| entry.0 == key);
-            let known = matching.find_map(|entry| entry.1.downcast_ref()).map(Arc::clone);
-            while known.is_none()
-                && (recent.len() >= PLANS
-                    || recent.iter().map(|entry| entry.0.0).sum::<usize>() > TOTAL_LENGTH)
-            {
-                recent.remove(0);
-            }
-            known
-        });
-        if let Some(plan) = known {
+        let key = (TypeId::of::<R>(), self.length, self.is_halved(), is_inverse);
+        let known = RECENT.with_borrow_mut(|recent| recent.get(&key).cloned());
+        if let Some(Ok(plan)) = known.map(Arc::downcast) {
             return Ok(plan);
         }
+        drop(RECENT.with_borrow_mut(|recent| recent.make_room(self.length)));
         // Plans take memory in a way that cannot fail gently, so the room is tried first.
         drop(self.host.allocate(self.length.saturating_mul(12 * size_of::<R>()))?);
         let watch = Watch::new(self.host);
         let plan = Arc::new(Plan::new(self.length, self.is_halved(), is_inverse, &watch)?);
-        RECENT.with_borrow_mut(|recent| recent.push((key, Box::new(plan.clone()))));
+        drop(RECENT.with_borrow_mut(|all| all.insert_weighted(key, plan.clone(), self.length)));
         Ok(plan)
     }
 }

@@ -3,12 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use ferrax_runtime::ir::{self, Cx, Site, Source, stack};
+use ferrax_runtime::ir::{self, Cx, Lru, Site, Source, stack};
 use ferrax_runtime::{EAGER, Embedder, Finally};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{ffi, intern};
-use rustc_hash::FxHashMap;
 
 use crate::array::{Operand, Wrapped};
 use crate::error::{Failure, Outcome};
@@ -26,7 +25,8 @@ thread_local! {
     /// How many calls from the runtime into Python have yet to return.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
     /// By address, with whether each is the user's.
-    static CODES: RefCell<FxHashMap<usize, (Arc<Code>, bool)>> = RefCell::default();
+    static CODES: RefCell<Lru<usize, (Arc<CodeObject>, bool)>> =
+        const { RefCell::new(Lru::new(CODE_OBJECTS)) };
 }
 
 #[inline]
@@ -69,9 +69,9 @@ pub fn anonymously<T>(anonymous: bool, work: impl FnOnce() -> T) -> T {
     work()
 }
 
-struct Code(Py<PyAny>);
+struct CodeObject(Py<PyAny>);
 
-impl Source for Code {
+impl Source for CodeObject {
     fn locate(&self, position: u32) -> String {
         stop::or_default(|py| hook!(py, "locate")?.call1((&self.0, position))?.extract())
     }
@@ -108,15 +108,12 @@ fn find_site(py: Python<'_>) -> PyResult<Site> {
         let code =
             unsafe { Bound::from_owned_ptr(py, ffi::PyFrame_GetCode(here.as_ptr().cast()).cast()) };
         let address = code.as_ptr() as usize;
-        let (source, is_users) = match CODES.with_borrow(|codes| codes.get(&address).cloned()) {
+        let (source, is_users) = match CODES.with_borrow_mut(|codes| codes.get(&address).cloned()) {
             Some(known) => known,
             None => {
                 let is_users = !is_ours(&code)?;
-                let entry = (Arc::new(Code(code.unbind())), is_users);
-                if CODES.with_borrow(FxHashMap::len) >= CODE_OBJECTS {
-                    drop(CODES.take());
-                }
-                CODES.with_borrow_mut(|codes| codes.insert(address, entry.clone()));
+                let entry = (Arc::new(CodeObject(code.unbind())), is_users);
+                drop(CODES.with_borrow_mut(|codes| codes.insert(address, entry.clone())));
                 entry
             }
         };

@@ -17,9 +17,9 @@ use std::time::Instant;
 
 use ferrax_runtime::ir::backend::Input;
 use ferrax_runtime::ir::primitives::Call;
-use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Value};
+use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Lru, Value};
 use ferrax_runtime::state::{self, Resolved};
-use ferrax_runtime::{Compiled, Counter, Lru, Mirrors, Phase, SIGNATURES};
+use ferrax_runtime::{Compiled, Counter, Mirrors, Phase, SIGNATURES};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -370,7 +370,7 @@ impl Dispatcher {
     }
 
     fn _clear_cache(&self) {
-        let entries = std::mem::replace(&mut *self.cache(), Lru::new(SIGNATURES));
+        let entries = self.cache().take();
         drop(entries);
     }
 

@@ -2,10 +2,10 @@
 //!
 //! It is asked once for each run of a loop, and for each new way into the function.
 
-use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use ferrax_runtime::ir::Lru;
 use pyo3::intern;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
@@ -39,22 +39,29 @@ struct Asked {
 /// The code on the way to a call, as far out as the first frame with a mark, and that mark.
 type Path<'py> = SmallVec<[Bound<'py, PyAny>; DEPTH + 1]>;
 
-/// The latest ones.
-#[derive(Default)]
-struct Paths(VecDeque<Vec<Py<PyAny>>>);
+type Addresses = SmallVec<[usize; DEPTH + 1]>;
+
+/// The latest ones. Each holds its objects, so that their addresses stay theirs.
+struct Paths(Lru<Addresses, Vec<Py<PyAny>>>);
+
+impl Default for Paths {
+    fn default() -> Self {
+        Self(Lru::new(MOST_PATHS))
+    }
+}
+
+fn addresses(path: &Path<'_>) -> Addresses {
+    path.iter().map(|object| object.as_ptr() as usize).collect()
+}
 
 impl Paths {
-    fn contains(&self, path: &Path<'_>) -> bool {
-        let addresses = || path.iter().map(Bound::as_ptr);
-        self.0.iter().rev().any(|known| known.iter().map(Py::as_ptr).eq(addresses()))
+    fn contains(&mut self, path: &Path<'_>) -> bool {
+        self.0.get(&addresses(path)).is_some()
     }
 
-    /// Returns the one that gives way.
-    fn add(&mut self, path: Path<'_>) -> Option<Vec<Py<PyAny>>> {
-        if !self.contains(&path) {
-            self.0.push_back(path.into_iter().map(Bound::unbind).collect());
-        }
-        if self.0.len() > MOST_PATHS { self.0.pop_front() } else { None }
+    /// Returns those that give way.
+    fn add(&mut self, path: Path<'_>) -> Vec<Vec<Py<PyAny>>> {
+        self.0.insert(addresses(&path), path.into_iter().map(Bound::unbind).collect())
     }
 }
 
@@ -71,7 +78,7 @@ impl Sparing {
         offered: impl Iterator<Item = &'a Bound<'py, PyAny>>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let here = path(py)?;
-        let asked = self.asked();
+        let mut asked = self.asked();
         if asked.answered.contains(&here) {
             return Ok(Vec::new());
         }

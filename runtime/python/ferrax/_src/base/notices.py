@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ferrax._src.base import html, options
+from ferrax._src.base.lru import Lru
 from ferrax._src.base.sites import running_shell
 
 Message = str | Callable[[], str]
@@ -19,7 +20,7 @@ _MOST_REMEMBERED = 4096
 _LONGEST_WAIT_SECONDS = 2.0
 
 _lock = threading.Lock()
-_seen: set[Hashable] = set()
+_seen: Lru[bool] = Lru(_MOST_REMEMBERED)
 _waiting: list[Message] = []
 _timer: threading.Timer | None = None
 
@@ -40,11 +41,9 @@ def notice(cause: Hashable, message: Message) -> None:
     global _timer
     host = notebook()
     with _lock:
-        if not is_on() or cause in _seen:
+        if not is_on() or _seen.get(cause):
             return
-        if len(_seen) >= _MOST_REMEMBERED:
-            _seen.clear()
-        _seen.add(cause)
+        _seen.setdefault(cause, True)
         _waiting.append(message)
         if host and _timer is None:
             # A cell that trains for an hour should not keep its notice until then.

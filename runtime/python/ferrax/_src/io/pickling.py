@@ -8,12 +8,12 @@ then.
 import hashlib
 import sys
 import tempfile
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ferrax import _core
+from ferrax._src.base.lru import Lru
 from ferrax._src.io.programs.program import Function, Program
 from ferrax._src.naming import stored
 from ferrax._src.transforms.guards.watch import Watch
@@ -25,20 +25,11 @@ _MOST_KEPT = 64
 _MOST_KEPT_BYTES = 256 << 20
 _SUFFIXES = (".json", ".safetensors")
 
-_kept: dict[bytes, tuple[Any, int]] = {}
-_lock = threading.Lock()
+_kept: Lru[Any] = Lru(_MOST_KEPT, _MOST_KEPT_BYTES)
 
 
 def _recall(digest: bytes, size: int, make: Callable[[], Any]) -> Any:
-    made = _kept.get(digest) or (make(), size)
-    with _lock:
-        entry = _kept[digest] = _kept.pop(digest, made)
-        forgotten = []
-        while len(_kept) > 1 and (
-            len(_kept) > _MOST_KEPT or sum(size for _, size in _kept.values()) > _MOST_KEPT_BYTES
-        ):
-            forgotten.append(_kept.pop(next(iter(_kept))))
-    return entry[0]
+    return _kept.get(digest) or _kept.setdefault(digest, make(), size)
 
 
 class _Digest:

@@ -11,6 +11,7 @@ from ferrax._src.array.abstract import Spec, abstract_type
 from ferrax._src.array.transfer import device_get
 from ferrax._src.base import pytrees
 from ferrax._src.base.devices import Device, get_device, place
+from ferrax._src.base.lru import Lru
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import DeviceSpec, PyTree
 from ferrax._src.io.programs.feeds import FeedError, Feeds, to_feeds
@@ -67,7 +68,7 @@ class Program:
         self._function: Function | None = None
         self._fetches: dict[str, Array] = {}
         # Each entry holds its fetches, so that their ids in its key stay theirs.
-        self._selections: dict[Any, tuple[Selection, list[Array]]] = {}
+        self._selections: Lru[tuple[Selection, list[Array]]] = Lru(_SELECTIONS_REMEMBERED)
 
     @classmethod
     def _of(cls, function: Function) -> "Program":
@@ -184,13 +185,11 @@ class Program:
         self, fetches: list[Array], feed: Mapping[str, Any], device: Device | None
     ) -> Selection:
         key = (*map(id, fetches), frozenset(feed), device)
-        entry = self._selections.pop(key, None)
+        entry = self._selections.get(key)
         if entry is None:
             program, inputs = self._graph.select(fetches, feed, derivatives=True)
-            entry = Selection(placed(program, device), inputs), fetches
-            for oldest in list(self._selections)[:-_SELECTIONS_REMEMBERED]:
-                self._selections.pop(oldest, None)
-        self._selections[key] = entry
+            selection = Selection(placed(program, device), inputs)
+            entry = self._selections.setdefault(key, (selection, fetches))
         return entry[0]
 
     def compile(self, device: DeviceSpec = None) -> "CompiledProgram":
