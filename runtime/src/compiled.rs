@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use ferrax_ir::backend::{Executable, Input, Session};
+use ferrax_ir::backend::{Description, Executable, Input, Session};
 use ferrax_ir::{
     Fingerprint, Layout, Lru, Normalized, Op, Program, Result, Type, Value, ensure, joined,
     normalize,
@@ -146,11 +146,11 @@ impl Compiled {
 
     /// The plan and kernels for dense inputs, for people to read.
     pub fn describe(&self) -> Result<String> {
-        Ok(self.default_code()?.executable.describe())
+        Ok(self.default_code()?.executable.describe().to_string())
     }
 
     /// The same, and the code that the kernels become. Showing them changes no cache or counter.
-    pub fn preview(&self) -> Result<(String, String)> {
+    pub fn preview(&self) -> Result<(Description, String)> {
         let program = &self.normalized.program;
         let code =
             Target::of(default_device()?)?.compile(program, &vec![None; program.inputs.len()])?;

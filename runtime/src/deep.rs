@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrax_ir::backend::{Executable, Input, Session};
+use ferrax_ir::backend::{Description, Executable, Input, Session};
 use ferrax_ir::observe::StepInfo;
 use ferrax_ir::stack::with_room;
 use ferrax_ir::{Layout, Program, Result, Value};
@@ -35,7 +35,7 @@ impl Executable for Deep {
         self.enter(|code| code.work())
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self) -> Description {
         self.enter(|code| code.describe())
     }
 

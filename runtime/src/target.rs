@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrax_cuda::TensorFloats;
-use ferrax_ir::backend::{Backend, Executable, Input, Session};
+use ferrax_ir::backend::{Backend, Description, Executable, Input, Session};
 use ferrax_ir::observe::{Observer, StepInfo};
 use ferrax_ir::{Device, Layout, Op, Program, Result, Type, Value};
 
@@ -59,7 +59,7 @@ impl Executable for OnGpu {
         self.executable.work()
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self) -> Description {
         self.executable.describe()
     }
 

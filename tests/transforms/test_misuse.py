@@ -123,3 +123,14 @@ def test_endless_recursion_is_an_exception():
     f = fx.jit(lambda x: f(x[None][0] + 1))
     with pytest.raises(RecursionError):
         f(1.0)
+
+
+def test_a_leaf_that_is_no_array_keeps_its_own_error_as_the_cause():
+    class Broken:
+        def __jax_array__(self):
+            return jnp.sin("text")
+
+    for leaf, has_cause in [(Broken(), True), (object(), False)]:
+        with pytest.raises(TypeError, match="not a valid array type") as caught:
+            fx.jvp(jnp.sin, (leaf,), (1.0,))
+        assert (caught.value.__cause__ is not None) == has_cause

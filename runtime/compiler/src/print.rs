@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use ferrax_ir::backend::Description;
 use ferrax_ir::scalar::Reg;
 use ferrax_ir::{Number, joined};
 
@@ -132,6 +133,15 @@ fn places(places: &[Place]) -> String {
 }
 
 impl Plan {
+    /// Its outline after a backend's `heading`, and its kernels in full.
+    pub fn describe(&self, heading: &str) -> Description {
+        let kernels = self.kernels.iter().enumerate();
+        Description {
+            plan: heading.to_owned() + &self.outline(),
+            kernels: kernels.map(|(at, kernel)| format!("\nkernel {at} {kernel}")).collect(),
+        }
+    }
+
     /// The steps, each kernel in [outline](Kernel::outline).
     pub fn outline(&self) -> String {
         let mut lines = Vec::new();
@@ -187,10 +197,6 @@ impl Plan {
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.outline())?;
-        self.kernels
-            .iter()
-            .enumerate()
-            .try_for_each(|(number, kernel)| write!(f, "\nkernel {number} {kernel}"))
+        self.describe("").fmt(f)
     }
 }

@@ -17,6 +17,19 @@ pub trait Backend: Send + Sync {
     fn allocate(&self, bytes: usize) -> Result<Buffer>;
 }
 
+/// Text for people to read.
+pub struct Description {
+    pub plan: String,
+    /// The loop IR of each.
+    pub kernels: String,
+}
+
+impl std::fmt::Display for Description {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.plan, self.kernels)
+    }
+}
+
 /// Code and a buffer plan. It holds no user's data, and may run on several threads at once.
 pub trait Executable: Send + Sync {
     /// Runs to the end. `inputs` have the types and layouts that this was compiled for.
@@ -31,7 +44,7 @@ pub trait Executable: Send + Sync {
     fn work(&self) -> u64;
 
     /// The plan and its kernels, for people to read.
-    fn describe(&self) -> String;
+    fn describe(&self) -> Description;
 
     /// The generated code, for people to read, if it says more than [`describe`](Self::describe).
     fn listing(&self) -> String {

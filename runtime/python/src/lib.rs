@@ -35,6 +35,7 @@ mod _core {
         array::{
             Array, Digest, Loan, Symbol, Ufunc, Value, asarray, card, digest, from_buffer,
             from_cuda_memory, from_dlpack, index_outside, promote, result_type, to_dlpack,
+            try_operand,
         },
         callback::{callback, custom_call, custom_linear},
         context::{Context, check_stack},

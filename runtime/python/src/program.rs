@@ -1,5 +1,6 @@
 //! A traced Program as a Python object, and binding primitives by name.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferrax_runtime::Compiled;
@@ -108,8 +109,9 @@ impl Program {
     }
 
     /// The same and the generated code, without counting as a compile.
-    fn preview(&self) -> Outcome<(String, String)> {
-        Ok(Compiled::of(&self.0.program)?.preview()?)
+    fn preview(&self) -> Outcome<BTreeMap<&'static str, String>> {
+        let (described, code) = Compiled::of(&self.0.program)?.preview()?;
+        Ok([("plan", described.plan), ("kernels", described.kernels), ("code", code)].into())
     }
 
     /// Captured scalars are written in place, as they were in the source.

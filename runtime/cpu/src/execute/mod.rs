@@ -7,7 +7,7 @@ mod frame;
 use std::sync::Arc;
 
 use ferrax_compiler::plan::{Block, Launch, Plan, Step};
-use ferrax_ir::backend::{Backend, Executable, Input, Session};
+use ferrax_ir::backend::{Backend, Description, Executable, Input, Session};
 use ferrax_ir::observe::StepInfo;
 use ferrax_ir::{Buffer, Layout, Program, Result, Value, stop};
 
@@ -84,9 +84,10 @@ impl Executable for Compiled {
         self.plan.main.work
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self) -> Description {
         let emitted = self.code.iter().filter(|code| code.is_emitted()).count();
-        format!("{emitted} of {} kernels run as machine code\n{}", self.code.len(), self.plan)
+        self.plan
+            .describe(&format!("{emitted} of {} kernels run as machine code\n", self.code.len()))
     }
 
     fn listing(&self) -> String {

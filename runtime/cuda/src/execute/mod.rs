@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ferrax_compiler::plan::Plan;
 use ferrax_compiler::{Target, compile_for, describe_steps};
-use ferrax_ir::backend::{Backend, Executable, Input, Session, entrusted};
+use ferrax_ir::backend::{Backend, Description, Executable, Input, Session, entrusted};
 use ferrax_ir::observe::StepInfo;
 use ferrax_ir::{Buffer, Layout, Program, Result, Value, ensure};
 
@@ -144,8 +144,12 @@ impl Executable for Compiled {
         u64::MAX
     }
 
-    fn describe(&self) -> String {
-        format!("{} kernels run on {}\n{}", self.functions.len(), self.gpu.device(), self.plan)
+    fn describe(&self) -> Description {
+        self.plan.describe(&format!(
+            "{} kernels run on {}\n",
+            self.functions.len(),
+            self.gpu.device()
+        ))
     }
 
     fn listing(&self) -> String {

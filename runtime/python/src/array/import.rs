@@ -90,11 +90,15 @@ pub fn unwrap_all(operands: Vec<Operand>) -> Vec<ir::Array> {
 /// `object` as an operand of `function`. Lists are refused.
 #[pyfunction(name = "operand")]
 pub fn asarray(object: &Bound<'_, PyAny>, function: &str) -> Outcome<Wrapped> {
+    try_operand(object)?.map_or_else(|| not_an_array(function, object), Ok)
+}
+
+/// `None` for an object that is no array and offers no way to become one.
+#[pyfunction]
+pub fn try_operand(object: &Bound<'_, PyAny>) -> Outcome<Option<Wrapped>> {
     let x64 = state::resolved()?.x64();
-    match argument(object, x64)? {
-        Some(argument) => Ok(Wrapped(argument.into_array(&ferrax_runtime::EAGER, x64)?)),
-        None => not_an_array(function, object),
-    }
+    let Some(argument) = argument(object, x64)? else { return Ok(None) };
+    Ok(Some(Wrapped(argument.into_array(&ferrax_runtime::EAGER, x64)?)))
 }
 
 pub struct BufferView(pub Box<ffi::Py_buffer>);

@@ -15,7 +15,9 @@ pub use bounds::index_outside;
 pub use display::{Digest, card, digest};
 pub use dlpack::{from_dlpack, to_dlpack};
 pub use gpu::{Loan, from_cuda_memory};
-pub use import::{BufferView, Operand, argument, asarray, from_buffer, size_array, unwrap_all};
+pub use import::{
+    BufferView, Operand, argument, asarray, from_buffer, size_array, try_operand, unwrap_all,
+};
 pub use operators::{Ufunc, promote, result_type};
 
 use std::ffi::c_int;

@@ -40,10 +40,10 @@ class _Stage:
         program = self._staged.program
         sections = {"Program": str(program)}
         try:
-            described, code = program.preview()
-            plan, marker, kernels = described.partition("\n\nkernel 0")
-            sections |= {"Fused plan": plan, "Kernels": (marker + kernels).strip()}
-            sections["Generated code"] = code
+            preview = program.preview()
+            sections["Fused plan"] = preview["plan"]
+            sections["Kernels"] = preview["kernels"].strip()
+            sections["Generated code"] = preview["code"]
         except (ValueError, NotImplementedError) as error:
             sections["Fused plan"] = f"It cannot be compiled: {error}"
         return {title: text.rstrip() for title, text in sections.items() if text}
@@ -89,7 +89,7 @@ class Compiled(_Stage):
 
     def generated_code(self) -> str:
         """The code of those kernels, as assembly or CUDA C. Empty where they are interpreted."""
-        return self._staged.program.preview()[1]
+        return self._staged.program.preview()["code"]
 
     def __repr__(self) -> str:
         return self._text()

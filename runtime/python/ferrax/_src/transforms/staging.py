@@ -37,15 +37,19 @@ def to_arrays(leaves: Sequence[Any], describe: Callable[[int], str]) -> list[Arr
     """`describe` says where the leaf at a position came from, if it is no array."""
     arrays = []
     for position, leaf in enumerate(leaves):
+        cause = None
         try:
-            arrays.append(leaf if isinstance(leaf, Array) else _core.operand(leaf, "a function"))
+            array = leaf if isinstance(leaf, Array) else _core.try_operand(leaf)
         except TypeError as error:
+            array, cause = None, error
+        if array is None:
             kind = type(leaf).__name__
             raise TypeError(
                 f"{describe(position)} is of type {kind}, which is not a valid array type.\n"
                 "Fix: use arrays, numbers, or containers that are registered as pytrees."
-            ) from (None if "requires ndarray" in str(error) else error)
-        check_narrowing(arrays[-1], arrays[-1].dtype)
+            ) from cause
+        check_narrowing(array, array.dtype)
+        arrays.append(array)
     return arrays
 
 
