@@ -2,6 +2,8 @@
 
 use std::hash::{Hash, Hasher};
 
+use ferrax_ir::Precision;
+
 /// A value of an option, as users spell it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setting {
@@ -36,9 +38,19 @@ pub enum MatmulPrecision {
 }
 
 impl MatmulPrecision {
+    /// That of the products which are given none.
+    pub fn of_products(self) -> Option<Precision> {
+        match self {
+            Self::Unset => None,
+            Self::Default | Self::Bfloat16 => Some(Precision::Default),
+            Self::High | Self::TensorFloat32 => Some(Precision::High),
+            Self::Highest | Self::Float32 => Some(Precision::Highest),
+        }
+    }
+
     /// Whether products must keep every bit of a float32.
     pub fn is_full(self) -> bool {
-        matches!(self, Self::Unset | Self::Highest | Self::Float32)
+        matches!(self.of_products(), None | Some(Precision::Highest))
     }
 }
 

@@ -95,6 +95,12 @@ case("complex cumprod", lambda x: jnp.cumprod(x * 0 + 1j), whole(70))
 for dtype in ("f2", ml_dtypes.bfloat16, "f4", "f8", "c8", "i4"):
     arguments = whole(2, 9, 11, dtype=dtype), whole(2, 11, 13, dtype=dtype)
     case(f"matmul {np.dtype(dtype)}", jnp.matmul, *arguments)
+for dtype, wide in (("f2", "f4"), (ml_dtypes.bfloat16, "f4"), ("i1", "i4")):
+    case(
+        f"matmul {np.dtype(dtype)} to {wide}",
+        functools.partial(jnp.matmul, preferred_element_type=wide),
+        *(whole(2, *sizes, dtype=dtype, low=90, high=127) for sizes in [(9, 11), (11, 13)]),
+    )
 case(
     "matmul of views",
     lambda a, b: (a.T @ b, a @ b.T, a.T @ b.T, a[1:, 2:] @ b[2:, :-3], a[::-1] @ b[:, ::2]),

@@ -162,6 +162,29 @@ def test_products_lose_precision_only_when_allowed():
         assert np.asarray(x @ np.eye(128, dtype="f4"))[0, 0] == 1 or not IS_EMULATED
 
 
+@pytest.mark.parametrize("default", [None, "tensorfloat32"])
+def test_the_precision_of_a_product_outweighs_the_default(default):
+    def products(x):
+        unit = jnp.eye(32)
+        _, pull = fx.vjp(lambda y: jnp.dot(y, unit, precision="highest"), x)
+        return [*(jnp.dot(x, unit, precision=p) for p in ("highest", "high")), *pull(x)]
+
+    x = on_gpu(np.full((32, 32), 1 + 2**-14, "f4"))
+    with fx.default_matmul_precision(default):
+        exact, rounded, slope = fx.jit(products)(x)
+    assert_array_equal(exact, x)
+    assert_array_equal(slope, x)
+    assert np.asarray(rounded)[0, 0] == 1 or not IS_EMULATED
+
+
+def test_half_floats_are_multiplied_into_float32_where_they_lie():
+    x = on_gpu(np.full((32, 32), 301, "f2"))
+    square = fx.jit(lambda x: jnp.dot(x, x.T, preferred_element_type="float32"))
+    assert_array_equal(square(x), np.full((32, 32), 32 * 301**2, "f4"))
+    with fx.default_device("cuda"):
+        assert "kernel 0" not in square.lower(x).compile().as_text()
+
+
 @fx.jit
 def train(w, rate):
     for _ in range(3):

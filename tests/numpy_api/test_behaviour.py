@@ -80,7 +80,7 @@ def test_integer_powers_and_products_of_matrices_are_one_primitive():
         return fx.make_jaxpr(function)(jnp.eye(2))._staged.program.primitives()
 
     assert primitives(lambda x: x**3) == primitives(lambda x: x ** np.int32(3)) == ["integer_pow"]
-    assert primitives(lambda x: x @ x) == ["matmul"]
+    assert primitives(lambda x: x @ x) == ["dot_general"]
 
 
 def test_the_gradient_of_a_shared_matrix_is_not_made_for_each_example():

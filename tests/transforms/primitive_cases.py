@@ -50,6 +50,11 @@ def named(lib, x, name):
     return import_module(f"{lib.__name__}.ad_checkpoint").checkpoint_name(x, name)
 
 
+def matmul(lib, x, y):
+    """What `dot_general` becomes, and what models of version 1 hold."""
+    return lib._core.bind("matmul", x, y) if lib.__name__ == "ferrax" else x @ y
+
+
 def scan(lib, xs, w):
     def step(carry, x):
         state, count = carry
@@ -145,8 +150,9 @@ CASES = {
     "cumsum": Case(lambda lib, x: (lib.lax.cumsum(x, 0), lib.lax.cumsum(x, 1, reverse=True))),
     "cumprod": Case(lambda lib, x: (lib.lax.cumprod(x, 1), lib.lax.cummax(x, 0, True)), "x5"),
     "sort": Case(lambda lib, x, y: lib.lax.sort((x, y), dimension=0), "x4 x4"),
-    "matmul": Case(lambda lib, x, y: (x @ y[0], x.T @ x, y @ y.transpose(0, 2, 1)), "x4 x43"),
-    "complex matmul": Case(lambda lib, x, y: x @ y[0], "z4 z43"),
+    "matmul": Case(matmul, "x24 x43"),
+    "dot_general": Case(lambda lib, x, y: (x @ y[0], x.T @ x, y @ y.transpose(0, 2, 1)), "x4 x43"),
+    "complex dot_general": Case(lambda lib, x, y: x @ y[0], "z4 z43"),
     "gather": Case(lambda lib, x, i: (x[:, i[0]], x[i % 2, i]), "x4 n3"),
     "scatter set": updated("set"),
     "scatter add": updated("add"),

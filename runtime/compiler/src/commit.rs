@@ -75,7 +75,9 @@ impl Step {
             _ => match (self.work(&block.slots), self) {
                 (u64::MAX, _) => u64::MAX,
                 (work, Self::Launch(launch)) if !launch.grid.parallel => work,
-                (work, Self::Call { call: Call::Matmul, .. }) => work / PRODUCT_SPEED / speed,
+                (work, Self::Call { call: Call::Matmul { .. }, .. }) => {
+                    work / PRODUCT_SPEED / speed
+                }
                 (work, Self::Call { .. }) => work / speed,
                 (work, _) => work / KERNEL_SPEED / speed,
             },
@@ -197,7 +199,7 @@ impl Tally {
             }
             Call::Sort { axis, .. } => SORT_SCRATCH.saturating_mul(operands[0].sizes[axis]),
             // A complex product is rewritten as a real one.
-            Call::Matmul if operands[0].ty.dtype.parts().1 == 2 => {
+            Call::Matmul { .. } if operands[0].ty.dtype.parts().1 == 2 => {
                 operands[0].ty.bytes() + 2 * operands[1].ty.bytes()
             }
             _ => 0,

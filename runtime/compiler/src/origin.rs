@@ -142,7 +142,7 @@ fn describe_block(kernels: &[Kernel], block: &Block, noted: &Block, steps: &mut 
                     info.bytes = read.chain(written).sum::<usize>() as u64;
                 }
                 match call {
-                    Call::Matmul => info.flops = step.work(&block.slots).saturating_mul(2),
+                    Call::Matmul { .. } => info.flops = step.work(&block.slots).saturating_mul(2),
                     Call::Scan { length, .. } => info.iterations = Some(*length as u64),
                     _ => {}
                 }

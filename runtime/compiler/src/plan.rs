@@ -2,7 +2,7 @@
 
 use ferrax_ir::Combine;
 use ferrax_ir::observe::Origin;
-use ferrax_ir::{DType, Op, Type};
+use ferrax_ir::{DType, Op, Precision, Type};
 
 use crate::kernel::{Grid, Kernel};
 
@@ -109,7 +109,11 @@ pub enum Step {
 
 /// Operands and results are those of the [`Form`](ferrax_ir::Form) of the same name.
 pub enum Call {
-    Matmul,
+    Matmul {
+        precision: Option<Precision>,
+        /// The result's. On the CPU it is the operands' too.
+        dtype: DType,
+    },
     Sort {
         axis: usize,
         keys: usize,
@@ -150,7 +154,7 @@ pub enum Call {
 impl Call {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Matmul => "matmul",
+            Self::Matmul { .. } => "matmul",
             Self::Sort { .. } => "sort",
             Self::Cumulative { .. } => "cumulative",
             Self::Opaque { .. } => "opaque",
@@ -163,7 +167,7 @@ impl Call {
     }
 
     pub fn is_library(&self) -> bool {
-        matches!(self, Self::Matmul | Self::Sort { .. } | Self::Cumulative { .. })
+        matches!(self, Self::Matmul { .. } | Self::Sort { .. } | Self::Cumulative { .. })
     }
 
     pub fn blocks(&self) -> Vec<&Block> {
@@ -185,7 +189,7 @@ impl Step {
             Self::Launch(launch) => launch.grid.work.saturating_mul(launch.grid.extent as u64),
             Self::Repeat(_) => u64::MAX,
             Self::Call { call, operands, .. } => match call {
-                Call::Matmul => {
+                Call::Matmul { .. } => {
                     let columns = operands[1].sizes.last().map_or(1, |&size| size as u64);
                     elements(&operands[0]).saturating_mul(columns)
                 }

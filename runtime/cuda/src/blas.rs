@@ -45,6 +45,8 @@ pub struct Matrices {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Gemm {
     pub dtype: DType,
+    /// The same, or `F32` for half floats.
+    pub result: DType,
     /// Whether single precision may be rounded to TensorFloat-32.
     pub tensor_floats: bool,
     pub batch: c_int,
@@ -125,6 +127,7 @@ impl Blas {
             DType::C128 => (Data::CUDA_C_64F, Compute::CUBLAS_COMPUTE_64F),
             other => bail!(Type, "cuBLAS does not multiply {other}."),
         };
+        let output = if gemm.result == DType::F32 { Data::CUDA_R_32F } else { data };
         // One and zero, as real or complex numbers of the width that sums are made in.
         #[repr(align(16))]
         struct Factors<T>([T; 4]);
@@ -146,13 +149,13 @@ impl Blas {
                     handle, first, second, n, m, k, one,
                     b, data, right.leading,
                     a, data, left.leading, zero,
-                    out, data, n, compute, algorithm,
+                    out, output, n, compute, algorithm,
                 ),
                 batch => (functions.batched_gemm)(
                     handle, first, second, n, m, k, one,
                     b, data, right.leading, right.batch_stride,
                     a, data, left.leading, left.batch_stride, zero,
-                    out, data, n, i64::from(m) * i64::from(n), batch, compute, algorithm,
+                    out, output, n, i64::from(m) * i64::from(n), batch, compute, algorithm,
                 ),
             }
         };

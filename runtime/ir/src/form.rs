@@ -31,6 +31,17 @@ impl Combine {
     }
 }
 
+/// The least precision that the factors of a single-precision product keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// That of `BF16`.
+    Default,
+    /// That of TensorFloat-32.
+    High,
+    /// All of their own.
+    Highest,
+}
+
 pub enum Form<'a> {
     /// Operands broadcast against each other by NumPy's rule. All results have that shape.
     Elementwise(&'a dyn Elementwise),
@@ -85,8 +96,11 @@ pub enum Form<'a> {
         axis: usize,
         keys: usize,
     },
-    /// `[batch.., m, k]` times `[batch.., k, n]`, on any numeric dtype.
-    Matmul,
+    /// `[batch.., m, k]` times `[batch.., k, n]`, on any numeric dtype. Operands of under 32 bits
+    /// may have an `F32` or `I32` result. Without a `precision`, the backend's default holds.
+    Matmul {
+        precision: Option<Precision>,
+    },
     /// Operands: an array, then an `I32` or `I64` index array for each of `axes`, which ascend
     /// and are not empty axes unless the result is empty. The index arrays have one rank, and
     /// broadcast to a shape `I`. The result's shape is `I` followed by a window of the array's

@@ -56,7 +56,7 @@ pub use dim::{Dim, Factor, Sizes};
 pub use dtype::{DType, Kinds};
 pub use error::{Error, Result};
 pub use fingerprint::{Fingerprint, KeyBytes};
-pub use form::{Combine, Form};
+pub use form::{Combine, Form, Precision};
 pub use literal::{Literal, Number};
 pub use lower::lower;
 pub use lru::Lru;

@@ -6,7 +6,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::{Combine, DType, Dim, Program, Result, Shape, Type, bail, joined};
+use crate::{Combine, DType, Dim, Precision, Program, Result, Shape, Type, bail, joined};
 
 pub type Params = Vec<(&'static str, Param)>;
 
@@ -140,6 +140,7 @@ macro_rules! spelled {
 }
 
 spelled!(Combine { Add: "add", Mul: "mul", Max: "max", Min: "min" });
+spelled!(Precision { Default: "default", High: "high", Highest: "highest" });
 
 fields! {
     bool: |flag| Param::Bool(*flag), Param::Bool(flag) => Some(*flag);
@@ -170,6 +171,20 @@ impl<T: Field> Field for Vec<T> {
     fn from_param(param: &Param) -> Option<Self> {
         let Param::List(items) = param else { return None };
         items.iter().map(T::from_param).collect()
+    }
+
+    fn has_named_size(&self) -> bool {
+        self.iter().any(T::has_named_size)
+    }
+}
+
+impl<T: Field, const N: usize> Field for [T; N] {
+    fn to_param(&self) -> Param {
+        Param::List(self.iter().map(T::to_param).collect())
+    }
+
+    fn from_param(param: &Param) -> Option<Self> {
+        Vec::from_param(param)?.try_into().ok()
     }
 
     fn has_named_size(&self) -> bool {

@@ -15,7 +15,7 @@ use crate::attribute::{Attributes, attributes};
 /// Operations with no attributes, whose primitives have the same names.
 const PLAIN: &str = "abs acos acosh add and asin asinh atan atan2 atanh cbrt ceil clz complex conj \
     copy cos cosh div eq erf erf_inv erfc exp expm1 floor ge gt imag key_words le lgamma log log1p \
-    logistic lt make_key matmul max min mul ne neg not or population_count pow real rem rint rsqrt \
+    logistic lt make_key max min mul ne neg not or population_count pow real rem rint rsqrt \
     select shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt stop_gradient \
     sub tan tanh threefry trunc xor";
 
@@ -62,6 +62,7 @@ operations! {
     "concatenate" => Concatenate { axis: "axis" }
     "convert" => Convert { dtype: "dtype"; weak = false }
     "cumulative" => Cumulative { combine: "combine", axis: "axis", reverse: "reverse" }
+    "matmul" => Matmul { ; precision = None, preferred_element_type = None }
     "gather" => Gather { axes: "axes", window: "window" }
     "integer_pow" => IntegerPow { exponent: "exponent" }
     "iota" => Iota { dtype: "dtype", shape: "shape", axis: "axis" }

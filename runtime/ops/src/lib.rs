@@ -3,3 +3,7 @@
 //!
 //! This crate knows no Python, no backend and no cache. Transformations and saved models see these
 //! operations whole; [`ferrax_ir::lower`] takes them apart once the target is known.
+
+mod dot_general;
+
+pub use dot_general::{DotDimensions, DotGeneral};

@@ -56,7 +56,7 @@ mod _core {
             finder_setting, measure_bandwidth, profile_clock, set_finder, set_progress,
             start_profile, stop_profile,
         },
-        program::{Program, bind, bind_many, primitive_names},
+        program::{Program, bind, bind_many, matrix_product, primitive_names},
         sizes::NamedSize,
         state::{
             on_thread_init, option, option_values, phase_times, read_state, set_default_device,

@@ -9,7 +9,9 @@ use ferrax_runtime::ir::transform::backward;
 use ferrax_runtime::ir::{
     self, Atom, Closed, Literal, Param, Type, ensure, inline_calls, registry, specialize,
 };
+use ferrax_runtime::ops::{DotDimensions, DotGeneral};
 use ferrax_runtime::probe::finder::as_a_whole;
+use ferrax_runtime::state;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
@@ -212,6 +214,15 @@ pub fn bind(
     params: Option<&Bound<'_, PyDict>>,
 ) -> Outcome<Wrapped> {
     Ok(bind_many(name, operands, params)?.swap_remove(0))
+}
+
+/// `a @ b` for two matrices of one dtype, which is too common to spend time on parameters.
+#[pyfunction]
+pub fn matrix_product(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> Outcome<Wrapped> {
+    let precision = state::resolved()?.options.default_matmul_precision.of_products();
+    let op = DotGeneral::new(DotDimensions::of_matrices(2), precision);
+    let (left, right) = (asarray(a, "matmul")?.0, asarray(b, "matmul")?.0);
+    Ok(Wrapped(current(a.py()).apply(op, &[&left, &right])?))
 }
 
 #[pyfunction]

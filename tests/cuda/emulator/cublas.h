@@ -61,17 +61,19 @@ API int cublasGemmStridedBatchedEx(
   const bool is_double = type == REAL_64 || type == COMPLEX_64, is_complex = type == COMPLEX_32 || type == COMPLEX_64;
   const int width = width_of(type), factor = is_complex || is_double ? type : REAL_32;
   const bool coarse = compute == COMPUTE_TENSOR_FLOAT && width > 2 && !is_double;
-  if (type_b != type || type_c != type || (!coarse && compute != (is_double ? COMPUTE_64 : COMPUTE_32))) return BLAS_UNSUPPORTED;
+  const bool widens = width == 2 && type_c == REAL_32;
+  const int width_c = width_of(type_c);
+  if (type_b != type || (type_c != type && !widens) || (!coarse && compute != (is_double ? COMPUTE_64 : COMPUTE_32))) return BLAS_UNSUPPORTED;
   if (type == REAL_BRAIN && stream->device && setting("EMULATED_SECOND_GPU", 75) < 80) return BLAS_UNSUPPORTED;
   if (lda < (flip_a ? k : m) || ldb < (flip_b ? n : k) || ldc < m || algorithm != -1 || !blas->workspace) return BLAS_INVALID;
-  if ((uintptr_t(a) | uintptr_t(b) | uintptr_t(c)) % width) return BLAS_INVALID;
+  if ((uintptr_t(a) | uintptr_t(b)) % width || uintptr_t(c) % width_c) return BLAS_INVALID;
   if (read_number(alpha, factor) != 1.0 || read_number(beta, factor) != 0.0) return BLAS_UNSUPPORTED;
   stream->add([=, device = stream->device] {
-    auto holds = [&](char* first, long rows, long columns, long leading, long stride) {
-      return in_bounds(first, ((batch - 1) * stride + (columns - 1) * leading + rows) * width, device, "a matrix");
+    auto holds = [&](char* first, long rows, long columns, long leading, long stride, int bytes) {
+      return in_bounds(first, ((batch - 1) * stride + (columns - 1) * leading + rows) * bytes, device, "a matrix");
     };
-    if (!holds(a, flip_a ? k : m, flip_a ? m : k, lda, stride_a) || !holds(b, flip_b ? n : k, flip_b ? k : n, ldb, stride_b) ||
-        !holds(c, m, n, ldc, stride_c)) return;
+    if (!holds(a, flip_a ? k : m, flip_a ? m : k, lda, stride_a, width) || !holds(b, flip_b ? n : k, flip_b ? k : n, ldb, stride_b, width) ||
+        !holds(c, m, n, ldc, stride_c, width_c)) return;
     auto at = [&](char* first, long offset) {
       const Number x = read_number(first + offset * width, type);
       return coarse ? Number(rounded(x.real(), 11), rounded(x.imag(), 11)) : x;
@@ -83,7 +85,7 @@ API int cublasGemmStridedBatchedEx(
         const Number y = at(b, each * stride_b + (flip_b ? l * ldb + j : j * ldb + l));
         total += is_complex ? x * y : x.real() * y.real();
       }
-      write_number(c + (each * stride_c + j * ldc + i) * width, type, total);
+      write_number(c + (each * stride_c + j * ldc + i) * width_c, type_c, total);
     }
   });
   return 0;

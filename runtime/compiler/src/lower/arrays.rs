@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use ferrax_ir::Combine;
+use ferrax_ir::primitives::Matmul;
 use ferrax_ir::scalar::{BinaryOp, Comparison};
-use ferrax_ir::{DType, Kinds, Type};
+use ferrax_ir::{DType, Kinds, Precision, Type};
 use smallvec::smallvec;
 
 use super::{Array, Lowering, Parts};
@@ -223,18 +224,24 @@ impl Lowering<'_> {
 
     /// The CPU's routine has no type narrower than 32 bits. Wrapping sums and products have the same
     /// low bits in any width.
-    fn library_matmul(&mut self, operands: &[Array<'_>], result: &Type) -> Parts {
-        if result.dtype.bytes() >= 4 || self.graph.target != Target::Cpu {
-            return self.call(Call::Matmul, operands, &[result]).remove(0);
-        }
-        let wide = if result.dtype.is(Kinds::FLOAT) { DType::F32 } else { DType::I32 };
+    fn library_matmul(
+        &mut self,
+        operands: &[Array<'_>],
+        result: &Type,
+        precision: Option<Precision>,
+    ) -> Parts {
+        let call = |dtype| Call::Matmul { precision, dtype };
+        let wide = Matmul::widened(operands[0].ty.dtype);
+        let Some(wide) = wide.filter(|_| self.graph.target == Target::Cpu) else {
+            return self.call(call(result.dtype), operands, &[result]).remove(0);
+        };
         let [a, b, product] =
             [operands[0].ty, operands[1].ty, result].map(|ty| Type::new(wide, ty.shape.clone()));
         let widened = [(0, &a), (1, &b)].map(|(side, ty)| Array {
             parts: smallvec![self.convert_beneath_view(operands[side].parts[0], wide)],
             ty,
         });
-        let product = self.call(Call::Matmul, &widened, &[&product])[0][0];
+        let product = self.call(call(wide), &widened, &[&product])[0][0];
         smallvec![self.graph.convert(product, result.dtype)]
     }
 
@@ -263,7 +270,12 @@ impl Lowering<'_> {
     }
 
     /// Most products with a vector, and tiny ones, are sums that fuse with their neighbours.
-    pub(super) fn matmul(&mut self, operands: &[Array<'_>], result: &Type) -> Parts {
+    pub(super) fn matmul(
+        &mut self,
+        operands: &[Array<'_>],
+        result: &Type,
+        precision: Option<Precision>,
+    ) -> Parts {
         let (mut sizes, rank) = (result.shape.sizes(), result.rank());
         let (m, k, n) = (sizes[rank - 2], operands[0].ty.shape.sizes()[rank - 1], sizes[rank - 1]);
         if k == 0 {
@@ -274,10 +286,10 @@ impl Lowering<'_> {
             && (m == 1 && self.is_streamed(&operands[1], 1, result.dtype)
                 || n == 1 && self.is_streamed(&operands[0], 0, result.dtype));
         if is_streamed || !is_thin {
-            let factors = [0, 1].map(|side| operands[side].parts.clone());
-            return self.products.get(&factors).cloned().unwrap_or_else(|| {
-                let product = self.library_matmul(operands, result);
-                self.products.insert(factors, product.clone());
+            let key = ([0, 1].map(|side| operands[side].parts.clone()), result.dtype, precision);
+            return self.products.get(&key).cloned().unwrap_or_else(|| {
+                let product = self.library_matmul(operands, result, precision);
+                self.products.insert(key, product.clone());
                 product
             });
         }

@@ -7,7 +7,9 @@ mod indexing;
 
 use ferrax_ir::Form;
 use ferrax_ir::scalar::Element;
-use ferrax_ir::{Atom, DType, Equation, Literal, Program, Result, Type, bail, row_major};
+use ferrax_ir::{
+    Atom, DType, Equation, Literal, Precision, Program, Result, Type, bail, row_major,
+};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -51,7 +53,7 @@ struct Lowering<'a> {
     calls: Vec<(Id, Task)>,
     effects: Vec<Id>,
     /// The matrix products so far, by their operands, so that none is computed twice.
-    products: FxHashMap<[Parts; 2], Parts>,
+    products: FxHashMap<([Parts; 2], DType, Option<Precision>), Parts>,
     notes: Notes,
 }
 
@@ -334,7 +336,7 @@ impl Lowering<'_> {
                 self.call(Call::Cumulative { axis, combine, reverse }, operands, results)
             }
             Form::Sort { axis, keys } => self.call(Call::Sort { axis, keys }, operands, results),
-            Form::Matmul => vec![self.matmul(operands, results[0])],
+            Form::Matmul { precision } => vec![self.matmul(operands, results[0], precision)],
             Form::Gather { axes } => vec![self.gather(operands, axes, &sizes)],
             Form::Scatter { axes, combine } => vec![self.scatter(operands, axes, combine)],
             Form::Scan { body, constants, carries, length, reverse } => {

@@ -232,7 +232,9 @@ fn a_matmul_takes_views_and_its_result_is_overwritten() {
     check_plan(
         [f32(&[200, 300]), f32(&[200, 400])],
         |[a, b]| {
-            vec![a.transposed().with(p::Matmul {}, &[b.slice(&[0, 100], &[200, 50])]).map(&TANH)]
+            vec![
+                a.transposed().with(p::Matmul::PLAIN, &[b.slice(&[0, 100], &[200, 50])]).map(&TANH),
+            ]
         },
         expect![[r#"
             $2 = new f32[15000]
@@ -405,7 +407,7 @@ fn tiny_branches_are_selects_and_large_ones_are_chosen() {
 #[test]
 fn a_long_sum_of_products_does_not_hold_them_all() {
     let sum = program([f32(&[512, 512]), f32(&[600, 512])], |[a, b]| {
-        let product = |row| a.with(p::Matmul {}, &[b.slice(&[row, 0], &[512, 512])]);
+        let product = |row| a.with(p::Matmul::PLAIN, &[b.slice(&[row, 0], &[512, 512])]);
         vec![(1..80).fold(product(0), |sum, row| sum + product(row))]
     });
     let held = plan(&sum).main.steps.into_iter().scan(0, |held, step| {
@@ -443,7 +445,7 @@ fn code_grows_only_as_the_program_does() {
 fn rows_that_read_one_vector_run_side_by_side() {
     check_plan(
         [f32(&[102, 200]), f32(&[200, 1])],
-        |[a, v]| vec![a.with(p::Matmul {}, &[v])],
+        |[a, v]| vec![a.with(p::Matmul::PLAIN, &[v])],
         expect![[r#"
             $2 = new f32[102]
             kernel 0 over 26 on $0 $1 $2: { mul add min add min < load×2 mul load mul load mul load mul reduce_add×4 > store×4 }
@@ -492,7 +494,7 @@ fn half_floats_are_widened_around_a_product_with_their_strides_kept() {
     let half = |sizes: &[usize]| Type::new(DType::F16, Shape::of(sizes));
     check_plan(
         [half(&[30, 40]), half(&[50, 40])],
-        |[a, b]| vec![a.with(p::Matmul {}, &[b.transposed()])],
+        |[a, b]| vec![a.with(p::Matmul::PLAIN, &[b.transposed()])],
         expect![[r#"
             kernel 0 over 1 on $0 $2 $1 $3: < load cast store > < load cast store >
             $4 = matmul $2 $3[1, 40]
@@ -509,7 +511,7 @@ fn a_repeated_matrix_product_is_computed_once() {
         [f32(&[40, 40]), f32(&[40, 40])],
         |[a, b]| {
             let products =
-                [[a, b], [a, b], [b, a]].map(|[x, y]| x.transposed().with(p::Matmul {}, &[y]));
+                [[a, b], [a, b], [b, a]].map(|[x, y]| x.transposed().with(p::Matmul::PLAIN, &[y]));
             vec![products[0] * products[1] + products[2]]
         },
         expect![[r#"
@@ -545,9 +547,9 @@ fn a_vector_weights_the_rows_of_a_large_stored_matrix_in_the_library() {
         |[v, a]| {
             let column = v.transposed();
             vec![
-                v.with(p::Matmul {}, &[a]),
-                a.transposed().with(p::Matmul {}, &[column]),
-                v.with(p::Matmul {}, &[a.map(&EXP)]),
+                v.with(p::Matmul::PLAIN, &[a]),
+                a.transposed().with(p::Matmul::PLAIN, &[column]),
+                v.with(p::Matmul::PLAIN, &[a.map(&EXP)]),
             ]
         },
         expect![[r#"

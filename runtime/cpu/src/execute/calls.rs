@@ -25,7 +25,7 @@ impl Run<'_> {
         let view = |place| view(frame, place);
         let out = |at: usize| frame[results[at]].address;
         let arrays = match *call {
-            Call::Matmul => {
+            Call::Matmul { .. } => {
                 let (a, b) = (view(&operands[0]), view(&operands[1]));
                 // SAFETY: the operands lie where their places say, and the result lies apart.
                 return unsafe { library::matmul(&a, &b, out(0), &self.watch) };

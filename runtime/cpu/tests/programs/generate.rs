@@ -366,7 +366,7 @@ impl<'a> Generator<'a> {
                 sizes.remove(rank.checked_sub(2)?);
                 sizes.push(self.random.pick(&[1, 2, 9, 19]));
                 let y = self.of_type(dtype, &sizes)?;
-                self.push(p::Matmul {}, &[x, y])
+                self.push(p::Matmul::PLAIN, &[x, y])
             }
             Move::Index => self.indexing(x, dtype, &sizes),
             Move::Opaque => self.push(

@@ -328,7 +328,7 @@ impl Naive {
                 });
                 result
             }
-            Form::Matmul => Tensor::from_fn(ty, |index| {
+            Form::Matmul { .. } => Tensor::from_fn(ty, |index| {
                 let pairs = x[0].line(index, rank - 1).into_iter().zip(x[1].line(index, rank - 2));
                 let terms: Vec<u128> = pairs
                     .map(|(a, b)| self.combine(Combine::Mul, dtype, x[0].data[a], x[1].data[b]))

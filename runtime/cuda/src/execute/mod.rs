@@ -27,7 +27,8 @@ pub fn takes_from_host(value: &Value) -> bool {
     value.as_bytes().is_some_and(|bytes| bytes.len() <= 256)
 }
 
-/// A GPU whose single-precision products may round their operands to TensorFloat-32.
+/// A GPU whose single-precision products may round their operands to TensorFloat-32, unless they
+/// have a precision of their own.
 pub struct TensorFloats(pub &'static Gpu);
 
 impl Backend for Gpu {

@@ -2,7 +2,7 @@
 
 use ferrax_compiler::kernel::Kernel;
 use ferrax_compiler::plan::{Block, Call, Step};
-use ferrax_ir::Result;
+use ferrax_ir::{Precision, Result};
 
 use crate::routine::{Routine, Sources};
 use crate::source::{self, library};
@@ -37,8 +37,9 @@ impl Preparer<'_> {
                 source::kernel(&self.kernels[launch.kernel], launch.grid, &lengths, self.sources)
             }
             Step::Call { call, operands, .. } => match *call {
-                Call::Matmul => {
-                    library::matmul(operands, self.architecture, self.tensor_floats, self.sources)
+                Call::Matmul { precision, dtype } => {
+                    let rounds = precision.map_or(self.tensor_floats, |x| x != Precision::Highest);
+                    library::matmul(operands, dtype, self.architecture, rounds, self.sources)
                 }
                 Call::Sort { axis, keys } => library::sort(operands, axis, keys, self.sources)?,
                 Call::Cumulative { axis, combine, reverse } => {

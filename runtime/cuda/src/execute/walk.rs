@@ -185,7 +185,7 @@ impl Walk<'_> {
     ) -> Result<Vec<Array>> {
         let bytes = |slot: Slot| slots.block.slots[slot].bytes();
         match *call {
-            Call::Matmul | Call::Sort { .. } | Call::Cumulative { .. } => {
+            Call::Matmul { .. } | Call::Sort { .. } | Call::Cumulative { .. } => {
                 let read = operands.iter().map(|place| {
                     slots[place.slot].address.wrapping_add_signed(place.offset as i64)
                 });

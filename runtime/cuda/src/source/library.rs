@@ -81,6 +81,7 @@ fn as_matrices(sizes: &[usize], strides: &[isize]) -> Option<Matrices> {
 
 pub fn matmul(
     operands: &[Place],
+    result: DType,
     architecture: i32,
     tensor_floats: bool,
     sources: &mut Sources,
@@ -92,15 +93,16 @@ pub fn matmul(
     let element = format!("typedef {} Element;\n", type_name(dtype));
     let is_supported = dtype.is(Kinds::INEXACT) && (dtype != DType::BF16 || architecture >= 80);
     if !is_supported || [batch, m, k, n].into_iter().any(|size| size > c_int::MAX as usize) {
-        let total = if dtype.is(Kinds::FLOAT) && dtype.bytes() == 2 { DType::F32 } else { dtype };
         let row = position("item", axes(a).take(rank - 1).chain([(n, 0)]));
         let column =
             position("item", axes(b).take(rank - 2).chain([(m, 0), (n, b.strides[rank - 1])]));
         let steps = [a.strides[rank - 1], b.strides[rank - 2]].map(|step| step as i64);
         let text = format!(
-            "{element}typedef {} Total;\n{}inline i64 row(i64 item) {{ return {row}; }}\n\
+            "{element}typedef {} Total;\ntypedef {} Output;\n\
+             {}inline i64 row(i64 item) {{ return {row}; }}\n\
              inline i64 column(i64 item) {{ return {column}; }}\n{}",
-            type_name(total),
+            type_name(result.arithmetic()),
+            type_name(result),
             constants(&[("TERMS", k as i64), ("A_STEP", steps[0]), ("B_STEP", steps[1])]),
             include_str!("matmul.cuh")
         );
@@ -123,7 +125,7 @@ pub fn matmul(
         (packed, as_matrices(&x.sizes, &row_major(&x.sizes)).expect("cuBLAS reads dense arrays"))
     });
     let (sizes, operands) = ([m, k, n].map(|size| size as c_int), [left.1, right.1]);
-    let gemm = Gemm { dtype, tensor_floats, batch: batch as c_int, sizes, operands };
+    let gemm = Gemm { dtype, result, tensor_floats, batch: batch as c_int, sizes, operands };
     routine.stages.push(Stage::Multiply(gemm, [left.0, right.0, Word::Array(2)]));
     sources.needs_blas = true;
     routine

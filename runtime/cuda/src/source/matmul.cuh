@@ -1,5 +1,5 @@
 // For what cuBLAS does not multiply. An item is an element of the result.
-extern "C" __global__ void kernel(const Element* a, const Element* b, Element* out, i64 first, i64 last) {
+extern "C" __global__ void kernel(const Element* a, const Element* b, Output* out, i64 first, i64 last) {
   const i64 item = first + i64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (item >= last) return;
   a += row(item);
@@ -8,5 +8,5 @@ extern "C" __global__ void kernel(const Element* a, const Element* b, Element* o
   for (i64 k = 0; k < TERMS; k++) {
     total = Add(total, Mul(cast<Total>(a[k * A_STEP]), cast<Total>(b[k * B_STEP])));
   }
-  out[item] = cast<Element>(total);
+  out[item] = cast<Output>(total);
 }

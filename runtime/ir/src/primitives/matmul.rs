@@ -4,11 +4,28 @@ use super::{all_weak, check_kind, check_same_dtype, exactly, only};
 use crate::op::not_linear;
 use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, Operand, batch::bind_spread};
-use crate::{Array, Cx, Form, Kinds, Op, Primitive, Result, Tangent, Type, ensure};
+use crate::{
+    Array, Cx, DType, Form, Kinds, Op, Precision, Primitive, Result, Tangent, Type, ensure,
+};
 
 primitive! {
     /// `[batch.., m, k]` times `[batch.., k, n]`.
-    Matmul("matmul") {}
+    Matmul("matmul") {
+        precision: Option<Precision> = None,
+        /// The result's dtype, if it is the [widened](Self::widened) one of the operands.
+        preferred_element_type: Option<DType> = None,
+    }
+}
+
+impl Matmul {
+    /// In the operands' dtype, and with the default precision.
+    pub const PLAIN: Self = Self { precision: None, preferred_element_type: None };
+
+    /// What backends add up the products of a narrow dtype in, and so can give at no cost.
+    pub fn widened(dtype: DType) -> Option<DType> {
+        let wide = if dtype.is(Kinds::FLOAT) { DType::F32 } else { DType::I32 };
+        (dtype.is(Kinds::REAL) && dtype.bytes() < 4).then_some(wide)
+    }
 }
 
 impl Primitive for Matmul {
@@ -28,18 +45,18 @@ impl Primitive for Matmul {
         );
         let shape = a.shape.replaced(rank - 1, b.shape[rank - 1].clone());
         shape.check()?;
-        Ok(vec![Type { dtype: a.dtype, shape, weak: all_weak(operands) }])
+        let dtype = self.preferred_element_type.unwrap_or(a.dtype);
+        let can_give = dtype == a.dtype || Self::widened(a.dtype) == Some(dtype);
+        ensure!(can_give, Type, "matmul cannot multiply {a} in {dtype}.");
+        Ok(vec![Type { dtype, shape, weak: all_weak(operands) }])
     }
 
     fn form(&self) -> Form<'_> {
-        Form::Matmul
+        Form::Matmul { precision: self.precision }
     }
 
-    fn tangent(&self, cx: &Cx, _: &Op, operands: &[Dual], _: &Array) -> Result<Tangent> {
-        let (a, b) = (&operands[0], &operands[1]);
-        let left = a.tangent.as_ref().map(|t| cx.matmul(t, &b.primal)).transpose()?;
-        let right = b.tangent.as_ref().map(|t| cx.matmul(&a.primal, t)).transpose()?;
-        cx.add_tangents(left, right)
+    fn tangent(&self, cx: &Cx, op: &Op, operands: &[Dual], _: &Array) -> Result<Tangent> {
+        cx.bilinear_tangent(op, &operands[0], &operands[1])
     }
 
     fn transpose(
@@ -49,10 +66,18 @@ impl Primitive for Matmul {
         operands: &[Operand],
         cotangents: &[Tangent],
     ) -> Result<Vec<Tangent>> {
-        let flipped = |x: &Array| cx.move_axis(x, x.rank() - 1, x.rank() - 2);
+        let cotangent = only(cotangents);
+        let flipped = |x: &Array| {
+            let wide = cx.convert(x, cotangent.dtype(), x.ty().weak)?;
+            cx.move_axis(&wide, x.rank() - 1, x.rank() - 2)
+        };
+        let product = |factors: [&Array; 2]| {
+            let product = cx.apply(Self { preferred_element_type: None, ..*self }, &factors)?;
+            cx.convert(&product, operands[0].ty().dtype, product.ty().weak).map(Some)
+        };
         match (operands[0].known(), operands[1].known()) {
-            (None, Some(b)) => Ok(vec![Some(cx.matmul(only(cotangents), &flipped(b)?)?), None]),
-            (Some(a), None) => Ok(vec![None, Some(cx.matmul(&flipped(a)?, only(cotangents))?)]),
+            (None, Some(b)) => Ok(vec![product([cotangent, &flipped(b)?])?, None]),
+            (Some(a), None) => Ok(vec![None, product([&flipped(a)?, cotangent])?]),
             _ => not_linear(Self::NAME),
         }
     }
@@ -68,8 +93,8 @@ impl Primitive for Matmul {
         let own = moved.shape()[free + 1].clone();
         let folded =
             cx.reshape(&moved, moved.shape().without(&[free]).replaced(free, &axis.size * &own))?;
-        let product =
-            if a.mapped { cx.matmul(&folded, &b.array)? } else { cx.matmul(&a.array, &folded)? };
+        let factors = if a.mapped { [&folded, &b.array] } else { [&a.array, &folded] };
+        let product = cx.apply(op.clone(), &factors)?;
         let unfolded = cx.reshape(
             &product,
             product.shape().replaced(free, own).inserted(free, axis.size.clone()),
@@ -80,6 +105,13 @@ impl Primitive for Matmul {
 
 impl Cx {
     pub fn matmul(&self, a: &Array, b: &Array) -> Result<Array> {
-        self.apply(Op::Static(&Matmul {}), &[a, b])
+        self.apply(Op::Static(&Matmul::PLAIN), &[a, b])
+    }
+
+    /// The tangent of an operation that is linear in each of its two operands.
+    pub fn bilinear_tangent(&self, op: &Op, a: &Dual, b: &Dual) -> Result<Tangent> {
+        let left = a.tangent.as_ref().map(|t| self.apply(op.clone(), &[t, &b.primal]));
+        let right = b.tangent.as_ref().map(|t| self.apply(op.clone(), &[&a.primal, t]));
+        self.add_tangents(left.transpose()?, right.transpose()?)
     }
 }

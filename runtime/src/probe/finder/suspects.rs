@@ -1,6 +1,7 @@
 //! For an element of an operation's result, the elements of its operands that could have spoilt it.
 
 use ferrax_ir::{Array, DType, Form, Op, Result, Type, Value, row_major};
+use ferrax_ops::{DotDimensions, DotGeneral};
 use smallvec::{SmallVec, smallvec};
 
 use super::elements::{Elements, Fault};
@@ -71,6 +72,9 @@ pub fn suspects<'a>(
     if let Some(count) = moved(op, operands.len()) {
         return sources(op, operands, count);
     }
+    if let Some(dot) = op.downcast::<DotGeneral>() {
+        return Ok(contracted(&dot.dimension_numbers, operands, elements, result));
+    }
     Ok(match op.form() {
         Form::Elementwise(_) => {
             let strides: Vec<_> =
@@ -89,18 +93,8 @@ pub fn suspects<'a>(
                 worst_of(&elements[0], result.elements(), |at| translate(at, &own, &strides));
             Box::new(move |position| worst[position].map(|at| (0, at)).into_iter().collect())
         }
-        Form::Matmul if elements[0].count() > 0 => {
-            let [.., rows, inner] = sizes_of(0)[..] else { unreachable!("matmul takes matrices") };
-            let columns = sizes[sizes.len() - 1];
-            let left = worst_of(&elements[0], elements[0].count() / inner, |at| at / inner);
-            let right = worst_of(&elements[1], elements[1].count() / inner, |at| {
-                at / (inner * columns) * columns + at % columns
-            });
-            Box::new(move |position| {
-                let column = position / (rows * columns) * columns + position % columns;
-                let both = [(0, left[position / columns]), (1, right[column])];
-                both.into_iter().filter_map(|(operand, at)| Some((operand, at?))).collect()
-            })
+        Form::Matmul { .. } => {
+            contracted(&DotDimensions::of_matrices(sizes.len()), operands, elements, result)
         }
         // Any element may have had a part.
         _ => {
@@ -108,6 +102,36 @@ pub fn suspects<'a>(
             let all: SmallVec<_> = elements.iter().enumerate().filter_map(worst).collect();
             Box::new(move |_| all.clone())
         }
+    })
+}
+
+/// The worst element that each operand of a product brings to a sum.
+fn contracted<'a>(
+    numbers: &DotDimensions,
+    operands: &[&Value],
+    elements: &[Elements],
+    result: &Type,
+) -> Suspects<'a> {
+    let (sizes, shared) = (result.shape.sizes(), numbers.batch[0].len());
+    let mut next = shared;
+    let sides = [0, 1].map(|side| {
+        let own = operands[side].ty().shape.sizes();
+        let mut kept = own.clone();
+        numbers.contracting[side].iter().for_each(|axis| kept[*axis] = 1);
+        let strides = broadcasting(&kept);
+        let worst =
+            worst_of(&elements[side], kept.iter().product(), |at| translate(at, &own, &strides));
+        // How the result's axes move through the operand's sums.
+        let mut steps: Vec<_> = numbers.batch[side].iter().map(|axis| strides[*axis]).collect();
+        steps.resize(next, 0);
+        steps.extend(numbers.free(side, own.len()).map(|axis| strides[axis]));
+        next = steps.len();
+        steps.resize(sizes.len(), 0);
+        (worst, steps)
+    });
+    Box::new(move |position| {
+        let found = sides.iter().map(|(worst, steps)| worst[translate(position, &sizes, steps)]);
+        found.enumerate().filter_map(|(operand, at)| Some((operand, at?))).collect()
     })
 }
 

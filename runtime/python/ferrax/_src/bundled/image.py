@@ -90,7 +90,7 @@ def _weights(
     return result
 
 
-@fused("shape", "axes", "method", "antialias")
+@fused("shape", "axes", "method", "antialias", "precision")
 def _resample(
     image: Array,
     scale: Any,
@@ -99,13 +99,16 @@ def _resample(
     axes: tuple[int, ...],
     method: ResizeMethod,
     antialias: bool,
+    precision: Any,
 ) -> Array:
     (image,) = _core.promote("resize", image, to="inexact")
     # Shrinking first leaves the least work for the other axes.
     for i, axis in sorted(enumerate(axes), key=lambda pair: shape[pair[1]] - image.shape[pair[1]]):
         factor, offset = _core.promote("resize", scale[i], shift[i], to="inexact")
         weights = _weights(image.shape[axis], shape[axis], factor, offset, method, antialias)
-        image = jnp.moveaxis(jnp.moveaxis(image, axis, -1) @ weights.astype(image.dtype), -1, axis)
+        rows = jnp.moveaxis(image, axis, -1)
+        rows = jnp.matmul(rows, weights.astype(image.dtype), precision=precision)
+        image = jnp.moveaxis(rows, -1, axis)
     return image
 
 
@@ -130,7 +133,7 @@ def resize(
     shape: Sequence[int],
     method: str | ResizeMethod,
     antialias: bool = True,
-    precision: Any = None,
+    precision: Any = "highest",
 ) -> Array:
     """`image` resampled to `shape`, which has a size for every axis, batch and channels included.
 
@@ -145,7 +148,7 @@ def resize(
         return _nearest(array, sizes)
     axes = tuple(axis for axis, size in enumerate(sizes) if size != array.shape[axis])
     scale = [max(sizes[axis], 1) / max(array.shape[axis], 1) for axis in axes]
-    return _resample(array, scale, [0.0] * len(axes), sizes, axes, method, antialias)
+    return _resample(array, scale, [0.0] * len(axes), sizes, axes, method, antialias, precision)
 
 
 def scale_and_translate(
@@ -156,7 +159,7 @@ def scale_and_translate(
     translation: ArrayLike,
     method: str | ResizeMethod,
     antialias: bool = True,
-    precision: Any = None,
+    precision: Any = "highest",
 ) -> Array:
     """Resample `image` so that position x along each of `spatial_dims` moves to
     `x * scale + translation`. Pixels that nothing lands on are 0. The rest is as for `resize`."""
@@ -167,4 +170,4 @@ def scale_and_translate(
     factors, offsets = jnp.asarray(scale), jnp.asarray(translation)
     if not factors.shape == offsets.shape == (len(axes),):
         raise ValueError(f"scale and translation each need one number for each of the axes {axes}.")
-    return _resample(array, factors, offsets, sizes, axes, method, antialias)
+    return _resample(array, factors, offsets, sizes, axes, method, antialias, precision)

@@ -23,6 +23,7 @@ from ferrax._src.base.shapes import (
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape
 from ferrax._src.lax.basics import check_same_dtype, inverse, like
 from ferrax._src.lax.common import INT32, filled, join, resized, widened
+from ferrax._src.lax.contraction import as_preferred, factors, precision_name
 from ferrax._src.lax.convolution_shapes import (
     ConvDimensionNumbers,
     ConvGeneralDilatedDimensionNumbers,
@@ -31,11 +32,10 @@ from ferrax._src.lax.convolution_shapes import (
     transposed_pads,
 )
 from ferrax._src.lax.layout import dilated, pad, rev
-from ferrax._src.lax.options import PrecisionLike, check_precision, check_unsharded
+from ferrax._src.lax.options import PrecisionLike, check_unsharded
 from ferrax._src.lax.products import dot_general
 from ferrax._src.lax.slicing import dynamic_slice_in_dim
 from ferrax._src.lax.windows import Padding, Pads, per_axis, to_pads, window_count
-from ferrax._src.numpy.products import as_preferred, factors
 from ferrax._src.transforms.autodiff import linear_transpose
 from ferrax._src.transforms.checkpoint import checkpoint
 from ferrax._src.transforms.control_flow import scan
@@ -287,7 +287,7 @@ def conv_general_dilated(
     (8, 14, 14, 16)
     """
     name = "conv_general_dilated"
-    check_precision(precision)
+    precision_name(precision)
     check_unsharded(name, out_sharding)
     x, kernel = _core.operand(lhs, name), _core.operand(rhs, name)
     check_same_dtype(name, x, kernel)
@@ -399,7 +399,7 @@ def conv_general_dilated_patches(
     """What a kernel of `filter_shape` would see at each position, flattened onto the axis of
     features: all taps of the first feature, then those of the second, and so on."""
     name = "conv_general_dilated_patches"
-    check_precision(precision)
+    precision_name(precision)
     x = _core.operand(lhs, name)
     taps = per_axis(name, "filter_shape", filter_shape, x.ndim - 2)
     layouts = _layouts(x.shape, (1, 1, *taps), dimension_numbers)

@@ -4,6 +4,8 @@ import dataclasses
 import enum
 from typing import Any, TypeAlias
 
+from ferrax._src.lax.contraction import PRECISION_LEVELS
+
 
 class Precision(enum.Enum):
     """The least precision that a product must have. The CPU always gives the highest."""
@@ -14,9 +16,8 @@ class Precision(enum.Enum):
 
     @classmethod
     def _missing_(cls, value: object) -> "Precision | None":
-        names = {None: 0, "default": 0, "fastest": 0, "bfloat16": 0, "bfloat16_3x": 1}
-        names |= {"high": 1, "tensorfloat32": 1, "highest": 2, "float32": 2}
-        return cls(names[value]) if isinstance(value, str | None) and value in names else None
+        is_known = isinstance(value, str | None) and value in PRECISION_LEVELS
+        return cls(PRECISION_LEVELS[value]) if is_known else None
 
     def __str__(self) -> str:
         return self.name
@@ -66,11 +67,6 @@ class GatherScatterMode(enum.Enum):
         if name not in cls.__members__:
             raise ValueError(f'mode must be "clip", "fill", "drop" or "promise_in_bounds": {s!r}.')
         return cls[name]
-
-
-def check_precision(precision: Any) -> None:
-    for part in precision if isinstance(precision, tuple | list) else [precision]:
-        Precision(part)
 
 
 def check_accuracy(function: str, accuracy: Any) -> None:

@@ -1,4 +1,4 @@
-"""Contractions, each as one matrix product."""
+"""Contractions, each as one `dot_general`."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -9,8 +9,8 @@ from ferrax._src.base.shapes import convert, iota, to_shape
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.basics import checked_axes, insert_axis
 from ferrax._src.lax.common import INT32, lenient, pick
-from ferrax._src.lax.options import PrecisionLike, check_precision, check_unsharded
-from ferrax._src.numpy.products import as_preferred, contract, factors
+from ferrax._src.lax.contraction import contract
+from ferrax._src.lax.options import PrecisionLike, check_unsharded
 from ferrax._src.transforms.fused import fused
 
 DotDimensionNumbers: TypeAlias = tuple[
@@ -18,21 +18,15 @@ DotDimensionNumbers: TypeAlias = tuple[
 ]
 
 
-@fused("numbers", "preferred")
+@fused("numbers", "precision", "preferred")
 @lenient
-def _contract(lhs: ArrayLike, rhs: ArrayLike, numbers: Any, preferred: DTypeLike) -> Array:
-    name = "dot_general"
-    a, b = factors(name, [lhs, rhs], preferred)
-    a_summed, b_summed, a_batch, b_batch = numbers
-    checked_axes(name, a_summed + a_batch, a.ndim)
-    checked_axes(name, b_summed + b_batch, b.ndim)
-    for role, left, right in (("contracting", a_summed, b_summed), ("batch", a_batch, b_batch)):
-        if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
-            raise TypeError(
-                f"dot_general needs {role} dimensions of the same sizes, but got the axes {left} "
-                f"of {a.aval} and {right} of {b.aval}."
-            )
-    return as_preferred(contract(a, b, numbers[:2], numbers[2:]), preferred)
+def _contract(
+    lhs: ArrayLike, rhs: ArrayLike, numbers: Any, precision: PrecisionLike, preferred: DTypeLike
+) -> Array:
+    a, b = _core.promote("dot_general", lhs, rhs)
+    checked_axes("dot_general", numbers[0] + numbers[2], a.ndim)
+    checked_axes("dot_general", numbers[1] + numbers[3], b.ndim)
+    return contract(a, b, numbers[:2], numbers[2:], precision, preferred)
 
 
 def dot_general(
@@ -50,10 +44,9 @@ def dot_general(
     >>> lax.dot_general(jnp.ones((5, 2, 3)), jnp.ones((3, 4, 5)), (([2], [0]), ([0], [2]))).shape
     (5, 2, 4)
     """
-    check_precision(precision)
     check_unsharded("dot_general", out_sharding)
     numbers = tuple(to_shape(axes, "dot_general") for pair in dimension_numbers for axes in pair)
-    return _contract(lhs, rhs, numbers, preferred_element_type)
+    return _contract(lhs, rhs, numbers, precision, preferred_element_type)
 
 
 def dot(

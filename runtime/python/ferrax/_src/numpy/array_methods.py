@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrax._core import Array, NamedSize, ShapedArray, bind
+from ferrax._core import Array, NamedSize, ShapedArray, bind, matrix_product
 from ferrax._src import hooks
 from ferrax._src.array import export, indexing, interchange
 from ferrax._src.array.conversion import coerce
@@ -83,7 +83,7 @@ class _Members:
     def __matmul__(self: Any, other: Any) -> Array:
         if isinstance(other, Array) and self.ndim == 2 == other.ndim:
             try:
-                return bind("matmul", self, other)
+                return matrix_product(self, other)
             except TypeError:
                 pass  # The general path promotes, or words the error.
         return _matmul(self, other)

@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from ferrax._core import Array
+from ferrax._core import Array, promote
 from ferrax._src.base.shapes import convert, permute
-from ferrax._src.base.types import DTypeLike, Shape
+from ferrax._src.base.types import DType, DTypeLike, Shape
 from ferrax._src.lax.common import OutSharding, no_out
+from ferrax._src.lax.contraction import as_preferred, contract, product_dtype
 from ferrax._src.naming import stored
 from ferrax._src.numpy import reductions
 from ferrax._src.numpy.contraction_order import Path, find_path, surviving, volume
 from ferrax._src.numpy.matrices import diagonal
-from ferrax._src.numpy.products import as_preferred, contract, factors
 from ferrax._src.numpy.shaping import shape, squeeze
 from ferrax._src.transforms.fused import fused
 
@@ -118,17 +118,23 @@ def _prepared(x: Array, labels: _Term, sizes: dict[Hashable, int]) -> _Labelled:
     return _Labelled(x, tuple(kept))
 
 
-def _summed(term: _Labelled, needed: set[Hashable]) -> _Labelled:
+def _in_dtype(x: Array, dtype: DType) -> Array:
+    return x if x.dtype == dtype else convert(x, dtype)
+
+
+def _summed(term: _Labelled, needed: set[Hashable], wide: DType) -> _Labelled:
     x, labels = term
     axes = tuple(axis for axis, label in enumerate(labels) if label not in needed)
-    total = (
-        convert(reductions.reduce("einsum", "add", x, axes), x.dtype, x.weak_type) if axes else x
-    )
-    return _Labelled(total, tuple(label for label in labels if label in needed))
+    if axes:
+        x = _in_dtype(x, wide)
+        x = convert(reductions.reduce("einsum", "add", x, axes), wide, x.weak_type)
+    return _Labelled(x, tuple(label for label in labels if label in needed))
 
 
-def _product(a: _Labelled, b: _Labelled, needed: set[Hashable], output: _Term) -> _Labelled:
-    a, b = _summed(a, needed | set(b.labels)), _summed(b, needed | set(a.labels))
+def _product(
+    a: _Labelled, b: _Labelled, needed: set[Hashable], output: _Term, precision: Any, wide: DType
+) -> _Labelled:
+    a, b = _summed(a, needed | set(b.labels), wide), _summed(b, needed | set(a.labels), wide)
     if output and output[-1] in a.labels and output[-1] not in b.labels:
         a, b = b, a  # The last axis of the output is then last already.
     batch = [label for label in a.labels if label in b.labels and label in needed]
@@ -138,12 +144,20 @@ def _product(a: _Labelled, b: _Labelled, needed: set[Hashable], output: _Term) -
         return list(map(a.labels.index, labels)), list(map(b.labels.index, labels))
 
     free = [label for label in a.labels + b.labels if label not in (*batch, *summed)]
-    return _Labelled(contract(a.array, b.array, axes(summed), axes(batch)), (*batch, *free))
+    x, y = a.array, b.array
+    if x.dtype != y.dtype:  # One of them is a sum already.
+        x, y = _in_dtype(x, wide), _in_dtype(y, wide)
+    preferred = None if x.dtype == wide else wide
+    product = contract(x, y, axes(summed), axes(batch), precision, preferred)
+    return _Labelled(product, (*batch, *free))
 
 
-@fused("subscripts", "optimize", "preferred")
-def _einsum(subscripts: Any, optimize: Any, preferred: DTypeLike, *operands: Array) -> Array:
-    arrays = factors("einsum", operands, preferred)
+@fused("subscripts", "optimize", "precision", "preferred")
+def _einsum(
+    subscripts: Any, optimize: Any, precision: Any, preferred: DTypeLike, *operands: Array
+) -> Array:
+    arrays = promote("einsum", *operands)
+    wide = product_dtype("einsum", arrays[0].dtype, preferred)
     equation = _equation(subscripts, [x.shape for x in arrays])
     terms = [_prepared(*pair, equation.sizes) for pair in zip(arrays, equation.inputs, strict=True)]
     # The last step takes whatever a path given by hand has left.
@@ -154,9 +168,10 @@ def _einsum(subscripts: Any, optimize: Any, preferred: DTypeLike, *operands: Arr
         while rest:
             factor = rest.pop(0)
             needed = {label for term in terms + rest for label in term.labels}
-            result = _product(result, factor, needed | set(equation.output), equation.output)
+            needed |= set(equation.output)
+            result = _product(result, factor, needed, equation.output, precision, wide)
         terms.append(result)
-    x, labels = _summed(terms[0], set(equation.output))
+    x, labels = _summed(terms[0], set(equation.output), wide)
     return as_preferred(permute(x, list(map(labels.index, equation.output))), preferred)
 
 
@@ -190,7 +205,7 @@ def einsum(
     if _dot_general is not None:
         raise NotImplementedError("einsum does not support `_dot_general`.")
     subscripts, arrays = _separate(subscripts, operands)
-    return _einsum(subscripts, _hashable(optimize), preferred_element_type, *arrays)
+    return _einsum(subscripts, _hashable(optimize), precision, preferred_element_type, *arrays)
 
 
 @stored

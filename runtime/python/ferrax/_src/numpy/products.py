@@ -1,26 +1,19 @@
-"""Matrix and tensor products. All of them reach the one `matmul` primitive.
+"""Matrix and tensor products. Those that sum are each one `dot_general`."""
 
-`precision` is accepted everywhere, and the products are always computed at the highest.
-"""
-
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from ferrax._core import Array, bind, operand, promote
-from ferrax._src.base import dtypes
-from ferrax._src.base.shapes import broadcast_shapes, convert, permute, reshape, to_axes
+from ferrax._core import Array, operand, promote
+from ferrax._src.base.shapes import broadcast_shapes, permute, reshape, to_axes
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.common import (
-    BOOL,
-    INT32,
     OutSharding,
     describe,
     flat,
-    lenient,
     no_out,
     with_rank,
 )
+from ferrax._src.lax.contraction import contract
 from ferrax._src.numpy.arithmetic import conj
 from ferrax._src.numpy.joining import stack
 from ferrax._src.numpy.shaping import moveaxis
@@ -32,43 +25,6 @@ __all__ = [
 ]  # fmt: skip
 
 
-def factors(function: str, arrays: Sequence[ArrayLike], preferred: DTypeLike) -> list[Array]:
-    """The operands in the dtype to multiply in, which holds the preferred one too."""
-    promoted = promote(function, *arrays)
-    if preferred is None:
-        return promoted
-    wide = lenient(dtypes.promote_types)(promoted[0].dtype, dtypes.requested(preferred, function))
-    return [convert(x, dtypes.canonicalize_dtype(wide)) for x in promoted]
-
-
-def as_preferred(result: Array, preferred: DTypeLike) -> Array:
-    return result if preferred is None else convert(result, dtypes.canonicalize_dtype(preferred))
-
-
-def contract(
-    a: Array,
-    b: Array,
-    summed: tuple[Sequence[int], Sequence[int]],
-    batch: tuple[Sequence[int], Sequence[int]] = ((), ()),
-) -> Array:
-    """Sum products over pairs of axes. The result has the batch axes, then `a`'s, then `b`'s."""
-    if a.dtype == BOOL:
-        return contract(convert(a, INT32), convert(b, INT32), summed, batch) != 0
-    rows = [axis for axis in range(a.ndim) if axis not in (*summed[0], *batch[0])]
-    columns = [axis for axis in range(b.ndim) if axis not in (*summed[1], *batch[1])]
-    leading = [a.shape[axis] for axis in batch[0]]
-    heights, widths = [a.shape[axis] for axis in rows], [b.shape[axis] for axis in columns]
-    depth = math.prod(a.shape[axis] for axis in summed[0])
-    left = reshape(
-        permute(a, (*batch[0], *rows, *summed[0])), (*leading, math.prod(heights), depth)
-    )
-    right = reshape(
-        permute(b, (*batch[1], *summed[1], *columns)), (*leading, depth, math.prod(widths))
-    )
-    product = left * right if depth == 1 else bind("matmul", left, right)
-    return reshape(product, (*leading, *heights, *widths))
-
-
 def _mismatch(function: str, a: Array, b: Array, sizes: tuple[Any, Any]) -> str:
     return (
         f"{function} cannot multiply {describe(a, b)}: "
@@ -76,21 +32,21 @@ def _mismatch(function: str, a: Array, b: Array, sizes: tuple[Any, Any]) -> str:
     )
 
 
-def _over_last(function: str, a: Array, b: Array) -> Array:
+def _over_last(function: str, a: Array, b: Array, precision: Any, preferred: DTypeLike) -> Array:
     """Sum over the last axis of `a` and the last but one, or the only one, of `b`."""
     axis = max(b.ndim - 2, 0)
     if a.shape[-1] != b.shape[axis]:
         raise TypeError(_mismatch(function, a, b, (a.shape[-1], b.shape[axis])))
-    return contract(a, b, ([a.ndim - 1], [axis]))
+    return contract(a, b, ([a.ndim - 1], [axis]), ((), ()), precision, preferred)
 
 
-@fused("preferred")
-def _matmul(a: Array, b: Array, preferred: DTypeLike) -> Array:
-    a, b = factors("matmul", (a, b), preferred)
+@fused("precision", "preferred")
+def _matmul(a: Array, b: Array, precision: Any, preferred: DTypeLike) -> Array:
+    a, b = promote("matmul", a, b)
     if not a.ndim or not b.ndim:
         raise ValueError(f"matmul needs arrays with axes, but got {describe(a, b)}.\nFix: use *.")
     if a.ndim == 1 or b.ndim <= 2:
-        return as_preferred(_over_last("matmul", a, b), preferred)
+        return _over_last("matmul", a, b, precision, preferred)
     if a.shape[-1] != b.shape[-2]:
         raise TypeError(_mismatch("matmul", a, b, (a.shape[-1], b.shape[-2])))
     try:
@@ -104,9 +60,9 @@ def _matmul(a: Array, b: Array, preferred: DTypeLike) -> Array:
     shared = [axis for axis in range(rank) if a.shape[axis] == b.shape[axis]]
     own = [axis for axis in range(rank) if axis not in shared]
     places = [*shared, *own, rank, *own, rank + 1]
-    product = contract(a, b, ([rank + 1], [rank]), (shared, shared))
+    product = contract(a, b, ([rank + 1], [rank]), (shared, shared), precision, preferred)
     product = permute(product, sorted(range(len(places)), key=places.__getitem__))
-    return as_preferred(reshape(product, (*batch, a.shape[-2], b.shape[-1])), preferred)
+    return reshape(product, (*batch, a.shape[-2], b.shape[-1]))
 
 
 def matmul(
@@ -122,7 +78,7 @@ def matmul(
     >>> matmul(jnp.ones((5, 2, 3)), jnp.ones((3, 4))).shape
     (5, 2, 4)
     """
-    return _matmul(a, b, preferred_element_type)  # type: ignore[arg-type]
+    return _matmul(a, b, precision, preferred_element_type)  # type: ignore[arg-type]
 
 
 @fused("precision", "preferred_element_type", "out_sharding")
@@ -135,9 +91,10 @@ def dot(
     out_sharding: OutSharding = None,
 ) -> Array:
     """Sum products over the last axis of `a` and the last but one of `b`. Scalars multiply."""
-    a, b = factors("dot", (a, b), preferred_element_type)
-    product = _over_last("dot", a, b) if a.ndim and b.ndim else a * b
-    return as_preferred(product, preferred_element_type)
+    a, b = promote("dot", a, b)
+    if a.ndim and b.ndim:
+        return _over_last("dot", a, b, precision, preferred_element_type)
+    return contract(a, b, ((), ()), ((), ()), precision, preferred_element_type)
 
 
 @fused("axes", "precision", "preferred_element_type", "out_sharding")
@@ -151,7 +108,7 @@ def tensordot(
     out_sharding: OutSharding = None,
 ) -> Array:
     """Sum products over the last `axes` of `a` and the first of `b`, or over two lists of axes."""
-    a, b = factors("tensordot", (a, b), preferred_element_type)
+    a, b = promote("tensordot", a, b)
     if not isinstance(axes, Sequence):
         if not 0 <= axes <= min(a.ndim, b.ndim):
             raise TypeError(f"tensordot cannot sum over {axes} axes of {describe(a, b)}.")
@@ -162,7 +119,7 @@ def tensordot(
     sizes = [a.shape[axis] for axis in left], [b.shape[axis] for axis in right]
     if sizes[0] != sizes[1]:
         raise TypeError(_mismatch("tensordot", a, b, sizes))
-    return as_preferred(contract(a, b, (left, right)), preferred_element_type)
+    return contract(a, b, (left, right), ((), ()), precision, preferred_element_type)
 
 
 @fused("precision", "preferred_element_type")
@@ -172,7 +129,7 @@ def inner(
     """Sum products over the last axis of each. Scalars multiply."""
     a, b = promote("inner", a, b)
     axes = (-1, -1) if a.ndim and b.ndim else 0
-    return tensordot(a, b, axes, preferred_element_type=preferred_element_type)
+    return tensordot(a, b, axes, precision=precision, preferred_element_type=preferred_element_type)
 
 
 @fused("precision", "preferred_element_type")
@@ -181,7 +138,9 @@ def vdot(
 ) -> Array:
     """The inner product of two flattened arrays, the first conjugated."""
     a, b = promote("vdot", a, b)
-    return dot(flat(conj(a)), flat(b), preferred_element_type=preferred_element_type)
+    return dot(
+        flat(conj(a)), flat(b), precision=precision, preferred_element_type=preferred_element_type
+    )
 
 
 @fused("axis", "precision", "preferred_element_type")
@@ -198,7 +157,8 @@ def vecdot(
     a, b = (moveaxis(x, axis, -1) for x in promote("vecdot", x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(_mismatch("vecdot", a, b, (a.shape[-1], b.shape[-1])))
-    return _matmul(conj(a)[..., None, :], b[..., None], preferred_element_type)[..., 0, 0]
+    product = _matmul(conj(a)[..., None, :], b[..., None], precision, preferred_element_type)
+    return product[..., 0, 0]
 
 
 def _check_ranks(function: str, matrices: Array, vectors: Array) -> None:

@@ -27,9 +27,9 @@ from ferrax._src.lax.common import (
     static_int,
     with_rank,
 )
+from ferrax._src.lax.contraction import as_preferred, factors
 from ferrax._src.numpy import arithmetic, reductions
 from ferrax._src.numpy.joining import concatenate
-from ferrax._src.numpy.products import as_preferred, factors
 from ferrax._src.numpy.searching import searchsorted
 from ferrax._src.numpy.shaping import moveaxis
 from ferrax._src.numpy.sorting import with_order

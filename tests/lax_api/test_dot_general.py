@@ -1,0 +1,115 @@
+"""`dot_general`, and the precision and result type that products hand to it."""
+
+import ferrax as fx
+import ferrax.numpy as jnp
+import numpy as np
+import pytest
+from ferrax import _core, lax
+from oracle import agree, staged, uniform
+
+LAYOUTS = [
+    ((6, 7, 5), (9, 5), (([2], [1]), ([], []))),
+    ((5, 2, 3, 4), (4, 6, 5, 3), (([3, 0], [0, 2]), ([2], [3]))),
+    ((2, 3, 4), (4, 2, 3), (([1], [2]), ([2, 0], [0, 1]))),
+    ((3, 2), (4,), (([], []), ([], []))),
+    ((3, 0), (0, 4), (([1], [0]), ([], []))),
+]
+
+
+@pytest.mark.parametrize(("left", "right", "numbers"), LAYOUTS)
+def test_products_gradients_and_batches_agree_with_jax(left, right, numbers):
+    def everything(lib, a, b):
+        def product(a, b):
+            return lib.lax.dot_general(a, b, numbers)
+
+        slopes = lib.grad(lambda a, b: (product(a, b) ** 2).mean(), (0, 1))(a[0], b[0])
+        one_sided = lib.vmap(product, (0, None))(a, b[0]), lib.vmap(product, (None, 0))(a[0], b)
+        return lib.vmap(product)(a, b), one_sided, slopes
+
+    agree(
+        lambda lib, *x: staged(lib, lambda *x: everything(lib, *x))(*x),
+        uniform(2, *left),
+        uniform(2, *right, seed=1),
+    )
+
+
+PRODUCTS = {
+    "dot_general": lambda a, b, **options: lax.dot_general(a, b, LAYOUTS[-1][2], **options),
+    "lax.dot": lax.dot,
+    "dot": jnp.dot,
+    "matmul": jnp.matmul,
+    "tensordot": lambda a, b, **options: jnp.tensordot(a, b, 1, **options),
+    "inner": lambda a, b, **options: jnp.inner(a, b.T, **options),
+    "vecdot": lambda a, b, **options: jnp.vecdot(a[:, None], b.T, **options),
+    "einsum": lambda a, b, **options: jnp.einsum("ij,jk", a, b, **options),
+}
+every_product = pytest.mark.parametrize("product", PRODUCTS.values(), ids=PRODUCTS)
+
+
+@every_product
+@pytest.mark.parametrize(
+    ("narrow", "wide"), [("i1", "i4"), ("u1", "i4"), ("i1", "f4"), ("f2", "f4")]
+)
+def test_a_wider_result_neither_overflows_nor_rounds(product, narrow, wide):
+    for rows in (1, 20):
+        a, b = (
+            np.floor(uniform(*s, low=90, high=127)).astype(narrow) for s in [(rows, 30), (30, 9)]
+        )
+        result = product(jnp.asarray(a), jnp.asarray(b), preferred_element_type=wide)
+        np.testing.assert_array_equal(result, a.astype(wide) @ b.astype(wide), strict=True)
+
+
+def test_the_gradient_of_a_wider_result_has_the_operands_dtype():
+    def slopes(lib, a, b):
+        def loss(a, b):
+            return lib.numpy.einsum("ij,kj,kl->i", a, b, b, preferred_element_type="float32").sum()
+
+        return lib.grad(loss, (0, 1))(a, b)
+
+    agree(slopes, uniform(9, 12, low=0, dtype="f2"), uniform(10, 12, low=0, dtype="f2"))
+
+
+@every_product
+def test_derivatives_and_batches_keep_the_precision(product):
+    def loss(a, b):
+        return product(a, b, precision=("high", lax.Precision.HIGHEST)).sum()
+
+    slopes = fx.vmap(fx.value_and_grad(loss, (0, 1)), (0, None))
+    with fx.default_matmul_precision("bfloat16"):
+        text = str(fx.make_jaxpr(slopes)(jnp.ones((2, 3, 4)), jnp.ones((4, 5))))
+    assert text.count("dot_general") == text.count("precision=highest") == 3
+
+
+def test_the_default_precision_can_change_inside_a_function():
+    def twice(x):
+        with fx.default_matmul_precision("tensorfloat32"):
+            y = jnp.dot(x @ x, x)
+        return y @ y
+
+    assert str(fx.make_jaxpr(twice)(jnp.eye(2))).count("precision=high") == 2
+
+
+def test_a_gradient_copies_no_operand_to_transpose_it():
+    def loss(w, x):
+        return jnp.tanh(jnp.einsum("btd,ed->bte", x, w)).sum()
+
+    plan = fx.jit(fx.grad(loss)).lower(jnp.ones((40, 30)), jnp.ones((4, 20, 30))).compile()
+    text = plan.as_text()
+    assert text.count("matmul") == 2 and "kernel 1" not in text
+
+
+@pytest.mark.parametrize(
+    ("numbers", "preferred", "message"),
+    [
+        ((((2,), (0,)), ((), ())), None, "distinct axes"),
+        ((((1,), (0,)), ((1,), (0,))), None, "distinct axes"),
+        ((((0,), (0,)), ((), ())), None, "same sizes"),
+        ((((1,), ()), ((), ())), None, "same sizes"),
+        ((((1,), (0,)),), None, "cannot take dimension_numbers"),
+        ((((1,), (0,)), ((), ())), "float16", "does not hold"),
+    ],
+)
+def test_the_operation_checks_its_parameters(numbers, preferred, message):
+    a, b = jnp.ones((2, 3)), jnp.ones((3, 4))
+    with pytest.raises(TypeError, match=message):
+        _core.bind("dot_general", a, b, dimension_numbers=numbers, preferred_element_type=preferred)
