@@ -1,7 +1,5 @@
 """The stubs describe the extension, and a user's script type-checks against the lazy package."""
 
-import ast
-import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -63,26 +61,15 @@ def test_the_stubs_match_the_extension(python, tmp_path):
     code = "import ferrax.numpy, mypy.stubtest; mypy.stubtest.main()"
     options = ["--concise", "--allowlist", "allowed", "--ignore-unused-allowlist"]
     options += ["--mypy-config-file", ROOT / "pyproject.toml"]
-    assert python("-c", code, *options, "ferrax._core", "ferrax.kernel._native") == ""
-
-
-def test_methods_that_load_late_are_declared_as_their_functions_are():
-    # stubtest sees only `*args` and `**kwargs` in these.
-    stub = ast.parse(Path(fx.__file__).with_name("_core.pyi").read_text())
-    (array,) = (node for node in stub.body if getattr(node, "name", "") == "Array")
-    methods = [x for x in array.body if isinstance(x, ast.FunctionDef) and not x.decorator_list]
-    both = [x for x in methods if x.name in jnp.__all__]
-    late = [x for x in both if "kwargs" in inspect.signature(getattr(fx.Array, x.name)).parameters]
-    assert len(late) > 8
-    for node in late:
-        declared = [x.arg for x in node.args.args[1:] + node.args.kwonlyargs]
-        real = inspect.signature(getattr(jnp, node.name)).parameters
-        assert declared == [name for name in real if name != "a"], node.name
+    lines = python("-c", code, *options, "ferrax._core", "ferrax.kernel._native").splitlines()
+    # Most methods are functions, which have another name for `self`.
+    assert [line for line in lines if 'stub parameter "self" differs' not in line] == []
 
 
 def test_a_typed_script_passes_and_its_mistakes_do_not(python, tmp_path):
     # Type checkers cannot follow the lazy loader, and must be told the same names.
-    names = (f"{x.__name__}.{name}" for x in LAZY for name in dir(x) if not name.startswith("_"))
+    names = [f"{x.__name__}.{name}" for x in LAZY for name in dir(x) if not name.startswith("_")]
+    names = [name for name in names if name != "ferrax.kernel"]  # Other tests import it.
     script = SCRIPT + "import ferrax\n" + "".join(f"{name}\n" for name in names)
     (tmp_path / "script.py").write_text(script + "\n".join(MISTAKES))
     output = python("-m", "mypy", "--strict", "script.py")

@@ -95,6 +95,7 @@ def test_logging_options(caplog):
         ("X.at[3].set(0)", "dropped"),
         ("X.at[3].subtract(1)", "dropped"),
         ("jnp.take(X, jnp.array([3]))", "NaN"),
+        ("X.take(jnp.array([3]))", "NaN"),
         ("jnp.take_along_axis(X, jnp.array([3]), 0)", "NaN"),
         ("lax.dynamic_slice(X, (2,), (2,))", "a slice of 2 from 2"),
         ("lax.dynamic_slice_in_dim(X, -1, 2)", "a slice of 2 from -1"),

@@ -68,7 +68,7 @@ def attach(
         raise alias.no_attribute(module, name)
 
     def listing() -> list[str]:
-        own = (name for name in scope if name.startswith("__") or not name.startswith("_"))
+        own = [name for name in list(scope) if name.startswith("__") or not name.startswith("_")]
         return sorted({*all_names(), *single, *own})
 
     naming.adopt(module, {name: x for name, x in scope.items() if not name.startswith("_")})

@@ -10,7 +10,7 @@ from ferrax import _core
 from ferrax._core import Array, Symbol, Value
 from ferrax._src.array import interchange
 from ferrax._src.array.narrowing import check_narrowing, narrowed
-from ferrax._src.base import dtypes as _dtypes
+from ferrax._src.base import dtypes
 from ferrax._src.base.config import made_on
 from ferrax._src.base.devices import get_device
 from ferrax._src.base.dtypes import is_narrowed
@@ -18,18 +18,18 @@ from ferrax._src.base.shapes import convert, reshape
 from ferrax._src.base.types import DeviceSpec, DType, DTypeLike
 
 _MAX_RANK = 64
-_NUMBERS = frozenset(_dtypes.PYTHON_SCALARS)
+_NUMBERS = frozenset(dtypes.PYTHON_SCALARS)
 
 
 def from_numpy(x: NDArray[Any], dtype: DType | None = None) -> Value:
     """Copy `x`, as `dtype` or else as its own canonical dtype, which its values must fit."""
     if isinstance(x, np.ma.MaskedArray):
         raise ValueError("a masked array would lose its mask.\nFix: call .filled(value) first.")
-    own = _dtypes.to_dtype(x.dtype)
-    target = _dtypes.canonicalize_dtype(own) if dtype is None else dtype
+    own = dtypes.to_dtype(x.dtype)
+    target = dtypes.canonicalize_dtype(own) if dtype is None else dtype
     cast = narrowed(x, target) if dtype is None and target is not own else np.asarray(x, target)
     # The buffer protocol has no format for bfloat16.
-    return _core.from_buffer(cast.view("u2") if _dtypes.is_bfloat16(target) else cast, target)
+    return _core.from_buffer(cast.view("u2") if dtypes.is_bfloat16(target) else cast, target)
 
 
 def _from_dlpack(x: Any) -> Any:
@@ -77,7 +77,7 @@ def _resolve(x: Any, dtype: DType | None, function: str, hops: int = 4) -> Any:
         return x
     if isinstance(x, np.generic):
         return np.asarray(x)
-    if isinstance(x, _dtypes.PYTHON_SCALARS):
+    if isinstance(x, dtypes.PYTHON_SCALARS):
         return int(x) if isinstance(x, int) else float(x) if isinstance(x, float) else complex(x)
     if x is None or isinstance(x, str | type) or not hops:
         return None
@@ -133,7 +133,7 @@ def _survey(items: Sequence[Any], found: set[Any], function: str, depth: int) ->
     if depth > _MAX_RANK:
         raise ValueError(f"{function} got lists nested over {_MAX_RANK} deep.")
     if (classes := set(map(type, items))) <= _NUMBERS:
-        found.update(map(_dtypes.dtype_and_weakness, classes))
+        found.update(map(dtypes.dtype_and_weakness, classes))
         return items
     resolved = []
     for item in items:
@@ -141,10 +141,10 @@ def _survey(items: Sequence[Any], found: set[Any], function: str, depth: int) ->
             resolved.append(_survey(item, found, function, depth + 1))
             continue
         leaf = _resolve_or_refuse(item, None, function)
-        found.add(_dtypes.dtype_and_weakness(leaf))
-        if isinstance(leaf, Symbol) or getattr(leaf, "dtype", None) is _dtypes.key:
+        found.add(dtypes.dtype_and_weakness(leaf))
+        if isinstance(leaf, Symbol) or getattr(leaf, "dtype", None) is dtypes.key:
             found.add(Symbol)
-        elif isinstance(leaf, Value) and _dtypes.is_bfloat16(leaf.dtype):
+        elif isinstance(leaf, Value) and dtypes.is_bfloat16(leaf.dtype):
             leaf = leaf.numpy()  # That dtype takes only NumPy's own scalars from a list.
         resolved.append(leaf)
     return resolved
@@ -161,7 +161,7 @@ def _stack(item: Any, dtype: DType, function: str) -> Array:
 
 def _before_narrowing(result: DType, leaves: list[tuple[DType, bool]]) -> DType:
     """The dtype to collect leaves in. If some may not fit `result`, that is its 64-bit form."""
-    wide = _dtypes.WIDENED.get(result, result)
+    wide = dtypes.WIDENED.get(result, result)
     return wide if is_narrowed(wide) and any(dtype != result for dtype, _ in leaves) else result
 
 
@@ -169,8 +169,8 @@ def _from_nested(x: Sequence[Any], dtype: DType | None, function: str) -> Array:
     found: set[Any] = set()
     items = _survey(x, found, function, 1)
     if dtype is None:
-        dtypes = list(found - {Symbol}) or [(_dtypes.to_dtype(float), False)]
-        dtype = _before_narrowing(_core.result_type(function, dtypes)[0], dtypes)
+        types = list(found - {Symbol}) or [(dtypes.to_dtype(float), False)]
+        dtype = _before_narrowing(_core.result_type(function, types)[0], types)
     if Symbol in found:
         return _stack(items, dtype, function)
     return from_numpy(np.array(items, dtype))
@@ -184,12 +184,12 @@ def _from_leaf(x: Any, dtype: DType | None, function: str) -> Array:
         target = x.dtype if dtype is None else dtype
         if target.itemsize >= 8:
             check_narrowing(x, target)
-            target = _dtypes.canonicalize_dtype(target)
+            target = dtypes.canonicalize_dtype(target)
         return convert(x, target, dtype is None and x.weak_type)
     if isinstance(x, np.ndarray):
-        is_cast = dtype is not None and x.dtype != _dtypes.canonicalize_dtype(dtype)
+        is_cast = dtype is not None and x.dtype != dtypes.canonicalize_dtype(dtype)
         if is_cast and x.dtype != object:
-            _dtypes.to_dtype(x.dtype)  # Refuses text and dates, which NumPy would cast.
+            dtypes.to_dtype(x.dtype)  # Refuses text and dates, which NumPy would cast.
         return from_numpy(x.astype(dtype, copy=False) if is_cast else x)
     if dtype is not None:
         return from_numpy(np.array(x, dtype))
@@ -199,7 +199,7 @@ def _from_leaf(x: Any, dtype: DType | None, function: str) -> Array:
 def to_array(x: Any, dtype: DTypeLike, function: str) -> Array:
     canonical = wide = None
     if dtype is not None:
-        canonical, wide = _dtypes.requested(dtype, function), _dtypes.to_dtype(dtype)
+        canonical, wide = dtypes.requested(dtype, function), dtypes.to_dtype(dtype)
     if not isinstance(x, Array):
         if _is_nested(x):
             return _from_nested(x, wide, function)
@@ -210,15 +210,15 @@ def to_array(x: Any, dtype: DTypeLike, function: str) -> Array:
 def to_cast(x: Any, dtype: DTypeLike, function: str) -> Array:
     """`x` as the operand of a cast to `dtype`. NumPy's numbers need not fit 32 bits for that."""
     if dtype is not None and isinstance(x, Array):
-        check_narrowing(x, _dtypes.to_dtype(dtype))
+        check_narrowing(x, dtypes.to_dtype(dtype))
     elif dtype is not None and isinstance(x, np.ndarray | np.generic) and is_narrowed(x.dtype):
-        data, target = np.asanyarray(x), _dtypes.to_dtype(dtype)
+        data, target = np.asanyarray(x), dtypes.to_dtype(dtype)
         if data.dtype.kind in "iu" and target.kind in "iu":
             return from_numpy(data.astype(target, copy=False))
         if data.dtype.kind in "iu":
-            return from_numpy(data, _dtypes.to_dtype(data.dtype))
+            return from_numpy(data, dtypes.to_dtype(data.dtype))
         if not is_narrowed(target):
-            return from_numpy(data, _dtypes.canonicalize_dtype(data.dtype))
+            return from_numpy(data, dtypes.canonicalize_dtype(data.dtype))
     return _core.operand(x, function)
 
 

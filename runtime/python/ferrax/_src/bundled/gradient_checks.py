@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ferrax._src.array.abstract import typeof
-from ferrax._src.base import dtypes as _dtypes
-from ferrax._src.base import pytrees
+from ferrax._src.base import dtypes, pytrees
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import jvp, linearize, vjp
 
@@ -28,15 +27,15 @@ def _like(x: Any, values: Any) -> Any:
 
 
 def _wide(x: Any) -> Any:
-    is_number = _dtypes.is_inexact(typeof(x).dtype)
+    is_number = dtypes.is_inexact(typeof(x).dtype)
     return np.asarray(x).astype(np.complex128) if is_number else np.zeros(np.shape(x))
 
 
 def _direction(rng: np.random.RandomState, tree: PyTree) -> PyTree:
     def draw(x: Any) -> Any:
         ty = typeof(x)
-        if not _dtypes.is_inexact(ty.dtype):
-            return np.zeros(ty.shape, _dtypes.float0)
+        if not dtypes.is_inexact(ty.dtype):
+            return np.zeros(ty.shape, dtypes.float0)
         real = rng.standard_normal(ty.shape)
         return _like(x, real + 1j * rng.standard_normal(ty.shape) if ty.dtype.kind == "c" else real)
 
@@ -46,7 +45,7 @@ def _direction(rng: np.random.RandomState, tree: PyTree) -> PyTree:
 def _central_difference(f: _Function, args: PyTree, along: PyTree, eps: float) -> PyTree:
     def at(step: float) -> PyTree:
         def move(x: Any, direction: Any) -> Any:
-            if not _dtypes.is_inexact(typeof(x).dtype):
+            if not dtypes.is_inexact(typeof(x).dtype):
                 return x
             return _like(x, np.asarray(x) + step * np.asarray(direction))
 
@@ -69,7 +68,7 @@ def _bound(given: _Tolerance, dtype: Any) -> float:
 def _compare(actual: PyTree, wanted: PyTree, atol: _Tolerance, rtol: _Tolerance, what: str) -> None:
     def compare(a: Any, b: Any) -> None:
         ty = typeof(a)
-        if not _dtypes.is_inexact(ty.dtype):
+        if not dtypes.is_inexact(ty.dtype):
             return
         a, b = _wide(a), np.asarray(b).astype(np.complex128)
         if ty.dtype.kind != "c":
@@ -120,8 +119,8 @@ def check_vjp(
     # A pullback is the transpose of the derivative, so both pairings are one number.
     pulled = pairing(along, pytrees.tree_map(_wide, tuple(pullback(cotangent))))
     pushed = pairing(cotangent, _central_difference(f, tuple(args), along, eps))
-    dtypes = {typeof(x).dtype for x in pytrees.leaves((args, value))}
-    relative, absolute = (max(_bound(given, dtype) for dtype in dtypes) for given in (rtol, atol))
+    found = {typeof(x).dtype for x in pytrees.leaves((args, value))}
+    relative, absolute = (max(_bound(given, dtype) for dtype in found) for given in (rtol, atol))
     what = f"{err_msg} cotangent projection".strip()
     np.testing.assert_allclose(pulled, pushed, relative, absolute, err_msg=what)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ferrax._core import Array, bind, operand
-from ferrax._src.base import dtypes as _dtypes
+from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, reshape
 from ferrax._src.base.types import DType
 from ferrax._src.lax.common import BOOL
@@ -54,15 +54,15 @@ def signed(dtype: DType) -> DType:
 
 def check_same_dtype(function: str, *arrays: Array) -> None:
     if any(x.dtype != arrays[0].dtype for x in arrays):
-        dtypes = ", ".join(str(x.dtype) for x in arrays)
+        listed = ", ".join(str(x.dtype) for x in arrays)
         raise TypeError(
-            f"lax.{function} requires arguments to have the same dtypes, got {dtypes}.\n"
+            f"lax.{function} requires arguments to have the same dtypes, got {listed}.\n"
             "Fix: convert them with .astype(), or use ferrax.numpy, which promotes."
         )
 
 
 def check_kind(function: str, x: Array, kinds: str, wanted: str) -> None:
-    if _dtypes.kind(x.dtype) not in kinds:
+    if dtypes.kind(x.dtype) not in kinds:
         raise TypeError(f"{function} needs {wanted}, but got {x.aval}.")
 
 

@@ -3,8 +3,6 @@
 `_core.pyi` declares the class: every member, with its types. This is the one place that adds to it.
 """
 
-import functools
-import importlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -12,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ferrax._core import Array, NamedSize, ShapedArray, bind, matrix_product
-from ferrax._src import hooks
+from ferrax._src import hooks, lazy
 from ferrax._src.array import export, indexing, interchange
 from ferrax._src.array.conversion import coerce
 from ferrax._src.base.devices import place
 from ferrax._src.base.types import DeviceSpec, DTypeLike
-from ferrax._src.lax.common import BOOL, OutSharding, named
+from ferrax._src.lax.common import BOOL, OutSharding
 from ferrax._src.numpy import arithmetic, creation, logic, products, reductions, shaping
 
 _Operator = Callable[[Any, Any], Array]
@@ -48,18 +46,19 @@ _power, _reflected_power = _operators("**", arithmetic.power)
 _matmul, _reflected_matmul = _operators("@", products.matmul)
 
 
-@functools.cache
-def _topic(name: str) -> ModuleType:
-    return importlib.import_module(f"ferrax._src.numpy.{name}")
+class _Later:
+    """A method that is a function of a rare topic. It takes this one's place on first use."""
 
+    def __init__(self, topic: str) -> None:
+        self._topic = topic
 
-def _deferred(topic: str, name: str) -> Any:
-    """A method whose function is loaded when it is first called."""
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
 
-    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
-        return getattr(_topic(topic), name)(self, *args, **kwargs)
-
-    return named(method, name, f"`jnp.{name}` of this array.")
+    def __get__(self, array: Array | None, owner: type | None = None) -> Any:
+        function = lazy.resolve(f"ferrax._src.numpy.{self._topic}:{self._name}")
+        setattr(Array, self._name, function)
+        return function.__get__(array, owner)
 
 
 class _Members:
@@ -124,9 +123,19 @@ class _Members:
             raise NotImplementedError("to_device does not support `stream`.")
         return place(self, device)
 
-    def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
+    def compress(
+        self: Any,
+        condition: Any,
+        axis: int | None = None,
+        *,
+        size: int | None = None,
+        fill_value: Any = 0,
+        out: None = None,
+    ) -> Any:
         """The slices of this array where `condition` holds, as `jnp.compress` gives them."""
-        return _topic("selection").compress(condition, self, *args, **kwargs)
+        return hooks.numpy.compress(
+            condition, self, axis, size=size, fill_value=fill_value, out=out
+        )
 
     def __setstate__(self: Any, state: Any) -> None:
         """Only JAX's pickles of random keys have a state."""
@@ -162,18 +171,18 @@ class _Members:
     flatten = ravel = shaping.ravel
     squeeze = shaping.squeeze
     swapaxes = shaping.swapaxes
-    argpartition = _deferred("sorting", "argpartition")
-    argsort = _deferred("sorting", "argsort")
-    sort = _deferred("sorting", "sort")
-    nonzero = _deferred("searching", "nonzero")
-    searchsorted = _deferred("searching", "searchsorted")
-    choose = _deferred("selection", "choose")
-    take = _deferred("selection", "take")
-    repeat = _deferred("editing", "repeat")
-    diagonal = _deferred("matrices", "diagonal")
-    trace = _deferred("matrices", "trace")
-    view = _deferred("bits", "view")
-    byteswap = _deferred("bits", "byteswap")
+    argpartition = _Later("sorting")
+    argsort = _Later("sorting")
+    sort = _Later("sorting")
+    nonzero = _Later("searching")
+    searchsorted = _Later("searching")
+    choose = _Later("selection")
+    take = _Later("selection")
+    repeat = _Later("editing")
+    diagonal = _Later("matrices")
+    trace = _Later("matrices")
+    view = _Later("bits")
+    byteswap = _Later("bits")
 
     at = property(indexing.Indexer, doc=indexing.Indexer.__doc__)
     __setitem__ = export.refuse_assignment
@@ -210,6 +219,6 @@ class _Members:
 
 def install() -> None:
     for name, member in vars(_Members).items():
-        if callable(member) or isinstance(member, property):
+        if callable(member) or isinstance(member, property | _Later):
             setattr(Array, name, member)
     ShapedArray.sharding = property(export.sharding_of_type)  # type: ignore[assignment]

@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrax._core import Array, bind, operand
 from ferrax._src.array.conversion import to_array
-from ferrax._src.base import shapes as _shapes
+from ferrax._src.base import shapes
 from ferrax._src.base.errors import InconclusiveDimensionOperation
 from ferrax._src.base.shapes import broadcast, move_axis, permute, to_axes, to_axis, to_shape
 from ferrax._src.base.sites import here
@@ -70,7 +70,7 @@ def reshape(
     x = operand(a, "reshape")
     sizes = _fitted(x, shape)
     if order == "C":
-        return _shapes.reshape(bind("copy", x) if copy else x, sizes)
+        return shapes.reshape(bind("copy", x) if copy else x, sizes)
     if order == "F":
         return transpose(reshape(transpose(x), sizes[::-1], copy=copy))
     error = NotImplementedError if order in ("A", "K") else ValueError
@@ -138,7 +138,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
 
 def expand_dims(a: ArrayLike, axis: ShapeSpec) -> Array:
     """Insert axes of size 1, at the positions that they will have in the result."""
-    return _shapes.insert_axes(operand(a, "expand_dims"), axis)
+    return shapes.insert_axes(operand(a, "expand_dims"), axis)
 
 
 def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
@@ -146,13 +146,13 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     x = operand(a, "squeeze")
     if axis is None:
         try:
-            return _shapes.reshape(x, [n for n in x.shape if not _shapes.is_equal(n, 1)])
+            return shapes.reshape(x, [n for n in x.shape if not shapes.is_equal(n, 1)])
         except InconclusiveDimensionOperation:
             raise InconclusiveDimensionOperation(
                 f"{here()}squeeze cannot tell which axes of {x.aval} have size 1.\n"
                 "Fix: say which to remove, as in squeeze(x, axis=-1)."
             ) from None
-    return _shapes.squeeze_axes(x, axis)
+    return shapes.squeeze_axes(x, axis)
 
 
 def _one_or_list(arrays: list[Array]) -> Any:
@@ -175,9 +175,9 @@ def atleast_3d(*arys: ArrayLike) -> Any:
     return _one_or_list([x[..., None] if x.ndim == 2 else x for x in matrices])
 
 
-def broadcast_shapes(*shapes: ShapeSpec) -> Shape:
+def broadcast_shapes(*given: ShapeSpec) -> Shape:
     """The shape that arrays of these shapes broadcast to."""
-    return _shapes.broadcast_shapes(*(to_shape(shape, "broadcast_shapes") for shape in shapes))
+    return shapes.broadcast_shapes(*(to_shape(shape, "broadcast_shapes") for shape in given))
 
 
 def broadcast_to(array: ArrayLike, shape: ShapeSpec, *, out_sharding: OutSharding = None) -> Array:
@@ -194,13 +194,13 @@ def broadcast_to(array: ArrayLike, shape: ShapeSpec, *, out_sharding: OutShardin
 def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     """The arrays, all broadcast to one shape."""
     arrays = [operand(x, "broadcast_arrays") for x in args]
-    common = _shapes.broadcast_shapes(*(x.shape for x in arrays))
+    common = shapes.broadcast_shapes(*(x.shape for x in arrays))
     return [broadcast(x, common) for x in arrays]
 
 
 def flip(m: ArrayLike, axis: Axes = None) -> Array:
     """Reverse the order of the elements along `axis`, or along every axis."""
-    return _shapes.reverse(operand(m, "flip"), axis)
+    return shapes.reverse(operand(m, "flip"), axis)
 
 
 def fliplr(m: ArrayLike) -> Array:

@@ -1,8 +1,7 @@
 """Devices, each with a gauge of its memory."""
 
 from ferrax import _core
-from ferrax._src.base import device_report, html
-from ferrax._src.base import devices as _devices
+from ferrax._src.base import device_report, devices, html
 from ferrax._src.base.devices import Device
 from ferrax._src.notebook.memory.room import Room, room_on
 
@@ -27,18 +26,18 @@ def _gauge(room: Room) -> str:
 
 def _row(device: Device) -> tuple[list[str], str, str]:
     """The cells as plain text, a gauge, and a note."""
-    is_cpu = device is _devices.CPU
+    is_cpu = device is devices.CPU
     kind = f"CPU, {html.plural(_core.thread_count(), 'thread')}" if is_cpu else device.device_kind
     # Asking a GPU for its memory would take some of it.
-    if device not in _devices.used_devices():
+    if device not in devices.used_devices():
         return [str(device), kind, "", "", "", ""], "", "not used yet"
     room = room_on(device)
     note = f"set by {room.source}" if is_cpu else ""
     return [str(device), kind, *map(html.size, room[:4])], _gauge(room), note
 
 
-def _tables(devices: list[Device]) -> tuple[str, str]:
-    rows = list(map(_row, devices))
+def _tables(shown: list[Device]) -> tuple[str, str]:
+    rows = list(map(_row, shown))
     plain = [[*cells, note] for cells, _, note in rows]
     marked = [[*map(html.escape, cells), gauge, html.faint(note)] for cells, gauge, note in rows]
     return (
@@ -53,10 +52,10 @@ def as_html(device: Device) -> str:
 
 def report() -> html.Report:
     """What `%devices` shows."""
-    text, table = _tables(_devices.all_devices())
+    text, table = _tables(devices.all_devices())
     found = [f"{name}: {state}" for name, state in device_report.gpus()]
     notes = "".join(html.caption(html.escape(line, 1000)) for line in "\n".join(found).split("\n"))
-    default = f"new arrays go to {_devices.devices()[0]}"
+    default = f"new arrays go to {devices.devices()[0]}"
     return html.Report(
         "\n".join([f"Devices · {default}", text, *found]),
         html.card("Devices", [default], f"{table}<div>{notes}</div>"),
