@@ -7,9 +7,8 @@ from _thread import get_ident
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
 
-Handler = Callable[[int, FrameType | None], Any] | int | None
+Handler = Callable[[int, FrameType | None], object] | int | None
 
 # A second Stop this long after a postponed one takes effect wherever the kernel is.
 _INSIST_SECONDS = 1.0

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrax import _core
 from ferrax._core import Array, Symbol, Value
@@ -21,7 +20,7 @@ _MAX_RANK = 64
 _NUMBERS = frozenset(dtypes.PYTHON_SCALARS)
 
 
-def from_numpy(x: NDArray[Any], dtype: DType | None = None) -> Value:
+def from_numpy(x: np.ndarray, dtype: DType | None = None) -> Value:
     """Copy `x`, as `dtype` or else as its own canonical dtype, which its values must fit."""
     if isinstance(x, np.ma.MaskedArray):
         raise ValueError("a masked array would lose its mask.\nFix: call .filled(value) first.")
@@ -38,7 +37,7 @@ def _from_dlpack(x: Any) -> Any:
     return interchange.from_producer(x, None).numpy()
 
 
-def _from_arrow(x: Any) -> NDArray[Any]:
+def _from_arrow(x: Any) -> np.ndarray:
     from ferrax._src.array.arrow import to_numpy
 
     return to_numpy(x)

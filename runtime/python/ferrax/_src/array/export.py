@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrax import _core
 from ferrax._core import Array, Symbol, Value
@@ -31,11 +30,11 @@ def _to_list(x: Any) -> Any:
     return items
 
 
-def _key_words(keys: Value) -> NDArray[np.uint32]:
+def _key_words(keys: Value) -> np.ndarray:
     return keys._as_bits().numpy()
 
 
-def _restore(data: NDArray[Any], weak: bool, kind: str | None) -> Array:
+def _restore(data: np.ndarray, weak: bool, kind: str | None) -> Array:
     """Users' pickles name this function. `kind` is a dtype that `data` holds the bits of."""
     if kind == "key":
         return _core.bind("make_key", data[..., 0], data[..., 1])
@@ -44,7 +43,7 @@ def _restore(data: NDArray[Any], weak: bool, kind: str | None) -> Array:
     return convert(array, array.dtype, weak)
 
 
-def numpy(x: Array) -> NDArray[Any]:
+def numpy(x: Array) -> np.ndarray:
     """A read-only NumPy view of this array. It is a copy only if the array is on a GPU."""
     if isinstance(x, Symbol):
         if not _core.Context().sees(x):
@@ -61,7 +60,7 @@ def numpy(x: Array) -> NDArray[Any]:
     return np.asarray(memoryview(value._on_host()))
 
 
-def to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+def to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if copy is False and x.device is not CPU:
         raise ValueError(f"an array on {x.device} must be copied, but got copy=False.")
     return np.array(x.numpy(), dtype, copy=copy)

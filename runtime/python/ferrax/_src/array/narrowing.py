@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrax._core import Array, Value
 from ferrax._src.base import dtypes
@@ -27,7 +26,7 @@ def _does_not_fit(value: Any, target: DType) -> OverflowError:
     )
 
 
-def narrowed(x: NDArray[Any], target: DType) -> NDArray[Any]:
+def narrowed(x: np.ndarray, target: DType) -> np.ndarray:
     """64-bit data in the 32-bit dtype of its kind. It may be rounded, but must not overflow. The
     greatest float is no measurement: it stands for infinity, and becomes that."""
     if target.kind in "iu":

@@ -6,7 +6,7 @@ results may be kept. Only those that the backward pass needs really are.
 
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ferrax._src.naming import stored
 
@@ -93,8 +93,7 @@ def dots_with_no_batch_dims_saveable(primitive: Primitive, /, *_: Any, **params:
 
 
 @stored
-@dataclasses.dataclass(frozen=True)
-class _ByName:
+class _ByName(NamedTuple):
     """Whether to keep values under these names, under other names, and under none."""
 
     names: tuple[str, ...]
@@ -109,8 +108,7 @@ class _ByName:
 
 
 @stored
-@dataclasses.dataclass(frozen=True)
-class _Either:
+class _Either(NamedTuple):
     first: Policy
     second: Policy
 
