@@ -3,36 +3,20 @@
 import functools
 
 import ferrax as fx
-import ferrax.numpy as jnp
-from ferrax import _core
 from primitive_cases import CASES, Case
 
 
-def factorization(kind):
-    def function(_, a):
-        square = a @ a.mT + jnp.eye(3) if kind == "cholesky" else a
-        if kind.startswith("reflect"):
-            return _core.factorize(kind, *_core.factorize("qr", a), a)
-        return _core.factorize(kind, square)
-
-    return Case(function, "x33")
-
-
-FACTORIZATIONS = (
-    "cholesky lu qr pivoted_qr reflect reflect_adjoint hessenberg tridiagonal eigvalsh eigh "
-    "svdvals svd full_svd eigvals eig two_sided_eig schur"
-)
+def options(lib, a):
+    """The settings of the factorizations that the cases of the primitives leave out."""
+    linalg, square = lib.lax.linalg, a @ a.mT
+    packed, taus = lib.numpy.linalg.qr(a, mode="raw")
+    reflected = linalg.ormqr(packed.mT, taus, a, transpose=True)
+    inverse = lib.numpy.linalg.pinv(square, hermitian=True)
+    return linalg.qr(a, pivoting=True), linalg.svd(a), linalg.eig(square), reflected, inverse
 
 
-def triangular(lib, a, b):
-    solve = functools.partial(lib.lax.linalg.triangular_solve, a, b, left_side=True)
-    return solve(lower=True), solve(transpose_a=True, unit_diagonal=True)
-
-
-def fourier(lib, x):
-    fft = lib.numpy.fft
-    energy = lib.grad(lambda x: (abs(fft.rfft(x)) ** 2).sum())
-    return fft.fft(x), fft.ifft(x, norm="ortho"), fft.irfft(fft.rfft(x) * 1j, 5), energy(x)
+def transposed(lib, x):
+    return lib.grad(lambda x: (abs(lib.numpy.fft.rfft(x)) ** 2).sum())(x)
 
 
 def constants(lib, x):
@@ -46,9 +30,8 @@ def constants(lib, x):
 
 SAVED = {
     **{name: case for name, case in CASES.items() if name != "callback"},
-    **{kind: factorization(kind) for kind in FACTORIZATIONS.split()},
-    "triangular_solve": Case(triangular, "p33 x32"),
-    "fft": Case(fourier, "x5"),
+    "options of factorizations": Case(options, "x23"),
+    "transposed fft": Case(transposed, "x5"),
     "constants": Case(constants),
     "quotients": Case(lambda _, x: (x[::2], x[1::3].T @ x[1::3], x[: x.shape[0] // 2])),
 }

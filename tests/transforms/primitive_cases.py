@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
+from linalg_cases import LINALG_CASES
 from oracle import uniform
 
 VALUES = {
@@ -153,6 +154,7 @@ CASES = {
     "matmul": Case(matmul, "x24 x43"),
     "dot_general": Case(lambda lib, x, y: (x @ y[0], x.T @ x, y @ y.transpose(0, 2, 1)), "x4 x43"),
     "complex dot_general": Case(lambda lib, x, y: x @ y[0], "z4 z43"),
+    **{name: Case(*case) for name, case in LINALG_CASES.items()},
     "gather": Case(lambda lib, x, i: (x[:, i[0]], x[i % 2, i]), "x4 n3"),
     "scatter set": updated("set"),
     "scatter add": updated("add"),

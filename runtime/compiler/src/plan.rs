@@ -125,6 +125,7 @@ pub enum Call {
     },
     Opaque {
         slot: usize,
+        name: &'static str,
     },
     Named {
         op: Op,
@@ -157,7 +158,7 @@ impl Call {
             Self::Matmul { .. } => "matmul",
             Self::Sort { .. } => "sort",
             Self::Cumulative { .. } => "cumulative",
-            Self::Opaque { .. } => "opaque",
+            Self::Opaque { name, .. } => name,
             Self::Named { op, .. } => op.name(),
             Self::Barrier => "barrier",
             Self::Scan { .. } => "scan",

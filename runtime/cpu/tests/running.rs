@@ -55,7 +55,7 @@ fn elements(value: &Value) -> Vec<f32> {
 
 /// An opaque call keeps a loop from becoming one kernel.
 fn opaque(x: X<'_>) -> X<'_> {
-    x.map(p::Slot { slot: 0, operation: "callback".into(), results: vec![i32(&[])], effects: true })
+    x.map(p::Slot { slot: 0, operation: "callback", results: vec![i32(&[])], effects: true })
 }
 
 #[test]

@@ -133,7 +133,7 @@ impl Cx {
     }
 
     /// The same context, for the operations that make up the derivative of `primitive`.
-    pub(crate) fn deriving(&self, primitive: &'static str) -> Self {
+    pub fn deriving(&self, primitive: &'static str) -> Self {
         let mut cx = self.clone();
         cx.site.1.derivative_of.get_or_insert(primitive);
         cx

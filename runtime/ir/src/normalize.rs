@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! b = call(a) { sin }          b = sin(a)
-//! c = cos(a)              =>   d = slot(b, slot=0)       slots: [f]
+//! c = cos(a)              =>   d = callback(b, slot=0)   slots: [f]
 //! d = callback(b, f)           return d
 //! return d
 //! ```
@@ -75,7 +75,7 @@ fn assign_slots(mut program: Program, slots: &mut Vec<(Op, Vec<Type>)>) -> Resul
                 slots.push((op.clone(), results.clone()));
                 slots.len() - 1
             });
-            Slot { slot, operation: op.name().into(), results, effects: op.has_effects() }.into()
+            Slot { slot, operation: op.name(), results, effects: op.has_effects() }.into()
         } else {
             op.map_programs(|body| assign_slots(body.clone(), slots))?
         };

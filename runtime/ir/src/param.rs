@@ -211,6 +211,7 @@ impl<T: Field> Field for Option<T> {
 /// A field that holds code.
 pub struct Code<T: ?Sized>(Arc<Arc<T>>);
 
+/// A clone is the same code, so operations that hold it can be equal.
 impl<T: ?Sized> Clone for Code<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())

@@ -1,4 +1,4 @@
-//! Discrete Fourier transforms along the last axis, as linear operations.
+//! Discrete Fourier transforms along the last axis.
 
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
@@ -7,14 +7,11 @@ use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
 use ferrax_ir::host::Host;
-use ferrax_ir::primitives::Opaque;
-use ferrax_ir::transform::{Dual, Operand};
-use ferrax_ir::{Array, Cx, DType, Lru, Result, Tangent, Type, Value, bail, ensure};
+use ferrax_ir::{DType, Lru, Result, Type, Value, spelled};
 use ndarray::s;
 use num_complex::Complex;
 use rustfft::FftDirection;
 
-use crate::bind;
 use crate::dense::{View, store};
 use crate::fft::{self, Fft, Real};
 use crate::scalar::Scalar;
@@ -30,10 +27,11 @@ pub enum Signal {
     ToReal,
 }
 
+spelled!(Signal { Complex: "complex", FromReal: "from_real", ToReal: "to_real" });
+
 /// `y[k] = scale * sum(x[j] * exp(∓2πi jk / length))`, with the plus sign if `inverse`.
 #[derive(Clone, Copy)]
 pub struct Fourier {
-    pub host: &'static dyn Host,
     pub signal: Signal,
     pub inverse: bool,
     pub length: usize,
@@ -44,34 +42,31 @@ pub struct Fourier {
 }
 
 impl Fourier {
-    pub fn bind(self, cx: &Cx, x: &Array) -> Result<Array> {
-        let (real, complex) = match x.dtype() {
-            DType::F32 | DType::C64 => (DType::F32, DType::C64),
-            DType::F64 | DType::C128 => (DType::F64, DType::C128),
-            _ => {
-                bail!(Type, "a Fourier transform needs single or double precision, not {}.", x.ty())
-            }
-        };
-        let (whole, half) = (self.length, self.length / 2 + 1);
-        let (from, to) = match self.signal {
-            Signal::Complex => ((complex, whole), (complex, whole)),
-            Signal::FromReal => ((real, whole), (complex, half)),
-            Signal::ToReal => ((complex, half), (real, whole)),
-        };
-        let fits = whole > 0 && x.dtype() == from.0 && x.shape().last() == Some(&from.1.into());
-        ensure!(fits, Value, "this Fourier transform of length {whole} cannot take {}.", x.ty());
-        let result = Type::new(to.0, x.shape().replaced(x.rank() - 1, to.1.into()));
-        Ok(bind(cx, Arc::new(self), vec![result], std::slice::from_ref(x))?.swap_remove(0))
+    pub fn run(
+        self,
+        host: &dyn Host,
+        operands: Vec<Value>,
+        results: &[Type],
+    ) -> Result<Vec<Value>> {
+        match results[0].dtype.parts().0 {
+            DType::F32 => self.run_as::<f32>(host, operands, results),
+            _ => self.run_as::<f64>(host, operands, results),
+        }
     }
 
-    fn run<R: Real>(self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>>
+    fn run_as<R: Real>(
+        self,
+        host: &dyn Host,
+        operands: Vec<Value>,
+        results: &[Type],
+    ) -> Result<Vec<Value>>
     where
         Complex<R>: Scalar,
     {
         let (n, rank) = (self.length, results[0].rank() - 1);
-        let plan = self.plan::<R>()?;
+        let plan = self.plan::<R>(host)?;
         let work = fft::work::<R>(plan.fft.length());
-        for_each_run(self.host, operands, results, rank, work, &|run, outputs, watch| {
+        for_each_run(host, operands, results, rank, work, &|run, outputs, watch| {
             let line_bytes = outputs[0].len() / run.count();
             // Enough lines to use whole cache lines of a transposed operand.
             let most = (2048 / n).max(8).min(run.count());
@@ -79,8 +74,7 @@ impl Fourier {
                 if self.signal == Signal::Complex { 0 } else { most * (plan.fft.length() + 1) };
             // The host's memory is quicker to get than the heap's when it is large.
             let count = staged + plan.fft.scratch_length();
-            let memory =
-                self.host.allocate(count.max(1).saturating_mul(size_of::<Complex<R>>()))?;
+            let memory = host.allocate(count.max(1).saturating_mul(size_of::<Complex<R>>()))?;
             // SAFETY: the buffer is new, aligned for every dtype, and outlives the slice.
             let elements = unsafe { zeroed(memory.address().cast(), count, watch) }?;
             let (staged, scratch) = elements.split_at_mut(staged);
@@ -211,7 +205,7 @@ impl Fourier {
     }
 
     /// A recent plan of this type, kind and length, or else a new one.
-    fn plan<R: Real>(self) -> Result<Arc<Plan<R>>>
+    fn plan<R: Real>(self, host: &dyn Host) -> Result<Arc<Plan<R>>>
     where
         Complex<R>: Scalar,
     {
@@ -230,8 +224,8 @@ impl Fourier {
         }
         drop(RECENT.with_borrow_mut(|recent| recent.make_room(self.length)));
         // Plans take memory in a way that cannot fail gently, so the room is tried first.
-        drop(self.host.allocate(self.length.saturating_mul(12 * size_of::<R>()))?);
-        let watch = Watch::new(self.host);
+        drop(host.allocate(self.length.saturating_mul(12 * size_of::<R>()))?);
+        let watch = Watch::new(host);
         let plan = Arc::new(Plan::new(self.length, self.is_halved(), is_inverse, &watch)?);
         drop(RECENT.with_borrow_mut(|all| all.insert_weighted(key, plan.clone(), self.length)));
         Ok(plan)
@@ -315,31 +309,5 @@ where
                 },
             );
         })
-    }
-}
-
-impl Opaque for Fourier {
-    fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
-        match results[0].dtype.parts().0 {
-            DType::F32 => self.run::<f32>(operands, results),
-            _ => self.run::<f64>(operands, results),
-        }
-    }
-
-    fn jvp(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
-        let Dual { primal, tangent } = &operands[0];
-        let primal = self.bind(cx, primal)?;
-        Ok(vec![Dual { primal, tangent: tangent.as_ref().map(|t| self.bind(cx, t)).transpose()? }])
-    }
-
-    /// The matrix of the transform is symmetric, so only its two ends change places.
-    fn transpose(&self, cx: &Cx, _: &[Operand], cotangents: &[Tangent]) -> Result<Vec<Tangent>> {
-        let signal = match self.signal {
-            Signal::Complex => Signal::Complex,
-            Signal::FromReal => Signal::ToReal,
-            Signal::ToReal => Signal::FromReal,
-        };
-        let back = Self { signal, ..*self };
-        Ok(vec![cotangents[0].as_ref().map(|x| back.bind(cx, x)).transpose()?])
     }
 }

@@ -1,77 +1,58 @@
-//! Matrix factorizations, triangular solves and Fourier transforms, as opaque operations over
-//! leading batch axes, in single and double precision, real and complex.
+//! Matrix factorizations, triangular solves and Fourier transforms over leading batch axes, in
+//! single and double precision, real and complex.
 //!
-//! This crate knows no Python, no backend and no cache: what it needs of them, it gets as a
-//! [`Host`](ferrax_ir::host::Host). Signs and orders follow LAPACK's, long work can be stopped, and
-//! results do not depend on the number of threads.
+//! This crate is numerics only. It knows no Programs, no derivatives, no backend and no cache, and
+//! gets memory, threads and Stop from a [`Host`](ferrax_ir::host::Host). Its callers have checked
+//! the types. Signs and orders follow LAPACK's, long work can be stopped, and results do not depend
+//! on the number of threads.
 //!
 //! ```
 //! use ferrax_ir::host::Alone;
-//! use ferrax_ir::{Cx, DType, Label, Shape, Type, trace};
+//! use ferrax_ir::{DType, Shape, Type, Value};
 //! use ferrax_linalg::Factorization;
 //!
-//! let matrices = Type::new(DType::C64, Shape::of(&[10, 4, 3]));
-//! let traced = trace(&Cx::detached(), Label::internal(), &[matrices], |cx, a| {
-//!     Factorization::Svdvals.bind(cx, &Alone, &a)
-//! })?;
-//! assert_eq!(traced.program.output_types()[0].to_string(), "float32[10,3]");
+//! let ty = Type::new(DType::F32, Shape::of(&[2, 2]));
+//! let a = Value::from_bytes(ty.clone(), bytemuck::cast_slice(&[4f32, 2.0, 2.0, 10.0]))?;
+//! let results = Factorization::Cholesky.run(&Alone, vec![a], &[ty])?;
+//! assert_eq!(results[0].as_bytes().map(bytemuck::cast_slice), Some(&[2f32, 0.0, 1.0, 3.0][..]));
 //! # Ok::<(), ferrax_ir::Error>(())
 //! ```
 
-mod conquer;
+mod bidiagonal;
+mod cholesky;
 mod dense;
-mod elimination;
+mod divide_and_conquer;
+mod eig;
+mod eigh;
 mod factorization;
 mod fft;
 mod fourier;
-mod general;
-mod hermitian;
+mod givens;
+mod hessenberg;
 mod householder;
+mod lu;
+mod passes;
 mod product;
-mod reduction;
-mod rotation;
+mod qr;
 mod scalar;
 mod schur;
 mod secular;
 mod simd;
-mod singular;
 mod small;
-mod solve;
 mod stack;
+mod svd;
+mod triangular;
+mod triangular_solve;
+mod tridiagonal;
 mod watch;
 
-use std::sync::Arc;
-
-pub use factorization::{Factorization, Factorize};
-use ferrax_ir::primitives::{Callback, CallbackBatching, Code, Opaque};
-use ferrax_ir::{Array, Cx, DType, Dim, Result, Type, bail, ensure};
+pub use factorization::Factorization;
 pub use fourier::{Fourier, Signal};
-pub use solve::TriangularSolve;
+pub use svd::Vectors;
+pub use triangular::Triangle;
+pub use triangular_solve::triangular_solve;
 
-fn bind(
-    cx: &Cx,
-    code: Arc<dyn Opaque>,
-    results: Vec<Type>,
-    operands: &[Array],
-) -> Result<Vec<Array>> {
-    let batching = CallbackBatching::BroadcastAll;
-    cx.bind_all(Callback { function: Code::new(code), results, effects: false, batching }, operands)
-}
-
-/// The batch axes, rows and columns of a stack of matrices.
-fn matrix_shape<'a>(name: &str, ty: &'a Type) -> Result<(&'a [Dim], &'a Dim, &'a Dim)> {
-    let [batch @ .., rows, columns] = &ty.shape[..] else {
-        bail!(Value, "{name} needs an array with at least two axes, but got {ty}.")
-    };
-    ensure!(
-        matches!(ty.dtype, DType::F32 | DType::F64 | DType::C64 | DType::C128),
-        Unsupported,
-        "{name} needs single or double precision, but got {ty}.\nFix: convert with .astype(\"float32\")."
-    );
-    Ok((batch, rows, columns))
-}
-
-/// The instance of a generic function for a dtype that has passed [`matrix_shape`].
+/// The instance of a generic function for one of the four dtypes.
 macro_rules! by_dtype {
     ($dtype:expr, $function:ident) => {
         match $dtype {

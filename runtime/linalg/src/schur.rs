@@ -6,28 +6,13 @@ use ferrax_ir::Result;
 use ndarray::Array2;
 use num_complex::Complex64;
 
-use crate::dense::{Block, around, copied, elements_mut, rows_mut};
-use crate::householder::{Reflections, reflect, reflect_across, reflection};
-use crate::rotation::Rotation;
+use crate::dense::{copied, elements_mut, rows_mut};
+use crate::givens::Rotation;
+use crate::hessenberg::hessenberg;
+use crate::householder::{Reflections, reflection};
 use crate::scalar::{Scalar, length};
 use crate::simd::vectorized;
 use crate::watch::Watch;
-
-/// Takes a matrix stored by columns. Leaves its Hessenberg form, with the reflections below it.
-pub fn hessenberg<T: Scalar>(
-    mut columns: Block<'_, T>,
-    taus: &mut [T],
-    watch: &Watch,
-) -> Result<()> {
-    for (k, tau) in taus.iter_mut().enumerate() {
-        let (_, own, mut later) = around(&mut columns, k);
-        *tau = reflection(&mut own[k + 1..]);
-        reflect_across(&own[k + 2..], *tau, &mut later, 0);
-        reflect(&own[k + 2..], tau.conj(), &mut later);
-        watch.spend(later.len())?;
-    }
-    Ok(())
-}
 
 /// `a = Z form Zᴴ`. The form is upper triangular, except that a real one has a block
 /// `[[x, b], [c, x]]` for each pair of complex eigenvalues.

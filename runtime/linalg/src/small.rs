@@ -6,10 +6,10 @@ use std::array::from_fn;
 use bytemuck::cast_slice_mut;
 
 use crate::dense::{Block, View};
-use crate::elimination::Triangle;
 use crate::scalar::Scalar;
 use crate::simd::vectorized;
 use crate::stack::Run;
+use crate::triangular::Triangle;
 
 /// The most rows or columns that count as small.
 pub const SMALL: usize = 20;

@@ -121,7 +121,7 @@ pub type Routine<'a> = dyn Fn(&Run<'_>, &mut [&mut [u8]], &Watch<'_>) -> Result<
 /// Calls `routine` for runs of positions along the first `batch_rank` axes, with zeroed bytes for
 /// their results. An example costs about as much as `work` multiplications in a matrix product.
 pub fn for_each_run(
-    host: &'static dyn Host,
+    host: &dyn Host,
     operands: Vec<Value>,
     results: &[Type],
     batch_rank: usize,
@@ -136,6 +136,9 @@ pub fn for_each_run(
     if results.iter().all(|ty| ty.bytes() == 0) {
         return Ok(values);
     }
+    let batch = &results[0].shape[..batch_rank];
+    // Examples are found by position, with no further check.
+    assert!(operands.iter().all(|operand| operand.ty().shape[..batch_rank] == *batch));
     let count: usize = results[0].shape.sizes()[..batch_rank].iter().product();
     let mut stacks = SmallVec::<[Stack; 2]>::new();
     for operand in operands {

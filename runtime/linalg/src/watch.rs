@@ -14,16 +14,16 @@ pub const PIECE: usize = 1 << 18;
 
 /// One thread's link to the host, which it polls while work goes on.
 pub struct Watch<'a> {
-    pub host: &'static dyn Host,
+    pub host: &'a dyn Host,
     /// Inside a shared task, this takes the place of polling.
     report: Option<&'a Spend<'a>>,
     work: Cell<usize>,
 }
 
-impl Watch<'_> {
+impl<'a> Watch<'a> {
     const WORK_BETWEEN_LOOKS: usize = 1 << 20;
 
-    pub fn new(host: &'static dyn Host) -> Self {
+    pub fn new(host: &'a dyn Host) -> Self {
         Self { host, report: None, work: Cell::new(0) }
     }
 

@@ -3,16 +3,16 @@
 //! In `predict(concatenate([x[:, 1:] / scale, log(x[:, :1]), x[:, :1] * x[:, 1:2]], 1))`, for a
 //! feed of two columns, the forest's are `Column(1)`, `Derived(0)` and `Mixed`.
 
-use std::any::Any;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ferrax_ir::primitives::{
-    Broadcast, Callback, Concatenate, Cond, Gather, Reduce, Reshape, Scatter, Slice, StopGradient,
+    Broadcast, Code, Concatenate, Cond, Gather, Reduce, Reshape, Scatter, Slice, StopGradient,
     Transpose,
 };
 use ferrax_ir::{Array, Atom, Closed, Dim, Form, Op, Program, Result, Type, inline_bodies};
-use ferrax_trees::{Forest, Predict};
+use ferrax_runtime::ops::ForestPrediction;
+use ferrax_trees::Forest;
 
 use crate::constants::Constants;
 use crate::contains;
@@ -166,7 +166,7 @@ fn through(
 
 /// A forest that reads something of a feed.
 pub struct Reading {
-    pub forest: Arc<Forest>,
+    pub forest: Code<Forest>,
     /// For each of its columns, unless they are too many.
     pub sources: Option<Vec<Source>>,
 }
@@ -200,7 +200,7 @@ fn follow(
         }
         if let Some(predict) = predict_of(op)
             && let [(table, ty), ..] = &operands[..]
-            && !predict.is_sparse
+            && !predict.sparse
             && table.whole() != Source::Unrelated
         {
             found.push(Reading { forest: predict.forest.clone(), sources: table.spread(0, ty) });
@@ -224,8 +224,8 @@ fn follow(
     program.outputs.iter().map(|atom| read(atom, &flows)).collect()
 }
 
-fn predict_of(op: &Op) -> Option<&Predict> {
-    (&**op.downcast::<Callback>()?.function.get() as &dyn Any).downcast_ref()
+fn predict_of(op: &Op) -> Option<&ForestPrediction> {
+    op.downcast()
 }
 
 /// The forests that read the matrix which is this argument of `closed`, however it is prepared.

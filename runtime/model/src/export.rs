@@ -122,16 +122,15 @@ impl Writer {
     }
 
     fn operation(&mut self, Equation { op, site, .. }: &Equation) -> Result<Node> {
-        if let Some(callback) = op.downcast::<Callback>() {
-            let Some((name, (attributes, arrays))) = opaque::describe(&**callback.function.get())?
-            else {
-                bail!(
-                    Value,
-                    "{site}a callback cannot be saved, since a model runs without Python.\n\
+        if op.downcast::<Callback>().is_some() {
+            bail!(
+                Value,
+                "{site}a callback cannot be saved, since a model runs without Python.\n\
                      Fix: leave pure_callback, io_callback, debug.print and debug.callback out of \
                      what the fetches need, and give nn.init a key."
-                )
-            };
+            )
+        }
+        if let Some((name, (attributes, arrays))) = opaque::describe(op)? {
             let tensors = arrays.into_iter().map(|(role, array)| (role.into(), self.tensor(array)));
             let tensors = tensors.collect();
             return Ok(Node { op: name.into(), attributes, tensors, ..Node::default() });

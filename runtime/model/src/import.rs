@@ -16,7 +16,7 @@ use serde_json::Value as Json;
 
 use crate::attribute::Attribute;
 use crate::document::{Body, DEEPEST, Document, Feed, Id, Node};
-use crate::opaque::{Loading, Tensors};
+use crate::opaque::Tensors;
 use crate::rules::{Missing, guarded};
 use crate::size::check_shape;
 use crate::{Model, export, opaque, operations};
@@ -189,14 +189,14 @@ impl<'a> Builder<'a> {
             node.inputs.iter().map(|json| self.operand(scope, json)).collect::<Result<_>>()?;
         let types = operands.iter().map(|operand| operand.ty().clone()).collect();
         let types = operations::body_inputs(op, attributes, node.bodies.len(), types)?;
-        if let Some(kind) = opaque::find(op) {
+        if opaque::NAMES.contains(&op.as_str()) {
             let mut tensors = Tensors::new();
             for (role, name) in &node.tensors {
                 // Or a short file could have one large tensor prepared over and over.
                 ensure!(self.taken.insert(name), Value, "the tensor `{name}` is another node's.");
                 tensors.insert(role.clone(), self.tensor(name)?);
             }
-            return (kind.load)(Loading { cx, attributes, tensors: &tensors, operands: &operands });
+            return opaque::load(cx, op, attributes, &tensors, &operands);
         }
         let bodies = node.bodies.iter().map(|body| self.body(body, &types, scope.depth + 1));
         let op = operations::build(op, attributes, &bodies.collect::<Result<Vec<_>>>()?)?;

@@ -5,5 +5,11 @@
 //! operations whole; [`ferrax_ir::lower`] takes them apart once the target is known.
 
 mod dot_general;
+mod fft;
+mod forest;
+pub mod linalg;
 
 pub use dot_general::{DotDimensions, DotGeneral};
+pub use ferrax_linalg::Signal;
+pub use fft::Fft;
+pub use forest::ForestPrediction;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use ferrax_runtime::EAGER;
-use ferrax_runtime::ir::primitives::{self, Callback, Code, CustomLinear, Opaque, Pullback, Rule};
+use ferrax_runtime::ir::primitives::{
+    self, Callback, Code, CustomLinear, HostFunction, Pullback, Rule,
+};
 use ferrax_runtime::ir::transform::{Dual, Policy};
 use ferrax_runtime::ir::{self, Array, Cx, Tangent, Type, Value, bail};
 use pyo3::prelude::*;
@@ -63,7 +65,7 @@ pub fn policy(keeps: Py<PyAny>) -> Code<dyn Policy> {
     Code::new(Arc::new(Function(keeps)))
 }
 
-impl Opaque for Function {
+impl HostFunction for Function {
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> ir::Result<Vec<Value>> {
         let arguments =
             (wrap_all(operands.into_iter().map(Array::Value)), wrap_types(results.iter().cloned()));
@@ -127,7 +129,7 @@ pub fn callback(
     let Some(batching) = ir::Field::from_param(&ir::Param::Text(batching.into())) else {
         bail!(Value, "there is no vmap_method called `{batching}`.")
     };
-    let function: Arc<dyn Opaque> = Arc::new(Function(function));
+    let function: Arc<dyn HostFunction> = Arc::new(Function(function));
     let op = Callback {
         function: Code::new(function),
         results: unwrap_types(results),

@@ -9,7 +9,6 @@ mod error;
 mod hooks;
 mod jit;
 mod kernel;
-mod linalg;
 mod memory;
 mod model;
 mod probe;
@@ -46,7 +45,6 @@ mod _core {
         },
         hooks::set_hooks,
         jit::{Dispatcher, Guards, end_epoch, same},
-        linalg::{factorize, fourier, triangular_solve},
         memory::{buffer_of, host_memory, reachable, release_host_pool, thread_count},
         model::{
             Graph, check_feeds, forests_of, is_static, load_model, mark_dropped_rules,

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ferrax_runtime::ir::primitives::Code;
 use ferrax_runtime::ir::{self, Array, DType, Device, Kinds, bail, ensure};
+use ferrax_runtime::ops::ForestPrediction;
 use ferrax_runtime::{Phase, Runtime, unlocked};
 use ferrax_trees::{Dense, Kind, Labels, Link, Node, Predict, Test, Tree};
 use pyo3::IntoPyObjectExt;
@@ -18,7 +20,7 @@ use crate::error::Outcome;
 const UNLOCKED_WORK: u64 = 100_000;
 
 #[pyclass(frozen, module = "ferrax._core")]
-pub struct Forest(pub Arc<ferrax_trees::Forest>);
+pub struct Forest(pub Code<ferrax_trees::Forest>);
 
 type Schema<'a, 'py> = (&'a [String], &'a [String], BTreeMap<usize, Bound<'py, PyAny>>);
 
@@ -29,7 +31,7 @@ fn timed<T>(predict: &Predict, rows: usize, run: impl FnOnce() -> T) -> T {
 
 impl Forest {
     fn operation(&self, begin: usize, end: usize, margins: bool) -> ir::Result<Predict> {
-        let mut predict = Predict::new(&Runtime, self.0.clone(), begin, end)?;
+        let mut predict = Predict::new(self.0.get().clone(), begin, end)?;
         if margins {
             predict.link = Link::Identity;
         }
@@ -37,7 +39,7 @@ impl Forest {
     }
 
     fn tree(&self, number: usize) -> ir::Result<&Tree> {
-        match self.0.trees().get(number) {
+        match self.0.get().trees().get(number) {
             Some(tree) => Ok(tree),
             None => bail!(Index, "there is no tree {number}."),
         }
@@ -48,7 +50,7 @@ impl Forest {
 impl Forest {
     #[new]
     fn new(source: &[u8]) -> Outcome<Self> {
-        Ok(Self(Arc::new(unlocked(|| ferrax_trees::Forest::read(source, &Runtime))?)))
+        Ok(Self(Code::new(Arc::new(unlocked(|| ferrax_trees::Forest::read(source, &Runtime))?))))
     }
 
     #[staticmethod]
@@ -58,24 +60,29 @@ impl Forest {
 
     /// The `base_score` that gives these starting margins under this model's objective.
     fn base_score(&self, mut margins: Vec<f32>) -> Vec<f32> {
-        self.0.link.to_scores(&mut margins);
+        self.0.get().link.to_scores(&mut margins);
         margins
     }
 
     /// How many features, outputs, rounds and trees there are.
     fn sizes(&self) -> (usize, usize, usize, usize) {
-        (self.0.schema.features, self.0.outputs(), self.0.rounds(), self.0.trees().len())
+        (
+            self.0.get().schema.features,
+            self.0.get().outputs(),
+            self.0.get().rounds(),
+            self.0.get().trees().len(),
+        )
     }
 
     /// The writer's version, the objective and the attributes.
     fn origin(&self) -> ([i64; 3], &str, &BTreeMap<String, String>) {
-        let origin = &self.0.origin;
+        let origin = &self.0.get().origin;
         (origin.version, &origin.objective, &origin.attributes)
     }
 
     /// Names, types, and by feature its labels, which are `None` if they are garbled.
     fn schema<'py>(&self, py: Python<'py>) -> PyResult<Schema<'_, 'py>> {
-        let schema = &self.0.schema;
+        let schema = &self.0.get().schema;
         let convert = |labels: &Labels| match labels {
             Labels::Text(labels) => labels.into_bound_py_any(py),
             Labels::Integers(labels) => labels.into_bound_py_any(py),
@@ -86,13 +93,13 @@ impl Forest {
     }
 
     fn importance(&self) -> BTreeMap<u32, [f64; 3]> {
-        unlocked(|| self.0.importance())
+        unlocked(|| self.0.get().importance())
     }
 
     /// A tree's round, output, leaves and depth.
     fn outline(&self, tree: usize) -> Outcome<(usize, Option<usize>, usize, usize)> {
         let found = self.tree(tree)?;
-        Ok((self.0.round_of(tree), found.output, found.leaves(), found.depth()))
+        Ok((self.0.get().round_of(tree), found.output, found.leaves(), found.depth()))
     }
 
     /// A tree's first nodes, level by level, each with its gain and cover. A leaf is a list of
@@ -141,7 +148,7 @@ impl Forest {
         // SAFETY: this is the buffer's own description, and it is released only after the run.
         let table = unsafe { Dense::new(start, is_double, [rows, columns], [down, across]) };
         let predict = self.operation(begin, end, margins)?;
-        Ok(Some(Wrapped(timed(&predict, rows, || predict.run_in_place(table))?.into())))
+        Ok(Some(Wrapped(timed(&predict, rows, || predict.run_in_place(&Runtime, table))?.into())))
     }
 
     fn predict(
@@ -171,10 +178,11 @@ impl Forest {
             _ => None,
         };
         let Some(values) = operands.iter().map(on_host).collect::<Option<Vec<_>>>() else {
-            return Ok(Wrapped(predict.bind(&cx, &operands)?.swap_remove(0)));
+            let op = ForestPrediction::new(self.0.clone(), &predict);
+            return Ok(Wrapped(cx.bind_all(op, &operands)?.swap_remove(0)));
         };
         let rows = values.iter().filter_map(|x| x.ty().shape.first()?.fixed()).max().unwrap_or(0);
-        let mut result = timed(&predict, rows, || predict.run(&values))?;
+        let mut result = timed(&predict, rows, || predict.run(&Runtime, &values))?;
         result.committed = values.iter().any(|value| value.committed);
         Ok(Wrapped(result.into()))
     }

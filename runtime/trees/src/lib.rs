@@ -1,4 +1,4 @@
-//! Tree ensembles: reads XGBoost's models, and predicts with them as an opaque operation.
+//! Tree ensembles: reads XGBoost's models, and predicts with them.
 //!
 //! This crate knows no Python, no backend and no training: threads and memory come from a
 //! [`Host`](ferrax_ir::host::Host). Leaves are added in the order of the trees, in single precision,
@@ -22,7 +22,7 @@
 //! let forest = Arc::new(Forest::read(model, &Alone)?);
 //! let column = Type::new(DType::F32, Shape::of(&[3, 1]));
 //! let x = Value::from_bytes(column, bytemuck::cast_slice(&[2.0, 3.0, f32::NAN]))?;
-//! let y = Predict::new(&Alone, forest, 0, 0)?.run(&[x])?;
+//! let y = Predict::new(forest, 0, 0)?.run(&Alone, &[x])?;
 //! assert_eq!(y.as_bytes().map(bytemuck::cast_slice), Some(&[-0.5f32, 1.5, -0.5][..]));
 //! # Ok::<(), ferrax_ir::Error>(())
 //! ```

@@ -1,6 +1,6 @@
 //! From margins to predictions.
 
-use ferrax_ir::{Array, Combine, Cx, Dim, Result, Tangent, bail};
+use ferrax_ir::{Field, Param};
 
 /// XGBoost keeps probabilities this far from 0 and 1, and expectiles this far apart.
 const EPSILON: f32 = 1e-6;
@@ -125,26 +125,15 @@ impl Link {
         };
         margins.chunks_exact_mut(outputs).for_each(each_row);
     }
+}
 
-    /// How the prediction `y` changes when the margins change by `t`.
-    pub(crate) fn tangent(self, cx: &Cx, outputs: usize, y: &Array, t: &Array) -> Result<Tangent> {
-        Ok(Some(match self {
-            Self::Identity => t.clone(),
-            Self::Sorted | Self::Gaps if outputs == 1 => t.clone(),
-            Self::Sigmoid => cx.mul(t, &cx.mul(y, &cx.sub(&y.scalar_like(1.0), y)?)?)?,
-            Self::Exp => cx.mul(t, y)?,
-            Self::Softmax if outputs > 1 => {
-                let last = y.rank() - 1;
-                let mean = cx.reduce(&cx.mul(t, y)?, vec![last], Combine::Add)?;
-                cx.mul(&cx.sub(t, &cx.reshape(&mean, y.shape().replaced(last, Dim::ONE))?)?, y)?
-            }
-            Self::Softmax | Self::Argmax | Self::Step => return Ok(None),
-            Self::Sorted | Self::Gaps => bail!(
-                Unsupported,
-                "ordered quantiles and expectiles have no derivative here.\n\
-                 Fix: differentiate the margins, with output_margin=True."
-            ),
-        }))
+impl Field for Link {
+    fn to_param(&self) -> Param {
+        Param::Text(self.name().into())
+    }
+
+    fn from_param(param: &Param) -> Option<Self> {
+        if let Param::Text(name) = param { Self::from_name(name) } else { None }
     }
 }
 

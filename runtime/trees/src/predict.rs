@@ -1,15 +1,11 @@
-//! Prediction as an operation.
+//! Predicting from a table.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
 use ferrax_ir::host::Host;
-use ferrax_ir::primitives::{Callback, CallbackBatching, Code, Opaque};
-use ferrax_ir::transform::Dual;
-use ferrax_ir::{
-    Array, Cx, DType, Device, Dim, Result, Shape, Type, Value, bail, ensure, joined, row_major,
-};
+use ferrax_ir::{DType, Device, Dim, Result, Shape, Type, Value, bail, ensure, joined, row_major};
 
 use crate::engine::{Job, Rows, Sparse};
 use crate::{Dense, Forest, Link};
@@ -23,12 +19,11 @@ use crate::{Dense, Forest, Link};
 /// Margins and predictions have the shape `(rows..)`, with one more axis if a row has several.
 #[derive(Clone)]
 pub struct Predict {
-    pub host: &'static dyn Host,
     pub forest: Arc<Forest>,
     /// [`Link::Identity`] gives margins.
     pub link: Link,
     pub is_sparse: bool,
-    pub(crate) trees: Range<usize>,
+    pub trees: Range<usize>,
 }
 
 fn per_row(rows: &[Dim], count: usize) -> Type {
@@ -45,14 +40,9 @@ fn elements<T: bytemuck::Pod>(value: &Value) -> &[T] {
 
 impl Predict {
     /// With the rounds `begin..end`. An `end` of 0 means through the last.
-    pub fn new(
-        host: &'static dyn Host,
-        forest: Arc<Forest>,
-        begin: usize,
-        end: usize,
-    ) -> Result<Self> {
+    pub fn new(forest: Arc<Forest>, begin: usize, end: usize) -> Result<Self> {
         let (trees, link) = (forest.trees_of(begin, end)?, forest.link);
-        Ok(Self { host, forest, link, is_sparse: false, trees })
+        Ok(Self { forest, link, is_sparse: false, trees })
     }
 
     /// Roughly, the scalar operations for each row.
@@ -60,7 +50,8 @@ impl Predict {
         self.forest.engine.work(&self.trees)
     }
 
-    fn table_operands(&self) -> usize {
+    /// How many of the operands are the table.
+    pub fn table_operands(&self) -> usize {
         if self.is_sparse { 3 } else { 1 }
     }
 
@@ -76,7 +67,10 @@ impl Predict {
     }
 
     /// Checks the operands, and gives the type of the result.
-    fn infer(&self, operands: &[&Type]) -> Result<Type> {
+    pub fn infer(&self, operands: &[&Type]) -> Result<Type> {
+        let (trees, count) = (&self.trees, self.forest.trees().len());
+        let exist = trees.start <= trees.end && trees.end <= count;
+        ensure!(exist, Value, "a forest of {count} trees does not have the trees {trees:?}.");
         let wrong = || bail!(Type, "a forest cannot predict from ({}).", joined(operands, ", "));
         let (rows, margins) = match (self.is_sparse, operands) {
             (false, [x, margins @ ..]) if matches!(x.dtype, DType::F32 | DType::F64) => {
@@ -111,21 +105,9 @@ impl Predict {
         result.shape.check().map(|()| result)
     }
 
-    pub fn bind(self, cx: &Cx, operands: &[Array]) -> Result<Vec<Array>> {
-        let results = vec![self.infer(&operands.iter().map(Array::ty).collect::<Vec<_>>())?];
-        let batching = if self.is_sparse {
-            CallbackBatching::Sequential
-        } else {
-            CallbackBatching::BroadcastAll
-        };
-        let function = Code::new(Arc::new(self) as Arc<dyn Opaque>);
-        cx.bind_all(Callback { function, results, effects: false, batching }, operands)
-    }
-
-    /// Predicts now, outside any transformation.
-    pub fn run(&self, operands: &[Value]) -> Result<Value> {
+    pub fn run(&self, host: &dyn Host, operands: &[Value]) -> Result<Value> {
         let ty = self.infer(&operands.iter().map(Value::ty).collect::<Vec<_>>())?;
-        let dense = |value: &Value| self.host.dense(value.clone());
+        let dense = |value: &Value| host.dense(value.clone());
         let margins = operands.get(self.table_operands()).map(dense).transpose()?;
         let margins = margins.as_ref().map(elements);
         let (x, width) = (&operands[0], self.forest.schema.features);
@@ -135,6 +117,7 @@ impl Predict {
             let (values, features, starts) =
                 (elements(&values), elements(&features), elements(&starts));
             return self.fill(
+                host,
                 ty,
                 Rows::Sparse(Sparse { values, features, starts, width }),
                 margins,
@@ -149,43 +132,32 @@ impl Predict {
         let strides = [strides[0], strides[1]].map(|stride| stride * dtype.bytes() as isize);
         // SAFETY: these are the elements of `x`, which is on the host and outlives the call.
         let table = unsafe { Dense::new(x.address(), dtype == DType::F64, shape, strides) };
-        self.fill(ty, Rows::Dense(table), margins)
+        self.fill(host, ty, Rows::Dense(table), margins)
     }
 
     /// Like [`run`](Self::run), from memory that is not an array of ours.
-    pub fn run_in_place(&self, table: Dense<'_>) -> Result<Value> {
+    pub fn run_in_place(&self, host: &dyn Host, table: Dense<'_>) -> Result<Value> {
         self.check_width(&table.shape[1].into())?;
         let ty = per_row(&[table.shape[0].into()], self.link.width(self.forest.outputs()));
         ty.shape.check()?;
-        self.fill(ty, Rows::Dense(table), None)
+        self.fill(host, ty, Rows::Dense(table), None)
     }
 
-    fn fill(&self, ty: Type, rows: Rows<'_>, margins: Option<&[f32]>) -> Result<Value> {
-        let buffer = self.host.allocate(ty.bytes())?;
+    fn fill(
+        &self,
+        host: &dyn Host,
+        ty: Type,
+        rows: Rows<'_>,
+        margins: Option<&[f32]>,
+    ) -> Result<Value> {
+        let buffer = host.allocate(ty.bytes())?;
         if ty.elements() > 0 {
             let start = buffer.address().cast::<MaybeUninit<f32>>();
             // SAFETY: the buffer is new and aligned, and has room for these elements.
             let out = unsafe { std::slice::from_raw_parts_mut(start, ty.elements()) };
             let (forest, trees) = (&*self.forest, self.trees.clone());
-            Job { forest, trees, link: self.link, rows, margins }.run(self.host, out)?;
+            Job { forest, trees, link: self.link, rows, margins }.run(host, out)?;
         }
         Ok(Value::dense(ty, buffer))
-    }
-}
-
-impl Opaque for Predict {
-    fn call(&self, operands: Vec<Value>, _: &[Type]) -> Result<Vec<Value>> {
-        Ok(vec![self.run(&operands)?])
-    }
-
-    /// Trees are flat between their thresholds, so only the starting margins have a slope.
-    fn jvp(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
-        let primals: Vec<_> = operands.iter().map(|x| x.primal.clone()).collect();
-        let primal = self.clone().bind(cx, &primals)?.swap_remove(0);
-        let tangent = match operands.get(self.table_operands()).and_then(|x| x.tangent.as_ref()) {
-            Some(change) => self.link.tangent(cx, self.forest.outputs(), &primal, change)?,
-            None => None,
-        };
-        Ok(vec![Dual { primal, tangent }])
     }
 }

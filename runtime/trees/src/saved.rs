@@ -89,7 +89,7 @@ impl Predict {
     pub fn load(
         attributes: &Attributes,
         arrays: &BTreeMap<String, Value>,
-        host: &'static dyn Host,
+        host: &dyn Host,
     ) -> Result<Self> {
         let names = attributes.keys().map(|name| (name, ATTRIBUTES));
         for (name, known) in names.chain(arrays.keys().map(|role| (role, ARRAYS))) {
@@ -112,7 +112,7 @@ impl Predict {
         let trees = trees(arrays, schema.features.min(MOST_FEATURES), start.len(), &pace)?;
         let rounds = vec![0, trees.len()];
         let forest = Forest::new(schema, link, start, trees, rounds, &pace)?;
-        Ok(Self { is_sparse, ..Self::new(host, Arc::new(forest), 0, 0)? })
+        Ok(Self { is_sparse, ..Self::new(Arc::new(forest), 0, 0)? })
     }
 }
 

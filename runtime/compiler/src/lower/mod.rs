@@ -346,7 +346,9 @@ impl Lowering<'_> {
                 self.repeat(condition, body, constants, operands, results)?
             }
             Form::Cond { branches } => self.cond(&branches, operands, results)?,
-            Form::Opaque { slot } => self.call(Call::Opaque { slot }, operands, results),
+            Form::Opaque { slot } => {
+                self.call(Call::Opaque { slot, name: equation.op.name() }, operands, results)
+            }
             Form::Named => {
                 let types = results.iter().map(|&ty| ty.clone()).collect();
                 self.call(

@@ -49,7 +49,7 @@ impl Run<'_> {
                     )
                 };
             }
-            Call::Opaque { slot } => {
+            Call::Opaque { slot, .. } => {
                 self.on_host(|values| self.session.call(slot, values), operands, results, frame)?
             }
             Call::Named { ref op, results: ref types } => {

@@ -372,7 +372,7 @@ impl<'a> Generator<'a> {
             Move::Opaque => self.push(
                 p::Slot {
                     slot: 0,
-                    operation: "callback".into(),
+                    operation: "callback",
                     results: vec![self.tensor(x).ty.clone()],
                     effects: true,
                 },

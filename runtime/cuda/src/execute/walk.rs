@@ -200,7 +200,7 @@ impl Walk<'_> {
                 let values = values.collect::<Result<_>>()?;
                 let values = match call {
                     Call::Named { op, results } => self.session.run(op, values, results)?,
-                    Call::Opaque { slot } => self.session.call(*slot, values)?,
+                    Call::Opaque { slot, .. } => self.session.call(*slot, values)?,
                     _ => unreachable!(),
                 };
                 let size = |value: &Value| {

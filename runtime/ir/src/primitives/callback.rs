@@ -1,40 +1,18 @@
-//! Opaque calls: code that the compiler cannot see into.
+//! Callbacks: calls of a function on the host, which the compiler cannot see into.
 
-use std::any::Any;
 use std::sync::Arc;
 
-use super::Scan;
 use crate::host::Host;
 use crate::param::Code;
-use crate::transform::{Axis, Batched, Dual, Operand, batch, inverted, merged, picked};
+use crate::transform::{Axis, Batched, Dual, Operand, batch};
 use crate::{
-    Cx, Form, Label, Op, Primitive, Result, Tangent, Type, Value, bail, primitive, spelled, trace,
+    Cx, Described, Field, Form, Op, Param, Params, Primitive, Result, Tangent, Type, Value, bail,
+    field, primitive, spelled,
 };
 
-pub trait Opaque: Any + Send + Sync {
+pub trait HostFunction: Send + Sync {
     /// Returns arrays of the types in `results`.
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>>;
-
-    /// As [`Primitive::jvp`], for code that knows its own derivative.
-    fn jvp(&self, _: &Cx, _: &[Dual]) -> Result<Vec<Dual>> {
-        bail!(
-            Value,
-            "a callback has no derivative.\nFix: give it one with custom_jvp or custom_vjp."
-        )
-    }
-
-    /// As [`Primitive::transpose`], for code that is linear.
-    fn transpose(&self, _: &Cx, _: &[Operand], _: &[Tangent]) -> Result<Vec<Tangent>> {
-        bail!(
-            Value,
-            "a callback cannot be transposed.\nFix: give it a reverse rule with custom_vjp."
-        )
-    }
-
-    /// As [`Primitive::batch`], where the code knows a better way than its [`CallbackBatching`].
-    fn batch(&self, _: &Cx, _: &Axis, _: &[Batched]) -> Result<Option<Vec<Batched>>> {
-        Ok(None)
-    }
 }
 
 /// What a callback does under vmap.
@@ -63,7 +41,7 @@ spelled!(CallbackBatching {
 });
 
 primitive! {
-    Callback("callback") { function: Code<dyn Opaque>, results: Vec<Type>, effects: bool, batching: CallbackBatching }
+    Callback("callback") { function: Code<dyn HostFunction>, results: Vec<Type>, effects: bool, batching: CallbackBatching }
 }
 
 impl Callback {
@@ -96,28 +74,23 @@ impl Primitive for Callback {
 
     fn jvp(&self, cx: &Cx, op: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
         if !self.results.is_empty() {
-            return self.function.get().jvp(cx, operands);
+            bail!(
+                Value,
+                "a callback has no derivative.\nFix: give it one with custom_jvp or custom_vjp."
+            );
         }
         cx.bind(op, &operands.iter().map(|operand| &operand.primal).collect::<Vec<_>>())?;
         Ok(Vec::new())
     }
 
-    fn transpose(
-        &self,
-        cx: &Cx,
-        _: &Op,
-        operands: &[Operand],
-        cotangents: &[Tangent],
-    ) -> Result<Vec<Tangent>> {
-        self.function.get().transpose(cx, operands, cotangents)
+    fn transpose(&self, _: &Cx, _: &Op, _: &[Operand], _: &[Tangent]) -> Result<Vec<Tangent>> {
+        bail!(
+            Value,
+            "a callback cannot be transposed.\nFix: give it a reverse rule with custom_vjp."
+        )
     }
 
     fn batch(&self, cx: &Cx, op: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
-        if let Some(results) = self.function.get().batch(cx, axis, operands)? {
-            return Ok(results);
-        }
-        let mapped = batch::mapped_flags(operands);
-        let arrays: Vec<_> = operands.iter().map(|operand| operand.array.clone()).collect();
         let whole = || Self {
             function: Code::new(self.function.get().clone()),
             results: self.results.iter().map(|ty| ty.stacked(&axis.size)).collect(),
@@ -131,14 +104,7 @@ impl Primitive for Callback {
                 cx.bind_all(whole(), &super::gather::batched_indices(cx, operands)?)?
             }
             CallbackBatching::Sequential | CallbackBatching::Io | CallbackBatching::Draw => {
-                let (examples, shared) =
-                    (picked(&arrays, &mapped), picked(&arrays, &inverted(&mapped)));
-                let types: Vec<_> =
-                    examples.iter().map(|x| x.ty().with_shape(&x.shape()[1..])).collect();
-                let body = trace(cx, Label::internal(), &types, |cx, one| {
-                    cx.bind_all(op.clone(), &merged(&mapped, one, shared))
-                })?;
-                Scan::bind(cx, &body, 0, axis.size.clone(), false, examples)?
+                return batch::bind_each(cx, op, axis, operands);
             }
             CallbackBatching::Refuse => bail!(
                 Unsupported,
@@ -150,10 +116,38 @@ impl Primitive for Callback {
     }
 }
 
-primitive! {
-    @unlisted
-    /// Stands in a normalized Program for an `operation` that holds code, which is bound at each run.
-    Slot("slot") { slot: usize, operation: Arc<str>, results: Vec<Type>, effects: bool }
+/// Stands in a normalized Program for an `operation` that holds code, which is bound at each run.
+/// It goes by that operation's name, so that plans and reports do too.
+pub struct Slot {
+    pub slot: usize,
+    pub operation: &'static str,
+    pub results: Vec<Type>,
+    pub effects: bool,
+}
+
+impl Described for Slot {
+    fn name(&self) -> &'static str {
+        self.operation
+    }
+
+    fn params(&self) -> Params {
+        let Self { slot, results, effects, .. } = self;
+        vec![
+            ("slot", slot.to_param()),
+            ("results", results.to_param()),
+            ("effects", effects.to_param()),
+        ]
+    }
+
+    fn rebuild(&self, params: &[(&str, Param)]) -> Result<Op> {
+        Ok(Self { results: field(self.operation, "results", params)?, ..*self }.into())
+    }
+}
+
+impl From<Slot> for Op {
+    fn from(slot: Slot) -> Self {
+        Self::Shared(Arc::new(slot))
+    }
 }
 
 impl Primitive for Slot {

@@ -24,7 +24,7 @@ mod wide_scatter;
 
 pub use barrier::Barrier;
 pub use call::Call;
-pub use callback::{Callback, CallbackBatching, Opaque, Slot};
+pub use callback::{Callback, CallbackBatching, HostFunction, Slot};
 pub use checkpoint::{Checkpoint, CheckpointName};
 pub use control::{Cond, Scan, While};
 pub use create::{DimSize, Iota};

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use super::{Derived, replay, trace, widen};
+use super::{Derived, inverted, merged, picked, replay, trace, widen};
 use crate::array::Payload;
 use crate::context::{Role, Trace};
-use crate::primitives::Callback;
+use crate::primitives::{Callback, Scan};
 use crate::{Array, Cx, Dim, Label, Op, Program, Result, Symbol, Type};
 
 /// The axis that a vmap maps over.
@@ -102,6 +102,19 @@ pub fn bind_spread(
 ) -> Result<Vec<Batched>> {
     let arrays = spread_flagged(cx, axis, operands, &vec![true; operands.len()])?;
     Ok(cx.bind_all(op, &arrays)?.into_iter().map(Batched::mapped).collect())
+}
+
+/// The batching rule of an operation that takes one example at a time: a loop.
+pub fn bind_each(cx: &Cx, op: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
+    let mapped = mapped_flags(operands);
+    let arrays: Vec<_> = operands.iter().map(|operand| operand.array.clone()).collect();
+    let (examples, shared) = (picked(&arrays, &mapped), picked(&arrays, &inverted(&mapped)));
+    let types: Vec<_> = examples.iter().map(|x| x.ty().with_shape(&x.shape()[1..])).collect();
+    let body = trace(cx, Label::internal(), &types, |cx, one| {
+        cx.bind_all(op.clone(), &merged(&mapped, one, shared))
+    })?;
+    let results = Scan::bind(cx, &body, 0, axis.size.clone(), false, examples)?;
+    Ok(results.into_iter().map(Batched::mapped).collect())
 }
 
 pub(crate) fn bind(

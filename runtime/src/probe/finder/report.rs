@@ -104,8 +104,7 @@ fn is_handed_on(birth: &Birth) -> bool {
 
 /// The operation as the user knows it.
 fn subject(occasion: &Occasion) -> &'static str {
-    let name = occasion.site.1.derivative_of.unwrap_or(occasion.primitive);
-    if name == "slot" { "a callback or a linear algebra routine" } else { name }
+    occasion.site.1.derivative_of.unwrap_or(occasion.primitive)
 }
 
 fn role(occasion: &Occasion) -> String {

@@ -16,13 +16,13 @@ pub use convert::{Bitcast, Convert, StopGradient};
 pub use logic::*;
 pub use random::{KeyWords, MAKE_KEY, Threefry};
 pub use select::Select;
+pub use term::{Algebra, Term};
 pub use transcendental::*;
 
 use std::cell::RefCell;
 
 use self::complex::Complex;
 use self::real::{Builder, Real};
-use self::term::{Algebra, Term};
 use super::{all_weak, check_same_dtype, only};
 use crate::op::not_linear;
 use crate::scalar::{Element, Elementwise, Scalars};

@@ -7,7 +7,7 @@ use std::ops::Neg;
 use super::{ADD, Convert, DIV, EQ, MUL, NEG, Pointwise, SUB, Select, operator};
 use crate::{Array, Cx, DType, Error, Kinds, Op, Result, Type};
 
-pub(super) struct Algebra {
+pub struct Algebra {
     cx: Cx,
     arrays: RefCell<Vec<Array>>,
     error: RefCell<Option<Error>>,
@@ -26,13 +26,14 @@ impl Algebra {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Term<'a> {
+pub struct Term<'a> {
     algebra: &'a Algebra,
     index: usize,
 }
 
 impl Term<'_> {
-    fn get(self) -> Array {
+    /// After an error, this is some other array.
+    pub fn get(self) -> Array {
         self.algebra.arrays.borrow()[self.index].clone()
     }
 
@@ -43,10 +44,18 @@ impl Term<'_> {
     /// Binds `op` on this term, then `others`.
     pub fn with(self, op: impl Into<Op>, others: &[Self]) -> Self {
         let operands: Vec<_> = [self].iter().chain(others).map(|term| term.get()).collect();
-        match self.algebra.cx.bind_all(op, &operands) {
-            Ok(results) => self.algebra.term(&results[0]),
+        self.then(|cx, _| Ok(cx.bind_all(op, &operands)?.swap_remove(0)))
+    }
+
+    /// The result of `step` on this array. After an error it is skipped, since shapes may be wrong.
+    pub fn then(self, step: impl FnOnce(&Cx, &Array) -> Result<Array>) -> Self {
+        if self.algebra.error.borrow().is_some() {
+            return self;
+        }
+        match step(&self.algebra.cx, &self.get()) {
+            Ok(result) => self.algebra.term(&result),
             Err(error) => {
-                self.algebra.error.borrow_mut().get_or_insert(error);
+                self.algebra.error.replace(Some(error));
                 self
             }
         }

@@ -1,12 +1,10 @@
 """Small operations on stacks of matrices."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from ferrax import _core
 from ferrax._core import Array
-from ferrax._src.base.shapes import broadcast, broadcast_shapes, iota, move_axis, reshape
+from ferrax._src.base.shapes import broadcast, broadcast_shapes, iota
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import INT32, inexact, strong
 from ferrax._src.numpy import api as jnp
@@ -52,16 +50,6 @@ def diagonal(a: Array, k: int = 0) -> Array:
     return jnp.diagonal(a, k, -2, -1)
 
 
-def embed(a: Array, rows: int, columns: int) -> Array:
-    """At the top left of larger matrices of zeros."""
-    shape = (*a.shape[:-2], rows, columns)
-    return (
-        a
-        if a.shape == shape
-        else jnp.zeros(shape, a.dtype).at[..., : a.shape[-2], : a.shape[-1]].set(a)
-    )
-
-
 def take_rows(a: Array, order: Array) -> Array:
     """Each matrix with its rows in an order of its own. Batch axes broadcast."""
     if order.ndim == 1:
@@ -69,23 +57,3 @@ def take_rows(a: Array, order: Array) -> Array:
     batch = broadcast_shapes(a.shape[:-2], order.shape[:-1])
     where = [iota(INT32, (*batch, 1), axis) for axis in range(len(batch))]
     return broadcast(a, (*batch, *a.shape[-2:]))[(*where, order)]
-
-
-def solve_triangle(
-    a: Array, b: Array, lower: bool, transposed: bool = False, unit: bool = False
-) -> Array:
-    """The `x` of `a @ x == b`, or of `a.mT @ x == b`. Batch axes broadcast."""
-    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    if batch and a.ndim == 2:
-        # One system with many columns is quicker than many systems.
-        moved = move_axis(b, b.ndim - 2, 0)
-        columns = reshape(moved, (moved.shape[0], math.prod(moved.shape[1:])))
-        x = solve_triangle(a, columns, lower, transposed, unit)
-        return move_axis(reshape(x, moved.shape), 0, b.ndim - 2)
-    a, b = (broadcast(x, (*batch, *x.shape[-2:])) for x in (a, b))
-    return _core.triangular_solve(a, b, bool(lower), transposed, bool(unit))
-
-
-def divide_by_upper(b: Array, upper: Array) -> Array:
-    """`b @ inv(upper)`."""
-    return solve_triangle(upper, b.mT, lower=False, transposed=True).mT

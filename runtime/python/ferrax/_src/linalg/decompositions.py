@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ferrax._core import Array
+from ferrax._core import Array, bind, bind_many
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.linalg import factors, lax
 from ferrax._src.linalg.common import adjoint, choose, matrices, refuse, take_rows
@@ -52,14 +52,13 @@ def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True
 @fused()
 def eig(a: ArrayLike) -> EigResult:
     """The complex eigenvalues of square matrices, and their right eigenvectors as columns."""
-    return EigResult(*factors.eig(matrices(a, "eig", square=True), False))
+    return EigResult(*factors.eig(matrices(a, "eig", square=True), left=False, right=True))
 
 
 @fused()
 def eigvals(a: ArrayLike) -> Array:
     """The complex eigenvalues of square matrices. Unlike `eig`, it has derivatives."""
-    values: Array = factors.eigvals(matrices(a, "eigvals", square=True))
-    return values
+    return factors.eig(matrices(a, "eigvals", square=True), left=False, right=False)[0]
 
 
 @fused("UPLO", "symmetrize_input")
@@ -69,7 +68,8 @@ def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -
     Without `symmetrize_input`, only the triangle that `UPLO` names is read.
     """
     choose("eigh", "UPLO", UPLO, (None, "L", "U"))
-    return EighResult(*factors.eigh(lax.hermitian_input(a, "eigh", UPLO != "U", symmetrize_input)))
+    x = lax.hermitian_input(a, "eigh", UPLO != "U", symmetrize_input)
+    return EighResult(*bind_many("eigh", x, vectors=True))
 
 
 @fused("UPLO", "symmetrize_input")
@@ -80,10 +80,8 @@ def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = T
     Array([1., 3.], dtype=float32)
     """
     choose("eigvalsh", "UPLO", UPLO, (None, "L", "U"))
-    values: Array = factors.eigvalsh(
-        lax.hermitian_input(a, "eigvalsh", UPLO != "U", symmetrize_input)
-    )
-    return values
+    x = lax.hermitian_input(a, "eigvalsh", UPLO != "U", symmetrize_input)
+    return bind("eigh", x, vectors=False)
 
 
 @fused("mode")
@@ -95,7 +93,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     choose("qr", "mode", mode, ("reduced", "complete", "r", "raw", "full"))
     x = matrices(a, "qr")
     if mode == "raw":
-        packed, taus = factors.without_derivative("qr", x)
+        packed, taus = bind_many("geqrf", x, pivoting=False)
         return QRResult(packed.mT, taus)
     q, r = factors.qr(x, mode == "complete", False)
     return r if mode == "r" else QRResult(q, r)
@@ -136,5 +134,4 @@ def svd(
 @fused()
 def svdvals(x: ArrayLike, /) -> Array:
     """The singular values, from the largest."""
-    values: Array = factors.svdvals(matrices(x, "svdvals"))
-    return values
+    return factors.svdvals(matrices(x, "svdvals"))

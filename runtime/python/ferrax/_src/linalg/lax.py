@@ -3,20 +3,13 @@
 import enum
 from typing import Any
 
-from ferrax._core import Array, operand, promote
+from ferrax._core import Array, bind, bind_many, operand, promote
 from ferrax._src.base.shapes import broadcast
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import INT32
 from ferrax._src.linalg import factors
-from ferrax._src.linalg.common import (
-    adjoint,
-    diagonal,
-    eye,
-    hermitian_part,
-    matrices,
-    refuse,
-    solve_triangle,
-)
+from ferrax._src.linalg.common import adjoint, diagonal, eye, hermitian_part, matrices, refuse
+from ferrax._src.linalg.factors import solve_triangle
 from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.control_flow import scan
 from ferrax._src.transforms.fused import fused
@@ -58,8 +51,7 @@ def _subset(bounds: tuple[int, int] | None, count: int) -> slice:
 def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
     """The lower `L` with `L @ L.mT.conj() == x`, or NaN unless `x` is positive definite."""
     a = matrices(x, "cholesky", square=True)
-    lower: Array = factors.cholesky(hermitian_part(a) if symmetrize_input else a)
-    return lower
+    return bind("cholesky", hermitian_part(a) if symmetrize_input else a)
 
 
 @fused()
@@ -104,12 +96,9 @@ def eig(
     The right vectors have derivatives with `enable_eigvec_derivs`, and the left ones have none.
     """
     a = matrices(x, "eig", square=True)
-    if compute_left_eigenvectors:
-        values, right, left = factors.without_derivative("two_sided_eig", a)
-        return [values, left, right] if compute_right_eigenvectors else [values, left]
-    if compute_right_eigenvectors:
-        return list(factors.eig(a, enable_eigvec_derivs))
-    return [factors.eigvals(a)]
+    return factors.eig(
+        a, compute_left_eigenvectors, compute_right_eigenvectors, enable_eigvec_derivs
+    )
 
 
 def hermitian_input(x: ArrayLike, function: str, lower: bool, symmetrize: bool) -> Array:
@@ -129,7 +118,8 @@ def eigh(
     implementation: EighImplementation | None = None,
 ) -> tuple[Array, Array]:
     """The eigenvectors of Hermitian matrices, as columns, and then their ascending eigenvalues."""
-    values, vectors = factors.eigh(hermitian_input(x, "eigh", lower, symmetrize_input))
+    a = hermitian_input(x, "eigh", lower, symmetrize_input)
+    values, vectors = bind_many("eigh", a, vectors=True)
     kept = _subset(subset_by_index, values.shape[-1])
     return vectors[..., kept], values[..., kept]
 
@@ -137,7 +127,7 @@ def eigh(
 @fused()
 def hessenberg(a: ArrayLike) -> tuple[Array, Array]:
     """The upper Hessenberg form, with reflections packed below it, and the factors of those."""
-    packed, taus = factors.without_derivative("hessenberg", matrices(a, "hessenberg", square=True))
+    packed, taus = bind_many("hessenberg", matrices(a, "hessenberg", square=True))
     return packed, taus
 
 
@@ -156,15 +146,15 @@ def ormqr(
 ) -> Array:
     """`c` times the product of packed reflections, or its adjoint, without forming that."""
     packed, scales, x = promote("ormqr", a, taus, c, to="inexact")
-    name = "reflect_adjoint" if bool(transpose) == bool(left) else "reflect"
-    [product] = factors.without_derivative(name, packed, scales, x if left else adjoint(x))
+    is_adjoint = bool(transpose) == bool(left)
+    product = bind("ormqr", packed, scales, x if left else adjoint(x), adjoint=is_adjoint)
     return product if left else adjoint(product)
 
 
 @fused()
 def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
     """Both LU factors in one matrix, the row swaps, and the order of rows that they give."""
-    packed, pivots, order = factors.lu(matrices(x, "lu"))
+    packed, pivots, order = bind_many("lu", matrices(x, "lu"))
     return packed, pivots, order
 
 
@@ -209,7 +199,7 @@ def schur(
 ) -> list[Array]:
     """The Schur form and its vectors. A real form has a 2 by 2 block for each complex pair."""
     refuse("schur", sort_eig_vals=sort_eig_vals, select_callable=select_callable)
-    results = factors.without_derivative("schur", matrices(x, "schur", square=True))
+    results = bind_many("schur", matrices(x, "schur", square=True))
     return results if compute_schur_vectors else results[:1]
 
 
@@ -229,7 +219,7 @@ def svd(
     if not compute_uv:
         return factors.svdvals(a)[..., kept]
     if subset_by_index is None or tuple(subset_by_index) == (0, count):
-        return tuple(factors.svd(a, full_matrices))
+        return factors.svd(a, full_matrices)
     if full_matrices:
         raise ValueError(
             "svd cannot give full matrices for a subset.\nFix: pass full_matrices=False."
@@ -282,7 +272,7 @@ def tridiagonal(a: ArrayLike, *, lower: bool = True) -> tuple[Array, Array, Arra
     """Reduce Hermitian matrices: the packed reflections, both real diagonals, and the factors."""
     x = matrices(a, "tridiagonal", square=True)
     # The upper triangle is the lower one of the matrix read backwards.
-    packed, taus = factors.without_derivative("tridiagonal", x if lower else x[..., ::-1, ::-1])
+    packed, taus = bind_many("tridiagonal", x if lower else x[..., ::-1, ::-1])
     if not lower:
         packed, taus = packed[..., ::-1, ::-1], taus[..., ::-1]
     return packed, diagonal(packed).real, diagonal(packed.mT if lower else packed, 1).real, taus

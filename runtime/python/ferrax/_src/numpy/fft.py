@@ -2,16 +2,14 @@
 
 import enum
 import math
-import operator
 from collections.abc import Sequence
 
 import numpy as np
 
-from ferrax import _core
-from ferrax._core import Array, operand
+from ferrax._core import Array, NamedSize, bind, operand
 from ferrax._src.base import dtypes
 from ferrax._src.base.devices import place
-from ferrax._src.base.shapes import convert, move_axis, slice_along, to_axes
+from ferrax._src.base.shapes import convert, exceeds, move_axis, slice_along, to_axes, to_shape
 from ferrax._src.base.types import ArrayLike, Axes, DeviceSpec, DTypeLike
 from ferrax._src.lax.common import inexact, resized
 from ferrax._src.numpy import api as jnp
@@ -29,17 +27,22 @@ def fit(x: Array, axis: int, size: int) -> Array:
 
 
 def _along(x: Array, axis: int, length: int, inverse: bool, to_real: bool, scale: float) -> Array:
-    last = x.ndim - 1
-    return move_axis(
-        _core.fourier(move_axis(x, axis, last), length, inverse, to_real, scale), last, axis
+    signal = "to_real" if to_real else "complex" if x.dtype.kind == "c" else "from_real"
+    lines, last = move_axis(x, axis, x.ndim - 1), x.ndim - 1
+    # Half a spectrum stands for its mirror image too.
+    weight = 2.0 if to_real else 1.0
+    y = bind(
+        "fft", lines, signal=signal, inverse=inverse, length=length, scale=scale, weight=weight
     )
+    return move_axis(y, last, axis)
 
 
-def _scale(name: str, norm: str | None, lengths: Sequence[int], inverse: bool) -> float:
+def _power(name: str, norm: str | None, inverse: bool) -> float:
+    """The transform divides by this power of its number of points."""
     powers = {None: int(inverse), "backward": int(inverse), "ortho": 0.5, "forward": 1 - inverse}
     if norm not in powers:
         raise ValueError(f"{name} takes 'backward', 'ortho' or 'forward' for `norm`, not {norm!r}.")
-    return float(math.prod(lengths) ** -powers[norm])
+    return powers[norm]
 
 
 @fused("name", "s", "axes", "norm")
@@ -54,18 +57,22 @@ def _transform(name: str, a: ArrayLike, s: Sizes, axes: Axes, norm: str | None) 
         raise ValueError(f"{name} got {len(s)} sizes for {len(chosen)} axes.")
     if not chosen:
         return x
-    lengths = [x.shape[axis] for axis in chosen] if s is None else [*map(operator.index, s)]
+    lengths = [x.shape[axis] for axis in chosen] if s is None else [*to_shape(tuple(s), name)]
     if to_real and s is None:
         lengths[-1] = 2 * (lengths[-1] - 1)
-    if min(lengths) < 1:
+    if any(exceeds(1, length) for length in lengths):
         raise ValueError(f"{name} needs at least one point along each axis, but got {lengths}.")
-    scale = _scale(name, norm, lengths, inverse)
+    points, power = math.prod(lengths), _power(name, norm, inverse)
     x = convert(
         x,
         np.promote_types(
             "float32" if from_real else "complex64", "float32" if x.dtype.itemsize == 2 else x.dtype
         ),
     )
+    if isinstance(points, NamedSize):
+        # The operation's own scale must be a number.
+        x, points = x / convert(operand(points, name), x.real.dtype) ** power if power else x, 1
+    scale = float(points**-power)
     *others, (last, length) = zip(chosen, lengths, strict=True)
     x = fit(x, last, length // 2 + 1 if to_real else length)
     if not to_real:

@@ -9,7 +9,8 @@ from ferrax._src.base import pytrees
 from ferrax._src.base.types import ArrayLike, PyTree
 from ferrax._src.lax.common import epsilon, inexact, lenient, strong
 from ferrax._src.lax.solves import custom_linear_solve
-from ferrax._src.linalg.common import choose, solve_triangle
+from ferrax._src.linalg.common import choose
+from ferrax._src.linalg.factors import solve_triangle
 from ferrax._src.linalg.norms import norm
 from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy.flatten_util import ravel_pytree

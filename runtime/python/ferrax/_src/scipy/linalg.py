@@ -6,15 +6,8 @@ from ferrax._core import Array, promote
 from ferrax._src.base.shapes import is_equal
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.linalg import decompositions, factors, lax, solving
-from ferrax._src.linalg.common import (
-    adjoint,
-    choose,
-    eye,
-    matrices,
-    refuse,
-    solve_triangle,
-    take_rows,
-)
+from ferrax._src.linalg.common import adjoint, choose, eye, matrices, refuse, take_rows
+from ferrax._src.linalg.factors import solve_triangle
 from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
 
@@ -201,7 +194,8 @@ def lu_solve(
     packed, x, index = _system("lu_solve", lu_and_piv[0], b)
     order = lax.lu_pivots_to_permutation(lu_and_piv[1], packed.shape[-1])
     if not trans:
-        return factors.lu_solve(packed, order, x)[index]
+        x = solve_triangle(packed, take_rows(x, order), lower=True, unit=True)
+        return solve_triangle(packed, x, lower=False)[index]
     packed = jnp.conj(packed) if trans == 2 else packed
     x = solve_triangle(packed, solve_triangle(packed, x, False, True), True, True, unit=True)
     return take_rows(x, jnp.argsort(order))[index]
@@ -247,13 +241,7 @@ def solve(
     if assume_a != "pos":
         return solving.solve(a, b)
     left, columns, index = _system("solve", a, b)
-    root = lax.cholesky(left if lower else adjoint(left), symmetrize_input=False)
-    x: Array = solving.solve_factored(_solve_with_root, left, columns, (root,))
-    return x[index]
-
-
-def _solve_with_root(root: Array, b: Array) -> Array:
-    return solve_triangle(jnp.conj(root), solve_triangle(root, b, lower=True), True, True)
+    return factors.solve_by_cholesky(left, columns, lower)[index]
 
 
 @fused("trans", "lower", "unit_diagonal", "overwrite_b", "debug", "check_finite")

@@ -13,9 +13,9 @@ from ferrax._src.linalg.common import (
     hermitian_part,
     matrices,
     refuse,
-    solve_triangle,
 )
 from ferrax._src.linalg.decompositions import svd
+from ferrax._src.linalg.factors import solve_triangle
 from ferrax._src.linalg.norms import matrix_norm
 from ferrax._src.linalg.solving import solve
 from ferrax._src.numpy import api as jnp

@@ -10,8 +10,9 @@ from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import inexact, lenient, refuse_complex
 from ferrax._src.lax.log_gamma import HALF_LOG_TAU
 from ferrax._src.lax.special import in_double, lgamma
-from ferrax._src.linalg.common import choose, diagonal, refuse, solve_triangle
+from ferrax._src.linalg.common import choose, diagonal, refuse
 from ferrax._src.linalg.decompositions import cholesky
+from ferrax._src.linalg.factors import solve_triangle
 from ferrax._src.linalg.solving import inv
 from ferrax._src.nn.normalizations import logsumexp
 from ferrax._src.numpy import api as jnp

@@ -8,13 +8,13 @@ use ndarray::{Array2, s};
 use crate::dense::{
     Block, COLUMNS, ROWS, around, copy, largest, norm, row, row_mut, rows_mut, scale,
 };
+use crate::givens::{Basis, Rotation, ascending};
 use crate::product::add_product;
-use crate::rotation::{Basis, Rotation, ascending};
 use crate::scalar::Scalar;
 use crate::secular::{Poles, Root};
 use crate::simd::vectorized;
 use crate::watch::{Watch, cuts};
-use crate::{hermitian, singular};
+use crate::{eigh, svd};
 
 /// Up to this many rows, iteration is quicker.
 pub const LEAF: usize = 32;
@@ -32,7 +32,7 @@ pub fn tridiagonal<R: Scalar>(
     let n = diagonal.len();
     if n <= LEAF {
         let mut basis = Basis::new(n);
-        let has_converged = hermitian::diagonalize(diagonal, beside, &mut basis, watch)?;
+        let has_converged = eigh::diagonalize(diagonal, beside, &mut basis, watch)?;
         copy(vectors, basis.view());
         return Ok(has_converged);
     }
@@ -160,7 +160,7 @@ fn bidiagonal_leaf<R: Scalar>(
             }
         }
     }
-    let has_converged = singular::diagonalize(diagonal, &mut beside[..n - 1], &mut bases, watch)?;
+    let has_converged = svd::diagonalize(diagonal, &mut beside[..n - 1], &mut bases, watch)?;
     copy(left, bases[0].view());
     copy(right.view_mut(), bases[1].view());
     for (value, vector) in diagonal.iter_mut().zip(rows_mut(&mut right)) {

@@ -4,12 +4,12 @@
 use ferrax_ir::Result;
 use ndarray::Array2;
 
-use crate::conquer;
 use crate::dense::{normalize, rows_mut};
+use crate::divide_and_conquer;
+use crate::givens::{Band, Basis, Rotation, arranged, ascending};
 use crate::householder::Reflections;
-use crate::reduction::tridiagonalize;
-use crate::rotation::{Band, Basis, Rotation, arranged, ascending};
 use crate::scalar::{Scalar, length};
+use crate::tridiagonal::tridiagonalize;
 use crate::watch::Watch;
 
 /// The ascending eigenvalues and, if asked for, an eigenvector in each row. `None` means that the
@@ -29,7 +29,7 @@ pub fn eigh<T: Scalar>(
     let kept = if with_vectors { n } else { 0 };
     let mut basis = Array2::<T::Real>::zeros((kept, kept));
     let has_converged = if with_vectors {
-        conquer::tridiagonal(&mut diagonal, &mut beside, basis.view_mut(), watch)?
+        divide_and_conquer::tridiagonal(&mut diagonal, &mut beside, basis.view_mut(), watch)?
     } else {
         diagonalize(&mut diagonal, &mut beside, &mut Basis::<T::Real>::new(0), watch)?
     };

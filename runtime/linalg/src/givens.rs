@@ -2,8 +2,8 @@
 
 use ndarray::Array2;
 
-use crate::conquer::LEAF;
 use crate::dense::{View, row, rows_mut};
+use crate::divide_and_conquer::LEAF;
 use crate::scalar::{Scalar, length};
 
 #[derive(Clone, Copy)]

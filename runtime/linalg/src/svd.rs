@@ -5,11 +5,12 @@
 use ferrax_ir::Result;
 use ndarray::Array2;
 
-use crate::conquer::{self, LEAF};
+use crate::bidiagonal::{Bidiagonal, bidiagonalize};
 use crate::dense::{Block, conjugate, copied, copy, normalize, row, rows_mut, scale};
-use crate::householder::{Reflections, qr};
-use crate::reduction::{Bidiagonal, bidiagonalize};
-use crate::rotation::{Band, Basis, Rotation, arranged, ascending};
+use crate::divide_and_conquer::{self, LEAF};
+use crate::givens::{Band, Basis, Rotation, arranged, ascending};
+use crate::householder::Reflections;
+use crate::qr::qr;
 use crate::scalar::{Scalar, length};
 use crate::watch::Watch;
 
@@ -116,7 +117,7 @@ fn through_bidiagonal<T: Scalar>(
     let mut found = [0, 1].map(|_| Array2::<T::Real>::zeros((kept, kept)));
     let sides = found.each_mut().map(|x| x.view_mut());
     let has_converged = if kept > LEAF {
-        conquer::bidiagonal(&mut diagonal, &mut beside, sides, watch)?
+        divide_and_conquer::bidiagonal(&mut diagonal, &mut beside, sides, watch)?
     } else {
         by_iteration(&mut diagonal, &mut beside, is_adjoint, sides, watch)?
     };
