@@ -31,11 +31,25 @@ def _host(library, x):
     return np.asarray(library.random.key_data(x) if is_key else x)
 
 
-def assert_same(actual, expected, tolerance=None, weak=False):
-    """A ferrax pytree equals a JAX or NumPy one in shapes, dtypes and values.
+def outline(tree):
+    """The containers of a pytree, in a form that is the same for both libraries' own classes."""
+    if isinstance(tree, dict):
+        return {key: outline(value) for key, value in tree.items()}
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        return ("named", *zip(tree._fields, map(outline, tree), strict=True))
+    if isinstance(tree, tuple | list):
+        return (type(tree).__name__, *map(outline, tree))
+    return None if tree is None else "leaf"
 
-    `tolerance` is both relative and absolute. With `weak`, weak types must agree too.
+
+def assert_same(actual, expected, tolerance=None, weak=False, scale=0.0):
+    """A ferrax pytree equals a JAX or NumPy one in structure, shapes, dtypes and values.
+
+    `tolerance` is relative. For cancellation, an element may also be off by a tenth of it times the
+    largest in its array, but never by more than the tolerance itself. Where all elements cancel,
+    `scale` is the size of the terms. With `weak`, weak types must agree too.
     """
+    assert outline(actual) == outline(expected)
     ours, theirs = ferrax.tree.leaves(actual), jax.tree.leaves(expected)
     assert len(ours) == len(theirs)
     for a, b in zip(ours, theirs, strict=True):
@@ -46,7 +60,10 @@ def assert_same(actual, expected, tolerance=None, weak=False):
         if a.dtype.name in TOLERANCES:
             bound = TOLERANCES[a.dtype.name] if tolerance is None else tolerance
             wide = np.complex128 if a.dtype.kind == "c" else np.float64
-            np.testing.assert_allclose(a.astype(wide), b.astype(wide), rtol=bound, atol=bound)
+            a, b = a.astype(wide), b.astype(wide)
+            largest = np.abs(b[np.isfinite(b)]).max(initial=scale)
+            slack = bound * min(1.0, largest / 10)
+            np.testing.assert_allclose(a, b, rtol=bound, atol=slack)
         elif a.dtype.itemsize:
             np.testing.assert_array_equal(a, b)
 
@@ -63,9 +80,9 @@ def on_both(function, *arguments):
     return [run(library) for library in LIBRARIES]
 
 
-def agree(function, *arguments, tolerance=None, weak=False):
+def agree(function, *arguments, **closeness):
     """`function(library, *arguments)` gives the same on ferrax as on JAX."""
-    assert_same(*on_both(function, *arguments), tolerance=tolerance, weak=weak)
+    assert_same(*on_both(function, *arguments), **closeness)
 
 
 def staged(library, function):

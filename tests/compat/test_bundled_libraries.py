@@ -92,7 +92,8 @@ def test_odeint_and_its_gradients():
                 pull = stiffness * m.numpy.sin(y["angle"]) + t * power
                 return {"angle": y["speed"], "speed": -damping * y["speed"] - pull}
 
-            path = part(m, "experimental.ode").odeint(pendulum, y0, times, damping, 2.0)
+            solve = part(m, "experimental.ode").odeint
+            path = solve(pendulum, y0, times, damping, 2.0, rtol=1e-10, atol=1e-10)
             return (path["angle"] * path["speed"]).sum(), path
 
         return m.jit(m.grad(loss, (0, 1, 2, 3), has_aux=True))(y0, times, damping, stiffness)
@@ -154,7 +155,9 @@ def test_optimizer_state_passes_through_jit_and_pickle():
     init, update, _ = o.adam(0.1)
     state = fx.jit(update)(0, {"w": uniform(2)}, init({"w": uniform(2)}))
     saved = pickle.dumps(o.unpack_optimizer_state(state))
-    assert_same(o.pack_optimizer_state(pickle.loads(saved)), fx.tree.leaves(state))
+    restored = o.pack_optimizer_state(pickle.loads(saved))
+    assert fx.tree.structure(restored) == fx.tree.structure(state)
+    assert_same(fx.tree.leaves(restored), fx.tree.leaves(state))
     with pytest.raises(TypeError, match="gradients"):
         update(1, [uniform(2)], state)
 

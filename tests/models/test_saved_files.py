@@ -84,7 +84,7 @@ def test_a_saved_forest_reads_tables_by_its_schema():
     frame = pd.DataFrame({"size": [1.0, np.nan], "kind": pd.Categorical(["d", "b"])})
     by_codes = program(np.array([[1, 3], [np.nan, 1]]))
     assert_same(program(frame), by_codes, tolerance=0)
-    assert_same(program.run({"table": fx.data.table(frame)}), by_codes, tolerance=0)
+    assert_same(program.run({"table": fx.data.table(frame)}), list(by_codes), tolerance=0)
     assert not np.allclose(program(np.array([[1, 1], [np.nan, 0]]))[0], by_codes[0])
     with pytest.raises(ValueError, match=r"feed `table`.*order differs"):
         program(frame[["kind", "size"]])

@@ -52,7 +52,8 @@ def test_every_operation_gives_the_same_bits(case, tmp_path):
         arguments = case.make(5)
         expected = program(*arguments)
     loaded = fx.load_inference_model(tmp_path / "m")[0]
-    assert_same(loaded(*(arguments[i] for i in used)), fx.tree.leaves(expected), tolerance=0)
+    results = loaded(*(arguments[i] for i in used))
+    assert_same(fx.tree.leaves(results), fx.tree.leaves(expected), tolerance=0)
 
 
 def test_saving_prunes_and_makes_folders(model, tmp_path):
@@ -123,7 +124,7 @@ def test_feeds_and_fetches_keep_their_order(model, tmp_path):
     assert names == ["label", "x"]
     x, label = uniform(4, 3), uniform(4, 2)
     y = np.tanh(x @ W)
-    assert_same(program(label, x=x), [((y - label) ** 2).mean(), y, y])
+    assert_same(program(label, x=x), (((y - label) ** 2).mean(), y, y))
     assert_same(program.run({"x": x}, fetches[1:]), [y, y])
 
 

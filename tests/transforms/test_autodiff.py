@@ -76,7 +76,8 @@ def test_linearize_and_its_transpose():
         y, push = lib.linearize(lambda x: model(lib)(params, x), x)
         return y, push(2 * x), lib.linear_transpose(push, x)(y), lib.jit(lambda f: f(x))(push)
 
-    agree(run, PARAMS, X)
+    # The tangent is a sum of terms near 1 that nearly cancel.
+    agree(run, PARAMS, X, scale=1)
 
 
 def test_complex_conventions():
