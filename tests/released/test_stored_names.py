@@ -119,7 +119,9 @@ def test_a_releases_objects_load_as_todays():
     loaded = pickle.loads((RELEASE / "instances.pickle").read_bytes())
     for old, new in zip(loaded, instances(), strict=True):
         # A policy's maker was a partial call, and is now a function.
-        assert callable(new) if type(old) is functools.partial else described(old) == described(new)
+        if new is fx.checkpoint_policies.save_only_these_names:
+            old, new = old("a"), new("a")
+        assert described(old) == described(new)
     np.testing.assert_allclose(loaded[1].eigenvalues, np.linalg.eigvalsh(MATRIX), rtol=1e-5)
 
 

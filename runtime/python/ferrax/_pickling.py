@@ -24,7 +24,7 @@ _HOMES = {
     "numpy.grids": "Concatenator Grid",
     "numpy.sets": "UniqueAllResult UniqueCountsResult UniqueInverseResult",
     "scipy.summaries": "ModeResult",
-    "transforms.checkpoint_policies": "_ByName _Either _Verdict",
+    "transforms.checkpoint_policies": "_Verdict _by_name _either",
 }
 
 lazy.attach(

@@ -5,8 +5,9 @@ results may be kept. Only those that the backward pass needs really are.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ferrax._src.naming import stored
 
@@ -92,48 +93,46 @@ def dots_with_no_batch_dims_saveable(primitive: Primitive, /, *_: Any, **params:
     return primitive.name == "dot_general" and not params["dimension_numbers"][1][0]
 
 
+# Policies are partial calls of these, so that plain pickle takes them.
 @stored
-class _ByName(NamedTuple):
-    """Whether to keep values under these names, under other names, and under none."""
-
-    names: tuple[str, ...]
-    listed: bool
-    unlisted: bool
-    unnamed: bool = False
-
-    def __call__(self, primitive: Primitive, /, *_: Any, **params: Any) -> bool:
-        if primitive.name != "name":
-            return self.unnamed
-        return self.listed if params["name"] in self.names else self.unlisted
+def _by_name(
+    names: Collection[str],
+    kept: tuple[bool, bool, bool],
+    primitive: Primitive,
+    /,
+    *_: Any,
+    **params: Any,
+) -> bool:
+    """`kept` answers for values under these names, under other names, and under none."""
+    listed, unlisted, unnamed = kept
+    if primitive.name != "name":
+        return unnamed
+    return listed if params["name"] in names else unlisted
 
 
 @stored
-class _Either(NamedTuple):
-    first: Policy
-    second: Policy
-
-    def __call__(self, /, *args: Any, **params: Any) -> Any:
-        return self.first(*args, **params) or self.second(*args, **params)
+def _either(first: Policy, second: Policy, /, *args: Any, **params: Any) -> Any:
+    return first(*args, **params) or second(*args, **params)
 
 
 def save_only_these_names(*names_which_can_be_saved: str) -> Policy:
     """Keep the values that `checkpoint_name` gave one of these names."""
-    return _ByName(names_which_can_be_saved, listed=True, unlisted=False)
+    return functools.partial(_by_name, names_which_can_be_saved, (True, False, False))
 
 
 def save_any_names_but_these(*names_not_to_save: str) -> Policy:
     """Keep the values that `checkpoint_name` gave any other name."""
-    return _ByName(names_not_to_save, listed=False, unlisted=True)
+    return functools.partial(_by_name, names_not_to_save, (False, True, False))
 
 
 def save_anything_except_these_names(*names_not_to_save: str) -> Policy:
     """Keep every value but those under these names. What was given the name may still be kept."""
-    return _ByName(names_not_to_save, listed=False, unlisted=True, unnamed=True)
+    return functools.partial(_by_name, names_not_to_save, (False, True, True))
 
 
 def save_from_both_policies(policy_1: Policy, policy_2: Policy) -> Policy:
     """Keep what either policy keeps."""
-    return _Either(policy_1, policy_2)
+    return functools.partial(_either, policy_1, policy_2)
 
 
 def offload_dot_with_no_batch_dims(offload_src: str, offload_dst: str) -> Policy:
