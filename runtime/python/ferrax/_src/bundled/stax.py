@@ -7,6 +7,7 @@ from typing import Any
 
 from ferrax._src.base.types import PyTree, Shape
 from ferrax._src.lax import api as lax
+from ferrax._src.lax import elementwise as each
 from ferrax._src.nn.activations import elu, gelu, leaky_relu, relu, selu, sigmoid, softplus
 from ferrax._src.nn.initializers import glorot_normal, normal, ones, zeros
 from ferrax._src.nn.normalizations import log_softmax, softmax, standardize
@@ -156,10 +157,10 @@ def _pooling(pool: _Function, summary: str) -> Callable[..., _Layer]:
 
 
 def _window_sum(x: Any, *window: Any) -> Any:
-    return lax.reduce_window(x, 0.0, lax.add, *window)
+    return lax.reduce_window(x, 0.0, each.add, *window)
 
 
-MaxPool = _pooling(lambda x, *window: lax.reduce_window(x, -math.inf, lax.max, *window), "maximum")
+MaxPool = _pooling(lambda x, *window: lax.reduce_window(x, -math.inf, each.max, *window), "maximum")
 SumPool = _pooling(_window_sum, "sum")
 AvgPool = _pooling(lambda x, *w: _window_sum(x, *w) / _window_sum(jnp.ones_like(x), *w), "mean")
 

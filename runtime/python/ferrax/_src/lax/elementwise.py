@@ -11,6 +11,16 @@ from ferrax._src.lax.common import BOOL, lenient, named, pick, power_of_integers
 from ferrax._src.lax.options import AccuracyMode, RoundingMethod, Tolerance, check_accuracy
 from ferrax._src.transforms.fused import fused
 
+__all__ = [
+    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_not", "bitwise_or", "bitwise_xor", "cbrt", "ceil", "clamp", "clz", "complex", "conj",
+    "cos", "cosh", "div", "eq", "erf", "erf_inv", "erfc", "exp", "exp2", "expm1", "floor", "ge",
+    "gt", "imag", "integer_pow", "is_finite", "le", "lgamma", "log", "log1p", "logistic", "lt",
+    "max", "min", "mul", "ne", "neg", "population_count", "pow", "real", "reciprocal", "rem",
+    "round", "rsqrt", "select", "select_n", "shift_left", "shift_right_arithmetic",
+    "shift_right_logical", "sign", "sin", "sinh", "sqrt", "square", "sub", "tan", "tanh",
+]  # fmt: skip
+
 Accuracy = AccuracyMode | Tolerance | None
 
 
