@@ -1,7 +1,8 @@
 """Loads and runs seeded mutants of saved models: `python mutate.py FOLDER SEED COUNT`.
 
 A crash, a panic or a load that hangs ends the process with an error, and leaves the mutant in
-FOLDER. Feeds lie against memory that cannot be read, so that reading past either end crashes.
+FOLDER. Those that run are differentiated too. Feeds lie against memory that cannot be read, so that
+reading past either end crashes.
 """
 
 import collections
@@ -19,11 +20,15 @@ from pathlib import Path
 
 import ferrax as fx
 import numpy as np
+from ferrax import _core
 from saved_cases import SAVED, save, traced
 
-DTYPES = "bool uint8 int8 int32 uint32 int64 float16 float32 float64 complex64 threefry_key"
+DTYPES = "bool uint8 int8 int32 uint32 int64 float16 float32 float64 complex64 key<fry> float0"
 NUMBERS = [-(2**53), -2, -1, 0, 0, 1, 1, 2, 3, 4, 5, 63, 2**31, 2**53, 2**63]
 SIZES = ["n", "m", {"sum": ["n", 1]}, {"sum": ["n", -1]}, {"product": ["n", "n"]}]
+ERRORS = (
+    ValueError, TypeError, NameError, OverflowError, NotImplementedError, MemoryError, TimeoutError
+)  # fmt: skip
 ROOM = 16 * mmap.PAGESIZE
 
 
@@ -34,29 +39,41 @@ def places(holder):
             yield from places(value)
 
 
-def mutate_graph(rng, document, words):
+def nodes_of(document):
+    graphs = [document, *document.get("functions", ())]
+    return [node for graph in graphs for node in graph["nodes"]]
+
+
+def mutate_graph(rng, document, words, operations):
     """Mostly keeps the kind of a value, so that mutants get past the parser."""
     # Without checksums, changed weights get as far as the operations that read them.
     for tensor in document["tensors"]:
         tensor.pop("crc32", None)
+    if rng.random() < 0.15 and (nodes := nodes_of(document)):
+        node, other = rng.choice(nodes), rng.choice(operations)
+        node.update(op=other["op"], attributes=copy.deepcopy(other.get("attributes", {})))
+        return
     feeds = [{"shape": feed["shape"]} for feed in document["feeds"]] + document["feeds"]
-    everywhere = [*places(document["nodes"]), *places(feeds)]
+    graph = [document.get(key, []) for key in ("nodes", "functions", "rules", "forests")]
+    everywhere = [place for part in (*graph, feeds) for place in places(part)]
     attributes = [p for at, key in everywhere if key == "attributes" for p in places(at[key])]
     holder, key = rng.choice(attributes if attributes and rng.random() < 0.5 else everywhere)
+    is_attribute = any(holder is at for at, _ in attributes) and document["version"] > 1
+    sizes = [{"size": size} for size in SIZES] if is_attribute and key != "size" else SIZES
     value = holder[key]
     if rng.random() < 0.1:
         other, at = rng.choice(everywhere)
-        holder[key] = rng.choice([None, [], {}, "", 0.5, copy.deepcopy(other[at])])
+        holder[key] = rng.choice([None, [], {}, "", 0.5, {"rule": 0}, copy.deepcopy(other[at])])
     elif isinstance(value, bool):
         holder[key] = not value
-    elif isinstance(value, int) or value in SIZES:
+    elif isinstance(value, int) or value in sizes:
         near = [value + 1, value - 1, -value] if isinstance(value, int) else []
-        holder[key] = copy.deepcopy(rng.choice(rng.choice([near or SIZES, NUMBERS, SIZES])))
+        holder[key] = copy.deepcopy(rng.choice(rng.choice([near or sizes, NUMBERS, sizes])))
     elif isinstance(value, list) and value:
         item = value.pop(rng.randrange(len(value)))
         value += copy.deepcopy([item] * rng.randrange(3))
     elif isinstance(value, str):
-        holder[key] = rng.choice(DTYPES.split() if key == "dtype" else words.get(key, ["9"]))
+        holder[key] = rng.choice(DTYPES.split() if value in DTYPES else words.get(key, ["9"]))
 
 
 def mutate_bytes(rng, data):
@@ -105,6 +122,21 @@ def out_of_time(*_):
     raise TimeoutError
 
 
+def differentiate(rng, program, feeds):
+    varying = [at for at, x in enumerate(feeds) if x.dtype.kind in "fc" and rng.random() < 0.8]
+
+    def function(*values):
+        given = dict(zip(varying, values, strict=True))
+        results = program(*(given.get(at, x) for at, x in enumerate(feeds)))
+        return [y for y in fx.tree.leaves(results) if y.dtype.kind in "fc"]
+
+    values = [feeds[at] for at in varying]
+    if rng.random() < 0.3:
+        return fx.jvp(function, values, values)
+    results, pull = fx.vjp(function, *values)
+    return pull(results)
+
+
 def run(rng, program, memories):
     size = rng.choice([1, 3, 9])
     feeds = [
@@ -114,24 +146,32 @@ def run(rng, program, memories):
         return "loaded"
     # A mutant may be a valid model of huge arrays, or one that loops until it is interrupted.
     signal.setitimer(signal.ITIMER_VIRTUAL, 2)
-    with contextlib.suppress(ValueError, TypeError, MemoryError, TimeoutError):
+    outcome = "loaded"
+    with contextlib.suppress(*ERRORS):
         program(*feeds)
-        return "ran"
-    return "loaded"
+        outcome = "ran"
+        differentiate(rng, program, feeds)
+        outcome = "differentiated"
+    return outcome
 
 
 def main(folder, seed, count):
-    sources = [Path(__file__).parent / "version_1" / "forest"] * 8
+    old = Path(__file__).with_name("version_1")
+    save(fx.load_inference_model(old / "forest")[0], folder / "forest")
+    sources = [old / "forest", old / "rules", folder / "forest"] * 8
     for number, case in enumerate(SAVED.values()):
         save(traced(case), folder / str(number))
         is_plain = (folder / f"{number}.json").read_text().count('"op"') == 1
         sources += [folder / str(number)] * (1 if is_plain else 4)
     files = {p: [p.with_suffix(s).read_bytes() for s in (".json", ".safetensors")] for p in sources}
     texts = b"".join(graph for graph, _ in files.values()).decode()
-    words = {
-        key: sorted(set(re.findall(rf'"{key}":"(\w+)"', texts)))
-        for key in ("op", "combine", "kind", "signal", "link")
-    }
+    words = collections.defaultdict(list)
+    for key, word in sorted(set(re.findall(r'"(\w+)":"(\w+)"', texts))):
+        words[key].append(word)
+    operations = [node for graph, _ in files.values() for node in nodes_of(json.loads(graph))]
+    operations = list({json.dumps([x["op"], x.get("attributes")]): x for x in operations}.values())
+    words["op"] = _core.primitive_names()
+    words["float"] = ["0", "-1", "inf", "NaN"]
     words["value"] = ["0", "-1", "inf", "2147483647", "-2147483648"]
     prefix, memories = folder / "mutant", [fenced_memory() for _ in range(8)]
     signal.signal(signal.SIGVTALRM, out_of_time)
@@ -143,7 +183,7 @@ def main(folder, seed, count):
         if rng.random() < 0.1:
             document, graph = None, mutate_bytes(rng, graph)
         else:
-            mutate_graph(rng, document, words)
+            mutate_graph(rng, document, words, operations)
             if rng.random() < 0.15:
                 weights = mutate_bytes(rng, weights)
             graph = json.dumps(document).encode()

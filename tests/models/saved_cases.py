@@ -19,6 +19,25 @@ def transposed(lib, x):
     return lib.grad(lambda x: (abs(lib.numpy.fft.rfft(x)) ** 2).sum())(x)
 
 
+def calling_back(lib, x):
+    double = lib.custom_jvp(lambda x: 2 * x)
+    double.defjvps(lambda tangent, *_: lib.pure_callback(lambda t: 2 * t, tangent, tangent))
+    return double(x)
+
+
+def solving(lib, a, b):
+    def solve(_, b):
+        return b / a
+
+    return lib.lax.custom_linear_solve(lambda x: a * x, b, solve, symmetric=True)
+
+
+def keeping(lib, x):
+    policy = lib.checkpoint_policies.save_only_these_names("kept")
+    name = lib.ad_checkpoint.checkpoint_name
+    return lib.checkpoint(lambda x: name(x**3, "kept") ** 2, policy=policy)(x)
+
+
 def constants(lib, x):
     dtypes = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 bfloat16 float16 float32"
     arrays = [lib.numpy.arange(3).astype(d) for d in [*dtypes.split(), "complex64", "complex128"]]
@@ -30,8 +49,12 @@ def constants(lib, x):
 
 SAVED = {
     **{name: case for name, case in CASES.items() if name != "callback"},
-    "options of factorizations": Case(options, "x23"),
+    "options of factorizations": Case(options, "x23", modes=()),
     "transposed fft": Case(transposed, "x5"),
+    "a rule that calls back": Case(calling_back, modes=()),
+    "custom_linear_solve": Case(solving, "p4 x4"),
+    "a rule without its size": Case(lambda lib, x: lib.nn.softplus(x.reshape(-1))),
+    "a checkpoint's policy": Case(keeping),
     "constants": Case(constants),
     "quotients": Case(lambda _, x: (x[::2], x[1::3].T @ x[1::3], x[: x.shape[0] // 2])),
 }

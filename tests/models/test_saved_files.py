@@ -1,4 +1,4 @@
-"""A model's two files: old ones, damaged ones, and saves that fail or are killed."""
+"""A model's two files: damaged ones, and saves that fail or are killed."""
 
 import errno
 import itertools
@@ -15,13 +15,11 @@ from pathlib import Path
 import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
-from oracle import assert_same, uniform, x64
+from oracle import uniform
 from saved_cases import save
 
 HERE = Path(__file__).parent
-VERSION_1 = HERE / "version_1"
 
 
 def python(*arguments, **options):
@@ -44,52 +42,6 @@ def generation_at(prefix):
 
 def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
-
-
-@pytest.mark.parametrize("name", ["operations", "forest"])
-def test_version_1_gives_what_it_gave(name):
-    program, feed_names, fetches = fx.load_inference_model(VERSION_1 / name)
-    with x64():
-        kept = fx.load_weights(VERSION_1 / f"{name}_results.safetensors")
-    feed = dict(zip(feed_names, kept["feeds"], strict=True))
-    assert_same(program.run(feed, fetches, return_numpy=False), kept["fetches"])
-
-
-def operations_of(nodes):
-    for node in nodes:
-        yield node["op"], *sorted(node.get("attributes", ())), *sorted(node.get("tensors", ()))
-        for body in node.get("bodies", ()):
-            yield from operations_of(body["nodes"])
-
-
-def test_version_1_has_every_documented_operation_and_is_still_what_is_written(tmp_path):
-    seen = set()
-    for name in ("operations", "forest"):
-        save(fx.load_inference_model(VERSION_1 / name)[0], tmp_path / name)
-        old, new = (
-            set(operations_of(json.loads((folder / f"{name}.json").read_text())["nodes"]))
-            for folder in (VERSION_1, tmp_path)
-        )
-        assert old == new
-        seen.update(word for operation in old for word in operation)
-    page = (HERE.parents[1] / "docs" / "model-format.md").read_text()
-    assert seen <= set(re.findall(r"`(\w+)`", page))
-    rows = page[page.index("### Elementwise") : page.index("| `kind` |")]
-    cells = re.findall(r"^\|(.*?)\|", rows, re.MULTILINE)
-    assert set(re.findall(r"`(\w+)`", "".join(cells))) <= seen
-
-
-def test_a_saved_forest_reads_tables_by_its_schema():
-    program = fx.load_inference_model(VERSION_1 / "forest")[0]
-    frame = pd.DataFrame({"size": [1.0, np.nan], "kind": pd.Categorical(["d", "b"])})
-    by_codes = program(np.array([[1, 3], [np.nan, 1]]))
-    assert_same(program(frame), by_codes, tolerance=0)
-    assert_same(program.run({"table": fx.data.table(frame)}), list(by_codes), tolerance=0)
-    assert not np.allclose(program(np.array([[1, 1], [np.nan, 0]]))[0], by_codes[0])
-    with pytest.raises(ValueError, match=r"feed `table`.*order differs"):
-        program(frame[["kind", "size"]])
-    with pytest.raises(ValueError, match="unseen category 'z'"):
-        program(frame.assign(kind=pd.Categorical(["a", "z"])))
 
 
 def test_the_documented_example_loads(tmp_path):
@@ -202,19 +154,20 @@ SQUARES = {"product": [{"sum": [f"a{i}", f"b{i}"]} for i in range(60)]}
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
-        ("version", 2, "format version 2.*\n.*newer ferrax"),
+        ("version", 3, "format version 3.*\n.*newer ferrax"),
         ("comment", "", "unknown field `comment`"),
-        ("nodes 1 op", "system", r"node 1 \(system\): there is no such operation"),
-        ("nodes 1 op", "callback", "no such operation"),
-        ("nodes 1 op", "scan", "needs 1 bodies"),
+        ("nodes 1 op", "system", r"node 1 \(system\): .* no operation `system`.\n.*upgrade"),
+        ("nodes 1 op", "callback", "needs the parameter `function`"),
+        ("nodes 1 op", "scan", "needs the parameter `body`"),
+        ("nodes 1 attributes", {"body": {"function": 0}}, "no function 0"),
         ("nodes 1 inputs 0", 2, "nothing before it has the id 2"),
         ("nodes 1 outputs 0", 0, "id 0 is taken"),
         ("nodes 1 outputs", [], "0 ids to 1 arrays"),
-        ("nodes 1 attributes", {"fast": True}, "`fast` is unknown"),
+        ("nodes 1 attributes", {"fast": True}, "`tanh` has no attribute `fast`.\n.*upgrade"),
         ("nodes 2 attributes permutation", [0, 0], "each axis"),
         ("nodes 0 inputs 1 tensor", "w", "no tensor `w`"),
         ("nodes 0 inputs 1", {"dtype": "int8", "value": "300"}, "300 does not fit int8"),
-        ("feeds 0 shape 1", 4, r"node 0 \(matmul\)"),
+        ("feeds 0 shape 1", 4, r"node 0 \(dot_general\)"),
         ("feeds 0 shape", [1] * 65, "at most 64 axes"),
         ("feeds 0 shape", [2**40, 2**40], r"over 2\*\*56"),
         ("feeds 0 shape 0", SQUARES, "over 64 terms"),
@@ -237,12 +190,61 @@ def test_a_graph_is_verified_before_any_code_is_made(prefix, place, value, messa
     assert fx.stats().compiles == compiles
 
 
+def edited(prefix, **parts):
+    path = prefix.with_suffix(".json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | parts))
+    return prefix
+
+
+def calling(*positions):
+    """A function of one scalar, which calls those at `positions` in turn."""
+    nodes = [
+        {"op": "call", "inputs": [at], "outputs": [at + 1], "attributes": {"body": {"function": f}}}
+        for at, f in enumerate(positions)
+    ]
+    inputs = [{"dtype": "float32", "shape": [], "id": 0}]
+    return {"inputs": inputs, "nodes": nodes, "outputs": [len(nodes)]}
+
+
+@pytest.mark.parametrize(
+    ("functions", "message"),
+    [
+        ([calling(0)], "no function 0 before it"),
+        ([calling(1), calling(0)], "no function 1 before it"),
+        ([calling(), *(calling(at) for at in range(5000))], "nest over 64 deep"),
+        ([calling(), *(calling(at, at) for at in range(50))], "written out, the graph has over"),
+    ],
+    ids=["itself", "each other", "a chain", "doubling"],
+)
+def test_functions_cannot_grow_without_end(prefix, functions, message):
+    with pytest.raises(ValueError, match=message):
+        fx.load_inference_model(edited(prefix, functions=functions))
+
+
+def test_a_rule_cannot_be_made_a_callback(prefix):
+    attributes = {"function": {"rule": 0}, "results": [], "effects": True, "batching": "io"}
+    nodes = [{"op": "callback", "inputs": [], "outputs": [], "attributes": attributes}]
+    rules = [{"name": "f", "kind": "jvp", "cases": []}]
+    with pytest.raises(ValueError, match="callback cannot take function="):
+        fx.load_inference_model(edited(prefix, nodes=nodes, rules=rules))
+
+
+def test_a_rule_that_does_not_fit_its_call_is_an_error(tmp_path):
+    save(fx.trace_program(fx.nn.softplus, fx.Spec(())), tmp_path / "m")
+    [rule] = json.loads((tmp_path / "m.json").read_text())["rules"]
+    for change in {"gives": []}, {"gives": [1]}, {"takes": [0, 1, 2]}, {"function": 0}:
+        rules = [rule | {"cases": [case | change for case in rule["cases"]]}]
+        model = fx.load_inference_model(edited(tmp_path / "m", rules=rules))[0]
+        with pytest.raises(ValueError, match="the model is damaged: the rule of"):
+            fx.grad(model)(0.0)
+
+
 def test_mutated_models_are_refused_or_run_safely(tmp_path):
     process = python(HERE / "mutate.py", tmp_path, 0, 2000)
     counts = process.communicate(timeout=600)[0]
     assert process.returncode == 0, (tmp_path / "mutant.json").read_text(errors="replace")
     counts = json.loads(counts)
-    assert counts["refused"] > 1000 and counts["ran"] > 150
+    assert counts["refused"] > 1000 and counts["differentiated"] > 150
 
 
 SAVER = """

@@ -61,7 +61,7 @@ def test_saving_prunes_and_makes_folders(model, tmp_path):
     folder = tmp_path / "a" / "b"
     assert sorted(path.name for path in folder.iterdir()) == ["m.json", "m.safetensors"]
     document = json.loads((folder / "m.json").read_text())
-    assert [node["op"] for node in document["nodes"]] == ["matmul", "tanh"]
+    assert [node["op"] for node in document["nodes"]] == ["dot_general", "tanh"]
     assert [feed["name"] for feed in document["feeds"]] == ["x"]
     assert len(document["tensors"]) == 1
     predicts(folder / "m")
@@ -198,7 +198,7 @@ def test_a_callback_that_is_pruned_does_no_harm(tmp_path):
     assert fx.load_inference_model(tmp_path / "m")[0](1) == 2
 
 
-def test_checkpoints_and_barriers_are_saved_as_what_they_compute(tmp_path):
+def test_a_checkpointed_gradient_and_a_barrier_are_saved(tmp_path):
     def function(x):
         return lax.optimization_barrier(fx.grad(fx.checkpoint(lambda x: jnp.sin(x).sum()))(x))
 
@@ -210,7 +210,7 @@ def test_what_cannot_load_is_not_saved(tmp_path):
     def nested(depth):
         return lambda x: lax.cond(x > 0, nested(depth - 1), jnp.negative, x) if depth else x
 
-    save(fx.trace_program(nested(16), fx.Spec(())), tmp_path / "m")
-    with pytest.raises(ValueError, match="nest over 16 deep"):
-        save(fx.trace_program(nested(17), fx.Spec(())), tmp_path / "m")
+    save(fx.trace_program(nested(64), fx.Spec(())), tmp_path / "m")
+    with pytest.raises(ValueError, match="nest over 64 deep"):
+        save(fx.trace_program(nested(65), fx.Spec(())), tmp_path / "m")
     assert fx.load_inference_model(tmp_path / "m")[0](-2) == 2

@@ -66,7 +66,7 @@ impl Dim {
     }
 
     /// Adds the names in this size to `names`.
-    pub(crate) fn collect_names(&self, names: &mut BTreeSet<Arc<str>>) {
+    pub fn collect_names(&self, names: &mut BTreeSet<Arc<str>>) {
         let Self::Named(terms) = self else { return };
         for factor in terms.keys().flatten() {
             match factor {

@@ -60,7 +60,7 @@ pub use form::{Combine, Form, Precision};
 pub use literal::{Literal, Number};
 pub use lower::lower;
 pub use lru::Lru;
-pub use normalize::{Normalized, inline_bodies, inline_calls, inline_checkpoints, normalize};
+pub use normalize::{Normalized, inline_bodies, inline_calls, normalize};
 pub use op::{Described, Inline, Op, Primitive, Pruned, not_linear};
 pub use param::{Field, Param, Params, field};
 pub use program::{Atom, Equation, Pass, Program, Site, Source, Var};

@@ -37,11 +37,6 @@ pub fn inline_bodies(program: &Program) -> Result<Program> {
     rewritten(program, &mut Inliner(is_call))
 }
 
-/// The Program without its calls of jitted and checkpointed functions. Custom rules stay.
-pub fn inline_checkpoints(program: &Program) -> Result<Program> {
-    rewritten(program, &mut Inliner(|op| op.downcast::<Call>().is_some()))
-}
-
 /// Inlines the operations that it chooses.
 pub(crate) struct Inliner(pub fn(&Op) -> bool);
 

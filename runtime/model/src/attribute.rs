@@ -1,7 +1,11 @@
-//! How numbers, dtypes and scalars are spelled in a file.
+//! How numbers, dtypes, scalars and the parameters of operations are spelled in a file.
 
-use ferrax_ir::{Combine, DType, Kinds, Literal, Number, Result, bail, ensure};
-use serde_json::{Map, Value as Json, json};
+use ferrax_ir::{DType, Dim, Kinds, Literal, Number, Param, Result, Shape, Type, bail, ensure};
+use serde_json::{Value as Json, json};
+
+use crate::document::{tag, tagged};
+use crate::policy;
+use crate::size::check_sizes;
 
 /// Every JSON reader keeps integers up to this exact.
 const LARGEST: i64 = 1 << 53;
@@ -15,89 +19,18 @@ pub fn misread<T>(expected: &str, json: &Json) -> Result<T> {
     bail!(Value, "expected {expected}, but got {:.80}.", json.to_string())
 }
 
-/// The entries of an object, each of which must be read.
-pub struct Attributes<'a> {
-    entries: &'a Map<String, Json>,
-    read: Vec<&'static str>,
-}
-
-impl<'a> Attributes<'a> {
-    pub fn new(entries: &'a Map<String, Json>) -> Self {
-        Self { entries, read: Vec::new() }
-    }
-
-    pub fn get<T: Attribute>(&mut self, name: &'static str) -> Result<T> {
-        let Some(json) = self.entries.get(name) else { bail!(Value, "`{name}` is missing.") };
-        self.read.push(name);
-        T::read(json).or_else(|why| bail!(Value, "`{name}`: {why}"))
-    }
-
-    /// An entry that nothing asked for might change the meaning, so it cannot be skipped.
-    pub fn finish(self) -> Result<()> {
-        let unknown = self.entries.keys().find(|key| !self.read.contains(&key.as_str()));
-        unknown.map_or(Ok(()), |name| bail!(Value, "the attribute `{name}` is unknown."))
-    }
-}
-
-/// Builds the attributes of a node from `"name": value` pairs.
-macro_rules! attributes {
-    ($($key:literal: $value:expr),* $(,)?) => {
-        serde_json::Map::from_iter([
-            $(($key.to_owned(), $crate::attribute::Attribute::write(&$value))),*
-        ])
-    };
-}
-
-/// Spells each variant of an enum as a string.
-macro_rules! spelled {
-    ($ty:ident, $what:literal { $($variant:ident: $name:literal),* $(,)? }) => {
-        impl $crate::attribute::Attribute for $ty {
-            fn write(&self) -> serde_json::Value {
-                match self { $($ty::$variant => $name.into()),* }
-            }
-
-            fn read(json: &serde_json::Value) -> ferrax_ir::Result<Self> {
-                match json.as_str() {
-                    $(Some($name) => Ok($ty::$variant),)*
-                    _ => $crate::attribute::misread($what, json),
-                }
-            }
-        }
-    };
-}
-
-pub(crate) use {attributes, spelled};
-
-spelled!(Combine, "add, mul, max or min" { Add: "add", Mul: "mul", Max: "max", Min: "min" });
-
-const DTYPES: [(DType, &str); 16] = [
-    (DType::Bool, "bool"),
-    (DType::U8, "uint8"),
-    (DType::U16, "uint16"),
-    (DType::U32, "uint32"),
-    (DType::U64, "uint64"),
-    (DType::I8, "int8"),
-    (DType::I16, "int16"),
-    (DType::I32, "int32"),
-    (DType::I64, "int64"),
-    (DType::BF16, "bfloat16"),
-    (DType::F16, "float16"),
-    (DType::F32, "float32"),
-    (DType::F64, "float64"),
-    (DType::C64, "complex64"),
-    (DType::C128, "complex128"),
-    (DType::Key, "threefry_key"),
-];
-
 impl Attribute for DType {
     fn write(&self) -> Json {
-        DTYPES.iter().find(|entry| entry.0 == *self).map_or(self.name(), |entry| entry.1).into()
+        self.name().into()
     }
 
     fn read(json: &Json) -> Result<Self> {
-        let found = DTYPES.iter().find(|entry| json == entry.1);
-        found.map_or_else(|| misread("a dtype that a model can hold", json), |entry| Ok(entry.0))
+        json.as_str().and_then(Self::from_name).map_or_else(|| misread("a dtype", json), Ok)
     }
+}
+
+pub fn read_type(dtype: &Json, shape: &Json) -> Result<Type> {
+    Ok(Type::new(DType::read(dtype)?, Shape::read(shape)?))
 }
 
 impl Attribute for bool {
@@ -107,6 +40,16 @@ impl Attribute for bool {
 
     fn read(json: &Json) -> Result<Self> {
         json.as_bool().map_or_else(|| misread("true or false", json), Ok)
+    }
+}
+
+impl Attribute for String {
+    fn write(&self) -> Json {
+        json!(self)
+    }
+
+    fn read(json: &Json) -> Result<Self> {
+        json.as_str().map_or_else(|| misread("a string", json), |text| Ok(text.into()))
     }
 }
 
@@ -141,16 +84,6 @@ impl Attribute for f64 {
     fn read(json: &Json) -> Result<Self> {
         let number = json.as_str().and_then(|text| text.parse().ok());
         number.map_or_else(|| misread("a number in a string", json), Ok)
-    }
-}
-
-impl<T: Attribute> Attribute for Option<T> {
-    fn write(&self) -> Json {
-        self.as_ref().map_or(Json::Null, T::write)
-    }
-
-    fn read(json: &Json) -> Result<Self> {
-        if json.is_null() { Ok(None) } else { T::read(json).map(Some) }
     }
 }
 
@@ -204,6 +137,61 @@ impl Attribute for Literal {
     }
 }
 
+/// `refer` writes the parameters that are not plain data. What could not be read again is an error.
+pub fn write_param(param: &Param, refer: &mut impl FnMut(&Param) -> Result<Json>) -> Result<Json> {
+    Ok(match param {
+        Param::None => Json::Null,
+        Param::Bool(flag) => flag.write(),
+        Param::Dim(dim) => {
+            let json = dim.write();
+            Dim::read(&json)?;
+            if json.is_number() { json } else { json!({tag::SIZE: json}) }
+        }
+        Param::Float(bits) => json!({tag::FLOAT: f64::from_bits(*bits).write()}),
+        Param::Text(text) => json!(**text),
+        Param::List(items) => {
+            check_list(items)?;
+            items.iter().map(|item| write_param(item, refer)).collect::<Result<_>>()?
+        }
+        Param::Program(_) | Param::Code(_) => refer(param)?,
+    })
+}
+
+/// `resolve` gives what an item of one of the document's lists stands for, from its tag and position.
+pub fn read_param(
+    json: &Json,
+    resolve: &mut impl FnMut(&str, usize) -> Result<Param>,
+) -> Result<Param> {
+    Ok(match json {
+        Json::Null => Param::None,
+        Json::Bool(flag) => Param::Bool(*flag),
+        Json::Number(_) => Param::Dim(Dim::read(json)?),
+        Json::String(text) => Param::Text(text.as_str().into()),
+        Json::Array(items) => {
+            let items = items.iter().map(|item| read_param(item, resolve));
+            let items = items.collect::<Result<Vec<_>>>()?;
+            check_list(&items)?;
+            Param::List(items)
+        }
+        Json::Object(_) => match tagged(json) {
+            Some((tag::SIZE, size)) => Param::Dim(Dim::read(size)?),
+            Some((tag::FLOAT, number)) => Param::Float(f64::read(number)?.to_bits()),
+            Some((tag::KEEP, kinds)) => {
+                policy::keeping(Vec::<String>::read(kinds)?.into_iter().collect())
+            }
+            Some((kind @ (tag::FUNCTION | tag::RULE | tag::FOREST), position)) => {
+                resolve(kind, usize::read(position)?)?
+            }
+            _ => return misread("the value of an attribute", json),
+        },
+    })
+}
+
+/// Any list may be a shape, whose sizes an operation multiplies.
+fn check_list(items: &[Param]) -> Result<()> {
+    check_sizes(items.iter().filter_map(|x| if let Param::Dim(dim) = x { Some(dim) } else { None }))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -214,7 +202,7 @@ mod tests {
         let numbers = (floats.into_iter().flat_map(|x| [Number::Float(x), Number::Complex(x, -x)]))
             .chain([-1, 0, 1, 1 << 63].map(Number::Int));
         for number in numbers {
-            for (dtype, _) in DTYPES {
+            for dtype in DType::ALL {
                 let literal = Literal::new(number, dtype, false);
                 assert_eq!(
                     Literal::read(&literal.write()).unwrap(),
@@ -224,5 +212,24 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn parameters_keep_their_kinds() {
+        let rows = Dim::named("rows");
+        let param = Param::List(vec![
+            Param::None,
+            Param::Bool(true),
+            Param::Dim(Dim::Fixed(-3)),
+            Param::Dim(rows.clone()),
+            Param::Text("rows".into()),
+            Param::List(vec![Param::Dim(&rows + &Dim::ONE), Param::Float(2f64.to_bits())]),
+        ]);
+        let json = write_param(&param, &mut |_| unreachable!()).unwrap();
+        assert_eq!(
+            json.to_string(),
+            r#"[null,true,-3,{"size":"rows"},"rows",[{"size":{"sum":["rows",1]}},{"float":"2.0"}]]"#
+        );
+        assert!(read_param(&json, &mut |_, _| unreachable!()).unwrap() == param);
     }
 }

@@ -7,11 +7,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ferrax_ir::primitives::{
-    Broadcast, Code, Concatenate, Cond, Gather, Reduce, Reshape, Scatter, Slice, StopGradient,
-    Transpose,
+    Broadcast, CheckpointName, Code, Concatenate, Cond, Gather, Reduce, Reshape, Scatter, Slice,
+    StopGradient, Transpose,
 };
 use ferrax_ir::{Array, Atom, Closed, Dim, Form, Op, Program, Result, Type, inline_bodies};
-use ferrax_runtime::ops::ForestPrediction;
+use ferrax_runtime::ops::{DotDimensions, DotGeneral, ForestPrediction};
 use ferrax_trees::Forest;
 
 use crate::constants::Constants;
@@ -117,8 +117,11 @@ fn through(
     let is_view = op.downcast::<Slice>().is_some()
         || op.downcast::<Reshape>().is_some()
         || op.downcast::<Transpose>().is_some();
-    if op.downcast::<Broadcast>().is_some() || op.downcast::<StopGradient>().is_some() {
+    if [Broadcast::NAME, StopGradient::NAME, CheckpointName::NAME].contains(&op.name()) {
         return Some(first.clone());
+    }
+    if let Some(DotGeneral { dimension_numbers, .. }) = op.downcast() {
+        return through_product(dimension_numbers, operands, result);
     }
     // Forms may be asked only of operations whose sizes are fixed.
     if !op.has_named_size() && matches!(op.form(), Form::Elementwise(_)) {
@@ -162,6 +165,25 @@ fn through(
         // A column that is filled in or overwritten is still that column.
         op.downcast::<Scatter>().and(moved(*back))
     }
+}
+
+/// Columns outlast a product that does not sum over them, as in `einsum("bi,i->bi", x, scale)`.
+fn through_product(
+    axes: &DotDimensions,
+    operands: &[(Flow, &Type)],
+    result: &Type,
+) -> Option<Flow> {
+    let moved = |side: usize| {
+        let (Flow::Along(back, sources), ty) = &operands[side] else {
+            return Some(operands[side].0.clone());
+        };
+        let axis = ty.rank() - 1 - back;
+        let earlier = axes.batch[0].len() + side * axes.free(0, operands[0].1.rank()).count();
+        let free = || Some(earlier + axes.free(side, ty.rank()).position(|own| own == axis)?);
+        let position = axes.batch[side].iter().position(|own| *own == axis).or_else(free)?;
+        Some(Flow::Along(result.rank() - 1 - position, sources.clone()))
+    };
+    Some(moved(0)?.beside(moved(1)?)).filter(|flow| matches!(flow, Flow::Along(..)))
 }
 
 /// A forest that reads something of a feed.

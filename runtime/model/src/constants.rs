@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use ferrax_ir::host::Host;
-use ferrax_ir::primitives::Callback;
 use ferrax_ir::{Array, Atom, DType, Equation, Program, Value, Var};
 use ferrax_runtime::{EAGER, Runtime};
 
@@ -45,7 +44,7 @@ impl<'a> Constants<'a> {
 
     fn compute(&mut self, var: Var, depth: usize) -> Option<Array> {
         let Equation { op, inputs, outputs, .. } = *self.definitions.get(&var)?;
-        let runs_code = op.downcast::<Callback>().is_some() || !op.programs().is_empty();
+        let runs_code = op.holds_code() || !op.programs().is_empty();
         if depth == DEEPEST || runs_code || op.has_named_size() {
             return None;
         }

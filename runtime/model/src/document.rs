@@ -1,17 +1,18 @@
 //! The JSON file as plain data. Every name here is part of the format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use ferrax_ir::Type;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
+use crate::attribute::Attribute;
+
 pub const FORMAT: &str = "ferrax-model";
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 /// The most bytes of one document.
 pub const LONGEST: usize = 32 << 20;
-/// How deep loops and branches may nest.
-pub const DEEPEST: usize = 16;
 
 /// Names one array of a graph.
 pub type Id = u32;
@@ -26,6 +27,12 @@ pub struct Document {
     pub fetches: Vec<Fetch>,
     pub tensors: Vec<Tensor>,
     pub nodes: Vec<Node>,
+    #[serde(default)]
+    pub functions: Vec<Function>,
+    #[serde(default)]
+    pub rules: Vec<Rule>,
+    #[serde(default)]
+    pub forests: Vec<Forest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,7 +62,7 @@ pub struct Tensor {
     pub crc32: Option<u32>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Node {
     pub op: String,
@@ -63,37 +70,111 @@ pub struct Node {
     pub outputs: Vec<Id>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub attributes: Map<String, Json>,
-    /// The names of the tensors that are the operation's own, by role.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub tensors: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub bodies: Vec<Body>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Body {
-    pub inputs: Vec<Id>,
+pub struct Input {
+    pub dtype: Json,
+    pub shape: Json,
+    pub id: Id,
+}
+
+impl Input {
+    pub fn new(ty: &Type, id: Id) -> Self {
+        Self { dtype: ty.dtype.write(), shape: ty.shape.write(), id }
+    }
+}
+
+/// The body of an operation, or one case of a rule.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Function {
+    pub inputs: Vec<Input>,
     pub nodes: Vec<Node>,
     pub outputs: Vec<Json>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuleKind {
+    /// From operands and their tangents to results and theirs.
+    Jvp,
+    /// From residuals and the results' cotangents to those of the other operands.
+    Transpose,
+}
+
+/// A custom derivative, as it was traced.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub name: String,
+    pub kind: RuleKind,
+    /// The named sizes that its functions mention, and those of the rules in them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub sizes: BTreeSet<String>,
+    pub cases: Vec<Case>,
+}
+
+/// What a rule does when only some tangents or cotangents are not zero.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    /// The positions of those that the function takes, and of those that it gives.
+    pub takes: Vec<usize>,
+    pub gives: Vec<usize>,
+    pub function: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Forest {
+    pub attributes: Map<String, Json>,
+    /// The names of its tensors, by role.
+    pub tensors: BTreeMap<String, String>,
+}
+
+/// The keys of the objects with one entry, which stand for what JSON has no form for.
+pub mod tag {
+    pub const TENSOR: &str = "tensor";
+    pub const FUNCTION: &str = "function";
+    pub const RULE: &str = "rule";
+    pub const FOREST: &str = "forest";
+    pub const KEEP: &str = "keep";
+    pub const SIZE: &str = "size";
+    pub const FLOAT: &str = "float";
+}
+
+/// The key and the value of an object with one entry.
+pub fn tagged(json: &Json) -> Option<(&str, &Json)> {
+    let entries = json.as_object().filter(|entries| entries.len() == 1)?;
+    entries.iter().next().map(|(key, value)| (key.as_str(), value))
+}
+
+pub fn line(item: &impl Serialize) -> String {
+    serde_json::to_string(item).expect("keys that are strings")
+}
+
 impl Document {
-    /// One line for each feed, fetch, tensor and node, so that the file reads and diffs well.
+    /// One line for each item of a list, so that the file reads and diffs well.
     pub fn to_text(&self) -> String {
-        fn list<T: Serialize>(text: &mut String, key: &str, items: &[T]) {
-            let line = |item| serde_json::to_string(item).expect("keys that are strings");
-            let lines: Vec<_> = items.iter().map(|item| format!("\n    {}", line(item))).collect();
-            write!(text, ",\n  \"{key}\": [{}\n  ]", lines.join(",")).expect("a string");
+        fn list<T: Serialize>(text: &mut String, key: &str, items: &[T], is_required: bool) {
+            if is_required || !items.is_empty() {
+                let lines: Vec<_> = items.iter().map(|x| format!("\n    {}", line(x))).collect();
+                write!(text, ",\n  \"{key}\": [{}\n  ]", lines.join(",")).expect("a string");
+            }
         }
         let Self { format, version, save_id, .. } = self;
         let mut text = format!(
             "{{\n  \"format\": \"{format}\",\n  \"version\": {version},\n  \"save_id\": \"{save_id}\""
         );
-        list(&mut text, "feeds", &self.feeds);
-        list(&mut text, "fetches", &self.fetches);
-        list(&mut text, "tensors", &self.tensors);
-        list(&mut text, "nodes", &self.nodes);
+        list(&mut text, "feeds", &self.feeds, true);
+        list(&mut text, "fetches", &self.fetches, true);
+        list(&mut text, "tensors", &self.tensors, true);
+        list(&mut text, "nodes", &self.nodes, true);
+        list(&mut text, "functions", &self.functions, false);
+        list(&mut text, "rules", &self.rules, false);
+        list(&mut text, "forests", &self.forests, false);
         text + "\n}\n"
     }
 }

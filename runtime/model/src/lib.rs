@@ -28,25 +28,26 @@ mod columns;
 mod constants;
 mod document;
 mod export;
+mod extent;
 mod feeds;
+mod forests;
 mod import;
-mod opaque;
-mod operations;
+mod no_derivative;
 mod pair;
-mod rules;
+mod policy;
 mod size;
+mod version_1;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 pub use columns::{Reading, Source, forests_of};
 pub use feeds::check_feeds;
 use ferrax_formats::At;
 use ferrax_ir::primitives::Call;
-use ferrax_ir::{Array, Closed, Op, Program, Result, Type, Value, ensure, specialize};
+use ferrax_ir::{Array, Closed, Error, Op, Program, Result, Type, Value, ensure, specialize};
 use ferrax_runtime::EAGER;
 pub use pair::check_not_part_of_model;
-pub use rules::{Missing, guarded, reaching_rules};
 
 /// Whether an operation of `program` passes `test`, at any depth.
 fn contains(program: &Program, test: fn(&Op) -> bool) -> bool {
@@ -89,23 +90,29 @@ impl Model {
     pub fn load(prefix: impl AsRef<Path>) -> ferrax_formats::Result<Self> {
         let paths = pair::Paths::new(prefix.as_ref())?;
         let (document, weights) = paths.open()?;
-        let ruled = pair::ruled_feeds(&weights).at(&paths.weights)?;
-        let tensors = import::tensors(&document, weights, &paths.weights)?;
-        import::model(&document, &tensors, ruled.as_ref()).at(&paths.graph)
+        let tensors = import::tensors(&document.tensors, weights, &paths.weights)?;
+        import::model(&document, &tensors).at(&paths.graph)
     }
 
     /// Replaces the two files as one: whatever goes wrong, they hold the old model or this one.
     /// A file in their place that is no part of a model is an error, and stays.
+    ///
+    /// Custom derivative rules are traced. If one fails, only its derivative is left out.
     pub fn save(&self, prefix: impl AsRef<Path>) -> ferrax_formats::Result<()> {
+        self.save_with(prefix, |error| matches!(error, Error::Host(_)))
+    }
+
+    /// For rules in a host's language, whose own failures `is_stop` tells from a request to stop.
+    pub fn save_with(
+        &self,
+        prefix: impl AsRef<Path>,
+        is_stop: fn(&Error) -> bool,
+    ) -> ferrax_formats::Result<()> {
         let paths = pair::Paths::new(prefix.as_ref())?;
-        let (document, tensors) = export::document(self).at(&paths.graph)?;
+        let (document, tensors) = export::document(self, is_stop).at(&paths.graph)?;
         // Whatever would be refused later is refused now, while the old model is still there.
-        let by_name: BTreeMap<_, _> = tensors.iter().cloned().collect();
-        let reaching = reaching_rules(&self.closed.program).at(&paths.graph)?;
-        let feeds = document.feeds.iter().zip(&reaching[self.closed.captured.len()..]);
-        let ruled = feeds.filter(|(_, reaches)| **reaches).map(|(feed, _)| feed.id).collect();
-        import::model(&document, &by_name, Some(&ruled)).at(&paths.graph)?;
-        paths.replace(&document, &tensors, &ruled)
+        import::model(&document, &tensors.iter().cloned().collect()).at(&paths.graph)?;
+        paths.replace(&document, &tensors)
     }
 
     pub fn program(&self) -> &Closed {

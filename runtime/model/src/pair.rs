@@ -4,7 +4,6 @@
 //! in the JSON file, then replaces the weights, and then drops the old graph. The weights say which
 //! save they are from, and so at every moment choose a graph that is there.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -20,12 +19,11 @@ use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use crate::document::{Document, FORMAT, Id, LONGEST, VERSION};
+use crate::document::{Document, FORMAT, LONGEST, VERSION};
+use crate::{import, version_1};
 
 /// The entry of the weights' metadata that holds the document's `save_id`.
 const SAVE_ID: &str = "ferrax.save_id";
-/// The entry that lists the ids of the feeds whose derivatives went through custom rules.
-const CUSTOM_RULES: &str = "ferrax.custom_rules";
 /// Of a file with two documents. Each has its own, so this does not rise with [`VERSION`]: a
 /// ferrax that could read the old model still can, if a newer one is killed while replacing it.
 const EITHER_VERSION: u64 = 1;
@@ -56,7 +54,8 @@ fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Cause> {
 }
 
 impl Envelope<'_> {
-    fn check(&self) -> Result<(), Cause> {
+    /// Gives the version.
+    fn check(&self) -> Result<u64, Cause> {
         if self.base_code.is_some() {
             return refuse(
                 "this is one of Paddle's graphs, which ferrax does not run.\n\
@@ -68,7 +67,7 @@ impl Envelope<'_> {
             return refuse(format!("this is not a model: its \"format\" is not \"{FORMAT}\"."));
         }
         match self.version.as_ref().and_then(Json::as_u64) {
-            Some(1..=VERSION) => Ok(()),
+            Some(version @ 1..=VERSION) => Ok(version),
             Some(newer @ 1..) => refuse(format!(
                 "the model is in format version {newer}, and this ferrax reads up to version \
                  {VERSION}.\nFix: install a newer ferrax."
@@ -119,8 +118,15 @@ fn read_graph(path: &Path) -> Result<String, Cause> {
     }
 }
 
-pub fn ruled_feeds(weights: &Reader) -> Result<Option<BTreeSet<Id>>, Cause> {
-    weights.metadata.get(CUSTOM_RULES).map(|text| parse(text)).transpose()
+/// The document in `text`, in today's version.
+fn read_document(text: &str, weights: &Reader) -> Result<Document, Cause> {
+    check_length(text.len() as u64, LONGEST)?;
+    if parse::<Envelope<'_>>(text)?.check()? > 1 {
+        return parse(text);
+    }
+    let ruled =
+        weights.metadata.get(version_1::CUSTOM_RULES).map(|list| parse(list)).transpose()?;
+    version_1::migrate(parse(text)?, ruled.as_ref()).map_err(import::invalid)
 }
 
 /// Whether a file is the graph of a model, though perhaps a damaged or a newer one.
@@ -187,9 +193,7 @@ impl Paths {
             parse::<Envelope<'_>>(&text).and_then(|envelope| envelope.check()).at(graph)?;
             let weights = Reader::open(&self.weights)?;
             if let Some(document) = matching(&text, &weights).at(graph)? {
-                check_length(document.len() as u64, LONGEST).at(graph)?;
-                parse::<Envelope<'_>>(document).and_then(|envelope| envelope.check()).at(graph)?;
-                return Ok((parse(document).at(graph)?, weights));
+                return Ok((read_document(document, &weights).at(graph)?, weights));
             }
             // A save may have come between reading the one and opening the other.
             if std::mem::replace(&mut text, read_graph(graph).at(graph)?) == text {
@@ -229,12 +233,7 @@ impl Paths {
         }
     }
 
-    pub fn replace(
-        &self,
-        document: &Document,
-        tensors: &[(String, Value)],
-        ruled: &BTreeSet<Id>,
-    ) -> Result<()> {
+    pub fn replace(&self, document: &Document, tensors: &[(String, Value)]) -> Result<()> {
         self.check_replaceable()?;
         let text = document.to_text();
         check_length(text.len() as u64, LONGEST).at(&self.graph)?;
@@ -242,10 +241,7 @@ impl Paths {
             |text: &str| Staged::write(&self.graph, |out| Ok(out.write_all(text.as_bytes())?));
         // All that needs room on the disk is written before anything is replaced.
         let graph = stage(&text)?;
-        let metadata = Metadata::from([
-            (SAVE_ID.into(), document.save_id.clone()),
-            (CUSTOM_RULES.into(), serde_json::json!(ruled).to_string()),
-        ]);
+        let metadata = Metadata::from([(SAVE_ID.into(), document.save_id.clone())]);
         let weights = safetensors::stage(&self.weights, tensors, &metadata, &Runtime)?;
         let _turn = self.lock().at(&self.graph)?;
         // Writing may have taken long.

@@ -1,6 +1,9 @@
 //! Sizes and shapes in a file: numbers, names, and sums, products and quotients of sizes.
 
-use ferrax_ir::{Dim, Factor, Result, Shape, bail, ensure};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ferrax_ir::{Dim, Factor, MAX_RANK, Result, Shape, Type, bail, ensure};
 use serde_json::{Value as Json, json};
 
 use crate::attribute::{Attribute, misread};
@@ -26,8 +29,14 @@ fn checked(dim: Dim) -> Result<Dim> {
 
 pub fn check_shape(shape: &Shape) -> Result<()> {
     shape.check()?;
+    check_sizes(shape.iter())
+}
+
+/// For sizes that may be multiplied together.
+pub fn check_sizes<'a>(sizes: impl Iterator<Item = &'a Dim>) -> Result<()> {
     let mut terms = 1usize;
-    for dim in shape.iter().filter(|dim| dim.fixed().is_none()) {
+    for (count, dim) in sizes.filter(|dim| matches!(dim, Dim::Named(_))).enumerate() {
+        ensure!(count < MAX_RANK, Value, "a list has over {MAX_RANK} named sizes.");
         terms = terms.saturating_mul(checked(dim.clone())?.terms().len());
     }
     ensure!(
@@ -36,6 +45,11 @@ pub fn check_shape(shape: &Shape) -> Result<()> {
         "the sizes of a shape multiply to over {MOST_PARTS} terms."
     );
     Ok(())
+}
+
+/// The names that arrays of these types give values to: those that are whole axes.
+pub fn given_names(types: &[Type]) -> BTreeSet<Arc<str>> {
+    types.iter().flat_map(|ty| ty.shape.iter().filter_map(Dim::name)).cloned().collect()
 }
 
 impl Attribute for Dim {

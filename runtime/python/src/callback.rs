@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use ferrax_runtime::EAGER;
 use ferrax_runtime::ir::primitives::{
-    self, Callback, Code, CustomLinear, HostFunction, Pullback, Rule,
+    self, Callback, Code, CustomLinear, HostFunction, Provenance, Pullback, Rule,
 };
 use ferrax_runtime::ir::transform::{Dual, Policy};
-use ferrax_runtime::ir::{self, Array, Cx, Tangent, Type, Value, bail};
+use ferrax_runtime::ir::{self, Array, Cx, KeyBytes, Tangent, Type, Value, bail};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -20,7 +20,25 @@ use crate::types::{ArrayType, unwrap_types, wrap_types};
 
 struct Function(Py<PyAny>);
 
+impl Function {
+    /// A `DescribedRule` says more of itself than that it is this object.
+    fn describe(&self) -> ir::Result<Provenance> {
+        within(&EAGER, |py| {
+            let (name, parts, fills_zeros) = match self.0.bind(py).getattr_opt("provenance")? {
+                Some(ask) => ask.call0()?.extract()?,
+                None => (None, None::<String>, false),
+            };
+            let identity = Some(KeyBytes::of(parts.ok_or(self.0.as_ptr())));
+            Ok(Provenance { name, identity, fills_zeros, constants: Vec::new() })
+        })
+    }
+}
+
 impl Rule for Function {
+    fn provenance(&self) -> ir::Result<Provenance> {
+        self.describe()
+    }
+
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> ir::Result<Vec<Dual>> {
         within(cx, |py| {
             let (primals, tangents) =
@@ -31,6 +49,10 @@ impl Rule for Function {
 }
 
 impl Pullback for Function {
+    fn provenance(&self) -> ir::Result<Provenance> {
+        self.describe()
+    }
+
     fn apply(
         &self,
         cx: &Cx,

@@ -46,10 +46,7 @@ mod _core {
         hooks::set_hooks,
         jit::{Dispatcher, Guards, end_epoch, same},
         memory::{buffer_of, host_memory, reachable, release_host_pool, thread_count},
-        model::{
-            Graph, check_feeds, forests_of, is_static, load_model, mark_dropped_rules,
-            reaching_rules, save_model, without_rules,
-        },
+        model::{Graph, check_feeds, forests_of, is_static, load_model, save_model, without_rules},
         probe::{
             finder_setting, measure_bandwidth, profile_clock, set_finder, set_progress,
             start_profile, stop_profile,

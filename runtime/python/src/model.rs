@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ferrax_model::{Missing, Model, Reading, Source};
+use ferrax_model::{Model, Reading, Source};
 use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, inline_bodies, inline_calls};
 use ferrax_runtime::{EAGER, unlocked};
+use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 
 use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
@@ -103,18 +104,6 @@ pub fn forests_of(program: &Program, argument: usize) -> Outcome<Vec<(Forest, Op
     Ok(found.iter().map(convert).collect())
 }
 
-/// For each argument, whether its derivative can pass through a custom rule.
-#[pyfunction]
-pub fn reaching_rules(program: &Program) -> Outcome<Vec<bool>> {
-    Ok(ferrax_model::reaching_rules(&program.0.program)?.split_off(program.0.captured.len()))
-}
-
-/// A feed's array, marked as one that went through custom rules which have been dropped.
-#[pyfunction]
-pub fn mark_dropped_rules(py: Python<'_>, array: Operand, feed: &str) -> Outcome<Wrapped> {
-    Ok(Wrapped(ferrax_model::guarded(&current(py), array.0, feed, Missing::Dropped)?))
-}
-
 #[pyfunction]
 pub fn without_rules(program: &Program) -> Outcome<Program> {
     let Closed { program, captured } = &program.0;
@@ -129,7 +118,19 @@ pub fn save_model(
     fetches: Vec<String>,
 ) -> Outcome<()> {
     let model = Model::new(program.0.clone(), feeds, fetches)?;
-    Ok(unlocked(|| model.save(prefix))?)
+    Ok(unlocked(|| model.save_with(prefix, is_stop))?)
+}
+
+/// Whether an error that a rule raised is no fault of the rule's, as with Stop.
+fn is_stop(error: &ir::Error) -> bool {
+    let ir::Error::Host(error) = error else {
+        return matches!(error, ir::Error::OutOfMemory { .. });
+    };
+    error.downcast_ref::<PyErr>().is_some_and(|error| {
+        Python::attach(|py| {
+            !error.is_instance_of::<PyException>(py) || error.is_instance_of::<PyMemoryError>(py)
+        })
+    })
 }
 
 /// The Program, and the names of its feeds and of its fetches.

@@ -37,7 +37,7 @@ impl Link {
         Self::NAMES[self as usize].1
     }
 
-    pub(crate) fn from_name(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         Self::NAMES.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
     }
 
@@ -97,7 +97,7 @@ impl Link {
     }
 
     /// How many numbers a prediction has.
-    pub(crate) fn width(self, outputs: usize) -> usize {
+    pub fn width(self, outputs: usize) -> usize {
         if self == Self::Argmax { 1 } else { outputs }
     }
 

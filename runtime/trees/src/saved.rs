@@ -1,8 +1,8 @@
-//! A prediction as plain data, inside a saved model. Only the trees that it uses are kept.
+//! A forest as plain data, inside a saved model.
 //! docs/model-format.md describes the arrays, which files depend on for ever.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::ops::Range;
 
 use bytemuck::Pod;
 use ferrax_ir::host::Host;
@@ -12,11 +12,11 @@ use serde_json::{Map, Value as Json, json};
 use crate::forest::{MOST_FEATURES, check_outputs};
 use crate::pace::Pace;
 use crate::tree::{Stored, StoredTest, StoredTree, damaged, require};
-use crate::{Forest, Kind, Labels, Link, Predict, Schema, Test, Tree};
+use crate::{Forest, Kind, Labels, Link, Schema, Test, Tree};
 
 type Attributes = Map<String, Json>;
 
-const ATTRIBUTES: &str = "link sparse features feature_names feature_types categories";
+const ATTRIBUTES: &str = "link features feature_names feature_types categories";
 const ARRAYS: &str = "start tree_nodes tree_output left feature threshold flags category_count \
     categories leaf_values";
 const MISSING_LEFT: u8 = 1;
@@ -29,13 +29,14 @@ fn vector<T: Pod>(dtype: DType, elements: &[T]) -> Result<Value> {
     )
 }
 
-impl Predict {
-    pub fn save(&self) -> Result<(Attributes, Vec<(&'static str, Value)>)> {
+impl Forest {
+    /// With only the `chosen` trees.
+    pub fn save(&self, chosen: Range<usize>) -> Result<(Attributes, Vec<(&'static str, Value)>)> {
         let (mut tree_nodes, mut tree_output, mut leaf_values) =
             (vec![], vec![], Vec::<f32>::new());
         let (mut left, mut feature, mut threshold, mut flags) = (vec![], vec![], vec![], vec![]);
         let (mut category_count, mut categories) = (vec![], Vec::<u32>::new());
-        for tree in &self.forest.trees()[self.trees.clone()] {
+        for tree in &self.trees()[chosen] {
             tree_nodes.push(tree.nodes.len() as i32);
             tree_output.push(tree.output.map_or(-1, |output| output as i32));
             leaf_values.extend(&tree.values);
@@ -57,7 +58,7 @@ impl Predict {
             }
         }
         let arrays = vec![
-            ("start", vector(DType::F32, &self.forest.start)?),
+            ("start", vector(DType::F32, &self.start)?),
             ("tree_nodes", vector(DType::I32, &tree_nodes)?),
             ("tree_output", vector(DType::I32, &tree_output)?),
             ("left", vector(DType::I32, &left)?),
@@ -68,7 +69,7 @@ impl Predict {
             ("categories", vector(DType::I32, &categories)?),
             ("leaf_values", vector(DType::F32, &leaf_values)?),
         ];
-        let schema = &self.forest.schema;
+        let schema = &self.schema;
         let labels = schema.labels.iter().map(|(feature, labels)| match labels {
             Labels::Text(labels) => json!({"feature": feature, "labels": labels}),
             Labels::Integers(labels) => json!({"feature": feature, "labels": labels}),
@@ -76,7 +77,6 @@ impl Predict {
         });
         let attributes = [
             ("link", json!(self.link.name())),
-            ("sparse", json!(self.is_sparse)),
             ("features", json!(schema.features)),
             ("feature_names", json!(schema.names)),
             ("feature_types", json!(schema.types)),
@@ -97,7 +97,6 @@ impl Predict {
             ensure!(is_known, Value, "a forest has nothing called `{name}`.");
         }
         let link = attribute(attributes, "link", |name| Link::from_name(name.as_str()?))?;
-        let is_sparse = attribute(attributes, "sparse", Json::as_bool)?;
         let schema = Schema {
             features: attribute(attributes, "features", count)?,
             names: attribute(attributes, "feature_names", texts)?,
@@ -111,8 +110,7 @@ impl Predict {
         let pace = Pace::new(host);
         let trees = trees(arrays, schema.features.min(MOST_FEATURES), start.len(), &pace)?;
         let rounds = vec![0, trees.len()];
-        let forest = Forest::new(schema, link, start, trees, rounds, &pace)?;
-        Ok(Self { is_sparse, ..Self::new(Arc::new(forest), 0, 0)? })
+        Self::new(schema, link, start, trees, rounds, &pace)
     }
 }
 

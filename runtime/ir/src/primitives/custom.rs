@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::Origin;
+use super::Provenance;
 use super::call::check_inputs;
 use crate::context::{Role, Trace};
 use crate::op::Inline;
@@ -20,8 +20,8 @@ type Function<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
 pub trait Rule: Send + Sync {
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>>;
 
-    fn origin(&self) -> Result<Origin> {
-        Ok(Origin::default())
+    fn provenance(&self) -> Result<Provenance> {
+        Ok(Provenance::default())
     }
 }
 
@@ -101,8 +101,8 @@ struct ClosedRule {
 }
 
 impl Rule for ClosedRule {
-    fn origin(&self) -> Result<Origin> {
-        Ok(self.rule.origin()?.closed(&self.name, self.captured.len()))
+    fn provenance(&self) -> Result<Provenance> {
+        Ok(self.rule.provenance()?.closed(&self.name, self.captured.len()))
     }
 
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
@@ -141,8 +141,8 @@ struct StandInRule {
 }
 
 impl Rule for StandInRule {
-    fn origin(&self) -> Result<Origin> {
-        self.rule.origin()
+    fn provenance(&self) -> Result<Provenance> {
+        self.rule.provenance()
     }
 
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
@@ -188,8 +188,8 @@ impl BatchedRule {
 }
 
 impl Rule for BatchedRule {
-    fn origin(&self) -> Result<Origin> {
-        Ok(self.rule.origin()?.varied((&self.axis, &self.inputs, self.outputs.get())))
+    fn provenance(&self) -> Result<Provenance> {
+        Ok(self.rule.provenance()?.varied((&self.axis, &self.inputs, self.outputs.get())))
     }
 
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Origin;
+use super::Provenance;
 use super::call::{Call, check_inputs};
 use crate::op::Inline;
 use crate::param::Code;
@@ -15,8 +15,8 @@ pub trait Pullback: Send + Sync {
     fn apply(&self, cx: &Cx, residuals: Vec<Array>, cotangents: &[Tangent])
     -> Result<Vec<Tangent>>;
 
-    fn origin(&self) -> Result<Origin> {
-        Ok(Origin::default())
+    fn provenance(&self) -> Result<Provenance> {
+        Ok(Provenance::default())
     }
 }
 
@@ -112,8 +112,8 @@ struct BatchedPullback {
 }
 
 impl Pullback for BatchedPullback {
-    fn origin(&self) -> Result<Origin> {
-        Ok(self.pullback.origin()?.varied((&self.axis, &self.mapped)))
+    fn provenance(&self) -> Result<Provenance> {
+        Ok(self.pullback.provenance()?.varied((&self.axis, &self.mapped)))
     }
 
     fn apply(

@@ -15,6 +15,7 @@ from typing import Any
 from ferrax import _core
 from ferrax._src.base.lru import Lru
 from ferrax._src.io.programs.program import Function, Program
+from ferrax._src.io.programs.saving import save_program
 from ferrax._src.naming import stored
 from ferrax._src.transforms.guards.watch import Watch
 from ferrax._src.transforms.jit import Arrival, Jitted
@@ -86,21 +87,14 @@ def reduce_program(program: Program) -> tuple[Any, ...]:
     staged, feeds = function.staged, [name for name, _ in function.feeds]
     with tempfile.TemporaryDirectory() as folder:
         prefix = Path(folder, "model")
-        _core.save_model(str(prefix), staged.program, feeds, function.fetch_names)
+        save_program(str(prefix), staged.program, feeds, function.fetch_names)
         files = [prefix.with_suffix(suffix).read_bytes() for suffix in _SUFFIXES]
-    has_rules = "custom_call" in staged.program.primitives()
-    return revive_program, (
-        files,
-        has_rules,
-        function.in_tree,
-        staged.out_tree,
-        function.parameters,
-    )
+    return revive_program, (files, True, function.in_tree, staged.out_tree, function.parameters)
 
 
 @stored
 def revive_program(
-    files: list[bytes], had_rules: bool, in_tree: Any, out_tree: Any, parameters: list[str]
+    files: list[bytes], may_have_rules: bool, in_tree: Any, out_tree: Any, parameters: list[str]
 ) -> Program:
     def load() -> tuple[_core.Program, list[str], list[str]]:
         with tempfile.TemporaryDirectory() as folder:
@@ -108,10 +102,10 @@ def revive_program(
             for suffix, contents in zip(_SUFFIXES, files, strict=True):
                 prefix.with_suffix(suffix).write_bytes(contents)
             model, feeds, fetches = _core.load_model(str(prefix))
-        # Not all files say whether there were rules, but every pickle does.
-        return model if had_rules else _core.without_rules(model), feeds, fetches
+        # The first files did not say whether there were rules, but their pickles did.
+        return model if may_have_rules else _core.without_rules(model), feeds, fetches
 
-    digest = hashlib.sha256(bytes([had_rules]))
+    digest = hashlib.sha256(bytes([may_have_rules]))
     for contents in files:
         digest.update(contents)
     model, names, fetches = _recall(digest.digest(), sum(map(len, files)), load)

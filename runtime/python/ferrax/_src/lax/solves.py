@@ -10,6 +10,7 @@ from ferrax._src.base.sites import Subject
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import dense, linear_transpose, linearize
 from ferrax._src.transforms.custom_rules import SymbolicZero, custom_jvp
+from ferrax._src.transforms.provenance import DescribedRule
 from ferrax._src.transforms.staging import Flat, flatten_arrays, subject_for, types_of
 
 Function = Callable[..., Any]
@@ -21,8 +22,10 @@ def _linear(
     backward: Callable[[Arrays, Arrays], Arrays],
     residuals: Arrays,
     operands: Arrays,
+    parts: tuple[Any, ...],
 ) -> Arrays:
-    """`forward(residuals, operands)`, whose transpose in `operands` is `backward`."""
+    """`forward(residuals, operands)`, whose transpose in `operands` is `backward`. That is made of
+    nothing but `parts`."""
     count = len(residuals)
     program = _core.trace(
         Subject("jit", forward),
@@ -35,8 +38,9 @@ def _linear(
     def pullback(saved: Arrays, cotangents: Sequence[Array | None]) -> Arrays:
         return backward(saved[skipped:], dense(cotangents, types))
 
+    described = DescribedRule(pullback, "a linear solve", (skipped, *parts), fills_zeros=True)
     return _core.custom_linear(
-        pullback, captured + residuals, operands, types, program.capturing([])
+        described, captured + residuals, operands, types, program.capturing([])
     )
 
 
@@ -45,7 +49,7 @@ def self_adjoint(function: Callable[[Array], Array], x: Array) -> Array:
 
     @custom_jvp
     def apply(x: Array) -> Array:
-        return _linear(lambda _, x: [function(*x)], lambda _, g: [apply(*g)], [], [x])[0]
+        return _linear(lambda _, x: [function(*x)], lambda _, g: [apply(*g)], [], [x], (apply,))[0]
 
     apply.defjvp(lambda primals, tangents: (apply(*primals), apply(*tangents)))
     result: Array = apply(x)
@@ -108,7 +112,7 @@ def _solve(programs: tuple[Program, ...], captured: list[Arrays], b: Arrays) -> 
         pulled: Arrays = _solve(programs[2:] + programs[:2], own[2:] + own[:2], cotangents[:count])
         return pulled[:count]
 
-    return _linear(forward, backward, residuals, b)
+    return _linear(forward, backward, residuals, b, (programs, tree))
 
 
 def _solve_jvp(programs: tuple[Program, ...], primals: Any, tangents: Any) -> Any:

@@ -14,6 +14,7 @@ from ferrax._src.base.pytree_nodes import Partial
 from ferrax._src.base.sites import name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import dense, stop_gradient
+from ferrax._src.transforms.provenance import DescribedRule
 from ferrax._src.transforms.staging import (
     Flat,
     as_tuple,
@@ -166,7 +167,12 @@ class _Custom:
             return outputs
 
         subject = subject_for("jit", self.fun, tree)
-        rule = functools.partial(self._differentiate, call)
+        rule = DescribedRule(
+            functools.partial(self._differentiate, call),
+            call.name,
+            (self, tuple(call.fixed), tree),
+            not self.symbolic_zeros,
+        )
         apply = functools.partial(_core.custom_call, subject, function, rule)
         outputs = (_core.trace(subject, apply, types_of(arrays)).call if is_eager else apply)(
             arrays
@@ -298,7 +304,8 @@ class custom_vjp(_Custom):
 
         given = [tangent for tangent in tangents if tangent is not None]
         results = [ty.to_tangent_aval() for ty in out_types]
-        return outputs, [*_core.custom_linear(pullback, residuals, given, results)]
+        described = DescribedRule(pullback, call.name, None, not self.symbolic_zeros)
+        return outputs, [*_core.custom_linear(described, residuals, given, results)]
 
 
 def _flatten_cotangents(pulled: Any, call: _Call, like: list[ShapedArray]) -> Tangents:

@@ -199,8 +199,8 @@ class Program:
     def without_custom_rules(self) -> "Program":
         """This Program, differentiated through its operations alone.
 
-        That gives a loaded Program the derivatives that it refuses. They are the original's only
-        if it had no custom rules, or none that disagree with their functions.
+        That gives a model of format version 1 the derivatives that it refuses. They are the
+        original's only if it had no custom rules, or none that disagree with their functions.
         """
         function = self._callable()
         staged = function.staged._replace(program=_core.without_rules(function.staged.program))

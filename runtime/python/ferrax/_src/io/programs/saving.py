@@ -1,5 +1,6 @@
 """Saving the part of a Program that predicts, and loading it again."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Array
 from ferrax._src.base import pytrees
+from ferrax._src.base.config import enable_x64
 from ferrax._src.base.devices import get_device
 from ferrax._src.base.sites import Subject, warn
 from ferrax._src.base.types import DeviceSpec
-from ferrax._src.io.programs.graph import Graph, placed
+from ferrax._src.io.programs.graph import Graph, Selection, placed
 from ferrax._src.io.programs.program import CompiledProgram, Function, Program, numbered_fetches
 from ferrax._src.io.programs.static import default_main_program
+from ferrax._src.transforms.custom_rules import custom_jvp
 from ferrax._src.transforms.refs import outside_guard
 from ferrax._src.transforms.staging import Staged, types_of
 
@@ -78,6 +81,30 @@ def _fetch_names(program: Program, fetches: list[Array]) -> list[str]:
     return names if len(set(names)) == len(names) else numbered
 
 
+def _omitted(selection: Selection, feeds: list[Array]) -> list[str]:
+    given = set(map(id, feeds))
+    return [name for name, x in selection.inputs if isinstance(name, str) and id(x) not in given]
+
+
+def _without_derivative(x: Array, why: str) -> Array:
+    message = (
+        f"this loaded Program has no derivative: {why}.\n"
+        "Fix: differentiate the original function, or trace and save its `grad`."
+    )
+    same = custom_jvp(lambda x: x)
+    same.defjvps(lambda tangent, *_: _core.bind("no_derivative", tangent, message=message))
+    guarded: Array = same(x)
+    return guarded
+
+
+def save_program(path: str, program: _core.Program, feeds: list[str], fetches: list[str]) -> None:
+    """Rules are traced now, so those of a Program with 64-bit types need those turned on."""
+    types = [*program.in_types, *program.out_types, *types_of(program.captured)]
+    is_wide = any(ty.dtype.name in ("int64", "uint64", "float64", "complex128") for ty in types)
+    with outside_guard(), enable_x64() if is_wide else contextlib.nullcontext():
+        _core.save_model(path, program, feeds, fetches)
+
+
 def save_inference_model(
     prefix: str | os.PathLike[str],
     feed_vars: Array | Sequence[Array],
@@ -92,7 +119,7 @@ def save_inference_model(
     left out, and its refs are saved as they are now. Every feed that the fetches need must be
     given, and no other. A save that is killed or fails leaves the old model or the new one.
     A file of either name that is not part of a model is a FileExistsError. Custom derivative
-    rules are not saved, and the loaded model refuses derivatives that would pass through one.
+    rules are traced and saved too; one that cannot be is an error only when it is needed.
 
     >>> import tempfile
     >>> double = fx.trace_program(lambda x: 2 * x, fx.Spec((None,)))
@@ -111,24 +138,31 @@ def save_inference_model(
     if not fetches:
         raise ValueError("a model needs at least one fetch.")
     names = _feed_names(graph, feeds)
-    pruned, inputs = graph.select(fetches, names, derivatives=False)
-    given, needed = set(map(id, feeds)), {id(symbol) for _, symbol in inputs}
-    if omitted := [name for name, x in inputs if isinstance(name, str) and id(x) not in given]:
+    plain, whole = (graph.select(fetches, names, derivatives=flag) for flag in (False, True))
+    if omitted := _omitted(plain, feeds):
         raise ValueError(f"the fetches need the feeds {omitted}.\nFix: add them to feed_vars.")
+    needed = {id(symbol) for _, symbol in plain.inputs + whole.inputs}
     if unused := [name for name, x in zip(names, feeds, strict=True) if id(x) not in needed]:
         raise ValueError(f"the fetches do not use the feeds {unused}.\nFix: leave them out.")
-    whole, sources = graph.select(fetches, names, derivatives=True)
-    reaching = zip(sources, _core.reaching_rules(whole), strict=True)
-    ruled = {at for (at, _), reaches in reaching if reaches}
+    # A function with a custom rule stays whole, with what its unused results need.
+    lacking = None
+    if omitted := _omitted(whole, feeds):
+        lacking = f"take the feeds {omitted}, which were left out"
+    elif "callback" in whole.program.primitives():
+        lacking = "belong to functions that print or call back"
+    program_used, inputs = plain if lacking else whole
 
     def predict(arrays: list[Array]) -> list[Array]:
+        if lacking:
+            arrays = [_without_derivative(x, f"its custom rules {lacking}") for x in arrays]
         fed = dict(zip(names, arrays, strict=True))
-        fed |= {name: _core.mark_dropped_rules(fed[name], name) for name in names if name in ruled}
-        return pruned.call([fed[at] if isinstance(at, str) else at._read() for at, _ in inputs])
+        return program_used.call(
+            [fed[at] if isinstance(at, str) else at._read() for at, _ in inputs]
+        )
 
     with outside_guard():
         model = _core.trace(Subject("save_inference_model", predict), predict, types_of(feeds))
-    _core.save_model(path, model, names, _fetch_names(program, fetches))
+    save_program(path, model, names, _fetch_names(program, fetches))
 
 
 def load_inference_model(

@@ -6,7 +6,7 @@ use crate::KeyBytes;
 
 /// The default promises nothing, and is always safe.
 #[derive(Default)]
-pub struct Origin {
+pub struct Provenance {
     /// The function that the rule belongs to, for messages.
     pub name: Option<String>,
     /// Equal only for rules that do the same, as long as both are alive. A rule that calls its own
@@ -19,7 +19,7 @@ pub struct Origin {
     pub constants: Vec<usize>,
 }
 
-impl Origin {
+impl Provenance {
     /// For a rule that is made from this one and `detail`.
     pub(super) fn varied(mut self, detail: impl Hash) -> Self {
         self.identity.iter_mut().for_each(|identity| identity.push(&detail));
