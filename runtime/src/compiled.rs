@@ -31,19 +31,40 @@ pub(crate) struct Code {
 }
 
 impl Code {
+    /// # Safety
+    /// `inputs` must have the types, layouts and device that this was compiled for.
     #[inline(always)]
-    pub fn run(&self, inputs: &mut [Input<'_>], slots: Option<&Normalized>) -> Result<Vec<Value>> {
+    pub unsafe fn run(
+        &self,
+        inputs: &mut [Input<'_>],
+        slots: Option<&Normalized>,
+    ) -> Result<Vec<Value>> {
         ferrax_cpu::memory_limit::settle(0)?;
         if probe::is_on() {
             return probe::run(self, inputs, slots);
         }
-        self.run_in(inputs, &Slots(slots))
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.run_timed(inputs, &Slots(slots)) }
     }
 
-    #[inline]
+    /// For probes, which can afford to check the inputs.
     pub fn run_in(&self, inputs: &mut [Input<'_>], session: &dyn Session) -> Result<Vec<Value>> {
+        self.executable.expected().check(inputs)?;
+        // SAFETY: the inputs were just checked.
+        unsafe { self.run_timed(inputs, session) }
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run).
+    #[inline]
+    unsafe fn run_timed(
+        &self,
+        inputs: &mut [Input<'_>],
+        session: &dyn Session,
+    ) -> Result<Vec<Value>> {
         let committed = inputs.iter().any(|input| input.value().committed);
-        let mut run = || self.executable.run(inputs, session);
+        // SAFETY: the caller's promise is passed on.
+        let mut run = || unsafe { self.executable.run_unchecked(inputs, session) };
         let mut results = match self.work {
             ..SHORT_WORK => run(),
             SHORT_WORK..UNLOCKED_WORK => Phase::Run.time(run),
@@ -122,9 +143,11 @@ impl Compiled {
     pub unsafe fn run_unchecked(&self, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
         let is_dense = inputs.iter().all(|input| input.value().layout().is_none());
         if let Some(code) = self.dense.get().filter(|_| is_dense && !uses_gpus()) {
-            return code.run(inputs, Some(&self.normalized));
+            // SAFETY: the caller vouches for the types, and the inputs are dense and on the CPU.
+            return unsafe { code.run(inputs, Some(&self.normalized)) };
         }
-        self.code_for(inputs)?.run(inputs, Some(&self.normalized))
+        // SAFETY: the caller vouches for the types, and the code is chosen by the layouts and device.
+        unsafe { self.code_for(inputs)?.run(inputs, Some(&self.normalized)) }
     }
 
     pub fn run(&self, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {

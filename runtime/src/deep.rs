@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrax_ir::backend::{Description, Executable, Input, Session};
+use ferrax_ir::backend::{Description, Executable, ExpectedInputs, Input, Session};
 use ferrax_ir::observe::StepInfo;
 use ferrax_ir::stack::with_room;
 use ferrax_ir::{Layout, Program, Result, Value};
@@ -21,14 +21,23 @@ struct Deep {
 }
 
 impl Deep {
-    fn enter<T>(&self, work: impl FnOnce(&dyn Executable) -> T) -> T {
+    fn enter<'a, T>(&'a self, work: impl FnOnce(&'a dyn Executable) -> T) -> T {
         with_room(self.depth, || work(self.inner.as_deref().expect("taken only when dropped")))
     }
 }
 
 impl Executable for Deep {
-    fn run(&self, inputs: &mut [Input<'_>], session: &dyn Session) -> Result<Vec<Value>> {
-        self.enter(|code| code.run(inputs, session))
+    fn expected(&self) -> &ExpectedInputs {
+        self.enter(|code| code.expected())
+    }
+
+    unsafe fn run_unchecked(
+        &self,
+        inputs: &mut [Input<'_>],
+        session: &dyn Session,
+    ) -> Result<Vec<Value>> {
+        // SAFETY: the inner code expects the same inputs.
+        self.enter(|code| unsafe { code.run_unchecked(inputs, session) })
     }
 
     fn work(&self) -> u64 {

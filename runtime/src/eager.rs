@@ -111,7 +111,8 @@ fn run_on(target: Target, op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value
             code
         }
     };
-    code.run(inputs, None)
+    // SAFETY: the key holds the device, and the type and layout of each input.
+    unsafe { code.run(inputs, None) }
 }
 
 fn single(op: &Op, inputs: &[Input<'_>]) -> Result<Program> {
@@ -148,7 +149,7 @@ fn as_view(op: &Op, x: &Value, ty: &Type) -> Result<Option<Value>> {
         return Ok(Some(x.clone().with_weak(ty.weak)));
     }
     if ty.bytes() == 0 && op.programs().is_empty() && !op.has_effects() {
-        let mut empty = Value::dense(ty.clone(), backend(x.device())?.allocate(0)?);
+        let mut empty = Value::dense(ty.clone(), backend(x.device())?.allocate(0)?.into_empty());
         empty.committed = x.committed;
         return Ok(Some(empty));
     }

@@ -2,7 +2,7 @@
 
 use ferrax_cpu::{Block, Real};
 use ferrax_ir::host::{Host, Task};
-use ferrax_ir::{Buffer, Device, Result, Value, ensure};
+use ferrax_ir::{Device, Result, UninitBuffer, Value, ensure};
 use ndarray::{ArrayView2, ArrayViewMut2};
 
 use crate::embedder::poll;
@@ -16,7 +16,7 @@ impl Host for Runtime {
         dense(to_host(value)?)
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+    fn allocate(&self, bytes: usize) -> Result<UninitBuffer> {
         backend(Device::Cpu)?.allocate(bytes)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrax_cuda::TensorFloats;
-use ferrax_ir::backend::{Backend, Description, Executable, Input, Session};
+use ferrax_ir::backend::{Backend, Description, Executable, ExpectedInputs, Input, Session};
 use ferrax_ir::observe::{Observer, StepInfo};
 use ferrax_ir::{Device, Layout, Op, Program, Result, Type, Value};
 
@@ -49,10 +49,19 @@ struct OnGpu {
 }
 
 impl Executable for OnGpu {
+    fn expected(&self) -> &ExpectedInputs {
+        self.executable.expected()
+    }
+
     /// The GPU's events give the time of a run, so the host's clock is left out.
-    fn run(&self, inputs: &mut [Input<'_>], session: &dyn Session) -> Result<Vec<Value>> {
+    unsafe fn run_unchecked(
+        &self,
+        inputs: &mut [Input<'_>],
+        session: &dyn Session,
+    ) -> Result<Vec<Value>> {
         let session = ByWayOfHost { session, device: self.device };
-        stats::uncharged(|| self.executable.run(inputs, &session))
+        // SAFETY: the inner code expects the same inputs.
+        stats::uncharged(|| unsafe { self.executable.run_unchecked(inputs, &session) })
     }
 
     fn work(&self) -> u64 {

@@ -37,7 +37,8 @@ pub unsafe fn upload(ty: Type, source: &HostView<'_>) -> Result<Value> {
         LONG_COPY..UNLOCKED_COPY => Phase::Transfer.time(copy),
         _ => Phase::Transfer.time(|| embedder::unlocked(copy)),
     }
-    Ok(Value::dense(ty, buffer))
+    // SAFETY: the copy has filled the buffer.
+    Ok(Value::dense(ty, unsafe { buffer.assume_init() }))
 }
 
 /// The value where the host can read it: itself, or a copy with the same strides. Nothing is compiled.
@@ -58,7 +59,9 @@ fn download(value: &Value, index: u32) -> Result<Value> {
         let copy = || unsafe { gpu.download(value.address().sub(before), buffer.address(), bytes) };
         Phase::Transfer.time(|| embedder::unlocked(copy))?;
     }
-    Value::strided(value.ty().clone(), Arc::new(buffer), before, &value.strides())
+    // SAFETY: the copy has filled the buffer.
+    let buffer = Arc::new(unsafe { buffer.assume_init() });
+    Value::strided(value.ty().clone(), buffer, before, &value.strides())
 }
 
 /// The value itself if it is on `device`, or else a copy there that is not committed.
@@ -79,7 +82,8 @@ pub fn to_device(value: Value, device: Device) -> Result<Value> {
         let upload = || unsafe { gpu.upload(bytes, buffer.address()) };
         Phase::Transfer.time(|| embedder::unlocked(upload))?;
     }
-    Ok(Value::dense(value.ty().clone(), buffer))
+    // SAFETY: the copy fills the buffer, ahead of anything else on the GPU's stream.
+    Ok(Value::dense(value.ty().clone(), unsafe { buffer.assume_init() }))
 }
 
 fn duplicate_on_gpu(value: &Value, index: u32) -> Result<Value> {
@@ -88,8 +92,9 @@ fn duplicate_on_gpu(value: &Value, index: u32) -> Result<Value> {
     }
     let buffer = backend(value.device())?.allocate(value.ty().bytes())?;
     // SAFETY: the value is dense, and the new buffer is as long.
-    unsafe { gpu(index)?.copy(value.address(), buffer.address(), buffer.bytes()) }?;
-    Ok(Value::dense(value.ty().clone(), buffer))
+    unsafe { gpu(index)?.copy(value.address(), buffer.address(), value.ty().bytes()) }?;
+    // SAFETY: the copy fills the buffer, ahead of anything else on the GPU's stream.
+    Ok(Value::dense(value.ty().clone(), unsafe { buffer.assume_init() }))
 }
 
 /// A dense copy of a value on its own device, made without compiling anything.

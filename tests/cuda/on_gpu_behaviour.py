@@ -222,6 +222,22 @@ def test_a_repeated_program_is_replayed_as_a_graph_with_one_upload():
 
 
 @emulated
+def test_barriers_and_stepped_loops_are_inside_one_graph():
+    @fx.jit
+    def loop(w):
+        return lax.fori_loop(0, 3, lambda _, w: train(*lax.optimization_barrier((w, 1.0))), w)
+
+    x = on_gpu()
+    for _ in range(4):
+        loop(x)
+    names = "cuGraphLaunch", "cuLaunchKernel", "cuStreamSynchronize"
+    before = np.array([*map(calls, names)])
+    w = loop(x)
+    assert list([*map(calls, names)] - before) == [1, 0, 0]
+    assert_array_equal(w, loop(X))
+
+
+@emulated
 def test_a_graph_that_cannot_be_made_is_launched_plainly():
     fx.release_memory()
     fail_next("cuGraphInstantiateWithFlags", 2)

@@ -9,18 +9,14 @@
 //! scatter, while, add         the scatter copies, and the add may commit
 //! ```
 
-use crate::Target;
+use ferrax_ir::Target;
+
 use crate::plan::{Block, Call, Home, Place, Slot, Step};
 
 /// The rough processor cycles that Stop may wait for: a fifth of a second.
 const MOST_CYCLES: u64 = 1 << 29;
 /// And this many more for each entrusted byte, so that an optimizer's update fits at any size.
 const CYCLES_PER_BYTE: u64 = 4;
-/// How many times as quick as a scalar loop a parallel kernel and a matrix product are on a CPU,
-/// and how many times as quick as that a GPU is.
-const KERNEL_SPEED: u64 = 8;
-const PRODUCT_SPEED: u64 = 32;
-const GPU_SPEED: u64 = 32;
 /// The most scratch memory that a sort takes for each element of a line, over all threads.
 const SORT_SCRATCH: usize = 64;
 /// Generous bounds for a named operation: the cycles for each element and row of a matrix, as
@@ -39,7 +35,7 @@ pub struct Holding {
 
 impl Step {
     /// Whether it may overwrite one of the slots that `is_chosen`.
-    pub fn may_overwrite(&self, is_chosen: impl Fn(Slot) -> bool) -> bool {
+    pub(crate) fn may_overwrite(&self, is_chosen: impl Fn(Slot) -> bool) -> bool {
         match self {
             Self::Allocate { reuse: Some(from), .. } | Self::Claim { from, last: true, .. } => {
                 is_chosen(*from)
@@ -52,8 +48,7 @@ impl Step {
     }
 
     /// `u64::MAX` if there is no bound, or if it runs code that may fail.
-    fn cycles(&self, block: &Block, target: Target) -> u64 {
-        let speed = if target == Target::Gpu { GPU_SPEED } else { 1 };
+    fn cycles(&self, block: &Block, target: &Target) -> u64 {
         let all = |block: &Block| {
             let cycles = block.steps.iter().map(|step| step.cycles(block, target));
             cycles.fold(0, u64::saturating_add)
@@ -75,11 +70,9 @@ impl Step {
             _ => match (self.work(&block.slots), self) {
                 (u64::MAX, _) => u64::MAX,
                 (work, Self::Launch(launch)) if !launch.grid.parallel => work,
-                (work, Self::Call { call: Call::Matmul { .. }, .. }) => {
-                    work / PRODUCT_SPEED / speed
-                }
-                (work, Self::Call { .. }) => work / speed,
-                (work, _) => work / KERNEL_SPEED / speed,
+                (work, Self::Call { call: Call::Matmul { .. }, .. }) => work / target.product_speed,
+                (work, Self::Call { .. }) => work / target.routine_speed,
+                (work, _) => work / target.kernel_speed,
             },
         }
     }
@@ -87,7 +80,7 @@ impl Step {
 
 impl Block {
     /// The first step from which the rest is short and sure, in a run with `bytes` entrusted.
-    pub fn last_stretch(&self, bytes: usize, target: Target) -> usize {
+    pub(crate) fn last_stretch(&self, bytes: usize, target: &Target) -> usize {
         if self.work <= MOST_CYCLES {
             return 0;
         }
@@ -102,7 +95,7 @@ impl Block {
 
     /// The most bytes that the steps from `first` on add to those in use. They are of the last
     /// stretch, and start with `slots`.
-    pub fn growth(&self, first: usize, mut slots: Vec<Holding>) -> usize {
+    pub(crate) fn growth(&self, first: usize, mut slots: Vec<Holding>) -> usize {
         let mut tally = Tally::default();
         tally.steps(self, first, &mut slots);
         tally.peak as usize
@@ -188,10 +181,10 @@ impl Tally {
                 self.added = added;
                 return returned;
             }
-            Call::Barrier => return hand_over(operands, slots),
             Call::Opaque { .. } | Call::Named { .. } => {
+                let brought = if call.is_library() { &[] } else { results };
                 let allocate = |&slot: &Slot| self.allocate(block.slots[slot].bytes());
-                let returned = results.iter().map(allocate).collect();
+                let returned = brought.iter().map(allocate).collect();
                 let bytes: usize = operands.iter().map(|place| place.ty.bytes()).sum();
                 let scratch = self.allocate(ROUTINE_SCRATCH.saturating_mul(bytes));
                 self.release(scratch);

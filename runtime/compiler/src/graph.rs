@@ -5,9 +5,8 @@
 
 use std::rc::Rc;
 
-use ferrax_ir::Combine;
-use ferrax_ir::DType;
 use ferrax_ir::scalar::Reg;
+use ferrax_ir::{Combine, DType, Target};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -23,7 +22,7 @@ pub type Sizes = Rc<[usize]>;
 pub enum Op {
     /// An input, or a result of the call that is its operand.
     Memory,
-    /// A step that is not a stage. The operands are the buffers that it reads.
+    /// A step that is not a stage, or a barrier. The operands are the buffers that it waits for.
     Call,
     /// `Reg(i)` stands for operand `i`, which has this node's sizes or rank 0.
     Scalar(Inst),
@@ -82,16 +81,20 @@ impl Node {
     }
 }
 
-#[derive(Default)]
 pub struct Graph {
-    pub target: crate::Target,
+    pub target: Target,
+    /// The latest barrier that the equation being lowered depends on. New nodes wait for it, and merge
+    /// only with others that do.
+    pub barrier: Option<Id>,
+    /// That barrier, for each node.
+    barriers: Vec<Option<Id>>,
     pub nodes: Vec<Node>,
     /// Whether each node must lie in memory. Fusion stores more where that pays.
     pub stored: Vec<bool>,
     /// Whether each node's value depends only on the row-major position that an index stands for,
     /// so that an index may run past the end of one axis into the next.
     flat: Vec<bool>,
-    known: FxHashMap<Node, Id>,
+    known: FxHashMap<(Node, Option<Id>), Id>,
     scalar: Sizes,
 }
 
@@ -104,12 +107,26 @@ impl std::ops::Index<Id> for Graph {
 }
 
 impl Graph {
+    pub fn new(target: &Target) -> Self {
+        Self {
+            target: *target,
+            barrier: None,
+            barriers: Vec::new(),
+            nodes: Vec::new(),
+            stored: Vec::new(),
+            flat: Vec::new(),
+            known: FxHashMap::default(),
+            scalar: Sizes::default(),
+        }
+    }
+
     /// Adds a node that is equal to no other.
     pub fn push(&mut self, node: Node) -> Id {
         let stored = matches!(node.op, Op::Memory | Op::Call | Op::Reduce { .. } | Op::Scatter(_));
         let id = Reg(self.nodes.len() as u32);
         self.nodes.push(node);
         self.stored.push(stored);
+        self.barriers.push(self.barrier);
         let node = &self[id];
         let flat = stored
             || node.sizes.iter().filter(|&&size| size != 1).count() <= 1
@@ -125,12 +142,12 @@ impl Graph {
     }
 
     pub fn add(&mut self, op: Op, dtype: DType, sizes: Sizes, operands: SmallVec<[Id; 3]>) -> Id {
-        let node = Node { op, dtype, sizes, operands };
-        if let Some(&id) = self.known.get(&node) {
+        let key = (Node { op, dtype, sizes, operands }, self.barrier);
+        if let Some(&id) = self.known.get(&key) {
             return id;
         }
-        let id = self.push(node.clone());
-        self.known.insert(node, id);
+        let id = self.push(key.0.clone());
+        self.known.insert(key, id);
         id
     }
 
@@ -143,6 +160,10 @@ impl Graph {
         })
     }
 
+    pub fn step(&mut self, operands: SmallVec<[Id; 3]>) -> Id {
+        self.push(Node { op: Op::Call, dtype: DType::Bool, sizes: [].into(), operands })
+    }
+
     /// How often `roots` and what they need use each node, where 0 means dead.
     pub fn count_uses(&self, roots: impl Iterator<Item = Id>) -> Vec<u32> {
         let mut uses = vec![0; self.nodes.len()];
@@ -153,6 +174,11 @@ impl Graph {
             }
         }
         uses
+    }
+
+    /// The barrier that `x` waits for.
+    pub fn barrier_before(&self, x: Id) -> Option<Id> {
+        self.barriers[x.0 as usize]
     }
 
     pub fn is_stored(&self, x: Id) -> bool {

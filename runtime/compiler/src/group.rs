@@ -4,7 +4,7 @@
 //! each other only within a row share the loop over rows. Small nests just share a kernel.
 
 use ferrax_ir::scalar::Reg;
-use ferrax_ir::{Result, stop};
+use ferrax_ir::{Result, Target, stop};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -13,16 +13,12 @@ use crate::kernel::Address;
 use crate::linear::stride;
 use crate::memory::Task;
 use crate::pieces::reach;
-use crate::stage::{Axes, LANES, MOST_WAITING, Stage};
+use crate::stage::{Axes, MOST_WAITING, Stage};
 
 /// A stage with less work than this gains nothing from threads.
 const SMALL_WORK: u64 = 1 << 15;
 /// The most instructions in a group's stages.
 const GROUP_LENGTH: usize = 800;
-/// The most points that all stages have in one row, so that a row stays in the cache.
-const ROW_POINTS: usize = 1 << 17;
-/// An array larger than this is not computed early, nor kept waiting, for the sake of fusion.
-const LARGE: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Group {
@@ -44,6 +40,7 @@ pub enum Unit {
 pub enum Work {
     Stage(Box<Stage>),
     Task(Box<Task>),
+    Barrier(Id),
 }
 
 pub fn reduced(nest: &[Stage]) -> Axes {
@@ -103,7 +100,7 @@ impl Group {
     /// At either end, it gets a kernel of its own.
     fn without_narrow_ends(mut self) -> impl Iterator<Item = Self> {
         let rows = self.rows();
-        let is_wide = |nest: &Vec<Stage>| rows == 0 || nest[0].points(rows) >= LANES;
+        let is_wide = |nest: &Vec<Stage>| rows == 0 || nest[0].points(rows) >= nest[0].lanes;
         let after =
             self.nests.split_off(self.nests.iter().rposition(is_wide).map_or(0, |last| last + 1));
         let before: Vec<_> =
@@ -113,7 +110,7 @@ impl Group {
     }
 
     /// If `stage` should join: whether in the last nest, and how many axes then stay aligned.
-    fn admits(&self, stage: &Stage) -> Option<(bool, usize)> {
+    fn admits(&self, stage: &Stage, target: &Target) -> Option<(bool, usize)> {
         let last = self.nests.last()?;
         if stage.claims.or(last[0].claims).is_some()
             || self.length + stage.body.code.len() > GROUP_LENGTH
@@ -140,19 +137,19 @@ impl Group {
         }
         let joins = self.small && stage.work(0) <= SMALL_WORK
             || pointwise && self.nests.len() == 1
-            || aligned > 0 && self.pays_by_rows(stage, aligned);
+            || aligned > 0 && self.pays_by_rows(stage, aligned, target);
         joins.then_some((pointwise, aligned))
     }
 
-    fn pays_by_rows(&self, stage: &Stage, rows: usize) -> bool {
+    fn pays_by_rows(&self, stage: &Stage, rows: usize, target: &Target) -> bool {
         let stages = || self.stages().chain([stage]);
         let points: usize = stages().map(|stage| stage.points(rows)).sum();
         let widest = stages().map(|stage| stage.points(rows)).max().unwrap_or(0);
         let (wide, narrow): (Vec<_>, Vec<_>) =
-            stages().partition(|stage| stage.points(rows) >= LANES);
+            stages().partition(|stage| stage.points(rows) >= stage.lanes);
         // Narrow stages lose their vectors, and so do those that want them across rows.
-        widest >= LANES
-            && points <= ROW_POINTS
+        widest >= stage.lanes
+            && points <= target.cached_elements()
             && stage.points(0) / stage.points(rows) >= 4
             && narrow.iter().map(|stage| stage.work(rows)).sum::<u64>() <= 32 + widest as u64 / 2
             && wide.iter().all(|stage| stage.best_axis().is_some_and(|axis| axis >= rows))
@@ -179,6 +176,8 @@ struct Grouper<'a> {
     /// Scatters are put off until they are needed, so that earlier values are read before they are
     /// overwritten and need not be copied.
     waiting: FxHashMap<Id, Stage>,
+    /// The last turn before each barrier.
+    barriers: FxHashMap<Id, usize>,
 }
 
 /// `work` is in an order in which it could run.
@@ -191,11 +190,13 @@ pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Result<Vec<Unit
         readers: vec![SmallVec::new(); graph.nodes.len()],
         last_small: None,
         waiting: FxHashMap::default(),
+        barriers: FxHashMap::default(),
     };
     for work in work {
         stop::tick()?;
         match work {
             Work::Task(task) => grouper.add_task(task),
+            Work::Barrier(id) => grouper.add_barrier(id),
             Work::Stage(stage) => {
                 let reads = reads(&stage);
                 grouper.resume(&reads);
@@ -274,6 +275,16 @@ impl Grouper<'_> {
         self.record(entry, &reads, writes);
     }
 
+    /// What the barrier waits for can no longer be put off, and so comes before what waits for it.
+    fn add_barrier(&mut self, id: Id) {
+        let awaited = &self.graph[id].operands;
+        self.resume(awaited);
+        for &writer in awaited.iter().flat_map(|x| &self.writers[x.0 as usize]) {
+            self.entries[writer].open = false;
+        }
+        self.barriers.insert(id, self.turns);
+    }
+
     fn add_stage(&mut self, stage: Stage, reads: &[Id]) {
         let writers = reads.iter().flat_map(|id| &self.writers[id.0 as usize]).copied();
         let latest = writers.clone().max_by_key(|&entry| self.entries[entry].turn);
@@ -285,20 +296,21 @@ impl Grouper<'_> {
             .chain(self.writers[stage.node.0 as usize].last())
             .chain(&self.last_small)
             .copied();
+        // An array that leaves the cache is not computed early for the sake of fusion.
+        let is_cached =
+            self.graph[stage.node].elements() <= self.graph.target.cached_elements() / 2;
+        let barrier = self.graph.barrier_before(stage.node).map_or(0, |id| self.barriers[&id]);
         let mut tried = SmallVec::<[usize; 8]>::new();
         let mut candidates = latest.into_iter().chain(writers).chain(others).filter(|&entry| {
             let Entry { turn, open, waiting, .. } = self.entries[entry];
-            let in_time = if turn < ready {
-                open && waiting < MOST_WAITING
-            } else {
-                open || self.graph[stage.node].elements() <= LARGE
-            };
-            let is_new = in_time && tried.len() < 8 && !tried.contains(&entry);
+            let in_time =
+                if turn < ready { open && waiting < MOST_WAITING } else { open || is_cached };
+            let is_new = in_time && turn > barrier && tried.len() < 8 && !tried.contains(&entry);
             tried.extend(is_new.then_some(entry));
             is_new
         });
         let found = candidates.find_map(|entry| match &self.entries[entry].unit {
-            Unit::Group(group) => Some((entry, group.admits(&stage)?)),
+            Unit::Group(group) => Some((entry, group.admits(&stage, &self.graph.target)?)),
             Unit::Task(_) => None,
         });
         let (node, is_small) = (stage.node, stage.claims.is_none() && stage.work(0) <= SMALL_WORK);

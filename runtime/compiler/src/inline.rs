@@ -14,7 +14,7 @@ use crate::graph::{Graph, Id, Op, Scatter, Window};
 use crate::kernel::{Address, Inst};
 use crate::linear::Linear;
 use crate::pieces::{Seams, piece_at};
-use crate::stage::{Axes, LANES, MOST_WAITING, POSITION, SHORT, Stage, cost};
+use crate::stage::{Axes, MOST_WAITING, POSITION, SHORT, Stage, cost};
 
 /// A stage takes no more nodes than this.
 const STAGE_NODES: usize = 400;
@@ -174,7 +174,7 @@ impl Inliner<'_> {
             && varies >> stage.ordered == 0
             && stage.points(0) / stage.points(stage.ordered) >= 256;
         repeated.map(|axis| stage.sizes[axis] as u128).product::<u128>()
-            * if is_serial { LANES as u128 } else { 1 }
+            * if is_serial { stage.lanes as u128 } else { 1 }
     }
 
     fn pays_to_inline(&self, id: Id, cone: Cone) -> bool {
@@ -196,7 +196,7 @@ impl Inliner<'_> {
         let evaluations: u128 = uses().map(|used| self.evaluations(used)).sum();
         // Storing costs more once it leaves the cache, and most when it dwarfs what it is made from.
         let storing = match node.elements() {
-            ..0x1_0000 => 3,
+            small if small < self.graph.target.cached_elements() / 2 => 3,
             large if large / 16 < cone.footprint => 8,
             _ => 100,
         };
@@ -241,7 +241,8 @@ impl Inliner<'_> {
             index.push(Linear::axis(stage_sizes.len(), size));
             stage_sizes.extend((size > 1).then_some(size));
         }
-        let (stage, position) = (Stage::new(id, stage_sizes), position.substitute(&index));
+        let (stage, position) =
+            (Stage::new(id, stage_sizes, self.graph.target.lanes), position.substitute(&index));
         self.drafts.push(Draft { stage, position, roots: SmallVec::new(), nodes: 0, waiting: 0 });
         (self.drafts.len() - 1, self.intern(index))
     }

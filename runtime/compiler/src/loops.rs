@@ -63,17 +63,24 @@ enum Action<'a> {
 }
 
 /// A loop's surroundings: the node and position of each input of its body, in order.
-#[derive(Default)]
-pub struct Surroundings(Vec<(Id, i64, i64, bool)>);
+pub struct Surroundings {
+    /// The node, offset and stride of each, and whether it is carried.
+    inputs: Vec<(Id, i64, i64, bool)>,
+    lanes: usize,
+}
 
 impl Surroundings {
+    pub fn new(lanes: usize) -> Self {
+        Self { inputs: Vec::new(), lanes }
+    }
+
     /// An array that is read, or a slice that is stacked, moving by `stride` each iteration.
     pub fn slide(&mut self, id: Id, offset: i64, stride: i64) {
-        self.0.push((id, offset, stride, false));
+        self.inputs.push((id, offset, stride, false));
     }
 
     pub fn carry(&mut self, id: Id) {
-        self.0.push((id, 0, 0, true));
+        self.inputs.push((id, 0, 0, true));
     }
 }
 
@@ -100,8 +107,8 @@ pub fn fuse_loop(
     stacked: usize,
     ending: Ending<'_>,
 ) -> Option<(Kernel, Vec<u32>, Grid)> {
-    let given = surroundings.0.len();
-    let locations = surroundings.0.iter().zip(&body.slots).enumerate().map(
+    let given = surroundings.inputs.len();
+    let locations = surroundings.inputs.iter().zip(&body.slots).enumerate().map(
         |(at, (&(id, offset, stride, carried), slot))| {
             let role = if carried {
                 Role::Carry
@@ -133,7 +140,7 @@ pub fn fuse_loop(
         Ending::After(length) => (length, None),
         Ending::Unless(_, flag) => ((WORK_PER_RUN / paster.work) as usize, Some(flag)),
     };
-    let (kernel, arguments) = paster.write(extent, flag);
+    let (kernel, arguments) = paster.write(extent, flag, surroundings.lanes);
     Some((kernel, arguments, Grid { extent, work: paster.work, parallel: false }))
 }
 
@@ -237,7 +244,7 @@ impl Paster<'_> {
         promoted
     }
 
-    fn write(&self, extent: usize, flag: Option<Id>) -> (Kernel, Vec<u32>) {
+    fn write(&self, extent: usize, flag: Option<Id>, lanes: usize) -> (Kernel, Vec<u32>) {
         let mut code = Builder::new();
         let promoted = self.in_registers();
         let mut state = Vec::new();
@@ -268,7 +275,7 @@ impl Paster<'_> {
         for action in &self.actions {
             match *action {
                 Action::Run { kernel, extent, ref buffers } => body.paste(kernel, extent, buffers),
-                Action::Copy { from, offset, to } => body.copy(from, offset, to),
+                Action::Copy { from, offset, to } => body.copy(from, offset, to, lanes),
                 Action::Test { at, offset } => {
                     let holds = body.load(at, offset, &[]);
                     let fails = body.code.pure(Inst::Unary(UnaryOp::Not, holds), DType::Bool);
@@ -339,9 +346,9 @@ impl Body<'_> {
         }
     }
 
-    fn copy(&mut self, from: usize, offset: i64, to: usize) {
+    fn copy(&mut self, from: usize, offset: i64, to: usize, lanes: usize) {
         let length = self.locations[to].length as i64;
-        if self.promoted[from] || self.promoted[to] || length < crate::stage::LANES as i64 {
+        if self.promoted[from] || self.promoted[to] || length < lanes as i64 {
             for element in 0..length {
                 let value = self.load(from, offset + element, &[]);
                 self.store(to, element, &[], value);

@@ -1,14 +1,13 @@
 //! Chooses the loops of a nest: which axes merge, which unroll, which one vectors run along, and
 //! where sums are blocked.
 
-use ferrax_ir::Combine;
-use ferrax_ir::Kinds;
+use ferrax_ir::{Combine, Kinds, Target};
 
 use crate::group::reduced;
 use crate::kernel::Address;
 use crate::linear::stride;
-use crate::stage::{LANES, POSITION, SHORT, Stage};
-use crate::target::{Target, reduction_chunk};
+use crate::stage::{POSITION, SHORT, Stage};
+use crate::teams::{cover_finely, reduction_chunk};
 
 /// No loop is longer than this unless one axis is, so that indices fit 32 bits with room to spare.
 pub const LONGEST_LOOP: usize = 1 << 30;
@@ -19,8 +18,7 @@ const VECTOR_BLOCK: usize = 4096;
 const PLAIN_BLOCK: usize = 128;
 /// Rows that are read side by side when columns are summed; a prefetcher follows about so many.
 const STREAMS: usize = 32;
-/// How many reductions run side by side, if they are so cheap that loads are what they wait for.
-const JAM: usize = 4;
+/// Reductions run side by side only if they are so cheap that loads are what they wait for.
 const MOST_JAMMED_COST: u64 = 10;
 /// Work that is worth sharing between threads, and the most that may pass between two polls.
 const SHARED_WORK: u64 = 1 << 16;
@@ -94,7 +92,7 @@ pub fn merged<'a>(
 
 impl Loops {
     /// For the axes after the first `rows`. Only a nest that is `alone` in its kernel is split.
-    pub fn new(nest: &[Stage], rows: usize, alone: bool, target: Target) -> Self {
+    pub fn new(nest: &[Stage], rows: usize, alone: bool, target: &Target) -> Self {
         let (reduced, ordered) = (reduced(nest), nest[0].ordered);
         let is_reduced = |level: &Level| reduced >> level.axis & 1 == 1;
         let mut levels = merged(nest.iter(), rows..nest[0].rank());
@@ -104,8 +102,11 @@ impl Loops {
         };
 
         let free = || levels.iter().filter(|level| level.axis >= ordered);
-        let short =
-            if free().map(|level| level.count).product::<usize>() < LANES { LANES } else { SHORT };
+        let short = if free().map(|level| level.count).product::<usize>() < target.lanes {
+            target.lanes
+        } else {
+            SHORT
+        };
         let length: usize = nest.iter().map(|stage| stage.body.code.len()).sum();
         let mut copies = 1;
         for at in (0..levels.len()).rev() {
@@ -148,9 +149,7 @@ impl Loops {
         }) {
             loops.block_sums();
         }
-        if target == Target::Cpu {
-            loops.jam(nest);
-        }
+        loops.jam(nest, target.jammed_reductions);
         loops
     }
 
@@ -167,14 +166,14 @@ impl Loops {
                 })
         };
         if let Some(at) = others.iter().position(crosses).filter(|_| along.count >= 128) {
-            let tiles = along.tile(4 * LANES);
+            let tiles = along.tile(4 * nest[0].lanes);
             self.outer.insert(at, tiles);
         }
     }
 
     /// Moves the outer part of a long reduction outside the kept axes. The cut depends on shapes
     /// alone, so results do not depend on the number of threads.
-    fn split_reduction(&mut self, nest: &[Stage], copies: usize, target: Target) {
+    fn split_reduction(&mut self, nest: &[Stage], copies: usize, target: &Target) {
         let (kept, terms) = (count(&self.outer), count(&self.inner));
         let work = nest
             .iter()
@@ -190,24 +189,25 @@ impl Loops {
                     .chain(&self.inner)
                     .all(|level| stride(&at.terms, level.axis) != 0)
         };
-        let columns = across.is_some_and(|level| level.count > 8 * LANES)
+        let columns = across.is_some_and(|level| level.count > 8 * target.lanes)
             && kept * terms >= 1 << 17
             && nest.iter().flat_map(Stage::addresses).any(|at| is_streamed(&at));
-        let tasks = if across.is_some() { kept / (8 * LANES) } else { kept };
+        let tasks = if across.is_some() { kept / (8 * target.lanes) } else { kept };
         let block = if across.is_some() { PLAIN_BLOCK } else { 2 * VECTOR_BLOCK };
         let polled = terms / work.div_ceil(UNPOLLED_WORK).max(1) as usize;
-        let chunk = if target == Target::Gpu {
-            reduction_chunk(kept, terms, work, across.is_some())
-        } else if columns {
-            STREAMS
-        } else if tasks < 8 && work.saturating_mul(kept as u64) > SHARED_WORK {
-            // A few thousand parts, or up to a million if Stop would otherwise have to wait.
-            block.max(polled.clamp(terms >> 20, terms >> 12))
-        } else if work > UNPOLLED_WORK {
-            block.max(polled)
-        } else {
-            return;
-        };
+        let chunk =
+            if let Some(chunk) = reduction_chunk(target, kept, terms, work, across.is_some()) {
+                chunk
+            } else if columns {
+                STREAMS
+            } else if tasks < target.threads && work.saturating_mul(kept as u64) > SHARED_WORK {
+                // A few thousand parts, or up to a million if Stop would otherwise have to wait.
+                block.max(polled.clamp(terms >> 20, terms >> 12))
+            } else if work > UNPOLLED_WORK {
+                block.max(polled)
+            } else {
+                return;
+            };
         if terms < 2 * chunk {
             return;
         }
@@ -218,7 +218,8 @@ impl Loops {
         }
         let mut split: Vec<Level> = self.inner.drain(..at).collect();
         let step = chunk / inside;
-        let step = if self.inner[0].vector { step.next_multiple_of(8 * LANES) } else { step };
+        let step =
+            if self.inner[0].vector { step.next_multiple_of(8 * target.lanes) } else { step };
         split.push(if step == 1 { self.inner.remove(0) } else { self.inner[0].tile(step) });
         self.split = split.len();
         self.outer.splice(..0, split);
@@ -226,8 +227,9 @@ impl Loops {
 
     /// Runs a few reductions side by side if they read the same vectors, as the rows of a matrix do
     /// in a product with a vector.
-    fn jam(&mut self, nest: &[Stage]) {
-        let is_light = nest.iter().map(|stage| stage.cost).sum::<u64>() <= MOST_JAMMED_COST
+    fn jam(&mut self, nest: &[Stage], copies: usize) {
+        let is_light = copies > 1
+            && nest.iter().map(|stage| stage.cost).sum::<u64>() <= MOST_JAMMED_COST
             && nest.iter().all(|stage| stage.combine.is_some())
             && self.unrolled_kept.is_empty()
             && self.unrolled_reduced.is_empty();
@@ -244,11 +246,11 @@ impl Loops {
         };
         let mut kept = self.outer[self.split..].iter_mut().rev();
         let suits = |level: &&mut Level| {
-            !level.vector && level.step == 1 && level.count >= 4 * JAM && shares_vectors(level)
+            !level.vector && level.step == 1 && level.count >= 4 * copies && shares_vectors(level)
         };
         if let Some(level) = kept.find(suits) {
             let size = level.count;
-            *level = level.tile(JAM);
+            *level = level.tile(copies);
             self.jammed = Some((*level, size));
         }
     }
@@ -272,7 +274,10 @@ impl Loops {
 
 /// How many of the outermost `levels` to run as one loop over the kernel's range: enough to share
 /// out `work` and to poll in between.
-pub fn cover_with_grid(levels: &mut Vec<Level>, work: u64) -> usize {
+pub fn cover_with_grid(levels: &mut Vec<Level>, work: u64, target: &Target) -> usize {
+    if target.teams.is_some() {
+        return cover_finely(levels, work);
+    }
     let mut extent = 1;
     for at in 0..levels.len() {
         let (level, each) = (levels[at], work / extent as u64);
@@ -286,7 +291,7 @@ pub fn cover_with_grid(levels: &mut Vec<Level>, work: u64) -> usize {
                 let step = level
                     .count
                     .div_ceil((each / (SHARED_WORK / 2)) as usize)
-                    .next_multiple_of(8 * LANES);
+                    .next_multiple_of(8 * target.lanes);
                 let tiles = levels[at].tile(step.min(level.count));
                 levels.insert(at, tiles);
                 return at + 1;

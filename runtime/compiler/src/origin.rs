@@ -89,6 +89,7 @@ fn list(equation: &Equation, is_pasted: bool, origins: &mut Vec<Origin>) {
 
 impl Step {
     /// What an [`Observer`](ferrax_ir::observe::Observer) knows this step by.
+    #[inline]
     pub fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }

@@ -41,6 +41,7 @@ pub struct Storage {
 }
 
 impl Storage {
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.length * self.dtype.bytes()
     }
@@ -130,9 +131,9 @@ pub enum Call {
     Named {
         op: Op,
         results: Vec<Type>,
+        /// The backend [claims](ferrax_ir::Target::claims) it. If not, the host runs it.
+        claimed: bool,
     },
-    /// Hands its dense operands on as its results, and runs nothing.
-    Barrier,
     /// The body may consume its carries, and only borrows its other inputs.
     Scan {
         body: Block,
@@ -160,15 +161,22 @@ impl Call {
             Self::Cumulative { .. } => "cumulative",
             Self::Opaque { name, .. } => name,
             Self::Named { op, .. } => op.name(),
-            Self::Barrier => "barrier",
             Self::Scan { .. } => "scan",
             Self::While { .. } => "while",
             Self::Cond { .. } => "cond",
         }
     }
 
+    /// Whether the backend runs it, on operands that it only reads and results that the plan allocates.
+    #[inline]
     pub fn is_library(&self) -> bool {
-        matches!(self, Self::Matmul { .. } | Self::Sort { .. } | Self::Cumulative { .. })
+        matches!(
+            self,
+            Self::Matmul { .. }
+                | Self::Sort { .. }
+                | Self::Cumulative { .. }
+                | Self::Named { claimed: true, .. }
+        )
     }
 
     pub fn blocks(&self) -> Vec<&Block> {
@@ -202,15 +210,8 @@ impl Step {
                 Call::Cond { branches } => {
                     branches.iter().map(|branch| branch.work).max().unwrap_or(0)
                 }
-                Call::Barrier => 0,
                 Call::Opaque { .. } | Call::Named { .. } | Call::While { .. } => u64::MAX,
             },
         }
     }
-}
-
-/// Whether the CPU's matmul reads a matrix of so many rows as long streams when it adds them up,
-/// which is quicker than a kernel for what lies beyond the near caches.
-pub fn is_worth_streaming(rows: usize, row_bytes: usize) -> bool {
-    row_bytes >= 1 << 10 && rows.saturating_mul(row_bytes) >= 2 << 20
 }

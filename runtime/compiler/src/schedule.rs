@@ -16,10 +16,6 @@ use crate::memory::{Source, Task};
 use crate::nest::{LONGEST_LOOP, Level, Loops, cover_with_grid, merged};
 use crate::plan::{Launch, Step};
 use crate::stage::{POSITION, SHORT, Stage};
-use crate::target::{Target, cover_finely};
-
-/// A batched scatter is shared out by whole examples if they are no longer than Stop can wait.
-const MOST_EXAMPLE_WORK: u64 = 1 << 24;
 
 /// `results` are the nodes that are needed after the last unit.
 pub fn schedule(
@@ -78,7 +74,7 @@ fn launch(
     let (rows, first) = (group.rows(), &group.nests[0][0]);
     let alone = group.nests.len() == 1;
     let nests: Vec<Loops> =
-        group.nests.iter().map(|nest| Loops::new(nest, rows, alone, graph.target)).collect();
+        group.nests.iter().map(|nest| Loops::new(nest, rows, alone, &graph.target)).collect();
     let work = group.stages().fold(0, |work: u64, stage| work.saturating_add(stage.work(0)));
     let is_long = |stage: &Stage| {
         stage.sizes.iter().any(|&size| size > LONGEST_LOOP)
@@ -107,12 +103,11 @@ fn launch(
         outer.iter().map(|row| (row.axis, row.count)).collect()
     };
     writer.start_axes(0, group.stages().map(Stage::rank).max().unwrap_or(0), &axes);
-    let cover = if graph.target == Target::Gpu { cover_finely } else { cover_with_grid };
-    let is_shared_by_batch = graph.target == Target::Cpu
-        && first.is_batched
+    let is_shared_by_batch = first.is_batched
         && outer[0].axis == 0
-        && work / outer[0].count as u64 <= MOST_EXAMPLE_WORK;
-    let covered = if is_shared_by_batch { 1 } else { cover(&mut outer, work) };
+        && work / outer[0].count as u64 <= graph.target.most_example_work;
+    let covered =
+        if is_shared_by_batch { 1 } else { cover_with_grid(&mut outer, work, &graph.target) };
     let mut indices = writer.open_grid(&outer[..covered]);
     indices.extend(outer[covered..].iter().map(|level| writer.open(level)));
     if alone {
@@ -249,7 +244,7 @@ impl Writer {
             let partial = graph.memory(dtype, &[parts, length], None);
             self.partials.insert(stage.node, (partial, length as i64));
             let sizes: SmallVec<_> = [parts, length].into_iter().filter(|&size| size > 1).collect();
-            let mut total = Stage::new(stage.node, sizes.clone());
+            let mut total = Stage::new(stage.node, sizes.clone(), stage.lanes);
             let value = total.body.push(Inst::Load(Linear::dense(&sizes).within(partial.0)), dtype);
             total.writes.push((Linear::axis(1, length).within(stage.node.0), value));
             (total.reduced, total.combine) = (1, stage.combine);

@@ -11,8 +11,6 @@ use crate::linear::stride;
 
 /// A load from this buffer gives its own position, so that an iota is scheduled as any array is.
 pub const POSITION: u32 = u32::MAX;
-/// The lanes of a vector, as the cost model sees them.
-pub const LANES: usize = 8;
 /// Axes up to this size are unrolled, so that vectors run along a longer one.
 pub const SHORT: usize = 4;
 
@@ -41,6 +39,8 @@ pub struct Stage {
     pub writes: SmallVec<[(Address, Reg); 1]>,
     /// Of one point.
     pub cost: u64,
+    /// The [target's](ferrax_ir::Target::lanes), which prices depend on.
+    pub lanes: usize,
     /// The axes that each register varies along.
     varies: Vec<Axes>,
 }
@@ -60,7 +60,7 @@ pub fn cost(inst: &Inst, dtype: DType) -> u64 {
 }
 
 impl Stage {
-    pub fn new(node: Id, sizes: SmallVec<[usize; 4]>) -> Self {
+    pub fn new(node: Id, sizes: SmallVec<[usize; 4]>, lanes: usize) -> Self {
         let mut stage = Self {
             node,
             sizes,
@@ -73,6 +73,7 @@ impl Stage {
             body: Kernel::default(),
             writes: SmallVec::new(),
             cost: 1,
+            lanes,
             varies: Vec::new(),
         };
         for _ in 0..stage.sizes.len() {
@@ -140,20 +141,20 @@ impl Stage {
             let moves =
                 address.terms.iter().fold(0, |axes, term| axes | self.varies[term.0.0 as usize]);
             let penalty = match stride(&address.terms, axis) {
-                _ if self.indirect(address) >> axis & 1 == 1 => 2 * LANES as u64,
+                _ if self.indirect(address) >> axis & 1 == 1 => 2 * self.lanes as u64,
                 0 | 1 => 0,
                 -1 | 2 => 3,
                 // Lanes are dearer to store one by one than to load.
-                _ if address.buffer == self.node.0 => 4 * LANES as u64,
-                _ => 2 * LANES as u64,
+                _ if address.buffer == self.node.0 => 4 * self.lanes as u64,
+                _ => 2 * self.lanes as u64,
             };
             let outside_inner_loops = self.reduced != 0 && !is_reduced && moves & self.reduced == 0;
             price += if outside_inner_loops { penalty } else { 16 * penalty };
         }
-        let vectors = size.div_ceil(LANES) as u64;
-        let ragged = u64::from(!size.is_multiple_of(LANES));
+        let vectors = size.div_ceil(self.lanes) as u64;
+        let ragged = u64::from(!size.is_multiple_of(self.lanes));
         let per_loop = 16 * (4 + 4 * ragged + if is_reduced { 12 } else { 0 });
-        ((u128::from(price) * u128::from(vectors) + u128::from(per_loop)) * LANES as u128
+        ((u128::from(price) * u128::from(vectors) + u128::from(per_loop)) * self.lanes as u128
             / size as u128) as u64
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use ferrax_compiler::kernel::{Grid, Inst, Kernel};
 use ferrax_ir::{Lru, Result, bail};
 
+use crate::addresses::SharedAddresses;
 use crate::emit::Emitted;
 use crate::expand::{Halves, expand};
 use crate::fork::PerProcess;
@@ -13,7 +14,7 @@ use crate::interpret::Interpreter;
 use crate::pool;
 use crate::streaming::Streams;
 use crate::watch::Watch;
-use crate::workers::{self, Shared};
+use crate::workers;
 
 /// What runs kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -237,7 +238,7 @@ impl Code {
             length =
                 length.next_power_of_two().max(if grid.extent >= 32 * threads { 32 } else { 8 });
         }
-        let (tasks, pointers) = (grid.extent.div_ceil(length), Shared(pointers));
+        let (tasks, pointers) = (grid.extent.div_ceil(length), SharedAddresses(pointers));
         let cycles_each = cycles / tasks as u64;
         let task = |index: usize, watch: &Watch<'_>| {
             // SAFETY: the ranges tile the grid, and run at once only if it allows that.

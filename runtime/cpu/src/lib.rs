@@ -26,6 +26,7 @@
 //! # Ok::<(), ferrax_ir::Error>(())
 //! ```
 
+mod addresses;
 mod affinity;
 mod code;
 mod emit;
@@ -41,6 +42,7 @@ mod pool;
 mod prefetch;
 mod share;
 mod streaming;
+mod target;
 #[cfg(test)]
 mod testing;
 mod watch;
@@ -51,4 +53,5 @@ pub use execute::{Cpu, backend};
 pub use library::{Block, Real};
 pub use pool::{release_resting, resting_bytes};
 pub use share::{SharedTask, share};
+pub use target::TARGET;
 pub use workers::count as thread_count;

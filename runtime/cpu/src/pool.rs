@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{mem, thread};
 
-use ferrax_ir::{Buffer, Device, Error, Result, release_heap};
+use ferrax_ir::{Device, Error, Result, UninitBuffer, release_heap};
 
 use crate::fork::PerProcess;
 use crate::memory_limit;
@@ -28,18 +28,18 @@ const UNSWEPT: usize = 8 << 20;
 /// A block that rests through a whole period is given back.
 const SWEEP_PERIOD: Duration = Duration::from_secs(2);
 
-/// Uninitialised memory, aligned to a cache line unless it is tiny.
+/// New memory, aligned to a cache line unless it is tiny.
 #[inline]
-pub fn allocate(bytes: usize) -> Result<Buffer> {
+pub fn allocate(bytes: usize) -> Result<UninitBuffer> {
     if bytes <= LARGEST_ON_HEAP {
         memory_limit::charge(bytes + HANDLE_BYTES);
         // SAFETY: `release_small` frees the memory as a heap buffer does.
-        return unsafe { Buffer::heap_with(bytes, release_small) };
+        return unsafe { UninitBuffer::heap_with(bytes, release_small) };
     }
     memory_limit::check_setting()?;
     let address = take(bytes).ok_or(Error::OutOfMemory { bytes })?;
     // SAFETY: the block is ours alone, large enough and aligned, and `release` takes it back.
-    Ok(unsafe { Buffer::owned(address, bytes, Device::Cpu, release) })
+    Ok(unsafe { UninitBuffer::owned(address, bytes, Device::Cpu, release) })
 }
 
 unsafe fn release_small(address: NonNull<u8>, bytes: usize) {

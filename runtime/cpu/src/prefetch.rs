@@ -83,7 +83,8 @@ mod tests {
             let sums = cx.reduce(&cx.mul(&cube, &cube)?, vec![1], Combine::Add)?;
             Ok(vec![cx.mul(&x[0], &cx.reshape(&sums, Shape::of(&[4000, 1]))?)?])
         });
-        let plan = ferrax_compiler::compile(&traced.unwrap().program, &[None]).unwrap();
+        let plan =
+            ferrax_compiler::compile(&traced.unwrap().program, &[None], &crate::TARGET).unwrap();
         let kernel = &plan.kernels[0];
         let found = prefetches(kernel, &Flow::of(kernel), streamed);
         found.values().flatten().map(|address| (address.buffer, address.offset)).collect()

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use ferrax_compiler::plan::Step;
 use ferrax_ir::Result;
 use ferrax_ir::backend::Session;
 use ferrax_ir::observe::Observer;
@@ -15,7 +14,7 @@ pub(crate) const WORK_PER_READING: u64 = 1 << 19;
 /// While one lives, its thread flushes subnormals to zero.
 pub struct Watch<'a> {
     session: &'a dyn Session,
-    observer: Option<&'a dyn Observer>,
+    pub observer: Option<&'a dyn Observer>,
     budget: Cell<u64>,
     /// Unset until the first reading, so that short runs never read the clock.
     last_poll: Cell<Option<Instant>>,
@@ -82,12 +81,6 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
-    /// Tells any observer that a step runs, until the result is dropped.
-    #[inline]
-    pub fn observe(&self, step: &Step) -> Option<Observed<'a>> {
-        self.observer.inspect(|observer| observer.enter(step.id())).map(Observed)
-    }
-
     /// Tells any observer that the loop which is running has done more iterations.
     #[inline]
     pub fn advance(&self, iterations: usize) {
@@ -100,14 +93,6 @@ impl<'a> Watch<'a> {
         let result = callers_code();
         mode::set(mode::KERNEL);
         result
-    }
-}
-
-pub struct Observed<'a>(&'a dyn Observer);
-
-impl Drop for Observed<'_> {
-    fn drop(&mut self) {
-        self.0.leave();
     }
 }
 

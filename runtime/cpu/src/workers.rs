@@ -26,20 +26,6 @@ const MOST_THREADS: usize = 1024;
 /// Is given its number and its thread's watch, on which it spends its work.
 pub type Task<'a> = dyn Fn(usize, &Watch<'_>) -> Result<()> + Sync + 'a;
 
-/// An address that tasks share.
-#[derive(Clone, Copy)]
-pub struct Shared<T>(pub T);
-
-// SAFETY: a raw pointer does nothing by itself; whoever reads or writes through it says why that is safe.
-unsafe impl<T> Sync for Shared<T> {}
-
-impl<T: Copy> Shared<T> {
-    /// A method, so that closures capture the wrapper and not its field.
-    pub fn get(&self) -> T {
-        self.0
-    }
-}
-
 /// How many threads a job can have, with its caller.
 pub fn count() -> usize {
     TEAM.get().as_ref().map_or(1, |team| team.members.len())

@@ -156,3 +156,28 @@ fn a_deep_graph_needs_no_deep_stack() {
     let result = thread.spawn(move || run(&deep, vec![array(&[9], |_| 1.0), array(&[9], |_| 2.0)]));
     assert_eq!(elements(&result.unwrap().join().unwrap()[0]), [40_001.0; 9]);
 }
+
+#[test]
+fn other_inputs_than_it_was_compiled_for_are_refused() {
+    let double = program([f32(&[2, 3])], |[x]| vec![x + x]);
+    let executable = ferrax_cpu::backend().compile(&double, &[None]).unwrap();
+    let run = |values: &[Value]| {
+        let mut inputs: Vec<_> = values.iter().map(Input::Borrowed).collect();
+        let results = executable.run(&mut inputs, &Caller { stops: false });
+        results.map(|results| elements(&results[0])).map_err(|error| error.to_string())
+    };
+    let (right, one) = (|| array(&[2, 3], |_| 1.0), array(&[], |_| 1.0));
+    assert_eq!(run(&[right()]), Ok(vec![2.0; 6]));
+    let bytes = ferrax_ir::Type::new(DType::U8, Shape::of(&[2, 3]));
+    for (values, complaint) in [
+        (vec![], "takes 1 arrays, but got 0"),
+        (vec![right(), right()], "takes 1 arrays, but got 2"),
+        (vec![array(&[2], |_| 1.0)], "must be float32[2,3], but is float32[2]"),
+        (vec![Value::from_bytes(bytes, &[0; 6]).unwrap()], "but is uint8[2,3]"),
+        (vec![one.view(f32(&[2, 3]), 0, &[0, 0]).unwrap()], "has the strides [0, 0]"),
+    ] {
+        let error = run(&values).unwrap_err();
+        assert!(error.contains(complaint), "{error}");
+    }
+    assert!(ferrax_cpu::backend().compile(&double, &[]).is_err());
+}

@@ -8,7 +8,7 @@
 //! use ferrax_ir::backend::Backend;
 //!
 //! match Gpu::open(0, || Ok(())) {
-//!     Ok(gpu) => assert_eq!(gpu.allocate(64)?.bytes(), 64),
+//!     Ok(gpu) => assert!(!gpu.allocate(64)?.address().is_null()),
 //!     Err(missing) => assert!(missing.to_string().contains("cuda:0 is not available")),
 //! }
 //! # Ok::<(), ferrax_ir::Error>(())
@@ -29,6 +29,7 @@ mod queue;
 mod routine;
 mod source;
 mod survey;
+mod target;
 
 pub use exchange::{Loan, index_of_address};
 pub use execute::{TensorFloats, takes_from_host};

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use cudarc::driver::sys::{
     self, CUdevice, CUmemPool_attribute as Attribute, CUmemoryPool, CUresult,
 };
-use ferrax_ir::{Buffer, Error, Release, Result};
+use ferrax_ir::{Error, Release, Result, UninitBuffer};
 
 use crate::Gpu;
 use crate::driver::{Handle, check, driver, written};
@@ -98,7 +98,7 @@ const RELEASES: [Release; MOST_GPUS] = [
 ];
 
 impl Gpu {
-    pub(crate) fn buffer(&self, bytes: usize) -> Result<Buffer> {
+    pub(crate) fn buffer(&self, bytes: usize) -> Result<UninitBuffer> {
         let (size, mut queue) = (block_size(bytes), self.queue());
         let address = match queue.spare.blocks.range((size, 0)..=(size, u64::MAX)).next().copied() {
             Some(block) => {
@@ -112,7 +112,9 @@ impl Gpu {
         self.pool.gain(bytes);
         // SAFETY: the block is ours until it is released, and whatever used it before comes earlier
         // on the stream. The driver aligns it to 256.
-        Ok(unsafe { Buffer::owned(address, bytes, self.device(), RELEASES[self.index as usize]) })
+        Ok(unsafe {
+            UninitBuffer::owned(address, bytes, self.device(), RELEASES[self.index as usize])
+        })
     }
 
     pub(crate) fn new_block(&self, queue: &mut Queue, bytes: usize) -> Result<u64> {

@@ -37,7 +37,8 @@ pub(crate) fn build(
             std::slice::from_raw_parts_mut(address, length)
         })?;
     }
-    Ok(Value::dense(ty, buffer))
+    // SAFETY: the chunks cover the buffer.
+    Ok(Value::dense(ty, unsafe { buffer.assume_init() }))
 }
 
 /// Reads row-major elements. The caller has checked that `source` can hold that many.

@@ -41,6 +41,7 @@ enum Owner {
     },
 }
 
+/// Memory whose bytes are initialised by the time that anything reads them.
 pub struct Buffer {
     address: NonNull<u8>,
     bytes: usize,
@@ -65,13 +66,35 @@ fn heap_layout(bytes: usize) -> Option<Layout> {
 #[inline]
 pub unsafe fn release_heap(address: NonNull<u8>, bytes: usize) {
     if let Some(layout) = heap_layout(bytes) {
-        // SAFETY: `Buffer::heap_with` allocated this address with this layout.
+        // SAFETY: `UninitBuffer::heap_with` allocated this address with this layout.
         unsafe { alloc::dealloc(address.as_ptr(), layout) }
     }
 }
 
-impl Buffer {
-    /// Uninitialised host memory from the global allocator, for small arrays.
+/// New memory. No [`Value`](crate::Value) can show it until someone vouches for its contents.
+///
+/// ```
+/// # use ferrax_ir::{DType, Shape, Type, UninitBuffer, Value};
+/// let (ty, buffer) = (Type::new(DType::U8, Shape::of(&[2])), UninitBuffer::heap(2)?);
+/// // SAFETY: the buffer has two bytes, and both are written.
+/// let buffer = unsafe {
+///     buffer.address().write_bytes(7, 2);
+///     buffer.assume_init()
+/// };
+/// assert_eq!(Value::dense(ty, buffer).as_bytes(), Some(&[7, 7][..]));
+/// # Ok::<(), ferrax_ir::Error>(())
+/// ```
+///
+/// ```compile_fail,E0277
+/// # use ferrax_ir::{DType, Shape, Type, UninitBuffer, Value};
+/// let (ty, buffer) = (Type::new(DType::U8, Shape::of(&[2])), UninitBuffer::heap(2)?);
+/// assert_eq!(Value::dense(ty, buffer).as_bytes(), Some(&[7, 7][..]));
+/// # Ok::<(), ferrax_ir::Error>(())
+/// ```
+pub struct UninitBuffer(Buffer);
+
+impl UninitBuffer {
+    /// Host memory from the global allocator, for small arrays.
     pub fn heap(bytes: usize) -> Result<Self> {
         // SAFETY: that is the very function.
         unsafe { Self::heap_with(bytes, release_heap) }
@@ -99,12 +122,35 @@ impl Buffer {
         device: Device,
         release: Release,
     ) -> Self {
-        Self::counted(address, bytes, device, Owner::Runtime(release))
+        Self(Buffer::counted(address, bytes, device, Owner::Runtime(release)))
+    }
+
+    #[inline]
+    pub fn address(&self) -> *mut u8 {
+        self.0.address()
     }
 
     /// # Safety
-    /// `address` must be valid for reading `bytes` on `device` while `keeper` lives, and aligned
-    /// for the scalars that it holds.
+    /// Every byte must have been written, or must be before safe code can read it.
+    #[inline]
+    pub unsafe fn assume_init(self) -> Buffer {
+        self.0
+    }
+
+    /// For an array with no elements.
+    ///
+    /// # Panics
+    /// If the buffer has any bytes.
+    pub fn into_empty(self) -> Buffer {
+        assert_eq!(self.0.bytes, 0, "a buffer was taken for empty");
+        self.0
+    }
+}
+
+impl Buffer {
+    /// # Safety
+    /// `address` must be valid for reading `bytes` initialised bytes on `device` while `keeper` lives,
+    /// and aligned for the scalars that it holds.
     pub unsafe fn foreign(
         address: NonNull<u8>,
         bytes: usize,

@@ -4,7 +4,7 @@
 use ndarray::linalg::general_mat_mul;
 use ndarray::{ArrayView2, ArrayViewMut2};
 
-use crate::{Buffer, Result, Value, ensure};
+use crate::{Result, UninitBuffer, Value, ensure};
 
 /// Notes about this many scalar operations. An error means that the work has been stopped.
 pub type Spend<'a> = dyn Fn(u64) -> Result<()> + 'a;
@@ -19,9 +19,9 @@ pub trait Host: Sync {
         Ok(value)
     }
 
-    /// Uninitialised memory on the CPU.
-    fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        Buffer::heap(bytes)
+    /// New memory on the CPU.
+    fn allocate(&self, bytes: usize) -> Result<UninitBuffer> {
+        UninitBuffer::heap(bytes)
     }
 
     /// Called every few milliseconds or more often, and so must be cheap. An error stops the work.

@@ -50,7 +50,7 @@ mod value;
 pub mod verify;
 
 pub use array::{Array, Symbol, Tangent};
-pub use buffer::{Buffer, Device, Release, live_bytes, release_heap};
+pub use buffer::{Buffer, Device, Release, UninitBuffer, live_bytes, release_heap};
 pub use context::{Cx, Evaluator, Label, Subject};
 pub use dim::{Dim, Factor, Sizes};
 pub use dtype::{DType, Kinds};

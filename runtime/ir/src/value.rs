@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Buffer, Device, Literal, Number, Result, Type, ensure};
+use crate::{Buffer, Device, Literal, Number, Result, Type, UninitBuffer, ensure};
 
 /// Steps between neighbours along each axis, in elements.
 pub type Strides = SmallVec<[isize; 6]>;
@@ -38,7 +38,17 @@ pub fn extent(ty: &Type, strides: &[isize]) -> Option<(usize, usize)> {
     Some((before, all))
 }
 
-/// Invariant: every element lies inside the buffer. The constructors check it.
+/// Whether scalars at `address` lie at multiples of their size, as kernels need them to.
+#[inline]
+fn is_aligned(ty: &Type, address: *mut u8) -> bool {
+    // Sixteen suits every dtype, and is what all but other libraries' buffers have.
+    let address = address.addr();
+    address.is_multiple_of(16)
+        || ty.bytes() == 0
+        || address.is_multiple_of(ty.dtype.parts().0.bytes())
+}
+
+/// Invariant: every element lies inside the buffer, and is aligned. The constructors check it.
 #[derive(Clone)]
 pub struct Value {
     ty: Type,
@@ -54,10 +64,11 @@ impl Value {
     /// A row-major array at the start of `buffer`.
     ///
     /// # Panics
-    /// If the buffer is too small.
+    /// If the buffer is too small, or not aligned.
     pub fn dense(ty: Type, buffer: impl Into<Arc<Buffer>>) -> Self {
         let buffer = buffer.into();
-        assert!(ty.bytes() <= buffer.bytes(), "{ty} does not fit its buffer");
+        let fits = ty.bytes() <= buffer.bytes() && is_aligned(&ty, buffer.address());
+        assert!(fits, "{ty} does not fit its buffer");
         Self { ty, buffer, offset: 0, layout: None, committed: false }
     }
 
@@ -77,6 +88,8 @@ impl Value {
             .and_then(|(before, all)| offset.checked_sub(before)?.checked_add(all));
         let inside = end.is_some_and(|end| end <= buffer.bytes());
         ensure!(inside, Value, "a view {ty} with strides {strides:?} leaves its buffer.");
+        let address = buffer.address().wrapping_add(offset);
+        ensure!(is_aligned(&ty, address), Value, "a view {ty} at {address:p} is not aligned.");
         let dense = row_major(&sizes);
         let is_dense =
             (0..sizes.len()).all(|axis| sizes[axis] == 1 || strides[axis] == dense[axis]);
@@ -95,9 +108,12 @@ impl Value {
     /// If `bytes` has the wrong length.
     pub fn from_bytes(ty: Type, bytes: &[u8]) -> Result<Self> {
         assert_eq!(ty.bytes(), bytes.len(), "wrong number of bytes for {ty}");
-        let buffer = Buffer::heap(bytes.len())?;
-        // SAFETY: the buffer is new and has exactly this length.
-        unsafe { buffer.address().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        let buffer = UninitBuffer::heap(bytes.len())?;
+        // SAFETY: the buffer is new and has exactly this length, so all of it is written.
+        let buffer = unsafe {
+            buffer.address().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            buffer.assume_init()
+        };
         Ok(Self::dense(ty, buffer))
     }
 
@@ -164,7 +180,8 @@ impl Value {
     /// The elements, if they are dense and on the host.
     pub fn as_bytes(&self) -> Option<&[u8]> {
         (self.layout.is_none() && self.device() == Device::Cpu).then(|| {
-            // SAFETY: dense elements lie inside the buffer, which is not written while shared.
+            // SAFETY: dense elements lie inside the buffer, which is initialised, and is not written
+            // while shared.
             unsafe { std::slice::from_raw_parts(self.address(), self.ty.bytes()) }
         })
     }
@@ -202,6 +219,14 @@ mod tests {
         for (shift, strides) in [(1, [3, 1]), (2, [-3, 1]), (-1, [0, 0]), (0, [1 << 62, 1])] {
             assert_eq!(view(shift, strides), None);
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_view_is_aligned() -> Result<()> {
+        let bytes = Value::from_bytes(Type::new(DType::U8, Shape::of(&[8])), &[0; 8])?;
+        let fits = |shift| bytes.view(Type::new(DType::F32, Shape::SCALAR), shift, &[]).is_ok();
+        assert_eq!([0, 1, 2, 4].map(fits), [true, false, false, true]);
         Ok(())
     }
 }

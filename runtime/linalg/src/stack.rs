@@ -131,7 +131,10 @@ pub fn for_each_run(
     /// Small examples are handled this many at a time.
     const GROUP: usize = 16;
 
-    let allocate = |ty: &Type| Ok(Value::dense(ty.clone(), host.allocate(ty.bytes())?));
+    let allocate = |ty: &Type| {
+        // SAFETY: the values are returned only after every example's piece has been zeroed.
+        Ok(Value::dense(ty.clone(), unsafe { host.allocate(ty.bytes())?.assume_init() }))
+    };
     let values = results.iter().map(allocate).collect::<Result<Vec<_>>>()?;
     if results.iter().all(|ty| ty.bytes() == 0) {
         return Ok(values);

@@ -158,6 +158,7 @@ impl Predict {
             let (forest, trees) = (&*self.forest, self.trees.clone());
             Job { forest, trees, link: self.link, rows, margins }.run(host, out)?;
         }
-        Ok(Value::dense(ty, buffer))
+        // SAFETY: a job that succeeds has written every prediction.
+        Ok(Value::dense(ty, unsafe { buffer.assume_init() }))
     }
 }

@@ -13,9 +13,8 @@ use crate::fold::Code;
 use crate::graph::{Id, Op};
 use crate::kernel::Inst;
 use crate::linear::Linear;
-use crate::plan::{Call, is_worth_streaming};
+use crate::plan::Call;
 use crate::stage::SHORT;
-use crate::target::Target;
 
 /// A product of matrices with no more multiplications than this is not worth a library call.
 const TINY_MATMUL: usize = 512;
@@ -222,7 +221,7 @@ impl Lowering<'_> {
         self.graph.convert(first, dtype)
     }
 
-    /// The CPU's routine has no type narrower than 32 bits. Wrapping sums and products have the same
+    /// Scalars that are too narrow for the routine are widened. Wrapping sums and products have the same
     /// low bits in any width.
     fn library_matmul(
         &mut self,
@@ -232,7 +231,8 @@ impl Lowering<'_> {
     ) -> Parts {
         let call = |dtype| Call::Matmul { precision, dtype };
         let wide = Matmul::widened(operands[0].ty.dtype);
-        let Some(wide) = wide.filter(|_| self.graph.target == Target::Cpu) else {
+        let is_narrow = operands[0].ty.dtype.bytes() < self.graph.target.least_product_bytes;
+        let Some(wide) = wide.filter(|_| is_narrow) else {
             return self.call(call(result.dtype), operands, &[result]).remove(0);
         };
         let [a, b, product] =
@@ -261,12 +261,14 @@ impl Lowering<'_> {
     fn is_streamed(&self, matrix: &Array<'_>, axis: usize, dtype: DType) -> bool {
         let node = &self.graph[matrix.parts[0]];
         let (base, position) = self.graph.locate(matrix.parts[0]);
-        self.graph.target == Target::Cpu
-            && matches!(self.graph[base].op, Op::Memory)
+        matches!(self.graph[base].op, Op::Memory)
             && matches!(dtype, DType::F32 | DType::F64)
             && (matrix.ty.dtype, node.sizes.len()) == (dtype, 2)
             && position.stride(axis) == 1
-            && is_worth_streaming(node.sizes[1 - axis], node.sizes[axis] * dtype.bytes())
+            && self
+                .graph
+                .target
+                .is_worth_streaming(node.sizes[1 - axis], node.sizes[axis] * dtype.bytes())
     }
 
     /// Most products with a vector, and tiny ones, are sums that fuse with their neighbours.
@@ -286,7 +288,8 @@ impl Lowering<'_> {
             && (m == 1 && self.is_streamed(&operands[1], 1, result.dtype)
                 || n == 1 && self.is_streamed(&operands[0], 0, result.dtype));
         if is_streamed || !is_thin {
-            let key = ([0, 1].map(|side| operands[side].parts.clone()), result.dtype, precision);
+            let factors = [0, 1].map(|side| operands[side].parts.clone());
+            let key = (factors, result.dtype, precision, self.graph.barrier);
             return self.products.get(&key).cloned().unwrap_or_else(|| {
                 let product = self.library_matmul(operands, result, precision);
                 self.products.insert(key, product.clone());

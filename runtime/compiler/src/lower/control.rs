@@ -109,7 +109,8 @@ impl Lowering<'_> {
         let (mark, stacked) = (self.kernels.len(), results.len() - carries);
         let body = compile_block(
             body,
-            &Interface { inputs, stacked, passes_through: false, target: self.graph.target },
+            &Interface { inputs, stacked, passes_through: false },
+            &self.graph.target,
             self.kernels,
         )?;
 
@@ -167,9 +168,7 @@ impl Lowering<'_> {
         }
         let carried = constants..operands.len();
         let places = self.loop_operands(operands, carried.clone());
-        let target = self.graph.target;
         let interface = |consumes: bool| Interface {
-            target,
             inputs: places
                 .iter()
                 .enumerate()
@@ -178,8 +177,9 @@ impl Lowering<'_> {
             ..Interface::default()
         };
         let mark = self.kernels.len();
-        let condition = compile_block(condition, &interface(false), self.kernels)?;
-        let body = compile_block(body, &interface(true), self.kernels)?;
+        let condition =
+            compile_block(condition, &interface(false), &self.graph.target, self.kernels)?;
+        let body = compile_block(body, &interface(true), &self.graph.target, self.kernels)?;
 
         let (node, mut ids) = self.call_nodes(&places, results);
         let surroundings = self.surroundings(&places[..constants], &ids);
@@ -198,7 +198,7 @@ impl Lowering<'_> {
     }
 
     fn surroundings(&self, constants: &[Place], carries: &[Id]) -> Surroundings {
-        let mut surroundings = Surroundings::default();
+        let mut surroundings = Surroundings::new(self.graph.target.lanes);
         constants.iter().for_each(|place| surroundings.slide(node_of(place), offset(place), 0));
         carries.iter().for_each(|&id| surroundings.carry(id));
         surroundings
@@ -272,12 +272,12 @@ impl Lowering<'_> {
         let places: Vec<Place> =
             operands.iter().map(|array| self.place(&array.parts, array.ty)).collect();
         let interface = Interface {
-            target: self.graph.target,
             inputs: places[1..].iter().map(|place| given(place, true)).collect(),
             ..Interface::default()
         };
-        let branches =
-            branches.iter().map(|branch| compile_block(branch, &interface, self.kernels));
+        let branches = branches
+            .iter()
+            .map(|branch| compile_block(branch, &interface, &self.graph.target, self.kernels));
         let branches = branches.collect::<Result<_>>()?;
         Ok(self.call_at(Call::Cond { branches }, places, results))
     }

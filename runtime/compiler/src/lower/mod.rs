@@ -1,6 +1,7 @@
 //! Turns a Program into a graph, and drives the passes that make a block of it.
 
 mod arrays;
+mod barrier;
 mod control;
 mod hoist;
 mod indexing;
@@ -8,13 +9,13 @@ mod indexing;
 use ferrax_ir::Form;
 use ferrax_ir::scalar::Element;
 use ferrax_ir::{
-    Atom, DType, Equation, Literal, Precision, Program, Result, Type, bail, row_major,
+    Atom, DType, Equation, Literal, Precision, Program, Result, Target, Type, bail, row_major,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use crate::fold::{Code, Lowered};
-use crate::graph::{Graph, Id, Node, Op};
+use crate::graph::{Graph, Id, Node};
 use crate::group::{Work, group};
 use crate::inline::inline;
 use crate::kernel::{Inst, Kernel};
@@ -27,6 +28,9 @@ use crate::schedule::schedule;
 /// The nodes of one array: two for complex numbers and keys, and none for `Float0`.
 type Parts = SmallVec<[Id; 2]>;
 
+/// The factors, result dtype, precision and barrier of a matrix product.
+type ProductKey = ([Parts; 2], DType, Option<Precision>, Option<Id>);
+
 /// How a block meets its caller.
 #[derive(Default)]
 pub struct Interface<'a> {
@@ -35,7 +39,6 @@ pub struct Interface<'a> {
     pub stacked: usize,
     /// Whether an input that is also an output may keep its layout.
     pub passes_through: bool,
-    pub target: crate::Target,
 }
 
 #[derive(Clone, Copy)]
@@ -52,25 +55,30 @@ struct Lowering<'a> {
     /// Each with its node.
     calls: Vec<(Id, Task)>,
     effects: Vec<Id>,
-    /// The matrix products so far, by their operands, so that none is computed twice.
-    products: FxHashMap<([Parts; 2], DType, Option<Precision>), Parts>,
+    barriers: Vec<Id>,
+    /// The nodes that those wait for, each with whether it was stored then.
+    awaited: FxHashSet<(Id, bool)>,
+    /// The matrix products so far, so that none is computed twice.
+    products: FxHashMap<ProductKey, Parts>,
     notes: Notes,
 }
 
 pub fn compile_block(
     program: &Program,
     interface: &Interface<'_>,
+    target: &Target,
     kernels: &mut Vec<Kernel>,
 ) -> Result<Block> {
     let mut lowering = Lowering {
-        graph: Graph::default(),
+        graph: Graph::new(target),
         kernels,
         calls: Vec::new(),
         effects: Vec::new(),
+        barriers: Vec::new(),
+        awaited: FxHashSet::default(),
         products: FxHashMap::default(),
         notes: Notes::default(),
     };
-    lowering.graph.target = interface.target;
     let (mut given, mut inputs) = (Vec::new(), Vec::new());
     for (var, input) in program.inputs.iter().zip(&interface.inputs) {
         let (id, parts) = lowering.input(&program.types[var.index()], input.strides);
@@ -98,7 +106,8 @@ pub fn compile_block(
         }
     }
 
-    let Lowering { mut graph, calls, effects, notes, .. } = lowering;
+    let Lowering { mut graph, calls, effects, barriers, notes, .. } = lowering;
+    roots.extend(barriers.iter().flat_map(|&barrier| &graph[barrier].operands));
     let live = graph.count_uses(roots.iter().chain(&effects).copied());
     let stages = inline(&mut graph, &live)?
         .into_iter()
@@ -108,6 +117,7 @@ pub fn compile_block(
         .filter(|call| live[call.0.0 as usize] > 0)
         .map(|(id, task)| (id, Work::Task(Box::new(task))));
     let mut work: Vec<(Id, Work)> = stages.chain(calls).collect();
+    work.extend(barriers.into_iter().map(|id| (id, Work::Barrier(id))));
     work.sort_by_key(|work| work.0);
     let units = group(&graph, work.into_iter().map(|work| work.1))?;
     let tasks = schedule(&mut graph, units, &roots, kernels)?;
@@ -253,8 +263,15 @@ impl Lowering<'_> {
             Atom::Var(var) => values[var.index()].clone(),
             Atom::Literal(literal) => this.literal(literal),
         };
+        // The latest barrier that each variable depends on.
+        let outer = self.graph.barrier;
+        let mut barriers = vec![outer; program.types.len()];
+        let latest = |atoms: &[Atom], barriers: &[Option<Id>]| {
+            atoms.iter().filter_map(Atom::var).fold(outer, |last, x| last.max(barriers[x.index()]))
+        };
         for equation in &program.equations {
             ferrax_ir::stop::tick()?;
+            self.graph.barrier = latest(&equation.inputs, &barriers);
             let operands: Vec<Array<'_>> = (equation.inputs.iter())
                 .map(|atom| Array { parts: read(self, &values, atom), ty: program.type_of(atom) })
                 .collect();
@@ -262,12 +279,11 @@ impl Lowering<'_> {
                 equation.outputs.iter().map(|var| &program.types[var.index()]).collect();
             let results = self.equation(equation, &operands, &types)?;
             self.notes.lowered(equation, &self.graph);
-            equation
-                .outputs
-                .iter()
-                .zip(results)
-                .for_each(|(var, parts)| values[var.index()] = parts);
+            for (var, parts) in equation.outputs.iter().zip(results) {
+                (values[var.index()], barriers[var.index()]) = (parts, self.graph.barrier);
+            }
         }
+        self.graph.barrier = latest(&program.outputs, &barriers);
         Ok(program.outputs.iter().map(|atom| read(self, &values, atom)).collect())
     }
 
@@ -350,17 +366,15 @@ impl Lowering<'_> {
                 self.call(Call::Opaque { slot, name: equation.op.name() }, operands, results)
             }
             Form::Named => {
-                let types = results.iter().map(|&ty| ty.clone()).collect();
-                self.call(
-                    Call::Named { op: equation.op.clone(), results: types },
-                    operands,
-                    results,
-                )
+                let types: SmallVec<[_; 3]> = operands.iter().map(|array| array.ty).collect();
+                let call = Call::Named {
+                    op: equation.op.clone(),
+                    results: results.iter().map(|&ty| ty.clone()).collect(),
+                    claimed: (self.graph.target.claims)(&equation.op, &types),
+                };
+                self.call(call, operands, results)
             }
-            Form::Barrier => {
-                let places = operands.iter().map(|x| self.dense_place(&x.parts, x.ty)).collect();
-                self.call_at(Call::Barrier, places, results)
-            }
+            Form::Barrier => self.barrier(operands),
             Form::Transient => {
                 bail!(Unsupported, "{}`{}` cannot be compiled.", equation.site, equation.op.name())
             }
@@ -373,9 +387,7 @@ impl Lowering<'_> {
 
     /// Adds the node of a call that reads `places`, and those of its results.
     fn call_nodes(&mut self, places: &[Place], results: &[&Type]) -> (Id, Vec<Id>) {
-        let operands = places.iter().map(node_of).collect();
-        let call =
-            self.graph.push(Node { op: Op::Call, dtype: DType::Bool, sizes: [].into(), operands });
+        let call = self.graph.step(places.iter().map(node_of).collect());
         (call, results.iter().map(|ty| self.memory(ty, Some(call))).collect())
     }
 

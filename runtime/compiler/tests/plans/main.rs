@@ -1,6 +1,8 @@
 //! The compiler's decisions, as outlines of plans. `UPDATE_EXPECT=1` rewrites them.
 
 mod arrays;
+mod barriers;
+mod claims;
 mod verify;
 
 use expect_test::{Expect, expect};
@@ -11,7 +13,8 @@ use ferrax_ir::{Combine, DType, Program, Shape, Type};
 use crate::arrays::{X, f32, i32, program};
 
 fn plan(program: &Program) -> Plan {
-    ferrax_compiler::compile(program, &vec![None; program.inputs.len()]).unwrap()
+    ferrax_compiler::compile(program, &vec![None; program.inputs.len()], &ferrax_cpu::TARGET)
+        .unwrap()
 }
 
 fn check_plan<const N: usize>(

@@ -5,8 +5,9 @@ use ferrax_ir::{DType, Result, bail};
 use half::{bf16, f16};
 
 use super::{View, in_pieces};
+use crate::addresses::SharedAddresses;
 use crate::watch::Watch;
-use crate::workers::{self, Shared};
+use crate::workers;
 
 /// The most lines that advance together.
 const WIDTH: usize = 256;
@@ -46,7 +47,7 @@ pub unsafe fn cumulative(
     let strips = rows * strips_per_row;
     let strips_per_task = ELEMENTS_PER_TASK.div_ceil(length * row.min(WIDTH));
     let (first, direction) = if reverse { (length - 1, -1) } else { (0, 1) };
-    let shared = Shared((x, out));
+    let shared = SharedAddresses((*x, out));
     workers::run(strips.div_ceil(strips_per_task), watch, &|task, watch| {
         let (x, out) = shared.get();
         for strip in task * strips_per_task..strips.min((task + 1) * strips_per_task) {

@@ -5,11 +5,12 @@ mod matmul;
 mod sort;
 
 pub use cumulative::cumulative;
-use ferrax_ir::{Buffer, DType, Result};
+use ferrax_ir::{DType, Result, UninitBuffer};
 pub use matmul::matmul;
 pub use matmul::update::{Block, Real};
 pub use sort::sort;
 
+use crate::addresses::Addresses;
 use crate::pool;
 use crate::watch::Watch;
 
@@ -22,6 +23,9 @@ pub struct View<'a> {
     /// In elements.
     pub strides: &'a [isize],
 }
+
+// SAFETY: the rest is sizes, and its methods only compute addresses.
+unsafe impl Addresses for View<'_> {}
 
 impl View<'_> {
     fn elements(&self) -> usize {
@@ -84,7 +88,7 @@ fn in_pieces(
     Ok(())
 }
 
-fn scratch<T>(count: usize) -> Result<(Buffer, *mut T)> {
+fn scratch<T>(count: usize) -> Result<(UninitBuffer, *mut T)> {
     let buffer = pool::allocate(count.saturating_mul(size_of::<T>()))?;
     let address = buffer.address().cast();
     Ok((buffer, address))

@@ -8,8 +8,9 @@ use std::{mem, slice};
 use ferrax_ir::{DType, Kinds, Result};
 
 use super::{View, in_pieces, scratch};
+use crate::addresses::SharedAddresses;
 use crate::watch::Watch;
-use crate::workers::{self, Shared};
+use crate::workers;
 
 const ELEMENTS_PER_TASK: usize = 1 << 11;
 /// Counting passes beat comparisons from this many elements for each byte of the key.
@@ -53,7 +54,7 @@ pub unsafe fn sort(
     let is_narrow = length <= u32::MAX as usize
         && operands[..keys].iter().all(|key| key.dtype.parts().0.bytes() <= 4);
     let sort_lines = if is_narrow { sort_lines::<u32> } else { sort_lines::<u64> };
-    let shared = Shared((operands, outs));
+    let shared = SharedAddresses((operands, outs));
     workers::run(lines.div_ceil(lines_per_task), watch, &|task, watch| {
         let (operands, outs) = shared.get();
         let lines = task * lines_per_task..lines.min((task + 1) * lines_per_task);

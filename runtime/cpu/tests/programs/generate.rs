@@ -93,6 +93,7 @@ pub enum Move {
     Matmul,
     Index,
     Opaque,
+    Barrier,
     Control,
 }
 
@@ -378,6 +379,10 @@ impl<'a> Generator<'a> {
                 },
                 &[x],
             ),
+            Move::Barrier => {
+                let other = self.any();
+                self.push(p::Barrier {}, &[other, x])
+            }
             Move::Control if self.depth < 2 => self.control(x),
             Move::Control => None,
         }

@@ -215,6 +215,13 @@ fn loops_that_update_arrays() {
 }
 
 #[test]
+fn barriers_change_no_value() {
+    let moves = &[EVERYTHING.moves, &[Barrier; 6]].concat();
+    check(0..150, Recipe { moves, ..EVERYTHING });
+    check(0..60, Recipe { moves, sizes: &[1, 3, 9, 33, 67], limit: 2000, ..EVERYTHING });
+}
+
+#[test]
 fn large_arrays_in_pieces() {
     let moves = &[
         Elementwise,

@@ -246,6 +246,7 @@ impl Naive {
                 self.effects.push(x[0].clone());
                 x
             }
+            Form::Barrier => x,
             form => vec![self.array(form, &x, &types[0])],
         }
     }

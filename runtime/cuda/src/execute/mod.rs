@@ -1,25 +1,25 @@
-//! Compiles plans for a GPU, and walks them, queueing the work of each step.
+//! Compiles plans for a GPU, and starts their runs.
 
 mod prepare;
-mod slots;
-mod walk;
+mod runner;
 
 use std::sync::Arc;
 
+use ferrax_compiler::describe_steps;
 use ferrax_compiler::plan::Plan;
-use ferrax_compiler::{Target, compile_for, describe_steps};
-use ferrax_ir::backend::{Backend, Description, Executable, Input, Session, entrusted};
+use ferrax_compiler::walk::Walker;
+use ferrax_ir::backend::{Backend, Description, Executable, ExpectedInputs, Input, Session};
 use ferrax_ir::observe::StepInfo;
-use ferrax_ir::{Buffer, Layout, Program, Result, Value, ensure};
+use ferrax_ir::{Buffer, Layout, Program, Result, UninitBuffer, Value, ensure};
 
-use self::prepare::{Prepared, Preparer};
-use self::slots::{Array, Slots};
-use self::walk::Walk;
+use self::prepare::{Preparer, Routines};
+use self::runner::GpuRunner;
 use crate::Gpu;
 use crate::blas::{self, Blas};
 use crate::modules::Function;
 use crate::queue::Watch;
 use crate::routine::Sources;
+use crate::target::TARGET;
 
 /// Whether an executable takes this input straight from the host. All such inputs of a call, which
 /// are mostly its float literals, travel in one copy.
@@ -36,7 +36,7 @@ impl Backend for Gpu {
         compile(self.forever(), program, layouts, false)
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+    fn allocate(&self, bytes: usize) -> Result<UninitBuffer> {
         self.buffer(bytes)
     }
 }
@@ -46,7 +46,7 @@ impl Backend for TensorFloats {
         compile(self.0, program, layouts, true)
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+    fn allocate(&self, bytes: usize) -> Result<UninitBuffer> {
         self.0.buffer(bytes)
     }
 }
@@ -57,11 +57,12 @@ fn compile(
     layouts: &[Layout],
     tensor_floats: bool,
 ) -> Result<Arc<dyn Executable>> {
-    let (plan, mut sources) = (compile_for(Target::Gpu, program, layouts)?, Sources::default());
+    let (plan, mut sources) =
+        (ferrax_compiler::compile(program, layouts, &TARGET)?, Sources::default());
     let architecture = gpu.card.architecture;
-    let main =
-        Preparer { kernels: &plan.kernels, sources: &mut sources, architecture, tensor_floats }
-            .block(&plan.main)?;
+    let mut routines = Routines::default();
+    Preparer { kernels: &plan.kernels, sources: &mut sources, architecture, tensor_floats }
+        .block(&plan.main, &mut routines)?;
     if sources.needs_blas && gpu.queue().blas.is_none() {
         let library = blas::find(gpu.driver_major)?;
         let allocate = || gpu.new_block(&mut gpu.queue(), blas::WORKSPACE);
@@ -69,75 +70,77 @@ fn compile(
         gpu.queue().blas.get_or_insert(started);
     }
     let functions = gpu.load(&sources.texts)?;
-    Ok(Arc::new(Compiled { gpu, plan, main, functions, sources: sources.texts }))
+    let expected = ExpectedInputs::new(program, layouts, gpu.device());
+    Ok(Arc::new(Compiled { gpu, plan, expected, routines, functions, sources: sources.texts }))
 }
 
 struct Compiled {
     gpu: &'static Gpu,
     plan: Plan,
-    main: Vec<Prepared>,
+    expected: ExpectedInputs,
+    routines: Routines,
     functions: Vec<Arc<Function>>,
     sources: Vec<String>,
 }
 
 impl Compiled {
-    /// Fills the first slots. Returns the buffer that holds the inputs from the host.
-    fn receive(&self, inputs: &[Input<'_>], slots: &mut Slots<'_>) -> Result<Option<Arc<Buffer>>> {
+    /// Replaces the inputs that are on the host with views of one copy of them all. Holding the
+    /// buffer that this returns keeps a run from overwriting it.
+    fn fetch(&self, inputs: &mut [Input<'_>]) -> Result<Option<Arc<Buffer>>> {
         let (mut parcel, mut offsets) = (Vec::new(), Vec::new());
-        for (slot, input) in inputs.iter().enumerate() {
-            let value = input.value();
-            if let Some(bytes) = value.as_bytes() {
-                offsets.push((slot, parcel.len()));
+        for (at, input) in inputs.iter().enumerate() {
+            if let Some(bytes) = input.value().as_bytes() {
+                offsets.push((at, parcel.len()));
                 parcel.extend(bytes);
                 parcel.resize((parcel.len() + 1).next_multiple_of(16), 0);
-            } else {
-                let device = self.gpu.device();
-                ensure!(
-                    value.device() == device,
-                    Runtime,
-                    "code for {device} was given {value:?}."
-                );
-                slots[slot] = match input {
-                    Input::Entrusted(..) => Array::entrusted(value),
-                    _ => Array::of(value, matches!(input, Input::Donated(_))),
-                };
             }
         }
         if offsets.is_empty() {
             return Ok(None);
         }
-        let buffer = Arc::new(self.gpu.buffer(parcel.len())?);
-        // SAFETY: the buffer is new and as long as the parcel, which is on the heap.
-        unsafe { self.gpu.upload(&parcel, buffer.address()) }?;
-        for (slot, offset) in offsets {
-            slots[slot] = Array::whole(buffer.clone()).shifted(offset as isize);
+        let buffer = self.gpu.buffer(parcel.len())?;
+        // SAFETY: the buffer is new, and is filled by the parcel, which is on the heap.
+        let buffer = Arc::new(unsafe {
+            self.gpu.upload(&parcel, buffer.address())?;
+            buffer.assume_init()
+        });
+        for (at, offset) in offsets {
+            let value = inputs[at].value();
+            let view = Value::strided(value.ty().clone(), buffer.clone(), offset, &value.strides());
+            inputs[at] = Input::Donated(view?);
         }
         Ok(Some(buffer))
     }
 }
 
 impl Executable for Compiled {
-    fn run(&self, inputs: &mut [Input<'_>], session: &dyn Session) -> Result<Vec<Value>> {
-        let (block, poll) = (&self.plan.main, || session.poll());
-        assert_eq!(inputs.len(), block.given, "an executable was given the wrong number of inputs");
+    fn expected(&self) -> &ExpectedInputs {
+        &self.expected
+    }
+
+    unsafe fn run_unchecked(
+        &self,
+        inputs: &mut [Input<'_>],
+        session: &dyn Session,
+    ) -> Result<Vec<Value>> {
         let failures = self.gpu.queue().failures;
-        let mut slots = Slots::new(self.gpu, block)?;
-        let _parcel = self.receive(inputs, &mut slots)?;
-        let walk = Walk {
+        let poll = || session.poll();
+        let _parcel = self.fetch(inputs)?;
+        let walker = Walker(GpuRunner {
             gpu: self.gpu,
             functions: &self.functions,
+            routines: &self.routines,
             session,
             observer: session.observer(),
             watch: Watch::new(&poll),
-        };
-        match entrusted(inputs) {
-            Some((bytes, flag)) => walk.steps_with_commit(&self.main, &mut slots, bytes, flag)?,
-            None => walk.steps(&self.main, &mut slots)?,
-        }
-        self.gpu.dispatch(&walk.watch)?;
+        });
+        // SAFETY: the routines are this plan's. The caller vouches for the inputs, which are all on
+        // the GPU by now.
+        let results = unsafe { walker.run(&self.plan.main, inputs) }?;
+        self.gpu.dispatch(&walker.0.watch)?;
         let is_whole = self.gpu.queue().failures == failures;
         ensure!(is_whole, Runtime, "a launch on {} failed on another thread.", self.gpu.device());
-        block.results.iter().map(|place| slots.hand_over(place).into_value(place)).collect()
+        Ok(results)
     }
 
     /// However little there is, the caller may have to wait for earlier work.
@@ -158,6 +161,6 @@ impl Executable for Compiled {
     }
 
     fn steps(&self, program: &Program, layouts: &[Layout]) -> Result<Vec<StepInfo>> {
-        describe_steps(&self.plan, || compile_for(Target::Gpu, program, layouts))
+        describe_steps(&self.plan, || ferrax_compiler::compile(program, layouts, &TARGET))
     }
 }

@@ -3,17 +3,13 @@
 use ferrax_compiler::kernel::Kernel;
 use ferrax_compiler::plan::{Block, Call, Step};
 use ferrax_ir::{Precision, Result};
+use rustc_hash::FxHashMap;
 
 use crate::routine::{Routine, Sources};
 use crate::source::{self, library};
 
-/// What one step needs besides itself.
-#[derive(Default)]
-pub struct Prepared {
-    pub routine: Routine,
-    /// For each of the step's [blocks](Call::blocks).
-    pub blocks: Vec<Vec<Prepared>>,
-}
+/// The launches of each step that has any, by its [`id`](Step::id).
+pub type Routines = FxHashMap<usize, Routine>;
 
 pub struct Preparer<'a> {
     pub kernels: &'a [Kernel],
@@ -23,13 +19,13 @@ pub struct Preparer<'a> {
 }
 
 impl Preparer<'_> {
-    pub fn block(&mut self, block: &Block) -> Result<Vec<Prepared>> {
-        block.steps.iter().map(|step| self.step(block, step)).collect()
+    pub fn block(&mut self, block: &Block, routines: &mut Routines) -> Result<()> {
+        block.steps.iter().try_for_each(|step| self.step(block, step, routines))
     }
 
-    fn step(&mut self, block: &Block, step: &Step) -> Result<Prepared> {
+    fn step(&mut self, block: &Block, step: &Step, routines: &mut Routines) -> Result<()> {
         let routine = match step {
-            Step::Allocate { .. } | Step::Release(_) => Routine::default(),
+            Step::Allocate { .. } | Step::Release(_) => return Ok(()),
             Step::Claim { slot, .. } => library::copy(block.slots[*slot].bytes(), self.sources),
             Step::Launch(launch) | Step::Repeat(launch) => {
                 let lengths: Vec<_> =
@@ -45,20 +41,22 @@ impl Preparer<'_> {
                 Call::Cumulative { axis, combine, reverse } => {
                     library::cumulative(&operands[0], axis, combine, reverse, self.sources)
                 }
+                Call::Named { claimed: true, .. } => {
+                    unreachable!("a GPU does not claim `{}`", call.name())
+                }
                 Call::Opaque { .. }
-                | Call::Named { .. }
-                | Call::Barrier
+                | Call::Named { claimed: false, .. }
                 | Call::Scan { .. }
                 | Call::While { .. }
                 | Call::Cond { .. } => {
-                    let blocks = call.blocks().into_iter().map(|inner| self.block(inner));
-                    return Ok(Prepared {
-                        blocks: blocks.collect::<Result<_>>()?,
-                        ..Prepared::default()
-                    });
+                    return call
+                        .blocks()
+                        .into_iter()
+                        .try_for_each(|inner| self.block(inner, routines));
                 }
             },
         };
-        Ok(Prepared { routine, blocks: Vec::new() })
+        routines.insert(step.id(), routine);
+        Ok(())
     }
 }

@@ -61,7 +61,7 @@ pub unsafe fn borrow(
 ) -> ir::Result<Value> {
     ty.shape.check()?;
     let mut value = if ty.bytes() == 0 {
-        Value::dense(ty, gpu.allocate(0)?)
+        Value::dense(ty, gpu.allocate(0)?.into_empty())
     } else {
         let is_aligned = (address as usize).is_multiple_of(ty.dtype.parts().0.bytes());
         let extent = ir::extent(&ty, strides).filter(|_| is_aligned && !address.is_null());

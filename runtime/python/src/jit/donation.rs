@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ferrax_runtime::ir::backend::Input;
+use ferrax_runtime::ir::backend::{Input, Trust};
 use ferrax_runtime::ir::{self, Value};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -103,7 +103,10 @@ impl Entry {
         let inputs = arrays.drain(..).enumerate().map(|(at, array)| {
             Ok(match taken.next_if(|taken| taken.0 == at) {
                 // A hook may raise, so nothing is overwritten before it.
-                Some((_, _, value)) if hook.is_none() => Input::Entrusted(value, is_committed),
+                Some((_, _, value)) if hook.is_none() => {
+                    // SAFETY: the donation has taken this value out of its array, and only keeps it.
+                    Input::Entrusted(unsafe { Trust::new(value, is_committed) })
+                }
                 _ => Input::Donated(array.into_value()?),
             })
         });

@@ -6,6 +6,7 @@ use ferrax_ir::Result;
 
 use super::lanes::Number;
 use super::micro::{Ahead, Kernels, Matrix, ROW_VECTORS, RUN, TILE_ROWS, Tiles};
+use crate::addresses::Addresses;
 use crate::library::scratch;
 use crate::watch::Watch;
 
@@ -54,6 +55,9 @@ pub struct Product<T: 'static> {
     /// As in [`Tiles`].
     pub adds: Option<T>,
 }
+
+// SAFETY: the rest is numbers and functions, and only unsafe methods touch the matrices.
+unsafe impl<T: Number> Addresses for Product<T> {}
 
 /// `c += factor * a b` on this thread, in its floating-point mode, and without a pause.
 ///

@@ -3,15 +3,15 @@
 //! The order of an element's sum depends only on the operands' shapes and strides, so rows and
 //! columns may be dealt out to suit the number of threads.
 
-use ferrax_compiler::plan::is_worth_streaming;
 use ferrax_ir::Result;
 
 use super::blocks::{Method, Product, STREAMS};
 use super::lanes::Number;
 use super::micro::{Kernels, Matrix, TILE_ROWS};
+use crate::addresses::SharedAddresses;
 use crate::library::{View, offset_of, scratch};
 use crate::watch::Watch;
-use crate::workers::{self, Shared};
+use crate::workers;
 
 /// Multiplications that are worth handing to another thread: about four microseconds.
 const WORK_PER_TASK: usize = 1 << 17;
@@ -52,7 +52,7 @@ pub unsafe fn multiply<T: Number>(
     let is_streamed = batch == 1
         && rows <= MOST_STREAMED_ROWS
         && right.across == 1
-        && is_worth_streaming(depth, columns * size_of::<T>());
+        && crate::TARGET.is_worth_streaming(depth, columns * size_of::<T>());
     let method =
         if is_streamed { Method::Streams } else { Method::for_cached(kernels, right, rows, depth) };
     let c = Matrix { start: out, down: columns as isize, across: 1 };
@@ -85,7 +85,7 @@ pub unsafe fn multiply<T: Number>(
     let (row_tasks, column_tasks) = (rows.div_ceil(task_rows), columns.div_ceil(task_columns));
     let group = (WORK_PER_TASK / work).max(1);
     let groups = batch.div_ceil(group);
-    let shared = Shared((whole, target));
+    let shared = SharedAddresses((whole, target));
     workers::run(segments * groups * row_tasks * column_tasks, watch, &|task, watch| {
         let (whole, target) = shared.get();
         let (column, task) = (task % column_tasks * task_columns, task / column_tasks);

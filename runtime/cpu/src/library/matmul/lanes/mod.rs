@@ -34,7 +34,7 @@ mod avx512;
 
 use std::array;
 
-pub trait Number: Copy + Default + 'static {
+pub trait Number: Copy + Default + Send + Sync + 'static {
     const ONE: Self;
 
     fn plus(self, other: Self) -> Self;

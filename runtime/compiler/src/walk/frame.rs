@@ -3,19 +3,17 @@
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use ferrax_compiler::commit::Holding;
-use ferrax_compiler::plan::{Block, Home, Place, Slot};
 use ferrax_ir::backend::Input;
-use ferrax_ir::{Buffer, Result, Value};
+use ferrax_ir::{Buffer, Result, UninitBuffer, Value};
 use smallvec::SmallVec;
 
-use crate::pool;
-
-const CACHE_LINE: usize = 64;
+use super::Runner;
+use crate::commit::Holding;
+use crate::plan::{Block, Home, Place, Slot, Storage};
 
 /// An array's address, and what keeps it valid unless something further out does.
 #[derive(Clone)]
-pub struct Held {
+pub struct ArrayHandle {
     pub address: *mut u8,
     owner: Option<Arc<Buffer>>,
     /// The caller of the run has one more reference to the buffer, but has given it up.
@@ -24,22 +22,17 @@ pub struct Held {
     entrusted: bool,
 }
 
-impl Held {
+impl ArrayHandle {
     const NOTHING: Self =
         Self { address: std::ptr::null_mut(), owner: None, donated: false, entrusted: false };
 
     #[inline]
-    pub fn allocate(bytes: usize) -> Result<Self> {
-        let buffer = pool::allocate(bytes)?;
-        Ok(Self {
-            address: buffer.address(),
-            owner: Some(Arc::new(buffer)),
-            donated: false,
-            entrusted: false,
-        })
+    pub(super) fn whole(buffer: Buffer) -> Self {
+        Self { address: buffer.address(), owner: Some(Arc::new(buffer)), ..Self::NOTHING }
     }
 
-    pub fn of(value: &Value) -> Self {
+    #[inline]
+    pub(super) fn of(value: &Value) -> Self {
         Self {
             address: value.address(),
             owner: Some(value.buffer().clone()),
@@ -49,23 +42,27 @@ impl Held {
     }
 
     /// The address stays, for a launch that still reads what another slot has taken over.
-    pub fn release(&mut self) {
+    #[inline]
+    pub(super) fn release(&mut self) {
         self.owner = None;
     }
 
-    pub fn take(&mut self) -> Self {
+    #[inline]
+    pub(super) fn take(&mut self) -> Self {
         Self { owner: self.owner.take(), ..*self }
     }
 
     /// Whether a commit is all that stands in the way of overwriting it.
-    pub fn awaits_commit(&self) -> bool {
+    pub(super) fn awaits_commit(&self) -> bool {
         self.entrusted && self.has_references(2)
     }
 
+    #[inline]
     fn is_exclusive(&self) -> bool {
         self.has_references(1 + usize::from(self.donated))
     }
 
+    #[inline]
     fn has_references(&self, references: usize) -> bool {
         let is_alone = self
             .owner
@@ -77,7 +74,7 @@ impl Held {
     }
 
     #[inline]
-    pub fn into_value(self, place: &Place) -> Result<Value> {
+    pub(super) fn into_value(self, place: &Place) -> Result<Value> {
         let owner =
             self.owner.expect("the plan keeps a reference to every buffer that it hands on");
         match self.address.addr().wrapping_sub(owner.address().addr()) {
@@ -87,69 +84,80 @@ impl Held {
     }
 }
 
-pub struct Frame<'a> {
+/// What each slot of a block holds. A loop uses one for all its iterations.
+pub struct BlockFrame<'a> {
     block: &'a Block,
-    slots: SmallVec<[Held; 8]>,
-    arena: Option<Buffer>,
+    slots: SmallVec<[ArrayHandle; 8]>,
+    arena: Option<UninitBuffer>,
 }
 
-impl Index<Slot> for Frame<'_> {
-    type Output = Held;
+impl Index<Slot> for BlockFrame<'_> {
+    type Output = ArrayHandle;
 
-    fn index(&self, slot: Slot) -> &Held {
+    #[inline]
+    fn index(&self, slot: Slot) -> &ArrayHandle {
         &self.slots[slot]
     }
 }
 
-impl IndexMut<Slot> for Frame<'_> {
-    fn index_mut(&mut self, slot: Slot) -> &mut Held {
+impl IndexMut<Slot> for BlockFrame<'_> {
+    #[inline]
+    fn index_mut(&mut self, slot: Slot) -> &mut ArrayHandle {
         &mut self.slots[slot]
     }
 }
 
-impl<'a> Frame<'a> {
+impl<'a> BlockFrame<'a> {
     /// Apart from [`prepare`](Self::prepare), so that a frame is never moved.
     #[inline]
-    pub fn new(block: &'a Block) -> Self {
+    pub(super) fn new(block: &'a Block) -> Self {
         Self { block, slots: SmallVec::new(), arena: None }
     }
 
     #[inline]
-    pub fn prepare(&mut self) -> Result<()> {
+    pub(super) fn prepare<R: Runner>(&mut self, runner: &R) -> Result<()> {
         let mut base = std::ptr::null_mut::<u8>();
         if self.block.arena > 0 {
-            let arena = self.arena.insert(pool::allocate(self.block.arena + CACHE_LINE)?);
-            base = arena.address().map_addr(|address| address.next_multiple_of(CACHE_LINE));
+            let arena = runner.allocate(self.block.arena + R::ARENA_ALIGNMENT - 1)?;
+            base = arena.address().map_addr(|address| address.next_multiple_of(R::ARENA_ALIGNMENT));
+            self.arena = Some(arena);
         }
         self.slots.extend(self.block.slots.iter().map(|storage| match storage.home {
-            Home::Arena(offset) => Held { address: base.wrapping_add(offset), ..Held::NOTHING },
-            _ => Held::NOTHING,
+            Home::Arena(offset) => {
+                ArrayHandle { address: base.wrapping_add(offset), ..ArrayHandle::NOTHING }
+            }
+            _ => ArrayHandle::NOTHING,
         }));
         Ok(())
     }
 
+    #[inline]
     fn is_shared(&self, slot: Slot) -> bool {
-        self.block.slots[slot].home == Home::Given { shared: true }
+        self.storage(slot).home == Home::Given { shared: true }
     }
 
     #[inline]
-    pub fn receive(&mut self, slot: Slot, input: &Input<'_>) {
+    pub(super) fn receive(&mut self, slot: Slot, input: &Input<'_>) {
         match input {
-            Input::Donated(value) => self[slot] = Held { donated: true, ..Held::of(value) },
-            Input::Entrusted(value, _) => self[slot] = Held { entrusted: true, ..Held::of(value) },
-            Input::Borrowed(value) if self.is_shared(slot) => self[slot] = Held::of(value),
+            Input::Donated(value) => {
+                self[slot] = ArrayHandle { donated: true, ..ArrayHandle::of(value) }
+            }
+            Input::Entrusted(_) => {
+                self[slot] = ArrayHandle { entrusted: true, ..ArrayHandle::of(input.value()) }
+            }
+            Input::Borrowed(value) if self.is_shared(slot) => self[slot] = ArrayHandle::of(value),
             Input::Borrowed(value) => self[slot].address = value.address(),
         }
     }
 
     /// Lets the steps that follow overwrite entrusted inputs.
-    pub fn commit(&mut self) {
+    pub(super) fn commit(&mut self) {
         self.slots.iter_mut().for_each(|held| held.donated |= held.entrusted);
     }
 
     /// What each slot would have after a commit.
-    pub fn holdings(&self) -> Vec<Holding> {
-        let holding = |(slot, held): (Slot, &Held)| Holding {
+    pub(super) fn holdings(&self) -> Vec<Holding> {
+        let holding = |(slot, held): (Slot, &ArrayHandle)| Holding {
             is_exclusive: held.is_exclusive() || held.awaits_commit(),
             frees: if held.has_references(1) { self.bytes(slot) } else { 0 },
         };
@@ -157,16 +165,18 @@ impl<'a> Frame<'a> {
     }
 
     /// Fills a slot that the block only borrows. `held` must outlive the block's run.
-    pub fn lend(&mut self, slot: Slot, held: &Held) {
+    #[inline]
+    pub(super) fn lend(&mut self, slot: Slot, held: &ArrayHandle) {
         self[slot] = if self.is_shared(slot) {
             held.clone()
         } else {
-            Held { address: held.address, ..Held::NOTHING }
+            ArrayHandle { address: held.address, ..ArrayHandle::NOTHING }
         };
     }
 
     /// Moves the buffer of `from` to `slot`, if nothing else can see it being overwritten.
-    pub fn take_over(&mut self, slot: Slot, from: Slot) -> bool {
+    #[inline]
+    pub(super) fn take_over(&mut self, slot: Slot, from: Slot) -> bool {
         let is_exclusive = self[from].is_exclusive();
         if is_exclusive {
             self[slot] = self[from].take();
@@ -174,28 +184,34 @@ impl<'a> Frame<'a> {
         is_exclusive
     }
 
-    pub fn allocate_unless_in_arena(&mut self, slot: Slot) -> Result<()> {
-        if self.block.slots[slot].home == Home::Heap {
-            self[slot] = Held::allocate(self.block.slots[slot].bytes())?;
-        }
-        Ok(())
+    #[inline]
+    pub(super) fn storage(&self, slot: Slot) -> &Storage {
+        &self.block.slots[slot]
     }
 
-    pub fn address(&self, place: &Place) -> *mut u8 {
+    #[inline]
+    pub fn address(&self, slot: Slot) -> *mut u8 {
+        self[slot].address
+    }
+
+    /// The address of the element whose indices are all zero.
+    #[inline]
+    pub fn start_of(&self, place: &Place) -> *mut u8 {
         self[place.slot].address.wrapping_offset(place.offset)
     }
 
     /// The array at `place`, with a reference to its buffer.
     #[inline]
-    pub fn hand_over(&mut self, place: &Place) -> Held {
-        let address = self.address(place);
-        Held {
+    pub(super) fn hand_over(&mut self, place: &Place) -> ArrayHandle {
+        let address = self.start_of(place);
+        ArrayHandle {
             address,
             ..if place.last { self[place.slot].take() } else { self[place.slot].clone() }
         }
     }
 
-    pub fn bytes(&self, slot: Slot) -> usize {
-        self.block.slots[slot].bytes()
+    #[inline]
+    pub(super) fn bytes(&self, slot: Slot) -> usize {
+        self.storage(slot).bytes()
     }
 }

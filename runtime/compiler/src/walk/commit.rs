@@ -2,39 +2,34 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use ferrax_compiler::Target;
-use ferrax_compiler::plan::Block;
 use ferrax_ir::Result;
 use ferrax_ir::backend::{Input, entrusted};
 
-use super::Run;
-use super::frame::Frame;
-use crate::memory_limit::Overdraft;
-use crate::pool;
+use super::{BlockFrame, Runner, Walker};
+use crate::plan::Block;
 
-impl Run<'_> {
+impl<R: Runner> Walker<R> {
     #[inline(never)]
     pub(super) fn steps_with_commit(
         &self,
         block: &Block,
-        frame: &mut Frame<'_>,
+        frame: &mut BlockFrame<'_>,
         inputs: &[Input<'_>],
     ) -> Result<()> {
         let Some((bytes, is_committed)) = entrusted(inputs) else {
-            return self.steps(block, frame);
+            return self.steps(&block.steps, frame);
         };
-        let first = block.last_stretch(bytes, Target::Cpu);
-        self.some_steps(block, &block.steps[..first], frame)?;
+        let first = block.last_stretch(bytes, self.0.target());
+        self.steps(&block.steps[..first], frame)?;
         for at in first..block.steps.len() {
             if block.steps[at].may_overwrite(|slot| frame[slot].awaits_commit())
-                && pool::has_room(block.growth(at, frame.holdings()))
+                && let Some(_reserved) = self.0.reserve(block.growth(at, frame.holdings()))
             {
-                let _overdraft = Overdraft::new();
                 is_committed.store(true, Relaxed);
                 frame.commit();
-                return self.some_steps(block, &block.steps[at..], frame);
+                return self.steps(&block.steps[at..], frame);
             }
-            self.some_steps(block, &block.steps[at..=at], frame)?;
+            self.steps(&block.steps[at..=at], frame)?;
         }
         Ok(())
     }

@@ -1,69 +1,49 @@
-//! The steps that are not kernels: library routines, opaque calls, loops and branches.
+//! The steps that are not kernels: library routines, calls to the host, loops and branches.
 
-use ferrax_compiler::plan::{Block, Call, Place, Slot};
+use ferrax_ir::backend::Session;
 use ferrax_ir::{Result, Value, ensure};
 use smallvec::SmallVec;
 
-use super::Run;
-use super::frame::{Frame, Held};
-use crate::library::{self, View};
+use super::{ArrayHandle, BlockFrame, Runner, Walker};
+use crate::plan::{Block, Call, Place, Slot, Step};
 
-/// What one iteration is taken to cost apart from its steps, so that an idle loop still polls.
-const ITERATION_WORK: u64 = 256;
+type Handles = SmallVec<[ArrayHandle; 8]>;
 
-type Arrays = SmallVec<[Held; 8]>;
-
-impl Run<'_> {
+impl<R: Runner> Walker<R> {
     #[inline(never)]
     pub(super) fn call(
         &self,
+        step: &Step,
         call: &Call,
         operands: &[Place],
         results: &[Slot],
-        frame: &mut Frame<'_>,
+        frame: &mut BlockFrame<'_>,
     ) -> Result<()> {
-        let view = |place| view(frame, place);
-        let out = |at: usize| frame[results[at]].address;
         let arrays = match *call {
-            Call::Matmul { .. } => {
-                let (a, b) = (view(&operands[0]), view(&operands[1]));
-                // SAFETY: the operands lie where their places say, and the result lies apart.
-                return unsafe { library::matmul(&a, &b, out(0), &self.watch) };
+            Call::Matmul { .. }
+            | Call::Sort { .. }
+            | Call::Cumulative { .. }
+            | Call::Named { claimed: true, .. } => {
+                // SAFETY: the plan has placed the operands, and allocated the results.
+                return unsafe { self.0.library(step, call, operands, results, frame) };
             }
-            Call::Sort { axis, keys } => {
-                let (views, outs): (Vec<_>, Vec<_>) =
-                    (0..operands.len()).map(|at| (view(&operands[at]), out(at))).unzip();
-                // SAFETY: as for a matmul.
-                return unsafe { library::sort(&views, &outs, axis, keys, &self.watch) };
-            }
-            Call::Cumulative { axis, combine, reverse } => {
-                // SAFETY: as for a matmul.
-                return unsafe {
-                    library::cumulative(
-                        &view(&operands[0]),
-                        out(0),
-                        axis,
-                        combine,
-                        reverse,
-                        &self.watch,
-                    )
-                };
-            }
-            Call::Opaque { slot, .. } => {
-                self.on_host(|values| self.session.call(slot, values), operands, results, frame)?
-            }
-            Call::Named { ref op, results: ref types } => {
-                let run = |values| self.session.run(op, values, types);
+            Call::Opaque { slot, .. } => self.on_host(
+                |session, values| session.call(slot, values),
+                operands,
+                results,
+                frame,
+            )?,
+            Call::Named { ref op, results: ref types, claimed: false } => {
+                let run = |session: &dyn Session, values| session.run(op, values, types);
                 self.on_host(run, operands, results, frame)?
             }
-            Call::Barrier => hand_over(frame, operands),
             Call::Scan { ref body, constants, carries, length, reverse } => {
                 let mut arrays = hand_over(frame, operands);
                 let mut steps: SmallVec<[isize; 8]> = (operands[constants + carries..].iter())
                     .map(|place| place.strides[0] * place.ty.dtype.bytes() as isize)
                     .collect();
                 for &stack in &results[carries..] {
-                    arrays.push(Held::allocate(frame.bytes(stack))?);
+                    arrays.push(self.allocate(frame.bytes(stack))?);
                     steps.push((frame.bytes(stack) / length) as isize);
                 }
                 let positions =
@@ -87,61 +67,61 @@ impl Run<'_> {
 
     fn on_host(
         &self,
-        run: impl FnOnce(Vec<Value>) -> Result<Vec<Value>>,
+        run: impl FnOnce(&dyn Session, Vec<Value>) -> Result<Vec<Value>>,
         operands: &[Place],
         results: &[Slot],
-        frame: &mut Frame<'_>,
-    ) -> Result<Arrays> {
+        frame: &mut BlockFrame<'_>,
+    ) -> Result<Handles> {
         let operands = operands
             .iter()
             .map(|place| frame.hand_over(place).into_value(place))
             .collect::<Result<_>>()?;
-        let values = self.watch.outside(|| run(operands))?;
-        let fits = values.len() == results.len()
-            && values
-                .iter()
-                .zip(results)
-                .all(|(value, &slot)| value.as_bytes().map(<[u8]>::len) == Some(frame.bytes(slot)));
+        let values = self.0.on_host(|session| run(session, operands))?;
+        let is_declared = |(value, &slot): (&Value, &Slot)| {
+            let storage = frame.storage(slot);
+            (value.device(), value.ty().dtype.parts().0) == (self.0.device(), storage.dtype)
+                && value.ty().bytes() == storage.bytes()
+                && value.layout().is_none()
+        };
+        let fits = values.len() == results.len() && values.iter().zip(results).all(is_declared);
         ensure!(
             fits,
             Runtime,
             "a callback returned {values:?}, which are not the dense arrays that it declared."
         );
-        // Its time is unknown, so the clock is read.
-        self.watch.spend(u64::MAX)?;
-        Ok(values.iter().map(Held::of).collect())
+        Ok(values.iter().map(ArrayHandle::of).collect())
     }
 
     /// Runs a loop's body once, replacing the `carries`, which are its inputs from `first` on.
     fn iterate(
         &self,
         body: &Block,
-        frame: &mut Frame<'_>,
+        frame: &mut BlockFrame<'_>,
         first: Slot,
-        carries: &mut [Held],
+        carries: &mut [ArrayHandle],
     ) -> Result<()> {
         for (slot, carry) in (first..).zip(&mut *carries) {
             frame[slot] = carry.take();
         }
-        self.steps(body, frame)?;
+        self.steps(&body.steps, frame)?;
         for (carry, place) in carries.iter_mut().zip(&body.results) {
             *carry = frame.hand_over(place);
         }
-        self.watch.advance(1);
-        self.watch.spend(ITERATION_WORK)
+        self.0.observer().inspect(|observer| observer.advance(1));
+        self.0.poll()
     }
 
     /// `arrays` are the body's given slots. The last of them move by `steps`, in bytes.
     fn scan(
         &self,
         body: &Block,
-        arrays: &mut [Held],
+        arrays: &mut [ArrayHandle],
         constants: usize,
         steps: &[isize],
         positions: impl Iterator<Item = usize>,
     ) -> Result<()> {
-        let mut frame = Frame::new(body);
-        frame.prepare()?;
+        let mut frame = BlockFrame::new(body);
+        frame.prepare(&self.0)?;
         let first_slice = arrays.len() - steps.len();
         (0..constants)
             .chain(first_slice..arrays.len())
@@ -160,18 +140,18 @@ impl Run<'_> {
         &self,
         condition: &Block,
         body: &Block,
-        arrays: &mut [Held],
+        arrays: &mut [ArrayHandle],
         constants: usize,
     ) -> Result<()> {
-        let (mut test, mut frame) = (Frame::new(condition), Frame::new(body));
-        test.prepare()?;
-        frame.prepare()?;
+        let (mut test, mut frame) = (BlockFrame::new(condition), BlockFrame::new(body));
+        test.prepare(&self.0)?;
+        frame.prepare(&self.0)?;
         (0..constants).for_each(|slot| frame.lend(slot, &arrays[slot]));
         loop {
             arrays.iter().enumerate().for_each(|(slot, held)| test.lend(slot, held));
-            self.steps(condition, &mut test)?;
+            self.steps(&condition.steps, &mut test)?;
             // SAFETY: a condition's result is one bool, which the temporary keeps alive.
-            if unsafe { test.hand_over(&condition.results[0]).address.read() } == 0 {
+            if unsafe { self.0.read(test.hand_over(&condition.results[0]).address) }? == [0] {
                 return Ok(());
             }
             (constants..arrays.len()).for_each(|slot| test[slot].release());
@@ -179,27 +159,19 @@ impl Run<'_> {
         }
     }
 
-    fn branch(&self, branches: &[Block], mut arrays: Arrays) -> Result<Arrays> {
+    fn branch(&self, branches: &[Block], mut arrays: Handles) -> Result<Handles> {
         // SAFETY: the first operand of a branch is one `I32`.
-        let index = unsafe { arrays[0].address.cast::<i32>().read() };
+        let index = i32::from_ne_bytes(unsafe { self.0.read(arrays[0].address) }?);
         let block = &branches[(index.max(0) as usize).min(branches.len() - 1)];
-        let mut frame = Frame::new(block);
-        frame.prepare()?;
+        let mut frame = BlockFrame::new(block);
+        frame.prepare(&self.0)?;
         arrays.drain(..).skip(1).enumerate().for_each(|(slot, held)| frame[slot] = held);
-        self.steps(block, &mut frame)?;
+        self.steps(&block.steps, &mut frame)?;
         Ok(hand_over(&mut frame, &block.results))
     }
 }
 
-fn hand_over(frame: &mut Frame<'_>, places: &[Place]) -> Arrays {
+#[inline]
+fn hand_over(frame: &mut BlockFrame<'_>, places: &[Place]) -> Handles {
     places.iter().map(|place| frame.hand_over(place)).collect()
-}
-
-fn view<'a>(frame: &Frame<'_>, place: &'a Place) -> View<'a> {
-    View {
-        address: frame.address(place),
-        dtype: place.ty.dtype,
-        sizes: &place.sizes,
-        strides: &place.strides,
-    }
 }

@@ -1,28 +1,27 @@
-//! What differs between the kinds of device that plans are made for: how finely work is cut.
+//! How work is cut for a device whose threads run in [teams](Target::teams), as a GPU's do. It needs
+//! thousands of small ranges, where a CPU needs a few long ones.
+
+use ferrax_ir::Target;
 
 use crate::nest::{LONGEST_LOOP, Level};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Target {
-    /// A few threads, each given long ranges.
-    #[default]
-    Cpu,
-    /// Thousands of teams of threads. A team takes one unit of a range and shares its vector loops.
-    Gpu,
-}
-
-/// How many threads, or teams of them, keep a large GPU busy.
-const THREADS: usize = 1 << 17;
-const TEAMS: usize = 1 << 10;
 /// The most work in one part of a reduction, unless that would make over a million parts.
 const PART_WORK: u64 = 1 << 24;
 
-/// How many of a reduction's `terms` go in each part on a GPU. There are `kept` reductions, each
-/// of `work`, and threads lie either `across` them or along the terms.
-pub fn reduction_chunk(kept: usize, terms: usize, work: u64, across: bool) -> usize {
-    let (least, wanted) = if across { (64, THREADS) } else { (8192, TEAMS) };
+/// How many of a reduction's `terms` go in each part, if the target has teams. There are `kept`
+/// reductions, each of `work`, and threads lie either `across` them or along the terms.
+pub fn reduction_chunk(
+    target: &Target,
+    kept: usize,
+    terms: usize,
+    work: u64,
+    across: bool,
+) -> Option<usize> {
+    let teams = target.teams?;
+    // With fewer terms, a thread or a team would spend its time writing partial results.
+    let (least, wanted) = if across { (64, target.threads) } else { (8192, teams) };
     let stoppable = (terms / work.div_ceil(PART_WORK).max(1) as usize).max(terms >> 20);
-    (terms / (wanted / kept).max(1)).min(stoppable).max(least)
+    Some((terms / (wanted / kept).max(1)).min(stoppable).max(least))
 }
 
 /// As [`cover_with_grid`](crate::nest::cover_with_grid), but leaves a team no more than one tile of

@@ -1,0 +1,209 @@
+//! The backend: compiles a plan's kernels, and runs its steps for the plan walker.
+
+use std::sync::Arc;
+
+use ferrax_compiler::plan::{Call, Launch, Place, Plan, Slot, Step};
+use ferrax_compiler::walk::{BlockFrame, Runner, Walker};
+use ferrax_ir::backend::{Backend, Description, Executable, ExpectedInputs, Input, Session};
+use ferrax_ir::observe::{Observer, StepInfo};
+use ferrax_ir::{Device, Layout, Program, Result, Target, UninitBuffer, Value, stop};
+
+use crate::code::{self, Code, Engine};
+use crate::library::{self, View};
+use crate::memory_limit::Overdraft;
+use crate::watch::Watch;
+use crate::{TARGET, emit, pool};
+
+/// What one iteration is taken to cost apart from its steps, so that an idle loop still polls.
+const ITERATION_WORK: u64 = 256;
+/// A copy is made in pieces of this many bytes, so that it can be stopped.
+const COPY_PIECE: usize = 1 << 22;
+
+pub struct Cpu {
+    /// `None` follows the environment.
+    engine: Option<Engine>,
+}
+
+impl Cpu {
+    pub const fn with_engine(engine: Engine) -> Self {
+        Self { engine: Some(engine) }
+    }
+}
+
+/// The backend, with the engine that `FERRAX_CPU_CODE` names.
+pub fn backend() -> &'static Cpu {
+    &Cpu { engine: None }
+}
+
+impl Backend for Cpu {
+    fn compile(&self, program: &Program, layouts: &[Layout]) -> Result<Arc<dyn Executable>> {
+        let engine = self.engine.map_or_else(Engine::from_environment, Ok)?;
+        let plan = ferrax_compiler::compile(program, layouts, &TARGET)?;
+        let compile = |kernel| stop::poll_if_due().map(|()| code::compile(kernel, engine));
+        let code = plan.kernels.iter().map(compile).collect::<Result<_>>()?;
+        let expected = ExpectedInputs::new(program, layouts, Device::Cpu);
+        Ok(Arc::new(Compiled { plan, code, expected }))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<UninitBuffer> {
+        pool::allocate(bytes)
+    }
+}
+
+struct Compiled {
+    plan: Plan,
+    /// For each of the plan's kernels.
+    code: Vec<Arc<Code>>,
+    expected: ExpectedInputs,
+}
+
+impl Executable for Compiled {
+    fn expected(&self) -> &ExpectedInputs {
+        &self.expected
+    }
+
+    unsafe fn run_unchecked(
+        &self,
+        inputs: &mut [Input<'_>],
+        session: &dyn Session,
+    ) -> Result<Vec<Value>> {
+        let walker = Walker(CpuRunner { code: &self.code, session, watch: Watch::new(session) });
+        // SAFETY: the code is this plan's, and the caller vouches for the inputs.
+        unsafe { walker.run(&self.plan.main, inputs) }
+    }
+
+    fn work(&self) -> u64 {
+        self.plan.main.work
+    }
+
+    fn describe(&self) -> Description {
+        let emitted = self.code.iter().filter(|code| code.is_emitted()).count();
+        self.plan
+            .describe(&format!("{emitted} of {} kernels run as machine code\n", self.code.len()))
+    }
+
+    fn listing(&self) -> String {
+        let emitted = self.code.iter().zip(&self.plan.kernels).enumerate();
+        (emitted.filter(|(_, (code, _))| code.is_emitted()))
+            .map(|(number, (_, kernel))| format!("kernel {number}:\n{}\n", emit::listing(kernel)))
+            .collect()
+    }
+
+    fn steps(&self, program: &Program, layouts: &[Layout]) -> Result<Vec<StepInfo>> {
+        ferrax_compiler::describe_steps(&self.plan, || {
+            ferrax_compiler::compile(program, layouts, &TARGET)
+        })
+    }
+}
+
+struct CpuRunner<'a> {
+    code: &'a [Arc<Code>],
+    session: &'a dyn Session,
+    watch: Watch<'a>,
+}
+
+// SAFETY: the pool gives what it is asked for, and kernels and routines write all their results.
+unsafe impl Runner for CpuRunner<'_> {
+    /// A cache line, which the smallest buffers do not start on.
+    const ARENA_ALIGNMENT: usize = 64;
+
+    type Reservation = Overdraft;
+
+    fn target(&self) -> &Target {
+        &TARGET
+    }
+
+    fn device(&self) -> Device {
+        Device::Cpu
+    }
+
+    #[inline]
+    fn allocate(&self, bytes: usize) -> Result<UninitBuffer> {
+        pool::allocate(bytes)
+    }
+
+    fn reserve(&self, bytes: usize) -> Option<Overdraft> {
+        pool::has_room(bytes).then(Overdraft::new)
+    }
+
+    #[inline]
+    unsafe fn launch(&self, _: &Step, launch: &Launch, frame: &BlockFrame<'_>) -> Result<()> {
+        let addresses = launch.arguments.iter().map(|&slot| frame.address(slot));
+        let mut few = [std::ptr::null_mut(); 16];
+        let all: Vec<_>;
+        let pointers = if addresses.len() <= few.len() {
+            few.iter_mut().zip(addresses).for_each(|(pointer, address)| *pointer = address);
+            &few[..]
+        } else {
+            all = addresses.collect();
+            &all
+        };
+        // SAFETY: the caller vouches for the arguments, and the grid is the kernel's own.
+        unsafe { self.code[launch.kernel].launch(pointers, launch.grid, &self.watch) }
+    }
+
+    #[inline]
+    unsafe fn library(
+        &self,
+        _: &Step,
+        call: &Call,
+        operands: &[Place],
+        results: &[Slot],
+        frame: &BlockFrame<'_>,
+    ) -> Result<()> {
+        let view = |at: usize| View {
+            address: frame.start_of(&operands[at]),
+            dtype: operands[at].ty.dtype,
+            sizes: &operands[at].sizes,
+            strides: &operands[at].strides,
+        };
+        let (out, watch) = (|at: usize| frame.address(results[at]), &self.watch);
+        // SAFETY: the caller's promise is the one that each routine asks for.
+        unsafe {
+            match *call {
+                Call::Matmul { .. } => library::matmul(&view(0), &view(1), out(0), watch),
+                Call::Sort { axis, keys } => {
+                    let (views, outs): (Vec<_>, Vec<_>) =
+                        (0..operands.len()).map(|at| (view(at), out(at))).unzip();
+                    library::sort(&views, &outs, axis, keys, watch)
+                }
+                Call::Cumulative { axis, combine, reverse } => {
+                    library::cumulative(&view(0), out(0), axis, combine, reverse, watch)
+                }
+                _ => unreachable!("the CPU does not claim `{}`", call.name()),
+            }
+        }
+    }
+
+    unsafe fn copy(&self, _: &Step, from: *mut u8, to: *mut u8, bytes: usize) -> Result<()> {
+        for start in (0..bytes).step_by(COPY_PIECE) {
+            let length = COPY_PIECE.min(bytes - start);
+            // SAFETY: the piece is part of what the caller vouches for.
+            unsafe { to.add(start).copy_from_nonoverlapping(from.add(start), length) };
+            self.watch.spend(length as u64 / 4)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    unsafe fn read<const BYTES: usize>(&self, address: *mut u8) -> Result<[u8; BYTES]> {
+        // SAFETY: the caller vouches for these bytes.
+        Ok(unsafe { address.cast::<[u8; BYTES]>().read() })
+    }
+
+    fn on_host(&self, call: impl FnOnce(&dyn Session) -> Result<Vec<Value>>) -> Result<Vec<Value>> {
+        let results = self.watch.outside(|| call(self.session))?;
+        // Its time is unknown, so the clock is read.
+        self.watch.spend(u64::MAX).map(|()| results)
+    }
+
+    #[inline]
+    fn poll(&self) -> Result<()> {
+        self.watch.spend(ITERATION_WORK)
+    }
+
+    #[inline]
+    fn observer(&self) -> Option<&dyn Observer> {
+        self.watch.observer
+    }
+}
