@@ -1,97 +1,116 @@
 //! A transparent surface for plotters, and its encoding as PNG.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::rc::Rc;
 
 use color_quant::NeuQuant;
 use plotters::coord::Shift;
-use plotters::prelude::{DrawingArea, IntoDrawingArea};
-use plotters_backend::{BackendColor, BackendCoord, DrawingBackend, DrawingErrorKind};
+use plotters::prelude::{Color, DrawingArea, DrawingAreaErrorKind, RGBAColor, ShapeStyle};
+use plotters_backend::{
+    BackendColor, BackendCoord, BackendStyle, DrawingBackend, DrawingErrorKind,
+};
 
 pub type Rgba = [u8; 4];
+pub type Drawn = Result<(), DrawingAreaErrorKind<Infallible>>;
+type Painted = Result<(), DrawingErrorKind<Infallible>>;
 
 /// plotters' own bitmap has no alpha channel, so its pictures could suit only one theme.
+///
+/// Drawing replaces pixels instead of blending, which keeps pictures within a small palette.
+#[derive(Default)]
 pub struct Canvas {
     size: [u32; 2],
     pixels: Vec<Rgba>,
 }
 
-/// Drawing replaces pixels instead of blending, which keeps pictures within a small palette.
-pub struct Backend<'a>(&'a mut Canvas);
-
-impl DrawingBackend for Backend<'_> {
+impl DrawingBackend for Canvas {
     type ErrorType = Infallible;
 
+    /// plotters ends an axis on the last pixel. With one more, it ends on the canvas's far edge.
     fn get_size(&self) -> (u32, u32) {
-        self.0.size.into()
+        self.size.map(|side| side + 1).into()
     }
 
-    fn ensure_prepared(&mut self) -> Result<(), DrawingErrorKind<Infallible>> {
+    fn ensure_prepared(&mut self) -> Painted {
         Ok(())
     }
 
-    fn present(&mut self) -> Result<(), DrawingErrorKind<Infallible>> {
+    fn present(&mut self) -> Painted {
         Ok(())
     }
 
-    fn draw_pixel(
-        &mut self,
-        (x, y): BackendCoord,
-        color: BackendColor,
-    ) -> Result<(), DrawingErrorKind<Infallible>> {
+    fn draw_pixel(&mut self, (x, y): BackendCoord, color: BackendColor) -> Painted {
         // Strokes arrive antialiased. Hard edges compress far better, and the browser smooths them.
         if color.alpha >= 0.5 {
-            self.0.fill([x, y], [x + 1, y + 1], BackendColor { alpha: 1.0, ..color });
+            self.fill([x, y], [x + 1, y + 1], BackendColor { alpha: 1.0, ..color });
         }
         Ok(())
     }
 
-    /// Always filled, and without the right and bottom edges, so that neighbours tile.
-    fn draw_rect<S: plotters_backend::BackendStyle>(
+    /// Segment by segment: plotters' mitred joins make a line of short steps uneven.
+    fn draw_path<S: BackendStyle, I: IntoIterator<Item = BackendCoord>>(
         &mut self,
-        upper_left: BackendCoord,
-        bottom_right: BackendCoord,
+        path: I,
         style: &S,
-        _fill: bool,
-    ) -> Result<(), DrawingErrorKind<Infallible>> {
-        self.0.fill(upper_left.into(), bottom_right.into(), style.color());
+    ) -> Painted {
+        let points: Vec<_> = path.into_iter().collect();
+        points.windows(2).try_for_each(|ends| self.draw_line(ends[0], ends[1], style))
+    }
+
+    /// Without the right and bottom edges, so that neighbours tile. An outline lies inside.
+    fn draw_rect<S: BackendStyle>(
+        &mut self,
+        (left, top): BackendCoord,
+        (right, bottom): BackendCoord,
+        style: &S,
+        is_filled: bool,
+    ) -> Painted {
+        let (color, width) = (style.color(), style.stroke_width() as i32);
+        if is_filled {
+            self.fill([left, top], [right, bottom], color);
+        } else {
+            self.fill([left, top], [right, top + width], color);
+            self.fill([left, bottom - width], [right, bottom], color);
+            self.fill([left, top], [left + width, bottom], color);
+            self.fill([right - width, top], [right, bottom], color);
+        }
         Ok(())
     }
 }
 
-/// Draws shapes in pixel coordinates; whatever falls outside is clipped.
-pub struct Pen<'a>(DrawingArea<Backend<'a>, Shift>);
-
-impl Pen<'_> {
-    pub fn rectangle(&self, x: std::ops::Range<i32>, y: std::ops::Range<i32>, color: Rgba) {
-        let corners = [(x.start, y.start), (x.end, y.end)];
-        // The backend cannot fail, here or below.
-        let _ = self.0.draw(&plotters::element::Rectangle::new(corners, style(color)));
-    }
-
-    pub fn segment(&self, from: (i32, i32), to: (i32, i32), width: u32, color: Rgba) {
-        let style = style(color).stroke_width(width);
-        let _ = self.0.draw(&plotters::element::PathElement::new([from, to], style));
-    }
-
-    pub fn dot(&self, (x, y): (i32, i32), radius: i32, color: Rgba) {
-        for dy in -radius..=radius {
-            let dx = (radius * radius + radius - dy * dy).isqrt();
-            self.rectangle(x - dx..x + dx + 1, y + dy..y + dy + 1, color);
-        }
-    }
-}
-
-fn style([r, g, b, a]: Rgba) -> plotters::style::ShapeStyle {
-    plotters::style::Color::filled(&plotters::style::RGBAColor(r, g, b, f64::from(a) / 255.0))
+pub fn solid([r, g, b, a]: Rgba) -> ShapeStyle {
+    RGBAColor(r, g, b, f64::from(a) / 255.0).filled()
 }
 
 impl Canvas {
-    pub fn draw(size: [u32; 2], paint: impl FnOnce(&Pen)) -> Self {
+    pub fn filled(size: [u32; 2], color: Rgba) -> Self {
+        Self::tiled(size, 1, &[color])
+    }
+
+    /// `colors` in rows of `columns`, stretched to `size`. Cells end where plotters' axes would
+    /// put their ends, but drawing each as a rectangle of plotters doubles a photograph's time.
+    pub fn tiled(size: [u32; 2], columns: usize, colors: &[Rgba]) -> Self {
         let size = size.map(|side| side.max(1));
-        let mut canvas = Self { size, pixels: vec![[0; 4]; (size[0] * size[1]) as usize] };
-        paint(&Pen(Backend(&mut canvas).into_drawing_area()));
-        canvas
+        let ([width, height], rows) = (size.map(|side| side as usize), colors.len() / columns);
+        let across: Vec<_> = (1..=width).map(|end| (end * columns - 1) / width).collect();
+        let mut pixels = Vec::with_capacity(width * height);
+        for y in 0..height {
+            let row = y * rows / height;
+            if y > 0 && row == (y - 1) * rows / height {
+                pixels.extend_from_within(pixels.len() - width..);
+            } else {
+                pixels.extend(across.iter().map(|column| colors[row * columns + column]));
+            }
+        }
+        Self { size, pixels }
+    }
+
+    pub fn draw(self, paint: impl FnOnce(&DrawingArea<Self, Shift>) -> Drawn) -> Self {
+        let canvas = Rc::new(RefCell::new(self));
+        paint(&(&canvas).into()).expect("drawing in memory cannot fail");
+        canvas.take()
     }
 
     fn fill(&mut self, from: [i32; 2], to: [i32; 2], color: BackendColor) {

@@ -1,9 +1,11 @@
 //! The histogram and the line.
 
-use super::canvas::Canvas;
+use plotters::prelude::{ChartBuilder, Histogram, LineSeries, Rectangle};
+
+use super::canvas::{Canvas, Rgba, solid};
 use super::color::{self, fraction};
 use super::{html, text};
-use crate::summary::{Envelope, Finite, Span, Summary};
+use crate::summary::{Finite, Span, Summary};
 
 /// Device pixels per CSS pixel, so that slopes and thin bars stay sharp on dense screens.
 const DENSITY: u32 = 2;
@@ -24,26 +26,25 @@ fn range(finite: &Finite, origin: i128) -> [f64; 2] {
 
 fn draw_bars(finite: &Finite, origin: i128, shown: [u32; 2]) -> Canvas {
     let counts = &finite.histogram;
-    let (tallest, logarithmic) =
-        (counts.iter().copied().max().unwrap_or(0), needs_logarithm(counts));
-    let measure = |count: usize| {
-        if logarithmic { (count as f64).ln_1p() } else { count as f64 }
-    };
-    let zero = fraction(-origin as f64, range(finite, origin));
+    let is_logarithmic = needs_logarithm(counts);
+    let measure = |count: usize| if is_logarithmic { (count as f64).ln_1p() } else { count as f64 };
+    let tallest = measure(counts.iter().copied().max().unwrap_or(0));
+    let zero = fraction(-origin as f64, range(finite, origin)) * counts.len() as f64;
+    let hue = |bin: usize| if bin as f64 + 0.5 < zero { color::NEGATIVE } else { color::POSITIVE };
     let size = shown.map(|side| side * DENSITY);
-    let [width, height] = size.map(|side| side as i32);
-    Canvas::draw(size, |pen| {
-        let (floor, bins) = (height - 2, counts.len() as i32);
-        pen.rectangle(0..width, floor..height, color::RULE);
-        for (bin, &count) in (0..).zip(counts).filter(|(_, count)| **count > 0) {
-            // A lone outlier still gets a visible bar.
-            let bar = ((measure(count) / measure(tallest) * f64::from(floor)) as i32).max(2);
-            let is_negative = (f64::from(bin) + 0.5) / f64::from(bins) < zero;
-            let hue = if is_negative { color::NEGATIVE } else { color::POSITIVE };
-            let gap = if bins <= 32 { 2 } else { 0 };
-            let across = bin * width / bins..(bin + 1) * width / bins - gap;
-            pen.rectangle(across, floor - bar..floor, hue);
-        }
+    // A lone outlier still gets a visible bar.
+    let shortest = tallest * f64::from(DENSITY) / f64::from(size[1] - DENSITY);
+    let bars = counts.iter().enumerate().filter(|(_, count)| **count > 0);
+    Canvas::filled(size, [0; 4]).draw(|area| {
+        area.split_vertically(size[1] - DENSITY).1.fill(&solid(color::RULE).color)?;
+        let mut chart = ChartBuilder::on(area)
+            .margin_bottom(DENSITY)
+            .build_cartesian_2d(0..counts.len(), 0.0..tallest)?;
+        let series = Histogram::vertical(&chart)
+            .margin(u32::from(counts.len() <= 32))
+            .style_func(|bin, _| solid(hue(*bin)))
+            .data(bars.map(|(bin, count)| (bin, measure(*count).max(shortest))));
+        chart.draw_series(series).map(drop)
     })
 }
 
@@ -101,48 +102,51 @@ pub fn line(spans: &[Span], summary: &Summary) -> String {
 }
 
 fn draw_line(spans: &[Span], range: [f64; 2], origin: i128) -> Canvas {
-    const MARGIN: i32 = 8;
-    const STROKE: u32 = 3;
+    const MARGIN: f64 = 8.0;
+    const STROKE: u32 = 2;
     let size = LINE_SIZE.map(|side| side * DENSITY);
-    let [width, height] = size.map(|side| side as i32);
-    let edge = |at: usize| MARGIN + (at * (width - 2 * MARGIN) as usize / spans.len()) as i32;
-    let x = |at: usize| (edge(at) + edge(at + 1)) / 2;
-    let y = |value: f64| {
-        height - MARGIN - (fraction(value, range) * f64::from(height - 2 * MARGIN)).round() as i32
+    // Span `at` lies from `at` to `at + 1`. Heights are fractions of `range`, which may be empty,
+    // or too wide to subtract.
+    let (count, y) = (spans.len() as f64, |value| fraction(value, range));
+    let spans: Vec<_> = (0..).map(f64::from).zip(spans).collect();
+    // One pixel, in the units of each axis.
+    let [across, up] = [(count, size[0]), (1.0, size[1])]
+        .map(|(all, side)| all / (f64::from(side) - 2.0 * MARGIN));
+    let (left, right) = (-MARGIN * across, count + MARGIN * across);
+    // plotters rounds heights down, which half a pixel makes rounding to the nearest.
+    let (bottom, top) = (-(MARGIN + 0.5) * up, 1.0 + (MARGIN - 0.5) * up);
+    let mark = |first: f64, last: f64, color| {
+        let corners = [(first + 0.5 - 2.0 * across, bottom), (last + 0.5 + 2.0 * across, top)];
+        Rectangle::new(corners, solid(color))
     };
-    let [r, g, b, _] = color::NEGATIVE;
-    let (ink, wash) = ([r, g, b, 255], [r, g, b, 90]);
-    Canvas::draw(size, |pen| {
-        pen.rectangle(0..width, 0..height, color::NEUTRAL);
+    let pale = |[r, g, b, _]: Rgba, alpha| [r, g, b, alpha];
+    Canvas::filled(size, color::NEUTRAL).draw(|area| {
+        let mut chart = ChartBuilder::on(area).build_cartesian_2d(left..right, bottom..top)?;
         if origin == 0 && range[0] < 0.0 && range[1] > 0.0 {
-            pen.rectangle(0..width, y(0.0) - 1..y(0.0) + 1, color::RULE);
+            let corners = [(left, y(0.0) - up), (right, y(0.0) + up)];
+            chart.draw_series([Rectangle::new(corners, solid(color::RULE))])?;
         }
-        let finite = || spans.iter().enumerate().filter_map(|(at, span)| Some((at, span.finite?)));
-        for (at, Envelope { min, max, .. }) in finite().filter(|(_, span)| span.min < span.max) {
-            pen.rectangle(edge(at)..edge(at + 1), y(max)..y(min) + 1, wash);
+        chart.draw_series(spans.iter().filter_map(|&(at, span)| {
+            let finite = span.finite.filter(|finite| finite.min < finite.max)?;
+            let corners = [(at, y(finite.min) - up), (at + 1.0, y(finite.max))];
+            Some(Rectangle::new(corners, solid(pale(color::NEGATIVE, 90))))
+        }))?;
+        let infinite = spans.iter().filter(|(_, span)| span.has_infinity);
+        chart.draw_series(infinite.map(|&(at, _)| mark(at, at, color::INFINITY)))?;
+        // NaN goes last, so that no infinity beside it can cover it. After a run has diverged all
+        // is NaN, and solid colour would drown the curve.
+        for run in spans.chunk_by(|a, b| a.1.has_nan == b.1.has_nan).filter(|run| run[0].1.has_nan)
+        {
+            let (first, last) = (run[0].0, run[run.len() - 1].0);
+            let rest = mark(first, last, pale(color::NAN, 70));
+            chart.draw_series([rest, mark(first, first, color::NAN)])?;
         }
-        // NaN goes last, so that no infinity beside it can cover it.
-        for (at, _) in spans.iter().enumerate().filter(|(_, span)| span.has_infinity) {
-            pen.rectangle(x(at) - 2..x(at) + 2, 0..height, color::INFINITY);
-        }
-        for (at, _) in spans.iter().enumerate().filter(|(_, span)| span.has_nan) {
-            // After a run has diverged all is NaN, and solid colour would drown the curve.
-            if at > 0 && spans[at - 1].has_nan {
-                let [r, g, b, _] = color::NAN;
-                pen.rectangle(x(at - 1) + 2..x(at) + 2, 0..height, [r, g, b, 70]);
-            } else {
-                pen.rectangle(x(at) - 2..x(at) + 2, 0..height, color::NAN);
-            }
-        }
+        let style = solid(color::NEGATIVE).stroke_width(STROKE);
         let radius = if spans.len() <= 64 { 5 } else { 1 };
-        let mut previous = None;
-        for (at, envelope) in finite() {
-            let point = (x(at), y(envelope.mean));
-            if let Some((_, from)) = previous.filter(|&(before, _)| before + 1 == at) {
-                pen.segment(from, point, STROKE, ink);
-            }
-            pen.dot(point, radius, ink);
-            previous = Some((at, point));
+        for run in spans.split(|(_, span)| span.finite.is_none()) {
+            let means = run.iter().filter_map(|(at, span)| Some((at + 0.5, y(span.finite?.mean))));
+            chart.draw_series(LineSeries::new(means, style).point_size(radius))?;
         }
+        Ok(())
     })
 }

@@ -56,6 +56,5 @@ pub fn image(png: &[u8], [width, height]: [u32; 2], alt: &str) -> String {
 
 /// A small square of colour. It is a picture so that it outlives the loss of CSS.
 pub fn swatch(color: Rgba, alt: &str) -> String {
-    let canvas = Canvas::draw([1, 1], |pen| pen.rectangle(0..1, 0..1, color));
-    image(&canvas.png(), [10, 10], alt)
+    image(&Canvas::filled([1, 1], color).png(), [10, 10], alt)
 }

@@ -1,7 +1,9 @@
 //! Heatmaps and images. Cells are enlarged in the PNG itself, because the sanitizer strips the CSS
 //! that would stop a browser from blurring them.
 
-use super::canvas::{self, Canvas, Pen, Rgba};
+use plotters::prelude::{ChartBuilder, Rectangle, ShapeStyle};
+
+use super::canvas::{self, Canvas, Rgba, solid};
 use super::color::{self, Scale};
 use super::{html, text};
 use crate::summary::{Kind, Plane, Planes, Summary};
@@ -83,40 +85,31 @@ fn draw(planes: &Planes, plane: &Plane, colors: &[Rgba], size: [u32; 2]) -> Canv
     /// Up to this many marks of a kind are also framed, or they would be lost among the cells.
     const FRAMED: usize = 12;
     let [rows, columns] = planes.grid;
-    let piece = |at: usize, cells: usize, pixels: u32| {
-        (at * pixels as usize / cells) as i32..((at + 1) * pixels as usize / cells) as i32
-    };
-    let bounds =
-        |cell| (piece(cell % columns, columns, size[0]), piece(cell / columns, rows, size[1]));
+    let corners = |cell: usize| [0, 1].map(|far| (cell % columns + far, cell / columns + far));
     // The sum of a cell's channels is NaN if any is, and otherwise infinite if any is.
     let marks: Vec<Option<Rgba>> =
         plane.cells.chunks(planes.channels).map(|cell| color::mark(cell.iter().sum())).collect();
     let marked = |mark| (0..marks.len()).filter(|&at| marks[at] == Some(mark)).collect::<Vec<_>>();
     let marked = [color::INFINITY, color::NAN].map(|mark| (mark, marked(mark)));
-    Canvas::draw(size, |pen| {
-        let fill = |cell, color| {
-            let (x, y) = bounds(cell);
-            pen.rectangle(x, y, color);
-        };
-        colors.iter().enumerate().for_each(|(cell, &color)| fill(cell, color));
+    Canvas::tiled(size, columns, colors).draw(|area| {
+        let mut chart = ChartBuilder::on(area).build_cartesian_2d(0..columns, rows..0)?;
         for (mark, cells) in marked.iter().filter(|(_, cells)| cells.len() <= FRAMED) {
-            for (x, y) in cells.iter().map(|&cell| bounds(cell)) {
-                if x.len().min(y.len()) < 8 {
-                    frame(pen, [x.start - 7, x.end + 7], [y.start - 7, y.end + 7], *mark);
+            let style = ShapeStyle { filled: false, stroke_width: 2, ..solid(*mark) };
+            for &cell in cells {
+                let [from, to] = corners(cell).map(|corner| chart.backend_coord(&corner));
+                if (to.0 - from.0).min(to.1 - from.1) < 8 {
+                    let frame = [(from.0 - 7, from.1 - 7), (to.0 + 7, to.1 + 7)];
+                    area.draw(&Rectangle::new(frame, style))?;
                 }
             }
         }
         for (mark, cells) in &marked {
-            cells.iter().for_each(|&cell| fill(cell, *mark));
+            chart.draw_series(
+                cells.iter().map(|&cell| Rectangle::new(corners(cell), solid(*mark))),
+            )?;
         }
+        Ok(())
     })
-}
-
-fn frame(pen: &Pen, [left, right]: [i32; 2], [top, bottom]: [i32; 2], color: Rgba) {
-    pen.rectangle(left..right, top..top + 2, color);
-    pen.rectangle(left..right, bottom - 2..bottom, color);
-    pen.rectangle(left..left + 2, top..bottom, color);
-    pen.rectangle(right - 2..right, top..bottom, color);
 }
 
 fn legend(scale: &Scale, planes: &Planes, summary: &Summary) -> String {
@@ -134,13 +127,8 @@ fn legend(scale: &Scale, planes: &Planes, summary: &Summary) -> String {
             [0.0, 1.0].map(|end| html::swatch(scale.color_at(end, SHADES[0]), "Colour of"));
         format!("{off} {low} {on} {high}")
     } else {
-        let bar = Canvas::draw(SIZE, |pen| {
-            for step in 0..=32 {
-                let across = step * SIZE[0] as i32 / 33..(step + 1) * SIZE[0] as i32 / 33;
-                let color = scale.color_at(f64::from(step) / 32.0, SHADES[0]);
-                pen.rectangle(across, 0..SIZE[1] as i32, color);
-            }
-        });
+        let colors: [_; 33] = std::array::from_fn(|at| scale.color_at(at as f64 / 32.0, SHADES[0]));
+        let bar = Canvas::tiled(SIZE, colors.len(), &colors);
         format!(
             "{}{low} {} {}{high}",
             if scale.clipped[0] { "≤ " } else { "" },
