@@ -1,11 +1,12 @@
 //! Signing and verifying messages, and refusing replays.
 
-use std::collections::{HashSet, VecDeque};
+use std::num::NonZero;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use chrono::{SecondsFormat, Utc};
 use hmac::{Hmac, KeyInit, Mac};
+use lru::LruCache;
 use serde::Deserialize;
 use sha2::{Sha256, Sha512};
 
@@ -17,7 +18,7 @@ use crate::transport::zmtp;
 pub const PROTOCOL_VERSION: &str = "5.4";
 const DELIMITER: &[u8] = b"<IDS|MSG>";
 /// How many of the latest signatures are remembered.
-const REPLAY_WINDOW: usize = 1 << 16;
+const REPLAY_WINDOW: NonZero<usize> = NonZero::new(1 << 16).unwrap();
 
 #[derive(Clone)]
 pub enum Key {
@@ -70,33 +71,11 @@ pub enum Refusal {
     Json(#[from] JsonError),
 }
 
-#[derive(Default)]
-struct Seen {
-    digests: HashSet<[u8; 16]>,
-    order: VecDeque<[u8; 16]>,
-}
-
-impl Seen {
-    /// Returns false if the digest is already there.
-    fn insert(&mut self, digest: [u8; 16]) -> bool {
-        if !self.digests.insert(digest) {
-            return false;
-        }
-        if self.order.len() == REPLAY_WINDOW
-            && let Some(oldest) = self.order.pop_front()
-        {
-            self.digests.remove(&oldest);
-        }
-        self.order.push_back(digest);
-        true
-    }
-}
-
 pub struct Session {
     id: String,
     key: Key,
     sent: AtomicU64,
-    seen: Mutex<Seen>,
+    seen: Mutex<LruCache<[u8; 16], ()>>,
 }
 
 /// The current time as the protocol writes it.
@@ -110,7 +89,7 @@ impl Session {
             id: uuid::Uuid::new_v4().to_string(),
             key,
             sent: AtomicU64::new(0),
-            seen: Mutex::default(),
+            seen: Mutex::new(LruCache::sparse(REPLAY_WINDOW)),
         }
     }
 
@@ -187,7 +166,7 @@ impl Session {
         let digest = hex::decode(signature).map_err(|_| Refusal::Signature)?;
         match digest.first_chunk() {
             Some(prefix) if self.key.verify(parts, &digest) => {
-                let fresh = lock(&self.seen).insert(*prefix);
+                let fresh = lock(&self.seen).put(*prefix, ()).is_none();
                 fresh.then_some(()).ok_or(Refusal::Replay)
             }
             _ => Err(Refusal::Signature),
