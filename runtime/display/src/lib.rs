@@ -1,6 +1,6 @@
 //! Arrays as HTML with embedded PNG: plain data in, a string out.
 //!
-//! This crate never knows Python, Jupyter, devices or the rest of ferrax, and it loads no font:
+//! This crate never knows Python, Jupyter, devices or Programs, and it loads no font:
 //! every label is HTML text. It has two layers, so that a device can supply the first itself.
 //! [`summarize`] reduces host memory to a small [`Summary`], and [`summary_html`] renders one.
 //!
@@ -26,7 +26,7 @@ pub mod summary;
 mod view;
 
 pub use host::{Elements, HostArray};
-pub use reduce::{Error, Reading, summarize};
+pub use reduce::{Reading, summarize};
 pub use render::{key_html, sparkline_html, summary_html, symbol_html, values_html};
 pub use summary::Summary;
 pub use view::Placement;

@@ -1,7 +1,9 @@
 //! The reduction, against known values and plain one-element-at-a-time references.
 
 use ferrax_display::summary::{Finite, Number, Picture, Planes, Tally};
-use ferrax_display::{Elements, Error, HostArray, Placement, Reading, Summary, summarize};
+use ferrax_display::{Elements, HostArray, Placement, Reading, Summary, summarize};
+use ferrax_ir::host::{Host, Task};
+use ferrax_ir::{Error, Result, bail};
 use half::{bf16, f16};
 
 fn summary(shape: &[usize], elements: Elements) -> Summary {
@@ -252,7 +254,7 @@ fn elements_must_fill_the_shape() {
             placement: None,
         };
         let refused = summarize(&array, &Reading::default());
-        assert!(matches!(refused, Err(Error::ShapeMismatch { elements: 3, .. })));
+        assert!(matches!(refused, Err(Error::Value(_))));
     }
 }
 
@@ -304,6 +306,26 @@ fn a_view_must_lie_inside_its_memory() {
     }
 }
 
+struct ThreadForEach;
+
+impl Host for ThreadForEach {
+    fn share(&self, tasks: usize, task: &Task<'_>) -> Result<()> {
+        std::thread::scope(|scope| {
+            let spawn = |at| scope.spawn(move || task(at, &|_| Ok(())));
+            let threads: Vec<_> = (0..tasks).map(spawn).collect();
+            threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+        })
+    }
+}
+
+struct Stopping;
+
+impl Host for Stopping {
+    fn poll(&self) -> Result<()> {
+        bail!(Runtime, "stop")
+    }
+}
+
 #[test]
 fn threads_change_nothing_and_a_long_pass_can_be_stopped() {
     let mut values: Vec<f32> = (0..2_200_000).map(|at| (at % 1000) as f32).collect();
@@ -311,15 +333,16 @@ fn threads_change_nothing_and_a_long_pass_can_be_stopped() {
     values[2_199_000] = f32::NEG_INFINITY;
     let (shape, elements) = (&[2200, 1000][..], Elements::F32(&values));
     let array = HostArray { dtype_name: "t", device: "d", shape, elements, placement: None };
-    let shared = summarize(&array, &Reading { threads: 3, ..Reading::default() }).unwrap();
+    let shared =
+        summarize(&array, &Reading { host: &ThreadForEach, ..Reading::default() }).unwrap();
     assert!(shared == summary(shape, elements));
     let (finite, tally) = (shared.finite.unwrap(), shared.negative_infinity.unwrap());
     assert_eq!((tally.count, tally.first), (2, 1_500_000));
     assert_eq!(finite.histogram.iter().sum::<usize>(), 2_199_998);
     assert_close(finite.mean, 499.5 * 2_200_000.0 / 2_199_998.0);
-    let stopped = Reading { should_stop: &|| true, ..Reading::default() };
-    assert_eq!(summarize(&array, &stopped), Err(Error::Stopped));
+    let stopped = Reading { host: &Stopping, ..Reading::default() };
+    assert!(matches!(summarize(&array, &stopped), Err(Error::Runtime(_))));
     let (elements, placement) = (Elements::I64(&[1]), Some(Placement { offset: 0, strides: &[0] }));
     let endless = HostArray { shape: &[1 << 50], elements, placement, ..array };
-    assert_eq!(summarize(&endless, &stopped), Err(Error::Stopped));
+    assert!(matches!(summarize(&endless, &stopped), Err(Error::Runtime(_))));
 }

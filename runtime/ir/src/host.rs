@@ -1,6 +1,8 @@
 //! What routines outside the compiler, such as factorizations, forests and readers of files, ask of
 //! the runtime that calls them.
 
+use std::sync::{Mutex, PoisonError};
+
 use ndarray::linalg::general_mat_mul;
 use ndarray::{ArrayView2, ArrayViewMut2};
 
@@ -57,6 +59,30 @@ pub trait Host: Sync {
     ) -> Result<()> {
         general_mat_mul(factor, &a, &b, 1.0, &mut c);
         Ok(())
+    }
+}
+
+impl dyn Host + '_ {
+    /// `work` on each item, by [`share`](Host::share), with the results in order. Items are taken
+    /// one at a time, and each should be worth tens of microseconds or more.
+    pub fn map<T, R: Send>(
+        &self,
+        items: impl ExactSizeIterator<Item = T> + Send,
+        work: impl Fn(T) -> R + Sync,
+    ) -> Result<Vec<R>> {
+        /// Enough that the host looks at the clock after every item.
+        const ITEM_WORK: u64 = 1 << 20;
+        let (count, shared) = (items.len(), Mutex::new((items.enumerate(), Vec::new())));
+        let lock = || shared.lock().unwrap_or_else(PoisonError::into_inner);
+        self.share(count, &|_, spend| {
+            let (at, item) = lock().0.next().expect("an item for each task");
+            let result = work(item);
+            lock().1.push((at, result));
+            spend(ITEM_WORK)
+        })?;
+        let mut done = std::mem::take(&mut lock().1);
+        done.sort_unstable_by_key(|(at, _)| *at);
+        Ok(done.into_iter().map(|(_, result)| result).collect())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The readers of tables. Python feeds them a few megabytes a call, and handles Stop in between.
+//! The readers of tables. Python feeds them a few megabytes a call.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use ferrax_display::summary::{Number, Tally};
 use ferrax_display::{Elements, HostArray, Reading, sparkline_html, summarize};
 use ferrax_runtime::ir::{Buffer, DType, Device, Shape, Type, Value, bail};
-use ferrax_runtime::{cpu::thread_count, dense};
+use ferrax_runtime::{Runtime, dense};
 use ferrax_tables::{
     ArrowSource, Column, Declared, Delimited, Dialect, Error, FFI_ArrowArrayStream, Input, Kind,
     Labels, Layout, Libsvm, Numbers, Order, Sheet, Wanted,
@@ -23,6 +23,7 @@ use crate::error::{Failure, Outcome};
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::from(match error {
+            Error::Stopped(cause) => return cause.into(),
             Error::Invalid(message) => PyValueError::new_err(message),
             Error::OutOfMemory => PyMemoryError::new_err(error.to_string()),
         })
@@ -154,9 +155,14 @@ impl DelimitedLayout {
         self.0.index.clone()
     }
 
-    fn reader(&self, py: Python<'_>, columns: Vec<ColumnOptions>, start: &str) -> DelimitedReader {
+    fn reader(
+        &self,
+        py: Python<'_>,
+        columns: Vec<ColumnOptions>,
+        start: &str,
+    ) -> Outcome<DelimitedReader> {
         let wanted = columns.into_iter().map(Wanted::from).collect();
-        DelimitedReader(py.detach(|| Delimited::new(self.0.clone(), wanted, start, thread_count())))
+        Ok(DelimitedReader(py.detach(|| Delimited::new(self.0.clone(), wanted, start, &Runtime))?))
     }
 }
 
@@ -174,7 +180,7 @@ impl DelimitedReader {
     }
 
     fn take(&mut self, py: Python<'_>) -> Outcome<Batch> {
-        export_all(py, py.detach(|| self.0.take()))
+        export_all(py, py.detach(|| self.0.take())?)
     }
 
     fn settle(&mut self) -> Outcome<bool> {
@@ -198,14 +204,7 @@ pub fn sheet_text(py: Python<'_>, workbook: &[u8], sheet: &Bound<'_, PyAny>) -> 
         Ok(name) => name.map_or(Sheet::First, Sheet::Named),
         Err(_) => Sheet::At(sheet.extract()?),
     };
-    let mut signal = Ok(());
-    let mut stops = || {
-        signal = Python::attach(|py| py.check_signals());
-        signal.is_err()
-    };
-    let text = py.detach(|| ferrax_tables::sheet_text(workbook, sheet, &mut stops))?;
-    signal?;
-    Ok(text.unwrap_or_default())
+    Ok(py.detach(|| ferrax_tables::sheet_text(workbook, sheet, &Runtime))?)
 }
 
 #[pyclass(module = "ferrax._core")]
@@ -215,7 +214,7 @@ pub struct LibsvmReader(Libsvm);
 impl LibsvmReader {
     #[new]
     fn new(width: Option<usize>) -> Self {
-        Self(Libsvm::new(width, thread_count()))
+        Self(Libsvm::new(width, &Runtime))
     }
 
     #[getter]
@@ -313,22 +312,20 @@ pub fn summarize_column(
 ) -> Outcome<(Option<[f64; 3]>, String, usize, usize)> {
     let value = dense(column.0.into_value()?)?;
     let values = doubles(&value)?;
-    Ok(py.detach(|| {
+    py.detach(|| {
         let (shape, elements) = (&[values.len()], Elements::F64(values));
         let array = HostArray { dtype_name: "", device: "", shape, elements, placement: None };
-        let reading =
-            Reading { threads: thread_count(), with_picture: false, ..Reading::default() };
-        let Ok(summary) = summarize(&array, &reading) else { return Default::default() };
+        let summary = summarize(&array, &Reading { host: &Runtime, with_picture: false })?;
         let count = |tally: Option<Tally>| tally.map_or(0, |tally| tally.count);
         let double = |number| if let Number::Double(value) = number { value } else { f64::NAN };
         let finite = summary.finite.as_ref();
-        (
+        Ok((
             finite.map(|finite| [double(finite.min), finite.mean, double(finite.max)]),
             sparkline_html(&summary),
             count(summary.nan),
             count(summary.positive_infinity) + count(summary.negative_infinity),
-        )
-    }))
+        ))
+    })
 }
 
 fn doubles(value: &Value) -> Outcome<&[f64]> {

@@ -5,6 +5,8 @@
 
 use std::mem;
 
+use ferrax_ir::host::{Alone, Host};
+
 use crate::cell::{
     BOOLEAN, COMMA, DOUBTFUL_COMMA, DOUBTFUL_DATE, DOUBTFUL_POINT, FRACTION, Form, GAP, Gaps,
     NOT_DMY, NOT_MDY, NOT_YMD, NUMBER, PLAIN_INTEGER, POINT, POINT_ZERO, ZONED,
@@ -15,7 +17,10 @@ use crate::records::{Pending, Piece};
 use crate::rows::{Lines, Parsed, Part, Plan};
 use crate::totals::Totals;
 use crate::verdict::{Case, Context, Reading};
-use crate::{Column, Declared, Kind, Layout, Numbers, Order, Result, Wanted, parallel, refuse};
+use crate::{Column, Declared, Error, Kind, Layout, Numbers, Order, Result, Wanted, refuse};
+
+/// A column of fewer rows is finished too soon to be worth another thread.
+const LEAST_SHARED_ROWS: usize = 1 << 18;
 
 #[derive(Default)]
 struct Gathered {
@@ -28,7 +33,7 @@ pub struct Delimited {
     layout: Layout,
     plans: Vec<Plan>,
     columns: Vec<Gathered>,
-    threads: usize,
+    host: &'static dyn Host,
     pending: Pending,
     parsed: Vec<Parsed>,
     /// Bytes of title and header that are still to come.
@@ -41,7 +46,12 @@ pub struct Delimited {
 
 impl Delimited {
     /// `start` is the text that `layout` came from. The caller feeds it again, with the rest.
-    pub fn new(layout: Layout, wanted: Vec<Wanted>, start: &str, threads: usize) -> Self {
+    pub fn new(
+        layout: Layout,
+        wanted: Vec<Wanted>,
+        start: &str,
+        host: &'static dyn Host,
+    ) -> Result<Self> {
         let sample = start.get(..layout.sample_end).unwrap_or(start);
         let plan = |wanted: Wanted| Plan {
             reading: match wanted.declared {
@@ -55,20 +65,22 @@ impl Delimited {
             wanted,
         };
         let plans = wanted.into_iter().map(plan).collect();
-        let mut trial = Self::with_plans(layout, plans, threads);
+        let mut trial = Self::with_plans(layout, plans, host);
         // Later rows may resolve what is wrong with these, and if not the error comes again.
-        drop(trial.feed(sample, false));
+        if let Err(stop @ Error::Stopped(_)) = trial.feed(sample, false) {
+            return Err(stop);
+        }
         for (verdict, plan) in trial.verdicts().into_iter().zip(&mut trial.plans) {
             plan.reading = verdict.unwrap_or(plan.reading);
         }
-        trial.again()
+        Ok(trial.again())
     }
 
-    fn with_plans(layout: Layout, plans: Vec<Plan>, threads: usize) -> Self {
+    fn with_plans(layout: Layout, plans: Vec<Plan>, host: &'static dyn Host) -> Self {
         Self {
             columns: plans.iter().map(|_| Gathered::default()).collect(),
             plans,
-            threads,
+            host,
             pending: Pending::at(layout.body.1),
             parsed: Vec::new(),
             to_skip: layout.body.0,
@@ -82,7 +94,7 @@ impl Delimited {
 
     /// A reader for the start of the file, which knows only which rows to read, and how.
     pub fn again(&self) -> Self {
-        Self::with_plans(self.layout.clone(), self.plans.clone(), self.threads)
+        Self::with_plans(self.layout.clone(), self.plans.clone(), self.host)
     }
 
     /// Reads the next stretch of the file, which may end anywhere.
@@ -99,7 +111,7 @@ impl Delimited {
     }
 
     fn read(&mut self, pieces: &[Piece<'_>]) -> Result<()> {
-        let threads = self.threads.min(pieces.len());
+        let host = if pieces.len() > 1 { self.host } else { &Alone };
         self.parsed.resize_with(self.parsed.len().max(pieces.len()), Parsed::default);
         let parsed = &mut self.parsed[..pieces.len()];
         for parsed in &mut *parsed {
@@ -110,9 +122,7 @@ impl Delimited {
         }
         let (layout, plans) = (&self.layout, &self.plans);
         let parse = |(parsed, piece): (&mut Parsed, &Piece)| parsed.parse(*piece, layout, plans);
-        parallel::map(threads, parsed.iter_mut().zip(pieces), parse)
-            .into_iter()
-            .collect::<Result<()>>()?;
+        host.map(parsed.iter_mut().zip(pieces), parse)?.into_iter().collect::<Result<()>>()?;
         for parsed in &mut *parsed {
             self.rows_seen += parsed.rows as u64;
             self.rows_held += parsed.rows;
@@ -128,7 +138,7 @@ impl Delimited {
         let append = |(at, column): (usize, &mut Gathered)| {
             parsed.iter().try_for_each(|parsed| column.append(&parsed.parts[at], plans[at].reading))
         };
-        parallel::map(threads, self.columns.iter_mut().enumerate(), append).into_iter().collect()
+        host.map(self.columns.iter_mut().enumerate(), append)?.into_iter().collect()
     }
 
     /// The flags of all the columns that hold numbers.
@@ -227,11 +237,11 @@ impl Delimited {
     }
 
     /// The rows that have been read since the last call: their count, and their columns.
-    pub fn take(&mut self) -> (usize, Vec<Column>) {
-        let threads = if self.rows_held > 1 << 18 { self.threads } else { 1 };
+    pub fn take(&mut self) -> Result<(usize, Vec<Column>)> {
+        let host = if self.rows_held >= LEAST_SHARED_ROWS { self.host } else { &Alone };
         let take = |(column, plan): (&mut Gathered, &Plan)| column.take(plan.reading);
-        let columns = parallel::map(threads, self.columns.iter_mut().zip(&self.plans), take);
-        (mem::take(&mut self.rows_held), columns)
+        let columns = host.map(self.columns.iter_mut().zip(&self.plans), take)?;
+        Ok((mem::take(&mut self.rows_held), columns))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Reads delimited text, LIBSVM, Parquet, Arrow and Excel workbooks into columns.
 //!
 //! This crate never knows Python, arrays or devices, and decodes no text. Its caller drives it, a
-//! few megabytes at a time, so that progress and interruption are the caller's business.
+//! few megabytes at a time, and lends it threads and Stop through a [`Host`](ferrax_ir::host::Host).
 //!
 //! ```
+//! use ferrax_ir::host::Alone;
 //! use ferrax_tables::{Delimited, Dialect, Kind, Layout};
 //!
 //! let text = "Prices in May\nfruit;price\npear;1,5\nfig;NA\n";
@@ -11,14 +12,14 @@
 //! assert_eq!(layout.names, Some(vec!["fruit".into(), "price".into()]));
 //!
 //! let wanted = layout.everything();
-//! let mut reader = Delimited::new(layout, wanted, text, 1);
+//! let mut reader = Delimited::new(layout, wanted, text, &Alone)?;
 //! reader.feed(text, true)?;
 //! // A second pass is needed only if the first rows misled the reader.
 //! while !reader.settle()? {
 //!     reader = reader.again();
 //!     reader.feed(text, true)?;
 //! }
-//! let (rows, columns) = reader.take();
+//! let (rows, columns) = reader.take()?;
 //! assert_eq!((rows, &columns[0].kind), (2, &Kind::Text));
 //! assert_eq!(columns[1].values.bytes.typed_data::<f64>()[0], 1.5);
 //! # Ok::<(), ferrax_tables::Error>(())
@@ -33,7 +34,6 @@ mod delimited;
 mod evidence;
 mod layout;
 mod libsvm;
-mod parallel;
 mod records;
 mod rows;
 mod sample;
@@ -62,6 +62,9 @@ pub enum Error {
     Invalid(String),
     #[error("the table does not fit in memory.\nFix: read it with ferrax.data.batches.")]
     OutOfMemory,
+    /// The host's reason for ending the work.
+    #[error(transparent)]
+    Stopped(#[from] ferrax_ir::Error),
 }
 
 impl From<TryReserveError> for Error {

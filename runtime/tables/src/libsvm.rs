@@ -2,8 +2,10 @@
 
 use std::mem;
 
+use ferrax_ir::host::Host;
+
 use crate::records::{Pending, Piece, Syntax};
-use crate::{Numbers, Result, parallel, quoted, refuse};
+use crate::{Numbers, Result, quoted, refuse};
 
 const MOST_COLUMNS: usize = i32::MAX as usize;
 
@@ -33,14 +35,14 @@ pub struct Libsvm {
     pending: Pending,
     rows: Rows,
     limit: usize,
-    threads: usize,
+    host: &'static dyn Host,
 }
 
 impl Libsvm {
     /// With a `width`, any index past it is an error.
-    pub fn new(width: Option<usize>, threads: usize) -> Self {
+    pub fn new(width: Option<usize>, host: &'static dyn Host) -> Self {
         let limit = width.unwrap_or(MOST_COLUMNS).min(MOST_COLUMNS);
-        Self { pending: Pending::at(1), rows: Rows::default(), limit, threads }
+        Self { pending: Pending::at(1), rows: Rows::default(), limit, host }
     }
 
     /// One more than the largest index so far. As in XGBoost, index `k` is column `k`.
@@ -50,9 +52,9 @@ impl Libsvm {
 
     /// Reads the next stretch of the file, which may end anywhere.
     pub fn feed(&mut self, text: &str, is_last: bool) -> Result<()> {
-        let Self { pending, rows, limit, threads } = self;
+        let Self { pending, rows, limit, host } = self;
         pending.feed(text, is_last, Syntax { delimiter: b' ', quoting: false }, &mut |pieces| {
-            let parsed = parallel::map(*threads, pieces, |piece| Rows::parse(*piece, *limit));
+            let parsed = host.map(pieces.iter(), |piece| Rows::parse(*piece, *limit))?;
             parsed.into_iter().try_for_each(|later| rows.append(later?))
         })
     }

@@ -5,6 +5,7 @@
 use std::io::{Cursor, Read, Seek};
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use ferrax_ir::host::Host;
 use rustc_hash::FxHashMap;
 
 use crate::arrow::{guarded, unreadable};
@@ -21,12 +22,7 @@ pub enum Sheet {
     At(usize),
 }
 
-/// The text of a sheet, or `None` if `stops` said so.
-pub fn sheet_text(
-    bytes: &[u8],
-    sheet: Sheet,
-    stops: &mut dyn FnMut() -> bool,
-) -> Result<Option<String>> {
+pub fn sheet_text(bytes: &[u8], sheet: Sheet, host: &dyn Host) -> Result<String> {
     guarded(|| {
         let Ok(mut book) = Xlsx::new(Cursor::new(bytes)) else {
             refuse!(
@@ -47,10 +43,10 @@ pub fn sheet_text(
         }
         let mut first: Option<(&str, Cells)> = None;
         for (_, own) in chosen {
-            let Some(cells) = Cells::read(&mut book, &own.name, stops)? else { return Ok(None) };
+            let cells = Cells::read(&mut book, &own.name, host)?;
             match &first {
                 _ if cells.places.is_empty() => {}
-                None if cells.has_numbers => return cells.lines(&mut book, &own.name).map(Some),
+                None if cells.has_numbers => return cells.lines(&mut book, &own.name),
                 None => first = Some((&own.name, cells)),
                 Some((cover, _)) => refuse!(
                     "its first sheet has no numbers, so the table may be on another.\n\
@@ -60,7 +56,7 @@ pub fn sheet_text(
                 ),
             }
         }
-        first.map_or(Ok(String::new()), |(name, cells)| cells.lines(&mut book, name)).map(Some)
+        first.map_or(Ok(String::new()), |(name, cells)| cells.lines(&mut book, name))
     })
 }
 
@@ -74,19 +70,15 @@ struct Cells {
 }
 
 impl Cells {
-    fn read<R: Read + Seek>(
-        book: &mut Xlsx<R>,
-        name: &str,
-        stops: &mut dyn FnMut() -> bool,
-    ) -> Result<Option<Self>> {
+    fn read<R: Read + Seek>(book: &mut Xlsx<R>, name: &str, host: &dyn Host) -> Result<Self> {
         let (mut cells, mut count) = (Self::default(), 0);
         let mut reader = book.worksheet_cells_reader(name).map_err(unreadable)?;
         let mut unsaved = None;
         let mut has_results = false;
         while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(unreadable)? {
             count += 1;
-            if count % CELLS_BETWEEN_CHECKS == 0 && stops() {
-                return Ok(None);
+            if count % CELLS_BETWEEN_CHECKS == 0 {
+                host.poll()?;
             }
             if cell.formula.is_some() && cell.value == DataRef::Empty {
                 unsaved = unsaved.or(Some(cell.pos));
@@ -111,7 +103,7 @@ impl Cells {
                 u64::from(column) + 1
             );
         }
-        Ok(Some(cells))
+        Ok(cells)
     }
 
     fn lines<R: Read + Seek>(mut self, book: &mut Xlsx<R>, name: &str) -> Result<String> {

@@ -6,41 +6,35 @@ mod pool;
 mod statistics;
 mod tasks;
 
+use ferrax_ir::host::{Alone, Host};
+use ferrax_ir::{Result, bail};
+
 use crate::host::{Elements, HostArray, Source};
 use crate::summary::Summary;
 use crate::view::View;
 use layout::Layout;
 use statistics::Census;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    #[error("cannot display {elements} elements as an array of shape {shape:?}")]
-    ShapeMismatch { shape: Vec<usize>, elements: usize },
-    #[error("the display was stopped")]
-    Stopped,
-}
-
 /// How to go about reading an array.
 #[derive(Clone, Copy)]
 pub struct Reading<'a> {
-    pub threads: usize,
+    /// Shares a long pass among threads, and may stop it.
+    pub host: &'a dyn Host,
     pub with_picture: bool,
-    /// Asked on the calling thread between the pieces of a long pass.
-    pub should_stop: &'a dyn Fn() -> bool,
 }
 
 impl Default for Reading<'_> {
     fn default() -> Self {
-        Self { threads: 1, with_picture: true, should_stop: &|| false }
+        Self { host: &Alone, with_picture: true }
     }
 }
 
 /// Reduces an array in a few passes, and never copies it.
-pub fn summarize(array: &HostArray<'_>, reading: &Reading<'_>) -> Result<Summary, Error> {
+pub fn summarize(array: &HostArray<'_>, reading: &Reading<'_>) -> Result<Summary> {
     let (elements, item_bytes) = array.elements.size();
     let shape = array.shape.to_vec();
     let Some(view) = View::new(&shape, array.placement, elements) else {
-        return Err(Error::ShapeMismatch { shape, elements });
+        bail!(Value, "cannot display {elements} elements as an array of shape {shape:?}.");
     };
     let any_order = view.in_memory_order();
     let wide_range = match array.elements {

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use ferrax_ir::Result;
+
+use super::Reading;
 use super::block::{self, BLOCK, NO_RANGE};
 use super::layout::Layout;
 use super::statistics::Census;
-use super::{Error, Reading};
 use crate::host::{Elements, Source};
 use crate::summary::{Envelope, Kind, Picture, Plane, Planes, Span};
 
@@ -19,7 +21,7 @@ pub fn picture(
     census: &Census,
     layout: &Layout,
     reading: &Reading,
-) -> Result<Picture, Error> {
+) -> Result<Picture> {
     if layout.is_line() {
         return line(source, census, reading).map(Picture::Line);
     }
@@ -47,7 +49,7 @@ fn piece(size: usize, parts: usize, index: usize) -> Range<usize> {
     index * size / parts..(index + 1) * size / parts
 }
 
-fn line(source: &Source, census: &Census, reading: &Reading) -> Result<Vec<Span>, Error> {
+fn line(source: &Source, census: &Census, reading: &Reading) -> Result<Vec<Span>> {
     let (parts, scale) = (source.len().min(LINE_SPANS), census.scale());
     let all_finite = census.finite == source.len();
     let span = |index| {
@@ -82,7 +84,7 @@ fn planes(
     layout: &Layout,
     as_images: bool,
     reading: &Reading,
-) -> Result<Planes, Error> {
+) -> Result<Planes> {
     let extent @ [rows, columns] = layout.extent();
     let interleaved = layout.channels();
     let stride = rows * columns * interleaved;
@@ -137,7 +139,7 @@ fn entry_means(
     layout: &Layout,
     grid: [usize; 2],
     reading: &Reading,
-) -> Result<Vec<f64>, Error> {
+) -> Result<Vec<f64>> {
     let ([rows, columns], channels) = (layout.extent(), layout.channels());
     let Some(turned) = layout.by_columns(source) else {
         return block_means(source, census, start, [rows, columns, channels], grid, reading);
@@ -155,7 +157,7 @@ fn block_means(
     [rows, columns, channels]: [usize; 3],
     grid: [usize; 2],
     reading: &Reading,
-) -> Result<Vec<f64>, Error> {
+) -> Result<Vec<f64>> {
     let (width, scale) = (columns * channels, census.scale());
     let bands = reading.map(grid[0], rows * width, |index| {
         let band = piece(rows, grid[0], index);

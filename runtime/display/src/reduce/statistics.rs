@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use ferrax_ir::Result;
+
+use super::Reading;
 use super::block::{self, BLOCK, CompensatedSum, NO_RANGE};
-use super::{Error, Reading};
 use crate::host::Source;
 use crate::summary::{Finite, Kind, Tally};
 use crate::view::View;
@@ -15,7 +17,7 @@ pub fn integer_range<T: Copy + Ord + Sync + Send + Into<i128>>(
     values: &[T],
     view: &View,
     reading: &Reading,
-) -> Result<Option<[i128; 2]>, Error> {
+) -> Result<Option<[i128; 2]>> {
     let cover = |a: [T; 2], b: [T; 2]| [a[0].min(b[0]), a[1].max(b[1])];
     let pieces = reading.map_pieces(view.len(), |piece| {
         view.runs(piece).flat_map(|(_, run)| run.places()).map(|at| [values[at]; 2]).reduce(cover)
@@ -36,7 +38,7 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn take(source: &Source, reading: &Reading) -> Result<Self, Error> {
+    pub fn take(source: &Source, reading: &Reading) -> Result<Self> {
         let pieces = reading.map_pieces(source.len(), |piece| Self::of_piece(source, piece))?;
         let mut whole = Self::of_piece(source, 0..0);
         for piece in &pieces {
@@ -109,11 +111,7 @@ fn total(terms: impl Iterator<Item = f64>) -> f64 {
     sum.value()
 }
 
-pub fn finite(
-    source: &Source,
-    census: &Census,
-    reading: &Reading,
-) -> Result<Option<Finite>, Error> {
+pub fn finite(source: &Source, census: &Census, reading: &Reading) -> Result<Option<Finite>> {
     if census.finite == 0 {
         return Ok(None);
     }
@@ -160,12 +158,7 @@ pub fn finite(
     }))
 }
 
-fn rough_mean(
-    source: &Source,
-    census: &Census,
-    scale: f64,
-    reading: &Reading,
-) -> Result<f64, Error> {
+fn rough_mean(source: &Source, census: &Census, scale: f64, reading: &Reading) -> Result<f64> {
     let count = census.finite as f64;
     // If the first sum overflowed or all but cancelled, add again, one element at a time.
     if census.sum.is_finite() && (census.sum / count * scale).abs() > 1e-11

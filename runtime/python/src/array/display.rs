@@ -1,23 +1,18 @@
 //! Hands an array to the display crate. Nothing here traces, compiles or copies on the host.
 
-use std::cell::{Cell, RefCell};
-use std::time::{Duration, Instant};
-
 use bytemuck::cast_slice;
 use ferrax_display::summary::{Kind, Number, Tally};
 use ferrax_display::{
     Elements, HostArray, Placement, Reading, Summary, key_html, sparkline_html, stays_plain_text,
     summarize, summary_html, symbol_html, values_html,
 };
-use ferrax_runtime::ir::{self, DType, Error, Value};
-use ferrax_runtime::{cpu, unlocked};
+use ferrax_runtime::ir::{self, DType, Value};
+use ferrax_runtime::{Runtime, unlocked};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use super::Operand;
 use crate::error::Outcome;
-
-const POLL_PERIOD: Duration = Duration::from_millis(20);
 
 /// The array as HTML, or `None` if it reads better as plain text.
 #[pyfunction]
@@ -49,23 +44,9 @@ fn reduce(value: &Value, device: &str, with_picture: bool) -> Outcome<Option<Sum
     let Some(elements) = elements(dtype, bytes) else { return Ok(None) };
     let placement = Some(Placement { offset, strides: &strides });
     let array = HostArray { dtype_name: dtype.name(), device, shape: &shape, elements, placement };
-
-    let (last_poll, interruption) = (Cell::new(Instant::now()), RefCell::new(None));
-    let should_stop = &|| {
-        if last_poll.get().elapsed() > POLL_PERIOD {
-            interruption.replace(Python::attach(|py| py.check_signals()).err());
-            last_poll.set(Instant::now());
-        }
-        interruption.borrow().is_some()
-    };
-    let reading = Reading { threads: cpu::thread_count(), with_picture, should_stop };
-    let read = || summarize(&array, &reading);
+    let read = || summarize(&array, &Reading { host: &Runtime, with_picture });
     // Getting the GIL back can take milliseconds, and a pytree may have thousands of small leaves.
-    let summary = if value.ty().bytes() < 1 << 20 { read() } else { unlocked(read) };
-    match interruption.take() {
-        Some(error) => Err(error.into()),
-        None => Ok(Some(summary.map_err(|error| Error::Runtime(error.to_string()))?)),
-    }
+    Ok(Some(if value.ty().bytes() < 1 << 20 { read() } else { unlocked(read) }?))
 }
 
 /// The memory from a host value's lowest element to its highest, and where its first lies in it.
