@@ -35,6 +35,7 @@ def test_primitive_arrays_at_an_offset(dtype, start):
 
 
 PAIRS = pa.list_(pa.int32(), 2)
+ONE_STRUCT = pa.list_(pa.struct({"a": pa.int8()}), 1)
 FIELDS = [pa.array([0, 1, 2, 3])[1:], pa.array([0.5, None, 2.5])]
 
 
@@ -50,6 +51,9 @@ FIELDS = [pa.array([0, 1, 2, 3])[1:], pa.array([0.5, None, 2.5])]
         (pa.StructArray.from_arrays(FIELDS, "ab")[1:], [[2, nan], [3, 2.5]]),
         (pa.array([{"a": 1, "b": True}, None]), [[1, 1], [nan, nan]]),
         (pa.record_batch({"a": [7], "b": pa.array([[1, 2]], PAIRS)}), [[7, 1, 2]]),
+        (pa.array([True, None, False, True] * 40)[67:], [1] + [1, nan, 0, 1] * 23),
+        (pa.array([[{"a": 1}], [None], [{"a": 3}]], ONE_STRUCT)[1:], [[[nan]], [[3]]]),
+        (pa.chunked_array([], PAIRS), np.zeros((0, 2), "int32")),
         (pa.chunked_array([[1, 2], [], [None]]), [1, 2, nan]),
         (pa.table({"a": pa.chunked_array([[1], [2]]), "b": [0.5, 1.5]}), [[1, 0.5], [2, 1.5]]),
         (pa.table({"a": [0.5], "b": [1]})[:0], np.zeros((0, 2))),
@@ -72,6 +76,28 @@ def test_nulls_lists_structs_and_streams(data, expected):
 def test_other_types_are_refused(data):
     with pytest.raises(TypeError, match="arrays hold numbers and bools"):
         read(data)
+
+
+def test_a_refusal_names_the_column():
+    with pytest.raises(TypeError, match=r"got the Arrow format 'u' in the column 'b'\."):
+        read(pa.table({"a": [1], "b": ["x"]}))
+
+
+@pytest.mark.parametrize("protocol", ["__arrow_c_array__", "__arrow_c_stream__"])
+def test_a_capsule_is_consumed_once(protocol):
+    capsules = getattr(pa.record_batch({"a": [7]}), protocol)()
+    offer = type("Offer", (), {protocol: lambda _: capsules})()
+    assert jnp.asarray(offer).tolist() == [[7]]
+    with pytest.raises(ValueError, match="already been consumed"):
+        jnp.asarray(offer)
+
+
+def test_the_producers_memory_is_neither_kept_nor_written():
+    values = np.arange(3, dtype="float32")
+    whole, holed = read(pa.array(values)), read(pa.array(values, mask=values == 1))
+    assert values.tolist() == [0, 1, 2]
+    values[:] = 9
+    assert_same((whole, holed), (jnp.asarray([0.0, 1, 2]), jnp.asarray([0, nan, 2])))
 
 
 def test_a_failing_stream_gives_its_reason():

@@ -2,6 +2,7 @@
 //! the package `ferrax`, which gives users its names.
 
 mod array;
+mod arrow;
 mod callback;
 mod context;
 mod devices;
@@ -36,6 +37,7 @@ mod _core {
             from_cuda_memory, from_dlpack, index_outside, promote, result_type, to_dlpack,
             try_operand,
         },
+        arrow::{ArrowBatches, arrow_parts},
         callback::{callback, custom_call, custom_linear},
         context::{Context, check_stack},
         devices::{

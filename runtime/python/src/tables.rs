@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::{Mutex, PoisonError};
 
 use ferrax_display::summary::{Number, Tally};
@@ -10,14 +10,15 @@ use ferrax_display::{Elements, HostArray, Reading, sparkline_html, summarize};
 use ferrax_runtime::ir::{Buffer, DType, Device, Shape, Type, Value, bail};
 use ferrax_runtime::{Runtime, dense};
 use ferrax_tables::{
-    ArrowSource, Column, Declared, Delimited, Dialect, Error, FFI_ArrowArrayStream, Input, Kind,
-    Labels, Layout, Libsvm, Numbers, Order, Sheet, Wanted,
+    ArrowSource, Column, Declared, Delimited, Dialect, Error, Input, Kind, Labels, Layout, Libsvm,
+    Numbers, Order, Sheet, Wanted,
 };
-use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::{IntoPyObjectExt, ffi};
 
 use crate::array::{Operand, Wrapped};
+use crate::arrow::take_stream;
 use crate::error::{Failure, Outcome};
 
 impl From<Error> for Failure {
@@ -25,6 +26,8 @@ impl From<Error> for Failure {
         Self::from(match error {
             Error::Stopped(cause) => return cause.into(),
             Error::Invalid(message) => PyValueError::new_err(message),
+            Error::NotNumbers { .. } => PyTypeError::new_err(error.to_string()),
+            Error::Stream { .. } => PyOSError::new_err(error.to_string()),
             Error::OutOfMemory => PyMemoryError::new_err(error.to_string()),
         })
     }
@@ -34,7 +37,7 @@ impl From<Error> for Failure {
 type Raw = (&'static str, Wrapped);
 type Batch = (usize, Vec<Py<PyAny>>);
 
-fn raw(Numbers { dtype, bytes }: Numbers) -> Raw {
+pub fn raw(Numbers { dtype, bytes }: Numbers) -> Raw {
     let (address, length) = (NonNull::from(bytes.as_slice()).cast(), bytes.len());
     // SAFETY: Arrow's buffer keeps these bytes alive and unchanged.
     let buffer = unsafe { Buffer::foreign(address, length, Device::Cpu, Box::new(bytes)) };
@@ -260,15 +263,7 @@ impl ArrowReader {
     /// Takes over the stream in a capsule from `__arrow_c_stream__`.
     #[staticmethod]
     fn from_capsule(capsule: &Bound<'_, PyAny>) -> Outcome<Self> {
-        // SAFETY: any object may be asked; the answer is null unless it is a capsule of this name.
-        let pointer =
-            unsafe { ffi::PyCapsule_GetPointer(capsule.as_ptr(), c"arrow_array_stream".as_ptr()) };
-        if pointer.is_null() {
-            return Err(PyErr::fetch(capsule.py()).into());
-        }
-        // SAFETY: such a capsule holds a stream, which its consumer may swap for a released one.
-        let stream = unsafe { ptr::replace(pointer.cast(), FFI_ArrowArrayStream::empty()) };
-        Ok(Self(Mutex::new(ArrowSource::foreign(stream)?)))
+        Ok(Self(Mutex::new(ArrowSource::foreign(take_stream(capsule)?)?)))
     }
 
     #[getter]

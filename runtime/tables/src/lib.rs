@@ -25,7 +25,6 @@
 //! # Ok::<(), ferrax_tables::Error>(())
 //! ```
 
-mod arrays;
 mod arrow;
 mod cell;
 mod column;
@@ -43,7 +42,9 @@ mod workbook;
 
 use std::collections::TryReserveError;
 
+pub use arrow::tensors::{ArrowTensor, ArrowTensors, TensorContents};
 pub use arrow::{ArrowSource, Input};
+pub use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 pub use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 pub use column::{Column, Kind, Labels, Numbers};
 pub use dates::Order;
@@ -62,9 +63,18 @@ pub enum Error {
     Invalid(String),
     #[error("the table does not fit in memory.\nFix: read it with ferrax.data.batches.")]
     OutOfMemory,
+    /// The name of the `column` is empty if it has none.
+    #[error("arrays hold numbers and bools, but got {found}{}.", in_column(.column))]
+    NotNumbers { found: String, column: String },
+    #[error("an Arrow stream failed: {cause}")]
+    Stream { cause: arrow_schema::ArrowError },
     /// The host's reason for ending the work.
     #[error(transparent)]
     Stopped(#[from] ferrax_ir::Error),
+}
+
+fn in_column(name: &str) -> String {
+    if name.is_empty() { String::new() } else { format!(" in the column '{name}'") }
 }
 
 impl From<TryReserveError> for Error {

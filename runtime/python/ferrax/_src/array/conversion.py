@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array, Symbol, Value
-from ferrax._src.array import interchange
+from ferrax._src.array import arrow, interchange
 from ferrax._src.array.narrowing import check_narrowing, narrowed
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import made_on
@@ -37,12 +37,6 @@ def _from_dlpack(x: Any) -> Any:
     return interchange.from_producer(x, None).numpy()
 
 
-def _from_arrow(x: Any) -> np.ndarray:
-    from ferrax._src.array.arrow import to_numpy
-
-    return to_numpy(x)
-
-
 def _protocols(
     x: Any, dtype: DType | None, function: str
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
@@ -52,8 +46,8 @@ def _protocols(
         "__jax_array__": lambda: x.__jax_array__(),
         "__dlpack__": lambda: _from_dlpack(x),
         "__cuda_array_interface__": lambda: _core.bind("copy", interchange.from_interface(x)),
-        "__arrow_c_array__": lambda: _from_arrow(x),
-        "__arrow_c_stream__": lambda: _from_arrow(x),
+        "__arrow_c_array__": lambda: arrow.to_numpy(x),
+        "__arrow_c_stream__": lambda: arrow.to_numpy(x),
     }
     yield from ((name, offer) for name, offer in offers.items() if hasattr(x, name))
     try:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrax import _core
+from ferrax._src.array.arrow import host
 from ferrax._src.io.tables import times
 from ferrax._src.io.tables.memory import Column, assemble, from_cells, from_text, from_times
 from ferrax._src.io.tables.options import Choice, Options, as_list
@@ -17,11 +18,6 @@ from ferrax._src.io.tables.table import Table
 
 # Where pandas saves an index that has no name.
 _INDEX = re.compile(r"__index_level_\d+__")
-
-
-def host(raw: tuple[str, Any]) -> Host:
-    dtype, data = raw
-    return np.asarray(data).view(dtype)
 
 
 def relabelled(codes: Host, entries: Sequence[Any], order: Any = tuple) -> Column:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ferrax import _core
+from ferrax._src.array.arrow import host
 from ferrax._src.io.tables import arrow, dialect
 from ferrax._src.io.tables.files import File
 from ferrax._src.io.tables.folders import Partition
@@ -94,7 +95,7 @@ class _Libsvm(Reader):
             raise Misread
 
     def _table(self, parts: list[Any], width: int) -> Table:
-        values, indices, starts, labels, queries = map(arrow.host, parts)
+        values, indices, starts, labels, queries = map(host, parts)
         store, choice = Sparse(values, indices, starts, width), self.options.choose(width, None)
         store = store if choice.positions is None else store.columns(choice.positions)
         features = self.options.finish(choice, store, Schema(choice.width))

@@ -2,7 +2,7 @@
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
-use arrow_buffer::{Buffer, i256};
+use arrow_buffer::{BooleanBuffer, Buffer, i256};
 use arrow_schema::{DataType, TimeUnit};
 
 use crate::column::{Coder, NO_CODE};
@@ -65,8 +65,6 @@ fn memory(array: &dyn Array) -> Buffer {
 }
 
 pub fn convert(array: &dyn Array) -> Result<Column> {
-    let flags =
-        |flags: &mut dyn Iterator<Item = bool>| Numbers::new("bool", flags.map(u8::from).collect());
     let ty = array.data_type();
     let column = if let Some((kind, dtype)) = native(ty) {
         Column::plain(kind, Numbers { dtype, bytes: memory(array) })
@@ -80,15 +78,24 @@ pub fn convert(array: &dyn Array) -> Result<Column> {
             DataType::Utf8 => return code(&mut array.as_string::<i32>().iter()),
             DataType::LargeUtf8 => return code(&mut array.as_string::<i64>().iter()),
             DataType::Utf8View => return code(&mut array.as_string_view().iter()),
-            DataType::Boolean => {
-                Column::plain(Kind::Boolean, flags(&mut array.as_boolean().values().iter()))
-            }
+            DataType::Boolean => Column::plain(Kind::Boolean, flags(array.as_boolean().values())),
             _ => Column::plain(Kind::Float, Numbers::new("float32", vec![f32::NAN; array.len()])),
         }
     };
-    let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
-    let gaps = nulls.map(|nulls| flags(&mut nulls.iter().map(|is_valid| !is_valid)));
-    Ok(Column { gaps, ..column })
+    Ok(Column { gaps: gaps(array), ..column })
+}
+
+/// True where a value is null, if any is.
+pub fn gaps(array: &dyn Array) -> Option<Numbers> {
+    array.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| flags(&!nulls.inner()))
+}
+
+/// A byte for each bit.
+fn flags(bits: &BooleanBuffer) -> Numbers {
+    let spread = |byte: u8| std::array::from_fn::<_, 8, _>(|bit| byte >> bit & 1);
+    let mut bytes = bits.sliced().iter().copied().map(spread).collect::<Vec<_>>().into_flattened();
+    bytes.truncate(bits.len());
+    Numbers::new("bool", bytes)
 }
 
 /// Databases keep their identifiers as decimals with no places, and these stay exact if they fit.

@@ -1,5 +1,8 @@
 //! Parquet, Arrow's files and Arrow's C streams, through Arrow's own readers.
 
+mod columns;
+pub mod tensors;
+
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufReader, Cursor, Read, Seek};
@@ -21,7 +24,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Type as PhysicalType;
 use parquet::file::reader::ChunkReader;
 
-use crate::arrays::{convert, is_supported};
+use self::columns::{convert, is_supported};
 use crate::{Column, Error, Result, quoted, refuse};
 
 /// About this many cells of a Parquet file are decoded at a time.
