@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::kernel::Shared;
+use crate::kernel::KernelState;
 use crate::lock;
 use crate::message::Message;
 use crate::transport::listener::Listener;
 use crate::transport::peer::{Peer, Wire};
-use crate::transport::zmtp::{self, Decoder, Event, Violation};
+use crate::transport::zmtp::{self, Decoder, PeerEvent, Violation};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// How long a large message may stop half way, since it holds part of a shared budget.
@@ -74,7 +74,7 @@ impl Routes {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum PeerFault {
     #[error(transparent)]
     Protocol(#[from] Violation),
     #[error("it went silent before finishing its handshake or a message")]
@@ -108,7 +108,7 @@ impl Drop for Share<'_> {
     }
 }
 
-pub async fn listen(shared: Arc<Shared>, channel: Channel, listener: Arc<Listener>) {
+pub async fn listen(shared: Arc<KernelState>, channel: Channel, listener: Arc<Listener>) {
     // ZeroMQ tries again ten times a second for ever, so each reason is logged once.
     let mut logged = HashSet::new();
     loop {
@@ -127,14 +127,14 @@ pub async fn listen(shared: Arc<Shared>, channel: Channel, listener: Arc<Listene
         let (shared, listener) = (shared.clone(), listener.clone());
         tokio::spawn(async move {
             let give_up = |stalled| channel == Channel::IoPub && shared.iopub.should_drop(stalled);
-            let link = Link {
+            let link = PeerLink {
                 shared: &shared,
                 client: Client { channel, peer: peer.clone(), identity: Arc::default() },
                 subscriptions: 0,
             };
             let fault = tokio::select! {
                 read = link.read() => read.err(),
-                written = peer.write_backlog(give_up) => written.ok().map(|()| Fault::Stalled),
+                written = peer.write_backlog(give_up) => written.ok().map(|()| PeerFault::Stalled),
             };
             if let Some(fault) = fault {
                 let name = channel.name();
@@ -147,15 +147,15 @@ pub async fn listen(shared: Arc<Shared>, channel: Channel, listener: Arc<Listene
     }
 }
 
-struct Link<'a> {
-    shared: &'a Arc<Shared>,
+struct PeerLink<'a> {
+    shared: &'a Arc<KernelState>,
     client: Client,
     subscriptions: usize,
 }
 
-impl Link<'_> {
+impl PeerLink<'_> {
     /// Returns `Ok` when the peer leaves of its own accord.
-    async fn read(mut self) -> Result<(), Fault> {
+    async fn read(mut self) -> Result<(), PeerFault> {
         let (shared, peer) = (self.shared, self.client.peer.clone());
         let limit = shared.settings.max_message_bytes;
         let mut decoder = Decoder::new(match self.client.channel {
@@ -170,7 +170,7 @@ impl Link<'_> {
             let mid_message = (share.bytes > 0).then(|| Instant::now() + MID_MESSAGE_TIME);
             let read = peer.read(&mut buffer);
             let read = match handshake.or(mid_message) {
-                Some(deadline) => timeout_at(deadline, read).await.or(Err(Fault::Silent))?,
+                Some(deadline) => timeout_at(deadline, read).await.or(Err(PeerFault::Silent))?,
                 None => read.await,
             };
             let Ok(count @ 1..) = read else {
@@ -178,26 +178,26 @@ impl Link<'_> {
             };
             let mut input = &buffer[..count];
             while let Some(event) = decoder.next(&mut input)? {
-                if matches!(event, Event::Ready { .. }) {
+                if matches!(event, PeerEvent::Ready { .. }) {
                     handshake = None;
                 }
                 self.handle(event).await?;
             }
             let excess = decoder.held().saturating_sub(SMALL_MESSAGE_BYTES);
             if share.resize(excess) > limit && excess > 0 {
-                return Err(Fault::Budget);
+                return Err(PeerFault::Budget);
             }
             // A peer that never pauses must not starve the heartbeat.
             tokio::task::yield_now().await;
         }
     }
 
-    async fn handle(&mut self, event: Event) -> Result<(), Fault> {
+    async fn handle(&mut self, event: PeerEvent) -> Result<(), PeerFault> {
         let Client { channel, peer, .. } = &self.client;
         match (event, *channel) {
-            (Event::Greeting, Channel::IoPub) => _ = peer.send(zmtp::ready("PUB")),
-            (Event::Greeting, _) => _ = peer.send(zmtp::ready("ROUTER")),
-            (Event::Ready { identity }, _) => {
+            (PeerEvent::Greeting, Channel::IoPub) => _ = peer.send(zmtp::ready("PUB")),
+            (PeerEvent::Greeting, _) => _ = peer.send(zmtp::ready("ROUTER")),
+            (PeerEvent::Ready { identity }, _) => {
                 // Shell and control peers prove themselves with a signed message.
                 if !matches!(channel, Channel::Shell | Channel::Control) {
                     peer.establish();
@@ -206,37 +206,37 @@ impl Link<'_> {
                 lock(&self.shared.routes.0).push(self.client.clone());
             }
             // Any traffic shows that the kernel lives, so a backlog needs no answer behind it.
-            (Event::Ping(context), _) if peer.is_drained() => {
+            (PeerEvent::Ping(context), _) if peer.is_drained() => {
                 peer.send(zmtp::command("PONG", &context));
             }
-            (Event::Subscribe(topic), Channel::IoPub) => self.subscribe(topic)?,
-            (Event::Cancel(topic), Channel::IoPub) => self.shared.iopub.cancel(peer, &topic),
+            (PeerEvent::Subscribe(topic), Channel::IoPub) => self.subscribe(topic)?,
+            (PeerEvent::Cancel(topic), Channel::IoPub) => self.shared.iopub.cancel(peer, &topic),
             // ZMTP 3.0 sends subscriptions as messages.
-            (Event::Message(frames), Channel::IoPub) => match frames[0].split_first() {
+            (PeerEvent::Message(frames), Channel::IoPub) => match frames[0].split_first() {
                 Some((1, topic)) => self.subscribe(topic.to_vec())?,
                 Some((0, topic)) => self.shared.iopub.cancel(peer, topic),
                 _ => {}
             },
-            (Event::Message(frames), Channel::Heartbeat) => {
+            (PeerEvent::Message(frames), Channel::Heartbeat) => {
                 while !peer.is_drained() {
                     sleep(BACKOFF).await;
                 }
                 peer.send(zmtp::message(&frames));
             }
-            (Event::Message(frames), _) => {
+            (PeerEvent::Message(frames), _) => {
                 if let Some(message) = self.verify(frames).await {
                     self.dispatch(message).await;
                 }
             }
-            (Event::Ping(_) | Event::Subscribe(_) | Event::Cancel(_), _) => {}
+            (PeerEvent::Ping(_) | PeerEvent::Subscribe(_) | PeerEvent::Cancel(_), _) => {}
         }
         Ok(())
     }
 
-    fn subscribe(&mut self, topic: Vec<u8>) -> Result<(), Fault> {
+    fn subscribe(&mut self, topic: Vec<u8>) -> Result<(), PeerFault> {
         self.subscriptions += 1;
         if self.subscriptions > MAX_SUBSCRIPTIONS || topic.len() > MAX_TOPIC_BYTES {
-            return Err(Fault::Subscriptions);
+            return Err(PeerFault::Subscriptions);
         }
         self.shared.iopub.subscribe(&self.client.peer, topic);
         Ok(())

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use socket2::Socket;
 
 use crate::channels::Channel;
-use crate::session::Key;
+use crate::session::SigningKey;
 use crate::transport::listener::{bind_ipc, bind_tcp};
 
 /// Why the kernel cannot start, in one line.
@@ -32,7 +32,7 @@ fn invalid(reason: impl ToString) -> StartError {
 /// Where to listen and how to sign.
 pub struct Connection {
     info: ConnectionInfo,
-    pub(crate) key: Key,
+    pub(crate) key: SigningKey,
 }
 
 impl Connection {
@@ -59,7 +59,7 @@ impl Connection {
         }
         let info: ConnectionInfo = serde_json::from_value(fields.into()).map_err(invalid)?;
         let scheme = &info.signature_scheme;
-        let key = Key::new(scheme, info.key.as_bytes()).ok_or_else(|| {
+        let key = SigningKey::new(scheme, info.key.as_bytes()).ok_or_else(|| {
             invalid(format!(
                 "signature_scheme is {scheme:?}, not \"hmac-sha256\" or \"hmac-sha512\""
             ))

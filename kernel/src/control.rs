@@ -5,11 +5,11 @@ use serde_json::json;
 
 use crate::channels::Client;
 use crate::executor::error;
-use crate::kernel::Shared;
+use crate::kernel::KernelState;
 use crate::message::{Message, Outgoing};
 use crate::shell::reply_type;
 
-impl Shared {
+impl KernelState {
     /// Answers on the I/O thread, whatever the executor is doing.
     pub(crate) fn control(&self, client: &Client, message: &Message) {
         // The process may end as soon as a shutdown begins, so its reply must get out first.

@@ -4,9 +4,9 @@
 
 use crate::message::Outgoing;
 use crate::output::decode_into;
-use crate::session::{Key, Refusal, Session};
+use crate::session::{JupyterSession, MessageRefusal, SigningKey};
 use crate::shell::{parse_cell, parse_query};
-use crate::transport::zmtp::{self, Decoder, Event, Violation};
+use crate::transport::zmtp::{self, Decoder, PeerEvent, Violation};
 
 const LIMIT: usize = 2000;
 const REQUESTS: [(&str, &str); 6] = [
@@ -55,7 +55,7 @@ impl Random {
     }
 
     /// A client's whole conversation: the handshake, a ping and one request.
-    fn conversation(&mut self, client: &Session) -> Vec<u8> {
+    fn conversation(&mut self, client: &JupyterSession) -> Vec<u8> {
         let (msg_type, content) = REQUESTS[self.below(REQUESTS.len())];
         let message =
             Outgoing { buffers: &[&[7; 300], &[]], ..Outgoing::from_json(msg_type, content) };
@@ -69,11 +69,11 @@ fn rounds() -> u64 {
     std::env::var("FUZZ_ROUNDS").map_or(10_000, |text| text.parse().expect("a number of rounds"))
 }
 
-fn session(key: &str) -> Session {
-    Session::new(Key::new("hmac-sha256", key.as_bytes()).unwrap())
+fn session(key: &str) -> JupyterSession {
+    JupyterSession::new(SigningKey::new("hmac-sha256", key.as_bytes()).unwrap())
 }
 
-fn events(bytes: &[u8], chunk: usize) -> (Vec<Event>, Option<Violation>) {
+fn events(bytes: &[u8], chunk: usize) -> (Vec<PeerEvent>, Option<Violation>) {
     let (mut decoder, mut events) = (Decoder::new(LIMIT), Vec::new());
     for mut input in bytes.chunks(chunk) {
         while let Some(next) = decoder.next(&mut input).transpose() {
@@ -90,7 +90,7 @@ fn events(bytes: &[u8], chunk: usize) -> (Vec<Event>, Option<Violation>) {
 
 fn request_frames(conversation: &[u8]) -> Vec<Vec<u8>> {
     match events(conversation, usize::MAX).0.pop() {
-        Some(Event::Message(frames)) => frames,
+        Some(PeerEvent::Message(frames)) => frames,
         other => panic!("expected a message, got {other:?}"),
     }
 }
@@ -144,11 +144,11 @@ fn only_an_intact_message_is_admitted_and_only_once() {
         random.mutate(&mut forged[signed_part]);
         if forged != frames {
             let refusal = kernel.decode(forged);
-            let refused = matches!(refusal, Err(Refusal::Signature));
+            let refused = matches!(refusal, Err(MessageRefusal::Signature));
             assert!(refused, "seed {seed}: {refusal:?}");
         }
         assert!(kernel.decode(frames.clone()).is_ok());
-        assert!(matches!(kernel.decode(frames), Err(Refusal::Replay)));
+        assert!(matches!(kernel.decode(frames), Err(MessageRefusal::Replay)));
     }
 }
 

@@ -7,7 +7,7 @@ use jupyter_protocol::{ExecutionState, IoPubWelcome, Status};
 
 use crate::lock;
 use crate::message::Outgoing;
-use crate::session::Session;
+use crate::session::JupyterSession;
 use crate::transport::peer::{Peer, Wire};
 
 /// How long a full queue may stand still while another subscriber has nothing to read.
@@ -44,12 +44,12 @@ struct Audience {
 }
 
 pub struct IoPub {
-    session: Arc<Session>,
+    session: Arc<JupyterSession>,
     audience: Mutex<Audience>,
 }
 
 impl IoPub {
-    pub fn new(session: Arc<Session>) -> Self {
+    pub fn new(session: Arc<JupyterSession>) -> Self {
         let audience = Mutex::default();
         Self { session, audience }
     }

@@ -15,10 +15,10 @@ use crate::channels::{self, Channel, Client, Routes};
 use crate::connection::{Connection, StartError};
 use crate::inbox::Inbox;
 use crate::iopub::IoPub;
-use crate::log::Log;
+use crate::log::DiagnosticLog;
 use crate::message::{Message, Outgoing};
 use crate::output::Output;
-use crate::session::{PROTOCOL_VERSION, Session};
+use crate::session::{JupyterSession, PROTOCOL_VERSION};
 use crate::stdin::Stdin;
 use crate::transport::listener::Listener;
 use crate::{lock, process};
@@ -50,12 +50,12 @@ impl Default for Settings {
     }
 }
 
-pub(crate) struct Shared {
+pub(crate) struct KernelState {
     pub settings: Settings,
     /// The content of `kernel_info_reply`.
     pub info: String,
-    pub log: Log,
-    pub session: Arc<Session>,
+    pub log: DiagnosticLog,
+    pub session: Arc<JupyterSession>,
     pub iopub: Arc<IoPub>,
     pub output: Arc<Output>,
     pub inbox: Inbox,
@@ -68,9 +68,9 @@ pub(crate) struct Shared {
     shutting_down: Notify,
 }
 
-impl Shared {
+impl KernelState {
     fn new(connection: &Connection, settings: Settings) -> io::Result<Self> {
-        let session = Arc::new(Session::new(connection.key.clone()));
+        let session = Arc::new(JupyterSession::new(connection.key.clone()));
         let iopub = Arc::new(IoPub::new(session.clone()));
         let mut info = settings.info.clone();
         info.insert("status".into(), "ok".into());
@@ -80,7 +80,7 @@ impl Shared {
         Ok(Self {
             settings,
             info: Value::from(info).to_string(),
-            log: Log::new(),
+            log: DiagnosticLog::new(),
             session,
             output: Arc::new(Output::new(iopub.clone())),
             iopub,
@@ -129,17 +129,17 @@ impl Shared {
 }
 
 /// A running kernel. Its I/O thread lasts as long as the process.
-pub struct Kernel {
-    pub(crate) shared: Arc<Shared>,
+pub struct JupyterKernel {
+    pub(crate) shared: Arc<KernelState>,
     listeners: Vec<Arc<Listener>>,
     socket_files: Vec<PathBuf>,
 }
 
-impl Kernel {
+impl JupyterKernel {
     /// Binds the five ports and starts answering on them. Shell requests wait for [`Self::serve`].
     pub fn start(connection: &Connection, settings: Settings) -> Result<Self, StartError> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let shared = Arc::new(Shared::new(connection, settings)?);
+        let shared = Arc::new(KernelState::new(connection, settings)?);
         let mut kernel =
             Self { shared: shared.clone(), listeners: Vec::new(), socket_files: Vec::new() };
         for channel in Channel::ALL {

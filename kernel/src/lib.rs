@@ -2,16 +2,16 @@
 //!
 //! This crate never knows Python, nor arrays. A background thread owns the five ports and answers
 //! control and heartbeat messages by itself. Shell requests go to an [`Executor`], on the thread
-//! that calls [`Kernel::serve`].
+//! that calls [`JupyterKernel::serve`].
 //!
 //! ```
 //! use std::sync::Arc;
 //!
 //! use ferrax_kernel::protocol::{ExecuteRequest, ReplyError};
-//! use ferrax_kernel::{Connection, Executed, Executor, Kernel, Message, Settings, Stream};
+//! use ferrax_kernel::{Connection, Executed, Executor, JupyterKernel, Message, Settings, Stream};
 //!
 //! /// Prints each cell back.
-//! struct Echo<'a>(&'a Kernel);
+//! struct Echo<'a>(&'a JupyterKernel);
 //!
 //! impl Executor for Echo<'_> {
 //!     fn execution_count(&self) -> u64 {
@@ -29,7 +29,7 @@
 //!     "transport": "ipc", "ip": prefix, "key": "secret",
 //!     "shell_port": 1, "iopub_port": 2, "stdin_port": 3, "control_port": 4, "hb_port": 5,
 //! });
-//! let kernel = Kernel::start(&Connection::parse(&file.to_string())?, Settings::default())?;
+//! let kernel = JupyterKernel::start(&Connection::parse(&file.to_string())?, Settings::default())?;
 //! kernel.stop(); // As a client's `shutdown_request` would.
 //! kernel.serve(&Echo(&kernel));
 //! kernel.close();
@@ -63,7 +63,7 @@ mod scenarios;
 pub use connection::{Connection, StartError};
 pub use executor::{Executed, Executor, HistoryQuery, Query};
 pub use jupyter_protocol as protocol;
-pub use kernel::{Kernel, Settings};
+pub use kernel::{JupyterKernel, Settings};
 pub use message::{Message, Outgoing};
 pub use output::{Output, Stream};
 pub use process::is_forked;

@@ -14,13 +14,13 @@ const LINES_PER_PERIOD: u32 = 20;
 const PERIOD: Duration = Duration::from_secs(10);
 const MAX_LINE_CHARS: usize = 400;
 
-pub struct Log {
+pub struct DiagnosticLog {
     /// Standard error as it was before any capture.
     file: Option<File>,
     period: Mutex<(Instant, u32)>,
 }
 
-impl Log {
+impl DiagnosticLog {
     pub fn new() -> Self {
         let file = io::stderr().as_fd().try_clone_to_owned().ok();
         Self { file: file.map(File::from), period: Mutex::new((Instant::now(), 0)) }

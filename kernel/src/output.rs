@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use crate::iopub::IoPub;
 use crate::lock;
 use crate::message::{Message, Outgoing};
-use crate::pace::Pace;
+use crate::pace::PipeChecks;
 use crate::pipe::{self, Captured};
 
 /// How long text waits for more to join it.
@@ -35,12 +35,12 @@ pub enum Stream {
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
 #[derive(Clone, Copy)]
-enum Source {
+enum TextOrigin {
     Written,
     Pipe,
 }
 
-struct State {
+struct OutputState {
     /// The request that unattributed output belongs to.
     request: Arc<Message>,
     /// Text not published yet, with its stream and its parent's header.
@@ -50,12 +50,12 @@ struct State {
     /// For each source and stream, the start of a character whose end has not come.
     partial: [[Vec<u8>; 2]; 2],
     flushes: (Instant, u32),
-    pace: Pace,
+    pace: PipeChecks,
 }
 
 pub struct Output {
     iopub: Arc<IoPub>,
-    state: Mutex<State>,
+    state: Mutex<OutputState>,
     pipes: OnceLock<[Captured; 2]>,
     has_text: Notify,
 }
@@ -71,14 +71,14 @@ impl Output {
         };
         Self {
             iopub,
-            state: Mutex::new(State {
+            state: Mutex::new(OutputState {
                 request: Arc::new(nobody),
                 text: String::new(),
                 stream: Stream::Stdout,
                 parent: String::new(),
                 partial: Default::default(),
                 flushes: (Instant::now(), 0),
-                pace: Pace::new(),
+                pace: PipeChecks::new(),
             }),
             pipes: OnceLock::new(),
             has_text: Notify::new(),
@@ -92,7 +92,7 @@ impl Output {
         if state.pace.needs_check() {
             self.drain(&mut state);
         }
-        self.append(&mut state, Source::Written, stream, bytes, parent);
+        self.append(&mut state, TextOrigin::Written, stream, bytes, parent);
     }
 
     /// Publishes a message, after all text printed so far.
@@ -130,7 +130,7 @@ impl Output {
     /// Publishes all text, then attributes what follows to `request`. Returns the one before.
     pub(crate) fn switch_to(&self, request: Arc<Message>) -> Arc<Message> {
         let mut state = self.synced();
-        for source in [Source::Written, Source::Pipe] {
+        for source in [TextOrigin::Written, TextOrigin::Pipe] {
             for stream in STREAMS {
                 if !take(&mut state.partial[source as usize][stream as usize]).is_empty() {
                     self.append(&mut state, source, stream, "\u{fffd}".as_bytes(), None);
@@ -180,13 +180,13 @@ impl Output {
     }
 
     /// The state, with everything that was printed to a descriptor before this call in it.
-    fn synced(&self) -> MutexGuard<'_, State> {
+    fn synced(&self) -> MutexGuard<'_, OutputState> {
         let mut state = self.lock_flushed();
         self.drain(&mut state);
         state
     }
 
-    fn lock_flushed(&self) -> MutexGuard<'_, State> {
+    fn lock_flushed(&self) -> MutexGuard<'_, OutputState> {
         // Before locking: the flush may need the draining thread to make room.
         if self.pipes.get().is_some() {
             pipe::flush_c_stdout();
@@ -194,7 +194,7 @@ impl Output {
         lock(&self.state)
     }
 
-    fn drain(&self, state: &mut State) {
+    fn drain(&self, state: &mut OutputState) {
         let Some(pipes) = self.pipes.get() else {
             return;
         };
@@ -202,14 +202,14 @@ impl Output {
         let ready = state.pace.check(poll);
         for stream in STREAMS.into_iter().filter(|&stream| ready[stream as usize]) {
             let bytes = pipes[stream as usize].take();
-            self.append(state, Source::Pipe, stream, &bytes, None);
+            self.append(state, TextOrigin::Pipe, stream, &bytes, None);
         }
     }
 
     fn append(
         &self,
-        state: &mut State,
-        source: Source,
+        state: &mut OutputState,
+        source: TextOrigin,
         stream: Stream,
         bytes: &[u8],
         parent: Option<&str>,
@@ -232,7 +232,7 @@ impl Output {
         }
     }
 
-    fn send_text(&self, state: &mut State) {
+    fn send_text(&self, state: &mut OutputState) {
         if state.text.is_empty() {
             return;
         }

@@ -20,7 +20,7 @@ thread_local! {
     static IN_STEP: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-pub struct Pace {
+pub struct PipeChecks {
     quickest_check: Duration,
     /// What it costs just to get from one write to the next.
     quickest_gap: Duration,
@@ -28,7 +28,7 @@ pub struct Pace {
     found: Instant,
 }
 
-impl Pace {
+impl PipeChecks {
     pub fn new() -> Self {
         Self {
             quickest_check: SLOWEST,

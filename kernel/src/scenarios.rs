@@ -8,12 +8,12 @@ use std::time::Duration;
 use jupyter_protocol::{ExecuteRequest, ReplyError};
 use serde_json::{Value, json};
 
-use crate::session::{Key, Session};
-use crate::transport::zmtp::{self, Decoder, Event};
-use crate::{Connection, Executed, Executor, Kernel, Message, Outgoing, Settings, Stream};
+use crate::session::{JupyterSession, SigningKey};
+use crate::transport::zmtp::{self, Decoder, PeerEvent};
+use crate::{Connection, Executed, Executor, JupyterKernel, Message, Outgoing, Settings, Stream};
 
 /// Prints its cell, then panics if the cell asks for it.
-struct Fragile<'a>(&'a Kernel);
+struct Fragile<'a>(&'a JupyterKernel);
 
 impl Executor for Fragile<'_> {
     fn execution_count(&self) -> u64 {
@@ -30,7 +30,7 @@ impl Executor for Fragile<'_> {
 struct Socket {
     stream: UnixStream,
     decoder: Decoder,
-    session: Session,
+    session: JupyterSession,
 }
 
 impl Socket {
@@ -38,7 +38,7 @@ impl Socket {
         let mut stream = UnixStream::connect(path).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         stream.write_all(&[zmtp::greeting(), zmtp::ready(socket_type)].concat()).unwrap();
-        let session = Session::new(Key::new("hmac-sha256", b"secret").unwrap());
+        let session = JupyterSession::new(SigningKey::new("hmac-sha256", b"secret").unwrap());
         Self { stream, decoder: Decoder::new(1 << 20), session }
     }
 
@@ -53,7 +53,7 @@ impl Socket {
         loop {
             let mut byte = [0];
             self.stream.read_exact(&mut byte).unwrap();
-            if let Some(Event::Message(frames)) = self.decoder.next(&mut &byte[..]).unwrap() {
+            if let Some(PeerEvent::Message(frames)) = self.decoder.next(&mut &byte[..]).unwrap() {
                 let message = self.session.decode(frames).unwrap();
                 let content: Value = serde_json::from_str(&message.content).unwrap();
                 return format!("{} {}", message.msg_type, content[field].as_str().unwrap_or("?"));
@@ -70,7 +70,8 @@ fn a_panic_gives_an_error_reply_then_idle_and_the_kernel_goes_on() {
         "shell_port": 1, "iopub_port": 2, "stdin_port": 3, "control_port": 4, "hb_port": 5,
     });
     let settings = Settings { interrupt: || {}, ..Settings::default() };
-    let kernel = Kernel::start(&Connection::parse(&file.to_string()).unwrap(), settings).unwrap();
+    let kernel =
+        JupyterKernel::start(&Connection::parse(&file.to_string()).unwrap(), settings).unwrap();
     let server = std::thread::spawn(move || {
         kernel.serve(&Fragile(&kernel));
         kernel.close();

@@ -21,7 +21,7 @@ const DELIMITER: &[u8] = b"<IDS|MSG>";
 const REPLAY_WINDOW: NonZero<usize> = NonZero::new(1 << 16).unwrap();
 
 #[derive(Clone)]
-pub enum Key {
+pub enum SigningKey {
     Empty,
     Sha256(Box<Hmac<Sha256>>),
     Sha512(Box<Hmac<Sha512>>),
@@ -31,7 +31,7 @@ fn absorb<M: Mac + Clone>(key: &M, parts: [&[u8]; 4]) -> M {
     parts.into_iter().fold(key.clone(), M::chain_update)
 }
 
-impl Key {
+impl SigningKey {
     pub fn new(scheme: &str, key: &[u8]) -> Option<Self> {
         match scheme {
             _ if key.is_empty() => Some(Self::Empty),
@@ -60,7 +60,7 @@ impl Key {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum MessageRefusal {
     #[error("it lacks the delimiter or one of the five parts after it")]
     Incomplete,
     #[error("its signature does not match the connection file's key")]
@@ -71,9 +71,9 @@ pub enum Refusal {
     Json(#[from] JsonError),
 }
 
-pub struct Session {
+pub struct JupyterSession {
     id: String,
-    key: Key,
+    key: SigningKey,
     sent: AtomicU64,
     seen: Mutex<LruCache<[u8; 16], ()>>,
 }
@@ -83,8 +83,8 @@ pub fn timestamp() -> String {
     Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true)
 }
 
-impl Session {
-    pub fn new(key: Key) -> Self {
+impl JupyterSession {
+    pub fn new(key: SigningKey) -> Self {
         Self {
             id: uuid::Uuid::new_v4().to_string(),
             key,
@@ -128,7 +128,7 @@ impl Session {
     }
 
     /// Verifies the signature before parsing anything.
-    pub fn decode(&self, mut frames: Vec<Vec<u8>>) -> Result<Message, Refusal> {
+    pub fn decode(&self, mut frames: Vec<Vec<u8>>) -> Result<Message, MessageRefusal> {
         #[derive(Deserialize)]
         struct Header {
             msg_type: String,
@@ -136,17 +136,17 @@ impl Session {
         }
 
         let start = frames.iter().position(|frame| frame == DELIMITER);
-        let start = start.ok_or(Refusal::Incomplete)?;
+        let start = start.ok_or(MessageRefusal::Incomplete)?;
         let buffers = frames.split_off(frames.len().min(start + 6));
         let [_, signature, header, parent, metadata, content] =
-            <[_; 6]>::try_from(frames.split_off(start)).map_err(|_| Refusal::Incomplete)?;
+            <[_; 6]>::try_from(frames.split_off(start)).map_err(|_| MessageRefusal::Incomplete)?;
         self.authenticate([&header, &parent, &metadata, &content], &signature)?;
 
         let header = json::object(header)?;
         let fields: Header = serde_json::from_str(&header).map_err(JsonError::from)?;
         // Any subscriber sees the kernel's own signed messages, and could send them back.
         if fields.session.as_ref() == Some(&self.id) {
-            return Err(Refusal::Replay);
+            return Err(MessageRefusal::Replay);
         }
         Ok(Message {
             msg_type: fields.msg_type,
@@ -159,17 +159,17 @@ impl Session {
         })
     }
 
-    fn authenticate(&self, parts: [&[u8]; 4], signature: &[u8]) -> Result<(), Refusal> {
-        if matches!(self.key, Key::Empty) {
+    fn authenticate(&self, parts: [&[u8]; 4], signature: &[u8]) -> Result<(), MessageRefusal> {
+        if matches!(self.key, SigningKey::Empty) {
             return Ok(());
         }
-        let digest = hex::decode(signature).map_err(|_| Refusal::Signature)?;
+        let digest = hex::decode(signature).map_err(|_| MessageRefusal::Signature)?;
         match digest.first_chunk() {
             Some(prefix) if self.key.verify(parts, &digest) => {
                 let fresh = lock(&self.seen).put(*prefix, ()).is_none();
-                fresh.then_some(()).ok_or(Refusal::Replay)
+                fresh.then_some(()).ok_or(MessageRefusal::Replay)
             }
-            _ => Err(Refusal::Signature),
+            _ => Err(MessageRefusal::Signature),
         }
     }
 }

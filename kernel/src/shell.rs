@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use crate::executor::{Executed, Executor, Query, error};
 use crate::inbox::Request;
-use crate::kernel::{Kernel, Shared};
+use crate::kernel::{JupyterKernel, KernelState};
 use crate::message::{Message, Outgoing};
 use crate::process;
 use crate::session::timestamp;
@@ -21,7 +21,7 @@ use crate::session::timestamp;
 const BURST_GAP: Duration = Duration::from_millis(20);
 const LONGEST_BURST: Duration = Duration::from_millis(500);
 
-impl Kernel {
+impl JupyterKernel {
     /// Serves requests until the kernel is told to stop.
     pub fn serve(&self, executor: &dyn Executor) {
         let shared = &*self.shared;
@@ -53,7 +53,7 @@ impl Kernel {
 }
 
 struct Shell<'a> {
-    shared: &'a Shared,
+    shared: &'a KernelState,
     executor: &'a dyn Executor,
     /// Cells up to this request number were queued behind one that failed.
     abort_through: u64,
@@ -143,7 +143,7 @@ impl Shell<'_> {
     }
 
     fn run(&self, request: &Request, cell: &ExecuteRequest) -> Executed {
-        let Shared { output, stdin, .. } = self.shared;
+        let KernelState { output, stdin, .. } = self.shared;
         if !cell.silent {
             let input = json!({"code": cell.code, "execution_count": self.next_count()});
             output.publish(&Outgoing::new("execute_input", &input), None);
@@ -171,7 +171,7 @@ impl Shell<'_> {
     }
 }
 
-fn deliver_comm(shared: &Shared, executor: &dyn Executor, request: &Request) {
+fn deliver_comm(shared: &KernelState, executor: &dyn Executor, request: &Request) {
     if let Err(ReplyError { ename, evalue, .. }) = guarded(|| executor.comm(&request.message)) {
         let msg_type = &request.message.msg_type;
         shared.log.warn(format!("{msg_type} failed: {ename}: {evalue}"));

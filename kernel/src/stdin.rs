@@ -8,13 +8,13 @@ use serde_json::Value;
 
 use crate::channels::Channel;
 use crate::inbox::Request;
-use crate::kernel::Kernel;
+use crate::kernel::JupyterKernel;
 use crate::lock;
 use crate::message::{Message, Outgoing};
 use crate::transport::peer::Wire;
 
 #[derive(Default)]
-struct State {
+struct StdinState {
     /// The running cell and its client's identity, if it allows input.
     cell: Option<(Arc<Message>, Arc<[u8]>)>,
     /// The id of the `input_request` that awaits its answer.
@@ -24,15 +24,15 @@ struct State {
 
 #[derive(Default)]
 pub struct Stdin {
-    state: Mutex<State>,
+    state: Mutex<StdinState>,
     changed: Condvar,
 }
 
 impl Stdin {
     pub fn direct_to(&self, request: Option<&Request>) {
-        *lock(&self.state) = State {
+        *lock(&self.state) = StdinState {
             cell: request.map(|r| (r.message.clone(), r.client.identity.clone())),
-            ..State::default()
+            ..StdinState::default()
         };
         self.changed.notify_all();
     }
@@ -55,13 +55,13 @@ impl Stdin {
 
 /// A question on its way to the user.
 pub struct Prompt<'a> {
-    kernel: &'a Kernel,
+    kernel: &'a JupyterKernel,
     msg_id: String,
     /// Kept until the client's stdin socket has connected.
     unsent: Option<(Arc<[u8]>, Wire)>,
 }
 
-impl Kernel {
+impl JupyterKernel {
     /// Returns `None` unless a cell is running and its client takes input requests.
     pub fn prompt(&self, request: &InputRequest) -> Option<Prompt<'_>> {
         let shared = &self.shared;
@@ -85,8 +85,8 @@ impl Prompt<'_> {
     pub fn wait(&mut self, timeout: Duration) -> Option<String> {
         let shared = &self.kernel.shared;
         self.unsent.take_if(|(identity, wire)| shared.routes.send(Channel::Stdin, identity, wire));
-        let is_open = |state: &State| state.asked.as_ref() == Some(&self.msg_id);
-        let unanswered = |state: &mut State| is_open(state) && state.answer.is_none();
+        let is_open = |state: &StdinState| state.asked.as_ref() == Some(&self.msg_id);
+        let unanswered = |state: &mut StdinState| is_open(state) && state.answer.is_none();
         let (mut state, _) = (shared.stdin.changed)
             .wait_timeout_while(lock(&shared.stdin.state), timeout, unanswered)
             .unwrap_or_else(PoisonError::into_inner);

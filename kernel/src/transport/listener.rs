@@ -23,7 +23,7 @@ const BACKLOG: i32 = 1024;
 /// Why a connection was closed before anything was read from it or written to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-pub enum Refusal {
+pub enum PeerRefusal {
     #[error("it belongs to another user, uid {0}")]
     User(u32),
     #[error("its user cannot be found, most likely because it has closed already")]
@@ -68,7 +68,7 @@ impl Listener {
         Ok(Self { socket: Registered::new(socket)?, peers: Mutex::default() })
     }
 
-    pub async fn accept(&self) -> Result<Arc<Peer>, Refusal> {
+    pub async fn accept(&self) -> Result<Arc<Peer>, PeerRefusal> {
         loop {
             let accepted = self.socket.io.async_io(Interest::READABLE, Socket::accept).await;
             #[cfg(target_os = "linux")]

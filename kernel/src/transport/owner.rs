@@ -8,21 +8,22 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use socket2::{Domain, Protocol, Socket, Type};
 
-use super::listener::Refusal;
+use super::listener::PeerRefusal;
 
 /// Admits this process's user, root, and other machines.
-pub fn check(socket: &Socket) -> Result<(), Refusal> {
+pub fn check(socket: &Socket) -> Result<(), PeerRefusal> {
     // The mode of a Unix socket's file has kept others out already.
-    let Some(ours) = socket.local_addr().map_err(|_| Refusal::Unknown)?.as_socket() else {
+    let Some(ours) = socket.local_addr().map_err(|_| PeerRefusal::Unknown)?.as_socket() else {
         return Ok(());
     };
-    let connected = || socket.peer_addr().ok().and_then(|x| x.as_socket()).ok_or(Refusal::Unknown);
+    let connected =
+        || socket.peer_addr().ok().and_then(|x| x.as_socket()).ok_or(PeerRefusal::Unknown);
     let theirs = connected()?;
     let found = match ask(theirs, ours) {
         Ok(Some(entry)) => Some(entry),
         _ if !is_this_machine(theirs) => return Ok(()),
         // Some systems answer no such question, and still have the tables.
-        _ => match tables().map_err(|_| Refusal::Unknown)? {
+        _ => match tables().map_err(|_| PeerRefusal::Unknown)? {
             tables if tables.lines().any(|line| parse(line).is_some()) => {
                 search(&tables, theirs, ours)
             }
@@ -34,7 +35,7 @@ pub fn check(socket: &Socket) -> Result<(), Refusal> {
     let user = unsafe { libc::geteuid() };
     match found {
         Some(entry) => entry.judge(user),
-        None if theirs.ip().to_canonical().is_loopback() => Err(Refusal::Unknown),
+        None if theirs.ip().to_canonical().is_loopback() => Err(PeerRefusal::Unknown),
         // Either its socket has been reset, or the system lets anyone bind any address.
         None => connected().map(drop),
     }
@@ -47,17 +48,17 @@ fn is_this_machine(mut address: SocketAddr) -> bool {
 
 /// The system's record of one socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Entry {
+struct SocketRecord {
     uid: u32,
     inode: u64,
 }
 
-impl Entry {
-    fn judge(self, user: u32) -> Result<(), Refusal> {
+impl SocketRecord {
+    fn judge(self, user: u32) -> Result<(), PeerRefusal> {
         match self {
-            Self { uid, .. } if uid != user && uid != 0 => Err(Refusal::User(uid)),
+            Self { uid, .. } if uid != user && uid != 0 => Err(PeerRefusal::User(uid)),
             // A socket that has been closed may be listed as root's.
-            Self { inode: 0, .. } => Err(Refusal::Unknown),
+            Self { inode: 0, .. } => Err(PeerRefusal::Unknown),
             _ => Ok(()),
         }
     }
@@ -65,7 +66,7 @@ impl Entry {
 
 /// Looks up the socket from `source` to `destination` in the system's hash table. The layouts are
 /// those of `nlmsghdr`, `inet_diag_req_v2` and `inet_diag_msg`, in sock_diag(7).
-fn ask(source: SocketAddr, destination: SocketAddr) -> io::Result<Option<Entry>> {
+fn ask(source: SocketAddr, destination: SocketAddr) -> io::Result<Option<SocketRecord>> {
     const SOCK_DIAG_BY_FAMILY: u16 = 20;
     const REQUEST_BYTES: u32 = 72;
     const LOOPBACK_INTERFACE: u32 = 1;
@@ -105,7 +106,7 @@ fn ask(source: SocketAddr, destination: SocketAddr) -> io::Result<Option<Entry>>
         // Without such a connection, the answer is whoever listens on the source's port.
         && reply[17] != TCP_LISTEN;
     let word = |at: usize| u32::from_ne_bytes(std::array::from_fn(|byte| reply[at + byte]));
-    Ok(is_found.then(|| Entry { uid: word(80), inode: word(84).into() }))
+    Ok(is_found.then(|| SocketRecord { uid: word(80), inode: word(84).into() }))
 }
 
 /// Every TCP socket of the machine, one to a line.
@@ -119,12 +120,12 @@ fn tables() -> io::Result<String> {
     Ok(read("/proc/net/tcp")? + &read("/proc/net/tcp6")?)
 }
 
-fn search(tables: &str, source: SocketAddr, destination: SocketAddr) -> Option<Entry> {
+fn search(tables: &str, source: SocketAddr, destination: SocketAddr) -> Option<SocketRecord> {
     let wanted = [source, destination].map(|end| (end.ip().to_canonical(), end.port()));
     tables.lines().filter_map(parse).find_map(|(ends, entry)| (ends == wanted).then_some(entry))
 }
 
-fn parse(line: &str) -> Option<([(IpAddr, u16); 2], Entry)> {
+fn parse(line: &str) -> Option<([(IpAddr, u16); 2], SocketRecord)> {
     let end = |text: &str| {
         let (address, port) = text.split_once(':')?;
         // Each four bytes are printed as a number, in the processor's order.
@@ -139,7 +140,7 @@ fn parse(line: &str) -> Option<([(IpAddr, u16); 2], Entry)> {
     };
     let fields: Vec<_> = line.split_whitespace().collect();
     let [_, source, destination, _, _, _, _, uid, _, inode, ..] = fields[..] else { return None };
-    let entry = Entry { uid: uid.parse().ok()?, inode: inode.parse().ok()? };
+    let entry = SocketRecord { uid: uid.parse().ok()?, inode: inode.parse().ok()? };
     Some(([end(source)?, end(destination)?], entry))
 }
 
@@ -169,7 +170,7 @@ mod tests {
         ];
         for (client, accepted) in ends.into_iter().filter_map(|(a, b)| pair(a, b)) {
             let file = fs::metadata(format!("/proc/self/fd/{}", client.as_raw_fd())).unwrap();
-            let expected = Some(Entry { uid: file.uid(), inode: file.ino() });
+            let expected = Some(SocketRecord { uid: file.uid(), inode: file.ino() });
             let [theirs, ours] = [accepted.peer_addr(), accepted.local_addr()]
                 .map(|address| address.unwrap().as_socket().unwrap());
             assert_eq!(ask(theirs, ours).unwrap(), expected);
@@ -190,15 +191,15 @@ mod tests {
         for linger in [None, Some(Duration::ZERO)] {
             let (client, accepted) = pair("127.0.0.1", "127.0.0.1").unwrap();
             Socket::from(client).set_linger(linger).unwrap();
-            assert_eq!(check(&accepted), Err(Refusal::Unknown));
+            assert_eq!(check(&accepted), Err(PeerRefusal::Unknown));
         }
     }
 
     #[test]
     fn only_the_user_and_root_are_admitted() {
-        let verdict = |uid, inode| Entry { uid, inode }.judge(1000);
+        let verdict = |uid, inode| SocketRecord { uid, inode }.judge(1000);
         assert_eq!([verdict(1000, 7), verdict(0, 7)], [Ok(()), Ok(())]);
-        assert_eq!(verdict(1001, 7), Err(Refusal::User(1001)));
-        assert_eq!(verdict(0, 0), Err(Refusal::Unknown));
+        assert_eq!(verdict(1001, 7), Err(PeerRefusal::User(1001)));
+        assert_eq!(verdict(0, 0), Err(PeerRefusal::Unknown));
     }
 }

@@ -12,7 +12,7 @@ const MAX_COMMAND_BYTES: u64 = 4096;
 const MAX_FRAMES: usize = 1 << 16;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum PeerEvent {
     Greeting,
     Ready { identity: Vec<u8> },
     Message(Vec<Vec<u8>>),
@@ -36,7 +36,7 @@ pub enum Violation {
 }
 
 #[derive(Clone, Copy)]
-enum State {
+enum DecoderState {
     Greeting,
     Header,
     Body { flags: u8, size: usize },
@@ -44,7 +44,7 @@ enum State {
 
 /// Turns a peer's bytes into events. Memory follows the bytes received, never the sizes announced.
 pub struct Decoder {
-    state: State,
+    state: DecoderState,
     ready: bool,
     max_message_bytes: usize,
     /// The part read so far of the greeting, a frame header or a frame body.
@@ -56,7 +56,7 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(max_message_bytes: usize) -> Self {
         Self {
-            state: State::Greeting,
+            state: DecoderState::Greeting,
             ready: false,
             max_message_bytes,
             partial: Vec::new(),
@@ -71,20 +71,20 @@ impl Decoder {
     }
 
     /// Consumes `input` up to the next event, or all of it if there is none.
-    pub fn next(&mut self, input: &mut &[u8]) -> Result<Option<Event>, Violation> {
+    pub fn next(&mut self, input: &mut &[u8]) -> Result<Option<PeerEvent>, Violation> {
         loop {
             match self.state {
-                State::Greeting => {
+                DecoderState::Greeting => {
                     let complete = self.fill(input, GREETING_BYTES);
                     check_greeting(&self.partial)?;
                     if !complete {
                         return Ok(None);
                     }
                     self.partial.clear();
-                    self.state = State::Header;
-                    return Ok(Some(Event::Greeting));
+                    self.state = DecoderState::Header;
+                    return Ok(Some(PeerEvent::Greeting));
                 }
-                State::Header => {
+                DecoderState::Header => {
                     if !self.fill(input, 1) {
                         return Ok(None);
                     }
@@ -95,13 +95,13 @@ impl Decoder {
                     let digits = self.partial.drain(..).skip(1);
                     let size = digits.fold(0, |size, byte| size << 8 | u64::from(byte));
                     let size = self.admit(flags, size)?;
-                    self.state = State::Body { flags, size };
+                    self.state = DecoderState::Body { flags, size };
                 }
-                State::Body { flags, size } => {
+                DecoderState::Body { flags, size } => {
                     if !self.fill(input, size) {
                         return Ok(None);
                     }
-                    self.state = State::Header;
+                    self.state = DecoderState::Header;
                     if let Some(event) = self.finish_frame(flags)? {
                         return Ok(Some(event));
                     }
@@ -134,7 +134,7 @@ impl Decoder {
         Ok(size as usize)
     }
 
-    fn finish_frame(&mut self, flags: u8) -> Result<Option<Event>, Violation> {
+    fn finish_frame(&mut self, flags: u8) -> Result<Option<PeerEvent>, Violation> {
         let body = take(&mut self.partial);
         if flags & COMMAND != 0 {
             return self.command(&body);
@@ -145,22 +145,22 @@ impl Decoder {
             return Ok(None);
         }
         self.frames_bytes = 0;
-        Ok(Some(Event::Message(take(&mut self.frames))))
+        Ok(Some(PeerEvent::Message(take(&mut self.frames))))
     }
 
-    fn command(&mut self, mut body: &[u8]) -> Result<Option<Event>, Violation> {
+    fn command(&mut self, mut body: &[u8]) -> Result<Option<PeerEvent>, Violation> {
         let name = sized::<1>(&mut body)?;
         Ok(Some(match (name, self.ready) {
             (b"READY", false) => {
                 self.ready = true;
                 let identity = identity(body)?;
-                Event::Ready { identity }
+                PeerEvent::Ready { identity }
             }
             (_, false) => return Err(Violation::Malformed),
-            (b"SUBSCRIBE", true) => Event::Subscribe(body.to_vec()),
-            (b"CANCEL", true) => Event::Cancel(body.to_vec()),
+            (b"SUBSCRIBE", true) => PeerEvent::Subscribe(body.to_vec()),
+            (b"CANCEL", true) => PeerEvent::Cancel(body.to_vec()),
             // Two bytes of time-to-live come before the context to echo.
-            (b"PING", true) => Event::Ping(body.iter().skip(2).take(16).copied().collect()),
+            (b"PING", true) => PeerEvent::Ping(body.iter().skip(2).take(16).copied().collect()),
             _ => return Ok(None),
         }))
     }
@@ -242,7 +242,7 @@ fn put_frame(bytes: &mut Vec<u8>, flags: u8, body: &[u8]) {
 mod tests {
     use super::*;
 
-    fn decode(limit: usize, parts: &[&[u8]]) -> Result<Vec<Event>, Violation> {
+    fn decode(limit: usize, parts: &[&[u8]]) -> Result<Vec<PeerEvent>, Violation> {
         let bytes = parts.concat();
         let (mut decoder, mut input) = (Decoder::new(limit), &bytes[..]);
         std::iter::from_fn(|| decoder.next(&mut input).transpose()).collect()

@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use ferrax_display::{Elements, HostArray, array_html, key_html, symbol_html};
+use ferrax_display::{HostArray, TypedSlice, array_html, key_html, symbol_html};
 
 /// Repeatable values, close to a standard normal distribution.
 fn noise(count: usize) -> Vec<f32> {
@@ -23,7 +23,7 @@ fn table<T>(rows: usize, columns: usize, value: impl Fn(f32, f32) -> T) -> Vec<T
     (0..rows * columns).map(|at| value((at / columns) as f32, (at % columns) as f32)).collect()
 }
 
-fn show(title: &str, dtype_name: &str, shape: &[usize], elements: Elements) {
+fn show(title: &str, dtype_name: &str, shape: &[usize], elements: TypedSlice) {
     let array = HostArray { dtype_name, device: "cpu:0", shape, elements, placement: None };
     let mut html = String::new();
     let times = (0..7).map(|_| {
@@ -41,7 +41,7 @@ fn show(title: &str, dtype_name: &str, shape: &[usize], elements: Elements) {
 }
 
 fn floats(title: &str, shape: &[usize], values: &[f32]) {
-    show(title, "float32", shape, Elements::F32(&values[..shape.iter().product()]));
+    show(title, "float32", shape, TypedSlice::F32(&values[..shape.iter().product()]));
 }
 
 fn main() {
@@ -77,9 +77,9 @@ fn main() {
     let sprites = table(320, 32, |y, x| {
         shade(y % 32.0 * 15.0, (x * 20.0 + y) % 640.0).map(|v| (v * 255.0) as u8)
     });
-    show("Images", "uint8", &[10, 32, 32, 3], Elements::U8(sprites.as_flattened()));
+    show("Images", "uint8", &[10, 32, 32, 3], TypedSlice::U8(sprites.as_flattened()));
     let snow: Vec<u8> = normal[..1 << 18].iter().map(|x| x.to_bits() as u8).collect();
-    show("Static", "uint8", &[256, 256, 4], Elements::U8(&snow));
+    show("Static", "uint8", &[256, 256, 4], TypedSlice::U8(&snow));
 
     normal[5_000_000] = f32::NAN;
     floats("One NaN", &[4096, 4096], &normal);
@@ -91,17 +91,17 @@ fn main() {
     floats("Ones", &[32, 32], &[1.0; 1024]);
     floats("Zeros", &[100], &[0.0; 100]);
 
-    show("Triangle", "bool", &[20, 20], Elements::Bool(&table(20, 20, |y, x| u8::from(x <= y))));
+    show("Triangle", "bool", &[20, 20], TypedSlice::Bool(&table(20, 20, |y, x| u8::from(x <= y))));
     let labels: Vec<i32> = snow[..200].iter().map(|&byte| i32::from(byte % 10)).collect();
-    show("Labels", "int32", &[200], Elements::I32(&labels));
+    show("Labels", "int32", &[200], TypedSlice::I32(&labels));
     let stamps: Vec<u64> = (0..100).map(|i| u64::MAX - i * i).collect();
-    show("Wide integers", "uint64", &[100], Elements::U64(&stamps));
+    show("Wide integers", "uint64", &[100], TypedSlice::U64(&stamps));
     let huge = table(12, 12, |y, x| f64::from((x - y) / 11.0) * f64::MAX);
-    show("Huge", "float64", &[12, 12], Elements::F64(&huge));
+    show("Huge", "float64", &[12, 12], TypedSlice::F64(&huge));
     let close = table(12, 12, |y, x| 1e9 + f64::from(x * y) * 1e-4);
-    show("Close together", "float64", &[12, 12], Elements::F64(&close));
+    show("Close together", "float64", &[12, 12], TypedSlice::F64(&close));
     let spiral = table(40, 40, |y, x| [(x / 5.0).cos() * y, (x / 7.0).sin() * y]);
-    show("Complex", "complex64", &[40, 40], Elements::C64(&spiral));
+    show("Complex", "complex64", &[40, 40], TypedSlice::C64(&spiral));
     floats("Empty", &[0, 3], &[]);
     println!("<section><h4>Symbol</h4>{}</section>", symbol_html("float32", &["batch", "128"]));
     println!("<section><h4>Keys</h4>{}</section>", key_html("key<fry>", "cpu:0", &[8], 64));

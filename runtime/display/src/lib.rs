@@ -5,7 +5,7 @@
 //! [`summarize`] reduces host memory to a small [`Summary`], and [`summary_html`] renders one.
 //!
 //! ```
-//! use ferrax_display::{Elements, HostArray, array_html};
+//! use ferrax_display::{TypedSlice, HostArray, array_html};
 //!
 //! let mut values: Vec<f32> = (0..600).map(|i| (i as f32 / 40.0).sin()).collect();
 //! values[95] = f32::NAN;
@@ -13,20 +13,20 @@
 //!     dtype_name: "float32",
 //!     device: "cpu:0",
 //!     shape: &[20, 30],
-//!     elements: Elements::F32(&values),
+//!     elements: TypedSlice::F32(&values),
 //!     placement: None,
 //! });
 //! assert!(html.unwrap().contains("<b>1 NaN</b> at [3, 5]"));
 //! ```
 
-mod host;
+mod array;
 mod reduce;
 mod render;
 pub mod summary;
 mod view;
 
-pub use host::{Elements, HostArray};
-pub use reduce::{Reading, summarize};
+pub use array::{HostArray, TypedSlice};
+pub use reduce::{SummaryOptions, summarize};
 pub use render::{key_html, sparkline_html, summary_html, symbol_html, values_html};
 pub use summary::Summary;
 pub use view::Placement;
@@ -36,7 +36,7 @@ const PLAIN_TEXT_ELEMENTS: usize = 16;
 
 /// Whether an array of this shape is a scalar or tiny, and so gets no card.
 pub fn stays_plain_text(shape: &[usize]) -> bool {
-    host::element_count(shape).is_some_and(|count| (1..=PLAIN_TEXT_ELEMENTS).contains(&count))
+    array::element_count(shape).is_some_and(|count| (1..=PLAIN_TEXT_ELEMENTS).contains(&count))
 }
 
 /// The card of an array in host memory.
@@ -47,5 +47,5 @@ pub fn array_html(array: &HostArray<'_>) -> Option<String> {
     if stays_plain_text(array.shape) {
         return None;
     }
-    summarize(array, &Reading::default()).ok().map(|summary| summary_html(&summary))
+    summarize(array, &SummaryOptions::default()).ok().map(|summary| summary_html(&summary))
 }

@@ -9,15 +9,15 @@ pub struct Summary {
     pub device: String,
     pub shape: Vec<usize>,
     pub bytes: usize,
-    pub kind: Kind,
+    pub kind: ElementKind,
     /// The mean and the picture's values are measured from here. It is zero except for integers
     /// so large that an `f64` would lose the differences between them.
     pub origin: i128,
     /// Absent when no element is finite.
     pub finite: Option<Finite>,
-    pub nan: Option<Tally>,
-    pub positive_infinity: Option<Tally>,
-    pub negative_infinity: Option<Tally>,
+    pub nan: Option<Occurrences>,
+    pub positive_infinity: Option<Occurrences>,
+    pub negative_infinity: Option<Occurrences>,
     /// Absent for an empty array.
     pub corners: Option<Corners>,
     /// Absent for an empty array, or if none was asked for.
@@ -25,7 +25,7 @@ pub struct Summary {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ElementKind {
     Bool,
     Integer,
     Float,
@@ -34,7 +34,7 @@ pub enum Kind {
 
 /// One element, exactly.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Number {
+pub enum ExactNumber {
     Bool(bool),
     Integer(i128),
     /// A float of at most 32 bits.
@@ -43,7 +43,7 @@ pub enum Number {
     Complex([f64; 2]),
 }
 
-impl Number {
+impl ExactNumber {
     /// The nearest `f64` to this number's signed distance from `origin`.
     pub fn offset_from(self, origin: i128) -> f64 {
         match self {
@@ -60,8 +60,8 @@ impl Number {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finite {
     pub count: usize,
-    pub min: Number,
-    pub max: Number,
+    pub min: ExactNumber,
+    pub max: ExactNumber,
     pub mean: f64,
     /// The population's standard deviation.
     pub deviation: f64,
@@ -72,7 +72,7 @@ pub struct Finite {
 
 /// How often one kind of non-finite value occurs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tally {
+pub struct Occurrences {
     pub count: usize,
     /// The flat, row-major position of the first.
     pub first: usize,
@@ -90,13 +90,13 @@ pub struct Corners {
     /// Ascending positions.
     pub columns: Vec<usize>,
     /// Row-major, one for each row and column.
-    pub values: Vec<Number>,
+    pub values: Vec<ExactNumber>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Picture {
     /// The whole array, in consecutive spans of nearly equal length.
-    Line(Vec<Span>),
+    Line(Vec<LineSpan>),
     /// Planes with one value per cell, to be coloured on one scale.
     Heatmaps(Planes),
     /// Planes with three or four values per cell, each from 0 to 1: RGB or RGBA.
@@ -105,15 +105,15 @@ pub enum Picture {
 
 /// Consecutive elements of a line.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Span {
+pub struct LineSpan {
     /// Absent when no element is finite.
-    pub finite: Option<Envelope>,
+    pub finite: Option<MeanAndRange>,
     pub has_nan: bool,
     pub has_infinity: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Envelope {
+pub struct MeanAndRange {
     pub min: f64,
     pub mean: f64,
     pub max: f64,

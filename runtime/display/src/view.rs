@@ -12,7 +12,7 @@ pub struct Placement<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Axis {
+struct StridedAxis {
     size: usize,
     /// Between neighbours in memory.
     stride: isize,
@@ -22,41 +22,41 @@ struct Axis {
 
 /// An order in which to visit an array's elements. Positions count along that order.
 #[derive(Clone)]
-pub(crate) struct View {
+pub(crate) struct StridedView {
     offset: usize,
-    axes: Vec<Axis>,
+    axes: Vec<StridedAxis>,
     /// The same axes, innermost first, with those that run on from one another joined.
-    loops: Vec<Axis>,
+    loops: Vec<StridedAxis>,
 }
 
 /// Evenly spaced elements in memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Run {
+pub(crate) struct StridedRun {
     pub start: usize,
     pub stride: isize,
     pub count: usize,
 }
 
-impl Run {
+impl StridedRun {
     pub fn places(self) -> impl Iterator<Item = usize> {
         (0..self.count as isize).map(move |at| self.start.wrapping_add_signed(at * self.stride))
     }
 }
 
-impl View {
+impl StridedView {
     /// Row-major order, or `None` unless the array lies within `available` elements.
     pub fn new(shape: &[usize], placement: Option<Placement>, available: usize) -> Option<Self> {
-        let count = crate::host::element_count(shape)?;
+        let count = crate::array::element_count(shape)?;
         if count == 0 {
-            let nothing = Axis { size: 0, stride: 1, step: 1 };
+            let nothing = StridedAxis { size: 0, stride: 1, step: 1 };
             return (placement.is_some() || available == 0).then(|| Self::of(0, vec![nothing]));
         }
         let mut step = count;
-        let mut axes: Vec<Axis> = Vec::with_capacity(shape.len());
+        let mut axes: Vec<StridedAxis> = Vec::with_capacity(shape.len());
         for (at, &size) in shape.iter().enumerate() {
             step /= size;
             let stride = placement.map_or(Some(step as isize), |p| p.strides.get(at).copied())?;
-            axes.push(Axis { size, stride, step });
+            axes.push(StridedAxis { size, stride, step });
         }
         let offset = placement.map_or(0, |placement| placement.offset);
         let reaches = axes.iter().map(|axis| (axis.size as i128 - 1) * axis.stride as i128);
@@ -66,8 +66,8 @@ impl View {
         (fits && (placement.is_some() || count == available)).then(|| Self::of(offset, axes))
     }
 
-    fn of(offset: usize, axes: Vec<Axis>) -> Self {
-        let mut loops: Vec<Axis> = Vec::new();
+    fn of(offset: usize, axes: Vec<StridedAxis>) -> Self {
+        let mut loops: Vec<StridedAxis> = Vec::new();
         for &axis in axes.iter().rev().filter(|axis| axis.size != 1) {
             match loops.last_mut() {
                 Some(inner)
@@ -80,7 +80,7 @@ impl View {
             }
         }
         if loops.is_empty() {
-            loops.push(Axis { size: 1, stride: 1, step: 1 });
+            loops.push(StridedAxis { size: 1, stride: 1, step: 1 });
         }
         Self { offset, axes, loops }
     }
@@ -104,7 +104,7 @@ impl View {
         self.loops.iter().map(|axis| axis.size).product()
     }
 
-    fn indices(&self, mut position: usize) -> impl Iterator<Item = (usize, &Axis)> {
+    fn indices(&self, mut position: usize) -> impl Iterator<Item = (usize, &StridedAxis)> {
         self.loops.iter().map(move |axis| {
             let index = position % axis.size;
             position /= axis.size;
@@ -128,13 +128,13 @@ impl View {
 
     /// Splits positions into runs, each with the position of its first element. Along a run, the
     /// row-major position rises.
-    pub fn runs(&self, positions: Range<usize>) -> impl Iterator<Item = (usize, Run)> {
-        let (Axis { size, stride, .. }, mut next) = (self.loops[0], positions.start);
+    pub fn runs(&self, positions: Range<usize>) -> impl Iterator<Item = (usize, StridedRun)> {
+        let (StridedAxis { size, stride, .. }, mut next) = (self.loops[0], positions.start);
         std::iter::from_fn(move || {
             let position = (next < positions.end).then_some(next)?;
             let count = (size - position % size).min(positions.end - position);
             next += count;
-            Some((position, Run { start: self.place(position), stride, count }))
+            Some((position, StridedRun { start: self.place(position), stride, count }))
         })
     }
 }

@@ -1,14 +1,14 @@
 //! Cards as a reader gets them: their text, and the pixels of their pictures.
 
 use base64::Engine;
-use ferrax_display::{Elements, HostArray, array_html, key_html, symbol_html};
+use ferrax_display::{HostArray, TypedSlice, array_html, key_html, symbol_html};
 
 const MAGENTA: [u8; 4] = [232, 24, 232, 255];
 const GREEN: [u8; 4] = [0, 184, 96, 255];
 const ORANGE: [u8; 4] = [240, 88, 24, 255];
 const BLUE: [u8; 4] = [24, 120, 240, 255];
 
-fn try_card(shape: &[usize], elements: Elements) -> Option<String> {
+fn try_card(shape: &[usize], elements: TypedSlice) -> Option<String> {
     array_html(&HostArray {
         dtype_name: "dtype",
         device: "cpu:0",
@@ -18,7 +18,7 @@ fn try_card(shape: &[usize], elements: Elements) -> Option<String> {
     })
 }
 
-fn card(shape: &[usize], elements: Elements) -> String {
+fn card(shape: &[usize], elements: TypedSlice) -> String {
     try_card(shape, elements).unwrap()
 }
 
@@ -69,19 +69,19 @@ fn noise(count: usize) -> Vec<u8> {
 
 #[test]
 fn scalars_and_tiny_arrays_stay_plain_text() {
-    assert_eq!(try_card(&[], Elements::F32(&[1.0])), None);
-    assert_eq!(try_card(&[4, 4], Elements::U8(&[0; 16])), None);
+    assert_eq!(try_card(&[], TypedSlice::F32(&[1.0])), None);
+    assert_eq!(try_card(&[4, 4], TypedSlice::U8(&[0; 16])), None);
     assert_says(
-        &card(&[17], Elements::U8(&[3; 17])),
+        &card(&[17], TypedSlice::U8(&[3; 17])),
         &["dtype[17] · 17 B · cpu:0", "all equal to 3"],
     );
 }
 
 #[test]
 fn cards_without_values_are_a_header() {
-    let empty = card(&[9, 0], Elements::F32(&[]));
+    let empty = card(&[9, 0], TypedSlice::F32(&[]));
     assert_eq!(text(&empty), "dtype[9, 0] · empty · cpu:0");
-    assert_says(&card(&[usize::MAX, 2, 0], Elements::F32(&[])), &["empty"]);
+    assert_says(&card(&[usize::MAX, 2, 0], TypedSlice::F32(&[])), &["empty"]);
     assert_says(&symbol_html("int8", &["2*n", "3"]), &["int8[2*n, 3] · Symbol"]);
     assert_eq!(
         text(&key_html("key<fry>", "cpu:0", &[256], 2048)),
@@ -91,7 +91,7 @@ fn cards_without_values_are_a_header() {
 
 #[test]
 fn names_are_escaped() {
-    let (name, elements) = ("<i a=\"&\">", Elements::U8(&[0; 20]));
+    let (name, elements) = ("<i a=\"&\">", TypedSlice::U8(&[0; 20]));
     let array = array_html(&HostArray {
         dtype_name: name,
         device: name,
@@ -111,7 +111,7 @@ fn statistics_and_bad_values_are_stated() {
     (values[13], values[14], values[20], values[39]) =
         (f32::NAN, f32::NAN, f32::INFINITY, f32::NEG_INFINITY);
     assert_says(
-        &card(&[5, 8], Elements::F32(&values)),
+        &card(&[5, 8], TypedSlice::F32(&values)),
         &[
             "2 NaN (5%), first at [1, 5]",
             "1 +inf at [2, 4]",
@@ -119,11 +119,11 @@ fn statistics_and_bad_values_are_stated() {
             "finite valuesmin 0.1max 2.1mean 1.1std 1",
         ],
     );
-    let all_nan = card(&[2000], Elements::F64(&[f64::NAN; 2000]));
+    let all_nan = card(&[2000], TypedSlice::F64(&[f64::NAN; 2000]));
     assert_says(&all_nan, &["2,000 NaN (100%), first at [0]"]);
     assert!(!text(&all_nan).contains("std"));
     assert_says(
-        &card(&[20], Elements::Bool(&[0, 1, 1, 1].repeat(5))),
+        &card(&[20], TypedSlice::Bool(&[0, 1, 1, 1].repeat(5))),
         &["True 15 (75%)", "False 5 (25%)"],
     );
 }
@@ -142,14 +142,14 @@ fn corners_align_on_the_decimal_point() {
  9:     0.0000  0.0000  0.0000  …  0.0000  0.0000  0.0000
 10:     0.0000  0.0000  0.0000  …  0.0000  0.0000  0.0000
 11:     0.0000  0.0000  0.0000  …  0.0000  0.0000  7.0000";
-    assert_says(&card(&[12, 11], Elements::F64(&values)), &[&expected[1..]]);
+    assert_says(&card(&[12, 11], TypedSlice::F64(&values)), &[&expected[1..]]);
 }
 
 #[test]
 fn digits_are_kept_where_they_differ() {
     let wide: Vec<u64> = (0..20).map(|i| u64::MAX - i).collect();
     assert_says(
-        &card(&[20], Elements::U64(&wide)),
+        &card(&[20], TypedSlice::U64(&wide)),
         &[
             "min 18446744073709551596",
             "mean 18446744073709551605.5",
@@ -159,20 +159,20 @@ fn digits_are_kept_where_they_differ() {
     );
     let close: Vec<f64> = (0..20).map(|i| 1e9 + f64::from(i) / 1024.0).collect();
     assert_says(
-        &card(&[20], Elements::F64(&close)),
+        &card(&[20], TypedSlice::F64(&close)),
         &["mean 1000000000.009277", "0:  1000000000.00000  1000000000.00098"],
     );
     let small: Vec<f32> = (0..20).map(|i| i as f32 * 1.5e-7).collect();
-    assert_says(&card(&[20], Elements::F32(&small)), &["1.500e-7  3.000e-7"]);
+    assert_says(&card(&[20], TypedSlice::F32(&small)), &["1.500e-7  3.000e-7"]);
     assert_says(
-        &card(&[20], Elements::C64(&[[1.5, -2.0]; 20])),
+        &card(&[20], TypedSlice::C64(&[[1.5, -2.0]; 20])),
         &["1.5-2.0j", "magnitudesall equal to 2.5"],
     );
 }
 
 #[test]
 fn heatmap_colours_diverge_about_zero() {
-    let html = card(&[6, 4], Elements::I8(&[-4, 0, 2, 4].repeat(6)));
+    let html = card(&[6, 4], TypedSlice::I8(&[-4, 0, 2, 4].repeat(6)));
     let png = Png::find(&html, "Heatmap of 6 rows and 4 columns");
     assert_eq!((png.width, png.height), (96, 144));
     let [low, zero, half, high] = [0.1, 0.4, 0.6, 0.9].map(|x| png.at(x, 0.5));
@@ -187,7 +187,7 @@ fn heatmap_colours_diverge_about_zero() {
 fn an_outlier_does_not_blank_a_heatmap() {
     let mut values = [-1.0, 1.0].repeat(200);
     values[399] = 1e9;
-    let html = card(&[20, 20], Elements::F32(&values));
+    let html = card(&[20, 20], TypedSlice::F32(&values));
     assert_eq!(Png::find(&html, "Heatmap").at(0.01, 0.01), BLUE);
     assert_says(&html, &["-1  ≥ 1"]);
 }
@@ -198,7 +198,7 @@ fn one_nan_survives_in_every_picture() {
     values[0] = 0.0;
     let middle = (320 * 640 + 320) * 3;
     values[middle] = f32::NAN;
-    let picture = |shape: &[usize], alt| Png::find(&card(shape, Elements::F32(&values)), alt);
+    let picture = |shape: &[usize], alt| Png::find(&card(shape, TypedSlice::F32(&values)), alt);
     assert_eq!(picture(&[640, 640, 3], "RGB image").at(0.5, 0.5), MAGENTA);
     assert!(picture(&[640, 1920], "Heatmap").pixels.contains(&MAGENTA));
     assert!(picture(&[2, 614_400], "Heatmap").pixels.contains(&MAGENTA));
@@ -210,11 +210,11 @@ fn one_nan_survives_in_every_picture() {
 fn images_keep_their_colours() {
     let pixels: Vec<[u8; 4]> =
         (0..400_u32).map(|i| [(i / 20 * 12) as u8, (i % 20 * 12) as u8, 7, 200]).collect();
-    let png = Png::find(&card(&[20, 20, 4], Elements::U8(pixels.as_flattened())), "RGBA image");
+    let png = Png::find(&card(&[20, 20, 4], TypedSlice::U8(pixels.as_flattened())), "RGBA image");
     for (at, &pixel) in pixels.iter().enumerate() {
         assert_eq!(png.at((at % 20) as f64 / 20.0 + 0.02, (at / 20) as f64 / 20.0 + 0.02), pixel);
     }
-    let html = card(&[6, 6, 3], Elements::F32(&[1.0, 0.2, 0.0].repeat(36)));
+    let html = card(&[6, 6, 3], TypedSlice::F32(&[1.0, 0.2, 0.0].repeat(36)));
     assert_eq!(Png::find(&html, "RGB image").at(0.5, 0.5), [255, 51, 0, 255]);
 }
 
@@ -222,7 +222,7 @@ fn images_keep_their_colours() {
 fn a_line_and_its_histogram_follow_the_values() {
     let mut values = [vec![-1.0; 30], vec![1.0; 60]].concat();
     values[75] = f32::INFINITY;
-    let html = card(&[90], Elements::F32(&values));
+    let html = card(&[90], TypedSlice::F32(&values));
     let line = Png::find(&html, "Line of 90 values between -1 and 1");
     let (top, bottom) = (8.5 / 288.0, 280.5 / 288.0);
     assert_eq!([line.at(0.2, bottom), line.at(0.6, top), line.at(0.832, 0.3)], [BLUE, BLUE, GREEN]);
@@ -247,7 +247,7 @@ fn noise_makes_a_small_repeatable_card() {
         &[9, 32, 32, 3],
     ];
     for shape in shapes {
-        let elements = Elements::U8(&bytes[..shape.iter().product()]);
+        let elements = TypedSlice::U8(&bytes[..shape.iter().product()]);
         let html = card(shape, elements);
         assert!(html.len() < 32_000, "{shape:?} takes {} bytes", html.len());
         assert_eq!(html, card(shape, elements));
@@ -277,7 +277,7 @@ fn awkward_values_display_in_every_layout() {
             for shape in shapes {
                 let count = shape.iter().product();
                 let values: Vec<f64> = (0..count).map(|i| if i == 0 { a } else { b }).collect();
-                let text = text(&card(shape, Elements::F64(&values)));
+                let text = text(&card(shape, TypedSlice::F64(&values)));
                 assert_eq!(text.contains("NaN"), a.is_nan() || b.is_nan(), "{text}");
                 assert_eq!(text.contains("inf"), a.is_infinite() || b.is_infinite(), "{text}");
             }

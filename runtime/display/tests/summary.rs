@@ -1,21 +1,21 @@
 //! The reduction, against known values and plain one-element-at-a-time references.
 
-use ferrax_display::summary::{Finite, Number, Picture, Planes, Tally};
-use ferrax_display::{Elements, HostArray, Placement, Reading, Summary, summarize};
+use ferrax_display::summary::{ExactNumber, Finite, Occurrences, Picture, Planes};
+use ferrax_display::{HostArray, Placement, Summary, SummaryOptions, TypedSlice, summarize};
 use ferrax_ir::host::{Host, Task};
 use ferrax_ir::{Error, Result, bail};
 use half::{bf16, f16};
 
-fn summary(shape: &[usize], elements: Elements) -> Summary {
+fn summary(shape: &[usize], elements: TypedSlice) -> Summary {
     summarize(
         &HostArray { dtype_name: "t", device: "d", shape, elements, placement: None },
-        &Reading::default(),
+        &SummaryOptions::default(),
     )
     .unwrap()
 }
 
 fn finite(values: &[f64]) -> Finite {
-    summary(&[values.len()], Elements::F64(values)).finite.unwrap()
+    summary(&[values.len()], TypedSlice::F64(values)).finite.unwrap()
 }
 
 fn planes(summary: Summary) -> Planes {
@@ -40,23 +40,23 @@ fn every_dtype_is_read() {
             (bytes, max, 3.0, 2.0)
         );
     };
-    let (integer, single) = (Number::Integer(5), Number::Single(5.0));
+    let (integer, single) = (ExactNumber::Integer(5), ExactNumber::Single(5.0));
     let (halves, brains) = ([1.0, 5.0].map(f16::from_f32), [1.0, 5.0].map(bf16::from_f32));
-    check(Elements::I8(&[1, 5]), 2, integer);
-    check(Elements::I16(&[1, 5]), 4, integer);
-    check(Elements::I32(&[1, 5]), 8, integer);
-    check(Elements::I64(&[1, 5]), 16, integer);
-    check(Elements::U8(&[1, 5]), 2, integer);
-    check(Elements::U16(&[1, 5]), 4, integer);
-    check(Elements::U32(&[1, 5]), 8, integer);
-    check(Elements::U64(&[1, 5]), 16, integer);
-    check(Elements::F16(&halves), 4, single);
-    check(Elements::BF16(&brains), 4, single);
-    check(Elements::F32(&[1.0, 5.0]), 8, single);
-    check(Elements::F64(&[1.0, 5.0]), 16, Number::Double(5.0));
-    check(Elements::C64(&[[0.0, -1.0], [3.0, 4.0]]), 16, Number::Double(5.0));
-    check(Elements::C128(&[[0.0, -1.0], [3.0, 4.0]]), 32, Number::Double(5.0));
-    assert_eq!(summary(&[4], Elements::Bool(&[0, 1, 255, 2])).finite.unwrap().mean, 0.75);
+    check(TypedSlice::I8(&[1, 5]), 2, integer);
+    check(TypedSlice::I16(&[1, 5]), 4, integer);
+    check(TypedSlice::I32(&[1, 5]), 8, integer);
+    check(TypedSlice::I64(&[1, 5]), 16, integer);
+    check(TypedSlice::U8(&[1, 5]), 2, integer);
+    check(TypedSlice::U16(&[1, 5]), 4, integer);
+    check(TypedSlice::U32(&[1, 5]), 8, integer);
+    check(TypedSlice::U64(&[1, 5]), 16, integer);
+    check(TypedSlice::F16(&halves), 4, single);
+    check(TypedSlice::BF16(&brains), 4, single);
+    check(TypedSlice::F32(&[1.0, 5.0]), 8, single);
+    check(TypedSlice::F64(&[1.0, 5.0]), 16, ExactNumber::Double(5.0));
+    check(TypedSlice::C64(&[[0.0, -1.0], [3.0, 4.0]]), 16, ExactNumber::Double(5.0));
+    check(TypedSlice::C128(&[[0.0, -1.0], [3.0, 4.0]]), 32, ExactNumber::Double(5.0));
+    assert_eq!(summary(&[4], TypedSlice::Bool(&[0, 1, 255, 2])).finite.unwrap().mean, 0.75);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn extreme_magnitudes_neither_overflow_nor_vanish() {
         assert_close(finite.deviation, size * 0.75_f64.sqrt());
         assert_eq!((finite.histogram[0], finite.histogram[63]), (700, 2100));
         let cells =
-            &planes(summary(&[300, 300], Elements::F64(&vec![size; 90_000]))).shown[0].cells;
+            &planes(summary(&[300, 300], TypedSlice::F64(&vec![size; 90_000]))).shown[0].cells;
         assert!(cells.iter().all(|&cell| cell == size));
     }
 }
@@ -98,16 +98,16 @@ fn a_constant_has_no_deviation() {
 #[test]
 fn wide_integers_stay_exact() {
     let values = [u64::MAX - 2, u64::MAX, u64::MAX, u64::MAX - 2];
-    let close = summary(&[4], Elements::U64(&values));
+    let close = summary(&[4], TypedSlice::U64(&values));
     let finite = close.finite.unwrap();
-    assert_eq!(finite.max, Number::Integer(u64::MAX.into()));
+    assert_eq!(finite.max, ExactNumber::Integer(u64::MAX.into()));
     assert_eq!(close.origin + finite.mean as i128, i128::from(u64::MAX - 1));
     assert_eq!((finite.deviation, finite.histogram), (1.0, vec![2, 0, 2]));
 
-    let finite = summary(&[2], Elements::I64(&[i64::MIN + 1, i64::MAX])).finite.unwrap();
-    assert_eq!(finite.min, Number::Integer((i64::MIN + 1).into()));
-    assert_eq!(finite.max, Number::Integer(i64::MAX.into()));
-    let finite = summary(&[2], Elements::I64(&[i64::MIN, i64::MIN + 4])).finite.unwrap();
+    let finite = summary(&[2], TypedSlice::I64(&[i64::MIN + 1, i64::MAX])).finite.unwrap();
+    assert_eq!(finite.min, ExactNumber::Integer((i64::MIN + 1).into()));
+    assert_eq!(finite.max, ExactNumber::Integer(i64::MAX.into()));
+    let finite = summary(&[2], TypedSlice::I64(&[i64::MIN, i64::MIN + 4])).finite.unwrap();
     assert_eq!((finite.mean, finite.deviation), (-2.0, 2.0));
 }
 
@@ -115,7 +115,8 @@ fn wide_integers_stay_exact() {
 fn integer_bins_cover_equal_numbers_of_values() {
     for (count, width) in [(10, 1), (64, 1), (192, 3), (3136, 49), (6400, 100)] {
         let values: Vec<i32> = (0..count * 30).map(|i| i % count - 7).collect();
-        let histogram = summary(&[values.len()], Elements::I32(&values)).finite.unwrap().histogram;
+        let histogram =
+            summary(&[values.len()], TypedSlice::I32(&values)).finite.unwrap().histogram;
         assert_eq!(histogram, vec![30 * width; count as usize / width]);
     }
 }
@@ -124,11 +125,11 @@ fn integer_bins_cover_equal_numbers_of_values() {
 fn complex_magnitudes_keep_nan_and_range() {
     let values =
         [[3e200, 4e200], [f64::INFINITY, f64::NAN], [0.0, f64::NEG_INFINITY], [0.0, 1e-200]];
-    let summary = summary(&[4], Elements::C128(&values));
-    assert_eq!(summary.nan, Some(Tally { count: 1, first: 1 }));
-    assert_eq!(summary.positive_infinity, Some(Tally { count: 1, first: 2 }));
+    let summary = summary(&[4], TypedSlice::C128(&values));
+    assert_eq!(summary.nan, Some(Occurrences { count: 1, first: 1 }));
+    assert_eq!(summary.positive_infinity, Some(Occurrences { count: 1, first: 2 }));
     let finite = summary.finite.unwrap();
-    assert_eq!(finite.min, Number::Double(1e-200));
+    assert_eq!(finite.min, ExactNumber::Double(1e-200));
     assert_close(finite.mean, 2.5e200);
 }
 
@@ -151,10 +152,10 @@ fn speckled(count: usize) -> Vec<f64> {
 fn statistics_match_a_reference() {
     for count in [1, 15, 17, 1023, 1025, 50_001] {
         let values = speckled(count);
-        let summary = summary(&[count], Elements::F64(&values));
+        let summary = summary(&[count], TypedSlice::F64(&values));
         let tally = |is: fn(&f64) -> bool| {
             let count = values.iter().filter(|x| is(x)).count();
-            values.iter().position(is).map(|first| Tally { count, first })
+            values.iter().position(is).map(|first| Occurrences { count, first })
         };
         assert_eq!(summary.nan, tally(|x| x.is_nan()));
         assert_eq!(summary.positive_infinity, tally(|&x| x == f64::INFINITY));
@@ -165,7 +166,7 @@ fn statistics_match_a_reference() {
         let squares: i64 = kept.iter().map(|x| x * x).sum();
         let (min, max) = (*kept.iter().min().unwrap(), *kept.iter().max().unwrap());
         let finite = summary.finite.unwrap();
-        assert_eq!([finite.min, finite.max], [min, max].map(|end| Number::Double(end as f64)));
+        assert_eq!([finite.min, finite.max], [min, max].map(|end| ExactNumber::Double(end as f64)));
         assert_close(finite.mean, sum as f64 / n as f64);
         assert_close(finite.deviation, ((n * squares - sum * sum) as f64).sqrt() / n as f64);
         let bins = finite.histogram.len() as i64;
@@ -183,7 +184,7 @@ fn cells_match_a_reference() {
         [[7, 9, 1], [300, 131, 1], [3, 70_001, 1], [90_001, 3, 1], [130, 4097, 1], [140, 1400, 3]]
     {
         let values = speckled(rows * columns * channels);
-        let planes = planes(summary(&[rows, columns, channels], Elements::F64(&values)));
+        let planes = planes(summary(&[rows, columns, channels], TypedSlice::F64(&values)));
         let [down, across] = planes.grid;
         assert_eq!(planes.shown.len(), channels);
         for (channel, plane) in planes.shown.iter().enumerate() {
@@ -212,7 +213,8 @@ fn cells_match_a_reference() {
 fn a_line_keeps_its_spike_and_its_nan() {
     let mut values = vec![1.0_f32; 400_000];
     (values[1234], values[399_999]) = (1001.0, f32::NAN);
-    let Some(Picture::Line(spans)) = summary(&[1, 400_000], Elements::F32(&values)).picture else {
+    let Some(Picture::Line(spans)) = summary(&[1, 400_000], TypedSlice::F32(&values)).picture
+    else {
         panic!("a single row is a line");
     };
     let spike = spans[1].finite.unwrap();
@@ -224,7 +226,7 @@ fn a_line_keeps_its_spike_and_its_nan() {
 fn the_slice_holding_a_nan_is_shown() {
     let mut values = vec![2.0_f32; 9 * 5 * 40 * 40 * 2];
     values[(((6 * 5 + 3) * 40 + 10) * 40 + 20) * 2 + 1] = f32::NAN;
-    let planes = planes(summary(&[9, 5, 40, 40, 2], Elements::F32(&values)));
+    let planes = planes(summary(&[9, 5, 40, 40, 2], TypedSlice::F32(&values)));
     let selections: Vec<_> = planes.shown.iter().map(|plane| plane.selection.clone()).collect();
     let at = |a, b, c| vec![Some(a), Some(b), None, None, Some(c)];
     assert_eq!(selections, [at(0, 0, 0), at(0, 0, 1), at(6, 3, 1), at(8, 4, 1)]);
@@ -236,11 +238,11 @@ fn the_slice_holding_a_nan_is_shown() {
 fn only_values_in_a_colour_range_make_an_image() {
     let is_image =
         |elements| matches!(summary(&[8, 8, 3], elements).picture, Some(Picture::Images(_)));
-    assert!(is_image(Elements::U8(&[200; 192])));
-    assert!(is_image(Elements::F32(&[0.5; 192])));
-    assert!(!is_image(Elements::F32(&[-0.5; 192])));
-    assert!(!is_image(Elements::F32(&[200.0; 192])));
-    assert!(!is_image(Elements::I32(&[1; 192])));
+    assert!(is_image(TypedSlice::U8(&[200; 192])));
+    assert!(is_image(TypedSlice::F32(&[0.5; 192])));
+    assert!(!is_image(TypedSlice::F32(&[-0.5; 192])));
+    assert!(!is_image(TypedSlice::F32(&[200.0; 192])));
+    assert!(!is_image(TypedSlice::I32(&[1; 192])));
 }
 
 #[test]
@@ -250,10 +252,10 @@ fn elements_must_fill_the_shape() {
             dtype_name: "t",
             device: "d",
             shape,
-            elements: Elements::U8(&[0; 3]),
+            elements: TypedSlice::U8(&[0; 3]),
             placement: None,
         };
-        let refused = summarize(&array, &Reading::default());
+        let refused = summarize(&array, &SummaryOptions::default());
         assert!(matches!(refused, Err(Error::Value(_))));
     }
 }
@@ -285,10 +287,10 @@ fn a_view_gives_the_summary_of_its_dense_copy() {
             memory[at as usize]
         };
         let dense: Vec<f32> = (0..shape.iter().product()).map(element).collect();
-        let (elements, placement) = (Elements::F32(&memory), Some(Placement { offset, strides }));
+        let (elements, placement) = (TypedSlice::F32(&memory), Some(Placement { offset, strides }));
         let array = HostArray { dtype_name: "t", device: "d", shape, elements, placement };
-        let mut actual = summarize(&array, &Reading::default()).unwrap();
-        let mut expected = summary(shape, Elements::F32(&dense));
+        let mut actual = summarize(&array, &SummaryOptions::default()).unwrap();
+        let mut expected = summary(shape, TypedSlice::F32(&dense));
         let [ours, theirs] = [&mut actual, &mut expected].map(|s| s.finite.as_mut().unwrap());
         assert_close(std::mem::take(&mut ours.deviation), std::mem::take(&mut theirs.deviation));
         assert_close(std::mem::take(&mut ours.mean), std::mem::take(&mut theirs.mean));
@@ -300,9 +302,9 @@ fn a_view_gives_the_summary_of_its_dense_copy() {
 #[test]
 fn a_view_must_lie_inside_its_memory() {
     for (offset, strides) in [(1, &[2, 1][..]), (0, &[-2, 1]), (0, &[1])] {
-        let (elements, placement) = (Elements::U8(&[0; 4]), Some(Placement { offset, strides }));
+        let (elements, placement) = (TypedSlice::U8(&[0; 4]), Some(Placement { offset, strides }));
         let array = HostArray { dtype_name: "t", device: "d", shape: &[2, 2], elements, placement };
-        assert!(summarize(&array, &Reading::default()).is_err());
+        assert!(summarize(&array, &SummaryOptions::default()).is_err());
     }
 }
 
@@ -331,18 +333,20 @@ fn threads_change_nothing_and_a_long_pass_can_be_stopped() {
     let mut values: Vec<f32> = (0..2_200_000).map(|at| (at % 1000) as f32).collect();
     values[1_500_000] = f32::NEG_INFINITY;
     values[2_199_000] = f32::NEG_INFINITY;
-    let (shape, elements) = (&[2200, 1000][..], Elements::F32(&values));
+    let (shape, elements) = (&[2200, 1000][..], TypedSlice::F32(&values));
     let array = HostArray { dtype_name: "t", device: "d", shape, elements, placement: None };
     let shared =
-        summarize(&array, &Reading { host: &ThreadForEach, ..Reading::default() }).unwrap();
+        summarize(&array, &SummaryOptions { host: &ThreadForEach, ..SummaryOptions::default() })
+            .unwrap();
     assert!(shared == summary(shape, elements));
     let (finite, tally) = (shared.finite.unwrap(), shared.negative_infinity.unwrap());
     assert_eq!((tally.count, tally.first), (2, 1_500_000));
     assert_eq!(finite.histogram.iter().sum::<usize>(), 2_199_998);
     assert_close(finite.mean, 499.5 * 2_200_000.0 / 2_199_998.0);
-    let stopped = Reading { host: &Stopping, ..Reading::default() };
+    let stopped = SummaryOptions { host: &Stopping, ..SummaryOptions::default() };
     assert!(matches!(summarize(&array, &stopped), Err(Error::Runtime(_))));
-    let (elements, placement) = (Elements::I64(&[1]), Some(Placement { offset: 0, strides: &[0] }));
+    let (elements, placement) =
+        (TypedSlice::I64(&[1]), Some(Placement { offset: 0, strides: &[0] }));
     let endless = HostArray { shape: &[1 << 50], elements, placement, ..array };
     assert!(matches!(summarize(&endless, &stopped), Err(Error::Runtime(_))));
 }

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::ptr::NonNull;
 use std::sync::{Mutex, PoisonError};
 
-use ferrax_display::summary::{Number, Tally};
-use ferrax_display::{Elements, HostArray, Reading, sparkline_html, summarize};
+use ferrax_display::summary::{ExactNumber, Occurrences};
+use ferrax_display::{HostArray, SummaryOptions, TypedSlice, sparkline_html, summarize};
 use ferrax_runtime::ir::{Buffer, DType, Device, Shape, Type, Value, bail};
 use ferrax_runtime::{Runtime, dense};
 use ferrax_tables::{
-    ArrowSource, Column, Declared, Delimited, Dialect, Error, Input, Kind, Labels, Layout, Libsvm,
-    Numbers, Order, Sheet, Wanted,
+    ArrowInput, ArrowSource, Column, ColumnKind, ColumnLabels, DateOrder, Declared, Delimited,
+    Dialect, Error, FileLayout, Libsvm, Numbers, Sheet, Wanted,
 };
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyTypeError, PyValueError};
@@ -47,20 +47,20 @@ pub fn raw(Numbers { dtype, bytes }: Numbers) -> Raw {
 /// The kind, the values, the gaps, and the labels or the unit and the zone of times.
 fn export(py: Python<'_>, column: Column) -> PyResult<Py<PyAny>> {
     let detail = match (column.labels, &column.kind) {
-        (Labels::Text(labels), _) => labels.into_py_any(py)?,
-        (Labels::Column(entries), _) => export(py, *entries)?,
-        (Labels::None, Kind::Time { unit, zone }) => (*unit, zone).into_py_any(py)?,
-        (Labels::None, Kind::Duration { unit }) => unit.into_py_any(py)?,
-        (Labels::None, _) => py.None(),
+        (ColumnLabels::Text(labels), _) => labels.into_py_any(py)?,
+        (ColumnLabels::Column(entries), _) => export(py, *entries)?,
+        (ColumnLabels::None, ColumnKind::Time { unit, zone }) => (*unit, zone).into_py_any(py)?,
+        (ColumnLabels::None, ColumnKind::Duration { unit }) => unit.into_py_any(py)?,
+        (ColumnLabels::None, _) => py.None(),
     };
     let kind = match column.kind {
-        Kind::Integer => "int",
-        Kind::Float => "float",
-        Kind::Boolean => "i",
-        Kind::Text => "text",
-        Kind::Dictionary => "dictionary",
-        Kind::Time { .. } => "time",
-        Kind::Duration { .. } => "duration",
+        ColumnKind::Integer => "int",
+        ColumnKind::Float => "float",
+        ColumnKind::Boolean => "i",
+        ColumnKind::Text => "text",
+        ColumnKind::Dictionary => "dictionary",
+        ColumnKind::Time { .. } => "time",
+        ColumnKind::Duration { .. } => "duration",
     };
     (kind, raw(column.values), column.gaps.map(raw), detail).into_py_any(py)
 }
@@ -112,7 +112,7 @@ impl From<ColumnOptions> for Wanted {
                 Some(_) => Declared::Float,
             },
             decimal: column.decimal.map(|mark| mark as u8),
-            date_order: column.date_order.as_deref().and_then(Order::named),
+            date_order: column.date_order.as_deref().and_then(DateOrder::named),
             default_missing: column.default_missing,
             habit: column.habit,
         }
@@ -120,7 +120,7 @@ impl From<ColumnOptions> for Wanted {
 }
 
 #[pyclass(frozen, module = "ferrax._core")]
-pub struct DelimitedLayout(Layout);
+pub struct DelimitedLayout(FileLayout);
 
 #[pymethods]
 impl DelimitedLayout {
@@ -140,7 +140,7 @@ impl DelimitedLayout {
             keeps_blank_rows: options.keeps_blank_rows,
             keeps_totals: options.keeps_totals,
         };
-        Ok(Self(py.detach(|| Layout::detect(start, dialect))?))
+        Ok(Self(py.detach(|| FileLayout::detect(start, dialect))?))
     }
 
     #[getter]
@@ -250,8 +250,8 @@ impl ArrowReader {
     #[new]
     fn new(py: Python<'_>, file: &Bound<'_, PyAny>, format: &str) -> Outcome<Self> {
         let input = match file.extract::<&[u8]>() {
-            Ok(contents) => Input::Bytes(contents.to_vec().into()),
-            Err(_) => Input::Path(file.extract::<PathBuf>()?),
+            Ok(contents) => ArrowInput::Bytes(contents.to_vec().into()),
+            Err(_) => ArrowInput::Path(file.extract::<PathBuf>()?),
         };
         let open = || match format {
             "parquet" => ArrowSource::parquet(input),
@@ -308,11 +308,12 @@ pub fn summarize_column(
     let value = dense(column.0.into_value()?)?;
     let values = doubles(&value)?;
     py.detach(|| {
-        let (shape, elements) = (&[values.len()], Elements::F64(values));
+        let (shape, elements) = (&[values.len()], TypedSlice::F64(values));
         let array = HostArray { dtype_name: "", device: "", shape, elements, placement: None };
-        let summary = summarize(&array, &Reading { host: &Runtime, with_picture: false })?;
-        let count = |tally: Option<Tally>| tally.map_or(0, |tally| tally.count);
-        let double = |number| if let Number::Double(value) = number { value } else { f64::NAN };
+        let summary = summarize(&array, &SummaryOptions { host: &Runtime, with_picture: false })?;
+        let count = |tally: Option<Occurrences>| tally.map_or(0, |tally| tally.count);
+        let double =
+            |number| if let ExactNumber::Double(value) = number { value } else { f64::NAN };
         let finite = summary.finite.as_ref();
         Ok((
             finite.map(|finite| [double(finite.min), finite.mean, double(finite.max)]),

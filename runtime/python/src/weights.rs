@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ferrax_formats::weights::{self, Options, Tree};
+use ferrax_formats::weights::{self, LoadOptions, WeightTree};
 use ferrax_formats::{Cause, Error, Metadata, safetensors};
 use ferrax_runtime::ir;
 use ferrax_runtime::{Runtime, state, unlocked};
@@ -34,24 +34,24 @@ impl From<Error> for Failure {
     }
 }
 
-fn to_python<'py>(tree: Tree, record: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+fn to_python<'py>(tree: WeightTree, record: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = record.py();
     py.check_signals()?;
-    let all = |items: Vec<Tree>| -> PyResult<Vec<_>> {
+    let all = |items: Vec<WeightTree>| -> PyResult<Vec<_>> {
         items.into_iter().map(|item| to_python(item, record)).collect()
     };
     match tree {
-        Tree::None => Ok(py.None().into_bound(py)),
-        Tree::Bool(flag) => flag.into_bound_py_any(py),
-        Tree::Int(number) => number.into_bound_py_any(py),
-        Tree::Float(number) => number.into_bound_py_any(py),
-        Tree::Text(text) => text.into_bound_py_any(py),
-        Tree::Bytes(bytes) => Ok(PyBytes::new(py, &bytes).into_any()),
-        Tree::Array(value) => Wrapped((*value).into()).into_bound_py_any(py),
-        Tree::List(items) => all(items)?.into_bound_py_any(py),
-        Tree::Tuple(items) => Ok(PyTuple::new(py, all(items)?)?.into_any()),
-        Tree::Record(class, fields) => record.call1((&class[0], &class[1], all(fields)?)),
-        Tree::Dict(entries) => {
+        WeightTree::None => Ok(py.None().into_bound(py)),
+        WeightTree::Bool(flag) => flag.into_bound_py_any(py),
+        WeightTree::Int(number) => number.into_bound_py_any(py),
+        WeightTree::Float(number) => number.into_bound_py_any(py),
+        WeightTree::Text(text) => text.into_bound_py_any(py),
+        WeightTree::Bytes(bytes) => Ok(PyBytes::new(py, &bytes).into_any()),
+        WeightTree::Array(value) => Wrapped((*value).into()).into_bound_py_any(py),
+        WeightTree::List(items) => all(items)?.into_bound_py_any(py),
+        WeightTree::Tuple(items) => Ok(PyTuple::new(py, all(items)?)?.into_any()),
+        WeightTree::Record(class, fields) => record.call1((&class[0], &class[1], all(fields)?)),
+        WeightTree::Dict(entries) => {
             let dict = PyDict::new(py);
             for (key, value) in entries {
                 dict.set_item(to_python(key, record)?, to_python(value, record)?)?;
@@ -69,7 +69,7 @@ pub fn read_weights<'py>(
     max_bytes: Option<u64>,
     record: &Bound<'py, PyAny>,
 ) -> Outcome<(Bound<'py, PyAny>, Metadata, Vec<String>)> {
-    let options = Options { x64: state::resolved()?.x64(), max_bytes };
+    let options = LoadOptions { x64: state::resolved()?.x64(), max_bytes };
     let loaded = unlocked(|| weights::load(&path, options, &Runtime))?;
     Ok((to_python(loaded.tree, record)?, loaded.metadata, loaded.rounded))
 }

@@ -1,77 +1,77 @@
 //! What one cell of text says, and all that it could be taken for.
 
-use crate::dates::{self, Order};
+use crate::dates::{self, DateOrder};
 
 /// A set of the flags below.
-pub type Form = u64;
+pub type CellForm = u64;
 
-pub const GAP: Form = 1;
+pub const GAP: CellForm = 1;
 /// A gap among numbers, and a label among words.
-pub const WEAK_GAP: Form = 1 << 1;
-pub const BOOLEAN: Form = 1 << 2;
-pub const DATE: Form = 1 << 3;
-pub const TEXT: Form = 1 << 4;
+pub const WEAK_GAP: CellForm = 1 << 1;
+pub const BOOLEAN: CellForm = 1 << 2;
+pub const DATE: CellForm = 1 << 3;
+pub const TEXT: CellForm = 1 << 4;
 /// Every number has this flag, and may have those after it.
-pub const NUMBER: Form = 1 << 5;
+pub const NUMBER: CellForm = 1 << 5;
 /// Not written as an integer, under the decimal mark that it was read with.
-pub const FRACTION: Form = 1 << 6;
+pub const FRACTION: CellForm = 1 << 6;
 /// Digits with a leading zero.
-pub const PADDED: Form = 1 << 7;
+pub const PADDED: CellForm = 1 << 7;
 /// An integer that an `f64` may round.
-pub const WIDE: Form = 1 << 8;
+pub const WIDE: CellForm = 1 << 8;
 /// A wide integer that does not parse as an `i64` either.
-pub const HUGE: Form = 1 << 9;
+pub const HUGE: CellForm = 1 << 9;
 /// A number only if the decimal mark is a point, such as 1.5 or 1,234,567.
-pub const POINT: Form = 1 << 10;
-pub const COMMA: Form = 1 << 11;
+pub const POINT: CellForm = 1 << 10;
+pub const COMMA: CellForm = 1 << 11;
 /// Like 1.234, a number under either mark.
-pub const DOUBTFUL_POINT: Form = 1 << 12;
-pub const DOUBTFUL_COMMA: Form = 1 << 13;
+pub const DOUBTFUL_POINT: CellForm = 1 << 12;
+pub const DOUBTFUL_COMMA: CellForm = 1 << 13;
 /// Has no unit, and is not zero.
-pub const BARE: Form = 1 << 14;
-pub const PERCENT: Form = 1 << 15;
+pub const BARE: CellForm = 1 << 14;
+pub const PERCENT: CellForm = 1 << 15;
 /// Each has a flag, in this order, from `PERCENT` up.
 const UNITS: [char; 7] = ['%', '$', '€', '£', '¥', '₹', '₩'];
-pub const ANY_UNIT: Form = ((1 << UNITS.len()) - 1) * PERCENT;
+pub const ANY_UNIT: CellForm = ((1 << UNITS.len()) - 1) * PERCENT;
 /// The gap `NA`, which is also Namibia and North America.
-pub const NA: Form = PERCENT << UNITS.len();
+pub const NA: CellForm = PERCENT << UNITS.len();
 /// Text other than two capitals.
-pub const NOT_A_CODE: Form = 1 << 23;
+pub const NOT_A_CODE: CellForm = 1 << 23;
 /// A word such as EMEA, beside which NA is likely a region.
-pub const REGION: Form = 1 << 24;
+pub const REGION: CellForm = 1 << 24;
 /// A code without quotes, or `NA` in them. R quotes all of its words and none of its gaps.
-pub const UNLIKE_R: Form = 1 << 25;
+pub const UNLIKE_R: CellForm = 1 << 25;
 /// An integer of two or three digits, which needs no separator of thousands.
-pub const HUNDREDS: Form = 1 << 26;
+pub const HUNDREDS: CellForm = 1 << 26;
 /// A longer one that has no separator either.
-pub const THOUSANDS: Form = 1 << 27;
-pub const UNITS_DIGIT: Form = 1 << 28;
-pub const PLAIN_INTEGER: Form = HUNDREDS | THOUSANDS | UNITS_DIGIT;
+pub const THOUSANDS: CellForm = 1 << 27;
+pub const UNITS_DIGIT: CellForm = 1 << 28;
+pub const PLAIN_INTEGER: CellForm = HUNDREDS | THOUSANDS | UNITS_DIGIT;
 /// Like 3.0, which is how pandas writes the integers of a column that has gaps.
-pub const POINT_ZERO: Form = 1 << 29;
+pub const POINT_ZERO: CellForm = 1 << 29;
 /// A time of day or a duration, with seconds.
-pub const CLOCK: Form = 1 << 30;
+pub const CLOCK: CellForm = 1 << 30;
 /// Hours and minutes.
-pub const SHORT_CLOCK: Form = 1 << 31;
+pub const SHORT_CLOCK: CellForm = 1 << 31;
 /// A date with an unknown zone, hour or century. It and those after it come with `DATE`.
-pub const BAD_DATE: Form = 1 << 32;
-pub const NOT_DMY: Form = 1 << 33;
-pub const NOT_MDY: Form = 1 << 34;
-pub const NOT_YMD: Form = 1 << 35;
+pub const BAD_DATE: CellForm = 1 << 32;
+pub const NOT_DMY: CellForm = 1 << 33;
+pub const NOT_MDY: CellForm = 1 << 34;
+pub const NOT_YMD: CellForm = 1 << 35;
 /// Like 01/02/2024, different days in different orders.
-pub const DOUBTFUL_DATE: Form = 1 << 36;
+pub const DOUBTFUL_DATE: CellForm = 1 << 36;
 /// Like 20240131, which is a number unless its column is known to hold dates.
-pub const COMPACT_DATE: Form = 1 << 37;
-pub const ZONED: Form = 1 << 38;
-pub const LOCAL: Form = 1 << 39;
+pub const COMPACT_DATE: CellForm = 1 << 37;
+pub const ZONED: CellForm = 1 << 38;
+pub const LOCAL: CellForm = 1 << 39;
 /// Has nanoseconds.
-pub const FINE: Form = 1 << 40;
+pub const FINE: CellForm = 1 << 40;
 /// Too far from 1970 to be counted in nanoseconds.
-pub const FAR: Form = 1 << 41;
+pub const FAR: CellForm = 1 << 41;
 /// Any date but one like 2009-10, which is also a season or a fiscal year.
-pub const NOT_A_SEASON: Form = 1 << 42;
-pub const CLOCKS: Form = CLOCK | SHORT_CLOCK;
-pub const WORDS: Form = TEXT | DATE | CLOCKS | BOOLEAN;
+pub const NOT_A_SEASON: CellForm = 1 << 42;
+pub const CLOCKS: CellForm = CLOCK | SHORT_CLOCK;
+pub const WORDS: CellForm = TEXT | DATE | CLOCKS | BOOLEAN;
 
 const GAPS: &[&str] =
     &["NA", "N/A", "n/a", "NaN", "nan", "NAN", "-nan", "NULL", "null", "<NA>", "#N/A", "\\N"];
@@ -101,7 +101,7 @@ pub fn trim(text: &str) -> &str {
 
 /// Reads the common case, `-12.5e3`, quickly. It agrees with [`read`] wherever it answers.
 #[inline]
-pub fn plain(cell: &[u8], mark: u8) -> Option<(f64, Form)> {
+pub fn plain(cell: &[u8], mark: u8) -> Option<(f64, CellForm)> {
     let negative = *cell.first()? == b'-';
     let digits = &cell[usize::from(negative)..];
     let mut mantissa = 0u64;
@@ -141,7 +141,7 @@ pub fn plain(cell: &[u8], mark: u8) -> Option<(f64, Form)> {
 }
 
 #[inline]
-fn integer_form(digits: usize) -> Form {
+fn integer_form(digits: usize) -> CellForm {
     match digits {
         1 => UNITS_DIGIT,
         2 | 3 => HUNDREDS,
@@ -170,7 +170,7 @@ pub fn is_serial(text: &str) -> bool {
 }
 
 /// The value of a trimmed cell, or NaN if it has none. `mark` is the decimal mark in case of doubt.
-pub fn read(text: &str, mark: u8, gaps: &Gaps) -> (f64, Form) {
+pub fn read(text: &str, mark: u8, gaps: &Gaps) -> (f64, CellForm) {
     let is = |word: &str| text.eq_ignore_ascii_case(word);
     if text.is_empty() || gaps.words.iter().any(|word| word == text) {
         (f64::NAN, GAP)
@@ -182,7 +182,7 @@ pub fn read(text: &str, mark: u8, gaps: &Gaps) -> (f64, Form) {
         (f64::NAN, WEAK_GAP)
     } else if is("true") || is("false") {
         (f64::from(is("true")), BOOLEAN)
-    } else if let Some(moment) = dates::read(text.as_bytes(), Order::Dmy) {
+    } else if let Some(moment) = dates::read(text.as_bytes(), DateOrder::Dmy) {
         (moment.seconds as f64 + moment.nanos as f64 / 1e9, moment.form)
     } else if REGIONS.contains(&text) {
         (f64::NAN, TEXT | NOT_A_CODE | REGION)
@@ -194,7 +194,7 @@ pub fn read(text: &str, mark: u8, gaps: &Gaps) -> (f64, Form) {
 }
 
 /// Takes off the sign and the unit, however accountants have placed them.
-fn undress(text: &str) -> Option<(&str, bool, Form)> {
+fn undress(text: &str) -> Option<(&str, bool, CellForm)> {
     let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
     let (mut rest, mut sign, mut unit) = (bracketed.unwrap_or(text), bracketed.map(|_| '-'), 0);
     loop {
@@ -214,7 +214,7 @@ fn undress(text: &str) -> Option<(&str, bool, Form)> {
     }
 }
 
-fn number(text: &str, mark: u8) -> Option<(f64, Form)> {
+fn number(text: &str, mark: u8) -> Option<(f64, CellForm)> {
     let (body, negative, unit) = undress(text)?;
     let (size, form) = if ["inf", "infinity"].iter().any(|word| body.eq_ignore_ascii_case(word)) {
         (f64::INFINITY, FRACTION)
@@ -228,7 +228,7 @@ fn number(text: &str, mark: u8) -> Option<(f64, Form)> {
     Some((if negative { -size } else { size }, NUMBER | form | huge | unit))
 }
 
-fn magnitude(body: &str, mark: u8, is_percent: bool) -> Option<(f64, Form)> {
+fn magnitude(body: &str, mark: u8, is_percent: bool) -> Option<(f64, CellForm)> {
     let (mantissa, exponent) = match body.split_once(['e', 'E']) {
         Some((mantissa, exponent)) => (mantissa, Some(exponent.parse::<i32>().ok()?)),
         None => (body, None),

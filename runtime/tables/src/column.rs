@@ -24,7 +24,7 @@ impl Numbers {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Kind {
+pub enum ColumnKind {
     Integer,
     Float,
     Boolean,
@@ -43,7 +43,7 @@ pub enum Kind {
     },
 }
 
-pub enum Labels {
+pub enum ColumnLabels {
     None,
     Text(Vec<String>),
     /// The entries of a dictionary.
@@ -51,16 +51,16 @@ pub enum Labels {
 }
 
 pub struct Column {
-    pub kind: Kind,
+    pub kind: ColumnKind,
     pub values: Numbers,
     /// True where a value is missing. So is any NaN.
     pub gaps: Option<Numbers>,
-    pub labels: Labels,
+    pub labels: ColumnLabels,
 }
 
 impl Column {
-    pub(crate) fn plain(kind: Kind, values: Numbers) -> Self {
-        Self { kind, values, gaps: None, labels: Labels::None }
+    pub(crate) fn plain(kind: ColumnKind, values: Numbers) -> Self {
+        Self { kind, values, gaps: None, labels: ColumnLabels::None }
     }
 }
 
@@ -98,7 +98,7 @@ impl Coder {
         }
         let rank = |code: u32| ranks.get(code as usize).copied().unwrap_or(f32::NAN);
         let values = Numbers::new("float32", self.codes.into_iter().map(rank).collect());
-        let labels = Labels::Text(entries.into_iter().map(|(label, _)| label).collect());
-        Column { kind: Kind::Text, values, gaps: None, labels }
+        let labels = ColumnLabels::Text(entries.into_iter().map(|(label, _)| label).collect());
+        Column { kind: ColumnKind::Text, values, gaps: None, labels }
     }
 }

@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 
 use crate::cell::{
-    BAD_DATE, CLOCK, COMPACT_DATE, DATE, DOUBTFUL_DATE, FAR, FINE, Form, LOCAL, NOT_A_SEASON,
+    BAD_DATE, CLOCK, COMPACT_DATE, CellForm, DATE, DOUBTFUL_DATE, FAR, FINE, LOCAL, NOT_A_SEASON,
     NOT_DMY, NOT_MDY, NOT_YMD, SHORT_CLOCK, ZONED,
 };
 
@@ -27,13 +27,13 @@ const NANOS: i64 = 1_000_000_000;
 
 /// The order of day, month and year in a date such as 01/02/03.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Order {
+pub enum DateOrder {
     Dmy,
     Mdy,
     Ymd,
 }
 
-impl Order {
+impl DateOrder {
     pub const ALL: [Self; 3] = [Self::Dmy, Self::Mdy, Self::Ymd];
 
     pub fn name(self) -> &'static str {
@@ -45,7 +45,7 @@ impl Order {
     }
 
     /// The flag of a cell that is no date in this order.
-    pub(crate) fn denial(self) -> Form {
+    pub(crate) fn denial(self) -> CellForm {
         [NOT_DMY, NOT_MDY, NOT_YMD][self as usize]
     }
 }
@@ -55,7 +55,7 @@ impl Order {
 pub struct Moment {
     pub seconds: i64,
     pub nanos: i64,
-    pub form: Form,
+    pub form: CellForm,
 }
 
 impl Moment {
@@ -70,7 +70,7 @@ impl Moment {
 }
 
 #[derive(Clone, Copy)]
-enum Field {
+enum DateField {
     /// With its count of digits.
     Number(u32, usize),
     Month(u32),
@@ -127,15 +127,15 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline]
-    fn field(&mut self) -> Option<Field> {
+    fn field(&mut self) -> Option<DateField> {
         if !self.0.first()?.is_ascii_digit() {
-            return self.name(&MONTHS).map(|month| Field::Month(month as u32 + 1));
+            return self.name(&MONTHS).map(|month| DateField::Month(month as u32 + 1));
         }
         let (value, digits) = self.number()?;
         if self.0.first().is_some_and(u8::is_ascii_lowercase) {
             self.word(&["st", "nd", "rd", "th"]);
         }
-        Some(Field::Number(value, digits))
+        Some(DateField::Number(value, digits))
     }
 
     /// The first byte of what parts two fields, or zero.
@@ -147,8 +147,8 @@ impl<'a> Cursor<'a> {
     }
 
     /// Days since 1970.
-    fn date(&mut self, order: Order) -> Option<(i64, Form)> {
-        use Field::{Month, Number};
+    fn date(&mut self, order: DateOrder) -> Option<(i64, CellForm)> {
+        use DateField::{Month, Number};
         if self.name(&WEEKDAYS).is_some() {
             self.separator();
         }
@@ -197,7 +197,7 @@ impl<'a> Cursor<'a> {
                 }
                 let any = readings.into_iter().flatten().next()?;
                 let (days, mut form) = readings[order as usize].unwrap_or(any);
-                for (order, reading) in Order::ALL.into_iter().zip(readings) {
+                for (order, reading) in DateOrder::ALL.into_iter().zip(readings) {
                     form |= if reading.is_none() { order.denial() } else { 0 };
                 }
                 // Where points part a date, its day comes first.
@@ -285,7 +285,7 @@ fn days(year: u32, month: u32, day: u32) -> Option<i64> {
 }
 
 /// Spreadsheets and C's `strptime` agree on the century of a short year, except from 30 to 68.
-fn full_year(year: u32, digits: usize) -> (u32, Form) {
+fn full_year(year: u32, digits: usize) -> (u32, CellForm) {
     match (digits, year) {
         (4, _) => (year, 0),
         (_, ..30) => (2000 + year, 0),
@@ -295,7 +295,7 @@ fn full_year(year: u32, digits: usize) -> (u32, Form) {
 }
 
 /// What a cell says, if it is a date or a time. `order` applies where the cell allows it.
-pub fn read(text: &[u8], order: Order) -> Option<Moment> {
+pub fn read(text: &[u8], order: DateOrder) -> Option<Moment> {
     let mut cursor = Cursor(text);
     let Some((days, form)) = cursor.date(order) else {
         let mut cursor = Cursor(text);
@@ -334,7 +334,7 @@ pub fn read(text: &[u8], order: Order) -> Option<Moment> {
 mod tests {
     use super::*;
 
-    fn seconds(text: &str, order: Order) -> Option<f64> {
+    fn seconds(text: &str, order: DateOrder) -> Option<f64> {
         let moment = read(text.as_bytes(), order).filter(|moment| moment.form & BAD_DATE == 0)?;
         Some(moment.seconds as f64 + moment.nanos as f64 / 1e9)
     }
@@ -344,16 +344,16 @@ mod tests {
         let spellings = "1970-02-03|1970/2/3|03.02.1970|3/2/70|3 Feb 1970|03-FEB-70|19700203|\
                          Tuesday, February 3rd, 1970|1970-02-03T01:00+01:00|3/2/1970 12:00 AM";
         for text in spellings.split('|') {
-            assert_eq!(seconds(text, Order::Dmy), Some(33.0 * 86400.0), "{text}");
+            assert_eq!(seconds(text, DateOrder::Dmy), Some(33.0 * 86400.0), "{text}");
         }
-        assert_eq!(seconds("3/2/70", Order::Mdy), Some(60.0 * 86400.0));
+        assert_eq!(seconds("3/2/70", DateOrder::Mdy), Some(60.0 * 86400.0));
     }
 
     #[test]
     fn clocks() {
         let cases = [("9:30", 34200.0), ("1:00:00.5 pm", 46800.5), ("1:23.5", 83.5)];
         for (text, value) in cases {
-            assert_eq!(seconds(text, Order::Dmy), Some(value), "{text}");
+            assert_eq!(seconds(text, DateOrder::Dmy), Some(value), "{text}");
         }
     }
 
@@ -362,7 +362,7 @@ mod tests {
         let texts = "2023-02-29|1.2.10|10.15.17|2024-01-05_a|45:10|May|1-2|12-34-56|1/1/50|\
                      2024-01-05 10:00 CST|2024-01-05 25:00|2024-01-05 10:00+";
         for text in texts.split('|') {
-            assert_eq!(seconds(text, Order::Dmy), None, "{text}");
+            assert_eq!(seconds(text, DateOrder::Dmy), None, "{text}");
         }
     }
 }

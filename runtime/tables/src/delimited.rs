@@ -8,16 +8,18 @@ use std::mem;
 use ferrax_ir::host::{Alone, Host};
 
 use crate::cell::{
-    BOOLEAN, COMMA, DOUBTFUL_COMMA, DOUBTFUL_DATE, DOUBTFUL_POINT, FRACTION, Form, GAP, Gaps,
+    BOOLEAN, COMMA, CellForm, DOUBTFUL_COMMA, DOUBTFUL_DATE, DOUBTFUL_POINT, FRACTION, GAP, Gaps,
     NOT_DMY, NOT_MDY, NOT_YMD, NUMBER, PLAIN_INTEGER, POINT, POINT_ZERO, ZONED,
 };
 use crate::column::{Coder, NO_CODE};
 use crate::evidence::Evidence;
-use crate::records::{Pending, Piece};
-use crate::rows::{Lines, Parsed, Part, Plan};
+use crate::inference::{Case, CellReading, FileFacts};
+use crate::records::{Pending, TextPiece};
+use crate::rows::{ColumnPart, ColumnPlan, Lines, Parsed};
 use crate::totals::Totals;
-use crate::verdict::{Case, Context, Reading};
-use crate::{Column, Declared, Error, Kind, Layout, Numbers, Order, Result, Wanted, refuse};
+use crate::{
+    Column, ColumnKind, DateOrder, Declared, Error, FileLayout, Numbers, Result, Wanted, refuse,
+};
 
 /// A column of fewer rows is finished too soon to be worth another thread.
 const LEAST_SHARED_ROWS: usize = 1 << 18;
@@ -30,8 +32,8 @@ struct Gathered {
 }
 
 pub struct Delimited {
-    layout: Layout,
-    plans: Vec<Plan>,
+    layout: FileLayout,
+    plans: Vec<ColumnPlan>,
     columns: Vec<Gathered>,
     host: &'static dyn Host,
     pending: Pending,
@@ -47,16 +49,16 @@ pub struct Delimited {
 impl Delimited {
     /// `start` is the text that `layout` came from. The caller feeds it again, with the rest.
     pub fn new(
-        layout: Layout,
+        layout: FileLayout,
         wanted: Vec<Wanted>,
         start: &str,
         host: &'static dyn Host,
     ) -> Result<Self> {
         let sample = start.get(..layout.sample_end).unwrap_or(start);
-        let plan = |wanted: Wanted| Plan {
+        let plan = |wanted: Wanted| ColumnPlan {
             reading: match wanted.declared {
-                Declared::Time => Reading::Times { order: Order::Dmy, is_fine: false },
-                _ => Reading::Numbers(b'.'),
+                Declared::Time => CellReading::Times { order: DateOrder::Dmy, is_fine: false },
+                _ => CellReading::Numbers(b'.'),
             },
             gaps: Gaps {
                 words: layout.gaps.words.clone(),
@@ -76,7 +78,7 @@ impl Delimited {
         Ok(trial.again())
     }
 
-    fn with_plans(layout: Layout, plans: Vec<Plan>, host: &'static dyn Host) -> Self {
+    fn with_plans(layout: FileLayout, plans: Vec<ColumnPlan>, host: &'static dyn Host) -> Self {
         Self {
             columns: plans.iter().map(|_| Gathered::default()).collect(),
             plans,
@@ -110,18 +112,19 @@ impl Delimited {
         result
     }
 
-    fn read(&mut self, pieces: &[Piece<'_>]) -> Result<()> {
+    fn read(&mut self, pieces: &[TextPiece<'_>]) -> Result<()> {
         let host = if pieces.len() > 1 { self.host } else { &Alone };
         self.parsed.resize_with(self.parsed.len().max(pieces.len()), Parsed::default);
         let parsed = &mut self.parsed[..pieces.len()];
         for parsed in &mut *parsed {
-            parsed.parts.resize_with(self.columns.len(), Part::default);
+            parsed.parts.resize_with(self.columns.len(), ColumnPart::default);
             for (part, column) in parsed.parts.iter_mut().zip(&self.columns) {
                 part.evidence = column.evidence.sequel();
             }
         }
         let (layout, plans) = (&self.layout, &self.plans);
-        let parse = |(parsed, piece): (&mut Parsed, &Piece)| parsed.parse(*piece, layout, plans);
+        let parse =
+            |(parsed, piece): (&mut Parsed, &TextPiece)| parsed.parse(*piece, layout, plans);
         host.map(parsed.iter_mut().zip(pieces), parse)?.into_iter().collect::<Result<()>>()?;
         for parsed in &mut *parsed {
             self.rows_seen += parsed.rows as u64;
@@ -142,21 +145,21 @@ impl Delimited {
     }
 
     /// The flags of all the columns that hold numbers.
-    fn numeric_forms(&self) -> Form {
-        let is_numeric = |(column, plan): &(&Gathered, &Plan)| {
+    fn numeric_forms(&self) -> CellForm {
+        let is_numeric = |(column, plan): &(&Gathered, &ColumnPlan)| {
             column.evidence.is_numeric() && plan.wanted.declared != Declared::Category
         };
         let numeric = self.columns.iter().zip(&self.plans).filter(is_numeric);
         numeric.fold(0, |forms, (column, _)| forms | column.evidence.seen)
     }
 
-    fn verdicts(&self) -> Vec<Result<Reading>> {
-        let file = Context {
+    fn verdicts(&self) -> Vec<Result<CellReading>> {
+        let file = FileFacts {
             rows: self.rows_seen,
             delimiter: self.layout.syntax.delimiter,
             marks: self.numeric_forms() & (POINT | COMMA),
         };
-        let judge = |(column, plan): (&Gathered, &Plan)| {
+        let judge = |(column, plan): (&Gathered, &ColumnPlan)| {
             Case { wanted: &plan.wanted, evidence: &column.evidence, file: &file }.verdict()
         };
         self.columns.iter().zip(&self.plans).map(judge).collect()
@@ -219,13 +222,15 @@ impl Delimited {
 
     /// For each column, the decimal mark or the order of dates that it has shown.
     pub fn habits(&self) -> Vec<Option<&'static str>> {
-        let habit = |(column, plan): (&Gathered, &Plan)| {
+        let habit = |(column, plan): (&Gathered, &ColumnPlan)| {
             let has = |forms| column.evidence.has(forms);
             match plan.reading {
-                Reading::Numbers(mark) if has(POINT | COMMA | DOUBTFUL_POINT | DOUBTFUL_COMMA) => {
+                CellReading::Numbers(mark)
+                    if has(POINT | COMMA | DOUBTFUL_POINT | DOUBTFUL_COMMA) =>
+                {
                     Some(if mark == b'.' { "." } else { "," })
                 }
-                Reading::Times { order, .. }
+                CellReading::Times { order, .. }
                     if has(NOT_DMY | NOT_MDY | NOT_YMD | DOUBTFUL_DATE) =>
                 {
                     Some(order.name())
@@ -239,15 +244,15 @@ impl Delimited {
     /// The rows that have been read since the last call: their count, and their columns.
     pub fn take(&mut self) -> Result<(usize, Vec<Column>)> {
         let host = if self.rows_held >= LEAST_SHARED_ROWS { self.host } else { &Alone };
-        let take = |(column, plan): (&mut Gathered, &Plan)| column.take(plan.reading);
+        let take = |(column, plan): (&mut Gathered, &ColumnPlan)| column.take(plan.reading);
         let columns = host.map(self.columns.iter_mut().zip(&self.plans), take)?;
         Ok((mem::take(&mut self.rows_held), columns))
     }
 }
 
 impl Gathered {
-    fn append(&mut self, part: &Part, reading: Reading) -> Result<()> {
-        if reading != Reading::Labels {
+    fn append(&mut self, part: &ColumnPart, reading: CellReading) -> Result<()> {
+        if reading != CellReading::Labels {
             self.values.try_reserve(part.values.len())?;
             self.values.extend_from_slice(&part.values);
             return Ok(());
@@ -260,18 +265,20 @@ impl Gathered {
         Ok(())
     }
 
-    fn take(&mut self, reading: Reading) -> Column {
+    fn take(&mut self, reading: CellReading) -> Column {
         let has = |forms| self.evidence.has(forms);
         let (kind, dtype) = match reading {
-            Reading::Labels => return mem::take(&mut self.coder).finish(),
-            Reading::Wide => (Kind::Integer, "int64"),
-            Reading::Numbers(_) if has(BOOLEAN) => (Kind::Boolean, "float64"),
-            Reading::Numbers(_) if has(NUMBER) && !has(FRACTION) => (Kind::Integer, "float64"),
-            Reading::Numbers(_) => (Kind::Float, "float64"),
-            Reading::Times { is_fine, .. } => {
+            CellReading::Labels => return mem::take(&mut self.coder).finish(),
+            CellReading::Wide => (ColumnKind::Integer, "int64"),
+            CellReading::Numbers(_) if has(BOOLEAN) => (ColumnKind::Boolean, "float64"),
+            CellReading::Numbers(_) if has(NUMBER) && !has(FRACTION) => {
+                (ColumnKind::Integer, "float64")
+            }
+            CellReading::Numbers(_) => (ColumnKind::Float, "float64"),
+            CellReading::Times { is_fine, .. } => {
                 let (unit, zone) =
                     (if is_fine { "ns" } else { "us" }, has(ZONED).then(|| "UTC".into()));
-                (Kind::Time { unit, zone }, "int64")
+                (ColumnKind::Time { unit, zone }, "int64")
             }
         };
         Column::plain(kind, Numbers::new(dtype, mem::take(&mut self.values)))

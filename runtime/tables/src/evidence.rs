@@ -1,6 +1,6 @@
 //! What a column's cells have shown.
 
-use crate::cell::{BOOLEAN, CLOCKS, DATE, Form, GAP, NUMBER, TEXT, WEAK_GAP, WORDS};
+use crate::cell::{BOOLEAN, CLOCKS, CellForm, DATE, GAP, NUMBER, TEXT, WEAK_GAP, WORDS};
 use crate::quoted;
 
 /// With so many different words among its integers, a column holds identifiers such as tickets.
@@ -8,14 +8,14 @@ pub const MANY_WORDS: usize = 10;
 
 struct Example {
     /// The flags that this cell was the first to show.
-    form: Form,
+    form: CellForm,
     line: u64,
     text: String,
 }
 
 #[derive(Default)]
 pub struct Evidence {
-    pub seen: Form,
+    pub seen: CellForm,
     examples: Vec<Example>,
     pub gaps: u64,
     pub words: u64,
@@ -33,11 +33,11 @@ impl Evidence {
 
     /// Whether a cell with this form needs at most to be counted.
     #[inline]
-    pub fn knows(&self, form: Form) -> bool {
+    pub fn knows(&self, form: CellForm) -> bool {
         form & !self.seen == 0
     }
 
-    pub fn note(&mut self, form: Form, line: u64, text: &str) {
+    pub fn note(&mut self, form: CellForm, line: u64, text: &str) {
         if form & !self.seen != 0 {
             self.examples.push(Example { form: form & !self.seen, line, text: text.into() });
             self.seen |= form;
@@ -56,7 +56,7 @@ impl Evidence {
 
     /// Notes a cell whose text has been noted before.
     #[inline]
-    pub fn count(&mut self, form: Form) {
+    pub fn count(&mut self, form: CellForm) {
         self.gaps += u64::from(form & (GAP | WEAK_GAP) != 0);
         self.words += u64::from(form & WORDS != 0);
         self.times += u64::from(form & (DATE | CLOCKS) != 0);
@@ -72,18 +72,18 @@ impl Evidence {
         later.vocabulary.iter().for_each(|word| self.learn(word));
     }
 
-    pub fn has(&self, forms: Form) -> bool {
+    pub fn has(&self, forms: CellForm) -> bool {
         self.seen & forms != 0
     }
 
     /// The line and the quoted text of the first cell with one of these flags.
-    pub fn first(&self, forms: Form) -> (u64, String) {
+    pub fn first(&self, forms: CellForm) -> (u64, String) {
         let example = self.examples.iter().find(|example| example.form & forms != 0);
         example.map_or((0, String::new()), |example| (example.line, quoted(&example.text)))
     }
 
     /// The first cells with each of two sets of flags, the earlier one first.
-    pub fn pair(&self, one: Form, other: Form) -> [(u64, String); 2] {
+    pub fn pair(&self, one: CellForm, other: CellForm) -> [(u64, String); 2] {
         let mut both = [self.first(one), self.first(other)];
         both.sort();
         both

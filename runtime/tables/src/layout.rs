@@ -49,7 +49,7 @@ impl Default for Dialect {
 }
 
 #[derive(Clone)]
-pub struct Layout {
+pub struct FileLayout {
     pub names: Option<Vec<String>>,
     /// Which field of a record each column is. The other fields are blank in every row.
     pub fields: Vec<usize>,
@@ -69,7 +69,7 @@ pub struct Layout {
     pub(crate) sample_end: usize,
 }
 
-impl Layout {
+impl FileLayout {
     /// `text` is the start of the file. A last line that does not end is ignored.
     pub fn detect(text: &str, dialect: Dialect) -> Result<Self> {
         let gaps = Gaps { words: dialect.missing.clone(), usual: dialect.default_missing };

@@ -5,10 +5,10 @@
 //!
 //! ```
 //! use ferrax_ir::host::Alone;
-//! use ferrax_tables::{Delimited, Dialect, Kind, Layout};
+//! use ferrax_tables::{Delimited, Dialect, ColumnKind, FileLayout};
 //!
 //! let text = "Prices in May\nfruit;price\npear;1,5\nfig;NA\n";
-//! let layout = Layout::detect(text, Dialect::default())?;
+//! let layout = FileLayout::detect(text, Dialect::default())?;
 //! assert_eq!(layout.names, Some(vec!["fruit".into(), "price".into()]));
 //!
 //! let wanted = layout.everything();
@@ -20,7 +20,7 @@
 //!     reader.feed(text, true)?;
 //! }
 //! let (rows, columns) = reader.take()?;
-//! assert_eq!((rows, &columns[0].kind), (2, &Kind::Text));
+//! assert_eq!((rows, &columns[0].kind), (2, &ColumnKind::Text));
 //! assert_eq!(columns[1].values.bytes.typed_data::<f64>()[0], 1.5);
 //! # Ok::<(), ferrax_tables::Error>(())
 //! ```
@@ -31,27 +31,27 @@ mod column;
 mod dates;
 mod delimited;
 mod evidence;
+mod inference;
 mod layout;
 mod libsvm;
 mod records;
 mod rows;
 mod sample;
 mod totals;
-mod verdict;
 mod workbook;
 
 use std::collections::TryReserveError;
 
 pub use arrow::tensors::{ArrowTensor, ArrowTensors, TensorContents};
-pub use arrow::{ArrowSource, Input};
+pub use arrow::{ArrowInput, ArrowSource};
 pub use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 pub use arrow_array::ffi_stream::FFI_ArrowArrayStream;
-pub use column::{Column, Kind, Labels, Numbers};
-pub use dates::Order;
+pub use column::{Column, ColumnKind, ColumnLabels, Numbers};
+pub use dates::DateOrder;
 pub use delimited::Delimited;
-pub use layout::{Dialect, Layout};
+pub use inference::{Declared, Wanted};
+pub use layout::{Dialect, FileLayout};
 pub use libsvm::{Libsvm, SparseRows};
-pub use verdict::{Declared, Wanted};
 pub use workbook::{Sheet, sheet_text};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -4,7 +4,7 @@ use std::mem;
 
 use ferrax_ir::host::Host;
 
-use crate::records::{Pending, Piece, Syntax};
+use crate::records::{Pending, Syntax, TextPiece};
 use crate::{Numbers, Result, quoted, refuse};
 
 const MOST_COLUMNS: usize = i32::MAX as usize;
@@ -20,7 +20,7 @@ pub struct SparseRows {
 }
 
 #[derive(Default)]
-struct Rows {
+struct LibsvmRows {
     values: Vec<f64>,
     indices: Vec<i32>,
     lengths: Vec<i64>,
@@ -33,7 +33,7 @@ struct Rows {
 
 pub struct Libsvm {
     pending: Pending,
-    rows: Rows,
+    rows: LibsvmRows,
     limit: usize,
     host: &'static dyn Host,
 }
@@ -42,7 +42,7 @@ impl Libsvm {
     /// With a `width`, any index past it is an error.
     pub fn new(width: Option<usize>, host: &'static dyn Host) -> Self {
         let limit = width.unwrap_or(MOST_COLUMNS).min(MOST_COLUMNS);
-        Self { pending: Pending::at(1), rows: Rows::default(), limit, host }
+        Self { pending: Pending::at(1), rows: LibsvmRows::default(), limit, host }
     }
 
     /// One more than the largest index so far. As in XGBoost, index `k` is column `k`.
@@ -54,14 +54,15 @@ impl Libsvm {
     pub fn feed(&mut self, text: &str, is_last: bool) -> Result<()> {
         let Self { pending, rows, limit, host } = self;
         pending.feed(text, is_last, Syntax { delimiter: b' ', quoting: false }, &mut |pieces| {
-            let parsed = host.map(pieces.iter(), |piece| Rows::parse(*piece, *limit))?;
+            let parsed = host.map(pieces.iter(), |piece| LibsvmRows::parse(*piece, *limit))?;
             parsed.into_iter().try_for_each(|later| rows.append(later?))
         })
     }
 
     /// The rows that have been read since the last call.
     pub fn take(&mut self) -> SparseRows {
-        let emptied = Rows { width: self.rows.width, first: self.rows.first, ..Rows::default() };
+        let emptied =
+            LibsvmRows { width: self.rows.width, first: self.rows.first, ..LibsvmRows::default() };
         let rows = mem::replace(&mut self.rows, emptied);
         let ends = rows.lengths.iter().scan(0, |end, length| {
             *end += length;
@@ -83,8 +84,8 @@ fn extend<T: Copy>(list: &mut Vec<T>, more: &[T]) -> Result<()> {
     Ok(())
 }
 
-impl Rows {
-    fn parse(piece: Piece<'_>, limit: usize) -> Result<Self> {
+impl LibsvmRows {
+    fn parse(piece: TextPiece<'_>, limit: usize) -> Result<Self> {
         let (mut rows, mut pairs) = (Self::default(), Vec::new());
         for (line, text) in (piece.line..).zip(piece.text.lines()) {
             let mut words =

@@ -18,7 +18,7 @@ pub struct Syntax {
 
 /// Whole records, and the number of their first line.
 #[derive(Clone, Copy)]
-pub struct Piece<'a> {
+pub struct TextPiece<'a> {
     pub text: &'a str,
     pub line: u64,
 }
@@ -44,7 +44,7 @@ impl Pending {
         text: &str,
         is_last: bool,
         syntax: Syntax,
-        parse: &mut dyn FnMut(&[Piece<'_>]) -> Result<()>,
+        parse: &mut dyn FnMut(&[TextPiece<'_>]) -> Result<()>,
     ) -> Result<()> {
         self.text.push_str(text);
         if is_last && !self.text.is_empty() && !self.text.ends_with('\n') {
@@ -53,7 +53,7 @@ impl Pending {
         let (mut start, mut pieces) = (0, Vec::new());
         for end in self.cuts(syntax, is_last)? {
             let text = &self.text[start..end];
-            pieces.push(Piece { text, line: self.line });
+            pieces.push(TextPiece { text, line: self.line });
             (start, self.line) = (end, self.line + count_lines(text));
         }
         parse(&pieces)?;
@@ -142,7 +142,7 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub fn new(piece: Piece<'a>, syntax: Syntax) -> Self {
+    pub fn new(piece: TextPiece<'a>, syntax: Syntax) -> Self {
         let mut reader = ReaderBuilder::new()
             .delimiter(syntax.delimiter)
             .quoting(syntax.quoting)

@@ -2,35 +2,35 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::cell::{self, BOOLEAN, Form, GAP, Gaps, NA, NOT_A_CODE, REGION, TEXT, UNLIKE_R};
+use crate::cell::{self, BOOLEAN, CellForm, GAP, Gaps, NA, NOT_A_CODE, REGION, TEXT, UNLIKE_R};
 use crate::evidence::Evidence;
-use crate::records::{Piece, Records};
+use crate::inference::CellReading;
+use crate::records::{Records, TextPiece};
 use crate::sample::is_remark;
-use crate::totals::{self, Sign, Suspect, Tally};
-use crate::verdict::Reading;
-use crate::{Declared, Layout, Result, Wanted, dates, quoted, refuse};
+use crate::totals::{self, ColumnTally, Sign, SuspectedTotal};
+use crate::{Declared, FileLayout, Result, Wanted, dates, quoted, refuse};
 
 /// NumPy's mark of a missing time.
 const NOT_A_TIME: u64 = i64::MIN as u64;
 
 /// How to read one column.
 #[derive(Clone)]
-pub struct Plan {
+pub struct ColumnPlan {
     pub wanted: Wanted,
-    pub reading: Reading,
+    pub reading: CellReading,
     pub gaps: Gaps,
 }
 
 #[derive(Clone, Copy)]
 struct Known {
     code: u64,
-    form: Form,
+    form: CellForm,
     sign: Option<Sign>,
 }
 
 /// One column of one piece.
 #[derive(Default)]
-pub struct Part {
+pub struct ColumnPart {
     /// The bits of an `f64` or an `i64`, or a position in `labels`.
     pub values: Vec<u64>,
     pub labels: Vec<Option<String>>,
@@ -59,11 +59,11 @@ impl Lines {
 /// What a piece holds. These are reused, so that their memory stays warm.
 #[derive(Default)]
 pub struct Parsed {
-    pub parts: Vec<Part>,
+    pub parts: Vec<ColumnPart>,
     pub rows: usize,
     pub lines: Lines,
     /// Runs of rows, each with the row after it, which may be a total.
-    pub runs: Vec<(Vec<Tally>, Option<Suspect>)>,
+    pub runs: Vec<(Vec<ColumnTally>, Option<SuspectedTotal>)>,
     run_start: usize,
 }
 
@@ -71,9 +71,9 @@ impl Parsed {
     /// The evidence of `parts` is that of the pieces before, without their examples.
     pub fn parse<'a>(
         &mut self,
-        piece: Piece<'_>,
-        layout: &Layout,
-        plans: &'a [Plan],
+        piece: TextPiece<'_>,
+        layout: &FileLayout,
+        plans: &'a [ColumnPlan],
     ) -> Result<()> {
         for part in &mut self.parts {
             part.values.clear();
@@ -88,13 +88,14 @@ impl Parsed {
         let is_numeric = |word: &String| word.contains(|c: char| c.is_ascii_digit());
         let is_quick = !layout.gaps.words.iter().any(is_numeric);
         // The decimal mark is there for the columns that can take the quick path.
-        let column = |plan: &'a Plan| match (layout.fields[plan.wanted.position], plan.reading) {
-            (field, Reading::Numbers(mark)) if is_quick => (field, Some(mark), plan),
-            (field, _) => (field, None, plan),
-        };
+        let column =
+            |plan: &'a ColumnPlan| match (layout.fields[plan.wanted.position], plan.reading) {
+                (field, CellReading::Numbers(mark)) if is_quick => (field, Some(mark), plan),
+                (field, _) => (field, None, plan),
+            };
         let columns: Vec<_> = plans.iter().map(column).collect();
         let seeks_totals = layout.keeps_totals != Some(true);
-        let labelled = columns.iter().filter(|(.., plan)| plan.reading == Reading::Labels);
+        let labelled = columns.iter().filter(|(.., plan)| plan.reading == CellReading::Labels);
         // The labels of these fields are looked at once each, and not in every row.
         let labelled: Vec<_> = labelled.map(|(field, ..)| *field).collect();
         let mut records = Records::new(piece, layout.syntax);
@@ -161,7 +162,7 @@ impl Parsed {
     }
 
     #[cold]
-    fn blank_row(&mut self, line: u64, layout: &Layout, plans: &[Plan]) {
+    fn blank_row(&mut self, line: u64, layout: &FileLayout, plans: &[ColumnPlan]) {
         if layout.skip_lines.contains(&line) {
             return;
         }
@@ -171,27 +172,27 @@ impl Parsed {
             for (part, plan) in self.parts.iter_mut().zip(plans) {
                 part.evidence.note(GAP, line, "");
                 let value = match plan.reading {
-                    Reading::Labels => part.labels.len() as u64,
-                    Reading::Times { .. } => NOT_A_TIME,
-                    Reading::Numbers(_) | Reading::Wide => f64::NAN.to_bits(),
+                    CellReading::Labels => part.labels.len() as u64,
+                    CellReading::Times { .. } => NOT_A_TIME,
+                    CellReading::Numbers(_) | CellReading::Wide => f64::NAN.to_bits(),
                 };
-                part.labels.extend((plan.reading == Reading::Labels).then_some(None));
+                part.labels.extend((plan.reading == CellReading::Labels).then_some(None));
                 part.values.push(value);
             }
         }
     }
 
     /// Tallies the rows since the last call, of which the last may be a suspect.
-    fn end_run(&mut self, plans: &[Plan], suspect: Option<(Sign, u64, &str)>) {
+    fn end_run(&mut self, plans: &[ColumnPlan], suspect: Option<(Sign, u64, &str)>) {
         let tallies = |start: usize, end: usize| {
-            let tally = |(part, plan): (&Part, &Plan)| match plan.reading {
-                Reading::Numbers(_) => Tally::of(&part.values[start..end]),
-                _ => Tally::default(),
+            let tally = |(part, plan): (&ColumnPart, &ColumnPlan)| match plan.reading {
+                CellReading::Numbers(_) => ColumnTally::of(&part.values[start..end]),
+                _ => ColumnTally::default(),
             };
             self.parts.iter().zip(plans).map(tally).collect()
         };
         let end = self.rows - usize::from(suspect.is_some());
-        let suspect = suspect.map(|(sign, line, word)| Suspect {
+        let suspect = suspect.map(|(sign, line, word)| SuspectedTotal {
             sign,
             line,
             word: word.into(),
@@ -202,25 +203,25 @@ impl Parsed {
     }
 }
 
-impl Part {
+impl ColumnPart {
     /// Adds any cell but a plain number. Says whether it is a label that may head a total.
     #[inline]
     fn push(
         &mut self,
         records: &Records<'_>,
         field: usize,
-        plan: &Plan,
+        plan: &ColumnPlan,
         is_quick: bool,
     ) -> Option<Sign> {
         let cell = records.field(field);
-        if plan.reading == Reading::Labels
+        if plan.reading == CellReading::Labels
             && let Some(known) = self.known.get(cell)
         {
             self.evidence.count(known.form);
             self.values.push(known.code);
             return known.sign;
         }
-        if let Reading::Times { order, is_fine } = plan.reading
+        if let CellReading::Times { order, is_fine } = plan.reading
             && is_quick
             && let Some(moment) = dates::read(cell, order)
             && self.evidence.knows(moment.form)
@@ -233,9 +234,9 @@ impl Part {
     }
 
     #[inline(never)]
-    fn push_new(&mut self, records: &Records<'_>, field: usize, plan: &Plan) -> Option<Sign> {
+    fn push_new(&mut self, records: &Records<'_>, field: usize, plan: &ColumnPlan) -> Option<Sign> {
         let (text, declared) = (records.text(field), plan.wanted.declared);
-        let mark = if let Reading::Numbers(mark) = plan.reading { mark } else { b'.' };
+        let mark = if let CellReading::Numbers(mark) = plan.reading { mark } else { b'.' };
         let is_gap = plan.gaps.words.iter().any(|word| word == text);
         let quick = cell::plain(text.as_bytes(), mark).filter(|_| !is_gap);
         let (mut value, mut form) = quick.unwrap_or_else(|| cell::read(text, mark, &plan.gaps));
@@ -247,15 +248,15 @@ impl Part {
         }
         let bits = match plan.reading {
             // Short integers may be written in other ways, such as (5), and then `value` is exact.
-            Reading::Wide => text.parse().unwrap_or(value as i64) as u64,
-            Reading::Numbers(_) => value.to_bits(),
-            Reading::Times { order, is_fine } => {
+            CellReading::Wide => text.parse().unwrap_or(value as i64) as u64,
+            CellReading::Numbers(_) => value.to_bits(),
+            CellReading::Times { order, is_fine } => {
                 let may_be_date = form & cell::DATE != 0 || (declared == Declared::Time && !is_gap);
                 let moment = may_be_date.then(|| dates::read(text.as_bytes(), order)).flatten();
                 form = moment.map_or(form, |moment| moment.form);
                 moment.map_or(NOT_A_TIME, |moment| moment.ticks(is_fine) as u64)
             }
-            Reading::Labels => {
+            CellReading::Labels => {
                 let is_code = form & (TEXT | NOT_A_CODE) == TEXT || form & REGION != 0;
                 if (is_code || form & NA != 0) && records.has_quoted(text) != is_code {
                     form |= UNLIKE_R;
@@ -279,7 +280,7 @@ impl Part {
 /// A row must reach the last column, and have nothing outside the columns.
 fn check_width(
     records: &Records<'_>,
-    layout: &Layout,
+    layout: &FileLayout,
     width: usize,
     unnamed: &[usize],
 ) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::cell::{self, BOOLEAN, CLOCKS, DATE, FRACTION, GAP, Gaps, NUMBER, TEXT, WEAK_GAP};
-use crate::records::{Piece, Records, Syntax, count_lines};
+use crate::records::{Records, Syntax, TextPiece, count_lines};
 use crate::{Dialect, Result, quoted, refuse};
 
 /// In order of preference: a comma is the likeliest to stand inside a value.
@@ -13,7 +13,7 @@ const MOST_TITLE_ROWS: usize = 50;
 /// People write these for a gap, and hardly for a name.
 const FILLERS: &[&str] = &["-", "--", "---", ".", "..", "–", "unknown", "nil", "n.d.", "nd", "tbd"];
 
-pub struct Row {
+pub struct SampleRow {
     pub cells: Vec<String>,
     pub line: u64,
     /// A later one, if a quoted cell holds line ends.
@@ -23,7 +23,7 @@ pub struct Row {
     pub end: usize,
 }
 
-impl Row {
+impl SampleRow {
     fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
@@ -49,7 +49,7 @@ pub fn is_remark(first_cell: &str, syntax: Syntax) -> bool {
 /// The rows that are not blank, as one delimiter splits them.
 pub struct Sample<'a> {
     pub syntax: Syntax,
-    pub rows: Vec<Row>,
+    pub rows: Vec<SampleRow>,
     gaps: &'a Gaps,
     /// The commonest count of fields, and how many rows have it.
     usual: (usize, usize),
@@ -58,7 +58,7 @@ pub struct Sample<'a> {
 impl<'a> Sample<'a> {
     pub fn new(text: &str, start: usize, delimiter: u8, dialect: &Dialect, gaps: &'a Gaps) -> Self {
         let syntax = Syntax { delimiter, quoting: dialect.quoting };
-        let piece = Piece { text: &text[start..], line: 1 + count_lines(&text[..start]) };
+        let piece = TextPiece { text: &text[start..], line: 1 + count_lines(&text[..start]) };
         let (mut records, mut rows) = (Records::new(piece, syntax), Vec::new());
         let mut end = start;
         while rows.len() < SAMPLE_ROWS && records.advance() {
@@ -66,7 +66,7 @@ impl<'a> Sample<'a> {
             let bytes = (0..records.width).flat_map(|at| records.field(at));
             let last_line = records.line + bytes.filter(|byte| **byte == b'\n').count() as u64;
             let start = std::mem::replace(&mut end, text.len() - records.remaining());
-            let row = Row { cells, line: records.line, last_line, start, end };
+            let row = SampleRow { cells, line: records.line, last_line, start, end };
             if row.filled() > 0 && !dialect.skip_lines.contains(&row.line) {
                 rows.push(row);
             }
@@ -82,7 +82,7 @@ impl<'a> Sample<'a> {
         Self { syntax, usual: (width, votes(width)), rows, gaps }
     }
 
-    fn form(&self, cell: &str) -> cell::Form {
+    fn form(&self, cell: &str) -> cell::CellForm {
         cell::read(cell, b'.', self.gaps).1
     }
 
@@ -160,7 +160,7 @@ impl<'a> Sample<'a> {
     fn header_of_r(&self, row: usize, text: &str) -> Option<Vec<String>> {
         let (header, next) = (&self.rows[row], self.rows.get(row + 1)?);
         let width = header.cells.len();
-        let is_quoted = |row: &Row| text[row.start..].trim_start().starts_with('"');
+        let is_quoted = |row: &SampleRow| text[row.start..].trim_start().starts_with('"');
         let is_counted = self.counts_from(0, row) || self.counts_from(1, row);
         let are_words = self.below(row, 0).all(|cell| self.form(cell) & TEXT != 0);
         // Commas that lack their quotes give each row one more field too: 1,5 or Lee, C.
@@ -216,11 +216,11 @@ impl<'a> Sample<'a> {
     /// The first row of the table, past any titles and comments.
     pub fn first_row(&self, header: Option<bool>) -> usize {
         let typical = self.rows.iter().filter(|row| row.cells.len() == self.usual.0);
-        let most = typical.map(Row::filled).max().unwrap_or(0);
+        let most = typical.map(SampleRow::filled).max().unwrap_or(0);
         let mut comments = self.rows.iter().take_while(|row| row.is_comment()).count();
         let is_names = |row: usize| !self.has_values(row) && self.heads_values(row);
         // An index column has no name.
-        let is_full = |row: &Row| {
+        let is_full = |row: &SampleRow| {
             row.filled() >= most || (row.filled() + 1 == most && row.cell(0).is_empty())
         };
         // A row of data can start with "#" too, as a colour or a rank does.
@@ -243,7 +243,7 @@ impl<'a> Sample<'a> {
             first = comments - usize::from(is_header && !is_names(comments));
         }
         let mut candidates = first..self.rows.len().min(first + MOST_TITLE_ROWS);
-        let is_title = |row: &Row| row.filled() == 1 && most > 1;
+        let is_title = |row: &SampleRow| row.filled() == 1 && most > 1;
         // Details such as "Exported,today" are as full as the rows of a table of two columns.
         let is_set_apart = |row: usize| self.rows[row].line > self.rows[row - 1].last_line + 1;
         let set_apart = candidates.clone().skip(1).find(|row| {
@@ -358,7 +358,7 @@ pub fn best_sample<'a>(text: &str, sample: impl Fn(u8) -> Sample<'a>) -> Sample<
     best.filter(|best| votes(best) > 0).unwrap_or_else(|| {
         // Spaces part columns only where there are numbers between them.
         let spaced = sample(b' ');
-        let is_numeric = |row: &Row| {
+        let is_numeric = |row: &SampleRow| {
             let numbers = row.cells.iter().filter(|cell| spaced.form(cell) & NUMBER != 0).count();
             numbers > 1 && spaced.form(&row.cells.join(" ")) & DATE == 0
         };

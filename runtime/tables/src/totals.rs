@@ -53,14 +53,14 @@ pub fn sign(cell: &str) -> Option<Sign> {
 
 /// Some numbers of one column.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct ColumnTally {
     sum: f64,
     count: f64,
     /// Zero if there is none above that.
     largest: f64,
 }
 
-impl Tally {
+impl ColumnTally {
     /// Of the bits of `f64`s, among which NaN is a gap.
     pub fn of(values: &[u64]) -> Self {
         // In lanes, which the compiler can add side by side.
@@ -99,17 +99,17 @@ impl Tally {
 }
 
 /// A row that may be a total. Its tallies have an entry for each column.
-pub struct Suspect {
+pub struct SuspectedTotal {
     pub sign: Sign,
     pub line: u64,
     pub word: String,
-    pub cells: Vec<Tally>,
+    pub cells: Vec<ColumnTally>,
 }
 
-impl Suspect {
-    fn sums_up(&self, rows: &[Tally], least: f64) -> bool {
+impl SuspectedTotal {
+    fn sums_up(&self, rows: &[ColumnTally], least: f64) -> bool {
         let pairs = || rows.iter().zip(&self.cells).filter(|(_, cell)| cell.count > 0.0);
-        let agrees = |(rows, cell): (&Tally, &Tally)| {
+        let agrees = |(rows, cell): (&ColumnTally, &ColumnTally)| {
             let is_summary = match self.sign {
                 Sign::Mean => rows.is_averaged_by(*cell),
                 // After 0, 1 and 2 comes 3.
@@ -128,12 +128,12 @@ impl Suspect {
 #[derive(Default)]
 pub struct Totals {
     /// Of the rows that are no totals: all, and those since the last suspect.
-    all: Vec<Tally>,
-    recent: Vec<Tally>,
+    all: Vec<ColumnTally>,
+    recent: Vec<ColumnTally>,
     /// The first suspect, if no numbers came before it.
-    top: Option<Suspect>,
+    top: Option<SuspectedTotal>,
     /// The last suspect, and whether it sums up the rows above.
-    last: Option<(Suspect, bool)>,
+    last: Option<(SuspectedTotal, bool)>,
     /// The lines of the suspects that sum up other rows, and the first one's word.
     proven: Vec<u64>,
     word: String,
@@ -144,14 +144,14 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn add_rows(&mut self, rows: &[Tally]) {
+    pub fn add_rows(&mut self, rows: &[ColumnTally]) {
         for tallies in [&mut self.all, &mut self.recent] {
-            tallies.resize(rows.len(), Tally::default());
+            tallies.resize(rows.len(), ColumnTally::default());
             tallies.iter_mut().zip(rows).for_each(|(tally, more)| tally.add(*more));
         }
     }
 
-    pub fn add_suspect(&mut self, suspect: Suspect) {
+    pub fn add_suspect(&mut self, suspect: SuspectedTotal) {
         let least = if suspect.sign == Sign::Unnamed { 3.0 } else { 2.0 };
         let sums_up = suspect.sums_up(&self.all, least)
             || (suspect.sign >= Sign::Hinted && suspect.sums_up(&self.recent, least));
@@ -179,7 +179,7 @@ impl Totals {
         } else {
             self.add_rows(&suspect.cells);
         }
-        self.recent.fill(Tally::default());
+        self.recent.fill(ColumnTally::default());
         self.last = Some((suspect, sums_up));
     }
 
@@ -214,7 +214,7 @@ impl Totals {
             )
         };
         // No count is larger than its total.
-        let is_too_small = |last: &Suspect| {
+        let is_too_small = |last: &SuspectedTotal| {
             let mut columns = last.cells.iter().zip(&self.all).zip(is_whole);
             columns.any(|((cell, all), whole)| *whole && cell.sum > 0.0 && cell.sum < all.largest)
         };

@@ -4,14 +4,18 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 
-use crate::host::Source;
+use crate::array::ElementSource;
 
 /// Elements per block. Short blocks let the processor fetch the next while it works on this one.
 pub const BLOCK: usize = 256;
 const LANES: usize = 16;
 
 /// Calls `visit` with the position and values of each block of `range`.
-pub fn for_each(source: &Source, range: Range<usize>, mut visit: impl FnMut(usize, &mut [f64])) {
+pub fn for_each(
+    source: &ElementSource,
+    range: Range<usize>,
+    mut visit: impl FnMut(usize, &mut [f64]),
+) {
     let mut buffer = [0.0; BLOCK];
     for start in range.clone().step_by(BLOCK) {
         let block = &mut buffer[..BLOCK.min(range.end - start)];

@@ -1,17 +1,17 @@
 //! Which axes of a shape are drawn, and which elements are listed.
 
-use crate::host::Source;
-use crate::summary::{Corners, Kind, Selection};
+use crate::array::ElementSource;
+use crate::summary::{Corners, ElementKind, Selection};
 
 /// A non-empty shape read as `[batch.., rows, columns, channels]`, ignoring axes of size one.
-pub struct Layout<'a> {
+pub struct PictureLayout<'a> {
     shape: &'a [usize],
     row_axis: Option<usize>,
     column_axis: Option<usize>,
     channel_axis: Option<usize>,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> PictureLayout<'a> {
     pub fn of(shape: &'a [usize]) -> Self {
         let mut axes: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
         // A short last axis after two longer ones holds the components of a field or of a colour.
@@ -36,7 +36,7 @@ impl<'a> Layout<'a> {
     }
 
     /// The source with rows and columns exchanged, if its planes are quicker to read that way.
-    pub fn by_columns<'s>(&self, source: &Source<'s>) -> Option<Source<'s>> {
+    pub fn by_columns<'s>(&self, source: &ElementSource<'s>) -> Option<ElementSource<'s>> {
         let view = source.view.better_swapped(self.row_axis?, self.column_axis?)?;
         Some(source.with_view(view))
     }
@@ -59,12 +59,12 @@ impl<'a> Layout<'a> {
     }
 
     /// The corners of the first plane.
-    pub fn corners(&self, source: &Source) -> Corners {
+    pub fn corners(&self, source: &ElementSource) -> Corners {
         let [height, width] = self.extent();
         let rows = ends(height, 10, 3);
         let columns = match source.elements.kind() {
             _ if self.is_line() => ends(width, 32, 8),
-            Kind::Complex => ends(width, 5, 2),
+            ElementKind::Complex => ends(width, 5, 2),
             _ => ends(width, 10, 3),
         };
         let positions = rows.iter().flat_map(|row| columns.iter().map(move |c| row * width + c));

@@ -4,42 +4,42 @@ use std::ops::Range;
 
 use ferrax_ir::Result;
 
-use super::Reading;
+use super::SummaryOptions;
 use super::block::{self, BLOCK, CompensatedSum, NO_RANGE};
-use crate::host::Source;
-use crate::summary::{Finite, Kind, Tally};
-use crate::view::View;
+use crate::array::ElementSource;
+use crate::summary::{ElementKind, Finite, Occurrences};
+use crate::view::StridedView;
 
 const BINS: usize = 64;
 
 /// The exact extremes, unless there is no element.
 pub fn integer_range<T: Copy + Ord + Sync + Send + Into<i128>>(
     values: &[T],
-    view: &View,
-    reading: &Reading,
+    view: &StridedView,
+    options: &SummaryOptions,
 ) -> Result<Option<[i128; 2]>> {
     let cover = |a: [T; 2], b: [T; 2]| [a[0].min(b[0]), a[1].max(b[1])];
-    let pieces = reading.map_pieces(view.len(), |piece| {
+    let pieces = options.map_pieces(view.len(), |piece| {
         view.runs(piece).flat_map(|(_, run)| run.places()).map(|at| [values[at]; 2]).reduce(cover)
     })?;
     Ok(pieces.into_iter().flatten().reduce(cover).map(|range| range.map(Into::into)))
 }
 
 /// What the first pass learns.
-pub struct Census {
+pub struct FirstPass {
     pub finite: usize,
     /// The least and greatest finite value.
     pub range: [f64; 2],
     /// Of the finite values. It may have overflowed.
     sum: f64,
-    pub nan: Option<Tally>,
-    pub positive_infinity: Option<Tally>,
-    pub negative_infinity: Option<Tally>,
+    pub nan: Option<Occurrences>,
+    pub positive_infinity: Option<Occurrences>,
+    pub negative_infinity: Option<Occurrences>,
 }
 
-impl Census {
-    pub fn take(source: &Source, reading: &Reading) -> Result<Self> {
-        let pieces = reading.map_pieces(source.len(), |piece| Self::of_piece(source, piece))?;
+impl FirstPass {
+    pub fn take(source: &ElementSource, options: &SummaryOptions) -> Result<Self> {
+        let pieces = options.map_pieces(source.len(), |piece| Self::of_piece(source, piece))?;
         let mut whole = Self::of_piece(source, 0..0);
         for piece in &pieces {
             whole.finite += piece.finite;
@@ -52,7 +52,7 @@ impl Census {
         Ok(whole)
     }
 
-    fn of_piece(source: &Source, piece: Range<usize>) -> Self {
+    fn of_piece(source: &ElementSource, piece: Range<usize>) -> Self {
         let (mut range, mut sum) = (NO_RANGE, CompensatedSum::default());
         let (mut nan, mut positive_infinity, mut negative_infinity) = (None, None, None);
         let mut spare = [0.0; BLOCK];
@@ -89,18 +89,25 @@ impl Census {
 }
 
 /// Of the block at `start`.
-fn tally(view: &View, start: usize, values: &[f64], is: impl Fn(f64) -> bool) -> Option<Tally> {
+fn tally(
+    view: &StridedView,
+    start: usize,
+    values: &[f64],
+    is: impl Fn(f64) -> bool,
+) -> Option<Occurrences> {
     let count = block::sum_of(values, |x| if is(x) { 1.0 } else { 0.0 }) as usize;
     let firsts = view.runs(start..start + values.len()).filter_map(|(position, run)| {
         let at = values[position - start..][..run.count].iter().position(|&x| is(x))?;
         Some(view.row_major(position + at))
     });
-    (count > 0).then(|| firsts.min())?.map(|first| Tally { count, first })
+    (count > 0).then(|| firsts.min())?.map(|first| Occurrences { count, first })
 }
 
-fn merge(tally: &mut Option<Tally>, more: Option<Tally>) {
+fn merge(tally: &mut Option<Occurrences>, more: Option<Occurrences>) {
     *tally = match (*tally, more) {
-        (Some(a), Some(b)) => Some(Tally { count: a.count + b.count, first: a.first.min(b.first) }),
+        (Some(a), Some(b)) => {
+            Some(Occurrences { count: a.count + b.count, first: a.first.min(b.first) })
+        }
         (a, b) => a.or(b),
     };
 }
@@ -111,22 +118,27 @@ fn total(terms: impl Iterator<Item = f64>) -> f64 {
     sum.value()
 }
 
-pub fn finite(source: &Source, census: &Census, reading: &Reading) -> Result<Option<Finite>> {
-    if census.finite == 0 {
+pub fn finite(
+    source: &ElementSource,
+    first_pass: &FirstPass,
+    options: &SummaryOptions,
+) -> Result<Option<Finite>> {
+    if first_pass.finite == 0 {
         return Ok(None);
     }
-    let count = census.finite as f64;
-    let (scale, kind) = (census.scale(), source.elements.kind());
-    let mut mean = rough_mean(source, census, scale, reading)?;
+    let count = first_pass.finite as f64;
+    let (scale, kind) = (first_pass.scale(), source.elements.kind());
+    let mut mean = rough_mean(source, first_pass, scale, options)?;
     let center = mean * scale;
     // Rounding in the first pass only shows when the values huddle far from zero.
-    let one_signed = census.range[0] > 0.0 || census.range[1] < 0.0;
+    let one_signed = first_pass.range[0] > 0.0 || first_pass.range[1] < 0.0;
     // The mean stands in for what is not finite. It adds nothing to the sums, only to its own bin.
-    let (others, mut stand_in) = (source.len() - census.finite, Histogram::new(kind, census));
+    let (others, mut stand_in) =
+        (source.len() - first_pass.finite, Histogram::new(kind, first_pass));
     stand_in.add(&[mean]);
-    let pieces = reading.map_pieces(source.len(), |piece| {
+    let pieces = options.map_pieces(source.len(), |piece| {
         let (mut drift, mut squares) = (CompensatedSum::default(), CompensatedSum::default());
-        let mut histogram = Histogram::new(kind, census);
+        let mut histogram = Histogram::new(kind, first_pass);
         let mut spare = [0.0; BLOCK];
         block::for_each(source, piece, |_, values| {
             let values =
@@ -142,14 +154,14 @@ pub fn finite(source: &Source, census: &Census, reading: &Reading) -> Result<Opt
     let drift = total(pieces.iter().map(|(drift, ..)| *drift)) / count;
     let squares = total(pieces.iter().map(|(_, squares, _)| *squares));
     if one_signed {
-        mean = census.unscale_mean(center + drift, scale);
+        mean = first_pass.unscale_mean(center + drift, scale);
     }
     let variance = (squares / count - drift * drift).max(0.0);
-    let [min, max] = source.exact_range(census.range);
+    let [min, max] = source.exact_range(first_pass.range);
     let in_bin = |bin| pieces.iter().map(|(.., counts)| counts[bin]).sum::<usize>();
     let bins = stand_in.counts().into_iter().enumerate();
     Ok(Some(Finite {
-        count: census.finite,
+        count: first_pass.finite,
         min,
         max,
         mean,
@@ -158,22 +170,27 @@ pub fn finite(source: &Source, census: &Census, reading: &Reading) -> Result<Opt
     }))
 }
 
-fn rough_mean(source: &Source, census: &Census, scale: f64, reading: &Reading) -> Result<f64> {
-    let count = census.finite as f64;
+fn rough_mean(
+    source: &ElementSource,
+    first_pass: &FirstPass,
+    scale: f64,
+    options: &SummaryOptions,
+) -> Result<f64> {
+    let count = first_pass.finite as f64;
     // If the first sum overflowed or all but cancelled, add again, one element at a time.
-    if census.sum.is_finite() && (census.sum / count * scale).abs() > 1e-11
-        || census.range[0] == census.range[1]
+    if first_pass.sum.is_finite() && (first_pass.sum / count * scale).abs() > 1e-11
+        || first_pass.range[0] == first_pass.range[1]
     {
-        return Ok(census.unscale_mean(census.sum / count, 1.0));
+        return Ok(first_pass.unscale_mean(first_pass.sum / count, 1.0));
     }
-    let pieces = reading.map_pieces(source.len(), |piece| {
+    let pieces = options.map_pieces(source.len(), |piece| {
         let mut sum = CompensatedSum::default();
         block::for_each(source, piece, |_, values| {
             block::retain_finite(values).iter().for_each(|x| sum.add(x * scale));
         });
         sum.parts()
     })?;
-    Ok(census.unscale_mean(total(pieces.into_iter().flatten()) / count, scale))
+    Ok(first_pass.unscale_mean(total(pieces.into_iter().flatten()) / count, scale))
 }
 
 struct Histogram {
@@ -187,13 +204,13 @@ struct Histogram {
 }
 
 impl Histogram {
-    fn new(kind: Kind, census: &Census) -> Self {
-        let ([min, max], scale) = (census.range, census.scale());
+    fn new(kind: ElementKind, first_pass: &FirstPass) -> Self {
+        let ([min, max], scale) = (first_pass.range, first_pass.scale());
         // Few values in many bins show no shape.
-        let most = (census.finite.isqrt() * 3 / 2).clamp(8, BINS) as f64;
+        let most = (first_pass.finite.isqrt() * 3 / 2).clamp(8, BINS) as f64;
         let (bins, bins_per_unit) = if min == max {
             (1, 0.0)
-        } else if matches!(kind, Kind::Bool | Kind::Integer) {
+        } else if matches!(kind, ElementKind::Bool | ElementKind::Integer) {
             // Bins that covered unequal numbers of integers would draw a comb.
             let values = max - min + 1.0;
             let width = if values <= BINS as f64 { 1.0 } else { (values / most).ceil() };

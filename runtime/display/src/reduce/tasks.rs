@@ -2,12 +2,12 @@
 
 use ferrax_ir::Result;
 
-use super::Reading;
+use super::SummaryOptions;
 
 /// Elements in one piece of a pass: about a millisecond of work.
 pub const PIECE: usize = 1 << 20;
 
-impl Reading<'_> {
+impl SummaryOptions<'_> {
     /// The result of each of `count` tasks, which together read `elements`.
     pub(super) fn map<T: Send>(
         &self,

@@ -5,7 +5,7 @@ use plotters::prelude::{ChartBuilder, Histogram, LineSeries, Rectangle};
 use super::canvas::{Canvas, Rgba, solid};
 use super::color::{self, fraction};
 use super::{html, text};
-use crate::summary::{Finite, Span, Summary};
+use crate::summary::{Finite, LineSpan, Summary};
 
 /// Device pixels per CSS pixel, so that slopes and thin bars stay sharp on dense screens.
 const DENSITY: u32 = 2;
@@ -67,7 +67,7 @@ pub fn histogram(finite: &Finite, origin: i128) -> String {
     )
 }
 
-pub fn line(spans: &[Span], summary: &Summary) -> String {
+pub fn line(spans: &[LineSpan], summary: &Summary) -> String {
     let length: usize = summary.shape.iter().product();
     let finite = summary.finite.as_ref();
     let range = finite.map(|finite| range(finite, summary.origin));
@@ -101,7 +101,7 @@ pub fn line(spans: &[Span], summary: &Summary) -> String {
     )
 }
 
-fn draw_line(spans: &[Span], range: [f64; 2], origin: i128) -> Canvas {
+fn draw_line(spans: &[LineSpan], range: [f64; 2], origin: i128) -> Canvas {
     const MARGIN: f64 = 8.0;
     const STROKE: u32 = 2;
     let size = LINE_SIZE.map(|side| side * DENSITY);

@@ -1,7 +1,7 @@
 //! Corner values as preformatted text, which stays aligned and selectable with or without CSS.
 
 use super::{html, text};
-use crate::summary::{Corners, Number};
+use crate::summary::{Corners, ExactNumber};
 
 /// No float up to this size is too long to write in full.
 const LARGE: f64 = 1e9;
@@ -37,16 +37,18 @@ impl Cell {
     }
 }
 
-fn cells(values: &[Number]) -> Vec<Cell> {
+fn cells(values: &[ExactNumber]) -> Vec<Cell> {
     let floats = values.iter().flat_map(|&value| match value {
-        Number::Complex(parts) => parts.to_vec(),
+        ExactNumber::Complex(parts) => parts.to_vec(),
         _ => vec![value.offset_from(0)],
     });
     let style = FloatStyle::fit(floats.filter(|value| value.is_finite()).collect());
-    let cell = |&value: &Number| match value {
-        Number::Bool(_) | Number::Integer(_) => Cell::new(text::exact(value)),
-        Number::Single(_) | Number::Double(_) => Cell::new(style.write(value.offset_from(0))),
-        Number::Complex([re, im]) => {
+    let cell = |&value: &ExactNumber| match value {
+        ExactNumber::Bool(_) | ExactNumber::Integer(_) => Cell::new(text::exact(value)),
+        ExactNumber::Single(_) | ExactNumber::Double(_) => {
+            Cell::new(style.write(value.offset_from(0)))
+        }
+        ExactNumber::Complex([re, im]) => {
             let mut cell = Cell::new(style.write(re));
             let sign = if im.is_sign_negative() && !im.is_nan() { '-' } else { '+' };
             cell.rest += &format!("{sign}{}j", style.write(im.abs()));

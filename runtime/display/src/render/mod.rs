@@ -8,7 +8,7 @@ mod html;
 mod planes;
 mod text;
 
-use crate::summary::{Finite, Kind, Number, Picture, Summary};
+use crate::summary::{ElementKind, ExactNumber, Finite, Picture, Summary};
 
 /// The card of an array: header, non-finite counts, picture, statistics and corner values.
 pub fn summary_html(summary: &Summary) -> String {
@@ -71,7 +71,7 @@ fn card(
 
 /// One line for each kind of non-finite value, which doubles as the legend of its colour.
 fn non_finite(summary: &Summary) -> String {
-    let infinite = if summary.kind == Kind::Complex { "infinite" } else { "+inf" };
+    let infinite = if summary.kind == ElementKind::Complex { "infinite" } else { "+inf" };
     let kinds = [
         (summary.nan, "NaN", color::NAN, "Magenta:"),
         (summary.positive_infinity, infinite, color::INFINITY, "Green:"),
@@ -98,21 +98,21 @@ fn statistics(finite: &Finite, summary: &Summary) -> String {
     let deviation = || ("std", text::rounded(finite.deviation, 4));
     let [min, max] = [finite.min, finite.max];
     let rows = match summary.kind {
-        Kind::Bool => {
+        ElementKind::Bool => {
             let trues = (finite.mean * finite.count as f64).round() as usize;
             let share = |n| format!("{} ({})", text::count(n), text::percent(n, finite.count));
             vec![("True", share(trues)), ("False", share(finite.count.saturating_sub(trues)))]
         }
         _ if min == max => vec![("all equal to", text::exact(min))],
         // A magnitude is computed, so it has no exact digits to keep.
-        Kind::Complex => {
-            let end = |end: Number| text::measured(0, end.offset_from(0), finite.deviation, 4);
+        ElementKind::Complex => {
+            let end = |end: ExactNumber| text::measured(0, end.offset_from(0), finite.deviation, 4);
             vec![("min", end(min)), ("max", end(max)), mean(), deviation()]
         }
         _ => vec![("min", text::exact(min)), ("max", text::exact(max)), mean(), deviation()],
     };
     let is_partial = finite.count < summary.shape.iter().product();
-    let mut content = match (summary.kind == Kind::Complex, is_partial) {
+    let mut content = match (summary.kind == ElementKind::Complex, is_partial) {
         (true, true) => html::caption("finite magnitudes"),
         (true, false) => html::caption("magnitudes"),
         (false, true) => html::caption("finite values"),
@@ -125,7 +125,7 @@ fn statistics(finite: &Finite, summary: &Summary) -> String {
         );
     }
     let mut figures = format!("<div>{content}</div>");
-    if summary.kind != Kind::Bool && min != max {
+    if summary.kind != ElementKind::Bool && min != max {
         figures += &charts::histogram(finite, summary.origin);
     }
     match summary.picture {

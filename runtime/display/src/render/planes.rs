@@ -6,7 +6,7 @@ use plotters::prelude::{ChartBuilder, Rectangle, ShapeStyle};
 use super::canvas::{self, Canvas, Rgba, solid};
 use super::color::{self, Scale};
 use super::{html, text};
-use crate::summary::{Kind, Plane, Planes, Summary};
+use crate::summary::{ElementKind, Plane, Planes, Summary};
 
 /// PNG bytes for all of a card's planes. Past this they are redrawn with fewer colours, which
 /// happens only to pictures busy enough to hide the loss.
@@ -115,14 +115,14 @@ fn draw(planes: &Planes, plane: &Plane, colors: &[Rgba], size: [u32; 2]) -> Canv
 fn legend(scale: &Scale, planes: &Planes, summary: &Summary) -> String {
     const SIZE: [u32; 2] = [128, 8];
     let [low, high] = match summary.kind {
-        Kind::Bool if planes.grid == planes.extent => {
+        ElementKind::Bool if planes.grid == planes.extent => {
             scale.range.map(|end| if end == 0.0 { "False" } else { "True" }.to_owned())
         }
         _ => text::ends(summary.origin, scale.range),
     };
     let content = if scale.range[0] == scale.range[1] {
         format!("{} {low}", html::swatch(scale.color_at(0.5, SHADES[0]), "Colour of"))
-    } else if summary.kind == Kind::Bool && planes.grid == planes.extent {
+    } else if summary.kind == ElementKind::Bool && planes.grid == planes.extent {
         let [off, on] =
             [0.0, 1.0].map(|end| html::swatch(scale.color_at(end, SHADES[0]), "Colour of"));
         format!("{off} {low} {on} {high}")

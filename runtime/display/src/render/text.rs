@@ -1,6 +1,6 @@
 //! Numbers, sizes and indices as text.
 
-use crate::summary::Number;
+use crate::summary::ExactNumber;
 
 /// `1234567` as `1,234,567`.
 pub fn count(count: usize) -> String {
@@ -45,13 +45,13 @@ pub fn index(mut position: usize, shape: &[usize]) -> String {
 }
 
 /// The shortest text that reads back as the same number.
-pub fn exact(number: Number) -> String {
+pub fn exact(number: ExactNumber) -> String {
     match number {
-        Number::Bool(value) => if value { "True" } else { "False" }.to_owned(),
-        Number::Integer(value) => value.to_string(),
-        Number::Single(value) => format!("{value:?}"),
-        Number::Double(value) => format!("{value:?}"),
-        Number::Complex([re, im]) => format!("{re:?}{im:+?}j"),
+        ExactNumber::Bool(value) => if value { "True" } else { "False" }.to_owned(),
+        ExactNumber::Integer(value) => value.to_string(),
+        ExactNumber::Single(value) => format!("{value:?}"),
+        ExactNumber::Double(value) => format!("{value:?}"),
+        ExactNumber::Complex([re, im]) => format!("{re:?}{im:+?}j"),
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::Read;
 use ferrax_ir::host::Host;
 use ferrax_ir::{DType, Shape, Type, Value, row_major};
 
-use super::Options;
+use super::LoadOptions;
 use crate::Cause;
 use crate::elements::{self, declared_type};
 use crate::error::{invalid, quoted, require};
@@ -15,7 +15,7 @@ const MOST_GROWTH: u64 = 100;
 const ALWAYS_ALLOWED: u64 = 256 << 20;
 
 /// An array as NumPy stores one.
-pub struct Stored {
+pub struct StoredArray {
     /// With the axes in the order that they lie in the file.
     pub ty: Type,
     pub big_endian: bool,
@@ -23,7 +23,7 @@ pub struct Stored {
     pub axes: Vec<usize>,
 }
 
-impl Stored {
+impl StoredArray {
     /// `descr` is NumPy's text for a dtype, such as `<f4`.
     pub fn new(descr: &str, mut sizes: Vec<usize>, fortran: bool) -> Result<Self, Cause> {
         let dtype = match descr.trim_start_matches(['<', '>', '|', '=']) {
@@ -73,7 +73,7 @@ impl Stored {
     }
 }
 
-pub struct Loading<'a> {
+pub struct WeightLoader<'a> {
     pub host: &'a dyn Host,
     pub rounded: Vec<String>,
     x64: bool,
@@ -81,8 +81,8 @@ pub struct Loading<'a> {
     charged: u64,
 }
 
-impl<'a> Loading<'a> {
-    pub fn new(host: &'a dyn Host, options: Options, file_length: u64) -> Self {
+impl<'a> WeightLoader<'a> {
+    pub fn new(host: &'a dyn Host, options: LoadOptions, file_length: u64) -> Self {
         let default = file_length.saturating_mul(MOST_GROWTH).max(ALWAYS_ALLOWED);
         let limit = options.max_bytes.unwrap_or(default);
         Self { host, rounded: Vec::new(), x64: options.x64, limit, charged: 0 }
@@ -105,7 +105,7 @@ impl<'a> Loading<'a> {
     pub fn array(
         &mut self,
         source: &mut dyn Read,
-        stored: Stored,
+        stored: StoredArray,
         name: &str,
     ) -> Result<Value, Cause> {
         let value = elements::read(source, stored.ty, stored.big_endian, self.host)?;

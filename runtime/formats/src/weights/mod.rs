@@ -11,14 +11,14 @@ use std::path::Path;
 use ferrax_ir::Value;
 use ferrax_ir::host::Host;
 
-use self::loading::Loading;
+use self::loading::WeightLoader;
 use crate::error::invalid;
 use crate::safetensors::{Reader, open_regular};
 use crate::{At, Cause, Metadata, Result};
 
 /// What a file holds, in Python's terms.
 #[derive(Debug)]
-pub enum Tree {
+pub enum WeightTree {
     None,
     Bool(bool),
     Int(i128),
@@ -26,16 +26,16 @@ pub enum Tree {
     Text(String),
     Bytes(Vec<u8>),
     Array(Box<Value>),
-    List(Vec<Tree>),
-    Tuple(Vec<Tree>),
+    List(Vec<WeightTree>),
+    Tuple(Vec<WeightTree>),
     /// The module and name of a class, and the fields of its instance if it is a named tuple.
-    Record(Box<[String; 2]>, Vec<Tree>),
+    Record(Box<[String; 2]>, Vec<WeightTree>),
     /// In the file's order. No key holds an array, a list or a dict.
-    Dict(Vec<(Tree, Tree)>),
+    Dict(Vec<(WeightTree, WeightTree)>),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Options {
+pub struct LoadOptions {
     /// Whether 64-bit arrays stay so. If not they narrow, and a number out of range is an error.
     pub x64: bool,
     /// The most that the file may unpack to. The default is 100 times its length, or 256 MiB.
@@ -44,7 +44,7 @@ pub struct Options {
 
 #[derive(Debug)]
 pub struct Weights {
-    pub tree: Tree,
+    pub tree: WeightTree,
     /// Empty unless the file is safetensors.
     pub metadata: Metadata,
     /// The arrays in which narrowing rounded a number.
@@ -52,14 +52,14 @@ pub struct Weights {
 }
 
 /// Reads a file of any of the formats, which its first bytes tell apart.
-pub fn load(path: &Path, options: Options, host: &dyn Host) -> Result<Weights> {
+pub fn load(path: &Path, options: LoadOptions, host: &dyn Host) -> Result<Weights> {
     read(path, options, host).at(path)
 }
 
-fn read(path: &Path, options: Options, host: &dyn Host) -> Result<Weights, Cause> {
+fn read(path: &Path, options: LoadOptions, host: &dyn Host) -> Result<Weights, Cause> {
     let (mut file, length) = open_regular(path)?;
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let mut loading = Loading::new(host, options, length);
+    let mut loading = WeightLoader::new(host, options, length);
     let mut metadata = Metadata::new();
     let tree = match Format::of(file.fill_buf()?, &extension)? {
         Format::Safetensors => {
@@ -69,9 +69,9 @@ fn read(path: &Path, options: Options, host: &dyn Host) -> Result<Weights, Cause
             let entries = reader.arrays(host).map(|entry| {
                 let (name, value) = entry?;
                 let value = loading.narrow(value, &name).map_err(|why| why.in_array(&name))?;
-                Ok((Tree::Text(name), Tree::Array(value.into())))
+                Ok((WeightTree::Text(name), WeightTree::Array(value.into())))
             });
-            Tree::Dict(entries.collect::<Result<_, Cause>>()?)
+            WeightTree::Dict(entries.collect::<Result<_, Cause>>()?)
         }
         Format::Npy => {
             loading.charge(length)?;

@@ -4,8 +4,8 @@ use std::io::{Cursor, Read};
 
 use npyz::{NpyHeader, Order};
 
-use super::loading::{Loading, Stored};
-use super::{Tree, pickle};
+use super::loading::{StoredArray, WeightLoader};
+use super::{WeightTree, pickle};
 use crate::Cause;
 use crate::error::{invalid, quoted, require};
 
@@ -19,8 +19,8 @@ pub fn read(
     source: &mut dyn Read,
     length: u64,
     name: &str,
-    loading: &mut Loading<'_>,
-) -> Result<Tree, Cause> {
+    loading: &mut WeightLoader<'_>,
+) -> Result<WeightTree, Cause> {
     let (header, header_length) = header(source)?;
     let rest = length.saturating_sub(header_length as u64);
     if header.uses_pickled_array() {
@@ -29,7 +29,7 @@ pub fn read(
         let length = bytes.len() as u64;
         // Chainer saves a parameter that has no shape yet in this way.
         let detail = match pickle::holds_only_none(&mut Cursor::new(bytes), length, loading.host) {
-            Ok(true) => return Ok(Tree::None),
+            Ok(true) => return Ok(WeightTree::None),
             Err(Cause::Invalid(why)) if length == rest => format!(", and {why}"),
             Err(stop @ Cause::Runtime(_)) => return Err(stop),
             _ => ".".into(),
@@ -38,9 +38,10 @@ pub fn read(
     }
     let sizes = header.shape().iter().map(|&size| size as usize).collect();
     let descr = header.dtype().descr();
-    let stored = Stored::new(descr.trim_matches('\''), sizes, header.order() == Order::Fortran)?;
+    let stored =
+        StoredArray::new(descr.trim_matches('\''), sizes, header.order() == Order::Fortran)?;
     stored.check_length(rest)?;
-    Ok(Tree::Array(loading.array(source, stored, name)?.into()))
+    Ok(WeightTree::Array(loading.array(source, stored, name)?.into()))
 }
 
 /// The header and its length. The parser trusts that length and recurses, so both are bounded here.

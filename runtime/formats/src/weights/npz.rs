@@ -6,8 +6,8 @@ use std::io::{Read, Seek};
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::loading::Loading;
-use super::{Tree, npy};
+use super::loading::WeightLoader;
+use super::{WeightTree, npy};
 use crate::Cause;
 use crate::error::{invalid, quoted, require};
 
@@ -26,7 +26,11 @@ impl From<ZipError> for Cause {
     }
 }
 
-pub fn read(file: impl Read + Seek, length: u64, loading: &mut Loading<'_>) -> Result<Tree, Cause> {
+pub fn read(
+    file: impl Read + Seek,
+    length: u64,
+    loading: &mut WeightLoader<'_>,
+) -> Result<WeightTree, Cause> {
     let mut archive = ZipArchive::new(file)?;
     let mut members = Vec::new();
     let mut names = HashSet::new();
@@ -72,7 +76,7 @@ pub fn read(file: impl Read + Seek, length: u64, loading: &mut Loading<'_>) -> R
             }
             other => other.in_array(&name),
         })?;
-        Ok((Tree::Text(name), tree))
+        Ok((WeightTree::Text(name), tree))
     });
-    Ok(Tree::Dict(entries.collect::<Result<_, Cause>>()?))
+    Ok(WeightTree::Dict(entries.collect::<Result<_, Cause>>()?))
 }

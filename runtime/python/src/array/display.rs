@@ -1,10 +1,10 @@
 //! Hands an array to the display crate. Nothing here traces, compiles or copies on the host.
 
 use bytemuck::cast_slice;
-use ferrax_display::summary::{Kind, Number, Tally};
+use ferrax_display::summary::{ElementKind, ExactNumber, Occurrences};
 use ferrax_display::{
-    Elements, HostArray, Placement, Reading, Summary, key_html, sparkline_html, stays_plain_text,
-    summarize, summary_html, symbol_html, values_html,
+    HostArray, Placement, Summary, SummaryOptions, TypedSlice, key_html, sparkline_html,
+    stays_plain_text, summarize, summary_html, symbol_html, values_html,
 };
 use ferrax_runtime::ir::{self, DType, Value};
 use ferrax_runtime::{Runtime, unlocked};
@@ -44,7 +44,7 @@ fn reduce(value: &Value, device: &str, with_picture: bool) -> Outcome<Option<Sum
     let Some(elements) = elements(dtype, bytes) else { return Ok(None) };
     let placement = Some(Placement { offset, strides: &strides });
     let array = HostArray { dtype_name: dtype.name(), device, shape: &shape, elements, placement };
-    let read = || summarize(&array, &Reading { host: &Runtime, with_picture });
+    let read = || summarize(&array, &SummaryOptions { host: &Runtime, with_picture });
     // Getting the GIL back can take milliseconds, and a pytree may have thousands of small leaves.
     Ok(Some(if value.ty().bytes() < 1 << 20 { read() } else { unlocked(read) }?))
 }
@@ -59,23 +59,23 @@ fn span(value: &Value) -> (&[u8], usize) {
     (bytes, before / value.ty().dtype.bytes().max(1))
 }
 
-fn elements(dtype: DType, bytes: &[u8]) -> Option<Elements<'_>> {
+fn elements(dtype: DType, bytes: &[u8]) -> Option<TypedSlice<'_>> {
     Some(match dtype {
-        DType::Bool => Elements::Bool(bytes),
-        DType::U8 => Elements::U8(bytes),
-        DType::U16 => Elements::U16(cast_slice(bytes)),
-        DType::U32 => Elements::U32(cast_slice(bytes)),
-        DType::U64 => Elements::U64(cast_slice(bytes)),
-        DType::I8 => Elements::I8(cast_slice(bytes)),
-        DType::I16 => Elements::I16(cast_slice(bytes)),
-        DType::I32 => Elements::I32(cast_slice(bytes)),
-        DType::I64 => Elements::I64(cast_slice(bytes)),
-        DType::BF16 => Elements::BF16(cast_slice(bytes)),
-        DType::F16 => Elements::F16(cast_slice(bytes)),
-        DType::F32 => Elements::F32(cast_slice(bytes)),
-        DType::F64 => Elements::F64(cast_slice(bytes)),
-        DType::C64 => Elements::C64(cast_slice(bytes)),
-        DType::C128 => Elements::C128(cast_slice(bytes)),
+        DType::Bool => TypedSlice::Bool(bytes),
+        DType::U8 => TypedSlice::U8(bytes),
+        DType::U16 => TypedSlice::U16(cast_slice(bytes)),
+        DType::U32 => TypedSlice::U32(cast_slice(bytes)),
+        DType::U64 => TypedSlice::U64(cast_slice(bytes)),
+        DType::I8 => TypedSlice::I8(cast_slice(bytes)),
+        DType::I16 => TypedSlice::I16(cast_slice(bytes)),
+        DType::I32 => TypedSlice::I32(cast_slice(bytes)),
+        DType::I64 => TypedSlice::I64(cast_slice(bytes)),
+        DType::BF16 => TypedSlice::BF16(cast_slice(bytes)),
+        DType::F16 => TypedSlice::F16(cast_slice(bytes)),
+        DType::F32 => TypedSlice::F32(cast_slice(bytes)),
+        DType::F64 => TypedSlice::F64(cast_slice(bytes)),
+        DType::C64 => TypedSlice::C64(cast_slice(bytes)),
+        DType::C128 => TypedSlice::C128(cast_slice(bytes)),
         DType::Key | DType::Float0 => return None,
     })
 }
@@ -99,9 +99,11 @@ impl Digest {
     #[getter]
     fn finite(&self, py: Python<'_>) -> PyResult<Option<Figures>> {
         let Some(finite) = &self.0.finite else { return Ok(None) };
-        let number = |number: Number| match number {
-            Number::Integer(whole) => whole.into_py_any(py),
-            _ if self.0.kind == Kind::Bool => (number == Number::Bool(true)).into_py_any(py),
+        let number = |number: ExactNumber| match number {
+            ExactNumber::Integer(whole) => whole.into_py_any(py),
+            _ if self.0.kind == ElementKind::Bool => {
+                (number == ExactNumber::Bool(true)).into_py_any(py)
+            }
             _ => number.offset_from(0).into_py_any(py),
         };
         let mean = self.0.origin as f64 + finite.mean;
@@ -127,6 +129,6 @@ impl Digest {
     }
 }
 
-fn count(tally: Option<Tally>) -> usize {
+fn count(tally: Option<Occurrences>) -> usize {
     tally.map_or(0, |tally| tally.count)
 }

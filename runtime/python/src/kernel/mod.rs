@@ -22,7 +22,7 @@ const SIGNAL_CHECK: Duration = Duration::from_millis(10);
 
 pub fn register(parent: &Bound<'_, PyModule>) -> PyResult<()> {
     let module = PyModule::new(parent.py(), "kernel")?;
-    module.add_class::<Kernel>()?;
+    module.add_class::<KernelHandle>()?;
     module.add_class::<writer::Writer>()?;
     module.add_function(wrap_pyfunction!(panic, &module)?)?;
     parent.add_submodule(&module)
@@ -35,11 +35,11 @@ fn panic(message: &str) {
 }
 
 /// Never dropped: a forked child must not run its destructors, and its threads never end.
-#[pyclass(frozen, module = "ferrax._core.kernel")]
-struct Kernel(&'static ferrax_kernel::Kernel);
+#[pyclass(frozen, name = "Kernel", module = "ferrax._core.kernel")]
+struct KernelHandle(&'static ferrax_kernel::JupyterKernel);
 
-impl Kernel {
-    fn get(&self) -> PyResult<&'static ferrax_kernel::Kernel> {
+impl KernelHandle {
+    fn get(&self) -> PyResult<&'static ferrax_kernel::JupyterKernel> {
         match is_forked() {
             true => Err(PyRuntimeError::new_err("a forked child has no kernel")),
             false => Ok(self.0),
@@ -58,7 +58,7 @@ impl Kernel {
 }
 
 #[pymethods]
-impl Kernel {
+impl KernelHandle {
     #[new]
     fn new(
         connection_file: PathBuf,
@@ -74,7 +74,7 @@ impl Kernel {
             ..defaults
         };
         let kernel = Connection::read(&connection_file)
-            .and_then(|connection| ferrax_kernel::Kernel::start(&connection, settings))
+            .and_then(|connection| ferrax_kernel::JupyterKernel::start(&connection, settings))
             .map_err(|error| PyOSError::new_err(error.to_string()))?;
         Ok(Self(Box::leak(Box::new(kernel))))
     }
@@ -99,11 +99,11 @@ impl Kernel {
     }
 
     fn is_wanted(&self) -> bool {
-        self.get().is_ok_and(ferrax_kernel::Kernel::is_wanted)
+        self.get().is_ok_and(ferrax_kernel::JupyterKernel::is_wanted)
     }
 
     fn stop(&self) -> PyResult<()> {
-        self.get().map(ferrax_kernel::Kernel::stop)
+        self.get().map(ferrax_kernel::JupyterKernel::stop)
     }
 
     fn close(&self, py: Python<'_>) {

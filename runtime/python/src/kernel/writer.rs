@@ -11,14 +11,14 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use super::{Kernel, text};
+use super::{KernelHandle, text};
 
 /// Long text goes out in pieces, so that a slow reader holds it up and queues stay bounded.
 const PIECE_BYTES: usize = 1 << 20;
 
 #[pyclass(frozen, module = "ferrax._core.kernel")]
 pub struct Writer {
-    kernel: Py<Kernel>,
+    kernel: Py<KernelHandle>,
     stream: Stream,
     /// Returns the header of the request that the caller's output is pinned to, or `None`.
     pinned: Py<PyAny>,
@@ -36,7 +36,7 @@ impl Writer {
 #[pymethods]
 impl Writer {
     #[new]
-    fn new(kernel: Py<Kernel>, descriptor: i32, pinned: Py<PyAny>) -> PyResult<Self> {
+    fn new(kernel: Py<KernelHandle>, descriptor: i32, pinned: Py<PyAny>) -> PyResult<Self> {
         let stream = match descriptor {
             1 => Stream::Stdout,
             2 => Stream::Stderr,

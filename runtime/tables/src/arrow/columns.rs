@@ -6,10 +6,10 @@ use arrow_buffer::{BooleanBuffer, Buffer, i256};
 use arrow_schema::{DataType, TimeUnit};
 
 use crate::column::{Coder, NO_CODE};
-use crate::{Column, Kind, Labels, Numbers, Result};
+use crate::{Column, ColumnKind, ColumnLabels, Numbers, Result};
 
 /// The kind and dtype of a type whose memory can be used as it is.
-fn native(ty: &DataType) -> Option<(Kind, &'static str)> {
+fn native(ty: &DataType) -> Option<(ColumnKind, &'static str)> {
     use DataType::*;
     let name = |unit: &TimeUnit| match unit {
         TimeUnit::Second => "s",
@@ -18,24 +18,25 @@ fn native(ty: &DataType) -> Option<(Kind, &'static str)> {
         TimeUnit::Nanosecond => "ns",
     };
     Some(match ty {
-        Int8 => (Kind::Integer, "int8"),
-        Int16 => (Kind::Integer, "int16"),
-        Int32 => (Kind::Integer, "int32"),
-        Int64 => (Kind::Integer, "int64"),
-        UInt8 => (Kind::Integer, "uint8"),
-        UInt16 => (Kind::Integer, "uint16"),
-        UInt32 => (Kind::Integer, "uint32"),
-        UInt64 => (Kind::Integer, "uint64"),
-        Float16 => (Kind::Float, "float16"),
-        Float32 => (Kind::Float, "float32"),
-        Float64 => (Kind::Float, "float64"),
-        Date32 => (Kind::Time { unit: "D", zone: None }, "int32"),
-        Date64 => (Kind::Time { unit: "ms", zone: None }, "int64"),
-        Timestamp(unit, zone) => {
-            (Kind::Time { unit: name(unit), zone: zone.as_deref().map(str::to_owned) }, "int64")
-        }
-        Time32(unit) => (Kind::Duration { unit: name(unit) }, "int32"),
-        Time64(unit) | Duration(unit) => (Kind::Duration { unit: name(unit) }, "int64"),
+        Int8 => (ColumnKind::Integer, "int8"),
+        Int16 => (ColumnKind::Integer, "int16"),
+        Int32 => (ColumnKind::Integer, "int32"),
+        Int64 => (ColumnKind::Integer, "int64"),
+        UInt8 => (ColumnKind::Integer, "uint8"),
+        UInt16 => (ColumnKind::Integer, "uint16"),
+        UInt32 => (ColumnKind::Integer, "uint32"),
+        UInt64 => (ColumnKind::Integer, "uint64"),
+        Float16 => (ColumnKind::Float, "float16"),
+        Float32 => (ColumnKind::Float, "float32"),
+        Float64 => (ColumnKind::Float, "float64"),
+        Date32 => (ColumnKind::Time { unit: "D", zone: None }, "int32"),
+        Date64 => (ColumnKind::Time { unit: "ms", zone: None }, "int64"),
+        Timestamp(unit, zone) => (
+            ColumnKind::Time { unit: name(unit), zone: zone.as_deref().map(str::to_owned) },
+            "int64",
+        ),
+        Time32(unit) => (ColumnKind::Duration { unit: name(unit) }, "int32"),
+        Time64(unit) | Duration(unit) => (ColumnKind::Duration { unit: name(unit) }, "int64"),
         _ => return None,
     })
 }
@@ -71,15 +72,20 @@ pub fn convert(array: &dyn Array) -> Result<Column> {
     } else if let Some(scale) = decimal_scale(ty) {
         decimals(array, scale)
     } else if let Some(dictionary) = array.as_any_dictionary_opt() {
-        let labels = Labels::Column(Box::new(convert(dictionary.values())?));
-        return Ok(Column { kind: Kind::Dictionary, labels, ..convert(dictionary.keys())? });
+        let labels = ColumnLabels::Column(Box::new(convert(dictionary.values())?));
+        return Ok(Column { kind: ColumnKind::Dictionary, labels, ..convert(dictionary.keys())? });
     } else {
         match ty {
             DataType::Utf8 => return code(&mut array.as_string::<i32>().iter()),
             DataType::LargeUtf8 => return code(&mut array.as_string::<i64>().iter()),
             DataType::Utf8View => return code(&mut array.as_string_view().iter()),
-            DataType::Boolean => Column::plain(Kind::Boolean, flags(array.as_boolean().values())),
-            _ => Column::plain(Kind::Float, Numbers::new("float32", vec![f32::NAN; array.len()])),
+            DataType::Boolean => {
+                Column::plain(ColumnKind::Boolean, flags(array.as_boolean().values()))
+            }
+            _ => Column::plain(
+                ColumnKind::Float,
+                Numbers::new("float32", vec![f32::NAN; array.len()]),
+            ),
         }
     };
     Ok(Column { gaps: gaps(array), ..column })
@@ -109,14 +115,17 @@ fn decimals(array: &dyn Array, scale: i8) -> Column {
     if scale == 0
         && let Some(wholes) = items.clone().enumerate().map(whole).collect::<Option<Vec<_>>>()
     {
-        return Column::plain(Kind::Integer, Numbers::new("int64", wholes));
+        return Column::plain(ColumnKind::Integer, Numbers::new("int64", wholes));
     }
     let float = |item: i256| {
         let (low, high) = item.to_parts();
         item.to_i128().map_or_else(|| high as f64 * 2f64.powi(128) + low as f64, |x| x as f64)
     };
     let unit = 10f64.powi(scale.into());
-    Column::plain(Kind::Float, Numbers::new("float64", items.map(|x| float(x) / unit).collect()))
+    Column::plain(
+        ColumnKind::Float,
+        Numbers::new("float64", items.map(|x| float(x) / unit).collect()),
+    )
 }
 
 /// A little-endian integer of up to 256 bits.

@@ -30,19 +30,19 @@ use crate::{Column, Error, Result, quoted, refuse};
 /// About this many cells of a Parquet file are decoded at a time.
 const BATCH_CELLS: usize = 1 << 20;
 
-type Reader = Box<dyn RecordBatchReader + Send>;
+type BatchReader = Box<dyn RecordBatchReader + Send>;
 
 /// A file, or what an open one held.
-pub enum Input {
+pub enum ArrowInput {
     Path(PathBuf),
     Bytes(Bytes),
 }
 
-trait Stream: Read + Seek + Send {}
-impl<T: Read + Seek + Send> Stream for T {}
+trait ReadSeek: Read + Seek + Send {}
+impl<T: Read + Seek + Send> ReadSeek for T {}
 
-impl Input {
-    fn stream(&self) -> Result<Box<dyn Stream>> {
+impl ArrowInput {
+    fn stream(&self) -> Result<Box<dyn ReadSeek>> {
         Ok(match self {
             Self::Path(path) => Box::new(BufReader::new(File::open(path).map_err(unreadable)?)),
             Self::Bytes(bytes) => Box::new(Cursor::new(bytes.clone())),
@@ -60,12 +60,16 @@ impl Input {
         .map_err(unreadable)
     }
 
-    fn parquet_reader(&self, metadata: ArrowReaderMetadata, columns: &[usize]) -> Result<Reader> {
+    fn parquet_reader(
+        &self,
+        metadata: ArrowReaderMetadata,
+        columns: &[usize],
+    ) -> Result<BatchReader> {
         fn build(
             file: impl ChunkReader + 'static,
             metadata: ArrowReaderMetadata,
             columns: &[usize],
-        ) -> Result<Reader> {
+        ) -> Result<BatchReader> {
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
             let batch = (BATCH_CELLS / columns.len().max(1)).max(256);
             let mask = ProjectionMask::roots(builder.parquet_schema(), columns.iter().copied());
@@ -115,18 +119,18 @@ impl Input {
     }
 }
 
-enum Origin {
-    Parquet(Input, ArrowReaderMetadata),
-    IpcFile(Input),
-    IpcStream(Input),
+enum ArrowOrigin {
+    Parquet(ArrowInput, ArrowReaderMetadata),
+    IpcFile(ArrowInput),
+    IpcStream(ArrowInput),
     Foreign,
 }
 
 /// Batches of columns. It goes through them once.
 pub struct ArrowSource {
-    origin: Origin,
+    origin: ArrowOrigin,
     schema: SchemaRef,
-    reader: Reader,
+    reader: BatchReader,
     /// Where the chosen columns are in a batch.
     chosen: Vec<usize>,
     has_given: bool,
@@ -144,9 +148,9 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|_| Err(unreadable("it is damaged.")))
 }
 
-impl Origin {
+impl ArrowOrigin {
     /// A reader of these columns, which ascend, and its count of steps if that is known.
-    fn open(&self, columns: Option<Vec<usize>>) -> Result<(Reader, usize)> {
+    fn open(&self, columns: Option<Vec<usize>>) -> Result<(BatchReader, usize)> {
         guarded(|| match self {
             Self::Parquet(input, metadata) => {
                 let rows = metadata.metadata().file_metadata().num_rows();
@@ -158,7 +162,7 @@ impl Origin {
                 let reader = FileReader::try_new(input.stream()?, columns);
                 let reader = reader.map_err(unreadable)?;
                 let batches = reader.num_batches();
-                Ok((Box::new(reader) as Reader, batches))
+                Ok((Box::new(reader) as BatchReader, batches))
             }
             Self::IpcStream(input) => {
                 let reader = StreamReader::try_new(input.stream()?, columns);
@@ -170,28 +174,29 @@ impl Origin {
 }
 
 impl ArrowSource {
-    fn new(origin: Origin, schema: SchemaRef, reader: Reader) -> Self {
+    fn new(origin: ArrowOrigin, schema: SchemaRef, reader: BatchReader) -> Self {
         Self { origin, schema, reader, chosen: Vec::new(), has_given: false, steps: (0, 0) }
     }
 
-    pub fn parquet(input: Input) -> Result<Self> {
+    pub fn parquet(input: ArrowInput) -> Result<Self> {
         let metadata = guarded(|| input.parquet_metadata())?;
         let schema = metadata.schema().clone();
-        let origin = Origin::Parquet(input, metadata);
+        let origin = ArrowOrigin::Parquet(input, metadata);
         let (reader, _) = origin.open(None)?;
         Ok(Self::new(origin, schema, reader))
     }
 
     /// Arrow's file format (Feather), or its stream format.
-    pub fn ipc(input: Input, is_stream: bool) -> Result<Self> {
-        let origin = if is_stream { Origin::IpcStream(input) } else { Origin::IpcFile(input) };
+    pub fn ipc(input: ArrowInput, is_stream: bool) -> Result<Self> {
+        let origin =
+            if is_stream { ArrowOrigin::IpcStream(input) } else { ArrowOrigin::IpcFile(input) };
         let (reader, _) = origin.open(None)?;
         Ok(Self::new(origin, reader.schema(), reader))
     }
 
     pub fn foreign(stream: FFI_ArrowArrayStream) -> Result<Self> {
         let reader = guarded(|| RecordBatchStreamReader::try_new(stream).map_err(unreadable))?;
-        Ok(Self::new(Origin::Foreign, reader.schema(), Box::new(reader)))
+        Ok(Self::new(ArrowOrigin::Foreign, reader.schema(), Box::new(reader)))
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -214,7 +219,7 @@ impl ArrowSource {
             }
         }
         self.chosen = positions;
-        if !matches!(self.origin, Origin::Foreign) {
+        if !matches!(self.origin, ArrowOrigin::Foreign) {
             let mut ascending = self.chosen.clone();
             ascending.sort_unstable();
             for position in &mut self.chosen {
@@ -248,7 +253,7 @@ impl ArrowSource {
                 }
             };
             self.has_given = true;
-            self.steps.1 += if matches!(self.origin, Origin::Parquet(..)) { rows } else { 1 };
+            self.steps.1 += if matches!(self.origin, ArrowOrigin::Parquet(..)) { rows } else { 1 };
             let columns = self.chosen.iter().map(|at| convert(&*arrays[*at]));
             Ok(Some((rows, columns.collect::<Result<_>>()?)))
         })

@@ -3,12 +3,12 @@
 use ferrax_ir::DType;
 
 use super::text::Text;
-use super::{Id, Object, Pickled};
+use super::{ObjectId, PickleObject, Pickled};
 use crate::Cause;
 use crate::error::{invalid, quoted};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Global {
+pub enum PickleGlobal {
     Ndarray,
     DType,
     Reconstruct,
@@ -27,7 +27,7 @@ pub enum Global {
     Reconstructor,
 }
 
-impl Global {
+impl PickleGlobal {
     pub fn named(module: &str, name: &str) -> Option<Self> {
         Some(match (module, name) {
             ("numpy", "ndarray") => Self::Ndarray,
@@ -53,15 +53,15 @@ impl Global {
     }
 
     /// `None` if these are not the arguments that a pickle of arrays gives it.
-    pub fn call(self, arguments: &[Id], objects: &[Object]) -> Option<Object> {
-        let array = |array| Object::Array(Some(Box::new(array)));
+    pub fn call(self, arguments: &[ObjectId], objects: &[PickleObject]) -> Option<PickleObject> {
+        let array = |array| PickleObject::Array(Some(Box::new(array)));
         Some(match (self, arguments) {
-            (Self::DType, &[code, ..]) => Object::DType(match &objects[code] {
-                Object::Global(Self::Bfloat16) => "V2".into(),
+            (Self::DType, &[code, ..]) => PickleObject::DType(match &objects[code] {
+                PickleObject::Global(Self::Bfloat16) => "V2".into(),
                 code => code.word().filter(|code| code.len() <= 16)?.into(),
             }),
             (Self::Reconstruct, &[class, _, _]) => match objects[class] {
-                Object::Global(Self::Ndarray) => Object::Array(None),
+                PickleObject::Global(Self::Ndarray) => PickleObject::Array(None),
                 _ => return None,
             },
             (Self::Scalar, &[dtype, data]) => array(Pickled::new(dtype, None, data)),
@@ -74,33 +74,35 @@ impl Global {
                 };
                 array(Pickled { fortran, axes, ..Pickled::new(dtype, Some(shape), data) })
             }
-            (Self::OrderedDict, []) => Object::Dict(Vec::new()),
+            (Self::OrderedDict, []) => PickleObject::Dict(Vec::new()),
             (Self::OrderedDict, &[pairs]) => {
-                let pair = |&id: &Id| <[Id; 2]>::try_from(objects[id].items()?).ok();
+                let pair = |&id: &ObjectId| <[ObjectId; 2]>::try_from(objects[id].items()?).ok();
                 let pairs: Option<Vec<_>> = objects[pairs].items()?.iter().map(pair).collect();
-                Object::Dict(pairs?.concat())
+                PickleObject::Dict(pairs?.concat())
             }
             (Self::Encode, &[text, codec]) => match (&objects[text], objects[codec].word()?) {
-                (Object::Text(text), "latin1" | "latin-1") => Object::Bytes(text.clone()),
+                (PickleObject::Text(text), "latin1" | "latin-1") => {
+                    PickleObject::Bytes(text.clone())
+                }
                 _ => return None,
             },
-            (Self::Tuple, []) => Object::Tuple(Vec::new()),
-            (Self::Tuple, &[items]) => Object::Tuple(objects[items].items()?.to_vec()),
-            (Self::Bytes, []) => Object::Bytes(Text::kept(&[], false)),
+            (Self::Tuple, []) => PickleObject::Tuple(Vec::new()),
+            (Self::Tuple, &[items]) => PickleObject::Tuple(objects[items].items()?.to_vec()),
+            (Self::Bytes, []) => PickleObject::Bytes(Text::kept(&[], false)),
             // The first two are NumPy's recipe for an empty array.
             (Self::JaxArray, &[_, _, state, aval]) => {
                 let weak = objects[aval].get("weak_type", objects).map(|id| &objects[id]);
-                let weak = matches!(weak, Some(Object::Bool(true)));
+                let weak = matches!(weak, Some(PickleObject::Bool(true)));
                 array(Pickled { weak, ..array_with_state(state, objects)? })
             }
             (Self::FerraxArray, &[data, weak, kind]) => {
-                let (Object::Array(Some(data)), &Object::Bool(weak)) =
+                let (PickleObject::Array(Some(data)), &PickleObject::Bool(weak)) =
                     (&objects[data], &objects[weak])
                 else {
                     return None;
                 };
                 let bits_of = match (&objects[kind], objects[kind].word()) {
-                    (Object::None, _) => None,
+                    (PickleObject::None, _) => None,
                     (_, Some("bfloat16")) => Some(DType::BF16),
                     (_, Some("key")) => Some(DType::Key),
                     _ => return None,
@@ -114,14 +116,20 @@ impl Global {
 }
 
 /// What `__new__` would have made, or `None` if `class` does not take `arguments`.
-pub fn instance(class: Id, arguments: Id, objects: &[Object]) -> Option<Object> {
+pub fn instance(
+    class: ObjectId,
+    arguments: ObjectId,
+    objects: &[PickleObject],
+) -> Option<PickleObject> {
     Some(match (&objects[class], &objects[arguments]) {
-        (Object::Global(Global::JaxKeys), _) => Object::Keys,
+        (PickleObject::Global(PickleGlobal::JaxKeys), _) => PickleObject::Keys,
         // Its name follows the shape of a key and four functions.
-        (Object::Global(Global::JaxGenerator), Object::Tuple(fields)) => {
-            Object::Generator(objects[*fields.get(5)?].word()?.into())
+        (PickleObject::Global(PickleGlobal::JaxGenerator), PickleObject::Tuple(fields)) => {
+            PickleObject::Generator(objects[*fields.get(5)?].word()?.into())
         }
-        (Object::Foreign(_), Object::Tuple(_)) => Object::Record(class, arguments),
+        (PickleObject::Foreign(_), PickleObject::Tuple(_)) => {
+            PickleObject::Record(class, arguments)
+        }
         _ => return None,
     })
 }
@@ -135,45 +143,53 @@ pub fn refusal(what: &str) -> Cause {
 }
 
 /// The refusal of the first of `ids` that is a foreign global, or an instance of one.
-pub fn foreign(ids: &[Id], objects: &[Object]) -> Option<Cause> {
+pub fn foreign(ids: &[ObjectId], objects: &[PickleObject]) -> Option<Cause> {
     ids.iter().find_map(|&id| match &objects[id] {
-        Object::Foreign(name) => Some(refusal(&quoted(&name.join(".")))),
-        Object::Record(class, _) => foreign(&[*class], objects),
+        PickleObject::Foreign(name) => Some(refusal(&quoted(&name.join(".")))),
+        PickleObject::Record(class, _) => foreign(&[*class], objects),
         _ => None,
     })
 }
 
-fn array_with_state(state: Id, objects: &[Object]) -> Option<Pickled> {
+fn array_with_state(state: ObjectId, objects: &[PickleObject]) -> Option<Pickled> {
     let &[_version, shape, dtype, fortran, data] = objects[state].items()? else { return None };
     let fortran = match objects[fortran] {
-        Object::Bool(flag) => flag,
-        Object::Int(flag @ (0 | 1)) => flag == 1,
+        PickleObject::Bool(flag) => flag,
+        PickleObject::Int(flag @ (0 | 1)) => flag == 1,
         _ => return None,
     };
     Some(Pickled { fortran, ..Pickled::new(dtype, Some(shape), data) })
 }
 
 /// What `__setstate__` would have made of `target`, or `None` if `state` does not suit it.
-pub fn with_state(target: Id, state: Id, objects: &[Object]) -> Option<Object> {
+pub fn with_state(
+    target: ObjectId,
+    state: ObjectId,
+    objects: &[PickleObject],
+) -> Option<PickleObject> {
     Some(match (&objects[target], objects[state].items()) {
-        (Object::DType(code), Some(&[_version, order, _subarray, fields, ..])) => {
+        (PickleObject::DType(code), Some(&[_version, order, _subarray, fields, ..])) => {
             let order =
                 objects[order].word().filter(|order| ["<", ">", "|", "="].contains(order))?;
             let code = code.trim_start_matches(['<', '>', '|', '=']);
             match objects[fields] {
-                Object::None => Object::DType(format!("{order}{code}")),
-                _ => Object::DType("structured".into()),
+                PickleObject::None => PickleObject::DType(format!("{order}{code}")),
+                _ => PickleObject::DType("structured".into()),
             }
         }
-        (Object::Array(None), _) => Object::Array(Some(array_with_state(state, objects)?.into())),
-        (Object::Keys, _) => {
+        (PickleObject::Array(None), _) => {
+            PickleObject::Array(Some(array_with_state(state, objects)?.into()))
+        }
+        (PickleObject::Keys, _) => {
             let field = |name| objects[state].get(name, objects).map(|id| &objects[id]);
             match (field("_impl")?, field("_base_array")?) {
-                (Object::Generator(name), Object::Array(Some(words))) if name == "threefry2x32" => {
+                (PickleObject::Generator(name), PickleObject::Array(Some(words)))
+                    if name == "threefry2x32" =>
+                {
                     let keys = Pickled { bits_of: Some(DType::Key), ..Pickled::clone(words) };
-                    Object::Array(Some(keys.into()))
+                    PickleObject::Array(Some(keys.into()))
                 }
-                (Object::Generator(name), _) => Object::Generator(name.clone()),
+                (PickleObject::Generator(name), _) => PickleObject::Generator(name.clone()),
                 _ => return None,
             }
         }

@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use ferrax_ir::host::Host;
 
-use super::globals::{Global, foreign, instance, refusal, with_state};
-use super::text::{LONGEST_KEPT, Place, Text, unescape};
-use super::{Graph, Id, Object, Source};
+use super::globals::{PickleGlobal, foreign, instance, refusal, with_state};
+use super::text::{LONGEST_KEPT, Text, TextPlace, unescape};
+use super::{ObjectGraph, ObjectId, PickleInput, PickleObject};
 use crate::Cause;
 use crate::error::{invalid, quoted, require};
 
@@ -17,19 +17,23 @@ const NEWEST_PROTOCOL: u8 = 5;
 const STOP: u8 = b'.';
 
 struct Machine<'a> {
-    source: &'a mut dyn Source,
+    source: &'a mut dyn PickleInput,
     length: u64,
     position: u64,
-    objects: Vec<Object>,
-    stack: Vec<Id>,
+    objects: Vec<PickleObject>,
+    stack: Vec<ObjectId>,
     /// Heights of the stack.
     marks: Vec<usize>,
-    memo: HashMap<u64, Id>,
+    memo: HashMap<u64, ObjectId>,
     steps: usize,
     calls_tuple: bool,
 }
 
-pub fn run(source: &mut dyn Source, length: u64, host: &dyn Host) -> Result<Graph, Cause> {
+pub fn run(
+    source: &mut dyn PickleInput,
+    length: u64,
+    host: &dyn Host,
+) -> Result<ObjectGraph, Cause> {
     let mut machine = Machine {
         source,
         length,
@@ -65,11 +69,12 @@ pub fn run(source: &mut dyn Source, length: u64, host: &dyn Host) -> Result<Grap
          checkpoints, are not read.",
         length - position
     );
-    Ok(Graph { objects, root, steps, calls_tuple })
+    Ok(ObjectGraph { objects, root, steps, calls_tuple })
 }
 
-fn global(name: [String; 2]) -> Object {
-    Global::named(&name[0], &name[1]).map_or_else(|| Object::Foreign(name.into()), Object::Global)
+fn global(name: [String; 2]) -> PickleObject {
+    PickleGlobal::named(&name[0], &name[1])
+        .map_or_else(|| PickleObject::Foreign(name.into()), PickleObject::Global)
 }
 
 impl Machine<'_> {
@@ -121,8 +126,8 @@ impl Machine<'_> {
                 };
                 let target = self.top()?;
                 match (&mut self.objects[target], opcode) {
-                    (Object::List(items), b'a' | b'e') => items.extend(added),
-                    (Object::Dict(items), b's' | b'u') if added.len() % 2 == 0 => {
+                    (PickleObject::List(items), b'a' | b'e') => items.extend(added),
+                    (PickleObject::Dict(items), b's' | b'u') if added.len() % 2 == 0 => {
                         items.extend(added)
                     }
                     _ => return Err(self.unfit(&[target])),
@@ -143,55 +148,55 @@ impl Machine<'_> {
     }
 
     /// The object that `opcode` spells out, if it is one of those.
-    fn literal(&mut self, opcode: u8) -> Result<Option<Object>, Cause> {
+    fn literal(&mut self, opcode: u8) -> Result<Option<PickleObject>, Cause> {
         Ok(Some(match opcode {
-            b'N' => Object::None,
-            0x88 | 0x89 => Object::Bool(opcode == 0x88),
-            b'K' => Object::Int(self.unsigned(1)?.into()),
-            b'M' => Object::Int(self.unsigned(2)?.into()),
-            b'J' => Object::Int(i32::from_le_bytes(self.bytes()?).into()),
+            b'N' => PickleObject::None,
+            0x88 | 0x89 => PickleObject::Bool(opcode == 0x88),
+            b'K' => PickleObject::Int(self.unsigned(1)?.into()),
+            b'M' => PickleObject::Int(self.unsigned(2)?.into()),
+            b'J' => PickleObject::Int(i32::from_le_bytes(self.bytes()?).into()),
             0x8a | 0x8b => {
                 let count = self.unsigned(if opcode == 0x8a { 1 } else { 4 })?;
                 require!(count <= 16, "the pickle holds an integer of over 128 bits.");
                 let mut bytes = [0; 16];
                 self.fill(&mut bytes[..count as usize])?;
                 let unused = (128 - 8 * count as u32) % 128;
-                Object::Int(i128::from_le_bytes(bytes) << unused >> unused)
+                PickleObject::Int(i128::from_le_bytes(bytes) << unused >> unused)
             }
             b'I' | b'L' => match self.parsed_line::<String>()?.trim_end_matches('L') {
-                flag @ ("00" | "01") => Object::Bool(flag == "01"),
-                digits => Object::Int(digits.parse().map_err(|_| self.damaged())?),
+                flag @ ("00" | "01") => PickleObject::Bool(flag == "01"),
+                digits => PickleObject::Int(digits.parse().map_err(|_| self.damaged())?),
             },
-            b'G' => Object::Float(f64::from_be_bytes(self.bytes()?)),
-            b'F' => Object::Float(self.parsed_line()?),
-            0x8c => Object::Text(self.counted(1, true)?),
-            b'X' => Object::Text(self.counted(4, true)?),
-            0x8d => Object::Text(self.counted(8, true)?),
+            b'G' => PickleObject::Float(f64::from_be_bytes(self.bytes()?)),
+            b'F' => PickleObject::Float(self.parsed_line()?),
+            0x8c => PickleObject::Text(self.counted(1, true)?),
+            b'X' => PickleObject::Text(self.counted(4, true)?),
+            0x8d => PickleObject::Text(self.counted(8, true)?),
             // The strings of Python 2, which may be either names or elements.
-            b'U' => Object::Text(self.counted(1, false)?),
-            b'T' => Object::Text(self.counted(4, false)?),
+            b'U' => PickleObject::Text(self.counted(1, false)?),
+            b'T' => PickleObject::Text(self.counted(4, false)?),
             b'S' | b'V' => {
                 let text = unescape(&self.line()?, opcode == b'S').ok_or_else(|| self.damaged())?;
-                Object::Text(Text::kept(text.as_bytes(), true))
+                PickleObject::Text(Text::kept(text.as_bytes(), true))
             }
-            b'C' => Object::Bytes(self.counted(1, false)?),
-            b'B' => Object::Bytes(self.counted(4, false)?),
-            0x8e | 0x96 => Object::Bytes(self.counted(8, false)?),
+            b'C' => PickleObject::Bytes(self.counted(1, false)?),
+            b'B' => PickleObject::Bytes(self.counted(4, false)?),
+            0x8e | 0x96 => PickleObject::Bytes(self.counted(8, false)?),
             _ => return Ok(None),
         }))
     }
 
     /// The container, global or result of a call that `opcode` makes, if it is one of those.
-    fn made(&mut self, opcode: u8) -> Result<Option<Object>, Cause> {
+    fn made(&mut self, opcode: u8) -> Result<Option<PickleObject>, Cause> {
         Ok(Some(match opcode {
-            b']' => Object::List(Vec::new()),
-            b'l' => Object::List(self.pop_to_mark()?),
-            b')' => Object::Tuple(Vec::new()),
-            b't' => Object::Tuple(self.pop_to_mark()?),
-            0x85..=0x87 => Object::Tuple(self.pop_many(usize::from(opcode - 0x84))?),
-            b'}' => Object::Dict(Vec::new()),
+            b']' => PickleObject::List(Vec::new()),
+            b'l' => PickleObject::List(self.pop_to_mark()?),
+            b')' => PickleObject::Tuple(Vec::new()),
+            b't' => PickleObject::Tuple(self.pop_to_mark()?),
+            0x85..=0x87 => PickleObject::Tuple(self.pop_many(usize::from(opcode - 0x84))?),
+            b'}' => PickleObject::Dict(Vec::new()),
             b'd' => match self.pop_to_mark()? {
-                items if items.len() % 2 == 0 => Object::Dict(items),
+                items if items.len() % 2 == 0 => PickleObject::Dict(items),
                 _ => return Err(self.damaged()),
             },
             b'c' => global([self.parsed_line()?, self.parsed_line()?]),
@@ -218,15 +223,15 @@ impl Machine<'_> {
             }
             b'R' => {
                 let (arguments, function) = (self.pop()?, self.pop()?);
-                let (&Object::Global(global), Object::Tuple(arguments)) =
+                let (&PickleObject::Global(global), PickleObject::Tuple(arguments)) =
                     (&self.objects[function], &self.objects[arguments])
                 else {
                     return Err(self.unfit(&[function]));
                 };
                 let result =
                     global.call(arguments, &self.objects).ok_or_else(|| self.unfit(arguments))?;
-                self.calls_tuple |= global == Global::Tuple;
-                if let Object::Tuple(copied) | Object::Dict(copied) = &result {
+                self.calls_tuple |= global == PickleGlobal::Tuple;
+                if let PickleObject::Tuple(copied) | PickleObject::Dict(copied) = &result {
                     self.steps += copied.len();
                 }
                 result
@@ -236,7 +241,7 @@ impl Machine<'_> {
     }
 
     /// Why an opcode cannot work on these objects.
-    fn unfit(&self, ids: &[Id]) -> Cause {
+    fn unfit(&self, ids: &[ObjectId]) -> Cause {
         foreign(ids, &self.objects).unwrap_or_else(|| self.damaged())
     }
 
@@ -244,24 +249,24 @@ impl Machine<'_> {
         invalid!("the pickle is damaged, or holds more than arrays, near byte {}.", self.position)
     }
 
-    fn top(&self) -> Result<Id, Cause> {
+    fn top(&self) -> Result<ObjectId, Cause> {
         let floor = self.marks.last().copied().unwrap_or(0);
         self.stack[floor..].last().copied().ok_or_else(|| self.damaged())
     }
 
-    fn pop(&mut self) -> Result<Id, Cause> {
+    fn pop(&mut self) -> Result<ObjectId, Cause> {
         let top = self.top()?;
         self.stack.pop();
         Ok(top)
     }
 
-    fn pop_many(&mut self, count: usize) -> Result<Vec<Id>, Cause> {
+    fn pop_many(&mut self, count: usize) -> Result<Vec<ObjectId>, Cause> {
         let mut items = (0..count).map(|_| self.pop()).collect::<Result<Vec<_>, _>>()?;
         items.reverse();
         Ok(items)
     }
 
-    fn pop_to_mark(&mut self) -> Result<Vec<Id>, Cause> {
+    fn pop_to_mark(&mut self) -> Result<Vec<ObjectId>, Cause> {
         let mark = self.marks.pop().ok_or_else(|| self.damaged())?;
         Ok(self.stack.drain(mark..).collect())
     }
@@ -306,7 +311,7 @@ impl Machine<'_> {
         let offset = self.position;
         self.advance(length)?;
         self.source.seek_relative(length as i64)?;
-        Ok(Text { place: Place::InFile { offset, length }, utf8 })
+        Ok(Text { place: TextPlace::InFile { offset, length }, utf8 })
     }
 
     fn line(&mut self) -> Result<Vec<u8>, Cause> {

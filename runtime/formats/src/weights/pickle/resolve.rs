@@ -7,39 +7,39 @@ use ferrax_ir::{DType, MAX_RANK, Number, Shape, Type, Value};
 
 use super::globals::foreign;
 use super::text::Text;
-use super::{Graph, Id, Object, Pickled, Source, paddle};
+use super::{ObjectGraph, ObjectId, PickleInput, PickleObject, Pickled, paddle};
 use crate::Cause;
 use crate::error::{invalid, quoted, require};
-use crate::weights::Tree;
-use crate::weights::loading::{Loading, Stored};
+use crate::weights::WeightTree;
+use crate::weights::loading::{StoredArray, WeightLoader};
 
 const DEEPEST: usize = 100;
 /// A container that is named twice is copied. This bounds the items that such copies add.
 const MOST_REPEATS: usize = 1_000_000;
 
 struct Resolver<'a, 'b> {
-    objects: &'a [Object],
-    source: &'a mut dyn Source,
-    loading: &'a mut Loading<'b>,
+    objects: &'a [PickleObject],
+    source: &'a mut dyn PickleInput,
+    loading: &'a mut WeightLoader<'b>,
     from_paddle: bool,
     /// Tied weights share one buffer.
-    arrays: HashMap<Id, Value>,
+    arrays: HashMap<ObjectId, Value>,
     /// The way from the root, for messages.
-    path: Vec<Step>,
+    path: Vec<PathStep>,
     visits_left: usize,
 }
 
-enum Step {
+enum PathStep {
     Position(usize),
-    Key(Id),
+    Key(ObjectId),
 }
 
 pub fn resolve(
-    graph: &Graph,
-    source: &mut dyn Source,
+    graph: &ObjectGraph,
+    source: &mut dyn PickleInput,
     from_paddle: bool,
-    loading: &mut Loading<'_>,
-) -> Result<Tree, Cause> {
+    loading: &mut WeightLoader<'_>,
+) -> Result<WeightTree, Cause> {
     let mut resolver = Resolver {
         objects: &graph.objects,
         source,
@@ -53,62 +53,62 @@ pub fn resolve(
 }
 
 impl Resolver<'_, '_> {
-    fn tree(&mut self, id: Id) -> Result<Tree, Cause> {
+    fn tree(&mut self, id: ObjectId) -> Result<WeightTree, Cause> {
         let objects = self.objects;
         Ok(match &objects[id] {
-            Object::None => Tree::None,
-            Object::Bool(flag) => Tree::Bool(*flag),
-            Object::Int(number) => Tree::Int(*number),
-            Object::Float(number) => Tree::Float(*number),
-            Object::Text(text) => {
+            PickleObject::None => WeightTree::None,
+            PickleObject::Bool(flag) => WeightTree::Bool(*flag),
+            PickleObject::Int(number) => WeightTree::Int(*number),
+            PickleObject::Float(number) => WeightTree::Float(*number),
+            PickleObject::Text(text) => {
                 self.loading.charge(text.stored_length())?;
-                Tree::Text(text.to_text(self.source)?)
+                WeightTree::Text(text.to_text(self.source)?)
             }
-            Object::Bytes(text) => {
+            PickleObject::Bytes(text) => {
                 self.loading.charge(text.stored_length())?;
-                Tree::Bytes(text.to_bytes(self.source)?)
+                WeightTree::Bytes(text.to_bytes(self.source)?)
             }
-            Object::List(items) => Tree::List(self.items(items)?),
-            Object::Tuple(items) => match paddle::tensor(items, objects) {
+            PickleObject::List(items) => WeightTree::List(self.items(items)?),
+            PickleObject::Tuple(items) => match paddle::tensor(items, objects) {
                 Some(array) if self.from_paddle => self.tree(array)?,
-                _ => Tree::Tuple(self.items(items)?),
+                _ => WeightTree::Tuple(self.items(items)?),
             },
-            Object::Dict(items) => {
+            PickleObject::Dict(items) => {
                 let mut entries = Vec::new();
                 for &[key, value] in items.as_chunks().0 {
-                    let own = as_key(self.child(Step::Key(key), key)?)?;
-                    entries.push((own, self.child(Step::Key(key), value)?));
+                    let own = as_key(self.child(PathStep::Key(key), key)?)?;
+                    entries.push((own, self.child(PathStep::Key(key), value)?));
                 }
-                Tree::Dict(paddle::tidy(entries, self.loading)?)
+                WeightTree::Dict(paddle::tidy(entries, self.loading)?)
             }
-            Object::Array(Some(array)) => {
+            PickleObject::Array(Some(array)) => {
                 if !self.arrays.contains_key(&id) {
                     let name = self.name();
                     self.loading.charge(name.len() as u64)?;
                     let value = self.array(array, &name).map_err(|why| why.in_array(&name))?;
                     self.arrays.insert(id, value);
                 }
-                Tree::Array(self.arrays[&id].clone().into())
+                WeightTree::Array(self.arrays[&id].clone().into())
             }
-            Object::DType(descr) => Tree::Text(descr.clone()),
-            &Object::Record(class, fields) => {
-                let (Object::Foreign(class), Object::Tuple(fields)) =
+            PickleObject::DType(descr) => WeightTree::Text(descr.clone()),
+            &PickleObject::Record(class, fields) => {
+                let (PickleObject::Foreign(class), PickleObject::Tuple(fields)) =
                     (&objects[class], &objects[fields])
                 else {
                     unreachable!("checked when it was made")
                 };
                 self.loading.charge(class.iter().map(|part| part.len() as u64).sum())?;
-                Tree::Record(class.clone(), self.items(fields)?)
+                WeightTree::Record(class.clone(), self.items(fields)?)
             }
-            Object::Foreign(_) => return Err(foreign(&[id], objects).expect("it is foreign")),
-            Object::Generator(name) => {
+            PickleObject::Foreign(_) => return Err(foreign(&[id], objects).expect("it is foreign")),
+            PickleObject::Generator(name) => {
                 return Err(invalid!(
                     "the pickle holds random keys of the generator {}, and ferrax has only threefry2x32.\n\
                      Fix: in JAX, pickle random.key_data(key) in their place.",
                     quoted(name)
                 ));
             }
-            Object::Array(None) | Object::Keys | Object::Global(_) => {
+            PickleObject::Array(None) | PickleObject::Keys | PickleObject::Global(_) => {
                 return Err(invalid!(
                     "the pickle is damaged: it holds a class, or an array with no elements set."
                 ));
@@ -116,7 +116,7 @@ impl Resolver<'_, '_> {
         })
     }
 
-    fn child(&mut self, step: Step, id: Id) -> Result<Tree, Cause> {
+    fn child(&mut self, step: PathStep, id: ObjectId) -> Result<WeightTree, Cause> {
         require!(
             self.path.len() < DEEPEST,
             "the pickle contains itself, or is nested over {DEEPEST} deep."
@@ -135,24 +135,28 @@ impl Resolver<'_, '_> {
         Ok(tree)
     }
 
-    fn items(&mut self, items: &[Id]) -> Result<Vec<Tree>, Cause> {
-        items.iter().enumerate().map(|(at, &item)| self.child(Step::Position(at), item)).collect()
+    fn items(&mut self, items: &[ObjectId]) -> Result<Vec<WeightTree>, Cause> {
+        items
+            .iter()
+            .enumerate()
+            .map(|(at, &item)| self.child(PathStep::Position(at), item))
+            .collect()
     }
 
     fn name(&self) -> String {
         let steps = self.path.iter().map(|step| match *step {
-            Step::Position(position) => position.to_string(),
-            Step::Key(key) => match &self.objects[key] {
-                Object::Int(number) => number.to_string(),
+            PathStep::Position(position) => position.to_string(),
+            PathStep::Key(key) => match &self.objects[key] {
+                PickleObject::Int(number) => number.to_string(),
                 other => other.word().unwrap_or("?").into(),
             },
         });
         steps.collect::<Vec<_>>().join(".")
     }
 
-    fn sizes(&self, id: Id) -> Option<Vec<usize>> {
-        let size = |&id: &Id| match self.objects[id] {
-            Object::Int(size) => usize::try_from(size).ok(),
+    fn sizes(&self, id: ObjectId) -> Option<Vec<usize>> {
+        let size = |&id: &ObjectId| match self.objects[id] {
+            PickleObject::Int(size) => usize::try_from(size).ok(),
             _ => None,
         };
         self.objects[id].items().filter(|items| items.len() <= MAX_RANK)?.iter().map(size).collect()
@@ -160,9 +164,12 @@ impl Resolver<'_, '_> {
 
     fn array(&mut self, array: &Pickled, name: &str) -> Result<Value, Cause> {
         let damaged = |part| invalid!("its {part} is damaged.");
-        let Object::DType(descr) = &self.objects[array.dtype] else { return Err(damaged("dtype")) };
+        let PickleObject::DType(descr) = &self.objects[array.dtype] else {
+            return Err(damaged("dtype"));
+        };
         let sizes = array.shape.map_or(Some(Vec::new()), |shape| self.sizes(shape));
-        let mut stored = Stored::new(descr, sizes.ok_or_else(|| damaged("shape"))?, array.fortran)?;
+        let mut stored =
+            StoredArray::new(descr, sizes.ok_or_else(|| damaged("shape"))?, array.fortran)?;
         if (self.from_paddle || array.bits_of == Some(DType::BF16)) && stored.ty.dtype == DType::U16
         {
             stored.ty.dtype = DType::BF16;
@@ -175,7 +182,8 @@ impl Resolver<'_, '_> {
             stored.axes =
                 self.sizes(axes).filter(is_permutation).ok_or_else(|| damaged("order of axes"))?;
         }
-        let (Object::Bytes(data) | Object::Text(data)) = &self.objects[array.data] else {
+        let (PickleObject::Bytes(data) | PickleObject::Text(data)) = &self.objects[array.data]
+        else {
             return Err(damaged("data"));
         };
         self.loading.charge(data.stored_length())?;
@@ -197,7 +205,7 @@ impl Resolver<'_, '_> {
 /// The bytes that `data` stands for, and their number.
 fn elements<'a>(
     data: &'a Text,
-    source: &'a mut dyn Source,
+    source: &'a mut dyn PickleInput,
 ) -> Result<(Box<dyn Read + 'a>, u64), Cause> {
     if !data.utf8 {
         return Ok((data.stored(source)?, data.stored_length()));
@@ -208,17 +216,19 @@ fn elements<'a>(
 }
 
 /// Arrays cannot be keys, so NumPy's scalars become Python's.
-fn as_key(tree: Tree) -> Result<Tree, Cause> {
+fn as_key(tree: WeightTree) -> Result<WeightTree, Cause> {
     let unfit = || invalid!("the pickle has a dict whose key is an array, a list or a dict.");
     Ok(match tree {
-        Tree::Tuple(items) => Tree::Tuple(items.into_iter().map(as_key).collect::<Result<_, _>>()?),
-        Tree::Array(value) => match value.item() {
-            Some(Number::Bool(flag)) => Tree::Bool(flag),
-            Some(Number::Int(number)) => Tree::Int(number),
-            Some(Number::Float(number)) => Tree::Float(number),
+        WeightTree::Tuple(items) => {
+            WeightTree::Tuple(items.into_iter().map(as_key).collect::<Result<_, _>>()?)
+        }
+        WeightTree::Array(value) => match value.item() {
+            Some(Number::Bool(flag)) => WeightTree::Bool(flag),
+            Some(Number::Int(number)) => WeightTree::Int(number),
+            Some(Number::Float(number)) => WeightTree::Float(number),
             _ => return Err(unfit()),
         },
-        Tree::List(_) | Tree::Dict(_) | Tree::Record(..) => return Err(unfit()),
+        WeightTree::List(_) | WeightTree::Dict(_) | WeightTree::Record(..) => return Err(unfit()),
         plain => plain,
     })
 }

@@ -2,7 +2,7 @@
 
 use std::io::{Read, SeekFrom};
 
-use super::Source;
+use super::PickleInput;
 use crate::Cause;
 use crate::error::invalid;
 
@@ -11,53 +11,58 @@ pub const LONGEST_KEPT: u64 = 4096;
 
 #[derive(Clone)]
 pub struct Text {
-    pub place: Place,
+    pub place: TextPlace,
     /// Whether the stored bytes are UTF-8. If not, each is one character, as in Latin-1.
     pub utf8: bool,
 }
 
 #[derive(Clone)]
-pub enum Place {
+pub enum TextPlace {
     Kept(std::rc::Rc<[u8]>),
     InFile { offset: u64, length: u64 },
 }
 
 impl Text {
     pub fn kept(bytes: &[u8], utf8: bool) -> Self {
-        Self { place: Place::Kept(bytes.into()), utf8 }
+        Self { place: TextPlace::Kept(bytes.into()), utf8 }
     }
 
     pub fn word(&self) -> Option<&str> {
         match &self.place {
-            Place::Kept(bytes) if bytes.len() as u64 <= LONGEST_KEPT => str::from_utf8(bytes).ok(),
+            TextPlace::Kept(bytes) if bytes.len() as u64 <= LONGEST_KEPT => {
+                str::from_utf8(bytes).ok()
+            }
             _ => None,
         }
     }
 
     pub fn stored_length(&self) -> u64 {
         match &self.place {
-            Place::Kept(bytes) => bytes.len() as u64,
-            Place::InFile { length, .. } => *length,
+            TextPlace::Kept(bytes) => bytes.len() as u64,
+            TextPlace::InFile { length, .. } => *length,
         }
     }
 
-    pub fn stored<'a>(&'a self, source: &'a mut dyn Source) -> Result<Box<dyn Read + 'a>, Cause> {
+    pub fn stored<'a>(
+        &'a self,
+        source: &'a mut dyn PickleInput,
+    ) -> Result<Box<dyn Read + 'a>, Cause> {
         Ok(match &self.place {
-            Place::Kept(bytes) => Box::new(&bytes[..]),
-            Place::InFile { offset, length } => {
+            TextPlace::Kept(bytes) => Box::new(&bytes[..]),
+            TextPlace::InFile { offset, length } => {
                 source.seek(SeekFrom::Start(*offset))?;
                 Box::new(source.take(*length))
             }
         })
     }
 
-    fn read_stored(&self, source: &mut dyn Source) -> Result<Vec<u8>, Cause> {
+    fn read_stored(&self, source: &mut dyn PickleInput) -> Result<Vec<u8>, Cause> {
         let mut bytes = Vec::new();
         self.stored(source)?.read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
-    pub fn to_text(&self, source: &mut dyn Source) -> Result<String, Cause> {
+    pub fn to_text(&self, source: &mut dyn PickleInput) -> Result<String, Cause> {
         let bytes = self.read_stored(source)?;
         if !self.utf8 {
             return Ok(bytes.into_iter().map(char::from).collect());
@@ -66,7 +71,7 @@ impl Text {
     }
 
     /// One byte for each character.
-    pub fn to_bytes(&self, source: &mut dyn Source) -> Result<Vec<u8>, Cause> {
+    pub fn to_bytes(&self, source: &mut dyn PickleInput) -> Result<Vec<u8>, Cause> {
         if !self.utf8 {
             return self.read_stored(source);
         }

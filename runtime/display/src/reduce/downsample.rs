@@ -5,35 +5,35 @@ use std::ops::Range;
 
 use ferrax_ir::Result;
 
-use super::Reading;
+use super::SummaryOptions;
 use super::block::{self, BLOCK, NO_RANGE};
-use super::layout::Layout;
-use super::statistics::Census;
-use crate::host::{Elements, Source};
-use crate::summary::{Envelope, Kind, Picture, Plane, Planes, Span};
+use super::layout::PictureLayout;
+use super::statistics::FirstPass;
+use crate::array::{ElementSource, TypedSlice};
+use crate::summary::{ElementKind, LineSpan, MeanAndRange, Picture, Plane, Planes};
 
 const LINE_SPANS: usize = 400;
 /// Columns summed at once: enough to read memory in long runs, few enough to stay in cache.
 const STRIP: usize = 4096;
 
 pub fn picture(
-    source: &Source,
-    census: &Census,
-    layout: &Layout,
-    reading: &Reading,
+    source: &ElementSource,
+    first_pass: &FirstPass,
+    layout: &PictureLayout,
+    options: &SummaryOptions,
 ) -> Result<Picture> {
     if layout.is_line() {
-        return line(source, census, reading).map(Picture::Line);
+        return line(source, first_pass, options).map(Picture::Line);
     }
-    let [min, max] = census.range;
+    let [min, max] = first_pass.range;
     let white = match source.elements {
         _ if layout.channels() < 3 => None,
-        Elements::U8(_) => Some(255.0),
+        TypedSlice::U8(_) => Some(255.0),
         // Resizing and blending overshoot a little.
-        floats if floats.kind() == Kind::Float && min >= -0.01 && max <= 1.01 => Some(1.0),
+        floats if floats.kind() == ElementKind::Float && min >= -0.01 && max <= 1.01 => Some(1.0),
         _ => None,
     };
-    let mut planes = planes(source, census, layout, white.is_some(), reading)?;
+    let mut planes = planes(source, first_pass, layout, white.is_some(), options)?;
     let Some(white) = white else {
         return Ok(Picture::Heatmaps(planes));
     };
@@ -49,9 +49,13 @@ fn piece(size: usize, parts: usize, index: usize) -> Range<usize> {
     index * size / parts..(index + 1) * size / parts
 }
 
-fn line(source: &Source, census: &Census, reading: &Reading) -> Result<Vec<Span>> {
-    let (parts, scale) = (source.len().min(LINE_SPANS), census.scale());
-    let all_finite = census.finite == source.len();
+fn line(
+    source: &ElementSource,
+    first_pass: &FirstPass,
+    options: &SummaryOptions,
+) -> Result<Vec<LineSpan>> {
+    let (parts, scale) = (source.len().min(LINE_SPANS), first_pass.scale());
+    let all_finite = first_pass.finite == source.len();
     let span = |index| {
         let (mut count, mut sum, mut range) = (0, 0.0, NO_RANGE);
         let (mut has_nan, mut has_infinity) = (false, false);
@@ -70,20 +74,20 @@ fn line(source: &Source, census: &Census, reading: &Reading) -> Result<Vec<Span>
         let [min, max] = range;
         let finite = (count > 0).then(|| {
             let mean = (sum / count as f64 / scale).clamp(min, max);
-            Envelope { min, mean, max }
+            MeanAndRange { min, mean, max }
         });
-        Span { finite, has_nan, has_infinity }
+        LineSpan { finite, has_nan, has_infinity }
     };
-    reading.map(parts, source.len(), span)
+    options.map(parts, source.len(), span)
 }
 
 /// The first planes, the last, and those with the first value of each non-finite kind.
 fn planes(
-    source: &Source,
-    census: &Census,
-    layout: &Layout,
+    source: &ElementSource,
+    first_pass: &FirstPass,
+    layout: &PictureLayout,
     as_images: bool,
-    reading: &Reading,
+    options: &SummaryOptions,
 ) -> Result<Planes> {
     let extent @ [rows, columns] = layout.extent();
     let interleaved = layout.channels();
@@ -92,7 +96,7 @@ fn planes(
     let (channels, per_entry) = if as_images { (interleaved, 1) } else { (1, interleaved) };
     let total = source.len() / stride * per_entry;
 
-    let tallies = [census.nan, census.positive_infinity, census.negative_infinity];
+    let tallies = [first_pass.nan, first_pass.positive_infinity, first_pass.negative_infinity];
     let holder = |position| position / stride * per_entry + position % per_entry;
     let mut chosen: BTreeSet<usize> = tallies.iter().flatten().map(|t| holder(t.first)).collect();
     let wanted = if rows * columns * channels <= 32 * 32 { 6 } else { 4 };
@@ -107,7 +111,7 @@ fn planes(
     let shown = chosen.into_iter().map(|plane| {
         let (start, channel) = (plane / per_entry * stride, plane % per_entry);
         if pooled.0 != start {
-            pooled = (start, entry_means(source, census, start, layout, grid, reading)?);
+            pooled = (start, entry_means(source, first_pass, start, layout, grid, options)?);
         }
         Ok(Plane {
             selection: layout.selection(start + channel, as_images),
@@ -133,45 +137,45 @@ fn grid(extent: [usize; 2], planes: usize, as_images: bool) -> [usize; 2] {
 
 /// The cells of the batch entry at `start`, channels interleaved.
 fn entry_means(
-    source: &Source,
-    census: &Census,
+    source: &ElementSource,
+    first_pass: &FirstPass,
     start: usize,
-    layout: &Layout,
+    layout: &PictureLayout,
     grid: [usize; 2],
-    reading: &Reading,
+    options: &SummaryOptions,
 ) -> Result<Vec<f64>> {
     let ([rows, columns], channels) = (layout.extent(), layout.channels());
     let Some(turned) = layout.by_columns(source) else {
-        return block_means(source, census, start, [rows, columns, channels], grid, reading);
+        return block_means(source, first_pass, start, [rows, columns, channels], grid, options);
     };
     let (extent, [high, wide]) = ([columns, rows, channels], grid);
-    let cells = block_means(&turned, census, start, extent, [wide, high], reading)?;
+    let cells = block_means(&turned, first_pass, start, extent, [wide, high], options)?;
     let cell = |at: usize| &cells[(at % wide * high + at / wide) * channels..][..channels];
     Ok((0..high * wide).flat_map(cell).copied().collect())
 }
 
 fn block_means(
-    source: &Source,
-    census: &Census,
+    source: &ElementSource,
+    first_pass: &FirstPass,
     start: usize,
     [rows, columns, channels]: [usize; 3],
     grid: [usize; 2],
-    reading: &Reading,
+    options: &SummaryOptions,
 ) -> Result<Vec<f64>> {
-    let (width, scale) = (columns * channels, census.scale());
-    let bands = reading.map(grid[0], rows * width, |index| {
+    let (width, scale) = (columns * channels, first_pass.scale());
+    let bands = options.map(grid[0], rows * width, |index| {
         let band = piece(rows, grid[0], index);
         let mut sums = vec![0.0; grid[1] * channels];
         let (mut cell, mut cell_end) = (0, piece(columns, grid[1], 0).end);
         let strip_columns = STRIP / channels;
         for left in (0..columns).step_by(strip_columns) {
-            let strip = Strip {
+            let strip = ColumnStrip {
                 start: start + band.start * width + left * channels,
                 rows: band.len(),
                 width: strip_columns.min(columns - left) * channels,
                 stride: width,
             };
-            let column_sums = strip.column_sums(source, census, scale);
+            let column_sums = strip.column_sums(source, first_pass, scale);
             let (mut column, right) = (left, left + strip.width / channels);
             while column < right {
                 if column == cell_end {
@@ -191,7 +195,7 @@ fn block_means(
         }
         let means = sums.into_iter().enumerate().map(|(at, sum)| {
             let count = band.len() * piece(columns, grid[1], at / channels).len();
-            if sum.is_finite() { census.unscale_mean(sum / count as f64, scale) } else { sum }
+            if sum.is_finite() { first_pass.unscale_mean(sum / count as f64, scale) } else { sum }
         });
         means.collect::<Vec<_>>()
     })?;
@@ -199,16 +203,16 @@ fn block_means(
 }
 
 /// A rectangle of elements no wider than `STRIP`.
-struct Strip {
+struct ColumnStrip {
     start: usize,
     rows: usize,
     width: usize,
     stride: usize,
 }
 
-impl Strip {
+impl ColumnStrip {
     /// Scaled sums down the columns.
-    fn column_sums(&self, source: &Source, census: &Census, scale: f64) -> Vec<f64> {
+    fn column_sums(&self, source: &ElementSource, first_pass: &FirstPass, scale: f64) -> Vec<f64> {
         // Short rows are read many at a time, and folded together afterwards.
         let group =
             if self.width == self.stride { (BLOCK / self.width).clamp(1, self.rows) } else { 1 };
@@ -220,7 +224,7 @@ impl Strip {
             for (start, sums) in starts.zip(run.chunks_mut(BLOCK)) {
                 let values = &mut buffer[..sums.len()];
                 source.load(start, values);
-                if census.negative_infinity.is_some() {
+                if first_pass.negative_infinity.is_some() {
                     // Opposite infinities must not add up to a NaN that the array does not hold.
                     for value in values.iter_mut() {
                         *value = if value.is_infinite() { f64::INFINITY } else { *value };

@@ -4,7 +4,7 @@
 //! late is treated like one that changes early.
 
 use crate::cell::*;
-use crate::dates::Order;
+use crate::dates::DateOrder;
 use crate::evidence::{Evidence, MANY_WORDS};
 use crate::{Result, quoted, refuse};
 
@@ -26,7 +26,7 @@ pub struct Wanted {
     pub key: String,
     pub declared: Declared,
     pub decimal: Option<u8>,
-    pub date_order: Option<Order>,
+    pub date_order: Option<DateOrder>,
     /// Whether the usual words for a gap are gaps. They are by default, unless `NA` may be a code.
     pub default_missing: Option<bool>,
     /// The decimal mark or the order of dates to assume where the file leaves it in doubt.
@@ -34,35 +34,35 @@ pub struct Wanted {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reading {
+pub enum CellReading {
     /// Numbers or booleans, with this decimal mark.
     Numbers(u8),
     /// Integers that need all 64 bits.
     Wide,
     /// Microseconds since 1970, or nanoseconds.
     Times {
-        order: Order,
+        order: DateOrder,
         is_fine: bool,
     },
     Labels,
 }
 
 /// What the rest of the file says.
-pub struct Context {
+pub struct FileFacts {
     pub rows: u64,
     pub delimiter: u8,
     /// `POINT` and `COMMA`, as the numeric columns show them.
-    pub marks: Form,
+    pub marks: CellForm,
 }
 
 pub struct Case<'a> {
     pub wanted: &'a Wanted,
     pub evidence: &'a Evidence,
-    pub file: &'a Context,
+    pub file: &'a FileFacts,
 }
 
 impl Case<'_> {
-    pub fn verdict(&self) -> Result<Reading> {
+    pub fn verdict(&self) -> Result<CellReading> {
         let Self { wanted: Wanted { key, declared, .. }, evidence, .. } = self;
         let has = |forms| evidence.has(forms);
         if *declared == Declared::Category {
@@ -70,7 +70,7 @@ impl Case<'_> {
             let is_plain =
                 evidence.seen & !(NUMBER | BARE | PLAIN_INTEGER | GAP | NA | UNLIKE_R) == 0;
             return if is_plain && has(NUMBER) {
-                Ok(Reading::Numbers(b'.'))
+                Ok(CellReading::Numbers(b'.'))
             } else {
                 self.labels()
             };
@@ -94,22 +94,22 @@ impl Case<'_> {
                     "write them alike",
                 );
             }
-            return Ok(Reading::Numbers(b'.'));
+            return Ok(CellReading::Numbers(b'.'));
         }
         if !has(NUMBER | TEXT | DATE | CLOCKS) {
-            return Ok(Reading::Numbers(b'.'));
+            return Ok(CellReading::Numbers(b'.'));
         }
         if has(WORDS) {
             return self.words();
         }
         let is_whole = !has(FRACTION | POINT | COMMA | DOUBTFUL_POINT | DOUBTFUL_COMMA | ANY_UNIT);
         if is_whole && *declared == Declared::Nothing && has(PADDED) {
-            return Ok(Reading::Labels);
+            return Ok(CellReading::Labels);
         }
         let mark = self.decimal_mark()?;
         if has(WIDE) && !has(FRACTION) && *declared != Declared::Float {
             if is_whole && !has(HUGE | GAP | WEAK_GAP) {
-                return Ok(Reading::Wide);
+                return Ok(CellReading::Wide);
             }
             let (line, text) = evidence.first(if has(HUGE) { HUGE } else { WIDE });
             refuse!(
@@ -120,11 +120,11 @@ impl Case<'_> {
             );
         }
         self.check_units()?;
-        Ok(Reading::Numbers(mark))
+        Ok(CellReading::Numbers(mark))
     }
 
     /// For a column that has words, alone or beside other things.
-    fn words(&self) -> Result<Reading> {
+    fn words(&self) -> Result<CellReading> {
         let (evidence, is_open) = (self.evidence, self.wanted.declared == Declared::Nothing);
         let (words, values) = (evidence.words, self.file.rows - evidence.gaps);
         if 2 * evidence.times >= values {
@@ -143,7 +143,7 @@ impl Case<'_> {
         self.labels()
     }
 
-    fn labels(&self) -> Result<Reading> {
+    fn labels(&self) -> Result<CellReading> {
         let Self { wanted: Wanted { key, default_missing, .. }, evidence, .. } = self;
         let has = |forms| evidence.has(forms);
         let are_answers = evidence.vocabulary.iter().all(|word| truth(word).is_some());
@@ -160,10 +160,10 @@ impl Case<'_> {
                 evidence.first(TEXT).1
             );
         }
-        Ok(Reading::Labels)
+        Ok(CellReading::Labels)
     }
 
-    fn times(&self) -> Result<Reading> {
+    fn times(&self) -> Result<CellReading> {
         let Self { wanted: Wanted { key, declared, .. }, evidence, .. } = self;
         let has = |forms| evidence.has(forms);
         if has(NUMBER | TEXT | BOOLEAN | CLOCKS) {
@@ -187,14 +187,14 @@ impl Case<'_> {
             let fix = "keep to microseconds or to the years 1678 to 2261";
             return self.clash(FINE, FAR, "which 64 bits of nanoseconds cannot hold beside", fix);
         }
-        Ok(Reading::Times { order, is_fine: has(FINE) })
+        Ok(CellReading::Times { order, is_fine: has(FINE) })
     }
 
-    fn date_order(&self) -> Result<Order> {
+    fn date_order(&self) -> Result<DateOrder> {
         let Self { wanted: Wanted { key, date_order, habit, .. }, evidence, .. } = self;
-        let is_possible = |order: &Order| !evidence.has(order.denial());
-        let possible: Vec<_> = Order::ALL.into_iter().filter(is_possible).collect();
-        let habit = habit.as_deref().and_then(Order::named).filter(is_possible);
+        let is_possible = |order: &DateOrder| !evidence.has(order.denial());
+        let possible: Vec<_> = DateOrder::ALL.into_iter().filter(is_possible).collect();
+        let habit = habit.as_deref().and_then(DateOrder::named).filter(is_possible);
         match (*date_order, habit, &possible[..]) {
             (Some(order), ..) if !is_possible(&order) => {
                 let (line, text) = evidence.first(order.denial());
@@ -219,7 +219,7 @@ impl Case<'_> {
         }
     }
 
-    fn stray<T>(&self, usual: &str, strays: Form) -> Result<T> {
+    fn stray<T>(&self, usual: &str, strays: CellForm) -> Result<T> {
         let (key, (line, word)) = (&self.wanted.key, self.evidence.first(strays));
         refuse!(
             "line {line}: column {key} holds {usual}, but here it has {word}.\n\
@@ -229,7 +229,7 @@ impl Case<'_> {
     }
 
     /// Refuses a column whose cells with `one` and with `other` cannot both be read.
-    fn clash<T>(&self, one: Form, other: Form, contrast: &str, fix: &str) -> Result<T> {
+    fn clash<T>(&self, one: CellForm, other: CellForm, contrast: &str, fix: &str) -> Result<T> {
         let (key, [(early_line, early), (line, late)]) =
             (&self.wanted.key, self.evidence.pair(one, other));
         refuse!(

@@ -4,8 +4,8 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use multiversion::multiversion;
 
-use crate::summary::{Kind, Number};
-use crate::view::{Placement, Run, View};
+use crate::summary::{ElementKind, ExactNumber};
+use crate::view::{Placement, StridedRun, StridedView};
 
 /// An array in host memory.
 #[derive(Clone, Copy, Debug)]
@@ -13,14 +13,14 @@ pub struct HostArray<'a> {
     pub dtype_name: &'a str,
     pub device: &'a str,
     pub shape: &'a [usize],
-    pub elements: Elements<'a>,
+    pub elements: TypedSlice<'a>,
     /// `None` if the elements are exactly the array's, in row-major order.
     pub placement: Option<Placement<'a>>,
 }
 
 /// The memory that an array lies in.
 #[derive(Clone, Copy, Debug)]
-pub enum Elements<'a> {
+pub enum TypedSlice<'a> {
     /// Any byte other than zero is true.
     Bool(&'a [u8]),
     I8(&'a [i8]),
@@ -49,7 +49,7 @@ pub(crate) fn element_count(shape: &[usize]) -> Option<usize> {
     shape.iter().try_fold(1_usize, |count, &size| count.checked_mul(size))
 }
 
-impl Elements<'_> {
+impl TypedSlice<'_> {
     /// The number of elements, and the bytes of one.
     pub(crate) fn size(self) -> (usize, usize) {
         fn size<T>(values: &[T]) -> (usize, usize) {
@@ -73,49 +73,49 @@ impl Elements<'_> {
         }
     }
 
-    pub(crate) fn kind(self) -> Kind {
+    pub(crate) fn kind(self) -> ElementKind {
         match self {
-            Self::Bool(_) => Kind::Bool,
-            Self::F16(_) | Self::BF16(_) | Self::F32(_) | Self::F64(_) => Kind::Float,
-            Self::C64(_) | Self::C128(_) => Kind::Complex,
-            _ => Kind::Integer,
+            Self::Bool(_) => ElementKind::Bool,
+            Self::F16(_) | Self::BF16(_) | Self::F32(_) | Self::F64(_) => ElementKind::Float,
+            Self::C64(_) | Self::C128(_) => ElementKind::Complex,
+            _ => ElementKind::Integer,
         }
     }
 
-    pub(crate) fn get(self, at: usize) -> Number {
+    pub(crate) fn get(self, at: usize) -> ExactNumber {
         match self {
-            Self::Bool(v) => Number::Bool(v[at] != 0),
-            Self::I8(v) => Number::Integer(v[at].into()),
-            Self::I16(v) => Number::Integer(v[at].into()),
-            Self::I32(v) => Number::Integer(v[at].into()),
-            Self::I64(v) => Number::Integer(v[at].into()),
-            Self::U8(v) => Number::Integer(v[at].into()),
-            Self::U16(v) => Number::Integer(v[at].into()),
-            Self::U32(v) => Number::Integer(v[at].into()),
-            Self::U64(v) => Number::Integer(v[at].into()),
-            Self::F16(v) => Number::Single(v[at].into()),
-            Self::BF16(v) => Number::Single(v[at].into()),
-            Self::F32(v) => Number::Single(v[at]),
-            Self::F64(v) => Number::Double(v[at]),
-            Self::C64(v) => Number::Complex(v[at].map(f64::from)),
-            Self::C128(v) => Number::Complex(v[at]),
+            Self::Bool(v) => ExactNumber::Bool(v[at] != 0),
+            Self::I8(v) => ExactNumber::Integer(v[at].into()),
+            Self::I16(v) => ExactNumber::Integer(v[at].into()),
+            Self::I32(v) => ExactNumber::Integer(v[at].into()),
+            Self::I64(v) => ExactNumber::Integer(v[at].into()),
+            Self::U8(v) => ExactNumber::Integer(v[at].into()),
+            Self::U16(v) => ExactNumber::Integer(v[at].into()),
+            Self::U32(v) => ExactNumber::Integer(v[at].into()),
+            Self::U64(v) => ExactNumber::Integer(v[at].into()),
+            Self::F16(v) => ExactNumber::Single(v[at].into()),
+            Self::BF16(v) => ExactNumber::Single(v[at].into()),
+            Self::F32(v) => ExactNumber::Single(v[at]),
+            Self::F64(v) => ExactNumber::Double(v[at]),
+            Self::C64(v) => ExactNumber::Complex(v[at].map(f64::from)),
+            Self::C128(v) => ExactNumber::Complex(v[at]),
         }
     }
 }
 
 /// Elements of any dtype, read a block at a time as `f64`.
-pub(crate) struct Source<'a> {
-    pub elements: Elements<'a>,
-    pub view: View,
+pub(crate) struct ElementSource<'a> {
+    pub elements: TypedSlice<'a>,
+    pub view: StridedView,
     /// Subtracted from 64-bit integers before they are rounded.
     pub origin: i128,
     /// The extremes of 64-bit integers, which rounding would lose.
     wide_range: Option<[i128; 2]>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> ElementSource<'a> {
     /// `wide_range` must be given for 64-bit integers.
-    pub fn new(elements: Elements<'a>, view: View, wide_range: Option<[i128; 2]>) -> Self {
+    pub fn new(elements: TypedSlice<'a>, view: StridedView, wide_range: Option<[i128; 2]>) -> Self {
         // The extreme nearer to zero: subtracting it brings every element closer to zero.
         let origin = wide_range
             .map(|[min, max]| 0.clamp(min, max))
@@ -125,11 +125,11 @@ impl<'a> Source<'a> {
     }
 
     /// The same elements in another order.
-    pub fn with_view(&self, view: View) -> Self {
+    pub fn with_view(&self, view: StridedView) -> Self {
         Self { view, ..*self }
     }
 
-    pub fn get(&self, position: usize) -> Number {
+    pub fn get(&self, position: usize) -> ExactNumber {
         self.elements.get(self.view.place(position))
     }
 
@@ -138,15 +138,19 @@ impl<'a> Source<'a> {
     }
 
     /// The exact extremes, given those of the loaded values.
-    pub fn exact_range(&self, loaded: [f64; 2]) -> [Number; 2] {
+    pub fn exact_range(&self, loaded: [f64; 2]) -> [ExactNumber; 2] {
         if let Some(range) = self.wide_range {
-            return range.map(Number::Integer);
+            return range.map(ExactNumber::Integer);
         }
         loaded.map(|value| match self.elements {
-            Elements::Bool(_) => Number::Bool(value != 0.0),
-            Elements::F16(_) | Elements::BF16(_) | Elements::F32(_) => Number::Single(value as f32),
-            Elements::F64(_) | Elements::C64(_) | Elements::C128(_) => Number::Double(value),
-            _ => Number::Integer(value as i128),
+            TypedSlice::Bool(_) => ExactNumber::Bool(value != 0.0),
+            TypedSlice::F16(_) | TypedSlice::BF16(_) | TypedSlice::F32(_) => {
+                ExactNumber::Single(value as f32)
+            }
+            TypedSlice::F64(_) | TypedSlice::C64(_) | TypedSlice::C128(_) => {
+                ExactNumber::Double(value)
+            }
+            _ => ExactNumber::Integer(value as i128),
         })
     }
 
@@ -157,9 +161,14 @@ impl<'a> Source<'a> {
         }
     }
 
-    fn load_run(&self, run: Run, out: &mut [f64]) {
+    fn load_run(&self, run: StridedRun, out: &mut [f64]) {
         #[multiversion(targets("x86_64+avx2"))]
-        fn map<T: Copy, F: Fn(T) -> f64>(values: &[T], run: Run, out: &mut [f64], convert: F) {
+        fn map<T: Copy, F: Fn(T) -> f64>(
+            values: &[T],
+            run: StridedRun,
+            out: &mut [f64],
+            convert: F,
+        ) {
             if run.stride == 1 {
                 for (slot, &value) in out.iter_mut().zip(&values[run.start..]) {
                     *slot = convert(value);
@@ -171,24 +180,24 @@ impl<'a> Source<'a> {
             }
         }
         match self.elements {
-            Elements::Bool(v) => map(v, run, out, |x| f64::from(x.min(1))),
-            Elements::I8(v) => map(v, run, out, f64::from),
-            Elements::I16(v) => map(v, run, out, f64::from),
-            Elements::I32(v) => map(v, run, out, f64::from),
-            Elements::I64(v) => map(v, run, out, |x| (x - self.origin as i64) as f64),
-            Elements::U8(v) => map(v, run, out, f64::from),
-            Elements::U16(v) => map(v, run, out, f64::from),
-            Elements::U32(v) => map(v, run, out, f64::from),
-            Elements::U64(v) => map(v, run, out, |x| (x - self.origin as u64) as f64),
-            Elements::F16(v) if run.stride == 1 => {
+            TypedSlice::Bool(v) => map(v, run, out, |x| f64::from(x.min(1))),
+            TypedSlice::I8(v) => map(v, run, out, f64::from),
+            TypedSlice::I16(v) => map(v, run, out, f64::from),
+            TypedSlice::I32(v) => map(v, run, out, f64::from),
+            TypedSlice::I64(v) => map(v, run, out, |x| (x - self.origin as i64) as f64),
+            TypedSlice::U8(v) => map(v, run, out, f64::from),
+            TypedSlice::U16(v) => map(v, run, out, f64::from),
+            TypedSlice::U32(v) => map(v, run, out, f64::from),
+            TypedSlice::U64(v) => map(v, run, out, |x| (x - self.origin as u64) as f64),
+            TypedSlice::F16(v) if run.stride == 1 => {
                 v[run.start..][..run.count].convert_to_f64_slice(out)
             }
-            Elements::F16(v) => map(v, run, out, f64::from),
-            Elements::BF16(v) => map(v, run, out, |x| x.to_f32().into()),
-            Elements::F32(v) => map(v, run, out, f64::from),
-            Elements::F64(v) => map(v, run, out, |x| x),
-            Elements::C64(v) => map(v, run, out, |z| squared_norm(z.map(f64::from)).sqrt()),
-            Elements::C128(v) => map(v, run, out, magnitude),
+            TypedSlice::F16(v) => map(v, run, out, f64::from),
+            TypedSlice::BF16(v) => map(v, run, out, |x| x.to_f32().into()),
+            TypedSlice::F32(v) => map(v, run, out, f64::from),
+            TypedSlice::F64(v) => map(v, run, out, |x| x),
+            TypedSlice::C64(v) => map(v, run, out, |z| squared_norm(z.map(f64::from)).sqrt()),
+            TypedSlice::C128(v) => map(v, run, out, magnitude),
         }
     }
 }
