@@ -53,6 +53,7 @@ FIELDS = [pa.array([0, 1, 2, 3])[1:], pa.array([0.5, None, 2.5])]
         (pa.record_batch({"a": [7], "b": pa.array([[1, 2]], PAIRS)}), [[7, 1, 2]]),
         (pa.array([True, None, False, True] * 40)[67:], [1] + [1, nan, 0, 1] * 23),
         (pa.array([[{"a": 1}], [None], [{"a": 3}]], ONE_STRUCT)[1:], [[[nan]], [[3]]]),
+        (pa.table({"a": [1]}, metadata={b"not text": b"\xff"}), [[1]]),
         (pa.chunked_array([], PAIRS), np.zeros((0, 2), "int32")),
         (pa.chunked_array([[1, 2], [], [None]]), [1, 2, nan]),
         (pa.table({"a": pa.chunked_array([[1], [2]]), "b": [0.5, 1.5]}), [[1, 0.5], [2, 1.5]]),
@@ -105,7 +106,9 @@ def test_a_failing_stream_gives_its_reason():
         yield pa.record_batch({"a": [1]})
         raise KeyError("the source went away")
 
-    with pytest.raises(OSError, match="the source went away"):
+    with pytest.raises(
+        OSError, match=r"\[Errno \d+\] an Arrow stream failed: .*the source went away"
+    ):
         read(pa.RecordBatchReader.from_batches(pa.schema({"a": pa.int64()}), batches()))
 
 

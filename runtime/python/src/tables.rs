@@ -27,7 +27,7 @@ impl From<Error> for Failure {
             Error::Stopped(cause) => return cause.into(),
             Error::Invalid(message) => PyValueError::new_err(message),
             Error::NotNumbers { .. } => PyTypeError::new_err(error.to_string()),
-            Error::Stream { .. } => PyOSError::new_err(error.to_string()),
+            Error::Stream { errno, .. } => PyOSError::new_err((errno, error.to_string())),
             Error::OutOfMemory => PyMemoryError::new_err(error.to_string()),
         })
     }

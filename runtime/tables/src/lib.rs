@@ -5,7 +5,7 @@
 //!
 //! ```
 //! use ferrax_ir::host::Alone;
-//! use ferrax_tables::{Delimited, Dialect, ColumnKind, FileLayout};
+//! use ferrax_tables::{ColumnKind, Delimited, Dialect, FileLayout};
 //!
 //! let text = "Prices in May\nfruit;price\npear;1,5\nfig;NA\n";
 //! let layout = FileLayout::detect(text, Dialect::default())?;
@@ -66,8 +66,8 @@ pub enum Error {
     /// The name of the `column` is empty if it has none.
     #[error("arrays hold numbers and bools, but got {found}{}.", in_column(.column))]
     NotNumbers { found: String, column: String },
-    #[error("an Arrow stream failed: {cause}")]
-    Stream { cause: arrow_schema::ArrowError },
+    #[error("an Arrow stream failed: {reason}")]
+    Stream { errno: i32, reason: String },
     /// The host's reason for ending the work.
     #[error(transparent)]
     Stopped(#[from] ferrax_ir::Error),

@@ -98,10 +98,14 @@ pub fn gaps(array: &dyn Array) -> Option<Numbers> {
 
 /// A byte for each bit.
 fn flags(bits: &BooleanBuffer) -> Numbers {
-    let spread = |byte: u8| std::array::from_fn::<_, 8, _>(|bit| byte >> bit & 1);
-    let mut bytes = bits.sliced().iter().copied().map(spread).collect::<Vec<_>>().into_flattened();
-    bytes.truncate(bits.len());
-    Numbers::new("bool", bytes)
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    // Byte `k` of the product keeps only bit `k`, which the sum carries to that byte's top.
+    let spread = |byte: &u8| {
+        let kept = (u64::from(*byte) * ONES) & 0x8040_2010_0804_0201;
+        (((kept + 0x7f * ONES) >> 7) & ONES).to_le()
+    };
+    let words: Vec<u64> = bits.sliced().iter().map(spread).collect();
+    Numbers { dtype: "bool", bytes: Buffer::from_vec(words).slice_with_length(0, bits.len()) }
 }
 
 /// Databases keep their identifiers as decimals with no places, and these stay exact if they fit.
