@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::message::Message;
 
-/// Runs code for the kernel, on the thread that called [`JupyterKernel::serve`](crate::Kernel::serve).
+/// Runs code for the kernel, on the thread that called [`serve`](crate::JupyterKernel::serve).
 ///
 /// The kernel sends each request's `busy`, reply and `idle` itself, whatever happens here: an
 /// `Err` or a panic becomes an error reply.

@@ -5,7 +5,7 @@
 //! [`summarize`] reduces host memory to a small [`Summary`], and [`summary_html`] renders one.
 //!
 //! ```
-//! use ferrax_display::{TypedSlice, HostArray, array_html};
+//! use ferrax_display::{HostArray, TypedSlice, array_html};
 //!
 //! let mut values: Vec<f32> = (0..600).map(|i| (i as f32 / 40.0).sin()).collect();
 //! values[95] = f32::NAN;

@@ -284,3 +284,25 @@ impl Gathered {
         Column::plain(kind, Numbers::new(dtype, mem::take(&mut self.values)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Dialect;
+
+    struct Stopping;
+
+    impl Host for Stopping {
+        fn poll(&self) -> ferrax_ir::Result<()> {
+            ferrax_ir::bail!(Runtime, "stop")
+        }
+    }
+
+    #[test]
+    fn stop_is_not_lost_with_the_errors_of_the_trial_reading() {
+        let text = format!("{}1\n", "0.25,".repeat(2000)).repeat(100);
+        let layout = FileLayout::detect(&text, Dialect::default()).unwrap();
+        let wanted = layout.everything();
+        assert!(matches!(Delimited::new(layout, wanted, &text, &Stopping), Err(Error::Stopped(_))));
+    }
+}

@@ -15,7 +15,7 @@ use crate::view::StridedView;
 use layout::PictureLayout;
 use statistics::FirstPass;
 
-/// How to go about options an array.
+/// How to go about reading an array.
 #[derive(Clone, Copy)]
 pub struct SummaryOptions<'a> {
     /// Shares a long pass among threads, and may stop it.

@@ -1,8 +1,9 @@
 //! Pickles, read as data. Nothing is imported or called: the few globals that arrays need are
 //! recognised by name. Any other is refused, unless it is used as the class of a named tuple.
 //!
-//! The opcodes first become a graph of [`PickleObject`]s, in which long strings are only places in the
-//! file. The graph then becomes a [`WeightTree`], and each array is read straight into its buffer.
+//! The opcodes first become a graph of [`PickleObject`]s, in which long strings are only places in
+//! the file. The graph then becomes a [`WeightTree`], and each array is read straight into its
+//! buffer.
 
 mod globals;
 mod machine;
