@@ -13,7 +13,7 @@ use crate::cell::{
 };
 use crate::column::{Coder, NO_CODE};
 use crate::evidence::Evidence;
-use crate::inference::{Case, CellReading, FileFacts};
+use crate::inference::{CellReading, ColumnFacts, FileFacts};
 use crate::records::{Pending, TextPiece};
 use crate::rows::{ColumnPart, ColumnPlan, Lines, Parsed};
 use crate::totals::Totals;
@@ -160,7 +160,7 @@ impl Delimited {
             marks: self.numeric_forms() & (POINT | COMMA),
         };
         let judge = |(column, plan): (&Gathered, &ColumnPlan)| {
-            Case { wanted: &plan.wanted, evidence: &column.evidence, file: &file }.verdict()
+            ColumnFacts { wanted: &plan.wanted, evidence: &column.evidence, file: &file }.verdict()
         };
         self.columns.iter().zip(&self.plans).map(judge).collect()
     }

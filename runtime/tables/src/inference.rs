@@ -55,13 +55,13 @@ pub struct FileFacts {
     pub marks: CellForm,
 }
 
-pub struct Case<'a> {
+pub struct ColumnFacts<'a> {
     pub wanted: &'a Wanted,
     pub evidence: &'a Evidence,
     pub file: &'a FileFacts,
 }
 
-impl Case<'_> {
+impl ColumnFacts<'_> {
     pub fn verdict(&self) -> Result<CellReading> {
         let Self { wanted: Wanted { key, declared, .. }, evidence, .. } = self;
         let has = |forms| evidence.has(forms);
