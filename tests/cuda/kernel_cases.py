@@ -107,6 +107,24 @@ case(
     whole(20, 20),
     whole(20, 20, seed=1),
 )
+
+
+def layers_and_gradients(x, w):
+    def network(x, w):
+        x = lax.conv(x, w, (2, 1), "SAME")
+        x = lax.conv_general_dilated(x, w[:, :1], (1, 2), "SAME", feature_group_count=8)
+        x = lax.reduce_window(x, -np.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), "SAME")
+        return lax.reduce_window(x, 0.0, lax.add, (1, 1, 2, 2), (1, 1, 2, 2), "SAME").sum()
+
+    return fx.value_and_grad(network, (0, 1))(x, w)
+
+
+case(
+    "gradients of convolution and pooling",
+    layers_and_gradients,
+    whole(2, 3, 9, 9),
+    whole(8, 3, 3, 3),
+)
 case(
     "convolution", lambda x, w: lax.conv(x, w, (1, 1), "SAME"), whole(2, 3, 9, 9), whole(8, 3, 3, 3)
 )

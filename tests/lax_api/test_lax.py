@@ -3,7 +3,6 @@
 # ruff: noqa: E501 - a case is one line
 
 import inspect
-import re
 
 import ferrax
 import jax
@@ -243,29 +242,6 @@ def test_shapes_and_layouts(source):
 @table(REFUSED)
 def test_misuse(source):
     check_refused(source, ARRAYS)
-
-
-@table("""
-lax.conv_general_dilated(image, kernel, (2, 1), "SAME", None, (1, 2))
-lax.conv_general_dilated(image, kernel[:, :2], (1, 1), "VALID", feature_group_count=2)
-lax.conv_transpose(t, w.transpose(1, 0, 2), (3,), "SAME")
-""")
-@pytest.mark.parametrize("limit", [1, 1000])
-@pytest.mark.parametrize("name", ["_MOST_PATCH_ELEMENTS", "_PIECE_ELEMENTS"])
-def test_a_convolution_in_parts(source, name, limit, monkeypatch):
-    from ferrax._src.lax import convolution
-
-    monkeypatch.setattr(convolution, name, limit)
-    convolution._convolve._clear_cache()
-    check(source, ARRAYS, 5e-5, gradient=True)
-
-
-def test_the_gradient_of_a_long_convolution_keeps_no_copy_for_each_tap():
-    x = ferrax.asarray(uniform(640))
-    gradient = ferrax.grad(lambda w: ferrax.numpy.convolve(x, w).sum())
-    # The result has 1,279 elements, and the taps are taken in 10 parts.
-    assert not re.search(r"\[10,[\d,]*1279", str(ferrax.make_jaxpr(gradient)(x)))
-    assert_same(gradient(x), np.full(640, np.sum(x.numpy())), 1e-4)
 
 
 @table("lax.reshape(x, (5,))", "lax.slice(v, (2,), (9,))", "lax.slice(v, (-1,), (2,))")

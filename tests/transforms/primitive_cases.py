@@ -56,6 +56,24 @@ def matmul(lib, x, y):
     return lib._core.bind("matmul", x, y) if lib.__name__ == "ferrax" else x @ y
 
 
+def convolutions(lib, x, w):
+    strided = lib.lax.conv_general_dilated(x, w[0], (2,), "SAME", rhs_dilation=(2,))
+    grouped = lib.lax.conv_general_dilated(x, w[0, :, :1], (1,), [(2, -1)], (2,), None, None, 2)
+    return strided, grouped
+
+
+def pools(lib, x):
+    total = lib.lax.reduce_window(x, 0.0, lib.lax.add, (2, 3), (1, 2), "SAME")
+    return total, lib.lax.reduce_window(x, -np.inf, lib.lax.max, (1, 2), (1, 2), "SAME")
+
+
+def pool_slope(lib, x):
+    def least(x):
+        return lib.lax.reduce_window(x, np.inf, lib.lax.min, (1, 3), (1, 1), "SAME")
+
+    return lib.grad(lambda x: (least(x) ** 3).sum())(x)
+
+
 def scan(lib, xs, w):
     def step(carry, x):
         state, count = carry
@@ -155,6 +173,9 @@ CASES = {
     "dot_general": Case(lambda lib, x, y: (x @ y[0], x.T @ x, y @ y.transpose(0, 2, 1)), "x4 x43"),
     "complex dot_general": Case(lambda lib, x, y: x @ y[0], "z4 z43"),
     **{name: Case(*case) for name, case in LINALG_CASES.items()},
+    "conv": Case(convolutions, "x25 x422"),
+    "reduce_window": Case(pools, "x5"),
+    "arg_reduce_window": Case(pool_slope, "x5"),
     "gather": Case(lambda lib, x, i: (x[:, i[0]], x[i % 2, i]), "x4 n3"),
     "scatter set": updated("set"),
     "scatter add": updated("add"),

@@ -20,6 +20,9 @@ use crate::stage::{Axes, MOST_WAITING, POSITION, SHORT, Stage, cost};
 const STAGE_NODES: usize = 400;
 /// A node is inlined in at most this many places.
 const MOST_USES: usize = 32;
+/// Reading through a pad or a concatenation repeats no work. This many reads serve a 3 by 3 stencil
+/// in each of its nine regions.
+const MOST_PIECE_READS: usize = 96;
 /// The most that a broadcast operand is taken to cost.
 const BROADCAST_COST: u64 = 2;
 
@@ -186,7 +189,8 @@ impl Inliner<'_> {
         let is_full = |draft: &Draft| {
             draft.nodes >= STAGE_NODES || draft.waiting >= MOST_WAITING && node.is_large_temporary()
         };
-        if uses().len() > MOST_USES || uses().any(|used| is_full(&self.drafts[used.stage])) {
+        let most = if matches!(node.op, Op::Assemble(_)) { MOST_PIECE_READS } else { MOST_USES };
+        if uses().len() > most || uses().any(|used| is_full(&self.drafts[used.stage])) {
             return false;
         }
         if let Op::Assemble(_) = node.op {

@@ -181,13 +181,14 @@ impl Loops {
             .sum::<u64>()
             .saturating_mul((terms * copies) as u64);
         let across = self.outer.last().filter(|level| level.vector);
+        // Sliding windows move along every axis too, but over the same elements. Their partial
+        // results could be far larger than the array.
         let is_streamed = |at: &&Address| {
+            let levels = || self.outer.iter().chain(&self.inner);
+            let step = |level: &Level| stride(&at.terms, level.axis).unsigned_abs() as usize;
             at.buffer != POSITION
-                && self
-                    .outer
-                    .iter()
-                    .chain(&self.inner)
-                    .all(|level| stride(&at.terms, level.axis) != 0)
+                && levels().all(|level| step(level) != 0)
+                && levels().map(|level| step(level) * level.count).sum::<usize>() >= kept * terms
         };
         let columns = across.is_some_and(|level| level.count > 8 * target.lanes)
             && kept * terms >= 1 << 17

@@ -94,6 +94,25 @@ fn picked(shape: &Shape, axes: &[usize]) -> impl Iterator<Item = Dim> {
     axes.iter().map(|axis| shape[*axis].clone())
 }
 
+/// The type of a sum of products of `operands`, which have one dtype.
+pub fn product_type(
+    name: &str,
+    operands: &[&Type],
+    preferred: Option<DType>,
+    shape: Shape,
+) -> Result<Type> {
+    let (own, dtype) = (operands[0].dtype, preferred.unwrap_or(operands[0].dtype));
+    ensure!(
+        dtype == own || promote(name, &[(own, false), (dtype, false)], true)? == (dtype, false),
+        Type,
+        "{name} cannot multiply {} in {dtype}, which does not hold it.\n\
+         Fix: convert the result instead.",
+        operands[0]
+    );
+    shape.check()?;
+    Ok(Type { dtype, shape, weak: all_weak(operands) && preferred.is_none() })
+}
+
 impl Primitive for DotGeneral {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let [a, b] = exactly(Self::NAME, operands)?;
@@ -117,24 +136,13 @@ impl Primitive for DotGeneral {
                  of {a} and {right:?} of {b}."
             );
         }
-        let dtype = self.preferred_element_type.unwrap_or(a.dtype);
-        ensure!(
-            dtype == a.dtype
-                || promote(Self::NAME, &[(a.dtype, false), (dtype, false)], true)?
-                    == (dtype, false),
-            Type,
-            "dot_general cannot multiply {a} in {dtype}, which does not hold it.\n\
-             Fix: convert the result instead."
-        );
         let own = |side, x: &Type| -> Shape {
             numbers.free(side, x.rank()).map(|axis| x.shape[axis].clone()).collect()
         };
         let (rows, columns) = (own(0, a), own(1, b));
         let shape: Shape =
             picked(&a.shape, &batch[0]).chain(rows.iter().chain(&*columns).cloned()).collect();
-        shape.check()?;
-        let weak = all_weak(operands) && self.preferred_element_type.is_none();
-        Ok(vec![Type { dtype, shape, weak }])
+        Ok(vec![product_type(Self::NAME, operands, self.preferred_element_type, shape)?])
     }
 
     fn decompose(&self, cx: &Cx, _: &Target, operands: &[Array]) -> Result<Vec<Array>> {

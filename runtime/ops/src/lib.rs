@@ -4,12 +4,19 @@
 //! This crate knows no Python, no backend and no cache. Transformations and saved models see these
 //! operations whole; [`ferrax_ir::lower`] takes them apart once the target is known.
 
+mod conv;
 mod dot_general;
 mod fft;
 mod forest;
 pub mod linalg;
+mod patches;
+mod reduce_window;
+mod window;
 
+pub use conv::Conv;
 pub use dot_general::{DotDimensions, DotGeneral};
 pub use ferrax_linalg::Signal;
 pub use fft::Fft;
 pub use forest::ForestPrediction;
+pub use reduce_window::{ArgReduceWindow, ReduceWindow, Reducer, slide};
+pub use window::Window;

@@ -581,6 +581,13 @@ def cond(index: Any, branches: Sequence[Program], operands: Sequence[Any]) -> li
 def associative_scan(
     combine: _Flat, arrays: Sequence[Any], axis: int, reverse: bool
 ) -> list[Array]: ...
+def slide(
+    combine: _Flat,
+    arrays_and_fills: Sequence[tuple[Any, Any]],
+    windows: tuple[
+        Sequence[int], Sequence[int], Sequence[tuple[int, int]], Sequence[int], Sequence[int]
+    ],
+) -> list[Array]: ...
 def custom_call(
     subject: Subject,
     function: _Flat,

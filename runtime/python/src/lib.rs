@@ -65,7 +65,7 @@ mod _core {
             marked_encoding, sheet_text, summarize_column,
         },
         transform::{
-            associative_scan, cond, jvp, linearize, record, scan, trace, vmap, while_loop,
+            associative_scan, cond, jvp, linearize, record, scan, slide, trace, vmap, while_loop,
         },
         tree::{TreeDef, flatten, tree_registry},
         trees::Forest,

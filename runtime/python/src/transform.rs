@@ -7,6 +7,7 @@ use ferrax_runtime::Phase;
 use ferrax_runtime::ir::primitives::{self, Cond, Scan, While};
 use ferrax_runtime::ir::transform::{self, Axis, Batched, Dual};
 use ferrax_runtime::ir::{self, Cx, Label, Subject};
+use ferrax_runtime::ops::{self, Window};
 use ferrax_runtime::probe::finder::as_a_whole;
 use pyo3::prelude::*;
 
@@ -216,4 +217,26 @@ pub fn associative_scan(
         axis,
         reverse,
     )?))
+}
+
+/// Sizes, strides, padding, base dilation and window dilation, each for every axis.
+type Windows = (Vec<Size>, Vec<usize>, Vec<(Size, Size)>, Vec<usize>, Vec<usize>);
+
+/// `reduce_window` by a Python function, which takes the two lists joined. The arrays have one shape.
+#[pyfunction]
+pub fn slide(
+    py: Python<'_>,
+    combine: Py<PyAny>,
+    arrays_and_fills: Vec<(Operand, Operand)>,
+    windows: Windows,
+) -> Outcome<Vec<Wrapped>> {
+    let (cx, (sizes, strides, padding, base, dilation)) = (current(py), windows);
+    let sizes: Vec<_> = sizes.into_iter().map(|size| size.0).collect();
+    let padding: Vec<_> = padding.into_iter().map(|(low, high)| [low.0, high.0]).collect();
+    let windows =
+        Window::from_lists("reduce_window", &sizes, &strides, &padding, &base, &dilation)?;
+    let (arrays, fills): (Vec<_>, Vec<_>) =
+        arrays_and_fills.into_iter().map(|(x, fill)| (x.0, fill.0)).unzip();
+    let mut combine = |a, b| call_flat(&cx, &combine, [a, b].concat());
+    Ok(wrap_all(ops::slide(&cx, &mut combine, &arrays, &fills, &windows)?))
 }

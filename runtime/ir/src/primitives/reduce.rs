@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl Combine {
-    pub(super) fn accepts(self) -> Kinds {
+    pub fn accepts(self) -> Kinds {
         match self {
             Self::Add | Self::Mul => Kinds::NUMBER,
             Self::Max | Self::Min => Kinds::REAL.or(Kinds::BOOL),

@@ -1,23 +1,33 @@
-"""Sliding windows: their padding, their contents, and reductions over them."""
+"""Sliding windows: their padding, and reductions over them."""
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from ferrax import _core
 from ferrax._core import Array, NamedSize, bind
-from ferrax._src.base.shapes import broadcast, convert, exceeds, slice_along, to_shape
+from ferrax._src.base.shapes import broadcast, exceeds, to_shape
 from ferrax._src.base.types import PyTree, Shape
-from ferrax._src.lax.basics import like
-from ferrax._src.lax.common import identity, narrow, pick, widen
-from ferrax._src.lax.layout import dilated, pad
-from ferrax._src.lax.reductions import Combiner, combine_of, on_elements, reduction_operands
+from ferrax._src.lax.common import identity, pick
+from ferrax._src.lax.elementwise import bitwise_and, bitwise_or, bitwise_xor
+from ferrax._src.lax.layout import dilated
+from ferrax._src.lax.reductions import combine_of, on_elements, reduction_operands
 from ferrax._src.transforms.fused import fused
 
 Padding = str | Sequence[tuple[int, int]]
 Pads = tuple[tuple[int, int], ...]
+Steps = Sequence[int] | None
 
-# Up to this many elements of a window are read one by one, in one kernel.
-_MOST_UNROLLED = 16
+
+class _Windows(NamedTuple):
+    """For each axis, under the operation's names."""
+
+    window_dimensions: Shape
+    window_strides: Shape
+    padding: Pads
+    base_dilation: Shape
+    window_dilation: Shape
 
 
 def padtype_to_pads(
@@ -84,60 +94,52 @@ def reduce_window_shape_tuple(
     return tuple(map(window_count, padded, spans, window_strides))
 
 
-def _slide(
-    arrays: list[Array], combine: Combiner, axis: int, size: int, stride: int, dilation: int
-) -> list[Array]:
-    """Reduces the windows along one axis, combining their elements in order."""
-
-    def shifted(arrays: list[Array], offset: int, count: int, step: int) -> list[Array]:
-        return [slice_along(x, axis, offset * dilation, count, step) for x in arrays]
-
-    count = window_count(arrays[0].shape[axis], dilated(size, dilation), stride)
-    if size <= _MOST_UNROLLED:
-        return functools.reduce(combine, (shifted(arrays, i, count, stride) for i in range(size)))
-    # A long window is a few short ones of pairs, and so takes a logarithmic number of passes.
-    length = arrays[0].shape[axis] - dilation
-    if dilation == 1 and (stride % 2 == 0 or count == 1):
-        pairs = combine(*(shifted(arrays, i, (length + 1) // 2, 2) for i in (0, 1)))
-        result = _slide(pairs, combine, axis, size // 2, (stride + 1) // 2, 1)
-    else:
-        pairs = combine(*(shifted(arrays, i, length, 1) for i in (0, 1)))
-        result = _slide(pairs, combine, axis, size // 2, stride, 2 * dilation)
-    result = shifted(result, 0, count, 1)
-    return combine(result, shifted(arrays, size - 1, count, stride)) if size % 2 else result
+def _reducer_of(computation: Any, x: Array) -> str | None:
+    """The name that the operation has for `computation`, if it has one."""
+    if (name := combine_of(computation, [x])) or x.dtype.kind not in "biu":
+        return name
+    bitwise = {"and": bitwise_and, "or": bitwise_or, "xor": bitwise_xor}
+    return next((name for name, function in bitwise.items() if function is computation), None)
 
 
+def _is_identity(reducer: str, init_value: Any, x: Array) -> bool:
+    is_plain = isinstance(init_value, int | float | np.generic | np.ndarray)
+    if not is_plain or reducer in ("and", "or", "xor"):
+        return False
+    return bool(init_value == identity(reducer, x.dtype))
+
+
+def _measure(
+    shape: Shape, sizes: Steps, strides: Steps, padding: Padding, base: Steps, dilation: Steps
+) -> _Windows:
+    name, rank = "reduce_window", len(shape)
+    sizes = per_axis(name, "window_dimensions", sizes, rank)
+    strides = per_axis(name, "window_strides", strides, rank)
+    base = per_axis(name, "base_dilation", base, rank)
+    dilation = per_axis(name, "window_dilation", dilation, rank)
+    pads = to_pads(name, padding, shape, list(map(dilated, sizes, dilation)), strides)
+    return _Windows(sizes, strides, pads, base, dilation)
+
+
+@fused("reducer", "sizes", "strides", "padding", "base", "dilation")
 def _pool(
-    arrays: list[Array], starts: list[Array], fills: list[Array], combine: Combiner, geometry: Any
-) -> list[Array]:
-    sizes, strides, pads, base_dilation, dilation = geometry
-    shape = reduce_window_shape_tuple(arrays[0].shape, *geometry)
-    starts = [broadcast(start, shape) for start in starts]
-    if 0 in shape:
-        return [
-            convert(start, x.dtype, x.weak_type) for start, x in zip(starts, arrays, strict=True)
-        ]
-    config = [(low, high, step - 1) for (low, high), step in zip(pads, base_dilation, strict=True)]
-    arrays = [pad(x, fill, config) for x, fill in zip(arrays, fills, strict=True)]
-    # The last axis goes first, so that the elements of a window meet in row-major order.
-    for axis in reversed(range(len(shape))):
-        if sizes[axis] > 1 or strides[axis] > 1:
-            arrays = _slide(arrays, combine, axis, sizes[axis], strides[axis], dilation[axis])
-    return combine(arrays, starts)
-
-
-@fused("name", "geometry")
-def _pool_by(name: str, x: Array, start: Array, geometry: Any) -> Array:
-    def combine(first: list[Array], second: list[Array]) -> list[Array]:
-        [a], [b] = first, second
-        if name in ("add", "mul"):
-            return [bind(name, a, b)]
-        # At a tie the first element takes the whole derivative, where max would share it.
-        return [pick((a >= b if name == "max" else a <= b) | (a != a), a, b)]
-
-    wide, start = (widen(y) if name in ("add", "mul") else y for y in (x, start))
-    [result] = _pool([wide], [start], [like(wide, identity(name, wide.dtype))], combine, geometry)
-    return narrow(result, x)
+    x: Array,
+    start: Array | None,
+    reducer: str,
+    sizes: Steps,
+    strides: Steps,
+    padding: Padding,
+    base: Steps,
+    dilation: Steps,
+) -> Array:
+    windows = _measure(x.shape, sizes, strides, padding, base, dilation)
+    y = bind("reduce_window", x, reducer=reducer, **windows._asdict())
+    if start is None:
+        return y
+    if reducer not in ("max", "min"):
+        return bind(reducer, y, start)
+    # At a tie the window takes the whole derivative, where max would share it.
+    return pick((y >= start if reducer == "max" else y <= start) | (y != y), y, start)
 
 
 def reduce_window(
@@ -158,14 +160,17 @@ def reduce_window(
     """
     name = "reduce_window"
     arrays, starts, tree = reduction_operands(name, operand, init_value)
-    shape = arrays[0].shape
-    sizes = per_axis(name, "window_dimensions", window_dimensions, len(shape))
-    strides = per_axis(name, "window_strides", window_strides, len(shape))
-    base_dilation = per_axis(name, "base_dilation", base_dilation, len(shape))
-    dilation = per_axis(name, "window_dilation", window_dilation, len(shape))
-    pads = to_pads(name, padding, shape, list(map(dilated, sizes, dilation)), strides)
-    geometry = sizes, strides, pads, base_dilation, dilation
-    if tree.num_nodes == 1 and (known := combine_of(computation, arrays)):
-        return _pool_by(known, arrays[0], starts[0], geometry)
-    combine = on_elements(name, computation, tree)
-    return tree.unflatten(_pool(arrays, starts, starts, combine, geometry))
+    x = arrays[0]
+    geometry = window_dimensions, window_strides, padding, base_dilation, window_dilation
+    if tree.num_nodes == 1 and (reducer := _reducer_of(computation, x)):
+        start = None if _is_identity(reducer, init_value, x) else starts[0]
+        return _pool(x, start, reducer, *geometry)
+    combine, count = on_elements(name, computation, tree), len(arrays)
+    results = _core.slide(
+        lambda both: combine(both[:count], both[count:]),
+        list(zip(arrays, starts, strict=True)),
+        _measure(x.shape, *geometry),
+    )
+    if results[0].size != 0:
+        results = combine(results, [broadcast(start, results[0].shape) for start in starts])
+    return tree.unflatten(results)

@@ -224,7 +224,7 @@ def convolve(
     if mode not in paddings:
         raise ValueError(f"the mode must be one of {list(paddings)}, but got {mode!r}.")
     signal, kernel = with_rank(signal, 3), with_rank(kernel[::-1], 3)
-    result = conv_general_dilated(signal, kernel, (1,), [paddings[mode]])
+    result = conv_general_dilated(signal, kernel, (1,), [paddings[mode]], precision=precision)
     return as_preferred(flat(result), preferred_element_type)
 
 
@@ -243,7 +243,13 @@ def correlate(
         raise ValueError(f"correlate needs vectors, but got {describe(a, v)}.")
     # "same" cuts one more from the other end when the kernel is the longer.
     turn = -1 if len(a) < len(v) else 1
-    result = convolve(a[::turn], v[::-turn], mode, preferred_element_type=preferred_element_type)
+    result = convolve(
+        a[::turn],
+        v[::-turn],
+        mode,
+        precision=precision,
+        preferred_element_type=preferred_element_type,
+    )
     return result[::turn]
 
 
