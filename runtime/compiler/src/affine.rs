@@ -1,22 +1,26 @@
-//! Recognises integer arrays that are linear in their position, as `arange(n)[:, None] + arange(k)`
-//! is. Indexing by one is then a matter of strides.
+//! Affine index analysis: recognises integer arrays that are linear in their position. Indexing by one
+//! needs only strides.
+//!
+//! ```text
+//! x[arange(n)[:, None] + 2 * arange(k)]    =>    view of x at [i + 2 * j]
+//! ```
 
 use ferrax_ir::Kinds;
 use ferrax_ir::scalar::{BinaryOp, Comparison, UnaryOp};
 
 use crate::fold::Code;
-use crate::graph::{Graph, Id, Op};
+use crate::graph::{Graph, NodeId, Op};
 use crate::kernel::Inst;
 use crate::linear::Linear;
 use crate::pieces::reach;
 
-/// The search gives up after this many nodes.
+/// The search gives up after this many nodes, since it may visit a shared one again and again.
 const MOST_VISITS: usize = 64;
 /// No product of two values below this, or of one and a size, overflows.
 const LARGEST: i64 = 1 << 31;
 
 /// The value of `x` in terms of its axes, if that is linear and always within `0..=most`.
-pub fn index_within(graph: &Graph, x: Id, most: usize) -> Option<Linear> {
+pub fn index_within(graph: &Graph, x: NodeId, most: usize) -> Option<Linear> {
     let linear = Search { graph, visits: 0 }.linear(x)?;
     is_within(&linear, &graph[x].sizes, 0, most as i64).then_some(linear)
 }
@@ -37,7 +41,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn linear(&mut self, x: Id) -> Option<Linear> {
+    fn linear(&mut self, x: NodeId) -> Option<Linear> {
         let node = &self.graph[x];
         self.visits += 1;
         if self.visits > MOST_VISITS || !node.dtype.is(Kinds::INTEGER) || node.elements() == 0 {
@@ -46,7 +50,7 @@ impl Search<'_> {
         let linear = match &node.op {
             Op::Iota => Linear::axis(0, node.sizes[0]),
             Op::View(index) => {
-                // An index that runs on into the next axis has another value than the formula's.
+                // The formula holds only for an index that stays within each axis.
                 let mut bounds = index.iter().zip(self.graph[node.operands[0]].sizes.iter());
                 bounds
                     .all(|(at, &size)| is_within(at, &node.sizes, 0, size as i64 - 1))
@@ -65,7 +69,7 @@ impl Search<'_> {
         (is_tame && is_within(&linear, &node.sizes, least, most)).then_some(linear)
     }
 
-    fn computed(&mut self, inst: &Inst, operands: &[Id], sizes: &[usize]) -> Option<Linear> {
+    fn computed(&mut self, inst: &Inst, operands: &[NodeId], sizes: &[usize]) -> Option<Linear> {
         if let Inst::Select(..) = inst {
             let holds = self.decided(operands[0])?;
             return self.linear(operands[if holds { 1 } else { 2 }]);
@@ -91,7 +95,7 @@ impl Search<'_> {
     }
 
     /// The value of a condition that is the same everywhere.
-    fn decided(&mut self, condition: Id) -> Option<bool> {
+    fn decided(&mut self, condition: NodeId) -> Option<bool> {
         let node = &self.graph[condition];
         let slack = match node.op {
             Op::Scalar(Inst::Compare(Comparison::Lt, ..)) => 0,

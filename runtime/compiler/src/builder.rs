@@ -1,4 +1,11 @@
-//! Writes a kernel, placing each instruction in the outermost loop that can hold it.
+//! Writes a kernel, with value numbering, invariant code motion and dead-code removal as it goes. Each
+//! instruction is placed in the outermost loop that can hold it, unless its equal is there already.
+//!
+//! ```text
+//! for i:                              t = a * a
+//!   y[i] = a * a + a * a * x[i]  =>   for i:
+//!                                       y[i] = t + t * x[i]
+//! ```
 
 use ferrax_ir::Combine;
 use ferrax_ir::DType;
@@ -6,7 +13,7 @@ use ferrax_ir::scalar::Reg;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::fold::Code;
-use crate::kernel::{Address, Inst, Kernel};
+use crate::kernel::{Address, BufferId, Inst, Kernel};
 use crate::linear::Linear;
 
 /// Where a register was defined.
@@ -102,7 +109,7 @@ impl Builder {
     /// An address with its constant terms folded.
     pub fn address(
         &self,
-        buffer: u32,
+        buffer: BufferId,
         offset: i64,
         terms: impl IntoIterator<Item = (Reg, i64)>,
     ) -> Address {
@@ -148,10 +155,10 @@ impl Builder {
 
     /// Returns the kernel without its dead code, and the buffer behind each argument. `scratch`
     /// gives the length of each buffer that nothing outside the kernel reads.
-    pub fn finish(mut self, scratch: &FxHashMap<u32, usize>) -> (Kernel, Vec<u32>) {
+    pub fn finish(mut self, scratch: &FxHashMap<BufferId, usize>) -> (Kernel, Vec<BufferId>) {
         let order = self.scopes.remove(0).order;
-        let Kernel { mut code, types, .. } = self.unordered;
-        let loaded: FxHashSet<u32> = code
+        let Kernel { code, types, .. } = self.unordered;
+        let loaded: FxHashSet<BufferId> = code
             .iter()
             .filter_map(|inst| if let Inst::Load(at) = inst { Some(at.buffer) } else { None })
             .collect();
@@ -183,7 +190,7 @@ impl Builder {
                     _ => continue,
                 };
                 if scratch.contains_key(&buffer) == private && !numbers.contains_key(&buffer) {
-                    numbers.insert(buffer, numbers.len() as u32);
+                    numbers.insert(buffer, BufferId(numbers.len() as u32));
                     if private {
                         kernel.scratch.push((dtype, scratch[&buffer]));
                     } else {
@@ -195,8 +202,7 @@ impl Builder {
         }
         let mut renamed = vec![Reg(0); code.len()];
         for index in order() {
-            let mut inst = std::mem::replace(&mut code[index], Inst::End);
-            inst.map_operands(|x| renamed[x.0 as usize]);
+            let mut inst = code[index].map(|x| renamed[x.0 as usize]);
             if let Inst::Load(at) | Inst::Store(at, _) = &mut inst {
                 at.buffer = numbers[&at.buffer];
             }
@@ -207,6 +213,8 @@ impl Builder {
 }
 
 impl Code for Builder {
+    type Id = Reg;
+
     fn type_of(&self, x: Reg) -> DType {
         self.unordered.dtype(x)
     }
@@ -221,6 +229,8 @@ impl Code for Builder {
 }
 
 impl Code for Kernel {
+    type Id = Reg;
+
     fn type_of(&self, x: Reg) -> DType {
         self.dtype(x)
     }

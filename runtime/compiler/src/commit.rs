@@ -24,7 +24,7 @@ const SORT_SCRATCH: usize = 64;
 const ROUTINE_CYCLES: u64 = 16;
 const ROUTINE_SCRATCH: usize = 16;
 
-/// What a slot has of its buffer.
+/// What the walker may do with a slot's buffer.
 #[derive(Clone, Copy, Default)]
 pub struct Holding {
     /// A step may take the buffer over.

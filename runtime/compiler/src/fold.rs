@@ -1,25 +1,32 @@
-//! Scalar instructions whose result is known without running them. Float arithmetic is left to the
-//! backend, which alone knows how it rounds and flushes.
+//! Constant folding: scalar instructions whose result is known without running them. Float arithmetic
+//! is left to the backend, which alone knows how it rounds and flushes.
+//!
+//! ```text
+//! 2 + 3  =>  5          x * 1  =>  x          select(true, x, y)  =>  x
+//! ```
 
-use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, Scalars, UnaryOp};
+use ferrax_ir::scalar::{BinaryOp, Comparison, UnaryOp};
 use ferrax_ir::{Combine, DType, Number};
 use smallvec::{SmallVec, smallvec};
 
 use crate::kernel::Inst;
 
 /// Code under construction, which folds and merges what it is given.
-pub trait Code {
-    fn type_of(&self, x: Reg) -> DType;
-    /// The value of `x`, if it is a constant.
-    fn bits(&self, x: Reg) -> Option<u64>;
-    /// Adds an instruction that has no effect, or finds its equal.
-    fn intern(&mut self, inst: Inst, dtype: DType) -> Reg;
+pub trait Code: Sized {
+    /// What names a scalar.
+    type Id: Copy + Ord;
 
-    fn number(&self, x: Reg) -> Option<Number> {
+    fn type_of(&self, x: Self::Id) -> DType;
+    /// The value of `x`, if it is a constant.
+    fn bits(&self, x: Self::Id) -> Option<u64>;
+    /// Adds an instruction that has no effect, or finds its equal.
+    fn intern(&mut self, inst: Inst<Self::Id>, dtype: DType) -> Self::Id;
+
+    fn number(&self, x: Self::Id) -> Option<Number> {
         self.bits(x).map(|bits| Number::from_bits(bits.into(), self.type_of(x)))
     }
 
-    fn integer(&self, x: Reg) -> Option<i128> {
+    fn integer(&self, x: Self::Id) -> Option<i128> {
         match self.number(x)? {
             Number::Bool(flag) => Some(flag.into()),
             Number::Int(value) => Some(value),
@@ -27,18 +34,15 @@ pub trait Code {
         }
     }
 
-    fn literal(&mut self, number: Number, dtype: DType) -> Reg {
+    fn literal(&mut self, number: Number, dtype: DType) -> Self::Id {
         self.intern(Inst::Const(number.to_bits(dtype) as u64), dtype)
     }
 
-    fn int(&mut self, value: i64, dtype: DType) -> Reg {
+    fn int(&mut self, value: i64, dtype: DType) -> Self::Id {
         self.literal(value.into(), dtype)
     }
 
-    fn pure(&mut self, mut inst: Inst, dtype: DType) -> Reg
-    where
-        Self: Sized,
-    {
+    fn pure(&mut self, mut inst: Inst<Self::Id>, dtype: DType) -> Self::Id {
         use BinaryOp::{Add, And, Max, Min, Mul, Or, Xor};
         // Constants go last, and `a * b` merges with `b * a`.
         if let Inst::Binary(Add | Mul | Min | Max | And | Or | Xor, x, y) = &mut inst
@@ -52,24 +56,15 @@ pub trait Code {
         }
     }
 
-    fn apply(&mut self, op: BinaryOp, x: Reg, y: Reg) -> Reg
-    where
-        Self: Sized,
-    {
+    fn apply(&mut self, op: BinaryOp, x: Self::Id, y: Self::Id) -> Self::Id {
         self.pure(Inst::Binary(op, x, y), self.type_of(x))
     }
 
-    fn convert(&mut self, x: Reg, to: DType) -> Reg
-    where
-        Self: Sized,
-    {
+    fn convert(&mut self, x: Self::Id, to: DType) -> Self::Id {
         self.pure(Inst::Cast(x), to)
     }
 
-    fn combine(&mut self, combine: Combine, x: Reg, y: Reg) -> Reg
-    where
-        Self: Sized,
-    {
+    fn combine(&mut self, combine: Combine, x: Self::Id, y: Self::Id) -> Self::Id {
         let dtype = self.type_of(x);
         let op = match combine {
             Combine::Max | Combine::Add if dtype == DType::Bool => BinaryOp::Or,
@@ -85,10 +80,7 @@ pub trait Code {
     }
 
     /// Of two real numbers, or two complex ones in parts.
-    fn product(&mut self, x: &[Reg], y: &[Reg]) -> SmallVec<[Reg; 2]>
-    where
-        Self: Sized,
-    {
+    fn product(&mut self, x: &[Self::Id], y: &[Self::Id]) -> SmallVec<[Self::Id; 2]> {
         let (&[a, b], &[c, d]) = (x, y) else {
             return smallvec![self.combine(Combine::Mul, x[0], y[0])];
         };
@@ -97,12 +89,12 @@ pub trait Code {
         smallvec![self.apply(BinaryOp::Sub, ac, bd), self.apply(BinaryOp::Add, ad, bc)]
     }
 
-    fn identity(&mut self, combine: Combine, dtype: DType) -> Reg {
+    fn identity(&mut self, combine: Combine, dtype: DType) -> Self::Id {
         self.literal(combine.identity(dtype), dtype)
     }
 }
 
-fn evaluate(code: &impl Code, inst: &Inst, dtype: DType) -> Option<Number> {
+fn evaluate<C: Code>(code: &C, inst: &Inst<C::Id>, dtype: DType) -> Option<Number> {
     Some(match *inst {
         Inst::Unary(UnaryOp::Not, x) if dtype == DType::Bool => Number::Bool(code.integer(x)? == 0),
         Inst::Unary(UnaryOp::Neg, x) => Number::Int(-code.integer(x)?),
@@ -137,7 +129,7 @@ fn evaluate(code: &impl Code, inst: &Inst, dtype: DType) -> Option<Number> {
 }
 
 /// The operand that an instruction gives back as it is.
-fn unchanged(code: &impl Code, inst: &Inst, dtype: DType) -> Option<Reg> {
+fn unchanged<C: Code>(code: &C, inst: &Inst<C::Id>, dtype: DType) -> Option<C::Id> {
     use BinaryOp::{Add, And, Div, Mul, Or, Sub, Xor};
     match *inst {
         Inst::Cast(x) | Inst::Bitcast(x) if code.type_of(x) == dtype => Some(x),
@@ -147,46 +139,5 @@ fn unchanged(code: &impl Code, inst: &Inst, dtype: DType) -> Option<Reg> {
         Inst::Binary(Mul | Div, x, y) if code.number(y)?.real() == 1.0 => Some(x),
         Inst::Binary(And, x, y) if dtype == DType::Bool && code.bits(y) == Some(1) => Some(x),
         _ => None,
-    }
-}
-
-/// Lets a primitive lower itself into any [`Code`].
-pub struct Lowered<'a, C>(pub &'a mut C);
-
-impl<C: Code> Scalars for Lowered<'_, C> {
-    fn dtype(&self, x: Reg) -> DType {
-        self.0.type_of(x)
-    }
-
-    fn constant(&mut self, dtype: DType, bits: u64) -> Reg {
-        self.0.intern(Inst::Const(bits), dtype)
-    }
-
-    fn unary(&mut self, op: UnaryOp, x: Reg) -> Reg {
-        self.0.pure(Inst::Unary(op, x), self.dtype(x))
-    }
-
-    fn binary(&mut self, op: BinaryOp, x: Reg, y: Reg) -> Reg {
-        self.0.apply(op, x, y)
-    }
-
-    fn fma(&mut self, x: Reg, y: Reg, z: Reg) -> Reg {
-        self.0.pure(Inst::Fma(x, y, z), self.dtype(x))
-    }
-
-    fn compare(&mut self, op: Comparison, x: Reg, y: Reg) -> Reg {
-        self.0.pure(Inst::Compare(op, x, y), DType::Bool)
-    }
-
-    fn select(&mut self, condition: Reg, if_true: Reg, if_false: Reg) -> Reg {
-        self.0.pure(Inst::Select(condition, if_true, if_false), self.dtype(if_true))
-    }
-
-    fn cast(&mut self, x: Reg, to: DType) -> Reg {
-        self.0.convert(x, to)
-    }
-
-    fn bitcast(&mut self, x: Reg, to: DType) -> Reg {
-        self.0.pure(Inst::Bitcast(x), to)
     }
 }

@@ -11,11 +11,31 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::fold::Code;
-use crate::kernel::Inst;
+use crate::kernel::{BufferId, Inst};
 use crate::linear::Linear;
 
-/// Names a node, and the buffer that holds it if it is stored.
-pub type Id = Reg;
+/// An index into [`Graph::nodes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(pub u32);
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// The buffer that holds this node, in a kernel that is being written.
+    pub fn buffer(self) -> BufferId {
+        BufferId(self.0)
+    }
+}
+
+impl BufferId {
+    /// Undoes [`NodeId::buffer`].
+    pub(crate) fn node(self) -> NodeId {
+        NodeId(self.0)
+    }
+}
+
 pub type Sizes = Rc<[usize]>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -26,7 +46,7 @@ pub enum Op {
     Call,
     /// `Reg(i)` stands for operand `i`, which has this node's sizes or rank 0.
     Scalar(Inst),
-    /// The position along its only axis.
+    /// Each element is its own index. It has one axis.
     Iota,
     /// The operand's index along each of its axes, in terms of this node's.
     View(Rc<[Linear]>),
@@ -66,7 +86,7 @@ pub struct Node {
     pub op: Op,
     pub dtype: DType,
     pub sizes: Sizes,
-    pub operands: SmallVec<[Id; 3]>,
+    pub operands: SmallVec<[NodeId; 3]>,
 }
 
 impl Node {
@@ -74,7 +94,7 @@ impl Node {
         self.sizes.iter().product()
     }
 
-    /// Whether it would matter to keep many such nodes in memory at once.
+    /// Whether it would matter to keep many such nodes in memory at once: half a megabyte of `f32`.
     pub fn is_large_temporary(&self) -> bool {
         let is_input = self.op == Op::Memory && self.operands.is_empty();
         !is_input && self.elements() >= 1 << 17
@@ -85,24 +105,24 @@ pub struct Graph {
     pub target: Target,
     /// The latest barrier that the equation being lowered depends on. New nodes wait for it, and merge
     /// only with others that do.
-    pub barrier: Option<Id>,
+    pub barrier: Option<NodeId>,
     /// That barrier, for each node.
-    barriers: Vec<Option<Id>>,
+    barriers: Vec<Option<NodeId>>,
     pub nodes: Vec<Node>,
     /// Whether each node must lie in memory. Fusion stores more where that pays.
     pub stored: Vec<bool>,
     /// Whether each node's value depends only on the row-major position that an index stands for,
     /// so that an index may run past the end of one axis into the next.
     flat: Vec<bool>,
-    known: FxHashMap<(Node, Option<Id>), Id>,
+    known: FxHashMap<(Node, Option<NodeId>), NodeId>,
     scalar: Sizes,
 }
 
-impl std::ops::Index<Id> for Graph {
+impl std::ops::Index<NodeId> for Graph {
     type Output = Node;
 
-    fn index(&self, id: Id) -> &Node {
-        &self.nodes[id.0 as usize]
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
     }
 }
 
@@ -121,9 +141,9 @@ impl Graph {
     }
 
     /// Adds a node that is equal to no other.
-    pub fn push(&mut self, node: Node) -> Id {
+    pub fn push(&mut self, node: Node) -> NodeId {
         let stored = matches!(node.op, Op::Memory | Op::Call | Op::Reduce { .. } | Op::Scatter(_));
-        let id = Reg(self.nodes.len() as u32);
+        let id = NodeId(self.nodes.len() as u32);
         self.nodes.push(node);
         self.stored.push(stored);
         self.barriers.push(self.barrier);
@@ -131,9 +151,9 @@ impl Graph {
         let flat = stored
             || node.sizes.iter().filter(|&&size| size != 1).count() <= 1
             || match node.op {
-                Op::Scalar(_) => node.operands.iter().all(|x| self.flat[x.0 as usize]),
+                Op::Scalar(_) => node.operands.iter().all(|x| self.flat[x.index()]),
                 Op::View(_) => self.can_merge(id, 0..node.sizes.len()),
-                // An index that runs on is inside no piece, and gets it stored.
+                // An index that runs past an axis lies in no one piece, so the node will be stored.
                 Op::Assemble(_) => true,
                 _ => false,
             };
@@ -141,7 +161,13 @@ impl Graph {
         id
     }
 
-    pub fn add(&mut self, op: Op, dtype: DType, sizes: Sizes, operands: SmallVec<[Id; 3]>) -> Id {
+    pub fn add(
+        &mut self,
+        op: Op,
+        dtype: DType,
+        sizes: Sizes,
+        operands: SmallVec<[NodeId; 3]>,
+    ) -> NodeId {
         let key = (Node { op, dtype, sizes, operands }, self.barrier);
         if let Some(&id) = self.known.get(&key) {
             return id;
@@ -151,7 +177,7 @@ impl Graph {
         id
     }
 
-    pub fn memory(&mut self, dtype: DType, sizes: &[usize], call: Option<Id>) -> Id {
+    pub fn memory(&mut self, dtype: DType, sizes: &[usize], call: Option<NodeId>) -> NodeId {
         self.push(Node {
             op: Op::Memory,
             dtype,
@@ -160,37 +186,42 @@ impl Graph {
         })
     }
 
-    pub fn step(&mut self, operands: SmallVec<[Id; 3]>) -> Id {
+    pub fn step(&mut self, operands: SmallVec<[NodeId; 3]>) -> NodeId {
         self.push(Node { op: Op::Call, dtype: DType::Bool, sizes: [].into(), operands })
     }
 
+    /// The nodes that are used, given what [`count_uses`](Self::count_uses) says.
+    pub fn live(uses: &[u32]) -> impl DoubleEndedIterator<Item = NodeId> {
+        (0..uses.len() as u32).map(NodeId).filter(|id| uses[id.index()] > 0)
+    }
+
     /// How often `roots` and what they need use each node, where 0 means dead.
-    pub fn count_uses(&self, roots: impl Iterator<Item = Id>) -> Vec<u32> {
+    pub fn count_uses(&self, roots: impl Iterator<Item = NodeId>) -> Vec<u32> {
         let mut uses = vec![0; self.nodes.len()];
-        roots.for_each(|root| uses[root.0 as usize] += 1);
+        roots.for_each(|root| uses[root.index()] += 1);
         for (index, node) in self.nodes.iter().enumerate().rev() {
             if uses[index] > 0 {
-                node.operands.iter().for_each(|x| uses[x.0 as usize] += 1);
+                node.operands.iter().for_each(|x| uses[x.index()] += 1);
             }
         }
         uses
     }
 
     /// The barrier that `x` waits for.
-    pub fn barrier_before(&self, x: Id) -> Option<Id> {
-        self.barriers[x.0 as usize]
+    pub fn barrier_before(&self, x: NodeId) -> Option<NodeId> {
+        self.barriers[x.index()]
     }
 
-    pub fn is_stored(&self, x: Id) -> bool {
-        self.stored[x.0 as usize]
+    pub fn is_stored(&self, x: NodeId) -> bool {
+        self.stored[x.index()]
     }
 
-    pub fn store(&mut self, x: Id) {
-        self.stored[x.0 as usize] = true;
-        self.flat[x.0 as usize] = true;
+    pub fn store(&mut self, x: NodeId) {
+        self.stored[x.index()] = true;
+        self.flat[x.index()] = true;
     }
 
-    pub fn view(&mut self, mut x: Id, sizes: &[usize], mut index: Vec<Linear>) -> Id {
+    pub fn view(&mut self, mut x: NodeId, sizes: &[usize], mut index: Vec<Linear>) -> NodeId {
         if sizes.contains(&0) {
             return self.empty(self[x].dtype, sizes);
         }
@@ -204,12 +235,12 @@ impl Graph {
         self.add(Op::View(index.into()), self[x].dtype, sizes.into(), smallvec![x])
     }
 
-    pub fn empty(&mut self, dtype: DType, sizes: &[usize]) -> Id {
+    pub fn empty(&mut self, dtype: DType, sizes: &[usize]) -> NodeId {
         self.add(Op::Assemble(Rc::new([])), dtype, sizes.into(), smallvec![])
     }
 
     /// By NumPy's rule.
-    pub fn broadcast(&mut self, x: Id, sizes: &[usize]) -> Id {
+    pub fn broadcast(&mut self, x: NodeId, sizes: &[usize]) -> NodeId {
         let own = &self[x].sizes;
         if **own == *sizes {
             return x;
@@ -220,9 +251,9 @@ impl Graph {
         self.view(x, sizes, index)
     }
 
-    /// `x` as the operand of a scalar operation over `sizes`. What is the same everywhere has rank
-    /// 0, so that work on it is done once.
-    pub fn operand(&mut self, x: Id, sizes: &[usize]) -> Id {
+    /// `x` as the operand of a scalar operation over `sizes`. If all its elements are the same, it
+    /// becomes a scalar, so that work on it is done once.
+    pub fn operand(&mut self, x: NodeId, sizes: &[usize]) -> NodeId {
         let uniform = match &self[x].op {
             Op::View(index) => index.iter().all(|linear| linear.terms.is_empty()),
             _ => self[x].sizes.is_empty(),
@@ -235,7 +266,7 @@ impl Graph {
     }
 
     /// The part of `x` at `position` along `axis`, without that axis.
-    pub fn pick(&mut self, x: Id, axis: usize, position: usize) -> Id {
+    pub fn pick(&mut self, x: NodeId, axis: usize, position: usize) -> NodeId {
         let mut sizes = self[x].sizes.to_vec();
         sizes.remove(axis);
         let mut index = Linear::identity(&sizes);
@@ -243,7 +274,7 @@ impl Graph {
         self.view(x, &sizes, index)
     }
 
-    pub fn transpose(&mut self, x: Id, permutation: &[usize]) -> Id {
+    pub fn transpose(&mut self, x: NodeId, permutation: &[usize]) -> NodeId {
         let sizes: Vec<usize> = permutation.iter().map(|&axis| self[x].sizes[axis]).collect();
         let mut index = vec![Linear::default(); sizes.len()];
         for (axis, &source) in permutation.iter().enumerate() {
@@ -253,7 +284,7 @@ impl Graph {
     }
 
     /// `x` is not empty. It is stored only if axes are merged that cannot be read as one.
-    pub fn reshape(&mut self, mut x: Id, sizes: &[usize]) -> Id {
+    pub fn reshape(&mut self, mut x: NodeId, sizes: &[usize]) -> NodeId {
         let own = self[x].sizes.clone();
         let mut index = vec![Linear::default(); own.len()];
         let (mut from, mut to) = (own.len(), sizes.len());
@@ -279,14 +310,14 @@ impl Graph {
         self.view(x, sizes, index)
     }
 
-    /// Whether an index along the last of `axes` may run on through all of them.
-    fn can_merge(&self, x: Id, axes: std::ops::Range<usize>) -> bool {
+    /// Whether `axes` can be read as one, by letting the index of the last run past its size.
+    fn can_merge(&self, x: NodeId, axes: std::ops::Range<usize>) -> bool {
         if !matches!(self[x].op, Op::View(_)) {
-            return self.flat[x.0 as usize];
+            return self.flat[x.index()];
         }
         let (base, position) = self.locate(x);
         let mut expected = None;
-        self.flat[base.0 as usize]
+        self.flat[base.index()]
             && axes.rev().filter(|&axis| self[x].sizes[axis] > 1).all(|axis| {
                 let stride = position.stride(axis);
                 expected
@@ -295,8 +326,8 @@ impl Graph {
             })
     }
 
-    /// An index into a stored node that stands for a row-major position.
-    pub fn spread(&self, x: Id, position: Linear) -> Vec<Linear> {
+    /// The index of a row-major `position` in a stored node. All of it goes on the last long axis.
+    pub fn spread(&self, x: NodeId, position: Linear) -> Vec<Linear> {
         let sizes = &self[x].sizes;
         let mut index = vec![Linear::default(); sizes.len()];
         if let Some(last) = sizes.iter().rposition(|&size| size > 1) {
@@ -306,7 +337,7 @@ impl Graph {
     }
 
     /// The node beneath any view, and the position in it of each element of `x`.
-    pub fn locate(&self, x: Id) -> (Id, Linear) {
+    pub fn locate(&self, x: NodeId) -> (NodeId, Linear) {
         match &self[x].op {
             Op::View(index) => {
                 let base = self[x].operands[0];
@@ -316,8 +347,8 @@ impl Graph {
         }
     }
 
-    /// A stored node that holds the elements of `x` somehow, and their positions.
-    pub fn addressable(&mut self, x: Id) -> (Id, Linear) {
+    /// A stored node that holds the elements of `x` in any layout, and their positions in it.
+    pub fn addressable(&mut self, x: NodeId) -> (NodeId, Linear) {
         let (base, position) = self.locate(x);
         if !self.is_stored(base) && self[base].elements() > self[x].elements() {
             return (self.whole(x), Linear::dense(&self[x].sizes));
@@ -327,7 +358,7 @@ impl Graph {
     }
 
     /// A stored node that holds the elements of `x` in order, and no others.
-    pub fn whole(&mut self, x: Id) -> Id {
+    pub fn whole(&mut self, x: NodeId) -> NodeId {
         let (base, position) = self.locate(x);
         let dense = Linear::dense(&self[x].sizes);
         if position == dense && self[base].elements() == self[x].elements() {
@@ -349,7 +380,7 @@ impl Graph {
         &self,
         dtype: DType,
         sizes: &[usize],
-        mut pieces: Vec<(Id, Vec<Linear>)>,
+        mut pieces: Vec<(NodeId, Vec<Linear>)>,
     ) -> Node {
         pieces.retain(|piece| self[piece.0].elements() > 0);
         let positions = pieces.iter().map(|piece| Linear::position(sizes, &piece.1)).collect();
@@ -361,8 +392,8 @@ impl Graph {
         &mut self,
         dtype: DType,
         sizes: &[usize],
-        pieces: Vec<(Id, Vec<Linear>)>,
-    ) -> Id {
+        pieces: Vec<(NodeId, Vec<Linear>)>,
+    ) -> NodeId {
         let node = self.assembly(dtype, sizes, pieces);
         match *node.operands {
             [only] if self[only].sizes == node.sizes => only,
@@ -372,17 +403,19 @@ impl Graph {
 }
 
 impl Code for Graph {
-    fn type_of(&self, x: Reg) -> DType {
+    type Id = NodeId;
+
+    fn type_of(&self, x: NodeId) -> DType {
         self[x].dtype
     }
 
-    fn bits(&self, x: Reg) -> Option<u64> {
+    fn bits(&self, x: NodeId) -> Option<u64> {
         if let Op::Scalar(Inst::Const(bits)) = self[x].op { Some(bits) } else { None }
     }
 
-    fn intern(&mut self, mut inst: Inst, dtype: DType) -> Reg {
+    fn intern(&mut self, inst: Inst<NodeId>, dtype: DType) -> NodeId {
         let mut operands = SmallVec::new();
-        inst.map_operands(|x| {
+        let inst = inst.map(|x| {
             operands.push(x);
             Reg(operands.len() as u32 - 1)
         });

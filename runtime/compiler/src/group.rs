@@ -1,34 +1,43 @@
-//! The second half of fusion: gathers stages into kernels, and puts all steps in order.
+//! Loop fusion: gathers stages into *groups*, each of which becomes one kernel, and puts the groups
+//! and the calls, together called *units*, in order.
 //!
 //! Stages over one domain that read each other point by point share a loop *nest*. Nests that read
 //! each other only within a row share the loop over rows. Small nests just share a kernel.
+//!
+//! ```text
+//! stage m[i]   = max over j of x[i,j]          for i:
+//! stage e[i,j] = exp(x[i,j] - m[i])      =>      nest over j: m
+//! stage s[i]   = sum over j of e[i,j]            nest over j: e, s
+//! stage y[i,j] = e[i,j] / s[i]                   nest over j: y
+//! ```
 
-use ferrax_ir::scalar::Reg;
 use ferrax_ir::{Result, Target, stop};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::graph::{Graph, Id};
-use crate::kernel::Address;
+use crate::graph::{Graph, NodeId};
+use crate::kernel::{Address, BufferId};
 use crate::linear::stride;
 use crate::memory::Task;
 use crate::pieces::reach;
 use crate::stage::{Axes, MOST_WAITING, Stage};
 
-/// A stage with less work than this gains nothing from threads.
+/// A stage with less work than this gains nothing from threads, so it may share any small kernel.
 const SMALL_WORK: u64 = 1 << 15;
-/// The most instructions in a group's stages.
+/// The most instructions in a group's stages. A longer kernel spills registers and compiles slowly.
 const GROUP_LENGTH: usize = 800;
+/// A stage is offered to no more groups than this, which keeps the pass linear.
+const MOST_TRIED: usize = 8;
 
 #[derive(Default)]
 pub struct Group {
     pub nests: Vec<Vec<Stage>>,
-    /// How many leading axes the stages agree on and do not read across.
+    /// How many leading axes can count rows: all stages have them, and read only their own row.
     aligned: usize,
     small: bool,
     length: usize,
     /// The nest, and the position in it, of the last stage to write each node.
-    produced: FxHashMap<u32, (usize, usize)>,
+    produced: FxHashMap<BufferId, (usize, usize)>,
 }
 
 pub enum Unit {
@@ -40,7 +49,7 @@ pub enum Unit {
 pub enum Work {
     Stage(Box<Stage>),
     Task(Box<Task>),
-    Barrier(Id),
+    Barrier(NodeId),
 }
 
 pub fn reduced(nest: &[Stage]) -> Axes {
@@ -51,7 +60,8 @@ fn leading_kept(stage: &Stage) -> usize {
     (stage.reduced.trailing_zeros() as usize).min(stage.rank())
 }
 
-/// How many leading axes `reader` can count as rows, such that each reads only its own at `address`.
+/// How many leading axes, at `most`, can count rows, if each row of `reader` must find at `address`
+/// only what the same row of `writer` wrote.
 fn rows_kept_apart(writer: &Stage, reader: &Stage, address: &Address, most: usize) -> usize {
     if !writer.whole || address.terms.iter().any(|term| term.0.0 as usize >= reader.rank()) {
         return 0;
@@ -92,12 +102,12 @@ impl Group {
         self.aligned = aligned;
         self.small &= stage.work(0) <= SMALL_WORK;
         self.length += stage.body.code.len() + 1;
-        self.produced.insert(stage.node.0, (nest, self.nests[nest].len()));
+        self.produced.insert(stage.node.buffer(), (nest, self.nests[nest].len()));
         self.nests[nest].push(stage);
     }
 
-    /// Work on one number per row is worth its lost vectors only between two passes over the row.
-    /// At either end, it gets a kernel of its own.
+    /// Splits off the narrow nests at the start and the end. A nest that computes one number for each
+    /// row cannot use vectors inside the loop over rows, which pays only between two wide nests.
     fn without_narrow_ends(mut self) -> impl Iterator<Item = Self> {
         let rows = self.rows();
         let is_wide = |nest: &Vec<Stage>| rows == 0 || nest[0].points(rows) >= nest[0].lanes;
@@ -109,7 +119,8 @@ impl Group {
         before.into_iter().map(alone).chain([self]).chain(after.into_iter().map(alone))
     }
 
-    /// If `stage` should join: whether in the last nest, and how many axes then stay aligned.
+    /// `None` if `stage` should stay out. Otherwise whether it joins the last nest, and the new value of
+    /// `aligned`.
     fn admits(&self, stage: &Stage, target: &Target) -> Option<(bool, usize)> {
         let last = self.nests.last()?;
         if stage.claims.or(last[0].claims).is_some()
@@ -121,7 +132,7 @@ impl Group {
         let mut aligned = self.aligned.min(same_sizes).min(leading_kept(stage));
         let mut pointwise = last[0].sizes == stage.sizes
             && (stage.reduced == 0 || [0, stage.reduced].contains(&reduced(last)));
-        // A reduction does not give up its direction for the sake of a shared pass.
+        // Stages whose vectors would run along different axes share a nest only if one reads the other.
         pointwise = pointwise
             && (stage.rank() < 2
                 || stage.reduced == last[0].reduced
@@ -147,7 +158,8 @@ impl Group {
         let widest = stages().map(|stage| stage.points(rows)).max().unwrap_or(0);
         let (wide, narrow): (Vec<_>, Vec<_>) =
             stages().partition(|stage| stage.points(rows) >= stage.lanes);
-        // Narrow stages lose their vectors, and so do those that want them across rows.
+        // A row must fill a vector and stay in the cache, and threads need a few rows. Narrow stages
+        // lose their vectors, so they must be cheap beside a row; no wide one may want them across rows.
         widest >= stage.lanes
             && points <= target.cached_elements()
             && stage.points(0) / stage.points(rows) >= 4
@@ -160,7 +172,7 @@ struct Entry {
     unit: Unit,
     /// Units run in order of their turns.
     turn: usize,
-    /// Whether it can still be put off, because nothing waits for it.
+    /// Whether it can still be moved to a later turn, because nothing reads its results yet.
     open: bool,
     /// The large temporaries that it reads from other units.
     waiting: usize,
@@ -175,9 +187,9 @@ struct Grouper<'a> {
     last_small: Option<usize>,
     /// Scatters are put off until they are needed, so that earlier values are read before they are
     /// overwritten and need not be copied.
-    waiting: FxHashMap<Id, Stage>,
+    waiting: FxHashMap<NodeId, Stage>,
     /// The last turn before each barrier.
-    barriers: FxHashMap<Id, usize>,
+    barriers: FxHashMap<NodeId, usize>,
 }
 
 /// `work` is in an order in which it could run.
@@ -208,7 +220,7 @@ pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Result<Vec<Unit
             }
         }
     }
-    let mut rest: Vec<Id> = grouper.waiting.keys().copied().collect();
+    let mut rest: Vec<NodeId> = grouper.waiting.keys().copied().collect();
     rest.sort();
     grouper.resume(&rest);
     grouper.entries.sort_by_key(|entry| entry.turn);
@@ -222,17 +234,18 @@ pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Result<Vec<Unit
     Ok(units)
 }
 
-fn reads(stage: &Stage) -> SmallVec<[Id; 8]> {
+fn reads(stage: &Stage) -> SmallVec<[NodeId; 8]> {
     stage
         .loads()
-        .map(|address| Reg(address.buffer))
+        .map(|address| address.buffer.node())
         .filter(|&id| id != stage.node)
         .chain(stage.claims)
         .collect()
 }
 
 impl Grouper<'_> {
-    fn resume(&mut self, needed: &[Id]) {
+    /// Adds the scatters that write any of `needed`, if they have been put off.
+    fn resume(&mut self, needed: &[NodeId]) {
         for id in needed {
             if let Some(stage) = self.waiting.remove(id) {
                 let reads = reads(&stage);
@@ -242,8 +255,9 @@ impl Grouper<'_> {
         }
     }
 
-    fn close_readers(&mut self, id: Id) {
-        self.readers[id.0 as usize].drain(..).for_each(|reader| self.entries[reader].open = false);
+    /// Fixes the turns of the units that read `id`, so that it can be overwritten or freed after them.
+    fn close_readers(&mut self, id: NodeId) {
+        self.readers[id.index()].drain(..).for_each(|reader| self.entries[reader].open = false);
     }
 
     fn push(&mut self, unit: Unit) -> usize {
@@ -252,48 +266,49 @@ impl Grouper<'_> {
         self.entries.len() - 1
     }
 
-    fn record(&mut self, entry: usize, reads: &[Id], writes: impl IntoIterator<Item = Id>) {
+    fn record(&mut self, entry: usize, reads: &[NodeId], writes: impl IntoIterator<Item = NodeId>) {
         for id in reads {
-            let seen = [self.readers[id.0 as usize].last(), self.writers[id.0 as usize].last()]
+            let seen = [self.readers[id.index()].last(), self.writers[id.index()].last()]
                 .contains(&Some(&entry));
             self.entries[entry].waiting +=
                 usize::from(!seen && self.graph[*id].is_large_temporary());
-            for &writer in &self.writers[id.0 as usize] {
+            for &writer in &self.writers[id.index()] {
                 self.entries[writer].open &= writer == entry;
             }
-            note(&mut self.readers[id.0 as usize], entry);
+            note(&mut self.readers[id.index()], entry);
         }
-        writes.into_iter().for_each(|id| note(&mut self.writers[id.0 as usize], entry));
+        writes.into_iter().for_each(|id| note(&mut self.writers[id.index()], entry));
     }
 
     fn add_task(&mut self, task: Box<Task>) {
-        let reads: Vec<Id> = task.mentions().collect();
+        let reads: Vec<NodeId> = task.mentions().collect();
         self.resume(&reads);
         reads.iter().for_each(|&id| self.close_readers(id));
-        let writes: Vec<Id> = task.writes.iter().map(|write| write.0).collect();
+        let writes: Vec<NodeId> = task.writes.iter().map(|write| write.0).collect();
         let entry = self.push(Unit::Task(task));
         self.record(entry, &reads, writes);
     }
 
     /// What the barrier waits for can no longer be put off, and so comes before what waits for it.
-    fn add_barrier(&mut self, id: Id) {
+    fn add_barrier(&mut self, id: NodeId) {
         let awaited = &self.graph[id].operands;
         self.resume(awaited);
-        for &writer in awaited.iter().flat_map(|x| &self.writers[x.0 as usize]) {
+        for &writer in awaited.iter().flat_map(|x| &self.writers[x.index()]) {
             self.entries[writer].open = false;
         }
         self.barriers.insert(id, self.turns);
     }
 
-    fn add_stage(&mut self, stage: Stage, reads: &[Id]) {
-        let writers = reads.iter().flat_map(|id| &self.writers[id.0 as usize]).copied();
+    fn add_stage(&mut self, stage: Stage, reads: &[NodeId]) {
+        let writers = reads.iter().flat_map(|id| &self.writers[id.index()]).copied();
         let latest = writers.clone().max_by_key(|&entry| self.entries[entry].turn);
         let ready = latest.map_or(0, |entry| self.entries[entry].turn);
-        let is_wide = |id: &&Id| self.graph[**id].elements() * 4 >= stage.points(0);
+        // Sharing a pass over an input pays only if the input is about as large as the stage.
+        let is_wide = |id: &&NodeId| self.graph[**id].elements() * 4 >= stage.points(0);
         let siblings =
-            reads.iter().filter(is_wide).filter_map(|id| self.readers[id.0 as usize].last());
+            reads.iter().filter(is_wide).filter_map(|id| self.readers[id.index()].last());
         let others = siblings
-            .chain(self.writers[stage.node.0 as usize].last())
+            .chain(self.writers[stage.node.index()].last())
             .chain(&self.last_small)
             .copied();
         // An array that leaves the cache is not computed early for the sake of fusion.
@@ -305,7 +320,8 @@ impl Grouper<'_> {
             let Entry { turn, open, waiting, .. } = self.entries[entry];
             let in_time =
                 if turn < ready { open && waiting < MOST_WAITING } else { open || is_cached };
-            let is_new = in_time && turn > barrier && tried.len() < 8 && !tried.contains(&entry);
+            let is_new =
+                in_time && turn > barrier && tried.len() < MOST_TRIED && !tried.contains(&entry);
             tried.extend(is_new.then_some(entry));
             is_new
         });

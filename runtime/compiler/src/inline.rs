@@ -1,4 +1,11 @@
-//! The first half of fusion: decides which nodes are stored, and inlines the rest into stages.
+//! Producer fusion, or inlining: decides which nodes are stored, and computes the rest where they are
+//! used. Each stored node gets a *stage*, the scalar code for one of its elements.
+//!
+//! ```text
+//! n1 = exp(x)
+//! n2 = sum(n1 * w, axis=1)    =>    stage n2[i] = sum over j of exp(x[i,j]) * w[j]
+//! n3 = log(n2) + 1                  stage n3[i] = log(n2[i]) + 1
+//! ```
 //!
 //! One sweep from the last node to the first meets each node after all of its uses, so it knows
 //! how often inlining would compute it. A second sweep writes the code. Only cheap nodes are ever
@@ -10,20 +17,20 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::fold::Code;
-use crate::graph::{Graph, Id, Op, Scatter, Window};
+use crate::graph::{Graph, NodeId, Op, Scatter, Window};
 use crate::kernel::{Address, Inst};
 use crate::linear::Linear;
 use crate::pieces::{Seams, piece_at};
 use crate::stage::{Axes, MOST_WAITING, POSITION, SHORT, Stage, cost};
 
-/// A stage takes no more nodes than this.
+/// A stage takes no more nodes than this, so that two of the longest still fit in a group.
 const STAGE_NODES: usize = 400;
-/// A node is inlined in at most this many places.
+/// A node is inlined in at most this many places: enough for a stencil in three dimensions.
 const MOST_USES: usize = 32;
 /// Reading through a pad or a concatenation repeats no work. This many reads serve a 3 by 3 stencil
 /// in each of its nine regions.
 const MOST_PIECE_READS: usize = 96;
-/// The most that a broadcast operand is taken to cost.
+/// The most that a broadcast operand is taken to cost. A dearer one will be hoisted or stored.
 const BROADCAST_COST: u64 = 2;
 
 /// One node's value at one index in one stage.
@@ -47,7 +54,8 @@ struct Draft {
     waiting: usize,
 }
 
-/// What it takes to compute one element of a node from stored ones.
+/// What it takes to compute one element of a node, if all that lies between it and stored nodes is
+/// inlined.
 #[derive(Clone, Copy, Default)]
 struct Cone {
     cost: u64,
@@ -61,7 +69,7 @@ struct Inliner<'a> {
     drafts: Vec<Draft>,
     uses: Vec<Use>,
     uses_of: Vec<SmallVec<[usize; 2]>>,
-    known_uses: FxHashMap<(Id, usize, usize), usize>,
+    known_uses: FxHashMap<(NodeId, usize, usize), usize>,
     /// Indices in terms of a stage's axes. The first is that of a scalar.
     indices: Vec<Vec<Linear>>,
     known_indices: FxHashMap<Vec<Linear>, usize>,
@@ -81,31 +89,30 @@ pub fn inline(graph: &mut Graph, live: &[u32]) -> Result<Vec<Stage>> {
         known_indices: FxHashMap::default(),
     };
     inliner.intern(Vec::new());
-    let ids = || (0..graph.nodes.len() as u32).filter(|&index| live[index as usize] > 0).map(Reg);
+    let ids = || Graph::live(live);
     let mut cones = vec![Cone::default(); graph.nodes.len()];
     let mut updated = vec![false; graph.nodes.len()];
     for id in ids() {
-        cones[id.0 as usize] = cone(graph, id, &cones);
+        cones[id.index()] = cone(graph, id, &cones);
         if let Op::Scatter(_) = graph[id].op {
-            updated[graph[id].operands[0].0 as usize] = true;
+            updated[graph[id].operands[0].index()] = true;
         }
     }
     for id in ids().rev() {
         stop::tick()?;
         let node = &graph[id];
-        // Reading a few elements now lets the update of a large array happen in place.
+        // A small part of an array that a scatter updates is copied out first. If it were read later,
+        // the scatter could not overwrite the array.
         let precedes_update = matches!(node.op, Op::View(_) | Op::Gather(_))
-            && updated[node.operands[0].0 as usize]
+            && updated[node.operands[0].index()]
             && graph[node.operands[0]].elements() > (2 * node.elements()).max(16)
-            && !inliner.uses_of[id.0 as usize].is_empty();
-        if graph.is_stored(id)
-            || precedes_update
-            || !inliner.pays_to_inline(id, cones[id.0 as usize])
+            && !inliner.uses_of[id.index()].is_empty();
+        if graph.is_stored(id) || precedes_update || !inliner.pays_to_inline(id, cones[id.index()])
         {
             inliner.start_stages(id);
         } else {
-            for at in 0..inliner.uses_of[id.0 as usize].len() {
-                inliner.expand(id, inliner.uses_of[id.0 as usize][at]);
+            for at in 0..inliner.uses_of[id.index()].len() {
+                inliner.expand(id, inliner.uses_of[id.index()][at]);
             }
         }
     }
@@ -114,16 +121,15 @@ pub fn inline(graph: &mut Graph, live: &[u32]) -> Result<Vec<Stage>> {
     drafts.into_iter().rev().map(|draft| stop::tick().map(|()| inliner.finish(draft))).collect()
 }
 
-fn cone(graph: &Graph, id: Id, cones: &[Cone]) -> Cone {
+fn cone(graph: &Graph, id: NodeId, cones: &[Cone]) -> Cone {
     let node = &graph[id];
     if graph.is_stored(id) || matches!(node.op, Op::Assemble(_)) {
         return Cone { cost: 1, footprint: node.elements() };
     }
     let mut cone = Cone::default();
     for (at, &x) in node.operands.iter().enumerate() {
-        let operand = cones[x.0 as usize];
+        let operand = cones[x.index()];
         cone.footprint = cone.footprint.max(operand.footprint);
-        // What is broadcast will be hoisted or stored, unless it is cheap.
         let broadcast = graph[x].elements() < node.elements();
         if !node.operands[..at].contains(&x) {
             cone.cost = cone.cost.saturating_add(if broadcast {
@@ -149,21 +155,22 @@ impl Inliner<'_> {
         })
     }
 
-    fn add_use(&mut self, id: Id, stage: usize, index: usize) -> usize {
+    fn add_use(&mut self, id: NodeId, stage: usize, index: usize) -> usize {
         self.uses.push(Use { stage, index, loaded: true, operands: SmallVec::new(), reg: Reg(0) });
-        self.uses_of[id.0 as usize].push(self.uses.len() - 1);
+        self.uses_of[id.index()].push(self.uses.len() - 1);
         self.uses.len() - 1
     }
 
-    fn request(&mut self, id: Id, stage: usize, index: usize) -> usize {
+    /// The use of `id` at this index in this stage, which is added unless there is one.
+    fn request(&mut self, id: NodeId, stage: usize, index: usize) -> usize {
         let index = if self.graph[id].sizes.is_empty() { 0 } else { index };
         let next = self.uses.len();
         let found = *self.known_uses.entry((id, stage, index)).or_insert(next);
         if found == next { self.add_use(id, stage, index) } else { found }
     }
 
-    /// How many times a use is computed, given that it is hoisted out of the loops that it does not
-    /// vary with, and that short axes are unrolled.
+    /// How many times a use is computed in all. Inner loops that it does not vary with do not count,
+    /// since it is hoisted out of them, and neither do such short axes, which are unrolled.
     fn evaluations(&self, used: &Use) -> u128 {
         let stage = &self.drafts[used.stage].stage;
         let terms = self.indices[used.index].iter().flat_map(|linear| &linear.terms);
@@ -172,7 +179,8 @@ impl Inliner<'_> {
             |role| (0..stage.rank()).rev().filter(move |axis| stage.reduced >> axis & 1 == role);
         let loops = with_role(1).chain(with_role(0)).skip_while(|axis| varies >> axis & 1 == 0);
         let repeated = loops.filter(|&axis| varies >> axis & 1 == 1 || stage.sizes[axis] > SHORT);
-        // Along a scatter's ordered axes, there are neither vectors nor threads.
+        // A scatter's ordered axes have no vectors. With some hundreds of windows, that outweighs the
+        // launch of a kernel that has them.
         let is_serial = varies != 0
             && varies >> stage.ordered == 0
             && stage.points(0) / stage.points(stage.ordered) >= 256;
@@ -180,12 +188,12 @@ impl Inliner<'_> {
             * if is_serial { stage.lanes as u128 } else { 1 }
     }
 
-    fn pays_to_inline(&self, id: Id, cone: Cone) -> bool {
+    fn pays_to_inline(&self, id: NodeId, cone: Cone) -> bool {
         let node = &self.graph[id];
         if matches!(node.op, Op::View(_) | Op::Iota) || self.graph.bits(id).is_some() {
             return true;
         }
-        let uses = || self.uses_of[id.0 as usize].iter().map(|&used| &self.uses[used]);
+        let uses = || self.uses_of[id.index()].iter().map(|&used| &self.uses[used]);
         let is_full = |draft: &Draft| {
             draft.nodes >= STAGE_NODES || draft.waiting >= MOST_WAITING && node.is_large_temporary()
         };
@@ -198,7 +206,8 @@ impl Inliner<'_> {
         }
         let elements = node.elements() as u128;
         let evaluations: u128 = uses().map(|used| self.evaluations(used)).sum();
-        // Storing costs more once it leaves the cache, and most when it dwarfs what it is made from.
+        // The price of storing an element, in additions. It rises once the array leaves the cache, and
+        // is forbidding if the array dwarfs what it is made from, as an outer product does.
         let storing = match node.elements() {
             small if small < self.graph.target.cached_elements() / 2 => 3,
             large if large / 16 < cone.footprint => 8,
@@ -208,11 +217,12 @@ impl Inliner<'_> {
         cost * evaluations <= (cost + storing) * elements + evaluations
     }
 
-    fn piece(&self, id: Id, used: &Use) -> Option<(Id, Vec<Linear>)> {
+    fn piece(&self, id: NodeId, used: &Use) -> Option<(NodeId, Vec<Linear>)> {
         piece_at(self.graph, id, &self.indices[used.index], &self.drafts[used.stage].stage.sizes)
     }
 
-    fn expand(&mut self, id: Id, used: usize) {
+    /// Inlines one use of `id`, which adds uses of its operands.
+    fn expand(&mut self, id: NodeId, used: usize) {
         let node = &self.graph[id];
         let Use { stage, mut index, .. } = self.uses[used];
         let mut operands = &node.operands[..];
@@ -238,7 +248,7 @@ impl Inliner<'_> {
     }
 
     /// Starts a stage over `sizes`, less its unit axes, and returns it with the index of its points.
-    fn start(&mut self, id: Id, sizes: &[usize], position: &Linear) -> (usize, usize) {
+    fn start(&mut self, id: NodeId, sizes: &[usize], position: &Linear) -> (usize, usize) {
         let mut stage_sizes = SmallVec::new();
         let mut index = Vec::with_capacity(sizes.len());
         for &size in sizes {
@@ -252,7 +262,7 @@ impl Inliner<'_> {
     }
 
     /// Starts the stages that write `source` to `position` in node `id`: one for each of its regions.
-    fn start_copy(&mut self, id: Id, source: Id, position: &Linear) -> Vec<(usize, usize)> {
+    fn start_copy(&mut self, id: NodeId, source: NodeId, position: &Linear) -> Vec<(usize, usize)> {
         let is_cut = source == id || !self.graph.is_stored(source);
         let Some(regions) = self.seams.regions(self.graph, source).filter(|_| is_cut) else {
             return vec![self.start(id, &self.graph[source].sizes, position)];
@@ -269,12 +279,12 @@ impl Inliner<'_> {
         regions.into_iter().map(start).collect()
     }
 
-    fn start_stages(&mut self, id: Id) {
+    fn start_stages(&mut self, id: NodeId) {
         let graph = self.graph;
         let node = &graph[id];
         if node.is_large_temporary() {
             let mut readers: Vec<usize> =
-                self.uses_of[id.0 as usize].iter().map(|&used| self.uses[used].stage).collect();
+                self.uses_of[id.index()].iter().map(|&used| self.uses[used].stage).collect();
             readers.sort_unstable();
             readers.dedup();
             readers.into_iter().for_each(|stage| self.drafts[stage].waiting += 1);
@@ -323,20 +333,18 @@ impl Inliner<'_> {
         }
     }
 
-    fn write(&mut self, id: Id) {
+    fn write(&mut self, id: NodeId) {
         let node = &self.graph[id];
-        for &at in &self.uses_of[id.0 as usize] {
+        for &at in &self.uses_of[id.index()] {
             let used = &self.uses[at];
             let index = &self.indices[used.index];
             let operands: SmallVec<[Reg; 3]> =
                 used.operands.iter().map(|&x| self.uses[x].reg).collect();
             let inst = match &node.op {
-                _ if used.loaded => Inst::Load(Linear::position(&node.sizes, index).within(id.0)),
-                Op::Scalar(inst) => {
-                    let mut inst = inst.clone();
-                    inst.map_operands(|x| operands[x.0 as usize]);
-                    inst
+                _ if used.loaded => {
+                    Inst::Load(Linear::position(&node.sizes, index).within(id.buffer()))
                 }
+                Op::Scalar(inst) => inst.map(|x| operands[x.0 as usize]),
                 Op::Iota => Inst::Load(index[0].clone().within(POSITION)),
                 Op::Gather(window) => Inst::Load(shifted(
                     window.position.substitute(index),
@@ -357,19 +365,19 @@ impl Inliner<'_> {
         let roots: SmallVec<[Reg; 4]> = roots.iter().map(|&root| self.uses[root].reg).collect();
         match &self.graph[stage.node].op {
             Op::Scatter(scatter) => write_update(&mut stage, scatter, position, &roots),
-            _ => stage.writes.push((position.within(stage.node.0), roots[0])),
+            _ => stage.writes.push((position.within(stage.node.buffer()), roots[0])),
         }
         stage.measure();
         stage
     }
 }
 
-fn shifted(mut position: Linear, window: &Window, indices: &[Reg], buffer: Id) -> Address {
+fn shifted(mut position: Linear, window: &Window, indices: &[Reg], node: NodeId) -> Address {
     indices
         .iter()
         .zip(&window.strides)
         .for_each(|(&index, &stride)| position.add_term(index, stride));
-    position.within(buffer.0)
+    position.within(node.buffer())
 }
 
 /// A window that does not fit has been clamped, and writes back what was there.

@@ -43,34 +43,48 @@ pub struct Grid {
     pub parallel: bool,
 }
 
+/// One of a kernel's arguments, or after those, one of its scratch arrays.
+///
+/// While a kernel is being written, its buffers are numbered by the nodes that they hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BufferId(pub u32);
+
+impl BufferId {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// The scalar at `offset + Σ register × stride` in a buffer, counted in scalars and computed in 64
 /// bits. The registers are `I32` or `I64`: loop indices, or anything computed, as in a gather.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
-    pub buffer: u32,
+pub struct Address<R = Reg> {
+    pub buffer: BufferId,
     pub offset: i64,
-    pub terms: SmallVec<[(Reg, i64); 2]>,
+    pub terms: SmallVec<[(R, i64); 2]>,
 }
 
+/// Its operands are registers, or in the array graph, nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Inst {
+pub enum Inst<R = Reg> {
     /// The value as stored in memory, zero-extended. Constants are outside every loop.
     Const(u64),
     /// The bounds of this call's range. Like all indices they are `I32`, unless an array or a loop
     /// of the kernel is too long for that; then they are `I64`.
     RangeStart,
     RangeEnd,
-    Unary(UnaryOp, Reg),
-    Binary(BinaryOp, Reg, Reg),
-    Fma(Reg, Reg, Reg),
-    Compare(Comparison, Reg, Reg),
+    Unary(UnaryOp, R),
+    Binary(BinaryOp, R, R),
+    Fma(R, R, R),
+    Compare(Comparison, R, R),
     /// The condition, then the values if true and if false.
-    Select(Reg, Reg, Reg),
+    Select(R, R, R),
     /// To this register's type, as is `Bitcast`.
-    Cast(Reg),
-    Bitcast(Reg),
-    Load(Address),
-    Store(Address, Reg),
+    Cast(R),
+    Bitcast(R),
+    Load(Address<R>),
+    Store(Address<R>, R),
     /// Defines an index that counts up by one through `start..end`, which may be empty or reversed
     /// (no iterations). The bounds have the index's type.
     ///
@@ -78,8 +92,8 @@ pub enum Inst {
     /// another writes. Lanes past `end` must touch no memory at all. Vector loops do not nest, but
     /// may hold plain loops, whose bounds are then the same in every lane.
     Loop {
-        start: Reg,
-        end: Reg,
+        start: R,
+        end: R,
         vector: bool,
     },
     /// Closes the innermost loop.
@@ -88,20 +102,20 @@ pub enum Inst {
     /// combination of the operand over all iterations, or the identity if there were none. The
     /// order is the backend's choice, but depends on nothing except the loop's bounds. Never on
     /// `F16` or `BF16`.
-    Reduce(Combine, Reg),
+    Reduce(Combine, R),
     /// A variable, starting as a copy of the operand. A use reads what it holds at that moment.
     /// Inside a vector loop, each lane has its own.
-    Variable(Reg),
+    Variable(R),
     /// Copies the second register into the first, a `Variable`. No vector loop opens between the
     /// two instructions and is still open here.
-    Assign(Reg, Reg),
+    Assign(R, R),
     /// Leaves the innermost loop at once if the operand is true. Never inside a vector loop.
-    Break(Reg),
+    Break(R),
 }
 
-impl Inst {
+impl<R: Copy> Inst<R> {
     /// Visits each register that this instruction reads or assigns.
-    pub fn for_each_operand(&self, mut visit: impl FnMut(Reg)) {
+    pub fn for_each_operand(&self, mut visit: impl FnMut(R)) {
         match self {
             Self::Const(_) | Self::RangeStart | Self::RangeEnd | Self::End => {}
             Self::Unary(_, x)
@@ -123,27 +137,34 @@ impl Inst {
         }
     }
 
-    /// Replaces each register that [`for_each_operand`](Self::for_each_operand) visits.
-    pub fn map_operands(&mut self, mut map: impl FnMut(Reg) -> Reg) {
-        let mut replace = |x: &mut Reg| *x = map(*x);
-        match self {
-            Self::Const(_) | Self::RangeStart | Self::RangeEnd | Self::End => {}
-            Self::Unary(_, x)
-            | Self::Cast(x)
-            | Self::Bitcast(x)
-            | Self::Reduce(_, x)
-            | Self::Variable(x)
-            | Self::Break(x) => replace(x),
-            Self::Binary(_, x, y)
-            | Self::Compare(_, x, y)
-            | Self::Assign(x, y)
-            | Self::Loop { start: x, end: y, .. } => [x, y].into_iter().for_each(replace),
-            Self::Fma(x, y, z) | Self::Select(x, y, z) => [x, y, z].into_iter().for_each(replace),
-            Self::Load(address) => address.terms.iter_mut().for_each(|term| replace(&mut term.0)),
-            Self::Store(address, x) => {
-                address.terms.iter_mut().for_each(|term| replace(&mut term.0));
-                replace(x);
+    /// The same instruction, with each operand that [`for_each_operand`](Self::for_each_operand)
+    /// visits replaced, in that order.
+    pub fn map<S>(&self, mut map: impl FnMut(R) -> S) -> Inst<S> {
+        let mut address = |at: &Address<R>| {
+            let terms = at.terms.iter().map(|&(x, stride)| (map(x), stride)).collect();
+            Address { buffer: at.buffer, offset: at.offset, terms }
+        };
+        match *self {
+            Self::Const(bits) => Inst::Const(bits),
+            Self::RangeStart => Inst::RangeStart,
+            Self::RangeEnd => Inst::RangeEnd,
+            Self::Unary(op, x) => Inst::Unary(op, map(x)),
+            Self::Binary(op, x, y) => Inst::Binary(op, map(x), map(y)),
+            Self::Fma(x, y, z) => Inst::Fma(map(x), map(y), map(z)),
+            Self::Compare(op, x, y) => Inst::Compare(op, map(x), map(y)),
+            Self::Select(x, y, z) => Inst::Select(map(x), map(y), map(z)),
+            Self::Cast(x) => Inst::Cast(map(x)),
+            Self::Bitcast(x) => Inst::Bitcast(map(x)),
+            Self::Load(ref at) => Inst::Load(address(at)),
+            Self::Store(ref at, x) => Inst::Store(address(at), map(x)),
+            Self::Loop { start, end, vector } => {
+                Inst::Loop { start: map(start), end: map(end), vector }
             }
+            Self::End => Inst::End,
+            Self::Reduce(combine, x) => Inst::Reduce(combine, map(x)),
+            Self::Variable(x) => Inst::Variable(map(x)),
+            Self::Assign(x, y) => Inst::Assign(map(x), map(y)),
+            Self::Break(x) => Inst::Break(map(x)),
         }
     }
 }

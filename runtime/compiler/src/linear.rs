@@ -3,7 +3,7 @@
 use ferrax_ir::scalar::Reg;
 use smallvec::SmallVec;
 
-use crate::kernel::Address;
+use crate::kernel::{Address, BufferId};
 
 /// `offset + Σ variable × coefficient`. Terms ascend by variable and none is zero, so equal
 /// functions are equal values.
@@ -81,7 +81,7 @@ impl Linear {
         stride(&self.terms, axis)
     }
 
-    pub fn within(self, buffer: u32) -> Address {
+    pub fn within(self, buffer: BufferId) -> Address {
         Address { buffer, offset: self.offset, terms: self.terms }
     }
 }

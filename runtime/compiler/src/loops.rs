@@ -1,4 +1,11 @@
-//! Makes one kernel of a small scan or while loop, with its state in registers.
+//! Loop inlining with scalar replacement: makes one kernel of a small scan or while loop, with its state
+//! in registers.
+//!
+//! ```text
+//! scan, 1000 times:                   v = load $0
+//!   kernel 0 on $0: tanh       =>     for i in start..end: v = exp(tanh(v))
+//!   kernel 1 on $0: exp               store v to $0
+//! ```
 //!
 //! The kernels of the planned body are pasted into one loop over the range. The state is loaded
 //! before that loop and stored after it, so the backend can stop between any two ranges to poll.
@@ -9,17 +16,18 @@ use rustc_hash::FxHashMap;
 
 use crate::builder::Builder;
 use crate::fold::Code;
-use crate::graph::Id;
-use crate::kernel::{Address, Grid, Inst, Kernel};
+use crate::graph::NodeId;
+use crate::kernel::{Address, BufferId, Grid, Inst, Kernel};
 use crate::nest::LONGEST_LOOP;
 use crate::plan::{Block, Place, Step, Storage};
 
 /// A body with more work than this is better off with threads.
 const MOST_WORK: u64 = 1 << 17;
+/// A longer kernel takes more time to compile than stepping through the loop would lose.
 const MOST_INSTRUCTIONS: usize = 4000;
-/// Only arrays up to this length are kept in registers.
+/// Only arrays up to this length are kept in registers, of which a processor has about so many.
 const MOST_REGISTERS: usize = 16;
-/// The work that a while loop does before it returns to its caller.
+/// The work that a while loop does before it returns to be polled: under a millisecond.
 const WORK_PER_RUN: u64 = 1 << 20;
 /// Buffers from this number up are scratch; those below are nodes.
 const FIRST_SCRATCH: u32 = 1 << 31;
@@ -27,7 +35,7 @@ const FIRST_SCRATCH: u32 = 1 << 31;
 /// An array, as one iteration sees it.
 #[derive(Clone, Copy)]
 struct Location {
-    buffer: u32,
+    buffer: BufferId,
     offset: i64,
     /// From one iteration to the next.
     stride: i64,
@@ -65,7 +73,7 @@ enum Action<'a> {
 /// A loop's surroundings: the node and position of each input of its body, in order.
 pub struct Surroundings {
     /// The node, offset and stride of each, and whether it is carried.
-    inputs: Vec<(Id, i64, i64, bool)>,
+    inputs: Vec<(NodeId, i64, i64, bool)>,
     lanes: usize,
 }
 
@@ -75,11 +83,11 @@ impl Surroundings {
     }
 
     /// An array that is read, or a slice that is stacked, moving by `stride` each iteration.
-    pub fn slide(&mut self, id: Id, offset: i64, stride: i64) {
+    pub fn slide(&mut self, id: NodeId, offset: i64, stride: i64) {
         self.inputs.push((id, offset, stride, false));
     }
 
-    pub fn carry(&mut self, id: Id) {
+    pub fn carry(&mut self, id: NodeId) {
         self.inputs.push((id, 0, 0, true));
     }
 }
@@ -87,7 +95,7 @@ impl Surroundings {
 pub enum Ending<'a> {
     After(usize),
     /// The node is a bool that tells the caller whether to go on.
-    Unless(&'a Block, Id),
+    Unless(&'a Block, NodeId),
 }
 
 struct Paster<'a> {
@@ -106,7 +114,7 @@ pub fn fuse_loop(
     surroundings: &Surroundings,
     stacked: usize,
     ending: Ending<'_>,
-) -> Option<(Kernel, Vec<u32>, Grid)> {
+) -> Option<(Kernel, Vec<BufferId>, Grid)> {
     let given = surroundings.inputs.len();
     let locations = surroundings.inputs.iter().zip(&body.slots).enumerate().map(
         |(at, (&(id, offset, stride, carried), slot))| {
@@ -117,7 +125,14 @@ pub fn fuse_loop(
             } else {
                 Role::Read
             };
-            Location { buffer: id.0, offset, stride, dtype: slot.dtype, length: slot.length, role }
+            Location {
+                buffer: id.buffer(),
+                offset,
+                stride,
+                dtype: slot.dtype,
+                length: slot.length,
+                role,
+            }
         },
     );
     let mut paster = Paster {
@@ -146,7 +161,7 @@ pub fn fuse_loop(
 
 impl Paster<'_> {
     fn scratch(&mut self, dtype: DType, length: usize) -> usize {
-        let buffer = FIRST_SCRATCH + self.locations.len() as u32;
+        let buffer = BufferId(FIRST_SCRATCH + self.locations.len() as u32);
         self.locations.push(Location {
             buffer,
             offset: 0,
@@ -233,9 +248,9 @@ impl Paster<'_> {
                 match inst {
                     Inst::Loop { .. } => depth += 1,
                     Inst::End => depth -= 1,
-                    Inst::Load(at) => promoted[buffers[at.buffer as usize]] &= at.terms.is_empty(),
+                    Inst::Load(at) => promoted[buffers[at.buffer.index()]] &= at.terms.is_empty(),
                     Inst::Store(at, _) => {
-                        promoted[buffers[at.buffer as usize]] &= at.terms.is_empty() && depth == 0
+                        promoted[buffers[at.buffer.index()]] &= at.terms.is_empty() && depth == 0
                     }
                     _ => {}
                 }
@@ -244,7 +259,7 @@ impl Paster<'_> {
         promoted
     }
 
-    fn write(&self, extent: usize, flag: Option<Id>, lanes: usize) -> (Kernel, Vec<u32>) {
+    fn write(&self, extent: usize, flag: Option<NodeId>, lanes: usize) -> (Kernel, Vec<BufferId>) {
         let mut code = Builder::new();
         let promoted = self.in_registers();
         let mut state = Vec::new();
@@ -304,7 +319,7 @@ impl Paster<'_> {
             .filter(|at| at.role == Role::Scratch)
             .map(|at| (at.buffer, at.length));
         if let Some(flag) = flag {
-            code.effect(Inst::Store(code.address(flag.0, 0, []), goes_on));
+            code.effect(Inst::Store(code.address(flag.buffer(), 0, []), goes_on));
         }
         code.finish(&scratch.collect())
     }
@@ -365,14 +380,13 @@ impl Body<'_> {
     fn paste(&mut self, kernel: &Kernel, extent: usize, buffers: &[usize]) {
         let mut regs: Vec<Reg> = Vec::with_capacity(kernel.code.len());
         for (inst, &dtype) in kernel.code.iter().zip(&kernel.types) {
-            let mut inst = inst.clone();
-            inst.map_operands(|x| regs[x.0 as usize]);
+            let inst = inst.map(|x| regs[x.0 as usize]);
             regs.push(match inst {
                 Inst::RangeStart => self.code.int(0, dtype),
                 Inst::RangeEnd => self.code.int(extent as i64, dtype),
-                Inst::Load(at) => self.load(buffers[at.buffer as usize], at.offset, &at.terms),
+                Inst::Load(at) => self.load(buffers[at.buffer.index()], at.offset, &at.terms),
                 Inst::Store(at, value) => {
-                    self.store(buffers[at.buffer as usize], at.offset, &at.terms, value);
+                    self.store(buffers[at.buffer.index()], at.offset, &at.terms, value);
                     value
                 }
                 Inst::Loop { start, end, vector } => self.code.open(start, end, vector),

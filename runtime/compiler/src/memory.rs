@@ -1,49 +1,56 @@
-//! Gives every stored node a slot, reusing the memory of arrays that have had their last use.
+//! Buffer assignment: gives every stored node a slot, reusing the memory of arrays that have had their
+//! last use.
+//!
+//! ```text
+//! n1 = matmul(x, w)           $2 = new; $2 = matmul $0 $1
+//! n2 = tanh(n1)         =>    kernel on $2, in place
+//! n3 = matmul(n2, w)          $3 = new; $3 = matmul $2 $1; free $2
+//! ```
 //!
 //! Whether an input, or anything that has been handed to a call, is still referred to elsewhere is
 //! known only at run time, so reusing those is left to [`Step::Allocate`] and [`Step::Claim`].
 
-use ferrax_ir::scalar::Reg;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::graph::{Graph, Id};
-use crate::plan::{Block, Home, Place, Slot, Step, Storage};
+use crate::graph::{Graph, NodeId};
+use crate::plan::{Block, Home, Launch, Place, Slot, Step, Storage};
 
-/// Temporaries up to this many bytes lie in the arena.
+/// Temporaries up to this many bytes lie in the arena, since allocating one would cost about as much as
+/// computing it.
 const ARENA_ITEM: usize = 1 << 14;
-/// No more is copied for the sake of staying in the arena.
+/// Copying this many bytes is quicker than allocating, so such an array is copied to stay in the arena.
 const CHEAP_COPY: usize = 256;
 
 /// A step that still names nodes in place of slots.
 pub struct Task {
-    pub step: Step,
-    pub reads: Vec<Id>,
-    pub writes: Vec<(Id, Source)>,
+    pub step: Step<NodeId>,
+    pub reads: Vec<NodeId>,
+    pub writes: Vec<(NodeId, Source)>,
 }
 
 /// Where a node's memory comes from.
 pub enum Source {
-    /// Anywhere, including one of these nodes if this is its last use.
-    New(SmallVec<[Id; 2]>),
-    /// It starts as this node.
-    Claim(Id),
-    /// The step brings it.
+    /// New memory, or that of one of these nodes if this is its last use.
+    New(SmallVec<[NodeId; 2]>),
+    /// The memory of this node, or a copy of it, which the step updates.
+    Claim(NodeId),
+    /// The step returns a buffer of its own.
     Returned,
 }
 
 impl Task {
-    pub fn new(step: Step) -> Self {
+    pub fn new(step: Step<NodeId>) -> Self {
         Self { step, reads: Vec::new(), writes: Vec::new() }
     }
 
-    fn claims(&self) -> impl Iterator<Item = Id> {
+    fn claims(&self) -> impl Iterator<Item = NodeId> {
         self.writes
             .iter()
             .filter_map(|write| if let Source::Claim(id) = write.1 { Some(id) } else { None })
     }
 
-    pub fn mentions(&self) -> impl Iterator<Item = Id> {
+    pub fn mentions(&self) -> impl Iterator<Item = NodeId> {
         self.reads
             .iter()
             .copied()
@@ -66,7 +73,7 @@ struct Planner<'a> {
 #[derive(Clone, Copy)]
 struct State {
     /// The node that it holds, until that is released.
-    holds: Option<Id>,
+    holds: Option<NodeId>,
     /// Something outside this block may refer to its buffer.
     shared: bool,
     /// It must be able to take over another slot's buffer.
@@ -76,16 +83,17 @@ struct State {
 /// `given` are the nodes of the first slots, each with whether the block may consume it.
 pub fn plan_memory(
     graph: &Graph,
-    given: &[(Id, bool)],
+    given: &[(NodeId, bool)],
     tasks: Vec<Task>,
-    mut results: Vec<Place>,
+    results: Vec<Place<NodeId>>,
 ) -> Block {
     let mut last_use = vec![0; graph.nodes.len()];
     for (time, task) in tasks.iter().enumerate() {
-        task.mentions().for_each(|id| last_use[id.0 as usize] = time);
+        task.mentions().for_each(|id| last_use[id.index()] = time);
     }
-    let lent = given.iter().filter(|given| !given.1).map(|given| given.0.0 as usize);
-    lent.chain(results.iter().map(|place| place.slot)).for_each(|id| last_use[id] = FOR_EVER);
+    let lent = given.iter().filter(|given| !given.1).map(|given| given.0.index());
+    lent.chain(results.iter().map(|place| place.slot.index()))
+        .for_each(|id| last_use[id] = FOR_EVER);
     let slot_of = vec![None; graph.nodes.len()];
     let mut planner = Planner {
         graph,
@@ -101,41 +109,52 @@ pub fn plan_memory(
     for (time, task) in tasks.into_iter().enumerate() {
         planner.add_task(time, task);
     }
-    results.iter().for_each(|place| planner.last_use[place.slot] = FOR_EVER - 1);
+    results.iter().for_each(|place| planner.last_use[place.slot.index()] = FOR_EVER - 1);
     given
         .iter()
         .filter(|given| !given.1)
-        .for_each(|given| planner.last_use[given.0.0 as usize] = FOR_EVER);
-    planner.resolve(&mut results, FOR_EVER - 1, true);
+        .for_each(|given| planner.last_use[given.0.index()] = FOR_EVER);
+    let results = planner.resolve(results, FOR_EVER - 1, true);
     planner.finish(given.len(), results)
 }
 
 impl Planner<'_> {
-    fn add_slot(&mut self, id: Id, home: Home) -> Slot {
+    fn add_slot(&mut self, id: NodeId, home: Home) -> Slot {
         let node = &self.graph[id];
         self.slots.push(Storage { dtype: node.dtype, length: node.elements(), home });
         self.states.push(State { holds: Some(id), shared: false, takes: false });
-        *self.slot_of[id.0 as usize].insert(self.slots.len() - 1)
+        *self.slot_of[id.index()].insert(self.slots.len() - 1)
     }
 
-    /// Only an empty array is met before anything has written it.
-    fn slot(&mut self, id: Id) -> Slot {
-        self.slot_of[id.0 as usize].unwrap_or_else(|| {
+    /// The slot of `id`. Only an empty array has none yet, since no step writes one.
+    fn slot(&mut self, id: NodeId) -> Slot {
+        self.slot_of[id.index()].unwrap_or_else(|| {
             let slot = self.add_slot(id, Home::Heap);
             self.steps.push(Step::Allocate { slot, reuse: None });
             slot
         })
     }
 
-    fn resolve(&mut self, places: &mut [Place], time: usize, shared: bool) {
-        for place in places.iter_mut().rev() {
-            let id = Reg(place.slot as u32);
-            place.slot = self.slot(id);
-            let state = &mut self.states[place.slot];
+    /// Gives places their slots. If they are `shared`, the last mention of a spent node may move it out.
+    fn resolve(&mut self, places: Vec<Place<NodeId>>, time: usize, shared: bool) -> Vec<Place> {
+        let mut resolved = Vec::with_capacity(places.len());
+        for Place { slot: id, offset, ty, sizes, strides, dense, .. } in places.into_iter().rev() {
+            let slot = self.slot(id);
+            let state = &mut self.states[slot];
             state.shared |= shared;
-            place.last =
-                shared && self.last_use[id.0 as usize] == time && state.holds.take().is_some();
+            let last = shared && self.last_use[id.index()] == time && state.holds.take().is_some();
+            resolved.push(Place { slot, offset, ty, sizes, strides, dense, last });
         }
+        resolved.reverse();
+        resolved
+    }
+
+    fn slots(&mut self, ids: Vec<NodeId>) -> Vec<Slot> {
+        ids.into_iter().map(|id| self.slot(id)).collect()
+    }
+
+    fn launch(&mut self, Launch { kernel, grid, arguments }: Launch<NodeId>) -> Launch {
+        Launch { kernel, grid, arguments: self.slots(arguments) }
     }
 
     /// Whether it is certain that nothing else refers to the slot's buffer.
@@ -144,18 +163,18 @@ impl Planner<'_> {
     }
 
     /// The slot of `id`, if this is its last use and nothing has taken it over.
-    fn spent(&self, id: Id, time: usize) -> Option<Slot> {
-        self.slot_of[id.0 as usize].filter(|&slot| {
-            self.last_use[id.0 as usize] == time && self.states[slot].holds == Some(id)
+    fn spent(&self, id: NodeId, time: usize) -> Option<Slot> {
+        self.slot_of[id.index()].filter(|&slot| {
+            self.last_use[id.index()] == time && self.states[slot].holds == Some(id)
         })
     }
 
-    fn add_task(&mut self, time: usize, mut task: Task) {
+    fn add_task(&mut self, time: usize, task: Task) {
         // The slots that this task writes. No two of its results may share one.
         let mut taken: SmallVec<[Slot; 4]> =
-            task.writes.iter().filter_map(|write| self.slot_of[write.0.0 as usize]).collect();
+            task.writes.iter().filter_map(|write| self.slot_of[write.0.index()]).collect();
         for (id, source) in &task.writes {
-            if self.slot_of[id.0 as usize].is_some() {
+            if self.slot_of[id.index()].is_some() {
                 continue;
             }
             let spent = match source {
@@ -173,7 +192,7 @@ impl Planner<'_> {
             };
             taken.extend(spent);
             if let Some(slot) = spent.filter(|&slot| self.is_private(slot)) {
-                self.slot_of[id.0 as usize] = Some(slot);
+                self.slot_of[id.index()] = Some(slot);
                 self.states[slot].holds = Some(*id);
                 continue;
             }
@@ -190,21 +209,19 @@ impl Planner<'_> {
                 Source::Returned => self.states[slot].shared = true,
             }
         }
-        let mentions: Vec<Id> = task.mentions().collect();
-        match &mut task.step {
-            Step::Launch(launch) | Step::Repeat(launch) => {
-                launch
-                    .arguments
-                    .iter_mut()
-                    .for_each(|argument| *argument = self.slot(Reg(*argument as u32)));
-            }
+        let mentions: Vec<NodeId> = task.mentions().collect();
+        let step = match task.step {
+            Step::Launch(launch) => Step::Launch(self.launch(launch)),
+            Step::Repeat(launch) => Step::Repeat(self.launch(launch)),
             Step::Call { call, operands, results } => {
-                self.resolve(operands, time, !call.is_library());
-                results.iter_mut().for_each(|result| *result = self.slot(Reg(*result as u32)));
+                let operands = self.resolve(operands, time, !call.is_library());
+                Step::Call { call, operands, results: self.slots(results) }
             }
-            Step::Allocate { .. } | Step::Claim { .. } | Step::Release(_) => {}
-        }
-        self.steps.push(task.step);
+            Step::Allocate { .. } | Step::Claim { .. } | Step::Release(_) => {
+                unreachable!("only this pass makes such steps")
+            }
+        };
+        self.steps.push(step);
         for id in mentions {
             if let Some(slot) = self.spent(id, time) {
                 self.states[slot].holds = None;

@@ -1,5 +1,10 @@
-//! Chooses the loops of a nest: which axes merge, which unroll, which one vectors run along, and
-//! where sums are blocked.
+//! Loop scheduling: chooses the loops of a nest. Axes are collapsed, unrolled, interchanged, tiled and
+//! vectorized, and long sums are blocked and split.
+//!
+//! ```text
+//! stage y[i,j,k] = x[i,j,k] * w[k]     =>     lanes ij in 0..5000:
+//!   over [100, 50, 3]                           k = 0, 1 and 2, unrolled
+//! ```
 
 use ferrax_ir::{Combine, Kinds, Target};
 
@@ -11,16 +16,20 @@ use crate::teams::{cover_finely, reduction_chunk};
 
 /// No loop is longer than this unless one axis is, so that indices fit 32 bits with room to spare.
 pub const LONGEST_LOOP: usize = 1 << 30;
-/// The most instructions that unrolling may produce.
+/// The most instructions that unrolling may produce, which bounds the time to compile, and the most
+/// copies of a body, which is about as many as there are vector registers.
 const UNROLLED_LENGTH: usize = 1600;
+const MOST_COPIES: usize = 16;
 /// How many terms are added up before their total joins the others, in a vector or a plain loop.
+/// Rounding errors grow with the terms in one accumulator, and a vector loop has some dozens of those.
 const VECTOR_BLOCK: usize = 4096;
 const PLAIN_BLOCK: usize = 128;
 /// Rows that are read side by side when columns are summed; a prefetcher follows about so many.
 const STREAMS: usize = 32;
 /// Reductions run side by side only if they are so cheap that loads are what they wait for.
 const MOST_JAMMED_COST: u64 = 10;
-/// Work that is worth sharing between threads, and the most that may pass between two polls.
+/// Work that outweighs waking a thread, and the most that may pass between two polls: about a
+/// millisecond of scalar code.
 const SHARED_WORK: u64 = 1 << 16;
 const UNPOLLED_WORK: u64 = 1 << 21;
 
@@ -63,8 +72,8 @@ fn count(levels: &[Level]) -> usize {
     levels.iter().map(|level| level.count).product()
 }
 
-/// One loop for each run of `axes` that every address steps through evenly. The run is named by its
-/// last axis.
+/// The loops over `axes`. Neighbouring axes collapse into one loop if every address steps through them
+/// as through one long axis. That loop goes by the number of the last of them.
 pub fn merged<'a>(
     stages: impl Iterator<Item = &'a Stage> + Clone,
     axes: std::ops::Range<usize>,
@@ -113,7 +122,7 @@ impl Loops {
             let Level { axis, count, .. } = levels[at];
             if axis >= ordered
                 && count <= short
-                && copies * count <= (UNROLLED_LENGTH / length).min(16)
+                && copies * count <= (UNROLLED_LENGTH / length).min(MOST_COPIES)
             {
                 copies *= count;
                 let level = levels.remove(at);
@@ -153,11 +162,13 @@ impl Loops {
         loops
     }
 
-    /// Where vectors cut across an array's rows, keeps to a few of those rows until they are used up.
+    /// Tiles a vector loop whose lanes lie in different rows of an array, as in a transpose. The
+    /// cache lines of those few rows are then used up before they are evicted.
     fn tile_transposes(&mut self, nest: &[Stage]) {
         let Some((along, others)) = self.outer.split_last_mut() else { return };
         let addresses =
             || nest.iter().flat_map(Stage::addresses).filter(|at| at.buffer != POSITION);
+        // Lanes that are 64 scalars apart share no cache line, where steps of `other` do.
         let crosses = |other: &Level| {
             other.axis >= nest[0].ordered
                 && addresses().any(|at| {
@@ -190,8 +201,9 @@ impl Loops {
                 && levels().all(|level| step(level) != 0)
                 && levels().map(|level| step(level) * level.count).sum::<usize>() >= kept * terms
         };
+        // A sum down the columns of a matrix that is too large for the cache.
         let columns = across.is_some_and(|level| level.count > 8 * target.lanes)
-            && kept * terms >= 1 << 17
+            && kept * terms >= target.cached_elements()
             && nest.iter().flat_map(Stage::addresses).any(|at| is_streamed(&at));
         let tasks = if across.is_some() { kept / (8 * target.lanes) } else { kept };
         let block = if across.is_some() { PLAIN_BLOCK } else { 2 * VECTOR_BLOCK };
@@ -256,6 +268,7 @@ impl Loops {
         }
     }
 
+    /// Tiles long sums, so that each tile has an accumulator of its own.
     fn block_sums(&mut self) {
         for at in (0..self.inner.len()).rev() {
             let level = &mut self.inner[at];
@@ -283,6 +296,7 @@ pub fn cover_with_grid(levels: &mut Vec<Level>, work: u64, target: &Target) -> u
     for at in 0..levels.len() {
         let (level, each) = (levels[at], work / extent as u64);
         if at > 0 {
+            // With 32 units, a few threads can even out their shares.
             let fine_enough = each <= SHARED_WORK / 2 || extent >= 32 && each <= UNPOLLED_WORK;
             let is_tiled = levels[..at].iter().any(|outer| outer.axis == level.axis);
             if fine_enough || is_tiled || extent * level.count > LONGEST_LOOP {

@@ -10,7 +10,7 @@ use ferrax_ir::scalar::Reg;
 use ferrax_ir::{Equation, Form, Result};
 use rustc_hash::FxHashSet;
 
-use crate::graph::{Graph, Op};
+use crate::graph::{Graph, NodeId, Op};
 use crate::kernel::{Inst, Kernel};
 use crate::memory::Task;
 use crate::plan::{Block, Call, Launch, Plan, Step};
@@ -40,14 +40,14 @@ impl Notes {
     pub fn origins(&self, graph: &Graph, tasks: &[Task]) -> Vec<Vec<Origin>> {
         let Some(notes) = &self.0 else { return Vec::new() };
         let written = |task: &Task| task.writes.iter().map(|write| write.0).collect::<Vec<_>>();
-        let stored: FxHashSet<Reg> = tasks.iter().flat_map(written).collect();
+        let stored: FxHashSet<NodeId> = tasks.iter().flat_map(written).collect();
         let of_task = |task: &Task| {
             let (mut pending, mut seen) = (written(task), FxHashSet::default());
             let mut numbers = Vec::new();
             while let Some(id) = pending.pop() {
                 let node = &graph[id];
                 if node.op != Op::Memory && !node.operands.is_empty() || node.op == Op::Iota {
-                    numbers.push(notes.partition_point(|note| note.0 <= id.0 as usize));
+                    numbers.push(notes.partition_point(|note| note.0 <= id.index()));
                 }
                 if node.op != Op::Call {
                     let inner = node.operands.iter().filter(|x| !stored.contains(x));
@@ -178,7 +178,7 @@ fn touched(kernel: &Kernel, launch: &Launch, block: &Block) -> u64 {
             }
             Inst::End => drop(trips.pop()),
             Inst::Load(address) | Inst::Store(address, _) => {
-                if let Some(counts) = accesses.get_mut(address.buffer as usize) {
+                if let Some(counts) = accesses.get_mut(address.buffer.index()) {
                     let count = &mut counts[usize::from(matches!(inst, Inst::Store(..)))];
                     *count = count.saturating_add(now);
                 }

@@ -1,16 +1,23 @@
-//! Lets concatenations and pads fuse into what reads them.
+//! Index-set splitting, which lets concatenations and pads fuse into what reads them.
 //!
-//! A read that stays inside one piece is a read of that piece. A large elementwise result is cut
-//! into regions at the seams of what it reads, so that its reads do stay inside.
+//! The operands of such a node are its *pieces*, and they meet at *seams*. A read that stays inside one
+//! piece is a read of that piece. So a large elementwise result is cut at the seams of what it reads,
+//! into *regions* that each get a stage.
+//!
+//! ```text
+//! c = concatenate(a, b)    =>    stage y[i]     = exp(a[i])
+//! y = exp(c)                     stage y[n + i] = exp(b[i])
+//! ```
 
 use std::ops::Range;
 
 use ferrax_ir::scalar::Reg;
 
-use crate::graph::{Graph, Id, Op};
+use crate::graph::{Graph, NodeId, Op};
 use crate::linear::Linear;
 
-/// Smaller arrays are quicker to copy than to cut, and so are those with fewer elements to a region.
+/// Each region has loops of its own. So an array is quicker to copy than to cut if it has fewer
+/// elements than the first of these, or fewer than the second for each region.
 const LEAST_CUT: usize = 1 << 11;
 const LEAST_REGION: usize = 600;
 /// Enough for a stencil that wraps around in three dimensions.
@@ -22,7 +29,7 @@ const MOST_PIECES: usize = 16;
 type Seam = (usize, usize);
 
 /// The pieces of an assembled node that are solid blocks, each with the index of its first element.
-fn blocks(graph: &Graph, id: Id) -> impl Iterator<Item = (Id, Vec<usize>)> {
+fn blocks(graph: &Graph, id: NodeId) -> impl Iterator<Item = (NodeId, Vec<usize>)> {
     let node = &graph[id];
     let positions = match &node.op {
         Op::Assemble(positions) if positions.len() <= MOST_PIECES => &positions[..],
@@ -44,10 +51,10 @@ fn blocks(graph: &Graph, id: Id) -> impl Iterator<Item = (Id, Vec<usize>)> {
 /// index in that piece.
 pub fn piece_at(
     graph: &Graph,
-    id: Id,
+    id: NodeId,
     index: &[Linear],
     sizes: &[usize],
-) -> Option<(Id, Vec<Linear>)> {
+) -> Option<(NodeId, Vec<Linear>)> {
     blocks(graph, id).find_map(|(piece, corner)| {
         let within =
             index.iter().zip(corner).zip(graph[piece].sizes.iter()).map(|((at, start), &size)| {
@@ -65,20 +72,20 @@ pub fn reach(offset: i64, terms: &[(Reg, i64)], sizes: &[usize]) -> (i64, i64) {
     spans.fold((offset, offset), |(least, most), span| (least + span.min(0), most + span.max(0)))
 }
 
-/// Reductions and indexing are not cut, so they would have every pad beneath them stored. Where
-/// several meet, as in a stencil or the gradient of a split, this stores their combination instead.
-/// Returns whether each node is still read across its seams.
-fn store_where_pieces_meet(graph: &mut Graph, ids: &[Id]) -> Vec<bool> {
+/// A reduction or a gather is never cut into regions, so each pad that it reads has to be stored. If
+/// it reads a sum of several, as in a stencil or the gradient of a split, this stores just that sum,
+/// which can be cut. Returns whether each node is still read across its seams.
+fn store_where_pieces_meet(graph: &mut Graph, ids: &[NodeId]) -> Vec<bool> {
     let mut has_pieces = vec![false; graph.nodes.len()];
-    let sources = |graph: &Graph, id: Id, has_pieces: &[bool]| {
+    let sources = |graph: &Graph, id: NodeId, has_pieces: &[bool]| {
         let operands = &graph[id].operands;
-        let is_source = |&(at, x): &(usize, &Id)| {
-            has_pieces[x.0 as usize] && !operands[..at].contains(x) && !graph.is_stored(*x)
+        let is_source = |&(at, x): &(usize, &NodeId)| {
+            has_pieces[x.index()] && !operands[..at].contains(x) && !graph.is_stored(*x)
         };
         operands.iter().enumerate().filter(is_source).count()
     };
     for &id in ids.iter().filter(|&&id| graph[id].elements() >= LEAST_CUT) {
-        has_pieces[id.0 as usize] = match graph[id].op {
+        has_pieces[id.index()] = match graph[id].op {
             Op::Assemble(_) => {
                 blocks(graph, id).any(|(_, corner)| is_long_seam(graph, id, &corner))
             }
@@ -89,24 +96,24 @@ fn store_where_pieces_meet(graph: &mut Graph, ids: &[Id]) -> Vec<bool> {
     let mut read_whole = vec![false; graph.nodes.len()];
     for &id in ids.iter().rev() {
         let is_scalar = matches!(graph[id].op, Op::Scalar(_));
-        if is_scalar && read_whole[id.0 as usize] && sources(graph, id, &has_pieces) > 1 {
+        if is_scalar && read_whole[id.index()] && sources(graph, id, &has_pieces) > 1 {
             graph.store(id);
         }
-        let passes_on = read_whole[id.0 as usize] && !graph.is_stored(id);
+        let passes_on = read_whole[id.index()] && !graph.is_stored(id);
         let is_cut = is_scalar || matches!(graph[id].op, Op::View(_) | Op::Assemble(_) | Op::Call);
         if passes_on || !is_cut {
-            graph[id].operands.iter().for_each(|x| read_whole[x.0 as usize] = true);
+            graph[id].operands.iter().for_each(|x| read_whole[x.index()] = true);
         }
     }
     read_whole
 }
 
-/// Vectors would have to cut across the regions of a short last axis.
+/// A region's contiguous runs must hold a few vectors, so a short last axis is not cut.
 fn can_cut(sizes: &[usize], axis: usize) -> bool {
     sizes[axis..].iter().product::<usize>() >= 32
 }
 
-fn is_long_seam(graph: &Graph, id: Id, corner: &[usize]) -> bool {
+fn is_long_seam(graph: &Graph, id: NodeId, corner: &[usize]) -> bool {
     corner.iter().rposition(|&at| at > 0).is_some_and(|axis| can_cut(&graph[id].sizes, axis))
 }
 
@@ -115,19 +122,18 @@ pub struct Seams(Vec<Vec<Seam>>);
 impl Seams {
     /// `uses` counts the uses of each node.
     pub fn find(graph: &mut Graph, uses: &[u32]) -> Self {
-        let ids: Vec<Id> =
-            (0..graph.nodes.len() as u32).map(Reg).filter(|id| uses[id.0 as usize] > 0).collect();
+        let ids: Vec<NodeId> = Graph::live(uses).collect();
         let (read_whole, graph) = (store_where_pieces_meet(graph, &ids), &*graph);
         let mut all: Vec<Vec<Seam>> = vec![Vec::new(); graph.nodes.len()];
         for id in ids.into_iter().filter(|&id| graph[id].elements() >= LEAST_CUT) {
             let node = &graph[id];
-            let of = |x: Id| if graph.is_stored(x) { &[][..] } else { &all[x.0 as usize] };
+            let of = |x: NodeId| if graph.is_stored(x) { &[][..] } else { &all[x.index()] };
             let mut seams = Vec::new();
             match (&node.op, &node.operands[..]) {
                 (Op::Scalar(_), operands) => operands.iter().for_each(|&x| seams.extend(of(x))),
                 // What is computed and then viewed several ways is likely to be stored.
                 (Op::View(_), &[x])
-                    if uses[x.0 as usize] > 1 && matches!(graph[x].op, Op::Scalar(_)) => {}
+                    if uses[x.index()] > 1 && matches!(graph[x].op, Op::Scalar(_)) => {}
                 (Op::View(index), &[x]) => seams.extend(of(x).iter().filter_map(|&(axis, at)| {
                     let (axis, at) = match index[axis].terms[..] {
                         [(own, 1)] => (own, at as i64 - index[axis].offset),
@@ -136,7 +142,7 @@ impl Seams {
                     };
                     Some((axis.0 as usize, usize::try_from(at).ok()?))
                 })),
-                (Op::Assemble(_), _) if !read_whole[id.0 as usize] => {
+                (Op::Assemble(_), _) if !read_whole[id.index()] => {
                     for (piece, corner) in blocks(graph, id) {
                         seams.extend(corner.iter().copied().enumerate());
                         seams.extend(of(piece).iter().map(|&(axis, at)| (axis, at + corner[axis])));
@@ -154,15 +160,15 @@ impl Seams {
                 .fold(1, |regions: usize, cuts| regions.saturating_mul(cuts.len() + 1))
                 <= MOST_REGIONS.min(node.elements() / LEAST_REGION)
             {
-                all[id.0 as usize] = seams;
+                all[id.index()] = seams;
             }
         }
         Self(all)
     }
 
     /// Regions that tile a node, each as a range along every axis. `None` if it is not cut.
-    pub fn regions(&self, graph: &Graph, id: Id) -> Option<Vec<Vec<Range<usize>>>> {
-        let seams = Some(&self.0[id.0 as usize]).filter(|seams| !seams.is_empty())?;
+    pub fn regions(&self, graph: &Graph, id: NodeId) -> Option<Vec<Vec<Range<usize>>>> {
+        let seams = Some(&self.0[id.index()]).filter(|seams| !seams.is_empty())?;
         let mut regions = vec![graph[id].sizes.iter().map(|&size| 0..size).collect::<Vec<_>>()];
         for &(axis, at) in seams {
             for region in 0..regions.len() {

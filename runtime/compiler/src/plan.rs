@@ -58,10 +58,10 @@ pub enum Home {
     Heap,
 }
 
-/// An array in a slot.
+/// An array in a slot. Here and in steps, `S` is a node until memory has been planned.
 #[derive(Clone)]
-pub struct Place {
-    pub slot: Slot,
+pub struct Place<S = Slot> {
+    pub slot: S,
     /// In bytes.
     pub offset: isize,
     pub ty: Type,
@@ -73,38 +73,38 @@ pub struct Place {
     pub last: bool,
 }
 
-pub struct Launch {
+pub struct Launch<S = Slot> {
     /// An index into [`Plan::kernels`].
     pub kernel: usize,
     pub grid: Grid,
-    pub arguments: Vec<Slot>,
+    pub arguments: Vec<S>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "a plan has few steps, and never moves them")]
-pub enum Step {
+pub enum Step<S = Slot> {
     /// Gives `slot` the buffer of `reuse` if nothing else refers to it, and a new one otherwise.
     /// Either way `reuse` can still be read by the next launch.
     Allocate {
-        slot: Slot,
-        reuse: Option<Slot>,
+        slot: S,
+        reuse: Option<S>,
     },
     /// Gives `slot` the contents of `from`, to update: its very buffer if this is its `last` use
     /// and nothing else refers to it, and a copy otherwise.
     Claim {
-        slot: Slot,
-        from: Slot,
+        slot: S,
+        from: S,
         last: bool,
     },
-    Release(Slot),
-    Launch(Launch),
+    Release(S),
+    Launch(Launch<S>),
     /// Launches again and again, for as long as the bool in the last argument is left true.
-    Repeat(Launch),
+    Repeat(Launch<S>),
     /// Results are dense. The plan allocates those of library routines; the others bring their own
     /// buffers.
     Call {
         call: Call,
-        operands: Vec<Place>,
-        results: Vec<Slot>,
+        operands: Vec<Place<S>>,
+        results: Vec<S>,
     },
 }
 

@@ -35,8 +35,8 @@ impl Kernel {
         });
         let offset =
             (address.offset != 0 || address.terms.is_empty()).then(|| address.offset.to_string());
-        let kind = if (address.buffer as usize) < self.arguments.len() { "arg" } else { "scratch" };
-        format!("{kind}{}[{}]", address.buffer, joined(terms.chain(offset), " + "))
+        let kind = if address.buffer.index() < self.arguments.len() { "arg" } else { "scratch" };
+        format!("{kind}{}[{}]", address.buffer.0, joined(terms.chain(offset), " + "))
     }
 
     /// The loops and their operations on one line, without operands: `{..}` is a plain loop and

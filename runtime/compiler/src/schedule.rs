@@ -1,4 +1,11 @@
-//! Turns each group of stages into a kernel, and the task that launches it.
+//! Code generation to the loop IR: turns each group of stages into a kernel, and the step that
+//! launches it. A node that nothing else reads becomes scratch memory, one row long.
+//!
+//! ```text
+//! for i:                          for %i in start..end:
+//!   nest over j: s         =>       lanes %j in 0..n: %s = reduce_add arg0[n*%i + %j]
+//!   nest over j: y                  lanes %j in 0..n: arg1[n*%i + %j] = arg0[n*%i + %j] / %s
+//! ```
 
 use ferrax_ir::Combine;
 use ferrax_ir::scalar::{BinaryOp, Reg};
@@ -8,9 +15,9 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::builder::Builder;
 use crate::fold::Code;
-use crate::graph::{Graph, Id};
+use crate::graph::{Graph, NodeId};
 use crate::group::{Group, Unit};
-use crate::kernel::{Address, Grid, Inst, Kernel};
+use crate::kernel::{Address, BufferId, Grid, Inst, Kernel};
 use crate::linear::{Linear, stride};
 use crate::memory::{Source, Task};
 use crate::nest::{LONGEST_LOOP, Level, Loops, cover_with_grid, merged};
@@ -21,26 +28,26 @@ use crate::stage::{POSITION, SHORT, Stage};
 pub fn schedule(
     graph: &mut Graph,
     units: Vec<Unit>,
-    results: &[Id],
+    results: &[NodeId],
     kernels: &mut Vec<Kernel>,
 ) -> Result<Vec<Task>> {
     // A node that only one unit mentions needs no memory outside that unit's kernel.
     const MANY: usize = usize::MAX;
     let mut only_user = vec![None; graph.nodes.len()];
-    let mut mention = |id: u32, unit: usize| {
-        let user = &mut only_user[id as usize];
+    let mut mention = |id: NodeId, unit: usize| {
+        let user = &mut only_user[id.index()];
         *user = Some(if user.is_none_or(|user| user == unit) { unit } else { MANY });
     };
-    results.iter().for_each(|id| mention(id.0, MANY));
+    results.iter().for_each(|&id| mention(id, MANY));
     for (index, unit) in units.iter().enumerate() {
         match unit {
-            Unit::Task(task) => task.mentions().for_each(|id| mention(id.0, MANY)),
+            Unit::Task(task) => task.mentions().for_each(|id| mention(id, MANY)),
             Unit::Group(group) => group.stages().for_each(|stage| {
                 stage
                     .loads()
                     .chain([stage.target()])
-                    .for_each(|address| mention(address.buffer, index));
-                stage.claims.into_iter().for_each(|id| mention(id.0, MANY));
+                    .for_each(|address| mention(address.buffer.node(), index));
+                stage.claims.into_iter().for_each(|id| mention(id, MANY));
             }),
         }
     }
@@ -51,7 +58,7 @@ pub fn schedule(
             Unit::Task(task) => tasks.push(*task),
             Unit::Group(group) => {
                 let is_private =
-                    |id: Id| only_user.get(id.0 as usize).is_some_and(|&user| user != Some(MANY));
+                    |id: NodeId| only_user.get(id.index()).is_some_and(|&user| user != Some(MANY));
                 let mut next = Some(group);
                 while let Some(group) = next {
                     let task;
@@ -64,11 +71,12 @@ pub fn schedule(
     Ok(tasks)
 }
 
-/// Returns the task, and the group that finishes its reductions if they were split.
+/// Writes a group's kernel. Returns its launch and, if its reductions were split into parts, a new
+/// group that combines the parts.
 fn launch(
     graph: &mut Graph,
     group: &Group,
-    is_private: &dyn Fn(Id) -> bool,
+    is_private: &dyn Fn(NodeId) -> bool,
     kernels: &mut Vec<Kernel>,
 ) -> (Task, Option<Group>) {
     let (rows, first) = (group.rows(), &group.nests[0][0]);
@@ -81,14 +89,14 @@ fn launch(
             || stage
                 .loads()
                 .chain([stage.target()])
-                .any(|at| graph[Reg(at.buffer)].elements() > i32::MAX as usize)
+                .any(|at| graph[at.buffer.node()].elements() > i32::MAX as usize)
     };
     let mut writer = Writer::new(if group.stages().any(is_long) { DType::I64 } else { DType::I32 });
     let row_count = first.points(0) / first.points(rows);
     for stage in group.stages() {
-        writer.written.insert(stage.node.0);
+        writer.written.insert(stage.node.buffer());
         if is_private(stage.node) {
-            writer.scratch.insert(stage.node.0, graph[stage.node].elements() / row_count);
+            writer.scratch.insert(stage.node.buffer(), graph[stage.node].elements() / row_count);
         }
     }
 
@@ -140,9 +148,9 @@ fn launch(
     let mut task = Task::new(Step::Launch(Launch {
         kernel: kernels.len() - 1,
         grid,
-        arguments: arguments.iter().map(|&buffer| buffer as usize).collect(),
+        arguments: arguments.iter().map(|buffer| buffer.node()).collect(),
     }));
-    for id in arguments.into_iter().map(Reg) {
+    for id in arguments.into_iter().map(BufferId::node) {
         match sources.remove(&id) {
             Some(source) => task.writes.push((id, source)),
             None => task.reads.push(id),
@@ -153,8 +161,8 @@ fn launch(
 
 /// Where the memory of each written node can come from. A stage may overwrite an array that is
 /// only ever read at the point being written, and not after that point.
-fn sources(graph: &Graph, group: &Group) -> FxHashMap<Id, Source> {
-    let mut readers: FxHashMap<u32, SmallVec<[(usize, &Address); 2]>> = FxHashMap::default();
+fn sources(graph: &Graph, group: &Group) -> FxHashMap<NodeId, Source> {
+    let mut readers: FxHashMap<BufferId, SmallVec<[(usize, &Address); 2]>> = FxHashMap::default();
     let nests = || {
         group
             .nests
@@ -174,13 +182,13 @@ fn sources(graph: &Graph, group: &Group) -> FxHashMap<Id, Source> {
                 && group.nests[earlier][0].sizes == stage.sizes;
             earlier <= nest && same_point || earlier < nest && group.rows() == 0
         };
-        let is_spent = |&id: &Id| {
+        let is_spent = |&id: &NodeId| {
             (graph[id].dtype, graph[id].elements()) == (node.dtype, node.elements())
-                && readers[&id.0].iter().all(is_behind)
+                && readers[&id.buffer()].iter().all(is_behind)
         };
         let loads = stage.loads().filter(|_| stage.whole && stage.combine.is_none());
         stage.claims.map_or_else(
-            || Source::New(loads.map(|at| Reg(at.buffer)).filter(is_spent).collect()),
+            || Source::New(loads.map(|at| at.buffer.node()).filter(is_spent).collect()),
             Source::Claim,
         )
     };
@@ -195,17 +203,17 @@ struct Writer {
     /// For each axis: its index at the point being written, and the range left to its next loop.
     point: Vec<Reg>,
     ranges: Vec<(Reg, Reg)>,
-    /// An axis, and how far beyond its index in `point` the point really is.
+    /// A jammed axis, and a constant that addresses add to its index in `point`.
     shift: (usize, i64),
     /// Written after the loads of their point, so that a result can share memory with an operand.
     stores: Vec<(Address, Reg)>,
-    written: FxHashSet<u32>,
+    written: FxHashSet<BufferId>,
     /// The length of each node that only this kernel sees. It holds one row at a time.
-    scratch: FxHashMap<u32, usize>,
+    scratch: FxHashMap<BufferId, usize>,
     rows: usize,
     row_depth: usize,
     /// For each split reduction, the node and the row length of its partial results.
-    partials: FxHashMap<Id, (Id, i64)>,
+    partials: FxHashMap<NodeId, (NodeId, i64)>,
     /// The row of the partial results.
     part: Vec<(Reg, i64)>,
 }
@@ -232,6 +240,7 @@ impl Writer {
         self.code.int(value as i64, self.index_type)
     }
 
+    /// Has the reductions of `nest` write partial results, and returns the group that combines those.
     fn divert_to_partials(
         &mut self,
         graph: &mut Graph,
@@ -245,8 +254,9 @@ impl Writer {
             self.partials.insert(stage.node, (partial, length as i64));
             let sizes: SmallVec<_> = [parts, length].into_iter().filter(|&size| size > 1).collect();
             let mut total = Stage::new(stage.node, sizes.clone(), stage.lanes);
-            let value = total.body.push(Inst::Load(Linear::dense(&sizes).within(partial.0)), dtype);
-            total.writes.push((Linear::axis(1, length).within(stage.node.0), value));
+            let value =
+                total.body.push(Inst::Load(Linear::dense(&sizes).within(partial.buffer())), dtype);
+            total.writes.push((Linear::axis(1, length).within(stage.node.buffer()), value));
             (total.reduced, total.combine) = (1, stage.combine);
             total.measure();
             match &mut rest {
@@ -257,7 +267,8 @@ impl Writer {
         rest
     }
 
-    /// Forgets the axes from `first` on. Those not among `axes` have merged into a later one.
+    /// Starts a nest of this `rank`, keeping the indices of the `first` axes, which count rows. Each of
+    /// `axes` gets its whole range. Any other has been merged into a later axis, so its index stays 0.
     fn start_axes(&mut self, first: usize, rank: usize, axes: &[(usize, usize)]) {
         let zero = self.index(0);
         self.point.truncate(first);
@@ -268,6 +279,7 @@ impl Writer {
         }
     }
 
+    /// Makes `index` that of the level's axis, or narrows the axis's range to that tile.
     fn enter(&mut self, level: &Level, index: Reg) {
         if level.step == 1 {
             self.point[level.axis] = index;
@@ -291,7 +303,8 @@ impl Writer {
         index
     }
 
-    /// Opens the loop over the kernel's range, and returns what it makes the index of each level.
+    /// Opens one loop over the kernel's range that stands for all these `levels`. Returns the index of
+    /// each level, found by division.
     fn open_grid(&mut self, levels: &[Level]) -> Vec<Reg> {
         let Some(first) = levels.first() else { return Vec::new() };
         let [start, end] = [Inst::RangeStart, Inst::RangeEnd]
@@ -315,13 +328,13 @@ impl Writer {
         }
     }
 
-    /// Moves to one of the points whose code is written side by side.
+    /// Sets the point to that of one copy of an unrolled or jammed body.
     fn enter_copy(&mut self, loops: &Loops, copy: usize) {
         let Some((Level { axis, step, .. }, size)) = loops.jammed else {
             return self.unroll(&loops.unrolled_kept, copy);
         };
         (self.point[axis], self.shift) = (self.ranges[axis].0, (axis, copy as i64));
-        // A short last tile does its last point over again.
+        // In a short last tile, the copies beyond the end repeat the last point.
         if copy > (size - 1) % step {
             let (ahead, last) = (self.index(copy), self.index(size - 1));
             let index = self.code.apply(BinaryOp::Add, self.point[axis], ahead);
@@ -402,7 +415,8 @@ impl Writer {
             let mut target = self.address(stage.target(), &self.point);
             if let Some(&(partial, length)) = self.partials.get(&stage.node) {
                 let part = self.part.iter().map(|&(index, stride)| (index, stride * length));
-                target = self.code.address(partial.0, target.offset, part.chain(target.terms));
+                target =
+                    self.code.address(partial.buffer(), target.offset, part.chain(target.terms));
             }
             self.code.remember(target.clone(), total);
             self.code.effect(Inst::Store(target, total));
@@ -433,8 +447,7 @@ impl Writer {
                 let reg = if let Inst::Load(_) = inst {
                     UNLOADED
                 } else {
-                    let mut inst = inst.clone();
-                    inst.map_operands(|x| regs[x.0 as usize]);
+                    let inst = inst.map(|x| regs[x.0 as usize]);
                     self.code.pure(inst, dtype)
                 };
                 regs.push(reg);
@@ -455,7 +468,8 @@ impl Writer {
         terms
     }
 
-    /// A load waits for its first use, or a long stencil would hold all of its operands at once.
+    /// Loads `x` if it is a load that has been put off. Each is put off until its first use, or a long
+    /// stencil would hold all of its operands in registers at once.
     fn need(&mut self, stage: &Stage, regs: &mut [Reg], x: Reg) {
         let at = x.0 as usize;
         if let (UNLOADED, Inst::Load(address)) = (regs[at], &stage.body.code[at]) {
@@ -473,7 +487,7 @@ impl Writer {
                 self.code.apply(BinaryOp::Add, sum, term)
             });
         }
-        if address.buffer == stage.node.0 {
+        if address.buffer == stage.node.buffer() {
             return self.code.here(Inst::Load(address), dtype);
         }
         let floor = if self.written.contains(&address.buffer) { self.row_depth } else { 0 };

@@ -1,20 +1,21 @@
-//! A stage: the code that computes one stored array, for one point of its domain.
+//! A stage: the code that computes one stored array, for one *point* of its domain. The domain is the
+//! axes of the array, and those that are reduced away.
 
 use ferrax_ir::Combine;
 use ferrax_ir::scalar::{BinaryOp, Reg, UnaryOp};
 use ferrax_ir::{DType, Kinds};
 use smallvec::SmallVec;
 
-use crate::graph::Id;
-use crate::kernel::{Address, Inst, Kernel};
+use crate::graph::NodeId;
+use crate::kernel::{Address, BufferId, Inst, Kernel};
 use crate::linear::stride;
 
 /// A load from this buffer gives its own position, so that an iota is scheduled as any array is.
-pub const POSITION: u32 = u32::MAX;
+pub const POSITION: BufferId = BufferId(u32::MAX);
 /// Axes up to this size are unrolled, so that vectors run along a longer one.
 pub const SHORT: usize = 4;
 
-/// Fusion keeps no more large temporaries than this waiting for one kernel.
+/// One kernel reads no more large temporaries than this, since all must be in memory at once.
 pub const MOST_WAITING: usize = 8;
 
 /// A set of a stage's axes. None has size 1, so there are fewer than 64.
@@ -22,22 +23,22 @@ pub type Axes = u64;
 
 pub struct Stage {
     /// The node that is written.
-    pub node: Id,
+    pub node: NodeId,
     pub sizes: SmallVec<[usize; 4]>,
     /// The axes that are combined away, and how.
     pub reduced: Axes,
     pub combine: Option<Combine>,
     /// A scatter: it updates a copy of this node, and its first `ordered` axes run in order.
-    pub claims: Option<Id>,
+    pub claims: Option<NodeId>,
     pub ordered: usize,
-    /// The first of those axes need not, since its updates never meet.
+    /// The first of those axes may run in any order, since each position updates a part of its own.
     pub is_batched: bool,
     /// Whether it alone writes its node, in row-major order of the axes that it keeps.
     pub whole: bool,
     /// Straight code, whose first registers stand for the axes. Buffers are named by node.
     pub body: Kernel,
     pub writes: SmallVec<[(Address, Reg); 1]>,
-    /// Of one point.
+    /// The price of one point, in additions.
     pub cost: u64,
     /// The [target's](ferrax_ir::Target::lanes), which prices depend on.
     pub lanes: usize,
@@ -60,7 +61,7 @@ pub fn cost(inst: &Inst, dtype: DType) -> u64 {
 }
 
 impl Stage {
-    pub fn new(node: Id, sizes: SmallVec<[usize; 4]>, lanes: usize) -> Self {
+    pub fn new(node: NodeId, sizes: SmallVec<[usize; 4]>, lanes: usize) -> Self {
         let mut stage = Self {
             node,
             sizes,
@@ -82,7 +83,7 @@ impl Stage {
         stage
     }
 
-    /// Takes stock of the finished body.
+    /// Works out `cost` and `varies`, once the body is finished.
     pub fn measure(&mut self) {
         self.varies = (0..self.rank()).map(|axis| 1 << axis).collect();
         for (inst, &dtype) in self.body.code.iter().zip(&self.body.types).skip(self.rank()) {
@@ -126,7 +127,7 @@ impl Stage {
         loads.chain(self.writes.iter().map(|write| &write.0))
     }
 
-    /// The axes along which an address moves by computed steps.
+    /// The axes along which an address depends on a computed index, as that of a gather does.
     pub fn indirect(&self, address: &Address) -> Axes {
         let computed = address.terms.iter().filter(|term| term.0.0 as usize >= self.rank());
         computed.fold(0, |axes, term| axes | self.varies[term.0.0 as usize])
@@ -140,12 +141,13 @@ impl Stage {
         for address in self.addresses().filter(|address| address.buffer != POSITION) {
             let moves =
                 address.terms.iter().fold(0, |axes, term| axes | self.varies[term.0.0 as usize]);
+            // In additions. Reversed and alternate elements need shuffles, and others a load each.
             let penalty = match stride(&address.terms, axis) {
                 _ if self.indirect(address) >> axis & 1 == 1 => 2 * self.lanes as u64,
                 0 | 1 => 0,
                 -1 | 2 => 3,
                 // Lanes are dearer to store one by one than to load.
-                _ if address.buffer == self.node.0 => 4 * self.lanes as u64,
+                _ if address.buffer == self.node.buffer() => 4 * self.lanes as u64,
                 _ => 2 * self.lanes as u64,
             };
             let outside_inner_loops = self.reduced != 0 && !is_reduced && moves & self.reduced == 0;
@@ -153,6 +155,7 @@ impl Stage {
         }
         let vectors = size.div_ceil(self.lanes) as u64;
         let ragged = u64::from(!size.is_multiple_of(self.lanes));
+        // Starting the loop, masking a ragged end, and combining the lanes of a reduction.
         let per_loop = 16 * (4 + 4 * ragged + if is_reduced { 12 } else { 0 });
         ((u128::from(price) * u128::from(vectors) + u128::from(per_loop)) * self.lanes as u128
             / size as u128) as u64

@@ -5,7 +5,8 @@ use ferrax_ir::Target;
 
 use crate::nest::{LONGEST_LOOP, Level};
 
-/// The most work in one part of a reduction, unless that would make over a million parts.
+/// The most work in one part of a reduction, so that Stop need not wait, unless that would make over a
+/// million parts.
 const PART_WORK: u64 = 1 << 24;
 
 /// How many of a reduction's `terms` go in each part, if the target has teams. There are `kept`
@@ -36,6 +37,7 @@ pub fn cover_finely(levels: &mut Vec<Level>, work: u64) -> usize {
                 return at;
             }
             if level.vector {
+                // A block's 256 threads take one element each, or four if each is cheap.
                 let step = if work / (extent * level.count) as u64 > 64 { 256 } else { 1024 };
                 if level.count <= step || extent * level.count.div_ceil(step) > LONGEST_LOOP {
                     return at;

@@ -68,7 +68,7 @@ impl Kernel {
         let holds = |address: &crate::kernel::Address, dtype: DType| {
             let mut buffers =
                 self.arguments.iter().chain(self.scratch.iter().map(|scratch| &scratch.0));
-            buffers.nth(address.buffer as usize) == Some(&dtype)
+            buffers.nth(address.buffer.index()) == Some(&dtype)
                 && address.terms.iter().all(|term| is_index(term.0))
         };
         let all = |regs: &[Reg]| regs.iter().all(|&x| self.dtype(x) == dtype);

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use ferrax_compiler::kernel::{Grid, Inst, Kernel};
+use ferrax_compiler::kernel::{BufferId, Grid, Inst, Kernel};
 use ferrax_ir::{Lru, Result, bail};
 
 use crate::addresses::SharedAddresses;
@@ -93,7 +93,7 @@ impl Code {
         code
     }
 
-    fn with_streams(kernel: &Kernel, engine: Engine, streamed: &[u32]) -> Self {
+    fn with_streams(kernel: &Kernel, engine: Engine, streamed: &[BufferId]) -> Self {
         let has_lanes =
             kernel.code.iter().any(|inst| matches!(inst, Inst::Loop { vector: true, .. }));
         let is_range_in_lanes = kernel.code.iter().any(|inst| match *inst {
@@ -296,7 +296,10 @@ mod tests {
             (kernel.push(Inst::RangeStart, DType::I32), kernel.push(Inst::RangeEnd, DType::I32));
         let index = kernel.push(Inst::Loop { start, end, vector: true }, DType::I32);
         kernel.push(
-            Inst::Store(Address { buffer: 0, offset: 0, terms: vec![(index, 1)].into() }, index),
+            Inst::Store(
+                Address { buffer: BufferId(0), offset: 0, terms: vec![(index, 1)].into() },
+                index,
+            ),
             DType::Bool,
         );
         kernel.push(Inst::End, DType::Bool);

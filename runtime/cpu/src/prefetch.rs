@@ -3,7 +3,7 @@
 //! Such a kernel waits for memory in its first and last pass over a row, and for arithmetic in
 //! between. The waits overlap if the busiest pass fetches what the others are about to touch.
 
-use ferrax_compiler::kernel::{Address, Inst, Kernel};
+use ferrax_compiler::kernel::{Address, BufferId, Inst, Kernel};
 use ferrax_ir::scalar::Reg;
 use rustc_hash::FxHashMap;
 
@@ -19,7 +19,7 @@ const MOST_ARRAYS: usize = 6;
 pub fn prefetches(
     kernel: &Kernel,
     flow: &Flow,
-    streamed: &[u32],
+    streamed: &[BufferId],
 ) -> FxHashMap<usize, Vec<Address>> {
     let is_over_range = |inst: &Inst| matches!(*inst, Inst::Loop { start, vector: false, .. } if kernel.code[start.0 as usize] == Inst::RangeStart);
     let Some(rows) = kernel.code.iter().position(is_over_range) else {
@@ -34,7 +34,7 @@ pub fn prefetches(
     for &(pass, _) in passes.iter().filter(|pass| pass.1 == length) {
         for inst in &kernel.code[pass..flow.ends[pass]] {
             let (Inst::Load(address) | Inst::Store(address, _)) = inst else { continue };
-            let Some(dtype) = kernel.arguments.get(address.buffer as usize) else { continue };
+            let Some(dtype) = kernel.arguments.get(address.buffer.index()) else { continue };
             let [(row, row_stride), (lane, 1)] = address.terms[..] else { continue };
             if (row.0 as usize, lane.0 as usize) == (rows, pass)
                 && ROW_BYTES.contains(&(length * dtype.bytes() as u64))
@@ -76,7 +76,7 @@ mod tests {
     use super::*;
 
     /// The buffer and offset of each prefetch when rows of `width` are weighted by their sums.
-    fn wanted(width: usize, streamed: &[u32]) -> Vec<(u32, i64)> {
+    fn wanted(width: usize, streamed: &[BufferId]) -> Vec<(u32, i64)> {
         let ty = Type::new(DType::F32, Shape::of(&[4000, width]));
         let traced = trace(&Cx::detached(), Label::internal(), &[ty], |cx, x| {
             let cube = cx.mul(&cx.mul(&x[0], &x[0])?, &x[0])?;
@@ -87,13 +87,13 @@ mod tests {
             ferrax_compiler::compile(&traced.unwrap().program, &[None], &crate::TARGET).unwrap();
         let kernel = &plan.kernels[0];
         let found = prefetches(kernel, &Flow::of(kernel), streamed);
-        found.values().flatten().map(|address| (address.buffer, address.offset)).collect()
+        found.values().flatten().map(|address| (address.buffer.0, address.offset)).collect()
     }
 
     #[test]
     fn the_next_row_is_read_early_and_this_one_is_readied_for_writing() {
         assert_eq!(wanted(1000, &[]), [(0, 1000), (1, 0)]);
-        assert_eq!(wanted(1000, &[1]), [(0, 1000)]);
+        assert_eq!(wanted(1000, &[BufferId(1)]), [(0, 1000)]);
         assert_eq!(wanted(32, &[]), []);
     }
 }

@@ -3,15 +3,16 @@
 //! An ordinary store first reads its cache line from memory, which is wasted on a result that is
 //! too large to stay cached. A streaming store does not, but must be aligned to a whole vector.
 
-use ferrax_compiler::kernel::{Address, Inst, Kernel};
+use ferrax_compiler::kernel::{Address, BufferId, Inst, Kernel};
 use ferrax_ir::scalar::Reg;
 
+/// A store that bypasses the caches must be aligned to its whole vector.
 pub const ALIGNMENT: usize = 32;
 
 /// Results that are never read, and are written by one store in long, aligned runs.
 #[derive(Default)]
 pub struct Streams {
-    pub arguments: Vec<u32>,
+    pub arguments: Vec<BufferId>,
     /// What all of them take for one unit of the grid's extent.
     pub bytes_per_unit: usize,
 }
@@ -21,13 +22,13 @@ impl Streams {
         let mut accesses = vec![0; kernel.arguments.len() + kernel.scratch.len()];
         for inst in &kernel.code {
             if let Inst::Load(address) | Inst::Store(address, _) = inst {
-                accesses[address.buffer as usize] += 1;
+                accesses[address.buffer.index()] += 1;
             }
         }
         let mut streams = Self::default();
         for inst in &kernel.code {
             if let Inst::Store(address, _) = inst
-                && accesses[address.buffer as usize] == 1
+                && accesses[address.buffer.index()] == 1
                 && let Some(bytes) = bytes_per_unit(kernel, address)
             {
                 streams.arguments.push(address.buffer);
@@ -43,14 +44,15 @@ impl Streams {
             pointer.addr().is_multiple_of(ALIGNMENT)
                 && pointers.iter().filter(|&&other| other == pointer).count() == 1
         };
-        self.arguments.iter().all(|&argument| suits(pointers[argument as usize]))
+        self.arguments.iter().all(|&argument| suits(pointers[argument.index()]))
     }
 }
 
 /// A vector loop over the range itself relies on ranges starting at multiples of eight.
 fn bytes_per_unit(kernel: &Kernel, address: &Address) -> Option<usize> {
+    /// Shorter runs would leave too many cache lines written in part.
     const SHORTEST_RUN: u64 = 256;
-    let bytes = Some(kernel.arguments.get(address.buffer as usize)?.bytes() as i64)
+    let bytes = Some(kernel.arguments.get(address.buffer.index())?.bytes() as i64)
         .filter(|&bytes| bytes >= 4)?;
     let is_aligned = |scalars: i64| scalars * bytes % ALIGNMENT as i64 == 0;
     let inst = |x: Reg| &kernel.code[x.0 as usize];

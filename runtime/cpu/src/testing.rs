@@ -1,6 +1,6 @@
 //! What the unit tests share.
 
-use ferrax_compiler::kernel::{Address, Grid, Inst, Kernel};
+use ferrax_compiler::kernel::{Address, BufferId, Grid, Inst, Kernel};
 use ferrax_ir::backend::Session;
 use ferrax_ir::scalar::Reg;
 use ferrax_ir::{DType, Result, Value};
@@ -110,7 +110,7 @@ pub fn map(
         (kernel.push(Inst::RangeStart, DType::I32), kernel.push(Inst::RangeEnd, DType::I32));
     let index = kernel.push(Inst::Loop { start, end, vector }, DType::I32);
     let at = |buffer: usize| Address {
-        buffer: buffer as u32,
+        buffer: BufferId(buffer as u32),
         offset: 0,
         terms: [(index, 1)].into_iter().collect(),
     };

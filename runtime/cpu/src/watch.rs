@@ -7,6 +7,7 @@ use ferrax_ir::Result;
 use ferrax_ir::backend::Session;
 use ferrax_ir::observe::Observer;
 
+/// Soon enough for Stop to feel immediate. A poll may have to take Python's lock.
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// Scalar operations between readings of the clock: from microseconds to a few milliseconds.
 pub(crate) const WORK_PER_READING: u64 = 1 << 19;

@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 pub type Key = [u8; 32];
 
+/// Room for tens of thousands of kernels, and little of any disk.
 const LIMIT: u64 = 512 << 20;
 
 pub struct Disk {

@@ -1,4 +1,10 @@
-//! Lowers the forms that make, join and reduce arrays.
+//! Lowers the forms that make, join, reduce and multiply arrays.
+//!
+//! ```text
+//! sum(x: f32[n,3], axis=1)    =>    x[:, 0] + x[:, 1] + x[:, 2]
+//! argmax(x)                   =>    min(select(x == max(x), iota, last))
+//! matmul(a, vector)           =>    sum(a * vector, axis=1)
+//! ```
 
 use std::rc::Rc;
 
@@ -10,7 +16,7 @@ use smallvec::smallvec;
 
 use super::{Array, Lowering, Parts};
 use crate::fold::Code;
-use crate::graph::{Id, Op};
+use crate::graph::{NodeId, Op};
 use crate::kernel::Inst;
 use crate::linear::Linear;
 use crate::plan::Call;
@@ -25,7 +31,7 @@ pub fn index_type(size: usize) -> DType {
 }
 
 impl Lowering<'_> {
-    pub(super) fn iota(&mut self, sizes: &[usize], axis: usize, dtype: DType) -> Id {
+    pub(super) fn iota(&mut self, sizes: &[usize], axis: usize, dtype: DType) -> NodeId {
         let size = sizes[axis];
         let line = match size {
             1 => self.graph.int(0, DType::I32),
@@ -43,12 +49,12 @@ impl Lowering<'_> {
     /// so that each element is written once.
     pub(super) fn pad(
         &mut self,
-        x: Id,
-        fill: Id,
+        x: NodeId,
+        fill: NodeId,
         sizes: &[usize],
         starts: &[usize],
         steps: &[i64],
-    ) -> Id {
+    ) -> NodeId {
         let own = self.graph[x].sizes.clone();
         let fill = self.graph.broadcast(fill, sizes);
         if own.contains(&0) {
@@ -143,7 +149,7 @@ impl Lowering<'_> {
         running[0].iter().map(|&part| self.graph.pick(part, axis, length - 1)).collect()
     }
 
-    fn reduce(&mut self, x: Id, axes: &[usize], combine: Combine) -> Id {
+    fn reduce(&mut self, x: NodeId, axes: &[usize], combine: Combine) -> NodeId {
         let (dtype, own) = (self.graph[x].dtype, self.graph[x].sizes.clone());
         let without = |axes: &[usize]| -> Vec<usize> {
             (0..own.len()).filter(|axis| !axes.contains(axis)).map(|axis| own[axis]).collect()
@@ -179,7 +185,7 @@ impl Lowering<'_> {
     }
 
     /// The part of `x` that is `number`th along `axes`.
-    fn term(&mut self, mut x: Id, axes: &[usize], mut number: usize) -> Id {
+    fn term(&mut self, mut x: NodeId, axes: &[usize], mut number: usize) -> NodeId {
         for &axis in axes.iter().rev() {
             if let Some(&size) = self.graph[x].sizes.get(axis) {
                 x = self.graph.pick(x, axis, number % size);
@@ -190,7 +196,7 @@ impl Lowering<'_> {
     }
 
     /// The sum of a few products along `axis`, in order and by FMAs, as the library adds them up.
-    fn short_dot(&mut self, factors: [Id; 2], axis: usize) -> Id {
+    fn short_dot(&mut self, factors: [NodeId; 2], axis: usize) -> NodeId {
         let [a, b] = factors.map(|x| self.graph.pick(x, axis, 0));
         let mut total = self.graph.apply(BinaryOp::Mul, a, b);
         for position in 1..self.graph[factors[0]].sizes[axis] {
@@ -201,7 +207,13 @@ impl Lowering<'_> {
     }
 
     /// The least position that holds the extreme, or a NaN.
-    pub(super) fn arg_reduce(&mut self, x: Id, axis: usize, combine: Combine, dtype: DType) -> Id {
+    pub(super) fn arg_reduce(
+        &mut self,
+        x: NodeId,
+        axis: usize,
+        combine: Combine,
+        dtype: DType,
+    ) -> NodeId {
         let x = self.graph.convert(x, self.graph[x].dtype.arithmetic());
         let sizes = self.graph[x].sizes.clone();
         let extreme = self.reduce(x, &[axis], combine);
@@ -245,8 +257,8 @@ impl Lowering<'_> {
         smallvec![self.graph.convert(product, result.dtype)]
     }
 
-    /// So that a transpose or a broadcast stays a matter of strides.
-    fn convert_beneath_view(&mut self, x: Id, to: DType) -> Id {
+    /// Converts the array beneath a view, so that a transpose or a broadcast is still only strides.
+    fn convert_beneath_view(&mut self, x: NodeId, to: DType) -> NodeId {
         let node = self.graph[x].clone();
         match &node.op {
             Op::View(index) if self.graph[node.operands[0]].elements() <= node.elements() => {
@@ -301,7 +313,7 @@ impl Lowering<'_> {
         let [a, b] = [(0, rank), (1, rank - 2)].map(|(side, absent)| {
             let mut index = Linear::identity(&sizes);
             index.remove(absent);
-            let spread = |&part: &Id| {
+            let spread = |&part: &NodeId| {
                 let x = self.graph.convert(part, dtype.arithmetic());
                 self.graph.view(x, &sizes, index.clone())
             };

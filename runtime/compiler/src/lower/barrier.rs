@@ -13,7 +13,7 @@
 use smallvec::SmallVec;
 
 use super::{Array, Lowering, Parts};
-use crate::graph::{Id, Op};
+use crate::graph::{NodeId, Op};
 
 impl Lowering<'_> {
     pub(super) fn barrier(&mut self, operands: &[Array<'_>]) -> Vec<Parts> {
@@ -28,7 +28,7 @@ impl Lowering<'_> {
     }
 
     /// Has `x` computed before the barrier, unless computing it afterwards is free.
-    fn settle(&mut self, x: Id) -> Id {
+    fn settle(&mut self, x: NodeId) -> NodeId {
         let (base, elements) = (self.graph.locate(x).0, self.graph[x].elements());
         let beneath = &self.graph[base];
         if elements == 0 || beneath.elements() == 1 || beneath.op == Op::Iota {
@@ -44,7 +44,7 @@ impl Lowering<'_> {
     }
 
     /// The stored nodes that `pending` are, or are computed from, less those of earlier barriers.
-    fn stored_beneath(&mut self, mut pending: Vec<Id>) -> SmallVec<[Id; 3]> {
+    fn stored_beneath(&mut self, mut pending: Vec<NodeId>) -> SmallVec<[NodeId; 3]> {
         let mut stored = SmallVec::new();
         while let Some(x) = pending.pop() {
             let is_stored = self.graph.is_stored(x);

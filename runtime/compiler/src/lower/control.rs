@@ -1,4 +1,9 @@
-//! Lowers loops and branches. Small loops become one kernel, and small branches become selects.
+//! Lowers loops and branches. Small loops become [one kernel](crate::loops), and small branches go
+//! through if-conversion: all are computed, and one is selected.
+//!
+//! ```text
+//! cond(p, { a + 1 }, { a * 2 })    =>    select(1 <= p, a * 2, a + 1)
+//! ```
 
 use ferrax_ir::Form;
 use ferrax_ir::scalar::Comparison;
@@ -6,27 +11,29 @@ use ferrax_ir::{DType, Program, Result, Type};
 use smallvec::SmallVec;
 
 use super::hoist::hoist;
-use super::{Array, Given, Interface, Lowering, Parts, compile_block, node_of};
+use super::{Array, Given, Interface, Lowering, Parts, compile_block};
 use crate::fold::Code;
-use crate::graph::Id;
-use crate::kernel::{Grid, Inst, Kernel};
+use crate::graph::NodeId;
+use crate::kernel::{BufferId, Grid, Inst, Kernel};
 use crate::loops::{Ending, Surroundings, fuse_loop};
 use crate::memory::{Source, Task};
 use crate::plan::{Call, Launch, Place, Step};
 
-/// Branches whose results have no more elements than this, in all, are all computed.
+/// Branches that touch no more elements than this, in all, are all computed. That is quicker than
+/// stepping into one, and lets a loop around them be one kernel.
 const TINY_BRANCHES: usize = 256;
 
-fn given(place: &Place, owned: bool) -> Given<'_> {
+fn given(place: &Place<NodeId>, owned: bool) -> Given<'_> {
     Given { strides: (!place.dense).then_some(&place.strides), owned }
 }
 
 /// In scalars.
-fn offset(place: &Place) -> i64 {
+fn offset(place: &Place<NodeId>) -> i64 {
     place.offset as i64 / place.ty.dtype.parts().0.bytes() as i64
 }
 
-/// The elements that a branch computes, unless it does something that cannot be done in vain.
+/// The elements that a branch touches. `None` if it has a loop or a call to the host, which must not
+/// run unless the branch is taken.
 fn size_if_harmless(program: &Program) -> Option<usize> {
     let atoms =
         program.equations.iter().flat_map(|equation| &equation.inputs).chain(&program.outputs);
@@ -53,7 +60,7 @@ impl Lowering<'_> {
         &mut self,
         operands: &[Array<'_>],
         carries: std::ops::Range<usize>,
-    ) -> Vec<Place> {
+    ) -> Vec<Place<NodeId>> {
         let place = |(at, array): (usize, &Array<'_>)| match carries.contains(&at) {
             true => self.dense_place(&array.parts, array.ty),
             false => self.place(&array.parts, array.ty),
@@ -117,11 +124,7 @@ impl Lowering<'_> {
         let (node, ids) = self.call_nodes(&places, results);
         let mut surroundings = self.surroundings(&places[..constants], &ids[..carries]);
         let sliced = places[carried.end..].iter().map(|place| {
-            (
-                node_of(place),
-                offset(place),
-                place.strides[0] as i64 * place.ty.dtype.parts().1 as i64,
-            )
+            (place.slot, offset(place), place.strides[0] as i64 * place.ty.dtype.parts().1 as i64)
         });
         let stacks =
             ids[carries..].iter().map(|&id| (id, 0, (self.graph[id].elements() / length) as i64));
@@ -197,9 +200,9 @@ impl Lowering<'_> {
         )
     }
 
-    fn surroundings(&self, constants: &[Place], carries: &[Id]) -> Surroundings {
+    fn surroundings(&self, constants: &[Place<NodeId>], carries: &[NodeId]) -> Surroundings {
         let mut surroundings = Surroundings::new(self.graph.target.lanes);
-        constants.iter().for_each(|place| surroundings.slide(node_of(place), offset(place), 0));
+        constants.iter().for_each(|place| surroundings.slide(place.slot, offset(place), 0));
         carries.iter().for_each(|&id| surroundings.carry(id));
         surroundings
     }
@@ -208,29 +211,32 @@ impl Lowering<'_> {
     fn replace_kernels(
         &mut self,
         mark: usize,
-        (kernel, arguments, grid): (Kernel, Vec<u32>, Grid),
-    ) -> Launch {
+        (kernel, arguments, grid): (Kernel, Vec<BufferId>, Grid),
+    ) -> Launch<NodeId> {
         self.kernels.truncate(mark);
         self.kernels.push(kernel);
         Launch {
             kernel: mark,
             grid,
-            arguments: arguments.into_iter().map(|id| id as usize).collect(),
+            arguments: arguments.into_iter().map(BufferId::node).collect(),
         }
     }
 
     fn add_loop(
         &mut self,
-        node: Id,
-        step: Step,
-        places: &[Place],
+        node: NodeId,
+        step: Step<NodeId>,
+        places: &[Place<NodeId>],
         carried: std::ops::Range<usize>,
-        ids: &[Id],
+        ids: &[NodeId],
         results: &[&Type],
     ) -> Vec<Parts> {
-        let reads =
-            places[..carried.start].iter().chain(&places[carried.end..]).map(node_of).collect();
-        let claims = places[carried].iter().map(|place| Source::Claim(node_of(place)));
+        let reads = places[..carried.start]
+            .iter()
+            .chain(&places[carried.end..])
+            .map(|place| place.slot)
+            .collect();
+        let claims = places[carried].iter().map(|place| Source::Claim(place.slot));
         let sources = claims.chain(std::iter::repeat_with(|| Source::New(SmallVec::new())));
         self.calls
             .push((node, Task { step, reads, writes: ids.iter().copied().zip(sources).collect() }));
@@ -269,7 +275,7 @@ impl Lowering<'_> {
             }
             return Ok(chosen);
         }
-        let places: Vec<Place> =
+        let places: Vec<Place<NodeId>> =
             operands.iter().map(|array| self.place(&array.parts, array.ty)).collect();
         let interface = Interface {
             inputs: places[1..].iter().map(|place| given(place, true)).collect(),

@@ -1,9 +1,16 @@
-//! Moves out of a loop's body the work that is the same in every iteration.
+//! Loop-invariant code motion: moves out of a loop's body the work that is the same in every iteration.
+//!
+//! ```text
+//! for i:                       t = exp(w)
+//!   t = exp(w)          =>     for i:
+//!   x = x * t                    x = x * t
+//! ```
 
 use ferrax_ir::verify::PROGRAMS;
 use ferrax_ir::{Atom, Form, Program, Var};
 
-/// An array that is larger than this, and than the constants, is recomputed and not kept.
+/// An array that is larger than this, and than the constants, is recomputed and not kept, so that
+/// hoisting adds little to the peak of memory.
 const ALWAYS_KEPT: usize = 1 << 12;
 
 /// Returns a Program from the constants to some new ones, and a body that takes those first. `None`
@@ -11,7 +18,8 @@ const ALWAYS_KEPT: usize = 1 << 12;
 pub fn hoist(body: &Program, constants: usize) -> Option<(Program, Program)> {
     let elements = |var: &Var| body.types[var.index()].elements();
     let largest = body.inputs[..constants].iter().map(elements).max()?.max(ALWAYS_KEPT);
-    // Whether each variable is invariant, and if so, whether work on the constants went into it.
+    // `None` for a variable that changes between iterations. Otherwise whether it is computed from the
+    // constants by more than views, and so is worth keeping.
     let mut worked: Vec<Option<bool>> = vec![None; body.types.len()];
     let mut from_constants = vec![false; body.types.len()];
     for var in &body.inputs[..constants] {
@@ -21,7 +29,7 @@ pub fn hoist(body: &Program, constants: usize) -> Option<(Program, Program)> {
     for equation in &body.equations {
         let operands = || equation.inputs.iter().filter_map(Atom::var).map(Var::index);
         let form = equation.op.form();
-        // A loop that does not run at all must not start one that never ends.
+        // The loop may have no iterations, and an inner one that was hoisted might then never end.
         let is_safe = !matches!(form, Form::While { .. } | Form::Scan { .. } | Form::Cond { .. })
             && !equation.op.has_effects();
         if is_safe && operands().all(|x| worked[x].is_some()) {

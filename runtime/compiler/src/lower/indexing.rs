@@ -1,4 +1,9 @@
 //! Lowers gathers and scatters. Every index is clamped here, so no kernel can leave its buffers.
+//!
+//! ```text
+//! gather(x: f32[9], i)        =>    x[min(max(i, 0), 8)]
+//! scatter(x: f32[9], i, u)    =>    select(iota == i, u, x), since x is tiny
+//! ```
 
 use std::rc::Rc;
 
@@ -10,7 +15,7 @@ use super::arrays::index_type;
 use super::{Array, Lowering, Parts, packed};
 use crate::affine::index_within;
 use crate::fold::Code;
-use crate::graph::{Id, Op, Scatter, Window};
+use crate::graph::{NodeId, Op, Scatter, Window};
 use crate::kernel::Inst;
 use crate::linear::Linear;
 
@@ -20,7 +25,7 @@ const TINY_SCATTER: usize = 16;
 impl Lowering<'_> {
     /// The index of a window along an axis with `room` to move, clamped, and whether it fitted.
     /// Both are operands over `sizes`, which are those of the indices and then of the window.
-    fn clamp(&mut self, index: Id, room: usize, sizes: &[usize]) -> (Id, Id) {
+    fn clamp(&mut self, index: NodeId, room: usize, sizes: &[usize]) -> (NodeId, NodeId) {
         let own = self.graph[index].sizes.clone();
         let index = self.graph.operand(index, &own);
         let dtype = self.graph[index].dtype;
@@ -32,7 +37,7 @@ impl Lowering<'_> {
         let clamped = if room == 0 { least } else { self.graph.apply(BinaryOp::Min, raised, most) };
         let fits = self.graph.pure(Inst::Compare(Comparison::Eq, clamped, index), DType::Bool);
         let clamped = self.graph.convert(clamped, index_type(room));
-        let mut spread = |x: Id| match *self.graph[x].sizes {
+        let mut spread = |x: NodeId| match *self.graph[x].sizes {
             [] => x,
             _ => self.graph.view(x, sizes, Linear::identity(&own)),
         };
@@ -48,7 +53,7 @@ impl Lowering<'_> {
         axes: &[usize],
         indices: &[Array<'_>],
         sizes: &[usize],
-    ) -> (Window, SmallVec<[Id; 3]>, Id) {
+    ) -> (Window, SmallVec<[NodeId; 3]>, NodeId) {
         let leading = sizes.len() - bounds.len();
         let mut within = Linear::identity(sizes).split_off(leading);
         within.push(Linear::default());
@@ -80,7 +85,7 @@ impl Lowering<'_> {
         sizes: &[usize],
     ) -> Parts {
         let bounds = operands[0].ty.shape.sizes();
-        let gather = |&part: &Id| {
+        let gather = |&part: &NodeId| {
             let (base, position) = self.graph.addressable(part);
             let (window, mut indices, _) =
                 self.windows(&position, &bounds, axes, &operands[1..], sizes);
@@ -116,7 +121,7 @@ impl Lowering<'_> {
             inside = self.graph.apply(BinaryOp::And, inside, equal);
         }
         let window = &operands[1].ty.shape.sizes()[operands[1].ty.rank() - bounds.len()..];
-        let update = |(&old, &new): (&Id, &Id)| {
+        let update = |(&old, &new): (&NodeId, &NodeId)| {
             let new = self.graph.reshape(new, window);
             let (old, new) = (self.graph.operand(old, &bounds), self.graph.operand(new, &bounds));
             let new = combine.map_or(new, |combine| self.graph.combine(combine, old, new));
@@ -150,7 +155,7 @@ impl Lowering<'_> {
         let bounds = array.ty.shape.sizes();
         let window = &updates.ty.shape.sizes()[updates.ty.rank() - bounds.len()..];
         let place = |axis: usize| Linear::along(axis, window[axis], starts[axis] as i64, 1);
-        let overlay = |(&old, &new): (&Id, &Id)| {
+        let overlay = |(&old, &new): (&NodeId, &NodeId)| {
             let (under, new) = (
                 self.graph.view(old, window, (0..bounds.len()).map(place).collect()),
                 self.graph.reshape(new, window),

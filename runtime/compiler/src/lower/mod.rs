@@ -1,21 +1,29 @@
-//! Turns a Program into a graph, and drives the passes that make a block of it.
+//! Lowering to the array graph, and the driver of the passes that make a block of that graph.
+//!
+//! Each equation becomes scalar operations over whole arrays, and views between them.
+//!
+//! ```text
+//! b: f32[3,4] = broadcast(a)          n1 = view of a at [j]
+//! c: f32[3,4] = transpose(x)    =>    n2 = view of x at [j, i]
+//! d: f32[3,4] = add(b, c)             n3 = n1 + n2
+//! ```
 
 mod arrays;
 mod barrier;
 mod control;
+mod elementwise;
 mod hoist;
 mod indexing;
 
 use ferrax_ir::Form;
-use ferrax_ir::scalar::Element;
 use ferrax_ir::{
     Atom, DType, Equation, Literal, Precision, Program, Result, Target, Type, bail, row_major,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use crate::fold::{Code, Lowered};
-use crate::graph::{Graph, Id, Node};
+use crate::fold::Code;
+use crate::graph::{Graph, Node, NodeId};
 use crate::group::{Work, group};
 use crate::inline::inline;
 use crate::kernel::{Inst, Kernel};
@@ -26,12 +34,12 @@ use crate::plan::{Block, Call, Place, Step};
 use crate::schedule::schedule;
 
 /// The nodes of one array: two for complex numbers and keys, and none for `Float0`.
-type Parts = SmallVec<[Id; 2]>;
+type Parts = SmallVec<[NodeId; 2]>;
 
 /// The factors, result dtype, precision and barrier of a matrix product.
-type ProductKey = ([Parts; 2], DType, Option<Precision>, Option<Id>);
+type ProductKey = ([Parts; 2], DType, Option<Precision>, Option<NodeId>);
 
-/// How a block meets its caller.
+/// How a block's inputs arrive, and how its results leave.
 #[derive(Default)]
 pub struct Interface<'a> {
     pub inputs: Vec<Given<'a>>,
@@ -53,11 +61,11 @@ struct Lowering<'a> {
     graph: Graph,
     kernels: &'a mut Vec<Kernel>,
     /// Each with its node.
-    calls: Vec<(Id, Task)>,
-    effects: Vec<Id>,
-    barriers: Vec<Id>,
+    calls: Vec<(NodeId, Task)>,
+    effects: Vec<NodeId>,
+    barriers: Vec<NodeId>,
     /// The nodes that those wait for, each with whether it was stored then.
-    awaited: FxHashSet<(Id, bool)>,
+    awaited: FxHashSet<(NodeId, bool)>,
     /// The matrix products so far, so that none is computed twice.
     products: FxHashMap<ProductKey, Parts>,
     notes: Notes,
@@ -101,7 +109,7 @@ pub fn compile_block(
             let passed = atom.var().is_some_and(|var| is_input[var.index()]);
             let place =
                 if passed { lowering.place(&parts, ty) } else { lowering.dense_place(&parts, ty) };
-            roots.push(node_of(&place));
+            roots.push(place.slot);
             results.push(place);
         }
     }
@@ -114,20 +122,15 @@ pub fn compile_block(
         .map(|stage| (stage.node, Work::Stage(Box::new(stage))));
     let calls = calls
         .into_iter()
-        .filter(|call| live[call.0.0 as usize] > 0)
+        .filter(|call| live[call.0.index()] > 0)
         .map(|(id, task)| (id, Work::Task(Box::new(task))));
-    let mut work: Vec<(Id, Work)> = stages.chain(calls).collect();
+    let mut work: Vec<(NodeId, Work)> = stages.chain(calls).collect();
     work.extend(barriers.into_iter().map(|id| (id, Work::Barrier(id))));
     work.sort_by_key(|work| work.0);
     let units = group(&graph, work.into_iter().map(|work| work.1))?;
     let tasks = schedule(&mut graph, units, &roots, kernels)?;
     let origins = notes.origins(&graph, &tasks);
     Ok(Block { origins, ..plan_memory(&graph, &given, tasks, results) })
-}
-
-/// Until memory is planned, a place's slot is a node.
-fn node_of(place: &Place) -> Id {
-    ferrax_ir::scalar::Reg(place.slot as u32)
 }
 
 /// The scalar type and sizes of an array in memory, where the parts of an element are a last axis.
@@ -139,7 +142,7 @@ fn packed(ty: &Type) -> (DType, SmallVec<[usize; 6]>) {
 }
 
 impl Lowering<'_> {
-    fn input(&mut self, ty: &Type, strides: Option<&[isize]>) -> (Id, Parts) {
+    fn input(&mut self, ty: &Type, strides: Option<&[isize]>) -> (NodeId, Parts) {
         let Some(strides) = strides.filter(|_| ty.bytes() > 0) else {
             let id = self.memory(ty, None);
             return (id, self.unpack(id, ty));
@@ -158,13 +161,13 @@ impl Lowering<'_> {
         (id, (0..parts as i64).map(part).collect())
     }
 
-    fn memory(&mut self, ty: &Type, call: Option<Id>) -> Id {
+    fn memory(&mut self, ty: &Type, call: Option<NodeId>) -> NodeId {
         let (dtype, sizes) = packed(ty);
         self.graph.memory(dtype, &sizes, call)
     }
 
     /// The parts of a node that has the sizes that [`packed`] gives.
-    fn unpack(&mut self, id: Id, ty: &Type) -> Parts {
+    fn unpack(&mut self, id: NodeId, ty: &Type) -> Parts {
         match ty.dtype.parts().1 {
             1 => smallvec![id],
             parts => (0..parts).map(|part| self.graph.pick(id, ty.rank(), part)).collect(),
@@ -172,7 +175,7 @@ impl Lowering<'_> {
     }
 
     /// A node that would copy an array into row-major order.
-    fn packing(&self, parts: &[Id], ty: &Type) -> Node {
+    fn packing(&self, parts: &[NodeId], ty: &Type) -> Node {
         let (dtype, sizes) = packed(ty);
         let index = |part| {
             Linear::identity(&sizes[..ty.rank()])
@@ -188,7 +191,7 @@ impl Lowering<'_> {
     }
 
     /// One node with the sizes that [`packed`] gives.
-    fn pack(&mut self, parts: &[Id], ty: &Type) -> Id {
+    fn pack(&mut self, parts: &[NodeId], ty: &Type) -> NodeId {
         if let [only] = *parts {
             return only;
         }
@@ -212,7 +215,7 @@ impl Lowering<'_> {
     }
 
     /// Puts an array in memory, with whatever strides spare a copy.
-    fn place(&mut self, parts: &[Id], ty: &Type) -> Place {
+    fn place(&mut self, parts: &[NodeId], ty: &Type) -> Place<NodeId> {
         if ty.bytes() == 0 {
             return self.dense_place(parts, ty);
         }
@@ -224,23 +227,15 @@ impl Lowering<'_> {
             .collect();
         let dense = position.terms == Linear::dense(&self.graph[id].sizes).terms;
         let offset = position.offset as isize * self.graph[base].dtype.bytes() as isize;
-        Place { slot: base.0 as usize, offset, ty: ty.clone(), sizes, strides, dense, last: false }
+        Place { slot: base, offset, ty: ty.clone(), sizes, strides, dense, last: false }
     }
 
     /// Puts an array in a buffer of its own, in row-major order.
-    fn dense_place(&mut self, parts: &[Id], ty: &Type) -> Place {
+    fn dense_place(&mut self, parts: &[NodeId], ty: &Type) -> Place<NodeId> {
         let id = self.pack(parts, ty);
         let (base, sizes) = (self.graph.whole(id), ty.shape.sizes().to_vec());
         let strides = row_major(&sizes).to_vec();
-        Place {
-            slot: base.0 as usize,
-            offset: 0,
-            ty: ty.clone(),
-            sizes,
-            strides,
-            dense: true,
-            last: false,
-        }
+        Place { slot: base, offset: 0, ty: ty.clone(), sizes, strides, dense: true, last: false }
     }
 
     fn literal(&mut self, literal: &Literal) -> Parts {
@@ -266,7 +261,7 @@ impl Lowering<'_> {
         // The latest barrier that each variable depends on.
         let outer = self.graph.barrier;
         let mut barriers = vec![outer; program.types.len()];
-        let latest = |atoms: &[Atom], barriers: &[Option<Id>]| {
+        let latest = |atoms: &[Atom], barriers: &[Option<NodeId>]| {
             atoms.iter().filter_map(Atom::var).fold(outer, |last, x| last.max(barriers[x.index()]))
         };
         for equation in &program.equations {
@@ -299,28 +294,11 @@ impl Lowering<'_> {
         }
         let sizes = results.first().map(|ty| ty.shape.sizes()).unwrap_or_default();
         let calls = self.calls.len();
-        let mut each_part = |change: &dyn Fn(&mut Graph, Id) -> Id| -> Vec<Parts> {
+        let mut each_part = |change: &dyn Fn(&mut Graph, NodeId) -> NodeId| -> Vec<Parts> {
             vec![operands[0].parts.iter().map(|&x| change(&mut self.graph, x)).collect()]
         };
         let values = match equation.op.form() {
-            Form::Elementwise(operation) => {
-                let mut element = |array: &Array<'_>| match *array.parts {
-                    [first, second] => Element::Pair(
-                        self.graph.operand(first, &sizes),
-                        self.graph.operand(second, &sizes),
-                    ),
-                    _ => Element::One(self.graph.operand(array.parts[0], &sizes)),
-                };
-                let elements: SmallVec<[Element; 3]> = operands.iter().map(&mut element).collect();
-                let results = operation.lower(&mut Lowered(&mut self.graph), &elements);
-                let parts = |element| match element {
-                    Element::One(x) => smallvec![self.graph.broadcast(x, &sizes)],
-                    Element::Pair(x, y) => {
-                        smallvec![self.graph.broadcast(x, &sizes), self.graph.broadcast(y, &sizes)]
-                    }
-                };
-                results.into_iter().map(parts).collect()
-            }
+            Form::Elementwise(operation) => self.elementwise(operation, operands, &sizes),
             Form::Iota { axis } => vec![smallvec![self.iota(&sizes, axis, results[0].dtype)]],
             Form::Broadcast => each_part(&|graph, x| graph.broadcast(x, &sizes)),
             Form::Reshape => each_part(&|graph, x| graph.reshape(x, &sizes)),
@@ -386,8 +364,8 @@ impl Lowering<'_> {
     }
 
     /// Adds the node of a call that reads `places`, and those of its results.
-    fn call_nodes(&mut self, places: &[Place], results: &[&Type]) -> (Id, Vec<Id>) {
-        let call = self.graph.step(places.iter().map(node_of).collect());
+    fn call_nodes(&mut self, places: &[Place<NodeId>], results: &[&Type]) -> (NodeId, Vec<NodeId>) {
+        let call = self.graph.step(places.iter().map(|place| place.slot).collect());
         (call, results.iter().map(|ty| self.memory(ty, Some(call))).collect())
     }
 
@@ -396,16 +374,20 @@ impl Lowering<'_> {
         self.call_at(call, places, results)
     }
 
-    fn call_at(&mut self, call: Call, operands: Vec<Place>, results: &[&Type]) -> Vec<Parts> {
+    fn call_at(
+        &mut self,
+        call: Call,
+        operands: Vec<Place<NodeId>>,
+        results: &[&Type],
+    ) -> Vec<Parts> {
         let (node, ids) = self.call_nodes(&operands, results);
         let source =
             || if call.is_library() { Source::New(SmallVec::new()) } else { Source::Returned };
         let (reads, writes) = (
-            operands.iter().map(node_of).collect(),
+            operands.iter().map(|place| place.slot).collect(),
             ids.iter().map(|&id| (id, source())).collect(),
         );
-        let step =
-            Step::Call { call, operands, results: ids.iter().map(|id| id.0 as usize).collect() };
+        let step = Step::Call { call, operands, results: ids.clone() };
         self.calls.push((node, Task { step, reads, writes }));
         ids.iter().zip(results).map(|(&id, ty)| self.unpack(id, ty)).collect()
     }

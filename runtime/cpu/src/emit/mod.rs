@@ -9,7 +9,7 @@ mod tests;
 
 use std::{mem, ptr};
 
-use ferrax_compiler::kernel::Kernel;
+use ferrax_compiler::kernel::{BufferId, Kernel};
 
 /// Takes the table of pointers, the range and the scratch memory.
 type Entry = unsafe extern "C" fn(*const *mut u8, usize, usize, *mut u8);
@@ -40,7 +40,7 @@ unsafe impl Send for Emitted {}
 unsafe impl Sync for Emitted {}
 
 #[cfg(target_arch = "x86_64")]
-fn image(kernel: &Kernel, streamed: &[u32]) -> Option<Image> {
+fn image(kernel: &Kernel, streamed: &[BufferId]) -> Option<Image> {
     (is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("fma")
         && is_x86_feature_detected!("f16c"))
@@ -49,7 +49,7 @@ fn image(kernel: &Kernel, streamed: &[u32]) -> Option<Image> {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn image(_: &Kernel, _: &[u32]) -> Option<Image> {
+fn image(_: &Kernel, _: &[BufferId]) -> Option<Image> {
     None
 }
 
@@ -66,7 +66,7 @@ impl Emitted {
     /// `None` if this processor has no emitter, or the system forbids new code.
     ///
     /// The `streamed` arguments are written past the caches; see [`crate::streaming`].
-    pub fn new(kernel: &Kernel, streamed: &[u32]) -> Option<Self> {
+    pub fn new(kernel: &Kernel, streamed: &[BufferId]) -> Option<Self> {
         let Image { bytes, entry, scratch_bytes, calls_library, .. } = image(kernel, streamed)?;
         let length = bytes.len();
         // SAFETY: the mapping is new and as long as the image, whose entry has the signature of `Entry`.

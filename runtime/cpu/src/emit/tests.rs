@@ -1,6 +1,6 @@
 //! Random kernels give the same bits from emitted code as from the interpreter.
 
-use ferrax_compiler::kernel::{Address, Inst, Kernel};
+use ferrax_compiler::kernel::{Address, BufferId, Inst, Kernel};
 use ferrax_ir::DType::{self, *};
 use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, UnaryOp};
 use ferrax_ir::{Combine, Kinds};
@@ -48,9 +48,9 @@ impl Generator {
         self.kernel.push(Inst::Const(value as u64), I32)
     }
 
-    fn argument(&mut self, dtype: DType) -> u32 {
+    fn argument(&mut self, dtype: DType) -> BufferId {
         self.kernel.arguments.push(dtype);
-        self.kernel.arguments.len() as u32 - 1
+        BufferId(self.kernel.arguments.len() as u32 - 1)
     }
 
     fn load(&mut self, dtype: DType) -> Reg {
@@ -323,7 +323,11 @@ fn ragged_rows_stay_inside_their_part_of_scratch() {
             let (start, end) =
                 (kernel.push(Inst::Const(0), I32), kernel.push(Inst::Const(length as u64), I32));
             let index = kernel.push(Inst::Loop { start, end, vector: true }, I32);
-            let at = |(buffer, offset)| Address { buffer, offset, terms: vec![(index, 1)].into() };
+            let at = |(buffer, offset)| Address {
+                buffer: BufferId(buffer),
+                offset,
+                terms: vec![(index, 1)].into(),
+            };
             let value = kernel.push(Inst::Load(at(from)), dtype);
             kernel.push(Inst::Store(at(to), value), Bool);
             kernel.push(Inst::End, Bool);

@@ -10,7 +10,7 @@ mod tests;
 use std::cell::LazyCell;
 
 pub use builder::Expr;
-use ferrax_compiler::kernel::{Inst, Kernel};
+use ferrax_compiler::kernel::{BufferId, Inst, Kernel};
 use ferrax_ir::Combine;
 use ferrax_ir::DType;
 use ferrax_ir::scalar::{BinaryOp, Reg};
@@ -32,8 +32,8 @@ pub struct Expanded {
 }
 
 impl Expanded {
-    pub fn stored_type(&self, buffer: u32) -> DType {
-        let (arguments, buffer) = (&self.kernel.arguments, buffer as usize);
+    pub fn stored_type(&self, buffer: BufferId) -> DType {
+        let (arguments, buffer) = (&self.kernel.arguments, buffer.index());
         arguments
             .get(buffer)
             .copied()
@@ -111,8 +111,7 @@ pub fn expand(source: &Kernel, halves: Halves) -> Expanded {
             Inst::Cast(x) => narrow::cast(of(x), source.dtype(x), dtype, halves),
             Inst::Bitcast(x) => narrow::wrap(of(x).bitcast(narrow::held_as(dtype)), dtype),
             _ => {
-                let mut inst = inst.clone();
-                inst.map_operands(|x| renamed[x.0 as usize]);
+                let inst = inst.map(|x| renamed[x.0 as usize]);
                 builder.push(inst, narrow::held_as(dtype))
             }
         };

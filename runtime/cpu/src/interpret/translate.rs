@@ -227,7 +227,7 @@ impl Translator<'_> {
     fn access(&mut self, address: &Address, value: Reg, is_store: bool, position: usize) {
         let (is_tiled, stored) =
             (self.flow.varies(Reg(position as u32)), self.expanded.stored_type(address.buffer));
-        let buffer = address.buffer as usize;
+        let buffer = address.buffer.index();
         let scratch = buffer.checked_sub(self.kernel.arguments.len());
         let mut access = Access {
             transfer: memory::transfers(stored)[usize::from(is_store)],

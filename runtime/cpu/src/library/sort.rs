@@ -12,6 +12,7 @@ use crate::addresses::SharedAddresses;
 use crate::watch::Watch;
 use crate::workers;
 
+/// Sorting this many outweighs handing a task to a worker.
 const ELEMENTS_PER_TASK: usize = 1 << 11;
 /// Counting passes beat comparisons from this many elements for each byte of the key.
 const RADIX_LENGTH_PER_BYTE: usize = 64;

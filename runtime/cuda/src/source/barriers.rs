@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use ferrax_compiler::kernel::{Inst, Kernel};
+use ferrax_compiler::kernel::{BufferId, Inst, Kernel};
 
 use super::shape::Shape;
 
@@ -20,9 +20,9 @@ type Accesses = BTreeSet<(usize, Kind)>;
 
 fn accesses(kernel: &Kernel, code: &[Inst]) -> Accesses {
     // A result may have the memory of an operand, but only of one with its own dtype.
-    let memory = |buffer: u32| match kernel.arguments.get(buffer as usize) {
+    let memory = |buffer: BufferId| match kernel.arguments.get(buffer.index()) {
         Some(dtype) => kernel.arguments.iter().position(|other| other == dtype).unwrap_or(0),
-        None => buffer as usize,
+        None => buffer.index(),
     };
     let (mut open, mut found) = (Vec::new(), Accesses::new());
     for inst in code {

@@ -11,6 +11,7 @@ use super::scalar::type_name;
 use crate::blas::{Gemm, Matrices};
 use crate::routine::{Routine, Sources, Span, Stage, Word};
 
+/// In a block: eight warps, so that several blocks share a multiprocessor.
 const THREADS: usize = 256;
 
 /// One thread for each item.

@@ -8,7 +8,7 @@ mod shape;
 
 use std::fmt::Write;
 
-use ferrax_compiler::kernel::{Address, Grid, Inst, Kernel};
+use ferrax_compiler::kernel::{Address, BufferId, Grid, Inst, Kernel};
 use ferrax_ir::scalar::Reg;
 use ferrax_ir::{Combine, DType, joined};
 
@@ -19,9 +19,9 @@ use crate::routine::{Routine, Sources, Word};
 
 pub const PRELUDE: &str = include_str!("prelude.cuh");
 
-fn buffer_type(kernel: &Kernel, buffer: u32) -> DType {
-    let scratch = || kernel.scratch[buffer as usize - kernel.arguments.len()].0;
-    kernel.arguments.get(buffer as usize).copied().unwrap_or_else(scratch)
+fn buffer_type(kernel: &Kernel, buffer: BufferId) -> DType {
+    let scratch = || kernel.scratch[buffer.index() - kernel.arguments.len()].0;
+    kernel.arguments.get(buffer.index()).copied().unwrap_or_else(scratch)
 }
 
 /// `lengths` are those of the kernel's arguments.
@@ -44,7 +44,7 @@ pub fn kernel(kernel: &Kernel, grid: Grid, lengths: &[usize], sources: &mut Sour
     let owned = scatter
         .as_ref()
         .filter(|scatter| scatter.replaces())
-        .map(|scatter| lengths[scatter.target as usize]);
+        .map(|scatter| lengths[scatter.target.index()]);
     if let Some(length) = owned {
         words.push(routine.temporary(4 * length));
         parameters.push("u32* owners, u64 pass".into());
@@ -251,7 +251,7 @@ impl Writer<'_> {
             let address = access(&self.kernel.code[at]).expect("only accesses are wide");
             let first = offset(address, |x| if x == index { "at".into() } else { name(x) });
             let ty = type_name(buffer_type(self.kernel, address.buffer));
-            line!(self, "{ty}* const p{at} = a{} + ({first});", address.buffer);
+            line!(self, "{ty}* const p{at} = a{} + ({first});", address.buffer.0);
             line!(self, "Pack<{ty}, {width}> w{at};");
         }
         let misaligned =

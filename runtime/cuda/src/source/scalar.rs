@@ -27,7 +27,7 @@ pub fn offset(address: &Address, named: impl Fn(Reg) -> String) -> String {
 }
 
 pub fn element(address: &Address) -> String {
-    format!("a{}[{}]", address.buffer, offset(address, name))
+    format!("a{}[{}]", address.buffer.0, offset(address, name))
 }
 
 /// The value of an instruction that only computes or loads.

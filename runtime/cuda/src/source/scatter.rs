@@ -1,6 +1,6 @@
 //! Lets the windows of a scatter run at once, by making each update of an element atomic.
 
-use ferrax_compiler::kernel::{Address, Grid, Inst, Kernel};
+use ferrax_compiler::kernel::{Address, BufferId, Grid, Inst, Kernel};
 use ferrax_ir::scalar::{BinaryOp, Reg};
 use rustc_hash::FxHashMap;
 
@@ -26,7 +26,7 @@ pub struct Update {
 }
 
 pub struct Scatter {
-    pub target: u32,
+    pub target: BufferId,
     /// By the position of the store that each stands for.
     pub updates: FxHashMap<usize, Update>,
     /// For each instruction, the load of the target that it depends on. Those are not run in place.

@@ -9,6 +9,7 @@ use ferrax_ir::scalar::{BinaryOp, Reg};
 
 use crate::routine::Span;
 
+/// Threads: eight warps, so that several blocks share a multiprocessor.
 const BLOCK: usize = 256;
 const WIDEST_BLOCK: usize = 512;
 /// A block's scratch lies in shared memory up to this size, and a launch's in a temporary beyond it.

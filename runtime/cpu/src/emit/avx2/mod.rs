@@ -17,14 +17,14 @@ mod listing;
 mod lower;
 mod tidy;
 
-use ferrax_compiler::kernel::Kernel;
+use ferrax_compiler::kernel::{BufferId, Kernel};
 
 pub use self::disassemble::disassemble;
 use super::Image;
 use crate::expand::{Halves, expand};
 
 /// `None` if the kernel would need more of the stack than a thread can be assumed to have.
-pub fn image(kernel: &Kernel, streamed: &[u32]) -> Option<Image> {
+pub fn image(kernel: &Kernel, streamed: &[BufferId]) -> Option<Image> {
     const MOST_STACK: i32 = 128 << 10;
     let expanded = expand(kernel, Halves::Converted);
     let scratch_bytes = expanded.scratch_offsets().pop()?;

@@ -47,7 +47,7 @@ impl Site {
 impl Lowerer<'_> {
     pub(super) fn site(&mut self, address: &Address) -> Site {
         let stored = self.expanded.stored_type(address.buffer);
-        let (bytes, buffer) = (stored.bytes() as i64, address.buffer as usize);
+        let (bytes, buffer) = (stored.bytes() as i64, address.buffer.index());
         let (base, mut offset) = match buffer.checked_sub(self.kernel.arguments.len()) {
             Some(scratch) => (Var::SCRATCH, self.scratch_offsets[scratch] as i64),
             None => {

@@ -18,7 +18,7 @@ mod zip;
 
 use std::ops::Range;
 
-use ferrax_compiler::kernel::{Address, Inst, Kernel};
+use ferrax_compiler::kernel::{Address, BufferId, Inst, Kernel};
 use ferrax_ir::scalar::Reg;
 use ferrax_ir::{DType, Kinds};
 use iced_x86::Code::*;
@@ -54,7 +54,7 @@ enum Value {
 struct Lowerer<'a> {
     expanded: &'a Expanded,
     kernel: &'a Kernel,
-    streamed: &'a [u32],
+    streamed: &'a [BufferId],
     flow: Flow,
     prefetches: FxHashMap<usize, Vec<Address>>,
     scratch_offsets: Vec<usize>,
@@ -69,7 +69,7 @@ struct Lowerer<'a> {
     packed_halves: FxHashMap<Var, Var>,
 }
 
-pub fn lower(expanded: &Expanded, streamed: &[u32]) -> Listing {
+pub fn lower(expanded: &Expanded, streamed: &[BufferId]) -> Listing {
     let kernel = &expanded.kernel;
     let constant =
         |inst: &Inst| Value::Constant(if let Inst::Const(bits) = *inst { bits } else { 0 });
