@@ -11,8 +11,8 @@ use ferrax_ir::{
     normalize,
 };
 
+use crate::destination::Destination;
 use crate::device::assemble;
-use crate::target::Target;
 use crate::{Counter, Phase, Runtime, default_device, dense, embedder, probe, to_host, uses_gpus};
 
 const PROGRAMS: usize = 4096;
@@ -21,7 +21,7 @@ const PROGRAMS: usize = 4096;
 const SHORT_WORK: u64 = 2_000;
 const UNLOCKED_WORK: u64 = 500_000;
 
-type Key = (Fingerprint, Vec<Layout>, Target);
+type Key = (Fingerprint, Vec<Layout>, Destination);
 static CACHE: Mutex<Lru<Key, Code>> = Mutex::new(Lru::new(PROGRAMS));
 
 #[derive(Clone)]
@@ -175,20 +175,23 @@ impl Compiled {
     /// The same, and the code that the kernels become. Showing them changes no cache or counter.
     pub fn preview(&self) -> Result<(Description, String)> {
         let program = &self.normalized.program;
-        let code =
-            Target::of(default_device()?)?.compile(program, &vec![None; program.inputs.len()])?;
+        let code = Destination::of(default_device()?)?
+            .compile(program, &vec![None; program.inputs.len()])?;
         Ok((code.describe(), code.listing()))
     }
 
     fn default_code(&self) -> Result<Code> {
-        self.code(Target::of(default_device()?)?, vec![None; self.normalized.program.inputs.len()])
+        self.code(
+            Destination::of(default_device()?)?,
+            vec![None; self.normalized.program.inputs.len()],
+        )
     }
 
     /// Brings `inputs` to the device that they are to be run on, and returns the code for them.
     pub(crate) fn code_for(&self, inputs: &mut [Input<'_>]) -> Result<Code> {
-        let target = Target::of(assemble(inputs)?)?;
+        let target = Destination::of(assemble(inputs)?)?;
         let layouts = || inputs.iter().map(|input| input.value().layout());
-        let is_usual = target == Target::Cpu && layouts().all(Option::is_none);
+        let is_usual = target == Destination::Cpu && layouts().all(Option::is_none);
         if let Some(code) = self.dense.get().filter(|_| is_usual) {
             return Ok(code.clone());
         }
@@ -199,7 +202,7 @@ impl Compiled {
         Ok(code)
     }
 
-    pub(crate) fn code(&self, target: Target, layouts: Vec<Layout>) -> Result<Code> {
+    pub(crate) fn code(&self, target: Destination, layouts: Vec<Layout>) -> Result<Code> {
         let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (self.fingerprint, layouts, target);
         if let Some(code) = cache().get(&key) {

@@ -12,8 +12,8 @@ use ferrax_ir::{
 use smallvec::SmallVec;
 
 use crate::compiled::Code;
+use crate::destination::Destination;
 use crate::device::{assemble, device_for};
-use crate::target::Target;
 use crate::{Compiled, backend, duplicate, probe, to_device, uses_gpus};
 
 /// The bottom of every stack of transformations.
@@ -88,12 +88,12 @@ pub(crate) fn runs_as_program(op: &Op) -> bool {
 }
 
 fn run_cached(op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
-    run_on(Target::of(assemble(inputs)?)?, op, inputs)
+    run_on(Destination::of(assemble(inputs)?)?, op, inputs)
 }
 
-fn run_on(target: Target, op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
+fn run_on(target: Destination, op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
     let mut key = KeyBytes::of((op, inputs.len()));
-    if target != Target::Cpu {
+    if target != Destination::Cpu {
         key.push(target);
     }
     for value in inputs.iter().map(Input::value) {
@@ -137,7 +137,7 @@ fn copy(value: &Value) -> Result<Value> {
     if value.layout().is_none() {
         return duplicate(value);
     }
-    Ok(run_on(Target::of(value.device())?, &Op::from(&COPY), &mut [Input::Borrowed(value)])?
+    Ok(run_on(Destination::of(value.device())?, &Op::from(&COPY), &mut [Input::Borrowed(value)])?
         .swap_remove(0))
 }
 

@@ -17,6 +17,7 @@
 mod bounds;
 mod compiled;
 mod deep;
+mod destination;
 mod device;
 mod eager;
 mod embedder;
@@ -28,7 +29,6 @@ mod promote;
 mod services;
 pub mod state;
 mod stats;
-mod target;
 mod transfer;
 
 pub use bounds::{check_narrowing, first_outside};

@@ -1,6 +1,6 @@
 //! What the runtime lends to factorizations, forests and readers of files.
 
-use ferrax_cpu::{Block, Real};
+use ferrax_cpu::{MatrixBlock, ProductFloat};
 use ferrax_ir::host::{Host, Task};
 use ferrax_ir::{Device, Result, UninitBuffer, Value, ensure};
 use ndarray::{ArrayView2, ArrayViewMut2};
@@ -49,7 +49,7 @@ impl Host for Runtime {
     }
 }
 
-fn add_product<T: Real>(
+fn add_product<T: ProductFloat>(
     mut c: ArrayViewMut2<'_, T>,
     factor: T,
     a: ArrayView2<'_, T>,
@@ -64,12 +64,12 @@ fn add_product<T: Real>(
         Value,
         "a product needs blocks of matching sizes, and a result with contiguous rows."
     );
-    let operand = |x: ArrayView2<'_, T>| Block {
+    let operand = |x: ArrayView2<'_, T>| MatrixBlock {
         start: x.as_ptr().cast_mut(),
         down: x.strides()[0],
         across: x.strides()[1],
     };
-    let result = Block { start: c.as_mut_ptr(), down: c.strides()[0], across: 1 };
+    let result = MatrixBlock { start: c.as_mut_ptr(), down: c.strides()[0], across: 1 };
     // SAFETY: the sizes have been checked, and `c` is borrowed exclusively.
     unsafe { T::add_product([operand(a), operand(b), result], sizes, factor) }
 }

@@ -8,8 +8,8 @@
 use ferrax_ir::Kinds;
 use ferrax_ir::scalar::{BinaryOp, Comparison, UnaryOp};
 
-use crate::fold::Code;
-use crate::graph::{Graph, NodeId, Op};
+use crate::fold::Folder;
+use crate::graph::{ArrayGraph, NodeId, NodeOp};
 use crate::kernel::Inst;
 use crate::linear::Linear;
 use crate::pieces::reach;
@@ -20,7 +20,7 @@ const MOST_VISITS: usize = 64;
 const LARGEST: i64 = 1 << 31;
 
 /// The value of `x` in terms of its axes, if that is linear and always within `0..=most`.
-pub fn index_within(graph: &Graph, x: NodeId, most: usize) -> Option<Linear> {
+pub fn index_within(graph: &ArrayGraph, x: NodeId, most: usize) -> Option<Linear> {
     let linear = Search { graph, visits: 0 }.linear(x)?;
     is_within(&linear, &graph[x].sizes, 0, most as i64).then_some(linear)
 }
@@ -36,7 +36,7 @@ fn sum(mut x: Linear, y: &Linear, scale: i64) -> Linear {
 }
 
 struct Search<'a> {
-    graph: &'a Graph,
+    graph: &'a ArrayGraph,
     visits: usize,
 }
 
@@ -48,8 +48,8 @@ impl Search<'_> {
             return None;
         }
         let linear = match &node.op {
-            Op::Iota => Linear::axis(0, node.sizes[0]),
-            Op::View(index) => {
+            NodeOp::Iota => Linear::axis(0, node.sizes[0]),
+            NodeOp::View(index) => {
                 // The formula holds only for an index that stays within each axis.
                 let mut bounds = index.iter().zip(self.graph[node.operands[0]].sizes.iter());
                 bounds
@@ -57,8 +57,10 @@ impl Search<'_> {
                     .then(|| self.linear(node.operands[0]))??
                     .substitute(index)
             }
-            Op::Scalar(Inst::Const(_)) => Linear::constant(self.graph.integer(x)?.try_into().ok()?),
-            Op::Scalar(inst) => self.computed(inst, &node.operands, &node.sizes)?,
+            NodeOp::Scalar(Inst::Const(_)) => {
+                Linear::constant(self.graph.integer(x)?.try_into().ok()?)
+            }
+            NodeOp::Scalar(inst) => self.computed(inst, &node.operands, &node.sizes)?,
             _ => return None,
         };
         // What has wrapped round is not linear.
@@ -98,8 +100,8 @@ impl Search<'_> {
     fn decided(&mut self, condition: NodeId) -> Option<bool> {
         let node = &self.graph[condition];
         let slack = match node.op {
-            Op::Scalar(Inst::Compare(Comparison::Lt, ..)) => 0,
-            Op::Scalar(Inst::Compare(Comparison::Le, ..)) => 1,
+            NodeOp::Scalar(Inst::Compare(Comparison::Lt, ..)) => 0,
+            NodeOp::Scalar(Inst::Compare(Comparison::Le, ..)) => 1,
             _ => return None,
         };
         let (x, y) = (self.linear(node.operands[0])?, self.linear(node.operands[1])?);

@@ -12,36 +12,36 @@ use ferrax_ir::DType;
 use ferrax_ir::scalar::Reg;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::fold::Code;
+use crate::fold::Folder;
 use crate::kernel::{Address, BufferId, Inst, Kernel};
 use crate::linear::Linear;
 
 /// Where a register was defined.
 #[derive(Clone, Copy)]
-struct Origin {
+struct RegDefinition {
     depth: usize,
     scope: u32,
     /// A variable that may yet be assigned, so that its uses can be neither moved nor merged.
     changing: bool,
 }
 
-struct Scope {
+struct LoopScope {
     id: u32,
     /// An open loop joins its parent's list only when it closes, so what is hoisted goes before it.
     order: Vec<Reg>,
 }
 
 /// Buffers have any numbers here; [`finish`](Self::finish) turns them into arguments and scratch.
-pub struct Builder {
+pub struct KernelBuilder {
     unordered: Kernel,
-    origins: Vec<Origin>,
-    scopes: Vec<Scope>,
+    origins: Vec<RegDefinition>,
+    scopes: Vec<LoopScope>,
     known: FxHashMap<(Inst, DType), Reg>,
 }
 
-impl Builder {
+impl KernelBuilder {
     pub fn new() -> Self {
-        let scopes = vec![Scope { id: u32::MAX, order: Vec::new() }];
+        let scopes = vec![LoopScope { id: u32::MAX, order: Vec::new() }];
         Self {
             unordered: Kernel::default(),
             origins: Vec::new(),
@@ -58,8 +58,8 @@ impl Builder {
         &self.unordered.code[x.0 as usize]
     }
 
-    fn origin_at(&self, depth: usize) -> Origin {
-        Origin { depth, scope: self.scopes[depth].id, changing: false }
+    fn origin_at(&self, depth: usize) -> RegDefinition {
+        RegDefinition { depth, scope: self.scopes[depth].id, changing: false }
     }
 
     fn place(&mut self, inst: Inst, dtype: DType, depth: usize) -> Reg {
@@ -125,7 +125,7 @@ impl Builder {
 
     /// Opens a loop, and returns its index.
     pub fn open(&mut self, start: Reg, end: Reg, vector: bool) -> Reg {
-        self.scopes.push(Scope { id: self.origins.len() as u32, order: Vec::new() });
+        self.scopes.push(LoopScope { id: self.origins.len() as u32, order: Vec::new() });
         self.here(Inst::Loop { start, end, vector }, self.type_of(start))
     }
 
@@ -212,7 +212,7 @@ impl Builder {
     }
 }
 
-impl Code for Builder {
+impl Folder for KernelBuilder {
     type Id = Reg;
 
     fn type_of(&self, x: Reg) -> DType {
@@ -228,7 +228,7 @@ impl Code for Builder {
     }
 }
 
-impl Code for Kernel {
+impl Folder for Kernel {
     type Id = Reg;
 
     fn type_of(&self, x: Reg) -> DType {

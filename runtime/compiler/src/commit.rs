@@ -11,7 +11,7 @@
 
 use ferrax_ir::Target;
 
-use crate::plan::{Block, Call, Home, Place, Slot, Step};
+use crate::plan::{Callee, Home, PlacedArray, PlanBlock, PlanStep, SlotId};
 
 /// The rough processor cycles that Stop may wait for: a fifth of a second.
 const MOST_CYCLES: u64 = 1 << 29;
@@ -33,9 +33,9 @@ pub struct Holding {
     pub frees: usize,
 }
 
-impl Step {
+impl PlanStep {
     /// Whether it may overwrite one of the slots that `is_chosen`.
-    pub(crate) fn may_overwrite(&self, is_chosen: impl Fn(Slot) -> bool) -> bool {
+    pub(crate) fn may_overwrite(&self, is_chosen: impl Fn(SlotId) -> bool) -> bool {
         match self {
             Self::Allocate { reuse: Some(from), .. } | Self::Claim { from, last: true, .. } => {
                 is_chosen(*from)
@@ -48,19 +48,19 @@ impl Step {
     }
 
     /// `u64::MAX` if there is no bound, or if it runs code that may fail.
-    fn cycles(&self, block: &Block, target: &Target) -> u64 {
-        let all = |block: &Block| {
+    fn cycles(&self, block: &PlanBlock, target: &Target) -> u64 {
+        let all = |block: &PlanBlock| {
             let cycles = block.steps.iter().map(|step| step.cycles(block, target));
             cycles.fold(0, u64::saturating_add)
         };
         match self {
-            Self::Call { call: Call::Scan { body, length, .. }, .. } => {
+            Self::Call { call: Callee::Scan { body, length, .. }, .. } => {
                 all(body).saturating_add(256).saturating_mul(*length as u64)
             }
-            Self::Call { call: Call::Cond { branches }, .. } => {
+            Self::Call { call: Callee::Cond { branches }, .. } => {
                 branches.iter().map(all).max().unwrap_or(0)
             }
-            Self::Call { call: Call::Named { .. }, operands, .. } => {
+            Self::Call { call: Callee::Named { .. }, operands, .. } => {
                 let cycles = operands.iter().map(|place| {
                     let rows = place.sizes.iter().rev().chain(&[1]).take(2).min().map_or(1, |x| *x);
                     (place.ty.elements() as u64).saturating_mul(ROUTINE_CYCLES * (rows as u64 + 64))
@@ -70,7 +70,9 @@ impl Step {
             _ => match (self.work(&block.slots), self) {
                 (u64::MAX, _) => u64::MAX,
                 (work, Self::Launch(launch)) if !launch.grid.parallel => work,
-                (work, Self::Call { call: Call::Matmul { .. }, .. }) => work / target.product_speed,
+                (work, Self::Call { call: Callee::Matmul { .. }, .. }) => {
+                    work / target.product_speed
+                }
                 (work, Self::Call { .. }) => work / target.routine_speed,
                 (work, _) => work / target.kernel_speed,
             },
@@ -78,7 +80,7 @@ impl Step {
     }
 }
 
-impl Block {
+impl PlanBlock {
     /// The first step from which the rest is short and sure, in a run with `bytes` entrusted.
     pub(crate) fn last_stretch(&self, bytes: usize, target: &Target) -> usize {
         if self.work <= MOST_CYCLES {
@@ -86,7 +88,7 @@ impl Block {
         }
         let (most, mut cycles) =
             (MOST_CYCLES + CYCLES_PER_BYTE * (bytes as u64).min(1 << 48), 0u64);
-        let is_too_early = |step: &Step| {
+        let is_too_early = |step: &PlanStep| {
             cycles = cycles.saturating_add(step.cycles(self, target));
             cycles > most
         };
@@ -120,21 +122,21 @@ impl Tally {
         self.added -= holding.frees as i128;
     }
 
-    fn steps(&mut self, block: &Block, first: usize, slots: &mut [Holding]) {
+    fn steps(&mut self, block: &PlanBlock, first: usize, slots: &mut [Holding]) {
         for step in &block.steps[first..] {
             let (slot, from) = match *step {
-                Step::Allocate { slot, reuse } => (slot, reuse),
-                Step::Claim { slot, from, last } => (slot, last.then_some(from)),
-                Step::Release(slot) => {
+                PlanStep::Allocate { slot, reuse } => (slot, reuse),
+                PlanStep::Claim { slot, from, last } => (slot, last.then_some(from)),
+                PlanStep::Release(slot) => {
                     self.release(std::mem::take(&mut slots[slot]));
                     continue;
                 }
-                Step::Call { ref call, ref operands, ref results } => {
+                PlanStep::Call { ref call, ref operands, ref results } => {
                     let returned = self.call(block, call, operands, results, slots);
                     results.iter().zip(returned).for_each(|(&slot, held)| slots[slot] = held);
                     continue;
                 }
-                Step::Launch(_) | Step::Repeat(_) => continue,
+                PlanStep::Launch(_) | PlanStep::Repeat(_) => continue,
             };
             if let Some(from) = from.filter(|&from| slots[from].is_exclusive) {
                 slots[slot] = std::mem::take(&mut slots[from]);
@@ -147,14 +149,14 @@ impl Tally {
     /// Returns the results, unless the plan has allocated them.
     fn call(
         &mut self,
-        block: &Block,
-        call: &Call,
-        operands: &[Place],
-        results: &[Slot],
+        block: &PlanBlock,
+        call: &Callee,
+        operands: &[PlacedArray],
+        results: &[SlotId],
         slots: &mut [Holding],
     ) -> Vec<Holding> {
         let scratch = match *call {
-            Call::Scan { ref body, constants, carries, length, .. } => {
+            Callee::Scan { ref body, constants, carries, length, .. } => {
                 let mut given = hand_over(operands, slots);
                 let mut state: Vec<_> = given.drain(constants..constants + carries).collect();
                 let stacks: Vec<_> = (results[carries..].iter())
@@ -167,7 +169,7 @@ impl Tally {
                 given.into_iter().for_each(|held| self.release(held));
                 return [state, stacks].concat();
             }
-            Call::Cond { ref branches } => {
+            Callee::Cond { ref branches } => {
                 let (given, before) = (hand_over(operands, slots), *self);
                 let outcomes = branches.iter().map(|branch| {
                     let mut tally = before;
@@ -181,18 +183,18 @@ impl Tally {
                 self.added = added;
                 return returned;
             }
-            Call::Opaque { .. } | Call::Named { .. } => {
+            Callee::Opaque { .. } | Callee::Named { .. } => {
                 let brought = if call.is_library() { &[] } else { results };
-                let allocate = |&slot: &Slot| self.allocate(block.slots[slot].bytes());
+                let allocate = |&slot: &SlotId| self.allocate(block.slots[slot].bytes());
                 let returned = brought.iter().map(allocate).collect();
                 let bytes: usize = operands.iter().map(|place| place.ty.bytes()).sum();
                 let scratch = self.allocate(ROUTINE_SCRATCH.saturating_mul(bytes));
                 self.release(scratch);
                 return returned;
             }
-            Call::Sort { axis, .. } => SORT_SCRATCH.saturating_mul(operands[0].sizes[axis]),
+            Callee::Sort { axis, .. } => SORT_SCRATCH.saturating_mul(operands[0].sizes[axis]),
             // A complex product is rewritten as a real one.
-            Call::Matmul { .. } if operands[0].ty.dtype.parts().1 == 2 => {
+            Callee::Matmul { .. } if operands[0].ty.dtype.parts().1 == 2 => {
                 operands[0].ty.bytes() + 2 * operands[1].ty.bytes()
             }
             _ => 0,
@@ -203,7 +205,7 @@ impl Tally {
     }
 
     /// A whole block, which owns its inputs from `first` on.
-    fn block(&mut self, block: &Block, first: Slot, owned: &[Holding]) -> Vec<Holding> {
+    fn block(&mut self, block: &PlanBlock, first: SlotId, owned: &[Holding]) -> Vec<Holding> {
         let mut slots = vec![Holding::default(); block.slots.len()];
         slots[first..first + owned.len()].copy_from_slice(owned);
         let arena = self.allocate(block.arena);
@@ -215,7 +217,7 @@ impl Tally {
 }
 
 /// A buffer that is mentioned again later is only lent.
-fn hand_over(places: &[Place], slots: &mut [Holding]) -> Vec<Holding> {
-    let take = |place: &Place| place.last.then(|| std::mem::take(&mut slots[place.slot]));
+fn hand_over(places: &[PlacedArray], slots: &mut [Holding]) -> Vec<Holding> {
+    let take = |place: &PlacedArray| place.last.then(|| std::mem::take(&mut slots[place.slot]));
     places.iter().map(take).map(Option::unwrap_or_default).collect()
 }

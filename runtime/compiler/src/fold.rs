@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::kernel::Inst;
 
 /// Code under construction, which folds and merges what it is given.
-pub trait Code: Sized {
+pub trait Folder: Sized {
     /// What names a scalar.
     type Id: Copy + Ord;
 
@@ -94,7 +94,7 @@ pub trait Code: Sized {
     }
 }
 
-fn evaluate<C: Code>(code: &C, inst: &Inst<C::Id>, dtype: DType) -> Option<Number> {
+fn evaluate<C: Folder>(code: &C, inst: &Inst<C::Id>, dtype: DType) -> Option<Number> {
     Some(match *inst {
         Inst::Unary(UnaryOp::Not, x) if dtype == DType::Bool => Number::Bool(code.integer(x)? == 0),
         Inst::Unary(UnaryOp::Neg, x) => Number::Int(-code.integer(x)?),
@@ -129,7 +129,7 @@ fn evaluate<C: Code>(code: &C, inst: &Inst<C::Id>, dtype: DType) -> Option<Numbe
 }
 
 /// The operand that an instruction gives back as it is.
-fn unchanged<C: Code>(code: &C, inst: &Inst<C::Id>, dtype: DType) -> Option<C::Id> {
+fn unchanged<C: Folder>(code: &C, inst: &Inst<C::Id>, dtype: DType) -> Option<C::Id> {
     use BinaryOp::{Add, And, Div, Mul, Or, Sub, Xor};
     match *inst {
         Inst::Cast(x) | Inst::Bitcast(x) if code.type_of(x) == dtype => Some(x),

@@ -10,11 +10,11 @@ use ferrax_ir::{Combine, DType, Target};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use crate::fold::Code;
+use crate::fold::Folder;
 use crate::kernel::{BufferId, Inst};
 use crate::linear::Linear;
 
-/// An index into [`Graph::nodes`].
+/// An index into [`ArrayGraph::nodes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub u32);
 
@@ -36,10 +36,10 @@ impl BufferId {
     }
 }
 
-pub type Sizes = Rc<[usize]>;
+pub type NodeSizes = Rc<[usize]>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Op {
+pub enum NodeOp {
     /// An input, or a result of the call that is its operand.
     Memory,
     /// A step that is not a stage, or a barrier. The operands are the buffers that it waits for.
@@ -56,25 +56,25 @@ pub enum Op {
     /// node exactly once.
     Assemble(Rc<[Linear]>),
     /// Operands: a stored node, then indices that are known to be in bounds.
-    Gather(Rc<Window>),
+    Gather(Rc<MovingWindow>),
     /// Operands: the stored node to start from, whether the window fits, its indices, then the
     /// updates, in two parts if they are pairs.
-    Scatter(Rc<Scatter>),
+    Scatter(Rc<ScatterSpec>),
 }
 
 /// A position in a buffer that moves with index operands.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Window {
+pub struct MovingWindow {
     pub position: Linear,
     /// One for each index.
     pub strides: Vec<i64>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
-pub struct Scatter {
-    pub window: Window,
+pub struct ScatterSpec {
+    pub window: MovingWindow,
     /// The sizes of the updates. Windows may overlap along the first `ordered`.
-    pub sizes: Sizes,
+    pub sizes: NodeSizes,
     pub ordered: usize,
     /// Whether each position along the first long axis updates a part of its own, as under `vmap`.
     pub is_batched: bool,
@@ -82,51 +82,51 @@ pub struct Scatter {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Node {
-    pub op: Op,
+pub struct ArrayNode {
+    pub op: NodeOp,
     pub dtype: DType,
-    pub sizes: Sizes,
+    pub sizes: NodeSizes,
     pub operands: SmallVec<[NodeId; 3]>,
 }
 
-impl Node {
+impl ArrayNode {
     pub fn elements(&self) -> usize {
         self.sizes.iter().product()
     }
 
     /// Whether it would matter to keep many such nodes in memory at once: half a megabyte of `f32`.
     pub fn is_large_temporary(&self) -> bool {
-        let is_input = self.op == Op::Memory && self.operands.is_empty();
+        let is_input = self.op == NodeOp::Memory && self.operands.is_empty();
         !is_input && self.elements() >= 1 << 17
     }
 }
 
-pub struct Graph {
+pub struct ArrayGraph {
     pub target: Target,
     /// The latest barrier that the equation being lowered depends on. New nodes wait for it, and merge
     /// only with others that do.
     pub barrier: Option<NodeId>,
     /// That barrier, for each node.
     barriers: Vec<Option<NodeId>>,
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<ArrayNode>,
     /// Whether each node must lie in memory. Fusion stores more where that pays.
     pub stored: Vec<bool>,
     /// Whether each node's value depends only on the row-major position that an index stands for,
     /// so that an index may run past the end of one axis into the next.
     flat: Vec<bool>,
-    known: FxHashMap<(Node, Option<NodeId>), NodeId>,
-    scalar: Sizes,
+    known: FxHashMap<(ArrayNode, Option<NodeId>), NodeId>,
+    scalar: NodeSizes,
 }
 
-impl std::ops::Index<NodeId> for Graph {
-    type Output = Node;
+impl std::ops::Index<NodeId> for ArrayGraph {
+    type Output = ArrayNode;
 
-    fn index(&self, id: NodeId) -> &Node {
+    fn index(&self, id: NodeId) -> &ArrayNode {
         &self.nodes[id.index()]
     }
 }
 
-impl Graph {
+impl ArrayGraph {
     pub fn new(target: &Target) -> Self {
         Self {
             target: *target,
@@ -136,13 +136,16 @@ impl Graph {
             stored: Vec::new(),
             flat: Vec::new(),
             known: FxHashMap::default(),
-            scalar: Sizes::default(),
+            scalar: NodeSizes::default(),
         }
     }
 
     /// Adds a node that is equal to no other.
-    pub fn push(&mut self, node: Node) -> NodeId {
-        let stored = matches!(node.op, Op::Memory | Op::Call | Op::Reduce { .. } | Op::Scatter(_));
+    pub fn push(&mut self, node: ArrayNode) -> NodeId {
+        let stored = matches!(
+            node.op,
+            NodeOp::Memory | NodeOp::Call | NodeOp::Reduce { .. } | NodeOp::Scatter(_)
+        );
         let id = NodeId(self.nodes.len() as u32);
         self.nodes.push(node);
         self.stored.push(stored);
@@ -151,10 +154,10 @@ impl Graph {
         let flat = stored
             || node.sizes.iter().filter(|&&size| size != 1).count() <= 1
             || match node.op {
-                Op::Scalar(_) => node.operands.iter().all(|x| self.flat[x.index()]),
-                Op::View(_) => self.can_merge(id, 0..node.sizes.len()),
+                NodeOp::Scalar(_) => node.operands.iter().all(|x| self.flat[x.index()]),
+                NodeOp::View(_) => self.can_merge(id, 0..node.sizes.len()),
                 // An index that runs past an axis lies in no one piece, so the node will be stored.
-                Op::Assemble(_) => true,
+                NodeOp::Assemble(_) => true,
                 _ => false,
             };
         self.flat.push(flat);
@@ -163,12 +166,12 @@ impl Graph {
 
     pub fn add(
         &mut self,
-        op: Op,
+        op: NodeOp,
         dtype: DType,
-        sizes: Sizes,
+        sizes: NodeSizes,
         operands: SmallVec<[NodeId; 3]>,
     ) -> NodeId {
-        let key = (Node { op, dtype, sizes, operands }, self.barrier);
+        let key = (ArrayNode { op, dtype, sizes, operands }, self.barrier);
         if let Some(&id) = self.known.get(&key) {
             return id;
         }
@@ -178,8 +181,8 @@ impl Graph {
     }
 
     pub fn memory(&mut self, dtype: DType, sizes: &[usize], call: Option<NodeId>) -> NodeId {
-        self.push(Node {
-            op: Op::Memory,
+        self.push(ArrayNode {
+            op: NodeOp::Memory,
             dtype,
             sizes: sizes.into(),
             operands: call.into_iter().collect(),
@@ -187,7 +190,7 @@ impl Graph {
     }
 
     pub fn step(&mut self, operands: SmallVec<[NodeId; 3]>) -> NodeId {
-        self.push(Node { op: Op::Call, dtype: DType::Bool, sizes: [].into(), operands })
+        self.push(ArrayNode { op: NodeOp::Call, dtype: DType::Bool, sizes: [].into(), operands })
     }
 
     /// The nodes that are used, given what [`count_uses`](Self::count_uses) says.
@@ -225,18 +228,18 @@ impl Graph {
         if sizes.contains(&0) {
             return self.empty(self[x].dtype, sizes);
         }
-        if let Op::View(inner) = &self[x].op {
+        if let NodeOp::View(inner) = &self[x].op {
             index = inner.iter().map(|linear| linear.substitute(&index)).collect();
             x = self[x].operands[0];
         }
         if *self[x].sizes == *sizes && index == Linear::identity(sizes) {
             return x;
         }
-        self.add(Op::View(index.into()), self[x].dtype, sizes.into(), smallvec![x])
+        self.add(NodeOp::View(index.into()), self[x].dtype, sizes.into(), smallvec![x])
     }
 
     pub fn empty(&mut self, dtype: DType, sizes: &[usize]) -> NodeId {
-        self.add(Op::Assemble(Rc::new([])), dtype, sizes.into(), smallvec![])
+        self.add(NodeOp::Assemble(Rc::new([])), dtype, sizes.into(), smallvec![])
     }
 
     /// By NumPy's rule.
@@ -255,7 +258,7 @@ impl Graph {
     /// becomes a scalar, so that work on it is done once.
     pub fn operand(&mut self, x: NodeId, sizes: &[usize]) -> NodeId {
         let uniform = match &self[x].op {
-            Op::View(index) => index.iter().all(|linear| linear.terms.is_empty()),
+            NodeOp::View(index) => index.iter().all(|linear| linear.terms.is_empty()),
             _ => self[x].sizes.is_empty(),
         };
         if uniform {
@@ -312,7 +315,7 @@ impl Graph {
 
     /// Whether `axes` can be read as one, by letting the index of the last run past its size.
     fn can_merge(&self, x: NodeId, axes: std::ops::Range<usize>) -> bool {
-        if !matches!(self[x].op, Op::View(_)) {
+        if !matches!(self[x].op, NodeOp::View(_)) {
             return self.flat[x.index()];
         }
         let (base, position) = self.locate(x);
@@ -339,7 +342,7 @@ impl Graph {
     /// The node beneath any view, and the position in it of each element of `x`.
     pub fn locate(&self, x: NodeId) -> (NodeId, Linear) {
         match &self[x].op {
-            Op::View(index) => {
+            NodeOp::View(index) => {
                 let base = self[x].operands[0];
                 (base, Linear::position(&self[base].sizes, index))
             }
@@ -366,7 +369,7 @@ impl Graph {
             return base;
         }
         let copy = self.add(
-            Op::Assemble(Rc::new([dense])),
+            NodeOp::Assemble(Rc::new([dense])),
             self[x].dtype,
             self[x].sizes.clone(),
             smallvec![x],
@@ -381,11 +384,11 @@ impl Graph {
         dtype: DType,
         sizes: &[usize],
         mut pieces: Vec<(NodeId, Vec<Linear>)>,
-    ) -> Node {
+    ) -> ArrayNode {
         pieces.retain(|piece| self[piece.0].elements() > 0);
         let positions = pieces.iter().map(|piece| Linear::position(sizes, &piece.1)).collect();
         let operands = pieces.iter().map(|piece| piece.0).collect();
-        Node { op: Op::Assemble(positions), dtype, sizes: sizes.into(), operands }
+        ArrayNode { op: NodeOp::Assemble(positions), dtype, sizes: sizes.into(), operands }
     }
 
     pub fn assemble(
@@ -402,7 +405,7 @@ impl Graph {
     }
 }
 
-impl Code for Graph {
+impl Folder for ArrayGraph {
     type Id = NodeId;
 
     fn type_of(&self, x: NodeId) -> DType {
@@ -410,7 +413,7 @@ impl Code for Graph {
     }
 
     fn bits(&self, x: NodeId) -> Option<u64> {
-        if let Op::Scalar(Inst::Const(bits)) = self[x].op { Some(bits) } else { None }
+        if let NodeOp::Scalar(Inst::Const(bits)) = self[x].op { Some(bits) } else { None }
     }
 
     fn intern(&mut self, inst: Inst<NodeId>, dtype: DType) -> NodeId {
@@ -420,6 +423,6 @@ impl Code for Graph {
             Reg(operands.len() as u32 - 1)
         });
         let sizes = operands.iter().map(|&x| &self[x].sizes).find(|sizes| !sizes.is_empty());
-        self.add(Op::Scalar(inst), dtype, sizes.unwrap_or(&self.scalar).clone(), operands)
+        self.add(NodeOp::Scalar(inst), dtype, sizes.unwrap_or(&self.scalar).clone(), operands)
     }
 }

@@ -15,12 +15,12 @@ use ferrax_ir::{Result, Target, stop};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::graph::{Graph, NodeId};
+use crate::graph::{ArrayGraph, NodeId};
 use crate::kernel::{Address, BufferId};
 use crate::linear::stride;
-use crate::memory::Task;
+use crate::memory::PendingStep;
 use crate::pieces::reach;
-use crate::stage::{Axes, MOST_WAITING, Stage};
+use crate::stage::{Axes, ComputeStage, MOST_WAITING};
 
 /// A stage with less work than this gains nothing from threads, so it may share any small kernel.
 const SMALL_WORK: u64 = 1 << 15;
@@ -31,7 +31,7 @@ const MOST_TRIED: usize = 8;
 
 #[derive(Default)]
 pub struct Group {
-    pub nests: Vec<Vec<Stage>>,
+    pub nests: Vec<Vec<ComputeStage>>,
     /// How many leading axes can count rows: all stages have them, and read only their own row.
     aligned: usize,
     small: bool,
@@ -42,27 +42,32 @@ pub struct Group {
 
 pub enum Unit {
     Group(Group),
-    Task(Box<Task>),
+    Task(Box<PendingStep>),
 }
 
 /// What is to be put in order.
 pub enum Work {
-    Stage(Box<Stage>),
-    Task(Box<Task>),
+    Stage(Box<ComputeStage>),
+    Task(Box<PendingStep>),
     Barrier(NodeId),
 }
 
-pub fn reduced(nest: &[Stage]) -> Axes {
+pub fn reduced(nest: &[ComputeStage]) -> Axes {
     nest.iter().map(|stage| stage.reduced).find(|&axes| axes != 0).unwrap_or(0)
 }
 
-fn leading_kept(stage: &Stage) -> usize {
+fn leading_kept(stage: &ComputeStage) -> usize {
     (stage.reduced.trailing_zeros() as usize).min(stage.rank())
 }
 
 /// How many leading axes, at `most`, can count rows, if each row of `reader` must find at `address`
 /// only what the same row of `writer` wrote.
-fn rows_kept_apart(writer: &Stage, reader: &Stage, address: &Address, most: usize) -> usize {
+fn rows_kept_apart(
+    writer: &ComputeStage,
+    reader: &ComputeStage,
+    address: &Address,
+    most: usize,
+) -> usize {
     if !writer.whole || address.terms.iter().any(|term| term.0.0 as usize >= reader.rank()) {
         return 0;
     }
@@ -79,13 +84,13 @@ fn rows_kept_apart(writer: &Stage, reader: &Stage, address: &Address, most: usiz
 }
 
 impl Group {
-    pub fn new(stage: Stage) -> Self {
+    pub fn new(stage: ComputeStage) -> Self {
         let mut group = Self { small: true, ..Self::default() };
         group.add(false, leading_kept(&stage), stage);
         group
     }
 
-    pub fn stages(&self) -> impl Iterator<Item = &Stage> + Clone {
+    pub fn stages(&self) -> impl Iterator<Item = &ComputeStage> + Clone {
         self.nests.iter().flatten()
     }
 
@@ -94,7 +99,7 @@ impl Group {
         if self.small || self.nests.len() == 1 { 0 } else { self.aligned }
     }
 
-    pub fn add(&mut self, to_last_nest: bool, aligned: usize, stage: Stage) {
+    pub fn add(&mut self, to_last_nest: bool, aligned: usize, stage: ComputeStage) {
         if !to_last_nest {
             self.nests.push(Vec::new());
         }
@@ -110,7 +115,7 @@ impl Group {
     /// row cannot use vectors inside the loop over rows, which pays only between two wide nests.
     fn without_narrow_ends(mut self) -> impl Iterator<Item = Self> {
         let rows = self.rows();
-        let is_wide = |nest: &Vec<Stage>| rows == 0 || nest[0].points(rows) >= nest[0].lanes;
+        let is_wide = |nest: &Vec<ComputeStage>| rows == 0 || nest[0].points(rows) >= nest[0].lanes;
         let after =
             self.nests.split_off(self.nests.iter().rposition(is_wide).map_or(0, |last| last + 1));
         let before: Vec<_> =
@@ -121,7 +126,7 @@ impl Group {
 
     /// `None` if `stage` should stay out. Otherwise whether it joins the last nest, and the new value of
     /// `aligned`.
-    fn admits(&self, stage: &Stage, target: &Target) -> Option<(bool, usize)> {
+    fn admits(&self, stage: &ComputeStage, target: &Target) -> Option<(bool, usize)> {
         let last = self.nests.last()?;
         if stage.claims.or(last[0].claims).is_some()
             || self.length + stage.body.code.len() > GROUP_LENGTH
@@ -152,7 +157,7 @@ impl Group {
         joins.then_some((pointwise, aligned))
     }
 
-    fn pays_by_rows(&self, stage: &Stage, rows: usize, target: &Target) -> bool {
+    fn pays_by_rows(&self, stage: &ComputeStage, rows: usize, target: &Target) -> bool {
         let stages = || self.stages().chain([stage]);
         let points: usize = stages().map(|stage| stage.points(rows)).sum();
         let widest = stages().map(|stage| stage.points(rows)).max().unwrap_or(0);
@@ -168,7 +173,7 @@ impl Group {
     }
 }
 
-struct Entry {
+struct OrderedUnit {
     unit: Unit,
     /// Units run in order of their turns.
     turn: usize,
@@ -179,21 +184,21 @@ struct Entry {
 }
 
 struct Grouper<'a> {
-    graph: &'a Graph,
-    entries: Vec<Entry>,
+    graph: &'a ArrayGraph,
+    entries: Vec<OrderedUnit>,
     turns: usize,
     writers: Vec<SmallVec<[usize; 1]>>,
     readers: Vec<SmallVec<[usize; 2]>>,
     last_small: Option<usize>,
     /// Scatters are put off until they are needed, so that earlier values are read before they are
     /// overwritten and need not be copied.
-    waiting: FxHashMap<NodeId, Stage>,
+    waiting: FxHashMap<NodeId, ComputeStage>,
     /// The last turn before each barrier.
     barriers: FxHashMap<NodeId, usize>,
 }
 
 /// `work` is in an order in which it could run.
-pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Result<Vec<Unit>> {
+pub fn group(graph: &ArrayGraph, work: impl Iterator<Item = Work>) -> Result<Vec<Unit>> {
     let mut grouper = Grouper {
         graph,
         entries: Vec::new(),
@@ -234,7 +239,7 @@ pub fn group(graph: &Graph, work: impl Iterator<Item = Work>) -> Result<Vec<Unit
     Ok(units)
 }
 
-fn reads(stage: &Stage) -> SmallVec<[NodeId; 8]> {
+fn reads(stage: &ComputeStage) -> SmallVec<[NodeId; 8]> {
     stage
         .loads()
         .map(|address| address.buffer.node())
@@ -262,7 +267,7 @@ impl Grouper<'_> {
 
     fn push(&mut self, unit: Unit) -> usize {
         self.turns += 1;
-        self.entries.push(Entry { unit, turn: self.turns, open: true, waiting: 0 });
+        self.entries.push(OrderedUnit { unit, turn: self.turns, open: true, waiting: 0 });
         self.entries.len() - 1
     }
 
@@ -280,7 +285,7 @@ impl Grouper<'_> {
         writes.into_iter().for_each(|id| note(&mut self.writers[id.index()], entry));
     }
 
-    fn add_task(&mut self, task: Box<Task>) {
+    fn add_task(&mut self, task: Box<PendingStep>) {
         let reads: Vec<NodeId> = task.mentions().collect();
         self.resume(&reads);
         reads.iter().for_each(|&id| self.close_readers(id));
@@ -299,7 +304,7 @@ impl Grouper<'_> {
         self.barriers.insert(id, self.turns);
     }
 
-    fn add_stage(&mut self, stage: Stage, reads: &[NodeId]) {
+    fn add_stage(&mut self, stage: ComputeStage, reads: &[NodeId]) {
         let writers = reads.iter().flat_map(|id| &self.writers[id.index()]).copied();
         let latest = writers.clone().max_by_key(|&entry| self.entries[entry].turn);
         let ready = latest.map_or(0, |entry| self.entries[entry].turn);
@@ -317,7 +322,7 @@ impl Grouper<'_> {
         let barrier = self.graph.barrier_before(stage.node).map_or(0, |id| self.barriers[&id]);
         let mut tried = SmallVec::<[usize; 8]>::new();
         let mut candidates = latest.into_iter().chain(writers).chain(others).filter(|&entry| {
-            let Entry { turn, open, waiting, .. } = self.entries[entry];
+            let OrderedUnit { turn, open, waiting, .. } = self.entries[entry];
             let in_time =
                 if turn < ready { open && waiting < MOST_WAITING } else { open || is_cached };
             let is_new =
@@ -332,7 +337,7 @@ impl Grouper<'_> {
         let (node, is_small) = (stage.node, stage.claims.is_none() && stage.work(0) <= SMALL_WORK);
         let entry = match found {
             Some((entry, (to_last_nest, aligned))) => {
-                let Entry { unit, turn, .. } = &mut self.entries[entry];
+                let OrderedUnit { unit, turn, .. } = &mut self.entries[entry];
                 if *turn < ready {
                     self.turns += 1;
                     *turn = self.turns;

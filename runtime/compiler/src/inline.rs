@@ -16,12 +16,12 @@ use ferrax_ir::{Combine, Result, stop};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::fold::Code;
-use crate::graph::{Graph, NodeId, Op, Scatter, Window};
+use crate::fold::Folder;
+use crate::graph::{ArrayGraph, MovingWindow, NodeId, NodeOp, ScatterSpec};
 use crate::kernel::{Address, Inst};
 use crate::linear::Linear;
 use crate::pieces::{Seams, piece_at};
-use crate::stage::{Axes, MOST_WAITING, POSITION, SHORT, Stage, cost};
+use crate::stage::{Axes, ComputeStage, MOST_WAITING, POSITION, SHORT, cost};
 
 /// A stage takes no more nodes than this, so that two of the longest still fit in a group.
 const STAGE_NODES: usize = 400;
@@ -45,7 +45,7 @@ struct Use {
 
 /// A stage whose code is not yet written.
 struct Draft {
-    stage: Stage,
+    stage: ComputeStage,
     /// Where it writes, before any computed index.
     position: Linear,
     roots: SmallVec<[usize; 1]>,
@@ -63,8 +63,8 @@ struct Cone {
     footprint: usize,
 }
 
-struct Inliner<'a> {
-    graph: &'a Graph,
+struct StageInliner<'a> {
+    graph: &'a ArrayGraph,
     seams: Seams,
     drafts: Vec<Draft>,
     uses: Vec<Use>,
@@ -76,9 +76,9 @@ struct Inliner<'a> {
 }
 
 /// Returns the stages in the order of their nodes.
-pub fn inline(graph: &mut Graph, live: &[u32]) -> Result<Vec<Stage>> {
+pub fn inline(graph: &mut ArrayGraph, live: &[u32]) -> Result<Vec<ComputeStage>> {
     let (seams, graph) = (Seams::find(graph, live), &*graph);
-    let mut inliner = Inliner {
+    let mut inliner = StageInliner {
         graph,
         seams,
         drafts: Vec::new(),
@@ -89,12 +89,12 @@ pub fn inline(graph: &mut Graph, live: &[u32]) -> Result<Vec<Stage>> {
         known_indices: FxHashMap::default(),
     };
     inliner.intern(Vec::new());
-    let ids = || Graph::live(live);
+    let ids = || ArrayGraph::live(live);
     let mut cones = vec![Cone::default(); graph.nodes.len()];
     let mut updated = vec![false; graph.nodes.len()];
     for id in ids() {
         cones[id.index()] = cone(graph, id, &cones);
-        if let Op::Scatter(_) = graph[id].op {
+        if let NodeOp::Scatter(_) = graph[id].op {
             updated[graph[id].operands[0].index()] = true;
         }
     }
@@ -103,7 +103,7 @@ pub fn inline(graph: &mut Graph, live: &[u32]) -> Result<Vec<Stage>> {
         let node = &graph[id];
         // A small part of an array that a scatter updates is copied out first. If it were read later,
         // the scatter could not overwrite the array.
-        let precedes_update = matches!(node.op, Op::View(_) | Op::Gather(_))
+        let precedes_update = matches!(node.op, NodeOp::View(_) | NodeOp::Gather(_))
             && updated[node.operands[0].index()]
             && graph[node.operands[0]].elements() > (2 * node.elements()).max(16)
             && !inliner.uses_of[id.index()].is_empty();
@@ -121,9 +121,9 @@ pub fn inline(graph: &mut Graph, live: &[u32]) -> Result<Vec<Stage>> {
     drafts.into_iter().rev().map(|draft| stop::tick().map(|()| inliner.finish(draft))).collect()
 }
 
-fn cone(graph: &Graph, id: NodeId, cones: &[Cone]) -> Cone {
+fn cone(graph: &ArrayGraph, id: NodeId, cones: &[Cone]) -> Cone {
     let node = &graph[id];
-    if graph.is_stored(id) || matches!(node.op, Op::Assemble(_)) {
+    if graph.is_stored(id) || matches!(node.op, NodeOp::Assemble(_)) {
         return Cone { cost: 1, footprint: node.elements() };
     }
     let mut cone = Cone::default();
@@ -140,14 +140,14 @@ fn cone(graph: &Graph, id: NodeId, cones: &[Cone]) -> Cone {
         }
     }
     cone.cost = cone.cost.saturating_add(match &node.op {
-        Op::Scalar(inst) => cost(inst, node.dtype),
-        Op::View(_) => 0,
+        NodeOp::Scalar(inst) => cost(inst, node.dtype),
+        NodeOp::View(_) => 0,
         _ => 2,
     });
     cone
 }
 
-impl Inliner<'_> {
+impl StageInliner<'_> {
     fn intern(&mut self, index: Vec<Linear>) -> usize {
         *self.known_indices.entry(index).or_insert_with_key(|index| {
             self.indices.push(index.clone());
@@ -190,18 +190,19 @@ impl Inliner<'_> {
 
     fn pays_to_inline(&self, id: NodeId, cone: Cone) -> bool {
         let node = &self.graph[id];
-        if matches!(node.op, Op::View(_) | Op::Iota) || self.graph.bits(id).is_some() {
+        if matches!(node.op, NodeOp::View(_) | NodeOp::Iota) || self.graph.bits(id).is_some() {
             return true;
         }
         let uses = || self.uses_of[id.index()].iter().map(|&used| &self.uses[used]);
         let is_full = |draft: &Draft| {
             draft.nodes >= STAGE_NODES || draft.waiting >= MOST_WAITING && node.is_large_temporary()
         };
-        let most = if matches!(node.op, Op::Assemble(_)) { MOST_PIECE_READS } else { MOST_USES };
+        let most =
+            if matches!(node.op, NodeOp::Assemble(_)) { MOST_PIECE_READS } else { MOST_USES };
         if uses().len() > most || uses().any(|used| is_full(&self.drafts[used.stage])) {
             return false;
         }
-        if let Op::Assemble(_) = node.op {
+        if let NodeOp::Assemble(_) = node.op {
             return uses().all(|used| self.piece(id, used).is_some());
         }
         let elements = node.elements() as u128;
@@ -228,12 +229,12 @@ impl Inliner<'_> {
         let mut operands = &node.operands[..];
         let only;
         match &node.op {
-            Op::View(map) => {
+            NodeOp::View(map) => {
                 index =
                     self.intern(map.iter().map(|at| at.substitute(&self.indices[index])).collect())
             }
-            Op::Gather(_) => operands = &operands[1..],
-            Op::Assemble(_) => {
+            NodeOp::Gather(_) => operands = &operands[1..],
+            NodeOp::Assemble(_) => {
                 let (piece, within) =
                     self.piece(id, &self.uses[used]).expect("an inlined read is in one piece");
                 only = [piece];
@@ -255,8 +256,10 @@ impl Inliner<'_> {
             index.push(Linear::axis(stage_sizes.len(), size));
             stage_sizes.extend((size > 1).then_some(size));
         }
-        let (stage, position) =
-            (Stage::new(id, stage_sizes, self.graph.target.lanes), position.substitute(&index));
+        let (stage, position) = (
+            ComputeStage::new(id, stage_sizes, self.graph.target.lanes),
+            position.substitute(&index),
+        );
         self.drafts.push(Draft { stage, position, roots: SmallVec::new(), nodes: 0, waiting: 0 });
         (self.drafts.len() - 1, self.intern(index))
     }
@@ -291,8 +294,8 @@ impl Inliner<'_> {
         }
         let long = |sizes: &[usize]| sizes.iter().filter(|&&size| size > 1).count();
         match &node.op {
-            Op::Memory | Op::Call => {}
-            Op::Reduce { axes, combine } => {
+            NodeOp::Memory | NodeOp::Call => {}
+            NodeOp::Reduce { axes, combine } => {
                 let sizes = &graph[node.operands[0]].sizes;
                 let mut kept = Linear::identity(sizes);
                 axes.iter().rev().for_each(|&axis| drop(kept.remove(axis)));
@@ -304,7 +307,7 @@ impl Inliner<'_> {
                 draft.stage.combine = Some(*combine);
                 draft.roots.push(root);
             }
-            Op::Assemble(positions) => {
+            NodeOp::Assemble(positions) => {
                 for (&piece, position) in node.operands.iter().zip(positions.iter()).rev() {
                     for (stage, index) in self.start_copy(id, piece, position) {
                         let root = self.request(piece, stage, index);
@@ -313,7 +316,7 @@ impl Inliner<'_> {
                     }
                 }
             }
-            Op::Scatter(scatter) => {
+            NodeOp::Scatter(scatter) => {
                 let (stage, index) = self.start(id, &scatter.sizes, &scatter.window.position);
                 let roots =
                     node.operands[1..].iter().map(|&x| self.request(x, stage, index)).collect();
@@ -323,7 +326,7 @@ impl Inliner<'_> {
                 (draft.stage.claims, draft.stage.whole, draft.roots) =
                     (Some(node.operands[0]), false, roots);
             }
-            Op::Scalar(_) | Op::Iota | Op::View(_) | Op::Gather(_) => {
+            NodeOp::Scalar(_) | NodeOp::Iota | NodeOp::View(_) | NodeOp::Gather(_) => {
                 for (stage, index) in self.start_copy(id, id, &Linear::dense(&node.sizes)) {
                     let root = self.add_use(id, stage, index);
                     self.drafts[stage].roots.push(root);
@@ -344,9 +347,9 @@ impl Inliner<'_> {
                 _ if used.loaded => {
                     Inst::Load(Linear::position(&node.sizes, index).within(id.buffer()))
                 }
-                Op::Scalar(inst) => inst.map(|x| operands[x.0 as usize]),
-                Op::Iota => Inst::Load(index[0].clone().within(POSITION)),
-                Op::Gather(window) => Inst::Load(shifted(
+                NodeOp::Scalar(inst) => inst.map(|x| operands[x.0 as usize]),
+                NodeOp::Iota => Inst::Load(index[0].clone().within(POSITION)),
+                NodeOp::Gather(window) => Inst::Load(shifted(
                     window.position.substitute(index),
                     window,
                     &operands,
@@ -361,10 +364,10 @@ impl Inliner<'_> {
         }
     }
 
-    fn finish(&self, Draft { mut stage, position, roots, .. }: Draft) -> Stage {
+    fn finish(&self, Draft { mut stage, position, roots, .. }: Draft) -> ComputeStage {
         let roots: SmallVec<[Reg; 4]> = roots.iter().map(|&root| self.uses[root].reg).collect();
         match &self.graph[stage.node].op {
-            Op::Scatter(scatter) => write_update(&mut stage, scatter, position, &roots),
+            NodeOp::Scatter(scatter) => write_update(&mut stage, scatter, position, &roots),
             _ => stage.writes.push((position.within(stage.node.buffer()), roots[0])),
         }
         stage.measure();
@@ -372,7 +375,7 @@ impl Inliner<'_> {
     }
 }
 
-fn shifted(mut position: Linear, window: &Window, indices: &[Reg], node: NodeId) -> Address {
+fn shifted(mut position: Linear, window: &MovingWindow, indices: &[Reg], node: NodeId) -> Address {
     indices
         .iter()
         .zip(&window.strides)
@@ -381,7 +384,7 @@ fn shifted(mut position: Linear, window: &Window, indices: &[Reg], node: NodeId)
 }
 
 /// A window that does not fit has been clamped, and writes back what was there.
-fn write_update(stage: &mut Stage, scatter: &Scatter, position: Linear, roots: &[Reg]) {
+fn write_update(stage: &mut ComputeStage, scatter: &ScatterSpec, position: Linear, roots: &[Reg]) {
     let (fits, (indices, updates)) = (roots[0], roots[1..].split_at(scatter.window.strides.len()));
     let first = shifted(position, &scatter.window, indices, stage.node);
     let body = &mut stage.body;

@@ -42,11 +42,11 @@ use ferrax_ir::{Layout, Program, Result, Target, ensure};
 use crate::kernel::Kernel;
 use crate::lower::{Given, Interface, compile_block};
 pub use crate::origin::describe_steps;
-use crate::plan::Plan;
+use crate::plan::ExecutionPlan;
 
 /// Plans a Program for inputs that lie as `layouts` says, under the conditions of
 /// [`Backend::compile`](ferrax_ir::backend::Backend::compile).
-pub fn compile(program: &Program, layouts: &[Layout], target: &Target) -> Result<Plan> {
+pub fn compile(program: &Program, layouts: &[Layout], target: &Target) -> Result<ExecutionPlan> {
     let (wanted, given) = (program.inputs.len(), layouts.len());
     ensure!(wanted == given, Value, "the Program takes {wanted} arrays, but got {given} layouts.");
     let program = &*ferrax_ir::lower(program, target)?;
@@ -60,5 +60,5 @@ pub fn compile(program: &Program, layouts: &[Layout], target: &Target) -> Result
         &mut kernels,
     )?;
     kernels.iter().for_each(|kernel| KERNELS.after("compiling", kernel, Kernel::verify));
-    Ok(Plan { kernels, main })
+    Ok(ExecutionPlan { kernels, main })
 }

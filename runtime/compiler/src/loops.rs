@@ -14,12 +14,12 @@ use ferrax_ir::DType;
 use ferrax_ir::scalar::{Reg, UnaryOp};
 use rustc_hash::FxHashMap;
 
-use crate::builder::Builder;
-use crate::fold::Code;
+use crate::builder::KernelBuilder;
+use crate::fold::Folder;
 use crate::graph::NodeId;
 use crate::kernel::{Address, BufferId, Grid, Inst, Kernel};
 use crate::nest::LONGEST_LOOP;
-use crate::plan::{Block, Place, Step, Storage};
+use crate::plan::{PlacedArray, PlanBlock, PlanStep, Storage};
 
 /// A body with more work than this is better off with threads.
 const MOST_WORK: u64 = 1 << 17;
@@ -41,11 +41,11 @@ struct Location {
     stride: i64,
     dtype: DType,
     length: usize,
-    role: Role,
+    role: LocationRole,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum LocationRole {
     Read,
     Stacked,
     Carry,
@@ -95,7 +95,7 @@ impl Surroundings {
 pub enum Ending<'a> {
     After(usize),
     /// The node is a bool that tells the caller whether to go on.
-    Unless(&'a Block, NodeId),
+    Unless(&'a PlanBlock, NodeId),
 }
 
 struct Paster<'a> {
@@ -110,7 +110,7 @@ struct Paster<'a> {
 /// The last `stacked` of the surroundings are written.
 pub fn fuse_loop(
     kernels: &[Kernel],
-    body: &Block,
+    body: &PlanBlock,
     surroundings: &Surroundings,
     stacked: usize,
     ending: Ending<'_>,
@@ -119,11 +119,11 @@ pub fn fuse_loop(
     let locations = surroundings.inputs.iter().zip(&body.slots).enumerate().map(
         |(at, (&(id, offset, stride, carried), slot))| {
             let role = if carried {
-                Role::Carry
+                LocationRole::Carry
             } else if at + stacked >= given {
-                Role::Stacked
+                LocationRole::Stacked
             } else {
-                Role::Read
+                LocationRole::Read
             };
             Location {
                 buffer: id.buffer(),
@@ -168,7 +168,7 @@ impl Paster<'_> {
             stride: 0,
             dtype,
             length,
-            role: Role::Scratch,
+            role: LocationRole::Scratch,
         });
         self.locations.len() - 1
     }
@@ -179,7 +179,7 @@ impl Paster<'_> {
     }
 
     /// Returns the location and offset of each result, unless a step is not a kernel.
-    fn add_block(&mut self, block: &Block, given: usize) -> Option<Vec<(usize, i64)>> {
+    fn add_block(&mut self, block: &PlanBlock, given: usize) -> Option<Vec<(usize, i64)>> {
         let mut located: Vec<usize> = (0..given).collect();
         for &Storage { dtype, length, .. } in &block.slots[given..] {
             located.push(self.scratch(dtype, length));
@@ -187,13 +187,13 @@ impl Paster<'_> {
         self.work = self.work.saturating_add(block.work);
         for step in &block.steps {
             match *step {
-                Step::Allocate { slot, reuse: Some(from) }
-                | Step::Claim { slot, from, last: true } => located[slot] = located[from],
-                Step::Claim { slot, from, last: false } => {
+                PlanStep::Allocate { slot, reuse: Some(from) }
+                | PlanStep::Claim { slot, from, last: true } => located[slot] = located[from],
+                PlanStep::Claim { slot, from, last: false } => {
                     self.copy(located[from], 0, located[slot])
                 }
-                Step::Allocate { .. } | Step::Release(_) => {}
-                Step::Launch(ref launch) => {
+                PlanStep::Allocate { .. } | PlanStep::Release(_) => {}
+                PlanStep::Launch(ref launch) => {
                     let kernel = &self.kernels[launch.kernel];
                     let mut buffers: Vec<usize> =
                         launch.arguments.iter().map(|&slot| located[slot]).collect();
@@ -203,10 +203,10 @@ impl Paster<'_> {
                     self.instructions += kernel.code.len();
                     self.actions.push(Action::Run { kernel, extent: launch.grid.extent, buffers });
                 }
-                Step::Repeat(_) | Step::Call { .. } => return None,
+                PlanStep::Repeat(_) | PlanStep::Call { .. } => return None,
             }
         }
-        let locate = |place: &Place| {
+        let locate = |place: &PlacedArray| {
             (
                 located[place.slot],
                 place.offset as i64 / block.slots[place.slot].dtype.bytes() as i64,
@@ -218,13 +218,13 @@ impl Paster<'_> {
     /// Copies the body's results into the carries, all at once.
     fn carry_over(&mut self, results: Vec<(usize, i64)>) {
         let carries: Vec<usize> = (0..self.locations.len())
-            .filter(|&at| self.locations[at].role == Role::Carry)
+            .filter(|&at| self.locations[at].role == LocationRole::Carry)
             .collect();
         let mut moves = Vec::new();
         for (&to, (from, offset)) in
             carries.iter().zip(results).filter(|(to, result)| **to != result.0)
         {
-            if self.locations[from].role == Role::Carry {
+            if self.locations[from].role == LocationRole::Carry {
                 let aside = self.scratch(self.locations[to].dtype, self.locations[to].length);
                 self.copy(from, offset, aside);
                 moves.push((aside, 0, to));
@@ -238,7 +238,8 @@ impl Paster<'_> {
     /// Which locations are short, always addressed by constants, and written outside inner loops.
     fn in_registers(&self) -> Vec<bool> {
         let is_private = |at: &Location| {
-            matches!(at.role, Role::Carry | Role::Scratch) && at.length <= MOST_REGISTERS
+            matches!(at.role, LocationRole::Carry | LocationRole::Scratch)
+                && at.length <= MOST_REGISTERS
         };
         let mut promoted: Vec<bool> = self.locations.iter().map(is_private).collect();
         for action in &self.actions {
@@ -260,14 +261,14 @@ impl Paster<'_> {
     }
 
     fn write(&self, extent: usize, flag: Option<NodeId>, lanes: usize) -> (Kernel, Vec<BufferId>) {
-        let mut code = Builder::new();
+        let mut code = KernelBuilder::new();
         let promoted = self.in_registers();
         let mut state = Vec::new();
         for (at, location) in self
             .locations
             .iter()
             .enumerate()
-            .filter(|(at, location)| promoted[*at] && location.role == Role::Carry)
+            .filter(|(at, location)| promoted[*at] && location.role == LocationRole::Carry)
         {
             for offset in 0..location.length as i64 {
                 let home = code.address(location.buffer, offset, []);
@@ -286,7 +287,7 @@ impl Paster<'_> {
         let index = code.open(start, end, false);
         state.iter().for_each(|cell| code.settle(cell.2));
         let cells = state.iter().map(|cell| (cell.0, cell.2)).collect();
-        let mut body = Body { code, locations: &self.locations, promoted, cells, index };
+        let mut body = PastedBody { code, locations: &self.locations, promoted, cells, index };
         for action in &self.actions {
             match *action {
                 Action::Run { kernel, extent, ref buffers } => body.paste(kernel, extent, buffers),
@@ -299,7 +300,7 @@ impl Paster<'_> {
                 }
             }
         }
-        let Body { mut code, cells, .. } = body;
+        let PastedBody { mut code, cells, .. } = body;
         let mut changes: Vec<(Reg, Reg)> =
             state.iter().map(|cell| (cell.2, cells[&cell.0])).collect();
         changes.retain(|(variable, value)| variable != value);
@@ -316,7 +317,7 @@ impl Paster<'_> {
         let scratch = self
             .locations
             .iter()
-            .filter(|at| at.role == Role::Scratch)
+            .filter(|at| at.role == LocationRole::Scratch)
             .map(|at| (at.buffer, at.length));
         if let Some(flag) = flag {
             code.effect(Inst::Store(code.address(flag.buffer(), 0, []), goes_on));
@@ -325,8 +326,8 @@ impl Paster<'_> {
     }
 }
 
-struct Body<'a> {
-    code: Builder,
+struct PastedBody<'a> {
+    code: KernelBuilder,
     locations: &'a [Location],
     promoted: Vec<bool>,
     /// What each element of a promoted location holds now.
@@ -334,7 +335,7 @@ struct Body<'a> {
     index: Reg,
 }
 
-impl Body<'_> {
+impl PastedBody<'_> {
     fn address(&self, at: usize, offset: i64, terms: &[(Reg, i64)]) -> Address {
         let location = &self.locations[at];
         let terms = terms.iter().copied().chain([(self.index, location.stride)]);
@@ -346,7 +347,7 @@ impl Body<'_> {
             return self.cells[&(at, offset)];
         }
         let (load, location) = (Inst::Load(self.address(at, offset, terms)), self.locations[at]);
-        if location.role == Role::Read {
+        if location.role == LocationRole::Read {
             self.code.intern(load, location.dtype)
         } else {
             self.code.here(load, location.dtype)

@@ -8,13 +8,13 @@
 //! ```
 //!
 //! Whether an input, or anything that has been handed to a call, is still referred to elsewhere is
-//! known only at run time, so reusing those is left to [`Step::Allocate`] and [`Step::Claim`].
+//! known only at run time, so reusing those is left to [`PlanStep::Allocate`] and [`PlanStep::Claim`].
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::graph::{Graph, NodeId};
-use crate::plan::{Block, Home, Launch, Place, Slot, Step, Storage};
+use crate::graph::{ArrayGraph, NodeId};
+use crate::plan::{Home, Launch, PlacedArray, PlanBlock, PlanStep, SlotId, Storage};
 
 /// Temporaries up to this many bytes lie in the arena, since allocating one would cost about as much as
 /// computing it.
@@ -23,14 +23,14 @@ const ARENA_ITEM: usize = 1 << 14;
 const CHEAP_COPY: usize = 256;
 
 /// A step that still names nodes in place of slots.
-pub struct Task {
-    pub step: Step<NodeId>,
+pub struct PendingStep {
+    pub step: PlanStep<NodeId>,
     pub reads: Vec<NodeId>,
-    pub writes: Vec<(NodeId, Source)>,
+    pub writes: Vec<(NodeId, Backing)>,
 }
 
 /// Where a node's memory comes from.
-pub enum Source {
+pub enum Backing {
     /// New memory, or that of one of these nodes if this is its last use.
     New(SmallVec<[NodeId; 2]>),
     /// The memory of this node, or a copy of it, which the step updates.
@@ -39,15 +39,15 @@ pub enum Source {
     Returned,
 }
 
-impl Task {
-    pub fn new(step: Step<NodeId>) -> Self {
+impl PendingStep {
+    pub fn new(step: PlanStep<NodeId>) -> Self {
         Self { step, reads: Vec::new(), writes: Vec::new() }
     }
 
     fn claims(&self) -> impl Iterator<Item = NodeId> {
         self.writes
             .iter()
-            .filter_map(|write| if let Source::Claim(id) = write.1 { Some(id) } else { None })
+            .filter_map(|write| if let Backing::Claim(id) = write.1 { Some(id) } else { None })
     }
 
     pub fn mentions(&self) -> impl Iterator<Item = NodeId> {
@@ -62,16 +62,16 @@ impl Task {
 const FOR_EVER: usize = usize::MAX;
 
 struct Planner<'a> {
-    graph: &'a Graph,
+    graph: &'a ArrayGraph,
     last_use: Vec<usize>,
-    slot_of: Vec<Option<Slot>>,
+    slot_of: Vec<Option<SlotId>>,
     slots: Vec<Storage>,
-    states: Vec<State>,
-    steps: Vec<Step>,
+    states: Vec<SlotState>,
+    steps: Vec<PlanStep>,
 }
 
 #[derive(Clone, Copy)]
-struct State {
+struct SlotState {
     /// The node that it holds, until that is released.
     holds: Option<NodeId>,
     /// Something outside this block may refer to its buffer.
@@ -82,11 +82,11 @@ struct State {
 
 /// `given` are the nodes of the first slots, each with whether the block may consume it.
 pub fn plan_memory(
-    graph: &Graph,
+    graph: &ArrayGraph,
     given: &[(NodeId, bool)],
-    tasks: Vec<Task>,
-    results: Vec<Place<NodeId>>,
-) -> Block {
+    tasks: Vec<PendingStep>,
+    results: Vec<PlacedArray<NodeId>>,
+) -> PlanBlock {
     let mut last_use = vec![0; graph.nodes.len()];
     for (time, task) in tasks.iter().enumerate() {
         task.mentions().for_each(|id| last_use[id.index()] = time);
@@ -119,37 +119,44 @@ pub fn plan_memory(
 }
 
 impl Planner<'_> {
-    fn add_slot(&mut self, id: NodeId, home: Home) -> Slot {
+    fn add_slot(&mut self, id: NodeId, home: Home) -> SlotId {
         let node = &self.graph[id];
         self.slots.push(Storage { dtype: node.dtype, length: node.elements(), home });
-        self.states.push(State { holds: Some(id), shared: false, takes: false });
+        self.states.push(SlotState { holds: Some(id), shared: false, takes: false });
         *self.slot_of[id.index()].insert(self.slots.len() - 1)
     }
 
     /// The slot of `id`. Only an empty array has none yet, since no step writes one.
-    fn slot(&mut self, id: NodeId) -> Slot {
+    fn slot(&mut self, id: NodeId) -> SlotId {
         self.slot_of[id.index()].unwrap_or_else(|| {
             let slot = self.add_slot(id, Home::Heap);
-            self.steps.push(Step::Allocate { slot, reuse: None });
+            self.steps.push(PlanStep::Allocate { slot, reuse: None });
             slot
         })
     }
 
     /// Gives places their slots. If they are `shared`, the last mention of a spent node may move it out.
-    fn resolve(&mut self, places: Vec<Place<NodeId>>, time: usize, shared: bool) -> Vec<Place> {
+    fn resolve(
+        &mut self,
+        places: Vec<PlacedArray<NodeId>>,
+        time: usize,
+        shared: bool,
+    ) -> Vec<PlacedArray> {
         let mut resolved = Vec::with_capacity(places.len());
-        for Place { slot: id, offset, ty, sizes, strides, dense, .. } in places.into_iter().rev() {
+        for PlacedArray { slot: id, offset, ty, sizes, strides, dense, .. } in
+            places.into_iter().rev()
+        {
             let slot = self.slot(id);
             let state = &mut self.states[slot];
             state.shared |= shared;
             let last = shared && self.last_use[id.index()] == time && state.holds.take().is_some();
-            resolved.push(Place { slot, offset, ty, sizes, strides, dense, last });
+            resolved.push(PlacedArray { slot, offset, ty, sizes, strides, dense, last });
         }
         resolved.reverse();
         resolved
     }
 
-    fn slots(&mut self, ids: Vec<NodeId>) -> Vec<Slot> {
+    fn slots(&mut self, ids: Vec<NodeId>) -> Vec<SlotId> {
         ids.into_iter().map(|id| self.slot(id)).collect()
     }
 
@@ -158,37 +165,37 @@ impl Planner<'_> {
     }
 
     /// Whether it is certain that nothing else refers to the slot's buffer.
-    fn is_private(&self, slot: Slot) -> bool {
+    fn is_private(&self, slot: SlotId) -> bool {
         self.slots[slot].home == Home::Heap && !self.states[slot].shared
     }
 
     /// The slot of `id`, if this is its last use and nothing has taken it over.
-    fn spent(&self, id: NodeId, time: usize) -> Option<Slot> {
+    fn spent(&self, id: NodeId, time: usize) -> Option<SlotId> {
         self.slot_of[id.index()].filter(|&slot| {
             self.last_use[id.index()] == time && self.states[slot].holds == Some(id)
         })
     }
 
-    fn add_task(&mut self, time: usize, task: Task) {
+    fn add_task(&mut self, time: usize, task: PendingStep) {
         // The slots that this task writes. No two of its results may share one.
-        let mut taken: SmallVec<[Slot; 4]> =
+        let mut taken: SmallVec<[SlotId; 4]> =
             task.writes.iter().filter_map(|write| self.slot_of[write.0.index()]).collect();
         for (id, source) in &task.writes {
             if self.slot_of[id.index()].is_some() {
                 continue;
             }
             let spent = match source {
-                Source::New(candidates) => {
+                Backing::New(candidates) => {
                     let free = candidates
                         .iter()
                         .filter_map(|&x| self.spent(x, time))
                         .filter(|slot| !taken.contains(slot));
                     free.min_by_key(|&slot| !self.is_private(slot))
                 }
-                Source::Claim(from) => self
+                Backing::Claim(from) => self
                     .spent(*from, time)
                     .filter(|slot| !taken.contains(slot) && !task.reads.contains(from)),
-                Source::Returned => None,
+                Backing::Returned => None,
             };
             taken.extend(spent);
             if let Some(slot) = spent.filter(|&slot| self.is_private(slot)) {
@@ -199,25 +206,25 @@ impl Planner<'_> {
             let slot = self.add_slot(*id, Home::Heap);
             taken.push(slot);
             match source {
-                Source::New(_) => self.steps.push(Step::Allocate { slot, reuse: spent }),
-                Source::Claim(from) => {
+                Backing::New(_) => self.steps.push(PlanStep::Allocate { slot, reuse: spent }),
+                Backing::Claim(from) => {
                     let from = self.slot(*from);
                     self.states[slot].takes =
                         spent.is_some() && self.slots[slot].bytes() > CHEAP_COPY;
-                    self.steps.push(Step::Claim { slot, from, last: spent.is_some() });
+                    self.steps.push(PlanStep::Claim { slot, from, last: spent.is_some() });
                 }
-                Source::Returned => self.states[slot].shared = true,
+                Backing::Returned => self.states[slot].shared = true,
             }
         }
         let mentions: Vec<NodeId> = task.mentions().collect();
         let step = match task.step {
-            Step::Launch(launch) => Step::Launch(self.launch(launch)),
-            Step::Repeat(launch) => Step::Repeat(self.launch(launch)),
-            Step::Call { call, operands, results } => {
+            PlanStep::Launch(launch) => PlanStep::Launch(self.launch(launch)),
+            PlanStep::Repeat(launch) => PlanStep::Repeat(self.launch(launch)),
+            PlanStep::Call { call, operands, results } => {
                 let operands = self.resolve(operands, time, !call.is_library());
-                Step::Call { call, operands, results: self.slots(results) }
+                PlanStep::Call { call, operands, results: self.slots(results) }
             }
-            Step::Allocate { .. } | Step::Claim { .. } | Step::Release(_) => {
+            PlanStep::Allocate { .. } | PlanStep::Claim { .. } | PlanStep::Release(_) => {
                 unreachable!("only this pass makes such steps")
             }
         };
@@ -225,19 +232,19 @@ impl Planner<'_> {
         for id in mentions {
             if let Some(slot) = self.spent(id, time) {
                 self.states[slot].holds = None;
-                self.steps.push(Step::Release(slot));
+                self.steps.push(PlanStep::Release(slot));
             }
         }
     }
 
     /// Moves small private slots to the arena, and drops the steps that they no longer need.
-    fn finish(self, given: usize, results: Vec<Place>) -> Block {
+    fn finish(self, given: usize, results: Vec<PlacedArray>) -> PlanBlock {
         let Self { mut slots, states, mut steps, .. } = self;
         let mut arena = 0;
         let mut free: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
         let rounded = |bytes: usize| bytes.next_power_of_two().max(16);
         steps.retain_mut(|step| match *step {
-            Step::Allocate { slot, .. } | Step::Claim { slot, .. } => {
+            PlanStep::Allocate { slot, .. } | PlanStep::Claim { slot, .. } => {
                 if slots[slot].bytes() > ARENA_ITEM || states[slot].shared || states[slot].takes {
                     return true;
                 }
@@ -247,12 +254,12 @@ impl Planner<'_> {
                     arena - bytes
                 });
                 slots[slot].home = Home::Arena(offset);
-                if let Step::Claim { last, .. } = step {
+                if let PlanStep::Claim { last, .. } = step {
                     *last = false;
                 }
-                matches!(step, Step::Claim { .. })
+                matches!(step, PlanStep::Claim { .. })
             }
-            Step::Release(slot) => match slots[slot].home {
+            PlanStep::Release(slot) => match slots[slot].home {
                 Home::Arena(offset) => {
                     free.entry(rounded(slots[slot].bytes())).or_default().push(offset);
                     false
@@ -268,6 +275,6 @@ impl Planner<'_> {
             }
         }
         let work = steps.iter().fold(0, |work: u64, step| work.saturating_add(step.work(&slots)));
-        Block { slots, given, arena, steps, results, work, origins: Vec::new() }
+        PlanBlock { slots, given, arena, steps, results, work, origins: Vec::new() }
     }
 }

@@ -11,7 +11,7 @@ use ferrax_ir::{Combine, Kinds, Target};
 use crate::group::reduced;
 use crate::kernel::Address;
 use crate::linear::stride;
-use crate::stage::{POSITION, SHORT, Stage};
+use crate::stage::{ComputeStage, POSITION, SHORT};
 use crate::teams::{cover_finely, reduction_chunk};
 
 /// No loop is longer than this unless one axis is, so that indices fit 32 bits with room to spare.
@@ -36,7 +36,7 @@ const UNPOLLED_WORK: u64 = 1 << 21;
 /// One loop. With a `step` of 1 it gives the index of its axis; with more, it narrows the range of
 /// the axis to a tile for the loops inside it.
 #[derive(Clone, Copy)]
-pub struct Level {
+pub struct LoopLevel {
     pub axis: usize,
     /// The most iterations.
     pub count: usize,
@@ -44,7 +44,7 @@ pub struct Level {
     pub vector: bool,
 }
 
-impl Level {
+impl LoopLevel {
     /// Cuts this loop down to one tile, and returns the loop over tiles.
     pub fn tile(&mut self, step: usize) -> Self {
         let count = std::mem::replace(&mut self.count, step).div_ceil(step);
@@ -59,30 +59,30 @@ pub struct Loops {
     /// Over reduced axes, outside all others. Each iteration writes its own partial results.
     pub split: usize,
     /// The `split` loops, then those over kept axes.
-    pub outer: Vec<Level>,
+    pub outer: Vec<LoopLevel>,
     /// Over reduced axes.
-    pub inner: Vec<Level>,
-    pub unrolled_kept: Vec<Level>,
-    pub unrolled_reduced: Vec<Level>,
+    pub inner: Vec<LoopLevel>,
+    pub unrolled_kept: Vec<LoopLevel>,
+    pub unrolled_reduced: Vec<LoopLevel>,
     /// A loop of `outer` whose tiles are unrolled, and the size of its axis.
-    pub jammed: Option<(Level, usize)>,
+    pub jammed: Option<(LoopLevel, usize)>,
 }
 
-fn count(levels: &[Level]) -> usize {
+fn count(levels: &[LoopLevel]) -> usize {
     levels.iter().map(|level| level.count).product()
 }
 
 /// The loops over `axes`. Neighbouring axes collapse into one loop if every address steps through them
 /// as through one long axis. That loop goes by the number of the last of them.
 pub fn merged<'a>(
-    stages: impl Iterator<Item = &'a Stage> + Clone,
+    stages: impl Iterator<Item = &'a ComputeStage> + Clone,
     axes: std::ops::Range<usize>,
-) -> Vec<Level> {
-    let mut levels: Vec<Level> = Vec::new();
+) -> Vec<LoopLevel> {
+    let mut levels: Vec<LoopLevel> = Vec::new();
     let Some(first) = stages.clone().next() else { return levels };
     for axis in axes {
         let size = first.sizes[axis];
-        let follows = |stage: &Stage| {
+        let follows = |stage: &ComputeStage| {
             (stage.reduced >> (axis - 1) ^ stage.reduced >> axis) & 1 == 0
                 && stage.ordered != axis
                 && stage
@@ -93,7 +93,7 @@ pub fn merged<'a>(
             Some(last) if last.count * size <= LONGEST_LOOP && stages.clone().all(follows) => {
                 (last.axis, last.count) = (axis, last.count * size);
             }
-            _ => levels.push(Level { axis, count: size, step: 1, vector: false }),
+            _ => levels.push(LoopLevel { axis, count: size, step: 1, vector: false }),
         }
     }
     levels
@@ -101,9 +101,9 @@ pub fn merged<'a>(
 
 impl Loops {
     /// For the axes after the first `rows`. Only a nest that is `alone` in its kernel is split.
-    pub fn new(nest: &[Stage], rows: usize, alone: bool, target: &Target) -> Self {
+    pub fn new(nest: &[ComputeStage], rows: usize, alone: bool, target: &Target) -> Self {
         let (reduced, ordered) = (reduced(nest), nest[0].ordered);
-        let is_reduced = |level: &Level| reduced >> level.axis & 1 == 1;
+        let is_reduced = |level: &LoopLevel| reduced >> level.axis & 1 == 1;
         let mut levels = merged(nest.iter(), rows..nest[0].rank());
         let mut loops = Self {
             axes: levels.iter().map(|level| (level.axis, level.count)).collect(),
@@ -119,7 +119,7 @@ impl Loops {
         let length: usize = nest.iter().map(|stage| stage.body.code.len()).sum();
         let mut copies = 1;
         for at in (0..levels.len()).rev() {
-            let Level { axis, count, .. } = levels[at];
+            let LoopLevel { axis, count, .. } = levels[at];
             if axis >= ordered
                 && count <= short
                 && copies * count <= (UNROLLED_LENGTH / length).min(MOST_COPIES)
@@ -135,7 +135,7 @@ impl Loops {
             }
         }
 
-        let price = |level: &Level| {
+        let price = |level: &LoopLevel| {
             nest.iter().map(|stage| stage.price_along(level.axis, level.count)).sum::<u64>()
         };
         if let Some(at) = (0..levels.len())
@@ -144,7 +144,7 @@ impl Loops {
             .min_by_key(|&at| price(&levels[at]))
         {
             let level = levels.remove(at);
-            levels.push(Level { vector: true, ..level });
+            levels.push(LoopLevel { vector: true, ..level });
         }
         (loops.inner, loops.outer) = levels.into_iter().partition(is_reduced);
         if alone && loops.inner.is_empty() {
@@ -164,12 +164,12 @@ impl Loops {
 
     /// Tiles a vector loop whose lanes lie in different rows of an array, as in a transpose. The
     /// cache lines of those few rows are then used up before they are evicted.
-    fn tile_transposes(&mut self, nest: &[Stage]) {
+    fn tile_transposes(&mut self, nest: &[ComputeStage]) {
         let Some((along, others)) = self.outer.split_last_mut() else { return };
         let addresses =
-            || nest.iter().flat_map(Stage::addresses).filter(|at| at.buffer != POSITION);
+            || nest.iter().flat_map(ComputeStage::addresses).filter(|at| at.buffer != POSITION);
         // Lanes that are 64 scalars apart share no cache line, where steps of `other` do.
-        let crosses = |other: &Level| {
+        let crosses = |other: &LoopLevel| {
             other.axis >= nest[0].ordered
                 && addresses().any(|at| {
                     stride(&at.terms, along.axis).abs() >= 64
@@ -184,7 +184,7 @@ impl Loops {
 
     /// Moves the outer part of a long reduction outside the kept axes. The cut depends on shapes
     /// alone, so results do not depend on the number of threads.
-    fn split_reduction(&mut self, nest: &[Stage], copies: usize, target: &Target) {
+    fn split_reduction(&mut self, nest: &[ComputeStage], copies: usize, target: &Target) {
         let (kept, terms) = (count(&self.outer), count(&self.inner));
         let work = nest
             .iter()
@@ -196,7 +196,7 @@ impl Loops {
         // results could be far larger than the array.
         let is_streamed = |at: &&Address| {
             let levels = || self.outer.iter().chain(&self.inner);
-            let step = |level: &Level| stride(&at.terms, level.axis).unsigned_abs() as usize;
+            let step = |level: &LoopLevel| stride(&at.terms, level.axis).unsigned_abs() as usize;
             at.buffer != POSITION
                 && levels().all(|level| step(level) != 0)
                 && levels().map(|level| step(level) * level.count).sum::<usize>() >= kept * terms
@@ -204,7 +204,7 @@ impl Loops {
         // A sum down the columns of a matrix that is too large for the cache.
         let columns = across.is_some_and(|level| level.count > 8 * target.lanes)
             && kept * terms >= target.cached_elements()
-            && nest.iter().flat_map(Stage::addresses).any(|at| is_streamed(&at));
+            && nest.iter().flat_map(ComputeStage::addresses).any(|at| is_streamed(&at));
         let tasks = if across.is_some() { kept / (8 * target.lanes) } else { kept };
         let block = if across.is_some() { PLAIN_BLOCK } else { 2 * VECTOR_BLOCK };
         let polled = terms / work.div_ceil(UNPOLLED_WORK).max(1) as usize;
@@ -229,7 +229,7 @@ impl Loops {
             inside *= self.inner[at].count;
             at -= 1;
         }
-        let mut split: Vec<Level> = self.inner.drain(..at).collect();
+        let mut split: Vec<LoopLevel> = self.inner.drain(..at).collect();
         let step = chunk / inside;
         let step =
             if self.inner[0].vector { step.next_multiple_of(8 * target.lanes) } else { step };
@@ -240,7 +240,7 @@ impl Loops {
 
     /// Runs a few reductions side by side if they read the same vectors, as the rows of a matrix do
     /// in a product with a vector.
-    fn jam(&mut self, nest: &[Stage], copies: usize) {
+    fn jam(&mut self, nest: &[ComputeStage], copies: usize) {
         let is_light = copies > 1
             && nest.iter().map(|stage| stage.cost).sum::<u64>() <= MOST_JAMMED_COST
             && nest.iter().all(|stage| stage.combine.is_some())
@@ -250,15 +250,15 @@ impl Loops {
         let (true, Some(along), Some(innermost)) = (is_light, along, self.inner.last()) else {
             return;
         };
-        let shares_vectors = |level: &Level| {
-            let is_shared = |stage: &Stage, at: &Address| {
-                let moves = |level: &Level| stride(&at.terms, level.axis) != 0;
+        let shares_vectors = |level: &LoopLevel| {
+            let is_shared = |stage: &ComputeStage, at: &Address| {
+                let moves = |level: &LoopLevel| stride(&at.terms, level.axis) != 0;
                 moves(&along) && moves(innermost) && !moves(level) && stage.indirect(at) == 0
             };
             nest.iter().any(|stage| stage.loads().any(|at| is_shared(stage, at)))
         };
         let mut kept = self.outer[self.split..].iter_mut().rev();
-        let suits = |level: &&mut Level| {
+        let suits = |level: &&mut LoopLevel| {
             !level.vector && level.step == 1 && level.count >= 4 * copies && shares_vectors(level)
         };
         if let Some(level) = kept.find(suits) {
@@ -288,7 +288,7 @@ impl Loops {
 
 /// How many of the outermost `levels` to run as one loop over the kernel's range: enough to share
 /// out `work` and to poll in between.
-pub fn cover_with_grid(levels: &mut Vec<Level>, work: u64, target: &Target) -> usize {
+pub fn cover_with_grid(levels: &mut Vec<LoopLevel>, work: u64, target: &Target) -> usize {
     if target.teams.is_some() {
         return cover_finely(levels, work);
     }

@@ -10,10 +10,10 @@ use ferrax_ir::scalar::Reg;
 use ferrax_ir::{Equation, Form, Result};
 use rustc_hash::FxHashSet;
 
-use crate::graph::{Graph, NodeId, Op};
+use crate::graph::{ArrayGraph, NodeId, NodeOp};
 use crate::kernel::{Inst, Kernel};
-use crate::memory::Task;
-use crate::plan::{Block, Call, Launch, Plan, Step};
+use crate::memory::PendingStep;
+use crate::plan::{Callee, ExecutionPlan, Launch, PlanBlock, PlanStep};
 
 thread_local! {
     static IS_NOTING: Cell<bool> = const { Cell::new(false) };
@@ -30,33 +30,35 @@ impl Default for Notes {
 
 impl Notes {
     #[inline]
-    pub fn lowered(&mut self, equation: &Equation, graph: &Graph) {
+    pub fn lowered(&mut self, equation: &Equation, graph: &ArrayGraph) {
         if let Some(notes) = &mut self.0 {
             notes.push((graph.nodes.len(), equation.clone()));
         }
     }
 
     /// For each task, the equations behind the nodes between what it reads and what it writes.
-    pub fn origins(&self, graph: &Graph, tasks: &[Task]) -> Vec<Vec<Origin>> {
+    pub fn origins(&self, graph: &ArrayGraph, tasks: &[PendingStep]) -> Vec<Vec<Origin>> {
         let Some(notes) = &self.0 else { return Vec::new() };
-        let written = |task: &Task| task.writes.iter().map(|write| write.0).collect::<Vec<_>>();
+        let written =
+            |task: &PendingStep| task.writes.iter().map(|write| write.0).collect::<Vec<_>>();
         let stored: FxHashSet<NodeId> = tasks.iter().flat_map(written).collect();
-        let of_task = |task: &Task| {
+        let of_task = |task: &PendingStep| {
             let (mut pending, mut seen) = (written(task), FxHashSet::default());
             let mut numbers = Vec::new();
             while let Some(id) = pending.pop() {
                 let node = &graph[id];
-                if node.op != Op::Memory && !node.operands.is_empty() || node.op == Op::Iota {
+                if node.op != NodeOp::Memory && !node.operands.is_empty() || node.op == NodeOp::Iota
+                {
                     numbers.push(notes.partition_point(|note| note.0 <= id.index()));
                 }
-                if node.op != Op::Call {
+                if node.op != NodeOp::Call {
                     let inner = node.operands.iter().filter(|x| !stored.contains(x));
                     pending.extend(inner.filter(|&&x| seen.insert(x)));
                 }
             }
             numbers.sort_unstable();
             numbers.dedup();
-            let is_pasted = !matches!(task.step, Step::Call { .. });
+            let is_pasted = !matches!(task.step, PlanStep::Call { .. });
             let mut origins = Vec::new();
             for (_, equation) in numbers.into_iter().filter_map(|number| notes.get(number)) {
                 list(equation, is_pasted, &mut origins);
@@ -69,7 +71,7 @@ impl Notes {
             if origins[at - 1].is_empty()
                 && written(&tasks[at - 1])
                     .iter()
-                    .all(|id| graph[*id].op == Op::Memory && tasks[at].reads.contains(id))
+                    .all(|id| graph[*id].op == NodeOp::Memory && tasks[at].reads.contains(id))
             {
                 origins[at - 1] = origins[at].clone();
             }
@@ -87,7 +89,7 @@ fn list(equation: &Equation, is_pasted: bool, origins: &mut Vec<Origin>) {
     }
 }
 
-impl Step {
+impl PlanStep {
     /// What an [`Observer`](ferrax_ir::observe::Observer) knows this step by.
     #[inline]
     pub fn id(&self) -> usize {
@@ -96,7 +98,10 @@ impl Step {
 }
 
 /// Describes the steps of `plan`. `replan` must compile one trace of its Program in the same way.
-pub fn describe_steps(plan: &Plan, replan: impl FnOnce() -> Result<Plan>) -> Result<Vec<StepInfo>> {
+pub fn describe_steps(
+    plan: &ExecutionPlan,
+    replan: impl FnOnce() -> Result<ExecutionPlan>,
+) -> Result<Vec<StepInfo>> {
     let before = IS_NOTING.replace(true);
     let noted = replan();
     IS_NOTING.set(before);
@@ -105,7 +110,12 @@ pub fn describe_steps(plan: &Plan, replan: impl FnOnce() -> Result<Plan>) -> Res
     Ok(steps)
 }
 
-fn describe_block(kernels: &[Kernel], block: &Block, noted: &Block, steps: &mut Vec<StepInfo>) {
+fn describe_block(
+    kernels: &[Kernel],
+    block: &PlanBlock,
+    noted: &PlanBlock,
+    steps: &mut Vec<StepInfo>,
+) {
     let mut tasks = noted.origins.iter().peekable();
     for (step, twin) in block.steps.iter().zip(&noted.steps) {
         // A copy is made for the task that follows it.
@@ -119,23 +129,23 @@ fn describe_block(kernels: &[Kernel], block: &Block, noted: &Block, steps: &mut 
             iterations: None,
         };
         match step {
-            Step::Allocate { .. } | Step::Release(_) => continue,
-            Step::Claim { slot, .. } => {
+            PlanStep::Allocate { .. } | PlanStep::Release(_) => continue,
+            PlanStep::Claim { slot, .. } => {
                 (info.kind, info.bytes) = ("copy", 2 * block.slots[*slot].bytes() as u64);
                 steps.push(info);
                 continue;
             }
-            Step::Launch(launch) => {
+            PlanStep::Launch(launch) => {
                 info.bytes = touched(&kernels[launch.kernel], launch, block);
                 if info.origins.first().is_some_and(|first| first.primitive == "scan") {
                     (info.kind, info.iterations) = ("scan", Some(launch.grid.extent as u64));
                 }
             }
-            Step::Repeat(launch) => {
+            PlanStep::Repeat(launch) => {
                 (info.kind, info.bytes) =
                     ("while", touched(&kernels[launch.kernel], launch, block));
             }
-            Step::Call { call, operands, results } => {
+            PlanStep::Call { call, operands, results } => {
                 info.kind = call.name();
                 if call.blocks().is_empty() {
                     let read = operands.iter().map(|place| place.ty.bytes());
@@ -143,11 +153,11 @@ fn describe_block(kernels: &[Kernel], block: &Block, noted: &Block, steps: &mut 
                     info.bytes = read.chain(written).sum::<usize>() as u64;
                 }
                 match call {
-                    Call::Matmul { .. } => info.flops = step.work(&block.slots).saturating_mul(2),
-                    Call::Scan { length, .. } => info.iterations = Some(*length as u64),
+                    Callee::Matmul { .. } => info.flops = step.work(&block.slots).saturating_mul(2),
+                    Callee::Scan { length, .. } => info.iterations = Some(*length as u64),
                     _ => {}
                 }
-                if let Step::Call { call: other, .. } = twin {
+                if let PlanStep::Call { call: other, .. } = twin {
                     for (inner, noted) in call.blocks().into_iter().zip(other.blocks()) {
                         describe_block(kernels, inner, noted, steps);
                     }
@@ -160,7 +170,7 @@ fn describe_block(kernels: &[Kernel], block: &Block, noted: &Block, steps: &mut 
 }
 
 /// The bytes that a launch reads and writes, counting each no more than once each way.
-fn touched(kernel: &Kernel, launch: &Launch, block: &Block) -> u64 {
+fn touched(kernel: &Kernel, launch: &Launch, block: &PlanBlock) -> u64 {
     let bound = |x: Reg| match kernel.code[x.0 as usize] {
         Inst::Const(value) => Some(value),
         Inst::RangeStart => Some(0),

@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use ferrax_ir::scalar::Reg;
 
-use crate::graph::{Graph, NodeId, Op};
+use crate::graph::{ArrayGraph, NodeId, NodeOp};
 use crate::linear::Linear;
 
 /// Each region has loops of its own. So an array is quicker to copy than to cut if it has fewer
@@ -29,10 +29,10 @@ const MOST_PIECES: usize = 16;
 type Seam = (usize, usize);
 
 /// The pieces of an assembled node that are solid blocks, each with the index of its first element.
-fn blocks(graph: &Graph, id: NodeId) -> impl Iterator<Item = (NodeId, Vec<usize>)> {
+fn blocks(graph: &ArrayGraph, id: NodeId) -> impl Iterator<Item = (NodeId, Vec<usize>)> {
     let node = &graph[id];
     let positions = match &node.op {
-        Op::Assemble(positions) if positions.len() <= MOST_PIECES => &positions[..],
+        NodeOp::Assemble(positions) if positions.len() <= MOST_PIECES => &positions[..],
         _ => &[],
     };
     node.operands.iter().zip(positions).filter_map(|(&piece, position)| {
@@ -50,7 +50,7 @@ fn blocks(graph: &Graph, id: NodeId) -> impl Iterator<Item = (NodeId, Vec<usize>
 /// The piece that holds every element at `index`, whose variables range over `sizes`, and the
 /// index in that piece.
 pub fn piece_at(
-    graph: &Graph,
+    graph: &ArrayGraph,
     id: NodeId,
     index: &[Linear],
     sizes: &[usize],
@@ -75,9 +75,9 @@ pub fn reach(offset: i64, terms: &[(Reg, i64)], sizes: &[usize]) -> (i64, i64) {
 /// A reduction or a gather is never cut into regions, so each pad that it reads has to be stored. If
 /// it reads a sum of several, as in a stencil or the gradient of a split, this stores just that sum,
 /// which can be cut. Returns whether each node is still read across its seams.
-fn store_where_pieces_meet(graph: &mut Graph, ids: &[NodeId]) -> Vec<bool> {
+fn store_where_pieces_meet(graph: &mut ArrayGraph, ids: &[NodeId]) -> Vec<bool> {
     let mut has_pieces = vec![false; graph.nodes.len()];
-    let sources = |graph: &Graph, id: NodeId, has_pieces: &[bool]| {
+    let sources = |graph: &ArrayGraph, id: NodeId, has_pieces: &[bool]| {
         let operands = &graph[id].operands;
         let is_source = |&(at, x): &(usize, &NodeId)| {
             has_pieces[x.index()] && !operands[..at].contains(x) && !graph.is_stored(*x)
@@ -86,21 +86,22 @@ fn store_where_pieces_meet(graph: &mut Graph, ids: &[NodeId]) -> Vec<bool> {
     };
     for &id in ids.iter().filter(|&&id| graph[id].elements() >= LEAST_CUT) {
         has_pieces[id.index()] = match graph[id].op {
-            Op::Assemble(_) => {
+            NodeOp::Assemble(_) => {
                 blocks(graph, id).any(|(_, corner)| is_long_seam(graph, id, &corner))
             }
-            Op::Scalar(_) => sources(graph, id, &has_pieces) > 0,
+            NodeOp::Scalar(_) => sources(graph, id, &has_pieces) > 0,
             _ => false,
         };
     }
     let mut read_whole = vec![false; graph.nodes.len()];
     for &id in ids.iter().rev() {
-        let is_scalar = matches!(graph[id].op, Op::Scalar(_));
+        let is_scalar = matches!(graph[id].op, NodeOp::Scalar(_));
         if is_scalar && read_whole[id.index()] && sources(graph, id, &has_pieces) > 1 {
             graph.store(id);
         }
         let passes_on = read_whole[id.index()] && !graph.is_stored(id);
-        let is_cut = is_scalar || matches!(graph[id].op, Op::View(_) | Op::Assemble(_) | Op::Call);
+        let is_cut = is_scalar
+            || matches!(graph[id].op, NodeOp::View(_) | NodeOp::Assemble(_) | NodeOp::Call);
         if passes_on || !is_cut {
             graph[id].operands.iter().for_each(|x| read_whole[x.index()] = true);
         }
@@ -113,7 +114,7 @@ fn can_cut(sizes: &[usize], axis: usize) -> bool {
     sizes[axis..].iter().product::<usize>() >= 32
 }
 
-fn is_long_seam(graph: &Graph, id: NodeId, corner: &[usize]) -> bool {
+fn is_long_seam(graph: &ArrayGraph, id: NodeId, corner: &[usize]) -> bool {
     corner.iter().rposition(|&at| at > 0).is_some_and(|axis| can_cut(&graph[id].sizes, axis))
 }
 
@@ -121,8 +122,8 @@ pub struct Seams(Vec<Vec<Seam>>);
 
 impl Seams {
     /// `uses` counts the uses of each node.
-    pub fn find(graph: &mut Graph, uses: &[u32]) -> Self {
-        let ids: Vec<NodeId> = Graph::live(uses).collect();
+    pub fn find(graph: &mut ArrayGraph, uses: &[u32]) -> Self {
+        let ids: Vec<NodeId> = ArrayGraph::live(uses).collect();
         let (read_whole, graph) = (store_where_pieces_meet(graph, &ids), &*graph);
         let mut all: Vec<Vec<Seam>> = vec![Vec::new(); graph.nodes.len()];
         for id in ids.into_iter().filter(|&id| graph[id].elements() >= LEAST_CUT) {
@@ -130,19 +131,21 @@ impl Seams {
             let of = |x: NodeId| if graph.is_stored(x) { &[][..] } else { &all[x.index()] };
             let mut seams = Vec::new();
             match (&node.op, &node.operands[..]) {
-                (Op::Scalar(_), operands) => operands.iter().for_each(|&x| seams.extend(of(x))),
+                (NodeOp::Scalar(_), operands) => operands.iter().for_each(|&x| seams.extend(of(x))),
                 // What is computed and then viewed several ways is likely to be stored.
-                (Op::View(_), &[x])
-                    if uses[x.index()] > 1 && matches!(graph[x].op, Op::Scalar(_)) => {}
-                (Op::View(index), &[x]) => seams.extend(of(x).iter().filter_map(|&(axis, at)| {
-                    let (axis, at) = match index[axis].terms[..] {
-                        [(own, 1)] => (own, at as i64 - index[axis].offset),
-                        [(own, -1)] => (own, index[axis].offset + 1 - at as i64),
-                        _ => return None,
-                    };
-                    Some((axis.0 as usize, usize::try_from(at).ok()?))
-                })),
-                (Op::Assemble(_), _) if !read_whole[id.index()] => {
+                (NodeOp::View(_), &[x])
+                    if uses[x.index()] > 1 && matches!(graph[x].op, NodeOp::Scalar(_)) => {}
+                (NodeOp::View(index), &[x]) => {
+                    seams.extend(of(x).iter().filter_map(|&(axis, at)| {
+                        let (axis, at) = match index[axis].terms[..] {
+                            [(own, 1)] => (own, at as i64 - index[axis].offset),
+                            [(own, -1)] => (own, index[axis].offset + 1 - at as i64),
+                            _ => return None,
+                        };
+                        Some((axis.0 as usize, usize::try_from(at).ok()?))
+                    }))
+                }
+                (NodeOp::Assemble(_), _) if !read_whole[id.index()] => {
                     for (piece, corner) in blocks(graph, id) {
                         seams.extend(corner.iter().copied().enumerate());
                         seams.extend(of(piece).iter().map(|&(axis, at)| (axis, at + corner[axis])));
@@ -167,7 +170,7 @@ impl Seams {
     }
 
     /// Regions that tile a node, each as a range along every axis. `None` if it is not cut.
-    pub fn regions(&self, graph: &Graph, id: NodeId) -> Option<Vec<Vec<Range<usize>>>> {
+    pub fn regions(&self, graph: &ArrayGraph, id: NodeId) -> Option<Vec<Vec<Range<usize>>>> {
         let seams = Some(&self.0[id.index()]).filter(|seams| !seams.is_empty())?;
         let mut regions = vec![graph[id].sizes.iter().map(|&size| 0..size).collect::<Vec<_>>()];
         for &(axis, at) in seams {

@@ -6,27 +6,27 @@ use ferrax_ir::{DType, Op, Precision, Type};
 
 use crate::kernel::{Grid, Kernel};
 
-/// An index into [`Block::slots`].
-pub type Slot = usize;
+/// An index into [`PlanBlock::slots`].
+pub type SlotId = usize;
 
-pub struct Plan {
+pub struct ExecutionPlan {
     /// The kernels of every block, nested ones included.
     pub kernels: Vec<Kernel>,
-    pub main: Block,
+    pub main: PlanBlock,
 }
 
 /// A whole Program, or the body of a loop or a branch.
 ///
 /// Its first slots are its inputs. In the body of a scan, these are followed by the slices that it
 /// stacks, which it writes in place and does not return.
-pub struct Block {
+pub struct PlanBlock {
     pub slots: Vec<Storage>,
     /// How many slots the caller fills in.
     pub given: usize,
     /// The bytes of the one allocation that holds all small temporaries.
     pub arena: usize,
-    pub steps: Vec<Step>,
-    pub results: Vec<Place>,
+    pub steps: Vec<PlanStep>,
+    pub results: Vec<PlacedArray>,
     /// A rough count of scalar operations, or `u64::MAX` if there is no bound.
     pub work: u64,
     /// For each launch and call. Empty, except under [`describe_steps`](crate::describe_steps).
@@ -60,7 +60,7 @@ pub enum Home {
 
 /// An array in a slot. Here and in steps, `S` is a node until memory has been planned.
 #[derive(Clone)]
-pub struct Place<S = Slot> {
+pub struct PlacedArray<S = SlotId> {
     pub slot: S,
     /// In bytes.
     pub offset: isize,
@@ -73,15 +73,15 @@ pub struct Place<S = Slot> {
     pub last: bool,
 }
 
-pub struct Launch<S = Slot> {
-    /// An index into [`Plan::kernels`].
+pub struct Launch<S = SlotId> {
+    /// An index into [`ExecutionPlan::kernels`].
     pub kernel: usize,
     pub grid: Grid,
     pub arguments: Vec<S>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "a plan has few steps, and never moves them")]
-pub enum Step<S = Slot> {
+pub enum PlanStep<S = SlotId> {
     /// Gives `slot` the buffer of `reuse` if nothing else refers to it, and a new one otherwise.
     /// Either way `reuse` can still be read by the next launch.
     Allocate {
@@ -102,14 +102,14 @@ pub enum Step<S = Slot> {
     /// Results are dense. The plan allocates those of library routines; the others bring their own
     /// buffers.
     Call {
-        call: Call,
-        operands: Vec<Place<S>>,
+        call: Callee,
+        operands: Vec<PlacedArray<S>>,
         results: Vec<S>,
     },
 }
 
 /// Operands and results are those of the [`Form`](ferrax_ir::Form) of the same name.
-pub enum Call {
+pub enum Callee {
     Matmul {
         precision: Option<Precision>,
         /// The result's. On the CPU it is the operands' too.
@@ -136,7 +136,7 @@ pub enum Call {
     },
     /// The body may consume its carries, and only borrows its other inputs.
     Scan {
-        body: Block,
+        body: PlanBlock,
         constants: usize,
         carries: usize,
         length: usize,
@@ -144,16 +144,16 @@ pub enum Call {
     },
     /// The condition borrows all of its inputs.
     While {
-        condition: Block,
-        body: Block,
+        condition: PlanBlock,
+        body: PlanBlock,
         constants: usize,
     },
     Cond {
-        branches: Vec<Block>,
+        branches: Vec<PlanBlock>,
     },
 }
 
-impl Call {
+impl Callee {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Matmul { .. } => "matmul",
@@ -179,7 +179,7 @@ impl Call {
         )
     }
 
-    pub fn blocks(&self) -> Vec<&Block> {
+    pub fn blocks(&self) -> Vec<&PlanBlock> {
         match self {
             Self::Scan { body, .. } => vec![body],
             Self::While { condition, body, .. } => vec![condition, body],
@@ -189,28 +189,28 @@ impl Call {
     }
 }
 
-impl Step {
+impl PlanStep {
     pub(crate) fn work(&self, slots: &[Storage]) -> u64 {
-        let elements = |place: &Place| place.ty.elements() as u64;
+        let elements = |place: &PlacedArray| place.ty.elements() as u64;
         match self {
             Self::Allocate { .. } | Self::Release(_) | Self::Claim { last: true, .. } => 0,
             Self::Claim { slot, .. } => slots[*slot].length as u64,
             Self::Launch(launch) => launch.grid.work.saturating_mul(launch.grid.extent as u64),
             Self::Repeat(_) => u64::MAX,
             Self::Call { call, operands, .. } => match call {
-                Call::Matmul { .. } => {
+                Callee::Matmul { .. } => {
                     let columns = operands[1].sizes.last().map_or(1, |&size| size as u64);
                     elements(&operands[0]).saturating_mul(columns)
                 }
-                Call::Sort { .. } => elements(&operands[0]).saturating_mul(128),
-                Call::Cumulative { .. } => elements(&operands[0]).saturating_mul(8),
-                Call::Scan { body, length, .. } => {
+                Callee::Sort { .. } => elements(&operands[0]).saturating_mul(128),
+                Callee::Cumulative { .. } => elements(&operands[0]).saturating_mul(8),
+                Callee::Scan { body, length, .. } => {
                     body.work.saturating_add(256).saturating_mul(*length as u64)
                 }
-                Call::Cond { branches } => {
+                Callee::Cond { branches } => {
                     branches.iter().map(|branch| branch.work).max().unwrap_or(0)
                 }
-                Call::Opaque { .. } | Call::Named { .. } | Call::While { .. } => u64::MAX,
+                Callee::Opaque { .. } | Callee::Named { .. } | Callee::While { .. } => u64::MAX,
             },
         }
     }

@@ -7,7 +7,7 @@ use ferrax_ir::scalar::Reg;
 use ferrax_ir::{Number, joined};
 
 use crate::kernel::{Address, Inst, Kernel};
-use crate::plan::{Block, Home, Launch, Place, Plan, Step};
+use crate::plan::{ExecutionPlan, Home, Launch, PlacedArray, PlanBlock, PlanStep};
 
 fn lowercase(op: impl fmt::Debug) -> String {
     format!("{op:?}").to_lowercase()
@@ -126,13 +126,14 @@ fn slots(slots: impl IntoIterator<Item = usize>) -> String {
     joined(slots.into_iter().map(|slot| format!("${slot}")), " ")
 }
 
-fn places(places: &[Place]) -> String {
-    let strides =
-        |place: &Place| if place.dense { String::new() } else { format!("{:?}", place.strides) };
+fn places(places: &[PlacedArray]) -> String {
+    let strides = |place: &PlacedArray| {
+        if place.dense { String::new() } else { format!("{:?}", place.strides) }
+    };
     joined(places.iter().map(|place| format!("${}{}", place.slot, strides(place))), " ")
 }
 
-impl Plan {
+impl ExecutionPlan {
     /// Its outline after a backend's `heading`, and its kernels in full.
     pub fn describe(&self, heading: &str) -> Description {
         let kernels = self.kernels.iter().enumerate();
@@ -149,7 +150,7 @@ impl Plan {
         lines.join("\n") + "\n"
     }
 
-    fn outline_block(&self, block: &Block, indent: &str, lines: &mut Vec<String>) {
+    fn outline_block(&self, block: &PlanBlock, indent: &str, lines: &mut Vec<String>) {
         let launched = |verb: &str, Launch { kernel, grid, arguments }: &Launch| {
             let (order, arguments) =
                 (if grid.parallel { "" } else { " in order" }, slots(arguments.iter().copied()));
@@ -161,7 +162,7 @@ impl Plan {
         };
         for step in &block.steps {
             let line = match step {
-                Step::Allocate { slot, reuse } => {
+                PlanStep::Allocate { slot, reuse } => {
                     let storage = &block.slots[*slot];
                     let reuse = reuse.map(|from| format!(" or ${from}")).unwrap_or_default();
                     format!(
@@ -170,22 +171,22 @@ impl Plan {
                         storage.length
                     )
                 }
-                Step::Claim { slot, from, last } => {
+                PlanStep::Claim { slot, from, last } => {
                     format!("${slot} = {} ${from}", if *last { "take" } else { "copy" })
                 }
-                Step::Release(slot) if block.slots[*slot].home == Home::Heap => {
+                PlanStep::Release(slot) if block.slots[*slot].home == Home::Heap => {
                     format!("free ${slot}")
                 }
-                Step::Release(_) => continue,
-                Step::Launch(launch) => launched("kernel", launch),
-                Step::Repeat(launch) => launched("repeat", launch),
-                Step::Call { call, operands, results } => {
+                PlanStep::Release(_) => continue,
+                PlanStep::Launch(launch) => launched("kernel", launch),
+                PlanStep::Repeat(launch) => launched("repeat", launch),
+                PlanStep::Call { call, operands, results } => {
                     let name = call.name();
                     format!("{} = {name} {}", slots(results.iter().copied()), places(operands))
                 }
             };
             lines.push(format!("{indent}{line}"));
-            if let Step::Call { call, .. } = step {
+            if let PlanStep::Call { call, .. } = step {
                 call.blocks()
                     .into_iter()
                     .for_each(|inner| self.outline_block(inner, &format!("{indent}  "), lines));
@@ -195,7 +196,7 @@ impl Plan {
     }
 }
 
-impl Display for Plan {
+impl Display for ExecutionPlan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.describe("").fmt(f)
     }

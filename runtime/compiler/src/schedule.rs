@@ -13,24 +13,24 @@ use ferrax_ir::{DType, Kinds, Result, stop};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use crate::builder::Builder;
-use crate::fold::Code;
-use crate::graph::{Graph, NodeId};
+use crate::builder::KernelBuilder;
+use crate::fold::Folder;
+use crate::graph::{ArrayGraph, NodeId};
 use crate::group::{Group, Unit};
 use crate::kernel::{Address, BufferId, Grid, Inst, Kernel};
 use crate::linear::{Linear, stride};
-use crate::memory::{Source, Task};
-use crate::nest::{LONGEST_LOOP, Level, Loops, cover_with_grid, merged};
-use crate::plan::{Launch, Step};
-use crate::stage::{POSITION, SHORT, Stage};
+use crate::memory::{Backing, PendingStep};
+use crate::nest::{LONGEST_LOOP, LoopLevel, Loops, cover_with_grid, merged};
+use crate::plan::{Launch, PlanStep};
+use crate::stage::{ComputeStage, POSITION, SHORT};
 
 /// `results` are the nodes that are needed after the last unit.
 pub fn schedule(
-    graph: &mut Graph,
+    graph: &mut ArrayGraph,
     units: Vec<Unit>,
     results: &[NodeId],
     kernels: &mut Vec<Kernel>,
-) -> Result<Vec<Task>> {
+) -> Result<Vec<PendingStep>> {
     // A node that only one unit mentions needs no memory outside that unit's kernel.
     const MANY: usize = usize::MAX;
     let mut only_user = vec![None; graph.nodes.len()];
@@ -74,24 +74,25 @@ pub fn schedule(
 /// Writes a group's kernel. Returns its launch and, if its reductions were split into parts, a new
 /// group that combines the parts.
 fn launch(
-    graph: &mut Graph,
+    graph: &mut ArrayGraph,
     group: &Group,
     is_private: &dyn Fn(NodeId) -> bool,
     kernels: &mut Vec<Kernel>,
-) -> (Task, Option<Group>) {
+) -> (PendingStep, Option<Group>) {
     let (rows, first) = (group.rows(), &group.nests[0][0]);
     let alone = group.nests.len() == 1;
     let nests: Vec<Loops> =
         group.nests.iter().map(|nest| Loops::new(nest, rows, alone, &graph.target)).collect();
     let work = group.stages().fold(0, |work: u64, stage| work.saturating_add(stage.work(0)));
-    let is_long = |stage: &Stage| {
+    let is_long = |stage: &ComputeStage| {
         stage.sizes.iter().any(|&size| size > LONGEST_LOOP)
             || stage
                 .loads()
                 .chain([stage.target()])
                 .any(|at| graph[at.buffer.node()].elements() > i32::MAX as usize)
     };
-    let mut writer = Writer::new(if group.stages().any(is_long) { DType::I64 } else { DType::I32 });
+    let mut writer =
+        NestWriter::new(if group.stages().any(is_long) { DType::I64 } else { DType::I32 });
     let row_count = first.points(0) / first.points(rows);
     for stage in group.stages() {
         writer.written.insert(stage.node.buffer());
@@ -110,7 +111,7 @@ fn launch(
     } else {
         outer.iter().map(|row| (row.axis, row.count)).collect()
     };
-    writer.start_axes(0, group.stages().map(Stage::rank).max().unwrap_or(0), &axes);
+    writer.start_axes(0, group.stages().map(ComputeStage::rank).max().unwrap_or(0), &axes);
     let is_shared_by_batch = first.is_batched
         && outer[0].axis == 0
         && work / outer[0].count as u64 <= graph.target.most_example_work;
@@ -144,8 +145,8 @@ fn launch(
     kernels.push(Kernel { scatters, ..kernel });
     let mut sources = sources(graph, group);
     sources
-        .extend(writer.partials.values().map(|partial| (partial.0, Source::New(SmallVec::new()))));
-    let mut task = Task::new(Step::Launch(Launch {
+        .extend(writer.partials.values().map(|partial| (partial.0, Backing::New(SmallVec::new()))));
+    let mut task = PendingStep::new(PlanStep::Launch(Launch {
         kernel: kernels.len() - 1,
         grid,
         arguments: arguments.iter().map(|buffer| buffer.node()).collect(),
@@ -161,7 +162,7 @@ fn launch(
 
 /// Where the memory of each written node can come from. A stage may overwrite an array that is
 /// only ever read at the point being written, and not after that point.
-fn sources(graph: &Graph, group: &Group) -> FxHashMap<NodeId, Source> {
+fn sources(graph: &ArrayGraph, group: &Group) -> FxHashMap<NodeId, Backing> {
     let mut readers: FxHashMap<BufferId, SmallVec<[(usize, &Address); 2]>> = FxHashMap::default();
     let nests = || {
         group
@@ -175,7 +176,7 @@ fn sources(graph: &Graph, group: &Group) -> FxHashMap<NodeId, Source> {
             .loads()
             .for_each(|address| readers.entry(address.buffer).or_default().push((nest, address)));
     }
-    let source = |nest: usize, stage: &Stage| {
+    let source = |nest: usize, stage: &ComputeStage| {
         let (node, target) = (&graph[stage.node], stage.target());
         let is_behind = |&(earlier, at): &(usize, &Address)| {
             let same_point = (at.offset, &at.terms) == (target.offset, &target.terms)
@@ -188,8 +189,8 @@ fn sources(graph: &Graph, group: &Group) -> FxHashMap<NodeId, Source> {
         };
         let loads = stage.loads().filter(|_| stage.whole && stage.combine.is_none());
         stage.claims.map_or_else(
-            || Source::New(loads.map(|at| at.buffer.node()).filter(is_spent).collect()),
-            Source::Claim,
+            || Backing::New(loads.map(|at| at.buffer.node()).filter(is_spent).collect()),
+            Backing::Claim,
         )
     };
     nests().map(|(nest, stage)| (stage.node, source(nest, stage))).collect()
@@ -197,8 +198,8 @@ fn sources(graph: &Graph, group: &Group) -> FxHashMap<NodeId, Source> {
 
 const UNLOADED: Reg = Reg(u32::MAX);
 
-struct Writer {
-    code: Builder,
+struct NestWriter {
+    code: KernelBuilder,
     index_type: DType,
     /// For each axis: its index at the point being written, and the range left to its next loop.
     point: Vec<Reg>,
@@ -218,10 +219,10 @@ struct Writer {
     part: Vec<(Reg, i64)>,
 }
 
-impl Writer {
+impl NestWriter {
     fn new(index_type: DType) -> Self {
         Self {
-            code: Builder::new(),
+            code: KernelBuilder::new(),
             index_type,
             point: Vec::new(),
             ranges: Vec::new(),
@@ -243,8 +244,8 @@ impl Writer {
     /// Has the reductions of `nest` write partial results, and returns the group that combines those.
     fn divert_to_partials(
         &mut self,
-        graph: &mut Graph,
-        nest: &[Stage],
+        graph: &mut ArrayGraph,
+        nest: &[ComputeStage],
         parts: usize,
     ) -> Option<Group> {
         let mut rest: Option<Group> = None;
@@ -253,7 +254,7 @@ impl Writer {
             let partial = graph.memory(dtype, &[parts, length], None);
             self.partials.insert(stage.node, (partial, length as i64));
             let sizes: SmallVec<_> = [parts, length].into_iter().filter(|&size| size > 1).collect();
-            let mut total = Stage::new(stage.node, sizes.clone(), stage.lanes);
+            let mut total = ComputeStage::new(stage.node, sizes.clone(), stage.lanes);
             let value =
                 total.body.push(Inst::Load(Linear::dense(&sizes).within(partial.buffer())), dtype);
             total.writes.push((Linear::axis(1, length).within(stage.node.buffer()), value));
@@ -280,7 +281,7 @@ impl Writer {
     }
 
     /// Makes `index` that of the level's axis, or narrows the axis's range to that tile.
-    fn enter(&mut self, level: &Level, index: Reg) {
+    fn enter(&mut self, level: &LoopLevel, index: Reg) {
         if level.step == 1 {
             self.point[level.axis] = index;
             return;
@@ -292,7 +293,7 @@ impl Writer {
         self.ranges[level.axis] = (start, self.code.apply(BinaryOp::Min, full, end));
     }
 
-    fn open(&mut self, level: &Level) -> Reg {
+    fn open(&mut self, level: &LoopLevel) -> Reg {
         let (start, end) = if level.step == 1 {
             self.ranges[level.axis]
         } else {
@@ -305,7 +306,7 @@ impl Writer {
 
     /// Opens one loop over the kernel's range that stands for all these `levels`. Returns the index of
     /// each level, found by division.
-    fn open_grid(&mut self, levels: &[Level]) -> Vec<Reg> {
+    fn open_grid(&mut self, levels: &[LoopLevel]) -> Vec<Reg> {
         let Some(first) = levels.first() else { return Vec::new() };
         let [start, end] = [Inst::RangeStart, Inst::RangeEnd]
             .map(|bound| self.code.intern(bound, self.index_type));
@@ -321,7 +322,7 @@ impl Writer {
     }
 
     /// Moves to the point that is `number`th in row-major order of some unrolled axes.
-    fn unroll(&mut self, levels: &[Level], mut number: usize) {
+    fn unroll(&mut self, levels: &[LoopLevel], mut number: usize) {
         for level in levels.iter().rev() {
             self.point[level.axis] = self.index(number % level.count);
             number /= level.count;
@@ -330,7 +331,7 @@ impl Writer {
 
     /// Sets the point to that of one copy of an unrolled or jammed body.
     fn enter_copy(&mut self, loops: &Loops, copy: usize) {
-        let Some((Level { axis, step, .. }, size)) = loops.jammed else {
+        let Some((LoopLevel { axis, step, .. }, size)) = loops.jammed else {
             return self.unroll(&loops.unrolled_kept, copy);
         };
         (self.point[axis], self.shift) = (self.ranges[axis].0, (axis, copy as i64));
@@ -357,8 +358,9 @@ impl Writer {
     }
 
     /// Writes everything inside the loops over kept axes.
-    fn write_nest(&mut self, nest: &[Stage], loops: &Loops) {
-        let reductions: Vec<&Stage> = nest.iter().filter(|stage| stage.combine.is_some()).collect();
+    fn write_nest(&mut self, nest: &[ComputeStage], loops: &Loops) {
+        let reductions: Vec<&ComputeStage> =
+            nest.iter().filter(|stage| stage.combine.is_some()).collect();
         let unrolled = loops.unrolled_kept.iter().map(|level| level.count).product();
         let copies = loops.jammed.map_or(unrolled, |(level, _)| level.step);
         // The stores of a short axis go together, so that a backend can make whole vectors of them.
@@ -437,7 +439,7 @@ impl Writer {
     }
 
     /// Computes every stage at the current point, and returns the terms of the reductions.
-    fn write_point(&mut self, nest: &[Stage]) -> SmallVec<[Reg; 4]> {
+    fn write_point(&mut self, nest: &[ComputeStage]) -> SmallVec<[Reg; 4]> {
         let (mut terms, mut regs) = (smallvec![], Vec::new());
         for stage in nest {
             regs.clear();
@@ -470,14 +472,14 @@ impl Writer {
 
     /// Loads `x` if it is a load that has been put off. Each is put off until its first use, or a long
     /// stencil would hold all of its operands in registers at once.
-    fn need(&mut self, stage: &Stage, regs: &mut [Reg], x: Reg) {
+    fn need(&mut self, stage: &ComputeStage, regs: &mut [Reg], x: Reg) {
         let at = x.0 as usize;
         if let (UNLOADED, Inst::Load(address)) = (regs[at], &stage.body.code[at]) {
             regs[at] = self.load(stage, self.address(address, regs), stage.body.dtype(x));
         }
     }
 
-    fn load(&mut self, stage: &Stage, address: Address, dtype: DType) -> Reg {
+    fn load(&mut self, stage: &ComputeStage, address: Address, dtype: DType) -> Reg {
         if address.buffer == POSITION {
             let offset = self.code.int(address.offset, dtype);
             return address.terms.iter().fold(offset, |sum, &(index, stride)| {

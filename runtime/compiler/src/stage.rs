@@ -21,7 +21,7 @@ pub const MOST_WAITING: usize = 8;
 /// A set of a stage's axes. None has size 1, so there are fewer than 64.
 pub type Axes = u64;
 
-pub struct Stage {
+pub struct ComputeStage {
     /// The node that is written.
     pub node: NodeId,
     pub sizes: SmallVec<[usize; 4]>,
@@ -60,7 +60,7 @@ pub fn cost(inst: &Inst, dtype: DType) -> u64 {
     }
 }
 
-impl Stage {
+impl ComputeStage {
     pub fn new(node: NodeId, sizes: SmallVec<[usize; 4]>, lanes: usize) -> Self {
         let mut stage = Self {
             node,

@@ -3,7 +3,7 @@
 
 use ferrax_ir::Target;
 
-use crate::nest::{LONGEST_LOOP, Level};
+use crate::nest::{LONGEST_LOOP, LoopLevel};
 
 /// The most work in one part of a reduction, so that Stop need not wait, unless that would make over a
 /// million parts.
@@ -27,7 +27,7 @@ pub fn reduction_chunk(
 
 /// As [`cover_with_grid`](crate::nest::cover_with_grid), but leaves a team no more than one tile of
 /// a vector loop.
-pub fn cover_finely(levels: &mut Vec<Level>, work: u64) -> usize {
+pub fn cover_finely(levels: &mut Vec<LoopLevel>, work: u64) -> usize {
     let mut extent = 1;
     for at in 0..levels.len() {
         let level = levels[at];

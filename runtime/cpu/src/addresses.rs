@@ -5,20 +5,20 @@
 /// # Safety
 /// But for its raw pointers, the type must be `Send` and `Sync`, and no safe function may read or
 /// write through them.
-pub unsafe trait Addresses: Copy {}
+pub unsafe trait RawAddresses: Copy {}
 
 // SAFETY: a raw pointer does nothing by itself; whoever goes through it says why that is safe.
-unsafe impl<T> Addresses for *mut T {}
+unsafe impl<T> RawAddresses for *mut T {}
 // SAFETY: it gives nothing but copies of its items.
-unsafe impl<T: Addresses> Addresses for &[T] {}
+unsafe impl<T: RawAddresses> RawAddresses for &[T] {}
 // SAFETY: as above.
-unsafe impl<A: Addresses, B: Addresses> Addresses for (A, B) {}
+unsafe impl<A: RawAddresses, B: RawAddresses> RawAddresses for (A, B) {}
 
 #[derive(Clone, Copy)]
 pub struct SharedAddresses<T>(pub T);
 
-// SAFETY: that is what `Addresses` promises.
-unsafe impl<T: Addresses> Sync for SharedAddresses<T> {}
+// SAFETY: that is what `RawAddresses` promises.
+unsafe impl<T: RawAddresses> Sync for SharedAddresses<T> {}
 
 impl<T: Copy> SharedAddresses<T> {
     /// A method, so that closures capture the wrapper and not its field.

@@ -3,7 +3,7 @@
 //! In a virtual machine an idle core looks busy to Linux, which then wakes a worker beside its
 //! waker and leaves it there. The two take turns, and a job gains nothing from its second thread.
 
-pub use system::{Handle, current_core};
+pub use system::{ThreadHandle, current_core};
 
 #[cfg(target_os = "linux")]
 mod system {
@@ -17,9 +17,9 @@ mod system {
         usize::try_from(unsafe { libc::sched_getcpu() }).ok()
     }
 
-    pub struct Handle(usize);
+    pub struct ThreadHandle(usize);
 
-    impl Handle {
+    impl ThreadHandle {
         /// # Safety
         /// The thread must never end.
         pub unsafe fn of(thread: &JoinHandle<()>) -> Self {
@@ -51,9 +51,9 @@ mod system {
         None
     }
 
-    pub struct Handle;
+    pub struct ThreadHandle;
 
-    impl Handle {
+    impl ThreadHandle {
         /// # Safety
         /// As on Linux.
         pub unsafe fn of(_: &std::thread::JoinHandle<()>) -> Self {

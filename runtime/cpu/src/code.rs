@@ -8,23 +8,23 @@ use ferrax_ir::{Lru, Result, bail};
 
 use crate::addresses::SharedAddresses;
 use crate::emit::Emitted;
-use crate::expand::{Halves, expand};
+use crate::expand::{HalfSupport, expand};
 use crate::fork::PerProcess;
-use crate::interpret::Interpreter;
+use crate::interpret::TileInterpreter;
 use crate::pool;
 use crate::streaming::Streams;
-use crate::watch::Watch;
+use crate::watch::RunWatch;
 use crate::workers;
 
 /// What runs kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Engine {
+pub enum KernelEngine {
     /// Emitted machine code where this processor has an emitter, and otherwise the interpreter.
     Best,
     Interpreter,
 }
 
-impl Engine {
+impl KernelEngine {
     /// Follows `FERRAX_CPU_CODE`.
     ///
     /// # Errors
@@ -55,13 +55,13 @@ const RANGE_ALIGNMENT: usize = 64;
 const LEAST_STREAMED_BYTES: usize = 16 << 20;
 const MOST_ON_STACK: usize = 16 << 10;
 
-enum Body {
+enum CodeBody {
     Emitted(Emitted),
-    Interpreted(Interpreter),
+    Interpreted(TileInterpreter),
 }
 
-pub struct Code {
-    body: Body,
+pub struct KernelCode {
+    body: CodeBody,
     arguments: usize,
     /// The private memory that one call needs.
     frame_bytes: usize,
@@ -76,11 +76,11 @@ pub struct Code {
 struct Streaming {
     streams: Streams,
     kernel: Kernel,
-    code: OnceLock<Code>,
+    code: OnceLock<KernelCode>,
 }
 
-impl Code {
-    pub fn new(kernel: &Kernel, engine: Engine) -> Self {
+impl KernelCode {
+    pub fn new(kernel: &Kernel, engine: KernelEngine) -> Self {
         let mut code = Self::with_streams(kernel, engine, &[]);
         let streams = Streams::of(kernel);
         if code.is_emitted() && !streams.arguments.is_empty() {
@@ -93,7 +93,7 @@ impl Code {
         code
     }
 
-    fn with_streams(kernel: &Kernel, engine: Engine, streamed: &[BufferId]) -> Self {
+    fn with_streams(kernel: &Kernel, engine: KernelEngine, streamed: &[BufferId]) -> Self {
         let has_lanes =
             kernel.code.iter().any(|inst| matches!(inst, Inst::Loop { vector: true, .. }));
         let is_range_in_lanes = kernel.code.iter().any(|inst| match *inst {
@@ -102,22 +102,23 @@ impl Code {
             }
             _ => false,
         });
-        let emitted = if engine == Engine::Best { Emitted::new(kernel, streamed) } else { None };
+        let emitted =
+            if engine == KernelEngine::Best { Emitted::new(kernel, streamed) } else { None };
         let (frame_bytes, cycles_per_16, body) = match emitted {
             Some(emitted) => {
                 let cycles = if has_lanes { 1 } else { 8 };
                 (
                     emitted.scratch_bytes,
                     cycles * if emitted.calls_library { 16 } else { 1 },
-                    Body::Emitted(emitted),
+                    CodeBody::Emitted(emitted),
                 )
             }
             None => {
-                let interpreter = Interpreter::new(&expand(kernel, Halves::Emulated));
+                let interpreter = TileInterpreter::new(&expand(kernel, HalfSupport::Emulated));
                 (
                     interpreter.frame_bytes,
                     if has_lanes { 8 } else { 160 },
-                    Body::Interpreted(interpreter),
+                    CodeBody::Interpreted(interpreter),
                 )
             }
         };
@@ -132,10 +133,10 @@ impl Code {
     }
 
     pub fn is_emitted(&self) -> bool {
-        matches!(self.body, Body::Emitted(_))
+        matches!(self.body, CodeBody::Emitted(_))
     }
 
-    /// Runs one range on this thread, which must have a [`Watch`].
+    /// Runs one range on this thread, which must have a [`RunWatch`].
     ///
     /// # Safety
     /// `pointers` must be valid for all that the kernel reads and writes in this range.
@@ -145,7 +146,7 @@ impl Code {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match &self.body {
-                Body::Emitted(emitted) if self.frame_bytes == 0 => {
+                CodeBody::Emitted(emitted) if self.frame_bytes == 0 => {
                     emitted.run(pointers, start, end, std::ptr::null_mut())
                 }
                 _ => return self.call_with_frame(pointers, start, end),
@@ -170,8 +171,8 @@ impl Code {
         // SAFETY: the frame is aligned and large enough, and the caller vouches for the rest.
         unsafe {
             match &self.body {
-                Body::Emitted(emitted) => emitted.run(pointers, start, end, frame),
-                Body::Interpreted(interpreter) => interpreter.run(pointers, start, end, frame),
+                CodeBody::Emitted(emitted) => emitted.run(pointers, start, end, frame),
+                CodeBody::Interpreted(interpreter) => interpreter.run(pointers, start, end, frame),
             }
         }
         Ok(())
@@ -182,7 +183,12 @@ impl Code {
     /// # Safety
     /// `pointers` must be valid for all that the kernel reads and writes, and `grid` must be its own.
     #[inline]
-    pub unsafe fn launch(&self, pointers: &[*mut u8], grid: Grid, watch: &Watch<'_>) -> Result<()> {
+    pub unsafe fn launch(
+        &self,
+        pointers: &[*mut u8],
+        grid: Grid,
+        watch: &RunWatch<'_>,
+    ) -> Result<()> {
         let cycles =
             grid.work.max(1).saturating_mul(grid.extent as u64).saturating_mul(self.cycles_per_16)
                 / 16;
@@ -206,7 +212,9 @@ impl Code {
                 if streams.bytes_per_unit * grid.extent >= LEAST_STREAMED_BYTES
                     && streams.suit(pointers) =>
             {
-                code.get_or_init(|| Self::with_streams(kernel, Engine::Best, &streams.arguments))
+                code.get_or_init(|| {
+                    Self::with_streams(kernel, KernelEngine::Best, &streams.arguments)
+                })
             }
             _ => self,
         }
@@ -217,7 +225,7 @@ impl Code {
         pointers: &[*mut u8],
         grid: Grid,
         cycles: u64,
-        watch: &Watch<'_>,
+        watch: &RunWatch<'_>,
     ) -> Result<()> {
         let threads = if grid.parallel { workers::count() } else { 1 };
         let shared = if threads > 1 {
@@ -240,7 +248,7 @@ impl Code {
         }
         let (tasks, pointers) = (grid.extent.div_ceil(length), SharedAddresses(pointers));
         let cycles_each = cycles / tasks as u64;
-        let task = |index: usize, watch: &Watch<'_>| {
+        let task = |index: usize, watch: &RunWatch<'_>| {
             // SAFETY: the ranges tile the grid, and run at once only if it allows that.
             unsafe {
                 self.call(pointers.get(), index * length, grid.extent.min((index + 1) * length))?
@@ -261,7 +269,7 @@ const ENTRY_WEIGHT: usize = 64;
 const CACHE_WEIGHT: usize = 1 << 18;
 
 /// One for each engine, of which a process uses one.
-type Caches = [Lru<Kernel, Arc<Code>>; 2];
+type Caches = [Lru<Kernel, Arc<KernelCode>>; 2];
 
 static CACHES: PerProcess<Mutex<Caches>> = PerProcess::new(|parent| {
     Mutex::new(match parent.and_then(|parent| parent.try_lock().ok()) {
@@ -270,12 +278,13 @@ static CACHES: PerProcess<Mutex<Caches>> = PerProcess::new(|parent| {
     })
 });
 
-pub fn compile(kernel: &Kernel, engine: Engine) -> Arc<Code> {
+pub fn compile(kernel: &Kernel, engine: KernelEngine) -> Arc<KernelCode> {
     let caches = || CACHES.get().lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(code) = caches()[engine as usize].get(kernel) {
         return code.clone();
     }
-    let (code, weight) = (Arc::new(Code::new(kernel, engine)), kernel.code.len() + ENTRY_WEIGHT);
+    let (code, weight) =
+        (Arc::new(KernelCode::new(kernel, engine)), kernel.code.len() + ENTRY_WEIGHT);
     let displaced = caches()[engine as usize].insert_weighted(kernel.clone(), code.clone(), weight);
     drop(displaced);
     code
@@ -303,8 +312,10 @@ mod tests {
             DType::Bool,
         );
         kernel.push(Inst::End, DType::Bool);
-        let (code, grid) =
-            (Code::new(&kernel, Engine::Best), Grid { extent, work: 1, parallel: true });
+        let (code, grid) = (
+            KernelCode::new(&kernel, KernelEngine::Best),
+            Grid { extent, work: 1, parallel: true },
+        );
         let buffer = pool::allocate(4 * extent + 4).unwrap();
         for shift in [0, 4] {
             let pointers = [buffer.address().wrapping_add(shift)];
@@ -325,13 +336,13 @@ mod tests {
     fn the_cache_keeps_what_is_used_and_forgets_the_rest() {
         let numbered =
             |number: usize| Kernel { scratch: vec![(DType::U8, number)], ..Kernel::default() };
-        let compiled = |number| compile(&numbered(number), Engine::Interpreter);
+        let compiled = |number| compile(&numbered(number), KernelEngine::Interpreter);
         let (used, unused) = (compiled(0), compiled(1));
         for number in 2..2 + CACHE_WEIGHT / ENTRY_WEIGHT {
             compiled(number);
             assert!(Arc::ptr_eq(&compiled(0), &used));
         }
         assert_eq!(Arc::strong_count(&unused), 1);
-        assert!(!Arc::ptr_eq(&compile(&numbered(0), Engine::Best), &used));
+        assert!(!Arc::ptr_eq(&compile(&numbered(0), KernelEngine::Best), &used));
     }
 }

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use ferrax_compiler::plan::{Call, Launch, Place, Plan, Slot, Step};
-use ferrax_compiler::walk::{BlockFrame, Runner, Walker};
+use ferrax_compiler::plan::{Callee, ExecutionPlan, Launch, PlacedArray, PlanStep, SlotId};
+use ferrax_compiler::walk::{BlockFrame, PlanWalker, Runner};
 use ferrax_ir::backend::{Backend, Description, Executable, ExpectedInputs, Input, Session};
 use ferrax_ir::observe::{Observer, StepInfo};
 use ferrax_ir::{Device, Layout, Program, Result, Target, UninitBuffer, Value, stop};
 
-use crate::code::{self, Code, Engine};
-use crate::library::{self, View};
+use crate::code::{self, KernelCode, KernelEngine};
+use crate::library::{self, LibraryOperand};
 use crate::memory_limit::Overdraft;
-use crate::watch::Watch;
+use crate::watch::RunWatch;
 use crate::{TARGET, emit, pool};
 
 /// What one iteration is taken to cost apart from its steps, so that an idle loop still polls.
@@ -21,11 +21,11 @@ const COPY_PIECE: usize = 1 << 22;
 
 pub struct Cpu {
     /// `None` follows the environment.
-    engine: Option<Engine>,
+    engine: Option<KernelEngine>,
 }
 
 impl Cpu {
-    pub const fn with_engine(engine: Engine) -> Self {
+    pub const fn with_engine(engine: KernelEngine) -> Self {
         Self { engine: Some(engine) }
     }
 }
@@ -37,12 +37,12 @@ pub fn backend() -> &'static Cpu {
 
 impl Backend for Cpu {
     fn compile(&self, program: &Program, layouts: &[Layout]) -> Result<Arc<dyn Executable>> {
-        let engine = self.engine.map_or_else(Engine::from_environment, Ok)?;
+        let engine = self.engine.map_or_else(KernelEngine::from_environment, Ok)?;
         let plan = ferrax_compiler::compile(program, layouts, &TARGET)?;
         let compile = |kernel| stop::poll_if_due().map(|()| code::compile(kernel, engine));
         let code = plan.kernels.iter().map(compile).collect::<Result<_>>()?;
         let expected = ExpectedInputs::new(program, layouts, Device::Cpu);
-        Ok(Arc::new(Compiled { plan, code, expected }))
+        Ok(Arc::new(CpuExecutable { plan, code, expected }))
     }
 
     fn allocate(&self, bytes: usize) -> Result<UninitBuffer> {
@@ -50,14 +50,14 @@ impl Backend for Cpu {
     }
 }
 
-struct Compiled {
-    plan: Plan,
+struct CpuExecutable {
+    plan: ExecutionPlan,
     /// For each of the plan's kernels.
-    code: Vec<Arc<Code>>,
+    code: Vec<Arc<KernelCode>>,
     expected: ExpectedInputs,
 }
 
-impl Executable for Compiled {
+impl Executable for CpuExecutable {
     fn expected(&self) -> &ExpectedInputs {
         &self.expected
     }
@@ -67,7 +67,8 @@ impl Executable for Compiled {
         inputs: &mut [Input<'_>],
         session: &dyn Session,
     ) -> Result<Vec<Value>> {
-        let walker = Walker(CpuRunner { code: &self.code, session, watch: Watch::new(session) });
+        let walker =
+            PlanWalker(CpuRunner { code: &self.code, session, watch: RunWatch::new(session) });
         // SAFETY: the code is this plan's, and the caller vouches for the inputs.
         unsafe { walker.run(&self.plan.main, inputs) }
     }
@@ -97,9 +98,9 @@ impl Executable for Compiled {
 }
 
 struct CpuRunner<'a> {
-    code: &'a [Arc<Code>],
+    code: &'a [Arc<KernelCode>],
     session: &'a dyn Session,
-    watch: Watch<'a>,
+    watch: RunWatch<'a>,
 }
 
 // SAFETY: the pool gives what it is asked for, and kernels and routines write all their results.
@@ -127,7 +128,7 @@ unsafe impl Runner for CpuRunner<'_> {
     }
 
     #[inline]
-    unsafe fn launch(&self, _: &Step, launch: &Launch, frame: &BlockFrame<'_>) -> Result<()> {
+    unsafe fn launch(&self, _: &PlanStep, launch: &Launch, frame: &BlockFrame<'_>) -> Result<()> {
         let addresses = launch.arguments.iter().map(|&slot| frame.address(slot));
         let mut few = [std::ptr::null_mut(); 16];
         let all: Vec<_>;
@@ -145,13 +146,13 @@ unsafe impl Runner for CpuRunner<'_> {
     #[inline]
     unsafe fn library(
         &self,
-        _: &Step,
-        call: &Call,
-        operands: &[Place],
-        results: &[Slot],
+        _: &PlanStep,
+        call: &Callee,
+        operands: &[PlacedArray],
+        results: &[SlotId],
         frame: &BlockFrame<'_>,
     ) -> Result<()> {
-        let view = |at: usize| View {
+        let view = |at: usize| LibraryOperand {
             address: frame.start_of(&operands[at]),
             dtype: operands[at].ty.dtype,
             sizes: &operands[at].sizes,
@@ -161,13 +162,13 @@ unsafe impl Runner for CpuRunner<'_> {
         // SAFETY: the caller's promise is the one that each routine asks for.
         unsafe {
             match *call {
-                Call::Matmul { .. } => library::matmul(&view(0), &view(1), out(0), watch),
-                Call::Sort { axis, keys } => {
+                Callee::Matmul { .. } => library::matmul(&view(0), &view(1), out(0), watch),
+                Callee::Sort { axis, keys } => {
                     let (views, outs): (Vec<_>, Vec<_>) =
                         (0..operands.len()).map(|at| (view(at), out(at))).unzip();
                     library::sort(&views, &outs, axis, keys, watch)
                 }
-                Call::Cumulative { axis, combine, reverse } => {
+                Callee::Cumulative { axis, combine, reverse } => {
                     library::cumulative(&view(0), out(0), axis, combine, reverse, watch)
                 }
                 _ => unreachable!("the CPU does not claim `{}`", call.name()),
@@ -175,7 +176,7 @@ unsafe impl Runner for CpuRunner<'_> {
         }
     }
 
-    unsafe fn copy(&self, _: &Step, from: *mut u8, to: *mut u8, bytes: usize) -> Result<()> {
+    unsafe fn copy(&self, _: &PlanStep, from: *mut u8, to: *mut u8, bytes: usize) -> Result<()> {
         for start in (0..bytes).step_by(COPY_PIECE) {
             let length = COPY_PIECE.min(bytes - start);
             // SAFETY: the piece is part of what the caller vouches for.

@@ -4,7 +4,7 @@ use ferrax_compiler::kernel::{Inst, Kernel};
 use ferrax_ir::scalar::Reg;
 
 /// Indexed by instruction.
-pub struct Flow {
+pub struct KernelFlow {
     /// For a loop, the position of its `End`.
     pub ends: Vec<usize>,
     /// Whether the register can differ between lanes. A reduction's result does not.
@@ -13,7 +13,7 @@ pub struct Flow {
     pub last_uses: Vec<usize>,
 }
 
-impl Flow {
+impl KernelFlow {
     pub fn of(kernel: &Kernel) -> Self {
         let count = kernel.code.len();
         let mut flow = Self {

@@ -48,9 +48,9 @@ mod testing;
 mod watch;
 mod workers;
 
-pub use code::Engine;
+pub use code::KernelEngine;
 pub use execute::{Cpu, backend};
-pub use library::{Block, Real};
+pub use library::{MatrixBlock, ProductFloat};
 pub use pool::{release_resting, resting_bytes};
 pub use share::{SharedTask, share};
 pub use target::TARGET;

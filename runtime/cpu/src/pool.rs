@@ -74,14 +74,14 @@ fn take(bytes: usize) -> Option<NonNull<u8>> {
     drop(evicted);
     // A class is up to an eighth larger than its request, but only pages that are written count.
     let fits = admit_or_make_room(bytes);
-    let block = fits.then(|| Block::new(size)).flatten();
+    let block = fits.then(|| Allocation::new(size)).flatten();
     if let Some(block) = block.as_ref().filter(|_| size >= SMALLEST_MAPPED) {
         memory_limit::promise(block.address.as_ptr(), bytes);
     }
     if block.is_none() {
         lock().lent -= size;
     }
-    block.map(Block::into_address)
+    block.map(Allocation::into_address)
 }
 
 pub(crate) fn admit_or_make_room(bytes: usize) -> bool {
@@ -119,7 +119,7 @@ unsafe fn release(address: NonNull<u8>, bytes: usize) {
     pool.lent = pool.lent.saturating_sub(size);
     pool.resting += size;
     let since = pool.sweeps;
-    pool.shelves[shelf].push(Resting { block: Block { address, size }, since });
+    pool.shelves[shelf].push(Resting { block: Allocation { address, size }, since });
     if pool.resting > UNSWEPT {
         let bound = MOST_RESTING.min(pool.limit / 8);
         let evicted = pool.trim(bound);
@@ -148,8 +148,8 @@ fn sweep() {
     }
 }
 
-static POOL: PerProcess<Mutex<Pool>> = PerProcess::new(|parent| {
-    let mut pool = Pool::new(memory_limit::total());
+static POOL: PerProcess<Mutex<HostPool>> = PerProcess::new(|parent| {
+    let mut pool = HostPool::new(memory_limit::total());
     if let Some(mut parent) = parent.and_then(|parent| parent.try_lock().ok()) {
         pool.lent = parent.lent;
         parent.trim(0);
@@ -157,17 +157,17 @@ static POOL: PerProcess<Mutex<Pool>> = PerProcess::new(|parent| {
     Mutex::new(pool)
 });
 
-fn lock() -> MutexGuard<'static, Pool> {
+fn lock() -> MutexGuard<'static, HostPool> {
     POOL.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Resting {
-    block: Block,
+    block: Allocation,
     /// The count of sweeps when it came back.
     since: u64,
 }
 
-struct Pool {
+struct HostPool {
     /// By class, oldest first.
     shelves: Vec<Vec<Resting>>,
     resting: usize,
@@ -177,7 +177,7 @@ struct Pool {
     has_sweeper: bool,
 }
 
-impl Pool {
+impl HostPool {
     fn new(limit: usize) -> Self {
         let shelves =
             (0..usize::BITS as usize * CLASSES_PER_DOUBLING).map(|_| Vec::new()).collect();
@@ -216,15 +216,15 @@ impl Pool {
 }
 
 /// Owns memory from the system, and frees it when dropped.
-struct Block {
+struct Allocation {
     address: NonNull<u8>,
     size: usize,
 }
 
 // SAFETY: a block is the only owner of its memory.
-unsafe impl Send for Block {}
+unsafe impl Send for Allocation {}
 
-impl Block {
+impl Allocation {
     fn new(size: usize) -> Option<Self> {
         let address = if size < SMALLEST_MAPPED {
             // SAFETY: the size is not zero.
@@ -266,7 +266,7 @@ fn map(size: usize) -> Option<*mut u8> {
     }
 }
 
-impl Drop for Block {
+impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: `new` got this memory in the same way, with this size.
         unsafe {
@@ -320,10 +320,10 @@ mod tests {
 
     #[test]
     fn resting_blocks_are_trimmed_and_swept() {
-        let mut pool = Pool::new(1 << 30);
+        let mut pool = HostPool::new(1 << 30);
         for size in [4096, 4096, 1 << 20] {
             pool.shelves[class(size).0]
-                .push(Resting { block: Block::new(size).unwrap(), since: 0 });
+                .push(Resting { block: Allocation::new(size).unwrap(), since: 0 });
             pool.resting += size;
         }
         assert_eq!((pool.trim(10_000).len(), pool.resting), (1, 8192));

@@ -7,7 +7,7 @@ use ferrax_compiler::kernel::{Address, BufferId, Inst, Kernel};
 use ferrax_ir::scalar::Reg;
 use rustc_hash::FxHashMap;
 
-use crate::flow::Flow;
+use crate::flow::KernelFlow;
 
 /// The processor's own prefetcher runs ahead by several shorter rows, and a longer one would not
 /// stay cached.
@@ -18,7 +18,7 @@ const MOST_ARRAYS: usize = 6;
 /// their arrays. Results that are `streamed` are left alone.
 pub fn prefetches(
     kernel: &Kernel,
-    flow: &Flow,
+    flow: &KernelFlow,
     streamed: &[BufferId],
 ) -> FxHashMap<usize, Vec<Address>> {
     let is_over_range = |inst: &Inst| matches!(*inst, Inst::Loop { start, vector: false, .. } if kernel.code[start.0 as usize] == Inst::RangeStart);
@@ -54,7 +54,7 @@ pub fn prefetches(
 }
 
 /// The position and length of each vector loop that stands directly in the loop at `outer`.
-fn passes(kernel: &Kernel, flow: &Flow, outer: usize) -> Vec<(usize, u64)> {
+fn passes(kernel: &Kernel, flow: &KernelFlow, outer: usize) -> Vec<(usize, u64)> {
     let (mut passes, mut position) = (Vec::new(), outer + 1);
     while position < flow.ends[outer] {
         if let Inst::Loop { start, end, vector } = kernel.code[position] {
@@ -86,7 +86,7 @@ mod tests {
         let plan =
             ferrax_compiler::compile(&traced.unwrap().program, &[None], &crate::TARGET).unwrap();
         let kernel = &plan.kernels[0];
-        let found = prefetches(kernel, &Flow::of(kernel), streamed);
+        let found = prefetches(kernel, &KernelFlow::of(kernel), streamed);
         found.values().flatten().map(|address| (address.buffer.0, address.offset)).collect()
     }
 

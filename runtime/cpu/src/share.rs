@@ -3,7 +3,7 @@
 use ferrax_ir::backend::Session;
 use ferrax_ir::{Result, Value, bail};
 
-use crate::watch::Watch;
+use crate::watch::RunWatch;
 use crate::workers;
 
 /// Is given its number, and a function to tell of the scalar operations that it does. An error
@@ -25,7 +25,7 @@ impl Session for Polling<'_> {
 /// Runs tasks `0..tasks` in any order, with subnormals kept, calling `poll` on this thread about
 /// every 20 ms.
 pub fn share(tasks: usize, poll: &dyn Fn() -> Result<()>, task: &SharedTask<'_>) -> Result<()> {
-    workers::run(tasks, &Watch::new(&Polling(poll)), &|index, watch| {
+    workers::run(tasks, &RunWatch::new(&Polling(poll)), &|index, watch| {
         watch.with_subnormals(|spend| task(index, spend))
     })
 }

@@ -5,8 +5,8 @@ use ferrax_ir::backend::Session;
 use ferrax_ir::scalar::Reg;
 use ferrax_ir::{DType, Result, Value};
 
-use crate::code::{Code, Engine};
-use crate::watch::Watch;
+use crate::code::{KernelCode, KernelEngine};
+use crate::watch::RunWatch;
 
 /// A session whose poll is a closure.
 pub struct Polls<F>(pub F);
@@ -21,14 +21,14 @@ impl<F: Fn() -> Result<()>> Session for Polls<F> {
     }
 }
 
-pub fn watch() -> Watch<'static> {
-    Watch::new(&Polls(|| Ok(())))
+pub fn watch() -> RunWatch<'static> {
+    RunWatch::new(&Polls(|| Ok(())))
 }
 
 /// SplitMix64.
-pub struct Random(pub u64);
+pub struct KernelRandom(pub u64);
 
-impl Random {
+impl KernelRandom {
     pub fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -47,13 +47,13 @@ impl Random {
 
 /// Scalars of one type, given and read as bits.
 #[derive(Clone, PartialEq)]
-pub struct Scalars {
+pub struct TestScalars {
     pub dtype: DType,
     length: usize,
     words: Vec<u64>,
 }
 
-impl Scalars {
+impl TestScalars {
     pub fn new(dtype: DType, values: &[u64]) -> Self {
         let (bits, mask) = (8 * dtype.bytes(), u64::MAX >> (64 - 8 * dtype.bytes()));
         let pack = |values: &[u64]| {
@@ -83,10 +83,10 @@ impl Scalars {
 }
 
 /// Runs a kernel on arrays that are large enough for it.
-pub fn launch(kernel: &Kernel, engine: Engine, arrays: &mut [Scalars], extent: usize) {
-    let code = Code::new(kernel, engine);
+pub fn launch(kernel: &Kernel, engine: KernelEngine, arrays: &mut [TestScalars], extent: usize) {
+    let code = KernelCode::new(kernel, engine);
     #[cfg(target_arch = "x86_64")]
-    assert_eq!(code.is_emitted(), engine == Engine::Best && is_x86_feature_detected!("avx2"));
+    assert_eq!(code.is_emitted(), engine == KernelEngine::Best && is_x86_feature_detected!("avx2"));
     let pointers: Vec<_> = arrays.iter_mut().map(|array| array.words.as_mut_ptr().cast()).collect();
     // SAFETY: the tests' kernels stay inside their arrays.
     unsafe {
@@ -96,14 +96,14 @@ pub fn launch(kernel: &Kernel, engine: Engine, arrays: &mut [Scalars], extent: u
 
 /// Applies one instruction, given its operands' registers, to each position of the operands.
 pub fn map(
-    engine: Engine,
+    engine: KernelEngine,
     vector: bool,
-    operands: &[Scalars],
+    operands: &[TestScalars],
     result: DType,
     inst: impl Fn(&[Reg]) -> Inst,
-) -> Scalars {
+) -> TestScalars {
     let length = operands[0].length;
-    let mut arrays = [operands, &[Scalars::new(result, &vec![0; length])]].concat();
+    let mut arrays = [operands, &[TestScalars::new(result, &vec![0; length])]].concat();
     let mut kernel =
         Kernel { arguments: arrays.iter().map(|array| array.dtype).collect(), ..Kernel::default() };
     let (start, end) =
@@ -129,7 +129,7 @@ pub const SCALAR_TYPES: [DType; 13] = {
 };
 
 /// The bits of a scalar, often one at the edge of something.
-pub fn awkward(random: &mut Random, dtype: DType) -> u64 {
+pub fn awkward(random: &mut KernelRandom, dtype: DType) -> u64 {
     let width = 8 * dtype.bytes();
     let power =
         2f64.powi(random.pick(&[

@@ -13,7 +13,7 @@ const POLL_PERIOD: Duration = Duration::from_millis(20);
 pub(crate) const WORK_PER_READING: u64 = 1 << 19;
 
 /// While one lives, its thread flushes subnormals to zero.
-pub struct Watch<'a> {
+pub struct RunWatch<'a> {
     session: &'a dyn Session,
     pub observer: Option<&'a dyn Observer>,
     budget: Cell<u64>,
@@ -22,7 +22,7 @@ pub struct Watch<'a> {
     callers_mode: mode::Mode,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> RunWatch<'a> {
     #[inline]
     pub fn new(session: &'a dyn Session) -> Self {
         let callers_mode = mode::get();
@@ -97,7 +97,7 @@ impl<'a> Watch<'a> {
     }
 }
 
-impl Drop for Watch<'_> {
+impl Drop for RunWatch<'_> {
     #[inline]
     fn drop(&mut self) {
         mode::set(self.callers_mode);

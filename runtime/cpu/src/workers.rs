@@ -15,16 +15,16 @@ use std::{env, hint, ptr};
 use ferrax_ir::backend::Session;
 use ferrax_ir::{Error, Result, Value, bail, ensure};
 
-use crate::affinity::{Handle, current_core};
+use crate::affinity::{ThreadHandle, current_core};
 use crate::fork::{self, PerProcess};
-use crate::watch::Watch;
+use crate::watch::RunWatch;
 
 /// Longer than the Python between two calls in a loop; waking costs tens of microseconds.
 const SPIN: Duration = Duration::from_micros(200);
 const MOST_THREADS: usize = 1024;
 
 /// Is given its number and its thread's watch, on which it spends its work.
-pub type Task<'a> = dyn Fn(usize, &Watch<'_>) -> Result<()> + Sync + 'a;
+pub type WorkerTask<'a> = dyn Fn(usize, &RunWatch<'_>) -> Result<()> + Sync + 'a;
 
 /// How many threads a job can have, with its caller.
 pub fn count() -> usize {
@@ -33,7 +33,7 @@ pub fn count() -> usize {
 
 /// Runs tasks `0..tasks` in any order. An error or a panic in one ends the job and reaches the caller.
 #[inline]
-pub fn run(tasks: usize, watch: &Watch<'_>, task: &Task<'_>) -> Result<()> {
+pub fn run(tasks: usize, watch: &RunWatch<'_>, task: &WorkerTask<'_>) -> Result<()> {
     if tasks == 1 {
         return task(0, watch);
     }
@@ -75,7 +75,7 @@ struct Member {
     next: AtomicUsize,
     parked: AtomicBool,
     /// `None` if the system refused the thread; others then take its tasks.
-    thread: OnceLock<Option<(Thread, Handle)>>,
+    thread: OnceLock<Option<(Thread, ThreadHandle)>>,
     /// The [`Door::core`] that the thread was last moved away from.
     avoided: AtomicUsize,
 }
@@ -88,7 +88,7 @@ struct Door {
     notice: AtomicU64,
     /// `OPEN` while `job` may be entered, plus the number of workers inside.
     inside: AtomicUsize,
-    job: AtomicPtr<Job<'static>>,
+    job: AtomicPtr<SharedJob<'static>>,
     /// One more than the caller's core, or zero if that is unknown.
     core: AtomicUsize,
 }
@@ -103,25 +103,25 @@ struct Team {
     members: Box<[Member]>,
 }
 
-enum Failure {
+enum JobFailure {
     Error(Error),
     Panic(Box<dyn Any + Send>),
 }
 
-struct Job<'a> {
-    task: &'a Task<'a>,
+struct SharedJob<'a> {
+    task: &'a WorkerTask<'a>,
     tasks: usize,
     members: &'a [Member],
     failed: AtomicBool,
-    failure: Mutex<Option<Failure>>,
+    failure: Mutex<Option<JobFailure>>,
 }
 
-impl Job<'_> {
+impl SharedJob<'_> {
     fn start_of(&self, member: usize) -> usize {
         member * self.tasks / self.members.len()
     }
 
-    fn work(&self, me: usize, watch: &Watch<'_>) {
+    fn work(&self, me: usize, watch: &RunWatch<'_>) {
         self.attempt(|| {
             for owner in (me..self.members.len()).chain(0..me) {
                 let (next, end) = (&self.members[owner].next, self.start_of(owner + 1));
@@ -140,8 +140,8 @@ impl Job<'_> {
     fn attempt(&self, step: impl FnOnce() -> Result<()>) {
         let failure = match panic::catch_unwind(AssertUnwindSafe(step)) {
             Ok(Ok(())) => return,
-            Ok(Err(error)) => Failure::Error(error),
-            Err(payload) => Failure::Panic(payload),
+            Ok(Err(error)) => JobFailure::Error(error),
+            Err(payload) => JobFailure::Panic(payload),
         };
         if !self.failed.swap(true, Relaxed) {
             *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(failure);
@@ -150,7 +150,7 @@ impl Job<'_> {
 }
 
 /// A worker polls only to learn that the job has failed elsewhere.
-impl Session for Job<'_> {
+impl Session for SharedJob<'_> {
     fn poll(&self) -> Result<()> {
         ensure!(!self.failed.load(Relaxed), Runtime, "the job has been cancelled.");
         Ok(())
@@ -167,13 +167,18 @@ impl Team {
         Self { door: Door::default(), taken: AtomicBool::new(false), members }
     }
 
-    fn run(&'static self, tasks: usize, watch: &Watch<'_>, task: &Task<'_>) -> Result<()> {
+    fn run(&'static self, tasks: usize, watch: &RunWatch<'_>, task: &WorkerTask<'_>) -> Result<()> {
         let members = &self.members[..tasks.min(self.members.len())];
         if members.len() < 2 || self.taken.swap(true, Acquire) {
             return (0..tasks).try_for_each(|index| task(index, watch));
         }
-        let job =
-            Job { task, tasks, members, failed: AtomicBool::new(false), failure: Mutex::new(None) };
+        let job = SharedJob {
+            task,
+            tasks,
+            members,
+            failed: AtomicBool::new(false),
+            failure: Mutex::new(None),
+        };
         for (index, member) in members.iter().enumerate() {
             member.next.store(job.start_of(index), Relaxed);
         }
@@ -207,8 +212,8 @@ impl Team {
         self.taken.store(false, Release);
         match job.failure.into_inner().unwrap_or_else(PoisonError::into_inner) {
             None => Ok(()),
-            Some(Failure::Error(error)) => Err(error),
-            Some(Failure::Panic(payload)) => panic::resume_unwind(payload),
+            Some(JobFailure::Error(error)) => Err(error),
+            Some(JobFailure::Panic(payload)) => panic::resume_unwind(payload),
         }
     }
 
@@ -220,7 +225,7 @@ impl Team {
                 let builder = thread::Builder::new().name(format!("ferrax-{child}"));
                 let spawned = builder.spawn(move || self.serve(child)).ok()?;
                 // SAFETY: `serve` never returns, and catches the panics of tasks.
-                Some((spawned.thread().clone(), unsafe { Handle::of(&spawned) }))
+                Some((spawned.thread().clone(), unsafe { ThreadHandle::of(&spawned) }))
             });
             let Some((thread, handle)) = thread else { continue };
             let core = self.door.core.load(Relaxed);
@@ -256,7 +261,7 @@ impl Team {
                 // SAFETY: the door was open, so the caller keeps the job alive until we leave.
                 let job = unsafe { &*door.job.load(Relaxed) };
                 if me < job.members.len() {
-                    job.work(me, &Watch::new(job));
+                    job.work(me, &RunWatch::new(job));
                 }
                 door.inside.fetch_sub(1, Release);
             }
@@ -295,7 +300,7 @@ mod tests {
 
     fn runs_each_task_once(team: &'static Team, tasks: usize) -> bool {
         let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-        let task = |index: usize, watch: &Watch<'_>| {
+        let task = |index: usize, watch: &RunWatch<'_>| {
             team.run(2, watch, &|_, _| {
                 runs[index].fetch_add(1, Relaxed);
                 Ok(())
@@ -319,7 +324,7 @@ mod tests {
     #[test]
     fn a_workers_panic_reaches_the_caller() {
         let (team, all) = (team(4), Barrier::new(4));
-        let task = |index: usize, _: &Watch<'_>| {
+        let task = |index: usize, _: &RunWatch<'_>| {
             all.wait();
             assert!(index != 3, "the last task");
             Ok(())
@@ -335,7 +340,7 @@ mod tests {
         let session = Polls(|| bail!(Value, "stop"));
         for endless in [0, 1] {
             let both = Barrier::new(2);
-            let task = |index: usize, watch: &Watch<'_>| {
+            let task = |index: usize, watch: &RunWatch<'_>| {
                 both.wait();
                 if index < endless {
                     return Ok(());
@@ -345,7 +350,7 @@ mod tests {
                 }
             };
             assert_eq!(
-                team(2).run(2, &Watch::new(&session), &task).unwrap_err().to_string(),
+                team(2).run(2, &RunWatch::new(&session), &task).unwrap_err().to_string(),
                 "stop"
             );
         }
@@ -359,7 +364,7 @@ mod tests {
             thread::sleep(SPIN);
         }
         let both = Barrier::new(2);
-        let meet = |_: usize, _: &Watch<'_>| {
+        let meet = |_: usize, _: &RunWatch<'_>| {
             both.wait();
             Ok(())
         };

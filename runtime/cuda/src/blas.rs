@@ -9,8 +9,8 @@ use cudarc::cublas::sys::{
 use cudarc::driver::sys::CUstream;
 use ferrax_ir::{DType, Result, bail};
 
-use crate::driver::{Handle, written};
-use crate::libraries::{Library, functions};
+use crate::driver::{DriverHandle, written};
+use crate::libraries::{NvidiaLibrary, functions};
 
 /// What NVIDIA recommends for Hopper, and more than for any earlier GPU.
 pub const WORKSPACE: usize = 32 << 20;
@@ -54,8 +54,8 @@ pub struct Gemm {
     pub operands: [Matrices; 2],
 }
 
-pub fn find(newest: u32) -> Result<Library> {
-    Library::find("cublas", "cublas", newest)
+pub fn find(newest: u32) -> Result<NvidiaLibrary> {
+    NvidiaLibrary::find("cublas", "cublas", newest)
 }
 
 fn check(call: &str, status: c_int) -> Result<()> {
@@ -74,15 +74,15 @@ fn check(call: &str, status: c_int) -> Result<()> {
 /// One GPU's cuBLAS. Its context must be current in every call.
 pub struct Blas {
     functions: Functions,
-    handle: Handle<cublasHandle_t>,
+    handle: DriverHandle<cublasHandle_t>,
     /// Its own would be allocated inside each graph.
     workspace: u64,
-    stream: Handle<CUstream>,
+    stream: DriverHandle<CUstream>,
 }
 
 impl Blas {
     /// `allocate` gives [`WORKSPACE`] bytes, for ever.
-    pub fn new(library: &Library, allocate: impl FnOnce() -> Result<u64>) -> Result<Self> {
+    pub fn new(library: &NvidiaLibrary, allocate: impl FnOnce() -> Result<u64>) -> Result<Self> {
         let functions = Functions::load(library)?;
         // Without this, partial sums of half floats may be rounded to half.
         let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
@@ -91,9 +91,9 @@ impl Blas {
         let handle = unsafe {
             let handle = written(|handle| check("cublasCreate", (functions.create)(handle)))?;
             check("cublasSetMathMode", (functions.set_math_mode)(handle, mode))?;
-            Handle(handle)
+            DriverHandle(handle)
         };
-        Ok(Self { functions, handle, workspace, stream: Handle(std::ptr::null_mut()) })
+        Ok(Self { functions, handle, workspace, stream: DriverHandle(std::ptr::null_mut()) })
     }
 
     /// # Safety
@@ -130,8 +130,8 @@ impl Blas {
         let output = if gemm.result == DType::F32 { Data::CUDA_R_32F } else { data };
         // One and zero, as real or complex numbers of the width that sums are made in.
         #[repr(align(16))]
-        struct Factors<T>([T; 4]);
-        let (narrow, wide) = (Factors([1f32, 0.0, 0.0, 0.0]), Factors([1f64, 0.0, 0.0, 0.0]));
+        struct GemmScales<T>([T; 4]);
+        let (narrow, wide) = (GemmScales([1f32, 0.0, 0.0, 0.0]), GemmScales([1f64, 0.0, 0.0, 0.0]));
         let [one, zero] = [0, 2].map(|at| match compute {
             Compute::CUBLAS_COMPUTE_64F => wide.0[at..].as_ptr().cast(),
             _ => narrow.0[at..].as_ptr().cast(),

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
-pub type Key = [u8; 32];
+pub type BinaryKey = [u8; 32];
 
 /// Room for tens of thousands of kernels, and little of any disk.
 const LIMIT: u64 = 512 << 20;
@@ -23,7 +23,7 @@ pub struct Disk {
 }
 
 /// Ties an entry to its name as well as its contents.
-fn checksum(key: &Key, image: &[u8]) -> Key {
+fn checksum(key: &BinaryKey, image: &[u8]) -> BinaryKey {
     Sha256::new().chain_update(key).chain_update(image).finalize().into()
 }
 
@@ -41,12 +41,12 @@ impl Disk {
         Self { folder, limit, allowance: AtomicU64::new(0) }
     }
 
-    fn path(&self, key: &Key) -> PathBuf {
+    fn path(&self, key: &BinaryKey) -> PathBuf {
         let name: String = key.iter().map(|byte| format!("{byte:02x}")).collect();
         self.folder.join(name + ".kernel")
     }
 
-    pub fn read(&self, key: &Key) -> Option<Vec<u8>> {
+    pub fn read(&self, key: &BinaryKey) -> Option<Vec<u8>> {
         let path = self.path(key);
         let bytes = fs::read(&path).ok()?;
         let (sum, image) = bytes.split_first_chunk::<32>()?;
@@ -54,7 +54,7 @@ impl Disk {
         (*sum == checksum(key, image)).then(|| image.to_vec())
     }
 
-    pub fn write(&self, key: &Key, image: &[u8]) {
+    pub fn write(&self, key: &BinaryKey, image: &[u8]) {
         static WRITES: AtomicU64 = AtomicU64::new(0);
         let (path, number) = (self.path(key), WRITES.fetch_add(1, Relaxed));
         let draft = path.with_extension(format!("{}-{number}.kernel", std::process::id()));

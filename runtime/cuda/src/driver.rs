@@ -76,14 +76,14 @@ pub fn start() -> Result<(u32, u32)> {
 
 /// One of the driver's or cuBLAS's objects.
 #[derive(Clone, Copy)]
-pub struct Handle<T>(pub T);
+pub struct DriverHandle<T>(pub T);
 
 // SAFETY: a handle is a name that any thread may pass back to the library that gave it out.
-unsafe impl<T> Send for Handle<*mut T> {}
+unsafe impl<T> Send for DriverHandle<*mut T> {}
 // SAFETY: as above.
-unsafe impl<T> Sync for Handle<*mut T> {}
+unsafe impl<T> Sync for DriverHandle<*mut T> {}
 
-impl Handle<CUcontext> {
+impl DriverHandle<CUcontext> {
     /// Runs `work` with this context current, and restores the one that another library had set.
     pub fn enter<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: primary contexts are retained for ever.

@@ -38,12 +38,12 @@ unsafe fn order(earlier: CUstream, later: CUstream) -> Result<()> {
 
 /// Another library's use of an array. Dropping it orders ferrax's later work after that library's,
 /// so it must be dropped before the array is.
-pub struct Loan {
+pub struct StreamLoan {
     gpu: &'static Gpu,
     stream: Option<usize>,
 }
 
-impl Drop for Loan {
+impl Drop for StreamLoan {
     fn drop(&mut self) {
         // SAFETY: the default stream always exists. Any other may have been destroyed by now.
         let outcome = self.gpu.in_order(|own| unsafe {
@@ -90,12 +90,12 @@ impl Gpu {
     ///
     /// # Safety
     /// `stream` must be a live stream of this GPU.
-    pub unsafe fn lend(&'static self, stream: Option<usize>) -> Result<Loan> {
+    pub unsafe fn lend(&'static self, stream: Option<usize>) -> Result<StreamLoan> {
         self.in_order(|own| {
             // SAFETY: the caller vouches for the stream.
             stream.map_or(Ok(()), |other| unsafe { order(own, other as CUstream) })
         })?;
-        Ok(Loan { gpu: self, stream })
+        Ok(StreamLoan { gpu: self, stream })
     }
 
     /// Makes ferrax's later work wait for what is on `stream` now.

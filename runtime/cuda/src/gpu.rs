@@ -5,11 +5,11 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use cudarc::driver::sys::{CUcontext, CUstream, CUstream_flags};
 use ferrax_ir::{Device, Error, Result, ensure};
 
-use crate::driver::{self, Handle, driver, written};
-use crate::memory::Pool;
+use crate::driver::{self, DriverHandle, driver, written};
+use crate::memory::DevicePool;
 use crate::modules::Modules;
 use crate::queue::Queue;
-use crate::survey::{self, Card};
+use crate::survey::{self, GpuCard};
 
 pub(crate) const MOST_GPUS: usize = 16;
 
@@ -20,11 +20,11 @@ pub type Poll = fn() -> Result<()>;
 
 pub struct Gpu {
     pub(crate) index: u32,
-    pub(crate) card: Card,
+    pub(crate) card: GpuCard,
     pub(crate) driver_major: u32,
-    pub(crate) context: Handle<CUcontext>,
-    pub(crate) stream: Handle<CUstream>,
-    pub(crate) pool: Pool,
+    pub(crate) context: DriverHandle<CUcontext>,
+    pub(crate) stream: DriverHandle<CUstream>,
+    pub(crate) pool: DevicePool,
     pub(crate) modules: Modules,
     pub(crate) poll: Poll,
     queue: Mutex<Queue>,
@@ -62,20 +62,22 @@ impl Gpu {
             Runtime,
             "the number of GPUs is {count}.\nFix: use one of devices(\"gpu\")."
         );
-        let card = Card::read(index)?;
+        let card = GpuCard::read(index)?;
         let modules = Modules::new(card.compiler(driver_major)?);
         // SAFETY: the call writes the context. It is the one that CuPy and PyTorch use too.
-        let context = Handle(unsafe {
+        let context = DriverHandle(unsafe {
             written(|context| driver!(cuDevicePrimaryCtxRetain(context, card.device)))
         }?);
         context.enter(|| {
             let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-            // SAFETY: the call writes the stream.
-            let new_stream =
-                || unsafe { written(|stream| driver!(cuStreamCreate(stream, flags))) }.map(Handle);
+            let new_stream = || {
+                // SAFETY: the call writes the stream.
+                unsafe { written(|stream| driver!(cuStreamCreate(stream, flags))) }
+                    .map(DriverHandle)
+            };
             let stream = new_stream()?;
             let (queue, pool) =
-                (Mutex::new(Queue::new(stream, new_stream()?)), Pool::new(card.device)?);
+                (Mutex::new(Queue::new(stream, new_stream()?)), DevicePool::new(card.device)?);
             Ok(Self { index, card, driver_major, context, stream, pool, modules, poll, queue })
         })
     }
@@ -84,7 +86,7 @@ impl Gpu {
         Device::Cuda(self.index)
     }
 
-    pub fn card(&self) -> &Card {
+    pub fn card(&self) -> &GpuCard {
         &self.card
     }
 

@@ -10,7 +10,7 @@ use cudarc::driver::sys::{CUgraphExec, CUstream, CUstreamCaptureMode};
 use ferrax_ir::{Lru, Result};
 
 use crate::blas::Blas;
-use crate::driver::{Handle, driver, written};
+use crate::driver::{DriverHandle, driver, written};
 use crate::queue::Command;
 
 /// Fewer launches than this are as quick without a graph.
@@ -18,14 +18,14 @@ const LEAST_COMMANDS: usize = 4;
 /// Room for the lists of a training step, which may be many, at each of its addresses.
 const MOST_LISTS: usize = 256;
 
-enum Entry {
+enum GraphState {
     Seen,
-    Captured(Handle<CUgraphExec>),
+    Captured(DriverHandle<CUgraphExec>),
     /// It could not be captured, and is launched command by command.
     Refused,
 }
 
-impl Drop for Entry {
+impl Drop for GraphState {
     fn drop(&mut self) {
         if let Self::Captured(graph) = self {
             // SAFETY: the driver lets a launch in progress finish. A failure only leaks the graph.
@@ -36,12 +36,12 @@ impl Drop for Entry {
 
 pub struct Graphs {
     /// Used only for capturing, so that no other thread or library meets a stream in that mode.
-    stream: Handle<CUstream>,
-    lists: Lru<Arc<[Command]>, Entry>,
+    stream: DriverHandle<CUstream>,
+    lists: Lru<Arc<[Command]>, GraphState>,
 }
 
 impl Graphs {
-    pub fn new(stream: Handle<CUstream>) -> Self {
+    pub fn new(stream: DriverHandle<CUstream>) -> Self {
         Self { stream, lists: Lru::new(MOST_LISTS) }
     }
 
@@ -59,14 +59,14 @@ impl Graphs {
             return None;
         }
         let entry = match self.lists.get(commands) {
-            Some(Entry::Captured(graph)) => return Some(graph.0),
-            Some(Entry::Refused) => return None,
-            Some(Entry::Seen) => {
-                self.capture(commands, blas).map_or(Entry::Refused, Entry::Captured)
+            Some(GraphState::Captured(graph)) => return Some(graph.0),
+            Some(GraphState::Refused) => return None,
+            Some(GraphState::Seen) => {
+                self.capture(commands, blas).map_or(GraphState::Refused, GraphState::Captured)
             }
-            None => Entry::Seen,
+            None => GraphState::Seen,
         };
-        let graph = if let Entry::Captured(graph) = &entry { Some(graph.0) } else { None };
+        let graph = if let GraphState::Captured(graph) = &entry { Some(graph.0) } else { None };
         drop(self.lists.insert(commands.clone(), entry));
         graph
     }
@@ -75,7 +75,7 @@ impl Graphs {
         &self,
         commands: &[Command],
         blas: &mut Option<Blas>,
-    ) -> Result<Handle<CUgraphExec>> {
+    ) -> Result<DriverHandle<CUgraphExec>> {
         let (stream, mut graph) = (self.stream.0, null_mut());
         // SAFETY: captured commands do not run, and the graph is destroyed only once.
         unsafe {
@@ -89,7 +89,7 @@ impl Graphs {
                 written(|made| driver!(cuGraphInstantiateWithFlags(made, graph, 0)))
             });
             driver!(cuGraphDestroy(graph))?;
-            executable.map(Handle)
+            executable.map(DriverHandle)
         }
     }
 }

@@ -31,9 +31,9 @@ mod source;
 mod survey;
 mod target;
 
-pub use exchange::{Loan, index_of_address};
+pub use exchange::{StreamLoan, index_of_address};
 pub use execute::{TensorFloats, takes_from_host};
 pub use gpu::{Gpu, Poll};
 pub use libraries::set_package_folders;
 pub use memory::Usage;
-pub use survey::{Card, Survey, find_blas, survey};
+pub use survey::{GpuCard, Survey, find_blas, survey};

@@ -12,13 +12,13 @@ pub fn set_package_folders(folders: Vec<PathBuf>) {
     *PACKAGE_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner) = folders;
 }
 
-pub struct Library {
+pub struct NvidiaLibrary {
     pub path: PathBuf,
     /// Never unloaded, so that its functions can be kept.
     loaded: &'static libloading::Library,
 }
 
-impl Library {
+impl NvidiaLibrary {
     /// The newest `lib{stem}` that a driver for CUDA `newest` can run. `wheel` is its folder in the
     /// wheels of CUDA 12.
     pub fn find(stem: &str, wheel: &str, newest: u32) -> Result<Self> {
@@ -80,7 +80,7 @@ macro_rules! functions {
         }
 
         impl $table {
-            fn load(library: &$crate::libraries::Library) -> ferrax_ir::Result<Self> {
+            fn load(library: &$crate::libraries::NvidiaLibrary) -> ferrax_ir::Result<Self> {
                 // SAFETY: the declarations follow the library's header.
                 Ok(unsafe { Self { $($field: library.function($name)?,)* } })
             }

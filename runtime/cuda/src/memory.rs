@@ -13,7 +13,7 @@ use cudarc::driver::sys::{
 use ferrax_ir::{Error, Release, Result, UninitBuffer};
 
 use crate::Gpu;
-use crate::driver::{Handle, check, driver, written};
+use crate::driver::{DriverHandle, check, driver, written};
 use crate::gpu::MOST_GPUS;
 use crate::queue::Queue;
 
@@ -21,8 +21,8 @@ use crate::queue::Queue;
 const LARGEST_SPARE: usize = 128 << 20;
 const MOST_SPARE: usize = 2 << 30;
 
-pub struct Pool {
-    handle: Handle<CUmemoryPool>,
+pub struct DevicePool {
+    handle: DriverHandle<CUmemoryPool>,
     in_use: AtomicUsize,
     peak: AtomicUsize,
 }
@@ -50,7 +50,7 @@ fn block_size(bytes: usize) -> usize {
     bytes.clamp(1, usize::MAX - 3).next_multiple_of(4)
 }
 
-impl Pool {
+impl DevicePool {
     pub fn new(device: CUdevice) -> Result<Self> {
         let properties = sys::CUmemPoolProps {
             allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -68,7 +68,7 @@ impl Pool {
         let handle = unsafe {
             let pool = written(|pool| driver!(cuMemPoolCreate(pool, &properties)))?;
             driver!(cuMemPoolSetAttribute(pool, threshold, (&raw mut kept).cast()))?;
-            Handle(pool)
+            DriverHandle(pool)
         };
         Ok(Self { handle, in_use: AtomicUsize::new(0), peak: AtomicUsize::new(0) })
     }

@@ -12,37 +12,37 @@ use rustc_hash::FxHashMap;
 use sha2::{Digest, Sha256};
 
 use crate::Gpu;
-use crate::disk::{Disk, Key};
-use crate::driver::{Handle, driver, written};
+use crate::disk::{BinaryKey, Disk};
+use crate::driver::{DriverHandle, driver, written};
 use crate::nvrtc::Nvrtc;
-use crate::queue::Watch;
+use crate::queue::GpuWatch;
 use crate::source::PRELUDE;
 
 /// NVRTC recurses deeply on long kernels.
 const COMPILER_STACK: usize = 64 << 20;
 
 /// A loaded kernel. Two are equal if they are the same one.
-pub struct Function {
-    pub entry: Handle<CUfunction>,
-    module: Handle<CUmodule>,
-    context: Handle<CUcontext>,
+pub struct LoadedKernel {
+    pub entry: DriverHandle<CUfunction>,
+    module: DriverHandle<CUmodule>,
+    context: DriverHandle<CUcontext>,
 }
 
-impl PartialEq for Function {
+impl PartialEq for LoadedKernel {
     fn eq(&self, other: &Self) -> bool {
         self.entry.0 == other.entry.0
     }
 }
 
-impl Eq for Function {}
+impl Eq for LoadedKernel {}
 
-impl Hash for Function {
+impl Hash for LoadedKernel {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.entry.0.hash(state);
     }
 }
 
-impl Drop for Function {
+impl Drop for LoadedKernel {
     fn drop(&mut self) {
         // SAFETY: queued commands and graphs hold their functions. A failure only leaks the module.
         let _ = self.context.enter(|| unsafe { driver!(cuModuleUnload(self.module.0)) });
@@ -55,7 +55,7 @@ pub struct Modules {
     /// Has taken in all that a binary depends on, but for its own source.
     digest: Sha256,
     /// A kernel stays loaded for as long as a compiled Program has it.
-    loaded: Mutex<FxHashMap<Key, Weak<Function>>>,
+    loaded: Mutex<FxHashMap<BinaryKey, Weak<LoadedKernel>>>,
 }
 
 impl Modules {
@@ -64,7 +64,7 @@ impl Modules {
         Self { nvrtc, disk: Disk::from_environment(), digest, loaded: Mutex::default() }
     }
 
-    fn image(&self, key: &Key, source: &str) -> Result<Vec<u8>> {
+    fn image(&self, key: &BinaryKey, source: &str) -> Result<Vec<u8>> {
         if let Some(image) = self.disk.as_ref().and_then(|disk| disk.read(key)) {
             return Ok(image);
         }
@@ -76,10 +76,10 @@ impl Modules {
 
 impl Gpu {
     /// The function `kernel` of each source.
-    pub(crate) fn load(&self, sources: &[String]) -> Result<Vec<Arc<Function>>> {
+    pub(crate) fn load(&self, sources: &[String]) -> Result<Vec<Arc<LoadedKernel>>> {
         let modules = &self.modules;
         let loaded = || modules.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        let keys: Vec<Key> = sources
+        let keys: Vec<BinaryKey> = sources
             .iter()
             .map(|source| modules.digest.clone().chain_update(source).finalize().into())
             .collect();
@@ -91,7 +91,7 @@ impl Gpu {
             std::thread::available_parallelism().map_or(1, NonZero::get).min(missing.len());
         std::thread::scope(|scope| {
             // Dropping the receiver, after an error, stops the workers at their next kernel.
-            let (images, watch) = (images, Watch::new(&self.poll));
+            let (images, watch) = (images, GpuWatch::new(&self.poll));
             for sender in vec![sender; workers] {
                 let (missing, next, keys) = (&missing, &next, &keys);
                 let work = move || {
@@ -127,14 +127,14 @@ impl Gpu {
         Ok(functions)
     }
 
-    fn function(&self, image: &[u8]) -> Result<Arc<Function>> {
+    fn function(&self, image: &[u8]) -> Result<Arc<LoadedKernel>> {
         // SAFETY: the image is NVRTC's own, and each call writes the handle that it is asked for.
         self.context.enter(|| unsafe {
             let module =
                 written(|module| driver!(cuModuleLoadData(module, image.as_ptr().cast())))?;
-            let mut function = Function {
-                entry: Handle(std::ptr::null_mut()),
-                module: Handle(module),
+            let mut function = LoadedKernel {
+                entry: DriverHandle(std::ptr::null_mut()),
+                module: DriverHandle(module),
                 context: self.context,
             };
             driver!(cuModuleGetFunction(&mut function.entry.0, module, c"kernel".as_ptr()))?;

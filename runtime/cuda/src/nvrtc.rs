@@ -7,24 +7,24 @@ use std::ptr::null;
 use ferrax_ir::{Result, bail, ensure};
 
 use crate::driver::written;
-use crate::libraries::{Library, functions};
+use crate::libraries::{NvidiaLibrary, functions};
 
-type Program = *mut c_void;
+type NvrtcProgram = *mut c_void;
 type Texts = *const *const c_char;
 
 functions!(Functions {
     version = "nvrtcVersion"(*mut c_int, *mut c_int);
     count_architectures = "nvrtcGetNumSupportedArchs"(*mut c_int);
     architectures = "nvrtcGetSupportedArchs"(*mut c_int);
-    create = "nvrtcCreateProgram"(*mut Program, *const c_char, *const c_char, c_int, Texts, Texts);
-    compile = "nvrtcCompileProgram"(Program, c_int, Texts);
-    log_size = "nvrtcGetProgramLogSize"(Program, *mut usize);
-    log = "nvrtcGetProgramLog"(Program, *mut u8);
-    cubin_size = "nvrtcGetCUBINSize"(Program, *mut usize);
-    cubin = "nvrtcGetCUBIN"(Program, *mut u8);
-    ptx_size = "nvrtcGetPTXSize"(Program, *mut usize);
-    ptx = "nvrtcGetPTX"(Program, *mut u8);
-    destroy = "nvrtcDestroyProgram"(*mut Program);
+    create = "nvrtcCreateProgram"(*mut NvrtcProgram, *const c_char, *const c_char, c_int, Texts, Texts);
+    compile = "nvrtcCompileProgram"(NvrtcProgram, c_int, Texts);
+    log_size = "nvrtcGetProgramLogSize"(NvrtcProgram, *mut usize);
+    log = "nvrtcGetProgramLog"(NvrtcProgram, *mut u8);
+    cubin_size = "nvrtcGetCUBINSize"(NvrtcProgram, *mut usize);
+    cubin = "nvrtcGetCUBIN"(NvrtcProgram, *mut u8);
+    ptx_size = "nvrtcGetPTXSize"(NvrtcProgram, *mut usize);
+    ptx = "nvrtcGetPTX"(NvrtcProgram, *mut u8);
+    destroy = "nvrtcDestroyProgram"(*mut NvrtcProgram);
 });
 
 /// The compiler has already chosen which multiply-adds to contract.
@@ -49,7 +49,7 @@ fn check(status: c_int) -> Result<()> {
 impl Nvrtc {
     /// The newest that suits the driver, and knows `architecture` (90 for sm_90) or an earlier one.
     pub fn load(newest: u32, architecture: c_int) -> Result<Self> {
-        let library = Library::find("nvrtc", "cuda_nvrtc", newest)?;
+        let library = NvidiaLibrary::find("nvrtc", "cuda_nvrtc", newest)?;
         let (functions, mut version) = (Functions::load(&library)?, (0, 0));
         // SAFETY: each call writes what its pointers have room for.
         let known = unsafe {
@@ -102,8 +102,8 @@ impl Nvrtc {
                 ))
             })?;
             let output =
-                |size: unsafe extern "C" fn(Program, *mut usize) -> c_int,
-                 read: unsafe extern "C" fn(Program, *mut u8) -> c_int| {
+                |size: unsafe extern "C" fn(NvrtcProgram, *mut usize) -> c_int,
+                 read: unsafe extern "C" fn(NvrtcProgram, *mut u8) -> c_int| {
                     let mut bytes = vec![0; written(|length| check(size(program, length)))?];
                     check(read(program, bytes.as_mut_ptr())).map(|()| bytes)
                 };

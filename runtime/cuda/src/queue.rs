@@ -16,10 +16,10 @@ use ferrax_ir::{Error, Result};
 
 use crate::Gpu;
 use crate::blas::{Blas, Gemm};
-use crate::driver::{Handle, check, driver, written};
+use crate::driver::{DriverHandle, check, driver, written};
 use crate::graphs::Graphs;
 use crate::memory::Spare;
-use crate::modules::Function;
+use crate::modules::LoadedKernel;
 
 /// Commands are flushed once there are so many, or once they hold so much work.
 const MOST_PENDING: usize = 256;
@@ -35,7 +35,7 @@ const SPIN: Duration = Duration::from_micros(500);
 pub enum Command {
     /// Every parameter of a kernel is one 64-bit word.
     Launch {
-        function: Arc<Function>,
+        function: Arc<LoadedKernel>,
         blocks: u32,
         threads: u32,
         words: Vec<u64>,
@@ -80,7 +80,7 @@ impl Command {
 
 /// Commands that the driver has been given, and that are not known to have finished.
 struct Flight {
-    events: [Handle<CUevent>; 2],
+    events: [DriverHandle<CUevent>; 2],
     work: u64,
     /// Keeps their modules loaded.
     _commands: Arc<[Command]>,
@@ -88,13 +88,13 @@ struct Flight {
 
 /// Its GPU's context must be current in every call.
 pub struct Queue {
-    stream: Handle<CUstream>,
+    stream: DriverHandle<CUstream>,
     pending: Vec<Command>,
     pending_work: u64,
     flights: VecDeque<Flight>,
     landed: u64,
     busy: Duration,
-    idle_events: Vec<[Handle<CUevent>; 2]>,
+    idle_events: Vec<[DriverHandle<CUevent>; 2]>,
     pub graphs: Graphs,
     pub spare: Spare,
     pub blas: Option<Blas>,
@@ -105,7 +105,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(stream: Handle<CUstream>, capturing: Handle<CUstream>) -> Self {
+    pub fn new(stream: DriverHandle<CUstream>, capturing: DriverHandle<CUstream>) -> Self {
         Self {
             stream,
             pending: Vec::new(),
@@ -133,7 +133,8 @@ impl Queue {
 
     fn take_off(&mut self, commands: Arc<[Command]>, work: u64) -> Result<()> {
         // SAFETY: the call writes the event.
-        let new_event = || unsafe { written(|event| driver!(cuEventCreate(event, 0))) }.map(Handle);
+        let new_event =
+            || unsafe { written(|event| driver!(cuEventCreate(event, 0))) }.map(DriverHandle);
         let events = match self.idle_events.pop() {
             Some(events) => events,
             None => [new_event()?, new_event()?],
@@ -189,12 +190,12 @@ impl Queue {
 }
 
 /// Calls a poll function when it is due.
-pub struct Watch<'a> {
+pub struct GpuWatch<'a> {
     poll: &'a dyn Fn() -> Result<()>,
     polled: Cell<Instant>,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> GpuWatch<'a> {
     pub fn new(poll: &'a dyn Fn() -> Result<()>) -> Self {
         Self { poll, polled: Cell::new(Instant::now()) }
     }
@@ -215,7 +216,7 @@ impl Gpu {
         &self,
         command: Command,
         work: u64,
-        watch: &Watch<'_>,
+        watch: &GpuWatch<'_>,
     ) -> Result<()> {
         let mut queue = self.queue();
         queue.pending.push(command);
@@ -227,17 +228,17 @@ impl Gpu {
     }
 
     /// Starts what has been submitted, and waits only if the GPU is far behind.
-    pub(crate) fn dispatch(&self, watch: &Watch<'_>) -> Result<()> {
+    pub(crate) fn dispatch(&self, watch: &GpuWatch<'_>) -> Result<()> {
         self.wait(Queue::overdue, watch)
     }
 
-    pub(crate) fn finish(&self, watch: &Watch<'_>) -> Result<()> {
+    pub(crate) fn finish(&self, watch: &GpuWatch<'_>) -> Result<()> {
         self.wait(|queue| queue.landed + queue.flights.len() as u64, watch)
     }
 
     /// Waits for every kernel that has been queued.
     pub fn synchronize(&self) -> Result<()> {
-        self.finish(&Watch::new(&self.poll))
+        self.finish(&GpuWatch::new(&self.poll))
     }
 
     /// Whether every kernel that has been queued has finished.
@@ -254,7 +255,7 @@ impl Gpu {
         self.queue().busy
     }
 
-    fn wait(&self, until: impl Fn(&Queue) -> u64, watch: &Watch<'_>) -> Result<()> {
+    fn wait(&self, until: impl Fn(&Queue) -> u64, watch: &GpuWatch<'_>) -> Result<()> {
         let (start, mut wanted) = (Instant::now(), None);
         loop {
             let has_landed = self.context.enter(|| {

@@ -10,13 +10,13 @@ const MOST_BLOCKS: usize = 1 << 30;
 
 /// The distinct kernels of one Program.
 #[derive(Default)]
-pub struct Sources {
+pub struct KernelSources {
     pub texts: Vec<String>,
     numbers: FxHashMap<String, usize>,
     pub needs_blas: bool,
 }
 
-impl Sources {
+impl KernelSources {
     pub fn add(&mut self, text: String) -> usize {
         *self.numbers.entry(text).or_insert_with_key(|text| {
             self.texts.push(text.clone());
@@ -26,7 +26,7 @@ impl Sources {
 }
 
 #[derive(Clone, Copy)]
-pub enum Word {
+pub enum LaunchWord {
     /// The address of one of the step's arrays: its operands, then its results.
     Array(usize),
     Temporary(usize),
@@ -54,25 +54,25 @@ impl Span {
     }
 }
 
-pub enum Stage {
-    Launch { source: usize, words: Vec<Word>, span: Span },
-    Multiply(Gemm, [Word; 3]),
+pub enum RoutinePart {
+    Launch { source: usize, words: Vec<LaunchWord>, span: Span },
+    Multiply(Gemm, [LaunchWord; 3]),
 }
 
 #[derive(Default)]
-pub struct Routine {
+pub struct StepRoutine {
     /// In bytes.
     pub temporaries: Vec<usize>,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<RoutinePart>,
 }
 
-impl Routine {
-    pub fn temporary(&mut self, bytes: usize) -> Word {
+impl StepRoutine {
+    pub fn temporary(&mut self, bytes: usize) -> LaunchWord {
         self.temporaries.push(bytes);
-        Word::Temporary(self.temporaries.len() - 1)
+        LaunchWord::Temporary(self.temporaries.len() - 1)
     }
 
-    pub fn launch(&mut self, source: usize, words: impl Into<Vec<Word>>, span: Span) {
-        self.stages.push(Stage::Launch { source, words: words.into(), span });
+    pub fn launch(&mut self, source: usize, words: impl Into<Vec<LaunchWord>>, span: Span) {
+        self.stages.push(RoutinePart::Launch { source, words: words.into(), span });
     }
 }

@@ -10,7 +10,7 @@ use crate::driver::{self, driver, written};
 use crate::gpu::MOST_GPUS;
 use crate::nvrtc::Nvrtc;
 
-pub struct Card {
+pub struct GpuCard {
     pub name: String,
     /// 90 for sm_90.
     pub architecture: i32,
@@ -19,7 +19,7 @@ pub struct Card {
     has_pools: bool,
 }
 
-impl Card {
+impl GpuCard {
     /// The driver must have been started.
     pub(crate) fn read(index: u32) -> Result<Self> {
         let mut name = [0u8; 256];
@@ -68,7 +68,7 @@ pub struct Survey {
     /// The newest CUDA that the driver supports.
     pub driver: (u32, u32),
     /// Each with the path of its NVRTC, or why it cannot be used.
-    pub cards: Vec<(Card, Result<PathBuf>)>,
+    pub cards: Vec<(GpuCard, Result<PathBuf>)>,
 }
 
 /// Fails if there is no working driver.
@@ -76,7 +76,7 @@ pub fn survey() -> Result<Survey> {
     let driver = driver::start()?;
     let mut cards = Vec::new();
     for index in 0..count()? {
-        let card = Card::read(index)?;
+        let card = GpuCard::read(index)?;
         let compiler = card.compiler(driver.0).map(|nvrtc| nvrtc.path);
         cards.push((card, compiler));
     }

@@ -138,8 +138,9 @@ fn found(outcome: ir::Result<PathBuf>) -> Found {
 #[pyfunction]
 pub fn survey_gpus() -> Outcome<((u32, u32), Vec<Card>)> {
     let survey = unlocked(cuda::survey)?;
-    let card =
-        |(card, nvrtc): (cuda::Card, _)| (card.name, card.architecture, card.bytes, found(nvrtc));
+    let card = |(card, nvrtc): (cuda::GpuCard, _)| {
+        (card.name, card.architecture, card.bytes, found(nvrtc))
+    };
     Ok((survey.driver, survey.cards.into_iter().map(card).collect()))
 }
 

@@ -7,7 +7,7 @@ use ferrax_ir::primitives::NEG;
 use ferrax_ir::{Array, Cx, DType, Device, Label, Result, Shape, Type, trace};
 
 use crate::compiled::Slots;
-use crate::target::Target;
+use crate::destination::Destination;
 use crate::{embedder, synchronize};
 
 const RUNS: usize = 6;
@@ -19,7 +19,7 @@ pub fn bandwidth(device: Device) -> Result<f64> {
     let compile = |inputs: &[Type], function: &dyn Fn(&Cx, Vec<Array>) -> Result<Array>| {
         let function = |cx: &Cx, x| Ok(vec![function(cx, x)?]);
         let traced = trace(&Cx::detached(), Label::internal(), inputs, function)?;
-        Target::of(device)?.compile(&traced.program, &vec![None; inputs.len()])
+        Destination::of(device)?.compile(&traced.program, &vec![None; inputs.len()])
     };
     let zeros = compile(&[], &|cx, _| cx.zeros(&ty))?;
     let code = compile(std::slice::from_ref(&ty), &|cx, x| cx.apply(&NEG, &[&x[0]]))?;

@@ -14,12 +14,12 @@ use ferrax_ir::scalar::{BinaryOp, Comparison};
 use ferrax_ir::{DType, Kinds, Precision, Type};
 use smallvec::smallvec;
 
-use super::{Array, Lowering, Parts};
-use crate::fold::Code;
-use crate::graph::{NodeId, Op};
+use super::{GraphBuilder, LoweredArray, PartNodes};
+use crate::fold::Folder;
+use crate::graph::{NodeId, NodeOp};
 use crate::kernel::Inst;
 use crate::linear::Linear;
-use crate::plan::Call;
+use crate::plan::Callee;
 use crate::stage::SHORT;
 
 /// A product of matrices with no more multiplications than this is not worth a library call.
@@ -30,12 +30,12 @@ pub fn index_type(size: usize) -> DType {
     if size > i32::MAX as usize { DType::I64 } else { DType::I32 }
 }
 
-impl Lowering<'_> {
+impl GraphBuilder<'_> {
     pub(super) fn iota(&mut self, sizes: &[usize], axis: usize, dtype: DType) -> NodeId {
         let size = sizes[axis];
         let line = match size {
             1 => self.graph.int(0, DType::I32),
-            _ => self.graph.add(Op::Iota, index_type(size), [size].into(), smallvec![]),
+            _ => self.graph.add(NodeOp::Iota, index_type(size), [size].into(), smallvec![]),
         };
         let line = self.graph.convert(line, dtype);
         self.graph.view(
@@ -95,10 +95,10 @@ impl Lowering<'_> {
 
     pub(super) fn concatenate(
         &mut self,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         sizes: &[usize],
         axis: usize,
-    ) -> Parts {
+    ) -> PartNodes {
         let join = |part: usize| {
             let mut start = 0;
             let pieces = operands.iter().map(|array| {
@@ -116,11 +116,11 @@ impl Lowering<'_> {
 
     pub(super) fn reduce_parts(
         &mut self,
-        x: &Array<'_>,
+        x: &LoweredArray<'_>,
         axes: &[usize],
         combine: Combine,
         result: &Type,
-    ) -> Parts {
+    ) -> PartNodes {
         if x.parts.len() == 1 || combine != Combine::Mul {
             return x.parts.iter().map(|&part| self.reduce(part, axes, combine)).collect();
         }
@@ -142,8 +142,8 @@ impl Lowering<'_> {
         });
         let (parts, ty) = (rows.collect(), &x.ty.with_shape(ferrax_ir::Shape::of(&sizes)));
         let running = self.call(
-            Call::Cumulative { axis, combine, reverse: false },
-            &[Array { parts, ty }],
+            Callee::Cumulative { axis, combine, reverse: false },
+            &[LoweredArray { parts, ty }],
             &[ty],
         );
         running[0].iter().map(|&part| self.graph.pick(part, axis, length - 1)).collect()
@@ -173,7 +173,7 @@ impl Lowering<'_> {
             let long: Rc<[usize]> = axes.iter().copied().filter(|&axis| own[axis] > 1).collect();
             let kept = without(&long).into();
             let total = self.graph.add(
-                Op::Reduce { axes: long, combine },
+                NodeOp::Reduce { axes: long, combine },
                 dtype.arithmetic(),
                 kept,
                 smallvec![x],
@@ -237,11 +237,11 @@ impl Lowering<'_> {
     /// low bits in any width.
     fn library_matmul(
         &mut self,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         result: &Type,
         precision: Option<Precision>,
-    ) -> Parts {
-        let call = |dtype| Call::Matmul { precision, dtype };
+    ) -> PartNodes {
+        let call = |dtype| Callee::Matmul { precision, dtype };
         let wide = Matmul::widened(operands[0].ty.dtype);
         let is_narrow = operands[0].ty.dtype.bytes() < self.graph.target.least_product_bytes;
         let Some(wide) = wide.filter(|_| is_narrow) else {
@@ -249,7 +249,7 @@ impl Lowering<'_> {
         };
         let [a, b, product] =
             [operands[0].ty, operands[1].ty, result].map(|ty| Type::new(wide, ty.shape.clone()));
-        let widened = [(0, &a), (1, &b)].map(|(side, ty)| Array {
+        let widened = [(0, &a), (1, &b)].map(|(side, ty)| LoweredArray {
             parts: smallvec![self.convert_beneath_view(operands[side].parts[0], wide)],
             ty,
         });
@@ -261,7 +261,7 @@ impl Lowering<'_> {
     fn convert_beneath_view(&mut self, x: NodeId, to: DType) -> NodeId {
         let node = self.graph[x].clone();
         match &node.op {
-            Op::View(index) if self.graph[node.operands[0]].elements() <= node.elements() => {
+            NodeOp::View(index) if self.graph[node.operands[0]].elements() <= node.elements() => {
                 let base = self.graph.convert(node.operands[0], to);
                 self.graph.view(base, &node.sizes, index.to_vec())
             }
@@ -270,10 +270,10 @@ impl Lowering<'_> {
     }
 
     /// Whether a large float matrix lies in memory already, with long contiguous lines along `axis`.
-    fn is_streamed(&self, matrix: &Array<'_>, axis: usize, dtype: DType) -> bool {
+    fn is_streamed(&self, matrix: &LoweredArray<'_>, axis: usize, dtype: DType) -> bool {
         let node = &self.graph[matrix.parts[0]];
         let (base, position) = self.graph.locate(matrix.parts[0]);
-        matches!(self.graph[base].op, Op::Memory)
+        matches!(self.graph[base].op, NodeOp::Memory)
             && matches!(dtype, DType::F32 | DType::F64)
             && (matrix.ty.dtype, node.sizes.len()) == (dtype, 2)
             && position.stride(axis) == 1
@@ -286,10 +286,10 @@ impl Lowering<'_> {
     /// Most products with a vector, and tiny ones, are sums that fuse with their neighbours.
     pub(super) fn matmul(
         &mut self,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         result: &Type,
         precision: Option<Precision>,
-    ) -> Parts {
+    ) -> PartNodes {
         let (mut sizes, rank) = (result.shape.sizes(), result.rank());
         let (m, k, n) = (sizes[rank - 2], operands[0].ty.shape.sizes()[rank - 1], sizes[rank - 1]);
         if k == 0 {
@@ -317,7 +317,7 @@ impl Lowering<'_> {
                 let x = self.graph.convert(part, dtype.arithmetic());
                 self.graph.view(x, &sizes, index.clone())
             };
-            operands[side].parts.iter().map(spread).collect::<Parts>()
+            operands[side].parts.iter().map(spread).collect::<PartNodes>()
         });
         if k <= SHORT && result.dtype.is(Kinds::FLOAT) {
             let total = self.short_dot([a[0], b[0]], rank - 1);

@@ -12,12 +12,12 @@
 
 use smallvec::SmallVec;
 
-use super::{Array, Lowering, Parts};
-use crate::graph::{NodeId, Op};
+use super::{GraphBuilder, LoweredArray, PartNodes};
+use crate::graph::{NodeId, NodeOp};
 
-impl Lowering<'_> {
-    pub(super) fn barrier(&mut self, operands: &[Array<'_>]) -> Vec<Parts> {
-        let results: Vec<Parts> = (operands.iter())
+impl GraphBuilder<'_> {
+    pub(super) fn barrier(&mut self, operands: &[LoweredArray<'_>]) -> Vec<PartNodes> {
+        let results: Vec<PartNodes> = (operands.iter())
             .map(|array| array.parts.iter().map(|&part| self.settle(part)).collect())
             .collect();
         let awaited = self.stored_beneath(results.iter().flatten().copied().collect());
@@ -31,7 +31,7 @@ impl Lowering<'_> {
     fn settle(&mut self, x: NodeId) -> NodeId {
         let (base, elements) = (self.graph.locate(x).0, self.graph[x].elements());
         let beneath = &self.graph[base];
-        if elements == 0 || beneath.elements() == 1 || beneath.op == Op::Iota {
+        if elements == 0 || beneath.elements() == 1 || beneath.op == NodeOp::Iota {
             return x;
         }
         // A small part is copied, so that the rest need not be computed or kept.

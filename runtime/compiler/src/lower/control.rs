@@ -11,24 +11,24 @@ use ferrax_ir::{DType, Program, Result, Type};
 use smallvec::SmallVec;
 
 use super::hoist::hoist;
-use super::{Array, Given, Interface, Lowering, Parts, compile_block};
-use crate::fold::Code;
+use super::{Given, GraphBuilder, Interface, LoweredArray, PartNodes, compile_block};
+use crate::fold::Folder;
 use crate::graph::NodeId;
 use crate::kernel::{BufferId, Grid, Inst, Kernel};
 use crate::loops::{Ending, Surroundings, fuse_loop};
-use crate::memory::{Source, Task};
-use crate::plan::{Call, Launch, Place, Step};
+use crate::memory::{Backing, PendingStep};
+use crate::plan::{Callee, Launch, PlacedArray, PlanStep};
 
 /// Branches that touch no more elements than this, in all, are all computed. That is quicker than
 /// stepping into one, and lets a loop around them be one kernel.
 const TINY_BRANCHES: usize = 256;
 
-fn given(place: &Place<NodeId>, owned: bool) -> Given<'_> {
+fn given(place: &PlacedArray<NodeId>, owned: bool) -> Given<'_> {
     Given { strides: (!place.dense).then_some(&place.strides), owned }
 }
 
 /// In scalars.
-fn offset(place: &Place<NodeId>) -> i64 {
+fn offset(place: &PlacedArray<NodeId>) -> i64 {
     place.offset as i64 / place.ty.dtype.parts().0.bytes() as i64
 }
 
@@ -55,13 +55,13 @@ fn size_if_harmless(program: &Program) -> Option<usize> {
     Some(size)
 }
 
-impl Lowering<'_> {
+impl GraphBuilder<'_> {
     fn loop_operands(
         &mut self,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         carries: std::ops::Range<usize>,
-    ) -> Vec<Place<NodeId>> {
-        let place = |(at, array): (usize, &Array<'_>)| match carries.contains(&at) {
+    ) -> Vec<PlacedArray<NodeId>> {
+        let place = |(at, array): (usize, &LoweredArray<'_>)| match carries.contains(&at) {
             true => self.dense_place(&array.parts, array.ty),
             false => self.place(&array.parts, array.ty),
         };
@@ -72,14 +72,14 @@ impl Lowering<'_> {
     fn with_hoisted<'a>(
         &mut self,
         before: &'a Program,
-        operands: &[Array<'a>],
-    ) -> Result<Vec<Array<'a>>> {
+        operands: &[LoweredArray<'a>],
+    ) -> Result<Vec<LoweredArray<'a>>> {
         let values =
             self.program(before, operands.iter().map(|array| array.parts.clone()).collect())?;
         let hoisted = values
             .into_iter()
             .zip(&before.outputs)
-            .map(|(parts, atom)| Array { parts, ty: before.type_of(atom) });
+            .map(|(parts, atom)| LoweredArray { parts, ty: before.type_of(atom) });
         Ok(hoisted.chain(operands.iter().cloned()).collect())
     }
 
@@ -89,9 +89,9 @@ impl Lowering<'_> {
         [constants, carries]: [usize; 2],
         length: usize,
         reverse: bool,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         results: &[&Type],
-    ) -> Result<Vec<Parts>> {
+    ) -> Result<Vec<PartNodes>> {
         let carried = constants..constants + carries;
         if length == 0 {
             let unchanged = operands[carried].iter().map(|array| array.parts.clone());
@@ -137,10 +137,10 @@ impl Lowering<'_> {
         Ok(match fuse_loop(self.kernels, &body, &surroundings, stacked, Ending::After(length)) {
             Some(fused) => {
                 let launch = self.replace_kernels(mark, fused);
-                self.add_loop(node, Step::Launch(launch), &places, carried, &ids, results)
+                self.add_loop(node, PlanStep::Launch(launch), &places, carried, &ids, results)
             }
             None => self.call_at(
-                Call::Scan { body, constants, carries, length, reverse },
+                Callee::Scan { body, constants, carries, length, reverse },
                 places,
                 results,
             ),
@@ -152,9 +152,9 @@ impl Lowering<'_> {
         condition: &Program,
         body: &Program,
         constants: usize,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         results: &[&Type],
-    ) -> Result<Vec<Parts>> {
+    ) -> Result<Vec<PartNodes>> {
         if let Some((before, body)) = hoist(body, constants) {
             let mut condition = condition.clone();
             let unused: Vec<_> =
@@ -193,14 +193,14 @@ impl Lowering<'_> {
             {
                 Some(fused) => {
                     let launch = self.replace_kernels(mark, fused);
-                    self.add_loop(node, Step::Repeat(launch), &places, carried, &ids, results)
+                    self.add_loop(node, PlanStep::Repeat(launch), &places, carried, &ids, results)
                 }
-                None => self.call_at(Call::While { condition, body, constants }, places, results),
+                None => self.call_at(Callee::While { condition, body, constants }, places, results),
             },
         )
     }
 
-    fn surroundings(&self, constants: &[Place<NodeId>], carries: &[NodeId]) -> Surroundings {
+    fn surroundings(&self, constants: &[PlacedArray<NodeId>], carries: &[NodeId]) -> Surroundings {
         let mut surroundings = Surroundings::new(self.graph.target.lanes);
         constants.iter().for_each(|place| surroundings.slide(place.slot, offset(place), 0));
         carries.iter().for_each(|&id| surroundings.carry(id));
@@ -225,32 +225,35 @@ impl Lowering<'_> {
     fn add_loop(
         &mut self,
         node: NodeId,
-        step: Step<NodeId>,
-        places: &[Place<NodeId>],
+        step: PlanStep<NodeId>,
+        places: &[PlacedArray<NodeId>],
         carried: std::ops::Range<usize>,
         ids: &[NodeId],
         results: &[&Type],
-    ) -> Vec<Parts> {
+    ) -> Vec<PartNodes> {
         let reads = places[..carried.start]
             .iter()
             .chain(&places[carried.end..])
             .map(|place| place.slot)
             .collect();
-        let claims = places[carried].iter().map(|place| Source::Claim(place.slot));
-        let sources = claims.chain(std::iter::repeat_with(|| Source::New(SmallVec::new())));
-        self.calls
-            .push((node, Task { step, reads, writes: ids.iter().copied().zip(sources).collect() }));
+        let claims = places[carried].iter().map(|place| Backing::Claim(place.slot));
+        let sources = claims.chain(std::iter::repeat_with(|| Backing::New(SmallVec::new())));
+        self.calls.push((
+            node,
+            PendingStep { step, reads, writes: ids.iter().copied().zip(sources).collect() },
+        ));
         ids.iter().zip(results).map(|(&id, ty)| self.unpack(id, ty)).collect()
     }
 
     pub(super) fn cond(
         &mut self,
         branches: &[&Program],
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         results: &[&Type],
-    ) -> Result<Vec<Parts>> {
+    ) -> Result<Vec<PartNodes>> {
         let index = operands[0].parts[0];
-        let inputs: Vec<Parts> = operands[1..].iter().map(|array| array.parts.clone()).collect();
+        let inputs: Vec<PartNodes> =
+            operands[1..].iter().map(|array| array.parts.clone()).collect();
         if let Some(known) = self.graph.integer(index) {
             return self
                 .program(branches[known.clamp(0, branches.len() as i128 - 1) as usize], inputs);
@@ -275,7 +278,7 @@ impl Lowering<'_> {
             }
             return Ok(chosen);
         }
-        let places: Vec<Place<NodeId>> =
+        let places: Vec<PlacedArray<NodeId>> =
             operands.iter().map(|array| self.place(&array.parts, array.ty)).collect();
         let interface = Interface {
             inputs: places[1..].iter().map(|place| given(place, true)).collect(),
@@ -285,6 +288,6 @@ impl Lowering<'_> {
             .iter()
             .map(|branch| compile_block(branch, &interface, &self.graph.target, self.kernels));
         let branches = branches.collect::<Result<_>>()?;
-        Ok(self.call_at(Call::Cond { branches }, places, results))
+        Ok(self.call_at(Callee::Cond { branches }, places, results))
     }
 }

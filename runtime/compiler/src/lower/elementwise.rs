@@ -9,20 +9,20 @@ use ferrax_ir::DType;
 use ferrax_ir::scalar::{BinaryOp, Comparison, Element, Elementwise, Reg, Scalars, UnaryOp};
 use smallvec::{SmallVec, smallvec};
 
-use super::{Array, Lowering, Parts};
-use crate::fold::Code;
-use crate::graph::{Graph, NodeId};
+use super::{GraphBuilder, LoweredArray, PartNodes};
+use crate::fold::Folder;
+use crate::graph::{ArrayGraph, NodeId};
 use crate::kernel::Inst;
 
-impl Lowering<'_> {
+impl GraphBuilder<'_> {
     pub(super) fn elementwise(
         &mut self,
         operation: &dyn Elementwise,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         sizes: &[usize],
-    ) -> Vec<Parts> {
+    ) -> Vec<PartNodes> {
         let mut operand = |x| Reg(self.graph.operand(x, sizes).0);
-        let element = |array: &Array<'_>| match *array.parts {
+        let element = |array: &LoweredArray<'_>| match *array.parts {
             [first, second] => Element::Pair(operand(first), operand(second)),
             _ => Element::One(operand(array.parts[0])),
         };
@@ -38,7 +38,7 @@ impl Lowering<'_> {
 }
 
 /// A primitive sees only registers. Here each stands for the node of the same number.
-struct GraphScalars<'a>(&'a mut Graph);
+struct GraphScalars<'a>(&'a mut ArrayGraph);
 
 impl GraphScalars<'_> {
     fn add(&mut self, inst: Inst, dtype: DType) -> Reg {

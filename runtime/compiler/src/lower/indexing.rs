@@ -12,17 +12,17 @@ use ferrax_ir::{Combine, DType};
 use smallvec::SmallVec;
 
 use super::arrays::index_type;
-use super::{Array, Lowering, Parts, packed};
+use super::{GraphBuilder, LoweredArray, PartNodes, packed};
 use crate::affine::index_within;
-use crate::fold::Code;
-use crate::graph::{NodeId, Op, Scatter, Window};
+use crate::fold::Folder;
+use crate::graph::{MovingWindow, NodeId, NodeOp, ScatterSpec};
 use crate::kernel::Inst;
 use crate::linear::Linear;
 
 /// An array of no more elements than this is rewritten whole to update one, which lets it fuse.
 const TINY_SCATTER: usize = 16;
 
-impl Lowering<'_> {
+impl GraphBuilder<'_> {
     /// The index of a window along an axis with `room` to move, clamped, and whether it fitted.
     /// Both are operands over `sizes`, which are those of the indices and then of the window.
     fn clamp(&mut self, index: NodeId, room: usize, sizes: &[usize]) -> (NodeId, NodeId) {
@@ -51,13 +51,14 @@ impl Lowering<'_> {
         position: &Linear,
         bounds: &[usize],
         axes: &[usize],
-        indices: &[Array<'_>],
+        indices: &[LoweredArray<'_>],
         sizes: &[usize],
-    ) -> (Window, SmallVec<[NodeId; 3]>, NodeId) {
+    ) -> (MovingWindow, SmallVec<[NodeId; 3]>, NodeId) {
         let leading = sizes.len() - bounds.len();
         let mut within = Linear::identity(sizes).split_off(leading);
         within.push(Linear::default());
-        let mut window = Window { position: position.substitute(&within), strides: Vec::new() };
+        let mut window =
+            MovingWindow { position: position.substitute(&within), strides: Vec::new() };
         let (mut moving, mut all_fit) = (SmallVec::new(), self.graph.int(1, DType::Bool));
         for (&axis, index) in axes.iter().zip(indices) {
             let room = bounds[axis] - sizes[leading + axis];
@@ -80,10 +81,10 @@ impl Lowering<'_> {
 
     pub(super) fn gather(
         &mut self,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         axes: &[usize],
         sizes: &[usize],
-    ) -> Parts {
+    ) -> PartNodes {
         let bounds = operands[0].ty.shape.sizes();
         let gather = |&part: &NodeId| {
             let (base, position) = self.graph.addressable(part);
@@ -94,7 +95,7 @@ impl Lowering<'_> {
             }
             indices.insert(0, base);
             self.graph.add(
-                Op::Gather(Rc::new(window)),
+                NodeOp::Gather(Rc::new(window)),
                 self.graph[base].dtype,
                 sizes.into(),
                 indices,
@@ -106,10 +107,10 @@ impl Lowering<'_> {
     /// A scatter of one window that is one element thick, as elementwise code over the whole array.
     fn select_window(
         &mut self,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         axes: &[usize],
         combine: Option<Combine>,
-    ) -> Parts {
+    ) -> PartNodes {
         let bounds = operands[0].ty.shape.sizes();
         let mut inside = self.graph.int(1, DType::Bool);
         for (&axis, index) in axes.iter().zip(&operands[2..]) {
@@ -132,7 +133,11 @@ impl Lowering<'_> {
     }
 
     /// Where a scatter's only window starts, if that is known and the window fits.
-    fn fixed_window(&mut self, operands: &[Array<'_>], axes: &[usize]) -> Option<Vec<usize>> {
+    fn fixed_window(
+        &mut self,
+        operands: &[LoweredArray<'_>],
+        axes: &[usize],
+    ) -> Option<Vec<usize>> {
         let (bounds, sizes) = (operands[0].ty.shape.sizes(), operands[1].ty.shape.sizes());
         let mut starts = vec![0; bounds.len()];
         for (&axis, index) in axes.iter().zip(&operands[2..]) {
@@ -147,11 +152,11 @@ impl Lowering<'_> {
     /// A scatter that changes most of an array, as a new array: the update may then read the old.
     fn overlay(
         &mut self,
-        array: &Array<'_>,
-        updates: &Array<'_>,
+        array: &LoweredArray<'_>,
+        updates: &LoweredArray<'_>,
         starts: &[usize],
         combine: Option<Combine>,
-    ) -> Parts {
+    ) -> PartNodes {
         let bounds = array.ty.shape.sizes();
         let window = &updates.ty.shape.sizes()[updates.ty.rank() - bounds.len()..];
         let place = |axis: usize| Linear::along(axis, window[axis], starts[axis] as i64, 1);
@@ -168,10 +173,10 @@ impl Lowering<'_> {
 
     pub(super) fn scatter(
         &mut self,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         axes: &[usize],
         combine: Option<Combine>,
-    ) -> Parts {
+    ) -> PartNodes {
         let (array, updates) = (&operands[0], &operands[1]);
         let (bounds, sizes) = (array.ty.shape.sizes(), updates.ty.shape.sizes());
         let ordered = sizes.len() - bounds.len();
@@ -214,8 +219,8 @@ impl Lowering<'_> {
                 )
             })
         });
-        let scatter = Scatter { window, sizes: sizes[..].into(), ordered, is_batched, combine };
-        let id = self.graph.add(Op::Scatter(Rc::new(scatter)), dtype, whole[..].into(), inputs);
+        let scatter = ScatterSpec { window, sizes: sizes[..].into(), ordered, is_batched, combine };
+        let id = self.graph.add(NodeOp::Scatter(Rc::new(scatter)), dtype, whole[..].into(), inputs);
         self.unpack(id, array.ty)
     }
 }

@@ -22,22 +22,22 @@ use ferrax_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use crate::fold::Code;
-use crate::graph::{Graph, Node, NodeId};
+use crate::fold::Folder;
+use crate::graph::{ArrayGraph, ArrayNode, NodeId};
 use crate::group::{Work, group};
 use crate::inline::inline;
 use crate::kernel::{Inst, Kernel};
 use crate::linear::Linear;
-use crate::memory::{Source, Task, plan_memory};
+use crate::memory::{Backing, PendingStep, plan_memory};
 use crate::origin::Notes;
-use crate::plan::{Block, Call, Place, Step};
+use crate::plan::{Callee, PlacedArray, PlanBlock, PlanStep};
 use crate::schedule::schedule;
 
 /// The nodes of one array: two for complex numbers and keys, and none for `Float0`.
-type Parts = SmallVec<[NodeId; 2]>;
+type PartNodes = SmallVec<[NodeId; 2]>;
 
 /// The factors, result dtype, precision and barrier of a matrix product.
-type ProductKey = ([Parts; 2], DType, Option<Precision>, Option<NodeId>);
+type ProductKey = ([PartNodes; 2], DType, Option<Precision>, Option<NodeId>);
 
 /// How a block's inputs arrive, and how its results leave.
 #[derive(Default)]
@@ -57,17 +57,17 @@ pub struct Given<'a> {
     pub owned: bool,
 }
 
-struct Lowering<'a> {
-    graph: Graph,
+struct GraphBuilder<'a> {
+    graph: ArrayGraph,
     kernels: &'a mut Vec<Kernel>,
     /// Each with its node.
-    calls: Vec<(NodeId, Task)>,
+    calls: Vec<(NodeId, PendingStep)>,
     effects: Vec<NodeId>,
     barriers: Vec<NodeId>,
     /// The nodes that those wait for, each with whether it was stored then.
     awaited: FxHashSet<(NodeId, bool)>,
     /// The matrix products so far, so that none is computed twice.
-    products: FxHashMap<ProductKey, Parts>,
+    products: FxHashMap<ProductKey, PartNodes>,
     notes: Notes,
 }
 
@@ -76,9 +76,9 @@ pub fn compile_block(
     interface: &Interface<'_>,
     target: &Target,
     kernels: &mut Vec<Kernel>,
-) -> Result<Block> {
-    let mut lowering = Lowering {
-        graph: Graph::new(target),
+) -> Result<PlanBlock> {
+    let mut lowering = GraphBuilder {
+        graph: ArrayGraph::new(target),
         kernels,
         calls: Vec::new(),
         effects: Vec::new(),
@@ -114,7 +114,7 @@ pub fn compile_block(
         }
     }
 
-    let Lowering { mut graph, calls, effects, barriers, notes, .. } = lowering;
+    let GraphBuilder { mut graph, calls, effects, barriers, notes, .. } = lowering;
     roots.extend(barriers.iter().flat_map(|&barrier| &graph[barrier].operands));
     let live = graph.count_uses(roots.iter().chain(&effects).copied());
     let stages = inline(&mut graph, &live)?
@@ -130,7 +130,7 @@ pub fn compile_block(
     let units = group(&graph, work.into_iter().map(|work| work.1))?;
     let tasks = schedule(&mut graph, units, &roots, kernels)?;
     let origins = notes.origins(&graph, &tasks);
-    Ok(Block { origins, ..plan_memory(&graph, &given, tasks, results) })
+    Ok(PlanBlock { origins, ..plan_memory(&graph, &given, tasks, results) })
 }
 
 /// The scalar type and sizes of an array in memory, where the parts of an element are a last axis.
@@ -141,8 +141,8 @@ fn packed(ty: &Type) -> (DType, SmallVec<[usize; 6]>) {
     (dtype, sizes)
 }
 
-impl Lowering<'_> {
-    fn input(&mut self, ty: &Type, strides: Option<&[isize]>) -> (NodeId, Parts) {
+impl GraphBuilder<'_> {
+    fn input(&mut self, ty: &Type, strides: Option<&[isize]>) -> (NodeId, PartNodes) {
         let Some(strides) = strides.filter(|_| ty.bytes() > 0) else {
             let id = self.memory(ty, None);
             return (id, self.unpack(id, ty));
@@ -167,7 +167,7 @@ impl Lowering<'_> {
     }
 
     /// The parts of a node that has the sizes that [`packed`] gives.
-    fn unpack(&mut self, id: NodeId, ty: &Type) -> Parts {
+    fn unpack(&mut self, id: NodeId, ty: &Type) -> PartNodes {
         match ty.dtype.parts().1 {
             1 => smallvec![id],
             parts => (0..parts).map(|part| self.graph.pick(id, ty.rank(), part)).collect(),
@@ -175,7 +175,7 @@ impl Lowering<'_> {
     }
 
     /// A node that would copy an array into row-major order.
-    fn packing(&self, parts: &[NodeId], ty: &Type) -> Node {
+    fn packing(&self, parts: &[NodeId], ty: &Type) -> ArrayNode {
         let (dtype, sizes) = packed(ty);
         let index = |part| {
             Linear::identity(&sizes[..ty.rank()])
@@ -215,7 +215,7 @@ impl Lowering<'_> {
     }
 
     /// Puts an array in memory, with whatever strides spare a copy.
-    fn place(&mut self, parts: &[NodeId], ty: &Type) -> Place<NodeId> {
+    fn place(&mut self, parts: &[NodeId], ty: &Type) -> PlacedArray<NodeId> {
         if ty.bytes() == 0 {
             return self.dense_place(parts, ty);
         }
@@ -227,34 +227,42 @@ impl Lowering<'_> {
             .collect();
         let dense = position.terms == Linear::dense(&self.graph[id].sizes).terms;
         let offset = position.offset as isize * self.graph[base].dtype.bytes() as isize;
-        Place { slot: base, offset, ty: ty.clone(), sizes, strides, dense, last: false }
+        PlacedArray { slot: base, offset, ty: ty.clone(), sizes, strides, dense, last: false }
     }
 
     /// Puts an array in a buffer of its own, in row-major order.
-    fn dense_place(&mut self, parts: &[NodeId], ty: &Type) -> Place<NodeId> {
+    fn dense_place(&mut self, parts: &[NodeId], ty: &Type) -> PlacedArray<NodeId> {
         let id = self.pack(parts, ty);
         let (base, sizes) = (self.graph.whole(id), ty.shape.sizes().to_vec());
         let strides = row_major(&sizes).to_vec();
-        Place { slot: base, offset: 0, ty: ty.clone(), sizes, strides, dense: true, last: false }
+        PlacedArray {
+            slot: base,
+            offset: 0,
+            ty: ty.clone(),
+            sizes,
+            strides,
+            dense: true,
+            last: false,
+        }
     }
 
-    fn literal(&mut self, literal: &Literal) -> Parts {
+    fn literal(&mut self, literal: &Literal) -> PartNodes {
         let (dtype, parts) = literal.ty().dtype.parts();
         let width = 8 * dtype.bytes();
         let bits = |part| (literal.bits() >> (part * width)) as u64 & u64::MAX >> (64 - width);
         (0..parts).map(|part| self.graph.intern(Inst::Const(bits(part)), dtype)).collect()
     }
 
-    fn zeros(&mut self, ty: &Type) -> Parts {
+    fn zeros(&mut self, ty: &Type) -> PartNodes {
         let (dtype, parts) = ty.dtype.parts();
         let zero = self.graph.int(0, dtype);
         smallvec![self.graph.broadcast(zero, &ty.shape.sizes()); parts]
     }
 
-    fn program(&mut self, program: &Program, inputs: Vec<Parts>) -> Result<Vec<Parts>> {
-        let mut values = vec![Parts::new(); program.types.len()];
+    fn program(&mut self, program: &Program, inputs: Vec<PartNodes>) -> Result<Vec<PartNodes>> {
+        let mut values = vec![PartNodes::new(); program.types.len()];
         program.inputs.iter().zip(inputs).for_each(|(var, parts)| values[var.index()] = parts);
-        let read = |this: &mut Self, values: &[Parts], atom: &Atom| match atom {
+        let read = |this: &mut Self, values: &[PartNodes], atom: &Atom| match atom {
             Atom::Var(var) => values[var.index()].clone(),
             Atom::Literal(literal) => this.literal(literal),
         };
@@ -267,8 +275,11 @@ impl Lowering<'_> {
         for equation in &program.equations {
             ferrax_ir::stop::tick()?;
             self.graph.barrier = latest(&equation.inputs, &barriers);
-            let operands: Vec<Array<'_>> = (equation.inputs.iter())
-                .map(|atom| Array { parts: read(self, &values, atom), ty: program.type_of(atom) })
+            let operands: Vec<LoweredArray<'_>> = (equation.inputs.iter())
+                .map(|atom| LoweredArray {
+                    parts: read(self, &values, atom),
+                    ty: program.type_of(atom),
+                })
                 .collect();
             let types: SmallVec<[&Type; 2]> =
                 equation.outputs.iter().map(|var| &program.types[var.index()]).collect();
@@ -285,16 +296,16 @@ impl Lowering<'_> {
     fn equation(
         &mut self,
         equation: &Equation,
-        operands: &[Array<'_>],
+        operands: &[LoweredArray<'_>],
         results: &[&Type],
-    ) -> Result<Vec<Parts>> {
+    ) -> Result<Vec<PartNodes>> {
         let effects = equation.op.has_effects();
         if !effects && results.iter().all(|ty| ty.bytes() == 0) {
             return Ok(results.iter().map(|ty| self.zeros(ty)).collect());
         }
         let sizes = results.first().map(|ty| ty.shape.sizes()).unwrap_or_default();
         let calls = self.calls.len();
-        let mut each_part = |change: &dyn Fn(&mut Graph, NodeId) -> NodeId| -> Vec<Parts> {
+        let mut each_part = |change: &dyn Fn(&mut ArrayGraph, NodeId) -> NodeId| -> Vec<PartNodes> {
             vec![operands[0].parts.iter().map(|&x| change(&mut self.graph, x)).collect()]
         };
         let values = match equation.op.form() {
@@ -327,9 +338,9 @@ impl Lowering<'_> {
                 )]]
             }
             Form::Cumulative { axis, combine, reverse } => {
-                self.call(Call::Cumulative { axis, combine, reverse }, operands, results)
+                self.call(Callee::Cumulative { axis, combine, reverse }, operands, results)
             }
-            Form::Sort { axis, keys } => self.call(Call::Sort { axis, keys }, operands, results),
+            Form::Sort { axis, keys } => self.call(Callee::Sort { axis, keys }, operands, results),
             Form::Matmul { precision } => vec![self.matmul(operands, results[0], precision)],
             Form::Gather { axes } => vec![self.gather(operands, axes, &sizes)],
             Form::Scatter { axes, combine } => vec![self.scatter(operands, axes, combine)],
@@ -341,11 +352,11 @@ impl Lowering<'_> {
             }
             Form::Cond { branches } => self.cond(&branches, operands, results)?,
             Form::Opaque { slot } => {
-                self.call(Call::Opaque { slot, name: equation.op.name() }, operands, results)
+                self.call(Callee::Opaque { slot, name: equation.op.name() }, operands, results)
             }
             Form::Named => {
                 let types: SmallVec<[_; 3]> = operands.iter().map(|array| array.ty).collect();
-                let call = Call::Named {
+                let call = Callee::Named {
                     op: equation.op.clone(),
                     results: results.iter().map(|&ty| ty.clone()).collect(),
                     claimed: (self.graph.target.claims)(&equation.op, &types),
@@ -364,38 +375,47 @@ impl Lowering<'_> {
     }
 
     /// Adds the node of a call that reads `places`, and those of its results.
-    fn call_nodes(&mut self, places: &[Place<NodeId>], results: &[&Type]) -> (NodeId, Vec<NodeId>) {
+    fn call_nodes(
+        &mut self,
+        places: &[PlacedArray<NodeId>],
+        results: &[&Type],
+    ) -> (NodeId, Vec<NodeId>) {
         let call = self.graph.step(places.iter().map(|place| place.slot).collect());
         (call, results.iter().map(|ty| self.memory(ty, Some(call))).collect())
     }
 
-    fn call(&mut self, call: Call, operands: &[Array<'_>], results: &[&Type]) -> Vec<Parts> {
+    fn call(
+        &mut self,
+        call: Callee,
+        operands: &[LoweredArray<'_>],
+        results: &[&Type],
+    ) -> Vec<PartNodes> {
         let places = operands.iter().map(|array| self.place(&array.parts, array.ty)).collect();
         self.call_at(call, places, results)
     }
 
     fn call_at(
         &mut self,
-        call: Call,
-        operands: Vec<Place<NodeId>>,
+        call: Callee,
+        operands: Vec<PlacedArray<NodeId>>,
         results: &[&Type],
-    ) -> Vec<Parts> {
+    ) -> Vec<PartNodes> {
         let (node, ids) = self.call_nodes(&operands, results);
         let source =
-            || if call.is_library() { Source::New(SmallVec::new()) } else { Source::Returned };
+            || if call.is_library() { Backing::New(SmallVec::new()) } else { Backing::Returned };
         let (reads, writes) = (
             operands.iter().map(|place| place.slot).collect(),
             ids.iter().map(|&id| (id, source())).collect(),
         );
-        let step = Step::Call { call, operands, results: ids.clone() };
-        self.calls.push((node, Task { step, reads, writes }));
+        let step = PlanStep::Call { call, operands, results: ids.clone() };
+        self.calls.push((node, PendingStep { step, reads, writes }));
         ids.iter().zip(results).map(|(&id, ty)| self.unpack(id, ty)).collect()
     }
 }
 
 /// An operand of an equation.
 #[derive(Clone)]
-struct Array<'a> {
-    parts: Parts,
+struct LoweredArray<'a> {
+    parts: PartNodes,
     ty: &'a Type,
 }

@@ -4,40 +4,40 @@ use ferrax_ir::backend::Session;
 use ferrax_ir::{Result, Value, ensure};
 use smallvec::SmallVec;
 
-use super::{ArrayHandle, BlockFrame, Runner, Walker};
-use crate::plan::{Block, Call, Place, Slot, Step};
+use super::{ArrayHandle, BlockFrame, PlanWalker, Runner};
+use crate::plan::{Callee, PlacedArray, PlanBlock, PlanStep, SlotId};
 
 type Handles = SmallVec<[ArrayHandle; 8]>;
 
-impl<R: Runner> Walker<R> {
+impl<R: Runner> PlanWalker<R> {
     #[inline(never)]
     pub(super) fn call(
         &self,
-        step: &Step,
-        call: &Call,
-        operands: &[Place],
-        results: &[Slot],
+        step: &PlanStep,
+        call: &Callee,
+        operands: &[PlacedArray],
+        results: &[SlotId],
         frame: &mut BlockFrame<'_>,
     ) -> Result<()> {
         let arrays = match *call {
-            Call::Matmul { .. }
-            | Call::Sort { .. }
-            | Call::Cumulative { .. }
-            | Call::Named { claimed: true, .. } => {
+            Callee::Matmul { .. }
+            | Callee::Sort { .. }
+            | Callee::Cumulative { .. }
+            | Callee::Named { claimed: true, .. } => {
                 // SAFETY: the plan has placed the operands, and allocated the results.
                 return unsafe { self.0.library(step, call, operands, results, frame) };
             }
-            Call::Opaque { slot, .. } => self.on_host(
+            Callee::Opaque { slot, .. } => self.on_host(
                 |session, values| session.call(slot, values),
                 operands,
                 results,
                 frame,
             )?,
-            Call::Named { ref op, results: ref types, claimed: false } => {
+            Callee::Named { ref op, results: ref types, claimed: false } => {
                 let run = |session: &dyn Session, values| session.run(op, values, types);
                 self.on_host(run, operands, results, frame)?
             }
-            Call::Scan { ref body, constants, carries, length, reverse } => {
+            Callee::Scan { ref body, constants, carries, length, reverse } => {
                 let mut arrays = hand_over(frame, operands);
                 let mut steps: SmallVec<[isize; 8]> = (operands[constants + carries..].iter())
                     .map(|place| place.strides[0] * place.ty.dtype.bytes() as isize)
@@ -53,13 +53,13 @@ impl<R: Runner> Walker<R> {
                 arrays.drain(..constants);
                 arrays
             }
-            Call::While { ref condition, ref body, constants } => {
+            Callee::While { ref condition, ref body, constants } => {
                 let mut arrays = hand_over(frame, operands);
                 self.repeat(condition, body, &mut arrays, constants)?;
                 arrays.drain(..constants);
                 arrays
             }
-            Call::Cond { ref branches } => self.branch(branches, hand_over(frame, operands))?,
+            Callee::Cond { ref branches } => self.branch(branches, hand_over(frame, operands))?,
         };
         results.iter().zip(arrays).for_each(|(&slot, held)| frame[slot] = held);
         Ok(())
@@ -68,8 +68,8 @@ impl<R: Runner> Walker<R> {
     fn on_host(
         &self,
         run: impl FnOnce(&dyn Session, Vec<Value>) -> Result<Vec<Value>>,
-        operands: &[Place],
-        results: &[Slot],
+        operands: &[PlacedArray],
+        results: &[SlotId],
         frame: &mut BlockFrame<'_>,
     ) -> Result<Handles> {
         let operands = operands
@@ -77,7 +77,7 @@ impl<R: Runner> Walker<R> {
             .map(|place| frame.hand_over(place).into_value(place))
             .collect::<Result<_>>()?;
         let values = self.0.on_host(|session| run(session, operands))?;
-        let is_declared = |(value, &slot): (&Value, &Slot)| {
+        let is_declared = |(value, &slot): (&Value, &SlotId)| {
             let storage = frame.storage(slot);
             (value.device(), value.ty().dtype.parts().0) == (self.0.device(), storage.dtype)
                 && value.ty().bytes() == storage.bytes()
@@ -95,9 +95,9 @@ impl<R: Runner> Walker<R> {
     /// Runs a loop's body once, replacing the `carries`, which are its inputs from `first` on.
     fn iterate(
         &self,
-        body: &Block,
+        body: &PlanBlock,
         frame: &mut BlockFrame<'_>,
-        first: Slot,
+        first: SlotId,
         carries: &mut [ArrayHandle],
     ) -> Result<()> {
         for (slot, carry) in (first..).zip(&mut *carries) {
@@ -114,7 +114,7 @@ impl<R: Runner> Walker<R> {
     /// `arrays` are the body's given slots. The last of them move by `steps`, in bytes.
     fn scan(
         &self,
-        body: &Block,
+        body: &PlanBlock,
         arrays: &mut [ArrayHandle],
         constants: usize,
         steps: &[isize],
@@ -138,8 +138,8 @@ impl<R: Runner> Walker<R> {
 
     fn repeat(
         &self,
-        condition: &Block,
-        body: &Block,
+        condition: &PlanBlock,
+        body: &PlanBlock,
         arrays: &mut [ArrayHandle],
         constants: usize,
     ) -> Result<()> {
@@ -159,7 +159,7 @@ impl<R: Runner> Walker<R> {
         }
     }
 
-    fn branch(&self, branches: &[Block], mut arrays: Handles) -> Result<Handles> {
+    fn branch(&self, branches: &[PlanBlock], mut arrays: Handles) -> Result<Handles> {
         // SAFETY: the first operand of a branch is one `I32`.
         let index = i32::from_ne_bytes(unsafe { self.0.read(arrays[0].address) }?);
         let block = &branches[(index.max(0) as usize).min(branches.len() - 1)];
@@ -172,6 +172,6 @@ impl<R: Runner> Walker<R> {
 }
 
 #[inline]
-fn hand_over(frame: &mut BlockFrame<'_>, places: &[Place]) -> Handles {
+fn hand_over(frame: &mut BlockFrame<'_>, places: &[PlacedArray]) -> Handles {
     places.iter().map(|place| frame.hand_over(place)).collect()
 }

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use ferrax_ir::Result;
 use ferrax_ir::backend::{Input, entrusted};
 
-use super::{BlockFrame, Runner, Walker};
-use crate::plan::Block;
+use super::{BlockFrame, PlanWalker, Runner};
+use crate::plan::PlanBlock;
 
-impl<R: Runner> Walker<R> {
+impl<R: Runner> PlanWalker<R> {
     #[inline(never)]
     pub(super) fn steps_with_commit(
         &self,
-        block: &Block,
+        block: &PlanBlock,
         frame: &mut BlockFrame<'_>,
         inputs: &[Input<'_>],
     ) -> Result<()> {

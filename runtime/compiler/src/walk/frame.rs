@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Runner;
 use crate::commit::Holding;
-use crate::plan::{Block, Home, Place, Slot, Storage};
+use crate::plan::{Home, PlacedArray, PlanBlock, SlotId, Storage};
 
 /// An array's address, and what keeps it valid unless something further out does.
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl ArrayHandle {
     }
 
     #[inline]
-    pub(super) fn into_value(self, place: &Place) -> Result<Value> {
+    pub(super) fn into_value(self, place: &PlacedArray) -> Result<Value> {
         let owner =
             self.owner.expect("the plan keeps a reference to every buffer that it hands on");
         match self.address.addr().wrapping_sub(owner.address().addr()) {
@@ -86,23 +86,23 @@ impl ArrayHandle {
 
 /// What each slot of a block holds. A loop uses one for all its iterations.
 pub struct BlockFrame<'a> {
-    block: &'a Block,
+    block: &'a PlanBlock,
     slots: SmallVec<[ArrayHandle; 8]>,
     arena: Option<UninitBuffer>,
 }
 
-impl Index<Slot> for BlockFrame<'_> {
+impl Index<SlotId> for BlockFrame<'_> {
     type Output = ArrayHandle;
 
     #[inline]
-    fn index(&self, slot: Slot) -> &ArrayHandle {
+    fn index(&self, slot: SlotId) -> &ArrayHandle {
         &self.slots[slot]
     }
 }
 
-impl IndexMut<Slot> for BlockFrame<'_> {
+impl IndexMut<SlotId> for BlockFrame<'_> {
     #[inline]
-    fn index_mut(&mut self, slot: Slot) -> &mut ArrayHandle {
+    fn index_mut(&mut self, slot: SlotId) -> &mut ArrayHandle {
         &mut self.slots[slot]
     }
 }
@@ -110,7 +110,7 @@ impl IndexMut<Slot> for BlockFrame<'_> {
 impl<'a> BlockFrame<'a> {
     /// Apart from [`prepare`](Self::prepare), so that a frame is never moved.
     #[inline]
-    pub(super) fn new(block: &'a Block) -> Self {
+    pub(super) fn new(block: &'a PlanBlock) -> Self {
         Self { block, slots: SmallVec::new(), arena: None }
     }
 
@@ -132,12 +132,12 @@ impl<'a> BlockFrame<'a> {
     }
 
     #[inline]
-    fn is_shared(&self, slot: Slot) -> bool {
+    fn is_shared(&self, slot: SlotId) -> bool {
         self.storage(slot).home == Home::Given { shared: true }
     }
 
     #[inline]
-    pub(super) fn receive(&mut self, slot: Slot, input: &Input<'_>) {
+    pub(super) fn receive(&mut self, slot: SlotId, input: &Input<'_>) {
         match input {
             Input::Donated(value) => {
                 self[slot] = ArrayHandle { donated: true, ..ArrayHandle::of(value) }
@@ -157,7 +157,7 @@ impl<'a> BlockFrame<'a> {
 
     /// What each slot would have after a commit.
     pub(super) fn holdings(&self) -> Vec<Holding> {
-        let holding = |(slot, held): (Slot, &ArrayHandle)| Holding {
+        let holding = |(slot, held): (SlotId, &ArrayHandle)| Holding {
             is_exclusive: held.is_exclusive() || held.awaits_commit(),
             frees: if held.has_references(1) { self.bytes(slot) } else { 0 },
         };
@@ -166,7 +166,7 @@ impl<'a> BlockFrame<'a> {
 
     /// Fills a slot that the block only borrows. `held` must outlive the block's run.
     #[inline]
-    pub(super) fn lend(&mut self, slot: Slot, held: &ArrayHandle) {
+    pub(super) fn lend(&mut self, slot: SlotId, held: &ArrayHandle) {
         self[slot] = if self.is_shared(slot) {
             held.clone()
         } else {
@@ -176,7 +176,7 @@ impl<'a> BlockFrame<'a> {
 
     /// Moves the buffer of `from` to `slot`, if nothing else can see it being overwritten.
     #[inline]
-    pub(super) fn take_over(&mut self, slot: Slot, from: Slot) -> bool {
+    pub(super) fn take_over(&mut self, slot: SlotId, from: SlotId) -> bool {
         let is_exclusive = self[from].is_exclusive();
         if is_exclusive {
             self[slot] = self[from].take();
@@ -185,24 +185,24 @@ impl<'a> BlockFrame<'a> {
     }
 
     #[inline]
-    pub(super) fn storage(&self, slot: Slot) -> &Storage {
+    pub(super) fn storage(&self, slot: SlotId) -> &Storage {
         &self.block.slots[slot]
     }
 
     #[inline]
-    pub fn address(&self, slot: Slot) -> *mut u8 {
+    pub fn address(&self, slot: SlotId) -> *mut u8 {
         self[slot].address
     }
 
     /// The address of the element whose indices are all zero.
     #[inline]
-    pub fn start_of(&self, place: &Place) -> *mut u8 {
+    pub fn start_of(&self, place: &PlacedArray) -> *mut u8 {
         self[place.slot].address.wrapping_offset(place.offset)
     }
 
     /// The array at `place`, with a reference to its buffer.
     #[inline]
-    pub(super) fn hand_over(&mut self, place: &Place) -> ArrayHandle {
+    pub(super) fn hand_over(&mut self, place: &PlacedArray) -> ArrayHandle {
         let address = self.start_of(place);
         ArrayHandle {
             address,
@@ -211,7 +211,7 @@ impl<'a> BlockFrame<'a> {
     }
 
     #[inline]
-    pub(super) fn bytes(&self, slot: Slot) -> usize {
+    pub(super) fn bytes(&self, slot: SlotId) -> usize {
         self.storage(slot).bytes()
     }
 }

@@ -14,12 +14,12 @@ use ferrax_ir::{Result, Value};
 use self::frame::ArrayHandle;
 pub use self::frame::BlockFrame;
 pub use self::runner::Runner;
-use crate::plan::{Block, Home, Step};
+use crate::plan::{Home, PlanBlock, PlanStep};
 
 /// It is compiled once for each backend, so a step costs no indirect call.
-pub struct Walker<R>(pub R);
+pub struct PlanWalker<R>(pub R);
 
-impl<R: Runner> Walker<R> {
+impl<R: Runner> PlanWalker<R> {
     /// Runs a plan's main block, and returns its results.
     ///
     /// # Safety
@@ -27,7 +27,7 @@ impl<R: Runner> Walker<R> {
     /// must be on the runner's device, with the types and layouts that the plan is for. The private
     /// methods all rely on this.
     #[inline(always)]
-    pub unsafe fn run(&self, block: &Block, inputs: &[Input<'_>]) -> Result<Vec<Value>> {
+    pub unsafe fn run(&self, block: &PlanBlock, inputs: &[Input<'_>]) -> Result<Vec<Value>> {
         let mut frame = BlockFrame::new(block);
         frame.prepare(&self.0)?;
         let mut is_entrusted = false;
@@ -47,15 +47,15 @@ impl<R: Runner> Walker<R> {
         Ok(results)
     }
 
-    fn steps(&self, steps: &[Step], frame: &mut BlockFrame<'_>) -> Result<()> {
+    fn steps(&self, steps: &[PlanStep], frame: &mut BlockFrame<'_>) -> Result<()> {
         for step in steps {
             match *step {
-                Step::Allocate { slot, reuse } => {
+                PlanStep::Allocate { slot, reuse } => {
                     if !reuse.is_some_and(|from| frame.take_over(slot, from)) {
                         frame[slot] = self.allocate(frame.bytes(slot))?;
                     }
                 }
-                Step::Claim { slot, from, last } => {
+                PlanStep::Claim { slot, from, last } => {
                     if !(last && frame.take_over(slot, from)) {
                         let observed = self.enter(step)?;
                         if frame.storage(slot).home == Home::Heap {
@@ -67,14 +67,14 @@ impl<R: Runner> Walker<R> {
                         self.leave(observed)?;
                     }
                 }
-                Step::Release(slot) => frame[slot].release(),
-                Step::Launch(ref launch) => {
+                PlanStep::Release(slot) => frame[slot].release(),
+                PlanStep::Launch(ref launch) => {
                     let observed = self.enter(step)?;
                     // SAFETY: the plan has given each argument the memory that its kernel needs.
                     unsafe { self.0.launch(step, launch, frame) }?;
                     self.leave(observed)?;
                 }
-                Step::Repeat(ref launch) => {
+                PlanStep::Repeat(ref launch) => {
                     let observed = self.enter(step)?;
                     let goes_on = frame.address(launch.arguments[launch.arguments.len() - 1]);
                     // SAFETY: as for one launch, which leaves a bool in its last argument.
@@ -84,7 +84,7 @@ impl<R: Runner> Walker<R> {
                     } {}
                     self.leave(observed)?;
                 }
-                Step::Call { ref call, ref operands, ref results } => {
+                PlanStep::Call { ref call, ref operands, ref results } => {
                     let observed = self.enter(step)?;
                     self.call(step, call, operands, results, frame)?;
                     self.leave(observed)?;
@@ -102,7 +102,7 @@ impl<R: Runner> Walker<R> {
 
     /// Tells any observer that `step` starts. It reads the host's clock, so the device is waited for.
     #[inline(always)]
-    fn enter(&self, step: &Step) -> Result<Option<ObservedStep<'_>>> {
+    fn enter(&self, step: &PlanStep) -> Result<Option<ObservedStep<'_>>> {
         let Some(observer) = self.0.observer() else { return Ok(None) };
         self.0.wait()?;
         observer.enter(step.id());

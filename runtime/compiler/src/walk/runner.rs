@@ -5,12 +5,12 @@ use ferrax_ir::observe::Observer;
 use ferrax_ir::{Device, Result, Target, UninitBuffer, Value};
 
 use super::BlockFrame;
-use crate::plan::{Call, Launch, Place, Slot, Step};
+use crate::plan::{Callee, Launch, PlacedArray, PlanStep, SlotId};
 
 /// One run's means of doing work on a device. The work may be queued, if it stays in order.
 ///
 /// Methods are given the `step` that they carry out, so that a backend can find by its
-/// [`id`](Step::id) what it prepared while compiling.
+/// [`id`](PlanStep::id) what it prepared while compiling.
 ///
 /// # Safety
 /// Memory must be as large as was asked for, and each step must write all of its results.
@@ -32,24 +32,25 @@ pub unsafe trait Runner {
 
     /// # Safety
     /// The arguments' slots must hold the memory that the kernel was compiled for.
-    unsafe fn launch(&self, step: &Step, launch: &Launch, frame: &BlockFrame<'_>) -> Result<()>;
+    unsafe fn launch(&self, step: &PlanStep, launch: &Launch, frame: &BlockFrame<'_>)
+    -> Result<()>;
 
-    /// Runs a [library routine](Call::is_library), which may be an operation that the target claims.
+    /// Runs a [library routine](Callee::is_library), which may be an operation that the target claims.
     ///
     /// # Safety
     /// The operands must lie where their places say, and the results apart from them.
     unsafe fn library(
         &self,
-        step: &Step,
-        call: &Call,
-        operands: &[Place],
-        results: &[Slot],
+        step: &PlanStep,
+        call: &Callee,
+        operands: &[PlacedArray],
+        results: &[SlotId],
         frame: &BlockFrame<'_>,
     ) -> Result<()>;
 
     /// # Safety
     /// That of [`std::ptr::copy_nonoverlapping`], on the device.
-    unsafe fn copy(&self, step: &Step, from: *mut u8, to: *mut u8, bytes: usize) -> Result<()>;
+    unsafe fn copy(&self, step: &PlanStep, from: *mut u8, to: *mut u8, bytes: usize) -> Result<()>;
 
     /// Brings one scalar to the host, once it has been computed.
     ///

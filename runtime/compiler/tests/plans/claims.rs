@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use ferrax_compiler::plan::{Call, Launch, Place, Slot, Step};
-use ferrax_compiler::walk::{BlockFrame, Runner, Walker};
+use ferrax_compiler::plan::{Callee, Launch, PlacedArray, PlanStep, SlotId};
+use ferrax_compiler::walk::{BlockFrame, PlanWalker, Runner};
 use ferrax_ir::backend::{Backend, Input, Session};
 use ferrax_ir::observe::Observer;
 use ferrax_ir::transform::{Axis, Batched};
@@ -62,10 +62,10 @@ unsafe impl Runner for Doubler {
 
     unsafe fn library(
         &self,
-        _: &Step,
-        call: &Call,
-        operands: &[Place],
-        results: &[Slot],
+        _: &PlanStep,
+        call: &Callee,
+        operands: &[PlacedArray],
+        results: &[SlotId],
         frame: &BlockFrame<'_>,
     ) -> Result<()> {
         assert_eq!(call.name(), Twice::NAME);
@@ -85,11 +85,11 @@ unsafe impl Runner for Doubler {
         None
     }
 
-    unsafe fn launch(&self, _: &Step, _: &Launch, _: &BlockFrame<'_>) -> Result<()> {
+    unsafe fn launch(&self, _: &PlanStep, _: &Launch, _: &BlockFrame<'_>) -> Result<()> {
         bail!(Runtime, "the operation was decomposed.")
     }
 
-    unsafe fn copy(&self, _: &Step, _: *mut u8, _: *mut u8, _: usize) -> Result<()> {
+    unsafe fn copy(&self, _: &PlanStep, _: *mut u8, _: *mut u8, _: usize) -> Result<()> {
         bail!(Runtime, "an operand was copied.")
     }
 
@@ -135,7 +135,7 @@ fn the_backend_runs_what_it_claims() -> Result<()> {
     let (program, x) =
         (sixteen_times(), Value::from_bytes(f32(&[2, 2]), &bytes(&[1., 2., 3., 4.]))?);
     let plan = ferrax_compiler::compile(&program, &[None], &TARGET)?;
-    let walker = Walker(Doubler(Cell::new(0)));
+    let walker = PlanWalker(Doubler(Cell::new(0)));
     // SAFETY: the plan was made for this input, and for the runner's target.
     let claimed = unsafe { walker.run(&plan.main, &[Input::Borrowed(&x)]) }?;
     assert_eq!(walker.0.0.get(), 4);

@@ -6,13 +6,13 @@ mod claims;
 mod verify;
 
 use expect_test::{Expect, expect};
-use ferrax_compiler::plan::{Plan, Step};
+use ferrax_compiler::plan::{ExecutionPlan, PlanStep};
 use ferrax_ir::primitives::{self as p, EXP, LT, SQRT, TANH};
 use ferrax_ir::{Combine, DType, Program, Shape, Type};
 
 use crate::arrays::{X, f32, i32, program};
 
-fn plan(program: &Program) -> Plan {
+fn plan(program: &Program) -> ExecutionPlan {
     ferrax_compiler::compile(program, &vec![None; program.inputs.len()], &ferrax_cpu::TARGET)
         .unwrap()
 }
@@ -414,8 +414,8 @@ fn a_long_sum_of_products_does_not_hold_them_all() {
         vec![(1..80).fold(product(0), |sum, row| sum + product(row))]
     });
     let held = plan(&sum).main.steps.into_iter().scan(0, |held, step| {
-        *held += i32::from(matches!(step, Step::Allocate { .. }))
-            - i32::from(matches!(step, Step::Release(2..)));
+        *held += i32::from(matches!(step, PlanStep::Allocate { .. }))
+            - i32::from(matches!(step, PlanStep::Release(2..)));
         Some(*held)
     });
     assert!(held.max() <= Some(16));

@@ -12,7 +12,7 @@ use std::{mem, ptr};
 use ferrax_compiler::kernel::{BufferId, Kernel};
 
 /// Takes the table of pointers, the range and the scratch memory.
-type Entry = unsafe extern "C" fn(*const *mut u8, usize, usize, *mut u8);
+type EntryPoint = unsafe extern "C" fn(*const *mut u8, usize, usize, *mut u8);
 
 /// Constants and instructions that work at any page boundary.
 struct Image {
@@ -28,7 +28,7 @@ struct Image {
 pub struct Emitted {
     pages: *mut libc::c_void,
     length: usize,
-    entry: Entry,
+    entry: EntryPoint,
     pub scratch_bytes: usize,
     /// Whether some operation always leaves the emitted code.
     pub calls_library: bool,
@@ -69,7 +69,7 @@ impl Emitted {
     pub fn new(kernel: &Kernel, streamed: &[BufferId]) -> Option<Self> {
         let Image { bytes, entry, scratch_bytes, calls_library, .. } = image(kernel, streamed)?;
         let length = bytes.len();
-        // SAFETY: the mapping is new and as long as the image, whose entry has the signature of `Entry`.
+        // SAFETY: the mapping is new and as long as the image, whose entry has the signature of `EntryPoint`.
         unsafe {
             let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
             let pages = libc::mmap(
@@ -84,7 +84,7 @@ impl Emitted {
                 return None;
             }
             pages.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), length);
-            let entry = mem::transmute::<*mut libc::c_void, Entry>(pages.byte_add(entry));
+            let entry = mem::transmute::<*mut libc::c_void, EntryPoint>(pages.byte_add(entry));
             let emitted = Self { pages, length, entry, scratch_bytes, calls_library };
             (libc::mprotect(pages, length, libc::PROT_READ | libc::PROT_EXEC) == 0)
                 .then_some(emitted)

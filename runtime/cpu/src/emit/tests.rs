@@ -5,8 +5,8 @@ use ferrax_ir::DType::{self, *};
 use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, UnaryOp};
 use ferrax_ir::{Combine, Kinds};
 
-use crate::code::Engine;
-use crate::testing::{Random, SCALAR_TYPES, Scalars, awkward, launch};
+use crate::code::KernelEngine;
+use crate::testing::{KernelRandom, SCALAR_TYPES, TestScalars, awkward, launch};
 
 /// Addresses start in the middle of arrays this long, and never get to the ends.
 const LENGTH: usize = 6000;
@@ -19,8 +19,8 @@ struct Visible {
     varies: bool,
 }
 
-struct Generator {
-    random: Random,
+struct KernelGenerator {
+    random: KernelRandom,
     kernel: Kernel,
     types: Vec<DType>,
     visible: Vec<Visible>,
@@ -30,7 +30,7 @@ struct Generator {
     reductions: Vec<Reg>,
 }
 
-impl Generator {
+impl KernelGenerator {
     fn varies(&self, x: Reg) -> bool {
         self.visible.iter().any(|known| known.reg == x && known.varies)
     }
@@ -245,12 +245,15 @@ impl Generator {
 #[test]
 fn random_kernels() {
     let count = std::env::var("FERRAX_TEST_KERNELS").map_or(300, |count| count.parse().unwrap());
-    let mut random = Random(0);
+    let mut random = KernelRandom(0);
     let pools = SCALAR_TYPES.map(|dtype| {
-        Scalars::new(dtype, &(0..LENGTH).map(|_| awkward(&mut random, dtype)).collect::<Vec<_>>())
+        TestScalars::new(
+            dtype,
+            &(0..LENGTH).map(|_| awkward(&mut random, dtype)).collect::<Vec<_>>(),
+        )
     });
     for seed in 0..count {
-        let mut random = Random(seed);
+        let mut random = KernelRandom(seed);
         let types = (0..1 + random.below(4))
             .map(|_| {
                 if random.below(2) == 0 {
@@ -262,21 +265,29 @@ fn random_kernels() {
             .collect();
         let size = random.pick(&[3, 6, 10, 20, 36]);
         let (kernel, visible, indices, reductions) = Default::default();
-        let mut generator =
-            Generator { random, kernel, types, visible, indices, vector_depth: None, reductions };
+        let mut generator = KernelGenerator {
+            random,
+            kernel,
+            types,
+            visible,
+            indices,
+            vector_depth: None,
+            reductions,
+        };
         generator.block(size / 3);
         generator.repeat(size);
         generator.block(size / 3);
         let kernel = generator.kernel;
-        let [emitted, interpreted] = [Engine::Best, Engine::Interpreter].map(|engine| {
-            let mut arrays: Vec<_> = kernel
-                .arguments
-                .iter()
-                .map(|&dtype| pools.iter().find(|pool| pool.dtype == dtype).unwrap().clone())
-                .collect();
-            launch(&kernel, engine, &mut arrays, 1);
-            arrays
-        });
+        let [emitted, interpreted] =
+            [KernelEngine::Best, KernelEngine::Interpreter].map(|engine| {
+                let mut arrays: Vec<_> = kernel
+                    .arguments
+                    .iter()
+                    .map(|&dtype| pools.iter().find(|pool| pool.dtype == dtype).unwrap().clone())
+                    .collect();
+                launch(&kernel, engine, &mut arrays, 1);
+                arrays
+            });
         for (buffer, (emitted, interpreted)) in
             emitted.iter().zip(&interpreted).enumerate().filter(|(_, (a, b))| a != b)
         {
@@ -333,9 +344,11 @@ fn ragged_rows_stay_inside_their_part_of_scratch() {
             kernel.push(Inst::End, Bool);
         }
         let values: Vec<u64> = (1..=2 * length as u64).collect();
-        for engine in [Engine::Best, Engine::Interpreter] {
-            let mut arrays =
-                [Scalars::new(dtype, &values), Scalars::new(dtype, &vec![0; 2 * length + 8])];
+        for engine in [KernelEngine::Best, KernelEngine::Interpreter] {
+            let mut arrays = [
+                TestScalars::new(dtype, &values),
+                TestScalars::new(dtype, &vec![0; 2 * length + 8]),
+            ];
             launch(&kernel, engine, &mut arrays, 1);
             assert_eq!(
                 arrays[1].values(),

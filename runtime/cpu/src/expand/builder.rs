@@ -10,12 +10,12 @@ use rustc_hash::FxHashMap;
 
 use super::Expanded;
 
-pub struct Builder {
+pub struct ExprBuilder {
     expanded: RefCell<Expanded>,
     constants: RefCell<FxHashMap<(DType, u64), Reg>>,
 }
 
-impl Builder {
+impl ExprBuilder {
     pub fn new(kernel: Kernel) -> Self {
         Self {
             expanded: RefCell::new(Expanded { kernel, guards: FxHashMap::default() }),
@@ -50,23 +50,23 @@ impl Builder {
 
 #[derive(Clone, Copy)]
 pub struct Expr<'a> {
-    builder: &'a Builder,
+    builder: &'a ExprBuilder,
     pub reg: Reg,
     pub dtype: DType,
 }
 
 /// An expression, or a literal that takes the type of the expression beside it.
-pub trait Operand<'a>: Copy {
+pub trait ExprOperand<'a>: Copy {
     fn beside(self, other: Expr<'a>) -> Expr<'a>;
 }
 
-impl<'a> Operand<'a> for Expr<'a> {
+impl<'a> ExprOperand<'a> for Expr<'a> {
     fn beside(self, _: Expr<'a>) -> Expr<'a> {
         self
     }
 }
 
-impl<'a> Operand<'a> for f64 {
+impl<'a> ExprOperand<'a> for f64 {
     fn beside(self, other: Expr<'a>) -> Expr<'a> {
         other
             .builder
@@ -75,7 +75,7 @@ impl<'a> Operand<'a> for f64 {
 }
 
 /// As bits.
-impl<'a> Operand<'a> for u64 {
+impl<'a> ExprOperand<'a> for u64 {
     fn beside(self, other: Expr<'a>) -> Expr<'a> {
         other.builder.constant(other.dtype, self)
     }
@@ -87,7 +87,7 @@ impl<'a> Expr<'a> {
     }
 
     /// A constant of this expression's type.
-    pub fn like(self, literal: impl Operand<'a>) -> Self {
+    pub fn like(self, literal: impl ExprOperand<'a>) -> Self {
         literal.beside(self)
     }
 
@@ -99,15 +99,15 @@ impl<'a> Expr<'a> {
         self.builder.push(Inst::Unary(op, self.reg), self.dtype)
     }
 
-    pub fn binary(self, op: BinaryOp, other: impl Operand<'a>) -> Self {
+    pub fn binary(self, op: BinaryOp, other: impl ExprOperand<'a>) -> Self {
         self.builder.push(Inst::Binary(op, self.reg, other.beside(self).reg), self.dtype)
     }
 
-    pub fn compare(self, op: Comparison, other: impl Operand<'a>) -> Self {
+    pub fn compare(self, op: Comparison, other: impl ExprOperand<'a>) -> Self {
         self.builder.push(Inst::Compare(op, self.reg, other.beside(self).reg), DType::Bool)
     }
 
-    pub fn fma(self, factor: impl Operand<'a>, addend: impl Operand<'a>) -> Self {
+    pub fn fma(self, factor: impl ExprOperand<'a>, addend: impl ExprOperand<'a>) -> Self {
         self.builder
             .push(Inst::Fma(self.reg, factor.beside(self).reg, addend.beside(self).reg), self.dtype)
     }
@@ -117,7 +117,7 @@ impl<'a> Expr<'a> {
     }
 
     /// This value, or `other` where the condition holds.
-    pub fn unless(self, condition: Self, other: impl Operand<'a>) -> Self {
+    pub fn unless(self, condition: Self, other: impl ExprOperand<'a>) -> Self {
         condition.select(other.beside(self), self)
     }
 
@@ -166,31 +166,31 @@ impl<'a> Expr<'a> {
         self.unary(UnaryOp::Sqrt)
     }
 
-    pub fn min(self, other: impl Operand<'a>) -> Self {
+    pub fn min(self, other: impl ExprOperand<'a>) -> Self {
         self.binary(BinaryOp::Min, other)
     }
 
-    pub fn max(self, other: impl Operand<'a>) -> Self {
+    pub fn max(self, other: impl ExprOperand<'a>) -> Self {
         self.binary(BinaryOp::Max, other)
     }
 
-    pub fn eq(self, other: impl Operand<'a>) -> Self {
+    pub fn eq(self, other: impl ExprOperand<'a>) -> Self {
         self.compare(Comparison::Eq, other)
     }
 
-    pub fn ne(self, other: impl Operand<'a>) -> Self {
+    pub fn ne(self, other: impl ExprOperand<'a>) -> Self {
         self.compare(Comparison::Ne, other)
     }
 
-    pub fn lt(self, other: impl Operand<'a>) -> Self {
+    pub fn lt(self, other: impl ExprOperand<'a>) -> Self {
         self.compare(Comparison::Lt, other)
     }
 
-    pub fn le(self, other: impl Operand<'a>) -> Self {
+    pub fn le(self, other: impl ExprOperand<'a>) -> Self {
         self.compare(Comparison::Le, other)
     }
 
-    pub fn gt(self, other: impl Operand<'a>) -> Self {
+    pub fn gt(self, other: impl ExprOperand<'a>) -> Self {
         other.beside(self).lt(self)
     }
 
@@ -203,7 +203,7 @@ impl<'a> Expr<'a> {
 
 macro_rules! operators {
     ($($name:ident $method:ident $op:ident),*) => {$(
-        impl<'a, T: Operand<'a>> ops::$name<T> for Expr<'a> {
+        impl<'a, T: ExprOperand<'a>> ops::$name<T> for Expr<'a> {
             type Output = Self;
 
             fn $method(self, other: T) -> Self {

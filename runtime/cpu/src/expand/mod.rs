@@ -16,8 +16,8 @@ use ferrax_ir::DType;
 use ferrax_ir::scalar::{BinaryOp, Reg};
 use rustc_hash::FxHashMap;
 
-use self::builder::Builder;
-use crate::flow::Flow;
+use self::builder::ExprBuilder;
+use crate::flow::KernelFlow;
 use crate::math;
 
 /// A kernel whose registers are `Bool`, or integers and floats of 32 and 64 bits.
@@ -73,19 +73,19 @@ pub fn reduction(combine: Combine, dtype: DType) -> (BinaryOp, u64) {
 
 /// How casts between `F16` and `F32` are done.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Halves {
+pub enum HalfSupport {
     /// By the engine, which then meets `F16` registers in those casts and in bitcasts with `U32`.
     Converted,
     Emulated,
 }
 
-pub fn expand(source: &Kernel, halves: Halves) -> Expanded {
-    let builder = Builder::new(Kernel {
+pub fn expand(source: &Kernel, halves: HalfSupport) -> Expanded {
+    let builder = ExprBuilder::new(Kernel {
         arguments: source.arguments.clone(),
         scratch: source.scratch.clone(),
         ..Kernel::default()
     });
-    let flow = LazyCell::new(|| Flow::of(source));
+    let flow = LazyCell::new(|| KernelFlow::of(source));
     let mut renamed: Vec<Reg> = Vec::with_capacity(source.code.len());
     // For each open loop, its reductions.
     let mut loops: Vec<Vec<(usize, Combine)>> = Vec::new();

@@ -7,7 +7,7 @@ use ferrax_ir::DType::{self, *};
 use ferrax_ir::Kinds;
 use ferrax_ir::scalar::{BinaryOp, Comparison, UnaryOp};
 
-use super::{Expr, Halves};
+use super::{Expr, HalfSupport};
 use crate::math::{bits, whole};
 
 pub fn held_as(dtype: DType) -> DType {
@@ -92,16 +92,16 @@ pub fn reduced(x: Expr<'_>, combine: Combine, dtype: DType) -> Expr<'_> {
     }
 }
 
-pub fn cast(x: Expr<'_>, from: DType, to: DType, halves: Halves) -> Expr<'_> {
+pub fn cast(x: Expr<'_>, from: DType, to: DType, halves: HalfSupport) -> Expr<'_> {
     let cast = |x, from, to| cast(x, from, to, halves);
     match (from, to) {
         _ if from == to => x.bitcast(x.dtype),
         (BF16, _) => cast((x << 16).float(), F32, to),
-        (F16, _) if halves == Halves::Converted => cast(x.bitcast(F16).cast(F32), F32, to),
+        (F16, _) if halves == HalfSupport::Converted => cast(x.bitcast(F16).cast(F32), F32, to),
         (F16, _) => cast(from_half(x), F32, to),
         (F64, BF16 | F16) => cast(round_to_odd(x), F32, to),
         (_, BF16) => to_brain(cast(x, from, F32)),
-        (_, F16) if halves == Halves::Converted => cast(x, from, F32).cast(F16).bitcast(U32),
+        (_, F16) if halves == HalfSupport::Converted => cast(x, from, F32).cast(F16).bitcast(U32),
         (_, F16) => to_half(cast(x, from, F32)),
         (Bool, _) => {
             let zero = x.constant(held_as(to), 0);

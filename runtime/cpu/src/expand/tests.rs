@@ -5,12 +5,12 @@ use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, UnaryOp};
 use ferrax_ir::{DType, Kinds};
 use half::{bf16, f16};
 
-use crate::code::Engine;
-use crate::testing::{Random, SCALAR_TYPES, Scalars, awkward, map};
+use crate::code::KernelEngine;
+use crate::testing::{KernelRandom, SCALAR_TYPES, TestScalars, awkward, map};
 
-fn samples(seed: u64, dtype: DType) -> Scalars {
-    let mut random = Random(seed);
-    Scalars::new(dtype, &(0..1003).map(|_| awkward(&mut random, dtype)).collect::<Vec<_>>())
+fn samples(seed: u64, dtype: DType) -> TestScalars {
+    let mut random = KernelRandom(seed);
+    TestScalars::new(dtype, &(0..1003).map(|_| awkward(&mut random, dtype)).collect::<Vec<_>>())
 }
 
 fn signed(bits: u64, dtype: DType) -> i128 {
@@ -23,17 +23,19 @@ fn integer(bits: u64, dtype: DType) -> i128 {
 }
 
 fn check(
-    operands: &[Scalars],
+    operands: &[TestScalars],
     result: DType,
     inst: impl Fn(&[Reg]) -> Inst,
     expect: impl Fn(u64, u64) -> u64,
 ) {
     let (xs, ys) = (operands[0].values(), operands[operands.len() - 1].values());
-    let expected =
-        Scalars::new(result, &xs.iter().zip(&ys).map(|(&x, &y)| expect(x, y)).collect::<Vec<_>>())
-            .canonical();
+    let expected = TestScalars::new(
+        result,
+        &xs.iter().zip(&ys).map(|(&x, &y)| expect(x, y)).collect::<Vec<_>>(),
+    )
+    .canonical();
     for how @ (engine, vector) in
-        [(Engine::Interpreter, true), (Engine::Best, true), (Engine::Best, false)]
+        [(KernelEngine::Interpreter, true), (KernelEngine::Best, true), (KernelEngine::Best, false)]
     {
         for (i, found) in
             map(engine, vector, operands, result, &inst).canonical().into_iter().enumerate()

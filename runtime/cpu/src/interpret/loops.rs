@@ -8,9 +8,9 @@ use ferrax_ir::scalar::{BinaryOp, Comparison, UnaryOp};
 
 /// The result's lanes, those of up to three operands, and how many there are. The result overlaps
 /// no operand. Emitted code calls these too.
-pub type Loop = unsafe extern "C" fn(*mut u8, *const u8, *const u8, *const u8, usize);
+pub type TileLoop = unsafe extern "C" fn(*mut u8, *const u8, *const u8, *const u8, usize);
 
-/// A `Loop` from a scalar expression, compiled for more instructions if `features` are given.
+/// A `TileLoop` from a scalar expression, compiled for more instructions if `features` are given.
 macro_rules! each {
     ($([$features:literal])? |$($name:ident: $operand:ty),*| -> $result:ty $body:block) => {{
         $(#[cfg_attr(target_arch = "x86_64", target_feature(enable = $features))])?
@@ -24,7 +24,7 @@ macro_rules! each {
                 unsafe { *out.cast::<$result>().add(lane) = result };
             }
         }
-        run as Loop
+        run as TileLoop
     }};
 }
 
@@ -88,7 +88,7 @@ fn is_float(dtype: DType) -> bool {
 }
 
 /// The loop for an instruction that only computes, whose result has type `dtype`.
-pub fn of(inst: &Inst, dtype: DType, kernel: &Kernel) -> Loop {
+pub fn of(inst: &Inst, dtype: DType, kernel: &Kernel) -> TileLoop {
     match *inst {
         Inst::Unary(op, _) if is_float(dtype) => float_unary(op, dtype),
         Inst::Unary(op, _) => integer_unary(op, dtype),
@@ -105,18 +105,18 @@ pub fn of(inst: &Inst, dtype: DType, kernel: &Kernel) -> Loop {
     }
 }
 
-pub fn copy(dtype: DType) -> Loop {
+pub fn copy(dtype: DType) -> TileLoop {
     words!(dtype, each!(|x: T| -> T { x }))
 }
 
-trait Source {
-    fn cast_loop(to: DType) -> Loop;
+trait CastSource {
+    fn cast_loop(to: DType) -> TileLoop;
 }
 
 macro_rules! sources {
     ($($source:ty),*) => {$(
-        impl Source for $source {
-            fn cast_loop(to: DType) -> Loop {
+        impl CastSource for $source {
+            fn cast_loop(to: DType) -> TileLoop {
                 numbers!(to, each!(|x: $source| -> T { x as T }))
             }
         }
@@ -125,7 +125,7 @@ macro_rules! sources {
 
 sources!(i32, u32, i64, u64, f32, f64);
 
-fn compare(op: Comparison, dtype: DType) -> Loop {
+fn compare(op: Comparison, dtype: DType) -> TileLoop {
     numbers!(
         dtype,
         match op {
@@ -137,7 +137,7 @@ fn compare(op: Comparison, dtype: DType) -> Loop {
     )
 }
 
-fn integer_unary(op: UnaryOp, dtype: DType) -> Loop {
+fn integer_unary(op: UnaryOp, dtype: DType) -> TileLoop {
     words!(
         dtype,
         match op {
@@ -157,7 +157,7 @@ macro_rules! flushed {
     }};
 }
 
-fn float_unary(op: UnaryOp, dtype: DType) -> Loop {
+fn float_unary(op: UnaryOp, dtype: DType) -> TileLoop {
     macro_rules! library {
         ($function:path) => {
             each!(|x: T| -> T { $function(flushed!(x) as f64) as T })
@@ -187,7 +187,7 @@ fn float_unary(op: UnaryOp, dtype: DType) -> Loop {
     )
 }
 
-pub fn binary(op: BinaryOp, dtype: DType) -> Loop {
+pub fn binary(op: BinaryOp, dtype: DType) -> TileLoop {
     use BinaryOp::*;
     if is_float(dtype) {
         return floats!(

@@ -12,7 +12,7 @@ use std::slice;
 
 use smallvec::SmallVec;
 
-use self::loops::Loop;
+use self::loops::TileLoop;
 use self::memory::{Spread, Transfer};
 
 /// Enough to hide the cost of a step, and few enough that a kernel's tiles stay in the nearest cache.
@@ -21,7 +21,7 @@ const TILE_BYTES: usize = 8 * TILE_LANES;
 
 /// A word or a tile in the frame.
 #[derive(Clone, Copy)]
-struct Place {
+struct TileOffset {
     offset: usize,
     /// Whether a lane has eight bytes rather than four.
     is_wide: bool,
@@ -35,34 +35,34 @@ enum Base {
 
 struct Access {
     transfer: Transfer,
-    value: Place,
+    value: TileOffset,
     is_tiled: bool,
     base: Base,
     scalar_bytes: isize,
     offset: isize,
     /// The distance between lanes that the vector loop's index accounts for.
     lane_stride: isize,
-    uniform_terms: SmallVec<[(Place, isize); 2]>,
-    varying_terms: Vec<(Place, isize)>,
+    uniform_terms: SmallVec<[(TileOffset, isize); 2]>,
+    varying_terms: Vec<(TileOffset, isize)>,
 }
 
 /// Jumps count steps from the following one.
-enum Step {
+enum TileStep {
     Compute {
-        run: Loop,
+        run: TileLoop,
         result: usize,
         operands: [usize; 3],
         is_tiled: bool,
     },
     Access(Box<Access>),
     Splat {
-        word: Place,
-        tile: Place,
+        word: TileOffset,
+        tile: TileOffset,
     },
     /// Counts up from a word.
     Iota {
-        word: Place,
-        tile: Place,
+        word: TileOffset,
+        tile: TileOffset,
     },
     /// Skips the next step if the condition is false in every lane.
     Guard {
@@ -71,26 +71,26 @@ enum Step {
     },
     /// Combines the first half of a tile with the second until one lane is left.
     Fold {
-        run: Loop,
+        run: TileLoop,
         identity: u64,
-        tile: Place,
+        tile: TileOffset,
         spare: usize,
-        word: Place,
+        word: TileOffset,
     },
     /// Sets the lanes to those of a vector loop's first tile, which is its largest.
     Measure {
-        start: Place,
-        end: Place,
+        start: TileOffset,
+        end: TileOffset,
     },
     Enter {
-        index: Place,
-        start: Place,
-        end: Place,
+        index: TileOffset,
+        start: TileOffset,
+        end: TileOffset,
         exit: usize,
     },
     Repeat {
-        index: Place,
-        end: Place,
+        index: TileOffset,
+        end: TileOffset,
         is_vector: bool,
         body: usize,
     },
@@ -100,25 +100,25 @@ enum Step {
     },
 }
 
-pub struct Interpreter {
-    steps: Vec<Step>,
+pub struct TileInterpreter {
+    steps: Vec<TileStep>,
     /// The first words of the frame, which hold the constants.
     words: Vec<u64>,
-    range: Vec<(Place, usize)>,
+    range: Vec<(TileOffset, usize)>,
     pub frame_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
-struct Frame(*mut u8);
+struct TileMemory(*mut u8);
 
-impl Frame {
+impl TileMemory {
     fn at(self, offset: usize) -> *mut u8 {
         self.0.wrapping_add(offset)
     }
 
     /// Extends the sign.
     #[inline(always)]
-    unsafe fn read(self, place: Place, lane: usize) -> i64 {
+    unsafe fn read(self, place: TileOffset, lane: usize) -> i64 {
         let at = self.at(place.offset);
         // SAFETY: the caller's lane is in the frame.
         unsafe {
@@ -131,7 +131,7 @@ impl Frame {
     }
 
     #[inline(always)]
-    unsafe fn write(self, place: Place, lane: usize, value: i64) {
+    unsafe fn write(self, place: TileOffset, lane: usize, value: i64) {
         let at = self.at(place.offset);
         // SAFETY: as for `read`.
         unsafe {
@@ -144,11 +144,11 @@ impl Frame {
     }
 }
 
-impl Interpreter {
+impl TileInterpreter {
     /// # Safety
     /// `pointers` must be the kernel's arguments, and `frame` must have `frame_bytes`, aligned to 16.
     pub unsafe fn run(&self, pointers: &[*mut u8], start: usize, end: usize, frame: *mut u8) {
-        let frame = Frame(frame);
+        let frame = TileMemory(frame);
         let (mut next, mut lanes) = (0, 0);
         let lanes_between =
             |start: i64, end: i64| (end - start).clamp(0, TILE_LANES as i64) as usize;
@@ -161,7 +161,7 @@ impl Interpreter {
             while let Some(step) = self.steps.get(next) {
                 next += 1;
                 match *step {
-                    Step::Compute { run, result, operands: [x, y, z], is_tiled } => {
+                    TileStep::Compute { run, result, operands: [x, y, z], is_tiled } => {
                         run(
                             frame.at(result),
                             frame.at(x),
@@ -170,25 +170,25 @@ impl Interpreter {
                             if is_tiled { lanes } else { 1 },
                         );
                     }
-                    Step::Access(ref access) => {
+                    TileStep::Access(ref access) => {
                         access.run(pointers, frame, if access.is_tiled { lanes } else { 1 })
                     }
-                    Step::Splat { word, tile } => {
+                    TileStep::Splat { word, tile } => {
                         let value = frame.read(word, 0);
                         (0..lanes).for_each(|lane| frame.write(tile, lane, value));
                     }
-                    Step::Iota { word, tile } => {
+                    TileStep::Iota { word, tile } => {
                         let first = frame.read(word, 0);
                         (0..lanes).for_each(|lane| frame.write(tile, lane, first + lane as i64));
                     }
-                    Step::Guard { condition, is_tiled } => {
+                    TileStep::Guard { condition, is_tiled } => {
                         let condition = slice::from_raw_parts(
                             frame.at(condition).cast::<u32>(),
                             if is_tiled { lanes } else { 1 },
                         );
                         next += usize::from(condition.iter().fold(0, |any, lane| any | lane) == 0);
                     }
-                    Step::Fold { run, identity, tile, spare, word } => {
+                    TileStep::Fold { run, identity, tile, spare, word } => {
                         let (totals, spare, bytes) = (
                             frame.at(tile.offset),
                             frame.at(spare),
@@ -207,16 +207,16 @@ impl Interpreter {
                             if left == 0 { identity as i64 } else { frame.read(tile, 0) },
                         );
                     }
-                    Step::Measure { start, end } => {
+                    TileStep::Measure { start, end } => {
                         lanes = lanes_between(frame.read(start, 0), frame.read(end, 0))
                     }
-                    Step::Enter { index, start, end, exit } => {
+                    TileStep::Enter { index, start, end, exit } => {
                         frame.write(index, 0, frame.read(start, 0));
                         if frame.read(start, 0) >= frame.read(end, 0) {
                             next += exit;
                         }
                     }
-                    Step::Repeat { index, end, is_vector, body } => {
+                    TileStep::Repeat { index, end, is_vector, body } => {
                         let (following, end) = (
                             frame.read(index, 0) + if is_vector { lanes as i64 } else { 1 },
                             frame.read(end, 0),
@@ -229,7 +229,7 @@ impl Interpreter {
                             }
                         }
                     }
-                    Step::Break { condition, exit } => {
+                    TileStep::Break { condition, exit } => {
                         if *frame.at(condition) != 0 {
                             next += exit;
                         }
@@ -242,7 +242,7 @@ impl Interpreter {
 
 impl Access {
     #[inline(always)]
-    unsafe fn run(&self, pointers: &[*mut u8], frame: Frame, lanes: usize) {
+    unsafe fn run(&self, pointers: &[*mut u8], frame: TileMemory, lanes: usize) {
         let array = match self.base {
             Base::Argument(index) => pointers[index],
             Base::Scratch(offset) => frame.at(offset),

@@ -5,11 +5,11 @@ use std::ops::Range;
 use ferrax_compiler::kernel::{Address, Inst, Kernel};
 use ferrax_ir::scalar::Reg;
 
-use super::{Access, Base, Interpreter, Place, Step, TILE_BYTES, loops, memory};
+use super::{Access, Base, TILE_BYTES, TileInterpreter, TileOffset, TileStep, loops, memory};
 use crate::expand::{Expanded, lane_bytes, reduction};
-use crate::flow::Flow;
+use crate::flow::KernelFlow;
 
-impl Interpreter {
+impl TileInterpreter {
     pub fn new(expanded: &Expanded) -> Self {
         let kernel = &expanded.kernel;
         let words = kernel.code.iter().map(|inst| match *inst {
@@ -30,7 +30,7 @@ impl Interpreter {
         let mut translator = Translator {
             expanded,
             kernel,
-            flow: Flow::of(kernel),
+            flow: KernelFlow::of(kernel),
             scratch,
             output,
             tiles: vec![None; kernel.code.len()],
@@ -46,24 +46,24 @@ impl Interpreter {
 struct Translator<'a> {
     expanded: &'a Expanded,
     kernel: &'a Kernel,
-    flow: Flow,
+    flow: KernelFlow,
     scratch: Vec<usize>,
-    output: Interpreter,
+    output: TileInterpreter,
     tiles: Vec<Option<usize>>,
     free_tiles: Vec<usize>,
     /// The registers whose tiles are free after each instruction.
     dying: Vec<Vec<Reg>>,
     /// Its position, and the steps that run once before it.
-    vector_loop: Option<(usize, Vec<Step>)>,
+    vector_loop: Option<(usize, Vec<TileStep>)>,
 }
 
 impl Translator<'_> {
-    fn word(&self, x: Reg) -> Place {
-        Place { offset: 16 * x.0 as usize, is_wide: lane_bytes(self.kernel.dtype(x)) == 8 }
+    fn word(&self, x: Reg) -> TileOffset {
+        TileOffset { offset: 16 * x.0 as usize, is_wide: lane_bytes(self.kernel.dtype(x)) == 8 }
     }
 
-    fn second_word(&self, x: Reg) -> Place {
-        Place { offset: self.word(x).offset + 8, ..self.word(x) }
+    fn second_word(&self, x: Reg) -> TileOffset {
+        TileOffset { offset: self.word(x).offset + 8, ..self.word(x) }
     }
 
     fn unused_tile(&mut self) -> usize {
@@ -75,38 +75,38 @@ impl Translator<'_> {
         self.free_tiles.pop().unwrap_or_else(|| self.unused_tile())
     }
 
-    fn define(&mut self, x: Reg, is_tiled: bool) -> Place {
+    fn define(&mut self, x: Reg, is_tiled: bool) -> TileOffset {
         if !is_tiled {
             return self.word(x);
         }
         let offset = self.free_tile();
         self.tiles[x.0 as usize] = Some(offset);
         self.dying[self.flow.last_uses[x.0 as usize]].push(x);
-        Place { offset, ..self.word(x) }
+        TileOffset { offset, ..self.word(x) }
     }
 
     /// Where a step at `position` finds an operand.
-    fn operand(&mut self, x: Reg, is_tiled: bool, position: usize) -> Place {
+    fn operand(&mut self, x: Reg, is_tiled: bool, position: usize) -> TileOffset {
         let (word, index) = (self.word(x), x.0 as usize);
         if !is_tiled {
             return word;
         }
         if let Some(offset) = self.tiles[index] {
-            return Place { offset, ..word };
+            return TileOffset { offset, ..word };
         }
         let start = self.vector_loop.as_ref().expect("only vector loops have tiles").0;
         let is_invariant = index < start || matches!(self.kernel.code[index], Inst::Const(_));
         // What is filled before the loop cannot share a tile with any part of its body.
-        let tile = Place {
+        let tile = TileOffset {
             offset: if is_invariant { self.unused_tile() } else { self.free_tile() },
             ..word
         };
         self.tiles[index] = Some(tile.offset);
         self.dying[if is_invariant { self.flow.ends[start] } else { position }].push(x);
         match &mut self.vector_loop {
-            Some((_, before)) if is_invariant => before.push(Step::Splat { word, tile }),
-            _ if index == start => self.output.steps.push(Step::Iota { word, tile }),
-            _ => self.output.steps.push(Step::Splat { word, tile }),
+            Some((_, before)) if is_invariant => before.push(TileStep::Splat { word, tile }),
+            _ if index == start => self.output.steps.push(TileStep::Iota { word, tile }),
+            _ => self.output.steps.push(TileStep::Splat { word, tile }),
         }
         tile
     }
@@ -114,7 +114,7 @@ impl Translator<'_> {
     fn copy(&mut self, x: Reg, from: usize, to: usize, is_tiled: bool) {
         if from != to {
             let run = loops::copy(self.kernel.dtype(x));
-            self.output.steps.push(Step::Compute {
+            self.output.steps.push(TileStep::Compute {
                 run,
                 result: to,
                 operands: [from; 3],
@@ -130,7 +130,7 @@ impl Translator<'_> {
     }
 
     /// `after` collects the steps that follow the innermost loop.
-    fn block(&mut self, positions: Range<usize>, after: &mut Vec<Step>) {
+    fn block(&mut self, positions: Range<usize>, after: &mut Vec<TileStep>) {
         let mut position = positions.start;
         while position < positions.end {
             if let Inst::Loop { start, end, vector } = self.kernel.code[position] {
@@ -151,17 +151,19 @@ impl Translator<'_> {
         let (index, end) = (self.word(this), self.second_word(this));
         self.copy(this, bound.offset, end.offset, false);
         let enter = self.output.steps.len();
-        self.output.steps.push(Step::Enter { index, start, end, exit: 0 });
+        self.output.steps.push(TileStep::Enter { index, start, end, exit: 0 });
         self.release(position);
         if is_vector {
-            self.vector_loop = Some((position, vec![Step::Measure { start, end }]));
+            self.vector_loop = Some((position, vec![TileStep::Measure { start, end }]));
         }
-        let mut after = if is_vector { vec![Step::Measure { start, end }] } else { Vec::new() };
+        let mut after = if is_vector { vec![TileStep::Measure { start, end }] } else { Vec::new() };
         self.block(position + 1..self.flow.ends[position], &mut after);
         let length = self.output.steps.len() - enter;
-        self.output.steps.push(Step::Repeat { index, end, is_vector, body: length });
+        self.output.steps.push(TileStep::Repeat { index, end, is_vector, body: length });
         for (offset, step) in self.output.steps[enter..].iter_mut().enumerate() {
-            if let Step::Enter { exit: exit @ 0, .. } | Step::Break { exit: exit @ 0, .. } = step {
+            if let TileStep::Enter { exit: exit @ 0, .. } | TileStep::Break { exit: exit @ 0, .. } =
+                step
+            {
                 *exit = length - offset;
             }
         }
@@ -171,7 +173,7 @@ impl Translator<'_> {
         self.output.steps.extend(after);
     }
 
-    fn instruction(&mut self, position: usize, after: &mut Vec<Step>) {
+    fn instruction(&mut self, position: usize, after: &mut Vec<TileStep>) {
         let (inst, this) = (&self.kernel.code[position], Reg(position as u32));
         let (dtype, is_tiled) = (self.kernel.dtype(this), self.flow.varies(this));
         match *inst {
@@ -185,27 +187,27 @@ impl Translator<'_> {
                 self.copy(x, from, to, is_tiled);
             }
             Inst::Break(x) => {
-                self.output.steps.push(Step::Break { condition: self.word(x).offset, exit: 0 })
+                self.output.steps.push(TileStep::Break { condition: self.word(x).offset, exit: 0 })
             }
             Inst::Reduce(combine, x) => {
                 let (op, identity) = reduction(combine, dtype);
                 let (run, word) = (loops::binary(op, dtype), self.word(this));
                 let (tile, spare) =
-                    (Place { offset: self.unused_tile(), ..word }, self.unused_tile());
+                    (TileOffset { offset: self.unused_tile(), ..word }, self.unused_tile());
                 let first = self.second_word(this);
                 self.output.words[first.offset / 8] = identity;
                 let (_, before) =
                     self.vector_loop.as_mut().expect("a reduction stands in a vector loop");
-                before.push(Step::Splat { word: first, tile });
+                before.push(TileStep::Splat { word: first, tile });
                 let operands = [tile.offset, self.operand(x, true, position).offset, 0];
-                self.output.steps.push(Step::Compute {
+                self.output.steps.push(TileStep::Compute {
                     run,
                     result: spare,
                     operands,
                     is_tiled: true,
                 });
                 self.copy(x, spare, tile.offset, true);
-                after.push(Step::Fold { run, identity, tile, spare, word });
+                after.push(TileStep::Fold { run, identity, tile, spare, word });
             }
             _ => {
                 let (mut operands, mut count) = ([0; 3], 0);
@@ -215,11 +217,11 @@ impl Translator<'_> {
                 });
                 if let Some(&guard) = self.expanded.guards.get(&this) {
                     let condition = self.operand(guard, is_tiled, position).offset;
-                    self.output.steps.push(Step::Guard { condition, is_tiled });
+                    self.output.steps.push(TileStep::Guard { condition, is_tiled });
                 }
                 let (run, result) =
                     (loops::of(inst, dtype, self.kernel), self.define(this, is_tiled).offset);
-                self.output.steps.push(Step::Compute { run, result, operands, is_tiled });
+                self.output.steps.push(TileStep::Compute { run, result, operands, is_tiled });
             }
         }
     }
@@ -255,6 +257,6 @@ impl Translator<'_> {
                 access.lane_stride += if is_lane_index { stride as isize } else { 0 };
             }
         }
-        self.output.steps.push(Step::Access(Box::new(access)));
+        self.output.steps.push(TileStep::Access(Box::new(access)));
     }
 }

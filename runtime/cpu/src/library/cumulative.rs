@@ -4,9 +4,9 @@ use ferrax_ir::Combine;
 use ferrax_ir::{DType, Result, bail};
 use half::{bf16, f16};
 
-use super::{View, in_pieces};
+use super::{LibraryOperand, in_pieces};
 use crate::addresses::SharedAddresses;
-use crate::watch::Watch;
+use crate::watch::RunWatch;
 use crate::workers;
 
 /// The most lines that advance together.
@@ -24,17 +24,17 @@ struct Strip {
     width: usize,
 }
 
-type Scan = unsafe fn(&Strip, &Watch<'_>) -> Result<()>;
+type StripScan = unsafe fn(&Strip, &RunWatch<'_>) -> Result<()>;
 
 /// # Safety
 /// `x` must be readable, and `out` writable for a dense array of its shape and dtype.
 pub unsafe fn cumulative(
-    x: &View<'_>,
+    x: &LibraryOperand<'_>,
     out: *mut u8,
     axis: usize,
     combine: Combine,
     reverse: bool,
-    watch: &Watch<'_>,
+    watch: &RunWatch<'_>,
 ) -> Result<()> {
     if x.elements() == 0 {
         return Ok(());
@@ -74,7 +74,7 @@ pub unsafe fn cumulative(
 #[inline(always)]
 unsafe fn scan<T: Copy, Total: Copy>(
     strip: &Strip,
-    watch: &Watch<'_>,
+    watch: &RunWatch<'_>,
     widen: impl Fn(T) -> Total,
     combine: impl Fn(Total, Total) -> Total,
     narrow: impl Fn(Total) -> T,
@@ -111,11 +111,11 @@ unsafe fn scan<T: Copy, Total: Copy>(
 }
 
 /// Sums of narrower floats run in `f64`, so that long ones do not stall.
-fn scan_for(dtype: DType, combine: Combine) -> Result<Scan> {
+fn scan_for(dtype: DType, combine: Combine) -> Result<StripScan> {
     use Combine::*;
     macro_rules! of {
         ($widen:expr, $combine:expr, $narrow:expr) => {
-            // SAFETY: a `Scan` is called with a valid strip of the dtype that it was chosen for.
+            // SAFETY: a `StripScan` is called with a valid strip of the dtype that it was chosen for.
             |strip, watch| unsafe { scan(strip, watch, $widen, $combine, $narrow) }
         };
     }
@@ -197,8 +197,12 @@ mod tests {
         axis: usize,
         how: (Combine, bool),
     ) -> Vec<T> {
-        let view =
-            View { address: x.as_ptr().cast_mut().cast(), dtype, sizes: shape.0, strides: shape.1 };
+        let view = LibraryOperand {
+            address: x.as_ptr().cast_mut().cast(),
+            dtype,
+            sizes: shape.0,
+            strides: shape.1,
+        };
         let mut out = vec![x[0]; view.elements()];
         // SAFETY: the tests' strides stay inside `x`.
         unsafe {

@@ -7,15 +7,15 @@ mod sort;
 pub use cumulative::cumulative;
 use ferrax_ir::{DType, Result, UninitBuffer};
 pub use matmul::matmul;
-pub use matmul::update::{Block, Real};
+pub use matmul::update::{MatrixBlock, ProductFloat};
 pub use sort::sort;
 
-use crate::addresses::Addresses;
+use crate::addresses::RawAddresses;
 use crate::pool;
-use crate::watch::Watch;
+use crate::watch::RunWatch;
 
 #[derive(Clone, Copy)]
-pub struct View<'a> {
+pub struct LibraryOperand<'a> {
     /// Of the element whose indices are all zero.
     pub address: *mut u8,
     pub dtype: DType,
@@ -25,9 +25,9 @@ pub struct View<'a> {
 }
 
 // SAFETY: the rest is sizes, and its methods only compute addresses.
-unsafe impl Addresses for View<'_> {}
+unsafe impl RawAddresses for LibraryOperand<'_> {}
 
-impl View<'_> {
+impl LibraryOperand<'_> {
     fn elements(&self) -> usize {
         self.sizes.iter().product()
     }
@@ -45,7 +45,7 @@ impl View<'_> {
     }
 
     /// Calls `visit` with each element's row-major position and address.
-    fn for_each(&self, watch: &Watch<'_>, mut visit: impl FnMut(usize, *mut u8)) -> Result<()> {
+    fn for_each(&self, watch: &RunWatch<'_>, mut visit: impl FnMut(usize, *mut u8)) -> Result<()> {
         let last = self.sizes.len() - 1;
         let (length, item) = (self.sizes[last], self.dtype.bytes() as isize);
         for line in 0..self.elements() / length.max(1) {
@@ -74,7 +74,7 @@ fn offset_of(mut position: usize, sizes: &[usize], strides: &[isize]) -> isize {
 fn in_pieces(
     count: usize,
     work_each: u64,
-    watch: &Watch<'_>,
+    watch: &RunWatch<'_>,
     mut step: impl FnMut(usize),
 ) -> Result<()> {
     const PIECE: usize = 1 << 14;

@@ -7,9 +7,9 @@ use std::{mem, slice};
 
 use ferrax_ir::{DType, Kinds, Result};
 
-use super::{View, in_pieces, scratch};
+use super::{LibraryOperand, in_pieces, scratch};
 use crate::addresses::SharedAddresses;
-use crate::watch::Watch;
+use crate::watch::RunWatch;
 use crate::workers;
 
 /// Sorting this many outweighs handing a task to a worker.
@@ -17,24 +17,24 @@ const ELEMENTS_PER_TASK: usize = 1 << 11;
 /// Counting passes beat comparisons from this many elements for each byte of the key.
 const RADIX_LENGTH_PER_BYTE: usize = 64;
 
-trait Word: Copy + Ord + Into<u64> {
+trait RankWord: Copy + Ord + Into<u64> {
     fn truncate(bits: u64) -> Self;
 }
 
-impl Word for u32 {
+impl RankWord for u32 {
     fn truncate(bits: u64) -> Self {
         bits as u32
     }
 }
 
-impl Word for u64 {
+impl RankWord for u64 {
     fn truncate(bits: u64) -> Self {
         bits
     }
 }
 
 #[derive(Clone, Copy)]
-struct Item<W> {
+struct SortRecord<W> {
     rank: W,
     position: W,
 }
@@ -43,11 +43,11 @@ struct Item<W> {
 /// The operands must be readable and have one shape. Each of `outs` must be writable for a dense
 /// array like its operand, and overlap nothing else.
 pub unsafe fn sort(
-    operands: &[View<'_>],
+    operands: &[LibraryOperand<'_>],
     outs: &[*mut u8],
     axis: usize,
     keys: usize,
-    watch: &Watch<'_>,
+    watch: &RunWatch<'_>,
 ) -> Result<()> {
     let Some(first) = operands.first().filter(|first| first.elements() > 0) else { return Ok(()) };
     let length = first.sizes[axis];
@@ -64,32 +64,34 @@ pub unsafe fn sort(
     })
 }
 
-unsafe fn sort_lines<W: Word>(
-    operands: &[View<'_>],
+unsafe fn sort_lines<W: RankWord>(
+    operands: &[LibraryOperand<'_>],
     outs: &[*mut u8],
     axis: usize,
     keys: usize,
     lines: std::ops::Range<usize>,
-    watch: &Watch<'_>,
+    watch: &RunWatch<'_>,
 ) -> Result<()> {
     let (length, inner) = (operands[0].sizes[axis], operands[0].inner(axis));
-    let (_memory, start) = scratch::<Item<W>>(2 * length)?;
-    let unranked =
-        |position: usize| Item { rank: W::truncate(0), position: W::truncate(position as u64) };
+    let (_memory, start) = scratch::<SortRecord<W>>(2 * length)?;
+    let unranked = |position: usize| SortRecord {
+        rank: W::truncate(0),
+        position: W::truncate(position as u64),
+    };
     // SAFETY: the scratch memory has this many items, which are written before they are viewed.
     let (mut items, mut spare) = unsafe {
         in_pieces(2 * length, 4, watch, |i| start.add(i).write(unranked(0)))?;
         slice::from_raw_parts_mut(start, 2 * length).split_at_mut(length)
     };
     for line in lines {
-        let line_of = |x: &View<'_>| {
+        let line_of = |x: &LibraryOperand<'_>| {
             let item = x.dtype.bytes() as isize;
             (x.address.wrapping_offset(x.line_offset(axis, line) * item), x.strides[axis] * item)
         };
         in_pieces(length, 4, watch, |i| items[i] = unranked(i))?;
         for key in operands[..keys].iter().rev() {
             let ((source, step), (dtype, parts)) = (line_of(key), key.dtype.parts());
-            let order = Order::of(dtype);
+            let order = KeyOrder::of(dtype);
             for part in (0..parts).rev() {
                 let source = source.wrapping_add(part * dtype.bytes());
                 in_pieces(length, 16, watch, |i| {
@@ -128,11 +130,11 @@ unsafe fn sort_lines<W: Word>(
 }
 
 /// One counting pass. Returns false, having moved nothing, if all items have the same digit.
-fn distribute<W: Word>(
-    items: &[Item<W>],
-    sorted: &mut [Item<W>],
+fn distribute<W: RankWord>(
+    items: &[SortRecord<W>],
+    sorted: &mut [SortRecord<W>],
     shift: usize,
-    watch: &Watch<'_>,
+    watch: &RunWatch<'_>,
 ) -> Result<bool> {
     let digit = |i: usize| usize::from((items[i].rank.into() >> shift) as u8);
     let mut places = [0; 256];
@@ -150,12 +152,12 @@ fn distribute<W: Word>(
 }
 
 #[derive(Clone, Copy)]
-enum Order {
+enum KeyOrder {
     Integer { sign: u64 },
     Float { sign: u64, infinity: u64 },
 }
 
-impl Order {
+impl KeyOrder {
     fn of(dtype: DType) -> Self {
         let sign = 1 << (8 * dtype.bytes() - 1);
         match dtype {
@@ -213,11 +215,11 @@ unsafe fn copy(source: *const u8, target: *mut u8, bytes: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{Random, watch};
+    use crate::testing::{KernelRandom, watch};
 
     #[test]
     fn agrees_with_a_stable_sort_by_two_keys() {
-        let mut random = Random(1);
+        let mut random = KernelRandom(1);
         let floats = [
             f64::NAN,
             -f64::NAN,
@@ -236,7 +238,7 @@ mod tests {
             let second: Vec<f64> = (0..count).map(|_| random.pick(&floats)).collect();
             let tags: Vec<u32> = (0..count as u32).collect();
             let (sizes, strides) = ([length, lines], [1, length as isize]);
-            let view = |address: *const u8, dtype| View {
+            let view = |address: *const u8, dtype| LibraryOperand {
                 address: address.cast_mut(),
                 dtype,
                 sizes: &sizes,
@@ -275,7 +277,7 @@ mod tests {
     fn complex_numbers_sort_by_real_then_imaginary_part() {
         let x = [[2.0f32, -1.0], [1.0, 5.0], [2.0, -3.0], [-4.0, 0.0]];
         let mut out = x;
-        let view = View {
+        let view = LibraryOperand {
             address: x.as_ptr().cast_mut().cast(),
             dtype: DType::C64,
             sizes: &[4],

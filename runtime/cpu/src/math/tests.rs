@@ -4,21 +4,21 @@ use ferrax_compiler::kernel::Inst;
 use ferrax_ir::DType;
 use ferrax_ir::scalar::{BinaryOp, UnaryOp};
 
-use crate::code::Engine;
-use crate::testing::{Random, Scalars, map};
+use crate::code::KernelEngine;
+use crate::testing::{KernelRandom, TestScalars, map};
 
 #[derive(Clone, Copy, Debug)]
-enum Function {
+enum MathFunction {
     Unary(UnaryOp),
     Binary(BinaryOp),
 }
 
 /// A function, its reference, and the errors allowed in `f32` and in `f64`. The latter has room
 /// for the reference's own error.
-type Case = (Function, fn(f64, f64) -> f64, [f64; 2]);
+type AccuracyCase = (MathFunction, fn(f64, f64) -> f64, [f64; 2]);
 
-const CASES: [Case; 24] = {
-    use Function::{Binary, Unary};
+const CASES: [AccuracyCase; 24] = {
+    use MathFunction::{Binary, Unary};
     use UnaryOp::*;
     [
         (Unary(Exp), |x, _| libm::exp(x), [1.1, 1.0]),
@@ -73,13 +73,13 @@ fn with_rounded_square(x: f64, y: f64, dtype: DType) -> f64 {
     if x.abs() < 0.5 { y } else { y + moved * libm::exp(y * y) / std::f64::consts::FRAC_2_SQRT_PI }
 }
 
-fn encode(dtype: DType, values: &[f64]) -> Scalars {
+fn encode(dtype: DType, values: &[f64]) -> TestScalars {
     let bits =
         |&x: &f64| if dtype == DType::F32 { (x as f32).to_bits().into() } else { x.to_bits() };
-    Scalars::new(dtype, &values.iter().map(bits).collect::<Vec<_>>())
+    TestScalars::new(dtype, &values.iter().map(bits).collect::<Vec<_>>())
 }
 
-fn decode(scalars: &Scalars) -> Vec<f64> {
+fn decode(scalars: &TestScalars) -> Vec<f64> {
     let value = |bits: u64| {
         if scalars.dtype == DType::F32 {
             f32::from_bits(bits as u32).into()
@@ -90,10 +90,14 @@ fn decode(scalars: &Scalars) -> Vec<f64> {
     scalars.values().into_iter().map(value).collect()
 }
 
-fn evaluate(engine: Engine, function: Function, operands: &[Scalars; 2]) -> Scalars {
+fn evaluate(
+    engine: KernelEngine,
+    function: MathFunction,
+    operands: &[TestScalars; 2],
+) -> TestScalars {
     map(engine, true, operands, operands[0].dtype, |x| match function {
-        Function::Unary(op) => Inst::Unary(op, x[0]),
-        Function::Binary(op) => Inst::Binary(op, x[0], x[1]),
+        MathFunction::Unary(op) => Inst::Unary(op, x[0]),
+        MathFunction::Binary(op) => Inst::Binary(op, x[0], x[1]),
     })
 }
 
@@ -121,14 +125,14 @@ fn error(found: f64, exact: f64, dtype: DType) -> f64 {
 
 /// The worst error, and its arguments.
 fn worst(
-    &(function, reference, _): &Case,
+    &(function, reference, _): &AccuracyCase,
     dtype: DType,
     xs: &[f64],
     ys: &[f64],
 ) -> (f64, f64, f64) {
     let operands = [encode(dtype, xs), encode(dtype, ys)];
     let (found, xs, ys) = (
-        decode(&evaluate(Engine::Best, function, &operands)),
+        decode(&evaluate(KernelEngine::Best, function, &operands)),
         decode(&operands[0]),
         decode(&operands[1]),
     );
@@ -137,7 +141,8 @@ fn worst(
         .filter(|&i| [xs[i], ys[i]].iter().all(|x| *x == 0.0 || x.is_nan() || x.abs() >= least));
     let error_at = |i: usize| {
         let exact = reference(xs[i], ys[i]);
-        let is_erf_inv = matches!(function, Function::Unary(UnaryOp::ErfInv)) && exact.is_finite();
+        let is_erf_inv =
+            matches!(function, MathFunction::Unary(UnaryOp::ErfInv)) && exact.is_finite();
         error(
             found[i],
             if is_erf_inv { with_rounded_square(xs[i], exact, dtype) } else { exact },
@@ -152,7 +157,7 @@ fn larger(a: (f64, f64, f64), b: (f64, f64, f64)) -> (f64, f64, f64) {
 }
 
 /// Every pair of edge cases, then numbers of every size, of moderate size and close to one.
-fn arguments(random: &mut Random, dtype: DType, count: usize) -> [Vec<f64>; 2] {
+fn arguments(random: &mut KernelRandom, dtype: DType, count: usize) -> [Vec<f64>; 2] {
     let edges = [
         0.0,
         1.0,
@@ -192,11 +197,11 @@ fn arguments(random: &mut Random, dtype: DType, count: usize) -> [Vec<f64>; 2] {
 fn errors_are_within_bounds_and_the_engines_agree() {
     let mut failures = Vec::new();
     for (width, dtype) in [DType::F32, DType::F64].into_iter().enumerate() {
-        let [xs, ys] = arguments(&mut Random(5), dtype, 20_000);
+        let [xs, ys] = arguments(&mut KernelRandom(5), dtype, 20_000);
         let operands = [encode(dtype, &xs), encode(dtype, &ys)];
         for case in &CASES {
             let worst = worst(case, dtype, &xs, &ys);
-            let [best, portable] = [Engine::Best, Engine::Interpreter]
+            let [best, portable] = [KernelEngine::Best, KernelEngine::Interpreter]
                 .map(|engine| evaluate(engine, case.0, &operands).canonical());
             if worst.0 > case.2[width] || best != portable {
                 failures.push(format!(
@@ -219,8 +224,8 @@ fn powers_that_are_exact_come_out_exact() {
         pairs.map(|(x, y)| (x as f64, (f64::from(y), x.pow(y) as f64))).unzip();
     for dtype in [DType::F32, DType::F64] {
         let found = decode(&evaluate(
-            Engine::Best,
-            Function::Binary(BinaryOp::Pow),
+            KernelEngine::Best,
+            MathFunction::Binary(BinaryOp::Pow),
             &[encode(dtype, &xs), encode(dtype, &ys)],
         ));
         for (found, &power) in found.into_iter().zip(&powers) {
@@ -238,7 +243,7 @@ fn tanh_is_odd_and_never_passes_one() {
         let [rising, falling] = [1.0, -1.0].map(|sign| {
             let xs: Vec<f64> = (0..100_000).map(|i| sign * f64::from(i) / 4001.0).collect();
             let operands = [encode(dtype, &xs), encode(dtype, &xs)];
-            decode(&evaluate(Engine::Best, Function::Unary(UnaryOp::Tanh), &operands))
+            decode(&evaluate(KernelEngine::Best, MathFunction::Unary(UnaryOp::Tanh), &operands))
         });
         assert_eq!(rising.last(), Some(&1.0));
         for (y, opposite) in rising.into_iter().zip(falling) {
@@ -251,7 +256,7 @@ fn tanh_is_odd_and_never_passes_one() {
 #[ignore = "prints figures for the table in docs/cpu.md"]
 fn measure_errors() {
     for case in &CASES {
-        let mut random = Random(6);
+        let mut random = KernelRandom(6);
         let worsts = [DType::F32, DType::F64].map(|dtype| {
             let [xs, ys] = arguments(&mut random, dtype, 2_000_000);
             worst(case, dtype, &xs, &ys)

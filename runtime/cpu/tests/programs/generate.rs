@@ -8,12 +8,12 @@ use ferrax_ir::{
     Atom, Combine, DType, Dim, Kinds, Literal, Number, Op, Program, Shape, Site, Type,
 };
 
-use crate::naive::{Naive, Tensor};
+use crate::naive::{Naive, NaiveArray};
 
 /// SplitMix64.
-pub struct Random(pub u64);
+pub struct ProgramRandom(pub u64);
 
-impl Random {
+impl ProgramRandom {
     pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -109,20 +109,20 @@ pub struct Recipe<'a> {
     pub limit: usize,
 }
 
-/// An index into [`Generator::values`].
-type Item = usize;
+/// An index into [`ProgramGenerator::values`].
+type ValueIndex = usize;
 
-pub struct Generator<'a> {
-    pub random: &'a mut Random,
+pub struct ProgramGenerator<'a> {
+    pub random: &'a mut ProgramRandom,
     pub program: Program,
-    pub inputs: Vec<Tensor>,
-    values: Vec<(Atom, Tensor)>,
+    pub inputs: Vec<NaiveArray>,
+    values: Vec<(Atom, NaiveArray)>,
     recipe: Recipe<'a>,
     depth: usize,
 }
 
-impl<'a> Generator<'a> {
-    pub fn new(random: &'a mut Random, recipe: Recipe<'a>) -> Self {
+impl<'a> ProgramGenerator<'a> {
+    pub fn new(random: &'a mut ProgramRandom, recipe: Recipe<'a>) -> Self {
         Self {
             random,
             program: Program::default(),
@@ -138,7 +138,7 @@ impl<'a> Generator<'a> {
         let shape = self.shape();
         let dtype = self.random.dtype();
         self.fresh(dtype, &shape);
-        let mut results: Vec<Item> = (0..steps).filter_map(|_| self.step()).collect();
+        let mut results: Vec<ValueIndex> = (0..steps).filter_map(|_| self.step()).collect();
         results.retain(|_| self.random.one_in(3));
         results.extend([self.values.len() - 1, self.any()]);
         self.program.outputs = results.iter().map(|&item| self.values[item].0.clone()).collect();
@@ -154,34 +154,34 @@ impl<'a> Generator<'a> {
         shape
     }
 
-    fn tensor(&self, item: Item) -> &Tensor {
+    fn tensor(&self, item: ValueIndex) -> &NaiveArray {
         &self.values[item].1
     }
 
-    fn any(&mut self) -> Item {
+    fn any(&mut self) -> ValueIndex {
         let count = self.values.len();
         count
             - 1
             - self.random.below(if self.random.0.is_multiple_of(3) { count } else { count.min(3) })
     }
 
-    fn input(&mut self, tensor: Tensor) -> Item {
+    fn input(&mut self, tensor: NaiveArray) -> ValueIndex {
         self.values.push((Atom::Var(self.program.add_input(tensor.ty.clone())), tensor.clone()));
         self.inputs.push(tensor);
         self.values.len() - 1
     }
 
-    fn literal(&mut self, number: Number, dtype: DType) -> Item {
+    fn literal(&mut self, number: Number, dtype: DType) -> ValueIndex {
         let literal = Literal::new(number, dtype, false);
         self.values.push((
             Atom::Literal(literal.clone()),
-            Tensor::new(literal.ty(), vec![literal.bits()]),
+            NaiveArray::new(literal.ty(), vec![literal.bits()]),
         ));
         self.values.len() - 1
     }
 
     /// A new input, or in a body, a broadcast constant.
-    fn fresh(&mut self, dtype: DType, sizes: &[usize]) -> Option<Item> {
+    fn fresh(&mut self, dtype: DType, sizes: &[usize]) -> Option<ValueIndex> {
         let (ty, wild) = (Type::new(dtype, Shape::of(sizes)), self.random.one_in(3));
         if ty.elements() > self.recipe.limit {
             return None;
@@ -191,12 +191,12 @@ impl<'a> Generator<'a> {
             let literal = self.literal(number, dtype);
             return self.push(p::Broadcast { shape: ty.shape }, &[literal]);
         }
-        let tensor = Tensor::from_fn(&ty, |_| self.random.number(dtype, wild).to_bits(dtype));
+        let tensor = NaiveArray::from_fn(&ty, |_| self.random.number(dtype, wild).to_bits(dtype));
         Some(self.input(tensor))
     }
 
     /// Returns the first result.
-    fn push(&mut self, op: impl Into<Op>, operands: &[Item]) -> Option<Item> {
+    fn push(&mut self, op: impl Into<Op>, operands: &[ValueIndex]) -> Option<ValueIndex> {
         let op: Op = op.into();
         let types = op
             .infer(&operands.iter().map(|&item| &self.tensor(item).ty).collect::<Vec<_>>())
@@ -222,7 +222,7 @@ impl<'a> Generator<'a> {
     }
 
     /// Some array of this type, made from an earlier one if possible.
-    fn of_type(&mut self, dtype: DType, sizes: &[usize]) -> Option<Item> {
+    fn of_type(&mut self, dtype: DType, sizes: &[usize]) -> Option<ValueIndex> {
         for _ in 0..6 {
             let item = self.any();
             let (own, wanted) = (self.tensor(item).ty.clone(), Shape::of(sizes));
@@ -255,13 +255,13 @@ impl<'a> Generator<'a> {
     }
 
     /// An operand that broadcasts to `sizes`.
-    fn within(&mut self, dtype: DType, sizes: &[usize]) -> Option<Item> {
+    fn within(&mut self, dtype: DType, sizes: &[usize]) -> Option<ValueIndex> {
         let sizes: Vec<usize> =
             sizes.iter().map(|&size| if self.random.one_in(5) { 1 } else { size }).collect();
         self.of_type(dtype, &sizes)
     }
 
-    fn step(&mut self) -> Option<Item> {
+    fn step(&mut self) -> Option<ValueIndex> {
         let x = self.any();
         let (dtype, mut sizes) = (self.tensor(x).ty.dtype, self.tensor(x).sizes.clone());
         let (rank, combine) = (sizes.len(), self.random.combine());
@@ -388,7 +388,7 @@ impl<'a> Generator<'a> {
         }
     }
 
-    fn elementwise(&mut self, x: Item, dtype: DType, sizes: &[usize]) -> Option<Item> {
+    fn elementwise(&mut self, x: ValueIndex, dtype: DType, sizes: &[usize]) -> Option<ValueIndex> {
         use p::*;
         const COMMON: &[&Pointwise] = &[&ADD, &ADD, &SUB, &MUL, &MUL, &MAX, &MIN, &NEG];
         const OTHERS: &[&Pointwise] = &[
@@ -444,7 +444,7 @@ impl<'a> Generator<'a> {
         }
     }
 
-    fn indexing(&mut self, x: Item, dtype: DType, sizes: &[usize]) -> Option<Item> {
+    fn indexing(&mut self, x: ValueIndex, dtype: DType, sizes: &[usize]) -> Option<ValueIndex> {
         let (axes, mut window) = (self.random.subset(sizes.len()), sizes.to_vec());
         let places: Vec<usize> =
             (0..self.random.below(3)).map(|_| self.random.pick(self.recipe.sizes)).collect();
@@ -477,9 +477,16 @@ impl<'a> Generator<'a> {
     }
 
     /// A body over arrays like `inputs`, whose first outputs are like `outputs`.
-    fn body(&mut self, inputs: &[Tensor], outputs: &[Tensor], extra: usize) -> Option<Program> {
-        let mut inner =
-            Generator { depth: self.depth + 1, ..Generator::new(self.random, self.recipe) };
+    fn body(
+        &mut self,
+        inputs: &[NaiveArray],
+        outputs: &[NaiveArray],
+        extra: usize,
+    ) -> Option<Program> {
+        let mut inner = ProgramGenerator {
+            depth: self.depth + 1,
+            ..ProgramGenerator::new(self.random, self.recipe)
+        };
         inputs.iter().for_each(|input| _ = inner.input(input.clone()));
         (0..inner.random.below(8)).for_each(|_| _ = inner.step());
         for output in outputs {
@@ -493,11 +500,11 @@ impl<'a> Generator<'a> {
         Some(inner.program)
     }
 
-    fn control(&mut self, x: Item) -> Option<Item> {
+    fn control(&mut self, x: ValueIndex) -> Option<ValueIndex> {
         let constants = self.random.below(3);
-        let mut operands: Vec<Item> =
+        let mut operands: Vec<ValueIndex> =
             (0..constants + self.random.below(3)).map(|_| self.any()).chain([x]).collect();
-        let mut examples: Vec<Tensor> =
+        let mut examples: Vec<NaiveArray> =
             operands.iter().map(|&item| self.tensor(item).clone()).collect();
         let carried = examples[constants..].to_vec();
         match self.random.below(3) {

@@ -8,12 +8,12 @@ mod scalars;
 use std::cell::RefCell;
 use std::ops::Range;
 
-use ferrax_cpu::{Cpu, Engine};
+use ferrax_cpu::{Cpu, KernelEngine};
 use ferrax_ir::backend::{Backend, Input, Session};
 use ferrax_ir::{Kinds, Result, Shape, Value};
 
-use crate::generate::{Generator, Move::*, Random, Recipe};
-use crate::naive::{Naive, Tensor, for_each_index};
+use crate::generate::{Move::*, ProgramGenerator, ProgramRandom, Recipe};
+use crate::naive::{Naive, NaiveArray, for_each_index};
 
 /// Its opaque operation returns its operand, and keeps it.
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl Session for Keeper {
     }
 }
 
-fn dense_value(tensor: &Tensor) -> Value {
+fn dense_value(tensor: &NaiveArray) -> Value {
     let bytes = tensor
         .data
         .iter()
@@ -44,7 +44,7 @@ fn offset(index: &[usize], strides: &[isize]) -> isize {
 }
 
 /// The tensor with its axes in any order, spread out and reversed.
-fn strided_value(tensor: &Tensor, random: &mut Random) -> Value {
+fn strided_value(tensor: &NaiveArray, random: &mut ProgramRandom) -> Value {
     let (mut strides, mut start, mut span) = (vec![0; tensor.sizes.len()], 1, 1);
     for axis in random.permutation(strides.len()) {
         let (size, step) = (tensor.sizes[axis].max(1) as isize, random.pick(&[1, 1, 1, -1, 2]));
@@ -52,7 +52,8 @@ fn strided_value(tensor: &Tensor, random: &mut Random) -> Value {
         start -= strides[axis].min(0) * (size - 1);
         span *= size * step.abs();
     }
-    let mut whole = Tensor::from_fn(&tensor.ty.with_shape(Shape::of(&[span as usize + 1])), |_| 1);
+    let mut whole =
+        NaiveArray::from_fn(&tensor.ty.with_shape(Shape::of(&[span as usize + 1])), |_| 1);
     let mut elements = tensor.data.iter();
     for_each_index(&tensor.sizes, |index| {
         whole.data[(start + offset(index, &strides)) as usize] = *elements.next().unwrap()
@@ -60,9 +61,9 @@ fn strided_value(tensor: &Tensor, random: &mut Random) -> Value {
     dense_value(&whole).view(tensor.ty.clone(), start, &strides).unwrap()
 }
 
-fn read(value: &Value) -> Tensor {
+fn read(value: &Value) -> NaiveArray {
     let (strides, width) = (value.strides(), value.ty().dtype.bytes());
-    Tensor::from_fn(value.ty(), |index| {
+    NaiveArray::from_fn(value.ty(), |index| {
         let mut bytes = [0; 16];
         // SAFETY: every element of a value lies in its buffer.
         unsafe {
@@ -76,7 +77,7 @@ fn read(value: &Value) -> Tensor {
 }
 
 /// Zeros are equal, and so are NaNs.
-fn compare(what: &str, values: &[Value], expected: &[Tensor]) -> Result<(), String> {
+fn compare(what: &str, values: &[Value], expected: &[NaiveArray]) -> Result<(), String> {
     if values.len() != expected.len() {
         return Err(format!("there are {} of {what}, not {}", values.len(), expected.len()));
     }
@@ -104,16 +105,16 @@ fn check(seeds: Range<u64>, recipe: Recipe<'_>) {
         Some(first.parse().ok()?..end.parse().ok()?)
     });
     for seed in chosen.unwrap_or(seeds) {
-        let mut random = Random(seed);
+        let mut random = ProgramRandom(seed);
         // Few sizes, so that shapes often agree.
         let sizes: Vec<usize> = (0..3).map(|_| random.pick(recipe.sizes)).collect();
-        let mut generator = Generator::new(&mut random, Recipe { sizes: &sizes, ..recipe });
+        let mut generator = ProgramGenerator::new(&mut random, Recipe { sizes: &sizes, ..recipe });
         generator.generate();
-        let Generator { program, inputs, .. } = generator;
+        let ProgramGenerator { program, inputs, .. } = generator;
         let mut naive = Naive::default();
         let expected = naive.program(&program, inputs.clone());
-        for engine in [Engine::Best, Engine::Interpreter] {
-            let mut random = Random(seed);
+        for engine in [KernelEngine::Best, KernelEngine::Interpreter] {
+            let mut random = ProgramRandom(seed);
             let values: Vec<Value> = inputs
                 .iter()
                 .map(|input| {

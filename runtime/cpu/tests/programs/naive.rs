@@ -6,10 +6,10 @@ use ferrax_ir::primitives::{ADD, MAX, MIN, MUL};
 use ferrax_ir::scalar::Elementwise;
 use ferrax_ir::{Atom, Combine, DType, Form, Kinds, Number, Op, Primitive, Program, Type};
 
-use crate::scalars::Machine;
+use crate::scalars::ScalarMachine;
 
 #[derive(Clone)]
-pub struct Tensor {
+pub struct NaiveArray {
     pub ty: Type,
     pub sizes: Vec<usize>,
     /// The bits of each element, in row-major order.
@@ -30,7 +30,7 @@ pub fn for_each_index(sizes: &[usize], mut visit: impl FnMut(&[usize])) {
     }
 }
 
-impl Tensor {
+impl NaiveArray {
     pub fn new(ty: &Type, data: Vec<u128>) -> Self {
         Self { ty: ty.clone(), sizes: ty.shape.sizes().to_vec(), data }
     }
@@ -91,9 +91,9 @@ impl Tensor {
 
 #[derive(Default)]
 pub struct Naive {
-    pub machine: Machine,
+    pub machine: ScalarMachine,
     /// What the opaque operations with effects were given.
-    pub effects: Vec<Tensor>,
+    pub effects: Vec<NaiveArray>,
 }
 
 impl Naive {
@@ -148,16 +148,16 @@ impl Naive {
         totals
     }
 
-    pub fn program(&mut self, program: &Program, inputs: Vec<Tensor>) -> Vec<Tensor> {
-        let mut values: Vec<Option<Tensor>> = vec![None; program.types.len()];
+    pub fn program(&mut self, program: &Program, inputs: Vec<NaiveArray>) -> Vec<NaiveArray> {
+        let mut values: Vec<Option<NaiveArray>> = vec![None; program.types.len()];
         program
             .inputs
             .iter()
             .zip(inputs)
             .for_each(|(var, input)| values[var.index()] = Some(input));
-        let read = |values: &[Option<Tensor>], atom: &Atom| match atom {
+        let read = |values: &[Option<NaiveArray>], atom: &Atom| match atom {
             Atom::Var(var) => values[var.index()].clone().unwrap(),
-            Atom::Literal(literal) => Tensor::new(literal.ty(), vec![literal.bits()]),
+            Atom::Literal(literal) => NaiveArray::new(literal.ty(), vec![literal.bits()]),
         };
         for equation in &program.equations {
             let operands = equation.inputs.iter().map(|atom| read(&values, atom)).collect();
@@ -173,11 +173,11 @@ impl Naive {
         program.outputs.iter().map(|atom| read(&values, atom)).collect()
     }
 
-    pub fn equation(&mut self, op: &Op, mut x: Vec<Tensor>, types: &[Type]) -> Vec<Tensor> {
+    pub fn equation(&mut self, op: &Op, mut x: Vec<NaiveArray>, types: &[Type]) -> Vec<NaiveArray> {
         match op.form() {
             Form::Elementwise(operation) => {
-                let mut results: Vec<Tensor> =
-                    types.iter().map(|ty| Tensor::new(ty, Vec::new())).collect();
+                let mut results: Vec<NaiveArray> =
+                    types.iter().map(|ty| NaiveArray::new(ty, Vec::new())).collect();
                 for_each_index(&types[0].shape.sizes(), |index| {
                     let elements =
                         self.scalar(operation, x.iter().map(|x| (x.at(index), x.ty.dtype)));
@@ -208,14 +208,14 @@ impl Naive {
             }
             Form::Scan { body, constants, carries, length, reverse } => {
                 let sequences = x.split_off(constants + carries);
-                let mut stacks: Vec<Tensor> =
-                    types[carries..].iter().map(|ty| Tensor::from_fn(ty, |_| 0)).collect();
+                let mut stacks: Vec<NaiveArray> =
+                    types[carries..].iter().map(|ty| NaiveArray::from_fn(ty, |_| 0)).collect();
                 for step in (0..length).map(|done| if reverse { length - 1 - done } else { done }) {
-                    let range = |x: &Tensor| {
+                    let range = |x: &NaiveArray| {
                         step * (x.data.len() / length)..(step + 1) * (x.data.len() / length)
                     };
-                    let slice = |x: &Tensor| {
-                        Tensor::new(
+                    let slice = |x: &NaiveArray| {
+                        NaiveArray::new(
                             &x.ty.with_shape(x.ty.shape.without(&[0])),
                             x.data[range(x)].to_vec(),
                         )
@@ -251,7 +251,7 @@ impl Naive {
         }
     }
 
-    fn array(&mut self, form: Form<'_>, x: &[Tensor], ty: &Type) -> Tensor {
+    fn array(&mut self, form: Form<'_>, x: &[NaiveArray], ty: &Type) -> NaiveArray {
         let (dtype, rank) = (ty.dtype, ty.rank());
         let moved = |index: &[usize], starts: &[usize], steps: &[i64]| -> Vec<usize> {
             (0..rank)
@@ -260,27 +260,27 @@ impl Naive {
         };
         match form {
             Form::Iota { axis } => {
-                Tensor::from_fn(ty, |index| Number::Int(index[axis] as i128).to_bits(dtype))
+                NaiveArray::from_fn(ty, |index| Number::Int(index[axis] as i128).to_bits(dtype))
             }
-            Form::Broadcast => Tensor::from_fn(ty, |index| x[0].at(index)),
-            Form::Reshape => Tensor::new(ty, x[0].data.clone()),
-            Form::Transpose { permutation } => Tensor::from_fn(ty, |index| {
+            Form::Broadcast => NaiveArray::from_fn(ty, |index| x[0].at(index)),
+            Form::Reshape => NaiveArray::new(ty, x[0].data.clone()),
+            Form::Transpose { permutation } => NaiveArray::from_fn(ty, |index| {
                 let mut source = vec![0; rank];
                 permutation.iter().zip(index).for_each(|(&axis, &at)| source[axis] = at);
                 x[0].at(&source)
             }),
             Form::Slice { starts, steps } => {
-                Tensor::from_fn(ty, |index| x[0].at(&moved(index, &starts, steps)))
+                NaiveArray::from_fn(ty, |index| x[0].at(&moved(index, &starts, steps)))
             }
             Form::Pad { starts, steps } => {
-                let mut padded = Tensor::from_fn(ty, |_| x[1].data[0]);
+                let mut padded = NaiveArray::from_fn(ty, |_| x[1].data[0]);
                 for_each_index(&x[0].sizes, |index| {
                     let position = padded.position(&moved(index, &starts, steps));
                     padded.data[position] = x[0].at(index);
                 });
                 padded
             }
-            Form::Concatenate { axis } => Tensor::from_fn(ty, |index| {
+            Form::Concatenate { axis } => NaiveArray::from_fn(ty, |index| {
                 let (mut index, mut piece) = (index.to_vec(), 0);
                 while index[axis] >= x[piece].sizes[axis] {
                     index[axis] -= x[piece].sizes[axis];
@@ -295,7 +295,7 @@ impl Naive {
                     terms[kept.fold(0, |position, axis| position * x[0].sizes[axis] + index[axis])]
                         .push(x[0].at(index));
                 });
-                Tensor::new(
+                NaiveArray::new(
                     ty,
                     terms
                         .iter()
@@ -303,7 +303,7 @@ impl Naive {
                         .collect(),
                 )
             }
-            Form::ArgReduce { axis, combine } => Tensor::from_fn(ty, |index| {
+            Form::ArgReduce { axis, combine } => NaiveArray::from_fn(ty, |index| {
                 let line = x[0].line(&[&index[..axis], &[0], &index[axis..]].concat(), axis);
                 let first_nan =
                     line.iter().position(|&at| x[0].number(x[0].data[at]).real().is_nan());
@@ -329,7 +329,7 @@ impl Naive {
                 });
                 result
             }
-            Form::Matmul { .. } => Tensor::from_fn(ty, |index| {
+            Form::Matmul { .. } => NaiveArray::from_fn(ty, |index| {
                 let pairs = x[0].line(index, rank - 1).into_iter().zip(x[1].line(index, rank - 2));
                 let terms: Vec<u128> = pairs
                     .map(|(a, b)| self.combine(Combine::Mul, dtype, x[0].data[a], x[1].data[b]))
@@ -338,7 +338,7 @@ impl Naive {
             }),
             Form::Gather { axes } => {
                 let window = &ty.shape.sizes()[rank - x[0].sizes.len()..];
-                Tensor::from_fn(ty, |index| {
+                NaiveArray::from_fn(ty, |index| {
                     x[0].at(&in_window(&x[0], &x[1..], axes, window, index).0)
                 })
             }
@@ -361,8 +361,8 @@ impl Naive {
 
 /// Where an element of a gather's result comes from, and whether its window fitted as it was.
 fn in_window(
-    array: &Tensor,
-    starts: &[Tensor],
+    array: &NaiveArray,
+    starts: &[NaiveArray],
     axes: &[usize],
     window: &[usize],
     index: &[usize],

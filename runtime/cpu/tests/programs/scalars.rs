@@ -5,12 +5,12 @@ use ferrax_ir::scalar::{BinaryOp, Comparison, Element, Reg, Scalars, UnaryOp};
 use ferrax_ir::{DType, Kinds, Number};
 
 #[derive(Default)]
-pub struct Machine {
+pub struct ScalarMachine {
     registers: Vec<(DType, u64)>,
     pub ambiguous: bool,
 }
 
-impl Machine {
+impl ScalarMachine {
     pub fn load(&mut self, bits: u128, dtype: DType) -> Element {
         let (part, count) = dtype.parts();
         let width = 8 * part.bytes();
@@ -55,7 +55,7 @@ impl Machine {
     }
 }
 
-impl Scalars for Machine {
+impl Scalars for ScalarMachine {
     fn dtype(&self, x: Reg) -> DType {
         self.registers[x.0 as usize].0
     }

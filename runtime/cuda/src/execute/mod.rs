@@ -6,8 +6,8 @@ mod runner;
 use std::sync::Arc;
 
 use ferrax_compiler::describe_steps;
-use ferrax_compiler::plan::Plan;
-use ferrax_compiler::walk::Walker;
+use ferrax_compiler::plan::ExecutionPlan;
+use ferrax_compiler::walk::PlanWalker;
 use ferrax_ir::backend::{Backend, Description, Executable, ExpectedInputs, Input, Session};
 use ferrax_ir::observe::StepInfo;
 use ferrax_ir::{Buffer, Layout, Program, Result, UninitBuffer, Value, ensure};
@@ -16,9 +16,9 @@ use self::prepare::{Preparer, Routines};
 use self::runner::GpuRunner;
 use crate::Gpu;
 use crate::blas::{self, Blas};
-use crate::modules::Function;
-use crate::queue::Watch;
-use crate::routine::Sources;
+use crate::modules::LoadedKernel;
+use crate::queue::GpuWatch;
+use crate::routine::KernelSources;
 use crate::target::TARGET;
 
 /// Whether an executable takes this input straight from the host. All such inputs of a call, which
@@ -58,7 +58,7 @@ fn compile(
     tensor_floats: bool,
 ) -> Result<Arc<dyn Executable>> {
     let (plan, mut sources) =
-        (ferrax_compiler::compile(program, layouts, &TARGET)?, Sources::default());
+        (ferrax_compiler::compile(program, layouts, &TARGET)?, KernelSources::default());
     let architecture = gpu.card.architecture;
     let mut routines = Routines::default();
     Preparer { kernels: &plan.kernels, sources: &mut sources, architecture, tensor_floats }
@@ -71,19 +71,19 @@ fn compile(
     }
     let functions = gpu.load(&sources.texts)?;
     let expected = ExpectedInputs::new(program, layouts, gpu.device());
-    Ok(Arc::new(Compiled { gpu, plan, expected, routines, functions, sources: sources.texts }))
+    Ok(Arc::new(GpuExecutable { gpu, plan, expected, routines, functions, sources: sources.texts }))
 }
 
-struct Compiled {
+struct GpuExecutable {
     gpu: &'static Gpu,
-    plan: Plan,
+    plan: ExecutionPlan,
     expected: ExpectedInputs,
     routines: Routines,
-    functions: Vec<Arc<Function>>,
+    functions: Vec<Arc<LoadedKernel>>,
     sources: Vec<String>,
 }
 
-impl Compiled {
+impl GpuExecutable {
     /// Replaces the inputs that are on the host with views of one copy of them all. Holding the
     /// buffer that this returns keeps a run from overwriting it.
     fn fetch(&self, inputs: &mut [Input<'_>]) -> Result<Option<Arc<Buffer>>> {
@@ -113,7 +113,7 @@ impl Compiled {
     }
 }
 
-impl Executable for Compiled {
+impl Executable for GpuExecutable {
     fn expected(&self) -> &ExpectedInputs {
         &self.expected
     }
@@ -126,13 +126,13 @@ impl Executable for Compiled {
         let failures = self.gpu.queue().failures;
         let poll = || session.poll();
         let _parcel = self.fetch(inputs)?;
-        let walker = Walker(GpuRunner {
+        let walker = PlanWalker(GpuRunner {
             gpu: self.gpu,
             functions: &self.functions,
             routines: &self.routines,
             session,
             observer: session.observer(),
-            watch: Watch::new(&poll),
+            watch: GpuWatch::new(&poll),
         });
         // SAFETY: the routines are this plan's. The caller vouches for the inputs, which are all on
         // the GPU by now.

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use ferrax_compiler::plan::{Call, Launch, Place, Slot, Step};
+use ferrax_compiler::plan::{Callee, Launch, PlacedArray, PlanStep, SlotId};
 use ferrax_compiler::walk::{BlockFrame, Runner};
 use ferrax_ir::backend::Session;
 use ferrax_ir::observe::Observer;
@@ -11,18 +11,18 @@ use ferrax_ir::{Device, Result, Target, UninitBuffer, Value};
 
 use super::prepare::Routines;
 use crate::Gpu;
-use crate::modules::Function;
-use crate::queue::{Command, Watch};
-use crate::routine::{Stage, Word};
+use crate::modules::LoadedKernel;
+use crate::queue::{Command, GpuWatch};
+use crate::routine::{LaunchWord, RoutinePart};
 use crate::target::TARGET;
 
 pub struct GpuRunner<'a> {
     pub gpu: &'a Gpu,
-    pub functions: &'a [Arc<Function>],
+    pub functions: &'a [Arc<LoadedKernel>],
     pub routines: &'a Routines,
     pub session: &'a dyn Session,
     pub observer: Option<&'a dyn Observer>,
-    pub watch: Watch<'a>,
+    pub watch: GpuWatch<'a>,
 }
 
 // SAFETY: the pool gives what it is asked for, and routines write all their results, in order.
@@ -49,7 +49,12 @@ unsafe impl Runner for GpuRunner<'_> {
         (bytes == 0 || self.gpu.buffer(bytes).is_ok()).then_some(())
     }
 
-    unsafe fn launch(&self, step: &Step, launch: &Launch, frame: &BlockFrame<'_>) -> Result<()> {
+    unsafe fn launch(
+        &self,
+        step: &PlanStep,
+        launch: &Launch,
+        frame: &BlockFrame<'_>,
+    ) -> Result<()> {
         let arrays: Vec<_> = launch.arguments.iter().map(|&slot| frame.address(slot)).collect();
         // SAFETY: the caller's promise is passed on.
         unsafe { self.perform(step, &arrays) }
@@ -57,10 +62,10 @@ unsafe impl Runner for GpuRunner<'_> {
 
     unsafe fn library(
         &self,
-        step: &Step,
-        _: &Call,
-        operands: &[Place],
-        results: &[Slot],
+        step: &PlanStep,
+        _: &Callee,
+        operands: &[PlacedArray],
+        results: &[SlotId],
         frame: &BlockFrame<'_>,
     ) -> Result<()> {
         let read = operands.iter().map(|place| frame.start_of(place));
@@ -69,7 +74,7 @@ unsafe impl Runner for GpuRunner<'_> {
         unsafe { self.perform(step, &arrays) }
     }
 
-    unsafe fn copy(&self, step: &Step, from: *mut u8, to: *mut u8, _: usize) -> Result<()> {
+    unsafe fn copy(&self, step: &PlanStep, from: *mut u8, to: *mut u8, _: usize) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
         unsafe { self.perform(step, &[from, to]) }
     }
@@ -102,27 +107,27 @@ unsafe impl Runner for GpuRunner<'_> {
 impl GpuRunner<'_> {
     /// # Safety
     /// `arrays` must be the memory that the step's routine was worked out for.
-    unsafe fn perform(&self, step: &Step, arrays: &[*mut u8]) -> Result<()> {
+    unsafe fn perform(&self, step: &PlanStep, arrays: &[*mut u8]) -> Result<()> {
         let routine = &self.routines[&step.id()];
         let temporaries = routine.temporaries.iter().map(|&bytes| self.gpu.buffer(bytes));
         let temporaries = temporaries.collect::<Result<Vec<_>>>()?;
-        let resolve = |word: &Word| match *word {
-            Word::Array(at) => arrays[at] as u64,
-            Word::Temporary(at) => temporaries[at].address() as u64,
-            Word::Number(number) => number,
+        let resolve = |word: &LaunchWord| match *word {
+            LaunchWord::Array(at) => arrays[at] as u64,
+            LaunchWord::Temporary(at) => temporaries[at].address() as u64,
+            LaunchWord::Number(number) => number,
         };
         // SAFETY: the caller vouches for the arrays, and the temporaries are as large as it needs.
         let submit = |command, work| unsafe { self.gpu.submit(command, work, &self.watch) };
         for stage in &routine.stages {
             match stage {
-                Stage::Multiply(gemm, words) => {
+                RoutinePart::Multiply(gemm, words) => {
                     let work = gemm
                         .sizes
                         .iter()
                         .fold(gemm.batch as u64, |work, &size| work.saturating_mul(size as u64));
                     submit(Command::Multiply(*gemm, words.each_ref().map(resolve)), work)?;
                 }
-                Stage::Launch { source, words, span } => {
+                RoutinePart::Launch { source, words, span } => {
                     for first in (0..span.extent).step_by(span.per_launch) {
                         let items = span.per_launch.min(span.extent - first);
                         let range = [first, first + items].map(|bound| bound as u64);

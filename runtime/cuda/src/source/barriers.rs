@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 
 use ferrax_compiler::kernel::{BufferId, Inst, Kernel};
 
-use super::shape::Shape;
+use super::shape::TeamShape;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum AccessKind {
     Load,
     /// Outside vector loops, which only the first thread makes.
     FirstStore,
@@ -16,7 +16,7 @@ enum Kind {
 }
 
 /// Each with a number that is equal for buffers that may overlap.
-type Accesses = BTreeSet<(usize, Kind)>;
+type Accesses = BTreeSet<(usize, AccessKind)>;
 
 fn accesses(kernel: &Kernel, code: &[Inst]) -> Accesses {
     // A result may have the memory of an operand, but only of one with its own dtype.
@@ -29,11 +29,15 @@ fn accesses(kernel: &Kernel, code: &[Inst]) -> Accesses {
         match inst {
             Inst::Loop { vector, .. } => open.push(*vector),
             Inst::End => _ = open.pop(),
-            Inst::Load(at) => _ = found.insert((memory(at.buffer), Kind::Load)),
+            Inst::Load(at) => _ = found.insert((memory(at.buffer), AccessKind::Load)),
             Inst::Store(at, _) => {
                 found.insert((
                     memory(at.buffer),
-                    if open.contains(&true) { Kind::LaneStore } else { Kind::FirstStore },
+                    if open.contains(&true) {
+                        AccessKind::LaneStore
+                    } else {
+                        AccessKind::FirstStore
+                    },
                 ));
             }
             _ => {}
@@ -43,7 +47,7 @@ fn accesses(kernel: &Kernel, code: &[Inst]) -> Accesses {
 }
 
 /// For each instruction, whether a barrier goes before it.
-pub fn barriers(kernel: &Kernel, shape: &Shape) -> Vec<bool> {
+pub fn barriers(kernel: &Kernel, shape: &TeamShape) -> Vec<bool> {
     let mut needed = vec![false; kernel.code.len()];
     // What has happened since the last barrier, and what may have by the end of each open loop.
     let (mut since, mut exits, mut at) = (Accesses::new(), Vec::new(), 0);
@@ -65,8 +69,9 @@ pub fn barriers(kernel: &Kernel, shape: &Shape) -> Vec<bool> {
         }
         let next = accesses(kernel, &kernel.code[at..=end]);
         needed[at] = next.iter().any(|&(memory, kind)| {
-            let mut earlier = since.range((memory, Kind::Load)..=(memory, Kind::LaneStore));
-            earlier.any(|&(_, other)| other != kind || kind == Kind::LaneStore)
+            let mut earlier =
+                since.range((memory, AccessKind::Load)..=(memory, AccessKind::LaneStore));
+            earlier.any(|&(_, other)| other != kind || kind == AccessKind::LaneStore)
         });
         if needed[at] {
             since.clear();

@@ -4,12 +4,12 @@
 use std::ffi::c_int;
 use std::fmt::Write;
 
-use ferrax_compiler::plan::Place;
+use ferrax_compiler::plan::PlacedArray;
 use ferrax_ir::{Combine, DType, Kinds, Result, ensure, joined, row_major};
 
 use super::scalar::type_name;
 use crate::blas::{Gemm, Matrices};
-use crate::routine::{Routine, Sources, Span, Stage, Word};
+use crate::routine::{KernelSources, LaunchWord, RoutinePart, Span, StepRoutine};
 
 /// In a block: eight warps, so that several blocks share a multiprocessor.
 const THREADS: usize = 256;
@@ -38,18 +38,20 @@ fn position(index: &str, axes: impl DoubleEndedIterator<Item = (usize, isize)>) 
     terms.join(" + ")
 }
 
-fn axes(place: &Place) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator {
+fn axes(
+    place: &PlacedArray,
+) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator {
     place.sizes.iter().copied().zip(place.strides.iter().copied())
 }
 
 /// The offset of the start of a `line` along `axis`.
-fn line_start(place: &Place, axis: usize) -> String {
+fn line_start(place: &PlacedArray, axis: usize) -> String {
     position("line", axes(place).enumerate().filter(|(at, _)| *at != axis).map(|(_, axis)| axis))
 }
 
-pub fn copy(bytes: usize, sources: &mut Sources) -> Routine {
-    let mut routine = Routine::default();
-    let words = [Word::Array(0), Word::Array(1), Word::Number(bytes as u64)];
+pub fn copy(bytes: usize, sources: &mut KernelSources) -> StepRoutine {
+    let mut routine = StepRoutine::default();
+    let words = [LaunchWord::Array(0), LaunchWord::Array(1), LaunchWord::Number(bytes as u64)];
     routine.launch(
         sources.add(include_str!("copy.cuh").into()),
         words,
@@ -81,13 +83,13 @@ fn as_matrices(sizes: &[usize], strides: &[isize]) -> Option<Matrices> {
 }
 
 pub fn matmul(
-    operands: &[Place],
+    operands: &[PlacedArray],
     result: DType,
     architecture: i32,
     tensor_floats: bool,
-    sources: &mut Sources,
-) -> Routine {
-    let (a, b, mut routine) = (&operands[0], &operands[1], Routine::default());
+    sources: &mut KernelSources,
+) -> StepRoutine {
+    let (a, b, mut routine) = (&operands[0], &operands[1], StepRoutine::default());
     let (dtype, rank) = (a.ty.dtype, a.sizes.len());
     let [m, k, n] = [a.sizes[rank - 2], a.sizes[rank - 1], b.sizes[rank - 1]];
     let batch: usize = a.sizes[..rank - 2].iter().product();
@@ -107,7 +109,11 @@ pub fn matmul(
             constants(&[("TERMS", k as i64), ("A_STEP", steps[0]), ("B_STEP", steps[1])]),
             include_str!("matmul.cuh")
         );
-        routine.launch(sources.add(text), [0, 1, 2].map(Word::Array), each(batch * m * n, 4 * k));
+        routine.launch(
+            sources.add(text),
+            [0, 1, 2].map(LaunchWord::Array),
+            each(batch * m * n, 4 * k),
+        );
         return routine;
     }
     let [left, right] = [0, 1].map(|side| {
@@ -115,30 +121,34 @@ pub fn matmul(
         // A complex array may be aligned only as its parts are, and cuBLAS needs more.
         if let Some(matrices) = as_matrices(&x.sizes, &x.strides).filter(|_| dtype.is(Kinds::FLOAT))
         {
-            return (Word::Array(side), matrices);
+            return (LaunchWord::Array(side), matrices);
         }
         let (packed, position) = (routine.temporary(x.ty.bytes()), position("item", axes(x)));
         let text = format!(
             "{element}inline i64 position(i64 item) {{ return {position}; }}\n{}",
             include_str!("pack.cuh")
         );
-        routine.launch(sources.add(text), [Word::Array(side), packed], each(x.ty.elements(), 16));
+        routine.launch(
+            sources.add(text),
+            [LaunchWord::Array(side), packed],
+            each(x.ty.elements(), 16),
+        );
         (packed, as_matrices(&x.sizes, &row_major(&x.sizes)).expect("cuBLAS reads dense arrays"))
     });
     let (sizes, operands) = ([m, k, n].map(|size| size as c_int), [left.1, right.1]);
     let gemm = Gemm { dtype, result, tensor_floats, batch: batch as c_int, sizes, operands };
-    routine.stages.push(Stage::Multiply(gemm, [left.0, right.0, Word::Array(2)]));
+    routine.stages.push(RoutinePart::Multiply(gemm, [left.0, right.0, LaunchWord::Array(2)]));
     sources.needs_blas = true;
     routine
 }
 
 pub fn cumulative(
-    x: &Place,
+    x: &PlacedArray,
     axis: usize,
     combine: Combine,
     reverse: bool,
-    sources: &mut Sources,
-) -> Routine {
+    sources: &mut KernelSources,
+) -> StepRoutine {
     /// The elements that a thread loads before it uses the first.
     const AHEAD: usize = 4;
     let (dtype, length) = (x.ty.dtype, x.sizes[axis]);
@@ -173,13 +183,13 @@ pub fn cumulative(
         line_start(x, axis),
         include_str!("cumulative.cuh")
     );
-    let (source, mut routine) = (sources.add(text), Routine::default());
+    let (source, mut routine) = (sources.add(text), StepRoutine::default());
     let totals = routine.temporary(lines * (chunks - 1) * total.bytes());
     for (finishing, chunks) in [(0, chunks - 1), (1, chunks)] {
         let span = Span::parallel(lines * chunks, THREADS, THREADS / team, 16 * chunk as u64);
         routine.launch(
             source,
-            [Word::Array(0), Word::Array(1), totals, Word::Number(finishing)],
+            [LaunchWord::Array(0), LaunchWord::Array(1), totals, LaunchWord::Number(finishing)],
             span,
         );
     }
@@ -187,7 +197,11 @@ pub fn cumulative(
 }
 
 /// The declarations that `sort.cuh` needs about its arrays, and the words in a record.
-fn sorted_arrays(operands: &[Place], axis: usize, keys: usize) -> (String, Vec<String>, usize) {
+fn sorted_arrays(
+    operands: &[PlacedArray],
+    axis: usize,
+    keys: usize,
+) -> (String, Vec<String>, usize) {
     let (mut fields, mut read, mut gather, mut words) =
         ([Vec::new(), Vec::new()], String::new(), String::new(), 0);
     for (at, x) in operands.iter().enumerate() {
@@ -220,15 +234,15 @@ fn sorted_arrays(operands: &[Place], axis: usize, keys: usize) -> (String, Vec<S
 }
 
 pub fn sort(
-    operands: &[Place],
+    operands: &[PlacedArray],
     axis: usize,
     keys: usize,
-    sources: &mut Sources,
-) -> Result<Routine> {
+    sources: &mut KernelSources,
+) -> Result<StepRoutine> {
     /// The records that one thread merges, and the most that a block keeps in shared memory.
     const MERGED: usize = 8;
     const TILE_BYTES: usize = 32 << 10;
-    let (x, mut routine) = (&operands[0], Routine::default());
+    let (x, mut routine) = (&operands[0], StepRoutine::default());
     let (length, elements) = (x.sizes[axis], x.ty.elements());
     let (lines, inner) = (elements / length, x.sizes[axis + 1..].iter().product::<usize>());
     let (declarations, fields, words) = sorted_arrays(operands, axis, keys);
@@ -271,10 +285,10 @@ pub fn sort(
     for (width, span) in
         [(0, tiles)].into_iter().chain(merges).chain([(u64::MAX, each(elements, 64))])
     {
-        let arrays = (0..fields.len()).map(Word::Array);
+        let arrays = (0..fields.len()).map(LaunchWord::Array);
         routine.launch(
             source,
-            arrays.chain([from, to, Word::Number(width)]).collect::<Vec<_>>(),
+            arrays.chain([from, to, LaunchWord::Number(width)]).collect::<Vec<_>>(),
             span,
         );
         (from, to) = (to, from);

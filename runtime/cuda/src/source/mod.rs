@@ -13,9 +13,9 @@ use ferrax_ir::scalar::Reg;
 use ferrax_ir::{Combine, DType, joined};
 
 use self::scalar::{element, expression, identity, name, offset, type_name};
-use self::scatter::{Change, Scatter, Update};
-use self::shape::{Loop, Shape, access, scratch_bytes};
-use crate::routine::{Routine, Sources, Word};
+use self::scatter::{AtomicScatter, AtomicUpdate, Change};
+use self::shape::{TeamLoop, TeamShape, access, scratch_bytes};
+use crate::routine::{KernelSources, LaunchWord, StepRoutine};
 
 pub const PRELUDE: &str = include_str!("prelude.cuh");
 
@@ -25,11 +25,16 @@ fn buffer_type(kernel: &Kernel, buffer: BufferId) -> DType {
 }
 
 /// `lengths` are those of the kernel's arguments.
-pub fn kernel(kernel: &Kernel, grid: Grid, lengths: &[usize], sources: &mut Sources) -> Routine {
-    let scatter = Scatter::recognize(kernel, grid);
-    let shape = Shape::new(kernel, grid, scatter.is_some());
-    let (span, mut routine) = (shape.span, Routine::default());
-    let mut words: Vec<Word> = (0..lengths.len()).map(Word::Array).collect();
+pub fn kernel(
+    kernel: &Kernel,
+    grid: Grid,
+    lengths: &[usize],
+    sources: &mut KernelSources,
+) -> StepRoutine {
+    let scatter = AtomicScatter::recognize(kernel, grid);
+    let shape = TeamShape::new(kernel, grid, scatter.is_some());
+    let (span, mut routine) = (shape.span, StepRoutine::default());
+    let mut words: Vec<LaunchWord> = (0..lengths.len()).map(LaunchWord::Array).collect();
     let mut parameters: Vec<String> = kernel
         .arguments
         .iter()
@@ -49,23 +54,28 @@ pub fn kernel(kernel: &Kernel, grid: Grid, lengths: &[usize], sources: &mut Sour
         words.push(routine.temporary(4 * length));
         parameters.push("u32* owners, u64 pass".into());
     }
-    let mut writer =
-        Writer { kernel, shape: &shape, scatter: scatter.as_ref(), text: String::new(), depth: 0 };
+    let mut writer = SourceWriter {
+        kernel,
+        shape: &shape,
+        scatter: scatter.as_ref(),
+        text: String::new(),
+        depth: 0,
+    };
     writer.function(&parameters);
     let source = sources.add(writer.text);
     match owned {
         None => routine.launch(source, words, span),
         Some(_) => (0..3).for_each(|pass| {
-            routine.launch(source, [&words[..], &[Word::Number(pass)]].concat(), span)
+            routine.launch(source, [&words[..], &[LaunchWord::Number(pass)]].concat(), span)
         }),
     }
     routine
 }
 
-struct Writer<'a> {
+struct SourceWriter<'a> {
     kernel: &'a Kernel,
-    shape: &'a Shape,
-    scatter: Option<&'a Scatter>,
+    shape: &'a TeamShape,
+    scatter: Option<&'a AtomicScatter>,
     text: String,
     depth: usize,
 }
@@ -75,7 +85,7 @@ macro_rules! line {
     ($writer:expr, $($text:tt)*) => { $writer.line(&format!($($text)*)) };
 }
 
-impl Writer<'_> {
+impl SourceWriter<'_> {
     fn line(&mut self, line: &str) {
         self.depth -= usize::from(line.starts_with('}'));
         _ = writeln!(self.text, "{:indent$}{line}", "", indent = 2 * self.depth);
@@ -87,7 +97,7 @@ impl Writer<'_> {
     }
 
     fn function(&mut self, parameters: &[String]) {
-        let (kernel, &Shape { team, per_team, span, .. }) = (self.kernel, self.shape);
+        let (kernel, &TeamShape { team, per_team, span, .. }) = (self.kernel, self.shape);
         let (threads, teams) = (span.threads, span.threads / team);
         let parameters =
             joined(parameters.iter().map(String::as_str).chain(["i64 first", "i64 last"]), ", ");
@@ -127,7 +137,7 @@ impl Writer<'_> {
         }
         let barriers =
             (team > 1 && self.scatter.is_none()).then(|| barriers::barriers(kernel, self.shape));
-        let mut open: Vec<&Loop> = Vec::new();
+        let mut open: Vec<&TeamLoop> = Vec::new();
         for (at, inst) in kernel.code.iter().enumerate() {
             if barriers.as_ref().is_some_and(|needed| needed[at]) {
                 line!(self, "team_barrier<{team}>();");
@@ -144,7 +154,7 @@ impl Writer<'_> {
         self.line("}");
     }
 
-    fn instruction(&mut self, at: usize, vector: Option<&Loop>) {
+    fn instruction(&mut self, at: usize, vector: Option<&TeamLoop>) {
         let (reg, is_wide) =
             (Reg(at as u32), vector.is_some_and(|vector| vector.wide.contains(&at)));
         let (ty, own) = (self.type_of(reg), name(reg));
@@ -173,10 +183,10 @@ impl Writer<'_> {
         line!(self, "const {} {} = {value};", self.type_of(x), name(x));
     }
 
-    fn update(&mut self, guard: &str, address: &Address, update: &Update) {
+    fn update(&mut self, guard: &str, address: &Address, update: &AtomicUpdate) {
         let mut guard = guard.to_string()
             + &update.fits.map(|fits| format!("if ({}) ", name(fits))).unwrap_or_default();
-        if self.scatter.is_some_and(Scatter::replaces)
+        if self.scatter.is_some_and(AtomicScatter::replaces)
             && !matches!(update.change, Change::Replace(_))
         {
             guard += "if (pass == 2) ";
@@ -201,7 +211,7 @@ impl Writer<'_> {
         }
     }
 
-    fn reductions(&self, vector: &Loop) -> Vec<(Reg, Combine)> {
+    fn reductions(&self, vector: &TeamLoop) -> Vec<(Reg, Combine)> {
         let reduction = |at: usize| match self.kernel.code[at] {
             Inst::Reduce(combine, _) if vector.vector => Some((Reg(at as u32), combine)),
             _ => None,
@@ -210,7 +220,7 @@ impl Writer<'_> {
     }
 
     /// The positions and pack types of a loop's wide loads, or else of its wide stores.
-    fn wide(&self, vector: &Loop, loads: bool) -> Vec<(usize, String)> {
+    fn wide(&self, vector: &TeamLoop, loads: bool) -> Vec<(usize, String)> {
         let chosen = vector
             .wide
             .iter()
@@ -222,7 +232,7 @@ impl Writer<'_> {
         chosen.filter_map(|&at| pack(at)).collect()
     }
 
-    fn open(&mut self, this: &Loop, start: Reg, end: Reg) {
+    fn open(&mut self, this: &TeamLoop, start: Reg, end: Reg) {
         let (index, width) = (Reg(this.at as u32), this.width);
         let (ty, own, start, end) = (self.type_of(index), name(index), name(start), name(end));
         for (total, combine) in self.reductions(this) {
@@ -264,7 +274,7 @@ impl Writer<'_> {
     }
 
     /// Makes a loop's wide loads, or else its wide stores.
-    fn transfer(&mut self, vector: &Loop, loads: bool) {
+    fn transfer(&mut self, vector: &TeamLoop, loads: bool) {
         let accesses = self.wide(vector, loads);
         if accesses.is_empty() {
             return;
@@ -283,7 +293,7 @@ impl Writer<'_> {
         self.line("}");
     }
 
-    fn close(&mut self, this: &Loop) {
+    fn close(&mut self, this: &TeamLoop) {
         if this.width > 1 {
             self.line("}");
             self.transfer(this, false);

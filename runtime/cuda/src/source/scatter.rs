@@ -19,21 +19,21 @@ pub enum Change {
     },
 }
 
-pub struct Update {
+pub struct AtomicUpdate {
     /// The register that says whether the window fits, unless it always does.
     pub fits: Option<Reg>,
     pub change: Change,
 }
 
-pub struct Scatter {
+pub struct AtomicScatter {
     pub target: BufferId,
     /// By the position of the store that each stands for.
-    pub updates: FxHashMap<usize, Update>,
+    pub updates: FxHashMap<usize, AtomicUpdate>,
     /// For each instruction, the load of the target that it depends on. Those are not run in place.
     pub sources: Vec<Option<Reg>>,
 }
 
-impl Scatter {
+impl AtomicScatter {
     /// `None` for anything that has to run in order, such as a product of complex numbers.
     pub fn recognize(kernel: &Kernel, grid: Grid) -> Option<Self> {
         let stores = || {
@@ -63,7 +63,7 @@ impl Scatter {
         Some(scatter).filter(|scatter| !scatter.replaces() || grid.extent > IN_ORDER)
     }
 
-    fn update(&self, kernel: &Kernel, address: &Address, stored: Reg) -> Option<Update> {
+    fn update(&self, kernel: &Kernel, address: &Address, stored: Reg) -> Option<AtomicUpdate> {
         let (inst, source) =
             (|x: Reg| &kernel.code[x.0 as usize], |x: Reg| self.sources[x.0 as usize]);
         let is_old = |x: Reg| matches!(inst(x), Inst::Load(from) if from == address);
@@ -87,7 +87,7 @@ impl Scatter {
                 Change::Other { old, steps: steps.collect(), new }
             }
         };
-        Some(Update { fits, change })
+        Some(AtomicUpdate { fits, change })
     }
 
     pub fn replaces(&self) -> bool {

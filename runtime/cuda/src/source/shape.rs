@@ -21,7 +21,7 @@ const SERIAL_SLOWDOWN: u64 = 1 << 12;
 /// A longer loop body is bound by arithmetic, and gains nothing from wide loads.
 const LONGEST_WIDE_BODY: usize = 160;
 
-pub struct Loop {
+pub struct TeamLoop {
     /// The positions of its `Loop` and its `End`.
     pub at: usize,
     pub end: usize,
@@ -35,9 +35,9 @@ pub struct Loop {
     pub wide: Vec<usize>,
 }
 
-pub struct Shape {
+pub struct TeamShape {
     /// In the order of the code.
-    pub loops: Vec<Loop>,
+    pub loops: Vec<TeamLoop>,
     pub team: usize,
     /// The units of the range that one team takes.
     pub per_team: usize,
@@ -79,7 +79,7 @@ fn distance(kernel: &Kernel, start: Reg, end: Reg) -> Option<usize> {
     }
 }
 
-impl Loop {
+impl TeamLoop {
     fn body<'a>(&self, kernel: &'a Kernel) -> &'a [Inst] {
         &kernel.code[self.at + 1..self.end]
     }
@@ -126,8 +126,8 @@ impl Loop {
     }
 }
 
-fn loops(kernel: &Kernel, extent: usize) -> Vec<Loop> {
-    let (mut loops, mut open) = (Vec::<Loop>::new(), Vec::new());
+fn loops(kernel: &Kernel, extent: usize) -> Vec<TeamLoop> {
+    let (mut loops, mut open) = (Vec::<TeamLoop>::new(), Vec::new());
     for (at, inst) in kernel.code.iter().enumerate() {
         match *inst {
             Inst::Loop { start, end, vector } => {
@@ -135,7 +135,7 @@ fn loops(kernel: &Kernel, extent: usize) -> Vec<Loop> {
                 let trips =
                     if is_range { extent } else { distance(kernel, start, end).unwrap_or(BLOCK) };
                 open.push(loops.len());
-                loops.push(Loop {
+                loops.push(TeamLoop {
                     at,
                     end: at,
                     vector,
@@ -152,7 +152,7 @@ fn loops(kernel: &Kernel, extent: usize) -> Vec<Loop> {
     loops
 }
 
-impl Shape {
+impl TeamShape {
     /// A kernel that `is_atomic` has its stores replaced, so they are left as they are.
     pub fn new(kernel: &Kernel, grid: Grid, is_atomic: bool) -> Self {
         let mut loops = loops(kernel, grid.extent);
@@ -205,7 +205,7 @@ impl Shape {
         Self { loops, team, per_team, scratch_bytes, is_shared, span }
     }
 
-    pub fn loop_at(&self, at: usize) -> &Loop {
+    pub fn loop_at(&self, at: usize) -> &TeamLoop {
         &self.loops[self.loops.partition_point(|each| each.at < at)]
     }
 }

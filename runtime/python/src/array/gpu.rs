@@ -18,7 +18,7 @@ use crate::types::Element;
 #[pyclass(frozen, module = "ferrax._core")]
 pub struct Loan {
     /// Dropped before the value.
-    _order: Option<cuda::Loan>,
+    _order: Option<cuda::StreamLoan>,
     value: Value,
 }
 

@@ -14,7 +14,8 @@ use smallvec::SmallVec;
 use super::assemble::{Arg, Assembler, Jump, register};
 use super::lifetimes::Lifetimes;
 use super::listing::{
-    Class, Listing, Memory, Op, Operand, Role, TEMPORARIES, TEMPORARY_BYTES, Var, View,
+    Class, Listing, MachineOp, MachineOperand, Memory, RegWidth, TEMPORARIES, TEMPORARY_BYTES,
+    VarRole, VirtualReg,
 };
 
 /// Registers are numbered as the processor does, with the vectors after the general ones.
@@ -32,13 +33,13 @@ fn registers(class: Class) -> &'static [usize] {
 }
 
 #[derive(Clone, Copy)]
-struct Held {
-    var: Var,
+struct Occupant {
+    var: VirtualReg,
     /// Whether its home is out of date.
     is_dirty: bool,
 }
 
-type Arrangement = [Option<Held>; 32];
+type Arrangement = [Option<Occupant>; 32];
 
 struct OpenLoop {
     start: usize,
@@ -76,9 +77,14 @@ pub fn allocate(listing: &Listing, assembler: &mut Assembler) -> i32 {
         loops: Vec::new(),
     };
     // The prologue moves the third argument from `rdx` to `r8`.
-    for (var, number) in [(Var::TABLE, 7), (Var::START, 6), (Var::END, 8), (Var::SCRATCH, 1)] {
+    for (var, number) in [
+        (VirtualReg::TABLE, 7),
+        (VirtualReg::START, 6),
+        (VirtualReg::END, 8),
+        (VirtualReg::SCRATCH, 1),
+    ] {
         allocator.held[number] =
-            allocator.lifetimes.is_used(var).then_some(Held { var, is_dirty: true });
+            allocator.lifetimes.is_used(var).then_some(Occupant { var, is_dirty: true });
     }
     for (position, &op) in listing.ops.iter().enumerate() {
         (allocator.position, allocator.locked) = (position, 0);
@@ -89,35 +95,35 @@ pub fn allocate(listing: &Listing, assembler: &mut Assembler) -> i32 {
 }
 
 impl Allocator<'_> {
-    fn class(&self, var: Var) -> Class {
+    fn class(&self, var: VirtualReg) -> Class {
         self.listing.variables[var.index()].class
     }
 
-    fn numbers(&self, var: Var) -> Range<usize> {
+    fn numbers(&self, var: VirtualReg) -> Range<usize> {
         if self.class(var) == Class::General { 0..16 } else { 16..32 }
     }
 
-    fn find(&self, var: Var) -> Option<usize> {
+    fn find(&self, var: VirtualReg) -> Option<usize> {
         self.numbers(var).find(|&number| self.held[number].is_some_and(|held| held.var == var))
     }
 
-    fn is_pinned(&self, number: usize, var: Var) -> bool {
+    fn is_pinned(&self, number: usize, var: VirtualReg) -> bool {
         self.loops
             .last()
             .is_some_and(|open| open.arrangement[number].is_some_and(|held| held.var == var))
     }
 
-    fn dies_here(&self, var: Var) -> bool {
+    fn dies_here(&self, var: VirtualReg) -> bool {
         !self.lifetimes.outlives(var, self.position)
     }
 
-    fn is_needed_soon(&self, var: Var) -> bool {
+    fn is_needed_soon(&self, var: VirtualReg) -> bool {
         self.lifetimes
             .next_mention(var, self.position)
             .is_some_and(|next| next <= self.position + SOON)
     }
 
-    fn home(&mut self, var: Var) -> Arg {
+    fn home(&mut self, var: VirtualReg) -> Arg {
         if let Some(number) = self.listing.variables[var.index()].constant {
             return Arg::Constant(number);
         }
@@ -130,7 +136,7 @@ impl Allocator<'_> {
     }
 
     /// Frees what a dead variable has, and the register of a constant that was only borrowed.
-    fn retire(&mut self, var: Var) {
+    fn retire(&mut self, var: VirtualReg) {
         let is_dead = self.dies_here(var);
         if (is_dead
             || self.listing.variables[var.index()].constant.is_some() && !self.loops.is_empty())
@@ -145,7 +151,7 @@ impl Allocator<'_> {
     }
 
     fn evict(&mut self, number: usize) {
-        if let Some(Held { var, is_dirty: true }) = self.held[number].take() {
+        if let Some(Occupant { var, is_dirty: true }) = self.held[number].take() {
             let home = self.home(var);
             self.assembler.store(home, number);
         }
@@ -163,7 +169,7 @@ impl Allocator<'_> {
             let loop_end =
                 self.loops.last().map_or(usize::MAX, |open| self.lifetimes.ends[open.start]);
             let idleness = |&number: &usize| {
-                let Some(Held { var, is_dirty }) = self.held[number] else { return usize::MAX };
+                let Some(Occupant { var, is_dirty }) = self.held[number] else { return usize::MAX };
                 let next = self
                     .lifetimes
                     .next_mention(var, self.position)
@@ -184,13 +190,13 @@ impl Allocator<'_> {
         number
     }
 
-    fn load(&mut self, var: Var, number: usize) {
+    fn load(&mut self, var: VirtualReg, number: usize) {
         let home = self.home(var);
         self.assembler.load(number, home);
-        self.held[number] = Some(Held { var, is_dirty: false });
+        self.held[number] = Some(Occupant { var, is_dirty: false });
     }
 
-    fn in_register(&mut self, var: Var) -> usize {
+    fn in_register(&mut self, var: VirtualReg) -> usize {
         let number = self.find(var).unwrap_or_else(|| {
             let number = self.take_register(self.class(var));
             self.load(var, number);
@@ -200,7 +206,7 @@ impl Allocator<'_> {
         number
     }
 
-    fn anywhere(&mut self, var: Var, view: View) -> Arg {
+    fn anywhere(&mut self, var: VirtualReg, view: RegWidth) -> Arg {
         if self.find(var).is_some()
             || self.is_needed_soon(var) && self.free_register(self.class(var)).is_some()
         {
@@ -211,28 +217,28 @@ impl Allocator<'_> {
     }
 
     /// A register for a result. It may be that of an operand which is read for the last time.
-    fn for_writing(&mut self, var: Var) -> usize {
+    fn for_writing(&mut self, var: VirtualReg) -> usize {
         let is_spent = |&number: &usize| {
             self.locked >> number & 1 == 1
                 && self.held[number].is_some_and(|held| self.dies_here(held.var))
         };
         let reused = self.find(var).or_else(|| self.numbers(var).find(is_spent));
         let number = reused.unwrap_or_else(|| self.take_register(self.class(var)));
-        self.held[number] = Some(Held { var, is_dirty: true });
+        self.held[number] = Some(Occupant { var, is_dirty: true });
         self.locked |= 1 << number;
         number
     }
 
     fn address(&mut self, memory: Memory) -> Arg {
-        let mut whole = |var| register(self.in_register(var), View::Whole);
+        let mut whole = |var| register(self.in_register(var), RegWidth::Whole);
         let (base, index) = (whole(memory.base), memory.index.map_or(Register::None, whole));
         Arg::Memory { base, index, scale: memory.scale, displacement: memory.displacement }
     }
 
-    fn operation(&mut self, op: Op) {
-        if !matches!(op, Op::Loop { .. }) {
+    fn operation(&mut self, op: MachineOp) {
+        if !matches!(op, MachineOp::Loop { .. }) {
             op.visit(|var, role| {
-                if role != Role::Writes
+                if role != VarRole::Writes
                     && let Some(number) = self.find(var)
                 {
                     self.locked |= 1 << number;
@@ -240,13 +246,14 @@ impl Allocator<'_> {
             });
         }
         match op {
-            Op::Plain(code, operands) => self.plain(code, operands),
-            Op::Copy { to, from } => _ = self.copy(to, from),
-            Op::Fma { forms, to, factors, addend } => self.fma(forms, to, factors, addend),
-            Op::Loop { index, end, .. } => self.enter(index, end),
-            Op::End => self.repeat(),
-            Op::Break(condition) => {
-                let condition = Arg::Register(register(self.in_register(condition), View::Dword));
+            MachineOp::Plain(code, operands) => self.plain(code, operands),
+            MachineOp::Copy { to, from } => _ = self.copy(to, from),
+            MachineOp::Fma { forms, to, factors, addend } => self.fma(forms, to, factors, addend),
+            MachineOp::Loop { index, end, .. } => self.enter(index, end),
+            MachineOp::End => self.repeat(),
+            MachineOp::Break(condition) => {
+                let condition =
+                    Arg::Register(register(self.in_register(condition), RegWidth::Dword));
                 self.assembler.emit(Code::Test_rm32_r32, &[condition, condition]);
                 let (stay, inside) = (self.assembler.jump(Code::Je_rel32_64), self.held);
                 self.restore_arrangement();
@@ -255,49 +262,54 @@ impl Allocator<'_> {
                 self.assembler.land(stay);
                 self.held = inside;
             }
-            Op::Call { function, lanes, guard } => {
-                let guard = guard.map(|guard| register(self.in_register(guard), View::Whole));
+            MachineOp::Call { function, lanes, guard } => {
+                let guard = guard.map(|guard| register(self.in_register(guard), RegWidth::Whole));
                 self.assembler.call(function, lanes, guard);
             }
-            Op::Lanewise { is_store, stored, base, stride, lanes, limit } => {
-                let mut whole = |var| register(self.in_register(var), View::Whole);
+            MachineOp::Lanewise { is_store, stored, base, stride, lanes, limit } => {
+                let mut whole = |var| register(self.in_register(var), RegWidth::Whole);
                 let (base, limit) = (whole(base), limit.map(whole));
                 self.assembler.lanewise(is_store, stored, base, stride, lanes, limit);
             }
         }
     }
 
-    fn plain(&mut self, code: Code, operands: [Operand; 4]) {
-        let count = operands.iter().position(|&operand| operand == Operand::None).unwrap_or(4);
+    fn plain(&mut self, code: Code, operands: [MachineOperand; 4]) {
+        let count =
+            operands.iter().position(|&operand| operand == MachineOperand::None).unwrap_or(4);
         let mut args = [Arg::Byte(0); 4];
         for (arg, operand) in args.iter_mut().zip(operands) {
             *arg = match operand {
-                Operand::None | Operand::Write(..) | Operand::Any(..) => continue,
-                Operand::Read(var, view) => Arg::Register(register(self.in_register(var), view)),
-                Operand::Modify(var, view) => {
+                MachineOperand::None | MachineOperand::Write(..) | MachineOperand::Any(..) => {
+                    continue;
+                }
+                MachineOperand::Read(var, view) => {
+                    Arg::Register(register(self.in_register(var), view))
+                }
+                MachineOperand::Modify(var, view) => {
                     let number = self.in_register(var);
-                    self.held[number] = Some(Held { var, is_dirty: true });
+                    self.held[number] = Some(Occupant { var, is_dirty: true });
                     Arg::Register(register(number, view))
                 }
-                Operand::At(memory) => self.address(memory),
-                Operand::Temporary(offset) => Arg::stack(offset),
-                Operand::Scratch(register) => Arg::Register(register),
-                Operand::Byte(byte) => Arg::Byte(byte),
+                MachineOperand::At(memory) => self.address(memory),
+                MachineOperand::Temporary(offset) => Arg::stack(offset),
+                MachineOperand::Scratch(register) => Arg::Register(register),
+                MachineOperand::Byte(byte) => Arg::Byte(byte),
             };
         }
         for (arg, operand) in args.iter_mut().zip(operands) {
-            if let Operand::Any(var, view) = operand {
+            if let MachineOperand::Any(var, view) = operand {
                 *arg = self.anywhere(var, view);
             }
         }
-        if let Operand::Write(var, view) = operands[0] {
+        if let MachineOperand::Write(var, view) = operands[0] {
             args[0] = Arg::Register(register(self.for_writing(var), view));
         }
         self.assembler.emit(code, &args[..count]);
     }
 
     /// Returns the register of `to`, which is that of `from` if it can simply be handed over.
-    fn copy(&mut self, to: Var, from: Var) -> usize {
+    fn copy(&mut self, to: VirtualReg, from: VirtualReg) -> usize {
         let source = self.find(from);
         let number = match (self.find(to), source) {
             (Some(number), _) => number,
@@ -307,11 +319,11 @@ impl Allocator<'_> {
         if source != Some(number) {
             let source = source.map_or_else(
                 || self.home(from),
-                |source| Arg::Register(register(source, View::Whole)),
+                |source| Arg::Register(register(source, RegWidth::Whole)),
             );
             self.assembler.load(number, source);
         }
-        self.held[number] = Some(Held { var: to, is_dirty: true });
+        self.held[number] = Some(Occupant { var: to, is_dirty: true });
         self.locked |= 1 << number;
         number
     }
@@ -320,18 +332,18 @@ impl Allocator<'_> {
     fn fma(
         &mut self,
         [form_132, form_213, form_231]: [Code; 3],
-        to: Var,
-        [x, y]: [Var; 2],
-        addend: Var,
+        to: VirtualReg,
+        [x, y]: [VirtualReg; 2],
+        addend: VirtualReg,
     ) {
-        let cost = |&var: &Var| match self.find(var) {
+        let cost = |&var: &VirtualReg| match self.find(var) {
             _ if var == to => 0,
             Some(_) if self.dies_here(var) => 1,
             None => 2,
             Some(_) => 3,
         };
         let lost = [addend, x, y].into_iter().min_by_key(cost).unwrap_or(addend);
-        let result = Arg::Register(register(self.copy(to, lost), View::Whole));
+        let result = Arg::Register(register(self.copy(to, lost), RegWidth::Whole));
         let [x, y, z] = [x, y, addend].map(|var| if var == lost { to } else { var });
         let (code, middle, last) = match if x == to { y } else { x } {
             _ if lost == addend && self.find(x).is_none() => (form_231, y, x),
@@ -339,12 +351,12 @@ impl Allocator<'_> {
             factor if self.find(factor).is_none() => (form_132, z, factor),
             factor => (form_213, factor, z),
         };
-        let middle = Arg::Register(register(self.in_register(middle), View::Whole));
-        let last = self.anywhere(last, View::Whole);
+        let middle = Arg::Register(register(self.in_register(middle), RegWidth::Whole));
+        let last = self.anywhere(last, RegWidth::Whole);
         self.assembler.emit(code, &[result, middle, last]);
     }
 
-    fn enter(&mut self, index: Var, end: Var) {
+    fn enter(&mut self, index: VirtualReg, end: VirtualReg) {
         let mut demand = self.lifetimes.demand(self.position);
         for held in self.held.iter().flatten() {
             demand.outsiders.entry(held.var).or_default();
@@ -356,7 +368,7 @@ impl Allocator<'_> {
         for class in [Class::General, Class::Vector] {
             let all = registers(class).len();
             let room = all.saturating_sub(demand.locals[class as usize] + 1);
-            let mut kept = SmallVec::<[(Var, bool); 16]>::new();
+            let mut kept = SmallVec::<[(VirtualReg, bool); 16]>::new();
             for &(var, outsider) in ranked.iter().filter(|(var, _)| self.class(*var) == class) {
                 // What changes in the loop would cost a store as well as a load.
                 if kept.len() < if outsider.is_written { room.max(all / 2) } else { room } {
@@ -373,35 +385,36 @@ impl Allocator<'_> {
             for (var, is_written) in kept {
                 let number = self.in_register(var);
                 self.held[number] = self.held[number]
-                    .map(|held| Held { var, is_dirty: held.is_dirty || is_written });
+                    .map(|held| Occupant { var, is_dirty: held.is_dirty || is_written });
             }
         }
         self.compare(index, end);
         let exits = vec![self.assembler.jump(Code::Jge_rel32_64)];
         let is_innermost = !self.listing.ops[self.position + 1..self.lifetimes.ends[self.position]]
-            .contains(&Op::End);
+            .contains(&MachineOp::End);
         let head = self.assembler.loop_head(is_innermost);
         self.loops.push(OpenLoop { start: self.position, arrangement: self.held, head, exits });
     }
 
-    fn index_register(&self, index: Var) -> Arg {
+    fn index_register(&self, index: VirtualReg) -> Arg {
         Arg::Register(register(
             self.find(index).expect("a loop keeps its index in a register"),
-            View::Whole,
+            RegWidth::Whole,
         ))
     }
 
-    fn compare(&mut self, index: Var, end: Var) {
-        let end = self
-            .find(end)
-            .map_or_else(|| self.home(end), |number| Arg::Register(register(number, View::Whole)));
+    fn compare(&mut self, index: VirtualReg, end: VirtualReg) {
+        let end = self.find(end).map_or_else(
+            || self.home(end),
+            |number| Arg::Register(register(number, RegWidth::Whole)),
+        );
         self.assembler.emit(Code::Cmp_r64_rm64, &[self.index_register(index), end]);
     }
 
     fn repeat(&mut self) {
         self.restore_arrangement();
         let open = self.loops.pop().expect("loops are balanced");
-        let Op::Loop { index, end, step } = self.listing.ops[open.start] else {
+        let MachineOp::Loop { index, end, step } = self.listing.ops[open.start] else {
             unreachable!("a loop was opened here")
         };
         self.assembler.emit(Code::Add_rm64_imm32, &[self.index_register(index), Arg::Int(step)]);

@@ -7,21 +7,21 @@ use ferrax_ir::DType;
 use iced_x86::Register::{self, *};
 use iced_x86::{Code, Encoder, Instruction, OpKind};
 
-use super::listing::{TEMPORARY_BYTES, View};
+use super::listing::{RegWidth, TEMPORARY_BYTES};
 
 const PRESERVED: [usize; 6] = [3, 5, 12, 13, 14, 15];
 const PAGE: i32 = 4096;
 
 /// General registers are numbered from 0, and vectors from 16.
-pub fn register(number: usize, view: View) -> Register {
+pub fn register(number: usize, view: RegWidth) -> Register {
     let (first, number) = match view {
-        View::Xmm => (XMM0, number - 16),
-        View::Whole if number >= 16 => (YMM0, number - 16),
-        View::Whole => (RAX, number),
-        View::Dword => (EAX, number),
-        View::Word => (AX, number),
-        View::Byte if number >= 4 => (SPL, number - 4),
-        View::Byte => (AL, number),
+        RegWidth::Xmm => (XMM0, number - 16),
+        RegWidth::Whole if number >= 16 => (YMM0, number - 16),
+        RegWidth::Whole => (RAX, number),
+        RegWidth::Dword => (EAX, number),
+        RegWidth::Word => (AX, number),
+        RegWidth::Byte if number >= 4 => (SPL, number - 4),
+        RegWidth::Byte => (AL, number),
     };
     first + number as u32
 }
@@ -75,24 +75,24 @@ pub struct Assembler {
 }
 
 /// The instruction that widens a stored integer to 64 bits, and how it names its register.
-pub fn integer_load(stored: DType) -> (Code, View) {
+pub fn integer_load(stored: DType) -> (Code, RegWidth) {
     match stored {
-        DType::Bool | DType::U8 => (Code::Movzx_r32_rm8, View::Dword),
-        DType::I8 => (Code::Movsx_r64_rm8, View::Whole),
-        DType::U16 | DType::F16 | DType::BF16 => (Code::Movzx_r32_rm16, View::Dword),
-        DType::I16 => (Code::Movsx_r64_rm16, View::Whole),
-        DType::I32 => (Code::Movsxd_r64_rm32, View::Whole),
-        DType::U32 | DType::F32 => (Code::Mov_r32_rm32, View::Dword),
-        _ => (Code::Mov_r64_rm64, View::Whole),
+        DType::Bool | DType::U8 => (Code::Movzx_r32_rm8, RegWidth::Dword),
+        DType::I8 => (Code::Movsx_r64_rm8, RegWidth::Whole),
+        DType::U16 | DType::F16 | DType::BF16 => (Code::Movzx_r32_rm16, RegWidth::Dword),
+        DType::I16 => (Code::Movsx_r64_rm16, RegWidth::Whole),
+        DType::I32 => (Code::Movsxd_r64_rm32, RegWidth::Whole),
+        DType::U32 | DType::F32 => (Code::Mov_r32_rm32, RegWidth::Dword),
+        _ => (Code::Mov_r64_rm64, RegWidth::Whole),
     }
 }
 
-pub fn integer_store(bytes: usize) -> (Code, View) {
+pub fn integer_store(bytes: usize) -> (Code, RegWidth) {
     match bytes {
-        1 => (Code::Mov_rm8_r8, View::Byte),
-        2 => (Code::Mov_rm16_r16, View::Word),
-        4 => (Code::Mov_rm32_r32, View::Dword),
-        _ => (Code::Mov_rm64_r64, View::Whole),
+        1 => (Code::Mov_rm8_r8, RegWidth::Byte),
+        2 => (Code::Mov_rm16_r16, RegWidth::Word),
+        4 => (Code::Mov_rm32_r32, RegWidth::Dword),
+        _ => (Code::Mov_rm64_r64, RegWidth::Whole),
     }
 }
 
@@ -161,12 +161,12 @@ impl Assembler {
 
     pub fn load(&mut self, number: usize, source: Arg) {
         let code = if number < 16 { Code::Mov_r64_rm64 } else { Code::VEX_Vmovaps_ymm_ymmm256 };
-        self.emit(code, &[register(number, View::Whole).into(), source]);
+        self.emit(code, &[register(number, RegWidth::Whole).into(), source]);
     }
 
     pub fn store(&mut self, target: Arg, number: usize) {
         let code = if number < 16 { Code::Mov_rm64_r64 } else { Code::VEX_Vmovaps_ymmm256_ymm };
-        self.emit(code, &[target, register(number, View::Whole).into()]);
+        self.emit(code, &[target, register(number, RegWidth::Whole).into()]);
     }
 
     pub fn jump(&mut self, code: Code) -> Jump {
@@ -269,7 +269,7 @@ impl Assembler {
             PRESERVED
                 .into_iter()
                 .filter(|number| named >> number & 1 == 1)
-                .map(|number| register(number, View::Whole))
+                .map(|number| register(number, RegWidth::Whole))
         };
         self.emit(Code::Mov_r64_rm64, &[RSP.into(), Arg::stack(frame_bytes)]);
         preserved().rev().for_each(|register| self.emit(Code::Pop_r64, &[register.into()]));

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::listing::{Listing, Op, Role, Var};
+use super::listing::{Listing, MachineOp, VarRole, VirtualReg};
 
 pub struct Lifetimes<'a> {
     listing: &'a Listing,
@@ -19,7 +19,7 @@ pub struct Lifetimes<'a> {
 pub struct Demand {
     /// The most of the loop's own variables that are alive at once, by class.
     pub locals: [usize; 2],
-    pub outsiders: FxHashMap<Var, Outsider>,
+    pub outsiders: FxHashMap<VirtualReg, Outsider>,
 }
 
 /// A variable from before the loop.
@@ -42,15 +42,15 @@ impl<'a> Lifetimes<'a> {
         let mut open = Vec::new();
         for (position, op) in listing.ops.iter().enumerate() {
             match op {
-                Op::Loop { .. } => open.push(position),
-                Op::End => this.ends[open.pop().expect("loops are balanced")] = position,
+                MachineOp::Loop { .. } => open.push(position),
+                MachineOp::End => this.ends[open.pop().expect("loops are balanced")] = position,
                 _ => {}
             }
         }
         for (position, op) in listing.ops.iter().enumerate() {
             match op {
-                Op::Loop { .. } => open.push(position),
-                Op::End => _ = open.pop(),
+                MachineOp::Loop { .. } => open.push(position),
+                MachineOp::End => _ = open.pop(),
                 _ => {}
             }
             op.visit(|var, _| {
@@ -63,21 +63,21 @@ impl<'a> Lifetimes<'a> {
         this
     }
 
-    pub fn is_older(&self, var: Var, position: usize) -> bool {
-        var <= Var::SCRATCH
+    pub fn is_older(&self, var: VirtualReg, position: usize) -> bool {
+        var <= VirtualReg::SCRATCH
             || self.listing.variables[var.index()].constant.is_some()
             || (self.mentions[var.index()][0] as usize) < position
     }
 
-    pub fn is_used(&self, var: Var) -> bool {
+    pub fn is_used(&self, var: VirtualReg) -> bool {
         !self.mentions[var.index()].is_empty()
     }
 
-    pub fn outlives(&self, var: Var, position: usize) -> bool {
+    pub fn outlives(&self, var: VirtualReg, position: usize) -> bool {
         self.last[var.index()] > position
     }
 
-    pub fn next_mention(&self, var: Var, after: usize) -> Option<usize> {
+    pub fn next_mention(&self, var: VirtualReg, after: usize) -> Option<usize> {
         let mentions = &self.mentions[var.index()];
         mentions
             .get(mentions.partition_point(|&position| position as usize <= after))
@@ -91,13 +91,14 @@ impl<'a> Lifetimes<'a> {
         let mut depth = 0;
         for position in start..end {
             let op = self.listing.ops[position];
-            depth = depth + usize::from(matches!(op, Op::Loop { .. })) - usize::from(op == Op::End);
+            depth = depth + usize::from(matches!(op, MachineOp::Loop { .. }))
+                - usize::from(op == MachineOp::End);
             op.visit(|var, role| {
                 if self.is_older(var, start) {
                     let outsider = demand.outsiders.entry(var).or_default();
                     outsider.weight += 1 << (3 * depth.min(12));
-                    outsider.is_written |= role != Role::Reads;
-                } else if role == Role::Writes && !self.is_older(var, position) {
+                    outsider.is_written |= role != VarRole::Reads;
+                } else if role == VarRole::Writes && !self.is_older(var, position) {
                     let class = self.listing.variables[var.index()].class as usize;
                     alive[class] += 1;
                     dying[self.last[var.index()].min(end) - start][class] += 1;

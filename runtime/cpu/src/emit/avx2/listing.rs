@@ -4,9 +4,9 @@ use ferrax_ir::DType;
 use iced_x86::{Code, Register};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Var(pub u32);
+pub struct VirtualReg(pub u32);
 
-impl Var {
+impl VirtualReg {
     pub const TABLE: Self = Self(0);
     pub const START: Self = Self(1);
     pub const END: Self = Self(2);
@@ -32,7 +32,7 @@ pub struct Variable {
 
 /// How much of a register an instruction names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum View {
+pub enum RegWidth {
     Byte,
     Word,
     Dword,
@@ -42,9 +42,9 @@ pub enum View {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Memory {
-    pub base: Var,
+    pub base: VirtualReg,
     /// A vector in a gather.
-    pub index: Option<Var>,
+    pub index: Option<VirtualReg>,
     pub scale: u8,
     pub displacement: i32,
 }
@@ -54,13 +54,13 @@ pub const TEMPORARY_BYTES: i32 = 512;
 pub const TEMPORARIES: i32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Operand {
+pub enum MachineOperand {
     None,
-    Write(Var, View),
-    Modify(Var, View),
-    Read(Var, View),
+    Write(VirtualReg, RegWidth),
+    Modify(VirtualReg, RegWidth),
+    Read(VirtualReg, RegWidth),
     /// Read from a register or from memory, wherever the variable is.
-    Any(Var, View),
+    Any(VirtualReg, RegWidth),
     At(Memory),
     /// Bytes into the temporaries.
     Temporary(i32),
@@ -69,115 +69,117 @@ pub enum Operand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Op {
-    Plain(Code, [Operand; 4]),
+pub enum MachineOp {
+    Plain(Code, [MachineOperand; 4]),
     Copy {
-        to: Var,
-        from: Var,
+        to: VirtualReg,
+        from: VirtualReg,
     },
     /// `forms` are the encodings numbered 132, 213 and 231.
     Fma {
         forms: [Code; 3],
-        to: Var,
-        factors: [Var; 2],
-        addend: Var,
+        to: VirtualReg,
+        factors: [VirtualReg; 2],
+        addend: VirtualReg,
     },
     /// Runs up to its `End` while `index < end`, adding `step` each time.
     Loop {
-        index: Var,
-        end: Var,
+        index: VirtualReg,
+        end: VirtualReg,
         step: i32,
     },
     End,
     /// Leaves the loop if a general variable is not zero.
-    Break(Var),
+    Break(VirtualReg),
     /// Runs one of the interpreter's loops on the temporaries, unless `guard` is zero in every
     /// lane. It preserves all variables.
     Call {
         function: usize,
         lanes: u32,
-        guard: Option<Var>,
+        guard: Option<VirtualReg>,
     },
     /// Moves scalars one by one between an array and the first temporary. Without a stride in
     /// bytes, the second temporary lists 64-bit offsets in scalars. `limit` bounds the lanes.
     Lanewise {
         is_store: bool,
         stored: DType,
-        base: Var,
+        base: VirtualReg,
         stride: Option<i32>,
         lanes: i32,
-        limit: Option<Var>,
+        limit: Option<VirtualReg>,
     },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum VarRole {
     Reads,
     Writes,
     Modifies,
 }
 
-impl Op {
-    pub fn plain<const N: usize>(code: Code, operands: [Operand; N]) -> Self {
+impl MachineOp {
+    pub fn plain<const N: usize>(code: Code, operands: [MachineOperand; N]) -> Self {
         Self::Plain(
             code,
-            std::array::from_fn(|i| operands.get(i).copied().unwrap_or(Operand::None)),
+            std::array::from_fn(|i| operands.get(i).copied().unwrap_or(MachineOperand::None)),
         )
     }
 
     #[inline]
-    pub fn visit_mut(&mut self, mut visit: impl FnMut(&mut Var, Role)) {
+    pub fn visit_mut(&mut self, mut visit: impl FnMut(&mut VirtualReg, VarRole)) {
         match self {
             Self::Plain(_, operands) => {
                 for operand in operands {
                     match operand {
-                        Operand::Write(var, _) => visit(var, Role::Writes),
-                        Operand::Modify(var, _) => visit(var, Role::Modifies),
-                        Operand::Read(var, _) | Operand::Any(var, _) => visit(var, Role::Reads),
-                        Operand::At(Memory { base, index, .. }) => {
-                            visit(base, Role::Reads);
-                            index.iter_mut().for_each(|var| visit(var, Role::Reads));
+                        MachineOperand::Write(var, _) => visit(var, VarRole::Writes),
+                        MachineOperand::Modify(var, _) => visit(var, VarRole::Modifies),
+                        MachineOperand::Read(var, _) | MachineOperand::Any(var, _) => {
+                            visit(var, VarRole::Reads)
                         }
-                        Operand::None
-                        | Operand::Temporary(_)
-                        | Operand::Scratch(_)
-                        | Operand::Byte(_) => {}
+                        MachineOperand::At(Memory { base, index, .. }) => {
+                            visit(base, VarRole::Reads);
+                            index.iter_mut().for_each(|var| visit(var, VarRole::Reads));
+                        }
+                        MachineOperand::None
+                        | MachineOperand::Temporary(_)
+                        | MachineOperand::Scratch(_)
+                        | MachineOperand::Byte(_) => {}
                     }
                 }
             }
             Self::Copy { to, from } => {
-                visit(to, Role::Writes);
-                visit(from, Role::Reads);
+                visit(to, VarRole::Writes);
+                visit(from, VarRole::Reads);
             }
             Self::Fma { to, factors: [x, y], addend, .. } => {
-                visit(to, Role::Writes);
-                [x, y, addend].into_iter().for_each(|var| visit(var, Role::Reads));
+                visit(to, VarRole::Writes);
+                [x, y, addend].into_iter().for_each(|var| visit(var, VarRole::Reads));
             }
             Self::Loop { index, end, .. } => {
-                visit(index, Role::Modifies);
-                visit(end, Role::Reads);
+                visit(index, VarRole::Modifies);
+                visit(end, VarRole::Reads);
             }
             Self::End => {}
-            Self::Break(var) => visit(var, Role::Reads),
-            Self::Call { guard, .. } => guard.iter_mut().for_each(|var| visit(var, Role::Reads)),
+            Self::Break(var) => visit(var, VarRole::Reads),
+            Self::Call { guard, .. } => guard.iter_mut().for_each(|var| visit(var, VarRole::Reads)),
             Self::Lanewise { base, limit, .. } => {
-                visit(base, Role::Reads);
-                limit.iter_mut().for_each(|var| visit(var, Role::Reads));
+                visit(base, VarRole::Reads);
+                limit.iter_mut().for_each(|var| visit(var, VarRole::Reads));
             }
         }
     }
 
     #[inline]
-    pub fn visit(mut self, mut visit: impl FnMut(Var, Role)) {
+    pub fn visit(mut self, mut visit: impl FnMut(VirtualReg, VarRole)) {
         self.visit_mut(|var, role| visit(*var, role));
     }
 }
 
 #[derive(Default)]
 pub struct Listing {
-    pub ops: Vec<Op>,
+    pub ops: Vec<MachineOp>,
     /// For an operation that only helps to compute one variable, that variable.
-    pub purposes: Vec<Option<Var>>,
+    pub purposes: Vec<Option<VirtualReg>>,
     pub variables: Vec<Variable>,
     pub constants: Vec<[u64; 4]>,
 }

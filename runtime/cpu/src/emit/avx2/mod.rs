@@ -21,16 +21,16 @@ use ferrax_compiler::kernel::{BufferId, Kernel};
 
 pub use self::disassemble::disassemble;
 use super::Image;
-use crate::expand::{Halves, expand};
+use crate::expand::{HalfSupport, expand};
 
 /// `None` if the kernel would need more of the stack than a thread can be assumed to have.
 pub fn image(kernel: &Kernel, streamed: &[BufferId]) -> Option<Image> {
     const MOST_STACK: i32 = 128 << 10;
-    let expanded = expand(kernel, Halves::Converted);
+    let expanded = expand(kernel, HalfSupport::Converted);
     let scratch_bytes = expanded.scratch_offsets().pop()?;
     let listing = tidy::tidy(lower::lower(&expanded, streamed));
     let calls_library =
-        listing.ops.iter().any(|op| matches!(op, listing::Op::Call { guard: None, .. }));
+        listing.ops.iter().any(|op| matches!(op, listing::MachineOp::Call { guard: None, .. }));
     let mut assembler = assemble::Assembler::new(&listing.constants);
     let frame_bytes = allocate::allocate(&listing, &mut assembler);
     let (bytes, entry) = assembler.finish(frame_bytes);

@@ -1,6 +1,6 @@
 //! Removes what lowering made and then did not need.
 
-use super::listing::{Listing, Op, Role};
+use super::listing::{Listing, MachineOp, VarRole};
 
 /// How far back a copy looks for the operation that made its source.
 const REACH: usize = 48;
@@ -11,12 +11,12 @@ pub fn tidy(mut listing: Listing) -> Listing {
     for (position, op) in listing.ops.iter().enumerate().rev() {
         is_kept[position] = listing.purposes[position].is_none_or(|var| reads[var.index()] > 0);
         if is_kept[position] {
-            op.visit(|var, role| reads[var.index()] += u32::from(role != Role::Writes));
+            op.visit(|var, role| reads[var.index()] += u32::from(role != VarRole::Writes));
         }
     }
     // A value that is only made to be assigned can be made in its variable.
     for (position, is_kept) in is_kept.iter_mut().enumerate() {
-        let Op::Copy { to, from } = listing.ops[position] else { continue };
+        let MachineOp::Copy { to, from } = listing.ops[position] else { continue };
         if listing.purposes[position].is_some() || reads[from.index()] != 1 {
             continue;
         }
@@ -27,7 +27,8 @@ pub fn tidy(mut listing: Listing) -> Listing {
                 *is_kept = false;
                 break;
             }
-            let mut is_in_the_way = matches!(op, Op::Loop { .. } | Op::End | Op::Break(_));
+            let mut is_in_the_way =
+                matches!(op, MachineOp::Loop { .. } | MachineOp::End | MachineOp::Break(_));
             op.visit(|var, _| is_in_the_way |= var == to);
             if is_in_the_way {
                 break;

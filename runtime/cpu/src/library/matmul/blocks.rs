@@ -4,11 +4,11 @@ use std::mem::MaybeUninit;
 
 use ferrax_ir::Result;
 
-use super::lanes::Number;
+use super::lanes::LaneNumber;
 use super::micro::{Ahead, Kernels, Matrix, ROW_VECTORS, RUN, TILE_ROWS, Tiles};
-use crate::addresses::Addresses;
+use crate::addresses::RawAddresses;
 use crate::library::scratch;
-use crate::watch::Watch;
+use crate::watch::RunWatch;
 
 /// Terms summed in a register before they join the result.
 const DEPTH: usize = 256;
@@ -26,13 +26,13 @@ pub const STREAMS: usize = 8;
 const STREAMED_BLOCK_ROW_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Method {
+pub enum ProductMethod {
     Tiles,
     Dots,
     Streams,
 }
 
-impl Method {
+impl ProductMethod {
     pub fn for_cached<T>(kernels: &Kernels<T>, b: Matrix<T>, rows: usize, depth: usize) -> Self {
         if rows == 1 && b.down == 1 && depth >= 2 * kernels.width {
             Self::Dots
@@ -51,27 +51,27 @@ pub struct Product<T: 'static> {
     pub rows: usize,
     pub depth: usize,
     pub columns: usize,
-    pub method: Method,
+    pub method: ProductMethod,
     /// As in [`Tiles`].
     pub adds: Option<T>,
 }
 
 // SAFETY: the rest is numbers and functions, and only unsafe methods touch the matrices.
-unsafe impl<T: Number> Addresses for Product<T> {}
+unsafe impl<T: LaneNumber> RawAddresses for Product<T> {}
 
 /// `c += factor * a b` on this thread, in its floating-point mode, and without a pause.
 ///
 /// # Safety
 /// The matrices must have these sizes, none of them zero. `c` must have contiguous rows, and
 /// overlap neither operand.
-pub unsafe fn add_product<T: Number>(
+pub unsafe fn add_product<T: LaneNumber>(
     kernels: &'static Kernels<T>,
     [a, b, c]: [Matrix<T>; 3],
     [rows, depth, columns]: [usize; 3],
     factor: T,
 ) -> Result<()> {
     let kernels = kernels.suited_to(rows, columns);
-    let method = Method::for_cached(kernels, b, rows, depth);
+    let method = ProductMethod::for_cached(kernels, b, rows, depth);
     let product = Product { kernels, a, b, c, rows, depth, columns, method, adds: Some(factor) };
     // SAFETY: the caller's promise is passed on.
     unsafe { product.compute(None) }
@@ -82,7 +82,7 @@ pub unsafe fn add_product<T: Number>(
 /// # Safety
 /// `a` must have these sizes, and `start` room for `TILE_ROWS * depth` elements.
 #[inline(always)]
-unsafe fn copy_tile<T: Number>(
+unsafe fn copy_tile<T: LaneNumber>(
     a: Matrix<T>,
     rows: usize,
     depth: usize,
@@ -109,11 +109,11 @@ unsafe fn copy_tile<T: Number>(
 }
 
 #[inline(always)]
-fn spend(watch: Option<&Watch<'_>>, work: usize) -> Result<()> {
+fn spend(watch: Option<&RunWatch<'_>>, work: usize) -> Result<()> {
     watch.map_or(Ok(()), |watch| watch.spend(work as u64))
 }
 
-impl<T: Number> Product<T> {
+impl<T: LaneNumber> Product<T> {
     /// How the block that starts with the `k`th term joins the result.
     fn adds_from(&self, k: usize) -> Option<T> {
         self.adds.or((k > 0).then_some(T::ONE))
@@ -121,19 +121,19 @@ impl<T: Number> Product<T> {
 
     /// # Safety
     /// As for [`add_product`].
-    pub unsafe fn compute(&self, watch: Option<&Watch<'_>>) -> Result<()> {
+    pub unsafe fn compute(&self, watch: Option<&RunWatch<'_>>) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match self.method {
-                Method::Tiles => self.by_tiles(watch),
-                Method::Dots => self.by_dots(watch),
-                Method::Streams => self.by_streams(watch),
+                ProductMethod::Tiles => self.by_tiles(watch),
+                ProductMethod::Dots => self.by_dots(watch),
+                ProductMethod::Streams => self.by_streams(watch),
             }
         }
     }
 
     /// Each pass takes rows of `b` that lie far apart, and the next pass the rows that follow them.
-    unsafe fn by_streams(&self, watch: Option<&Watch<'_>>) -> Result<()> {
+    unsafe fn by_streams(&self, watch: Option<&RunWatch<'_>>) -> Result<()> {
         let passes = self.depth.div_ceil(STREAMS);
         let most_columns = STREAMED_BLOCK_ROW_BYTES / size_of::<T>();
         for column in (0..self.columns).step_by(most_columns) {
@@ -155,7 +155,7 @@ impl<T: Number> Product<T> {
         Ok(())
     }
 
-    unsafe fn by_dots(&self, watch: Option<&Watch<'_>>) -> Result<()> {
+    unsafe fn by_dots(&self, watch: Option<&RunWatch<'_>>) -> Result<()> {
         let gathered =
             if self.a.across == 1 { None } else { Some(scratch::<T>(DOT_DEPTH.min(self.depth))?) };
         for k in (0..self.depth).step_by(DOT_DEPTH) {
@@ -190,12 +190,12 @@ impl<T: Number> Product<T> {
         Ok(())
     }
 
-    unsafe fn by_tiles(&self, watch: Option<&Watch<'_>>) -> Result<()> {
+    unsafe fn by_tiles(&self, watch: Option<&RunWatch<'_>>) -> Result<()> {
         #[repr(align(64))]
         struct Small<T>([MaybeUninit<T>; 512]);
 
         let (width, panel) = (self.kernels.width, 2 * self.kernels.width);
-        let is_pass = self.method == Method::Streams;
+        let is_pass = self.method == ProductMethod::Streams;
         let most_depth = DEPTH.min(self.depth);
         let most_columns =
             if is_pass { self.columns } else { self.columns.min(BLOCK_ROW_BYTES / size_of::<T>()) };
@@ -297,7 +297,7 @@ impl<T: Number> Product<T> {
         &self,
         block: &Tiles<T>,
         a_room: Option<*mut T>,
-        watch: Option<&Watch<'_>>,
+        watch: Option<&RunWatch<'_>>,
     ) -> Result<()> {
         let (width, panel) = (self.kernels.width, 2 * self.kernels.width);
         let is_in_place = block.panel_step == panel && block.b.down != panel as isize;

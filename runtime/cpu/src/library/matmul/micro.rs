@@ -3,7 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::{__m256, __m256d, __m256i, __m512, __m512d};
 
-use super::lanes::{Lanes, Number};
+use super::lanes::{LaneNumber, Lanes};
 
 /// Six rows of two vectors fill twelve of sixteen registers, and leave three for the operands.
 pub const TILE_ROWS: usize = 6;

@@ -13,18 +13,23 @@ use std::ops::Neg;
 use ferrax_ir::row_major;
 use ferrax_ir::{DType, Result, bail};
 
-use self::lanes::Number;
+use self::lanes::LaneNumber;
 use self::micro::Kernels;
 use self::tasks::multiply;
-use super::{View, scratch};
-use crate::watch::Watch;
+use super::{LibraryOperand, scratch};
+use crate::watch::RunWatch;
 
 /// `[batch.., m, k]` times `[batch.., k, n]`.
 ///
 /// # Safety
 /// The operands must be readable, with one dtype and those shapes. `out` must be writable for a
 /// dense `[batch.., m, n]` and overlap neither.
-pub unsafe fn matmul(a: &View<'_>, b: &View<'_>, out: *mut u8, watch: &Watch<'_>) -> Result<()> {
+pub unsafe fn matmul(
+    a: &LibraryOperand<'_>,
+    b: &LibraryOperand<'_>,
+    out: *mut u8,
+    watch: &RunWatch<'_>,
+) -> Result<()> {
     let last = a.sizes.len() - 1;
     let results = a.sizes[..last].iter().product::<usize>() * b.sizes[last];
     let (singles, doubles) = micro::floats();
@@ -56,7 +61,7 @@ struct Copied {
 }
 
 impl Copied {
-    fn of(x: &View<'_>, factors: [usize; 2]) -> Self {
+    fn of(x: &LibraryOperand<'_>, factors: [usize; 2]) -> Self {
         let rank = x.sizes.len() - 2;
         let is_repeated = |axis: usize| axis < rank && x.strides[axis] == 0;
         let stored: Vec<_> =
@@ -70,23 +75,28 @@ impl Copied {
         Self { stored, sizes: enlarged(x.sizes), strides }
     }
 
-    fn source<'a>(&'a self, x: &View<'a>) -> View<'a> {
-        View { sizes: &self.stored, ..*x }
+    fn source<'a>(&'a self, x: &LibraryOperand<'a>) -> LibraryOperand<'a> {
+        LibraryOperand { sizes: &self.stored, ..*x }
     }
 
     /// `multiply` takes the type from its kernels, so the dtype is left as it was.
-    fn at<'a, T>(&'a self, address: *mut T, x: &View<'_>) -> View<'a> {
-        View { address: address.cast(), dtype: x.dtype, sizes: &self.sizes, strides: &self.strides }
+    fn at<'a, T>(&'a self, address: *mut T, x: &LibraryOperand<'_>) -> LibraryOperand<'a> {
+        LibraryOperand {
+            address: address.cast(),
+            dtype: x.dtype,
+            sizes: &self.sizes,
+            strides: &self.strides,
+        }
     }
 }
 
 /// A row of parts `[x, y]` times the real matrix `[[u, v], [-v, u]]` is `(x + iy)(u + iv)`.
-unsafe fn complex<T: Number + Neg<Output = T>>(
+unsafe fn complex<T: LaneNumber + Neg<Output = T>>(
     kernels: &'static Kernels<T>,
-    a: &View<'_>,
-    b: &View<'_>,
+    a: &LibraryOperand<'_>,
+    b: &LibraryOperand<'_>,
     out: *mut T,
-    watch: &Watch<'_>,
+    watch: &RunWatch<'_>,
 ) -> Result<()> {
     let (left, right) = (Copied::of(a, [1, 2]), Copied::of(b, [2, 2]));
     let (_left_memory, rows) = scratch::<[T; 2]>(left.source(a).elements())?;

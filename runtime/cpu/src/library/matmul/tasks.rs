@@ -5,12 +5,12 @@
 
 use ferrax_ir::Result;
 
-use super::blocks::{Method, Product, STREAMS};
-use super::lanes::Number;
+use super::blocks::{Product, ProductMethod, STREAMS};
+use super::lanes::LaneNumber;
 use super::micro::{Kernels, Matrix, TILE_ROWS};
 use crate::addresses::SharedAddresses;
-use crate::library::{View, offset_of, scratch};
-use crate::watch::Watch;
+use crate::library::{LibraryOperand, offset_of, scratch};
+use crate::watch::RunWatch;
 use crate::workers;
 
 /// Multiplications that are worth handing to another thread: about four microseconds.
@@ -25,15 +25,15 @@ const STREAMED_DEPTH: usize = 128;
 
 /// # Safety
 /// As for [`matmul`](super::matmul), with elements of type `T` and no empty axis.
-pub unsafe fn multiply<T: Number>(
+pub unsafe fn multiply<T: LaneNumber>(
     kernels: &'static Kernels<T>,
-    a: &View<'_>,
-    b: &View<'_>,
+    a: &LibraryOperand<'_>,
+    b: &LibraryOperand<'_>,
     out: *mut T,
-    watch: &Watch<'_>,
+    watch: &RunWatch<'_>,
 ) -> Result<()> {
     let rank = a.sizes.len() - 2;
-    let matrix = |x: &View<'_>| Matrix {
+    let matrix = |x: &LibraryOperand<'_>| Matrix {
         start: x.address.cast(),
         down: x.strides[rank],
         across: x.strides[rank + 1],
@@ -53,8 +53,11 @@ pub unsafe fn multiply<T: Number>(
         && rows <= MOST_STREAMED_ROWS
         && right.across == 1
         && crate::TARGET.is_worth_streaming(depth, columns * size_of::<T>());
-    let method =
-        if is_streamed { Method::Streams } else { Method::for_cached(kernels, right, rows, depth) };
+    let method = if is_streamed {
+        ProductMethod::Streams
+    } else {
+        ProductMethod::for_cached(kernels, right, rows, depth)
+    };
     let c = Matrix { start: out, down: columns as isize, across: 1 };
     let whole = Product { kernels, a: left, b: right, c, rows, depth, columns, method, adds: None };
 
@@ -66,7 +69,7 @@ pub unsafe fn multiply<T: Number>(
     }
     let least_depth = match method {
         // Equal segments, in a number that a few threads can share evenly.
-        Method::Streams => {
+        ProductMethod::Streams => {
             depth.div_ceil(depth.div_ceil(STREAMED_DEPTH).next_multiple_of(4)).max(2 * STREAMS)
         }
         _ if batch * results <= FEW_RESULTS => SEGMENT_DEPTH,
@@ -122,7 +125,7 @@ pub unsafe fn multiply<T: Number>(
     Ok(())
 }
 
-unsafe fn add_pairwise<T: Number>(parts: *mut T, mut count: usize, length: usize, out: *mut T) {
+unsafe fn add_pairwise<T: LaneNumber>(parts: *mut T, mut count: usize, length: usize, out: *mut T) {
     // SAFETY: the caller has `count` parts of `length` elements.
     unsafe {
         while count > 1 {

@@ -1,16 +1,16 @@
 use super::*;
-use crate::testing::{Random, watch};
+use crate::testing::{KernelRandom, watch};
 
 /// Small whole numbers in `[2, rows, columns]`, so that every order of summation is exact.
-struct Operand {
+struct TestMatrix {
     numbers: Vec<[i64; 2]>,
     start: usize,
     sizes: [usize; 3],
     strides: [isize; 3],
 }
 
-impl Operand {
-    fn new(random: &mut Random, rows: usize, columns: usize) -> Self {
+impl TestMatrix {
+    fn new(random: &mut KernelRandom, rows: usize, columns: usize) -> Self {
         let (r, c) = (rows as isize, columns as isize);
         let (down, across) = random.pick(&[
             (c, 1),
@@ -43,16 +43,16 @@ fn check<T: Copy + PartialEq + std::fmt::Debug>(
     dtype: DType,
     shapes: &[[usize; 3]],
     convert: fn([i64; 2]) -> T,
-    run: impl Fn(&View<'_>, &View<'_>, *mut T) -> Result<()>,
+    run: impl Fn(&LibraryOperand<'_>, &LibraryOperand<'_>, *mut T) -> Result<()>,
 ) {
-    let mut random = Random(dtype as u64);
+    let mut random = KernelRandom(dtype as u64);
     let imaginary = dtype.parts().1 as i64 - 1;
     for &[m, k, n] in shapes {
-        let (a, b) = (Operand::new(&mut random, m, k), Operand::new(&mut random, k, n));
+        let (a, b) = (TestMatrix::new(&mut random, m, k), TestMatrix::new(&mut random, k, n));
         let mut stored =
             [&a, &b].map(|x| x.numbers.iter().map(|&number| convert(number)).collect::<Vec<_>>());
         let (batch, skipped) = random.pick(&[(2, 0), (1, 1)]);
-        let [left, right] = [(&a, 0), (&b, 1)].map(|(x, side)| View {
+        let [left, right] = [(&a, 0), (&b, 1)].map(|(x, side)| LibraryOperand {
             address: stored[side].as_mut_ptr().wrapping_add(x.start).cast(),
             dtype,
             sizes: &x.sizes[skipped..],
@@ -78,7 +78,7 @@ fn check<T: Copy + PartialEq + std::fmt::Debug>(
 }
 
 fn shapes(count: usize) -> Vec<[usize; 3]> {
-    let mut random = Random(3);
+    let mut random = KernelRandom(3);
     let sizes = [1, 1, 1, 2, 3, 5, 7, 8, 9, 16, 17, 24, 33, 64, 70, 130, 259, 530];
     let small = std::iter::repeat_with(|| [0; 3].map(|_| random.pick(&sizes)))
         .filter(|[m, k, n]| m * k * n < 200_000);
@@ -88,7 +88,7 @@ fn shapes(count: usize) -> Vec<[usize; 3]> {
         .collect()
 }
 
-fn through_matmul<T>(a: &View<'_>, b: &View<'_>, out: *mut T) -> Result<()> {
+fn through_matmul<T>(a: &LibraryOperand<'_>, b: &LibraryOperand<'_>, out: *mut T) -> Result<()> {
     // SAFETY: `check` passes valid operands and room for the result.
     unsafe { matmul(a, b, out.cast(), &watch()) }
 }
@@ -140,19 +140,19 @@ fn longer_vectors_give_the_same_bits() {
 }
 
 fn compare_bits(kernels: [&'static micro::Kernels<f32>; 2]) {
-    let mut random = Random(5);
+    let mut random = KernelRandom(5);
     for [m, k, n] in shapes(200) {
         let mut numbers: Vec<_> =
             (0..m * k + k * n).map(|_| random.below(999) as f32 / 7.0 - 70.0).collect();
         let address = numbers.as_mut_ptr();
-        let a = View {
+        let a = LibraryOperand {
             address: address.cast(),
             dtype: DType::F32,
             sizes: &[m, k],
             strides: &[k as isize, 1],
         };
         let strides = random.pick(&[[n as isize, 1], [1, k as isize]]);
-        let b = View {
+        let b = LibraryOperand {
             address: address.wrapping_add(m * k).cast(),
             sizes: &[k, n],
             strides: &strides,
@@ -181,27 +181,31 @@ fn other_dtypes() {
 fn a_long_dot_product_stays_accurate() {
     let length = 4_000_000;
     let mut x = vec![0.1f32; length];
-    let row = View {
+    let row = LibraryOperand {
         address: x.as_mut_ptr().cast(),
         dtype: DType::F32,
         sizes: &[1, length],
         strides: &[0, 1],
     };
     let mut out = 0f32;
-    through_matmul(&row, &View { sizes: &[length, 1], strides: &[1, 0], ..row }, &raw mut out)
-        .unwrap();
+    through_matmul(
+        &row,
+        &LibraryOperand { sizes: &[length, 1], strides: &[1, 0], ..row },
+        &raw mut out,
+    )
+    .unwrap();
     assert!((out / 40_000.0 - 1.0).abs() < 1e-5, "{out}");
 }
 
 #[test]
 fn an_empty_sum_is_zero() {
     let mut out = [1f32; 6];
-    let a = View {
+    let a = LibraryOperand {
         address: std::ptr::dangling_mut::<f32>().cast(),
         dtype: DType::F32,
         sizes: &[2, 0],
         strides: &[0, 1],
     };
-    through_matmul(&a, &View { sizes: &[0, 3], ..a }, out.as_mut_ptr()).unwrap();
+    through_matmul(&a, &LibraryOperand { sizes: &[0, 3], ..a }, out.as_mut_ptr()).unwrap();
     assert_eq!(out, [0.0; 6]);
 }

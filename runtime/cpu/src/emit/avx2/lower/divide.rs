@@ -6,8 +6,8 @@ use iced_x86::Code::*;
 
 use super::general::reciprocal;
 use super::vector::OR;
-use super::{Lowerer, Parts};
-use crate::emit::avx2::listing::Var;
+use super::{LaneVectors, Lowerer};
+use crate::emit::avx2::listing::VirtualReg;
 
 impl Lowerer<'_> {
     /// `op` is `Div` or `Rem`, and `known` is the divisor if it is constant.
@@ -15,9 +15,9 @@ impl Lowerer<'_> {
         &mut self,
         this: Reg,
         op: BinaryOp,
-        [xs, ys]: [&[Var]; 2],
+        [xs, ys]: [&[VirtualReg]; 2],
         known: Option<u64>,
-    ) -> Option<Parts> {
+    ) -> Option<LaneVectors> {
         let quotients = match (self.kernel.dtype(this), known) {
             (I32, Some(divisor @ 2..0x8000_0000)) => {
                 xs.iter().map(|&x| self.by_constant(x, divisor)).collect()
@@ -35,7 +35,7 @@ impl Lowerer<'_> {
     }
 
     /// Even and odd lanes are multiplied apart, in 64 bits.
-    fn by_constant(&mut self, x: Var, divisor: u64) -> Var {
+    fn by_constant(&mut self, x: VirtualReg, divisor: u64) -> VirtualReg {
         let (factor, shift) = reciprocal(divisor);
         let (factor, even) =
             (self.out.splat(true, factor), self.out.one(VEX_Vpabsd_ymm_ymmm256, x));
@@ -49,11 +49,16 @@ impl Lowerer<'_> {
     }
 
     /// A quotient of 32-bit integers is never so near a whole number that a double rounds to it.
-    fn by_doubles(&mut self, this: Reg, xs: &[Var], ys: &[Var]) -> Option<Parts> {
+    fn by_doubles(
+        &mut self,
+        this: Reg,
+        xs: &[VirtualReg],
+        ys: &[VirtualReg],
+    ) -> Option<LaneVectors> {
         let (dtype, count) = (self.kernel.dtype(this), self.part_count(this, true));
         let (dividends, divisors) =
             (self.cast(xs, dtype, F64, count)?, self.cast(ys, dtype, F64, count)?);
-        let exact: Parts = (dividends.into_iter().zip(divisors))
+        let exact: LaneVectors = (dividends.into_iter().zip(divisors))
             .map(|(x, y)| self.out.two(VEX_Vdivpd_ymm_ymm_ymmm256, x, y))
             .collect();
         let (quotients, zero) = (self.wrapped_to_doublewords(&exact), self.out.splat(true, 0));

@@ -4,12 +4,12 @@ use ferrax_ir::DType;
 use ferrax_ir::scalar::{BinaryOp, Reg};
 use iced_x86::Code::*;
 
-use super::memory::{Site, broadcast_load};
+use super::memory::{LaneAddress, broadcast_load};
 use super::writer::RESULT;
-use super::{Lowerer, Parts, is_wide};
-use crate::emit::avx2::listing::Operand::{At, Modify, Temporary, Write};
-use crate::emit::avx2::listing::View::{self, Whole, Xmm};
-use crate::emit::avx2::listing::{Class, Memory, Op, TEMPORARY_BYTES, Var};
+use super::{LaneVectors, Lowerer, is_wide};
+use crate::emit::avx2::listing::MachineOperand::{At, Modify, Temporary, Write};
+use crate::emit::avx2::listing::RegWidth::{self, Whole, Xmm};
+use crate::emit::avx2::listing::{Class, MachineOp, Memory, TEMPORARY_BYTES, VirtualReg};
 
 impl Lowerer<'_> {
     /// One load for each of the first `lanes`. That is quicker than the gather instruction on AMD's
@@ -19,7 +19,7 @@ impl Lowerer<'_> {
         wide: bool,
         lanes: i64,
         mut address: impl FnMut(&mut Self, i64) -> Memory,
-    ) -> Var {
+    ) -> VirtualReg {
         let mut vector = None;
         for lane in 0..lanes {
             let memory = address(self, lane);
@@ -33,9 +33,9 @@ impl Lowerer<'_> {
     }
 
     /// Each lane's distance from `site.first`, in scalars and 64 bits.
-    pub(super) fn offsets(&mut self, this: Reg, site: &Site) -> Parts {
+    pub(super) fn offsets(&mut self, this: Reg, site: &LaneAddress) -> LaneVectors {
         let count = self.part_count(this, true);
-        let mut offsets: Parts =
+        let mut offsets: LaneVectors =
             (0..count).map(|part| self.lane_numbers(true, part, site.stride)).collect();
         for (position, &(x, stride)) in site.varying.iter().enumerate() {
             let (dtype, parts, factor) =
@@ -63,7 +63,7 @@ impl Lowerer<'_> {
     }
 
     /// The offsets pass through the stack, which is the cheapest way to general registers.
-    pub(super) fn gather(&mut self, this: Reg, site: &Site) -> Parts {
+    pub(super) fn gather(&mut self, this: Reg, site: &LaneAddress) -> LaneVectors {
         let (offsets, load, bytes) = match (&site.varying[..], site.stride) {
             (&[(x, 1)], 0) if self.kernel.dtype(x) == DType::I32 => {
                 (self.parts(this, x), Movsxd_r64_rm32, 4)
@@ -77,7 +77,7 @@ impl Lowerer<'_> {
             .map(|part| {
                 self.assemble(wide, lanes, |this, lane| {
                     let offset = Temporary(TEMPORARY_BYTES + bytes * (part * lanes + lane) as i32);
-                    let load = Op::plain(load, [Write(RESULT, Whole), offset]);
+                    let load = MachineOp::plain(load, [Write(RESULT, Whole), offset]);
                     let index = Some(this.out.read(Class::General, &[load]));
                     Memory { base, index, scale, displacement: 0 }
                 })
@@ -86,16 +86,21 @@ impl Lowerer<'_> {
     }
 
     /// For a ragged group, whose other lanes must touch no memory.
-    pub(super) fn gather_some(&mut self, this: Reg, site: &Site, masks: &[Var]) -> Parts {
+    pub(super) fn gather_some(
+        &mut self,
+        this: Reg,
+        site: &LaneAddress,
+        masks: &[VirtualReg],
+    ) -> LaneVectors {
         let (base, zero) = (self.as_pointer(site.first), self.out.splat(true, 0));
-        let gather = |this: &mut Self, code, view: View, index, mask| {
+        let gather = |this: &mut Self, code, view: RegWidth, index, mask| {
             // The instruction clears its mask, and waits for what its result held before.
             let mask = this.out.mutable(mask);
             let memory =
                 Memory { base, index: Some(index), scale: site.bytes() as u8, displacement: 0 };
             let steps = [
-                Op::Copy { to: RESULT, from: zero },
-                Op::plain(code, [Modify(RESULT, view), At(memory), Modify(mask, view)]),
+                MachineOp::Copy { to: RESULT, from: zero },
+                MachineOp::plain(code, [Modify(RESULT, view), At(memory), Modify(mask, view)]),
             ];
             this.out.read(Class::Vector, &steps)
         };
@@ -105,7 +110,7 @@ impl Lowerer<'_> {
                 |(index, &mask)| gather(self, VEX_Vgatherqpd_ymm_vm64y_ymm, Whole, index, mask);
             return offsets.into_iter().zip(masks).map(whole).collect();
         }
-        let joined = |(pair, &mask): (&[Var], &Var)| {
+        let joined = |(pair, &mask): (&[VirtualReg], &VirtualReg)| {
             let upper_mask = self.out.upper_half(mask);
             let low = gather(self, VEX_Vgatherqps_xmm_vm64y_xmm, Xmm, pair[0], mask);
             let high = gather(self, VEX_Vgatherqps_xmm_vm64y_xmm, Xmm, pair[1], upper_mask);

@@ -7,10 +7,10 @@ use iced_x86::Code::{self, *};
 use iced_x86::Register::{AL, EDX, RAX};
 
 use super::writer::RESULT;
-use super::{Lowerer, Value};
-use crate::emit::avx2::listing::Operand::{Any, Byte, Modify, Read, Scratch, Write};
-use crate::emit::avx2::listing::View::{Dword, Whole};
-use crate::emit::avx2::listing::{Class, Op, Var};
+use super::{Lowered, Lowerer};
+use crate::emit::avx2::listing::MachineOperand::{Any, Byte, Modify, Read, Scratch, Write};
+use crate::emit::avx2::listing::RegWidth::{Dword, Whole};
+use crate::emit::avx2::listing::{Class, MachineOp, VirtualReg};
 
 pub fn extended(bits: u64, dtype: DType) -> i64 {
     match dtype {
@@ -40,11 +40,11 @@ fn conditional(op: Comparison, dtype: DType) -> (Code, Code) {
 
 impl Lowerer<'_> {
     /// `None` if the instruction is better done in vectors, or only can be.
-    pub(super) fn in_general_registers(&mut self, this: Reg) -> Option<Var> {
+    pub(super) fn in_general_registers(&mut self, this: Reg) -> Option<VirtualReg> {
         let (inst, dtype) = (&self.kernel.code[this.0 as usize], self.kernel.dtype(this));
         let mut qualifies = !dtype.is(Kinds::FLOAT);
         inst.for_each_operand(|x| {
-            qualifies &= matches!(self.value(x), Value::General(_) | Value::Constant(_))
+            qualifies &= matches!(self.value(x), Lowered::General(_) | Lowered::Constant(_))
                 && !self.kernel.dtype(x).is(Kinds::FLOAT);
         });
         if !qualifies {
@@ -63,15 +63,15 @@ impl Lowerer<'_> {
             Inst::Binary(op, x, y) => return self.general_binary(op, dtype, x, y),
             Inst::Compare(op, x, y) => {
                 let set = conditional(op, self.kernel.dtype(x)).0;
-                let compare = Op::plain(
+                let compare = MachineOp::plain(
                     Cmp_r64_rm64,
                     [Read(self.general(x), Whole), Any(self.general(y), Whole)],
                 );
-                let widen = Op::plain(Movzx_r32_rm8, [Write(RESULT, Dword), Scratch(AL)]);
-                return Some(
-                    self.out
-                        .compute(Class::General, &[compare, Op::plain(set, [Scratch(AL)]), widen]),
-                );
+                let widen = MachineOp::plain(Movzx_r32_rm8, [Write(RESULT, Dword), Scratch(AL)]);
+                return Some(self.out.compute(
+                    Class::General,
+                    &[compare, MachineOp::plain(set, [Scratch(AL)]), widen],
+                ));
             }
             Inst::Select(condition, x, y) => {
                 let [condition, x, y] = [condition, x, y].map(|x| self.general(x));
@@ -84,7 +84,7 @@ impl Lowerer<'_> {
         Some(self.normalize(result, dtype))
     }
 
-    fn general_binary(&mut self, op: BinaryOp, dtype: DType, x: Reg, y: Reg) -> Option<Var> {
+    fn general_binary(&mut self, op: BinaryOp, dtype: DType, x: Reg, y: Reg) -> Option<VirtualReg> {
         use BinaryOp::*;
         let known = self.constant(y);
         let (x, y) = (self.general(x), self.general(y));
@@ -120,22 +120,22 @@ impl Lowerer<'_> {
         Some(self.normalize(result, dtype))
     }
 
-    pub(super) fn arithmetic(&mut self, code: Code, x: Var, y: Var) -> Var {
+    pub(super) fn arithmetic(&mut self, code: Code, x: VirtualReg, y: VirtualReg) -> VirtualReg {
         self.out.compute(
             Class::General,
             &[
-                Op::Copy { to: RESULT, from: x },
-                Op::plain(code, [Modify(RESULT, Whole), Any(y, Whole)]),
+                MachineOp::Copy { to: RESULT, from: x },
+                MachineOp::plain(code, [Modify(RESULT, Whole), Any(y, Whole)]),
             ],
         )
     }
 
-    fn general_shift(&mut self, code: Code, x: Var, count: u8) -> Var {
+    fn general_shift(&mut self, code: Code, x: VirtualReg, count: u8) -> VirtualReg {
         self.out.compute(
             Class::General,
             &[
-                Op::Copy { to: RESULT, from: x },
-                Op::plain(code, [Modify(RESULT, Whole), Byte(count)]),
+                MachineOp::Copy { to: RESULT, from: x },
+                MachineOp::plain(code, [Modify(RESULT, Whole), Byte(count)]),
             ],
         )
     }
@@ -144,19 +144,23 @@ impl Lowerer<'_> {
         &mut self,
         op: Comparison,
         dtype: DType,
-        [x, y]: [Var; 2],
-        if_true: Var,
-        if_false: Var,
-    ) -> Var {
-        let compare = Op::plain(Cmp_r64_rm64, [Read(x, Whole), Any(y, Whole)]);
-        let replace =
-            Op::plain(conditional(op, dtype).1, [Modify(RESULT, Whole), Any(if_true, Whole)]);
-        self.out
-            .compute(Class::General, &[compare, Op::Copy { to: RESULT, from: if_false }, replace])
+        [x, y]: [VirtualReg; 2],
+        if_true: VirtualReg,
+        if_false: VirtualReg,
+    ) -> VirtualReg {
+        let compare = MachineOp::plain(Cmp_r64_rm64, [Read(x, Whole), Any(y, Whole)]);
+        let replace = MachineOp::plain(
+            conditional(op, dtype).1,
+            [Modify(RESULT, Whole), Any(if_true, Whole)],
+        );
+        self.out.compute(
+            Class::General,
+            &[compare, MachineOp::Copy { to: RESULT, from: if_false }, replace],
+        )
     }
 
     /// Extends the bits that belong to the type over the rest.
-    pub(super) fn normalize(&mut self, x: Var, dtype: DType) -> Var {
+    pub(super) fn normalize(&mut self, x: VirtualReg, dtype: DType) -> VirtualReg {
         let (code, view) = match dtype {
             DType::I32 => (Movsxd_r64_rm32, Whole),
             DType::U32 => (Mov_r32_rm32, Dword),
@@ -166,10 +170,19 @@ impl Lowerer<'_> {
             }
             _ => return x,
         };
-        self.out.compute(Class::General, &[Op::plain(code, [Write(RESULT, view), Any(x, Dword)])])
+        self.out.compute(
+            Class::General,
+            &[MachineOp::plain(code, [Write(RESULT, view), Any(x, Dword)])],
+        )
     }
 
-    fn quotient(&mut self, dtype: DType, x: Var, y: Var, known: Option<u64>) -> Var {
+    fn quotient(
+        &mut self,
+        dtype: DType,
+        x: VirtualReg,
+        y: VirtualReg,
+        known: Option<u64>,
+    ) -> VirtualReg {
         if let (DType::I32, Some(divisor @ 1..0x8000_0000)) = (dtype, known) {
             let (factor, shift) = reciprocal(divisor);
             let factor = self.out.integer(factor as i64);
@@ -187,14 +200,14 @@ impl Lowerer<'_> {
             divisor = self.choose(Comparison::Eq, dtype, [y, ones], one, divisor);
         }
         let (extend, divide) = match dtype {
-            DType::U64 => (Op::plain(Xor_r32_rm32, [Scratch(EDX), Scratch(EDX)]), Div_rm64),
-            _ => (Op::plain(Cqo, []), Idiv_rm64),
+            DType::U64 => (MachineOp::plain(Xor_r32_rm32, [Scratch(EDX), Scratch(EDX)]), Div_rm64),
+            _ => (MachineOp::plain(Cqo, []), Idiv_rm64),
         };
         let steps = [
-            Op::plain(Mov_r64_rm64, [Scratch(RAX), Any(x, Whole)]),
+            MachineOp::plain(Mov_r64_rm64, [Scratch(RAX), Any(x, Whole)]),
             extend,
-            Op::plain(divide, [Any(divisor, Whole)]),
-            Op::plain(Mov_r64_rm64, [Write(RESULT, Whole), Scratch(RAX)]),
+            MachineOp::plain(divide, [Any(divisor, Whole)]),
+            MachineOp::plain(Mov_r64_rm64, [Write(RESULT, Whole), Scratch(RAX)]),
         ];
         let mut quotient = self.out.compute(Class::General, &steps);
         if dtype == DType::I64 {

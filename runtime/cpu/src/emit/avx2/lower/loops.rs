@@ -9,13 +9,13 @@ use iced_x86::Code::*;
 use super::interleave::Interleaving;
 use super::vector::FMA;
 use super::writer::RESULT;
-use super::{GROUP_LANES, Lowerer, Parts, Value, general, is_wide};
-use crate::emit::avx2::listing::{Op, Var};
+use super::{GROUP_LANES, LaneVectors, Lowered, Lowerer, general, is_wide};
+use crate::emit::avx2::listing::{MachineOp, VirtualReg};
 use crate::expand::reduction;
 
 impl Lowerer<'_> {
     /// The index, and the bound as it is when the loop begins.
-    fn bounds(&mut self, start: Reg, end: Reg) -> (Var, Var) {
+    fn bounds(&mut self, start: Reg, end: Reg) -> (VirtualReg, VirtualReg) {
         let (start, end) = (self.general(start), self.general(end));
         (self.out.mutable(start), self.out.snapshot(end))
     }
@@ -23,7 +23,7 @@ impl Lowerer<'_> {
     pub(super) fn plain_loop(&mut self, position: usize, start: Reg, end: Reg) {
         let (index, end) = self.bounds(start, end);
         self.out.open(index);
-        self.values[position] = Value::General(index);
+        self.values[position] = Lowered::General(index);
         self.block(position + 1..self.flow.ends[position]);
         self.out.close(index, end, 1);
     }
@@ -49,7 +49,7 @@ impl Lowerer<'_> {
             let totals = (0..self.groups << usize::from(is_wide(dtype)))
                 .map(|_| self.out.mutable(identity))
                 .collect();
-            self.values[this.0 as usize] = Value::Lanes(totals);
+            self.values[this.0 as usize] = Lowered::Lanes(totals);
         }
 
         match first.zip(length) {
@@ -57,7 +57,7 @@ impl Lowerer<'_> {
             None => self.unknown_runs(position, &interleaving, start, end),
         }
         for (this, combine) in reductions {
-            self.values[this.0 as usize] = Value::Uniform(self.fold(this, combine));
+            self.values[this.0 as usize] = Lowered::Uniform(self.fold(this, combine));
         }
     }
 
@@ -65,7 +65,7 @@ impl Lowerer<'_> {
         let (body, step) = (position + 1..self.flow.ends[position], interleaving.lanes());
         let ((index, end), short) = (self.bounds(start, end), self.out.integer(step as i64 - 1));
         let whole_end = self.arithmetic(Sub_r64_rm64, end, short);
-        self.values[position] = Value::Index(index);
+        self.values[position] = Lowered::Index(index);
         self.out.open(index);
         self.interleaved(body.clone(), interleaving);
         self.out.close(index, whole_end, step as i32);
@@ -94,17 +94,17 @@ impl Lowerer<'_> {
                 (first + (count * step) as i64, length % step, interleaving.groups);
             if count > 1 {
                 let (index, end) = (self.out.mutable(start), self.out.integer(first));
-                self.values[position] = Value::Index(index);
+                self.values[position] = Lowered::Index(index);
                 self.out.open(index);
                 self.interleaved(body.clone(), interleaving);
                 self.out.close(index, end, step as i32);
             } else if count == 1 {
-                self.values[position] = Value::Index(start);
+                self.values[position] = Lowered::Index(start);
                 self.interleaved(body.clone(), interleaving);
             }
         }
         if length > 0 {
-            self.values[position] = Value::Index(self.out.integer(first));
+            self.values[position] = Lowered::Index(self.out.integer(first));
             (self.groups, self.limit) = (1, Some(self.out.integer(length as i64)));
             self.block(body);
             self.limit = None;
@@ -112,7 +112,7 @@ impl Lowerer<'_> {
     }
 
     /// The lanes that count, in a ragged group.
-    pub(super) fn masks(&mut self, wide: bool) -> Option<Parts> {
+    pub(super) fn masks(&mut self, wide: bool) -> Option<LaneVectors> {
         if let Some(limit) = self.out.known_integer(self.limit?) {
             let (parts, words) = if wide { (2, 2 * limit) } else { (1, limit) };
             let mask = |part: i64| {
@@ -134,7 +134,7 @@ impl Lowerer<'_> {
 
     /// A float's maximum is kept as the minimum of negatives, which has the cheaper exact form.
     /// Returns the combination to run, and the sign to flip on the way in and out.
-    fn as_run(&mut self, this: Reg, combine: Combine) -> (Combine, Option<Var>) {
+    fn as_run(&mut self, this: Reg, combine: Combine) -> (Combine, Option<VirtualReg>) {
         let dtype = self.kernel.dtype(this);
         match combine {
             Combine::Max if dtype.is(Kinds::FLOAT) => {
@@ -144,12 +144,12 @@ impl Lowerer<'_> {
         }
     }
 
-    fn identity(&mut self, this: Reg, combine: Combine) -> Var {
+    fn identity(&mut self, this: Reg, combine: Combine) -> VirtualReg {
         let (dtype, combine) = (self.kernel.dtype(this), self.as_run(this, combine).0);
         self.out.splat(is_wide(dtype), reduction(combine, dtype).1)
     }
 
-    fn combine(&mut self, op: BinaryOp, dtype: DType, x: Var, y: Var) -> Var {
+    fn combine(&mut self, op: BinaryOp, dtype: DType, x: VirtualReg, y: VirtualReg) -> VirtualReg {
         self.binary_part(op, dtype, x, y).expect("every reduction has instructions")
     }
 
@@ -162,7 +162,7 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn accumulate(&mut self, this: Reg, combine: Combine, x: Reg) {
-        let Value::Lanes(totals) = self.value(this).clone() else {
+        let Lowered::Lanes(totals) = self.value(this).clone() else {
             unreachable!("the loop has made its totals")
         };
         let (dtype, identity, (combine, sign)) =
@@ -174,8 +174,9 @@ impl Lowerer<'_> {
             let forms = FMA[0][0][usize::from(is_wide(dtype))];
             for (part, total) in totals.into_iter().take(count).enumerate() {
                 let factors = [xs[part % xs.len()], ys[part % ys.len()]];
-                let from = self.out.vector(Op::Fma { forms, to: RESULT, factors, addend: total });
-                self.out.effect(Op::Copy { to: total, from });
+                let from =
+                    self.out.vector(MachineOp::Fma { forms, to: RESULT, factors, addend: total });
+                self.out.effect(MachineOp::Copy { to: total, from });
             }
             return;
         }
@@ -189,13 +190,13 @@ impl Lowerer<'_> {
                 term = self.out.blend(masks[part], term, identity);
             }
             let from = self.combine(reduction(combine, dtype).0, dtype, total, term);
-            self.out.effect(Op::Copy { to: total, from });
+            self.out.effect(MachineOp::Copy { to: total, from });
         }
     }
 
     /// Leaves the total in every lane.
-    fn fold(&mut self, this: Reg, combine: Combine) -> Var {
-        let Value::Lanes(mut totals) = self.value(this).clone() else {
+    fn fold(&mut self, this: Reg, combine: Combine) -> VirtualReg {
+        let Lowered::Lanes(mut totals) = self.value(this).clone() else {
             unreachable!("the loop has made its totals")
         };
         let (dtype, (combine, sign)) = (self.kernel.dtype(this), self.as_run(this, combine));

@@ -7,18 +7,18 @@ use iced_x86::Code::{self, *};
 use smallvec::SmallVec;
 
 use super::writer::RESULT;
-use super::{GROUP_LANES, Lowerer, Parts, Value, general, is_wide};
+use super::{GROUP_LANES, LaneVectors, Lowered, Lowerer, general, is_wide};
 use crate::emit::avx2::assemble::{integer_load, integer_store};
-use crate::emit::avx2::listing::Operand::{At, Read, Write};
-use crate::emit::avx2::listing::View::{Whole, Xmm};
-use crate::emit::avx2::listing::{Class, Memory, Op, Var};
+use crate::emit::avx2::listing::MachineOperand::{At, Read, Write};
+use crate::emit::avx2::listing::RegWidth::{Whole, Xmm};
+use crate::emit::avx2::listing::{Class, MachineOp, Memory, VirtualReg};
 
 pub fn broadcast_load(wide: bool) -> Code {
     if wide { VEX_Vbroadcastsd_ymm_m64 } else { VEX_Vbroadcastss_ymm_m32 }
 }
 
 /// An address, split by how its terms differ between lanes.
-pub struct Site {
+pub struct LaneAddress {
     pub stored: DType,
     /// The first lane, without the varying terms.
     pub first: Memory,
@@ -29,7 +29,7 @@ pub struct Site {
     ends_in_padding: bool,
 }
 
-impl Site {
+impl LaneAddress {
     pub fn bytes(&self) -> i64 {
         self.stored.bytes() as i64
     }
@@ -45,14 +45,14 @@ impl Site {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn site(&mut self, address: &Address) -> Site {
+    pub(super) fn site(&mut self, address: &Address) -> LaneAddress {
         let stored = self.expanded.stored_type(address.buffer);
         let (bytes, buffer) = (stored.bytes() as i64, address.buffer.index());
         let (base, mut offset) = match buffer.checked_sub(self.kernel.arguments.len()) {
-            Some(scratch) => (Var::SCRATCH, self.scratch_offsets[scratch] as i64),
+            Some(scratch) => (VirtualReg::SCRATCH, self.scratch_offsets[scratch] as i64),
             None => {
                 let entry = Memory {
-                    base: Var::TABLE,
+                    base: VirtualReg::TABLE,
                     index: None,
                     scale: 1,
                     displacement: 8 * buffer as i32,
@@ -60,28 +60,28 @@ impl Lowerer<'_> {
                 (
                     self.out.compute(
                         Class::General,
-                        &[Op::plain(Mov_r64_rm64, [Write(RESULT, Whole), At(entry)])],
+                        &[MachineOp::plain(Mov_r64_rm64, [Write(RESULT, Whole), At(entry)])],
                     ),
                     0,
                 )
             }
         };
         offset += address.offset * bytes;
-        let mut site = Site {
+        let mut site = LaneAddress {
             stored,
             first: Memory { base, index: None, scale: 1, displacement: 0 },
             stride: 0,
             varying: SmallVec::new(),
             ends_in_padding: false,
         };
-        let mut terms = SmallVec::<[(Var, i64); 4]>::new();
+        let mut terms = SmallVec::<[(VirtualReg, i64); 4]>::new();
         for &(x, stride) in &address.terms {
             match *self.value(x) {
-                Value::Constant(bits) => {
+                Lowered::Constant(bits) => {
                     offset += general::extended(bits, self.kernel.dtype(x)) * stride * bytes
                 }
-                Value::Lanes(_) => site.varying.push((x, stride)),
-                Value::Index(var) => {
+                Lowered::Lanes(_) => site.varying.push((x, stride)),
+                Lowered::Index(var) => {
                     site.stride += stride;
                     offset += self.first_lane as i64 * stride * bytes;
                     match self.out.known_integer(var) {
@@ -89,12 +89,12 @@ impl Lowerer<'_> {
                         None => terms.push((var, stride * bytes)),
                     }
                 }
-                Value::General(_) | Value::Uniform(_) => {
+                Lowered::General(_) | Lowered::Uniform(_) => {
                     terms.push((self.general(x), stride * bytes))
                 }
             }
         }
-        if let (Var::SCRATCH, true, Some(limit)) =
+        if let (VirtualReg::SCRATCH, true, Some(limit)) =
             (base, terms.is_empty() && site.is_contiguous(), self.known_limit())
         {
             let scratch = buffer - self.kernel.arguments.len();
@@ -122,16 +122,18 @@ impl Lowerer<'_> {
         self.out.known_integer(self.limit?)
     }
 
-    fn masks_for(&mut self, site: &Site) -> Option<Parts> {
+    fn masks_for(&mut self, site: &LaneAddress) -> Option<LaneVectors> {
         if site.ends_in_padding { None } else { self.masks(is_wide(site.stored)) }
     }
 
-    pub(super) fn as_pointer(&mut self, memory: Memory) -> Var {
+    pub(super) fn as_pointer(&mut self, memory: Memory) -> VirtualReg {
         if memory.index.is_none() && memory.displacement == 0 {
             return memory.base;
         }
-        self.out
-            .compute(Class::General, &[Op::plain(Lea_r64_m, [Write(RESULT, Whole), At(memory)])])
+        self.out.compute(
+            Class::General,
+            &[MachineOp::plain(Lea_r64_m, [Write(RESULT, Whole), At(memory)])],
+        )
     }
 
     fn displaced(&mut self, memory: Memory, bytes: i64) -> Memory {
@@ -143,12 +145,12 @@ impl Lowerer<'_> {
     }
 
     /// The address of a lane, moved on by some scalars.
-    pub(super) fn lane(&mut self, site: &Site, lane: i64, scalars: i64) -> Memory {
+    pub(super) fn lane(&mut self, site: &LaneAddress, lane: i64, scalars: i64) -> Memory {
         self.displaced(site.first, (lane * site.stride + scalars) * site.bytes())
     }
 
-    pub(super) fn fetch(&mut self, code: Code, memory: Memory) -> Var {
-        self.out.read(Class::Vector, &[Op::plain(code, [Write(RESULT, Whole), At(memory)])])
+    pub(super) fn fetch(&mut self, code: Code, memory: Memory) -> VirtualReg {
+        self.out.read(Class::Vector, &[MachineOp::plain(code, [Write(RESULT, Whole), At(memory)])])
     }
 
     /// Asks for the cache lines that go with some lanes of the vector loop at `position`.
@@ -157,28 +159,29 @@ impl Lowerer<'_> {
             let site = self.site(&address);
             for lane in (0..lanes as i64).step_by(64 / site.bytes() as usize) {
                 let line = self.lane(&site, lane, 0);
-                self.out.effect(Op::plain(Prefetcht0_m8, [At(line)]));
+                self.out.effect(MachineOp::plain(Prefetcht0_m8, [At(line)]));
             }
         }
     }
 
-    pub(super) fn load(&mut self, this: Reg, address: &Address) -> Value {
+    pub(super) fn load(&mut self, this: Reg, address: &Address) -> Lowered {
         let (site, dtype) = (self.site(address), self.kernel.dtype(this));
         let wide = is_wide(dtype);
         if !self.flow.varies(this) {
             if dtype.is(Kinds::FLOAT) {
-                return Value::Uniform(self.fetch(broadcast_load(wide), site.first));
+                return Lowered::Uniform(self.fetch(broadcast_load(wide), site.first));
             }
             let (code, view) = integer_load(site.stored);
-            let loaded = self
-                .out
-                .read(Class::General, &[Op::plain(code, [Write(RESULT, view), At(site.first)])]);
-            return Value::General(loaded);
+            let loaded = self.out.read(
+                Class::General,
+                &[MachineOp::plain(code, [Write(RESULT, view), At(site.first)])],
+            );
+            return Lowered::General(loaded);
         }
         let (masks, is_small) = (self.masks_for(&site), site.bytes() < 4);
         let first_lanes =
             (0..self.part_count(this, wide) as i64).map(|part| part * site.part_lanes());
-        let parts: Parts = match masks {
+        let parts: LaneVectors = match masks {
             None if site.is_contiguous() => {
                 first_lanes.map(|lane| self.load_contiguous(&site, lane)).collect()
             }
@@ -195,8 +198,10 @@ impl Lowerer<'_> {
                 let masked = |(lane, mask)| {
                     let operands =
                         [Write(RESULT, Whole), Read(mask, Whole), At(self.lane(&site, lane, 0))];
-                    self.out
-                        .read(Class::Vector, &[Op::plain(VEX_Vmaskmovps_ymm_ymm_m256, operands)])
+                    self.out.read(
+                        Class::Vector,
+                        &[MachineOp::plain(VEX_Vmaskmovps_ymm_ymm_m256, operands)],
+                    )
                 };
                 first_lanes.zip(masks).map(masked).collect()
             }
@@ -204,10 +209,10 @@ impl Lowerer<'_> {
             None => self.gather(this, &site),
         };
         if dtype != DType::Bool {
-            return Value::Lanes(parts);
+            return Lowered::Lanes(parts);
         }
         let zero = self.out.splat(true, 0);
-        Value::Lanes(
+        Lowered::Lanes(
             parts
                 .into_iter()
                 .map(|part| self.out.two(VEX_Vpcmpgtd_ymm_ymm_ymmm256, part, zero))
@@ -215,11 +220,12 @@ impl Lowerer<'_> {
         )
     }
 
-    fn load_contiguous(&mut self, site: &Site, lane: i64) -> Var {
+    fn load_contiguous(&mut self, site: &LaneAddress, lane: i64) -> VirtualReg {
         let memory = self.lane(site, lane, 0);
         let code = match site.stored {
             DType::F16 => {
-                let load = Op::plain(VEX_Vmovups_xmm_xmmm128, [Write(RESULT, Xmm), At(memory)]);
+                let load =
+                    MachineOp::plain(VEX_Vmovups_xmm_xmmm128, [Write(RESULT, Xmm), At(memory)]);
                 let packed = self.out.read(Class::Vector, &[load]);
                 return self.unpack_halves(packed);
             }
@@ -233,7 +239,7 @@ impl Lowerer<'_> {
     }
 
     /// Reads nothing outside the span of the vector's own lanes.
-    fn load_strided(&mut self, site: &Site, first: i64) -> Var {
+    fn load_strided(&mut self, site: &LaneAddress, first: i64) -> VirtualReg {
         let (wide, lanes) = (is_wide(site.stored), site.part_lanes());
         let counted = self.known_limit().map_or(lanes, |limit| (limit - first).min(lanes));
         let mut whole = |scalars| {
@@ -274,7 +280,7 @@ impl Lowerer<'_> {
         }
     }
 
-    fn lanewise(&mut self, this: Reg, site: &Site, is_store: bool) {
+    fn lanewise(&mut self, this: Reg, site: &LaneAddress, is_store: bool) {
         let lanes =
             self.known_limit().map_or((GROUP_LANES * self.groups) as i32, |limit| limit as i32);
         let limit = self.limit.filter(|&limit| !self.out.is_constant(limit));
@@ -286,7 +292,14 @@ impl Lowerer<'_> {
             self.write_temporary(1, &offsets);
         }
         let base = self.as_pointer(site.first);
-        self.out.effect(Op::Lanewise { is_store, stored: site.stored, base, stride, lanes, limit });
+        self.out.effect(MachineOp::Lanewise {
+            is_store,
+            stored: site.stored,
+            base,
+            stride,
+            lanes,
+            limit,
+        });
     }
 
     pub(super) fn store(&mut self, this: Reg, address: &Address, x: Reg) {
@@ -300,7 +313,7 @@ impl Lowerer<'_> {
                     (code, view, self.general(x))
                 }
             };
-            return self.out.effect(Op::plain(code, [At(site.first), Read(var, view)]));
+            return self.out.effect(MachineOp::plain(code, [At(site.first), Read(var, view)]));
         }
         let mut parts = self.parts(this, x);
         if dtype == DType::Bool {
@@ -320,27 +333,28 @@ impl Lowerer<'_> {
         for (position, part) in parts.into_iter().enumerate() {
             let target = At(self.lane(&site, position as i64 * site.part_lanes(), 0));
             let op = match (&masks, site.bytes()) {
-                (Some(masks), _) => Op::plain(
+                (Some(masks), _) => MachineOp::plain(
                     VEX_Vmaskmovps_m256_ymm_ymm,
                     [target, Read(masks[position], Whole), Read(part, Whole)],
                 ),
                 (None, 1) => {
-                    Op::plain(VEX_Vmovsd_m64_xmm, [target, Read(self.packed(part, 1), Xmm)])
+                    MachineOp::plain(VEX_Vmovsd_m64_xmm, [target, Read(self.packed(part, 1), Xmm)])
                 }
-                (None, 2) => {
-                    Op::plain(VEX_Vmovups_xmmm128_xmm, [target, Read(self.packed(part, 2), Xmm)])
-                }
+                (None, 2) => MachineOp::plain(
+                    VEX_Vmovups_xmmm128_xmm,
+                    [target, Read(self.packed(part, 2), Xmm)],
+                ),
                 (None, _) if self.streamed.contains(&address.buffer) => {
-                    Op::plain(VEX_Vmovntps_m256_ymm, [target, Read(part, Whole)])
+                    MachineOp::plain(VEX_Vmovntps_m256_ymm, [target, Read(part, Whole)])
                 }
-                (None, _) => Op::plain(VEX_Vmovups_ymmm256_ymm, [target, Read(part, Whole)]),
+                (None, _) => MachineOp::plain(VEX_Vmovups_ymmm256_ymm, [target, Read(part, Whole)]),
             };
             self.out.effect(op);
         }
     }
 
     /// In ever smaller pieces, which is several times quicker than a masked store on some processors.
-    fn store_first(&mut self, site: &Site, parts: &[Var], bytes: i64) {
+    fn store_first(&mut self, site: &LaneAddress, parts: &[VirtualReg], bytes: i64) {
         let pieces = [
             (32, VEX_Vmovups_ymmm256_ymm),
             (16, VEX_Vmovups_xmmm128_xmm),
@@ -356,7 +370,7 @@ impl Lowerer<'_> {
                 self.out.one_with(VEX_Vpermpd_ymm_ymmm256_imm8, part, quadword)
             };
             let target = self.displaced(site.first, done);
-            self.out.effect(Op::plain(
+            self.out.effect(MachineOp::plain(
                 code,
                 [At(target), Read(piece, if size == 32 { Whole } else { Xmm })],
             ));
@@ -365,7 +379,7 @@ impl Lowerer<'_> {
     }
 
     /// The low one or two bytes of each lane, side by side.
-    fn packed(&mut self, part: Var, bytes: usize) -> Var {
+    fn packed(&mut self, part: VirtualReg, bytes: usize) -> VirtualReg {
         if let (2, Some(&packed)) = (bytes, self.packed_halves.get(&part)) {
             return packed;
         }

@@ -25,55 +25,55 @@ use iced_x86::Code::*;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use self::writer::{RESULT, Writer};
-use super::listing::Operand::{Any, Modify, Read, Temporary, Write};
-use super::listing::View::{Dword, Whole, Xmm};
-use super::listing::{Class, Listing, Op, TEMPORARY_BYTES, Var};
+use self::writer::{ListingWriter, RESULT};
+use super::listing::MachineOperand::{Any, Modify, Read, Temporary, Write};
+use super::listing::RegWidth::{Dword, Whole, Xmm};
+use super::listing::{Class, Listing, MachineOp, TEMPORARY_BYTES, VirtualReg};
 use crate::expand::{Expanded, lane_bytes};
-use crate::flow::Flow;
+use crate::flow::KernelFlow;
 use crate::interpret;
 use crate::prefetch::prefetches;
 
 const GROUP_LANES: usize = 8;
 
 /// The vectors of one value, in the order of their lanes.
-type Parts = SmallVec<[Var; 8]>;
+type LaneVectors = SmallVec<[VirtualReg; 8]>;
 
 #[derive(Clone)]
-enum Value {
+enum Lowered {
     Constant(u64),
     /// An integer extended to 64 bits, or a bool as 0 or 1.
-    General(Var),
-    Uniform(Var),
+    General(VirtualReg),
+    Uniform(VirtualReg),
     /// A bool has the width of whatever it was made from.
-    Lanes(Parts),
+    Lanes(LaneVectors),
     /// The index of the vector loop, by its first lane.
-    Index(Var),
+    Index(VirtualReg),
 }
 
 struct Lowerer<'a> {
     expanded: &'a Expanded,
     kernel: &'a Kernel,
     streamed: &'a [BufferId],
-    flow: Flow,
+    flow: KernelFlow,
     prefetches: FxHashMap<usize, Vec<Address>>,
     scratch_offsets: Vec<usize>,
-    out: Writer,
-    values: Vec<Value>,
+    out: ListingWriter,
+    values: Vec<Lowered>,
     groups: usize,
     /// How many lanes past the loop's index those groups begin.
     first_lane: usize,
     /// In the loop that takes what is left, how many lanes still count.
-    limit: Option<Var>,
+    limit: Option<VirtualReg>,
     /// For a vector of `F16`s in 32-bit lanes, the same side by side, where that is at hand.
-    packed_halves: FxHashMap<Var, Var>,
+    packed_halves: FxHashMap<VirtualReg, VirtualReg>,
 }
 
 pub fn lower(expanded: &Expanded, streamed: &[BufferId]) -> Listing {
     let kernel = &expanded.kernel;
     let constant =
-        |inst: &Inst| Value::Constant(if let Inst::Const(bits) = *inst { bits } else { 0 });
-    let flow = Flow::of(kernel);
+        |inst: &Inst| Lowered::Constant(if let Inst::Const(bits) = *inst { bits } else { 0 });
+    let flow = KernelFlow::of(kernel);
     let mut lowerer = Lowerer {
         expanded,
         kernel,
@@ -81,7 +81,7 @@ pub fn lower(expanded: &Expanded, streamed: &[BufferId]) -> Listing {
         prefetches: prefetches(kernel, &flow, streamed),
         flow,
         scratch_offsets: expanded.scratch_offsets(),
-        out: Writer::new(4 * kernel.code.len()),
+        out: ListingWriter::new(4 * kernel.code.len()),
         values: kernel.code.iter().map(constant).collect(),
         groups: 1,
         first_lane: 0,
@@ -91,7 +91,7 @@ pub fn lower(expanded: &Expanded, streamed: &[BufferId]) -> Listing {
     lowerer.block(0..kernel.code.len());
     if !streamed.is_empty() {
         // Streaming stores are not otherwise ordered before the news that a task is done.
-        lowerer.out.effect(Op::plain(Sfence, []));
+        lowerer.out.effect(MachineOp::plain(Sfence, []));
     }
     lowerer.out.finish()
 }
@@ -101,12 +101,12 @@ fn is_wide(dtype: DType) -> bool {
 }
 
 impl Lowerer<'_> {
-    fn value(&self, x: Reg) -> &Value {
+    fn value(&self, x: Reg) -> &Lowered {
         &self.values[x.0 as usize]
     }
 
     fn constant(&self, x: Reg) -> Option<u64> {
-        if let Value::Constant(bits) = *self.value(x) { Some(bits) } else { None }
+        if let Lowered::Constant(bits) = *self.value(x) { Some(bits) } else { None }
     }
 
     fn block(&mut self, positions: Range<usize>) {
@@ -115,8 +115,8 @@ impl Lowerer<'_> {
             let this = Reg(position as u32);
             match self.kernel.code[position] {
                 Inst::Const(_) | Inst::End => {}
-                Inst::RangeStart => self.values[position] = Value::General(Var::START),
-                Inst::RangeEnd => self.values[position] = Value::General(Var::END),
+                Inst::RangeStart => self.values[position] = Lowered::General(VirtualReg::START),
+                Inst::RangeEnd => self.values[position] = Lowered::General(VirtualReg::END),
                 Inst::Loop { start, end, vector } => {
                     if vector {
                         self.vector_loop(position, start, end)
@@ -130,7 +130,7 @@ impl Lowerer<'_> {
                 Inst::Assign(variable, x) => self.assign(variable, x),
                 Inst::Break(x) => {
                     let condition = self.general(x);
-                    self.out.effect(Op::Break(condition));
+                    self.out.effect(MachineOp::Break(condition));
                 }
                 Inst::Load(ref address) => self.values[position] = self.load(this, address),
                 Inst::Store(ref address, x) => {
@@ -146,18 +146,18 @@ impl Lowerer<'_> {
         }
     }
 
-    fn computation(&mut self, this: Reg) -> Value {
+    fn computation(&mut self, this: Reg) -> Lowered {
         // A result can be one of its operands, which may be assigned later.
         if let Some(var) = self.in_general_registers(this) {
-            return Value::General(self.out.snapshot(var));
+            return Lowered::General(self.out.snapshot(var));
         }
         let parts = self.in_vectors(this).unwrap_or_else(|| self.call(this));
         let parts = parts.into_iter().map(|part| self.out.snapshot(part)).collect();
         self.value_of(this, parts)
     }
 
-    fn value_of(&self, this: Reg, parts: Parts) -> Value {
-        if self.flow.varies(this) { Value::Lanes(parts) } else { Value::Uniform(parts[0]) }
+    fn value_of(&self, this: Reg, parts: LaneVectors) -> Lowered {
+        if self.flow.varies(this) { Lowered::Lanes(parts) } else { Lowered::Uniform(parts[0]) }
     }
 
     /// How many vectors an instruction works on.
@@ -166,21 +166,21 @@ impl Lowerer<'_> {
     }
 
     /// An operand of `this`, in vectors.
-    fn parts(&mut self, this: Reg, x: Reg) -> Parts {
+    fn parts(&mut self, this: Reg, x: Reg) -> LaneVectors {
         self.parts_as(this, x, is_wide(self.kernel.dtype(x)))
     }
 
     /// Only a bool can be asked for in either width.
-    fn parts_as(&mut self, this: Reg, x: Reg, wide: bool) -> Parts {
+    fn parts_as(&mut self, this: Reg, x: Reg, wide: bool) -> LaneVectors {
         let (dtype, count) = (self.kernel.dtype(x), self.part_count(this, wide));
         match self.value(x).clone() {
-            Value::Constant(bits) => smallvec![self.out.splat(is_wide(dtype), bits); count],
-            Value::General(var) => smallvec![self.broadcast(var, dtype); count],
-            Value::Uniform(var) => smallvec![var; count],
-            Value::Lanes(parts) if parts.len() == count => parts,
-            Value::Lanes(parts) if wide => self.widen(VEX_Vpmovsxdq_ymm_xmmm128, &parts, count),
-            Value::Lanes(parts) => self.low_doublewords(&parts),
-            Value::Index(var) => {
+            Lowered::Constant(bits) => smallvec![self.out.splat(is_wide(dtype), bits); count],
+            Lowered::General(var) => smallvec![self.broadcast(var, dtype); count],
+            Lowered::Uniform(var) => smallvec![var; count],
+            Lowered::Lanes(parts) if parts.len() == count => parts,
+            Lowered::Lanes(parts) if wide => self.widen(VEX_Vpmovsxdq_ymm_xmmm128, &parts, count),
+            Lowered::Lanes(parts) => self.low_doublewords(&parts),
+            Lowered::Index(var) => {
                 let first = self.broadcast(var, dtype);
                 let add =
                     if wide { VEX_Vpaddq_ymm_ymm_ymmm256 } else { VEX_Vpaddd_ymm_ymm_ymmm256 };
@@ -194,7 +194,7 @@ impl Lowerer<'_> {
         }
     }
 
-    fn lane_numbers(&mut self, wide: bool, part: usize, step: i64) -> Var {
+    fn lane_numbers(&mut self, wide: bool, part: usize, step: i64) -> VirtualReg {
         if wide {
             self.out.quadwords(std::array::from_fn(|lane| ((4 * part + lane) as i64 * step) as u64))
         } else {
@@ -203,41 +203,46 @@ impl Lowerer<'_> {
         }
     }
 
-    fn broadcast(&mut self, mut var: Var, dtype: DType) -> Var {
+    fn broadcast(&mut self, mut var: VirtualReg, dtype: DType) -> VirtualReg {
         if dtype == DType::Bool {
             var = self.out.compute(
                 Class::General,
-                &[Op::Copy { to: RESULT, from: var }, Op::plain(Neg_rm64, [Modify(RESULT, Whole)])],
+                &[
+                    MachineOp::Copy { to: RESULT, from: var },
+                    MachineOp::plain(Neg_rm64, [Modify(RESULT, Whole)]),
+                ],
             );
         }
-        let moved =
-            self.out.vector(Op::plain(VEX_Vmovq_xmm_rm64, [Write(RESULT, Xmm), Any(var, Whole)]));
+        let moved = self
+            .out
+            .vector(MachineOp::plain(VEX_Vmovq_xmm_rm64, [Write(RESULT, Xmm), Any(var, Whole)]));
         let code =
             if is_wide(dtype) { VEX_Vpbroadcastq_ymm_xmmm64 } else { VEX_Vpbroadcastd_ymm_xmmm32 };
-        self.out.vector(Op::plain(code, [Write(RESULT, Whole), Any(moved, Xmm)]))
+        self.out.vector(MachineOp::plain(code, [Write(RESULT, Whole), Any(moved, Xmm)]))
     }
 
     /// An integer or a bool that is the same in every lane.
-    fn general(&mut self, x: Reg) -> Var {
+    fn general(&mut self, x: Reg) -> VirtualReg {
         let dtype = self.kernel.dtype(x);
         let vector = match *self.value(x) {
-            Value::Constant(bits) => return self.out.integer(general::extended(bits, dtype)),
-            Value::General(var) | Value::Index(var) => return var,
-            Value::Uniform(var) => var,
-            Value::Lanes(ref parts) => parts[0],
+            Lowered::Constant(bits) => return self.out.integer(general::extended(bits, dtype)),
+            Lowered::General(var) | Lowered::Index(var) => return var,
+            Lowered::Uniform(var) => var,
+            Lowered::Lanes(ref parts) => parts[0],
         };
         let (code, view) =
             if is_wide(dtype) { (VEX_Vmovq_rm64_xmm, Whole) } else { (VEX_Vmovd_rm32_xmm, Dword) };
-        let moved = self
-            .out
-            .compute(Class::General, &[Op::plain(code, [Write(RESULT, view), Read(vector, Xmm)])]);
+        let moved = self.out.compute(
+            Class::General,
+            &[MachineOp::plain(code, [Write(RESULT, view), Read(vector, Xmm)])],
+        );
         self.normalize(moved, dtype)
     }
 
-    fn variable(&mut self, this: Reg, first: Reg) -> Value {
+    fn variable(&mut self, this: Reg, first: Reg) -> Lowered {
         if !self.flow.varies(this) && !self.kernel.dtype(this).is(Kinds::FLOAT) {
             let first = self.general(first);
-            return Value::General(self.out.mutable(first));
+            return Lowered::General(self.out.mutable(first));
         }
         let parts =
             self.parts(this, first).into_iter().map(|part| self.out.mutable(part)).collect();
@@ -245,25 +250,27 @@ impl Lowerer<'_> {
     }
 
     fn assign(&mut self, variable: Reg, x: Reg) {
-        let (targets, sources): (Parts, Parts) = match *self.value(variable) {
-            Value::General(var) => (smallvec![var], smallvec![self.general(x)]),
+        let (targets, sources): (LaneVectors, LaneVectors) = match *self.value(variable) {
+            Lowered::General(var) => (smallvec![var], smallvec![self.general(x)]),
             _ => (self.parts(variable, variable), self.parts(variable, x)),
         };
         targets
             .into_iter()
             .zip(sources)
-            .for_each(|(to, from)| self.out.effect(Op::Copy { to, from }));
+            .for_each(|(to, from)| self.out.effect(MachineOp::Copy { to, from }));
     }
 
-    fn write_temporary(&mut self, temporary: i32, parts: &[Var]) {
+    fn write_temporary(&mut self, temporary: i32, parts: &[VirtualReg]) {
         for (offset, &part) in (temporary * TEMPORARY_BYTES..).step_by(32).zip(parts) {
-            self.out
-                .effect(Op::plain(VEX_Vmovaps_ymmm256_ymm, [Temporary(offset), Read(part, Whole)]));
+            self.out.effect(MachineOp::plain(
+                VEX_Vmovaps_ymmm256_ymm,
+                [Temporary(offset), Read(part, Whole)],
+            ));
         }
     }
 
     /// The first temporary, as the result of `this`.
-    fn read_temporary(&mut self, this: Reg) -> Parts {
+    fn read_temporary(&mut self, this: Reg) -> LaneVectors {
         let wide = is_wide(self.kernel.dtype(this));
         let code = if self.flow.varies(this) {
             VEX_Vmovaps_ymm_ymmm256
@@ -275,14 +282,14 @@ impl Lowerer<'_> {
             .map(|part| {
                 self.out.read(
                     Class::Vector,
-                    &[Op::plain(code, [Write(RESULT, Whole), Temporary(32 * part)])],
+                    &[MachineOp::plain(code, [Write(RESULT, Whole), Temporary(32 * part)])],
                 )
             })
             .collect()
     }
 
     /// Leaves an operation that has no instructions to the interpreter's loop for it.
-    fn call(&mut self, this: Reg) -> Parts {
+    fn call(&mut self, this: Reg) -> LaneVectors {
         let inst = &self.kernel.code[this.0 as usize];
         let mut temporary = 0;
         inst.for_each_operand(|x| {
@@ -296,14 +303,14 @@ impl Lowerer<'_> {
         });
         let function = interpret::loops::of(inst, self.kernel.dtype(this), self.kernel) as usize;
         let lanes = if self.flow.varies(this) { GROUP_LANES * self.groups } else { 1 } as u32;
-        self.out.effect(Op::Call { function, lanes, guard });
+        self.out.effect(MachineOp::Call { function, lanes, guard });
         self.read_temporary(this)
     }
 
     /// Whether bools can be combined in 64-bit lanes without converting any.
     fn has_wide_masks(&self, masks: &[Reg]) -> bool {
         masks.iter().all(
-            |&mask| !matches!(self.value(mask), Value::Lanes(parts) if parts.len() == self.groups),
+            |&mask| !matches!(self.value(mask), Lowered::Lanes(parts) if parts.len() == self.groups),
         )
     }
 }

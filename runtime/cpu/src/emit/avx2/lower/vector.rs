@@ -7,8 +7,8 @@ use ferrax_ir::scalar::{BinaryOp, Comparison, Reg, UnaryOp};
 use iced_x86::Code::{self, *};
 
 use super::writer::RESULT;
-use super::{Lowerer, Parts, is_wide};
-use crate::emit::avx2::listing::{Op, Var};
+use super::{LaneVectors, Lowerer, is_wide};
+use crate::emit::avx2::listing::{MachineOp, VirtualReg};
 
 pub const AND: Code = VEX_Vandps_ymm_ymm_ymmm256;
 pub const OR: Code = VEX_Vorps_ymm_ymm_ymmm256;
@@ -17,17 +17,17 @@ pub const XOR: Code = VEX_Vxorps_ymm_ymm_ymmm256;
 pub const AND_NOT: Code = VEX_Vandnps_ymm_ymm_ymmm256;
 
 /// One operation for 32-bit lanes and for 64-bit lanes.
-type ByWidth = [Code; 2];
+type CodeByWidth = [Code; 2];
 
-pub const FLOAT_COMPARE: ByWidth =
+pub const FLOAT_COMPARE: CodeByWidth =
     [VEX_Vcmpps_ymm_ymm_ymmm256_imm8, VEX_Vcmppd_ymm_ymm_ymmm256_imm8];
-const FLOAT_ADD: ByWidth = [VEX_Vaddps_ymm_ymm_ymmm256, VEX_Vaddpd_ymm_ymm_ymmm256];
-const FLOAT_MIN: ByWidth = [VEX_Vminps_ymm_ymm_ymmm256, VEX_Vminpd_ymm_ymm_ymmm256];
-const FLOAT_MAX: ByWidth = [VEX_Vmaxps_ymm_ymm_ymmm256, VEX_Vmaxpd_ymm_ymm_ymmm256];
-const ADD: ByWidth = [VEX_Vpaddd_ymm_ymm_ymmm256, VEX_Vpaddq_ymm_ymm_ymmm256];
-const SUBTRACT: ByWidth = [VEX_Vpsubd_ymm_ymm_ymmm256, VEX_Vpsubq_ymm_ymm_ymmm256];
-const EQUAL: ByWidth = [VEX_Vpcmpeqd_ymm_ymm_ymmm256, VEX_Vpcmpeqq_ymm_ymm_ymmm256];
-const GREATER: ByWidth = [VEX_Vpcmpgtd_ymm_ymm_ymmm256, VEX_Vpcmpgtq_ymm_ymm_ymmm256];
+const FLOAT_ADD: CodeByWidth = [VEX_Vaddps_ymm_ymm_ymmm256, VEX_Vaddpd_ymm_ymm_ymmm256];
+const FLOAT_MIN: CodeByWidth = [VEX_Vminps_ymm_ymm_ymmm256, VEX_Vminpd_ymm_ymm_ymmm256];
+const FLOAT_MAX: CodeByWidth = [VEX_Vmaxps_ymm_ymm_ymmm256, VEX_Vmaxpd_ymm_ymm_ymmm256];
+const ADD: CodeByWidth = [VEX_Vpaddd_ymm_ymm_ymmm256, VEX_Vpaddq_ymm_ymm_ymmm256];
+const SUBTRACT: CodeByWidth = [VEX_Vpsubd_ymm_ymm_ymmm256, VEX_Vpsubq_ymm_ymm_ymmm256];
+const EQUAL: CodeByWidth = [VEX_Vpcmpeqd_ymm_ymm_ymmm256, VEX_Vpcmpeqq_ymm_ymm_ymmm256];
+const GREATER: CodeByWidth = [VEX_Vpcmpgtd_ymm_ymm_ymmm256, VEX_Vpcmpgtq_ymm_ymm_ymmm256];
 
 /// Predicates of a float comparison.
 pub const UNORDERED: u8 = 0x03;
@@ -46,13 +46,13 @@ pub const FMA: [[[[Code; 3]; 2]; 2]; 2] = [
       [VEX_Vfnmsub132pd_ymm_ymm_ymmm256, VEX_Vfnmsub213pd_ymm_ymm_ymmm256, VEX_Vfnmsub231pd_ymm_ymm_ymmm256]]],
 ];
 
-fn sized(codes: ByWidth, dtype: DType) -> Code {
+fn sized(codes: CodeByWidth, dtype: DType) -> Code {
     codes[usize::from(is_wide(dtype))]
 }
 
 impl Lowerer<'_> {
     /// `None` if the instruction set has nothing better than a call.
-    pub(super) fn in_vectors(&mut self, this: Reg) -> Option<Parts> {
+    pub(super) fn in_vectors(&mut self, this: Reg) -> Option<LaneVectors> {
         let dtype = self.kernel.dtype(this);
         let wide_for = |lowerer: &Self, operands: &[Reg]| {
             is_wide(dtype) || dtype == Bool && lowerer.has_wide_masks(operands)
@@ -72,7 +72,7 @@ impl Lowerer<'_> {
                 Some(
                     (0..x.len())
                         .map(|i| {
-                            self.out.vector(Op::Fma {
+                            self.out.vector(MachineOp::Fma {
                                 forms,
                                 to: RESULT,
                                 factors: [x[i], y[i]],
@@ -130,16 +130,16 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn sign_bit(&mut self, wide: bool) -> Var {
+    pub(super) fn sign_bit(&mut self, wide: bool) -> VirtualReg {
         self.out.splat(wide, if wide { 1 << 63 } else { 1 << 31 })
     }
 
-    fn not(&mut self, x: Var) -> Var {
+    fn not(&mut self, x: VirtualReg) -> VirtualReg {
         let ones = self.out.splat(true, u64::MAX);
         self.out.two(XOR, x, ones)
     }
 
-    fn unary_part(&mut self, op: UnaryOp, dtype: DType, x: Var) -> Option<Var> {
+    fn unary_part(&mut self, op: UnaryOp, dtype: DType, x: VirtualReg) -> Option<VirtualReg> {
         let round = sized([VEX_Vroundps_ymm_ymmm256_imm8, VEX_Vroundpd_ymm_ymmm256_imm8], dtype);
         Some(match (op, dtype) {
             (UnaryOp::Neg, F32 | F64) => {
@@ -174,7 +174,7 @@ impl Lowerer<'_> {
         })
     }
 
-    fn negative_quadwords(&mut self, x: Var) -> Var {
+    fn negative_quadwords(&mut self, x: VirtualReg) -> VirtualReg {
         let zero = self.out.splat(true, 0);
         self.out.two(GREATER[1], zero, x)
     }
@@ -185,7 +185,7 @@ impl Lowerer<'_> {
         op: BinaryOp,
         [mut x, mut y]: [Reg; 2],
         wide: bool,
-    ) -> Option<Parts> {
+    ) -> Option<LaneVectors> {
         use BinaryOp::*;
         let dtype = self.kernel.dtype(this);
         if matches!(op, Min | Max) && self.constant(x).is_some() {
@@ -201,7 +201,7 @@ impl Lowerer<'_> {
                 |bits| if wide { f64::from_bits(bits) } else { f32::from_bits(bits as u32).into() },
             );
         let count = known.map(|count| count.min(255) as u8);
-        let part = |(x, y): (Var, Var)| match (op, dtype, count) {
+        let part = |(x, y): (VirtualReg, VirtualReg)| match (op, dtype, count) {
             (ShiftLeft, _, Some(count)) => Some(self.out.shift(
                 sized([VEX_Vpslld_ymm_ymm_imm8, VEX_Vpsllq_ymm_ymm_imm8], dtype),
                 x,
@@ -238,9 +238,9 @@ impl Lowerer<'_> {
         &mut self,
         op: BinaryOp,
         dtype: DType,
-        x: Var,
-        y: Var,
-    ) -> Option<Var> {
+        x: VirtualReg,
+        y: VirtualReg,
+    ) -> Option<VirtualReg> {
         use BinaryOp::*;
         if dtype.is(Kinds::FLOAT) {
             return self.float_part(op, dtype, x, y);
@@ -294,7 +294,13 @@ impl Lowerer<'_> {
         })
     }
 
-    fn float_part(&mut self, op: BinaryOp, dtype: DType, x: Var, y: Var) -> Option<Var> {
+    fn float_part(
+        &mut self,
+        op: BinaryOp,
+        dtype: DType,
+        x: VirtualReg,
+        y: VirtualReg,
+    ) -> Option<VirtualReg> {
         Some(match op {
             BinaryOp::Add => self.out.commutative(sized(FLOAT_ADD, dtype), x, y),
             BinaryOp::Sub => self.out.two(
@@ -331,7 +337,13 @@ impl Lowerer<'_> {
         })
     }
 
-    fn compare_part(&mut self, op: Comparison, dtype: DType, mut x: Var, mut y: Var) -> Var {
+    fn compare_part(
+        &mut self,
+        op: Comparison,
+        dtype: DType,
+        mut x: VirtualReg,
+        mut y: VirtualReg,
+    ) -> VirtualReg {
         if dtype.is(Kinds::FLOAT) {
             // The predicates for the operands as they are, and swapped.
             let [forward, backward] = match op {

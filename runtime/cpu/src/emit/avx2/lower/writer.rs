@@ -5,15 +5,15 @@ use iced_x86::Code;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::emit::avx2::listing::Operand::{Any, Byte, Read, Write};
-use crate::emit::avx2::listing::View::{Whole, Xmm};
-use crate::emit::avx2::listing::{Class, Listing, Op, Var, Variable};
+use crate::emit::avx2::listing::MachineOperand::{Any, Byte, Read, Write};
+use crate::emit::avx2::listing::RegWidth::{Whole, Xmm};
+use crate::emit::avx2::listing::{Class, Listing, MachineOp, Variable, VirtualReg};
 
 /// Stands for the new variable in the operations that define it.
-pub const RESULT: Var = Var(u32::MAX);
+pub const RESULT: VirtualReg = VirtualReg(u32::MAX);
 
 #[derive(Clone, Copy)]
-struct Origin {
+struct VarDefinition {
     depth: usize,
     block: usize,
     /// Whether it is assigned after its definition, so that no use of it may move or be shared.
@@ -21,33 +21,33 @@ struct Origin {
 }
 
 #[derive(Default)]
-struct Block {
+struct OpenBlock {
     serial: usize,
-    lines: Vec<(Op, Option<Var>)>,
+    lines: Vec<(MachineOp, Option<VirtualReg>)>,
 }
 
-pub struct Writer {
+pub struct ListingWriter {
     listing: Listing,
-    origins: Vec<Origin>,
+    origins: Vec<VarDefinition>,
     /// The function's body, then the bodies of the open loops.
-    blocks: Vec<Block>,
+    blocks: Vec<OpenBlock>,
     serials: usize,
-    computed: FxHashMap<SmallVec<[Op; 1]>, Var>,
-    constants: FxHashMap<([u64; 4], bool), Var>,
+    computed: FxHashMap<SmallVec<[MachineOp; 1]>, VirtualReg>,
+    constants: FxHashMap<([u64; 4], bool), VirtualReg>,
 }
 
-impl Writer {
+impl ListingWriter {
     /// Makes room for about this many operations.
     pub fn new(expected: usize) -> Self {
         let mut writer = Self {
             listing: Listing::default(),
             origins: Vec::new(),
-            blocks: vec![Block::default()],
+            blocks: vec![OpenBlock::default()],
             serials: 0,
             computed: FxHashMap::with_capacity_and_hasher(expected, Default::default()),
             constants: FxHashMap::default(),
         };
-        for _ in Var::TABLE.0..=Var::SCRATCH.0 {
+        for _ in VirtualReg::TABLE.0..=VirtualReg::SCRATCH.0 {
             writer.declare(Class::General, 0, false);
         }
         writer
@@ -59,30 +59,30 @@ impl Writer {
         self.listing
     }
 
-    fn declare(&mut self, class: Class, depth: usize, is_mutable: bool) -> Var {
+    fn declare(&mut self, class: Class, depth: usize, is_mutable: bool) -> VirtualReg {
         self.listing.variables.push(Variable { class, constant: None });
-        self.origins.push(Origin { depth, block: self.blocks[depth].serial, is_mutable });
-        Var(self.origins.len() as u32 - 1)
+        self.origins.push(VarDefinition { depth, block: self.blocks[depth].serial, is_mutable });
+        VirtualReg(self.origins.len() as u32 - 1)
     }
 
-    fn class(&self, var: Var) -> Class {
+    fn class(&self, var: VirtualReg) -> Class {
         self.listing.variables[var.index()].class
     }
 
-    pub fn depth(&self, var: Var) -> usize {
+    pub fn depth(&self, var: VirtualReg) -> usize {
         let origin = self.origins[var.index()];
         if origin.is_mutable { self.blocks.len() - 1 } else { origin.depth }
     }
 
-    pub fn is_constant(&self, var: Var) -> bool {
+    pub fn is_constant(&self, var: VirtualReg) -> bool {
         self.listing.variables[var.index()].constant.is_some()
     }
 
-    pub fn known_integer(&self, var: Var) -> Option<i64> {
+    pub fn known_integer(&self, var: VirtualReg) -> Option<i64> {
         Some(self.listing.constants[self.listing.variables[var.index()].constant?][0] as i64)
     }
 
-    fn pooled(&mut self, class: Class, words: [u64; 4]) -> Var {
+    fn pooled(&mut self, class: Class, words: [u64; 4]) -> VirtualReg {
         let key = (words, class == Class::General);
         self.constants.get(&key).copied().unwrap_or_else(|| {
             let var = self.declare(class, 0, false);
@@ -93,31 +93,31 @@ impl Writer {
         })
     }
 
-    pub fn integer(&mut self, value: i64) -> Var {
+    pub fn integer(&mut self, value: i64) -> VirtualReg {
         self.pooled(Class::General, [value as u64; 4])
     }
 
-    pub fn quadwords(&mut self, words: [u64; 4]) -> Var {
+    pub fn quadwords(&mut self, words: [u64; 4]) -> VirtualReg {
         self.pooled(Class::Vector, words)
     }
 
-    pub fn doublewords(&mut self, words: [u32; 8]) -> Var {
+    pub fn doublewords(&mut self, words: [u32; 8]) -> VirtualReg {
         self.quadwords(std::array::from_fn(|i| {
             u64::from(words[2 * i]) | u64::from(words[2 * i + 1]) << 32
         }))
     }
 
-    pub fn splat(&mut self, is_wide: bool, bits: u64) -> Var {
+    pub fn splat(&mut self, is_wide: bool, bits: u64) -> VirtualReg {
         if is_wide { self.quadwords([bits; 4]) } else { self.doublewords([bits as u32; 8]) }
     }
 
     /// An operation that must stay where it is.
-    pub fn effect(&mut self, op: Op) {
+    pub fn effect(&mut self, op: MachineOp) {
         let depth = self.blocks.len() - 1;
         self.blocks[depth].lines.push((op, None));
     }
 
-    fn define(&mut self, class: Class, depth: usize, ops: &[Op]) -> Var {
+    fn define(&mut self, class: Class, depth: usize, ops: &[MachineOp]) -> VirtualReg {
         let result = self.declare(class, depth, false);
         for mut op in ops.iter().copied() {
             op.visit_mut(|var, _| *var = if *var == RESULT { result } else { *var });
@@ -127,12 +127,12 @@ impl Writer {
     }
 
     /// A result that depends on memory, and so is made here.
-    pub fn read(&mut self, class: Class, ops: &[Op]) -> Var {
+    pub fn read(&mut self, class: Class, ops: &[MachineOp]) -> VirtualReg {
         self.define(class, self.blocks.len() - 1, ops)
     }
 
     /// A result that depends on its operands alone.
-    pub fn compute(&mut self, class: Class, ops: &[Op]) -> Var {
+    pub fn compute(&mut self, class: Class, ops: &[MachineOp]) -> VirtualReg {
         let (mut depth, mut is_fixed) = (0, false);
         for op in ops {
             op.visit(|var, _| {
@@ -155,86 +155,91 @@ impl Writer {
         result
     }
 
-    pub fn mutable(&mut self, first: Var) -> Var {
+    pub fn mutable(&mut self, first: VirtualReg) -> VirtualReg {
         let var = self.declare(self.class(first), self.blocks.len() - 1, true);
-        self.effect(Op::Copy { to: var, from: first });
+        self.effect(MachineOp::Copy { to: var, from: first });
         var
     }
 
     /// What a variable holds now, for as long as that is needed.
-    pub fn snapshot(&mut self, var: Var) -> Var {
+    pub fn snapshot(&mut self, var: VirtualReg) -> VirtualReg {
         if self.origins[var.index()].is_mutable {
-            self.read(self.class(var), &[Op::Copy { to: RESULT, from: var }])
+            self.read(self.class(var), &[MachineOp::Copy { to: RESULT, from: var }])
         } else {
             var
         }
     }
 
     /// `index` comes from [`mutable`](Self::mutable), and does not change within an iteration.
-    pub fn open(&mut self, index: Var) {
+    pub fn open(&mut self, index: VirtualReg) {
         self.serials += 1;
         self.origins[index.index()] =
-            Origin { depth: self.blocks.len(), block: self.serials, is_mutable: false };
-        self.blocks.push(Block { serial: self.serials, lines: Vec::new() });
+            VarDefinition { depth: self.blocks.len(), block: self.serials, is_mutable: false };
+        self.blocks.push(OpenBlock { serial: self.serials, lines: Vec::new() });
     }
 
-    pub fn close(&mut self, index: Var, end: Var, step: i32) {
+    pub fn close(&mut self, index: VirtualReg, end: VirtualReg, step: i32) {
         let body = self.blocks.pop().expect("a loop is open");
         let depth = self.blocks.len() - 1;
-        self.effect(Op::Loop { index, end, step });
+        self.effect(MachineOp::Loop { index, end, step });
         self.blocks[depth].lines.extend(body.lines);
-        self.effect(Op::End);
+        self.effect(MachineOp::End);
     }
 
-    pub fn vector(&mut self, op: Op) -> Var {
+    pub fn vector(&mut self, op: MachineOp) -> VirtualReg {
         self.compute(Class::Vector, &[op])
     }
 
-    pub fn one(&mut self, code: Code, x: Var) -> Var {
-        self.vector(Op::plain(code, [Write(RESULT, Whole), Any(x, Whole)]))
+    pub fn one(&mut self, code: Code, x: VirtualReg) -> VirtualReg {
+        self.vector(MachineOp::plain(code, [Write(RESULT, Whole), Any(x, Whole)]))
     }
 
-    pub fn one_with(&mut self, code: Code, x: Var, byte: u8) -> Var {
-        self.vector(Op::plain(code, [Write(RESULT, Whole), Any(x, Whole), Byte(byte)]))
+    pub fn one_with(&mut self, code: Code, x: VirtualReg, byte: u8) -> VirtualReg {
+        self.vector(MachineOp::plain(code, [Write(RESULT, Whole), Any(x, Whole), Byte(byte)]))
     }
 
-    pub fn two(&mut self, code: Code, x: Var, y: Var) -> Var {
-        self.vector(Op::plain(code, [Write(RESULT, Whole), Read(x, Whole), Any(y, Whole)]))
+    pub fn two(&mut self, code: Code, x: VirtualReg, y: VirtualReg) -> VirtualReg {
+        self.vector(MachineOp::plain(code, [Write(RESULT, Whole), Read(x, Whole), Any(y, Whole)]))
     }
 
     /// Puts a constant second, where it can stay in memory.
-    pub fn commutative(&mut self, code: Code, x: Var, y: Var) -> Var {
+    pub fn commutative(&mut self, code: Code, x: VirtualReg, y: VirtualReg) -> VirtualReg {
         if self.is_constant(x) { self.two(code, y, x) } else { self.two(code, x, y) }
     }
 
-    pub fn two_with(&mut self, code: Code, x: Var, y: Var, byte: u8) -> Var {
-        self.vector(Op::plain(
+    pub fn two_with(&mut self, code: Code, x: VirtualReg, y: VirtualReg, byte: u8) -> VirtualReg {
+        self.vector(MachineOp::plain(
             code,
             [Write(RESULT, Whole), Read(x, Whole), Any(y, Whole), Byte(byte)],
         ))
     }
 
-    pub fn shift(&mut self, code: Code, x: Var, count: u8) -> Var {
-        self.vector(Op::plain(code, [Write(RESULT, Whole), Read(x, Whole), Byte(count)]))
+    pub fn shift(&mut self, code: Code, x: VirtualReg, count: u8) -> VirtualReg {
+        self.vector(MachineOp::plain(code, [Write(RESULT, Whole), Read(x, Whole), Byte(count)]))
     }
 
-    pub fn blend(&mut self, mask: Var, if_true: Var, if_false: Var) -> Var {
+    pub fn blend(
+        &mut self,
+        mask: VirtualReg,
+        if_true: VirtualReg,
+        if_false: VirtualReg,
+    ) -> VirtualReg {
         let operands =
             [Write(RESULT, Whole), Read(if_false, Whole), Any(if_true, Whole), Read(mask, Whole)];
-        self.vector(Op::plain(Code::VEX_Vblendvps_ymm_ymm_ymmm256_ymm, operands))
+        self.vector(MachineOp::plain(Code::VEX_Vblendvps_ymm_ymm_ymmm256_ymm, operands))
     }
 
     /// The upper 128 bits, as the lower ones of the result.
-    pub fn upper_half(&mut self, x: Var) -> Var {
-        self.vector(Op::plain(
+    pub fn upper_half(&mut self, x: VirtualReg) -> VirtualReg {
+        self.vector(MachineOp::plain(
             Code::VEX_Vextractf128_xmmm128_ymm_imm8,
             [Write(RESULT, Xmm), Read(x, Whole), Byte(1)],
         ))
     }
 
     /// The lower 128 bits of each.
-    pub fn join(&mut self, low: Var, high: Var) -> Var {
+    pub fn join(&mut self, low: VirtualReg, high: VirtualReg) -> VirtualReg {
         let operands = [Write(RESULT, Whole), Read(low, Whole), Any(high, Xmm), Byte(1)];
-        self.vector(Op::plain(Code::VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, operands))
+        self.vector(MachineOp::plain(Code::VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, operands))
     }
 }

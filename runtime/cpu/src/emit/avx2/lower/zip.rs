@@ -4,10 +4,10 @@ use ferrax_compiler::kernel::{Address, Inst};
 use ferrax_ir::scalar::Reg;
 use iced_x86::Code::*;
 
-use super::{Lowerer, Parts, is_wide};
-use crate::emit::avx2::listing::Operand::{At, Read};
-use crate::emit::avx2::listing::View::Whole;
-use crate::emit::avx2::listing::{Op, Var};
+use super::{LaneVectors, Lowerer, is_wide};
+use crate::emit::avx2::listing::MachineOperand::{At, Read};
+use crate::emit::avx2::listing::RegWidth::Whole;
+use crate::emit::avx2::listing::{MachineOp, VirtualReg};
 
 impl Lowerer<'_> {
     /// Writes the stores that `code` starts with as whole vectors, and returns how many it took.
@@ -32,7 +32,7 @@ impl Lowerer<'_> {
         };
         let members: Option<Vec<Reg>> =
             code.get(..site.stride as usize)?.iter().zip(first.offset..).map(member).collect();
-        let members: Vec<Parts> = members?.into_iter().map(|x| self.parts(this, x)).collect();
+        let members: Vec<LaneVectors> = members?.into_iter().map(|x| self.parts(this, x)).collect();
         for part in 0..members[0].len() {
             let vectors = match &members[..] {
                 [x, y, z] => self.zip_three([x[part], y[part], z[part]]),
@@ -41,14 +41,16 @@ impl Lowerer<'_> {
             for (vector, number) in vectors.into_iter().zip(0..) {
                 let target =
                     self.lane(&site, part as i64 * site.part_lanes(), number * site.part_lanes());
-                self.out
-                    .effect(Op::plain(VEX_Vmovups_ymmm256_ymm, [At(target), Read(vector, Whole)]));
+                self.out.effect(MachineOp::plain(
+                    VEX_Vmovups_ymmm256_ymm,
+                    [At(target), Read(vector, Whole)],
+                ));
             }
         }
         Some(members.len())
     }
 
-    fn zip_two(&mut self, x: Var, y: Var, wide: bool) -> Parts {
+    fn zip_two(&mut self, x: VirtualReg, y: VirtualReg, wide: bool) -> LaneVectors {
         let codes = if wide {
             [VEX_Vunpcklpd_ymm_ymm_ymmm256, VEX_Vunpckhpd_ymm_ymm_ymmm256]
         } else {
@@ -63,8 +65,8 @@ impl Lowerer<'_> {
 
     /// Three is odd, so a member's lanes land on eight different places of their vectors, and one
     /// permutation serves for all three results. Modulo eight, dividing by three is multiplying by it.
-    fn zip_three(&mut self, members: [Var; 3]) -> Parts {
-        let placed: [Var; 3] = std::array::from_fn(|member| {
+    fn zip_three(&mut self, members: [VirtualReg; 3]) -> LaneVectors {
+        let placed: [VirtualReg; 3] = std::array::from_fn(|member| {
             let order = self
                 .out
                 .doublewords(std::array::from_fn(|place| (3 * (place + 8 - member) % 8) as u32));

@@ -34,7 +34,7 @@ mod avx512;
 
 use std::array;
 
-pub trait Number: Copy + Default + Send + Sync + 'static {
+pub trait LaneNumber: Copy + Default + Send + Sync + 'static {
     const ONE: Self;
 
     fn plus(self, other: Self) -> Self;
@@ -43,7 +43,7 @@ pub trait Number: Copy + Default + Send + Sync + 'static {
 
 macro_rules! numbers {
     (floats: $($float:ty),*; integers: $($integer:ty),*) => {
-        $(impl Number for $float {
+        $(impl LaneNumber for $float {
             const ONE: Self = 1.0;
 
             #[inline(always)]
@@ -57,7 +57,7 @@ macro_rules! numbers {
                 if cfg!(target_arch = "aarch64") { self.mul_add(factor, addend) } else { self * factor + addend }
             }
         })*
-        $(impl Number for $integer {
+        $(impl LaneNumber for $integer {
             const ONE: Self = 1;
 
             #[inline(always)]
@@ -77,7 +77,7 @@ numbers!(floats: f32, f64; integers: u32, u64);
 
 /// Every method needs the type's instruction set, and memory for the elements that it names.
 pub trait Lanes: Copy {
-    type Number: Number;
+    type Number: LaneNumber;
     const WIDTH: usize;
 
     unsafe fn splat(x: Self::Number) -> Self;
@@ -120,7 +120,7 @@ pub trait Lanes: Copy {
 }
 
 /// Left to the compiler's vectoriser.
-impl<T: Number, const N: usize> Lanes for [T; N] {
+impl<T: LaneNumber, const N: usize> Lanes for [T; N] {
     type Number = T;
     const WIDTH: usize = N;
 

@@ -10,12 +10,12 @@ use ferrax_ir::{Device, Layout, Op, Program, Result, Type, Value};
 use crate::{deep, embedder, gpu, state, stats, to_device, to_host};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Target {
+pub(crate) enum Destination {
     Cpu,
     Gpu { index: u32, tensor_floats: bool },
 }
 
-impl Target {
+impl Destination {
     #[inline]
     pub fn of(device: Device) -> Result<Self> {
         let Device::Cuda(index) = device else { return Ok(Self::Cpu) };
