@@ -228,7 +228,13 @@ impl Layer {
 
     /// As [`compute`](Self::compute), by one matrix product.
     pub fn by_product(&self, cx: &Cx, wanted: Part, known: &[Array; 2]) -> Result<Array> {
-        let by_examples = wanted != Part::Image && self.has_patches_in_place();
+        let by_examples = self.has_patches_in_place()
+            && match wanted {
+                Part::Image => false,
+                // Each example gives a kernel, which must be no larger than its patches.
+                Part::Kernel => self.outputs <= self.elements(&[Positions]),
+                Part::Features => true,
+            };
         let rows: &[&[Index]] = match by_examples {
             true => &[&[Groups], &[Batch], &[Positions]],
             false => &[&[Groups], &[Batch, Positions]],
