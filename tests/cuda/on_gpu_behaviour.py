@@ -352,3 +352,18 @@ def test_the_emulator_finds_faults():
         assert (cuda.cuCtxSynchronize() != 0) == bool(expected)
         assert expected in cuda.emulator_take_fault().decode()
     cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
+
+
+@pytest.mark.parametrize("default", ["highest", "tensorfloat32"])
+def test_the_precision_of_a_convolution_reaches_its_products(default):
+    x = jnp.full((2, 32, 32), 1 + 2**-15, device="cuda")
+    unit = jnp.zeros((32, 32, 3), device="cuda").at[..., 1].set(jnp.eye(32))
+
+    def with_gradient(precision):
+        y, pull = fx.vjp(lambda x: fx.lax.conv(x, unit, (1,), "SAME", precision), x)
+        return [bool((result == x).all()) for result in (y, *pull(x))]
+
+    with fx.default_matmul_precision(default):
+        assert with_gradient("highest") == [True, True]
+        assert with_gradient("high") == [False, False] or not IS_EMULATED
+        assert with_gradient(None) == [default == "highest"] * 2 or not IS_EMULATED
