@@ -31,6 +31,10 @@ impl Evaluator for Eager {
         }
         Self::compute(op, operands)
     }
+
+    fn update(&self, op: &Op, operands: &[&Array], _: &Site) -> Result<Vec<Array>> {
+        crate::refs::update(op, operands)
+    }
 }
 
 impl Eager {
@@ -42,6 +46,7 @@ impl Eager {
                 // Scalars are parameters, so one piece of code serves every value.
                 Array::Literal(literal) => Input::Donated(Value::from_literal(literal)?),
                 Array::Symbol(symbol) => return Err(symbol.escaped()),
+                Array::Ref(cell) => return Err(cell.not_an_array()),
             });
         }
         let results = match op {
@@ -116,11 +121,13 @@ fn run_on(target: Destination, op: &Op, inputs: &mut [Input<'_>]) -> Result<Vec<
 }
 
 fn single(op: &Op, inputs: &[Input<'_>]) -> Result<Program> {
+    program_of(op, inputs.iter().map(|input| input.value().ty()))
+}
+
+/// The Program that is just `op`.
+pub(crate) fn program_of<'a>(op: &Op, types: impl Iterator<Item = &'a Type>) -> Result<Program> {
     let mut program = Program::default();
-    let atoms = inputs
-        .iter()
-        .map(|input| Atom::Var(program.add_input(input.value().ty().clone())))
-        .collect();
+    let atoms = types.map(|ty| Atom::Var(program.add_input(ty.clone()))).collect();
     program.outputs =
         program.push(op.clone(), atoms, Site::default())?.into_iter().map(Atom::Var).collect();
     Ok(program)

@@ -32,12 +32,20 @@ static EMBEDDER: OnceLock<&'static dyn Embedder> = OnceLock::new();
 pub fn set_embedder(embedder: &'static dyn Embedder) {
     EMBEDDER.get_or_init(|| embedder);
     // Compiling keeps the embedder's lock, which the thread that would stop it may be waiting for.
-    ferrax_ir::stop::set_poll(|| unlocked(poll));
+    ferrax_ir::stop::set_poll(|pause| {
+        unlocked(|| {
+            std::thread::sleep(pause);
+            poll()
+        })
+    });
 }
 
 /// Asks the embedder whether long work may go on.
 pub fn poll() -> Result<()> {
-    EMBEDDER.get().map_or(Ok(()), |embedder| embedder.poll())
+    EMBEDDER
+        .get()
+        .filter(|_| !crate::refs::must_finish())
+        .map_or(Ok(()), |embedder| embedder.poll())
 }
 
 pub(crate) fn site() -> Site {

@@ -26,6 +26,7 @@ mod jit;
 pub mod options;
 pub mod probe;
 mod promote;
+pub mod refs;
 mod services;
 pub mod state;
 mod stats;

@@ -1,8 +1,9 @@
-//! What operations take and give: a constant, a concrete value or a traced symbol.
+//! What operations take and give: a constant, a concrete value, a traced symbol or a ref.
 
 use std::sync::Arc;
 
 use crate::context::{Role, Trace};
+use crate::refs::Ref;
 use crate::stack::Link;
 use crate::{DType, Error, Label, Literal, Number, Result, Shape, Site, Type, Value, Var};
 
@@ -11,6 +12,8 @@ pub enum Array {
     Literal(Literal),
     Value(Value),
     Symbol(Symbol),
+    /// A ref that is an input of a Program, or that vmap maps over, is a `Symbol` instead.
+    Ref(Ref),
 }
 
 /// A tangent or cotangent. `None` is a zero that costs nothing.
@@ -31,6 +34,7 @@ impl Array {
             Self::Literal(literal) => literal.ty(),
             Self::Value(value) => value.ty(),
             Self::Symbol(symbol) => &symbol.0.ty,
+            Self::Ref(cell) => cell.ty(),
         }
     }
 
@@ -51,6 +55,24 @@ impl Array {
             Self::Literal(literal) => Value::from_literal(&literal),
             Self::Value(value) => Ok(value),
             Self::Symbol(symbol) => Err(symbol.escaped()),
+            Self::Ref(cell) => Err(cell.not_an_array()),
+        }
+    }
+
+    /// What tells a symbol or a ref from all others that are alive.
+    pub fn identity(&self) -> Option<usize> {
+        match self {
+            Self::Symbol(symbol) => Some(symbol.identity()),
+            Self::Ref(cell) => Some(cell.identity()),
+            _ => None,
+        }
+    }
+
+    /// Whether it stays valid after the transformations that are at work have ended.
+    pub fn is_lasting(&self) -> bool {
+        match self {
+            Self::Ref(cell) => cell.is_lasting(),
+            other => !matches!(other, Self::Symbol(_)),
         }
     }
 

@@ -144,7 +144,8 @@ impl<'a> Trust<'a> {
     /// [`Session::poll`] succeed.
     ///
     /// # Safety
-    /// While the run lasts, nothing else may read through `value`, clone it or hold its bytes.
+    /// While the run lasts, nothing else may read through `value` or hold its bytes. A clone of it
+    /// may be read only if the flag was still clear after the cloning and a `SeqCst` fence.
     pub unsafe fn new(value: &'a Value, is_committed: &'a AtomicBool) -> Self {
         Self { value, is_committed }
     }

@@ -8,12 +8,17 @@ use std::sync::{Arc, MutexGuard};
 
 use crate::stack::{Link, with_room};
 use crate::transform::{Axis, Stage, StageCell, batch, graph, jvp, split};
-use crate::{Array, Dim, Op, Result, Site, Symbol, Type, bail};
+use crate::{Array, Dim, Op, Result, Site, bail, refs};
 
 /// The bottom of the stack: computes operations on concrete arrays.
 pub trait Evaluator: Sync {
     /// No operand is a symbol.
     fn evaluate(&self, op: &Op, operands: &[&Array], site: &Site) -> Result<Vec<Array>>;
+
+    /// The same where some operands are refs that hold values. It leaves them their new contents.
+    fn update(&self, op: &Op, operands: &[&Array], site: &Site) -> Result<Vec<Array>> {
+        self.evaluate(op, operands, site)
+    }
 }
 
 /// Names the function being traced and its inputs. Asked only when a message needs them.
@@ -56,8 +61,8 @@ pub(crate) enum Role {
     Batch(Axis),
     /// Runs operations on concrete arrays at once, even while a Program is staged.
     Fold,
-    /// Swaps symbols that a custom rule closed over for what now stands in their place.
-    StandIn(Vec<(Symbol, Array)>),
+    /// Swaps symbols and refs that a custom rule closed over for what now stands in their place.
+    StandIn(Vec<(Array, Array)>),
 }
 
 pub(crate) struct Trace {
@@ -79,10 +84,10 @@ impl Trace {
 
     /// What stands in for `array`, or the array itself.
     pub fn stand_in<'a>(&'a self, array: &'a Array) -> &'a Array {
-        let (Role::StandIn(pairs), Array::Symbol(symbol)) = (&self.role, array) else {
+        let (Role::StandIn(pairs), identity @ Some(_)) = (&self.role, array.identity()) else {
             return array;
         };
-        let pair = pairs.iter().find(|(original, _)| original.identity() == symbol.identity());
+        let pair = pairs.iter().find(|(original, _)| original.identity() == identity);
         pair.map_or(array, |(_, replacement)| replacement)
     }
 }
@@ -153,24 +158,28 @@ impl Cx {
 
     /// Fails unless the transformation that `array` belongs to is at work here.
     pub fn check_visible(&self, array: &Array) -> Result<()> {
-        let Array::Symbol(symbol) = array else { return Ok(()) };
-        let owns = |trace: &Arc<Trace>| {
-            Arc::ptr_eq(trace, symbol.trace()) || !std::ptr::eq(trace.stand_in(array), array)
+        let is_at_work = |home: &Arc<Trace>| {
+            let stands_in = |trace: &Trace| !std::ptr::eq(trace.stand_in(array), array);
+            self.traces().any(|trace| Arc::ptr_eq(trace, home) || stands_in(trace))
         };
-        if symbol.is_open() || self.traces().any(owns) { Ok(()) } else { Err(symbol.escaped()) }
-    }
-
-    /// One more input of the Program that this very context stages, after those it began with.
-    pub fn late_input(&self, ty: Type) -> Result<Array> {
-        match self.top() {
-            Some((trace, _)) if matches!(trace.role, Role::Stage(_)) => {
-                Ok(Stage::inputs(self, trace, &[ty])?.swap_remove(0))
+        match array {
+            Array::Symbol(symbol) if !symbol.is_open() && !is_at_work(symbol.trace()) => {
+                Err(symbol.escaped())
             }
-            _ => bail!(Runtime, "no Program is being staged here."),
+            Array::Ref(cell) => match cell.stage().filter(|stage| !is_at_work(stage)) {
+                Some(stage) => Err(cell.escaped(stage)),
+                None => Ok(()),
+            },
+            _ => Ok(()),
         }
     }
 
-    fn traces(&self) -> impl Iterator<Item = &Arc<Trace>> {
+    /// Runs an operation on refs at once.
+    pub(crate) fn update(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+        self.evaluator.update(op, operands, &self.site)
+    }
+
+    pub(crate) fn traces(&self) -> impl Iterator<Item = &Arc<Trace>> {
         std::iter::successors(self.frame.as_ref(), |frame| frame.below.as_ref())
             .map(|frame| &frame.trace)
     }
@@ -200,6 +209,11 @@ impl Cx {
     }
 
     fn dispatch(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+        if operands.iter().any(|operand| operand.ty().is_ref)
+            && let Some(results) = refs::bind(self, op, operands)?
+        {
+            return Ok(results);
+        }
         let Some((trace, below)) = self.top() else {
             if !graph::can_run(op, operands) {
                 return graph::bind(self, op, operands);

@@ -9,6 +9,7 @@
 //! ```
 
 use crate::primitives::{Call, Callback, Slot};
+use crate::sparse_sums::fold_sparse_sums;
 use crate::splice::{Replacement, Rewrite, rewritten};
 use crate::{Form, Inline, Op, Program, Result, Type};
 
@@ -51,7 +52,8 @@ impl Rewrite for Inliner {
     }
 }
 
-fn assign_slots(mut program: Program, slots: &mut Vec<(Op, Vec<Type>)>) -> Result<Program> {
+fn assign_slots(program: Program, slots: &mut Vec<(Op, Vec<Type>)>) -> Result<Program> {
+    let mut program = fold_sparse_sums(program);
     let Program { equations, types, .. } = &mut program;
     for equation in equations {
         crate::stop::tick()?;

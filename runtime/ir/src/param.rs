@@ -160,6 +160,7 @@ fields! {
             dtype: Field::from_param(parts.first()?)?,
             shape: Field::from_param(parts.get(1)?)?,
             weak: Field::from_param(parts.get(2)?)?,
+            is_ref: false,
         }), named if ty.shape.has_named_size();
 }
 

@@ -79,7 +79,7 @@ fn spell(atom: &Atom, names: &[String]) -> String {
 }
 
 fn short(ty: &Type) -> String {
-    format!("{}[{}]", ty.dtype.short_name(), joined(ty.shape.iter(), ","))
+    ty.spelled(ty.dtype.short_name())
 }
 
 /// a, b, …, z, aa, ab, …

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::param::ByAddress;
 use crate::{
-    Atom, Cx, Dim, Error, Label, Param, Program, Result, Site, Sizes, Type, Var, bail, ensure,
-    joined, trace,
+    Atom, Cx, Dim, Error, Label, Op, Param, Program, Result, Site, Sizes, Type, Var, bail, ensure,
+    joined, refs, trace,
 };
 
 impl Program {
@@ -84,10 +84,13 @@ fn empty_results(source: &Program, sizes: &Sizes, name: &str) -> Result<Program>
              Fix: skip empty batches. They work only where every result is empty too."
         );
     }
+    let acts = |op: &Op| {
+        op.programs().is_empty() && op.has_effects() && op.downcast::<refs::Get>().is_none()
+    };
     ensure!(
-        !source.has_effects(),
+        !source.equations.iter().any(|equation| equation.op.contains(acts)),
         Value,
-        "the named size `{name}` must be at least 1 in a Program that prints or calls back."
+        "the named size `{name}` must be at least 1 in a Program that prints, calls back or writes a ref."
     );
     let inputs: Vec<_> = source.input_types().iter().map(|ty| substitute_type(ty, sizes)).collect();
     let closed = trace(&Cx::detached(), Label::internal(), &inputs, |cx, _| {

@@ -11,12 +11,26 @@ use crate::Result;
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// Reading the clock for each equation would show in the time to compile.
 const TICKS_PER_READING: u32 = 32;
+/// Short beside any run that lets go of Python's lock.
+const PAUSE: Duration = Duration::from_micros(100);
 
-static POLL: OnceLock<fn() -> Result<()>> = OnceLock::new();
+static POLL: OnceLock<fn(Duration) -> Result<()>> = OnceLock::new();
 
-/// An error from `poll` stops the work. Only the first call has an effect.
-pub fn set_poll(poll: fn() -> Result<()>) {
+/// `poll` lets other threads run, waits for the time that it is given, and then gives an error if the
+/// work is to stop. Only the first call has an effect.
+pub fn set_poll(poll: fn(Duration) -> Result<()>) {
     POLL.get_or_init(|| poll);
+}
+
+/// Waits a moment for another thread.
+pub(crate) fn pause() -> Result<()> {
+    match POLL.get() {
+        Some(poll) => poll(PAUSE),
+        None => {
+            std::thread::sleep(PAUSE);
+            Ok(())
+        }
+    }
 }
 
 /// Polls, unless this thread has lately. The embedder's code may run, so no lock may be held.
@@ -25,7 +39,7 @@ pub fn poll_if_due() -> Result<()> {
     if LAST.get().elapsed() < POLL_PERIOD {
         return Ok(());
     }
-    let result = POLL.get().map_or(Ok(()), |poll| poll());
+    let result = POLL.get().map_or(Ok(()), |poll| poll(Duration::ZERO));
     LAST.set(Instant::now());
     result
 }

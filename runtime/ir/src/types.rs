@@ -1,6 +1,7 @@
 //! Shapes, and the type of an array: what is known of it before any element is.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -130,17 +131,27 @@ impl fmt::Debug for Shape {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Type {
     pub dtype: DType,
     pub shape: Shape,
     /// Came from a Python scalar, and so yields to the other operand in promotion.
     pub weak: bool,
+    /// Of a [ref](crate::refs) that holds such an array.
+    pub is_ref: bool,
+}
+
+/// The two flags share a byte, since every call of a jitted function hashes its arguments' types.
+impl Hash for Type {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.dtype, &self.shape, u8::from(self.weak) | u8::from(self.is_ref) << 1).hash(state);
+    }
 }
 
 impl Type {
     pub fn new(dtype: DType, shape: impl Into<Shape>) -> Self {
-        Self { dtype, shape: shape.into(), weak: false }
+        Self { dtype, shape: shape.into(), weak: false, is_ref: false }
     }
 
     pub fn rank(&self) -> usize {
@@ -160,14 +171,25 @@ impl Type {
         Self { weak, ..self.clone() }
     }
 
+    /// The type of a ref that holds such an array.
+    pub fn as_ref_type(&self) -> Self {
+        Self { weak: false, is_ref: true, ..self.clone() }
+    }
+
+    /// The type of what such a ref holds.
+    pub fn contents(&self) -> Self {
+        Self { is_ref: false, ..self.clone() }
+    }
+
+    /// For a ref, that of its contents.
     pub fn tangent(&self) -> Self {
         let dtype = self.dtype.tangent();
-        Self { dtype, shape: self.shape.clone(), weak: self.weak && dtype == self.dtype }
+        Self { dtype, weak: self.weak && dtype == self.dtype, ..self.contents() }
     }
 
     /// Equal but for weakness.
     pub fn matches(&self, other: &Self) -> bool {
-        self.dtype == other.dtype && self.shape == other.shape
+        self.dtype == other.dtype && self.shape == other.shape && self.is_ref == other.is_ref
     }
 
     /// The number of elements. The shape must be fixed.
@@ -183,7 +205,15 @@ impl Type {
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[{}]", self.dtype, joined(self.shape.iter(), ","))
+        f.write_str(&self.spelled(self.dtype.name()))
+    }
+}
+
+impl Type {
+    /// As text, with this name for its dtype.
+    pub(crate) fn spelled(&self, dtype: &str) -> String {
+        let array = format!("{dtype}[{}]", joined(self.shape.iter(), ","));
+        if self.is_ref { format!("Ref{{{array}}}") } else { array }
     }
 }
 

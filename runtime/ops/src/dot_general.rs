@@ -110,7 +110,7 @@ pub fn product_type(
         operands[0]
     );
     shape.check()?;
-    Ok(Type { dtype, shape, weak: all_weak(operands) && preferred.is_none() })
+    Ok(Type { dtype, shape, weak: all_weak(operands) && preferred.is_none(), is_ref: false })
 }
 
 impl Primitive for DotGeneral {

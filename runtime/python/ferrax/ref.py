@@ -1,8 +1,30 @@
 """Mutable arrays."""
 
 from ferrax._src import naming as _naming
-from ferrax._src.transforms.refs import Ref, freeze, new_ref
+from ferrax._src.array.indexing.refs import (
+    AbstractRef,
+    Ref,
+    addupdate,
+    empty_ref,
+    free_ref,
+    freeze,
+    get,
+    new_ref,
+    set,
+    swap,
+)
 
-__all__ = ["Ref", "freeze", "new_ref"]
+__all__ = [
+    "AbstractRef",
+    "Ref",
+    "addupdate",
+    "empty_ref",
+    "free_ref",
+    "freeze",
+    "get",
+    "new_ref",
+    "set",
+    "swap",
+]
 
 _naming.publish(__name__)

@@ -9,12 +9,11 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{ffi, intern};
 
-use crate::array::{Operand, Wrapped};
+use crate::array::Operand;
 use crate::error::{Failure, Outcome};
 use crate::hooks::hook;
 use crate::sizes::Size;
 use crate::stop;
-use crate::types::ArrayType;
 
 const CODE_OBJECTS: usize = 4096;
 
@@ -154,12 +153,13 @@ impl Context {
         drop(CURRENT.replace(self.0.clone()));
     }
 
-    fn late_input(&self, ty: &ArrayType) -> Outcome<Wrapped> {
-        Ok(Wrapped(self.0.late_input(ty.0.clone())?))
-    }
-
     fn sees(&self, array: Operand) -> bool {
         self.0.check_visible(&array.0).is_ok()
+    }
+
+    /// The same place, where the second ref of each pair stands for the first.
+    fn replacing_refs(&self, pairs: Vec<(Operand, Operand)>) -> Self {
+        Self(self.0.replacing_refs(pairs.into_iter().map(|(old, new)| (old.0, new.0)).collect()))
     }
 
     /// The name and size of each `vmap` axis that has a name.

@@ -41,7 +41,7 @@ pub fn device_of(array: Operand) -> Outcome<i64> {
     Ok(device_number(match array.0.primal() {
         ir::Array::Value(value) => value.device(),
         ir::Array::Literal(_) => Device::Cpu,
-        ir::Array::Symbol(_) => default_device()?,
+        ir::Array::Symbol(_) | ir::Array::Ref(_) => default_device()?,
     }))
 }
 

@@ -14,6 +14,7 @@ mod memory;
 mod model;
 mod probe;
 mod program;
+mod refs;
 mod sizes;
 mod state;
 mod stop;
@@ -48,12 +49,13 @@ mod _core {
         hooks::set_hooks,
         jit::{Dispatcher, Guards, end_epoch, same},
         memory::{buffer_of, host_memory, reachable, release_host_pool, thread_count},
-        model::{Graph, check_feeds, forests_of, is_static, load_model, save_model, without_rules},
+        model::{Graph, check_feeds, forests_of, load_model, save_model, without_rules},
         probe::{
             finder_setting, measure_bandwidth, profile_clock, set_finder, set_progress,
             start_profile, stop_profile,
         },
         program::{Program, bind, bind_many, matrix_product, primitive_names},
+        refs::{RefBase, new_ref, set_ref_shadow, write_refs},
         sizes::NamedSize,
         state::{
             on_thread_init, option, option_values, phase_times, read_state, set_default_device,

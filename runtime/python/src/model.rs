@@ -69,12 +69,6 @@ impl Graph {
     }
 }
 
-/// Whether `array` is a symbol of some [`Graph`].
-#[pyfunction]
-pub fn is_static(array: Operand) -> bool {
-    matches!(array.0, ir::Array::Symbol(symbol) if symbol.is_open())
-}
-
 #[pyfunction]
 pub fn check_feeds(feeds: Vec<(String, ArrayType)>, arrays: Vec<Operand>) -> Outcome<()> {
     let feeds: Vec<_> = feeds.iter().map(|(name, ty)| (name.as_str(), ty.0.clone())).collect();

@@ -69,6 +69,17 @@ impl Program {
         Ok(Self(Closed { program: self.0.program.clone(), captured }))
     }
 
+    /// The same, with the refs that it captured fixed at what they hold now. It must write none.
+    fn with_refs_read(&self, py: Python<'_>) -> Outcome<Self> {
+        Ok(Self(self.0.with_refs_read(&current(py))?))
+    }
+
+    /// Whether it stays valid after the transformations that are at work have ended.
+    #[getter]
+    fn is_concrete(&self) -> bool {
+        self.0.is_concrete()
+    }
+
     /// Runs it as one operation, with named sizes taken from the arguments. A `checkpoint` is its
     /// policy and `prevent_cse`.
     #[pyo3(signature = (arguments, checkpoint = None))]
@@ -107,12 +118,12 @@ impl Program {
 
     /// The fused plan and its kernels.
     fn plan(&self) -> Outcome<String> {
-        Ok(Compiled::of(&self.0.program)?.describe()?)
+        Ok(Compiled::of(&*self.0.program.without_refs()?)?.describe()?)
     }
 
     /// The same and the generated code, without counting as a compile.
     fn preview(&self) -> Outcome<BTreeMap<&'static str, String>> {
-        let (described, code) = Compiled::of(&self.0.program)?.preview()?;
+        let (described, code) = Compiled::of(&*self.0.program.without_refs()?)?.preview()?;
         Ok([("plan", described.plan), ("kernels", described.kernels), ("code", code)].into())
     }
 

@@ -76,7 +76,7 @@ impl ArrayType {
     fn new(shape: Vec<Size>, dtype: Element, weak_type: bool) -> Outcome<Self> {
         let shape: Shape = shape.into_iter().map(|size| size.0).collect();
         shape.check()?;
-        Ok(Self(Type { dtype: dtype.0, shape, weak: weak_type }))
+        Ok(Self(Type { dtype: dtype.0, shape, weak: weak_type, is_ref: false }))
     }
 
     #[getter]
@@ -104,6 +104,22 @@ impl ArrayType {
         Size(self.0.shape.elements())
     }
 
+    /// Whether this is the type of a ref.
+    #[getter]
+    fn is_ref(&self) -> bool {
+        self.0.is_ref
+    }
+
+    /// For the type of a ref, that of its contents.
+    #[getter]
+    fn inner_aval(&self) -> Self {
+        Self(self.0.contents())
+    }
+
+    fn _as_ref(&self) -> Self {
+        Self(self.0.as_ref_type())
+    }
+
     /// The type of this array's derivatives.
     fn to_tangent_aval(&self) -> Self {
         Self(self.0.tangent())
@@ -126,6 +142,9 @@ impl ArrayType {
     }
 
     fn __repr__(&self) -> String {
+        if self.0.is_ref {
+            return self.0.to_string();
+        }
         format!("ShapedArray({}{})", self.0, if self.0.weak { ", weak_type=True" } else { "" })
     }
 }

@@ -13,6 +13,7 @@ use super::finder::Tape;
 use super::profile::{self, Log};
 use super::progress::{self, Meter};
 use crate::compiled::{Code, Slots};
+use crate::refs::hold_back;
 
 /// The steps of one trace, by their ids.
 pub type Steps = FxHashMap<usize, StepInfo>;
@@ -70,7 +71,7 @@ impl<'a> Probed<'a> {
             log.take().submit(&self.steps, self.caller);
         }
         let ended = self.meter.as_ref().map(|meter| meter.borrow_mut().finish(results.is_ok()));
-        results.and_then(|results| ended.transpose().map(|_| results))
+        results.and_then(|results| hold_back(ended.unwrap_or(Ok(()))).map(|()| results))
     }
 
     pub fn into_tape(self) -> Tape {
@@ -100,7 +101,7 @@ impl Session for Probed<'_> {
 
     fn poll(&self) -> Result<()> {
         if let Some(meter) = &self.meter {
-            meter.borrow_mut().report_if_due(self.caller)?;
+            hold_back(meter.borrow_mut().report_if_due(self.caller))?;
         }
         self.slots.poll()
     }

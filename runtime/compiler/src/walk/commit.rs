@@ -26,6 +26,8 @@ impl<R: Runner> PlanWalker<R> {
                 && let Some(_reserved) = self.0.reserve(block.growth(at, frame.holdings()))
             {
                 is_committed.store(true, Relaxed);
+                // A thread that has cloned an input either shows in its count, or sees the flag.
+                std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
                 frame.commit();
                 return self.steps(&block.steps[at..], frame);
             }

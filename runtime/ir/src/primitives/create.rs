@@ -50,7 +50,7 @@ impl Primitive for DimSize {
             "the size {} does not fit int32.\n{WIDEN}",
             self.size
         );
-        Ok(vec![Type { dtype: self.dtype, shape: Shape::SCALAR, weak: true }])
+        Ok(vec![Type { dtype: self.dtype, shape: Shape::SCALAR, weak: true, is_ref: false }])
     }
 
     fn form(&self) -> Form<'_> {

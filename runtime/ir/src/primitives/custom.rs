@@ -10,9 +10,9 @@ use super::call::check_inputs;
 use crate::context::{Role, Trace};
 use crate::op::Inline;
 use crate::param::Code;
-use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, Recorder, batch, jvp, owned, types_of};
 use crate::{Array, Cx, Form, Label, Op, Primitive, Program, Result, Type, ensure, replay, trace};
+use crate::{primitive, refs};
 
 type Function<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
 
@@ -39,10 +39,7 @@ pub fn custom_call(
     match &top.role {
         Role::Stage(_) | Role::Open(_) => {
             let body = trace(cx, label.clone(), &types_of(&operands), function)?;
-            let symbol = |array: &Array| {
-                if let Array::Symbol(symbol) = array { Some(symbol.clone()) } else { None }
-            };
-            let captured = body.captured.iter().map(symbol).collect();
+            let captured = body.captured.iter().map(|x| x.identity().map(|_| x.clone())).collect();
             let rule: Arc<dyn Rule> = Arc::new(ClosedRule {
                 rule,
                 captured,
@@ -54,9 +51,8 @@ pub fn custom_call(
                 &body.operands(operands),
             )
         }
-        Role::Jvp if any_own => {
-            let duals: Vec<_> = operands.iter().map(|operand| Dual::of(top, operand)).collect();
-            let results = rule.apply(&below, &duals)?;
+        Role::Jvp if any_own || operands.iter().any(|x| refs::has_tangent(top, x)) => {
+            let results = refs::apply_rule(top, &below, &*rule, &operands)?;
             let arrays = results
                 .iter()
                 .flat_map(|dual| [Some(&dual.primal), dual.tangent.as_ref()])
@@ -95,7 +91,7 @@ pub fn custom_call(
 /// The rule of a staged call, whose leading operands are what its function captured.
 struct ClosedRule {
     rule: Arc<dyn Rule>,
-    captured: Vec<Option<crate::Symbol>>,
+    captured: Vec<Option<Array>>,
     name: String,
     results: Vec<Type>,
 }

@@ -38,6 +38,7 @@ pub use pointwise::*;
 pub use provenance::Provenance;
 pub use reduce::{ArgReduce, Reduce};
 pub use scatter::Scatter;
+pub(crate) use scatter::batched_update;
 pub use slice::{Concatenate, Pad, Slice};
 pub use sort::Sort;
 

@@ -21,7 +21,7 @@ pub struct Provenance {
 
 impl Provenance {
     /// For a rule that is made from this one and `detail`.
-    pub(super) fn varied(mut self, detail: impl Hash) -> Self {
+    pub(crate) fn varied(mut self, detail: impl Hash) -> Self {
         self.identity.iter_mut().for_each(|identity| identity.push(&detail));
         self
     }

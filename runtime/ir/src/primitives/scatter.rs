@@ -221,26 +221,34 @@ impl Primitive for Scatter {
     }
 
     fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
-        let (array, updates, indices) =
-            (operands[0].spread(cx, axis)?, operands[1].spread(cx, axis)?, &operands[2..]);
-        let rank = indices[0].rank();
-        let (axes, updates, indices) = if indices.iter().any(|index| index.mapped) {
-            (
-                [vec![0], shifted(&self.axes)].concat(),
-                cx.expand(&updates, rank + 1)?,
-                per_example_indices(cx, axis, indices)?,
-            )
-        } else {
-            (
-                shifted(&self.axes),
-                cx.move_axis(&updates, 0, rank)?,
-                indices.iter().map(|index| index.array.clone()).collect(),
-            )
-        };
-        Ok(vec![Batched::mapped(cx.indexed(
-            Self { axes, ..*self },
-            &[&array, &updates],
-            &indices,
-        )?)])
+        let array = operands[0].spread(cx, axis)?;
+        let (axes, updates, indices) =
+            batched_update(cx, axis, &self.axes, &operands[1], &operands[2..])?;
+        let result = cx.indexed(Self { axes, ..*self }, &[&array, &updates], &indices)?;
+        Ok(vec![Batched::mapped(result)])
     }
+}
+
+/// The axes, updates and indices by which each example scatters into its own part of an array.
+pub(crate) fn batched_update(
+    cx: &Cx,
+    axis: &Axis,
+    axes: &[usize],
+    updates: &Batched,
+    indices: &[Batched],
+) -> Result<(Vec<usize>, Array, Vec<Array>)> {
+    let (updates, rank) = (updates.spread(cx, axis)?, indices[0].rank());
+    Ok(if indices.iter().any(|index| index.mapped) {
+        (
+            [vec![0], shifted(axes)].concat(),
+            cx.expand(&updates, rank + 1)?,
+            per_example_indices(cx, axis, indices)?,
+        )
+    } else {
+        (
+            shifted(axes),
+            cx.move_axis(&updates, 0, rank)?,
+            indices.iter().map(|index| index.array.clone()).collect(),
+        )
+    })
 }

@@ -109,7 +109,12 @@ impl Primitive for Pad {
             self.steps
         );
         check_lattice(Self::NAME, &self.shape, &x.shape, &self.starts, &self.steps)?;
-        Ok(vec![Type { dtype: x.dtype, shape: self.shape.clone(), weak: all_weak(operands) }])
+        Ok(vec![Type {
+            dtype: x.dtype,
+            shape: self.shape.clone(),
+            weak: all_weak(operands),
+            is_ref: false,
+        }])
     }
 
     fn form(&self) -> Form<'_> {
@@ -186,7 +191,7 @@ impl Primitive for Concatenate {
         }
         let shape = first.shape.replaced(self.axis, size);
         shape.check()?;
-        Ok(vec![Type { dtype: first.dtype, shape, weak: all_weak(operands) }])
+        Ok(vec![Type { dtype: first.dtype, shape, weak: all_weak(operands), is_ref: false }])
     }
 
     fn form(&self) -> Form<'_> {

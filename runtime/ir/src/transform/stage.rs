@@ -22,7 +22,7 @@ pub struct Closed {
 impl Closed {
     /// Whether it stays valid after the enclosing transformations end.
     pub fn is_concrete(&self) -> bool {
-        !self.captured.iter().any(|array| matches!(array, Array::Symbol(_)))
+        self.captured.iter().all(Array::is_lasting)
     }
 
     pub fn operands(&self, arguments: impl IntoIterator<Item = Array>) -> Vec<Array> {
@@ -110,7 +110,7 @@ impl Stage {
         let identity = match array {
             Array::Literal(literal) => return Atom::Literal(literal.clone()),
             Array::Value(value) => KeyBytes::of((0, value.address(), value.ty(), value.layout())),
-            Array::Symbol(symbol) => KeyBytes::of((1, symbol.identity())),
+            Array::Symbol(_) | Array::Ref(_) => KeyBytes::of((1, array.identity())),
         };
         Atom::Var(*self.slots.entry(Box::new(identity)).or_insert_with(|| {
             let var = self.program.new_var(array.ty().clone());

@@ -149,6 +149,7 @@ impl RuleUse {
             }
             Ok(outputs)
         })?;
+        let traced = traced.with_refs_read(&EAGER)?;
         let program = simplified(&traced.program)?.into();
         Ok((Closed { program, captured: traced.captured }, gives))
     }

@@ -12,6 +12,7 @@ hooks.register(
     quote="ferrax._src.base.sites:quote",
     coerce="ferrax._src.array.conversion:coerce",
     index="ferrax._src.array.indexing:get",
+    ref_class="ferrax._src.array.indexing.refs:Ref",
     spared="ferrax._src.transforms.sparing:spared",
     stop_place="ferrax._src.transforms.stopping:Place",
     check_comparison="ferrax._src.io.tables.codes:check_comparison",

@@ -6,6 +6,8 @@ from ferrax._api import startup  # noqa: F401
 from ferrax._core import Array, Symbol, Value
 from ferrax._src.array.abstract import ShapeDtypeStruct, Spec, typeof
 from ferrax._src.array.conversion import asarray, from_dlpack
+from ferrax._src.array.indexing.plan import ds
+from ferrax._src.array.indexing.refs import Ref, empty_ref, free_ref, freeze, new_ref
 from ferrax._src.array.transfer import block_until_ready, device_get, device_put
 from ferrax._src.base.config import (
     JitState,
@@ -59,7 +61,6 @@ from ferrax._src.transforms.inspection import eval_shape, make_jaxpr
 from ferrax._src.transforms.jacobians import hessian, jacfwd, jacrev
 from ferrax._src.transforms.jit import clear_caches, jit
 from ferrax._src.transforms.labels import named_call, named_scope
-from ferrax._src.transforms.refs import Ref, freeze, new_ref
 from ferrax._src.transforms.signature import ArgSignature, ArgumentSignature, arg_signature
 from ferrax._src.transforms.staging import ensure_compile_time_eval
 from ferrax._src.transforms.vmap import vmap
@@ -98,13 +99,16 @@ __all__ = [
     "device_put",
     "devices",
     "disable_jit",
+    "ds",
     "effects_barrier",
+    "empty_ref",
     "enable_checks",
     "enable_x64",
     "ensure_compile_time_eval",
     "eval_shape",
     "explain_cache_misses",
     "float0",
+    "free_ref",
     "freeze",
     "from_dlpack",
     "get_array_module",

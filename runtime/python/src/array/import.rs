@@ -14,6 +14,7 @@ use super::{Array, Value, Wrapped};
 use crate::context::{current, nested};
 use crate::error::{Failure, Outcome};
 use crate::hooks::hook;
+use crate::refs::RefBase;
 use crate::sizes::NamedSize;
 use crate::types::Element;
 
@@ -44,6 +45,8 @@ fn other_argument(object: &Bound<'_, PyAny>, x64: bool) -> Outcome<Option<Argume
         return number(Number::Complex(complex.real(), complex.imag()));
     } else if let Ok(size) = object.cast::<NamedSize>() {
         return Ok(Some(Argument::Array(size_array(py, &size.get().0)?)));
+    } else if object.is_instance_of::<RefBase>() {
+        return Ok(None);
     }
     if object.get_type().is(NDARRAY.import(py, "numpy", "ndarray")?)
         && let Some(dtype) = Element::by_identity(&object.getattr(intern!(py, "dtype"))?)
@@ -64,7 +67,11 @@ pub fn size_array(py: Python<'_>, size: &Dim) -> ir::Result<ir::Array> {
 pub fn not_an_array<T>(function: &str, object: &Bound<'_, PyAny>) -> Outcome<T> {
     let is_sequence = object.is_instance_of::<pyo3::types::PyList>()
         || object.is_instance_of::<pyo3::types::PyTuple>();
-    let fix = if is_sequence { "\nFix: convert it with jnp.array()." } else { "" };
+    let fix = match (is_sequence, object.is_instance_of::<RefBase>()) {
+        (true, _) => "\nFix: convert it with jnp.array().",
+        (_, true) => "\nFix: read the ref with r[...].",
+        _ => "",
+    };
     bail!(
         Type,
         "{function} requires ndarray or scalar arguments, but got {}.{fix}",
@@ -72,13 +79,18 @@ pub fn not_an_array<T>(function: &str, object: &Bound<'_, PyAny>) -> Outcome<T> 
     )
 }
 
-/// Anything that can be an operand, as an array of its own dtype.
+/// Anything that can be an operand: a ref, or an array of its own dtype.
 pub struct Operand(pub ir::Array);
 
 impl<'py> FromPyObject<'_, 'py> for Operand {
     type Error = Failure;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> Outcome<Self> {
+        if !object.is_exact_instance_of::<Value>()
+            && let Ok(ref_) = object.cast::<RefBase>()
+        {
+            return Ok(Self(ref_.get().0.clone()));
+        }
         Ok(Self(asarray(&object, "this function")?.0))
     }
 }

@@ -69,7 +69,7 @@ pub struct Value;
 #[pyclass(frozen, extends = Array, module = "ferrax")]
 pub struct Symbol;
 
-/// Becomes a `Value` or a `Symbol` in Python.
+/// Becomes a `Value`, a `Symbol` or a `Ref` in Python.
 pub struct Wrapped(pub ir::Array);
 
 pub fn wrap_all(arrays: impl IntoIterator<Item = ir::Array>) -> Vec<Wrapped> {
@@ -88,6 +88,9 @@ impl<'py> IntoPyObject<'py> for Wrapped {
         if !HAS_METHODS.load(Ordering::Relaxed) {
             hook!(py, "numpy")?;
             HAS_METHODS.store(true, Ordering::Relaxed);
+        }
+        if self.0.ty().is_ref {
+            return crate::refs::wrap(py, self.0);
         }
         memory_limit::settle(UNCHECKED_BYTES).map_err(Failure::from)?;
         memory_limit::charge(OBJECT_BYTES);

@@ -181,7 +181,7 @@ pub fn promote(function: &str, operands: &Bound<'_, PyTuple>, to: &str) -> Outco
         ir::Array::Literal(literal) => {
             Ok(ir::Array::Literal(ir::Literal::new(literal.number(), array.dtype(), weak)))
         }
-        ir::Array::Symbol(_) => cx.convert(array, array.dtype(), weak),
+        _ => cx.convert(array, array.dtype(), weak),
     });
     Ok(wrap_all(settled.collect::<ir::Result<Vec<_>>>()?))
 }

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferrax_runtime::ir::backend::{Input, Trust};
+use ferrax_runtime::ir::refs::CommitFlag;
 use ferrax_runtime::ir::{self, Value};
-use pyo3::intern;
+use ferrax_runtime::refs::{self, Writes};
 use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::sparing::Sparing;
 use super::{Arrays, Entry, Hook};
-use crate::array::{Array, Operand, Wrapped, unwrap_all, wrap_all};
+use crate::array::{Array, Wrapped, wrap_all};
 use crate::error::Outcome;
 use crate::stop::{Habit, Handover, is_main_thread};
 use crate::tree::Objects;
@@ -89,18 +90,13 @@ impl Entry {
             let leaves = results.iter().map(|x| Wrapped(x.clone()).into_pyobject(py));
             self.results.build(py, leaves)
         };
-        if let Some(runner) = &self.runner {
-            let (results, write_refs): (Vec<Operand>, Bound<'_, PyAny>) = (runner.bind(py))
-                .call_method1(intern!(py, "prepare"), (wrap_all(arrays.drain(..)),))?
-                .extract()?;
-            let results = build(&unwrap_all(results))?;
-            hook.map_or(Ok(()), |hook| hook(&results))?;
-            is_committed.store(true, Relaxed);
-            write_refs.call0().inspect_err(|_| is_committed.store(false, Relaxed))?;
-            return Ok(results);
-        }
+        let is_ref = |array: &&ir::Array| array.ty().is_ref;
+        let refs: Vec<_> = match self.uses_refs {
+            true => self.closed.captured.iter().chain(&*arrays).filter(is_ref).cloned().collect(),
+            false => Vec::new(),
+        };
         let mut taken = donation.taken.iter().peekable();
-        let inputs = arrays.drain(..).enumerate().map(|(at, array)| {
+        let mut input = |(at, array): (usize, ir::Array)| {
             Ok(match taken.next_if(|taken| taken.0 == at) {
                 // A hook may raise, so nothing is overwritten before it.
                 Some((_, _, value)) if hook.is_none() => {
@@ -109,9 +105,22 @@ impl Entry {
                 }
                 _ => Input::Donated(array.into_value()?),
             })
-        });
-        let values: Vec<_> = match self.run_compiled(inputs) {
-            Ok(values) => values.into_iter().map(ir::Array::from).collect(),
+        };
+        let arguments = arrays.drain(..).enumerate();
+        let outcome = if self.uses_refs {
+            let captured = self.closed.captured.iter().filter(|array| !is_ref(array));
+            let captured = captured.map(|array| array.clone().into_value().map(Input::Donated));
+            let arguments = arguments.filter(|(_, array)| !is_ref(&array)).map(&mut input);
+            let flag: CommitFlag = donation.handover.clone();
+            captured.chain(arguments).collect::<ir::Result<_>>().and_then(|inputs| {
+                let refs: Vec<_> = refs.iter().collect();
+                refs::run(&self.closed.program, &refs, inputs, &flag, hook.is_none())
+            })
+        } else {
+            self.run_compiled(arguments.map(&mut input)).map(|values| (values, Writes::NONE))
+        };
+        let (values, writes): (Vec<_>, _) = match outcome {
+            Ok((values, writes)) => (values.into_iter().map(ir::Array::from).collect(), writes),
             Err(error) => {
                 // A MemoryError lists what the variables hold, so they get it back first.
                 drop(donation);
@@ -120,6 +129,7 @@ impl Entry {
         };
         let results = build(&values).map_err(|error| rescue(py, error, is_committed, values))?;
         hook.map_or(Ok(()), |hook| hook(&results))?;
+        writes.store();
         is_committed.store(true, Relaxed);
         Ok(results)
     }

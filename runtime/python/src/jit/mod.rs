@@ -17,22 +17,24 @@ use std::time::Instant;
 
 use ferrax_runtime::ir::backend::Input;
 use ferrax_runtime::ir::primitives::Call;
-use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Lru, Value};
+use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Lru, Value, refs};
 use ferrax_runtime::state::{self, Resolved};
 use ferrax_runtime::{Compiled, Counter, Mirrors, Phase, SIGNATURES};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use self::donation::Donated;
 use self::record::Record;
 use self::signature::{Signature, Statics};
-use crate::array::{Operand, Wrapped, argument, unwrap_all, wrap_all};
+use crate::array::{Wrapped, argument, wrap_all};
 use crate::context::{anonymously, current, nested};
 use crate::error::Outcome;
 use crate::program::Program;
+use crate::refs::RefBase;
 use crate::state::python_object;
 use crate::tree::{Objects, Structure, TreeDef};
 use crate::types::wrap_types;
@@ -53,13 +55,13 @@ struct Entry {
     mirrors: Mirrors,
     results: Structure,
     donated: Option<Donated>,
-    /// Runs the Program in place of this module, if it uses refs.
-    runner: Option<Py<PyAny>>,
+    uses_refs: bool,
     /// The library's own functions keep none.
     record: Option<Record>,
 }
 
-/// Its subclass provides `__wrapped__`, `_trace`, `_call_unusual` and `_call_unhashable`.
+/// Its subclass provides `__wrapped__`, `_trace`, `_call_unusual`, `_call_unhashable` and, if it
+/// takes refs, `_call_aliased`.
 #[pyclass(frozen, subclass, module = "ferrax._core")]
 pub struct Dispatcher {
     statics: Statics,
@@ -93,10 +95,9 @@ impl Dispatcher {
         let traced = Phase::Trace.time(|| {
             anonymously(dispatcher.internal, || this.call_method1(intern!(py, "_trace"), arguments))
         })?;
-        let (program, results, donated, runner, trace): (
+        let (program, results, donated, trace): (
             Bound<'_, Program>,
             Bound<'_, TreeDef>,
-            _,
             _,
             Option<_>,
         ) = traced.extract()?;
@@ -105,12 +106,12 @@ impl Dispatcher {
             signature,
             is_complete: closed.is_concrete() && !closed.program.has_named_size(),
             record: trace.map(|trace| Record::new(trace, start.elapsed())).transpose()?,
+            uses_refs: closed.captured.iter().chain(arrays).any(|array| array.ty().is_ref),
             closed,
             compiled: OnceLock::new(),
             mirrors: Mirrors::default(),
             results,
             donated: Donated::new(donated),
-            runner,
         });
         // A trace that captured a symbol is good only while that symbol's transformation runs.
         if entry.closed.is_concrete() {
@@ -179,6 +180,16 @@ impl Entry {
         self.record.as_ref().map_or(Ok(true), |record| record.hit(py, &call.static_values))
     }
 
+    /// Whether a ref among the arguments is another, or a captured one. The trace took them to be apart.
+    #[inline]
+    fn meets_alias(&self, arrays: &[ir::Array]) -> bool {
+        let address = |array: &ir::Array| refs::address(array).filter(|_| array.ty().is_ref);
+        self.uses_refs && arrays.iter().any(|array| array.ty().is_ref) && {
+            let mut seen: FxHashSet<_> = self.closed.captured.iter().filter_map(address).collect();
+            arrays.iter().filter_map(address).any(|address| !seen.insert(address))
+        }
+    }
+
     /// `arrays` is emptied, which is cheaper than moving it.
     #[inline]
     fn run<'py>(
@@ -196,13 +207,13 @@ impl Entry {
         let runs_now = cx.is_eager()
             && self.is_complete
             && !arrays.iter().any(|array| matches!(array, ir::Array::Symbol(_)));
-        let results = if let Some(donated) = self.donated.as_ref().filter(|_| runs_now) {
+        let can_donate = || {
+            runs_now
+                && (!self.uses_refs || refs::can_run(self.closed.captured.iter().chain(&*arrays)))
+        };
+        let results = if let Some(donated) = self.donated.as_ref().filter(|_| can_donate()) {
             return self.run_donating(py, donated, arrays, leaves, hook);
-        } else if let Some(runner) = &self.runner {
-            unwrap_all(
-                runner.call1(py, (wrap_all(arrays.drain(..)),))?.extract::<Vec<Operand>>(py)?,
-            )
-        } else if runs_now {
+        } else if runs_now && !self.uses_refs {
             // Each is a second handle on its buffer, and so is left alone.
             let inputs = arrays.drain(..).map(|array| array.into_value().map(Input::Donated));
             let values = self.run_compiled(inputs)?;
@@ -287,10 +298,13 @@ impl Dispatcher {
                 }
                 other => other?,
             };
-            match found {
-                Some(argument) => arrays.push(argument.into_array(&cx, state.x64())?),
-                None => return Ok(this.call_method("_call_unusual", args, kwargs)?),
-            }
+            arrays.push(match found {
+                Some(argument) => argument.into_array(&cx, state.x64())?,
+                None => match leaf.cast::<RefBase>() {
+                    Ok(ref_) if !dispatcher.internal => ref_.get().0.clone(),
+                    _ => return Ok(this.call_method("_call_unusual", args, kwargs)?),
+                },
+            });
         }
         arrays.iter().try_for_each(|array| ferrax_runtime::check_narrowing(array, state.x64()))?;
         let mut key = KeyBytes::default();
@@ -319,10 +333,16 @@ impl Dispatcher {
         let hook = hook.as_ref().map(|hook| hook as Hook<'_, 'py>);
         match known {
             Some(entry) if entry.serves(py, &signature)? => {
+                if entry.meets_alias(&arrays) {
+                    return Ok(this.call_method("_call_aliased", args, kwargs)?);
+                }
                 entry.run(py, &cx, &mut arrays, &leaves, hook)
             }
             stale => {
                 let entry = Self::trace(this, key, signature, &arrays, stale)?;
+                if entry.meets_alias(&arrays) {
+                    return Ok(this.call_method("_call_aliased", args, kwargs)?);
+                }
                 let before = Phase::Compile.total();
                 let result = entry.run(py, &cx, &mut arrays, &leaves, hook);
                 if let Some(record) = &entry.record {
@@ -379,7 +399,6 @@ impl Dispatcher {
         for entry in cache.values().flat_map(|bucket| bucket.iter()) {
             entry.signature.traverse(&visit)?;
             entry.results.traverse(&visit)?;
-            visit.call(&entry.runner)?;
             entry.record.iter().try_for_each(|record| record.traverse(&visit))?;
         }
         Ok(())

@@ -113,6 +113,12 @@ impl Handover {
     }
 }
 
+impl AsRef<AtomicBool> for Handover {
+    fn as_ref(&self) -> &AtomicBool {
+        &self.is_committed
+    }
+}
+
 impl Drop for Handover {
     fn drop(&mut self) {
         if !self.is_watched {

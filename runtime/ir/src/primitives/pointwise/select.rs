@@ -23,6 +23,7 @@ impl Primitive for Select {
             dtype: x.dtype,
             shape: common_shape(Self::NAME, operands)?,
             weak: all_weak(&operands[1..]),
+            is_ref: false,
         }])
     }
 

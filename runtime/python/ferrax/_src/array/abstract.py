@@ -29,10 +29,16 @@ class Text(str):
 class ShapeDtypeStruct:
     """A shape and a dtype, which stand for an array where no elements are needed."""
 
-    __slots__ = ("dtype", "shape", "sharding", "weak_type")
+    __slots__ = ("dtype", "is_ref", "shape", "sharding", "weak_type")
 
     def __init__(
-        self, shape: Any, dtype: DTypeLike, *, sharding: Any = None, weak_type: bool = False
+        self,
+        shape: Any,
+        dtype: DTypeLike,
+        *,
+        sharding: Any = None,
+        weak_type: bool = False,
+        is_ref: bool = False,
     ) -> None:
         if dtype is None:
             raise ValueError("ShapeDtypeStruct needs a dtype.")
@@ -40,6 +46,7 @@ class ShapeDtypeStruct:
         self.dtype: DType = dtypes.to_dtype(dtype)
         self.sharding = sharding
         self.weak_type = weak_type
+        self.is_ref = is_ref
 
     @property
     def ndim(self) -> int:
@@ -57,7 +64,7 @@ class ShapeDtypeStruct:
         return self.shape[0]
 
     def _key(self) -> tuple[Any, ...]:
-        return self.shape, self.dtype, self.weak_type
+        return self.shape, self.dtype, self.weak_type, _is_ref(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ShapeDtypeStruct) and self._key() == other._key()
@@ -67,7 +74,15 @@ class ShapeDtypeStruct:
 
     def __repr__(self) -> str:
         weak = ", weak_type=True" if self.weak_type else ""
-        return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name_of(self.dtype)}{weak})"
+        ref = ", is_ref=True" if _is_ref(self) else ""
+        return (
+            f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name_of(self.dtype)}{weak}{ref})"
+        )
+
+
+def _is_ref(x: Any) -> bool:
+    """A struct from an old pickle does not say."""
+    return isinstance(x, _core.RefBase) or getattr(x, "is_ref", False) is True
 
 
 class Spec:
@@ -169,7 +184,8 @@ def abstract_type(x: Any) -> ShapedArray:
     if isinstance(x, Array | np.generic) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
         return _core.operand(x, "typeof").aval
     weak = bool(getattr(x, "weak_type", False))
-    return ShapedArray(tuple(x.shape), dtypes.canonicalize_dtype(x.dtype), weak)
+    ty = ShapedArray(tuple(x.shape), dtypes.canonicalize_dtype(x.dtype), weak)
+    return ty._as_ref() if _is_ref(x) else ty
 
 
 def typeof(x: Any) -> ShapedArray:

@@ -86,4 +86,4 @@ class Subject:
 
     def input(self, position: int) -> str:
         names = self._inputs()
-        return names[position] if position < len(names) else "a ref"
+        return names[position] if position < len(names) else f"input {position}"

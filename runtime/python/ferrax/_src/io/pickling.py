@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrax import _core
+from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base.lru import Lru
 from ferrax._src.io.programs.program import Function, Program
 from ferrax._src.io.programs.saving import save_program
@@ -79,7 +80,7 @@ def revive_jitted(digest: bytes, size: int, kind: type[Jitted], arguments: tuple
 def reduce_program(program: Program) -> tuple[Any, ...]:
     """A Program travels as the two files of a saved model."""
     function = program._function
-    if function is None or function.staged.refs:
+    if function is None or Ref in map(type, function.staged.program.captured):
         raise TypeError(
             "a Program in the static style, or one that uses refs, cannot be pickled: its symbols "
             "and refs belong to this process.\nFix: send what load_inference_model returns."
@@ -110,6 +111,4 @@ def revive_program(
         digest.update(contents)
     model, names, fetches = _recall(digest.digest(), sum(map(len, files)), load)
     feeds = list(zip(names, model.in_types, strict=True))
-    return Program._of(
-        Function(Staged(model, out_tree, [], []), in_tree, parameters, feeds, fetches)
-    )
+    return Program._of(Function(Staged(model, out_tree), in_tree, parameters, feeds, fetches))

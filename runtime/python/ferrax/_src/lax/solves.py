@@ -63,6 +63,7 @@ def _stage(
     arrays, in_tree = flatten_arrays((like,) * arity, f"the operand of {caller}")
     flat = Flat(function, in_tree, role)
     program = _core.trace(subject_for(caller, function, in_tree), flat, types_of(arrays))
+    program = program.with_refs_read()
     tree, parts = in_tree.children()[0], flat.out_tree.children() if has_aux else [flat.out_tree]
     if len(parts) != 1 + has_aux:
         raise ValueError(f"with has_aux, `{role}` must return a pair (solution, aux) to {caller}.")

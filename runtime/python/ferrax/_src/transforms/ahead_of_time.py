@@ -26,7 +26,7 @@ class _Stage:
     @property
     def in_avals(self) -> PyTree:
         """The types of the arguments that are not static, as `(args, kwargs)`."""
-        return self.in_tree.unflatten(self._staged.program.in_types[: self.in_tree.num_leaves])
+        return self.in_tree.unflatten(self._staged.program.in_types)
 
     @property
     def out_info(self) -> PyTree:
@@ -68,12 +68,12 @@ class Compiled(_Stage):
 
     def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, jit: Jit) -> None:
         super().__init__(staged, in_tree, jit)
-        self._types = staged.program.in_types[: in_tree.num_leaves]
+        self._types = staged.program.in_types
         self._plan = staged.program.plan()  # Compiles, so that the first call finds the code.
         self._run = jit(lambda *arrays: staged.out_tree.unflatten(staged(arrays)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arrays, tree = flatten_arrays((args, kwargs), "arguments")
+        arrays, tree = flatten_arrays((args, kwargs), "arguments", refs=True)
         types = [array.aval for array in arrays]
         if tree != self.in_tree or not all(map(ShapedArray._matches, types, self._types)):
             raise TypeError(

@@ -1,5 +1,6 @@
 """Derivatives: forward mode, reverse mode and what is built on them."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Array, Program, PyTreeDef, ShapedArray
 from ferrax._src.array.abstract import abstract_type
+from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base import dtypes, pytrees
-from ferrax._src.base.pytree_nodes import Partial
+from ferrax._src.base.pytree_nodes import Partial, register_pytree_node
 from ferrax._src.base.shapes import convert, zeros_of
 from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.refs import OfContents, read_refs, write_refs
 from ferrax._src.transforms.staging import (
     Flat,
     as_tuple,
@@ -113,6 +116,8 @@ def jvp(
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp needs its primals and its tangents each in a tuple or a list.")
+    if Ref in map(type, pytrees.leaves(primals)):
+        return _jvp_by_refs(fun, primals, tangents, has_aux)
     arrays, tree = flatten_arrays(tuple(primals), "primals")
     errors = (TypeError, ValueError, TypeError)
     along = fit_tangents(tuple(tangents), tree, types_of(arrays), "tangents", errors)
@@ -121,6 +126,22 @@ def jvp(
     outputs, aux = function.split(outputs)
     derivatives_out = dense(derivatives[: len(outputs)], types_of(outputs))
     return *map(function.out_tree.unflatten, (outputs, derivatives_out)), *aux
+
+
+def _jvp_by_refs(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool
+) -> tuple[Any, ...]:
+    """The tangent of a ref is a ref, which is written where the primal is."""
+    function = OfContents(fun, primals, has_aux)
+    (result, written), (tangent, moved), *aux = jvp(
+        function, read_refs(primals), read_refs(tangents), has_aux
+    )
+    leaves = pytrees.leaves(tangents)
+    holders = [leaves[at] for at in function.positions]
+    pairs = zip(holders, moved, strict=True)
+    moved = [x if isinstance(holder, Ref) else None for holder, x in pairs]
+    write_refs(function.refs + holders, written + moved)
+    return result, tangent, *aux
 
 
 class _Linear:
@@ -150,6 +171,65 @@ class _Linear:
         return self.in_tree.unflatten(dense(pulled, self.in_types))
 
 
+class GradRef:
+    """Stands in a pullback's result for a cotangent that went into a ref."""
+
+    def __repr__(self) -> str:
+        return "GradRef()"
+
+
+class _Transposed:
+    """The static part of a pullback. `written` says for each leaf of the primals that is a ref
+    whether the function wrote it. The new contents of those follow the result."""
+
+    def __init__(self, linear: _Linear, written: dict[int, bool]) -> None:
+        self._linear, self._written = linear, written
+
+    def __call__(self, residuals: list[Array], *cotangents: Any) -> PyTree:
+        if self._written:
+            raise ValueError(
+                f"{here()}the cotangent of a ref has to go into a ref.\n"
+                "Fix: give one with pullback.with_refs(...)."
+            )
+        return self._linear.pull(residuals, *cotangents)
+
+    def into(self, residuals: list[Array], targets: Sequence[Any], *cotangents: Any) -> PyTree:
+        linear = self._linear
+        sinks = linear.in_tree.flatten_up_to(tuple(targets))
+        for at in self._written:
+            if dtypes.is_inexact(linear.in_types[at].dtype) and not isinstance(sinks[at], Ref):
+                raise ValueError(f"{here()}with_refs needs a ref for each argument that is one.")
+        if self._written and len(cotangents) == 1:
+            # What the sink of a written ref holds is the cotangent of that ref's final contents.
+            types = [linear.in_types[at] for at in self._written]
+            ends = [sinks[at][...] if isinstance(sinks[at], Ref) else None for at in self._written]
+            pairs = zip(dense(ends, types), self._written.values(), strict=True)
+            cotangents = ((cotangents[0], [x if written else None for x, written in pairs]),)
+        pulled = pytrees.leaves(linear.pull(residuals, *cotangents))
+        for at, sink in enumerate(sinks):
+            if isinstance(sink, Ref):
+                if self._written.get(at):
+                    sink[...] = pulled[at]
+                else:
+                    sink.addupdate(pulled[at])
+                pulled[at] = GradRef()
+        return linear.in_tree.unflatten(pulled)
+
+
+class VJP(Partial):
+    """A pullback. It is a pytree, whose leaves are what the forward pass kept."""
+
+    def with_refs(self, *targets: Any) -> Function:
+        """The same, but adding cotangents to refs. `targets` are shaped like the primals, and each
+        leaf that is no ref leaves its cotangent to be returned."""
+        assert isinstance(self.func, _Transposed)
+        return functools.partial(self.func.into, *self.args, targets)
+
+
+register_pytree_node(VJP, lambda x: (x.args, x.func), lambda func, args: VJP(func, *args))
+register_pytree_node(GradRef, lambda _: ((), None), lambda *_: GradRef())
+
+
 def _linearize(
     transformation: str, fun: Function, primals: Sequence[Any], has_aux: bool
 ) -> tuple[Any, _Linear, list[Array], tuple[Any, ...]]:
@@ -170,14 +250,21 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and its pullback: a function from a cotangent of the result to a tuple of
-    cotangents of the arguments. With `has_aux`, `aux` is returned last.
+    cotangents of the arguments. With `has_aux`, `aux` is returned last. `pullback.with_refs(*refs)`
+    adds them to refs instead, and is the only way to get the cotangent of a ref.
 
     >>> y, pullback = vjp(lambda x: x**2, jnp.arange(3.0))
     >>> pullback(jnp.ones(3))
     (Array([0., 2., 4.], dtype=float32),)
     """
-    result, linear, residuals, aux = _linearize("vjp", fun, primals, has_aux)
-    return result, Partial(linear.pull, residuals), *aux
+    if Ref not in map(type, pytrees.leaves(primals)):
+        result, linear, residuals, aux = _linearize("vjp", fun, primals, has_aux)
+        return result, VJP(_Transposed(linear, {}), residuals), *aux
+    function = OfContents(fun, primals, has_aux)
+    (result, new), linear, residuals, aux = _linearize("vjp", function, read_refs(primals), has_aux)
+    write_refs(function.refs, new)
+    written = {at: x is not None for at, x in zip(function.positions, new, strict=True)}
+    return result, VJP(_Transposed(linear, written), residuals), *aux
 
 
 def linear_transpose(fun: Function, *primals: Any) -> Function:

@@ -9,6 +9,7 @@ from ferrax._src.base import pytrees
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import Argnums, Function
 from ferrax._src.transforms.checkpoint_policies import as_question, nothing_saveable
+from ferrax._src.transforms.refs import closing_over_refs
 from ferrax._src.transforms.staging import (
     as_tuple,
     check_callable,
@@ -69,7 +70,8 @@ def checkpoint(
         def call(*values: Any) -> Any:
             return fix_arguments(fun, args, fixed | values[-1], free)(*values[:-1])
 
-        arrays, tree = flatten_arrays((*(args[i] for i in free), kwargs), "arguments")
+        traced = closing_over_refs((*(args[i] for i in free), kwargs))
+        arrays, tree = flatten_arrays(traced, "arguments")
         staged = stage_function("checkpoint", call, tree, types_of(arrays))
         return staged.out_tree.unflatten(staged(arrays, (keeps, prevents)))
 

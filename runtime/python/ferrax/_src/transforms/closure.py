@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from ferrax import _core
 from ferrax._core import Array, ShapedArray, Symbol
 from ferrax._src.base import dtypes
 from ferrax._src.base.sites import name_of
@@ -31,7 +30,7 @@ def hoist(fun: Callable[..., Any], examples: Any, wanted: Callable[[Symbol], boo
                 f"and then the {len(slots)} values that it closed over."
             )
         values = kept | dict(zip(slots, args[count:], strict=True))
-        operands = [_core.operand(values[i], "closure_convert") for i in sorted(values)]
+        operands = [values[i] for i in sorted(values)]
         whole = staged._replace(program=staged.program.capturing(operands))
         return staged.out_tree.unflatten(whole(inputs))
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrax import _core
-from ferrax._core import Array, Program, PyTreeDef, ShapedArray, Symbol, bind
+from ferrax._core import Array, PyTreeDef, ShapedArray, Symbol, bind
+from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base import dtypes, pytrees
 from ferrax._src.base.config import option
 from ferrax._src.base.shapes import convert, exceeds, move_axis, reshape, to_axis, to_size
-from ferrax._src.base.sites import Subject, here, name_of
+from ferrax._src.base.sites import here, name_of
 from ferrax._src.base.types import PyTree
-from ferrax._src.transforms.refs import Ref, write
+from ferrax._src.transforms.refs import closing_over_refs
 from ferrax._src.transforms.staging import (
     Staged,
     check_callable,
@@ -24,33 +25,6 @@ from ferrax._src.transforms.vmap import vmap
 
 Function = Callable[..., Any]
 _NO_OPERAND: Any = object()
-
-
-class _Refs:
-    """The refs that some bodies touch. Those that are written join the results of each body."""
-
-    def __init__(self, *bodies: Staged) -> None:
-        self.written: list[Ref] = list({ref: None for body in bodies for ref in body.written})
-        self._state = {ref: ref._read() for body in bodies for ref in body.refs}
-        self.initial = [self._state[ref] for ref in self.written]
-
-    def program(self, body: Staged, types: list[ShapedArray], returned: bool = True) -> Program:
-        """`body` taking the contents of the written refs first, and returning them first."""
-        if not self._state:
-            return body.program
-
-        def threaded(arrays: list[Array]) -> list[Array]:
-            state = self._state | dict(zip(self.written, arrays, strict=False))
-            outputs = body.apply(arrays[len(self.written) :], state)
-            return [state[ref] for ref in self.written if returned] + outputs
-
-        return _core.trace(
-            Subject("a loop or branch", body), threaded, types_of(self.initial) + types
-        )
-
-    def finish(self, outputs: list[Array]) -> list[Array]:
-        write(zip(self.written, outputs, strict=False))
-        return outputs[len(self.written) :]
 
 
 def _stage_loop(
@@ -117,6 +91,15 @@ def _stack(*rows: Any) -> Array:
     return bind("concatenate", *(reshape(row, (1, *row.shape)) for row in arrays), axis=0)
 
 
+def _row(x: Any, position: int) -> Any:
+    return x.at[position] if isinstance(x, Ref) else x[position]
+
+
+def _row_type(ty: ShapedArray) -> ShapedArray:
+    row = ShapedArray(ty.shape[1:], ty.dtype, ty.weak_type)
+    return row._as_ref() if ty.is_ref else row
+
+
 def scan(
     f: Function,
     init: PyTree,
@@ -128,18 +111,19 @@ def scan(
     """Loop over the leading axis of `xs`, carrying state: `f(carry, x)` returns `(carry, y)`.
 
     Returns the last carry, and the `y`s stacked. The carry keeps its shapes and dtypes. With no
-    `xs`, give `length`. `unroll` changes no result, and is left to the compiler.
+    `xs`, give `length`. A ref among `xs` gives `f` a ref to each of its rows. `unroll` changes no
+    result, and is left to the compiler.
 
     >>> scan(lambda total, x: (total + x, total * x), 0, jnp.arange(4))
     (Array(6, dtype=int32), Array([0, 0, 2, 9], dtype=int32))
     """
     check_callable(f, "scan")
-    sliced, xs_tree = flatten_arrays(xs, "xs")
+    sliced, xs_tree = flatten_arrays(xs, "xs", refs=True)
     length = _scan_length(sliced, xs_tree, length)
     if option("disable_jit") and length:
         state, ys = init, []
         for position in range(length)[:: -1 if reverse else 1]:
-            state, y = f(state, xs_tree.unflatten(x[position] for x in sliced))
+            state, y = f(state, xs_tree.unflatten(_row(x, position) for x in sliced))
             ys.append(y)
         return state, pytrees.tree_map(_stack, *ys[:: -1 if reverse else 1])
 
@@ -156,14 +140,12 @@ def scan(
             )
         return staged.out_tree.children()[0]
 
-    carry, carry_tree = flatten_arrays(init, "init")
-    slices = [ShapedArray(x.shape[1:], x.dtype, x.weak_type) for x in sliced]
+    carry, carry_tree = flatten_arrays(init, "init", refs=True)
+    slices = [_row_type(x.aval) for x in sliced]
     in_tree = pytrees.treedef_tuple([carry_tree, xs_tree])
     staged, carry = _stage_loop("scan", f, carry, in_tree, slices, carry_of)
-    refs = _Refs(staged)
-    body, carry = refs.program(staged, types_of(carry) + slices), refs.initial + carry
-    outputs = _core.scan(body, len(carry), length, bool(reverse), carry + sliced)
-    state, stacked = staged.out_tree.unflatten(refs.finish(outputs))
+    outputs = _core.scan(staged.program, len(carry), length, bool(reverse), carry + sliced)
+    state, stacked = staged.out_tree.unflatten(outputs)
     return state, stacked
 
 
@@ -177,7 +159,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: PyTree) -> PyTr
     """
     check_callable(cond_fun, "while_loop")
     check_callable(body_fun, "while_loop")
-    carry, in_tree = flatten_arrays((init_val,), "init_val")
+    carry, in_tree = flatten_arrays((init_val,), "init_val", refs=True)
     if option("disable_jit") and not any(
         isinstance(x, Symbol) and isinstance(x._primal, Symbol) for x in carry
     ):
@@ -196,11 +178,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: PyTree) -> PyTr
             f"{here()}while_loop needs `{name_of(cond_fun)}` to return a scalar bool, but it "
             f"returned {verdict}."
         )
-    if condition.written:
-        raise NotImplementedError("the condition of while_loop cannot write to a ref.")
-    refs = _Refs(condition, body)
-    programs = refs.program(condition, types, returned=False), refs.program(body, types)
-    return body.out_tree.unflatten(refs.finish(_core.while_loop(*programs, refs.initial + carry)))
+    return body.out_tree.unflatten(_core.while_loop(condition.program, body.program, carry))
 
 
 def fori_loop(
@@ -258,11 +236,7 @@ def _branch(
     if option("disable_jit") and not isinstance(index, Symbol):
         _core.check_stack()
         return branches[min(max(int(index), 0), len(branches) - 1)](*operands)
-    leaves, tree = _core.flatten(operands)
-    if any(isinstance(leaf, Ref) for leaf in leaves):
-        closures = [lambda branch=branch: branch(*operands) for branch in branches]
-        return _branch(name, index, closures, ())
-    arrays, tree = flatten_arrays(operands, "operands")
+    arrays, tree = flatten_arrays(closing_over_refs(operands), "operands")
     types = types_of(arrays)
     staged = [stage_function(name, branch, tree, types) for branch in branches]
     first = staged[0]
@@ -276,9 +250,7 @@ def _branch(
                 f"dtypes, but `{name_of(branches[0])}` returns {a} and `{name_of(branch)}` returns "
                 f"{b}."
             )
-    refs = _Refs(*staged)
-    programs = [refs.program(one, types) for one in staged]
-    return first.out_tree.unflatten(refs.finish(_core.cond(index, programs, refs.initial + arrays)))
+    return first.out_tree.unflatten(_core.cond(index, [one.program for one in staged], arrays))
 
 
 def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:

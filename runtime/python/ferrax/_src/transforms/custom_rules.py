@@ -9,12 +9,14 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import Array, PyTreeDef, ShapedArray
+from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base import dtypes, pytrees
 from ferrax._src.base.pytree_nodes import Partial
 from ferrax._src.base.sites import name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import dense, stop_gradient
 from ferrax._src.transforms.provenance import DescribedRule
+from ferrax._src.transforms.refs import refuse_aliases
 from ferrax._src.transforms.staging import (
     Flat,
     as_tuple,
@@ -157,7 +159,7 @@ class _Custom:
             stop_gradient(x) if i in static and isinstance(x, Array) else x
             for i, x in enumerate(args)
         )
-        arrays, tree = flatten_arrays(tuple(args[position] for position in free), "arguments")
+        arrays, tree = flatten_arrays(tuple(args[at] for at in free), "arguments", refs=True)
         call = _Call(name_of(self.fun), [args[position] for position in static], tree)
         flat = Flat(fix_arguments(self.fun, args, {}, free), tree)
 
@@ -167,6 +169,7 @@ class _Custom:
             return outputs
 
         subject = subject_for("jit", self.fun, tree)
+        refuse_aliases(arrays, self.fun, subject.input)
         rule = DescribedRule(
             functools.partial(self._differentiate, call),
             call.name,
@@ -282,6 +285,7 @@ class custom_vjp(_Custom):
     ) -> tuple[list[Array], Tangents]:
         assert self.fwd is not None
         varying = [tangent is not None for tangent in tangents]
+        given = [t[...] if isinstance(t, Ref) else t for t in tangents if t is not None]
         inputs = map(CustomVJPPrimal, primals, varying) if self.symbolic_zeros else primals
         args = list(call.tree.unflatten(inputs))
         count = len(args) + len(call.fixed)
@@ -292,8 +296,8 @@ class custom_vjp(_Custom):
         source = f"the custom VJP forward rule of `{call.name}`"
         result, saved = _pair(self.fwd(*args), source, "result, residuals")
         outputs = call.flatten_result(result, source)
-        residuals, saved_tree = flatten_arrays(saved, f"the residuals of {source}")
-        in_types, out_types = types_of(primals), types_of(outputs)
+        residuals, saved_tree = flatten_arrays(saved, f"the residuals of {source}", refs=True)
+        in_types, out_types = [x.aval.inner_aval for x in primals], types_of(outputs)
 
         def pullback(residuals: list[Array], cotangents: Tangents) -> Tangents:
             assert self.bwd is not None and call.out_tree is not None
@@ -302,7 +306,6 @@ class custom_vjp(_Custom):
             every = _flatten_cotangents(pulled, call, in_types)
             return [x for x, wanted in zip(every, varying, strict=True) if wanted]
 
-        given = [tangent for tangent in tangents if tangent is not None]
         results = [ty.to_tangent_aval() for ty in out_types]
         described = DescribedRule(pullback, call.name, None, not self.symbolic_zeros)
         return outputs, [*_core.custom_linear(described, residuals, given, results)]

@@ -26,7 +26,7 @@ class Fused(_core.Dispatcher):
             return outputs
 
         subject = Subject("jit", self.__wrapped__, lambda: ["an argument"] * len(types))
-        return _core.trace(subject, flat, types), out_trees[0], [], None, None
+        return _core.trace(subject, flat, types), out_trees[0], [], None
 
     def _call_unusual(self, /, *args: Any, **kwargs: Any) -> Any:
         # The function itself gives the clearest error for an odd argument, or copes with it.

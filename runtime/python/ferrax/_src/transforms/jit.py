@@ -14,18 +14,18 @@ from ferrax import _core
 from ferrax._core import Array, ShapedArray
 from ferrax._src import hooks
 from ferrax._src.array.abstract import Spec, abstract_type, conform
+from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base import pytrees
 from ferrax._src.base.config import default_device
 from ferrax._src.base.devices import Device, get_device, place
-from ferrax._src.base.pytree_nodes import register_pytree_node
-from ferrax._src.base.sites import Subject, name_of
+from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import DeviceSpec
 from ferrax._src.transforms import history, shared_traces
 from ferrax._src.transforms.ahead_of_time import Lowered, Traced, refuse_compiler_options
 from ferrax._src.transforms.fused import rebuild_call
 from ferrax._src.transforms.guards.policy import Watcher
 from ferrax._src.transforms.guards.watch import Watch
-from ferrax._src.transforms.refs import Ref, take_writes, write
+from ferrax._src.transforms.refs import refuse_aliases
 from ferrax._src.transforms.shared_traces import Shelf
 from ferrax._src.transforms.signature import ArgumentSignature, Parts, TraceRecord
 from ferrax._src.transforms.staging import Flat, Staged, as_tuple, check_callable, stage
@@ -87,16 +87,6 @@ class Arrival(NamedTuple):
 
     shelf: Shelf
     watch: Watch
-
-
-class _Contents:
-    """Stands for a ref among a jitted function's arguments."""
-
-    def __init__(self, array: Any) -> None:
-        self.array = array
-
-
-register_pytree_node(_Contents, lambda x: ([x.array], None), lambda _, xs: _Contents(*xs))
 
 
 class Jitted(_core.Dispatcher):
@@ -163,7 +153,7 @@ class Jitted(_core.Dispatcher):
         staged, watch = self._obtain(record)
         trace = self._history.add(self.__wrapped__, record, watch, changes)
         donated = self._donated_leaves(parts, types, staged.out_types)
-        return staged.program, staged.out_tree, donated, staged if staged.refs else None, trace
+        return staged.program, staged.out_tree, donated, trace
 
     def _donated_leaves(
         self, parts: Parts, types: list[ShapedArray], results: list[ShapedArray]
@@ -182,60 +172,31 @@ class Jitted(_core.Dispatcher):
         room = collections.Counter((ty.shape, ty.dtype) for ty in results)
         donated = []
         for position, (owner, ty) in enumerate(zip(owners, types, strict=True)):
-            if owner in offered and room[ty.shape, ty.dtype] > 0:
+            if owner in offered and not ty.is_ref and room[ty.shape, ty.dtype] > 0:
                 room[ty.shape, ty.dtype] -= 1
                 donated.append(position)
         return donated
 
     def _call_unusual(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Some leaf is not an array: a ref, or else a mistake."""
+        """Some leaf is neither an array nor a ref."""
         parts, leaves = self._parse(*args, **kwargs)
-        for position, leaf in enumerate(leaves):
-            if not isinstance(leaf, Ref | Array) and not _is_operand(leaf):
-                path = Parts(*parts).leaf_names(self.__wrapped__)[position]
-                argument = path.replace("[", ".").partition(".")[0]
-                raise TypeError(
-                    f"argument `{path}` of `{self.__name__}` is of type {type(leaf).__name__}, "
-                    f'which is not a valid array type.\nFix: add "{argument}" to static_argnames.'
-                )
-        refs = [leaf for leaf in leaves if isinstance(leaf, Ref)]
-        if len(set(refs)) < len(refs):
-            raise ValueError(f"`{self.__name__}` was passed the same ref twice.")
-        # Each is a new object, so that donating it leaves the ref its contents.
-        opened = [
-            _Contents(_core.operand(x._read(), "jit")) if isinstance(x, Ref) else x for x in leaves
-        ]
-        new_args, new_kwargs = rebuild_call(parts, opened)
-        result, contents, captured = self._with_refs(*new_args, **new_kwargs)
-        passed = [pair for pair in zip(refs, contents, strict=True) if pair[1] is not None]
-        write(captured.pairs + passed)
-        return result
+        position = [isinstance(x, Ref | Array) or _is_operand(x) for x in leaves].index(False)
+        path = Parts(*parts).leaf_names(self.__wrapped__)[position]
+        argument = path.replace("[", ".").partition(".")[0]
+        raise TypeError(
+            f"argument `{path}` of `{self.__name__}` is of type {type(leaves[position]).__name__}, "
+            f'which is not a valid array type.\nFix: add "{argument}" to static_argnames.'
+        )
 
-    @functools.cached_property
-    def _with_refs(self) -> "Jitted":
-        """The function with the contents of its refs passed in, and passed out if written."""
-
-        @functools.wraps(self.__wrapped__)
-        def pure(*args: Any, **kwargs: Any) -> Any:
-            refs: list[tuple[Ref, Array]] = []
-
-            def to_ref(leaf: Any) -> Any:
-                if not isinstance(leaf, _Contents):
-                    return leaf
-                ref = Ref(leaf.array)
-                refs.append((ref, ref._read()))
-                return ref
-
-            parts, leaves = self._parse(*args, **kwargs)
-            dynamic = parts[-1].unflatten(leaves)
-            dynamic = pytrees.tree_map(to_ref, dynamic, is_leaf=lambda x: isinstance(x, _Contents))
-            leaves, tree = _core.flatten(dynamic)
-            new_args, new_kwargs = rebuild_call((*parts[:-1], tree), leaves)
-            result = self.__wrapped__(*new_args, **new_kwargs)
-            contents = [None if ref._read() is first else ref._read() for ref, first in refs]
-            return result, contents, take_writes()
-
-        return Jitted(pure, self._options)
+    def _call_aliased(self, /, *args: Any, **kwargs: Any) -> Any:
+        parts, leaves = self._parse(*args, **kwargs)
+        names = Parts(*parts).leaf_names(self.__wrapped__)
+        refuse_aliases(leaves, self, names.__getitem__)
+        refs = [name for name, leaf in zip(names, leaves, strict=True) if isinstance(leaf, Ref)]
+        raise ValueError(
+            f"{here()}a ref is both closed over and passed as the argument {' or '.join(refs)} of "
+            f"`{self.__name__}`.\nFix: reach it in one of the two ways."
+        )
 
     def _call_unhashable(self, /, *args: Any, **kwargs: Any) -> Any:
         parts = Parts(*self._parse(*args, **kwargs)[0])
@@ -276,7 +237,7 @@ class Jitted(_core.Dispatcher):
         count = len(dynamic) - len(parts.dynamic_names)
         call = tuple(dynamic[:count]), dict(zip(parts.dynamic_names, dynamic[count:], strict=True))
         staged = self._stage_abstract(*args, **kwargs)
-        types = staged.program.in_types[: len(leaves)]
+        types = staged.program.in_types
         donated = self._donated_leaves(parts, types, staged.out_types)
         return Traced(
             staged, pytrees.structure(call), functools.partial(jit, donate_argnums=donated)
@@ -295,7 +256,6 @@ class Jitted(_core.Dispatcher):
         self._clear_cache()
         self._watcher, self._arrival = Watcher(), None
         shared_traces.forget(self.__wrapped__)
-        vars(self).pop("_with_refs", None)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

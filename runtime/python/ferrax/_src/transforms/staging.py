@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from ferrax import _core
 from ferrax._core import Array, Program, PyTreeDef, ShapedArray
+from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.array.narrowing import check_narrowing
 from ferrax._src.base import pytrees
-from ferrax._src.base.sites import Subject, name_of
+from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import PyTree
-from ferrax._src.transforms.refs import Ref, Scope, write
 
 
 def check_callable(function: Any, transformation: str) -> None:
@@ -33,10 +33,21 @@ def parameter_names(function: Any, count: int) -> list[str]:
     return [*names, *(f"{rest}[{position}]" for position in range(count - len(names)))][:count]
 
 
-def to_arrays(leaves: Sequence[Any], describe: Callable[[int], str]) -> list[Array]:
-    """`describe` says where the leaf at a position came from, if it is no array."""
-    arrays = []
+def to_arrays(
+    leaves: Sequence[Any], describe: Callable[[int], str], *, refs: bool = False
+) -> list[Array]:
+    """`describe` says where the leaf at a position came from, if it is no array. With `refs`, those
+    are left as they are."""
+    arrays: list[Any] = []
     for position, leaf in enumerate(leaves):
+        if type(leaf) is Ref:
+            if not refs:
+                raise TypeError(
+                    f"{here()}{describe(position)} is a ref, but has to be an array.\n"
+                    "Fix: read it with r[...], or let the function close over it."
+                )
+            arrays.append(leaf)
+            continue
         cause = None
         try:
             array = leaf if isinstance(leaf, Array) else _core.try_operand(leaf)
@@ -53,9 +64,9 @@ def to_arrays(leaves: Sequence[Any], describe: Callable[[int], str]) -> list[Arr
     return arrays
 
 
-def flatten_arrays(tree: PyTree, name: str) -> tuple[list[Array], PyTreeDef]:
+def flatten_arrays(tree: PyTree, name: str, *, refs: bool = False) -> tuple[list[Array], PyTreeDef]:
     leaves, treedef = _core.flatten(tree)
-    return to_arrays(leaves, lambda i: pytrees.leaf_names([name], [treedef])[i]), treedef
+    return to_arrays(leaves, lambda i: pytrees.leaf_names([name], [treedef])[i], refs=refs), treedef
 
 
 def types_of(arrays: Sequence[Array]) -> list[ShapedArray]:
@@ -73,7 +84,12 @@ class Flat:
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
         result = self._function(*self._in_tree.unflatten(arrays))
-        outputs, self.out_tree = flatten_arrays(result, f"{self._name}'s result")
+        outputs, self.out_tree = flatten_arrays(result, f"{self._name}'s result", refs=True)
+        if Ref in map(type, outputs):
+            raise ValueError(
+                f"{here()}`{self._name}` returned a mutable array reference, which a traced "
+                "function cannot.\nFix: return r[...] or freeze(r). In a loop, close over the ref."
+            )
         return outputs
 
 
@@ -88,64 +104,28 @@ def subject_for(transformation: str, function: Any, in_tree: PyTreeDef) -> Subje
 
 
 class Staged(NamedTuple):
-    """A traced function. Its Program also takes the contents of `refs` after the arguments, and
-    returns those of `written` after the results."""
+    """A traced function."""
 
     program: Program
     out_tree: PyTreeDef
-    refs: list[Ref]
-    written: list[Ref]
 
     @property
     def out_types(self) -> list[ShapedArray]:
-        return self.program.out_types[: self.out_tree.num_leaves]
+        return self.program.out_types
 
     @property
     def is_concrete(self) -> bool:
         """If it captured a symbol, it is good only while that symbol's transformation runs."""
-        return not any(isinstance(x, _core.Symbol) for x in self.program.captured)
-
-    def apply(
-        self,
-        arrays: Sequence[Any],
-        state: dict[Ref, Array],
-        checkpoint: tuple[Any, bool] | None = None,
-    ) -> list[Array]:
-        """Run with the refs' contents read from and written to `state`."""
-        outputs = self.program.call([*arrays, *(state[ref] for ref in self.refs)], checkpoint)
-        count = len(outputs) - len(self.written)
-        state.update(zip(self.written, outputs[count:], strict=True))
-        return outputs[:count]
-
-    def prepare(
-        self, arrays: Sequence[Any], checkpoint: tuple[Any, bool] | None = None
-    ) -> tuple[list[Array], Callable[[], None]]:
-        """Run, and leave the refs as they are until the second result is called."""
-        state = {ref: ref._read() for ref in self.refs}
-        outputs = self.apply(arrays, state, checkpoint)
-        return outputs, lambda: write((ref, state[ref]) for ref in self.written)
+        return self.program.is_concrete
 
     def __call__(
         self, arrays: Sequence[Any], checkpoint: tuple[Any, bool] | None = None
     ) -> list[Array]:
-        outputs, write_refs = self.prepare(arrays, checkpoint)
-        write_refs()
-        return outputs
+        return self.program.call(arrays, checkpoint)
 
 
 def stage(subject: Subject, flat: Flat, types: Sequence[ShapedArray]) -> Staged:
-    refs: list[Ref] = []
-    written: list[Ref] = []
-
-    def with_refs(arrays: list[Array]) -> list[Array]:
-        scope = Scope()
-        outputs = scope.call(flat, arrays)
-        refs.extend(scope.contents)
-        written.extend(scope.written)
-        return outputs + [scope.contents[ref] for ref in written]
-
-    program = _core.trace(subject, with_refs, types)
-    return Staged(program, flat.out_tree, refs, written)
+    return Staged(_core.trace(subject, flat, types), flat.out_tree)
 
 
 def stage_function(

@@ -5,11 +5,13 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import Array, PyTreeDef, Symbol
+from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.array.narrowing import to_seed
 from ferrax._src.base import pytrees
 from ferrax._src.base.shapes import broadcast, move_axis, to_size
 from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.refs import refuse_aliases
 from ferrax._src.transforms.staging import check_callable, parameter_names, to_arrays, wraps
 
 
@@ -51,6 +53,12 @@ def _common_size(sizes: dict[int, int], given: Any, describe: Callable[[int], st
             "Fix: give None in in_axes for an argument that all examples share."
         )
     return found.pop()
+
+
+def _to_front(x: Any, axis: int) -> Any:
+    if isinstance(x, Ref):
+        return x._permuted([axis, *range(axis), *range(axis + 1, x.ndim)])
+    return move_axis(x, axis, 0)
 
 
 def _place_output(
@@ -113,7 +121,10 @@ def vmap(
         def describe(position: int) -> str:
             return f"`{_argument_names(fun, tree)[position]}`"
 
-        arrays = to_arrays([leaves[i] for i in mapped], lambda i: describe(list(mapped)[i]))
+        chosen = [leaves[i] for i in mapped]
+        arrays = to_arrays(chosen, lambda i: describe(list(mapped)[i]), refs=True)
+        if Ref in map(type, chosen):
+            refuse_aliases(leaves, fun, describe)
         inputs = {}
         for (position, axis), array in zip(mapped.items(), arrays, strict=True):
             if not -array.ndim <= axis < array.ndim:
@@ -121,7 +132,7 @@ def vmap(
                     f"{here()}vmap cannot map over axis {axis} of {describe(position)}, which is "
                     f"{array.aval}.\nFix: give None in in_axes for it."
                 )
-            inputs[position] = move_axis(array, axis % array.ndim, 0)
+            inputs[position] = _to_front(array, axis % array.ndim)
         size = _common_size({i: x.shape[0] for i, x in inputs.items()}, axis_size, describe)
         results: list[Any] = []
 

@@ -40,11 +40,17 @@ def _fill_for(x: Array, given: Any) -> Any:
     return True if kind == "b" else np.nan
 
 
-def _in_result_order(windows: Array, plan: Plan, places: Places) -> Array:
+def in_result_order(windows: Array, plan: Plan, places: Places) -> Array:
     stored = [0] * len(places.order)
     for size, axis in zip(plan.result_shape, places.order, strict=True):
         stored[axis] = size
     return permute(reshape(windows, stored), places.order)
+
+
+def as_windows(updates: Array, plan: Plan, places: Places) -> Array:
+    """Undoes `in_result_order`, but for axes of size 1."""
+    inverse = sorted(range(len(places.order)), key=places.order.__getitem__)
+    return permute(broadcast(updates, plan.result_shape), inverse)
 
 
 def get(
@@ -52,7 +58,7 @@ def get(
 ) -> Array:
     plan, is_default, mode = Plan(x.shape, index), mode is None, _mode_name(mode)
     x = reshape(x, plan.shape)
-    if len(plan.ranges) == x.ndim:
+    if len(plan.ranges) == x.ndim and not plan.moves:
         starts, sizes, steps = zip(*plan.entries, strict=True) if x.ndim else ((), (), ())
         return bind("slice", x, starts=starts, steps=steps, shape=sizes)
     if 0 in plan.result_shape:
@@ -73,7 +79,7 @@ def get(
         axes=axes,
         window=[places.window[axis] for axis in axes],
     )
-    if mode == "fill":
+    if mode == "fill" and len(plan.ranges) < x.ndim:
         picked = {axis: i for axis, i in places.indices.items() if axis not in plan.ranges}
         inside = functools.reduce(_both, ((i >= 0) for i in picked.values()))
         inside = functools.reduce(_both, (i < x.shape[axis] for axis, i in picked.items()), inside)
@@ -83,7 +89,7 @@ def get(
             fill = to_array(_fill_for(x, fill_value), x.dtype, "fill_value")
             fill = convert(reshape(fill, ()), x.dtype, x.weak_type)
         windows = bind("select", reshape(inside, inside.shape + (1,) * x.ndim), windows, fill)
-    return _in_result_order(windows, plan, places)
+    return in_result_order(windows, plan, places)
 
 
 def _both(a: Array, b: Array) -> Array:
@@ -111,7 +117,7 @@ def _common(x: Array, values: Any, operation: str, is_set: bool) -> tuple[Array,
     return x, convert(own, x.dtype, x.weak_type)
 
 
-def _fit_updates(own: Array, shape: tuple[int, ...], operation: str) -> Array:
+def fit_updates(own: Array, shape: tuple[int, ...], operation: str) -> Array:
     extra = own.ndim - len(shape)
     if extra > 0 and set(own.shape[:extra]) == {1}:
         own = reshape(own, own.shape[extra:])
@@ -168,15 +174,14 @@ def _update(operation: str, combine: str | None, doc: str, *, negate: bool = Fal
     ) -> Array:
         name, plan = f".at[].{operation}()", Plan(self._array.shape, self._index)
         x, updates = _common(self._array, values, name, combine is None)
-        updates = _fit_updates(-updates if negate else updates, plan.result_shape, name)
+        updates = fit_updates(-updates if negate else updates, plan.result_shape, name)
         clip = _mode_name(mode) == "clip"
         if 0 in plan.result_shape or 0 in x.shape:
             return self._array
         if mode is None:
             plan.check_bounds(bounds.DROPPED, wrap=wrap_negative_indices)
         places = plan.locate(wrap=wrap_negative_indices, clip=clip)
-        inverse = sorted(range(len(places.order)), key=places.order.__getitem__)
-        updates = permute(broadcast(updates, plan.result_shape), inverse)
+        updates = as_windows(updates, plan, places)
         # With every axis taken whole there is no index, so one is made on a new axis.
         lead = () if places.indices else (1,)
         indices = places.indices or {0: _core.operand(np.int32(0), name)}

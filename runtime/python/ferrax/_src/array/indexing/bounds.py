@@ -12,6 +12,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 CLAMPED = 'so it was clamped. If that is meant, write `.at[index].get(mode="clip")`'
 DROPPED = 'so that update was dropped. If that is meant, pass `mode="drop"`'
+DROPPED_FROM_REF = "so nothing was written there"
 FILLED = 'so it gave NaN or an extreme integer. If that is meant, pass `mode="fill"`'
 
 

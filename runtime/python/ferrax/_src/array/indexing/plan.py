@@ -1,5 +1,6 @@
 """Turning a NumPy index into the positions and windows of one gather or scatter."""
 
+import dataclasses
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,15 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.array.indexing import bounds
 from ferrax._src.array.narrowing import INT32_MAX, counting_dtype
 from ferrax._src.base.errors import NonConcreteBooleanIndexError
-from ferrax._src.base.shapes import broadcast_shapes, convert, exceeds, iota, reshape, slice_along
+from ferrax._src.base.shapes import (
+    broadcast_shapes,
+    convert,
+    exceeds,
+    iota,
+    reshape,
+    slice_along,
+    to_size,
+)
 from ferrax._src.base.sites import here
 from ferrax._src.base.types import Shape
 
@@ -20,9 +29,54 @@ from ferrax._src.base.types import Shape
 class Range(NamedTuple):
     """A slice, resolved against its axis."""
 
-    start: int
+    start: Any
+    """An array, if it comes from a `ds`."""
     size: int
     step: int
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Slice:
+    """What `ds` returns."""
+
+    start: Any
+    size: int
+    stride: int
+
+
+def ds(start: Any, size: Any = None, stride: int | None = None) -> Any:
+    """An index for `size` elements from `start`, which may be traced, `stride` apart.
+
+    A start that leaves too little room is moved back, as in `lax.dynamic_slice`. `ds(n)` is the
+    first `n` elements, and `ds(None)` is all.
+
+    >>> fx.jit(lambda x, i: x[ds(i, 2)])(jnp.arange(5), 1)
+    Array([1, 2], dtype=int32)
+    """
+    if start is None:
+        return slice(None)
+    start, size = (0, start) if size is None else (start, size)
+    size, stride = to_size(size, "ds"), 1 if stride is None else operator.index(stride)
+    if stride < 1:
+        raise ValueError(f"{here()}ds needs a stride of at least 1, but got {stride}.")
+    start = _to_index(start)
+    if not (isinstance(start, int) or (isinstance(start, Array) and start.dtype.kind in "iu")):
+        raise TypeError(f"{here()}ds needs an integer for its start, but got {start!r}.")
+    if isinstance(start, Array) and start.ndim:
+        raise TypeError(f"{here()}ds needs a scalar for its start, but got {start.aval}.")
+    return Slice(start, size, stride)
+
+
+def _resolve_moving(entry: Slice, length: Any) -> Range:
+    extent = (entry.size - 1) * entry.stride + 1
+    if exceeds(extent, length):
+        raise IndexError(
+            f"{here()}ds of {entry.size} elements does not fit an axis of size {length}."
+        )
+    dtype = counting_dtype(length, "indexing")
+    start = _normalized(entry.start, length, dtype, wrap=True, clip=False)
+    start = _normalized(start, length - extent + 1, dtype, wrap=False, clip=True)
+    return Range(convert(start, dtype), entry.size, entry.stride)
 
 
 def _static(bound: Any, entry: slice) -> Any:
@@ -68,6 +122,8 @@ def _resolve(entry: slice, length: Any) -> Range:
 def _checked_positions(entry: Range, length: Any) -> Array | None:
     """A gather would move a range that does not fit, where a slice refuses it. So along a named
     size, positions are sliced from a list of all of them."""
+    if isinstance(entry.start, Array):
+        return None
     if entry == (0, length, 1) or all(type(size) is int for size in (*entry, length)):
         return None
     return slice_along(iota("int32", (length,), 0), 0, *entry)
@@ -75,7 +131,7 @@ def _checked_positions(entry: Range, length: Any) -> Array | None:
 
 def _to_index(entry: Any) -> Any:
     """None, an ellipsis, a slice, an integer, or an array of integers or bools."""
-    if entry is None or entry is ... or isinstance(entry, slice | NamedSize):
+    if entry is None or entry is ... or isinstance(entry, slice | Slice | NamedSize):
         return entry
     if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
         return int(entry)
@@ -126,6 +182,9 @@ class Plan:
             )
         self.shape: list[int] = []
         self.entries: list[Any] = []
+        self.added: list[int] = []
+        """The axes of `shape` that the array does not have."""
+        self.moves = any(isinstance(entry, Slice) for entry in given)
         self._given: list[tuple[Any, Any, int]] = []
         remaining = list(shape)
         for entry in given if ellipses else [*given, ...]:
@@ -146,7 +205,9 @@ class Plan:
         self.is_unique = all(array.ndim == 0 for array in arrays)
         # As in NumPy, the block stays in place only if nothing stands between its entries.
         places = [
-            i for i, e in enumerate(given) if not (e is None or e is ... or isinstance(e, slice))
+            i
+            for i, e in enumerate(given)
+            if not (e is None or e is ... or isinstance(e, slice | Slice))
         ]
         together = bool(places) and places[-1] - places[0] == len(places) - 1
         self._block_at = picked[0] if together else 0
@@ -154,6 +215,8 @@ class Plan:
         self.result_shape = (*sizes[: self._block_at], *self.block, *sizes[self._block_at :])
 
     def _add(self, entry: Any, remaining: list[int], skipped: int) -> None:
+        if entry is None or (_is_mask(entry) and not entry.ndim):
+            self.added.append(len(self.shape))
         if entry is ...:
             sizes = [remaining.pop(0) for _ in range(skipped)]
             entries: list[Any] = [Range(0, size, 1) for size in sizes]
@@ -168,6 +231,9 @@ class Plan:
                 )
             found: Any = np.nonzero(np.atleast_1d(_mask_values(entry)))
             sizes, entries = sizes or [1], [to_array(axis, None, "indexing") for axis in found]
+        elif isinstance(entry, Slice):
+            sizes = [remaining.pop(0)]
+            entries = [_resolve_moving(entry, sizes[0])]
         else:
             sizes = [remaining.pop(0)]
             entries = [_resolve(entry, sizes[0]) if isinstance(entry, slice) else entry]
@@ -205,7 +271,7 @@ class Plan:
                 first = bind("reduce", checked, combine="min", axes=[0])
                 indices[axis] = reshape(first, (1,) * rank)
             elif axis in self.ranges:
-                if entry.size != length:
+                if entry.size != length or isinstance(entry.start, Array):
                     indices[axis] = reshape(
                         convert(_core.operand(entry.start, "indexing"), dtype), (1,) * rank
                     )

@@ -97,7 +97,7 @@ class Objective:
         rows, example = len(margins), [jnp.asarray(margins[0]), labels[0]]
         if rows == 1 or any(rows in part.shape for part in example):
             return
-        program = make_jaxpr(self._of_one)(*example)._staged.program
+        program = make_jaxpr(self._of_one)(*example)._staged.program.with_refs_read()
 
         def matters(at: int, entries: slice) -> bool:
             captured = program.captured

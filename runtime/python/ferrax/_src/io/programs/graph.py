@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from ferrax import _core
 from ferrax._core import Array, ShapedArray, Value
+from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base.devices import place
 from ferrax._src.base.sites import Subject, here
-from ferrax._src.transforms.refs import Ref, Scope
 
 
 class Input(NamedTuple):
@@ -23,13 +23,12 @@ class Selection(NamedTuple):
     inputs: list[Input]
 
 
-class Graph(Scope):
-    """Also the scope of the refs that `program_guard` sees read and written."""
-
-    is_static = True
+class Graph:
+    """Also keeps the contents of the refs that `program_guard` sees read and written."""
 
     def __init__(self) -> None:
-        super().__init__()
+        self._contents: dict[Ref, Array] = {}
+        self._written: set[Ref] = set()
         self.inputs: list[Input] = []
         # The subject holds only names: the collector cannot see a cycle that goes through it.
         self._names: list[str] = []
@@ -52,14 +51,19 @@ class Graph(Scope):
         """Of feeds with one name, the one that was added last."""
         return {name: symbol for (name, _), symbol in self._feeds.items()}
 
-    def open(self, ref: Ref) -> Array:
-        return self._add(ref, ref._type)
+    def read(self, ref: Ref) -> Array:
+        if ref not in self._contents:
+            self._contents[ref] = self._add(ref, ref.aval.inner_aval)
+        return self._contents[ref]
 
-    def sees(self, contents: Array) -> bool:
-        return self.core.admits(contents)
-
-    def is_immediate(self, ref: Ref, contents: Array) -> bool:
-        return isinstance(contents, Value) and ref not in self.written
+    def write(self, ref: Ref, contents: Array) -> bool:
+        """Whether the assignment goes into the Program, and not to the ref itself."""
+        if isinstance(contents, Value) and ref not in self._written:
+            return False
+        self.check_fetch(contents, "the value assigned to a ref")
+        self._contents[ref] = contents
+        self._written.add(ref)
+        return True
 
     def check_fetch(self, fetch: Any, option: str) -> None:
         if not isinstance(fetch, Array):
@@ -82,4 +86,6 @@ def placed(program: _core.Program, device: Any) -> _core.Program:
     """The same Program, with its weights on `device` if that is not None."""
     if device is None:
         return program
-    return program.capturing([place(array, device) for array in program.captured])
+    return program.capturing(
+        [x if isinstance(x, Ref) else place(x, device) for x in program.captured]
+    )

@@ -8,6 +8,7 @@ from ferrax import _core
 from ferrax._core import Array, PyTreeDef, ShapedArray
 from ferrax._src import hooks
 from ferrax._src.array.abstract import Spec, abstract_type
+from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.array.transfer import device_get
 from ferrax._src.base import pytrees
 from ferrax._src.base.devices import Device, get_device, place
@@ -16,7 +17,7 @@ from ferrax._src.base.sites import warn
 from ferrax._src.base.types import DeviceSpec, PyTree
 from ferrax._src.io.programs.feeds import FeedError, Feeds, to_feeds
 from ferrax._src.io.programs.graph import Graph, Selection, placed
-from ferrax._src.transforms.refs import Ref, outside_guard, write
+from ferrax._src.transforms.refs import outside_guard, within
 from ferrax._src.transforms.staging import Staged, check_callable, parameter_names, stage_function
 
 Fetch = Array | Ref | str
@@ -82,11 +83,9 @@ class Program:
         if function is not None:
             staged = function.staged
             feeds = [graph.feed(name, ty) for name, ty in function.feeds]
-            results = graph.core.call(staged.program, [*feeds, *map(graph.read, staged.refs)])
-            count = len(function.fetch_names)
-            self._fetches.update(zip(function.fetch_names, results[:count], strict=True))
-            for ref, contents in zip(staged.written, results[count:], strict=True):
-                graph.write(ref, contents)
+            with within(graph):
+                results = graph.core.call(staged.program, feeds)
+            self._fetches.update(zip(function.fetch_names, results, strict=True))
         return graph
 
     def _named_fetches(self) -> dict[str, Array]:
@@ -158,9 +157,10 @@ class Program:
         given = iter(arrays if device is None else [place(array, device) for array in arrays])
         with outside_guard():
             results = program.call(
-                [next(given) if isinstance(source, str) else source._read() for source, _ in inputs]
+                [next(given) if isinstance(source, str) else source[...] for source, _ in inputs]
             )
-            write(pair for pair in zip(wanted, results, strict=True) if isinstance(pair[0], Ref))
+            pairs = zip(wanted, results, strict=True)
+            _core.write_refs([pair for pair in pairs if isinstance(pair[0], Ref)])
         return list(device_get(results) if return_numpy else results)
 
     def _wanted(self, fetch_list: Any) -> Sequence[Any]:

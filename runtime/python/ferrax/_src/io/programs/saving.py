@@ -156,12 +156,11 @@ def save_inference_model(
         if lacking:
             arrays = [_without_derivative(x, f"its custom rules {lacking}") for x in arrays]
         fed = dict(zip(names, arrays, strict=True))
-        return program_used.call(
-            [fed[at] if isinstance(at, str) else at._read() for at, _ in inputs]
-        )
+        return program_used.call([fed[at] if isinstance(at, str) else at[...] for at, _ in inputs])
 
     with outside_guard():
         model = _core.trace(Subject("save_inference_model", predict), predict, types_of(feeds))
+        model = model.with_refs_read()
     save_program(path, model, names, _fetch_names(program, fetches))
 
 
@@ -179,7 +178,7 @@ def load_inference_model(
     if device is None:
         model = model.capturing([_core.to_default_device(array) for array in model.captured])
     out_tree = pytrees.structure(0 if len(fetch_names) == 1 else tuple(fetch_names))
-    staged = Staged(placed(model, device), out_tree, [], [])
+    staged = Staged(placed(model, device), out_tree)
     feeds = list(zip(feed_names, model.in_types, strict=True))
     in_tree = pytrees.structure(tuple(feed_names))
     program = Program._of(Function(staged, in_tree, feed_names, feeds, fetch_names))
