@@ -47,7 +47,7 @@ def triangular_solve(lib, a, b):
 
 def linear_solve(lib, a, b):
     solve = import_module(f"{lib.__name__}.scipy.linalg").solve
-    return solve(regular(a), b), solve(positive(a), b, assume_a="pos")
+    return solve(regular(a), b), solve(positive(a[0]), b[0], assume_a="pos")
 
 
 def reductions(lib, a):

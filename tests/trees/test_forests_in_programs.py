@@ -80,3 +80,21 @@ def test_a_table_keeps_its_digits_until_the_forest():
     with fx.enable_x64():
         program = traced(lambda x: forest.predict(x - 1e12), 1, "float64")
     same(program(pd.DataFrame({"a": [1e12, 1e12 + 1]})), [0, 1])
+
+
+def test_a_forest_goes_by_its_name_and_equal_predictions_are_made_once():
+    forest, other = forest_of(*"abc"), load(by_hand([stump()], features=3))
+    x = FRAME.to_numpy("float32")
+
+    @fx.jit
+    def function(x):
+        return forest.predict(x) + 2 * forest.predict(x) + other.predict(x)
+
+    assert str(fx.make_jaxpr(function)(x)).count("= forest(") == 3
+    assert function.lower(x).compile().as_text().count("= forest ") == 2
+    with fx.profiler.profile() as profile:
+        same(function(x), [29, 4, 299])
+    assert sum(kernel.calls for kernel in profile.kernels if kernel.name == "forest") == 2
+    with fx.debug_infs(True), pytest.raises(FloatingPointError, match="forest"):
+        counts = load(by_hand([stump(leaves=(0, 99))], 3, "count:poisson", base="1"))
+        fx.jit(counts.predict)(x)

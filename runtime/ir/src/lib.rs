@@ -24,6 +24,7 @@ mod error;
 mod fingerprint;
 mod form;
 pub mod host;
+mod invariant;
 mod literal;
 mod lower;
 mod lru;

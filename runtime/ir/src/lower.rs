@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::invariant::hoist_routines;
 use crate::normalize::Inliner;
 use crate::splice::{Replacement, Rewrite, rewritten};
 use crate::{Cx, Form, KeyBytes, Label, Op, Program, Result, Target, Type, ensure, joined, trace};
@@ -20,11 +21,17 @@ use crate::{Cx, Form, KeyBytes, Label, Op, Program, Result, Target, Type, ensure
 pub fn lower<'a>(program: &'a Program, target: &Target) -> Result<Cow<'a, Program>> {
     let mut census = Census::default();
     census.count(program, target);
-    if census.decomposed == 0 && census.costly < 2 {
-        return Ok(Cow::Borrowed(program));
-    }
     let mut lowering = Lowering { target, merges: census.costly > 1, made: FxHashMap::default() };
-    let lowered = rewritten(program, &mut lowering)?;
+    let mut lowered = Cow::Borrowed(program);
+    if census.decomposed > 0 || lowering.merges {
+        lowered = Cow::Owned(rewritten(program, &mut lowering)?);
+    }
+    if census.costly > 0
+        && let Some(hoisted) = hoist_routines(&lowered)?
+    {
+        lowered = Cow::Owned(rewritten(&hoisted, &mut lowering)?);
+    }
+    let Cow::Owned(lowered) = lowered else { return Ok(lowered) };
     // A decomposition computes all its results, used or not.
     Ok(Cow::Owned(lowered.pruned(&vec![true; lowered.outputs.len()])))
 }

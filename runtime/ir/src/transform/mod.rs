@@ -5,6 +5,7 @@
 //! record.
 
 pub(crate) mod batch;
+mod copies;
 pub(crate) mod graph;
 pub(crate) mod jvp;
 pub(crate) mod remat;

@@ -143,7 +143,7 @@ pub fn trace(
     let trace = Trace::new(label, Role::Stage(StageCell::default()));
     // The Program may be kept for other callers, so it takes no site from this one.
     let outputs = function(&cx.enter(&trace).at(Site::NONE), Stage::inputs(cx, &trace, types)?)?;
-    Stage::finish(cx, &trace, &outputs)
+    Stage::finish(cx, &trace, &outputs).map(Closed::without_copies)
 }
 
 /// Binds each equation of `program` in turn.

@@ -140,7 +140,7 @@ fn details(birth: &Birth, lines: &mut Vec<String>) {
         false => joined(&occasion.operands, ", "),
     };
     let result = &occasion.result;
-    let name = if occasion.primitive == "slot" { "call" } else { occasion.primitive };
+    let name = occasion.primitive;
     let mut line = format!("  {name}({operands}) = {}", number(birth.value, result));
     if result.rank() > 0 {
         let count = occasion.counts[birth.fault as usize];

@@ -71,7 +71,8 @@ def _transform(name: str, a: ArrayLike, s: Sizes, axes: Axes, norm: str | None) 
     )
     if isinstance(points, NamedSize):
         # The operation's own scale must be a number.
-        x, points = x / convert(operand(points, name), x.real.dtype) ** power if power else x, 1
+        count, points = convert(operand(points, name), jnp.finfo(x.dtype).dtype), 1
+        x = x / count**power if power else x
     scale = float(points**-power)
     *others, (last, length) = zip(chosen, lengths, strict=True)
     x = fit(x, last, length // 2 + 1 if to_real else length)

@@ -22,7 +22,7 @@ Origin = tuple[str, str | None, str | None, bool]
 def _kernel(
     kind: str, origins: list[Origin], calls: int, seconds: float, size: int, flops: int
 ) -> Kernel:
-    names = dict.fromkeys("call" if origin[0] == "slot" else origin[0] for origin in origins)
+    names = dict.fromkeys(origin[0] for origin in origins)
     main = [name for name in names if name not in _LAYOUT and name != kind] or list(names)
     name = " ".join(main)
     if kind == "copy":
