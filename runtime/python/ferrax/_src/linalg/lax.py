@@ -125,10 +125,9 @@ def eigh(
 
 
 @fused()
-def hessenberg(a: ArrayLike) -> tuple[Array, Array]:
+def hessenberg(a: ArrayLike) -> list[Array]:
     """The upper Hessenberg form, with reflections packed below it, and the factors of those."""
-    packed, taus = bind_many("hessenberg", matrices(a, "hessenberg", square=True))
-    return packed, taus
+    return bind_many("hessenberg", matrices(a, "hessenberg", square=True))
 
 
 @fused()
@@ -152,10 +151,9 @@ def ormqr(
 
 
 @fused()
-def lu(x: ArrayLike) -> tuple[Array, Array, Array]:
+def lu(x: ArrayLike) -> list[Array]:
     """Both LU factors in one matrix, the row swaps, and the order of rows that they give."""
-    packed, pivots, order = bind_many("lu", matrices(x, "lu"))
-    return packed, pivots, order
+    return bind_many("lu", matrices(x, "lu"))
 
 
 @fused("permutation_size")
@@ -268,14 +266,14 @@ def triangular_solve(
 
 
 @fused("lower")
-def tridiagonal(a: ArrayLike, *, lower: bool = True) -> tuple[Array, Array, Array, Array]:
+def tridiagonal(a: ArrayLike, *, lower: bool = True) -> list[Array]:
     """Reduce Hermitian matrices: the packed reflections, both real diagonals, and the factors."""
     x = matrices(a, "tridiagonal", square=True)
     # The upper triangle is the lower one of the matrix read backwards.
     packed, taus = bind_many("tridiagonal", x if lower else x[..., ::-1, ::-1])
     if not lower:
         packed, taus = packed[..., ::-1, ::-1], taus[..., ::-1]
-    return packed, diagonal(packed).real, diagonal(packed.mT if lower else packed, 1).real, taus
+    return [packed, diagonal(packed).real, diagonal(packed.mT if lower else packed, 1).real, taus]
 
 
 @fused("perturb_singular")

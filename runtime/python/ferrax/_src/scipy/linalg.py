@@ -178,7 +178,8 @@ def lu_factor(
     a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Array]:
     """Both LU factors in one matrix, and the row swaps, ready for `lu_solve`."""
-    return lax.lu(jnp.asarray(a))[:2]
+    packed, pivots, _ = lax.lu(jnp.asarray(a))
+    return packed, pivots
 
 
 @fused("trans", "overwrite_b", "check_finite")
@@ -217,12 +218,11 @@ def qr(
 
 
 @fused("output")
-def schur(a: ArrayLike, output: str = "real") -> tuple[Array, Array]:
+def schur(a: ArrayLike, output: str = "real") -> list[Array]:
     """The Schur form `t` and the unitary `z` of `a == z @ t @ z.conj().T`."""
     choose("schur", "output", output, ("real", "complex"))
     x = matrices(a, "schur", square=True)
-    form, vectors = lax.schur(x + 0j if output == "complex" else x)
-    return form, vectors
+    return lax.schur(x + 0j if output == "complex" else x)
 
 
 @fused("lower", "overwrite_a", "overwrite_b", "debug", "check_finite", "assume_a")
