@@ -19,6 +19,8 @@ const BLOCK_ROW_BYTES: usize = 1024;
 const UNPACKED_BYTES: usize = 16 << 10;
 /// Rows that lie a multiple of this apart compete for the same places in the first-level cache.
 const CACHE_WAY_BYTES: isize = 4096;
+/// The rows of a transposed `a` that are copied together: whole tiles, and whole cache lines.
+const STRIP_ROWS: usize = 8 * TILE_ROWS;
 /// A smaller `a` is likely to be in a near cache already.
 const LEAST_FETCHED_AHEAD: usize = 1 << 20;
 /// A few rows times a large `b` wait for memory, which is quickest read as this many long streams.
@@ -211,12 +213,27 @@ impl<T: LaneNumber> Product<T> {
                 1 => self.rows > 1 && self.a.down * size_of::<T>() as isize % CACHE_WAY_BYTES == 0,
                 across => across.unsigned_abs() > 64,
             };
+        // A tile uses a part of one cache line for each term. When those lines evict each other, the
+        // next tile would have to fetch them all again.
+        let by_strips = !packs_a
+            && self.a.down == 1
+            && self.a.across * size_of::<T>() as isize % CACHE_WAY_BYTES == 0
+            && self.a.across != 0
+            && self.rows >= STRIP_ROWS
+            && self.columns >= panel;
+        let a_rows = if by_strips { STRIP_ROWS } else { usize::from(packs_a) * TILE_ROWS };
         let b_room = if packs_b { most_depth * packed_columns } else { 0 };
-        let room = b_room + if packs_a { most_depth * TILE_ROWS } else { 0 };
+        let room = b_room + most_depth * a_rows;
         let mut small = Small([MaybeUninit::<T>::uninit(); 512]);
         let large = if room > small.0.len() { Some(scratch::<T>(room)?) } else { None };
         let panels = large.as_ref().map_or(small.0.as_mut_ptr().cast(), |(_, address)| *address);
         let a_room = packs_a.then(|| panels.wrapping_add(b_room));
+        let multiply = |block: &Tiles<T>| match by_strips {
+            // SAFETY: as for the calls below, and `room` has a strip's rows after `b_room`.
+            true => unsafe { self.down_the_strips(block, panels.add(b_room), watch) },
+            // SAFETY: as for the calls below.
+            false => unsafe { self.down_the_rows(block, a_room, watch) },
+        };
 
         let mut column = 0;
         while column < self.columns {
@@ -247,11 +264,11 @@ impl<T: LaneNumber> Product<T> {
                 // SAFETY: both parts lie inside the product, and `room` was sized for what is packed.
                 unsafe {
                     if direct > 0 {
-                        self.down_the_rows(&in_place, a_room, watch)?;
+                        multiply(&in_place)?;
                     }
                     if direct < columns {
                         (self.kernels.pack)(b.from(0, direct), depth, packed.columns, panels);
-                        self.down_the_rows(&packed, a_room, watch)?;
+                        multiply(&packed)?;
                     }
                 }
                 k += depth;
@@ -289,6 +306,31 @@ impl<T: LaneNumber> Product<T> {
             }
             _ => (block.ahead, 0),
         }
+    }
+
+    /// As [`down_the_rows`](Self::down_the_rows), for an `a` with contiguous columns, which is copied
+    /// to `room` a strip at a time.
+    #[inline(never)]
+    unsafe fn down_the_strips(
+        &self,
+        block: &Tiles<T>,
+        room: *mut T,
+        watch: Option<&RunWatch<'_>>,
+    ) -> Result<()> {
+        let a = Matrix { start: room, down: 1, across: STRIP_ROWS as isize };
+        for row in (0..self.rows).step_by(STRIP_ROWS) {
+            let rows = STRIP_ROWS.min(self.rows - row);
+            let strip =
+                Tiles { a, c: block.c.from(row, 0), ahead: Ahead::nothing_but(room), ..*block };
+            // SAFETY: these rows lie inside the caller's block, and `room` holds a strip of it.
+            unsafe {
+                for k in 0..block.depth {
+                    a.from(0, k).start.copy_from_nonoverlapping(block.a.from(row, k).start, rows);
+                }
+                Self { a, rows, ..*self }.down_the_rows(&strip, None, watch)?;
+            }
+        }
+        Ok(())
     }
 
     /// Multiplies all rows of `a` by one block of `b`.
