@@ -101,6 +101,7 @@ for dtype, wide in (("f2", "f4"), (ml_dtypes.bfloat16, "f4"), ("i1", "i4")):
         functools.partial(jnp.matmul, preferred_element_type=wide),
         *(whole(2, *sizes, dtype=dtype, low=90, high=127) for sizes in [(9, 11), (11, 13)]),
     )
+case("top_k by blocks", lambda x: lax.top_k(x, 3), whole(5, 700))
 case(
     "matmul of views",
     lambda a, b: (a.T @ b, a @ b.T, a.T @ b.T, a[1:, 2:] @ b[2:, :-3], a[::-1] @ b[:, ::2]),

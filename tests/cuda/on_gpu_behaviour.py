@@ -367,3 +367,11 @@ def test_the_precision_of_a_convolution_reaches_its_products(default):
         assert with_gradient("highest") == [True, True]
         assert with_gradient("high") == [False, False] or not IS_EMULATED
         assert with_gradient(None) == [default == "highest"] * 2 or not IS_EMULATED
+
+
+def test_attention_and_its_gradient_agree_with_the_cpu():
+    def slope(x):
+        return fx.grad(lambda x: fx.nn.dot_product_attention(x, x, x, is_causal=True).sum())(x)
+
+    x = np.linspace(-1, 1, 80, dtype="f4").reshape(20, 2, 2)
+    np.testing.assert_allclose(fx.jit(slope)(on_gpu(x)), slope(x), rtol=1e-4, atol=1e-5)

@@ -98,6 +98,20 @@ def test_a_gradient_copies_no_operand_to_transpose_it():
     assert text.count("matmul") == 2 and "kernel 1" not in text
 
 
+def test_a_transposed_factor_whose_columns_lie_whole_pages_apart():
+    a, b = np.floor(uniform(300, 1024)), np.floor(uniform(300, 70))
+    np.testing.assert_array_equal(jnp.einsum("ki,kj", a, b), a.T @ b)
+
+
+def test_the_nan_finder_follows_the_sum_that_was_spoilt():
+    def f(a, b):
+        return jnp.einsum("bij,kbj->kib", jnp.log(a), b)[:, 1, 1]
+
+    a = jnp.ones((2, 3, 4)).at[0, 0, 0].set(-1).at[1, 1, 2].set(-2)
+    with fx.debug_nans(True), pytest.raises(FloatingPointError, match=r"log\(-2.0\)"):
+        fx.jit(f)(a, jnp.ones((5, 2, 4)))
+
+
 @pytest.mark.parametrize(
     ("numbers", "preferred", "message"),
     [

@@ -51,6 +51,15 @@ def named(lib, x, name):
     return import_module(f"{lib.__name__}.ad_checkpoint").checkpoint_name(x, name)
 
 
+def attention(lib, query, key, value, bias):
+    if lib.__name__ == "ferrax":
+        return lib.nn.dot_product_attention(query, key, value, bias, is_causal=True)
+    # JAX's own takes the softmax in single precision.
+    scores = lib.numpy.einsum("btnh,bsnh->bnts", query, key) + bias
+    weights = lib.nn.softmax(lib.numpy.where(np.tri(3, 4, dtype=bool), scores, -np.inf))
+    return lib.numpy.einsum("bnts,bsnh->btnh", weights, value)
+
+
 def matmul(lib, x, y):
     """What `dot_general` becomes, and what models of version 1 hold."""
     return lib._core.bind("matmul", x, y) if lib.__name__ == "ferrax" else x @ y
@@ -169,6 +178,8 @@ CASES = {
     "cumsum": Case(lambda lib, x: (lib.lax.cumsum(x, 0), lib.lax.cumsum(x, 1, reverse=True))),
     "cumprod": Case(lambda lib, x: (lib.lax.cumprod(x, 1), lib.lax.cummax(x, 0, True)), "x5"),
     "sort": Case(lambda lib, x, y: lib.lax.sort((x, y), dimension=0), "x4 x4"),
+    "top_k": Case(lambda lib, x: (lib.lax.top_k(x, 3), lib.lax.top_k(x.T, 1, axis=0)), "x9"),
+    "attention": Case(attention, "x321 x411 x411 x134"),
     "matmul": Case(matmul, "x24 x43"),
     "dot_general": Case(lambda lib, x, y: (x @ y[0], x.T @ x, y @ y.transpose(0, 2, 1)), "x4 x43"),
     "complex dot_general": Case(lambda lib, x, y: x @ y[0], "z4 z43"),

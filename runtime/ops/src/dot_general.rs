@@ -14,6 +14,9 @@ use ferrax_ir::{
     Target, Type, ensure, not_linear, primitive, promote,
 };
 
+/// A product with fewer columns than this leaves part of each vector unused.
+const LEAST_COLUMNS: usize = 8;
+
 /// Axes of the left operand and of the right one, which pair up in order.
 #[derive(Clone)]
 pub struct DotDimensions {
@@ -82,16 +85,20 @@ impl DotGeneral {
         let [rows, columns] = groups.map(|axes| axes.iter().max());
         let is_flipped = columns.is_some() && rows > columns;
         groups.rotate_left(usize::from(is_flipped));
-        let size = |axes: &Vec<usize>| picked(x.shape(), axes).collect::<Shape>().elements();
-        let shape: Shape = picked(x.shape(), batch).chain(groups.map(size)).collect();
+        let size = |axes: &Vec<usize>| elements_along(x.shape(), axes);
+        let shape: Shape = sizes_along(x.shape(), batch).chain(groups.map(size)).collect();
         let merged =
             cx.reshape(&cx.permute(x, [&batch[..], groups[0], groups[1]].concat())?, shape)?;
         if is_flipped { cx.move_axis(&merged, batch.len(), batch.len() + 1) } else { Ok(merged) }
     }
 }
 
-fn picked(shape: &Shape, axes: &[usize]) -> impl Iterator<Item = Dim> {
+fn sizes_along(shape: &Shape, axes: &[usize]) -> impl Iterator<Item = Dim> {
     axes.iter().map(|axis| shape[*axis].clone())
+}
+
+fn elements_along(shape: &Shape, axes: &[usize]) -> Dim {
+    sizes_along(shape, axes).collect::<Shape>().elements()
 }
 
 /// The type of a sum of products of `operands`, which have one dtype.
@@ -130,18 +137,15 @@ impl Primitive for DotGeneral {
         }
         for (role, [left, right]) in [("contracting", contracting), ("batch", batch)] {
             ensure!(
-                picked(&a.shape, left).eq(picked(&b.shape, right)),
+                sizes_along(&a.shape, left).eq(sizes_along(&b.shape, right)),
                 Type,
                 "dot_general needs {role} dimensions of the same sizes, but got the axes {left:?} \
                  of {a} and {right:?} of {b}."
             );
         }
-        let own = |side, x: &Type| -> Shape {
-            numbers.free(side, x.rank()).map(|axis| x.shape[axis].clone()).collect()
-        };
-        let (rows, columns) = (own(0, a), own(1, b));
-        let shape: Shape =
-            picked(&a.shape, &batch[0]).chain(rows.iter().chain(&*columns).cloned()).collect();
+        let rows = numbers.free(0, a.rank()).map(|axis| a.shape[axis].clone());
+        let columns = numbers.free(1, b.rank()).map(|axis| b.shape[axis].clone());
+        let shape: Shape = sizes_along(&a.shape, &batch[0]).chain(rows).chain(columns).collect();
         Ok(vec![product_type(Self::NAME, operands, self.preferred_element_type, shape)?])
     }
 
@@ -192,8 +196,13 @@ impl Primitive for DotGeneral {
         let contracted: Vec<_> = pairs.into_iter().map(|pair| *pair.1).collect();
 
         let known = &cx.convert(known, cotangent.dtype(), known.ty().weak)?;
-        // The factors are ordered so that the operand's last axis is last already.
-        let (pulling, factors, groups) = if free.iter().max() > contracted.iter().max() {
+        // The factors are ordered so that the operand's last axis is last already, unless that
+        // makes rows too short for vectors. Then the operand's own place among them decides.
+        let ends_free = free.iter().max() > contracted.iter().max();
+        let width = elements_along(&ty.shape, if ends_free { &free } else { &contracted });
+        let is_narrow = width.fixed().is_some_and(|width| width < LEAST_COLUMNS);
+        let is_known_first = if is_narrow { side == 1 } else { ends_free };
+        let (pulling, factors, groups) = if is_known_first {
             (pulling.swapped(), [known, cotangent], [&contracted, &free])
         } else {
             (pulling, [cotangent, known], [&free, &contracted])
@@ -203,10 +212,8 @@ impl Primitive for DotGeneral {
             pulled = cx.convert(&pulled, ty.dtype, ty.weak)?;
         }
         let axes = [&numbers.batch[side][..], groups[0], groups[1]].concat();
-        let mut permutation: Vec<_> = (0..axes.len()).collect();
-        permutation.sort_by_key(|at| axes[*at]);
         let mut results = vec![None, None];
-        results[side] = Some(cx.permute(&pulled, permutation)?);
+        results[side] = Some(cx.unpermute(&pulled, &axes)?);
         Ok(results)
     }
 

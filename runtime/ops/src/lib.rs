@@ -4,6 +4,7 @@
 //! This crate knows no Python, no backend and no cache. Transformations and saved models see these
 //! operations whole; [`ferrax_ir::lower`] takes them apart once the target is known.
 
+mod attention;
 mod conv;
 mod dot_general;
 mod fft;
@@ -11,12 +12,15 @@ mod forest;
 pub mod linalg;
 mod patches;
 mod reduce_window;
+mod top_k;
 mod window;
 
+pub use attention::{Attention, Derivative, Mode};
 pub use conv::Conv;
 pub use dot_general::{DotDimensions, DotGeneral};
 pub use ferrax_linalg::Signal;
 pub use fft::Fft;
 pub use forest::ForestPrediction;
 pub use reduce_window::{ArgReduceWindow, ReduceWindow, Reducer, slide};
+pub use top_k::TopK;
 pub use window::Window;

@@ -230,10 +230,14 @@ pub fn bind(
 /// `a @ b` for two matrices of one dtype, which is too common to spend time on parameters.
 #[pyfunction]
 pub fn matrix_product(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> Outcome<Wrapped> {
+    let (cx, left, right) = (current(a.py()), asarray(a, "matmul")?.0, asarray(b, "matmul")?.0);
+    // No Program and no transformation will see this product, so it can be lowered at once.
+    if cx.is_eager() && matches!((&left, &right), (ir::Array::Value(_), ir::Array::Value(_))) {
+        return Ok(Wrapped(cx.matmul(&left, &right)?));
+    }
     let precision = state::resolved()?.options.default_matmul_precision.of_products();
     let op = DotGeneral::new(DotDimensions::of_matrices(2), precision);
-    let (left, right) = (asarray(a, "matmul")?.0, asarray(b, "matmul")?.0);
-    Ok(Wrapped(current(a.py()).apply(op, &[&left, &right])?))
+    Ok(Wrapped(cx.apply(op, &[&left, &right])?))
 }
 
 #[pyfunction]

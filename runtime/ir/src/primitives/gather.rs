@@ -152,6 +152,18 @@ impl Primitive for Gather {
 }
 
 impl Cx {
+    /// The elements of `x` at `indices` along `axis`. The other axes of the two correspond.
+    pub fn take_along(&self, x: &Array, indices: &Array, axis: usize) -> Result<Array> {
+        let (shape, rank) = (indices.shape(), x.rank());
+        let place = |at| match at == axis {
+            true => Ok(indices.clone()),
+            false => self.positions(&shape[at], at, rank),
+        };
+        let places = (0..rank).map(place).collect::<Result<Vec<_>>>()?;
+        let gather = Gather { axes: (0..rank).collect(), window: vec![Dim::ONE; rank] };
+        self.reshape(&self.indexed(gather, &[x], &places)?, shape.clone())
+    }
+
     /// Binds a gather or a scatter.
     pub fn indexed(
         &self,

@@ -103,9 +103,7 @@ impl Primitive for Transpose {
         _: &[Operand],
         cotangents: &[Tangent],
     ) -> Result<Vec<Tangent>> {
-        let mut inverse: Vec<_> = (0..self.permutation.len()).collect();
-        inverse.sort_by_key(|axis| self.permutation[*axis]);
-        Ok(vec![Some(cx.permute(only(cotangents), inverse)?)])
+        Ok(vec![Some(cx.unpermute(only(cotangents), &self.permutation)?)])
     }
 
     fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
@@ -137,6 +135,13 @@ impl Cx {
             return Ok(x.clone());
         }
         self.apply(Transpose { permutation }, &[x])
+    }
+
+    /// Undoes [`permute`](Self::permute): axis `i` goes to the place `permutation[i]`.
+    pub fn unpermute(&self, x: &Array, permutation: &[usize]) -> Result<Array> {
+        let mut inverse: Vec<_> = (0..permutation.len()).collect();
+        inverse.sort_by_key(|axis| permutation[*axis]);
+        self.permute(x, inverse)
     }
 
     /// Both axes must exist.

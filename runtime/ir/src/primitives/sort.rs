@@ -1,9 +1,9 @@
 //! Sorting several arrays together.
 
-use super::{Gather, check_axes, check_kind};
+use super::{check_axes, check_kind};
 use crate::primitive;
 use crate::transform::{Axis, Batched, Dual, batch::bind_spread};
-use crate::{Array, Cx, Dim, Form, Kinds, Op, Primitive, Result, Type, ensure, joined};
+use crate::{Array, Cx, Form, Kinds, Op, Primitive, Result, Type, ensure, joined};
 
 primitive! {
     /// Stable and ascending, by the first `keys` operands in turn.
@@ -38,20 +38,12 @@ impl Primitive for Sort {
 
     fn jvp(&self, cx: &Cx, op: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
         let shape = operands[0].primal.shape();
-        let axes = 0..shape.len();
-        let mut indices: Vec<_> = axes
-            .clone()
-            .map(|axis| cx.positions(&shape[axis], axis, shape.len()))
-            .collect::<Result<_>>()?;
         let mut arrays: Vec<_> = operands.iter().map(|operand| operand.primal.clone()).collect();
-        arrays.push(cx.broadcast(&indices[self.axis], shape)?);
+        arrays
+            .push(cx.broadcast(&cx.positions(&shape[self.axis], self.axis, shape.len())?, shape)?);
         let mut sorted = cx.bind_all(op.clone(), &arrays)?;
-        indices[self.axis] = sorted.swap_remove(operands.len());
-        let reorder = |tangent: &Array| {
-            let gather =
-                Gather { axes: axes.clone().collect(), window: vec![Dim::ONE; shape.len()] };
-            cx.reshape(&cx.indexed(gather, &[tangent], &indices)?, shape.clone())
-        };
+        let order = sorted.swap_remove(operands.len());
+        let reorder = |tangent: &Array| cx.take_along(tangent, &order, self.axis);
         let with_tangent = |(primal, operand): (Array, &Dual)| {
             Ok(Dual { primal, tangent: operand.tangent.as_ref().map(reorder).transpose()? })
         };

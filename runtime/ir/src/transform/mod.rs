@@ -47,12 +47,12 @@ impl Derived {
 }
 
 /// The items whose flag is set.
-pub(crate) fn picked<T: Clone>(items: &[T], flags: &[bool]) -> Vec<T> {
+pub fn picked<T: Clone>(items: &[T], flags: &[bool]) -> Vec<T> {
     items.iter().zip(flags).filter(|(_, flag)| **flag).map(|(item, _)| item.clone()).collect()
 }
 
 /// Undoes [`picked`]: takes from `set` where a flag is set, and from `clear` elsewhere.
-pub(crate) fn merged<T>(
+pub fn merged<T>(
     flags: &[bool],
     set: impl IntoIterator<Item = T>,
     clear: impl IntoIterator<Item = T>,
@@ -62,7 +62,7 @@ pub(crate) fn merged<T>(
 }
 
 /// The items where a flag is set, and `None` elsewhere.
-pub(crate) fn placed<T>(flags: &[bool], items: impl IntoIterator<Item = T>) -> Vec<Option<T>> {
+pub fn placed<T>(flags: &[bool], items: impl IntoIterator<Item = T>) -> Vec<Option<T>> {
     merged(flags, items.into_iter().map(Some), std::iter::repeat_with(|| None))
 }
 
@@ -70,7 +70,7 @@ pub(crate) fn present<T>(items: &[Option<T>]) -> Vec<bool> {
     items.iter().map(Option::is_some).collect()
 }
 
-pub(crate) fn inverted(flags: &[bool]) -> Vec<bool> {
+pub fn inverted(flags: &[bool]) -> Vec<bool> {
     flags.iter().map(|flag| !flag).collect()
 }
 

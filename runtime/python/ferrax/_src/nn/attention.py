@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-from ferrax._core import Array, bind
-from ferrax._src.base.dtypes import finfo
-from ferrax._src.base.shapes import convert, move_axis, reshape
+from ferrax._core import Array, bind_many
+from ferrax._src.base.shapes import convert, reshape
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.common import (
     FLOAT32,
@@ -16,10 +15,9 @@ from ferrax._src.lax.common import (
     widened,
     with_rank,
 )
+from ferrax._src.lax.contraction import precision_name
 from ferrax._src.lax.products import DotDimensionNumbers, dot_general
-from ferrax._src.nn.normalizations import logsumexp, softmax
 from ferrax._src.numpy import api as jnp
-from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.fused import fused
 
 _NAME = "dot_product_attention"
@@ -32,11 +30,12 @@ def _rank_4(name: str, x: ArrayLike) -> Array:
     return with_rank(x, 4)
 
 
-def _within(position: Array, lengths: ArrayLike, batch: int) -> Array:
-    lengths = jnp.asarray(lengths)
+def _within(lengths: ArrayLike, x: Array, axis: int) -> Array:
+    """Which positions of `x` lie within the length of their sequence, along `axis` of four."""
+    lengths, (batch, size, *_) = jnp.asarray(lengths), x.shape
     if lengths.shape != (batch,) or lengths.dtype.kind not in "iu":
         raise ValueError(f"{_NAME} needs {batch} integers for lengths, but got {lengths.aval}.")
-    return position < along(lengths, 0, 4)
+    return along(positions(size, INT32), axis, 4) < along(lengths, 0, 4)
 
 
 @fused("is_causal", "local_window_size", "implementation", "return_residual")
@@ -60,48 +59,45 @@ def dot_product_attention(
     Operands are (batch, position, head, feature), with or without the batch; groups of query heads
     may share a key head. `bias` and `mask` broadcast to (batch, head, query, key). With
     `return_residual`, the logarithm of each softmax's denominator is returned too.
+
+    Long sequences go in blocks, as do their derivatives, so their scores are never all stored.
     """
     if implementation not in (None, "xla"):
         raise NotImplementedError(f"{_NAME} does not support implementation={implementation!r}.")
     q, k, v = _rank_4("query", query), _rank_4("key", key), _rank_4("value", value)
-    (batch, queries, heads, features), (_, keys, shared, _) = q.shape, k.shape
-    same_sizes = k.shape == v.shape == (batch, keys, shared, features)
-    if not (same_sizes and shared and heads % shared == 0 and q.dtype == k.dtype == v.dtype):
+    if not (q.shape[0] == k.shape[0] == v.shape[0] and q.dtype == k.dtype == v.dtype):
         raise ValueError(f"{_NAME} cannot match query {q.aval}, key {k.aval} and value {v.aval}.")
-    wide, grouped = widened(q.dtype), (batch, shared, heads // shared * queries)
-    q = reshape(move_axis(q, 2, 1), (*grouped, features))
-    logits = dot_general(q, k, (((3,), (3,)), ((0, 1), (0, 2))), preferred_element_type=wide)
-    logits = reshape(logits, (batch, heads, queries, keys))
-    logits *= jnp.asarray(1 / math.sqrt(features) if scale is None else scale, wide)
+    wide = widened(q.dtype)
+    factor = jnp.asarray(1 / math.sqrt(q.shape[3]) if scale is None else scale, wide)
+    others = [_rank_4("scale", factor)]
     if bias is not None:
-        logits = convert(logits + _rank_4("bias", bias), wide)
-
-    row, column = along(positions(queries, INT32), 2, 4), along(positions(keys, INT32), 3, 4)
-    conditions = [] if mask is None else [_rank_4("mask", mask)]
-    if conditions and conditions[0].dtype.kind != "b":
-        raise ValueError(f"{_NAME} needs a mask of bools, but got {conditions[0].dtype}.")
-    if is_causal:
-        conditions.append(column <= row)
-    if (window := local_window_size) is not None:
-        before, after = (window, window) if isinstance(window, int) else window
-        conditions.append((row - before <= column) & (column <= row + after))
-    for position, lengths in ((row, query_seq_lengths), (column, key_value_seq_lengths)):
-        if lengths is not None:
-            conditions.append(_within(position, lengths, batch))
-    for condition in conditions:
-        # Finite, so that a query which may see nothing gets an average instead of NaN.
-        logits = pick(condition, logits, -0.7 * float(finfo(FLOAT32).max))
-
-    weights = reshape(convert(softmax(logits), v.dtype), (*grouped, keys))
-    result = reshape(bind("matmul", weights, move_axis(v, 2, 1)), (batch, heads, queries, features))
+        terms = _rank_4("bias", bias)
+        others.append(convert(terms, wide) if terms.dtype.kind == "b" else terms)
+    if mask is not None:
+        others.append(_rank_4("mask", mask))
+        if others[-1].dtype.kind != "b":
+            raise ValueError(f"{_NAME} needs a mask of bools, but got {others[-1].dtype}.")
+    if key_value_seq_lengths is not None:
+        others.append(_within(key_value_seq_lengths, k, 3))
     if query_seq_lengths is not None:
-        result = pick(_within(row, query_seq_lengths, batch), result, 0)
+        others.append(_within(query_seq_lengths, q, 2))
+    window = local_window_size
+    result, *residual = bind_many(
+        "attention",
+        q,
+        k,
+        v,
+        *others,
+        is_causal=bool(is_causal),
+        local_window_size=window if isinstance(window, tuple | list | None) else (window, window),
+        precision=precision_name(None),
+        return_residual=bool(return_residual),
+    )
+    if query_seq_lengths is not None:
+        result = pick(_within(query_seq_lengths, q, 1), result, 0)
     shape = jnp.shape(query)
-    result = reshape(move_axis(result, 1, 2), shape)
-    if not return_residual:
-        return result
-    residual = convert(stop_gradient(logsumexp(logits, -1)), v.dtype)
-    return result, reshape(move_axis(residual, 1, 2), shape[:-1])
+    result = reshape(result, shape)
+    return (result, reshape(residual[0], shape[:-1])) if residual else result
 
 
 def _scaled(x: Array, scales: Array, dtype: Any) -> Array:
