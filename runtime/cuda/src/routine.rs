@@ -36,7 +36,7 @@ pub enum LaunchWord {
 /// How the items `0..extent` are dealt out. A kernel's last two parameters are the first item of
 /// its launch, and the end of them.
 #[derive(Clone, Copy, Debug)]
-pub struct Span {
+pub struct LaunchSpan {
     pub extent: usize,
     pub threads: usize,
     pub per_block: usize,
@@ -46,7 +46,7 @@ pub struct Span {
     pub work: u64,
 }
 
-impl Span {
+impl LaunchSpan {
     pub fn parallel(extent: usize, threads: usize, per_block: usize, work: u64) -> Self {
         // Never so few blocks that most of the GPU would idle.
         let blocks = (LAUNCH_WORK / work.max(1) / per_block as u64).clamp(256, MOST_BLOCKS as u64);
@@ -55,7 +55,7 @@ impl Span {
 }
 
 pub enum RoutinePart {
-    Launch { source: usize, words: Vec<LaunchWord>, span: Span },
+    Launch { source: usize, words: Vec<LaunchWord>, span: LaunchSpan },
     Multiply(Gemm, [LaunchWord; 3]),
 }
 
@@ -72,7 +72,7 @@ impl StepRoutine {
         LaunchWord::Temporary(self.temporaries.len() - 1)
     }
 
-    pub fn launch(&mut self, source: usize, words: impl Into<Vec<LaunchWord>>, span: Span) {
+    pub fn launch(&mut self, source: usize, words: impl Into<Vec<LaunchWord>>, span: LaunchSpan) {
         self.stages.push(RoutinePart::Launch { source, words: words.into(), span });
     }
 }

@@ -9,14 +9,14 @@ use ferrax_ir::{Combine, DType, Kinds, Result, ensure, joined, row_major};
 
 use super::scalar::type_name;
 use crate::blas::{Gemm, Matrices};
-use crate::routine::{KernelSources, LaunchWord, RoutinePart, Span, StepRoutine};
+use crate::routine::{KernelSources, LaunchSpan, LaunchWord, RoutinePart, StepRoutine};
 
 /// In a block: eight warps, so that several blocks share a multiprocessor.
 const THREADS: usize = 256;
 
 /// One thread for each item.
-fn each(items: usize, work: usize) -> Span {
-    Span::parallel(items, THREADS, THREADS, work as u64)
+fn each(items: usize, work: usize) -> LaunchSpan {
+    LaunchSpan::parallel(items, THREADS, THREADS, work as u64)
 }
 
 fn constants(values: &[(&str, i64)]) -> String {
@@ -186,7 +186,7 @@ pub fn cumulative(
     let (source, mut routine) = (sources.add(text), StepRoutine::default());
     let totals = routine.temporary(lines * (chunks - 1) * total.bytes());
     for (finishing, chunks) in [(0, chunks - 1), (1, chunks)] {
-        let span = Span::parallel(lines * chunks, THREADS, THREADS / team, 16 * chunk as u64);
+        let span = LaunchSpan::parallel(lines * chunks, THREADS, THREADS / team, 16 * chunk as u64);
         routine.launch(
             source,
             [LaunchWord::Array(0), LaunchWord::Array(1), totals, LaunchWord::Number(finishing)],
@@ -277,8 +277,12 @@ pub fn sort(
     let (source, records) = (sources.add(text), lines * padded);
     let mut from = routine.temporary(if padded > run { 4 * words * records } else { 0 });
     let mut to = routine.temporary(4 * words * records);
-    let tiles =
-        Span::parallel(records.div_ceil(tile), (tile / 2).clamp(1, THREADS), 1, 1024 * tile as u64);
+    let tiles = LaunchSpan::parallel(
+        records.div_ceil(tile),
+        (tile / 2).clamp(1, THREADS),
+        1,
+        1024 * tile as u64,
+    );
     let widths = std::iter::successors(Some(run), |width| Some(2 * width))
         .take_while(|&width| width < padded);
     let merges = widths.map(|width| (width as u64, each(records / MERGED, 1024)));

@@ -7,7 +7,7 @@
 use ferrax_compiler::kernel::{Address, Grid, Inst, Kernel};
 use ferrax_ir::scalar::{BinaryOp, Reg};
 
-use crate::routine::Span;
+use crate::routine::LaunchSpan;
 
 /// Threads: eight warps, so that several blocks share a multiprocessor.
 const BLOCK: usize = 256;
@@ -44,7 +44,7 @@ pub struct TeamShape {
     /// Of one team, and whether it is in shared memory.
     pub scratch_bytes: usize,
     pub is_shared: bool,
-    pub span: Span,
+    pub span: LaunchSpan,
 }
 
 pub fn access(inst: &Inst) -> Option<&Address> {
@@ -172,7 +172,7 @@ impl TeamShape {
             let (team, per_team) =
                 (useful.min(WIDEST_BLOCK), (SERIAL_WORK / grid.work.max(1)).max(1) as usize);
             let work = grid.work.saturating_mul(SERIAL_SLOWDOWN);
-            let span = Span {
+            let span = LaunchSpan {
                 extent: grid.extent,
                 threads: team,
                 per_block: per_team,
@@ -196,7 +196,7 @@ impl TeamShape {
         if is_shared && scratch_bytes > 0 {
             teams = teams.min(SHARED_BYTES / scratch_bytes);
         }
-        let mut span = Span::parallel(grid.extent, team * teams, teams * per_team, grid.work);
+        let mut span = LaunchSpan::parallel(grid.extent, team * teams, teams * per_team, grid.work);
         if !is_shared {
             span.per_launch = span
                 .per_launch
