@@ -151,7 +151,7 @@ def test_the_derivative_of_nested_calls_grows_with_their_depth():
         program = fx.make_jaxpr(fx.grad(f))(1.0)._staged.program
         return program.primitives().count("call"), len(program.primitives())
 
-    (few_calls, short), (many_calls, long) = size(10), size(40)
+    (few_calls, short), (many_calls, long) = size(10), size(100)
     # Every call that stayed would hand on the residuals of all those inside it.
     assert many_calls == few_calls
-    assert long < 4 * short
+    assert long < 10 * short

@@ -116,41 +116,37 @@ class Jitted(_core.Dispatcher):
             return function(*args, **kwargs)
 
         subject = Subject("jit", function, lambda: parts.leaf_names(function))
-        return stage(subject, Flat(call, pytrees.structure(tuple(types)), subject.name), types)
+        flat = Flat(call, pytrees.structure(tuple(types)), subject.name)
+        return Staged(_core.trace(subject, flat, types), flat.out_tree)
 
     def _stage_watched(self, record: TraceRecord) -> tuple[Staged, Watch]:
-        parts, types, _ = record
-        return self._watcher.trace(self.__wrapped__, parts, lambda: self._stage(parts, types))
+        with self._watcher.tracing(self.__wrapped__, record.parts) as watch:
+            return self._stage(record.parts, record.types), watch
 
-    def _obtain(self, record: TraceRecord) -> tuple[Staged, Watch]:
-        """A trace that is right for now, and what says for how long."""
+    def _shelf(self, record: TraceRecord) -> tuple[Shelf | None, bool]:
+        """Where traces are shared, and whether that is among the copies from a pickle."""
         if self._arrival and self._arrival.watch.holds():
-            return self._obtain_among_copies(record, self._arrival.shelf)
+            return self._arrival.shelf, True
         is_plain = self._options.specs is None
-        shelf = shared_traces.shelf_of(self.__wrapped__, record) if is_plain else None
-        if shelf and (shared := shelf.find(record)):
-            return shared
-        staged, watch = self._stage_watched(record)
-        if shelf:
-            shelf.keep(record, staged, watch)
-        return staged, watch
-
-    def _obtain_among_copies(self, record: TraceRecord, shelf: Shelf) -> tuple[Staged, Watch]:
-        if shared := shelf.find(record):
-            return shared[0], self._watcher.watch(self.__wrapped__, record.parts)
-        staged, watch = self._stage_watched(record)
-        # A callback acts on the objects of its own copy.
-        if "callback" not in staged.program.primitives():
-            shelf.keep(record, staged, watch, self.__wrapped__)
-        return staged, watch
+        return shared_traces.shelf_of(self.__wrapped__, record) if is_plain else None, False
 
     def _trace(
         self, parts: Any, types: list[ShapedArray], stale: history.Trace | None
     ) -> tuple[Any, ...]:
+        # Each call between here and the user's function counts against Python's recursion limit,
+        # once for each level of nested jitted functions.
         parts = Parts(*parts)
         record = TraceRecord.now(parts, types)
         changes = self._watcher.changes(stale.watch, parts) if stale else []
-        staged, watch = self._obtain(record)
+        shelf, is_copy = self._shelf(record)
+        if shelf and (shared := shelf.find(record)):
+            staged = shared[0]
+            watch = self._watcher.watch(self.__wrapped__, parts) if is_copy else shared[1]
+        else:
+            staged, watch = self._stage_watched(record)
+            # A callback acts on the objects of its own copy.
+            if shelf and not (is_copy and "callback" in staged.program.primitives()):
+                shelf.keep(record, staged, watch, self.__wrapped__ if is_copy else None)
         trace = self._history.add(self.__wrapped__, record, watch, changes)
         donated = self._donated_leaves(parts, types, staged.out_types)
         return staged.program, staged.out_tree, donated, trace

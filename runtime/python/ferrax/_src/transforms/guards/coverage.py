@@ -4,17 +4,17 @@ It uses Python's tracing hook, which slows the trace and belongs to a debugger i
 it is kept for a function that is traced again and again, and guards never rely on having it.
 """
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 from ferrax._src.transforms.custom_rules import _Custom
 from ferrax._src.transforms.guards import origins
 from ferrax._src.transforms.guards.bytecode import Steps
 from ferrax._src.transforms.guards.origins import LIBRARY, USER
 
-T = TypeVar("T")
 Tracer = Callable[[FrameType, str, Any], Any]
 
 _HANDS_TO_THREADS = {"Thread.start", "ThreadPoolExecutor.submit", "ApplyResult.get"}
@@ -31,22 +31,24 @@ class Coverage:
         """The classes of the arguments of library code, which can read any of their fields."""
         self.is_partial = False
         """Whether functions can matter that did not run here, as derivative rules do."""
+        self.is_whole = False
+        """Whether all that ran was recorded."""
 
     def ran(self, code: CodeType) -> Steps | None:
         return frozenset(self.steps.get(code, ())) or None
 
-    def record(self, work: Callable[[], T]) -> tuple[T, bool]:
-        """Run `work`, and say whether all of it was recorded."""
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
         tracer = self._on_call
         # Python 3.12 reports instructions only if some frame asked for them before the hook is set.
         sys._getframe().f_trace_opcodes = True
         sys.settrace(tracer)
         try:
-            result = work()
+            yield
         finally:
             if is_whole := sys.gettrace() is tracer:
                 sys.settrace(None)
-        return result, is_whole and bool(self.steps) and all(self.steps.values())
+        self.is_whole = is_whole and bool(self.steps) and all(self.steps.values())
 
     def _on_call(self, frame: FrameType, _event: str, _argument: Any) -> Tracer | None:
         code = frame.f_code

@@ -1,12 +1,12 @@
 """When a jitted function's guards are made anew, shared, or narrowed to the code that ran."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 from ferrax._src.transforms.guards.watch import Call, Unwatched, Watch
 from ferrax._src.transforms.signature import Difference, Parts
-from ferrax._src.transforms.staging import Staged
 
 # Each survey covers the jitted functions inside, so a long chain of them would be quadratic.
 _DEEPEST_SURVEY = 8
@@ -49,27 +49,22 @@ class Watcher:
             last = self._last = Watch(function, call)
         return last
 
-    def trace(
-        self, function: Any, parts: Parts, stage: Callable[[], Staged]
-    ) -> tuple[Staged, Watch]:
+    @contextlib.contextmanager
+    def tracing(self, function: Any, parts: Parts) -> Iterator[Watch]:
+        """The watch of the trace that is made inside."""
         depth = _nesting.depth
         if not depth:
             _nesting.outermost = object()
         try:
             _nesting.depth = depth + 1
-            if depth < _DEEPEST_SURVEY or self._skipped_in is _nesting.outermost:
-                return self._trace(function, parts, stage)
-            # The outer guards cover this trace. It gets its own only if it is called again.
-            self._skipped_in = _nesting.outermost
-            return stage(), Unwatched(function, None)
+            if depth >= _DEEPEST_SURVEY and self._skipped_in is not _nesting.outermost:
+                # The outer guards cover this trace. It gets its own only if it is called again.
+                self._skipped_in = _nesting.outermost
+                yield Unwatched(function, None)
+                return
+            is_doubted, self._is_doubted = self._is_doubted, False
+            watch = Watch(function, Call.of(parts)) if is_doubted else self.watch(function, parts)
+            with watch.tracing_narrowly() if is_doubted else watch.tracing():
+                yield watch
         finally:
             _nesting.depth = depth
-
-    def _trace(
-        self, function: Any, parts: Parts, stage: Callable[[], Staged]
-    ) -> tuple[Staged, Watch]:
-        if not self._is_doubted:
-            watch = self.watch(function, parts)
-            return watch.trace(stage), watch
-        self._is_doubted, watch = False, Watch(function, Call.of(parts))
-        return watch.trace_narrowly(stage), watch

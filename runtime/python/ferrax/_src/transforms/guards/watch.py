@@ -1,11 +1,12 @@
 """The guards of one trace: making them, and saying which of them fail."""
 
+import contextlib
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from ferrax import _core
 from ferrax._src.base.sites import name_of, running_shell
@@ -16,8 +17,6 @@ from ferrax._src.transforms.guards.places import MISSING, Guard, Place, is_const
 from ferrax._src.transforms.guards.survey import Survey
 from ferrax._src.transforms.guards.values import Constant, Value
 from ferrax._src.transforms.signature import Difference, Parts
-
-T = TypeVar("T")
 
 # Less than a thread needs to wake up and take the interpreter's lock.
 _IDLE_SECONDS = 10e-6
@@ -111,11 +110,14 @@ class Watch(_core.Guards):
     def _failing(self) -> set[str]:
         return {self._notes[at].label for at, _ in self._failures(())}
 
-    def trace_narrowly(self, stage: Callable[[], T]) -> T:
-        """Like `trace`, and then guard only what the code that ran can read. That makes this the
+    @contextlib.contextmanager
+    def tracing_narrowly(self) -> Iterator[None]:
+        """Like `tracing`, and then guard only what the code that ran can read. That makes this the
         watch of one signature."""
         if sys.gettrace() or not self.holds():
-            return self.trace(stage)
+            with self.tracing():
+                yield
+            return
         coverage = Coverage()
         for wrapper in _survey(self._function(), self.call, None).contents.wrappers:
             # The code behind a cache does not run, and yet matters.
@@ -124,18 +126,19 @@ class Watch(_core.Guards):
             elif hasattr(wrapper, "cache_clear"):
                 code = getattr(wrapper.__wrapped__, "__code__", None)
                 coverage.is_partial |= code is None or origins.of_code(code) is origins.USER
-        result, is_whole = self.trace(lambda: coverage.record(stage))
-        if is_whole and self.holds():
+        with self.tracing(), coverage.recording():
+            yield
+        if coverage.is_whole and self.holds():
             self.coverage = coverage
             self._refresh()
-        return result
 
-    def trace(self, stage: Callable[[], T]) -> T:
-        """Run `stage`, and accept what it changes. Other traces that change the same places accept
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """Accept what the trace inside changes. Other traces that change the same places accept
         that too, or else each would forever set the others off."""
         others = [other for other in _writers or () if other is not self and other.holds()]
         elsewhere = _seconds_in_other_threads() if threading.active_count() > 1 else None
-        result = stage()
+        yield
         was_alone = elsewhere is None or _seconds_in_other_threads() - elsewhere < _IDLE_SECONDS
         # What another thread changed meanwhile may have been read before the change.
         if (self._has_writes or was_alone) and not self.holds():
@@ -145,7 +148,6 @@ class Watch(_core.Guards):
         for other in others:
             if (failing := other._failing()) and failing <= other._written:
                 other._refresh()
-        return result
 
 
 class Unwatched(Watch):
