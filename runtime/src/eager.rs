@@ -32,8 +32,9 @@ impl Evaluator for Eager {
         Self::compute(op, operands)
     }
 
-    fn update(&self, op: &Op, operands: &[&Array], _: &Site) -> Result<Vec<Array>> {
-        crate::refs::update(op, operands)
+    fn update(&self, op: &Op, operands: &[&Array], site: &Site) -> Result<Vec<Array>> {
+        let update = || crate::refs::update(op, operands);
+        if probe::is_on() { probe::evaluate(op, operands, site, update) } else { update() }
     }
 }
 

@@ -10,11 +10,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use ferrax_ir::backend::{Input, Trust};
 use ferrax_ir::primitives::Call;
-use ferrax_ir::refs::{Claim, CommitFlag, discharge};
-use ferrax_ir::{Array, Error, KeyBytes, Lru, Op, Program, Result, Value};
+use ferrax_ir::refs::{Claim, CommitFlag, Trial, discharge};
+use ferrax_ir::{Array, Error, KeyBytes, Lru, Number, Op, Program, Result, Value};
 
 use crate::eager::program_of;
-use crate::{Compiled, Finally};
+use crate::{Compiled, Finally, uses_gpus};
 
 /// A program indexes its refs in few ways, beside the number of its eager operations.
 const UPDATES: usize = 256;
@@ -68,7 +68,6 @@ pub fn run(
     in_place: bool,
 ) -> Result<(Vec<Value>, Writes)> {
     let (discharged, refs) = discharge(program, refs)?;
-    let compiled = Compiled::of(&discharged.program)?;
     let cells = || {
         refs.iter().zip(&discharged.written).filter_map(|(ref_, &is_written)| match ref_ {
             Array::Ref(cell) => Some((cell, is_written)),
@@ -89,6 +88,9 @@ pub fn run(
     let claimed = claim.contents().map(entrust);
     let mut inputs: Vec<_> =
         claimed.chain(inputs).chain(read.iter().map(Input::Borrowed)).collect();
+    let bytes = claim.contents().map(|value| value.ty().bytes()).sum();
+    let bounded = if in_place { bounded(&discharged.program, bytes, &inputs)? } else { None };
+    let compiled = Compiled::of(bounded.as_ref().unwrap_or(&discharged.program))?;
     let mut outer = RUNNING.replace(Some((flag.clone(), None)));
     let restore = Finally(|| drop(RUNNING.replace(outer.take())));
     let results = compiled.run(&mut inputs);
@@ -102,6 +104,21 @@ pub fn run(
     }
     claim.fulfil(contents);
     held.map_or(Ok((results, Writes::NONE)), Err)
+}
+
+/// `program` with a bound on its loops, if that is cheap to find and spares a copy of `bytes`.
+fn bounded(program: &Program, bytes: usize, inputs: &[Input<'_>]) -> Result<Option<Arc<Program>>> {
+    // A GPU copies far faster than it can be asked about each step.
+    if program.depth() == 0 || uses_gpus() {
+        return Ok(None);
+    }
+    let trial = program.derived("trial", || Trial::of(program, bytes), |_| true)?;
+    let Some(trial) = &*trial else { return Ok(None) };
+    let mut lent: Vec<_> = inputs.iter().map(|input| Input::Borrowed(input.value())).collect();
+    match Compiled::of(&trial.program)?.run(&mut lent)?[0].item() {
+        Some(Number::Int(steps)) => trial.bounded(steps as usize),
+        _ => Ok(None),
+    }
 }
 
 #[derive(Default)]

@@ -142,6 +142,18 @@ def test_only_donated_memory_is_overwritten():
     assert_array_equal(reused, kept)
 
 
+def test_a_ref_is_updated_in_place():
+    x = on_gpu()
+    ref, expected = fx.new_ref(x), X.copy()
+    ref[1] = expected[1] = 9
+    address = ref.unsafe_buffer_pointer()
+    fx.jit(lambda ref: ref.addupdate(1, 0))(ref)
+    expected[0] += 1
+    assert ref.unsafe_buffer_pointer() == address and ref[...].device == x.device
+    assert_array_equal(ref[...], expected)
+    assert_array_equal(x, X)
+
+
 def test_callbacks_keep_their_order_and_may_use_the_gpu():
     seen = []
 

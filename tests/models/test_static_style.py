@@ -183,6 +183,16 @@ def test_training_with_refs(program):
     assert program.run({"x": np.eye(2)}, [y])[0].tolist() == [1.75, 3.5]
 
 
+def test_a_ref_made_under_vmap_is_no_parameter(program):
+    def total(row):
+        ref = fx.new_ref(0.0)
+        ref[...] += row.sum()
+        return fx.freeze(ref)
+
+    y = fx.vmap(total)(static.data("x", [2, 2]))
+    assert program.run({"x": [[1, 2], [3, 4]]}, [y])[0].tolist() == [3, 7]
+
+
 def test_a_ref_is_read_at_each_run():
     program, v = fx.Program(), fx.new_ref(1.0)
     with static.program_guard(program):

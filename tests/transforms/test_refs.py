@@ -82,6 +82,18 @@ def test_types():
     assert fx.random.key_data(key[1]).tolist() == [0, 3]
 
 
+def test_refs_of_every_kind_of_number_and_of_no_elements():
+    flags, half, pair, none = (
+        fx.new_ref(jnp.zeros(size, dtype))
+        for size, dtype in [(2, bool), (2, "bfloat16"), (2, "complex64"), ((0, 2), "uint8")]
+    )
+    flags[0], pair[1], none[...] = True, 1j, 200
+    half.addupdate(1.5, jnp.array([1, 1]))
+    lax.scan(lambda _, row: (None, row.addupdate(1)), None, none)
+    found = [ref[...].tolist() for ref in (flags, half, pair, none)]
+    assert found == [[True, False], [0, 3], [0, 1j], []]
+
+
 def test_a_program_shows_its_refs_and_compiles_ahead_of_time():
     total = fx.new_ref(0.0)
 
@@ -109,6 +121,9 @@ def test_a_trace_serves_each_ref_of_its_type():
     one, other = fx.new_ref(1), fx.new_ref(10)
     bump(one), bump(other), bump(one)
     assert (one[...], other[...], bump._cache_size()) == (3, 11, 1)
+    read = fx.jit(lambda x: x[...])
+    read(one[...]), read(one)
+    assert "int32[] -> Ref{int32[]}" in read.explain()
 
 
 @each_way
@@ -293,6 +308,32 @@ def test_a_checkpoint_writes_once_and_recomputes_from_what_it_read():
 
     assert_same(fx.grad(f)(1.0), np.float32(2 * np.cos(2)))
     assert ref[...] == 3
+
+
+@pytest.mark.parametrize("is_jitted", [False, True])
+def test_a_ref_without_gradients(is_jitted):
+    def run(lib, x):
+        def f(x, outer):
+            inner = lib.new_ref(x, kind="no_grad_no_remat")
+            inner[...] *= x
+            outer[...] += x * x
+            return x * inner[...] * outer[...]
+
+        outer = lib.new_ref(x, kind="no_grad_no_remat")
+        return lib.grad(lib.jit(f) if is_jitted else f)(x, outer), outer[...]
+
+    agree(run, np.float32(2))
+
+
+def test_a_saved_model_keeps_what_its_refs_held_even_for_its_rules(tmp_path):
+    weight, scale = fx.new_ref(2.0), fx.new_ref(3.0)
+    times = fx.custom_vjp(lambda x: x * weight[...])
+    times.defvjp(lambda x: (times(x), None), lambda _, g: (g * scale[...] * weight[...],))
+    program = fx.trace_program(lambda x: times(x).sum(), fx.Spec((None,)))
+    fx.save_inference_model(tmp_path / "m", program.feed_vars, program.fetch_vars, program=program)
+    weight[...], scale[...] = 5.0, 7.0
+    loaded, x = fx.load_inference_model(tmp_path / "m")[0], jnp.ones(1)
+    assert (loaded(x), fx.grad(loaded)(x), program(x), fx.grad(program)(x)) == (2, 6, 5, 35)
 
 
 def test_weights_that_a_loop_reads_from_a_ref_are_kept_once():

@@ -1,6 +1,8 @@
 """Refs are updated in place, and yet nothing that was read from them changes, or is lost."""
 
 import contextlib
+import random
+import signal
 import threading
 
 import ferrax as fx
@@ -14,6 +16,14 @@ ROWS, COLUMNS = 2048, 512
 
 def loop(step):
     return lambda ref, i: lax.fori_loop(0, 3, lambda j, _: step(ref, i + j), None)
+
+
+def counted(step):
+    def run(ref, i):
+        lax.while_loop(lambda j: j < 2 * i, lambda j: (step(ref, j), j + 1)[1], 0)
+        lax.fori_loop(0, jnp.int32(1) * i, lambda j, _: step(ref, j), None)
+
+    return run
 
 
 def branch(step):
@@ -62,6 +72,8 @@ UPDATES = {
     "write_then_read": write_then_read,
     "loop": loop(row),
     "loop_of_exchanges": loop(exchange),
+    "while": counted(row),
+    "while_of_loops": counted(branch(loop(element))),
     "branch": branch(element),
     "nested": loop(branch(loop(fx.jit(row)))),
     "checkpoint": fx.checkpoint(row),
@@ -98,6 +110,50 @@ def test_an_update_keeps_the_buffer_unless_that_was_read(update, way):
 
 def uniform_rows():
     return jnp.arange(ROWS * COLUMNS, dtype="float32").reshape(ROWS, COLUMNS) % 1000
+
+
+@pytest.mark.parametrize("steps", [0, 1, 64, 65, 256, 257, 300])
+def test_a_while_loop_takes_its_steps_whether_or_not_it_is_bounded(steps):
+    @fx.jit
+    def f(n):
+        last = lax.while_loop(lambda i: i < n, lambda i: (row(ref, i), i + 1)[1], 0)
+        return lax.while_loop(
+            lambda i: i > n - 2, lambda i: (ref.addupdate(5, (-1, 0)), i - 1)[1], last
+        )
+
+    ref = fx.new_ref(jnp.zeros((ROWS, COLUMNS)))
+    assert f(steps) == steps - 2
+    assert ref[:, 0].tolist() == [1] * steps + [0] * (ROWS - steps - 1) + [10]
+
+
+@pytest.mark.parametrize("way", ["element", "all", "loop", "endless"])
+def test_stop_leaves_large_refs_whole_and_in_step(way):
+    big, count = fx.new_ref(jnp.zeros((ROWS, COLUMNS))), fx.new_ref(0.0)
+
+    @fx.jit
+    def step(n):
+        if way == "element":
+            big[5, 5] += 1
+        elif way == "all":
+            big[...] += 1
+        else:
+            lax.while_loop(lambda i: i != n, lambda i: (big.addupdate(0.25, 5), (i + 1) % 8)[1], 0)
+        count[...] += 1
+
+    step(4)
+    moments = random.Random(0)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(3 if way == "endless" else 20):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 3e-3), 0.5)
+                while True:
+                    step(9 if way == "endless" else 4)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            assert big[5, 5] == count[...] and big[-1, -1] == count[...] * (way == "all")
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 def test_a_failing_call_leaves_every_ref_as_it_was():

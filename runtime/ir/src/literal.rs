@@ -98,7 +98,7 @@ impl Literal {
     pub fn new(number: impl Into<Number>, dtype: DType, weak: bool) -> Self {
         let bits = number.into().to_bits(dtype);
         Self {
-            ty: Type { dtype, shape: Shape::SCALAR, weak, is_ref: false },
+            ty: Type { weak, ..Type::new(dtype, Shape::SCALAR) },
             words: [bits as u64, (bits >> 64) as u64],
         }
     }

@@ -157,10 +157,8 @@ fields! {
         Param::Program(program) => Some(program.0.clone()), named if Program::has_named_size(program);
     Type: |ty| Param::List(vec![ty.dtype.to_param(), ty.shape.to_param(), ty.weak.to_param()]),
         Param::List(parts) => Some(Type {
-            dtype: Field::from_param(parts.first()?)?,
-            shape: Field::from_param(parts.get(1)?)?,
             weak: Field::from_param(parts.get(2)?)?,
-            is_ref: false,
+            ..Type::new(Field::from_param(parts.first()?)?, Shape::from_param(parts.get(1)?)?)
         }), named if ty.shape.has_named_size();
 }
 

@@ -139,19 +139,22 @@ pub struct Type {
     pub weak: bool,
     /// Of a [ref](crate::refs) that holds such an array.
     pub is_ref: bool,
+    /// Of a ref that is written without derivatives. Its callers see to that, by stopping them.
+    pub no_grad: bool,
 }
 
-/// The two flags share a byte, since every call of a jitted function hashes its arguments' types.
+/// The flags share a byte, since every call of a jitted function hashes its arguments' types.
 impl Hash for Type {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.dtype, &self.shape, u8::from(self.weak) | u8::from(self.is_ref) << 1).hash(state);
+        let flags = u8::from(self.weak) | u8::from(self.is_ref) << 1 | u8::from(self.no_grad) << 2;
+        (self.dtype, &self.shape, flags).hash(state);
     }
 }
 
 impl Type {
     pub fn new(dtype: DType, shape: impl Into<Shape>) -> Self {
-        Self { dtype, shape: shape.into(), weak: false, is_ref: false }
+        Self { dtype, shape: shape.into(), weak: false, is_ref: false, no_grad: false }
     }
 
     pub fn rank(&self) -> usize {
@@ -172,13 +175,13 @@ impl Type {
     }
 
     /// The type of a ref that holds such an array.
-    pub fn as_ref_type(&self) -> Self {
-        Self { weak: false, is_ref: true, ..self.clone() }
+    pub fn as_ref_type(&self, no_grad: bool) -> Self {
+        Self { weak: false, is_ref: true, no_grad, ..self.clone() }
     }
 
     /// The type of what such a ref holds.
     pub fn contents(&self) -> Self {
-        Self { is_ref: false, ..self.clone() }
+        Self { is_ref: false, no_grad: false, ..self.clone() }
     }
 
     /// For a ref, that of its contents.

@@ -117,7 +117,7 @@ pub fn product_type(
         operands[0]
     );
     shape.check()?;
-    Ok(Type { dtype, shape, weak: all_weak(operands) && preferred.is_none(), is_ref: false })
+    Ok(Type { weak: all_weak(operands) && preferred.is_none(), ..Type::new(dtype, shape) })
 }
 
 impl Primitive for DotGeneral {

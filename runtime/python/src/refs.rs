@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use ferrax_runtime::ir::refs::{self, AddUpdate, Shadow, Swap};
+use ferrax_runtime::ir::refs::{self, AddUpdate, RefOptions, Shadow, Swap};
 use ferrax_runtime::ir::{self, Op};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -119,9 +119,15 @@ impl RefBase {
 
 /// Backward rules that keep the new ref get its `origin`, if it has one.
 #[pyfunction]
-#[pyo3(signature = (contents, origin = None))]
-pub fn new_ref(py: Python<'_>, contents: Operand, origin: Option<&RefBase>) -> Outcome<Wrapped> {
-    Ok(Wrapped(current(py).new_ref(&contents.0, origin.map(|ref_| &ref_.0))?))
+#[pyo3(signature = (contents, no_grad, origin = None))]
+pub fn new_ref(
+    py: Python<'_>,
+    contents: Operand,
+    no_grad: bool,
+    origin: Option<&RefBase>,
+) -> Outcome<Wrapped> {
+    let options = RefOptions { origin: origin.map(|ref_| &ref_.0), no_grad, is_final: false };
+    Ok(Wrapped(current(py).new_ref(&contents.0, options)?))
 }
 
 /// Gives each ref its new contents. No signal handler runs between two of them.

@@ -76,7 +76,7 @@ impl ArrayType {
     fn new(shape: Vec<Size>, dtype: Element, weak_type: bool) -> Outcome<Self> {
         let shape: Shape = shape.into_iter().map(|size| size.0).collect();
         shape.check()?;
-        Ok(Self(Type { dtype: dtype.0, shape, weak: weak_type, is_ref: false }))
+        Ok(Self(Type { weak: weak_type, ..Type::new(dtype.0, shape) }))
     }
 
     #[getter]
@@ -116,8 +116,14 @@ impl ArrayType {
         Self(self.0.contents())
     }
 
-    fn _as_ref(&self) -> Self {
-        Self(self.0.as_ref_type())
+    /// For the type of a ref, what `new_ref` was told.
+    #[getter]
+    fn kind(&self) -> Option<&'static str> {
+        self.0.no_grad.then_some("no_grad_no_remat")
+    }
+
+    fn _as_ref(&self, no_grad: bool) -> Self {
+        Self(self.0.as_ref_type(no_grad))
     }
 
     /// The type of this array's derivatives.

@@ -50,7 +50,7 @@ impl Primitive for DimSize {
             "the size {} does not fit int32.\n{WIDEN}",
             self.size
         );
-        Ok(vec![Type { dtype: self.dtype, shape: Shape::SCALAR, weak: true, is_ref: false }])
+        Ok(vec![Type { weak: true, ..Type::new(self.dtype, Shape::SCALAR) }])
     }
 
     fn form(&self) -> Form<'_> {

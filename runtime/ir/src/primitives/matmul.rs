@@ -48,7 +48,7 @@ impl Primitive for Matmul {
         let dtype = self.preferred_element_type.unwrap_or(a.dtype);
         let can_give = dtype == a.dtype || Self::widened(a.dtype) == Some(dtype);
         ensure!(can_give, Type, "matmul cannot multiply {a} in {dtype}.");
-        Ok(vec![Type { dtype, shape, weak: all_weak(operands), is_ref: false }])
+        Ok(vec![Type { weak: all_weak(operands), ..Type::new(dtype, shape) }])
     }
 
     fn form(&self) -> Form<'_> {

@@ -109,12 +109,7 @@ impl Primitive for Pad {
             self.steps
         );
         check_lattice(Self::NAME, &self.shape, &x.shape, &self.starts, &self.steps)?;
-        Ok(vec![Type {
-            dtype: x.dtype,
-            shape: self.shape.clone(),
-            weak: all_weak(operands),
-            is_ref: false,
-        }])
+        Ok(vec![Type { weak: all_weak(operands), ..Type::new(x.dtype, self.shape.clone()) }])
     }
 
     fn form(&self) -> Form<'_> {
@@ -191,7 +186,7 @@ impl Primitive for Concatenate {
         }
         let shape = first.shape.replaced(self.axis, size);
         shape.check()?;
-        Ok(vec![Type { dtype: first.dtype, shape, weak: all_weak(operands), is_ref: false }])
+        Ok(vec![Type { weak: all_weak(operands), ..Type::new(first.dtype, shape) }])
     }
 
     fn form(&self) -> Form<'_> {

@@ -26,6 +26,17 @@ pub struct Ref {
     view: Option<Arc<View>>,
 }
 
+/// How a ref is made.
+#[derive(Clone, Copy, Default)]
+pub struct RefOptions<'a> {
+    /// The ref that it stands for while its frame lasts. Backward rules get that one in its place.
+    pub origin: Option<&'a Array>,
+    /// See [`Type::no_grad`].
+    pub no_grad: bool,
+    /// It stands in a Program that is about to be compiled, which nothing will differentiate.
+    pub is_final: bool,
+}
+
 struct View {
     ty: Type,
     permutation: Vec<usize>,
@@ -33,12 +44,12 @@ struct View {
 
 struct Cell {
     ty: Type,
-    /// The frame that made it, if any.
+    /// The frame that it belongs to: the innermost that stages or differentiates, if any.
     home: Option<Arc<Trace>>,
     /// The innermost Program that was being staged then, which it cannot outlive.
     stage: Option<Arc<Trace>>,
     origin: Option<Array>,
-    /// It stands in a Program that is about to be compiled, which nothing will differentiate.
+    is_lasting: bool,
     is_final: bool,
     site: Site,
     state: Mutex<State>,
@@ -58,16 +69,18 @@ impl Ref {
     pub(super) fn make(
         cx: &Cx,
         contents: &Array,
-        origin: Option<&Array>,
-        is_final: bool,
+        options: RefOptions<'_>,
+        is_lasting: bool,
     ) -> Result<Array> {
+        let RefOptions { origin, no_grad, is_final } = options;
         let contents = stored(cx, contents)?;
         let mut stages = cx.traces().filter(|trace| matches!(trace.role, Role::Stage(_)));
         let cell = Cell {
-            ty: contents.ty().as_ref_type(),
+            ty: contents.ty().as_ref_type(no_grad),
             home: cx.traces().next().cloned(),
             stage: stages.next().cloned(),
             origin: origin.cloned(),
+            is_lasting,
             is_final,
             site: cx.site().clone(),
             state: Mutex::new(State {
@@ -90,7 +103,7 @@ impl Ref {
 
     /// Whether it was made outside every transformation, and so outlives them.
     pub fn is_lasting(&self) -> bool {
-        self.cell.home.is_none()
+        self.cell.is_lasting
     }
 
     pub(crate) fn stage(&self) -> Option<&Arc<Trace>> {

@@ -17,11 +17,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::access::inverse;
-use super::{Ref, address, is_written, loops, own, ref_flags, rules};
+use super::{Ref, RefOptions, address, is_written, loops, own, ref_flags, rules};
 use crate::context::Trace;
 use crate::primitives::{Call, Checkpoint, Cond, CustomCall, Scan, While};
 use crate::transform::{count, inverted, merged, owned, picked, placed, present, widen};
-use crate::{Array, Closed, Cx, Label, Op, Program, Result, Type, bail, ensure, replay, trace};
+use crate::{
+    Array, Closed, Cx, Dim, Label, Op, Program, Result, Type, bail, ensure, replay, trace,
+};
 
 /// Where an operand finds its contents: which of the distinct refs, and the order of its axes.
 #[derive(Clone, Hash)]
@@ -116,7 +118,8 @@ impl Threading {
                 let handles = placed(&self.handles, x.split_off(others));
                 let cells = (contents.iter().zip(&handles))
                     .map(|(contents, handle)| {
-                        Ref::make(cx, contents, handle.as_ref(), self.is_final)
+                        let (origin, is_final) = (handle.as_ref(), self.is_final);
+                        cx.new_ref(contents, RefOptions { origin, is_final, no_grad: false })
                     })
                     .collect::<Result<Vec<_>>>()?;
                 let results = replay(cx, body, self.arguments(cx, x, &cells)?)?;
@@ -207,7 +210,10 @@ impl Closed {
         let contents = contents.iter().map(|ref_| cx.read(ref_)).collect::<Result<Vec<_>>>()?;
         let types = self.program.input_types().split_off(captured.len());
         trace(cx, Label::internal(), &types, |cx, arguments| {
-            let cells = contents.iter().map(|x| cx.new_ref(x, None)).collect::<Result<Vec<_>>>()?;
+            let cells = contents
+                .iter()
+                .map(|x| cx.new_ref(x, RefOptions::default()))
+                .collect::<Result<Vec<_>>>()?;
             let captured =
                 merged(&is_ref, cells.clone(), picked(&self.captured, &inverted(&is_ref)));
             let results = replay(cx, &self.program, [captured, arguments].concat())?;
@@ -286,7 +292,9 @@ pub(super) fn bind(
     check_apart(cx, &refs, &written)?;
     let writes_rows = picked(&firsts, &written).iter().any(|&at| at >= sliced);
     match (scan, while_loop) {
-        (Some(scan), _) if is_final && writes_rows => return loops::by_rows(cx, scan, operands),
+        (Some(scan), _) if is_final && writes_rows && scan.length != Dim::ZERO => {
+            return loops::by_rows(cx, scan, operands);
+        }
         (_, Some(loop_)) if bodies[0].written.contains(&true) => {
             return loops::test_last(cx, loop_, operands);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::access::inverse;
 use super::discharge::Threaded;
-use super::{Swap, is_written};
+use super::{RefOptions, Swap, is_written};
 use crate::primitives::{Gather, Scan, While};
 use crate::transform::{inverted, merged, owned, picked, types_of};
 use crate::{Array, Cx, DType, Dim, Label, Program, Result, replay, trace};
@@ -129,7 +129,8 @@ pub(super) fn by_rows(cx: &Cx, scan: &Scan, operands: &[&Array]) -> Result<Vec<A
         let row = |ref_: &Array| {
             let gather = Gather { axes: vec![0], window: vec![Dim::ONE] };
             let row = cx.apply(gather, &[&cx.read(ref_)?, &position])?;
-            super::Ref::make(cx, &cx.reshape(&row, &row.shape()[1..])?, None, true)
+            let options = RefOptions { is_final: true, ..RefOptions::default() };
+            cx.new_ref(&cx.reshape(&row, &row.shape()[1..])?, options)
         };
         let rows = refs.iter().map(row).collect::<Result<Vec<_>>>()?;
         let arguments = [constants, &x, &merged(&is_ref, rows.clone(), slices)].concat();

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::discharge::{Threaded, Threading, distinct};
-use super::{is_written, own};
+use super::{RefOptions, is_written, own};
 use crate::context::{Role, Trace};
 use crate::primitives::{Code, CustomCall, Provenance, Rule};
 use crate::transform::{Dual, count, merged, placed, present};
@@ -58,7 +58,7 @@ fn run(
     tangents: &mut [Tangent],
 ) -> Result<Vec<Dual>> {
     let hold = |(ref_, tangent): (&Array, &Tangent)| {
-        cx.new_ref(&cx.or_zeros(tangent, &ref_.ty().tangent())?, None)
+        cx.new_ref(&cx.or_zeros(tangent, &ref_.ty().tangent())?, RefOptions::default())
     };
     let holders = refs.iter().zip(&*tangents).map(hold).collect::<Result<Vec<_>>>()?;
     // A ref that the function only closes over can be given no tangent.
@@ -112,7 +112,9 @@ impl Rule for ThreadedRule {
         let (rest, contents) = operands.split_at(operands.len() - self.written.len());
         let (others, handles) = rest.split_at(rest.len() - count(&self.threading.handles));
         let handles = placed(&self.threading.handles, handles.iter().map(|x| &x.primal));
-        let refs = contents.iter().zip(handles).map(|(x, handle)| cx.new_ref(&x.primal, handle));
+        let refs = contents.iter().zip(handles).map(|(x, origin)| {
+            cx.new_ref(&x.primal, RefOptions { origin, ..RefOptions::default() })
+        });
         let refs = refs.collect::<Result<Vec<_>>>()?;
         let mut tangents: Vec<_> = contents.iter().map(|x| x.tangent.clone()).collect();
         let mut results =

@@ -20,7 +20,7 @@ impl Primitive for Convert {
         let [x] = exactly(Self::NAME, operands)?;
         let numeric = x.dtype.is(Kinds::NUMBER_OR_BOOL) && self.dtype.is(Kinds::NUMBER_OR_BOOL);
         ensure!(numeric, Type, "cannot convert {x} to {}.", self.dtype);
-        Ok(vec![Type { dtype: self.dtype, shape: x.shape.clone(), weak: self.weak, is_ref: false }])
+        Ok(vec![Type { weak: self.weak, ..Type::new(self.dtype, x.shape.clone()) }])
     }
 
     fn form(&self) -> Form<'_> {

@@ -159,7 +159,7 @@ impl Primitive for Pointwise {
             _ => bail!(Type, "{name} does not take {dtype} values."),
         };
         let weak = all_weak(operands) && dtype.is(Kinds::NUMBER);
-        Ok(vec![Type { dtype, shape: common_shape(name, operands)?, weak, is_ref: false }])
+        Ok(vec![Type { weak, ..Type::new(dtype, common_shape(name, operands)?) }])
     }
 
     fn form(&self) -> Form<'_> {

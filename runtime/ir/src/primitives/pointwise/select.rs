@@ -20,10 +20,8 @@ impl Primitive for Select {
         check_same_dtype(Self::NAME, &operands[1..])?;
         check_kind(Self::NAME, x, Kinds::STORED)?;
         Ok(vec![Type {
-            dtype: x.dtype,
-            shape: common_shape(Self::NAME, operands)?,
             weak: all_weak(&operands[1..]),
-            is_ref: false,
+            ..Type::new(x.dtype, common_shape(Self::NAME, operands)?)
         }])
     }
 

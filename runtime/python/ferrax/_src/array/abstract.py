@@ -82,7 +82,7 @@ class ShapeDtypeStruct:
 
 def _is_ref(x: Any) -> bool:
     """A struct from an old pickle does not say."""
-    return isinstance(x, _core.RefBase) or getattr(x, "is_ref", False) is True
+    return getattr(x, "is_ref", False) is True
 
 
 class Spec:
@@ -181,11 +181,15 @@ def abstract_type(x: Any) -> ShapedArray:
     """The type of an array, or of anything that has a shape and a dtype."""
     if isinstance(x, Spec):
         return x._type(x.name or f"spec_{id(x):x}")
+    if isinstance(x, _core.RefBase):
+        return x.aval
+    if isinstance(x, ShapedArray) and x.is_ref:
+        return x
     if isinstance(x, Array | np.generic) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
         return _core.operand(x, "typeof").aval
     weak = bool(getattr(x, "weak_type", False))
     ty = ShapedArray(tuple(x.shape), dtypes.canonicalize_dtype(x.dtype), weak)
-    return ty._as_ref() if _is_ref(x) else ty
+    return ty._as_ref(False) if _is_ref(x) else ty
 
 
 def typeof(x: Any) -> ShapedArray:

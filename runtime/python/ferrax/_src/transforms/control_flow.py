@@ -38,6 +38,11 @@ def _stage_loop(
     """Trace a body whose first argument is the carry. A weak carry, such as a Python 0, takes the
     type that the body gives it, and the body is traced again."""
     tree = in_tree.children()[0]
+    if any(isinstance(x, Ref) for x in carry):
+        raise ValueError(
+            f"{here()}{loop} cannot carry a ref: `{name_of(body)}` would have returned a mutable "
+            "array reference.\nFix: let it close over the ref."
+        )
     for last_try in (False, True):
         staged = stage_function(loop, body, in_tree, types_of(carry) + others)
         if (returned := carry_of(staged)) != tree:
@@ -97,7 +102,7 @@ def _row(x: Any, position: int) -> Any:
 
 def _row_type(ty: ShapedArray) -> ShapedArray:
     row = ShapedArray(ty.shape[1:], ty.dtype, ty.weak_type)
-    return row._as_ref() if ty.is_ref else row
+    return row._as_ref(ty.kind is not None) if ty.is_ref else row
 
 
 def scan(

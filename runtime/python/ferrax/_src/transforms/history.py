@@ -66,7 +66,8 @@ def _short(ty: _core.ShapedArray) -> str:
     name = str(ty.dtype)
     for long, short in (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
         name = name.replace(long, short)
-    return f"{name}[{','.join(map(str, ty.shape))}]{'~' * ty.weak_type}"
+    array = f"{name}[{','.join(map(str, ty.shape))}]{'~' * ty.weak_type}"
+    return f"Ref{{{array}}}" if ty.is_ref else array
 
 
 class Record(NamedTuple):

@@ -82,8 +82,8 @@ class OfContents:
 
     def __call__(self, *args: Any) -> Any:
         leaves = pytrees.leaves(args)
-        for at in self.positions:
-            leaves[at] = _core.new_ref(leaves[at], self._leaves[at])
+        for at, ref in zip(self.positions, self.refs, strict=True):
+            leaves[at] = _core.new_ref(leaves[at], ref.aval.kind is not None, ref)
         inner = [leaves[at] for at in self.positions]
         outer = _core.Context()
         # The function may also close over a ref that it is given.

@@ -142,6 +142,9 @@ def differences(function: Any, old: TraceRecord, new: TraceRecord) -> Iterator[D
             yield _restructured(name, was, now)
         elif olds != news:
             for path, a, b in zip(pytrees.leaf_names([name], [now]), olds, news, strict=True):
+                if (a.is_ref, a.kind) != (b.is_ref, b.kind):
+                    yield Difference("type", path, *(f"{x} {x.kind or ''}".strip() for x in (a, b)))
+                    continue
                 for label in ("shape", "dtype", "weak type"):
                     first, second = (getattr(ty, label.replace(" ", "_")) for ty in (a, b))
                     if first != second:

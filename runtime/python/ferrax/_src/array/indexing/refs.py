@@ -10,7 +10,7 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.array.export import labelled
 from ferrax._src.array.indexing import Selection, as_windows, bounds, fit_updates, in_result_order
 from ferrax._src.array.indexing.plan import Plan
-from ferrax._src.base.shapes import broadcast, convert, reshape, zeros_of
+from ferrax._src.base.shapes import broadcast, reshape, zeros_of
 from ferrax._src.base.sites import here
 from ferrax._src.base.types import ArrayLike, DType, Shape
 
@@ -19,7 +19,6 @@ class _Indexed:
     """What a ref and a part of one have in common."""
 
     __slots__ = ()
-    weak_type = False
 
     @property
     def _type(self) -> ShapedArray:
@@ -109,6 +108,7 @@ class Ref(_core.RefBase, _Indexed):
 
     def _update(self, index: Any, value: Array, *, adds: bool, returns: bool) -> Array | None:
         name = "addupdate" if adds else "assignment to a ref"
+        value = _constant(value) if self.aval.kind else value
         if index is ... or (type(index) is tuple and not index):
             value = fit_updates(value, self.shape, name)
             padded = (1,) * (self.ndim - value.ndim) + value.shape
@@ -203,8 +203,18 @@ class _TypeOfRefs(type):
 class AbstractRef(metaclass=_TypeOfRefs):
     """The type of a ref that holds an array of the type `inner_aval`, as `typeof` gives it."""
 
-    def __new__(cls, inner_aval: Any, memory_space: Any = None) -> Any:
-        return abstract_type(inner_aval)._as_ref()
+    def __new__(cls, inner_aval: Any, memory_space: Any = None, kind: str | None = None) -> Any:
+        return abstract_type(inner_aval)._as_ref(_stops_gradients(kind))
+
+
+def _stops_gradients(kind: str | None) -> bool:
+    if kind not in (None, "no_grad_no_remat"):
+        raise ValueError(f"{here()}a ref's kind must be None or 'no_grad_no_remat', not {kind!r}.")
+    return kind is not None
+
+
+def _constant(x: Array) -> Array:
+    return _core.bind("stop_gradient", x) if isinstance(x, _core.Symbol) else x
 
 
 def _checked(ref: Any, function: str, kind: type = _Indexed) -> Any:
@@ -223,22 +233,19 @@ def _or_whole(idx: Any) -> Any:
 def new_ref(init_val: Any, *, memory_space: Any = None, kind: str | None = None) -> Ref:
     """A mutable array that starts with the contents of `init_val`, which it never changes.
 
-    A device has one kind of memory, so `memory_space` changes nothing.
+    With `kind="no_grad_no_remat"`, what is written to it loses its derivatives. A device has one
+    kind of memory, so `memory_space` changes nothing.
 
     >>> total = new_ref(jnp.zeros(2))
     >>> total[0] += 5
     >>> total[...]
     Array([5., 0.], dtype=float32)
     """
-    if kind is not None:
-        raise NotImplementedError(
-            f"ferrax has no refs of the kind {kind!r}.\nFix: leave it out. A checkpoint never "
-            "repeats a write, and lax.stop_gradient keeps a value's derivative out of a ref."
-        )
     if isinstance(init_val, _Indexed):
         raise TypeError(f"{here()}a ref cannot hold a ref.\nFix: use new_ref(r[...]).")
     contents = to_array(init_val, None, "new_ref")
-    ref: Ref = _core.new_ref(convert(contents, contents.dtype))
+    no_grad = _stops_gradients(kind)
+    ref: Ref = _core.new_ref(_constant(contents) if no_grad else contents, no_grad)
     return ref
 
 
