@@ -23,9 +23,9 @@ use crate::size::given_names;
 
 /// The highest derivative that is saved of a chain that does not close.
 const HIGHEST_ORDER: usize = 4;
-/// Rules such as odeint's grow several times over with each order. Past the second, they are traced
-/// only while all functions together are shorter than this.
-const SMALL: usize = 256 << 10;
+/// Rules such as odeint's grow several times over with each order. Past the second, a chain goes on
+/// only while the text of its functions is shorter than this.
+const SHORT_CHAIN: usize = 128 << 10;
 /// Leaves most of a document for what inference needs.
 const MOST_BYTES: usize = LONGEST / 4;
 /// A rule that sees zeros is traced for each choice among this many tangents: seven times.
@@ -50,9 +50,10 @@ impl Derivative {
     }
 }
 
-/// How many rules of each kind lead to a function.
+/// How many rules of each kind lead to a function, and the position of the first of them.
 #[derive(Clone, Copy, Default)]
 struct Level {
+    root: Option<usize>,
     jvps: usize,
     transposes: usize,
 }
@@ -74,13 +75,15 @@ pub struct Tracing {
     /// Each entry keeps its rule alive, and so its identity its own.
     positions: HashMap<KeyBytes, (usize, Op)>,
     waiting: VecDeque<RuleUse>,
+    /// The length of each chain's functions, by its root.
+    bytes: HashMap<Option<usize>, usize>,
     /// Of the function that is being written.
     level: Level,
 }
 
 impl Tracing {
     pub fn is_in_rule(&self) -> bool {
-        self.level.jvps + self.level.transposes > 0
+        self.level.root.is_some()
     }
 }
 
@@ -232,6 +235,7 @@ impl Writer {
             return Ok(*position);
         }
         let (position, op) = (self.rules.len(), equation.op.clone());
+        level.root.get_or_insert(position);
         let name = name(&provenance).into();
         self.rules.push(Rule { name, kind, sizes: BTreeSet::new(), cases: Vec::new() });
         self.tracing.positions.insert(key, (position, op.clone()));
@@ -273,7 +277,8 @@ impl Writer {
         sizes: &BTreeSet<Arc<str>>,
     ) -> Result<Option<String>> {
         let order = found.level.jvps.max(found.level.transposes);
-        if order > HIGHEST_ORDER || self.bytes > if order > 2 { SMALL } else { MOST_BYTES } {
+        let is_long = self.tracing.bytes.get(&found.level.root) > Some(&SHORT_CHAIN);
+        if order > HIGHEST_ORDER || order > 2 && is_long || self.bytes > MOST_BYTES {
             return Ok(Some(match order - 1 {
                 0 => "the model's rules are too large to be saved.".into(),
                 last => format!("its rules lead on to others, and were saved up to order {last}."),
@@ -298,7 +303,8 @@ impl Writer {
     ) -> Result<()> {
         let mut varying = found.varying[..found.signature().0.len()].to_vec();
         varying.extend(takes.iter().map(|_| true));
-        let function = self.case(&closed, &varying)?;
+        let (before, function) = (self.bytes, self.case(&closed, &varying)?);
+        *self.tracing.bytes.entry(found.level.root).or_default() += self.bytes - before;
         let rule = &mut self.rules[found.position];
         rule.sizes.extend(closed.program.size_names().iter().map(|name| name.to_string()));
         rule.cases.push(Case { takes: takes.to_vec(), gives, function });

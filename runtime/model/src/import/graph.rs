@@ -82,12 +82,21 @@ pub struct Builder<'a> {
     rules: HashMap<usize, Arc<Cases>>,
     /// The function that is being built may use only earlier ones, so none can call itself.
     usable: usize,
+    /// The nodes that were made for rules to learn their sizes by, and which the file does not show.
+    added: usize,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(library: &'a Arc<Library>, tensors: &'a Tensors) -> Self {
         let usable = library.functions.len();
-        Self { library, tensors, functions: HashMap::new(), rules: HashMap::new(), usable }
+        Self {
+            library,
+            tensors,
+            functions: HashMap::new(),
+            rules: HashMap::new(),
+            usable,
+            added: 0,
+        }
     }
 
     /// A function, with its count of nodes.
@@ -160,7 +169,13 @@ impl<'a> Builder<'a> {
         check_nodes(scope.nodes)?;
         check_depth(op.depth())?;
         if let Some(rule) = rule {
+            let count = operands.len();
             op = rule.attach(cx, &op, &mut operands)?;
+            if operands.len() > count {
+                let copies = op.programs().into_iter().map(|body| body.equations.len());
+                self.added += operands.len() - count + copies.sum::<usize>();
+                check_nodes(self.added)?;
+            }
         }
         let results = cx.bind_all(op, &operands)?;
         scope.define(&node.outputs, results)

@@ -97,7 +97,7 @@ def _attempt(field: _Field, last: _Step, size: Array, limits: _Limits) -> tuple[
         y = last.y + advance(weights)
         slopes.append(field(y, last.end + fraction * size))
     allowed = limits.atol + limits.rtol * jnp.maximum(abs(last.y), abs(y))
-    error = _length(advance(_ERROR) / allowed) / math.sqrt(y.size)
+    error = _length(advance(_ERROR) / allowed) / y.size**0.5
     new = _Step(
         last.end, last.end + size, last.y, last.y + advance(_MIDDLE), y, last.slope, slopes[-1]
     )
