@@ -14,6 +14,7 @@ import math
 import mmap
 import random
 import re
+import resource
 import signal
 import sys
 from pathlib import Path
@@ -156,6 +157,8 @@ def run(rng, program, memories):
 
 
 def main(folder, seed, count):
+    # A valid mutant may ask for more memory than others can spare.
+    resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
     old = Path(__file__).with_name("version_1")
     save(fx.load_inference_model(old / "forest")[0], folder / "forest")
     sources = [old / "forest", old / "rules", folder / "forest"] * 8

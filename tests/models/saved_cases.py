@@ -3,6 +3,7 @@
 import functools
 
 import ferrax as fx
+from ferrax import _core
 from primitive_cases import CASES, Case
 
 
@@ -38,6 +39,36 @@ def keeping(lib, x):
     return lib.checkpoint(lambda x: name(x**3, "kept") ** 2, policy=policy)(x)
 
 
+def precisions(lib, x):
+    """Whole numbers, so that no precision rounds."""
+    lax, x = lib.lax, x.astype("int8")
+    wide = {"precision": "highest", "preferred_element_type": "int32"}
+    image = x[:, None]
+    return (
+        [lax.dot(x.T, x, precision=precision) for precision in ("default", "high")],
+        lax.dot(x.T, x, **wide),
+        _core.bind("matmul", x.T, x, **wide),
+        lax.conv(image, image[:1, :, :2], (1,), "SAME", **wide),
+    )
+
+
+def attention_options(lib, x):
+    def attend(x):
+        heads = x.reshape(-1, 3, 1, 2)
+        return lib.nn.dot_product_attention(heads, heads, heads, local_window_size=(1, 0))
+
+    heads = x.reshape(-1, 3, 1, 2)
+    with lib.default_matmul_precision("highest"):
+        residual = lib.nn.dot_product_attention(heads, heads, heads, return_residual=True)
+    return residual, lib.jvp(attend, [x], [x]), lib.grad(lambda x: (attend(x) ** 2).sum())(x)
+
+
+def other_options(lib, x):
+    products = lib.lax.reduce_window(x, 1.0, lib.lax.mul, (1, 2), (1, 1), "VALID")
+    weak = _core.bind("convert", x, dtype=x.dtype, weak=True)
+    return products, lib.lax.approx_min_k(x, 2), x * weak
+
+
 def constants(lib, x):
     dtypes = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 bfloat16 float16 float32"
     arrays = [lib.numpy.arange(3).astype(d) for d in [*dtypes.split(), "complex64", "complex128"]]
@@ -55,6 +86,9 @@ SAVED = {
     "custom_linear_solve": Case(solving, "p4 x4"),
     "a rule without its size": Case(lambda lib, x: lib.nn.softplus(x.reshape(-1))),
     "a checkpoint's policy": Case(keeping),
+    "precisions": Case(precisions, "i4"),
+    "options of attention": Case(attention_options, "x6"),
+    "other options": Case(other_options),
     "constants": Case(constants),
     "quotients": Case(lambda _, x: (x[::2], x[1::3].T @ x[1::3], x[: x.shape[0] // 2])),
 }
@@ -68,6 +102,7 @@ def traced(case):
 def save(program, prefix):
     """Leaves out the feeds that are not used, and returns the positions of the others."""
     inputs = program._graph.select(program.fetch_vars, (), derivatives=False).inputs
+    inputs = [(name, symbol) for name, symbol in inputs if isinstance(name, str)]
     feeds = [symbol for _, symbol in inputs]
     fx.save_inference_model(prefix, feeds, program.fetch_vars, program=program)
     return [program.feed_names.index(name) for name, _ in inputs]

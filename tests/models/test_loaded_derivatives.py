@@ -153,9 +153,11 @@ def test_forward_mode_through_a_reverse_rule_is_refused_as_it_was(reloaded):
 
 def test_odeint(reloaded):
     def function(x):
-        return odeint(lambda y, t, rate: -rate * y * W, x + 1, jnp.array([0, 0.5]), x[1])[1]
+        return odeint(lambda y, t, rate: -rate * y * W, x + 1, jnp.array([0, 0.5]), x.mean())[1]
 
-    assert_same(slope(reloaded(function, X))(X), np.asarray(slope(function)(X)))
+    model, x = reloaded(function, fx.Spec((None, 3))), uniform(2, 3)
+    for derivative in slope, lambda f: slope(slope(f)):
+        assert_same(derivative(model)(x), np.asarray(derivative(function)(x)))
 
 
 def mean_slope(x):
@@ -378,3 +380,42 @@ def test_a_checkpoint_needs_only_the_feeds_of_its_fetches(tmp_path):
     feed, fetch = program.feed_vars[0], program.fetch_vars[0]
     fx.save_inference_model(tmp_path / "m", feed, fetch, program=program)
     assert fx.grad(fx.load_inference_model(tmp_path / "m")[0])(0.3) == 1
+
+
+def test_refs_that_rules_read_are_saved_as_they_are_now(reloaded):
+    scale, weight = fx.new_ref(jnp.float32(2)), fx.new_ref(W)
+    tap = with_pullback(lambda _, slope: slope * scale[...])
+    layer = with_slope(lambda x: weight[...] ** 2, lambda x: x * weight[...])
+    program = fx.trace_program(lambda x: layer(tap(x)), X)
+    scale[...] = 7.0
+    model = reloaded(program)
+    scale[...], weight[...] = 0.0, 0 * W
+    assert_same(model(X), np.asarray(X * W))
+    assert_same(fx.grad(lambda x: model(x).sum())(X), np.asarray(7 * W * W))
+
+
+@pytest.mark.parametrize("value", [lambda slope: slope.sum(), lambda _: 5.0])
+def test_tracing_a_rule_writes_no_ref(value, reloaded):
+    seen = fx.new_ref(jnp.float32(0))
+
+    def pullback(_, slope):
+        seen[...] = value(slope)
+        return slope
+
+    model = reloaded(with_pullback(pullback), X)
+    assert seen[...] == 0
+    with pytest.raises(NotImplementedError, match=r"`tap`.*read refs, but not write them"):
+        slope(model)(X)
+
+
+def test_a_rule_that_is_given_a_ref(reloaded):
+    scale = fx.new_ref(W)
+    scaled = fx.custom_vjp(lambda ref, x: x)
+    scaled.defvjp(lambda ref, x: (x, ref[...]), lambda kept, slope: (None, slope * kept))
+
+    def function(x):
+        total = fx.new_ref(x)
+        lax.fori_loop(0, 2, lambda _, __: total.__setitem__(..., rounded(total[...]) * x), None)
+        return scaled(scale, total[...])
+
+    assert_same(slope(reloaded(function, X))(X), np.asarray(slope(function)(X)))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ferrax import lax
+from ferrax.ad_checkpoint import checkpoint_name
 from forests import by_hand, load, same, stump
 
 FRAME = pd.DataFrame({"a": [0.0, 1.0, 0.0], "b": [1.0, 0.0, 0.0], "c": [0.0, 0.0, 1.0]})
@@ -35,6 +36,9 @@ PREPARED = {
     "stacked": (lambda x: jnp.stack([x[:, 2], jnp.exp(x[:, 0]), x[:, 1]], 1), "cab"),
     "new features": (lambda x: jnp.column_stack([x, x[:, 0] * x[:, 1], -x[:, 2]]), "abcde"),
     "a product": (lambda x: x @ jnp.eye(3), "abc"),
+    "scaled by einsum": (lambda x: jnp.einsum("i,bi->bi", jnp.ones(3), x)[:, ::-1], "cba"),
+    "rows mixed": (lambda x: (jnp.eye(x.shape[0]) @ x)[:, ::-1], "cba"),
+    "a checkpoint": (fx.checkpoint(lambda x: checkpoint_name(x, "x")[:, ::-1]), "cba"),
     "a gather": (lambda x: x[:, [2, -3, 1]], "cab"),
     "deleted": (lambda x: jnp.delete(x, 0, 1, assume_unique_indices=True), "bc"),
     "a loop": (lambda x: lax.map(jnp.abs, x), "abc"),
