@@ -419,3 +419,9 @@ def test_a_rule_that_is_given_a_ref(reloaded):
         return scaled(scale, total[...])
 
     assert_same(slope(reloaded(function, X))(X), np.asarray(slope(function)(X)))
+
+
+def test_a_rule_on_weights_is_never_passed_over(reloaded):
+    closed = reloaded(lambda x: x * rounded(W), X)._closed()
+    with pytest.raises(TypeError, match="was a constant when the model was saved"):
+        fx.grad(lambda w: closed.capturing([w]).call([X])[0].sum())(W)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use ferrax_ir::host::Host;
-use ferrax_ir::primitives::{Code, CustomLinear, Scan, StopGradient, While};
+use ferrax_ir::primitives::{Code, Cond, CustomLinear, Scan, StopGradient, While};
 use ferrax_ir::transform::Policy;
 use ferrax_ir::{
     Array, Closed, Equation, Error, Field, Form, Inline, KeyBytes, Kinds, Literal, Op, Param,
@@ -79,18 +79,18 @@ pub(super) fn simplified(program: &Program) -> Result<Program> {
     Ok(inline_calls(program)?.pruned(&vec![true; program.outputs.len()]))
 }
 
-/// Which inputs of a body of `op` can vary. Bodies take the trailing operands, and what a loop
-/// carries may come to vary later.
+/// Which inputs of a body of `op` can vary. What a loop carries may come to vary later, and so may
+/// any input of a body that is not simply called on the trailing operands.
 fn varying_inputs(op: &Op, operands: &[bool], body: &Program) -> Vec<bool> {
+    let is_call = op.downcast::<Cond>().is_some() || matches!(op.inline(), Ok(Inline::Body(_)));
     let carried = match (op.downcast::<Scan>(), op.downcast::<While>()) {
         (Some(scan), _) => scan.constants..scan.constants + scan.carries,
         (_, Some(repeat)) => repeat.constants..operands.len(),
-        _ => 0..0,
+        _ if is_call => 0..0,
+        _ => return vec![true; body.inputs.len()],
     };
-    let Some(skipped) = operands.len().checked_sub(body.inputs.len()) else {
-        return vec![true; body.inputs.len()];
-    };
-    (skipped..operands.len()).map(|at| operands[at] || carried.contains(&at)).collect()
+    let trailing = operands.len() - body.inputs.len()..operands.len();
+    trailing.map(|at| operands[at] || carried.contains(&at)).collect()
 }
 
 impl Writer {
@@ -182,16 +182,11 @@ impl Writer {
             Runtime.poll()?;
             let op = &equation.op;
             let varying: Vec<_> = operands.iter().map(|wire| wire.varies).collect();
-            let any_varies = varying.contains(&true);
-            // A call or a rule matters only to derivatives.
-            if !any_varies && let Ok(Inline::Body(body)) = op.inline() {
-                return self.append(graph, body, operands);
-            }
             self.nodes += 1;
             check_nodes(self.nodes)?;
             let attributes = self.attributes(source, equation, &varying)?;
             let (mut outputs, mut results) = (Vec::new(), Vec::new());
-            let passes = any_varies && op.downcast::<StopGradient>().is_none();
+            let passes = varying.contains(&true) && op.downcast::<StopGradient>().is_none();
             for ty in equation.outputs.iter().map(|var| &source.types[var.index()]) {
                 check_shape(&ty.shape)?;
                 let (id, varies) = (graph.new_id(), passes && ty.dtype.is(Kinds::INEXACT));

@@ -166,7 +166,8 @@ impl SavedRule {
             bail!(
                 Type,
                 "`{:.100}` has a custom derivative, but closes over a value that is being \
-                 differentiated.\nFix: in the original, pass that value as an argument.",
+                 differentiated, or that was a constant when the model was saved.\n\
+                 Fix: in the original, pass that value as an argument, computed from a feed.",
                 rule.name
             )
         };

@@ -33,4 +33,5 @@ def _spell(part: Any) -> str:
         return f"@{id(part)}"
     kind, data = part.node_data() or (None, None)
     # A dict's keys come as a new list each time.
-    return f"tree{_spell((kind, tuple(data) if kind is dict else data, *part.children()))}"
+    own = tuple(data or ()) if kind is dict else data
+    return f"tree{_spell((kind, own, *part.children()))}"
