@@ -96,13 +96,12 @@ def test_a_program_keeps_its_structure_and_derivatives():
     assert_same(slope(X, sent(program)), np.asarray(slope(X, predict)))
 
 
-def test_a_program_never_loses_a_custom_derivative_silently():
+def test_a_program_takes_its_custom_derivatives_along():
     rectify = fx.custom_jvp(lambda x: jnp.maximum(x, 0))
     rectify.defjvps(lambda tangent, y, x: tangent)
     copied = sent(sent(fx.trace_program(rectify, fx.Spec((None,)))))
     assert fx.vmap(copied)(jnp.array([[-1.0, 2.0]])).tolist() == [[0, 2]]
-    with pytest.raises(NotImplementedError, match="custom derivatives"):
-        fx.grad(lambda x: copied(x).sum())(jnp.zeros(2))
+    assert fx.grad(lambda x: copied(x).sum())(jnp.array([-1.0, 0.0])).tolist() == [1, 1]
     with pytest.raises(TypeError, match="static style"):
         sent(fx.Program())
 

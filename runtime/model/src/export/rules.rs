@@ -25,7 +25,7 @@ use crate::size::given_names;
 const HIGHEST_ORDER: usize = 4;
 /// Rules such as odeint's grow several times over with each order. Past the second, a chain goes on
 /// only while the text of its functions is shorter than this.
-const SHORT_CHAIN: usize = 128 << 10;
+const SHORT_CHAIN: usize = 64 << 10;
 /// Leaves most of a document for what inference needs.
 const MOST_BYTES: usize = LONGEST / 4;
 /// A rule that sees zeros is traced for each choice among this many tangents: seven times.
