@@ -152,7 +152,7 @@ pub(crate) fn update(op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
             }
         }
     };
-    let (refs, arrays): (Vec<&Array>, Vec<_>) = operands.iter().partition(|x| x.ty().is_ref);
+    let (refs, arrays): (Vec<&Array>, Vec<_>) = operands.iter().partition(|x| x.is_ref());
     let inputs = arrays.into_iter().map(|operand| match operand {
         Array::Value(value) => Ok(Input::Borrowed(value)),
         other => other.clone().into_value().map(Input::Donated),

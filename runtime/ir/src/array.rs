@@ -59,6 +59,16 @@ impl Array {
         }
     }
 
+    /// Quicker than asking its type, which every operation would pay for.
+    #[inline]
+    pub fn is_ref(&self) -> bool {
+        match self {
+            Self::Literal(_) | Self::Value(_) => false,
+            Self::Symbol(symbol) => symbol.0.ty.is_ref,
+            Self::Ref(_) => true,
+        }
+    }
+
     /// What tells a symbol or a ref from all others that are alive.
     pub fn identity(&self) -> Option<usize> {
         match self {

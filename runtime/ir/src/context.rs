@@ -209,7 +209,7 @@ impl Cx {
     }
 
     fn dispatch(&self, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
-        if operands.iter().any(|operand| operand.ty().is_ref)
+        if operands.iter().any(|operand| operand.is_ref())
             && let Some(results) = refs::bind(self, op, operands)?
         {
             return Ok(results);

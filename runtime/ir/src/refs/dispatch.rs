@@ -60,7 +60,7 @@ pub(crate) fn bind(cx: &Cx, op: &Op, operands: &[&Array]) -> Result<Option<Vec<A
         return cx.update(op, operands).map(Some);
     }
     let wants_all = top.is_some_and(|top| needs_values(top, op, operands));
-    let choose = |x: &&Array| x.ty().is_ref && (wants_all || own(top, x).is_some());
+    let choose = |x: &&Array| x.is_ref() && (wants_all || own(top, x).is_some());
     let chosen: Vec<_> = operands.iter().map(choose).collect();
     if chosen.contains(&true) {
         return discharge::bind(cx, top, op, operands, &chosen).map(Some);
@@ -77,7 +77,7 @@ fn merge_aliases(op: &Op, operands: &[&Array]) -> Result<Option<Op>> {
     let inputs = &operands[usize::from(op.downcast::<Cond>().is_some())..];
     let whole = op.downcast::<Scan>().map_or(inputs.len(), |scan| scan.constants);
     let mut seen = FxHashMap::default();
-    let refs = inputs[..whole].iter().enumerate().filter(|(_, x)| x.ty().is_ref);
+    let refs = inputs[..whole].iter().enumerate().filter(|(_, x)| x.is_ref());
     let pairs = refs.map(|(at, ref_)| (at, *seen.entry(ref_.identity()).or_insert(at)));
     let repeats: Vec<_> = pairs.filter(|(at, first)| at != first).collect();
     let uses_repeat = |body: &&Program| {

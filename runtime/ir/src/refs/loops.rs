@@ -115,7 +115,7 @@ pub(super) fn by_rows(cx: &Cx, scan: &Scan, operands: &[&Array]) -> Result<Vec<A
     let operands = owned(operands);
     let (constants, rest) = operands.split_at(scan.constants);
     let (carries, sliced) = rest.split_at(scan.carries);
-    let is_ref: Vec<_> = sliced.iter().map(|x| x.ty().is_ref).collect();
+    let is_ref: Vec<_> = sliced.iter().map(|x| x.is_ref()).collect();
     let (refs, arrays) = (picked(sliced, &is_ref), picked(sliced, &inverted(&is_ref)));
     let first = if scan.reverse { &scan.length - &Dim::ONE } else { Dim::ZERO };
     let is_long = scan.length.fixed().is_none_or(|length| length > i32::MAX as usize);

@@ -36,7 +36,7 @@ use crate::{Array, Cx, Label, Result, bail, ensure};
 impl Cx {
     /// A ref that starts with `contents`.
     pub fn new_ref(&self, contents: &Array, options: RefOptions<'_>) -> Result<Array> {
-        ensure!(!contents.ty().is_ref, Type, "{}a ref cannot hold a ref.", self.site());
+        ensure!(!contents.is_ref(), Type, "{}a ref cannot hold a ref.", self.site());
         self.check_visible(contents)?;
         self.place_ref(contents, options, self.is_eager())
     }
@@ -162,5 +162,5 @@ fn own<'a>(top: Option<&Arc<Trace>>, operand: &'a Array) -> Option<&'a Ref> {
 }
 
 fn ref_flags(operands: &[&Array]) -> Vec<bool> {
-    operands.iter().map(|operand| operand.ty().is_ref).collect()
+    operands.iter().map(|operand| operand.is_ref()).collect()
 }

@@ -89,7 +89,7 @@ impl<'py> IntoPyObject<'py> for Wrapped {
             hook!(py, "numpy")?;
             HAS_METHODS.store(true, Ordering::Relaxed);
         }
-        if self.0.ty().is_ref {
+        if self.0.is_ref() {
             return crate::refs::wrap(py, self.0);
         }
         memory_limit::settle(UNCHECKED_BYTES).map_err(Failure::from)?;

@@ -90,7 +90,7 @@ impl Entry {
             let leaves = results.iter().map(|x| Wrapped(x.clone()).into_pyobject(py));
             self.results.build(py, leaves)
         };
-        let is_ref = |array: &&ir::Array| array.ty().is_ref;
+        let is_ref = |array: &&ir::Array| array.is_ref();
         let refs: Vec<_> = match self.uses_refs {
             true => self.closed.captured.iter().chain(&*arrays).filter(is_ref).cloned().collect(),
             false => Vec::new(),

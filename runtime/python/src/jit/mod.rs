@@ -106,7 +106,7 @@ impl Dispatcher {
             signature,
             is_complete: closed.is_concrete() && !closed.program.has_named_size(),
             record: trace.map(|trace| Record::new(trace, start.elapsed())).transpose()?,
-            uses_refs: closed.captured.iter().chain(arrays).any(|array| array.ty().is_ref),
+            uses_refs: closed.captured.iter().chain(arrays).any(|array| array.is_ref()),
             closed,
             compiled: OnceLock::new(),
             mirrors: Mirrors::default(),
@@ -127,6 +127,11 @@ impl Dispatcher {
         }
         Ok(entry)
     }
+}
+
+#[cold]
+fn push_if_ref(leaf: &Bound<'_, PyAny>, arrays: &mut Arrays) -> bool {
+    leaf.cast::<RefBase>().map(|ref_| arrays.push(ref_.get().0.clone())).is_ok()
 }
 
 /// The parts of a signature, for the subclass.
@@ -181,10 +186,10 @@ impl Entry {
     }
 
     /// Whether a ref among the arguments is another, or a captured one. The trace took them to be apart.
-    #[inline]
+    #[cold]
     fn meets_alias(&self, arrays: &[ir::Array]) -> bool {
-        let address = |array: &ir::Array| refs::address(array).filter(|_| array.ty().is_ref);
-        self.uses_refs && arrays.iter().any(|array| array.ty().is_ref) && {
+        let address = |array: &ir::Array| refs::address(array).filter(|_| array.is_ref());
+        arrays.iter().any(ir::Array::is_ref) && {
             let mut seen: FxHashSet<_> = self.closed.captured.iter().filter_map(address).collect();
             arrays.iter().filter_map(address).any(|address| !seen.insert(address))
         }
@@ -298,13 +303,11 @@ impl Dispatcher {
                 }
                 other => other?,
             };
-            arrays.push(match found {
-                Some(argument) => argument.into_array(&cx, state.x64())?,
-                None => match leaf.cast::<RefBase>() {
-                    Ok(ref_) if !dispatcher.internal => ref_.get().0.clone(),
-                    _ => return Ok(this.call_method("_call_unusual", args, kwargs)?),
-                },
-            });
+            match found {
+                Some(argument) => arrays.push(argument.into_array(&cx, state.x64())?),
+                None if !dispatcher.internal && push_if_ref(leaf, &mut arrays) => {}
+                None => return Ok(this.call_method("_call_unusual", args, kwargs)?),
+            }
         }
         arrays.iter().try_for_each(|array| ferrax_runtime::check_narrowing(array, state.x64()))?;
         let mut key = KeyBytes::default();
@@ -333,14 +336,14 @@ impl Dispatcher {
         let hook = hook.as_ref().map(|hook| hook as Hook<'_, 'py>);
         match known {
             Some(entry) if entry.serves(py, &signature)? => {
-                if entry.meets_alias(&arrays) {
+                if entry.uses_refs && entry.meets_alias(&arrays) {
                     return Ok(this.call_method("_call_aliased", args, kwargs)?);
                 }
                 entry.run(py, &cx, &mut arrays, &leaves, hook)
             }
             stale => {
                 let entry = Self::trace(this, key, signature, &arrays, stale)?;
-                if entry.meets_alias(&arrays) {
+                if entry.uses_refs && entry.meets_alias(&arrays) {
                     return Ok(this.call_method("_call_aliased", args, kwargs)?);
                 }
                 let before = Phase::Compile.total();

@@ -99,7 +99,7 @@ fn run_for_all(
     let arguments = [&[Batched::mapped(chosen.clone())], operands].concat();
     let outputs = vmap(cx, Label::internal(), axis, arguments, |cx, arguments| {
         let guard = |x: &Array| {
-            if x.dtype().is(Kinds::INEXACT) && !x.ty().is_ref {
+            if x.dtype().is(Kinds::INEXACT) && !x.is_ref() {
                 cx.select(&arguments[0], x, &cx.apply(StopGradient {}, &[x])?)
             } else {
                 Ok(x.clone())

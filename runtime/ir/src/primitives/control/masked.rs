@@ -30,7 +30,7 @@ pub(super) fn stand_in(cx: &Cx, active: &Array, operands: &[Batched]) -> Result<
         cx.apply(ArgReduce { combine: Combine::Max, axis: 0, dtype: DType::I32 }, &[active])?;
     let replace = |operand: &Batched| {
         let x = &operand.array;
-        if !operand.mapped || x.ty().is_ref || !x.dtype().is(Kinds::STORED) {
+        if !operand.mapped || x.is_ref() || !x.dtype().is(Kinds::STORED) {
             return Ok(operand.clone());
         }
         let mut row = cx.apply(Gather { axes: vec![0], window: vec![Dim::ONE] }, &[x, &first])?;

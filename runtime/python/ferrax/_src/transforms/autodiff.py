@@ -21,6 +21,7 @@ from ferrax._src.transforms.staging import (
     check_callable,
     fix_arguments,
     flatten_arrays,
+    has_ref,
     types_of,
     wraps,
 )
@@ -116,9 +117,9 @@ def jvp(
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp needs its primals and its tangents each in a tuple or a list.")
-    if Ref in map(type, pytrees.leaves(primals)):
+    arrays, tree = flatten_arrays(tuple(primals), "primals", refs=True)
+    if has_ref(arrays):
         return _jvp_by_refs(fun, primals, tangents, has_aux)
-    arrays, tree = flatten_arrays(tuple(primals), "primals")
     errors = (TypeError, ValueError, TypeError)
     along = fit_tangents(tuple(tangents), tree, types_of(arrays), "tangents", errors)
     function = _Differentiated("jvp", fun, tree, has_aux)
@@ -231,9 +232,8 @@ register_pytree_node(GradRef, lambda _: ((), None), lambda *_: GradRef())
 
 
 def _linearize(
-    transformation: str, fun: Function, primals: Sequence[Any], has_aux: bool
+    transformation: str, fun: Function, arrays: list[Array], tree: PyTreeDef, has_aux: bool
 ) -> tuple[Any, _Linear, list[Array], tuple[Any, ...]]:
-    arrays, tree = flatten_arrays(tuple(primals), "arguments")
     function = _Differentiated(transformation, fun, tree, has_aux)
     outputs, program = _core.linearize(function.subject, function.counted, arrays)
     outputs, aux = function.split(outputs)
@@ -244,7 +244,8 @@ def _linearize(
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function that gives its derivative along any tangents without
     evaluating `fun` again. With `has_aux`, `aux` is returned last."""
-    result, linear, residuals, aux = _linearize("linearize", fun, primals, has_aux)
+    arrays, tree = flatten_arrays(primals, "arguments")
+    result, linear, residuals, aux = _linearize("linearize", fun, arrays, tree, has_aux)
     return result, Partial(linear.push, residuals), *aux
 
 
@@ -257,11 +258,14 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     >>> pullback(jnp.ones(3))
     (Array([0., 2., 4.], dtype=float32),)
     """
-    if Ref not in map(type, pytrees.leaves(primals)):
-        result, linear, residuals, aux = _linearize("vjp", fun, primals, has_aux)
+    arrays, tree = flatten_arrays(primals, "arguments", refs=True)
+    if not has_ref(arrays):
+        result, linear, residuals, aux = _linearize("vjp", fun, arrays, tree, has_aux)
         return result, VJP(_Transposed(linear, {}), residuals), *aux
     function = OfContents(fun, primals, has_aux)
-    (result, new), linear, residuals, aux = _linearize("vjp", function, read_refs(primals), has_aux)
+    (result, new), linear, residuals, aux = _linearize(
+        "vjp", function, read_refs(arrays), tree, has_aux
+    )
     write_refs(function.refs, new)
     written = {at: x is not None for at, x in zip(function.positions, new, strict=True)}
     return result, VJP(_Transposed(linear, written), residuals), *aux
@@ -355,7 +359,8 @@ def value_and_grad(
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         function, inputs = choose_arguments("grad", fun, argnums, args, kwargs)
         check_reverse_inputs("grad", inputs, holomorphic, allow_int)
-        value, linear, residuals, aux = _linearize("grad", function, inputs, has_aux)
+        arrays, tree = flatten_arrays(inputs, "arguments")
+        value, linear, residuals, aux = _linearize("grad", function, arrays, tree, has_aux)
         if not isinstance(value, Array) or value.ndim:
             found = (
                 f"shape {value.shape}"

@@ -18,6 +18,7 @@ from ferrax._src.transforms.staging import (
     Staged,
     check_callable,
     flatten_arrays,
+    has_ref,
     stage_function,
     types_of,
 )
@@ -38,7 +39,7 @@ def _stage_loop(
     """Trace a body whose first argument is the carry. A weak carry, such as a Python 0, takes the
     type that the body gives it, and the body is traced again."""
     tree = in_tree.children()[0]
-    if any(isinstance(x, Ref) for x in carry):
+    if has_ref(carry):
         raise ValueError(
             f"{here()}{loop} cannot carry a ref: `{name_of(body)}` would have returned a mutable "
             "array reference.\nFix: let it close over the ref."

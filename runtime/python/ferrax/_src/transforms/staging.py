@@ -40,7 +40,12 @@ def to_arrays(
     are left as they are."""
     arrays: list[Any] = []
     for position, leaf in enumerate(leaves):
-        if type(leaf) is Ref:
+        cause = None
+        try:
+            array = leaf if isinstance(leaf, Array) else _core.try_operand(leaf)
+        except TypeError as error:
+            array, cause = None, error
+        if array is None and isinstance(leaf, Ref):
             if not refs:
                 raise TypeError(
                     f"{here()}{describe(position)} is a ref, but has to be an array.\n"
@@ -48,11 +53,6 @@ def to_arrays(
                 )
             arrays.append(leaf)
             continue
-        cause = None
-        try:
-            array = leaf if isinstance(leaf, Array) else _core.try_operand(leaf)
-        except TypeError as error:
-            array, cause = None, error
         if array is None:
             kind = type(leaf).__name__
             raise TypeError(
@@ -67,6 +67,14 @@ def to_arrays(
 def flatten_arrays(tree: PyTree, name: str, *, refs: bool = False) -> tuple[list[Array], PyTreeDef]:
     leaves, treedef = _core.flatten(tree)
     return to_arrays(leaves, lambda i: pytrees.leaf_names([name], [treedef])[i], refs=refs), treedef
+
+
+def has_ref(leaves: Sequence[Any]) -> bool:
+    """Every eager derivative asks this, and a loop is quicker than `any`."""
+    for leaf in leaves:  # noqa: SIM110
+        if type(leaf) is Ref:
+            return True
+    return False
 
 
 def types_of(arrays: Sequence[Array]) -> list[ShapedArray]:
@@ -85,7 +93,7 @@ class Flat:
     def __call__(self, arrays: list[Array]) -> list[Array]:
         result = self._function(*self._in_tree.unflatten(arrays))
         outputs, self.out_tree = flatten_arrays(result, f"{self._name}'s result", refs=True)
-        if Ref in map(type, outputs):
+        if has_ref(outputs):
             raise ValueError(
                 f"{here()}`{self._name}` returned a mutable array reference, which a traced "
                 "function cannot.\nFix: return r[...] or freeze(r). In a loop, close over the ref."

@@ -12,7 +12,13 @@ from ferrax._src.base.shapes import broadcast, move_axis, to_size
 from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.refs import refuse_aliases
-from ferrax._src.transforms.staging import check_callable, parameter_names, to_arrays, wraps
+from ferrax._src.transforms.staging import (
+    check_callable,
+    has_ref,
+    parameter_names,
+    to_arrays,
+    wraps,
+)
 
 
 def axis_key(name: Hashable) -> str:
@@ -123,7 +129,7 @@ def vmap(
 
         chosen = [leaves[i] for i in mapped]
         arrays = to_arrays(chosen, lambda i: describe(list(mapped)[i]), refs=True)
-        if Ref in map(type, chosen):
+        if has_ref(chosen):
             refuse_aliases(leaves, fun, describe)
         inputs = {}
         for (position, axis), array in zip(mapped.items(), arrays, strict=True):
