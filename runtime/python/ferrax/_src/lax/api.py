@@ -39,6 +39,7 @@ from ferrax._src.lax.convolution_shapes import (
     conv_shape_tuple,
     conv_transpose_shape_tuple,
 )
+from ferrax._src.lax.fft import FftType, fft
 from ferrax._src.lax.gathering import (
     GatherDimensionNumbers,
     ScatterDimensionNumbers,
@@ -128,8 +129,6 @@ from ferrax._src.lax.solves import custom_linear_solve, custom_root
 from ferrax._src.lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 from ferrax._src.lax.special import bessel_i0e, bessel_i1e, digamma, polygamma, zeta
 from ferrax._src.lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
-from ferrax._src.numpy.fft import FftType
-from ferrax._src.numpy.fft import fft_of_type as fft
 from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.control_flow import (
     associative_scan,
