@@ -22,15 +22,15 @@ const SHORT_WORK: u64 = 2_000;
 const UNLOCKED_WORK: u64 = 500_000;
 
 type Key = (Fingerprint, Vec<Layout>, Destination);
-static CACHE: Mutex<Lru<Key, Code>> = Mutex::new(Lru::new(PROGRAMS));
+static CACHE: Mutex<Lru<Key, CachedCode>> = Mutex::new(Lru::new(PROGRAMS));
 
 #[derive(Clone)]
-pub(crate) struct Code {
+pub(crate) struct CachedCode {
     pub executable: Arc<dyn Executable>,
     pub work: u64,
 }
 
-impl Code {
+impl CachedCode {
     /// # Safety
     /// `inputs` must have the types, layouts and device that this was compiled for.
     #[inline(always)]
@@ -110,7 +110,7 @@ pub struct Compiled {
     normalized: Normalized,
     fingerprint: Fingerprint,
     /// The CPU's code for dense inputs, which nearly all calls have.
-    dense: OnceLock<Code>,
+    dense: OnceLock<CachedCode>,
 }
 
 impl Compiled {
@@ -180,7 +180,7 @@ impl Compiled {
         Ok((code.describe(), code.listing()))
     }
 
-    fn default_code(&self) -> Result<Code> {
+    fn default_code(&self) -> Result<CachedCode> {
         self.code(
             Destination::of(default_device()?)?,
             vec![None; self.normalized.program.inputs.len()],
@@ -188,7 +188,7 @@ impl Compiled {
     }
 
     /// Brings `inputs` to the device that they are to be run on, and returns the code for them.
-    pub(crate) fn code_for(&self, inputs: &mut [Input<'_>]) -> Result<Code> {
+    pub(crate) fn code_for(&self, inputs: &mut [Input<'_>]) -> Result<CachedCode> {
         let target = Destination::of(assemble(inputs)?)?;
         let layouts = || inputs.iter().map(|input| input.value().layout());
         let is_usual = target == Destination::Cpu && layouts().all(Option::is_none);
@@ -202,7 +202,7 @@ impl Compiled {
         Ok(code)
     }
 
-    pub(crate) fn code(&self, target: Destination, layouts: Vec<Layout>) -> Result<Code> {
+    pub(crate) fn code(&self, target: Destination, layouts: Vec<Layout>) -> Result<CachedCode> {
         let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (self.fingerprint, layouts, target);
         if let Some(code) = cache().get(&key) {
@@ -211,7 +211,7 @@ impl Compiled {
         let executable =
             Phase::Compile.time(|| target.compile(&self.normalized.program, &key.1))?;
         Counter::Compile.increment();
-        let code = Code { work: executable.work(), executable };
+        let code = CachedCode { work: executable.work(), executable };
         let displaced = cache().insert(key, code.clone());
         drop(displaced);
         Ok(code)

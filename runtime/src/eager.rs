@@ -11,7 +11,7 @@ use ferrax_ir::{
 };
 use smallvec::SmallVec;
 
-use crate::compiled::Code;
+use crate::compiled::CachedCode;
 use crate::destination::Destination;
 use crate::device::{assemble, device_for};
 use crate::{Compiled, backend, duplicate, probe, to_device, uses_gpus};
@@ -20,7 +20,7 @@ use crate::{Compiled, backend, duplicate, probe, to_device, uses_gpus};
 pub const EAGER: Cx = Cx::new(&Eager);
 
 const OPERATIONS: usize = 4096;
-static CACHE: Mutex<Lru<KeyBytes, Code>> = Mutex::new(Lru::new(OPERATIONS));
+static CACHE: Mutex<Lru<KeyBytes, CachedCode>> = Mutex::new(Lru::new(OPERATIONS));
 
 struct Eager;
 

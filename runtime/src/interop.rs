@@ -6,7 +6,7 @@ use ndarray::{ArrayD, ArrayView, Dimension};
 use crate::{HostView, dense, to_host, upload};
 
 /// A Rust number that is stored exactly as `DTYPE` is.
-pub trait Scalar: bytemuck::Pod + sealed::Sealed {
+pub trait ArrayElement: bytemuck::Pod + sealed::Sealed {
     const DTYPE: DType;
 }
 
@@ -18,7 +18,7 @@ macro_rules! scalars {
     ($($ty:ty: $dtype:ident),*) => {$(
         impl sealed::Sealed for $ty {}
 
-        impl Scalar for $ty {
+        impl ArrayElement for $ty {
             const DTYPE: DType = DType::$dtype;
         }
     )*};
@@ -27,7 +27,7 @@ macro_rules! scalars {
 scalars!(u8: U8, u16: U16, u32: U32, u64: U64, i8: I8, i16: I16, i32: I32, i64: I64, f32: F32, f64: F64);
 
 /// Copies a view with any strides.
-pub fn from_ndarray<T: Scalar, D: Dimension>(view: ArrayView<'_, T, D>) -> Result<Value> {
+pub fn from_ndarray<T: ArrayElement, D: Dimension>(view: ArrayView<'_, T, D>) -> Result<Value> {
     let strides: Strides =
         view.strides().iter().map(|stride| stride * size_of::<T>() as isize).collect();
     let source = HostView { address: view.as_ptr().cast(), strides: &strides };
@@ -35,7 +35,7 @@ pub fn from_ndarray<T: Scalar, D: Dimension>(view: ArrayView<'_, T, D>) -> Resul
     unsafe { upload(Type::new(T::DTYPE, Shape::of(view.shape())), &source) }
 }
 
-pub fn to_ndarray<T: Scalar>(value: &Value) -> Result<ArrayD<T>> {
+pub fn to_ndarray<T: ArrayElement>(value: &Value) -> Result<ArrayD<T>> {
     ensure!(
         value.ty().dtype == T::DTYPE,
         Type,

@@ -11,7 +11,7 @@ use crate::{Compiled, Counter, EAGER, Mirrors, Phase};
 /// How many signatures one function remembers.
 pub const SIGNATURES: usize = 2048;
 
-struct Entry {
+struct RustTrace {
     compiled: Arc<Compiled>,
     captured: Vec<Value>,
     mirrors: Mirrors,
@@ -19,7 +19,7 @@ struct Entry {
 
 pub struct Jitted<F> {
     function: F,
-    cache: Mutex<Lru<KeyBytes, Arc<Entry>>>,
+    cache: Mutex<Lru<KeyBytes, Arc<RustTrace>>>,
 }
 
 /// Wraps `function` so that it is traced and compiled once for each signature of its arguments.
@@ -49,7 +49,7 @@ impl<F: Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>> Jitted<F> {
         entry.compiled.run(&mut inputs)
     }
 
-    fn entry(&self, key: KeyBytes, arguments: &[Value]) -> Result<Arc<Entry>> {
+    fn entry(&self, key: KeyBytes, arguments: &[Value]) -> Result<Arc<RustTrace>> {
         let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(entry) = cache().get(&key) {
             Counter::CacheHit.increment();
@@ -59,7 +59,7 @@ impl<F: Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>> Jitted<F> {
         let types: Vec<_> = arguments.iter().map(|argument| argument.ty().clone()).collect();
         let label = Label { transformation: "jit".into(), subject: None };
         let closed = Phase::Trace.time(|| trace(&EAGER, label, &types, &self.function))?;
-        let entry = Arc::new(Entry {
+        let entry = Arc::new(RustTrace {
             compiled: Compiled::of(&closed.program)?,
             captured: values(closed.captured)?,
             mirrors: Mirrors::default(),

@@ -41,7 +41,7 @@ pub use ferrax_cpu as cpu;
 pub use ferrax_cuda as cuda;
 pub use ferrax_ir as ir;
 pub use ferrax_ops as ops;
-pub use interop::{Scalar, from_ndarray, to_ndarray};
+pub use interop::{ArrayElement, from_ndarray, to_ndarray};
 pub use jit::{Jitted, SIGNATURES, jit};
 pub use promote::{Argument, Promotion, promote_arguments, result_type};
 pub use services::Runtime;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::context::{Role, Trace};
 use crate::refs::Ref;
-use crate::stack::Link;
+use crate::stack::ChainLink;
 use crate::{DType, Error, Label, Literal, Number, Result, Shape, Site, Type, Value, Var};
 
 #[derive(Clone)]
@@ -132,11 +132,11 @@ struct Traced {
 
 /// An array that a transformation is watching.
 #[derive(Clone)]
-pub struct Symbol(Arc<Link<Traced>>);
+pub struct Symbol(Arc<ChainLink<Traced>>);
 
 impl Symbol {
     pub(crate) fn make(trace: &Arc<Trace>, ty: Type, payload: Payload, site: &Site) -> Array {
-        Array::Symbol(Self(Arc::new(Link::new(Traced {
+        Array::Symbol(Self(Arc::new(ChainLink::new(Traced {
             ty,
             trace: trace.clone(),
             payload,

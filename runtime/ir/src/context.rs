@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, MutexGuard};
 
-use crate::stack::{Link, with_room};
+use crate::stack::{ChainLink, with_room};
 use crate::transform::{Axis, Stage, StageCell, batch, graph, jvp, split};
 use crate::{Array, Dim, Op, Result, Site, bail, refs};
 
@@ -94,13 +94,13 @@ impl Trace {
 
 struct Frame {
     trace: Arc<Trace>,
-    below: Option<Arc<Link<Frame>>>,
+    below: Option<Arc<ChainLink<Frame>>>,
 }
 
 #[derive(Clone)]
 pub struct Cx {
     evaluator: &'static dyn Evaluator,
-    frame: Option<Arc<Link<Frame>>>,
+    frame: Option<Arc<ChainLink<Frame>>>,
     site: Site,
 }
 
@@ -188,7 +188,7 @@ impl Cx {
         let frame = Frame { trace: trace.clone(), below: self.frame.clone() };
         Self {
             evaluator: self.evaluator,
-            frame: Some(Arc::new(Link::new(frame))),
+            frame: Some(Arc::new(ChainLink::new(frame))),
             site: self.site.clone(),
         }
     }

@@ -249,7 +249,7 @@ impl<T: ?Sized + Send + Sync + 'static> Field for Code<T> {
 macro_rules! primitive {
     ($(#[$doc:meta])* $ty:ident($name:literal) $fields:tt) => {
         $crate::primitive!(@unlisted $(#[$doc])* $ty($name) $fields);
-        $crate::registry::submit!($crate::registry::Entry { name: $name, build: $ty::build });
+        $crate::registry::submit!($crate::registry::Registration { name: $name, build: $ty::build });
     };
     (@unlisted $(#[$doc:meta])* $ty:ident($name:literal) { $($(#[$field_doc:meta])* $field:ident: $field_ty:ty $(= $default:expr)?),* $(,)? }) => {
         $(#[$doc])*

@@ -13,12 +13,12 @@ use crate::{Op, Param, Result, bail};
 type Build = fn(&[(&str, Param)]) -> Result<Op>;
 
 #[doc(hidden)]
-pub struct Entry {
+pub struct Registration {
     pub name: &'static str,
     pub build: Build,
 }
 
-inventory::collect!(Entry);
+inventory::collect!(Registration);
 
 enum Maker {
     Constant(Op),
@@ -27,7 +27,7 @@ enum Maker {
 
 static MAKERS: LazyLock<FxHashMap<&str, Maker>> = LazyLock::new(|| {
     let constants = all_pointwise().map(|row| (row.name, Maker::Constant(row.into())));
-    let others = inventory::iter::<Entry>().map(|x| (x.name, Maker::WithParams(x.build)));
+    let others = inventory::iter::<Registration>().map(|x| (x.name, Maker::WithParams(x.build)));
     let mut makers = FxHashMap::default();
     for (name, maker) in constants.chain(others) {
         assert!(makers.insert(name, maker).is_none(), "two primitives are called `{name}`");

@@ -83,15 +83,15 @@ impl Drop for Program {
 }
 
 /// One link of a chain, in which dropping each link drops the next.
-pub(crate) struct Link<T>(ManuallyDrop<T>);
+pub(crate) struct ChainLink<T>(ManuallyDrop<T>);
 
-impl<T> Link<T> {
+impl<T> ChainLink<T> {
     pub fn new(value: T) -> Self {
         Self(ManuallyDrop::new(value))
     }
 }
 
-impl<T> Deref for Link<T> {
+impl<T> Deref for ChainLink<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -99,7 +99,7 @@ impl<T> Deref for Link<T> {
     }
 }
 
-impl<T> Drop for Link<T> {
+impl<T> Drop for ChainLink<T> {
     fn drop(&mut self) {
         // SAFETY: this runs once, and nothing reads the value afterwards.
         with_room(0, || unsafe { ManuallyDrop::drop(&mut self.0) });

@@ -10,7 +10,7 @@ use crate::dense::{Block, ROWS, add_multiple, copy, row_mut};
 use crate::householder::reflection;
 use crate::passes::{rows_from, take, tasks_and_work, together, total};
 use crate::scalar::Scalar;
-use crate::simd::{Factor, Inner, Pack, Padded, Simd, vectorized};
+use crate::simd::{Inner, Multiplier, Pack, Padded, Simd, vectorized};
 use crate::watch::Watch;
 
 /// The reflections from the right, with the elements beside the diagonal in place of their 1s.
@@ -121,7 +121,7 @@ fn two_sided_pass<T: Scalar, const N: usize>(
     for p in 0..sum.len() {
         let (x, u) = (x[p], u[p]);
         for j in 0..N {
-            let a = simd.add_multiple(rows[j][p], Factor::of(pending[j]), x);
+            let a = simd.add_multiple(rows[j][p], Multiplier::of(pending[j]), x);
             rows[j][p] = a;
             simd.add_inner(&mut dots[j], u, a);
         }
@@ -138,9 +138,9 @@ fn two_sided_pass<T: Scalar, const N: usize>(
     for p in 0..sum.len() {
         let (u, mut total) = (u[p], sum[p]);
         for j in 0..N {
-            let a = simd.add_multiple(rows[j][p], Factor::of(amounts[j]), u);
+            let a = simd.add_multiple(rows[j][p], Multiplier::of(amounts[j]), u);
             rows[j][p] = a;
-            total = simd.add_multiple(total, Factor::of(weights[j]), a);
+            total = simd.add_multiple(total, Multiplier::of(weights[j]), a);
         }
         sum[p] = total;
     }

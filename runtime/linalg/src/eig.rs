@@ -9,7 +9,7 @@ use num_complex::Complex64;
 use crate::dense::{conjugate, copied, dot, largest, norm, row, rows_mut, scale};
 use crate::product::add_product;
 use crate::scalar::Scalar;
-use crate::schur::Schur;
+use crate::schur::SchurForm;
 use crate::watch::Watch;
 
 /// Rows that differ more in length are sorted. Others keep their order, so that eigenvalues come
@@ -108,7 +108,7 @@ impl Balance {
 
 /// The left or right eigenvectors as rows of length 1, each with its largest element real.
 pub fn eigenvectors<T: Scalar>(
-    schur: &Schur<T>,
+    schur: &SchurForm<T>,
     balance: &Balance,
     left: bool,
     epsilon: f64,

@@ -24,22 +24,22 @@ const TWIDDLE_RUN: usize = 64;
 /// Columns that are transformed together, so that whole cache lines are read.
 const BAND: usize = 16;
 
-pub trait Real: Scalar + FftNum {}
+pub trait FftReal: Scalar + FftNum {}
 
-impl<R: Scalar + FftNum> Real for R {}
+impl<R: Scalar + FftNum> FftReal for R {}
 
 /// The cost of a transform, in the multiplications of a matrix product.
 pub fn work<R>(length: usize) -> usize {
     (4 * size_of::<R>() * (length.ilog2() as usize + 4)).saturating_mul(length)
 }
 
-pub enum Fft<R> {
+pub enum FftPlan<R> {
     Direct(Arc<dyn rustfft::Fft<R>>),
     FourStep(FourStep<R>),
     Bluestein(Bluestein<R>),
 }
 
-impl<R: Real> Fft<R>
+impl<R: FftReal> FftPlan<R>
 where
     Complex<R>: Scalar,
 {
@@ -103,7 +103,7 @@ pub struct FourStep<R> {
     roots: Roots,
 }
 
-impl<R: Real> FourStep<R>
+impl<R: FftReal> FourStep<R>
 where
     Complex<R>: Scalar,
 {
@@ -176,7 +176,7 @@ pub struct Bluestein<R> {
     filter: Vec<Complex<R>>,
 }
 
-impl<R: Real> Bluestein<R>
+impl<R: FftReal> Bluestein<R>
 where
     Complex<R>: Scalar,
 {
@@ -255,9 +255,9 @@ mod tests {
         let watch = Watch::new(&Alone);
         for direction in [FftDirection::Forward, FftDirection::Inverse] {
             let split = [[3, 5], [16, 64], [70, 131]]
-                .map(|shape| Ok(Fft::<f64>::FourStep(FourStep::new(shape, direction))));
+                .map(|shape| Ok(FftPlan::<f64>::FourStep(FourStep::new(shape, direction))));
             let chirped = [2, 97, 5003]
-                .map(|length| Bluestein::new(length, direction, &watch).map(Fft::Bluestein));
+                .map(|length| Bluestein::new(length, direction, &watch).map(FftPlan::Bluestein));
             for fft in split.into_iter().chain(chirped) {
                 let fft = fft?;
                 let signal = |j: usize| Complex::new((j * j % 101) as f64, (j % 7) as f64);

@@ -13,7 +13,7 @@ use num_complex::Complex;
 use rustfft::FftDirection;
 
 use crate::dense::{View, store};
-use crate::fft::{self, Fft, Real};
+use crate::fft::{self, FftPlan, FftReal};
 use crate::scalar::Scalar;
 use crate::simd::vectorized;
 use crate::stack::{for_each_run, zeroed};
@@ -54,7 +54,7 @@ impl Fourier {
         }
     }
 
-    fn run_as<R: Real>(
+    fn run_as<R: FftReal>(
         self,
         host: &dyn Host,
         operands: Vec<Value>,
@@ -128,7 +128,7 @@ impl Fourier {
         self.signal != Signal::Complex && self.length.is_multiple_of(2)
     }
 
-    fn to_spectra<R: Real>(
+    fn to_spectra<R: FftReal>(
         self,
         plan: &Plan<R>,
         lines: View<'_, R>,
@@ -166,7 +166,7 @@ impl Fourier {
         Ok(())
     }
 
-    fn to_signals<R: Real>(
+    fn to_signals<R: FftReal>(
         self,
         plan: &Plan<R>,
         lines: View<'_, Complex<R>>,
@@ -205,7 +205,7 @@ impl Fourier {
     }
 
     /// A recent plan of this type, kind and length, or else a new one.
-    fn plan<R: Real>(self, host: &dyn Host) -> Result<Arc<Plan<R>>>
+    fn plan<R: FftReal>(self, host: &dyn Host) -> Result<Arc<Plan<R>>>
     where
         Complex<R>: Scalar,
     {
@@ -251,22 +251,22 @@ fn store_lines<T: Scalar, U: Scalar>(
 }
 
 /// What to multiply real and imaginary parts by.
-fn part_factors<R: Real>(factor: f64, conjugate: bool) -> [R; 2] {
+fn part_factors<R: FftReal>(factor: f64, conjugate: bool) -> [R; 2] {
     [R::real(factor), R::real(if conjugate { -factor } else { factor })]
 }
 
 #[inline(always)]
-fn by_parts<R: Real>(z: Complex<R>, [re, im]: [R; 2]) -> Complex<R> {
+fn by_parts<R: FftReal>(z: Complex<R>, [re, im]: [R; 2]) -> Complex<R> {
     Complex::new(z.re * re, z.im * im)
 }
 
 struct Plan<R> {
-    fft: Fft<R>,
+    fft: FftPlan<R>,
     /// If it is halved: the parts of `-i exp(-2πi k / n)`, for `k` in `1..n / 2`.
     twiddles: [Vec<R>; 2],
 }
 
-impl<R: Real> Plan<R>
+impl<R: FftReal> Plan<R>
 where
     Complex<R>: Scalar,
 {
@@ -280,7 +280,7 @@ where
             watch.tabulate(inner, |at| sine(4.0 * (at + 1).min(inner - at) as f64))?,
             watch.tabulate(inner, |at| sine(n as f64 - 4.0 * (at + 1) as f64))?,
         ];
-        Ok(Self { fft: Fft::new(length, direction, watch)?, twiddles })
+        Ok(Self { fft: FftPlan::new(length, direction, watch)?, twiddles })
     }
 
     /// Goes from the inner part of a halved signal's spectrum to twice that of the real signal's,

@@ -16,7 +16,7 @@ use crate::watch::Watch;
 
 /// `a = Z form Zᴴ`. The form is upper triangular, except that a real one has a block
 /// `[[x, b], [c, x]]` for each pair of complex eigenvalues.
-pub struct Schur<T> {
+pub struct SchurForm<T> {
     pub form: Array2<T>,
     /// The columns of `Z`, as rows. Without them, only the form's diagonal blocks are right.
     pub vectors: Option<Array2<T>>,
@@ -29,7 +29,7 @@ pub fn schur<T: Scalar>(
     with_vectors: bool,
     epsilon: f64,
     watch: &Watch,
-) -> Result<Option<Schur<T>>> {
+) -> Result<Option<SchurForm<T>>> {
     let n = a.nrows();
     let (mut columns, mut taus) = (copied(a.t()), vec![T::zero(); n - 1]);
     hessenberg(columns.view_mut(), &mut taus, watch)?;
@@ -42,7 +42,7 @@ pub fn schur<T: Scalar>(
     for (i, row) in rows_mut(&mut form.view_mut()).enumerate().skip(2) {
         row[..i - 1].fill(T::zero());
     }
-    let mut schur = Schur { form, vectors };
+    let mut schur = SchurForm { form, vectors };
     let (mut end, mut steps) = (n, 0);
     while end > 0 {
         let last = end - 1;
@@ -69,7 +69,7 @@ pub fn schur<T: Scalar>(
     Ok(Some(schur))
 }
 
-impl<T: Scalar> Schur<T> {
+impl<T: Scalar> SchurForm<T> {
     pub fn eigenvalues(&self) -> Vec<Complex64> {
         let (form, n) = (&self.form, self.form.nrows());
         let spread = |i: usize| form[(i - 1, i)].size().sqrt() * form[(i, i - 1)].size().sqrt();

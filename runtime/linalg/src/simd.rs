@@ -89,9 +89,9 @@ impl<T: Scalar> Pack<T> {
 
 /// One number, ready to multiply packs by.
 #[derive(Clone, Copy)]
-pub struct Factor<T>([Pack<T>; 2]);
+pub struct Multiplier<T>([Pack<T>; 2]);
 
-impl<T: Scalar> Factor<T> {
+impl<T: Scalar> Multiplier<T> {
     #[inline(always)]
     pub fn of(x: T) -> Self {
         Self([Pack::alternating(x.re(), x.re()), Pack::alternating(-x.im(), x.im())])
@@ -148,7 +148,7 @@ impl Simd {
 
     /// `y + factor * x`.
     #[inline(always)]
-    pub fn add_multiple<T: Scalar>(self, y: Pack<T>, factor: Factor<T>, x: Pack<T>) -> Pack<T> {
+    pub fn add_multiple<T: Scalar>(self, y: Pack<T>, factor: Multiplier<T>, x: Pack<T>) -> Pack<T> {
         let y = self.fused(factor.0[0], x, y);
         if T::IS_COMPLEX { self.fused(factor.0[1], x.crossed(), y) } else { y }
     }
@@ -218,7 +218,10 @@ mod tests {
         let (x, y, factor) = (numbers(2.0), numbers(5.0), T::new(3.0, -7.0));
         let [xs, ys] = [&x, &y].map(|x| bytemuck::pod_read_unaligned::<Pack<T>>(cast_slice(x)));
         let expected: Vec<_> = x.iter().zip(&y).map(|(x, y)| *y + factor * *x).collect();
-        assert_eq!(cast_slice::<_, T>(&[simd.add_multiple(ys, Factor::of(factor), xs)]), expected);
+        assert_eq!(
+            cast_slice::<_, T>(&[simd.add_multiple(ys, Multiplier::of(factor), xs)]),
+            expected
+        );
         let mut sum = Inner::zero();
         simd.add_inner(&mut sum, xs, ys);
         assert_eq!(sum.total(), x.iter().zip(&y).fold(T::zero(), |s, (x, y)| s + x.conj() * *y));

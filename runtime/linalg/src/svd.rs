@@ -22,7 +22,7 @@ pub enum Vectors {
     Full,
 }
 
-pub struct Svd<T> {
+pub struct SingularFactors<T> {
     pub values: Vec<f64>,
     /// The left singular vectors, then the right ones, each as a row.
     pub vectors: [Array2<T>; 2],
@@ -33,7 +33,7 @@ pub fn svd<T: Scalar>(
     mut columns: Array2<T>,
     wanted: Vectors,
     watch: &Watch,
-) -> Result<Option<Svd<T>>> {
+) -> Result<Option<SingularFactors<T>>> {
     let Some(unit) = normalize(&mut columns) else { return Ok(None) };
     // The work is done on a tall matrix, so a wide one is replaced by its adjoint.
     let is_wide = columns.nrows() > columns.ncols();
@@ -72,7 +72,7 @@ fn through_qr<T: Scalar>(
     is_adjoint: bool,
     long_shape: (usize, usize),
     watch: &Watch,
-) -> Result<Option<Svd<T>>> {
+) -> Result<Option<SingularFactors<T>>> {
     let n = columns.nrows();
     let mut taus = vec![T::zero(); n];
     qr(columns.view_mut(), &mut taus, watch)?;
@@ -107,7 +107,7 @@ fn through_bidiagonal<T: Scalar>(
     is_adjoint: bool,
     long_shape: (usize, usize),
     watch: &Watch,
-) -> Result<Option<Svd<T>>> {
+) -> Result<Option<SingularFactors<T>>> {
     let n = columns.nrows();
     let Bidiagonal { left_taus, right_taus, right_vectors } =
         bidiagonalize(columns.view_mut(), watch)?;
@@ -142,7 +142,10 @@ fn through_bidiagonal<T: Scalar>(
         vectors[1].view_mut(),
         watch,
     )?;
-    Ok(Some(Svd { values: order.iter().map(|&i| diagonal[i].abs()).collect(), vectors }))
+    Ok(Some(SingularFactors {
+        values: order.iter().map(|&i| diagonal[i].abs()).collect(),
+        vectors,
+    }))
 }
 
 /// Fills the left and the right vectors, unless they are empty.

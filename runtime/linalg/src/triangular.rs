@@ -9,7 +9,7 @@ use ferrax_ir::Result;
 use crate::dense::{Block, COLUMNS, ROWS, View, add_multiple, copy, divide, dot, pieces, row};
 use crate::product::add_product;
 use crate::scalar::Scalar;
-use crate::simd::{Factor, Pack, Padded, Simd, vectorized};
+use crate::simd::{Multiplier, Pack, Padded, Simd, vectorized};
 use crate::watch::{Watch, cuts};
 
 /// Which elements of a matrix count.
@@ -128,7 +128,7 @@ fn substitute<T: Scalar, const N: usize>(
 ) -> usize {
     let mut sums: [_; N] = *b[i * width..].first_chunk().expect("a whole row");
     for j in found {
-        let (factor, known) = (Factor::of(-a[(i, j)]), &b[j * width..][..N]);
+        let (factor, known) = (Multiplier::of(-a[(i, j)]), &b[j * width..][..N]);
         for p in 0..N {
             sums[p] = simd.add_multiple(sums[p], factor, known[p]);
         }

@@ -9,7 +9,7 @@ use crate::dense::{Block, add_multiple, inner, row, row_mut};
 use crate::householder::reflection;
 use crate::passes::{rows_from, take, tasks_and_work, together, total};
 use crate::scalar::Scalar;
-use crate::simd::{Factor, Inner, Pack, Padded, Simd, vectorized};
+use crate::simd::{Inner, Multiplier, Pack, Padded, Simd, vectorized};
 use crate::watch::Watch;
 
 /// Takes the lower triangle. Leaves the tridiagonal matrix in it, with the reflections below.
@@ -108,10 +108,10 @@ fn hermitian_pass<T: Scalar, const N: usize>(
     for p in 0..y.len() {
         let (v, w, u, mut total) = (v[p], w[p], u[p], y[p]);
         for c in 0..N {
-            let a = simd.add_multiple(rows[c][p], Factor::of(factors[c][0]), v);
-            let a = simd.add_multiple(a, Factor::of(factors[c][1]), w);
+            let a = simd.add_multiple(rows[c][p], Multiplier::of(factors[c][0]), v);
+            let a = simd.add_multiple(a, Multiplier::of(factors[c][1]), w);
             rows[c][p] = a;
-            total = simd.add_multiple(total, Factor::of(factors[c][2]), a);
+            total = simd.add_multiple(total, Multiplier::of(factors[c][2]), a);
             simd.add_inner(&mut dots[c], a, u);
         }
         y[p] = total;

@@ -24,7 +24,7 @@ fn followed(size: &Dim) -> Option<usize> {
 
 /// What an array has of the feed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Source {
+pub enum ColumnSource {
     Unrelated,
     /// This column, moved or treated like those beside it, so that it keeps its name.
     Column(usize),
@@ -34,7 +34,7 @@ pub enum Source {
     Mixed,
 }
 
-impl Source {
+impl ColumnSource {
     fn join(self, other: Self) -> Self {
         match (self, other) {
             (Self::Unrelated, source) | (source, Self::Unrelated) => source,
@@ -49,30 +49,30 @@ impl Source {
 
 #[derive(Clone)]
 enum Flow {
-    Whole(Source),
+    Whole(ColumnSource),
     /// A source for each position along one axis. That is counted back from the last, and so
     /// outlasts broadcasting and the slicing that a scan does.
-    Along(usize, Rc<[Source]>),
+    Along(usize, Rc<[ColumnSource]>),
 }
 
-const UNRELATED: Flow = Flow::Whole(Source::Unrelated);
+const UNRELATED: Flow = Flow::Whole(ColumnSource::Unrelated);
 
 impl Flow {
-    fn along(back: usize, sources: Vec<Source>) -> Self {
+    fn along(back: usize, sources: Vec<ColumnSource>) -> Self {
         if let [only] = sources[..] { Self::Whole(only) } else { Self::Along(back, sources.into()) }
     }
 
-    fn whole(&self) -> Source {
+    fn whole(&self) -> ColumnSource {
         match self {
             Self::Whole(source) => *source,
             Self::Along(_, sources) => {
-                sources.iter().copied().fold(Source::Unrelated, Source::join)
+                sources.iter().copied().fold(ColumnSource::Unrelated, ColumnSource::join)
             }
         }
     }
 
     /// The sources along the axis `back` of `ty`, if that has a size to follow.
-    fn spread(&self, back: usize, ty: &Type) -> Option<Vec<Source>> {
+    fn spread(&self, back: usize, ty: &Type) -> Option<Vec<ColumnSource>> {
         let size = followed(ty.shape.iter().rev().nth(back)?)?;
         Some(match self {
             Self::Along(own, sources) if *own == back => sources.to_vec(),
@@ -86,7 +86,7 @@ impl Flow {
             (Self::Along(a, left), Self::Along(b, right)) if a == b => {
                 Self::Along(a, left.iter().zip(&*right).map(|(x, y)| x.join(*y)).collect())
             }
-            (Self::Along(..), Self::Along(..)) => Self::Whole(Source::Mixed),
+            (Self::Along(..), Self::Along(..)) => Self::Whole(ColumnSource::Mixed),
             (Self::Whole(a), Self::Whole(b)) => Self::Whole(a.join(b)),
             (along @ Self::Along(..), _) | (_, along) => along,
         }
@@ -126,7 +126,7 @@ fn through(
     // Forms may be asked only of operations whose sizes are fixed.
     if !op.has_named_size() && matches!(op.form(), Form::Elementwise(_)) {
         return flows().reduce(Flow::beside).map(|flow| match flow {
-            Flow::Whole(Source::Column(at)) => Flow::Whole(Source::Derived(at)),
+            Flow::Whole(ColumnSource::Column(at)) => Flow::Whole(ColumnSource::Derived(at)),
             other => other,
         });
     }
@@ -190,7 +190,7 @@ fn through_product(
 pub struct Reading {
     pub forest: Code<Forest>,
     /// For each of its columns, unless they are too many.
-    pub sources: Option<Vec<Source>>,
+    pub sources: Option<Vec<ColumnSource>>,
 }
 
 /// The flows of the outputs. Forests that are met on the way go to `found`.
@@ -216,14 +216,15 @@ fn follow(
             .iter()
             .map(|atom| (read(atom, &flows), program.type_of(atom)))
             .collect();
-        let all = operands.iter().map(|x| x.0.whole()).fold(Source::Unrelated, Source::join);
-        if all == Source::Unrelated {
+        let all =
+            operands.iter().map(|x| x.0.whole()).fold(ColumnSource::Unrelated, ColumnSource::join);
+        if all == ColumnSource::Unrelated {
             continue;
         }
         if let Some(predict) = predict_of(op)
             && let [(table, ty), ..] = &operands[..]
             && !predict.sparse
-            && table.whole() != Source::Unrelated
+            && table.whole() != ColumnSource::Unrelated
         {
             found.push(Reading { forest: predict.forest.clone(), sources: table.spread(0, ty) });
         }
@@ -240,7 +241,7 @@ fn follow(
                     constants.indices(&equation.inputs[at])
                 }),
             };
-            flows[var.index()] = flow.unwrap_or(Flow::Whole(Source::Mixed));
+            flows[var.index()] = flow.unwrap_or(Flow::Whole(ColumnSource::Mixed));
         }
     }
     program.outputs.iter().map(|atom| read(atom, &flows)).collect()
@@ -257,8 +258,8 @@ pub fn forests_of(closed: &Closed, argument: usize) -> Result<Arc<Vec<Reading>>>
         let (program, mut found) = (inline_bodies(&closed.program)?, Vec::new());
         let flow = |(position, ty): (usize, Type)| match ty.shape.last().and_then(followed) {
             _ if position != input => UNRELATED,
-            Some(width) => Flow::along(0, (0..width).map(Source::Column).collect()),
-            None => Flow::Whole(Source::Mixed),
+            Some(width) => Flow::along(0, (0..width).map(ColumnSource::Column).collect()),
+            None => Flow::Whole(ColumnSource::Mixed),
         };
         if contains(&program, |op| predict_of(op).is_some()) {
             let inputs = program.input_types().into_iter().enumerate().map(flow).collect();

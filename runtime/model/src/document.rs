@@ -30,9 +30,9 @@ pub struct Document {
     #[serde(default)]
     pub functions: Vec<Function>,
     #[serde(default)]
-    pub rules: Vec<Rule>,
+    pub rules: Vec<StoredRule>,
     #[serde(default)]
-    pub forests: Vec<Forest>,
+    pub forests: Vec<StoredForest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,13 +74,13 @@ pub struct Node {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Input {
+pub struct FunctionInput {
     pub dtype: Json,
     pub shape: Json,
     pub id: Id,
 }
 
-impl Input {
+impl FunctionInput {
     pub fn new(ty: &Type, id: Id) -> Self {
         Self { dtype: ty.dtype.write(), shape: ty.shape.write(), id }
     }
@@ -90,7 +90,7 @@ impl Input {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Function {
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<FunctionInput>,
     pub nodes: Vec<Node>,
     pub outputs: Vec<Json>,
 }
@@ -107,7 +107,7 @@ pub enum RuleKind {
 /// A custom derivative, as it was traced.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Rule {
+pub struct StoredRule {
     pub name: String,
     pub kind: RuleKind,
     /// The named sizes that its functions mention, and those of the rules in them.
@@ -128,7 +128,7 @@ pub struct Case {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Forest {
+pub struct StoredForest {
     pub attributes: Map<String, Json>,
     /// The names of its tensors, by role.
     pub tensors: BTreeMap<String, String>,

@@ -17,16 +17,16 @@ pub fn write(
     forest: &Forest,
     trees: Range<usize>,
     mut store: impl FnMut(Value) -> String,
-) -> Result<document::Forest> {
+) -> Result<document::StoredForest> {
     let (attributes, arrays) = forest.save(trees)?;
     let tensors = arrays.into_iter().map(|(role, array)| (role.into(), store(array))).collect();
-    Ok(document::Forest { attributes, tensors })
+    Ok(document::StoredForest { attributes, tensors })
 }
 
 /// `taken` holds the tensors of other forests. If they could be shared, a short file could have one
 /// large tensor prepared over and over.
 pub fn read<'a>(
-    forest: &'a document::Forest,
+    forest: &'a document::StoredForest,
     tensors: &Tensors,
     taken: &mut BTreeSet<&'a str>,
 ) -> Result<Param> {

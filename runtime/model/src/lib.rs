@@ -41,7 +41,7 @@ mod version_1;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-pub use columns::{Reading, Source, forests_of};
+pub use columns::{ColumnSource, Reading, forests_of};
 pub use feeds::check_feeds;
 use ferrax_formats::At;
 use ferrax_ir::primitives::Call;

@@ -12,7 +12,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use crate::attribute::{Attribute, read_type};
-use crate::document::{self as new, Case, Feed, Fetch, Id, Input, RuleKind, Tensor, tag, tagged};
+use crate::document::{
+    self as new, Case, Feed, Fetch, FunctionInput, Id, RuleKind, Tensor, tag, tagged,
+};
 use crate::import::{operation, within};
 use crate::size::check_shape;
 
@@ -169,8 +171,8 @@ type Types = HashMap<Id, Type>;
 struct Migration {
     tensors: HashMap<String, Type>,
     functions: Vec<new::Function>,
-    rules: Vec<new::Rule>,
-    forests: Vec<new::Forest>,
+    rules: Vec<new::StoredRule>,
+    forests: Vec<new::StoredForest>,
 }
 
 impl Migration {
@@ -246,7 +248,8 @@ impl Migration {
             within(|| "a body's inputs".into(), define(&mut types, &inputs, operands.clone()))?;
             let nodes = self.nodes(nodes, &mut types)?;
             results = self.types_of(&mut outputs, &types)?;
-            let inputs = inputs.iter().zip(&operands).map(|(id, ty)| Input::new(ty, *id)).collect();
+            let inputs =
+                inputs.iter().zip(&operands).map(|(id, ty)| FunctionInput::new(ty, *id)).collect();
             functions.push(self.function(new::Function { inputs, nodes, outputs }));
         }
         if let Some((carries, length)) = stacking {
@@ -302,7 +305,7 @@ impl Migration {
         node.attributes = entries(
             json!({"forest": forest, "start": 0, "stop": trees, "link": link, "sparse": sparse}),
         );
-        self.forests.push(new::Forest { attributes, tensors });
+        self.forests.push(new::StoredForest { attributes, tensors });
         let shape: Shape = rows.into_iter().chain((width > 1).then(|| width.into())).collect();
         Ok(Type::new(DType::F32, shape))
     }
@@ -322,7 +325,7 @@ impl Migration {
         let name = &feed.name;
         let message =
             format!("this loaded Program cannot be differentiated by the feed `{name}`: {why}");
-        let input = |id| Input::new(ty, id);
+        let input = |id| FunctionInput::new(ty, id);
         let same = new::Function { inputs: vec![input(0)], nodes: vec![], outputs: vec![json!(0)] };
         let attributes =
             json!({"body": self.function(same), "rule": {tag::RULE: self.rules.len()}});
@@ -348,7 +351,7 @@ impl Migration {
         ty.shape.iter().for_each(|dim| dim.collect_names(&mut sizes));
         let sizes = sizes.iter().map(|name| name.to_string()).collect();
         let (name, kind) = (name.clone(), RuleKind::Jvp);
-        self.rules.push(new::Rule { name, kind, sizes, cases: vec![case] });
+        self.rules.push(new::StoredRule { name, kind, sizes, cases: vec![case] });
         call(feed.id, guarded)
     }
 }

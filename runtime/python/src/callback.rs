@@ -11,16 +11,16 @@ use ferrax_runtime::ir::{self, Array, Cx, KeyBytes, Tangent, Type, Value, bail};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
+use crate::array::{AnyOperand, Wrapped, unwrap_all, wrap_all};
 use crate::context::{current, within};
 use crate::error::Outcome;
 use crate::program::{Program, param_object};
-use crate::transform::{Described, call_flat, unzip_duals, zip_duals};
+use crate::transform::{TraceLabel, call_flat, unzip_duals, zip_duals};
 use crate::types::{ArrayType, unwrap_types, wrap_types};
 
-struct Function(Py<PyAny>);
+struct PythonFunction(Py<PyAny>);
 
-impl Function {
+impl PythonFunction {
     /// A `DescribedRule` says more of itself than that it is this object.
     fn describe(&self) -> ir::Result<Provenance> {
         within(&EAGER, |py| {
@@ -34,7 +34,7 @@ impl Function {
     }
 }
 
-impl Rule for Function {
+impl Rule for PythonFunction {
     fn provenance(&self) -> ir::Result<Provenance> {
         self.describe()
     }
@@ -48,7 +48,7 @@ impl Rule for Function {
     }
 }
 
-impl Pullback for Function {
+impl Pullback for PythonFunction {
     fn provenance(&self) -> ir::Result<Provenance> {
         self.describe()
     }
@@ -62,14 +62,14 @@ impl Pullback for Function {
         within(cx, |py| {
             let cotangents: Vec<_> =
                 cotangents.iter().map(|cotangent| cotangent.clone().map(Wrapped)).collect();
-            let pulled: Vec<Option<Operand>> =
+            let pulled: Vec<Option<AnyOperand>> =
                 self.0.call1(py, (wrap_all(residuals), cotangents))?.extract(py)?;
             Ok(pulled.into_iter().map(|cotangent| cotangent.map(|array| array.0)).collect())
         })
     }
 }
 
-impl Policy for Function {
+impl Policy for PythonFunction {
     fn keeps(&self, op: &ir::Op, operands: &[&Type]) -> ir::Result<bool> {
         within(&EAGER, |py| {
             let params = PyDict::new(py);
@@ -84,10 +84,10 @@ impl Policy for Function {
 
 /// A checkpoint's policy that asks `keeps(name, operand_types, params)`.
 pub fn policy(keeps: Py<PyAny>) -> Code<dyn Policy> {
-    Code::new(Arc::new(Function(keeps)))
+    Code::new(Arc::new(PythonFunction(keeps)))
 }
 
-impl HostFunction for Function {
+impl HostFunction for PythonFunction {
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> ir::Result<Vec<Value>> {
         let arguments =
             (wrap_all(operands.into_iter().map(Array::Value)), wrap_types(results.iter().cloned()));
@@ -101,17 +101,17 @@ impl HostFunction for Function {
 #[pyfunction]
 pub fn custom_call(
     py: Python<'_>,
-    subject: Described,
+    subject: TraceLabel,
     function: Py<PyAny>,
     rule: Py<PyAny>,
-    operands: Vec<Operand>,
+    operands: Vec<AnyOperand>,
 ) -> Outcome<Vec<Wrapped>> {
     let function = |cx: &Cx, arrays| call_flat(cx, &function, arrays);
     Ok(wrap_all(primitives::custom_call(
         &current(py),
         &subject.0,
         &function,
-        Arc::new(Function(rule)),
+        Arc::new(PythonFunction(rule)),
         unwrap_all(operands),
     )?))
 }
@@ -123,12 +123,12 @@ pub fn custom_call(
 pub fn custom_linear(
     py: Python<'_>,
     pullback: Py<PyAny>,
-    residuals: Vec<Operand>,
-    tangents: Vec<Operand>,
+    residuals: Vec<AnyOperand>,
+    tangents: Vec<AnyOperand>,
     results: Vec<ArrayType>,
     forward: Option<&Program>,
 ) -> Outcome<Vec<Wrapped>> {
-    let pullback: Arc<dyn Pullback> = Arc::new(Function(pullback));
+    let pullback: Arc<dyn Pullback> = Arc::new(PythonFunction(pullback));
     let op = CustomLinear {
         pullback: Code::new(pullback),
         residuals: residuals.len(),
@@ -143,7 +143,7 @@ pub fn custom_linear(
 pub fn callback(
     py: Python<'_>,
     function: Py<PyAny>,
-    operands: Vec<Operand>,
+    operands: Vec<AnyOperand>,
     results: Vec<ArrayType>,
     effects: bool,
     batching: &str,
@@ -151,7 +151,7 @@ pub fn callback(
     let Some(batching) = ir::Field::from_param(&ir::Param::Text(batching.into())) else {
         bail!(Value, "there is no vmap_method called `{batching}`.")
     };
-    let function: Arc<dyn HostFunction> = Arc::new(Function(function));
+    let function: Arc<dyn HostFunction> = Arc::new(PythonFunction(function));
     let op = Callback {
         function: Code::new(function),
         results: unwrap_types(results),

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{ffi, intern};
 
-use crate::array::Operand;
+use crate::array::AnyOperand;
 use crate::error::{Failure, Outcome};
 use crate::hooks::hook;
 use crate::sizes::Size;
@@ -153,12 +153,12 @@ impl Context {
         drop(CURRENT.replace(self.0.clone()));
     }
 
-    fn sees(&self, array: Operand) -> bool {
+    fn sees(&self, array: AnyOperand) -> bool {
         self.0.check_visible(&array.0).is_ok()
     }
 
     /// The same place, where the second ref of each pair stands for the first.
-    fn replacing_refs(&self, pairs: Vec<(Operand, Operand)>) -> Self {
+    fn replacing_refs(&self, pairs: Vec<(AnyOperand, AnyOperand)>) -> Self {
         Self(self.0.replacing_refs(pairs.into_iter().map(|(old, new)| (old.0, new.0)).collect()))
     }
 

@@ -7,7 +7,7 @@ use ferrax_runtime::ir::{self, Device};
 use ferrax_runtime::{backend, default_device, gpu, to_device, unlocked, uses_gpus};
 use pyo3::prelude::*;
 
-use crate::array::{Operand, Wrapped};
+use crate::array::{AnyOperand, Wrapped};
 use crate::error::Outcome;
 
 pub fn device_number(device: Device) -> i64 {
@@ -37,7 +37,7 @@ pub fn default_device_number() -> Outcome<i64> {
 
 /// Where an array is. A traced one is taken to be on the default device.
 #[pyfunction]
-pub fn device_of(array: Operand) -> Outcome<i64> {
+pub fn device_of(array: AnyOperand) -> Outcome<i64> {
     Ok(device_number(match array.0.primal() {
         ir::Array::Value(value) => value.device(),
         ir::Array::Literal(_) => Device::Cpu,
@@ -47,7 +47,7 @@ pub fn device_of(array: Operand) -> Outcome<i64> {
 
 /// The array on a device, and bound to it.
 #[pyfunction]
-pub fn commit(array: Operand, number: i64) -> Outcome<Wrapped> {
+pub fn commit(array: AnyOperand, number: i64) -> Outcome<Wrapped> {
     let mut value = to_device(array.0.into_value()?, numbered_device(number)?)?;
     value.committed = true;
     Ok(Wrapped(value.into()))
@@ -55,7 +55,7 @@ pub fn commit(array: Operand, number: i64) -> Outcome<Wrapped> {
 
 /// Moves a new array from the host to the default device.
 #[pyfunction]
-pub fn to_default_device(array: Operand) -> Outcome<Wrapped> {
+pub fn to_default_device(array: AnyOperand) -> Outcome<Wrapped> {
     Ok(Wrapped(match array.0 {
         ir::Array::Value(value)
             if uses_gpus() && value.device() == Device::Cpu && !value.committed =>
@@ -68,7 +68,7 @@ pub fn to_default_device(array: Operand) -> Outcome<Wrapped> {
 
 /// `array` where `model` is, and committed if that is.
 #[pyfunction]
-pub fn beside(array: Operand, model: Operand) -> Outcome<Wrapped> {
+pub fn beside(array: AnyOperand, model: AnyOperand) -> Outcome<Wrapped> {
     Ok(Wrapped(match (array.0, model.0.primal()) {
         (ir::Array::Value(value), ir::Array::Value(model)) if uses_gpus() => {
             let mut value = to_device(value, model.device())?;
@@ -125,11 +125,11 @@ pub fn set_package_folders(folders: Vec<PathBuf>) {
 }
 
 /// Whether a library was found, and its path or why not.
-type Found = (bool, String);
+type LibraryStatus = (bool, String);
 /// A GPU's name, architecture and bytes, and its NVRTC.
-type Card = (String, i32, usize, Found);
+type Card = (String, i32, usize, LibraryStatus);
 
-fn found(outcome: ir::Result<PathBuf>) -> Found {
+fn found(outcome: ir::Result<PathBuf>) -> LibraryStatus {
     outcome
         .map_or_else(|error| (false, error.to_string()), |path| (true, path.display().to_string()))
 }
@@ -145,6 +145,6 @@ pub fn survey_gpus() -> Outcome<((u32, u32), Vec<Card>)> {
 }
 
 #[pyfunction]
-pub fn find_blas() -> Found {
+pub fn find_blas() -> LibraryStatus {
     found(unlocked(cuda::find_blas))
 }

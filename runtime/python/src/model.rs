@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ferrax_model::{Model, Reading, Source};
+use ferrax_model::{ColumnSource, Model, Reading};
 use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, inline_bodies, inline_calls};
 use ferrax_runtime::{EAGER, unlocked};
 use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 
-use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
+use crate::array::{AnyOperand, Wrapped, unwrap_all, wrap_all};
 use crate::context::{current, user_site};
 use crate::error::Outcome;
 use crate::program::Program;
-use crate::transform::Described;
+use crate::transform::TraceLabel;
 use crate::trees::Forest;
 use crate::types::ArrayType;
 
@@ -25,7 +25,7 @@ pub struct Graph(ir::Graph);
 #[pymethods]
 impl Graph {
     #[new]
-    fn new(subject: Described) -> Self {
+    fn new(subject: TraceLabel) -> Self {
         Self(ir::Graph::new(subject.0))
     }
 
@@ -34,23 +34,23 @@ impl Graph {
     }
 
     /// Which input `array` is, if it is one.
-    fn position(&self, array: Operand) -> Option<usize> {
+    fn position(&self, array: AnyOperand) -> Option<usize> {
         self.0.position(&array.0)
     }
 
     /// Whether `array` is concrete, or computed from this graph's inputs and no others.
-    fn admits(&self, array: Operand) -> bool {
+    fn admits(&self, array: AnyOperand) -> bool {
         self.0.admits(&array.0)
     }
 
     /// Adds a call of `program`, whatever transformation is at work here.
-    fn call(&self, program: &Program, arguments: Vec<Operand>) -> Outcome<Vec<Wrapped>> {
+    fn call(&self, program: &Program, arguments: Vec<AnyOperand>) -> Outcome<Vec<Wrapped>> {
         let operands = program.0.operands(unwrap_all(arguments));
         Ok(wrap_all(EAGER.bind_all(Call::new(program.0.program.clone()), &operands)?))
     }
 
     /// All inputs and operations so far.
-    fn close(&self, outputs: Vec<Operand>) -> Outcome<Program> {
+    fn close(&self, outputs: Vec<AnyOperand>) -> Outcome<Program> {
         Ok(Program(self.0.close(&unwrap_all(outputs))?))
     }
 
@@ -58,7 +58,7 @@ impl Graph {
     /// `derivatives`, custom rules and checkpoints go too, and the pruning sees inside them.
     fn select(
         &self,
-        outputs: Vec<Operand>,
+        outputs: Vec<AnyOperand>,
         available: Vec<bool>,
         derivatives: bool,
     ) -> Outcome<(Program, Vec<usize>)> {
@@ -70,7 +70,7 @@ impl Graph {
 }
 
 #[pyfunction]
-pub fn check_feeds(feeds: Vec<(String, ArrayType)>, arrays: Vec<Operand>) -> Outcome<()> {
+pub fn check_feeds(feeds: Vec<(String, ArrayType)>, arrays: Vec<AnyOperand>) -> Outcome<()> {
     let feeds: Vec<_> = feeds.iter().map(|(name, ty)| (name.as_str(), ty.0.clone())).collect();
     let given: Vec<_> = arrays.iter().map(|array| array.0.ty()).collect();
     Ok(ferrax_model::check_feeds(&feeds, &given)?)
@@ -84,11 +84,11 @@ type Sources = BTreeMap<usize, (Option<usize>, Option<usize>)>;
 #[pyfunction]
 pub fn forests_of(program: &Program, argument: usize) -> Outcome<Vec<(Forest, Option<Sources>)>> {
     let found = ferrax_model::forests_of(&program.0, argument)?;
-    let entry = |(column, source): (usize, &Source)| match *source {
-        Source::Unrelated => None,
-        Source::Column(at) => Some((column, (Some(at), None))),
-        Source::Derived(at) => Some((column, (None, Some(at)))),
-        Source::Mixed => Some((column, (None, None))),
+    let entry = |(column, source): (usize, &ColumnSource)| match *source {
+        ColumnSource::Unrelated => None,
+        ColumnSource::Column(at) => Some((column, (Some(at), None))),
+        ColumnSource::Derived(at) => Some((column, (None, Some(at)))),
+        ColumnSource::Mixed => Some((column, (None, None))),
     };
     let convert = |Reading { forest, sources }: &Reading| {
         let sources =

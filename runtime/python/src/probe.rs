@@ -34,9 +34,9 @@ pub fn finder_setting(option: &str) -> Outcome<bool> {
 }
 
 /// The primitive, its line, its expression, and whether it is in a backward pass.
-type Described = (&'static str, Option<String>, Option<String>, bool);
+type OriginFields = (&'static str, Option<String>, Option<String>, bool);
 
-fn describe(Origin { primitive, site }: &Origin) -> Described {
+fn describe(Origin { primitive, site }: &Origin) -> OriginFields {
     let place = site.0.as_ref();
     let line = place.map(|(source, position)| source.locate(*position));
     (primitive, line, place.and_then(|(source, position)| source.quote(*position)), site.1.backward)
@@ -72,7 +72,7 @@ pub fn profile_clock() -> (Option<f64>, usize) {
 }
 
 /// A kind, origins, calls, seconds, and the bytes and operations of one call.
-type RowFields = (&'static str, Vec<Described>, u64, f64, u64, u64);
+type RowFields = (&'static str, Vec<OriginFields>, u64, f64, u64, u64);
 /// A row or else a phase, a start, a duration and a thread.
 type EventFields = (Option<usize>, Option<&'static str>, f64, f64, usize);
 

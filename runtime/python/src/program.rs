@@ -16,12 +16,12 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
-use crate::array::{Operand, Wrapped, asarray, unwrap_all, wrap_all};
+use crate::array::{AnyOperand, Wrapped, asarray, unwrap_all, wrap_all};
 use crate::callback::policy;
 use crate::context::current;
 use crate::error::Outcome;
 use crate::sizes::Size;
-use crate::types::{ArrayType, Element, wrap_types};
+use crate::types::{ArrayType, NumpyDType, wrap_types};
 
 /// A Program with the arrays that its function captured.
 #[pyclass(frozen, module = "ferrax._core")]
@@ -55,7 +55,7 @@ impl Program {
     }
 
     /// The same Program, with other arrays for its leading inputs.
-    fn capturing(&self, captured: Vec<Operand>) -> Outcome<Self> {
+    fn capturing(&self, captured: Vec<AnyOperand>) -> Outcome<Self> {
         let (captured, inputs) = (unwrap_all(captured), self.0.program.input_types());
         let fits = captured.len() <= inputs.len()
             && captured.iter().zip(&inputs).all(|(array, ty)| array.ty().matches(ty));
@@ -86,7 +86,7 @@ impl Program {
     fn call(
         &self,
         py: Python<'_>,
-        arguments: Vec<Operand>,
+        arguments: Vec<AnyOperand>,
         checkpoint: Option<(Option<Py<PyAny>>, bool)>,
     ) -> Outcome<Vec<Wrapped>> {
         let operands = self.0.operands(unwrap_all(arguments));
@@ -105,7 +105,7 @@ impl Program {
     fn transpose(
         &self,
         py: Python<'_>,
-        cotangents: Vec<Option<Operand>>,
+        cotangents: Vec<Option<AnyOperand>>,
     ) -> Outcome<Vec<Option<Wrapped>>> {
         let cotangents =
             cotangents.into_iter().map(|cotangent| cotangent.map(|array| array.0)).collect();
@@ -171,7 +171,7 @@ fn param(object: &Bound<'_, PyAny>) -> Outcome<Param> {
     } else if !object.is_instance_of::<PyInt>()
         && object.hasattr(pyo3::intern!(object.py(), "kind"))?
     {
-        Param::Text(Arc::from(object.extract::<Element>()?.0.name()))
+        Param::Text(Arc::from(object.extract::<NumpyDType>()?.0.name()))
     } else {
         Param::Dim(object.extract::<Size>()?.0)
     })

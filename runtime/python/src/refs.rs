@@ -8,7 +8,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
+use crate::array::{AnyOperand, Wrapped, unwrap_all, wrap_all};
 use crate::context::{current, nested};
 use crate::error::{Failure, Outcome};
 use crate::hooks::hook;
@@ -74,7 +74,7 @@ impl RefBase {
     fn _swap(
         &self,
         py: Python<'_>,
-        operands: Vec<Operand>,
+        operands: Vec<AnyOperand>,
         axes: Vec<usize>,
         unique: bool,
         returns: bool,
@@ -85,7 +85,7 @@ impl RefBase {
     fn _add(
         &self,
         py: Python<'_>,
-        operands: Vec<Operand>,
+        operands: Vec<AnyOperand>,
         axes: Vec<usize>,
         unique: bool,
     ) -> Outcome<()> {
@@ -111,7 +111,7 @@ impl RefBase {
 }
 
 impl RefBase {
-    fn bind(&self, py: Python<'_>, op: Op, operands: Vec<Operand>) -> Outcome<Vec<Wrapped>> {
+    fn bind(&self, py: Python<'_>, op: Op, operands: Vec<AnyOperand>) -> Outcome<Vec<Wrapped>> {
         let operands = [vec![self.0.clone()], unwrap_all(operands)].concat();
         Ok(wrap_all(current(py).bind_all(op, &operands)?))
     }
@@ -122,7 +122,7 @@ impl RefBase {
 #[pyo3(signature = (contents, no_grad, origin = None))]
 pub fn new_ref(
     py: Python<'_>,
-    contents: Operand,
+    contents: AnyOperand,
     no_grad: bool,
     origin: Option<&RefBase>,
 ) -> Outcome<Wrapped> {
@@ -132,18 +132,18 @@ pub fn new_ref(
 
 /// Gives each ref its new contents. No signal handler runs between two of them.
 #[pyfunction]
-pub fn write_refs(py: Python<'_>, pairs: Vec<(Operand, Operand)>) -> Outcome<()> {
+pub fn write_refs(py: Python<'_>, pairs: Vec<(AnyOperand, AnyOperand)>) -> Outcome<()> {
     let cx = current(py);
     Ok(pairs.iter().try_for_each(|(ref_, contents)| cx.write(&ref_.0, &contents.0))?)
 }
 
 /// An object with the methods `read(ref)` and `write(ref, contents)`.
-struct Guard(Py<PyAny>);
+struct PythonShadow(Py<PyAny>);
 
-impl Shadow for Guard {
+impl Shadow for PythonShadow {
     fn read(&self, ref_: &refs::Ref) -> ir::Result<ir::Array> {
         let arguments = (Wrapped(ir::Array::Ref(ref_.clone())),);
-        let read = |py: Python<'_>| -> Result<Operand, Failure> {
+        let read = |py: Python<'_>| -> Result<AnyOperand, Failure> {
             self.0.call_method1(py, intern!(py, "read"), arguments)?.extract(py)
         };
         Ok(nested(|| Python::attach(read))?.0)
@@ -161,5 +161,5 @@ impl Shadow for Guard {
 /// Sends this thread's reads and writes of lasting refs to `shadow`, or with `None` to the refs.
 #[pyfunction]
 pub fn set_ref_shadow(shadow: Option<Py<PyAny>>) {
-    refs::set_shadow(shadow.map(|shadow| Rc::new(Guard(shadow)) as Rc<dyn Shadow>));
+    refs::set_shadow(shadow.map(|shadow| Rc::new(PythonShadow(shadow)) as Rc<dyn Shadow>));
 }

@@ -24,7 +24,7 @@ impl<'py> IntoPyObject<'py> for Size {
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
         match self.0 {
             Dim::Fixed(size) => size.into_bound_py_any(py),
-            named => NamedSize(named, Origin::Other).into_bound_py_any(py),
+            named => NamedSize(named, SizeOrigin::Other).into_bound_py_any(py),
         }
     }
 }
@@ -50,11 +50,11 @@ pub fn shape_tuple<'py>(py: Python<'py>, shape: &Shape) -> PyResult<Bound<'py, P
 /// `==` ask whether two sizes are always equal, as it does of shapes in the runtime. Where a result
 /// depends on the answer, that code uses `_shapes.is_equal`.
 #[pyclass(frozen, module = "ferrax._core")]
-pub struct NamedSize(pub Dim, Origin);
+pub struct NamedSize(pub Dim, SizeOrigin);
 
 /// A remainder is never part of a shape: `n % 2 == 0` asks about values, whoever writes it.
 #[derive(PartialEq)]
-enum Origin {
+enum SizeOrigin {
     Remainder,
     Other,
 }
@@ -140,7 +140,7 @@ fn remainder(dividend: &Dim, divisor: &Dim) -> Option<Dim> {
 impl NamedSize {
     #[new]
     fn new(name: &str) -> Self {
-        Self(Dim::named(name), Origin::Other)
+        Self(Dim::named(name), SizeOrigin::Other)
     }
 
     fn __repr__(&self) -> String {
@@ -181,7 +181,7 @@ impl NamedSize {
         } else {
             return Ok(py.NotImplemented().into_bound(py));
         };
-        let is_of_shapes = self.1 != Origin::Remainder && is_caller_ours(py)?;
+        let is_of_shapes = self.1 != SizeOrigin::Remainder && is_caller_ours(py)?;
         match op {
             CompareOp::Eq if is_of_shapes => self.0 == other,
             CompareOp::Ne if is_of_shapes => self.0 != other,
@@ -229,7 +229,7 @@ impl NamedSize {
     fn __mod__<'py>(&self, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
         let result = self.arithmetic(other, "__mod__", remainder)?;
         let Ok(size) = result.cast::<Self>() else { return Ok(result) };
-        Ok(Self(size.get().0.clone(), Origin::Remainder).into_bound_py_any(other.py())?)
+        Ok(Self(size.get().0.clone(), SizeOrigin::Remainder).into_bound_py_any(other.py())?)
     }
 
     fn __rfloordiv__<'py>(&self, other: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {

@@ -17,7 +17,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::array::{Operand, Wrapped};
+use crate::array::{AnyOperand, Wrapped};
 use crate::arrow::take_stream;
 use crate::error::{Failure, Outcome};
 
@@ -287,7 +287,7 @@ impl ArrowReader {
 
 /// How often each of these many codes occurs.
 #[pyfunction]
-pub fn count_codes(py: Python<'_>, column: Operand, categories: usize) -> Outcome<Vec<usize>> {
+pub fn count_codes(py: Python<'_>, column: AnyOperand, categories: usize) -> Outcome<Vec<usize>> {
     let value = dense(column.0.into_value()?)?;
     let codes = doubles(&value)?;
     Ok(py.detach(|| {
@@ -303,7 +303,7 @@ pub fn count_codes(py: Python<'_>, column: Operand, categories: usize) -> Outcom
 #[pyfunction]
 pub fn summarize_column(
     py: Python<'_>,
-    column: Operand,
+    column: AnyOperand,
 ) -> Outcome<(Option<[f64; 3]>, String, usize, usize)> {
     let value = dense(column.0.into_value()?)?;
     let values = doubles(&value)?;

@@ -11,7 +11,7 @@ use ferrax_runtime::ops::{self, Window};
 use ferrax_runtime::probe::finder::as_a_whole;
 use pyo3::prelude::*;
 
-use crate::array::{Operand, Wrapped, unwrap_all, wrap_all};
+use crate::array::{AnyOperand, Wrapped, unwrap_all, wrap_all};
 use crate::context::{current, within};
 use crate::error::{Failure, Outcome};
 use crate::program::Program;
@@ -33,9 +33,9 @@ impl Subject for Names {
 }
 
 /// Extracted from a `ferrax._src.base.sites.Subject`.
-pub struct Described(pub Label);
+pub struct TraceLabel(pub Label);
 
-impl<'py> FromPyObject<'_, 'py> for Described {
+impl<'py> FromPyObject<'_, 'py> for TraceLabel {
     type Error = Failure;
 
     fn extract(subject: Borrowed<'_, 'py, PyAny>) -> Outcome<Self> {
@@ -61,7 +61,7 @@ pub fn call_flat(
 
 pub type Duals = (Vec<Wrapped>, Vec<Option<Wrapped>>);
 
-pub fn zip_duals(primals: Vec<Operand>, tangents: Vec<Option<Operand>>) -> Vec<Dual> {
+pub fn zip_duals(primals: Vec<AnyOperand>, tangents: Vec<Option<AnyOperand>>) -> Vec<Dual> {
     primals
         .into_iter()
         .zip(tangents)
@@ -76,7 +76,7 @@ pub fn unzip_duals(duals: impl IntoIterator<Item = Dual>) -> Duals {
 #[pyfunction]
 pub fn trace(
     py: Python<'_>,
-    subject: Described,
+    subject: TraceLabel,
     function: Py<PyAny>,
     types: Vec<ArrayType>,
 ) -> Outcome<Program> {
@@ -92,7 +92,7 @@ pub fn trace(
 #[pyfunction]
 pub fn record(
     py: Python<'_>,
-    subject: Described,
+    subject: TraceLabel,
     function: Py<PyAny>,
     types: Vec<ArrayType>,
 ) -> Outcome<Program> {
@@ -104,10 +104,10 @@ pub fn record(
 #[pyfunction]
 pub fn jvp(
     py: Python<'_>,
-    subject: Described,
+    subject: TraceLabel,
     function: Py<PyAny>,
-    primals: Vec<Operand>,
-    tangents: Vec<Option<Operand>>,
+    primals: Vec<AnyOperand>,
+    tangents: Vec<Option<AnyOperand>>,
 ) -> Outcome<Duals> {
     let duals = zip_duals(primals, tangents);
     let run =
@@ -121,9 +121,9 @@ pub fn jvp(
 #[pyfunction]
 pub fn linearize(
     py: Python<'_>,
-    subject: Described,
+    subject: TraceLabel,
     function: Py<PyAny>,
-    primals: Vec<Operand>,
+    primals: Vec<AnyOperand>,
 ) -> Outcome<(Vec<Wrapped>, Program)> {
     let run = || {
         transform::linearize(&current(py), subject.0, unwrap_all(primals), |cx, x| {
@@ -141,9 +141,9 @@ pub fn linearize(
 #[pyfunction]
 pub fn vmap(
     py: Python<'_>,
-    subject: Described,
+    subject: TraceLabel,
     function: Py<PyAny>,
-    arguments: Vec<(Operand, bool)>,
+    arguments: Vec<(AnyOperand, bool)>,
     size: Size,
     name: Option<String>,
 ) -> Outcome<Vec<(Wrapped, bool)>> {
@@ -166,7 +166,7 @@ pub fn scan(
     carries: usize,
     length: Size,
     reverse: bool,
-    operands: Vec<Operand>,
+    operands: Vec<AnyOperand>,
 ) -> Outcome<Vec<Wrapped>> {
     Ok(wrap_all(Scan::bind(
         &current(py),
@@ -183,7 +183,7 @@ pub fn while_loop(
     py: Python<'_>,
     condition: &Program,
     body: &Program,
-    carries: Vec<Operand>,
+    carries: Vec<AnyOperand>,
 ) -> Outcome<Vec<Wrapped>> {
     Ok(wrap_all(While::bind(&current(py), &condition.0, &body.0, 0, unwrap_all(carries))?))
 }
@@ -191,9 +191,9 @@ pub fn while_loop(
 #[pyfunction]
 pub fn cond(
     py: Python<'_>,
-    index: Operand,
+    index: AnyOperand,
     branches: Vec<Bound<'_, Program>>,
-    operands: Vec<Operand>,
+    operands: Vec<AnyOperand>,
 ) -> Outcome<Vec<Wrapped>> {
     let branches: Vec<_> = branches.iter().map(|branch| &branch.get().0).collect();
     Ok(wrap_all(Cond::bind(&current(py), &index.0, &branches, unwrap_all(operands))?))
@@ -204,7 +204,7 @@ pub fn cond(
 pub fn associative_scan(
     py: Python<'_>,
     combine: Py<PyAny>,
-    arrays: Vec<Operand>,
+    arrays: Vec<AnyOperand>,
     axis: usize,
     reverse: bool,
 ) -> Outcome<Vec<Wrapped>> {
@@ -227,7 +227,7 @@ type Windows = (Vec<Size>, Vec<usize>, Vec<(Size, Size)>, Vec<usize>, Vec<usize>
 pub fn slide(
     py: Python<'_>,
     combine: Py<PyAny>,
-    arrays_and_fills: Vec<(Operand, Operand)>,
+    arrays_and_fills: Vec<(AnyOperand, AnyOperand)>,
     windows: Windows,
 ) -> Outcome<Vec<Wrapped>> {
     let (cx, (sizes, strides, padding, base, dilation)) = (current(py), windows);

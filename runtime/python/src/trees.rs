@@ -7,12 +7,12 @@ use ferrax_runtime::ir::primitives::Code;
 use ferrax_runtime::ir::{self, Array, DType, Device, Kinds, bail, ensure};
 use ferrax_runtime::ops::ForestPrediction;
 use ferrax_runtime::{Phase, Runtime, unlocked};
-use ferrax_trees::{Dense, Kind, Labels, Link, Node, Predict, Test, Tree};
+use ferrax_trees::{Dense, Labels, Link, NodeKind, Predict, Test, Tree, TreeNode};
 use pyo3::IntoPyObjectExt;
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
 
-use crate::array::{Operand, Wrapped, unwrap_all};
+use crate::array::{AnyOperand, Wrapped, unwrap_all};
 use crate::context::current;
 use crate::error::Outcome;
 
@@ -22,7 +22,7 @@ const UNLOCKED_WORK: u64 = 100_000;
 #[pyclass(frozen, module = "ferrax._core")]
 pub struct Forest(pub Code<ferrax_trees::Forest>);
 
-type Schema<'a, 'py> = (&'a [String], &'a [String], BTreeMap<usize, Bound<'py, PyAny>>);
+type SchemaFields<'a, 'py> = (&'a [String], &'a [String], BTreeMap<usize, Bound<'py, PyAny>>);
 
 fn timed<T>(predict: &Predict, rows: usize, run: impl FnOnce() -> T) -> T {
     let is_long = predict.work().saturating_mul(rows as u64) > UNLOCKED_WORK;
@@ -81,7 +81,7 @@ impl Forest {
     }
 
     /// Names, types, and by feature its labels, which are `None` if they are garbled.
-    fn schema<'py>(&self, py: Python<'py>) -> PyResult<Schema<'_, 'py>> {
+    fn schema<'py>(&self, py: Python<'py>) -> PyResult<SchemaFields<'_, 'py>> {
         let schema = &self.0.get().schema;
         let convert = |labels: &Labels| match labels {
             Labels::Text(labels) => labels.into_bound_py_any(py),
@@ -111,12 +111,12 @@ impl Forest {
         most: usize,
     ) -> Outcome<Vec<(Bound<'py, PyAny>, f32, f32)>> {
         let tree = self.tree(tree)?;
-        let convert = |node: &Node| {
+        let convert = |node: &TreeNode| {
             let content = match &node.kind {
-                Kind::Leaf(start) => {
+                NodeKind::Leaf(start) => {
                     tree.values[*start as usize..][..tree.width()].into_bound_py_any(py)?
                 }
-                Kind::Split(split) => {
+                NodeKind::Split(split) => {
                     let test = match &split.test {
                         Test::Below(threshold) => threshold.into_bound_py_any(py)?,
                         Test::Among(codes) => codes[..].into_bound_py_any(py)?,
@@ -154,7 +154,7 @@ impl Forest {
     fn predict(
         &self,
         py: Python<'_>,
-        operands: Vec<Operand>,
+        operands: Vec<AnyOperand>,
         sparse: bool,
         begin: usize,
         end: usize,

@@ -14,9 +14,9 @@ static DTYPES: [PyOnceLock<Py<PyAny>>; DType::ALL.len()] =
 
 /// Crosses the boundary as a NumPy dtype. From Python, its name will also do.
 #[derive(Clone, Copy)]
-pub struct Element(pub DType);
+pub struct NumpyDType(pub DType);
 
-impl<'py> IntoPyObject<'py> for Element {
+impl<'py> IntoPyObject<'py> for NumpyDType {
     type Target = PyAny;
     type Output = Bound<'py, PyAny>;
     type Error = PyErr;
@@ -27,7 +27,7 @@ impl<'py> IntoPyObject<'py> for Element {
     }
 }
 
-impl Element {
+impl NumpyDType {
     /// Recognises the dtype objects that have crossed before, which NumPy keeps unique.
     pub fn by_identity(object: &Bound<'_, PyAny>) -> Option<DType> {
         DType::ALL.into_iter().find(|dtype| {
@@ -36,7 +36,7 @@ impl Element {
     }
 }
 
-impl<'py> FromPyObject<'_, 'py> for Element {
+impl<'py> FromPyObject<'_, 'py> for NumpyDType {
     type Error = Failure;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> Outcome<Self> {
@@ -73,7 +73,7 @@ pub fn unwrap_types(types: Vec<ArrayType>) -> Vec<Type> {
 impl ArrayType {
     #[new]
     #[pyo3(signature = (shape, dtype, weak_type = false))]
-    fn new(shape: Vec<Size>, dtype: Element, weak_type: bool) -> Outcome<Self> {
+    fn new(shape: Vec<Size>, dtype: NumpyDType, weak_type: bool) -> Outcome<Self> {
         let shape: Shape = shape.into_iter().map(|size| size.0).collect();
         shape.check()?;
         Ok(Self(Type { weak: weak_type, ..Type::new(dtype.0, shape) }))
@@ -85,8 +85,8 @@ impl ArrayType {
     }
 
     #[getter]
-    fn dtype(&self) -> Element {
-        Element(self.0.dtype)
+    fn dtype(&self) -> NumpyDType {
+        NumpyDType(self.0.dtype)
     }
 
     #[getter]

@@ -11,7 +11,7 @@ use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
 
-use crate::array::{Operand, Wrapped};
+use crate::array::{AnyOperand, Wrapped};
 use crate::error::{Failure, Outcome};
 
 impl From<Error> for Failure {
@@ -77,7 +77,7 @@ pub fn read_weights<'py>(
 #[pyfunction]
 pub fn write_weights(
     path: PathBuf,
-    arrays: Vec<(String, Operand)>,
+    arrays: Vec<(String, AnyOperand)>,
     metadata: Metadata,
 ) -> Outcome<()> {
     let values = arrays.into_iter().map(|(name, array)| Ok((name, array.0.into_value()?)));

@@ -17,7 +17,7 @@ use ferrax_ir::{Array, Normalized, Op, Result, Site, Value};
 
 pub use self::bandwidth::bandwidth;
 use self::session::Probed;
-use crate::compiled::Code;
+use crate::compiled::CachedCode;
 use crate::{Finally, embedder};
 
 /// How many probes are on, over all threads.
@@ -66,7 +66,7 @@ pub(crate) fn evaluate(
 /// Runs `code`, which is a whole Program if `program` is given, and else one eager operation.
 #[cold]
 pub(crate) fn run(
-    code: &Code,
+    code: &CachedCode,
     inputs: &mut [Input<'_>],
     program: Option<&Normalized>,
 ) -> Result<Vec<Value>> {

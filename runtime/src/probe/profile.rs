@@ -47,13 +47,13 @@ pub struct Profile {
     pub duration: Duration,
 }
 
-struct Recorder {
+struct Recording {
     start: Instant,
     profile: Profile,
     rows: FxHashMap<KeyBytes, usize>,
 }
 
-static RECORDER: Mutex<Option<Recorder>> = Mutex::new(None);
+static RECORDER: Mutex<Option<Recording>> = Mutex::new(None);
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
@@ -62,7 +62,7 @@ thread_local! {
     static CHARGED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
-fn recorder() -> MutexGuard<'static, Option<Recorder>> {
+fn recorder() -> MutexGuard<'static, Option<Recording>> {
     RECORDER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -78,13 +78,13 @@ pub fn start() -> Result<()> {
         "a profile is already being recorded.\nFix: end it before starting another."
     );
     let (profile, rows) = Default::default();
-    *recorder = Some(Recorder { start: Instant::now(), profile, rows });
+    *recorder = Some(Recording { start: Instant::now(), profile, rows });
     super::switch(false, true);
     Ok(())
 }
 
 pub fn stop() -> Option<Profile> {
-    let Recorder { start, profile, .. } = recorder().take()?;
+    let Recording { start, profile, .. } = recorder().take()?;
     super::switch(true, false);
     Some(Profile { duration: start.elapsed(), ..profile })
 }
@@ -105,7 +105,7 @@ pub(crate) fn span(name: &'static str, start: Instant, duration: Duration) {
     }
 }
 
-impl Recorder {
+impl Recording {
     fn add_event(&mut self, what: What, start: Instant, duration: Duration) {
         if self.profile.events.len() >= MOST_EVENTS {
             self.profile.dropped += 1;

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::finder::Tape;
 use super::profile::{self, Log};
 use super::progress::{self, Meter};
-use crate::compiled::{Code, Slots};
+use crate::compiled::{CachedCode, Slots};
 use crate::refs::hold_back;
 
 /// The steps of one trace, by their ids.
@@ -29,7 +29,7 @@ pub struct Probed<'a> {
 
 impl<'a> Probed<'a> {
     pub fn new(
-        code: &Code,
+        code: &CachedCode,
         inputs: &[Input<'_>],
         program: Option<&'a Normalized>,
         caller: &'a Origin,
@@ -45,7 +45,7 @@ impl<'a> Probed<'a> {
         Ok(Self { slots: Slots(program), caller, steps, tape, log, meter: meter.map(RefCell::new) })
     }
 
-    pub fn run(&self, code: &Code, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
+    pub fn run(&self, code: &CachedCode, inputs: &mut [Input<'_>]) -> Result<Vec<Value>> {
         let bytes = |value: &Value| value.ty().bytes() as u64;
         let read: u64 = inputs.iter().map(|input| bytes(input.value())).sum();
         // Without steps, the run counts as one.
@@ -79,7 +79,7 @@ impl<'a> Probed<'a> {
     }
 }
 
-fn steps_of(code: &Code, inputs: &[Input<'_>], program: &Normalized) -> Result<Arc<Steps>> {
+fn steps_of(code: &CachedCode, inputs: &[Input<'_>], program: &Normalized) -> Result<Arc<Steps>> {
     let layouts: Vec<_> = inputs.iter().map(|input| input.value().layout().clone()).collect();
     let executable = &code.executable;
     // The entry holds the executable, so that no other takes its address.

@@ -18,7 +18,7 @@ pub struct Forest {
     pub link: Link,
     /// For each output, the margin before any tree.
     pub start: Vec<f32>,
-    pub origin: Origin,
+    pub origin: ModelOrigin,
     trees: Vec<Tree>,
     /// The first tree of each round, then the number of trees.
     rounds: Vec<usize>,
@@ -27,7 +27,7 @@ pub struct Forest {
 
 /// What a model file says of itself. Predictions do not depend on it.
 #[derive(Default)]
-pub struct Origin {
+pub struct ModelOrigin {
     pub version: [i64; 3],
     pub objective: String,
     pub attributes: BTreeMap<String, String>,
@@ -122,7 +122,7 @@ impl Forest {
             "its rounds do not divide its {count} trees among them"
         );
         let engine = Engine::new(&trees, pace)?;
-        Ok(Self { schema, link, start, origin: Origin::default(), trees, rounds, engine })
+        Ok(Self { schema, link, start, origin: ModelOrigin::default(), trees, rounds, engine })
     }
 
     pub fn trees(&self) -> &[Tree] {

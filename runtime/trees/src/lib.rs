@@ -37,7 +37,7 @@ mod saved;
 mod tree;
 
 pub use engine::Dense;
-pub use forest::{Forest, Labels, Origin, Schema};
+pub use forest::{Forest, Labels, ModelOrigin, Schema};
 pub use link::Link;
 pub use predict::Predict;
-pub use tree::{Kind, Node, Split, Test, Tree};
+pub use tree::{NodeKind, Split, Test, Tree, TreeNode};

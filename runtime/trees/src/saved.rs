@@ -12,7 +12,7 @@ use serde_json::{Map, Value as Json, json};
 use crate::forest::{MOST_FEATURES, check_outputs};
 use crate::pace::Pace;
 use crate::tree::{Stored, StoredTest, StoredTree, damaged, require};
-use crate::{Forest, Kind, Labels, Link, Schema, Test, Tree};
+use crate::{Forest, Labels, Link, NodeKind, Schema, Test, Tree};
 
 type Attributes = Map<String, Json>;
 
@@ -41,7 +41,7 @@ impl Forest {
             tree_output.push(tree.output.map_or(-1, |output| output as i32));
             leaf_values.extend(&tree.values);
             for node in &tree.nodes {
-                let Kind::Split(split) = &node.kind else {
+                let NodeKind::Split(split) = &node.kind else {
                     left.push(-1);
                     continue;
                 };

@@ -7,22 +7,22 @@ pub const CATEGORY_LIMIT: u32 = 1 << 24;
 
 /// Nodes lie level by level, so the children of the `i`th split are the nodes `2i + 1` and `2i + 2`.
 pub struct Tree {
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<TreeNode>,
     /// The values of all leaves, in the order of the nodes.
     pub values: Vec<f32>,
     /// The output that this tree adds to, or `None` if each leaf has a value for every output.
     pub output: Option<usize>,
 }
 
-pub struct Node {
-    pub kind: Kind,
+pub struct TreeNode {
+    pub kind: NodeKind,
     /// From training: how much the split lowered the loss, and the sum of the Hessians that reached
     /// the node. NaN if unknown.
     pub gain: f32,
     pub cover: f32,
 }
 
-pub enum Kind {
+pub enum NodeKind {
     /// Where its values start.
     Leaf(u32),
     Split(Split),
@@ -92,7 +92,7 @@ impl Tree {
                 Stored::Leaf(values) => {
                     require!(!values.iter().any(|x| x.is_nan()), "{} has the value NaN", place());
                     tree.values.extend(values);
-                    Kind::Leaf((tree.values.len() - values.len()) as u32)
+                    NodeKind::Leaf((tree.values.len() - values.len()) as u32)
                 }
                 Stored::Split { children, feature, test, missing_left } => {
                     require!(
@@ -123,11 +123,11 @@ impl Tree {
                         order.push(child);
                     }
                     let test = Test::check(test, &place)?;
-                    Kind::Split(Split { feature: feature as u32, test, missing_left, left })
+                    NodeKind::Split(Split { feature: feature as u32, test, missing_left, left })
                 }
             };
             let (gain, cover) = (stored.statistics)(at);
-            tree.nodes.push(Node { kind, gain, cover });
+            tree.nodes.push(TreeNode { kind, gain, cover });
         }
         tree.nodes.shrink_to_fit();
         Ok(tree)
@@ -136,8 +136,8 @@ impl Tree {
     /// Each split with its node's position.
     pub fn splits(&self) -> impl Iterator<Item = (usize, &Split)> {
         self.nodes.iter().enumerate().filter_map(|(at, node)| match &node.kind {
-            Kind::Split(split) => Some((at, split)),
-            Kind::Leaf(_) => None,
+            NodeKind::Split(split) => Some((at, split)),
+            NodeKind::Leaf(_) => None,
         })
     }
 

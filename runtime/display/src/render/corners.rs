@@ -24,12 +24,12 @@ pub fn html(corners: &Corners) -> String {
 }
 
 /// A value, split where its column aligns.
-struct Cell {
+struct AlignedNumber {
     whole: String,
     rest: String,
 }
 
-impl Cell {
+impl AlignedNumber {
     fn new(mut whole: String) -> Self {
         // `nan` and `inf` take the place of the point and what follows it.
         let rest = whole.split_off(whole.find(['.', 'n', 'i']).unwrap_or(whole.len()));
@@ -37,19 +37,19 @@ impl Cell {
     }
 }
 
-fn cells(values: &[ExactNumber]) -> Vec<Cell> {
+fn cells(values: &[ExactNumber]) -> Vec<AlignedNumber> {
     let floats = values.iter().flat_map(|&value| match value {
         ExactNumber::Complex(parts) => parts.to_vec(),
         _ => vec![value.offset_from(0)],
     });
     let style = FloatStyle::fit(floats.filter(|value| value.is_finite()).collect());
     let cell = |&value: &ExactNumber| match value {
-        ExactNumber::Bool(_) | ExactNumber::Integer(_) => Cell::new(text::exact(value)),
+        ExactNumber::Bool(_) | ExactNumber::Integer(_) => AlignedNumber::new(text::exact(value)),
         ExactNumber::Single(_) | ExactNumber::Double(_) => {
-            Cell::new(style.write(value.offset_from(0)))
+            AlignedNumber::new(style.write(value.offset_from(0)))
         }
         ExactNumber::Complex([re, im]) => {
-            let mut cell = Cell::new(style.write(re));
+            let mut cell = AlignedNumber::new(style.write(re));
             let sign = if im.is_sign_negative() && !im.is_nan() { '-' } else { '+' };
             cell.rest += &format!("{sign}{}j", style.write(im.abs()));
             cell
@@ -103,7 +103,7 @@ impl FloatStyle {
 }
 
 /// Pads cells so that the decimal points of each of `count` columns align.
-fn align(cells: &[Cell], count: usize) -> Vec<String> {
+fn align(cells: &[AlignedNumber], count: usize) -> Vec<String> {
     let mut widths = vec![(0, 0); count];
     for (at, cell) in cells.iter().enumerate() {
         let (whole, rest) = &mut widths[at % count];
@@ -135,7 +135,7 @@ fn labelled(rows: impl Iterator<Item = (Option<usize>, bool, String)>, last: usi
     lines
 }
 
-fn line(positions: &[usize], cells: &[Cell]) -> Vec<String> {
+fn line(positions: &[usize], cells: &[AlignedNumber]) -> Vec<String> {
     let is_wide = cells.iter().any(|cell| cell.whole.len() + cell.rest.len() > 11);
     let count = if is_wide { 4 } else { 8 };
     let aligned = align(cells, count);
@@ -146,7 +146,7 @@ fn line(positions: &[usize], cells: &[Cell]) -> Vec<String> {
     labelled(rows, positions.last().copied().unwrap_or(0))
 }
 
-fn plane(rows: &[usize], columns: &[usize], cells: &[Cell]) -> Vec<String> {
+fn plane(rows: &[usize], columns: &[usize], cells: &[AlignedNumber]) -> Vec<String> {
     let count = columns.len().max(1);
     let aligned = align(cells, count);
     let headings: Vec<String> = columns.iter().map(usize::to_string).collect();

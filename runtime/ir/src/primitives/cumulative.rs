@@ -57,7 +57,8 @@ impl Primitive for Cumulative {
     }
 }
 
-type Combiner<'a> = &'a mut dyn FnMut(Vec<Array>, Vec<Array>) -> Result<Vec<Array>>;
+/// Combines earlier elements with later ones, array by array.
+pub type Combiner<'a> = &'a mut dyn FnMut(Vec<Array>, Vec<Array>) -> Result<Vec<Array>>;
 
 /// Running combinations of `arrays` along `axis`, which they all have at one size, in a
 /// logarithmic number of whole-array steps: pairs are combined and scanned, then the gaps filled.

@@ -14,7 +14,7 @@ use crate::transform::{Axis, Batched, Dual, Recorder, batch, jvp, owned, types_o
 use crate::{Array, Cx, Form, Label, Op, Primitive, Program, Result, Type, ensure, replay, trace};
 use crate::{primitive, refs};
 
-type Function<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
+type CustomBody<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
 
 /// A forward derivative. It may run long after the call that it belongs to was traced.
 pub trait Rule: Send + Sync {
@@ -30,7 +30,7 @@ pub trait Rule: Send + Sync {
 pub fn custom_call(
     cx: &Cx,
     label: &Label,
-    function: Function<'_>,
+    function: CustomBody<'_>,
     rule: Arc<dyn Rule>,
     operands: Vec<Array>,
 ) -> Result<Vec<Array>> {
@@ -206,7 +206,7 @@ fn batched_call(
     label: &Label,
     trace: &Arc<Trace>,
     axis: &Axis,
-    function: Function<'_>,
+    function: CustomBody<'_>,
     rule: Arc<dyn Rule>,
     operands: &[Batched],
 ) -> Result<Vec<Batched>> {

@@ -28,7 +28,7 @@ pub use callback::{Callback, CallbackBatching, HostFunction, Slot};
 pub use checkpoint::{Checkpoint, CheckpointName};
 pub use control::{Cond, Scan, While};
 pub use create::{DimSize, Iota, index_dtype};
-pub use cumulative::{Cumulative, associative_scan};
+pub use cumulative::{Combiner, Cumulative, associative_scan};
 pub use custom::{CustomCall, Rule, custom_call};
 pub use gather::Gather;
 pub use layout::{Broadcast, Reshape, Transpose};

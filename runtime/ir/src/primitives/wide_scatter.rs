@@ -14,7 +14,7 @@ const SORT_COST: usize = 32;
 const MOST_PAIRED: usize = 64;
 
 /// Windows that are one element thick along the indexed axes, in one list.
-struct Rows {
+struct ScatterRows {
     updates: Array,
     indices: Vec<Array>,
 }
@@ -47,7 +47,13 @@ impl Scatter {
     }
 
     /// Cuts the windows up, so that any two are either the same or apart.
-    fn rows(&self, cx: &Cx, array: &Type, updates: &Array, starts: &[Array]) -> Result<Rows> {
+    fn rows(
+        &self,
+        cx: &Cx,
+        array: &Type,
+        updates: &Array,
+        starts: &[Array],
+    ) -> Result<ScatterRows> {
         let leading = starts[0].rank();
         let (listed, others): (Vec<_>, Vec<_>) = (0..updates.rank())
             .partition(|&axis| axis < leading || self.axes.contains(&(axis - leading)));
@@ -69,11 +75,14 @@ impl Scatter {
         }
         let row = self.axes.iter().fold(array.shape.clone(), |row, &k| row.replaced(k, Dim::ONE));
         let updates = cx.permute(updates, [listed, others].concat())?;
-        Ok(Rows { updates: cx.reshape(&updates, row.inserted(0, list.elements()))?, indices })
+        Ok(ScatterRows {
+            updates: cx.reshape(&updates, row.inserted(0, list.elements()))?,
+            indices,
+        })
     }
 
-    fn update_rows(&self, cx: &Cx, array: &Array, rows: Rows) -> Result<Array> {
-        let (Rows { updates, indices }, leaders) = rows.with_leaders(cx)?;
+    fn update_rows(&self, cx: &Cx, array: &Array, rows: ScatterRows) -> Result<Array> {
+        let (ScatterRows { updates, indices }, leaders) = rows.with_leaders(cx)?;
         let read = Gather { axes: self.axes.clone(), window: vec![Dim::ONE; self.axes.len()] };
         let old = cx.convert(&cx.indexed(read, &[array], &indices)?, DType::F32, false)?;
         let collect = Self { axes: vec![0], ..*self };
@@ -88,7 +97,7 @@ impl Scatter {
     }
 }
 
-impl Rows {
+impl ScatterRows {
     /// The rows, perhaps in another order, and for each the number of one that stands for all
     /// those at its place.
     fn with_leaders(self, cx: &Cx) -> Result<(Self, Array)> {

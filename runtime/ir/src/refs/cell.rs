@@ -23,7 +23,7 @@ pub type CommitFlag = Arc<dyn AsRef<AtomicBool> + Send + Sync>;
 #[derive(Clone)]
 pub struct Ref {
     cell: Arc<Cell>,
-    view: Option<Arc<View>>,
+    view: Option<Arc<RefView>>,
 }
 
 /// How a ref is made.
@@ -37,7 +37,7 @@ pub struct RefOptions<'a> {
     pub is_final: bool,
 }
 
-struct View {
+struct RefView {
     ty: Type,
     permutation: Vec<usize>,
 }
@@ -52,10 +52,10 @@ struct Cell {
     is_lasting: bool,
     is_final: bool,
     site: Site,
-    state: Mutex<State>,
+    state: Mutex<CellState>,
 }
 
-struct State {
+struct CellState {
     /// Or why there are none. A writer's handle on them adds none to their buffer.
     contents: Result<Arc<Array>, &'static str>,
     writes: u64,
@@ -83,7 +83,7 @@ impl Ref {
             is_lasting,
             is_final,
             site: cx.site().clone(),
-            state: Mutex::new(State {
+            state: Mutex::new(CellState {
                 contents: Ok(contents),
                 writes: 0,
                 is_lent: false,
@@ -153,7 +153,7 @@ impl Ref {
             order.iter().map(|&axis| self.permutation().map_or(axis, |own| own[axis])).collect();
         let sizes = permutation.iter().map(|&axis| self.cell.ty.shape[axis].clone());
         let ty = self.cell.ty.with_shape(sizes.collect::<Vec<_>>());
-        let view = (!permutation.is_sorted()).then(|| Arc::new(View { ty, permutation }));
+        let view = (!permutation.is_sorted()).then(|| Arc::new(RefView { ty, permutation }));
         Self { cell: self.cell.clone(), view }
     }
 
@@ -162,7 +162,7 @@ impl Ref {
         self.permutation().map_or(Ok(array.clone()), |order| cx.permute(array, order.to_vec()))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, CellState> {
         self.cell.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -197,7 +197,7 @@ impl Ref {
     }
 
     /// Calls `change` once no run is writing the ref.
-    fn when_idle<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T> {
+    fn when_idle<T>(&self, change: impl FnOnce(&mut CellState) -> T) -> Result<T> {
         loop {
             let mut state = self.state();
             state.usable()?;
@@ -261,7 +261,7 @@ fn stored(cx: &Cx, contents: &Array) -> Result<Arc<Array>> {
     }))
 }
 
-impl State {
+impl CellState {
     fn usable(&self) -> Result<&Arc<Array>> {
         ensure!(
             !self.is_lent,

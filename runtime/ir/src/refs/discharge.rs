@@ -27,12 +27,12 @@ use crate::{
 
 /// Where an operand finds its contents: which of the distinct refs, and the order of its axes.
 #[derive(Clone, Hash)]
-pub(super) struct Place {
+pub(super) struct RefPosition {
     pub number: usize,
     pub permutation: Option<Vec<usize>>,
 }
 
-impl Place {
+impl RefPosition {
     pub fn view(&self, cx: &Cx, refs: &[Array]) -> Result<Array> {
         let ref_ = &refs[self.number];
         self.permutation.clone().map_or(Ok(ref_.clone()), |order| cx.permute(ref_, order))
@@ -45,7 +45,7 @@ pub(super) fn distinct(
     operands: &[&Array],
     chosen: &[bool],
     sliced: usize,
-) -> (Vec<Array>, Vec<Option<Place>>) {
+) -> (Vec<Array>, Vec<Option<RefPosition>>) {
     let (mut refs, mut numbers) = (Vec::new(), FxHashMap::default());
     let mut place = |at: usize| {
         let (ref_, permutation) = match operands[at] {
@@ -58,7 +58,7 @@ pub(super) fn distinct(
             refs.push(ref_);
             refs.len() - 1
         });
-        Place { number, permutation }
+        RefPosition { number, permutation }
     };
     let places = (0..operands.len()).map(|at| chosen[at].then(|| place(at))).collect();
     (refs, places)
@@ -68,7 +68,7 @@ pub(super) fn distinct(
 #[derive(Clone, Hash)]
 pub(super) struct Threading {
     /// For each input. `None` leaves it as it is.
-    pub places: Vec<Option<Place>>,
+    pub places: Vec<Option<RefPosition>>,
     /// For each distinct ref, whether there is a handle on it.
     pub handles: Vec<bool>,
     /// The Program is about to be compiled.
@@ -166,7 +166,7 @@ pub fn discharge(program: &Program, refs: &[&Array]) -> Result<(Arc<Discharged>,
 }
 
 /// `places` are those of the inputs that are refs.
-fn finally(program: &Program, places: Vec<Place>) -> Result<Arc<Discharged>> {
+fn finally(program: &Program, places: Vec<RefPosition>) -> Result<Arc<Discharged>> {
     let derive = || {
         let is_ref: Vec<_> = program.input_types().iter().map(|ty| ty.is_ref).collect();
         let distinct = places.iter().map(|place| place.number + 1).max().unwrap_or(0);
@@ -190,7 +190,7 @@ impl Program {
     /// What is compiled when no two inputs are the same ref.
     pub fn without_refs(self: &Arc<Self>) -> Result<Arc<Self>> {
         let refs = self.input_types().iter().filter(|ty| ty.is_ref).count();
-        let places = (0..refs).map(|number| Place { number, permutation: None }).collect();
+        let places = (0..refs).map(|number| RefPosition { number, permutation: None }).collect();
         Ok(if refs == 0 { self.clone() } else { finally(self, places)?.program.clone() })
     }
 }

@@ -11,7 +11,7 @@ use crate::transform::{inverted, merged, owned, picked, types_of};
 use crate::{Array, Cx, DType, Dim, Label, Program, Result, replay, trace};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum LoopOperand {
     Constant,
     Carry,
     Slice,
@@ -29,19 +29,19 @@ impl Order {
     /// `carried` are the original's carries among its inputs, and it has `results` results.
     fn of(threaded: &Threaded, carried: Range<usize>, results: usize) -> Self {
         let kind = |at: &usize| match *at {
-            at if at < carried.start => Kind::Constant,
-            at if at < carried.end => Kind::Carry,
-            _ => Kind::Slice,
+            at if at < carried.start => LoopOperand::Constant,
+            at if at < carried.end => LoopOperand::Carry,
+            _ => LoopOperand::Slice,
         };
         let mut operands: Vec<_> = threaded.sources.iter().map(kind).collect();
         let mut results: Vec<_> = (carried.start..).take(results).map(|at| kind(&at)).collect();
         let contents = operands.len() - threaded.written.len();
         for (kind, _) in operands[contents..].iter_mut().zip(&threaded.written).filter(|x| *x.1) {
-            *kind = Kind::Carry.max(*kind);
+            *kind = LoopOperand::Carry.max(*kind);
             results.push(*kind);
         }
         let count = |wanted| operands.iter().filter(|&&kind| kind == wanted).count();
-        let sorted = |kinds: &[Kind]| {
+        let sorted = |kinds: &[LoopOperand]| {
             let mut order: Vec<_> = (0..kinds.len()).collect();
             order.sort_by_key(|&at| kinds[at]);
             order
@@ -49,8 +49,8 @@ impl Order {
         Self {
             operands: sorted(&operands),
             results: sorted(&results),
-            constants: count(Kind::Constant),
-            carries: count(Kind::Carry),
+            constants: count(LoopOperand::Constant),
+            carries: count(LoopOperand::Carry),
         }
     }
 

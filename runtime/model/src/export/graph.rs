@@ -14,19 +14,19 @@ use ferrax_runtime::Runtime;
 use ferrax_runtime::ops::ForestPrediction;
 use serde_json::{Map, Value as Json, json};
 
-use super::rules::{Derivative, Tracing};
+use super::rules::{TracedDerivative, Tracing};
 use crate::attribute::{Attribute, write_param};
-use crate::document::{Forest, Function, Id, Input, Node, Rule, line, tag};
+use crate::document::{Function, FunctionInput, Id, Node, StoredForest, StoredRule, line, tag};
 use crate::extent::{check_depth, check_nodes};
 use crate::forests;
 use crate::policy::kept_kinds;
 use crate::size::check_shape;
 
-pub struct Writer {
+pub struct GraphExport {
     pub tensors: Vec<(String, Value)>,
     pub functions: Vec<Function>,
-    pub rules: Vec<Rule>,
-    pub forests: Vec<Forest>,
+    pub rules: Vec<StoredRule>,
+    pub forests: Vec<StoredForest>,
     /// Tells an error of the user's code that must end the save from one that need not.
     pub(super) is_stop: fn(&Error) -> bool,
     pub(super) tracing: Tracing,
@@ -40,7 +40,7 @@ pub struct Writer {
 }
 
 #[derive(Clone)]
-enum Place {
+enum WireSource {
     Id(Id),
     Scalar(Literal),
     /// It gets a name when a node takes it.
@@ -49,14 +49,14 @@ enum Place {
 
 /// An array of the graph that is being written.
 #[derive(Clone)]
-struct Wire {
-    place: Place,
+struct GraphArray {
+    place: WireSource,
     /// Whether it can have a tangent in the loaded model, where only feeds are differentiated.
     varies: bool,
 }
 
-impl Wire {
-    fn constant(place: Place) -> Self {
+impl GraphArray {
+    fn constant(place: WireSource) -> Self {
         Self { place, varies: false }
     }
 }
@@ -93,7 +93,7 @@ fn varying_inputs(op: &Op, operands: &[bool], body: &Program) -> Vec<bool> {
     trailing.map(|at| operands[at] || carried.contains(&at)).collect()
 }
 
-impl Writer {
+impl GraphExport {
     pub fn new(is_stop: fn(&Error) -> bool) -> Self {
         Self {
             tensors: Vec::new(),
@@ -111,7 +111,7 @@ impl Writer {
     }
 
     pub fn model(&mut self, closed: &Closed) -> Result<Function> {
-        let tensor = |array: &Array| Ok(Place::Tensor(array.clone().into_value()?));
+        let tensor = |array: &Array| Ok(WireSource::Tensor(array.clone().into_value()?));
         let captured = closed.captured.iter().map(tensor).collect::<Result<_>>()?;
         let varying = vec![true; closed.program.inputs.len()];
         self.outermost(&simplified(&closed.program)?, captured, &varying)
@@ -123,8 +123,8 @@ impl Writer {
         let place = |array: &Array| {
             let value = array.clone().into_value()?;
             Ok(match value.item().filter(|_| array.rank() == 0) {
-                Some(number) => Place::Scalar(Literal::new(number, array.dtype(), false)),
-                None => Place::Tensor(value),
+                Some(number) => WireSource::Scalar(Literal::new(number, array.dtype(), false)),
+                None => WireSource::Tensor(value),
             })
         };
         let captured = closed.captured.iter().map(place).collect::<Result<_>>()?;
@@ -135,7 +135,7 @@ impl Writer {
     fn outermost(
         &mut self,
         program: &Program,
-        captured: Vec<Place>,
+        captured: Vec<WireSource>,
         varying: &[bool],
     ) -> Result<Function> {
         check_depth(program.depth())?;
@@ -155,17 +155,17 @@ impl Writer {
     fn function(
         &mut self,
         program: &Program,
-        captured: Vec<Place>,
+        captured: Vec<WireSource>,
         varying: &[bool],
     ) -> Result<Function> {
         let (mut graph, mut inputs) = (NodeList::default(), Vec::new());
-        let mut wires: Vec<_> = captured.into_iter().map(Wire::constant).collect();
+        let mut wires: Vec<_> = captured.into_iter().map(GraphArray::constant).collect();
         for (ty, varies) in program.input_types()[wires.len()..].iter().zip(varying) {
             check_shape(&ty.shape)?;
             let id = graph.new_id();
-            inputs.push(Input::new(ty, id));
+            inputs.push(FunctionInput::new(ty, id));
             let varies = *varies && ty.dtype.is(Kinds::INEXACT);
-            wires.push(Wire { place: Place::Id(id), varies });
+            wires.push(GraphArray { place: WireSource::Id(id), varies });
         }
         let results = self.append(&mut graph, program, wires)?;
         Ok(Function { inputs, nodes: graph.nodes, outputs: self.values(&results) })
@@ -175,9 +175,10 @@ impl Writer {
         &mut self,
         graph: &mut NodeList,
         source: &Program,
-        inputs: Vec<Wire>,
-    ) -> Result<Vec<Wire>> {
-        let scalar = |literal: &Literal| Ok(Wire::constant(Place::Scalar(literal.clone())));
+        inputs: Vec<GraphArray>,
+    ) -> Result<Vec<GraphArray>> {
+        let scalar =
+            |literal: &Literal| Ok(GraphArray::constant(WireSource::Scalar(literal.clone())));
         source.interpret(inputs, scalar, |equation, operands| {
             Runtime.poll()?;
             let op = &equation.op;
@@ -191,7 +192,7 @@ impl Writer {
                 check_shape(&ty.shape)?;
                 let (id, varies) = (graph.new_id(), passes && ty.dtype.is(Kinds::INEXACT));
                 outputs.push(id);
-                results.push(Wire { place: Place::Id(id), varies });
+                results.push(GraphArray { place: WireSource::Id(id), varies });
             }
             let inputs = self.values(&operands);
             graph.nodes.push(Node { op: op.name().into(), inputs, outputs, attributes });
@@ -199,11 +200,11 @@ impl Writer {
         })
     }
 
-    fn values(&mut self, wires: &[Wire]) -> Vec<Json> {
-        let value = |wire: &Wire| match &wire.place {
-            Place::Id(id) => json!(id),
-            Place::Scalar(literal) => literal.write(),
-            Place::Tensor(value) => json!({tag::TENSOR: self.tensor(value)}),
+    fn values(&mut self, wires: &[GraphArray]) -> Vec<Json> {
+        let value = |wire: &GraphArray| match &wire.place {
+            WireSource::Id(id) => json!(id),
+            WireSource::Scalar(literal) => literal.write(),
+            WireSource::Tensor(value) => json!({tag::TENSOR: self.tensor(value)}),
         };
         wires.iter().map(value).collect()
     }
@@ -234,7 +235,7 @@ impl Writer {
         if !self.tracing.is_in_rule() {
             check_runs(op)?;
         }
-        let (defaults, derivative) = (op.defaults(), Derivative::of(op));
+        let (defaults, derivative) = (op.defaults(), TracedDerivative::of(op));
         let forest = op.downcast().map(|prediction| self.forest(prediction)).transpose()?;
         let (mut attributes, mut rule_key) = (forest.unwrap_or_default(), None);
         for (key, param) in op.params().into_iter().filter(|entry| !defaults.contains(entry)) {

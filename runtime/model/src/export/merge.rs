@@ -10,16 +10,16 @@ use std::hash::Hash;
 use ferrax_ir::{Result, stop};
 use serde_json::Value as Json;
 
-use crate::document::{Function, Node, Rule, line, tag};
+use crate::document::{Function, Node, StoredRule, line, tag};
 
 /// An item of one of the two lists.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Item {
+enum ListMember {
     Function(usize),
-    Rule(usize),
+    StoredRule(usize),
 }
 
-type Relink<'a> = &'a mut dyn FnMut(Item) -> usize;
+type Relink<'a> = &'a mut dyn FnMut(ListMember) -> usize;
 
 fn relink_nodes(nodes: &mut [Node], new: Relink<'_>) {
     fn relink(json: &mut Json, new: Relink<'_>) {
@@ -29,9 +29,11 @@ fn relink_nodes(nodes: &mut [Node], new: Relink<'_>) {
                 for (key, value) in entries {
                     match (key.as_str(), value.as_u64()) {
                         (tag::FUNCTION, Some(at)) => {
-                            *value = new(Item::Function(at as usize)).into()
+                            *value = new(ListMember::Function(at as usize)).into()
                         }
-                        (tag::RULE, Some(at)) => *value = new(Item::Rule(at as usize)).into(),
+                        (tag::RULE, Some(at)) => {
+                            *value = new(ListMember::StoredRule(at as usize)).into()
+                        }
                         _ => {}
                     }
                 }
@@ -42,8 +44,8 @@ fn relink_nodes(nodes: &mut [Node], new: Relink<'_>) {
     nodes.iter_mut().flat_map(|node| node.attributes.values_mut()).for_each(|x| relink(x, new));
 }
 
-fn relink_rule(rule: &mut Rule, new: Relink<'_>) {
-    rule.cases.iter_mut().for_each(|case| case.function = new(Item::Function(case.function)));
+fn relink_rule(rule: &mut StoredRule, new: Relink<'_>) {
+    rule.cases.iter_mut().for_each(|case| case.function = new(ListMember::Function(case.function)));
 }
 
 /// Numbers equal keys alike, in the order in which they first come.
@@ -61,16 +63,16 @@ fn classes<T: Hash + Eq>(keys: impl Iterator<Item = T>) -> (Vec<usize>, usize) {
 pub fn merged(
     nodes: &mut [Node],
     mut functions: Vec<Function>,
-    mut rules: Vec<Rule>,
-) -> Result<(Vec<Function>, Vec<Rule>)> {
+    mut rules: Vec<StoredRule>,
+) -> Result<(Vec<Function>, Vec<StoredRule>)> {
     if rules.is_empty() {
         return Ok((functions, rules));
     }
     // From here on, the rules are numbered after the functions.
     let first_rule = functions.len();
     let index = |link| match link {
-        Item::Function(at) => at,
-        Item::Rule(at) => first_rule + at,
+        ListMember::Function(at) => at,
+        ListMember::StoredRule(at) => first_rule + at,
     };
     let (mut texts, mut links) = (Vec::new(), vec![Vec::new(); first_rule + rules.len()]);
     for (at, own) in links.iter_mut().enumerate() {
@@ -124,7 +126,7 @@ pub fn merged(
     Ok((kept_functions, kept_rules))
 }
 
-fn spread_sizes(rules: &mut [Rule], links: &[Vec<usize>]) -> Result<()> {
+fn spread_sizes(rules: &mut [StoredRule], links: &[Vec<usize>]) -> Result<()> {
     let first_rule = links.len() - rules.len();
     let mut sizes = vec![BTreeSet::new(); first_rule];
     sizes.extend(rules.iter_mut().map(|rule| std::mem::take(&mut rule.sizes)));

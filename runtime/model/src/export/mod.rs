@@ -10,9 +10,9 @@ use ferrax_ir::{Error, Result, Type, Value};
 use ferrax_runtime::Runtime;
 use serde_json::Value as Json;
 
-use self::graph::Writer;
+use self::graph::GraphExport;
 use crate::attribute::Attribute;
-use crate::document::{Document, FORMAT, Feed, Fetch, Input, Tensor, VERSION};
+use crate::document::{Document, FORMAT, Feed, Fetch, FunctionInput, Tensor, VERSION};
 use crate::{Model, import};
 
 /// The document, and the arrays that it names. An error of a custom rule ends the save only if it
@@ -21,15 +21,12 @@ pub fn document(
     model: &Model,
     is_stop: fn(&Error) -> bool,
 ) -> Result<(Document, Vec<(String, Value)>), Cause> {
-    let mut writer = Writer::new(is_stop);
+    let mut writer = GraphExport::new(is_stop);
     let mut graph = writer.model(model.program()).map_err(import::invalid)?;
     writer.trace_rules(model.program()).map_err(import::invalid)?;
     let (functions, rules) = merge::merged(&mut graph.nodes, writer.functions, writer.rules)?;
-    let feed = |((name, _), Input { dtype, shape, id }): ((&str, Type), Input)| Feed {
-        name: name.into(),
-        dtype,
-        shape,
-        id,
+    let feed = |((name, _), FunctionInput { dtype, shape, id }): ((&str, Type), FunctionInput)| {
+        Feed { name: name.into(), dtype, shape, id }
     };
     let fetch = |((name, ty), value): ((&str, Type), Json)| Fetch {
         name: name.into(),

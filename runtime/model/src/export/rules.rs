@@ -15,9 +15,9 @@ use ferrax_ir::{
 use ferrax_runtime::EAGER;
 use serde_json::{Map, Value as Json};
 
-use super::graph::{Writer, simplified};
+use super::graph::{GraphExport, simplified};
 use crate::contains;
-use crate::document::{Case, LONGEST, Rule, RuleKind, line};
+use crate::document::{Case, LONGEST, RuleKind, StoredRule, line};
 use crate::no_derivative::NoDerivative;
 use crate::size::given_names;
 
@@ -34,12 +34,12 @@ const EVERY_CHOICE: usize = 3;
 const EACH_ALONE: usize = 8;
 
 /// The code that an operation is differentiated by.
-pub enum Derivative {
+pub enum TracedDerivative {
     Jvp(Arc<dyn primitives::Rule>),
     Transpose { pullback: Arc<dyn Pullback>, residuals: usize },
 }
 
-impl Derivative {
+impl TracedDerivative {
     pub fn of(op: &Op) -> Option<Self> {
         let transpose = |linear: &CustomLinear| Self::Transpose {
             pullback: linear.pullback.get().clone(),
@@ -62,7 +62,7 @@ struct Level {
 struct RuleUse {
     position: usize,
     op: Op,
-    derivative: Derivative,
+    derivative: TracedDerivative,
     provenance: Provenance,
     operands: Vec<Type>,
     varying: Vec<bool>,
@@ -94,16 +94,20 @@ impl RuleUse {
     /// The operands that the rule takes as they are, and the types of what it takes tangents of.
     fn signature(&self) -> (&[Type], &[Type]) {
         match self.derivative {
-            Derivative::Jvp(_) => (&self.operands, &self.operands),
-            Derivative::Transpose { residuals, .. } => (&self.operands[..residuals], &self.results),
+            TracedDerivative::Jvp(_) => (&self.operands, &self.operands),
+            TracedDerivative::Transpose { residuals, .. } => {
+                (&self.operands[..residuals], &self.results)
+            }
         }
     }
 
     /// The sets of tangents to trace the rule for, smaller ones first.
     fn choices(&self) -> Vec<Vec<usize>> {
         let can_vary = |at: &usize| match self.derivative {
-            Derivative::Jvp(_) => self.varying[*at] && !self.provenance.constants.contains(at),
-            Derivative::Transpose { .. } => self.results[*at].dtype.is(Kinds::INEXACT),
+            TracedDerivative::Jvp(_) => {
+                self.varying[*at] && !self.provenance.constants.contains(at)
+            }
+            TracedDerivative::Transpose { .. } => self.results[*at].dtype.is(Kinds::INEXACT),
         };
         let all: Vec<_> = (0..self.signature().1.len()).filter(can_vary).collect();
         let subset = |bits: usize| {
@@ -158,25 +162,25 @@ impl RuleUse {
     }
 
     fn is_jvp(&self) -> bool {
-        matches!(self.derivative, Derivative::Jvp(_))
+        matches!(self.derivative, TracedDerivative::Jvp(_))
     }
 
     /// The types of what the rule gives tangents for.
     fn targets(&self) -> &[Type] {
         match self.derivative {
-            Derivative::Jvp(_) => &self.results,
-            Derivative::Transpose { residuals, .. } => &self.operands[residuals..],
+            TracedDerivative::Jvp(_) => &self.results,
+            TracedDerivative::Transpose { residuals, .. } => &self.operands[residuals..],
         }
     }
 
     fn trace_rule(&self, takes: &[usize]) -> Result<TracedCase> {
         self.trace(takes, |cx, known, tangents| match &self.derivative {
-            Derivative::Jvp(rule) => {
+            TracedDerivative::Jvp(rule) => {
                 let dual = |(primal, tangent)| Dual { primal, tangent };
                 let duals: Vec<_> = known.into_iter().zip(tangents).map(dual).collect();
                 Ok(rule.apply(cx, &duals)?.into_iter().map(|x| (x.primal, x.tangent)).unzip())
             }
-            Derivative::Transpose { pullback, .. } => {
+            TracedDerivative::Transpose { pullback, .. } => {
                 Ok((Vec::new(), pullback.apply(cx, known, &tangents)?))
             }
         })
@@ -207,11 +211,11 @@ fn name(provenance: &Provenance) -> &str {
     provenance.name.as_deref().unwrap_or("a function")
 }
 
-impl Writer {
+impl GraphExport {
     /// The position of the rule of `equation`, whose other `attributes` are written.
     pub(super) fn rule(
         &mut self,
-        derivative: Derivative,
+        derivative: TracedDerivative,
         source: &Program,
         equation: &Equation,
         varying: &[bool],
@@ -219,11 +223,11 @@ impl Writer {
     ) -> Result<usize> {
         let mut level = self.tracing.level;
         let (provenance, address, kind) = match &derivative {
-            Derivative::Jvp(rule) => {
+            TracedDerivative::Jvp(rule) => {
                 level.jvps += 1;
                 (rule.provenance()?, Arc::as_ptr(rule).cast::<()>(), RuleKind::Jvp)
             }
-            Derivative::Transpose { pullback, .. } => {
+            TracedDerivative::Transpose { pullback, .. } => {
                 level.transposes += 1;
                 (pullback.provenance()?, Arc::as_ptr(pullback).cast::<()>(), RuleKind::Transpose)
             }
@@ -237,7 +241,7 @@ impl Writer {
         let (position, op) = (self.rules.len(), equation.op.clone());
         level.root.get_or_insert(position);
         let name = name(&provenance).into();
-        self.rules.push(Rule { name, kind, sizes: BTreeSet::new(), cases: Vec::new() });
+        self.rules.push(StoredRule { name, kind, sizes: BTreeSet::new(), cases: Vec::new() });
         self.tracing.positions.insert(key, (position, op.clone()));
         let results =
             equation.outputs.iter().map(|var| source.types[var.index()].clone()).collect();

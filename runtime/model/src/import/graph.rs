@@ -51,13 +51,13 @@ pub fn operation(node: &Node, mut resolve: impl FnMut(&str, usize) -> Result<Par
 }
 
 /// The arrays of one graph. A function sees nothing of the graph that uses it.
-pub struct Scope {
+pub struct GraphScope {
     arrays: HashMap<Id, Array>,
     /// Its nodes so far, counting each use of a function.
     nodes: usize,
 }
 
-impl Scope {
+impl GraphScope {
     pub fn new(ids: &[Id], arrays: Vec<Array>) -> Result<Self> {
         let mut scope = Self { arrays: HashMap::new(), nodes: 0 };
         scope.define(ids, arrays).map(|()| scope)
@@ -74,7 +74,7 @@ impl Scope {
     }
 }
 
-pub struct Builder<'a> {
+pub struct GraphImport<'a> {
     library: &'a Arc<Library>,
     tensors: &'a Tensors,
     /// Each function that has been built, with its count of nodes.
@@ -86,7 +86,7 @@ pub struct Builder<'a> {
     added: usize,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> GraphImport<'a> {
     pub fn new(library: &'a Arc<Library>, tensors: &'a Tensors) -> Self {
         let usable = library.functions.len();
         Self {
@@ -117,7 +117,7 @@ impl<'a> Builder<'a> {
         let types = within(|| "its inputs".into(), types.collect::<Result<Vec<_>>>())?;
         let closed = trace(&Cx::detached(), Label::internal(), &types, |cx, inputs| {
             let ids: Vec<_> = function.inputs.iter().map(|input| input.id).collect();
-            let mut scope = within(|| "its inputs".into(), Scope::new(&ids, inputs))?;
+            let mut scope = within(|| "its inputs".into(), GraphScope::new(&ids, inputs))?;
             self.nodes(cx, &mut scope, &function.nodes)?;
             // Passing arrays in and out is work too, even where there are no nodes.
             nodes = scope.nodes + 1 + (ids.len() + function.outputs.len()) / 8;
@@ -126,7 +126,7 @@ impl<'a> Builder<'a> {
         Ok((closed, nodes))
     }
 
-    pub fn value(&self, scope: &Scope, json: &Json) -> Result<Array> {
+    pub fn value(&self, scope: &GraphScope, json: &Json) -> Result<Array> {
         if let Some(id) = json.as_u64() {
             let array = id.try_into().ok().and_then(|id| scope.arrays.get(&id)).cloned();
             return array.map_or_else(|| bail!(Value, "nothing before it has the id {id}."), Ok);
@@ -140,7 +140,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn nodes(&mut self, cx: &Cx, scope: &mut Scope, nodes: &[Node]) -> Result<()> {
+    pub fn nodes(&mut self, cx: &Cx, scope: &mut GraphScope, nodes: &[Node]) -> Result<()> {
         for (position, node) in nodes.iter().enumerate() {
             Runtime.poll()?;
             within(|| format!("node {position} ({})", node.op), self.node(cx, scope, node))?;
@@ -148,7 +148,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn node(&mut self, cx: &Cx, scope: &mut Scope, node: &Node) -> Result<()> {
+    fn node(&mut self, cx: &Cx, scope: &mut GraphScope, node: &Node) -> Result<()> {
         let operands = node.inputs.iter().map(|json| self.value(scope, json));
         let (mut operands, mut rule) = (operands.collect::<Result<Vec<_>>>()?, None);
         let mut op = operation(node, |kind, position| match kind {

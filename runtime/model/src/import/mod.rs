@@ -15,9 +15,9 @@ use ferrax_runtime::Runtime;
 use serde_json::Value as Json;
 
 pub use self::graph::operation;
-use self::graph::{Builder, Scope};
+use self::graph::{GraphImport, GraphScope};
 use crate::attribute::read_type;
-use crate::document::{Document, Function, Rule, Tensor, tag, tagged};
+use crate::document::{Document, Function, StoredRule, Tensor, tag, tagged};
 use crate::size::given_names;
 use crate::{Model, export, forests};
 
@@ -76,7 +76,7 @@ pub fn tensors(listed: &[Tensor], file: Reader, path: &Path) -> ferrax_formats::
 /// What the nodes of a document refer to. Its rules keep it, to build their functions when needed.
 struct Library {
     functions: Vec<Function>,
-    rules: Vec<Rule>,
+    rules: Vec<StoredRule>,
     forests: Vec<Param>,
     /// Only those that functions take, so that weights which move to a device are let go.
     tensors: Tensors,
@@ -119,7 +119,7 @@ fn build(document: &Document, tensors: &Tensors) -> Result<Model> {
         types.push(within(place, outer_type(&feed.dtype, &feed.shape))?);
     }
     let (library, sizes) = (Arc::new(Library::new(document, tensors)?), given_names(&types));
-    let mut builder = Builder::new(&library, tensors);
+    let mut builder = GraphImport::new(&library, tensors);
     // In order, so that each finds built those that it uses.
     for position in 0..library.functions.len() {
         within(|| format!("function {position}"), builder.function(position))?;
@@ -129,7 +129,7 @@ fn build(document: &Document, tensors: &Tensors) -> Result<Model> {
     }
     let closed = trace(&Cx::detached(), Label::internal(), &types, |cx, feeds| {
         let ids: Vec<_> = document.feeds.iter().map(|feed| feed.id).collect();
-        let mut scope = within(|| "feeds".into(), Scope::new(&ids, feeds))?;
+        let mut scope = within(|| "feeds".into(), GraphScope::new(&ids, feeds))?;
         builder.nodes(cx, &mut scope, &document.nodes)?;
         let fetches = document.fetches.iter().map(|fetch| {
             let read = || {

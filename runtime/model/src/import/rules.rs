@@ -14,12 +14,12 @@ use ferrax_ir::{
 };
 
 use super::Library;
-use super::graph::Builder;
-use crate::document::{Case, Rule, RuleKind};
+use super::graph::GraphImport;
+use crate::document::{Case, RuleKind, StoredRule};
 use crate::size::given_names;
 
 /// Checks what can be known of a rule without a call of it. `sizes` are the feeds'.
-pub fn check(rule: &Rule, library: &Library, sizes: &BTreeSet<Arc<str>>) -> Result<()> {
+pub fn check(rule: &StoredRule, library: &Library, sizes: &BTreeSet<Arc<str>>) -> Result<()> {
     for name in &rule.sizes {
         ensure!(sizes.contains(name.as_str()), Value, "no feed gives the size `{name}` a value.");
     }
@@ -31,7 +31,7 @@ pub fn check(rule: &Rule, library: &Library, sizes: &BTreeSet<Arc<str>>) -> Resu
     Ok(())
 }
 
-/// The functions of a rule, shared by the calls that one [`Builder`] made.
+/// The functions of a rule, shared by the calls that one [`GraphImport`] made.
 pub struct Cases {
     library: Arc<Library>,
     position: usize,
@@ -44,7 +44,7 @@ impl Cases {
         Arc::new(Self { library: library.clone(), position, built })
     }
 
-    fn rule(&self) -> &Rule {
+    fn rule(&self) -> &StoredRule {
         &self.library.rules[self.position]
     }
 
@@ -54,7 +54,7 @@ impl Cases {
         if let Some(built) = cell.get() {
             return Ok(built);
         }
-        let mut builder = Builder::new(&self.library, &self.library.tensors);
+        let mut builder = GraphImport::new(&self.library, &self.library.tensors);
         let (Closed { program, captured }, _) = builder.function(cases[case].function)?;
         let program = with_inputs(&program, captured.len(), carriers);
         let given = given_names(&program.input_types());

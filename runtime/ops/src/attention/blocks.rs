@@ -14,12 +14,12 @@ use ferrax_ir::{Array, Combine, Cx, DType, Dim, Label, Primitive, Result, Shape,
 
 use super::derivative::{Derivative, evaluate, signature};
 use super::formula::Formula;
-use super::tiling::{Band, Run, tiling};
+use super::tiling::{BlockRun, KeyRange, tiling};
 use super::{Attention, KEY, QUERY, VALUE};
 
 /// Which operand an array is shaped like.
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum ShapedLike {
     Query,
     Key,
     Value,
@@ -28,7 +28,7 @@ enum Role {
     Scores,
 }
 
-impl Role {
+impl ShapedLike {
     /// Splits the axis of the heads in two.
     fn grouped(self, shape: &Shape, key_heads: usize) -> Shape {
         let axis = shape.len() - if self == Self::Scores { 3 } else { 2 };
@@ -64,10 +64,10 @@ type Span = (Array, usize);
 struct Blocks<'a> {
     attention: &'a Attention,
     derivatives: Vec<Derivative>,
-    operands: Vec<(Role, Array)>,
-    results: Vec<Role>,
+    operands: Vec<(ShapedLike, Array)>,
+    results: Vec<ShapedLike>,
     scores: Vec<usize>,
-    band: Band,
+    band: KeyRange,
     index: DType,
     /// Whether there is more than one block. A lone one has the same formula in a result and in its
     /// derivatives, so that they can share its scores.
@@ -91,11 +91,11 @@ pub fn decompose(
     working_bytes: usize,
     operands: &[Array],
 ) -> Result<Vec<Array>> {
-    let mut primals = vec![Role::Query, Role::Key, Role::Value];
-    primals.resize(attention.primals(operands.len()), Role::Scores);
+    let mut primals = vec![ShapedLike::Query, ShapedLike::Key, ShapedLike::Value];
+    primals.resize(attention.primals(operands.len()), ShapedLike::Scores);
     let has_masks_or_biases = primals.len() > VALUE + 2;
     let (roles, mut results) = signature(&attention.derivatives, primals)?;
-    results.extend(attention.return_residual.then_some(Role::Query));
+    results.extend(attention.return_residual.then_some(ShapedLike::Query));
     let types = attention.infer(&operands.iter().map(Array::ty).collect::<Vec<_>>())?;
 
     let (query, value) = (operands[QUERY].shape().sizes(), operands[VALUE].shape().sizes());
@@ -106,8 +106,9 @@ pub fn decompose(
     }
     let scores =
         [&query[..rank], &[key_heads, query[rank + 1] / key_heads, queries, keys]].concat();
-    let grouped =
-        |(role, x): (Role, &Array)| Ok((role, cx.reshape(x, role.grouped(x.shape(), key_heads))?));
+    let grouped = |(role, x): (ShapedLike, &Array)| {
+        Ok((role, cx.reshape(x, role.grouped(x.shape(), key_heads))?))
+    };
     let mut blocks = Blocks {
         attention,
         derivatives: attention.derivatives.clone(),
@@ -141,17 +142,18 @@ pub fn decompose(
         .collect()
 }
 
-fn band_of(attention: &Attention, queries: usize, keys: usize) -> Band {
+fn band_of(attention: &Attention, queries: usize, keys: usize) -> KeyRange {
     let [before, after] = match attention.local_window_size {
         Some([Dim::Fixed(before), Dim::Fixed(after)]) => [before, after],
         _ => [i64::MAX; 2],
     };
-    Band::new(before, if attention.is_causal { after.min(0) } else { after }, queries, keys)
+    KeyRange::new(before, if attention.is_causal { after.min(0) } else { after }, queries, keys)
 }
 
 /// Each item, twice where its role is that of the value.
-fn twice_for_values<T: Clone>(items: &[T], roles: impl Iterator<Item = Role>) -> Vec<T> {
-    let repeated = |(x, role): (&T, Role)| vec![x.clone(); 1 + usize::from(role == Role::Value)];
+fn twice_for_values<T: Clone>(items: &[T], roles: impl Iterator<Item = ShapedLike>) -> Vec<T> {
+    let repeated =
+        |(x, role): (&T, ShapedLike)| vec![x.clone(); 1 + usize::from(role == ShapedLike::Value)];
     items.iter().zip(roles).flat_map(repeated).collect()
 }
 
@@ -178,26 +180,26 @@ impl Blocks<'_> {
         }
         for (role, x) in std::mem::take(&mut self.operands) {
             self.operands.push((role, x.clone()));
-            if role == Role::Value {
+            if role == ShapedLike::Value {
                 let (wide, axis) = (cx.convert(&x, x.dtype().arithmetic(), false)?, x.rank() - 4);
                 let sum = cx.expand(&cx.reduce(&wide, vec![axis], Combine::Add)?, axis)?;
-                self.operands.push((Role::Mean, self.per_key(cx, &sum)?));
+                self.operands.push((ShapedLike::Mean, self.per_key(cx, &sum)?));
             }
         }
         for role in std::mem::take(&mut self.results) {
             self.results.push(role);
-            self.results.extend((role == Role::Value).then_some(Role::Mean));
+            self.results.extend((role == ShapedLike::Value).then_some(ShapedLike::Mean));
         }
         Ok(())
     }
 
     /// The results, grouped, which are to have these `types` in the end.
-    fn accumulate(&self, cx: &Cx, types: &[Type], runs: &[Vec<Run>]) -> Result<Vec<Array>> {
+    fn accumulate(&self, cx: &Cx, types: &[Type], runs: &[Vec<BlockRun>]) -> Result<Vec<Array>> {
         let (rank, mut types) = (self.scores.len(), types.iter());
         let mut zeros: Vec<Array> = Vec::new();
         for &role in &self.results {
             let ty = match role {
-                Role::Mean => {
+                ShapedLike::Mean => {
                     let value = zeros[zeros.len() - 1].ty();
                     value.with_shape(value.shape.replaced(rank - 4, Dim::ONE))
                 }
@@ -205,7 +207,7 @@ impl Blocks<'_> {
                     let Type { dtype, shape, .. } = types.next().expect("a type for each result");
                     // The residual lacks the axis of the features.
                     let shape = shape.iter().cloned().chain([Dim::ONE]).take(rank - 1).collect();
-                    let dtype = if role == Role::Query { *dtype } else { dtype.arithmetic() };
+                    let dtype = if role == ShapedLike::Query { *dtype } else { dtype.arithmetic() };
                     Type::new(dtype, role.grouped(&shape, self.scores[rank - 4]))
                 }
             };
@@ -214,7 +216,7 @@ impl Blocks<'_> {
         let mut results: Vec<Array> = Vec::new();
         for (total, role) in self.sweep(cx, runs, &[], zeros)?.into_iter().zip(&self.results) {
             match results.last_mut() {
-                Some(value) if *role == Role::Mean => {
+                Some(value) if *role == ShapedLike::Mean => {
                     *value = cx.add(value, &self.per_key(cx, &total)?)?;
                 }
                 _ => results.push(total),
@@ -227,7 +229,7 @@ impl Blocks<'_> {
     fn sweep(
         &self,
         cx: &Cx,
-        runs: &[Vec<Run>],
+        runs: &[Vec<BlockRun>],
         outer: &[Span],
         mut totals: Vec<Array>,
     ) -> Result<Vec<Array>> {
@@ -260,7 +262,7 @@ impl Blocks<'_> {
     }
 
     /// The keys of the block of `run` whose queries begin at `start`.
-    fn keys_for(&self, cx: &Cx, run: &Run, start: &Array) -> Result<Span> {
+    fn keys_for(&self, cx: &Cx, run: &BlockRun, start: &Array) -> Result<Span> {
         let (seen, width) = self.band.keys_of(run, self.keys());
         let [least, most] = [seen.start, seen.end - width].map(|key| self.number(key as i64));
         let Some(before) = self.band.before.filter(|_| width < seen.len()) else {
@@ -271,7 +273,7 @@ impl Blocks<'_> {
     }
 
     /// The axes along which a block has only a part of `x`, with its starts and sizes.
-    fn window(role: Role, x: &Array, block: &[Span]) -> (Vec<usize>, Vec<Array>, Vec<Dim>) {
+    fn window(role: ShapedLike, x: &Array, block: &[Span]) -> (Vec<usize>, Vec<Array>, Vec<Dim>) {
         let sizes = x.shape().sizes();
         let cut = |(axis, span)| Some((role.axis_for(axis, sizes.len())?, span));
         let mut cuts: Vec<(usize, &Span)> = block.iter().enumerate().filter_map(cut).collect();
@@ -284,7 +286,7 @@ impl Blocks<'_> {
 
     /// One block's part of each result.
     fn compute(&self, cx: &Cx, block: &[Span]) -> Result<Vec<Array>> {
-        let read = |(role, x): &(Role, Array)| {
+        let read = |(role, x): &(ShapedLike, Array)| {
             let (axes, starts, window) = Self::window(*role, x, block);
             if axes.is_empty() {
                 return role.arranged(cx, x, false);
@@ -298,7 +300,7 @@ impl Blocks<'_> {
             masks: self.masks(cx, block)?,
             divides_last: self.derivatives.is_empty() && self.is_cut,
             all_keys: self.keys(),
-            takes_mean: self.operands[VALUE + 1].0 == Role::Mean,
+            takes_mean: self.operands[VALUE + 1].0 == ShapedLike::Mean,
         };
         let parts = evaluate(cx, &|cx, x| formula.apply(cx, x), &self.derivatives, &operands)?;
         parts.iter().zip(&self.results).map(|(part, role)| role.arranged(cx, part, true)).collect()
@@ -322,14 +324,14 @@ impl Blocks<'_> {
     }
 
     fn add_block(&self, cx: &Cx, block: &[Span], totals: Vec<Array>) -> Result<Vec<Array>> {
-        let add = |((total, part), role): ((Array, Array), &Role)| {
+        let add = |((total, part), role): ((Array, Array), &ShapedLike)| {
             let part = cx.convert(&part, total.dtype(), false)?;
             let (axes, starts, _) = Self::window(*role, &total, block);
             if axes.is_empty() {
                 return cx.add(&total, &part);
             }
             // No two blocks have the same queries.
-            let combine = (*role != Role::Query).then_some(Combine::Add);
+            let combine = (*role != ShapedLike::Query).then_some(Combine::Add);
             cx.indexed(Scatter { axes, combine, unique: true }, &[&total, &part], &starts)
         };
         totals.into_iter().zip(self.compute(cx, block)?).zip(&self.results).map(add).collect()

@@ -61,12 +61,12 @@ pub fn signature<T: Clone>(
     Ok((operands, results))
 }
 
-pub type Function<'a> = &'a dyn Fn(&Cx, &[Array]) -> Result<Vec<Array>>;
+pub type Differentiable<'a> = &'a dyn Fn(&Cx, &[Array]) -> Result<Vec<Array>>;
 
 /// The `derivatives` of `function`.
 pub fn evaluate(
     cx: &Cx,
-    function: Function<'_>,
+    function: Differentiable<'_>,
     derivatives: &[Derivative],
     operands: &[Array],
 ) -> Result<Vec<Array>> {

@@ -17,12 +17,12 @@ const MOST_STEPS: usize = 8;
 
 /// How far before and after its own position a query sees, where that hides any key.
 #[derive(Clone, Copy)]
-pub struct Band {
+pub struct KeyRange {
     pub before: Option<i64>,
     pub after: Option<i64>,
 }
 
-impl Band {
+impl KeyRange {
     pub fn new(before: i64, after: i64, queries: usize, keys: usize) -> Self {
         let (queries, keys) = (queries as i64, keys as i64);
         Self {
@@ -44,7 +44,7 @@ impl Band {
     }
 
     /// The keys that a run of queries may need, which are never none, and how many each block takes.
-    pub fn keys_of(&self, run: &Run, keys: usize) -> (Range<usize>, usize) {
+    pub fn keys_of(&self, run: &BlockRun, keys: usize) -> (Range<usize>, usize) {
         let seen = self.seen(run.start..run.start + run.count * run.size, keys);
         let seen = if seen.is_empty() { 0..1 } else { seen };
         let width = self.width(run.size).map_or(seen.len(), |width| width.min(seen.len()));
@@ -54,27 +54,27 @@ impl Band {
 
 /// Blocks of one size that follow each other along an axis, and make one loop.
 #[derive(Clone, Copy)]
-pub struct Run {
+pub struct BlockRun {
     pub start: usize,
     pub count: usize,
     pub size: usize,
 }
 
 /// Covers `length` with blocks of at most `most`, in about `steps` runs.
-fn runs(length: usize, most: usize, steps: usize) -> Vec<Run> {
+fn runs(length: usize, most: usize, steps: usize) -> Vec<BlockRun> {
     // Somewhat smaller blocks are better than a last one that needs code of its own.
     let size = (most.div_ceil(2)..=most).rev().find(|size| length.is_multiple_of(*size));
     let size = size.unwrap_or(most);
     let (blocks, rest) = (length / size, length % size);
     let each = blocks.div_ceil(steps);
-    let run = |first| Run { start: first * size, count: each.min(blocks - first), size };
-    let last = (rest > 0).then_some(Run { start: blocks * size, count: 1, size: rest });
+    let run = |first| BlockRun { start: first * size, count: each.min(blocks - first), size };
+    let last = (rest > 0).then_some(BlockRun { start: blocks * size, count: 1, size: rest });
     (0..blocks).step_by(each).map(run).chain(last).collect()
 }
 
 /// The runs along each axis of the scores but the last, for blocks of about `budget` scores. No axis
 /// is empty.
-pub fn tiling(scores: &[usize], band: Band, budget: usize) -> Vec<Vec<Run>> {
+pub fn tiling(scores: &[usize], band: KeyRange, budget: usize) -> Vec<Vec<BlockRun>> {
     let (heads, &[queries, keys]) = scores.split_last_chunk().expect("scores are matrices");
     let (mut rows, mut width, mut steps) = (budget / keys, keys, 1);
     if let Some(window) = band.width(1).filter(|window| 4 * window <= keys) {

@@ -14,7 +14,7 @@
 
 use ferrax_ir::{Array, Cx, DType, Dim, Precision, Primitive, Result, Shape, Target};
 
-use super::layer::{Layer, MOST_DIRECT_OUTPUTS, Part};
+use super::layer::{Layer, LayerPart, MOST_DIRECT_OUTPUTS};
 use super::{Conv, axes, merge, split};
 use crate::patches::{Sweep, unfold};
 use crate::window::{Window, dilated, padded};
@@ -31,13 +31,13 @@ const PANEL: usize = 32;
 /// An operand as `[groups, free, space.., summed]`. The input's free axis is its batch, and the
 /// kernel's is its outputs. The flags tell how it is likely to lie in memory.
 #[derive(Clone)]
-pub struct Factor {
+pub struct ConvOperand {
     pub array: Array,
     free_is_inner: bool,
     space_is_outer: bool,
 }
 
-impl Factor {
+impl ConvOperand {
     /// `groups` cut up the free axis and the summed one. Leading axes join them.
     fn new(cx: &Cx, x: &Array, spec: &[usize], groups: [usize; 2]) -> Result<Self> {
         let (stacked, own) = (x.rank() - spec.len(), axes(spec, x.rank()));
@@ -89,8 +89,8 @@ fn volume(sizes: &[usize]) -> f64 {
 pub struct Problem<'a> {
     precision: Option<Precision>,
     target: &'a Target,
-    pub x: Factor,
-    pub kernel: Factor,
+    pub x: ConvOperand,
+    pub kernel: ConvOperand,
     /// Their padding after the input is ignored.
     pub windows: Vec<Window>,
     pub positions: Vec<usize>,
@@ -217,7 +217,7 @@ impl Problem<'_> {
         let layer = self.layer(sweeps, [inputs, batch, outputs], false);
         let image = layer.padded_image(cx, &exchange_ends(cx, x)?, &margins)?;
         let known = [image, exchange_ends(cx, kernel)?];
-        cx.move_axis(&layer.compute(cx, Part::Kernel, known)?, last - 1, 1)
+        cx.move_axis(&layer.compute(cx, LayerPart::Kernel, known)?, last - 1, 1)
     }
 
     fn scatter(&self, cx: &Cx) -> Result<Array> {
@@ -239,7 +239,7 @@ impl Problem<'_> {
         let layer = Layer { lengths, ..self.layer(sweeps, sizes, self.kernel.free_is_inner) };
         let flipped = cx.reverse(&self.kernel.array, &Vec::from_iter(2..2 + taps.len()))?;
         let known = [cx.move_axis(&flipped, 1, 1 + taps.len())?, self.x.array.clone()];
-        let image = layer.compute(cx, Part::Image, known)?;
+        let image = layer.compute(cx, LayerPart::Image, known)?;
         let image = unfold(cx, &padded(cx, &image, &image.scalar_like(0), &margins)?, 2, &kept)?;
         cx.reshape(&image, image.shape().without(&Vec::from_iter(2 + kept.len()..image.rank() - 1)))
     }
@@ -253,7 +253,7 @@ pub fn convolve(cx: &Cx, target: &Target, conv: &Conv, x: &Array, kernel: &Array
     let wide = if ty.dtype == DType::Bool { DType::I32 } else { ty.dtype.arithmetic() };
     // TensorFloat-32 holds all the bits of a half float.
     let is_half = x.dtype() != x.dtype().arithmetic();
-    let factor = |x, spec, groups| Factor::new(cx, &cx.convert(x, wide, false)?, spec, groups);
+    let factor = |x, spec, groups| ConvOperand::new(cx, &cx.convert(x, wide, false)?, spec, groups);
     let (sizes, out) = (ty.shape.sizes(), axes(&conv.out_spec, ty.rank()));
     let problem = Problem {
         precision: if is_half { Some(Precision::High) } else { conv.precision },

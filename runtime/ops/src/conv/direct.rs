@@ -9,7 +9,8 @@ use ferrax_ir::{Array, Combine, Cx, Dim, Result, Shape};
 
 use super::layer::Index::{Groups, Inputs, Outputs, Taps};
 use super::layer::{
-    FEATURES, IMAGE, INTERLEAVED, KERNEL, LONG_LINE, Layer, PATCHES, PLANAR, Part, among, dense,
+    FEATURES, IMAGE, INTERLEAVED, KERNEL, LONG_LINE, Layer, LayerPart, PATCHES, PLANAR, among,
+    dense,
 };
 use crate::patches::{Sweep, fold, unfold};
 use crate::window::{Window, few_taps, seen_by};
@@ -53,14 +54,16 @@ impl Layer {
     }
 
     /// As [`compute`](Self::compute).
-    pub fn directly(&self, cx: &Cx, wanted: Part, known: &[Array; 2]) -> Result<Array> {
+    pub fn directly(&self, cx: &Cx, wanted: LayerPart, known: &[Array; 2]) -> Result<Array> {
         // A scatter's vectors cannot run along positions, whose updates may meet.
-        let order = if wanted == Part::Image { INTERLEAVED } else { self.order() };
-        let indices = |part: Part| [PATCHES, KERNEL, FEATURES][part as usize];
-        let factor = |part: Part, x: &Array| {
+        let order = if wanted == LayerPart::Image { INTERLEAVED } else { self.order() };
+        let indices = |part: LayerPart| [PATCHES, KERNEL, FEATURES][part as usize];
+        let factor = |part: LayerPart, x: &Array| {
             let own = among(order, indices(part));
             let x = match part {
-                Part::Image => self.permute(cx, &unfold(cx, x, 2, &self.sweeps)?, PATCHES, &own)?,
+                LayerPart::Image => {
+                    self.permute(cx, &unfold(cx, x, 2, &self.sweeps)?, PATCHES, &own)?
+                }
                 _ => dense(cx, &self.permute(cx, x, indices(part), &own)?)?,
             };
             let mut sizes = vec![1; self.sizes(order).len()];
@@ -78,14 +81,14 @@ impl Layer {
         // totals are no larger than the image.
         let rows: usize = axes.iter().rev().skip(1).map(|&at| self.sizes(order)[at]).product();
         let by_columns = order == PLANAR
-            && wanted == Part::Kernel
+            && wanted == LayerPart::Kernel
             && self.sweeps.last().is_some_and(|row| row.positions < LONG_LINE)
             && rows >= self.elements(&[Taps, Outputs]).max(self.target.lanes);
         let columns = axes.pop_if(|_| by_columns).map(|at| at - axes.len());
         let sums = cx.reduce(&products, axes, Combine::Add)?;
         let sums = cx.reduce(&sums, columns.into_iter().collect(), Combine::Add)?;
         match wanted {
-            Part::Image => self.permute(
+            LayerPart::Image => self.permute(
                 cx,
                 &fold(cx, &sums, 1, &self.sweeps, &self.lengths)?,
                 &among(order, IMAGE),

@@ -20,13 +20,13 @@ pub const MOST_DIRECT_OUTPUTS: usize = 4;
 pub const LONG_LINE: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Part {
+pub enum LayerPart {
     Image,
     Kernel,
     Features,
 }
 
-impl Part {
+impl LayerPart {
     /// The two that give this one, in the order in which they are passed.
     pub fn others(self) -> [Self; 2] {
         match self {
@@ -104,9 +104,9 @@ impl Layer {
         self.sizes(indices).into_iter().fold(1, usize::saturating_mul)
     }
 
-    pub fn shape(&self, part: Part) -> Shape {
+    pub fn shape(&self, part: LayerPart) -> Shape {
         let mut sizes = self.sizes([IMAGE, KERNEL, FEATURES][part as usize]);
-        if part == Part::Image {
+        if part == LayerPart::Image {
             sizes.splice(2..sizes.len() - 1, self.lengths.iter().copied());
         }
         Shape::of(&sizes)
@@ -184,19 +184,21 @@ impl Layer {
     pub fn features(&self, cx: &Cx, x: &Array, margins: &[Window], kernel: Array) -> Result<Array> {
         match self.as_stencil(cx, x, margins, &kernel)? {
             Some(features) => Ok(features),
-            None => self.compute(cx, Part::Features, [self.padded_image(cx, x, margins)?, kernel]),
+            None => {
+                self.compute(cx, LayerPart::Features, [self.padded_image(cx, x, margins)?, kernel])
+            }
         }
     }
 
     /// The part that is `wanted`, from [the others](Part::others).
-    pub fn compute(&self, cx: &Cx, wanted: Part, mut known: [Array; 2]) -> Result<Array> {
+    pub fn compute(&self, cx: &Cx, wanted: LayerPart, mut known: [Array; 2]) -> Result<Array> {
         if self.is_direct() {
             return self.directly(cx, wanted, &known);
         }
         // If the kernel has to be copied to make a matrix of it, that is done once for all pieces.
-        if let Some(at) = wanted.others().iter().position(|part| *part == Part::Kernel) {
+        if let Some(at) = wanted.others().iter().position(|part| *part == LayerPart::Kernel) {
             known[at] =
-                cx.reshape(&self.kernel_matrix(cx, &known[at])?, self.shape(Part::Kernel))?;
+                cx.reshape(&self.kernel_matrix(cx, &known[at])?, self.shape(LayerPart::Kernel))?;
         }
         self.in_pieces(cx, wanted, &known)
     }
@@ -227,29 +229,29 @@ impl Layer {
     }
 
     /// As [`compute`](Self::compute), by one matrix product.
-    pub fn by_product(&self, cx: &Cx, wanted: Part, known: &[Array; 2]) -> Result<Array> {
+    pub fn by_product(&self, cx: &Cx, wanted: LayerPart, known: &[Array; 2]) -> Result<Array> {
         let by_examples = self.has_patches_in_place()
             && match wanted {
-                Part::Image => false,
+                LayerPart::Image => false,
                 // Each example gives a kernel, which must be no larger than its patches.
-                Part::Kernel => self.outputs <= self.elements(&[Positions]),
-                Part::Features => true,
+                LayerPart::Kernel => self.outputs <= self.elements(&[Positions]),
+                LayerPart::Features => true,
             };
         let rows: &[&[Index]] = match by_examples {
             true => &[&[Groups], &[Batch], &[Positions]],
             false => &[&[Groups], &[Batch, Positions]],
         };
-        let matrix = |part: Part, x: &Array| match part {
-            Part::Image => {
+        let matrix = |part: LayerPart, x: &Array| match part {
+            LayerPart::Image => {
                 let merged = [rows, &[&[Taps, Inputs]]].concat();
                 self.merged(cx, &unfold(cx, x, 2, &self.sweeps)?, PATCHES, &merged, PATCHES)
             }
-            Part::Kernel if by_examples => {
+            LayerPart::Kernel if by_examples => {
                 let each = cx.expand(&self.kernel_matrix(cx, x)?, 1)?;
                 cx.broadcast(&each, &each.shape().replaced(1, self.batch.into()))
             }
-            Part::Kernel => self.kernel_matrix(cx, x),
-            Part::Features => {
+            LayerPart::Kernel => self.kernel_matrix(cx, x),
+            LayerPart::Features => {
                 self.merged(cx, x, FEATURES, &[rows, &[&[Outputs]]].concat(), FEATURES)
             }
         };
@@ -260,12 +262,12 @@ impl Layer {
         let parts = wanted.others();
         let (a, b) = (matrix(parts[0], &known[0])?, matrix(parts[1], &known[1])?);
         let product = match wanted {
-            Part::Features => matmul(&a, &b)?,
-            Part::Kernel if by_examples => {
+            LayerPart::Features => matmul(&a, &b)?,
+            LayerPart::Kernel if by_examples => {
                 cx.reduce(&matmul(&transposed(&a)?, &b)?, vec![1], Combine::Add)?
             }
-            Part::Kernel => matmul(&transposed(&a)?, &b)?,
-            Part::Image => {
+            LayerPart::Kernel => matmul(&transposed(&a)?, &b)?,
+            LayerPart::Image => {
                 let patches = matmul(&b, &transposed(&a)?)?;
                 let patches = cx.reshape(&patches, Shape::of(&self.sizes(PATCHES)))?;
                 return fold(cx, &patches, 2, &self.sweeps, &self.lengths);

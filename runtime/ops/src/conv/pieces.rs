@@ -9,20 +9,20 @@
 use ferrax_ir::primitives::{Scan, Scatter, index_dtype};
 use ferrax_ir::{Array, Combine, Cx, Dim, Label, Result, Type, trace};
 
-use super::layer::{Layer, Part};
+use super::layer::{Layer, LayerPart};
 use super::merge;
 use crate::patches::{Sweep, unfold};
 
 /// Where a layer is cut. `axis` is one of the image and of the features; 0 is the kernel's too.
 #[derive(Clone, Copy)]
-struct Cut<'a> {
+struct LayerCut<'a> {
     layer: &'a Layer,
     axis: usize,
 }
 
-impl Cut<'_> {
+impl LayerCut<'_> {
     fn length(self) -> usize {
-        self.layer.shape(Part::Features).sizes()[self.axis]
+        self.layer.shape(LayerPart::Features).sizes()[self.axis]
     }
 
     /// The layer with only `length` groups, examples or positions along the axis.
@@ -41,24 +41,24 @@ impl Cut<'_> {
     }
 
     /// How far a piece of `part` moves for each step along the axis, unless all pieces share it.
-    fn step(self, part: Part) -> Option<usize> {
+    fn step(self, part: LayerPart) -> Option<usize> {
         match (part, self.axis) {
-            (Part::Kernel, 1..) => None,
-            (Part::Image, 2..) => Some(self.layer.sweeps[self.axis - 2].stride),
+            (LayerPart::Kernel, 1..) => None,
+            (LayerPart::Image, 2..) => Some(self.layer.sweeps[self.axis - 2].stride),
             _ => Some(1),
         }
     }
 
     /// Whether the pieces of `part` are joined end to end. Otherwise they are added up.
-    fn is_joined(self, part: Part) -> bool {
-        part == Part::Features || self.axis < [2, 1][part as usize]
+    fn is_joined(self, part: LayerPart) -> bool {
+        part == LayerPart::Features || self.axis < [2, 1][part as usize]
     }
 
     /// Adds a piece of `part` that starts at `start` to the whole.
     fn add(
         self,
         cx: &Cx,
-        part: Part,
+        part: LayerPart,
         whole: &Array,
         piece: &Array,
         start: &Array,
@@ -72,7 +72,13 @@ impl Cut<'_> {
     }
 
     /// Computes `wanted` in pieces of `length`, and a shorter one for what is left.
-    fn compute(self, cx: &Cx, wanted: Part, known: &[Array; 2], length: usize) -> Result<Array> {
+    fn compute(
+        self,
+        cx: &Cx,
+        wanted: LayerPart,
+        known: &[Array; 2],
+        length: usize,
+    ) -> Result<Array> {
         let (axis, parts) = (self.axis, wanted.others());
         let (turns, piece) = (self.length() / length, self.piece(length));
         let dtype = index_dtype(&self.length().into());
@@ -126,8 +132,8 @@ impl Cut<'_> {
 
 impl Layer {
     /// As [`by_product`](Self::by_product), but with a bound on the patches that exist at once.
-    pub fn in_pieces(&self, cx: &Cx, wanted: Part, known: &[Array; 2]) -> Result<Array> {
-        let kernel: usize = self.shape(Part::Kernel).sizes().iter().product();
+    pub fn in_pieces(&self, cx: &Cx, wanted: LayerPart, known: &[Array; 2]) -> Result<Array> {
+        let kernel: usize = self.shape(LayerPart::Kernel).sizes().iter().product();
         // Each piece reads its group's kernel, which would take most of the time of a smaller one.
         let budget =
             (2 * self.target.working_bytes / known[0].dtype().bytes()).max(kernel / self.groups);
@@ -140,7 +146,7 @@ impl Layer {
         // many rows to multiply.
         let keeps_groups = self.batch > 1 && (patches / self.batch).max(kernel) <= budget;
         let mut cuts = (usize::from(keeps_groups)..2 + self.sweeps.len())
-            .map(|axis| Cut { layer: self, axis });
+            .map(|axis| LayerCut { layer: self, axis });
         let cut =
             cuts.find(|cut| cut.length() > 1).expect("one patch is no larger than the kernel");
         let most = (budget / (patches / cut.length())).max(1);

@@ -6,7 +6,7 @@ use ferrax_ir::{Array, Cx, Op, Primitive, Result, Tangent, Type, primitive};
 use ferrax_linalg::Factorization;
 
 use super::matrix::{conj, lower, on_diagonal, product};
-use super::stack::{Stack, runs_as};
+use super::stack::{StackType, runs_as};
 use super::triangular_solve::LOWER;
 
 primitive! {
@@ -18,7 +18,7 @@ impl Primitive for Cholesky {
     runs_as!(|_| Factorization::Cholesky);
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        Ok(vec![Stack::only(Self::NAME, operands)?.square()?.whole()])
+        Ok(vec![StackType::only(Self::NAME, operands)?.square()?.whole()])
     }
 
     fn tangent(&self, cx: &Cx, _: &Op, operands: &[Dual], result: &Array) -> Result<Tangent> {

@@ -14,7 +14,7 @@ use super::matrix::{
     as_column, as_row, cast, column_sums, convert, diagonal, identity, only_where, positions, real,
     reduce, take_rows, transposed,
 };
-use super::stack::{Stack, batches_as_a_stack};
+use super::stack::{StackType, batches_as_a_stack};
 use super::triangular_solve::{UNIT_LOWER, UPPER};
 
 primitive! {
@@ -26,7 +26,7 @@ impl Primitive for Slogdet {
     batches_as_a_stack!();
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        let a = Stack::only(Self::NAME, operands)?.square()?;
+        let a = StackType::only(Self::NAME, operands)?.square()?;
         Ok(vec![a.own(&[])?, a.real(&[])?])
     }
 
@@ -43,7 +43,7 @@ impl Primitive for Slogdet {
     fn jvp(&self, cx: &Cx, op: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
         let primal = &operands[0].primal;
         let results = cx.bind(op, &[primal])?;
-        let (cx, n) = (&cx.deriving(Self::NAME), Stack::new(Self::NAME, primal.ty())?.rows);
+        let (cx, n) = (&cx.deriving(Self::NAME), StackType::new(Self::NAME, primal.ty())?.rows);
         let algebra = Algebra::new(cx);
         let (sign, da) = (algebra.term(&results[0]), algebra.term(&operands[0].dense_tangent(cx)?));
         let inverse = Factorized::new(cx, primal.clone())?.solve(identity(da, n, n));
@@ -88,7 +88,7 @@ impl Primitive for Det {
     batches_as_a_stack!();
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        Ok(vec![Stack::only(Self::NAME, operands)?.square()?.own(&[])?])
+        Ok(vec![StackType::only(Self::NAME, operands)?.square()?.own(&[])?])
     }
 
     fn decompose(&self, cx: &Cx, _: &Target, operands: &[Array]) -> Result<Vec<Array>> {
@@ -99,7 +99,7 @@ impl Primitive for Det {
     /// The slopes are the cofactors, found from the factors with ones in place of zero pivots.
     fn tangent(&self, cx: &Cx, _: &Op, operands: &[Dual], _: &Array) -> Result<Tangent> {
         let primal = &operands[0].primal;
-        let n = Stack::new(Self::NAME, primal.ty())?.rows;
+        let n = StackType::new(Self::NAME, primal.ty())?.rows;
         let (factors, algebra) = (cx.bind(&Lu {}.into(), &[primal])?, Algebra::new(cx));
         let (packed, da) =
             (algebra.term(&factors[0]), algebra.term(&operands[0].dense_tangent(cx)?));

@@ -9,7 +9,7 @@ use super::linear_solve::Factorized;
 use super::matrix::{
     as_row, cast, column_sums, conj, diagonal, inverse_gaps, only_where, positions, product, real,
 };
-use super::stack::{Stack, duals, runs_as};
+use super::stack::{StackType, duals, runs_as};
 
 primitive! {
     /// The complex eigenvalues, and then the left and the right eigenvectors if they are asked for.
@@ -26,7 +26,7 @@ impl Primitive for Eig {
     runs_as!(|op| Factorization::Eig { left: op.left_vectors, right: op.right_vectors });
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        let a = Stack::only(Self::NAME, operands)?.square()?;
+        let a = StackType::only(Self::NAME, operands)?.square()?;
         let is_single = operands[0].dtype.parts().0 == DType::F32;
         let complex = if is_single { DType::C64 } else { DType::C128 };
         let sides = usize::from(self.left_vectors) + usize::from(self.right_vectors);

@@ -6,7 +6,7 @@ use ferrax_ir::{Cx, Op, Primitive, Result, Type, primitive};
 use ferrax_linalg::Factorization;
 
 use super::matrix::{adjoint, cast, column_sums, conj, diagonal, inverse_gaps, product, real};
-use super::stack::{Stack, duals, runs_as};
+use super::stack::{StackType, duals, runs_as};
 
 primitive! {
     /// The ascending eigenvalues and then, if asked for, the eigenvectors, from the lower triangle.
@@ -18,7 +18,7 @@ impl Primitive for Eigh {
     runs_as!(|op| Factorization::Eigh { vectors: op.vectors });
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        let a = Stack::only(Self::NAME, operands)?.square()?;
+        let a = StackType::only(Self::NAME, operands)?.square()?;
         Ok([a.real(&[a.rows])?].into_iter().chain(self.vectors.then(|| a.whole())).collect())
     }
 

@@ -9,7 +9,7 @@ use ferrax_ir::{
 
 use super::Lu;
 use super::matrix::{conj, put_rows, take_rows, transposed};
-use super::stack::{Stack, batch_systems};
+use super::stack::{StackType, batch_systems};
 use super::triangular_solve::{LOWER, UNIT_LOWER, UPPER, solution_cotangents, solution_tangent};
 
 #[derive(Clone, Copy)]
@@ -54,7 +54,7 @@ impl Primitive for LinearSolve {
         let [a, b, factors @ ..] = operands else {
             bail!(Type, "linear_solve needs a matrix, a right-hand side and factors.")
         };
-        let stack = Stack::new(Self::NAME, a)?.square()?;
+        let stack = StackType::new(Self::NAME, a)?.square()?;
         let fit = match (self.factors, factors) {
             (Factors::Lu, [packed, order]) => {
                 packed.matches(a) && order.matches(&stack.each(DType::I32, &[stack.rows])?)

@@ -8,7 +8,7 @@ use ferrax_linalg::Factorization;
 use super::matrix::{
     embed, first_columns, first_rows, identity, product, strictly_lower, take_rows, upper,
 };
-use super::stack::{Stack, duals, runs_as};
+use super::stack::{StackType, duals, runs_as};
 use super::triangular_solve::{UNIT_LOWER, UPPER};
 
 primitive! {
@@ -20,14 +20,14 @@ impl Primitive for Lu {
     runs_as!(|_| Factorization::Lu);
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        let a = Stack::only(Self::NAME, operands)?;
+        let a = StackType::only(Self::NAME, operands)?;
         let swaps = a.each(DType::I32, &[a.shorter_side()?])?;
         Ok(vec![a.whole(), swaps, a.each(DType::I32, &[a.rows])?])
     }
 
     fn jvp(&self, cx: &Cx, op: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
         let results = cx.bind(op, &[&operands[0].primal])?;
-        let a = Stack::new(Self::NAME, operands[0].primal.ty())?;
+        let a = StackType::new(Self::NAME, operands[0].primal.ty())?;
         let (m, n, k) = (a.rows, a.columns, a.shorter_side()?);
         let algebra = Algebra::new(&cx.deriving(Self::NAME));
         let (packed, da) =

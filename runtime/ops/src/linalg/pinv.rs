@@ -7,7 +7,7 @@ use ferrax_ir::{
 };
 
 use super::matrix::{adjoint, as_column, cast, hermitian_part, product, reduce};
-use super::stack::Stack;
+use super::stack::StackType;
 use super::{Eigh, Svd};
 
 primitive! {
@@ -20,7 +20,7 @@ primitive! {
 impl Primitive for Pinv {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let [matrices, rtol] = exactly(Self::NAME, operands)?;
-        let a = Stack::new(Self::NAME, matrices)?;
+        let a = StackType::new(Self::NAME, matrices)?;
         let a = if self.hermitian { a.square()? } else { a };
         a.shorter_side()?;
         let fits = rtol.dtype == matrices.dtype.parts().0 && rtol.rank() == a.batch.len();
@@ -55,7 +55,7 @@ impl Primitive for Pinv {
     /// The formula of Golub and Pereyra, which holds while the rank stays the same.
     fn tangent(&self, cx: &Cx, _: &Op, operands: &[Dual], result: &Array) -> Result<Tangent> {
         let Dual { primal, tangent: Some(tangent) } = &operands[0] else { return Ok(None) };
-        let (stack, algebra) = (Stack::new(Self::NAME, primal.ty())?, Algebra::new(cx));
+        let (stack, algebra) = (StackType::new(Self::NAME, primal.ty())?, Algebra::new(cx));
         let [mut a, mut da, p] = [primal, tangent, result].map(|x| algebra.term(x));
         if self.hermitian {
             [a, da] = [a, da].map(hermitian_part);

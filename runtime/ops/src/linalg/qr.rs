@@ -12,7 +12,7 @@ use super::matrix::{
     adjoint, embed, first_columns, first_rows, identity, imaginary_diagonal, product, rows,
     side_by_side, strictly_lower, take_rows, transposed, upper,
 };
-use super::stack::{Stack, batches_as_a_stack, duals, no_derivative, runs_as};
+use super::stack::{StackType, batches_as_a_stack, duals, no_derivative, runs_as};
 use super::triangular_solve::UPPER;
 
 const FIX: &str = "use qr, in a mode that gives Q and R";
@@ -24,7 +24,7 @@ primitive! {
 
 impl Qr {
     /// The columns of `q`, which are the rows of `r`.
-    fn width<'a>(&self, a: &Stack<'a>) -> Result<&'a Dim> {
+    fn width<'a>(&self, a: &StackType<'a>) -> Result<&'a Dim> {
         a.shorter_side().map(|shorter| if self.full_matrices { a.rows } else { shorter })
     }
 }
@@ -33,14 +33,14 @@ impl Primitive for Qr {
     batches_as_a_stack!();
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        let a = Stack::only(Self::NAME, operands)?;
+        let a = StackType::only(Self::NAME, operands)?;
         let k = self.width(&a)?;
         let order = self.pivoting.then(|| a.each(DType::I32, &[a.columns]));
         [a.own(&[a.rows, k]), a.own(&[k, a.columns])].into_iter().chain(order).collect()
     }
 
     fn decompose(&self, cx: &Cx, _: &Target, operands: &[Array]) -> Result<Vec<Array>> {
-        let a = Stack::new(Self::NAME, operands[0].ty())?;
+        let a = StackType::new(Self::NAME, operands[0].ty())?;
         let mut results = cx.bind_all(Geqrf { pivoting: self.pivoting }, operands)?;
         let (algebra, k) = (Algebra::new(cx), self.width(&a)?);
         let (packed, taus) = (algebra.term(&results[0]), algebra.term(&results[1]));
@@ -51,7 +51,7 @@ impl Primitive for Qr {
 
     fn jvp(&self, cx: &Cx, op: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
         let results = cx.bind(op, &[&operands[0].primal])?;
-        let a = Stack::new(Self::NAME, operands[0].primal.ty())?;
+        let a = StackType::new(Self::NAME, operands[0].primal.ty())?;
         let (cx, k) = (&cx.deriving(Self::NAME), a.shorter_side()?);
         let algebra = Algebra::new(cx);
         let mut da = algebra.term(&operands[0].dense_tangent(cx)?);
@@ -95,7 +95,7 @@ impl Primitive for Geqrf {
     runs_as!(|op| Factorization::Qr { pivoting: op.pivoting });
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        let a = Stack::only(Self::NAME, operands)?;
+        let a = StackType::only(Self::NAME, operands)?;
         let order = self.pivoting.then(|| a.each(DType::I32, &[a.columns]));
         [Ok(a.whole()), a.own(&[a.shorter_side()?])].into_iter().chain(order).collect()
     }
@@ -115,7 +115,7 @@ impl Primitive for Ormqr {
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let [packed, taus, c] = exactly(Self::NAME, operands)?;
-        let a = Stack::new(Self::NAME, packed)?;
+        let a = StackType::new(Self::NAME, packed)?;
         let k = a.shorter_side()?;
         let fits =
             |count: &Dim| count.at_most(k) && a.own(&[count]).is_ok_and(|ty| ty.matches(taus));

@@ -4,7 +4,7 @@ use ferrax_ir::transform::Dual;
 use ferrax_ir::{Cx, Dim, Op, Primitive, Result, Type, primitive};
 use ferrax_linalg::Factorization;
 
-use super::stack::{Stack, no_derivative, runs_as};
+use super::stack::{StackType, no_derivative, runs_as};
 
 const FIX: &str = "use eigh or eigvals, or pass the matrix through stop_gradient";
 
@@ -17,7 +17,7 @@ impl Primitive for Schur {
     runs_as!(|_| Factorization::Schur);
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        Ok(vec![Stack::only(Self::NAME, operands)?.square()?.whole(); 2])
+        Ok(vec![StackType::only(Self::NAME, operands)?.square()?.whole(); 2])
     }
 
     fn jvp(&self, _: &Cx, _: &Op, _: &[Dual]) -> Result<Vec<Dual>> {
@@ -27,7 +27,7 @@ impl Primitive for Schur {
 
 /// A packed form, and `taus` for all columns but the last.
 fn reduced(name: &str, operands: &[&Type]) -> Result<Vec<Type>> {
-    let a = Stack::only(name, operands)?.square()?;
+    let a = StackType::only(name, operands)?.square()?;
     let count = if *a.rows == Dim::ZERO { Dim::ZERO } else { a.rows - &Dim::ONE };
     Ok(vec![a.whole(), a.own(&[&count])?])
 }

@@ -5,7 +5,7 @@ use ferrax_ir::transform::{Axis, Batched, Dual, bind_spread};
 use ferrax_ir::{Array, Cx, DType, Dim, Op, Result, Shape, Type, bail, ensure};
 
 /// The type of a stack of matrices.
-pub struct Stack<'a> {
+pub struct StackType<'a> {
     name: &'a str,
     ty: &'a Type,
     pub batch: &'a [Dim],
@@ -13,7 +13,7 @@ pub struct Stack<'a> {
     pub columns: &'a Dim,
 }
 
-impl<'a> Stack<'a> {
+impl<'a> StackType<'a> {
     pub fn new(name: &'a str, ty: &'a Type) -> Result<Self> {
         let [batch @ .., rows, columns] = &ty.shape[..] else {
             bail!(Value, "{name} needs an array with at least two axes, but got {ty}.")

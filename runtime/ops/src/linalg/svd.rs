@@ -9,7 +9,7 @@ use super::matrix::{
     adjoint, as_column, as_row, cast, column_sums, conj, diagonal, imaginary_diagonal,
     inverse_gaps, on_diagonal, product, real,
 };
-use super::stack::{Stack, duals, runs_as};
+use super::stack::{StackType, duals, runs_as};
 
 primitive! {
     /// The descending singular values and then, with `vectors`, `u` and `vᴴ`. With `full_matrices`
@@ -33,7 +33,7 @@ impl Primitive for Svd {
     runs_as!(|op| Factorization::Svd(op.wanted()));
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        let a = Stack::only(Self::NAME, operands)?;
+        let a = StackType::only(Self::NAME, operands)?;
         let (m, n, k) = (a.rows, a.columns, a.shorter_side()?);
         Ok(match self.wanted() {
             Vectors::None => vec![a.real(&[k])?],
@@ -43,7 +43,7 @@ impl Primitive for Svd {
     }
 
     fn jvp(&self, cx: &Cx, _: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
-        let a = Stack::new(Self::NAME, operands[0].primal.ty())?;
+        let a = StackType::new(Self::NAME, operands[0].primal.ty())?;
         let (m, n, k) = (a.rows, a.columns, a.shorter_side()?);
         ensure!(
             self.wanted() != Vectors::Full || m == n,

@@ -9,7 +9,7 @@ use ferrax_ir::{
 use ferrax_linalg::{Triangle, triangular_solve};
 
 use super::matrix::{mask, only_where, product, transposed};
-use super::stack::{Stack, batch_systems};
+use super::stack::{StackType, batch_systems};
 
 primitive! {
     /// Of `a` and `b`: the `x` of `a x = b`, or of `aᵀ x = b`. Only one triangle of `a` is read.
@@ -90,7 +90,7 @@ pub fn solution_cotangents(
 impl Primitive for TriangularSolve {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let [a, b] = exactly(Self::NAME, operands)?;
-        let stack = Stack::new(Self::NAME, a)?;
+        let stack = StackType::new(Self::NAME, a)?;
         ensure!(
             stack.rows == stack.columns && stack.has_rows_of(b),
             Type,

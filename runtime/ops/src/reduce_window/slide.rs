@@ -1,13 +1,11 @@
 //! Reduces sliding windows with any associative function, by combining shifted copies of the
 //! operands. The elements of a window meet in row-major order, so the function need not commute.
 
+use ferrax_ir::primitives::Combiner;
 use ferrax_ir::{Array, Cx, Dim, Result};
 
 use super::{ReduceWindow, result_shape};
 use crate::window::{MOST_UNROLLED, Window, padded};
-
-/// Combines earlier elements with later ones, array by array.
-type Combiner<'a> = &'a mut dyn FnMut(Vec<Array>, Vec<Array>) -> Result<Vec<Array>>;
 
 /// The windows that move over the padded operand as `windows` do over the operand.
 pub fn unpadded(windows: &[Window]) -> Vec<Window> {

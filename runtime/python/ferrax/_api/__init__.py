@@ -14,7 +14,7 @@ hooks.register(
     index="ferrax._src.array.indexing:get",
     ref_class="ferrax._src.array.indexing.refs:Ref",
     spared="ferrax._src.transforms.sparing:spared",
-    stop_place="ferrax._src.transforms.stopping:Place",
+    stop_place="ferrax._src.transforms.stopping:TryBlocks",
     check_comparison="ferrax._src.io.tables.codes:check_comparison",
 )
 # For methods of a layer's classes that are built on a higher layer.

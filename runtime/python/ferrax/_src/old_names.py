@@ -76,6 +76,8 @@ _MOVED = {
     "_weights": "io.weights",
 }
 _RENAMED = {
+    "ferrax._data.joining:Survey": "ferrax._src.io.tables.joining:PieceSummary",
+    "ferrax._data.options:Options": "ferrax._src.io.tables.options:ReadOptions",
     "ferrax._labels:Policy": "ferrax._src.transforms.checkpoint_policies:Released",
     "ferrax._labels:_policy": "ferrax._src.transforms.checkpoint_policies:make_released",
     "ferrax._numpy.fourier:fft_of_type": "ferrax.lax:fft",
@@ -107,7 +109,7 @@ def find(module: str, name: str) -> Any:
     return found[0] if found else None
 
 
-class _Finder:
+class _OldModules:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         return ModuleSpec(name, self, is_package=True) if _places(name) else None  # type: ignore[arg-type]
 
@@ -125,4 +127,4 @@ class _Finder:
 
 def install() -> None:
     """Python asks this finder last, and so only for modules that do not exist."""
-    sys.meta_path.append(_Finder())
+    sys.meta_path.append(_OldModules())

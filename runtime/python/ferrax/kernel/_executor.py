@@ -17,7 +17,7 @@ from ferrax.kernel._timing import Stopwatch, TimingMagics
 
 if TYPE_CHECKING:
     from ferrax.kernel._interrupts import Interrupts
-    from ferrax.kernel._native import Kernel, Parts
+    from ferrax.kernel._native import Kernel, MessageParts
 
 
 class Executor:
@@ -39,11 +39,11 @@ class Executor:
         self.loop.idle(doorbell)
 
     def execute(
-        self, parts: Parts, code: str, silent: bool, store: bool, expressions: dict[str, str]
+        self, parts: MessageParts, code: str, silent: bool, store: bool, expressions: dict[str, str]
     ) -> str:
         return self.loop.run(self._execute(parts, code, silent, store, expressions))
 
-    def answer(self, parts: Parts, query: str) -> str:
+    def answer(self, parts: MessageParts, query: str) -> str:
         def answer() -> str:
             kind = begin_request(parts)["msg_type"].removesuffix("_request")
             with self.interrupts.allowed():
@@ -51,7 +51,7 @@ class Executor:
 
         return self.loop.call(answer)
 
-    def comm(self, parts: Parts) -> None:
+    def comm(self, parts: MessageParts) -> None:
         def deliver() -> None:
             message = begin_request(parts)
             message["content"].setdefault("data", {})
@@ -62,7 +62,7 @@ class Executor:
         self.loop.call(deliver)
 
     async def _execute(
-        self, parts: Parts, code: str, silent: bool, store: bool, expressions: dict[str, str]
+        self, parts: MessageParts, code: str, silent: bool, store: bool, expressions: dict[str, str]
     ) -> str:
         shell = self.shell
         metadata = begin_request(parts)["metadata"]

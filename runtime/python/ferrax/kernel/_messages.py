@@ -11,7 +11,7 @@ from ferrax.kernel._fork import is_forked
 from ferrax.kernel._json import dumps
 
 if TYPE_CHECKING:
-    from ferrax.kernel._native import Kernel, Parts
+    from ferrax.kernel._native import Kernel, MessageParts
 
 Message = dict[str, Any]
 
@@ -21,7 +21,7 @@ pinned_header: ContextVar[str | None] = ContextVar("pinned_header", default=None
 _pinned_request: ContextVar[Message | None] = ContextVar("pinned_request", default=None)
 
 
-def _parse(parts: Parts) -> Message:
+def _parse(parts: MessageParts) -> Message:
     header = json.loads(parts["header"])
     return {
         "header": header,
@@ -34,7 +34,7 @@ def _parse(parts: Parts) -> Message:
     }
 
 
-def begin_request(parts: Parts) -> Message:
+def begin_request(parts: MessageParts) -> Message:
     request = _parse(parts)
     _pinned_request.set(request)
     pinned_header.set(parts["header"])

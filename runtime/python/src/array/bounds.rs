@@ -4,7 +4,7 @@ use ferrax_runtime::first_outside;
 use ferrax_runtime::ir::{self, Device};
 use pyo3::prelude::*;
 
-use super::{Operand, Symbol};
+use super::{AnyOperand, Symbol};
 use crate::error::Outcome;
 
 /// The first of `indices` that is not in `least..end`. `None` also if they have no value yet, or if
@@ -17,7 +17,7 @@ pub fn index_outside(indices: &Bound<'_, PyAny>, least: i128, end: i128) -> Outc
     } else if indices.is_instance_of::<pyo3::types::PyInt>() {
         return Ok(Some(indices.extract().unwrap_or(i128::MAX)).filter(outside));
     }
-    let value = match indices.extract::<Operand>()?.0 {
+    let value = match indices.extract::<AnyOperand>()?.0 {
         ir::Array::Symbol(_) => return Ok(None),
         array => array.into_value()?,
     };

@@ -11,12 +11,12 @@ use ferrax_runtime::{Runtime, unlocked};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
-use super::Operand;
+use super::AnyOperand;
 use crate::error::Outcome;
 
 /// The array as HTML, or `None` if it reads better as plain text.
 #[pyfunction]
-pub fn card(array: Operand) -> Outcome<Option<String>> {
+pub fn card(array: AnyOperand) -> Outcome<Option<String>> {
     let (dtype, shape) = (array.0.dtype(), array.0.shape());
     // Under `grad` a Symbol has values.
     let ir::Array::Value(value) = array.0.primal() else {
@@ -86,7 +86,7 @@ pub struct Digest(Summary);
 
 /// `None` for an array with no numbers: keys, or a Symbol.
 #[pyfunction]
-pub fn digest(array: Operand) -> Outcome<Option<Digest>> {
+pub fn digest(array: AnyOperand) -> Outcome<Option<Digest>> {
     let ir::Array::Value(value) = array.0.primal() else { return Ok(None) };
     Ok(reduce(value, "", false)?.map(Digest))
 }

@@ -13,7 +13,7 @@ use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use super::{Loan, Operand, Wrapped};
+use super::{AnyOperand, Loan, Wrapped};
 use crate::error::Outcome;
 
 const CPU: i32 = 1;
@@ -22,7 +22,7 @@ const CUDA_MANAGED: i32 = 13;
 const READ_ONLY: u64 = 1;
 
 #[repr(C)]
-struct Tensor {
+struct DlTensor {
     data: *mut u8,
     device: [i32; 2],
     rank: i32,
@@ -36,7 +36,7 @@ struct Tensor {
 
 #[repr(C)]
 struct Legacy {
-    tensor: Tensor,
+    tensor: DlTensor,
     context: *mut c_void,
     deleter: Option<unsafe extern "C" fn(*mut Self)>,
 }
@@ -47,15 +47,15 @@ struct Versioned {
     context: *mut c_void,
     deleter: Option<unsafe extern "C" fn(*mut Self)>,
     flags: u64,
-    tensor: Tensor,
+    tensor: DlTensor,
 }
 
 trait Managed: Sized + 'static {
     const NAME: &CStr;
     const USED: &CStr;
 
-    fn new(tensor: Tensor) -> Self;
-    fn tensor(&self) -> Option<&Tensor>;
+    fn new(tensor: DlTensor) -> Self;
+    fn tensor(&self) -> Option<&DlTensor>;
     fn deleter(&self) -> Option<unsafe extern "C" fn(*mut Self)>;
 }
 
@@ -63,11 +63,11 @@ impl Managed for Legacy {
     const NAME: &CStr = c"dltensor";
     const USED: &CStr = c"used_dltensor";
 
-    fn new(tensor: Tensor) -> Self {
+    fn new(tensor: DlTensor) -> Self {
         Self { tensor, context: std::ptr::null_mut(), deleter: Some(delete_export) }
     }
 
-    fn tensor(&self) -> Option<&Tensor> {
+    fn tensor(&self) -> Option<&DlTensor> {
         Some(&self.tensor)
     }
 
@@ -80,7 +80,7 @@ impl Managed for Versioned {
     const NAME: &CStr = c"dltensor_versioned";
     const USED: &CStr = c"used_dltensor_versioned";
 
-    fn new(tensor: Tensor) -> Self {
+    fn new(tensor: DlTensor) -> Self {
         Self {
             version: [1, 0],
             context: std::ptr::null_mut(),
@@ -90,7 +90,7 @@ impl Managed for Versioned {
         }
     }
 
-    fn tensor(&self) -> Option<&Tensor> {
+    fn tensor(&self) -> Option<&DlTensor> {
         (self.version[0] == 1).then_some(&self.tensor)
     }
 
@@ -113,14 +113,14 @@ fn type_code(dtype: DType) -> Option<(u8, u8)> {
 
 /// The header comes first, so that a pointer to it is a pointer to the whole.
 #[repr(C)]
-struct Export<M> {
+struct ManagedExport<M> {
     header: M,
     pinned: (Loan, Vec<i64>, Vec<i64>),
 }
 
 unsafe extern "C" fn delete_export<M>(header: *mut M) {
     // SAFETY: `export` leaked this box, and the protocol calls the deleter once.
-    drop(unsafe { Box::from_raw(header.cast::<Export<M>>()) });
+    drop(unsafe { Box::from_raw(header.cast::<ManagedExport<M>>()) });
 }
 
 unsafe extern "C" fn drop_unused_capsule<M: Managed>(capsule: *mut ffi::PyObject) {
@@ -143,7 +143,7 @@ fn export<M: Managed>(
     let shape: Vec<_> = value.ty().shape.sizes().iter().map(|size| *size as i64).collect();
     let strides: Vec<_> = value.strides().iter().map(|stride| *stride as i64).collect();
     let (data, rank) = (value.address(), shape.len() as i32);
-    let tensor = Tensor {
+    let tensor = DlTensor {
         data,
         device: match value.device() {
             Device::Cpu => [CPU, 0],
@@ -157,7 +157,7 @@ fn export<M: Managed>(
         strides: strides.as_ptr(),
         byte_offset: 0,
     };
-    let export = Box::into_raw(Box::new(Export {
+    let export = Box::into_raw(Box::new(ManagedExport {
         header: M::new(tensor),
         pinned: (Loan::on(value, stream)?, shape, strides),
     }));
@@ -174,7 +174,7 @@ fn export<M: Managed>(
 #[pyfunction]
 pub fn to_dlpack(
     py: Python<'_>,
-    array: Operand,
+    array: AnyOperand,
     versioned: bool,
     stream: Option<usize>,
 ) -> Outcome<Bound<'_, PyAny>> {

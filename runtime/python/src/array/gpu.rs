@@ -10,9 +10,9 @@ use ferrax_runtime::ir::backend::Backend;
 use ferrax_runtime::ir::{self, Device, Dim, Shape, Type, Value, ensure};
 use pyo3::prelude::*;
 
-use super::{Operand, Wrapped};
+use super::{AnyOperand, Wrapped};
 use crate::error::Outcome;
-use crate::types::Element;
+use crate::types::NumpyDType;
 
 /// Keeps an array's memory from being freed or overwritten while another library reads it.
 #[pyclass(frozen, module = "ferrax._core")]
@@ -43,7 +43,7 @@ impl Loan {
     }
 
     #[new]
-    fn new(array: Operand) -> Outcome<Self> {
+    fn new(array: AnyOperand) -> Outcome<Self> {
         Ok(Self::on(array.0.into_value()?, None)?)
     }
 }
@@ -86,7 +86,7 @@ pub fn from_cuda_memory(
     owner: Py<PyAny>,
     address: usize,
     shape: Vec<i64>,
-    dtype: Element,
+    dtype: NumpyDType,
     strides: Option<Vec<isize>>,
     stream: Option<usize>,
 ) -> Outcome<Wrapped> {

@@ -16,7 +16,7 @@ use crate::error::{Failure, Outcome};
 use crate::hooks::hook;
 use crate::refs::RefBase;
 use crate::sizes::NamedSize;
-use crate::types::Element;
+use crate::types::NumpyDType;
 
 /// An array or a number, or `None` if `object` is neither and offers no way to become one.
 #[inline]
@@ -49,11 +49,11 @@ fn other_argument(object: &Bound<'_, PyAny>, x64: bool) -> Outcome<Option<Argume
         return Ok(None);
     }
     if object.get_type().is(NDARRAY.import(py, "numpy", "ndarray")?)
-        && let Some(dtype) = Element::by_identity(&object.getattr(intern!(py, "dtype"))?)
+        && let Some(dtype) = NumpyDType::by_identity(&object.getattr(intern!(py, "dtype"))?)
         && dtype == dtype.canonical(x64)
         && !matches!(dtype, DType::BF16 | DType::Float0)
     {
-        return Ok(Some(Argument::Array(from_buffer(object, Element(dtype))?.0)));
+        return Ok(Some(Argument::Array(from_buffer(object, NumpyDType(dtype))?.0)));
     }
     let coerced = nested(|| hook!(py, "coerce")?.call1((object,)))?;
     if coerced.is_none() { Ok(None) } else { other_argument(&coerced, x64) }
@@ -80,9 +80,9 @@ pub fn not_an_array<T>(function: &str, object: &Bound<'_, PyAny>) -> Outcome<T> 
 }
 
 /// Anything that can be an operand: a ref, or an array of its own dtype.
-pub struct Operand(pub ir::Array);
+pub struct AnyOperand(pub ir::Array);
 
-impl<'py> FromPyObject<'_, 'py> for Operand {
+impl<'py> FromPyObject<'_, 'py> for AnyOperand {
     type Error = Failure;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> Outcome<Self> {
@@ -95,7 +95,7 @@ impl<'py> FromPyObject<'_, 'py> for Operand {
     }
 }
 
-pub fn unwrap_all(operands: Vec<Operand>) -> Vec<ir::Array> {
+pub fn unwrap_all(operands: Vec<AnyOperand>) -> Vec<ir::Array> {
     operands.into_iter().map(|operand| operand.0).collect()
 }
 
@@ -152,7 +152,7 @@ impl Drop for BufferView {
 
 /// Copies a buffer whose items have the size of `dtype` to the default device.
 #[pyfunction]
-pub fn from_buffer(object: &Bound<'_, PyAny>, dtype: Element) -> Outcome<Wrapped> {
+pub fn from_buffer(object: &Bound<'_, PyAny>, dtype: NumpyDType) -> Outcome<Wrapped> {
     let buffer = BufferView::of(object, ffi::PyBUF_STRIDED_RO)?;
     let (view, dtype) = (&*buffer.0, dtype.0);
     ensure!(
@@ -165,5 +165,5 @@ pub fn from_buffer(object: &Bound<'_, PyAny>, dtype: Element) -> Outcome<Wrapped
     let source = HostView { address: view.buf.cast(), strides: buffer.strides() };
     // SAFETY: the exporter keeps its memory readable until the view is released.
     let value = unsafe { upload(Type::new(dtype, shape), &source) }?;
-    crate::devices::to_default_device(Operand(value.into()))
+    crate::devices::to_default_device(AnyOperand(value.into()))
 }

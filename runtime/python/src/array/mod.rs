@@ -16,7 +16,7 @@ pub use display::{Digest, card, digest};
 pub use dlpack::{from_dlpack, to_dlpack};
 pub use gpu::{Loan, from_cuda_memory};
 pub use import::{
-    BufferView, Operand, argument, asarray, from_buffer, size_array, try_operand, unwrap_all,
+    AnyOperand, BufferView, argument, asarray, from_buffer, size_array, try_operand, unwrap_all,
 };
 pub use operators::{Ufunc, promote, result_type};
 
@@ -36,7 +36,7 @@ use crate::error::{Failure, Outcome};
 use crate::hooks::hook;
 use crate::sizes::{Size, shape_tuple};
 use crate::stop::Handover;
-use crate::types::{ArrayType, Element};
+use crate::types::{ArrayType, NumpyDType};
 
 /// An immutable array: either a concrete `Value` or a traced `Symbol`.
 #[pyclass(frozen, subclass, weakref, module = "ferrax")]
@@ -169,8 +169,8 @@ impl Array {
 
     /// The type of the elements.
     #[getter]
-    fn dtype(&self) -> Element {
-        Element(self.with_type(|ty| ty.dtype))
+    fn dtype(&self) -> NumpyDType {
+        NumpyDType(self.with_type(|ty| ty.dtype))
     }
 
     /// The number of axes.

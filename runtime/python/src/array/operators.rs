@@ -17,7 +17,7 @@ use super::{Wrapped, argument, wrap_all};
 use crate::context::current;
 use crate::error::Outcome;
 use crate::hooks::hook;
-use crate::types::Element;
+use crate::types::NumpyDType;
 
 #[pyclass(frozen, module = "ferrax._core")]
 pub struct Ufunc {
@@ -191,11 +191,11 @@ pub fn promote(function: &str, operands: &Bound<'_, PyTuple>, to: &str) -> Outco
 #[pyo3(signature = (function, dtypes, to = "common"))]
 pub fn result_type(
     function: &str,
-    dtypes: Vec<(Element, bool)>,
+    dtypes: Vec<(NumpyDType, bool)>,
     to: &str,
-) -> Outcome<(Element, bool)> {
+) -> Outcome<(NumpyDType, bool)> {
     let dtypes: Vec<_> = dtypes.into_iter().map(|(dtype, weak)| (dtype.0, weak)).collect();
     let (dtype, weak) =
         ferrax_runtime::result_type(function, &dtypes, promotion_named(to)?, &*state::resolved()?)?;
-    Ok((Element(dtype), weak))
+    Ok((NumpyDType(dtype), weak))
 }

@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::sparing::Sparing;
-use super::{Arrays, Entry, Hook};
+use super::{Arrays, CachedTrace, Hook};
 use crate::array::{Array, Wrapped, wrap_all};
 use crate::error::Outcome;
 use crate::stop::{Habit, Handover, is_main_thread};
@@ -73,7 +73,7 @@ impl Drop for Donation<'_> {
     }
 }
 
-impl Entry {
+impl CachedTrace {
     /// Nothing may be tracing, and no argument may be a symbol.
     #[inline(never)]
     pub(super) fn run_donating<'py>(

@@ -34,7 +34,7 @@ pub fn end_epoch(_result: &Bound<'_, PyAny>) {
     EPOCH.fetch_add(1, Relaxed);
 }
 
-pub struct Elements {
+pub struct ArrayDigest {
     /// Covers the shape, the strides and a large buffer's sample.
     outline: u64,
     whole: u64,
@@ -69,7 +69,7 @@ fn with_bytes<T>(object: &Bound<'_, PyAny>, work: impl FnOnce(u64, &[u8]) -> T) 
     Ok(work(outline.finish(), bytes))
 }
 
-impl Elements {
+impl ArrayDigest {
     pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         with_bytes(object, |outline, bytes| Self {
             outline,

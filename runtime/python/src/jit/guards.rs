@@ -18,7 +18,7 @@ use pyo3::types::{PyDict, PyList, PyString, PyTuple, PyWeakrefMethods, PyWeakref
 use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
-use super::elements::Elements;
+use super::elements::ArrayDigest;
 use super::statics::same;
 
 /// Held weakly where Python allows it, so that a guard keeps no array or function alive.
@@ -49,7 +49,7 @@ impl Held {
     }
 }
 
-enum Step {
+enum GuardStep {
     /// An object, or else the static argument at this position, which need only equal it.
     Start(Held, Option<usize>),
     Itself,
@@ -70,18 +70,18 @@ enum Check {
     /// A list's or a tuple's items, or a dict's keys and values in turn. `None` stands for an
     /// item that has guards of its own.
     Items(Box<[Option<Py<PyAny>>]>),
-    Elements(Box<Elements>),
+    ArrayDigest(Box<ArrayDigest>),
 }
 
 struct Guard {
     source: usize,
-    step: Step,
+    step: GuardStep,
     check: Check,
 }
 
 /// A `ferrax._src.transforms.guards.places.Guard`.
 #[derive(FromPyObject)]
-struct Described<'py> {
+struct GuardFields<'py> {
     source: usize,
     step: String,
     key: Bound<'py, PyAny>,
@@ -93,17 +93,19 @@ type Found<'py> = Option<Bound<'py, PyAny>>;
 
 impl Guard {
     /// `position` is the guard's own, and `skipped` marks the items that are not compared.
-    fn new(given: Described<'_>, position: usize, skipped: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let Described { source, step, key, check, expected } = given;
+    fn new(given: GuardFields<'_>, position: usize, skipped: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let GuardFields { source, step, key, check, expected } = given;
         let invalid = || PyValueError::new_err(format!("guard {position} is not valid"));
         let step = match step.as_str() {
-            "start" => Step::Start(Held::new(key), None),
-            "argument" => Step::Start(Held::new(key), Some(source)),
+            "start" => GuardStep::Start(Held::new(key), None),
+            "argument" => GuardStep::Start(Held::new(key), Some(source)),
             _ if source >= position => return Err(invalid()),
-            "itself" => Step::Itself,
-            "attribute" => Step::Attribute(PyString::intern(key.py(), key.extract()?).unbind()),
-            "item" => Step::Item(key.unbind()),
-            "apply" => Step::Apply(key.unbind()),
+            "itself" => GuardStep::Itself,
+            "attribute" => {
+                GuardStep::Attribute(PyString::intern(key.py(), key.extract()?).unbind())
+            }
+            "item" => GuardStep::Item(key.unbind()),
+            "apply" => GuardStep::Apply(key.unbind()),
             _ => return Err(invalid()),
         };
         let check = match check.as_str() {
@@ -120,7 +122,7 @@ impl Guard {
                     .map(|item| (!item.is(skipped)).then(|| item.unbind()))
                     .collect(),
             ),
-            "elements" => Check::Elements(Box::new(Elements::of(&expected)?)),
+            "elements" => Check::ArrayDigest(Box::new(ArrayDigest::of(&expected)?)),
             _ => return Err(invalid()),
         };
         Ok(Self { source, step, check })
@@ -133,20 +135,20 @@ impl Guard {
         statics: &[Py<PyAny>],
         earlier: &[Found<'py>],
     ) -> PyResult<Found<'py>> {
-        if let Step::Start(root, position) = &self.step {
+        if let GuardStep::Start(root, position) = &self.step {
             let passed = position.and_then(|position| statics.get(position));
             return Ok(passed.map_or_else(|| root.get(py), |passed| Some(passed.bind(py).clone())));
         }
         let Some(holder) = &earlier[self.source] else { return Ok(None) };
         let found = match &self.step {
-            Step::Start(..) | Step::Itself => Ok(Some(holder.clone())),
-            Step::Attribute(name) => holder.getattr(name).map(Some),
+            GuardStep::Start(..) | GuardStep::Itself => Ok(Some(holder.clone())),
+            GuardStep::Attribute(name) => holder.getattr(name).map(Some),
             // Unlike a subscript, this leaves a defaultdict as it is.
-            Step::Item(key) => match holder.cast::<PyDict>() {
+            GuardStep::Item(key) => match holder.cast::<PyDict>() {
                 Ok(dict) => dict.get_item(key),
                 Err(_) => holder.get_item(key).map(Some),
             },
-            Step::Apply(function) => function.bind(py).call1((holder,)).map(Some),
+            GuardStep::Apply(function) => function.bind(py).call1((holder,)).map(Some),
         };
         or_on_failure(py, found, None)
     }
@@ -167,16 +169,16 @@ impl Guard {
             }
             Check::Equals(expected) => equal(expected, found),
             Check::Items(expected) => has_items(found, expected),
-            Check::Elements(elements) => elements.are_in(found),
+            Check::ArrayDigest(elements) => elements.are_in(found),
         };
         or_on_failure(py, verdict, false)
     }
 
     fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         match &self.step {
-            Step::Start(held, _) => held.traverse(visit)?,
-            Step::Item(object) | Step::Apply(object) => visit.call(object)?,
-            Step::Itself | Step::Attribute(_) => {}
+            GuardStep::Start(held, _) => held.traverse(visit)?,
+            GuardStep::Item(object) | GuardStep::Apply(object) => visit.call(object)?,
+            GuardStep::Itself | GuardStep::Attribute(_) => {}
         }
         match &self.check {
             Check::Is(held) | Check::Type(held) => held.traverse(visit),
@@ -272,7 +274,7 @@ impl Guards {
         Self::default()
     }
 
-    fn _arm(&self, guards: Vec<Described<'_>>, skipped: &Bound<'_, PyAny>) -> PyResult<()> {
+    fn _arm(&self, guards: Vec<GuardFields<'_>>, skipped: &Bound<'_, PyAny>) -> PyResult<()> {
         let guards = guards.into_iter().enumerate();
         self.replace(guards.map(|(at, x)| Guard::new(x, at, skipped)).collect::<PyResult<_>>()?);
         Ok(())
@@ -293,7 +295,7 @@ impl Guards {
         let (mut earlier, mut failures) = (Vec::<Found<'_>>::new(), Vec::new());
         for (position, guard) in self.current().iter().enumerate() {
             let is_reached =
-                matches!(guard.step, Step::Start(..)) || earlier[guard.source].is_some();
+                matches!(guard.step, GuardStep::Start(..)) || earlier[guard.source].is_some();
             let mut found = guard.fetch(py, &statics, &earlier)?;
             if is_reached && !guard.accepts(&found, &earlier)? {
                 failures.push((position, found.take().into_iter().collect()));

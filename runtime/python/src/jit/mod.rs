@@ -46,7 +46,7 @@ type Arrays = SmallVec<[ir::Array; 4]>;
 /// Shows a call's result to the user's `post_hook`.
 type Hook<'a, 'py> = &'a dyn Fn(&Bound<'py, PyAny>) -> PyResult<()>;
 
-struct Entry {
+struct CachedTrace {
     signature: Signature,
     closed: Closed,
     /// It captured no symbol and has no named size, so values for its arguments are all it needs.
@@ -67,12 +67,12 @@ pub struct Dispatcher {
     statics: Statics,
     /// Part of the library: not counted, hooked or blamed.
     internal: bool,
-    cache: Mutex<Lru<KeyBytes, Arc<[Arc<Entry>]>>>,
+    cache: Mutex<Lru<KeyBytes, Arc<[Arc<CachedTrace>]>>>,
 }
 
 impl Dispatcher {
     /// No Python code runs under this lock.
-    fn cache(&self) -> MutexGuard<'_, Lru<KeyBytes, Arc<[Arc<Entry>]>>> {
+    fn cache(&self) -> MutexGuard<'_, Lru<KeyBytes, Arc<[Arc<CachedTrace>]>>> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -83,8 +83,8 @@ impl Dispatcher {
         key: KeyBytes,
         signature: Signature,
         arrays: &[ir::Array],
-        stale: Option<&Arc<Entry>>,
-    ) -> Outcome<Arc<Entry>> {
+        stale: Option<&Arc<CachedTrace>>,
+    ) -> Outcome<Arc<CachedTrace>> {
         let (py, dispatcher) = (this.py(), this.get());
         let arguments = (
             describe(py, &signature)?,
@@ -102,7 +102,7 @@ impl Dispatcher {
             Option<_>,
         ) = traced.extract()?;
         let (closed, results) = (program.get().0.clone(), results.get().0.clone_ref(py));
-        let entry = Arc::new(Entry {
+        let entry = Arc::new(CachedTrace {
             signature,
             is_complete: closed.is_concrete() && !closed.program.has_named_size(),
             record: trace.map(|trace| Record::new(trace, start.elapsed())).transpose()?,
@@ -178,7 +178,7 @@ fn push_key(
     signature.objects().try_for_each(|object| statics::push(key, object.bind(py), 0))
 }
 
-impl Entry {
+impl CachedTrace {
     /// Whether all that its trace read is unchanged, which then counts as a hit.
     #[inline]
     fn serves(&self, py: Python<'_>, call: &Signature) -> PyResult<bool> {

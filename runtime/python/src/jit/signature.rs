@@ -6,7 +6,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use super::statics::same;
 use crate::error::Outcome;
-use crate::tree::{Kind, Node, Objects, Structure};
+use crate::tree::{Objects, PytreeKind, PytreeNode, Structure};
 
 /// Which arguments are static. A negative position counts from the last one passed.
 pub struct Statics {
@@ -37,7 +37,7 @@ impl Signature {
         kwargs: Option<&Bound<'py, PyDict>>,
         leaves: &mut Objects<'py>,
     ) -> Outcome<()> {
-        self.tree.0.push(Node::plain(Kind::Tuple, 0));
+        self.tree.0.push(PytreeNode::plain(PytreeKind::Tuple, 0));
         let count = args.len() as isize;
         for (position, argument) in args.iter().enumerate() {
             if statics

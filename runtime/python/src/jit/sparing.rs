@@ -29,38 +29,38 @@ pub struct Sparing(Mutex<Asked>);
 #[derive(Default)]
 struct Asked {
     /// Those that lead to a run of a loop, or to no loop, about which it has been asked.
-    answered: Paths,
+    answered: CallPaths,
     /// Those that it was asked on, before it marked the loop. Each run starts on the same one.
-    entered: Paths,
+    entered: CallPaths,
     /// When the time spent so far will have been earned.
     paid_at: Option<Instant>,
 }
 
 /// The code on the way to a call, as far out as the first frame with a mark, and that mark.
-type Path<'py> = SmallVec<[Bound<'py, PyAny>; DEPTH + 1]>;
+type CallPath<'py> = SmallVec<[Bound<'py, PyAny>; DEPTH + 1]>;
 
 type Addresses = SmallVec<[usize; DEPTH + 1]>;
 
 /// The latest ones. Each holds its objects, so that their addresses stay theirs.
-struct Paths(Lru<Addresses, Vec<Py<PyAny>>>);
+struct CallPaths(Lru<Addresses, Vec<Py<PyAny>>>);
 
-impl Default for Paths {
+impl Default for CallPaths {
     fn default() -> Self {
         Self(Lru::new(MOST_PATHS))
     }
 }
 
-fn addresses(path: &Path<'_>) -> Addresses {
+fn addresses(path: &CallPath<'_>) -> Addresses {
     path.iter().map(|object| object.as_ptr() as usize).collect()
 }
 
-impl Paths {
-    fn contains(&mut self, path: &Path<'_>) -> bool {
+impl CallPaths {
+    fn contains(&mut self, path: &CallPath<'_>) -> bool {
         self.0.get(&addresses(path)).is_some()
     }
 
     /// Returns those that give way.
-    fn add(&mut self, path: Path<'_>) -> Vec<Vec<Py<PyAny>>> {
+    fn add(&mut self, path: CallPath<'_>) -> Vec<Vec<Py<PyAny>>> {
         self.0.insert(addresses(&path), path.into_iter().map(Bound::unbind).collect())
     }
 }
@@ -103,8 +103,8 @@ impl Sparing {
     }
 }
 
-fn path(py: Python<'_>) -> PyResult<Path<'_>> {
-    let (mut frame, mut path) = (running_frame(py), Path::new());
+fn path(py: Python<'_>) -> PyResult<CallPath<'_>> {
+    let (mut frame, mut path) = (running_frame(py), CallPath::new());
     while let Some(here) = frame.filter(|frame| !frame.is_none() && path.len() < DEPTH) {
         path.push(here.getattr(intern!(py, "f_code"))?);
         let mark = here.getattr(intern!(py, "f_trace"))?;

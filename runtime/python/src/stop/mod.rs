@@ -35,7 +35,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const LOOK_PERIOD: Duration = Duration::from_millis(10);
 
 /// An exception that a signal's handler raised.
-struct Held {
+struct HeldError {
     error: PyErr,
     number: c_int,
     /// The signal's handler, as the one that raised left it.
@@ -47,22 +47,23 @@ struct Held {
     is_insisted: bool,
     /// It is a timer's, and an ordinary error, which a block of the program is there to catch.
     is_timeout: bool,
-    /// A `ferrax._src.transforms.stopping.Place`.
+    /// A `ferrax._src.transforms.stopping.TryBlocks`.
     place: Option<Py<PyAny>>,
 }
 
-struct State {
+struct StopState {
     handovers: VecDeque<Weak<Handover>>,
-    held: Option<Held>,
+    held: Option<HeldError>,
 }
 
 /// Taken only by an attached thread, and no Python code runs under it.
-fn state(_: Python<'_>) -> MutexGuard<'static, State> {
-    static STATE: Mutex<State> = Mutex::new(State { handovers: VecDeque::new(), held: None });
+fn state(_: Python<'_>) -> MutexGuard<'static, StopState> {
+    static STATE: Mutex<StopState> =
+        Mutex::new(StopState { handovers: VecDeque::new(), held: None });
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl State {
+impl StopState {
     fn alive(&self) -> impl Iterator<Item = Arc<Handover>> {
         self.handovers.iter().filter_map(Weak::upgrade)
     }
@@ -180,8 +181,16 @@ fn hold(py: Python<'_>, number: c_int, error: PyErr) -> PyResult<bool> {
     let is_insisted = since.elapsed() > PATIENCE;
     let is_timeout = matches!(number, libc::SIGALRM | libc::SIGVTALRM | libc::SIGPROF)
         && error.is_instance_of::<PyException>(py);
-    let held =
-        Held { error, number, handler, since, awaited_at: since, is_insisted, is_timeout, place };
+    let held = HeldError {
+        error,
+        number,
+        handler,
+        since,
+        awaited_at: since,
+        is_insisted,
+        is_timeout,
+        place,
+    };
     let displaced = state(py).held.replace(held);
     drop(displaced);
     Ok(is_first)

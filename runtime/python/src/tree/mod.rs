@@ -20,7 +20,7 @@ use crate::error::Outcome;
 const MAX_DEPTH: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum PytreeKind {
     Leaf,
     None,
     Tuple,
@@ -30,17 +30,17 @@ pub enum Kind {
     Custom,
 }
 
-pub struct Node {
-    pub kind: Kind,
+pub struct PytreeNode {
+    pub kind: PytreeKind,
     pub arity: usize,
     /// A dict's sorted keys, a named tuple's class, or a custom node's class and auxiliary data.
     pub data: Option<Py<PyAny>>,
 }
 
-impl Node {
-    pub const LEAF: Self = Self::plain(Kind::Leaf, 0);
+impl PytreeNode {
+    pub const LEAF: Self = Self::plain(PytreeKind::Leaf, 0);
 
-    pub const fn plain(kind: Kind, arity: usize) -> Self {
+    pub const fn plain(kind: PytreeKind, arity: usize) -> Self {
         Self { kind, arity, data: None }
     }
 
@@ -53,7 +53,7 @@ pub type Objects<'py> = SmallVec<[Bound<'py, PyAny>; 4]>;
 
 /// The nodes of a tree, each before its children.
 #[derive(Default)]
-pub struct Structure(pub SmallVec<[Node; 4]>);
+pub struct Structure(pub SmallVec<[PytreeNode; 4]>);
 
 /// From a class to its flatten and unflatten functions. The package fills it.
 #[pyfunction]
@@ -93,19 +93,19 @@ fn sorted_items<'py>(dict: &Bound<'py, PyDict>) -> Outcome<(Bound<'py, PyTuple>,
 }
 
 /// The top node of `tree`, and its children.
-pub fn open<'py>(tree: &Bound<'py, PyAny>) -> Outcome<(Node, Objects<'py>)> {
+pub fn open<'py>(tree: &Bound<'py, PyAny>) -> Outcome<(PytreeNode, Objects<'py>)> {
     let py = tree.py();
     let (kind, data, children): (_, Option<Bound<'py, PyAny>>, Objects<'py>) = if let Ok(tuple) =
         tree.cast_exact::<PyTuple>()
     {
-        (Kind::Tuple, None, tuple.iter().collect())
+        (PytreeKind::Tuple, None, tuple.iter().collect())
     } else if let Ok(list) = tree.cast_exact::<PyList>() {
-        (Kind::List, None, list.iter().collect())
+        (PytreeKind::List, None, list.iter().collect())
     } else if let Ok(dict) = tree.cast_exact::<PyDict>() {
         let (keys, values) = sorted_items(dict)?;
-        (Kind::Dict, Some(keys.into_any()), values)
+        (PytreeKind::Dict, Some(keys.into_any()), values)
     } else if tree.is_none() {
-        (Kind::None, None, Objects::new())
+        (PytreeKind::None, None, Objects::new())
     } else if let Some(rules) = tree_registry(py).get_item(tree.get_type())? {
         let parts = nested(|| rules.get_item(0)?.call1((tree,)))?;
         let Ok((children, auxiliary)) = parts.extract::<(Bound<'py, PyAny>, Bound<'py, PyAny>)>()
@@ -117,31 +117,31 @@ pub fn open<'py>(tree: &Bound<'py, PyAny>) -> Outcome<(Node, Objects<'py>)> {
             );
         };
         let data = PyTuple::new(py, [tree.get_type().into_any(), auxiliary])?;
-        (Kind::Custom, Some(data.into_any()), children.try_iter()?.collect::<PyResult<_>>()?)
+        (PytreeKind::Custom, Some(data.into_any()), children.try_iter()?.collect::<PyResult<_>>()?)
     } else if let Ok(tuple) = tree.cast::<PyTuple>()
         && tree.hasattr(intern!(py, "_fields"))?
     {
-        (Kind::NamedTuple, Some(tree.get_type().into_any()), tuple.iter().collect())
+        (PytreeKind::NamedTuple, Some(tree.get_type().into_any()), tuple.iter().collect())
     } else {
-        (Kind::Leaf, None, Objects::new())
+        (PytreeKind::Leaf, None, Objects::new())
     };
-    Ok((Node { kind, arity: children.len(), data: data.map(Bound::unbind) }, children))
+    Ok((PytreeNode { kind, arity: children.len(), data: data.map(Bound::unbind) }, children))
 }
 
 fn close<'py>(
     py: Python<'py>,
-    node: &Node,
+    node: &PytreeNode,
     children: impl ExactSizeIterator<Item = Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let Some(data) = node.data.as_ref().map(|data| data.bind(py)) else {
         return Ok(match node.kind {
-            Kind::Tuple => PyTuple::new(py, children)?.into_any(),
-            Kind::List => PyList::new(py, children)?.into_any(),
+            PytreeKind::Tuple => PyTuple::new(py, children)?.into_any(),
+            PytreeKind::List => PyList::new(py, children)?.into_any(),
             _ => py.None().into_bound(py),
         });
     };
     match node.kind {
-        Kind::Dict => {
+        PytreeKind::Dict => {
             let dict = PyDict::new(py);
             data.cast::<PyTuple>()?
                 .iter()
@@ -149,7 +149,7 @@ fn close<'py>(
                 .try_for_each(|(key, child)| dict.set_item(key, child))?;
             Ok(dict.into_any())
         }
-        Kind::NamedTuple => data.call1(PyTuple::new(py, children)?),
+        PytreeKind::NamedTuple => data.call1(PyTuple::new(py, children)?),
         _ => {
             let rules = tree_registry(py).as_any().get_item(data.get_item(0)?)?;
             nested(|| rules.get_item(1)?.call1((data.get_item(1)?, PyTuple::new(py, children)?)))
@@ -167,7 +167,7 @@ impl Structure {
         leaves: &mut Objects<'py>,
     ) -> Outcome<()> {
         if is_leaf.is_none() && tree.is_exact_instance_of::<Value>() {
-            self.0.push(Node::LEAF);
+            self.0.push(PytreeNode::LEAF);
             leaves.push(tree);
             return Ok(());
         }
@@ -193,17 +193,17 @@ impl Structure {
                 is_leaf.map(|is_leaf| is_leaf.call1((&tree,))?.is_truthy()).transpose()?
                     == Some(true);
             if declared || tree.is_exact_instance_of::<Value>() {
-                self.0.push(Node::LEAF);
+                self.0.push(PytreeNode::LEAF);
                 leaves.push(tree);
                 continue;
             }
             let (node, children) = open(&tree)?;
-            if node.kind == Kind::Leaf {
+            if node.kind == PytreeKind::Leaf {
                 leaves.push(tree);
             }
             self.0.push(node);
             if is_leaf.is_none() && children.iter().all(|x| x.is_exact_instance_of::<Value>()) {
-                self.0.extend(children.iter().map(|_| Node::LEAF));
+                self.0.extend(children.iter().map(|_| PytreeNode::LEAF));
                 leaves.extend(children);
             } else {
                 pending.extend(children.into_iter().rev().map(|child| (child, depth + 1)));
@@ -213,7 +213,7 @@ impl Structure {
     }
 
     pub fn leaves(&self) -> usize {
-        self.0.iter().filter(|node| node.kind == Kind::Leaf).count()
+        self.0.iter().filter(|node| node.kind == PytreeKind::Leaf).count()
     }
 
     /// The tree with these leaves, of which there must be enough.
@@ -226,7 +226,7 @@ impl Structure {
         let mut built = SmallVec::<[_; 16]>::new();
         for node in self.0.iter().rev() {
             let object = match node.kind {
-                Kind::Leaf => leaves.next_back().expect("a leaf for each leaf node")?,
+                PytreeKind::Leaf => leaves.next_back().expect("a leaf for each leaf node")?,
                 _ => close(py, node, built.drain(built.len() - node.arity..).rev())?,
             };
             built.push(object);

@@ -8,11 +8,18 @@ use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxBuildHasher;
 
-use super::{Kind, Node, Structure, open};
+use super::{PytreeKind, PytreeNode, Structure, open};
 use crate::error::Outcome;
 
-const KINDS: [Kind; 7] =
-    [Kind::Leaf, Kind::None, Kind::Tuple, Kind::List, Kind::Dict, Kind::NamedTuple, Kind::Custom];
+const KINDS: [PytreeKind; 7] = [
+    PytreeKind::Leaf,
+    PytreeKind::None,
+    PytreeKind::Tuple,
+    PytreeKind::List,
+    PytreeKind::Dict,
+    PytreeKind::NamedTuple,
+    PytreeKind::Custom,
+];
 
 /// The shape of a pytree, without its leaves.
 #[pyclass(frozen, name = "PyTreeDef", module = "ferrax.tree_util")]
@@ -23,25 +30,25 @@ fn equal(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> PyResult<bool> {
 }
 
 /// A node as text, given the text of its children.
-fn spell(py: Python<'_>, node: &Node, children: &[String]) -> PyResult<String> {
+fn spell(py: Python<'_>, node: &PytreeNode, children: &[String]) -> PyResult<String> {
     let listed = children.join(", ");
     let Some(data) = node.data.as_ref().map(|data| data.bind(py)) else {
         return Ok(match node.kind {
-            Kind::Leaf => "*".into(),
-            Kind::Tuple => format!("({listed}{})", if node.arity == 1 { "," } else { "" }),
-            Kind::List => format!("[{listed}]"),
+            PytreeKind::Leaf => "*".into(),
+            PytreeKind::Tuple => format!("({listed}{})", if node.arity == 1 { "," } else { "" }),
+            PytreeKind::List => format!("[{listed}]"),
             _ => "None".into(),
         });
     };
     Ok(match node.kind {
-        Kind::Dict => {
+        PytreeKind::Dict => {
             let entries = data
                 .try_iter()?
                 .zip(children)
                 .map(|(key, child)| Ok(format!("{}: {child}", key?.repr()?)));
             format!("{{{}}}", entries.collect::<PyResult<Vec<_>>>()?.join(", "))
         }
-        Kind::NamedTuple => {
+        PytreeKind::NamedTuple => {
             format!("CustomNode(namedtuple[{}], [{listed}])", data.getattr("__name__")?)
         }
         _ => format!(
@@ -52,7 +59,7 @@ fn spell(py: Python<'_>, node: &Node, children: &[String]) -> PyResult<String> {
     })
 }
 
-fn outline(py: Python<'_>, node: &Node) -> PyResult<String> {
+fn outline(py: Python<'_>, node: &PytreeNode) -> PyResult<String> {
     spell(py, node, &vec!["*".into(); node.arity])
 }
 
@@ -63,13 +70,14 @@ impl TreeDef {
     fn new(nodes: Vec<(usize, usize, Option<Py<PyAny>>)>) -> Outcome<Self> {
         let (mut structure, mut missing) = (Structure::default(), 1usize);
         for (kind, arity, data) in nodes {
-            let Some(&kind) =
-                KINDS.get(kind).filter(|kind| missing > 0 && (arity == 0 || **kind != Kind::Leaf))
+            let Some(&kind) = KINDS
+                .get(kind)
+                .filter(|kind| missing > 0 && (arity == 0 || **kind != PytreeKind::Leaf))
             else {
                 bail!(Value, "these nodes do not form a tree.");
             };
             missing = (missing - 1).saturating_add(arity);
-            structure.0.push(Node { kind, arity, data });
+            structure.0.push(PytreeNode { kind, arity, data });
         }
         ensure!(missing == 0, Value, "these nodes do not form a tree.");
         Ok(Self(structure))
@@ -116,14 +124,14 @@ impl TreeDef {
         let (mut pending, mut subtrees) = (vec![tree], Vec::new());
         for expected in &self.0.0 {
             let tree = pending.pop().expect("a child for each node");
-            if expected.kind == Kind::Leaf {
+            if expected.kind == PytreeKind::Leaf {
                 subtrees.push(tree);
                 continue;
             }
             let (actual, children) = open(&tree)?;
-            let single = |node: &Node| Structure([node.clone_ref(py)].into_iter().collect());
+            let single = |node: &PytreeNode| Structure([node.clone_ref(py)].into_iter().collect());
             if !single(expected).matches(&single(&actual), py, equal)? {
-                let found = if actual.kind == Kind::Leaf {
+                let found = if actual.kind == PytreeKind::Leaf {
                     format!("a leaf of type {}", tree.get_type().name()?)
                 } else {
                     outline(py, &actual)?
@@ -162,22 +170,22 @@ impl TreeDef {
         let (root, none) = (&self.0.0[0], py.None().into_bound(py));
         let data = root.data.as_ref().map_or(&none, |data| data.bind(py));
         Ok(Some(match root.kind {
-            Kind::Leaf => return Ok(None),
-            Kind::None => (none.get_type().into_any(), none),
-            Kind::Tuple => (py.get_type::<PyTuple>().into_any(), none),
-            Kind::List => (py.get_type::<PyList>().into_any(), none),
-            Kind::Dict => {
+            PytreeKind::Leaf => return Ok(None),
+            PytreeKind::None => (none.get_type().into_any(), none),
+            PytreeKind::Tuple => (py.get_type::<PyTuple>().into_any(), none),
+            PytreeKind::List => (py.get_type::<PyList>().into_any(), none),
+            PytreeKind::Dict => {
                 (py.get_type::<PyDict>().into_any(), data.cast::<PyTuple>()?.to_list().into_any())
             }
-            Kind::NamedTuple => (data.clone(), none),
-            Kind::Custom => data.extract()?,
+            PytreeKind::NamedTuple => (data.clone(), none),
+            PytreeKind::Custom => data.extract()?,
         }))
     }
 
     /// This structure with `inner` in the place of each leaf.
     fn compose(&self, py: Python<'_>, inner: &Self) -> Self {
         let expand = |node| {
-            if matches!(node, &Node { kind: Kind::Leaf, .. }) {
+            if matches!(node, &PytreeNode { kind: PytreeKind::Leaf, .. }) {
                 &inner.0.0[..]
             } else {
                 std::slice::from_ref(node)

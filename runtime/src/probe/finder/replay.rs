@@ -160,7 +160,7 @@ impl Replay<'_> {
             Form::Scan { body, constants, carries, length, reverse } => {
                 let sliced = operands.split_off(constants + carries);
                 let mut stacks =
-                    types[carries..].iter().map(|ty| Stack::new(ty)).collect::<Vec<_>>();
+                    types[carries..].iter().map(|ty| ScanResult::new(ty)).collect::<Vec<_>>();
                 for done in 0..length {
                     let number = if reverse { length - 1 - done } else { done };
                     let slices = sliced.iter().map(|array| slice(array, number));
@@ -173,7 +173,7 @@ impl Replay<'_> {
                     }
                     operands.splice(constants.., results);
                 }
-                let stacked = stacks.into_iter().map(Stack::finish);
+                let stacked = stacks.into_iter().map(ScanResult::finish);
                 return operands.drain(constants..).map(Ok).chain(stacked).collect();
             }
             Form::Opaque { slot } => self.call(slot, values().collect())?,
@@ -234,13 +234,13 @@ fn slice(array: &Tracked, number: usize) -> Result<Tracked> {
 }
 
 /// A result of a scan, as it is filled in.
-struct Stack {
+struct ScanResult {
     ty: Type,
     bytes: Vec<u8>,
     births: Vec<Option<std::rc::Rc<super::Birth>>>,
 }
 
-impl Stack {
+impl ScanResult {
     fn new(ty: &Type) -> Self {
         Self { ty: ty.clone(), bytes: vec![0; ty.bytes()], births: Vec::new() }
     }

@@ -21,7 +21,7 @@ use keys::Columns;
 pub use keys::{Dense, Rows, Sparse};
 use mask::ROWS;
 use sieve::Sieve;
-use walk::{PATHS, Path, Walker};
+use walk::{PATHS, TreePath, Walker};
 
 use crate::pace::Pace;
 use crate::{Forest, Link, Test, Tree};
@@ -240,7 +240,7 @@ impl<'a> Job<'a> {
     ) -> Result<()> {
         let (engine, rows) = (&self.forest.engine, range.len());
         engine.columns.fill(&self.rows, range, keys, shift)?;
-        let (mut paths, mut payloads) = ([Path::default(); PATHS], [0; PATHS]);
+        let (mut paths, mut payloads) = ([TreePath::default(); PATHS], [0; PATHS]);
         let Some((sieve, masks)) = sieve.zip(masks.as_deref_mut()) else {
             let together = PATHS / rows;
             for first in self.trees.clone().step_by(together) {
@@ -249,7 +249,7 @@ impl<'a> Job<'a> {
                 for outline in &engine.outlines[trees.clone()] {
                     for row in 0..rows {
                         let (row, slot) = (row as u16, count as u16);
-                        paths[count % PATHS] = Path { node: outline.root, row, slot };
+                        paths[count % PATHS] = TreePath { node: outline.root, row, slot };
                         count += 1;
                     }
                     (steps, has_sets) = (steps.max(outline.steps), has_sets | outline.has_sets);
@@ -273,7 +273,7 @@ impl<'a> Job<'a> {
                 self.add(tree, exits, sums, shift, spend)?;
             } else {
                 for ((row, path), node) in (0..).zip(&mut paths).zip(exits) {
-                    *path = Path { node, row, slot: row };
+                    *path = TreePath { node, row, slot: row };
                 }
                 let rest = (outline.steps.saturating_sub(7).max(2), outline.has_sets);
                 engine.walker.walk(

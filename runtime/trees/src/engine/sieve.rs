@@ -14,7 +14,7 @@ use super::keys::{Columns, MISSING_CATEGORY, MISSING_NUMBER, number_key};
 use super::mask::{Mask, ROWS};
 use super::unions::{Sets, Unions};
 use super::walk::payload;
-use crate::{Kind, Test, Tree};
+use crate::{NodeKind, Test, Tree};
 
 /// An exit's number is a byte.
 const MOST_SPLITS: usize = 255;
@@ -35,7 +35,7 @@ enum Bins {
 }
 
 /// The rows of `node` go right if they are in the mask `test` but not in `unless`.
-struct Part {
+struct SieveSplit {
     node: u32,
     test: u32,
     unless: u32,
@@ -58,7 +58,7 @@ pub struct Sieve {
     columns: Vec<(usize, Bins)>,
     unions: Unions,
     masks: usize,
-    parts: Vec<Part>,
+    parts: Vec<SieveSplit>,
     toggles: Vec<u16>,
     exits: Vec<u32>,
     pub tops: Vec<Top>,
@@ -128,7 +128,7 @@ impl Sieve {
                         (sets.add(&bins, &mut sieve.masks), NONE)
                     }
                 };
-                sieve.parts.push(Part { node: node as u32, test, unless });
+                sieve.parts.push(SieveSplit { node: node as u32, test, unless });
             }
             sieve.add_top(tree, root, first_part, &flips);
             root += tree.nodes.len() as u32;
@@ -190,7 +190,7 @@ impl Sieve {
         // The last node with a number is the lowest, and so the exit.
         for (at, number) in numbers.iter().enumerate() {
             self.exits[exits + usize::from(*number)] = match tree.nodes[at].kind {
-                Kind::Leaf(start) if is_whole => payload(tree, start),
+                NodeKind::Leaf(start) if is_whole => payload(tree, start),
                 _ => root + at as u32,
             };
         }

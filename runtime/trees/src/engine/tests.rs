@@ -4,7 +4,7 @@ use ferrax_ir::host::Alone;
 
 use super::*;
 use crate::tree::{Stored, StoredTest, StoredTree};
-use crate::{Kind, Schema};
+use crate::{NodeKind, Schema};
 
 const SPECIAL: [f32; 12] = [
     f32::NAN,
@@ -77,8 +77,8 @@ fn leaf<'a>(tree: &'a Tree, row: &[f32]) -> &'a [f32] {
     let mut at = 0;
     loop {
         let split = match &tree.nodes[at].kind {
-            Kind::Leaf(start) => return &tree.values[*start as usize..][..tree.width()],
-            Kind::Split(split) => split,
+            NodeKind::Leaf(start) => return &tree.values[*start as usize..][..tree.width()],
+            NodeKind::Split(split) => split,
         };
         let x = row[split.feature as usize];
         let goes_left = match &split.test {

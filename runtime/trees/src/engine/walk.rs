@@ -9,7 +9,7 @@ use ferrax_ir::{Result, ensure};
 
 use super::keys::{Columns, MISSING_CATEGORY, MISSING_NUMBER, number_key};
 use crate::pace::Pace;
-use crate::{Kind, Test, Tree};
+use crate::{NodeKind, Test, Tree};
 
 /// The most paths in one walk.
 pub const PATHS: usize = 256;
@@ -26,7 +26,7 @@ const BY_SET: u32 = 1 << 31;
 /// or where its values start in its tree.
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
-struct Step {
+struct WalkStep {
     low: u32,
     span: u32,
     column: u32,
@@ -34,7 +34,7 @@ struct Step {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Path {
+pub struct TreePath {
     pub node: u32,
     pub row: u16,
     /// Where its payload goes.
@@ -43,7 +43,7 @@ pub struct Path {
 
 pub struct Walker {
     /// The nodes of all trees, in order. Every child, column and bit that one names exists.
-    steps: Vec<Step>,
+    steps: Vec<WalkStep>,
     /// Bit 0 is 0.
     sets: Vec<u32>,
     columns: usize,
@@ -79,10 +79,10 @@ impl Walker {
             let root = steps.len() as u32;
             for node in &tree.nodes {
                 let split = match &node.kind {
-                    Kind::Split(split) => split,
-                    Kind::Leaf(start) => {
+                    NodeKind::Split(split) => split,
+                    NodeKind::Leaf(start) => {
                         let (low, left) = (payload(tree, *start), steps.len() as u32);
-                        steps.push(Step { low, span: 0, column: 0, left });
+                        steps.push(WalkStep { low, span: 0, column: 0, left });
                         continue;
                     }
                 };
@@ -92,7 +92,7 @@ impl Walker {
                     Test::Below(threshold) => {
                         let low = number_key(*threshold);
                         let span = MISSING_NUMBER - low + u32::from(!split.missing_left);
-                        Step { low, span, column, left }
+                        WalkStep { low, span, column, left }
                     }
                     Test::Among(codes) => {
                         let (low, span) = (next_bit, span_of(codes));
@@ -103,7 +103,7 @@ impl Walker {
                             sets[bit as usize / 32] |= 1 << (bit % 32);
                         }
                         next_bit += span + 1;
-                        Step { low, span, column: column | BY_SET, left }
+                        WalkStep { low, span, column: column | BY_SET, left }
                     }
                 });
             }
@@ -117,12 +117,12 @@ impl Walker {
     pub fn walk(
         &self,
         (keys, shift): (&[u32], u32),
-        mut paths: &mut [Path],
+        mut paths: &mut [TreePath],
         (mut steps, has_sets): (u32, bool),
         payloads: &mut [u32; PATHS],
         spend: &Spend<'_>,
     ) -> Result<()> {
-        let is_valid = |path: &Path| {
+        let is_valid = |path: &TreePath| {
             (path.node < self.steps.len() as u32) & (u32::from(path.row) >> shift == 0)
         };
         assert!(paths.iter().fold(keys.len() >= self.columns << shift, |all, x| all & is_valid(x)));
@@ -154,7 +154,7 @@ impl Walker {
     /// `keys` must have `1 << shift` rows for every column, and each path must name one of those
     /// rows and a node. Without `SETS`, no path may meet a split on a category.
     #[inline(always)]
-    unsafe fn advance<const SETS: bool>(&self, keys: &[u32], shift: u32, paths: &mut [Path]) {
+    unsafe fn advance<const SETS: bool>(&self, keys: &[u32], shift: u32, paths: &mut [TreePath]) {
         let (steps, sets) = (&self.steps[..], &self.sets[..]);
         for path in paths {
             // SAFETY: the caller vouches for the path, and `new` for all that a step names.
@@ -177,7 +177,7 @@ impl Walker {
 }
 
 #[inline(always)]
-fn prefetch(_step: *const Step) {
+fn prefetch(_step: *const WalkStep) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that cannot fault, and every x86-64 processor has it.
     unsafe {

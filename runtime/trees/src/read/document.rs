@@ -11,18 +11,18 @@ use crate::tree::{damaged, require};
 pub const MOST_DEPTH: usize = 32;
 
 /// Lists of numbers, which are nearly all of a model, are kept packed.
-pub enum Item<'a> {
+pub enum DocumentItem<'a> {
     Null,
     Integer(i64),
     Float(f32),
     Text(Cow<'a, str>),
     Integers(Vec<i64>),
     Floats(Vec<f32>),
-    List(Vec<Item<'a>>),
-    Object(Vec<(Cow<'a, str>, Item<'a>)>),
+    List(Vec<DocumentItem<'a>>),
+    Object(Vec<(Cow<'a, str>, DocumentItem<'a>)>),
 }
 
-impl Item<'_> {
+impl DocumentItem<'_> {
     pub const EMPTY_LIST: Self = Self::Integers(Vec::new());
 
     /// Appends to a list, which widens to hold the item.
@@ -56,13 +56,13 @@ impl Item<'_> {
 
 /// An item, and how messages call it.
 #[derive(Clone, Copy)]
-pub struct Field<'a> {
-    item: &'a Item<'a>,
+pub struct NamedItem<'a> {
+    item: &'a DocumentItem<'a>,
     name: &'a str,
     tree: Option<usize>,
 }
 
-impl fmt::Display for Field<'_> {
+impl fmt::Display for NamedItem<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.name, self.tree) {
             ("", None) => f.write_str("the file"),
@@ -73,8 +73,8 @@ impl fmt::Display for Field<'_> {
     }
 }
 
-impl<'a> Field<'a> {
-    pub fn root(item: &'a Item<'a>) -> Self {
+impl<'a> NamedItem<'a> {
+    pub fn root(item: &'a DocumentItem<'a>) -> Self {
         Self { item, name: "", tree: None }
     }
 
@@ -87,7 +87,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn members(self) -> Result<impl Iterator<Item = (&'a str, Self)>> {
-        let Item::Object(members) = self.item else { return Err(self.is_not("an object")) };
+        let DocumentItem::Object(members) = self.item else { return Err(self.is_not("an object")) };
         Ok(members.iter().map(move |(name, item)| (&**name, Self { item, name, ..self })))
     }
 
@@ -104,28 +104,30 @@ impl<'a> Field<'a> {
 
     pub fn list(self) -> Result<impl ExactSizeIterator<Item = Self>> {
         let items = match self.item {
-            Item::List(items) => &items[..],
-            Item::Integers(numbers) if numbers.is_empty() => &[],
+            DocumentItem::List(items) => &items[..],
+            DocumentItem::Integers(numbers) if numbers.is_empty() => &[],
             _ => return Err(self.is_not("a list of objects or text")),
         };
         Ok(items.iter().map(move |item| Self { item, ..self }))
     }
 
     pub fn text(self) -> Result<&'a str> {
-        if let Item::Text(text) = self.item { Ok(text) } else { Err(self.is_not("text")) }
+        if let DocumentItem::Text(text) = self.item { Ok(text) } else { Err(self.is_not("text")) }
     }
 
     pub fn integers(self) -> Result<&'a [i64]> {
         match self.item {
-            Item::Integers(numbers) => Ok(numbers),
+            DocumentItem::Integers(numbers) => Ok(numbers),
             _ => Err(self.is_not("a list of integers")),
         }
     }
 
     pub fn floats(self) -> Result<Cow<'a, [f32]>> {
         match self.item {
-            Item::Floats(numbers) => Ok(numbers.into()),
-            Item::Integers(numbers) => Ok(numbers.iter().map(|number| *number as f32).collect()),
+            DocumentItem::Floats(numbers) => Ok(numbers.into()),
+            DocumentItem::Integers(numbers) => {
+                Ok(numbers.iter().map(|number| *number as f32).collect())
+            }
             _ => Err(self.is_not("a list of numbers")),
         }
     }
@@ -133,8 +135,8 @@ impl<'a> Field<'a> {
     /// A parameter, which XGBoost writes as text.
     pub fn count(self) -> Result<usize> {
         match self.item {
-            Item::Text(text) => text.parse().ok(),
-            Item::Integer(number) => usize::try_from(*number).ok(),
+            DocumentItem::Text(text) => text.parse().ok(),
+            DocumentItem::Integer(number) => usize::try_from(*number).ok(),
             _ => None,
         }
         .ok_or_else(|| self.is_not("a count"))
@@ -146,7 +148,7 @@ impl<'a> Field<'a> {
 
     /// A parameter that is one number, or several in brackets.
     pub fn numbers_in_text(self) -> Result<Vec<f32>> {
-        if let Item::Float(number) = self.item {
+        if let DocumentItem::Float(number) = self.item {
             return Ok(vec![*number]);
         }
         let text = self.text()?;

@@ -5,21 +5,21 @@ use std::borrow::Cow;
 
 use ferrax_ir::{Error, Result};
 
-use super::document::{Item, MOST_DEPTH};
+use super::document::{DocumentItem, MOST_DEPTH};
 use crate::pace::Pace;
 use crate::tree::damaged;
 
-struct Parser<'a, 'p> {
+struct JsonParser<'a, 'p> {
     text: &'a str,
     at: usize,
     pace: &'p Pace<'p>,
 }
 
-pub fn parse<'a>(bytes: &'a [u8], pace: &Pace<'_>) -> Result<Item<'a>> {
+pub fn parse<'a>(bytes: &'a [u8], pace: &Pace<'_>) -> Result<DocumentItem<'a>> {
     let text = std::str::from_utf8(bytes).map_err(|error| {
         damaged(format_args!("its JSON is not UTF-8 text, at byte {}", error.valid_up_to()))
     })?;
-    let mut parser = Parser { text, at: 0, pace };
+    let mut parser = JsonParser { text, at: 0, pace };
     let root = parser.item(0)?;
     match parser.peek() {
         None => Ok(root),
@@ -27,7 +27,7 @@ pub fn parse<'a>(bytes: &'a [u8], pace: &Pace<'_>) -> Result<Item<'a>> {
     }
 }
 
-impl<'a> Parser<'a, '_> {
+impl<'a> JsonParser<'a, '_> {
     #[cold]
     fn expected(&self, what: &str) -> Error {
         let (before, after) = self.text.split_at(self.at);
@@ -60,7 +60,7 @@ impl<'a> Parser<'a, '_> {
         is_there
     }
 
-    fn item(&mut self, depth: usize) -> Result<Item<'a>> {
+    fn item(&mut self, depth: usize) -> Result<DocumentItem<'a>> {
         self.pace.count(1)?;
         match self.peek() {
             Some(b'{' | b'[') if depth == MOST_DEPTH => Err(damaged(format_args!(
@@ -76,14 +76,14 @@ impl<'a> Parser<'a, '_> {
                     members.push((name, parser.item(depth + 1)?));
                     Ok(())
                 })?;
-                Ok(Item::Object(members))
+                Ok(DocumentItem::Object(members))
             }
             Some(b'[') => {
-                let mut list = Item::EMPTY_LIST;
+                let mut list = DocumentItem::EMPTY_LIST;
                 self.sequence(b']', |parser| parser.item(depth + 1).map(|item| list.push(item)))?;
                 Ok(list)
             }
-            Some(b'"') => self.string().map(Item::Text),
+            Some(b'"') => self.string().map(DocumentItem::Text),
             _ => self.word(),
         }
     }
@@ -104,16 +104,16 @@ impl<'a> Parser<'a, '_> {
         }
     }
 
-    fn word(&mut self) -> Result<Item<'a>> {
+    fn word(&mut self) -> Result<DocumentItem<'a>> {
         let rest = &self.text[self.at..];
         let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
         let word = &rest[..rest.bytes().take_while(is_part).count()];
         let item = match word {
-            "null" => Item::Null,
-            "true" | "false" => Item::Integer((word == "true").into()),
+            "null" => DocumentItem::Null,
+            "true" | "false" => DocumentItem::Integer((word == "true").into()),
             _ => match word.parse() {
-                Ok(number) => Item::Integer(number),
-                Err(_) => Item::Float(word.parse().map_err(|_| self.expected("a value"))?),
+                Ok(number) => DocumentItem::Integer(number),
+                Err(_) => DocumentItem::Float(word.parse().map_err(|_| self.expected("a value"))?),
             },
         };
         self.at += word.len();

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 
 use ferrax_ir::Result;
 
-use super::document::Field;
+use super::document::NamedItem;
 use crate::Tree;
 use crate::tree::{Stored, StoredTest, StoredTree, damaged, require};
 
-pub fn read(tree: Field<'_>, number: usize, output: usize, features: usize) -> Result<Tree> {
+pub fn read(tree: NamedItem<'_>, number: usize, output: usize, features: usize) -> Result<Tree> {
     let (left, parameters) = (tree.get("left_children")?.integers()?, tree.get("tree_param")?);
     let nodes = parameters.count_of("num_nodes")?.unwrap_or(left.len());
-    let check = |field: Field<'_>, length: usize| {
+    let check = |field: NamedItem<'_>, length: usize| {
         require!(length == nodes, "{field} has {length} entries for {nodes} nodes");
         Ok(())
     };
@@ -81,7 +81,7 @@ pub fn read(tree: Field<'_>, number: usize, output: usize, features: usize) -> R
 }
 
 /// By node, the codes that go right.
-fn category_sets(tree: Field<'_>) -> Result<HashMap<i64, &[i64]>> {
+fn category_sets(tree: NamedItem<'_>) -> Result<HashMap<i64, &[i64]>> {
     let list = |name| tree.get(name)?.integers();
     let (codes, nodes) = (list("categories")?, list("categories_nodes")?);
     let (starts, sizes) = (list("categories_segments")?, list("categories_sizes")?);

@@ -4,23 +4,23 @@ use std::borrow::Cow;
 
 use ferrax_ir::{Error, Result};
 
-use super::document::{Item, MOST_DEPTH};
+use super::document::{DocumentItem, MOST_DEPTH};
 use crate::pace::Pace;
 use crate::tree::damaged;
 
-struct Parser<'a, 'p> {
+struct UbjsonParser<'a, 'p> {
     rest: &'a [u8],
     size: usize,
     pace: &'p Pace<'p>,
 }
 
-pub fn parse<'a>(bytes: &'a [u8], pace: &Pace<'_>) -> Result<Item<'a>> {
-    let mut parser = Parser { rest: bytes, size: bytes.len(), pace };
+pub fn parse<'a>(bytes: &'a [u8], pace: &Pace<'_>) -> Result<DocumentItem<'a>> {
+    let mut parser = UbjsonParser { rest: bytes, size: bytes.len(), pace };
     let root = parser.item(0)?;
     if parser.rest.is_empty() { Ok(root) } else { Err(parser.fault("goes on after its end")) }
 }
 
-impl<'a> Parser<'a, '_> {
+impl<'a> UbjsonParser<'a, '_> {
     #[cold]
     fn fault(&self, what: &str) -> Error {
         damaged(format_args!("its UBJSON {what}, at byte {}", self.size - self.rest.len()))
@@ -39,15 +39,15 @@ impl<'a> Parser<'a, '_> {
     }
 
     #[inline]
-    fn number(&mut self, marker: u8) -> Result<Item<'a>> {
+    fn number(&mut self, marker: u8) -> Result<DocumentItem<'a>> {
         Ok(match marker {
-            b'i' => Item::Integer(i8::from_be_bytes(self.bytes()?).into()),
-            b'U' => Item::Integer(u8::from_be_bytes(self.bytes()?).into()),
-            b'I' => Item::Integer(i16::from_be_bytes(self.bytes()?).into()),
-            b'l' => Item::Integer(i32::from_be_bytes(self.bytes()?).into()),
-            b'L' => Item::Integer(i64::from_be_bytes(self.bytes()?)),
-            b'd' => Item::Float(f32::from_be_bytes(self.bytes()?)),
-            b'D' => Item::Float(f64::from_be_bytes(self.bytes()?) as f32),
+            b'i' => DocumentItem::Integer(i8::from_be_bytes(self.bytes()?).into()),
+            b'U' => DocumentItem::Integer(u8::from_be_bytes(self.bytes()?).into()),
+            b'I' => DocumentItem::Integer(i16::from_be_bytes(self.bytes()?).into()),
+            b'l' => DocumentItem::Integer(i32::from_be_bytes(self.bytes()?).into()),
+            b'L' => DocumentItem::Integer(i64::from_be_bytes(self.bytes()?)),
+            b'd' => DocumentItem::Float(f32::from_be_bytes(self.bytes()?)),
+            b'D' => DocumentItem::Float(f64::from_be_bytes(self.bytes()?) as f32),
             _ => {
                 return Err(
                     self.fault(&format!("has the stray marker `{}`", marker.escape_ascii()))
@@ -60,10 +60,10 @@ impl<'a> Parser<'a, '_> {
     fn length(&mut self) -> Result<usize> {
         let [marker] = self.bytes()?;
         match self.number(marker)? {
-            Item::Integer(length @ 0..) if length as u64 <= self.rest.len() as u64 => {
+            DocumentItem::Integer(length @ 0..) if length as u64 <= self.rest.len() as u64 => {
                 Ok(length as usize)
             }
-            Item::Integer(0..) => Err(self.fault("is cut short")),
+            DocumentItem::Integer(0..) => Err(self.fault("is cut short")),
             _ => Err(self.fault("has a length that is not a count")),
         }
     }
@@ -77,7 +77,7 @@ impl<'a> Parser<'a, '_> {
         Ok(text.into())
     }
 
-    fn item(&mut self, depth: usize) -> Result<Item<'a>> {
+    fn item(&mut self, depth: usize) -> Result<DocumentItem<'a>> {
         self.pace.count(1)?;
         let [marker] = self.bytes()?;
         Ok(match marker {
@@ -90,26 +90,26 @@ impl<'a> Parser<'a, '_> {
                     members.push((parser.string()?, parser.item(depth + 1)?));
                     Ok(())
                 })?;
-                Item::Object(members)
+                DocumentItem::Object(members)
             }
             b'[' if self.take(b'$') => self.typed_list()?,
             b'[' => {
-                let mut list = Item::EMPTY_LIST;
+                let mut list = DocumentItem::EMPTY_LIST;
                 self.sequence(b']', |parser| parser.item(depth + 1).map(|item| list.push(item)))?;
                 list
             }
-            b'S' => Item::Text(self.string()?),
-            b'Z' => Item::Null,
-            b'T' | b'F' => Item::Integer((marker == b'T').into()),
+            b'S' => DocumentItem::Text(self.string()?),
+            b'Z' => DocumentItem::Null,
+            b'T' | b'F' => DocumentItem::Integer((marker == b'T').into()),
             _ => self.number(marker)?,
         })
     }
 
-    fn typed_list(&mut self) -> Result<Item<'a>> {
+    fn typed_list(&mut self) -> Result<DocumentItem<'a>> {
         let [marker, b'#'] = self.bytes()? else {
             return Err(self.fault("has a typed list without a length"));
         };
-        let mut list = Item::EMPTY_LIST;
+        let mut list = DocumentItem::EMPTY_LIST;
         for _ in 0..self.length()? {
             self.pace.count(1)?;
             list.push(self.number(marker)?);

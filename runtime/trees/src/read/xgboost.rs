@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use ferrax_ir::{Result, bail, ensure, joined};
 
-use super::document::{Field, Item};
+use super::document::{DocumentItem, NamedItem};
 use super::{SAVE_AGAIN, trees};
 use crate::forest::{MOST_FEATURES, are_distinct, check_outputs};
 use crate::pace::Pace;
 use crate::tree::{damaged, require};
-use crate::{Forest, Labels, Link, Origin, Schema, Tree};
+use crate::{Forest, Labels, Link, ModelOrigin, Schema, Tree};
 
-pub fn forest(root: &Item<'_>, pace: &Pace<'_>) -> Result<Forest> {
+pub fn forest(root: &DocumentItem<'_>, pace: &Pace<'_>) -> Result<Forest> {
     // A snapshot holds the model beside the settings of its training.
-    let root = Field::root(root).optional("Model")?.unwrap_or(Field::root(root));
+    let root = NamedItem::root(root).optional("Model")?.unwrap_or(NamedItem::root(root));
     let Some(learner) = root.optional("learner")? else {
         bail!(Value, "this is not an XGBoost model: it has no `learner`.\n{SAVE_AGAIN}")
     };
@@ -54,7 +54,7 @@ fn shortened(text: &str) -> String {
     text.chars().take(60).collect()
 }
 
-fn origin(root: Field<'_>, learner: Field<'_>) -> Result<Origin> {
+fn origin(root: NamedItem<'_>, learner: NamedItem<'_>) -> Result<ModelOrigin> {
     let Ok(version) = <[i64; 3]>::try_from(root.get("version")?.integers()?) else {
         return Err(damaged("`version` is not three numbers"));
     };
@@ -73,11 +73,11 @@ fn origin(root: Field<'_>, learner: Field<'_>) -> Result<Origin> {
         }
     }
     let objective = learner.get("objective")?.get("name")?.text()?.into();
-    Ok(Origin { version, objective, attributes })
+    Ok(ModelOrigin { version, objective, attributes })
 }
 
 /// What holds the trees, and their weights if some were dropped in training.
-fn booster(booster: Field<'_>) -> Result<(Field<'_>, Option<Field<'_>>)> {
+fn booster(booster: NamedItem<'_>) -> Result<(NamedItem<'_>, Option<NamedItem<'_>>)> {
     match booster.get("name")?.text()? {
         "gbtree" => {
             let model = booster.get("model")?;
@@ -94,7 +94,7 @@ fn booster(booster: Field<'_>) -> Result<(Field<'_>, Option<Field<'_>>)> {
     }
 }
 
-fn starting_margins(parameters: Field<'_>, link: Link) -> Result<Vec<f32>> {
+fn starting_margins(parameters: NamedItem<'_>, link: Link) -> Result<Vec<f32>> {
     let count = |name| parameters.count_of(name).map(|count| count.unwrap_or(1));
     let outputs = count("num_class")?.max(count("num_target")?).max(1);
     check_outputs(outputs)?;
@@ -108,15 +108,15 @@ fn starting_margins(parameters: Field<'_>, link: Link) -> Result<Vec<f32>> {
     Ok(scores)
 }
 
-fn texts(list: Option<Field<'_>>) -> Result<Vec<String>> {
+fn texts(list: Option<NamedItem<'_>>) -> Result<Vec<String>> {
     list.map_or(Ok(Vec::new()), |list| list.list()?.map(|item| Ok(item.text()?.into())).collect())
 }
 
-fn labels(categories: Field<'_>) -> Result<BTreeMap<usize, Labels>> {
+fn labels(categories: NamedItem<'_>) -> Result<BTreeMap<usize, Labels>> {
     let mut all = BTreeMap::new();
     for (feature, column) in categories.get("enc")?.list()?.enumerate() {
         let values = column.get("values")?.integers()?;
-        let labels = match column.optional("offsets")?.map(Field::integers).transpose()? {
+        let labels = match column.optional("offsets")?.map(NamedItem::integers).transpose()? {
             Some([] | [_]) => continue,
             Some(offsets) => text_labels(feature, offsets, values)?,
             None if values.is_empty() => continue,
@@ -154,7 +154,7 @@ fn integer_labels(kind: usize, values: &[i64]) -> Labels {
     Labels::Integers(values.iter().map(|value| value & mask).collect())
 }
 
-fn all_trees(model: Field<'_>, features: usize, pace: &Pace<'_>) -> Result<Vec<Tree>> {
+fn all_trees(model: NamedItem<'_>, features: usize, pace: &Pace<'_>) -> Result<Vec<Tree>> {
     let (stored, outputs) = (model.get("trees")?.list()?, model.get("tree_info")?.integers()?);
     let count = stored.len();
     require!(outputs.len() == count, "`tree_info` has {} entries for {count} trees", outputs.len());
@@ -215,7 +215,12 @@ fn parallel_trees(
 }
 
 /// The first tree of each round, then the number of trees.
-fn rounds(model: Field<'_>, trees: &[Tree], outputs: usize, origin: &Origin) -> Result<Vec<usize>> {
+fn rounds(
+    model: NamedItem<'_>,
+    trees: &[Tree],
+    outputs: usize,
+    origin: &ModelOrigin,
+) -> Result<Vec<usize>> {
     if let Some(firsts) = model.optional("iteration_indptr")? {
         return Ok(firsts.integers()?.iter().map(|first| *first as usize).collect());
     }

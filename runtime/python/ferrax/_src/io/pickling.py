@@ -34,7 +34,7 @@ def _recall(digest: bytes, size: int, make: Callable[[], Any]) -> Any:
     return _kept.get(digest) or _kept.setdefault(digest, make(), size)
 
 
-class _Digest:
+class _HashingFile:
     """A file that keeps only a hash and a count of what is written to it."""
 
     def __init__(self) -> None:
@@ -61,7 +61,7 @@ def reduce_jitted(function: Jitted) -> tuple[Any, ...]:
             is_by_value = isinstance(x, Jitted) and not x._is_importable()
             return _recipe(x) if is_by_value else super().reducer_override(x)
 
-    digest = _Digest()
+    digest = _HashingFile()
     Digester(digest, 5).dump(function)
     return revive_jitted, (digest.hash.digest(), digest.size, *_recipe(function))
 

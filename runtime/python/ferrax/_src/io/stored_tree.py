@@ -51,7 +51,7 @@ def _current_name(name: str) -> str:
     return _class_name(cls) if isinstance(cls := old_names.find(module, bare), type) else name
 
 
-class _Writer:
+class _TreeWriter:
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
 
@@ -109,7 +109,7 @@ class _Writer:
 
 def describe(tree: PyTree) -> tuple[str, dict[str, Array]]:
     """The text of the entry, and the arrays that it names."""
-    writer = _Writer()
+    writer = _TreeWriter()
     entry = {"version": VERSION, "tree": writer.node(tree, ())}
     return json.dumps(entry, separators=(",", ":")), writer.arrays
 
@@ -129,7 +129,7 @@ def _known_named_tuple(name: str, fields: tuple[str, ...]) -> type | None:
     return found
 
 
-class _Reader:
+class _TreeReader:
     def __init__(self, arrays: dict[str, Array], find_classes: bool) -> None:
         self.arrays, self.find_classes = arrays, find_classes
         self.unused = set(arrays)
@@ -200,7 +200,7 @@ def _stand_in(name: str, fields: tuple[str, ...]) -> type:
 
 def rebuild(entry: str, arrays: dict[str, Array], find_classes: bool) -> tuple[PyTree, list[str]]:
     """The tree, and the classes that dicts stand in for. Without `find_classes` they all do."""
-    reader = _Reader(arrays, find_classes)
+    reader = _TreeReader(arrays, find_classes)
     try:
         parsed = json.loads(entry)
         is_newer = parsed["version"] > VERSION

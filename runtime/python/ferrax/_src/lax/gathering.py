@@ -51,7 +51,7 @@ class ScatterDimensionNumbers(NamedTuple):
     scatter_indices_batching_dims: tuple[int, ...] = ()
 
 
-class _Windows:
+class _Boxes:
     """The boxes of an array that a gather reads or a scatter writes."""
 
     def __init__(self, function: str, x: Array, indices: ArrayLike, numbers: Any) -> None:
@@ -114,7 +114,7 @@ def _gather(
     operand: ArrayLike, indices: ArrayLike, numbers: Any, sizes: Any, mode: Any, fill: Any
 ) -> Array:
     x = _core.operand(operand, "gather")
-    windows = _Windows("gather", x, indices, numbers)
+    windows = _Boxes("gather", x, indices, numbers)
     corners = windows.corners(sizes, mode is GatherScatterMode.CLIP)
     if any(sizes[axis] != 1 and x.shape[axis] != 0 for axis in windows.lost):
         raise TypeError(f"gather needs slices of size 1 on the axes {windows.lost}: {sizes}.")
@@ -174,7 +174,7 @@ def scatter_by(
 ) -> Array:
     x, values = _core.operand(operand, "scatter"), _core.operand(updates, "scatter")
     check_same_dtype("scatter", x, values)
-    windows = _Windows("scatter", x, indices, numbers)
+    windows = _Boxes("scatter", x, indices, numbers)
     count = len(windows.positions)
     if values.ndim != len(windows.order) or windows.positions != tuple(
         values.shape[axis] for axis in windows.order[:count]

@@ -7,6 +7,7 @@ from ferrax._core import Array
 from ferrax._src.base.shapes import to_axes
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import inexact, lenient
+from ferrax._src.lax.fft import Sizes, fit
 from ferrax._src.linalg.common import choose, refuse
 from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy import fft
@@ -31,14 +32,14 @@ def _along_last(x: Array, inverse: bool, norm: str | None) -> Array:
 
 @fused("name", "type", "s", "axes", "norm")
 def _transform(
-    name: str, x: ArrayLike, type: int, s: fft.Sizes, axes: fft.Sizes, norm: str | None
+    name: str, x: ArrayLike, type: int, s: Sizes, axes: fft.Sizes, norm: str | None
 ) -> Array:
     refuse(name, type=None if type == 2 else type)
     choose(name, "norm", norm, (None, "backward", "ortho", "forward"))
     y = inexact(x, name)
     chosen = to_axes(range(-len(s), 0) if axes is None and s is not None else axes, y.ndim)
     for axis, size in zip(chosen, s or [y.shape[axis] for axis in chosen], strict=True):
-        last = jnp.moveaxis(fft.fit(y, axis, size), axis, -1)
+        last = jnp.moveaxis(fit(y, axis, size), axis, -1)
         y = jnp.moveaxis(_along_last(last, name.startswith("i"), norm), -1, axis)
     return y
 

@@ -79,7 +79,7 @@ def _checked(
     return tangents
 
 
-class _Call:
+class _CustomCall:
     """One call: the differentiable arguments, flattened, and the others."""
 
     out_tree: PyTreeDef | None = None
@@ -120,7 +120,7 @@ class _Custom:
         raise NotImplementedError
 
     def _differentiate(
-        self, call: _Call, primals: list[Array], tangents: Tangents
+        self, call: _CustomCall, primals: list[Array], tangents: Tangents
     ) -> tuple[list[Array], Tangents]:
         raise NotImplementedError
 
@@ -160,7 +160,7 @@ class _Custom:
             for i, x in enumerate(args)
         )
         arrays, tree = flatten_arrays(tuple(args[at] for at in free), "arguments", refs=True)
-        call = _Call(name_of(self.fun), [args[position] for position in static], tree)
+        call = _CustomCall(name_of(self.fun), [args[position] for position in static], tree)
         flat = Flat(fix_arguments(self.fun, args, {}, free), tree)
 
         def function(inputs: list[Array]) -> list[Array]:
@@ -231,7 +231,7 @@ class custom_jvp(_Custom):
             )
 
     def _differentiate(
-        self, call: _Call, primals: list[Array], tangents: Tangents
+        self, call: _CustomCall, primals: list[Array], tangents: Tangents
     ) -> tuple[list[Array], Tangents]:
         assert self.jvp is not None
         source = f"the custom JVP rule of `{call.name}`"
@@ -281,7 +281,7 @@ class custom_vjp(_Custom):
             )
 
     def _differentiate(
-        self, call: _Call, primals: list[Array], tangents: Tangents
+        self, call: _CustomCall, primals: list[Array], tangents: Tangents
     ) -> tuple[list[Array], Tangents]:
         assert self.fwd is not None
         varying = [tangent is not None for tangent in tangents]
@@ -311,7 +311,7 @@ class custom_vjp(_Custom):
         return outputs, [*_core.custom_linear(described, residuals, given, results)]
 
 
-def _flatten_cotangents(pulled: Any, call: _Call, like: list[ShapedArray]) -> Tangents:
+def _flatten_cotangents(pulled: Any, call: _CustomCall, like: list[ShapedArray]) -> Tangents:
     source = f"the custom VJP backward rule of `{call.name}`"
     try:
         # None stands for zeros of any structure.

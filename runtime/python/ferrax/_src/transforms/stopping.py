@@ -48,7 +48,7 @@ def _to_be_replaced() -> set[int]:
     return found
 
 
-class Place:
+class TryBlocks:
     """The `try` blocks that are open. It leaves a `marker` with the nearest top-level statement,
     and holds no frame, so that the marker is dropped when that statement ends."""
 

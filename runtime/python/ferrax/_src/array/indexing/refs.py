@@ -51,9 +51,9 @@ class _Indexed:
         return self._type.size
 
     @property
-    def at(self) -> "_Parts":
+    def at(self) -> "_RefParts":
         """`r.at[index]` is that part of the ref, to read and write as a ref of its own."""
-        return _Parts(self)
+        return _RefParts(self)
 
     def addupdate(self, x: ArrayLike, idx: Any = ()) -> None:
         """Add `x` to the elements at `idx`, once for each repeat of an index."""
@@ -187,7 +187,7 @@ class Part(_Indexed):
         return f"<{self._type} of {self._whole!r}>"
 
 
-class _Parts:
+class _RefParts:
     def __init__(self, whole: _Indexed) -> None:
         self._whole = whole
 

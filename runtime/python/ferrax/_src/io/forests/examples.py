@@ -9,7 +9,7 @@ import numpy as np
 from ferrax._core import Array
 from ferrax._src.array.conversion import from_numpy
 from ferrax._src.io.forests.labels import allowed_names
-from ferrax._src.io.forests.schema import Schema
+from ferrax._src.io.forests.schema import ForestSchema
 from ferrax._src.io.tables import sources
 from ferrax._src.io.tables.batches import Batches
 from ferrax._src.io.tables.labels import codes_among
@@ -99,13 +99,13 @@ class Examples:
             _check_finite(self._weight, "weight")
         self._labels: dict[int, Host] = {}
         self._is_training = training is None
-        self.schema: Schema
+        self.schema: ForestSchema
         self._classes: Labels | None
         if training is None:
             table, _, self._classes = self._split(next(iter(self._tables)), 0)
             names = table.feature_names
             types = tuple("float" if kind == "time" else kind for kind in table.feature_types)
-            self.schema = Schema(table.shape[1], names, types, table._labels)
+            self.schema = ForestSchema(table.shape[1], names, types, table._labels)
         else:
             self.schema, self._classes = training.schema, training._classes
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from ferrax import _core
-from ferrax._src.io.forests.schema import Schema
+from ferrax._src.io.forests.schema import ForestSchema
 from ferrax._src.io.tables.schema import Labels, listed
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ Sources = dict[int, tuple[int | None, int | None]]
 _FIX = "Fix: pass the columns that the Program was made for, in that order, or a plain array."
 
 
-def _pairs(table: "Table", schema: Schema, sources: Sources) -> Iterator[tuple[int, int]]:
+def _pairs(table: "Table", schema: ForestSchema, sources: Sources) -> Iterator[tuple[int, int]]:
     """The positions in the table and in the forest of each column that both have."""
     given, names = table.feature_names, schema.names
     if given is None or names is None:
@@ -50,7 +50,7 @@ def conform(table: "Table", readers: Sequence[tuple[_core.Forest, Sources | None
     """The table with the forests' codes for its categories."""
     wanted: dict[str | int, Labels] = {}
     for forest, sources in readers:
-        schema = Schema.of_forest(forest)
+        schema = ForestSchema.of_forest(forest)
         is_whole = table.shape[1] == schema.width and (
             sources is None
             or (len(sources) == schema.width and all(x[0] == own for own, x in sources.items()))

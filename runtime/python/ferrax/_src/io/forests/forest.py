@@ -14,7 +14,7 @@ from ferrax._src.base.html import Report
 from ferrax._src.base.pytree_nodes import register_static
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import ArrayLike, DataType, IterationRange, ModelIn
-from ferrax._src.io.forests.schema import Schema, to_table
+from ferrax._src.io.forests.schema import ForestSchema, to_table
 from ferrax._src.io.tables.schema import Labels
 from ferrax._src.io.tables.storage import share
 
@@ -44,7 +44,7 @@ class Forest:
     def __init__(self, model: bytes, history: History | None = None) -> None:
         self._native = _core.Forest(model)
         self._model, self._history = model, history or {}
-        self._schema = Schema.of_forest(self._native)
+        self._schema = ForestSchema.of_forest(self._native)
         _, self._outputs, self._rounds, self._trees = self._native.sizes()
         self._version, self._objective, self._attributes = self._native.origin()
         # XGBoost 1.5 to 1.7 call the last round the best even without a score, and it goes stale

@@ -8,7 +8,7 @@ import json
 from itertools import accumulate
 from typing import Any
 
-from ferrax._src.io.forests.schema import Schema
+from ferrax._src.io.forests.schema import ForestSchema
 from ferrax._src.io.tables.schema import Labels, distinct, listed
 
 # XGBoost's number for labels that are 64-bit integers.
@@ -35,7 +35,7 @@ def _column(labels: Labels, name: str | int) -> tuple[dict[str, Any], list[Any]]
     return {"type": _INT64, "values": integers}, integers
 
 
-def stored_labels(schema: Schema) -> dict[str, Any] | None:
+def stored_labels(schema: ForestSchema) -> dict[str, Any] | None:
     if not any(schema.labels.values()):
         return None
     columns = [_column(schema.labels.get(at) or (), schema.key(at)) for at in range(schema.width)]
@@ -48,13 +48,13 @@ def stored_labels(schema: Schema) -> dict[str, Any] | None:
     }
 
 
-def allowed_names(schema: Schema) -> dict[str, str]:
+def allowed_names(schema: ForestSchema) -> dict[str, str]:
     """What each column is called during training, when XGBoost refuses [, ] and <."""
     names = schema.names or ()
     return dict(zip(names, distinct([name.translate(_STAND_INS) for name in names]), strict=True))
 
 
-def with_allowed_names(settings: dict[str, Any], schema: Schema) -> dict[str, Any]:
+def with_allowed_names(settings: dict[str, Any], schema: ForestSchema) -> dict[str, Any]:
     """The parameters that name columns follow `allowed_names`."""
     allowed, settings = allowed_names(schema), dict(settings)
     if isinstance(signs := settings.get("monotone_constraints"), dict):
@@ -64,7 +64,7 @@ def with_allowed_names(settings: dict[str, Any], schema: Schema) -> dict[str, An
     return settings
 
 
-def with_labels(model: bytes, labels: dict[str, Any] | None, schema: Schema) -> bytes:
+def with_labels(model: bytes, labels: dict[str, Any] | None, schema: ForestSchema) -> bytes:
     """With the labels, and with the columns' own names."""
     if labels is None and all(own == other for own, other in allowed_names(schema).items()):
         return model

@@ -28,7 +28,7 @@ def to_table(x: Any, types: Mapping[int, str] | None = None) -> "Table":
 
 
 @dataclass(frozen=True)
-class Schema:
+class ForestSchema:
     width: int
     names: tuple[str, ...] | None
     types: tuple[str, ...] | None
@@ -36,10 +36,10 @@ class Schema:
     labels: Mapping[int, Labels | None]
 
     @staticmethod
-    def of_forest(forest: _core.Forest) -> "Schema":
+    def of_forest(forest: _core.Forest) -> "ForestSchema":
         names, types, labels = forest.schema()
         kept = {at: None if found is None else tuple(found) for at, found in labels.items()}
-        return Schema(forest.sizes()[0], tuple(names) or None, tuple(types) or None, kept)
+        return ForestSchema(forest.sizes()[0], tuple(names) or None, tuple(types) or None, kept)
 
     def key(self, position: int) -> str | int:
         return self.names[position] if self.names else position

@@ -16,7 +16,7 @@ class Input(NamedTuple):
     symbol: Array
 
 
-class Selection(NamedTuple):
+class Subprogram(NamedTuple):
     """A Program that takes `inputs`, and computes nothing but some fetches."""
 
     program: _core.Program
@@ -76,10 +76,10 @@ class Graph:
 
     def select(
         self, fetches: Sequence[Array], fed: Collection[str], *, derivatives: bool
-    ) -> Selection:
+    ) -> Subprogram:
         available = [source in fed for source, _ in self.inputs]
         program, positions = self.core.select(fetches, available, derivatives)
-        return Selection(program, [self.inputs[position] for position in positions])
+        return Subprogram(program, [self.inputs[position] for position in positions])
 
 
 def placed(program: _core.Program, device: Any) -> _core.Program:

@@ -16,7 +16,7 @@ from ferrax._src.base.lru import Lru
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import DeviceSpec, PyTree
 from ferrax._src.io.programs.feeds import FeedError, Feeds, to_feeds
-from ferrax._src.io.programs.graph import Graph, Selection, placed
+from ferrax._src.io.programs.graph import Graph, Subprogram, placed
 from ferrax._src.transforms.refs import outside_guard, within
 from ferrax._src.transforms.staging import Staged, check_callable, parameter_names, stage_function
 
@@ -69,7 +69,7 @@ class Program:
         self._function: Function | None = None
         self._fetches: dict[str, Array] = {}
         # Each entry holds its fetches, so that their ids in its key stay theirs.
-        self._selections: Lru[tuple[Selection, list[Array]]] = Lru(_SELECTIONS_REMEMBERED)
+        self._selections: Lru[tuple[Subprogram, list[Array]]] = Lru(_SELECTIONS_REMEMBERED)
 
     @classmethod
     def _of(cls, function: Function) -> "Program":
@@ -183,12 +183,12 @@ class Program:
 
     def _select(
         self, fetches: list[Array], feed: Mapping[str, Any], device: Device | None
-    ) -> Selection:
+    ) -> Subprogram:
         key = (*map(id, fetches), frozenset(feed), device)
         entry = self._selections.get(key)
         if entry is None:
             program, inputs = self._graph.select(fetches, feed, derivatives=True)
-            selection = Selection(placed(program, device), inputs)
+            selection = Subprogram(placed(program, device), inputs)
             entry = self._selections.setdefault(key, (selection, fetches))
         return entry[0]
 

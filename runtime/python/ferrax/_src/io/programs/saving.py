@@ -12,7 +12,7 @@ from ferrax._src.base.config import enable_x64
 from ferrax._src.base.devices import get_device
 from ferrax._src.base.sites import Subject, warn
 from ferrax._src.base.types import DeviceSpec
-from ferrax._src.io.programs.graph import Graph, Selection, placed
+from ferrax._src.io.programs.graph import Graph, Subprogram, placed
 from ferrax._src.io.programs.program import CompiledProgram, Function, Program, numbered_fetches
 from ferrax._src.io.programs.static import default_main_program
 from ferrax._src.transforms.custom_rules import custom_jvp
@@ -81,7 +81,7 @@ def _fetch_names(program: Program, fetches: list[Array]) -> list[str]:
     return names if len(set(names)) == len(names) else numbered
 
 
-def _omitted(selection: Selection, feeds: list[Array]) -> list[str]:
+def _omitted(selection: Subprogram, feeds: list[Array]) -> list[str]:
     given = set(map(id, feeds))
     return [name for name, x in selection.inputs if isinstance(name, str) and id(x) not in given]
 

@@ -11,7 +11,7 @@ from ferrax import _core
 from ferrax._src.array.arrow import host
 from ferrax._src.io.tables import times
 from ferrax._src.io.tables.memory import Column, assemble, from_cells, from_text, from_times
-from ferrax._src.io.tables.options import Choice, Options, as_list
+from ferrax._src.io.tables.options import Choice, ReadOptions, as_list
 from ferrax._src.io.tables.schema import check_count, numbered, translate
 from ferrax._src.io.tables.storage import Host, with_gaps
 from ferrax._src.io.tables.table import Table
@@ -87,7 +87,7 @@ def with_partition(
     ]
 
 
-def _offered(names: list[str], options: Options) -> list[int]:
+def _offered(names: list[str], options: ReadOptions) -> list[int]:
     """The columns that the options count. A saved index is one only if it is asked for."""
     if len(as_list(options.feature_names)) == len(names):
         return list(range(len(names)))
@@ -97,7 +97,7 @@ def _offered(names: list[str], options: Options) -> list[int]:
 
 
 def pieces(
-    reader: _core.ArrowReader, options: Options, partition: Mapping[str, Any] | None = None
+    reader: _core.ArrowReader, options: ReadOptions, partition: Mapping[str, Any] | None = None
 ) -> Iterator[Table]:
     """Only a file has a `partition`, if an empty one."""
     in_file, names = partition is not None, reader.names
@@ -118,7 +118,7 @@ def pieces(
         )
 
 
-def from_stream(x: Any, options: Options) -> Iterator[Table]:
+def from_stream(x: Any, options: ReadOptions) -> Iterator[Table]:
     if hasattr(x, "to_frame"):
         x = x.to_frame()
     elif hasattr(x, "type") and not hasattr(x.type, "fields"):

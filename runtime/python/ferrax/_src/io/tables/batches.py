@@ -11,9 +11,9 @@ import numpy as np
 
 from ferrax._src.base import html
 from ferrax._src.base.types import FeatureNames, FeatureTypes
-from ferrax._src.io.tables.joining import Survey, joined, stacked
+from ferrax._src.io.tables.joining import PieceSummary, joined, stacked
 from ferrax._src.io.tables.like import Like
-from ferrax._src.io.tables.options import Options
+from ferrax._src.io.tables.options import ReadOptions
 from ferrax._src.io.tables.progress import Progress
 from ferrax._src.io.tables.schema import FeatureType, Key, Labels, Schema
 from ferrax._src.io.tables.sources import Files, is_files, is_parts, pieces_in_memory, table
@@ -29,7 +29,9 @@ class Batches:
     `ferrax.data.batches` makes one.
     """
 
-    def __init__(self, pieces: Callable[[], Iterator[Table]], survey: Survey, size: int) -> None:
+    def __init__(
+        self, pieces: Callable[[], Iterator[Table]], survey: PieceSummary, size: int
+    ) -> None:
         self._pieces, self._survey, self._size = pieces, survey, size
 
     @property
@@ -90,7 +92,7 @@ class Batches:
         return f"Batches: {len(self):,} of up to {self._size:,} · {rows} · {columns}"
 
 
-def _from_parts(parts: Iterable[Any], options: Options) -> Iterator[Table]:
+def _from_parts(parts: Iterable[Any], options: ReadOptions) -> Iterator[Table]:
     for part in parts:
         if is_files(part):
             yield from Files(part, options, progress=False).survey(whole=True)[1]
@@ -98,7 +100,7 @@ def _from_parts(parts: Iterable[Any], options: Options) -> Iterator[Table]:
             yield from pieces_in_memory(part, options)
 
 
-def _from_data_iter(source: Any, options: Options) -> Iterator[Table]:
+def _from_data_iter(source: Any, options: ReadOptions) -> Iterator[Table]:
     """From an object with the `next(callback)` and `reset()` of XGBoost's `DataIter`."""
     given: list[Table] = []
 
@@ -122,13 +124,13 @@ def _from_data_iter(source: Any, options: Options) -> Iterator[Table]:
         given.clear()
 
 
-def _from_array(array: Any, options: Options) -> Iterator[Table]:
+def _from_array(array: Any, options: ReadOptions) -> Iterator[Table]:
     step = max(1, _PIECE_CELLS // max(1, math.prod(array.shape[1:])))
     starts = range(0, max(1, len(array)), step)
     return _from_parts((array[start : start + step] for start in starts), options)
 
 
-def _restartable(source: Any, options: Options) -> Callable[[], Iterator[Table]]:
+def _restartable(source: Any, options: ReadOptions) -> Callable[[], Iterator[Table]]:
     if hasattr(source, "next") and hasattr(source, "reset"):
         return partial(_from_data_iter, source, options)
     if callable(source):
@@ -177,7 +179,7 @@ def batches(
     if (size := operator.index(batch_size)) < 1:
         raise ValueError(f"batch_size must be positive, not {batch_size}.")
     model = Like.of(like)
-    options = Options(
+    options = ReadOptions(
         feature_names, feature_types, missing, label, columns, drop, model, file_options
     )
     if is_files(source):
@@ -187,12 +189,12 @@ def batches(
             return _following(files.pieces, survey, model, size)
     pieces = _restartable(source, options)
     with Progress("Surveying batches", 0, enabled=progress) as bar:
-        survey = Survey.of(bar.track(((piece, 0) for piece in pieces()), 0, 0))
+        survey = PieceSummary.of(bar.track(((piece, 0) for piece in pieces()), 0, 0))
     return _following(pieces, survey, model, size)
 
 
 def _following(
-    pieces: Callable[[], Iterator[Table]], survey: Survey, like: Like | None, size: int
+    pieces: Callable[[], Iterator[Table]], survey: PieceSummary, like: Like | None, size: int
 ) -> Batches:
     if like is None:
         return Batches(pieces, survey, size)
@@ -201,4 +203,4 @@ def _following(
         return (like.follow(survey.conform(piece)) for piece in pieces())
 
     # Another pass finds any unseen label now, and not in the middle of a loop.
-    return Batches(followed, Survey.of(followed()), size)
+    return Batches(followed, PieceSummary.of(followed()), size)

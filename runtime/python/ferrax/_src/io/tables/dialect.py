@@ -5,7 +5,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from ferrax._src.io.tables.options import Choice, Options, as_list
+from ferrax._src.io.tables.options import Choice, ReadOptions, as_list
 from ferrax._src.io.tables.schema import Schema
 
 _BY_COLUMN = {
@@ -15,7 +15,7 @@ _BY_COLUMN = {
 }
 
 
-def count(options: Options, name: str) -> int | None:
+def count(options: ReadOptions, name: str) -> int | None:
     if (value := options.file.get(name)) is not None and operator.index(value) < 1:
         raise ValueError(f"{name}= must be positive, not {value}.")
     return None if value is None else operator.index(value)
@@ -28,7 +28,7 @@ def _among(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
     return value
 
 
-def of_file(options: Options) -> dict[str, Any]:
+def of_file(options: ReadOptions) -> dict[str, Any]:
     given = options.file.get
     delimiter, skipped = given("delimiter"), given("skip_lines")
     is_character = isinstance(delimiter, str) and len(delimiter) == 1 and delimiter.isascii()
@@ -61,7 +61,7 @@ def of_file(options: Options) -> dict[str, Any]:
     }
 
 
-def of_columns(options: Options, choice: Choice, source: Schema) -> list[dict[str, Any]]:
+def of_columns(options: ReadOptions, choice: Choice, source: Schema) -> list[dict[str, Any]]:
     """For each chosen column of `source`."""
     columns = [
         {

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from ferrax import _core
-from ferrax._src.io.tables.options import Options
+from ferrax._src.io.tables.options import ReadOptions
 
 FORMATS = ("csv", "tsv", "libsvm", "parquet", "arrow", "xlsx")
 _BLOCK = 4 << 20
@@ -137,7 +137,7 @@ class File:
         ):
             yield stored, stream
 
-    def format(self, options: Options) -> str:
+    def format(self, options: ReadOptions) -> str:
         if (given := options.file.get("format")) not in (None, *FORMATS):
             raise ValueError(f"{given!r} is not a format. There are: {', '.join(FORMATS)}.")
         with self._opened() as (_, stream):
@@ -162,7 +162,7 @@ class File:
         self.check_unchanged()
         return self.path if self.path and len(self._suffixes) == 1 else self.contents()
 
-    def sheet(self, options: Options) -> "File":
+    def sheet(self, options: ReadOptions) -> "File":
         """A sheet of this workbook, as a file of tab-separated text."""
         sheet = options.file.get("sheet")
         if not (sheet is None or isinstance(sheet, str) or (type(sheet) is int and sheet >= 0)):
@@ -171,7 +171,7 @@ class File:
         text.name = self.name
         return text
 
-    def line_of(self, cell: str, options: Options) -> int | None:
+    def line_of(self, cell: str, options: ReadOptions) -> int | None:
         """The first line of a text file that has this cell."""
         pattern = re.compile(rf'(?<![^\s,;|"]){re.escape(cell)} *(?![^\t\n,;|"])')
         line = 1
@@ -181,11 +181,11 @@ class File:
             line += text.count("\n")
         return None
 
-    def _text_format(self, options: Options) -> str:
+    def _text_format(self, options: ReadOptions) -> str:
         start, _, _ = next(self.text(options))
         return "libsvm" if _LIBSVM.match(start[: 1 << 16]) else "csv"
 
-    def text(self, options: Options) -> Iterator[tuple[str, bool, float]]:
+    def text(self, options: ReadOptions) -> Iterator[tuple[str, bool, float]]:
         """Blocks with `\\n` for line ends, each with whether it is last and the share now read."""
         given = "utf-8" if self._is_decoded else options.file.get("encoding")
         with self._opened() as (stored, stream):

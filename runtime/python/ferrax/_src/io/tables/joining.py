@@ -58,14 +58,14 @@ def _times(schema: Schema) -> set[int]:
     return {position for position, kind in schema.other_types.items() if kind == "time"}
 
 
-class Survey:
+class PieceSummary:
     """What is known of some pieces. It starts with one, and absorbs the surveys of others."""
 
     def __init__(self, piece: Table, label: Key | None = None) -> None:
         """`label` is the source's name for the label, if that is what `piece` holds."""
         self.rows, self._label = len(piece), label
         key = piece._schema.origin.get("label", ["label"])[0]
-        self.beside = None if piece._beside is None else Survey(piece._beside, key)
+        self.beside = None if piece._beside is None else PieceSummary(piece._beside, key)
         self._zones, self._habits = dict(piece._schema.zones), dict(piece._schema.habits)
         self._guessed = set(piece._schema.guessed)
         self._first, self._is_sparse = piece._schema, piece.is_sparse
@@ -77,8 +77,8 @@ class Survey:
         self._void = {position for position in columns if _is_void(piece, position)}
 
     @staticmethod
-    def of(pieces: Iterable[Table]) -> "Survey":
-        surveys = map(Survey, pieces)
+    def of(pieces: Iterable[Table]) -> "PieceSummary":
+        surveys = map(PieceSummary, pieces)
         if (first := next(surveys, None)) is None:
             raise ValueError("the source gave no batches.")
         for survey in surveys:
@@ -111,7 +111,7 @@ class Survey:
     def _type(self, position: int) -> FeatureType:
         return self._types.get(position, self._usual_type)
 
-    def absorb(self, other: "Survey") -> None:
+    def absorb(self, other: "PieceSummary") -> None:
         self._check(other._first, other._is_sparse, other.beside)
         self.rows += other.rows
         self._habits |= other._habits
@@ -128,7 +128,7 @@ class Survey:
         self._void &= other._void
         self._usual_type = _wider(self._usual_type, other._usual_type)
 
-    def _widen(self, other: "Survey", position: int) -> None:
+    def _widen(self, other: "PieceSummary", position: int) -> None:
         old, new = self._type(position), other._type(position)
         known, labels = self._labels.get(position), other._labels.get(position)
         key = self._key(position)
@@ -243,8 +243,8 @@ def stacked(pieces: Sequence[Table]) -> Table:
     return Table(store, pieces[0]._schema, stacked(besides) if besides else None)
 
 
-def joined(pieces: Sequence[Table], survey: Survey | None = None) -> Table:
+def joined(pieces: Sequence[Table], survey: PieceSummary | None = None) -> Table:
     if len(pieces) == 1 and not any(each and each.guessed for each in pieces[0]._schemas):
         return pieces[0]
-    survey = survey or Survey.of(pieces)
+    survey = survey or PieceSummary.of(pieces)
     return stacked([survey.conform(piece) for piece in pieces])

@@ -14,7 +14,7 @@ from ferrax._core import Symbol
 from ferrax._src.array.conversion import _resolve
 from ferrax._src.io.tables import times
 from ferrax._src.io.tables.labels import are_answers
-from ferrax._src.io.tables.options import Choice, Options
+from ferrax._src.io.tables.options import Choice, ReadOptions
 from ferrax._src.io.tables.schema import (
     FeatureType,
     Labels,
@@ -46,7 +46,7 @@ class Column(NamedTuple):
     is_guessed: bool | None = None
 
 
-def assemble(columns: Sequence[Column], rows: int, choice: Choice, options: Options) -> Table:
+def assemble(columns: Sequence[Column], rows: int, choice: Choice, options: ReadOptions) -> Table:
     def having(name: str) -> dict[int, Any]:
         details = [getattr(column, name) for column in columns]
         return {at: detail for at, detail in enumerate(details) if detail is not None}
@@ -88,14 +88,14 @@ def from_times(values: Host, gaps: Any, zone: str | None, subject: str) -> Colum
     return Column(with_gaps(times.exact(values, subject), gaps, subject), "time", zone=zone)
 
 
-def _chosen(store: Store, schema: Schema, options: Options) -> Table:
+def _chosen(store: Store, schema: Schema, options: ReadOptions) -> Table:
     choice = options.choose(schema.width, schema.names)
     if choice.positions is not None:
         store, schema = store.columns(choice.positions), schema.select(choice.positions)
     return options.finish(choice, store, schema)
 
 
-def from_table(x: Table, options: Options) -> Table:
+def from_table(x: Table, options: ReadOptions) -> Table:
     result = _chosen(x._store, x._schema, options)
     return result if options.label is not None else Table(result._store, result._schema, x._beside)
 
@@ -130,7 +130,7 @@ def _check_rank(shape: tuple[int, ...]) -> None:
         raise ValueError(f"a table is 2-D, but got the shape {shape}.{fix}")
 
 
-def from_array(x: Any, options: Options) -> Table:
+def from_array(x: Any, options: ReadOptions) -> Table:
     resolved = None if isinstance(x, Mapping | bytes) else _resolve(x, None, "table")
     if isinstance(resolved, Symbol):
         raise TypeError("a table needs values, but got a traced array.\nFix: make it outside jit.")
@@ -151,7 +151,7 @@ def from_array(x: Any, options: Options) -> Table:
     return _chosen(store, Schema(array.shape[1], None, type_of(array.dtype)), options)
 
 
-def _from_columns(columns: list[Host], whole: Host, options: Options) -> Table:
+def _from_columns(columns: list[Host], whole: Host, options: ReadOptions) -> Table:
     choice = options.choose(len(columns), whole.dtype.names)
     read = [
         _column(np.asarray(columns[old]), np.ma.getmaskarray(columns[old]), choice, at)
@@ -235,7 +235,7 @@ def _holds_times(row: Any) -> bool:
     return isinstance(row, np.ndarray) and row.dtype.kind in "Mm"
 
 
-def from_rows(rows: Sequence[Any], options: Options) -> Table:
+def from_rows(rows: Sequence[Any], options: ReadOptions) -> Table:
     for number, row in enumerate(rows):
         if isinstance(row, Mapping):
             raise TypeError("cannot make a table from dicts.\nFix: make a pandas frame first.")
@@ -258,7 +258,7 @@ def from_rows(rows: Sequence[Any], options: Options) -> Table:
     return assemble(columns, len(rows), choice, options)
 
 
-def from_scipy(x: Any, options: Options) -> Table:
+def from_scipy(x: Any, options: ReadOptions) -> Table:
     _check_rank(x.shape)
     if x.shape[1] > MOST_SPARSE_COLUMNS:
         raise ValueError(
@@ -273,7 +273,7 @@ def from_scipy(x: Any, options: Options) -> Table:
     return _chosen(Sparse(data, indices, indptr, x.shape[1]), schema, options)
 
 
-def from_pandas(x: Any, options: Options) -> Table:
+def from_pandas(x: Any, options: ReadOptions) -> Table:
     frame = x.to_frame() if x.ndim == 1 else x
     names = [
         " ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns

@@ -69,7 +69,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     feature_names: Sequence[str] | None = None
     feature_types: Sequence[str] | Mapping[Any, str] | None = None
     missing: Any = math.nan

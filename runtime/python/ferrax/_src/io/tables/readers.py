@@ -11,7 +11,7 @@ from ferrax._src.io.tables.files import File
 from ferrax._src.io.tables.folders import Partition
 from ferrax._src.io.tables.labels import composed, folded
 from ferrax._src.io.tables.memory import Column, assemble
-from ferrax._src.io.tables.options import CSV_OPTIONS, SHEET_OPTIONS, Options
+from ferrax._src.io.tables.options import CSV_OPTIONS, SHEET_OPTIONS, ReadOptions
 from ferrax._src.io.tables.progress import Step
 from ferrax._src.io.tables.schema import Schema, in_order
 from ferrax._src.io.tables.storage import Columns, Sparse
@@ -30,7 +30,7 @@ class Misread(Exception):
 class Reader:
     is_text = False
 
-    def __init__(self, file: File, options: Options) -> None:
+    def __init__(self, file: File, options: ReadOptions) -> None:
         self.file, self.options = file, options
 
     def steps(self, whole: bool) -> Iterator[Step]:
@@ -42,7 +42,7 @@ class Reader:
         raise NotImplementedError
 
 
-def reader_for(file: File, options: Options, partition: Partition) -> Reader:
+def reader_for(file: File, options: ReadOptions, partition: Partition) -> Reader:
     with file.blamed():
         found = file.format(options)
         if found == "xlsx":
@@ -59,7 +59,7 @@ def reader_for(file: File, options: Options, partition: Partition) -> Reader:
 
 
 class _Arrow(Reader):
-    def __init__(self, file: File, options: Options, found: str, partition: Partition) -> None:
+    def __init__(self, file: File, options: ReadOptions, found: str, partition: Partition) -> None:
         super().__init__(file, options)
         options.allow("Parquet and Arrow files", "format")
         self._format, self._partition = found, partition
@@ -71,7 +71,7 @@ class _Arrow(Reader):
 
 
 class _Libsvm(Reader):
-    def __init__(self, file: File, options: Options) -> None:
+    def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)
         options.allow("LIBSVM files", "format", "encoding", "width")
         if options.label is not None:
@@ -109,7 +109,7 @@ class _Libsvm(Reader):
 class _Delimited(Reader):
     is_text = True
 
-    def __init__(self, file: File, options: Options, found: str, partition: Partition) -> None:
+    def __init__(self, file: File, options: ReadOptions, found: str, partition: Partition) -> None:
         syntax, start = dialect.of_file(options), ""
         for text, is_last, _ in file.text(options):
             start += text + "\n" * is_last

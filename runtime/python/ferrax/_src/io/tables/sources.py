@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 from ferrax._src.base.types import DataType, FeatureNames, FeatureTypes
 from ferrax._src.io.tables import arrow, folders, memory
 from ferrax._src.io.tables.files import File, is_file
-from ferrax._src.io.tables.joining import Identifiers, Survey, joined
+from ferrax._src.io.tables.joining import Identifiers, PieceSummary, joined
 from ferrax._src.io.tables.labels import LabelError
 from ferrax._src.io.tables.like import HasSchemas, Like
 from ferrax._src.io.tables.memory import is_instance
-from ferrax._src.io.tables.options import Options
+from ferrax._src.io.tables.options import ReadOptions
 from ferrax._src.io.tables.progress import Progress
 from ferrax._src.io.tables.readers import Misread, reader_for
 from ferrax._src.io.tables.schema import Key
@@ -35,7 +35,7 @@ def is_parts(x: Any) -> bool:
 class Files:
     """One file or several, read in turn under one progress bar."""
 
-    def __init__(self, source: Any, options: Options, progress: bool) -> None:
+    def __init__(self, source: Any, options: ReadOptions, progress: bool) -> None:
         self._files: list[tuple[File, folders.Partition]] = []
         for each in [source] if is_file(source) else source:
             parts = folders.parts(each) if folders.is_folder(each) else [(each, {})]
@@ -43,7 +43,7 @@ class Files:
         self._shows_progress = progress
         self._open(options)
 
-    def _open(self, options: Options) -> None:
+    def _open(self, options: ReadOptions) -> None:
         self._options = options
         self._readers = [reader_for(file, options, partition) for file, partition in self._files]
 
@@ -66,15 +66,15 @@ class Files:
                 start += reader.file.size
         return results
 
-    def survey(self, *, whole: bool) -> tuple[Survey, list[Table]]:
+    def survey(self, *, whole: bool) -> tuple[PieceSummary, list[Table]]:
         """What the files hold and, with `whole`, their pieces."""
         while True:
             try:
                 if whole:
                     pieces = [x for each in self._first_pass(list, whole=True) for x in each]
-                    survey = Survey.of(pieces)
+                    survey = PieceSummary.of(pieces)
                 else:
-                    pieces, (survey, *others) = [], self._first_pass(Survey.of, whole=False)
+                    pieces, (survey, *others) = [], self._first_pass(PieceSummary.of, whole=False)
                     for other in others:
                         survey.absorb(other)
             except Identifiers as mixed:
@@ -112,7 +112,7 @@ class Files:
                 start += reader.file.size
 
 
-def pieces_in_memory(x: Any, options: Options) -> Iterator[Table]:
+def pieces_in_memory(x: Any, options: ReadOptions) -> Iterator[Table]:
     options.allow(f"a {type(x).__name__}")
     if isinstance(x, Table):
         yield memory.from_table(x, options)
@@ -170,7 +170,7 @@ def table(
     ({'fruit': ('fig', 'pear')}, [[1.0, 1.5], [0.0, nan]])
     """
     model = Like.of(like)
-    options = Options(
+    options = ReadOptions(
         feature_names, feature_types, missing, label, columns, drop, model, file_options
     )
     if is_files(x):

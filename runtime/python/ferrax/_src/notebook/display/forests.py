@@ -9,7 +9,7 @@ import numpy as np
 from ferrax._src.base import html
 from ferrax._src.base.html import Report, escape, plural
 from ferrax._src.io.forests.forest import Forest
-from ferrax._src.io.forests.schema import Schema
+from ferrax._src.io.forests.schema import ForestSchema
 from ferrax._src.notebook.display.tables import printable
 
 _FEATURES_SHOWN = 12
@@ -17,7 +17,7 @@ _NODES_OF_FIRST_TREE = 31
 _ITEMS_SHOWN = 5
 
 
-def _name(schema: Schema, feature: int) -> str:
+def _name(schema: ForestSchema, feature: int) -> str:
     return printable(schema.names[feature], 40) if schema.names else f"x[{feature}]"
 
 
@@ -86,7 +86,7 @@ def _figure(x: float) -> str:
     return f"{x:,.0f}" if 1e3 <= abs(x) < 1e9 else f"{x:.4g}"
 
 
-def _conditions(schema: Schema, feature: int, test: Any, missing_left: bool) -> list[str]:
+def _conditions(schema: ForestSchema, feature: int, test: Any, missing_left: bool) -> list[str]:
     """What sends a row left, and what sends it right."""
     name = _name(schema, feature)
     if isinstance(test, list):
@@ -100,7 +100,9 @@ def _conditions(schema: Schema, feature: int, test: Any, missing_left: bool) -> 
     return sides
 
 
-def _lines(schema: Schema, nodes: list[Any]) -> Iterator[tuple[str, str, list[float] | None, str]]:
+def _lines(
+    schema: ForestSchema, nodes: list[Any]
+) -> Iterator[tuple[str, str, list[float] | None, str]]:
     """For each node: its branch, the condition that leads to it, its values, and a remark."""
     pending = [(0, "", "", "all rows")]
     while pending:

@@ -20,7 +20,7 @@ _TYPE_NAMES = {"i": "bool", "q": "quantity", "c": "category"}
 _HEADINGS = ("column", "type", "missing", "min", "mean", "max", "distribution")
 
 
-class _Column(NamedTuple):
+class _ShownColumn(NamedTuple):
     """A column of the features, or the label beside them."""
 
     table: Table
@@ -78,7 +78,7 @@ def _commonest(labels: tuple[Any, ...], counts: list[int], rows: int) -> str:
     return html.plural(len(labels), "label") + ": " * bool(shares) + ", ".join(shares)
 
 
-def _summary(column: _Column) -> list[str]:
+def _summary(column: _ShownColumn) -> list[str]:
     """The markup under each of `_HEADINGS`."""
     rows, labels = len(column.table), column.table._labels.get(column.position)
     stored = column.table._store.column(column.position)
@@ -102,15 +102,15 @@ def _summary(column: _Column) -> list[str]:
     ]
 
 
-def _columns(table: Table, most: int) -> tuple[list[_Column], int]:
+def _columns(table: Table, most: int) -> tuple[list[_ShownColumn], int]:
     """The first columns and the label, and how many others there are."""
     count = min(most, table.shape[1])
     # One pass over a sparse table finds all of them.
     head = table._columns(np.arange(count))
-    columns = [_Column(head, at, printable(table._schema.key(at), 32)) for at in range(count)]
+    columns = [_ShownColumn(head, at, printable(table._schema.key(at), 32)) for at in range(count)]
     if (beside := table._beside) is not None:
         columns += [
-            _Column(beside, at, f".{beside._schema.key(at)}") for at in range(beside.shape[1])
+            _ShownColumn(beside, at, f".{beside._schema.key(at)}") for at in range(beside.shape[1])
         ]
     return columns, table.shape[1] - count
 

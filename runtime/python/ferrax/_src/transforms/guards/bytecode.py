@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from ferrax._src.transforms.guards.values import Constant
+from ferrax._src.transforms.guards.values import Known
 
 Instruction = tuple[str, Any]
 Steps = frozenset[tuple[int, int]]
@@ -175,11 +175,11 @@ def _translate(
         return [moves[kinds[0]][argument >> 4], moves[kinds[1]][argument & 15]]
     match name:
         case "LOAD_CONST":
-            return [("constant", Constant(code.co_consts[argument]))]
+            return [("constant", Known(code.co_consts[argument]))]
         case "LOAD_FROM_DICT_OR_DEREF":
             return [_FLUSH, moves["LOAD"][argument]]
         case "LOAD_SMALL_INT":
-            return [("constant", Constant(argument))]
+            return [("constant", Known(argument))]
         case "RETURN_CONST":
             return [_UNKNOWN, ("return", None)]
         case "LOAD_GLOBAL":
@@ -202,7 +202,7 @@ def _translate(
         case "BINARY_OP":
             return [("item" if argument == _SUBSCRIPT else "operate", None)]
         case "KW_NAMES":
-            return [("constant", Constant(code.co_consts[argument])), ("keywords", None)]
+            return [("constant", Known(code.co_consts[argument])), ("keywords", None)]
         case "CALL":
             return [("call", argument)]
         case "CALL_KW":

@@ -20,7 +20,7 @@ from ferrax._src.transforms.guards.places import MISSING, Ledger, Place, is_cons
 from ferrax._src.transforms.guards.values import (
     Closure,
     Computed,
-    Constant,
+    Known,
     Scope,
     Super,
     Updated,
@@ -28,7 +28,7 @@ from ferrax._src.transforms.guards.values import (
 )
 
 # Beside a callable on the stack, where a method has `self`.
-_NULL = Constant(None)
+_NULL = Known(None)
 
 
 class Calls(Protocol):
@@ -44,7 +44,7 @@ class Calls(Protocol):
 
 def known(ledger: Ledger, value: Value) -> Any:
     """The constant that `value` is, on which the trace then depends, or else missing."""
-    if isinstance(value, Constant):
+    if isinstance(value, Known):
         return value.value
     if isinstance(value, Place) and is_constant(value.value):
         ledger.touch(value)
@@ -162,14 +162,14 @@ class Interpreter:
     def do_null(self, _: None) -> None:
         self._stack.append(_NULL)
 
-    def do_constant(self, constant: Constant) -> None:
+    def do_constant(self, constant: Known) -> None:
         self._stack.append(constant)
 
     def _build(self, count: int, make: Callable[[list[Any]], Any]) -> None:
         parts = self._take_many(count)
         self._use(*parts)
         values = [known(self._ledger, part) for part in parts]
-        self._stack.append(None if any(x is MISSING for x in values) else Constant(make(values)))
+        self._stack.append(None if any(x is MISSING for x in values) else Known(make(values)))
 
     def do_tuple(self, count: int) -> None:
         self._build(count, tuple)
@@ -296,7 +296,7 @@ class Interpreter:
 
     def do_identical(self, _: None) -> None:
         pair = self._take_many(2)
-        has_constant = any(isinstance(value, Constant) for value in pair)
+        has_constant = any(isinstance(value, Known) for value in pair)
         for value in pair:
             if isinstance(value, Place):
                 (self._ledger.touch if has_constant else self._ledger.pin)(value)

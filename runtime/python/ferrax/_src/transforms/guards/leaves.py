@@ -10,7 +10,7 @@ from ferrax._src.transforms.guards import origins
 from ferrax._src.transforms.guards.contents import Contents
 from ferrax._src.transforms.guards.interpreter import cell_of, globals_of
 from ferrax._src.transforms.guards.places import MISSING, Ledger
-from ferrax._src.transforms.guards.values import Constant, Scope
+from ferrax._src.transforms.guards.values import Known, Scope
 
 _LOAD_GLOBAL = dis.opmap["LOAD_GLOBAL"]
 _REACH_FURTHER = frozenset(
@@ -24,7 +24,7 @@ _REFLECTIVE = frozenset(
 
 def guard_leaf(ledger: Ledger, contents: Contents, scope: Scope) -> bool:
     """Guard a call of such a function, or return False if it is none."""
-    if scope.outer or any(x and type(x) is not Constant for x in scope.variables.values()):
+    if scope.outer or any(x and type(x) is not Known for x in scope.variables.values()):
         return False
     codes, names, loaded = [scope.code], set[str](), dict[str, None]()
     for code in codes:

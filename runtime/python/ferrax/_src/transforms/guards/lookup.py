@@ -19,7 +19,7 @@ from ferrax._src.transforms.guards.contents import (
 )
 from ferrax._src.transforms.guards.origins import FERRAX, USER
 from ferrax._src.transforms.guards.places import MISSING, Ledger, Place, is_constant, is_key
-from ferrax._src.transforms.guards.values import Bound, Computed, Constant, Super, Value
+from ferrax._src.transforms.guards.values import Bound, Computed, Known, Super, Value
 
 _METADATA = {"dtype", "ndim", "shape", "size"}
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -106,7 +106,7 @@ class Lookup:
             found.is_sealed = callable(lazy) and origins.is_from_ferrax(lazy)
             return found
         if origin is USER and "__getattr__" in namespace.value:
-            return Computed(Bound(namespace.item("__getattr__", label), (Constant(name),)))
+            return Computed(Bound(namespace.item("__getattr__", label), (Known(name),)))
         return None
 
     def _of_instance(self, owner: Place, name: str) -> Value:
@@ -127,7 +127,7 @@ class Lookup:
         if member := class_member(self._ledger, kind.__mro__, name):
             return self._bind(member, Place.of_class(kind), owner)
         if fallback := class_member(self._ledger, kind.__mro__, "__getattr__"):
-            return Computed(Bound(fallback, (owner, Constant(name))))
+            return Computed(Bound(fallback, (owner, Known(name))))
         # An extension's type can have attributes that it declares nowhere.
         return None if origins.of_class(kind) is USER else self._whole(owner)
 

@@ -30,7 +30,7 @@ from ferrax._src.transforms.guards.places import MISSING, Ledger, Place, is_key
 from ferrax._src.transforms.guards.values import (
     Bound,
     Closure,
-    Constant,
+    Known,
     Scope,
     Super,
     Transformed,
@@ -108,7 +108,7 @@ class Survey:
     def use(self, *values: Value) -> None:
         """Anything may be done with these."""
         for value in values:
-            if value is None or type(value) is Constant:
+            if value is None or type(value) is Known:
                 continue
             if type(value) is Updated:
                 value = value.place

@@ -12,7 +12,7 @@ from ferrax._src.transforms.guards.places import Place
 
 
 @dataclass(eq=False, slots=True)
-class Constant:
+class Known:
     """Written in the code, or a static argument that the cache's key covers."""
 
     value: Any
@@ -76,6 +76,4 @@ class Updated:
     place: Place
 
 
-Value: TypeAlias = (
-    Place | Constant | Closure | Bound | Transformed | Super | Computed | Updated | None
-)
+Value: TypeAlias = Place | Known | Closure | Bound | Transformed | Super | Computed | Updated | None

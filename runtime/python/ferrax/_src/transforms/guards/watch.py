@@ -15,7 +15,7 @@ from ferrax._src.transforms.guards.changes import Note
 from ferrax._src.transforms.guards.coverage import Coverage
 from ferrax._src.transforms.guards.places import MISSING, Guard, Place, is_constant
 from ferrax._src.transforms.guards.survey import Survey
-from ferrax._src.transforms.guards.values import Constant, Value
+from ferrax._src.transforms.guards.values import Known, Value
 from ferrax._src.transforms.signature import Difference, Parts
 
 # Less than a thread needs to wake up and take the interpreter's lock.
@@ -63,7 +63,7 @@ def _survey(function: Any, call: Call | None, coverage: Coverage | None) -> Surv
             # A library's class is trusted to compare all that matters.
             is_users = origins.is_wholly_users(type(x))
             place = survey.ledger.argument(position, x) if is_users else Place(x)
-            given[key] = Constant(x) if is_constant(x) else place
+            given[key] = Known(x) if is_constant(x) else place
         args = [given.pop(position) for position in range(sum(type(k) is int for k in given))]
         survey.use(survey.call(root, args, {str(k): x for k, x in given.items()}, None))
         survey.use(*(Place(x, "a pytree's static data") for x in call.nodes))
