@@ -32,7 +32,7 @@ def _along_last(x: Array, inverse: bool, norm: str | None) -> Array:
 
 @fused("name", "type", "s", "axes", "norm")
 def _transform(
-    name: str, x: ArrayLike, type: int, s: Sizes, axes: fft.Sizes, norm: str | None
+    name: str, x: ArrayLike, type: int, s: Sizes, axes: Sizes, norm: str | None
 ) -> Array:
     refuse(name, type=None if type == 2 else type)
     choose(name, "norm", norm, (None, "backward", "ortho", "forward"))
