@@ -189,7 +189,8 @@ def test_minimize_finds_what_jax_finds():
         return found.x, found.fun, found.success, found.status
 
     with x64():
-        agree(run, np.zeros(4), tolerance=1e-9)
+        # The least value is 0, which each finds to its own rounding.
+        agree(run, np.zeros(4), tolerance=1e-9, scale=1e-6)
 
 
 def test_minimize_under_vmap_in_single_precision():
