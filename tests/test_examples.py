@@ -1,4 +1,4 @@
-"""The examples in docstrings and in the manual are run."""
+"""The examples in docstrings and in the manual are run, and so are those of released manuals."""
 
 import ast
 import doctest
@@ -48,3 +48,11 @@ def test_manual(page):
     run(
         "\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text(), re.S)), page.name, dict(SCOPE)
     )
+
+
+@pytest.mark.parametrize(
+    "examples", sorted(ROOT.glob("tests/released/*/manual.txt")), ids=lambda path: path.parent.name
+)
+def test_a_releases_manual(examples):
+    for name, text in re.findall(r"^# (\S+)\n(.*?)(?=^# |\Z)", examples.read_text(), re.S | re.M):
+        run(text, name, dict(SCOPE))
