@@ -60,6 +60,8 @@ def instances():
     program = fx.trace_program(jnp.sin, fx.Spec((None, 3)))
     with pytest.raises(TypeError) as bad_feed:
         program(x)
+    # Without its traceback, whose paths tblib puts in a pickle once Dask has installed it.
+    feed_error = bad_feed.type(*bad_feed.value.args)
     return [
         *results(),
         *(x, fx.random.key(1), fx.random.key(1).dtype, x.device, x.sharding, x.addressable_shards),
@@ -86,7 +88,7 @@ def instances():
         ),
         policies.offload_dot_with_no_batch_dims("device", offload_dst="pinned_host"),
         *(fx.profiler.Profile(), fx.profiler.Event("run", "sin", 0.0, 1.0, 0)),
-        *(fx.errors.TracerBoolConversionError("a"), bad_feed.value),
+        *(fx.errors.TracerBoolConversionError("a"), feed_error),
         *(fx.config.global_state(), fx.stats(), fx.jit(jnp.sin).explain()),
     ]
 
@@ -138,6 +140,13 @@ def test_new_pickles_name_nothing_that_may_move(module):
         assert described(pickle.loads(data)) == described(x)
 
 
+def test_cloudpickle_finds_methods_through_their_classes():
+    data = cloudpickle.dumps((jnp.arange(2).reshape, fx.data.batches(MATRIX, 1).__len__))
+    assert b"_src" not in data
+    reshape, length = pickle.loads(data)
+    assert (reshape(1, 2).tolist(), length()) == ([[0, 1]], 2)
+
+
 def test_new_weights_name_nothing_that_may_move(tmp_path):
     fx.save_weights(path := tmp_path / "results.safetensors", results())
     assert b"_src" not in path.read_bytes()
@@ -149,9 +158,11 @@ def test_new_weights_name_nothing_that_may_move(tmp_path):
     [
         ["import ferrax.numpy as jnp; x = jnp.ones(1)", "x, x.device", "x.sharding", "jnp.sort"],
         ["import ferrax as fx", "fx.jit(abs)", "fx.make_mesh((1,), 'x')", "fx.nn.tanh"],
+        ["from ferrax.data import batches; import numpy as np", "batches(np.eye(2), 1)"],
+        ["import ferrax as fx", "fx.checkpoint_policies.save_only_these_names('a')", "fx.stats()"],
         ["from ferrax import nn, tree_util", "nn.tanh, nn.relu", "tree_util.tree_leaves"],
     ],
-    ids=["numpy", "ferrax", "nn"],
+    ids=["numpy", "ferrax", "data", "no arrays", "nn"],
 )
 def test_names_do_not_depend_on_what_else_is_loaded(steps):
     lines = [f"assert b'_src' not in cloudpickle.dumps(({step}))" for step in steps[1:]]

@@ -1,7 +1,7 @@
 """Runs once, before the first array: it completes `Array`, and joins a running IPython."""
 
 # Pickles and tracebacks name these modules, from the first array on.
-from ferrax import _export, _pickling, errors  # noqa: F401
+from ferrax import _export, errors  # noqa: F401
 from ferrax._src.notebook import ipython
 from ferrax._src.numpy import array_methods
 

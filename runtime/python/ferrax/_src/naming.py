@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+from types import FunctionType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +16,16 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     T = TypeVar("T")
+
+
+def _move(member: Any, module: str) -> None:
+    # cloudpickle stores a bound method as the function, which it finds through its class.
+    if isinstance(member, type):
+        prefix = f"{member.__qualname__}."
+        for method in vars(member).values():
+            if type(method) is FunctionType and method.__qualname__.startswith(prefix):
+                method.__module__ = module
+    member.__module__ = module
 
 
 def adopt(module: str, members: Mapping[str, Any]) -> None:
@@ -27,7 +38,8 @@ def adopt(module: str, members: Mapping[str, Any]) -> None:
             continue
         # Of several public names, the one that it was defined with wins.
         if home.startswith("ferrax._src") or member.__name__ == name != member.__qualname__:
-            member.__module__, member.__qualname__ = module, name
+            member.__qualname__ = name
+            _move(member, module)
         elif home not in sys.modules:
             # cloudpickle copies a function or a class whose module is not loaded.
             importlib.import_module(home)
@@ -41,5 +53,6 @@ def publish(module: str) -> None:
 
 def stored(member: T) -> T:
     """For what pickles hold though it has no public name. `ferrax._pickling` must list it."""
-    member.__module__ = "ferrax._pickling"
+    # cloudpickle copies a function or a class whose module is not loaded.
+    _move(member, importlib.import_module("ferrax._pickling").__name__)
     return member

@@ -221,4 +221,7 @@ def install() -> None:
     for name, member in vars(_Members).items():
         if callable(member) or isinstance(member, property | _Later):
             setattr(Array, name, member)
+            # Python's own errors show this name, as for a misspelled keyword.
+            if getattr(member, "__qualname__", "").startswith("_Members."):
+                member.__module__, member.__qualname__ = "ferrax", f"Array.{name}"
     ShapedArray.sharding = property(export.sharding_of_type)  # type: ignore[assignment]

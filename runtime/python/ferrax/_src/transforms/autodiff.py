@@ -231,7 +231,7 @@ register_pytree_node(VJP, lambda x: (x.args, x.func), lambda func, args: VJP(fun
 register_pytree_node(GradRef, lambda _: ((), None), lambda *_: GradRef())
 
 
-def _linearize(
+def _linearize_flat(
     transformation: str, fun: Function, arrays: list[Array], tree: PyTreeDef, has_aux: bool
 ) -> tuple[Any, _Linear, list[Array], tuple[Any, ...]]:
     function = _Differentiated(transformation, fun, tree, has_aux)
@@ -241,11 +241,17 @@ def _linearize(
     return function.out_tree.unflatten(outputs), linear, program.captured, aux
 
 
+def _linearize(
+    transformation: str, fun: Function, primals: Sequence[Any], has_aux: bool
+) -> tuple[Any, _Linear, list[Array], tuple[Any, ...]]:
+    arrays, tree = flatten_arrays(tuple(primals), "arguments")
+    return _linearize_flat(transformation, fun, arrays, tree, has_aux)
+
+
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function that gives its derivative along any tangents without
     evaluating `fun` again. With `has_aux`, `aux` is returned last."""
-    arrays, tree = flatten_arrays(primals, "arguments")
-    result, linear, residuals, aux = _linearize("linearize", fun, arrays, tree, has_aux)
+    result, linear, residuals, aux = _linearize("linearize", fun, primals, has_aux)
     return result, Partial(linear.push, residuals), *aux
 
 
@@ -260,10 +266,10 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """
     arrays, tree = flatten_arrays(primals, "arguments", refs=True)
     if not has_ref(arrays):
-        result, linear, residuals, aux = _linearize("vjp", fun, arrays, tree, has_aux)
+        result, linear, residuals, aux = _linearize_flat("vjp", fun, arrays, tree, has_aux)
         return result, VJP(_Transposed(linear, {}), residuals), *aux
     function = OfContents(fun, primals, has_aux)
-    (result, new), linear, residuals, aux = _linearize(
+    (result, new), linear, residuals, aux = _linearize_flat(
         "vjp", function, read_refs(arrays), tree, has_aux
     )
     write_refs(function.refs, new)
@@ -359,8 +365,7 @@ def value_and_grad(
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         function, inputs = choose_arguments("grad", fun, argnums, args, kwargs)
         check_reverse_inputs("grad", inputs, holomorphic, allow_int)
-        arrays, tree = flatten_arrays(inputs, "arguments")
-        value, linear, residuals, aux = _linearize("grad", function, arrays, tree, has_aux)
+        value, linear, residuals, aux = _linearize("grad", function, inputs, has_aux)
         if not isinstance(value, Array) or value.ndim:
             found = (
                 f"shape {value.shape}"

@@ -73,7 +73,8 @@ def checkpoint(
         traced = closing_over_refs((*(args[i] for i in free), kwargs))
         arrays, tree = flatten_arrays(traced, "arguments")
         staged = stage_function("checkpoint", call, tree, types_of(arrays))
-        return staged.out_tree.unflatten(staged(arrays, (keeps, prevents)))
+        outputs = staged(arrays, checkpoint=True, policy=keeps, prevent_cse=prevents)
+        return staged.out_tree.unflatten(outputs)
 
     return recomputed
 

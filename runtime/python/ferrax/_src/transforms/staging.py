@@ -127,9 +127,13 @@ class Staged(NamedTuple):
         return self.program.is_concrete
 
     def __call__(
-        self, arrays: Sequence[Any], checkpoint: tuple[Any, bool] | None = None
+        self,
+        arrays: Sequence[Any],
+        checkpoint: bool = False,
+        policy: Any = None,
+        prevent_cse: bool = True,
     ) -> list[Array]:
-        return self.program.call(arrays, checkpoint)
+        return self.program.call(arrays, (policy, prevent_cse) if checkpoint else None)
 
 
 def stage(subject: Subject, flat: Flat, types: Sequence[ShapedArray]) -> Staged:

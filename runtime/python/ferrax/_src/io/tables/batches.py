@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ferrax._src.io.tables.progress import Progress
 from ferrax._src.io.tables.schema import FeatureType, Key, Labels, Schema
 from ferrax._src.io.tables.sources import Files, is_files, is_parts, pieces_in_memory, table
 from ferrax._src.io.tables.table import Table
+from ferrax._src.naming import stored
 
 # An array may be a memory map, of which only this much is converted at a time.
 _PIECE_CELLS = 1 << 20
@@ -33,6 +34,16 @@ class Batches:
         self, pieces: Callable[[], Iterator[Table]], survey: PieceSummary, size: int
     ) -> None:
         self._pieces, self._survey, self._size = pieces, survey, size
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # The first release's surveys have no time zones, and its readers gave other types.
+        if not hasattr(self._survey, "_zones"):
+            del self._survey
+
+    @cached_property
+    def _survey(self) -> PieceSummary:
+        return PieceSummary.of(self._pieces())
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -92,6 +103,7 @@ class Batches:
         return f"Batches: {len(self):,} of up to {self._size:,} · {rows} · {columns}"
 
 
+@stored
 def _from_parts(parts: Iterable[Any], options: ReadOptions) -> Iterator[Table]:
     for part in parts:
         if is_files(part):
@@ -100,6 +112,7 @@ def _from_parts(parts: Iterable[Any], options: ReadOptions) -> Iterator[Table]:
             yield from pieces_in_memory(part, options)
 
 
+@stored
 def _from_data_iter(source: Any, options: ReadOptions) -> Iterator[Table]:
     """From an object with the `next(callback)` and `reset()` of XGBoost's `DataIter`."""
     given: list[Table] = []
@@ -124,17 +137,23 @@ def _from_data_iter(source: Any, options: ReadOptions) -> Iterator[Table]:
         given.clear()
 
 
+@stored
 def _from_array(array: Any, options: ReadOptions) -> Iterator[Table]:
     step = max(1, _PIECE_CELLS // max(1, math.prod(array.shape[1:])))
     starts = range(0, max(1, len(array)), step)
     return _from_parts((array[start : start + step] for start in starts), options)
 
 
+@stored
+def _from_function(source: Callable[[], Iterable[Any]], options: ReadOptions) -> Iterator[Table]:
+    return _from_parts(source(), options)
+
+
 def _restartable(source: Any, options: ReadOptions) -> Callable[[], Iterator[Table]]:
     if hasattr(source, "next") and hasattr(source, "reset"):
         return partial(_from_data_iter, source, options)
     if callable(source):
-        return lambda: _from_parts(source(), options)
+        return partial(_from_function, source, options)
     if hasattr(source, "__next__") or hasattr(source, "read_next_batch"):
         raise TypeError(
             f"batches reads its source more than once, which a {type(source).__name__} does not "
@@ -193,14 +212,18 @@ def batches(
     return _following(pieces, survey, model, size)
 
 
+@stored
+def _in_coding(
+    like: Like, pieces: Callable[[], Iterator[Table]], survey: PieceSummary
+) -> Iterator[Table]:
+    return (like.follow(survey.conform(piece)) for piece in pieces())
+
+
 def _following(
     pieces: Callable[[], Iterator[Table]], survey: PieceSummary, like: Like | None, size: int
 ) -> Batches:
     if like is None:
         return Batches(pieces, survey, size)
-
-    def followed() -> Iterator[Table]:
-        return (like.follow(survey.conform(piece)) for piece in pieces())
-
+    followed = partial(_in_coding, like, pieces, survey)
     # Another pass finds any unseen label now, and not in the middle of a loop.
     return Batches(followed, PieceSummary.of(followed()), size)

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from ferrax import _core
 from ferrax._src.io.tables.options import ReadOptions
+from ferrax._src.naming import stored
 
 FORMATS = ("csv", "tsv", "libsvm", "parquet", "arrow", "xlsx")
 _BLOCK = 4 << 20
@@ -74,6 +75,7 @@ def format_by_name(name: str) -> str | None:
     return _SUFFIXES.get(_suffixes(name)[0])
 
 
+@stored
 class File:
     """A path, or the contents of an open file, that can be read again and again."""
 

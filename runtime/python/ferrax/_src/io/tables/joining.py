@@ -26,6 +26,7 @@ from ferrax._src.io.tables.schema import (
 )
 from ferrax._src.io.tables.storage import Columns, Sparse, as_columns, stack
 from ferrax._src.io.tables.table import Table
+from ferrax._src.naming import stored
 
 
 class Identifiers(ValueError):
@@ -58,6 +59,7 @@ def _times(schema: Schema) -> set[int]:
     return {position for position, kind in schema.other_types.items() if kind == "time"}
 
 
+@stored
 class PieceSummary:
     """What is known of some pieces. It starts with one, and absorbs the surveys of others."""
 

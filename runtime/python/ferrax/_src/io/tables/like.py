@@ -7,6 +7,7 @@ import numpy as np
 
 from ferrax._src.io.tables.schema import FeatureType, Key, Schema, listed
 from ferrax._src.io.tables.table import Table
+from ferrax._src.naming import stored
 
 
 class HasSchemas(Protocol):
@@ -16,6 +17,7 @@ class HasSchemas(Protocol):
     def _schemas(self) -> tuple[Schema, Schema | None]: ...
 
 
+@stored
 @dataclass(frozen=True)
 class Like:
     features: Schema

@@ -31,6 +31,7 @@ from ferrax._src.io.tables.storage import (
     with_gaps,
 )
 from ferrax._src.io.tables.table import Table
+from ferrax._src.naming import stored
 
 SHEET_OPTIONS = (
     *("header", "skip_lines", "blank_rows", "totals", "width"),
@@ -68,6 +69,7 @@ class Choice:
         return self.has_label and at == self.width - 1
 
 
+@stored
 @dataclass(frozen=True)
 class ReadOptions:
     feature_names: Sequence[str] | None = None

@@ -16,6 +16,7 @@ from ferrax._src.io.tables.progress import Step
 from ferrax._src.io.tables.schema import Schema, in_order
 from ferrax._src.io.tables.storage import Columns, Sparse
 from ferrax._src.io.tables.table import Table
+from ferrax._src.naming import stored
 
 # The header is looked for in this many lines, or else characters.
 _SAMPLE_LINES, _SAMPLE_SIZE = 20, 64 << 20
@@ -58,7 +59,10 @@ def reader_for(file: File, options: ReadOptions, partition: Partition) -> Reader
         return _Libsvm(file, options)
 
 
+@stored
 class _Arrow(Reader):
+    _partition: Partition = {}  # noqa: RUF012 (pickles of the first release have none)
+
     def __init__(self, file: File, options: ReadOptions, found: str, partition: Partition) -> None:
         super().__init__(file, options)
         options.allow("Parquet and Arrow files", "format")
@@ -70,6 +74,7 @@ class _Arrow(Reader):
             yield piece, reader.progress
 
 
+@stored
 class _Libsvm(Reader):
     def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ferrax._src.io.tables.storage import Host
+from ferrax._src.naming import stored
 
 FeatureType: TypeAlias = Literal["int", "float", "i", "q", "c", "time"]
 Labels: TypeAlias = tuple[Any, ...]
@@ -45,6 +46,7 @@ def distinct(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(result)
 
 
+@stored
 @dataclass(frozen=True)
 class Schema:
     """Nothing here grows with the width unless it must, since sparse tables can be very wide."""

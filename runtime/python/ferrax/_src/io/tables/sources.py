@@ -19,6 +19,7 @@ from ferrax._src.io.tables.progress import Progress
 from ferrax._src.io.tables.readers import Misread, reader_for
 from ferrax._src.io.tables.schema import Key
 from ferrax._src.io.tables.table import Table
+from ferrax._src.naming import stored
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ def is_parts(x: Any) -> bool:
     return isinstance(x, list | tuple) and bool(x) and len(getattr(x[0], "shape", ())) == 2
 
 
+@stored
 class Files:
     """One file or several, read in turn under one progress bar."""
 
