@@ -117,13 +117,12 @@ def deep_program(name, depth=40):
     assert program(x[None]) == 6
     with tempfile.TemporaryDirectory() as folder:
         feeds, fetches = program.feed_vars, program.fetch_vars
-        if name in ("jit", "checkpoint"):
-            fx.save_inference_model(f"{folder}/m", feeds, fetches, program=program)
-        else:
-            with pytest.raises(ValueError, match="nest over 16"):
-                fx.save_inference_model(f"{folder}/m", feeds, fetches, program=program)
-            with pytest.raises(ValueError, match="nest over 16"):
-                pickle.dumps(program)
+        fx.save_inference_model(f"{folder}/m", feeds, fetches, program=program)
+        assert fx.load_inference_model(f"{folder}/m")[0](x[None]) == 6
+    if name != "jit":
+        deeper = fx.trace_program(chain(BODIES[name], 70), fx.Spec(()))
+        with pytest.raises(ValueError, match="nest over 64"):
+            pickle.dumps(deeper)
 
 
 def too_deep_a_program():
