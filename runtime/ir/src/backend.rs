@@ -11,6 +11,9 @@ pub trait Backend: Send + Sync {
     /// Compiles a Program that has been through [`normalize`](crate::normalize) and has only
     /// fixed sizes, for inputs that lie as `layouts` says. No input or result is `Float0` unless
     /// it is just passed through or broadcast.
+    ///
+    /// The Program's types are trusted, and wrong ones give code that reads out of bounds. What was
+    /// traced or loaded is right. One whose fields were written by hand must pass [`Program::verify`].
     fn compile(&self, program: &Program, layouts: &[Layout]) -> Result<Arc<dyn Executable>>;
 
     /// New memory, from the device's pool if that pays.
