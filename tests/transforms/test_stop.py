@@ -361,6 +361,18 @@ def test_a_long_call_ends_with_the_state_from_before(name):
         assert count_of(x) == 0
 
 
+def test_the_full_vectors_of_a_tall_matrix_are_too_long_to_commit_to():
+    def step(x, full):
+        x = x.at[0].add(1)
+        return x, jnp.linalg.svd(x[:2000, None] + 1, full_matrices=full)[0]
+
+    for full in (False, True):
+        x = jnp.zeros(5000)
+        address = x.unsafe_buffer_pointer()
+        result, _ = donating(lambda x, full=full: step(x, full))(x)
+        assert (result.unsafe_buffer_pointer() != address) == full
+
+
 def test_a_failure_after_an_update_leaves_the_state_from_before():
     def raises(x):
         x = x.at[0].add(1)

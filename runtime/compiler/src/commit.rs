@@ -9,7 +9,7 @@
 //! scatter, while, add         the scatter copies, and the add may commit
 //! ```
 
-use ferrax_ir::Target;
+use ferrax_ir::{Target, Type};
 
 use crate::plan::{Callee, Home, PlacedArray, PlanBlock, PlanStep, SlotId};
 
@@ -20,7 +20,7 @@ const CYCLES_PER_BYTE: u64 = 4;
 /// The most scratch memory that a sort takes for each element of a line, over all threads.
 const SORT_SCRATCH: usize = 64;
 /// Generous bounds for a named operation: the cycles for each element and row of a matrix, as
-/// finding eigenvectors takes, and the scratch memory for each byte of an operand.
+/// finding eigenvectors takes, and the scratch memory for each byte of the operands or a result.
 const ROUTINE_CYCLES: u64 = 16;
 const ROUTINE_SCRATCH: usize = 16;
 
@@ -60,10 +60,13 @@ impl PlanStep {
             Self::Call { call: Callee::Cond { branches }, .. } => {
                 branches.iter().map(all).max().unwrap_or(0)
             }
-            Self::Call { call: Callee::Named { .. }, operands, .. } => {
+            Self::Call { call: Callee::Named { results, .. }, operands, .. } => {
+                // The full singular vectors of a tall matrix are far larger than it is.
+                let largest = results.iter().map(Type::elements).max().unwrap_or(0);
                 let cycles = operands.iter().map(|place| {
                     let rows = place.sizes.iter().rev().chain(&[1]).take(2).min().map_or(1, |x| *x);
-                    (place.ty.elements() as u64).saturating_mul(ROUTINE_CYCLES * (rows as u64 + 64))
+                    let elements = place.ty.elements().max(largest) as u64;
+                    elements.saturating_mul(ROUTINE_CYCLES * (rows as u64 + 64))
                 });
                 cycles.fold(0, u64::saturating_add)
             }
@@ -188,6 +191,8 @@ impl Tally {
                 let allocate = |&slot: &SlotId| self.allocate(block.slots[slot].bytes());
                 let returned = brought.iter().map(allocate).collect();
                 let bytes: usize = operands.iter().map(|place| place.ty.bytes()).sum();
+                let largest = results.iter().map(|&slot| block.slots[slot].bytes()).max();
+                let bytes = bytes.max(largest.unwrap_or(0));
                 let scratch = self.allocate(ROUTINE_SCRATCH.saturating_mul(bytes));
                 self.release(scratch);
                 return returned;
