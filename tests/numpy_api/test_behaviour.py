@@ -9,7 +9,7 @@ import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import assert_same, uniform
+from oracle import agree, assert_same, uniform
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32", "bfloat16", "complex64"])
@@ -115,6 +115,27 @@ def test_einsum_applies_a_chain_to_a_vector_from_the_right(count):
     terms = [labels[n : n + 2] for n in range(count)] + [labels[count]]
     _, info = jnp.einsum_path(",".join(terms), *[jnp.eye(50)] * count, jnp.ones(50))
     assert (info.opt_cost, info.largest_intermediate) == (count * 50 * 50, 50)
+
+
+@pytest.mark.parametrize(
+    "subscripts", ["ij,jk->ik", "ij,jk->ki", "abi,baj->baij", "ai,aj->ija", "ii,ij->", "i,i"]
+)
+def test_einsum_multiplies_with_the_function_that_it_is_given(subscripts):
+    def both(lib, x, y, gain):
+        def product(gain):
+            def lopsided(a, b, numbers, precision, preferred_element_type):
+                return lib.lax.dot_general(
+                    a**2, gain * b, numbers, precision, preferred_element_type
+                )
+
+            return lib.numpy.einsum(subscripts, x, y, _dot_general=lopsided)
+
+        plain = lib.numpy.einsum(subscripts, x, y, _dot_general=lib.lax.dot_general)
+        return plain, lib.jvp(product, (gain,), (gain,))
+
+    terms = subscripts.partition("->")[0].split(",")
+    x, y = (uniform(*[3] * len(term), seed=seed) for seed, term in enumerate(terms))
+    agree(both, x, y, np.array(1.5, "f4"))
 
 
 def test_results_that_numpy_defines_and_jax_lacks():

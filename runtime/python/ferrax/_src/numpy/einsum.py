@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ferrax._core import Array, promote
@@ -21,6 +21,7 @@ __all__ = ["einsum", "einsum_path"]
 
 # A label is a character or a number. The axes of an ellipsis are ("...", place from the right).
 _Term = tuple[Hashable, ...]
+_DotGeneral = Callable[..., Array] | None
 _STRATEGIES = (True, False, "auto", "auto-hq", "optimal", "dp", "greedy", "eager", "opportunistic")
 # Stands for a named size when costs are compared.
 _TYPICAL_SIZE = 64
@@ -132,29 +133,49 @@ def _summed(term: _Labelled, needed: set[Hashable], wide: DType) -> _Labelled:
 
 
 def _product(
-    a: _Labelled, b: _Labelled, needed: set[Hashable], output: _Term, precision: Any, wide: DType
+    a: _Labelled,
+    b: _Labelled,
+    needed: set[Hashable],
+    output: _Term,
+    precision: Any,
+    wide: DType,
+    dot_general: _DotGeneral,
 ) -> _Labelled:
     a, b = _summed(a, needed | set(b.labels), wide), _summed(b, needed | set(a.labels), wide)
-    if output and output[-1] in a.labels and output[-1] not in b.labels:
-        a, b = b, a  # The last axis of the output is then last already.
     batch = [label for label in a.labels if label in b.labels and label in needed]
+    if dot_general is not None:
+        # It may treat its two sides differently, so it gets them in JAX's order.
+        batch.sort(key=(*output, *batch).index)
+        own = [label for label in a.labels + b.labels if label in needed and label not in batch]
+        if (*batch, *own) != output:
+            a, b = b, a
+    elif output and output[-1] in a.labels and output[-1] not in b.labels:
+        a, b = b, a  # The last axis of the output is then last already.
+        batch.sort(key=a.labels.index)
     summed = [label for label in a.labels if label not in needed]
 
-    def axes(labels: list[Hashable]) -> tuple[list[int], list[int]]:
-        return list(map(a.labels.index, labels)), list(map(b.labels.index, labels))
+    def axes(labels: list[Hashable]) -> tuple[Shape, Shape]:
+        return tuple(map(a.labels.index, labels)), tuple(map(b.labels.index, labels))
 
     free = [label for label in a.labels + b.labels if label not in (*batch, *summed)]
     x, y = a.array, b.array
     if x.dtype != y.dtype:  # One of them is a sum already.
         x, y = _in_dtype(x, wide), _in_dtype(y, wide)
-    preferred = None if x.dtype == wide else wide
-    product = contract(x, y, axes(summed), axes(batch), precision, preferred)
+    numbers = axes(summed), axes(batch)
+    if dot_general is None:
+        product = contract(x, y, *numbers, precision, None if x.dtype == wide else wide)
+    else:
+        product = dot_general(x, y, numbers, precision, preferred_element_type=wide)
     return _Labelled(product, (*batch, *free))
 
 
-@fused("subscripts", "optimize", "precision", "preferred")
 def _einsum(
-    subscripts: Any, optimize: Any, precision: Any, preferred: DTypeLike, *operands: Array
+    subscripts: Any,
+    optimize: Any,
+    precision: Any,
+    preferred: DTypeLike,
+    dot_general: _DotGeneral,
+    *operands: Array,
 ) -> Array:
     arrays = promote("einsum", *operands)
     wide = product_dtype("einsum", arrays[0].dtype, preferred)
@@ -169,10 +190,13 @@ def _einsum(
             factor = rest.pop(0)
             needed = {label for term in terms + rest for label in term.labels}
             needed |= set(equation.output)
-            result = _product(result, factor, needed, equation.output, precision, wide)
+            result = _product(result, factor, needed, equation.output, precision, wide, dot_general)
         terms.append(result)
     x, labels = _summed(terms[0], set(equation.output), wide)
     return as_preferred(permute(x, list(map(labels.index, equation.output))), preferred)
+
+
+_fused_einsum = fused("subscripts", "optimize", "precision", "preferred", "dot_general")(_einsum)
 
 
 def _hashable(optimize: Any) -> Any:
@@ -189,23 +213,24 @@ def einsum(
     optimize: Any = "auto",
     precision: Any = None,
     preferred_element_type: DTypeLike = None,
-    _dot_general: None = None,
+    _dot_general: _DotGeneral = None,
     out_sharding: OutSharding = None,
 ) -> Array:
     """Multiply arrays whose axes have labels, and sum over the labels that the output lacks.
 
     Operands are multiplied two at a time: in the cheapest order for up to seven, in a greedy
     order for more, or along a path given as `optimize`. Arrays and lists of integer labels may
-    alternate in place of the string.
+    alternate in place of the string. `_dot_general` takes the place of `lax.dot_general`.
 
     >>> einsum("bij,bj->bi", jnp.ones((5, 2, 3)), jnp.ones((5, 3))).shape
     (5, 2)
     """
     no_out(out, "einsum")
-    if _dot_general is not None:
-        raise NotImplementedError("einsum does not support `_dot_general`.")
     subscripts, arrays = _separate(subscripts, operands)
-    return _einsum(subscripts, _hashable(optimize), precision, preferred_element_type, *arrays)
+    # A user's function may have state or close over traced arrays, so no trace of it is kept.
+    run = _fused_einsum if _dot_general is None else _einsum
+    options = _hashable(optimize), precision, preferred_element_type, _dot_general
+    return run(subscripts, *options, *arrays)
 
 
 @stored
