@@ -387,3 +387,17 @@ def test_attention_and_its_gradient_agree_with_the_cpu():
 
     x = np.linspace(-1, 1, 80, dtype="f4").reshape(20, 2, 2)
     np.testing.assert_allclose(fx.jit(slope)(on_gpu(x)), slope(x), rtol=1e-4, atol=1e-5)
+
+
+def test_attention_in_several_blocks_agrees_with_the_cpu():
+    def both(x):
+        def attend(x):
+            return fx.nn.dot_product_attention(x, x, x, mask=x[:, 0, 0] > 0, local_window_size=2)
+
+        result, pull = fx.vjp(attend, x)
+        return jnp.stack([result, *pull(x)])
+
+    # The scores exceed a GPU's block, and the window leaves few of them to compute.
+    x = np.sin(np.arange(8209, dtype="f4") / 3).reshape(-1, 1, 1)
+    assert "scan" in fx.jit(both).lower(on_gpu(x)).compile().as_text()
+    np.testing.assert_allclose(fx.jit(both)(on_gpu(x)), both(jnp.asarray(x)), rtol=1e-4, atol=1e-5)

@@ -150,6 +150,37 @@ def test_no_buffer_holds_the_scores_of_even_one_head(function):
     assert largest_buffer(plan_of(function, (2, 4096, 4, 16), (4096,))) <= 4096**2 / 16
 
 
+def test_mapped_gradients_that_share_long_keys_keep_no_scores():
+    slopes = fx.vmap(fx.grad(lambda q, k: nn.dot_product_attention(q, k, k).sum()), (0, None))
+    assert largest_buffer(plan_of(slopes, (64, 64, 1, 16), (8192, 1, 16))) <= 2 * 64 * 8192
+
+
+@pytest.mark.parametrize("scale", [None, 0.2, np.float32(0.2)])
+def test_equal_calls_are_computed_once(scale):
+    def products(count):
+        def calls(q):
+            return [nn.dot_product_attention(q, q, q, scale=scale) for _ in range(count)]
+
+        return plan_of(calls, (2048, 2, 8)).count("matmul")
+
+    assert products(2) == products(1)
+
+
+def test_each_layer_of_a_scan_may_have_its_own_window():
+    def layers(lib, x, sizes):
+        def layer(x, size):
+            return lib.nn.dot_product_attention(x, x, x, local_window_size=(size, 7 - size)), x
+
+        return lib.lax.scan(layer, x, sizes)
+
+    agrees(layers, uniform(20, 2, 4), np.array([0, 2, 7], "i4"))
+
+
+def test_the_result_is_never_weak():
+    x = jnp.full((3, 1, 2), 0.5)
+    assert_same(nn.dot_product_attention(x, x, x), np.full(x.shape, 0.5, "f4"), weak=True)
+
+
 def test_the_plan_does_not_grow_with_the_length():
     def products(length):
         slope = fx.grad(lambda q: nn.dot_product_attention(q, q, q, is_causal=True).sum())

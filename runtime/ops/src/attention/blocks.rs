@@ -74,14 +74,23 @@ struct Blocks<'a> {
     is_cut: bool,
 }
 
-/// Whether the scores take little more room than the operands do, however many examples a `vmap`
-/// adds. Keeping such scores is quicker than copying blocks of the operands and computing twice.
-pub fn is_short(operands: &[Array]) -> bool {
+/// Whether the scores take little more room than the operands do. Keeping such scores is quicker
+/// than copying blocks of the operands and computing twice.
+fn is_short(operands: &[Array]) -> bool {
     let (query, key) = (operands[QUERY].shape(), operands[KEY].shape());
     let scores = query.replaced(query.len() - 1, key[key.len() - 3].clone());
     let own = operands[..=VALUE].iter().map(|x| x.ty().elements());
     operands.iter().all(|x| x.shape().is_fixed())
         && scores.elements().at_most(&(2 * own.sum::<usize>()).into())
+}
+
+/// Whether the scores are short however many examples a `vmap` adds. Those may all share the key and
+/// the value, so only the result is sure to grow with them.
+pub fn stays_short(operands: &[Array]) -> bool {
+    let (query, key) = (operands[QUERY].shape(), operands[KEY].shape());
+    // The bound that `is_short` sets when a sequence attends to itself.
+    let most_keys = &query[query.len() - 1] * &6.into();
+    is_short(operands) && key[key.len() - 3].at_most(&most_keys)
 }
 
 /// With no more than about `working_bytes` of scores at a time, unless they are [short](is_short).

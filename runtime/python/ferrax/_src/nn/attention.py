@@ -10,6 +10,7 @@ from ferrax._src.lax.common import (
     FLOAT32,
     INT32,
     along,
+    is_traced,
     pick,
     positions,
     widened,
@@ -38,7 +39,14 @@ def _within(lengths: ArrayLike, x: Array, axis: int) -> Array:
     return along(positions(size, INT32), axis, 4) < along(lengths, 0, 4)
 
 
-@fused("is_causal", "local_window_size", "implementation", "return_residual")
+def _window_masks(before: ArrayLike, after: ArrayLike, q: Array, k: Array) -> list[Array]:
+    """For a window whose size is not known yet, so that no keys can be skipped."""
+    rows, columns = (along(positions(x.shape[1], INT32), at, 4) for x, at in [(q, 2), (k, 3)])
+    return [rows - columns <= before, columns - rows <= after]
+
+
+# With the scale static, equal calls share one number, and so can be merged.
+@fused("scale", "is_causal", "local_window_size", "implementation", "return_residual")
 def dot_product_attention(
     query: ArrayLike,
     key: ArrayLike,
@@ -81,15 +89,19 @@ def dot_product_attention(
         others.append(_within(key_value_seq_lengths, k, 3))
     if query_seq_lengths is not None:
         others.append(_within(query_seq_lengths, q, 2))
-    window = local_window_size
+    size = local_window_size
+    window = size if isinstance(size, tuple | list | None) else (size, size)
+    if window is not None and is_traced(*window):
+        others += _window_masks(*window, q, k)
+        window = None
     result, *residual = bind_many(
         "attention",
-        q,
+        convert(q, q.dtype),
         k,
         v,
         *others,
         is_causal=bool(is_causal),
-        local_window_size=window if isinstance(window, tuple | list | None) else (window, window),
+        local_window_size=window,
         precision=precision_name(None),
         return_residual=bool(return_residual),
     )
