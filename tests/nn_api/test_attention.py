@@ -155,6 +155,21 @@ def test_mapped_gradients_that_share_long_keys_keep_no_scores():
     assert largest_buffer(plan_of(slopes, (64, 64, 1, 16), (8192, 1, 16))) <= 2 * 64 * 8192
 
 
+@pytest.mark.parametrize(("queries", "keys", "heads"), [(128, 2**18, 1), (48, 2**15, 8)])
+def test_few_queries_with_many_keys_need_no_buffer_larger_than_the_keys(queries, keys, heads):
+    slope = fx.grad(lambda q, k: nn.dot_product_attention(q, k, k).sum(), (0, 1))
+    plan = plan_of(slope, (queries, heads, 16), (keys, heads, 16))
+    assert largest_buffer(plan) <= keys * heads * 16
+
+
+def test_few_queries_with_many_keys_agree_with_jax():
+    def both(lib, q, k):
+        result, pull = lib.vjp(lambda q, k: lib.nn.dot_product_attention(q, k, k), q, k)
+        return result, pull(q)
+
+    agrees(both, uniform(67, 1, 2), uniform(70_001, 1, 2, seed=1))
+
+
 @pytest.mark.parametrize("scale", [None, 0.2, np.float32(0.2)])
 def test_equal_calls_are_computed_once(scale):
     def products(count):

@@ -74,26 +74,27 @@ struct Blocks<'a> {
     is_cut: bool,
 }
 
-/// Whether the scores take little more room than the operands do. Keeping such scores is quicker
-/// than copying blocks of the operands and computing twice.
-fn is_short(operands: &[Array]) -> bool {
+/// Whether the scores take at most `quarters` of the room that the query, key and value do.
+fn scores_fit(operands: &[Array], quarters: usize) -> bool {
     let (query, key) = (operands[QUERY].shape(), operands[KEY].shape());
     let scores = query.replaced(query.len() - 1, key[key.len() - 3].clone());
     let own = operands[..=VALUE].iter().map(|x| x.ty().elements());
     operands.iter().all(|x| x.shape().is_fixed())
-        && scores.elements().at_most(&(2 * own.sum::<usize>()).into())
+        && scores.elements().at_most(&(own.sum::<usize>().saturating_mul(quarters) / 4).into())
 }
 
-/// Whether the scores are short however many examples a `vmap` adds. Those may all share the key and
-/// the value, so only the result is sure to grow with them.
-pub fn stays_short(operands: &[Array]) -> bool {
+/// Whether the scores take little more room than the operands do, however many examples a `vmap`
+/// adds. Keeping such scores is quicker than copying blocks of the operands and computing twice.
+pub fn is_short(operands: &[Array]) -> bool {
     let (query, key) = (operands[QUERY].shape(), operands[KEY].shape());
-    // The bound that `is_short` sets when a sequence attends to itself.
+    // Examples may share the key and the value, so the scores must also be near the result's size.
+    // For a sequence that attends to itself, the two bounds are the same.
     let most_keys = &query[query.len() - 1] * &6.into();
-    is_short(operands) && key[key.len() - 3].at_most(&most_keys)
+    scores_fit(operands, 8) && key[key.len() - 3].at_most(&most_keys)
 }
 
-/// With no more than about `working_bytes` of scores at a time, unless they are [short](is_short).
+/// With no more than about `working_bytes` of scores at a time, unless they are small beside the
+/// operands.
 pub fn decompose(
     attention: &Attention,
     cx: &Cx,
@@ -131,7 +132,9 @@ pub fn decompose(
     };
 
     let budget = working_bytes / operands[QUERY].dtype().arithmetic().bytes();
-    let results = if blocks.scores.iter().product::<usize>() <= budget || is_short(operands) {
+    let is_small = blocks.scores.iter().product::<usize>() <= budget;
+    // With very few queries, copying blocks of the keys would cost more than the scores do.
+    let results = if is_small || is_short(operands) || scores_fit(operands, 1) {
         let whole: Vec<_> = blocks.scores.iter().map(|size| (blocks.number(0), *size)).collect();
         blocks.compute(cx, &whole)?
     } else {
@@ -142,7 +145,8 @@ pub fn decompose(
             blocks.add_means(cx)?;
         }
         // A block's scores and its weights are in use together.
-        blocks.accumulate(cx, &types, &tiling(&blocks.scores, blocks.band, budget / 2))?
+        let runs = tiling(&blocks.scores, query[rank + 2], blocks.band, budget / 2);
+        blocks.accumulate(cx, &types, &runs)?
     };
     results
         .iter()

@@ -142,7 +142,7 @@ impl Primitive for Attention {
 
     fn jvp(&self, cx: &Cx, op: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
         let mut arrays: Vec<_> = operands.iter().map(|x| x.primal.clone()).collect();
-        if self.derivatives.is_empty() && blocks::stays_short(&arrays) {
+        if self.derivatives.is_empty() && blocks::is_short(&arrays) {
             let formula = |cx: &Cx, x: Vec<Array>| blocks::decompose(self, cx, usize::MAX, &x);
             return jvp(cx, Label::internal(), operands.to_vec(), formula);
         }

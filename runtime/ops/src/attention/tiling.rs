@@ -74,7 +74,12 @@ fn runs(length: usize, most: usize, steps: usize) -> Vec<BlockRun> {
 
 /// The runs along each axis of the scores but the last, for blocks of about `budget` scores. No axis
 /// is empty.
-pub fn tiling(scores: &[usize], band: KeyRange, budget: usize) -> Vec<Vec<BlockRun>> {
+pub fn tiling(
+    scores: &[usize],
+    features: usize,
+    band: KeyRange,
+    budget: usize,
+) -> Vec<Vec<BlockRun>> {
     let (heads, &[queries, keys]) = scores.split_last_chunk().expect("scores are matrices");
     let (mut rows, mut width, mut steps) = (budget / keys, keys, 1);
     if let Some(window) = band.width(1).filter(|window| 4 * window <= keys) {
@@ -87,7 +92,9 @@ pub fn tiling(scores: &[usize], band: KeyRange, budget: usize) -> Vec<Vec<BlockR
         steps = blocks.isqrt().clamp(2, MOST_STEPS);
         rows = rows.min(queries.div_ceil(steps));
     }
-    let along_queries = runs(queries, rows.max(LEAST_ROWS).min(queries), steps);
+    // Far beyond the budget, a block shrinks to the size of its keys, or to a few rows of a product.
+    let least = (8 * budget / width).max(features).clamp(LEAST_ROWS / 4, LEAST_ROWS);
+    let along_queries = runs(queries, rows.max(least).min(queries), steps);
     let mut room = budget / (along_queries[0].size * width);
     let mut axes = vec![along_queries];
     for &size in heads.iter().rev() {
