@@ -6,7 +6,6 @@ It names each case before running it, since a failure is a crash. Stack 0 is the
 import gc
 import pickle
 import sys
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +13,8 @@ import ferrax as fx
 import ferrax.numpy as jnp
 import pytest
 from ferrax import lax
+
+DEEPEST_MODEL = 64
 
 
 def with_jvp(f):
@@ -115,14 +116,39 @@ def deep_program(name, depth=40):
         f(jnp.float32(jnp.nan))
     program = fx.trace_program(lambda xs: f(xs.sum()), fx.Spec((None,)))
     assert program(x[None]) == 6
-    with tempfile.TemporaryDirectory() as folder:
-        feeds, fetches = program.feed_vars, program.fetch_vars
-        fx.save_inference_model(f"{folder}/m", feeds, fetches, program=program)
-        assert fx.load_inference_model(f"{folder}/m")[0](x[None]) == 6
-    if name != "jit":
-        deeper = fx.trace_program(chain(BODIES[name], 70), fx.Spec(()))
-        with pytest.raises(ValueError, match="nest over 64"):
-            pickle.dumps(deeper)
+    assert pickle.loads(pickle.dumps(program))(x[None]) == 6
+
+
+def reloaded(function):
+    """A pickle holds the files of a saved model."""
+    return pickle.loads(pickle.dumps(fx.trace_program(function, fx.Spec(()))))
+
+
+def deep_model(name):
+    x, deepest = jnp.float32(2), chain(BODIES[name], DEEPEST_MODEL)
+    model = reloaded(deepest)
+    assert model(x) == 6
+    assert fx.jvp(model, (x,), (x,))[1] == 6
+    assert name == "while" or fx.grad(model)(x) == 3
+    if name == "jit":
+        assert reloaded(BODIES[name](deepest))(x) == 6
+    else:
+        with pytest.raises(ValueError, match=f"nest over {DEEPEST_MODEL}"):
+            reloaded(BODIES[name](deepest))
+
+
+def deep_saved_rules():
+    def slope(depth, x):
+        return BODIES["cond"](lambda x: slope(depth - 1, x))(x) if depth else 3 * x
+
+    def with_slope(depth):
+        custom = fx.custom_jvp(lambda x: x)
+        custom.defjvps(lambda tangent, _, x: tangent * slope(depth, x))
+        return reloaded(custom)
+
+    assert fx.grad(with_slope(DEEPEST_MODEL))(2.0) == 6
+    with pytest.raises(NotImplementedError, match=f"nest over {DEEPEST_MODEL}"):
+        fx.grad(with_slope(900))(2.0)
 
 
 def too_deep_a_program():
@@ -153,12 +179,14 @@ def deep_containers():
 CASES = {
     **{f"endless {name}": lambda wrap=wrap: endless(wrap) for name, wrap in WRAPPERS.items()},
     **{f"deep {name}": lambda name=name: deep_program(name) for name in BODIES},
+    **{f"saved {name}": lambda name=name: deep_model(name) for name in BODIES},
     **{
         case.__name__: case
         for case in (
             endless_hooks,
             endless_rule,
             too_deep_a_program,
+            deep_saved_rules,
             deep_transformations,
             deep_containers,
         )

@@ -231,7 +231,7 @@ fn follow(
         // Bodies take the trailing operands.
         let mut in_body = |body: &Program| {
             let own = &operands[operands.len().saturating_sub(body.inputs.len())..];
-            follow(body, &[], own.iter().map(|x| x.0.clone()).collect(), found)
+            body.with_room(|| follow(body, &[], own.iter().map(|x| x.0.clone()).collect(), found))
         };
         let bodies: Vec<_> = op.programs().into_iter().map(&mut in_body).collect();
         for (position, var) in equation.outputs.iter().enumerate() {

@@ -52,7 +52,8 @@ pub use pair::check_not_part_of_model;
 /// Whether an operation of `program` passes `test`, at any depth.
 fn contains(program: &Program, test: fn(&Op) -> bool) -> bool {
     let mut ops = program.equations.iter().map(|equation| &equation.op);
-    ops.any(|op| test(op) || op.programs().into_iter().any(|body| contains(body, test)))
+    let in_body = |body: &Program| body.with_room(|| contains(body, test));
+    ops.any(|op| test(op) || op.programs().into_iter().any(in_body))
 }
 
 /// A Program whose arguments and results have names, and which captured only concrete arrays.
