@@ -90,6 +90,9 @@ def test_version_1_refuses_only_the_feeds_that_reached_a_rule(version_1):
     for derivative in fx.jacfwd, fx.jacrev, fx.hessian, lambda f: fx.jit(fx.jacrev(fx.vmap(f))):
         with pytest.raises(NotImplementedError, match=r"by the feed `b`.*custom derivatives"):
             derivative(lambda b: model(X, jnp.resize(b, 3)))(X)
+    with pytest.raises(NotImplementedError, match=r"Fix: .*without_custom_rules"):
+        fx.grad(lambda b: model(X, b).sum())(X)
+    assert_same(fx.grad(lambda b: model.without_custom_rules()(X, b).sum())(X), 0 * X)
 
 
 def test_files_that_do_not_record_their_rules(tmp_path):
@@ -97,7 +100,7 @@ def test_files_that_do_not_record_their_rules(tmp_path):
     weights = (VERSION_1 / "rules.safetensors").read_bytes()
     (tmp_path / "rules.safetensors").write_bytes(weights.replace(b"custom_rules", b"another_name"))
     model = fx.load_inference_model(tmp_path / "rules")[0]
-    with pytest.raises(NotImplementedError, match=r"feed `a`.*do not record"):
+    with pytest.raises(NotImplementedError, match=r"`a`.*do not record.*\nFix: .*without_custom_r"):
         fx.grad(lambda a: model(a, X).sum())(X)
     plain = pickle.loads(pickle.dumps(model.without_custom_rules()))
     assert_same(fx.grad(lambda a: plain(a, X).sum())(X), 4 * X.round())

@@ -315,16 +315,17 @@ impl Migration {
     fn guard(&mut self, feed: &Feed, ty: &Type, guarded: Id, is_recorded: bool) -> new::Node {
         let why = if is_recorded {
             "it may pass through custom derivatives, your own or those of functions such as \
-             softplus and linalg.solve, which the ferrax that wrote it did not save.\n\
-             Fix: save the original again, or differentiate it."
+             softplus and linalg.solve, which the ferrax that wrote it did not save."
         } else {
             "its files do not record whether the original had custom derivatives, which the ferrax \
-             that wrote them did not save.\n\
-             Fix: save the original again, or use program.without_custom_rules() if it had none."
+             that wrote them did not save."
         };
         let name = &feed.name;
-        let message =
-            format!("this loaded Program cannot be differentiated by the feed `{name}`: {why}");
+        let message = format!(
+            "this loaded Program cannot be differentiated by the feed `{name}`: {why}\n\
+             Fix: save the original again, or differentiate program.without_custom_rules(). That \
+             goes through the operations alone, which is wrong only where a rule differed."
+        );
         let input = |id| FunctionInput::new(ty, id);
         let same = new::Function { inputs: vec![input(0)], nodes: vec![], outputs: vec![json!(0)] };
         let attributes =
