@@ -347,6 +347,56 @@ def test_a_deep_network_saves_each_rule_and_weight_once(reloaded, document):
     assert [tensor["shape"] for tensor in document()["tensors"] if tensor["shape"]] == [[3]]
 
 
+def test_a_numpy_weight_that_rules_use_is_stored_once(reloaded, document):
+    def layer(x, weight):
+        scaled = fx.custom_vjp(lambda x: x * weight)
+        scaled.defvjp(lambda x: (scaled(x), None), lambda _, slope: (-slope * weight,))
+        return scaled(x)
+
+    a, b = np.float32([1, 2, 3]), np.float32([1, 2, 5])
+    model = reloaded(lambda x: layer(layer(layer(x, a), b), a), X)
+    assert len(document()["tensors"]) == 2
+    assert_same(fx.grad(lambda x: model(x).sum())(X), -a * a * b)
+
+
+@pytest.mark.parametrize("kind", ["custom_jvp", "custom_vjp"])
+def test_a_call_keeps_the_rule_that_its_function_had_then(kind, reloaded):
+    same = getattr(fx, kind)(lambda x: x)
+
+    def define(scale):
+        if kind == "custom_jvp":
+            same.defjvps(lambda tangent, *_: scale * tangent)
+        else:
+            same.defvjp(lambda x: (x, None), lambda _, slope: (scale * slope,))
+
+    def function(x):
+        define(2)
+        x = same(x)
+        define(3)
+        return same(x)
+
+    program = fx.trace_program(function, 1.0)
+    define(5)
+    assert [fx.grad(f)(1.0) for f in (program, reloaded(program), function)] == [6, 6, 6]
+
+
+def test_rules_that_differ_only_in_their_constants_stay_apart(reloaded):
+    scaled = fx.custom_jvp(lambda get, x: x, nondiff_argnums=(0,))
+    scaled.defjvp(lambda get, xs, ts: (scaled(get, *xs), ts[0] * get()))
+    called = fx.custom_jvp(lambda get, x: x)
+    called.defjvp(lambda xs, ts: (called(*xs), ts[1] * xs[0]()))
+
+    def function(x):
+        for scale in 2.0, 3.0, np.float32([1, 2, 3]), np.float32([1, 2, 4]):
+            get = functools.partial(jnp.asarray, scale)
+            x = with_slope(lambda _, scale=scale: scale)(x)
+            x = called(fx.tree_util.Partial(lambda get=get: get()), scaled(get, x))
+        return x
+
+    model = reloaded(function, X)
+    assert_same(fx.grad(lambda x: model(x).sum())(X), np.float32([6, 24, 72]) ** 3)
+
+
 def test_rules_cost_inference_nothing(reloaded):
     model = reloaded(lambda x: reversed_slope(fx.nn.softplus(x.reshape(-1))), fx.Spec((None, 3)))
     plans = [fx.make_jaxpr(f)(uniform(2, 3)) for f in (model, model.without_custom_rules())]

@@ -124,12 +124,22 @@ impl GraphExport {
             let value = array.clone().into_value()?;
             Ok(match value.item().filter(|_| array.rank() == 0) {
                 Some(number) => WireSource::Scalar(Literal::new(number, array.dtype(), false)),
-                None => WireSource::Tensor(value),
+                None => WireSource::Tensor(self.first_copy(value)),
             })
         };
         let captured = closed.captured.iter().map(place).collect::<Result<_>>()?;
         let function = self.outermost(&closed.program, captured, varying)?;
         Ok(self.position_of(function))
+    }
+
+    /// A stored tensor that equals `value`, or else itself. Each trace of a rule makes a new copy of
+    /// the NumPy arrays that it uses.
+    fn first_copy(&self, value: Value) -> Value {
+        let is_stored = self.tensor_names.contains_key(&tensor_key(&value));
+        let Some(bytes) = value.as_bytes().filter(|_| !is_stored) else { return value };
+        let mut stored = self.tensors.iter().map(|(_, tensor)| tensor);
+        let equal = stored.find(|x| x.ty().matches(value.ty()) && x.as_bytes() == Some(bytes));
+        equal.cloned().unwrap_or(value)
     }
 
     fn outermost(
@@ -211,7 +221,7 @@ impl GraphExport {
 
     /// A weight that a rule uses too is stored once. `tensors` keeps the addresses in use.
     fn tensor(&mut self, value: &Value) -> String {
-        let key = KeyBytes::of((value.address(), value.ty(), value.layout()));
+        let key = tensor_key(value);
         if !self.tensor_names.contains_key(&key) {
             let name = self.new_tensor(value.clone());
             self.tensor_names.insert(key.clone(), name);
@@ -286,6 +296,10 @@ impl GraphExport {
         let entries = [("forest", forest), ("start", json!(0)), ("stop", json!(trees.len()))];
         Ok(entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
     }
+}
+
+fn tensor_key(value: &Value) -> KeyBytes {
+    KeyBytes::of((value.address(), value.ty(), value.layout()))
 }
 
 /// Some operations make sense only inside a transformation, and know why they cannot run.

@@ -80,12 +80,14 @@ def _checked(
 
 
 class _CustomCall:
-    """One call: the differentiable arguments, flattened, and the others."""
+    """One call: the differentiable arguments, flattened, and the others. It keeps the rules of the
+    moment, since they may run after the function has been given others."""
 
     out_tree: PyTreeDef | None = None
 
-    def __init__(self, name: str, fixed: list[Any], tree: PyTreeDef) -> None:
-        self.name, self.fixed, self.tree = name, fixed, tree
+    def __init__(self, custom: "_Custom", fixed: list[Any], tree: PyTreeDef) -> None:
+        self.name, self.fixed, self.tree = name_of(custom.fun), fixed, tree
+        self.rules, self.symbolic_zeros = custom._rules(), custom.symbolic_zeros
 
     def flatten_result(self, result: PyTree, source: str) -> list[Array]:
         arrays, tree = flatten_arrays(result, f"the result of {source}")
@@ -116,7 +118,8 @@ class _Custom:
         named = map(names.index, as_tuple(nondiff_argnames))
         self.nondiff_argnums = tuple(sorted({*as_tuple(nondiff_argnums), *named}))
 
-    def _check_defined(self) -> None:
+    def _rules(self) -> tuple[Function, ...]:
+        """Raises if there are none yet."""
         raise NotImplementedError
 
     def _differentiate(
@@ -142,7 +145,7 @@ class _Custom:
         return bound.args
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        self._check_defined()
+        self._rules()
         args = self._positional(args, kwargs)
         if any(not -len(args) <= position < len(args) for position in self.nondiff_argnums):
             raise ValueError(
@@ -160,7 +163,7 @@ class _Custom:
             for i, x in enumerate(args)
         )
         arrays, tree = flatten_arrays(tuple(args[at] for at in free), "arguments", refs=True)
-        call = _CustomCall(name_of(self.fun), [args[position] for position in static], tree)
+        call = _CustomCall(self, [args[position] for position in static], tree)
         flat = Flat(fix_arguments(self.fun, args, {}, free), tree)
 
         def function(inputs: list[Array]) -> list[Array]:
@@ -173,8 +176,8 @@ class _Custom:
         rule = DescribedRule(
             functools.partial(self._differentiate, call),
             call.name,
-            (self, tuple(call.fixed), tree),
-            not self.symbolic_zeros,
+            (self, call.rules, call.symbolic_zeros, tuple(call.fixed), tree),
+            not call.symbolic_zeros,
         )
         apply = functools.partial(_core.custom_call, subject, function, rule)
         outputs = (_core.trace(subject, apply, types_of(arrays)).call if is_eager else apply)(
@@ -224,19 +227,20 @@ class custom_jvp(_Custom):
 
         self.defjvp(jvp)
 
-    def _check_defined(self) -> None:
+    def _rules(self) -> tuple[Function, ...]:
         if self.jvp is None:
             raise AttributeError(
                 f"`{name_of(self.fun)}` has no rule yet.\nFix: give it one with defjvp."
             )
+        return (self.jvp,)
 
     def _differentiate(
         self, call: _CustomCall, primals: list[Array], tangents: Tangents
     ) -> tuple[list[Array], Tangents]:
-        assert self.jvp is not None
+        [jvp] = call.rules
         source = f"the custom JVP rule of `{call.name}`"
-        filled = _fill(tangents, types_of(primals), self.symbolic_zeros)
-        returned = self.jvp(*call.fixed, call.tree.unflatten(primals), call.tree.unflatten(filled))
+        filled = _fill(tangents, types_of(primals), call.symbolic_zeros)
+        returned = jvp(*call.fixed, call.tree.unflatten(primals), call.tree.unflatten(filled))
         result, tangent = _pair(returned, source, "result, tangent")
         outputs = call.flatten_result(result, source)
         leaves, tree = _core.flatten(tangent)
@@ -274,19 +278,20 @@ class custom_vjp(_Custom):
         cotangent)` returns a tuple with a cotangent, or None, for each differentiable argument."""
         self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
 
-    def _check_defined(self) -> None:
-        if self.fwd is None:
+    def _rules(self) -> tuple[Function, ...]:
+        if self.fwd is None or self.bwd is None:
             raise AttributeError(
                 f"`{name_of(self.fun)}` has no rules yet.\nFix: give it them with defvjp."
             )
+        return self.fwd, self.bwd
 
     def _differentiate(
         self, call: _CustomCall, primals: list[Array], tangents: Tangents
     ) -> tuple[list[Array], Tangents]:
-        assert self.fwd is not None
+        fwd, bwd = call.rules
         varying = [tangent is not None for tangent in tangents]
         given = [t[...] if isinstance(t, Ref) else t for t in tangents if t is not None]
-        inputs = map(CustomVJPPrimal, primals, varying) if self.symbolic_zeros else primals
+        inputs = map(CustomVJPPrimal, primals, varying) if call.symbolic_zeros else primals
         args = list(call.tree.unflatten(inputs))
         count = len(args) + len(call.fixed)
         for position, value in zip(
@@ -294,20 +299,20 @@ class custom_vjp(_Custom):
         ):
             args.insert(position, value)
         source = f"the custom VJP forward rule of `{call.name}`"
-        result, saved = _pair(self.fwd(*args), source, "result, residuals")
+        result, saved = _pair(fwd(*args), source, "result, residuals")
         outputs = call.flatten_result(result, source)
         residuals, saved_tree = flatten_arrays(saved, f"the residuals of {source}", refs=True)
         in_types, out_types = [x.aval.inner_aval for x in primals], types_of(outputs)
 
         def pullback(residuals: list[Array], cotangents: Tangents) -> Tangents:
-            assert self.bwd is not None and call.out_tree is not None
-            cotangent = call.out_tree.unflatten(_fill(cotangents, out_types, self.symbolic_zeros))
-            pulled = self.bwd(*call.fixed, saved_tree.unflatten(residuals), cotangent)
+            assert call.out_tree is not None
+            cotangent = call.out_tree.unflatten(_fill(cotangents, out_types, call.symbolic_zeros))
+            pulled = bwd(*call.fixed, saved_tree.unflatten(residuals), cotangent)
             every = _flatten_cotangents(pulled, call, in_types)
             return [x for x, wanted in zip(every, varying, strict=True) if wanted]
 
         results = [ty.to_tangent_aval() for ty in out_types]
-        described = DescribedRule(pullback, call.name, None, not self.symbolic_zeros)
+        described = DescribedRule(pullback, call.name, None, not call.symbolic_zeros)
         return outputs, [*_core.custom_linear(described, residuals, given, results)]
 
 
