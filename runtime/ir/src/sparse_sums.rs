@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Without this, the gradient of a loop that reads one element in each step would pass over the whole
-//! array in each. Sums that users write keep their order of rounding, and are left alone.
+//! array in each. The order of rounding changes, as in XLA, but only for scatters that a derivative made.
 
 use crate::primitives::{ADD, Broadcast, Scatter};
 use crate::{Atom, Combine, Equation, Program, Var};

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::access::inverse;
-use super::{Ref, RefOptions, address, is_written, loops, own, ref_flags, rules};
+use super::{Ref, RefOptions, address, confine, is_written, loops, own, ref_flags, rules};
 use crate::context::Trace;
 use crate::primitives::{Call, Checkpoint, Cond, CustomCall, Scan, While};
 use crate::transform::{count, inverted, merged, owned, picked, placed, present, widen};
@@ -239,11 +239,14 @@ pub(super) struct Threaded {
     pub operands: Vec<Array>,
     pub sources: Vec<usize>,
     pub written: Vec<bool>,
+    /// Whether a rule could still reach one of the refs itself, and find other contents there.
+    is_sealed: bool,
 }
 
 impl Threaded {
     pub fn body(&self, number: usize) -> Result<Arc<Program>> {
-        self.bodies[number].select(&self.kept, &self.written)
+        let body = self.bodies[number].select(&self.kept, &self.written)?;
+        if self.is_sealed && confine::has_rules(&body) { confine::sealed(&body) } else { Ok(body) }
     }
 }
 
@@ -307,7 +310,11 @@ pub(super) fn bind(
     let others = picked(&(0..inputs.len()).collect::<Vec<_>>(), &is_other);
     let sources = picked(&[others, picked(&firsts, &threading.handles), firsts].concat(), &kept);
     let operands_kept = picked(&all.concat(), &kept);
-    let threaded = Threaded { threading, bodies, kept, operands: operands_kept, sources, written };
+    // A checkpoint's body runs again in the backward pass, by when any ref may have changed.
+    let is_sealed = cells.iter().any(Option::is_none)
+        && (written.contains(&true) || op.contains(|op| op.downcast::<Checkpoint>().is_some()));
+    let threaded =
+        Threaded { threading, bodies, kept, operands: operands_kept, sources, written, is_sealed };
 
     let lent: Vec<_> = picked(&cells, &threaded.written).into_iter().flatten().collect();
     let lend = |is_lent| lent.iter().filter(|x| !x.is_lasting()).for_each(|x| x.set_lent(is_lent));

@@ -12,6 +12,7 @@
 mod access;
 mod bounded;
 mod cell;
+mod confine;
 mod discharge;
 mod dispatch;
 mod loops;
@@ -21,6 +22,7 @@ mod shadow;
 pub use access::{AddUpdate, Get, Swap};
 pub use bounded::Trial;
 pub use cell::{Claim, CommitFlag, Ref, RefOptions};
+pub(crate) use confine::{has_rules, masked};
 pub use discharge::{Discharged, discharge};
 pub(crate) use dispatch::bind;
 pub(crate) use rules::{apply_rule, has_tangent};

@@ -14,7 +14,7 @@ use crate::transform::{
 };
 use crate::{
     Array, Cx, DType, Form, Kinds, Label, Op, Primitive, Program, Result, Tangent, Type, bail,
-    ensure, joined, replay, trace,
+    ensure, joined, refs, replay, trace,
 };
 
 primitive! {
@@ -105,7 +105,11 @@ fn run_for_all(
                 Ok(x.clone())
             }
         };
-        replay(cx, branch, arguments[1..].iter().map(guard).collect::<Result<_>>()?)
+        let operands = arguments[1..].iter().map(guard).collect::<Result<_>>()?;
+        if !refs::has_rules(branch) {
+            return replay(cx, branch, operands);
+        }
+        replay(cx, &*refs::masked(branch)?, [vec![arguments[0].clone()], operands].concat())
     })?;
     outputs.iter().map(|output| output.spread(cx, axis)).collect()
 }

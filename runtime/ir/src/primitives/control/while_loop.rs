@@ -145,14 +145,22 @@ impl Primitive for While {
         arrays.extend(run(cx, &condition.closed, &arrays)?);
         let types = types_of(&arrays);
         let test = trace(cx, Label::internal(), &types, |cx, x| Ok(vec![any(cx, &x[last])?]))?;
+        let with_mask = || {
+            let inputs = [&[true], &mapped[..]].concat();
+            batch::derive(cx, axis, &*crate::refs::masked(&self.body)?, &inputs, &body.flags)
+        };
+        let masked = crate::refs::has_rules(&self.body).then(with_mask).transpose()?;
         let step = trace(cx, Label::internal(), &types, |cx, mut x| {
             let active = x.remove(last);
             let mut inputs = batch::flagged(x.clone(), &mapped);
             if may_not_end(&self.body) {
                 inputs = stand_in(cx, &active, &inputs)?;
             }
-            let inputs: Vec<_> = inputs.into_iter().map(|input| input.array).collect();
-            for (carry, new) in x[self.carried()].iter_mut().zip(run(cx, &body.closed, &inputs)?) {
+            let mask = masked.is_some().then(|| active.clone());
+            let inputs: Vec<_> =
+                mask.into_iter().chain(inputs.into_iter().map(|x| x.array)).collect();
+            let results = run(cx, &masked.as_ref().unwrap_or(&body).closed, &inputs)?;
+            for (carry, new) in x[self.carried()].iter_mut().zip(results) {
                 *carry = choose(cx, &active, &new, carry)?;
             }
             x.push(cx.apply(&AND, &[&active, &run(cx, &condition.closed, &x)?[0]])?);
