@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 from ferrax import lax
+from ferrax.experimental.ode import odeint
 from oracle import agree, assert_same, uniform
 
 GRID = uniform(3, 4, 5)
@@ -69,6 +70,71 @@ def test_the_functions_of_ref_and_moving_slices():
     assert fx.jit(lambda i: x[fx.ds(i, 3, 2)])(1).tolist() == [1, 3, 5]
     assert [x[fx.ds(start, 2)].tolist() for start in (-3, 9)] == [[4, 5], [5, 6]]
     assert set(jax.ref.__all__) == set(fx.ref.__all__)
+
+
+@each_way
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [
+        *(
+            (1, inner)
+            for inner in (..., I[2, 1:], I[None, -1], I[:, np.array([4, 0])], GRID[0] > 0)
+        ),
+        (I[2, -1], np.array([3, 1])),
+        (I[:, 1], I[::2, 3]),
+        (np.array([1, 1, 0]), I[0, 1:]),
+        (I[::-1, np.array([2, 2]), 1:4], I[1:, 0]),
+        (I[np.array([-1, 2]), None, ::2, 3], I[0, :, 1]),
+    ],
+    ids=str,
+)
+def test_a_part_writes_just_what_its_index_chooses(wrap, outer, inner):
+    chosen = np.arange(GRID.size).reshape(GRID.shape)[outer][inner]
+    value, expected = uniform(*chosen.shape, seed=1), GRID.copy()
+    expected.flat[chosen] = value + 2
+
+    def run(part):
+        old = fx.ref.swap(part, inner, value)
+        part.addupdate(2, inner)
+        return old, part[inner]
+
+    ref = fx.new_ref(GRID)
+    found = wrap(run)(ref.at[outer])
+    assert_same((*found, ref[...]), (GRID.flat[chosen], value + 2, expected))
+
+
+def test_parts_are_arguments():
+    ref = fx.new_ref(jnp.zeros((3, 4), "int32"))
+    bump = fx.jit(lambda part: part.addupdate(1, 0))
+    bump(ref.at[0]), bump(ref.at[2])
+    assert bump._cache_size() == 1
+    fx.jit(lambda ref, i: bump(ref.at[..., fx.ds(i, 2)].at[1]))(ref, 2)
+    lax.cond(True, bump, lambda _: None, ref.at[:, 3])
+    fx.checkpoint(bump)(ref.at[2, 1:])
+    ref.at[jnp.array([0, 0])][5] = 9
+    assert ref[...].tolist() == [[1, 0, 0, 1], [0, 0, 1, 0], [1, 1, 0, 0]]
+    with pytest.raises(TypeError, match="part of a ref"):
+        fx.vmap(bump)(ref.at[0])
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scan_updates_rows_by_any_index(reverse):
+    def step(total, rows):
+        row, nested = rows
+        before = row[...]
+        row[total % 4, 1:3] = 5.0
+        old = fx.ref.swap(row, I[jnp.array([[3], [0]]), ::2], before[0, 0])
+        row.addupdate(before[1])
+        lax.fori_loop(0, 2, lambda i, _: nested.addupdate(row[2, 2], i), None)
+        return total + 1, (before, old, fx.ref.swap(row, ..., 2 * row[...]))
+
+    def run():
+        refs = fx.new_ref(GRID), fx.new_ref(GRID[:, 0])
+        return lax.scan(step, jnp.int32(1), refs, reverse=reverse), [ref[...] for ref in refs]
+
+    found = run()
+    with fx.disable_jit():
+        assert_same(found, run())
 
 
 def test_types():
@@ -257,6 +323,66 @@ def test_each_example_and_each_row_keeps_its_own_cotangent(wrap, place):
         )
 
 
+@each_way
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+def test_a_backward_rule_writes_only_for_examples_that_reach_it(wrap, place):
+    tap, xs = tapped(fx), jnp.array([1.0, -2, 3])
+    inner = place(fx, lambda r, x: tap(r, x) ** 2)
+
+    def f(ref, x):
+        return lax.cond(x > 0, inner, lambda _, x: 5 * x, ref, x)
+
+    alone, ref = [fx.new_ref(7.0) for _ in xs], fx.new_ref(jnp.full(3, 7.0))
+    expected = [fx.grad(f, 1)(own, x) for own, x in zip(alone, xs, strict=True)]
+    slope = wrap(fx.grad(lambda r, xs: fx.vmap(f)(r, xs).sum(), 1))(ref, xs)
+    assert_same((slope, ref[...]), (np.stack(expected), np.stack([r[...] for r in alone])))
+    assert ref[1] == 7
+
+
+def test_a_forward_rule_writes_only_in_the_steps_that_an_example_takes():
+    double = fx.custom_jvp(lambda ref, x: 2 * x)
+    double.defjvp(lambda x, t: (x[0].addupdate(1) or 2 * x[1], 2 * t[1]))
+    steps, xs = fx.new_ref(jnp.zeros(3, "int32")), jnp.array([1.0, 3, 9])
+    grow = fx.vmap(lambda r, x: lax.while_loop(lambda x: x < 8, lambda x: double(r, x), x))
+    assert fx.jvp(functools.partial(grow, steps), (xs,), (xs,))[1].tolist() == [8, 12, 9]
+    assert steps[...].tolist() == [3, 2, 0]
+
+
+def test_a_backward_rule_cannot_write_a_shared_ref_for_only_some_examples():
+    calls, tap = fx.new_ref(0), fx.custom_vjp(lambda x: x)
+    tap.defvjp(lambda x: (x, None), lambda _, g: (calls.addupdate(1) or g,))
+    f = fx.vmap(lambda x: lax.cond(x > 0, tap, lambda x: x, x))
+    with pytest.raises(ValueError, match="unbatched"):
+        fx.grad(lambda xs: f(xs).sum())(-jnp.ones(2))
+
+
+@pytest.mark.parametrize("name", PLACES)
+@pytest.mark.parametrize("is_passed", [False, True])
+def test_a_second_derivative_never_finds_a_ref_out_of_date(name, is_passed):
+    ref, square = fx.new_ref(1.0), fx.custom_jvp(lambda own, x: x * x)
+
+    @square.defjvp
+    def _(primals, tangents):
+        y = square(*primals)
+        return y, (primals[0] if is_passed else ref)[...] * y * tangents[1]
+
+    def step(_, x):
+        ref.addupdate(1.0)
+        return square(ref if is_passed else None, x)
+
+    def curvature(f):
+        ref[...] = 1.0
+        return fx.grad(fx.grad(lambda x: f(None, f(None, x))))(1.01)
+
+    placed = PLACES[name](fx, step)
+    if is_passed or name in ("plain", "jit"):
+        plain = (lambda _, x: step(_, step(_, x))) if name == "scan" else step
+        assert_same(curvature(placed), curvature(plain))
+    else:
+        with pytest.raises(ValueError, match="pass the ref to that function"):
+            curvature(placed)
+
+
 def test_a_rule_sees_what_the_function_wrote_before_it():
     scale = fx.new_ref(1.0)
     f = fx.custom_jvp(lambda x: x)
@@ -406,6 +532,18 @@ def test_a_solver_reads_a_ref():
     assert (solve(jnp.ones(2)), fx.grad(solve)(jnp.ones(2))[0]) == (1, 0.5)
     scale[...] = 4
     assert (solve(jnp.ones(2)), fx.grad(solve)(jnp.ones(2))[0]) == (0.5, 0.25)
+
+
+@each_way
+def test_odeint_differentiates_with_what_its_refs_held(wrap):
+    def decay(rate, start):
+        y = odeint(lambda y, t: -rate[...] * y, start, jnp.array([0.0, 1.0]))[1]
+        rate[...] = 0.0
+        return y
+
+    by_start = wrap(fx.grad(decay, 1))(fx.new_ref(2.0), 1.0)
+    by_rate = wrap(fx.grad(lambda rate: decay(fx.new_ref(rate), 1.0)))(2.0)
+    assert_same((by_start, by_rate), (np.float32(np.exp(-2)), np.float32(-np.exp(-2))))
 
 
 def leaked():

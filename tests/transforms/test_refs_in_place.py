@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import signal
 import threading
 
@@ -106,6 +107,13 @@ def test_an_update_keeps_the_buffer_unless_that_was_read(update, way):
     copies = [np.array(array) for array in read]
     call(4)
     assert all(map(np.array_equal, read, copies)) and not np.array_equal(ref[...], copies[0])
+
+
+@pytest.mark.parametrize("way", ["scanned", "part"])
+def test_writing_within_a_row_never_passes_over_the_row(way):
+    ref = fx.new_ref(jnp.zeros((3, 777, 4)))
+    plan = fx.jit(UPDATES[way]).lower(ref, 1).compile().as_text()
+    assert not re.search(r"(over |0\.\.|f32\[)(777|3108)\b", plan)
 
 
 def uniform_rows():

@@ -5,7 +5,7 @@ use super::Ref;
 use crate::primitives::{Gather, Scatter, batched_update, check_kind, exactly};
 use crate::transform::{Axis, Batched, Dual, Recorder, owned};
 use crate::{
-    Array, Combine, Cx, Error, Form, Op, Primitive, Result, Type, bail, ensure, primitive,
+    Array, Combine, Cx, Dim, Error, Form, Op, Primitive, Result, Type, bail, ensure, primitive,
 };
 
 primitive! {
@@ -156,6 +156,26 @@ impl Update {
         };
         cell.set(cx, &new)?;
         Ok(old.into_iter().collect())
+    }
+
+    /// Does it to one row of `ref_`. `operands` are the updates and the indices within that row.
+    pub fn apply_to_row(
+        &self,
+        cx: &Cx,
+        ref_: &Array,
+        row: &Array,
+        operands: &[Array],
+    ) -> Result<Vec<Array>> {
+        let updates = match self.axes.is_empty() {
+            true => cx.broadcast(&operands[0], &ref_.shape().without(&[0]))?,
+            false => operands[0].clone(),
+        };
+        let positions = updates.rank() + 1 - ref_.rank();
+        let axes = std::iter::once(0).chain(self.axes.iter().map(|axis| axis + 1)).collect();
+        let row = cx.reshape(row, vec![Dim::ONE; positions])?;
+        let leading = [ref_.clone(), cx.expand(&updates, positions)?, row];
+        let old = cx.bind_all(self.along(axes), &[&leading, &operands[1..]].concat())?;
+        old.iter().map(|old| cx.reshape(old, updates.shape().clone())).collect()
     }
 
     fn batch(&self, cx: &Cx, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {

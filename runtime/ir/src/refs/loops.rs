@@ -3,12 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::access::inverse;
+use rustc_hash::FxHashSet;
+
+use super::access::{Update, inverse, is_access};
 use super::discharge::Threaded;
 use super::{RefOptions, Swap, is_written};
 use crate::primitives::{Gather, Scan, While};
 use crate::transform::{inverted, merged, owned, picked, types_of};
-use crate::{Array, Cx, DType, Dim, Label, Program, Result, replay, trace};
+use crate::{
+    Array, Atom, Cx, DType, Dim, Label, Program, Result, Var, inline_bodies, replay, trace,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum LoopOperand {
@@ -124,20 +128,51 @@ pub(super) fn by_rows(cx: &Cx, scan: &Scan, operands: &[&Array]) -> Result<Vec<A
     let mut types = types_of(&state);
     types.extend(arrays.iter().map(|x| x.ty().with_shape(&x.shape()[1..])));
 
+    // A row that is only read and written needs no contents of its own, which would be a copy.
+    let flat = inline_bodies(&scan.body)?;
+    let inputs = picked(&flat.inputs[scan.constants + scan.carries..], &is_ref);
+    let mut direct: FxHashSet<_> = inputs.iter().copied().collect();
+    for equation in flat.equations.iter().filter(|equation| !is_access(&equation.op)) {
+        for var in equation.inputs.iter().filter_map(Atom::var) {
+            direct.remove(&var);
+        }
+    }
+    let is_direct = |var: &Var| direct.contains(var);
+
     let body = trace(cx, Label::internal(), &types, |cx, mut x| {
         let (slices, position) = (x.split_off(state.len()), x.remove(0));
         let row = |ref_: &Array| {
             let gather = Gather { axes: vec![0], window: vec![Dim::ONE] };
             let row = cx.apply(gather, &[&cx.read(ref_)?, &position])?;
-            let options = RefOptions { is_final: true, ..RefOptions::default() };
-            cx.new_ref(&cx.reshape(&row, &row.shape()[1..])?, options)
+            cx.reshape(&row, &row.shape()[1..])
         };
-        let rows = refs.iter().map(row).collect::<Result<Vec<_>>>()?;
-        let arguments = [constants, &x, &merged(&is_ref, rows.clone(), slices)].concat();
-        let results = replay(cx, &scan.body, arguments)?;
-        for (ref_, row) in refs.iter().zip(&rows).filter(|(_, row)| is_written(row)) {
-            let swap = Swap { axes: vec![0], unique: true, returns: false };
-            cx.bind(&swap.into(), &[ref_, &cx.expand(&cx.read(row)?, 0)?, &position])?;
+        let options = RefOptions { is_final: true, ..RefOptions::default() };
+        let stand_in = |(ref_, var): (&Array, &Var)| match is_direct(var) {
+            true => Ok(ref_.clone()),
+            false => cx.new_ref(&row(ref_)?, options),
+        };
+        let rows = refs.iter().zip(&inputs).map(stand_in).collect::<Result<Vec<_>>>()?;
+        let results = flat.interpret(
+            [constants, &x, &merged(&is_ref, rows.clone(), slices)].concat(),
+            |literal| Ok(Array::Literal(literal.clone())),
+            |equation, operands| {
+                let cx = cx.at(equation.site.or(cx.site()));
+                if !equation.inputs.first().and_then(Atom::var).is_some_and(|x| is_direct(&x)) {
+                    return cx.bind_all(equation.op.clone(), &operands);
+                }
+                match Update::of(&equation.op) {
+                    Some(update) => {
+                        update.apply_to_row(&cx, &operands[0], &position, &operands[1..])
+                    }
+                    None => Ok(vec![row(&operands[0])?]),
+                }
+            },
+        )?;
+        for ((ref_, row), var) in refs.iter().zip(&rows).zip(&inputs) {
+            if !is_direct(var) && is_written(row) {
+                let swap = Swap { axes: vec![0], unique: true, returns: false };
+                cx.bind(&swap.into(), &[ref_, &cx.expand(&cx.read(row)?, 0)?, &position])?;
+            }
         }
         let next = cx.add(&position, &position.scalar_like(if scan.reverse { -1 } else { 1 }))?;
         Ok([vec![next], results].concat())

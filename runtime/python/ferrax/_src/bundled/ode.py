@@ -175,8 +175,9 @@ def _odeint(func: _Field, limits: _Limits, y0: PyTree, times: Array, args: Any) 
     def field(y: Array, t: Array) -> Array:
         return ravel_pytree(func(unravel(y), t, *args))[0].astype(y.dtype)
 
-    # Whatever is traced, in `args` or in the closure, becomes an argument of the custom rule.
-    closed, values = hoist(field, (start, times[0]), lambda _: True)
+    # Whatever is traced, in `args` or in the closure, becomes an argument of the custom rule. So
+    # do the contents of refs, which may have changed by the backward pass.
+    closed, values = hoist(field, (start, times[0]), lambda _: True, reads_refs_now=True)
     return vmap(unravel)(_solve(lambda y, t, xs: closed(y, t, *xs), limits, start, times, values))
 
 

@@ -11,10 +11,19 @@ from ferrax._src.transforms.staging import flatten_arrays, stage_function, types
 Converted = tuple[Callable[..., Any], list[Array]]
 
 
-def hoist(fun: Callable[..., Any], examples: Any, wanted: Callable[[Symbol], bool]) -> Converted:
+def hoist(
+    fun: Callable[..., Any],
+    examples: Any,
+    wanted: Callable[[Symbol], bool],
+    *,
+    reads_refs_now: bool = False,
+) -> Converted:
+    """With `reads_refs_now`, a function that writes no ref is fixed at what its refs now hold."""
     arrays, tree = flatten_arrays(examples, "arguments")
     types = types_of(arrays)
     staged = stage_function("closure_convert", fun, tree, types)
+    if reads_refs_now and {"swap", "addupdate"}.isdisjoint(staged.program.primitives()):
+        staged = staged._replace(program=staged.program.with_refs_read())
     captured = staged.program.captured
     slots = [i for i, x in enumerate(captured) if isinstance(x, Symbol) and wanted(x)]
     kept = {i: captured[i] for i in {*range(len(captured))} - {*slots}}

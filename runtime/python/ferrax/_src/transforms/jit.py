@@ -14,7 +14,7 @@ from ferrax import _core
 from ferrax._core import Array, ShapedArray
 from ferrax._src import hooks
 from ferrax._src.array.abstract import Spec, abstract_type, conform
-from ferrax._src.array.indexing.refs import Ref
+from ferrax._src.array.indexing.refs import Part, Ref
 from ferrax._src.base import pytrees
 from ferrax._src.base.config import default_device
 from ferrax._src.base.devices import Device, get_device, place
@@ -25,7 +25,7 @@ from ferrax._src.transforms.ahead_of_time import Lowered, Traced, refuse_compile
 from ferrax._src.transforms.fused import rebuild_call
 from ferrax._src.transforms.guards.policy import Watcher
 from ferrax._src.transforms.guards.watch import Watch
-from ferrax._src.transforms.refs import refuse_aliases
+from ferrax._src.transforms.refs import open_part, refuse_aliases
 from ferrax._src.transforms.shared_traces import Shelf
 from ferrax._src.transforms.signature import ArgumentSignature, Parts, TraceRecord
 from ferrax._src.transforms.staging import Flat, Staged, as_tuple, check_callable, stage
@@ -176,6 +176,9 @@ class Jitted(_core.Dispatcher):
     def _call_unusual(self, /, *args: Any, **kwargs: Any) -> Any:
         """Some leaf is neither an array nor a ref."""
         parts, leaves = self._parse(*args, **kwargs)
+        if Part in map(type, leaves):
+            opened, named = rebuild_call(parts, [open_part(leaf) for leaf in leaves])
+            return self(*opened, **named)
         position = [isinstance(x, Ref | Array) or _is_operand(x) for x in leaves].index(False)
         path = Parts(*parts).leaf_names(self.__wrapped__)[position]
         argument = path.replace("[", ".").partition(".")[0]

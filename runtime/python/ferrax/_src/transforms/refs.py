@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ferrax import _core
-from ferrax._src.array.indexing.refs import Ref
+from ferrax._src.array.indexing.plan import Slice
+from ferrax._src.array.indexing.refs import Part, Ref
 from ferrax._src.base import pytrees
 from ferrax._src.base.pytree_nodes import register_pytree_node
 from ferrax._src.base.sites import here, name_of
 from ferrax._src.base.types import PyTree
+
+_REFS = frozenset({Ref, Part})
 
 
 class _Shadowed(threading.local):
@@ -41,7 +44,7 @@ def outside_guard() -> contextlib.AbstractContextManager[None]:
 class _Closed:
     """A pytree without leaves, which unflattens to a ref."""
 
-    def __init__(self, ref: Ref) -> None:
+    def __init__(self, ref: Ref | Part) -> None:
         self.ref = ref
 
 
@@ -50,9 +53,48 @@ register_pytree_node(_Closed, lambda x: ((), x.ref), lambda ref, _: ref)
 
 def closing_over_refs(tree: PyTree) -> PyTree:
     """`tree` with its refs in its structure, so that a function traced for it closes over them."""
-    if Ref not in map(type, pytrees.leaves(tree)):
+    if _REFS.isdisjoint(map(type, pytrees.leaves(tree))):
         return tree
-    return pytrees.tree_map(lambda x: _Closed(x) if isinstance(x, Ref) else x, tree)
+    return pytrees.tree_map(lambda x: _Closed(x) if type(x) in _REFS else x, tree)
+
+
+class _OpenPart:
+    """A pytree of a part's ref and the arrays of its index, which unflattens to the part."""
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+
+
+def open_part(leaf: Any) -> Any:
+    return _OpenPart(leaf) if isinstance(leaf, Part) else leaf
+
+
+def _split_entry(entry: Any) -> tuple[Any, Any]:
+    """What may be traced of an index's entry, and the rest."""
+    if isinstance(entry, slice):
+        return None, (entry.start, entry.stop, entry.step)
+    if isinstance(entry, Slice):
+        return entry.start, (entry.size, entry.stride)
+    return (None, ...) if entry is ... else (entry, None)
+
+
+def _join_entry(traced: Any, rest: Any) -> Any:
+    if isinstance(rest, tuple):
+        return slice(*rest) if len(rest) == 3 else Slice(traced, *rest)
+    return traced if rest is None else rest
+
+
+def _flatten_part(x: _OpenPart) -> tuple[list[Any], Any]:
+    index = x.part._index
+    pairs = [_split_entry(entry) for entry in (index if isinstance(index, tuple) else (index,))]
+    return [open_part(x.part._whole), *(pair[0] for pair in pairs)], tuple(
+        pair[1] for pair in pairs
+    )
+
+
+register_pytree_node(
+    _OpenPart, _flatten_part, lambda rest, xs: Part(xs[0], tuple(map(_join_entry, xs[1:], rest)))
+)
 
 
 def refuse_aliases(leaves: Sequence[Any], function: Any, describe: Callable[[int], str]) -> None:

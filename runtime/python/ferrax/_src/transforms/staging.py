@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ferrax import _core
 from ferrax._core import Array, Program, PyTreeDef, ShapedArray
-from ferrax._src.array.indexing.refs import Ref
+from ferrax._src.array.indexing.refs import Part, Ref
 from ferrax._src.array.narrowing import check_narrowing
 from ferrax._src.base import pytrees
 from ferrax._src.base.sites import Subject, here, name_of
@@ -45,10 +45,11 @@ def to_arrays(
             array = leaf if isinstance(leaf, Array) else _core.try_operand(leaf)
         except TypeError as error:
             array, cause = None, error
-        if array is None and isinstance(leaf, Ref):
-            if not refs:
+        if array is None and isinstance(leaf, Ref | Part):
+            if not refs or isinstance(leaf, Part):
+                what = "part of a ref" if isinstance(leaf, Part) else "a ref"
                 raise TypeError(
-                    f"{here()}{describe(position)} is a ref, but has to be an array.\n"
+                    f"{here()}{describe(position)} is {what}, but has to be an array.\n"
                     "Fix: read it with r[...], or let the function close over it."
                 )
             arrays.append(leaf)

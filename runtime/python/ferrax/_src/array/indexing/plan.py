@@ -14,6 +14,7 @@ from ferrax._src.array.indexing import bounds
 from ferrax._src.array.narrowing import INT32_MAX, counting_dtype
 from ferrax._src.base.errors import NonConcreteBooleanIndexError
 from ferrax._src.base.shapes import (
+    broadcast,
     broadcast_shapes,
     convert,
     exceeds,
@@ -244,6 +245,33 @@ class Plan:
         """Give notice of concrete indices that are out of range."""
         for entry, size, axis in self._given:
             bounds.check(entry, size, axis, outcome, wrap=wrap)
+
+    def leading_scalars(self) -> tuple[Any, ...] | None:
+        """The entries of an index such as `[i, j]`, which takes all later axes whole."""
+        count = len(self.entries) - len(self.ranges)
+        if not self.is_unique or self.moves or self.added:
+            return None
+        is_whole = all(at >= count and x == (0, self.shape[at], 1) for at, x in self.ranges.items())
+        return tuple(self.entries[:count]) if is_whole else None
+
+    def places_block_like(self, other: "Plan") -> bool:
+        """Whether the axes of the index arrays stand at the same place in both results."""
+        return not self.block or self._block_at == other._block_at
+
+    def coordinates(self) -> list[Array]:
+        """For each axis of the array, where along it each element of the result lies."""
+        shape, after = self.result_shape, len(self.ranges) - self._block_at
+        found = []
+        for axis, entry in enumerate(self.entries):
+            if isinstance(entry, Range):
+                along = list(self.ranges).index(axis)
+                along += len(self.block) if along >= self._block_at else 0
+                dtype = counting_dtype(self.shape[axis], "indexing")
+                found.append(iota(dtype, shape, along) * entry.step + entry.start)
+            else:
+                index = _core.operand(entry, "indexing")
+                found.append(broadcast(reshape(index, index.shape + (1,) * after), shape))
+        return [x for axis, x in enumerate(found) if axis not in self.added]
 
     def _is_windowed(self, axis: int) -> bool:
         return axis in self.ranges and self.ranges[axis].step == 1

@@ -1,5 +1,6 @@
 """Mutable arrays, and reading and writing them by index."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -161,22 +162,43 @@ class Ref(_core.RefBase, _Indexed):
 
 
 class Part(_Indexed):
-    """Some of a ref's elements, as chosen by `r.at[index]`. A write rewrites all of these."""
-
-    __slots__ = ("_index", "_shape", "_whole")
+    """Some of a ref's elements, as chosen by `r.at[index]`."""
 
     def __init__(self, whole: _Indexed, index: Any) -> None:
         self._whole, self._index = whole, index
-        self._shape = Plan(whole.shape, index).result_shape
+
+    @functools.cached_property
+    def _plan(self) -> Plan:
+        """Made late, since a pytree may be rebuilt with leaves that are no arrays."""
+        return Plan(self._whole.shape, self._index)
 
     @property
     def _type(self) -> ShapedArray:
-        return ShapedArray(self._shape, self._whole.dtype)
+        return ShapedArray(self._plan.result_shape, self._whole.dtype)
 
     def _get(self) -> Array:
         return self._whole[self._index]
 
+    def _joined(self, index: Any) -> tuple[Any, ...] | None:
+        """One index of the whole for `index` of this part, if the two can just be put together."""
+        leading = self._plan.leading_scalars()
+        if leading is None:
+            return None
+        joined = (*leading, *(index if isinstance(index, tuple) else (index,)))
+        is_same = Plan(self.shape, index).places_block_like(Plan(self._whole.shape, joined))
+        return joined if is_same else None
+
+    def __getitem__(self, index: Any) -> Array:
+        joined = self._joined(index)
+        return self._get()[index] if joined is None else self._whole[joined]
+
     def _update(self, index: Any, value: Array, *, adds: bool, returns: bool) -> Array | None:
+        joined = self._joined(index)
+        if joined is None and any(size != 1 for size in self._plan.block) and self.size != 0:
+            # The part may hold an element twice, and rewriting both would undo the write to one.
+            joined = tuple(Selection(x, index).get(mode="fill") for x in self._plan.coordinates())
+        if joined is not None:
+            return self._whole._update(joined, value, adds=adds, returns=returns)
         part = zeros_of(self._type) if adds else self._get()
         chosen = Selection(part, index)
         new = chosen.add(value) if adds else chosen.set(value)
@@ -192,7 +214,9 @@ class _RefParts:
         self._whole = whole
 
     def __getitem__(self, index: Any) -> Part:
-        return Part(self._whole, index)
+        part = Part(self._whole, index)
+        _ = part._plan  # A bad index fails here.
+        return part
 
 
 class _TypeOfRefs(type):
