@@ -29,6 +29,7 @@ impl Array {
         Self::Literal(Literal::new(number, self.dtype(), self.dtype() != DType::Bool))
     }
 
+    #[inline]
     pub fn ty(&self) -> &Type {
         match self {
             Self::Literal(literal) => literal.ty(),
@@ -50,6 +51,7 @@ impl Array {
         self.ty().rank()
     }
 
+    #[inline]
     pub fn into_value(self) -> Result<Value> {
         match self {
             Self::Literal(literal) => Value::from_literal(&literal),

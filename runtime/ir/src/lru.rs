@@ -27,7 +27,11 @@ impl<K: Hash + Eq, V> Lru<K, V> {
 
     #[inline]
     pub fn get(&mut self, key: &K) -> Option<&V> {
-        self.entries.as_mut()?.get(key).map(|(value, _)| value)
+        let entries = self.entries.as_mut()?;
+        // A loop asks for one key again and again, which then needs no hashing and no reordering.
+        let is_newest = entries.peek_mru().is_some_and(|(newest, _)| newest == key);
+        let entry = if is_newest { entries.peek_mru().map(|x| x.1) } else { entries.get(key) };
+        entry.map(|(value, _)| value)
     }
 
     /// Returns the values that give way, with any that `key` had.

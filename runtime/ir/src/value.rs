@@ -65,6 +65,7 @@ impl Value {
     ///
     /// # Panics
     /// If the buffer is too small, or not aligned.
+    #[inline]
     pub fn dense(ty: Type, buffer: impl Into<Arc<Buffer>>) -> Self {
         let buffer = buffer.into();
         let fits = ty.bytes() <= buffer.bytes() && is_aligned(&ty, buffer.address());

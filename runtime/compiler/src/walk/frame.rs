@@ -73,7 +73,7 @@ impl ArrayHandle {
         is_alone
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn into_value(self, place: &PlacedArray) -> Result<Value> {
         let owner =
             self.owner.expect("the plan keeps a reference to every buffer that it hands on");

@@ -223,6 +223,9 @@ impl Structure {
         py: Python<'py>,
         mut leaves: impl DoubleEndedIterator<Item = PyResult<Bound<'py, PyAny>>>,
     ) -> PyResult<Bound<'py, PyAny>> {
+        if let [PytreeNode { kind: PytreeKind::Leaf, .. }] = self.0[..] {
+            return leaves.next_back().expect("a leaf for each leaf node");
+        }
         let mut built = SmallVec::<[_; 16]>::new();
         for node in self.0.iter().rev() {
             let object = match node.kind {
