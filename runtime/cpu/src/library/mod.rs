@@ -44,15 +44,19 @@ impl LibraryOperand<'_> {
             + offset_of(line % inner, &self.sizes[axis + 1..], &self.strides[axis + 1..])
     }
 
-    /// Calls `visit` with each element's row-major position and address.
-    fn for_each(&self, watch: &RunWatch<'_>, mut visit: impl FnMut(usize, *mut u8)) -> Result<()> {
+    /// Calls `visit` with each element's line, in row-major order, its column and its address.
+    fn for_each(
+        &self,
+        watch: &RunWatch<'_>,
+        mut visit: impl FnMut(usize, usize, *mut u8),
+    ) -> Result<()> {
         let last = self.sizes.len() - 1;
         let (length, item) = (self.sizes[last], self.dtype.bytes() as isize);
         for line in 0..self.elements() / length.max(1) {
-            let start = self.line_offset(last, line);
+            let start = offset_of(line, &self.sizes[..last], &self.strides[..last]);
             in_pieces(length, 4, watch, |i| {
                 let offset = start + i as isize * self.strides[last];
-                visit(line * length + i, self.address.wrapping_offset(offset * item));
+                visit(line, i, self.address.wrapping_offset(offset * item));
             })?;
         }
         Ok(())

@@ -101,12 +101,13 @@ unsafe fn complex<T: LaneNumber + Neg<Output = T>>(
     let (left, right) = (Copied::of(a, [1, 2]), Copied::of(b, [2, 2]));
     let (_left_memory, rows) = scratch::<[T; 2]>(left.source(a).elements())?;
     let (_right_memory, squares) = scratch::<[T; 2]>(2 * right.source(b).elements())?;
-    let columns = b.sizes[b.sizes.len() - 1];
+    let (depth, columns) = (a.sizes[a.sizes.len() - 1], b.sizes[b.sizes.len() - 1]);
     // SAFETY: the operands hold pairs of `T`, and the copies were sized for what is written.
     unsafe {
-        left.source(a).for_each(watch, |i, element| *rows.add(i) = *element.cast())?;
-        right.source(b).for_each(watch, |i, element| {
-            let ([u, v], top) = (*element.cast::<[T; 2]>(), squares.add(i + i / columns * columns));
+        left.source(a)
+            .for_each(watch, |i, j, element| *rows.add(i * depth + j) = *element.cast())?;
+        right.source(b).for_each(watch, |i, j, element| {
+            let ([u, v], top) = (*element.cast::<[T; 2]>(), squares.add(2 * i * columns + j));
             (*top, *top.add(columns)) = ([u, v], [-v, u]);
         })?;
         multiply(kernels, &left.at(rows, a), &right.at(squares, b), out, watch)
