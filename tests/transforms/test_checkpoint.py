@@ -35,6 +35,10 @@ def called(lib, x, w):
     return lib.jit(lambda x, w: layer(lib, x, w))(x, w)
 
 
+def nested(lib, x, w):
+    return lib.numpy.sin(lib.checkpoint(lambda x, w: scanned(lib, x, w))(x, w))
+
+
 POLICIES = {
     "none": lambda p: None,
     "nothing": lambda p: p.nothing_saveable,
@@ -68,6 +72,12 @@ def test_a_policy_keeps_what_it_does_in_jax(body, policy):
     assert kept(fx, loss(fx, body, policy)) == kept(jax, loss(jax, body, policy))
 
 
+def test_an_outer_policy_keeps_only_what_an_inner_checkpoint_hands_on():
+    """JAX lets the outer policy overrule the inner one, and keeps the wide products too."""
+    assert kept(fx, loss(fx, nested, "dots")) == {(2, 5, 3): 1}
+    assert kept(fx, loss(fx, nested, "nothing")) == {}
+
+
 def test_everything_saveable_computes_nothing_twice():
     def counts(f):
         return Counter(fx.make_jaxpr(fx.grad(f))(X, W)._staged.program.primitives())
@@ -79,7 +89,7 @@ def test_everything_saveable_computes_nothing_twice():
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("body", [layer, scanned, branched, called])
+@pytest.mark.parametrize("body", [layer, scanned, branched, called, nested])
 def test_no_policy_changes_a_derivative(body, policy):
     def derivatives(f):
         slope = fx.grad(f, (0, 1))

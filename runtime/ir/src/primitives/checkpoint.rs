@@ -65,6 +65,10 @@ impl Primitive for Checkpoint {
     }
 
     fn prune(&self, used: &[bool]) -> Option<Pruned> {
+        // A copy would forget what was derived from the body, at each level of nested checkpoints.
+        if !used.contains(&false) && !self.body.used_inputs().contains(&false) {
+            return None;
+        }
         let body = self.body.pruned(used);
         let operands = body.used_inputs();
         let op = self.with_body(&Arc::new(body.with_inputs(&operands))).into();

@@ -120,6 +120,8 @@ fn cut_bodies(op: &Op, policy: Option<&dyn Policy>) -> Result<Option<Cut<Op>>> {
     }
     // A scan stacks its last results and slices its last operands, which is just what is needed.
     let Cut { forward, again, kept } = of_body(op.programs()[0])?;
+    // Shows which of the kept values it reads.
+    let again = again.pruned(&vec![true; again.outputs.len()]);
     let stacked = |ty: Type| scan.map_or(ty.clone(), |scan| ty.stacked(&scan.length));
     Ok(Some(Cut {
         forward: op.map_programs(|_| Ok(forward.clone()))?,
