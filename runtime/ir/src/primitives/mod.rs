@@ -27,6 +27,7 @@ pub use call::Call;
 pub use callback::{Callback, CallbackBatching, HostFunction, Slot};
 pub use checkpoint::{Checkpoint, CheckpointName};
 pub use control::{Cond, Scan, While};
+pub(crate) use control::{with_padded_inputs, with_padded_outputs};
 pub use create::{DimSize, Iota, index_dtype};
 pub use cumulative::{Combiner, Cumulative, associative_scan};
 pub use custom::{CustomCall, Rule, custom_call};

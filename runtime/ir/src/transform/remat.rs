@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use super::split::Halves;
 use super::{replay, trace};
-use crate::primitives::{Call, Checkpoint, Cond, Scan};
+use crate::primitives::{Call, Checkpoint, Cond, Scan, with_padded_inputs, with_padded_outputs};
 use crate::{Atom, Cx, Equation, Label, Op, Program, Result, Type, Var};
 
 /// Chooses what a checkpoint keeps from the forward pass.
@@ -137,20 +137,9 @@ fn cut_branches(branches: Vec<Cut<Program>>) -> Result<Cut<Op>> {
     for branch in branches {
         let own = start..start + branch.kept.len();
         start = own.end;
-        let inputs = branch.forward.input_types();
-        let padded = trace(&Cx::detached(), Label::internal(), &inputs, |cx, x| {
-            let mut results = replay(cx, &branch.forward, x)?;
-            let mut all = kept.iter().map(|ty| cx.zeros(ty)).collect::<Result<Vec<_>>>()?;
-            all.splice(own.clone(), results.split_off(branch.again.outputs.len()));
-            Ok([results, all].concat())
-        })?;
-        forward.push(padded.program);
-        let types = [&inputs[..], &kept].concat();
-        let choosy = trace(&Cx::detached(), Label::internal(), &types, |cx, x| {
-            let (operands, all) = x.split_at(inputs.len());
-            replay(cx, &branch.again, [operands, &all[own]].concat())
-        })?;
-        again.push(choosy.program);
+        let first = branch.forward.inputs.len();
+        forward.push(with_padded_outputs(&branch.forward, &kept, own.clone())?);
+        again.push(with_padded_inputs(&Arc::new(branch.again), first, &kept, own));
     }
     let (forward, again) = (Cond { branches: forward }.into(), Cond { branches: again }.into());
     Ok(Cut { forward, again, kept })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::masked::{any, choose, may_not_end, stand_in};
-use super::{refuse_io, share_captures, with_leading_inputs};
+use super::{refuse_io, share_captures, with_padded_inputs, with_padded_outputs};
 use crate::op::{Pruned, not_linear};
 use crate::primitive;
 use crate::primitives::call::check_inputs;
@@ -212,17 +212,8 @@ impl Primitive for Cond {
             let viewing = inlined.without_effects()?.pruned(&is_view);
             views.extend(replay(recorder.cx(), &viewing, known_operands.clone())?);
             is_computed.extend(inverted(&is_view[results..]));
-            let padded =
-                trace(&Cx::detached(), Label::internal(), &half.known.input_types(), |cx, x| {
-                    let zeros = |types: &[Type]| {
-                        types.iter().map(|ty| cx.zeros(ty)).collect::<Result<Vec<_>>>()
-                    };
-                    let mut outputs = replay(cx, &half.known, x)?;
-                    outputs.splice(results..results, zeros(&residuals[..own.start])?);
-                    Ok([outputs, zeros(&residuals[own.end..])?].concat())
-                })?;
-            known.push(padded.program);
-            waiting.push(with_leading_inputs(&half.unknown, &residuals, own));
+            known.push(with_padded_outputs(&half.known, &residuals, own.clone())?);
+            waiting.push(with_padded_inputs(&half.unknown, 0, &residuals, own));
         }
         let index = || vec![index.clone()];
         let branches = known.iter().map(|branch| Arc::new(branch.pruned(&is_computed))).collect();

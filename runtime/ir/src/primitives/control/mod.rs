@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use super::Callback;
 use crate::transform::{Closed, widen};
-use crate::{Array, Op, Program, Result, Type, ensure, joined};
+use crate::{Array, Cx, Label, Op, Program, Result, Type, ensure, joined, replay, trace};
 
 /// Derives a loop's body until it is consistent: a carry that has a property (a tangent, a batch
 /// axis, an unknown value) after one iteration must have it before the next. `derive` gets the
@@ -66,13 +66,18 @@ fn share_captures(bodies: &[&Closed]) -> (Vec<Arc<Program>>, Vec<Array>) {
     let widened = |body: &&Closed| {
         let own = start..start + body.captured.len();
         start = own.end;
-        with_leading_inputs(&body.program, &types, own)
+        with_padded_inputs(&body.program, 0, &types, own)
     };
     (bodies.iter().map(widened).collect(), captured)
 }
 
-/// A body whose first inputs are `own` among `types`, made to take all of `types`.
-fn with_leading_inputs(body: &Arc<Program>, types: &[Type], own: Range<usize>) -> Arc<Program> {
+/// A body whose inputs from `first` on start with `own` among `types`, made to take all of `types`.
+pub(crate) fn with_padded_inputs(
+    body: &Arc<Program>,
+    first: usize,
+    types: &[Type],
+    own: Range<usize>,
+) -> Arc<Program> {
     if own.len() == types.len() {
         return body.clone();
     }
@@ -80,7 +85,24 @@ fn with_leading_inputs(body: &Arc<Program>, types: &[Type], own: Range<usize>) -
     let mut unused =
         |types: &[Type]| types.iter().map(|ty| program.new_var(ty.clone())).collect::<Vec<_>>();
     let (before, after) = (unused(&types[..own.start]), unused(&types[own.end..]));
-    program.inputs.splice(own.len()..own.len(), after);
-    program.inputs.splice(..0, before);
+    program.inputs.splice(first + own.len()..first + own.len(), after);
+    program.inputs.splice(first..first, before);
     Arc::new(program)
+}
+
+/// A body whose last outputs are `own` among `types`, made to return zeros for the rest of `types`.
+pub(crate) fn with_padded_outputs(
+    body: &Program,
+    types: &[Type],
+    own: Range<usize>,
+) -> Result<Arc<Program>> {
+    let first = body.outputs.len() - own.len();
+    let padded = trace(&Cx::detached(), Label::internal(), &body.input_types(), |cx, x| {
+        let zeros =
+            |types: &[Type]| types.iter().map(|ty| cx.zeros(ty)).collect::<Result<Vec<_>>>();
+        let mut outputs = replay(cx, body, x)?;
+        outputs.splice(first..first, zeros(&types[..own.start])?);
+        Ok([outputs, zeros(&types[own.end..])?].concat())
+    })?;
+    Ok(padded.program)
 }

@@ -134,6 +134,7 @@ class Staged(NamedTuple):
         policy: Any = None,
         prevent_cse: bool = True,
     ) -> list[Array]:
+        # Closures that the first release pickled call this with `checkpoint=True`.
         return self.program.call(arrays, (policy, prevent_cse) if checkpoint else None)
 
 
