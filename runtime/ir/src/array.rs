@@ -168,6 +168,10 @@ impl Symbol {
         matches!(self.0.trace.role, Role::Open(_))
     }
 
+    pub fn has_tangent(&self) -> bool {
+        matches!(self.0.payload, Payload::Dual { .. })
+    }
+
     pub fn is_batched(&self) -> bool {
         matches!(self.0.payload, Payload::Batch(_))
     }

@@ -214,7 +214,7 @@ impl fmt::Display for Type {
 
 impl Type {
     /// As text, with this name for its dtype.
-    pub(crate) fn spelled(&self, dtype: &str) -> String {
+    pub fn spelled(&self, dtype: &str) -> String {
         let array = format!("{dtype}[{}]", joined(self.shape.iter(), ","));
         if self.is_ref { format!("Ref{{{array}}}") } else { array }
     }

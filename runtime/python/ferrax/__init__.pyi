@@ -9,8 +9,10 @@ from ferrax import dtypes as dtypes
 from ferrax import errors as errors
 from ferrax import example_libraries as example_libraries
 from ferrax import experimental as experimental
+from ferrax import extend as extend
 from ferrax import flatten_util as flatten_util
 from ferrax import image as image
+from ferrax import interpreters as interpreters
 from ferrax import lax as lax
 from ferrax import lib as lib
 from ferrax import nn as nn

@@ -4,8 +4,19 @@ from ferrax._api import startup as _startup  # noqa: F401 (It completes these cl
 from ferrax._core import ShapedArray
 from ferrax._core import Symbol as Tracer
 from ferrax._src import naming as _naming
+from ferrax._src.base.avals import AbstractValue
+from ferrax._src.base.traces import Trace, eval_context, find_top_trace, get_opaque_trace_state
 from ferrax._src.transforms.staging import ensure_compile_time_eval
 
-__all__ = ["ShapedArray", "Tracer", "ensure_compile_time_eval"]
+__all__ = [
+    "AbstractValue",
+    "ShapedArray",
+    "Trace",
+    "Tracer",
+    "ensure_compile_time_eval",
+    "eval_context",
+    "find_top_trace",
+    "get_opaque_trace_state",
+]
 
 _naming.publish(__name__)

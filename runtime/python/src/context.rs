@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use ferrax_runtime::ir::{self, Cx, Lru, Site, Source, stack};
+use ferrax_runtime::ir::{self, Cx, FrameId, Lru, Site, Source, stack};
 use ferrax_runtime::{EAGER, Embedder, Finally};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
@@ -127,6 +127,28 @@ fn find_site(py: Python<'_>) -> PyResult<Site> {
     Ok(Site::default())
 }
 
+/// Equal only within one transformation, or outside all of them. It keeps nothing alive.
+#[pyclass(frozen, eq, hash, module = "ferrax._core")]
+#[derive(PartialEq, Eq, Hash)]
+pub struct Frame(pub FrameId);
+
+#[pymethods]
+impl Frame {
+    /// The one that operations go to now.
+    #[new]
+    fn new() -> Self {
+        Self(CURRENT.with_borrow(Cx::frame_id))
+    }
+
+    fn __deepcopy__(this: Py<Self>, _memo: &Bound<'_, PyAny>) -> Py<Self> {
+        this
+    }
+
+    fn __repr__(&self) -> String {
+        format!("Frame({})", self.0)
+    }
+}
+
 /// A place in the stack of transformations.
 #[pyclass(frozen, module = "ferrax._core")]
 pub struct Context(Cx);
@@ -137,6 +159,12 @@ impl Context {
     #[new]
     fn new(py: Python<'_>) -> Self {
         Self(current(py))
+    }
+
+    /// The place beneath every transformation.
+    #[staticmethod]
+    fn eager() -> Self {
+        Self(EAGER)
     }
 
     #[getter]

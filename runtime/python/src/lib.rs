@@ -5,6 +5,7 @@ mod array;
 mod arrow;
 mod callback;
 mod context;
+mod defined;
 mod devices;
 mod error;
 mod hooks;
@@ -40,7 +41,8 @@ mod _core {
         },
         arrow::{ArrowBatches, arrow_parts},
         callback::{callback, custom_call, custom_linear},
-        context::{Context, check_stack},
+        context::{Context, Frame, check_stack},
+        defined::bind_defined,
         devices::{
             beside, commit, default_device_number, device_of, find_blas, gpu_bytes, gpu_stream,
             host_bytes, is_idle, opened_gpus, release_gpu_memory, require_device,

@@ -3,7 +3,7 @@
 use ferrax_runtime::ir::{DType, Shape, Type, bail};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::{PyDict, PyString, PyTuple};
 
 use crate::error::{Failure, Outcome};
 use crate::hooks::hook;
@@ -71,12 +71,44 @@ pub fn unwrap_types(types: Vec<ArrayType>) -> Vec<Type> {
 
 #[pymethods]
 impl ArrayType {
+    /// A type says nothing of where its array is, so `sharding` and its kin are ignored.
     #[new]
-    #[pyo3(signature = (shape, dtype, weak_type = false))]
-    fn new(shape: Vec<Size>, dtype: NumpyDType, weak_type: bool) -> Outcome<Self> {
-        let shape: Shape = shape.into_iter().map(|size| size.0).collect();
-        shape.check()?;
-        Ok(Self(Type { weak: weak_type, ..Type::new(dtype.0, shape) }))
+    #[pyo3(signature = (shape, dtype, weak_type = false, **_placement))]
+    fn new(
+        shape: Vec<Size>,
+        dtype: NumpyDType,
+        weak_type: bool,
+        _placement: Option<&Bound<'_, PyDict>>,
+    ) -> Outcome<Self> {
+        let scalar = Self(Type::new(dtype.0, Shape::default()));
+        scalar.update(Some(shape), None, Some(weak_type), None)
+    }
+
+    /// The same type, except for what is given.
+    #[pyo3(signature = (shape = None, dtype = None, weak_type = None, **_placement))]
+    fn update(
+        &self,
+        shape: Option<Vec<Size>>,
+        dtype: Option<NumpyDType>,
+        weak_type: Option<bool>,
+        _placement: Option<&Bound<'_, PyDict>>,
+    ) -> Outcome<Self> {
+        let mut ty = self.0.clone();
+        ty.shape = shape.map_or(ty.shape, |shape| shape.into_iter().map(|size| size.0).collect());
+        ty.shape.check()?;
+        ty.dtype = dtype.map_or(ty.dtype, |dtype| dtype.0);
+        ty.weak = weak_type.unwrap_or(ty.weak);
+        Ok(Self(ty))
+    }
+
+    fn strip_weak_type(&self) -> Self {
+        Self(Type { weak: false, ..self.0.clone() })
+    }
+
+    /// The dtype and the shape, as in `float32[2,3]`.
+    #[pyo3(signature = (short_dtypes = false))]
+    fn str_short(&self, short_dtypes: bool) -> String {
+        if short_dtypes { self.0.spelled(self.0.dtype.short_name()) } else { self.0.to_string() }
     }
 
     #[getter]
@@ -129,6 +161,11 @@ impl ArrayType {
     /// The type of this array's derivatives.
     fn to_tangent_aval(&self) -> Self {
         Self(self.0.tangent())
+    }
+
+    /// The type of this array's cotangents.
+    fn to_ct_aval(&self) -> Self {
+        self.to_tangent_aval()
     }
 
     #[pyo3(name = "_matches")]

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use ferrax_ir::host::Host;
-use ferrax_ir::primitives::{Code, Cond, CustomLinear, Scan, StopGradient, While};
+use ferrax_ir::primitives::{
+    Code, Cond, CustomLinear, Scan, StopGradient, While, without_definitions,
+};
 use ferrax_ir::transform::Policy;
 use ferrax_ir::{
     Array, Closed, Equation, Error, Field, Form, Inline, KeyBytes, Kinds, Literal, Op, Param,
@@ -74,9 +76,10 @@ impl NodeList {
     }
 }
 
-/// Without the calls of jitted functions, which mean nothing to a reader, and without dead code.
+/// Without dead code, and without the calls of jitted functions and the defined primitives, which
+/// mean nothing to a reader.
 pub(super) fn simplified(program: &Program) -> Result<Program> {
-    Ok(inline_calls(program)?.pruned(&vec![true; program.outputs.len()]))
+    without_definitions(&inline_calls(program)?.pruned(&vec![true; program.outputs.len()]))
 }
 
 /// Which inputs of a body of `op` can vary. What a loop carries may come to vary later, and so may

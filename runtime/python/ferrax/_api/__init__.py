@@ -10,6 +10,7 @@ hooks.register(
     is_ours="ferrax._src.base.sites:is_ours",
     locate="ferrax._src.base.sites:locate",
     quote="ferrax._src.base.sites:quote",
+    trace_class="ferrax._src.base.traces:Trace",
     coerce="ferrax._src.array.conversion:coerce",
     index="ferrax._src.array.indexing:get",
     ref_class="ferrax._src.array.indexing.refs:Ref",

@@ -66,7 +66,7 @@ impl Drop for Array {
 pub struct Value;
 
 /// An array that jit, grad or vmap is tracing.
-#[pyclass(frozen, extends = Array, module = "ferrax")]
+#[pyclass(frozen, subclass, extends = Array, module = "ferrax")]
 pub struct Symbol;
 
 /// Becomes a `Value`, a `Symbol` or a `Ref` in Python.
@@ -437,6 +437,21 @@ impl Symbol {
             ir::Array::Symbol(symbol) => symbol.label().transformation.to_string(),
             _ => String::new(),
         })
+    }
+
+    /// The transformation that it belongs to, as a `core.Trace`.
+    #[getter]
+    fn _trace<'py>(this: &Bound<'py, Self>) -> Outcome<Bound<'py, PyAny>> {
+        let frame = match this.as_super().get().array()? {
+            ir::Array::Symbol(symbol) => symbol.frame_id(),
+            _ => ir::FrameId::default(),
+        };
+        Ok(hook!(this.py(), "trace_class")?.call1((crate::context::Frame(frame),))?)
+    }
+
+    #[getter]
+    fn _has_tangent(this: &Bound<'_, Self>) -> Outcome<bool> {
+        Ok(matches!(this.as_super().get().array()?, ir::Array::Symbol(x) if x.has_tangent()))
     }
 
     /// The array behind any derivatives in progress.

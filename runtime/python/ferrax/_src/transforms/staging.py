@@ -12,6 +12,7 @@ from ferrax._src.array.indexing.refs import Part, Ref
 from ferrax._src.array.narrowing import check_narrowing
 from ferrax._src.base import pytrees
 from ferrax._src.base.sites import Subject, here, name_of
+from ferrax._src.base.traces import working_in
 from ferrax._src.base.types import PyTree
 
 
@@ -161,11 +162,8 @@ def ensure_compile_time_eval() -> Iterator[None]:
     (3,)
     """
     outer = _core.Context()
-    (outer if outer.is_eager else outer.folding()).resume()
-    try:
+    with working_in(outer if outer.is_eager else outer.folding()):
         yield
-    finally:
-        outer.resume()
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

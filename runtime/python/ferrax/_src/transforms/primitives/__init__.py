@@ -1,0 +1,1 @@
+"""Primitives whose rules are written in Python."""

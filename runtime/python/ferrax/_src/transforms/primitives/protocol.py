@@ -1,0 +1,19 @@
+"""What the tables of rules need to know of a primitive."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+Rule = Callable[..., Any]
+
+
+class Bindable(Protocol):
+    name: str
+    multiple_results: bool
+
+    def bind(self, /, *args: Any, **params: Any) -> Any: ...
+    def impl(self, /, *args: Any, **params: Any) -> Any: ...
+    def abstract_eval(self, /, *args: Any, **params: Any) -> Any: ...
+
+
+def each_result(primitive: Bindable, make: Callable[[Any], Any], results: Any) -> Any:
+    return [make(x) for x in results] if primitive.multiple_results else make(results)

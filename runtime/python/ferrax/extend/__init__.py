@@ -1,0 +1,12 @@
+"""What libraries build on: primitives, jaxprs and traces."""
+
+import typing as _typing
+
+from ferrax._src import lazy as _lazy
+
+if _typing.TYPE_CHECKING:
+    from ferrax.extend import core
+
+__all__ = ["core"]
+
+_lazy.attach(__name__, submodules=__all__)
