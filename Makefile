@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build run lab test test-lab gpu-wheels test-gpu lint bench coverage clean
+.PHONY: build run lab test test-upstream test-lab gpu-wheels test-gpu lint bench coverage clean
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -38,6 +38,10 @@ lint: build $(VENV)/notebooks.group $(VENV)/test.group
 test: lint
 	cargo test --workspace --release
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The libraries' own tests, from checkouts in FERRAX_UPSTREAM. SUITES chooses among them.
+test-upstream: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/upstream.group
+	$(BIN)/python tests/upstream/run.py $(SUITES)
 
 # Drives JupyterLab in Debian's Chromium, or in the browser that CHROMIUM names.
 test-lab: build $(VENV)/browser.group
