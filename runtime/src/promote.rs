@@ -1,12 +1,11 @@
 //! Bringing the arguments of a NumPy-style function to one dtype.
 
 use ferrax_ir::{
-    Array, Cx, DType, Kinds, Literal, Number, Result, Value, default_dtype, ensure, joined, promote,
+    Array, Cx, DType, Kinds, Literal, Number, Result, Value, default_dtype, ensure, promote,
 };
 use smallvec::SmallVec;
 
 use crate::bounds::check_narrowing;
-use crate::options::DtypePromotion;
 use crate::state::Resolved;
 
 /// An array, or a host's number that has yet to be given a dtype.
@@ -86,15 +85,6 @@ pub fn result_type(
     state: &Resolved,
 ) -> Result<(DType, bool)> {
     let (dtype, weak) = promote(name, dtypes, state.x64())?;
-    if state.options.numpy_dtype_promotion == DtypePromotion::Strict {
-        ensure!(
-            dtypes.iter().all(|&(own, weak)| weak || own == dtype),
-            Value,
-            "{name} would promote {}, which jax_numpy_dtype_promotion=\"strict\" forbids.\n\
-             Fix: convert with .astype().",
-            joined(dtypes.iter().map(|pair| pair.0), " and ")
-        );
-    }
     let dtype = match (promotion, dtype) {
         (Promotion::Numeric, DType::Bool) => DType::I32,
         (Promotion::Inexact, DType::I64 | DType::U64) => DType::F64,

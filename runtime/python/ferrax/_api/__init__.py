@@ -11,6 +11,7 @@ hooks.register(
     locate="ferrax._src.base.sites:locate",
     quote="ferrax._src.base.sites:quote",
     trace_class="ferrax._src.base.traces:Trace",
+    is_callers_promotion="ferrax._src.base.strictness:is_callers",
     coerce="ferrax._src.array.conversion:coerce",
     index="ferrax._src.array.indexing:get",
     ref_class="ferrax._src.array.indexing.refs:Ref",

@@ -10,6 +10,7 @@ mod gpu;
 mod import;
 mod index;
 mod operators;
+mod strictness;
 
 pub use bounds::index_outside;
 pub use display::{Digest, card, digest};

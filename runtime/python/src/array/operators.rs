@@ -2,17 +2,16 @@
 
 use ferrax_runtime::ir::primitives::{self, Pointwise};
 use ferrax_runtime::ir::registry;
-use ferrax_runtime::ir::{self, DType, Kinds, Op, bail, joined};
-use ferrax_runtime::options::RankPromotion;
+use ferrax_runtime::ir::{self, DType, Kinds, Op, bail};
 use ferrax_runtime::state::{self, Resolved};
 use ferrax_runtime::{Argument, Promotion, promote_arguments};
 use pyo3::basic::CompareOp;
-use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PySet, PyString, PyTuple};
 use smallvec::{SmallVec, smallvec};
 
 use super::import::not_an_array;
+use super::strictness::{self, Promoted};
 use super::{Wrapped, argument, wrap_all};
 use crate::context::current;
 use crate::error::Outcome;
@@ -53,13 +52,15 @@ impl Ufunc {
         &self,
         py: Python<'_>,
         arguments: SmallVec<[Argument; 2]>,
+        promoted: Promoted<'_, '_>,
         state: &Resolved,
     ) -> Outcome<Wrapped> {
         let cx = current(py);
-        let arrays = promote_arguments(&cx, self.primitive.name, arguments, self.promotion, state)?;
-        if state.options.numpy_rank_promotion != RankPromotion::Allow {
-            check_ranks(py, self.primitive.name, &arrays, state)?;
+        if strictness::is_on(state) {
+            strictness::check_arguments(py, self.primitive.name, &arguments, promoted, state)?;
+            strictness::check_ranks(py, self.primitive.name, &arguments, promoted, state)?;
         }
+        let arrays = promote_arguments(&cx, self.primitive.name, arguments, self.promotion, state)?;
         let primitive =
             self.on_bools.filter(|_| arrays[0].dtype() == DType::Bool).unwrap_or(self.primitive);
         Ok(Wrapped(cx.apply(primitive, &arrays.iter().collect::<SmallVec<[_; 2]>>())?))
@@ -74,7 +75,9 @@ impl Ufunc {
     ) -> Outcome<Bound<'py, PyAny>> {
         let (py, state) = (left.py(), state::resolved()?);
         if let (Some(x), Some(y)) = (argument(left, state.x64())?, argument(right, state.x64())?) {
-            return Ok(self.apply(py, smallvec![x, y], &state)?.into_pyobject(py)?);
+            return Ok(self
+                .apply(py, smallvec![x, y], Promoted::ByOperator, &state)?
+                .into_pyobject(py)?);
         }
         if right.is_instance_of::<PyString>() {
             // Left to Python, comparing codes with one of their labels would give False.
@@ -137,30 +140,9 @@ impl Ufunc {
     #[pyo3(signature = (*operands))]
     fn __call__(&self, operands: &Bound<'_, PyTuple>) -> Outcome<Wrapped> {
         let state = state::resolved()?;
-        self.apply(operands.py(), arguments(self.primitive.name, operands, state.x64())?, &state)
+        let arguments = arguments(self.primitive.name, operands, state.x64())?;
+        self.apply(operands.py(), arguments, Promoted::Objects(operands), &state)
     }
-}
-
-#[cold]
-fn check_ranks(
-    py: Python<'_>,
-    function: &str,
-    arrays: &[ir::Array],
-    state: &Resolved,
-) -> Outcome<()> {
-    let ranks: Vec<_> = arrays.iter().map(ir::Array::rank).filter(|rank| *rank > 0).collect();
-    if ranks.iter().all(|rank| *rank == ranks[0]) {
-        return Ok(());
-    }
-    let shapes = joined(arrays.iter().map(ir::Array::shape), " and ");
-    let message = format!(
-        "{function} would promote the ranks of {shapes}, which jax_numpy_rank_promotion asks about.\nFix: insert the axes yourself, as in x[None]."
-    );
-    if state.options.numpy_rank_promotion == RankPromotion::Raise {
-        bail!(Value, "{message}");
-    }
-    py.import("warnings")?.call_method1("warn", (message, py.get_type::<PyUserWarning>()))?;
-    Ok(())
 }
 
 /// The operands of `function`, all converted to the dtype and weakness of its result.
@@ -168,13 +150,12 @@ fn check_ranks(
 #[pyo3(signature = (function, *operands, to = "common"))]
 pub fn promote(function: &str, operands: &Bound<'_, PyTuple>, to: &str) -> Outcome<Vec<Wrapped>> {
     let (cx, state) = (current(operands.py()), state::resolved()?);
-    let arrays = promote_arguments(
-        &cx,
-        function,
-        arguments(function, operands, state.x64())?,
-        promotion_named(to)?,
-        &state,
-    )?;
+    let arguments = arguments(function, operands, state.x64())?;
+    if strictness::is_on(&state) {
+        let promoted = Promoted::Objects(operands);
+        strictness::check_arguments(operands.py(), function, &arguments, promoted, &state)?;
+    }
+    let arrays = promote_arguments(&cx, function, arguments, promotion_named(to)?, &state)?;
     let weak = arrays.iter().all(|array| array.ty().weak && array.dtype().is(Kinds::NUMBER));
     let settled = arrays.iter().map(|array| match array {
         ir::Array::Value(value) => Ok(value.clone().with_weak(weak).into()),
@@ -190,12 +171,15 @@ pub fn promote(function: &str, operands: &Bound<'_, PyTuple>, to: &str) -> Outco
 #[pyfunction]
 #[pyo3(signature = (function, dtypes, to = "common"))]
 pub fn result_type(
+    py: Python<'_>,
     function: &str,
     dtypes: Vec<(NumpyDType, bool)>,
     to: &str,
 ) -> Outcome<(NumpyDType, bool)> {
     let dtypes: Vec<_> = dtypes.into_iter().map(|(dtype, weak)| (dtype.0, weak)).collect();
+    let state = state::resolved()?;
+    strictness::check_dtypes(py, function, &dtypes, Promoted::Dtypes, &state)?;
     let (dtype, weak) =
-        ferrax_runtime::result_type(function, &dtypes, promotion_named(to)?, &*state::resolved()?)?;
+        ferrax_runtime::result_type(function, &dtypes, promotion_named(to)?, &state)?;
     Ok((NumpyDType(dtype), weak))
 }

@@ -1,11 +1,10 @@
 """Argument checks and small building blocks, for `lax` and all that is built on it."""
 
 import contextlib
-import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from ferrax._core import Array, NamedSize, Symbol, bind, operand, promote
 from ferrax._src.array.conversion import from_numpy
 from ferrax._src.array.narrowing import bound_for, check_integer
 from ferrax._src.base import dtypes
-from ferrax._src.base.config import enable_x64, numpy_dtype_promotion, numpy_rank_promotion
+from ferrax._src.base.config import enable_x64
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import (
     broadcast,
@@ -43,18 +42,6 @@ def named(function: F, name: str, doc: str, module: str = "ferrax.numpy") -> F:
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = module, doc
     return function
-
-
-def lenient(function: F) -> F:
-    """For a formula that mixes ranks or dtypes of its own making. The options that forbid this
-    are about the user's operands, and must not make it fail."""
-
-    @functools.wraps(function, updated=())
-    def run(*args: Any, **kwargs: Any) -> Any:
-        with numpy_rank_promotion("allow"), numpy_dtype_promotion("standard"):
-            return function(*args, **kwargs)
-
-    return cast(F, run)
 
 
 def no_out(out: object, function: str) -> None:

@@ -9,7 +9,6 @@ from ferrax._src.base import dtypes
 from ferrax._src.base.config import option
 from ferrax._src.base.shapes import convert
 from ferrax._src.base.types import DType, DTypeLike
-from ferrax._src.lax.common import lenient
 
 _PRECISIONS = ("default", "high", "highest")
 # JAX's names, and those of its algorithms, by the least precision that is as good.
@@ -43,7 +42,7 @@ def product_dtype(function: str, dtype: DType, preferred: DTypeLike) -> DType:
     """The dtype to multiply in, which holds both that of the operands and the preferred one."""
     if preferred is None:
         return dtype
-    wide = lenient(dtypes.promote_types)(dtype, dtypes.requested(preferred, function))
+    wide = dtypes.promote_types(dtype, dtypes.requested(preferred, function))
     return dtypes.canonicalize_dtype(wide)
 
 

@@ -7,7 +7,7 @@ from ferrax._core import Array, bind, operand
 from ferrax._src.base import dtypes
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.basics import cast, check_kind, check_same_dtype, like
-from ferrax._src.lax.common import BOOL, lenient, named, pick, power_of_integers
+from ferrax._src.lax.common import BOOL, named, pick, power_of_integers
 from ferrax._src.lax.options import AccuracyMode, RoundingMethod, Tolerance, check_accuracy
 from ferrax._src.transforms.fused import fused
 
@@ -239,7 +239,6 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
 
 
 @fused()
-@lenient
 def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     """For each element, the case that `which` numbers. False counts as 0, and True as 1.
 

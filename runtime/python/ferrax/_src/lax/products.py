@@ -8,7 +8,7 @@ from ferrax._core import Array, bind
 from ferrax._src.base.shapes import convert, iota, to_shape
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.basics import checked_axes, insert_axis
-from ferrax._src.lax.common import INT32, lenient, pick
+from ferrax._src.lax.common import INT32, pick
 from ferrax._src.lax.contraction import contract
 from ferrax._src.lax.options import PrecisionLike, check_unsharded
 from ferrax._src.transforms.fused import fused
@@ -19,7 +19,6 @@ DotDimensionNumbers: TypeAlias = tuple[
 
 
 @fused("numbers", "precision", "preferred")
-@lenient
 def _contract(
     lhs: ArrayLike, rhs: ArrayLike, numbers: Any, precision: PrecisionLike, preferred: DTypeLike
 ) -> Array:
@@ -78,7 +77,6 @@ def batch_matmul(lhs: Array, rhs: Array, precision: PrecisionLike = None) -> Arr
 
 
 @fused("precision", "preferred_element_type", "out_sharding")
-@lenient
 def ragged_dot(
     lhs: Array,
     rhs: Array,

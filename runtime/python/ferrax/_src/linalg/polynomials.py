@@ -12,7 +12,6 @@ from ferrax._src.lax.common import (
     epsilon,
     filled,
     inexact,
-    lenient,
     pick,
     positions,
     with_rank,
@@ -49,7 +48,6 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     return operand(scan(times_factor, convert(powers == 0, zeros.dtype), zeros)[0], "poly")
 
 
-@lenient
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     """The complex roots. Under jit pass `strip_zeros=False`: each leading zero then gives a NaN."""
     p = with_rank(inexact(p, "roots"), 1)
@@ -70,7 +68,6 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
 
 
 @fused("deg", "rcond", "full", "cov")
-@lenient
 def polyfit(
     x: ArrayLike,
     y: ArrayLike,

@@ -16,7 +16,6 @@ from ferrax._src.lax.common import (
     INT32,
     along,
     inexact,
-    lenient,
     narrow,
     pick,
     positions,
@@ -83,7 +82,6 @@ def logmeanexp(
 
 
 @fused("axis", "algorithm")
-@lenient
 def standardize(
     x: ArrayLike,
     axis: Axes = -1,

@@ -19,7 +19,6 @@ from ferrax._src.lax.common import (
     inexact,
     join,
     kind,
-    lenient,
     no_out,
     pick,
     positions,
@@ -43,7 +42,6 @@ _BYTE: DType = np.dtype("uint8")
 
 
 @fused()
-@lenient
 def signbit(x: ArrayLike, /) -> Array:
     """Whether the sign bit is set, as it is for negative numbers and for -0.0."""
     x = operand(x, "signbit")
@@ -153,7 +151,6 @@ def _shifts(bitorder: str) -> Array:
 
 
 @fused("axis", "bitorder")
-@lenient
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
     """Pack eight elements along `axis` into each byte, with a 1 for those that are not zero."""
     x, axis = axis_or_flat(operand(a, "packbits"), axis)
@@ -167,7 +164,6 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
 
 
 @fused("axis", "count", "bitorder")
-@lenient
 def unpackbits(
     a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
 ) -> Array:

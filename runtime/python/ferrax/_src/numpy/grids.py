@@ -15,7 +15,6 @@ from ferrax._src.lax.common import (
     along,
     default_int,
     inexact_dtype,
-    lenient,
     positions,
     static,
     with_rank,
@@ -113,9 +112,7 @@ class Grid:
             return _range(key)
         if not key:
             return [] if self._sparse else arange(0)
-        grids = meshgrid(
-            *lenient(promote)("a grid", *map(_range, key)), sparse=self._sparse, indexing="ij"
-        )
+        grids = meshgrid(*promote("a grid", *map(_range, key)), sparse=self._sparse, indexing="ij")
         return grids if self._sparse else stack(grids)
 
 

@@ -9,7 +9,7 @@ from ferrax._core import Array, NamedSize, bind, operand
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base.shapes import broadcast, convert, to_axis
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.lax.common import filled, join, lenient, part, resized, scalar, static
+from ferrax._src.lax.common import filled, join, part, resized, scalar, static
 from ferrax._src.numpy import arithmetic, reductions
 from ferrax._src.numpy.creation import linspace
 from ferrax._src.numpy.mapping import apply_along_axis
@@ -107,7 +107,6 @@ def _margin(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
 
 
 @fused("widths", "mode", "options")
-@lenient
 def _pad(x: Array, widths: _Widths, mode: str, options: Any, values: Array | None) -> Array:
     if values is not None:
         if mode == "constant" and values.ndim == 0:

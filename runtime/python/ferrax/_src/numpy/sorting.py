@@ -7,7 +7,7 @@ from ferrax._core import Array, NamedSize, bind, bind_many, operand
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, iota, to_axis
 from ferrax._src.base.types import ArrayLike, DTypeLike
-from ferrax._src.lax.common import axis_or_flat, default_int, join, lenient, part, refuse_complex
+from ferrax._src.lax.common import axis_or_flat, default_int, join, part, refuse_complex
 from ferrax._src.numpy.shaping import flip
 from ferrax._src.transforms.fused import fused
 
@@ -70,7 +70,6 @@ def argsort(
 
 
 @fused()
-@lenient
 def sort_complex(a: ArrayLike) -> Array:
     """Sort along the last axis by real part, then imaginary part, as complex numbers."""
     ordered = sort(a)

@@ -15,7 +15,6 @@ from ferrax._src.lax.common import (
     filled,
     inexact,
     join,
-    lenient,
     named,
     narrow,
     pick,
@@ -91,7 +90,6 @@ def _by_weight(rows: Array, weights: Array, q: Array) -> Array:
 
 
 @fused("function", "axis", "method", "keepdims")
-@lenient
 def _quantile(
     function: str,
     a: Array,
@@ -227,7 +225,6 @@ def _observation_weights(weights: ArrayLike, count: int, name: str) -> Array:
 
 
 @fused("rowvar", "bias", "dtype")
-@lenient
 def cov(
     m: ArrayLike,
     y: ArrayLike | None = None,
@@ -263,7 +260,6 @@ def cov(
 
 
 @fused("rowvar", "dtype")
-@lenient
 def corrcoef(
     x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: DTypeLike = None
 ) -> Array:

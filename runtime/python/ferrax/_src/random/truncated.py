@@ -9,7 +9,7 @@ from ferrax._src.base.shapes import convert
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.basics import like
 from ferrax._src.lax.bits import nextafter
-from ferrax._src.lax.common import lenient, pick, widened
+from ferrax._src.lax.common import pick, widened
 from ferrax._src.lax.special import apply, real_erfcx
 from ferrax._src.numpy import reductions
 from ferrax._src.random.arguments import is_few, prepare
@@ -26,7 +26,6 @@ def _erf(bound: Array) -> Array:
 
 
 @fused()
-@lenient
 def _erfcx(x: Array) -> Array:
     return apply("erfcx", real_erfcx, x)
 

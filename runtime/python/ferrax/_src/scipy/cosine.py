@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ferrax._core import Array
 from ferrax._src.base.shapes import to_axes
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.lax.common import inexact, lenient
+from ferrax._src.lax.common import inexact
 from ferrax._src.lax.fft import Sizes, fit
 from ferrax._src.linalg.common import choose, refuse
 from ferrax._src.numpy import api as jnp
@@ -14,7 +14,6 @@ from ferrax._src.numpy import fft
 from ferrax._src.transforms.fused import fused
 
 
-@lenient
 def _along_last(x: Array, inverse: bool, norm: str | None) -> Array:
     if x.dtype.kind == "c":
         return _along_last(x.real, inverse, norm) + 1j * _along_last(x.imag, inverse, norm)

@@ -7,7 +7,7 @@ from fractions import Fraction
 from ferrax._core import Array, bind, operand, promote
 from ferrax._src.base.types import ArrayLike, Axes
 from ferrax._src.lax import special
-from ferrax._src.lax.common import inexact, lenient, with_slopes
+from ferrax._src.lax.common import inexact, with_slopes
 from ferrax._src.lax.log_gamma import (
     HALF_LOG_TAU,
     deviance,
@@ -142,7 +142,6 @@ def gammasgn(x: ArrayLike) -> Array:
     return apply("gammasgn", _gammasgn, x)
 
 
-@lenient
 def _complex_loggamma(z: Array) -> Array:
     reflected = z.real < 0.5
     near = jnp.where(reflected, 1 - z, z)
@@ -240,7 +239,6 @@ def poch(z: ArrayLike, m: ArrayLike) -> Array:
 
 
 @fused("d")
-@lenient
 def multigammaln(a: ArrayLike, d: int) -> Array:
     """The logarithm of the multivariate gamma function of dimension `d`."""
     x, count = inexact(a, "multigammaln"), int(d)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrax._core import Array, bind
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.lax.common import inexact, lenient, with_slopes
+from ferrax._src.lax.common import inexact, with_slopes
 from ferrax._src.lax.log_gamma import HALF_LOG_TAU
 from ferrax._src.lax.special import Formula, apply, polynomial, real_erfcx
 from ferrax._src.numpy import api as jnp
@@ -32,7 +32,6 @@ def erfinv(x: ArrayLike) -> Array:
 
 
 @fused()
-@lenient
 def erfcx(x: ArrayLike) -> Array:
     """`exp(x**2) * erfc(x)`, which does not underflow."""
     z = inexact(x, "erfcx")
@@ -128,14 +127,12 @@ _wofz: Formula = with_slopes(_wofz_values, lambda w, z: (2j / _ROOT_PI - 2 * z *
 
 
 @fused()
-@lenient
 def wofz(z: ArrayLike) -> Array:
     """The Faddeeva function, `exp(-z**2) * erfc(-1j * z)`."""
     return _wofz(inexact(z, "wofz") + 0j)
 
 
 @fused()
-@lenient
 def dawsn(x: ArrayLike) -> Array:
     """Dawson's integral: `exp(-x**2)` times the integral of `exp(t**2)` from 0 to `x`."""
     return apply(

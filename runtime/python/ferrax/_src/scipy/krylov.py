@@ -7,7 +7,7 @@ from typing import Any
 from ferrax._core import Array, operand
 from ferrax._src.base import pytrees
 from ferrax._src.base.types import ArrayLike, PyTree
-from ferrax._src.lax.common import epsilon, inexact, lenient, strong
+from ferrax._src.lax.common import epsilon, inexact, strong
 from ferrax._src.lax.solves import custom_linear_solve
 from ferrax._src.linalg.common import choose
 from ferrax._src.linalg.factors import solve_triangle
@@ -33,7 +33,6 @@ def _as_function(operator: Any, name: str) -> Callable[[PyTree], PyTree]:
     return lambda x: operator @ x
 
 
-@lenient
 def _solve(
     method: Method,
     A: Operator,

@@ -7,7 +7,7 @@ from typing import Any, Self
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.pytree_nodes import register_pytree_node_class
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.lax.common import inexact, lenient, refuse_complex
+from ferrax._src.lax.common import inexact, refuse_complex
 from ferrax._src.lax.log_gamma import HALF_LOG_TAU
 from ferrax._src.lax.special import in_double, lgamma
 from ferrax._src.linalg.common import choose, diagonal, refuse
@@ -77,7 +77,6 @@ def _dirichlet_pdf(x: ArrayLike, alpha: ArrayLike) -> Array:
 
 
 @fused()
-@lenient
 def _multinomial_logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """The logarithm of the probability of the counts `x` in `n` draws with probabilities `p`."""
     if operand(x, "multinomial").dtype.kind not in "iu":

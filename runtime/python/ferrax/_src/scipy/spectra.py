@@ -9,7 +9,7 @@ from ferrax._core import Array, promote
 from ferrax._src.base.shapes import to_axis
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.lax.common import inexact, lenient
+from ferrax._src.lax.common import inexact
 from ferrax._src.linalg.common import choose, refuse
 from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy import fft
@@ -30,7 +30,6 @@ _EXTENSIONS: dict[str, dict[str, Any]] = {
 }
 
 
-@lenient
 def detrend(
     data: ArrayLike,
     axis: int = -1,
@@ -125,7 +124,6 @@ class _Analysis:
         return (fft.rfft if self.onesided else fft.fft)(parts * self.weights, self.points)
 
 
-@lenient
 def stft(
     x: ArrayLike,
     fs: ArrayLike = 1.0,
@@ -156,7 +154,6 @@ def stft(
     return plan.frequencies(fs), times, jnp.moveaxis(spectra, -1, to_axis(axis, signal.ndim))
 
 
-@lenient
 def istft(
     Zxx: ArrayLike,
     fs: ArrayLike = 1.0,
@@ -189,7 +186,6 @@ def istft(
     return times, jnp.moveaxis(signal, -1, time - (frequency < time))
 
 
-@lenient
 def csd(
     x: ArrayLike,
     y: ArrayLike | None,

@@ -1,0 +1,47 @@
+"""Whose promotion it is. The options that forbid promotion are about the operands that a caller
+passes, and say nothing of what a function's own formula mixes."""
+
+import inspect
+import itertools
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+from ferrax._src.base import frames
+
+_PACKAGE = __file__.rpartition("_src")[0]
+_TRANSFORMS = f"{_PACKAGE}_src/transforms"
+
+
+def _entries(frame: FrameType | None) -> list[FrameType]:
+    """The package's running functions that were called from outside or by a transformation,
+    innermost first."""
+    ours = []
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        ours.append(frame)
+        frame = frame.f_back
+    runs = itertools.groupby(ours, lambda frame: frame.f_code.co_filename.startswith(_TRANSFORMS))
+    return [list(run)[-1] for is_transform, run in runs if not is_transform] or ours[:1]
+
+
+def _arguments(frame: FrameType) -> list[Any]:
+    variables, parameters = frames.variables(frame), inspect.getargs(frame.f_code)
+    given = [variables.get(name) for name in (*parameters.args, parameters.varargs or "")]
+    return given + [item for x in given if type(x) in (list, tuple) for item in x]
+
+
+def _type(x: Any) -> tuple[Any, Any]:
+    return getattr(x, "shape", ()), getattr(x, "dtype", None)
+
+
+def is_callers(function: str, operands: Sequence[Any] | None) -> bool:
+    """Whether what `function` promotes came from the caller. It may have only dtypes, and no
+    `operands`."""
+    if not (entries := _entries(sys._getframe().f_back)):
+        return True
+    if operands is None:
+        return function == entries[-1].f_code.co_name
+    # A fused function has symbols in place of what it was passed, which keep only the types.
+    inner, outer = _arguments(entries[0]), list(map(_type, _arguments(entries[-1])))
+    return all(any(x is y for y in inner) and _type(x) in outer for x in operands)
