@@ -70,7 +70,7 @@ def test_submodules_are_our_own_objects_under_their_own_names():
 def test_what_is_missing_says_so():
     source = """
         import jax
-        imports = ["import jax.experimental.pallas", "from jax._src import core"]
+        imports = ["import jax.experimental.mosaic", "from jax._src import xla_metadata"]
         for code in [*imports, "jax.ffi", "jax.numpy.float3"]:
             try:
                 exec(code)
@@ -79,8 +79,8 @@ def test_what_is_missing_says_so():
     """
     lack = "ferrax stands in for JAX here, and does not have"
     assert output(source, "1").splitlines() == [
-        f"ModuleNotFoundError {lack} jax.experimental.pallas.",
-        f"ModuleNotFoundError {lack} jax._src.core.",
+        f"ModuleNotFoundError {lack} jax.experimental.mosaic.",
+        f"ModuleNotFoundError {lack} jax._src.xla_metadata.",
         f"AttributeError {lack} jax.ffi.",
         f"AttributeError {lack} jax.numpy.float3.",
     ]

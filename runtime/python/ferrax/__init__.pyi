@@ -4,6 +4,7 @@ from ferrax import core as core
 from ferrax import custom_derivatives as custom_derivatives
 from ferrax import data as data
 from ferrax import debug as debug
+from ferrax import distributed as distributed
 from ferrax import dlpack as dlpack
 from ferrax import dtypes as dtypes
 from ferrax import errors as errors
@@ -15,6 +16,7 @@ from ferrax import image as image
 from ferrax import interpreters as interpreters
 from ferrax import lax as lax
 from ferrax import lib as lib
+from ferrax import monitoring as monitoring
 from ferrax import nn as nn
 from ferrax import numpy as numpy
 from ferrax import ops as ops

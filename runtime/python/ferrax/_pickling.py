@@ -7,8 +7,10 @@ from ferrax._src import lazy
 
 _HOMES = {
     "array.abstract": "Text",
+    "base.backends": "Backend",
     "base.dtypes": "KeyDType key",
     "base.html": "Report",
+    "base.layout": "_AutoLayout",
     "base.pytree_nodes": "_Shielded",
     "base.sharding": "_Unconstrained",
     "base.stats": "Stats",

@@ -4,6 +4,7 @@ import sys as _sys
 
 from ferrax._src import naming as _naming
 from ferrax._src.base import settings as _settings
+from ferrax._src.base.absl_flags import config_with_absl, parse_flags_with_absl
 from ferrax._src.base.config import JitState
 from ferrax._src.base.settings import (
     global_state,
@@ -16,8 +17,10 @@ from ferrax._src.base.settings import (
 
 __all__ = [
     "JitState",
+    "config_with_absl",
     "global_state",
     "on_thread_init",
+    "parse_flags_with_absl",
     "read",
     "swap_disable_jit",
     "thread_local_state",

@@ -9,29 +9,23 @@ from types import ModuleType
 JAX_VERSION_INFO = (0, 10, 2)
 JAX_VERSION = ".".join(map(str, JAX_VERSION_INFO))
 
-# What JAX's pickles of arrays import. Each of these gets the names of `_jax_pickles`.
-_PICKLED = {
-    "jax._src.array",
-    "jax._src.device_array",
-    "jax._src.prng",
-    "jax._src.random.prng",
-    "jax._src.random.threefry2x32",
-}
-_PRIVATE_PACKAGES = {"jax._src", "jax._src.random"}
+# It loads on first use, and builds on the layers above this module.
+_STAND_INS = "ferrax._src.stand_ins"
 
 
 def _counterpart(name: str) -> str:
     return "ferrax" + name.removeprefix("jax")
 
 
-class _PickleLoader:
-    def create_module(self, spec: ModuleSpec) -> None:
-        """Python makes a plain module."""
+def _find_ours(name: str) -> ModuleSpec | None:
+    from importlib.util import find_spec
 
-    def exec_module(self, module: ModuleType) -> None:
-        if module.__name__ in _PICKLED:
-            names = vars(importlib.import_module("ferrax._src.io.jax_pickles"))
-            vars(module).update({name: x for name, x in names.items() if name[:2] != "__"})
+    if name.startswith("jax._src"):
+        return None
+    if loaded := sys.modules.get(_counterpart(name)):  # Some are made without a file or spec.
+        return loaded.__spec__ or ModuleSpec(name, None)
+    has_parent = _counterpart(name).rpartition(".")[0] in ("", *sys.modules)
+    return find_spec(_counterpart(name)) if has_parent else None
 
 
 class _Finder:
@@ -40,19 +34,13 @@ class _Finder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "jax" and not name.startswith("jax."):
             return None
-        if name in _PICKLED or name in _PRIVATE_PACKAGES:
-            return ModuleSpec(name, _PickleLoader(), is_package=name not in _PICKLED)  # type: ignore[arg-type]
-        if name.startswith("jax._src."):
-            # Under the submodule's own name, `from jax._src import x` would drop this message.
-            raise ModuleNotFoundError(_lacking(name), name="jax._src")
-        from importlib.util import find_spec
-
-        if loaded := sys.modules.get(_counterpart(name)):  # Some are made without a file or spec.
-            ours: ModuleSpec | None = loaded.__spec__ or ModuleSpec(name, None)
-        else:
-            ours = find_spec(_counterpart(name))
-        if ours is None:
-            raise ModuleNotFoundError(_lacking(name), name=name)
+        if (ours := _find_ours(name)) is None:
+            stand_in: ModuleSpec | None = importlib.import_module(_STAND_INS).find_spec(name)
+            if stand_in is None:
+                # Under a submodule's own name, `from jax._src import x` would drop this message.
+                lacked = "jax._src" if name.startswith("jax._src.") else name
+                raise ModuleNotFoundError(lacking(name), name=lacked)
+            return stand_in
         spec = ModuleSpec(name, self, origin=ours.origin)  # type: ignore[arg-type]
         spec.submodule_search_locations = ours.submodule_search_locations
         return spec
@@ -66,24 +54,32 @@ class _Finder:
         if module.__name__ == "jax":
             # Libraries choose their code by this version, so it must be the one that they get.
             vars(ours).update(__version__=JAX_VERSION, __version_info__=JAX_VERSION_INFO)
+            # `jax._src` is to be JAX's. ferrax reaches its own through `sys.modules`.
+            vars(ours).pop("_src", None)
 
 
 _FINDER = _Finder()
 
 
-def _lacking(name: str) -> str:
+def lacking(name: str) -> str:
     return (
         f"ferrax stands in for JAX here, and does not have {name}.\n"
         "Fix: to use JAX itself, choose a kernel other than ferrax-jax, or unset FERRAX_AS_JAX."
     )
 
 
-def no_attribute(module: str, name: str) -> AttributeError:
-    """The error for a name that a public module lacks."""
+def absent(module: str, name: str, reason: str | None = None) -> object:
+    """For a name that a public module lacks: its stand-in under the alias, or an AttributeError."""
     message = f"module {module!r} has no attribute {name!r}"
-    if is_on() and not name.startswith("_"):
-        message = _lacking(f"jax{module.removeprefix('ferrax')}.{name}")
-    return AttributeError(message, name=name, obj=sys.modules[module])
+    if is_on() and (name == "_src" or not name.startswith("_")):
+        theirs = "jax" + module.removeprefix("ferrax")
+        try:
+            found = importlib.import_module(_STAND_INS).lookup(theirs, name)
+        except KeyError:
+            message = lacking(f"{theirs}.{name}")
+        else:
+            return vars(sys.modules[module]).setdefault(name, found)
+    raise AttributeError(reason or message, name=name, obj=sys.modules[module])
 
 
 def is_on() -> bool:

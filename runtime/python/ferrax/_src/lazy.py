@@ -59,13 +59,13 @@ def attach(
             naming.adopt(module, {name: (found := resolve(single[name]))})
             return scope.setdefault(name, found)
         if reason := refusal(name):
-            raise AttributeError(reason)
+            return alias.absent(module, name, reason)
         # Tools probe modules for private names, which must not load everything.
         for path in () if name.startswith("_") else (*now, *later):
             take(resolve(path))
             if name in scope:
                 return scope[name]
-        raise alias.no_attribute(module, name)
+        return alias.absent(module, name)
 
     def listing() -> list[str]:
         own = [name for name in list(scope) if name.startswith("__") or not name.startswith("_")]

@@ -10,6 +10,8 @@ import importlib
 import sys
 from types import FunctionType
 
+from ferrax._src import alias
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -46,9 +48,10 @@ def adopt(module: str, members: Mapping[str, Any]) -> None:
 
 
 def publish(module: str) -> None:
-    """The last line of a public module: `adopt` its `__all__`."""
+    """The last line of a public module: `adopt` its `__all__`, and explain what it lacks."""
     scope = vars(sys.modules[module])
     adopt(module, {name: scope[name] for name in scope["__all__"]})
+    scope.setdefault("__getattr__", lambda name: alias.absent(module, name))
 
 
 def stored(member: T) -> T:

@@ -11,10 +11,11 @@ from ferrax._src import hooks
 from ferrax._src.base import config
 from ferrax._src.base.config import Override
 from ferrax._src.base.devices import CPU, devices
+from ferrax._src.base.sites import warn
 
 # These change no result here. They are remembered, so that notebooks may set them.
 _INERT: dict[str, Any] = {
-    **dict.fromkeys(["check_tracer_leaks", "enable_checks"], False),
+    **dict.fromkeys(["check_tracer_leaks", "enable_checks", "enable_custom_prng"], False),
     **dict.fromkeys(["compilation_cache_dir", "transfer_guard"]),
     "cpu_enable_async_dispatch": True,
     "enable_compilation_cache": True,
@@ -69,6 +70,12 @@ def _choose_platform(listed: str) -> None:
 
 
 def write(name: str, value: Any) -> None:
+    if name == "num_cpu_devices" and value != 1:
+        if not isinstance(value, int):
+            raise TypeError(f"jax_{name} must be an integer, but got {value!r}.")
+        if value > 1:
+            warn(f"jax_{name}={value} has no effect: ferrax has one CPU device, on all the cores.")
+        return
     if name in _FIXED and value != _FIXED[name]:
         raise NotImplementedError(f"ferrax supports only jax_{name}={_FIXED[name]!r}.")
     if name == "traceback_filtering" and value not in _FILTERS:
@@ -123,9 +130,12 @@ def _scoped(name: str, effect: str = "It changes nothing here.") -> Callable[...
 
 
 check_tracer_leaks = checking_leaks = _scoped("check_tracer_leaks")
+debug_key_reuse = _scoped("debug_key_reuse")
 default_prng_impl = _scoped("default_prng_impl")
 enable_checks = _scoped("enable_checks")
+enable_custom_prng = _scoped("enable_custom_prng")
 explain_cache_misses = _scoped("explain_cache_misses", "Each trace is logged, with its cause.")
+legacy_prng_key = _scoped("legacy_prng_key")
 log_compiles = _scoped("log_compiles", "Each trace is logged, with its cause.")
 progress = _scoped("ferrax_progress", "Compiled loops that take long show how far they are.")
 transfer_guard = _scoped("transfer_guard")

@@ -1,0 +1,34 @@
+"""What the processes of a computation do together. ferrax runs in one, so each is simple."""
+
+import numpy as np
+
+from ferrax._src.base import pytrees
+from ferrax._src.base.types import PyTree
+
+
+def is_initialized() -> bool:
+    """Whether this process has joined others, which it never has."""
+    return False
+
+
+def sync_global_devices(name: str) -> None:
+    """Wait until every process is here."""
+
+
+def reached_preemption_sync_point(step_id: int) -> bool:
+    """Whether the processes have agreed to stop at this step. Nothing asks them to."""
+    return False
+
+
+def broadcast_one_to_all(in_tree: PyTree, is_source: bool | None = None) -> PyTree:
+    """The first process's `in_tree`, as NumPy arrays."""
+    return pytrees.tree_map(np.asarray, in_tree)
+
+
+def process_allgather(in_tree: PyTree, tiled: bool = False) -> PyTree:
+    """Every process's `in_tree` as NumPy arrays: stacked, or if `tiled` concatenated."""
+    return pytrees.tree_map(lambda x: np.atleast_1d(x) if tiled else np.asarray(x)[None], in_tree)
+
+
+def assert_equal(in_tree: PyTree, fail_message: str = "") -> None:
+    """Raise unless every process has the same `in_tree`."""

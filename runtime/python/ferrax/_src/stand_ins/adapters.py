@@ -1,0 +1,51 @@
+"""The private names of JAX that have no counterpart of the same shape in ferrax."""
+
+import functools
+import inspect
+import types
+from collections.abc import Iterator, Set
+from typing import Any, TypeVar
+
+from ferrax._src.base.pytree_nodes import REGISTRY
+from ferrax._src.transforms.jit import Names, Positions, select_arguments
+from ferrax._src.transforms.primitives.lowering import apply_primitive
+from ferrax._src.transforms.primitives.primitive import Primitive
+
+Out = TypeVar("Out")
+ONE_PROCESS = types.SimpleNamespace(
+    client=None, coordinator_address=None, num_processes=1, process_id=0, service=None
+)
+_BUILT_IN = frozenset([tuple, list, dict, type(None)])
+
+
+class _NodeTypes(Set[type]):
+    """The types of pytree nodes, with those that are registered later."""
+
+    def __contains__(self, kind: object) -> bool:
+        return kind in REGISTRY or kind in _BUILT_IN
+
+    def __iter__(self) -> Iterator[type]:
+        return iter([*_BUILT_IN, *REGISTRY])
+
+    def __len__(self) -> int:
+        return len(_BUILT_IN) + len(REGISTRY)
+
+
+NODE_TYPES = _NodeTypes()
+
+
+def infer_argnums_and_argnames(
+    sig: inspect.Signature, argnums: Positions, argnames: Names
+) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """Given only positions or only names of arguments, add the others, as `jit` does."""
+
+    def function() -> None: ...
+
+    described: Any = function
+    described.__signature__ = sig
+    return select_arguments(function, "static", argnums, argnames)
+
+
+def simple_impl(prim: Primitive) -> None:
+    """Have `prim` evaluated by its lowering."""
+    prim.def_impl(functools.partial(apply_primitive, prim))
