@@ -1,4 +1,4 @@
-"""The exceptions that tracing raises. Their names and bases are JAX's."""
+"""The exceptions that tracing and callbacks raise. Their names and bases are JAX's."""
 
 from ferrax._src import naming as _naming
 from ferrax._src.base.errors import (
@@ -12,12 +12,14 @@ from ferrax._src.base.errors import (
     TracerIntegerConversionError,
     UnexpectedTracerError,
 )
+from ferrax._src.base.runtime_error import JaxRuntimeError
 
 __all__ = [
     "ConcretizationTypeError",
     "InconclusiveDimensionOperation",
     "JAXIndexError",
     "JAXTypeError",
+    "JaxRuntimeError",
     "NonConcreteBooleanIndexError",
     "TracerArrayConversionError",
     "TracerBoolConversionError",

@@ -6,6 +6,7 @@ from ferrax._src import lazy as _lazy
 from ferrax._src.transforms.callbacks import io_callback
 
 if _typing.TYPE_CHECKING:
+    from ferrax.experimental import checkify as checkify
     from ferrax.experimental import mesh_utils as mesh_utils
     from ferrax.experimental import ode as ode
     from ferrax.experimental import pjit as pjit
@@ -13,4 +14,4 @@ if _typing.TYPE_CHECKING:
 
 __all__ = ["io_callback"]
 
-_lazy.attach(__name__, submodules=["mesh_utils", "ode", "pjit", "shard_map"])
+_lazy.attach(__name__, submodules=["checkify", "mesh_utils", "ode", "pjit", "shard_map"])

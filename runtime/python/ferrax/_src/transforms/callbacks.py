@@ -8,6 +8,7 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Array, ShapedArray
 from ferrax._src.array.abstract import abstract_type
+from ferrax._src.base.runtime_error import reported
 from ferrax._src.base.sites import name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.staging import check_callable, flatten_arrays
@@ -33,7 +34,7 @@ def _call(
         return flatten_arrays(callback(*args, **kwargs), f"{name_of(callback)}'s result")[0]
 
     types = [ShapedArray(ty.shape, ty.dtype) for ty in map(abstract_type, structs)]
-    return out_tree.unflatten(_core.callback(run, arrays, types, effects, batching))
+    return out_tree.unflatten(_core.callback(reported(run), arrays, types, effects, batching))
 
 
 def pure_callback(
@@ -101,7 +102,7 @@ def callback(
         callback(*now_args, **now_kwargs)
         return []
 
-    _core.callback(run, [leaves[position] for position in traced], [], True, "sequential")
+    _core.callback(reported(run), [leaves[at] for at in traced], [], True, "sequential")
 
 
 class _StrictFormatter(string.Formatter):

@@ -1,0 +1,1 @@
+"""Run-time checks whose failures are values."""

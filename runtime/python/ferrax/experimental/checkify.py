@@ -1,0 +1,45 @@
+"""Run-time checks that work under every transformation: failures become values."""
+
+from ferrax._src import naming as _naming
+from ferrax._src.transforms.checkify.api import Error, Out, check, checkify
+from ferrax._src.transforms.checkify.exceptions import (
+    BatchedError,
+    DivisionByZeroError,
+    ErrorCategory,
+    FailedCheckError,
+    JaxException,
+    JaxRuntimeError,
+    NaNError,
+    OOBError,
+    all_checks,
+    automatic_checks,
+    div_checks,
+    float_checks,
+    index_checks,
+    nan_checks,
+    user_checks,
+)
+
+__all__ = [
+    "BatchedError",
+    "DivisionByZeroError",
+    "Error",
+    "ErrorCategory",
+    "FailedCheckError",
+    "JaxException",
+    "JaxRuntimeError",
+    "NaNError",
+    "OOBError",
+    "Out",
+    "all_checks",
+    "automatic_checks",
+    "check",
+    "checkify",
+    "div_checks",
+    "float_checks",
+    "index_checks",
+    "nan_checks",
+    "user_checks",
+]
+
+_naming.publish(__name__)
