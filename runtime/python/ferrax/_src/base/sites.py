@@ -9,12 +9,9 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-_PACKAGE = __file__.rpartition("_src")[0]
+from ferrax._src.base.ownership import is_ours, is_users
+
 _LONGEST_QUOTE = 100
-
-
-def is_ours(code: CodeType) -> bool:
-    return code.co_filename.startswith(_PACKAGE)
 
 
 def running_shell() -> Any:
@@ -44,8 +41,14 @@ def quote(code: CodeType, offset: int) -> str | None:
 
 
 def _user_frame() -> tuple[FrameType, int]:
+    """The user's innermost frame and its depth. Failing that, the innermost that is not ours."""
     frame, depth = sys._getframe(1), 1
     while frame.f_back and is_ours(frame.f_code):
+        frame, depth = frame.f_back, depth + 1
+    nearest = frame, depth
+    while not is_users(frame.f_code):
+        if frame.f_back is None:
+            return nearest
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 

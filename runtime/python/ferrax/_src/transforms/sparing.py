@@ -15,7 +15,7 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Value
 from ferrax._src.base.frames import arrays_in, is_function, stack, variables
-from ferrax._src.base.sites import is_ours
+from ferrax._src.base.ownership import is_ours
 
 # A step's temporaries are often a few times its state, and must still fit beside the copy.
 _ROOM_PER_BYTE = 4

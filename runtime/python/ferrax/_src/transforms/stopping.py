@@ -11,7 +11,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ferrax._src.base.frames import arrays_in, is_function, stack
-from ferrax._src.base.sites import is_ours
+from ferrax._src.base.ownership import is_ours
 
 # Each donating call asks, and a search takes about a millisecond.
 _SEARCH_PERIOD = 0.02

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 from ferrax import _core
 from ferrax._src.base import notices, sites
+from ferrax._src.base.ownership import is_users
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,8 +27,8 @@ def _say(message: str) -> None:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    # The library's own functions index out of range on purpose.
-    if not sites.is_ours(frame.f_code):
+    # Libraries, ours among them, index out of range on purpose.
+    if is_users(frame.f_code):
         site = sites.locate(frame.f_code, frame.f_lasti)
         notices.notice(("index", frame.f_code, frame.f_lasti), f"{site}: {message}")
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._src.base import html
-from ferrax._src.base.sites import is_ours, running_shell
+from ferrax._src.base.ownership import is_ours
+from ferrax._src.base.sites import running_shell
 from ferrax._src.notebook.memory.holders import Holder, find_holders
 from ferrax._src.notebook.memory.room import rooms
 

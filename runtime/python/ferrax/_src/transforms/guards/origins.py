@@ -1,15 +1,12 @@
 """Whose code something is. The user's is followed; a library's is not."""
 
 import enum
-import functools
-import os
 import sys
 from types import CodeType, ModuleType
 
-from ferrax._src.base.sites import is_ours
+from ferrax._src.base import ownership
+from ferrax._src.base.ownership import is_ours
 
-_STANDARD_LIBRARY = (os.path.dirname(enum.__file__) + os.sep, "<frozen ")
-_INSTALLED = tuple(f"{os.sep}{kind}-packages{os.sep}" for kind in ("site", "dist"))
 _IMMUTABLE_TYPE = 1 << 8
 
 
@@ -22,18 +19,13 @@ class Origin(enum.Enum):
 USER, LIBRARY, FERRAX = Origin
 
 
-@functools.lru_cache(maxsize=4096)
-def _is_installed(path: str) -> bool:
-    return any(folder in path for folder in _INSTALLED)
-
-
 def _of_file(path: str) -> Origin:
-    return LIBRARY if path.startswith(_STANDARD_LIBRARY) or _is_installed(path) else USER
+    return LIBRARY if ownership.is_installed(path) or ownership.is_standard(path) else USER
 
 
 def is_installed(code: CodeType) -> bool:
     """Whether it is a library's, other than Python's own and ferrax."""
-    return _is_installed(code.co_filename) and not is_ours(code)
+    return ownership.is_installed(code.co_filename) and not is_ours(code)
 
 
 def _is_ferrax(module: object) -> bool:
