@@ -12,7 +12,7 @@ from ferrax._src.base.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from ferrax._src.base.sites import here, name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.jit import Positions, jit
-from ferrax._src.transforms.staging import as_tuple, check_callable, fix_arguments
+from ferrax._src.transforms.staging import as_tuple, check_callable, fix_arguments, look_like
 from ferrax._src.transforms.vmap import axis_key, vmap
 
 Function = Callable[..., Any]
@@ -42,7 +42,6 @@ def pmap(
     static = as_tuple(static_broadcasted_argnums)
     name = object() if axis_name is None else axis_name
 
-    @functools.wraps(fun, updated=())
     def on_device(*args: Any, **kwargs: Any) -> Any:
         if (size := _core.Context().axis_size(axis_key(name))) != count:
             raise ValueError(
@@ -51,7 +50,6 @@ def pmap(
             )
         return fun(*args, **kwargs)
 
-    @functools.wraps(fun, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         per_argument = isinstance(in_axes, tuple | list)
         axes = list(in_axes) if per_argument else [in_axes] * len(args)
@@ -65,7 +63,8 @@ def pmap(
         over_devices = vmap(call, [axes[i] for i in free], out_axes, name, axis_size)
         return over_devices(*(args[i] for i in free), **kwargs)
 
-    return jit(mapped, static_argnums=static, donate_argnums=donate_argnums)
+    look_like(on_device, fun)
+    return jit(look_like(mapped, fun), static_argnums=static, donate_argnums=donate_argnums)
 
 
 def _shard(values: PyTree, specs: PyTree, mesh: AbstractMesh) -> PyTree:
@@ -94,7 +93,6 @@ def shard_map(
         return functools.partial(shard_map, mesh=mesh, **options)
     check_callable(f, "shard_map")
 
-    @functools.wraps(f, updated=())
     def sharded(*args: Any) -> Any:
         chosen = mesh or get_mesh()
         if chosen.empty or not {*axis_names} <= {*chosen.axis_names}:
@@ -108,7 +106,7 @@ def shard_map(
             call = functools.partial(_with_axis, call, name)
         return _shard(call(), out_specs, chosen)
 
-    return sharded
+    return look_like(sharded, f)
 
 
 def _with_axis(call: Callable[[], PyTree], name: Hashable) -> PyTree:

@@ -10,13 +10,14 @@ from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import Argnums, Function
 from ferrax._src.transforms.checkpoint_policies import as_question, nothing_saveable
 from ferrax._src.transforms.refs import closing_over_refs
+from ferrax._src.transforms.shared_traces import stage_body
 from ferrax._src.transforms.staging import (
     as_tuple,
     check_callable,
     fix_arguments,
     flatten_arrays,
+    look_like,
     parameter_names,
-    stage_function,
     types_of,
     wraps,
 )
@@ -66,13 +67,14 @@ def checkpoint(
         free = [position for position in range(len(args)) if position not in static]
         fixed = {name: kwargs.pop(name) for name in names if name in kwargs}
 
-        @functools.wraps(fun, updated=())
         def call(*values: Any) -> Any:
             return fix_arguments(fun, args, fixed | values[-1], free)(*values[:-1])
 
-        traced = closing_over_refs((*(args[i] for i in free), kwargs))
+        is_plain = not (static or fixed or kwargs)
+        traced = closing_over_refs(args if is_plain else (*(args[i] for i in free), kwargs))
         arrays, tree = flatten_arrays(traced, "arguments")
-        staged = stage_function("checkpoint", call, tree, types_of(arrays))
+        body = fun if is_plain else look_like(call, fun)
+        staged = stage_body("checkpoint", body, tree, types_of(arrays))
         outputs = staged(arrays, checkpoint=True, policy=keeps, prevent_cse=prevents)
         return staged.out_tree.unflatten(outputs)
 

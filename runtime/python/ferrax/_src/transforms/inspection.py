@@ -1,6 +1,5 @@
 """Tracing a function to see what it would do, without running it."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
@@ -10,6 +9,7 @@ from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import vjp
 from ferrax._src.transforms.jaxprs import Jaxpr, shapes_of
 from ferrax._src.transforms.jit import Jitted, Positions, jit
+from ferrax._src.transforms.staging import look_like
 
 
 def _is_plain_jit(fun: Any) -> TypeGuard[Jitted]:
@@ -25,7 +25,7 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PyTree:
     >>> eval_shape(jnp.matmul, jnp.ones((2, 3)), fx.ShapeDtypeStruct((3, 5), "float32"))
     ShapeDtypeStruct(shape=(2, 5), dtype=float32)
     """
-    return shapes_of((fun if _is_plain_jit(fun) else jit(fun))._stage_abstract(*args, **kwargs))
+    return (fun if _is_plain_jit(fun) else jit(fun)).eval_shape(*args, **kwargs)
 
 
 def make_jaxpr(
@@ -51,12 +51,11 @@ def make_jaxpr(
     inherits = _is_plain_jit(fun) and static_argnums == ()
     jitted: Any = fun if inherits else jit(fun, static_argnums=static_argnums)
 
-    @functools.wraps(fun, updated=())
     def trace(*args: Any, **kwargs: Any) -> Any:
         staged = jitted._stage_abstract(*args, **kwargs)
         return (Jaxpr(staged), shapes_of(staged)) if return_shape else Jaxpr(staged)
 
-    return trace
+    return look_like(trace, fun)
 
 
 def print_saved_residuals(f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:

@@ -25,10 +25,19 @@ from ferrax._src.transforms.ahead_of_time import Lowered, Traced, refuse_compile
 from ferrax._src.transforms.fused import rebuild_call
 from ferrax._src.transforms.guards.policy import Watcher
 from ferrax._src.transforms.guards.watch import Watch
+from ferrax._src.transforms.jaxprs import shapes_of
 from ferrax._src.transforms.refs import open_part, refuse_aliases
-from ferrax._src.transforms.shared_traces import Shelf
+from ferrax._src.transforms.shared_traces import Shelf, stage_shared
 from ferrax._src.transforms.signature import ArgumentSignature, Parts, TraceRecord
-from ferrax._src.transforms.staging import Flat, Staged, as_tuple, check_callable, stage
+from ferrax._src.transforms.staging import (
+    Flat,
+    FlatForShapes,
+    Staged,
+    as_tuple,
+    check_callable,
+    look_like,
+    stage,
+)
 
 Positions = int | Sequence[int] | None
 Names = str | Iterable[str] | None
@@ -92,36 +101,37 @@ class Arrival(NamedTuple):
 class Jitted(_core.Dispatcher):
     """A function that is traced and compiled once for each signature of its arguments."""
 
+    # Wrappers copy `__dict__`, so that holds only the function's own attributes.
+    __slots__ = ("__dict__", "__weakref__", "_arrival", "_history", "_options", "_watcher")
     __wrapped__: Callable[..., Any]
-    _arrival: Arrival | None = None
 
     def __new__(cls, function: Callable[..., Any], options: Options) -> "Jitted":
         return super().__new__(cls, *options.static, False)
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self.__name__ = name_of(function)
         self._options = options
+        self._arrival: Arrival | None = None
         self._history = history.History()
         self._watcher = Watcher()
+        look_like(self, function)
+        self.__name__ = name_of(function)
         _everyone.add(self)
         hooks.on_new_jitted()
 
-    def _stage(self, parts: Parts, types: list[ShapedArray]) -> Staged:
+    def _flat(self, parts: Parts, kind: type[Flat] = Flat) -> tuple[Subject, Flat]:
         function = self.__wrapped__
-        self._count_trace()
 
         def call(*leaves: Array) -> Any:
+            self._count_trace()
             args, kwargs = rebuild_call(parts, list(leaves))
             return function(*args, **kwargs)
 
         subject = Subject("jit", function, lambda: parts.leaf_names(function))
-        flat = Flat(call, pytrees.structure(tuple(types)), subject.name)
-        return Staged(_core.trace(subject, flat, types), flat.out_tree)
+        return subject, kind(call, pytrees.structure((0,) * parts.tree.num_leaves), subject.name)
 
     def _stage_watched(self, record: TraceRecord) -> tuple[Staged, Watch]:
         with self._watcher.tracing(self.__wrapped__, record.parts) as watch:
-            return self._stage(record.parts, record.types), watch
+            return stage(*self._flat(record.parts), record.types), watch
 
     def _shelf(self, record: TraceRecord) -> tuple[Shelf | None, bool]:
         """Where traces are shared, and whether that is among the copies from a pickle."""
@@ -225,8 +235,12 @@ class Jitted(_core.Dispatcher):
         return history.records(self.__wrapped__, self._entries())
 
     def _stage_abstract(self, /, *args: Any, **kwargs: Any) -> Staged:
-        parts, leaves = self._parse(*args, **kwargs)
-        return self._stage(Parts(*parts), [abstract_type(leaf) for leaf in leaves])
+        return self._stage_call(Flat, args, kwargs)
+
+    def _stage_call(self, kind: type[Flat], args: Any, kwargs: dict[str, Any]) -> Staged:
+        raw, leaves = self._parse(*args, **kwargs)
+        parts, types = Parts(*raw), [abstract_type(leaf) for leaf in leaves]
+        return stage_shared(*self._flat(parts, kind), self.__wrapped__, parts, types)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Trace for these arguments, which need only shapes and dtypes, and run nothing."""
@@ -248,7 +262,7 @@ class Jitted(_core.Dispatcher):
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the results for these arguments."""
-        return self.trace(*args, **kwargs).out_info
+        return shapes_of(self._stage_call(FlatForShapes, args, kwargs))
 
     def clear_cache(self) -> None:
         """Forget this function's traces."""
@@ -284,6 +298,8 @@ class Jitted(_core.Dispatcher):
 
 class _WithSignature(Jitted):
     """Traces once, with named sizes, and specialises that Program for each shape."""
+
+    __slots__ = ("_general", "_specs", "_tree")
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         super().__init__(function, options)
@@ -321,7 +337,7 @@ class _WithSignature(Jitted):
         )
         return stage(Subject("jit", self), run, types), watch
 
-    def _stage_abstract(self, /, *args: Any, **kwargs: Any) -> Staged:
+    def _stage_call(self, kind: type[Flat], args: Any, kwargs: dict[str, Any]) -> Staged:
         parts, leaves = self._parse(*args, **kwargs)
         types = [abstract_type(leaf) for leaf in leaves]
         return self._stage_watched(TraceRecord.now(Parts(*parts), types))[0]

@@ -1,4 +1,4 @@
-"""Traces that outlive one `jit(f)`, so that the next `jit(f)` runs no Python, as in JAX."""
+"""Traces that outlive one `jit(f)`, `scan(f)` or the like, so that the next runs no Python."""
 
 import functools
 import types
@@ -6,11 +6,17 @@ import weakref
 from typing import Any, NamedTuple
 
 from ferrax import _core
+from ferrax._core import PyTreeDef, ShapedArray
+from ferrax._src.base.sites import Subject
+from ferrax._src.transforms.guards import origins
+from ferrax._src.transforms.guards.policy import Watcher, is_inside_a_watched_trace
 from ferrax._src.transforms.guards.watch import Watch
-from ferrax._src.transforms.signature import TraceRecord
-from ferrax._src.transforms.staging import Staged
+from ferrax._src.transforms.signature import Parts, TraceRecord
+from ferrax._src.transforms.staging import Flat, Staged, subject_for
 
 MOST_TRACES = 16
+# Enough for a function that meets a few shapes before any of them returns.
+_MOST_UNUSED_WATCHES = 4
 _COMPARED_BY_IDENTITY = (types.FunctionType, functools.partial)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
@@ -29,6 +35,13 @@ def _key(record: TraceRecord) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     return (*record.parts[:-1], *record.parts.tree._nodes()), circumstances
 
 
+def _are_same(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    try:
+        return _core.same_static(first, second)
+    except (TypeError, ValueError):  # A pytree's static data may hold arrays.
+        return False
+
+
 class Shelf:
     """The last traces of one function, or of copies of it."""
 
@@ -40,8 +53,8 @@ class Shelf:
         """A trace in these circumstances, if all that it read is as it was."""
         objects, circumstances = _key(record)
         for shared in self._traces:
-            if shared.circumstances == circumstances and _core.same_static(shared.objects, objects):
-                if shared.watch.holds():
+            if shared.circumstances == circumstances and _are_same(shared.objects, objects):
+                if not shared.watch._failures(record.parts.static_values):
                     return shared.staged, shared.watch
                 self._traces = [other for other in self._traces if other is not shared]
         return None
@@ -63,13 +76,83 @@ def _is_plain(x: Any) -> bool:
     return type(x) in _PLAIN or isinstance(x, type)
 
 
+def _is_global(function: Any) -> bool:
+    """Its module keeps it alive anyway."""
+    is_plain = type(function) is types.FunctionType
+    return is_plain and function.__globals__.get(function.__name__) is function
+
+
 def shelf_of(function: Any, record: TraceRecord) -> Shelf | None:
     """Where a trace in these circumstances is shared, if it can be."""
+    if type(function) not in _COMPARED_BY_IDENTITY:
+        return None
     parts = record.parts
     objects = [*parts.static_values, *[data for _, _, data in parts.tree._nodes()]]
-    if type(function) not in _COMPARED_BY_IDENTITY or not _core.Context().is_eager:
+    is_shared = _is_global(function) or _is_plain(objects)
+    return _traces.setdefault(function, Shelf()) if is_shared else None
+
+
+class _Habit:
+    """Whether the functions that one piece of code defines come back. Guards cost more to make
+    than a trace does, and most bodies are closures that are used once."""
+
+    def __init__(self, code: types.CodeType) -> None:
+        self._origin = origins.of_code(code)
+        self._last: weakref.ref[Any] | None = None
+        self.unused_watches = 0
+
+    def deserves_watch(self, function: Any) -> bool:
+        is_again = self._last is not None and self._last() is function
+        self._last = weakref.ref(function)
+        if self._origin is origins.FERRAX or self.unused_watches >= _MOST_UNUSED_WATCHES:
+            return False
+        if is_inside_a_watched_trace():
+            # The trace around it is kept, so that little is to be gained.
+            return is_again and self._origin is origins.USER
+        return is_again or not self.unused_watches
+
+
+_habits: "weakref.WeakKeyDictionary[types.CodeType, _Habit]" = weakref.WeakKeyDictionary()
+
+
+def _habit_of(function: Any) -> _Habit | None:
+    if type(function) not in _COMPARED_BY_IDENTITY:
         return None
-    return _traces.setdefault(function, Shelf()) if _is_plain(objects) else None
+    inner = function.func if type(function) is functools.partial else function
+    code = getattr(getattr(inner, "__wrapped__", inner), "__code__", None)
+    if type(code) is not types.CodeType:
+        return None
+    return _habits.get(code) or _habits.setdefault(code, _Habit(code))
+
+
+def stage_shared(
+    subject: Subject, flat: Flat, function: Any, parts: Parts, types: list[ShapedArray]
+) -> Staged:
+    """Trace `flat`, which calls `function` as `parts` say, unless an earlier trace still serves."""
+    habit = _habit_of(function)
+    is_watched = habit is not None and habit.deserves_watch(function)
+    if habit and (is_watched or function in _traces):
+        record = TraceRecord.now(parts, types)
+        shelf = shelf_of(function, record)
+        if shelf and (shared := shelf.find(record)):
+            habit.unused_watches = 0
+            return shared[0]
+        if shelf and is_watched:
+            habit.unused_watches += 1
+            with Watcher().tracing(function, parts) as watch:
+                staged = Staged(_core.trace(subject, flat, types), flat.out_tree)
+            if flat.is_faithful:
+                shelf.keep(record, staged, watch)
+            return staged
+    return Staged(_core.trace(subject, flat, types), flat.out_tree)
+
+
+def stage_body(
+    transformation: str, function: Any, in_tree: PyTreeDef, types: list[ShapedArray]
+) -> Staged:
+    """`stage_shared` for a function that is called with the tuple of arguments `in_tree`."""
+    subject, parts = subject_for(transformation, function, in_tree), Parts((), (), (), (), in_tree)
+    return stage_shared(subject, Flat(function, in_tree), function, parts, types)
 
 
 def forget(function: Any) -> None:
@@ -79,3 +162,4 @@ def forget(function: Any) -> None:
 
 def forget_all() -> None:
     _traces.clear()
+    _habits.clear()

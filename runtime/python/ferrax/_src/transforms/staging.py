@@ -4,16 +4,20 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ferrax import _core
 from ferrax._core import Array, Program, PyTreeDef, ShapedArray
+from ferrax._src.array.abstract import ShapeDtypeStruct, abstract_type
 from ferrax._src.array.indexing.refs import Part, Ref
 from ferrax._src.array.narrowing import check_narrowing
 from ferrax._src.base import pytrees
+from ferrax._src.base.shapes import zeros_of
 from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.traces import working_in
 from ferrax._src.base.types import PyTree
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def check_callable(function: Any, transformation: str) -> None:
@@ -87,20 +91,36 @@ class Flat:
     """A function from a list of arrays to a list of arrays, made of one over pytrees."""
 
     out_tree: PyTreeDef
+    is_faithful = True
+    """Whether the last call gave the function's own results."""
 
     def __init__(self, function: Callable[..., Any], in_tree: PyTreeDef, name: str = "") -> None:
         """`in_tree` is that of a tuple of arguments."""
         self._function, self._in_tree, self._name = function, in_tree, name or name_of(function)
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
-        result = self._function(*self._in_tree.unflatten(arrays))
-        outputs, self.out_tree = flatten_arrays(result, f"{self._name}'s result", refs=True)
+        leaves, tree = _core.flatten(self._function(*self._in_tree.unflatten(arrays)))
+        self.out_tree, label = tree, f"{self._name}'s result"
+        outputs = self._to_arrays(leaves, lambda i: pytrees.leaf_names([label], [tree])[i])
         if has_ref(outputs):
             raise ValueError(
                 f"{here()}`{self._name}` returned a mutable array reference, which a traced "
                 "function cannot.\nFix: return r[...] or freeze(r). In a loop, close over the ref."
             )
         return outputs
+
+    def _to_arrays(self, leaves: list[Any], describe: Callable[[int], str]) -> list[Array]:
+        return to_arrays(leaves, describe, refs=True)
+
+
+class FlatForShapes(Flat):
+    """Where only the types of the results matter, a `ShapeDtypeStruct` will do for one."""
+
+    def _to_arrays(self, leaves: list[Any], describe: Callable[[int], str]) -> list[Array]:
+        for position, leaf in enumerate(leaves):
+            if isinstance(leaf, ShapeDtypeStruct):
+                leaves[position], self.is_faithful = zeros_of(abstract_type(leaf)), False
+        return super()._to_arrays(leaves, describe)
 
 
 def subject_for(transformation: str, function: Any, in_tree: PyTreeDef) -> Subject:
@@ -173,15 +193,30 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     return (value,) if isinstance(value, int | str) or hasattr(value, "__index__") else tuple(value)
 
 
+def look_like(wrapper: F, function: Any) -> F:
+    """`functools.update_wrapper` for any callable: a class, or an object whose `__name__` is no
+    string. No attribute of `function` hides one that the wrapper has."""
+    try:
+        functools.update_wrapper(wrapper, function, updated=())
+    except TypeError:
+        wrapper.__doc__, vars(wrapper)["__wrapped__"] = function.__doc__, function
+    if (attributes := getattr(function, "__dict__", None)) and not isinstance(function, type):
+        own = vars(wrapper)
+        for name, value in attributes.items():
+            if name != "_argnums" and not hasattr(wrapper, name):
+                own[name] = value
+    return wrapper
+
+
 def wraps(
     function: Callable[..., Any], argnums: Any
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`functools.wraps`, for a transformation that passes every argument on to `function`, and
+    """`look_like`, for a transformation that passes every argument on to `function`, and
     itself depends only on those at `argnums`, or on all if that is None. Guards rely on this."""
 
     def decorate(wrapper: Callable[..., Any]) -> Callable[..., Any]:
         vars(wrapper)["_argnums"] = argnums
-        return functools.update_wrapper(wrapper, function, updated=())
+        return look_like(wrapper, function)
 
     return decorate
 

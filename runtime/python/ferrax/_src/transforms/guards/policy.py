@@ -21,6 +21,10 @@ class _Nesting(threading.local):
 _nesting = _Nesting()
 
 
+def is_inside_a_watched_trace() -> bool:
+    return _nesting.depth > 0
+
+
 class Watcher:
     """Makes the watches of one function."""
 

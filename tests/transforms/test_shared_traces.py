@@ -1,0 +1,172 @@
+"""A function that is transformed again is traced again only if that would differ."""
+
+import dataclasses
+import gc
+import weakref
+
+import ferrax as fx
+import ferrax.numpy as jnp
+import numpy as np
+import pytest
+from ferrax import lax
+
+USES = {
+    "jit": lambda f, x: fx.jit(f)(x),
+    "jit under grad": lambda f, x: fx.value_and_grad(lambda y: fx.jit(f)(y))(x)[0],
+    "jit under vmap": lambda f, x: fx.vmap(lambda y: fx.jit(f)(y))(x[None])[0],
+    "lower": lambda f, x: fx.jit(f).lower(x).compile()(x),
+    "checkpoint": lambda f, x: fx.checkpoint(f)(x),
+}
+
+
+@pytest.fixture(autouse=True)
+def empty_caches():
+    fx.clear_caches()
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_a_function_is_traced_once_for_each_value_that_it_reads(use):
+    traces, scale, table = [], 2.0, np.ones(2, "float32")
+
+    def f(x):
+        traces.append(None)
+        return scale * x + table.sum()
+
+    x = jnp.float32(3)
+    assert [use(f, x) for _ in range(3)] == [8] * 3 and len(traces) == 1
+    scale = 5.0
+    assert [use(f, x) for _ in range(2)] == [17] * 2 and len(traces) == 2
+    table[0] = 11
+    assert use(f, x) == 27 and len(traces) == 3
+
+
+def test_transformations_share_a_trace():
+    traces = []
+
+    def f(x):
+        traces.append(None)
+        return x * x
+
+    for _ in range(3):
+        assert fx.eval_shape(f, 1.0).shape == ()
+        assert fx.grad(lambda x: fx.jit(f)(x))(3.0) == 6
+        assert len(fx.make_jaxpr(f)(1.0).out_avals) == 1
+    assert len(traces) == 1
+    with fx.enable_x64():
+        assert fx.eval_shape(f, 1.0).dtype == "float64"
+
+
+def test_a_trace_that_captured_a_traced_value_is_not_used_again():
+    held = {}
+
+    def inner(y):
+        return held["x"] * y
+
+    def outer(x):
+        held["x"] = x * x
+        return fx.checkpoint(inner)(2.0) + fx.jit(inner)(1.0)
+
+    assert [fx.grad(outer)(x) for x in (1.0, 2.0, 3.0)] == [6, 12, 18]
+
+
+def test_a_named_axis_is_part_of_the_key():
+    def f(x):
+        return x * lax.axis_size("i")
+
+    def total(count):
+        return fx.vmap(lambda x: fx.checkpoint(f)(x), axis_name="i")(jnp.ones(count))[0]
+
+    assert [total(count) for count in (2, 3, 2)] == [2, 3, 2]
+
+
+@dataclasses.dataclass(unsafe_hash=True)
+class Settings:
+    rate: float
+
+
+@fx.tree_util.register_dataclass
+@dataclasses.dataclass
+class State:
+    weight: float
+    settings: Settings = dataclasses.field(metadata={"static": True})
+
+
+TRACES = []
+
+
+def scaled(state, settings):
+    TRACES.append(None)
+    return state.weight * state.settings.rate + settings.rate
+
+
+def test_a_global_function_shares_traces_whatever_its_static_data():
+    TRACES.clear()
+    inner, outer = Settings(2.0), Settings(10.0)
+
+    def run(inner, outer):
+        return fx.jit(scaled, static_argnums=1)(State(3.0, inner), outer)
+
+    assert [run(inner, outer), run(Settings(2.0), Settings(10.0)), len(TRACES)] == [16, 16, 1]
+    inner.rate = 4.0
+    assert run(inner, outer) == 22
+    outer.rate = 20.0
+    assert run(inner, outer) == 32
+    assert run(Settings(2.0), Settings(10.0)) == 16
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_no_trace_keeps_its_function_alive(use):
+    class Owner:
+        def __init__(self):
+            self.scale = jnp.float32(2)
+            self.f = lambda x: self.scale * x
+
+    owner = Owner()
+    assert use(owner.f, jnp.float32(3)) == 6
+    alive = weakref.ref(owner)
+    del owner
+    gc.collect()
+    assert alive() is None
+
+
+def test_eval_shape_takes_a_struct_for_a_result_and_jit_does_not():
+    struct = fx.ShapeDtypeStruct((2, 3), "int8")
+
+    def f(x):
+        return {"given": struct, "made": x + 1}
+
+    for _ in range(2):
+        assert fx.eval_shape(f, np.float32(1)) == {
+            "given": struct,
+            "made": fx.ShapeDtypeStruct((), "float32"),
+        }
+    with pytest.raises(TypeError, match="ShapeDtypeStruct"):
+        fx.jit(f)(np.float32(1))
+
+
+WRAPPERS = [fx.vmap, fx.grad, fx.value_and_grad, fx.jacfwd, fx.jit, fx.checkpoint, fx.make_jaxpr]
+WRAPPERS += [fx.pmap]
+
+
+@pytest.mark.parametrize("transform", WRAPPERS)
+def test_a_transformed_function_keeps_the_attributes_of_the_original(transform):
+    def f(x):
+        return x
+
+    f.tag, f.lower = 7, None
+    assert transform(f).tag == fx.vmap(transform(f)).tag == 7
+    assert "_history" not in vars(transform(fx.jit(f)))
+    assert callable(fx.jit(f).lower)
+
+
+@pytest.mark.parametrize("transform", WRAPPERS)
+def test_a_name_need_not_be_a_string(transform):
+    class Odd:
+        __name__ = None
+
+        def __call__(self, x):
+            return 2 * x.sum()
+
+    odd = Odd()
+    assert transform(odd).__wrapped__ is odd
+    assert transform(odd)(jnp.ones(1)) is not None
