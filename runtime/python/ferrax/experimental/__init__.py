@@ -7,11 +7,16 @@ from ferrax._src.transforms.callbacks import io_callback
 
 if _typing.TYPE_CHECKING:
     from ferrax.experimental import checkify as checkify
+    from ferrax.experimental import layout as layout
     from ferrax.experimental import mesh_utils as mesh_utils
+    from ferrax.experimental import multihost_utils as multihost_utils
     from ferrax.experimental import ode as ode
     from ferrax.experimental import pjit as pjit
     from ferrax.experimental import shard_map as shard_map
 
 __all__ = ["io_callback"]
 
-_lazy.attach(__name__, submodules=["checkify", "mesh_utils", "ode", "pjit", "shard_map"])
+_lazy.attach(
+    __name__,
+    submodules=["checkify", "layout", "mesh_utils", "multihost_utils", "ode", "pjit", "shard_map"],
+)

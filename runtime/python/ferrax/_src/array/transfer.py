@@ -9,7 +9,7 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.base import pytrees
 from ferrax._src.base.config import made_on
 from ferrax._src.base.dtypes import key
-from ferrax._src.base.sharding import NamedSharding, PartitionSpec, get_mesh
+from ferrax._src.base.sharding import NamedSharding, PartitionSpec, get_mesh, without_layout
 from ferrax._src.base.types import PyTree
 
 
@@ -23,13 +23,14 @@ def device_put(
 ) -> PyTree:
     """Make each leaf of `x` an array on `device`, named as for `get_device`.
 
-    `device` may also be a sharding, or a pytree of either that is a prefix of `x`.
+    `device` may also be a sharding or a `Format`, or a pytree of these that is a prefix of `x`.
     Arrays are immutable, so one that is already there is shared unless `may_alias` is False.
     """
 
     def put(leaf: Any, device: Any) -> Array:
         if isinstance(leaf, str):
             raise TypeError(f"device_put cannot make an array of the string {leaf!r}.")
+        device = without_layout(device)
         if isinstance(device, PartitionSpec):
             device = NamedSharding(get_mesh(), device)
         array = made_on(device, to_array, leaf, None, "device_put")

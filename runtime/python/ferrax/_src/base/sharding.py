@@ -44,6 +44,15 @@ class PartitionSpec(tuple[Any, ...]):
     def __new__(cls, *partitions: Any) -> Self:
         return super().__new__(cls, (tuple(p) if isinstance(p, list) else p for p in partitions))
 
+    @property
+    def partitions(self) -> tuple[Any, ...]:
+        """The entries, as a plain tuple."""
+        return tuple(self)
+
+    def update(self, partitions: Sequence[Any] | None = None) -> Self:
+        """A copy with other entries."""
+        return type(self)(*(self if partitions is None else partitions))
+
     def __getnewargs__(self) -> tuple[Any, ...]:
         return tuple(self)
 
@@ -85,6 +94,20 @@ class AbstractMesh:
         """The same axes, without devices."""
         return AbstractMesh(self.axis_sizes, self.axis_names, self.axis_types)
 
+    @property
+    def shape_tuple(self) -> tuple[tuple[Hashable, int], ...]:
+        """The name and the size of each axis."""
+        return tuple(self.shape.items())
+
+    def _axes(self, kind: AxisType) -> tuple[Hashable, ...]:
+        pairs = zip(self.axis_names, self.axis_types, strict=True)
+        return tuple(name for name, own in pairs if own is kind)
+
+    auto_axes = property(lambda self: self._axes(AxisType.Auto))
+    explicit_axes = property(lambda self: self._axes(AxisType.Explicit))
+    manual_axes = property(lambda self: self._axes(AxisType.Manual))
+    are_all_axes_manual = property(lambda self: {*self.axis_types} == {AxisType.Manual})
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AbstractMesh) and repr(self) == repr(other)
 
@@ -115,6 +138,14 @@ class Mesh(AbstractMesh):
         self.devices = np.array(devices, object)
         super().__init__(self.devices.shape, axis_names, axis_types)
         self.local_devices = list(self.devices.flat)
+
+    is_multi_process = False
+    local_mesh = property(lambda self: self)
+
+    @property
+    def device_ids(self) -> Any:
+        """The `id` of each device, in the mesh's shape."""
+        return np.reshape([device.id for device in self.local_devices], self.devices.shape)
 
     def __enter__(self) -> Self:
         _current.outer.append(_current.mesh)
@@ -186,6 +217,7 @@ def get_abstract_mesh() -> AbstractMesh:
 class Sharding:
     """How an array is laid out over devices. Every sharding puts all of it on the one device."""
 
+    has_addressable_devices = True
     is_fully_addressable = True
     is_fully_replicated = True
     memory_kind = "device"
@@ -197,6 +229,12 @@ class Sharding:
         return {*_devices.devices()}
 
     addressable_devices = property(lambda self: self.device_set)
+    _device_assignment = _addressable_device_assignment = property(lambda self: (*self.device_set,))
+
+    def with_memory_kind(self, kind: str) -> Self:
+        """The same sharding: arrays are always in their device's own memory."""
+        _check_memory_kind(kind)
+        return self
 
     def shard_shape(self, global_shape: Sequence[int]) -> Shape:
         """The shape of each device's part of an array."""
@@ -257,8 +295,18 @@ class NamedSharding(Sharding):
         """The devices of the mesh, or the default one if it is abstract."""
         return set(getattr(self.mesh, "local_devices", None) or _devices.devices())
 
+    def update(self, **changes: Any) -> "NamedSharding":
+        """A copy with another `mesh`, `spec` or `memory_kind`. The spec may be any sequence."""
+        fields = {"mesh": self.mesh, "spec": self.spec, **changes}
+        return NamedSharding(spec=PartitionSpec(*fields.pop("spec")), **fields)
+
     def __repr__(self) -> str:
         return f"NamedSharding(mesh={self.mesh}, spec={self.spec}, memory_kind={self.memory_kind})"
+
+
+def without_layout(spec: Any) -> Any:
+    """The sharding of a `Format`. Anything else is returned as it is."""
+    return spec.sharding if hasattr(spec, "layout") else spec
 
 
 class Shard(NamedTuple):

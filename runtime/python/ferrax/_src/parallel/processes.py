@@ -27,7 +27,7 @@ def broadcast_one_to_all(in_tree: PyTree, is_source: bool | None = None) -> PyTr
 
 def process_allgather(in_tree: PyTree, tiled: bool = False) -> PyTree:
     """Every process's `in_tree` as NumPy arrays: stacked, or if `tiled` concatenated."""
-    return pytrees.tree_map(lambda x: np.atleast_1d(x) if tiled else np.asarray(x)[None], in_tree)
+    return pytrees.tree_map(lambda x: np.asarray(x) if tiled else np.asarray(x)[None], in_tree)
 
 
 def assert_equal(in_tree: PyTree, fail_message: str = "") -> None:

@@ -4,14 +4,13 @@ import functools
 import inspect
 import types
 from collections.abc import Iterator, Set
-from typing import Any, TypeVar
+from typing import Any
 
 from ferrax._src.base.pytree_nodes import REGISTRY
 from ferrax._src.transforms.jit import Names, Positions, select_arguments
 from ferrax._src.transforms.primitives.lowering import apply_primitive
 from ferrax._src.transforms.primitives.primitive import Primitive
 
-Out = TypeVar("Out")
 ONE_PROCESS = types.SimpleNamespace(
     client=None, coordinator_address=None, num_processes=1, process_id=0, service=None
 )

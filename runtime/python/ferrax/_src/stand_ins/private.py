@@ -33,7 +33,7 @@ NAMES = {
     # equinox, flax and jaxtyping
     "jax._src.traceback_util": "ferrax._src.base.traceback_util",
     # flax
-    "jax._src.checkify": f"ferrax.experimental.checkify {_ADAPTERS}:Out",
+    "jax._src.checkify": "ferrax.experimental.checkify",
     # flax, jax-md and NumPyro
     "jax._src.core": "ferrax.core ferrax.extend.core ferrax._src.base.traces:trace_state_clean",
     # flax and orbax
