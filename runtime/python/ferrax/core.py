@@ -6,15 +6,20 @@ from ferrax._core import Symbol as Tracer
 from ferrax._src import naming as _naming
 from ferrax._src.base.avals import AbstractValue
 from ferrax._src.base.traces import Trace, eval_context, find_top_trace, get_opaque_trace_state
+from ferrax._src.transforms.jaxprs.equations import Atom, DropVar
+from ferrax._src.transforms.jaxprs.jaxpr import eval_jaxpr
 from ferrax._src.transforms.staging import ensure_compile_time_eval
 
 __all__ = [
     "AbstractValue",
+    "Atom",
+    "DropVar",
     "ShapedArray",
     "Trace",
     "Tracer",
     "ensure_compile_time_eval",
     "eval_context",
+    "eval_jaxpr",
     "find_top_trace",
     "get_opaque_trace_state",
 ]

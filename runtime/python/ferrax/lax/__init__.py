@@ -17,8 +17,11 @@ from ferrax._src.transforms.control_flow import while_loop as while_loop
 if _typing.TYPE_CHECKING:
     from ferrax._src.lax.api import *  # noqa: F403
     from ferrax._src.lax.elementwise import *  # noqa: F403
+    from ferrax._src.lax.primitives import *  # noqa: F403
     from ferrax.lax import linalg as linalg
 
 _lazy.attach(
-    __name__, later=["ferrax._src.lax.elementwise", "ferrax._src.lax.api"], submodules=["linalg"]
+    __name__,
+    later=["ferrax._src.lax.elementwise", "ferrax._src.lax.api", "ferrax._src.lax.primitives"],
+    submodules=["linalg"],
 )

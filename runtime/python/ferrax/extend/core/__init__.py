@@ -8,14 +8,36 @@ from ferrax._src.base.traces import (
     set_current_trace,
     take_current_trace,
 )
+from ferrax._src.transforms.api_util import DebugInfo
+from ferrax._src.transforms.jaxprs.equations import (
+    DropVar,
+    JaxprEqn,
+    Literal,
+    Var,
+    gensym,
+    new_jaxpr_eqn,
+)
+from ferrax._src.transforms.jaxprs.jaxpr import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 from ferrax._src.transforms.primitives.primitive import Primitive, no_effects
+from ferrax.extend.core import primitives
 
 __all__ = [
+    "ClosedJaxpr",
+    "DebugInfo",
+    "DropVar",
+    "Jaxpr",
+    "JaxprEqn",
+    "Literal",
     "Primitive",
+    "Var",
     "find_top_trace",
+    "gensym",
     "get_opaque_trace_state",
+    "jaxpr_as_fun",
     "mapped_aval",
+    "new_jaxpr_eqn",
     "no_effects",
+    "primitives",
     "set_current_trace",
     "take_current_trace",
     "unmapped_aval",

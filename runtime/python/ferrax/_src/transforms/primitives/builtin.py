@@ -1,0 +1,34 @@
+"""The runtime's own operations as `Primitive`s."""
+
+from typing import Any
+
+from ferrax import _core
+from ferrax._core import Array
+from ferrax._src.base.sites import Subject
+from ferrax._src.transforms.primitives.primitive import Primitive, no_effects
+from ferrax._src.transforms.primitives.protocol import Rule
+
+
+class Builtin(Primitive):
+    """An operation whose rules are the runtime's. `apply` takes JAX's operands and parameters."""
+
+    def __init__(self, name: str, apply: Rule, multiple_results: bool = False) -> None:
+        super().__init__(name)
+        self._apply, self.multiple_results = apply, multiple_results
+
+    def bind(self, /, *args: Any, **params: Any) -> Any:
+        # Where results are placed changes no value.
+        params.pop("sharding", None)
+        params.pop("out_sharding", None)
+        results = self._apply(*args, **params)
+        return list(results) if self.multiple_results else results
+
+    impl = bind
+
+    def abstract_eval(self, /, *args: Any, **params: Any) -> Any:
+        def apply(operands: list[Array]) -> list[Array]:
+            results = self.bind(*operands, **params)
+            return results if self.multiple_results else [results]  # type: ignore[no-any-return]
+
+        types = _core.trace(Subject("jit", self.name), apply, args).out_types
+        return types if self.multiple_results else types[0], no_effects
