@@ -16,6 +16,7 @@ from ferrax._src import old_names as _old_names
 
 _SUBMODULES = (
     "ad_checkpoint",
+    "api_util",
     "config",
     "core",
     "custom_derivatives",

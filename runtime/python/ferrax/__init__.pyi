@@ -1,4 +1,5 @@
 from ferrax import ad_checkpoint as ad_checkpoint
+from ferrax import api_util as api_util
 from ferrax import config as config
 from ferrax import core as core
 from ferrax import custom_derivatives as custom_derivatives
