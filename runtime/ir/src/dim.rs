@@ -15,6 +15,8 @@ type Terms = BTreeMap<Vec<Factor>, i64>;
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Factor {
     Name(Arc<str>),
+    /// A name and its least value. It serves to infer shapes, and no call gives it a value.
+    Variable(Arc<str>, u32),
     /// Rounded down. The coefficients of the dividend are positive, and less than the divisor.
     Quotient(Dim, i64),
 }
@@ -35,6 +37,19 @@ impl Dim {
 
     pub fn named(name: &str) -> Self {
         Self::of_factor(Factor::Name(name.into()))
+    }
+
+    pub fn variable(name: &str, least: u32) -> Self {
+        Self::of_factor(Factor::Variable(name.into(), least))
+    }
+
+    pub fn has_variable(&self) -> bool {
+        let Self::Named(terms) = self else { return false };
+        terms.keys().flatten().any(|factor| match factor {
+            Factor::Name(_) => false,
+            Factor::Variable(..) => true,
+            Factor::Quotient(dividend, _) => dividend.has_variable(),
+        })
     }
 
     fn of_factor(factor: Factor) -> Self {
@@ -70,7 +85,7 @@ impl Dim {
         let Self::Named(terms) = self else { return };
         for factor in terms.keys().flatten() {
             match factor {
-                Factor::Name(name) => drop(names.insert(name.clone())),
+                Factor::Name(name) | Factor::Variable(name, _) => drop(names.insert(name.clone())),
                 Factor::Quotient(dividend, _) => dividend.collect_names(names),
             }
         }
@@ -82,7 +97,11 @@ impl Dim {
             Self::Fixed(gap) => gap >= 0,
             Self::Named(terms) => {
                 let grows = terms.iter().all(|(names, factor)| names.is_empty() || *factor > 0);
-                grows && matches!(Self::Named(terms).replace(&|_| Self::ONE), Self::Fixed(0..))
+                let least = |factor: &Factor| match factor {
+                    Factor::Variable(_, least) => Some(Self::Fixed(i64::from(*least))),
+                    _ => Some(Self::ONE),
+                };
+                grows && matches!(Self::Named(terms).replace(&least), Self::Fixed(0..))
             }
         }
     }
@@ -135,13 +154,19 @@ impl Dim {
 
     /// Replaces the names that `sizes` holds.
     pub fn substitute(&self, sizes: &Sizes) -> Self {
-        self.replace(&|name| sizes.get(name).cloned().unwrap_or_else(|| Self::named(name)))
+        self.replace(&|factor| match factor {
+            Factor::Name(name) => sizes.get(name).cloned(),
+            _ => None,
+        })
     }
 
-    fn replace(&self, size_of: &dyn Fn(&Arc<str>) -> Self) -> Self {
+    /// `size_of` is asked about each name and variable. None leaves it as it is.
+    fn replace(&self, size_of: &dyn Fn(&Factor) -> Option<Self>) -> Self {
         let Self::Named(terms) = self else { return self.clone() };
         let size = |factor: &Factor| match factor {
-            Factor::Name(name) => size_of(name),
+            Factor::Name(_) | Factor::Variable(..) => {
+                size_of(factor).unwrap_or_else(|| Self::of_factor(factor.clone()))
+            }
             Factor::Quotient(dividend, divisor) => {
                 let quotient = dividend.replace(size_of).floor_divide(&Self::Fixed(*divisor));
                 quotient.expect("a positive divisor")
@@ -252,7 +277,7 @@ impl fmt::Display for Dim {
 impl fmt::Display for Factor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Name(name) => f.write_str(name),
+            Self::Name(name) | Self::Variable(name, _) => f.write_str(name),
             Self::Quotient(dividend, divisor) => write!(f, "floordiv({dividend}, {divisor})"),
         }
     }

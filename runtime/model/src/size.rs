@@ -14,13 +14,19 @@ const MOST_PARTS: usize = 64;
 
 fn parts(dim: &Dim) -> usize {
     let inside = |factor: &Factor| match factor {
-        Factor::Name(_) => 1,
+        Factor::Name(_) | Factor::Variable(..) => 1,
         Factor::Quotient(dividend, _) => 1 + parts(dividend),
     };
     dim.terms().keys().map(|factors| 1 + factors.iter().map(inside).sum::<usize>()).sum()
 }
 
 fn checked(dim: Dim) -> Result<Dim> {
+    ensure!(
+        !dim.has_variable(),
+        Value,
+        "the size `{dim}` comes from symbolic_shape, which only infers shapes.\n\
+         Fix: name the size in a ferrax.Spec."
+    );
     ensure!(parts(&dim) <= MOST_PARTS, Value, "a size has over {MOST_PARTS} terms and factors.");
     // Arithmetic on sizes saturates, so a coefficient this large may no longer be exact.
     dim.terms().values().try_for_each(|times| i64::read(&json!(times)).map(drop))?;
@@ -61,7 +67,7 @@ impl Attribute for Dim {
             return json!(size);
         }
         let factor = |factor: &Factor| match factor {
-            Factor::Name(name) => json!(**name),
+            Factor::Name(name) | Factor::Variable(name, _) => json!(**name),
             Factor::Quotient(dividend, divisor) => json!({"floordiv": [dividend.write(), divisor]}),
         };
         let term = |(factors, times): (Vec<Factor>, i64)| {

@@ -28,6 +28,7 @@ _SUBMODULES = (
     "errors",
     "example_libraries",
     "experimental",
+    "export",
     "extend",
     "flatten_util",
     "image",

@@ -11,6 +11,7 @@ from ferrax import dtypes as dtypes
 from ferrax import errors as errors
 from ferrax import example_libraries as example_libraries
 from ferrax import experimental as experimental
+from ferrax import export as export
 from ferrax import extend as extend
 from ferrax import flatten_util as flatten_util
 from ferrax import image as image

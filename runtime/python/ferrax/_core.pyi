@@ -408,6 +408,9 @@ class ShapedArray:
 @final
 class NamedSize:
     def __new__(cls, name: str) -> Self: ...
+    @staticmethod
+    def variable(name: str, least: int) -> NamedSize: ...
+    def __deepcopy__(self, _memo: Any) -> NamedSize: ...
 
 @final
 class Ufunc:

@@ -48,7 +48,10 @@ pub fn shape_tuple<'py>(py: Python<'py>, shape: &Shape) -> PyResult<Bound<'py, P
 ///
 /// A comparison whose answer depends on the names is refused. Only to this package's own code does
 /// `==` ask whether two sizes are always equal, as it does of shapes in the runtime. Where a result
-/// depends on the answer, that code uses `_shapes.is_equal`.
+/// depends on the answer, that code uses `shapes.is_equal`.
+///
+/// A variable of `export.symbolic_shape` is never computed with, so no wrong number can follow
+/// from a guess. As in JAX, it differs from whatever it is not always equal to, and can be hashed.
 #[pyclass(frozen, module = "ferrax._core")]
 pub struct NamedSize(pub Dim, SizeOrigin);
 
@@ -64,7 +67,7 @@ const MAX_DEPTH: usize = 64;
 
 fn depth(size: &Dim) -> usize {
     let of_factor = |factor: &Factor| match factor {
-        Factor::Name(_) => 0,
+        Factor::Name(_) | Factor::Variable(..) => 0,
         Factor::Quotient(dividend, _) => 1 + depth(dividend),
     };
     size.terms().keys().flatten().map(of_factor).max().unwrap_or(0)
@@ -143,6 +146,15 @@ impl NamedSize {
         Self(Dim::named(name), SizeOrigin::Other)
     }
 
+    #[staticmethod]
+    fn variable(name: &str, least: u32) -> Self {
+        Self(Dim::variable(name, least), SizeOrigin::Other)
+    }
+
+    fn __deepcopy__<'py>(this: Bound<'py, Self>, _memo: &Bound<'py, PyAny>) -> Bound<'py, Self> {
+        this
+    }
+
     fn __repr__(&self) -> String {
         self.0.to_string()
     }
@@ -150,7 +162,7 @@ impl NamedSize {
     /// A set or a dict would answer `n in {1, 2}` from the hash alone, and so guess.
     fn __hash__(&self, py: Python<'_>) -> Outcome<u64> {
         ensure!(
-            is_caller_ours(py)?,
+            self.0.has_variable() || is_caller_ours(py)?,
             Type,
             "{}the size `{}` is known only by name, so it cannot be a key of a dict or a set.\n\
              Fix: give that axis a fixed size, or use str(size) as the key.",
@@ -181,7 +193,9 @@ impl NamedSize {
         } else {
             return Ok(py.NotImplemented().into_bound(py));
         };
-        let is_of_shapes = self.1 != SizeOrigin::Remainder && is_caller_ours(py)?;
+        let is_of_shapes = self.0.has_variable()
+            || other.has_variable()
+            || self.1 != SizeOrigin::Remainder && is_caller_ours(py)?;
         match op {
             CompareOp::Eq if is_of_shapes => self.0 == other,
             CompareOp::Ne if is_of_shapes => self.0 != other,
@@ -191,7 +205,7 @@ impl NamedSize {
     }
 
     fn __bool__(&self) -> PyResult<bool> {
-        self.compare(&Dim::ZERO, CompareOp::Ne)
+        Ok(self.0.has_variable() || self.compare(&Dim::ZERO, CompareOp::Ne)?)
     }
 
     fn __neg__(&self) -> Size {
