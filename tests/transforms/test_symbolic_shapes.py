@@ -74,7 +74,7 @@ def test_shapes_are_inferred():
 def test_a_variable_cannot_be_saved(tmp_path):
     x = fx.ShapeDtypeStruct(export.symbolic_shape("b"), "float32")
     program = fx.trace_program(lambda x: x + 1, x)
-    with pytest.raises(ValueError, match="Spec"):
+    with pytest.raises(ValueError, match="has no value"):
         fx.save_inference_model(
             tmp_path / "model", program.feed_vars, program.fetch_vars, program=program
         )

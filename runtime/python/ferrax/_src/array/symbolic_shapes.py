@@ -27,7 +27,7 @@ _LEAST = r"\s*(?P<least>\d{1,9})\s*"
 
 
 class SymbolicScope:
-    """What is known of some variables. Each is at least 1, or as a constraint like "b >= 2" says."""
+    """What is known of some variables: each is at least 1, or has a bound such as "b >= 2"."""
 
     def __init__(self, constraints_str: Sequence[str] = ()) -> None:
         if isinstance(constraints_str, str):
