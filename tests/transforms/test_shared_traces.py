@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import inspect
 import weakref
 
 import ferrax as fx
@@ -168,5 +169,5 @@ def test_a_name_need_not_be_a_string(transform):
             return 2 * x.sum()
 
     odd = Odd()
-    assert transform(odd).__wrapped__ is odd
+    assert inspect.unwrap(transform(odd)) is odd
     assert transform(odd)(jnp.ones(1)) is not None

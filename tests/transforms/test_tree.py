@@ -122,3 +122,36 @@ def test_a_cycle_through_a_treedef_is_collected():
     del layer
     gc.collect()
     assert reference() is None
+
+
+def test_paths_come_from_one_pass_over_the_tree():
+    def describe(lib):
+        asked = []
+        tree = {1: Layer(1, 2), 2.5: [Point(3, None)], 3: Box({"a": 4})}
+        pairs, treedef = lib.tree.flatten_with_path(tree, lambda x: asked.append(type(x)))
+        assert treedef == lib.tree.structure(tree)
+        return asked, [(list(map(repr, path)), leaf) for path, leaf in pairs]
+
+    assert describe(fx) == describe(jax)
+
+
+def test_equal_keys_of_other_types_keep_their_own_in_a_path():
+    keys = [fx.tree.leaves_with_path({key: 0})[0][0][0].key for key in (1, 1.0, True, (1,), (1.0,))]
+    assert repr(keys) == "[1, 1.0, True, (1,), (1.0,)]"
+
+
+def test_children_without_keys_are_refused():
+    class Keyless:
+        pass
+
+    fx.tree_util.register_pytree_with_keys(Keyless, lambda _: ([1], None), None)
+    with pytest.raises(ValueError, match=r"Keyless must give each child as a pair"):
+        fx.tree.leaves_with_path(Keyless())
+
+
+def test_gradients_of_integers_compare_equal():
+    def compare(lib):
+        zero = lib.grad(lambda _, x: x, allow_int=True)(lib.numpy.arange(2), 1.0)
+        return (zero == zero[:, None]).tolist(), (zero != zero).tolist()
+
+    assert compare(fx) == compare(jax) == ([[True, True]] * 2, [False, False])

@@ -2,7 +2,7 @@
 
 use ferrax_runtime::ir::primitives::{self, Pointwise};
 use ferrax_runtime::ir::registry;
-use ferrax_runtime::ir::{self, DType, Kinds, Op, bail};
+use ferrax_runtime::ir::{self, Cx, DType, Kinds, Op, bail};
 use ferrax_runtime::state::{self, Resolved};
 use ferrax_runtime::{Argument, Promotion, promote_arguments};
 use pyo3::basic::CompareOp;
@@ -61,9 +61,25 @@ impl Ufunc {
             strictness::check_ranks(py, self.primitive.name, &arguments, promoted, state)?;
         }
         let arrays = promote_arguments(&cx, self.primitive.name, arguments, self.promotion, state)?;
+        if arrays[0].dtype() == DType::Float0
+            && let Some(verdict) = self.compare_empty(&cx, &arrays)
+        {
+            return Ok(Wrapped(verdict?));
+        }
         let primitive =
             self.on_bools.filter(|_| arrays[0].dtype() == DType::Bool).unwrap_or(self.primitive);
         Ok(Wrapped(cx.apply(primitive, &arrays.iter().collect::<SmallVec<[_; 2]>>())?))
+    }
+
+    /// Elements of `float0` hold nothing, so they are all equal.
+    #[cold]
+    fn compare_empty(&self, cx: &Cx, arrays: &[ir::Array]) -> Option<ir::Result<ir::Array>> {
+        let is = |primitive| std::ptr::eq(self.primitive, primitive);
+        let ([x, y], true) = (arrays, is(&primitives::EQ) || is(&primitives::NE)) else {
+            return None;
+        };
+        let verdict = ir::Literal::new(i64::from(is(&primitives::EQ)), DType::Bool, false);
+        Some(cx.broadcast(&ir::Array::Literal(verdict), &x.shape().broadcast(y.shape())?))
     }
 
     /// As a Python operator, which defers to an operand of a class that it does not know.

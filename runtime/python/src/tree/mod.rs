@@ -1,5 +1,6 @@
 //! Pytrees: nested containers, taken apart into leaves and a structure, and put together again.
 
+mod paths;
 mod treedef;
 
 pub use treedef::TreeDef;
@@ -47,6 +48,20 @@ impl PytreeNode {
     pub fn clone_ref(&self, py: Python<'_>) -> Self {
         Self { data: self.data.as_ref().map(|data| data.clone_ref(py)), ..*self }
     }
+
+    #[inline]
+    fn matches(
+        &self,
+        other: &Self,
+        py: Python<'_>,
+        equal: impl Fn(&Bound<'_, PyAny>, &Bound<'_, PyAny>) -> PyResult<bool>,
+    ) -> PyResult<bool> {
+        Ok((self.kind, self.arity) == (other.kind, other.arity)
+            && match (&self.data, &other.data) {
+                (Some(a), Some(b)) => equal(a.bind(py), b.bind(py))?,
+                _ => true,
+            })
+    }
 }
 
 pub type Objects<'py> = SmallVec<[Bound<'py, PyAny>; 4]>;
@@ -92,39 +107,66 @@ fn sorted_items<'py>(dict: &Bound<'py, PyDict>) -> Outcome<(Bound<'py, PyTuple>,
     Ok((keys.to_tuple(), values))
 }
 
+/// The items of any iterable, without the cost of an iterator for the usual ones.
+fn items<'py>(iterable: &Bound<'py, PyAny>) -> PyResult<Objects<'py>> {
+    if let Ok(list) = iterable.cast_exact::<PyList>() {
+        Ok(list.iter().collect())
+    } else if let Ok(tuple) = iterable.cast_exact::<PyTuple>() {
+        Ok(tuple.iter().collect())
+    } else {
+        iterable.try_iter()?.collect()
+    }
+}
+
+fn open_custom<'py>(
+    tree: &Bound<'py, PyAny>,
+    flatten: &Bound<'py, PyAny>,
+) -> Outcome<(PytreeNode, Objects<'py>)> {
+    let parts = nested(|| flatten.call1((tree,)))?;
+    let Ok((children, auxiliary)) = parts.extract::<(Bound<'py, PyAny>, Bound<'py, PyAny>)>()
+    else {
+        bail!(
+            Value,
+            "the flatten function of {} must return a pair (children, aux_data).",
+            tree.get_type().name()?
+        );
+    };
+    let data = PyTuple::new(tree.py(), [tree.get_type().into_any(), auxiliary])?.into_any();
+    let (kind, children) = (PytreeKind::Custom, items(&children)?);
+    Ok((PytreeNode { kind, arity: children.len(), data: Some(data.unbind()) }, children))
+}
+
+fn check_depth(depth: usize) -> PyResult<()> {
+    if depth > MAX_DEPTH {
+        return Err(PyRecursionError::new_err(format!(
+            "a pytree is nested over {MAX_DEPTH} deep, or contains itself."
+        )));
+    }
+    Ok(())
+}
+
 /// The top node of `tree`, and its children.
 pub fn open<'py>(tree: &Bound<'py, PyAny>) -> Outcome<(PytreeNode, Objects<'py>)> {
     let py = tree.py();
-    let (kind, data, children): (_, Option<Bound<'py, PyAny>>, Objects<'py>) = if let Ok(tuple) =
-        tree.cast_exact::<PyTuple>()
-    {
-        (PytreeKind::Tuple, None, tuple.iter().collect())
-    } else if let Ok(list) = tree.cast_exact::<PyList>() {
-        (PytreeKind::List, None, list.iter().collect())
-    } else if let Ok(dict) = tree.cast_exact::<PyDict>() {
-        let (keys, values) = sorted_items(dict)?;
-        (PytreeKind::Dict, Some(keys.into_any()), values)
-    } else if tree.is_none() {
-        (PytreeKind::None, None, Objects::new())
-    } else if let Some(rules) = tree_registry(py).get_item(tree.get_type())? {
-        let parts = nested(|| rules.get_item(0)?.call1((tree,)))?;
-        let Ok((children, auxiliary)) = parts.extract::<(Bound<'py, PyAny>, Bound<'py, PyAny>)>()
-        else {
-            bail!(
-                Value,
-                "the flatten function of {} must return a pair (children, aux_data).",
-                tree.get_type().name()?
-            );
+    let (kind, data, children): (_, Option<Bound<'py, PyAny>>, Objects<'py>) =
+        if let Ok(tuple) = tree.cast_exact::<PyTuple>() {
+            (PytreeKind::Tuple, None, tuple.iter().collect())
+        } else if let Ok(list) = tree.cast_exact::<PyList>() {
+            (PytreeKind::List, None, list.iter().collect())
+        } else if let Ok(dict) = tree.cast_exact::<PyDict>() {
+            let (keys, values) = sorted_items(dict)?;
+            (PytreeKind::Dict, Some(keys.into_any()), values)
+        } else if tree.is_none() {
+            (PytreeKind::None, None, Objects::new())
+        } else if let Some(rules) = tree_registry(py).get_item(tree.get_type())? {
+            return open_custom(tree, &rules.cast::<PyTuple>()?.get_item(0)?);
+        } else if let Ok(tuple) = tree.cast::<PyTuple>()
+            && tree.hasattr(intern!(py, "_fields"))?
+        {
+            (PytreeKind::NamedTuple, Some(tree.get_type().into_any()), tuple.iter().collect())
+        } else {
+            (PytreeKind::Leaf, None, Objects::new())
         };
-        let data = PyTuple::new(py, [tree.get_type().into_any(), auxiliary])?;
-        (PytreeKind::Custom, Some(data.into_any()), children.try_iter()?.collect::<PyResult<_>>()?)
-    } else if let Ok(tuple) = tree.cast::<PyTuple>()
-        && tree.hasattr(intern!(py, "_fields"))?
-    {
-        (PytreeKind::NamedTuple, Some(tree.get_type().into_any()), tuple.iter().collect())
-    } else {
-        (PytreeKind::Leaf, None, Objects::new())
-    };
     Ok((PytreeNode { kind, arity: children.len(), data: data.map(Bound::unbind) }, children))
 }
 
@@ -151,8 +193,10 @@ fn close<'py>(
         }
         PytreeKind::NamedTuple => data.call1(PyTuple::new(py, children)?),
         _ => {
+            let data = data.cast::<PyTuple>()?;
             let rules = tree_registry(py).as_any().get_item(data.get_item(0)?)?;
-            nested(|| rules.get_item(1)?.call1((data.get_item(1)?, PyTuple::new(py, children)?)))
+            let unflatten = rules.cast::<PyTuple>()?.get_item(1)?;
+            nested(|| unflatten.call1((data.get_item(1)?, PyTuple::new(py, children)?)))
         }
     }
 }
@@ -183,12 +227,7 @@ impl Structure {
         let mut pending = SmallVec::<[_; 32]>::new();
         pending.push((tree, 0));
         while let Some((tree, depth)) = pending.pop() {
-            if depth > MAX_DEPTH {
-                return Err(PyRecursionError::new_err(format!(
-                    "a pytree is nested over {MAX_DEPTH} deep, or contains itself."
-                ))
-                .into());
-            }
+            check_depth(depth)?;
             let declared =
                 is_leaf.map(|is_leaf| is_leaf.call1((&tree,))?.is_truthy()).transpose()?
                     == Some(true);
@@ -246,12 +285,7 @@ impl Structure {
         equal: impl Fn(&Bound<'_, PyAny>, &Bound<'_, PyAny>) -> PyResult<bool>,
     ) -> PyResult<bool> {
         for (a, b) in self.0.iter().zip(&other.0) {
-            let same = (a.kind, a.arity) == (b.kind, b.arity)
-                && match (&a.data, &b.data) {
-                    (Some(a), Some(b)) => equal(a.bind(py), b.bind(py))?,
-                    _ => true,
-                };
-            if !same {
+            if !a.matches(b, py, &equal)? {
                 return Ok(false);
             }
         }

@@ -8,7 +8,8 @@ use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxBuildHasher;
 
-use super::{PytreeKind, PytreeNode, Structure, open};
+use super::paths::{KeyMakers, PathsAndLeaves, flatten_with_path};
+use super::{PytreeKind, PytreeNode, Structure, items, open};
 use crate::error::Outcome;
 
 const KINDS: [PytreeKind; 7] = [
@@ -83,6 +84,17 @@ impl TreeDef {
         Ok(Self(structure))
     }
 
+    /// The leaves of `tree`, each with its path, and its structure.
+    #[staticmethod]
+    fn _with_paths<'py>(
+        tree: Bound<'py, PyAny>,
+        is_leaf: Option<Bound<'py, PyAny>>,
+        is_leaf_takes_path: bool,
+        makers: KeyMakers<'py>,
+    ) -> Outcome<(PathsAndLeaves<'py>, Self)> {
+        flatten_with_path(tree, is_leaf, is_leaf_takes_path, &makers)
+    }
+
     fn _nodes(&self, py: Python<'_>) -> Vec<(usize, usize, Option<Py<PyAny>>)> {
         self.0
             .0
@@ -107,7 +119,7 @@ impl TreeDef {
 
     /// A tree of this shape with the given leaves.
     fn unflatten<'py>(&self, leaves: &Bound<'py, PyAny>) -> Outcome<Bound<'py, PyAny>> {
-        let (py, leaves) = (leaves.py(), leaves.try_iter()?.collect::<PyResult<Vec<_>>>()?);
+        let (py, leaves) = (leaves.py(), items(leaves)?);
         let (wanted, given) = (self.0.leaves(), leaves.len());
         ensure!(
             wanted == given,
@@ -129,8 +141,7 @@ impl TreeDef {
                 continue;
             }
             let (actual, children) = open(&tree)?;
-            let single = |node: &PytreeNode| Structure([node.clone_ref(py)].into_iter().collect());
-            if !single(expected).matches(&single(&actual), py, equal)? {
+            if !expected.matches(&actual, py, equal)? {
                 let found = if actual.kind == PytreeKind::Leaf {
                     format!("a leaf of type {}", tree.get_type().name()?)
                 } else {

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -57,6 +58,26 @@ class FlattenedIndexKey:
 
     def __str__(self) -> str:
         return f"[<flat index {self.key}>]"
+
+
+KeyEntry = Any
+_remembered = functools.lru_cache(maxsize=4096)
+# In the order of the extension's `KeyMakers`. Finding a key again is quicker than making it.
+KEY_MAKERS = (
+    _remembered(SequenceKey),
+    _remembered(DictKey),
+    DictKey,
+    _remembered(GetAttrKey),
+    _remembered(FlattenedIndexKey),
+)
+
+
+def _getter(names: tuple[str, ...]) -> Callable[[Any], tuple[Any, ...]]:
+    """Unlike `attrgetter` alone, it gives a tuple for any number of names."""
+    if not names:
+        return lambda _: ()
+    get = operator.attrgetter(*names)
+    return get if len(names) > 1 else lambda node: (get(node),)
 
 
 def register_pytree_node(
@@ -141,15 +162,17 @@ def register_dataclass(
             f"it has {declared}, but they name {sorted(data + meta)}."
         )
 
-    def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
-        return [getattr(node, name) for name in data], tuple(getattr(node, name) for name in meta)
+    children_of, static_of = _getter(data), _getter(meta)
+    names, keys = data + meta, tuple(map(GetAttrKey, data))
+
+    def flatten(node: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        return children_of(node), static_of(node)
 
     def with_keys(node: Any) -> tuple[Iterable[tuple[Any, Any]], Any]:
-        children, static = flatten(node)
-        return zip(map(GetAttrKey, data), children, strict=True), static
+        return zip(keys, children_of(node), strict=True), static_of(node)
 
     def unflatten(static: tuple[Any, ...], children: tuple[Any, ...]) -> Any:
-        return nodetype(**dict(zip(data + meta, (*children, *static), strict=True)))
+        return nodetype(**dict(zip(names, (*children, *static), strict=True)))
 
     register_pytree_node(nodetype, flatten, unflatten, with_keys)
     return nodetype
@@ -204,17 +227,5 @@ register_pytree_with_keys(
 
 def keyed_children(node: Any) -> list[tuple[Any, Any]] | None:
     """The children of `node` with their keys, or None if it is a leaf."""
-    if type(node) in (tuple, list):
-        return [(SequenceKey(position), child) for position, child in enumerate(node)]
-    if type(node) is dict:
-        return _entries(node, sorted(node))
-    if node is None:
-        return []
-    if rules := REGISTRY.get(type(node)):
-        flatten, _, with_keys = rules
-        if with_keys:
-            return list(with_keys(node)[0])
-        return [(FlattenedIndexKey(index), child) for index, child in enumerate(flatten(node)[0])]
-    if isinstance(node, tuple) and (fields := getattr(node, "_fields", None)) is not None:
-        return list(zip(map(GetAttrKey, fields), node, strict=True))
-    return None
+    pairs, _ = _core.PyTreeDef._with_paths(node, lambda path, _: path, True, KEY_MAKERS)
+    return None if pairs and not pairs[0][0] else [(key, child) for (key,), child in pairs]

@@ -6,13 +6,12 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import PyTreeDef
-from ferrax._src.base.pytree_nodes import REGISTRY, keyed_children
+from ferrax._src.base.pytree_nodes import KEY_MAKERS, REGISTRY, keyed_children
 from ferrax._src.base.types import PyTree
 
 IsLeaf = Callable[..., bool] | None
 KeyPath = tuple[Any, ...]
 _MISSING: Any = object()
-_DEEPEST = 1000
 
 
 def flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
@@ -46,6 +45,8 @@ def tree_map(f: Callable[..., Any], tree: PyTree, *rest: PyTree, is_leaf: IsLeaf
     {'a': 11, 'b': [22]}
     """
     first, treedef = _core.flatten(tree, is_leaf)
+    if not rest:
+        return treedef.unflatten([f(leaf) for leaf in first])
     columns = zip(first, *map(treedef.flatten_up_to, rest), strict=True)
     return treedef.unflatten([f(*column) for column in columns])
 
@@ -54,23 +55,7 @@ def flatten_with_path(
     tree: PyTree, is_leaf: IsLeaf = None, is_leaf_takes_path: bool = False
 ) -> tuple[list[tuple[KeyPath, Any]], PyTreeDef]:
     """Like `flatten`, with each leaf given as a pair of its path and itself."""
-    if not is_leaf_takes_path:
-        structure(tree, is_leaf)  # Refuses a bad tree in the usual words.
-    found, verdicts = [], []
-    pending: list[tuple[KeyPath, Any]] = [((), tree)]
-    while pending:
-        path, node = pending.pop()
-        if len(path) > _DEEPEST:
-            raise RecursionError(f"this pytree contains itself, or is nested over {_DEEPEST} deep.")
-        verdicts.append(
-            bool(is_leaf and (is_leaf(path, node) if is_leaf_takes_path else is_leaf(node)))
-        )
-        if verdicts[-1] or (children := keyed_children(node)) is None:
-            found.append((path, node))
-        else:
-            pending.extend(((*path, key), child) for key, child in reversed(children))
-    replies = iter(verdicts)
-    return found, structure(tree, lambda _: next(replies))
+    return PyTreeDef._with_paths(tree, is_leaf, bool(is_leaf_takes_path), KEY_MAKERS)
 
 
 def leaves_with_path(
@@ -89,6 +74,8 @@ def map_with_path(
 ) -> PyTree:
     """Like `map`, with the path of each leaf as the first argument of `f`."""
     pairs, treedef = flatten_with_path(tree, is_leaf, is_leaf_takes_path)
+    if not rest:
+        return treedef.unflatten([f(path, leaf) for path, leaf in pairs])
     columns = zip(pairs, *map(treedef.flatten_up_to, rest), strict=True)
     return treedef.unflatten([f(*pair, *others) for pair, *others in columns])
 
