@@ -8,7 +8,10 @@ from ferrax._src.transforms.custom_rules import (
     custom_gradient,
     custom_jvp,
     custom_vjp,
+    custom_vjp_primal_tree_values,
+    zero_from_primal,
 )
+from ferrax._src.transforms.jaxprs.calls import custom_jvp_call_p, custom_vjp_call_p
 
 __all__ = [
     "CustomVJPPrimal",
@@ -16,7 +19,11 @@ __all__ = [
     "closure_convert",
     "custom_gradient",
     "custom_jvp",
+    "custom_jvp_call_p",
     "custom_vjp",
+    "custom_vjp_call_p",
+    "custom_vjp_primal_tree_values",
+    "zero_from_primal",
 ]
 
 _naming.publish(__name__)

@@ -24,12 +24,13 @@ impl PythonFunction {
     /// A `DescribedRule` says more of itself than that it is this object.
     fn describe(&self) -> ir::Result<Provenance> {
         within(&EAGER, |py| {
-            let (name, parts, fills_zeros) = match self.0.bind(py).getattr_opt("provenance")? {
-                Some(ask) => ask.call0()?.extract()?,
-                None => (None, None::<String>, false),
-            };
+            let (name, parts, fills_zeros, is_forward) =
+                match self.0.bind(py).getattr_opt("provenance")? {
+                    Some(ask) => ask.call0()?.extract()?,
+                    None => (None, None::<String>, false, false),
+                };
             let identity = Some(KeyBytes::of(parts.ok_or(self.0.as_ptr())));
-            Ok(Provenance { name, identity, fills_zeros, constants: Vec::new() })
+            Ok(Provenance { name, identity, fills_zeros, is_forward, constants: Vec::new() })
         })
     }
 }

@@ -67,7 +67,7 @@ pub(super) fn transpose_of_call(
     invoke: Invoke<'_>,
 ) -> Result<Vec<Tangent>> {
     let linear = Operand::linear_flags(operands);
-    let derived = transpose_body(cx, body, &linear, &present(cotangents), false)?;
+    let derived = transpose_body(cx, body, &linear, &present(cotangents), &[])?;
     let mut arguments = Operand::all_known(operands);
     arguments.extend(cotangents.iter().flatten().cloned());
     let pulled = invoke(&derived.closed.program, &derived.closed.operands(arguments))?;

@@ -3,18 +3,19 @@
 //! A reverse rule is a forward rule that ends in a `CustomLinear`, so one mechanism carries both
 //! through staging and batching.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::Provenance;
 use super::call::check_inputs;
+use super::custom_batch::batched_call;
 use crate::context::{Role, Trace};
 use crate::op::Inline;
 use crate::param::Code;
-use crate::transform::{Axis, Batched, Dual, Recorder, batch, jvp, owned, types_of};
+use crate::transform::{Axis, Batched, Dual, Recorder, owned, types_of};
 use crate::{Array, Cx, Form, Label, Op, Primitive, Program, Result, Type, ensure, replay, trace};
 use crate::{primitive, refs};
 
-type CustomBody<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
+pub(super) type CustomBody<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
 
 /// A forward derivative. It may run long after the call that it belongs to was traced.
 pub trait Rule: Send + Sync {
@@ -152,81 +153,6 @@ impl Rule for StandInRule {
             })
             .collect())
     }
-}
-
-/// A rule under vmap. The function and the rule both re-enter the vmap's own trace, so that they
-/// may close over its symbols.
-struct BatchedRule {
-    rule: Arc<dyn Rule>,
-    trace: Arc<Trace>,
-    axis: Axis,
-    inputs: Vec<bool>,
-    /// Whether the results are batched. Settled by whichever of the two runs first.
-    outputs: OnceLock<bool>,
-}
-
-impl BatchedRule {
-    fn wrap(&self, cx: &Cx, array: &Array, mapped: bool) -> Array {
-        Batched { array: array.clone(), mapped }.into_array(cx, &self.trace)
-    }
-
-    fn unwrap(&self, cx: &Cx, arrays: &[Array]) -> Result<Vec<Array>> {
-        let results: Vec<_> = arrays.iter().map(|array| Batched::of(&self.trace, array)).collect();
-        let any_mapped = results.iter().any(|result| result.mapped);
-        let mapped = *self.outputs.get_or_init(|| any_mapped || self.inputs.contains(&true));
-        ensure!(
-            mapped || !any_mapped,
-            Type,
-            "a custom derivative rule closes over a vmapped value that its function does not use.\nFix: pass that value as an argument."
-        );
-        results.iter().map(|result| result.spread_if(cx, &self.axis, mapped)).collect()
-    }
-}
-
-impl Rule for BatchedRule {
-    fn provenance(&self) -> Result<Provenance> {
-        Ok(self.rule.provenance()?.varied((&self.axis, &self.inputs, self.outputs.get())))
-    }
-
-    fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
-        let example = |(dual, &mapped): (&Dual, &bool)| Dual {
-            primal: self.wrap(cx, &dual.primal, mapped),
-            tangent: dual.tangent.as_ref().map(|tangent| self.wrap(cx, tangent, mapped)),
-        };
-        let operands: Vec<_> = operands.iter().zip(&self.inputs).map(example).collect();
-        let results = self.rule.apply(&cx.enter(&self.trace), &operands)?;
-        let varying = jvp::varying(&results);
-        let arrays = jvp::interleave(cx, &results, &varying)?;
-        Ok(jvp::pair_up(self.unwrap(cx, &arrays)?, &varying))
-    }
-}
-
-fn batched_call(
-    cx: &Cx,
-    label: &Label,
-    trace: &Arc<Trace>,
-    axis: &Axis,
-    function: CustomBody<'_>,
-    rule: Arc<dyn Rule>,
-    operands: &[Batched],
-) -> Result<Vec<Batched>> {
-    let inputs = batch::mapped_flags(operands);
-    let rule = Arc::new(BatchedRule {
-        rule,
-        trace: trace.clone(),
-        axis: axis.clone(),
-        inputs,
-        outputs: OnceLock::new(),
-    });
-    let function = |cx: &Cx, arrays: Vec<Array>| {
-        let examples =
-            arrays.iter().zip(&rule.inputs).map(|(array, &mapped)| rule.wrap(cx, array, mapped));
-        rule.unwrap(cx, &function(&cx.enter(trace), examples.collect())?)
-    };
-    let arrays = operands.iter().map(|operand| operand.array.clone()).collect();
-    let results = custom_call(cx, label, &function, rule.clone(), arrays)?;
-    let mapped = rule.outputs.get() == Some(&true);
-    Ok(results.into_iter().map(|array| Batched { array, mapped }).collect())
 }
 
 primitive! {

@@ -10,6 +10,7 @@ mod control;
 mod create;
 mod cumulative;
 mod custom;
+mod custom_batch;
 mod defined;
 mod gather;
 mod layout;

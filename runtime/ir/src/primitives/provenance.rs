@@ -15,6 +15,8 @@ pub struct Provenance {
     /// Whether it takes a missing tangent for an array of zeros, so that one trace serves whichever
     /// are missing.
     pub fills_zeros: bool,
+    /// Whether it is known to compute its tangents, as a reverse rule does not.
+    pub is_forward: bool,
     /// The operands that may have no tangent.
     pub constants: Vec<usize>,
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Closed, Derived, inverted, merged, picked, placed, record, replay, trace};
+use super::{
+    Closed, Derived, inverted, merged, picked, placed, present, record, replay, trace, widen,
+};
 use crate::stack::with_room;
 use crate::{Array, Atom, Cx, Kinds, Label, Program, Result, Tangent, Type};
 
@@ -94,15 +96,15 @@ pub fn backward(cx: &Cx, linear: &Closed, cotangents: Vec<Tangent>) -> Result<Ve
 
 /// The transpose of a body that is linear in the flagged inputs. It takes the other inputs, then
 /// the cotangents that are `given`, and returns those of the linear inputs that `flags` marks:
-/// the ones that are not zero, or all if `dense`.
+/// the ones that are not zero, or are `forced`, which may be shorter.
 pub(crate) fn transpose_body(
     cx: &Cx,
     body: &Program,
     linear: &[bool],
     given: &[bool],
-    dense: bool,
+    forced: &[bool],
 ) -> Result<Arc<Derived>> {
-    Derived::cached(body, ("transpose", linear, given, dense), || {
+    Derived::cached(body, ("transpose", linear, given, forced), || {
         let inputs = body.input_types();
         let (linear_types, known_types) =
             (picked(&inputs, linear), picked(&inputs, &inverted(linear)));
@@ -114,12 +116,10 @@ pub(crate) fn transpose_body(
                 replay(recorder.cx(), body, merged(linear, unknown, known))
             })?;
             let pulled = backward(cx, &recorded, cotangents)?;
-            flags = pulled.iter().map(|cotangent| dense || cotangent.is_some()).collect();
-            let wanted = pulled
-                .iter()
-                .zip(&linear_types)
-                .filter(|(cotangent, _)| dense || cotangent.is_some());
-            wanted.map(|(cotangent, ty)| cx.or_zeros(cotangent, ty)).collect()
+            flags = present(&pulled);
+            widen(&mut flags, forced);
+            let wanted = pulled.iter().zip(&linear_types).zip(&flags).filter(|(_, flag)| **flag);
+            wanted.map(|((cotangent, ty), _)| cx.or_zeros(cotangent, ty)).collect()
         })?;
         Ok(Derived { closed, flags })
     })

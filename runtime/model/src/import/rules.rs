@@ -227,6 +227,7 @@ impl SavedRule {
         let skipped = signature.carriers.len();
         let constants = (0..signature.known.len()).filter(|at| !taken.contains(at));
         Provenance {
+            is_forward: false,
             name: Some(rule.name.clone()),
             identity: Some(KeyBytes::of(("saved", library, self.cases.position))),
             fills_zeros: rule.cases.len() == 1,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::forwarding::Forwarding;
 use super::masked::{any, choose, may_not_end, stand_in};
 use super::{refuse_io, share_captures, with_padded_inputs, with_padded_outputs};
 use crate::op::{Pruned, not_linear};
@@ -30,7 +31,12 @@ impl Cond {
         operands: Vec<Array>,
     ) -> Result<Vec<Array>> {
         let (branches, captured) = share_captures(branches);
-        cx.bind_all(Self { branches }, &[vec![index.clone()], captured, operands].concat())
+        let operands = [vec![index.clone()], captured, operands].concat();
+        let whole = Self { branches };
+        whole.infer(&operands.iter().map(Array::ty).collect::<Vec<_>>())?;
+        let forwarding = Forwarding::of_branches(&whole.branches);
+        let branches = whole.branches.iter().map(|x| forwarding.body(x)).collect::<Result<_>>()?;
+        Ok(forwarding.results(cx.bind_all(Self { branches }, &operands)?, &operands[1..]))
     }
 
     /// Derives the branches so that they agree: an output that is flagged in one is in all.
@@ -41,7 +47,7 @@ impl Cond {
     ) -> Result<Vec<T>> {
         let free = self.branches.iter().map(|branch| derive(branch, &[]));
         let free = free.collect::<Result<Vec<_>>>()?;
-        let mut forced = vec![false; self.branches[0].outputs.len()];
+        let mut forced = vec![false; flags(&free[0]).len()];
         for derived in &free {
             widen(&mut forced, flags(derived));
         }
@@ -238,15 +244,15 @@ impl Primitive for Cond {
         let Some(index) = operands[0].known() else { return not_linear(Self::NAME) };
         let linear = Operand::linear_flags(operands);
         let given = present(cotangents);
-        let transposed = self
-            .branches
-            .iter()
-            .map(|branch| transpose_body(cx, branch, &linear[1..], &given, true));
+        let branches = self.agreeing(
+            |branch, forced| transpose_body(cx, branch, &linear[1..], &given, forced),
+            |derived| &derived.flags,
+        )?;
         let mut arguments = Operand::all_known(&operands[1..]);
         arguments.extend(cotangents.iter().flatten().cloned());
         let pulled =
-            Self::bind_derived(cx, index, &transposed.collect::<Result<Vec<_>>>()?, arguments)?;
-        Ok(placed(&linear, pulled))
+            placed(&branches[0].flags, Self::bind_derived(cx, index, &branches, arguments)?);
+        Ok(merged(&linear, pulled, std::iter::repeat(None)))
     }
 
     fn batch(&self, cx: &Cx, op: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {

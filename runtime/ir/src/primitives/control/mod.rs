@@ -1,6 +1,7 @@
 //! Loops and branches. Their rules transform the bodies by replay, and bind the result.
 
 mod cond;
+mod forwarding;
 mod masked;
 mod scan;
 mod while_loop;
@@ -11,6 +12,8 @@ pub use while_loop::While;
 
 use std::ops::Range;
 use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Callback;
 use crate::transform::{Closed, widen};
@@ -58,17 +61,40 @@ fn refuse_io(op: &Op) -> Result<()> {
     Ok(())
 }
 
-/// Gives several bodies the same inputs: what each of them captured, in turn, then their own.
+/// Gives several bodies the same inputs: what any of them captured, then their own. A symbol comes
+/// once, so that all bodies are seen to return it, and so that any of them can update it in place.
 fn share_captures(bodies: &[&Closed]) -> (Vec<Arc<Program>>, Vec<Array>) {
-    let captured: Vec<_> = bodies.iter().flat_map(|body| body.captured.iter().cloned()).collect();
-    let types = crate::transform::types_of(&captured);
-    let mut start = 0;
-    let widened = |body: &&Closed| {
-        let own = start..start + body.captured.len();
-        start = own.end;
-        with_padded_inputs(&body.program, 0, &types, own)
+    let (mut captured, mut seen) = (Vec::new(), FxHashMap::default());
+    let mut slot = |array: &Array, taken: &FxHashSet<usize>| {
+        let known = array.identity().map(|key| *seen.entry(key).or_insert(captured.len()));
+        let slot = known.filter(|slot| !taken.contains(slot)).unwrap_or(captured.len());
+        captured.extend((slot == captured.len()).then(|| array.clone()));
+        slot
     };
-    (bodies.iter().map(widened).collect(), captured)
+    let slots_of = |body: &&Closed| {
+        let mut taken = FxHashSet::default();
+        let place = |array| {
+            let at = slot(array, &taken);
+            taken.insert(at);
+            at
+        };
+        body.captured.iter().map(place).collect::<Vec<_>>()
+    };
+    let slots: Vec<_> = bodies.iter().map(slots_of).collect();
+    let widened = |(body, slots): (&&Closed, Vec<usize>)| {
+        if slots.iter().copied().eq(0..captured.len()) {
+            return body.program.clone();
+        }
+        let mut program = Program::clone(&body.program);
+        let mut inputs = vec![None; captured.len()];
+        slots.iter().zip(&program.inputs).for_each(|(at, var)| inputs[*at] = Some(*var));
+        let input =
+            |(var, x): (Option<_>, &Array)| var.unwrap_or_else(|| program.new_var(x.ty().clone()));
+        let inputs: Vec<_> = inputs.into_iter().zip(&captured).map(input).collect();
+        program.inputs.splice(..slots.len(), inputs);
+        Arc::new(program)
+    };
+    (bodies.iter().zip(slots).map(widened).collect(), captured)
 }
 
 /// A body whose inputs from `first` on start with `own` among `types`, made to take all of `types`.

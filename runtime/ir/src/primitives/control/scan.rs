@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::forwarding::Forwarding;
 use super::{carry_types, settle};
 use crate::op::Pruned;
 use crate::primitive;
@@ -31,14 +32,23 @@ impl Scan {
         reverse: bool,
         operands: Vec<Array>,
     ) -> Result<Vec<Array>> {
-        let scan = Self {
+        let whole = Self {
             body: body.program.clone(),
             constants: body.captured.len(),
             carries,
             length,
             reverse,
         };
-        cx.bind_all(scan, &body.operands(operands))
+        let operands = body.operands(operands);
+        whole.infer(&operands.iter().map(Array::ty).collect::<Vec<_>>())?;
+        let forwarding = Forwarding::of_loop(&whole.body, whole.constants, carries);
+        let constants = forwarding.constants();
+        let scan = whole.with_body(
+            forwarding.body(&whole.body)?,
+            constants,
+            whole.carried().end - constants,
+        );
+        Ok(forwarding.results(cx.bind_all(scan, &forwarding.arranged(&operands))?, &operands))
     }
 
     fn carried(&self) -> Range<usize> {
@@ -191,7 +201,8 @@ impl Primitive for Scan {
         linear[self.carried()].fill(true);
         let mut given = present(cotangents);
         given[..self.carries].fill(true);
-        let step = &transpose_body(cx, &self.body, &linear, &given, true)?.closed;
+        let step =
+            &transpose_body(cx, &self.body, &linear, &given, &vec![true; count(&linear)])?.closed;
 
         let (inputs, sliced) = (self.body.input_types(), self.carried().end);
         let constants = Operand::all_known(&operands[..self.constants]);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::forwarding::Forwarding;
 use super::masked::{any, choose, may_not_end, stand_in};
 use super::{carry_types, refuse_io, settle, share_captures};
 use crate::op::Pruned;
@@ -33,12 +34,17 @@ impl While {
         operands: Vec<Array>,
     ) -> Result<Vec<Array>> {
         let (programs, captured) = share_captures(&[condition, body]);
+        let constants = captured.len() + constants;
+        let whole = Self { condition: programs[0].clone(), body: programs[1].clone(), constants };
+        let operands = [captured, operands].concat();
+        let carries = whole.infer(&operands.iter().map(Array::ty).collect::<Vec<_>>())?.len();
+        let forwarding = Forwarding::of_loop(&whole.body, constants, carries);
         let op = Self {
-            condition: programs[0].clone(),
-            body: programs[1].clone(),
-            constants: captured.len() + constants,
+            condition: forwarding.condition(&whole.condition)?,
+            body: forwarding.body(&whole.body)?,
+            constants: forwarding.constants(),
         };
-        cx.bind_all(op, &[captured, operands].concat())
+        Ok(forwarding.results(cx.bind_all(op, &forwarding.arranged(&operands))?, &operands))
     }
 
     fn carried(&self) -> Range<usize> {

@@ -42,15 +42,20 @@ def fit_tangents(
     types: Sequence[ShapedArray],
     what: str,
     errors: tuple[type[Exception], type[Exception], type[Exception]],
+    lenient: bool = False,
 ) -> list[Array]:
     """Flatten `given`, which must be like the primals. `errors` are the classes that JAX raises
-    for a wrong structure, shape and dtype."""
+    for a wrong structure, shape and dtype. If `lenient`, any dtype will do where the primal has no
+    derivative."""
     arrays, actual = flatten_arrays(given, what)
     if actual != tree:
         raise errors[0](f"{here()}{what} must have the structure {tree}, but has {actual}.")
     for position, (array, ty) in enumerate(zip(arrays, types, strict=True)):
         expected = ty.to_tangent_aval()
         if not array.aval._matches(expected):
+            if lenient and array.shape == ty.shape and not dtypes.is_inexact(ty.dtype):
+                arrays[position] = zeros_of(expected)
+                continue
             name = pytrees.leaf_names([what], [tree])[position]
             error = errors[1] if array.dtype == expected.dtype else errors[2]
             raise error(f"{here()}{name} must be {expected}, like its primal, but is {array.aval}.")
@@ -167,7 +172,9 @@ class _Linear:
                 f"got {len(cotangents)}.\nFix: pass a tuple as one argument."
             )
         errors = (ValueError, ValueError, ValueError)
-        arrays = fit_tangents(cotangents[0], self.out_tree, self.out_types, "cotangent", errors)
+        arrays = fit_tangents(
+            cotangents[0], self.out_tree, self.out_types, "cotangent", errors, True
+        )
         pulled = self._program.capturing(residuals).transpose(arrays)
         return self.in_tree.unflatten(dense(pulled, self.in_types))
 

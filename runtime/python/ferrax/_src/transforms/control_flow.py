@@ -113,6 +113,7 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
+    _split_transpose: bool = False,
 ) -> tuple[PyTree, PyTree]:
     """Loop over the leading axis of `xs`, carrying state: `f(carry, x)` returns `(carry, y)`.
 
@@ -235,8 +236,9 @@ def fori_loop(
 
 
 def _branch(
-    name: str, index: Array, branches: Sequence[Function], operands: tuple[Any, ...]
+    name: str, index: Array, branches: Sequence[Function], operands: tuple[Any, ...], order: int = 1
 ) -> PyTree:
+    """With an `order` of -1, the last branch is traced first."""
     for branch in branches:
         check_callable(branch, name)
     if option("disable_jit") and not isinstance(index, Symbol):
@@ -244,7 +246,7 @@ def _branch(
         return branches[min(max(int(index), 0), len(branches) - 1)](*operands)
     arrays, tree = flatten_arrays(closing_over_refs(operands), "operands")
     types = types_of(arrays)
-    staged = [stage_function(name, branch, tree, types) for branch in branches]
+    staged = [stage_function(name, branch, tree, types) for branch in branches[::order]][::order]
     first = staged[0]
     for branch, other in zip(branches, staged, strict=True):
         if other.out_tree != first.out_tree or not all(
@@ -266,20 +268,23 @@ def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
 
 
 def cond(
-    pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _NO_OPERAND
+    pred: Any, true_fun: Any, false_fun: Function, *operands: Any, operand: Any = _NO_OPERAND
 ) -> PyTree:
     """`true_fun(*operands)` if the scalar `pred` is true, and otherwise `false_fun(*operands)`.
 
     Both are traced, and must return the same types. Only one runs, unless `pred` differs between
-    the examples of a vmap.
+    the examples of a vmap. `cond(pred, x, true_fun, y, false_fun)` gives each its own operand.
     """
+    if not callable(true_fun) and len(operands) == 2 and callable(operands[1]):
+        on_true, on_false = false_fun, operands[1]
+        return cond(pred, lambda x, _: on_true(x), lambda _, y: on_false(y), true_fun, operands[0])
     flag = _core.operand(pred, "the predicate of cond")
     if flag.ndim:
         raise TypeError(
             f"{here()}cond needs a scalar predicate, but got {flag.aval}.\nFix: use jnp.where."
         )
     index = convert(convert(flag, dtypes.from_name("bool")), dtypes.from_name("int32"))
-    return _branch("cond", index, [false_fun, true_fun], _operands(operands, operand))
+    return _branch("cond", index, [false_fun, true_fun], _operands(operands, operand), -1)
 
 
 def switch(
@@ -291,6 +296,9 @@ def switch(
         raise TypeError(f"{here()}switch needs a scalar integer index, but got {position.aval}.")
     if not branches:
         raise ValueError("switch needs at least one branch.")
+    if len(branches) == 1:
+        check_callable(branches[0], "switch")
+        return branches[0](*_operands(operands, operand))
     if position.dtype.itemsize >= 4 and position.dtype != "int32":
         position = bind(
             "min",

@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrax import _core
-from ferrax._core import Array, PyTreeDef, ShapedArray
+from ferrax._core import Array, PyTreeDef, ShapedArray, Value
+from ferrax._src.array.abstract import typeof
 from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base import dtypes, pytrees
 from ferrax._src.base.pytree_nodes import Partial
+from ferrax._src.base.shapes import convert, zeros_of
 from ferrax._src.base.sites import name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import dense, stop_gradient
@@ -22,6 +24,7 @@ from ferrax._src.transforms.staging import (
     as_tuple,
     fix_arguments,
     flatten_arrays,
+    look_like,
     parameter_names,
     subject_for,
     to_arrays,
@@ -37,7 +40,12 @@ class SymbolicZero:
 
     def __init__(self, aval: ShapedArray) -> None:
         self.aval, self.shape, self.dtype = aval, aval.shape, aval.dtype
-        self.ndim, self.size = aval.ndim, aval.size
+        self.ndim, self.size, self.weak_type = aval.ndim, aval.size, aval.weak_type
+
+    @staticmethod
+    def from_primal_value(val: Any) -> "SymbolicZero":
+        """The zero tangent of `val`."""
+        return SymbolicZero(typeof(val).to_tangent_aval())
 
     def __repr__(self) -> str:
         return f"SymbolicZero({self.aval})"
@@ -51,6 +59,26 @@ class CustomVJPPrimal:
     perturbed: bool
 
 
+def custom_vjp_primal_tree_values(tree: PyTree) -> PyTree:
+    """The values in a pytree of `CustomVJPPrimal`s."""
+
+    def value(leaf: Any) -> Any:
+        if not isinstance(leaf, CustomVJPPrimal):
+            raise TypeError(
+                f"custom_vjp_primal_tree_values needs CustomVJPPrimal leaves, but got {type(leaf).__name__}.\n"
+                "Fix: use it in a forward rule that has symbolic_zeros=True."
+            )
+        return leaf.value
+
+    return pytrees.tree_map(value, tree)
+
+
+def zero_from_primal(val: PyTree, symbolic_zeros: bool = False) -> PyTree:
+    """A zero tangent for each leaf of `val`: an array, or else a `SymbolicZero`."""
+    zero = SymbolicZero if symbolic_zeros else zeros_of
+    return pytrees.tree_map(lambda leaf: zero(typeof(leaf).to_tangent_aval()), val)
+
+
 def _fill(tangents: Tangents, like: Sequence[ShapedArray], symbolic: bool) -> Sequence[Any]:
     if not symbolic:
         return dense(tangents, like)
@@ -58,22 +86,33 @@ def _fill(tangents: Tangents, like: Sequence[ShapedArray], symbolic: bool) -> Se
     return [SymbolicZero(ty.to_tangent_aval()) if t is None else t for t, ty in pairs]
 
 
+def _converts(array: Array, ty: ShapedArray) -> bool:
+    """Dropping an imaginary part would hide a mistake."""
+    return dtypes.kind(array.dtype) in ("biufc" if dtypes.kind(ty.dtype) == "c" else "biuf")
+
+
 def _checked(
     leaves: Sequence[Any],
     like: Sequence[ShapedArray],
     describe: Callable[[int], str],
-    error: type[Exception],
+    is_reverse: bool,
 ) -> Tangents:
-    """What a rule returned for arrays of the types `like`, with None for zero."""
+    """What a rule returned for arrays of the types `like`, with None for zero. A backward rule may
+    work in another precision than the primal's."""
     tangents: Tangents = []
     for position, (leaf, ty) in enumerate(zip(leaves, like, strict=True)):
         if leaf is None or isinstance(leaf, SymbolicZero) or not dtypes.is_inexact(ty.dtype):
             tangents.append(None)
             continue
         [array] = to_arrays([leaf], lambda _, i=position: describe(i))  # type: ignore[misc]
-        if array.weak_type and array.dtype != ty.dtype:
-            array = _core.bind("convert", array, dtype=ty.dtype, weak=True)
+        if array.dtype != ty.dtype:
+            if is_reverse and array.shape == ty.shape and not array.dtype.itemsize:
+                tangents.append(None)
+                continue
+            if array.weak_type or (is_reverse and _converts(array, ty)):
+                array = convert(array, ty.dtype, array.weak_type)
         if not array.aval._matches(ty):
+            error = ValueError if is_reverse else TypeError
             raise error(f"{describe(position)} must be {ty}, like its primal, but is {array.aval}.")
         tangents.append(array)
     return tangents
@@ -110,7 +149,7 @@ class _Custom:
         nondiff_argnums: Sequence[int] = (),
         nondiff_argnames: Sequence[str] = (),
     ) -> None:
-        functools.update_wrapper(self, fun, updated=())
+        look_like(self, fun)
         self.fun, self.symbolic_zeros = fun, False
         names = parameter_names(fun, 64) if nondiff_argnames else []
         if unknown := set(as_tuple(nondiff_argnames)) - set(names):
@@ -178,6 +217,7 @@ class _Custom:
             call.name,
             (self, call.rules, call.symbolic_zeros, tuple(call.fixed), tree),
             not call.symbolic_zeros,
+            is_forward=isinstance(self, custom_jvp),
         )
         apply = functools.partial(_core.custom_call, subject, function, rule)
         outputs = (_core.trace(subject, apply, types_of(arrays)).call if is_eager else apply)(
@@ -247,7 +287,7 @@ class custom_jvp(_Custom):
         if tree != call.out_tree:
             raise TypeError(f"{source} returns a result {call.out_tree}, but a tangent {tree}.")
         return outputs, _checked(
-            leaves, types_of(outputs), lambda _: f"a tangent from {source}", TypeError
+            leaves, types_of(outputs), lambda _: f"a tangent from {source}", is_reverse=False
         )
 
 
@@ -301,19 +341,40 @@ class custom_vjp(_Custom):
         source = f"the custom VJP forward rule of `{call.name}`"
         result, saved = _pair(fwd(*args), source, "result, residuals")
         outputs = call.flatten_result(result, source)
-        residuals, saved_tree = flatten_arrays(saved, f"the residuals of {source}", refs=True)
+        residuals, restore = _flatten_residuals(saved, source)
         in_types, out_types = [x.aval.inner_aval for x in primals], types_of(outputs)
 
         def pullback(residuals: list[Array], cotangents: Tangents) -> Tangents:
             assert call.out_tree is not None
             cotangent = call.out_tree.unflatten(_fill(cotangents, out_types, call.symbolic_zeros))
-            pulled = bwd(*call.fixed, saved_tree.unflatten(residuals), cotangent)
+            pulled = bwd(*call.fixed, restore(residuals), cotangent)
             every = _flatten_cotangents(pulled, call, in_types)
             return [x for x, wanted in zip(every, varying, strict=True) if wanted]
 
         results = [ty.to_tangent_aval() for ty in out_types]
         described = DescribedRule(pullback, call.name, None, not call.symbolic_zeros)
         return outputs, [*_core.custom_linear(described, residuals, given, results)]
+
+
+def _flatten_residuals(
+    saved: PyTree, source: str
+) -> tuple[list[Array], Callable[[list[Array]], PyTree]]:
+    """Python's and NumPy's scalars go round any staging, so that the backward rule may branch on
+    them, and Python's come back as they were."""
+    arrays, tree = flatten_arrays(saved, f"the residuals of {source}", refs=True)
+    kept = {
+        at: leaf if type(leaf) in (bool, int, float, complex) else array
+        for at, (leaf, array) in enumerate(zip(pytrees.leaves(saved), arrays, strict=True))
+        if not isinstance(leaf, Array | Ref) and isinstance(array, Value) and not array.ndim
+    }
+
+    def restore(residuals: list[Array]) -> PyTree:
+        staged = iter(residuals)
+        return tree.unflatten(
+            kept[i] if i in kept else next(staged) for i in range(tree.num_leaves)
+        )
+
+    return [array for at, array in enumerate(arrays) if at not in kept], restore
 
 
 def _flatten_cotangents(pulled: Any, call: _CustomCall, like: list[ShapedArray]) -> Tangents:
@@ -332,7 +393,7 @@ def _flatten_cotangents(pulled: Any, call: _CustomCall, like: list[ShapedArray])
             f"{source} must return a tuple shaped like the arguments, {call.tree}, but returned "
             f"{pytrees.structure(pulled)}.\nFix: for one argument, return (cotangent,)."
         )
-    return _checked(leaves, like, lambda i: f"cotangent {i} from {source}", ValueError)
+    return _checked(leaves, like, lambda i: f"cotangent {i} from {source}", is_reverse=True)
 
 
 def custom_gradient(fun: Function) -> custom_vjp:

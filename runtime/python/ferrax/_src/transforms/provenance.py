@@ -8,19 +8,25 @@ from ferrax._core import Array, PyTreeDef
 
 class DescribedRule:
     """A rule or a pullback of the function `name`, which does the same as any other that is made of
-    the same `parts`. If it `fills_zeros`, it treats a missing tangent as an array of zeros."""
+    the same `parts`. If it `fills_zeros`, it treats a missing tangent as an array of zeros. A
+    rule that `is_forward` computes its tangents, and does not leave them to a pullback."""
 
     def __init__(
-        self, rule: Callable[..., Any], name: str, parts: tuple[Any, ...] | None, fills_zeros: bool
+        self,
+        rule: Callable[..., Any],
+        name: str,
+        parts: tuple[Any, ...] | None,
+        fills_zeros: bool,
+        is_forward: bool = False,
     ) -> None:
-        self._rule, self._facts = rule, (name, parts, fills_zeros)
+        self._rule, self._facts = rule, (name, parts, fills_zeros, is_forward)
 
     def __call__(self, known: list[Array], tangents: list[Array | None]) -> Any:
         return self._rule(known, tangents)
 
-    def provenance(self) -> tuple[str, str | None, bool]:
-        name, parts, fills_zeros = self._facts
-        return name, None if parts is None else _spell(parts), fills_zeros
+    def provenance(self) -> tuple[str, str | None, bool, bool]:
+        name, parts, fills_zeros, is_forward = self._facts
+        return name, None if parts is None else _spell(parts), fills_zeros, is_forward
 
 
 def _spell(part: Any) -> str:
