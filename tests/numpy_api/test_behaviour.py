@@ -174,3 +174,23 @@ def test_dtypes_and_typing():
         jnp.ones(1) % jnp.ones(1, int)
     assert all(isinstance(x, fx.typing.ArrayLike) for x in (1, np.ones(1), jnp.ones(1)))
     assert not isinstance([1], fx.typing.ArrayLike)
+
+
+def test_a_shape_may_be_any_iterable_of_sizes():
+    class Sizes:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, position):
+            return (2, 3)[position]
+
+        def __iter__(self):
+            return iter((2, 3))
+
+    def shaped(lib, shape):
+        key, ones = lib.random.key(0), lib.numpy.ones(shape)
+        spread = lib.numpy.broadcast_to(1.0, shape)
+        return ones, spread, ones.T.reshape(shape), lib.random.uniform(key, shape)
+
+    agree(shaped, Sizes())
+    agree(lambda lib, x: lib.numpy.sum(x, Sizes()), uniform(1, 2, 3, 4))

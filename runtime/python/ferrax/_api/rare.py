@@ -5,6 +5,7 @@ from ferrax._src.base.sharding import NamedSharding, PartitionSpec, Shard, make_
 from ferrax._src.io.programs.program import CompiledProgram, Program, trace_program
 from ferrax._src.io.programs.saving import load_inference_model, save_inference_model
 from ferrax._src.io.weights import load_weights, save_weights
+from ferrax._src.notebook.memory.live import live_arrays
 from ferrax._src.parallel.maps import pmap, shard_map
 from ferrax._src.parallel.placement import (
     host_count,
@@ -28,6 +29,7 @@ __all__ = [
     "host_count",
     "host_id",
     "host_ids",
+    "live_arrays",
     "load_inference_model",
     "load_weights",
     "make_array_from_callback",

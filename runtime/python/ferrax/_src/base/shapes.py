@@ -26,9 +26,14 @@ def to_size(size: Any, function: str) -> int:
         raise TypeError(f"{function} needs integers for sizes, but got {got}.") from None
 
 
+def is_listed(value: Any) -> bool:
+    """Whether an argument that may be one value or several is several."""
+    return bool(getattr(value, "ndim", hasattr(value, "__iter__")))
+
+
 def to_shape(shape: Any, function: str) -> Shape:
-    """From one size or a sequence of them."""
-    if isinstance(shape, tuple | list | range) or getattr(shape, "ndim", False):
+    """From one size or any iterable of them."""
+    if is_listed(shape):
         return tuple(size if type(size) is int else to_size(size, function) for size in shape)
     return (to_size(shape, function),)
 
@@ -60,7 +65,7 @@ def to_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
     """From one axis, several, or None for all. Their order is kept."""
     if axes is None:
         return tuple(range(ndim))
-    listed: Any = axes if isinstance(axes, Sequence) or getattr(axes, "ndim", False) else [axes]
+    listed: Any = axes if is_listed(axes) else [axes]
     result = tuple(to_axis(axis, ndim) for axis in listed)
     if len(set(result)) != len(result):
         raise ValueError(f"duplicate value in 'axis': {axes}")

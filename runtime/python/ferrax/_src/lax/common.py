@@ -67,11 +67,6 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(x, Symbol) and isinstance(x._primal, Symbol) for x in values)
 
 
-def is_listed(value: Any) -> bool:
-    """Whether an argument that may be one value or several is several."""
-    return isinstance(value, Sequence) or bool(getattr(value, "ndim", False))
-
-
 def check_broadcast(function: str, *arrays: Array, error: type[Exception] = TypeError) -> None:
     try:
         broadcast_shapes(*(x.shape for x in arrays))

@@ -12,6 +12,7 @@ from ferrax._src.array.narrowing import counting_dtype
 from ferrax._src.base.shapes import (
     broadcast,
     convert,
+    is_listed,
     move_axis,
     reshape,
     to_axes,
@@ -27,7 +28,6 @@ from ferrax._src.lax.common import (
     filled,
     flat,
     index_along,
-    is_listed,
     is_traced,
     join,
     part,

@@ -7,7 +7,7 @@ from typing import Any
 from ferrax._core import Array, operand, promote
 from ferrax._src.array.conversion import to_array
 from ferrax._src.array.narrowing import counting_dtype
-from ferrax._src.base.shapes import convert, reshape
+from ferrax._src.base.shapes import convert, is_listed, reshape
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import (
     INT32,
@@ -18,7 +18,6 @@ from ferrax._src.lax.common import (
     filled,
     flat,
     inexact,
-    is_listed,
     pick,
     static,
     static_int,
