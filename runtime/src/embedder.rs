@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use ferrax_ir::{Result, Site};
+use ferrax_ir::{Error, Result, Site};
 
 pub trait Embedder: Sync {
     /// Called on the calling thread about every 20 ms of long work. An error stops the work.
@@ -14,6 +14,11 @@ pub trait Embedder: Sync {
     /// The user's line that this thread is at.
     fn site(&self) -> Site {
         Site::NONE
+    }
+
+    /// Whether an error from a callback is a request to stop, and no fault of the callback's.
+    fn is_stop(&self, _error: &Error) -> bool {
+        false
     }
 }
 
@@ -50,6 +55,10 @@ pub fn poll() -> Result<()> {
 
 pub(crate) fn site() -> Site {
     EMBEDDER.get().map_or(Site::NONE, |embedder| embedder.site())
+}
+
+pub(crate) fn is_stop(error: &Error) -> bool {
+    EMBEDDER.get().is_some_and(|embedder| embedder.is_stop(error))
 }
 
 /// Runs `work`, which must not touch the embedder's objects, with the embedder's lock released.

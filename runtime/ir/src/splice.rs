@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{Atom, Equation, KeyBytes, Literal, Op, Program, Result, Site, Type, Var};
+use crate::{Atom, Equation, KeyBytes, Literal, Op, Pass, Program, Result, Site, Type, Var};
 
 type Atoms = SmallVec<[Atom; 2]>;
 
@@ -28,10 +28,15 @@ pub(crate) trait Rewrite {
 
 /// Applies `rewrite` to `program`, and to the bodies that stay in it.
 pub(crate) fn rewritten(program: &Program, rewrite: &mut dyn Rewrite) -> Result<Program> {
+    rewritten_at(program, rewrite, &Site::NONE)
+}
+
+/// Equations with no site take `caller`.
+fn rewritten_at(program: &Program, rewrite: &mut dyn Rewrite, caller: &Site) -> Result<Program> {
     let mut splicer = Splicer { flat: Program::default(), rewrite, seen: FxHashMap::default() };
     let types = program.input_types().into_iter();
     let inputs = types.map(|ty| Atom::Var(splicer.flat.add_input(ty))).collect();
-    splicer.flat.outputs = splicer.splice(program, inputs, &Site::default())?.into_vec();
+    splicer.flat.outputs = splicer.splice(program, inputs, caller)?.into_vec();
     Ok(splicer.flat.verified_after("inlining or lowering"))
 }
 
@@ -89,8 +94,11 @@ impl Splicer<'_> {
             Some(Replacement::Made(body)) => body.with_room(|| self.splice(&body, operands, &site)),
             None => {
                 let types = equation.outputs.iter().map(|var| source.types[var.index()].clone());
+                let rewrite = |body: &Program| {
+                    rewritten_at(body, self.rewrite, &Site(site.0.clone(), Pass::default()))
+                };
                 let copy = Equation {
-                    op: equation.op.map_programs(|body| rewritten(body, self.rewrite))?,
+                    op: equation.op.map_programs(rewrite)?,
                     inputs: operands,
                     outputs: types.map(|ty| self.flat.new_var(ty)).collect(),
                     site,

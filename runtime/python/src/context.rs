@@ -10,7 +10,7 @@ use pyo3::types::PyString;
 use pyo3::{ffi, intern};
 
 use crate::array::AnyOperand;
-use crate::error::{Failure, Outcome};
+use crate::error::{Failure, Outcome, is_stop};
 use crate::hooks::hook;
 use crate::sizes::Size;
 use crate::stop;
@@ -23,9 +23,26 @@ thread_local! {
     static ANONYMOUS: Cell<bool> = const { Cell::new(false) };
     /// How many calls from the runtime into Python have yet to return.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
-    /// By address, with whether each is the user's.
-    static CODES: RefCell<Lru<usize, (Arc<CodeObject>, bool)>> =
+    static ENTRY: Cell<Entry> = const { Cell::new(Entry { frame: 0, has_user: None }) };
+    /// By address.
+    static CODES: RefCell<Lru<usize, (Arc<CodeObject>, Owner)>> =
         const { RefCell::new(Lru::new(CODE_OBJECTS)) };
+}
+
+/// Where the runtime last called Python.
+#[derive(Clone, Copy)]
+struct Entry {
+    /// The address of the frame that had called the runtime.
+    frame: usize,
+    /// Whether any frame from there outward is the user's, once that is known.
+    has_user: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    Ferrax,
+    Library,
+    User,
 }
 
 #[inline]
@@ -35,7 +52,9 @@ pub fn current(py: Python<'_>) -> Cx {
     if cx.is_eager() && cx.site().0.is_none() {
         cx
     } else {
-        cx.at(Site(if ANONYMOUS.get() { None } else { user_site(py).0 }, cx.site().1))
+        let find = || site_since_entry(py).unwrap_or_else(|error| stop::ignore(py, error));
+        let place = if ANONYMOUS.get() { None } else { find().or(cx.site()).0 };
+        cx.at(Site(place, cx.site().1))
     }
 }
 
@@ -43,7 +62,13 @@ pub fn current(py: Python<'_>) -> Cx {
 pub fn within<T>(cx: &Cx, work: impl FnOnce(Python<'_>) -> Outcome<T>) -> ir::Result<T> {
     let previous = CURRENT.replace(cx.clone());
     let _restore = Finally(|| drop(CURRENT.replace(previous.clone())));
-    Ok(nested(|| Python::attach(work))?)
+    let enter = |py: Python<'_>| {
+        let frame = running_frame(py).map_or(0, |frame| frame.as_ptr().addr());
+        let outer = ENTRY.replace(Entry { frame, has_user: None });
+        let _restore = Finally(|| ENTRY.set(outer));
+        work(py)
+    };
+    Ok(nested(|| Python::attach(enter))?)
 }
 
 /// Runs Python code that may call the runtime again, and so on without end. Python's own limit
@@ -80,15 +105,33 @@ impl Source for CodeObject {
     }
 }
 
-/// The innermost frame outside this package.
+/// The user's innermost frame. Failing that, the innermost outside this package.
 pub fn user_site(py: Python<'_>) -> Site {
-    find_site(py).unwrap_or_else(|error| stop::ignore(py, error))
+    find_site(py, 0).map_or_else(|error| stop::ignore(py, error), |(site, _)| site)
+}
+
+/// Likewise for an operation that is traced or is part of a rule. What is traced may be kept for
+/// other callers, and a rule runs long after its operation, so the frames from before the runtime
+/// called Python do not count. With no site, the operation takes that of what it is a part of.
+fn site_since_entry(py: Python<'_>) -> PyResult<Site> {
+    let entry = ENTRY.get();
+    let (site, owner) = find_site(py, entry.frame)?;
+    if owner != Owner::Library {
+        return Ok(site);
+    }
+    let has_user = match entry.has_user {
+        Some(known) => known,
+        None => find_site(py, 0)?.1 == Owner::User,
+    };
+    // Outside every call from the runtime, the stack is another each time.
+    ENTRY.set(Entry { has_user: (entry.frame != 0).then_some(has_user), ..entry });
+    Ok(if has_user { Site::NONE } else { site })
 }
 
 /// Whether the Python code that is running belongs to this package.
 pub fn is_caller_ours(py: Python<'_>) -> PyResult<bool> {
     let Some(frame) = running_frame(py) else { return Ok(false) };
-    is_ours(&frame.getattr(intern!(py, "f_code"))?)
+    Ok(code_of(&frame)?.1 == Owner::Ferrax)
 }
 
 pub fn running_frame(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
@@ -96,35 +139,44 @@ pub fn running_frame(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
     unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) }
 }
 
-fn is_ours(code: &Bound<'_, PyAny>) -> PyResult<bool> {
-    hook!(code.py(), "is_ours")?.call1((code,))?.is_truthy()
+fn code_of(frame: &Bound<'_, PyAny>) -> PyResult<(Arc<CodeObject>, Owner)> {
+    let py = frame.py();
+    // SAFETY: callers pass a frame, whose code is returned as a new reference.
+    let code =
+        unsafe { Bound::from_owned_ptr(py, ffi::PyFrame_GetCode(frame.as_ptr().cast()).cast()) };
+    let address = code.as_ptr().addr();
+    if let Some(known) = CODES.with_borrow_mut(|codes| codes.get(&address).cloned()) {
+        return Ok(known);
+    }
+    let owner = if hook!(py, "is_ours")?.call1((&code,))?.is_truthy()? {
+        Owner::Ferrax
+    } else if hook!(py, "is_users")?.call1((&code,))?.is_truthy()? {
+        Owner::User
+    } else {
+        Owner::Library
+    };
+    let entry = (Arc::new(CodeObject(code.unbind())), owner);
+    drop(CODES.with_borrow_mut(|codes| codes.insert(address, entry.clone())));
+    Ok(entry)
 }
 
-fn find_site(py: Python<'_>) -> PyResult<Site> {
-    let mut frame = running_frame(py);
-    while let Some(here) = frame {
-        // SAFETY: `here` is a frame, whose code is returned as a new reference.
-        let code =
-            unsafe { Bound::from_owned_ptr(py, ffi::PyFrame_GetCode(here.as_ptr().cast()).cast()) };
-        let address = code.as_ptr() as usize;
-        let (source, is_users) = match CODES.with_borrow_mut(|codes| codes.get(&address).cloned()) {
-            Some(known) => known,
-            None => {
-                let is_users = !is_ours(&code)?;
-                let entry = (Arc::new(CodeObject(code.unbind())), is_users);
-                drop(CODES.with_borrow_mut(|codes| codes.insert(address, entry.clone())));
-                entry
-            }
-        };
-        if is_users {
-            return Ok(Site(
-                Some((source, here.getattr(intern!(py, "f_lasti"))?.extract()?)),
-                Default::default(),
-            ));
+/// The user's innermost frame, or else a library's, before the frame at the address `end`.
+fn find_site(py: Python<'_>, end: usize) -> PyResult<(Site, Owner)> {
+    let (mut frame, mut found) = (running_frame(py), None);
+    while let Some(here) = frame.filter(|frame| !frame.is_none() && frame.as_ptr().addr() != end) {
+        let (source, owner) = code_of(&here)?;
+        if owner == Owner::User {
+            found = Some((here, source, owner));
+            break;
         }
-        frame = Some(here.getattr(intern!(py, "f_back"))?).filter(|caller| !caller.is_none());
+        frame = Some(here.getattr(intern!(py, "f_back"))?);
+        if owner == Owner::Library && found.is_none() {
+            found = Some((here, source, owner));
+        }
     }
-    Ok(Site::default())
+    let Some((frame, source, owner)) = found else { return Ok((Site::NONE, Owner::Ferrax)) };
+    let position = frame.getattr(intern!(py, "f_lasti"))?.extract()?;
+    Ok((Site(Some((source, position)), Default::default()), owner))
 }
 
 /// Equal only within one transformation, or outside all of them. It keeps nothing alive.
@@ -209,6 +261,10 @@ impl Embedder for Interpreter {
 
     fn site(&self) -> Site {
         Python::attach(|py| Site(user_site(py).0, CURRENT.with_borrow(|cx| cx.site().1)))
+    }
+
+    fn is_stop(&self, error: &ir::Error) -> bool {
+        is_stop(error)
     }
 
     fn unlocked(&self, work: &mut dyn FnMut()) {

@@ -5,8 +5,9 @@ use std::convert::Infallible;
 use ferrax_runtime::ir::Error;
 use ferrax_runtime::probe::finder::NonFinite;
 use pyo3::exceptions::{
-    PyFloatingPointError, PyIndexError, PyNameError, PyNotImplementedError, PyOverflowError,
-    PyRecursionError, PyRuntimeError, PyTypeError, PyValueError,
+    PyException, PyFloatingPointError, PyIndexError, PyMemoryError, PyNameError,
+    PyNotImplementedError, PyOverflowError, PyRecursionError, PyRuntimeError, PyTypeError,
+    PyValueError,
 };
 use pyo3::prelude::*;
 use pyo3::{CastError, CastIntoError};
@@ -25,6 +26,18 @@ pub fn raise(class: &str, message: String) -> PyErr {
             Ok(exception) => PyErr::from_value(exception),
             Err(error) => error,
         }
+    })
+}
+
+/// Whether an error that Python code raised is no fault of that code, as with Stop.
+pub fn is_stop(error: &Error) -> bool {
+    let Error::Host(error) = error else {
+        return matches!(error, Error::OutOfMemory { .. });
+    };
+    error.downcast_ref::<PyErr>().is_some_and(|error| {
+        Python::attach(|py| {
+            !error.is_instance_of::<PyException>(py) || error.is_instance_of::<PyMemoryError>(py)
+        })
     })
 }
 

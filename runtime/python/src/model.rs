@@ -7,12 +7,11 @@ use ferrax_model::{ColumnSource, Model, Reading};
 use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, inline_bodies, inline_calls};
 use ferrax_runtime::{EAGER, unlocked};
-use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 
 use crate::array::{AnyOperand, Wrapped, unwrap_all, wrap_all};
 use crate::context::{current, user_site};
-use crate::error::Outcome;
+use crate::error::{Outcome, is_stop};
 use crate::program::Program;
 use crate::transform::TraceLabel;
 use crate::trees::Forest;
@@ -113,18 +112,6 @@ pub fn save_model(
 ) -> Outcome<()> {
     let model = Model::new(program.0.clone(), feeds, fetches)?;
     Ok(unlocked(|| model.save_with(prefix, is_stop))?)
-}
-
-/// Whether an error that a rule raised is no fault of the rule's, as with Stop.
-fn is_stop(error: &ir::Error) -> bool {
-    let ir::Error::Host(error) = error else {
-        return matches!(error, ir::Error::OutOfMemory { .. });
-    };
-    error.downcast_ref::<PyErr>().is_some_and(|error| {
-        Python::attach(|py| {
-            !error.is_instance_of::<PyException>(py) || error.is_instance_of::<PyMemoryError>(py)
-        })
-    })
 }
 
 /// The Program, and the names of its feeds and of its fetches.

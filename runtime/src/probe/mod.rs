@@ -80,9 +80,15 @@ pub(crate) fn run(
     let Some(program) = watched else { return session.run(code, inputs) };
     // Nothing is donated, so that the finder can run the Program again.
     let arguments: Vec<Value> = inputs.iter().map(|input| input.value().clone()).collect();
-    let results =
-        session.run(code, &mut arguments.iter().map(Input::Borrowed).collect::<Vec<_>>())?;
+    let results = session.run(code, &mut arguments.iter().map(Input::Borrowed).collect::<Vec<_>>());
     let tape = session.into_tape();
+    let results = match results {
+        Ok(results) => results,
+        Err(error) => {
+            unprobed(|| finder::check_failure(program, &arguments, tape, &caller.site))?;
+            return Err(error);
+        }
+    };
     unprobed(|| finder::check_program(program, &arguments, &results, tape, &caller.site))?;
     Ok(results)
 }

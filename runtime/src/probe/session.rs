@@ -107,7 +107,9 @@ impl Session for Probed<'_> {
     }
 
     fn call(&self, slot: usize, operands: Vec<Value>) -> Result<Vec<Value>> {
-        let results = self.slots.call(slot, operands)?;
+        let results = self.slots.call(slot, operands).inspect_err(|error| {
+            self.tape.as_ref().inspect(|tape| tape.borrow_mut().record_failure(error));
+        })?;
         if let Some((tape, program)) = self.tape.as_ref().zip(self.slots.0) {
             tape.borrow_mut().record(program, slot, &results);
         }

@@ -170,3 +170,17 @@ pub(super) fn check_program(
     remember(&results.iter().zip(again).map(adopt).collect::<Result<Vec<_>>>()?);
     Ok(())
 }
+
+/// For a run that has failed. A solver that meets a NaN often gives up, and raises from a callback.
+pub(super) fn check_failure(
+    program: &Normalized,
+    arguments: &[Value],
+    tape: Tape,
+    site: &Site,
+) -> Result<()> {
+    if !tape.has_failure || !is_error(Fault::Nan) {
+        return Ok(());
+    }
+    let found = replay::search(program, arguments.iter().map(recall).collect(), tape, site)?;
+    found.map_or(Ok(()), |birth| Err(report::blame_for_failure(&birth)))
+}

@@ -3,28 +3,34 @@
 //! A callback with effects is not called again: it gives what it gave in the first run.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::OnceLock;
 
 use ferrax_ir::backend::{Input, Session};
 use ferrax_ir::{
-    Array, Equation, Form, Literal, Normalized, Op, Program, Result, Site, Type, Value, bail,
-    row_major,
+    Array, Equation, Error, Form, Literal, Normalized, Op, Program, Result, Site, Type, Value,
+    bail, row_major,
 };
 use rustc_hash::FxHashMap;
 
-use super::birth::{Iteration, Tracked, propagate};
-use super::elements::{Elements, Faults};
+use super::birth::{Birth, Iteration, Tracked, propagate};
+use super::elements::{Elements, Fault, Faults};
+use super::report::place;
 use crate::compiled::Slots;
 use crate::{Compiled, EAGER, dense, embedder, to_host};
 
 /// After this many bad iterations of a loop, only those that bring something new are taken apart.
 const MOST_DISSECTED: usize = 64;
+/// A [`search`] gives up after this many equations, which take a few seconds.
+const MOST_SEARCHED: usize = 1 << 20;
 
 /// What each callback with effects returned, call by call.
 #[derive(Default)]
 pub struct Tape {
     effectful: OnceLock<Vec<bool>>,
     calls: FxHashMap<usize, Vec<Vec<Value>>>,
+    /// Whether a callback raised an error of its own.
+    pub has_failure: bool,
 }
 
 impl Tape {
@@ -32,6 +38,10 @@ impl Tape {
         if self.has_effects(program, slot) && !results.is_empty() {
             self.calls.entry(slot).or_default().push(results.to_vec());
         }
+    }
+
+    pub fn record_failure(&mut self, error: &Error) {
+        self.has_failure = !embedder::is_stop(error);
     }
 
     fn has_effects(&self, program: &Normalized, slot: usize) -> bool {
@@ -58,6 +68,33 @@ struct Replay<'a> {
     played: RefCell<Vec<usize>>,
     /// Set if rounding has led this run to a call that the first did not make.
     has_strayed: Cell<bool>,
+    search: Option<Search>,
+}
+
+#[derive(Default)]
+struct Search {
+    equations: Cell<usize>,
+    found: Cell<Option<Rc<Birth>>>,
+}
+
+impl Search {
+    /// Fails to end the run, once there is nothing more to look for.
+    fn examine(&self, results: &[Tracked], site: &Site, loops: &[Iteration]) -> Result<()> {
+        let here = place(site);
+        // A library's own operations have the line of its loop, and it makes NaNs on purpose.
+        if !loops.is_empty() && loops.iter().all(|around| place(&around.site) != here) {
+            let births = results.iter().filter_map(|result| result.births.as_deref()).flatten();
+            let is_made = |x: &&Rc<Birth>| x.fault == Fault::Nan && place(&x.occasion.site) == here;
+            if let Some(birth) = births.flatten().find(is_made) {
+                self.found.set(Some(birth.clone()));
+                bail!(Runtime, "the search has found a NaN.");
+            }
+        }
+        if self.equations.replace(self.equations.get() + 1) > MOST_SEARCHED {
+            bail!(Runtime, "the search is too long.");
+        }
+        Ok(())
+    }
 }
 
 /// `None` if this run could not follow the first.
@@ -67,10 +104,23 @@ pub fn replay(
     tape: Tape,
     caller: &Site,
 ) -> Result<Option<Vec<Tracked>>> {
-    let played = RefCell::new(vec![0; program.slots.len()]);
-    let replay = Replay { program, tape, played, has_strayed: Cell::new(false) };
+    let replay = Replay::new(program, tape, None);
     let results = replay.body(&program.program, arguments, caller, &[]);
     if replay.has_strayed.get() { Ok(None) } else { results.map(Some) }
+}
+
+/// The first NaN that is made inside a loop, whether or not it lasts, in a run that is to fail.
+pub fn search(
+    program: &Normalized,
+    arguments: Vec<Tracked>,
+    tape: Tape,
+    caller: &Site,
+) -> Result<Option<Rc<Birth>>> {
+    let replay = Replay::new(program, tape, Some(Search::default()));
+    match replay.body(&program.program, arguments, caller, &[]) {
+        Err(error) if embedder::is_stop(&error) => Err(error),
+        _ => Ok(replay.search.and_then(|search| search.found.take())),
+    }
 }
 
 impl Session for Replay<'_> {
@@ -108,7 +158,12 @@ struct Past {
     results: Vec<Tracked>,
 }
 
-impl Replay<'_> {
+impl<'a> Replay<'a> {
+    fn new(program: &'a Normalized, tape: Tape, search: Option<Search>) -> Self {
+        let played = RefCell::new(vec![0; program.slots.len()]);
+        Self { program, tape, played, has_strayed: Cell::new(false), search }
+    }
+
     fn body(
         &self,
         program: &Program,
@@ -183,7 +238,9 @@ impl Replay<'_> {
                 results?.into_iter().map(Array::into_value).collect::<Result<_>>()?
             }
         };
-        propagate(op, &operands, results, &site, loops)
+        let results = propagate(op, &operands, results, &site, loops)?;
+        self.search.iter().try_for_each(|search| search.examine(&results, &site, loops))?;
+        Ok(results)
     }
 
     fn compiled(&self, body: &Program, arguments: &[Tracked]) -> Result<Vec<Value>> {
@@ -202,6 +259,9 @@ impl Replay<'_> {
         site: &Site,
         loops: impl FnOnce() -> Vec<Iteration>,
     ) -> Result<Vec<Tracked>> {
+        if self.search.is_some() {
+            return self.body(body, arguments.to_vec(), site, &loops());
+        }
         let played = self.played.borrow().clone();
         let values = self.compiled(body, arguments)?;
         let faults = values.iter().map(Faults::of).collect::<Result<Vec<_>>>()?;
@@ -237,7 +297,7 @@ fn slice(array: &Tracked, number: usize) -> Result<Tracked> {
 struct ScanResult {
     ty: Type,
     bytes: Vec<u8>,
-    births: Vec<Option<std::rc::Rc<super::Birth>>>,
+    births: Vec<Option<Rc<Birth>>>,
 }
 
 impl ScanResult {

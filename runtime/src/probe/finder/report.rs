@@ -41,6 +41,17 @@ pub fn unexplained(fault: Fault, is_repeated: bool) -> Error {
 }
 
 pub fn blame(last: &Birth) -> Error {
+    Error::Host(Box::new(NonFinite(history(last))))
+}
+
+/// For a NaN that reached no result, in a run that a callback ended.
+pub fn blame_for_failure(birth: &Birth) -> Error {
+    let end =
+        "The run went on until a callback raised an error, which shows when the check is off.";
+    Error::Host(Box::new(NonFinite(format!("{}\n{end}", history(birth)))))
+}
+
+fn history(last: &Birth) -> String {
     let chain: Vec<_> = std::iter::successors(Some(last), |birth| birth.cause.as_deref()).collect();
     let made = chain.iter().take_while(|birth| birth.fault == last.fault).count() - 1;
     let root = chain[chain.len() - 1];
@@ -94,7 +105,7 @@ pub fn blame(last: &Birth) -> Error {
             subject(&root.occasion)
         ));
     }
-    Error::Host(Box::new(NonFinite(lines.join("\n"))))
+    lines.join("\n")
 }
 
 /// Whether this birth only marks where its cause entered the backward pass.
@@ -112,7 +123,7 @@ fn role(occasion: &Occasion) -> String {
     format!("{}{}", if is_derivative { "the derivative of " } else { "" }, subject(occasion))
 }
 
-fn place(site: &Site) -> Option<(usize, u32)> {
+pub fn place(site: &Site) -> Option<(usize, u32)> {
     site.0.as_ref().map(|(source, position)| (Arc::as_ptr(source).addr(), *position))
 }
 
@@ -125,7 +136,12 @@ fn quoted(site: &Site) -> Option<String> {
 fn details(birth: &Birth, lines: &mut Vec<String>) {
     let occasion = &*birth.occasion;
     lines.extend(quoted(&occasion.site).map(|site| format!("  at {site}")));
-    for iteration in occasion.loops.iter().rev() {
+    // A library's loops all have the line that called it, and only the outermost says much.
+    let mut loops: Vec<_> = occasion.loops.iter().collect();
+    loops.dedup_by(|inner, outer| {
+        inner.site.0.is_some() && place(&inner.site) == place(&outer.site)
+    });
+    for iteration in loops.into_iter().rev() {
         let site =
             iteration.site.0.as_ref().map(|(source, at)| format!(" at {}", source.locate(*at)));
         let (number, name) = (iteration.number, iteration.primitive);

@@ -54,19 +54,27 @@ def _joined(entries: list[TracebackType]) -> TracebackType | None:
     return trace
 
 
-def shortened(trace: TracebackType | None) -> TracebackType | None:
+def shortened(trace: TracebackType | None, error: BaseException) -> TracebackType | None:
     """Without ferrax's frames, those that are excluded, and those of the libraries that lead from
-    the user's code to ferrax or back. A library that raises an error itself keeps its frames."""
+    the user's code to ferrax or back. A library that raises `error` itself keeps its frames."""
     entries = list(_entries(trace))
     grouped = itertools.groupby(entries, lambda entry: is_users(entry.tb_frame.f_code))
     runs = [(is_theirs, list(run)) for is_theirs, run in grouped]
     has_user = any(is_theirs for is_theirs, _ in runs)
+    # These can come straight from the extension, which has no frame.
+    is_our_error = type(error) is FloatingPointError or type(error).__module__ == "ferrax.errors"
     kept: list[TracebackType] = []
-    for _, run in runs:
-        ours = [i for i, entry in enumerate(run) if is_ours(entry.tb_frame.f_code)]
-        if ours and has_user:
-            run = run[ours[-1] + 1 :] if run[-1] is entries[-1] else []
-        kept += (entry for entry in run if include_frame(entry.tb_frame))
+    for is_theirs, run in runs:
+        ours = [at for at, entry in enumerate(run) if is_ours(entry.tb_frame.f_code)]
+        if run[-1] is entries[-1] and not is_our_error:
+            hidden = ours[-1] if ours else 0
+        else:
+            hidden = len(run) if ours or run[-1] is entries[-1] else 0
+        for at, entry in enumerate(run):
+            # An import that fails is the library's own affair.
+            is_shown = is_theirs or not has_user or entry.tb_frame.f_code.co_name == "<module>"
+            if (is_shown or at >= hidden) and include_frame(entry.tb_frame):
+                kept.append(entry)
     return trace if len(kept) == len(entries) else _joined(kept)
 
 

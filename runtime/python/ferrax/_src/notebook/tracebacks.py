@@ -14,9 +14,9 @@ def _filter_chain(error: BaseException | None) -> None:
         if (error := pending.pop()) is None or id(error) in seen:
             continue
         seen.add(id(error))
-        error.__traceback__ = shortened(error.__traceback__)
+        error.__traceback__ = shortened(error.__traceback__, error)
         context = error.__context__
-        if context and context.__traceback__ and not shortened(context.__traceback__):
+        if context and context.__traceback__ and not shortened(context.__traceback__, context):
             # ferrax raised and caught it on the way to this error.
             error.__suppress_context__ = True
         pending += (error.__cause__, context)
@@ -30,7 +30,7 @@ def filter_in(formatter: Any) -> None:
     def filtered(etype: Any, evalue: Any, etb: Any = None, *args: Any, **kwargs: Any) -> Any:
         if isinstance(evalue, BaseException) and isinstance(etb, TracebackType) and mode() != "off":
             _filter_chain(evalue)
-            etb = shortened(etb) or etb
+            etb = shortened(etb, evalue) or etb
         return unfiltered(etype, evalue, etb, *args, **kwargs)
 
     formatter.structured_traceback = filtered
@@ -42,7 +42,7 @@ def filter_in_scripts() -> None:
     def show(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if mode() != "off":
             _filter_chain(error)
-            trace = shortened(trace)
+            trace = shortened(trace, error)
         sys.__excepthook__(kind, error, trace)
 
     if sys.excepthook is sys.__excepthook__:
