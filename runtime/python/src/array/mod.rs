@@ -40,7 +40,7 @@ use crate::stop::Handover;
 use crate::types::{ArrayType, NumpyDType};
 
 /// An immutable array: either a concrete `Value` or a traced `Symbol`.
-#[pyclass(frozen, subclass, weakref, module = "ferrax")]
+#[pyclass(frozen, subclass, sequence, weakref, module = "ferrax")]
 pub struct Array {
     state: Mutex<Result<ir::Array, Deleted>>,
 }

@@ -122,7 +122,7 @@ def _is_nested(x: Any) -> bool:
 
 
 def _survey(items: Sequence[Any], found: set[Any], function: str, depth: int) -> Sequence[Any]:
-    """Resolve the leaves of nested sequences, noting their dtypes, and `Symbol` if any is one."""
+    """Resolve the leaves of nested sequences, noting their dtypes, and the classes of our arrays."""
     if depth > _MAX_RANK:
         raise ValueError(f"{function} got lists nested over {_MAX_RANK} deep.")
     if (classes := set(map(type, items))) <= _NUMBERS:
@@ -137,8 +137,8 @@ def _survey(items: Sequence[Any], found: set[Any], function: str, depth: int) ->
         found.add(dtypes.dtype_and_weakness(leaf))
         if isinstance(leaf, Symbol) or getattr(leaf, "dtype", None) is dtypes.key:
             found.add(Symbol)
-        elif isinstance(leaf, Value) and dtypes.is_bfloat16(leaf.dtype):
-            leaf = leaf.numpy()  # That dtype takes only NumPy's own scalars from a list.
+        elif isinstance(leaf, Value):
+            found.add(Value)
         resolved.append(leaf)
     return resolved
 
@@ -152,6 +152,14 @@ def _stack(item: Any, dtype: DType, function: str) -> Array:
     return _core.bind("concatenate", *(reshape(row, (1, *row.shape)) for row in rows), axis=0)
 
 
+def _cast_arrays(item: Any, dtype: DType, function: str) -> Any:
+    """NumPy takes an array with no axes for a Python number, which it casts by other rules, and
+    never to or from bfloat16."""
+    if _is_nested(item):
+        return [_cast_arrays(part, dtype, function) for part in item]
+    return _from_leaf(item, dtype, function).numpy() if isinstance(item, Value) else item
+
+
 def _before_narrowing(result: DType, leaves: list[tuple[DType, bool]]) -> DType:
     """The dtype to collect leaves in. If some may not fit `result`, that is its 64-bit form."""
     wide = dtypes.WIDENED.get(result, result)
@@ -161,11 +169,14 @@ def _before_narrowing(result: DType, leaves: list[tuple[DType, bool]]) -> DType:
 def _from_nested(x: Sequence[Any], dtype: DType | None, function: str) -> Array:
     found: set[Any] = set()
     items = _survey(x, found, function, 1)
+    types = list(found - {Symbol, Value}) or [(dtypes.to_dtype(float), False)]
+    is_cast = dtype is not None and any(own != dtype for own, _ in types)
     if dtype is None:
-        types = list(found - {Symbol}) or [(dtypes.to_dtype(float), False)]
         dtype = _before_narrowing(_core.result_type(function, types)[0], types)
     if Symbol in found:
         return _stack(items, dtype, function)
+    if Value in found and (is_cast or any(dtypes.is_bfloat16(own) for own, _ in types)):
+        items = _cast_arrays(items, dtype, function)
     return from_numpy(np.array(items, dtype))
 
 
