@@ -99,6 +99,11 @@ class Definition:
         except _NEEDS_VALUES:
             if is_lowered:
                 raise
+            if not lowering.emits_mlir(self.primitive):
+                return results, (
+                    f"{here()}the primitive '{self.primitive.name}' has no lowering, and its impl "
+                    "cannot be traced.\nFix: give it one with interpreters.mlir.register_lowering."
+                )
             body = _core.trace(subject, called_back, types)
         except NotImplementedError as error:
             return results, f"{here()}{error}"

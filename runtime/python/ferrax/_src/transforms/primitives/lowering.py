@@ -15,6 +15,7 @@ class Lowering:
 
 # By primitive and platform. A rule that emits MLIR is not kept.
 _LOWERINGS: dict[tuple[Bindable, str | None], Lowering] = {}
+_EMIT_MLIR: set[Bindable] = set()
 _GPU_PLATFORMS = ("cuda", "gpu")
 
 
@@ -29,11 +30,17 @@ def register_lowering(
     """Say what `prim` compiles to. Unless `rule` comes from `lower_fun`, that is its `impl`."""
     if isinstance(rule, Lowering):
         _LOWERINGS[prim, "gpu" if platform in _GPU_PLATFORMS else platform] = rule
+    else:
+        _EMIT_MLIR.add(prim)
     return rule
 
 
 def lowering_of(primitive: Bindable) -> Lowering | None:
     return _LOWERINGS.get((primitive, default_backend())) or _LOWERINGS.get((primitive, None))
+
+
+def emits_mlir(primitive: Bindable) -> bool:
+    return primitive in _EMIT_MLIR
 
 
 def apply_primitive(prim: Bindable, /, *args: Any, **params: Any) -> Any:
