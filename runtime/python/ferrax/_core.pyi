@@ -8,6 +8,7 @@ from typing_extensions import disjoint_base
 
 from ferrax._src.array.indexing import Indexer
 from ferrax._src.base.devices import Device
+from ferrax._src.base.layout import Format
 from ferrax._src.base.sharding import NamedSharding, Shard, Sharding
 from ferrax._src.base.sites import Subject
 from ferrax._src.base.traces import Trace
@@ -63,6 +64,8 @@ class Array:
     def nbytes(self) -> int: ...
     @property
     def sharding(self) -> Sharding: ...
+    @property
+    def format(self) -> Format: ...
     @property
     def addressable_shards(self) -> list[Shard]: ...
     @property

@@ -7,7 +7,7 @@ from ferrax._src import lazy
 
 _HOMES = {
     "array.abstract": "Text",
-    "base.backends": "Backend",
+    "base.backends": "Backend Memory",
     "base.dtypes": "KeyDType key",
     "base.html": "Report",
     "base.layout": "_AutoLayout",

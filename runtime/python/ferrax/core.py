@@ -4,6 +4,7 @@ from ferrax._api import startup as _startup  # noqa: F401 (It completes these cl
 from ferrax._core import ShapedArray
 from ferrax._core import Symbol as Tracer
 from ferrax._src import naming as _naming
+from ferrax._src.array.abstract import valid_jaxtype
 from ferrax._src.base.avals import AbstractValue
 from ferrax._src.base.traces import Trace, eval_context, find_top_trace, get_opaque_trace_state
 from ferrax._src.transforms.jaxprs.equations import Atom, DropVar
@@ -22,6 +23,7 @@ __all__ = [
     "eval_jaxpr",
     "find_top_trace",
     "get_opaque_trace_state",
+    "valid_jaxtype",
 ]
 
 _naming.publish(__name__)

@@ -23,6 +23,8 @@ hooks.register(
 hooks.register(
     numpy="ferrax.numpy",
     sharding="ferrax.sharding",
+    backends="ferrax._src.base.backends",
+    layout="ferrax.experimental.layout",
     shard="ferrax:Shard",
     apply_repeatedly="ferrax._src.lax.gathering:apply_repeatedly",
     ufunc_methods="ferrax._src.numpy.ufunc_methods",

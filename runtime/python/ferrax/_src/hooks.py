@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     # For the layers. Those that only the extension calls have no types here.
     numpy: ModuleType
     sharding: ModuleType
+    backends: ModuleType
+    layout: ModuleType
     shard: Callable[..., Any]
     ufunc_methods: ModuleType
     apply_repeatedly: Callable[[Any, Any, Any], Any]

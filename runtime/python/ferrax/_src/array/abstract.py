@@ -7,11 +7,13 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array, NamedSize, ShapedArray
+from ferrax._src import hooks
 from ferrax._src.array.conversion import to_array
 from ferrax._src.array.narrowing import narrowed
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import enable_x64
 from ferrax._src.base.shapes import convert, to_shape, to_size
+from ferrax._src.base.sharding import without_layout
 from ferrax._src.base.types import DType, DTypeLike, Shape
 from ferrax._src.naming import stored
 
@@ -44,7 +46,7 @@ class ShapeDtypeStruct:
             raise ValueError("ShapeDtypeStruct needs a dtype.")
         self.shape: Shape = to_shape(shape, "ShapeDtypeStruct")
         self.dtype: DType = dtypes.to_dtype(dtype)
-        self.sharding = sharding
+        self.sharding = without_layout(sharding)
         self.weak_type = weak_type
         self.is_ref = is_ref
 
@@ -57,6 +59,23 @@ class ShapeDtypeStruct:
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
+
+    @property
+    def format(self) -> Any:
+        """The sharding, as a `Format` that leaves the layout open."""
+        return hooks.layout.Format(None, self.sharding)
+
+    @classmethod
+    def like(cls, x: Any) -> "ShapeDtypeStruct":
+        """The struct that stands for `x`."""
+        ty = abstract_type(x)
+        sharding = getattr(x, "sharding", None) if getattr(x, "committed", True) else None
+        return cls(ty.shape, ty.dtype, sharding=sharding, weak_type=ty.weak_type)
+
+    def update(self, **changes: Any) -> "ShapeDtypeStruct":
+        """A copy with some of the constructor's arguments replaced."""
+        fields = {name: getattr(self, name, False) for name in ShapeDtypeStruct.__slots__}
+        return ShapeDtypeStruct(**fields | changes)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -199,3 +218,10 @@ def typeof(x: Any) -> ShapedArray:
     ShapedArray(float32[], weak_type=True)
     """
     return abstract_type(x)
+
+
+def valid_jaxtype(x: Any) -> bool:
+    """Whether transformations take `x` as an array."""
+    if isinstance(x, np.ndarray | np.generic):
+        return x.dtype.kind in "biufc" or x.dtype == dtypes.float0 or dtypes.is_bfloat16(x.dtype)
+    return isinstance(x, (Array, _core.RefBase, ShapeDtypeStruct, *dtypes.PYTHON_SCALARS))

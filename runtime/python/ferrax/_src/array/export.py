@@ -119,6 +119,11 @@ def sharding(x: Array) -> Any:
     return hooks.sharding.SingleDeviceSharding(x.device)
 
 
+def layout_and_sharding(x: Array) -> Any:
+    """The sharding, and the order that the axes are read out in."""
+    return hooks.layout.Format(hooks.layout.Layout(tuple(range(x.ndim)), ()), x.sharding)
+
+
 def addressable_shards(x: Array) -> list[Any]:
     """Each device's part of this array."""
     return [hooks.shard(x.device, (slice(None),) * x.ndim, 0, x)]

@@ -1,4 +1,4 @@
-"""A platform with its devices, which JAX calls a backend or a client."""
+"""A platform with its devices, which JAX calls a backend or a client, and their memories."""
 
 import dataclasses
 
@@ -28,6 +28,15 @@ class Backend:
         return Device.process_index
 
     local_devices, local_device_count = devices, device_count
+
+
+@stored
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """A device's own memory."""
+
+    device: Device
+    kind = "device"
 
 
 def get_backend(platform: str | None = None) -> Backend:

@@ -19,7 +19,7 @@ class Device:
 
     platform = "cpu"
     id = 0
-    process_index = 0
+    host_id = process_index = task_id = 0
     _number = -1
 
     @property
@@ -31,6 +31,24 @@ class Device:
     def xp(self) -> ModuleType:
         """The array module for this device, which is `ferrax.numpy` for all of them."""
         return hooks.numpy
+
+    @property
+    def local_hardware_id(self) -> int:
+        """The number that the driver knows this device by, which is its `id`."""
+        return self.id
+
+    @property
+    def client(self) -> Any:
+        """The backend that this device belongs to."""
+        return hooks.backends.Backend(self.platform)
+
+    def default_memory(self) -> Any:
+        """Where this device keeps its arrays."""
+        return hooks.backends.Memory(self)
+
+    def addressable_memories(self) -> list[Any]:
+        """The places where this device can keep an array, which are one."""
+        return [self.default_memory()]
 
     def memory_stats(self) -> dict[str, int]:
         """`bytes_in_use` by arrays. A GPU adds `peak_bytes_in_use`, `bytes_reserved` by ferrax's

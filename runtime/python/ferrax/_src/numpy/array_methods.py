@@ -208,6 +208,7 @@ class _Members:
     nbytes = property(export.nbytes)
     device = property(export.device)
     sharding = property(export.sharding)
+    format = property(export.layout_and_sharding)
     addressable_shards = global_shards = property(export.addressable_shards)
     is_fully_addressable = property(lambda self: self.sharding.is_fully_addressable)
     is_fully_replicated = property(lambda self: self.sharding.is_fully_replicated)

@@ -1,6 +1,7 @@
 """Primitives, jaxprs and traces."""
 
 from ferrax._src import naming as _naming
+from ferrax._src.array.abstract import valid_jaxtype
 from ferrax._src.base.avals import mapped_aval, unmapped_aval
 from ferrax._src.base.traces import (
     find_top_trace,
@@ -41,6 +42,7 @@ __all__ = [
     "set_current_trace",
     "take_current_trace",
     "unmapped_aval",
+    "valid_jaxtype",
 ]
 
 _naming.publish(__name__)
