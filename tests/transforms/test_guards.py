@@ -228,6 +228,36 @@ def test_the_settings_of_an_installed_package_are_watched(tmp_path, monkeypatch)
     assert "installed_model.SHIFTS[0]: 0.0 -> 1.0" in f.explain()
 
 
+TRAINER = """
+import ferrax as fx
+class Trainer:
+    def __init__(self, loss):
+        self.loss, self.results, self.rate = loss, [], 1.0
+        self.steps = [fx.jit(self.step), fx.jit(lambda v: self.step(v))]
+    def step(self, v):
+        return self.loss(v) * self.rate
+    def fit(self, v):
+        self.results += [float(step(v)) for step in self.steps]
+        return self.results[-2:]
+"""
+
+
+def test_a_library_that_jits_its_own_method_keeps_its_state_to_itself(tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "installed_trainer.py").write_text(TRAINER)
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    settings = {"scale": 2.0}
+    trainer = importlib.import_module("installed_trainer").Trainer(lambda v: v * settings["scale"])
+    assert trainer.fit(1.0) == [2, 2]
+    assert traces_of(lambda: trainer.fit(1.0)) == 0
+    settings["scale"] = 3.0
+    assert trainer.fit(1.0) == [3, 3]
+    users_own = fx.jit(trainer.step)
+    assert users_own(1.0) == 3
+    trainer.rate = 2.0
+    assert users_own(1.0) == 6
+
+
 def test_a_data_frame_is_watched_and_looking_at_it_changes_nothing():
     import pandas as pd
 

@@ -102,6 +102,8 @@ class Contents:
         self.functions: list[Place] = []
         self.wrappers: list[Any] = []
         self.has_every_name = False
+        self.jitted_by_library: Place | None = None
+        """The function that is surveyed, if it was a library that jitted it."""
         self._ledger, self._settings = ledger, Settings(ledger)
         self._waiting: collections.deque[Place] = collections.deque()
         self._in_libraries = 0
@@ -200,10 +202,10 @@ class Contents:
             self.mention(code.co_names)
             self._settings.add(place.value)
         # A wrapper or an optimizer holds the user's functions and settings in its closure.
-        for position in range(len(code.co_freevars)):
+        for position, name in enumerate(code.co_freevars):
             with contextlib.suppress(ValueError):  # The cell is empty.
                 held = place.part("__closure__").item(position, place.label).part("cell_contents")
-                held.depth = max(held.depth, 1)
+                held.depth, held.is_self = max(held.depth, 1), name == "self"
                 self.read(held)
 
     def _items(self, place: Place, spell: Callable[[Any], str] = subscript) -> None:
@@ -307,7 +309,8 @@ class Contents:
         is_record = is_users and any("__eq__" in vars(base) for base in kind.__mro__[:-1])
         if not (is_record or kind is types.SimpleNamespace):
             self._ledger.pin(place)
-        if origin is FERRAX or (origin is not USER and "__wrapped__" in (fields or ())):
+        is_wrapper = origin is FERRAX or (origin is not USER and "__wrapped__" in (fields or ()))
+        if is_wrapper or self._is_managed(place):
             self.wrappers.append(value)
             # Apart from the functions that it wraps, its state is a cache, or a ref's contents.
             for name, field in list((fields or {}).items()):
@@ -328,6 +331,21 @@ class Contents:
             self.read(place.applied(_OPENERS[kind]))
         elif kind.__basicsize__ > _PLAIN_BYTES or fields is None:
             self._hidden(place)
+
+    def _is_managed(self, place: Place) -> bool:
+        """A library that jits its own object's method knows when to do so again. It keeps counters
+        and results in that object, and in its parts, which change at every call."""
+        if self.jitted_by_library is None:
+            return False
+        has_receiver = False
+        for step in place.route():
+            value = step.value
+            if type(value) is types.FunctionType and origins.of_code(value.__code__) is USER:
+                return False
+            if origins.is_wholly_users(type(value)):
+                return False
+            has_receiver |= step.is_receiver
+        return has_receiver and step is self.jitted_by_library
 
     def _is_read_by_name(self, kind: type) -> bool:
         coverage = self._coverage

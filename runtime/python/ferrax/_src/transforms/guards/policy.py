@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from ferrax._src.transforms.guards import origins
 from ferrax._src.transforms.guards.watch import Call, Unwatched, Watch
 from ferrax._src.transforms.signature import Difference, Parts
 
@@ -29,6 +30,10 @@ class Watcher:
     """Makes the watches of one function."""
 
     def __init__(self) -> None:
+        self._by_library = origins.is_called_by_library()
+        self.reset()
+
+    def reset(self) -> None:
         self._last: Watch | None = None
         self._suspects: set[str] = set()
         self._real: set[str] = set()
@@ -50,7 +55,7 @@ class Watcher:
         """Signatures that differ only in their arrays share their guards."""
         call, last = Call.of(parts), self._last
         if not (last and last.call and last.call.is_same(call) and last.holds()):
-            last = self._last = Watch(function, call)
+            last = self._last = Watch(function, call, self._by_library)
         return last
 
     @contextlib.contextmanager
@@ -67,7 +72,10 @@ class Watcher:
                 yield Unwatched(function, None)
                 return
             is_doubted, self._is_doubted = self._is_doubted, False
-            watch = Watch(function, Call.of(parts)) if is_doubted else self.watch(function, parts)
+            if is_doubted:
+                watch = Watch(function, Call.of(parts), self._by_library)
+            else:
+                watch = self.watch(function, parts)
             with watch.tracing_narrowly() if is_doubted else watch.tracing():
                 yield watch
         finally:

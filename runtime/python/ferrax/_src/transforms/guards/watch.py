@@ -52,9 +52,12 @@ class Call(NamedTuple):
         )
 
 
-def _survey(function: Any, call: Call | None, coverage: Coverage | None) -> Survey:
+def _survey(
+    function: Any, call: Call | None, coverage: Coverage | None, by_library: bool
+) -> Survey:
     survey, root = Survey(coverage), Place(function, name_of(function))
     root.is_named = False
+    survey.contents.jitted_by_library = root if by_library else None
     if call is None:
         survey.use(root)
     else:
@@ -73,10 +76,10 @@ def _survey(function: Any, call: Call | None, coverage: Coverage | None) -> Surv
 
 class Watch(_core.Guards):
     """Holds for as long as a call of `function` would read the same. With no `call`, that is for
-    any arguments."""
+    any arguments. `by_library` says that a library jitted it."""
 
-    def __init__(self, function: Any, call: Call | None) -> None:
-        self.call = call
+    def __init__(self, function: Any, call: Call | None, by_library: bool = False) -> None:
+        self.call, self._by_library = call, by_library
         is_weak = type(function).__weakrefoffset__
         self._function = weakref.ref(function) if is_weak else lambda: function
         self._written: set[str] = set()
@@ -86,7 +89,7 @@ class Watch(_core.Guards):
 
     def _refresh(self) -> None:
         try:
-            ledger = _survey(self._function(), self.call, self.coverage).ledger
+            ledger = _survey(self._function(), self.call, self.coverage, self._by_library).ledger
             self._has_writes = ledger.has_writes
             self._keep(ledger.guards)
         except Exception:
@@ -119,7 +122,9 @@ class Watch(_core.Guards):
                 yield
             return
         coverage = Coverage()
-        for wrapper in _survey(self._function(), self.call, None).contents.wrappers:
+        for wrapper in _survey(
+            self._function(), self.call, None, self._by_library
+        ).contents.wrappers:
             # The code behind a cache does not run, and yet matters.
             if issubclass(type(wrapper), _core.Dispatcher) and hasattr(wrapper, "clear_cache"):
                 wrapper.clear_cache()
