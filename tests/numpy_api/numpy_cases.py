@@ -99,7 +99,7 @@ ELEMENTWISE = [
     [jnp.allclose(v, v + 1e-7), jnp.allclose(v, w), jnp.array_equiv(v, v[None]), jnp.array_equiv(v, w)]
     [jnp.array_equal(edge, edge), jnp.array_equal(edge, edge, True), jnp.array_equal(v, u)]
     [jnp.ldexp(edge[:, None], j), jnp.ldexp(1e-30, 200), jnp.ldexp(h, k), jnp.frexp(h), jnp.i0(v)]
-    [jnp.nan_to_num(edge, nan=1, posinf=2, neginf=3), jnp.nan_to_num(z * edge[5:]), jnp.isinf(z), jnp.isnan(z)]
+    [jnp.nan_to_num(edge, nan=1, posinf=2, neginf=3), jnp.nan_to_num(edge, nan=-jnp.inf), jnp.nan_to_num(edge, nan=jnp.inf, posinf=2), jnp.nan_to_num(z * edge[5:]), jnp.isinf(z), jnp.isnan(z)]
     [jnp.packbits(bm), jnp.packbits(bm, 0, 'little'), jnp.unpackbits(byte), jnp.unpackbits(byte, count=-3)]
     [jnp.unpackbits(byte[None], 0, 11, 'little'), i.byteswap(), byte.byteswap(), b.view('uint8')]
     [v.view('int32'), v.view('uint8'), m.view('complex64'), z.view('float32'), im.astype('int8').view('int32')]

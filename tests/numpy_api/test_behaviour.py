@@ -194,3 +194,14 @@ def test_a_shape_may_be_any_iterable_of_sizes():
 
     agree(shaped, Sizes())
     agree(lambda lib, x: lib.numpy.sum(x, Sizes()), uniform(1, 2, 3, 4))
+
+
+def test_reshape_leaves_a_numpy_array_known_while_tracing():
+    counts = np.arange(6)
+
+    def cut(lib, x):
+        return lib.jit(lambda x: x[: lib.numpy.reshape(counts, (2, -1), "F").sum(-1)[0]])(x)
+
+    agree(cut, uniform(9))
+    assert type(jnp.reshape(counts, 6)) is type(jnp.reshape(np.float32(1), 1)) is np.ndarray
+    assert not np.shares_memory(jnp.reshape(counts, 6, copy=True), counts)

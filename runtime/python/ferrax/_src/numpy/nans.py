@@ -34,18 +34,17 @@ def nan_to_num(
     posinf: ArrayLike | None = None,
     neginf: ArrayLike | None = None,
 ) -> Array:
-    """Replace NaN with `nan`, and infinities with the given or the largest finite numbers."""
+    """Replace NaN with `nan`, and then infinities with the given or the largest finite numbers.
+
+    So an infinite `nan` is replaced in turn, as in JAX. NumPy leaves it.
+    """
 
     def finite(part: Array) -> Array:
         largest = float(finfo(part.dtype).max)
-        cases = [
-            (isnan(part), nan),
-            (part == math.inf, largest if posinf is None else posinf),
-            (part == -math.inf, -largest if neginf is None else neginf),
-        ]
-        for condition, value in cases:
-            part = pick(condition, scalar(value, part.dtype), part)
-        return part
+        high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+        part = pick(isnan(part), scalar(nan, part.dtype), part)
+        part = pick(part == math.inf, scalar(high, part.dtype), part)
+        return pick(part == -math.inf, scalar(low, part.dtype), part)
 
     x = operand(x, "nan_to_num")
     return arithmetic.on_parts(finite, x) if kind(x) in "fc" else x

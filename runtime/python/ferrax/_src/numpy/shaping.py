@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from ferrax._core import Array, bind, operand
 from ferrax._src.array.conversion import to_array
@@ -19,6 +21,8 @@ __all__ = [
     "ndim", "permute_dims", "ravel", "reshape", "rollaxis", "rot90", "shape", "size", "squeeze",
     "swapaxes", "transpose",
 ]  # fmt: skip
+
+_NUMPY = np.ndarray, np.generic
 
 
 def shape(a: Any) -> Shape:
@@ -64,9 +68,13 @@ def reshape(
 ) -> Array:
     """The same elements in a new shape. One size may be -1, and is then worked out.
 
+    As in JAX, a NumPy array stays one, so its values are still known while a function is traced.
+
     >>> reshape(jnp.arange(6), (2, -1)).shape
     (2, 3)
     """
+    if isinstance(a, _NUMPY) and not copy:
+        return cast(Array, a.reshape(to_shape(shape, "reshape"), order=cast(Any, order)))
     x = operand(a, "reshape")
     sizes = _fitted(x, shape)
     if order == "C":
