@@ -205,3 +205,8 @@ def test_reshape_leaves_a_numpy_array_known_while_tracing():
     agree(cut, uniform(9))
     assert type(jnp.reshape(counts, 6)) is type(jnp.reshape(np.float32(1), 1)) is np.ndarray
     assert not np.shares_memory(jnp.reshape(counts, 6, copy=True), counts)
+
+
+def test_what_is_no_array_has_the_shape_that_numpy_gives_it():
+    assert [jnp.shape(x) for x in (None, "text", object(), range(3))] == [(), (), (), (3,)]
+    assert (jnp.ndim(None), jnp.size(None)) == (0, 1)

@@ -26,10 +26,13 @@ _NUMPY = np.ndarray, np.generic
 
 
 def shape(a: Any) -> Shape:
-    """The size of each axis."""
+    """The size of each axis. As in NumPy, None and other plain objects have no axes."""
     if isinstance(a, list | tuple):
         return to_array(a, None, "shape").shape
-    return tuple(a.shape if hasattr(a, "shape") else operand(a, "shape").shape)
+    try:
+        return tuple(a.shape if hasattr(a, "shape") else operand(a, "shape").shape)
+    except TypeError:
+        return np.shape(a)
 
 
 def ndim(a: Any) -> int:
