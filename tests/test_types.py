@@ -56,7 +56,7 @@ def python(tmp_path):
 
 def test_the_stubs_match_the_extension(python, tmp_path):
     # PyO3 lists every name by itself, and Python has `__buffer__` only from 3.12.
-    (tmp_path / "allowed").write_text("ferrax._core.__all__\nferrax._core.Value.__buffer__\n")
+    (tmp_path / "allowed").write_text(r"ferrax._core.(__all__|(Value|Loan).__buffer__)")
     # Arrays get most of their methods from ferrax.numpy.
     code = "import ferrax.numpy, mypy.stubtest; mypy.stubtest.main()"
     options = ["--concise", "--allowlist", "allowed", "--ignore-unused-allowlist"]

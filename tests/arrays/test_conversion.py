@@ -96,8 +96,10 @@ def test_import_copies_except_through_dlpack():
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_exports_share_memory_and_are_read_only(dtype):
     with x64():
-        x = fx.asarray(GRID.astype(dtype)).transpose(1, 0, 2)
-        views = [x.numpy(), np.asarray(x), fx.device_get(x), fx.from_dlpack(x, copy=None).numpy()]
+        whole = fx.asarray(GRID.astype(dtype))
+        x = whole.transpose(1, 0, 2)
+        views = [x.numpy(), fx.from_dlpack(x, copy=None).numpy()]
+        views += [np.asarray(whole).transpose(1, 0, 2), fx.device_get(whole).transpose(1, 0, 2)]
         assert_same(x[0], jax.numpy.from_dlpack(x[0] + x[0].dtype.type(0)))
         assert_same(pickle.loads(pickle.dumps(x)), x)
     for view in views:
@@ -105,6 +107,41 @@ def test_exports_share_memory_and_are_read_only(dtype):
         assert_same(x, view)
         with pytest.raises(ValueError):
             view.setflags(write=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    "view",
+    [jnp.transpose, jnp.flip, lambda x: x[..., 1:], lambda x: jnp.broadcast_to(x, (2, *x.shape))],
+)
+def test_numpy_gets_row_major_order(view, dtype):
+    x = view(fx.asarray(GRID.astype(dtype)))
+    for exported in [np.asarray(x), np.array(x), np.asarray(x, "float64"), fx.device_get(x)]:
+        assert exported.flags.c_contiguous
+        np.testing.assert_array_equal(exported, x.numpy())
+    assert not np.asarray(x).flags.writeable
+
+
+def test_numpy_takes_an_array_as_a_sequence():
+    rows = np.int32([[1, 0], [1, 1]])
+    for use in [np.concatenate, np.lexsort, lambda x: np.ravel_multi_index(x, (2, 2))]:
+        np.testing.assert_array_equal(use(fx.asarray(rows)), use(rows))
+
+
+@pytest.mark.parametrize(
+    ("items", "dtype"),
+    [
+        (lambda np: [np.bfloat16(1), np.bfloat16(2)], None),
+        (lambda np: [[np.bfloat16(1), np.array(2.5)], [np.array(True), 3]], None),
+        (lambda np: [np.bfloat16(1), np.float16(2)], None),
+        (lambda np: [np.float32(1.1), np.int32(2)], "bfloat16"),
+        (lambda np: [np.bfloat16(1.5), 2], "int32"),
+        (lambda np: [np.int32(300), np.int32(-1)], "uint8"),
+        (lambda np: [np.float32(np.nan), np.float32(1e20)], "int32"),
+    ],
+)
+def test_arrays_in_a_list_are_cast_as_arrays(items, dtype):
+    agree(lambda m: m.numpy.array(items(m.numpy), dtype))
 
 
 def test_dlpack_and_buffers_to_numpy():

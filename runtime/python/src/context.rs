@@ -23,6 +23,8 @@ thread_local! {
     static ANONYMOUS: Cell<bool> = const { Cell::new(false) };
     /// How many calls from the runtime into Python have yet to return.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
+    /// Set during work that Stop must wait for.
+    static UNSTOPPABLE: Cell<bool> = const { Cell::new(false) };
     static ENTRY: Cell<Entry> = const { Cell::new(Entry { frame: 0, has_user: None }) };
     /// By address.
     static CODES: RefCell<Lru<usize, (Arc<CodeObject>, Owner)>> =
@@ -252,10 +254,20 @@ impl Context {
     }
 }
 
+/// Runs `work` without looking for signals. They stay pending, and Python handles them afterwards.
+pub fn without_stop<T>(work: impl FnOnce() -> T) -> T {
+    let outer = UNSTOPPABLE.replace(true);
+    let _restore = Finally(|| UNSTOPPABLE.set(outer));
+    work()
+}
+
 pub struct Interpreter;
 
 impl Embedder for Interpreter {
     fn poll(&self) -> ir::Result<()> {
+        if UNSTOPPABLE.get() {
+            return Ok(());
+        }
         within(&EAGER, |py| py.check_signals().map_err(Failure::from))
     }
 

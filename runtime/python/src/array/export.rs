@@ -9,6 +9,7 @@ use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
+use crate::context::without_stop;
 use crate::error::Outcome;
 
 /// What a view points into. Holding the value pins its buffer against pooling and reuse.
@@ -42,9 +43,29 @@ fn format(dtype: DType) -> Option<&'static CStr> {
     })
 }
 
+/// Exports `value` in row-major order, copying it if it is a view in another. JAX's arrays always
+/// are in that order, so libraries read their memory without a look at the strides.
+///
 /// # Safety
 /// `view` must be writable.
 pub unsafe fn fill(
+    value: Value,
+    owner: Bound<'_, PyAny>,
+    view: *mut ffi::Py_buffer,
+    flags: c_int,
+) -> Outcome<()> {
+    let is_exported = value.device() == Device::Cpu && format(value.ty().dtype).is_some();
+    // NumPy ignores errors from here, and would lose a KeyboardInterrupt.
+    let value = if is_exported { without_stop(|| dense(value))? } else { value };
+    // SAFETY: the caller vouches for `view`.
+    unsafe { fill_strided(value, owner, view, flags) }
+}
+
+/// As [`fill`], but a consumer that takes strides gets the memory as it is.
+///
+/// # Safety
+/// `view` must be writable.
+pub unsafe fn fill_strided(
     value: Value,
     owner: Bound<'_, PyAny>,
     view: *mut ffi::Py_buffer,
@@ -99,8 +120,8 @@ pub unsafe fn fill(
 }
 
 /// # Safety
-/// `view` must have been filled by [`fill`], and not released before.
+/// `view` must have been filled by [`fill_strided`], and not released before.
 pub unsafe fn release(view: *mut ffi::Py_buffer) {
-    // SAFETY: `internal` is the box that `fill` leaked.
+    // SAFETY: `internal` is the box that `fill_strided` leaked.
     drop(unsafe { Box::from_raw((*view).internal.cast::<Export>()) });
 }

@@ -1,6 +1,7 @@
 //! Sharing a GPU's memory with other libraries, for DLPack and the CUDA array interface.
 
 use std::any::Any;
+use std::ffi::c_int;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -8,8 +9,10 @@ use ferrax_runtime::cuda::{self, Gpu};
 use ferrax_runtime::gpu;
 use ferrax_runtime::ir::backend::Backend;
 use ferrax_runtime::ir::{self, Device, Dim, Shape, Type, Value, ensure};
+use pyo3::ffi;
 use pyo3::prelude::*;
 
+use super::export;
 use super::{AnyOperand, Wrapped};
 use crate::error::Outcome;
 use crate::types::NumpyDType;
@@ -45,6 +48,21 @@ impl Loan {
     #[new]
     fn new(array: AnyOperand) -> Outcome<Self> {
         Ok(Self::on(array.0.into_value()?, None)?)
+    }
+
+    /// The memory of an array on the CPU, with the strides that it has.
+    unsafe fn __getbuffer__(
+        this: Bound<'_, Self>,
+        view: *mut ffi::Py_buffer,
+        flags: c_int,
+    ) -> Outcome<()> {
+        // SAFETY: the interpreter passes a view to fill.
+        unsafe { export::fill_strided(this.get().value.clone(), this.into_any(), view, flags) }
+    }
+
+    unsafe fn __releasebuffer__(&self, view: *mut ffi::Py_buffer) {
+        // SAFETY: the interpreter passes back a view that `fill_strided` filled.
+        unsafe { export::release(view) }
     }
 }
 

@@ -122,7 +122,7 @@ def _is_nested(x: Any) -> bool:
 
 
 def _survey(items: Sequence[Any], found: set[Any], function: str, depth: int) -> Sequence[Any]:
-    """Resolve the leaves of nested sequences, noting their dtypes, and the classes of our arrays."""
+    """Resolve the leaves of nested sequences, noting their dtypes and our arrays' classes."""
     if depth > _MAX_RANK:
         raise ValueError(f"{function} got lists nested over {_MAX_RANK} deep.")
     if (classes := set(map(type, items))) <= _NUMBERS:

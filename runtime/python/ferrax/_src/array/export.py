@@ -45,6 +45,10 @@ def _restore(data: np.ndarray, weak: bool, kind: str | None) -> Array:
 
 def numpy(x: Array) -> np.ndarray:
     """A read-only NumPy view of this array. It is a copy only if the array is on a GPU."""
+    return _viewed(x, False)
+
+
+def _viewed(x: Array, in_row_order: bool) -> np.ndarray:
     if isinstance(x, Symbol):
         if not _core.Context().sees(x):
             x._concrete("")
@@ -55,15 +59,16 @@ def numpy(x: Array) -> np.ndarray:
     if dtype is dtypes.float0:
         return np.zeros(x.shape, dtype)
     value: Value = x  # type: ignore[assignment]
-    if dtypes.is_bfloat16(dtype):
-        return np.asarray(np.asarray(memoryview(value._as_bits()._on_host())).view(dtype))
-    return np.asarray(memoryview(value._on_host()))
+    is_brain = dtypes.is_bfloat16(dtype)
+    stored = (value._as_bits() if is_brain else value)._on_host()
+    view = np.asarray(memoryview(stored if in_row_order else _core.Loan(stored)))
+    return view.view(dtype) if is_brain else view
 
 
 def to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if copy is False and x.device is not CPU:
         raise ValueError(f"an array on {x.device} must be copied, but got copy=False.")
-    return np.array(x.numpy(), dtype, copy=copy)
+    return np.array(_viewed(x, not copy), dtype, copy=copy, order="C")
 
 
 def to_dlpack(

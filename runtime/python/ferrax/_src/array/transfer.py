@@ -50,10 +50,10 @@ def _is_one_device(spec: Any) -> bool:
 
 
 def device_get(x: PyTree) -> PyTree:
-    """Make each array in `x` a NumPy array, read-only and without a copy on the CPU."""
+    """Make each array in `x` a NumPy array, as `np.asarray` does: read-only, in row-major order."""
 
     def get(leaf: Any) -> Any:
-        return leaf.numpy() if isinstance(leaf, _core.Value) and leaf.dtype is not key else leaf
+        return leaf.__array__() if isinstance(leaf, _core.Value) and leaf.dtype is not key else leaf
 
     return pytrees.tree_map(get, x)
 
