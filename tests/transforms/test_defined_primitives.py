@@ -122,6 +122,13 @@ def test_an_impl_in_numpy_runs_on_the_host():
     np.testing.assert_array_equal(f(-Y), np.sort(-Y) ** 2 + 1)
 
 
+def test_an_impl_in_numpy_needs_a_lowering_to_be_compiled():
+    p = simple(np.sort)
+    np.testing.assert_array_equal(p.bind(Y), np.sort(Y))
+    with pytest.raises(NotImplementedError, match="has no lowering"):
+        fx.jit(p.bind)(Y)
+
+
 def test_an_impl_with_effects_runs_at_every_call():
     calls, p = [], Primitive("log")
     p.def_impl(lambda x: calls.append(1) or x)
