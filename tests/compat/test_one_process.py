@@ -1,6 +1,8 @@
 """What checkpointing and logging libraries ask about the process, its devices and its options."""
 
+import copy
 import importlib
+import pickle
 
 import ferrax as fx
 import numpy as np
@@ -80,6 +82,16 @@ def test_a_sharding_is_updated():
         sharding = m.NamedSharding(mesh, m.P("x")).update(spec=[None, "y"])
         axes = mesh.shape_tuple, mesh.auto_axes, mesh.explicit_axes, mesh.device_ids.tolist()
         return sharding.with_memory_kind("device"), sharding.spec.update(partitions=["x"]), axes
+
+    assert_alike(run)
+
+
+def test_a_partition_spec_reads_like_a_tuple_but_is_none():
+    def run(m, _):
+        spec = m.P("x", ["y"], (), ("a", "b"))
+        sums = spec + m.P("z"), spec + ("z",), ("z",) + spec  # noqa: RUF005
+        same = spec == copy.deepcopy(spec) == pickle.loads(pickle.dumps(spec))
+        return isinstance(spec, tuple), [*spec], spec[1:], spec.index(("y",)), sums, same
 
     assert_alike(run)
 

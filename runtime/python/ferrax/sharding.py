@@ -1,12 +1,12 @@
 """Meshes and shardings, which work on the one device that there is."""
 
 from ferrax._src import naming as _naming
+from ferrax._src.base.partition_spec import PartitionSpec
 from ferrax._src.base.sharding import (
     AbstractMesh,
     AxisType,
     Mesh,
     NamedSharding,
-    PartitionSpec,
     Sharding,
     SingleDeviceSharding,
     get_abstract_mesh,

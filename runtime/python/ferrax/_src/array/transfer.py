@@ -9,7 +9,8 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.base import pytrees
 from ferrax._src.base.config import made_on
 from ferrax._src.base.dtypes import key
-from ferrax._src.base.sharding import NamedSharding, PartitionSpec, get_mesh, without_layout
+from ferrax._src.base.partition_spec import PartitionSpec
+from ferrax._src.base.sharding import NamedSharding, get_mesh, without_layout
 from ferrax._src.base.types import PyTree
 
 

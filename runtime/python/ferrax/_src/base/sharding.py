@@ -12,8 +12,8 @@ import numpy as np
 from ferrax._core import Array
 from ferrax._src.base import devices as _devices
 from ferrax._src.base.devices import Device
+from ferrax._src.base.partition_spec import PartitionSpec
 from ferrax._src.base.types import Shape
-from ferrax._src.naming import stored
 
 
 class AxisType(enum.Enum):
@@ -25,39 +25,6 @@ class AxisType(enum.Enum):
 
     def __repr__(self) -> str:
         return self.name
-
-
-@stored
-class _Unconstrained(enum.Enum):
-    UNCONSTRAINED = enum.auto()
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-class PartitionSpec(tuple[Any, ...]):
-    """For each axis of an array, the mesh axes that it is divided along, or None."""
-
-    __slots__ = ()
-    UNCONSTRAINED = _Unconstrained.UNCONSTRAINED
-
-    def __new__(cls, *partitions: Any) -> Self:
-        return super().__new__(cls, (tuple(p) if isinstance(p, list) else p for p in partitions))
-
-    @property
-    def partitions(self) -> tuple[Any, ...]:
-        """The entries, as a plain tuple."""
-        return tuple(self)
-
-    def update(self, partitions: Sequence[Any] | None = None) -> Self:
-        """A copy with other entries."""
-        return type(self)(*(self if partitions is None else partitions))
-
-    def __getnewargs__(self) -> tuple[Any, ...]:
-        return tuple(self)
-
-    def __repr__(self) -> str:
-        return f"P{tuple(self)!r}"
 
 
 def _several(value: Any) -> tuple[Any, ...]:
