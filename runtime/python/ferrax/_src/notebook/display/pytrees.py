@@ -23,7 +23,6 @@ _MOST_CARDS = 3
 _TINY = 16
 _MOST_VALUES_IN_A_ROW = 9
 _MOST_PRINTED_VALUES = 5000
-_HEADINGS = ("path", "shape", "dtype", "size", "min", "max", "mean", "std")
 _LEFT = "text-align:left"
 
 _Cell = tuple[str, str, int]
@@ -59,16 +58,31 @@ def _corner_count(array: Array, edge: int) -> int:
     return int(np.prod([min(size, 2 * edge) for size in array.shape]))
 
 
+def _is_a_model(root: Node) -> bool:
+    """Models and their states are objects, or dicts in dicts. Their rows count parameters."""
+    is_plain = type(root.value) in (tuple, list, dict)
+    named = (x for x in root.children if x.children and type(x.value) not in (tuple, list))
+    return not is_plain or next(named, None) is not None
+
+
+def _headings(has_counts: bool) -> tuple[str, ...]:
+    return (
+        "path", "shape", "dtype", *["count"] * has_counts, "size", "min", "max", "mean", "std", "",
+    )  # fmt: skip
+
+
 def as_text(root: Node) -> str:
     """The table without its pictures."""
+    has_counts = _is_a_model(root)
 
     def cells(node: Node) -> list[str]:
         figures = _figures(node)
         numbers, words = ([""] * 4, figures) if isinstance(figures, str) else (figures, "")
         remark = " ".join([*_faults(node.totals), words]).strip()
-        return [html.shorten(node.path, 80), *_layout(node), *numbers, remark]
+        return [html.shorten(node.path, 80), *_layout(node, has_counts), *numbers, remark]
 
-    table = html.text_table((*_HEADINGS, ""), map(cells, _rows(root)), "lllrrrrr")
+    sides = "lll" + "r" * (5 + has_counts)
+    table = html.text_table(_headings(has_counts), map(cells, _rows(root)), sides)
     heading = [type(root.value).__name__, *_details(root), *_faults(root.totals)]
     return f"{' · '.join(heading)}\n{table}"
 
@@ -144,19 +158,26 @@ def _abridged(rows: list[Node]) -> list[Node]:
     return kept
 
 
-def _layout(node: Node) -> tuple[str, str, str]:
-    """What goes under shape, dtype and size."""
-    value, size = node.value, html.size(node.totals.bytes)
+def _layout(node: Node, has_counts: bool) -> list[str]:
+    """What goes under shape, dtype, count and size."""
+    value, totals = node.value, node.totals
+    count, size = f"{totals.elements:,}", html.size(totals.bytes)
     if isinstance(value, Array):
-        return str(value.shape), dtypes.name_of(value.dtype), size
-    if isinstance(value, np.ndarray):
-        return str(value.shape), html.shorten(str(value.dtype), 20), ""
-    return (html.plural(node.totals.arrays, "array"), "", size) if node.totals.arrays else ("",) * 3
+        shape, dtype = str(value.shape), dtypes.name_of(value.dtype)
+    elif isinstance(value, np.ndarray):
+        shape, dtype, count, size = str(value.shape), html.shorten(str(value.dtype), 20), "", ""
+    elif totals.arrays:
+        shape, dtype = html.plural(totals.arrays, "array"), ""
+    else:
+        shape = dtype = count = size = ""
+    return [shape, dtype, *[count] * has_counts, size]
 
 
 def _figures(node: Node) -> list[str] | str:
     """The four statistics, or else one text to stand in their place."""
     value, totals = node.value, node.totals
+    if node.same_as is not None:
+        return f"the same as {node.same_as or 'the whole'}"
     if node.digest and is_readable(value) and 0 < value.size <= _MOST_VALUES_IN_A_ROW:
         return _values(value.tolist())
     if node.digest:
@@ -174,7 +195,9 @@ def _figures(node: Node) -> list[str] | str:
         return "a NumPy array"
     if totals.finite:
         return list(map(_number, (totals.min, totals.max, totals.mean, totals.std)))
-    return "" if totals.arrays or node.path.startswith("… ") else _brief.repr(value)
+    if totals.arrays or node.path.startswith("… "):
+        return ""
+    return " ".join(line.strip() for line in _brief.repr(value).splitlines())
 
 
 def _number(number: complex) -> str:
@@ -195,6 +218,7 @@ class _Tables:
 
     def __init__(self, root: Node) -> None:
         self._spent = 0
+        self._has_counts = _is_a_model(root)
         self._cards_left = _MOST_CARDS
         self._names_devices = len(_devices(root)) > 1
         large = (leaf for leaf in root.leaves() if leaf.totals.elements > _TINY)
@@ -212,7 +236,7 @@ class _Tables:
             lines.append(_line("<b>total</b>", self._cells(branch)))
         head = "".join(
             f'<th style="font-weight:normal;{_LEFT * (at < 3)}">{heading}</th>'
-            for at, heading in enumerate((*_HEADINGS, ""))
+            for at, heading in enumerate(_headings(self._has_counts))
         )
         body = "".join(lines)
         table = (
@@ -223,7 +247,7 @@ class _Tables:
         return table if branch.path else f'<div style="overflow-x:auto">{table}</div>'
 
     def _cells(self, node: Node) -> list[_Cell]:
-        shape, dtype, size = map(html.escape, _layout(node))
+        shape, dtype, *amounts = map(html.escape, _layout(node, self._has_counts))
         figures = _figures(node)
         remarks = [
             html.badge(fault, html.MAGENTA if fault.endswith("NaN") else html.GREEN)
@@ -238,7 +262,7 @@ class _Tables:
                 remarks += [html.faint("magnitudes")] * (node.value.dtype.kind == "c")
         if self._names_devices and not node.children:
             remarks += map(html.faint, _devices(node))
-        layout = [(shape, _LEFT, 1), (dtype, _LEFT, 1), (size, "", 1)]
+        layout = [(shape, _LEFT, 1), (dtype, _LEFT, 1), *((amount, "", 1) for amount in amounts)]
         return [*layout, *middle, (" ".join(remarks), _LEFT, 1)]
 
     def _details(self, node: Node) -> str | None:

@@ -65,6 +65,8 @@ class Node:
     totals: Totals
     children: list["Node"] = dataclasses.field(default_factory=list)
     digest: _core.Digest | None = None
+    same_as: str | None = None
+    """The path where this object came first, if it is shared."""
 
     @property
     def is_bad(self) -> bool:
@@ -93,9 +95,12 @@ def _children(value: Any, most: int) -> list[tuple[str, Any]]:
 
 def holds_arrays(tree: Any) -> bool:
     """Whether `tree` is a container with an array in the part that its text would show."""
-    pending, searched = [tree], 0
+    pending, searched, seen = [tree], 0, {}
     while pending and searched < _SEARCHED:
         value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen[id(value)] = value
         if type(value) in (list, tuple, dict):
             items = value.values() if type(value) is dict else value
             children = list(itertools.islice(items, _SEARCHED_EACH))
@@ -114,10 +119,18 @@ def is_readable(value: Any) -> bool:
     return isinstance(value, Value) and not value.is_deleted()
 
 
+def _has_identity(value: Any) -> bool:
+    """Whether two places that hold it share one part, as a model's tied layers do. The others are
+    values, which every transformation takes for two."""
+    options = getattr(type(value), "__dataclass_params__", None)
+    return not isinstance(value, tuple | list | dict) and not (options and options.frozen)
+
+
 def survey(tree: Any) -> Node:
     """Read every array of `tree`. Raises ValueError if it is too deep or too large."""
     visits = itertools.count()
     digests: dict[int, tuple[Array, _core.Digest | None]] = {}
+    paths: dict[int, tuple[Any, str]] = {}
 
     def visit(path: str, value: Any, depth: int) -> Node:
         if depth > _MOST_DEPTH or next(visits) > _MOST_NODES:
@@ -128,8 +141,20 @@ def survey(tree: Any) -> Node:
                 digests[id(value)] = value, None if is_deleted else _core.digest(value)
             digest = digests[id(value)][1]
             return Node(path, value, _totals(value, digest), digest=digest)
+        if id(value) in paths:
+            return Node(path, value, Totals(), same_as=paths[id(value)][1])
         branches = _children(value, _MOST_NODES + 1) if not depth or holds_arrays(value) else []
-        children = [visit(path + key, child, depth + 1) for key, child in branches]
+        if is_object := bool(branches) and _has_identity(value):
+            paths[id(value)] = value, path
+        # An object's private fields are its bookkeeping, unless they hold arrays.
+        shown = (
+            (key, child)
+            for key, child in branches
+            if not key.startswith("._") or isinstance(child, Array) or holds_arrays(child)
+        )
+        children = [visit(path + key, child, depth + 1) for key, child in shown]
+        if is_object and depth and len(children) == 1 and not children[0].children:
+            return children[0]  # A box around one parameter needs no row of its own.
         return Node(path, value, Totals.of(child.totals for child in children), children)
 
     try:
@@ -137,6 +162,7 @@ def survey(tree: Any) -> Node:
     finally:
         # `visit` refers to itself, so only the garbage collector would let these arrays go.
         digests.clear()
+        paths.clear()
 
 
 def _totals(array: Array, digest: _core.Digest | None) -> Totals:
