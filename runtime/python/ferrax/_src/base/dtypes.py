@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._src.base.config import enable_x64, x64_enabled
-from ferrax._src.base.sites import warn
+from ferrax._src.base.sites import warn_unless_library
 from ferrax._src.base.types import DType, DTypeLike
 from ferrax._src.naming import stored
 
@@ -126,7 +126,7 @@ def requested(spec: DTypeLike, function: str, default: DTypeLike = float) -> DTy
     own = to_dtype(spec)
     dtype = own if x64_enabled() else _NARROWED.get(own, own)
     if dtype is not own and not any(spec is scalar for scalar in PYTHON_SCALARS):
-        warn(
+        warn_unless_library(
             f"Explicitly requested dtype {own} in {function} becomes {dtype}, because "
             '64-bit types are off.\nFix: call config.update("jax_enable_x64", True).'
         )

@@ -42,6 +42,14 @@ def is_users(code: CodeType) -> bool:
     return _is_users_file(code.co_filename) and not code.co_qualname.startswith("__create_fn__")
 
 
+def is_called_by_library() -> bool:
+    """Whether it was a library, other than Python's own, that called into ferrax."""
+    frame = sys._getframe()
+    while frame.f_back and is_ours(frame.f_code):
+        frame = frame.f_back
+    return is_installed(frame.f_code.co_filename) and not is_users(frame.f_code)
+
+
 @functools.lru_cache(maxsize=4096)
 def _is_users_file(path: str) -> bool:
     if path.startswith(_PACKAGE) or is_under(path, _disowned):

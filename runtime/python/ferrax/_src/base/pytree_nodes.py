@@ -126,9 +126,17 @@ def register_pytree_with_keys_class(cls: Class) -> Class:
     return cls
 
 
+def _no_children(node: Any) -> tuple[tuple[()], Any]:
+    return (), node
+
+
+def is_static(cls: type) -> bool:
+    return cls in REGISTRY and REGISTRY[cls][0] is _no_children
+
+
 def register_static(cls: Class) -> Class:
     """Register a class whose instances hold no arrays and count as structure."""
-    register_pytree_with_keys(cls, lambda node: ((), node), lambda node, _: node)
+    register_pytree_with_keys(cls, _no_children, lambda node, _: node, _no_children)
     return cls
 
 

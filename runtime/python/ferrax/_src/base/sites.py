@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from ferrax._src.base.ownership import is_ours, is_users
+from ferrax._src.base.ownership import is_called_by_library, is_ours, is_users
 
 _LONGEST_QUOTE = 100
 
@@ -67,6 +67,12 @@ def here() -> str:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's line."""
     warnings.warn(message, category, stacklevel=_user_frame()[1])
+
+
+def warn_unless_library(message: str, category: type[Warning] = UserWarning) -> None:
+    """For what a library does on purpose, and its users cannot change."""
+    if not is_called_by_library():
+        warn(message, category)
 
 
 def name_of(function: Any) -> str:

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ferrax import _core
@@ -91,7 +91,8 @@ def records(function: Any, entries: Iterable[tuple[Trace, int, float, float]]) -
 class History:
     """The last traces of one jitted function."""
 
-    def __init__(self) -> None:
+    def __init__(self, by_library: bool) -> None:
+        self._by_library = by_library
         self.traces: collections.deque[Trace] = collections.deque(maxlen=_REMEMBERED)
         self.count = 0
         self._has_complained = False
@@ -109,13 +110,17 @@ class History:
             about = (trace.site, name_of(function), trace.signature(function), reasons)
             logging.getLogger("ferrax").warning("%s: tracing `%s` for (%s)%s", *about)
         if self.count % _MANY_TRACES == 0 and not self._has_complained and notices.is_on():
-            self._complain(function)
+            # A library traces its helpers, and its layers, as often as it sees fit.
+            is_users = watch.has_users_code and _core.Context().is_eager
+            if is_users or not self._by_library:
+                self._complain(function)
         return trace
 
     def _complain(self, function: Any) -> None:
         """Give notice if one argument or value is behind most of the recent traces."""
         pairs = itertools.pairwise([*self.traces][-_MANY_TRACES:])
-        found = [b.changes or list(differences(function, a.record, b.record)) for a, b in pairs]
+        compare = _users_differences if self._by_library else differences
+        found = [b.changes or list(compare(function, a.record, b.record)) for a, b in pairs]
         causes = collections.Counter((x.kind, x.path) for each in found for x in each)
         common = [cause for cause, count in causes.most_common() if count >= _MANY_TRACES // 2]
         if not common:
@@ -125,11 +130,33 @@ class History:
         changes = [x for each in found for x in each if (x.kind, x.path) == common[0]]
         others = sum(other == kind for other, _ in common) - 1
         also = f" and {html.plural(others, 'other')}" if others else ""
-        cause, name = _cause(kind, f"`{path}`{also}", changes), name_of(function)
+        subject = f"`{path}`{also}" if path else "an argument"
+        cause, name = _cause(kind, subject, changes), name_of(function)
         notices.notice(
             ("retraced", name, kind, path),
             lambda: f"`{name}` was traced {self.count} times: {cause}",
         )
+
+
+def _users_differences(function: Any, old: TraceRecord, new: TraceRecord) -> list[Difference]:
+    """For a function that a library jitted: an array's shape or a number, if nothing else differs.
+    The library has packed the arguments in its own way, so these have no path."""
+    found = list(differences(function, old, new))
+    kinds = {difference.kind for difference in found}
+    if kinds == {"shape"}:
+        return [found[0]._replace(path="")]
+    pairs = list(_unequal(old.parts.static_values, new.parts.static_values))
+    if kinds == {"static"} and all(type(x) in (int, float) for pair in pairs for x in pair):
+        return [Difference("number", "", *map(repr, pairs[0]))]
+    return []
+
+
+def _unequal(old: Any, new: Any) -> Iterator[tuple[Any, Any]]:
+    if type(old) is type(new) is tuple and len(old) == len(new):
+        for pair in zip(old, new, strict=True):
+            yield from _unequal(*pair)
+    elif not _core.same_static(old, new):
+        yield old, new
 
 
 def _cause(kind: str, path: str, changes: list[Difference]) -> str:
@@ -139,10 +166,16 @@ def _cause(kind: str, path: str, changes: list[Difference]) -> str:
     if kind == "shape" and len(set(values)) > 2:
         axes = [i for i, sizes in enumerate(zip(*values, strict=True)) if len(set(sizes)) > 1]
         sizes = ", ".join(str(shape[axes[0]]) for shape in values[:3])
+        other_fix = ", or name the size in `input_signature`" if changes[0].path else ""
         return (
             f"{' and '.join(f'axis {axis}' for axis in axes)} of {path} "
             f"keep{'s' * (len(axes) == 1)} changing ({sizes}, …). "
-            "Fix: pad to a few sizes, or name the size in `input_signature`."
+            f"Fix: pad to a few sizes{other_fix}."
+        )
+    if kind == "number":
+        return (
+            f"a Python number among the arguments keeps changing ({', '.join(values[:3])}, …). "
+            "Fix: pass it as an array."
         )
     if kind == "static":
         return (

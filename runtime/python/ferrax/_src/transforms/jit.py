@@ -111,8 +111,8 @@ class Jitted(_core.Dispatcher):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self._options = options
         self._arrival: Arrival | None = None
-        self._history = history.History()
         self._watcher = Watcher()
+        self._history = history.History(self._watcher.by_library)
         look_like(self, function)
         self.__name__ = name_of(function)
         _everyone.add(self)
@@ -267,7 +267,8 @@ class Jitted(_core.Dispatcher):
     def clear_cache(self) -> None:
         """Forget this function's traces."""
         self._clear_cache()
-        self._watcher, self._arrival = Watcher(), None
+        self._watcher.reset()
+        self._arrival = None
         shared_traces.forget(self.__wrapped__)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:

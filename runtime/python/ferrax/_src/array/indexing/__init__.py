@@ -15,7 +15,7 @@ from ferrax._src.array.indexing.plan import Places, Plan
 from ferrax._src.array.narrowing import bound_for, check_integer
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import broadcast, broadcast_shapes, convert, permute, reshape, zeros_of
-from ferrax._src.base.sites import here, warn
+from ferrax._src.base.sites import here, warn_unless_library
 from ferrax._src.base.types import ArrayLike
 
 _MODES = ("promise_in_bounds", "clip", "fill", "drop")
@@ -110,7 +110,7 @@ def _common(x: Array, values: Any, operation: str, is_set: bool) -> tuple[Array,
     common, _ = _core.result_type(operation, [(x.dtype, False), (own.dtype, own.weak_type)])
     if common != x.dtype:
         message = f"{operation} casts {own.dtype} values to {x.dtype}, which may change them."
-        warn(message, FutureWarning)
+        warn_unless_library(message, FutureWarning)
         x = x if is_set else convert(x, common)
     if type(values) in (int, float) and dtypes.is_inexact(x.dtype):
         return x, _core.promote(operation, values, x)[0]

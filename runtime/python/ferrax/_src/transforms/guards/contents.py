@@ -5,11 +5,9 @@ import contextlib
 import contextvars
 import functools
 import gc
-import io
 import mmap
 import operator
 import os
-import sys
 import threading
 import types
 import weakref
@@ -19,13 +17,15 @@ from typing import Any
 import numpy as np
 
 from ferrax import _core
-from ferrax._src.base.pytree_nodes import REGISTRY
-from ferrax._src.base.sites import running_shell
+from ferrax._src.base.pytree_nodes import REGISTRY, is_static
+from ferrax._src.base.sites import name_of, running_shell
 from ferrax._src.transforms.guards import origins
 from ferrax._src.transforms.guards.coverage import Coverage
 from ferrax._src.transforms.guards.installed import Settings
 from ferrax._src.transforms.guards.origins import FERRAX, USER
 from ferrax._src.transforms.guards.places import MISSING, Ledger, Place, is_constant, subscript
+from ferrax._src.transforms.guards.search import Search, is_channel
+from ferrax._src.transforms.primitives.primitive import Primitive, rule_entries
 
 # Deep enough for a data frame's columns, and short of the rest of the process.
 _DEEPEST_IN_LIBRARIES = 4
@@ -42,7 +42,6 @@ _REFLECTIVE = (dir, getattr, hasattr, vars, operator.attrgetter, operator.method
 ANY_NEW = "<any new member>"
 # What ferrax itself asks of any object.
 _PROTOCOLS = ("dtype", "ndim", "shape", "size", "weak_type")
-_CHANNELS = (("logging", "Filterer"), ("comm.base_comm", "BaseComm"))
 # For the types that hide what they stand for from the garbage collector.
 _OPENERS: dict[type, Callable[[Any], Any]] = {
     contextvars.ContextVar: operator.methodcaller("get", None),
@@ -67,11 +66,9 @@ def class_member(ledger: Ledger, classes: Iterable[type], name: str) -> Place | 
     return None
 
 
-def _is_channel(kind: type) -> bool:
-    """Whether its objects are written to or used up, so that their state is no setting."""
-    loaded = (getattr(sys.modules.get(module), name, io.IOBase) for module, name in _CHANNELS)
-    is_iterator = hasattr(kind, "__next__") and kind not in _OPENERS
-    return is_iterator or issubclass(kind, (io.IOBase, types.FrameType, *loaded))
+def _is_plain(value: object) -> bool:
+    is_array = issubclass(type(value), (_core.Array, np.ndarray))
+    return is_array or is_constant(value) or origins.is_wholly_users(type(value))
 
 
 def _is_generated(name: str, cls: type) -> bool:
@@ -102,9 +99,7 @@ class Contents:
         self.functions: list[Place] = []
         self.wrappers: list[Any] = []
         self.has_every_name = False
-        self.jitted_by_library: Place | None = None
-        """The function that is surveyed, if it was a library that jitted it."""
-        self._ledger, self._settings = ledger, Settings(ledger)
+        self._ledger, self._settings, self._search = ledger, Settings(ledger), Search()
         self._waiting: collections.deque[Place] = collections.deque()
         self._in_libraries = 0
         self._seen: dict[int, Place] = {}
@@ -142,11 +137,15 @@ class Contents:
         value, kind = place.value, type(place.value)
         self._in_libraries += bool(place.depth)
         if place.depth and self._in_libraries > _MOST_IN_LIBRARIES:
+            self._out_of_reach(place)
             return
         if value is MISSING or is_constant(value) or issubclass(kind, _FIELD_DESCRIPTORS):
             self._ledger.touch(place)
-        elif issubclass(kind, _core.Array) or place.depth > _DEEPEST_IN_LIBRARIES:
+        elif issubclass(kind, _core.Array):
             self._ledger.pin(place)
+        elif place.depth > _DEEPEST_IN_LIBRARIES:
+            self._ledger.pin(place)
+            self._out_of_reach(place)
         elif id(value) in self._seen:
             self._ledger.alias(place, self._seen[id(value)])
         else:
@@ -191,7 +190,7 @@ class Contents:
         code = place.value.__code__
         origin = origins.of_code(code)
         if origin is USER:
-            place.depth = 0
+            place.depth, place.is_managed = 0, False
             self.functions.append(place)
             if vars(place.value):
                 self._fields(place)
@@ -202,10 +201,10 @@ class Contents:
             self.mention(code.co_names)
             self._settings.add(place.value)
         # A wrapper or an optimizer holds the user's functions and settings in its closure.
-        for position, name in enumerate(code.co_freevars):
+        for position in range(len(code.co_freevars)):
             with contextlib.suppress(ValueError):  # The cell is empty.
                 held = place.part("__closure__").item(position, place.label).part("cell_contents")
-                held.depth, held.is_self = max(held.depth, 1), name == "self"
+                held.depth = max(held.depth, 1)
                 self.read(held)
 
     def _items(self, place: Place, spell: Callable[[Any], str] = subscript) -> None:
@@ -309,17 +308,27 @@ class Contents:
         is_record = is_users and any("__eq__" in vars(base) for base in kind.__mro__[:-1])
         if not (is_record or kind is types.SimpleNamespace):
             self._ledger.pin(place)
-        is_wrapper = origin is FERRAX or (origin is not USER and "__wrapped__" in (fields or ()))
-        if is_wrapper or self._is_managed(place):
+        if kind is _core.PyTreeDef:
+            self._search_in(place)
+        elif issubclass(kind, Primitive):
+            self._rules(value)
+        if origin is FERRAX or (origin is not USER and "__wrapped__" in (fields or ())):
             self.wrappers.append(value)
             # Apart from the functions that it wraps, its state is a cache, or a ref's contents.
             for name, field in list((fields or {}).items()):
                 if callable(field) and not isinstance(field, type):
                     self.read(place.part("__dict__", is_fixed=False).item(name, place.label))
             return
+        if origin is not USER and kind not in _OPENERS and is_channel(kind):
+            return
+        if issubclass(kind, threading.local) and origin is not USER and place.depth:
+            return  # A library's stack of the calls in progress.
+        place.is_managed = place.is_managed and not is_users and kind is not types.SimpleNamespace
+        # What is declared to be structure never changes, and can be large.
+        if place.is_managed or (origin is not USER and is_static(kind)):
+            self._managed(place)
+            return
         if origin is not USER and kind is not types.SimpleNamespace:
-            if _is_channel(kind):
-                return
             place.depth += kind is not place.library_class  # Nested settings are one level.
             place.library_class = kind
         if fields and is_users and self._is_read_by_name(kind):
@@ -332,20 +341,29 @@ class Contents:
         elif kind.__basicsize__ > _PLAIN_BYTES or fields is None:
             self._hidden(place)
 
-    def _is_managed(self, place: Place) -> bool:
-        """A library that jits its own object's method knows when to do so again. It keeps counters
-        and results in that object, and in its parts, which change at every call."""
-        if self.jitted_by_library is None:
-            return False
-        has_receiver = False
-        for step in place.route():
-            value = step.value
-            if type(value) is types.FunctionType and origins.of_code(value.__code__) is USER:
-                return False
-            if origins.is_wholly_users(type(value)):
-                return False
-            has_receiver |= step.is_receiver
-        return has_receiver and step is self.jitted_by_library
+    def _managed(self, place: Place) -> None:
+        """A library keeps counters and results in its objects, and changes them at every call. So
+        all that counts is the user's code in them, and the settings of the user's subclass."""
+        if origins.of_class(type(place.value)) is USER:
+            fields = (fields_of(place.value) or {}).items()
+            public = ((name, x) for name, x in fields if not name.startswith("_"))
+            self._members(place, [name for name, x in public if _is_plain(x)])
+        self._search_in(place)
+
+    def _out_of_reach(self, place: Place) -> None:
+        """However large a model is, the user's layers in it count."""
+        if type(place.value) in REGISTRY or place.library_class in REGISTRY:
+            self._search_in(place)
+
+    def _search_in(self, place: Place) -> None:
+        for value in self._search.inside([place.value]):
+            found = Place(value, name_of(value))
+            found.is_managed = place.is_managed
+            self.read(found)
+
+    def _rules(self, primitive: Primitive) -> None:
+        for table, key in rule_entries(primitive):
+            self.read(Place(table).item(key, f"a rule of the primitive '{primitive.name}'"))
 
     def _is_read_by_name(self, kind: type) -> bool:
         coverage = self._coverage

@@ -14,6 +14,7 @@ from ferrax._src.transforms.custom_rules import _Custom
 from ferrax._src.transforms.guards import origins
 from ferrax._src.transforms.guards.bytecode import Steps
 from ferrax._src.transforms.guards.origins import LIBRARY, USER
+from ferrax._src.transforms.primitives.primitive import Primitive
 
 Tracer = Callable[[FrameType, str, Any], Any]
 
@@ -59,6 +60,8 @@ class Coverage:
             self.is_partial |= code.co_qualname in _HANDS_TO_THREADS
         elif code is _Custom.__call__.__code__:
             self.is_partial |= not _is_self_contained(frame.f_locals["self"])
+        elif code is Primitive.bind.__code__:
+            self.is_partial = True
         if origin is not USER:
             return None
         steps, last = self.steps.setdefault(code, set()), -1
@@ -72,6 +75,11 @@ class Coverage:
 
         frame.f_trace, frame.f_trace_opcodes = on_instruction, True
         return on_instruction
+
+
+def is_recording() -> bool:
+    """If so, code must run rather than be found in a cache."""
+    return type(getattr(sys.gettrace(), "__self__", None)) is Coverage
 
 
 def _is_self_contained(custom: _Custom) -> bool:

@@ -6,6 +6,7 @@ and counters. Only the names in the functions nearest to the user's are looked u
 
 import collections
 import dataclasses
+import threading
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +23,8 @@ _MOST_ITEMS = 64
 
 def _is_setting(name: str, value: Any) -> bool:
     kind = type(value)
-    if name.startswith("_"):
+    # What belongs to a thread is the state of the call in progress.
+    if name.startswith("_") or issubclass(kind, threading.local):
         return False
     if kind in (dict, list):
         return len(value) <= _MOST_ITEMS

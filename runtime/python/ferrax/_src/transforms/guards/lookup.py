@@ -70,6 +70,7 @@ class Lookup:
             return owner.attribute(name)
         if issubclass(kind, _core.Dispatcher) and name in vars(value):
             return owner.attribute(name)
+        owner.is_managed = owner.is_managed and not origins.is_wholly_users(kind)
         is_ours = origins.of_class(kind) is FERRAX and not issubclass(kind, tuple)
         if is_ours or type(_declared(kind, "__getattribute__")) is types.FunctionType:
             return self._whole(owner)

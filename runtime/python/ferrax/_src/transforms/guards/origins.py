@@ -28,14 +28,6 @@ def is_installed(code: CodeType) -> bool:
     return ownership.is_installed(code.co_filename) and not is_ours(code)
 
 
-def is_called_by_library() -> bool:
-    """Whether it was an installed package that called into ferrax."""
-    frame = sys._getframe()
-    while frame.f_back and is_ours(frame.f_code):
-        frame = frame.f_back
-    return is_installed(frame.f_code)
-
-
 def _is_ferrax(module: object) -> bool:
     return str(module).partition(".")[0] == "ferrax"
 

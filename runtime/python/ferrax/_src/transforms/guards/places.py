@@ -5,7 +5,6 @@ import functools
 import reprlib
 import types
 import weakref
-from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -70,8 +69,9 @@ class Place:
 
     is_sealed = False
     """It is one of ferrax's own functions, which hold nothing of the user's."""
-    is_self = False
-    """It is the variable `self` of a library's closure."""
+    is_managed = False
+    """A library gave it to `jit`, and knows when to trace again. The way to it passes nothing that
+    is the user's alone."""
 
     def __init__(self, value: Any, label: str = "") -> None:
         self.value, self.label, self.depth = value, label, 0
@@ -98,22 +98,10 @@ class Place:
             label = label if len(label) <= _LONGEST_LABEL else self.label
             place = Place(value, label)
             self._children[name] = weakref.ref(place)
-            place.library_class = self.library_class
+            place.library_class, place.is_managed = self.library_class, self.is_managed
             place._parent, place._step, place._key = self, step, key
             place.is_fixed, place.depth, place.is_named = is_fixed, self.depth, not is_fixed
         return place
-
-    def route(self) -> Iterator["Place"]:
-        """This place, and then those that lead to it."""
-        place: Place | None = self
-        while place is not None:
-            yield place
-            place = place._parent
-
-    @property
-    def is_receiver(self) -> bool:
-        """Whether it is the object of a method, or of a closure that a method made."""
-        return self.is_self or (self._step == "attribute" and self._key == "__self__")
 
     def attribute(self, name: str) -> "Place":
         """For an attribute that is stored, and so runs no code."""

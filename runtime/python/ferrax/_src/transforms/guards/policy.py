@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from ferrax._src.transforms.guards import origins
+from ferrax._src.base.ownership import is_called_by_library
 from ferrax._src.transforms.guards.watch import Call, Unwatched, Watch
 from ferrax._src.transforms.signature import Difference, Parts
 
@@ -30,7 +30,7 @@ class Watcher:
     """Makes the watches of one function."""
 
     def __init__(self) -> None:
-        self._by_library = origins.is_called_by_library()
+        self.by_library = is_called_by_library()
         self.reset()
 
     def reset(self) -> None:
@@ -55,7 +55,7 @@ class Watcher:
         """Signatures that differ only in their arrays share their guards."""
         call, last = Call.of(parts), self._last
         if not (last and last.call and last.call.is_same(call) and last.holds()):
-            last = self._last = Watch(function, call, self._by_library)
+            last = self._last = Watch(function, call, self.by_library)
         return last
 
     @contextlib.contextmanager
@@ -73,7 +73,7 @@ class Watcher:
                 return
             is_doubted, self._is_doubted = self._is_doubted, False
             if is_doubted:
-                watch = Watch(function, Call.of(parts), self._by_library)
+                watch = Watch(function, Call.of(parts), self.by_library)
             else:
                 watch = self.watch(function, parts)
             with watch.tracing_narrowly() if is_doubted else watch.tracing():

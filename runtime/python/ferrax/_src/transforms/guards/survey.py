@@ -87,6 +87,10 @@ class Survey:
         self._scopes: list[Scope] = []
         self._running: list[types.CodeType] = []
 
+    @property
+    def has_users_code(self) -> bool:
+        return bool(self._scopes)
+
     def finish(self) -> None:
         contents = self.contents
         while contents.advance() or self._open or self._mention_strays():
@@ -236,7 +240,7 @@ class Survey:
         if isinstance(callee, Closure):
             scope = Scope(callee.scope.function, code, callee.scope)
         else:
-            scope = Scope(callee, code, None)
+            scope, callee.is_managed = Scope(callee, code, None), False
             self.ledger.touch(callee.part("__code__", is_fixed=False))
         self._scopes.append(scope)
         self._bind(scope, args, kwargs, is_open)

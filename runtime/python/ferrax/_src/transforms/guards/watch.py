@@ -55,9 +55,13 @@ class Call(NamedTuple):
 def _survey(
     function: Any, call: Call | None, coverage: Coverage | None, by_library: bool
 ) -> Survey:
-    survey, root = Survey(coverage), Place(function, name_of(function))
+    def given_to_jit(value: Any, label: str = "") -> Place:
+        place = Place(value, label)
+        place.is_managed = by_library
+        return place
+
+    survey, root = Survey(coverage), given_to_jit(function, name_of(function))
     root.is_named = False
-    survey.contents.jitted_by_library = root if by_library else None
     if call is None:
         survey.use(root)
     else:
@@ -65,11 +69,11 @@ def _survey(
         for position, (key, x) in enumerate(call.static.items()):
             # A library's class is trusted to compare all that matters.
             is_users = origins.is_wholly_users(type(x))
-            place = survey.ledger.argument(position, x) if is_users else Place(x)
+            place = survey.ledger.argument(position, x) if is_users else given_to_jit(x)
             given[key] = Known(x) if is_constant(x) else place
         args = [given.pop(position) for position in range(sum(type(k) is int for k in given))]
         survey.use(survey.call(root, args, {str(k): x for k, x in given.items()}, None))
-        survey.use(*(Place(x, "a pytree's static data") for x in call.nodes))
+        survey.use(*(given_to_jit(x, "a pytree's static data") for x in call.nodes))
     survey.finish()
     return survey
 
@@ -83,15 +87,15 @@ class Watch(_core.Guards):
         is_weak = type(function).__weakrefoffset__
         self._function = weakref.ref(function) if is_weak else lambda: function
         self._written: set[str] = set()
-        self._has_writes = False
+        self._has_writes = self.has_users_code = False
         self.coverage: Coverage | None = None
         self._refresh()
 
     def _refresh(self) -> None:
         try:
-            ledger = _survey(self._function(), self.call, self.coverage, self._by_library).ledger
-            self._has_writes = ledger.has_writes
-            self._keep(ledger.guards)
+            survey = _survey(self._function(), self.call, self.coverage, self._by_library)
+            self._has_writes, self.has_users_code = survey.ledger.has_writes, survey.has_users_code
+            self._keep(survey.ledger.guards)
         except Exception:
             # The function is then traced for every call, which is slow and right.
             self._fail_always("a value that cannot be inspected")
@@ -122,9 +126,8 @@ class Watch(_core.Guards):
                 yield
             return
         coverage = Coverage()
-        for wrapper in _survey(
-            self._function(), self.call, None, self._by_library
-        ).contents.wrappers:
+        survey = _survey(self._function(), self.call, None, self._by_library)
+        for wrapper in survey.contents.wrappers:
             # The code behind a cache does not run, and yet matters.
             if issubclass(type(wrapper), _core.Dispatcher) and hasattr(wrapper, "clear_cache"):
                 wrapper.clear_cache()

@@ -39,6 +39,11 @@ def lowering_of(primitive: Bindable) -> Lowering | None:
     return _LOWERINGS.get((primitive, default_backend())) or _LOWERINGS.get((primitive, None))
 
 
+def entries(primitive: Bindable) -> list[tuple[dict[Any, Any], Any]]:
+    """The table and the key of each lowering that it may have."""
+    return [(_LOWERINGS, (primitive, platform)) for platform in (None, "cpu", "gpu")]
+
+
 def emits_mlir(primitive: Bindable) -> bool:
     return primitive in _EMIT_MLIR
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ferrax import _core
+from ferrax._src.transforms.primitives import ad, batching, lowering
 from ferrax._src.transforms.primitives.definition import Definition
 from ferrax._src.transforms.primitives.protocol import Rule
 from ferrax._src.transforms.staging import to_arrays
@@ -71,3 +72,9 @@ class Primitive:
     def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
         """The parameters of an equation, as `bind` takes them."""
         return params
+
+
+def rule_entries(primitive: Primitive) -> list[tuple[dict[Any, Any], Any]]:
+    """The table and the key of each rule that the primitive does not hold itself."""
+    tables = (ad.primitive_jvps, ad.primitive_transposes, batching.fancy_primitive_batchers)
+    return [*((table, primitive) for table in tables), *lowering.entries(primitive)]
