@@ -171,3 +171,42 @@ def test_a_name_need_not_be_a_string(transform):
     odd = Odd()
     assert inspect.unwrap(transform(odd)) is odd
     assert transform(odd)(jnp.ones(1)) is not None
+
+
+def test_the_bodies_of_loops_and_branches_are_traced_once_for_each_value_that_they_read():
+    traces, settings = [], {"step": 1.0, "limit": 3.0}
+
+    def advance(x):
+        traces.append("advance")
+        return x + settings["step"]
+
+    def is_short(x):
+        traces.append("is_short")
+        return x < settings["limit"]
+
+    def body(x, _):
+        traces.append("body")
+        return x + settings["step"], None
+
+    def run():
+        start = jnp.float32(0)
+        scanned = lax.scan(body, start, length=2)[0]
+        looped = lax.while_loop(is_short, advance, start)
+        return [scanned, looped, lax.cond(True, advance, advance, start)]
+
+    assert [run() for _ in range(3)] == [[2, 3, 1]] * 3
+    assert traces == ["body", "advance", "is_short"]
+    settings["step"] = 2.0
+    assert run() == [4, 4, 2]
+    assert traces.count("is_short") == 1
+    for limit in range(4, 24, 2):
+        settings["limit"] = float(limit)
+        assert run() == [4, limit, 2]
+
+
+def test_closures_of_one_definition_keep_their_own_values():
+    def scaled_by(scale):
+        return lambda x, _: (x * scale, None)
+
+    bodies = [scaled_by(scale) for scale in (2, 3)]
+    assert [lax.scan(body, 1, length=2)[0] for body in bodies * 3] == [4, 9] * 3

@@ -3,12 +3,13 @@
 use ferrax_runtime::ir::{bail, stack};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::{PyDict, PyString, PyTuple};
 
 use super::{
     Objects, PytreeKind, PytreeNode, Structure, TreeDef, check_depth, open, open_custom,
     tree_registry,
 };
+use crate::array::Value;
 use crate::error::Outcome;
 
 /// Functions that make the entries of a path.
@@ -32,7 +33,8 @@ fn open_with_keys<'py>(
     makers: &KeyMakers<'py>,
 ) -> Outcome<(PytreeNode, Objects<'py>, Objects<'py>)> {
     let (py, KeyMakers(index, name, key, field, flat_index)) = (tree.py(), makers);
-    if let Some(rules) = tree_registry(py).get_item(tree.get_type())?
+    if !tree.is_exact_instance_of::<PyDict>()
+        && let Some(rules) = tree_registry(py).get_item(tree.get_type())?
         && let with_keys = rules.get_item(2)?
         && !with_keys.is_none()
     {
@@ -96,7 +98,7 @@ pub fn flatten_with_path<'py>(
             Some(is_leaf) => is_leaf.call1((&tree,))?.is_truthy()?,
             None => false,
         };
-        let (node, keys, children) = match is_declared {
+        let (node, keys, children) = match is_declared || tree.is_exact_instance_of::<Value>() {
             true => (PytreeNode::LEAF, Objects::new(), Objects::new()),
             false => open_with_keys(&tree, makers)?,
         };

@@ -9,7 +9,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxBuildHasher;
 
 use super::paths::{KeyMakers, PathsAndLeaves, flatten_with_path};
-use super::{PytreeKind, PytreeNode, Structure, items, open};
+use super::{Objects, PytreeKind, PytreeNode, Structure, items, open};
 use crate::error::Outcome;
 
 const KINDS: [PytreeKind; 7] = [
@@ -62,6 +62,16 @@ fn spell(py: Python<'_>, node: &PytreeNode, children: &[String]) -> PyResult<Str
 
 fn outline(py: Python<'_>, node: &PytreeNode) -> PyResult<String> {
     spell(py, node, &vec!["*".into(); node.arity])
+}
+
+/// The values of a dict that has the keys of `node`, which are then sorted already.
+fn values_by_key<'py>(node: &PytreeNode, tree: &Bound<'py, PyAny>) -> Option<Objects<'py>> {
+    let dict = tree.cast_exact::<PyDict>().ok()?;
+    let keys = node.data.as_ref()?.bind(tree.py()).cast::<PyTuple>().ok()?;
+    if node.kind != PytreeKind::Dict || dict.len() != node.arity {
+        return None;
+    }
+    keys.iter().map(|key| dict.get_item(key).ok()?).collect()
 }
 
 #[pymethods]
@@ -138,6 +148,10 @@ impl TreeDef {
             let tree = pending.pop().expect("a child for each node");
             if expected.kind == PytreeKind::Leaf {
                 subtrees.push(tree);
+                continue;
+            }
+            if let Some(values) = values_by_key(expected, &tree) {
+                pending.extend(values.into_iter().rev());
                 continue;
             }
             let (actual, children) = open(&tree)?;

@@ -75,6 +75,11 @@ def dot_product_attention(
     q, k, v = _rank_4("query", query), _rank_4("key", key), _rank_4("value", value)
     if not (q.shape[0] == k.shape[0] == v.shape[0] and q.dtype == k.dtype == v.dtype):
         raise ValueError(f"{_NAME} cannot match query {q.aval}, key {k.aval} and value {v.aval}.")
+    heads, groups = q.shape[2], k.shape[2]
+    if type(heads) is type(groups) is int and groups and heads % groups:
+        raise ValueError(
+            f"{_NAME} got {heads} query heads, which must be a multiple of the {groups} key heads."
+        )
     wide = widened(q.dtype)
     factor = jnp.asarray(1 / math.sqrt(q.shape[3]) if scale is None else scale, wide)
     others = [_rank_4("scale", factor)]

@@ -101,7 +101,13 @@ def shard_map(
                 "Fix: pass mesh=, or call set_mesh first."
             )
         specs = tuple(in_specs) if isinstance(in_specs, list) else in_specs
-        call: Function = functools.partial(f, *_shard(args, specs, chosen))
+        leaves, tree = _core.flatten(_shard(args, specs, chosen))
+
+        def call_inside() -> PyTree:
+            # A node that remembers where it was built must be built within the transformation.
+            return f(*tree.unflatten(leaves))
+
+        call: Function = call_inside
         for name in axis_names or chosen.axis_names:
             call = functools.partial(_with_axis, call, name)
         return _shard(call(), out_specs, chosen)

@@ -14,12 +14,12 @@ from ferrax._src.base.shapes import convert, exceeds, move_axis, reshape, to_axi
 from ferrax._src.base.sites import here, name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.refs import closing_over_refs
+from ferrax._src.transforms.shared_traces import stage_body
 from ferrax._src.transforms.staging import (
     Staged,
     check_callable,
     flatten_arrays,
     has_ref,
-    stage_function,
     types_of,
 )
 from ferrax._src.transforms.vmap import vmap
@@ -45,7 +45,7 @@ def _stage_loop(
             "array reference.\nFix: let it close over the ref."
         )
     for last_try in (False, True):
-        staged = stage_function(loop, body, in_tree, types_of(carry) + others)
+        staged = stage_body(loop, body, in_tree, types_of(carry) + others)
         if (returned := carry_of(staged)) != tree:
             raise TypeError(
                 f"{here()}{loop}'s carry must keep its pytree structure, but `{name_of(body)}` "
@@ -178,7 +178,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: PyTree) -> PyTr
         "while_loop", body_fun, carry, in_tree, [], lambda staged: staged.out_tree
     )
     types = types_of(carry)
-    condition = stage_function("while_loop", cond_fun, in_tree, types)
+    condition = stage_body("while_loop", cond_fun, in_tree, types)
     verdict = condition.out_tree.unflatten(condition.out_types)
     if not isinstance(verdict, ShapedArray) or verdict.shape or verdict.dtype != bool:
         raise TypeError(
@@ -246,7 +246,7 @@ def _branch(
         return branches[min(max(int(index), 0), len(branches) - 1)](*operands)
     arrays, tree = flatten_arrays(closing_over_refs(operands), "operands")
     types = types_of(arrays)
-    staged = [stage_function(name, branch, tree, types) for branch in branches[::order]][::order]
+    staged = [stage_body(name, branch, tree, types) for branch in branches[::order]][::order]
     first = staged[0]
     for branch, other in zip(branches, staged, strict=True):
         if other.out_tree != first.out_tree or not all(

@@ -17,6 +17,7 @@ from ferrax._src.transforms.staging import Flat, Staged, subject_for
 MOST_TRACES = 16
 # Enough for a function that meets a few shapes before any of them returns.
 _MOST_UNUSED_WATCHES = 4
+_MOST_HABITS = 4096
 _COMPARED_BY_IDENTITY = (types.FunctionType, functools.partial)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
@@ -97,13 +98,11 @@ class _Habit:
     than a trace does, and most bodies are closures that are used once."""
 
     def __init__(self, code: types.CodeType) -> None:
-        self._origin = origins.of_code(code)
-        self._last: weakref.ref[Any] | None = None
+        self._code, self._origin = code, origins.of_code(code)
+        self.last: weakref.ref[Any] | None = None
         self.unused_watches = 0
 
-    def deserves_watch(self, function: Any) -> bool:
-        is_again = self._last is not None and self._last() is function
-        self._last = weakref.ref(function)
+    def deserves_watch(self, is_again: bool) -> bool:
         if self._origin is origins.FERRAX or self.unused_watches >= _MOST_UNUSED_WATCHES:
             return False
         if is_inside_a_watched_trace():
@@ -112,7 +111,8 @@ class _Habit:
         return is_again or not self.unused_watches
 
 
-_habits: "weakref.WeakKeyDictionary[types.CodeType, _Habit]" = weakref.WeakKeyDictionary()
+# By the address of the code, which each keeps alive. Hashing code is slow.
+_habits: dict[int, _Habit] = {}
 
 
 def _habit_of(function: Any) -> _Habit | None:
@@ -120,30 +120,38 @@ def _habit_of(function: Any) -> _Habit | None:
         return None
     inner = function.func if type(function) is functools.partial else function
     code = getattr(getattr(inner, "__wrapped__", inner), "__code__", None)
-    if type(code) is not types.CodeType:
-        return None
-    return _habits.get(code) or _habits.setdefault(code, _Habit(code))
+    if (habit := _habits.get(id(code))) is None and type(code) is types.CodeType:
+        if len(_habits) >= _MOST_HABITS:
+            _habits.clear()
+        habit = _habits[id(code)] = _Habit(code)
+    return habit
 
 
 def stage_shared(
-    subject: Subject, flat: Flat, function: Any, parts: Parts, types: list[ShapedArray]
+    subject: Subject, flat: Flat, function: Any, parts: Parts | PyTreeDef, types: list[ShapedArray]
 ) -> Staged:
-    """Trace `flat`, which calls `function` as `parts` say, unless an earlier trace still serves."""
-    habit = _habit_of(function)
-    is_watched = habit is not None and habit.deserves_watch(function)
-    if habit and (is_watched or function in _traces):
-        record = TraceRecord.now(parts, types)
-        shelf = shelf_of(function, record)
-        if shelf and (shared := shelf.find(record)):
-            habit.unused_watches = 0
-            return shared[0]
-        if shelf and is_watched:
-            habit.unused_watches += 1
-            with Watcher().tracing(function, parts) as watch:
-                staged = Staged(_core.trace(subject, flat, types), flat.out_tree)
-            if flat.is_faithful:
-                shelf.keep(record, staged, watch)
-            return staged
+    """Trace `flat`, unless an earlier trace still serves. It calls `function` as `parts` say, or
+    with a tuple of arguments of that structure."""
+    if habit := _habit_of(function):
+        is_known = weakref.getweakrefcount(function) > 0
+        last, habit.last = habit.last, weakref.ref(function)
+        is_watched = (is_known or not habit.unused_watches) and habit.deserves_watch(
+            last is habit.last
+        )
+        if is_watched or (is_known and function in _traces):
+            call = parts if isinstance(parts, Parts) else Parts((), (), (), (), parts)
+            record = TraceRecord.now(call, types)
+            shelf = shelf_of(function, record)
+            if shelf and (shared := shelf.find(record)):
+                habit.unused_watches = 0
+                return shared[0]
+            if shelf and is_watched:
+                habit.unused_watches += 1
+                with Watcher().tracing(function, call) as watch:
+                    staged = Staged(_core.trace(subject, flat, types), flat.out_tree)
+                if flat.is_faithful:
+                    shelf.keep(record, staged, watch)
+                return staged
     return Staged(_core.trace(subject, flat, types), flat.out_tree)
 
 
@@ -151,8 +159,8 @@ def stage_body(
     transformation: str, function: Any, in_tree: PyTreeDef, types: list[ShapedArray]
 ) -> Staged:
     """`stage_shared` for a function that is called with the tuple of arguments `in_tree`."""
-    subject, parts = subject_for(transformation, function, in_tree), Parts((), (), (), (), in_tree)
-    return stage_shared(subject, Flat(function, in_tree), function, parts, types)
+    subject = subject_for(transformation, function, in_tree)
+    return stage_shared(subject, Flat(function, in_tree, subject.name), function, in_tree, types)
 
 
 def forget(function: Any) -> None:
