@@ -28,10 +28,13 @@ class Text(str):
         return str(self)
 
 
+_FIELDS = ("dtype", "is_ref", "shape", "sharding", "weak_type")
+
+
 class ShapeDtypeStruct:
     """A shape and a dtype, which stand for an array where no elements are needed."""
 
-    __slots__ = ("dtype", "is_ref", "shape", "sharding", "weak_type")
+    __slots__ = _FIELDS
 
     def __init__(
         self,
@@ -74,7 +77,7 @@ class ShapeDtypeStruct:
 
     def update(self, **changes: Any) -> "ShapeDtypeStruct":
         """A copy with some of the constructor's arguments replaced."""
-        fields = {name: getattr(self, name, False) for name in ShapeDtypeStruct.__slots__}
+        fields: dict[str, Any] = {name: getattr(self, name, False) for name in _FIELDS}
         return ShapeDtypeStruct(**fields | changes)
 
     def __len__(self) -> int:

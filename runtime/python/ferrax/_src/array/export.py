@@ -45,10 +45,6 @@ def _restore(data: np.ndarray, weak: bool, kind: str | None) -> Array:
 
 def numpy(x: Array) -> np.ndarray:
     """A read-only NumPy view of this array. It is a copy only if the array is on a GPU."""
-    return _viewed(x, False)
-
-
-def _viewed(x: Array, in_row_order: bool) -> np.ndarray:
     if isinstance(x, Symbol):
         if not _core.Context().sees(x):
             x._concrete("")
@@ -59,16 +55,19 @@ def _viewed(x: Array, in_row_order: bool) -> np.ndarray:
     if dtype is dtypes.float0:
         return np.zeros(x.shape, dtype)
     value: Value = x  # type: ignore[assignment]
-    is_brain = dtypes.is_bfloat16(dtype)
-    stored = (value._as_bits() if is_brain else value)._on_host()
-    view = np.asarray(memoryview(stored if in_row_order else _core.Loan(stored)))
-    return view.view(dtype) if is_brain else view
+    if dtypes.is_bfloat16(dtype):
+        return np.asarray(value._as_bits().numpy().view(dtype))
+    # The array's own buffer would be a copy, unless it is in row-major order.
+    return np.asarray(memoryview(_core.Loan(value._on_host())))
 
 
 def to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if copy is False and x.device is not CPU:
         raise ValueError(f"an array on {x.device} must be copied, but got copy=False.")
-    return np.array(_viewed(x, not copy), dtype, copy=copy, order="C")
+    result = np.array(x.numpy(), dtype, copy=copy, order="C")
+    if dtype is None and not copy:
+        result.setflags(write=False)  # Whether or not it had to be put in order.
+    return result
 
 
 def to_dlpack(

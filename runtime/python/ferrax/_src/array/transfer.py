@@ -51,7 +51,7 @@ def _is_one_device(spec: Any) -> bool:
 
 
 def device_get(x: PyTree) -> PyTree:
-    """Make each array in `x` a NumPy array, as `np.asarray` does: read-only, in row-major order."""
+    """Make each array in `x` a NumPy array, as `np.asarray` does."""
 
     def get(leaf: Any) -> Any:
         return leaf.__array__() if isinstance(leaf, _core.Value) and leaf.dtype is not key else leaf

@@ -14,7 +14,7 @@ from ferrax._src.transforms.primitives.primitive import Primitive
 ONE_PROCESS = types.SimpleNamespace(
     client=None, coordinator_address=None, num_processes=1, process_id=0, service=None
 )
-_BUILT_IN = frozenset([tuple, list, dict, type(None)])
+_BUILT_IN = frozenset[type]([tuple, list, dict, type(None)])
 
 
 class _NodeTypes(Set[type]):
