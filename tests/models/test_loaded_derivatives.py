@@ -147,7 +147,7 @@ def test_derivatives_are_the_originals(name, reloaded):
 
 
 def test_forward_mode_through_a_reverse_rule_is_refused_as_it_was(reloaded):
-    with pytest.raises(TypeError, match="forward-mode differentiation cannot be applied"):
+    with pytest.raises(TypeError, match="forward-mode autodiff cannot be applied"):
         fx.jvp(reloaded(reversed_slope, X), [X], [X])
 
 

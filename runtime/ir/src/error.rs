@@ -34,6 +34,11 @@ pub enum Error {
          Fix: pass it in as an argument, and out as a result."
     )]
     Escaped { site: Site, ty: String, transformation: String, function: String },
+    #[error(
+        "`{function}` has a custom derivative, but closes over a value that is being \
+         differentiated.\nFix: pass that value as an argument."
+    )]
+    ClosedOver { function: String },
     /// Raised by code that the runtime called (a traced function, a callback, the poll
     /// function), and handed back untouched.
     #[error("{0}")]

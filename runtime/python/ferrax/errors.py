@@ -3,6 +3,7 @@
 from ferrax._src import naming as _naming
 from ferrax._src.base.errors import (
     ConcretizationTypeError,
+    CustomVJPException,
     InconclusiveDimensionOperation,
     JAXIndexError,
     JAXTypeError,
@@ -16,6 +17,7 @@ from ferrax._src.base.runtime_error import JaxRuntimeError
 
 __all__ = [
     "ConcretizationTypeError",
+    "CustomVJPException",
     "InconclusiveDimensionOperation",
     "JAXIndexError",
     "JAXTypeError",

@@ -56,6 +56,7 @@ impl From<Error> for Failure {
             Error::Recursion(_) => PyRecursionError::new_err(message()),
             Error::OutOfMemory { bytes } => crate::memory::out_of_memory(&error, bytes),
             Error::Escaped { .. } => raise("UnexpectedTracerError", message()),
+            Error::ClosedOver { .. } => raise("CustomVJPException", message()),
             Error::Host(ref error) if error.is::<NonFinite>() => {
                 PyFloatingPointError::new_err(message())
             }

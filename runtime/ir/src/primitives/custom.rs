@@ -12,7 +12,9 @@ use crate::context::{Role, Trace};
 use crate::op::Inline;
 use crate::param::Code;
 use crate::transform::{Axis, Batched, Dual, Recorder, owned, types_of};
-use crate::{Array, Cx, Form, Label, Op, Primitive, Program, Result, Type, ensure, replay, trace};
+use crate::{
+    Array, Cx, Error, Form, Label, Op, Primitive, Program, Result, Type, ensure, replay, trace,
+};
 use crate::{primitive, refs};
 
 pub(super) type CustomBody<'a> = &'a dyn Fn(&Cx, Vec<Array>) -> Result<Vec<Array>>;
@@ -105,12 +107,9 @@ impl Rule for ClosedRule {
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
         let (captured, own) = operands.split_at(self.captured.len());
         let name = &self.name;
-        ensure!(
-            captured.iter().all(|dual| dual.tangent.is_none()),
-            Type,
-            "`{name}` has a custom derivative, but closes over a value that is being differentiated.\n\
-             Fix: pass that value as an argument."
-        );
+        if captured.iter().any(|dual| dual.tangent.is_some()) {
+            return Err(Error::ClosedOver { function: name.clone() });
+        }
         let pairs = self
             .captured
             .iter()

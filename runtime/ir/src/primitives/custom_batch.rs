@@ -100,7 +100,10 @@ impl Rule for BatchedRule {
         let results = self.rule.apply(&cx.enter(&self.trace), &examples)?;
         let unwrap = |array: &Array| Batched::of(&self.trace, array);
         let primals: Vec<_> = results.iter().map(|dual| unwrap(&dual.primal)).collect();
-        let tangents: Vec<_> = results.iter().map(|x| x.tangent.as_ref().map(unwrap)).collect();
+        let tangent_of = |dual: &Dual| {
+            dual.tangent.as_ref().filter(|_| dual.primal.dtype().is(Kinds::INEXACT)).map(unwrap)
+        };
+        let tangents: Vec<_> = results.iter().map(tangent_of).collect();
         let differs = |(primal, tangent): (&Batched, &Option<Batched>)| {
             primal.mapped || tangent.as_ref().is_some_and(|tangent| tangent.mapped)
         };

@@ -40,7 +40,7 @@ impl CustomLinear {
 fn forward_mode<T>() -> Result<T> {
     bail!(
         Type,
-        "forward-mode differentiation cannot be applied to a custom_vjp function.\nFix: use reverse mode, or define the rule with custom_jvp."
+        "forward-mode autodiff cannot be applied to a custom_vjp function.\nFix: use reverse mode, or define the rule with custom_jvp."
     )
 }
 

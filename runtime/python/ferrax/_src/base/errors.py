@@ -29,6 +29,10 @@ class UnexpectedTracerError(JAXTypeError):
     """A traced array was used outside the transformation that made it."""
 
 
+class CustomVJPException(JAXTypeError):
+    """A function with a custom derivative closed over a value that is being differentiated."""
+
+
 class NonConcreteBooleanIndexError(JAXIndexError):
     """A traced mask was used as an index, so the size of the result is unknown."""
 

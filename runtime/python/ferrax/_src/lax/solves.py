@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrax import _core
-from ferrax._core import Array, Program, PyTreeDef
-from ferrax._src.base.sites import Subject
+from ferrax._core import Array, Program, PyTreeDef, ShapedArray
+from ferrax._src.base.pytrees import treedef_tuple
+from ferrax._src.base.sites import Subject, name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import dense, linear_transpose, linearize
 from ferrax._src.transforms.custom_rules import SymbolicZero, custom_jvp
@@ -54,6 +55,44 @@ def self_adjoint(function: Callable[[Array], Array], x: Array) -> Array:
     apply.defjvp(lambda primals, tangents: (apply(*primals), apply(*tangents)))
     result: Array = apply(x)
     return result
+
+
+def linear_call(
+    fun: Function, fun_transpose: Function, residual_args: PyTree, linear_args: PyTree
+) -> PyTree:
+    """`fun(residual_args, linear_args)`, which is linear in the second, and whose transpose is
+    `fun_transpose(residual_args, cotangent)`. It has no derivative by `residual_args`."""
+    residuals, residual_tree = flatten_arrays(residual_args, "residual_args")
+    operands, tree = flatten_arrays(linear_args, "linear_args")
+    flat = Flat(fun, treedef_tuple([residual_tree, tree]))
+
+    def backward(residuals: Arrays, cotangents: Arrays) -> Arrays:
+        given = residual_tree.unflatten(residuals), flat.out_tree.unflatten(cotangents)
+        pulled, returned = flatten_arrays(linear_call(fun_transpose, fun, *given), "a cotangent")
+        if returned != tree or not all(map(ShapedArray._matches, types_of(pulled), types)):
+            raise TypeError(
+                f"linear_call needs `{name_of(fun_transpose)}` to return {tree.unflatten(types)}, "
+                f"like linear_args, but it returned {returned.unflatten(types_of(pulled))}."
+            )
+        return pulled
+
+    @custom_jvp
+    def apply(residuals: Arrays, operands: Arrays) -> Arrays:
+        parts = fun, fun_transpose, residual_tree, tree
+        return _linear(lambda r, x: flat(r + x), backward, residuals, operands, parts)
+
+    def jvp(primals: Any, tangents: Any) -> tuple[Arrays, Arrays]:
+        if any(tangent is not None for tangent in _given(tangents[0])):
+            raise TypeError(
+                "linear_call has no derivative by residual_args.\nFix: use custom_jvp, or pass "
+                "them through stop_gradient."
+            )
+        return apply(*primals), apply(primals[0], dense(_given(tangents[1]), types))
+
+    types = types_of(operands)
+    apply.defjvp(jvp, symbolic_zeros=True)
+    results = apply(residuals, operands)
+    return flat.out_tree.unflatten(results)
 
 
 def _stage(

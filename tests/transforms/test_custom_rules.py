@@ -1,0 +1,114 @@
+"""What custom derivative rules are given, and what stays shared when they are mapped."""
+
+import ferrax as fx
+import ferrax.numpy as jnp
+import numpy as np
+import pytest
+from ferrax import custom_derivatives
+from oracle import agree, assert_same, staged, uniform
+
+XS, W, WEIGHTS = uniform(3, 2), uniform(2), uniform(3, 2, seed=1)
+STAGINGS = pytest.mark.parametrize("stage", [lambda f: f, fx.jit], ids=["plain", "staged"])
+
+
+@STAGINGS
+@pytest.mark.parametrize("kept", [True, 3, 2.5, 1j, np.int32(2)], ids=repr)
+def test_a_scalar_residual_stays_concrete(stage, kept):
+    seen = []
+    f = fx.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, (x, kept, x + 1)), lambda r, g: (seen.append(r[1]) or g * r[0] * r[2],))
+    gradient = fx.jit(fx.grad(lambda x: stage(fx.vmap(f))(x).sum()))(W)
+    assert_same(gradient, W * (W + 1))
+    assert seen == [kept]
+    assert isinstance(seen[0], fx.Array if isinstance(kept, np.generic) else type(kept))
+
+
+@pytest.mark.parametrize("cotangent", [np.zeros((), fx.dtypes.float0), 1, True, 1.0], ids=repr)
+def test_a_result_without_a_derivative_takes_any_cotangent(cotangent):
+    _, pull = fx.vjp(lambda x: (2 * x, x.astype(int), x > 0), 1.0)
+    assert pull((1.0, cotangent, cotangent)) == (2.0,)
+    with pytest.raises(ValueError, match=r"cotangent\[1\] must be"):
+        pull((1.0, np.ones(2, "int32"), cotangent))
+
+
+def test_a_backward_rule_may_work_in_another_precision():
+    f = fx.custom_vjp(lambda x, y: x * y)
+    none = np.zeros((), fx.dtypes.float0)
+    f.defvjp(lambda x, y: (x * y, None), lambda _, g: (3 * g.astype("float32"), none))
+    one = jnp.float16(1)
+    assert_same(fx.grad(f, (0, 1))(one, one), (np.float16(3), np.float16(0)))
+
+
+def test_zeros_from_primals():
+    primals = {"x": np.ones(2, "float32"), "n": np.int32(1)}
+    agree(lambda lib, tree: lib.custom_derivatives.zero_from_primal(tree), primals)
+    zeros = custom_derivatives.zero_from_primal(primals, symbolic_zeros=True)
+    assert [(x.shape, x.dtype) for x in zeros.values()] == [((), fx.dtypes.float0), ((2,), "f4")]
+    assert custom_derivatives.SymbolicZero.from_primal_value(1.0).weak_type
+    with pytest.raises(TypeError, match="needs CustomVJPPrimal leaves"):
+        custom_derivatives.custom_vjp_primal_tree_values([1.0])
+
+
+def mixed(x, w):
+    return jnp.sin(x * w), w, jnp.argmax(w), w**2
+
+
+def with_jvp(f):
+    custom = fx.custom_jvp(f)
+    custom.defjvp(lambda primals, tangents: fx.jvp(f, primals, tangents))
+    return custom
+
+
+def with_vjp(f):
+    custom = fx.custom_vjp(f)
+    custom.defvjp(lambda *args: fx.vjp(f, *args), lambda pull, g: pull(g))
+    return custom
+
+
+@STAGINGS
+@pytest.mark.parametrize("give_rule", [with_jvp, with_vjp])
+def test_results_of_shared_operands_stay_shared(stage, give_rule):
+    shared = fx.vmap(give_rule(mixed), (0, None), (0, None, None, None))
+    assert_same(stage(shared)(XS, W), (np.sin(XS * W), W, np.int32(W.argmax()), W**2))
+
+    def gradient(f):
+        def loss(xs, w):
+            a, b, _, c = stage(fx.vmap(f, (0, None), (0, None, None, 0)))(xs, w)
+            return jnp.sum(a * b + c * WEIGHTS)
+
+        return fx.grad(loss, (0, 1))(XS, W)
+
+    assert_same(gradient(give_rule(mixed)), fx.tree.map(np.asarray, gradient(mixed)))
+
+
+@STAGINGS
+def test_a_shared_result_may_have_a_gradient_for_each_example(stage):
+    through = fx.custom_jvp(lambda x, w: w)
+    through.defjvp(lambda primals, tangents: (primals[1], tangents[0]))
+    surrogate = fx.custom_vjp(lambda x, w: (jnp.zeros(2), x))
+    surrogate.defvjp(lambda x, w: ((jnp.zeros(2), x), None), lambda _, g: (g[0], None))
+    for f in (through, lambda x, w: surrogate(x, w)[0]):
+        mapped = stage(fx.vmap(f, (0, None)))
+        assert_same(fx.grad(lambda xs, f=mapped: jnp.sum(f(xs, W) * WEIGHTS))(XS), WEIGHTS)
+
+
+def test_a_tangent_that_differs_too_late_is_refused():
+    f = fx.custom_jvp(lambda x, w: (x, w))
+    f.defjvp(lambda primals, tangents: (primals, (tangents[0], tangents[0])))
+    with pytest.raises(TypeError, match="gives it a tangent that is not"):
+        fx.jvp(fx.jit(lambda xs: fx.vmap(f, (0, None))(xs, W)), (XS,), (XS,))
+
+
+def test_linear_call_is_transposed_by_its_own_function():
+    def run(lib, r, x):
+        def scale(x):
+            forward, backward = (lambda r, x: x * r), (lambda r, g: g * r * 10)
+            return lib.custom_derivatives.linear_call(forward, backward, r, x)
+
+        def transposed(f):
+            return lambda g: lib.linear_transpose(f, x)(g)[0]
+
+        ways = scale, transposed(scale), transposed(transposed(scale))
+        return staged(lib, lambda x: [f(x) for f in ways] + [lib.jvp(scale, (x,), (r,))])(x)
+
+    agree(run, W, uniform(2, seed=1))
