@@ -103,3 +103,20 @@ def test_branches_are_traced_in_the_order_of_jax():
         return np.array(order)
 
     agree(run)
+
+
+def test_results_are_as_weak_as_the_first_branch_or_the_body_makes_them():
+    def run(lib, x):
+        def results(x):
+            weak, strong = (lambda: 2.0), (lambda: x)
+            return (
+                lib.lax.cond(x > 0, strong, weak),
+                lib.lax.cond(x > 0, weak, strong),
+                lib.lax.switch(1, [weak, strong]),
+                lib.lax.while_loop(lambda c: c < 2, lambda _: 2.0, x),
+                lib.lax.scan(lambda *_: (2.0, None), x, length=2)[0],
+            )
+
+        return staged(lib, results)(x)
+
+    agree(run, uniform(), weak=True)

@@ -74,6 +74,14 @@ def _promoted(x: Array, ty: ShapedArray) -> Array:
     return convert(x, *_core.result_type("a carry", [(x.dtype, True), (ty.dtype, ty.weak_type)]))
 
 
+def _results(body: Staged, outputs: list[Array]) -> PyTree:
+    """As in JAX, each is weak if `body` returns it so, whatever another path would give."""
+    pairs = zip(outputs, body.out_types, strict=True)
+    return body.out_tree.unflatten(
+        convert(x, x.dtype, True) if ty.weak_type and not x.weak_type else x for x, ty in pairs
+    )
+
+
 def _scan_length(xs: list[Array], tree: PyTreeDef, length: Any) -> int:
     if any(not x.ndim for x in xs):
         name = pytrees.leaf_names(["xs"], [tree])[[x.ndim for x in xs].index(0)]
@@ -152,7 +160,7 @@ def scan(
     in_tree = pytrees.treedef_tuple([carry_tree, xs_tree])
     staged, carry = _stage_loop("scan", f, carry, in_tree, slices, carry_of)
     outputs = _core.scan(staged.program, len(carry), length, bool(reverse), carry + sliced)
-    state, stacked = staged.out_tree.unflatten(outputs)
+    state, stacked = _results(staged, outputs)
     return state, stacked
 
 
@@ -185,7 +193,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: PyTree) -> PyTr
             f"{here()}while_loop needs `{name_of(cond_fun)}` to return a scalar bool, but it "
             f"returned {verdict}."
         )
-    return body.out_tree.unflatten(_core.while_loop(condition.program, body.program, carry))
+    return _results(body, _core.while_loop(condition.program, body.program, carry))
 
 
 def fori_loop(
@@ -258,7 +266,7 @@ def _branch(
                 f"dtypes, but `{name_of(branches[0])}` returns {a} and `{name_of(branch)}` returns "
                 f"{b}."
             )
-    return first.out_tree.unflatten(_core.cond(index, [one.program for one in staged], arrays))
+    return _results(first, _core.cond(index, [one.program for one in staged], arrays))
 
 
 def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
