@@ -210,3 +210,81 @@ def test_closures_of_one_definition_keep_their_own_values():
 
     bodies = [scaled_by(scale) for scale in (2, 3)]
     assert [lax.scan(body, 1, length=2)[0] for body in bodies * 3] == [4, 9] * 3
+
+
+def test_a_call_uses_the_trace_of_lower_while_that_holds():
+    traces, settings = [], Settings(2.0)
+
+    @fx.jit
+    def f(state):
+        traces.append(None)
+        return state.weight * state.settings.rate
+
+    compiled = f.lower(State(3.0, settings)).compile()
+    assert f(State(3.0, settings)) == compiled(State(3.0, settings)) == 6 and len(traces) == 1
+    settings.rate = 5.0
+    assert f.lower(State(3.0, settings)).compile()(State(3.0, settings)) == 15
+    assert f(State(3.0, settings)) == 15 and len(traces) == 2
+
+
+def test_a_jitted_function_has_the_signature_of_the_original():
+    def f(x, /, scale=2):
+        return x * scale
+
+    assert inspect.signature(fx.jit(f), follow_wrapped=False) == inspect.signature(f)
+
+
+def test_few_functions_are_kept_alive_by_their_own_static_data():
+    def use():
+        def f(state):
+            return state.weight
+
+        for _ in range(2):
+            fx.eval_shape(f, State(1.0, Settings(f)))
+        return weakref.ref(f)
+
+    functions = [use() for _ in range(20)]
+    gc.collect()
+    assert [f() for f in functions[:12]] == [None] * 12
+
+
+def test_an_object_that_wraps_a_body_is_traced_once_for_each_state():
+    traces = []
+
+    class Scaled:
+        def __init__(self, function):
+            self.__wrapped__, self.scale = function, 2
+
+        def __call__(self, x, _):
+            traces.append(None)
+            return self.scale * self.__wrapped__(x), None
+
+    body = Scaled(lambda x: x + 1)
+    assert [lax.scan(body, 0, length=2)[0] for _ in range(3)] == [6] * 3 and len(traces) == 1
+    body.scale = 3
+    assert lax.scan(body, 0, length=2)[0] == 12
+
+
+def test_a_write_into_a_large_array_is_seen_at_once_by_a_body_and_by_lower():
+    table = np.zeros(200_000, "float32")
+
+    def body(x, _=None):
+        return x + table[1234], None
+
+    jitted = fx.jit(body)
+    for value in (1, 2, 3):
+        table[1234] = value
+        assert lax.scan(body, 0.0, length=2)[0] == 2 * value
+        assert jitted.lower(0.0).compile()(0.0)[0] == value
+
+
+def test_clear_cache_forgets_the_bodies_inside():
+    numbers = iter(range(1, 9))
+
+    def body(x, _):
+        return x + next(numbers), None
+
+    f = fx.jit(lambda x: lax.scan(body, x, length=1)[0])
+    for expected in range(1, 5):
+        assert f(0) == expected
+        f.clear_cache()

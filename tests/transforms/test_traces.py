@@ -69,3 +69,23 @@ def test_leaving_the_current_trace_and_coming_back():
 def test_a_trace_of_ones_own_is_refused():
     with pytest.raises(NotImplementedError, match="Mine of your own"):
         core.set_current_trace(type("Mine", (fx.core.Trace,), {})())
+
+
+def test_shard_map_builds_its_arguments_within_itself():
+    @fx.tree_util.register_pytree_node_class
+    class Remembering:
+        def __init__(self, x):
+            self.x, self.state = x, fx.core.get_opaque_trace_state()
+
+        def tree_flatten(self):
+            return (self.x,), None
+
+        @classmethod
+        def tree_unflatten(cls, _, children):
+            return cls(*children)
+
+    def f(node):
+        return node.x * (node.state == fx.core.get_opaque_trace_state())
+
+    mesh, spec = fx.make_mesh((1,), ("a",)), fx.P()
+    assert fx.shard_map(f, mesh=mesh, in_specs=spec, out_specs=spec)(Remembering(2.0)) == 2

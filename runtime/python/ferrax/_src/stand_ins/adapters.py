@@ -3,10 +3,11 @@
 import functools
 import inspect
 import types
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from typing import Any
 
-from ferrax._src.base.pytree_nodes import REGISTRY
+from ferrax._src.base import pytrees
+from ferrax._src.base.pytree_nodes import REGISTRY, keyed_children
 from ferrax._src.transforms.jit import Names, Positions, select_arguments
 from ferrax._src.transforms.primitives.lowering import apply_primitive
 from ferrax._src.transforms.primitives.primitive import Primitive
@@ -48,3 +49,16 @@ def infer_argnums_and_argnames(
 def simple_impl(prim: Primitive) -> None:
     """Have `prim` evaluated by its lowering."""
     prim.def_impl(functools.partial(apply_primitive, prim))
+
+
+def prefix_errors(prefix: Any, tree: Any, path: str = "") -> list[Callable[[str], ValueError]]:
+    """For each place where `prefix` is no prefix of `tree`, what makes an error of its name."""
+    if (expected := keyed_children(prefix)) is None:
+        return []
+    first, second = pytrees.one_level(prefix), pytrees.one_level(tree)
+    if first != second:
+        return [
+            lambda name: ValueError(f"{name}{path} is {first}, but the tree has {second} there.")
+        ]
+    pairs = zip(expected, keyed_children(tree) or (), strict=True)
+    return [error for (key, a), (_, b) in pairs for error in prefix_errors(a, b, f"{path}{key}")]

@@ -98,12 +98,28 @@ class Arrival(NamedTuple):
     watch: Watch
 
 
+class _SignatureOfWrapped:
+    """A property that the class itself lacks, since `inspect` would take it for the class's own."""
+
+    def __get__(self, jitted: Any, owner: type | None = None) -> inspect.Signature | None:
+        return None if jitted is None else inspect.signature(jitted.__wrapped__)
+
+
 class Jitted(_core.Dispatcher):
     """A function that is traced and compiled once for each signature of its arguments."""
 
     # Wrappers copy `__dict__`, so that holds only the function's own attributes.
-    __slots__ = ("__dict__", "__weakref__", "_arrival", "_history", "_options", "_watcher")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_arrival",
+        "_history",
+        "_lowered",
+        "_options",
+        "_watcher",
+    )
     __wrapped__: Callable[..., Any]
+    __signature__ = _SignatureOfWrapped()
 
     def __new__(cls, function: Callable[..., Any], options: Options) -> "Jitted":
         return super().__new__(cls, *options.static, False)
@@ -111,6 +127,7 @@ class Jitted(_core.Dispatcher):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self._options = options
         self._arrival: Arrival | None = None
+        self._lowered: Shelf | None = None
         self._watcher = Watcher()
         self._history = history.History(self._watcher.by_library)
         look_like(self, function)
@@ -137,8 +154,9 @@ class Jitted(_core.Dispatcher):
         """Where traces are shared, and whether that is among the copies from a pickle."""
         if self._arrival and self._arrival.watch.holds():
             return self._arrival.shelf, True
-        is_plain = self._options.specs is None
-        return shared_traces.shelf_of(self.__wrapped__, record) if is_plain else None, False
+        if self._options.specs is not None:
+            return None, False
+        return shared_traces.shelf_of(self.__wrapped__, record) or self._lowered, False
 
     def _trace(
         self, parts: Any, types: list[ShapedArray], stale: history.Trace | None
@@ -242,6 +260,17 @@ class Jitted(_core.Dispatcher):
         parts, types = Parts(*raw), [abstract_type(leaf) for leaf in leaves]
         return stage_shared(*self._flat(parts, kind), self.__wrapped__, parts, types)
 
+    def _stage_ahead(self, record: TraceRecord) -> Staged:
+        """A trace that a later call can use too."""
+        self._lowered = self._lowered or Shelf()
+        shelf, is_copy = self._shelf(record)
+        if shelf and (shared := shelf.find(record)) and shared[1].is_prompt:
+            return shared[0]
+        staged, watch = self._stage_watched(record)
+        if shelf and not is_copy:
+            shelf.keep(record, staged, watch)
+        return staged
+
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Trace for these arguments, which need only shapes and dtypes, and run nothing."""
         raw, leaves = self._parse(*args, **kwargs)
@@ -249,7 +278,7 @@ class Jitted(_core.Dispatcher):
         dynamic = parts.tree.unflatten(leaves)
         count = len(dynamic) - len(parts.dynamic_names)
         call = tuple(dynamic[:count]), dict(zip(parts.dynamic_names, dynamic[count:], strict=True))
-        staged = self._stage_abstract(*args, **kwargs)
+        staged = self._stage_ahead(TraceRecord.now(parts, [abstract_type(x) for x in leaves]))
         types = staged.program.in_types
         donated = self._donated_leaves(parts, types, staged.out_types)
         return Traced(
@@ -268,8 +297,9 @@ class Jitted(_core.Dispatcher):
         """Forget this function's traces."""
         self._clear_cache()
         self._watcher.reset()
-        self._arrival = None
-        shared_traces.forget(self.__wrapped__)
+        self._arrival = self._lowered = None
+        # Those of the bodies inside it must go too, and nothing says which they are.
+        shared_traces.forget_all()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -1,5 +1,6 @@
 """Traces that outlive one `jit(f)`, `scan(f)` or the like, so that the next runs no Python."""
 
+import collections
 import functools
 import types
 import weakref
@@ -7,8 +8,8 @@ from typing import Any, NamedTuple
 
 from ferrax import _core
 from ferrax._core import PyTreeDef, ShapedArray
-from ferrax._src.base.sites import Subject
-from ferrax._src.transforms.guards import origins
+from ferrax._src.base.sites import Subject, name_of
+from ferrax._src.transforms.guards import coverage, origins
 from ferrax._src.transforms.guards.policy import Watcher, is_inside_a_watched_trace
 from ferrax._src.transforms.guards.watch import Watch
 from ferrax._src.transforms.signature import Parts, TraceRecord
@@ -18,6 +19,7 @@ MOST_TRACES = 16
 # Enough for a function that meets a few shapes before any of them returns.
 _MOST_UNUSED_WATCHES = 4
 _MOST_HABITS = 4096
+_MOST_BORROWERS = 8
 _COMPARED_BY_IDENTITY = (types.FunctionType, functools.partial)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
@@ -52,6 +54,8 @@ class Shelf:
 
     def find(self, record: TraceRecord) -> tuple[Staged, Watch] | None:
         """A trace in these circumstances, if all that it read is as it was."""
+        if coverage.is_recording():
+            return None
         objects, circumstances = _key(record)
         for shared in self._traces:
             if shared.circumstances == circumstances and _are_same(shared.objects, objects):
@@ -77,20 +81,36 @@ def _is_plain(x: Any) -> bool:
     return type(x) in _PLAIN or isinstance(x, type)
 
 
-def _is_global(function: Any) -> bool:
-    """Its module keeps it alive anyway."""
-    is_plain = type(function) is types.FunctionType
-    return is_plain and function.__globals__.get(function.__name__) is function
+def _is_shareable(function: Any) -> bool:
+    """Whether it is a function, or an object that only wraps one, and equals nothing else."""
+    kind = type(function)
+    if kind in _COMPARED_BY_IDENTITY:
+        return True
+    has_identity = kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__
+    wrapped = vars(function).get("__wrapped__") if kind.__dictoffset__ else None
+    return has_identity and kind.__weakrefoffset__ != 0 and type(wrapped) is types.FunctionType
 
 
 def shelf_of(function: Any, record: TraceRecord) -> Shelf | None:
-    """Where a trace in these circumstances is shared, if it can be."""
-    if type(function) not in _COMPARED_BY_IDENTITY:
+    """Where a trace in these circumstances is shared, if that keeps nothing alive for ever."""
+    if not _is_shareable(function):
         return None
     parts = record.parts
     objects = [*parts.static_values, *[data for _, _, data in parts.tree._nodes()]]
-    is_shared = _is_global(function) or _is_plain(objects)
-    return _traces.setdefault(function, Shelf()) if is_shared else None
+    is_global = getattr(function, "__globals__", {}).get(name_of(function)) is function
+    return _traces.setdefault(function, Shelf()) if is_global or _is_plain(objects) else None
+
+
+_borrowers: collections.deque["weakref.ref[Any]"] = collections.deque()
+
+
+def _borrowed_shelf(function: Any) -> Shelf:
+    """For when `shelf_of` gives none. It is emptied once a few other functions have needed one."""
+    if not any(borrower() is function for borrower in _borrowers):
+        _borrowers.append(weakref.ref(function))
+    if len(_borrowers) > _MOST_BORROWERS and (oldest := _borrowers.popleft()()) is not None:
+        _traces.pop(oldest, None)
+    return _traces.setdefault(function, Shelf())
 
 
 class _Habit:
@@ -116,7 +136,7 @@ _habits: dict[int, _Habit] = {}
 
 
 def _habit_of(function: Any) -> _Habit | None:
-    if type(function) not in _COMPARED_BY_IDENTITY:
+    if not _is_shareable(function):
         return None
     inner = function.func if type(function) is functools.partial else function
     code = getattr(getattr(inner, "__wrapped__", inner), "__code__", None)
@@ -141,15 +161,15 @@ def stage_shared(
         if is_watched or (is_known and function in _traces):
             call = parts if isinstance(parts, Parts) else Parts((), (), (), (), parts)
             record = TraceRecord.now(call, types)
-            shelf = shelf_of(function, record)
-            if shelf and (shared := shelf.find(record)):
+            shelf = shelf_of(function, record) or _borrowed_shelf(function)
+            if (shared := shelf.find(record)) and shared[1].is_prompt:
                 habit.unused_watches = 0
                 return shared[0]
-            if shelf and is_watched:
+            if is_watched:
                 habit.unused_watches += 1
                 with Watcher().tracing(function, call) as watch:
                     staged = Staged(_core.trace(subject, flat, types), flat.out_tree)
-                if flat.is_faithful:
+                if flat.is_faithful and watch.is_prompt:
                     shelf.keep(record, staged, watch)
                 return staged
     return Staged(_core.trace(subject, flat, types), flat.out_tree)
@@ -161,11 +181,6 @@ def stage_body(
     """`stage_shared` for a function that is called with the tuple of arguments `in_tree`."""
     subject = subject_for(transformation, function, in_tree)
     return stage_shared(subject, Flat(function, in_tree, subject.name), function, in_tree, types)
-
-
-def forget(function: Any) -> None:
-    if type(function) in _COMPARED_BY_IDENTITY:
-        _traces.pop(function, None)
 
 
 def forget_all() -> None:

@@ -1,6 +1,7 @@
 """The guards of one trace: making them, and saying which of them fail."""
 
 import contextlib
+import math
 import sys
 import threading
 import time
@@ -106,7 +107,12 @@ class Watch(_core.Guards):
     def _keep(self, guards: list[Guard]) -> None:
         self._arm(guards, MISSING)
         self._notes = [Note.of(guard, guards) for guard in guards]
-        if any(guard.check == "elements" for guard in guards) and (shell := running_shell()):
+        buffers = [guard.expected for guard in guards if guard.check == "elements"]
+        # A write into a large array is seen late. Other buffers are taken to be large.
+        self.is_prompt = all(
+            getattr(x, "nbytes", math.inf) <= _core.LARGE_BUFFER_BYTES for x in buffers
+        )
+        if buffers and (shell := running_shell()):
             shell.events.register("post_run_cell", _core.end_epoch)
 
     def changes(self, statics: Sequence[Any]) -> list[Difference]:
