@@ -6,7 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
+import numpy as np
 import pytest
+import safetensors.numpy
 
 SCRIPT = Path(__file__).with_name("checkpoint_formats.py")
 FORMATS = """
@@ -41,3 +44,16 @@ def test_a_checkpoint_loads_on_the_other_runtime(read_by, reader, name):
     assert isinstance(result, tuple), result
     loaded, saved = result
     assert saved and loaded == saved
+
+
+def test_safetensors_reads_bfloat16_before_anything_has_used_it(tmp_path):
+    path = tmp_path / "weights.safetensors"
+    safetensors.numpy.save_file({"x": np.array([1.5, -2], ml_dtypes.bfloat16)}, path)
+    source = f"""if True:
+        import sys, safetensors.flax, numpy.ma
+        assert "ml_dtypes" not in sys.modules
+        print(repr(safetensors.flax.load_file({str(path)!r})["x"]))
+    """
+    env = os.environ | {"FERRAX_AS_JAX": "1"}
+    done = subprocess.run([sys.executable, "-c", source], env=env, capture_output=True, text=True)
+    assert done.stdout.strip() == "Array([1.5, -2], dtype=bfloat16)", done.stderr

@@ -9,7 +9,8 @@ from types import ModuleType
 JAX_VERSION_INFO = (0, 10, 2)
 JAX_VERSION = ".".join(map(str, JAX_VERSION_INFO))
 
-# It loads on first use, and builds on the layers above this module.
+# These load on first use, and build on the layers above this module.
+_NARROW_DTYPES = "ferrax._src.base.narrow_dtypes"
 _STAND_INS = "ferrax._src.stand_ins"
 
 
@@ -56,6 +57,7 @@ class _Finder:
             vars(ours).update(__version__=JAX_VERSION, __version_info__=JAX_VERSION_INFO)
             # `jax._src` is to be JAX's. ferrax reaches its own through `sys.modules`.
             vars(ours).pop("_src", None)
+            importlib.import_module(_NARROW_DTYPES).name_bfloat16()
 
 
 _FINDER = _Finder()

@@ -8,7 +8,8 @@ from ferrax import _core
 from ferrax._src.array.transfer import device_put
 from ferrax._src.base import devices as _devices
 from ferrax._src.base import pytrees
-from ferrax._src.base.sharding import AbstractMesh, NamedSharding, PartitionSpec, get_mesh
+from ferrax._src.base.partition_spec import PartitionSpec
+from ferrax._src.base.sharding import AbstractMesh, NamedSharding, get_mesh
 from ferrax._src.base.sites import here, name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.jit import Positions, jit

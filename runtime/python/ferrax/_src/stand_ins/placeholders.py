@@ -1,11 +1,11 @@
 """What the names of `import_only` are: enough to declare things with, and an error once used."""
 
 import collections
-import importlib
 import types
 from typing import Any, NoReturn
 
 from ferrax._src import alias
+from ferrax._src.base.narrow_dtypes import NarrowType
 
 
 class Unavailable(AttributeError, NotImplementedError):
@@ -42,16 +42,8 @@ class _Instance:
         raise Unavailable(alias.lacking(f"{self._stands_for}.{name}"))
 
 
-class _ScalarType(_Class):
+class _ScalarType(_Class, NarrowType):
     """NumPy can compare dtypes with it, but no array takes it."""
-
-    @property
-    def dtype(cls) -> Any:
-        # Both are slow to import, and libraries only name these types.
-        scalar = getattr(importlib.import_module("ml_dtypes"), cls.__name__)
-        return importlib.import_module("numpy").dtype(scalar)
-
-    __numpy_dtype__ = dtype
 
 
 def make_placeholder(module: str, entry: str) -> Any:
