@@ -3,9 +3,8 @@
 import pickle
 import traceback
 
-import pytest
-
 import ferrax as fx
+import pytest
 from ferrax.errors import JaxRuntimeError
 from ferrax.experimental import io_callback
 

@@ -17,6 +17,7 @@
 mod array;
 pub mod backend;
 mod buffer;
+pub mod checkify;
 mod context;
 mod dim;
 mod dtype;

@@ -19,6 +19,7 @@ _SUBMODULES = (
     "api_util",
     "config",
     "core",
+    "custom_batching",
     "custom_derivatives",
     "data",
     "debug",

@@ -2,6 +2,7 @@ from ferrax import ad_checkpoint as ad_checkpoint
 from ferrax import api_util as api_util
 from ferrax import config as config
 from ferrax import core as core
+from ferrax import custom_batching as custom_batching
 from ferrax import custom_derivatives as custom_derivatives
 from ferrax import data as data
 from ferrax import debug as debug

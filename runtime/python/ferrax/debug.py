@@ -2,8 +2,9 @@
 
 from ferrax._src import naming as _naming
 from ferrax._src.parallel.placement import visualize_array_sharding
-from ferrax._src.transforms.callbacks import callback, print
+from ferrax._src.transforms.breakpoint import breakpoint
+from ferrax._src.transforms.callbacks import callback, log, print
 
-__all__ = ["callback", "print", "visualize_array_sharding"]
+__all__ = ["breakpoint", "callback", "log", "print", "visualize_array_sharding"]
 
 _naming.publish(__name__)

@@ -88,6 +88,11 @@ pub fn policy(keeps: Py<PyAny>) -> Code<dyn Policy> {
     Code::new(Arc::new(PythonFunction(keeps)))
 }
 
+/// Code that calls `function(operands, result_types)`.
+pub fn host_function(function: Py<PyAny>) -> Code<dyn HostFunction> {
+    Code::new(Arc::new(PythonFunction(function)))
+}
+
 impl HostFunction for PythonFunction {
     fn call(&self, operands: Vec<Value>, results: &[Type]) -> ir::Result<Vec<Value>> {
         let arguments =
@@ -152,9 +157,8 @@ pub fn callback(
     let Some(batching) = ir::Field::from_param(&ir::Param::Text(batching.into())) else {
         bail!(Value, "there is no vmap_method called `{batching}`.")
     };
-    let function: Arc<dyn HostFunction> = Arc::new(PythonFunction(function));
     let op = Callback {
-        function: Code::new(function),
+        function: host_function(function),
         results: unwrap_types(results),
         effects,
         batching,

@@ -4,6 +4,7 @@
 mod array;
 mod arrow;
 mod callback;
+mod checkify;
 mod context;
 mod defined;
 mod devices;
@@ -41,6 +42,7 @@ mod _core {
         },
         arrow::{ArrowBatches, arrow_parts},
         callback::{callback, custom_call, custom_linear},
+        checkify::{Failures, checkify, index_use},
         context::{Context, Frame, check_stack},
         defined::bind_defined,
         devices::{

@@ -2,13 +2,14 @@
 //!
 //! A rule runs long after its call was staged, so nothing knows beforehand which refs it will use.
 //! Where the call is moved, or runs for examples that do not reach it, its rule is therefore wrapped
-//! in one that traces it first, and looks.
+//! in one that traces it first, and looks. A `check` is masked in the same way.
 
 use std::sync::Arc;
 
 use super::access::Update;
+use crate::checkify::Check;
 use crate::primitives::{Code, Cond, CustomCall, CustomLinear, Provenance, Pullback, Rule};
-use crate::primitives::{Scan, While};
+use crate::primitives::{Defined, Scan, While};
 use crate::transform::{Dual, jvp, placed, present, types_of};
 use crate::{
     Array, Atom, Closed, Cx, DType, Dim, Label, Op, Program, Result, Tangent, Type, ensure, replay,
@@ -17,17 +18,24 @@ use crate::{
 
 fn has_rule(op: &Op) -> bool {
     op.contains(|op| {
-        op.downcast::<CustomCall>().is_some() || op.downcast::<CustomLinear>().is_some()
+        op.downcast::<CustomCall>().is_some()
+            || op.downcast::<CustomLinear>().is_some()
+            || Check::is(op)
     })
 }
 
-/// Whether `program` holds a custom rule at any depth.
+/// Whether `program` holds a custom rule or a check at any depth.
 pub(crate) fn has_rules(program: &Program) -> bool {
     program.equations.iter().any(|equation| has_rule(&equation.op))
 }
 
+/// Whether `program` writes a ref at any depth.
+pub(crate) fn has_updates(program: &Program) -> bool {
+    program.equations.iter().any(|equation| equation.op.contains(|op| Update::of(op).is_some()))
+}
+
 /// Traces `rule`, and leaves it to `run` to apply the Program to its arguments.
-fn apply_traced(
+pub(crate) fn apply_traced(
     cx: &Cx,
     rule: &dyn Rule,
     operands: &[Dual],
@@ -90,7 +98,8 @@ impl Rule for SealedRule {
     }
 }
 
-/// `program` with a new first input, a `Bool`. Where that is false, its rules write no ref.
+/// `program` with a new first input, a `Bool`. Where that is false, its rules write no ref, and
+/// its checks pass.
 pub(crate) fn masked(program: &Program) -> Result<Arc<Program>> {
     let derive = || {
         let mut program = program.clone();
@@ -99,7 +108,7 @@ pub(crate) fn masked(program: &Program) -> Result<Arc<Program>> {
         for equation in program.equations.iter_mut().filter(|x| has_rule(&x.op)) {
             let op = equation.op.map_programs(|body| Ok(Program::clone(&*masked(body)?)))?;
             equation.inputs.insert(usize::from(op.downcast::<Cond>().is_some()), Atom::Var(active));
-            equation.op = with_mask(op);
+            equation.op = with_mask(op)?;
         }
         Ok(program)
     };
@@ -107,8 +116,8 @@ pub(crate) fn masked(program: &Program) -> Result<Arc<Program>> {
 }
 
 /// An operation whose bodies take the mask already, made to pass it on.
-fn with_mask(op: Op) -> Op {
-    if let Some(scan) = op.downcast::<Scan>() {
+fn with_mask(op: Op) -> Result<Op> {
+    Ok(if let Some(scan) = op.downcast::<Scan>() {
         let (body, length) = (scan.body.clone(), scan.length.clone());
         Scan { body, length, constants: scan.constants + 1, ..*scan }.into()
     } else if let Some(loop_) = op.downcast::<While>() {
@@ -122,15 +131,27 @@ fn with_mask(op: Op) -> Op {
         let (pullback, residuals) = (Code::new(pullback), linear.residuals + 1);
         let (results, forward) = (linear.results.clone(), linear.forward.clone());
         CustomLinear { pullback, residuals, results, forward }.into()
+    } else if let Some(check) = op.downcast::<Check>() {
+        check.with_mask()?.into()
+    } else if let Some(defined) = op.downcast::<Defined>() {
+        Defined {
+            primitive: defined.primitive.clone(),
+            definition: defined.definition.clone(),
+            captured: defined.captured + 1,
+            results: defined.results.clone(),
+            body: defined.body.clone(),
+            flaw: defined.flaw.clone(),
+        }
+        .into()
     } else {
         op
-    }
+    })
 }
 
 /// Runs a traced rule. One that writes refs gives zeros instead, unless it is `active`.
 fn run_if(cx: &Cx, active: &Array, traced: &Closed, arguments: Vec<Array>) -> Result<Vec<Array>> {
     let program = &traced.program;
-    if !program.equations.iter().any(|x| x.op.contains(|op| Update::of(op).is_some())) {
+    if !has_updates(program) {
         let operands = [vec![active.clone()], traced.operands(arguments)].concat();
         return replay(cx, &*masked(program)?, operands);
     }

@@ -251,7 +251,7 @@ impl Threaded {
 }
 
 /// The same kind of call, of another body.
-pub(super) fn with_body(op: &Op, body: &Arc<Program>) -> Result<Op> {
+pub(crate) fn with_body(op: &Op, body: &Arc<Program>) -> Result<Op> {
     match (op.downcast::<Call>(), op.downcast::<Checkpoint>()) {
         (Some(_), _) => Ok(Call::new(body.clone()).into()),
         (_, Some(checkpoint)) => Ok(checkpoint.with_body(body).into()),

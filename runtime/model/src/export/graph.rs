@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use ferrax_ir::checkify::{Check, without_marks};
 use ferrax_ir::host::Host;
 use ferrax_ir::primitives::{
     Code, Cond, CustomLinear, Scan, StopGradient, While, without_definitions,
@@ -79,7 +80,8 @@ impl NodeList {
 /// Without dead code, and without the calls of jitted functions and the defined primitives, which
 /// mean nothing to a reader.
 pub(super) fn simplified(program: &Program) -> Result<Program> {
-    without_definitions(&inline_calls(program)?.pruned(&vec![true; program.outputs.len()]))
+    let plain = without_marks(&inline_calls(program)?)?;
+    without_definitions(&plain.pruned(&vec![true; program.outputs.len()]))
 }
 
 /// Which inputs of a body of `op` can vary. What a loop carries may come to vary later, and so may
@@ -274,6 +276,13 @@ impl GraphExport {
             Ok(json!({tag::FUNCTION: self.position_of(function)}))
         } else if let Some(policy) = Code::<dyn Policy>::from_param(param) {
             Ok(json!({tag::KEEP: kept_kinds(&**policy.get(), op, self.is_stop)?}))
+        } else if Check::is(op) {
+            bail!(
+                Value,
+                "{}a `check` cannot be saved, since a model runs without Python.\n\
+                 Fix: use debug_check, which a saved model leaves out.",
+                equation.site
+            )
         } else {
             bail!(
                 Value,

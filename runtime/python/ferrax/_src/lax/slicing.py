@@ -119,6 +119,7 @@ def _corner(
         if sizes[axis] != whole:
             start = widen_index(function, start, whole)
             start = pick(start < 0, start + like(start, whole), start) if wrap else start
+            start = _core.index_use(start, x.shape, axis, sizes[axis])
             corner[axis] = clip(start, 0, whole - sizes[axis])
     return corner
 

@@ -12,7 +12,6 @@ NAMES = {
     "jax._src.xla_bridge": "_backends:table",
     # flax
     "jax._src.dtypes": "ExtendedDType",
-    "jax._src.state.types": "AbstractRef",
     "jax.experimental.hijax": """
         HiPrimitive HiType MutableHiType VJPHiPrimitive aval_method:declaration
         aval_property:declaration control_flow_allowed_effects:effects register_hitype:declaration

@@ -22,10 +22,12 @@ NAMES = {
     "jax._src.lax.lax": "ferrax.lax",
     # The guide, and equinox
     "jax._src.dispatch": f"{_LOWERING}:apply_primitive {_ADAPTERS}:simple_impl",
+    # JAX's guide to interpreters
+    "jax._src.util": "ferrax.api_util:safe_map",
     # blackjax
     "jax._src.flatten_util": "ferrax.flatten_util",
     # diffrax's tests
-    "jax._src.interpreters.ad": "ferrax.interpreters.ad",
+    "jax._src.interpreters.ad": "ferrax.errors:CustomVJPException ferrax.interpreters.ad",
     # e3nn, which jax-md imports
     "jax._src.api_util": f"{_ADAPTERS}:infer_argnums_and_argnames",
     # equinox and flax
@@ -33,11 +35,12 @@ NAMES = {
     # equinox, flax and jaxtyping
     "jax._src.traceback_util": "ferrax._src.base.traceback_util",
     # flax
-    "jax._src.checkify": "ferrax.experimental.checkify",
+    "jax._src.checkify": "ferrax.experimental.checkify ferrax._src.transforms.checkify.api:Out",
+    "jax._src.state.types": "ferrax._src.array.indexing.refs:AbstractRef",
     # flax, jax-md and NumPyro
     "jax._src.core": "ferrax.core ferrax.extend.core ferrax._src.base.traces:trace_state_clean",
     # flax and orbax
-    "jax._src.tree_util": f"ferrax.tree_util _registry={_ADAPTERS}:NODE_TYPES",
+    "jax._src.tree_util": f"ferrax.tree_util _registry={_ADAPTERS}:NODE_TYPES {_ADAPTERS}:prefix_errors",
     # lineax
     "jax._src.ad_util": "ferrax.lax:stop_gradient_p ferrax.interpreters.ad",
     # orbax

@@ -1,16 +1,21 @@
 """Calling Python from compiled code. Callbacks run on the calling thread, in program order."""
 
 import builtins
+import contextlib
+import functools
 import string
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array, ShapedArray
 from ferrax._src.array.abstract import abstract_type
 from ferrax._src.base.runtime_error import reported
+from ferrax._src.base.shapes import convert, reshape
 from ferrax._src.base.sites import name_of
-from ferrax._src.base.types import PyTree
+from ferrax._src.base.types import PyTree, Shape
 from ferrax._src.transforms.staging import check_callable, flatten_arrays
 
 _VMAP_METHODS = {
@@ -19,18 +24,42 @@ _VMAP_METHODS = {
     "sequential_unrolled": "sequential",
     "expand_dims": "expand_dims",
     "broadcast_all": "broadcast_all",
+    "legacy_vectorized": "expand_dims",
 }
 
 
+def _strong(leaf: Any) -> Any:
+    """As in JAX, no array that a callback gets is weak."""
+    return convert(leaf, leaf.dtype, False) if isinstance(leaf, Array) and leaf.weak_type else leaf
+
+
+def _unexpanded(array: Array, rank: int, examples: Shape) -> Array:
+    """Without the leading axes that `vmap` gave to an array of this `rank`, but did not map."""
+    added = zip(array.shape[: array.ndim - rank], examples, strict=False)
+    kept = [size for size, count in added if size == count]
+    return reshape(array, (*kept, *array.shape[array.ndim - rank :]))
+
+
 def _call(
-    callback: Callable[..., Any], shapes: PyTree, arguments: Any, *, effects: bool, batching: str
+    callback: Callable[..., Any],
+    shapes: PyTree,
+    arguments: Any,
+    *,
+    effects: bool,
+    batching: str,
+    expands: bool = True,
 ) -> PyTree:
     check_callable(callback, "a callback")
     arrays, tree = flatten_arrays(arguments, "arguments")
     structs, out_tree = _core.flatten(shapes)
 
-    def run(values: list[Array], _: list[ShapedArray]) -> Sequence[Array]:
-        args, kwargs = tree.unflatten(values)
+    ranks = [array.ndim for array in arrays]
+
+    def run(values: list[Array], results: list[ShapedArray]) -> Sequence[Array]:
+        if results and not expands:
+            pairs = zip(values, ranks, strict=True)
+            values = [_unexpanded(x, rank, results[0].shape) for x, rank in pairs]
+        args, kwargs = tree.unflatten(map(_strong, values))
         return flatten_arrays(callback(*args, **kwargs), f"{name_of(callback)}'s result")[0]
 
     types = [ShapedArray(ty.shape, ty.dtype) for ty in map(abstract_type, structs)]
@@ -49,7 +78,8 @@ def pure_callback(
 
     `result_shape_dtypes` has the shapes and dtypes that it returns. It is skipped if its results
     are not used. Under vmap, `vmap_method` is "sequential" for one call for each example, or
-    "expand_dims" or "broadcast_all" for one call with a leading axis.
+    "expand_dims" or "broadcast_all" for one call with a leading axis. With "legacy_vectorized",
+    arguments that are not mapped get none.
     """
     if vmap_method not in _VMAP_METHODS:
         raise ValueError(
@@ -61,6 +91,7 @@ def pure_callback(
         (args, kwargs),
         effects=False,
         batching=_VMAP_METHODS[vmap_method],
+        expands=vmap_method != "legacy_vectorized",
     )
 
 
@@ -80,29 +111,59 @@ def io_callback(
     return _call(callback, result_shape_dtypes, (args, kwargs), effects=True, batching="io")
 
 
+def when_known(function: Callable[[PyTree], Any], values: PyTree) -> None:
+    """Call `function(values)` once the traced leaves have values. Other leaves stay as they are."""
+    traced, rebuild = split_traced(values)
+
+    def run(arrays: list[Array], _: list[ShapedArray]) -> list[Array]:
+        function(rebuild(arrays))
+        return []
+
+    _core.callback(reported(run), traced, [], True, "sequential")
+
+
+def split_traced(values: PyTree) -> tuple[list[Array], Callable[[Sequence[Array]], PyTree]]:
+    """The traced leaves, and a function that puts their values in their place."""
+    leaves, tree = _core.flatten(values)
+    traced = [position for position, leaf in enumerate(leaves) if isinstance(leaf, _core.Symbol)]
+    constant = [None if isinstance(leaf, _core.Symbol) else leaf for leaf in leaves]
+
+    def rebuild(arrays: Sequence[Array]) -> PyTree:
+        given = dict(zip(traced, arrays, strict=True))
+        return tree.unflatten(_strong(given.get(i, leaf)) for i, leaf in enumerate(constant))
+
+    return [leaves[position] for position in traced], rebuild
+
+
+def _as_array(leaf: Any) -> Any:
+    if type(leaf) in (bool, int, float, complex, np.ndarray) or isinstance(leaf, np.generic):
+        # Text, or an integer that fits no dtype.
+        with contextlib.suppress(TypeError, OverflowError):
+            return _core.operand(leaf, "debug.callback")
+    return leaf
+
+
 def callback(
-    callback: Callable[..., Any],
+    callback: Callable[..., Any] | None = None,
     *args: Any,
     ordered: bool = False,
     partitioned: bool = False,
     **kwargs: Any,
-) -> None:
+) -> Any:
     """Call a Python function for its side effects when the arrays in `args` have values.
 
-    Other arguments are passed as they are. It works under every transformation, always in order.
+    Numbers arrive as arrays, and other objects as they are. It works under every transformation,
+    always in order. Given only options, it returns a function that takes the rest.
     """
-    check_callable(callback, "debug.callback")
+    if callback is None and not args and not kwargs:
+        return _callback
+    return _callback(callback, *args, **kwargs)
+
+
+def _callback(function: Any, /, *args: Any, **kwargs: Any) -> None:
+    check_callable(function, "debug.callback")
     leaves, tree = _core.flatten((args, kwargs))
-    traced = [position for position, leaf in enumerate(leaves) if isinstance(leaf, _core.Symbol)]
-    constant = [None if isinstance(leaf, _core.Symbol) else leaf for leaf in leaves]
-
-    def run(values: list[Array], _: list[ShapedArray]) -> list[Array]:
-        given = dict(zip(traced, values, strict=True))
-        now_args, now_kwargs = tree.unflatten(given.get(i, leaf) for i, leaf in enumerate(constant))
-        callback(*now_args, **now_kwargs)
-        return []
-
-    _core.callback(reported(run), [leaves[at] for at in traced], [], True, "sequential")
+    when_known(lambda now: function(*now[0], **now[1]), tree.unflatten(map(_as_array, leaves)))
 
 
 class _StrictFormatter(string.Formatter):
@@ -121,22 +182,46 @@ class _StrictFormatter(string.Formatter):
             )
 
 
+def _say(
+    write: Callable[[str], Any], is_checked: bool, fmt: str, /, *args: Any, **kwargs: Any
+) -> None:
+    if is_checked:
+        _StrictFormatter().format(fmt, *args, **kwargs)
+    options = np.get_printoptions()
+
+    def say(now: PyTree) -> None:
+        with np.printoptions(**options):
+            write(fmt.format(*now[0], **now[1]))
+
+    when_known(say, (args, kwargs))
+
+
 def print(
-    fmt: str,
+    fmt: str | None = None,
     *args: Any,
     ordered: bool = False,
     partitioned: bool = False,
     skip_format_check: bool = False,
     **kwargs: Any,
-) -> None:
+) -> Any:
     """Print `fmt.format(*args, **kwargs)` when the arrays have values, even under jit.
+
+    Given only options, it returns a function that takes the rest.
 
     >>> _ = fx.jit(lambda x: print("x is {}", x))(2.0)
     x is 2.0
     """
-    if not skip_format_check:
-        _StrictFormatter().format(fmt, *args, **kwargs)
-    callback(lambda *a, **k: builtins.print(fmt.format(*a, **k)), *args, **kwargs)
+    say = functools.partial(_say, builtins.print, not skip_format_check)
+    return say if fmt is None and not args and not kwargs else say(fmt, *args, **kwargs)
+
+
+def log(
+    fmt: str, *args: Any, ordered: bool = False, partitioned: bool = False, **kwargs: Any
+) -> None:
+    """Like `print`, to the logger `ferrax` at the level INFO."""
+    import logging
+
+    _say(logging.getLogger("ferrax").info, True, fmt, *args, **kwargs)
 
 
 def effects_barrier() -> None:

@@ -142,6 +142,23 @@ def _pair(result: Any, source: str, parts: str) -> Sequence[Any]:
     return result
 
 
+def by_position(fun: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """Rules take every argument by position, defaults included."""
+    code = getattr(fun, "__code__", None)
+    if not kwargs and code is not None and len(args) >= code.co_argcount:
+        return args
+    try:
+        bound = inspect.signature(fun).bind(*args, **kwargs)
+    except ValueError:
+        return args
+    bound.apply_defaults()
+    if passed := set(kwargs) & set(bound.kwargs):
+        raise TypeError(
+            f"`{name_of(fun)}` has a custom rule, which cannot take the keyword-only {passed}."
+        )
+    return bound.args
+
+
 class _Custom:
     def __init__(
         self,
@@ -166,26 +183,9 @@ class _Custom:
     ) -> tuple[list[Array], Tangents]:
         raise NotImplementedError
 
-    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """Rules take every argument by position, defaults included."""
-        code = getattr(self.fun, "__code__", None)
-        if not kwargs and code is not None and len(args) >= code.co_argcount:
-            return args
-        try:
-            bound = inspect.signature(self.fun).bind(*args, **kwargs)
-        except ValueError:
-            return args
-        bound.apply_defaults()
-        if passed := set(kwargs) & set(bound.kwargs):
-            raise TypeError(
-                f"`{name_of(self.fun)}` has a custom rule, which cannot take the keyword-only "
-                f"{passed}."
-            )
-        return bound.args
-
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self._rules()
-        args = self._positional(args, kwargs)
+        args = by_position(self.fun, args, kwargs)
         if any(not -len(args) <= position < len(args) for position in self.nondiff_argnums):
             raise ValueError(
                 f"`{name_of(self.fun)}` has nondiff_argnums={self.nondiff_argnums}, but got "

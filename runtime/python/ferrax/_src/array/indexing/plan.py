@@ -68,15 +68,14 @@ def ds(start: Any, size: Any = None, stride: int | None = None) -> Any:
     return Slice(start, size, stride)
 
 
-def _resolve_moving(entry: Slice, length: Any) -> Range:
-    extent = (entry.size - 1) * entry.stride + 1
+def _resolve_moving(entry: Slice, shape: Shape, axis: int) -> Range:
+    length, extent = shape[axis], (entry.size - 1) * entry.stride + 1
     if exceeds(extent, length):
         raise IndexError(
             f"{here()}ds of {entry.size} elements does not fit an axis of size {length}."
         )
     dtype = counting_dtype(length, "indexing")
-    start = _normalized(entry.start, length, dtype, wrap=True, clip=False)
-    start = _normalized(start, length - extent + 1, dtype, wrap=False, clip=True)
+    start = _clamped(_normalized(entry.start, length, dtype, wrap=True), shape, axis, extent)
     return Range(convert(start, dtype), entry.size, entry.stride)
 
 
@@ -234,7 +233,7 @@ class Plan:
             sizes, entries = sizes or [1], [to_array(axis, None, "indexing") for axis in found]
         elif isinstance(entry, Slice):
             sizes = [remaining.pop(0)]
-            entries = [_resolve_moving(entry, sizes[0])]
+            entries = [_resolve_moving(entry, (*self.shape, *sizes, *remaining), len(self.shape))]
         else:
             sizes = [remaining.pop(0)]
             entries = [_resolve(entry, sizes[0]) if isinstance(entry, slice) else entry]
@@ -304,7 +303,10 @@ class Plan:
                         convert(_core.operand(entry.start, "indexing"), dtype), (1,) * rank
                     )
             else:
-                index = _normalized(entry, length, dtype, wrap=wrap, clip=clip)
+                index = _normalized(entry, length, dtype, wrap=wrap)
+                is_inside = type(entry) is type(length) is int and -length * wrap <= entry < length
+                if clip and not is_inside:
+                    index = _clamped(index, self.shape, axis, 1)
                 lead = (1,) * (len(self.block) - index.ndim)
                 indices[axis] = reshape(index, (*lead, *index.shape, *(1,) * len(stepped)))
         window = [
@@ -328,28 +330,24 @@ class Places(NamedTuple):
     """Result axis `i` is axis `order[i]` of the windows, once those of size 1 are dropped."""
 
 
-def _normalized(entry: Any, length: Any, dtype: Any, *, wrap: bool, clip: bool) -> Array:
-    """An index in `dtype`, counted from the front. One out of range stays so unless `clip`."""
+def _normalized(entry: Any, length: Any, dtype: Any, *, wrap: bool) -> Array:
+    """An index in `dtype`, counted from the front. One out of range stays so."""
     if isinstance(entry, int):
-        limit = INT32_MAX if isinstance(length, NamedSize) else length
+        limit = max(length, INT32_MAX // 2) if type(length) is int else INT32_MAX
         entry = min(max(entry, -limit - 1), limit)
         if type(length) is int:
             entry += length if wrap and entry < 0 else 0
-            return convert(
-                _core.operand(min(max(entry, 0), length - 1) if clip else entry, "indexing"), dtype
-            )
+            return convert(_core.operand(entry, "indexing"), dtype)
     index = _core.operand(entry, "indexing")
     is_signed = index.dtype.kind == "i"
     if not is_signed and index.dtype.itemsize >= dtype.itemsize:
         index = bind("min", *_core.promote("indexing", index, length))
     index = convert(index, index.dtype if index.dtype == "int64" else dtype)
-    if wrap and is_signed:
-        index = bind("select", index < 0, index + length, index)
-    if clip:
-        index = bind(
-            "max",
-            *_core.promote(
-                "indexing", bind("min", *_core.promote("indexing", index, length - 1)), 0
-            ),
-        )
-    return index
+    return bind("select", index < 0, index + length, index) if wrap and is_signed else index
+
+
+def _clamped(start: Array, shape: Sequence[Any], axis: int, window: Any) -> Array:
+    """`start` moved so that a window fits the axis. Index checks still see where it was."""
+    start = _core.index_use(start, shape, axis, window)
+    start = bind("min", *_core.promote("indexing", start, shape[axis] - window))
+    return bind("max", *_core.promote("indexing", start, 0))
