@@ -14,11 +14,16 @@ type Derivations = Lru<KeyBytes, Arc<dyn Any + Send + Sync>>;
 pub(crate) struct Memo {
     entries: Mutex<Derivations>,
     pub depth: OnceLock<usize>,
+    name: OnceLock<String>,
 }
 
 impl Default for Memo {
     fn default() -> Self {
-        Self { entries: Mutex::new(Lru::new(CAPACITY)), depth: OnceLock::new() }
+        Self {
+            entries: Mutex::new(Lru::new(CAPACITY)),
+            depth: OnceLock::new(),
+            name: OnceLock::new(),
+        }
     }
 }
 
@@ -30,6 +35,15 @@ impl Clone for Memo {
 }
 
 impl Program {
+    /// The function that it was traced from, if it has been told. It means nothing to any pass.
+    pub fn name(&self) -> Option<&str> {
+        self.memo.name.get().map(String::as_str)
+    }
+
+    pub fn set_name(&self, name: String) {
+        self.memo.name.get_or_init(|| name);
+    }
+
     /// The result of `derive` for this `key`. A new result is remembered if `keep` agrees.
     pub fn derived<T: Any + Send + Sync>(
         &self,

@@ -112,7 +112,7 @@ impl Program {
     }
 
     /// Which inputs an equation or an output mentions.
-    pub(crate) fn used_inputs(&self) -> Vec<bool> {
+    pub fn used_inputs(&self) -> Vec<bool> {
         let mut used = vec![false; self.types.len()];
         mark(&mut used, &self.outputs);
         self.equations.iter().for_each(|equation| mark(&mut used, &equation.inputs));
@@ -120,7 +120,7 @@ impl Program {
     }
 
     /// Keeps the chosen inputs. The others must be unused.
-    pub(crate) fn with_inputs(mut self, kept: &[bool]) -> Self {
+    pub fn with_inputs(mut self, kept: &[bool]) -> Self {
         self.inputs = picked(&self.inputs, kept);
         self
     }

@@ -58,6 +58,8 @@ pub struct Value {
     layout: Layout,
     /// Placed on its device by request, so that work follows it there.
     pub committed: bool,
+    /// Known to be an array of the user's, and not a number in their code. Only a jaxpr cares.
+    pub is_held: bool,
 }
 
 impl Value {
@@ -70,7 +72,7 @@ impl Value {
         let buffer = buffer.into();
         let fits = ty.bytes() <= buffer.bytes() && is_aligned(&ty, buffer.address());
         assert!(fits, "{ty} does not fit its buffer");
-        Self { ty, buffer, offset: 0, layout: None, committed: false }
+        Self { ty, buffer, offset: 0, layout: None, committed: false, is_held: false }
     }
 
     /// A view that starts `offset` bytes into `buffer`.
@@ -100,6 +102,7 @@ impl Value {
             offset,
             layout: (!is_dense).then(|| strides.into()),
             committed: false,
+            is_held: false,
         })
     }
 

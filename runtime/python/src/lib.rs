@@ -37,8 +37,8 @@ mod _core {
     use crate::{
         array::{
             Array, Digest, Loan, Symbol, Ufunc, Value, asarray, card, digest, from_buffer,
-            from_cuda_memory, from_dlpack, index_outside, promote, result_type, to_dlpack,
-            try_operand,
+            from_cuda_memory, from_dlpack, holding_arrays, index_outside, promote, result_type,
+            to_dlpack, try_operand,
         },
         arrow::{ArrowBatches, arrow_parts},
         callback::{callback, custom_call, custom_linear},
@@ -58,7 +58,7 @@ mod _core {
             finder_setting, measure_bandwidth, profile_clock, set_finder, set_progress,
             start_profile, stop_profile,
         },
-        program::{Program, bind, bind_many, matrix_product, primitive_names},
+        program::{Operation, Program, bind, bind_many, matrix_product, primitive_names},
         refs::{RefBase, new_ref, set_ref_shadow, write_refs},
         sizes::NamedSize,
         state::{

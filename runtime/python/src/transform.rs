@@ -81,11 +81,17 @@ pub fn trace(
     types: Vec<ArrayType>,
 ) -> Outcome<Program> {
     let run = || {
-        ir::trace(&current(py), subject.0, &unwrap_types(types), |cx, x| {
+        ir::trace(&current(py), subject.0.clone(), &unwrap_types(types), |cx, x| {
             call_flat(cx, &function, x)
         })
     };
-    Ok(Program(Phase::Trace.time(run)?))
+    let closed = Phase::Trace.time(run)?;
+    // The package's own functions are traced without sites.
+    let has_site = |equation: &ir::Equation| equation.site.0.is_some();
+    if subject.0.transformation == "jit" && closed.program.equations.iter().any(has_site) {
+        closed.program.set_name(subject.0.function());
+    }
+    Ok(Program(closed))
 }
 
 /// Traces only what depends on the inputs; the rest runs.

@@ -29,6 +29,9 @@ hooks.register(
     apply_repeatedly="ferrax._src.lax.gathering:apply_repeatedly",
     ufunc_methods="ferrax._src.numpy.ufunc_methods",
     restore_jax_keys="ferrax._src.io.jax_pickles:fill_keys",
+    closed_jaxpr_of="ferrax._src.transforms.jaxprs.jaxpr:closed_jaxpr_of",
+    read_program="ferrax._src.equations.reading:read_program",
+    describe_operation="ferrax._src.equations.spelling:describe",
     reduce_jitted="ferrax._src.io.pickling:reduce_jitted",
     reduce_program="ferrax._src.io.pickling:reduce_program",
 )

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     ufunc_methods: ModuleType
     apply_repeatedly: Callable[[Any, Any, Any], Any]
     restore_jax_keys: Callable[[Any, Any], None]
+    closed_jaxpr_of: Callable[[Any], Any]
+    read_program: Callable[[Any, Any], Any]
+    describe_operation: Callable[..., Any]
     reduce_jitted: Callable[[Any], tuple[Any, ...]]
     reduce_program: Callable[[Any], tuple[Any, ...]]
 

@@ -1,8 +1,24 @@
-"""How a library has messages name its users' lines, even when it runs from a checkout."""
+"""The user's lines: which one an equation came from, and whose code is a library's."""
 
 from ferrax._src import naming as _naming
 from ferrax._src.base.ownership import register_exclusion
+from ferrax._src.transforms.jaxprs.source_info import (
+    NameStack,
+    SourceInfo,
+    current_name_stack,
+    new_source_info,
+    summarize,
+    user_context,
+)
 
-__all__ = ["register_exclusion"]
+__all__ = [
+    "NameStack",
+    "SourceInfo",
+    "current_name_stack",
+    "new_source_info",
+    "register_exclusion",
+    "summarize",
+    "user_context",
+]
 
 _naming.publish(__name__)

@@ -22,25 +22,32 @@ from ferrax._src.linalg.lax import (
     tridiagonal,
     tridiagonal_solve,
 )
+from ferrax._src.linalg.primitives import cholesky_p, eigh_p, lu_p, qr_p, svd_p, triangular_solve_p
 
 __all__ = [
     "EigImplementation",
     "EighImplementation",
     "SvdAlgorithm",
     "cholesky",
+    "cholesky_p",
     "cholesky_update",
     "eig",
     "eigh",
+    "eigh_p",
     "hessenberg",
     "householder_product",
     "lu",
+    "lu_p",
     "lu_pivots_to_permutation",
     "ormqr",
     "qr",
+    "qr_p",
     "schur",
     "svd",
+    "svd_p",
     "symmetric_product",
     "triangular_solve",
+    "triangular_solve_p",
     "tridiagonal",
     "tridiagonal_solve",
 ]

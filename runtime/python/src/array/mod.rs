@@ -7,6 +7,7 @@ mod display;
 mod dlpack;
 mod export;
 mod gpu;
+mod held;
 mod import;
 mod index;
 mod operators;
@@ -16,6 +17,7 @@ pub use bounds::index_outside;
 pub use display::{Digest, card, digest};
 pub use dlpack::{from_dlpack, to_dlpack};
 pub use gpu::{Loan, from_cuda_memory};
+pub use held::holding_arrays;
 pub use import::{
     AnyOperand, BufferView, argument, asarray, from_buffer, size_array, try_operand, unwrap_all,
 };
@@ -43,6 +45,7 @@ use crate::types::{ArrayType, NumpyDType};
 #[pyclass(frozen, subclass, sequence, weakref, module = "ferrax")]
 pub struct Array {
     state: Mutex<Result<ir::Array, Deleted>>,
+    born: u64,
 }
 
 /// What is left once an array is deleted or donated.
@@ -96,7 +99,8 @@ impl<'py> IntoPyObject<'py> for Wrapped {
         memory_limit::settle(UNCHECKED_BYTES).map_err(Failure::from)?;
         memory_limit::charge(OBJECT_BYTES);
         let is_symbol = matches!(self.0, ir::Array::Symbol(_));
-        let base = PyClassInitializer::from(Array { state: Mutex::new(Ok(self.0)) });
+        let base =
+            PyClassInitializer::from(Array { state: Mutex::new(Ok(self.0)), born: held::now() });
         Ok(if is_symbol {
             Bound::new(py, base.add_subclass(Symbol))?.into_any()
         } else {
@@ -122,7 +126,7 @@ impl Array {
     #[inline]
     pub fn array(&self) -> ir::Result<ir::Array> {
         match &*self.state() {
-            Ok(array) => Ok(array.clone()),
+            Ok(array) => held::marked(array, self.born, std::ptr::from_ref(self).addr()),
             Err(Deleted { ty, .. }) => bail!(
                 Runtime,
                 "Array has been deleted with shape={ty}: it was donated to a jitted function, or .delete() was called.\n\
@@ -355,7 +359,7 @@ impl Value {
     fn new(value: &Bound<'_, Self>) -> Outcome<PyClassInitializer<Self>> {
         let state = Mutex::new(Ok(value.as_super().get().array()?));
         memory_limit::charge(OBJECT_BYTES);
-        Ok(PyClassInitializer::from(Array { state }).add_subclass(Self))
+        Ok(PyClassInitializer::from(Array { state, born: held::now() }).add_subclass(Self))
     }
 
     /// Whether this array was placed on its device by request.

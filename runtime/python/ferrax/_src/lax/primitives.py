@@ -1,39 +1,136 @@
-"""The functions of `lax` as primitives, which take JAX's parameters."""
+"""The functions of `lax` as primitives, which take JAX's operands and parameters."""
 
-from ferrax._src.lax import elementwise
-from ferrax._src.transforms.autodiff import stop_gradient
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from ferrax._core import Array, bind, operand
+from ferrax._src.base import dtypes
+from ferrax._src.base.shapes import convert
+from ferrax._src.lax import api, elementwise
+from ferrax._src.lax.common import BOOL
+from ferrax._src.transforms.jaxprs.calls import cond_p, scan_p, while_p
 from ferrax._src.transforms.primitives.builtin import Builtin
 
 __all__ = [
-    "abs_p", "acos_p", "acosh_p", "add_p", "and_p", "asin_p", "asinh_p", "atan2_p", "atan_p",
-    "atanh_p", "cbrt_p", "ceil_p", "clamp_p", "clz_p", "complex_p", "conj_p", "cos_p", "cosh_p",
-    "div_p", "eq_p", "erf_inv_p", "erf_p", "erfc_p", "exp2_p", "exp_p", "expm1_p", "floor_p",
-    "ge_p", "gt_p", "imag_p", "integer_pow_p", "is_finite_p", "le_p", "lgamma_p", "log1p_p",
-    "log_p", "logistic_p", "lt_p", "max_p", "min_p", "mul_p", "ne_p", "neg_p", "not_p", "or_p",
-    "population_count_p", "pow_p", "real_p", "rem_p", "round_p", "rsqrt_p", "select_n_p",
-    "shift_left_p", "shift_right_arithmetic_p", "shift_right_logical_p", "sign_p", "sin_p",
-    "sinh_p", "sqrt_p", "square_p", "stop_gradient_p", "sub_p", "tan_p", "tanh_p", "xor_p",
+    "abs_p", "acos_p", "acosh_p", "add_p", "all_gather_p", "and_p", "argmax_p", "argmin_p",
+    "asin_p", "asinh_p", "atan2_p", "atan_p", "atanh_p", "axis_index_p", "bessel_i0e_p",
+    "bessel_i1e_p", "bitcast_convert_type_p", "broadcast_in_dim_p", "cbrt_p", "ceil_p", "clamp_p",
+    "clz_p", "complex_p", "concatenate_p", "cond_p", "conj_p", "conv_general_dilated_p",
+    "convert_element_type_p", "copy_p", "cos_p", "cosh_p", "cumlogsumexp_p", "cummax_p", "cummin_p",
+    "cumprod_p", "cumsum_p", "digamma_p", "div_p", "dot_general_p", "dynamic_slice_p",
+    "dynamic_update_slice_p", "eq_p", "erf_inv_p", "erf_p", "erfc_p", "exp2_p", "exp_p", "expm1_p",
+    "fft_p", "floor_p", "gather_p", "ge_p", "gt_p", "igamma_grad_a_p", "igamma_p", "igammac_p",
+    "imag_p", "integer_pow_p", "iota_p", "is_finite_p", "le_p", "lgamma_p", "log1p_p", "log_p",
+    "logistic_p", "lt_p", "max_p", "min_p", "mul_p", "mulhi_p", "ne_p", "neg_p", "nextafter_p",
+    "not_p", "optimization_barrier_p", "or_p", "pad_p", "pmax_p", "pmin_p", "polygamma_p",
+    "population_count_p", "pow_p", "psum_p", "real_p", "reduce_and_p", "reduce_max_p",
+    "reduce_min_p", "reduce_or_p", "reduce_precision_p", "reduce_prod_p", "reduce_sum_p",
+    "reduce_window_max_p", "reduce_window_min_p", "reduce_window_sum_p", "reduce_xor_p",
+    "regularized_incomplete_beta_p", "rem_p", "reshape_p", "rev_p", "round_p", "rsqrt_p", "scan_p",
+    "scatter_add_p", "scatter_max_p", "scatter_min_p", "scatter_mul_p", "scatter_p",
+    "scatter_sub_p", "select_n_p", "shift_left_p", "shift_right_arithmetic_p",
+    "shift_right_logical_p", "sign_p", "sin_p", "sinh_p", "slice_p", "sort_p", "split_p", "sqrt_p",
+    "square_p", "squeeze_p", "stack_p", "stop_gradient_p", "sub_p", "tan_p", "tanh_p", "tile_p",
+    "top_k_p", "transpose_p", "unstack_p", "while_p", "xor_p", "zeta_p",
 ]  # fmt: skip
+
+Function = Callable[..., Any]
+
+
+def _pow(x: Any, y: Any) -> Array:
+    """Unlike `lax.pow`, it takes an integer base, as the runtime does."""
+    base = operand(x, "pow")
+    return elementwise.pow(base, y) if dtypes.is_inexact(base.dtype) else bind("pow", base, y)
+
+
+def _select_n(which: Any, *cases: Any) -> Array:
+    if len(cases) == 2 and operand(which, "select_n").dtype is BOOL:
+        return elementwise.select(which, cases[1], cases[0])
+    return elementwise.select_n(which, *cases)
+
+
+def _convert(x: Any, *, new_dtype: Any, weak_type: bool = False) -> Array:
+    dtype = dtypes.canonicalize_dtype(new_dtype)
+    return convert(operand(x, "convert_element_type"), dtype, weak_type)
+
+
+def _position(function: Function, x: Any, *, axes: Sequence[int], index_dtype: Any) -> Any:
+    [axis] = axes
+    return function(x, axis, index_dtype)
+
+
+def _dynamic_slice(x: Any, *starts: Any, slice_sizes: Sequence[int]) -> Array:
+    return api.dynamic_slice(x, starts, slice_sizes, allow_negative_indices=False)
+
+
+def _dynamic_update_slice(x: Any, update: Any, *starts: Any) -> Array:
+    return api.dynamic_update_slice(x, update, starts, allow_negative_indices=False)
+
+
+def _scatter(
+    function: Function,
+    *operands: Any,
+    update_jaxpr: Any = None,
+    update_consts: Any = (),
+    **params: Any,
+) -> Any:
+    """The primitive's name says what its `update_jaxpr` does."""
+    return function(*operands, **params)
+
+
+def _reduce_window(reducer: str, x: Any, **windows: Any) -> Array:
+    return bind("reduce_window", x, reducer=reducer, **windows)
+
+
+def _collective(function: Function, x: Any, *, axes: Any, axis_index_groups: Any = None) -> Any:
+    return function(x, axes, axis_index_groups=axis_index_groups)
+
+
+def _all_gather(x: Any, *, all_gather_dimension: int, axis_size: int, **params: Any) -> Any:
+    return api.all_gather(x, axis=all_gather_dimension, **params)
+
 
 abs_p = Builtin("abs", elementwise.abs)
 acos_p = Builtin("acos", elementwise.acos)
 acosh_p = Builtin("acosh", elementwise.acosh)
 add_p = Builtin("add", elementwise.add)
+all_gather_p = Builtin("all_gather", _all_gather)
 and_p = Builtin("and", elementwise.bitwise_and)
+argmax_p = Builtin("argmax", partial(_position, api.argmax))
+argmin_p = Builtin("argmin", partial(_position, api.argmin))
 asin_p = Builtin("asin", elementwise.asin)
 asinh_p = Builtin("asinh", elementwise.asinh)
 atan_p = Builtin("atan", elementwise.atan)
 atan2_p = Builtin("atan2", elementwise.atan2)
 atanh_p = Builtin("atanh", elementwise.atanh)
+axis_index_p = Builtin("axis_index", api.axis_index)
+bessel_i0e_p = Builtin("bessel_i0e", api.bessel_i0e)
+bessel_i1e_p = Builtin("bessel_i1e", api.bessel_i1e)
+bitcast_convert_type_p = Builtin("bitcast_convert_type", api.bitcast_convert_type)
+broadcast_in_dim_p = Builtin("broadcast_in_dim", api.broadcast_in_dim)
 cbrt_p = Builtin("cbrt", elementwise.cbrt)
 ceil_p = Builtin("ceil", elementwise.ceil)
 clamp_p = Builtin("clamp", elementwise.clamp)
 clz_p = Builtin("clz", elementwise.clz)
 complex_p = Builtin("complex", elementwise.complex)
+concatenate_p = Builtin("concatenate", lambda *xs, dimension: api.concatenate(xs, dimension))
 conj_p = Builtin("conj", elementwise.conj)
+conv_general_dilated_p = Builtin("conv_general_dilated", api.conv_general_dilated)
+convert_element_type_p = Builtin("convert_element_type", _convert)
+copy_p = Builtin("copy", partial(bind, "copy"))
 cos_p = Builtin("cos", elementwise.cos)
 cosh_p = Builtin("cosh", elementwise.cosh)
+cumlogsumexp_p = Builtin("cumlogsumexp", api.cumlogsumexp)
+cummax_p = Builtin("cummax", api.cummax)
+cummin_p = Builtin("cummin", api.cummin)
+cumprod_p = Builtin("cumprod", api.cumprod)
+cumsum_p = Builtin("cumsum", api.cumsum)
+digamma_p = Builtin("digamma", api.digamma)
 div_p = Builtin("div", elementwise.div)
+dot_general_p = Builtin("dot_general", api.dot_general)
+dynamic_slice_p = Builtin("dynamic_slice", _dynamic_slice)
+dynamic_update_slice_p = Builtin("dynamic_update_slice", _dynamic_update_slice)
 eq_p = Builtin("eq", elementwise.eq)
 erf_p = Builtin("erf", elementwise.erf)
 erf_inv_p = Builtin("erf_inv", elementwise.erf_inv)
@@ -41,11 +138,17 @@ erfc_p = Builtin("erfc", elementwise.erfc)
 exp_p = Builtin("exp", elementwise.exp)
 exp2_p = Builtin("exp2", elementwise.exp2)
 expm1_p = Builtin("expm1", elementwise.expm1)
+fft_p = Builtin("fft", api.fft)
 floor_p = Builtin("floor", elementwise.floor)
+gather_p = Builtin("gather", api.gather)
 ge_p = Builtin("ge", elementwise.ge)
 gt_p = Builtin("gt", elementwise.gt)
+igamma_p = Builtin("igamma", api.igamma)
+igamma_grad_a_p = Builtin("igamma_grad_a", api.igamma_grad_a)
+igammac_p = Builtin("igammac", api.igammac)
 imag_p = Builtin("imag", elementwise.imag)
 integer_pow_p = Builtin("integer_pow", elementwise.integer_pow)
+iota_p = Builtin("iota", api.broadcasted_iota)
 is_finite_p = Builtin("is_finite", elementwise.is_finite)
 le_p = Builtin("le", elementwise.le)
 lgamma_p = Builtin("lgamma", elementwise.lgamma)
@@ -56,27 +159,67 @@ lt_p = Builtin("lt", elementwise.lt)
 max_p = Builtin("max", elementwise.max)
 min_p = Builtin("min", elementwise.min)
 mul_p = Builtin("mul", elementwise.mul)
+mulhi_p = Builtin("mulhi", api.mulhi)
 ne_p = Builtin("ne", elementwise.ne)
 neg_p = Builtin("neg", elementwise.neg)
+nextafter_p = Builtin("nextafter", api.nextafter)
 not_p = Builtin("not", elementwise.bitwise_not)
+optimization_barrier_p = Builtin(
+    "optimization_barrier", lambda *xs: api.optimization_barrier(xs), True
+)
 or_p = Builtin("or", elementwise.bitwise_or)
+pad_p = Builtin("pad", api.pad)
+pmax_p = Builtin("pmax", partial(_collective, api.pmax))
+pmin_p = Builtin("pmin", partial(_collective, api.pmin))
+polygamma_p = Builtin("polygamma", api.polygamma)
 population_count_p = Builtin("population_count", elementwise.population_count)
-pow_p = Builtin("pow", elementwise.pow)
+pow_p = Builtin("pow", _pow)
+psum_p = Builtin("psum", partial(_collective, api.psum))
 real_p = Builtin("real", elementwise.real)
+reduce_and_p = Builtin("reduce_and", api.reduce_and)
+reduce_max_p = Builtin("reduce_max", api.reduce_max)
+reduce_min_p = Builtin("reduce_min", api.reduce_min)
+reduce_or_p = Builtin("reduce_or", api.reduce_or)
+reduce_precision_p = Builtin("reduce_precision", api.reduce_precision)
+reduce_prod_p = Builtin("reduce_prod", api.reduce_prod)
+reduce_sum_p = Builtin("reduce_sum", api.reduce_sum)
+reduce_window_max_p = Builtin("reduce_window_max", partial(_reduce_window, "max"))
+reduce_window_min_p = Builtin("reduce_window_min", partial(_reduce_window, "min"))
+reduce_window_sum_p = Builtin("reduce_window_sum", partial(_reduce_window, "add"))
+reduce_xor_p = Builtin("reduce_xor", api.reduce_xor)
+regularized_incomplete_beta_p = Builtin("regularized_incomplete_beta", api.betainc)
 rem_p = Builtin("rem", elementwise.rem)
+reshape_p = Builtin("reshape", api.reshape)
+rev_p = Builtin("rev", api.rev)
 round_p = Builtin("round", elementwise.round)
 rsqrt_p = Builtin("rsqrt", elementwise.rsqrt)
-select_n_p = Builtin("select_n", elementwise.select_n)
+scatter_p = Builtin("scatter", partial(_scatter, api.scatter))
+scatter_add_p = Builtin("scatter-add", partial(_scatter, api.scatter_add))
+scatter_max_p = Builtin("scatter-max", partial(_scatter, api.scatter_max))
+scatter_min_p = Builtin("scatter-min", partial(_scatter, api.scatter_min))
+scatter_mul_p = Builtin("scatter-mul", partial(_scatter, api.scatter_mul))
+scatter_sub_p = Builtin("scatter-sub", partial(_scatter, api.scatter_sub))
+select_n_p = Builtin("select_n", _select_n)
 shift_left_p = Builtin("shift_left", elementwise.shift_left)
 shift_right_arithmetic_p = Builtin("shift_right_arithmetic", elementwise.shift_right_arithmetic)
 shift_right_logical_p = Builtin("shift_right_logical", elementwise.shift_right_logical)
 sign_p = Builtin("sign", elementwise.sign)
 sin_p = Builtin("sin", elementwise.sin)
 sinh_p = Builtin("sinh", elementwise.sinh)
+slice_p = Builtin("slice", api.slice)
+sort_p = Builtin("sort", lambda *xs, **params: api.sort(xs, **params), True)
+split_p = Builtin("split", api.split, True)
 sqrt_p = Builtin("sqrt", elementwise.sqrt)
 square_p = Builtin("square", elementwise.square)
-stop_gradient_p = Builtin("stop_gradient", stop_gradient)
+squeeze_p = Builtin("squeeze", api.squeeze)
+stack_p = Builtin("stack", lambda *xs, axis: api.stack(xs, axis))
+stop_gradient_p = Builtin("stop_gradient", api.stop_gradient)
 sub_p = Builtin("sub", elementwise.sub)
 tan_p = Builtin("tan", elementwise.tan)
 tanh_p = Builtin("tanh", elementwise.tanh)
+tile_p = Builtin("tile", api.tile)
+top_k_p = Builtin("top_k", api.top_k, True)
+transpose_p = Builtin("transpose", api.transpose)
+unstack_p = Builtin("unstack", api.unstack, True)
 xor_p = Builtin("xor", elementwise.bitwise_xor)
+zeta_p = Builtin("zeta", api.zeta)

@@ -16,7 +16,6 @@ NAMES = {
         HiPrimitive HiType MutableHiType VJPHiPrimitive aval_method:declaration
         aval_property:declaration control_flow_allowed_effects:effects register_hitype:declaration
     """,
-    "jax.extend.core": "Effect",
     "jax.numpy": """
         float8_e3m4:dtype float8_e4m3:dtype float8_e4m3b11fnuz:dtype float8_e4m3fn:dtype
         float8_e4m3fnuz:dtype float8_e5m2:dtype float8_e5m2fnuz:dtype float8_e8m0fnu:dtype

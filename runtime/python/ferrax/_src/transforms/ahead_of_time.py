@@ -7,7 +7,7 @@ from ferrax import _core
 from ferrax._core import ShapedArray
 from ferrax._src.base import html
 from ferrax._src.base.types import PyTree
-from ferrax._src.transforms.jaxprs import Jaxpr, shapes_of
+from ferrax._src.transforms.jaxprs import shapes_of
 from ferrax._src.transforms.staging import Staged, flatten_arrays
 
 Jit = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -126,9 +126,9 @@ class Traced(_Stage):
     """A function that has been traced for one signature."""
 
     @property
-    def jaxpr(self) -> Jaxpr:
+    def jaxpr(self) -> Any:
         """What `make_jaxpr` would give."""
-        return Jaxpr(self._staged)
+        return hooks.closed_jaxpr_of(self._staged.program)
 
     def lower(self) -> Lowered:
         """The next step."""

@@ -9,23 +9,13 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from ferrax._src import hooks
 from ferrax._src.naming import stored
+from ferrax._src.transforms.primitives.protocol import Bindable
 
 Policy = Callable[..., Any]
 
-# JAX's names for the primitives that have another here.
-_JAX_NAMES = {"checkpoint_name": "name", "conv": "conv_general_dilated"}
-_PRODUCTS = ("dot_general", "conv_general_dilated", "attention")
-
-
-@dataclasses.dataclass(frozen=True)
-class Primitive:
-    """What a policy is told of an operation."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return self.name
+_PRODUCTS = ("dot_general", "conv_general_dilated", "conv", "attention")
 
 
 @stored
@@ -62,7 +52,8 @@ def as_question(policy: Policy) -> Callable[[str, Sequence[Any], dict[str, Any]]
         )
 
     def keeps(name: str, types: Sequence[Any], params: dict[str, Any]) -> bool:
-        answer = policy(Primitive(_JAX_NAMES.get(name, name)), *types, **params)
+        primitive, types, params = hooks.describe_operation(name, types, params)
+        answer = policy(primitive, *types, **params)
         if callable(answer):
             raise TypeError(
                 "checkpoint's policy returned a function, and not True or False.\n"
@@ -83,12 +74,12 @@ def nothing_saveable(*_: Any, **__: Any) -> bool:
     return False
 
 
-def dots_saveable(primitive: Primitive, /, *_: Any, **__: Any) -> bool:
+def dots_saveable(primitive: Bindable, /, *_: Any, **__: Any) -> bool:
     """Keep the results of matrix products, convolutions and attention."""
     return primitive.name in _PRODUCTS
 
 
-def dots_with_no_batch_dims_saveable(primitive: Primitive, /, *_: Any, **params: Any) -> bool:
+def dots_with_no_batch_dims_saveable(primitive: Bindable, /, *_: Any, **params: Any) -> bool:
     """Keep the results of products without batch axes, such as those of dense layers."""
     return primitive.name == "dot_general" and not params["dimension_numbers"][1][0]
 
@@ -98,7 +89,7 @@ def dots_with_no_batch_dims_saveable(primitive: Primitive, /, *_: Any, **params:
 def _by_name(
     names: Collection[str],
     kept: tuple[bool, bool, bool],
-    primitive: Primitive,
+    primitive: Bindable,
     /,
     *_: Any,
     **params: Any,

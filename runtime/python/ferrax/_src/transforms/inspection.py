@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
+from ferrax import _core
+from ferrax._src import hooks
 from ferrax._src.array.abstract import typeof
 from ferrax._src.base import pytrees
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import vjp
-from ferrax._src.transforms.jaxprs import Jaxpr, shapes_of
+from ferrax._src.transforms.jaxprs import shapes_of
 from ferrax._src.transforms.jit import Jitted, Positions, jit
 from ferrax._src.transforms.staging import look_like
+from ferrax._src.transforms.vmap import vmap
 
 
 def _is_plain_jit(fun: Any) -> TypeGuard[Jitted]:
@@ -28,15 +31,25 @@ def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PyTree:
     return (fun if _is_plain_jit(fun) else jit(fun)).eval_shape(*args, **kwargs)
 
 
+def _within_axes(axes: list[tuple[Any, int]], function: Callable[[], Any]) -> Any:
+    """`function()`, with these named axes in scope."""
+    if not axes:
+        return function()
+    (name, size), results = axes[0], []
+    vmap(lambda: results.append(_within_axes(axes[1:], function)), axis_name=name, axis_size=size)()
+    return results[0]
+
+
 def make_jaxpr(
     fun: Callable[..., Any],
     static_argnums: Positions = (),
     axis_env: Any = None,
     return_shape: bool = False,
 ) -> Callable[..., Any]:
-    """A function that takes example arguments, and returns the Program that `fun` traces to.
+    """A function that takes example arguments, and returns the `ClosedJaxpr` that `fun` traces to.
 
-    With `return_shape`, it also returns what `eval_shape` would.
+    With `return_shape`, it also returns what `eval_shape` would. `axis_env` has the name and the
+    size of each axis that collectives in `fun` act along.
 
     >>> make_jaxpr(lambda x: jnp.sin(x) * 2)(jnp.ones(3))
     program(a: f32[3]):
@@ -44,16 +57,16 @@ def make_jaxpr(
       c: f32[3] = mul(b, 2.0)
       return c
     """
-    if axis_env:
-        raise NotImplementedError(
-            "make_jaxpr does not support axis_env.\nFix: pass it a vmap that has an axis_name."
-        )
     inherits = _is_plain_jit(fun) and static_argnums == ()
     jitted: Any = fun if inherits else jit(fun, static_argnums=static_argnums)
 
     def trace(*args: Any, **kwargs: Any) -> Any:
-        staged = jitted._stage_abstract(*args, **kwargs)
-        return (Jaxpr(staged), shapes_of(staged)) if return_shape else Jaxpr(staged)
+        def stage() -> Any:
+            return _core.holding_arrays(lambda: jitted._stage_abstract(*args, **kwargs))
+
+        staged = _within_axes(list(axis_env or ()), stage)
+        jaxpr = hooks.closed_jaxpr_of(staged.program)
+        return (jaxpr, shapes_of(staged)) if return_shape else jaxpr
 
     return look_like(trace, fun)
 

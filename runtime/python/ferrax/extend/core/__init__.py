@@ -12,13 +12,22 @@ from ferrax._src.base.traces import (
 from ferrax._src.transforms.api_util import DebugInfo
 from ferrax._src.transforms.jaxprs.equations import (
     DropVar,
+    Effect,
     JaxprEqn,
     Literal,
     Var,
     gensym,
     new_jaxpr_eqn,
 )
-from ferrax._src.transforms.jaxprs.jaxpr import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+from ferrax._src.transforms.jaxprs.jaxpr import (
+    ClosedJaxpr,
+    Jaxpr,
+    JaxprTypeError,
+    check_jaxpr,
+    jaxpr_as_fun,
+    jaxprs_in_params,
+    subjaxprs,
+)
 from ferrax._src.transforms.primitives.primitive import Primitive, no_effects
 from ferrax.extend.core import primitives
 
@@ -26,20 +35,25 @@ __all__ = [
     "ClosedJaxpr",
     "DebugInfo",
     "DropVar",
+    "Effect",
     "Jaxpr",
     "JaxprEqn",
+    "JaxprTypeError",
     "Literal",
     "Primitive",
     "Var",
+    "check_jaxpr",
     "find_top_trace",
     "gensym",
     "get_opaque_trace_state",
     "jaxpr_as_fun",
+    "jaxprs_in_params",
     "mapped_aval",
     "new_jaxpr_eqn",
     "no_effects",
     "primitives",
     "set_current_trace",
+    "subjaxprs",
     "take_current_trace",
     "unmapped_aval",
     "valid_jaxtype",

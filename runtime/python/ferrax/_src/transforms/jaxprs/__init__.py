@@ -2,10 +2,7 @@
 
 from ferrax._src.array.abstract import ShapeDtypeStruct
 from ferrax._src.base.types import PyTree
-from ferrax._src.transforms.jaxprs.jaxpr import ClosedJaxpr
 from ferrax._src.transforms.staging import Staged
-
-Jaxpr = ClosedJaxpr._of
 
 
 def shapes_of(staged: Staged) -> PyTree:

@@ -1,10 +1,12 @@
 """The parts of a jaxpr: variables, literals and equations."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from ferrax._core import ShapedArray
+from ferrax._src.transforms.jaxprs.source_info import SourceInfo
 from ferrax._src.transforms.primitives.primitive import Primitive, no_effects
 
 
@@ -44,6 +46,24 @@ class Literal:
 Atom = Var | Literal
 
 
+class Effect:
+    """Something that an equation does besides giving results, for which it is never removed."""
+
+
+_EFFECTS = frozenset([Effect()])
+
+
+def effects_if(has_any: bool) -> frozenset[Effect]:
+    """The runtime does not tell one kind of effect from another."""
+    return _EFFECTS if has_any else no_effects
+
+
+class _Context:
+    """The options that an equation is bound under. They are all in its parameters here."""
+
+    manager = contextlib.nullcontext()
+
+
 @dataclasses.dataclass(eq=False, repr=False, slots=True)
 class JaxprEqn:
     """`outvars = primitive.bind(*invars, **params)`."""
@@ -53,15 +73,17 @@ class JaxprEqn:
     primitive: Primitive
     params: dict[str, Any]
     effects: Collection[Any] = no_effects
-    source_info: Any = None
-    ctx: Any = None
+    source_info: SourceInfo = dataclasses.field(default_factory=SourceInfo)
+    ctx: Any = _Context
 
     def replace(self, **changes: Any) -> "JaxprEqn":
         """A copy with these fields changed."""
         return dataclasses.replace(self, **{k: v for k, v in changes.items() if v is not None})
 
     def __repr__(self) -> str:
-        return f"{self.outvars} = {self.primitive}{self.invars}"
+        params = [f"{k}={v!r}" for k, v in self.params.items() if v is not None]
+        arguments = ", ".join([*map(repr, self.invars), *params])
+        return f"{', '.join(map(repr, self.outvars))} = {self.primitive}({arguments})"
 
 
 def new_jaxpr_eqn(
@@ -74,7 +96,8 @@ def new_jaxpr_eqn(
     ctx: Any = None,
 ) -> JaxprEqn:
     """An equation, for a jaxpr that is built by hand."""
-    return JaxprEqn(list(invars), list(outvars), primitive, params, effects, source_info, ctx)
+    eqn = JaxprEqn(list(invars), list(outvars), primitive, params, effects)
+    return eqn.replace(source_info=source_info, ctx=ctx)
 
 
 def gensym() -> Callable[[ShapedArray], Var]:

@@ -1,11 +1,13 @@
 //! A traced Program as a Python object, and binding primitives by name.
 
+mod operation;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferrax_runtime::Compiled;
 use ferrax_runtime::ir::primitives::{Call, Checkpoint};
-use ferrax_runtime::ir::transform::backward;
+use ferrax_runtime::ir::transform::{backward, picked};
 use ferrax_runtime::ir::{
     self, Atom, Closed, Literal, Param, Type, ensure, inline_calls, registry, specialize,
 };
@@ -16,6 +18,8 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
+pub use self::operation::Operation;
+use self::operation::{AtomObject, atom_objects};
 use crate::array::{AnyOperand, Wrapped, asarray, unwrap_all, wrap_all};
 use crate::callback::policy;
 use crate::context::current;
@@ -26,6 +30,8 @@ use crate::types::{ArrayType, NumpyDType, wrap_types};
 /// A Program with the arrays that its function captured.
 #[pyclass(frozen, module = "ferrax._core")]
 pub struct Program(pub Closed);
+
+type ListedEquation = (Operation, Vec<AtomObject>, Vec<usize>);
 
 #[pymethods]
 impl Program {
@@ -52,6 +58,65 @@ impl Program {
             pending.extend(program.equations.iter().flat_map(|equation| equation.op.programs()));
         }
         names
+    }
+
+    /// Which of them are numbers that its function wrote. See `holding_arrays`.
+    #[getter]
+    fn numbers(&self) -> Vec<bool> {
+        let is_number = |array: &ir::Array| match array {
+            ir::Array::Value(value) => array.rank() == 0 && !value.is_held,
+            other => matches!(other, ir::Array::Literal(_)),
+        };
+        self.0.captured.iter().map(is_number).collect()
+    }
+
+    /// The name of the user's function, if `jit` traced this from one.
+    #[getter]
+    fn name(&self) -> Option<&str> {
+        self.0.program.name()
+    }
+
+    #[getter]
+    fn has_effects(&self) -> bool {
+        self.0.program.has_effects()
+    }
+
+    /// The types of all variables, the inputs, the equations and the outputs. An equation is an
+    /// operation, its operands and its results.
+    fn listing(&self) -> (Vec<ArrayType>, Vec<usize>, Vec<ListedEquation>, Vec<AtomObject>) {
+        let program = &self.0.program;
+        let numbers = |vars: &[ir::Var]| vars.iter().map(|var| var.index()).collect();
+        let equations = program.equations.iter().map(|equation| {
+            let operation = Operation(equation.op.clone(), equation.site.clone());
+            (operation, atom_objects(&equation.inputs), numbers(&equation.outputs))
+        });
+        (
+            wrap_types(program.types.iter().cloned()),
+            numbers(&program.inputs),
+            equations.collect(),
+            atom_objects(&program.outputs),
+        )
+    }
+
+    /// A copy that captures just these arrays, each in the place of the input at its position.
+    fn fixing(&self, arrays: Vec<Option<AnyOperand>>) -> Outcome<Self> {
+        let mut program = ir::Program::clone(&self.0.program);
+        let is_fixed = |at: &usize| arrays.get(*at).is_some_and(Option::is_some);
+        let (fixed, free): (Vec<_>, Vec<_>) = (0..program.inputs.len()).partition(is_fixed);
+        program.inputs = fixed.iter().chain(&free).map(|at| program.inputs[*at]).collect();
+        let open = Self(Closed { program: Arc::new(program), captured: Vec::new() });
+        open.capturing(arrays.into_iter().flatten().collect())
+    }
+
+    /// Only what the chosen `outputs` and the effects need, and which of its own inputs that leaves.
+    /// Those that are `kept` stay in any case.
+    fn pruned(&self, outputs: Vec<bool>, kept: Vec<bool>) -> (Self, Vec<bool>) {
+        let (program, first) = (self.0.program.pruned(&outputs), self.0.captured.len());
+        let mut used = program.used_inputs();
+        used[first..].iter_mut().zip(kept).for_each(|(used, kept)| *used |= kept);
+        let captured = picked(&self.0.captured, &used);
+        let program = Arc::new(program.with_inputs(&used));
+        (Self(Closed { program, captured }), used.split_off(first))
     }
 
     /// The same Program, with other arrays for its leading inputs.
@@ -132,11 +197,13 @@ impl Program {
         let mut program = inline_calls(&self.0.program)?;
         let mut scalars = vec![None; program.types.len()];
         for (var, array) in program.inputs.iter().zip(&self.0.captured) {
-            if let ir::Array::Value(value) = array
-                && let Some(number) = value.item().filter(|_| array.rank() == 0)
-            {
-                scalars[var.index()] = Some(Literal::new(number, array.dtype(), array.ty().weak));
-            }
+            scalars[var.index()] = match array {
+                ir::Array::Value(value) if array.rank() == 0 => {
+                    value.item().map(|number| Literal::new(number, array.dtype(), array.ty().weak))
+                }
+                ir::Array::Literal(literal) => Some(literal.clone()),
+                _ => None,
+            };
         }
         program.inputs.retain(|var| scalars[var.index()].is_none());
         for atom in program
