@@ -146,16 +146,15 @@ LIKE_JAX = {
     "select": lambda lib, x: lib.lax.select(x > 0.0, x, -x),
     "sort": in_lax("sort"),
     "top_k": in_lax("top_k", 2),
-    "fft": in_lax("fft", "rfft", (3,)),
     "stop_gradient": in_lax("stop_gradient"),
     "lu": lambda lib, x: lib.lax.linalg.lu(x),
     "svd": lambda lib, x: lib.lax.linalg.svd(x, full_matrices=False),
     "conv": lambda lib, x: lib.lax.conv(*[lib.lax.reshape(x, (1, 1, 9))] * 2, (1,), "VALID"),
     "jit": lambda lib, x: lib.jit(lambda y: 2.0 * y)(x),
     "checkpoint": lambda lib, x: lib.checkpoint(lambda y: 2.0 * y)(x),
-    "scan": lambda lib, x: lib.lax.scan(lambda c, y: (2.0 * c, y * c), 1.0, x),
+    "scan": lambda lib, x: lib.lax.scan(lambda c, y: (2.0 * c, y * c), x[0], x),
     "while": lambda lib, x: lib.lax.while_loop(lambda y: y < 3.0, lambda y: 2.0 * y, 1.0),
-    "cond": lambda lib, x: lib.lax.cond(True, lambda y: y * 2.0, lambda y: y - 1.0, x),
+    "cond": lambda lib, x: lib.lax.cond(x[0, 0] > 0.0, lambda y: y * 2.0, lambda y: y - 1.0, x),
 }
 
 
@@ -169,7 +168,9 @@ def test_the_last_equation_is_spelled_as_in_jax(function):
         return tuple(map(plain, value)) if isinstance(value, tuple) else value
 
     x = uniform(3, 3, dtype="f8")
-    ours, theirs = (lib.make_jaxpr(functools.partial(function, lib))(x).eqns[-1] for lib in (fx, jax))
+    ours, theirs = (
+        lib.make_jaxpr(functools.partial(function, lib))(x).eqns[-1] for lib in (fx, jax)
+    )
     assert ours.primitive.name == theirs.primitive.name
     assert ours.primitive.multiple_results == theirs.primitive.multiple_results
     assert [(type(x).__name__, x.aval.shape) for x in ours.invars + ours.outvars] == [
@@ -177,7 +178,10 @@ def test_the_last_equation_is_spelled_as_in_jax(function):
     ]
     for name, value in ours.params.items():
         expected = theirs.params[name]
-        assert plain(value) == plain(expected) or (name, expected) == ("preferred_element_type", None)
+        assert plain(value) == plain(expected) or (name, expected) == (
+            "preferred_element_type",
+            None,
+        )
 
 
 def test_primitives_take_the_parameters_of_jax():

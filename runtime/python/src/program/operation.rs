@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use ferrax_runtime::ir::primitives::Defined;
+use ferrax_runtime::ir::primitives::{CustomCall, Defined};
 use ferrax_runtime::ir::{self, Atom, Closed, Field, Op, Param};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -74,6 +74,13 @@ impl Operation {
     #[getter]
     fn holds_code(&self) -> bool {
         self.0.holds_code()
+    }
+
+    /// Whether it is a custom call whose rule is known to be a forward one.
+    #[getter]
+    fn has_forward_rule(&self) -> Outcome<bool> {
+        let Some(call) = self.0.downcast::<CustomCall>() else { return Ok(false) };
+        Ok(call.rule.get().provenance()?.is_forward)
     }
 
     /// The user's line, if it is known.

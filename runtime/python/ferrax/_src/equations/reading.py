@@ -102,7 +102,7 @@ def _spell(
             return spelled(calls.jit_p, *_variables(operands), jaxpr=jaxpr, name=name)
         case "custom_call":
             return spelled(
-                calls.custom_jvp_call_p,
+                calls.custom_jvp_call_p if operation.has_forward_rule else calls.custom_vjp_call_p,
                 *_variables(operands),
                 call_jaxpr=_body(params["body"], operands),
                 rule=calls.CustomRule(operation, _numbers(operands)),

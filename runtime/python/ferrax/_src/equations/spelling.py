@@ -93,9 +93,10 @@ def _elementwise(primitive: Primitive, /, **params: Any) -> Rule:
 
 
 _APPROXIMATED = "cbrt cos exp expm1 log log1p logistic rsqrt sin sqrt tan tanh"
-_EXACT = """abs acos acosh add and asin asinh atan atan2 atanh ceil clz complex conj copy cosh div eq
-    erf erf_inv erfc floor ge gt imag le lgamma lt max min mul ne neg not or population_count pow
-    real rem shift_left shift_right_arithmetic shift_right_logical sign sinh stop_gradient sub xor"""
+_EXACT = """abs acos acosh add and asin asinh atan atan2 atanh ceil clz complex conj copy cosh div
+    eq erf erf_inv erfc floor ge gt imag le lgamma lt max min mul ne neg not or population_count
+    pow real rem shift_left shift_right_arithmetic shift_right_logical sign sinh
+    stop_gradient sub xor"""
 
 _RULES |= {name: _elementwise(getattr(p, f"{name}_p")) for name in _EXACT.split()}
 _RULES |= {
@@ -355,7 +356,8 @@ def own_primitive(name: str) -> Primitive:
     def apply(*operands: Any, operation: _core.Operation | None = None, **params: Any) -> Any:
         if operation is None:
             return _core.bind_many(name, *operands, **params)
-        return operation.bind(operands, **params)
+        own = operation.params
+        return operation.bind(operands, **{k: v for k, v in params.items() if v != own[k]})
 
     return Builtin(name, apply, multiple_results=True)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import ShapedArray
+from ferrax._src import hooks
 from ferrax._src.base import html
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.jaxprs import shapes_of

@@ -53,7 +53,8 @@ def as_question(policy: Policy) -> Callable[[str, Sequence[Any], dict[str, Any]]
 
     def keeps(name: str, types: Sequence[Any], params: dict[str, Any]) -> bool:
         primitive, types, params = hooks.describe_operation(name, types, params)
-        answer = policy(primitive, *types, **params)
+        # One that has not been given its arguments would refuse the parameters, and not say why.
+        answer = policy if policy in _MAKERS else policy(primitive, *types, **params)
         if callable(answer):
             raise TypeError(
                 "checkpoint's policy returned a function, and not True or False.\n"
@@ -142,6 +143,16 @@ def save_and_offload_only_these_names(
     if both := set(names_which_can_be_saved) & set(names_which_can_be_offloaded):
         raise ValueError(f"a name can be saved or offloaded, but {sorted(both)} are in both sets.")
     return save_only_these_names(*names_which_can_be_saved, *names_which_can_be_offloaded)
+
+
+_MAKERS = (
+    offload_dot_with_no_batch_dims,
+    save_and_offload_only_these_names,
+    save_any_names_but_these,
+    save_anything_except_these_names,
+    save_from_both_policies,
+    save_only_these_names,
+)
 
 
 class checkpoint_policies:

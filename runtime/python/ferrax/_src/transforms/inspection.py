@@ -11,7 +11,7 @@ from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import vjp
 from ferrax._src.transforms.jaxprs import shapes_of
 from ferrax._src.transforms.jit import Jitted, Positions, jit
-from ferrax._src.transforms.staging import look_like
+from ferrax._src.transforms.staging import check_callable, look_like
 from ferrax._src.transforms.vmap import vmap
 
 
@@ -58,7 +58,10 @@ def make_jaxpr(
       return c
     """
     inherits = _is_plain_jit(fun) and static_argnums == ()
-    jitted: Any = fun if inherits else jit(fun, static_argnums=static_argnums)
+    check_callable(fun, "make_jaxpr")
+    # A trace that others share may not have told its arrays from its numbers.
+    own = look_like(lambda *args, **kwargs: fun(*args, **kwargs), fun)
+    jitted: Any = fun if inherits else jit(own, static_argnums=static_argnums)
 
     def trace(*args: Any, **kwargs: Any) -> Any:
         def stage() -> Any:

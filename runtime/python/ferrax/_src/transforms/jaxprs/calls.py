@@ -64,6 +64,10 @@ class CustomRule:
     def __call__(self, primals: list[Array], tangents: list[Array | None]) -> Any:
         return _core.jvp(Subject("jvp", "a custom call"), self._apply, primals, tangents)
 
+    def provenance(self) -> tuple[None, None, bool, bool]:
+        """As `DescribedRule` has it."""
+        return None, None, False, self.operation.has_forward_rule
+
 
 def _custom_call(function: Function, *operands: Any, rule: CustomRule, **_: Any) -> list[Array]:
     subject = Subject("eval_jaxpr", "a custom call")

@@ -8,9 +8,24 @@ from ferrax._core import Array, ShapedArray, Symbol
 from ferrax._src.array.abstract import typeof
 from ferrax._src.base.pytree_nodes import register_pytree_node
 from ferrax._src.base.shapes import zeros_of
+from ferrax._src.base.sites import here
 from ferrax._src.transforms.primitives.protocol import Bindable, Rule, each_result
 
-primitive_jvps: dict[Bindable, Rule] = {}
+
+class _Derivatives(dict[Bindable, Rule]):
+    """The other rules must agree with the evaluation, so the runtime may ignore those that are given
+    for its own primitives. A derivative need not, and ignoring it would give other numbers."""
+
+    def __setitem__(self, primitive: Bindable, rule: Rule) -> None:
+        if getattr(primitive, "is_builtin", False):
+            raise NotImplementedError(
+                f"{here()}ferrax cannot replace the derivative of its own '{primitive.name}'.\n"
+                "Fix: wrap the function in custom_jvp, and call that."
+            )
+        super().__setitem__(primitive, rule)
+
+
+primitive_jvps: dict[Bindable, Rule] = _Derivatives()
 """`rule(primals, tangents, **params)` returns the results and their tangents."""
 
 primitive_transposes: dict[Bindable, Rule] = {}

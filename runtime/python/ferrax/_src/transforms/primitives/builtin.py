@@ -12,9 +12,15 @@ from ferrax._src.transforms.primitives.protocol import Rule
 class Builtin(Primitive):
     """An operation whose rules are the runtime's. `apply` takes JAX's operands and parameters."""
 
+    is_builtin = True
+
     def __init__(self, name: str, apply: Rule, multiple_results: bool = False) -> None:
         super().__init__(name)
         self._apply, self.multiple_results = apply, multiple_results
+        self.__module__ = "ferrax.extend.core.primitives"
+
+    def __reduce__(self) -> str:
+        return f"{self.name.replace('-', '_').replace('remat2', 'remat')}_p"
 
     def bind(self, /, *args: Any, **params: Any) -> Any:
         # Where results are placed changes no value.
