@@ -21,7 +21,7 @@ def double_precision():
 
 
 def rebuilt(value):
-    """A parameter whose jaxprs are made by hand, and so are not run as the Program they came from."""
+    """A parameter whose jaxprs are made by hand, and so are not run as Programs."""
     if isinstance(value, core.ClosedJaxpr):
         return value.map_jaxpr(rebuilt)
     if isinstance(value, core.Jaxpr):

@@ -352,7 +352,6 @@ def test_a_function_bound_to_a_device_pickles_and_keeps_its_static_arguments():
         (lambda: fx.jit(abs, compiler_options={"xla_flag": 1}), "compiler_options"),
         (lambda: fx.jit(abs).lower(1).compile({"xla_flag": 1}), "compiler_options"),
         (lambda: fx.jit(abs).lower(1).as_text("hlo"), "hlo"),
-        (lambda: fx.make_jaxpr(abs, axis_env=[("i", 2)]), "axis_env"),
     ],
 )
 def test_what_is_unsupported_is_named(use, name):

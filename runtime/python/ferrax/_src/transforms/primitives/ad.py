@@ -13,8 +13,8 @@ from ferrax._src.transforms.primitives.protocol import Bindable, Rule, each_resu
 
 
 class _Derivatives(dict[Bindable, Rule]):
-    """The other rules must agree with the evaluation, so the runtime may ignore those that are given
-    for its own primitives. A derivative need not, and ignoring it would give other numbers."""
+    """The other rules must agree with the evaluation, so the runtime may ignore those for its own
+    primitives. A derivative need not, and ignoring it would give other numbers."""
 
     def __setitem__(self, primitive: Bindable, rule: Rule) -> None:
         if getattr(primitive, "is_builtin", False):
