@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build run lab test test-upstream test-lab gpu-wheels test-gpu lint bench coverage clean
+.PHONY: build run lab test test-upstream test-newest test-lab gpu-wheels test-gpu lint bench coverage clean
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -42,6 +42,17 @@ test: lint
 # The libraries' own tests, from checkouts in FERRAX_UPSTREAM. SUITES chooses among them.
 test-upstream: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/upstream.group
 	$(BIN)/python tests/upstream/run.py $(SUITES)
+
+# The everyday programs on the newest flax and equinox that pip chooses for PYTHON, beside the JAX
+# that comes with them. The environment is made anew, so that nothing in it is old.
+NEWEST_BIN := build/newest-venv/bin
+
+test-newest: build
+	$(PYTHON) -m venv --clear build/newest-venv
+	$(NEWEST_BIN)/pip install --quiet flax equinox optax pytest
+	cp kernelspec/platlib/*.pth "$$($(NEWEST_BIN)/python -c 'import site; print(site.getsitepackages()[0])')"
+	PYTHONPATH=$(abspath runtime/python) $(NEWEST_BIN)/python -m pytest -o addopts= --noconftest \
+		tests/libraries/test_programs.py -k "flax-everyday or equinox-everyday"
 
 # Drives JupyterLab in Debian's Chromium, or in the browser that CHROMIUM names.
 test-lab: build $(VENV)/browser.group

@@ -2,8 +2,8 @@
 
 from ferrax._jit import Jitted as Wrapped
 from ferrax._src import naming as _naming
-from ferrax._src.transforms.ahead_of_time import Compiled, Lowered, Traced
+from ferrax._src.transforms.ahead_of_time import ArgInfo, Compiled, CompilerOptions, Lowered, Traced
 
-__all__ = ["Compiled", "Lowered", "Traced", "Wrapped"]
+__all__ = ["ArgInfo", "Compiled", "CompilerOptions", "Lowered", "Traced", "Wrapped"]
 
 _naming.publish(__name__)

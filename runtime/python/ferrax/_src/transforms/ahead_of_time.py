@@ -1,20 +1,43 @@
 """The steps of `jit`, taken one at a time: `f.trace(x).lower().compile()`."""
 
-from collections.abc import Callable
+import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 from ferrax import _core
 from ferrax._core import ShapedArray
 from ferrax._src import hooks
 from ferrax._src.base import html
-from ferrax._src.base.types import PyTree
+from ferrax._src.base.devices import devices
+from ferrax._src.base.types import DType, PyTree, Shape
+from ferrax._src.transforms.cost import estimate_cost
 from ferrax._src.transforms.jaxprs import shapes_of
 from ferrax._src.transforms.staging import Staged, flatten_arrays
 
-Jit = Callable[[Callable[..., Any]], Callable[..., Any]]
-"""`jit`, with the options for a function of the flat arguments."""
+Jit = functools.partial[Any]
+"""`jit`, with the `donate_argnums` for a function of the flat arguments."""
+CompilerOptions = dict[str, str | bool]
 
 _MOST_LINES = 400
+
+
+@dataclasses.dataclass(frozen=True)
+class ArgInfo:
+    """One leaf of the arguments that are not static."""
+
+    _aval: ShapedArray
+    donated: bool
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis."""
+        return self._aval.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._aval.dtype
 
 
 class _Stage:
@@ -34,8 +57,27 @@ class _Stage:
         """The shapes and dtypes of the results."""
         return shapes_of(self._staged)
 
-    def cost_analysis(self) -> None:
-        """None, which is how JAX says that a backend makes no estimate."""
+    @property
+    def donate_argnums(self) -> tuple[int, ...]:
+        """Which leaves of the arguments give their memory to the results."""
+        return tuple(self._jit.keywords["donate_argnums"])
+
+    @property
+    def args_info(self) -> PyTree:
+        """An `ArgInfo` for each leaf of the arguments that are not static, as `(args, kwargs)`."""
+        types, donated = self._staged.program.in_types, set(self.donate_argnums)
+        return self.in_tree.unflatten(ArgInfo(ty, at in donated) for at, ty in enumerate(types))
+
+    def cost_analysis(self) -> dict[str, float] | None:
+        """The `flops`, `transcendentals` and `bytes accessed` of the operations, before fusion.
+
+        A scan counts for its length, a `while_loop` for one step, and a `cond` for its dearest
+        branch. Factorizations, FFTs and sorts add no flops. With named sizes the answer is None.
+
+        >>> fx.jit(jnp.matmul).lower(jnp.ones((2, 3)), jnp.ones((3, 4))).cost_analysis()["flops"]
+        48.0
+        """
+        return estimate_cost(self._staged.program)
 
     def _sections(self) -> dict[str, str]:
         program = self._staged.program
@@ -84,6 +126,19 @@ class Compiled(_Stage):
             )
         return self._run(*arrays)
 
+    @property
+    def input_shardings(self) -> PyTree:
+        """Where the arguments that are not static go, as `(args, kwargs)`."""
+        return _on_one_device(self.in_tree)
+
+    @property
+    def output_shardings(self) -> PyTree:
+        """Where the results are."""
+        return _on_one_device(self.out_tree)
+
+    def runtime_executable(self) -> None:
+        """None, which is how JAX says that a backend has no such object."""
+
     def as_text(self) -> str:
         """The loop kernels that the Program compiles to."""
         return self._plan
@@ -117,6 +172,9 @@ class Lowered(_Stage):
             raise NotImplementedError(f"ferrax has no {dialect!r} dialect.\nFix: leave it out.")
         return str(self._staged.program)
 
+    def compiler_ir(self, dialect: str | None = None) -> None:
+        """None, which is how JAX says that a backend has no such form. See `as_text`."""
+
     def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         """A function that runs this Program, and never traces the original again."""
         refuse_compiler_options(compiler_options)
@@ -131,9 +189,13 @@ class Traced(_Stage):
         """What `make_jaxpr` would give."""
         return hooks.closed_jaxpr_of(self._staged.program)
 
-    def lower(self) -> Lowered:
-        """The next step."""
+    def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> Lowered:
+        """The next step. A Program serves every platform."""
         return Lowered(self._staged, self.in_tree, self._jit)
+
+
+def _on_one_device(tree: _core.PyTreeDef) -> PyTree:
+    return tree.unflatten([hooks.sharding.SingleDeviceSharding(devices()[0])] * tree.num_leaves)
 
 
 def _cut(text: str) -> str:
