@@ -24,6 +24,7 @@ from ferrax._src.lax.common import (
     positions,
     refuse_complex,
     resized,
+    static,
     static_int,
     with_rank,
 )
@@ -263,7 +264,7 @@ def i0(x: ArrayLike) -> Array:
 
 def _window(M: int, shape: Callable[[Array], Array]) -> Array:
     """`shape` sampled at `M` points from -1 to 1."""
-    count = static_int(M, "the length of a window")
+    count = int(static(M, "the length of a window"))
     if count <= 1:
         return filled((max(count, 0),), 1, default_float())
     return shape((2 * positions(count, default_float()) - (count - 1)) / (count - 1))
