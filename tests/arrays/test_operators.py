@@ -83,3 +83,17 @@ def test_complex_functions_on_cuts_and_at_infinity(name):
         ours, expected = np.asarray(getattr(jnp, name)(z)), getattr(np, name)(z)
     defined = ~np.isnan(expected)
     assert_same(ours[defined].view("f8"), expected[defined].view("f8"))
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda lib, mask, x: (mask * x, x * mask, lib.numpy.multiply(mask, x)),
+        lambda lib, mask, x: (mask * np.inf, mask * x[:1], mask * x.astype("complex64")),
+        lambda lib, mask, x: (mask[:, None] * x, False * x, mask * 3, mask * mask),
+        lambda lib, mask, x: lib.grad(lambda y: (mask * y).sum())(x),
+    ],
+)
+def test_a_mask_of_the_products_shape_drops_infinities_and_nans(product):
+    mask, x = np.array([False, True, False]), np.float32([np.inf, 2, np.nan])
+    agree(product, mask, x, weak=True)

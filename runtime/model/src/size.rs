@@ -21,12 +21,6 @@ fn parts(dim: &Dim) -> usize {
 }
 
 fn checked(dim: Dim) -> Result<Dim> {
-    ensure!(
-        !dim.has_variable(),
-        Value,
-        "the size `{dim}` comes from symbolic_shape, which only infers shapes.\n\
-         Fix: name the size in a ferrax.Spec."
-    );
     ensure!(parts(&dim) <= MOST_PARTS, Value, "a size has over {MOST_PARTS} terms and factors.");
     // Arithmetic on sizes saturates, so a coefficient this large may no longer be exact.
     dim.terms().values().try_for_each(|times| i64::read(&json!(times)).map(drop))?;

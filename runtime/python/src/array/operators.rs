@@ -60,7 +60,14 @@ impl Ufunc {
             strictness::check_arguments(py, self.primitive.name, &arguments, promoted, state)?;
             strictness::check_ranks(py, self.primitive.name, &arguments, promoted, state)?;
         }
+        let mask = self.mask_among(&arguments);
         let arrays = promote_arguments(&cx, self.primitive.name, arguments, self.promotion, state)?;
+        if let Some((mask, other)) = mask
+            && arrays[other].dtype().is(Kinds::INEXACT)
+            && mask.shape().broadcast(arrays[other].shape()).is_some_and(|all| all == *mask.shape())
+        {
+            return Ok(Wrapped(cx.masked(&mask, &arrays[other])?));
+        }
         if arrays[0].dtype() == DType::Float0
             && let Some(verdict) = self.compare_empty(&cx, &arrays)
         {
@@ -69,6 +76,20 @@ impl Ufunc {
         let primitive =
             self.on_bools.filter(|_| arrays[0].dtype() == DType::Bool).unwrap_or(self.primitive);
         Ok(Wrapped(cx.apply(primitive, &arrays.iter().collect::<SmallVec<[_; 2]>>())?))
+    }
+
+    /// The array of bools in a product, and the position of the other factor. Where such a mask has
+    /// the product's shape XLA selects, and programs rely on that to drop infinities and NaNs.
+    #[inline]
+    fn mask_among(&self, arguments: &[Argument]) -> Option<(ir::Array, usize)> {
+        if !std::ptr::eq(self.primitive, &primitives::MUL) {
+            return None;
+        }
+        match arguments {
+            [Argument::Array(x), _] if x.dtype() == DType::Bool => Some((x.clone(), 1)),
+            [_, Argument::Array(y)] if y.dtype() == DType::Bool => Some((y.clone(), 0)),
+            _ => None,
+        }
     }
 
     /// Elements of `float0` hold nothing, so they are all equal.
