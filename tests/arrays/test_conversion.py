@@ -4,6 +4,7 @@ import array
 import copy
 import gc
 import pickle
+from fractions import Fraction
 
 import ferrax as fx
 import ferrax.numpy as jnp
@@ -35,6 +36,8 @@ GRID = np.arange(24, dtype="f4").reshape(2, 3, 4)
         (GRID, "uint8"),
         (2**31, "uint32"),
         (2**40, "float32"),
+        ("1.5", "float32"),
+        ([["1", 2], ["3e2", Fraction(1, 4)]], "float32"),
     ],
     ids=lambda x: repr(x)[:30],
 )
@@ -57,6 +60,8 @@ def test_byte_order_and_dirty_bools():
         ([1, None], None, ValueError),
         ("a", None, TypeError),
         (["a"], None, TypeError),
+        (["a"], "float32", TypeError),
+        ("False", "bool", TypeError),
         ({1: 2}, None, TypeError),
         (np.array(["a"]), None, TypeError),
         (np.ma.masked_all(2), None, ValueError),
@@ -201,3 +206,14 @@ def test_text_is_jaxs(make):
         str(make(jax)),
         f"{make(jax)}",
     )
+
+
+def test_a_proxy_of_an_array_does_its_own_arithmetic():
+    class Proxy:
+        def __getattr__(self, name):
+            return Proxy()
+
+        def __radd__(self, other):
+            return "its own"
+
+    assert fx.asarray(1.0) + Proxy() == "its own"

@@ -1,5 +1,6 @@
 """From anything array-like to an array. NumPy only reads and casts the caller's data here."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -41,6 +42,8 @@ def _protocols(
     x: Any, dtype: DType | None, function: str
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
     """The ways that `x` offers of becoming an array, in the order of preference."""
+    if hasattr(x, "__array__") and not callable(x.__array__):
+        return  # A proxy, which wraps every attribute of what it stands for.
     offers: dict[str, Callable[[], Any]] = {
         "__ferrax_array__": lambda: x.__ferrax_array__(dtype=dtype, name=function),
         "__jax_array__": lambda: x.__jax_array__(),
@@ -107,9 +110,13 @@ def _resolve_or_refuse(x: Any, dtype: DType | None, function: str) -> Any:
         raise ValueError(f"None is not a valid value for {function}.\nFix: use jnp.nan for a gap.")
     if isinstance(x, _core.NamedSize):
         return _core.operand(x, function)
-    if (resolved := _resolve(x, dtype, function)) is None:
-        raise TypeError(f"{function} cannot make an array of numbers from {type(x).__name__!r}.")
-    return resolved
+    if (resolved := _resolve(x, dtype, function)) is not None:
+        return resolved
+    # Given a dtype, NumPy reads numerals, fractions and the like. All of them would be true.
+    if dtype is not None and dtype.kind in "iufc":
+        with contextlib.suppress(TypeError, ValueError):
+            return np.asarray(x, dtype)
+    raise TypeError(f"{function} cannot make an array of numbers from {type(x).__name__!r}.")
 
 
 def _is_nested(x: Any) -> bool:
@@ -121,7 +128,9 @@ def _is_nested(x: Any) -> bool:
     return next(_protocols(x, None, ""), None) is None
 
 
-def _survey(items: Sequence[Any], found: set[Any], function: str, depth: int) -> Sequence[Any]:
+def _survey(
+    items: Sequence[Any], dtype: DType | None, found: set[Any], function: str, depth: int
+) -> Sequence[Any]:
     """Resolve the leaves of nested sequences, noting their dtypes and our arrays' classes."""
     if depth > _MAX_RANK:
         raise ValueError(f"{function} got lists nested over {_MAX_RANK} deep.")
@@ -131,9 +140,9 @@ def _survey(items: Sequence[Any], found: set[Any], function: str, depth: int) ->
     resolved = []
     for item in items:
         if _is_nested(item):
-            resolved.append(_survey(item, found, function, depth + 1))
+            resolved.append(_survey(item, dtype, found, function, depth + 1))
             continue
-        leaf = _resolve_or_refuse(item, None, function)
+        leaf = _resolve_or_refuse(item, dtype, function)
         found.add(dtypes.dtype_and_weakness(leaf))
         if isinstance(leaf, Symbol) or getattr(leaf, "dtype", None) is dtypes.key:
             found.add(Symbol)
@@ -168,7 +177,8 @@ def _before_narrowing(result: DType, leaves: list[tuple[DType, bool]]) -> DType:
 
 def _from_nested(x: Sequence[Any], dtype: DType | None, function: str) -> Array:
     found: set[Any] = set()
-    items = _survey(x, found, function, 1)
+    canonical = None if dtype is None else dtypes.canonicalize_dtype(dtype)
+    items = _survey(x, canonical, found, function, 1)
     types = list(found - {Symbol, Value}) or [(dtypes.to_dtype(float), False)]
     is_cast = dtype is not None and any(own != dtype for own, _ in types)
     if dtype is None:
