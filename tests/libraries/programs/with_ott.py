@@ -1,0 +1,35 @@
+"""Optimal transport with ott-jax."""
+
+import jax
+import numpy as np
+from ott.geometry import pointcloud
+from ott.problems.linear import linear_problem
+from ott.problems.quadratic import quadratic_problem
+from ott.solvers import linear
+from ott.solvers.linear import sinkhorn, sinkhorn_lr
+from ott.solvers.quadratic import gromov_wasserstein
+
+TOLERANCES = {"everyday": 1e-4, "deeper": 1e-3}
+
+X, Y = (np.random.default_rng(n).uniform(size=(n, 2)).astype("float32") for n in (7, 9))
+
+
+def everyday():
+    """Sinkhorn, with the gradient of its cost, and an implicit one of its plan."""
+
+    def solve(x):
+        out = linear.solve(pointcloud.PointCloud(x, Y, epsilon=0.1))
+        return out.reg_ot_cost + (out.matrix**2).sum(), (out.matrix, out.n_iters, out.converged)
+
+    return jax.jit(jax.value_and_grad(solve, has_aux=True))(X)
+
+
+@jax.jit
+def deeper():
+    """A plan of low rank, and Gromov-Wasserstein."""
+    problem = linear_problem.LinearProblem(pointcloud.PointCloud(X, Y))
+    low_rank = sinkhorn_lr.LRSinkhorn(rank=2, max_iterations=20)(problem)
+    inner = sinkhorn.Sinkhorn(max_iterations=50)
+    solver = gromov_wasserstein.GromovWasserstein(inner, epsilon=0.1, max_iterations=5)
+    shapes = quadratic_problem.QuadraticProblem(pointcloud.PointCloud(X), pointcloud.PointCloud(Y))
+    return low_rank.matrix, solver(shapes).matrix
