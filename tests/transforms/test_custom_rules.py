@@ -4,7 +4,7 @@ import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
 import pytest
-from ferrax import custom_derivatives
+from ferrax import custom_batching, custom_derivatives
 from oracle import agree, assert_same, staged, uniform
 
 XS, W, WEIGHTS = uniform(3, 2), uniform(2), uniform(3, 2, seed=1)
@@ -112,3 +112,36 @@ def test_linear_call_is_transposed_by_its_own_function():
         return staged(lib, lambda x: [f(x) for f in ways] + [lib.jvp(scale, (x,), (r,))])(x)
 
     agree(run, W, uniform(2, seed=1))
+
+
+def test_the_cotangent_of_an_argument_that_is_none_is_ignored():
+    f = fx.custom_vjp(lambda x, options: x)
+    f.defvjp(lambda x, options: (x, None), lambda _, g: (2 * g, 0.0))
+    assert fx.grad(f)(1.0, None) == 2.0
+
+
+def test_a_rule_for_vmap_can_be_given_through_a_derivative_rule():
+    f = fx.custom_jvp(custom_batching.custom_vmap(lambda x: x))
+    f.defjvp(lambda primals, tangents: (f(*primals), tangents[0]))
+    f.def_vmap(lambda size, mapped, xs: (xs + size, True))
+    assert_same(fx.vmap(f)(W), W + 2)
+
+
+def test_a_mapped_branch_among_tangents_is_transposed():
+    f = fx.custom_jvp(lambda x: x)
+
+    @f.defjvp
+    def _(primals, tangents):
+        return primals[0], fx.lax.cond(primals[0] > 0, lambda t: 2 * t, lambda t: -t, tangents[0])
+
+    assert_same(fx.grad(lambda x: fx.vmap(f)(x).sum())(jnp.array([1.0, -1.0])), np.float32([2, -1]))
+
+
+def test_closing_over_a_differentiated_value_has_its_own_error():
+    def scaled(a):
+        f = fx.custom_vjp(lambda x: a * x)
+        f.defvjp(lambda x: (a * x, None), lambda _, g: (a * g,))
+        return f(1.0)
+
+    with pytest.raises(fx.errors.CustomVJPException, match="pass that value as an argument"):
+        fx.grad(fx.jit(scaled))(2.0)

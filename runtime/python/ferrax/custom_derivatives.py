@@ -1,6 +1,7 @@
 """Custom derivative rules, and the objects that they may be passed."""
 
 from ferrax._src import naming as _naming
+from ferrax._src.lax.solves import linear_call
 from ferrax._src.transforms.closure import closure_convert
 from ferrax._src.transforms.custom_rules import (
     CustomVJPPrimal,
@@ -23,6 +24,7 @@ __all__ = [
     "custom_vjp",
     "custom_vjp_call_p",
     "custom_vjp_primal_tree_values",
+    "linear_call",
     "zero_from_primal",
 ]
 

@@ -117,6 +117,17 @@ impl Primitive for StopGradient {
         Ok(None)
     }
 
+    /// As a function it is the identity. A mapped `cond` among tangents applies it to them.
+    fn transpose(
+        &self,
+        _: &Cx,
+        _: &Op,
+        _: &[Operand],
+        cotangents: &[Tangent],
+    ) -> Result<Vec<Tangent>> {
+        Ok(cotangents.to_vec())
+    }
+
     fn batch(&self, cx: &Cx, op: &Op, _: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
         batch_elementwise(cx, op, operands)
     }

@@ -42,6 +42,9 @@ class SymbolicZero:
         self.aval, self.shape, self.dtype = aval, aval.shape, aval.dtype
         self.ndim, self.size, self.weak_type = aval.ndim, aval.size, aval.weak_type
 
+    itemsize = property(lambda self: self.dtype.itemsize, doc="The bytes of an element.")
+    nbytes = property(lambda self: self.size * self.itemsize, doc="The bytes that it stands for.")
+
     @staticmethod
     def from_primal_value(val: Any) -> "SymbolicZero":
         """The zero tangent of `val`."""
@@ -226,6 +229,12 @@ class _Custom:
         assert call.out_tree is not None
         return call.out_tree.unflatten(outputs)
 
+    def __getattr__(self, name: str) -> Any:
+        """Decorators stack, so the `def_vmap` or the like of the one beneath can be reached."""
+        if not name.startswith("def"):
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        return getattr(self.fun, name)
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
@@ -306,6 +315,7 @@ class custom_vjp(_Custom):
 
     fwd: Function | None = None
     bwd: Function | None = None
+    optimize_remat = False
 
     def defvjp(
         self,
@@ -317,6 +327,7 @@ class custom_vjp(_Custom):
         """Set the rules: `fwd(*args)` returns `(result, residuals)`, and `bwd(*nondiff, residuals,
         cotangent)` returns a tuple with a cotangent, or None, for each differentiable argument."""
         self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
+        self.optimize_remat = optimize_remat
 
     def _rules(self) -> tuple[Function, ...]:
         if self.fwd is None or self.bwd is None:
@@ -379,13 +390,16 @@ def _flatten_residuals(
 
 def _flatten_cotangents(pulled: Any, call: _CustomCall, like: list[ShapedArray]) -> Tangents:
     source = f"the custom VJP backward rule of `{call.name}`"
+    prefix = tuple(pulled) if isinstance(pulled, list) else pulled
+    # None stands for zeros of any structure, and anything will do for an argument that is None.
+    given, tree = _core.flatten(prefix, lambda x: x is None)
+    leaves: list[Any] = []
     try:
-        # None stands for zeros of any structure.
-        prefix = tuple(pulled) if isinstance(pulled, list) else pulled
-        leaves = pytrees.spread_prefix(prefix, call.tree.unflatten(like), lambda x: x is None)
-        fits = isinstance(prefix, tuple) and len(pytrees.leaves(prefix)) == sum(
-            x is not None for x in leaves
-        )
+        fits = isinstance(prefix, tuple)
+        for value, part in zip(given, tree.flatten_up_to(call.tree.unflatten(like)), strict=True):
+            count = len(pytrees.leaves(part))
+            fits = fits and (value is None or part is None or count == 1)
+            leaves += [value] * count
     except ValueError:
         fits = False
     if not fits:
