@@ -9,7 +9,7 @@ import optimistix as optx
 
 jax.config.update("jax_enable_x64", True)
 
-TOLERANCES = {"everyday": 1e-9, "deeper": 1e-7}
+TOLERANCES = {"everyday": 1e-10, "deeper": 1e-10}
 
 
 def predation(t, y, rates):

@@ -7,7 +7,7 @@ import optimistix as optx
 
 jax.config.update("jax_enable_x64", True)
 
-TOLERANCES = {"everyday": 1e-8, "deeper": 1e-8}
+TOLERANCES = {"everyday": 1e-10, "deeper": 1e-10}
 
 TIMES = jnp.linspace(0.0, 2.0, 12)
 DECAY = 2.0 * jnp.exp(-1.3 * TIMES) + 0.05 * jnp.cos(7 * TIMES)
