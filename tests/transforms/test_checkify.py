@@ -1,5 +1,6 @@
 """`checkify`: failures as values, under every transformation."""
 
+import copy
 import importlib
 
 import ferrax as fx
@@ -177,7 +178,7 @@ def test_an_error_is_an_argument_and_a_carry():
     assert identity(checked(1.0)[0]).get() is None
     assert identity(checked(-1.0)[0]).get().startswith(failed(-1.0)) and len(traces) == 1
     last, _ = lax.scan(lambda _, x: checked(x), checked(jnp.ones(()))[0], -jnp.arange(3.0))
-    assert last.get().startswith(failed(-2.0))
+    assert copy.deepcopy(last).get().startswith(failed(-2.0))
     assert checkify.init_error.get() is None
 
 
@@ -188,6 +189,11 @@ def test_debug_check_needs_checkify():
 
     assert f(-1.0) == fx.jit(f)(-1.0) == fx.vmap(f)(-jnp.ones(1)) == -fx.grad(f)(-1.0) == -1
     assert message(fx.jit(f), -1.0) == failed(-1.0)
+
+
+def test_an_index_may_be_clipped_on_purpose():
+    assert message(lambda x, i: x.at[i].get(mode="clip"), jnp.ones(3), 7) is None
+    assert "index 2 is out" in message(lambda x, i: x[fx.ds(i, 2)], jnp.ones(3), 2)
 
 
 def test_refs_are_written_once():
@@ -205,7 +211,7 @@ LIBRARY = {
     "special": lambda x: (fx.scipy.special.digamma(x), fx.scipy.special.ndtri(x / 4), jnp.i0(x)),
     "at zero": lambda x: (jnp.sinc(x - 1), fx.scipy.special.xlogy(x - 1, x - 1)),
     "random": lambda x: [f(fx.random.key(0), x) for f in (fx.random.gamma, fx.random.poisson)],
-    "sets": lambda x: (jnp.unique(x, size=3), jnp.searchsorted(x, x + 1), jnp.roll(x, x.argmax())),
+    "sets": lambda x: (jnp.unique(x, size=3), jnp.searchsorted(x[1:], x + 9), jnp.sort(x)),
     "statistics": lambda x: (jnp.median(x), jnp.interp(x + 1, x, x), fx.nn.softmax(x), x.std()),
 }
 
@@ -224,6 +230,16 @@ def test_saving(tmp_path):
 
     saved(lambda x: (debug_check(x[0] > 0, "first"), x[x.argmax()])[1])
     assert fx.load_inference_model(path)[0](jnp.array([-1.0, 5.0, 2.0])) == 5
+    assert fx.grad(fx.load_inference_model(path)[0])(jnp.arange(3.0)).tolist() == [0, 0, 1]
+    with pytest.raises(ValueError, match=r"test_checkify\.py:\d+: a `check` cannot be saved"):
+        saved(lambda x: (positive(x[0]), x + 1)[1])
+
+
+def test_a_static_program_keeps_its_checks():
+    program = fx.trace_program(lambda x: (positive(x), x + 1)[1], fx.Spec(()))
+    assert program.run({"x": 1.0}, program.fetch_vars) == [2]
+    with pytest.raises(checkify.JaxRuntimeError, match="got -1"):
+        program.run({"x": -1.0}, program.fetch_vars)
 
 
 def test_bad_input():

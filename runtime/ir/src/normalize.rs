@@ -8,6 +8,7 @@
 //! return d
 //! ```
 
+use crate::checkify::Check;
 use crate::primitives::{Call, Callback, Slot};
 use crate::sparse_sums::fold_sparse_sums;
 use crate::splice::{Replacement, Rewrite, rewritten};
@@ -32,9 +33,11 @@ pub fn inline_calls(program: &Program) -> Result<Program> {
     rewritten(program, &mut Inliner(|op| op.downcast::<Call>().is_some()))
 }
 
-/// The Program without calls of any kind, and so without custom derivative rules.
+/// The Program without calls of any kind, and so without custom derivative rules. Checks stay.
 pub fn inline_bodies(program: &Program) -> Result<Program> {
-    let is_call = |op: &Op| !op.programs().is_empty() && matches!(op.inline(), Ok(Inline::Body(_)));
+    let is_call = |op: &Op| {
+        !op.programs().is_empty() && !Check::is(op) && matches!(op.inline(), Ok(Inline::Body(_)))
+    };
     rewritten(program, &mut Inliner(is_call))
 }
 

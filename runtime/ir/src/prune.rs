@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::checkify::Check;
 use crate::primitives::Callback;
 use crate::stack::with_room;
 use crate::transform::picked;
@@ -13,7 +14,8 @@ impl Closed {
     /// Only what the results need, and the positions of the arguments that this leaves. One may be
     /// needed just for a named size, which an `available` one supplies if any can.
     ///
-    /// An effect stays only if the results need all that it reads.
+    /// An effect stays only if the results need all that it reads. A check also stays, with what
+    /// it tests, if that can be computed from the same.
     pub fn needed(&self, available: &[bool]) -> Result<(Self, Vec<usize>)> {
         let (mut program, first) = (Program::clone(&self.program), self.captured.len());
         let mut live = vec![false; program.types.len()];
@@ -27,8 +29,17 @@ impl Closed {
             }
         }
         program.inputs[..first].iter().for_each(|var| live[var.index()] = true);
+        let reads_only = |equation: &Equation, flags: &[bool]| {
+            equation.inputs.iter().filter_map(Atom::var).all(|var| flags[var.index()])
+        };
+        let mut computable = live.clone();
         program.equations.retain(|equation| {
-            equation.inputs.iter().filter_map(Atom::var).all(|var| live[var.index()])
+            let op = &equation.op;
+            let stays = reads_only(equation, &live)
+                || reads_only(equation, &computable)
+                    && (!op.has_effects() || op.contains(Check::is));
+            equation.outputs.iter().for_each(|var| computable[var.index()] = stays);
+            stays
         });
         let program = program.pruned(&vec![true; program.outputs.len()]);
 

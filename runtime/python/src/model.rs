@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ferrax_model::{ColumnSource, Model, Reading};
+use ferrax_runtime::ir::checkify::without_marks;
 use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, inline_bodies, inline_calls};
 use ferrax_runtime::{EAGER, unlocked};
@@ -63,6 +64,7 @@ impl Graph {
     ) -> Outcome<(Program, Vec<usize>)> {
         let Closed { program, captured } = self.0.close(&unwrap_all(outputs))?;
         let program = if derivatives { inline_calls(&program) } else { inline_bodies(&program) }?;
+        let program = without_marks(&program)?;
         let (needed, inputs) = Closed { program: program.into(), captured }.needed(&available)?;
         Ok((Program(needed), inputs))
     }

@@ -16,7 +16,7 @@ class JaxRuntimeError(RuntimeError):
     @classmethod
     def _of(cls, error: Exception) -> Exception:
         """A copy of `error` that is of this class too. One that cannot be copied stays as it is."""
-        kind = type(error)
+        kind: Any = type(error)
         try:
             both = _with_base(kind)
             # A class's own constructor need not take its `args`.

@@ -90,9 +90,7 @@ class _Boxes:
         corners = {}
         for axis, (size, whole) in enumerate(zip(sizes, self.shape, strict=True)):
             if (start := self.starts.get(axis)) is not None:
-                if clipped:
-                    start = clip(_core.index_use(start, self.shape, axis, size), 0, whole - size)
-                corners[axis] = start
+                corners[axis] = clip(start, 0, whole - size) if clipped else start
             elif size != whole or not (self.starts or axis):
                 corners[axis] = broadcast(cast(0, INT32), self.positions)
         return corners

@@ -212,7 +212,9 @@ def print(
     x is 2.0
     """
     say = functools.partial(_say, builtins.print, not skip_format_check)
-    return say if fmt is None and not args and not kwargs else say(fmt, *args, **kwargs)
+    if fmt is None and (args or kwargs):
+        raise TypeError("debug.print got values, but no format for them.")
+    return say if fmt is None else say(fmt, *args, **kwargs)
 
 
 def log(

@@ -70,7 +70,7 @@ def get(
     # A gather clamps by itself, but passes no derivative back. As in JAX, a read at scalars does.
     may_vary = isinstance(x, _core.Symbol) and dtypes.is_inexact(x.dtype)
     clip = mode == "clip" or (mode != "fill" and plan.is_unique and may_vary)
-    places = plan.locate(wrap=wrap, clip=clip)
+    places = plan.locate(wrap=wrap, clip=clip, is_checked=mode != "clip")
     axes = tuple(places.indices)
     windows = bind(
         "gather",

@@ -75,7 +75,8 @@ def _resolve_moving(entry: Slice, shape: Shape, axis: int) -> Range:
             f"{here()}ds of {entry.size} elements does not fit an axis of size {length}."
         )
     dtype = counting_dtype(length, "indexing")
-    start = _clamped(_normalized(entry.start, length, dtype, wrap=True), shape, axis, extent)
+    start = _normalized(entry.start, length, dtype, wrap=True)
+    start = _clamped(_core.index_use(start, shape, axis, extent), length - extent)
     return Range(convert(start, dtype), entry.size, entry.stride)
 
 
@@ -275,8 +276,10 @@ class Plan:
     def _is_windowed(self, axis: int) -> bool:
         return axis in self.ranges and self.ranges[axis].step == 1
 
-    def locate(self, *, wrap: bool, clip: bool) -> "Places":
-        """A slice in steps of one is a window. Any other gets an axis among the positions."""
+    def locate(self, *, wrap: bool, clip: bool, is_checked: bool = False) -> "Places":
+        """A slice in steps of one is a window. Any other gets an axis among the positions.
+
+        With `is_checked`, index checks see an index as it was before `clip`."""
         stepped = [axis for axis in self.ranges if not self._is_windowed(axis)]
         rank = len(self.block) + len(stepped)
         indices: dict[int, Array] = {}
@@ -306,7 +309,8 @@ class Plan:
                 index = _normalized(entry, length, dtype, wrap=wrap)
                 is_inside = type(entry) is type(length) is int and -length * wrap <= entry < length
                 if clip and not is_inside:
-                    index = _clamped(index, self.shape, axis, 1)
+                    index = _core.index_use(index, self.shape, axis, 1) if is_checked else index
+                    index = _clamped(index, length - 1)
                 lead = (1,) * (len(self.block) - index.ndim)
                 indices[axis] = reshape(index, (*lead, *index.shape, *(1,) * len(stepped)))
         window = [
@@ -333,6 +337,7 @@ class Places(NamedTuple):
 def _normalized(entry: Any, length: Any, dtype: Any, *, wrap: bool) -> Array:
     """An index in `dtype`, counted from the front. One out of range stays so."""
     if isinstance(entry, int):
+        # An index check shows the number, so it is cut only as far as arithmetic on it needs.
         limit = max(length, INT32_MAX // 2) if type(length) is int else INT32_MAX
         entry = min(max(entry, -limit - 1), limit)
         if type(length) is int:
@@ -346,8 +351,6 @@ def _normalized(entry: Any, length: Any, dtype: Any, *, wrap: bool) -> Array:
     return bind("select", index < 0, index + length, index) if wrap and is_signed else index
 
 
-def _clamped(start: Array, shape: Sequence[Any], axis: int, window: Any) -> Array:
-    """`start` moved so that a window fits the axis. Index checks still see where it was."""
-    start = _core.index_use(start, shape, axis, window)
-    start = bind("min", *_core.promote("indexing", start, shape[axis] - window))
-    return bind("max", *_core.promote("indexing", start, 0))
+def _clamped(index: Array, last: Any) -> Array:
+    index = bind("min", *_core.promote("indexing", index, last))
+    return bind("max", *_core.promote("indexing", index, 0))

@@ -36,6 +36,9 @@ class Failures:
             self.table.describe(code) == other.table.describe(code) for code in codes
         )
 
+    def __deepcopy__(self, _: Any) -> "Failures":
+        return self
+
     def __repr__(self) -> str:
         return f"<{len(self.table)} checks>"
 
