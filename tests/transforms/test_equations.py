@@ -138,6 +138,8 @@ LIKE_JAX = {
     "dot_general": lambda lib, x: x @ x,
     "broadcast": in_lax("broadcast", (2,)),
     "reshape": in_lax("reshape", (9,)),
+    "expand_dims": in_lax("expand_dims", (1,)),
+    "squeeze": lambda lib, x: x[1],
     "transpose": in_lax("transpose", (1, 0)),
     "slice": in_lax("slice", (1, 0), (3, 3), (1, 2)),
     "rev": in_lax("rev", (1,)),

@@ -245,3 +245,14 @@ def test_the_derivative_of_a_builtin_primitive_cannot_be_replaced():
 def test_primitives_are_copied_by_name():
     for primitive in (lax.sin_p, lax.scatter_add_p, core.primitives.remat_p):
         assert pickle.loads(pickle.dumps(primitive)) is copy.deepcopy(primitive) is primitive
+
+
+def test_a_function_that_is_several_branches_is_traced_once():
+    calls = []
+
+    def double(x):
+        calls.append(x)
+        return 2.0 * x
+
+    closed = fx.make_jaxpr(lambda i: lax.switch(i, [double, jnp.negative, double], 3.0))(0)
+    assert len(calls) == 1 and [run(closed, i) for i in range(3)] == [[6.0], [-3.0], [6.0]]

@@ -7,22 +7,27 @@ from ferrax._src import naming as _naming
 from ferrax._src.array.abstract import valid_jaxtype
 from ferrax._src.base.avals import AbstractValue
 from ferrax._src.base.traces import Trace, eval_context, find_top_trace, get_opaque_trace_state
-from ferrax._src.transforms.jaxprs.equations import Atom, DropVar
-from ferrax._src.transforms.jaxprs.jaxpr import eval_jaxpr
+from ferrax._src.transforms.jaxprs.equations import Atom, DropVar, Effect, gensym, new_jaxpr_eqn
+from ferrax._src.transforms.jaxprs.jaxpr import check_jaxpr, eval_jaxpr, jaxprs_in_params
 from ferrax._src.transforms.staging import ensure_compile_time_eval
 
 __all__ = [
     "AbstractValue",
     "Atom",
     "DropVar",
+    "Effect",
     "ShapedArray",
     "Trace",
     "Tracer",
+    "check_jaxpr",
     "ensure_compile_time_eval",
     "eval_context",
     "eval_jaxpr",
     "find_top_trace",
+    "gensym",
     "get_opaque_trace_state",
+    "jaxprs_in_params",
+    "new_jaxpr_eqn",
     "valid_jaxtype",
 ]
 

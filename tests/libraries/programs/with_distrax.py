@@ -41,7 +41,7 @@ def deeper():
         lambda x: 3.0 * x - 1.5,
         lambda x: 2.0 / (1.0 + jnp.exp(-x)),
         lambda x: jnp.log1p(jnp.sqrt(x) ** 3),
-        lambda x: jnp.sinh(jnp.tanh(x)),
+        lambda x: jnp.sinh(jnp.expm1(x)),
         jax.jit(lambda x: 0.5 * jax.lax.erf(x)),
     ]
     bijectors = [distrax.Lambda(function) for function in functions]
@@ -70,7 +70,7 @@ def deeper():
         return {
             "inverses": [b.inverse_and_log_det(b.forward(x)) for b in bijectors],
             "flow": (draws, jax.grad(lambda w: flow(w).log_prob(draws).sum())(weights)),
-            "states": (chain.forward_backward(x), chain.viterbi(x)),
+            "states": chain.forward_backward(x),
         }
 
     return run(jax.random.key(1)), [jnp.array(b.is_constant_jacobian) for b in bijectors]

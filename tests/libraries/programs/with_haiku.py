@@ -44,7 +44,9 @@ def everyday():
 
 def deeper():
     def block(x):
-        attention = hk.MultiHeadAttention(2, 2, w_init=hk.initializers.VarianceScaling())
+        # The gradient of a bias of the keys would be nothing but rounding errors.
+        scaling = hk.initializers.VarianceScaling()
+        attention = hk.MultiHeadAttention(2, 2, w_init=scaling, with_bias=False)
         return hk.LayerNorm(-1, True, True)(x + attention(x, x, x))
 
     def count(x):

@@ -43,3 +43,7 @@ class InconclusiveDimensionOperation(ValueError):
 
 TypePromotionError = ValueError
 """What is raised for dtypes that have no common dtype, or that strict promotion keeps apart."""
+
+
+class JaxprTypeError(TypeError):
+    """A jaxpr whose equations do not fit together."""

@@ -143,8 +143,26 @@ def _broadcast(_: Any, x: Atom, *, shape: Shape, first: int | None = None) -> Sp
     )
 
 
+def _among(part: Shape, whole: Shape) -> tuple[int, ...] | None:
+    """The axes of `whole` that make up `part`, if it has others and they are all of size 1."""
+    axes: list[int] = []
+    for axis, size in enumerate(whole):
+        if len(axes) < len(part) and size == part[len(axes)]:
+            axes.append(axis)
+        elif size != 1:
+            return None
+    return tuple(axes) if len(axes) == len(part) < len(whole) else None
+
+
 @_rule("reshape")
 def _reshape(_: Any, x: Atom, *, shape: Shape) -> Spelling:
+    if (axes := _among(x.aval.shape, shape)) is not None:
+        return spelled(
+            p.broadcast_in_dim_p, x, shape=shape, broadcast_dimensions=axes, sharding=None
+        )
+    if (axes := _among(shape, x.aval.shape)) is not None:
+        lost = tuple(axis for axis in range(x.aval.ndim) if axis not in axes)
+        return spelled(p.squeeze_p, x, dimensions=lost)
     return spelled(p.reshape_p, x, new_sizes=shape, dimensions=None, sharding=None)
 
 

@@ -5,6 +5,11 @@ from `placeholders.py`.
 """
 
 _SPLASH = "jax.experimental.pallas.ops.tpu.splash_attention"
+_PRIMITIVES = """
+    all_to_all_p approx_top_k_p device_put_p eq_to_p le_to_p linear_solve_p lt_to_p ppermute_p
+    reduce_p reduce_window_p rng_bit_generator_p select_and_gather_add_p select_and_scatter_add_p
+    select_and_scatter_p sharding_constraint_p
+"""
 
 NAMES = {
     # chex
@@ -20,6 +25,17 @@ NAMES = {
         float8_e3m4:dtype float8_e4m3:dtype float8_e4m3b11fnuz:dtype float8_e4m3fn:dtype
         float8_e4m3fnuz:dtype float8_e5m2:dtype float8_e5m2fnuz:dtype float8_e8m0fnu:dtype
     """,
+    # haiku
+    "jax.extend.core": "TraceTag",
+    # Interpreters of jaxprs, which have a rule for each primitive. No equation has these.
+    "jax.extend.core.primitives": f"""
+        {_PRIMITIVES} add_jaxvals_p custom_lin_p random_bits_p random_fold_in_p random_gamma_p
+        random_seed_p random_split_p threefry2x32_p
+    """,
+    "jax.interpreters.partial_eval": """
+        custom_partial_eval_rules:table dce_rules:table partial_eval_jaxpr_custom_rules:table
+    """,
+    "jax.lax": _PRIMITIVES,
     # jax-md
     "jax.experimental.pallas": "pallas_call",
     "jax.experimental.pallas.triton": "",

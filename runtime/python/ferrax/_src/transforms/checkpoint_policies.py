@@ -7,6 +7,7 @@ results may be kept. Only those that the backward pass needs really are.
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from ferrax._src import hooks
@@ -43,6 +44,17 @@ class Offloadable:
     dst: str
 
 
+def _is_stock(policy: Policy) -> bool:
+    function = policy.func if isinstance(policy, functools.partial) else policy
+    stock = everything_saveable, dots_saveable, dots_with_no_batch_dims_saveable, _by_name
+    return function in stock
+
+
+def _by_name_alone(name: str, types: Sequence[Any], params: dict[str, Any]) -> tuple[Any, ...]:
+    """All that the policies here need, so that a first call does not load every primitive."""
+    return SimpleNamespace(name=name.removeprefix("checkpoint_")), types, params
+
+
 def as_question(policy: Policy) -> Callable[[str, Sequence[Any], dict[str, Any]], bool]:
     """`policy` as the runtime asks it."""
     if not callable(policy):
@@ -51,8 +63,10 @@ def as_question(policy: Policy) -> Callable[[str, Sequence[Any], dict[str, Any]]
             "Fix: take one from checkpoint_policies."
         )
 
+    describe = _by_name_alone if _is_stock(policy) else hooks.describe_operation
+
     def keeps(name: str, types: Sequence[Any], params: dict[str, Any]) -> bool:
-        primitive, types, params = hooks.describe_operation(name, types, params)
+        primitive, types, params = describe(name, types, params)
         # One that has not been given its arguments would refuse the parameters, and not say why.
         answer = policy if policy in _MAKERS else policy(primitive, *types, **params)
         if callable(answer):

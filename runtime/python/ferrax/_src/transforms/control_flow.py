@@ -254,7 +254,9 @@ def _branch(
         return branches[min(max(int(index), 0), len(branches) - 1)](*operands)
     arrays, tree = flatten_arrays(closing_over_refs(operands), "operands")
     types = types_of(arrays)
-    staged = [stage_body(name, branch, tree, types) for branch in branches[::order]][::order]
+    distinct = {id(branch): branch for branch in branches[::order]}
+    traced = {key: stage_body(name, branch, tree, types) for key, branch in distinct.items()}
+    staged = [traced[id(branch)] for branch in branches]
     first = staged[0]
     for branch, other in zip(branches, staged, strict=True):
         if other.out_tree != first.out_tree or not all(

@@ -22,13 +22,13 @@ from ferrax._src.transforms.jaxprs.equations import (
 from ferrax._src.transforms.jaxprs.jaxpr import (
     ClosedJaxpr,
     Jaxpr,
-    JaxprTypeError,
     check_jaxpr,
     jaxpr_as_fun,
     jaxprs_in_params,
     subjaxprs,
 )
 from ferrax._src.transforms.primitives.primitive import Primitive, no_effects
+from ferrax.errors import JaxprTypeError
 from ferrax.extend.core import primitives
 
 __all__ = [

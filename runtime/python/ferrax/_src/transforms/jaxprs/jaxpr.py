@@ -13,6 +13,7 @@ from ferrax import _core
 from ferrax._core import Array, Program, ShapedArray
 from ferrax._src import hooks
 from ferrax._src.array.abstract import abstract_type
+from ferrax._src.base.errors import JaxprTypeError
 from ferrax._src.base.sites import Subject, here
 from ferrax._src.transforms.jaxprs.equations import Atom, JaxprEqn, Literal, Var, effects_if
 from ferrax._src.transforms.primitives.primitive import no_effects
@@ -126,7 +127,7 @@ class Jaxpr:
 def _parts(eqns: Sequence[JaxprEqn]) -> Iterator[Any]:
     for eqn in eqns:
         yield from (eqn, eqn.primitive, *eqn.invars, *eqn.outvars, *eqn.params)
-        yield from eqn.params.values()
+        yield from (*eqn.params.values(), *jaxprs_in_params(eqn.params))
         yield from (atom.val for atom in eqn.invars if type(atom) is Literal)
 
 
@@ -264,10 +265,6 @@ def eval_jaxpr(
 def jaxpr_as_fun(closed_jaxpr: ClosedJaxpr) -> Callable[..., list[Any]]:
     """A function from the inputs of a jaxpr to the list of its results."""
     return functools.partial(eval_jaxpr, closed_jaxpr.jaxpr, closed_jaxpr.consts)
-
-
-class JaxprTypeError(TypeError):
-    """A jaxpr whose equations do not fit together."""
 
 
 def check_jaxpr(jaxpr: Jaxpr) -> None:

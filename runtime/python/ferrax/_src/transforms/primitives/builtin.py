@@ -34,7 +34,7 @@ class Builtin(Primitive):
     def abstract_eval(self, /, *args: Any, **params: Any) -> Any:
         def apply(operands: list[Array]) -> list[Array]:
             results = self.bind(*operands, **params)
-            return results if self.multiple_results else [results]  # type: ignore[no-any-return]
+            return results if self.multiple_results else [results]
 
         types = _core.trace(Subject("jit", self.name), apply, args).out_types
         return types if self.multiple_results else types[0], no_effects
