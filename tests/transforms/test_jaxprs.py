@@ -150,6 +150,7 @@ def test_equations_read_and_write_refs(interpreter):
     def function(ref, x):
         ref[1] = x[0]
         lax.scan(lambda _, y: (fx.ref.addupdate(ref, ..., y), None), None, x)
+        lax.scan(lambda _, row: (fx.ref.addupdate(row, ..., 1.0), None), None, ref)
         lax.cond(x[0] > 0, lambda: fx.ref.set(ref, 0, 9.0), lambda: None)
         return ref[...] * 2.0
 
@@ -256,3 +257,11 @@ def test_a_function_that_is_several_branches_is_traced_once():
 
     closed = fx.make_jaxpr(lambda i: lax.switch(i, [double, jnp.negative, double], 3.0))(0)
     assert len(calls) == 1 and [run(closed, i) for i in range(3)] == [[6.0], [-3.0], [6.0]]
+
+
+def test_equations_in_64_bits_are_not_narrowed():
+    def function(x):
+        return fx.scipy.special.gammainc(x, 2.0), fx.random.gamma(fx.random.key(0), x)
+
+    assert "f64" in str(fx.make_jaxpr(function)(X))
+    assert_same(by_hand(function)(X), function(X))

@@ -5,7 +5,7 @@ from typing import Any
 
 from ferrax._core import Array
 from ferrax._src.linalg import lax
-from ferrax._src.transforms.primitives.builtin import Builtin
+from ferrax._src.transforms.primitives.builtin import FirstOrder
 
 __all__ = ["cholesky_p", "eigh_p", "lu_p", "qr_p", "svd_p", "triangular_solve_p"]
 
@@ -20,9 +20,9 @@ def _svd(x: Any, *, compute_uv: bool, **params: Any) -> list[Array]:
     return [results[1], results[0], results[2]] if compute_uv else [results]
 
 
-cholesky_p = Builtin("cholesky", partial(lax.cholesky, symmetrize_input=False))
-eigh_p = Builtin("eigh", _eigh, True)
-lu_p = Builtin("lu", lax.lu, True)
-qr_p = Builtin("qr", lax.qr, True)
-svd_p = Builtin("svd", _svd, True)
-triangular_solve_p = Builtin("triangular_solve", lax.triangular_solve)
+cholesky_p = FirstOrder("cholesky", partial(lax.cholesky, symmetrize_input=False))
+eigh_p = FirstOrder("eigh", _eigh, True)
+lu_p = FirstOrder("lu", lax.lu, True)
+qr_p = FirstOrder("qr", lax.qr, True)
+svd_p = FirstOrder("svd", _svd, True)
+triangular_solve_p = FirstOrder("triangular_solve", lax.triangular_solve)

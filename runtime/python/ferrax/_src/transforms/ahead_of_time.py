@@ -12,8 +12,7 @@ from ferrax._src.base import html
 from ferrax._src.base.devices import devices
 from ferrax._src.base.types import DType, PyTree, Shape
 from ferrax._src.transforms.cost import estimate_cost
-from ferrax._src.transforms.jaxprs import shapes_of
-from ferrax._src.transforms.staging import Staged, flatten_arrays
+from ferrax._src.transforms.staging import Staged, flatten_arrays, shapes_of
 
 Jit = functools.partial[Any]
 """`jit`, with the `donate_argnums` for a function of the flat arguments."""

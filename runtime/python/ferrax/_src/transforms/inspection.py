@@ -9,9 +9,8 @@ from ferrax._src.array.abstract import typeof
 from ferrax._src.base import pytrees
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import vjp
-from ferrax._src.transforms.jaxprs import shapes_of
 from ferrax._src.transforms.jit import Jitted, Positions, jit
-from ferrax._src.transforms.staging import check_callable, look_like
+from ferrax._src.transforms.staging import check_callable, look_like, shapes_of
 from ferrax._src.transforms.vmap import vmap
 
 

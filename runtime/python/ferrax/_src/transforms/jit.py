@@ -25,7 +25,6 @@ from ferrax._src.transforms.ahead_of_time import Lowered, Traced, refuse_compile
 from ferrax._src.transforms.fused import rebuild_call
 from ferrax._src.transforms.guards.policy import Watcher
 from ferrax._src.transforms.guards.watch import Watch
-from ferrax._src.transforms.jaxprs import shapes_of
 from ferrax._src.transforms.refs import open_part, refuse_aliases
 from ferrax._src.transforms.shared_traces import Shelf, stage_shared
 from ferrax._src.transforms.signature import ArgumentSignature, Parts, TraceRecord
@@ -36,6 +35,7 @@ from ferrax._src.transforms.staging import (
     as_tuple,
     check_callable,
     look_like,
+    shapes_of,
     stage,
 )
 

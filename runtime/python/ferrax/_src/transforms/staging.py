@@ -159,6 +159,11 @@ class Staged(NamedTuple):
         return self.program.call(arrays, (policy, prevent_cse) if checkpoint else None)
 
 
+def shapes_of(staged: Staged) -> PyTree:
+    structs = [ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in staged.out_types]
+    return staged.out_tree.unflatten(structs)
+
+
 def stage(subject: Subject, flat: Flat, types: Sequence[ShapedArray]) -> Staged:
     return Staged(_core.trace(subject, flat, types), flat.out_tree)
 

@@ -1,14 +1,17 @@
 """The primitives that hold jaxprs: calls, custom rules, checkpoints and control flow."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array, Operation, Program
 from ferrax._src.array.abstract import abstract_type
+from ferrax._src.base.shapes import convert
 from ferrax._src.base.sites import Subject
-from ferrax._src.transforms import control_flow
 from ferrax._src.transforms.checkpoint import checkpoint, checkpoint_name
 from ferrax._src.transforms.jaxprs.jaxpr import ClosedJaxpr, Jaxpr, jaxpr_as_fun, trace_flat
 from ferrax._src.transforms.linear_util import WrappedFun, wrap_init
@@ -85,7 +88,15 @@ def _remat(
 
 
 def _cond(index: Any, *operands: Any, branches: Sequence[ClosedJaxpr], **_: Any) -> Any:
-    return control_flow.switch(index, [jaxpr_as_fun(branch) for branch in branches], *operands)
+    bodies = [_trace(branch, operands, Subject("cond", "a jaxpr")) for branch in branches]
+    return _core.cond(convert(_core.operand(index, "cond"), np.dtype("int32")), bodies, operands)
+
+
+def _loop_body(
+    name: str, jaxpr: ClosedJaxpr, consts: Sequence[Any], types: Sequence[Any]
+) -> Program:
+    function = functools.partial(jaxpr_as_fun(jaxpr), *consts)
+    return trace_flat(function, types, Subject(name, "a jaxpr"))
 
 
 def _scan(
@@ -97,14 +108,10 @@ def _scan(
     reverse: bool,
     **_: Any,
 ) -> list[Any]:
-    consts, rest = operands[:num_consts], list(operands[num_consts:])
-
-    def step(carries: list[Array], slices: list[Array]) -> tuple[list[Any], list[Any]]:
-        results = jaxpr_as_fun(jaxpr)(*consts, *carries, *slices)
-        return results[:num_carry], results[num_carry:]
-
-    carries, stacked = control_flow.scan(step, rest[:num_carry], rest[num_carry:], length, reverse)
-    return [*carries, *stacked]
+    types = [abstract_type(x) for x in operands[num_consts:]]
+    types[num_carry:] = [ty.update(ty.shape[1:]) for ty in types[num_carry:]]
+    body = _loop_body("scan", jaxpr, operands[:num_consts], types)
+    return _core.scan(body, num_carry, length, reverse, operands[num_consts:])
 
 
 def _while(
@@ -115,10 +122,11 @@ def _while(
     body_nconsts: int,
 ) -> Any:
     first = cond_nconsts + body_nconsts
-    return control_flow.while_loop(
-        lambda carries: jaxpr_as_fun(cond_jaxpr)(*operands[:cond_nconsts], *carries)[0],
-        lambda carries: jaxpr_as_fun(body_jaxpr)(*operands[cond_nconsts:first], *carries),
-        list(operands[first:]),
+    types = [abstract_type(x) for x in operands[first:]]
+    return _core.while_loop(
+        _loop_body("while_loop", cond_jaxpr, operands[:cond_nconsts], types),
+        _loop_body("while_loop", body_jaxpr, operands[cond_nconsts:first], types),
+        operands[first:],
     )
 
 

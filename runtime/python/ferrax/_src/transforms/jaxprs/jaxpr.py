@@ -282,9 +282,8 @@ def check_jaxpr(jaxpr: Jaxpr) -> None:
         except (TypeError, ValueError) as error:
             raise JaxprTypeError(f"in the equation {eqn}: {error}") from error
         types = given if eqn.primitive.multiple_results else [given]
-        if len(types) != len(eqn.outvars) or not all(
-            abstract_type(ty)._matches(var.aval) for ty, var in zip(types, eqn.outvars, strict=True)
-        ):
+        said = [(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
+        if [(ty.shape, ty.dtype) for ty in types] != said:
             raise JaxprTypeError(f"the equation {eqn} gives {list(types)}.")
         known.update(eqn.outvars)
     check_known(jaxpr.outvars)

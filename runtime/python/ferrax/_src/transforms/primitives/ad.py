@@ -9,10 +9,10 @@ from ferrax._src.array.abstract import typeof
 from ferrax._src.base.pytree_nodes import register_pytree_node
 from ferrax._src.base.shapes import zeros_of
 from ferrax._src.base.sites import here
-from ferrax._src.transforms.primitives.protocol import Bindable, Rule, each_result
+from ferrax._src.transforms.primitives.protocol import Bindable, Rule, Rules, each_result
 
 
-class _Derivatives(dict[Bindable, Rule]):
+class _Derivatives(Rules):
     """The other rules must agree with the evaluation, so the runtime may ignore those for its own
     primitives. A derivative need not, and ignoring it would give other numbers."""
 

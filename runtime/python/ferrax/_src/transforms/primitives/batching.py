@@ -8,7 +8,7 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Array
 from ferrax._src.base import shapes
-from ferrax._src.transforms.primitives.protocol import Bindable, Rule, each_result
+from ferrax._src.transforms.primitives.protocol import Bindable, Rule, Rules, each_result
 
 Axes = Sequence[int | None]
 
@@ -51,7 +51,7 @@ class AxisData:
     explicit_mesh_axis: None = None
 
 
-class _Table(dict[Bindable, Rule]):
+class _Table(Rules):
     """Rules with a simpler signature, each of which `adapt` turns into a fancy one."""
 
     def __init__(self, adapt: Callable[[Bindable, Rule], Rule]) -> None:
