@@ -264,6 +264,22 @@ def test_a_stop_is_not_lost_while_the_users_line_is_looked_up():
             sys.setprofile(None)
 
 
+def test_a_handler_may_outlast_its_stand_in():
+    def handler(*_):
+        kept.clear()
+        # Meanwhile the handlers are put back, and freed memory is used again.
+        filler = [bytes(size) for size in range(64) for _ in range(100)]
+        raise KeyboardInterrupt(len(filler))
+
+    previous, kept = signal.signal(signal.SIGUSR1, handler), [zeros()]
+    try:
+        donating()(kept[0])
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
 def test_stand_ins_are_out_of_sight():
     kept = zeros()
     donating()(kept)

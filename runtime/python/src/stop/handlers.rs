@@ -19,13 +19,19 @@ pub struct StandIn {
 
 #[pymethods]
 impl StandIn {
-    fn __call__<'py>(&self, number: &Bound<'py, PyAny>, frame: &Bound<'py, PyAny>) -> PyResult<()> {
-        let py = frame.py();
-        if self.is_nudged.swap(false, Relaxed) {
+    /// Python lends `this` without a reference of its own, and the handler's code may end in the
+    /// handlers being put back. So the call must own it.
+    fn __call__<'py>(
+        this: Bound<'py, Self>,
+        number: &Bound<'py, PyAny>,
+        frame: &Bound<'py, PyAny>,
+    ) -> PyResult<()> {
+        let (py, stand_in) = (this.py(), this.get());
+        if stand_in.is_nudged.swap(false, Relaxed) {
             return super::settle(py);
         }
-        let outcome = self.handler.call1(py, (number, frame));
-        super::after_handler(py, self.number, outcome.map(drop))
+        let outcome = stand_in.handler.call1(py, (number, frame));
+        super::after_handler(py, stand_in.number, outcome.map(drop))
     }
 }
 
