@@ -69,6 +69,19 @@ def check_fitting_an_ode(shown):
     assert percentage("largest error", shown) < 5
 
 
+def check_flax_transformer(shown):
+    assert percentage("accuracy", shown) > 90 and not shown["stderr"]
+    assert ".attention.query.kernel" in shown["text/html"] and "9,354" in shown["text/html"]
+    profile = shown["text/plain"].partition("Profile ·")[2]
+    assert "Cell In[1]" in profile and ".py" not in profile and "notice" not in shown["text/plain"]
+
+
+def check_numpyro_regression(shown):
+    assert percentage("largest error", shown) < 8 and not shown["stderr"]
+    assert float(re.search(r"largest r_hat: (\S+)", shown["stdout"])[1]) < 1.02
+    assert "12,000 elements" in shown["text/html"] and "notice" not in shown["text/plain"]
+
+
 def check_pretrained_gpt2(shown):
     # What Transformers 5.17 gives with PyTorch 2.13.
     likeliest = re.findall(r"([\d.]+)% ' (\w+)'", shown["stdout"])

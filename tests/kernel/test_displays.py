@@ -185,3 +185,17 @@ def test_stop_ends_a_display(shell, code):
         "KeyboardInterrupt"
     ]
     shell.run("del endless")
+
+
+def test_a_model_counts_its_parameters_and_shows_shared_parts_once(shell):
+    shell.run(
+        "@fx.tree_util.register_dataclass\n@dataclasses.dataclass\n"
+        "class Block:\n    weight: object\n    other: object = None\n    _cache: object = 'x'\n"
+        "inner = Block(w, '<b>')\nmodel = Block(inner, [inner])\nmodel.other.append(model)"
+    )
+    shown = markup(shell, "model")
+    text = words(shown)
+    assert text.startswith("Block · 1 array · 600 elements") and "dtype count size" in text
+    assert "(30, 20) float32 600 2.34 KiB" in text and "_cache" not in text
+    assert ".other[0] the same as .weight .other[1] the same as the whole" in text
+    assert "'<b>'" in text and "&lt;b&gt;" in shown

@@ -110,14 +110,18 @@ class History:
             about = (trace.site, name_of(function), trace.signature(function), reasons)
             logging.getLogger("ferrax").warning("%s: tracing `%s` for (%s)%s", *about)
         if self.count % _MANY_TRACES == 0 and not self._has_complained and notices.is_on():
-            # A library traces its helpers, and its layers, as often as it sees fit.
-            is_users = watch.has_users_code and _core.Context().is_eager
-            if is_users or not self._by_library:
-                self._complain(function)
+            self._complain(function)
         return trace
+
+    def concerns_user(self) -> bool:
+        """Whether the function is more than a library's own helper."""
+        return not self._by_library or any(trace.watch.has_users_code for trace in self.traces)
 
     def _complain(self, function: Any) -> None:
         """Give notice if one argument or value is behind most of the recent traces."""
+        # Inside another trace, a library traces its layers as often as it sees fit.
+        if not self.concerns_user() or (self._by_library and not _core.Context().is_eager):
+            return
         pairs = itertools.pairwise([*self.traces][-_MANY_TRACES:])
         compare = _users_differences if self._by_library else differences
         found = [b.changes or list(compare(function, a.record, b.record)) for a, b in pairs]

@@ -6,6 +6,7 @@ import gc
 import re
 import shlex
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -55,14 +56,19 @@ class ArrayMagics(Magics):
         `%jit f` gives the cause of each trace of `f`.
         """
         from ferrax._src.notebook.debugging.jit_report import overview
+        from ferrax._src.transforms.guards.search import Search
         from ferrax._src.transforms.jit import Jitted, _everyone
 
         if expression := _without_comment(line):
             function = self.shell.ev(expression)
             function = getattr(function, "__func__", function)
-            if not isinstance(function, Jitted):
+            # A library's own `jit` gives an object that holds ours.
+            is_wrapper = callable(function) and not isinstance(function, FunctionType | type)
+            held = Search().inside([function]) if is_wrapper else []
+            jitted = next((x for x in (function, *held) if isinstance(x, Jitted)), None)
+            if jitted is None:
                 raise UsageError(f"{expression} is a {type(function).__name__}, and is not jitted")
-            return function.explain()
+            return jitted.explain()
         variables = self.shell.user_ns.items()
         names = {id(x): name for name, x in variables if not name.startswith("_")}
         # A function that was defined again lingers until the next collection.
@@ -70,6 +76,7 @@ class ArrayMagics(Magics):
         taken = {x.__name__ for x in named}
         others = [x for x in _everyone if x._cache_size() and x.__name__ not in taken]
         others = [x for x in others if not str(x.__module__).startswith("ferrax")]
+        others = [x for x in others if x._history.concerns_user()]
         return overview([(names.get(id(x), x.__name__), x) for x in [*named, *others]])
 
     @line_cell_magic
