@@ -5,7 +5,6 @@ from ferrax._src import hooks
 
 def register_hooks() -> None:
     hooks.register(
-        is_users="ferrax._src.base.ownership:is_users",
         on_new_jitted=f"{__name__}.reloading:enlist",
         explain_jitted=f"{__name__}.debugging.jit_report:explain",
         jitted_html=f"{__name__}.debugging.jit_report:card",
