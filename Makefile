@@ -43,16 +43,17 @@ test: lint
 test-upstream: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/upstream.group
 	$(BIN)/python tests/upstream/run.py $(SUITES)
 
-# The everyday programs on the newest flax and equinox that pip chooses for PYTHON, beside the JAX
-# that comes with them. The environment is made anew, so that nothing in it is old.
-NEWEST_BIN := build/newest-venv/bin
+# The everyday programs on the newest flax and equinox that pip chooses for PYTHON. JAX's numbers
+# come from the pinned releases, since the newest flax does not always import on the newest JAX.
+NEWEST := $(abspath build/newest-venv)
 
-test-newest: build
-	$(PYTHON) -m venv --clear build/newest-venv
-	$(NEWEST_BIN)/pip install --quiet flax equinox optax pytest
-	cp kernelspec/platlib/*.pth "$$($(NEWEST_BIN)/python -c 'import site; print(site.getsitepackages()[0])')"
-	PYTHONPATH=$(abspath runtime/python) $(NEWEST_BIN)/python -m pytest -o addopts= --noconftest \
-		tests/libraries/test_programs.py -k "flax-everyday or equinox-everyday"
+test-newest: build $(VENV)/notebooks.group $(VENV)/test.group
+	$(PYTHON) -m venv --clear $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet flax equinox optax
+	site=$$(echo $(NEWEST)/lib/python*/site-packages); cp kernelspec/platlib/*.pth "$$site"; \
+		echo $(abspath runtime/python) > "$$site/ferrax.pth"
+	FERRAX_TEST_PYTHON=$(NEWEST)/bin/python $(BIN)/pytest tests/libraries/test_programs.py \
+		-k "flax-everyday or equinox-everyday"
 
 # Drives JupyterLab in Debian's Chromium, or in the browser that CHROMIUM names.
 test-lab: build $(VENV)/browser.group

@@ -1,6 +1,7 @@
 """Programs that use JAX's libraries give on ferrax what they give on JAX.
 
 Each file in `programs/` has `TOLERANCES`, which names its functions. Each returns a pytree.
+`FERRAX_TEST_PYTHON` names another interpreter for ferrax's side, with other releases.
 """
 
 import ast
@@ -32,8 +33,9 @@ def cases():
 def run(library, runtime):
     """The results of the library's programs, and what they wrote to stderr."""
     env = os.environ | {"FERRAX_AS_JAX": str(int(runtime == "ferrax"))}
+    python = (runtime == "ferrax" and env.get("FERRAX_TEST_PYTHON")) or sys.executable
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, HERE / "run_programs.py", library, "results"]
+        command = [python, HERE / "run_programs.py", library, "results"]
         done = subprocess.run(
             command, env=env, cwd=folder, capture_output=True, text=True, timeout=900
         )

@@ -228,3 +228,9 @@ def test_one_gradient_serves_every_length():
     general = fx.jit(slope, input_signature=[fx.Spec(("b", "t", 4, 4)), fx.Spec(("b", "s", 2, 4))])
     for q, k in [(Q, K), (Q[:1, :1], K[:1, :5])]:
         assert_same(general(q, k), slope(q, k))
+
+
+def test_query_heads_must_be_a_multiple_of_the_key_heads():
+    query, key = np.ones((1, 4, 5, 8), "float32"), np.ones((1, 4, 2, 8), "float32")
+    with pytest.raises(ValueError, match="5 query heads, which must be a multiple of the 2"):
+        fx.nn.dot_product_attention(query, key, key)

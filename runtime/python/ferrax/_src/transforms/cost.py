@@ -41,7 +41,8 @@ def _convolution(types: list[ShapedArray], params: dict[str, Any]) -> float:
     )
     axes = enumerate(zip(lhs[2:], rhs[2:], out[2:], strict=True))
     overlaps = math.prod(_overlaps(*sizes, axis, params) for axis, sizes in axes)
-    return 2 * math.prod(types[2].shape[: -len(out)]) * out[0] * out[1] * rhs[1] * overlaps
+    stacked = math.prod(types[2].shape[: -len(out)])
+    return float(2 * stacked * out[0] * out[1] * rhs[1] * overlaps)
 
 
 def _flops(

@@ -83,7 +83,7 @@ def _is_plain(x: Any) -> bool:
 
 def _is_shareable(function: Any) -> bool:
     """Whether it is a function, or an object that only wraps one, and equals nothing else."""
-    kind = type(function)
+    kind: Any = type(function)
     if kind in _COMPARED_BY_IDENTITY:
         return True
     has_identity = kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__
