@@ -103,6 +103,8 @@ def described(x):
     """Without addresses, and without what changes as the process runs."""
     if isinstance(x, Exception) or type(x).__name__ in ("Stats", "JitState"):
         return type(x)
+    if isinstance(x, frozenset):
+        return x
     return type(x), re.sub(r"0x\w+|-?\d+\.\d*(e[-+]\d+)?|[-+ ]", "", repr(x))
 
 
