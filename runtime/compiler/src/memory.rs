@@ -60,6 +60,7 @@ impl PendingStep {
 }
 
 const FOR_EVER: usize = usize::MAX;
+const NEVER: usize = FOR_EVER - 2;
 
 struct Planner<'a> {
     graph: &'a ArrayGraph,
@@ -87,7 +88,7 @@ pub fn plan_memory(
     tasks: Vec<PendingStep>,
     results: Vec<PlacedArray<NodeId>>,
 ) -> PlanBlock {
-    let mut last_use = vec![0; graph.nodes.len()];
+    let mut last_use = vec![NEVER; graph.nodes.len()];
     for (time, task) in tasks.iter().enumerate() {
         task.mentions().for_each(|id| last_use[id.index()] = time);
     }
@@ -104,7 +105,11 @@ pub fn plan_memory(
         steps: Vec::new(),
     };
     for &(id, _) in given {
-        planner.add_slot(id, Home::Given { shared: false });
+        let slot = planner.add_slot(id, Home::Given { shared: false });
+        // An operand that only another branch reads may share its buffer with one that is updated.
+        if planner.last_use[id.index()] == NEVER {
+            planner.steps.push(PlanStep::Release(slot));
+        }
     }
     for (time, task) in tasks.into_iter().enumerate() {
         planner.add_task(time, task);
