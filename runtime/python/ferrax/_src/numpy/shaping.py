@@ -32,7 +32,7 @@ def shape(a: Any) -> Shape:
     try:
         return tuple(a.shape if hasattr(a, "shape") else operand(a, "shape").shape)
     except TypeError:
-        return np.shape(a)
+        return tuple(np.shape(a))
 
 
 def ndim(a: Any) -> int:
