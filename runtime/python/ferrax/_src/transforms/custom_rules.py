@@ -68,7 +68,8 @@ def custom_vjp_primal_tree_values(tree: PyTree) -> PyTree:
     def value(leaf: Any) -> Any:
         if not isinstance(leaf, CustomVJPPrimal):
             raise TypeError(
-                f"custom_vjp_primal_tree_values needs CustomVJPPrimal leaves, but got {type(leaf).__name__}.\n"
+                "custom_vjp_primal_tree_values needs CustomVJPPrimal leaves, but got "
+                f"{type(leaf).__name__}.\n"
                 "Fix: use it in a forward rule that has symbolic_zeros=True."
             )
         return leaf.value
