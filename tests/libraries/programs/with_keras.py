@@ -92,7 +92,9 @@ def deeper():
     x = layers.Embedding(9, 4, mask_zero=True)(given)
     states = [layers.LSTM(4)(x), layers.GRU(4, go_backwards=True)(x)]
     x = Positions()(layers.Embedding(9, 4)(given))
-    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 2)(x, x, use_causal_mask=True))
+    # The gradient of a bias on the keys would be nothing but rounding.
+    attention = layers.MultiHeadAttention(2, 2, use_bias=False)
+    x = layers.LayerNormalization()(x + attention(x, x, use_causal_mask=True))
     joined = layers.Concatenate()([*states, layers.GlobalAveragePooling1D()(x)])
     model = Clipped(keras.Model(given, layers.Dense(1)(joined)))
     model.compile(keras.optimizers.SGD(0.1, momentum=0.9))

@@ -9,7 +9,7 @@ from ott.solvers import linear
 from ott.solvers.linear import sinkhorn, sinkhorn_lr
 from ott.solvers.quadratic import gromov_wasserstein
 
-TOLERANCES = {"everyday": 1e-4, "deeper": 1e-3}
+TOLERANCES = {"everyday": 1e-4, "deeper": 1e-11}
 
 X, Y = (np.random.default_rng(n).uniform(size=(n, 2)).astype("float32") for n in (7, 9))
 
@@ -24,12 +24,14 @@ def everyday():
     return jax.jit(jax.value_and_grad(solve, has_aux=True))(X)
 
 
+@jax.enable_x64(True)
 @jax.jit
 def deeper():
-    """A plan of low rank, and Gromov-Wasserstein."""
-    problem = linear_problem.LinearProblem(pointcloud.PointCloud(X, Y))
+    """A plan of low rank, and Gromov-Wasserstein. Their descents amplify float32's rounding."""
+    x, y = X.astype("float64"), Y.astype("float64")
+    problem = linear_problem.LinearProblem(pointcloud.PointCloud(x, y))
     low_rank = sinkhorn_lr.LRSinkhorn(rank=2, max_iterations=20)(problem)
     inner = sinkhorn.Sinkhorn(max_iterations=50)
     solver = gromov_wasserstein.GromovWasserstein(inner, epsilon=0.1, max_iterations=5)
-    shapes = quadratic_problem.QuadraticProblem(pointcloud.PointCloud(X), pointcloud.PointCloud(Y))
+    shapes = quadratic_problem.QuadraticProblem(pointcloud.PointCloud(x), pointcloud.PointCloud(y))
     return low_rank.matrix, solver(shapes).matrix
