@@ -29,6 +29,9 @@ LOOPS = {
     "associative": lambda lax, xs: lax.associative_scan(
         lambda a, b: (a[0] * b[0], b[0] * a[1] + b[1]), (xs, xs), reverse=True
     ),
+    "associative other container": lambda lax, xs: lax.associative_scan(
+        lambda a, b: (a[0] + b[0], a[1] * b[1]), [xs, xs]
+    ),
     "associative axis": lambda lax, xs: lax.associative_scan(lax.add, xs, axis=1),
 }
 

@@ -383,11 +383,12 @@ def associative_scan(fn: Function, elems: PyTree, reverse: bool = False, axis: i
         return tree.unflatten(move_axis(x, 0, along) for x, along in zip(xs, axes, strict=True))
 
     def combine(both: list[Array]) -> list[Array]:
-        combined, returned = flatten_arrays(
+        # As in JAX only the leaves count, so a plain tuple may stand for a named one.
+        combined, _ = flatten_arrays(
             fn(back(both[: len(axes)]), back(both[len(axes) :])), "fn's result"
         )
         given = types_of(pytrees.leaves(back(both[: len(axes)])))
-        if returned != tree or not all(
+        if len(combined) != len(given) or not all(
             builtins.map(ShapedArray._matches, types_of(combined), given)
         ):
             raise TypeError(
