@@ -128,7 +128,7 @@ CREATION = [
     [jnp.indices((2, 3)), jnp.indices((2, 3), float, True), jnp.mgrid[:2, 0:1:3j], jnp.ogrid[:2, 1:7:2], jnp.mgrid[1:4]]
     [jnp.r_[1:4, 0, v], jnp.c_[v, w], jnp.r_['0,2', v, w], jnp.r_['1,2,0', v, w], jnp.r_['c', u], jnp.c_[m, u], jnp.r_['0,3,1', v]]
     [m[jnp.s_[1:, ::2]], m[jnp.index_exp[1]], v[:, jnp.newaxis], jnp.array([jnp.pi, jnp.e, jnp.inf, jnp.nan, jnp.euler_gamma])]
-    [jnp.bartlett(5), jnp.blackman(6), jnp.hamming(5), jnp.hanning(4), jnp.kaiser(5, 3.0), jnp.hanning(1), jnp.hamming(0), jnp.hanning(jnp.float32(4))]
+    [jnp.bartlett(5), jnp.blackman(6), jnp.hamming(5), jnp.hanning(4), jnp.kaiser(5, 3.0), jnp.hanning(1), jnp.hamming(0), jnp.hanning(4.0)]
     [jnp.frombuffer(b'abcd', 'uint8', offset=1), jnp.fromstring('1 2.5', sep=' '), jnp.fromfunction(lambda r, c: 3 * r - c, (2, 3))]
     """),
 ]
