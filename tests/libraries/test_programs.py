@@ -55,4 +55,4 @@ def test_a_program_gives_the_numbers_of_jax(library, name, tolerance):
     for path, expected in theirs[name].items():
         print(path)
         assert_same(ours[name][path], expected, tolerance)
-    assert "ferrax" not in messages
+    assert "ferrax" not in messages and "notice:" not in messages
