@@ -40,7 +40,9 @@ NAMES = {
     # flax, jax-md and NumPyro
     "jax._src.core": "ferrax.core ferrax.extend.core ferrax._src.base.traces:trace_state_clean",
     # flax and orbax
-    "jax._src.tree_util": f"ferrax.tree_util _registry={_ADAPTERS}:NODE_TYPES {_ADAPTERS}:prefix_errors",
+    "jax._src.tree_util": (
+        f"ferrax.tree_util _registry={_ADAPTERS}:NODE_TYPES {_ADAPTERS}:prefix_errors"
+    ),
     # lineax
     "jax._src.ad_util": "ferrax.lax:stop_gradient_p ferrax.interpreters.ad",
     # orbax
