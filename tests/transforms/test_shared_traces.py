@@ -3,13 +3,18 @@
 import dataclasses
 import gc
 import inspect
+import itertools
+import random
+import threading
 import weakref
+from pathlib import Path
 
 import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from ferrax import lax
+from ferrax._src.transforms.guards.contents import is_frozen
 
 USES = {
     "jit": lambda f, x: fx.jit(f)(x),
@@ -51,7 +56,7 @@ def test_transformations_share_a_trace():
     for _ in range(3):
         assert fx.eval_shape(f, 1.0).shape == ()
         assert fx.grad(lambda x: fx.jit(f)(x))(3.0) == 6
-        assert len(fx.make_jaxpr(f)(1.0).out_avals) == 1
+        assert fx.checkpoint(f)(3.0) == 9
     assert len(traces) == 1
     with fx.enable_x64():
         assert fx.eval_shape(f, 1.0).dtype == "float64"
@@ -92,22 +97,17 @@ class State:
     settings: Settings = dataclasses.field(metadata={"static": True})
 
 
-TRACES = []
-
-
 def scaled(state, settings):
-    TRACES.append(None)
     return state.weight * state.settings.rate + settings.rate
 
 
-def test_a_global_function_shares_traces_whatever_its_static_data():
-    TRACES.clear()
+def test_a_new_jit_sees_a_change_in_static_data():
     inner, outer = Settings(2.0), Settings(10.0)
 
     def run(inner, outer):
         return fx.jit(scaled, static_argnums=1)(State(3.0, inner), outer)
 
-    assert [run(inner, outer), run(Settings(2.0), Settings(10.0)), len(TRACES)] == [16, 16, 1]
+    assert [run(inner, outer), run(Settings(2.0), Settings(10.0))] == [16, 16]
     inner.rate = 4.0
     assert run(inner, outer) == 22
     outer.rate = 20.0
@@ -216,15 +216,15 @@ def test_a_call_uses_the_trace_of_lower_while_that_holds():
     traces, settings = [], Settings(2.0)
 
     @fx.jit
-    def f(state):
+    def f(x):
         traces.append(None)
-        return state.weight * state.settings.rate
+        return x * settings.rate
 
-    compiled = f.lower(State(3.0, settings)).compile()
-    assert f(State(3.0, settings)) == compiled(State(3.0, settings)) == 6 and len(traces) == 1
+    compiled = f.lower(3.0).compile()
+    assert f(3.0) == compiled(3.0) == 6 and len(traces) == 1
     settings.rate = 5.0
-    assert f.lower(State(3.0, settings)).compile()(State(3.0, settings)) == 15
-    assert f(State(3.0, settings)) == 15 and len(traces) == 2
+    assert f.lower(3.0).compile()(3.0) == 15
+    assert f(3.0) == 15 and len(traces) == 2
 
 
 def test_a_jitted_function_has_the_signature_of_the_original():
@@ -234,7 +234,7 @@ def test_a_jitted_function_has_the_signature_of_the_original():
     assert inspect.signature(fx.jit(f), follow_wrapped=False) == inspect.signature(f)
 
 
-def test_few_functions_are_kept_alive_by_their_own_static_data():
+def test_no_function_is_kept_alive_by_its_own_static_data():
     def use():
         def f(state):
             return state.weight
@@ -245,24 +245,7 @@ def test_few_functions_are_kept_alive_by_their_own_static_data():
 
     functions = [use() for _ in range(20)]
     gc.collect()
-    assert [f() for f in functions[:12]] == [None] * 12
-
-
-def test_an_object_that_wraps_a_body_is_traced_once_for_each_state():
-    traces = []
-
-    class Scaled:
-        def __init__(self, function):
-            self.__wrapped__, self.scale = function, 2
-
-        def __call__(self, x, _):
-            traces.append(None)
-            return self.scale * self.__wrapped__(x), None
-
-    body = Scaled(lambda x: x + 1)
-    assert [lax.scan(body, 0, length=2)[0] for _ in range(3)] == [6] * 3 and len(traces) == 1
-    body.scale = 3
-    assert lax.scan(body, 0, length=2)[0] == 12
+    assert [f() for f in functions] == [None] * 20
 
 
 def test_a_write_into_a_large_array_is_seen_at_once_by_a_body_and_by_lower():
@@ -278,13 +261,124 @@ def test_a_write_into_a_large_array_is_seen_at_once_by_a_body_and_by_lower():
         assert jitted.lower(0.0).compile()(0.0)[0] == value
 
 
-def test_clear_cache_forgets_the_bodies_inside():
-    numbers = iter(range(1, 9))
+AFRESH = {
+    "scan": lambda f, x: lax.scan(f.body, x, length=1)[0],
+    "cond": lambda f, x: lax.cond(True, f, f, x),
+    **{name: use for name, use in USES.items() if name != "jit"},
+}
+
+
+def hidden_sources(path):
+    """Pairs of a function, and what prepares it to return a given number."""
+    numbers, queue, state, local = itertools.count(), [], {"step": 0}, threading.local()
+    generator, bits = random.Random(), np.random.default_rng()
+    pending = list(range(8))
+    libraries = [np]
+
+    def advance():
+        state["step"] += 1
+        return state["step"] - 1
+
+    def seeded(seed, draw):
+        def prepare(number):
+            seed(number)
+            expected = draw()
+            seed(number)
+            return expected
+
+        return draw, prepare
+
+    def save(number):
+        path.write_text(str(number))
+        np.save(path.with_suffix(".npy"), number)
+
+    name, array_name = str(path), str(path.with_suffix(".npy"))
+    return {
+        "np.random": seeded(np.random.seed, lambda: np.random.randint(1000)),
+        "a module in a list": seeded(np.random.seed, lambda: libraries[:][0].random.randint(1000)),
+        "random": seeded(random.seed, lambda: random.randrange(1000)),
+        "Random": seeded(generator.seed, lambda: generator.randrange(1000)),
+        "Generator": seeded(
+            lambda n: setattr(bits.bit_generator, "state", np.random.PCG64(n).state),
+            lambda: int(bits.integers(1000)),
+        ),
+        "iterator": (lambda: next(numbers), lambda _: None),
+        "pop": (lambda: pending.pop(0), lambda _: None),
+        "append": (lambda: queue.append(0) or len(queue) - 1, lambda _: None),
+        "counter": (advance, lambda _: None),
+        "Path": (lambda: int(Path(name).read_text()), save),
+        "jnp.load": (lambda: jnp.load(array_name), save),
+        "thread-local": (lambda: local.number, lambda n: setattr(local, "number", n)),
+    }
+
+
+@pytest.mark.parametrize("use", AFRESH.values(), ids=AFRESH)
+@pytest.mark.parametrize("source", hidden_sources(Path("unused")))
+def test_a_body_that_reads_what_guards_cannot_see_is_traced_each_time(use, source, tmp_path):
+    read, prepare = hidden_sources(tmp_path / "number")[source]
+
+    def f(x):
+        return x + read()
+
+    f.body = lambda x, _: (x + read(), None)
+    for number in range(7):
+        expected = prepare(number)
+        assert use(f, jnp.float32(0)) == (number if expected is None else expected)
+
+
+def test_a_body_that_only_opens_a_file_is_traced_each_time(tmp_path, monkeypatch):
+    def body(x, _):
+        with open("number") as file:
+            return x + int(file.read()), None
+
+    monkeypatch.chdir(tmp_path)
+    for number in range(3):
+        Path("number").write_text(str(number))
+        assert lax.scan(body, 0, length=1)[0] == number
+
+
+def test_jit_and_a_branch_share_no_trace_that_is_in_doubt():
+    numbers = itertools.count()
+
+    def f(x):
+        return x + next(numbers)
+
+    assert [lax.cond(True, f, f, 0), fx.jit(f)(0), lax.cond(True, f, f, 0)] == [0, 1, 2]
+    assert fx.jit(f)(0) == 1
+
+
+@pytest.mark.parametrize("is_jitted", [False, True])
+def test_a_jaxpr_has_the_same_constants_whatever_was_traced_before(is_jitted):
+    scale = jnp.float32(2)
 
     def body(x, _):
-        return x + next(numbers), None
+        return x * scale, None
 
-    f = fx.jit(lambda x: lax.scan(body, x, length=1)[0])
-    for expected in range(1, 5):
-        assert f(0) == expected
-        f.clear_cache()
+    def f(x):
+        return lax.scan(body, x, length=2)[0]
+
+    def constants():
+        return len(fx.make_jaxpr(fx.jit(f) if is_jitted else f)(1.0).consts)
+
+    assert constants() == 1
+    fx.clear_caches()
+    assert f(1.0) == fx.jit(f)(1.0) == 4
+    assert constants() == 1
+
+
+def test_a_body_with_a_callback_does_not_keep_its_owner_alive():
+    class Owner:
+        def __init__(self):
+            self.body = lambda x, _: (x, fx.debug.callback(lambda: self.body and None))
+
+    owner = Owner()
+    lax.scan(owner.body, 0.0, length=1)
+    alive = weakref.ref(owner)
+    del owner
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_large_export_is_guarded_by_identity():
+    x = jnp.arange(200_000.0)
+    assert is_frozen(x.numpy()) and is_frozen(np.asarray(x))

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
-from ferrax import _core
 from ferrax._src import hooks
 from ferrax._src.array.abstract import typeof
 from ferrax._src.base import pytrees
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import vjp
 from ferrax._src.transforms.jit import Jitted, Positions, jit
+from ferrax._src.transforms.shared_traces import holding_arrays
 from ferrax._src.transforms.staging import check_callable, look_like, shapes_of
 from ferrax._src.transforms.vmap import vmap
 
@@ -58,13 +58,11 @@ def make_jaxpr(
     """
     inherits = _is_plain_jit(fun) and static_argnums == ()
     check_callable(fun, "make_jaxpr")
-    # A trace that others share may not have told its arrays from its numbers.
-    own = look_like(lambda *args, **kwargs: fun(*args, **kwargs), fun)
-    jitted: Any = fun if inherits else jit(own, static_argnums=static_argnums)
+    jitted: Any = fun if inherits else jit(fun, static_argnums=static_argnums)
 
     def trace(*args: Any, **kwargs: Any) -> Any:
         def stage() -> Any:
-            return _core.holding_arrays(lambda: jitted._stage_abstract(*args, **kwargs))
+            return holding_arrays(lambda: jitted._stage_abstract(*args, **kwargs))
 
         staged = _within_axes(list(axis_env or ()), stage)
         jaxpr = hooks.closed_jaxpr_of(staged.program)

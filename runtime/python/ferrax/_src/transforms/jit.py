@@ -109,15 +109,7 @@ class Jitted(_core.Dispatcher):
     """A function that is traced and compiled once for each signature of its arguments."""
 
     # Wrappers copy `__dict__`, so that holds only the function's own attributes.
-    __slots__ = (
-        "__dict__",
-        "__weakref__",
-        "_arrival",
-        "_history",
-        "_lowered",
-        "_options",
-        "_watcher",
-    )
+    __slots__ = ("__dict__", "__weakref__", "_arrival", "_history", "_options", "_watcher")
     __wrapped__: Callable[..., Any]
     __signature__ = _SignatureOfWrapped()
 
@@ -127,7 +119,6 @@ class Jitted(_core.Dispatcher):
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self._options = options
         self._arrival: Arrival | None = None
-        self._lowered: Shelf | None = None
         self._watcher = Watcher()
         self._history = history.History(self._watcher.by_library)
         look_like(self, function)
@@ -156,7 +147,7 @@ class Jitted(_core.Dispatcher):
             return self._arrival.shelf, True
         if self._options.specs is not None:
             return None, False
-        return shared_traces.shelf_of(self.__wrapped__, record) or self._lowered, False
+        return shared_traces.shelf_of(self.__wrapped__, record), False
 
     def _trace(
         self, parts: Any, types: list[ShapedArray], stale: history.Trace | None
@@ -167,14 +158,19 @@ class Jitted(_core.Dispatcher):
         record = TraceRecord.now(parts, types)
         changes = self._watcher.changes(stale.watch, parts) if stale else []
         shelf, is_copy = self._shelf(record)
-        if shelf and (shared := shelf.find(record)):
+        # Inside a transformation, a new `jit` is like a loop's body, and must read afresh.
+        accepts_doubt = is_copy or _core.Context().is_eager
+        if shelf and (shared := shelf.find(record, accepts_doubt)):
             staged = shared[0]
             watch = self._watcher.watch(self.__wrapped__, parts) if is_copy else shared[1]
         else:
             staged, watch = self._stage_watched(record)
             # A callback acts on the objects of its own copy.
-            if shelf and not (is_copy and "callback" in staged.program.primitives()):
-                shelf.keep(record, staged, watch, self.__wrapped__ if is_copy else None)
+            is_own = is_copy and "callback" in staged.program.primitives()
+            if shelf and not is_own:
+                shelf.keep(
+                    record, staged, watch, accepts_doubt, self.__wrapped__ if is_copy else None
+                )
         trace = self._history.add(self.__wrapped__, record, watch, changes)
         donated = self._donated_leaves(parts, types, staged.out_types)
         return staged.program, staged.out_tree, donated, trace
@@ -260,17 +256,6 @@ class Jitted(_core.Dispatcher):
         parts, types = Parts(*raw), [abstract_type(leaf) for leaf in leaves]
         return stage_shared(*self._flat(parts, kind), self.__wrapped__, parts, types)
 
-    def _stage_ahead(self, record: TraceRecord) -> Staged:
-        """A trace that a later call can use too."""
-        self._lowered = self._lowered or Shelf()
-        shelf, is_copy = self._shelf(record)
-        if shelf and (shared := shelf.find(record)) and shared[1].is_prompt:
-            return shared[0]
-        staged, watch = self._stage_watched(record)
-        if shelf and not is_copy:
-            shelf.keep(record, staged, watch)
-        return staged
-
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Trace for these arguments, which need only shapes and dtypes, and run nothing."""
         raw, leaves = self._parse(*args, **kwargs)
@@ -278,7 +263,7 @@ class Jitted(_core.Dispatcher):
         dynamic = parts.tree.unflatten(leaves)
         count = len(dynamic) - len(parts.dynamic_names)
         call = tuple(dynamic[:count]), dict(zip(parts.dynamic_names, dynamic[count:], strict=True))
-        staged = self._stage_ahead(TraceRecord.now(parts, [abstract_type(x) for x in leaves]))
+        staged = self._stage_abstract(*args, **kwargs)
         types = staged.program.in_types
         donated = self._donated_leaves(parts, types, staged.out_types)
         return Traced(
@@ -297,7 +282,7 @@ class Jitted(_core.Dispatcher):
         """Forget this function's traces."""
         self._clear_cache()
         self._watcher.reset()
-        self._arrival = self._lowered = None
+        self._arrival = None
         # Those of the bodies inside it must go too, and nothing says which they are.
         shared_traces.forget_all()
 

@@ -1,14 +1,15 @@
 """Traces that outlive one `jit(f)`, `scan(f)` or the like, so that the next runs no Python."""
 
-import collections
 import functools
+import threading
 import types
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ferrax import _core
 from ferrax._core import PyTreeDef, ShapedArray
-from ferrax._src.base.sites import Subject, name_of
+from ferrax._src.base.sites import Subject
 from ferrax._src.transforms.guards import coverage, origins
 from ferrax._src.transforms.guards.policy import Watcher, is_inside_a_watched_trace
 from ferrax._src.transforms.guards.watch import Watch
@@ -19,7 +20,6 @@ MOST_TRACES = 16
 # Enough for a function that meets a few shapes before any of them returns.
 _MOST_UNUSED_WATCHES = 4
 _MOST_HABITS = 4096
-_MOST_BORROWERS = 8
 _COMPARED_BY_IDENTITY = (types.FunctionType, functools.partial)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
@@ -29,6 +29,7 @@ class _Shared(NamedTuple):
     circumstances: tuple[Any, ...]
     staged: Staged
     watch: Watch
+    accepts_doubt: bool
     function: Any
     """Keeps the watch's function alive, where nothing else would."""
 
@@ -38,11 +39,21 @@ def _key(record: TraceRecord) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     return (*record.parts[:-1], *record.parts.tree._nodes()), circumstances
 
 
-def _are_same(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+class _Holding(threading.local):
+    is_on = False
+
+
+_holding = _Holding()
+
+
+def holding_arrays(function: Callable[[], Any]) -> Any:
+    """Call `function`, which makes a jaxpr. Traces that it makes tell the scalar arrays that they
+    capture from numbers. No others do, so none is shared meanwhile."""
+    outer, _holding.is_on = _holding.is_on, True
     try:
-        return _core.same_static(first, second)
-    except (TypeError, ValueError):  # A pytree's static data may hold arrays.
-        return False
+        return _core.holding_arrays(function)
+    finally:
+        _holding.is_on = outer
 
 
 class Shelf:
@@ -52,23 +63,33 @@ class Shelf:
         self._capacity = capacity
         self._traces: list[_Shared] = []
 
-    def find(self, record: TraceRecord) -> tuple[Staged, Watch] | None:
-        """A trace in these circumstances, if all that it read is as it was."""
+    def find(self, record: TraceRecord, accepts_doubt: bool = False) -> tuple[Staged, Watch] | None:
+        """A trace in these circumstances, if all that it read is as it was. One that may have read
+        what guards cannot see is shared only if both its maker and this caller accept that."""
         if coverage.is_recording():
             return None
         objects, circumstances = _key(record)
         for shared in self._traces:
-            if shared.circumstances == circumstances and _are_same(shared.objects, objects):
-                if not shared.watch._failures(record.parts.static_values):
+            if shared.circumstances == circumstances and _core.same_static(shared.objects, objects):
+                holds = not shared.watch._failures(record.parts.static_values)
+                if holds and (accepts_doubt & shared.accepts_doubt or shared.watch.is_certain()):
                     return shared.staged, shared.watch
-                self._traces = [other for other in self._traces if other is not shared]
+                if not (holds and shared.accepts_doubt):
+                    self._traces = [other for other in self._traces if other is not shared]
         return None
 
-    def keep(self, record: TraceRecord, staged: Staged, watch: Watch, function: Any = None) -> None:
-        if not staged.is_concrete:
-            return
-        newest = _Shared(*_key(record), staged, watch, function)
-        self._traces = [newest, *self._traces[: self._capacity - 1]]
+    def keep(
+        self,
+        record: TraceRecord,
+        staged: Staged,
+        watch: Watch,
+        accepts_doubt: bool = False,
+        function: Any = None,
+    ) -> None:
+        # The collector cannot see through a callback, which may hold the function.
+        if staged.is_concrete and (accepts_doubt or "callback" not in staged.program.primitives()):
+            newest = _Shared(*_key(record), staged, watch, accepts_doubt, function)
+            self._traces = [newest, *self._traces[: self._capacity - 1]]
 
 
 _traces: "weakref.WeakKeyDictionary[Any, Shelf]" = weakref.WeakKeyDictionary()
@@ -81,36 +102,13 @@ def _is_plain(x: Any) -> bool:
     return type(x) in _PLAIN or isinstance(x, type)
 
 
-def _is_shareable(function: Any) -> bool:
-    """Whether it is a function, or an object that only wraps one, and equals nothing else."""
-    kind: Any = type(function)
-    if kind in _COMPARED_BY_IDENTITY:
-        return True
-    has_identity = kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__
-    wrapped = vars(function).get("__wrapped__") if kind.__dictoffset__ else None
-    return has_identity and kind.__weakrefoffset__ != 0 and type(wrapped) is types.FunctionType
-
-
 def shelf_of(function: Any, record: TraceRecord) -> Shelf | None:
-    """Where a trace in these circumstances is shared, if that keeps nothing alive for ever."""
-    if not _is_shareable(function):
+    """Where a trace in these circumstances is shared, if it can be."""
+    if type(function) not in _COMPARED_BY_IDENTITY or _holding.is_on:
         return None
     parts = record.parts
     objects = [*parts.static_values, *[data for _, _, data in parts.tree._nodes()]]
-    is_global = getattr(function, "__globals__", {}).get(name_of(function)) is function
-    return _traces.setdefault(function, Shelf()) if is_global or _is_plain(objects) else None
-
-
-_borrowers: collections.deque["weakref.ref[Any]"] = collections.deque()
-
-
-def _borrowed_shelf(function: Any) -> Shelf:
-    """For when `shelf_of` gives none. It is emptied once a few other functions have needed one."""
-    if not any(borrower() is function for borrower in _borrowers):
-        _borrowers.append(weakref.ref(function))
-    if len(_borrowers) > _MOST_BORROWERS and (oldest := _borrowers.popleft()()) is not None:
-        _traces.pop(oldest, None)
-    return _traces.setdefault(function, Shelf())
+    return _traces.setdefault(function, Shelf()) if _is_plain(objects) else None
 
 
 class _Habit:
@@ -123,11 +121,11 @@ class _Habit:
         self.unused_watches = 0
 
     def deserves_watch(self, is_again: bool) -> bool:
-        if self._origin is origins.FERRAX or self.unused_watches >= _MOST_UNUSED_WATCHES:
+        if self._origin is not origins.USER or self.unused_watches >= _MOST_UNUSED_WATCHES:
             return False
         if is_inside_a_watched_trace():
             # The trace around it is kept, so that little is to be gained.
-            return is_again and self._origin is origins.USER
+            return is_again
         return is_again or not self.unused_watches
 
 
@@ -136,7 +134,7 @@ _habits: dict[int, _Habit] = {}
 
 
 def _habit_of(function: Any) -> _Habit | None:
-    if not _is_shareable(function):
+    if type(function) not in _COMPARED_BY_IDENTITY:
         return None
     inner = function.func if type(function) is functools.partial else function
     code = getattr(getattr(inner, "__wrapped__", inner), "__code__", None)
@@ -150,8 +148,8 @@ def _habit_of(function: Any) -> _Habit | None:
 def stage_shared(
     subject: Subject, flat: Flat, function: Any, parts: Parts | PyTreeDef, types: list[ShapedArray]
 ) -> Staged:
-    """Trace `flat`, unless an earlier trace still serves. It calls `function` as `parts` say, or
-    with a tuple of arguments of that structure."""
+    """Trace `flat`, unless an earlier trace is sure to be the same. It calls `function` as `parts`
+    say, or with a tuple of arguments of that structure."""
     if habit := _habit_of(function):
         is_known = weakref.getweakrefcount(function) > 0
         last, habit.last = habit.last, weakref.ref(function)
@@ -161,15 +159,15 @@ def stage_shared(
         if is_watched or (is_known and function in _traces):
             call = parts if isinstance(parts, Parts) else Parts((), (), (), (), parts)
             record = TraceRecord.now(call, types)
-            shelf = shelf_of(function, record) or _borrowed_shelf(function)
-            if (shared := shelf.find(record)) and shared[1].is_prompt:
+            shelf = shelf_of(function, record)
+            if shelf and (shared := shelf.find(record)):
                 habit.unused_watches = 0
                 return shared[0]
-            if is_watched:
+            if shelf and is_watched:
                 habit.unused_watches += 1
                 with Watcher().tracing(function, call) as watch:
                     staged = Staged(_core.trace(subject, flat, types), flat.out_tree)
-                if flat.is_faithful and watch.is_prompt:
+                if flat.is_faithful:
                     shelf.keep(record, staged, watch)
                 return staged
     return Staged(_core.trace(subject, flat, types), flat.out_tree)

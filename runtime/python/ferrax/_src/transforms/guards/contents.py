@@ -83,7 +83,7 @@ def is_frozen(array: object) -> bool:
     owner = array.obj if isinstance(array, memoryview) else array
     if isinstance(owner, mmap.mmap):  # Hashing a mapped file would read all of it from disk.
         return len(owner) > _core.LARGE_BUFFER_BYTES and memoryview(owner).readonly
-    return isinstance(owner, bytes | _core.Array)
+    return isinstance(owner, bytes | _core.Array | _core.Loan)
 
 
 def fields_of(value: object) -> dict[str, Any] | None:
@@ -99,6 +99,8 @@ class Contents:
         self.functions: list[Place] = []
         self.wrappers: list[Any] = []
         self.has_every_name = False
+        self.is_whole = True
+        """Whether nothing was left unread for being too far away, or in a library's module."""
         self._ledger, self._settings, self._search = ledger, Settings(ledger), Search()
         self._waiting: collections.deque[Place] = collections.deque()
         self._in_libraries = 0
@@ -177,6 +179,8 @@ class Contents:
             if origins.of_module(value) is USER:
                 names = (name for name in vars(value) if not name.startswith("__"))
                 self._members(place, [*names, ANY_NEW])
+            else:
+                self.is_whole = False
         elif issubclass(kind, np.ndarray):
             self._array(place)
         else:
@@ -352,6 +356,7 @@ class Contents:
 
     def _out_of_reach(self, place: Place) -> None:
         """However large a model is, the user's layers in it count."""
+        self.is_whole = False
         if type(place.value) in REGISTRY or place.library_class in REGISTRY:
             self._search_in(place)
 

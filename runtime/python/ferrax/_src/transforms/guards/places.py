@@ -138,14 +138,14 @@ class Ledger:
         self.has_writes = False
         """Whether the code was seen to change something outside itself."""
         self._required: set[tuple[Place, Check]] = set()
-        self._touched: set[Place] = set()
+        self.touched: set[Place] = set()
         self._firsts: dict[int, Place] = {}
 
     def touch(self, place: Place | None) -> None:
         """Guard a constant's value, a function's identity, or any other object's type."""
         route = []
-        while place is not None and place not in self._touched:
-            self._touched.add(place)
+        while place is not None and place not in self.touched:
+            self.touched.add(place)
             route.append(place)
             place = place._parent
         for place in reversed(route):

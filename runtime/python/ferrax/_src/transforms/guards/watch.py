@@ -1,7 +1,6 @@
 """The guards of one trace: making them, and saying which of them fail."""
 
 import contextlib
-import math
 import sys
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 from ferrax import _core
 from ferrax._src.base.sites import name_of, running_shell
 from ferrax._src.transforms.guards import origins
+from ferrax._src.transforms.guards.certainty import is_complete
 from ferrax._src.transforms.guards.changes import Note
 from ferrax._src.transforms.guards.coverage import Coverage
 from ferrax._src.transforms.guards.places import MISSING, Guard, Place, is_constant
@@ -93,6 +93,7 @@ class Watch(_core.Guards):
         self._refresh()
 
     def _refresh(self) -> None:
+        self._is_complete: bool | None = None
         try:
             survey = _survey(self._function(), self.call, self.coverage, self._by_library)
             self._has_writes, self.has_users_code = survey.ledger.has_writes, survey.has_users_code
@@ -107,13 +108,20 @@ class Watch(_core.Guards):
     def _keep(self, guards: list[Guard]) -> None:
         self._arm(guards, MISSING)
         self._notes = [Note.of(guard, guards) for guard in guards]
-        buffers = [guard.expected for guard in guards if guard.check == "elements"]
-        # A write into a large array is seen late. Other buffers are taken to be large.
-        self.is_prompt = all(
-            getattr(x, "nbytes", math.inf) <= _core.LARGE_BUFFER_BYTES for x in buffers
-        )
-        if buffers and (shell := running_shell()):
+        if any(guard.check == "elements" for guard in guards) and (shell := running_shell()):
             shell.events.register("post_run_cell", _core.end_epoch)
+
+    def is_certain(self) -> bool:
+        """Whether tracing again is sure to give the same Program. Ask only while it holds."""
+        if self._written:
+            return False
+        if self._is_complete is None:
+            # Few traces are ever asked, and by now the names that load on first use have loaded.
+            self._is_complete = False
+            with contextlib.suppress(Exception):  # As in `_refresh`.
+                survey = _survey(self._function(), self.call, None, self._by_library)
+                self._is_complete = is_complete(survey)
+        return self._is_complete
 
     def changes(self, statics: Sequence[Any]) -> list[Difference]:
         """What is no longer as the trace read it."""

@@ -11,6 +11,7 @@ from ferrax._src.base.sites import Subject
 from ferrax._src.base.traces import find_top_trace
 from ferrax._src.transforms.jaxprs.jaxpr import Jaxpr, closed_jaxpr_of, trace_flat
 from ferrax._src.transforms.linear_util import WrappedFun
+from ferrax._src.transforms.shared_traces import holding_arrays
 from ferrax._src.transforms.staging import to_arrays
 
 Flags = bool | Sequence[bool]
@@ -75,7 +76,7 @@ def trace_to_jaxpr_nounits(
 
     types = [abstract_type(ty) for ty, _ in pvals if ty is not None]
     subject = Subject("partial evaluation", fun)
-    closed = closed_jaxpr_of(_core.holding_arrays(lambda: _core.record(subject, run, types)))
+    closed = closed_jaxpr_of(holding_arrays(lambda: _core.record(subject, run, types)))
     return closed.jaxpr, outputs, closed.consts
 
 
@@ -85,7 +86,7 @@ def trace_to_jaxpr_dynamic(
     """Trace all of `fun`. Returns the jaxpr, the types of its results, and its constants."""
     types = [abstract_type(ty) for ty in in_avals]
     trace = functools.partial(trace_flat, fun.call_wrapped, types, Subject("jit", fun))
-    closed = closed_jaxpr_of(_core.holding_arrays(trace))
+    closed = closed_jaxpr_of(holding_arrays(trace))
     return closed.jaxpr, closed.out_avals, closed.consts
 
 
