@@ -112,11 +112,21 @@ def test_a_releases_functions_and_classes_load_as_todays():
     names = pickle.loads((RELEASE / "names.pickle").read_bytes())
     assert len(names) > 900
     for path, loaded in names.items():
-        if isinstance(loaded, type | types.FunctionType | fx._core.Dispatcher):
+        if isinstance(loaded, type) and issubclass(loaded, fx.P):
+            # It was a tuple, and the oldest protocols need a class that still is one.
+            assert type(loaded("x")) is fx.P and loaded("x") == fx.P("x")
+        elif isinstance(loaded, type | types.FunctionType | fx._core.Dispatcher):
             # A few are no longer also under a second name.
             module, name = path.split(":")
             assert loaded is getattr(importlib.import_module(module), name, loaded), path
             assert "_src" not in loaded.__module__, path
+
+
+def test_a_releases_shardings_load_from_the_oldest_protocol():
+    spec, sharding = pickle.loads((RELEASE / "sharding_protocol_0.pickle").read_bytes())
+    assert isinstance(spec, fx.P) and spec == fx.P("x", None) and repr(spec) == "P('x', None)"
+    assert sharding == fx.NamedSharding(fx.make_mesh((1,), ("x",)), fx.P("x"))
+    assert type(pickle.loads(pickle.dumps(spec))) is fx.P
 
 
 def test_a_releases_objects_load_as_todays():

@@ -27,7 +27,6 @@ class PartitionSpec:
     It reads like a tuple but is none, since libraries take any tuple for a container.
     """
 
-    __slots__ = ("__weakref__", "_partitions")
     _partitions: tuple[Any, ...]
     UNCONSTRAINED = _Unconstrained.UNCONSTRAINED
     reduced = unreduced = frozenset[Hashable]()
@@ -90,3 +89,17 @@ class PartitionSpec:
 
     def __repr__(self) -> str:
         return f"P{self._partitions!r}"
+
+
+class Released(PartitionSpec, tuple[Any, ...]):  # type: ignore[misc]
+    """What the first release's pickles name. Protocols 0 and 1 make one with `tuple.__new__`."""
+
+    def __new__(cls, *partitions: Any) -> Any:
+        return PartitionSpec(*partitions)
+
+    @property
+    def _partitions(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return tuple(tuple.__iter__(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PartitionSpec, self._partitions
