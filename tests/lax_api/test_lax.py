@@ -291,7 +291,9 @@ def test_every_name_has_a_case():
         STATIC,
         inspect.getsource(test_hints_keep_values),
     )
-    assert uncovered(lax, "lax", *cases) == aliases | elsewhere
+    # The primitives have theirs in test_lax_primitives.py.
+    functions = {name for name in uncovered(lax, "lax", *cases) if not name.endswith("_p")}
+    assert functions == aliases | elsewhere
 
 
 def test_most_of_jax_is_covered():

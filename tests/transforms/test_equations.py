@@ -4,9 +4,7 @@ import functools
 
 import ferrax as fx
 import ferrax.numpy as jnp
-import numpy as np
 import pytest
-from ferrax import lax
 from ferrax.extend import core
 from oracle import assert_same, uniform, x64
 from primitive_cases import CASES
@@ -184,33 +182,3 @@ def test_the_last_equation_is_spelled_as_in_jax(function):
             "preferred_element_type",
             None,
         )
-
-
-def test_primitives_take_the_parameters_of_jax():
-    """JAX's own equations, bound by our primitives of the same names."""
-    import jax
-
-    def function(x, i):
-        parts = [
-            jax.lax.dynamic_slice(x, (i, i), (2, 2), allow_negative_indices=False),
-            jax.lax.dynamic_update_slice(x, x[:1], (i, i), allow_negative_indices=False),
-            jax.lax.clamp(-0.5, x, 0.5) * jax.lax.square(x) + jax.lax.exp2(x),
-            *jax.lax.split(x, (1, 2)),
-            *jax.lax.unstack(jax.lax.stack([x, x])),
-            jax.lax.tile(jax.lax.squeeze(x[:1], (0,)), (2,)),
-            jax.lax.reduce_window(x, -np.inf, jax.lax.max, (2, 2), (1, 1), "SAME"),
-            jax.lax.broadcasted_iota("int32", (2, 3), 1),
-            jax.lax.round(x),
-        ]
-        return [*parts, jax.lax.cumlogsumexp(x), jax.lax.digamma(x), jax.lax.is_finite(x)]
-
-    args = uniform(3, 3, dtype="f8"), np.int32(1)
-    jaxpr = jax.make_jaxpr(function)(*args).jaxpr
-    known = dict(zip(jaxpr.invars, args, strict=True))
-    for eqn in jaxpr.eqns:
-        primitive = getattr(lax, f"{eqn.primitive.name}_p")
-        operands = [np.asarray(x.val) if hasattr(x, "val") else known[x] for x in eqn.invars]
-        results = primitive.bind(*operands, **eqn.params)
-        listed = results if primitive.multiple_results else [results]
-        known.update(zip(eqn.outvars, listed, strict=True))
-    assert_same([known[x] for x in jaxpr.outvars], function(*args))

@@ -7,6 +7,7 @@ from typing import Any
 from ferrax._core import Array, bind, operand
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert
+from ferrax._src.base.sites import here
 from ferrax._src.lax import api, elementwise
 from ferrax._src.lax.common import BOOL
 from ferrax._src.transforms.jaxprs.calls import cond_p, scan_p, while_p
@@ -75,7 +76,11 @@ def _scatter(
     update_consts: Any = (),
     **params: Any,
 ) -> Any:
-    """The primitive's name says what its `update_jaxpr` does."""
+    """The primitive's name says what its `update_jaxpr` does, except for a plain scatter."""
+    if function is api.scatter and update_jaxpr is not None:
+        raise NotImplementedError(
+            f"{here()}scatter_p takes no update_jaxpr.\nFix: call lax.scatter_apply."
+        )
     return function(*operands, **params)
 
 
@@ -115,7 +120,7 @@ clamp_p = FirstOrder("clamp", elementwise.clamp)
 clz_p = FirstOrder("clz", elementwise.clz)
 complex_p = FirstOrder("complex", elementwise.complex)
 concatenate_p = FirstOrder("concatenate", lambda *xs, dimension: api.concatenate(xs, dimension))
-conj_p = FirstOrder("conj", elementwise.conj)
+conj_p = FirstOrder("conj", lambda x, input_dtype=None: elementwise.conj(x))
 conv_general_dilated_p = FirstOrder("conv_general_dilated", api.conv_general_dilated)
 convert_element_type_p = FirstOrder("convert_element_type", _convert)
 copy_p = FirstOrder("copy", partial(bind, "copy"))
