@@ -129,6 +129,59 @@ def test_an_impl_in_numpy_needs_a_lowering_to_be_compiled():
         fx.jit(p.bind)(Y)
 
 
+def only_for_values(lib):
+    """A running sum and its transpose, which have no lowering and refuse tracers their own way."""
+    core, ad, *_ = parts(lib)
+    p = core.Primitive("running_sum")
+    p.def_abstract_eval(lambda x, *, step: x)
+    ad.deflinear(p, lambda cotangent, *, step: [p.bind(cotangent, step=-step)])
+
+    @p.def_impl
+    def _(x, *, step):
+        assert not isinstance(x, lib.core.Tracer)
+        return np.cumsum(np.asarray(x)[::step])[::step]
+
+    return lambda x: (p.bind(x * x, step=1) ** 2).sum()
+
+
+UNCOMPILED = {
+    "grad": lambda lib, f: lib.grad(f)(Y),
+    "linearize": lambda lib, f: lib.linearize(f, Y)[1](Y),
+    "checkpoint": lambda lib, f: lib.checkpoint(f)(Y),
+    "grad of checkpoint": lambda lib, f: lib.grad(lib.checkpoint(f))(Y),
+    "closure_convert": lambda lib, f: lib.closure_convert(f, Y)[0](Y),
+    "eval_jaxpr": lambda lib, f: lib.core.eval_jaxpr(lib.make_jaxpr(f)(Y).jaxpr, [], Y),
+}
+
+
+@pytest.mark.parametrize("name", UNCOMPILED)
+def test_an_impl_for_values_runs_wherever_nothing_is_compiled(name):
+    agree(lambda lib: UNCOMPILED[name](lib, only_for_values(lib)))
+
+
+def test_a_rule_acts_along_a_named_axis_inside_jit_with_no_mapped_operand():
+    def run(lib):
+        core, _, batching, mlir = parts(lib)
+        p = core.Primitive("total")
+        p.def_abstract_eval(lambda x: x)
+        mlir.register_lowering(p, mlir.lower_fun(lambda x: x, multiple_results=False))
+        batching.fancy_primitive_batchers[p] = lambda axis, xs, _: (xs[0] * axis.size, None)
+        return lib.vmap(lambda x: x + lib.jit(p.bind)(Y), axis_name="i")(X)
+
+    agree(run)
+
+
+def test_a_policy_is_asked_with_the_primitive():
+    p, asked = simple(lambda x, *, by: x * Y * by), {}
+    ad.deflinear(p, lambda cotangent, *, by: [p.bind(cotangent, by=by)])
+
+    def policy(primitive, *types, **params):
+        asked[primitive] = types, params
+
+    fx.grad(fx.checkpoint(lambda x: jnp.sin(p.bind(x, by=2)).sum(), policy=policy))(Y)
+    assert asked[p] == ((fx.typeof(Y),), {"by": 2})
+
+
 def test_an_impl_with_effects_runs_at_every_call():
     calls, p = [], Primitive("log")
     p.def_impl(lambda x: calls.append(1) or x)

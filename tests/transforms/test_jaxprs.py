@@ -133,6 +133,29 @@ def test_custom_rules_are_named_and_survive_a_new_body():
     assert names(fx.make_jaxpr(function)(1.0)) == ["custom_jvp_call", "custom_vjp_call"]
     assert names(fx.make_jaxpr(by_hand(function))(1.0)) == ["custom_jvp_call", "custom_vjp_call"]
     assert fx.grad(by_hand(function))(1.0) == 21.0
+    assert "custom_jvp_call" in names(fx.make_jaxpr(fx.nn.softplus)(X))
+
+
+@pytest.mark.parametrize("index", [-1, 1, 3])
+def test_the_index_of_a_cond_is_in_range(index):
+    closed = fx.make_jaxpr(lambda i: lax.switch(i, [jnp.sin, jnp.cos, jnp.exp], X))(0)
+    *before, cond = closed.eqns
+    chooser = closed.jaxpr.replace(eqns=before, outvars=cond.invars[:1])
+    assert eval_jaxpr(chooser, closed.consts, index) == [np.clip(index, 0, 2)]
+    two_ways = fx.make_jaxpr(lambda x: lax.cond(x > 0.0, jnp.sin, jnp.cos, x))(1.0)
+    assert names(two_ways) == ["gt", "convert_element_type", "cond"]
+
+
+def test_the_smallest_elements_are_not_called_top_k():
+    assert "top_k" not in names(fx.make_jaxpr(lambda x: lax.approx_min_k(x, 2))(X))
+
+
+def test_a_scatter_does_not_ignore_its_function():
+    numbers, doubled = lax.ScatterDimensionNumbers((), (0,), (0,)), fx.make_jaxpr(jnp.add)(1.0, 1.0)
+    with pytest.raises(NotImplementedError, match="update_jaxpr"):
+        lax.scatter_p.bind(
+            X, np.int32([[0]]), X[:1], dimension_numbers=numbers, update_jaxpr=doubled.jaxpr
+        )
 
 
 def test_a_defined_primitive_shows_its_own_operands_and_parameters():

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, MutexGuard};
 
+use crate::primitives::run_uncompiled;
 use crate::stack::{ChainLink, with_room};
 use crate::transform::{Axis, Stage, StageCell, batch, graph, jvp, split};
 use crate::{Array, Dim, Op, Result, Site, bail, refs};
@@ -218,7 +219,8 @@ impl Cx {
             if !graph::can_run(op, operands) {
                 return graph::bind(self, op, operands);
             }
-            return self.evaluator.evaluate(op, operands, &self.site);
+            let results = self.evaluator.evaluate(op, operands, &self.site);
+            return results.or_else(|error| run_uncompiled(self, op, operands, error));
         };
         match &trace.role {
             Role::Stage(_) | Role::Open(_) => Stage::append(&below, trace, op, operands),

@@ -14,7 +14,7 @@ use pyo3::types::PyDict;
 use crate::array::{AnyOperand, Wrapped, unwrap_all, wrap_all};
 use crate::context::{current, within};
 use crate::error::Outcome;
-use crate::program::{Program, param_object};
+use crate::program::{Operation, Program, param_object};
 use crate::transform::{TraceLabel, call_flat, unzip_duals, zip_duals};
 use crate::types::{ArrayType, unwrap_types, wrap_types};
 
@@ -76,6 +76,9 @@ impl Policy for PythonFunction {
             let params = PyDict::new(py);
             for (name, param) in op.params() {
                 params.set_item(name, param_object(py, param)?)?;
+            }
+            if let Some(definition) = Operation(op.clone(), ir::Site::NONE).definition(py) {
+                params.set_item("definition", definition)?;
             }
             let types = wrap_types(operands.iter().map(|&ty| ty.clone()));
             Ok(self.0.call1(py, (op.name(), types, params))?.is_truthy(py)?)

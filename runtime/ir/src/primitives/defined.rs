@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use super::call::check_inputs;
-use super::{CustomCall, Provenance, Rule};
+use super::{Call, CustomCall, Provenance, Rule};
 use crate::context::Role;
 use crate::op::Inline;
 use crate::param::Code;
 use crate::splice::{Replacement, Rewrite, rewritten};
-use crate::transform::{Axis, Batched, Dual, Operand, types_of};
+use crate::transform::{Axis, Batched, Dual, Operand, owned, types_of};
 use crate::{
-    Array, Atom, Closed, Cx, Form, Op, Primitive, Program, Result, Site, Tangent, Type, bail,
-    inline_bodies, primitive,
+    Array, Atom, Closed, Cx, Error, Form, Op, Primitive, Program, Result, Site, Tangent, Type,
+    bail, inline_bodies, primitive, replay,
 };
 
 /// A primitive together with the parameters of one use. Its rules may run long after that use.
@@ -87,6 +87,27 @@ pub fn bind_defined(
     }
 }
 
+/// For an operation on concrete arrays that failed with `error`. If that is for want of a body, it
+/// runs one equation at a time, unless the user asked to compile it, with `jit` or control flow.
+#[cold]
+pub(crate) fn run_uncompiled(
+    cx: &Cx,
+    op: &Op,
+    operands: &[&Array],
+    error: Error,
+) -> Result<Vec<Array>> {
+    let lacks_body = |op: &Op| op.downcast::<Defined>().is_some_and(|op| op.body.is_none());
+    let is_jitted = op.downcast::<Call>().is_some_and(|call| call.body.name().is_some());
+    if !matches!(error, Error::Unsupported(_)) || is_jitted || !op.contains(lacks_body) {
+        return Err(error);
+    }
+    match (op.inline(), op.downcast::<Defined>()) {
+        (Ok(Inline::Body(body)), _) => replay(cx, body, owned(operands)),
+        (_, Some(defined)) => defined.definition.get().evaluate(cx, owned(operands)),
+        _ => Err(error),
+    }
+}
+
 primitive! {
     @unlisted
     /// A staged [`bind_defined`].
@@ -122,6 +143,11 @@ impl Primitive for Defined {
 
     fn programs(&self) -> Vec<&Program> {
         self.body.as_deref().into_iter().collect()
+    }
+
+    /// Only its batching rule knows.
+    fn uses_axis(&self, _: &str) -> bool {
+        true
     }
 
     fn jvp(&self, cx: &Cx, op: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {

@@ -33,6 +33,7 @@ pub(crate) use control::{with_padded_inputs, with_padded_outputs};
 pub use create::{DimSize, Iota, index_dtype};
 pub use cumulative::{Combiner, Cumulative, associative_scan};
 pub use custom::{CustomCall, Rule, custom_call};
+pub(crate) use defined::run_uncompiled;
 pub use defined::{Defined, Definition, bind_defined, without_definitions};
 pub use gather::Gather;
 pub use layout::{Broadcast, Reshape, Transpose};

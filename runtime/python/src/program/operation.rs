@@ -91,7 +91,7 @@ impl Operation {
 
     /// What was given to `bind_defined`, if that made this operation.
     #[getter]
-    fn definition(&self, py: Python<'_>) -> Option<Py<PyAny>> {
+    pub fn definition(&self, py: Python<'_>) -> Option<Py<PyAny>> {
         let definition: &dyn Any = &**self.0.downcast::<Defined>()?.definition.get();
         Some(definition.downcast_ref::<PythonDefinition>()?.0.clone_ref(py))
     }

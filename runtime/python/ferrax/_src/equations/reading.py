@@ -40,6 +40,7 @@ def _append(
 ) -> list[Atom]:
     types, inputs, equations, outputs = program.listing()
     atoms = dict(zip(inputs, arguments, strict=True))
+    booleans: set[Atom] = set()
 
     def read(listed: Sequence[int | Array]) -> list[Atom]:
         return [atoms[x] if isinstance(x, int) else _literal(x) for x in listed]
@@ -52,9 +53,14 @@ def _append(
             results = _append(eqns, params["body"], read(operands), origin)
             atoms.update(zip(numbers, results, strict=True))
             continue
-        before = Preparations()
-        spelling = _spell(before, operation, read(operands), params)
+        before, given = Preparations(), read(operands)
+        # The runtime clamps the index of a cond itself, and JAX's primitive gets one in range.
+        if operation.name == "cond" and given[0] not in booleans:
+            given[0] = before.clamped(given[0], len(params["branches"]) - 1)
+        spelling = _spell(before, operation, given, params)
         made = [Var(types[number]) for number in numbers]
+        if operation.name == "convert" and given[0].aval.dtype.kind == "b":
+            booleans.update(made)
         atoms.update(zip(numbers, made, strict=True))
         own = JaxprEqn(
             list(spelling.operands),

@@ -18,7 +18,7 @@ from ferrax._src.lax import primitives as p
 from ferrax._src.lax.common import BOOL
 from ferrax._src.linalg import primitives as linalg
 from ferrax._src.transforms.jaxprs import calls
-from ferrax._src.transforms.jaxprs.equations import Atom, JaxprEqn, Var
+from ferrax._src.transforms.jaxprs.equations import Atom, JaxprEqn, Literal, Var
 from ferrax._src.transforms.primitives.batching import axis_name
 from ferrax._src.transforms.primitives.builtin import Builtin
 from ferrax._src.transforms.primitives.primitive import Primitive
@@ -50,6 +50,11 @@ class Preparations(list[JaxprEqn]):
         if x.aval.shape == tuple(shape):
             return x
         return self.add(x.aval.update(shape), _broadcast(self, x, shape=shape, first=first))
+
+    def clamped(self, index: Atom, last: int) -> Atom:
+        low, high = (_core.operand(index.aval.dtype.type(x), "clamp") for x in (0, last))
+        bounds = Literal(low, low.aval), index, Literal(high, high.aval)
+        return self.add(low.aval, spelled(p.clamp_p, *bounds))
 
     def stacked(self, indices: Sequence[Atom]) -> Atom:
         """Index arrays as one, with a vector on its last axis for each position."""
@@ -377,7 +382,8 @@ def own_primitive(name: str) -> Primitive:
         own = operation.params
         return operation.bind(operands, **{k: v for k, v in params.items() if v != own[k]})
 
-    return Builtin(name, apply, multiple_results=True)
+    # Interpreters match on names, and JAX's `top_k` would take these very parameters.
+    return Builtin("bottom_k" if name == "top_k" else name, apply, multiple_results=True)
 
 
 def spell(
@@ -403,6 +409,8 @@ def describe(
     name: str, types: Sequence[ShapedArray], params: dict[str, Any]
 ) -> tuple[Primitive, list[ShapedArray], dict[str, Any]]:
     """What a checkpoint's policy is told of an operation."""
+    if (definition := params.get("definition")) is not None:
+        return definition.primitive, list(types[params["captured"] :]), definition.params
     if name in _WITH_BODIES:
         return _WITH_BODIES[name], list(types), params
     spelling = spell(Preparations(), name, [Var(ty) for ty in types], params)

@@ -24,9 +24,10 @@ from ferrax._src.base.shapes import (
     slice_along,
     to_axis,
 )
-from ferrax._src.base.sites import Subject
+from ferrax._src.base.sites import Subject, name_of
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike
 from ferrax._src.transforms.fused import fused
+from ferrax._src.transforms.provenance import DescribedRule
 
 F = TypeVar("F", bound=Callable[..., Any])
 OutSharding: TypeAlias = object
@@ -235,7 +236,7 @@ def with_slopes(
     subject = Subject("custom_jvp", function)
 
     def apply(*operands: Array) -> Array:
-        return _core.custom_call(subject, lambda xs: [function(*xs)], rule, operands)[0]
+        return _core.custom_call(subject, lambda xs: [function(*xs)], described, operands)[0]
 
     def rule(
         operands: list[Array], tangents: list[Array | None]
@@ -247,6 +248,7 @@ def with_slopes(
             terms = [tangent * slope for tangent, slope in pairs if tangent is not None]
             return [result], [broadcast(sum(terms[1:], terms[0]), result.shape)]
 
+    described = DescribedRule(rule, name_of(function), None, fills_zeros=False, is_forward=True)
     return apply
 
 

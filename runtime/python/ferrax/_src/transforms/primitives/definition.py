@@ -6,7 +6,6 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Array, Program, ShapedArray, Value
 from ferrax._src.array.abstract import abstract_type
-from ferrax._src.base import errors
 from ferrax._src.base.shapes import convert, move_axis, to_axis
 from ferrax._src.base.sites import Subject, here
 from ferrax._src.transforms.custom_rules import SymbolicZero
@@ -16,12 +15,9 @@ from ferrax._src.transforms.staging import to_arrays
 
 Tangents = list[Array | None]
 
-_NEEDS_VALUES = (
-    errors.ConcretizationTypeError,
-    errors.TracerArrayConversionError,
-    errors.TracerIntegerConversionError,
-    errors.NonConcreteBooleanIndexError,
-)
+
+class _Untraceable(Exception):
+    """An `impl` refused traced arrays. It is written for values, so it may do that in any way."""
 
 
 class Definition:
@@ -89,20 +85,29 @@ class Definition:
         def evaluated(operands: list[Array], _: Any = None) -> list[Array]:
             return self._typed(self.evaluate(operands), results, "evaluation")
 
+        def traced(operands: list[Array]) -> list[Array]:
+            try:
+                outputs = self.evaluate(operands)
+            except (NotImplementedError, RecursionError):
+                raise
+            except Exception as error:
+                line, *_ = f"{type(error).__name__}: {error}".splitlines()
+                raise _Untraceable(line) from error
+            return self._typed(outputs, results, "evaluation")
+
         def called_back(operands: list[Array]) -> list[Array]:
             return _core.callback(evaluated, operands, results, bool(effects), "sequential")
 
         # An `impl` with effects, or one that needs values, runs on the host at each call.
-        function = lowered if is_lowered else called_back if effects else evaluated
+        function = lowered if is_lowered else called_back if effects else traced
         try:
             body = _core.trace(subject, function, types)
-        except _NEEDS_VALUES:
-            if is_lowered:
-                raise
+        except _Untraceable as error:
             if not lowering.emits_mlir(self.primitive):
                 return results, (
                     f"{here()}the primitive '{self.primitive.name}' has no lowering, and its impl "
-                    "cannot be traced.\nFix: give it one with interpreters.mlir.register_lowering."
+                    f"cannot be traced. {error}\n"
+                    "Fix: give it one with interpreters.mlir.register_lowering."
                 )
             body = _core.trace(subject, called_back, types)
         except NotImplementedError as error:
