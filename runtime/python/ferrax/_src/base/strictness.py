@@ -27,7 +27,7 @@ def _entries(frame: FrameType | None) -> list[FrameType]:
 
 def _arguments(frame: FrameType) -> list[Any]:
     variables, parameters = frames.variables(frame), inspect.getargs(frame.f_code)
-    given: list[Any] = [variables.get(name) for name in (*parameters.args, parameters.varargs or "")]
+    given: list[Any] = [variables.get(x) for x in (*parameters.args, parameters.varargs or "")]
     return given + [item for x in given if type(x) in (list, tuple) for item in x]
 
 
