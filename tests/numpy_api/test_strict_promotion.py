@@ -58,6 +58,7 @@ def test_a_formula_may_mix_what_it_makes(call):
         lambda x, n: jnp.where(n > 0, x, n),
         lambda x, n: jnp.concatenate([x, n]),
         lambda x, n: jnp.dot(x, n),
+        lambda x, n: jnp.clip(x, n),
         lambda x, n: x @ n,
         lambda x, n: jnp.result_type(x, n),
         lambda x, n: fx.lax.scan(lambda total, i: (total + i, None), x[0], n),

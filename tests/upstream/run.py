@@ -25,7 +25,8 @@ HERE = Path(__file__).parent
 SUITES = tomllib.loads((HERE / "suites.toml").read_text())
 CHECKOUTS = Path(os.environ.get("FERRAX_UPSTREAM", Path.home() / ".cache/ferrax/upstream"))
 ON_JAX_TOO, SEVERAL_DEVICES = "JAX fails too", "Several devices"
-SECONDS_FOR_A_TEST = 600
+# diffrax's tests of Brownian motion take minutes each, on JAX too.
+SECONDS_FOR_A_TEST = 1800
 
 
 def checkout(name):

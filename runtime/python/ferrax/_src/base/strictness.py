@@ -42,6 +42,7 @@ def is_callers(function: str, operands: Sequence[Any] | None) -> bool:
         return True
     if operands is None:
         return function == entries[-1].f_code.co_name
-    # A fused function has symbols in place of what it was passed, which keep only the types.
-    inner, outer = _arguments(entries[0]), list(map(_type, _arguments(entries[-1])))
-    return all(any(x is y for y in inner) and _type(x) in outer for x in operands)
+    # Operands are known by their types, since conversion and tracing make new objects of them.
+    types = [_type(x) for x in operands if hasattr(x, "dtype") and not getattr(x, "weak_type", 0)]
+    passed = [list(map(_type, _arguments(entry))) for entry in (entries[0], entries[-1])]
+    return all(ty in given for ty in types for given in passed)
