@@ -42,6 +42,8 @@ BESIDE_JAX = {
     "array read": lambda lib, c, x, i: (x[:, None] * x)[lib.numpy.array([0, 9]), i - np.arange(2)],
     "write": lambda lib, c, x, i: x.at[i].add(1.0),
     "window": lambda lib, c, x, i: lib.lax.dynamic_slice(x, [i - 3], [2]),
+    "whole window": lambda lib, c, x, i: lib.lax.dynamic_slice(x, [i - 4], [3]),
+    "whole window from the end": lambda lib, c, x, i: lib.lax.dynamic_slice(x, [2 - i], [3]),
     "window write": lambda lib, c, x, i: lib.lax.dynamic_update_slice(x, x[:2], [i - 3]),
     "own clip": lambda lib, c, x, i: x[lib.numpy.clip(i, 0, 2)],
     "marker": lambda lib, c, x, i: lib.numpy.where(x > 1, x, np.nan),
@@ -58,6 +60,21 @@ def test_messages_start_as_those_of_jax(name):
     error, _ = jax.jit(theirs.checkify(lambda *a: case(jax, theirs, *a), theirs.all_checks))(x, i)
     found = message(lambda *a: case(fx, checkify, *a), jnp.asarray(x), jnp.asarray(i))
     assert found == (error.get() and error.get().strip())
+
+
+IN_RANGE = {
+    "nonzero": lambda x: jnp.nonzero(x > 1, size=1),
+    "unique": lambda x: jnp.unique(x // 2, size=3, return_counts=True),
+    "delete": lambda x: jnp.delete(x, 1),
+    "repeat": lambda x: jnp.repeat(x, (x < 3).astype(int), total_repeat_length=2),
+    "isin": lambda x: jnp.isin(x, -jnp.arange(40.0)),
+    "histogram": lambda x: jnp.histogram(x, 2, range=(0, 2)),
+}
+
+
+@pytest.mark.parametrize("name", IN_RANGE)
+def test_what_a_library_function_leaves_out_fails_no_index_check(name):
+    assert message(IN_RANGE[name], jnp.array([1.0, 2.0, 3.0])) is None
 
 
 def test_the_message_names_the_line():

@@ -116,10 +116,10 @@ def _corner(
         start, whole = to_index(function, given), x.shape[axis]
         if start.ndim:
             raise TypeError(f"{function} needs scalars for starts, but got {start.aval}.")
+        start = widen_index(function, start, whole)
+        start = pick(start < 0, start + like(start, whole), start) if wrap else start
+        start = _core.index_use(start, x.shape, axis, sizes[axis])
         if sizes[axis] != whole:
-            start = widen_index(function, start, whole)
-            start = pick(start < 0, start + like(start, whole), start) if wrap else start
-            start = _core.index_use(start, x.shape, axis, sizes[axis])
             corner[axis] = clip(start, 0, whole - sizes[axis])
     return corner
 

@@ -62,7 +62,8 @@ def _repeat_unevenly(x: Array, counts: Array, axis: int, total: int) -> Array:
     dtype = counting_dtype(total, "repeat")
     counts = broadcast(convert(counts, dtype), (x.shape[axis],))
     firsts = reductions.cumsum(counts) - counts
-    return index_along(x, axis, reductions.cumsum(filled((total,), 0, dtype).at[firsts].add(1)) - 1)
+    marks = filled((total + 1,), 0, dtype).at[firsts].add(1, mode="clip")[:total]
+    return index_along(x, axis, reductions.cumsum(marks) - 1)
 
 
 def repeat(

@@ -103,7 +103,7 @@ def _counts(
         cell, inside = cell * size + index, inside & (index >= 0) & (index < size)
     cells = math.prod(shape)
     weights = widen(weights) if density and weights is not None else weights
-    counts = reshape(_tally(pick(inside, cell, cells), weights, cells), shape)
+    counts = reshape(_tally(pick(inside, cell, cells), weights, cells + 1)[:cells], shape)
     if density:
         counts = convert(counts, widened(columns[0].dtype))
         counts = counts / reductions.sum(counts)

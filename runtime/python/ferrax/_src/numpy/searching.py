@@ -51,8 +51,9 @@ def result_size(mask: Array, size: int | None, function: str) -> int:
 def true_positions(mask: Array, size: int) -> tuple[Array, Array]:
     """The first `size` places where a vector holds, padded with zeros, and which are real."""
     slots = pick(mask, reductions.cumsum(mask) - 1, size)
-    found = filled((size,), 0, default_int()).at[slots].set(positions(mask.size), mode="drop")
-    return found, positions(size) < reductions.sum(mask)
+    # The rest go to a spare slot, since dropping them would fail an index check.
+    found = filled((size + 1,), 0, default_int()).at[slots].set(positions(mask.size), mode="clip")
+    return found[:size], positions(size) < reductions.sum(mask)
 
 
 @fused("size")

@@ -182,7 +182,7 @@ def isin(
         found = reductions.any(along(candidates, 0, x.ndim + 1) == x[None], 0)
     else:
         candidates = sort(candidates)
-        found = candidates[searchsorted(candidates, x)] == x
+        found = candidates.at[searchsorted(candidates, x)].get(mode="clip") == x
     return ~found if invert else found
 
 
