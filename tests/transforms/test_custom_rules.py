@@ -92,9 +92,56 @@ def test_a_shared_result_may_have_a_gradient_for_each_example(stage):
         assert_same(fx.grad(lambda xs, f=mapped: jnp.sum(f(xs, W) * WEIGHTS))(XS), WEIGHTS)
 
 
-def test_a_tangent_that_differs_too_late_is_refused():
+BACKWARD_RULES = {
+    "to a mapped operand": lambda x, g: (g[0] + g[1], None),
+    "scaled by a mapped residual": lambda x, g: (g[0], g[1] * x),
+    "not linear": lambda x, g: (g[0], g[1] / jnp.abs(g[1])),
+}
+MAPPINGS = {
+    "plain": lambda f: fx.vmap(f, (0, None)),
+    "staged outside": lambda f: fx.jit(fx.vmap(f, (0, None))),
+    "staged inside": lambda f: fx.vmap(fx.jit(f), (0, None)),
+}
+
+
+@pytest.mark.parametrize("mapping", MAPPINGS)
+@pytest.mark.parametrize("rule", BACKWARD_RULES)
+@pytest.mark.parametrize("shared", [lambda w: w, jnp.sin], ids=["handed back", "computed"])
+def test_a_backward_rule_gets_the_cotangent_of_each_example(mapping, rule, shared):
+    f = fx.custom_vjp(lambda x, w: (x, shared(w)))
+    f.defvjp(lambda x, w: (f(x, w), x), BACKWARD_RULES[rule])
+
+    def gradient(run):
+        return fx.grad(lambda xs, w: jnp.sum(sum(run(xs, w)) * WEIGHTS), (0, 1))(XS, W)
+
+    def looped(xs, w):
+        return fx.tree.map(lambda *rows: jnp.stack(rows), *(f(x, w) for x in xs))
+
+    assert_same(gradient(MAPPINGS[mapping](f)), fx.tree.map(np.asarray, gradient(looped)))
+
+
+@STAGINGS
+def test_state_that_passes_through_backward_rules_needs_no_axis(stage):
+    layer = with_vjp(lambda x, w: (x * w, w))
+
+    def model(x, w):
+        y, w = layer(*layer(x, w))
+        return y, 2 * w
+
+    nested = fx.vmap(fx.vmap(model, (0, None), (0, None)), (0, None), (0, None))
+    total = lambda w: sum(map(jnp.sum, stage(nested)(XS[None], w)))  # noqa: E731
+    assert_same(stage(nested)(XS[None], W), (XS[None] * W * W, 2 * W))
+    assert_same(fx.grad(total)(W), 2 * XS.sum(0) * W + 2)
+    with pytest.raises(ValueError, match="differs between examples"):
+        stage(fx.vmap(lambda x, w: model(x, w)[1] + x, (0, None), None))(XS, W)
+
+
+@pytest.mark.parametrize(
+    "spread", [lambda x, w: w, lambda x, w: w + 0 * x], ids=["shared", "mapped"]
+)
+def test_a_tangent_that_differs_too_late_is_refused(spread):
     f = fx.custom_jvp(lambda x, w: (x, w))
-    f.defjvp(lambda primals, tangents: (primals, (tangents[0], tangents[0])))
+    f.defjvp(lambda p, tangents: ((p[0], spread(*p)), (tangents[0], tangents[0])))
     with pytest.raises(TypeError, match="gives it a tangent that is not"):
         fx.jvp(fx.jit(lambda xs: fx.vmap(f, (0, None))(xs, W)), (XS,), (XS,))
 

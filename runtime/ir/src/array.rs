@@ -121,8 +121,12 @@ pub(crate) enum Payload {
         primal: Array,
         tangent: Array,
     },
-    /// All examples, along a leading axis.
-    Batch(Array),
+    Batch {
+        /// All of them, along a leading axis.
+        examples: Array,
+        /// They are equal, and are kept apart only because their derivatives may not be.
+        is_repeated: bool,
+    },
 }
 
 struct Traced {
@@ -173,7 +177,12 @@ impl Symbol {
     }
 
     pub fn is_batched(&self) -> bool {
-        matches!(self.0.payload, Payload::Batch(_))
+        matches!(self.0.payload, Payload::Batch { .. })
+    }
+
+    /// Whether it is batched, but known to be equal for all examples.
+    pub fn is_repeated(&self) -> bool {
+        matches!(self.0.payload, Payload::Batch { is_repeated: true, .. })
     }
 
     /// The positions of the traced function's inputs that this depends on, while it is staged.

@@ -70,12 +70,7 @@ pub fn custom_call(
         Role::Jvp | Role::Record(_) | Role::Fold => {
             custom_call(&below, label, function, rule, operands)
         }
-        Role::Batch(axis) => {
-            let operands: Vec<_> =
-                operands.iter().map(|operand| Batched::of(top, operand)).collect();
-            let results = batched_call(&below, label, top, axis, function, rule, &operands)?;
-            Ok(results.into_iter().map(|result| result.into_array(&below, top)).collect())
-        }
+        Role::Batch(axis) => batched_call(&below, label, top, axis, function, rule, &operands),
         Role::StandIn(_) => {
             let swap =
                 |arrays: &[Array]| arrays.iter().map(|array| top.stand_in(array).clone()).collect();
@@ -189,14 +184,9 @@ impl Primitive for CustomCall {
     fn batch(&self, cx: &Cx, _: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
         let trace = Trace::new(Label::internal(), Role::Batch(axis.clone()));
         let function = |cx: &Cx, arrays| replay(cx, &self.body, arrays);
-        batched_call(
-            cx,
-            &Label::internal(),
-            &trace,
-            axis,
-            &function,
-            self.rule.get().clone(),
-            operands,
-        )
+        let operands: Vec<_> = operands.iter().map(|x| x.clone().into_array(cx, &trace)).collect();
+        let (label, rule) = (Label::internal(), self.rule.get().clone());
+        let results = batched_call(cx, &label, &trace, axis, &function, rule, &operands)?;
+        Ok(results.iter().map(|result| Batched::of(&trace, result)).collect())
     }
 }

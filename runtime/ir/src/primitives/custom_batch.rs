@@ -1,8 +1,7 @@
 //! Functions with a derivative rule of the user's own, under vmap.
 //!
 //! Which results are mapped is settled by the function or by the rule, whichever runs first. A
-//! staged function runs long before its rule, so it has to foresee which results may get a tangent
-//! that differs between examples, although their values do not.
+//! result that is the same for all examples is repeated for each if its derivatives may differ.
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,7 +9,8 @@ use super::custom::CustomBody;
 use super::{Gather, Provenance, Rule, custom_call};
 use crate::array::Payload;
 use crate::context::Trace;
-use crate::transform::{Axis, Batched, Dual, batch};
+use crate::transform::batch::Spread;
+use crate::transform::{Axis, Batched, Dual};
 use crate::{Array, Cx, DType, Dim, Kinds, Label, Result, ensure};
 
 /// The function and the rule both re-enter the vmap's own trace, so that they may close over its
@@ -20,70 +20,108 @@ struct BatchedRule {
     trace: Arc<Trace>,
     axis: Axis,
     name: Label,
-    inputs: Vec<bool>,
-    outputs: OnceLock<Vec<bool>>,
+    inputs: Vec<Spread>,
+    outputs: OnceLock<Vec<Spread>>,
 }
 
 /// Whether `result` is staged, and computed from the operands of the function that is staged.
 fn depends_on_operands(result: &Array) -> bool {
     let Array::Symbol(symbol) = result else { return false };
     match result.payload(symbol.trace()) {
-        Some(Payload::Batch(examples)) => depends_on_operands(examples),
+        Some(Payload::Batch { examples, .. }) => depends_on_operands(examples),
         _ => !symbol.sources().is_empty(),
     }
 }
 
+fn any_mapped(spreads: &[Spread]) -> bool {
+    spreads.iter().any(|spread| *spread != Spread::Shared)
+}
+
 impl BatchedRule {
-    fn wrap(&self, cx: &Cx, array: &Array, mapped: bool) -> Array {
-        Batched { array: array.clone(), mapped }.into_array(cx, &self.trace)
+    fn spread(&self, array: &Array) -> Spread {
+        Spread::of(&self.trace, array)
     }
 
-    /// The results to map, when it is not known which tangents differ. A shared float stays so only
-    /// if it `follows` from shared operands, beside results that account for the mapped ones.
-    /// Otherwise it is likely to be there for the rule's sake, as in a straight-through estimator.
-    fn foreseen(&self, results: &[Batched], follows: impl Fn(&Array) -> bool) -> Vec<bool> {
-        let any_mapped = results.iter().any(|result| result.mapped);
-        let may_differ = |x: &Array| match any_mapped {
-            true => !follows(x),
-            false => self.inputs.contains(&true),
-        };
-        let flag =
-            |x: &Batched| x.mapped || x.array.dtype().is(Kinds::INEXACT) && may_differ(&x.array);
-        results.iter().map(flag).collect()
+    /// How to spread results whose derivatives are not known yet. A backward rule may do anything
+    /// with a cotangent, so it needs each example's. A forward rule's tangents can be checked later,
+    /// so there a float stays shared if it comes from shared operands, beside results that account
+    /// for the mapped ones. Any other is likely to be there for the rule's sake, as in a
+    /// straight-through estimator.
+    fn foreseen(&self, results: &[Array]) -> Result<Vec<Spread>> {
+        let mut spreads: Vec<_> = results.iter().map(|x| self.spread(x)).collect();
+        let is_mixed = any_mapped(&spreads);
+        let is_open = |x: &Array| self.spread(x) == Spread::Shared && x.dtype().is(Kinds::INEXACT);
+        if (is_mixed || any_mapped(&self.inputs)) && results.iter().any(is_open) {
+            let may_stay = is_mixed && self.rule.provenance()?.is_forward;
+            for (spread, x) in spreads.iter_mut().zip(results) {
+                if is_open(x) && !(may_stay && depends_on_operands(x)) {
+                    *spread = Spread::Repeated;
+                }
+            }
+        }
+        Ok(spreads)
     }
 
     /// A result or a tangent as it was settled to be. One that is mapped, but was settled to be
-    /// shared, is the same for all examples.
-    fn settled(&self, cx: &Cx, result: &Batched, mapped: bool) -> Result<Array> {
-        if mapped || !result.mapped {
-            return result.spread_if(cx, &self.axis, mapped);
+    /// shared, must be the same for all examples.
+    fn settled(&self, cx: &Cx, result: &Array, spread: Spread) -> Result<Array> {
+        let (examples, mapped) = (Batched::of(&self.trace, result), spread != Spread::Shared);
+        if mapped || !examples.mapped {
+            return examples.spread_if(cx, &self.axis, mapped);
         }
-        let ty = result.array.ty().with_shape(&result.array.shape()[1..]);
         if self.axis.size == Dim::ZERO {
-            return cx.zeros(&ty);
+            return cx.zeros(result.ty());
         }
         let first = Gather { axes: vec![0], window: vec![Dim::ONE] };
-        cx.reshape(&cx.apply(first, &[&result.array, &Array::literal(0, DType::I32)])?, ty.shape)
+        let first = cx.apply(first, &[&examples.array, &Array::literal(0, DType::I32)])?;
+        cx.reshape(&first, result.shape().clone())
     }
 
-    fn call(&self, cx: &Cx, function: CustomBody<'_>, operands: &[Array]) -> Result<Vec<Array>> {
-        let examples = operands.iter().zip(&self.inputs).map(|(x, &flag)| self.wrap(cx, x, flag));
-        let results = function(&cx.enter(&self.trace), examples.collect())?;
-        let results: Vec<_> = results.iter().map(|x| Batched::of(&self.trace, x)).collect();
-        let flags = self.outputs.get_or_init(|| match cx.is_eager() {
-            true => batch::mapped_flags(&results),
-            false => self.foreseen(&results, depends_on_operands),
-        });
-        results.iter().zip(flags).map(|(x, &flag)| self.settled(cx, x, flag)).collect()
+    fn call(&self, cx: &Cx, function: CustomBody<'_>, operands: Vec<Array>) -> Result<Vec<Array>> {
+        let examples = self.wrap(cx, operands, &self.inputs);
+        let results = function(&cx.enter(&self.trace), examples)?;
+        let spreads = match cx.is_eager() {
+            true => results.iter().map(|x| self.spread(x)).collect(),
+            false => self.foreseen(&results)?,
+        };
+        let spreads = self.outputs.get_or_init(|| spreads);
+        results.iter().zip(spreads).map(|(x, &spread)| self.settled(cx, x, spread)).collect()
+    }
+
+    fn wrap(&self, cx: &Cx, arrays: Vec<Array>, spreads: &[Spread]) -> Vec<Array> {
+        arrays.into_iter().zip(spreads).map(|(x, spread)| spread.wrap(cx, &self.trace, x)).collect()
+    }
+
+    fn tangent_differs(&self, result: &Dual) -> bool {
+        float_tangent(result).is_some_and(|tangent| self.spread(tangent) == Spread::Mapped)
+    }
+
+    /// How to spread the results of a rule that runs before its function.
+    fn observed(&self, results: &[Dual]) -> Result<Vec<Spread>> {
+        let primals: Vec<_> = results.iter().map(|dual| dual.primal.clone()).collect();
+        let mut spreads: Vec<_> = primals.iter().map(|x| self.spread(x)).collect();
+        if spreads.iter().all(|spread| *spread == Spread::Mapped) {
+            return Ok(spreads);
+        }
+        // The tangents of a reverse rule are mapped whether they differ or not.
+        let differing = match self.rule.provenance()?.is_forward {
+            true => Spread::Mapped,
+            false => {
+                spreads = self.foreseen(&primals)?;
+                Spread::Repeated
+            }
+        };
+        for (spread, result) in spreads.iter_mut().zip(results) {
+            if *spread == Spread::Shared && self.tangent_differs(result) {
+                *spread = differing;
+            }
+        }
+        Ok(spreads)
     }
 }
 
-/// Whether `a` is `b` handed back.
-fn is_same(a: &Array, b: &Array) -> bool {
-    match (a, b) {
-        (Array::Value(a), Array::Value(b)) => a.address() == b.address(),
-        _ => a.identity().is_some() && a.identity() == b.identity(),
-    }
+fn float_tangent(dual: &Dual) -> Option<&Array> {
+    dual.tangent.as_ref().filter(|_| dual.primal.dtype().is(Kinds::INEXACT))
 }
 
 impl Rule for BatchedRule {
@@ -92,59 +130,49 @@ impl Rule for BatchedRule {
     }
 
     fn apply(&self, cx: &Cx, operands: &[Dual]) -> Result<Vec<Dual>> {
-        let example = |(dual, &mapped): (&Dual, &bool)| Dual {
-            primal: self.wrap(cx, &dual.primal, mapped),
-            tangent: dual.tangent.as_ref().map(|tangent| self.wrap(cx, tangent, mapped)),
+        let example = |(dual, &spread): (&Dual, &Spread)| {
+            let mapped = spread != Spread::Shared;
+            let tangent = |array| Batched { array, mapped }.into_array(cx, &self.trace);
+            Dual {
+                primal: spread.wrap(cx, &self.trace, dual.primal.clone()),
+                tangent: dual.tangent.clone().map(tangent),
+            }
         };
         let examples: Vec<_> = operands.iter().zip(&self.inputs).map(example).collect();
         let results = self.rule.apply(&cx.enter(&self.trace), &examples)?;
-        let unwrap = |array: &Array| Batched::of(&self.trace, array);
-        let primals: Vec<_> = results.iter().map(|dual| unwrap(&dual.primal)).collect();
-        let tangent_of = |dual: &Dual| {
-            dual.tangent.as_ref().filter(|_| dual.primal.dtype().is(Kinds::INEXACT)).map(unwrap)
-        };
-        let tangents: Vec<_> = results.iter().map(tangent_of).collect();
-        let differs = |(primal, tangent): (&Batched, &Option<Batched>)| {
-            primal.mapped || tangent.as_ref().is_some_and(|tangent| tangent.mapped)
-        };
-        let differ: Vec<_> = primals.iter().zip(&tangents).map(differs).collect();
-        // The tangents of a reverse rule are all mapped, since its pullback has yet to be seen.
-        let is_exact =
-            differ == batch::mapped_flags(&primals) || self.rule.provenance()?.is_forward;
-        let flags = self.outputs.get_or_init(|| match is_exact {
-            true => differ.clone(),
-            false => self.foreseen(&primals, |x| operands.iter().any(|y| is_same(x, &y.primal))),
-        });
-        let is_mapped = self.inputs.contains(&true) || flags.contains(&true);
+        let spreads = self.observed(&results)?;
+        let differ = any_mapped(&spreads);
+        let spreads = self.outputs.get_or_init(|| spreads);
         ensure!(
-            is_mapped || !differ.contains(&true),
+            !differ || any_mapped(&self.inputs) || any_mapped(spreads),
             Type,
             "a custom derivative rule closes over a vmapped value that its function does not use.\n\
              Fix: pass that value as an argument."
         );
-        let settle = |((primal, tangent), &flag): ((&Batched, &Option<Batched>), &bool)| {
+        ensure!(
+            spreads.len() == results.len(),
+            Type,
+            "the derivative rule of `{}` returns {} arrays, but the function returns {}.",
+            self.name.function(),
+            results.len(),
+            spreads.len()
+        );
+        let settle = |(result, &spread): (&Dual, &Spread)| {
             ensure!(
-                flag || !is_exact || primal.mapped || !differs((primal, tangent)),
+                spread != Spread::Shared || !self.tangent_differs(result),
                 Type,
                 "under vmap, a result of `{}` is the same for all examples, but its custom rule \
                  gives it a tangent that is not.\nFix: map the arguments that this result comes from.",
                 self.name.function()
             );
-            let tangent = tangent.as_ref().map(|x| self.settled(cx, x, flag)).transpose()?;
-            Ok(Dual { primal: self.settled(cx, primal, flag)?, tangent })
+            let tangent = float_tangent(result).map(|x| self.settled(cx, x, spread)).transpose()?;
+            Ok(Dual { primal: self.settled(cx, &result.primal, spread)?, tangent })
         };
-        ensure!(
-            flags.len() == primals.len(),
-            Type,
-            "the derivative rule of `{}` returns {} arrays, but the function returns {}.",
-            self.name.function(),
-            primals.len(),
-            flags.len()
-        );
-        primals.iter().zip(&tangents).zip(flags).map(settle).collect()
+        results.iter().zip(spreads).map(settle).collect()
     }
 }
 
+/// `operands` and the results are as the function under `trace` sees them.
 pub(super) fn batched_call(
     cx: &Cx,
     label: &Label,
@@ -152,18 +180,18 @@ pub(super) fn batched_call(
     axis: &Axis,
     function: CustomBody<'_>,
     rule: Arc<dyn Rule>,
-    operands: &[Batched],
-) -> Result<Vec<Batched>> {
+    operands: &[Array],
+) -> Result<Vec<Array>> {
     let rule = Arc::new(BatchedRule {
         rule,
         trace: trace.clone(),
         axis: axis.clone(),
         name: label.clone(),
-        inputs: batch::mapped_flags(operands),
+        inputs: operands.iter().map(|operand| Spread::of(trace, operand)).collect(),
         outputs: OnceLock::new(),
     });
-    let function = |cx: &Cx, arrays: Vec<Array>| rule.call(cx, function, &arrays);
-    let arrays = operands.iter().map(|operand| operand.array.clone()).collect();
+    let function = |cx: &Cx, arrays| rule.call(cx, function, arrays);
+    let arrays = operands.iter().map(|operand| Batched::of(trace, operand).array).collect();
     let results = custom_call(cx, label, &function, rule.clone(), arrays)?;
-    Ok(batch::flagged(results, rule.outputs.get().map_or(&[], Vec::as_slice)))
+    Ok(rule.wrap(cx, results, rule.outputs.get().map_or(&[], Vec::as_slice)))
 }

@@ -123,7 +123,7 @@ impl Cx {
 fn root(ref_: &Array) -> &Array {
     match ref_ {
         Array::Symbol(symbol) => match ref_.payload(symbol.trace()) {
-            Some(Payload::Batch(examples)) => root(examples),
+            Some(Payload::Batch { examples, .. }) => root(examples),
             _ => ref_,
         },
         _ => ref_,

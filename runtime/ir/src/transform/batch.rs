@@ -61,17 +61,43 @@ impl Batched {
 
     pub(crate) fn of(trace: &Arc<Trace>, array: &Array) -> Self {
         match array.payload(trace) {
-            Some(Payload::Batch(examples)) => Self::mapped(examples.clone()),
+            Some(Payload::Batch { examples, .. }) => Self::mapped(examples.clone()),
             _ => Self::shared(array.clone()),
         }
     }
 
     pub(crate) fn into_array(self, cx: &Cx, trace: &Arc<Trace>) -> Array {
-        if !self.mapped {
-            return self.array;
+        let spread = if self.mapped { Spread::Mapped } else { Spread::Shared };
+        spread.wrap(cx, trace, self.array)
+    }
+}
+
+/// How an array varies between the examples of a vmap.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Spread {
+    Shared,
+    /// Mapped, but with equal examples.
+    Repeated,
+    Mapped,
+}
+
+impl Spread {
+    pub fn of(trace: &Arc<Trace>, array: &Array) -> Self {
+        match array.payload(trace) {
+            Some(Payload::Batch { is_repeated: true, .. }) => Self::Repeated,
+            Some(Payload::Batch { .. }) => Self::Mapped,
+            _ => Self::Shared,
         }
-        let ty = self.array.ty().with_shape(&self.array.shape()[1..]);
-        Symbol::make(trace, ty, Payload::Batch(self.array), cx.site())
+    }
+
+    /// `examples` as the function under `trace` sees them.
+    pub fn wrap(self, cx: &Cx, trace: &Arc<Trace>, examples: Array) -> Array {
+        if self == Self::Shared {
+            return examples;
+        }
+        let ty = examples.ty().with_shape(&examples.shape()[1..]);
+        let payload = Payload::Batch { examples, is_repeated: self == Self::Repeated };
+        Symbol::make(trace, ty, payload, cx.site())
     }
 }
 
@@ -124,16 +150,21 @@ pub(crate) fn bind(
     op: &Op,
     operands: &[&Array],
 ) -> Result<Vec<Array>> {
-    let names_axis = || axis.name.as_ref().is_some_and(|name| op.uses_axis(name));
-    let is_shared = operands.iter().all(|operand| operand.payload(trace).is_none());
-    if is_shared && !names_axis() && !op.contains(Callback::is_draw) {
+    let is_repeated = operands.iter().all(|x| Spread::of(trace, x) != Spread::Mapped)
+        && !axis.name.as_ref().is_some_and(|name| op.uses_axis(name))
+        && !op.contains(Callback::is_draw);
+    if is_repeated && operands.iter().all(|operand| operand.payload(trace).is_none()) {
         return below.bind(op, operands);
     }
     // Checked on one example, so that errors show the shapes that the user sees.
     op.infer(&operands.iter().map(|operand| operand.ty()).collect::<Vec<_>>())?;
     let operands: Vec<_> = operands.iter().map(|operand| Batched::of(trace, operand)).collect();
     let results = op.batch(below, op, axis, &operands)?;
-    Ok(results.into_iter().map(|result| result.into_array(below, trace)).collect())
+    let wrap = |result: Batched| match is_repeated && result.mapped {
+        true => Spread::Repeated.wrap(below, trace, result.array),
+        false => result.into_array(below, trace),
+    };
+    Ok(results.into_iter().map(wrap).collect())
 }
 
 /// Runs `function` once for all the examples in `arguments`.

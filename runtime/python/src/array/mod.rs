@@ -459,6 +459,11 @@ impl Symbol {
         Ok(matches!(this.as_super().get().array()?, ir::Array::Symbol(x) if x.has_tangent()))
     }
 
+    #[getter]
+    fn _is_repeated(this: &Bound<'_, Self>) -> Outcome<bool> {
+        Ok(matches!(this.as_super().get().array()?, ir::Array::Symbol(x) if x.is_repeated()))
+    }
+
     /// The array behind any derivatives in progress.
     #[getter]
     fn _primal(this: &Bound<'_, Self>) -> Outcome<Wrapped> {

@@ -160,7 +160,10 @@ def vmap(
                 return pytrees.leaf_names([f"{name_of(fun)}'s result"], [out_tree])[position]
 
             if isinstance(output, Symbol):
-                output = _place_output(*next(traced), target, size, label)
+                array, is_mapped = next(traced)
+                if is_mapped and target is None and output._is_repeated and size != 0:
+                    array, is_mapped = array[0], False
+                output = _place_output(array, is_mapped, target, size, label)
             elif target is not None:
                 output = _place_output(
                     to_arrays([output], lambda _: label())[0], False, target, size, label
