@@ -49,7 +49,7 @@ def test_errors_name_the_cell_and_the_line(arrays):
 @pytest.mark.parametrize(
     "loop",
     [
-        "lax.while_loop(lambda v: v > 0, lambda v: v, 1.0)",
+        "lax.while_loop(lambda v: v > 0, abs, 1.0)",
         "lax.while_loop(lambda v: True, lambda v: jnp.tanh(v @ v), jnp.eye(200))",
         "lax.fori_loop(0, 2**30, lambda i, v: lax.fori_loop(0, 2**30, lambda j, w: w + i, v), 0)",
         "fx.vmap(lambda n: lax.while_loop(lambda v: v >= 0, lambda v: v, n))(jnp.arange(9))",

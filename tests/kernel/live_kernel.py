@@ -153,6 +153,8 @@ class LiveKernel(Client):
         context = zmq.Context()
         context.setsockopt(zmq.RECONNECT_IVL, 5)
         manager = KernelManager(kernel_name=name, context=context, **manager_options)
+        # With orjson installed, the client would read a long integer as a float.
+        manager.session.packer = "json"
         if key is not None:
             manager.session.key = key
         environment = {**os.environ, "IPYTHONDIR": str(folder / "ipython"), **(env or {})}

@@ -40,6 +40,8 @@ lax.conv_general_dilated(image, kernel[:, :2], (1, 2), [(2, -1), (0, 3)], (2, 1)
 [f(x, rows, y, lax.ScatterDimensionNumbers((1,), (0,), (0,))) for f in (lax.scatter, lax.scatter_add, lax.scatter_sub, lax.scatter_mul, lax.scatter_max, lax.scatter_min)]
 lax.scan(lambda c, e: (c * v[0] + e, c), y[0], x, reverse=True), lax.switch(j[0, 3], [lax.neg, lax.abs], x)
 lax.while_loop(lambda c: c < j[1, 1], lambda c: c + j[0, 2], 0)
+lax.linalg.cholesky(x @ x.T + jnp.eye(3)), lax.linalg.eigh(x @ x.T)[1], lax.linalg.svd(x, compute_uv=False)
+lax.linalg.lu(x), abs(lax.linalg.qr(x.T, full_matrices=False)[1]), lax.linalg.triangular_solve(p[:, :3] + 1, x, left_side=True, transpose_a=True)
 lax.psum(x, "a"), lax.pmax(x, "a"), lax.pmin(x, "a"), lax.axis_index("a"), lax.all_gather(x, "a", axis=1, tiled=True)
 """
 
@@ -100,4 +102,4 @@ def test_every_primitive_has_a_case():
     jaxprs = [jaxpr_of(source).jaxpr for source in CASES.strip().splitlines()]
     jaxprs += [body for jaxpr in jaxprs for body in jax.extend.core.subjaxprs(jaxpr)]
     bound = {name_of(eqn) for jaxpr in jaxprs for eqn in jaxpr.eqns}
-    assert {name for name in lax.__all__ if name.endswith("_p")} <= bound
+    assert {name for name in (*lax.__all__, *lax.linalg.__all__) if name.endswith("_p")} <= bound

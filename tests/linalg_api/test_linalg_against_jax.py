@@ -152,7 +152,8 @@ def find(library, name, options):
 
 def test_every_function_has_a_case():
     for prefix, module in [(L, jnp.linalg), (X, fx.lax.linalg), (F, jnp.fft)]:
-        names = {prefix + name for name in module.__all__ if name.islower()}
+        # The primitives have their cases in test_lax_primitives.py.
+        names = {prefix + x for x in module.__all__ if x.islower() and not x.endswith("_p")}
         assert names <= {case.values[0] for case in CASES} | EXTRA
 
 

@@ -1,5 +1,6 @@
 """An exception in a callback is both itself and a JaxRuntimeError."""
 
+import io
 import pickle
 import traceback
 
@@ -24,6 +25,19 @@ class DivergedError(ArithmeticError):
 class SealedError(Exception):
     def __init_subclass__(cls):
         raise TypeError("no subclasses")
+
+
+def modules_named_by(pickled):
+    """Those that loading it imports. Dask has tracebacks pickled too, which hold others as text."""
+    modules = []
+
+    class Noting(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.append(module)
+            return super().find_class(module, name)
+
+    Noting(io.BytesIO(pickled)).load()
+    return modules
 
 
 def raised(error, call="pure"):
@@ -55,7 +69,7 @@ def test_it_is_both_and_pickles(error, call, capfd):
         assert isinstance(each, JaxRuntimeError) and isinstance(each, type(error))
         assert str(each) == f"{type(error).__name__}: {error}"
         assert repr(each.args) == repr(error.args)
-    assert b"_src" not in pickle.dumps(found)
+    assert not any("_src" in module for module in modules_named_by(pickle.dumps(found)))
     assert traceback.extract_tb(found.__traceback__)[-1].name == "fail"
     assert capfd.readouterr() == ("", "")
 

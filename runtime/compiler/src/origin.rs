@@ -66,6 +66,12 @@ impl Notes {
             origins
         };
         let mut origins: Vec<_> = tasks.iter().map(of_task).collect();
+        // A call that is there only for its effects writes no node. Such calls keep their order.
+        let effects = notes.iter().filter(|(_, equation)| equation.outputs.is_empty());
+        let calls = tasks.iter().zip(&mut origins).filter(|(task, _)| {
+            task.writes.is_empty() && matches!(task.step, PlanStep::Call { .. })
+        });
+        calls.zip(effects).for_each(|((_, origins), (_, equation))| origins.push(equation.into()));
         // The first half of a split reduction writes only partial results, which have no equation.
         for at in (1..origins.len()).rev() {
             if origins[at - 1].is_empty()
