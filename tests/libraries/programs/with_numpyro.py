@@ -19,7 +19,7 @@ from numpyro.infer.inspect import get_model_relations
 from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import log_density
 
-TOLERANCES = {"everyday": 2e-5, "summaries": 0.1, "deeper": 2e-5}
+TOLERANCES = {"everyday": 2e-5, "summaries": 0.1, "deeper": 2e-5, "run_again": 2e-5}
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(40, 2)).astype("float32")
@@ -53,6 +53,16 @@ def everyday():
 
     first_draws = {name: values[:6] for name, values in chain().items()}
     return first_draws, fit.params, fit.losses, predict(jax.random.key(2))
+
+
+def run_again():
+    """A second run maps the kernel twice over, and works only if it finds the first run's trace."""
+    kernel = NUTS(lambda: numpyro.sample("x", dist.Normal(0, 1)))
+    options = {"num_chains": 2, "chain_method": "vectorized", "progress_bar": False}
+    mcmc = MCMC(kernel, num_warmup=0, num_samples=2, **options)
+    for seed in range(2):
+        mcmc.run(jax.random.key(seed))
+    return mcmc.get_samples()
 
 
 def summaries():

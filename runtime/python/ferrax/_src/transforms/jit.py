@@ -158,8 +158,9 @@ class Jitted(_core.Dispatcher):
         record = TraceRecord.now(parts, types)
         changes = self._watcher.changes(stale.watch, parts) if stale else []
         shelf, is_copy = self._shelf(record)
-        # Inside a transformation, a new `jit` is like a loop's body, and must read afresh.
-        accepts_doubt = is_copy or _core.Context().is_eager
+        # Inside a transformation, a new `jit` is like a loop's body, and must read afresh. But a
+        # library that calls `jit` again may count on finding its trace, as it does under JAX.
+        accepts_doubt = is_copy or self._watcher.by_library or _core.Context().is_eager
         if shelf and (shared := shelf.find(record, accepts_doubt)):
             staged = shared[0]
             watch = self._watcher.watch(self.__wrapped__, parts) if is_copy else shared[1]
