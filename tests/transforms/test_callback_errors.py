@@ -65,10 +65,11 @@ def raised(error, call="pure"):
 )
 def test_it_is_both_and_pickles(error, call, capfd):
     found = raised(error, call)
-    for each in found, pickle.loads(pickle.dumps(found)):
+    # Dask changes how exceptions pickle, so the copy is compared with a copy.
+    for each, own in (found, error), [pickle.loads(pickle.dumps(x)) for x in (found, error)]:
         assert isinstance(each, JaxRuntimeError) and isinstance(each, type(error))
-        assert str(each) == f"{type(error).__name__}: {error}"
-        assert repr(each.args) == repr(error.args)
+        assert str(each) == f"{type(error).__name__}: {own}"
+        assert repr(each.args) == repr(own.args)
     assert not any("_src" in module for module in modules_named_by(pickle.dumps(found)))
     assert traceback.extract_tb(found.__traceback__)[-1].name == "fail"
     assert capfd.readouterr() == ("", "")

@@ -3,6 +3,7 @@
 import _thread
 import asyncio
 import contextlib
+import inspect
 import itertools
 import random
 import signal
@@ -16,6 +17,7 @@ import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from ferrax import lax
+from ferrax._src.base import frames
 from ferrax._src.base.sites import is_ours
 from stopping import stopped_midway
 
@@ -434,3 +436,13 @@ def test_a_long_compilation_can_be_stopped():
     with stopped_midway():
         donating(step)(x)
     assert fx.stats().compiles <= compiles + 1 and count_of(x) == 0
+
+
+def test_the_search_for_a_callers_arrays_is_bounded():
+    """Stop waits only so long for results, and this search runs meanwhile."""
+    near = jnp.zeros(1)
+    far = [jnp.ones(1)]
+    for _ in range(300_000):
+        far = [far]
+    found = frames.arrays_in(inspect.currentframe(), ["near", "far"], 10)
+    assert len(found) == 1 and found[0] is near

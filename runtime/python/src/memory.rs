@@ -67,18 +67,21 @@ pub fn buffer_of(array: &Bound<'_, Array>) -> Option<(usize, usize, String)> {
 
 /// The objects that `root` keeps alive and whose class `is_wanted`, found as the garbage collector
 /// would find them, so that none of their code runs. The search enters no module, no class, and no
-/// object whose `id` is among the `barriers`. It stops once it has found `most`.
+/// object whose `id` is among the `barriers`. It stops once it has found `most`, or has taken
+/// `steps` from one object to the next.
 #[pyfunction]
+#[pyo3(signature = (root, barriers, is_wanted, most, steps = usize::MAX))]
 pub fn reachable<'py>(
     root: Bound<'py, PyAny>,
     barriers: Vec<usize>,
     is_wanted: &Bound<'py, PyAny>,
     most: usize,
+    steps: usize,
 ) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let mut seen: FxHashSet<usize> = barriers.into_iter().collect();
     let mut verdicts = FxHashMap::default();
     let (mut found, mut pending) = (Vec::new(), vec![root]);
-    for count in 1.. {
+    for count in 1..=steps {
         let Some(object) = pending.pop().filter(|_| found.len() < most) else { break };
         if count % OBJECTS_BETWEEN_POLLS == 0 {
             object.py().check_signals()?;

@@ -9,6 +9,10 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Value
 
+# A variable may lead to most of the process. A search of that would use up the time for which Stop
+# waits for a donating call's results. This many take some milliseconds, and cover a large model.
+_MOST_STEPS = 200_000
+
 
 def stack(module: str) -> Iterator[FrameType]:
     """The frames from the innermost outward, except those of `module` and of this one."""
@@ -42,4 +46,6 @@ def arrays_in(frame: FrameType, names: Iterable[str], most: int) -> list[Value]:
     barriers = [id(frame.f_globals), *(id(object.__getattribute__(x, "__dict__")) for x in modules)]
     roots = [scope[name] for name in scope.keys() & names]
     is_array = Value.__subclasscheck__
-    return [x for root in roots for x in _core.reachable(root, barriers, is_array, most)]
+    return [
+        x for root in roots for x in _core.reachable(root, barriers, is_array, most, _MOST_STEPS)
+    ]
