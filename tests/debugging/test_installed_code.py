@@ -1,6 +1,5 @@
 """Messages name the user's line, and say nothing of what an installed library does on purpose."""
 
-import importlib
 import subprocess
 import sys
 import traceback
@@ -10,6 +9,7 @@ import ferrax as fx
 import ferrax.numpy as jnp
 import pytest
 from ferrax._src.base import notices, traceback_util
+from installed import installed
 
 LIBRARY = """
 import dataclasses, ferrax as fx, ferrax.numpy as jnp
@@ -53,13 +53,8 @@ def call(function, x, *numbers): return _shared(function, numbers, x)
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("environment") / "site-packages"
-    folder.mkdir()
-    (folder / "some_library.py").write_text(LIBRARY)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder)
-        yield importlib.import_module("some_library")
-    del sys.modules["some_library"]
+    with installed(tmp_path_factory, "some_library", LIBRARY) as module:
+        yield module
 
 
 @pytest.fixture

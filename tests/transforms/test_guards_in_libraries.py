@@ -1,12 +1,10 @@
 """Guards find the user's code inside a library's objects, and leave the library's state alone."""
 
-import importlib
-import sys
-
 import ferrax as fx
 import pytest
 from ferrax.extend.core import Primitive
 from ferrax.interpreters import ad, mlir
+from installed import installed
 
 LIBRARY = """
 import dataclasses, threading, ferrax as fx
@@ -62,13 +60,8 @@ def lifted(function):
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("environment") / "site-packages"
-    folder.mkdir()
-    (folder / "some_layers.py").write_text(LIBRARY)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder)
-        yield importlib.import_module("some_layers")
-    del sys.modules["some_layers"]
+    with installed(tmp_path_factory, "some_layers", LIBRARY) as module:
+        yield module
 
 
 def check(call, change):

@@ -3,22 +3,23 @@ passes, and say nothing of what a function's own formula mixes."""
 
 import inspect
 import itertools
+import os
 import sys
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
 from ferrax._src.base import frames
+from ferrax._src.base.ownership import is_ours
 
-_PACKAGE = __file__.rpartition("_src")[0]
-_TRANSFORMS = f"{_PACKAGE}_src/transforms"
+_TRANSFORMS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "transforms")
 
 
 def _entries(frame: FrameType | None) -> list[FrameType]:
     """The package's running functions that were called from outside or by a transformation,
     innermost first."""
     ours = []
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame and is_ours(frame.f_code):
         ours.append(frame)
         frame = frame.f_back
     runs = itertools.groupby(ours, lambda frame: frame.f_code.co_filename.startswith(_TRANSFORMS))

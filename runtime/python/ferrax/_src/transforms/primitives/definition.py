@@ -8,12 +8,14 @@ from ferrax._core import Array, Program, ShapedArray, Value
 from ferrax._src.array.abstract import abstract_type
 from ferrax._src.base.shapes import convert, move_axis, to_axis
 from ferrax._src.base.sites import Subject, here
-from ferrax._src.transforms.custom_rules import SymbolicZero
+from ferrax._src.transforms.custom_rules import SymbolicZero, Tangents
 from ferrax._src.transforms.primitives import ad, batching, lowering
 from ferrax._src.transforms.primitives.protocol import Bindable
 from ferrax._src.transforms.staging import to_arrays
 
-Tangents = list[Array | None]
+
+def _fits(array: Array, ty: ShapedArray) -> bool:
+    return array.shape == ty.shape and (array.dtype == ty.dtype or array.weak_type)
 
 
 class _Untraceable(Exception):
@@ -45,7 +47,7 @@ class Definition:
     def _typed(self, results: list[Array], types: list[ShapedArray], rule: str) -> list[Array]:
         self._check_count(results, len(types), "results", rule)
         for array, ty in zip(results, types, strict=True):
-            if array.shape != ty.shape or not (array.dtype == ty.dtype or array.weak_type):
+            if not _fits(array, ty):
                 raise TypeError(
                     f"{here()}{self._source(rule)} returns {array.aval}, but its abstract "
                     f"evaluation says {ty}."
@@ -62,7 +64,7 @@ class Definition:
                 tangents.append(None)
                 continue
             [array] = to_arrays([tangent], lambda _: f"a tangent from {self._source(rule)}")
-            if array.shape != ty.shape or not (array.dtype == ty.dtype or array.weak_type):
+            if not _fits(array, ty):
                 raise TypeError(
                     f"{here()}{self._source(rule)} returns a tangent {array.aval} for {ty}."
                 )
