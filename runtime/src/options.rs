@@ -19,8 +19,9 @@ pub enum DtypePromotion {
     Strict,
 }
 
+/// What becomes of something that works, but that the user may have asked to hear of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RankPromotion {
+pub enum Tolerance {
     Allow,
     Warn,
     Raise,
@@ -111,10 +112,10 @@ options! {
         Setting::Word("standard") => DtypePromotion::Standard,
         Setting::Word("strict") => DtypePromotion::Strict,
     }
-    numpy_rank_promotion: RankPromotion {
-        Setting::Word("allow") => RankPromotion::Allow,
-        Setting::Word("warn") => RankPromotion::Warn,
-        Setting::Word("raise") => RankPromotion::Raise,
+    numpy_rank_promotion: Tolerance {
+        Setting::Word("allow") => Tolerance::Allow,
+        Setting::Word("warn") => Tolerance::Warn,
+        Setting::Word("raise") => Tolerance::Raise,
     }
     default_matmul_precision: MatmulPrecision {
         Setting::None => MatmulPrecision::Unset,
@@ -124,6 +125,12 @@ options! {
         Setting::Word("bfloat16") => MatmulPrecision::Bfloat16,
         Setting::Word("tensorfloat32") => MatmulPrecision::TensorFloat32,
         Setting::Word("float32") => MatmulPrecision::Float32,
+    }
+    /// For random keys that are plain `uint32` words.
+    legacy_prng_key: Tolerance {
+        Setting::Word("allow") => Tolerance::Allow,
+        Setting::Word("warn") => Tolerance::Warn,
+        Setting::Word("error") => Tolerance::Raise,
     }
     /// `false` selects the random streams of JAX before 0.5.
     threefry_partitionable: bool { Setting::Flag(true) => true, Setting::Flag(false) => false }

@@ -16,6 +16,7 @@ from ferrax._src.base.config import (
     disable_jit,
     enable_x64,
     jit_context,
+    legacy_prng_key,
     numpy_dtype_promotion,
     numpy_rank_promotion,
     post_hook,
@@ -42,7 +43,6 @@ from ferrax._src.base.options import (
     enable_checks,
     enable_custom_prng,
     explain_cache_misses,
-    legacy_prng_key,
     log_compiles,
     transfer_guard,
 )

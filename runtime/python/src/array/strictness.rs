@@ -2,7 +2,7 @@
 
 use ferrax_runtime::Argument;
 use ferrax_runtime::ir::{self, DType, bail, joined};
-use ferrax_runtime::options::{DtypePromotion, RankPromotion};
+use ferrax_runtime::options::{DtypePromotion, Tolerance};
 use ferrax_runtime::state::Resolved;
 use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
@@ -34,7 +34,7 @@ impl Promoted<'_, '_> {
 #[inline]
 pub fn is_on(state: &Resolved) -> bool {
     state.options.numpy_dtype_promotion == DtypePromotion::Strict
-        || state.options.numpy_rank_promotion != RankPromotion::Allow
+        || state.options.numpy_rank_promotion != Tolerance::Allow
 }
 
 pub fn check_dtypes(
@@ -85,7 +85,7 @@ pub fn check_ranks(
         _ => None,
     };
     let shapes: Vec<_> = arguments.iter().filter_map(shape).collect();
-    if state.options.numpy_rank_promotion == RankPromotion::Allow
+    if state.options.numpy_rank_promotion == Tolerance::Allow
         || shapes.iter().all(|shape| shape.len() == shapes[0].len())
         || !promoted.is_callers(py, function)?
     {
@@ -96,7 +96,7 @@ pub fn check_ranks(
          Fix: insert the axes yourself, as in x[None].",
         joined(&shapes, " and ")
     );
-    if state.options.numpy_rank_promotion == RankPromotion::Raise {
+    if state.options.numpy_rank_promotion == Tolerance::Raise {
         bail!(Value, "{message}");
     }
     py.import("warnings")?.call_method1("warn", (message, py.get_type::<PyUserWarning>()))?;

@@ -155,6 +155,11 @@ def threefry_partitionable(new_val: bool) -> Override:
     return overriding("threefry_partitionable", new_val)
 
 
+def legacy_prng_key(new_val: str) -> Override:
+    """In this block and thread, "allow", "warn" of or make an "error" of keys from `PRNGKey`."""
+    return overriding("legacy_prng_key", new_val)
+
+
 def made_on(device: Any, make: Callable[..., _core.Array], *arguments: Any) -> _core.Array:
     """As `place`, for an array that need not pass through the default device's memory."""
     if device is None:

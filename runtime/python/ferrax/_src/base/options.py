@@ -42,7 +42,6 @@ _INERT: dict[str, Any] = {
 _FIXED = {
     "debug_key_reuse": False,
     "default_prng_impl": "threefry2x32",
-    "legacy_prng_key": "allow",
     "num_cpu_devices": 1,
     "random_seed_offset": 0,
 }
@@ -152,7 +151,6 @@ default_prng_impl = _scoped("default_prng_impl")
 enable_checks = _scoped("enable_checks")
 enable_custom_prng = _scoped("enable_custom_prng")
 explain_cache_misses = _scoped("explain_cache_misses", "Each trace is logged, with its cause.")
-legacy_prng_key = _scoped("legacy_prng_key")
 log_compiles = _scoped("log_compiles", "Each trace is logged, with its cause.")
 progress = _scoped("ferrax_progress", "Compiled loops that take long show how far they are.")
 transfer_guard = _scoped("transfer_guard")

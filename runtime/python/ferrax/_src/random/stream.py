@@ -14,6 +14,7 @@ from ferrax._src.base import dtypes
 from ferrax._src.base.config import option
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import broadcast, convert, iota, reshape
+from ferrax._src.base.sites import warn
 from ferrax._src.base.types import DType, Shape
 from ferrax._src.lax.basics import UINT32, cast, insert_axis, like, unsigned
 from ferrax._src.lax.common import FLOAT32, join, pick, widened
@@ -50,6 +51,18 @@ def _multiply_add(x: Array, factor: Array, term: Array) -> Array:
     return reshape(bind("matmul", row, column), x.shape)
 
 
+def _object_to_legacy(function: str) -> None:
+    if (mode := option("legacy_prng_key")) == "allow" or function == "wrap_key_data":
+        return
+    message = (
+        f"{function} got a legacy uint32 key, and jax_legacy_prng_key is {mode!r}.\n"
+        "Fix: make keys with random.key(seed), or convert this one with random.wrap_key_data."
+    )
+    if mode == "error":
+        raise ValueError(message)
+    warn(message)
+
+
 class Key(NamedTuple):
     """The two words of a key, or of each key in an array."""
 
@@ -64,6 +77,7 @@ class Key(NamedTuple):
             if keys.dtype is dtypes.key:
                 return Key(*bind_many("key_words", keys))
             if keys.dtype is UINT32 and keys.shape[-1:] == (2,):
+                _object_to_legacy(function)
                 return Key(*unstack(keys, -1))
         raise TypeError(
             f"{function} needs a random key, but got {getattr(keys, 'aval', type(keys).__name__)}."
