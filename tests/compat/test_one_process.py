@@ -4,7 +4,6 @@ import copy
 import importlib
 import pickle
 
-import ferrax as fx
 import numpy as np
 import pytest
 from oracle import on_both, uniform
@@ -94,12 +93,6 @@ def test_a_partition_spec_reads_like_a_tuple_but_is_none():
         return isinstance(spec, tuple), [*spec], spec[1:], spec.index(("y",)), sums, same
 
     assert_alike(run)
-
-
-def test_asking_for_several_cpu_devices_warns_and_gives_one():
-    with pytest.warns(UserWarning, match="one CPU device"):
-        fx.config.update("jax_num_cpu_devices", 2)
-    assert fx.config.jax_num_cpu_devices == fx.device_count("cpu") == 1
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,27 @@
-"""Meshes and shardings, which work on the one device that there is."""
+"""Meshes of devices, and how arrays are divided over them."""
 
 from ferrax._src import naming as _naming
-from ferrax._src.base.partition_spec import PartitionSpec
-from ferrax._src.base.sharding import (
+from ferrax._src.base.meshes import (
+    AbstractDevice,
     AbstractMesh,
     AxisType,
     Mesh,
-    NamedSharding,
-    Sharding,
-    SingleDeviceSharding,
     get_abstract_mesh,
     get_mesh,
     set_mesh,
     use_abstract_mesh,
 )
+from ferrax._src.base.partition_spec import PartitionSpec
+from ferrax._src.base.sharding import (
+    NamedSharding,
+    Sharding,
+    SingleDeviceSharding,
+    make_single_device_sharding,
+)
 from ferrax._src.parallel.placement import auto_axes, explicit_axes, reshard
 
 __all__ = [
+    "AbstractDevice",
     "AbstractMesh",
     "AxisType",
     "Mesh",
@@ -28,6 +33,7 @@ __all__ = [
     "explicit_axes",
     "get_abstract_mesh",
     "get_mesh",
+    "make_single_device_sharding",
     "reshard",
     "set_mesh",
     "use_abstract_mesh",

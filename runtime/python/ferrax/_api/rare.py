@@ -1,8 +1,9 @@
 """The other names of `ferrax`: Programs, files and several devices."""
 
 from ferrax import sharding, static  # noqa: F401 (They give their names to these classes.)
+from ferrax._src.base.meshes import make_mesh, set_mesh
 from ferrax._src.base.partition_spec import PartitionSpec
-from ferrax._src.base.sharding import NamedSharding, Shard, make_mesh, set_mesh
+from ferrax._src.base.sharding import NamedSharding, Shard
 from ferrax._src.io.programs.program import CompiledProgram, Program, trace_program
 from ferrax._src.io.programs.saving import load_inference_model, save_inference_model
 from ferrax._src.io.weights import load_weights, save_weights

@@ -9,8 +9,9 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.base import pytrees
 from ferrax._src.base.config import made_on
 from ferrax._src.base.dtypes import key
+from ferrax._src.base.meshes import current_mesh
 from ferrax._src.base.partition_spec import PartitionSpec
-from ferrax._src.base.sharding import NamedSharding, get_mesh, without_layout
+from ferrax._src.base.sharding import NamedSharding, without_layout
 from ferrax._src.base.types import PyTree
 
 
@@ -33,7 +34,7 @@ def device_put(
             raise TypeError(f"device_put cannot make an array of the string {leaf!r}.")
         device = without_layout(device)
         if isinstance(device, PartitionSpec):
-            device = NamedSharding(get_mesh(), device)
+            device = NamedSharding(current_mesh(), device)
         array = made_on(device, to_array, leaf, None, "device_put")
         if may_alias is False and isinstance(leaf, Array) and not donate:
             array = _core.bind("copy", array)

@@ -2,6 +2,7 @@
 
 import importlib
 import numbers
+import os
 import re
 import sys
 from types import ModuleType
@@ -91,6 +92,47 @@ class _Gpu(Device):
 
 CPU = Device()
 _known: dict[int, Device] = {-1: CPU}
+_cpus: dict[int, Device] = {0: CPU}
+_COUNT_FLAG = "--xla_force_host_platform_device_count"
+
+
+class _CpuCount:
+    """How many CPU devices there are. They share the memory and the cores, so it may change at any
+    time, and arrays and meshes keep the devices that they have."""
+
+    option = -1
+    _flags, _flagged = "", 1
+
+    def read(self) -> int:
+        if self.option > 0:
+            return self.option
+        if (flags := os.environ.get("XLA_FLAGS", "")) != self._flags:
+            # The count outlasts its flag, as in JAX, which reads the variable once.
+            for text in re.findall(rf"(?<!\S){_COUNT_FLAG}(\S*)", flags)[-1:]:
+                if not (count := re.fullmatch(r"""=["']?0*([1-9][0-9]*)["']?""", text)):
+                    raise ValueError(
+                        f"XLA_FLAGS has {_COUNT_FLAG}{text}, which gives no number of devices.\n"
+                        f"Fix: write {_COUNT_FLAG}=8."
+                    )
+                self._flagged = int(count[1])
+            self._flags = flags
+        return self._flagged
+
+
+cpu_count = _CpuCount()
+
+
+def how_to_get(count: int) -> str:
+    """The fix for having too few devices."""
+    return f'for {count} CPU devices, call config.update("jax_num_cpu_devices", {count}).'
+
+
+def _cpu(index: int) -> Device:
+    if index not in _cpus:
+        device = Device()
+        device.id = index
+        _cpus.setdefault(index, device)
+    return _cpus[index]
 
 
 def show_packages() -> None:
@@ -106,7 +148,7 @@ def numbered(number: int) -> Device:
     return _known[number]
 
 
-_CPU_NAMES = re.compile(r"@numpy|@intel64|(native|cpu)(:0)?|-[0-9]+")
+_CPU_NAMES = re.compile(r"@numpy|@intel64|native(?::0)?|cpu(?::([0-9]{1,9}))?|-[0-9]+")
 _GPU_NAMES = re.compile(r"(?:@cupy:|cuda:|gpu:)?([0-9]{1,9})|gpu|cuda")
 
 
@@ -126,8 +168,9 @@ def get_device(spec: "DeviceSpec") -> Device:
     """The device that `spec` names.
 
     The CPU is "cpu", "native", "native:0", "@numpy", "@intel64", a negative integer, the module
-    `numpy` or ("native", 0). GPU n is n, "n", "cuda:n", "gpu:n", "@cupy:n" or (cupy, n); "gpu" and
-    "cuda" mean the first. A GPU that is missing is a RuntimeError, never a fallback to the CPU.
+    `numpy` or ("native", 0); "cpu:n" is one of several CPU devices. GPU n is n, "n", "cuda:n",
+    "gpu:n", "@cupy:n" or (cupy, n); "gpu" and "cuda" mean the first. A GPU that is missing is a
+    RuntimeError, never a fallback to the CPU.
     """
     if isinstance(spec, Device):
         return spec
@@ -138,9 +181,11 @@ def get_device(spec: "DeviceSpec") -> Device:
         raise TypeError(f'{spec!r} does not name a device.\nFix: use "cpu" or "cuda:0".')
     if gpu := _GPU_NAMES.fullmatch(name):
         return numbered(int(gpu[1] or 0))
-    if not _CPU_NAMES.fullmatch(name):
+    if not (cpu := _CPU_NAMES.fullmatch(name)):
         raise ValueError(f'there is no device called {name!r}.\nFix: use "cpu" or "cuda:0".')
-    return CPU
+    if (index := int(cpu[1] or 0)) and index >= cpu_count.read():
+        raise ValueError(f"there is no device called {name!r}.\nFix: {how_to_get(index + 1)}")
+    return _cpu(index)
 
 
 # Arrays lead to devices, whose pickles name this, whether or not the names of `ferrax` are loaded.
@@ -174,13 +219,16 @@ def used_devices() -> list[Device]:
 
 
 def devices(backend: str | None = None) -> list[Device]:
-    """The devices of a backend, "cpu" or "gpu", or else the default device alone."""
-    if backend is None:
-        return [numbered(_core.default_device_number())]
-    if backend not in ("cpu", "gpu", "cuda"):
+    """The devices of a backend, "cpu" or "gpu". Without one, they are the CPU devices, or the
+    default device alone if that is a GPU."""
+    if backend is None and (default := numbered(_core.default_device_number())) is not CPU:
+        return [default]
+    if backend in (None, "cpu"):
+        return list(map(_cpu, range(cpu_count.read())))
+    if backend not in ("gpu", "cuda"):
         raise RuntimeError(f'there is no backend called {backend!r}.\nFix: use "cpu" or "gpu".')
     # With no GPU to list, asking for the first says what is missing.
-    return [CPU] if backend == "cpu" else all_devices()[1:] or [numbered(0)]
+    return all_devices()[1:] or [numbered(0)]
 
 
 def release_memory() -> None:

@@ -10,8 +10,7 @@ from ferrax import _core
 from ferrax._src import hooks
 from ferrax._src.base import config
 from ferrax._src.base.config import Override
-from ferrax._src.base.devices import CPU, devices
-from ferrax._src.base.sites import warn
+from ferrax._src.base.devices import CPU, cpu_count, devices
 
 # These change no result here. They are remembered, so that notebooks may set them.
 _INERT: dict[str, Any] = {
@@ -42,7 +41,6 @@ _INERT: dict[str, Any] = {
 _FIXED = {
     "debug_key_reuse": False,
     "default_prng_impl": "threefry2x32",
-    "num_cpu_devices": 1,
     "random_seed_offset": 0,
 }
 _SWITCHES = {
@@ -53,7 +51,8 @@ _SWITCHES = {
 _FINDERS = ("debug_nans", "debug_infs")
 _PLATFORMS = ("platforms", "platform_name")
 _FILTERS = ("auto", "off", "tracebackhide", "remove_frames", "quiet_remove_frames")
-values = _INERT | _FIXED | _SWITCHES | dict.fromkeys(_PLATFORMS) | {"traceback_filtering": "auto"}
+values = _INERT | _FIXED | _SWITCHES | dict.fromkeys(_PLATFORMS)
+values |= {"num_cpu_devices": -1, "traceback_filtering": "auto"}
 
 
 def public_name(name: str) -> str:
@@ -86,12 +85,12 @@ def _choose_platform(listed: str) -> None:
 
 
 def write(name: str, value: Any) -> None:
-    if name == "num_cpu_devices" and value != 1:
+    if name == "num_cpu_devices":
         if not isinstance(value, int):
             raise TypeError(f"jax_{name} must be an integer, but got {value!r}.")
-        if value > 1:
-            warn(f"jax_{name}={value} has no effect: ferrax has one CPU device, on all the cores.")
-        return
+        if not value:
+            raise ValueError(f"jax_{name} must be at least 1, or -1 to leave it to XLA_FLAGS.")
+        cpu_count.option = value
     if name in _FIXED and value != _FIXED[name]:
         raise NotImplementedError(f"ferrax supports only jax_{name}={_FIXED[name]!r}.")
     if name == "traceback_filtering" and value not in _FILTERS:
@@ -162,6 +161,7 @@ def _read_environment() -> None:
     for name in (*_SWITCHES, "traceback_filtering", "default_prng_impl", *platforms):
         store = functools.partial(write, name)
         config.from_environment(public_name(name).upper(), store, is_flag=name in _SWITCHES)
+    config.from_environment("JAX_NUM_CPU_DEVICES", lambda text: write("num_cpu_devices", int(text)))
 
 
 _read_environment()

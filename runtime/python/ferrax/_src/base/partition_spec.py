@@ -21,10 +21,18 @@ def _simplified(part: Any) -> Any:
     return tuple(part) if len(part) > 1 else next(iter(part), None)
 
 
+def names_in(part: Any) -> tuple[Hashable, ...]:
+    """The mesh axes in one entry of a spec."""
+    if part is None or part is _Unconstrained.UNCONSTRAINED:
+        return ()
+    return part if isinstance(part, tuple) else (part,)
+
+
 class PartitionSpec:
     """For each axis of an array, the mesh axes that it is divided along, or None.
 
-    It reads like a tuple but is none, since libraries take any tuple for a container.
+    It reads like a tuple but is none, since libraries take any tuple for a container. Along
+    an `unreduced` mesh axis the devices hold terms of a sum. A `reduced` one is replicated.
     """
 
     _partitions: tuple[Any, ...]
@@ -38,10 +46,15 @@ class PartitionSpec:
         unreduced: Set[Hashable] = unreduced,
         reduced: Set[Hashable] = reduced,
     ) -> Self:
-        if unreduced or reduced:
-            raise NotImplementedError("PartitionSpec does not support unreduced or reduced axes.")
         spec = super().__new__(cls)
         spec._partitions = tuple(map(_simplified, partitions))
+        if not isinstance(unreduced, Set) or not isinstance(reduced, Set):
+            raise TypeError(f"unreduced and reduced are sets, but got {unreduced!r}, {reduced!r}.")
+        if unreduced or reduced:
+            spec.unreduced, spec.reduced = frozenset(unreduced), frozenset(reduced)
+            taken = {None, *(name for part in spec for name in names_in(part))}
+            if unreduced & reduced or taken & (spec.unreduced | spec.reduced):
+                raise ValueError(f"{spec} may reduce only mesh axes that it names nowhere else.")
         return spec
 
     @property
@@ -49,9 +62,21 @@ class PartitionSpec:
         """The entries, as a tuple."""
         return self._partitions
 
-    def update(self, partitions: Iterable[Any] | None = None) -> Self:
-        """A copy with other entries."""
-        return type(self)(*(self if partitions is None else partitions))
+    def update(
+        self,
+        partitions: Iterable[Any] | None = None,
+        unreduced: Set[Hashable] | None = None,
+        reduced: Set[Hashable] | None = None,
+    ) -> Self:
+        """A copy with other entries, or other unreduced or reduced axes."""
+        return type(self)(
+            *(self if partitions is None else partitions),
+            unreduced=self.unreduced if unreduced is None else unreduced,
+            reduced=self.reduced if reduced is None else reduced,
+        )
+
+    def _sums(self) -> dict[str, frozenset[Hashable]]:
+        return {kind: axes for kind in ("unreduced", "reduced") if (axes := getattr(self, kind))}
 
     def index(self, value: Any) -> int:
         """The first axis whose entry is `value`."""
@@ -73,22 +98,28 @@ class PartitionSpec:
     def __add__(self, other: object) -> Self:
         if not isinstance(other, PartitionSpec | tuple):
             return NotImplemented
-        return type(self)(*self, *other)
+        more = other if isinstance(other, PartitionSpec) else PartitionSpec(*other)
+        sums = self.unreduced | more.unreduced, self.reduced | more.reduced
+        return self.update((*self, *more), *sums)
 
     def __radd__(self, other: object) -> Self:
-        return type(self)(*other, *self) if isinstance(other, tuple) else NotImplemented
+        return self.update((*other, *self)) if isinstance(other, tuple) else NotImplemented
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, PartitionSpec | tuple) and self._partitions == tuple(other)
+        if isinstance(other, PartitionSpec):
+            return self._partitions == other._partitions and self._sums() == other._sums()
+        return self._partitions == other and not self._sums()
 
     def __hash__(self) -> int:
         return hash(self._partitions)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._partitions
+        return type(self), self._partitions, self._sums() or None
 
     def __repr__(self) -> str:
-        return f"P{self._partitions!r}"
+        if not (sums := [f"{kind}={set(axes)}" for kind, axes in self._sums().items()]):
+            return f"P{self._partitions!r}"
+        return f"P({', '.join([*map(repr, self), *sums])})"
 
 
 class Released(PartitionSpec, tuple[Any, ...]):  # type: ignore[misc]

@@ -8,8 +8,9 @@ from ferrax import _core
 from ferrax._src.array.transfer import device_put
 from ferrax._src.base import devices as _devices
 from ferrax._src.base import pytrees
+from ferrax._src.base.meshes import AbstractMesh, current_mesh
 from ferrax._src.base.partition_spec import PartitionSpec
-from ferrax._src.base.sharding import AbstractMesh, NamedSharding, get_mesh
+from ferrax._src.base.sharding import NamedSharding
 from ferrax._src.base.sites import here, name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.jit import Positions, jit
@@ -95,7 +96,7 @@ def shard_map(
     check_callable(f, "shard_map")
 
     def sharded(*args: Any) -> Any:
-        chosen = mesh or get_mesh()
+        chosen = mesh or current_mesh()
         if chosen.empty or not {*axis_names} <= {*chosen.axis_names}:
             raise ValueError(
                 f"{here()}shard_map needs a mesh with the axes that it names, but has {chosen}.\n"
