@@ -190,6 +190,7 @@ CHANGED = [
     ("c = argparse.Namespace(a=1); f = lambda v: v * sum(vars(c).values())", "c.a = 2", "c"),
     ("c = types.SimpleNamespace(); f = lambda v: v * getattr(c, 'a', 1)", "c.a = 2", "c"),
     ("c = types.SimpleNamespace(a=1); f = lambda v: v * getattr(c, 'A'.lower())", "c.a = 2", "c.a"),
+    ("name = 'SIN'; f = lambda v: getattr(jnp, name.lower())(v)", "name = 'COS'", "name"),
     ("c = threading.local(); c.a = 1; f = lambda v: v * c.a", "c.a = 2", "c.a"),
     ("c = contextvars.ContextVar('c'); c.set(1); f = lambda v: v * c.get()", "c.set(2)", "c"),
     ("M = enum.Enum('M', 'A B'); m = M.A; f = lambda v: v if m is M.A else -v", "m = M.B", "m"),
@@ -251,6 +252,7 @@ UNCHANGED = [
     (MODULE + "f = lambda v: v * settings.a", "settings.b = 2.0"),
     ("class A(abc.ABC): k = 2\nf = lambda v: v * A().k", "isinstance(1, A), isinstance(A(), A)"),
     ("a = b = 1; f = lambda v: eval('v * a')", "b = 2"),
+    ("class C: a = b = 1\ncs = [C()]; f = lambda v: [getattr(jnp, 'SIN'.lower())(v) * c.a for c in cs]", "C.b = 2"),
     # Other items of a dict
     (DICT + "f = lambda v: v * c['a']", "c = {'a': 1.0, 'b': 2}"),
     (DICT + "f = lambda v: v * c.get('a', 2) * c.get('z', 2) * ('a' in c)", "c['b'] = c['c'] = 2"),

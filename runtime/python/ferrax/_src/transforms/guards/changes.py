@@ -5,7 +5,7 @@ import reprlib
 from typing import Any, NamedTuple
 
 from ferrax import _core
-from ferrax._src.transforms.guards.places import MISSING, Guard, is_constant, subscript
+from ferrax._src.transforms.guards.places import MISSING, Guard, are_scalars, is_constant, subscript
 from ferrax._src.transforms.signature import Difference
 
 
@@ -23,7 +23,9 @@ class Note(NamedTuple):
             return cls(guard.label, guard.expected if guard.check == "equals" else MISSING)
         source = guards[guard.source]
         has_fields = source.step == "attribute" and source.key == "__dict__"
-        items = tuple(x if is_constant(x) else MISSING for x in guard.expected)
+        items = guard.expected
+        if not are_scalars(items):
+            items = tuple(x if is_constant(x) else MISSING for x in items)
         return cls(guard.label, items, True, has_fields)
 
     def difference(self, found: Any = MISSING) -> Difference:

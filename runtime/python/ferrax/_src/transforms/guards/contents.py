@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import functools
 import gc
+import itertools
 import mmap
 import operator
 import os
@@ -23,7 +24,14 @@ from ferrax._src.transforms.guards import origins
 from ferrax._src.transforms.guards.coverage import Coverage
 from ferrax._src.transforms.guards.installed import Settings
 from ferrax._src.transforms.guards.origins import FERRAX, USER
-from ferrax._src.transforms.guards.places import MISSING, Ledger, Place, is_constant, subscript
+from ferrax._src.transforms.guards.places import (
+    MISSING,
+    Ledger,
+    Place,
+    are_scalars,
+    is_constant,
+    subscript,
+)
 from ferrax._src.transforms.guards.search import Search, is_channel
 from ferrax._src.transforms.primitives.primitive import Primitive, rule_entries
 
@@ -110,7 +118,7 @@ class Contents:
         self._names = {*_PROTOCOLS}
         for code in coverage.library_code if coverage else ():
             self.mention(code.co_names)
-        self._unnamed: dict[str, list[Place]] = {}
+        self._unnamed: list[tuple[Place, set[str]]] = []
 
     def read(self, place: Place) -> None:
         if place.is_sealed:
@@ -125,10 +133,14 @@ class Contents:
         """Read what waits, and the members that have been named. Returns whether there was any."""
         if not (self._waiting or self._unnamed or self._settings.has_work):
             return False
-        named = [*self._unnamed] if self.has_every_name else self._names & self._unnamed.keys()
-        for name in sorted(named):
-            for owner in self._unnamed.pop(name):
-                self._member(owner, name)
+        named: list[tuple[Place, str]] = []
+        for owner, names in self._unnamed:
+            found = set(names) if self.has_every_name else names & self._names
+            names -= found
+            named += ((owner, name) for name in found)
+        self._unnamed = [entry for entry in self._unnamed if entry[1]]
+        for owner, name in sorted(named, key=operator.itemgetter(1)):
+            self._member(owner, name)
         self._waiting += self._settings.find()
         had_work = bool(self._waiting)
         while self._waiting:
@@ -215,18 +227,18 @@ class Contents:
         """For a dict, a list or a tuple. `spell` gives the end of an item's label."""
         value = place.value
         is_dict = isinstance(value, dict)
-        pairs = list(dict.items(value) if is_dict else enumerate(value))
-        if place.depth and pairs and all(type(item) is weakref.ref for _, item in pairs):
-            return  # A library's register of an object's users, which merely looking changes.
-        expected = []
-        for key, item in pairs:
-            if is_dict:
-                expected.append(key)
-                if not is_constant(key):
+        expected = list(itertools.chain.from_iterable(dict.items(value)) if is_dict else value)
+        if not are_scalars(expected):
+            items = expected[1::2] if is_dict else expected[:]
+            if place.depth and all(type(item) is weakref.ref for item in items):
+                return  # A library's register of an object's users, which merely looking changes.
+            for at, item in enumerate(items):
+                key, slot = (expected[2 * at], 2 * at + 1) if is_dict else (at, at)
+                if is_dict and not is_constant(key):
                     self.read(Place(key, place.label))
-            expected.append(item if is_constant(item) else MISSING)
-            if expected[-1] is MISSING:
-                self.read(place.item(key, place.label + spell(key)))
+                if not is_constant(item):
+                    expected[slot] = MISSING
+                    self.read(place.item(key, place.label + spell(key)))
         if not (place.is_fixed and isinstance(value, tuple)):
             self._ledger.require(place, "items", tuple(expected))
 
@@ -252,17 +264,17 @@ class Contents:
                 continue
             self.read(Place.of_class(base))
             self._members(Place.of_class(base), [ANY_NEW])
-            for name, member in vars(base).items():
-                if name in _BOOKKEEPING or isinstance(member, _FIELD_DESCRIPTORS):
-                    continue
-                if not name.startswith("__"):
-                    self._members(place, [name])
-                elif hasattr(type(member), "__get__") and not _is_generated(name, base):
+            members = vars(base)
+            names = {name for name, x in members.items() if type(x) not in _FIELD_DESCRIPTORS}
+            names -= _BOOKKEEPING
+            special = {name for name in names if name.startswith("__")}
+            self._members(place, names - special)
+            for name in sorted(special):
+                if hasattr(type(members[name]), "__get__") and not _is_generated(name, base):
                     self._member(place, name)
 
-    def _members(self, owner: Place, names: list[str]) -> None:
-        for name in names:
-            self._unnamed.setdefault(name, []).append(owner)
+    def _members(self, owner: Place, names: Iterable[str]) -> None:
+        self._unnamed.append((owner, set(names)))
 
     def _member(self, owner: Place, name: str) -> None:
         if name == ANY_NEW:

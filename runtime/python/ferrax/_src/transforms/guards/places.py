@@ -5,6 +5,7 @@ import functools
 import reprlib
 import types
 import weakref
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -33,6 +34,11 @@ def is_constant(value: Any, depth: int = 4) -> bool:
     if type(value) in (tuple, frozenset):
         return depth > 0 and all(is_constant(item, depth - 1) for item in value)
     return type(value) in _SCALARS or issubclass(type(value), _NUMPY_SCALARS)
+
+
+def are_scalars(values: Iterable[Any]) -> bool:
+    """A quick test that holds only for constants, for a vocabulary or a long list of numbers."""
+    return _SCALARS.issuperset(map(type, values))
 
 
 def is_key(value: Any) -> bool:

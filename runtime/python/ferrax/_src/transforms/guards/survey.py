@@ -69,6 +69,11 @@ def _is_users_node(kind: type) -> bool:
     return kind in REGISTRY and origins.of_class(kind) is USER
 
 
+def _is_library_module(value: Value) -> bool:
+    is_module = isinstance(value, Place) and type(value.value) is types.ModuleType
+    return is_module and origins.of_module(value.value) is not USER  # type: ignore[union-attr]
+
+
 class Survey:
     """Gathers in `ledger` the guards for all that the calls made through it can read.
 
@@ -309,7 +314,11 @@ class Survey:
         if function is getattr or function is hasattr:
             name = known(self.ledger, args[1]) if len(args) > 1 else MISSING
             if type(name) is not str:
-                return MISSING
+                if not _is_library_module(first):
+                    return MISSING
+                # Whatever the name, it is of no member of the user's objects.
+                self.use(*args)
+                return None
             found = attribute(self, first, name)
             self.use(*args[2:])
             self.contents.mention([] if found else [ANY_NEW])
