@@ -349,14 +349,31 @@ def test_a_function_bound_to_a_device_pickles_and_keeps_its_static_arguments():
 @pytest.mark.parametrize(
     ("use", "name"),
     [
-        (lambda: fx.jit(abs, compiler_options={"xla_flag": 1}), "compiler_options"),
-        (lambda: fx.jit(abs).lower(1).compile({"xla_flag": 1}), "compiler_options"),
-        (lambda: fx.jit(abs).lower(1).as_text("hlo"), "hlo"),
+        (lambda: fx.jit(abs, compiler_options={"xla_gpu_deterministic_ops": 1}), "deterministic"),
+        (lambda: fx.jit(abs).lower(1).compile({"xla_allow_excess_precision": 0}), "precision"),
     ],
 )
 def test_what_is_unsupported_is_named(use, name):
     with pytest.raises(NotImplementedError, match=name):
         use()
+
+
+def test_options_that_tune_xla_change_nothing():
+    options = {"xla_backend_optimization_level": 0, "exec_time_optimization_effort": -1.0}
+    assert fx.jit(abs, compiler_options=options)(-2) == 2
+    assert fx.jit(abs).lower(-2).compile(options)(-3) == 3
+    with pytest.raises(fx.errors.JaxRuntimeError, match="'fast'"):
+        fx.jit(abs, compiler_options={"fast": True})
+
+
+@pytest.mark.parametrize("name", ["only_positional", "rest"])
+def test_an_argument_that_cannot_be_named_is_no_argname(name):
+    def f(only_positional, /, *rest, **others):
+        return only_positional * others["any_other"]
+
+    with pytest.raises(ValueError, match=name):
+        fx.jit(f, static_argnames=name)
+    assert fx.jit(f, static_argnames="any_other")(2, any_other=3) == 6
 
 
 def test_a_named_size_is_true_unless_it_may_be_zero():

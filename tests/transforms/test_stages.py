@@ -69,3 +69,13 @@ def test_arguments_and_results_are_described_as_in_jax():
         )
 
     assert describe(fx) == describe(jax)
+
+
+def test_the_program_stands_for_each_of_jaxs_dialects():
+    traced = fx.jit(jnp.sin).trace(MATRIX)
+    assert (traced.fun_name, traced.out_avals) == ("sin", [fx.typeof(MATRIX)])
+    lowered = traced.lower()
+    assert "sin(" in lowered.as_text() == lowered.as_text("hlo") == str(lowered.compiler_ir())
+    assert lowered.compiler_ir("hlo").as_hlo_text() == lowered.as_text("stablehlo")
+    with pytest.raises(ValueError, match="'ptx'"):
+        lowered.as_text("ptx")

@@ -8,8 +8,10 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import ShapedArray
 from ferrax._src import hooks
-from ferrax._src.base import html
+from ferrax._src.array.abstract import Text
+from ferrax._src.base import html, notices
 from ferrax._src.base.devices import devices
+from ferrax._src.base.runtime_error import JaxRuntimeError
 from ferrax._src.base.types import DType, PyTree, Shape
 from ferrax._src.transforms.cost import estimate_cost
 from ferrax._src.transforms.staging import Staged, flatten_arrays, shapes_of
@@ -19,6 +21,12 @@ Jit = functools.partial[Any]
 CompilerOptions = dict[str, str | bool]
 
 _MOST_LINES = 400
+_EFFORTS = (
+    "exec_time_optimization_effort",
+    "memory_fitting_effort",
+    "memory_fitting_level",
+    "optimization_level",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,6 +164,16 @@ class Compiled(_Stage):
         """None, which is how JAX says that a backend makes no estimate."""
 
 
+class _Listing(Text):
+    __slots__ = ()
+
+    def as_hlo_text(self) -> str:
+        return str(self)
+
+    def __reduce__(self) -> Any:
+        return Text, (str(self),)
+
+
 class Lowered(_Stage):
     """A Program that is ready to compile. It shows as that Program, its fused plan and its code."""
 
@@ -166,22 +184,32 @@ class Lowered(_Stage):
         return self._markup()
 
     def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
-        """The Program, to read."""
-        if dialect is not None:
-            raise NotImplementedError(f"ferrax has no {dialect!r} dialect.\nFix: leave it out.")
+        """The Program, to read. It also stands for the dialects "hlo" and "stablehlo"."""
+        if dialect not in (None, "hlo", "stablehlo"):
+            raise ValueError(f"there is no dialect called {dialect!r}.\nFix: leave it out.")
+        if dialect:
+            notices.notice("dialect", f"this is a ferrax Program: ferrax has no `{dialect}`.")
         return str(self._staged.program)
 
-    def compiler_ir(self, dialect: str | None = None) -> None:
-        """None, which is how JAX says that a backend has no such form. See `as_text`."""
+    def compiler_ir(self, dialect: str | None = None) -> "_Listing":
+        """What `as_text` gives. It is only to read: no other compiler takes it."""
+        return _Listing(self.as_text(dialect))
 
     def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         """A function that runs this Program, and never traces the original again."""
-        refuse_compiler_options(compiler_options)
+        check_compiler_options(compiler_options)
         return Compiled(self._staged, self.in_tree, self._jit)
 
 
 class Traced(_Stage):
     """A function that has been traced for one signature."""
+
+    fun_name: str
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        """The type of each leaf of the results."""
+        return self._staged.out_types
 
     @property
     def jaxpr(self) -> Any:
@@ -203,9 +231,14 @@ def _cut(text: str) -> str:
     return "\n".join(lines[:_MOST_LINES] + rest)
 
 
-def refuse_compiler_options(options: dict[str, Any] | None) -> None:
-    if options:
-        raise NotImplementedError(
-            f"ferrax does not support compiler_options, which are XLA's, but got {options}.\n"
-            "Fix: leave them out."
-        )
+def check_compiler_options(options: dict[str, Any] | None) -> None:
+    """They tune XLA, and so have no effect. One that makes a promise about results is refused."""
+    for name in options or ():
+        if not (str(name).startswith("xla_") or name in _EFFORTS):
+            raise JaxRuntimeError(
+                f"compiler_options has {name!r}, which is not one of XLA's.\nFix: leave it out."
+            )
+        if "determin" in name or "precision" in name:
+            raise NotImplementedError(
+                f"ferrax cannot honour {name!r} in compiler_options.\nFix: leave it out."
+            )

@@ -21,7 +21,7 @@ from ferrax._src.base.devices import Device, get_device, place
 from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import DeviceSpec
 from ferrax._src.transforms import history, shared_traces
-from ferrax._src.transforms.ahead_of_time import Lowered, Traced, refuse_compiler_options
+from ferrax._src.transforms.ahead_of_time import Lowered, Traced, check_compiler_options
 from ferrax._src.transforms.fused import rebuild_call
 from ferrax._src.transforms.guards.policy import Watcher
 from ferrax._src.transforms.guards.watch import Watch
@@ -68,7 +68,11 @@ def select_arguments(function: Any, option: str, argnums: Positions, argnames: N
             f"{len(ordered)} positional arguments."
         )
     unknown = [name for name in names if name not in keywords]
-    if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
+    if inspect.Parameter.VAR_KEYWORD in kinds:
+        # Any keyword can be passed, but one named like a positional parameter is a mistake.
+        taken = {p.name for p in parameters if p.kind is not p.VAR_KEYWORD}
+        unknown = [name for name in unknown if name in taken]
+    if unknown:
         raise ValueError(
             f"{option}_argnames has {unknown}, but the arguments that `{name_of(function)}` takes "
             f"by name are {keywords}."
@@ -267,9 +271,11 @@ class Jitted(_core.Dispatcher):
         staged = self._stage_abstract(*args, **kwargs)
         types = staged.program.in_types
         donated = self._donated_leaves(parts, types, staged.out_types)
-        return Traced(
+        traced = Traced(
             staged, pytrees.structure(call), functools.partial(jit, donate_argnums=donated)
         )
+        traced.fun_name = self.__name__
+        return traced
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """The Program for these arguments, to read with `.as_text()` or to `.compile()`."""
@@ -424,7 +430,7 @@ def jit(  # type: ignore[misc]
     Static arguments are hashable values that the body may branch on. Donated arguments give their
     memory to the results, and cannot be used afterwards. `input_signature` is a `Spec` for each
     argument, and makes the body run once for all sizes. `device` or `backend` says where to run
-    and leave the results. `compiler_options` are refused. JAX's other options change nothing.
+    and leave the results. JAX's other options change nothing.
 
     >>> scale = jit(lambda x, power: x**power, static_argnames="power")
     >>> scale(jnp.arange(3), power=2)
@@ -443,7 +449,7 @@ def jit(  # type: ignore[misc]
             kind = _OnDeviceWithSignature if chosen else _WithSignature
         return kind(function, Options(static, donated, input_signature, chosen))
 
-    refuse_compiler_options(compiler_options)
+    check_compiler_options(compiler_options)
     named = backend if device is None else device
     chosen = None if named is None else get_device(named)
     return decorate if fun is None else decorate(fun)
