@@ -64,9 +64,9 @@ def test_an_import_only_name_serves_declarations_and_refuses_use():
         class Mine(typing.Generic[typing.AnyStr], hijax.HiPrimitive): ...
         mine, decorated = Mine("name"), sparse.sparsify(jnp.sin)
         print(isinstance(mine, hijax.HiPrimitive), isinstance(1.0, sparse.BCOO | None))
-        print(jnp.ones(1).dtype == jnp.float8_e5m2, hasattr(pallas, "BlockSpec"))
+        print(jnp.ones(1).dtype == jnp.float8_e3m4, hasattr(pallas, "BlockSpec"))
         for use in ["sparse.BCOO(1)", "sparse.BCOO.fromdense", "mine.bind", "decorated(1)",
-                    "pallas.BlockSpec", "jnp.ones(1, jnp.float8_e5m2)"]:
+                    "pallas.BlockSpec", "jnp.ones(1, jnp.float8_e3m4)"]:
             try:
                 eval(use)
             except (NotImplementedError, TypeError) as error:
@@ -74,7 +74,7 @@ def test_an_import_only_name_serves_declarations_and_refuses_use():
     """
     assert output(source, "1").split() == [
         *("True", "False", "False", "False", "sparse.BCOO.", "sparse.BCOO.fromdense."),
-        *("hijax.HiPrimitive.bind.", "sparse.sparsify.", "pallas.BlockSpec.", "float8_e5m2."),
+        *("hijax.HiPrimitive.bind.", "sparse.sparsify.", "pallas.BlockSpec.", "float8_e3m4."),
     ]
 
 

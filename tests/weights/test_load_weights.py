@@ -316,7 +316,7 @@ def entry(dtype="F32", shape=(1,), offsets=(0, 4)):
         (with_header({"w": entry(shape=[0, 2**63], offsets=[0, 0])}), "too large"),
         (with_header({"a": entry(), "b": entry()}, bytes(4)), "invalid offset"),
         (with_header({"w": entry()}, bytes(5)), "goes on after"),
-        (with_header({"w": entry("F8_E4M3", [4])}, bytes(4)), '"w": ferrax has no dtype F8_E4M3'),
+        (with_header({"w": entry("F8_E8M0", [4])}, bytes(4)), '"w": ferrax has no dtype F8_E8M0'),
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"<!DOCTYPE html>", "web page"),

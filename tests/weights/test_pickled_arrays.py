@@ -90,8 +90,8 @@ def test_other_classes_are_refused_and_no_code_runs(load, protocol):
             load([value], protocol)
     with pytest.raises(ValueError, match='generator "rbg"'):
         load(jax.random.key(0, impl="rbg"), protocol)
-    with pytest.raises(ValueError, match="float8_e5m2"):
-        load(jax.numpy.ones(1, "float8_e5m2"), protocol)
+    with pytest.raises(ValueError, match="float8_e3m4"):
+        load(jax.numpy.ones(1, "float8_e3m4"), protocol)
 
 
 @pytest.mark.parametrize("value", [1 + 1e-12, 2**40 + 1, 1e-300j, np.uint64(2**63 + 1)])

@@ -9,6 +9,7 @@ use ferrax_ir::scalar::{BinaryOp, Comparison, UnaryOp};
 use ferrax_ir::{Combine, DType, Number};
 use smallvec::{SmallVec, smallvec};
 
+use crate::float8;
 use crate::kernel::Inst;
 
 /// Code under construction, which folds and merges what it is given.
@@ -44,6 +45,11 @@ pub trait Folder: Sized {
 
     fn pure(&mut self, mut inst: Inst<Self::Id>, dtype: DType) -> Self::Id {
         use BinaryOp::{Add, And, Max, Min, Mul, Or, Xor};
+        if let Inst::Cast(x) = inst
+            && let Some(result) = float8::cast(self, x, dtype)
+        {
+            return result;
+        }
         // Constants go last, and `a * b` merges with `b * a`.
         if let Inst::Binary(Add | Mul | Min | Max | And | Or | Xor, x, y) = &mut inst
             && (self.bits(*x).is_some(), *x) > (self.bits(*y).is_some(), *y)

@@ -101,7 +101,7 @@ pub enum Inst<R = Reg> {
     /// Stands directly in a vector loop, and is visible only after that loop's `End`: the
     /// combination of the operand over all iterations, or the identity if there were none. The
     /// order is the backend's choice, but depends on nothing except the loop's bounds. Never on
-    /// `F16` or `BF16`.
+    /// floats of 8 or 16 bits.
     Reduce(Combine, R),
     /// A variable, starting as a copy of the operand. A use reads what it holds at that moment.
     /// Inside a vector loop, each lane has its own.

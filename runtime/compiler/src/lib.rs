@@ -16,6 +16,7 @@
 mod affine;
 mod builder;
 mod commit;
+mod float8;
 mod fold;
 mod graph;
 mod group;

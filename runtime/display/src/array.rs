@@ -1,5 +1,6 @@
 //! Borrowed host memory, and the only loops that depend on the dtype.
 
+use ferrax_ir::Float8;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use multiversion::multiversion;
@@ -31,6 +32,7 @@ pub enum TypedSlice<'a> {
     U16(&'a [u16]),
     U32(&'a [u32]),
     U64(&'a [u64]),
+    F8(&'a [u8], Float8),
     F16(&'a [f16]),
     BF16(&'a [bf16]),
     F32(&'a [f32]),
@@ -56,7 +58,7 @@ impl TypedSlice<'_> {
             (values.len(), size_of::<T>())
         }
         match self {
-            Self::Bool(v) | Self::U8(v) => size(v),
+            Self::Bool(v) | Self::U8(v) | Self::F8(v, _) => size(v),
             Self::I8(v) => size(v),
             Self::I16(v) => size(v),
             Self::I32(v) => size(v),
@@ -76,7 +78,9 @@ impl TypedSlice<'_> {
     pub(crate) fn kind(self) -> ElementKind {
         match self {
             Self::Bool(_) => ElementKind::Bool,
-            Self::F16(_) | Self::BF16(_) | Self::F32(_) | Self::F64(_) => ElementKind::Float,
+            Self::F8(..) | Self::F16(_) | Self::BF16(_) | Self::F32(_) | Self::F64(_) => {
+                ElementKind::Float
+            }
             Self::C64(_) | Self::C128(_) => ElementKind::Complex,
             _ => ElementKind::Integer,
         }
@@ -93,6 +97,7 @@ impl TypedSlice<'_> {
             Self::U16(v) => ExactNumber::Integer(v[at].into()),
             Self::U32(v) => ExactNumber::Integer(v[at].into()),
             Self::U64(v) => ExactNumber::Integer(v[at].into()),
+            Self::F8(v, format) => ExactNumber::Single(format.decode(v[at]) as f32),
             Self::F16(v) => ExactNumber::Single(v[at].into()),
             Self::BF16(v) => ExactNumber::Single(v[at].into()),
             Self::F32(v) => ExactNumber::Single(v[at]),
@@ -144,7 +149,7 @@ impl<'a> ElementSource<'a> {
         }
         loaded.map(|value| match self.elements {
             TypedSlice::Bool(_) => ExactNumber::Bool(value != 0.0),
-            TypedSlice::F16(_) | TypedSlice::BF16(_) | TypedSlice::F32(_) => {
+            TypedSlice::F8(..) | TypedSlice::F16(_) | TypedSlice::BF16(_) | TypedSlice::F32(_) => {
                 ExactNumber::Single(value as f32)
             }
             TypedSlice::F64(_) | TypedSlice::C64(_) | TypedSlice::C128(_) => {
@@ -189,6 +194,7 @@ impl<'a> ElementSource<'a> {
             TypedSlice::U16(v) => map(v, run, out, f64::from),
             TypedSlice::U32(v) => map(v, run, out, f64::from),
             TypedSlice::U64(v) => map(v, run, out, |x| (x - self.origin as u64) as f64),
+            TypedSlice::F8(v, format) => map(v, run, out, |x| format.decode(x)),
             TypedSlice::F16(v) if run.stride == 1 => {
                 v[run.start..][..run.count].convert_to_f64_slice(out)
             }

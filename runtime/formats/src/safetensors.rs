@@ -26,7 +26,7 @@ const LONGEST_HEADER: u64 = 100_000_000;
 const METADATA: &str = "__metadata__";
 const TRUE_DTYPES: &str = "ferrax.dtypes";
 
-const DTYPES: [(DType, Dtype); 14] = [
+const DTYPES: [(DType, Dtype); 16] = [
     (DType::Bool, Dtype::BOOL),
     (DType::U8, Dtype::U8),
     (DType::U16, Dtype::U16),
@@ -36,6 +36,8 @@ const DTYPES: [(DType, Dtype); 14] = [
     (DType::I16, Dtype::I16),
     (DType::I32, Dtype::I32),
     (DType::I64, Dtype::I64),
+    (DType::F8E4M3FN, Dtype::F8_E4M3),
+    (DType::F8E5M2, Dtype::F8_E5M2),
     (DType::BF16, Dtype::BF16),
     (DType::F16, Dtype::F16),
     (DType::F32, Dtype::F32),

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Float8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum DType {
     /// One byte, always 0 or 1.
@@ -24,6 +26,8 @@ pub enum DType {
     Key,
     /// The zero-byte tangent type of integers.
     Float0,
+    F8E4M3FN,
+    F8E5M2,
 }
 
 /// A set of dtype families.
@@ -60,9 +64,12 @@ impl fmt::Display for Kinds {
 }
 
 impl DType {
-    pub const ALL: [Self; 17] = {
+    pub const ALL: [Self; 19] = {
         use DType::*;
-        [Bool, U8, U16, U32, U64, I8, I16, I32, I64, BF16, F16, F32, F64, C64, C128, Key, Float0]
+        [
+            Bool, U8, U16, U32, U64, I8, I16, I32, I64, BF16, F16, F32, F64, C64, C128, Key,
+            Float0, F8E4M3FN, F8E5M2,
+        ]
     };
 
     /// NumPy's name, the short name used in Programs, the size in bytes and the family.
@@ -77,6 +84,8 @@ impl DType {
             Self::I16 => ("int16", "i16", 2, Kinds::SIGNED),
             Self::I32 => ("int32", "i32", 4, Kinds::SIGNED),
             Self::I64 => ("int64", "i64", 8, Kinds::SIGNED),
+            Self::F8E4M3FN => ("float8_e4m3fn", "f8e4m3fn", 1, Kinds::FLOAT),
+            Self::F8E5M2 => ("float8_e5m2", "f8e5m2", 1, Kinds::FLOAT),
             Self::BF16 => ("bfloat16", "bf16", 2, Kinds::FLOAT),
             Self::F16 => ("float16", "f16", 2, Kinds::FLOAT),
             Self::F32 => ("float32", "f32", 4, Kinds::FLOAT),
@@ -132,7 +141,21 @@ impl DType {
 
     /// The dtype that arithmetic on this one is done in.
     pub const fn arithmetic(self) -> Self {
-        if matches!(self, Self::F16 | Self::BF16) { Self::F32 } else { self }
+        if self.is(Kinds::FLOAT) && self.bytes() < 4 { Self::F32 } else { self }
+    }
+
+    /// The format of an 8-bit float.
+    pub const fn float8(self) -> Option<Float8> {
+        match self {
+            Self::F8E4M3FN => Some(Float8::E4M3FN),
+            Self::F8E5M2 => Some(Float8::E5M2),
+            _ => None,
+        }
+    }
+
+    /// Infinity, or the greatest number of a float that has none.
+    pub fn float_extreme(self) -> f64 {
+        self.float8().map_or(f64::INFINITY, |format| format.decode(format.extreme()))
     }
 
     pub const fn tangent(self) -> Self {

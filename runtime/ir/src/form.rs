@@ -23,8 +23,8 @@ impl Combine {
             Self::Add => Number::Int(0),
             Self::Mul => Number::Int(1),
             _ if dtype == DType::Bool => Number::Bool(self == Self::Min),
-            Self::Max if dtype.is(Kinds::FLOAT) => Number::Float(f64::NEG_INFINITY),
-            Self::Min if dtype.is(Kinds::FLOAT) => Number::Float(f64::INFINITY),
+            Self::Max if dtype.is(Kinds::FLOAT) => Number::Float(-dtype.float_extreme()),
+            Self::Min if dtype.is(Kinds::FLOAT) => Number::Float(dtype.float_extreme()),
             Self::Max => Number::Int(dtype.integer_range().0),
             Self::Min => Number::Int(dtype.integer_range().1),
         }
@@ -71,7 +71,7 @@ pub enum Form<'a> {
     Concatenate {
         axis: usize,
     },
-    /// Removes `axes`, which ascend. An empty reduction gives the identity. `F16` and `BF16`
+    /// Removes `axes`, which ascend. An empty reduction gives the identity. Narrow floats
     /// accumulate in `F32`, and float sums are blocked.
     Reduce {
         axes: &'a [usize],

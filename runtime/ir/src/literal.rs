@@ -4,7 +4,7 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-use crate::{DType, Kinds, Shape, Type};
+use crate::{DType, Float8, Kinds, Shape, Type};
 
 /// A number of no particular width.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +39,8 @@ impl Number {
         match (dtype, self) {
             (DType::Float0, _) => 0,
             (DType::Bool, _) => self.is_nonzero().into(),
+            (DType::F8E4M3FN, _) => Float8::E4M3FN.encode(self.real()).into(),
+            (DType::F8E5M2, _) => Float8::E5M2.encode(self.real()).into(),
             (DType::F16, _) => f16::from_f64(self.real()).to_bits().into(),
             (DType::BF16, _) => bf16::from_f32(self.real() as f32).to_bits().into(),
             (DType::F32, Self::Int(value)) => (value as f32).to_bits().into(),
@@ -59,6 +61,8 @@ impl Number {
         let double = |bits: u128| f64::from_bits(bits as u64);
         match dtype {
             DType::Bool => Self::Bool(bits != 0),
+            DType::F8E4M3FN => Self::Float(Float8::E4M3FN.decode(bits as u8)),
+            DType::F8E5M2 => Self::Float(Float8::E5M2.decode(bits as u8)),
             DType::F16 => Self::Float(f16::from_bits(bits as u16).to_f64()),
             DType::BF16 => Self::Float(bf16::from_bits(bits as u16).to_f64()),
             DType::F32 => Self::Float(single(bits)),

@@ -3,13 +3,14 @@
 use crate::DType::{self, *};
 use crate::{Kinds, Result, bail};
 
-/// Nodes are the numeric dtypes in their declared order, then the three kinds of Python scalar.
-const WEAK_INT: usize = C128 as usize + 1;
+/// Nodes are the dtypes in their declared order, then the three kinds of Python scalar.
+const WEAK_INT: usize = DType::ALL.len();
 const WEAK_FLOAT: usize = WEAK_INT + 1;
 const WEAK_COMPLEX: usize = WEAK_INT + 2;
+const NODES: usize = WEAK_INT + 3;
 
 /// Each node with those directly above it, from the top of the lattice down.
-const EDGES: [(usize, &[usize]); 18] = [
+const EDGES: [(usize, &[usize]); 20] = [
     (C128 as usize, &[]),
     (C64 as usize, &[C128 as usize]),
     (WEAK_COMPLEX, &[C64 as usize]),
@@ -17,7 +18,9 @@ const EDGES: [(usize, &[usize]); 18] = [
     (F32 as usize, &[F64 as usize, C64 as usize]),
     (F16 as usize, &[F32 as usize]),
     (BF16 as usize, &[F32 as usize]),
-    (WEAK_FLOAT, &[F16 as usize, BF16 as usize, WEAK_COMPLEX]),
+    (F8E4M3FN as usize, &[]),
+    (F8E5M2 as usize, &[]),
+    (WEAK_FLOAT, &[F8E4M3FN as usize, F8E5M2 as usize, F16 as usize, BF16 as usize, WEAK_COMPLEX]),
     (I64 as usize, &[WEAK_FLOAT]),
     (U64 as usize, &[WEAK_FLOAT]),
     (I32 as usize, &[I64 as usize]),
@@ -31,8 +34,8 @@ const EDGES: [(usize, &[usize]); 18] = [
 ];
 
 /// For each node, the set of nodes at or above it.
-const ABOVE: [u32; 18] = {
-    let mut above = [0; 18];
+const ABOVE: [u32; NODES] = {
+    let mut above = [0; NODES];
     let mut row = 0;
     while row < EDGES.len() {
         let (node, parents) = EDGES[row];
@@ -75,13 +78,21 @@ pub fn promote(operation: &str, operands: &[(DType, bool)], x64: bool) -> Result
     if operands.iter().all(|(dtype, _)| *dtype == first) {
         return Ok((first.canonical(x64), all_weak));
     }
+    let dtypes = || crate::joined(operands.iter().map(|(dtype, _)| dtype), " and ");
     if operands.iter().any(|(dtype, _)| !dtype.is(Kinds::NUMBER_OR_BOOL)) {
-        let dtypes = crate::joined(operands.iter().map(|(dtype, _)| dtype), " and ");
-        bail!(Type, "{operation} cannot combine the dtypes {dtypes}.");
+        bail!(Type, "{operation} cannot combine the dtypes {}.", dtypes());
     }
     let bounds =
         operands.iter().fold(u32::MAX, |set, &(dtype, weak)| set & ABOVE[node(dtype, weak)]);
-    let least = ABOVE.iter().position(|above| *above == bounds).expect("a lattice has every join");
+    if bounds == 0 {
+        bail!(
+            Value,
+            "{operation} cannot combine the dtypes {}, since 8-bit floats are never promoted.\n\
+             Fix: convert them first, as in x.astype(\"float32\").",
+            dtypes()
+        );
+    }
+    let least = ABOVE.iter().position(|above| *above == bounds).expect("bounds have a least one");
     Ok(match least {
         WEAK_INT => (I64.canonical(x64), true),
         WEAK_FLOAT => (F64.canonical(x64), true),

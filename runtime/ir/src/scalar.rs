@@ -1,7 +1,7 @@
 //! The scalar operations that elementwise primitives lower to.
 //!
 //! A register holds one bool, integer or float. Complex numbers and keys are pairs of registers.
-//! `F16` and `BF16` registers only meet `constant`, `select`, `cast` and `bitcast`: arithmetic on
+//! Floats of 8 and 16 bits only meet `constant`, `select`, `cast` and `bitcast`: arithmetic on
 //! them is lowered to `F32` between casts. Integer arithmetic wraps, and nothing traps.
 
 use crate::DType;

@@ -109,8 +109,12 @@ pub fn product_type(
     shape: Shape,
 ) -> Result<Type> {
     let (own, dtype) = (operands[0].dtype, preferred.unwrap_or(operands[0].dtype));
+    // Any wider float holds an 8-bit one, though it is never promoted.
+    let is_widened = own.float8().is_some() && dtype.is(Kinds::INEXACT) && dtype.bytes() > 1;
     ensure!(
-        dtype == own || promote(name, &[(own, false), (dtype, false)], true)? == (dtype, false),
+        dtype == own
+            || is_widened
+            || promote(name, &[(own, false), (dtype, false)], true)? == (dtype, false),
         Type,
         "{name} cannot multiply {} in {dtype}, which does not hold it.\n\
          Fix: convert the result instead.",

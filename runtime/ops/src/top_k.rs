@@ -87,6 +87,7 @@ fn position(number: i64) -> Array {
 /// Integers in the order of `x`.
 fn ranks(cx: &Cx, x: &Array) -> Result<Array> {
     let dtype = match x.dtype() {
+        DType::F8E4M3FN | DType::F8E5M2 => DType::I8,
         DType::F16 | DType::BF16 => DType::I16,
         DType::F32 => DType::I32,
         DType::F64 => DType::I64,

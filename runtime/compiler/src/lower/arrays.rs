@@ -243,7 +243,9 @@ impl GraphBuilder<'_> {
     ) -> PartNodes {
         let call = |dtype| Callee::Matmul { precision, dtype };
         let wide = Matmul::widened(operands[0].ty.dtype);
-        let is_narrow = operands[0].ty.dtype.bytes() < self.graph.target.least_product_bytes;
+        let own = operands[0].ty.dtype;
+        let is_narrow =
+            own.bytes() < self.graph.target.least_product_bytes || own.float8().is_some();
         let Some(wide) = wide.filter(|_| is_narrow) else {
             return self.call(call(result.dtype), operands, &[result]).remove(0);
         };
@@ -255,6 +257,22 @@ impl GraphBuilder<'_> {
         });
         let product = self.call(call(wide), &widened, &[&product])[0][0];
         smallvec![self.graph.convert(product, result.dtype)]
+    }
+
+    /// No backend computes with 8-bit floats, so their totals run in `F32`.
+    pub(super) fn cumulative(
+        &mut self,
+        call: Callee,
+        x: &LoweredArray<'_>,
+        result: &Type,
+    ) -> PartNodes {
+        if result.dtype.float8().is_none() {
+            return self.call(call, std::slice::from_ref(x), &[result]).remove(0);
+        }
+        let ty = &Type::new(DType::F32, result.shape.clone());
+        let parts = smallvec![self.graph.convert(x.parts[0], ty.dtype)];
+        let totals = self.call(call, &[LoweredArray { parts, ty }], &[ty])[0][0];
+        smallvec![self.graph.convert(totals, result.dtype)]
     }
 
     /// Converts the array beneath a view, so that a transpose or a broadcast is still only strides.

@@ -338,7 +338,8 @@ impl GraphBuilder<'_> {
                 )]]
             }
             Form::Cumulative { axis, combine, reverse } => {
-                self.call(Callee::Cumulative { axis, combine, reverse }, operands, results)
+                let call = Callee::Cumulative { axis, combine, reverse };
+                vec![self.cumulative(call, &operands[0], results[0])]
             }
             Form::Sort { axis, keys } => self.call(Callee::Sort { axis, keys }, operands, results),
             Form::Matmul { precision } => vec![self.matmul(operands, results[0], precision)],

@@ -1,6 +1,6 @@
 //! Bools, small integers and half floats, in terms of 32-bit registers.
 //!
-//! A small integer is kept extended as its sign requires, and a half float as its bits.
+//! A small integer is kept extended as its sign requires, and a narrow float as its bits.
 
 use ferrax_ir::Combine;
 use ferrax_ir::DType::{self, *};
@@ -13,7 +13,7 @@ use crate::math::{bits, whole};
 pub fn held_as(dtype: DType) -> DType {
     match dtype {
         I8 | I16 => I32,
-        U8 | U16 | F16 | BF16 => U32,
+        U8 | U16 | F8E4M3FN | F8E5M2 | F16 | BF16 => U32,
         other => other,
     }
 }

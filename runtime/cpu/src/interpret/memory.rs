@@ -49,7 +49,7 @@ pub fn transfers(stored: DType) -> [Transfer; 2] {
     use std::convert::identity;
     match stored {
         DType::Bool => transfers!(u8, i32, |x| -i32::from(x != 0), |x| x as u8 & 1),
-        DType::U8 => transfers!(u8, u32, u32::from, |x| x as u8),
+        DType::U8 | DType::F8E4M3FN | DType::F8E5M2 => transfers!(u8, u32, u32::from, |x| x as u8),
         DType::I8 => transfers!(i8, i32, i32::from, |x| x as i8),
         DType::U16 | DType::F16 | DType::BF16 => transfers!(u16, u32, u32::from, |x| x as u16),
         DType::I16 => transfers!(i16, i32, i32::from, |x| x as i16),

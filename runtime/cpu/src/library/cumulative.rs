@@ -181,7 +181,9 @@ fn scan_for(dtype: DType, combine: Combine) -> Result<StripScan> {
         DType::F64 => float!(f64, f64, std::convert::identity),
         DType::C64 => complex!(f32),
         DType::C128 => complex!(f64),
-        DType::Key | DType::Float0 => bail!(Type, "{dtype} has no running totals."),
+        DType::Key | DType::Float0 | DType::F8E4M3FN | DType::F8E5M2 => {
+            bail!(Type, "{dtype} has no running totals.")
+        }
     })
 }
 

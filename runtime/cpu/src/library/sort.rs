@@ -5,7 +5,7 @@
 
 use std::{mem, slice};
 
-use ferrax_ir::{DType, Kinds, Result};
+use ferrax_ir::{DType, Kinds, Number, Result};
 
 use super::{LibraryOperand, in_pieces, scratch};
 use crate::addresses::SharedAddresses;
@@ -154,18 +154,19 @@ fn distribute<W: RankWord>(
 #[derive(Clone, Copy)]
 enum KeyOrder {
     Integer { sign: u64 },
-    Float { sign: u64, infinity: u64 },
+    Float { sign: u64, extreme: u64 },
 }
 
 impl KeyOrder {
     fn of(dtype: DType) -> Self {
         let sign = 1 << (8 * dtype.bytes() - 1);
-        match dtype {
-            DType::BF16 => Self::Float { sign, infinity: 0x7f80 },
-            DType::F16 => Self::Float { sign, infinity: 0x7c00 },
-            DType::F32 => Self::Float { sign, infinity: f32::INFINITY.to_bits().into() },
-            DType::F64 => Self::Float { sign, infinity: f64::INFINITY.to_bits() },
-            _ => Self::Integer { sign: if dtype.is(Kinds::SIGNED) { sign } else { 0 } },
+        if dtype.is(Kinds::FLOAT) {
+            Self::Float {
+                sign,
+                extreme: Number::Float(dtype.float_extreme()).to_bits(dtype) as u64,
+            }
+        } else {
+            Self::Integer { sign: if dtype.is(Kinds::SIGNED) { sign } else { 0 } }
         }
     }
 
@@ -173,14 +174,14 @@ impl KeyOrder {
     fn rank(self, bits: u64) -> u64 {
         match self {
             Self::Integer { sign } => bits ^ sign,
-            Self::Float { sign, infinity } => {
+            Self::Float { sign, extreme } => {
                 let magnitude = bits & !sign;
                 let number = std::hint::select_unpredictable(
                     bits < sign,
                     sign + magnitude,
                     sign - magnitude,
                 );
-                if magnitude > infinity { sign | (sign - 1) } else { number }
+                if magnitude > extreme { sign | (sign - 1) } else { number }
             }
         }
     }

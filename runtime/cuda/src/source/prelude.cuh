@@ -15,6 +15,10 @@ typedef float f32;
 typedef double f64;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
+// These are only moved and sorted. Without its sign, a NaN's bits are above `EXTREME`.
+template <u32 BITS> struct Float8 { static constexpr u32 EXTREME = BITS; u8 bits; };
+typedef Float8<0x7e> f8e4m3fn;
+typedef Float8<0x7c> f8e5m2;
 template <class T> struct Pair { T first, second; };
 typedef Pair<f32> c64;
 typedef Pair<f64> c128;
@@ -264,6 +268,9 @@ template <class T> inline void replace(T* p, T x, u32* owner, u32 number, u64 pa
 template <class T> inline auto rank(T x) {
   if constexpr (is_half<T>) {
     return rank(cast<f32>(x));
+  } else if constexpr (is<T, f8e4m3fn> || is<T, f8e5m2>) {
+    const u32 size = x.bits & 0x7f;
+    return size > T::EXTREME ? 0xffu : x.bits == size ? 0x80 + size : 0x80 - size;
   } else if constexpr (is_float<T>) {
     const Word<T> bits = x == 0 ? 0 : word(x);
     return x != x ? ~Word<T>(0) : bits & TOP_BIT<T> ? ~bits : bits | TOP_BIT<T>;

@@ -60,9 +60,14 @@ impl Reducer {
     }
 
     fn identity(self, dtype: DType) -> Array {
+        self.identity_in(dtype, dtype)
+    }
+
+    /// The identity of `dtype`, as a `wide`.
+    fn identity_in(self, dtype: DType, wide: DType) -> Array {
         let bits = Number::Int(if self == Self::And { -1 } else { 0 });
         let number = self.combine().map_or(bits, |combine| combine.identity(dtype));
-        Array::Literal(Literal::new(number, dtype, dtype != DType::Bool))
+        Array::Literal(Literal::new(number, wide, wide != DType::Bool))
     }
 }
 
@@ -216,7 +221,8 @@ impl Primitive for ReduceWindow {
         }
         let mut windows = [vec![Window::UNIT; ty.rank() - own.len()], own].concat();
         let x = cx.convert(&operands[0], ty.dtype.arithmetic(), false)?;
-        let fill = self.reducer.identity(x.dtype());
+        // A window of padding alone must give a number that the narrow dtype has.
+        let fill = self.reducer.identity_in(ty.dtype, x.dtype());
         let x = padded(cx, &repeated(cx, &x, &fill, &mut windows)?, &fill, &windows)?;
         let mut windows = unpadded(&windows);
         let x = self.without_long_windows(cx, x, &mut windows)?;

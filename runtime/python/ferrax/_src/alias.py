@@ -57,7 +57,7 @@ class _Finder:
             vars(ours).update(__version__=JAX_VERSION, __version_info__=JAX_VERSION_INFO)
             # `jax._src` is to be JAX's. ferrax reaches its own through `sys.modules`.
             vars(ours).pop("_src", None)
-            importlib.import_module(_NARROW_DTYPES).name_bfloat16()
+            importlib.import_module(_NARROW_DTYPES).name_ml_floats()
 
 
 _FINDER = _Finder()

@@ -70,6 +70,7 @@ fn elements(dtype: DType, bytes: &[u8]) -> Option<TypedSlice<'_>> {
         DType::I16 => TypedSlice::I16(cast_slice(bytes)),
         DType::I32 => TypedSlice::I32(cast_slice(bytes)),
         DType::I64 => TypedSlice::I64(cast_slice(bytes)),
+        DType::F8E4M3FN | DType::F8E5M2 => TypedSlice::F8(bytes, dtype.float8()?),
         DType::BF16 => TypedSlice::BF16(cast_slice(bytes)),
         DType::F16 => TypedSlice::F16(cast_slice(bytes)),
         DType::F32 => TypedSlice::F32(cast_slice(bytes)),

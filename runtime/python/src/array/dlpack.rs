@@ -108,7 +108,13 @@ fn type_code(dtype: DType) -> Option<(u8, u8)> {
         (Kinds::BOOL, 6),
     ];
     let (_, code) = families.into_iter().find(|(kinds, _)| dtype.is(*kinds))?;
-    Some((if dtype == DType::BF16 { 4 } else { code }, 8 * dtype.bytes() as u8))
+    let code = match dtype {
+        DType::BF16 => 4,
+        DType::F8E4M3FN => 10,
+        DType::F8E5M2 => 12,
+        _ => code,
+    };
+    Some((code, 8 * dtype.bytes() as u8))
 }
 
 /// The header comes first, so that a pointer to it is a pointer to the whole.

@@ -19,7 +19,8 @@ struct Export {
     strides: Vec<isize>,
 }
 
-fn format(dtype: DType) -> Option<&'static CStr> {
+/// The name that the buffer protocol has for a dtype, if any.
+pub fn format(dtype: DType) -> Option<&'static CStr> {
     // NumPy gives `l` and `q` distinct dtype objects, and its own int64 is whichever comes first.
     let long = size_of::<std::ffi::c_long>() == 8;
     Some(match dtype {
@@ -39,7 +40,7 @@ fn format(dtype: DType) -> Option<&'static CStr> {
         DType::F64 => c"d",
         DType::C64 => c"Zf",
         DType::C128 => c"Zd",
-        DType::BF16 | DType::Key | DType::Float0 => return None,
+        DType::F8E4M3FN | DType::F8E5M2 | DType::BF16 | DType::Key | DType::Float0 => return None,
     })
 }
 

@@ -51,7 +51,7 @@ fn other_argument(object: &Bound<'_, PyAny>, x64: bool) -> Outcome<Option<Argume
     if object.get_type().is(NDARRAY.import(py, "numpy", "ndarray")?)
         && let Some(dtype) = NumpyDType::by_identity(&object.getattr(intern!(py, "dtype"))?)
         && dtype == dtype.canonical(x64)
-        && !matches!(dtype, DType::BF16 | DType::Float0)
+        && super::export::format(dtype).is_some()
     {
         return Ok(Some(Argument::Array(from_buffer(object, NumpyDType(dtype))?.0)));
     }

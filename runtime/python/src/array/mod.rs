@@ -411,8 +411,10 @@ impl Value {
             let strides: Vec<_> = value.strides().iter().map(|step| 2 * step).chain([1]).collect();
             return Ok(Wrapped(value.view(Type::new(ir::DType::U32, shape), 0, &strides)?.into()));
         }
-        let dtype =
-            if value.ty().dtype == ir::DType::BF16 { ir::DType::U16 } else { value.ty().dtype };
+        let dtype = match value.ty().dtype {
+            ir::DType::BF16 => ir::DType::U16,
+            own => own.float8().map_or(own, |_| ir::DType::U8),
+        };
         Ok(Wrapped(
             value.view(Type::new(dtype, value.ty().shape.clone()), 0, &value.strides())?.into(),
         ))

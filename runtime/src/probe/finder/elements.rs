@@ -1,6 +1,6 @@
 //! Reading the elements of an array, and finding those that are not finite.
 
-use ferrax_ir::{DType, Number, Result, Value};
+use ferrax_ir::{Kinds, Number, Result, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -28,16 +28,19 @@ pub struct Faults([bool; 2]);
 impl Faults {
     pub fn of(value: &Value) -> Result<Self> {
         let part = value.ty().dtype.parts().0;
-        if !matches!(part, DType::F16 | DType::BF16 | DType::F32 | DType::F64) {
+        if !part.is(Kinds::FLOAT) {
             return Ok(Self::default());
         }
-        let elements = Elements::of(value)?;
-        Ok(match part {
-            DType::F16 => Self::scan::<2>(elements.bytes(), 0x7c00),
-            DType::BF16 => Self::scan::<2>(elements.bytes(), 0x7f80),
-            DType::F32 => Self::scan::<4>(elements.bytes(), f32::INFINITY.to_bits().into()),
-            _ => Self::scan::<8>(elements.bytes(), f64::INFINITY.to_bits()),
-        })
+        let (elements, extreme) = (Elements::of(value)?, part.float_extreme());
+        let scan = match part.bytes() {
+            1 => Self::scan::<1>,
+            2 => Self::scan::<2>,
+            4 => Self::scan::<4>,
+            _ => Self::scan::<8>,
+        };
+        let Self([nan, at_extreme]) =
+            scan(elements.bytes(), Number::Float(extreme).to_bits(part) as u64);
+        Ok(Self([nan, at_extreme && extreme.is_infinite()]))
     }
 
     pub fn of_all<'a>(values: impl IntoIterator<Item = &'a Value>) -> Result<Self> {
@@ -97,7 +100,7 @@ impl Elements {
 
     /// The position and kind of each element that is not finite.
     pub fn faults(&self) -> impl Iterator<Item = (usize, Fault)> {
-        let count = if self.0.ty().dtype.is(ferrax_ir::Kinds::INEXACT) { self.count() } else { 0 };
+        let count = if self.0.ty().dtype.is(Kinds::INEXACT) { self.count() } else { 0 };
         (0..count).filter_map(|position| Some((position, Fault::of(self.get(position))?)))
     }
 }

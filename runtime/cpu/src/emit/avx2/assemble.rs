@@ -77,7 +77,9 @@ pub struct Assembler {
 /// The instruction that widens a stored integer to 64 bits, and how it names its register.
 pub fn integer_load(stored: DType) -> (Code, RegWidth) {
     match stored {
-        DType::Bool | DType::U8 => (Code::Movzx_r32_rm8, RegWidth::Dword),
+        DType::Bool | DType::U8 | DType::F8E4M3FN | DType::F8E5M2 => {
+            (Code::Movzx_r32_rm8, RegWidth::Dword)
+        }
         DType::I8 => (Code::Movsx_r64_rm8, RegWidth::Whole),
         DType::U16 | DType::F16 | DType::BF16 => (Code::Movzx_r32_rm16, RegWidth::Dword),
         DType::I16 => (Code::Movsx_r64_rm16, RegWidth::Whole),

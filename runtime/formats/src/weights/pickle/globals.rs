@@ -18,7 +18,8 @@ pub enum PickleGlobal {
     Encode,
     Tuple,
     Bytes,
-    Bfloat16,
+    /// A float that ml_dtypes teaches NumPy, as `StoredArray` spells it.
+    NarrowFloat(&'static str),
     JaxArray,
     JaxKeys,
     JaxGenerator,
@@ -41,7 +42,9 @@ impl PickleGlobal {
             ("_codecs", "encode") => Self::Encode,
             ("builtins" | "__builtin__", "tuple") => Self::Tuple,
             ("builtins" | "__builtin__", "bytes") => Self::Bytes,
-            ("ml_dtypes", "bfloat16") => Self::Bfloat16,
+            ("ml_dtypes", "bfloat16") => Self::NarrowFloat("V2"),
+            ("ml_dtypes", "float8_e4m3fn") => Self::NarrowFloat("float8_e4m3fn"),
+            ("ml_dtypes", "float8_e5m2") => Self::NarrowFloat("float8_e5m2"),
             ("jax._src.array", "_reconstruct_array")
             | ("jax._src.device_array", "reconstruct_device_array") => Self::JaxArray,
             ("jax._src.random.prng" | "jax._src.prng", "PRNGKeyArray") => Self::JaxKeys,
@@ -57,7 +60,7 @@ impl PickleGlobal {
         let array = |array| PickleObject::Array(Some(Box::new(array)));
         Some(match (self, arguments) {
             (Self::DType, &[code, ..]) => PickleObject::DType(match &objects[code] {
-                PickleObject::Global(Self::Bfloat16) => "V2".into(),
+                &PickleObject::Global(Self::NarrowFloat(descr)) => descr.into(),
                 code => code.word().filter(|code| code.len() <= 16)?.into(),
             }),
             (Self::Reconstruct, &[class, _, _]) => match objects[class] {
@@ -103,7 +106,9 @@ impl PickleGlobal {
                 };
                 let bits_of = match (&objects[kind], objects[kind].word()) {
                     (PickleObject::None, _) => None,
-                    (_, Some("bfloat16")) => Some(DType::BF16),
+                    (_, Some(name @ ("bfloat16" | "float8_e4m3fn" | "float8_e5m2"))) => {
+                        DType::from_name(name)
+                    }
                     (_, Some("key")) => Some(DType::Key),
                     _ => return None,
                 };

@@ -170,10 +170,11 @@ impl Resolver<'_, '_> {
         let sizes = array.shape.map_or(Some(Vec::new()), |shape| self.sizes(shape));
         let mut stored =
             StoredArray::new(descr, sizes.ok_or_else(|| damaged("shape"))?, array.fortran)?;
-        if (self.from_paddle || array.bits_of == Some(DType::BF16)) && stored.ty.dtype == DType::U16
-        {
-            stored.ty.dtype = DType::BF16;
-        }
+        stored.ty.dtype = match (stored.ty.dtype, array.bits_of) {
+            (DType::U16, kind) if self.from_paddle || kind == Some(DType::BF16) => DType::BF16,
+            (DType::U8, Some(kind)) if kind.float8().is_some() => kind,
+            (own, _) => own,
+        };
         if let Some(axes) = array.axes {
             let is_permutation = |axes: &Vec<_>| {
                 axes.len() == stored.axes.len()

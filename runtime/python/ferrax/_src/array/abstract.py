@@ -226,5 +226,5 @@ def typeof(x: Any) -> ShapedArray:
 def valid_jaxtype(x: Any) -> bool:
     """Whether transformations take `x` as an array."""
     if isinstance(x, np.ndarray | np.generic):
-        return x.dtype.kind in "biufc" or x.dtype == dtypes.float0 or dtypes.is_bfloat16(x.dtype)
+        return x.dtype.kind in "biufc" or x.dtype == dtypes.float0 or dtypes.is_ml_float(x.dtype)
     return isinstance(x, (Array, _core.RefBase, ShapeDtypeStruct, *dtypes.PYTHON_SCALARS))

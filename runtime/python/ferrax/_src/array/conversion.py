@@ -28,8 +28,8 @@ def from_numpy(x: np.ndarray, dtype: DType | None = None) -> Value:
     own = dtypes.to_dtype(x.dtype)
     target = dtypes.canonicalize_dtype(own) if dtype is None else dtype
     cast = narrowed(x, target) if dtype is None and target is not own else np.asarray(x, target)
-    # The buffer protocol has no format for bfloat16.
-    return _core.from_buffer(cast.view("u2") if dtypes.is_bfloat16(target) else cast, target)
+    stored = cast.view(f"u{target.itemsize}") if dtypes.is_ml_float(target) else cast
+    return _core.from_buffer(stored, target)
 
 
 def _from_dlpack(x: Any) -> Any:
@@ -163,7 +163,7 @@ def _stack(item: Any, dtype: DType, function: str) -> Array:
 
 def _cast_arrays(item: Any, dtype: DType, function: str) -> Any:
     """NumPy takes an array with no axes for a Python number, which it casts by other rules, and
-    never to or from bfloat16."""
+    never to or from the floats of ml_dtypes."""
     if _is_nested(item):
         return [_cast_arrays(part, dtype, function) for part in item]
     return _from_leaf(item, dtype, function).numpy() if isinstance(item, Value) else item
@@ -185,7 +185,7 @@ def _from_nested(x: Sequence[Any], dtype: DType | None, function: str) -> Array:
         dtype = _before_narrowing(_core.result_type(function, types)[0], types)
     if Symbol in found:
         return _stack(items, dtype, function)
-    if Value in found and (is_cast or any(dtypes.is_bfloat16(own) for own, _ in types)):
+    if Value in found and (is_cast or any(dtypes.is_ml_float(own) for own, _ in types)):
         items = _cast_arrays(items, dtype, function)
     return from_numpy(np.array(items, dtype))
 

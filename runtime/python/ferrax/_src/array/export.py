@@ -55,7 +55,7 @@ def numpy(x: Array) -> np.ndarray:
     if dtype is dtypes.float0:
         return np.zeros(x.shape, dtype)
     value: Value = x  # type: ignore[assignment]
-    if dtypes.is_bfloat16(dtype):
+    if dtypes.is_ml_float(dtype):
         return np.asarray(value._as_bits().numpy().view(dtype))
     # The array's own buffer would be a copy, unless it is in row-major order.
     return np.asarray(memoryview(_core.Loan(value._on_host())))
@@ -170,8 +170,8 @@ def copy(x: Array, memo: Any = None) -> Array:
 
 
 def reduce(x: Array) -> tuple[Any, ...]:
-    value, is_brain = x._concrete("pickling"), dtypes.is_bfloat16(x.dtype)
-    kind = "key" if x.dtype is dtypes.key else "bfloat16" if is_brain else None
+    value, dtype = x._concrete("pickling"), x.dtype
+    kind = "key" if dtype is dtypes.key else dtype.name if dtypes.is_ml_float(dtype) else None
     # NumPy sends a contiguous array of its own dtypes out of band.
     data = np.asarray((value._as_bits() if kind else value).numpy(), order="C")
     return _restore, (data, x.weak_type, kind)

@@ -60,7 +60,11 @@ def from_producer(x: Any, copy: bool | None) -> Value:
 def to_interface(x: Array) -> dict[str, Any]:
     if not isinstance(x, Value) or x.is_deleted() or x.device is CPU:
         raise AttributeError("only an array on a GPU has __cuda_array_interface__.")
-    if not isinstance(x.dtype, np.dtype) or x.dtype.kind not in "biufc":
+    if (
+        not isinstance(x.dtype, np.dtype)
+        or x.dtype.kind not in "biufc"
+        or dtypes.is_ml_float(x.dtype)
+    ):
         raise AttributeError(f"__cuda_array_interface__ has no type for {x.dtype}.")
     if id(x) not in _loans:
         _loans[id(x)] = _core.Loan(x)

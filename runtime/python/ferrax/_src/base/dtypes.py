@@ -1,4 +1,4 @@
-"""Dtypes: NumPy's, with bfloat16, float0 and random keys, and JAX's rules for them."""
+"""Dtypes: NumPy's, with ml_dtypes's floats, float0 and random keys, and JAX's rules for them."""
 
 from typing import Any, cast
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._src.base.config import enable_x64, x64_enabled
+from ferrax._src.base.narrow_dtypes import ML_FLOATS
 from ferrax._src.base.sites import warn_unless_library
 from ferrax._src.base.types import DType, DTypeLike
 from ferrax._src.naming import stored
@@ -49,16 +50,23 @@ _NARROWED: dict[DType, DType] = {
     np.dtype(wide): np.dtype(narrow)
     for wide, narrow in [("i8", "i4"), ("u8", "u4"), ("f8", "f4"), ("c16", "c8")]
 }
+_WEAK_DEFAULTS = {"i": "int64", "u": "uint64", "f": "float64", "c": "complex128"}
 WIDENED = {narrow: wide for wide, narrow in _NARROWED.items()}
+_CATEGORIES: dict[str | tuple[str, ...], type] = {
+    ("bfloat", "float"): np.floating,
+    "int": np.signedinteger,
+    "uint": np.unsignedinteger,
+}
 PYTHON_SCALARS = (bool, int, float, complex)
 
 
 def _ml_dtypes() -> Any:
-    """The library that teaches NumPy bfloat16. It is slow to import, so it waits for a use."""
+    """The library that teaches NumPy narrow dtypes. It is slow to import, so it waits for a use."""
     import ml_dtypes
 
-    bfloat16 = np.dtype(ml_dtypes.bfloat16)
-    _BY_NAME["bfloat16"], _NAMES[bfloat16] = bfloat16, "bfloat16"
+    for name in ML_FLOATS:
+        dtype = np.dtype(getattr(ml_dtypes, name))
+        _BY_NAME[name], _NAMES[dtype] = dtype, name
     return ml_dtypes
 
 
@@ -66,10 +74,24 @@ def is_bfloat16(dtype: DType) -> bool:
     return dtype.type.__name__ == "bfloat16"
 
 
+def is_ml_float(dtype: DType) -> bool:
+    """Whether it is bfloat16 or an 8-bit float of arrays. NumPy's files and buffers name none."""
+    return dtype.type.__name__ in ML_FLOATS
+
+
+def _category(scalar: type) -> type:
+    """The class by which NumPy would sort a scalar type of ml_dtypes, or else the type itself."""
+    if scalar.__module__ != "ml_dtypes":
+        return scalar
+    return next(
+        (x for start, x in _CATEGORIES.items() if scalar.__name__.startswith(start)), scalar
+    )
+
+
 def _numpy_dtype(spec: DTypeLike) -> DType:
-    is_named = isinstance(spec, str) and spec == "bfloat16"
-    dtype: DType = np.dtype(_ml_dtypes().bfloat16 if is_named else spec)
-    if dtype not in _NAMES and is_bfloat16(dtype):
+    is_named = isinstance(spec, str) and spec in ML_FLOATS
+    dtype: DType = np.dtype(getattr(_ml_dtypes(), spec) if is_named else spec)
+    if dtype not in _NAMES and is_ml_float(dtype):
         _ml_dtypes()
     return dtype
 
@@ -80,8 +102,8 @@ def from_name(name: str) -> DType:
 
 def finfo(dtype: DTypeLike) -> Any:
     """The limits of a floating or complex dtype, or of an array's: `eps`, `max`, `tiny`, ..."""
-    described = dtype_and_weakness(dtype)[0]
-    return _ml_dtypes().finfo(described) if is_bfloat16(described) else np.finfo(described)
+    own = dtype_and_weakness(dtype)[0]
+    return _ml_dtypes().finfo(own) if is_ml_float(own) else np.finfo(own)
 
 
 def iinfo(int_type: DTypeLike) -> Any:
@@ -102,8 +124,8 @@ def to_dtype(spec: DTypeLike) -> DType:
         dtype = dtype.newbyteorder("=")
     if dtype not in _NAMES:
         raise TypeError(
-            f"arrays hold bools, 8 to 64-bit integers, 16 to 64-bit floats and complex numbers, "
-            f"not the dtype {dtype}."
+            "arrays hold bools, 8 to 64-bit integers, float8_e4m3fn, float8_e5m2, 16 to 64-bit "
+            f"floats and complex numbers, not the dtype {dtype}."
         )
     return _BY_NAME[_NAMES[dtype]]
 
@@ -135,7 +157,7 @@ def requested(spec: DTypeLike, function: str, default: DTypeLike = float) -> DTy
 
 def kind(dtype: DType) -> str:
     """One of b, u, i, f and c as in NumPy, K for keys, or V for float0."""
-    return "f" if is_bfloat16(dtype) else dtype.kind
+    return "f" if is_ml_float(dtype) else dtype.kind
 
 
 def is_inexact(dtype: DType) -> bool:
@@ -143,9 +165,17 @@ def is_inexact(dtype: DType) -> bool:
 
 
 def issubdtype(a: DTypeLike, b: DTypeLike) -> bool:
-    """Whether `a` is `b` or a kind of it, as `np.issubdtype` but knowing bfloat16 and keys."""
+    """Whether `a` is `b` or a kind of it, as `np.issubdtype` but knowing ml_dtypes and keys."""
     a, b = (x if isinstance(x, type) and issubclass(x, np.generic) else _scalar(x) for x in (a, b))
-    return issubclass(a, b) or (a.__name__ == "bfloat16" and issubclass(np.floating, b))
+    return issubclass(a, b) or issubclass(_category(a), b)
+
+
+def described(spec: DTypeLike) -> DType:
+    """The dtype that a question is about. It may be one of ml_dtypes that no array can have."""
+    is_foreign = (
+        not isinstance(spec, KeyDType) and _numpy_dtype(spec).type.__module__ == "ml_dtypes"
+    )
+    return _numpy_dtype(spec) if is_foreign else to_dtype(spec)
 
 
 def _scalar(spec: DTypeLike) -> Any:
@@ -167,7 +197,9 @@ def dtype_and_weakness(x: Any) -> tuple[DType, bool]:
 
 def result_type(*arguments: Any) -> DType:
     """The dtype that these arrays, scalars and dtypes promote to."""
-    return _core.result_type("result_type", [dtype_and_weakness(x) for x in arguments])[0]
+    dtype, weak = _core.result_type("result_type", [dtype_and_weakness(x) for x in arguments])
+    # A weak array is like a Python number, whatever its own width.
+    return canonicalize_dtype(_WEAK_DEFAULTS.get(kind(dtype), dtype)) if weak else dtype
 
 
 def promote_types(a: DTypeLike, b: DTypeLike) -> DType:

@@ -30,6 +30,11 @@ def convert_element_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
         check_integer(operand, target, new_dtype)
         return cast(operand, target)
     x = to_cast(operand, new_dtype, "convert_element_type")
+    if (x.dtype is dtypes.key) != (target is dtypes.key):
+        raise ValueError(
+            f"convert_element_type cannot convert {x.aval} to {target}.\n"
+            "Fix: use random.key_data or random.wrap_key_data."
+        )
     if x.dtype.kind == "c" and target.kind != "c":
         warn("converting to a real dtype drops imaginary parts.", np.exceptions.ComplexWarning)
     return convert(x, target)

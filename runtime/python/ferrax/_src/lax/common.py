@@ -98,8 +98,8 @@ def real_dtype(dtype: DType) -> DType:
 
 
 def widened(dtype: DType) -> DType:
-    """The dtype to do several steps of arithmetic in: float32 for 16-bit floats."""
-    return FLOAT32 if dtype.itemsize == 2 and dtypes.kind(dtype) == "f" else dtype
+    """The dtype to do several steps of arithmetic in: float32 for narrower floats."""
+    return FLOAT32 if dtype.itemsize <= 2 and dtypes.kind(dtype) == "f" else dtype
 
 
 def widen(x: Array) -> Array:
@@ -112,9 +112,11 @@ def narrow(result: Array, x: Array) -> Array:
 
 
 def limits(dtype: DType) -> tuple[Any, Any]:
-    """The least and greatest values, which for floats are infinite."""
+    """The least and greatest values, which for floats are infinite if they can be."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
+    if dtype.type.__name__ == "float8_e4m3fn":
+        return float(dtypes.finfo(dtype).min), float(dtypes.finfo(dtype).max)
     return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
 
 

@@ -99,9 +99,19 @@ def _spread(value: Array, shape: ShapeSpec, function: str, device: DeviceSpec) -
     return made_on(device, broadcast, value, sizes)
 
 
+def _keys_of(number: int) -> Array:
+    """The key both of whose words are `number`."""
+    word = scalar(number, dtypes.to_dtype("uint32"), None)
+    return bind("make_key", word, word)
+
+
+def _one(dtype: DType, weak: bool = False) -> Array:
+    return _keys_of(1) if dtype is dtypes.key else convert(operand(True, "ones"), dtype, weak)
+
+
 def _fill(value: Any, dtype: DType, asked: DTypeLike, function: str) -> Array:
     if type(value) is int:
-        return scalar(value, dtype, asked)
+        return _keys_of(value) if dtype is dtypes.key else scalar(value, dtype, asked)
     if isinstance(value, np.ndarray | np.integer) and dtype.kind in "iu":
         value = to_cast(bound_for(value, dtype) if asked is None else value, asked, function)
     return to_array(value, dtype, function)
@@ -145,7 +155,7 @@ def ones(
     out_sharding: OutSharding = None,
 ) -> Array:
     """An array of ones, floats by default."""
-    return _spread(convert(operand(True, "ones"), requested(dtype, "ones")), shape, "ones", device)
+    return _spread(_one(requested(dtype, "ones")), shape, "ones", device)
 
 
 def empty(
@@ -213,7 +223,7 @@ def ones_like(
 ) -> Array:
     """Ones, with the shape and dtype of `a` unless others are given."""
     ty = _like(a, dtype, shape, "ones_like")
-    one = convert(operand(True, "ones_like"), ty.dtype, ty.weak_type)
+    one = _one(ty.dtype, ty.weak_type)
     return made_on(_like_device(a, device), broadcast, one, ty.shape)
 
 

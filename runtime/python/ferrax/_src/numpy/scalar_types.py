@@ -34,11 +34,11 @@ from ferrax._src.base.types import DType, DTypeLike
 __all__ = [
     "ComplexWarning", "bfloat16", "bool", "bool_", "can_cast", "cdouble", "character", "complex64",
     "complex128", "complex_", "complexfloating", "csingle", "double", "dtype", "e", "euler_gamma",
-    "finfo", "flexible", "float16", "float32", "float64", "float_", "floating", "generic", "iinfo",
-    "inexact", "inf", "int8", "int16", "int32", "int64", "int_", "integer", "iscomplexobj",
-    "isdtype", "isrealobj", "isscalar", "issubdtype", "iterable", "nan", "ndarray", "newaxis",
-    "number", "object_", "pi", "promote_types", "result_type", "signedinteger", "single", "uint",
-    "uint8", "uint16", "uint32", "uint64", "unsignedinteger",
+    "finfo", "flexible", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64", "float_",
+    "floating", "generic", "iinfo", "inexact", "inf", "int8", "int16", "int32", "int64", "int_",
+    "integer", "iscomplexobj", "isdtype", "isrealobj", "isscalar", "issubdtype", "iterable", "nan",
+    "ndarray", "newaxis", "number", "object_", "pi", "promote_types", "result_type",
+    "signedinteger", "single", "uint", "uint8", "uint16", "uint32", "uint64", "unsignedinteger",
 ]  # fmt: skip
 
 ndarray = Array
@@ -83,6 +83,8 @@ uint8 = _scalar_type("uint8")
 uint16 = _scalar_type("uint16")
 uint32 = _scalar_type("uint32")
 uint64 = uint = _scalar_type("uint64")
+float8_e4m3fn = _scalar_type("float8_e4m3fn")
+float8_e5m2 = _scalar_type("float8_e5m2")
 bfloat16 = _scalar_type("bfloat16")
 float16 = _scalar_type("float16")
 float32 = single = _scalar_type("float32")
@@ -101,26 +103,26 @@ def refusal(name: str) -> str | None:
 
 
 _KINDS = {
-    "bool": "b",
-    "signed integer": "i",
-    "unsigned integer": "u",
-    "integral": "iu",
-    "real floating": "f",
-    "complex floating": "c",
-    "numeric": "iufc",
+    "bool": np.bool_,
+    "signed integer": signedinteger,
+    "unsigned integer": unsignedinteger,
+    "integral": integer,
+    "real floating": floating,
+    "complex floating": complexfloating,
+    "numeric": number,
 }
 
 
 def isdtype(dtype: DTypeLike, kind: Any) -> builtins.bool:
     """Whether `dtype` is `kind`: a dtype, a name such as "real floating", or a tuple of these."""
-    own = dtypes.to_dtype(dtype)
+    own = dtypes.described(dtype)
     if isinstance(kind, tuple):
         return any(isdtype(own, option) for option in kind)
     if not isinstance(kind, str):
-        return own == dtypes.to_dtype(kind)
+        return own == dtypes.described(kind)
     if kind not in _KINDS:
         raise ValueError(f"isdtype knows the kinds {list(_KINDS)}, but got {kind!r}.")
-    return dtypes.kind(own) in _KINDS[kind]
+    return issubdtype(own, _KINDS[kind])
 
 
 def isscalar(element: Any) -> builtins.bool:

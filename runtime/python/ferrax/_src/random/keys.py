@@ -23,7 +23,8 @@ def _check_generator(impl: Any, dtype: DTypeLike = None) -> None:
         raise ValueError("impl and dtype both name the generator.\nFix: pass only one.")
     chosen = dtype if impl is None else impl
     if chosen is not None and chosen is not dtypes.key and chosen != _GENERATOR:
-        error = NotImplementedError if chosen in _OTHER_GENERATORS else ValueError
+        unknown = ValueError if isinstance(chosen, str) or impl is None else TypeError
+        error = NotImplementedError if chosen in _OTHER_GENERATORS else unknown
         raise error(f"the generator {chosen!r} is not supported.\nFix: use {_GENERATOR!r}.")
 
 

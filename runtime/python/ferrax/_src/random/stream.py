@@ -38,8 +38,8 @@ def _positions(shape: Shape, words_each: float = 1) -> Array:
 
 def _multiply_add(x: Array, factor: Array, term: Array) -> Array:
     """`x * factor + term`, in the shape of `x`. JAX's samples are rounded once here, and so is a
-    term of a matrix product. Half floats are rounded twice."""
-    if x.dtype.itemsize == 2:
+    term of a matrix product. Narrower floats are rounded twice."""
+    if x.dtype.itemsize <= 2:
         return x * factor + term
 
     def pair(first: Array, second: Array) -> Array:

@@ -22,8 +22,8 @@ NAMES = {
         aval_property:declaration control_flow_allowed_effects:effects register_hitype:declaration
     """,
     "jax.numpy": """
-        float8_e3m4:dtype float8_e4m3:dtype float8_e4m3b11fnuz:dtype float8_e4m3fn:dtype
-        float8_e4m3fnuz:dtype float8_e5m2:dtype float8_e5m2fnuz:dtype float8_e8m0fnu:dtype
+        float8_e3m4:dtype float8_e4m3:dtype float8_e4m3b11fnuz:dtype float8_e4m3fnuz:dtype
+        float8_e5m2fnuz:dtype float8_e8m0fnu:dtype
     """,
     # haiku
     "jax.extend.core": "TraceTag",

@@ -229,7 +229,7 @@ impl Lowerer<'_> {
                 let packed = self.out.read(Class::Vector, &[load]);
                 return self.unpack_halves(packed);
             }
-            DType::Bool | DType::U8 => VEX_Vpmovzxbd_ymm_xmmm64,
+            DType::Bool | DType::U8 | DType::F8E4M3FN | DType::F8E5M2 => VEX_Vpmovzxbd_ymm_xmmm64,
             DType::I8 => VEX_Vpmovsxbd_ymm_xmmm64,
             DType::U16 | DType::BF16 => VEX_Vpmovzxwd_ymm_xmmm128,
             DType::I16 => VEX_Vpmovsxwd_ymm_xmmm128,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrax._src.base import dtypes
 from ferrax._src.base.sites import warn
 from ferrax._src.io.tables import times
 from ferrax._src.io.tables.schema import Schema
@@ -24,7 +25,7 @@ def in_seconds(store: Store) -> Store:
 def matrix(store: Store, schema: Schema, dtype: np.dtype[Any]) -> Host:
     if dtype.kind == "c":
         return matrix(store, schema, np.finfo(dtype).dtype).astype(dtype)
-    if dtype.kind not in "biuf":
+    if dtype.kind not in "biuf" or dtypes.is_ml_float(dtype):
         return matrix(store, schema, np.dtype(np.float64)).astype(dtype)
     store = in_seconds(store)
     if dtype.kind == "f":
