@@ -1,11 +1,13 @@
 """`dot_general`, and the precision and result type that products hand to it."""
 
+import functools
+
 import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from ferrax import _core, lax
-from oracle import agree, staged, uniform
+from oracle import agree, assert_same, staged, uniform
 
 LAYOUTS = [
     ((6, 7, 5), (9, 5), (([2], [1]), ([], []))),
@@ -127,3 +129,18 @@ def test_the_operation_checks_its_parameters(numbers, preferred, message):
     a, b = jnp.ones((2, 3)), jnp.ones((3, 4))
     with pytest.raises(TypeError, match=message):
         _core.bind("dot_general", a, b, dimension_numbers=numbers, preferred_element_type=preferred)
+
+
+@pytest.mark.parametrize(
+    "precision",
+    [
+        "F64_F64_F64",
+        lax.DotAlgorithmPreset.F64_F64_F64,
+        lax.DotAlgorithm("float32", "float32", "float64"),
+    ],
+)
+@pytest.mark.parametrize("product", [lax.dot, jnp.matmul, functools.partial(jnp.einsum, "i,i")])
+def test_an_algorithm_can_ask_for_double_precision(product, precision):
+    x, y = jnp.array([4097.0, 4096.0]), jnp.array([4097.0, -4098.0])
+    value, slope = fx.value_and_grad(product)(x, y, precision=precision)
+    assert_same((value, slope), (np.float32(1), y), 0)

@@ -5,6 +5,7 @@
 import inspect
 
 import ferrax
+import ferrax.extend.core
 import jax
 import numpy as np
 import pytest
@@ -62,7 +63,7 @@ lax.dynamic_update_slice_in_dim(x, y[:, :2], at[3, 1], 1), lax.dynamic_update_in
 lax.sort(x), lax.sort((ties, ties[::-1], ties.cumsum(0)), 0, num_keys=2), lax.sort_key_val(x, y)
 lax.top_k(ties, 4), lax.top_k(long, 5), lax.top_k(long.T, 20, axis=0), lax.top_k(x, 0)
 lax.top_k(jnp.tile(long, 31)[:, 1:] * (jnp.arange(2789) % 7), 40), lax.top_k(long.reshape(2, -1), 2)
-lax.approx_max_k(x, 2)[0], lax.approx_min_k(x, 2, 0)[0]
+lax.approx_max_k(x, 4, aggregate_to_topk=False)[0].sum(1), lax.approx_max_k(x, 2)[0], lax.approx_min_k(x, 2, 0)[0]
 lax.cumsum(x, 1), lax.cumprod(x, 0, True), lax.cummax(x), lax.cummin(x, 1, True), lax.cumlogsumexp(50 * x, 1)
 lax.reduce_sum(t, (2, 0)), lax.reduce_prod(x, (1,)), lax.reduce_max(ties, (1,)), lax.reduce_min(x, ())
 lax.reduce(x, 0.0, lax.add, (0,)), lax.reduce(ties, -np.inf, lax.max, (1,))
@@ -71,6 +72,8 @@ lax.dot(x, y.T), lax.dot(v, v), lax.dot(x, v[:4]), lax.batch_matmul(t, w.transpo
 lax.dot_general(t, w, (((2,), (0,)), ((0,), (1,))), "highest"), lax.dot_general(v, x, (((), ()), ((), ())))
 lax.dot_general(t, w, (([2, 0], [0, 1]), ([], [])), lax.Precision.HIGH)
 lax.ragged_dot(ties[:, :3], t, jnp.array([1, 3]))
+lax.ragged_dot_general(y, w, jnp.array([1, 2]), lax.RaggedDotDimensionNumbers((([1], [0]), ([], [])), [0], [1]))
+lax.dot(x, y.T, precision=lax.DotAlgorithmPreset.F32_F32_F32), lax.dot(x, j[0] % 5), lax.dot(x, z.T).real
 lax.index_take(t, (at[:, 0], at[:, 1]), (0, 2))
 lax.optimization_barrier((x, y)), lax.stage(x), lax.platform_dependent(x, cpu=lax.sin, default=lax.cos)
 """
@@ -139,6 +142,14 @@ lax.reduce((x, j), (-np.inf, 0), lambda a, b: (lax.max(a[0], b[0]), jnp.where(a[
 lax.reduce_window(j, 0, lax.bitwise_xor, (2, 2), (1, 1), "SAME"), lax.reduce_window(edges, -np.inf, lax.max, (2,))
 lax.reduce_window((i, j), (0, 1), lambda a, b: (a[0] + b[0], a[1] * b[1]), (1, 2)), lax.reduce_window(x, 0.0, lax.add, (5, 1))
 lax.dot(i.astype("int8"), j.T.astype("int8"), preferred_element_type="int32"), lax.dot(b, b.T)
+[lax.dot((j % 3).astype(c), (j.T % 4).astype(d)) for c, d in [("i1", "u1"), ("u4", "i2"), ("f2", "bfloat16"), ("i4", "f2"), ("?", "u1")]]
+lax.dot(j.astype("i1"), j.T.astype("u1"), preferred_element_type="i4"), lax.dot(lax.full((4,), 2.0), x[0].astype("f2") * 0)
+lax.reduce_max(jnp.round(z), (1,)), lax.reduce_min(jnp.round(z), (0, 1)), lax.reduce_max(z, ())
+[lax.gather(v[:0], rows[:0], lax.GatherDimensionNumbers((), (0,), (0,)), (1,), mode=m) for m in (None, "clip", "fill")]
+[lax.rng_bit_generator(i[0].astype("u4"), s, "u4", lax.RandomAlgorithm.RNG_THREE_FRY) for s in [(), (0,), (3, 5), (3, 2, 4)]]
+[lax.rng_bit_generator(i[1, ::-1].astype("u4") | j[0, 3].astype("u4"), (5,), d, lax.RandomAlgorithm.RNG_THREE_FRY) for d in ("u1", "u2")]
+lax.scaled_dot(ties[:, :4], ties[:4], lhs_scale=ties[:, 4:], rhs_scale=ties[:1]), lax.scaled_dot(ties, ties.T, preferred_element_type="f4")
+lax.scaled_dot(jnp.round(t), jnp.round(t), rhs_scale=jnp.round(t[:, :1, :2]), dimension_numbers=(((1, 2), (1, 2)), ((0,), (0,))))
 lax.conv(j[None], j[None, :, :2], (1,), "SAME"), lax.conv(b, b[1:], (), "VALID")
 [lax.gather(a, rows, lax.GatherDimensionNumbers((1,), (0,), (0,)), (1, 4), mode="fill") for a in (x, i, b, i.astype("u1"))]
 lax.scatter_apply(x, at, lambda e: 2 * e, lax.ScatterDimensionNumbers((), (0, 1), (0, 1)), update_shape=(5,))
@@ -159,6 +170,7 @@ lax.fft(z, "fft", (3, 4)), lax.fft(z, lax.FftType.IFFT, (4,)), lax.fft(x, "RFFT"
 WIDE = """
 lax.bitcast_convert_type(x.astype("f8"), "uint16"), lax.bitcast_convert_type(i[:, :2], "int64")
 lax.nextafter(x.astype("f8"), 0.0), lax.reduce_precision(x.astype("f8") / 3, 8, 30), lax.top_k(long.astype("f8"), 3)
+lax.rng_bit_generator(i[1, :2].astype("u8"), (3, 1), "u8", lax.RandomAlgorithm.RNG_THREE_FRY)
 lax.mulhi(i.astype("i8") << 31, j.astype("i8") << 30), lax.dynamic_slice(v, [2**40], [2]), lax.argmax(x, 0, int)
 """
 
@@ -167,6 +179,9 @@ lax.broadcast_shapes((3, 1), (4,)), lax.dtype(1.0), lax.dtype(np.arange(2)), str
 [lax.padtype_to_pads((7, 8, 2), (3, 4, 1), (2, 3, 4), pad) for pad in ("same", "SAME_LOWER", "VALID")]
 lax.reduce_window_shape_tuple((7, 8), (3, 9), (2, 1), [(1, 0), (0, 0)], (2, 1), (2, 1))
 tuple(lax.conv_dimension_numbers((1, 2, 3, 4), (1, 2, 3, 4), ("NWHC", "HWIO", "CNHW")))
+[(p.value, str(p), repr(p), p.accumulation_type, p.supported_lhs_types, p.supported_rhs_types) for p in lax.DotAlgorithmPreset]
+[p.supported_output_types(d, d) for p in list(lax.DotAlgorithmPreset)[3:] for d in ("float16", jnp.bfloat16, "float32")]
+tuple(lax.DotAlgorithm("float16", "float16", "float32"))
 lax.conv_general_permutations(("NHC", "OHI", "CHN")), tuple(lax.ConvDimensionNumbers((0, 1), (1, 0), (0, 1)))
 lax.conv_shape_tuple((4, 3, 9), (5, 3, 2), (2,), "SAME", 2)
 lax.conv_general_shape_tuple((4, 9, 3), (2, 3, 5), (2,), [(1, 1)], ("NHC", "HIO", "NCH"))
@@ -191,6 +206,14 @@ lax.broadcast_in_dim(x, (3, 5), (0, 1))
 lax.split(v, (2, 2))
 lax.pad(v, 0.0, [(-5, -5, 0)])
 lax.pad(v, 0.0, [(0, 0, -1)])
+lax.pad(v, v, [(0, 0, 0)])
+lax.scan(lambda c, e: (c, e), 0, v, unroll=-1)
+lax.reduce_window(v, v[:1], lax.add, (2,))
+lax.conv(image, kernel, (1,), "SAME")
+lax.rng_bit_generator(i[0].astype("u4"), (2,), "int32")
+lax.scaled_dot(x, y.T, lhs_scale=x)
+lax.scaled_dot(x, y.T, lhs_scale=x[:2, :2])
+lax.scaled_dot(v, v)
 lax.index_in_dim(v, 7)
 lax.dynamic_slice(v, (0,), (8,))
 lax.dynamic_slice(v, (0.0,), (1,))
@@ -279,6 +302,67 @@ def test_hints_keep_values():
         lax.exp(x, accuracy=lax.Tolerance(ulps=1))
 
 
+@pytest.mark.parametrize(
+    ("name", "slope"),
+    [
+        ("expm1", np.exp),
+        ("tanh", lambda x: np.cosh(x) ** -2),
+        ("logistic", lambda x: np.cosh(x / 2) ** -2 / 4),
+    ],
+)
+def test_the_highest_accuracy_keeps_the_digits_of_small_slopes(name, slope):
+    x = np.linspace(-40, 40, 17)
+    slopes = ferrax.vmap(
+        ferrax.grad(lambda x: getattr(lax, name)(x, accuracy=lax.AccuracyMode.HIGHEST))
+    )
+    np.testing.assert_allclose(slopes(x), slope(x), rtol=2e-6)
+    np.testing.assert_allclose(ferrax.jit(slopes)(x), slope(x), rtol=2e-6)
+
+
+def test_tokens_pass_through_transformations():
+    def step(carry, x):
+        return (carry[0] + x, lax.after_all(carry[1], lax.create_token())), None
+
+    total = ferrax.jit(lambda token, x: lax.scan(step, (0.0, token), x)[0])
+    slope, token = ferrax.grad(total, 1, has_aux=True)(lax.create_token(), np.ones(2))
+    assert slope.tolist() == [1, 1] and isinstance(token, ferrax.extend.core.Token)
+    with pytest.raises(TypeError, match="needs tokens"):
+        lax.after_all(slope)
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_sink_can_keep_unused_work(is_kept):
+    seen = []
+
+    def sunk(x):
+        unused = ferrax.pure_callback(lambda x: seen.append(x) or x, x, x)
+        return lax.dce_sink({"a": unused}, prevent_mlir_dce=is_kept)
+
+    ferrax.jit(sunk)(2.0)
+    assert seen == [2.0] * is_kept
+
+
+def test_the_default_generator_of_bits_is_threefry():
+    key = np.arange(4, dtype="uint32")
+    named = lax.rng_bit_generator(key, (3,), algorithm=lax.RandomAlgorithm.RNG_THREE_FRY)
+    assert_same(lax.rng_bit_generator(key, (3,)), named)
+    with pytest.raises(NotImplementedError, match="RNG_PHILOX"):
+        lax.rng_bit_generator(key, (3,), algorithm=lax.RandomAlgorithm.RNG_PHILOX)
+
+
+def test_strict_promotion_refuses_none_of_the_cases_that_jax_accepts():
+    def is_refused(library, source):
+        with library.numpy_dtype_promotion("strict"), library.numpy_rank_promotion("raise"):
+            try:
+                library.eval_shape(lambda: evaluate(library, source, ARRAYS))
+            except ValueError:
+                return True
+        return False
+
+    sources = "".join([SMOOTH, GATHERS, WINDOWS, EXACT, CLOSE]).split("\n")
+    assert [x for x in sources if x and is_refused(ferrax, x) and not is_refused(jax, x)] == []
+
+
 def test_every_name_has_a_case():
     aliases = {"ConvGeneralDilatedDimensionNumbers", "DotDimensionNumbers", "PrecisionLike"}
     elsewhere = {"custom_linear_solve", "custom_root"}
@@ -290,6 +374,8 @@ def test_every_name_has_a_case():
         CLOSE,
         STATIC,
         inspect.getsource(test_hints_keep_values),
+        inspect.getsource(test_tokens_pass_through_transformations),
+        inspect.getsource(test_a_sink_can_keep_unused_work),
     )
     # The primitives have theirs in test_lax_primitives.py.
     functions = {name for name in uncovered(lax, "lax", *cases) if not name.endswith("_p")}

@@ -1,6 +1,8 @@
 """The names of `ferrax.lax`, but for the elementwise ones, which their own module lists."""
 
 from ferrax._src.base.shapes import broadcast_shapes
+from ferrax._src.lax.algorithms import DotAlgorithm, DotAlgorithmPreset
+from ferrax._src.lax.bit_generator import RandomAlgorithm, rng_bit_generator
 from ferrax._src.lax.bits import (
     bitcast_convert_type,
     convert_element_type,
@@ -96,7 +98,8 @@ from ferrax._src.lax.options import (
     RoundingMethod,
     Tolerance,
 )
-from ferrax._src.lax.products import DotDimensionNumbers, batch_matmul, dot, dot_general, ragged_dot
+from ferrax._src.lax.products import DotDimensionNumbers, batch_matmul, dot, dot_general, scaled_dot
+from ferrax._src.lax.ragged import RaggedDotDimensionNumbers, ragged_dot, ragged_dot_general
 from ferrax._src.lax.reductions import (
     argmax,
     argmin,
@@ -128,6 +131,7 @@ from ferrax._src.lax.slicing import (
 from ferrax._src.lax.solves import custom_linear_solve, custom_root
 from ferrax._src.lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 from ferrax._src.lax.special import bessel_i0e, bessel_i1e, digamma, polygamma, zeta
+from ferrax._src.lax.tokens import after_all, create_token, dce_sink
 from ferrax._src.lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
 from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.control_flow import (
@@ -144,15 +148,20 @@ __all__ = [
     "AccuracyMode",
     "ConvDimensionNumbers",
     "ConvGeneralDilatedDimensionNumbers",
+    "DotAlgorithm",
+    "DotAlgorithmPreset",
     "DotDimensionNumbers",
     "FftType",
     "GatherDimensionNumbers",
     "GatherScatterMode",
     "Precision",
     "PrecisionLike",
+    "RaggedDotDimensionNumbers",
+    "RandomAlgorithm",
     "RoundingMethod",
     "ScatterDimensionNumbers",
     "Tolerance",
+    "after_all",
     "all_gather",
     "all_to_all",
     "approx_max_k",
@@ -189,6 +198,7 @@ __all__ = [
     "conv_transpose_shape_tuple",
     "conv_with_general_padding",
     "convert_element_type",
+    "create_token",
     "cumlogsumexp",
     "cummax",
     "cummin",
@@ -196,6 +206,7 @@ __all__ = [
     "cumsum",
     "custom_linear_solve",
     "custom_root",
+    "dce_sink",
     "digamma",
     "dot",
     "dot_general",
@@ -238,6 +249,7 @@ __all__ = [
     "psum_scatter",
     "pswapaxes",
     "ragged_dot",
+    "ragged_dot_general",
     "random_gamma_grad",
     "reduce",
     "reduce_and",
@@ -252,6 +264,8 @@ __all__ = [
     "reduce_xor",
     "reshape",
     "rev",
+    "rng_bit_generator",
+    "scaled_dot",
     "scan",
     "scatter",
     "scatter_add",

@@ -45,7 +45,7 @@ def _measure(
     lhs_dilation: Steps,
     rhs_dilation: Steps,
 ) -> _Geometry:
-    strides = per_axis(function, "window_strides", strides, len(space))
+    strides = per_axis(function, "window_strides", strides, len(space), ValueError)
     lhs_dilation = per_axis(function, "lhs_dilation", lhs_dilation, len(space))
     rhs_dilation = per_axis(function, "rhs_dilation", rhs_dilation, len(space))
     if isinstance(padding, str) and set(lhs_dilation) - {1}:

@@ -1,13 +1,15 @@
 """Operations on each element. Unlike those of `ferrax.numpy`, they promote no dtypes or ranks."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from ferrax._core import Array, bind, operand
 from ferrax._src.base import dtypes
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.basics import cast, check_kind, check_same_dtype, like
-from ferrax._src.lax.common import BOOL, named, pick, power_of_integers
+from ferrax._src.lax.common import BOOL, named, pick, power_of_integers, with_slopes
 from ferrax._src.lax.options import AccuracyMode, RoundingMethod, Tolerance, check_accuracy
 from ferrax._src.transforms.fused import fused
 
@@ -43,12 +45,24 @@ def _unary(name: str, doc: str, primitive: str = "") -> Unary:
     return named(function, name, doc, "ferrax.lax")
 
 
-def _approximated(name: str, doc: str) -> Approximated:
+def _approximated(
+    name: str, doc: str, slope: Callable[[Array], Array] | None = None
+) -> Approximated:
+    """`slope` works from the operand. The usual one works from the result, which is quicker, but
+    cancels where the function levels off."""
+    careful = slope and with_slopes(functools.partial(bind, name), lambda _, x: [slope(x)])
+
     def function(x: ArrayLike, *, accuracy: Accuracy = None) -> Array:
         check_accuracy(name, accuracy)
+        if careful and accuracy is AccuracyMode.HIGHEST:
+            return careful(operand(x, name))
         return bind(name, x)
 
     return named(function, name, doc, "ferrax.lax")
+
+
+def _logistic_slope(x: Array) -> Array:
+    return bind("logistic", x) * bind("logistic", -x)
 
 
 def pair(function: str, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
@@ -97,15 +111,15 @@ sinh = _unary("sinh", "The hyperbolic sine.")
 cbrt = _approximated("cbrt", "The real cube root.")
 cos = _approximated("cos", "The cosine of angles in radians.")
 exp = _approximated("exp", "`e ** x`.")
-expm1 = _approximated("expm1", "`exp(x) - 1`, accurate near zero.")
+expm1 = _approximated("expm1", "`exp(x) - 1`, accurate near zero.", exp)
 log = _approximated("log", "The natural logarithm.")
 log1p = _approximated("log1p", "`log(1 + x)`, accurate near zero.")
-logistic = _approximated("logistic", "The sigmoid `1 / (1 + exp(-x))`.")
+logistic = _approximated("logistic", "The sigmoid `1 / (1 + exp(-x))`.", _logistic_slope)
 rsqrt = _approximated("rsqrt", "`1 / sqrt(x)`.")
 sin = _approximated("sin", "The sine of angles in radians.")
 sqrt = _approximated("sqrt", "The square root.")
 tan = _approximated("tan", "The tangent of angles in radians.")
-tanh = _approximated("tanh", "The hyperbolic tangent.")
+tanh = _approximated("tanh", "The hyperbolic tangent.", lambda x: 4 * _logistic_slope(2 * x))
 
 add = _binary("add", "`x + y`.")
 atan2 = _binary("atan2", "The angle of the point whose height is `x` and whose abscissa is `y`.")

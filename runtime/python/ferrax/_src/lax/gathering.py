@@ -115,6 +115,11 @@ def _gather(
 ) -> Array:
     x = _core.operand(operand, "gather")
     windows = _Boxes("gather", x, indices, numbers)
+    if 0 in windows.positions and len(sizes) == x.ndim:
+        # Nothing is read, so even an axis without elements can be indexed.
+        sizes = tuple(
+            x.shape[a] if x.shape[a] == 0 and a in windows.lost else n for a, n in enumerate(sizes)
+        )
     corners = windows.corners(sizes, mode is GatherScatterMode.CLIP)
     if any(sizes[axis] != 1 and x.shape[axis] != 0 for axis in windows.lost):
         raise TypeError(f"gather needs slices of size 1 on the axes {windows.lost}: {sizes}.")

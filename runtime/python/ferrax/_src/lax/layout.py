@@ -235,6 +235,8 @@ def pad(
     """
     x, fill = _core.operand(operand, "pad"), _core.operand(padding_value, "pad")
     check_same_dtype("pad", x, fill)
+    if fill.ndim:
+        raise ValueError(f"pad needs a scalar for padding_value, but got {fill.aval}.")
     config = [to_shape(triple, "pad") for triple in padding_config]
     if len(config) != x.ndim or any(len(triple) != 3 or triple[2] < 0 for triple in config):
         raise ValueError(

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 from typing import Any, TypeAlias
 
+from ferrax._src.lax.algorithms import DotAlgorithm, DotAlgorithmPreset
 from ferrax._src.lax.contraction import PRECISION_LEVELS
 
 
@@ -23,7 +24,15 @@ class Precision(enum.Enum):
         return self.name
 
 
-PrecisionLike: TypeAlias = str | Precision | tuple[str, str] | tuple[Precision, Precision] | None
+PrecisionLike: TypeAlias = (
+    str
+    | Precision
+    | tuple[str, str]
+    | tuple[Precision, Precision]
+    | DotAlgorithm
+    | DotAlgorithmPreset
+    | None
+)
 
 
 class RoundingMethod(enum.IntEnum):
@@ -34,7 +43,8 @@ class RoundingMethod(enum.IntEnum):
 
 
 class AccuracyMode(enum.Enum):
-    """A wish for the accuracy of a function. There is one implementation, which serves both."""
+    """A wish for the accuracy of a function. Both give the same values. With `HIGHEST`, the slopes
+    of `tanh`, `logistic` and `expm1` keep their digits where those functions level off."""
 
     HIGHEST = 1
     DEFAULT = 2

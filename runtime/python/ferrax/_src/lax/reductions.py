@@ -7,11 +7,11 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Array, PyTreeDef, bind
 from ferrax._src.base import dtypes
-from ferrax._src.base.shapes import broadcast, convert, permute, reshape, slice_along
+from ferrax._src.base.shapes import broadcast, convert, insert_axes, permute, reshape, slice_along
 from ferrax._src.base.types import ArrayLike, DTypeLike, PyTree
 from ferrax._src.lax import elementwise
 from ferrax._src.lax.basics import INT64, check_kind, check_same_dtype
-from ferrax._src.lax.common import BOOL, INT32, flat, join, log_of_sum
+from ferrax._src.lax.common import BOOL, INT32, flat, identity, join, log_of_sum, pick
 from ferrax._src.lax.options import check_unsharded
 from ferrax._src.transforms.control_flow import associative_scan, scan
 from ferrax._src.transforms.fused import fused
@@ -27,9 +27,19 @@ def _ascending(function: str, axes: Sequence[int], x: Array) -> list[int]:
     return result
 
 
+def combine_along(x: Array, combine: str, axes: Sequence[int]) -> Array:
+    """Reduces by "add", "mul", "max" or "min". Complex numbers are ordered by real part first."""
+    if x.dtype.kind != "c" or combine in ("add", "mul"):
+        return bind("reduce", x, combine=combine, axes=sorted(axes))
+    first = combine_along(bind("real", x), combine, axes)
+    tied = bind("real", x) == insert_axes(first, axes)
+    rest = pick(tied, bind("imag", x), identity(combine, x.dtype))
+    return bind("complex", first, combine_along(rest, combine, axes))
+
+
 def _reduce(function: str, combine: str, operand: ArrayLike, axes: Sequence[int]) -> Array:
     x = _core.operand(operand, function)
-    return bind("reduce", x, combine=combine, axes=_ascending(function, axes, x))
+    return combine_along(x, combine, _ascending(function, axes, x))
 
 
 def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
@@ -103,16 +113,16 @@ def fold(
 
 
 def reduction_operands(
-    function: str, operands: PyTree, init_values: PyTree
+    function: str, operands: PyTree, init_values: PyTree, error: type[Exception] = ValueError
 ) -> tuple[list[Array], list[Array], PyTreeDef]:
-    """The leaves of both, checked against each other."""
+    """The leaves of both, checked against each other. `error` is JAX's for a wrong shape."""
     (leaves, tree), (inits, init_tree) = _core.flatten(operands), _core.flatten(init_values)
     if tree != init_tree or not leaves:
         raise ValueError(f"{function} needs operands and initial values of one structure.")
     arrays, starts = ([_core.operand(x, function) for x in group] for group in (leaves, inits))
     for x, start in zip(arrays, starts, strict=True):
         if start.ndim or x.shape != arrays[0].shape:
-            raise ValueError(f"{function} needs operands of one shape and scalar initial values.")
+            raise error(f"{function} needs operands of one shape and scalar initial values.")
     # A Python number takes the dtype of its operand.
     starts = [
         convert(start, x.dtype, weak=True) if start.weak_type else start

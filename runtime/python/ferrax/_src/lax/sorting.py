@@ -67,8 +67,8 @@ def approx_max_k(
     reduction_input_size_override: int = -1,
     aggregate_to_topk: bool = True,
 ) -> list[Array]:
-    """As `top_k`. The result is exact, which meets every `recall_target`."""
-    _check_aggregated("approx_max_k", aggregate_to_topk)
+    """As `top_k`. The result is exact, which meets every `recall_target`. Without
+    `aggregate_to_topk` a result may hold more than `k` candidates, but here never does."""
     return _extremes(operand, k, reduction_dimension, True)
 
 
@@ -81,10 +81,4 @@ def approx_min_k(
     aggregate_to_topk: bool = True,
 ) -> list[Array]:
     """The `k` least elements and their positions. The result is exact."""
-    _check_aggregated("approx_min_k", aggregate_to_topk)
     return _extremes(operand, k, reduction_dimension, False)
-
-
-def _check_aggregated(function: str, aggregate_to_topk: bool) -> None:
-    if not aggregate_to_topk:
-        raise NotImplementedError(f"{function} does not support aggregate_to_topk=False.")

@@ -52,11 +52,13 @@ def padtype_to_pads(
     return pads
 
 
-def per_axis(function: str, name: str, given: Sequence[int] | None, count: int) -> Shape:
+def per_axis(
+    function: str, name: str, given: Steps, count: int, error: type[Exception] = TypeError
+) -> Shape:
     """Positive sizes or steps, one for each axis, which are 1 by default."""
     sizes = (1,) * count if given is None else to_shape(given, function)
     if len(sizes) != count or any(size < 1 for size in sizes):
-        raise TypeError(f"{function} needs {count} positive integers for {name}, but got {given}.")
+        raise error(f"{function} needs {count} positive integers for {name}, but got {given}.")
     return sizes
 
 
@@ -159,7 +161,7 @@ def reduce_window(
     Array([3., 2.], dtype=float32)
     """
     name = "reduce_window"
-    arrays, starts, tree = reduction_operands(name, operand, init_value)
+    arrays, starts, tree = reduction_operands(name, operand, init_value, TypeError)
     x = arrays[0]
     geometry = window_dimensions, window_strides, padding, base_dilation, window_dilation
     if tree.num_nodes == 1 and (reducer := _reducer_of(computation, x)):

@@ -101,7 +101,9 @@ def _scan_length(xs: list[Array], tree: PyTreeDef, length: Any) -> int:
 
 
 def _stack(*rows: Any) -> Array:
-    arrays = _core.promote("scan", *rows)
+    arrays = [_core.operand(row, "scan") for row in rows]
+    if any(x.dtype is not arrays[0].dtype for x in arrays):
+        arrays = _core.promote("scan", *arrays)
     return bind("concatenate", *(reshape(row, (1, *row.shape)) for row in arrays), axis=0)
 
 
@@ -133,6 +135,10 @@ def scan(
     (Array(6, dtype=int32), Array([0, 0, 2, 9], dtype=int32))
     """
     check_callable(f, "scan")
+    if isinstance(unroll, Array):
+        unroll = int(unroll._concrete("scan's unroll"))
+    if isinstance(unroll, int) and unroll < 0:
+        raise ValueError(f"{here()}scan needs a count or a bool for unroll, but got {unroll}.")
     sliced, xs_tree = flatten_arrays(xs, "xs", refs=True)
     length = _scan_length(sliced, xs_tree, length)
     if option("disable_jit") and length:

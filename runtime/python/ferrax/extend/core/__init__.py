@@ -9,6 +9,7 @@ from ferrax._src.base.traces import (
     set_current_trace,
     take_current_trace,
 )
+from ferrax._src.lax.tokens import Token
 from ferrax._src.transforms.api_util import DebugInfo
 from ferrax._src.transforms.jaxprs.equations import (
     DropVar,
@@ -41,6 +42,7 @@ __all__ = [
     "JaxprTypeError",
     "Literal",
     "Primitive",
+    "Token",
     "Var",
     "check_jaxpr",
     "find_top_trace",
