@@ -214,6 +214,9 @@ PRODUCTS = lines("""
 """)
 
 ORDER = lines("""
+    [jnp.unravel_index(i, (two, two + 1)), jnp.unravel_index(j, jnp.stack([two, two])), jit(jnp.unravel_index)(byte, (4, 5, 6)), jnp.unravel_index(3, two)]
+    [jnp.setxor1d(i, i, size=2), jnp.intersect1d(i[:2], j[:1], size=2), jnp.maximum.at(z, k, z[::-1], inplace=False)]
+    [jnp.indices((2, 3), 'complex64'), jnp.fromfunction(lambda x: x, (3,), dtype='complex64'), jnp.eye(2, k=2**31 - 1)]
     [jnp.sort(edge), jnp.sort(m, 0), jnp.sort(m, None), jnp.sort(edge, descending=True), z.sort(), jnp.sort(b), jnp.sort_complex(i), jnp.sort(none, 0)]
     [jnp.argsort(ties), jnp.argsort(ties, descending=True), edge.argsort(), jnp.argsort(im, 0, dtype='int16'), jnp.lexsort((v, k)), jnp.lexsort(im)]
     [jnp.partition(v, 1), jnp.partition(m, -2, 0), jnp.argpartition(ties, 2), m.argpartition(1)]
@@ -258,6 +261,8 @@ WIDENING = CREATION + [case for case in TOTALS + ORDER if any(word in case for w
 
 # Sizes that depend on the data, and results that are not arrays.
 EAGER = lines("""
+    [jnp.setxor1d(x, y, True) for x, y in ((rising, ties[:2]), (edge[2:], edge[-3:]), (i, j[:3]), (none, none))]
+    [jnp.asarray(np.arange(3.0), copy=False), jnp.asarray([1, 2], copy=False), jnp.fft.fft(z[:0]), jnp.fft.ifft2(none)]
     [jnp.nonzero(bm), jnp.where(b), jnp.argwhere(two), jnp.flatnonzero(none), jnp.compress(b, v), m.compress(b[:3], 0), jnp.extract(bm, m)]
     [jnp.unique(holes), jnp.unique(im, True, True, True, 1), jnp.unique(none), jnp.unique_values(holes), jnp.unique_counts(b), jnp.unique_inverse(im)]
     jnp.unique(jnp.array([2, complex(0, np.nan), 1, complex(3, np.nan), 1]))
@@ -275,6 +280,7 @@ FACTORIZED = lines("""
 
 # Python values, which must be equal.
 ANSWERS = lines("""
+    [jnp.isscalar(type('Wrapped', (), {'__jax_array__': lambda _, x=x: x})()) for x in (two, v)] + [m.on_device_size_in_bytes()]
     [jnp.shape(m), jnp.ndim(2.0), jnp.size(t), jnp.size(t, -1), jnp.broadcast_shapes((3, 1), 4), jnp.iterable(v), jnp.iterable(two), 3 in i, 4 in i]
     [jnp.isscalar(x) for x in (1, two, v, 'a', None, np.float32(1))] + [jnp.iscomplexobj(z), jnp.isrealobj(z), jnp.iscomplexobj(1), isinstance(v, jnp.ndarray)]
     [jnp.result_type(*x) for x in ((h, 1.0), (small, byte), (1, 2.0), (b, 1), ('uint32', i), (float,), (jnp.bfloat16, h))]
@@ -313,6 +319,8 @@ DIFFERENTIABLE = [
 
 # Each raises the same class of exception in both.
 REFUSED = lines("""
+    jnp.tensordot(t, u, ([1], [0, 1]))
+    jnp.interp(v, rising, w, period=u[:1])
     m @ m
     v @ u
     v @ 2

@@ -210,3 +210,58 @@ def test_reshape_leaves_a_numpy_array_known_while_tracing():
 def test_what_is_no_array_has_the_shape_that_numpy_gives_it():
     assert [jnp.shape(x) for x in (None, "text", object(), range(3))] == [(), (), (), (3,)]
     assert (jnp.ndim(None), jnp.size(None)) == (0, 1)
+
+
+def test_each_function_goes_by_its_own_name():
+    functions = {name: getattr(jnp, name) for name in jnp.__all__}
+    functions = {
+        name: f for name, f in functions.items() if callable(f) and not isinstance(f, type)
+    }
+    assert [name for name, f in functions.items() if getattr(f, "__name__", name) != name] == []
+    for function in (jnp.abs, jnp.amax, jnp.mod, jnp.atan2):
+        assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_ufuncs_made_alike_are_one_static_argument():
+    made = [jnp.frompyfunc(jnp.hypot, 2, 1, identity=identity) for identity in (0, 0, 1)]
+    assert made[0] == made[1] != made[2]
+    assert made[0] != jnp.frompyfunc(jnp.fmax, 2, 1, identity=0)
+    total = fx.jit(lambda f: f.reduce(jnp.zeros(2)), static_argnums=0)
+    assert [total(f) for f in made] == [0, 0, 1]
+    with pytest.raises(AttributeError, match="fixed"):
+        made[0].identity = 1
+
+
+def test_a_diagonal_may_lie_any_way_off():
+    assert [jnp.eye(2, k=k).tolist() for k in (2**100, -(2**100))] == [[[0, 0], [0, 0]]] * 2
+
+
+def test_an_index_out_of_range_is_named():
+    with pytest.raises(ValueError, match=r"invalid entry 7 .* range\(2\)"):
+        jnp.choose(jnp.array([0, 7]), [1, 2])
+
+
+def test_a_shape_may_be_any_sequence():
+    class Sizes:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, axis):
+            return (3, 2)[axis]
+
+    assert jnp.arange(6).reshape(Sizes()).shape == (3, 2)
+
+
+def test_slopes_of_half_floats_are_rounded_once():
+    samples, places = uniform(40, dtype="float16"), uniform(40, dtype="float16", seed=1)
+    exact = np.gradient(samples.astype(float), places.astype(float))
+    assert_same(jnp.gradient(samples, places), exact.astype("float16"), tolerance=1e-3)
+
+
+def test_shifts_and_indices_may_offer_an_array():
+    class Wrapped:
+        def __jax_array__(self):
+            return jnp.array(1)
+
+    assert jnp.roll(jnp.arange(3), Wrapped()).tolist() == [2, 0, 1]
+    assert jnp.ravel_multi_index([Wrapped(), Wrapped()], (2, 3)) == 4

@@ -236,6 +236,13 @@ def to_cast(x: Any, dtype: DTypeLike, function: str) -> Array:
     return _core.operand(x, function)
 
 
+def _passes_for_shared(given: Any, result: Array) -> bool:
+    """As in JAX, host data may be copied on the CPU, which an immutable array does not show."""
+    if isinstance(given, Array):
+        return given.dtype == result.dtype and given.device is result.device
+    return result.device.platform == "cpu"
+
+
 def asarray(
     a: Any,
     dtype: DTypeLike = None,
@@ -258,9 +265,7 @@ def asarray(
             f"arrays have no memory order to choose, but got order={order!r}."
         )
     result = made_on(device, to_array, a, dtype, "asarray")
-    if copy is False and not (
-        isinstance(a, Array) and a.dtype == result.dtype and a.device is result.device
-    ):
+    if copy is False and not _passes_for_shared(a, result):
         raise ValueError("asarray must copy this input, but got copy=False.")
     return _core.bind("copy", result) if copy and isinstance(a, Array) else result
 

@@ -108,6 +108,11 @@ def nbytes(x: Array) -> Any:
     return x.size * x.dtype.itemsize
 
 
+def on_device_size_in_bytes(x: Array) -> Any:
+    """The bytes that all devices hold of this array, with each copy counted."""
+    return sum(shard.data.nbytes for shard in x.addressable_shards)
+
+
 def device(x: Array) -> Device:
     """Where this array lives."""
     return numbered(_core.device_of(x))

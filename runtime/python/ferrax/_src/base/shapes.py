@@ -28,7 +28,7 @@ def to_size(size: Any, function: str) -> int:
 
 def is_listed(value: Any) -> bool:
     """Whether an argument that may be one value or several is several."""
-    return bool(getattr(value, "ndim", hasattr(value, "__iter__")))
+    return bool(getattr(value, "ndim", hasattr(value, "__iter__") or hasattr(value, "__len__")))
 
 
 def to_shape(shape: Any, function: str) -> Shape:

@@ -10,7 +10,10 @@ from types import FrameType
 from typing import Any
 
 from ferrax._src.base import frames
+from ferrax._src.base.config import option
 from ferrax._src.base.ownership import is_ours
+from ferrax._src.base.sites import warn
+from ferrax._src.base.types import Shape
 
 _TRANSFORMS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "transforms")
 
@@ -47,3 +50,22 @@ def is_callers(function: str, operands: Sequence[Any] | None) -> bool:
     types = [_type(x) for x in operands if hasattr(x, "dtype") and not getattr(x, "weak_type", 0)]
     passed = [list(map(_type, _arguments(entry))) for entry in (entries[0], entries[-1])]
     return all(ty in given for ty in types for given in passed)
+
+
+def object_to_ranks(function: str, shapes: Sequence[Shape], operands: Sequence[Any] | None) -> None:
+    """Raise or warn, as the option says, if the caller has shapes of different ranks broadcast."""
+    mode, shapes = option("numpy_rank_promotion"), [shape for shape in shapes if shape]
+    if mode == "allow" or len(set(map(len, shapes))) < 2 or not is_callers(function, operands):
+        return
+    message = (
+        f"{function} would promote the ranks of {' and '.join(map(str, shapes))}, which "
+        "jax_numpy_rank_promotion asks about.\nFix: insert the axes yourself, as in x[None]."
+    )
+    if mode == "raise":
+        raise ValueError(message)
+    warn(message, UserWarning)
+
+
+def check_ranks(function: str, *operands: Any) -> None:
+    """For an elementwise function whose formula does not apply a ufunc to these very operands."""
+    object_to_ranks(function, [_type(x)[0] for x in operands], operands)

@@ -25,6 +25,7 @@ from ferrax._src.base.shapes import (
     to_axis,
 )
 from ferrax._src.base.sites import Subject, name_of
+from ferrax._src.base.strictness import check_ranks
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike
 from ferrax._src.transforms.fused import fused
 from ferrax._src.transforms.provenance import DescribedRule
@@ -199,6 +200,8 @@ def along(vector: Array, axis: int, rank: int) -> Array:
 
 
 def positions(size: int, dtype: DType | None = None) -> Array:
+    if dtype is not None and dtype.kind in "bc":
+        return convert(iota(INT32, (size,), 0), dtype)
     return iota(default_int() if dtype is None else dtype, (size,), 0)
 
 
@@ -284,6 +287,7 @@ def log_of_sum(name: str, scale: float) -> Callable[[ArrayLike, ArrayLike], Arra
 
     @fused()
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+        check_ranks(name, x1, x2)
         return differentiable(*promote(name, x1, x2, to="inexact"))
 
     return function

@@ -56,7 +56,9 @@ def transform(name: str, a: ArrayLike, s: Sizes, axes: Axes, norm: str | None) -
     lengths = [x.shape[axis] for axis in chosen] if s is None else [*to_shape(tuple(s), name)]
     if to_real and s is None:
         lengths[-1] = 2 * (lengths[-1] - 1)
-    if any(exceeds(1, length) for length in lengths):
+    is_empty = x.size == 0 and lengths == [x.shape[axis] for axis in chosen]
+    is_empty = is_empty and not (from_real or to_real)
+    if not is_empty and any(exceeds(1, length) for length in lengths):
         raise ValueError(f"{name} needs at least one point along each axis, but got {lengths}.")
     points, power = math.prod(lengths), _power(name, norm, inverse)
     x = convert(
@@ -65,6 +67,8 @@ def transform(name: str, a: ArrayLike, s: Sizes, axes: Axes, norm: str | None) -
             "float32" if from_real else "complex64", "float32" if x.dtype.itemsize == 2 else x.dtype
         ),
     )
+    if is_empty:
+        return x
     if isinstance(points, NamedSize):
         # The operation's own scale must be a number.
         count, points = convert(operand(points, name), real_dtype(x.dtype)), 1

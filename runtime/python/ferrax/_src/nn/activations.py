@@ -40,7 +40,7 @@ def relu6(x: ArrayLike) -> Array:
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     """`x`, scaled by `negative_slope` where it is negative."""
     x = operand(x, "leaky_relu")
-    return pick(x >= 0, x, x * negative_slope)
+    return pick(x >= 0, x, jnp.multiply(x, negative_slope))
 
 
 @fused()
@@ -48,14 +48,14 @@ def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     x = operand(x, "elu")
     # A large x must not reach the exponential, whose infinite slope would become a NaN.
-    return pick(x > 0, x, jnp.expm1(pick(x > 0, 0.0, x)) * alpha)
+    return pick(x > 0, x, jnp.multiply(jnp.expm1(pick(x > 0, 0.0, x)), alpha))
 
 
 @fused()
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     above: Array = jnp.maximum(x, 0.0)
-    below: Array = jnp.expm1(jnp.minimum(x, 0.0) / alpha) * alpha
+    below: Array = jnp.expm1(jnp.divide(jnp.minimum(x, 0.0), alpha)) * alpha
     return above + below
 
 
@@ -118,7 +118,7 @@ def soft_sign(x: ArrayLike) -> Array:
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """`(x + sqrt(x**2 + b)) / 2`, a smooth `relu`."""
     x = operand(x, "squareplus")
-    return (x + jnp.sqrt(x**2 + b)) / 2
+    return (x + jnp.sqrt(jnp.add(x**2, b))) / 2
 
 
 @fused()

@@ -9,6 +9,7 @@ import numpy as np
 from ferrax._core import Array, bind, operand, promote
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, to_axis
+from ferrax._src.base.strictness import check_ranks
 from ferrax._src.base.types import ArrayLike, Axes, DType, DTypeLike
 from ferrax._src.lax.basics import insert_axis
 from ferrax._src.lax.collectives import axis_index, axis_size
@@ -49,6 +50,7 @@ def logsumexp(
 ) -> Any:
     """`log(sum(b * exp(a)))` without overflow. A negative sum gives NaN, or with `return_sign` the
     logarithm of its magnitude, and its sign."""
+    check_ranks("logsumexp", a, b)
     given = promote("logsumexp", a, *([] if b is None else [b]), to="inexact")
     x, *weights = map(widen, given)
     x = masked(where, x, -math.inf)

@@ -10,6 +10,7 @@ import numpy as np
 from ferrax._core import Array, Ufunc, Value, bind, operand, promote
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import convert, zeros_of
+from ferrax._src.base.strictness import check_ranks
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import (
     check_broadcast,
@@ -23,7 +24,7 @@ from ferrax._src.lax.common import (
     static_int,
     widened,
 )
-from ferrax._src.numpy.ufuncs import binary, builtin
+from ferrax._src.numpy.ufuncs import alias, binary, builtin
 from ferrax._src.transforms.fused import fused
 
 __all__ = [
@@ -39,7 +40,8 @@ multiply = builtin("multiply", Ufunc("mul", on_bools="and"), "`x1 * x2`. On bool
 negative = builtin("negative", Ufunc("neg"), "`-x`.", None, nin=1)
 maximum = builtin("maximum", Ufunc("max"), "The greater of each pair, or NaN if either is.", None)
 minimum = builtin("minimum", Ufunc("min"), "The lesser of each pair, or NaN if either is.", None)
-divide = true_divide = binary("divide", Ufunc("div", "inexact"), "`x1 / x2`, never an integer.")
+divide = binary("divide", Ufunc("div", "inexact"), "`x1 / x2`, never an integer.")
+true_divide = alias("true_divide", divide)
 _pow = Ufunc("pow", "numeric")
 
 
@@ -54,7 +56,7 @@ def absolute(x: ArrayLike, /) -> Array:
     return x if x.dtype.kind in "bu" else bind("abs", x)
 
 
-abs = absolute
+abs = alias("abs", absolute)
 
 
 def fabs(x: ArrayLike, /) -> Array:
@@ -105,7 +107,7 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return _pow(x1, x2)
 
 
-pow = power
+pow = alias("pow", power)
 
 
 def float_power(x: ArrayLike, y: ArrayLike, /) -> Array:
@@ -114,6 +116,7 @@ def float_power(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def _real_pair(function: str, x1: ArrayLike, x2: ArrayLike) -> list[Array]:
+    check_ranks(function, x1, x2)
     pair = promote(function, x1, x2, to="numeric")
     refuse_complex(function, *pair)
     check_broadcast(function, *pair)
@@ -140,7 +143,10 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return pick(_overshoots(rest, x2), rest + x2, rest)
 
 
-mod = remainder
+@fused()
+def mod(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Another name for `remainder`."""
+    return remainder(x1, x2)
 
 
 @fused()
@@ -220,7 +226,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     return a
 
 
-around = round
+around = alias("around", round)
 
 
 @fused()
@@ -255,7 +261,7 @@ def conjugate(x: ArrayLike, /) -> Array:
     return bind("conj", x) if x.dtype.kind == "c" else x
 
 
-conj = conjugate
+conj = alias("conj", conjugate)
 
 
 @fused("deg")

@@ -216,6 +216,7 @@ class _Members:
     addressable_data = export.addressable_data
     copy_to_host_async = export.copy_to_host_async
     is_ready = export.is_ready
+    on_device_size_in_bytes = export.on_device_size_in_bytes
 
 
 def install() -> None:

@@ -8,6 +8,7 @@ from ferrax._core import Array, bind, operand, promote
 from ferrax._src.base import dtypes
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import convert, reshape
+from ferrax._src.base.strictness import check_ranks
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike
 from ferrax._src.lax import bits as lax_bits
 from ferrax._src.lax.basics import signed
@@ -52,6 +53,7 @@ def signbit(x: ArrayLike, /) -> Array:
 @fused()
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The magnitude of `x1` with the sign of `x2`."""
+    check_ranks("copysign", x1, x2)
     x1, x2 = promote("copysign", x1, x2, to="inexact")
     refuse_complex("copysign", x1)
     return pick(signbit(x2), -abs(x1), abs(x1))
@@ -60,6 +62,7 @@ def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 @fused()
 def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The float that comes next after `x` in the direction of `y`."""
+    check_ranks("nextafter", x, y)
     return lax_bits.nextafter(*broadcast_arrays(*promote("nextafter", x, y, to="inexact")))
 
 
@@ -139,6 +142,7 @@ def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
 @fused()
 def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The least common multiple of each pair of integers."""
+    check_ranks("lcm", x1, x2)
     x1, x2 = promote("lcm", x1, x2)
     divisor = gcd(x1, x2)
     return pick(divisor == 0, 0, abs(x1) * (abs(x2) // divisor))

@@ -8,7 +8,7 @@ import numpy as np
 from ferrax._core import Array, NamedSize, ShapedArray, Value, bind, operand
 from ferrax._src.array import conversion
 from ferrax._src.array.conversion import from_dlpack, to_array, to_cast
-from ferrax._src.array.narrowing import bound_for, check_integer
+from ferrax._src.array.narrowing import INT32_MAX, bound_for, check_integer
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import made_on
 from ferrax._src.base.devices import place
@@ -357,6 +357,7 @@ def eye(
     shape = to_shape((N, N if M is None else M), "eye")
     if any(type(size) is int and size < 0 for size in shape):
         raise ValueError(f"eye needs sizes that are not negative, but got {shape}.")
+    k = max(-INT32_MAX, min(k, INT32_MAX)) if type(k) is int else k  # No matrix reaches so far.
     return place(_eye(shape, k, requested(dtype, "eye")), device)
 
 

@@ -124,6 +124,7 @@ def roll(a: ArrayLike, shift: ArrayLike | Sequence[int], axis: Axes = None) -> A
     x = operand(a, "roll")
     if axis is None:
         return reshape(roll(flat(x), shift, 0), x.shape)
+    shift = operand(shift, "roll") if hasattr(shift, "__jax_array__") else shift  # type: ignore[arg-type]
     shifts, axes = _listed(shift), _listed(axis)
     count = max(len(shifts), len(axes)) if shifts and axes else 0
     if {len(shifts), len(axes)} - {1, count}:

@@ -9,11 +9,12 @@ import numpy as np
 from ferrax._core import Array, ShapedArray, Ufunc, bind, operand, promote
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base.shapes import convert, is_equal, zeros_of
+from ferrax._src.base.strictness import check_ranks
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import BOOL, check_broadcast, kind, no_out, refuse_complex, truth
 from ferrax._src.numpy import reductions
 from ferrax._src.numpy.arithmetic import imag
-from ferrax._src.numpy.ufuncs import binary, builtin, unary
+from ferrax._src.numpy.ufuncs import alias, binary, builtin, unary
 from ferrax._src.transforms.fused import fused
 
 __all__ = [
@@ -34,8 +35,8 @@ greater_equal = binary("greater_equal", Ufunc("ge"), "`x1 >= x2`, for each eleme
 bitwise_and = builtin("bitwise_and", Ufunc("and"), "`x1 & x2`, on integers or bools.", -1)
 bitwise_or = builtin("bitwise_or", Ufunc("or"), "`x1 | x2`, on integers or bools.", 0)
 bitwise_xor = builtin("bitwise_xor", Ufunc("xor"), "`x1 ^ x2`, on integers or bools.", 0)
-invert = bitwise_not = bitwise_invert = unary("invert", Ufunc("not"), "`~x`: every bit flipped.")
-left_shift = bitwise_left_shift = binary(
+invert = unary("invert", Ufunc("not"), "`~x`: every bit flipped.")
+left_shift = binary(
     "left_shift", Ufunc("shift_left", "numeric"), "`x1 << x2`. Bits that pass the top are lost."
 )
 _shift_signed = Ufunc("shift_right_arithmetic")
@@ -48,7 +49,10 @@ def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return (_shift_unsigned if x1.dtype.kind == "u" else _shift_signed)(x1, x2)
 
 
-bitwise_right_shift = right_shift
+bitwise_not = alias("bitwise_not", invert)
+bitwise_invert = alias("bitwise_invert", invert)
+bitwise_left_shift = alias("bitwise_left_shift", left_shift)
+bitwise_right_shift = alias("bitwise_right_shift", right_shift)
 
 
 @fused()
@@ -177,6 +181,7 @@ def isclose(
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. Infinities are close only to themselves."""
     if kind(operand(a, "isclose")) == "K":
         return equal(a, b)
+    check_ranks("isclose", a, b)
     a, b = promote("isclose", a, b, to="inexact")
     gap = abs(a - b)
     relative, absolute = (convert(operand(x, "isclose"), gap.dtype) for x in (rtol, atol))
@@ -202,7 +207,8 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
     a1, a2 = to_array(a1, None, "array_equal"), to_array(a2, None, "array_equal")
     if a1.ndim != a2.ndim or not all(map(is_equal, a1.shape, a2.shape)):
         return operand(False, "array_equal")
-    return reductions.all((a1 == a2) | (isnan(a1) & isnan(a2)) if equal_nan else a1 == a2)
+    same = equal(a1, a2)
+    return reductions.all(same | (isnan(a1) & isnan(a2)) if equal_nan else same)
 
 
 @fused()

@@ -9,6 +9,7 @@ from ferrax._core import Array, bind, operand
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base.dtypes import requested
 from ferrax._src.base.shapes import broadcast_shapes, convert, reshape, to_axis, to_shape
+from ferrax._src.base.strictness import object_to_ranks
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.common import filled, flat, pick, positions, truth
 from ferrax._src.numpy.shaping import expand_dims
@@ -49,6 +50,7 @@ def _check_outputs(result: Any, cores: _Cores, sizes: dict[str, int]) -> None:
 def _map_over(function: Callable[..., Any], arrays: list[Array], ranks: list[int]) -> Any:
     """Call `function` on the last `ranks` axes of each array, broadcasting the others."""
     loops = [x.shape[: x.ndim - rank] for x, rank in zip(arrays, ranks, strict=True)]
+    object_to_ranks("vectorized", loops, None)
     shape = broadcast_shapes(*loops)
     # An array is mapped only along the axes that it has in full, so the others are not copied.
     mapped = [

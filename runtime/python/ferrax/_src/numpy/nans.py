@@ -5,6 +5,7 @@ from typing import Any
 
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.dtypes import finfo
+from ferrax._src.base.strictness import check_ranks
 from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
 from ferrax._src.lax.common import kind, pick, refuse_complex, scalar
 from ferrax._src.numpy import arithmetic, reductions
@@ -53,6 +54,7 @@ def nan_to_num(
 @fused()
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The greater of each pair, or the one that is not NaN."""
+    check_ranks("fmax", x1, x2)
     x1, x2 = promote("fmax", x1, x2)
     return pick((x1 > x2) | isnan(x2), x1, x2)
 
@@ -60,6 +62,7 @@ def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
 @fused()
 def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The lesser of each pair, or the one that is not NaN."""
+    check_ranks("fmin", x1, x2)
     x1, x2 = promote("fmin", x1, x2)
     return pick((x1 < x2) | isnan(x2), x1, x2)
 

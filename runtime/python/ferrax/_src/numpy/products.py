@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ferrax._core import Array, operand, promote
 from ferrax._src.base.shapes import broadcast_shapes, permute, reshape, to_axes
 from ferrax._src.base.types import ArrayLike, DTypeLike
@@ -113,8 +115,10 @@ def tensordot(
         if not 0 <= axes <= min(a.ndim, b.ndim):
             raise TypeError(f"tensordot cannot sum over {axes} axes of {describe(a, b)}.")
         axes = range(a.ndim - axes, a.ndim), range(axes)
-    if len(axes) != 2:
-        raise TypeError(f"tensordot needs a count or a pair for `axes`, but got {axes}.")
+    if len(axes) != 2 or np.size(axes[0]) != np.size(axes[1]):
+        raise TypeError(
+            f"tensordot needs a count, or two equally long lists, for `axes`, but got {axes!r}."
+        )
     left, right = to_axes(axes[0], a.ndim), to_axes(axes[1], b.ndim)
     sizes = [a.shape[axis] for axis in left], [b.shape[axis] for axis in right]
     if sizes[0] != sizes[1]:
@@ -187,7 +191,8 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     """The matrix of every element of `a` times every element of `b`."""
     no_out(out, "outer")
-    return flat(operand(a, "outer"))[:, None] * flat(operand(b, "outer"))[None, :]
+    a, b = promote("outer", a, b)
+    return flat(a)[:, None] * flat(b)[None, :]
 
 
 @fused()

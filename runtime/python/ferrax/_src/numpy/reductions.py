@@ -1,6 +1,7 @@
 """Sums, extremes, moments and running totals."""
 
 import builtins
+import inspect
 import math
 from typing import Any
 
@@ -34,6 +35,7 @@ from ferrax._src.lax.common import (
     widened,
 )
 from ferrax._src.numpy.arithmetic import conj, real
+from ferrax._src.numpy.ufuncs import alias
 from ferrax._src.transforms.fused import fused
 
 __all__ = [
@@ -187,8 +189,8 @@ def min(
     return reduce("min", "min", operand(a, "min"), axis, keepdims, initial, where)
 
 
-amax = max
-amin = min
+amax = fused("axis", "keepdims")(alias("amax", inspect.unwrap(max)))
+amin = fused("axis", "keepdims")(alias("amin", inspect.unwrap(min)))
 
 
 @fused("axis", "keepdims")

@@ -127,6 +127,8 @@ def isdtype(dtype: DTypeLike, kind: Any) -> builtins.bool:
 
 def isscalar(element: Any) -> builtins.bool:
     """Whether `element` is a Python or NumPy scalar, or an array with no axes."""
+    if getattr(element, "__jax_array__", None) is not None:
+        element = to_array(element, None, "isscalar")
     return element.ndim == 0 if isinstance(element, Array | np.ndarray) else np.isscalar(element)
 
 

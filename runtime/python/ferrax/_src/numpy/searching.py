@@ -7,11 +7,12 @@ from typing import Any
 from ferrax._core import Array, operand, promote
 from ferrax._src.array.narrowing import ENABLE_X64, counting_dtype
 from ferrax._src.base import dtypes
-from ferrax._src.base.shapes import convert, exceeds, to_shape
+from ferrax._src.base.shapes import convert, exceeds, is_listed, to_shape
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.common import (
     INT32,
     default_int,
+    describe,
     filled,
     flat,
     kind,
@@ -160,20 +161,44 @@ def _digits(index: Array, shape: Shape) -> list[Array]:
 
 
 def unravel_index(indices: ArrayLike, shape: ShapeSpec) -> tuple[Array, ...]:
-    """Flat indices as an index for each axis of `shape`. Those out of range are clamped."""
-    return _unravel(operand(indices, "unravel_index"), to_shape(shape, "unravel_index"))
+    """Flat indices as an index for each axis of `shape`. Those out of range are clamped.
+
+    The sizes may be traced."""
+    index = operand(indices, "unravel_index")
+    sizes: Any = list(shape) if is_listed(shape) else [shape]  # type: ignore[arg-type]
+    if any(isinstance(size, Array) for size in sizes):
+        return _unravel_by_arrays(index, sizes)
+    return _unravel(index, to_shape(sizes, "unravel_index"))
+
+
+def _at_least_32_bits(index: Array) -> Array:
+    return convert(index, INT32) if index.dtype.itemsize < 4 else index
+
+
+def _clamped_digits(index: Array, sizes: Sequence[Any]) -> list[Array]:
+    # The number of elements may not fit the dtype, so the range is judged from the first digit.
+    turns, *digits = _digits(index, (1, *sizes))
+    is_below = (turns < 0) & (turns + 1 != 0)
+    pairs = zip(digits, sizes, strict=True)
+    return [pick(turns > 0, size - 1, pick(is_below, 0, digit)) for digit, size in pairs]
+
+
+@fused()
+def _unravel_by_arrays(index: Array, sizes: list[Array]) -> tuple[Array, ...]:
+    if any(size.ndim or kind(size) not in "iu" for size in sizes):
+        raise TypeError(f"unravel_index needs integers for sizes, but got {describe(*sizes)}.")
+    like = promote("unravel_index", index, *sizes)[0]
+    wide = _at_least_32_bits(like)
+    found = _clamped_digits(wide, [convert(size, wide.dtype) for size in sizes])
+    return tuple(convert(x, like.dtype, like.weak_type) for x in found)
 
 
 @fused("shape")
 def _unravel(index: Array, shape: Shape) -> tuple[Array, ...]:
-    # The number of elements may not fit the dtype, so the range is judged from the first digit.
-    wide = convert(index, INT32) if index.dtype.itemsize < 4 else index
+    wide = _at_least_32_bits(index)
     for size in (size for size in shape if exceeds(size, limits(wide.dtype)[1])):
         wide = convert(wide, counting_dtype(size, "unravel_index"))
-    turns, *digits = _digits(wide, (1, *shape))
-    is_below = (turns < 0) & (turns + 1 != 0)
-    pairs = zip(digits, shape, strict=True)
-    found = [pick(turns > 0, size - 1, pick(is_below, 0, digit)) for digit, size in pairs]
+    found = _clamped_digits(wide, shape)
     fits = not any(exceeds(size - 1, limits(index.dtype)[1]) for size in shape)
     return tuple(convert(x, index.dtype, index.weak_type) if fits else x for x in found)
 
@@ -185,9 +210,14 @@ def within(index: Array, size: int, mode: str, function: str) -> Array:
     if exceeds(size, limits(index.dtype)[1]) or index.dtype.itemsize < 4:
         index = convert(index, counting_dtype(size, function))
     if mode == "raise":
-        outside = reductions.any((index < 0) | (index >= size))
-        if static(outside, f'the check that {function} makes with mode="raise"'):
-            raise ValueError(f"{function} got an index that is not in range({size}).")
+        outside = (index < 0) | (index >= size)
+        use = f'the check that {function} makes with mode="raise"'
+        if static(reductions.any(outside), use):
+            first = static(index, use)[static(outside, use)][0]
+            raise ValueError(
+                f"invalid entry {first} among the indices of {function}, which must be in "
+                f'range({size}).\nFix: pass mode="clip" or mode="wrap", if that is meant.'
+            )
         return index
     if mode not in ("clip", "wrap"):
         raise ValueError(f'{function} needs the mode "raise", "wrap" or "clip", but got {mode!r}.')
@@ -210,15 +240,15 @@ def ravel_multi_index(
     sizes = to_shape(dims, name)
     if len(multi_index) != len(sizes) or order not in ("C", "F"):
         raise ValueError(f'{name} needs an index for each of {sizes}, and the order "C" or "F".')
-    dtype = dtypes.requested(dtype, name, dtypes.result_type(int, *multi_index))
+    indices = [operand(given, name) for given in multi_index]
+    dtype = dtypes.requested(dtype, name, dtypes.result_type(int, *indices))
     if dtype.kind in "iu" and exceeds(math.prod(sizes) - 1, limits(dtype)[1]):
         raise ValueError(
             f"{name} cannot number the elements of {sizes} in {dtype}.\n"
             f"{ENABLE_X64}, and use int64."
         )
     result = scalar(0, dtype)
-    for given, size in list(zip(multi_index, sizes, strict=True))[:: 1 if order == "C" else -1]:
-        index = operand(given, name)
+    for index, size in list(zip(indices, sizes, strict=True))[:: 1 if order == "C" else -1]:
         index = index if mode == "ignore" else within(index, size, mode, name)
         result = result * size + convert(index, dtype)
     return result

@@ -7,7 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 from ferrax._core import Array, operand, promote
-from ferrax._src.base.shapes import exceeds, move_axis, reshape
+from ferrax._src.base.shapes import broadcast, exceeds, move_axis, reshape
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import (
     BOOL,
@@ -78,12 +78,13 @@ def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array, Array]:
 
 
 def _gathered(x: Array, found: Array, valid: Array, fill_value: Any = None) -> Array:
-    """`x[found]`, padded where not `valid` with `fill_value`, or else with the first one."""
+    """`x[found]`, padded where not `valid` with `fill_value`, or else with the first one, if any."""
+    padding = scalar(0 if fill_value is None else fill_value, x.dtype)
     if x.shape[0] == 0:
-        return filled((found.size, *x.shape[1:]), 0 if fill_value is None else fill_value, x.dtype)
-    chosen = x[found]
-    padding = chosen[:1] if fill_value is None else scalar(fill_value, x.dtype)
-    return pick(along(valid, 0, x.ndim), chosen, padding)
+        return broadcast(padding, (found.size, *x.shape[1:]))
+    chosen, valid = x[found], along(valid, 0, x.ndim)
+    padding = pick(valid[:1], chosen[:1], padding) if fill_value is None else padding
+    return pick(valid, chosen, padding)
 
 
 def _kept(x: Array, mask: Array, size: int | None, fill_value: Any, function: str) -> Array:
@@ -243,6 +244,10 @@ def setxor1d(
     fill_value: ArrayLike | None = None,
 ) -> Array:
     """The distinct elements that are in exactly one of the arrays. For `size`, see `unique`."""
-    ordered, _, starts = _runs(concatenate([ar1, ar2], None))
-    shared = isin(ordered, ar1) & isin(ordered, ar2)
+    ordered, _, starts = _runs(concatenate([ar1, ar2], None), not assume_unique)
+    if assume_unique:
+        # Whatever comes twice is then in both.
+        shared = join([~starts[1:], filled((min(starts.size, 1),), False, BOOL)])
+    else:
+        shared = isin(ordered, ar1) & isin(ordered, ar2)
     return _kept(ordered, starts & ~shared, size, fill_value, "setxor1d")

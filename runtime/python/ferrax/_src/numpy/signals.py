@@ -19,6 +19,7 @@ from ferrax._src.lax.common import (
     inexact,
     join,
     kind,
+    narrow,
     part,
     pick,
     positions,
@@ -26,6 +27,7 @@ from ferrax._src.lax.common import (
     resized,
     static,
     static_int,
+    widen,
     with_rank,
 )
 from ferrax._src.lax.contraction import as_preferred, factors
@@ -115,7 +117,8 @@ def gradient(
     spacings = spacings * len(axes) if len(spacings) == 1 else spacings
     if len(spacings) != len(axes):
         raise TypeError(f"gradient needs 1 or {len(axes)} spacings, but got {len(varargs)}.")
-    slopes = [_slope(samples, *pair) for pair in zip(spacings, axes, strict=True)]
+    pairs = zip(map(widen, spacings), axes, strict=True)
+    slopes = [narrow(_slope(widen(samples), *pair), samples) for pair in pairs]
     return slopes[0] if len(slopes) == 1 else slopes
 
 
@@ -160,6 +163,8 @@ def _interp(x: Array, xp: Array, fp: Array, beyond: Any, period: Any, extends: A
     if xp.ndim != 1 or xp.shape != fp.shape or xp.size == 0:
         raise ValueError(f"interp needs two vectors of one length, but got {describe(xp, fp)}.")
     if period is not None:
+        if (period := operand(period, "interp")).ndim:
+            raise ValueError(f"interp needs a scalar for `period`, but got {period.aval}.")
         period = abs(period)
         x, (xp, order) = x % period, with_order(xp % period)
         xp, fp = join([xp[-1:] - period, xp, xp[:1] + period]), fp[order]

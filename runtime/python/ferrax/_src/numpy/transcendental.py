@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 
 from ferrax._core import Array, Ufunc, bind, promote
+from ferrax._src.base.strictness import check_ranks
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import inexact, log_of_sum, pick, refuse_complex, strong
 from ferrax._src.numpy.arithmetic import on_parts
-from ferrax._src.numpy.ufuncs import binary, builtin, unary
+from ferrax._src.numpy.ufuncs import alias, binary, builtin, unary
 from ferrax._src.transforms.fused import fused
 
 __all__ = [
@@ -34,15 +35,22 @@ tan = _function("tan", "The tangent of angles in radians.")
 sinh = _function("sinh", "The hyperbolic sine.")
 cosh = _function("cosh", "The hyperbolic cosine.")
 tanh = _function("tanh", "The hyperbolic tangent.")
-arcsin = asin = _function("arcsin", "The inverse sine, from -pi/2 to pi/2.")
-arccos = acos = _function("arccos", "The inverse cosine, from 0 to pi.")
-arctan = atan = _function("arctan", "The inverse tangent, from -pi/2 to pi/2.")
-arcsinh = asinh = _function("arcsinh", "The inverse hyperbolic sine.")
-arccosh = acosh = _function("arccosh", "The inverse hyperbolic cosine.")
-arctanh = atanh = _function("arctanh", "The inverse hyperbolic tangent.")
-arctan2 = atan2 = binary(
+arcsin = _function("arcsin", "The inverse sine, from -pi/2 to pi/2.")
+arccos = _function("arccos", "The inverse cosine, from 0 to pi.")
+arctan = _function("arctan", "The inverse tangent, from -pi/2 to pi/2.")
+arcsinh = _function("arcsinh", "The inverse hyperbolic sine.")
+arccosh = _function("arccosh", "The inverse hyperbolic cosine.")
+arctanh = _function("arctanh", "The inverse hyperbolic tangent.")
+arctan2 = binary(
     "arctan2", Ufunc("atan2", "inexact"), "The angle of the point `(x2, x1)`, from -pi to pi."
 )
+asin = alias("asin", arcsin)
+acos = alias("acos", arccos)
+atan = alias("atan", arctan)
+asinh = alias("asinh", arcsinh)
+acosh = alias("acosh", arccosh)
+atanh = alias("atanh", arctanh)
+atan2 = alias("atan2", arctan2)
 
 
 def exp2(x: ArrayLike, /) -> Array:
@@ -72,8 +80,8 @@ def rad2deg(x: ArrayLike, /) -> Array:
     return inexact(x, "rad2deg") * (180 / math.pi)
 
 
-radians = deg2rad
-degrees = rad2deg
+radians = alias("radians", deg2rad)
+degrees = alias("degrees", rad2deg)
 
 
 logaddexp = builtin(
@@ -93,6 +101,7 @@ logaddexp2 = builtin(
 @fused()
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1 ** 2 + x2 ** 2)`, without overflow, and with a finite derivative at the origin."""
+    check_ranks("hypot", x1, x2)
     x1, x2 = promote("hypot", x1, x2, to="inexact")
     refuse_complex("hypot", x1, error=ValueError)
     x1, x2 = abs(x1), abs(x2)

@@ -36,6 +36,11 @@ def _combine(function: ufunc) -> str | None:
     return _COMBINES.get(function.__name__) if isinstance(function, Builtin) else None
 
 
+def _is_primitive(combine: str, x: Array) -> bool:
+    """Scatters and running totals do not order complex numbers."""
+    return x.dtype.kind != "c" or combine not in ("max", "min")
+
+
 def _working(function: ufunc, a: ArrayLike, dtype: DTypeLike) -> Array:
     """`a` in the dtype that combining its elements gives."""
     name, x = function.__name__, operand(a, function.__name__)
@@ -102,7 +107,7 @@ def accumulate(function: ufunc, a: ArrayLike, axis: int, dtype: DTypeLike) -> Ar
     if axis is None:
         raise ValueError(f"{function.__name__}.accumulate needs one axis.")
     x = _working(function, a, dtype)
-    if (combine := _combine(function)) and (x.dtype.kind != "c" or combine in ("add", "mul")):
+    if (combine := _combine(function)) and _is_primitive(combine, x):
         return reductions.running(combine, x, axis)
     rows = moveaxis(_for_steps(function, x), axis, 0)
     if not len(rows):
@@ -133,7 +138,8 @@ def reduceat(function: ufunc, a: ArrayLike, indices: Any, axis: int, dtype: DTyp
 
 def at(function: ufunc, a: ArrayLike, indices: Any, *operands: ArrayLike) -> Array:
     x = operand(a, f"{function.__name__}.at")
-    if combine := "subtract" if function is arithmetic.subtract else _combine(function):
+    combine = "subtract" if function is arithmetic.subtract else _combine(function)
+    if combine and _is_primitive(combine, x):
         result: Array = getattr(x.at[indices], combine)(*operands)
         return result
     targets = reshape(positions(x.size), x.shape).at[indices].get(mode="fill", fill_value=x.size)

@@ -1,7 +1,8 @@
 """The `ufunc` class: an elementwise function that can also reduce, accumulate and scatter."""
 
 from collections.abc import Callable
-from typing import Any
+from types import FunctionType
+from typing import Any, TypeVar, cast
 
 from ferrax._core import Array, Ufunc
 from ferrax._src import hooks
@@ -10,6 +11,9 @@ from ferrax._src.lax.common import named, no_out
 
 __all__ = ["frompyfunc", "ufunc"]
 
+F = TypeVar("F", bound=Callable[..., Any])
+_DEFINITION = ("_func", "nin", "nout", "nargs", "identity")
+
 
 class ufunc:
     """An elementwise function with the methods of NumPy's ufuncs. Make one with `frompyfunc`.
@@ -17,6 +21,8 @@ class ufunc:
     `func` takes scalars. `call`, `reduce`, `accumulate`, `at` and `reduceat` are quicker ways of
     doing what would otherwise be derived from it.
     """
+
+    _func: Callable[..., Any] | None = None
 
     def __init__(
         self,
@@ -36,9 +42,26 @@ class ufunc:
     ) -> None:
         self.__name__ = name or getattr(func, "__name__", "ufunc")
         self.__doc__ = func.__doc__
+        self._func = func
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nargs or nin, identity
         self._call = call or hooks.ufunc_methods.vectorize(func)
         self._given = {"reduce": reduce, "accumulate": accumulate, "at": at, "reduceat": reduceat}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _DEFINITION and name in vars(self):
+            raise AttributeError(f"the `{name}` of a ufunc is fixed.\nFix: use jnp.frompyfunc.")
+        super().__setattr__(name, value)
+
+    def _key(self) -> tuple[Any, ...]:
+        # The default call is made anew for each ufunc, around `_func`.
+        call = getattr(self._call, "__wrapped__", self._call)
+        return (call, *self._given.values(), *(getattr(self, name) for name in _DEFINITION))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, ufunc) and self._key() == other._key())
+
+    def __hash__(self) -> int:
+        return hash((self.__name__, self.nin, self.nout))
 
     def __repr__(self) -> str:
         return f"<jnp.ufunc '{self.__name__}'>"
@@ -119,6 +142,16 @@ def frompyfunc(func: Callable[..., Any], /, nin: int, nout: int, *, identity: An
 
 def builtin(name: str, call: Callable[..., Array], doc: str, identity: Any, nin: int = 2) -> ufunc:
     return named(Builtin(call, nin, 1, identity=identity, call=call), name, doc)
+
+
+def alias(name: str, function: F) -> F:
+    """A plain function under a second name. It is a copy, since a wrapper would slow each call."""
+    source = cast(FunctionType, function)
+    copy = FunctionType(
+        source.__code__, source.__globals__, name, source.__defaults__, source.__closure__
+    )
+    copy.__kwdefaults__, copy.__annotations__ = source.__kwdefaults__, source.__annotations__
+    return named(cast(F, copy), name, f"Another name for `{source.__name__}`.")
 
 
 def unary(name: str, apply: Ufunc, doc: str) -> Callable[[ArrayLike], Array]:

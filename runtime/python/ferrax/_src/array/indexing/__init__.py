@@ -162,6 +162,8 @@ class Update(Protocol):
 
 
 def _update(operation: str, combine: str | None, doc: str, *, negate: bool = False) -> Update:
+    name = f".at[].{operation}()"
+
     def update(
         self: "Selection",
         values: ArrayLike,
@@ -172,7 +174,7 @@ def _update(operation: str, combine: str | None, doc: str, *, negate: bool = Fal
         out_sharding: Any = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
-        name, plan = f".at[].{operation}()", Plan(self._array.shape, self._index)
+        plan = Plan(self._array.shape, self._index)
         x, updates = _common(self._array, values, name, combine is None)
         updates = fit_updates(-updates if negate else updates, plan.result_shape, name)
         clip = _mode_name(mode) == "clip"
@@ -198,6 +200,8 @@ def _update(operation: str, combine: str | None, doc: str, *, negate: bool = Fal
         return result if x is self._array else convert(result, self._array.dtype)
 
     update.__name__, update.__doc__ = operation, doc
+    # Tracebacks show this name, and strict promotion knows by it that the user made the call.
+    update.__code__ = update.__code__.replace(co_name=name)
     return cast(Update, update)
 
 
