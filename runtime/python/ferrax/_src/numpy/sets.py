@@ -78,7 +78,7 @@ def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array, Array]:
 
 
 def _gathered(x: Array, found: Array, valid: Array, fill_value: Any = None) -> Array:
-    """`x[found]`, padded where not `valid` with `fill_value`, or else with the first one, if any."""
+    """`x[found]`, padded where not `valid` with `fill_value`, or else the first one, or 0."""
     padding = scalar(0 if fill_value is None else fill_value, x.dtype)
     if x.shape[0] == 0:
         return broadcast(padding, (found.size, *x.shape[1:]))
