@@ -39,7 +39,7 @@ test: lint
 	cargo test --workspace --release
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-# The libraries' own tests, from checkouts in FERRAX_UPSTREAM. SUITES chooses among them.
+# The tests of JAX and its libraries, from checkouts in FERRAX_UPSTREAM. SUITES chooses among them.
 test-upstream: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/upstream.group
 	$(BIN)/python tests/upstream/run.py $(SUITES)
 
