@@ -1,4 +1,4 @@
-"""The modules and names of JAX that ferrax lacks. Tests can import them, and end if they use one."""
+"""Modules and names of JAX that ferrax lacks. Tests can import them, and end if they use one."""
 
 import contextlib
 import importlib

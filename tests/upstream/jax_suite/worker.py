@@ -21,8 +21,8 @@ from absl import flags
 
 from jax_suite import adapter
 from jax_suite.options import Option
-from jax_suite.placeholders import Absent
 from jax_suite.outcomes import outcome_of
+from jax_suite.placeholders import Absent
 
 # Of processor time, since the load varies. A test that only waits gets ten times as long.
 SECONDS_FOR_A_TEST = 30
