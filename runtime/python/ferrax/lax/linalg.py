@@ -22,6 +22,7 @@ from ferrax._src.linalg.lax import (
     tridiagonal,
     tridiagonal_solve,
 )
+from ferrax._src.linalg.polar import qdwh
 from ferrax._src.linalg.primitives import cholesky_p, eigh_p, lu_p, qr_p, svd_p, triangular_solve_p
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "lu_p",
     "lu_pivots_to_permutation",
     "ormqr",
+    "qdwh",
     "qr",
     "qr_p",
     "schur",

@@ -50,6 +50,12 @@ def diagonal(a: Array, k: int = 0) -> Array:
     return jnp.diagonal(a, k, -2, -1)
 
 
+def one_batch(*stacks: Array) -> list[Array]:
+    """With their batch axes broadcast together."""
+    batch = broadcast_shapes(*(a.shape[:-2] for a in stacks))
+    return [broadcast(a, (*batch, *a.shape[-2:])) for a in stacks]
+
+
 def take_rows(a: Array, order: Array) -> Array:
     """Each matrix with its rows in an order of its own. Batch axes broadcast."""
     if order.ndim == 1:

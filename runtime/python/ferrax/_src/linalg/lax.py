@@ -6,11 +6,12 @@ from typing import Any
 from ferrax._core import Array, bind, bind_many, operand, promote
 from ferrax._src.base.shapes import broadcast
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.lax.common import INT32
+from ferrax._src.lax.common import INT32, epsilon
 from ferrax._src.linalg import factors
 from ferrax._src.linalg.common import adjoint, diagonal, eye, hermitian_part, matrices, refuse
 from ferrax._src.linalg.factors import solve_triangle
 from ferrax._src.numpy import api as jnp
+from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.control_flow import scan
 from ferrax._src.transforms.fused import fused
 
@@ -280,8 +281,10 @@ def tridiagonal(a: ArrayLike, *, lower: bool = True) -> list[Array]:
 def tridiagonal_solve(
     dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
 ) -> Array:
-    """Solve tridiagonal systems, with pivoting. `dl[..., 0]` and `du[..., -1]` are not read."""
-    refuse("tridiagonal_solve", perturb_singular=perturb_singular)
+    """Solve tridiagonal systems, with pivoting. `dl[..., 0]` and `du[..., -1]` are not read.
+
+    `perturb_singular` raises tiny pivots to the size of a rounding error, so results are finite.
+    """
     *bands, x = promote("tridiagonal_solve", dl, d, du, b, to="inexact")
     if x.ndim < 2 or any(band.shape != x.shape[:-1] for band in bands):
         shapes = [array.shape for array in (*bands, x)]
@@ -298,7 +301,8 @@ def tridiagonal_solve(
         swap = abs(row[0]) > abs(held[0])
         pivot = [jnp.where(swap, new, old) for old, new in zip(held, row, strict=True)]
         other = [jnp.where(swap, old, new) for old, new in zip(held, row, strict=True)]
-        first, second, side = (other[i] - other[0] / pivot[0] * pivot[i] for i in (1, 2, 3))
+        factor = other[0] / jnp.where(pivot[0] == 0, 1, pivot[0])
+        first, second, side = (other[i] - factor * pivot[i] for i in (1, 2, 3))
         return (first, second, zero, side), pivot
 
     def substitute(known: Any, row: Any) -> tuple[Any, Array]:
@@ -307,6 +311,11 @@ def tridiagonal_solve(
 
     later = below[1:], own[1:], above[1:], rhs[1:]
     held, rows = scan(eliminate, (own[0], above[0], zero, rhs[0]), later)
-    last = held[3] / held[0]
-    _, earlier = scan(substitute, (last, jnp.zeros_like(last)), rows, reverse=True)
-    return jnp.moveaxis(jnp.concatenate([earlier, last[None]]), 0, -2)
+    *upper, side = (jnp.concatenate([xs, x[None]]) for xs, x in zip(rows, held, strict=True))
+    if perturb_singular:
+        size = stop_gradient(jnp.max(abs(jnp.stack(upper)), (0, 1)))
+        least = epsilon(x) * jnp.where(size == 0, 1, size)
+        signed = jnp.where(upper[0].real < 0, -least, least)
+        upper[0] = jnp.where(abs(upper[0]) < least, signed, upper[0])
+    _, found = scan(substitute, (jnp.zeros_like(rhs[0]),) * 2, (*upper, side), reverse=True)
+    return jnp.moveaxis(found, 0, -2)

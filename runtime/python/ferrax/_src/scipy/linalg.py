@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ferrax._core import Array, promote
+from ferrax._core import Array, bind_many, promote
 from ferrax._src.base.shapes import is_equal
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.linalg import decompositions, factors, lax, solving
-from ferrax._src.linalg.common import adjoint, choose, eye, matrices, refuse, take_rows
+from ferrax._src.linalg.common import adjoint, choose, eye, matrices, one_batch, refuse, take_rows
 from ferrax._src.linalg.factors import solve_triangle
 from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
@@ -123,7 +123,7 @@ def eigh_tridiagonal(
     tol: float | None = None,
     key: Array | None = None,
 ) -> Any:
-    """`eigh` of the matrix with diagonal `d` and `e` below it, which is formed in full.
+    """`eigh` of the matrix with diagonal `d` and `e` above it, which is formed in full.
 
     `select="i"` keeps the eigenvalues from one index to another. All meet any `tol`.
     """
@@ -142,7 +142,7 @@ def eigh_tridiagonal(
         if select == "i" and select_range
         else slice(None)
     )
-    found = eigh(jnp.diag(own) + 2 * jnp.diag(beside, -1), eigvals_only=eigvals_only)
+    found = eigh(jnp.diag(own) + 2 * jnp.diag(beside, 1), eigvals_only=eigvals_only)
     return found[kept] if eigvals_only else (found[0][kept], found[1][:, kept])
 
 
@@ -217,12 +217,39 @@ def qr(
     ]
 
 
-@fused("output")
-def schur(a: ArrayLike, output: str = "real") -> list[Array]:
-    """The Schur form `t` and the unitary `z` of `a == z @ t @ z.conj().T`."""
-    choose("schur", "output", output, ("real", "complex"))
-    x = matrices(a, "schur", square=True)
-    return lax.schur(x + 0j if output == "complex" else x)
+@fused("mode", "pivoting", "conjugate", "overwrite_a", "overwrite_c")
+def qr_multiply(
+    a: ArrayLike,
+    c: ArrayLike,
+    mode: str = "right",
+    pivoting: bool = False,
+    conjugate: bool = False,
+    overwrite_a: bool = False,
+    overwrite_c: bool = False,
+) -> tuple[Array, ...]:
+    """`qr(a, mode="economic")` with `c @ q` in place of `q`, or `q @ c` for the "left" mode.
+
+    `q` is never formed. With `conjugate`, its complex conjugate is used.
+    """
+    choose("qr_multiply", "mode", mode, ("right", "left"))
+    x, other = promote("qr_multiply", jnp.asarray(a), jnp.asarray(c), to="inexact")
+    x, is_left = matrices(x, "qr_multiply"), mode == "left"
+    columns = other[..., None] if other.ndim < 2 else other if is_left else other.mT
+    rows, count = x.shape[-2], min(x.shape[-2:])
+    if not other.ndim or columns.shape[-2] != (count if is_left else rows):
+        raise ValueError(
+            f"qr_multiply cannot multiply by a `q` of shape {(rows, count)} in the mode {mode!r}, "
+            f"as `c` has the shape {other.shape}."
+        )
+    x, columns = one_batch(x, columns)
+    packed, taus, *order = bind_many("geqrf", x, pivoting=bool(pivoting))
+    columns = jnp.pad(columns, [*[(0, 0)] * (x.ndim - 2), (0, rows - columns.shape[-2]), (0, 0)])
+    # The reflections give q and its adjoint. Conjugating on both sides gives the other two.
+    flip = jnp.conj if bool(conjugate) == is_left else jnp.asarray
+    product = flip(lax.ormqr(packed, taus, flip(columns), transpose=not is_left))
+    product = product if is_left else product[..., :count, :]
+    product = product[..., 0] if other.ndim == 1 else product if is_left else product.mT
+    return product, jnp.triu(packed[..., :count, :]), *order
 
 
 @fused("lower", "overwrite_a", "overwrite_b", "debug", "check_finite", "assume_a")

@@ -5,21 +5,12 @@ from typing import Any
 
 from ferrax._core import Array, promote
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.linalg.common import (
-    adjoint,
-    choose,
-    diagonal,
-    eye,
-    hermitian_part,
-    matrices,
-    refuse,
-)
-from ferrax._src.linalg.decompositions import svd
+from ferrax._src.linalg.common import adjoint, choose, eye, hermitian_part, matrices
 from ferrax._src.linalg.factors import solve_triangle
 from ferrax._src.linalg.norms import matrix_norm
+from ferrax._src.linalg.polar import unitary_factor
 from ferrax._src.linalg.solving import solve
 from ferrax._src.numpy import api as jnp
-from ferrax._src.scipy.linalg import schur
 from ferrax._src.transforms.autodiff import jvp, stop_gradient
 from ferrax._src.transforms.control_flow import cond, scan
 from ferrax._src.transforms.fused import fused
@@ -67,7 +58,7 @@ def expm_frechet(
     return both if compute_expm else both[1]
 
 
-@fused("side", "method", "eps", "max_iterations")
+@fused("side", "method")
 def polar(
     a: ArrayLike,
     side: str = "right",
@@ -78,56 +69,10 @@ def polar(
 ) -> tuple[Array, Array]:
     """Unitary `u` and positive semidefinite `p`, with `u @ p == a`, or `p @ u` for the "left" side.
 
-    Either method uses a singular value decomposition.
+    Either method uses a singular value decomposition, which meets any `eps`.
     """
     choose("polar", "side", side, ("right", "left"))
     choose("polar", "method", method, ("qdwh", "svd"))
-    refuse("polar", eps=eps, max_iterations=max_iterations)
     x = matrices(jnp.asarray(a), "polar")
-    left, _, right = svd(x, full_matrices=False)
-    u = left @ right
+    u = unitary_factor(x)
     return u, hermitian_part(adjoint(u) @ x if side == "right" else x @ adjoint(u))
-
-
-@fused("blocksize")
-def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
-    """The principal square root of a matrix, which is always complex."""
-    form, vectors = schur(A, "complex")
-    roots, places = jnp.sqrt(diagonal(form)), jnp.arange(form.shape[-1])
-
-    def fill(root: Array, j: Array) -> tuple[Array, None]:
-        # Above the diagonal, column j of root @ root == form is a triangular system.
-        pivots = roots + roots[..., j, None]
-        is_used = (places < j) & ((pivots != 0) | (form[..., j] != 0))
-        system = root + eye(form, len(places)) * jnp.where(is_used, pivots, 1)[..., None]
-        column = solve_triangle(system, jnp.where(places < j, form[..., j], 0)[..., None], False)
-        return root.at[..., j].set(column[..., 0]), None
-
-    above, _ = scan(fill, jnp.zeros_like(form), places)
-    root: Array = above + eye(form, len(places)) * roots[..., None]
-    return vectors @ root @ adjoint(vectors)
-
-
-@fused("method")
-def solve_sylvester(
-    A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "schur", tol: float = 1e-8
-) -> Array:
-    """The `X` of `A @ X + X @ B == C`. It is NaN if `A` and `-B` have eigenvalues within `tol`."""
-    choose("solve_sylvester", "method", method, ("schur", "eigen"))
-    a, b, c = promote("solve_sylvester", *map(jnp.asarray, (A, B, C)), to="inexact")
-    (r, u), (s, v) = schur(a, "complex"), schur(b, "complex")
-    if c.shape[-2:] != (a.shape[-1], b.shape[-1]):
-        raise ValueError(f"solve_sylvester cannot take shapes {a.shape}, {b.shape} and {c.shape}.")
-    target = adjoint(u) @ c @ v
-
-    def fill(y: Array, j: Array) -> tuple[Array, None]:
-        system = r + s[..., j, j, None, None] * eye(r, r.shape[-1])
-        column = solve_triangle(system, target[..., j, None] - y @ s[..., j, None], False)
-        return y.at[..., j].set(column[..., 0]), None
-
-    y, _ = scan(fill, jnp.zeros_like(target), jnp.arange(s.shape[-1]))
-    x = u @ y @ adjoint(v)
-    gaps = abs(diagonal(r)[..., None] + diagonal(s)[..., None, :])
-    return jnp.where(
-        jnp.any(gaps < tol, (-2, -1), keepdims=True), math.nan, x if c.dtype.kind == "c" else x.real
-    )
