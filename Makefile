@@ -86,13 +86,13 @@ test-gpu:
 	$(GPU_BIN)/python benches/gpu_targets.py
 
 # The first line is for docs/performance.md. A missed target fails the run, but only at its end.
-BENCHES ?= versus_jax applications operations large_operations linear_algebra libraries peers \
-	peak_memory long_programs kernel_bench displays load_weights gpt2 tables trees
+BENCHES ?= versus_jax applications operations large_operations linear_algebra data_parallel \
+	libraries peers peak_memory long_programs kernel_bench displays load_weights gpt2 tables trees
 
 bench: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/bench.group
 	@$(MAKE) --no-print-directory --keep-going $(BENCHES:%=bench-%)
 
-bench-applications bench-operations bench-large_operations bench-linear_algebra: bench-%:
+bench-applications bench-operations bench-large_operations bench-linear_algebra bench-data_parallel: bench-%:
 	$(BIN)/python benches/versus_jax.py --workloads benches/$*.py
 
 bench-kernel_bench:

@@ -47,6 +47,9 @@ pub fn set_embedder(embedder: &'static dyn Embedder) {
 
 /// Asks the embedder whether long work may go on.
 pub fn poll() -> Result<()> {
+    if let Some(verdict) = crate::each::poll() {
+        return verdict;
+    }
     EMBEDDER
         .get()
         .filter(|_| !crate::refs::must_finish())

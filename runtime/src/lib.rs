@@ -19,6 +19,7 @@ mod compiled;
 mod deep;
 mod destination;
 mod device;
+mod each;
 mod eager;
 mod embedder;
 mod interop;

@@ -2,7 +2,7 @@
 
 use ferrax_cpu::{MatrixBlock, ProductFloat};
 use ferrax_ir::host::{Host, Task};
-use ferrax_ir::{Device, Result, UninitBuffer, Value, ensure};
+use ferrax_ir::{Device, Program, Result, UninitBuffer, Value, ensure};
 use ndarray::{ArrayView2, ArrayViewMut2};
 
 use crate::embedder::poll;
@@ -26,6 +26,10 @@ impl Host for Runtime {
 
     fn share(&self, tasks: usize, task: &Task<'_>) -> Result<()> {
         ferrax_cpu::share(tasks, &poll, task)
+    }
+
+    fn run_each(&self, program: &Program, inputs: Vec<Vec<Value>>) -> Result<Vec<Vec<Value>>> {
+        crate::each::run_each(program, inputs)
     }
 
     fn add_product_f32(

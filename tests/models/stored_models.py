@@ -13,7 +13,8 @@ import ferrax.numpy as jnp
 from ferrax import _core
 
 # These hold Python, are inlined or exist only inside a vmap.
-NEVER_SAVED = {"callback", "call", "psum", "all_gather", "axis_index"}
+NEVER_SAVED = {"callback", "call", "shard_map", "pvary", "axis_index"}
+NEVER_SAVED |= {"psum", "psum_scatter", "all_gather", "all_to_all", "ppermute"}
 
 
 def inexact(arrays):

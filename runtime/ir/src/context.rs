@@ -6,10 +6,10 @@
 use std::borrow::Cow;
 use std::sync::{Arc, MutexGuard};
 
-use crate::primitives::run_uncompiled;
+use crate::primitives::{bind_eagerly, run_uncompiled};
 use crate::stack::{ChainLink, with_room};
 use crate::transform::{Axis, Stage, StageCell, batch, graph, jvp, split};
-use crate::{Array, Dim, Op, Result, Site, bail, refs};
+use crate::{Array, Op, Result, Site, bail, refs};
 
 /// The bottom of the stack: computes operations on concrete arrays.
 pub trait Evaluator: Sync {
@@ -60,6 +60,8 @@ pub(crate) enum Role {
     Open(StageCell),
     Jvp,
     Batch(Axis),
+    /// A mesh axis of `shard_map`. Operations reach it only where that runs eagerly.
+    Devices(Axis),
     /// Runs operations on concrete arrays at once, even while a Program is staged.
     Fold,
     /// Swaps symbols and refs that a custom rule closed over for what now stands in their place.
@@ -149,10 +151,10 @@ impl Cx {
         &self.site
     }
 
-    /// The named axes of the enclosing vmaps, innermost first.
-    pub fn named_axes(&self) -> impl Iterator<Item = (&Arc<str>, &Dim)> {
+    /// The named axes of the enclosing maps, innermost first.
+    pub fn named_axes(&self) -> impl Iterator<Item = &Axis> {
         self.traces().filter_map(|trace| match &trace.role {
-            Role::Batch(axis) => Some((axis.name.as_ref()?, &axis.size)),
+            Role::Batch(axis) | Role::Devices(axis) => axis.name.as_ref().map(|_| axis),
             _ => None,
         })
     }
@@ -227,9 +229,11 @@ impl Cx {
             Role::Record(_) => split::bind(&below, trace, op, operands),
             Role::Jvp => jvp::bind(&below, trace, op, operands),
             Role::Batch(axis) => batch::bind(&below, trace, axis, op, operands),
+            Role::Devices(axis) => bind_eagerly(&below, trace, axis, op, operands),
             Role::Fold => {
                 let is_traced = !graph::can_run(op, operands);
-                if is_traced || self.named_axes().any(|(name, _)| op.uses_axis(name)) {
+                let mut names = self.named_axes().flat_map(|axis| &axis.name);
+                if is_traced || names.any(|name| op.uses_axis(name)) {
                     return below.bind(op, operands);
                 }
                 self.evaluator.evaluate(op, operands, &self.site)

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use ndarray::linalg::general_mat_mul;
 use ndarray::{ArrayView2, ArrayViewMut2};
 
-use crate::{Result, UninitBuffer, Value, ensure};
+use crate::{Program, Result, UninitBuffer, Value, bail, ensure};
 
 /// Notes about this many scalar operations. An error means that the work has been stopped.
 pub type Spend<'a> = dyn Fn(u64) -> Result<()> + 'a;
@@ -35,6 +35,11 @@ pub trait Host: Sync {
     /// numbers kept. It polls meanwhile.
     fn share(&self, tasks: usize, task: &Task<'_>) -> Result<()> {
         (0..tasks).try_for_each(|index| task(index, &|_| self.poll()))
+    }
+
+    /// The results of `program` for each set of inputs. The runs may overlap.
+    fn run_each(&self, _program: &Program, _inputs: Vec<Vec<Value>>) -> Result<Vec<Vec<Value>>> {
+        bail!(Unsupported, "this host cannot run a Program.")
     }
 
     /// `c += factor * a b` on the calling thread, which may be any. The rows of `c` are contiguous.

@@ -53,6 +53,7 @@ mod target;
 pub mod transform;
 mod types;
 mod value;
+mod varying;
 pub mod verify;
 
 pub use array::{Array, Symbol, Tangent};
@@ -78,3 +79,4 @@ pub use target::Target;
 pub use transform::{Closed, Graph, replay, trace};
 pub use types::{MAX_RANK, Shape, Type, joined};
 pub use value::{Layout, Strides, Value, extent, row_major};
+pub use varying::Varying;

@@ -9,7 +9,7 @@
 //! ```
 
 use crate::checkify::Check;
-use crate::primitives::{Call, Callback, Slot};
+use crate::primitives::{Call, Callback, ShardMap, Slot};
 use crate::sparse_sums::fold_sparse_sums;
 use crate::splice::{Replacement, Rewrite, rewritten};
 use crate::{Form, Inline, Op, Program, Result, Type};
@@ -22,10 +22,15 @@ pub struct Normalized {
 
 /// All sizes in `program` must be fixed.
 pub fn normalize(program: &Program) -> Result<Normalized> {
-    let inlined = rewritten(program, &mut Inliner(|op| matches!(op.form(), Form::Transient)))?;
+    let inlined = inline_all(program)?;
     let mut slots = Vec::new();
     let program = assign_slots(inlined.pruned(&vec![true; inlined.outputs.len()]), &mut slots)?;
     Ok(Normalized { program: program.verified_after("normalization"), slots })
+}
+
+/// The Program without the transient operations that anything can take the place of.
+pub(crate) fn inline_all(program: &Program) -> Result<Program> {
+    rewritten(program, &mut Inliner(|op| matches!(op.form(), Form::Transient)))
 }
 
 /// The Program without its calls of jitted functions, which is easier to read.
@@ -46,6 +51,9 @@ pub(crate) struct Inliner(pub fn(&Op) -> bool);
 
 impl Rewrite for Inliner {
     fn replace<'a>(&mut self, op: &'a Op, _: &[&Type]) -> Result<Option<Replacement<'a>>> {
+        if let Some(map) = op.downcast::<ShardMap>().filter(|_| self.0(op)) {
+            return Ok(Some(Replacement::Made(map.lowered()?)));
+        }
         // An operation that cannot be inlined may yet prove dead, so its error waits.
         Ok(self.0(op).then(|| op.inline().ok()).flatten().map(|inline| match inline {
             Inline::Operands => Replacement::Operands,

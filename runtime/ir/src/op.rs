@@ -52,6 +52,12 @@ pub trait Primitive: Described + Any + Send + Sync {
     /// Checks the operands, and gives the types of the results.
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>>;
 
+    /// Whether `infer` says what [varies](crate::Varying). Otherwise a result varies as its body's
+    /// output does or, without a body, wherever an operand does.
+    fn infers_varying(&self) -> bool {
+        false
+    }
+
     /// Asked only when all sizes are fixed.
     fn form(&self) -> Form<'_> {
         Form::Named
@@ -95,7 +101,7 @@ pub trait Primitive: Described + Any + Send + Sync {
         self.programs().into_iter().any(Program::has_effects)
     }
 
-    /// Whether this acts along the vmap axis `name`, even with no batched operand.
+    /// Whether this acts along the named axis `name`, even with no batched operand.
     fn uses_axis(&self, name: &str) -> bool {
         let mut equations = self.programs().into_iter().flat_map(|program| &program.equations);
         equations.any(|equation| equation.op.uses_axis(name))

@@ -142,7 +142,7 @@ impl Program {
     ) -> Result<SmallVec<[Var; 2]>> {
         check_depth(op.depth())?;
         let operands: SmallVec<[&Type; 3]> = inputs.iter().map(|atom| self.type_of(atom)).collect();
-        let results = op.infer(&operands)?;
+        let results = op.result_types(&operands)?;
         drop(operands);
         let outputs: SmallVec<[Var; 2]> = results.into_iter().map(|ty| self.new_var(ty)).collect();
         self.equations.push(Equation { op, inputs, outputs: outputs.clone(), site });

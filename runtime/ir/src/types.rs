@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{DType, Dim, Result, ensure};
+use crate::{DType, Dim, Result, Varying, ensure};
 
 /// As in NumPy.
 pub const MAX_RANK: usize = 64;
@@ -141,6 +141,8 @@ pub struct Type {
     pub is_ref: bool,
     /// Of a ref that is written without derivatives. Its callers see to that, by stopping them.
     pub no_grad: bool,
+    /// Empty outside `shard_map`.
+    pub varying: Varying,
 }
 
 /// The flags share a byte, since every call of a jitted function hashes its arguments' types.
@@ -148,13 +150,17 @@ impl Hash for Type {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         let flags = u8::from(self.weak) | u8::from(self.is_ref) << 1 | u8::from(self.no_grad) << 2;
-        (self.dtype, &self.shape, flags).hash(state);
+        if self.varying.is_empty() {
+            return (self.dtype, &self.shape, flags).hash(state);
+        }
+        (self.dtype, &self.shape, flags | 8, self.varying).hash(state);
     }
 }
 
 impl Type {
     pub fn new(dtype: DType, shape: impl Into<Shape>) -> Self {
-        Self { dtype, shape: shape.into(), weak: false, is_ref: false, no_grad: false }
+        let (shape, varying) = (shape.into(), Varying::NONE);
+        Self { dtype, shape, weak: false, is_ref: false, no_grad: false, varying }
     }
 
     pub fn rank(&self) -> usize {
@@ -190,7 +196,7 @@ impl Type {
         Self { dtype, weak: self.weak && dtype == self.dtype, ..self.contents() }
     }
 
-    /// Equal but for weakness.
+    /// Equal but for weakness, and for what varies.
     pub fn matches(&self, other: &Self) -> bool {
         self.dtype == other.dtype && self.shape == other.shape && self.is_ref == other.is_ref
     }
@@ -215,7 +221,7 @@ impl fmt::Display for Type {
 impl Type {
     /// As text, with this name for its dtype.
     pub fn spelled(&self, dtype: &str) -> String {
-        let array = format!("{dtype}[{}]", joined(self.shape.iter(), ","));
+        let array = format!("{dtype}[{}]{}", joined(self.shape.iter(), ","), self.varying);
         if self.is_ref { format!("Ref{{{array}}}") } else { array }
     }
 }

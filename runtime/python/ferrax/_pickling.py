@@ -33,6 +33,7 @@ _HOMES = {
     "numpy.flatten_util": "_Unravel",
     "numpy.grids": "Concatenator Grid",
     "numpy.sets": "UniqueAllResult UniqueCountsResult UniqueInverseResult",
+    "parallel.shard_map": "_Infer",
     "scipy.summaries": "ModeResult",
     "transforms.checkpoint_policies": "_Verdict _by_name _either",
 }

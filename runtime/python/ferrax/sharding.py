@@ -19,11 +19,15 @@ from ferrax._src.base.sharding import (
     make_single_device_sharding,
 )
 from ferrax._src.parallel.placement import auto_axes, explicit_axes, reshard
+from ferrax._src.parallel.shard_map import Infer
+from ferrax._src.transforms.varying import ManualAxisType
 
 __all__ = [
     "AbstractDevice",
     "AbstractMesh",
     "AxisType",
+    "Infer",
+    "ManualAxisType",
     "Mesh",
     "NamedSharding",
     "PartitionSpec",

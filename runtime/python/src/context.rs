@@ -244,13 +244,19 @@ impl Context {
         Self(self.0.replacing_refs(pairs.into_iter().map(|(old, new)| (old.0, new.0)).collect()))
     }
 
-    /// The name and size of each `vmap` axis that has a name.
-    fn named_axes(&self) -> Vec<(String, Size)> {
-        self.0.named_axes().map(|(name, size)| (name.to_string(), Size(size.clone()))).collect()
+    /// The name and size of each axis that has a name, and whether types say what varies along it.
+    fn named_axes(&self) -> Vec<(Option<&str>, Size, bool)> {
+        let axes = self.0.named_axes();
+        axes.map(|axis| (axis.name.as_deref(), Size(axis.size.clone()), axis.is_checked()))
+            .collect()
     }
 
     fn axis_size(&self, name: &Bound<'_, PyString>) -> Outcome<Size> {
-        Ok(Size(self.0.axis_size(&name.to_string_lossy())?))
+        Ok(Size(self.0.named_axis(&name.to_string_lossy())?.size.clone()))
+    }
+
+    fn is_checked(&self, name: &Bound<'_, PyString>) -> Outcome<bool> {
+        Ok(self.0.named_axis(&name.to_string_lossy())?.is_checked())
     }
 }
 

@@ -71,7 +71,8 @@ mod _core {
             marked_encoding, sheet_text, summarize_column,
         },
         transform::{
-            associative_scan, cond, jvp, linearize, record, scan, slide, trace, vmap, while_loop,
+            associative_scan, blocks_of, cond, jvp, linearize, record, scan, shard_map, slide,
+            trace, vmap, while_loop,
         },
         tree::{TreeDef, flatten, tree_registry},
         trees::Forest,

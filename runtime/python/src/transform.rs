@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrax_runtime::Phase;
 use ferrax_runtime::ir::primitives::{self, Cond, Scan, While};
-use ferrax_runtime::ir::transform::{self, Axis, Batched, Dual};
+use ferrax_runtime::ir::transform::{self, Axis, AxisKind, Batched, Dual};
 use ferrax_runtime::ir::{self, Cx, Label, Subject};
 use ferrax_runtime::ops::{self, Window};
 use ferrax_runtime::probe::finder::as_a_whole;
@@ -153,7 +153,7 @@ pub fn vmap(
     size: Size,
     name: Option<String>,
 ) -> Outcome<Vec<(Wrapped, bool)>> {
-    let axis = Axis { size: size.0, name: name.map(Arc::from) };
+    let axis = Axis { size: size.0, name: name.map(Arc::from), kind: AxisKind::Examples };
     let arguments =
         arguments.into_iter().map(|(array, mapped)| Batched { array: array.0, mapped }).collect();
     let run = || {
@@ -163,6 +163,37 @@ pub fn vmap(
     };
     let results = as_a_whole(run, |results| results.iter().map(|x| &x.array).collect())?;
     Ok(results.into_iter().map(|result| (Wrapped(result.array), result.mapped)).collect())
+}
+
+/// Mapped arrays have a row for each device. `function` returns its results, and which to stack.
+#[pyfunction]
+pub fn shard_map(
+    py: Python<'_>,
+    subject: TraceLabel,
+    function: Py<PyAny>,
+    arguments: Vec<(AnyOperand, bool)>,
+    size: usize,
+    name: &str,
+    checked: bool,
+) -> Outcome<Vec<Wrapped>> {
+    let kind = if checked { AxisKind::CheckedDevices } else { AxisKind::Devices };
+    let axis = Axis { size: size.into(), name: Some(name.into()), kind };
+    let arguments =
+        arguments.into_iter().map(|(array, mapped)| Batched { array: array.0, mapped }).collect();
+    Ok(wrap_all(primitives::shard_map(&current(py), subject.0, &axis, arguments, |cx, blocks| {
+        within(cx, |py| {
+            let (results, mapped) = function.call1(py, (wrap_all(blocks),))?.extract(py)?;
+            Ok((unwrap_all(results), mapped))
+        })
+    })?))
+}
+
+/// For a value of an eager `shard_map`, an axis that it differs along, and what its devices have.
+#[pyfunction]
+pub fn blocks_of(array: AnyOperand) -> Option<(Option<String>, Wrapped)> {
+    let ir::Array::Symbol(symbol) = array.0.primal() else { return None };
+    let (axis, blocks) = symbol.blocks()?;
+    Some((axis.name.as_deref().map(String::from), Wrapped(blocks)))
 }
 
 #[pyfunction]

@@ -154,6 +154,23 @@ impl ArrayType {
         self.0.no_grad.then_some("no_grad_no_remat")
     }
 
+    /// The runtime's names of the mesh axes that it varies along.
+    #[getter]
+    fn _varying(&self) -> Vec<String> {
+        self.0.varying.names().iter().map(ToString::to_string).collect()
+    }
+
+    /// What differs between the devices of a `shard_map`.
+    #[getter]
+    fn manual_axis_type<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        hook!(this.py(), "manual_axis_type")?.call1((this,))
+    }
+
+    #[getter]
+    fn mat<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        Self::manual_axis_type(this)
+    }
+
     fn _as_ref(&self, no_grad: bool) -> Self {
         Self(self.0.as_ref_type(no_grad))
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::automatic::any_not_finite;
 use super::outcome::held_constant;
 use super::{Check, Checked, Checks, Dropping, Failure, Outcome, checkify};
-use crate::primitives::{Call, Checkpoint, Code, Cond, CustomCall, Provenance, Rule, Scan, While};
+use crate::primitives::{
+    Call, Checkpoint, Code, Cond, CustomCall, Provenance, Rule, Scan, ShardMap, While,
+};
 use crate::splice::rewritten;
 use crate::transform::{Dual, types_of};
 use crate::{Array, Cx, Label, Op, Program, Result, Site, refs, replay, trace};
@@ -17,8 +19,9 @@ pub(super) fn bind(cx: &Cx, op: &Op, operands: Vec<Array>, checks: Checks) -> Bo
     let (cond, scan) = (op.downcast::<Cond>(), op.downcast::<Scan>());
     let (loop_, custom) = (op.downcast::<While>(), op.downcast::<CustomCall>());
     let is_call = op.downcast::<Call>().is_some() || op.downcast::<Checkpoint>().is_some();
-    let is_opaque =
-        !is_call && cond.is_none() && scan.is_none() && loop_.is_none() && custom.is_none();
+    let map = op.downcast::<ShardMap>();
+    let is_control = cond.is_some() || scan.is_some() || loop_.is_some();
+    let is_opaque = !is_call && !is_control && custom.is_none() && map.is_none();
     // How a primitive is computed is its author's business, reads out of range included.
     let checks = Checks { index: checks.index && !is_opaque, ..checks };
     let bodies = op.programs().into_iter().map(|body| Checked::of(body, checks));
@@ -38,6 +41,12 @@ pub(super) fn bind(cx: &Cx, op: &Op, operands: Vec<Array>, checks: Checks) -> Bo
         let rule: Arc<dyn Rule> = Arc::new(CheckedRule { rule, checked, checks });
         let call = CustomCall { body: body.program.clone(), rule: Code::new(rule) };
         body.split(cx.bind_all(call, &operands)?)
+    } else if let Some(map) = map {
+        let mut mapped = map.mapped_out.clone();
+        mapped.resize(body.program.outputs.len(), true);
+        let map = map.with_body(&body.program, map.mapped_in.clone(), mapped);
+        let (results, outcomes) = body.split(cx.bind_all(map, &operands)?);
+        (results, outcomes.of_any_example(cx)?)
     } else if is_call {
         body.split(cx.bind_all(refs::with_body(op, &body.program)?, &operands)?)
     } else {

@@ -15,6 +15,10 @@ impl Primitive for Barrier {
         Ok(operands.iter().map(|&ty| ty.clone()).collect())
     }
 
+    fn infers_varying(&self) -> bool {
+        true
+    }
+
     fn form(&self) -> Form<'_> {
         Form::Barrier
     }

@@ -6,8 +6,8 @@ use crate::host::Host;
 use crate::param::Code;
 use crate::transform::{Axis, Batched, Dual, Operand, batch};
 use crate::{
-    Cx, Described, Field, Form, Op, Param, Params, Primitive, Result, Tangent, Type, Value, bail,
-    field, primitive, spelled,
+    Cx, Described, Field, Form, Op, Param, Params, Primitive, Result, Tangent, Type, Value,
+    Varying, bail, field, primitive, spelled,
 };
 
 pub trait HostFunction: Send + Sync {
@@ -61,7 +61,9 @@ impl Callback {
 
 impl Primitive for Callback {
     fn infer(&self, _: &[&Type]) -> Result<Vec<Type>> {
-        self.results.iter().map(|ty| ty.shape.check().map(|()| ty.clone())).collect()
+        // A declared result may be an operand's type, from inside a `shard_map` that is gone.
+        let plain = |ty: &Type| Type { varying: Varying::NONE, ..ty.clone() };
+        self.results.iter().map(|ty| ty.shape.check().map(|()| plain(ty))).collect()
     }
 
     fn run(&self, _: &dyn Host, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {

@@ -64,6 +64,7 @@ pub fn custom_call(
             results.into_iter().map(|dual| dual.into_array(&below, top)).collect()
         }
         Role::Record(_) if any_own => function(cx, operands),
+        Role::Devices(_) => function(cx, operands),
         Role::Fold if !operands.iter().any(|x| matches!(x, Array::Symbol(_))) => {
             function(cx, operands)
         }

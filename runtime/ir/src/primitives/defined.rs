@@ -63,7 +63,7 @@ pub fn bind_defined(
     };
     let any_own = operands.iter().any(|operand| operand.payload(top).is_some());
     match &top.role {
-        Role::Stage(_) | Role::Open(_) => staged(operands),
+        Role::Stage(_) | Role::Open(_) | Role::Devices(_) => staged(operands),
         Role::Record(_) if any_own => staged(operands),
         Role::Jvp if any_own => {
             let duals: Vec<_> = operands.iter().map(|operand| Dual::of(top, operand)).collect();

@@ -53,6 +53,10 @@ impl Primitive for CustomLinear {
         Ok(self.results.clone())
     }
 
+    fn infers_varying(&self) -> bool {
+        true
+    }
+
     fn form(&self) -> Form<'_> {
         Form::Transient
     }

@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 use super::access::inverse;
 use super::{Ref, RefOptions, address, confine, is_written, loops, own, ref_flags, rules};
 use crate::context::Trace;
-use crate::primitives::{Call, Checkpoint, Cond, CustomCall, Scan, While};
+use crate::primitives::{Call, Checkpoint, Cond, CustomCall, Scan, ShardMap, While};
 use crate::transform::{count, inverted, merged, owned, picked, placed, present, widen};
 use crate::{
     Array, Closed, Cx, Dim, Label, Op, Program, Result, Type, bail, ensure, replay, trace,
@@ -336,6 +336,13 @@ fn bind_threaded(cx: &Cx, op: &Op, index: &[&Array], threaded: &Threaded) -> Res
     }
     if let Some(loop_) = op.downcast::<While>() {
         return loops::while_loop(cx, loop_, threaded);
+    }
+    if let Some(map) = op.downcast::<ShardMap>() {
+        let mapped = |sources: &[usize]| sources.iter().map(|at| map.mapped_in[*at]).collect();
+        let written: Vec<_> = mapped(&picked(&threaded.threading.sources(), &threaded.written));
+        let mapped_out = [&map.mapped_out[..], &written].concat();
+        let pure = map.with_body(&threaded.body(0)?, mapped(&threaded.sources), mapped_out);
+        return cx.bind_all(pure, &threaded.operands);
     }
     let pure = match op.downcast::<CustomCall>() {
         Some(_) if threaded.threading.is_final => Call::new(threaded.body(0)?).into(),

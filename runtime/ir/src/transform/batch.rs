@@ -6,14 +6,39 @@ use std::sync::Arc;
 use super::{Derived, inverted, merged, picked, replay, trace, widen};
 use crate::array::Payload;
 use crate::context::{Role, Trace};
-use crate::primitives::{Callback, Scan};
-use crate::{Array, Cx, Dim, Label, Op, Program, Result, Symbol, Type};
+use crate::primitives::{Callback, Scan, bind_apart};
+use crate::{Array, Cx, Dim, Label, Op, Program, Result, Symbol, Type, Varying};
 
-/// The axis that a vmap maps over.
+/// The axis that a vmap or a `shard_map` maps over.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Axis {
     pub size: Dim,
     pub name: Option<Arc<str>>,
+    pub kind: AxisKind,
+}
+
+/// What the members of an axis are.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum AxisKind {
+    Examples,
+    Devices,
+    /// Types say what [varies](crate::Varying) between them.
+    CheckedDevices,
+}
+
+impl Axis {
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.as_deref() == Some(name)
+    }
+
+    pub fn is_checked(&self) -> bool {
+        self.kind == AxisKind::CheckedDevices
+    }
+
+    /// What a type gains from being mapped along this axis.
+    pub(crate) fn varying(&self) -> Varying {
+        Varying::of(self.name.clone().filter(|_| self.is_checked()))
+    }
 }
 
 #[derive(Clone)]
@@ -150,16 +175,20 @@ pub(crate) fn bind(
     op: &Op,
     operands: &[&Array],
 ) -> Result<Vec<Array>> {
-    let is_repeated = operands.iter().all(|x| Spread::of(trace, x) != Spread::Mapped)
-        && !axis.name.as_ref().is_some_and(|name| op.uses_axis(name))
-        && !op.contains(Callback::is_draw);
+    let is_devices = axis.kind != AxisKind::Examples;
+    let differs = operands.iter().any(|x| Spread::of(trace, x) == Spread::Mapped)
+        || axis.name.as_ref().is_some_and(|name| op.uses_axis(name))
+        || op.contains(Callback::is_draw)
+        || is_devices && op.has_effects();
+    let is_repeated = !differs;
     if is_repeated && operands.iter().all(|operand| operand.payload(trace).is_none()) {
         return below.bind(op, operands);
     }
     // Checked on one example, so that errors show the shapes that the user sees.
     op.infer(&operands.iter().map(|operand| operand.ty()).collect::<Vec<_>>())?;
     let operands: Vec<_> = operands.iter().map(|operand| Batched::of(trace, operand)).collect();
-    let results = op.batch(below, op, axis, &operands)?;
+    let apart = if is_devices { bind_apart(below, op, axis, &operands)? } else { None };
+    let results = apart.map_or_else(|| op.batch(below, op, axis, &operands), Ok)?;
     let wrap = |result: Batched| match is_repeated && result.mapped {
         true => Spread::Repeated.wrap(below, trace, result.array),
         false => result.into_array(below, trace),

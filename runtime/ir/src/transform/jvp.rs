@@ -36,7 +36,10 @@ impl Dual {
         let Some(tangent) = tangent.filter(|_| primal.dtype().is(Kinds::INEXACT)) else {
             return Ok(primal);
         };
-        let (ty, tangent) = (primal.ty().clone(), cx.broadcast(&tangent, primal.shape())?);
+        let (ty, mut tangent) = (primal.ty().clone(), cx.broadcast(&tangent, primal.shape())?);
+        if tangent.ty().varying != ty.varying {
+            tangent = cx.vary(&tangent, ty.varying)?;
+        }
         Ok(Symbol::make(trace, ty, Payload::Dual { primal, tangent }, cx.site()))
     }
 }

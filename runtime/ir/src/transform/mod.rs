@@ -13,7 +13,7 @@ pub(crate) mod split;
 mod stage;
 mod transpose;
 
-pub use batch::{Axis, Batched, bind_each, bind_spread, flagged, mapped_flags, vmap};
+pub use batch::{Axis, AxisKind, Batched, bind_each, bind_spread, flagged, mapped_flags, vmap};
 pub use graph::Graph;
 pub use jvp::{Dual, jvp, linearize};
 pub use remat::Policy;

@@ -9,6 +9,7 @@ use crate::context::{Role, Trace};
 use crate::prune::mark;
 use crate::{
     Array, Atom, Cx, KeyBytes, Label, Literal, Op, Program, Result, Site, Symbol, Type, Var,
+    Varying,
 };
 
 /// A Program together with what its function captured. Its inputs are `captured`, then the
@@ -71,9 +72,13 @@ impl Stage {
         operands: &[&Array],
     ) -> Result<Vec<Array>> {
         Self::check_captures(below, trace, operands.iter().copied())?;
+        let op = match Varying::is_used() {
+            true => op.retyped(&operands.iter().map(|x| x.ty()).collect::<Vec<_>>())?,
+            false => op.clone(),
+        };
         let mut stage = stage_of(trace);
         let inputs = operands.iter().map(|operand| stage.atom(trace, operand)).collect();
-        let results = stage.program.push(op.clone(), inputs, below.site().clone())?;
+        let results = stage.program.push(op, inputs, below.site().clone())?;
         let symbol = |var: Var| {
             let ty = stage.program.types[var.index()].clone();
             Symbol::make(trace, ty, Payload::Var(var), below.site())

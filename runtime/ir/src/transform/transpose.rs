@@ -65,6 +65,7 @@ pub fn backward(cx: &Cx, linear: &Closed, cotangents: Vec<Tangent>) -> Result<Ve
             let ty = program.type_of(atom);
             if known[var.index()].is_none() && ty.dtype.is(Kinds::NUMBER) {
                 let cotangent = cx.sum_to_shape(&cotangent, &ty.shape)?;
+                let cotangent = cx.sum_to_varying(cotangent, ty.varying)?;
                 sums[var.index()] = cx.add_tangents(sums[var.index()].take(), Some(cotangent))?;
             }
             Ok(())

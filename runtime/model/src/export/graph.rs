@@ -6,7 +6,7 @@ use std::ops::Range;
 use ferrax_ir::checkify::{Check, without_marks};
 use ferrax_ir::host::Host;
 use ferrax_ir::primitives::{
-    Code, Cond, CustomLinear, Scan, StopGradient, While, without_definitions,
+    Code, Cond, CustomLinear, Scan, StopGradient, While, without_definitions, without_shard_maps,
 };
 use ferrax_ir::transform::Policy;
 use ferrax_ir::{
@@ -77,11 +77,11 @@ impl NodeList {
     }
 }
 
-/// Without dead code, and without the calls of jitted functions and the defined primitives, which
-/// mean nothing to a reader.
+/// Without dead code, and without the calls of jitted functions, the defined primitives and the
+/// meshes, which mean nothing to a reader.
 pub(super) fn simplified(program: &Program) -> Result<Program> {
     let plain = without_marks(&inline_calls(program)?)?;
-    without_definitions(&plain.pruned(&vec![true; program.outputs.len()]))
+    without_shard_maps(&without_definitions(&plain.pruned(&vec![true; program.outputs.len()]))?)
 }
 
 /// Which inputs of a body of `op` can vary. What a loop carries may come to vary later, and so may

@@ -16,6 +16,7 @@ hooks.register(
     coerce="ferrax._src.array.conversion:coerce",
     index="ferrax._src.array.indexing:get",
     ref_class="ferrax._src.array.indexing.refs:Ref",
+    manual_axis_type="ferrax._src.transforms.varying:manual_axis_type",
     spared="ferrax._src.transforms.sparing:spared",
     stop_place="ferrax._src.transforms.stopping:TryBlocks",
     check_comparison="ferrax._src.io.tables.codes:check_comparison",

@@ -8,7 +8,6 @@ from ferrax._src.io.programs.program import CompiledProgram, Program, trace_prog
 from ferrax._src.io.programs.saving import load_inference_model, save_inference_model
 from ferrax._src.io.weights import load_weights, save_weights
 from ferrax._src.notebook.memory.live import live_arrays
-from ferrax._src.parallel.maps import pmap, shard_map
 from ferrax._src.parallel.placement import (
     host_count,
     host_id,
@@ -21,6 +20,8 @@ from ferrax._src.parallel.placement import (
     process_indices,
     reshard,
 )
+from ferrax._src.parallel.pmap import pmap
+from ferrax._src.parallel.shard_map import shard_map, smap
 
 __all__ = [
     "CompiledProgram",
@@ -47,6 +48,7 @@ __all__ = [
     "save_weights",
     "set_mesh",
     "shard_map",
+    "smap",
     "trace_program",
 ]
 

@@ -62,7 +62,7 @@ _MOVED = {
     "_shapes": "base.shapes lax",
     "_sharding": "parallel sharding",
     "_sharding.meshes": "base.sharding sharding experimental.mesh_utils",
-    "_sharding.parallel": "parallel.maps experimental.shard_map",
+    "_sharding.parallel": "parallel.shard_map experimental.shard_map",
     "_signature": "transforms.signature",
     "_sites": "base.sites",
     "_staging": "transforms.staging",

@@ -228,7 +228,8 @@ fn param(object: &Bound<'_, PyAny>) -> Outcome<Param> {
     } else if let Ok(text) = object.cast::<PyString>() {
         Param::Text(text.to_string_lossy().into())
     } else if object.is_instance_of::<PyTuple>() || object.is_instance_of::<PyList>() {
-        let item = |item: Bound<'_, PyAny>| match item.is_instance_of::<PyTuple>() {
+        let item = |item: Bound<'_, PyAny>| match item.is_instance_of::<PyTuple>() || item.is_none()
+        {
             true => param(&item),
             false => Ok(Param::Dim(item.extract::<Size>()?.0)),
         };

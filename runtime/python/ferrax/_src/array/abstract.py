@@ -205,7 +205,7 @@ def abstract_type(x: Any) -> ShapedArray:
         return x._type(x.name or f"spec_{id(x):x}")
     if isinstance(x, _core.RefBase):
         return x.aval
-    if isinstance(x, ShapedArray) and x.is_ref:
+    if isinstance(x, ShapedArray) and (x.is_ref or x._varying):
         return x
     if isinstance(x, Array | np.generic) or not (hasattr(x, "shape") and hasattr(x, "dtype")):
         return _core.operand(x, "typeof").aval

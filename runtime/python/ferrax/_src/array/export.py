@@ -182,8 +182,27 @@ def reduce(x: Array) -> tuple[Any, ...]:
     return _restore, (data, x.weak_type, kind)
 
 
+def _by_device(x: Symbol) -> str | None:
+    """What each device has, in a `shard_map` that runs eagerly."""
+    axes: list[str] = []
+    blocks: Array = x
+    while (found := _core.blocks_of(blocks)) is not None:
+        axes.insert(0, found[0].strip("'"))
+        blocks = found[1]
+    blocks = blocks._primal if isinstance(blocks, Symbol) else blocks
+    if not axes or not isinstance(blocks, Value):
+        return None
+    data = _key_words(blocks) if x.dtype is dtypes.key else blocks.numpy()
+    return "\n".join(
+        f"At {', '.join(map('{}={}'.format, axes, place))}:\n{data[place]}"
+        for place in np.ndindex(data.shape[: len(axes)])
+    )
+
+
 def to_repr(x: Array) -> str:
     if isinstance(x, Symbol):
+        if text := _by_device(x):
+            return text
         known = f", value={x._primal}" if isinstance(x._primal, Value) else ""
         return f"Symbol({x.aval}, traced by {x._transformation}{known})"
     assert isinstance(x, Value)

@@ -354,17 +354,19 @@ def _triangular_solve(_: Any, a: Atom, b: Atom, *, transposed: bool, **params: A
 
 
 @_rule("psum")
-def _psum(_: Any, x: Atom, *, axis: str) -> Spelling:
+def _psum(_: Any, x: Atom, *, axis: str, **_invariant: bool) -> Spelling:
     return spelled(p.psum_p, x, axes=(axis_name(axis),), axis_index_groups=None)
 
 
 @_rule("axis_index")
-def _axis_index(_: Any, *, axis: str) -> Spelling:
+def _axis_index(_: Any, *, axis: str, **_checked: bool) -> Spelling:
     return spelled(p.axis_index_p, axis_name=axis_name(axis))
 
 
 @_rule("all_gather")
-def _all_gather(_: Any, x: Atom, *, axis: str, size: int) -> Spelling:
+def _all_gather(_: Any, x: Atom, *, axis: str, size: int, invariant: bool = False) -> Any:
+    if invariant:
+        return None
     params = {"all_gather_dimension": 0, "axis_index_groups": None, "tiled": False}
     return spelled(p.all_gather_p, x, axis_name=(axis_name(axis),), axis_size=size, **params)
 

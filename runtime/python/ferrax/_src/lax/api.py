@@ -16,6 +16,8 @@ from ferrax._src.lax.collectives import (
     all_to_all,
     axis_index,
     axis_size,
+    pbroadcast,
+    pcast,
     pmax,
     pmean,
     pmin,
@@ -23,6 +25,8 @@ from ferrax._src.lax.collectives import (
     pshuffle,
     psum,
     psum_scatter,
+    pswapaxes,
+    ragged_all_to_all,
 )
 from ferrax._src.lax.convolution import (
     conv,
@@ -58,10 +62,7 @@ from ferrax._src.lax.gathering import (
 from ferrax._src.lax.hints import (
     composite,
     optimization_barrier,
-    pbroadcast,
-    pcast,
     platform_dependent,
-    pswapaxes,
     stage,
     with_sharding_constraint,
 )
@@ -248,6 +249,7 @@ __all__ = [
     "psum",
     "psum_scatter",
     "pswapaxes",
+    "ragged_all_to_all",
     "ragged_dot",
     "ragged_dot_general",
     "random_gamma_grad",

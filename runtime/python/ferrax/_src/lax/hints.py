@@ -1,7 +1,7 @@
 """Operations that advise a compiler or place work, which on one device leave values alone."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from ferrax import _core
@@ -9,7 +9,6 @@ from ferrax._core import Array
 from ferrax._src.base import pytrees
 from ferrax._src.base.devices import default_backend
 from ferrax._src.base.types import ArrayLike, PyTree
-from ferrax._src.lax.collectives import all_gather, all_to_all, axis_size
 from ferrax._src.lax.options import check_unsharded
 
 
@@ -48,24 +47,3 @@ def platform_dependent(
     if function is None:
         raise NotImplementedError(f"platform_dependent has no function for {platform}.")
     return function(*args)
-
-
-def pcast(x: PyTree, axis_name: Hashable, *, to: str) -> PyTree:
-    """`x` marked as varying along a named axis. Values carry no such marks, so it is unchanged."""
-    if to != "varying":
-        raise NotImplementedError(f"pcast does not support to={to!r}.")
-    return x
-
-
-def pbroadcast(x: PyTree, axis_name: Hashable, source: int) -> PyTree:
-    """Give every example of a named axis the `x` of the example at `source`."""
-    if not 0 <= source < axis_size(axis_name):
-        raise ValueError(f"pbroadcast has no example {source} on the axis {axis_name!r}.")
-    return pytrees.tree_map(lambda examples: examples[source], all_gather(x, axis_name))
-
-
-def pswapaxes(
-    x: PyTree, axis_name: Hashable, axis: int, *, axis_index_groups: Any = None
-) -> PyTree:
-    """Exchange a named axis with the positional `axis`, which has the same size."""
-    return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)

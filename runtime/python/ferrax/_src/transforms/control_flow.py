@@ -1,6 +1,7 @@
 """Loops and branches that are compiled, and run without returning to Python."""
 
 import builtins
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from ferrax._src.transforms.staging import (
     has_ref,
     types_of,
 )
+from ferrax._src.transforms.varying import varied_like
 from ferrax._src.transforms.vmap import vmap
 
 Function = Callable[..., Any]
@@ -37,14 +39,15 @@ def _stage_loop(
     carry_of: Callable[[Staged], PyTreeDef],
 ) -> tuple[Staged, list[Array]]:
     """Trace a body whose first argument is the carry. A weak carry, such as a Python 0, takes the
-    type that the body gives it, and the body is traced again."""
+    type that the body gives it, and the body is traced again. So is one that comes to differ
+    between devices."""
     tree = in_tree.children()[0]
     if has_ref(carry):
         raise ValueError(
             f"{here()}{loop} cannot carry a ref: `{name_of(body)}` would have returned a mutable "
             "array reference.\nFix: let it close over the ref."
         )
-    for last_try in (False, True):
+    for attempt in itertools.count():
         staged = stage_body(loop, body, in_tree, types_of(carry) + others)
         if (returned := carry_of(staged)) != tree:
             raise TypeError(
@@ -53,7 +56,9 @@ def _stage_loop(
             )
         pairs = list(zip(carry, staged.out_types, strict=False))
         promoted = [
-            x if last_try or not x.weak_type or x.dtype == ty.dtype else _promoted(x, ty)
+            varied_like(
+                x if attempt or not x.weak_type or x.dtype == ty.dtype else _promoted(x, ty), ty
+            )
             for x, ty in pairs
         ]
         if types_of(promoted) == types_of(carry):
@@ -112,8 +117,7 @@ def _row(x: Any, position: int) -> Any:
 
 
 def _row_type(ty: ShapedArray) -> ShapedArray:
-    row = ShapedArray(ty.shape[1:], ty.dtype, ty.weak_type)
-    return row._as_ref(ty.kind is not None) if ty.is_ref else row
+    return ty.update(ty.shape[1:])
 
 
 def scan(

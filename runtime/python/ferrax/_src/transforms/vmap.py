@@ -31,7 +31,7 @@ def _axes_of_leaves(option: str, axes: PyTree, tree: PyTree) -> list[int | None]
         return pytrees.spread_prefix(axes, tree, lambda axis: axis is None)
     except ValueError:
         raise ValueError(
-            f"{here()}vmap's {option} must be a tree prefix of the values that it describes, but "
+            f"{here()}{option} must be a tree prefix of the values that it describes, but "
             f"got {axes!r} for {pytrees.structure(tree)}."
         ) from None
 
@@ -44,17 +44,19 @@ def _argument_names(fun: Any, tree: PyTreeDef) -> list[str]:
     )
 
 
-def _common_size(sizes: dict[int, int], given: Any, describe: Callable[[int], str]) -> int:
-    found = {*sizes.values()} | (set() if given is None else {to_size(given, "vmap")})
+def _common_size(
+    mapper: str, sizes: dict[int, int], given: Any, describe: Callable[[int], str]
+) -> int:
+    found = {*sizes.values()} | (set() if given is None else {to_size(given, mapper)})
     if not found:
         raise ValueError(
-            f"{here()}vmap has nothing to map over.\nFix: map an argument, or give axis_size."
+            f"{here()}{mapper} has nothing to map over.\nFix: map an argument, or give axis_size."
         )
     if len(found) > 1:
         examples = {size: describe(position) for position, size in reversed(sizes.items())}
         listed = [f"{size} for {examples.get(size, 'axis_size')}" for size in found]
         raise ValueError(
-            f"{here()}vmap got inconsistent sizes for the axes to be mapped: "
+            f"{here()}{mapper} got inconsistent sizes for the axes to be mapped: "
             f"{', '.join(sorted(listed))}.\n"
             "Fix: give None in in_axes for an argument that all examples share."
         )
@@ -68,21 +70,126 @@ def _to_front(x: Any, axis: int) -> Any:
 
 
 def _place_output(
-    array: Array, mapped: bool, axis: int | None, size: int, name: Callable[[], str]
+    mapper: str, array: Array, mapped: bool, axis: int | None, size: int, name: Callable[[], str]
 ) -> Array:
     if axis is None:
         if mapped:
             raise ValueError(
-                f"{here()}vmap's out_axes is None for {name()}, which differs between examples."
+                f"{here()}{mapper}'s out_axes is None for {name()}, which differs between examples."
             )
         return array
     array = array if mapped else broadcast(array, (size, *array.shape))
     if not -array.ndim <= axis < array.ndim:
         raise ValueError(
-            f"{here()}vmap cannot put the examples on axis {axis} of {name()}, which is "
+            f"{here()}{mapper} cannot put the examples on axis {axis} of {name()}, which is "
             f"{array.aval}."
         )
     return move_axis(array, 0, axis % array.ndim)
+
+
+class Mapping:
+    """How arguments and results are mapped. `pmap` runs the function in another way."""
+
+    transformation = "vmap"
+    # Whether a result that is not mapped may differ between the examples.
+    takes_first = False
+
+    def __init__(self, name: Hashable | None) -> None:
+        self.key = None if name is None else axis_key(name)
+
+    @classmethod
+    def checked_axes(cls, in_axes: PyTree, out_axes: PyTree) -> PyTree:
+        """`in_axes`, with a list as a tuple."""
+        mapper = cls.transformation
+        in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+        if not (in_axes is None or type(in_axes) in (int, tuple)):
+            raise TypeError(
+                f"{mapper}'s in_axes must be an int, None, or a tuple with one entry for each "
+                f"argument, but got {in_axes!r}."
+            )
+        if not all(type(axis) is int for axis in pytrees.leaves((in_axes, out_axes))):
+            raise TypeError(
+                f"{mapper}'s axes must be ints or None, but got {in_axes!r} and {out_axes!r}."
+            )
+        return in_axes
+
+    def run(
+        self,
+        subject: Subject,
+        function: Callable[[list[Array]], list[Array]],
+        arguments: list[tuple[Array, bool]],
+        size: int,
+    ) -> list[tuple[Array, bool]]:
+        return _core.vmap(subject, function, arguments, size, self.key)
+
+    def call(
+        self,
+        fun: Callable[..., Any],
+        in_axes: PyTree,
+        out_axes: PyTree,
+        axis_size: int | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> PyTree:
+        mapper = self.transformation
+        leaves, tree = _core.flatten((args, kwargs))
+        leaves = (
+            list(map(to_seed, leaves)) if getattr(fun, "_takes_seeds", None) is True else leaves
+        )
+        axes = _axes_of_leaves(f"{mapper}'s in_axes", in_axes, args) + [0] * len(
+            pytrees.leaves(kwargs)
+        )
+        mapped = {position: axis for position, axis in enumerate(axes) if axis is not None}
+
+        def describe(position: int) -> str:
+            return f"`{_argument_names(fun, tree)[position]}`"
+
+        chosen = [leaves[i] for i in mapped]
+        arrays = to_arrays(chosen, lambda i: describe(list(mapped)[i]), refs=True)
+        if has_ref(chosen):
+            refuse_aliases(leaves, fun, describe)
+        inputs = {}
+        for (position, axis), array in zip(mapped.items(), arrays, strict=True):
+            if not -array.ndim <= axis < array.ndim:
+                raise ValueError(
+                    f"{here()}{mapper} cannot map over axis {axis} of {describe(position)}, "
+                    f"which is {array.aval}.\nFix: give None in in_axes for it."
+                )
+            inputs[position] = _to_front(array, axis % array.ndim)
+        size = _common_size(mapper, {i: x.shape[0] for i, x in inputs.items()}, axis_size, describe)
+        results: list[Any] = []
+
+        def flat(examples: list[Array]) -> list[Array]:
+            given = dict(zip(inputs, examples, strict=True))
+            one_args, one_kwargs = tree.unflatten(given.get(i, x) for i, x in enumerate(leaves))
+            results.append(fun(*one_args, **one_kwargs))
+            results.extend(_core.flatten(results[0]))
+            return [leaf for leaf in results[1] if isinstance(leaf, Symbol)]
+
+        arguments = [(array, True) for array in inputs.values()]
+        traced = iter(self.run(Subject(mapper, fun), flat, arguments, size))
+        result, outputs, out_tree = results
+        placed = []
+        for position, target in enumerate(
+            _axes_of_leaves(f"{mapper}'s out_axes", out_axes, result)
+        ):
+            output = outputs[position]
+
+            def label(position: int = position) -> str:
+                return pytrees.leaf_names([f"{name_of(fun)}'s result"], [out_tree])[position]
+
+            if isinstance(output, Symbol):
+                array, is_mapped = next(traced)
+                is_shared = output._is_repeated or self.takes_first
+                if is_mapped and target is None and is_shared and size != 0:
+                    array, is_mapped = array[0], False
+                output = _place_output(mapper, array, is_mapped, target, size, label)
+            elif target is not None:
+                output = _place_output(
+                    mapper, to_arrays([output], lambda _: label())[0], False, target, size, label
+                )
+            placed.append(output)
+        return out_tree.unflatten(placed)
 
 
 def vmap(
@@ -104,71 +211,12 @@ def vmap(
     Array([3., 4.], dtype=float32)
     """
     check_callable(fun, "vmap")
-    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
-    if not (in_axes is None or type(in_axes) in (int, tuple)):
-        raise TypeError(
-            "vmap's in_axes must be an int, None, or a tuple with one entry for each argument, "
-            f"but got {in_axes!r}."
-        )
-    if not all(type(axis) is int for axis in pytrees.leaves((in_axes, out_axes))):
-        raise TypeError(f"vmap's axes must be ints or None, but got {in_axes!r} and {out_axes!r}.")
-    name = None if axis_name is None else axis_key(axis_name)
+    in_axes, mapping = Mapping.checked_axes(in_axes, out_axes), Mapping(axis_name)
     is_listed = type(in_axes) is tuple
     argnums = [i for i, axis in enumerate(in_axes) if axis is not None] if is_listed else None
-    takes_seeds = getattr(fun, "_takes_seeds", None) is True
 
     @wraps(fun, argnums)
     def mapped_function(*args: Any, **kwargs: Any) -> PyTree:
-        leaves, tree = _core.flatten((args, kwargs))
-        leaves = list(map(to_seed, leaves)) if takes_seeds else leaves
-        axes = _axes_of_leaves("in_axes", in_axes, args) + [0] * len(pytrees.leaves(kwargs))
-        mapped = {position: axis for position, axis in enumerate(axes) if axis is not None}
-
-        def describe(position: int) -> str:
-            return f"`{_argument_names(fun, tree)[position]}`"
-
-        chosen = [leaves[i] for i in mapped]
-        arrays = to_arrays(chosen, lambda i: describe(list(mapped)[i]), refs=True)
-        if has_ref(chosen):
-            refuse_aliases(leaves, fun, describe)
-        inputs = {}
-        for (position, axis), array in zip(mapped.items(), arrays, strict=True):
-            if not -array.ndim <= axis < array.ndim:
-                raise ValueError(
-                    f"{here()}vmap cannot map over axis {axis} of {describe(position)}, which is "
-                    f"{array.aval}.\nFix: give None in in_axes for it."
-                )
-            inputs[position] = _to_front(array, axis % array.ndim)
-        size = _common_size({i: x.shape[0] for i, x in inputs.items()}, axis_size, describe)
-        results: list[Any] = []
-
-        def flat(examples: list[Array]) -> list[Array]:
-            given = dict(zip(inputs, examples, strict=True))
-            one_args, one_kwargs = tree.unflatten(given.get(i, x) for i, x in enumerate(leaves))
-            results.append(fun(*one_args, **one_kwargs))
-            results.extend(_core.flatten(results[0]))
-            return [leaf for leaf in results[1] if isinstance(leaf, Symbol)]
-
-        arguments = [(array, True) for array in inputs.values()]
-        traced = iter(_core.vmap(Subject("vmap", fun), flat, arguments, size, name))
-        result, outputs, out_tree = results
-        placed = []
-        for position, target in enumerate(_axes_of_leaves("out_axes", out_axes, result)):
-            output = outputs[position]
-
-            def label(position: int = position) -> str:
-                return pytrees.leaf_names([f"{name_of(fun)}'s result"], [out_tree])[position]
-
-            if isinstance(output, Symbol):
-                array, is_mapped = next(traced)
-                if is_mapped and target is None and output._is_repeated and size != 0:
-                    array, is_mapped = array[0], False
-                output = _place_output(array, is_mapped, target, size, label)
-            elif target is not None:
-                output = _place_output(
-                    to_arrays([output], lambda _: label())[0], False, target, size, label
-                )
-            placed.append(output)
-        return out_tree.unflatten(placed)
+        return mapping.call(fun, in_axes, out_axes, axis_size, args, kwargs)
 
     return mapped_function
