@@ -191,6 +191,21 @@ for dtype in ("f2", ml_dtypes.bfloat16, "f4", "f8"):
         return on_corners(x, "sub mul div rem min max le"), 1 / lax.min(x, -x), 1 / lax.max(x, -x)
 
     case(f"corners of {np.dtype(dtype)}", floats, corners(dtype))
+
+
+def float8(codes, numbers, dtype):
+    x = lax.bitcast_convert_type(codes, dtype)
+    halves = (codes % 8).astype(dtype).reshape(16, 16) / 2
+    product = jnp.matmul(halves, halves.T, preferred_element_type="f4")
+    casts = x.astype("f4"), numbers.astype(dtype).view("u1"), x[::-1].view("u1")
+    narrow = x * 3, halves.max(0), halves.sum(1), halves.cumsum(0), halves.at[codes[:3] % 2].add(1)
+    return casts, product, jnp.argsort(x), [y.astype("f4") for y in narrow]
+
+
+for dtype in ("float8_e4m3fn", "float8_e5m2"):
+    # Each tie of both formats is a bfloat16, as are infinity and NaN.
+    numbers = np.arange(2**16, dtype="u2").view(ml_dtypes.bfloat16)
+    case(dtype, functools.partial(float8, dtype=dtype), np.arange(256, dtype="u1"), numbers)
 case(
     "tails of erf_inv", lax.erf_inv, np.float32([-1, -0.9999999, 0.999, 0.91, 1, 2]), tolerance=2e-6
 )

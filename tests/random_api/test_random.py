@@ -192,6 +192,20 @@ def test_generators_are_named():
         random.key(0, impl="rbg")
 
 
+@pytest.mark.parametrize("use", [random.normal, random.split, ferrax.jit(random.key_data)])
+def test_legacy_keys_can_be_warned_of_or_refused(use):
+    legacy, expected = random.PRNGKey(0), use(random.PRNGKey(0))
+    with ferrax.legacy_prng_key("warn"), pytest.warns(UserWarning, match="legacy uint32 key"):
+        np.testing.assert_array_equal(use(legacy), expected)
+    with ferrax.legacy_prng_key("error"):
+        with pytest.raises(ValueError, match="jax_legacy_prng_key"):
+            use(legacy)
+        with pytest.raises(TypeError, match="needs a random key"):
+            use(np.zeros(2, "float32"))
+        assert use(random.wrap_key_data(legacy)).shape[:1] == expected.shape[:1]
+    np.testing.assert_array_equal(use(legacy), expected)
+
+
 def test_every_name_of_jax_has_a_case():
     assert set(random.__all__) == {name for name in dir(jax.random) if name[0] != "_"} - {
         "random_gamma_p"

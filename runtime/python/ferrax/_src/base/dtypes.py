@@ -1,6 +1,6 @@
 """Dtypes: NumPy's, with ml_dtypes's floats, float0 and random keys, and JAX's rules for them."""
 
-from typing import Any, cast
+from typing import Any, Literal, cast, overload
 
 import numpy as np
 
@@ -79,6 +79,19 @@ def is_ml_float(dtype: DType) -> bool:
     return dtype.type.__name__ in ML_FLOATS
 
 
+def is_float8(dtype: DType) -> bool:
+    return dtype.itemsize == 1 and is_ml_float(dtype)
+
+
+def lacks_infinity(dtype: DType) -> bool:
+    """Whether it is the float in which infinity, like anything else too large, becomes NaN."""
+    return dtype.type.__name__ == "float8_e4m3fn"
+
+
+def _is_ml(dtype: DType) -> bool:
+    return dtype.type.__module__ == "ml_dtypes"
+
+
 def _category(scalar: type) -> type:
     """The class by which NumPy would sort a scalar type of ml_dtypes, or else the type itself."""
     if scalar.__module__ != "ml_dtypes":
@@ -89,8 +102,9 @@ def _category(scalar: type) -> type:
 
 
 def _numpy_dtype(spec: DTypeLike) -> DType:
-    is_named = isinstance(spec, str) and spec in ML_FLOATS
-    dtype: DType = np.dtype(getattr(_ml_dtypes(), spec) if is_named else spec)
+    if isinstance(spec, str) and spec in ML_FLOATS:
+        spec = getattr(_ml_dtypes(), spec)
+    dtype: DType = np.dtype(spec)
     if dtype not in _NAMES and is_ml_float(dtype):
         _ml_dtypes()
     return dtype
@@ -102,13 +116,14 @@ def from_name(name: str) -> DType:
 
 def finfo(dtype: DTypeLike) -> Any:
     """The limits of a floating or complex dtype, or of an array's: `eps`, `max`, `tiny`, ..."""
-    own = dtype_and_weakness(dtype)[0]
-    return _ml_dtypes().finfo(own) if is_ml_float(own) else np.finfo(own)
+    own = described(_spec_of(dtype))
+    return (_ml_dtypes() if _is_ml(own) else np).finfo(own)
 
 
 def iinfo(int_type: DTypeLike) -> Any:
     """The limits of an integer dtype, or of an array's: `min`, `max` and `bits`."""
-    return np.iinfo(dtype_and_weakness(int_type)[0])
+    own = described(_spec_of(int_type))
+    return (_ml_dtypes() if _is_ml(own) else np).iinfo(own)
 
 
 def name_of(dtype: DTypeLike) -> str:
@@ -130,8 +145,9 @@ def to_dtype(spec: DTypeLike) -> DType:
     return _BY_NAME[_NAMES[dtype]]
 
 
-def canonicalize_dtype(dtype: DTypeLike) -> DType:
-    """The dtype that arrays get for `dtype`: 64-bit types narrow unless x64 is enabled."""
+def canonicalize_dtype(dtype: DTypeLike, allow_extended_dtype: bool = False) -> DType:
+    """The dtype that arrays get for `dtype`: 64-bit types narrow unless x64 is enabled. That of
+    keys is always allowed."""
     own = to_dtype(dtype)
     return own if x64_enabled() else _NARROWED.get(own, own)
 
@@ -172,10 +188,15 @@ def issubdtype(a: DTypeLike, b: DTypeLike) -> bool:
 
 def described(spec: DTypeLike) -> DType:
     """The dtype that a question is about. It may be one of ml_dtypes that no array can have."""
-    is_foreign = (
-        not isinstance(spec, KeyDType) and _numpy_dtype(spec).type.__module__ == "ml_dtypes"
-    )
-    return _numpy_dtype(spec) if is_foreign else to_dtype(spec)
+    dtype = key if isinstance(spec, KeyDType) else _numpy_dtype(spec)
+    return dtype if dtype in _NAMES or _is_ml(dtype) else to_dtype(dtype)
+
+
+def _spec_of(x: Any) -> Any:
+    """Of an array, a scalar or a dtype."""
+    if isinstance(x, int | _core.NamedSize) or type(x) in PYTHON_SCALARS:
+        return type(x) if type(x) in PYTHON_SCALARS else int
+    return x.dtype if hasattr(x, "dtype") and not isinstance(x, type) else x
 
 
 def _scalar(spec: DTypeLike) -> Any:
@@ -189,17 +210,23 @@ def dtype_and_weakness(x: Any) -> tuple[DType, bool]:
     for scalar in PYTHON_SCALARS:
         if x is scalar or type(x) is scalar:
             return to_dtype(scalar), scalar is not bool
-    if isinstance(x, int | _core.NamedSize):
-        return to_dtype(int), True
-    is_array = hasattr(x, "dtype") and not isinstance(x, type)
-    return to_dtype(x.dtype if is_array else x), bool(getattr(x, "weak_type", False))
+    spec = _spec_of(x)
+    return to_dtype(spec), spec is int or bool(getattr(x, "weak_type", False))
 
 
-def result_type(*arguments: Any) -> DType:
-    """The dtype that these arrays, scalars and dtypes promote to."""
-    dtype, weak = _core.result_type("result_type", [dtype_and_weakness(x) for x in arguments])
+@overload
+def result_type(*arguments: Any, return_weak_type_flag: Literal[False] = False) -> DType: ...
+@overload
+def result_type(*arguments: Any, return_weak_type_flag: Literal[True]) -> tuple[DType, bool]: ...
+def result_type(*arguments: Any, return_weak_type_flag: bool = False) -> DType | tuple[DType, bool]:
+    """The dtype that these arrays, scalars and dtypes promote to, and if asked its weakness."""
+    pairs = [dtype_and_weakness(x) for x in arguments]
+    if not x64_enabled():
+        pairs = [(_NARROWED.get(dtype, dtype), weak) for dtype, weak in pairs]
+    dtype, weak = _core.result_type("result_type", pairs)
     # A weak array is like a Python number, whatever its own width.
-    return canonicalize_dtype(_WEAK_DEFAULTS.get(kind(dtype), dtype)) if weak else dtype
+    dtype = canonicalize_dtype(_WEAK_DEFAULTS.get(kind(dtype), dtype)) if weak else dtype
+    return (dtype, weak) if return_weak_type_flag else dtype
 
 
 def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
@@ -209,7 +236,7 @@ def promote_types(a: DTypeLike, b: DTypeLike) -> DType:
     dtype('float16')
     """
     pairs = [dtype_and_weakness(a), dtype_and_weakness(b)]
-    with enable_x64():
+    with enable_x64(x64_enabled() or any(dtype in _NARROWED for dtype, _ in pairs)):
         return _core.result_type("promote_types", pairs)[0]
 
 
@@ -224,4 +251,8 @@ def scalar_type_of(x: Any) -> type:
 
 def itemsize_bits(dtype: DTypeLike) -> int:
     """The number of bits that one element takes."""
-    return 8 * to_dtype(dtype).itemsize
+    if dtype is None:
+        raise ValueError("itemsize_bits needs a dtype, but got None.")
+    if not _is_ml(own := described(dtype)):
+        return 8 * own.itemsize
+    return int((iinfo if issubdtype(own, np.integer) else finfo)(own).bits)

@@ -116,7 +116,7 @@ def limits(dtype: DType) -> tuple[Any, Any]:
     """The least and greatest values, which for floats are infinite if they can be."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
-    if dtype.type.__name__ == "float8_e4m3fn":
+    if dtypes.lacks_infinity(dtype):
         return float(dtypes.finfo(dtype).min), float(dtypes.finfo(dtype).max)
     return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
 

@@ -53,8 +53,11 @@ def product_dtype(function: str, dtype: DType, preferred: DTypeLike) -> DType:
     """The dtype to multiply in, which holds both that of the operands and the preferred one."""
     if preferred is None:
         return dtype
-    wide = dtypes.promote_types(dtype, dtypes.requested(preferred, function))
-    return dtypes.canonicalize_dtype(wide)
+    pair = dtype, dtypes.requested(preferred, function)
+    # An 8-bit float promotes with no other float.
+    if pair[0] is not pair[1] and any(map(dtypes.is_float8, pair)):
+        pair = widened(pair[0]), widened(pair[1])
+    return dtypes.canonicalize_dtype(dtypes.promote_types(*pair))
 
 
 def factors(function: str, arrays: Sequence[Any], preferred: DTypeLike) -> list[Array]:

@@ -198,7 +198,7 @@ def is_finite(x: ArrayLike) -> Array:
     """Whether each float is neither infinite nor NaN."""
     x = operand(x, "is_finite")
     check_kind("is_finite", x, "f", "floats")
-    return bind("abs", x) < math.inf
+    return x == x if dtypes.lacks_infinity(x.dtype) else bind("abs", x) < math.inf
 
 
 @fused("rounding_method")

@@ -20,6 +20,7 @@ from ferrax._src.lax.common import (
     inexact,
     join,
     kind,
+    limits,
     no_out,
     pick,
     positions,
@@ -73,7 +74,8 @@ def spacing(x: ArrayLike, /) -> Array:
     refuse_complex("spacing", x, error=ValueError)
     if x.dtype == np.float16:
         return nextafter(x, math.inf) - x  # As in NumPy, this one is always upwards.
-    step = nextafter(x, copysign(math.inf, x)) - x
+    far = limits(x.dtype)[1]
+    step = pick(abs(x) == far, math.nan, nextafter(x, copysign(far, x)) - x)
     # The subtraction flushes a subnormal step to zero.
     return pick(step == 0, nextafter(copysign(0, x), copysign(1, x)), step)
 

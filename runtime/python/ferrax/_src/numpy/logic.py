@@ -12,6 +12,7 @@ from ferrax._src.base.shapes import convert, is_equal, zeros_of
 from ferrax._src.base.strictness import check_ranks
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import BOOL, check_broadcast, kind, no_out, refuse_complex, truth
+from ferrax._src.lax.elementwise import is_finite
 from ferrax._src.numpy import reductions
 from ferrax._src.numpy.arithmetic import imag
 from ferrax._src.numpy.ufuncs import alias, binary, builtin, unary
@@ -102,7 +103,7 @@ def isinf(x: ArrayLike, /) -> Array:
 @fused()
 def isfinite(x: ArrayLike, /) -> Array:
     """Whether each element is neither infinite nor NaN."""
-    return ~_in_either_part(lambda part: ~(abs(part) < math.inf), operand(x, "isfinite"))
+    return ~_in_either_part(lambda part: ~is_finite(part), operand(x, "isfinite"))
 
 
 def _is_infinity(function: str, x: ArrayLike, out: None, infinity: float) -> Array:

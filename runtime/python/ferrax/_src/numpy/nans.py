@@ -7,7 +7,7 @@ from ferrax._core import Array, operand, promote
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.strictness import check_ranks
 from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
-from ferrax._src.lax.common import kind, pick, refuse_complex, scalar
+from ferrax._src.lax.common import kind, limits, pick, refuse_complex, scalar
 from ferrax._src.numpy import arithmetic, reductions
 from ferrax._src.numpy.logic import isnan
 from ferrax._src.transforms.fused import fused
@@ -20,7 +20,10 @@ __all__ = [
 
 def _replaced(a: ArrayLike, value: float, function: str) -> Array:
     x = operand(a, function)
-    return pick(isnan(x), value, x) if kind(x) in "fc" else x
+    if kind(x) not in "fc":
+        return x
+    least, greatest = limits(x.dtype)
+    return pick(isnan(x), min(max(value, least), greatest), x)
 
 
 def _counted(a: ArrayLike, where: ArrayLike | None) -> Array:

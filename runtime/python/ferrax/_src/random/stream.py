@@ -185,6 +185,9 @@ class Key(NamedTuple):
         return self.uniform(shape, dtype) * 2 + (float(finfo(dtype).epsneg) - 1)
 
     def normal(self, shape: Shape, dtype: DType) -> Array:
+        if dtypes.is_float8(dtype):
+            # Its own four or eight steps would not even have a mean of zero.
+            return convert(self.normal(shape, FLOAT32), dtype)
         if dtype.kind != "c":
             return math.sqrt(2) * bind("erf_inv", self.symmetric(shape, dtype))
         part = np.finfo(dtype).dtype

@@ -9,7 +9,7 @@ from ferrax._src.base.shapes import convert
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.basics import like
 from ferrax._src.lax.bits import nextafter
-from ferrax._src.lax.common import pick, widened
+from ferrax._src.lax.common import limits, pick, widened
 from ferrax._src.lax.special import apply, real_erfcx
 from ferrax._src.numpy import reductions
 from ferrax._src.random.arguments import is_few, prepare
@@ -72,7 +72,7 @@ def _draw(key: Key, shape: Shape, lower: Array, upper: Array, is_central: bool) 
         # Half floats have enough steps only for a broad interval that ends before the tails.
         is_broad = (low >= -2) & (high <= 2) & (limit - least > 1)
         fine = _quantile(least + key.fine(shape, dtype) * (limit - least))
-        return pick(is_broad, x, convert(fine, dtype))
+        return pick(is_broad & (dtype.itemsize == 2), x, convert(fine, dtype))
 
     def anywhere() -> Array:
         start = pick(is_tail, pick(low > 0, low, -high), 2)
@@ -100,8 +100,9 @@ def _truncated_normal(
     )
     x = _draw(words, shape, lower, upper, is_central)
     # Rounding can carry a sample onto a bound, or past it.
-    x = bind("max", x, nextafter(bind("stop_gradient", lower), like(x, math.inf)))
-    return bind("min", x, nextafter(bind("stop_gradient", upper), like(x, -math.inf)))
+    down, up = (like(x, far) for far in limits(dtype))
+    x = bind("max", x, nextafter(bind("stop_gradient", lower), up))
+    return bind("min", x, nextafter(bind("stop_gradient", upper), down))
 
 
 def truncated_normal(
