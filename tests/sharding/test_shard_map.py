@@ -118,6 +118,19 @@ def test_second_derivatives_and_a_closed_over_array():
     agree(run, X, W / 4, tolerance=2e-4)
 
 
+def test_an_array_that_is_made_like_a_block_has_its_own_gradient():
+    def run(m, x):
+        def body(x, _):
+            slope = m.grad(lambda nudge: m.numpy.sin(x + nudge).sum())
+            return sum(
+                map(slope, (m.numpy.zeros_like(x), m.numpy.ones_like(x), m.lax.full_like(x, 2)))
+            )
+
+        return eager_and_jitted(m, by_rows(m, body), x, 0)
+
+    agree(run, X)
+
+
 def test_types_say_what_varies():
     def run(m, x):
         seen = []
@@ -229,6 +242,7 @@ def test_it_stays_one_operation_until_it_is_compiled_or_saved(tmp_path):
         (lambda: by_rows(fx, lambda x, w: x.sum())(X, W), "with fewer axes"),
         (lambda: by_rows(fx, lambda x, w: x, (P("i"), P()))(X, W), "tree prefix"),
         (lambda: by_rows(fx, lambda x, w: x, P("k"))(X, W), "only the axes"),
+        (lambda: by_rows(fx, lambda x, w: fx.vjp(jnp.sin, w[:2])[1](x)[0])(X, W), "pcast"),
         (lambda: fx.shard_map(abs, in_specs=P(), out_specs=P())(X), "needs a mesh"),
     ],
 )

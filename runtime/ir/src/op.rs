@@ -101,6 +101,11 @@ pub trait Primitive: Described + Any + Send + Sync {
         self.programs().into_iter().any(Program::has_effects)
     }
 
+    /// An operation that gives the sum of this one's only result along `axis`, for no more work.
+    fn summed_along(&self, _axis: usize) -> Option<Op> {
+        None
+    }
+
     /// Whether this acts along the named axis `name`, even with no batched operand.
     fn uses_axis(&self, name: &str) -> bool {
         let mut equations = self.programs().into_iter().flat_map(|program| &program.equations);

@@ -167,6 +167,16 @@ impl Primitive for DotGeneral {
         Ok(vec![cx.convert(&product, result.dtype, result.weak)?])
     }
 
+    fn summed_along(&self, axis: usize) -> Option<Op> {
+        let mut numbers = self.dimension_numbers.clone();
+        (axis < numbers.batch[0].len()).then(|| {
+            for side in 0..2 {
+                numbers.contracting[side].insert(0, numbers.batch[side].remove(axis));
+            }
+            Self { dimension_numbers: numbers, ..*self }.into()
+        })
+    }
+
     fn tangent(&self, cx: &Cx, op: &Op, operands: &[Dual], _: &Array) -> Result<Tangent> {
         cx.bilinear_tangent(op, &operands[0], &operands[1])
     }

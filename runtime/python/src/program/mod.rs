@@ -172,8 +172,9 @@ impl Program {
         py: Python<'_>,
         cotangents: Vec<Option<AnyOperand>>,
     ) -> Outcome<Vec<Option<Wrapped>>> {
-        let cotangents =
+        let cotangents: Vec<_> =
             cotangents.into_iter().map(|cotangent| cotangent.map(|array| array.0)).collect();
+        self.0.program.check_varying(&cotangents)?;
         let pull = || backward(&current(py), &self.0, cotangents);
         Ok(as_a_whole(pull, |pulled| pulled.iter().flatten().collect())?
             .into_iter()

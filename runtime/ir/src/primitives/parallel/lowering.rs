@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::ShardMap;
 use super::retype::invariant;
+use super::summed_products::fold_summed_products;
 use crate::normalize::inline_all;
 use crate::primitives::Call;
 use crate::splice::{Replacement, Rewrite, rewritten};
@@ -19,7 +20,11 @@ impl ShardMap {
     /// What is compiled. Its calls are inlined first, so that no rule for `vmap` of the user's runs.
     pub(crate) fn lowered(&self) -> Result<Arc<Program>> {
         let key = ("lowered", &self.axis, &self.size, &self.mapped_in, &self.mapped_out);
-        let lower = || self.batched(&inline_all(&self.body)?, AxisKind::Devices);
+        let lower = || {
+            let batched =
+                inline_calls(&self.batched(&inline_all(&self.body)?, AxisKind::Devices)?)?;
+            Ok(fold_summed_products(batched.pruned(&vec![true; batched.outputs.len()])))
+        };
         self.body.derived(key, || self.body.with_room(lower), |_| true)
     }
 

@@ -9,6 +9,7 @@ mod eager;
 mod lowering;
 mod retype;
 mod shard_map;
+mod summed_products;
 
 pub(crate) use apart::bind_apart;
 pub(crate) use eager::bind as bind_eagerly;

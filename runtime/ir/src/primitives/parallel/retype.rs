@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::ShardMap;
 use crate::param::ByAddress;
 use crate::primitives::{Cond, Scan, While};
-use crate::{Cx, Label, Op, Param, Program, Result, Type, Varying, replay, trace};
+use crate::{Cx, Label, Op, Param, Program, Result, Tangent, Type, Varying, bail, replay, trace};
 
 fn varying_of(types: Vec<Type>) -> Vec<Varying> {
     types.into_iter().map(|ty| ty.varying).collect()
@@ -116,6 +116,27 @@ impl Op {
                 return Ok(op);
             }
         }
+    }
+}
+
+impl Program {
+    /// The backward pass would sum the devices' own cotangents of a result that they share, which
+    /// no caller expects.
+    pub fn check_varying(&self, cotangents: &[Tangent]) -> Result<()> {
+        for (output, cotangent) in self.outputs.iter().zip(cotangents) {
+            let (Some(_), Some(cotangent)) = (output.var(), cotangent) else { continue };
+            let (ty, given) = (self.type_of(output), cotangent.ty());
+            if let Some(axis) = given.varying.beyond(ty.varying).first() {
+                bail!(
+                    Value,
+                    "the cotangent {given} differs between the devices along {axis}, but the result \
+                     {ty} is the same on all.\n\
+                     Fix: apply lax.pcast(x, {axis}, to=\"varying\") to the arguments, for each \
+                     device to have its own gradient."
+                );
+            }
+        }
+        Ok(())
     }
 }
 

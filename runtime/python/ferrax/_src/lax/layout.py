@@ -15,6 +15,7 @@ from ferrax._src.lax.basics import cast, check_same_dtype, checked_axes, remove_
 from ferrax._src.lax.common import join, real_dtype, stacked, with_rank
 from ferrax._src.lax.options import check_unsharded
 from ferrax._src.transforms.fused import fused
+from ferrax._src.transforms.varying import varied_like
 
 
 def full(
@@ -52,11 +53,10 @@ def full_like(
     if dtype is None:
         check_integer(fill_value, dtypes.canonicalize_dtype(own))
     if dtype is None and weak:
-        return full(
-            shape, cast(fill_value, dtypes.canonicalize_dtype(own), weak), sharding=sharding
-        )
-    dtype = dtypes.canonicalize_dtype(own) if dtype is None else dtype
-    return full(shape, fill_value, dtype, sharding=sharding)
+        fill_value = cast(fill_value, dtypes.canonicalize_dtype(own), weak)
+    elif dtype is None:
+        dtype = dtypes.canonicalize_dtype(own)
+    return varied_like(full(shape, fill_value, dtype, sharding=sharding), x)
 
 
 def empty(shape: ShapeSpec, dtype: DTypeLike, *, out_sharding: Any = None) -> Array:

@@ -40,6 +40,7 @@ from ferrax._src.lax.common import (
     with_rank,
 )
 from ferrax._src.transforms.fused import fused
+from ferrax._src.transforms.varying import varied_like
 
 __all__ = [
     "arange", "array", "asarray", "astype", "copy", "empty", "empty_like", "eye", "from_dlpack",
@@ -198,7 +199,7 @@ def full_like(
     """`fill_value` repeated, with the shape and dtype of `a` unless others are given."""
     ty = _like(a, dtype, shape, "full_like")
     value = convert(_fill(fill_value, ty.dtype, dtype, "full_like"), ty.dtype, ty.weak_type)
-    return _spread(value, ty.shape, "full_like", _like_device(a, device))
+    return varied_like(_spread(value, ty.shape, "full_like", _like_device(a, device)), a)
 
 
 def zeros_like(
@@ -210,7 +211,8 @@ def zeros_like(
     out_sharding: OutSharding = None,
 ) -> Array:
     """Zeros, with the shape and dtype of `a` unless others are given."""
-    return made_on(_like_device(a, device), zeros_of, _like(a, dtype, shape, "zeros_like"))
+    ty = _like(a, dtype, shape, "zeros_like")
+    return varied_like(made_on(_like_device(a, device), zeros_of, ty), a)
 
 
 def ones_like(
@@ -224,7 +226,7 @@ def ones_like(
     """Ones, with the shape and dtype of `a` unless others are given."""
     ty = _like(a, dtype, shape, "ones_like")
     one = _one(ty.dtype, ty.weak_type)
-    return made_on(_like_device(a, device), broadcast, one, ty.shape)
+    return varied_like(made_on(_like_device(a, device), broadcast, one, ty.shape), a)
 
 
 def empty_like(
