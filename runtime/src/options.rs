@@ -36,6 +36,22 @@ pub enum MatmulPrecision {
     Bfloat16,
     TensorFloat32,
     Float32,
+    // The presets of `lax.DotAlgorithmPreset`.
+    AnyF8AnyF8F32,
+    AnyF8AnyF8F32FastAccum,
+    AnyF8AnyF8Any,
+    AnyF8AnyF8AnyFastAccum,
+    F16F16F16,
+    F16F16F32,
+    Bf16Bf16Bf16,
+    Bf16Bf16F32,
+    Bf16Bf16F32X3,
+    Bf16Bf16F32X6,
+    Bf16Bf16F32X9,
+    Tf32Tf32F32,
+    Tf32Tf32F32X3,
+    F32F32F32,
+    F64F64F64,
 }
 
 impl MatmulPrecision {
@@ -43,9 +59,27 @@ impl MatmulPrecision {
     pub fn of_products(self) -> Option<Precision> {
         match self {
             Self::Unset => None,
-            Self::Default | Self::Bfloat16 => Some(Precision::Default),
-            Self::High | Self::TensorFloat32 => Some(Precision::High),
-            Self::Highest | Self::Float32 => Some(Precision::Highest),
+            Self::Default
+            | Self::Bfloat16
+            | Self::AnyF8AnyF8F32
+            | Self::AnyF8AnyF8F32FastAccum
+            | Self::AnyF8AnyF8Any
+            | Self::AnyF8AnyF8AnyFastAccum
+            | Self::Bf16Bf16Bf16
+            | Self::Bf16Bf16F32 => Some(Precision::Default),
+            Self::High
+            | Self::TensorFloat32
+            | Self::F16F16F16
+            | Self::F16F16F32
+            | Self::Tf32Tf32F32 => Some(Precision::High),
+            Self::Highest
+            | Self::Float32
+            | Self::Bf16Bf16F32X3
+            | Self::Bf16Bf16F32X6
+            | Self::Bf16Bf16F32X9
+            | Self::Tf32Tf32F32X3
+            | Self::F32F32F32
+            | Self::F64F64F64 => Some(Precision::Highest),
         }
     }
 
@@ -125,6 +159,21 @@ options! {
         Setting::Word("bfloat16") => MatmulPrecision::Bfloat16,
         Setting::Word("tensorfloat32") => MatmulPrecision::TensorFloat32,
         Setting::Word("float32") => MatmulPrecision::Float32,
+        Setting::Word("ANY_F8_ANY_F8_F32") => MatmulPrecision::AnyF8AnyF8F32,
+        Setting::Word("ANY_F8_ANY_F8_F32_FAST_ACCUM") => MatmulPrecision::AnyF8AnyF8F32FastAccum,
+        Setting::Word("ANY_F8_ANY_F8_ANY") => MatmulPrecision::AnyF8AnyF8Any,
+        Setting::Word("ANY_F8_ANY_F8_ANY_FAST_ACCUM") => MatmulPrecision::AnyF8AnyF8AnyFastAccum,
+        Setting::Word("F16_F16_F16") => MatmulPrecision::F16F16F16,
+        Setting::Word("F16_F16_F32") => MatmulPrecision::F16F16F32,
+        Setting::Word("BF16_BF16_BF16") => MatmulPrecision::Bf16Bf16Bf16,
+        Setting::Word("BF16_BF16_F32") => MatmulPrecision::Bf16Bf16F32,
+        Setting::Word("BF16_BF16_F32_X3") => MatmulPrecision::Bf16Bf16F32X3,
+        Setting::Word("BF16_BF16_F32_X6") => MatmulPrecision::Bf16Bf16F32X6,
+        Setting::Word("BF16_BF16_F32_X9") => MatmulPrecision::Bf16Bf16F32X9,
+        Setting::Word("TF32_TF32_F32") => MatmulPrecision::Tf32Tf32F32,
+        Setting::Word("TF32_TF32_F32_X3") => MatmulPrecision::Tf32Tf32F32X3,
+        Setting::Word("F32_F32_F32") => MatmulPrecision::F32F32F32,
+        Setting::Word("F64_F64_F64") => MatmulPrecision::F64F64F64,
     }
     /// For random keys that are plain `uint32` words.
     legacy_prng_key: Tolerance {
@@ -134,6 +183,9 @@ options! {
     }
     /// `false` selects the random streams of JAX before 0.5.
     threefry_partitionable: bool { Setting::Flag(true) => true, Setting::Flag(false) => false }
+    check_tracer_leaks: bool { Setting::Flag(false) => false, Setting::Flag(true) => true }
+    check_static_indices: bool { Setting::Flag(false) => false, Setting::Flag(true) => true }
+    allow_f16_reductions: bool { Setting::Flag(true) => true, Setting::Flag(false) => false }
 }
 
 #[cfg(test)]

@@ -245,3 +245,30 @@ def test_an_infinite_derivative_that_loses_a_max_or_a_min_stays_out():
 def test_the_slope_of_lgamma_is_rounded_once(dtype):
     slope, x = fx.vmap(fx.grad(fx.lax.lgamma)), jnp.asarray([1.4, 1.5, 0.3, -2.3, 300], dtype)
     assert_same(slope(x), slope(x.astype("float32")).astype(dtype), tolerance=0)
+
+
+@pytest.mark.parametrize("place", ["jit", "checkpoint", "vmap", "cond", "scan"])
+def test_a_pullback_takes_cotangents_of_integers_bools_and_keys(place):
+    def run(lib, x, n):
+        def mixed(x, n):
+            return x * n, n + 1, x > 0
+
+        placed = {
+            "cond": lambda x, n: lib.lax.cond(n[0] > 0, mixed, mixed, x, n),
+            "scan": lambda *xs: lib.lax.map(lambda pair: mixed(*pair), xs),
+        }.get(place) or getattr(lib, place)(mixed)
+        results, pull = lib.vjp(lambda x, n: (placed(x, n), lib.random.key(0)), x, n)
+        return pull(results)
+
+    agree(run, TIES, INDEX)
+
+
+def test_bools_have_no_transpose():
+    with pytest.raises(TypeError, match="all integer"):
+        fx.linear_transpose(lambda flag: flag, True)
+
+
+def test_stop_gradient_refuses_a_function_that_it_would_not_stop():
+    with pytest.raises(TypeError, match="what the function returns"):
+        fx.lax.stop_gradient(jnp.sin)
+    assert fx.lax.stop_gradient(fx.tree_util.Partial(jnp.add, 1))(2) == 3

@@ -165,3 +165,17 @@ def test_the_derivative_of_nested_calls_grows_with_their_depth():
     # Every call that stayed would hand on the residuals of all those inside it.
     assert many_calls == few_calls
     assert long < 10 * short
+
+
+def test_static_arguments_and_scopes_do_not_make_it_trace_again():
+    traces = 0
+
+    def f(power, x):
+        nonlocal traces
+        traces += 1
+        with fx.named_scope("power"):
+            return x**power
+
+    checkpointed = fx.checkpoint(f, static_argnums=0)
+    assert [int(checkpointed(power, 2)) for power in (2, 2, 3, 2, 3)] == [4, 4, 8, 4, 8]
+    assert traces == 2

@@ -69,3 +69,22 @@ def test_breakpoint(has_token):
     assert answers[0] == "Array(5., dtype=float32)"
     assert answers[1].startswith("*** NameError") and answers[3] == "2.0"
     assert "in inner" in answers[4]
+
+
+def test_an_ordered_io_callback_runs_in_loops_and_not_under_vmap():
+    seen = []
+
+    def f(x):
+        return fx.experimental.io_callback(lambda y: seen.append(int(y)) or y, x, x, ordered=True)
+
+    fx.lax.map(f, jnp.arange(3))
+    fx.vmap(lambda x: x + f(jnp.int32(7)))(jnp.arange(3))
+    assert seen == [0, 1, 2, 7]
+    for mapped in (f, fx.jit(f)):
+        with pytest.raises(ValueError, match="ordered=True"):
+            fx.vmap(mapped)(jnp.arange(3))
+
+
+def test_a_result_of_another_type_is_an_error_of_the_callback():
+    with pytest.raises(fx.errors.JaxRuntimeError, match=r"declared to return \(float32\[2\]"):
+        fx.pure_callback(lambda: np.ones(3, "float32"), jnp.ones(2))

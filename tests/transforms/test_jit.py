@@ -382,3 +382,49 @@ def test_a_named_size_is_true_unless_it_may_be_zero():
     for size in (n - 1, 1 - n):
         with pytest.raises(fx.errors.InconclusiveDimensionOperation):
             bool(size)
+
+
+def test_a_static_argument_that_cannot_be_compared_is_named_as_the_cause():
+    class Settings:
+        weights = np.ones(2)
+
+        def __hash__(self):
+            return 0
+
+        def __eq__(self, other):
+            return self.weights == other.weights
+
+    f = fx.jit(lambda settings: 1, static_argnums=0)
+    f(Settings())
+    with pytest.raises(ValueError, match=r"static argument of `<lambda>`.*ambiguous"):
+        f(Settings())
+
+
+def test_jit_refuses_what_it_would_silently_get_wrong():
+    with pytest.raises(TypeError, match="above @jit"):
+        fx.jit(staticmethod(abs))
+    with pytest.raises(ValueError, match="use donate_argnums"):
+        fx.jit(max, donate_argnames="x")
+
+
+def test_a_struct_can_be_an_argument_while_nothing_runs():
+    def f():
+        return fx.jit(lambda x: x[0] + 1)(fx.ShapeDtypeStruct((2, 3), "int8"))
+
+    assert fx.eval_shape(f) == fx.ShapeDtypeStruct((3,), "int8")
+    for runs in (f, fx.jit(f)):
+        with pytest.raises(TypeError, match="ShapeDtypeStruct"):
+            runs()
+
+
+@pytest.mark.parametrize("x", [1.0, np.ones((2, 3), "int8"), np.float16(1)], ids=repr)
+def test_a_struct_like_an_array(x):
+    def described(lib, x):
+        struct = lib.ShapeDtypeStruct.like(x)
+        seen.append((struct.shape, struct.dtype, struct.weak_type))
+
+    seen = []
+    for lib in (fx, jax):
+        described(lib, lib.numpy.asarray(x))
+        lib.jit(lambda x, lib=lib: described(lib, x))(x)
+    assert seen[:2] == seen[2:]

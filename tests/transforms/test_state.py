@@ -218,3 +218,54 @@ def test_an_option_of_which_none_is_a_value_can_be_overridden_with_it():
             fx.config.update(name, "low")
     finally:
         fx.config.update(name, None)
+
+
+@pytest.mark.parametrize("name", ["enable_x64", "debug_nans", "log_compiles", "no_tracing"])
+def test_a_manager_reads_its_option_and_sets_it_for_one_thread(name):
+    manager = getattr(fx, name)
+    with manager(True), ThreadPoolExecutor(1) as pool:
+        assert (manager.name, manager.value, manager.get_global()) == (f"jax_{name}", True, False)
+        assert not pool.submit(lambda: manager.value).result()
+    assert not manager.value
+
+
+def test_a_user_context_is_part_of_the_key_of_jit_and_of_loops():
+    scale = fx.make_user_context(1)
+
+    def body(x, _):
+        return x * scale.value, None
+
+    def results():
+        return [int(jitted(1)), int(fx.lax.scan(body, 1, length=1)[0])]
+
+    jitted = fx.jit(lambda x: body(x, None)[0])
+    assert results() == [1, 1]
+    with scale(2), fx.jit_context("other"):
+        assert results() == [2, 2] and LOCAL.extra_jit_context == "other"
+    scale.set_global(3)
+    assert results() == [3, 3]
+    scale.set_global(1)
+    assert results() == [1, 1]
+
+
+def test_no_tracing_refuses_only_a_new_signature():
+    f = fx.jit(lambda x: x + 1)
+    f(1)
+    with fx.no_tracing():
+        assert f(2) == 3
+        with pytest.raises(RuntimeError, match="no_tracing"):
+            f(2.0)
+
+
+def test_sums_of_half_floats_can_be_forbidden():
+    x = jnp.ones((1, 3), "bfloat16")
+    with fx.allow_f16_reductions(False):
+        assert fx.lax.reduce_sum(x, [0]).shape == (3,) and x.sum() == 3
+        with pytest.raises(ValueError, match="allow_f16_reductions"):
+            fx.lax.reduce_sum(x, [1])
+
+
+def test_the_environment_is_described(monkeypatch):
+    monkeypatch.setenv("JAX_SOME_OPTION", "7")
+    text = fx.print_environment_info(return_string=True)
+    assert f"numpy:  {np.__version__}" in text and "JAX_SOME_OPTION=7" in text

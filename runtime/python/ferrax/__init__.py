@@ -15,6 +15,7 @@ from ferrax._src import lazy as _lazy
 from ferrax._src import old_names as _old_names
 
 _SUBMODULES = (
+    "ad",
     "ad_checkpoint",
     "api_util",
     "config",

@@ -1,3 +1,4 @@
+from ferrax import ad as ad
 from ferrax import ad_checkpoint as ad_checkpoint
 from ferrax import api_util as api_util
 from ferrax import config as config

@@ -29,6 +29,7 @@ __all__ = [
 
 # Options can also be read and set as attributes.
 __getattr__ = _settings.attribute
+_read = read
 _sys.modules[__name__].__class__ = _settings.SettableModule
 
 _naming.publish(__name__)

@@ -1,6 +1,7 @@
 """Functions over pytrees: nested tuples, lists, dicts and registered classes."""
 
 from ferrax._src import naming as _naming
+from ferrax._src.base import treedefs as _treedefs  # noqa: F401 (It completes PyTreeDef.)
 from ferrax._src.base.pytree_nodes import static
 from ferrax._src.base.pytrees import (
     broadcast,

@@ -40,6 +40,7 @@ from ferrax._src.base.pytrees import reduce_associative as tree_reduce_associati
 from ferrax._src.base.pytrees import structure as tree_structure
 from ferrax._src.base.pytrees import transpose as tree_transpose
 from ferrax._src.base.pytrees import unflatten as tree_unflatten
+from ferrax._src.base.treedefs import default_registry
 
 __all__ = [
     "DictKey",
@@ -51,6 +52,7 @@ __all__ = [
     "PyTreeDef",
     "SequenceKey",
     "all_leaves",
+    "default_registry",
     "flatten_one_level",
     "flatten_one_level_with_keys",
     "is_tree_node",

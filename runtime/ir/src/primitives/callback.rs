@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::host::Host;
 use crate::param::Code;
-use crate::transform::{Axis, Batched, Dual, Operand, batch};
+use crate::transform::{Axis, AxisKind, Batched, Dual, Operand, batch};
 use crate::{
     Cx, Described, Field, Form, Op, Param, Params, Primitive, Result, Tangent, Type, Value,
     Varying, bail, field, primitive, spelled,
@@ -27,6 +27,8 @@ pub enum CallbackBatching {
     BroadcastAll,
     /// As `Sequential`, for input and output: it must run exactly where the function says.
     Io,
+    /// As `Io`, where the calls must keep one order. Devices have one, and examples have none.
+    Ordered,
     /// One call for each example even if all operands are shared, since it draws random numbers.
     Draw,
 }
@@ -37,6 +39,7 @@ spelled!(CallbackBatching {
     ExpandDims: "expand_dims",
     BroadcastAll: "broadcast_all",
     Io: "io",
+    Ordered: "ordered",
     Draw: "draw",
 });
 
@@ -46,7 +49,8 @@ primitive! {
 
 impl Callback {
     pub(crate) fn is_io(op: &Op) -> bool {
-        op.downcast::<Self>().is_some_and(|callback| callback.batching == CallbackBatching::Io)
+        use CallbackBatching::{Io, Ordered};
+        op.downcast::<Self>().is_some_and(|callback| matches!(callback.batching, Io | Ordered))
     }
 
     pub(crate) fn is_draw(op: &Op) -> bool {
@@ -105,9 +109,15 @@ impl Primitive for Callback {
             CallbackBatching::ExpandDims => {
                 cx.bind_all(whole(), &super::gather::batched_indices(cx, operands)?)?
             }
-            CallbackBatching::Sequential | CallbackBatching::Io | CallbackBatching::Draw => {
-                return batch::bind_each(cx, op, axis, operands);
-            }
+            CallbackBatching::Ordered if axis.kind == AxisKind::Examples => bail!(
+                Value,
+                "vmap cannot map an io_callback with ordered=True: it would interleave the calls \
+                 of different examples.\nFix: use lax.map, or ordered=False."
+            ),
+            CallbackBatching::Sequential
+            | CallbackBatching::Io
+            | CallbackBatching::Ordered
+            | CallbackBatching::Draw => return batch::bind_each(cx, op, axis, operands),
             CallbackBatching::Refuse => bail!(
                 Unsupported,
                 "this callback does not say how it works under vmap.\n\

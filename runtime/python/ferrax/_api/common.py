@@ -1,22 +1,26 @@
 """The names of `ferrax` that most programs use: arrays, options and the transformations."""
 
 # These give their names to classes whose instances the functions here return.
-from ferrax import _jit, tree_util  # noqa: F401
+from ferrax import _jit, ad, tree_util  # noqa: F401
 from ferrax._api import startup  # noqa: F401
 from ferrax._core import Array, Symbol, Value
 from ferrax._src.array.abstract import ShapeDtypeStruct, Spec, typeof
 from ferrax._src.array.conversion import asarray, from_dlpack
 from ferrax._src.array.indexing.plan import ds
 from ferrax._src.array.indexing.refs import Ref, empty_ref, free_ref, freeze, new_ref
-from ferrax._src.array.transfer import block_until_ready, device_get, device_put
+from ferrax._src.array.transfer import block_until_ready, copy_to_host_async, device_get, device_put
 from ferrax._src.base.config import (
     JitState,
+    allow_f16_reductions,
+    check_tracer_leaks,
+    checking_leaks,
     default_device,
     default_matmul_precision,
     disable_jit,
     enable_x64,
     jit_context,
     legacy_prng_key,
+    make_user_context,
     numpy_dtype_promotion,
     numpy_rank_promotion,
     post_hook,
@@ -34,8 +38,6 @@ from ferrax._src.base.devices import (
 )
 from ferrax._src.base.dtypes import float0
 from ferrax._src.base.options import (
-    check_tracer_leaks,
-    checking_leaks,
     debug_infs,
     debug_key_reuse,
     debug_nans,
@@ -44,7 +46,12 @@ from ferrax._src.base.options import (
     enable_custom_prng,
     explain_cache_misses,
     log_compiles,
+    no_tracing,
+    softmax_custom_jvp,
     transfer_guard,
+    transfer_guard_device_to_device,
+    transfer_guard_device_to_host,
+    transfer_guard_host_to_device,
 )
 from ferrax._src.base.stats import stats
 from ferrax._src.transforms.autodiff import (
@@ -60,6 +67,7 @@ from ferrax._src.transforms.checkpoint import checkpoint
 from ferrax._src.transforms.checkpoint_policies import checkpoint_policies
 from ferrax._src.transforms.closure import closure_convert
 from ferrax._src.transforms.custom_rules import custom_gradient, custom_jvp, custom_vjp
+from ferrax._src.transforms.fwd_and_bwd import fwd_and_bwd
 from ferrax._src.transforms.inspection import eval_shape, make_jaxpr
 from ferrax._src.transforms.jacobians import hessian, jacfwd, jacrev
 from ferrax._src.transforms.jit import clear_caches, jit
@@ -79,6 +87,7 @@ __all__ = [
     "Spec",
     "Symbol",
     "Value",
+    "allow_f16_reductions",
     "arg_signature",
     "asarray",
     "block_until_ready",
@@ -88,6 +97,7 @@ __all__ = [
     "checkpoint_policies",
     "clear_caches",
     "closure_convert",
+    "copy_to_host_async",
     "custom_gradient",
     "custom_jvp",
     "custom_vjp",
@@ -116,6 +126,7 @@ __all__ = [
     "free_ref",
     "freeze",
     "from_dlpack",
+    "fwd_and_bwd",
     "get_array_module",
     "get_device",
     "grad",
@@ -133,18 +144,24 @@ __all__ = [
     "local_devices",
     "log_compiles",
     "make_jaxpr",
+    "make_user_context",
     "named_call",
     "named_scope",
     "new_ref",
+    "no_tracing",
     "numpy_dtype_promotion",
     "numpy_rank_promotion",
     "post_hook",
     "pure_callback",
     "release_memory",
     "remat",
+    "softmax_custom_jvp",
     "stats",
     "threefry_partitionable",
     "transfer_guard",
+    "transfer_guard_device_to_device",
+    "transfer_guard_device_to_host",
+    "transfer_guard_host_to_device",
     "typeof",
     "value_and_grad",
     "vjp",

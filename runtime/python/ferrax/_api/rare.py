@@ -7,6 +7,7 @@ from ferrax._src.base.sharding import NamedSharding, Shard
 from ferrax._src.io.programs.program import CompiledProgram, Program, trace_program
 from ferrax._src.io.programs.saving import load_inference_model, save_inference_model
 from ferrax._src.io.weights import load_weights, save_weights
+from ferrax._src.notebook.debugging.environment import print_environment_info
 from ferrax._src.notebook.memory.live import live_arrays
 from ferrax._src.parallel.placement import (
     host_count,
@@ -40,6 +41,7 @@ __all__ = [
     "make_array_from_single_device_arrays",
     "make_mesh",
     "pmap",
+    "print_environment_info",
     "process_count",
     "process_index",
     "process_indices",

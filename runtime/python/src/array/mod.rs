@@ -446,6 +446,13 @@ impl Symbol {
         })
     }
 
+    /// The line that made it, or nothing if that is not known.
+    #[getter]
+    fn _site(this: &Bound<'_, Self>) -> Outcome<String> {
+        let ir::Array::Symbol(x) = this.as_super().get().array()? else { return Ok(String::new()) };
+        Ok(x.site().0.iter().map(|(source, position)| source.locate(*position)).collect())
+    }
+
     /// The transformation that it belongs to, as a `core.Trace`.
     #[getter]
     fn _trace<'py>(this: &Bound<'py, Self>) -> Outcome<Bound<'py, PyAny>> {

@@ -20,7 +20,7 @@ use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Lru, Value, refs};
 use ferrax_runtime::state::{self, Resolved};
 use ferrax_runtime::{Compiled, Counter, Mirrors, Phase, SIGNATURES};
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyException, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
@@ -61,7 +61,7 @@ struct CachedTrace {
 }
 
 /// Its subclass provides `__wrapped__`, `_trace`, `_call_unusual`, `_call_unhashable` and, if it
-/// takes refs, `_call_aliased`.
+/// is the user's, `_call_aliased` and `_refuse_incomparable`.
 #[pyclass(frozen, subclass, module = "ferrax._core")]
 pub struct Dispatcher {
     statics: Statics,
@@ -132,6 +132,16 @@ impl Dispatcher {
 #[cold]
 fn push_if_ref(leaf: &Bound<'_, PyAny>, arrays: &mut Arrays) -> bool {
     leaf.cast::<RefBase>().map(|ref_| arrays.push(ref_.get().0.clone())).is_ok()
+}
+
+/// What to raise for an `error` from comparing static values.
+#[cold]
+fn incomparable(this: &Bound<'_, Dispatcher>, error: PyErr) -> PyErr {
+    let cause = error.value(this.py());
+    if this.get().internal || !cause.is_instance_of::<PyException>() {
+        return error;
+    }
+    this.call_method1("_refuse_incomparable", (cause,)).err().unwrap_or(error)
 }
 
 /// The parts of a signature, for the subclass.
@@ -321,7 +331,7 @@ impl Dispatcher {
         let bucket = dispatcher.cache().get(&key).cloned();
         let mut known = None;
         for entry in bucket.iter().flat_map(|bucket| bucket.iter()) {
-            if entry.signature.matches(&signature, py)? {
+            if entry.signature.matches(&signature, py).map_err(|error| incomparable(this, error))? {
                 known = Some(entry);
                 break;
             }

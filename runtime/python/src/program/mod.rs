@@ -50,6 +50,17 @@ impl Program {
         wrap_all(self.0.captured.iter().cloned())
     }
 
+    /// For each array that it captured, its position among `arrays` if it is there.
+    fn captured_among(&self, arrays: Vec<AnyOperand>) -> Vec<Option<usize>> {
+        let key = |array: &ir::Array| match array {
+            ir::Array::Value(x) => Some(ir::KeyBytes::of((0, x.address(), x.ty(), x.layout()))),
+            other => other.identity().map(|identity| ir::KeyBytes::of((1, identity))),
+        };
+        let positions: rustc_hash::FxHashMap<_, _> =
+            arrays.iter().enumerate().filter_map(|(at, x)| Some((key(&x.0)?, at))).collect();
+        self.0.captured.iter().map(|array| positions.get(&key(array)?).copied()).collect()
+    }
+
     /// The names of the primitives in it, those inside bodies included.
     fn primitives(&self) -> Vec<&'static str> {
         let (mut names, mut pending) = (Vec::new(), vec![&*self.0.program]);

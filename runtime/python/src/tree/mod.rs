@@ -123,11 +123,14 @@ fn open_custom<'py>(
     flatten: &Bound<'py, PyAny>,
 ) -> Outcome<(PytreeNode, Objects<'py>)> {
     let parts = nested(|| flatten.call1((tree,)))?;
-    let Ok((children, auxiliary)) = parts.extract::<(Bound<'py, PyAny>, Bound<'py, PyAny>)>()
-    else {
+    let pair = parts.extract::<(Bound<'py, PyAny>, Bound<'py, PyAny>)>().ok();
+    let is_iterable = |x: &Bound<'py, PyAny>| {
+        x.is_instance_of::<PyTuple>() || x.is_instance_of::<PyList>() || x.try_iter().is_ok()
+    };
+    let Some((children, auxiliary)) = pair.filter(|(children, _)| is_iterable(children)) else {
         bail!(
             Value,
-            "the flatten function of {} must return a pair (children, aux_data).",
+            "the flatten function of {} must return a pair (children, aux_data), whose children are iterable.",
             tree.get_type().name()?
         );
     };

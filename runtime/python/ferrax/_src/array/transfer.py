@@ -66,3 +66,11 @@ def block_until_ready(x: PyTree) -> PyTree:
         if hasattr(leaf, "block_until_ready"):
             leaf.block_until_ready()
     return x
+
+
+def copy_to_host_async(x: PyTree) -> PyTree:
+    """Tell each leaf that has a method of this name that it will be fetched, and return `x`."""
+    for leaf in pytrees.leaves(x):
+        if hasattr(leaf, "copy_to_host_async"):
+            leaf.copy_to_host_async()
+    return x

@@ -4,10 +4,11 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ferrax import _core
 from ferrax._src.base.devices import Device, get_device, place
+from ferrax._src.base.option_managers import Override, Store
 
 if TYPE_CHECKING:
     from ferrax._src.base.types import DeviceSpec
@@ -23,6 +24,23 @@ _FIELDS = ("disable_jit", "enable_x64", "default_device", "extra_jit_context", "
 x64_enabled = _core.x64_enabled
 
 
+class _Contexts(NamedTuple):
+    """What the runtime adds to cache keys, while any `UserContext` is set."""
+
+    extra: Hashable
+    users: tuple[tuple["UserContext", Hashable], ...]
+
+
+def _contexts(local: bool) -> _Contexts:
+    held = _core.read_state(local).get("extra_jit_context")
+    return held if type(held) is _Contexts else _Contexts(held, ())
+
+
+def _set_contexts(local: bool, contexts: _Contexts) -> None:
+    hash(contexts)
+    _core.set_extra_jit_context(local, contexts if contexts.users else contexts.extra)
+
+
 def option(name: str) -> Any:
     """The value that is in force on this thread."""
     if name in CHOICES:
@@ -34,6 +52,8 @@ def option(name: str) -> Any:
 def _read(name: str, *, local: bool) -> Any:
     default = CHOICES[name][0] if name in CHOICES and not local else None
     value = _core.read_state(local).get(name, default)
+    if type(value) is _Contexts:
+        return value.extra
     return get_device(value) if name == "default_device" and value is not None else value
 
 
@@ -46,8 +66,7 @@ def write(name: str, value: Any, *, local: bool) -> None:
     elif name == "default_device":
         _core.set_default_device(local, None if value is None else get_device(value)._number)
     elif name == "extra_jit_context":
-        hash(value)
-        _core.set_extra_jit_context(local, value)
+        _set_contexts(local, _contexts(local)._replace(extra=value))
     else:
         if value is not None and not callable(value):
             raise TypeError(f"a post hook must be callable, but got {value!r}.")
@@ -101,19 +120,22 @@ def overriding(name: str, value: Any) -> Iterator[None]:
             write(name, held, local=True)
 
 
-Override = contextlib._GeneratorContextManager[None]
+_STORE = Store(option, functools.partial(_read, local=False), functools.partial(write, local=False))
 
 
+@_STORE.manager
 def disable_jit(disable: bool = True) -> Override:
     """In this block and thread, run jitted functions and control flow as plain Python."""
     return overriding("disable_jit", disable)
 
 
+@_STORE.manager
 def enable_x64(new_val: bool = True) -> Override:
     """In this block and thread, keep 64-bit dtypes, and make them the default."""
     return overriding("enable_x64", new_val)
 
 
+@_STORE.manager
 def default_device(new_val: "DeviceSpec") -> Override:
     """In this block and thread, put new arrays on a device named as for `get_device`."""
     return overriding("default_device", new_val)
@@ -132,16 +154,19 @@ def post_hook(
     return overriding("post_hook", hook)
 
 
+@_STORE.manager
 def numpy_dtype_promotion(new_val: str) -> Override:
     """In this block and thread, "strict" refuses to mix dtypes, and "standard" promotes them."""
     return overriding("numpy_dtype_promotion", new_val)
 
 
+@_STORE.manager
 def numpy_rank_promotion(new_val: str) -> Override:
     """In this block and thread, "allow", "warn" of or "raise" on broadcasting across ranks."""
     return overriding("numpy_rank_promotion", new_val)
 
 
+@_STORE.manager
 def default_matmul_precision(new_val: str | None) -> Override:
     """In this block and thread, set the precision of products. The CPU always gives the highest.
 
@@ -150,14 +175,82 @@ def default_matmul_precision(new_val: str | None) -> Override:
     return overriding("default_matmul_precision", new_val)
 
 
+@_STORE.manager
 def threefry_partitionable(new_val: bool) -> Override:
     """In this block and thread, False selects the random streams of JAX before 0.5."""
     return overriding("threefry_partitionable", new_val)
 
 
+@_STORE.manager
 def legacy_prng_key(new_val: str) -> Override:
     """In this block and thread, "allow", "warn" of or make an "error" of keys from `PRNGKey`."""
     return overriding("legacy_prng_key", new_val)
+
+
+@_STORE.manager
+def check_tracer_leaks(new_val: bool = True) -> Override:
+    """In this block and thread, a traced array that outlives its transformation is an
+    UnexpectedTracerError, which says what holds it. Jitted functions are traced again for that."""
+    return overriding("check_tracer_leaks", new_val)
+
+
+checking_leaks = check_tracer_leaks
+
+
+@_STORE.manager
+def allow_f16_reductions(new_val: bool = True) -> Override:
+    """In this block and thread, False makes `lax.reduce_sum` refuse half floats."""
+    return overriding("allow_f16_reductions", new_val)
+
+
+class UserContext:
+    """An option of your own, from `make_user_context`. Call it to set it for a block and thread."""
+
+    def __init__(self, default: Hashable) -> None:
+        self._default = default
+
+    def _set(self, local: bool, *value: Hashable) -> tuple[Hashable, ...]:
+        """No value unsets it. Returns the arguments that undo this."""
+        extra, users = _contexts(local)
+        others = [pair for pair in users if pair[0] is not self]
+        pairs = sorted([*others, *((self, x) for x in value)], key=lambda pair: id(pair[0]))
+        _set_contexts(local, _Contexts(extra, tuple(pairs)))
+        return tuple(x for context, x in users if context is self)
+
+    @contextlib.contextmanager
+    def __call__(self, new_value: Hashable) -> Iterator[None]:
+        previous = self._set(True, new_value)
+        try:
+            yield
+        finally:
+            self._set(True, *previous)
+
+    @property
+    def value(self) -> Any:
+        """The value that is in force on this thread."""
+        return dict(_contexts(True).users).get(self, self.get_global())
+
+    def get_global(self) -> Any:
+        """The value outside all blocks."""
+        return dict(_contexts(False).users).get(self, self._default)
+
+    def set_global(self, value: Hashable) -> None:
+        """Set the value for all threads."""
+        self._set(False, *() if value is self._default else (value,))
+
+
+def make_user_context(default_value: Hashable = None) -> UserContext:
+    """An option of your own. Jitted functions are traced again for each value that it takes.
+
+    >>> scale = make_user_context(1)
+    >>> f = fx.jit(lambda x: scale.value * x)
+    >>> with scale(3):
+    ...     print(f(2), end=" ")
+    ...     with scale(1):
+    ...         print(f(2))
+    6 2
+    """
+    return UserContext(default_value)
 
 
 def made_on(device: Any, make: Callable[..., _core.Array], *arguments: Any) -> _core.Array:

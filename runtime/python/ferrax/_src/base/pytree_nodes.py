@@ -59,6 +59,9 @@ class FlattenedIndexKey:
     def __str__(self) -> str:
         return f"[<flat index {self.key}>]"
 
+    def __hash__(self) -> int:
+        return hash((self.key, "flat"))
+
 
 KeyEntry = Any
 _remembered = functools.lru_cache(maxsize=4096)
@@ -188,7 +191,7 @@ def register_dataclass(
 
 def static(*, metadata: dict[str, Any] | None = None, **options: Any) -> Any:
     """A dataclass field that `register_dataclass` treats as static."""
-    return dataclasses.field(metadata={**(metadata or {}), "static": True}, **options)
+    return dataclasses.field(metadata={"static": True, **(metadata or {})}, **options)
 
 
 class Partial(functools.partial[Any]):
@@ -204,9 +207,17 @@ class Partial(functools.partial[Any]):
 
 
 @stored
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Shielded:
+    """It equals the function that it hides."""
+
     function: Callable[..., Any]
+
+    def __eq__(self, other: object) -> bool:
+        return self.function == (other.function if isinstance(other, _Shielded) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -189,8 +189,8 @@ def flatten_one_level_with_keys(tree: PyTree) -> tuple[list[tuple[Any, Any]], An
     """The root's children, each paired with its key, and its auxiliary data."""
     if (children := keyed_children(tree)) is None:
         raise ValueError(f"a {type(tree).__name__} is a leaf, and has no children.")
-    root = one_level(tree).node_data()
-    return children, root and root[1]
+    kind, aux_data = one_level(tree).node_data() or (None, None)
+    return children, tuple(aux_data or ()) if kind is dict else aux_data
 
 
 def flatten_one_level(tree: PyTree) -> tuple[list[Any], Any]:

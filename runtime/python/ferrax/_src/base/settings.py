@@ -7,6 +7,7 @@ from typing import Any
 from ferrax import _core
 from ferrax._src.base import config, options
 from ferrax._src.base.config import JitState
+from ferrax._src.base.option_managers import public_name
 
 _GLOBAL, _LOCAL = JitState(_local=False), JitState(_local=True)
 _STATE = (*config.CHOICES, "default_device")
@@ -36,7 +37,7 @@ def read(name: str) -> Any:
 
 def attribute(name: str) -> Any:
     if name == "values":
-        return {options.public_name(short): read(short) for short in (*_STATE, *options.values)}
+        return {public_name(short): read(short) for short in (*_STATE, *options.values)}
     return read("enable_x64" if name == "x64_enabled" else name)
 
 

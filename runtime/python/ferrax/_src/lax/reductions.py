@@ -7,6 +7,7 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Array, PyTreeDef, bind
 from ferrax._src.base import dtypes
+from ferrax._src.base.config import allow_f16_reductions
 from ferrax._src.base.shapes import broadcast, convert, insert_axes, permute, reshape, slice_along
 from ferrax._src.base.types import ArrayLike, DTypeLike, PyTree
 from ferrax._src.lax import elementwise
@@ -45,7 +46,14 @@ def _reduce(function: str, combine: str, operand: ArrayLike, axes: Sequence[int]
 def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """The sum over `axes`, in the dtype of `operand`."""
     check_unsharded("reduce_sum", out_sharding)
-    return _reduce("reduce_sum", "add", operand, axes)
+    total = _reduce("reduce_sum", "add", operand, axes)
+    is_half = total.dtype.itemsize == 2 and dtypes.is_inexact(total.dtype)
+    if is_half and not allow_f16_reductions.value and total.size != _core.operand(operand, "").size:
+        raise ValueError(
+            f"reduce_sum got {total.dtype}, but jax_allow_f16_reductions is False.\n"
+            "Fix: convert it to float32."
+        )
+    return total
 
 
 def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:

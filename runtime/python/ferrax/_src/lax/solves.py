@@ -9,8 +9,9 @@ from ferrax._core import Array, Program, PyTreeDef, ShapedArray
 from ferrax._src.base.pytrees import treedef_tuple
 from ferrax._src.base.sites import Subject, name_of
 from ferrax._src.base.types import PyTree
-from ferrax._src.transforms.autodiff import dense, linear_transpose, linearize
+from ferrax._src.transforms.autodiff import linear_transpose, linearize
 from ferrax._src.transforms.custom_rules import SymbolicZero, custom_jvp
+from ferrax._src.transforms.linear_maps import dense
 from ferrax._src.transforms.provenance import DescribedRule
 from ferrax._src.transforms.staging import Flat, flatten_arrays, subject_for, types_of
 

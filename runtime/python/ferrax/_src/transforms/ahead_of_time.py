@@ -143,8 +143,9 @@ class Compiled(_Stage):
         """Where the results are."""
         return _on_one_device(self.out_tree)
 
-    def runtime_executable(self) -> None:
-        """None, which is how JAX says that a backend has no such object."""
+    def runtime_executable(self) -> Text:
+        """What runs, for debugging: the Program, its plan, its kernels and their code, whole."""
+        return Text("\n\n".join(self._sections().values()))
 
     def as_text(self) -> str:
         """The loop kernels that the Program compiles to."""

@@ -1,19 +1,20 @@
 """Derivatives: forward mode, reverse mode and what is built on them."""
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrax import _core
-from ferrax._core import Array, Program, PyTreeDef, ShapedArray
+from ferrax._core import Array, Program, PyTreeDef
 from ferrax._src.array.abstract import abstract_type
 from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base import dtypes, pytrees
-from ferrax._src.base.pytree_nodes import Partial, register_pytree_node
-from ferrax._src.base.shapes import convert, zeros_of
+from ferrax._src.base.pytree_nodes import Partial
+from ferrax._src.base.shapes import convert
 from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.leaks import checked
+from ferrax._src.transforms.linear_maps import VJP, Linear, Transposed, dense, fit_tangents
 from ferrax._src.transforms.refs import OfContents, read_refs, write_refs
 from ferrax._src.transforms.staging import (
     Flat,
@@ -28,38 +29,6 @@ from ferrax._src.transforms.staging import (
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
-
-
-def dense(tangents: Sequence[Array | None], types: Sequence[ShapedArray]) -> list[Array]:
-    """Tangents of arrays of these types, with zeros written out."""
-    pairs = zip(tangents, types, strict=True)
-    return [zeros_of(ty.to_tangent_aval()) if t is None else t for t, ty in pairs]
-
-
-def fit_tangents(
-    given: PyTree,
-    tree: PyTreeDef,
-    types: Sequence[ShapedArray],
-    what: str,
-    errors: tuple[type[Exception], type[Exception], type[Exception]],
-    lenient: bool = False,
-) -> list[Array]:
-    """Flatten `given`, which must be like the primals. `errors` are the classes that JAX raises
-    for a wrong structure, shape and dtype. If `lenient`, any dtype will do where the primal has no
-    derivative."""
-    arrays, actual = flatten_arrays(given, what)
-    if actual != tree:
-        raise errors[0](f"{here()}{what} must have the structure {tree}, but has {actual}.")
-    for position, (array, ty) in enumerate(zip(arrays, types, strict=True)):
-        expected = ty.to_tangent_aval()
-        if not array.aval._matches(expected):
-            if lenient and array.shape == ty.shape and not dtypes.is_inexact(ty.dtype):
-                arrays[position] = zeros_of(expected)
-                continue
-            name = pytrees.leaf_names([what], [tree])[position]
-            error = errors[1] if array.dtype == expected.dtype else errors[2]
-            raise error(f"{here()}{name} must be {expected}, like its primal, but is {array.aval}.")
-    return arrays
 
 
 def _with_aux(function: Function, transformation: str, held: list[Any]) -> Function:
@@ -128,7 +97,7 @@ def jvp(
     errors = (TypeError, ValueError, TypeError)
     along = fit_tangents(tuple(tangents), tree, types_of(arrays), "tangents", errors)
     function = _Differentiated("jvp", fun, tree, has_aux)
-    outputs, derivatives = _core.jvp(function.subject, function.flat, arrays, along)
+    outputs, derivatives = checked(_core.jvp)(function.subject, function.flat, arrays, along)
     outputs, aux = function.split(outputs)
     derivatives_out = dense(derivatives[: len(outputs)], types_of(outputs))
     return *map(function.out_tree.unflatten, (outputs, derivatives_out)), *aux
@@ -150,109 +119,22 @@ def _jvp_by_refs(
     return result, tangent, *aux
 
 
-class _Linear:
-    """The static part of a linear function. Its residuals are the leaves of a `Partial`."""
-
-    def __init__(
-        self, program: Program, trees: tuple[PyTreeDef, PyTreeDef], out_types: list[ShapedArray]
-    ) -> None:
-        self.in_types, self.out_types = program.in_types, out_types
-        self.in_tree, self.out_tree = trees
-        self._program = program.capturing([])
-
-    def push(self, residuals: list[Array], *tangents: Any) -> PyTree:
-        errors = (TypeError, ValueError, ValueError)
-        arrays = fit_tangents(tangents, self.in_tree, self.in_types, "tangents", errors)
-        return self.out_tree.unflatten(self._program.capturing(residuals).call(arrays))
-
-    def pull(self, residuals: list[Array], *cotangents: Any) -> PyTree:
-        if len(cotangents) != 1:
-            raise TypeError(
-                f"{here()}a pullback takes one argument, shaped like the function's result, but "
-                f"got {len(cotangents)}.\nFix: pass a tuple as one argument."
-            )
-        errors = (ValueError, ValueError, ValueError)
-        arrays = fit_tangents(
-            cotangents[0], self.out_tree, self.out_types, "cotangent", errors, True
-        )
-        pulled = self._program.capturing(residuals).transpose(arrays)
-        return self.in_tree.unflatten(dense(pulled, self.in_types))
-
-
-class GradRef:
-    """Stands in a pullback's result for a cotangent that went into a ref."""
-
-    def __repr__(self) -> str:
-        return "GradRef()"
-
-
-class _Transposed:
-    """The static part of a pullback. `written` says for each leaf of the primals that is a ref
-    whether the function wrote it. The new contents of those follow the result."""
-
-    def __init__(self, linear: _Linear, written: dict[int, bool]) -> None:
-        self._linear, self._written = linear, written
-
-    def __call__(self, residuals: list[Array], *cotangents: Any) -> PyTree:
-        if self._written:
-            raise ValueError(
-                f"{here()}the cotangent of a ref has to go into a ref.\n"
-                "Fix: give one with pullback.with_refs(...)."
-            )
-        return self._linear.pull(residuals, *cotangents)
-
-    def into(self, residuals: list[Array], targets: Sequence[Any], *cotangents: Any) -> PyTree:
-        linear = self._linear
-        sinks = linear.in_tree.flatten_up_to(tuple(targets))
-        for at in self._written:
-            if dtypes.is_inexact(linear.in_types[at].dtype) and not isinstance(sinks[at], Ref):
-                raise ValueError(f"{here()}with_refs needs a ref for each argument that is one.")
-        if self._written and len(cotangents) == 1:
-            # What the sink of a written ref holds is the cotangent of that ref's final contents.
-            types = [linear.in_types[at] for at in self._written]
-            ends = [sinks[at][...] if isinstance(sinks[at], Ref) else None for at in self._written]
-            pairs = zip(dense(ends, types), self._written.values(), strict=True)
-            cotangents = ((cotangents[0], [x if written else None for x, written in pairs]),)
-        pulled = pytrees.leaves(linear.pull(residuals, *cotangents))
-        for at, sink in enumerate(sinks):
-            if isinstance(sink, Ref):
-                if self._written.get(at):
-                    sink[...] = pulled[at]
-                else:
-                    sink.addupdate(pulled[at])
-                pulled[at] = GradRef()
-        return linear.in_tree.unflatten(pulled)
-
-
-class VJP(Partial):
-    """A pullback. It is a pytree, whose leaves are what the forward pass kept."""
-
-    def with_refs(self, *targets: Any) -> Function:
-        """The same, but adding cotangents to refs. `targets` are shaped like the primals, and each
-        leaf that is no ref leaves its cotangent to be returned."""
-        assert isinstance(self.func, _Transposed)
-        return functools.partial(self.func.into, *self.args, targets)
-
-
-register_pytree_node(VJP, lambda x: (x.args, x.func), lambda func, args: VJP(func, *args))
-register_pytree_node(GradRef, lambda _: ((), None), lambda *_: GradRef())
-
-
 def _linearize_flat(
     transformation: str, fun: Function, arrays: list[Array], tree: PyTreeDef, has_aux: bool
-) -> tuple[Any, _Linear, list[Array], tuple[Any, ...]]:
+) -> tuple[Any, Linear, Program, tuple[Any, ...]]:
     function = _Differentiated(transformation, fun, tree, has_aux)
-    outputs, program = _core.linearize(function.subject, function.counted, arrays)
+    outputs, program = checked(_core.linearize)(function.subject, function.counted, arrays)
     outputs, aux = function.split(outputs)
-    linear = _Linear(program, (tree, function.out_tree), types_of(outputs))
-    return function.out_tree.unflatten(outputs), linear, program.captured, aux
+    linear = Linear(program, (tree, function.out_tree), types_of(outputs))
+    return function.out_tree.unflatten(outputs), linear, program, aux
 
 
 def _linearize(
     transformation: str, fun: Function, primals: Sequence[Any], has_aux: bool
-) -> tuple[Any, _Linear, list[Array], tuple[Any, ...]]:
+) -> tuple[Any, Linear, list[Array], tuple[Any, ...]]:
     arrays, tree = flatten_arrays(tuple(primals), "arguments")
-    return _linearize_flat(transformation, fun, arrays, tree, has_aux)
+    result, linear, program, aux = _linearize_flat(transformation, fun, arrays, tree, has_aux)
+    return result, linear, program.captured, aux
 
 
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -273,15 +155,17 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """
     arrays, tree = flatten_arrays(primals, "arguments", refs=True)
     if not has_ref(arrays):
-        result, linear, residuals, aux = _linearize_flat("vjp", fun, arrays, tree, has_aux)
-        return result, VJP(_Transposed(linear, {}), residuals), *aux
+        result, linear, program, aux = _linearize_flat("vjp", fun, arrays, tree, has_aux)
+        transposed = Transposed(linear, {}, program.captured_among(arrays))
+        return result, VJP(transposed, program.captured), *aux
     function = OfContents(fun, primals, has_aux)
-    (result, new), linear, residuals, aux = _linearize_flat(
+    (result, new), linear, program, aux = _linearize_flat(
         "vjp", function, read_refs(arrays), tree, has_aux
     )
     write_refs(function.refs, new)
     written = {at: x is not None for at, x in zip(function.positions, new, strict=True)}
-    return result, VJP(_Transposed(linear, written), residuals), *aux
+    transposed = Transposed(linear, written, program.captured_among([]))
+    return result, VJP(transposed, program.captured), *aux
 
 
 def linear_transpose(fun: Function, *primals: Any) -> Function:
@@ -289,26 +173,15 @@ def linear_transpose(fun: Function, *primals: Any) -> Function:
     leaves, tree = _core.flatten(primals)
     types = [abstract_type(leaf) for leaf in leaves]
     flat = Flat(fun, tree)
-    program = _core.record(Subject("linear_transpose", fun), flat, types)
+    program = checked(_core.record)(Subject("linear_transpose", fun), flat, types)
     out_types = program.out_types
-    if len({dtypes.is_inexact(ty.dtype) for ty in types + out_types}) > 1:
+    own = {ty.dtype for ty in types + out_types}
+    if len(set(map(dtypes.is_inexact, own))) > 1 or any(dtype.kind == "b" for dtype in own):
         raise TypeError(
             "linear_transpose needs arguments and results all floating, or all integer."
         )
 
-    def transposed(cotangent: PyTree) -> PyTree:
-        arrays, actual = flatten_arrays(cotangent, "cotangent")
-        if actual != flat.out_tree or not all(
-            map(ShapedArray._matches, types_of(arrays), out_types)
-        ):
-            expected = flat.out_tree.unflatten(out_types)
-            raise TypeError(
-                f"{here()}the cotangent must be like the function's result, {expected}."
-            )
-        pairs = zip(program.transpose(arrays), types, strict=True)
-        return tree.unflatten(zeros_of(ty) if x is None else x for x, ty in pairs)
-
-    return transposed
+    return Partial(Linear(program, (tree, flat.out_tree), out_types).transpose, program.captured)
 
 
 def choose_arguments(
@@ -421,6 +294,12 @@ def grad(
 
 def stop_gradient(x: PyTree) -> PyTree:
     """`x` itself, except that derivatives treat it as a constant."""
+
+    if callable(x) and pytrees.structure(x).node_data() is None:
+        raise TypeError(
+            f"{here()}stop_gradient needs arrays, but got the function `{name_of(x)}`.\n"
+            "Fix: apply it to what the function returns."
+        )
 
     def stop(leaf: Any) -> Any:
         return _core.bind("stop_gradient", leaf) if isinstance(leaf, _core.Symbol) else leaf

@@ -14,9 +14,9 @@ from ferrax._core import Array, ShapedArray
 from ferrax._src.array.abstract import abstract_type
 from ferrax._src.base.runtime_error import reported
 from ferrax._src.base.shapes import convert, reshape
-from ferrax._src.base.sites import name_of
+from ferrax._src.base.sites import here, name_of
 from ferrax._src.base.types import PyTree, Shape
-from ferrax._src.transforms.staging import check_callable, flatten_arrays
+from ferrax._src.transforms.staging import check_callable, flatten_arrays, types_of
 
 _VMAP_METHODS = {
     None: "none",
@@ -60,7 +60,17 @@ def _call(
             pairs = zip(values, ranks, strict=True)
             values = [_unexpanded(x, rank, results[0].shape) for x, rank in pairs]
         args, kwargs = tree.unflatten(map(_strong, values))
-        return flatten_arrays(callback(*args, **kwargs), f"{name_of(callback)}'s result")[0]
+        returned = flatten_arrays(callback(*args, **kwargs), f"{name_of(callback)}'s result")[0]
+        # The runtime would object too, but not with an error of the callback's.
+        if len(returned) != len(results) or not all(
+            map(ShapedArray._matches, types_of(returned), results)
+        ):
+            raise ValueError(
+                f"the callback `{name_of(callback)}` was declared to return "
+                f"({', '.join(map(str, results))}), but returned "
+                f"({', '.join(map(str, types_of(returned)))})."
+            )
+        return returned
 
     types = [ShapedArray(ty.shape, ty.dtype) for ty in map(abstract_type, structs)]
     return out_tree.unflatten(_core.callback(reported(run), arrays, types, effects, batching))
@@ -105,10 +115,25 @@ def io_callback(
 ) -> PyTree:
     """Like `pure_callback`, for a function with side effects: it always runs, and in order.
 
-    It runs once for each example of a vmap, so no condition around it may differ between them. A
-    `checkpoint` around it keeps its intermediates, rather than call it again.
+    It runs once for each example of a vmap, so no condition around it may differ between them. One
+    that is `ordered` cannot be mapped. A `checkpoint` around it keeps its intermediates, rather
+    than call it again.
     """
-    return _call(callback, result_shape_dtypes, (args, kwargs), effects=True, batching="io")
+    batching = "ordered" if ordered else "io"
+    return _call(callback, result_shape_dtypes, (args, kwargs), effects=True, batching=batching)
+
+
+def without_values(struct: Any) -> Array:
+    """An array that can be traced, as by `eval_shape`, but whose computing is an error."""
+    place = here()
+
+    def refuse() -> None:
+        raise TypeError(
+            f"{place}{struct} has no values to compute with.\nFix: pass an array in its place."
+        )
+
+    array: Array = pure_callback(refuse, struct)
+    return convert(array, array.dtype, struct.weak_type)
 
 
 def when_known(function: Callable[[PyTree], Any], values: PyTree) -> None:

@@ -5,22 +5,37 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrax import _core
+from ferrax._core import PyTreeDef, ShapedArray
 from ferrax._src.base import pytrees
+from ferrax._src.base.sites import Subject
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.autodiff import Argnums, Function
 from ferrax._src.transforms.checkpoint_policies import as_question, nothing_saveable
 from ferrax._src.transforms.refs import closing_over_refs
-from ferrax._src.transforms.shared_traces import stage_body
+from ferrax._src.transforms.shared_traces import stage_body, stage_shared
+from ferrax._src.transforms.signature import Parts
 from ferrax._src.transforms.staging import (
+    Flat,
+    Staged,
     as_tuple,
     check_callable,
     fix_arguments,
     flatten_arrays,
     look_like,
     parameter_names,
+    stage_function,
     types_of,
     wraps,
 )
+
+
+def _stage_with_statics(
+    fun: Function, args: Sequence[Any], free: list[int], tree: PyTreeDef, types: list[ShapedArray]
+) -> Staged:
+    static = tuple(at for at in range(len(args)) if at not in free)
+    parts = Parts(static, tuple(args[at] for at in static), (), (), tree)
+    subject = Subject("checkpoint", fun, lambda: parts.leaf_names(fun))
+    return stage_shared(subject, Flat(fix_arguments(fun, args, {}, free), tree), fun, parts, types)
 
 
 def checkpoint(
@@ -70,11 +85,14 @@ def checkpoint(
         def call(*values: Any) -> Any:
             return fix_arguments(fun, args, fixed | values[-1], free)(*values[:-1])
 
-        is_plain = not (static or fixed or kwargs)
-        traced = closing_over_refs(args if is_plain else (*(args[i] for i in free), kwargs))
-        arrays, tree = flatten_arrays(traced, "arguments")
-        body = fun if is_plain else look_like(call, fun)
-        staged = stage_body("checkpoint", body, tree, types_of(arrays))
+        dynamic = [args[i] for i in free] + [kwargs] * bool(fixed or kwargs)
+        arrays, tree = flatten_arrays(closing_over_refs(tuple(dynamic)), "arguments")
+        if not (static or fixed or kwargs):
+            staged = stage_body("checkpoint", fun, tree, types_of(arrays))
+        elif fixed or kwargs:
+            staged = stage_function("checkpoint", look_like(call, fun), tree, types_of(arrays))
+        else:
+            staged = _stage_with_statics(fun, args, free, tree, types_of(arrays))
         outputs = staged(arrays, checkpoint=True, policy=keeps, prevent_cse=prevents)
         return staged.out_tree.unflatten(outputs)
 

@@ -16,7 +16,8 @@ from ferrax._src.base.pytree_nodes import Partial
 from ferrax._src.base.shapes import convert, zeros_of
 from ferrax._src.base.sites import name_of
 from ferrax._src.base.types import PyTree
-from ferrax._src.transforms.autodiff import dense, stop_gradient
+from ferrax._src.transforms.autodiff import stop_gradient
+from ferrax._src.transforms.linear_maps import dense
 from ferrax._src.transforms.provenance import DescribedRule
 from ferrax._src.transforms.refs import refuse_aliases
 from ferrax._src.transforms.staging import (
@@ -104,7 +105,13 @@ def _checked(
     """What a rule returned for arrays of the types `like`, with None for zero. A backward rule may
     work in another precision than the primal's."""
     tangents: Tangents = []
+    error = ValueError if is_reverse else TypeError
     for position, (leaf, ty) in enumerate(zip(leaves, like, strict=True)):
+        if isinstance(leaf, SymbolicZero) and leaf.shape != ty.shape:
+            raise error(
+                f"{describe(position)} must be {ty}, like its primal, but is {leaf}.\n"
+                "Fix: check the order of what the rule returns."
+            )
         if leaf is None or isinstance(leaf, SymbolicZero) or not dtypes.is_inexact(ty.dtype):
             tangents.append(None)
             continue
@@ -116,7 +123,6 @@ def _checked(
             if array.weak_type or (is_reverse and _converts(array, ty)):
                 array = convert(array, ty.dtype, array.weak_type)
         if not array.aval._matches(ty):
-            error = ValueError if is_reverse else TypeError
             raise error(f"{describe(position)} must be {ty}, like its primal, but is {array.aval}.")
         tangents.append(array)
     return tangents

@@ -103,7 +103,7 @@ class History:
         trace = Trace(record, [earlier.record for earlier in self.traces], watch, changes)
         self.traces.append(trace)
         self.count += 1
-        if options.values["explain_cache_misses"] or options.values["log_compiles"]:
+        if options.read("explain_cache_misses") or options.read("log_compiles"):
             import logging  # It takes longer to import than most functions to trace.
 
             reasons = "".join(f"\n  {reason}" for reason in trace.reasons(function))

@@ -37,7 +37,7 @@ def _basis(arrays: Sequence[Array]) -> list[Array]:
         for x, start in zip(arrays, starts, strict=True)
     ]
     return [
-        reshape(convert(unit, x.dtype), (total, *x.shape))
+        reshape(convert(unit, x.dtype, x.weak_type), (total, *x.shape))
         for unit, x in zip(units, arrays, strict=True)
     ]
 

@@ -13,15 +13,17 @@ from typing import Any, NamedTuple, overload
 from ferrax import _core
 from ferrax._core import Array, ShapedArray
 from ferrax._src import hooks
-from ferrax._src.array.abstract import Spec, abstract_type, conform
+from ferrax._src.array.abstract import ShapeDtypeStruct, Spec, abstract_type, conform
 from ferrax._src.array.indexing.refs import Part, Ref
 from ferrax._src.base import pytrees
 from ferrax._src.base.config import default_device
 from ferrax._src.base.devices import Device, get_device, place
+from ferrax._src.base.options import no_tracing
 from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import DeviceSpec
 from ferrax._src.transforms import history, shared_traces
 from ferrax._src.transforms.ahead_of_time import Lowered, Traced, check_compiler_options
+from ferrax._src.transforms.callbacks import without_values
 from ferrax._src.transforms.fused import rebuild_call
 from ferrax._src.transforms.guards.policy import Watcher
 from ferrax._src.transforms.guards.watch import Watch
@@ -57,6 +59,11 @@ def select_arguments(function: Any, option: str, argnums: Positions, argnames: N
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
+        if option == "donate" and argnums is None:
+            raise ValueError(
+                f"`{name_of(function)}` has no signature in which to find donate_argnames.\n"
+                "Fix: use donate_argnums."
+            ) from None
         return positions, names
     kinds = {p.kind for p in parameters}
     ordered = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -134,6 +141,11 @@ class Jitted(_core.Dispatcher):
         function = self.__wrapped__
 
         def call(*leaves: Array) -> Any:
+            if no_tracing.value:
+                raise RuntimeError(
+                    f"{here()}`{self.__name__}` has to be traced, but no_tracing is set.\n"
+                    "Fix: call it with such arguments first. explain_cache_misses gives the cause."
+                )
             self._count_trace()
             args, kwargs = rebuild_call(parts, list(leaves))
             return function(*args, **kwargs)
@@ -208,6 +220,10 @@ class Jitted(_core.Dispatcher):
         if Part in map(type, leaves):
             opened, named = rebuild_call(parts, [open_part(leaf) for leaf in leaves])
             return self(*opened, **named)
+        if ShapeDtypeStruct in map(type, leaves) and not _core.Context().is_eager:
+            arrays = [without_values(x) if type(x) is ShapeDtypeStruct else x for x in leaves]
+            given, named = rebuild_call(parts, arrays)
+            return self(*given, **named)
         position = [isinstance(x, Ref | Array) or _is_operand(x) for x in leaves].index(False)
         path = Parts(*parts).leaf_names(self.__wrapped__)[position]
         argument = path.replace("[", ".").partition(".")[0]
@@ -234,6 +250,13 @@ class Jitted(_core.Dispatcher):
             f"Non-hashable static arguments are not supported: `{name}` of `{self.__name__}` is of "
             f"type {type(value).__name__}.\nFix: pass a tuple for a list, and leave arrays dynamic."
         )
+
+    def _refuse_incomparable(self, cause: Exception) -> None:
+        raise ValueError(
+            f"{here()}a static argument of `{self.__name__}`, or a static field of an argument, "
+            f"cannot be compared with that of an earlier call: {type(cause).__name__}: {cause}\n"
+            "Fix: give it an `__eq__` that returns a bool, and keep arrays out of it."
+        ) from cause
 
     def signature(self, /, *args: Any, **kwargs: Any) -> tuple[ArgumentSignature, list[Any]]:
         """How a call with these arguments is keyed, and the leaves that it would trace."""
@@ -439,6 +462,11 @@ def jit(  # type: ignore[misc]
 
     def decorate(function: Callable[..., Any]) -> Jitted:
         check_callable(function, "jit")
+        if isinstance(function, staticmethod):
+            raise TypeError(
+                f"{here()}jit would bind the staticmethod `{name_of(function)}` like a method.\n"
+                "Fix: put @staticmethod above @jit."
+            )
         static = select_arguments(function, "static", static_argnums, static_argnames)
         donated = select_arguments(function, "donate", donate_argnums, donate_argnames)
         if both := {*static[0], *static[1]} & {*donated[0], *donated[1]}:

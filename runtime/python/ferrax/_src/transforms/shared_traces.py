@@ -13,6 +13,7 @@ from ferrax._src.base.sites import Subject
 from ferrax._src.transforms.guards import coverage, origins
 from ferrax._src.transforms.guards.policy import Watcher, is_inside_a_watched_trace
 from ferrax._src.transforms.guards.watch import Watch
+from ferrax._src.transforms.leaks import checked
 from ferrax._src.transforms.signature import Parts, TraceRecord
 from ferrax._src.transforms.staging import Flat, Staged, subject_for
 
@@ -166,11 +167,11 @@ def stage_shared(
             if shelf and is_watched:
                 habit.unused_watches += 1
                 with Watcher().tracing(function, call) as watch:
-                    staged = Staged(_core.trace(subject, flat, types), flat.out_tree)
+                    staged = Staged(checked(_core.trace)(subject, flat, types), flat.out_tree)
                 if flat.is_faithful:
                     shelf.keep(record, staged, watch)
                 return staged
-    return Staged(_core.trace(subject, flat, types), flat.out_tree)
+    return Staged(checked(_core.trace)(subject, flat, types), flat.out_tree)
 
 
 def stage_body(

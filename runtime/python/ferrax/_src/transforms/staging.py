@@ -16,6 +16,7 @@ from ferrax._src.base.shapes import zeros_of
 from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.traces import working_in
 from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.leaks import checked
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -165,7 +166,7 @@ def shapes_of(staged: Staged) -> PyTree:
 
 
 def stage(subject: Subject, flat: Flat, types: Sequence[ShapedArray]) -> Staged:
-    return Staged(_core.trace(subject, flat, types), flat.out_tree)
+    return Staged(checked(_core.trace)(subject, flat, types), flat.out_tree)
 
 
 def stage_function(

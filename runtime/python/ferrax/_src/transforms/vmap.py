@@ -11,6 +11,7 @@ from ferrax._src.base import pytrees
 from ferrax._src.base.shapes import broadcast, move_axis, to_size
 from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import PyTree
+from ferrax._src.transforms.leaks import checked
 from ferrax._src.transforms.refs import refuse_aliases
 from ferrax._src.transforms.staging import (
     check_callable,
@@ -19,6 +20,15 @@ from ferrax._src.transforms.staging import (
     to_arrays,
     wraps,
 )
+
+
+class _Traced:
+    """Stands for a result's symbol, which would look like a leak if it outlived the trace."""
+
+    __slots__ = ("is_repeated",)
+
+    def __init__(self, is_repeated: bool) -> None:
+        self.is_repeated = is_repeated
 
 
 def axis_key(name: Hashable) -> str:
@@ -162,25 +172,26 @@ class Mapping:
         def flat(examples: list[Array]) -> list[Array]:
             given = dict(zip(inputs, examples, strict=True))
             one_args, one_kwargs = tree.unflatten(given.get(i, x) for i, x in enumerate(leaves))
-            results.append(fun(*one_args, **one_kwargs))
-            results.extend(_core.flatten(results[0]))
-            return [leaf for leaf in results[1] if isinstance(leaf, Symbol)]
+            result = fun(*one_args, **one_kwargs)
+            outputs, out_tree = _core.flatten(result)
+            kept = [_Traced(x._is_repeated) if isinstance(x, Symbol) else x for x in outputs]
+            targets = _axes_of_leaves(f"{mapper}'s out_axes", out_axes, result)
+            results.extend((targets, kept, out_tree))
+            return [leaf for leaf in outputs if isinstance(leaf, Symbol)]
 
         arguments = [(array, True) for array in inputs.values()]
-        traced = iter(self.run(Subject(mapper, fun), flat, arguments, size))
-        result, outputs, out_tree = results
+        traced = iter(checked(self.run)(Subject(mapper, fun), flat, arguments, size))
+        targets, outputs, out_tree = results
         placed = []
-        for position, target in enumerate(
-            _axes_of_leaves(f"{mapper}'s out_axes", out_axes, result)
-        ):
+        for position, target in enumerate(targets):
             output = outputs[position]
 
             def label(position: int = position) -> str:
                 return pytrees.leaf_names([f"{name_of(fun)}'s result"], [out_tree])[position]
 
-            if isinstance(output, Symbol):
+            if type(output) is _Traced:
                 array, is_mapped = next(traced)
-                is_shared = output._is_repeated or self.takes_first
+                is_shared = output.is_repeated or self.takes_first
                 if is_mapped and target is None and is_shared and size != 0:
                     array, is_mapped = array[0], False
                 output = _place_output(mapper, array, is_mapped, target, size, label)

@@ -148,6 +148,11 @@ class Ref(_core.RefBase, _Indexed):
         return self._held("sharding").sharding
 
     @property
+    def format(self) -> Any:
+        """The sharding and the layout of the contents."""
+        return self._held("format").format
+
+    @property
     def committed(self) -> bool:
         """Whether the contents were placed on their device by request."""
         return self._held("device").committed

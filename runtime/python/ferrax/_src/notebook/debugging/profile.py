@@ -144,7 +144,17 @@ class TraceAnnotation(contextlib.AbstractContextManager[None]):
     """Names a block in the timeline of any profile that is being recorded."""
 
     def __init__(self, name: str, **details: Any) -> None:
-        self._name = " ".join([name, *(f"{key}={value}" for key, value in details.items())])
+        self._name = name
+        self.set_metadata(**details)
+
+    @staticmethod
+    def is_enabled() -> bool:
+        """Whether a profile is being recorded."""
+        return _recording is not None
+
+    def set_metadata(self, **details: Any) -> None:
+        """Add these to the name."""
+        self._name += "".join(f" {key}={value}" for key, value in details.items())
 
     def __enter__(self) -> None:
         self._profile, self._start = _recording, _core.profile_clock()[0]

@@ -95,12 +95,21 @@ class Error:
         """Raise the failure, if there was one. Inside `checkify`, pass it on."""
         fail(self, debug=False)
 
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Failures | None]:
+        """Its arrays, and what their code stands for."""
+        return self._arrays, self._failures
+
+    @classmethod
+    def tree_unflatten(cls, failures: Failures | None, arrays: Sequence[Any]) -> "Error":
+        """The inverse of `tree_flatten`."""
+        return cls(failures, arrays)
+
     def __repr__(self) -> str:
         is_known = all(isinstance(x, _core.Value | np.ndarray | np.generic) for x in self._arrays)
         return f"Error({self.get() if is_known else '...'})"
 
 
-register_pytree_node(Error, lambda error: (error._arrays, error._failures), Error)
+register_pytree_node(Error, Error.tree_flatten, Error.tree_unflatten)
 
 init_error = Error()
 

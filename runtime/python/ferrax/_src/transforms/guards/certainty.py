@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ferrax import _core
+from ferrax._src.base.option_managers import Manager
 from ferrax._src.transforms.guards import origins
 from ferrax._src.transforms.guards.origins import FERRAX, USER
 from ferrax._src.transforms.guards.places import MISSING, Place, is_constant
@@ -46,6 +47,8 @@ _REACHING_SOURCES = tuple(
 def _is_stateless(function: Any) -> bool:
     """For a function that is written in Python."""
     origin = origins.of_code(function.__code__)
+    if function.__globals__.get("__name__") == "contextlib" and origins.is_from_ferrax(function):
+        origin = FERRAX
     if origin is FERRAX:
         source = getattr(inspect.unwrap(function), "__code__", function.__code__).co_filename
         return not any(path in source for path in _REACHING_SOURCES)
@@ -84,6 +87,8 @@ def _is_seen_whole(place: Place) -> bool:
     if issubclass(kind, type):
         return _is_plain_class(value)
     if origins.of_class(kind) is FERRAX:
+        if kind is Manager:  # It reads the state of the process.
+            return False
         return callable(value) or issubclass(kind, (tuple, _core.RefBase))
     return all(origins.of_class(base) is USER or base in _HOLDERS for base in kind.__mro__)
 
