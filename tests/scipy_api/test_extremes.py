@@ -1,5 +1,7 @@
 """Special functions and distributions at poles, large arguments and tails, against SciPy."""
 
+from functools import partial
+
 import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
@@ -51,11 +53,14 @@ FUNCTIONS = [
     ("hyp1f1", grid([-60, -40.5, -3.25, 25.25, 70], [0.5, 3, 20], [-200, -30, 8, 50])),
     ("hyp1f1", grid([-1.5, 0.5, 3], [1.25, 8.5], [-1e3, -2e3, -1e9])),
     ("hyp1f1", grid([-41, -26], [0.5], [-2e3, -900, 900])),
+    ("hyp2f1", grid([-7, 0.25, 6.5], [1, 2.75], [-1.5, 3, 9.25], [-1e6, -3, 0.99, 1 - 2**-20])),
+    ("hyp2f1", grid([-2, 0.5], [0, 1.25], [-3, 1, 4.5], [0, 1])),
     ("i0", [[90, -91, 700]]),
     ("i1", [[1e-30, 90, -91, 700]]),
     ("i0e", [SIGNED]),
     ("log_ndtr", [SIGNED]),
     ("logit", [SHARES]),
+    ("owens_t", grid([0, 1e-9, 2, 9, inf], [*SIZES[2:], -inf])),
     ("poch", grid([*POLES[1:], 1e9, 1e15], [-2, -0.5, 0, 1, 2])),
     ("polygamma", grid([1, 4, 30], [1e-3, 3, 1e4, 1e9, inf])),
     ("rel_entr", grid([0, 1e-30, 1, 1 + 2**-20, 1e30, np.nan], [0, 1e-30, 1, 1e30])),
@@ -93,6 +98,7 @@ DISTRIBUTIONS = [
     ("nbinom", "pmf", grid([0, 3], [1e-9, 0.5, 3], [1e-9, 0.5, 1])),
     ("betabinom", "logpmf", (np.round(NEAR_LARGE), 2 * LARGE, 1e5, 1e5)),
     ("binom", "logpmf", grid([0], [-1, 5], [-1, 0.5, 2])),
+    ("poisson", "entropy", [[1e-3, 0.5, 12, 14, 31, 33, 90]]),
     ("poisson", "logpmf", grid([0, 1], [-2, 0])),
     ("gamma", BOTH, grid([1], [-0.5, 0])),
     ("geom", "logpmf", grid([1, 1e9], [1e-9, 0.5])),
@@ -125,6 +131,22 @@ def test_distributions(row, single):
     for kind in kinds.split():
         functions = (getattr(getattr(module, name), kind) for module in (stats, scipy.stats))
         assert_agrees(*functions, arguments, single, floor=kind in ("logpdf", "logpmf"))
+
+
+@pytest.mark.parametrize("single", [False, True])
+def test_oscillating_functions(single):
+    x = np.concatenate([SIZES[:-2], np.linspace(0, 60, 200), [-0.1, -7, -90]])
+    for name in ("sici", "fresnel"):
+        ours, theirs = getattr(special, name), getattr(scipy.special, name)
+        pair = lambda x, f=ours: jnp.stack(f(x)), lambda x, f=theirs: np.stack(f(x))
+        assert_agrees(*pair, [[*x, inf, -inf]], single, floor=0.01)
+    for top in (0, 3, 70):
+        orders = np.arange(top + 1)[:, None]
+        pair = partial(special.bessel_jn, v=top), partial(scipy.special.jv, orders)
+        assert_agrees(*pair, [x], single, floor=1e-4)
+    n, m = (y.reshape(-1, 1) for y in grid([0, 1, 7, 400], [-390, -7, 0, 1, 2]))
+    pair = (partial(module.sph_harm_y, n, m) for module in (special, scipy.special))
+    assert_agrees(*pair, [[0, 0.01, 1.5, 3, -2], [1, 6, -3, 0, 2]], single, floor=0.01)
 
 
 @pytest.mark.parametrize("size", [2.0**40, 2.0**80])

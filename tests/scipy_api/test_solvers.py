@@ -222,6 +222,30 @@ def test_minimize_under_vmap_in_single_precision():
     np.testing.assert_allclose(found.x, 1, atol=5e-3)
 
 
+def test_limited_memory_reaches_the_minimum_or_says_why_not():
+    def solve(x, **options):
+        return minimize(rosenbrock, x, method="L-BFGS", options=options)
+
+    with fx.enable_x64(True):
+        found = fx.vmap(lambda x: solve(x, ftol=0, maxcor=4))(f64(3, 6) / 4)
+        assert found.success.all() and found.nfev.max() < 150 and found.hess_inv is None
+        np.testing.assert_allclose(found.x, 1, atol=1e-4)
+    limits = {"maxiter": 2}, {"maxfun": 3}, {"maxgrad": 3}, {"ftol": 9.0}
+    assert [solve(jnp.zeros(3), **limit).status for limit in limits] == [1, 2, 3, 4]
+    assert minimize(lambda x: jnp.nan * x[0], jnp.zeros(3), method="L-BFGS").status == 5
+
+
+@pytest.mark.parametrize("method", ["BFGS", "l-bfgs-experimental-do-not-rely-on-this"])
+def test_minimize_over_complex_vectors(method):
+    goal = uniform(3, dtype="complex64")
+    found = minimize(lambda z: (abs(z - goal) ** 2).sum(), jnp.ones(3, "complex64"), method=method)
+    assert_same(found.x, goal)
+
+
+def test_a_weak_right_hand_side_has_a_weak_solution():
+    assert all(solver(lambda x: 2 * x, 1.0)[0].weak_type for solver in (cg, bicgstab, gmres))
+
+
 def test_minimize_down_a_steep_slope():
     found = minimize(lambda x: ((1e4 * x) ** 2).mean(), jnp.ones(2), method="BFGS")
     assert found.success and abs(found.x).max() < 1e-6

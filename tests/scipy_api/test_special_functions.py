@@ -45,6 +45,7 @@ GRIDS = [
     ("gammaln", REAL),
     ("gammasgn", [*REAL, -2, np.nan]),
     ("hyp1f1", [-2, *FEW], FEW, REAL[3:-3]),
+    ("hyp2f1", [-2, *FEW[:2]], FEW[1:], [0.5, 3], [-30, -1, 0, 0.4, 0.95]),
     ("i0", REAL),
     ("i0e", [*REAL, 3000, *EDGES]),
     ("i1", REAL),
@@ -56,6 +57,7 @@ GRIDS = [
     ("logit", SHARES),
     ("ndtr", REAL),
     ("ndtri", [*SHARES, *np.logspace(-37, -1.7, 40), -1, 2]),
+    ("owens_t", [*REAL[2::3], np.inf], [*REAL[1::3], 0, np.inf]),
     ("poch", [*FEW, -2.5, -3, 0], [0, 1, 2, 4.25]),
     ("polygamma", ORDERS, REAL[abs(REAL) > 0.1]),
     ("rel_entr", [*FEW, 0], [*FEW, 0, -1]),
@@ -69,10 +71,16 @@ IDS = [row[0] for row in GRIDS]
 INTEGER_FIRST = {"expn", "polygamma"}
 OTHERS = {
     "bernoulli": lambda f, x: f(3),
+    "bessel_jn": lambda f, x: f(x + 3, v=3),
+    "fresnel": lambda f, x: f(3 * x),
     "log_softmax": lambda f, x: f(x, axis=0),
     "logsumexp": lambda f, x: f(x, 1),
+    "lpmn": lambda f, x: f(3, 3, x[0] / 2),
+    "lpmn_values": lambda f, x: f(3, 3, x[0] / 2, True),
     "multigammaln": lambda f, x: f(x + 4, 3),
+    "sici": lambda f, x: f(5 * abs(x)),
     "softmax": lambda f, x: f(x),
+    "sph_harm_y": lambda f, x: f(np.arange(4), np.array([0, -1, 1, 3]), abs(x[0]), x[1], n_max=3),
 }
 
 
@@ -112,6 +120,7 @@ def test_values_against_jax(name):
     agree(lambda lib, *xs: staged(lib, find(lib, f"special:{name}"))(*xs), *points)
 
 
+@pytest.mark.filterwarnings("ignore:jax.scipy.special.lpmn")
 @pytest.mark.parametrize("name", OTHERS)
 def test_functions_of_whole_arrays(name):
     def run(library, x):
@@ -139,6 +148,20 @@ def test_derivatives_against_differences(name):
             )
             slopes = fx.jit(fx.vmap(fx.grad(f, i)))(*points)
             np.testing.assert_allclose(slopes, (high - low) / (2 * step), rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", sorted(OTHERS.keys() - {"bernoulli"}))
+def test_whole_arrays_are_mapped_and_differentiated(name):
+    def function(x):
+        leaves = fx.tree.leaves(OTHERS[name](getattr(special, name), x))
+        return sum(fx.numpy.sin(y.real).sum() for y in leaves)
+
+    x, direction = (uniform(2, 3, 4, dtype="float64", seed=seed) for seed in (0, 1))
+    with fx.enable_x64(True):
+        with fx.numpy_dtype_promotion("strict"), fx.numpy_rank_promotion("raise"):
+            slopes = (fx.vmap(fx.grad(function))(x) * direction).sum((1, 2))
+        high, low = (np.array([function(row) for row in x + h * direction]) for h in (1e-6, -1e-6))
+    np.testing.assert_allclose(slopes, (high - low) / 2e-6, rtol=1e-6, atol=1e-7)
 
 
 def test_bernoulli_numbers_are_exact():

@@ -9,8 +9,9 @@ import ferrax as fx
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 from ferrax.scipy import stats
-from oracle import agree, staged, uniform, x64
+from oracle import agree, assert_same, staged, uniform, x64
 from scipy_cases import find
 
 POINTS = np.array([-3.0, -0.4, 0.3, 0.7, 1.1, 1.9, 2.6, 9.0])
@@ -76,6 +77,7 @@ def test_every_name_has_a_case():
 def test_distribution(name):
     theirs = find(jax, f"stats:{name}")
     kinds = [kind for kind in getattr(stats, name).__all__ if hasattr(theirs, kind)]
+    kinds = [kind for kind in kinds if kind != "entropy"]
     assert {kind for kind in dir(theirs) if kind[0] != "_"} - {"entropy"} == set(kinds)
     for kind in kinds:
         ours = list(inspect.signature(getattr(getattr(stats, name), kind)).parameters)
@@ -139,3 +141,12 @@ def test_a_distribution_is_a_module_and_takes_keywords():
 
 def test_the_upper_end_of_a_uniform_distribution_is_inside_it():
     agree(lambda lib, x: find(lib, "stats:uniform.pdf")(x, 0.1, 0.2), np.float32([0.1, 0.3, 0.4]))
+
+
+def test_normal_quantiles_have_the_default_dtype():
+    with fx.enable_x64(True):
+        assert_same(stats.norm.isf(np.float32([0.25, 0.5])), scipy.stats.norm.isf([0.25, 0.5]))
+
+
+def test_the_mode_of_nothing():
+    agree(lambda lib, x: tuple(find(lib, "stats:mode")(x)), np.zeros((0, 2), "float32"))

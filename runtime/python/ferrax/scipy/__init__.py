@@ -6,25 +6,31 @@ from ferrax._src import lazy as _lazy
 
 if _typing.TYPE_CHECKING:
     from ferrax.scipy import (
+        cluster,
         fft,
         integrate,
+        interpolate,
         linalg,
         ndimage,
         optimize,
         signal,
         sparse,
+        spatial,
         special,
         stats,
     )
 
 __all__ = [
+    "cluster",
     "fft",
     "integrate",
+    "interpolate",
     "linalg",
     "ndimage",
     "optimize",
     "signal",
     "sparse",
+    "spatial",
     "special",
     "stats",
 ]

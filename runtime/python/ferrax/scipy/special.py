@@ -12,6 +12,7 @@ from ferrax._src.lax.special import (
     i1,
 )
 from ferrax._src.nn.normalizations import logsumexp
+from ferrax._src.scipy.bessel import bessel_jn
 from ferrax._src.scipy.elementary import (
     bernoulli,
     beta,
@@ -38,12 +39,27 @@ from ferrax._src.scipy.elementary import (
     xlogy,
     zeta,
 )
-from ferrax._src.scipy.gaussian import dawsn, erf, erfc, erfcx, erfinv, log_ndtr, ndtr, ndtri, wofz
+from ferrax._src.scipy.gauss_hypergeometric import hyp2f1
+from ferrax._src.scipy.gaussian import (
+    dawsn,
+    erf,
+    erfc,
+    erfcx,
+    erfinv,
+    log_ndtr,
+    ndtr,
+    ndtri,
+    owens_t,
+    wofz,
+)
 from ferrax._src.scipy.hypergeometric import hyp1f1
+from ferrax._src.scipy.legendre import lpmn, lpmn_values, sph_harm_y
+from ferrax._src.scipy.oscillatory import fresnel, sici
 from ferrax._src.scipy.series import exp1, expi, expn, spence
 
 __all__ = [
     "bernoulli",
+    "bessel_jn",
     "beta",
     "betainc",
     "betaln",
@@ -62,12 +78,14 @@ __all__ = [
     "expit",
     "expn",
     "factorial",
+    "fresnel",
     "gamma",
     "gammainc",
     "gammaincc",
     "gammaln",
     "gammasgn",
     "hyp1f1",
+    "hyp2f1",
     "i0",
     "i0e",
     "i1",
@@ -78,14 +96,19 @@ __all__ = [
     "loggamma",
     "logit",
     "logsumexp",
+    "lpmn",
+    "lpmn_values",
     "multigammaln",
     "ndtr",
     "ndtri",
+    "owens_t",
     "poch",
     "polygamma",
     "rel_entr",
+    "sici",
     "softmax",
     "spence",
+    "sph_harm_y",
     "wofz",
     "xlog1py",
     "xlogy",

@@ -8,8 +8,9 @@ from types import ModuleType
 from typing import Any
 
 from ferrax._core import Array, promote
+from ferrax._src.base.shapes import convert
 from ferrax._src.base.types import ArrayLike
-from ferrax._src.lax.common import named, narrow, widen
+from ferrax._src.lax.common import default_float, named, narrow, widen
 from ferrax._src.lax.special import Formula, in_double
 from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
@@ -25,6 +26,7 @@ _MEANINGS = {
     "logsf": "logarithm of the survival function",
     "ppf": "quantile, which inverts `cdf`,",
     "isf": "inverse of the survival function",
+    "entropy": "entropy, in nats,",
 }
 _STATS = "ferrax.scipy.stats"
 _DEFAULTS = {"loc": 0, "scale": 1}
@@ -40,9 +42,10 @@ def module_of(name: str, doc: str, **functions: Callable[..., Array]) -> ModuleT
 
 
 def _public(
-    module: str, kind: str, title: str, names: list[str], formula: Formula
+    module: str, kind: str, title: str, names: list[str], formula: Formula, is_wide: bool = False
 ) -> Callable[..., Array]:
-    """`formula` with named parameters, which are promoted to one floating dtype."""
+    """`formula` with named parameters, which are promoted to one floating dtype, or with
+    `is_wide` to the default one."""
     either = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [
         inspect.Parameter(
@@ -55,6 +58,8 @@ def _public(
     @fused()
     def run(*operands: ArrayLike) -> Array:
         arrays = promote(kind, *operands, to="inexact")
+        if is_wide:
+            return formula(*(convert(x, default_float()) for x in arrays))
         return narrow(formula(*map(widen, arrays)), arrays[0])
 
     def function(*args: Any, **kwargs: Any) -> Array:
@@ -110,13 +115,16 @@ def distribution(
     *,
     is_even: bool = False,
     ends_at_one: bool = False,
+    has_wide_quantiles: bool = False,
     is_valid: Formula | None = None,
+    entropy: Formula | None = None,
     **standard: Formula,
 ) -> ModuleType:
     """`parameters` names the point, the shapes, and then any of `loc` and `scale`. The formulas
     take only the point and the shapes. With `is_even`, the density ignores the sign of `scale`.
-    With `ends_at_one`, rounding cannot put `loc + scale` outside the support. Results are NaN for
-    shapes that fail `is_valid`."""
+    With `ends_at_one`, rounding cannot put `loc + scale` outside the support. With
+    `has_wide_quantiles`, those have the default float dtype. Results are NaN for shapes that fail
+    `is_valid`. `entropy` is for a discrete distribution, and takes no point."""
     point, *names = parameters.split()
     if is_valid:
         standard = {kind: _guarded(formula, is_valid) for kind, formula in standard.items()}
@@ -132,12 +140,19 @@ def distribution(
     for kind in {"logpdf", "logpmf"} & set(standard):
         standard[kind.removeprefix("log")] = _composed(jnp.exp, standard[kind])
     functions = {
-        kind: _public(
-            name, kind, title, ["q" if kind in ("ppf", "isf") else point, *names], formula
-        )
+        kind: _public(name, kind, title, ["q", *names], formula, has_wide_quantiles)
+        if kind in ("ppf", "isf")
+        else _public(name, kind, title, [point, *names], formula)
         for kind, formula in standard.items()
     }
+    if entropy:
+        functions["entropy"] = _public(name, "entropy", title, names, _unmoved(entropy))
     return module_of(name, f"Functions of {title}.", **functions)
+
+
+def _unmoved(standard: Formula) -> Formula:
+    """Takes `loc` after the other parameters, for its shape alone."""
+    return lambda *parameters: standard(*parameters[:-1]) + jnp.zeros_like(parameters[-1])
 
 
 def _shifted(standard: Formula) -> Formula:

@@ -103,6 +103,51 @@ def ndtri(p: ArrayLike) -> Array:
 
 
 @functools.cache
+def _half_quadrature(count: int) -> list[tuple[float, float]]:
+    """The `count` positive nodes of a Gauss-Legendre rule, squared, and their weights."""
+    nodes, weights = np.polynomial.legendre.leggauss(2 * count)
+    return list(zip((nodes[count:] ** 2).tolist(), weights[count:].tolist(), strict=True))
+
+
+def _times(h: Array, a: Array) -> Array:
+    """`h * a`, where zero outweighs infinity."""
+    return jnp.where(jnp.isinf(h), jnp.where(a == 0, 0, h), h) * jnp.where(
+        jnp.isinf(a) & (h == 0), 0, a
+    )
+
+
+def _owens_t_values(h: Array, a: Array) -> Array:
+    # The integrand is lost beyond this many deviations.
+    reach, count = (8.5, 22) if h.dtype.itemsize == 8 else (5.5, 9)
+    is_wide, own, other = abs(a) > 1, abs(h), abs(_times(h, a))
+    height = jnp.where(is_wide, other, own)
+    width = jnp.minimum(jnp.where(is_wide, 1 / abs(a), abs(a)), reach / height)
+    square, exponent = width * width, -0.5 * _times(height, width) ** 2
+    terms = (w * jnp.exp(exponent * t) / (1 + square * t) for t, w in _half_quadrature(count))
+    narrow = width / math.tau * jnp.exp(-0.5 * height * height) * sum(terms)
+    # Owen's identity relates T(h, a) to T(a h, 1 / a).
+    tail, far_tail = ndtr(-own), ndtr(-other)
+    return jnp.sign(a) * jnp.where(
+        is_wide, (tail + far_tail) / 2 - tail * far_tail - narrow, narrow
+    )
+
+
+def _owens_t_slopes(_: Array, h: Array, a: Array) -> tuple[Array, Array]:
+    peak, product = jnp.exp(-0.5 * h * h), _times(h, a)
+    in_a = peak * jnp.exp(-0.5 * product * product) / (math.tau * (1 + a * a))
+    return -0.5 / math.sqrt(math.tau) * peak * erf(_ROOT_HALF * product), in_a
+
+
+_owens_t = with_slopes(_owens_t_values, _owens_t_slopes)
+
+
+@fused()
+def owens_t(h: ArrayLike, a: ArrayLike) -> Array:
+    """Owen's T: the chance that two standard normal samples have `x > h` and `0 < y < a * x`."""
+    return apply("owens_t", _owens_t, h, a)
+
+
+@functools.cache
 def _weideman(terms: int) -> tuple[float, list[float]]:
     """The scale and coefficients of Weideman's rational approximation of `wofz`."""
     scale, points = math.sqrt(terms * _ROOT_HALF), 2 * terms

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ferrax._core import Array
 from ferrax._src.base.types import ArrayLike
@@ -33,34 +33,38 @@ _MOST_CANCELLATION = 1e8
 _FAR = -1400
 
 
-def _series(a: Array, b: Array, x: Array, first: Array) -> Array:
-    """The power series times `first`, or NaN if its terms cancel."""
+def power_series(
+    uppers: Sequence[Array], b: Array, x: Array, first: Array, most: float = _MOST_CANCELLATION
+) -> Array:
+    """A hypergeometric series times `first`, or NaN if a term is `most` times the sum."""
 
     def step(
         k: Array, total: Array, _: Array, bound: Array, term: Array, largest: Array
     ) -> tuple[Array, ...]:
-        ratio = x / (k * (b + k - 1))
-        term, bound = term * (a + k - 1) * ratio, bound * at_least_one(a + k - 1) * abs(ratio)
+        ratio = x / (k * (b + (k - 1)))
+        term, bound = term * ratio, bound * abs(ratio)
+        for a in uppers:
+            term, bound = term * (a + (k - 1)), bound * at_least_one(a + (k - 1))
         total, largest = total + term, jnp.maximum(largest, abs(term))
         # Terms grow again where a negative `b + k` passes zero.
         error = jnp.where((b + k < 1) & (bound > 0), abs(total), bound)
-        is_lost = (error <= EPSILON * abs(total)) & (largest > _MOST_CANCELLATION * abs(total))
+        is_lost = (error <= EPSILON * abs(total)) & (largest > most * abs(total))
         # A polynomial's exact zero is no loss.
         return jnp.where(is_lost & (total != 0), math.nan, total), error, bound, term, largest
 
     return converge(step, *[first] * 5)
 
 
-def _advance(step: Callable[..., State], start: State, end: Array) -> Array:
+def advance(step: Callable[..., State], start: State, end: Array) -> Array:
     """Repeat `step(position, value, other)` on each element until its position is `end`."""
 
-    def advance(carry: tuple[Array, State]) -> tuple[Array, State]:
+    def move(carry: tuple[Array, State]) -> tuple[Array, State]:
         count, old = carry
         a, b, c = (jnp.where(old[0] < end, *pair) for pair in zip(step(*old), old, strict=True))
         return count + 1, (a, b, c)
 
     _, (position, value, _) = while_loop(
-        lambda carry: jnp.any(carry[1][0] < end) & (carry[0] < MAX_TERMS), advance, (0, start)
+        lambda carry: jnp.any(carry[1][0] < end) & (carry[0] < MAX_TERMS), move, (0, start)
     )
     return jnp.where(position < end, math.nan, value)
 
@@ -72,7 +76,7 @@ def _polynomial(degree: Array, b: Array, x: Array, first: Array) -> Array:
         change = (n * change - x * value) / (b + n)
         return n + 1, value + change, change
 
-    return _advance(step, (full(x, 0), first, full(x, 0)), degree)
+    return advance(step, (full(x, 0), first, full(x, 0)), degree)
 
 
 def _integrated(a: Array, b: Array, start: Array, end: Array, first: Array) -> Array:
@@ -90,8 +94,8 @@ def _integrated(a: Array, b: Array, start: Array, end: Array, first: Array) -> A
             total, rate = total + following, rate + (n + 2) * following
         return jnp.where(reach < end - x, x + h, end), value + h * total, rate
 
-    rate = a / b * _series(a + 1, b + 1, start, first)
-    return _advance(step, (start, _series(a, b, start, first), rate), end)
+    rate = a / b * power_series([a + 1], b + 1, start, first)
+    return advance(step, (start, power_series([a], b, start, first), rate), end)
 
 
 def _far_below(a: Array, b: Array, y: Array) -> Array:
@@ -121,7 +125,7 @@ def _kummer(a: Array, b: Array, x: Array, *, moves_degree: bool = False) -> Arra
     is_followed = oscillates & (y > 0) & ~is_polynomial
     degree = jnp.where(is_polynomial, -p, 0)
     start, end = jnp.where(is_followed, safe, 0), jnp.where(is_followed, y, 0)
-    total = _series(p, b, jnp.where(is_polynomial | is_followed, 0, y), half)
+    total = power_series([p], b, jnp.where(is_polynomial | is_followed, 0, y), half)
     total = pick_rarely(is_polynomial, lambda: _polynomial(degree, b, y, half), total)
     total = pick_rarely(is_followed, lambda: _integrated(p, b, start, end, half), total)
     value = pick_rarely(is_far, lambda: _far_below(a, b, -x), half * total)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ferrax._core import Array, operand
 from ferrax._src.base import pytrees
+from ferrax._src.base.shapes import convert
 from ferrax._src.base.types import ArrayLike, PyTree
 from ferrax._src.lax.common import epsilon, inexact, strong
 from ferrax._src.lax.solves import custom_linear_solve
@@ -44,7 +45,8 @@ def _solve(
     M: Operator | None,
 ) -> PyTree:
     """Runs a method on flat vectors, with derivatives that are further solves."""
-    b = pytrees.tree_map(lambda x: strong(inexact(x, "a right-hand side")), b)
+    given = pytrees.tree_map(lambda x: inexact(x, "a right-hand side"), b)
+    b = pytrees.tree_map(strong, given)
     guess = pytrees.tree_map(jnp.zeros_like, b) if x0 is None else x0
     shapes = [
         (pytrees.structure(t), [operand(x, "x0").shape for x in pytrees.leaves(t)])
@@ -68,7 +70,8 @@ def _solve(
         return unravel(method(flat(apply), flat(precondition), target, start, goal, limit))
 
     is_symmetric = method is _cg and all(x.dtype.kind == "f" for x in pytrees.leaves(b))
-    return custom_linear_solve(_as_function(A, "A"), b, run, run, symmetric=is_symmetric)
+    found = custom_linear_solve(_as_function(A, "A"), b, run, run, symmetric=is_symmetric)
+    return pytrees.tree_map(lambda x, like: convert(x, x.dtype, like.weak_type), found, given)
 
 
 def _iterate(

@@ -87,8 +87,7 @@ def _multinomial_logpmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
         log = lgamma(total + 1) + jnp.sum(xlogy(counts, chances) - lgamma(counts + 1), -1)
         return jnp.where(jnp.sum(counts, -1) == total, log, -math.inf)
 
-    chances = promote("multinomial", x, n, p, to="inexact")[2]
-    return formula(chances, operand(x, "multinomial"), operand(n, "multinomial"))
+    return formula(inexact(p, "multinomial"), operand(x, "multinomial"), operand(n, "multinomial"))
 
 
 def _multinomial_pmf(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:

@@ -1,7 +1,6 @@
 """Spectra of signals, from the Fourier transforms of overlapping segments."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,15 +12,10 @@ from ferrax._src.lax.common import inexact
 from ferrax._src.linalg.common import choose, refuse
 from ferrax._src.numpy import api as jnp
 from ferrax._src.numpy import fft
+from ferrax._src.scipy.windows import named_window
 
-Window = str | ArrayLike
+Window = str | tuple[Any, ...] | ArrayLike
 
-_COSINE_SUMS = {
-    "boxcar": (1.0,),
-    "hann": (0.5, -0.5),
-    "hamming": (0.54, -0.46),
-    "blackman": (0.42, -0.5, 0.08),
-}
 _EXTENSIONS: dict[str, dict[str, Any]] = {
     "zeros": {"mode": "constant"},
     "constant": {"mode": "edge"},
@@ -58,15 +52,10 @@ def detrend(
 
 def _weights(window: Window, size: int | None, like: Array) -> Array:
     if isinstance(window, str | tuple):
-        if window not in _COSINE_SUMS:
-            raise NotImplementedError(
-                f"the window {window!r} is not supported.\n"
-                f"Fix: pass its values, or one of {[*_COSINE_SUMS]}."
-            )
         assert size is not None
-        angles = jnp.arange(size, dtype=like.real.dtype) * (math.tau / size)
-        return jnp.asarray(sum(c * jnp.cos(k * angles) for k, c in enumerate(_COSINE_SUMS[window])))
-    weights = jnp.asarray(window, like.real.dtype)
+        window = named_window(window, size)
+    weights = jnp.asarray(window)
+    weights = weights.astype(like.dtype if weights.dtype.kind == "c" else like.real.dtype)
     if weights.ndim != 1 or size not in (None, len(weights)):
         raise ValueError(f"a window must be a vector of nperseg={size}, not {weights.shape}.")
     return weights
@@ -100,7 +89,7 @@ class _Analysis:
         trend: Any,
         onesided: bool,
     ) -> None:
-        if isinstance(window, str):
+        if isinstance(window, str | tuple):
             nperseg = 256 if nperseg is None else nperseg
             if nperseg > x.shape[-1]:
                 warn(f"nperseg={nperseg} is longer than the signal, so {x.shape[-1]} is used.")
@@ -114,7 +103,7 @@ class _Analysis:
 
     def frequencies(self, fs: ArrayLike) -> Array:
         spaced = fft.rfftfreq if self.onesided else fft.fftfreq
-        return spaced(self.points, 1 / jnp.asarray(fs), dtype=self.weights.dtype)
+        return spaced(self.points, 1 / jnp.asarray(fs), dtype=self.weights.real.dtype)
 
     def spectra(self, x: Array) -> Array:
         """With segments, and then frequencies, along the last two axes."""
@@ -149,7 +138,7 @@ def stft(
     if padded:
         signal = _pad(signal, 0, (plan.size - signal.shape[-1]) % plan.step)
     spectra = plan.spectra(signal) / jnp.sum(plan.weights)
-    starts = plan.step * jnp.arange(spectra.shape[-2], dtype=plan.weights.dtype)
+    starts = plan.step * jnp.arange(spectra.shape[-2], dtype=plan.weights.real.dtype)
     times = (starts + (0 if boundary else plan.size / 2)) / fs
     return plan.frequencies(fs), times, jnp.moveaxis(spectra, -1, to_axis(axis, signal.ndim))
 
@@ -179,10 +168,10 @@ def istft(
     places, length = _segments(count, size, step), (count - 1) * step + size
     total = jnp.zeros((*batch, length), parts.dtype).at[..., places].add(parts * weights)
     cover = jnp.zeros(length, weights.dtype).at[places].add(weights * weights)
-    signal = total * jnp.sum(weights) / jnp.where(cover > 1e-10, cover, 1)
+    signal = total * jnp.sum(weights) / jnp.where(abs(cover) > 1e-10, cover, 1)
     signal = signal[..., size // 2 : length - size // 2] if boundary else signal
     time, frequency = (to_axis(axis, spectra.ndim) for axis in (time_axis, freq_axis))
-    times = jnp.arange(signal.shape[-1], dtype=weights.dtype) / fs
+    times = jnp.arange(signal.shape[-1], dtype=weights.real.dtype) / fs
     return times, jnp.moveaxis(signal, -1, time - (frequency < time))
 
 
@@ -216,7 +205,9 @@ def csd(
     else:
         power = jnp.mean(power, -2)
     weights = plan.weights
-    power = power / (weights @ weights * fs if scaling == "density" else jnp.sum(weights) ** 2)
+    power = power / (
+        jnp.vdot(weights, weights) * fs if scaling == "density" else abs(jnp.sum(weights)) ** 2
+    )
     if plan.onesided:
         power = power.at[..., 1 : (plan.points + 1) // 2].multiply(2)
     return plan.frequencies(fs), jnp.moveaxis(power, -1, axis)

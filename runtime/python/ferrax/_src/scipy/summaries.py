@@ -12,6 +12,7 @@ from ferrax._src.lax.common import (
     default_int,
     inexact,
     narrow,
+    resized,
     widen,
 )
 from ferrax._src.linalg.common import choose
@@ -52,13 +53,18 @@ def _runs(x: Array, axis: int) -> tuple[Array, Array, Array, Array]:
 def mode(
     a: ArrayLike, axis: int | None = 0, nan_policy: str = "propagate", keepdims: bool = False
 ) -> ModeResult:
-    """The commonest value along an axis, the least if several tie, and how often it occurs."""
+    """The commonest value along an axis, the least if several tie, and how often it occurs.
+
+    Of no values, that is NaN and 0."""
     _check_policy("mode", nan_policy, ("propagate",))
     whole = jnp.atleast_1d(operand(a, "mode"))
     x, along = axis_or_flat(whole, axis)
-    values, _, first, end = _runs(x, along)
-    best = jnp.argmax(end - first, along, keepdims=True)
-    found = (jnp.squeeze(jnp.take_along_axis(y, best, along), along) for y in (values, end - first))
+    if x.shape[along] == 0:
+        found = [jnp.full(resized(x.shape, along), y, default_float()) for y in (math.nan, 0)]
+    else:
+        values, _, first, end = _runs(x, along)
+        best = jnp.argmax(end - first, along, keepdims=True)
+        found = [jnp.take_along_axis(y, best, along).squeeze(along) for y in (values, end - first)]
     kept = tuple(range(whole.ndim)) if axis is None else along
     return ModeResult(*(jnp.expand_dims(y, kept) if keepdims else y for y in found))
 

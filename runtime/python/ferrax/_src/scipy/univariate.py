@@ -19,6 +19,7 @@ from ferrax._src.lax.special import bessel_i0e, in_double, lgamma
 from ferrax._src.numpy import api as jnp
 from ferrax._src.scipy.distribution import distribution
 from ferrax._src.scipy.elementary import expit, logit, xlog1py, xlogy
+from ferrax._src.scipy.entropy import poisson_entropy
 from ferrax._src.scipy.gaussian import log_ndtr, ndtr, ndtri
 
 _LOG_2 = math.log(2)
@@ -52,6 +53,7 @@ norm = distribution(
     "the normal distribution with mean `loc` and standard deviation `scale`",
     "x loc scale",
     is_even=True,
+    has_wide_quantiles=True,
     logpdf=lambda x: -0.5 * x * x - HALF_LOG_TAU,
     cdf=ndtr,
     logcdf=log_ndtr,
@@ -367,6 +369,7 @@ poisson = distribution(
     "the Poisson distribution with mean `mu`",
     "k mu loc",
     is_valid=lambda mu: mu >= 0,
+    entropy=poisson_entropy,
     logpmf=lambda k, mu: _unless((k < 0) | (k != jnp.floor(k)), log_poisson(k, mu)),
     cdf=in_double(lambda k, mu: jnp.where(k < 0, 0, igammac(jnp.floor(_at_least(k, 0)) + 1, mu))),
     sf=in_double(lambda k, mu: jnp.where(k < 0, 1, igamma(jnp.floor(_at_least(k, 0)) + 1, mu))),

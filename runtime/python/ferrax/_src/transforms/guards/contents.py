@@ -390,7 +390,12 @@ class Contents:
     def _container(self, place: Place) -> None:
         """For the containers that are not exactly a dict, a list or a tuple."""
         value = place.value
-        own = (vars(base) for base in type(value).__mro__ if origins.of_class(base) is USER)
+        # A named tuple, whoever wrote it, may index something other than its fields.
+        own = (
+            vars(base)
+            for base in type(value).__mro__
+            if origins.of_class(base) is USER or "_fields" in vars(base)
+        )
         if any("__iter__" in names or "__getitem__" in names for names in own):
             self._listed(place, gc.get_referents)  # Iterating would run the user's code.
         elif isinstance(value, collections.OrderedDict | collections.deque | set | frozenset):

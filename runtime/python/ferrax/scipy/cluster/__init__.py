@@ -1,0 +1,5 @@
+"""Clustering."""
+
+from ferrax.scipy.cluster import vq
+
+__all__ = ["vq"]

@@ -1,0 +1,5 @@
+"""Geometry."""
+
+from ferrax.scipy.spatial import transform
+
+__all__ = ["transform"]
