@@ -1,5 +1,8 @@
 """`pmap` on eight devices, beside JAX."""
 
+import signal
+import threading
+
 import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
@@ -53,6 +56,23 @@ def test_a_loop_gives_what_it_gives_on_one_device():
 
     keys = fx.random.split(fx.random.key(0), 8)
     np.testing.assert_array_equal(fx.pmap(walk)(keys), [fx.jit(walk)(key) for key in keys])
+
+
+def test_loops_that_were_brief_and_become_long():
+    count = fx.pmap(lambda n: fx.lax.while_loop(lambda i: i < n, lambda i: i + 1, 0))
+    for longest in (1, 2, 3, 10**6, 4, 5):
+        lengths = np.arange(8, dtype="int32")[::-1] * longest
+        assert_same(count(lengths), lengths)
+
+
+def test_an_interrupt_stops_the_loops_of_all_devices():
+    endless = fx.pmap(lambda x: fx.lax.while_loop(lambda x: x < 2, jnp.sin, x))
+    endless(jnp.full(8, 2.0))
+    timer = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        endless(jnp.arange(8.0))
+    assert endless(jnp.full(8, 3.0)).tolist() == [3.0] * 8
 
 
 def test_nested():

@@ -234,6 +234,17 @@ def test_it_stays_one_operation_until_it_is_compiled_or_saved(tmp_path):
     assert_same(fx.load_inference_model(tmp_path / "m")[0](X), f(X, W))
 
 
+def test_an_interpreter_can_bind_it_again():
+    f = by_rows(fx, lambda x, w: fx.lax.psum(x @ w, "i"), P())
+    jaxpr = fx.make_jaxpr(f)(X, W).jaxpr
+    values = dict(zip(jaxpr.invars, (X, W), strict=True))
+    for eqn in jaxpr.eqns:
+        results = eqn.primitive.bind(*map(values.get, eqn.invars), **eqn.params)
+        results = results if eqn.primitive.multiple_results else [results]
+        values.update(zip(eqn.outvars, results, strict=True))
+    assert_same(values[jaxpr.outvars[0]], f(X, W))
+
+
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [

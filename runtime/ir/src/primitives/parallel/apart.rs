@@ -22,7 +22,9 @@ pub(crate) fn bind_apart(
     axis: &Axis,
     operands: &[Batched],
 ) -> Result<Option<Vec<Batched>>> {
-    let loops = op.contains(|op| op.downcast::<While>().is_some() || Apart::is(op));
+    let is_loop = |op: &Op| op.downcast::<While>().is_some() || Apart::is(op);
+    // One device may be a GPU, and has nothing to wait for.
+    let loops = axis.size != Dim::ONE && op.contains(is_loop);
     let calls_back = op.contains(|op| op.downcast::<Callback>().is_some());
     if !(loops || calls_back) || op.contains(is_collective) {
         return Ok(None);

@@ -159,7 +159,8 @@ def _spell(
         return Spelling(definition.primitive, own, dict(definition.params))
     if spelling := spell(before, operation.name, operands, params):
         return spelling
-    is_plain = operation.name in _REGISTERED and not operation.holds_code
+    has_body = any(isinstance(value, Program) for value in params.values())
+    is_plain = operation.name in _REGISTERED and not operation.holds_code and not has_body
     if not is_plain or any(x.aval.is_ref for x in operands):
         params = {k: v for k, v in params.items() if not isinstance(v, Program | list)}
         params["operation"] = operation
