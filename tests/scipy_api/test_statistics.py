@@ -148,5 +148,9 @@ def test_normal_quantiles_have_the_default_dtype():
         assert_same(stats.norm.isf(np.float32([0.25, 0.5])), scipy.stats.norm.isf([0.25, 0.5]))
 
 
+def test_loc_moves_a_discrete_quantile():
+    assert stats.bernoulli.ppf(np.array([0.2, 0.9]), 0.3, loc=5).tolist() == [5, 6]
+
+
 def test_the_mode_of_nothing():
     agree(lambda lib, x: tuple(find(lib, "stats:mode")(x)), np.zeros((0, 2), "float32"))

@@ -136,7 +136,7 @@ def distribution(
             kind: _placed(kind, formula, is_even, ends_at_one) for kind, formula in standard.items()
         }
     elif "loc" in names:
-        standard = {kind: _shifted(formula) for kind, formula in standard.items()}
+        standard = {kind: _shifted(kind, formula) for kind, formula in standard.items()}
     for kind in {"logpdf", "logpmf"} & set(standard):
         standard[kind.removeprefix("log")] = _composed(jnp.exp, standard[kind])
     functions = {
@@ -155,6 +155,8 @@ def _unmoved(standard: Formula) -> Formula:
     return lambda *parameters: standard(*parameters[:-1]) + jnp.zeros_like(parameters[-1])
 
 
-def _shifted(standard: Formula) -> Formula:
+def _shifted(kind: str, standard: Formula) -> Formula:
     """Takes `loc` after the other parameters."""
+    if kind == "ppf":
+        return lambda q, *parameters: standard(q, *parameters[:-1]) + parameters[-1]
     return lambda k, *parameters: standard(k - parameters[-1], *parameters[:-1])

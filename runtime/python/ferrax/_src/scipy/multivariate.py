@@ -181,7 +181,11 @@ class gaussian_kde:
         """The density at each column of `points`."""
         return jnp.exp(self.logpdf(points))
 
-    __call__ = pdf = evaluate
+    __call__ = evaluate
+
+    def pdf(self, x: ArrayLike) -> Array:
+        """The density at each column of `x`."""
+        return self.evaluate(x)
 
     def integrate_gaussian(self, mean: ArrayLike, cov: ArrayLike) -> Array:
         """The integral of this density times a normal one."""

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrax._core import Array, promote
+from ferrax._src.base.shapes import convert
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import inexact, narrow, refuse_complex, widen
 from ferrax._src.lax.special import polynomial
@@ -38,7 +39,7 @@ def _parts(quat: Array) -> Parts:
 
 
 def _joined(parts: Parts, like: Array) -> Array:
-    return narrow(jnp.stack(jnp.broadcast_arrays(*parts), -1), like)
+    return convert(jnp.stack(jnp.broadcast_arrays(*parts), -1), like.dtype)
 
 
 def _square(parts: Parts) -> Array:
