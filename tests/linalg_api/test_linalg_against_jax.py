@@ -257,7 +257,14 @@ def test_derivatives_of_general_eigenproblems(a):
         eig = functools.partial(
             library.lax.linalg.eig, compute_left_eigenvectors=False, enable_eigvec_derivs=True
         )
-        scores = [score(library, f) for f in (library.numpy.linalg.eigvals, eig)]
+
+        def squares(a, right):
+            # The sign of a real matrix's complex eigenvector is arbitrary.
+            found = eig(a, compute_left_eigenvectors=True, compute_right_eigenvectors=right)
+            return [x * x for x in found]
+
+        both, left = (functools.partial(squares, right=right) for right in (True, False))
+        scores = [score(library, f) for f in (library.numpy.linalg.eigvals, eig, both, left)]
         return staged(library, lambda a: [library.grad(f)(a) for f in scores])(a)
 
     with x64():

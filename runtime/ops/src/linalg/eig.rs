@@ -7,7 +7,8 @@ use ferrax_linalg::Factorization;
 
 use super::linear_solve::Factorized;
 use super::matrix::{
-    as_row, cast, column_sums, conj, diagonal, inverse_gaps, only_where, positions, product, real,
+    adjoint, as_row, cast, column_sums, conj, diagonal, inverse_gaps, only_where, positions,
+    product, real,
 };
 use super::stack::{StackType, duals, runs_as};
 
@@ -17,7 +18,7 @@ primitive! {
     Eig("eig") {
         left_vectors: bool,
         right_vectors: bool,
-        /// Whether the right vectors have a derivative, which depends on that choice of phase.
+        /// Whether the vectors have a derivative, which depends on that choice of phase.
         vector_derivatives: bool,
     }
 }
@@ -36,29 +37,30 @@ impl Primitive for Eig {
 
     fn jvp(&self, cx: &Cx, _: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
         ensure!(
-            !self.left_vectors,
-            Unsupported,
-            "eig has no derivative while it computes left eigenvectors.\n\
-             Fix: pass compute_left_eigenvectors=False."
-        );
-        ensure!(
-            !self.right_vectors || self.vector_derivatives,
+            !(self.left_vectors || self.right_vectors) || self.vector_derivatives,
             Unsupported,
             "derivatives of the eigenvectors of a general matrix depend on a choice of phase.\n\
              Fix: use eigvals or eigh, or lax.linalg.eig with enable_eigvec_derivs=True."
         );
-        let op = Self { left_vectors: false, right_vectors: true, vector_derivatives: true };
+        let op = Self { right_vectors: true, vector_derivatives: true, ..*self };
         let mut results = cx.bind(&op.into(), &[&operands[0].primal])?;
         let cx = &cx.deriving(Self::NAME);
         let algebra = Algebra::new(cx);
-        let [w, v] = [0, 1].map(|at| algebra.term(&results[at]));
+        let [w, v] = [0, results.len() - 1].map(|at| algebra.term(&results[at]));
         let da = cast(algebra.term(&operands[0].dense_tangent(cx)?), v);
-        let inner = Factorized::new(cx, results[1].clone())?.solve(product([da, v]));
-        if !self.right_vectors {
-            results.truncate(1);
-            return duals(results, &[diagonal(inner)]);
+        let inner = Factorized::new(cx, v.array()?)?.solve(product([da, v]));
+        let mut tangents = vec![diagonal(inner)];
+        if self.left_vectors {
+            // They are the right vectors of the adjoint.
+            let u = algebra.term(&results[1]);
+            let inner = Factorized::new(cx, u.array()?)?.solve(product([adjoint(da), u]));
+            tangents.push(normalized(u, product([u, inverse_gaps(conj(w)) * inner])));
         }
-        duals(results, &[diagonal(inner), normalized(v, product([v, inverse_gaps(w) * inner]))])
+        if self.right_vectors {
+            tangents.push(normalized(v, product([v, inverse_gaps(w) * inner])));
+        }
+        results.truncate(tangents.len());
+        duals(results, &tangents)
     }
 }
 

@@ -94,7 +94,7 @@ def eig(
 ) -> list[Array]:
     """The complex eigenvalues, then the left and the right eigenvectors if they are asked for.
 
-    The right vectors have derivatives with `enable_eigvec_derivs`, and the left ones have none.
+    The vectors have derivatives only with `enable_eigvec_derivs`.
     """
     a = matrices(x, "eig", square=True)
     return factors.eig(
