@@ -89,6 +89,24 @@ def eigvals(jax, jnp):
 
 
 @workload(target=0.8)
+def sqrtm(jax, jnp):
+    linalg = importlib.import_module(f"{jax.__name__}.scipy.linalg")
+    return lambda a: linalg.sqrtm(a).real, (positive(151),)
+
+
+@workload(target=0.8)
+def tridiagonal_modes(jax, jnp):
+    """The five lowest states of a particle in a harmonic well."""
+    linalg = importlib.import_module(f"{jax.__name__}.scipy.linalg")
+
+    def f(d, e):
+        values, vectors = linalg.eigh_tridiagonal(d, e, select="i", select_range=(0, 4))
+        return values, abs(vectors)
+
+    return f, (2 + np.linspace(-50, 50, 2001, dtype="float32") ** 2, np.full(2000, -1, "float32"))
+
+
+@workload(target=0.8)
 def gp_grad_f64(jax, jnp):
     """The gradient of a Gaussian process's likelihood."""
     jax.config.update("jax_enable_x64", True)

@@ -10,7 +10,6 @@ from ferrax._src.scipy.linalg import (
     cholesky,
     det,
     eigh,
-    eigh_tridiagonal,
     hessenberg,
     inv,
     lu,
@@ -42,6 +41,7 @@ from ferrax._src.scipy.special_matrices import (
     pascal,
     toeplitz,
 )
+from ferrax._src.scipy.tridiagonal import eigh_tridiagonal
 
 __all__ = [
     "block_diag",

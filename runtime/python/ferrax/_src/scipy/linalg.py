@@ -112,40 +112,6 @@ def eigh(
     return values, vectors if b is None else solve_triangle(jnp.conj(root), vectors, True, True)
 
 
-@fused("eigvals_only", "select", "select_range")
-def eigh_tridiagonal(
-    d: ArrayLike,
-    e: ArrayLike,
-    *,
-    eigvals_only: bool = False,
-    select: str = "a",
-    select_range: tuple[int, int] | None = None,
-    tol: float | None = None,
-    key: Array | None = None,
-) -> Any:
-    """`eigh` of the matrix with diagonal `d` and `e` above it, which is formed in full.
-
-    `select="i"` keeps the eigenvalues from one index to another. All meet any `tol`.
-    """
-    if select == "v":
-        raise NotImplementedError("eigh_tridiagonal does not support select='v'.")
-    choose("eigh_tridiagonal", "select", select, ("a", "i"))
-    own, beside = promote("eigh_tridiagonal", d, e, to="inexact")
-    if own.ndim != 1 or beside.shape != (len(own) - 1,):
-        raise ValueError(
-            f"eigh_tridiagonal needs shapes (n,) and (n - 1,), not {own.shape} and {beside.shape}."
-        )
-    if select == "i" and select_range is None:
-        raise ValueError("eigh_tridiagonal needs select_range for select='i'.")
-    kept = (
-        slice(select_range[0], select_range[1] + 1)
-        if select == "i" and select_range
-        else slice(None)
-    )
-    found = eigh(jnp.diag(own) + 2 * jnp.diag(beside, 1), eigvals_only=eigvals_only)
-    return found[kept] if eigvals_only else (found[0][kept], found[1][:, kept])
-
-
 @fused("calc_q", "overwrite_a", "check_finite")
 def hessenberg(
     a: ArrayLike, *, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
