@@ -31,6 +31,13 @@ def _names(axis_name: Hashable) -> list[Hashable]:
     return list(axis_name) if isinstance(axis_name, tuple | list) else [axis_name]
 
 
+def _by_kind(axis_name: Hashable) -> tuple[tuple[Hashable, ...], list[int]]:
+    """The named axes, and the integers that name none, which are axes of the arrays themselves."""
+    bound = {key for key, *_ in _core.Context().named_axes()}
+    positional = [x for x in _names(axis_name) if type(x) is int and axis_key(x) not in bound]
+    return tuple(name for name in _names(axis_name) if name not in positional), positional
+
+
 class _Members:
     """Those along some named axes, in row-major order. With groups, each sees only its own."""
 
@@ -155,11 +162,9 @@ def axis_index(axis_name: Hashable) -> Array:
 
 
 def _all_reduce(function: str, combine: str, x: PyTree, axis_name: Any, groups: Groups) -> PyTree:
-    """An integer among the names is an axis of the arrays themselves."""
-    positional = [name for name in _names(axis_name) if type(name) is int]
+    named, positional = _by_kind(axis_name)
     if positional and groups is not None:
         raise ValueError(f"{here()}{function} takes axis_index_groups only with named axes.")
-    named = tuple(name for name in _names(axis_name) if type(name) is not int)
     members = _Members(function, named, groups)
     is_even = len({*map(len, members.groups or ())}) < 2
 
@@ -191,10 +196,11 @@ def pmean(x: PyTree, axis_name: Hashable, *, axis_index_groups: Groups = None) -
     def total(leaf: Any, names: Any = axis_name) -> Any:
         return _all_reduce("pmean", "add", leaf, names, axis_index_groups)
 
-    count = total(1, tuple(name for name in _names(axis_name) if type(name) is not int))
+    named, positional = _by_kind(axis_name)
+    count = total(1, named)
 
     def mean(leaf: Any) -> Any:
-        sizes = [np.shape(leaf)[name] for name in _names(axis_name) if type(name) is int]
+        sizes = [np.shape(leaf)[axis] for axis in positional]
         share = total(widen(leaf) if isinstance(leaf, Array) else leaf) / (count * math.prod(sizes))
         return narrow(share, leaf) if isinstance(leaf, Array) else share
 
