@@ -20,6 +20,15 @@ from ferrax import lax
 
 RELEASE = Path(__file__).with_name("43847ef")
 MATRIX = np.array([[2, 1], [1, 3]], "f4")
+# Each pair was one object, stored under its first name. As in JAX, both now have a `__name__`.
+FIRST_NAMES = {
+    "abs": "absolute", "acos": "arccos", "acosh": "arccosh", "amax": "max", "amin": "min",
+    "around": "round", "asin": "arcsin", "asinh": "arcsinh", "atan": "arctan", "atan2": "arctan2",
+    "atanh": "arctanh", "bitwise_invert": "invert", "bitwise_left_shift": "left_shift",
+    "bitwise_not": "invert", "bitwise_right_shift": "right_shift", "conj": "conjugate",
+    "degrees": "rad2deg", "mod": "remainder", "pow": "power", "radians": "deg2rad",
+    "true_divide": "divide",
+}  # fmt: skip
 
 
 def public_names():
@@ -118,6 +127,7 @@ def test_a_releases_functions_and_classes_load_as_todays():
         elif isinstance(loaded, type | types.FunctionType | fx._core.Dispatcher):
             # A few are no longer also under a second name.
             module, name = path.split(":")
+            name = FIRST_NAMES.get(name, name) if module == "ferrax.numpy" else name
             assert loaded is getattr(importlib.import_module(module), name, loaded), path
             assert "_src" not in loaded.__module__, path
 
