@@ -84,6 +84,15 @@ def test_a_round_trip_has_the_identity_for_its_jacobian_even_at_no_rotation(form
     assert_same(fx.vmap(fx.jacrev(trip))(points), np.tile(np.eye(3), (5, 1, 1)))
 
 
+def test_the_mean_of_equal_rotations_is_differentiated_twice():
+    def mean(x):
+        return Rotation.from_rotvec(jnp.stack([x, x])).mean().as_rotvec() ** 2
+
+    curvatures = np.einsum("ij,ik->ijk", 2 * np.eye(3), np.eye(3))
+    for x in (np.zeros(3), VECTORS[0] / 2):
+        assert_same(fx.hessian(mean)(x), curvatures)
+
+
 def test_random_rotations_are_uniform():
     matrices = np.asarray(Rotation.random(fx.random.key(0), 20_000).as_matrix())
     # Each element of such a matrix is uniform from -1 to 1.

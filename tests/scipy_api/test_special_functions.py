@@ -179,6 +179,17 @@ def test_the_slope_in_a_whole_order_where_the_continued_fraction_ends():
         np.testing.assert_allclose(fx.vmap(fx.grad(special.gammaincc))(a, x), expected, rtol=1e-7)
 
 
+def test_slopes_of_hyp2f1_where_its_parameters_are_degenerate():
+    points = np.array([[0.5, 0.5, 1, 0.99], [2, 1.5, 2, 0.95], [0, 1.5, 2, 0.95], [-2, 1, 3, -9]]).T
+    with fx.enable_x64(True):
+        for i, slopes in enumerate(fx.vmap(fx.grad(special.hyp2f1, (0, 1, 2)))(*points)):
+            step = 1e-4 * np.eye(4)[i, :, None]
+            high, low = (scipy.special.hyp2f1(*points + h) for h in (step, -step))
+            np.testing.assert_allclose(slopes, (high - low) / 2e-4, rtol=1e-5)
+        hessian = fx.hessian(lambda p: special.hyp2f1(*p))(points[:, 0])
+        np.testing.assert_allclose(hessian, hessian.T, rtol=1e-10)
+
+
 def test_bessel_functions_are_smooth_at_zero():
     first = [fx.grad(f) for f in (special.i0, special.i1)]
     np.testing.assert_allclose([f(0.0) for f in [*first, *map(fx.grad, first)]], [0, 0.5, 0.5, 0])

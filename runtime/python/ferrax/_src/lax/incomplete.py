@@ -164,7 +164,7 @@ def _incomplete_beta(a: Array, b: Array, x: Array, *, upper: bool) -> Array:
 
     def terms(n: Array) -> tuple[Array, int, Array]:
         m = floor(n / 2)
-        common = y / ((p + n - 1) * (p + n))
+        common = y / ((p + (n - 1)) * (p + n))
         odd = (p + m) * (p + q + m)
         is_odd = n > 2 * m
         bound = pick(is_odd, odd, m * at_least_one(q - m))

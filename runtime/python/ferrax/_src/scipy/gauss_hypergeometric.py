@@ -16,6 +16,7 @@ from ferrax._src.lax.special import Formula, apply, in_double, lgamma, pick_rare
 from ferrax._src.numpy import api as jnp
 from ferrax._src.scipy.elementary import gammasgn
 from ferrax._src.scipy.hypergeometric import State, advance, power_series
+from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.control_flow import fori_loop
 from ferrax._src.transforms.fused import fused
 
@@ -67,7 +68,8 @@ def _integrated(a: Array, b: Array, c: Array, end: Array) -> Array:
         drift = (a + b + 1) * x - c
         reach = jnp.minimum(jnp.minimum(w, x) / 4, 2 * w * x / abs(drift))
         reach = jnp.minimum(reach, 2 * jnp.sqrt(w * x / ((abs(a) + 1) * (abs(b) + 1))))
-        target = jnp.maximum(w - reach, end)
+        # Where the steps fall changes nothing, and its slopes can be infinite.
+        target = jnp.maximum(w - stop_gradient(reach), end)
         h = target - w
         share = h / w
 
@@ -86,7 +88,7 @@ def _integrated(a: Array, b: Array, c: Array, end: Array) -> Array:
     # The series is safe while its terms shrink from the start. But with a negative `c`, errors can
     # outgrow the solution, so it takes over later.
     safe = jnp.minimum((c + 1) / ((abs(a) + 1) * (abs(b) + 1)), 0.5)
-    start = jnp.maximum(1 - jnp.where(c > 0, safe, 0.5), end)
+    start = jnp.maximum(1 - jnp.where(c > 0, stop_gradient(safe), 0.5), end)
 
     def follow(one: Array) -> Array:
         value = power_series((a, b), c, 1 - start, one)
@@ -102,6 +104,8 @@ def _connected(a: Array, b: Array, c: Array, w: Array) -> Array:
 
     def part(p: Array, q: Array, gap: Array, log: Array | int) -> Array:
         sign = gammasgn(c) * gammasgn(gap) * gammasgn(c - p) * gammasgn(c - q)
+        # A part that vanishes at a pole would have no slope.
+        sign = jnp.where(jnp.minimum(_degree(c - p), _degree(c - q)) < math.inf, math.nan, sign)
         size = jnp.exp(log + lgamma(c) + lgamma(gap) - lgamma(c - p) - lgamma(c - q))
         return power_series((p, q), 1 - gap, w, sign * size, _TOLERABLE_CANCELLATION)
 

@@ -14,7 +14,9 @@ from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import inexact, narrow, refuse_complex, widen
 from ferrax._src.lax.special import polynomial
 from ferrax._src.linalg.decompositions import eigh
+from ferrax._src.linalg.solving import solve
 from ferrax._src.numpy import api as jnp
+from ferrax._src.transforms.custom_rules import custom_jvp
 from ferrax._src.transforms.fused import fused
 
 Parts = Sequence[Array]
@@ -115,11 +117,25 @@ def magnitude(quat: Array) -> Array:
     return narrow(2 * jnp.arctan2(jnp.hypot(jnp.hypot(x, y), z), abs(w)), quat)
 
 
+@custom_jvp
+def _top_eigenvector(matrix: Array) -> Array:
+    return eigh(matrix)[1][:, -1]
+
+
+@_top_eigenvector.defjvp
+def _top_eigenvector_jvp(primals: Parts, tangents: Parts) -> tuple[Array, Array]:
+    """Unlike that of `eigh`, it allows the other eigenvalues to be equal."""
+    matrix, v = primals[0], _top_eigenvector(*primals)
+    value, image = v @ matrix @ v, tangents[0] @ v
+    gaps = value * (jnp.eye(4, dtype=v.dtype) + jnp.outer(v, v)) - matrix
+    return v, solve(gaps, image - v * (v @ image))
+
+
 @fused()
 def mean(quat: Array, weights: Array) -> Array:
     """The rotation whose matrix is nearest to the others in the mean square (Markley, 2007)."""
     wide = widen(quat)
-    return narrow(eigh((wide * weights.astype(wide.dtype)[:, None]).T @ wide)[1][:, -1], quat)
+    return narrow(_top_eigenvector((wide * weights.astype(wide.dtype)[:, None]).T @ wide), quat)
 
 
 @fused()

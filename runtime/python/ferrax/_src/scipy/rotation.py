@@ -108,7 +108,7 @@ class Rotation(NamedTuple):
     def mean(self, weights: ArrayLike | None = None) -> Rotation:
         """The rotation whose matrix is nearest to these, in the weighted mean square."""
         quat = jnp.atleast_2d(self.quat)
-        shares = jnp.ones(len(quat), quat.dtype) if weights is None else jnp.asarray(weights)
+        shares = jnp.ones(quat.shape[:1], quat.dtype) if weights is None else jnp.asarray(weights)
         if quat.ndim != 2 or shares.shape != quat.shape[:1]:
             raise ValueError(
                 "Rotation.mean needs a vector of rotations and a weight for each, but got the "

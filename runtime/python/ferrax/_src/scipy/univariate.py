@@ -245,7 +245,7 @@ pareto = distribution(
     logcdf=lambda x, b: _log1mexp(-b * jnp.log(_at_least(x, 1))),
     sf=lambda x, b: _at_least(x, 1) ** -b,
     logsf=lambda x, b: -b * jnp.log(_at_least(x, 1)),
-    ppf=lambda q, b: (1 - q) ** (-1 / b),
+    ppf=lambda q, b: jnp.exp(-jnp.log1p(-q) / b),
 )
 
 
@@ -324,6 +324,7 @@ bernoulli = distribution(
     is_valid=_is_share,
     logpmf=lambda k, p: _unless((k < 0) | (k > 1), xlogy(k, p) + xlog1py(1 - k, -p)),
     cdf=lambda k, p: jnp.where(k == k, jnp.where(k < 1, jnp.where(k < 0, 0, 1 - p), 1), math.nan),
+    logcdf=lambda k, p: _unless(k < 0, jnp.log1p(-jnp.where(k < 1, p, jnp.where(k == k, 0, k)))),
     ppf=lambda q, p: jnp.where(_is_share(q), (q > 1 - p).astype(q.dtype), math.nan),
 )
 binom = distribution(
