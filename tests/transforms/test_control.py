@@ -7,9 +7,10 @@ import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from ferrax import lax
-from oracle import agree, uniform
+from oracle import agree, staged, uniform
 
 XS = uniform(7, 3)
+CHOICES = np.array([[0, 1, 2, 3, 1], [2, 2, 0, 1, 0]], "int32")
 
 LOOPS = {
     "weak carry": lambda lax, xs: lax.scan(lambda c, x: (c + x[0], None), 0, xs),
@@ -262,3 +263,38 @@ def test_a_checkpoint_does_not_read_its_input_again():
         return x * fx.experimental.io_callback(lambda: next(readings), x)
 
     assert fx.value_and_grad(fx.checkpoint(f))(1.0) == (2, 2)
+
+
+def switched(lib, x, w, choices):
+    sin, tanh = lib.numpy.sin, lib.numpy.tanh
+    branches = [
+        lambda x: sin(x) * w,
+        lambda x: sin(x[:2]).sum() * tanh(x),
+        lambda x: lib.numpy.where(x > 0, tanh(x), sin(x[1:]).sum()),
+        lambda x: x,
+    ]
+    return lib.lax.scan(lambda x, k: (lib.lax.switch(k, branches, x), None), x, choices)[0].sum()
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_derivatives_of_branches_that_keep_unlike_residuals(is_checkpointed):
+    def run(lib, x, w, choices):
+        def loss(x, w, choices):
+            return switched(lib, x, w, choices)
+
+        if is_checkpointed:
+            loss = lib.checkpoint(loss, policy=lambda p, *_, **__: p.name in ("cos", "tanh"))
+        slopes = lib.grad(loss, (0, 1))
+        mapped = lib.vmap(slopes, (None, None, 0))(x, w, choices)
+        return mapped, lib.jacrev(slopes)(x, w, choices[0])
+
+    agree(lambda lib, *xs: staged(lib, lambda *xs: run(lib, *xs))(*xs), XS[0], XS[1], CHOICES)
+
+
+def test_more_branches_keep_no_more_residuals():
+    def kept(count):
+        branches = [lambda x, n=n: jnp.sin(x + n) for n in range(count)]
+        pullback = fx.vjp(lambda x: lax.switch(1, branches, x), XS)[1]
+        return sum(x.size for x in fx.tree.leaves(pullback))
+
+    assert kept(6) == kept(2) < 2 * XS.size

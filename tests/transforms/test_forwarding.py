@@ -31,7 +31,16 @@ def through_a_branch_in_a_scan(lib, n, x, k):
     return lib.lax.scan(step, (x, k), lib.numpy.arange(3))[0]
 
 
-WAYS = [through_cond, through_closures, through_switch, through_while, through_a_branch_in_a_scan]
+def through_fori(lib, n, x, k):
+    return lib.lax.fori_loop(0, n, lambda _, c: (c[0] * c[1], c[1]), (x, k))
+
+
+def through_nested_loops(lib, n, x, k):
+    return lib.lax.fori_loop(0, n, lambda i, c: through_while(lib, i, *c), (x, k))
+
+
+LOOPS = [through_while, through_fori, through_nested_loops]
+WAYS = [through_cond, through_closures, through_switch, through_a_branch_in_a_scan, *LOOPS]
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -42,6 +51,13 @@ def test_a_mapped_predicate_leaves_it_unmapped(way):
         return staged(lib, lambda k: lib.jvp(along, (k,), (x,)))(k)
 
     agree(run, COUNTS, uniform(2), uniform(2, seed=1))
+
+
+@pytest.mark.parametrize("way", LOOPS)
+def test_reverse_mode_goes_round_a_while_loop(way):
+    x, k = uniform(2), uniform(2, seed=1)
+    slope = fx.jit(fx.grad(lambda k, n: (way(fx, n, x, k)[1] * x).sum()))(k, 2)
+    assert slope.tolist() == x.tolist()
 
 
 def test_values_that_trade_places_are_not_forwarded():

@@ -130,15 +130,13 @@ fn cut_bodies(op: &Op, policy: Option<&dyn Policy>) -> Result<Option<Cut<Op>>> {
     }))
 }
 
-/// Each branch returns what all of them keep, with zeros for the others'.
 fn cut_branches(branches: Vec<Cut<Program>>) -> Result<Cut<Op>> {
-    let kept: Vec<_> = branches.iter().flat_map(|branch| branch.kept.clone()).collect();
-    let (mut forward, mut again, mut start) = (Vec::new(), Vec::new(), 0);
-    for branch in branches {
-        let own = start..start + branch.kept.len();
-        start = own.end;
+    let shared = |branch: &Cut<_>| branch.kept.iter().map(|ty| (ty.clone(), false)).collect();
+    let (kept, slots) = Cond::residual_slots(branches.iter().map(shared));
+    let (mut forward, mut again) = (Vec::new(), Vec::new());
+    for (branch, own) in branches.into_iter().zip(&slots) {
         let first = branch.forward.inputs.len();
-        forward.push(with_padded_outputs(&branch.forward, &kept, own.clone())?);
+        forward.push(with_padded_outputs(&branch.forward, &kept, own)?);
         again.push(with_padded_inputs(&Arc::new(branch.again), first, &kept, own));
     }
     let (forward, again) = (Cond { branches: forward }.into(), Cond { branches: again }.into());

@@ -191,8 +191,8 @@ impl Primitive for Cond {
         Ok(jvp::pair_up(results, &branches[0].flags))
     }
 
-    /// Each known branch returns the residuals of all branches, with zeros for the others'. Those
-    /// that are only views of operands go round it, so that an enclosing scan does not stack them.
+    /// Residuals that are only views of operands go round the known branches, so that an enclosing
+    /// scan does not stack them.
     fn split(&self, recorder: &Recorder, op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
         if recorder.is_unknown(operands[0]) {
             return recorder.record(op, operands);
@@ -204,21 +204,24 @@ impl Primitive for Cond {
             |halves| &halves.flags,
         )?;
         let results = halves[0].known_results();
-        let residuals: Vec<_> =
-            halves.iter().flat_map(|half| half.known.output_types().split_off(results)).collect();
         let known_operands = picked(&operands, &inverted(&unknown));
-        let (mut known, mut waiting, mut start) = (Vec::new(), Vec::new(), 0);
-        let (mut is_computed, mut views) = (vec![true; results], Vec::new());
+        let (mut kept, mut views) = (Vec::<Vec<_>>::new(), Vec::new());
         for half in &halves {
-            let own = start..start + half.known.outputs.len() - results;
-            start = own.end;
             let inlined = half.known_inlined()?;
             let mut is_view = inlined.views_of_inputs();
             is_view[..results].fill(false);
             let viewing = inlined.without_effects()?.pruned(&is_view);
             views.extend(replay(recorder.cx(), &viewing, known_operands.clone())?);
-            is_computed.extend(inverted(&is_view[results..]));
-            known.push(with_padded_outputs(&half.known, &residuals, own.clone())?);
+            kept.push(half.known.output_types().into_iter().zip(is_view).skip(results).collect());
+        }
+        let (residuals, slots) = Self::residual_slots(kept.iter().cloned());
+        let mut is_computed = vec![true; results + residuals.len()];
+        for (slot, (_, is_view)) in slots.iter().flatten().zip(kept.iter().flatten()) {
+            is_computed[results + slot] = !is_view;
+        }
+        let (mut known, mut waiting) = (Vec::new(), Vec::new());
+        for (half, own) in halves.iter().zip(&slots) {
+            known.push(with_padded_outputs(&half.known, &residuals, own)?);
             waiting.push(with_padded_inputs(&half.unknown, 0, &residuals, own));
         }
         let index = || vec![index.clone()];

@@ -3,10 +3,12 @@
 mod cond;
 mod forwarding;
 mod masked;
+mod residuals;
 mod scan;
 mod while_loop;
 
 pub use cond::Cond;
+pub(crate) use residuals::{with_padded_inputs, with_padded_outputs};
 pub use scan::Scan;
 pub use while_loop::While;
 
@@ -17,7 +19,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Callback;
 use crate::transform::{Closed, widen};
-use crate::{Array, Cx, Label, Op, Program, Result, Type, ensure, joined, replay, trace};
+use crate::{Array, Op, Program, Result, Type, ensure, joined};
 
 /// Derives a loop's body until it is consistent: a carry that has a property (a tangent, a batch
 /// axis, an unknown value) after one iteration must have it before the next. `derive` gets the
@@ -95,40 +97,4 @@ fn share_captures(bodies: &[&Closed]) -> (Vec<Arc<Program>>, Vec<Array>) {
         Arc::new(program)
     };
     (bodies.iter().zip(slots).map(widened).collect(), captured)
-}
-
-/// A body whose inputs from `first` on start with `own` among `types`, made to take all of `types`.
-pub(crate) fn with_padded_inputs(
-    body: &Arc<Program>,
-    first: usize,
-    types: &[Type],
-    own: Range<usize>,
-) -> Arc<Program> {
-    if own.len() == types.len() {
-        return body.clone();
-    }
-    let mut program = Program::clone(body);
-    let mut unused =
-        |types: &[Type]| types.iter().map(|ty| program.new_var(ty.clone())).collect::<Vec<_>>();
-    let (before, after) = (unused(&types[..own.start]), unused(&types[own.end..]));
-    program.inputs.splice(first + own.len()..first + own.len(), after);
-    program.inputs.splice(first..first, before);
-    Arc::new(program)
-}
-
-/// A body whose last outputs are `own` among `types`, made to return zeros for the rest of `types`.
-pub(crate) fn with_padded_outputs(
-    body: &Program,
-    types: &[Type],
-    own: Range<usize>,
-) -> Result<Arc<Program>> {
-    let first = body.outputs.len() - own.len();
-    let padded = trace(&Cx::detached(), Label::internal(), &body.input_types(), |cx, x| {
-        let zeros =
-            |types: &[Type]| types.iter().map(|ty| cx.zeros(ty)).collect::<Result<Vec<_>>>();
-        let mut outputs = replay(cx, body, x)?;
-        outputs.splice(first..first, zeros(&types[..own.start])?);
-        Ok([outputs, zeros(&types[own.end..])?].concat())
-    })?;
-    Ok(padded.program)
 }
