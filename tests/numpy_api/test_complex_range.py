@@ -77,6 +77,13 @@ def test_a_small_part_beside_a_large_one_keeps_its_digits(dtype):
     np.testing.assert_allclose(jnp.arctanh(z).real, np.arctanh(wide(z)).real, rtol=1e-5)
 
 
+def test_a_square_neither_cancels_nor_overflows_on_the_diagonals(dtype):
+    info = np.finfo(dtype)
+    z = plane([1, 1 + info.eps, 3, 3 + 4 * info.eps, info.max**0.55, info.max], dtype)
+    exact = ((wide(z).real - z.imag) * (wide(z).real + z.imag)).astype(info.dtype)
+    np.testing.assert_allclose(jnp.square(z).real, exact, rtol=2 * info.eps)
+
+
 def test_division(dtype):
     info = np.finfo(dtype)
     z = plane([0.0, 1.1 * info.tiny, 3 * info.tiny, 1e-9, 2, info.max / 3, info.max / 1.1], dtype)

@@ -136,7 +136,12 @@ primitive! {
 
 impl IntegerPow {
     /// To the exponent's magnitude.
-    fn raise<T: Copy + std::ops::Mul<Output = T>>(&self, mut base: T, one: T) -> T {
+    fn raise<T: Copy + std::ops::Mul<Output = T>>(
+        &self,
+        mut base: T,
+        one: T,
+        square: fn(T) -> T,
+    ) -> T {
         let (mut power, mut rest) = (None, self.exponent.unsigned_abs());
         while rest > 0 {
             if rest & 1 == 1 {
@@ -144,7 +149,7 @@ impl IntegerPow {
             }
             rest >>= 1;
             if rest > 0 {
-                base = base * base;
+                base = square(base);
             }
         }
         power.unwrap_or(one)
@@ -190,13 +195,13 @@ impl Elementwise for IntegerPow {
             code,
             operands,
             |x| {
-                let power = self.raise(x[0], x[0].like(1));
+                let power = self.raise(x[0], x[0].like(1), |x| x * x);
                 if self.exponent < 0 { 1.0 / power } else { power }.item()
             },
             |z| {
                 // A complex power that overflows is NaN, so its inverse would not be zero.
                 let base = if self.exponent < 0 { 1.0 / z[0] } else { z[0] };
-                self.raise(base, base.like(1.0)).item()
+                self.raise(base, base.like(1.0), |z| z.square()).item()
             },
         )]
     }

@@ -126,6 +126,13 @@ impl<'a> Complex<'a> {
         Self::select(size.equals(0.0), self.like(0.0), complex(part(z.re, z.im), part(z.im, z.re)))
     }
 
+    /// `re² - im²` would cancel near the diagonals, and be NaN where both squares overflow.
+    pub fn square(self) -> Self {
+        let Self { re, im } = self;
+        let (gap, sum) = (re.abs() - im.abs(), re.abs() + im.abs());
+        complex(scale(gap, sum), 2.0 * (re * im))
+    }
+
     pub fn sqrt(self) -> Self {
         let z = self.times(self.rescaling(1.0));
         let major = (0.5 * (z.abs() + z.re.abs())).sqrt() * self.rescaling(-0.5);
