@@ -144,3 +144,22 @@ def test_an_algorithm_can_ask_for_double_precision(product, precision):
     x, y = jnp.array([4097.0, 4096.0]), jnp.array([4097.0, -4098.0])
     value, slope = fx.value_and_grad(product)(x, y, precision=precision)
     assert_same((value, slope), (np.float32(1), y), 0)
+
+
+@pytest.mark.parametrize("preset", list(lax.DotAlgorithmPreset)[1:])
+def test_the_default_can_be_an_algorithm(preset):
+    x, y = jnp.array([4097.0, 4096.0]), jnp.array([4097.0, -4098.0])
+    with fx.default_matmul_precision(preset.name):
+        assert fx.config.jax_default_matmul_precision == preset.name
+        by_default = x @ y
+    assert by_default == jnp.matmul(x, y, precision=preset)
+
+
+@pytest.mark.parametrize("preferred", ["float32", "bfloat16"])
+def test_float8_is_multiplied_in_a_wider_dtype(preferred):
+    def run(lib, x):
+        a, b = x.astype(lib.numpy.float8_e4m3fn), x.T.astype(lib.numpy.float8_e5m2)
+        mixed = lib.lax.dot(a, b, preferred_element_type=preferred)
+        return mixed, lib.numpy.matmul(a, a.T, preferred_element_type=preferred)
+
+    agree(run, uniform(3, 4))

@@ -193,6 +193,16 @@ lax.add(1, 1.0)
 lax.add(x, v[:4])
 lax.sin(i)
 lax.pow(i, j)
+lax.lt(z, z)
+lax.ge(1j, 2j)
+lax.broadcast_shapes((-1,))
+lax.broadcast_shapes("ab")
+lax.dynamic_slice(x, (np.int32(1), np.int16(1)), (1, 1))
+lax.dynamic_update_slice(x, y, (np.uint8(0), i[0, 0]))
+lax.reduce_window(v, 0.0, lambda a, b: [a + b], (2,))
+lax.gather(x, at, lax.GatherDimensionNumbers((), (1, 0), (0, 1)), (1, 1))
+lax.rng_uniform(0.0, 1, (2,))
+lax.rng_uniform(v, v, (7,))
 lax.select(b, x, i)
 lax.select(b[0], x, y)
 lax.select_n(b, x, y, p)
@@ -350,6 +360,34 @@ def test_the_default_generator_of_bits_is_threefry():
         lax.rng_bit_generator(key, (3,), algorithm=lax.RandomAlgorithm.RNG_PHILOX)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "bfloat16", "float32"])
+def test_rng_uniform_draws_anew_in_each_call(dtype):
+    draw = ferrax.jit(lambda a, b: [lax.rng_uniform(a, b, (50, 80)) for _ in range(2)])
+    bounds = ferrax.numpy.array([3, 7], dtype)
+    samples = [*draw(*bounds), *draw(*bounds), lax.rng_uniform(*bounds, (50, 80))]
+    assert {(x.shape, x.dtype.name) for x in samples} == {((50, 80), dtype)}
+    assert len({np.asarray(x).tobytes() for x in samples}) == 5
+    # Each count is within 12 standard deviations.
+    counts = np.bincount(np.asarray(samples, "float32").astype(int).ravel())
+    np.testing.assert_allclose(counts, [0, 0, 0, 5000, 5000, 5000, 5000], rtol=0.15)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_the_limits_of_64_bits_stay_identities_without_x64(dtype):
+    x, info = np.array([3, 9, 5], dtype), np.iinfo(dtype)
+    assert lax.reduce(x, dtype(info.max), lax.min, (0,)) == 3
+    assert lax.reduce_window(x, np.array(info.min, dtype), lax.max, (2,)).tolist() == [9, 9]
+    with pytest.raises(OverflowError, match="x64"):
+        lax.reduce(x, dtype(info.max - 1), lax.min, (0,))
+
+
+def test_a_jaxpr_can_order_complex_numbers():
+    z = ARRAYS["z"]
+    jaxpr = ferrax.make_jaxpr(ferrax.numpy.less)(z, z[::-1])
+    [equation] = jaxpr.eqns
+    assert_same(equation.primitive.bind(z, z[::-1]), z < z[::-1])
+
+
 def test_strict_promotion_refuses_none_of_the_cases_that_jax_accepts():
     def is_refused(library, source):
         with library.numpy_dtype_promotion("strict"), library.numpy_rank_promotion("raise"):
@@ -374,6 +412,7 @@ def test_every_name_has_a_case():
         CLOSE,
         STATIC,
         inspect.getsource(test_hints_keep_values),
+        inspect.getsource(test_rng_uniform_draws_anew_in_each_call),
         inspect.getsource(test_tokens_pass_through_transformations),
         inspect.getsource(test_a_sink_can_keep_unused_work),
     )

@@ -1,8 +1,7 @@
 """The names of `ferrax.lax`, but for the elementwise ones, which their own module lists."""
 
-from ferrax._src.base.shapes import broadcast_shapes
 from ferrax._src.lax.algorithms import DotAlgorithm, DotAlgorithmPreset
-from ferrax._src.lax.bit_generator import RandomAlgorithm, rng_bit_generator
+from ferrax._src.lax.bit_generator import RandomAlgorithm, rng_bit_generator, rng_uniform
 from ferrax._src.lax.bits import (
     bitcast_convert_type,
     convert_element_type,
@@ -71,6 +70,7 @@ from ferrax._src.lax.layout import (
     broadcast,
     broadcast_in_dim,
     broadcast_like,
+    broadcast_shapes,
     broadcast_to_rank,
     broadcasted_iota,
     collapse,
@@ -267,6 +267,7 @@ __all__ = [
     "reshape",
     "rev",
     "rng_bit_generator",
+    "rng_uniform",
     "scaled_dot",
     "scan",
     "scatter",

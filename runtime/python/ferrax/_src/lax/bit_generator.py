@@ -1,19 +1,23 @@
-"""XLA's generator of random bits, whose whole state is an array."""
+"""XLA's own generators of random numbers, which take no keys of `random`."""
 
 import enum
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ferrax import _core
-from ferrax._core import Array, bind_many
+from ferrax._core import Array, ShapedArray, bind, bind_many
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, reshape, to_shape
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike, Shape
-from ferrax._src.lax.basics import UINT32, like
-from ferrax._src.lax.bits import bitcast_convert_type
-from ferrax._src.lax.common import flat, part, positions, resized, stacked
+from ferrax._src.lax.basics import UINT32, check_kind, like
+from ferrax._src.lax.bits import bitcast_convert_type, nextafter
+from ferrax._src.lax.common import flat, part, positions, resized, stacked, widened
 from ferrax._src.lax.options import check_unsharded
+from ferrax._src.transforms.callbacks import io_callback
 from ferrax._src.transforms.fused import fused
 
 
@@ -77,3 +81,28 @@ def rng_bit_generator(
     if target.kind != "u":
         raise TypeError(f"{name} gives unsigned integers, not {target}.")
     return _generate(state, to_shape(shape, name), target)
+
+
+def _draw(shape: Shape, dtype: DType, low: Array, high: Array) -> np.ndarray:
+    """Integers between the bounds, or floats from 0 up to 1."""
+    generator = np.random.default_rng()
+    if dtype.kind == "f":
+        return generator.random(shape, dtype)
+    return generator.integers(int(low), max(int(high), int(low) + 1), shape, dtype)
+
+
+def rng_uniform(a: ArrayLike, b: ArrayLike, shape: Sequence[int]) -> Array:
+    """Uniform numbers from the scalar `a` up to but excluding `b`. They differ in every call, under
+    `jit` too, and there is no seed. `random.uniform` is repeatable."""
+    name = "rng_uniform"
+    low, high, shape = _core.operand(a, name), _core.operand(b, name), to_shape(shape, name)
+    if low.dtype != high.dtype or low.ndim or high.ndim:
+        raise ValueError(f"{name} needs scalars of one dtype, but got {low.aval} and {high.aval}.")
+    check_kind(name, low, "iuf", "integers or floats")
+    dtype, bounds = widened(low.dtype), [bind("stop_gradient", x) for x in (low, high)]
+    drawn = io_callback(functools.partial(_draw, shape, dtype), ShapedArray(shape, dtype), *bounds)
+    if dtype.kind == "f":
+        drawn = convert(convert(low, dtype) * (1 - drawn) + convert(high, dtype) * drawn, low.dtype)
+        # Rounding may reach either side of the range.
+        drawn = bind("max", bind("min", drawn, nextafter(high, low)), low)
+    return convert(drawn, low.dtype, low.weak_type and high.weak_type)

@@ -85,6 +85,19 @@ def _binary(name: str, doc: str, primitive: str = "") -> Binary:
     return named(function, name, doc, "ferrax.lax")
 
 
+def _ordering(name: str, doc: str) -> Binary:
+    def function(x: ArrayLike, y: ArrayLike) -> Array:
+        a, b = pair(name, x, y)
+        if a.dtype.kind == "c":
+            raise TypeError(
+                f"lax.{name} needs real numbers, but got {a.dtype}.\n"
+                "Fix: use ferrax.numpy, which orders them by their real parts first."
+            )
+        return bind(name, a, b)
+
+    return named(function, name, doc, "ferrax.lax")
+
+
 abs = _unary("abs", "The magnitude of each element, which for a complex number is real.")
 acos = _unary("acos", "The inverse cosine, in radians.")
 acosh = _unary("acosh", "The inverse hyperbolic cosine.")
@@ -129,10 +142,10 @@ bitwise_xor = _binary("bitwise_xor", "`x ^ y`, on integers or bools.", "xor")
 complex = _binary("complex", "The complex numbers `x + 1j * y`, from two arrays of floats.")
 div = _binary("div", "`x / y`. Integers stay integers, and round towards zero.")
 eq = _binary("eq", "`x == y`.")
-ge = _binary("ge", "`x >= y`.")
-gt = _binary("gt", "`x > y`.")
-le = _binary("le", "`x <= y`.")
-lt = _binary("lt", "`x < y`.")
+ge = _ordering("ge", "`x >= y`.")
+gt = _ordering("gt", "`x > y`.")
+le = _ordering("le", "`x <= y`.")
+lt = _ordering("lt", "`x < y`.")
 max = _binary("max", "The greater of each pair, or NaN if either is.")
 min = _binary("min", "The lesser of each pair, or NaN if either is.")
 ne = _binary("ne", "`x != y`.")

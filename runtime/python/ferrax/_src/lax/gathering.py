@@ -62,6 +62,8 @@ class _Boxes:
             raise TypeError(f"{function} got {indices.aval} to index the axes {indexed}.")
         self.positions = indices.shape[:-1]
         self.lost = checked_axes(function, collapsed + batched, x.ndim)
+        if any(list(axes) != sorted(axes) for axes in (collapsed, batched)):
+            raise TypeError(f"{function} needs ascending axes, but got {collapsed} and {batched}.")
         self.kept = [axis for axis in range(x.ndim) if axis not in self.lost]
         rank = len(self.positions) + len(self.kept)
         checked_axes(function, indexed + batched, x.ndim)

@@ -10,7 +10,7 @@ from ferrax._src.array.conversion import asarray, to_cast
 from ferrax._src.array.narrowing import check_integer
 from ferrax._src.base import dtypes, shapes
 from ferrax._src.base.shapes import permute, slice_along, to_axis, to_shape, zeros_of
-from ferrax._src.base.types import ArrayLike, DTypeLike, ShapeSpec
+from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.basics import cast, check_same_dtype, checked_axes, remove_axes
 from ferrax._src.lax.common import join, real_dtype, stacked, with_rank
 from ferrax._src.lax.options import check_unsharded
@@ -113,6 +113,14 @@ def broadcast_in_dim(
     x = permute(x, sorted(range(x.ndim), key=axes.__getitem__))
     x = shapes.reshape(x, [sizes.get(axis, 1) for axis in range(len(shape))])
     return shapes.broadcast(x, shape)
+
+
+def broadcast_shapes(*given: Sequence[int]) -> Shape:
+    """The shape that arrays of these shapes broadcast to."""
+    checked = [to_shape(shape, "broadcast_shapes") for shape in given]
+    if any(type(size) is int and size < 0 for shape in checked for size in shape):
+        raise TypeError(f"broadcast_shapes needs sizes of 0 or more, but got {checked}.")
+    return shapes.broadcast_shapes(*checked)
 
 
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:

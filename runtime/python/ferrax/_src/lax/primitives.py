@@ -45,6 +45,11 @@ def _pow(x: Any, y: Any) -> Array:
     return elementwise.pow(base, y) if dtypes.is_inexact(base.dtype) else bind("pow", base, y)
 
 
+def _order(name: str, x: Any, y: Any) -> Array:
+    """Unlike `lax.lt` and the like, it takes complex numbers, as the runtime does."""
+    return bind(name, *elementwise.pair(name, x, y))
+
+
 def _select_n(which: Any, *cases: Any) -> Array:
     if len(cases) == 2 and operand(which, "select_n").dtype is BOOL:
         return elementwise.select(which, cases[1], cases[0])
@@ -146,8 +151,8 @@ expm1_p = FirstOrder("expm1", elementwise.expm1)
 fft_p = FirstOrder("fft", api.fft)
 floor_p = FirstOrder("floor", elementwise.floor)
 gather_p = FirstOrder("gather", api.gather)
-ge_p = FirstOrder("ge", elementwise.ge)
-gt_p = FirstOrder("gt", elementwise.gt)
+ge_p = FirstOrder("ge", partial(_order, "ge"))
+gt_p = FirstOrder("gt", partial(_order, "gt"))
 igamma_p = FirstOrder("igamma", api.igamma)
 igamma_grad_a_p = FirstOrder("igamma_grad_a", api.igamma_grad_a)
 igammac_p = FirstOrder("igammac", api.igammac)
@@ -155,12 +160,12 @@ imag_p = FirstOrder("imag", elementwise.imag)
 integer_pow_p = FirstOrder("integer_pow", elementwise.integer_pow)
 iota_p = FirstOrder("iota", api.broadcasted_iota)
 is_finite_p = FirstOrder("is_finite", elementwise.is_finite)
-le_p = FirstOrder("le", elementwise.le)
+le_p = FirstOrder("le", partial(_order, "le"))
 lgamma_p = FirstOrder("lgamma", elementwise.lgamma)
 log_p = FirstOrder("log", elementwise.log)
 log1p_p = FirstOrder("log1p", elementwise.log1p)
 logistic_p = FirstOrder("logistic", elementwise.logistic)
-lt_p = FirstOrder("lt", elementwise.lt)
+lt_p = FirstOrder("lt", partial(_order, "lt"))
 max_p = FirstOrder("max", elementwise.max)
 min_p = FirstOrder("min", elementwise.min)
 mul_p = FirstOrder("mul", elementwise.mul)

@@ -190,11 +190,11 @@ def _ragged(
     x = _merged(a, a_batch, cut, other)
     y = _merged(b, b_batch, *[group] * is_free, b_summed, b_free)
 
-    def multiply(*operands: Array) -> Array:
-        if operands[0].ndim > 2:
-            examples: Array = vmap(multiply)(*operands)
+    def multiply(x: Array, y: Array, is_member: Array) -> Array:
+        if x.ndim > 2:
+            examples: Array = vmap(multiply)(x, y, is_member)
             return examples
-        return (_by_rows if is_free else _by_terms)(*operands, precision, dtype)
+        return (_by_rows if is_free else _by_terms)(x, y, is_member, precision, dtype)
 
     product, shape = multiply(x, y, is_member), _sizes(a, a_batch + a_free) + _sizes(b, b_free)
     if is_free:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ferrax import _core
 from ferrax._core import Array, PyTreeDef, bind
 from ferrax._src.base import dtypes
@@ -12,7 +14,7 @@ from ferrax._src.base.shapes import broadcast, convert, insert_axes, permute, re
 from ferrax._src.base.types import ArrayLike, DTypeLike, PyTree
 from ferrax._src.lax import elementwise
 from ferrax._src.lax.basics import INT64, check_kind, check_same_dtype
-from ferrax._src.lax.common import BOOL, INT32, flat, identity, join, log_of_sum, pick
+from ferrax._src.lax.common import BOOL, INT32, flat, identity, join, limits, log_of_sum, pick
 from ferrax._src.lax.options import check_unsharded
 from ferrax._src.transforms.control_flow import associative_scan, scan
 from ferrax._src.transforms.fused import fused
@@ -120,6 +122,16 @@ def fold(
     return combine(starts, [reshape(x, rest) for x in arrays]) if size else starts
 
 
+def _saturated(start: Any) -> Any:
+    """The limits of NumPy's 64-bit integers are the identities of `min` and `max`, and stay those
+    while x64 is off."""
+    if not isinstance(start, np.ndarray | np.integer) or start.ndim or start.dtype.kind not in "iu":
+        return start
+    dtype = dtypes.canonicalize_dtype(start.dtype)
+    ends = dict(zip(limits(start.dtype), limits(dtype), strict=True))
+    return dtype.type(ends[int(start)]) if int(start) in ends else start
+
+
 def reduction_operands(
     function: str, operands: PyTree, init_values: PyTree, error: type[Exception] = ValueError
 ) -> tuple[list[Array], list[Array], PyTreeDef]:
@@ -127,7 +139,8 @@ def reduction_operands(
     (leaves, tree), (inits, init_tree) = _core.flatten(operands), _core.flatten(init_values)
     if tree != init_tree or not leaves:
         raise ValueError(f"{function} needs operands and initial values of one structure.")
-    arrays, starts = ([_core.operand(x, function) for x in group] for group in (leaves, inits))
+    arrays = [_core.operand(x, function) for x in leaves]
+    starts = [_core.operand(_saturated(x), function) for x in inits]
     for x, start in zip(arrays, starts, strict=True):
         if start.ndim or x.shape != arrays[0].shape:
             raise error(f"{function} needs operands of one shape and scalar initial values.")
@@ -141,11 +154,16 @@ def reduction_operands(
     return arrays, starts, tree
 
 
-def on_elements(function: str, computation: Callable[..., Any], tree: PyTreeDef) -> Combiner:
-    """Extends a function of two pytrees of scalars to the leaves of pytrees of arrays."""
+def on_elements(
+    function: str, computation: Callable[..., Any], tree: PyTreeDef, is_exact: bool = False
+) -> Combiner:
+    """Extends a function of two pytrees of scalars to the leaves of pytrees of arrays. Only the
+    leaves of its result count, unless `is_exact`."""
 
     def on_scalars(a: list[Array], b: list[Array]) -> list[Array]:
-        leaves, _ = _core.flatten(computation(tree.unflatten(a), tree.unflatten(b)))
+        leaves, returned = _core.flatten(computation(tree.unflatten(a), tree.unflatten(b)))
+        if is_exact and returned != tree:
+            raise ValueError(f"the computation of {function} returns {returned} for {tree}.")
         results = [_core.operand(leaf, function) for leaf in leaves]
         if [(x.shape, x.dtype) for x in results] != [((), x.dtype) for x in a]:
             got, wanted = [x.aval for x in results], [x.aval for x in a]

@@ -105,6 +105,10 @@ def _corner(
             raise ValueError(f"{function} needs a vector of starts, but got {starts.aval}.")
     if len(starts) != x.ndim:
         raise ValueError(f"{function} needs a start for each axis of {x.aval}, got {len(starts)}.")
+    given = [_core.operand(start, function) for start in starts]
+    if len({start.dtype for start in given if not start.weak_type}) > 1:
+        listed = ", ".join(str(start.dtype) for start in given)
+        raise TypeError(f"{function} needs starts of one dtype, but got {listed}.")
     if len(sizes) != x.ndim or not all(
         size == whole or not isinstance(whole, int) or 0 <= size < whole
         for size, whole in zip(sizes, x.shape, strict=True)
@@ -112,8 +116,8 @@ def _corner(
         raise TypeError(f"{function} cannot fit a slice of shape {tuple(sizes)} in {x.aval}.")
     wraps = [allow_negative] * x.ndim if isinstance(allow_negative, bool) else allow_negative
     corner = {}
-    for axis, (given, wrap) in enumerate(zip(starts, wraps, strict=True)):
-        start, whole = to_index(function, given), x.shape[axis]
+    for axis, (index, wrap) in enumerate(zip(given, wraps, strict=True)):
+        start, whole = to_index(function, index), x.shape[axis]
         if start.ndim:
             raise TypeError(f"{function} needs scalars for starts, but got {start.aval}.")
         start = widen_index(function, start, whole)

@@ -167,7 +167,7 @@ def reduce_window(
     if tree.num_nodes == 1 and (reducer := _reducer_of(computation, x)):
         start = None if _is_identity(reducer, init_value, x) else starts[0]
         return _pool(x, start, reducer, *geometry)
-    combine, count = on_elements(name, computation, tree), len(arrays)
+    combine, count = on_elements(name, computation, tree, is_exact=True), len(arrays)
     results = _core.slide(
         lambda both: combine(both[:count], both[count:]),
         list(zip(arrays, starts, strict=True)),
