@@ -214,13 +214,17 @@ impl Primitive for Pointwise {
 
 impl Elementwise for Pointwise {
     fn lower(&self, code: &mut dyn Scalars, operands: &[Element]) -> Vec<Element> {
+        // Widening would change the bits of a NaN.
+        if std::ptr::eq(self, &COPY) {
+            return operands.to_vec();
+        }
         vec![lower_widened(code, operands, self.on_real, |z| {
             self.on_pair.expect("only complex rows accept pairs")(z)
         })]
     }
 }
 
-/// Runs scalar code, with 16-bit floats computed in `F32` and rounded once at the end.
+/// Runs scalar code, with narrow floats computed in `F32` and rounded once at the end.
 fn lower_widened(
     code: &mut dyn Scalars,
     operands: &[Element],
