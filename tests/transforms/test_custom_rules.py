@@ -192,3 +192,20 @@ def test_closing_over_a_differentiated_value_has_its_own_error():
 
     with pytest.raises(fx.errors.CustomVJPException, match="pass that value as an argument"):
         fx.grad(fx.jit(scaled))(2.0)
+
+
+@pytest.mark.parametrize("is_jitted", [False, True])
+def test_a_rule_runs_though_a_later_one_gives_it_no_cotangent(is_jitted):
+    def gradients(lib, x):
+        measured = lib.custom_vjp(lambda x, state: x)
+        measured.defvjp(lambda x, state: (x, x.max()), lambda peak, g: (g, peak))
+        first = lib.custom_vjp(lambda x, y: x)
+        first.defvjp(lambda x, y: (x, None), lambda _, g: (g, None))
+
+        def loss(x, used, unused):
+            measured(x, unused)
+            return first(x, 2 * measured(x, used).T).sum()
+
+        return lib.grad(lib.jit(loss) if is_jitted else loss, (0, 1, 2))(x, x.sum(), x.sum())
+
+    agree(gradients, XS)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     Closed, Derived, inverted, merged, picked, placed, present, record, replay, trace, widen,
 };
+use crate::primitives::CustomLinear;
 use crate::stack::with_room;
 use crate::{Array, Atom, Cx, Kinds, Label, Program, Result, Tangent, Type};
 
@@ -75,13 +76,26 @@ pub fn backward(cx: &Cx, linear: &Closed, cotangents: Vec<Tangent>) -> Result<Ve
     for (atom, cotangent) in program.outputs.iter().zip(cotangents) {
         accumulate(cx, &mut sums, atom, cotangent)?;
     }
+    // A user's rule runs, on zeros, even if a later one gave its results no cotangents. It may
+    // hand out state as a gradient, as the scales of 8-bit layers are.
+    let mut is_cut_off = vec![false; program.types.len()];
     for equation in program.equations.iter().rev() {
         crate::stop::tick()?;
         let cotangents: Vec<_> =
             equation.outputs.iter().map(|var| sums[var.index()].take()).collect();
         let operands: Vec<_> = equation.inputs.iter().map(operand).collect();
-        if cotangents.iter().all(Option::is_none) || !operands.iter().any(Operand::is_linear) {
+        let is_zero = cotangents.iter().all(Option::is_none);
+        let is_skipped = is_zero && !equation.outputs.iter().any(|var| is_cut_off[var.index()]);
+        if is_skipped || !operands.iter().any(Operand::is_linear) {
             continue;
+        }
+        let is_users = CustomLinear::cannot_run(&equation.op);
+        if is_zero || is_users {
+            let inputs = equation.inputs.iter().filter_map(Atom::var);
+            inputs.for_each(|var| is_cut_off[var.index()] = true);
+            if !is_users {
+                continue;
+            }
         }
         let mut site = equation.site.or(cx.site());
         site.1.backward = true;
