@@ -163,6 +163,11 @@ fx.vmap(lambda r: (lax.all_to_all(r, "a", 0, 0), lax.pswapaxes(r, "a", 0), lax.p
 """
 
 CLOSE = """
+lax.cummax(z, 1), lax.cummin(z, 0, reverse=True), lax.atan2(z, z[::-1])
+lax.igamma_grad_a(x, y), lax.igamma_grad_a(edges[-1], p)
+[lax.reduce(x, 2.0, f, (1,)) for f in (jnp.add, lambda a, b: b * a, lambda a, b: b)]
+lax.reduce(j, 9, jnp.bitwise_xor, (0,)), lax.reduce(b, True, jnp.logical_and, (0,)), lax.reduce(b, False, jnp.add, (1,))
+[lax.reduce_window(i, 3, f, (2, 2)) for f in (lambda a, b: a | b, jnp.minimum, lambda a, b: a, lambda a, b: b)]
 lax.zeta(3.0, p + 1), lax.igamma_grad_a(p + 1, p), lax.random_gamma_grad(p + 1, p)
 lax.fft(z, "fft", (3, 4)), lax.fft(z, lax.FftType.IFFT, (4,)), lax.fft(x, "RFFT", (4,)), lax.fft(z, "irfft", (7,))
 """
@@ -379,6 +384,25 @@ def test_the_limits_of_64_bits_stay_identities_without_x64(dtype):
     assert lax.reduce_window(x, np.array(info.min, dtype), lax.max, (2,)).tolist() == [9, 9]
     with pytest.raises(OverflowError, match="x64"):
         lax.reduce(x, dtype(info.max - 1), lax.min, (0,))
+
+
+def test_a_computation_that_only_adds_is_a_plain_sum():
+    def primitives(computation):
+        jaxpr = ferrax.make_jaxpr(lambda x: lax.reduce(x, 0.0, computation, (0,)))(ARRAYS["v"])
+        return {equation.primitive for equation in jaxpr.eqns}
+
+    for computation in (ferrax.numpy.add, lambda a, b: b + a):
+        assert lax.reduce_sum_p in primitives(computation)
+    for computation in (lambda a, b: a + a, lambda a, b: a + 1, lambda a, b: (a + b, b)[1]):
+        assert lax.reduce_sum_p not in primitives(computation)
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_float8_loses_precision_as_float32_does(dtype):
+    x = ferrax.numpy.array([0.09375, 0.3125, -1.75, 13, 20, 448], dtype)
+    expected = lax.reduce_precision(x.astype("float32"), 3, 1).astype(dtype)
+    assert_same(lax.reduce_precision(x, 3, 1).astype("float32"), expected.astype("float32"), 0)
+    assert (lax.reduce_precision(x, 5, 3) == x).all()
 
 
 def test_a_jaxpr_can_order_complex_numbers():

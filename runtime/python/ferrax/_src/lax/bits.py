@@ -12,7 +12,7 @@ from ferrax._src.base.shapes import convert, iota
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike
 from ferrax._src.lax.basics import cast, check_kind, insert_axis, like, signed, unsigned
-from ferrax._src.lax.common import pick
+from ferrax._src.lax.common import narrow, pick, widen
 from ferrax._src.lax.elementwise import pair
 from ferrax._src.lax.solves import self_adjoint
 from ferrax._src.transforms.fused import fused
@@ -60,17 +60,17 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: DTypeLike) -> Array:
         raise TypeError(f"bitcast_convert_type cannot read {x.dtype} as {target}.")
     if x.dtype.itemsize == target.itemsize:
         return _read_as(x, target)
-    narrow, wide = sorted((unsigned(x.dtype), unsigned(target)), key=lambda dtype: dtype.itemsize)
-    count, bits = wide.itemsize // narrow.itemsize, _read_as(x, unsigned(x.dtype))
+    short, wide = sorted((unsigned(x.dtype), unsigned(target)), key=lambda dtype: dtype.itemsize)
+    count, bits = wide.itemsize // short.itemsize, _read_as(x, unsigned(x.dtype))
     is_split = bits.dtype is wide
     if is_split:
         bits = insert_axis(bits, x.ndim)
     elif x.shape[-1:] != (count,):
         raise ValueError(f"reading {x.aval} as {target} needs a last axis of size {count}.")
     last = bits.ndim - 1
-    shifts = iota(wide, (1,) * last + (count,), last) * (8 * narrow.itemsize)
+    shifts = iota(wide, (1,) * last + (count,), last) * (8 * short.itemsize)
     if is_split:
-        return _read_as(convert(bits >> shifts, narrow), target)
+        return _read_as(convert(bits >> shifts, short), target)
     return _read_as(
         bind("reduce", convert(bits, wide) << shifts, combine="add", axes=[last]), target
     )
@@ -106,6 +106,10 @@ def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int)
 
 def _round_bits(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
     own = finfo(x.dtype)
+    if x.dtype.itemsize == 1:
+        # float8_e4m3fn has neither the usual bias nor an infinity.
+        exponent_bits = exponent_bits if exponent_bits < own.nexp else 8
+        return narrow(_round_bits(widen(x), exponent_bits, mantissa_bits), x)
     whole = _read_as(x, signed(x.dtype))
     size = whole & like(whole, np.iinfo(whole.dtype).max)
     sign = whole ^ size

@@ -135,7 +135,6 @@ tan = _approximated("tan", "The tangent of angles in radians.")
 tanh = _approximated("tanh", "The hyperbolic tangent.", lambda x: 4 * _logistic_slope(2 * x))
 
 add = _binary("add", "`x + y`.")
-atan2 = _binary("atan2", "The angle of the point whose height is `x` and whose abscissa is `y`.")
 bitwise_and = _binary("bitwise_and", "`x & y`, on integers or bools.", "and")
 bitwise_or = _binary("bitwise_or", "`x | y`, on integers or bools.", "or")
 bitwise_xor = _binary("bitwise_xor", "`x ^ y`, on integers or bools.", "xor")
@@ -158,6 +157,17 @@ shift_right_logical = _binary(
     "shift_right_logical", "Move the bits of `x` down by `y` places, filling with zeros."
 )
 sub = _binary("sub", "`x - y`.")
+
+
+@fused()
+def _complex_atan2(x: Array, y: Array) -> Array:
+    return bind("log", (y + 1j * x) / bind("sqrt", x * x + y * y)) * -1j
+
+
+def atan2(x: ArrayLike, y: ArrayLike) -> Array:
+    """The angle of the point whose height is `x` and whose abscissa is `y`."""
+    a, b = pair("atan2", x, y)
+    return _complex_atan2(a, b) if a.dtype.kind == "c" else bind("atan2", a, b)
 
 
 def mul(x: ArrayLike, y: ArrayLike, *, out_dtype: DTypeLike = None) -> Array:

@@ -129,7 +129,9 @@ def igammac(a: ArrayLike, x: ArrayLike) -> Array:
 @fused()
 def igamma_grad_a(a: ArrayLike, x: ArrayLike) -> Array:
     """The derivative of `igamma` with respect to `a`."""
-    return apply("igamma_grad_a", _igamma_grad_a, a, x)
+    return apply(
+        "igamma_grad_a", lambda a, x: pick((a > 0) & (x >= 0), _igamma_grad_a(a, x), math.nan), a, x
+    )
 
 
 @in_double

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ferrax import _core
-from ferrax._core import Array, PyTreeDef, bind
+from ferrax._core import Array, PyTreeDef, ShapedArray, bind
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import allow_f16_reductions
 from ferrax._src.base.shapes import broadcast, convert, insert_axes, permute, reshape, slice_along
+from ferrax._src.base.sites import Subject
 from ferrax._src.base.types import ArrayLike, DTypeLike, PyTree
 from ferrax._src.lax import elementwise
 from ferrax._src.lax.basics import INT64, check_kind, check_same_dtype
@@ -177,18 +178,47 @@ def on_elements(
     return combine
 
 
-def combine_of(computation: Any, arrays: list[Array]) -> str | None:
-    """The name of the built-in combination that `computation` is, if it is one."""
-    kind = dtypes.kind(arrays[0].dtype)
-    known = [
-        (elementwise.add, "add", "iufc"),
-        (elementwise.mul, "mul", "iufc"),
-        (elementwise.max, "max", "biuf"),
-        (elementwise.min, "min", "biuf"),
-        (elementwise.bitwise_or, "max", "b"),
-        (elementwise.bitwise_and, "min", "b"),
-    ]
-    return next((name for f, name, kinds in known if f is computation and kind in kinds), None)
+_OPERATIONS = {
+    "add": elementwise.add,
+    "mul": elementwise.mul,
+    "max": elementwise.max,
+    "min": elementwise.min,
+    "and": elementwise.bitwise_and,
+    "or": elementwise.bitwise_or,
+    "xor": elementwise.bitwise_xor,
+}
+
+
+def _sole_operation(computation: Callable[[Any, Any], Any], x: Array) -> str | None:
+    """The name of the operation that `computation` applies to its two operands, if that is all."""
+
+    def apply(scalars: list[Array]) -> list[Array]:
+        result = computation(*scalars)
+        return [result] if isinstance(result, Array) else []
+
+    program = _core.trace(Subject("jit", computation), apply, [ShapedArray((), x.dtype)] * 2)
+    _, inputs, equations, outputs = program.listing()
+    if len(equations) != 1 or program.captured:
+        return None
+    [(operation, operands, results)] = equations
+    are_variables = all(type(atom) is int for atom in (*operands, *outputs))
+    is_all = are_variables and operands in (inputs, inputs[::-1]) and outputs == results
+    return operation.name if is_all else None
+
+
+def reducer_of(computation: Callable[[Any, Any], Any], x: Array) -> str | None:
+    """The name that the runtime's reductions have for `computation`, if they have it."""
+    kind = dtypes.kind(x.dtype)
+    name = next((name for name, own in _OPERATIONS.items() if own is computation), None)
+    if name is None:
+        name = _sole_operation(computation, x)
+        # As in JAX, `jnp.maximum` shares a derivative between each tied pair, and not evenly.
+        if name in ("max", "min") and kind == "f":
+            return None
+    if kind == "b" and name in ("and", "or"):
+        return "min" if name == "and" else "max"
+    kinds = "iufc" if name in ("add", "mul") else "biuf" if name in ("max", "min") else "biu"
+    return name if name in _OPERATIONS and kind in kinds else None
 
 
 def reduce(
@@ -206,7 +236,9 @@ def reduce(
     check_unsharded("reduce", out_sharding)
     arrays, starts, tree = reduction_operands("reduce", operands, init_values)
     axes = _ascending("reduce", dimensions, arrays[0])
-    if tree.num_nodes == 1 and (name := combine_of(computation, arrays)):
+    if tree.num_nodes == 1 and (name := reducer_of(computation, arrays[0])):
+        if name in ("and", "or", "xor"):
+            return bind(name, starts[0], _reduce_bits(name, arrays[0], tuple(axes)))
         return bind(name, starts[0], bind("reduce", arrays[0], combine=name, axes=axes))
     return tree.unflatten(fold(arrays, starts, on_elements("reduce", computation, tree), axes))
 
@@ -233,6 +265,9 @@ def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
 def _running(function: str, combine: str, operand: ArrayLike, axis: int, reverse: bool) -> Array:
     x = _core.operand(operand, function)
     (axis,) = _ascending(function, [axis], x)
+    if x.dtype.kind == "c" and combine in ("max", "min"):
+        extremes: Array = associative_scan(_OPERATIONS[combine], x, reverse, axis)
+        return extremes
     return bind("cumulative", x, combine=combine, axis=axis, reverse=bool(reverse))
 
 

@@ -10,9 +10,8 @@ from ferrax._core import Array, NamedSize, bind
 from ferrax._src.base.shapes import broadcast, exceeds, to_shape
 from ferrax._src.base.types import PyTree, Shape
 from ferrax._src.lax.common import identity, pick
-from ferrax._src.lax.elementwise import bitwise_and, bitwise_or, bitwise_xor
 from ferrax._src.lax.layout import dilated
-from ferrax._src.lax.reductions import combine_of, on_elements, reduction_operands
+from ferrax._src.lax.reductions import on_elements, reducer_of, reduction_operands
 from ferrax._src.transforms.fused import fused
 
 Padding = str | Sequence[tuple[int, int]]
@@ -96,14 +95,6 @@ def reduce_window_shape_tuple(
     return tuple(map(window_count, padded, spans, window_strides))
 
 
-def _reducer_of(computation: Any, x: Array) -> str | None:
-    """The name that the operation has for `computation`, if it has one."""
-    if (name := combine_of(computation, [x])) or x.dtype.kind not in "biu":
-        return name
-    bitwise = {"and": bitwise_and, "or": bitwise_or, "xor": bitwise_xor}
-    return next((name for name, function in bitwise.items() if function is computation), None)
-
-
 def _is_identity(reducer: str, init_value: Any, x: Array) -> bool:
     is_plain = isinstance(init_value, int | float | np.generic | np.ndarray)
     if not is_plain or reducer in ("and", "or", "xor"):
@@ -164,7 +155,7 @@ def reduce_window(
     arrays, starts, tree = reduction_operands(name, operand, init_value, TypeError)
     x = arrays[0]
     geometry = window_dimensions, window_strides, padding, base_dilation, window_dilation
-    if tree.num_nodes == 1 and (reducer := _reducer_of(computation, x)):
+    if tree.num_nodes == 1 and (reducer := reducer_of(computation, x)):
         start = None if _is_identity(reducer, init_value, x) else starts[0]
         return _pool(x, start, reducer, *geometry)
     combine, count = on_elements(name, computation, tree, is_exact=True), len(arrays)
@@ -174,5 +165,5 @@ def reduce_window(
         _measure(x.shape, *geometry),
     )
     if results[0].size != 0:
-        results = combine(results, [broadcast(start, results[0].shape) for start in starts])
+        results = combine([broadcast(start, results[0].shape) for start in starts], results)
     return tree.unflatten(results)
