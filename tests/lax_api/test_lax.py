@@ -427,7 +427,7 @@ def test_strict_promotion_refuses_none_of_the_cases_that_jax_accepts():
 
 def test_every_name_has_a_case():
     aliases = {"ConvGeneralDilatedDimensionNumbers", "DotDimensionNumbers", "PrecisionLike"}
-    elsewhere = {"custom_linear_solve", "custom_root"}
+    elsewhere = {"custom_linear_solve", "custom_root", "ragged_all_to_all"}
     cases = (
         SMOOTH,
         GATHERS,
