@@ -22,6 +22,12 @@ NAMESPACES = """
     jax.ad_checkpoint jax.sharding jax.stages jax.ref jax.core jax.custom_batching jax.export
     jax.profiler jax.ffi jax.extend.core jax.experimental.checkify jax.experimental.sparse
 """.split()  # noqa: SIM905
+# Abstract classes, with the class of their instances.
+CONCRETE = {
+    ferrax.Array: ferrax.Value,
+    ferrax.core.AbstractValue: ferrax.core.ShapedArray,
+    ferrax.ref.AbstractRef: ferrax.core.ShapedArray,
+}
 
 
 def public_names(namespace):
@@ -65,11 +71,9 @@ def public_methods(cls):
 
 def attributes(cls):
     """Those of its instances too, since a property in JAX may be a plain attribute here."""
-    names = set(dir(cls))
-    if cls in (ferrax.core.AbstractValue, ferrax.ref.AbstractRef):
-        names.update(dir(ferrax.core.ShapedArray))  # The class of all their instances.
+    names = set(dir(CONCRETE.get(cls, cls)))
     for base in getattr(cls, "__mro__", ()):
-        names.update(inspect.get_annotations(base))
+        names.update(vars(base), inspect.get_annotations(base))
         for method in filter(inspect.isfunction, map(vars(base).get, ("__new__", "__init__"))):
             steps = dis.get_instructions(method)
             names.update(step.argval for step in steps if step.opname == "STORE_ATTR")
@@ -79,7 +83,6 @@ def attributes(cls):
 @functools.cache
 def classes():
     """The classes that both have, as `(namespace, name, methods, missing methods)`."""
-    ferrax.numpy.zeros(())  # The first array gives `Array` its methods.
     found = {}
     for namespace in NAMESPACES:
         theirs, ours = importlib.import_module(namespace), counterpart(namespace)

@@ -5,6 +5,7 @@ from ferrax._core import ShapedArray
 from ferrax._core import Symbol as Tracer
 from ferrax._src import naming as _naming
 from ferrax._src.array.abstract import valid_jaxtype
+from ferrax._src.array.symbolic_shapes import max_dim, min_dim
 from ferrax._src.base.avals import AbstractValue
 from ferrax._src.base.traces import Trace, eval_context, find_top_trace, get_opaque_trace_state
 from ferrax._src.transforms.jaxprs.equations import Atom, DropVar, Effect, gensym, new_jaxpr_eqn
@@ -27,6 +28,8 @@ __all__ = [
     "gensym",
     "get_opaque_trace_state",
     "jaxprs_in_params",
+    "max_dim",
+    "min_dim",
     "new_jaxpr_eqn",
     "valid_jaxtype",
 ]

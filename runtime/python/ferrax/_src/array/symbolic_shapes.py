@@ -133,3 +133,13 @@ def symbolic_args_specs(
 def is_symbolic_dim(p: object) -> bool:
     """Whether `p` is a size that is known only by name."""
     return isinstance(p, NamedSize)
+
+
+def max_dim(d1: Any, d2: Any) -> Any:
+    """The greater size. If that depends on what names stand for, it is an error."""
+    return max(d1, d2)
+
+
+def min_dim(d1: Any, d2: Any) -> Any:
+    """The lesser size, on the same terms."""
+    return min(d1, d2)

@@ -13,6 +13,14 @@ T = TypeVar("T")
 class JaxRuntimeError(RuntimeError):
     """A callback raised an exception. This is also an instance of that exception's own class."""
 
+    error_code_string = "INTERNAL"
+    """XLA's name for the kind of failure. A callback's is always this."""
+
+    @property
+    def error_message(self) -> str:
+        """What went wrong."""
+        return str(self)
+
     @classmethod
     def _of(cls, error: Exception) -> Exception:
         """A copy of `error` that is of this class too. One that cannot be copied stays as it is."""

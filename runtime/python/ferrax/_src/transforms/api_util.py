@@ -1,6 +1,8 @@
 """What the author of a transformation needs to get from pytrees to flat lists."""
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from ferrax import _core
@@ -29,10 +31,52 @@ class DebugInfo(NamedTuple):
         """The name of the function."""
         return self.func_src_info.partition(" ")[0]
 
+    @property
+    def func_filename(self) -> str | None:
+        """The file that defines it, if that is known."""
+        return self.func_src_info.partition(" at ")[2].rpartition(":")[0] or None
+
+    @property
+    def func_lineno(self) -> int | None:
+        """Its first line there."""
+        return int(self.func_src_info.rpartition(":")[2]) if self.func_filename else None
+
+    def replace_func_name(self, name: str) -> "DebugInfo":
+        """A copy in which the function has this name."""
+        return self._replace(func_src_info=name + self.func_src_info.removeprefix(self.func_name))
+
+    def with_unknown_names(self) -> "DebugInfo":
+        """A copy without the names of arguments and results."""
+        return DebugInfo(self.traced_for, self.func_src_info)
+
+    def safe_arg_names(self, expected_count: int) -> tuple[str, ...]:
+        """A name for each of so many leaves of the arguments, empty if they are unknown."""
+        return _counted(self.arg_names, expected_count)
+
+    def safe_result_paths(self, expected_count: int) -> tuple[str, ...]:
+        """Likewise for the results."""
+        return _counted(self.result_paths, expected_count)
+
+    def filter_arg_names(self, keep: Sequence[bool]) -> tuple[str, ...] | None:
+        """The names of the arguments that are kept, if they are known."""
+        return self.arg_names and tuple(compress(self.safe_arg_names(len(keep)), keep))
+
+    def filter_result_paths(self, keep: Sequence[bool]) -> tuple[str, ...] | None:
+        """Likewise for the results."""
+        return self.result_paths and tuple(compress(self.safe_result_paths(len(keep)), keep))
+
+
+def _counted(names: tuple[str, ...] | None, count: int) -> tuple[str, ...]:
+    if names is not None and len(names) != count:
+        raise ValueError(f"expected {count} names, but there are {len(names)}: {names}.")
+    return names or ("",) * count
+
 
 def debug_info(traced_for: str, fun: Function, args: Any, kwargs: Any, **_: Any) -> DebugInfo:
     """Names `fun`, for `linear_util.wrap_init`."""
-    return DebugInfo(traced_for, name_of(fun))
+    code = getattr(inspect.unwrap(fun), "__code__", None)
+    place = f" at {code.co_filename}:{code.co_firstlineno}" if code else ""
+    return DebugInfo(traced_for, name_of(fun) + place)
 
 
 def _flat(result: Any, store: Store) -> list[Any]:

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import reprlib
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -88,6 +89,20 @@ def records(function: Any, entries: Iterable[tuple[Trace, int, float, float]]) -
     ]
 
 
+def _log(trace: Trace, function: Any) -> None:
+    is_asked = options.read("explain_cache_misses") or options.read("log_compiles")
+    # `logging` takes longer to import than most functions to trace.
+    if not (is_asked or "logging" in sys.modules):
+        return
+    import logging
+
+    logger, level = logging.getLogger("ferrax"), logging.WARNING if is_asked else logging.DEBUG
+    if logger.isEnabledFor(level):
+        reasons = "".join(f"\n  {reason}" for reason in trace.reasons(function))
+        about = (trace.site, name_of(function), trace.signature(function), reasons)
+        logger.log(level, "%s: tracing `%s` for (%s)%s", *about)
+
+
 class History:
     """The last traces of one jitted function."""
 
@@ -103,12 +118,7 @@ class History:
         trace = Trace(record, [earlier.record for earlier in self.traces], watch, changes)
         self.traces.append(trace)
         self.count += 1
-        if options.read("explain_cache_misses") or options.read("log_compiles"):
-            import logging  # It takes longer to import than most functions to trace.
-
-            reasons = "".join(f"\n  {reason}" for reason in trace.reasons(function))
-            about = (trace.site, name_of(function), trace.signature(function), reasons)
-            logging.getLogger("ferrax").warning("%s: tracing `%s` for (%s)%s", *about)
+        _log(trace, function)
         if self.count % _MANY_TRACES == 0 and not self._has_complained and notices.is_on():
             self._complain(function)
         return trace

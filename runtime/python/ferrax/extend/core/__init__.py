@@ -2,7 +2,12 @@
 
 from ferrax._src import naming as _naming
 from ferrax._src.array.abstract import valid_jaxtype
-from ferrax._src.base.avals import mapped_aval, unmapped_aval
+from ferrax._src.base.avals import (
+    concrete_or_error,
+    mapped_aval,
+    primal_dtype_to_tangent_dtype,
+    unmapped_aval,
+)
 from ferrax._src.base.traces import (
     find_top_trace,
     get_opaque_trace_state,
@@ -29,7 +34,7 @@ from ferrax._src.transforms.jaxprs.jaxpr import (
     subjaxprs,
 )
 from ferrax._src.transforms.primitives.primitive import Primitive, no_effects
-from ferrax.errors import JaxprTypeError
+from ferrax.errors import InconclusiveDimensionOperation, JaxprTypeError
 from ferrax.extend.core import primitives
 
 __all__ = [
@@ -37,6 +42,7 @@ __all__ = [
     "DebugInfo",
     "DropVar",
     "Effect",
+    "InconclusiveDimensionOperation",
     "Jaxpr",
     "JaxprEqn",
     "JaxprTypeError",
@@ -45,6 +51,7 @@ __all__ = [
     "Token",
     "Var",
     "check_jaxpr",
+    "concrete_or_error",
     "find_top_trace",
     "gensym",
     "get_opaque_trace_state",
@@ -53,6 +60,7 @@ __all__ = [
     "mapped_aval",
     "new_jaxpr_eqn",
     "no_effects",
+    "primal_dtype_to_tangent_dtype",
     "primitives",
     "set_current_trace",
     "subjaxprs",

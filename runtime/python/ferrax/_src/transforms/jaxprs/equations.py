@@ -18,6 +18,10 @@ class Var:
     def __init__(self, aval: ShapedArray) -> None:
         self.aval = aval
 
+    def pretty_print(self, context: Any = None, *, print_dtype: bool = True) -> str:
+        """Its `repr`, with or without the type."""
+        return repr(self) if print_dtype else repr(self).partition(":")[0]
+
     def __repr__(self) -> str:
         return f"Var(id={id(self)}):{self.aval.str_short()}"
 
@@ -38,6 +42,10 @@ class Literal:
 
     def __init__(self, val: Any, aval: ShapedArray) -> None:
         self.val, self.aval = val, aval
+
+    def pretty_print(self, context: Any = None, *, print_dtype: bool = True) -> str:
+        """The number, with or without the type."""
+        return f"{self.val}:{self.aval.str_short(True)}" if print_dtype else str(self.val)
 
     def __repr__(self) -> str:
         return f"Literal({self.val})"

@@ -275,6 +275,9 @@ def check_jaxpr(jaxpr: Jaxpr) -> None:
         if unknown := [x for x in atoms if isinstance(x, Var) and x not in known]:
             raise JaxprTypeError(f"the jaxpr uses {unknown[0]}, which is not defined by then.")
 
+    # First, since an equation cannot even be printed if one of its bodies is broken.
+    for body in subjaxprs(jaxpr):
+        check_jaxpr(body)
     for eqn in jaxpr.eqns:
         check_known(eqn.invars)
         try:
@@ -287,5 +290,3 @@ def check_jaxpr(jaxpr: Jaxpr) -> None:
             raise JaxprTypeError(f"the equation {eqn} gives {list(types)}.")
         known.update(eqn.outvars)
     check_known(jaxpr.outvars)
-    for body in subjaxprs(jaxpr):
-        check_jaxpr(body)

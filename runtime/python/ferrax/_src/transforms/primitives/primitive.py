@@ -1,8 +1,10 @@
 """`Primitive`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ferrax import _core
+from ferrax._src.base.traces import Trace, set_current_trace
 from ferrax._src.transforms.primitives import ad, batching, lowering
 from ferrax._src.transforms.primitives.definition import Definition
 from ferrax._src.transforms.primitives.protocol import Rule
@@ -40,6 +42,13 @@ class Primitive:
         operands = to_arrays(args, lambda i: f"operand {i} of the primitive '{self.name}'")
         results = _core.bind_defined(self.name, Definition(self, params), operands)
         return results if self.multiple_results else results[0]
+
+    def bind_with_trace(
+        self, trace: Trace, args: Sequence[Any], avals: Any, params: dict[str, Any], /
+    ) -> Any:
+        """`bind`, in the transformation that `take_current_trace` gave."""
+        with set_current_trace(trace):
+            return self.bind(*args, **params)
 
     def impl(self, /, *args: Any, **params: Any) -> Any:
         """Its results for concrete arrays."""
