@@ -92,3 +92,7 @@ def _read(folder: str, name: str) -> str:
             return file.read()
     except OSError:
         return ""
+
+
+def is_our_module(name: object) -> bool:
+    return str(name).partition(".")[0] == "ferrax"

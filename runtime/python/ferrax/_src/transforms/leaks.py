@@ -17,10 +17,9 @@ from typing import Any, TypeVar, cast
 from ferrax import _core
 from ferrax._core import Symbol
 from ferrax._src.base.errors import UnexpectedTracerError
-from ferrax._src.base.ownership import is_ours
+from ferrax._src.base.ownership import is_our_module, is_ours
 from ferrax._src.base.sites import Subject, here
 from ferrax._src.base.traces import Trace
-from ferrax._src.transforms.guards.origins import is_from_ferrax
 
 F = TypeVar("F", bound=Callable[..., Any])
 Roots = list[tuple[str, Any]]
@@ -83,12 +82,12 @@ def _roots() -> tuple[Roots, list[int]]:
         if issubclass(type(module), ModuleType):
             # Reading an attribute in the usual way would load a lazy module.
             names = ModuleType.__getattribute__(module, "__dict__")
-            if str(names.get("__name__")).partition(".")[0] == "ferrax":
+            if is_our_module(names.get("__name__")):
                 barriers.append(id(names))
             else:
                 roots.append((name, names))
     for cls in _classes():
-        if not is_from_ferrax(cls):
+        if not is_our_module(vars(cls).get("__module__")):
             roots += [(cls.__qualname__, names) for names in gc.get_referents(vars(cls))]
     return roots, barriers
 

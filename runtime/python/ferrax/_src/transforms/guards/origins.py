@@ -28,14 +28,10 @@ def is_installed(code: CodeType) -> bool:
     return ownership.is_installed(code.co_filename) and not is_ours(code)
 
 
-def _is_ferrax(module: object) -> bool:
-    return str(module).partition(".")[0] == "ferrax"
-
-
 def is_from_ferrax(value: object) -> bool:
     """For a module, or for something that one defines."""
     name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-    return _is_ferrax(name)
+    return ownership.is_our_module(name)
 
 
 def of_code(code: CodeType) -> Origin:
@@ -45,7 +41,7 @@ def of_code(code: CodeType) -> Origin:
 def of_module(module: ModuleType) -> Origin:
     names = vars(module)
     name = str(names.get("__name__"))
-    if _is_ferrax(name):
+    if ownership.is_our_module(name):
         return FERRAX
     if name == "__main__":
         return USER
@@ -58,7 +54,7 @@ def is_wholly_users(cls: type) -> bool:
 
 def of_class(cls: type) -> Origin:
     name = str(cls.__module__)
-    if _is_ferrax(name):
+    if ownership.is_our_module(name):
         return FERRAX
     if cls.__flags__ & _IMMUTABLE_TYPE:
         return LIBRARY
