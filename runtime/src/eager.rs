@@ -4,6 +4,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use ferrax_ir::backend::Input;
+use ferrax_ir::placement::{only_labels, uses_placements};
 use ferrax_ir::primitives::{COPY, Call, Convert, StopGradient};
 use ferrax_ir::{
     Array, Atom, Cx, Evaluator, Form, KeyBytes, Lru, Op, Program, Result, Site, Strides, Type,
@@ -14,7 +15,7 @@ use smallvec::SmallVec;
 use crate::compiled::CachedCode;
 use crate::destination::Destination;
 use crate::device::{assemble, device_for};
-use crate::{Compiled, backend, duplicate, probe, to_device, uses_gpus};
+use crate::{Compiled, backend, duplicate, placement, probe, to_device, uses_gpus};
 
 /// The bottom of every stack of transformations.
 pub const EAGER: Cx = Cx::new(&Eager);
@@ -39,7 +40,15 @@ impl Evaluator for Eager {
 }
 
 impl Eager {
+    #[inline]
     fn compute(op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
+        if uses_placements() {
+            return placement::evaluate(op, operands, || Self::compute_values(op, operands));
+        }
+        Self::compute_values(op, operands)
+    }
+
+    fn compute_values(op: &Op, operands: &[&Array]) -> Result<Vec<Array>> {
         let mut inputs = SmallVec::<[Input<'_>; 4]>::new();
         for operand in operands {
             inputs.push(match operand {
@@ -152,6 +161,7 @@ fn copy(value: &Value) -> Result<Value> {
 /// The result of `op`, of type `ty`, if it needs no code of its own.
 fn as_view(op: &Op, x: &Value, ty: &Type) -> Result<Option<Value>> {
     if op.downcast::<StopGradient>().is_some()
+        || (uses_placements() && only_labels(op))
         || op.downcast::<Convert>().is_some_and(|to| to.dtype == x.ty().dtype)
     {
         return Ok(Some(x.clone().with_weak(ty.weak)));

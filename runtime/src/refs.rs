@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ferrax_ir::backend::{Input, Trust};
+use ferrax_ir::placement::uses_placements;
 use ferrax_ir::primitives::Call;
 use ferrax_ir::refs::{Claim, CommitFlag, Trial, discharge};
 use ferrax_ir::{Array, Error, KeyBytes, Lru, Number, Op, Program, Result, Value};
 
 use crate::eager::program_of;
-use crate::{Compiled, Finally, uses_gpus};
+use crate::{Compiled, Destinations, Finally, uses_gpus};
 
 /// A program indexes its refs in few ways, beside the number of its eager operations.
 const UPDATES: usize = 256;
@@ -91,6 +92,9 @@ pub fn run(
     let bytes = claim.contents().map(|value| value.ty().bytes()).sum();
     let bounded = if in_place { bounded(&discharged.program, bytes, &inputs)? } else { None };
     let compiled = Compiled::of(bounded.as_ref().unwrap_or(&discharged.program))?;
+    let destinations =
+        uses_placements().then(|| Destinations::of_run(&discharged.program, &inputs));
+    let destinations = destinations.transpose()?;
     let mut outer = RUNNING.replace(Some((flag.clone(), None)));
     let restore = Finally(|| drop(RUNNING.replace(outer.take())));
     let results = compiled.run(&mut inputs);
@@ -98,6 +102,9 @@ pub fn run(
     drop((restore, inputs));
 
     let mut results = results?;
+    if let Some(destinations) = destinations {
+        destinations.apply(&mut results);
+    }
     let contents = results.split_off(results.len() - written.len());
     if !claim.is_committed() {
         return Ok((results, Writes(Some((claim, contents)))));

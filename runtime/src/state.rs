@@ -10,6 +10,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use ferrax_ir::placement::Placement;
 use ferrax_ir::{Device, Result};
 
 use crate::options::{Options, Setting};
@@ -23,6 +24,11 @@ pub struct JitState {
     /// Those of [`Options::ALL`] that are set.
     pub options: BTreeMap<&'static str, Setting>,
     pub default_device: Option<Device>,
+    /// Names the default device, if that is a CPU device other than the first.
+    pub default_placement: Placement,
+    /// Where results go under the current mesh, and a number for all that is current of meshes.
+    /// Only a thread has these.
+    pub meshes: (Placement, u32),
     /// Part of every cache key.
     pub extra_jit_context: Option<Object>,
     /// Called after each top-level call of a jitted function.
@@ -35,10 +41,20 @@ pub enum Scope {
     Thread,
 }
 
+/// Where results go that no operand places.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Surroundings {
+    pub mesh: Placement,
+    pub device: Placement,
+}
+
 /// The two states combined.
 pub struct Resolved {
     pub options: Options,
     pub default_device: Option<Device>,
+    pub surroundings: Surroundings,
+    /// Part of every cache key. It is 0 without a mesh.
+    pub mesh_context: u32,
     /// The global one, then the thread's.
     pub extra_jit_contexts: [Option<Object>; 2],
     pub post_hook: Option<Object>,
@@ -60,6 +76,8 @@ static GLOBAL: Mutex<Global> = Mutex::new(Global {
     state: JitState {
         options: BTreeMap::new(),
         default_device: None,
+        default_placement: Placement::NONE,
+        meshes: (Placement::NONE, 0),
         extra_jit_context: None,
         post_hook: None,
     },
@@ -130,7 +148,10 @@ fn resolve(version: u64) -> Result<Rc<Resolved>> {
     let (local, global) = (get(Scope::Thread)?, get(Scope::Global)?);
     let options = (global.options.iter().chain(&local.options))
         .fold(Options::default(), |all, (name, setting)| all.with(name, *setting).unwrap_or(all));
+    let device = if local.default_device.is_some() { &local } else { &global }.default_placement;
     let state = Rc::new(Resolved {
+        surroundings: Surroundings { mesh: local.meshes.0, device },
+        mesh_context: local.meshes.1,
         options,
         default_device: local.default_device.or(global.default_device),
         extra_jit_contexts: [global.extra_jit_context, local.extra_jit_context],

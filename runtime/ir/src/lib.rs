@@ -36,6 +36,7 @@ mod normalize;
 pub mod observe;
 mod op;
 mod param;
+pub mod placement;
 pub mod primitives;
 mod print;
 mod program;

@@ -9,6 +9,7 @@
 //! ```
 
 use crate::checkify::Check;
+use crate::placement::Placement;
 use crate::primitives::{Call, Callback, ShardMap, Slot};
 use crate::sparse_sums::fold_sparse_sums;
 use crate::splice::{Replacement, Rewrite, rewritten};
@@ -66,6 +67,8 @@ impl Rewrite for Inliner {
 fn assign_slots(program: Program, slots: &mut Vec<(Op, Vec<Type>)>) -> Result<Program> {
     let mut program = fold_sparse_sums(program);
     let Program { equations, types, .. } = &mut program;
+    // The code serves every placement, and so must give its results none.
+    types.iter_mut().for_each(|ty| ty.set_placement(Placement::NONE));
     for equation in equations {
         crate::stop::tick()?;
         let op = &equation.op;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::host::Host;
 use crate::param::ByAddress;
+use crate::placement::Link;
 use crate::transform::{Axis, Batched, Dual, Operand, Recorder};
 use crate::{
     Array, Cx, Form, Literal, Param, Params, Program, Result, Tangent, Target, Type, Value, bail,
@@ -56,6 +57,12 @@ pub trait Primitive: Described + Any + Send + Sync {
     /// output does or, without a body, wherever an operand does.
     fn infers_varying(&self) -> bool {
         false
+    }
+
+    /// For a named operation, which axes of its result run along which of its operands. Shardings
+    /// follow these. Without them, axes are paired by their sizes.
+    fn links(&self, _operands: &[&Type]) -> Option<Vec<Link>> {
+        None
     }
 
     /// Asked only when all sizes are fixed.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::memo::Memo;
+use crate::placement::{place_staged, uses_placements};
 use crate::stack::{check_depth, with_room};
 use crate::{Literal, Op, Result, Type};
 
@@ -142,7 +143,10 @@ impl Program {
     ) -> Result<SmallVec<[Var; 2]>> {
         check_depth(op.depth())?;
         let operands: SmallVec<[&Type; 3]> = inputs.iter().map(|atom| self.type_of(atom)).collect();
-        let results = op.result_types(&operands)?;
+        let mut results = op.result_types(&operands)?;
+        if uses_placements() {
+            place_staged(&op, &operands, &mut results)?;
+        }
         drop(operands);
         let outputs: SmallVec<[Var; 2]> = results.into_iter().map(|ty| self.new_var(ty)).collect();
         self.equations.push(Equation { op, inputs, outputs: outputs.clone(), site });

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::placement::Incidental;
 use crate::{DType, Dim, Result, Varying, ensure};
 
 /// As in NumPy.
@@ -143,6 +144,8 @@ pub struct Type {
     pub no_grad: bool,
     /// Empty outside `shard_map`.
     pub varying: Varying,
+    /// Its [placement](crate::placement).
+    pub label: Incidental,
 }
 
 /// The flags share a byte, since every call of a jitted function hashes its arguments' types.
@@ -160,7 +163,15 @@ impl Hash for Type {
 impl Type {
     pub fn new(dtype: DType, shape: impl Into<Shape>) -> Self {
         let (shape, varying) = (shape.into(), Varying::NONE);
-        Self { dtype, shape, weak: false, is_ref: false, no_grad: false, varying }
+        Self {
+            dtype,
+            shape,
+            weak: false,
+            is_ref: false,
+            no_grad: false,
+            varying,
+            label: Incidental::default(),
+        }
     }
 
     pub fn rank(&self) -> usize {
@@ -168,7 +179,9 @@ impl Type {
     }
 
     pub fn with_shape(&self, shape: impl Into<Shape>) -> Self {
-        Self { shape: shape.into(), ..*self }
+        let shape = shape.into();
+        let label = Incidental(self.placement().for_shape(&self.shape, &shape));
+        Self { shape, label, ..*self }
     }
 
     /// The type of `count` such arrays, along a new first axis.
@@ -221,7 +234,7 @@ impl fmt::Display for Type {
 impl Type {
     /// As text, with this name for its dtype.
     pub fn spelled(&self, dtype: &str) -> String {
-        let array = format!("{dtype}[{}]{}", joined(self.shape.iter(), ","), self.varying);
+        let array = format!("{dtype}{}{}", self.placement().spell(&self.shape), self.varying);
         if self.is_ref { format!("Ref{{{array}}}") } else { array }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::placement::Placement;
 use crate::{Buffer, Device, Literal, Number, Result, Type, UninitBuffer, ensure};
 
 /// Steps between neighbours along each axis, in elements.
@@ -136,6 +137,10 @@ impl Value {
     pub fn with_weak(mut self, weak: bool) -> Self {
         self.ty.weak = weak;
         self
+    }
+
+    pub fn place(&mut self, placement: Placement) {
+        self.ty.set_placement(placement);
     }
 
     pub fn ty(&self) -> &Type {

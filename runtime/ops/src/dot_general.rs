@@ -5,6 +5,7 @@
 //!     =>   reshape(matmul(reshape(a, [6, 4]), transpose(b)), [2, 3, 5])
 //! ```
 
+use ferrax_ir::placement::Link;
 use ferrax_ir::primitives::{
     Matmul, all_weak, check_kind, check_same_dtype, exactly, only, shifted,
 };
@@ -125,6 +126,15 @@ pub fn product_type(
 }
 
 impl Primitive for DotGeneral {
+    fn links(&self, operands: &[&Type]) -> Option<Vec<Link>> {
+        let numbers = &self.dimension_numbers;
+        let batch = |side: usize| Link::all(side, numbers.batch[side].iter().copied(), 0..);
+        let free = |side: usize| numbers.free(side, operands[side].rank());
+        let (first, rows) = (numbers.batch[0].len(), free(0).count());
+        let own = Link::all(0, free(0), first..).chain(Link::all(1, free(1), first + rows..));
+        Some(batch(0).chain(batch(1)).chain(own).collect())
+    }
+
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let [a, b] = exactly(Self::NAME, operands)?;
         check_same_dtype(Self::NAME, operands)?;

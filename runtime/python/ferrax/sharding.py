@@ -18,7 +18,7 @@ from ferrax._src.base.sharding import (
     SingleDeviceSharding,
     make_single_device_sharding,
 )
-from ferrax._src.parallel.placement import auto_axes, explicit_axes, reshard
+from ferrax._src.parallel.explicit import auto_axes, explicit_axes, reshard
 from ferrax._src.parallel.shard_map import Infer
 from ferrax._src.transforms.varying import ManualAxisType
 

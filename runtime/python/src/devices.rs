@@ -1,10 +1,11 @@
-//! Devices by number: a GPU's index, or -1 for the CPU. The package gives them their classes.
+//! Devices by number: a GPU's index, or from -1 down for the CPU's. The package gives them their classes.
 
 use std::path::PathBuf;
 
 use ferrax_runtime::cuda::{self, Gpu};
+use ferrax_runtime::ir::placement::{Placement, uses_placements};
 use ferrax_runtime::ir::{self, Device};
-use ferrax_runtime::{backend, default_device, gpu, to_device, unlocked, uses_gpus};
+use ferrax_runtime::{backend, default_device, gpu, place_new, to_device, unlocked, uses_gpus};
 use pyo3::prelude::*;
 
 use crate::array::{AnyOperand, Wrapped};
@@ -25,6 +26,11 @@ pub fn numbered_device(number: i64) -> Outcome<Device> {
     Ok(device)
 }
 
+/// What tells a CPU device from the first, whose memory it shares.
+pub fn numbered_placement(number: i64) -> ir::Result<Placement> {
+    if number < -1 { Placement::on_device(number) } else { Ok(Placement::NONE) }
+}
+
 #[pyfunction]
 pub fn require_device(number: i64) -> Outcome<i64> {
     Ok(device_number(numbered_device(number)?))
@@ -35,7 +41,7 @@ pub fn default_device_number() -> Outcome<i64> {
     Ok(device_number(default_device()?))
 }
 
-/// Where an array is. A traced one is taken to be on the default device.
+/// Whose memory an array is in. A traced one is taken to be on the default device.
 #[pyfunction]
 pub fn device_of(array: AnyOperand) -> Outcome<i64> {
     Ok(device_number(match array.0.primal() {
@@ -50,17 +56,22 @@ pub fn device_of(array: AnyOperand) -> Outcome<i64> {
 pub fn commit(array: AnyOperand, number: i64) -> Outcome<Wrapped> {
     let mut value = to_device(array.0.into_value()?, numbered_device(number)?)?;
     value.committed = true;
+    value.place(numbered_placement(number)?);
     Ok(Wrapped(value.into()))
 }
 
-/// Moves a new array from the host to the default device.
+/// Moves a new array from the host to the default device, or onto the current mesh.
 #[pyfunction]
 pub fn to_default_device(array: AnyOperand) -> Outcome<Wrapped> {
     Ok(Wrapped(match array.0 {
-        ir::Array::Value(value)
-            if uses_gpus() && value.device() == Device::Cpu && !value.committed =>
-        {
-            to_device(value, default_device()?)?.into()
+        ir::Array::Value(mut value) if !value.committed => {
+            if uses_gpus() && value.device() == Device::Cpu {
+                value = to_device(value, default_device()?)?;
+            }
+            if uses_placements() {
+                place_new(&mut value)?;
+            }
+            value.into()
         }
         other => other,
     }))

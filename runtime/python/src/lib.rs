@@ -14,6 +14,7 @@ mod jit;
 mod kernel;
 mod memory;
 mod model;
+mod placement;
 mod probe;
 mod program;
 mod refs;
@@ -54,6 +55,10 @@ mod _core {
         jit::{Dispatcher, Guards, end_epoch, same},
         memory::{buffer_of, host_memory, reachable, release_host_pool, thread_count},
         model::{Graph, check_feeds, forests_of, load_model, save_model, without_rules},
+        placement::{
+            constrain, device_placement, foresee_placements, inspect_placement, new_placement,
+            read_placement, set_meshes, uses_placements,
+        },
         probe::{
             finder_setting, measure_bandwidth, profile_clock, set_finder, set_progress,
             start_profile, stop_profile,

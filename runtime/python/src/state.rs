@@ -9,7 +9,7 @@ use ferrax_runtime::state::{self, Initializer, Object, Scope};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBool, PyDict, PyString, PyTuple};
 
-use crate::devices::{device_number, numbered_device};
+use crate::devices::{device_number, numbered_device, numbered_placement};
 use crate::error::{Failure, Outcome};
 
 pub fn python_object(py: Python<'_>, object: &Object) -> Py<PyAny> {
@@ -43,7 +43,8 @@ pub fn read_state(py: Python<'_>, local: bool) -> Outcome<Bound<'_, PyDict>> {
     let options = state.options.iter().map(|(name, set)| (name, python_setting(py, *set)));
     let fields = options.into_py_dict(py)?;
     if let Some(device) = state.default_device {
-        fields.set_item("default_device", device_number(device))?;
+        let placed = state.default_placement.sharding().map(|sharding| sharding.devices[0]);
+        fields.set_item("default_device", placed.unwrap_or(device_number(device)))?;
     }
     let objects = [("extra_jit_context", state.extra_jit_context), ("post_hook", state.post_hook)];
     for (name, object) in objects {
@@ -95,7 +96,10 @@ pub fn unset_option(local: bool, name: &str) -> Outcome<()> {
 #[pyfunction]
 pub fn set_default_device(local: bool, number: Option<i64>) -> Outcome<()> {
     let device = number.map(numbered_device).transpose()?;
-    Ok(state::update(scope(local), |state| state.default_device = device)?)
+    let placement = numbered_placement(number.unwrap_or(-1))?;
+    Ok(state::update(scope(local), |state| {
+        (state.default_device, state.default_placement) = (device, placement);
+    })?)
 }
 
 #[pyfunction]

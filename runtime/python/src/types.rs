@@ -1,5 +1,7 @@
 //! Dtypes and array types as Python sees them.
 
+use std::hash::{Hash, Hasher};
+
 use ferrax_runtime::ir::{DType, Shape, Type, bail};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -7,6 +9,7 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 
 use crate::error::{Failure, Outcome};
 use crate::hooks::hook;
+use crate::placement::Numbered;
 use crate::sizes::{Size, shape_tuple};
 
 static DTYPES: [PyOnceLock<Py<PyAny>>; DType::ALL.len()] =
@@ -58,8 +61,21 @@ impl<'py> FromPyObject<'_, 'py> for NumpyDType {
 
 /// What is known of an array before any element is: its shape, its dtype and whether it is weak.
 #[pyclass(frozen, eq, hash, from_py_object, name = "ShapedArray", module = "ferrax.core")]
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Eq)]
 pub struct ArrayType(pub Type);
+
+/// Types differ in the explicit axes that divide them, since a trace can depend on those.
+impl PartialEq for ArrayType {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0 && self.0.placement().typed() == other.0.placement().typed()
+    }
+}
+
+impl Hash for ArrayType {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
 
 pub fn wrap_types(types: impl IntoIterator<Item = Type>) -> Vec<ArrayType> {
     types.into_iter().map(ArrayType).collect()
@@ -71,33 +87,38 @@ pub fn unwrap_types(types: Vec<ArrayType>) -> Vec<Type> {
 
 #[pymethods]
 impl ArrayType {
-    /// A type says nothing of where its array is, so `sharding` and its kin are ignored.
+    /// Of the keywords that say where an array is, all but `sharding` are ignored.
     #[new]
-    #[pyo3(signature = (shape, dtype, weak_type = false, **_placement))]
+    #[pyo3(signature = (shape, dtype, weak_type = false, **placement))]
     fn new(
         shape: Vec<Size>,
         dtype: NumpyDType,
         weak_type: bool,
-        _placement: Option<&Bound<'_, PyDict>>,
+        placement: Option<&Bound<'_, PyDict>>,
     ) -> Outcome<Self> {
         let scalar = Self(Type::new(dtype.0, Shape::default()));
-        scalar.update(Some(shape), None, Some(weak_type), None)
+        scalar.update(Some(shape), None, Some(weak_type), placement)
     }
 
     /// The same type, except for what is given.
-    #[pyo3(signature = (shape = None, dtype = None, weak_type = None, **_placement))]
+    #[pyo3(signature = (shape = None, dtype = None, weak_type = None, **placement))]
     fn update(
         &self,
         shape: Option<Vec<Size>>,
         dtype: Option<NumpyDType>,
         weak_type: Option<bool>,
-        _placement: Option<&Bound<'_, PyDict>>,
+        placement: Option<&Bound<'_, PyDict>>,
     ) -> Outcome<Self> {
-        let mut ty = self.0.clone();
-        ty.shape = shape.map_or(ty.shape, |shape| shape.into_iter().map(|size| size.0).collect());
+        let shape = shape.map(|shape| shape.into_iter().map(|size| size.0).collect::<Shape>());
+        let mut ty = shape.map_or_else(|| self.0.clone(), |shape| self.0.with_shape(shape));
         ty.shape.check()?;
         ty.dtype = dtype.map_or(ty.dtype, |dtype| dtype.0);
         ty.weak = weak_type.unwrap_or(ty.weak);
+        if let Some(sharding) = placement.map(|x| x.get_item("sharding")).transpose()?.flatten() {
+            let arguments = (&sharding, shape_tuple(sharding.py(), &ty.shape)?);
+            let number = hook!(sharding.py(), "placement_of_type")?.call1(arguments)?;
+            ty.set_placement(number.extract::<Numbered>()?.0);
+        }
         Ok(Self(ty))
     }
 
@@ -169,6 +190,18 @@ impl ArrayType {
     #[getter]
     fn mat<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         Self::manual_axis_type(this)
+    }
+
+    /// All that is known of where such an array is.
+    #[getter]
+    fn _placement(&self) -> usize {
+        self.0.placement().number()
+    }
+
+    /// What a trace knows of that.
+    #[getter]
+    fn _typed_placement(&self) -> usize {
+        self.0.placement().typed().number()
     }
 
     fn _as_ref(&self, no_grad: bool) -> Self {

@@ -24,7 +24,8 @@ impl Closed {
                 && value.ty().rank() > 0
                 && let Some(bytes) = value.as_bytes()
             {
-                let alike = firsts.entry(Box::new(KeyBytes::of((value.ty(), value.committed))));
+                let key = KeyBytes::of((value.ty(), value.committed, value.ty().placement()));
+                let alike = firsts.entry(Box::new(key));
                 let first = *alike.or_default().entry(bytes).or_insert(*var);
                 originals.extend((first != *var).then_some((*var, first)));
             }

@@ -59,8 +59,11 @@ impl Stage {
         let mut stage = stage_of(trace);
         let input = |ty: &Type| {
             ty.shape.check()?;
+            // A record is used once, so its cotangents can be placed just as its inputs are.
+            let ty =
+                if matches!(trace.role, Role::Record(_)) { ty.clone() } else { ty.as_traced() };
             let var = stage.program.add_input(ty.clone());
-            Ok(Symbol::make(trace, ty.clone(), Payload::Var(var), cx.site()))
+            Ok(Symbol::make(trace, ty, Payload::Var(var), cx.site()))
         };
         types.iter().map(input).collect()
     }
@@ -114,7 +117,10 @@ impl Stage {
         }
         let identity = match array {
             Array::Literal(literal) => return Atom::Literal(literal.clone()),
-            Array::Value(value) => KeyBytes::of((0, value.address(), value.ty(), value.layout())),
+            Array::Value(value) => {
+                let ty = value.ty();
+                KeyBytes::of((0, value.address(), ty, value.layout(), ty.placement()))
+            }
             Array::Symbol(_) | Array::Ref(_) => KeyBytes::of((1, array.identity())),
         };
         Atom::Var(*self.slots.entry(Box::new(identity)).or_insert_with(|| {

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::primitives::CustomLinear;
 use crate::stack::with_room;
-use crate::{Array, Atom, Cx, Kinds, Label, Program, Result, Tangent, Type};
+use crate::{Array, Atom, Cx, Kinds, Label, Program, Result, Tangent, Type, Var};
 
 /// An operand of an operation that is being transposed.
 #[derive(Clone)]
@@ -106,7 +106,11 @@ pub fn backward(cx: &Cx, linear: &Closed, cotangents: Vec<Tangent>) -> Result<Ve
             accumulate(&cx, &mut sums, atom, cotangent)?;
         }
     }
-    Ok(inputs.iter().map(|var| sums[var.index()].take()).collect())
+    let placed = |var: &Var| {
+        let sum = sums[var.index()].take();
+        sum.map(|sum| cx.place_cotangent(sum, &program.types[var.index()])).transpose()
+    };
+    inputs.iter().map(placed).collect()
 }
 
 /// The transpose of a body that is linear in the flagged inputs. It takes the other inputs, then

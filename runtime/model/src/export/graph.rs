@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use ferrax_ir::checkify::{Check, without_marks};
 use ferrax_ir::host::Host;
+use ferrax_ir::placement::without_placements;
 use ferrax_ir::primitives::{
     Code, Cond, CustomLinear, Scan, StopGradient, While, without_definitions, without_shard_maps,
 };
@@ -80,7 +81,7 @@ impl NodeList {
 /// Without dead code, and without the calls of jitted functions, the defined primitives and the
 /// meshes, which mean nothing to a reader.
 pub(super) fn simplified(program: &Program) -> Result<Program> {
-    let plain = without_marks(&inline_calls(program)?)?;
+    let plain = without_placements(without_marks(&inline_calls(program)?)?)?;
     without_shard_maps(&without_definitions(&plain.pruned(&vec![true; program.outputs.len()]))?)
 }
 

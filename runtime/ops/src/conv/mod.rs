@@ -6,6 +6,7 @@ mod layer;
 mod phases;
 mod pieces;
 
+use ferrax_ir::placement::Link;
 use ferrax_ir::primitives::{check_kind, check_same_dtype, exactly, only};
 use ferrax_ir::transform::{Axis, Batched, Dual, Operand, bind_spread};
 use ferrax_ir::{
@@ -214,6 +215,16 @@ impl Conv {
 }
 
 impl Primitive for Conv {
+    fn links(&self, operands: &[&Type]) -> Option<Vec<Link>> {
+        let rank = operands[0].rank();
+        let [lhs, rhs, out] =
+            [&self.lhs_spec, &self.rhs_spec, &self.out_spec].map(|x| axes(x, rank));
+        let leading = |side| Link::all(side, 0..rank - out.len(), 0..);
+        let own = Link::all(0, [lhs[0]], [out[0]]).chain(Link::all(1, [rhs[0]], [out[1]]));
+        let space = Link::all(0, lhs[2..].iter().copied(), out[2..].iter().copied());
+        Some(leading(0).chain(leading(1)).chain(own).chain(space).collect())
+    }
+
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let [x, kernel] = exactly(Self::NAME, operands)?;
         check_same_dtype(Self::NAME, operands)?;

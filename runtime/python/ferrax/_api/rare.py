@@ -9,19 +9,23 @@ from ferrax._src.io.programs.saving import load_inference_model, save_inference_
 from ferrax._src.io.weights import load_weights, save_weights
 from ferrax._src.notebook.debugging.environment import print_environment_info
 from ferrax._src.notebook.memory.live import live_arrays
-from ferrax._src.parallel.placement import (
-    host_count,
-    host_id,
-    host_ids,
+from ferrax._src.parallel.assembly import (
+    device_put_replicated,
+    device_put_sharded,
     make_array_from_callback,
     make_array_from_process_local_data,
     make_array_from_single_device_arrays,
+)
+from ferrax._src.parallel.explicit import reshard
+from ferrax._src.parallel.pmap import pmap
+from ferrax._src.parallel.processes import (
+    host_count,
+    host_id,
+    host_ids,
     process_count,
     process_index,
     process_indices,
-    reshard,
 )
-from ferrax._src.parallel.pmap import pmap
 from ferrax._src.parallel.shard_map import shard_map, smap
 
 __all__ = [
@@ -30,6 +34,8 @@ __all__ = [
     "P",
     "Program",
     "Shard",
+    "device_put_replicated",
+    "device_put_sharded",
     "host_count",
     "host_id",
     "host_ids",

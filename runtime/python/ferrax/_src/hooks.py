@@ -16,12 +16,15 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+    from ferrax._core import Array
+
     # For the layers. Those that only the extension calls have no types here.
     numpy: ModuleType
     sharding: ModuleType
     backends: ModuleType
     layout: ModuleType
     shard: Callable[..., Any]
+    constrain: Callable[[Array, Any], Array]
     ufunc_methods: ModuleType
     apply_repeatedly: Callable[[Any, Any, Any], Any]
     restore_jax_keys: Callable[[Any, Any], None]
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     on_new_jitted: Callable[[], None]
     explain_jitted: Callable[[Any], str]
     jitted_html: Callable[[Any], str]
+    sharded_html: Callable[[Any, Any], str]
     device_html: Callable[[Any], str]
     program_html: Callable[..., str]
     table_text: Callable[[Any], str]

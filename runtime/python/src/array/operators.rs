@@ -75,7 +75,11 @@ impl Ufunc {
         }
         let primitive =
             self.on_bools.filter(|_| arrays[0].dtype() == DType::Bool).unwrap_or(self.primitive);
-        Ok(Wrapped(cx.apply(primitive, &arrays.iter().collect::<SmallVec<[_; 2]>>())?))
+        let result = cx.apply(primitive, &arrays.iter().collect::<SmallVec<[_; 2]>>())?;
+        if !result.ty().placement().is_none() {
+            strictness::check_shardings(py, self.primitive.name, &arrays, &result, promoted)?;
+        }
+        Ok(Wrapped(result))
     }
 
     /// The array of bools in a product, and the position of the other factor. Where such a mask has

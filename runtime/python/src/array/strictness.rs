@@ -1,6 +1,8 @@
-//! The options that forbid promoting dtypes or ranks. They object only to the caller's operands.
+//! The options that forbid promoting dtypes or ranks, and the rule that explicit shardings agree.
+//! They object only to the caller's operands.
 
 use ferrax_runtime::Argument;
+use ferrax_runtime::ir::placement::keeps_explicit_axes;
 use ferrax_runtime::ir::{self, DType, bail, joined};
 use ferrax_runtime::options::{DtypePromotion, Tolerance};
 use ferrax_runtime::state::Resolved;
@@ -100,5 +102,25 @@ pub fn check_ranks(
         bail!(Value, "{message}");
     }
     py.import("warnings")?.call_method1("warn", (message, py.get_type::<PyUserWarning>()))?;
+    Ok(())
+}
+
+#[cold]
+pub fn check_shardings(
+    py: Python<'_>,
+    function: &str,
+    operands: &[ir::Array],
+    result: &ir::Array,
+    promoted: Promoted<'_, '_>,
+) -> Outcome<()> {
+    let agree = operands.iter().all(|operand| keeps_explicit_axes(operand.ty(), result.ty()));
+    if !agree && promoted.is_callers(py, function)? {
+        bail!(
+            Type,
+            "{function} got {}, whose shardings are incompatible.\n\
+             Fix: reshard one to agree with the other, or compute under auto_axes.",
+            joined(operands.iter().map(ir::Array::ty), " and ")
+        );
+    }
     Ok(())
 }

@@ -16,10 +16,11 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use ferrax_runtime::ir::backend::Input;
+use ferrax_runtime::ir::placement::uses_placements;
 use ferrax_runtime::ir::primitives::Call;
 use ferrax_runtime::ir::{self, Closed, Cx, KeyBytes, Lru, Value, refs};
 use ferrax_runtime::state::{self, Resolved};
-use ferrax_runtime::{Compiled, Counter, Mirrors, Phase, SIGNATURES};
+use ferrax_runtime::{Compiled, Counter, Destinations, Mirrors, Phase, SIGNATURES};
 use pyo3::exceptions::{PyException, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -88,7 +89,7 @@ impl Dispatcher {
         let (py, dispatcher) = (this.py(), this.get());
         let arguments = (
             describe(py, &signature)?,
-            wrap_types(arrays.iter().map(|array| array.ty().clone())),
+            wrap_types(arrays.iter().map(|array| array.ty().as_traced())),
             stale.and_then(|entry| entry.record.as_ref()).map(|record| &record.trace),
         );
         let start = Instant::now();
@@ -185,7 +186,20 @@ fn push_key(
             .fold(0usize, |bits, context| 2 * bits + usize::from(context.is_some())),
     );
     cx.named_axes().for_each(|axis| key.push(axis));
+    if uses_placements() {
+        push_placements(key, arrays, state);
+    }
     signature.objects().try_for_each(|object| statics::push(key, object.bind(py), 0))
+}
+
+/// Adds nothing for a call that uses no mesh, which so finds its traces from before the first.
+#[inline(never)]
+fn push_placements(key: &mut KeyBytes, arrays: &[ir::Array], state: &Resolved) {
+    let typed = || arrays.iter().map(|array| array.ty().placement().typed());
+    if state.mesh_context != 0 || typed().any(|placement| !placement.is_none()) {
+        key.push(state.mesh_context);
+        typed().for_each(|placement| key.push(placement));
+    }
 }
 
 impl CachedTrace {
@@ -272,8 +286,16 @@ impl CachedTrace {
             inputs.push(argument?);
         }
         self.mirrors.substitute(&mut inputs, self.closed.captured.len())?;
+        let destinations = match uses_placements() {
+            true => Some(Destinations::of_run(&self.closed.program, &inputs)?),
+            false => None,
+        };
         // SAFETY: the captured arrays are the trace's own, and the key holds the arguments' types.
-        unsafe { compiled.run_unchecked(&mut inputs) }
+        let mut results = unsafe { compiled.run_unchecked(&mut inputs) }?;
+        if let Some(destinations) = destinations {
+            destinations.apply(&mut results);
+        }
+        Ok(results)
     }
 }
 

@@ -311,6 +311,8 @@ pub fn bind(
 #[pyfunction]
 pub fn matrix_product(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> Outcome<Wrapped> {
     let (cx, left, right) = (current(a.py()), asarray(a, "matmul")?.0, asarray(b, "matmul")?.0);
+    let is_explicit = |x: &ir::Array| !x.ty().placement().typed().is_none();
+    ir::ensure!(!is_explicit(&left) || !is_explicit(&right), Type, "shardings have to be checked.");
     // No Program and no transformation will see this product, so it can be lowered at once.
     if cx.is_eager() && matches!((&left, &right), (ir::Array::Value(_), ir::Array::Value(_))) {
         return Ok(Wrapped(cx.matmul(&left, &right)?));

@@ -10,8 +10,10 @@ from ferrax._core import Array, NamedSize, ShapedArray
 from ferrax._src import hooks
 from ferrax._src.array.conversion import to_array
 from ferrax._src.array.narrowing import narrowed
+from ferrax._src.array.placement import to_sharding
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import enable_x64
+from ferrax._src.base.partition_spec import PartitionSpec
 from ferrax._src.base.shapes import convert, to_shape, to_size
 from ferrax._src.base.sharding import without_layout
 from ferrax._src.base.types import DType, DTypeLike, Shape
@@ -49,7 +51,8 @@ class ShapeDtypeStruct:
             raise ValueError("ShapeDtypeStruct needs a dtype.")
         self.shape: Shape = to_shape(shape, "ShapeDtypeStruct")
         self.dtype: DType = dtypes.to_dtype(dtype)
-        self.sharding = without_layout(sharding)
+        is_spec = isinstance(sharding, PartitionSpec)
+        self.sharding = to_sharding(sharding) if is_spec else without_layout(sharding)
         self.weak_type = weak_type
         self.is_ref = is_ref
 
@@ -97,9 +100,9 @@ class ShapeDtypeStruct:
     def __repr__(self) -> str:
         weak = ", weak_type=True" if self.weak_type else ""
         ref = ", is_ref=True" if _is_ref(self) else ""
-        return (
-            f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name_of(self.dtype)}{weak}{ref})"
-        )
+        sharding = "" if self.sharding is None else f", sharding={self.sharding}"
+        dtype = dtypes.name_of(self.dtype)
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtype}{sharding}{weak}{ref})"
 
 
 def _is_ref(x: Any) -> bool:
@@ -199,6 +202,10 @@ def conform(x: Any, spec: Spec) -> Array:
     return array
 
 
+def _has_sharding(x: ShapedArray | ShapeDtypeStruct) -> bool:
+    return bool(x._placement) if isinstance(x, ShapedArray) else x.sharding is not None
+
+
 def abstract_type(x: Any) -> ShapedArray:
     """The type of an array, or of anything that has a shape and a dtype."""
     if isinstance(x, Spec):
@@ -211,6 +218,8 @@ def abstract_type(x: Any) -> ShapedArray:
         return _core.operand(x, "typeof").aval
     weak = bool(getattr(x, "weak_type", False))
     ty = ShapedArray(tuple(x.shape), dtypes.canonicalize_dtype(x.dtype), weak)
+    if isinstance(x, ShapedArray | ShapeDtypeStruct) and _has_sharding(x):
+        ty = ty.update(sharding=x.sharding)
     return ty._as_ref(False) if _is_ref(x) else ty
 
 

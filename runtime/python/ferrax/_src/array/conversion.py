@@ -12,7 +12,7 @@ from ferrax._src.array import arrow, interchange
 from ferrax._src.array.narrowing import check_narrowing, narrowed
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import made_on
-from ferrax._src.base.devices import get_device
+from ferrax._src.base.devices import get_device, memory_of
 from ferrax._src.base.dtypes import is_narrowed
 from ferrax._src.base.shapes import convert, reshape
 from ferrax._src.base.types import DeviceSpec, DType, DTypeLike
@@ -239,8 +239,8 @@ def to_cast(x: Any, dtype: DTypeLike, function: str) -> Array:
 def _passes_for_shared(given: Any, result: Array) -> bool:
     """As in JAX, host data may be copied on the CPU, which an immutable array does not show."""
     if isinstance(given, Array):
-        return given.dtype == result.dtype and given.device is result.device
-    return result.device.platform == "cpu"
+        return given.dtype == result.dtype and memory_of(given) is memory_of(result)
+    return memory_of(result).platform == "cpu"
 
 
 def asarray(
@@ -284,6 +284,6 @@ def from_dlpack(x: Any, /, *, device: DeviceSpec = None, copy: bool | None = Non
         copy = copy and None
     else:
         shared = interchange.from_interface(x)
-    if is_narrowed(shared.dtype) and copy is not False and shared.device.platform == "cpu":
+    if is_narrowed(shared.dtype) and copy is not False and memory_of(shared).platform == "cpu":
         shared = from_numpy(shared.numpy())
     return asarray(shared, copy=copy, device=target)

@@ -1,4 +1,4 @@
-"""What takes data out of an array, to NumPy, DLPack, pickles and text, or tells where it is."""
+"""What takes data out of an array, to NumPy, DLPack, pickles and text."""
 
 import sys
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ferrax._src import hooks
 from ferrax._src.array import interchange
 from ferrax._src.array.conversion import from_numpy
 from ferrax._src.base import dtypes
-from ferrax._src.base.devices import CPU, Device, numbered
+from ferrax._src.base.devices import CPU, memory_of
 from ferrax._src.base.errors import TracerArrayConversionError
 from ferrax._src.base.shapes import convert, reshape
 
@@ -62,7 +62,7 @@ def numpy(x: Array) -> np.ndarray:
 
 
 def to_numpy(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    if copy is False and x.device is not CPU:
+    if copy is False and memory_of(x) is not CPU:
         raise ValueError(f"an array on {x.device} must be copied, but got copy=False.")
     result = np.array(x.numpy(), dtype, copy=copy, order="C")
     if dtype is None and not copy:
@@ -108,39 +108,9 @@ def nbytes(x: Array) -> Any:
     return x.size * x.dtype.itemsize
 
 
-def on_device_size_in_bytes(x: Array) -> Any:
-    """The bytes that all devices hold of this array, with each copy counted."""
-    return sum(shard.data.nbytes for shard in x.addressable_shards)
-
-
-def device(x: Array) -> Device:
-    """Where this array lives."""
-    return numbered(_core.device_of(x))
-
-
-def devices(x: Array) -> set[Device]:
-    """The devices that hold this array, which are one."""
-    return {x.device}
-
-
-def sharding(x: Array) -> Any:
-    """How this array is laid out over devices: all of it is on one."""
-    return hooks.sharding.SingleDeviceSharding(x.device)
-
-
 def layout_and_sharding(x: Array) -> Any:
     """The sharding, and the order that the axes are read out in."""
-    return hooks.layout.Format(hooks.layout.Layout(tuple(range(x.ndim)), ()), x.sharding)
-
-
-def addressable_shards(x: Array) -> list[Any]:
-    """Each device's part of this array."""
-    return [hooks.shard(x.device, (slice(None),) * x.ndim, 0, x)]
-
-
-def addressable_data(x: Array, index: int) -> Any:
-    """The part of this array that is on device number `index`."""
-    return x.addressable_shards[index].data
+    return hooks.layout.Format._row_major(x.ndim, x.sharding)
 
 
 def copy_to_host_async(x: Array) -> None:
@@ -149,7 +119,7 @@ def copy_to_host_async(x: Array) -> None:
 
 def is_ready(x: Array) -> bool:
     """Whether the elements are computed, and on a GPU all other queued work too."""
-    return x.device is CPU or _core.is_idle(x.device.id)
+    return memory_of(x) is CPU or _core.is_idle(memory_of(x).id)
 
 
 def rows(x: Array) -> Iterator[Array]:
@@ -226,7 +196,10 @@ def to_format(x: Array, spec: str) -> str:
 
 
 def to_html(x: Array) -> str | None:
-    return None if isinstance(x, Value) and x.is_deleted() else _core.card(x)
+    if isinstance(x, Value) and x.is_deleted():
+        return None
+    is_spread = isinstance(x, Value) and x.sharding.num_devices > 1
+    return hooks.sharded_html(x, x.sharding) if is_spread else _core.card(x)
 
 
 def labelled(x: Array, prefix: str) -> str:
@@ -241,9 +214,3 @@ def labelled(x: Array, prefix: str) -> str:
     last_line = len(body) - body.rfind("\n") + 1
     gap = " " * len(prefix) if last_line + len(suffix) + 1 > width else " "
     return f"{prefix}{body},{gap}{suffix}"
-
-
-def sharding_of_type(ty: _core.ShapedArray) -> Any:
-    """How arrays of this type are laid out over the current mesh: undivided."""
-    names = hooks.sharding
-    return names.NamedSharding(names.get_abstract_mesh(), names.PartitionSpec(*[None] * ty.ndim))

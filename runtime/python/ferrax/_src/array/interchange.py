@@ -8,7 +8,7 @@ import numpy as np
 from ferrax import _core
 from ferrax._core import Array, Value
 from ferrax._src.base import dtypes
-from ferrax._src.base.devices import CPU, numbered, show_packages
+from ferrax._src.base.devices import CPU, memory_of, numbered, show_packages
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
 _LEGACY_STREAM = 1
@@ -58,7 +58,7 @@ def from_producer(x: Any, copy: bool | None) -> Value:
 
 
 def to_interface(x: Array) -> dict[str, Any]:
-    if not isinstance(x, Value) or x.is_deleted() or x.device is CPU:
+    if not isinstance(x, Value) or x.is_deleted() or memory_of(x) is CPU:
         raise AttributeError("only an array on a GPU has __cuda_array_interface__.")
     if (
         not isinstance(x.dtype, np.dtype)
@@ -75,7 +75,7 @@ def to_interface(x: Array) -> dict[str, Any]:
         "typestr": x.dtype.str,
         "data": (x.unsafe_buffer_pointer() if x.size else 0, True),
         "strides": strides and tuple(strides),
-        "stream": _core.gpu_stream(x.device.id),
+        "stream": _core.gpu_stream(memory_of(x).id),
         "version": 3,
     }
 

@@ -6,12 +6,13 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import Array
 from ferrax._src.array.conversion import to_array
+from ferrax._src.array.placement import to_sharding
 from ferrax._src.base import pytrees
 from ferrax._src.base.config import made_on
+from ferrax._src.base.devices import is_on_mesh
 from ferrax._src.base.dtypes import key
-from ferrax._src.base.meshes import current_mesh
 from ferrax._src.base.partition_spec import PartitionSpec
-from ferrax._src.base.sharding import NamedSharding, without_layout
+from ferrax._src.base.sharding import without_layout
 from ferrax._src.base.types import PyTree
 
 
@@ -28,22 +29,28 @@ def device_put(
     `device` may also be a sharding or a `Format`, or a pytree of these that is a prefix of `x`.
     Arrays are immutable, so one that is already there is shared unless `may_alias` is False.
     """
+    if may_alias and donate:
+        raise ValueError("device_put cannot take both may_alias=True and donate=True.")
 
     def put(leaf: Any, device: Any) -> Array:
         if isinstance(leaf, str):
             raise TypeError(f"device_put cannot make an array of the string {leaf!r}.")
         device = without_layout(device)
-        if isinstance(device, PartitionSpec):
-            device = NamedSharding(current_mesh(), device)
+        device = to_sharding(device) if isinstance(device, PartitionSpec) else device
+        if _is_there(leaf, device) and (may_alias or (may_alias is None and is_on_mesh(device))):
+            return leaf  # type: ignore[no-any-return]
         array = made_on(device, to_array, leaf, None, "device_put")
         if may_alias is False and isinstance(leaf, Array) and not donate:
             array = _core.bind("copy", array)
-        if len(getattr(device, "spec", ())) > array.ndim:
-            raise ValueError(f"{device.spec} has more axes than the array, which is {array.aval}.")
         return array
 
     leaves, tree = _core.flatten(x)
     return tree.unflatten(map(put, leaves, pytrees.spread_prefix(device, x, _is_one_device)))
+
+
+def _is_there(x: Any, device: Any) -> bool:
+    is_placed = isinstance(x, _core.Value) and not x.is_deleted() and x.committed
+    return is_placed and device is not None and x.sharding == to_sharding(device)
 
 
 def _is_one_device(spec: Any) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ferrax import _core
-from ferrax._src.base.devices import Device, get_device, place
+from ferrax._src.base.devices import Device, get_device, is_on_mesh, numbered, place
 from ferrax._src.base.option_managers import Override, Store
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def _read(name: str, *, local: bool) -> Any:
     value = _core.read_state(local).get(name, default)
     if type(value) is _Contexts:
         return value.extra
-    return get_device(value) if name == "default_device" and value is not None else value
+    return numbered(value) if name == "default_device" and value is not None else value
 
 
 def write(name: str, value: Any, *, local: bool) -> None:
@@ -257,7 +257,7 @@ def made_on(device: Any, make: Callable[..., _core.Array], *arguments: Any) -> _
     """As `place`, for an array that need not pass through the default device's memory."""
     if device is None:
         return make(*arguments)
-    if get_device(device)._number == _core.default_device_number():
+    if is_on_mesh(device) or get_device(device)._number == _core.default_device_number():
         return place(make(*arguments), device)
     with default_device(device):
         return place(make(*arguments), device)

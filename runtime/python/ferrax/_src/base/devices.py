@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ferrax import _core
 from ferrax._src import hooks
+from ferrax._src.base.partition_spec import PartitionSpec
 
 if TYPE_CHECKING:
     from ferrax._src.base.types import DeviceSpec
@@ -46,6 +47,12 @@ class Device:
     def default_memory(self) -> Any:
         """Where this device keeps its arrays."""
         return hooks.backends.Memory(self)
+
+    def memory(self, kind: str) -> Any:
+        """The device's memory of this kind, which has to be "device"."""
+        if kind != (memory := self.default_memory()).kind:
+            raise ValueError(f"{self} has only memory of the kind {memory.kind!r}, not {kind!r}.")
+        return memory
 
     def addressable_memories(self) -> list[Any]:
         """The places where this device can keep an array, which are one."""
@@ -130,7 +137,7 @@ def how_to_get(count: int) -> str:
 def _cpu(index: int) -> Device:
     if index not in _cpus:
         device = Device()
-        device.id = index
+        device.id, device._number = index, -1 - index
         _cpus.setdefault(index, device)
     return _cpus[index]
 
@@ -141,7 +148,9 @@ def show_packages() -> None:
 
 
 def numbered(number: int) -> Device:
-    """The GPU with this index, or the CPU for -1. Raises if it cannot be used."""
+    """The GPU with this index, or from -1 down a CPU device. Raises if it cannot be used."""
+    if number < -1:
+        return _cpu(-1 - number)
     if number not in _known:
         show_packages()
         _known.setdefault(number, _Gpu(_core.require_device(number)))
@@ -254,9 +263,21 @@ def default_backend() -> str:
     return devices()[0].platform
 
 
-def place(x: _core.Array, device: "DeviceSpec") -> _core.Array:
-    """Honour a `device=` argument."""
+def memory_of(x: _core.Array) -> Device:
+    """The device whose memory an array is in. The first CPU device stands for all of them."""
+    return numbered(_core.device_of(x))
+
+
+def is_on_mesh(spec: Any) -> bool:
+    """Whether a `device=` argument is a `NamedSharding` or a `PartitionSpec`."""
+    return isinstance(spec, PartitionSpec) or hasattr(spec, "mesh")
+
+
+def place(x: _core.Array, device: Any) -> _core.Array:
+    """Honour a `device=` argument, which may be a sharding."""
     if device is None:
         return x
+    if is_on_mesh(device):
+        return hooks.constrain(x, device)
     number = get_device(device)._number
     return _core.commit(x, number) if isinstance(x, _core.Value) else x

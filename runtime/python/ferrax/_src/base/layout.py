@@ -49,3 +49,7 @@ class Format:
             raise TypeError(f"expected a Sharding or None, but got {self.sharding!r}.")
         if isinstance(self.layout, Layout) and self.sharding is None:
             raise ValueError("a Format with a Layout needs a sharding too.")
+
+    @classmethod
+    def _row_major(cls, ndim: int, sharding: Sharding) -> "Format":
+        return cls(Layout(tuple(range(ndim)), ()), sharding)

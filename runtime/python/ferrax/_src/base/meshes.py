@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import itertools
 import math
 import operator
 import threading
@@ -13,7 +14,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ferrax import _core
 from ferrax._src.base import devices as _devices
+from ferrax._src.base import placements
 from ferrax._src.base.devices import Device
 
 
@@ -76,6 +79,7 @@ class _Axes:
         pairs = zip(self.axis_names, self.axis_types, strict=True)
         return tuple(name for name, own in pairs if own is kind)
 
+    is_multi_process = False
     empty = property(lambda self: not self.size)
     auto_axes = property(lambda self: self._axes(AxisType.Auto))
     explicit_axes = property(lambda self: self._axes(AxisType.Explicit))
@@ -133,8 +137,10 @@ class AbstractMesh(_Axes):
     ) -> "AbstractMesh":
         """A copy with other sizes, names, types or `abstract_device`."""
         given = zip((axis_sizes, axis_names, axis_types), self._key, strict=True)
-        axes: list[Any] = [old if new is None else new for new, old in given]
-        return AbstractMesh(*axes, **{"abstract_device": self.abstract_device, **device})
+        sizes, names, types = (old if new is None else new for new, old in given)
+        return AbstractMesh(
+            sizes, names, types, **{"abstract_device": self.abstract_device, **device}
+        )
 
     def update_axis_types(self, name_to_type: Mapping[Hashable, AxisType]) -> "AbstractMesh":
         """A copy in which these axes have these types."""
@@ -164,7 +170,6 @@ class Mesh(_Axes, contextlib.ContextDecorator):
         if not self.axis_names:
             self.size = len(self.local_devices)
 
-    is_multi_process = False
     is_scalar = property(lambda self: self.size == 1 and not self.axis_names)
     local_mesh = property(lambda self: self)
     _key = property(lambda self: (*self.abstract_mesh._key, *self.local_devices))
@@ -173,7 +178,7 @@ class Mesh(_Axes, contextlib.ContextDecorator):
     def abstract_mesh(self) -> AbstractMesh:
         """The same axes, without devices."""
         first = next(iter(self.local_devices), None) if self.axis_names else None
-        kind = first and AbstractDevice(first.device_kind, None, first.platform)
+        kind = AbstractDevice(first.device_kind, None, first.platform) if first else None
         return AbstractMesh(self.axis_sizes, self.axis_names, self.axis_types, abstract_device=kind)
 
     @property
@@ -286,9 +291,32 @@ _thread = _Thread()
 def _change(**changes: Any) -> contextlib.ExitStack:
     """Takes effect at once. Closing the result undoes it."""
     undo = contextlib.ExitStack()
-    undo.callback(setattr, _thread, "meshes", _thread.meshes)
-    _thread.meshes = _thread.meshes._replace(**changes)
+    undo.callback(_make_current, _thread.meshes)
+    _make_current(_thread.meshes._replace(**changes))
     return undo
+
+
+# For each state so far: where the runtime puts results, and what it keys traces by.
+_numbers = {_Meshes(): (0, 0)}
+_unused_numbers = itertools.count(1)
+
+
+def _make_current(meshes: _Meshes) -> None:
+    if (numbers := _numbers.get(meshes)) is None:
+        mesh = _bare_specs_mesh(meshes)
+        devices = mesh.local_devices if isinstance(mesh, Mesh) else []
+        # The blocks inside a shard_map are on no mesh, and a GPU gets no work unasked.
+        draws = meshes.abstract.size and not mesh.manual_axes
+        draws = draws and all(device.platform == "cpu" for device in devices)
+        placement = placements.number_of(mesh.abstract_mesh, devices if draws else [])
+        numbers = _numbers.setdefault(meshes, (placement, next(_unused_numbers)))
+    _core.set_meshes(*numbers)
+    _thread.meshes = meshes
+
+
+def mesh_context() -> tuple[AnyMesh, ...] | None:
+    """All that is current of meshes, which a trace may depend on."""
+    return (*_thread.meshes,) if _numbers[_thread.meshes][1] else None
 
 
 def set_mesh(mesh: Mesh | None) -> contextlib.AbstractContextManager[Any]:
@@ -337,7 +365,11 @@ def get_abstract_mesh() -> AbstractMesh:
 
 def current_mesh() -> AnyMesh:
     """The mesh that a bare `PartitionSpec` refers to, with its devices if they are known."""
-    concrete, abstract, entered = _thread.meshes
+    return _bare_specs_mesh(_thread.meshes)
+
+
+def _bare_specs_mesh(meshes: _Meshes) -> AnyMesh:
+    concrete, abstract, entered = meshes
     if abstract.empty:
         return entered
     if abstract == concrete.abstract_mesh:

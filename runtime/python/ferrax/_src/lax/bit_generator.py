@@ -10,13 +10,13 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array, ShapedArray, bind, bind_many
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, reshape, to_shape
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike, Shape
 from ferrax._src.lax.basics import UINT32, check_kind, like
 from ferrax._src.lax.bits import bitcast_convert_type, nextafter
 from ferrax._src.lax.common import flat, part, positions, resized, stacked, widened
-from ferrax._src.lax.options import check_unsharded
 from ferrax._src.transforms.callbacks import io_callback
 from ferrax._src.transforms.fused import fused
 
@@ -72,7 +72,6 @@ def rng_bit_generator(
     """The next state, and unsigned integers of random bits. The state `key` is four `uint32` or
     two `uint64`. For most purposes `random.bits` is simpler."""
     name = "rng_bit_generator"
-    check_unsharded(name, out_sharding)
     if RandomAlgorithm(algorithm) is RandomAlgorithm.RNG_PHILOX:
         raise NotImplementedError(f"{name} does not support RNG_PHILOX.\nFix: use RNG_THREE_FRY.")
     state, target = _core.operand(key, name), dtypes.requested(dtype, name)
@@ -80,7 +79,8 @@ def rng_bit_generator(
         raise TypeError(f"{name} needs a key of uint32[4] or uint64[2], but got {state.aval}.")
     if target.kind != "u":
         raise TypeError(f"{name} gives unsigned integers, not {target}.")
-    return _generate(state, to_shape(shape, name), target)
+    state, bits = _generate(state, to_shape(shape, name), target)
+    return state, laid_out(bits, out_sharding)
 
 
 def _draw(shape: Shape, dtype: DType, low: Array, high: Array) -> np.ndarray:

@@ -32,7 +32,7 @@ from ferrax._src.transforms.provenance import DescribedRule
 
 F = TypeVar("F", bound=Callable[..., Any])
 OutSharding: TypeAlias = object
-"""How a result is spread over devices. It changes nothing, as every array lives on one."""
+"""A `NamedSharding` for the result, or a `PartitionSpec` of the current mesh."""
 
 BOOL: DType = np.dtype(bool)
 INT32: DType = np.dtype("int32")

@@ -19,7 +19,7 @@ from ferrax._src.lax.convolution_shapes import (
     transposed_pads,
 )
 from ferrax._src.lax.layout import dilated, pad, rev
-from ferrax._src.lax.options import PrecisionLike, check_unsharded
+from ferrax._src.lax.options import PrecisionLike
 from ferrax._src.lax.products import dot_general
 from ferrax._src.lax.windows import Padding, Pads, Steps, per_axis, to_pads, window_count
 from ferrax._src.transforms.fused import fused
@@ -92,7 +92,6 @@ def conv_general_dilated(
     (8, 14, 14, 16)
     """
     name = "conv_general_dilated"
-    check_unsharded(name, out_sharding)
     x, kernel = _core.operand(lhs, name), _core.operand(rhs, name)
     check_same_dtype(name, x, kernel)
     layouts = _layouts(x.shape, kernel.shape, dimension_numbers)

@@ -1,4 +1,4 @@
-"""Operations that advise a compiler or place work, which on one device leave values alone."""
+"""Operations that advise a compiler or place work, and leave values alone."""
 
 import functools
 from collections.abc import Callable
@@ -6,10 +6,9 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import Array
-from ferrax._src.base import pytrees
+from ferrax._src.array.placement import constrain, map_shardings
 from ferrax._src.base.devices import default_backend
 from ferrax._src.base.types import ArrayLike, PyTree
-from ferrax._src.lax.options import check_unsharded
 
 
 def stage(x: ArrayLike, /) -> Array:
@@ -27,10 +26,15 @@ def optimization_barrier(operand: PyTree, /) -> PyTree:
 
 
 def with_sharding_constraint(x: PyTree, shardings: PyTree) -> PyTree:
-    """The same values. Every sharding must be over one device."""
-    for sharding in pytrees.leaves(shardings):
-        check_unsharded("with_sharding_constraint", sharding)
-    return pytrees.tree_map(lambda leaf: _core.operand(leaf, "with_sharding_constraint"), x)
+    """The same values, laid out by shardings, or by PartitionSpecs of the current mesh.
+
+    `shardings` may be a prefix of `x`. While tracing, an axis that does not divide stays whole.
+    """
+
+    def apply(array: Array, sharding: Any) -> Array:
+        return constrain(array, sharding, may_be_uneven=not _core.Context().is_eager)
+
+    return map_shardings(apply, x, shardings, "with_sharding_constraint")
 
 
 def composite(decomposition: Callable[..., Any], name: str, version: int = 0) -> Callable[..., Any]:

@@ -8,12 +8,13 @@ from ferrax import _core
 from ferrax._core import Array, ShapedArray, bind
 from ferrax._src.array.conversion import asarray, to_cast
 from ferrax._src.array.narrowing import check_integer
+from ferrax._src.array.placement import laid_out, sharding_like
 from ferrax._src.base import dtypes, shapes
+from ferrax._src.base.devices import place
 from ferrax._src.base.shapes import permute, slice_along, to_axis, to_shape, zeros_of
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.basics import cast, check_same_dtype, checked_axes, remove_axes
 from ferrax._src.lax.common import join, real_dtype, stacked, with_rank
-from ferrax._src.lax.options import check_unsharded
 from ferrax._src.transforms.fused import fused
 from ferrax._src.transforms.varying import varied_like
 
@@ -22,7 +23,6 @@ def full(
     shape: ShapeSpec, fill_value: ArrayLike, dtype: DTypeLike = None, *, sharding: Any = None
 ) -> Array:
     """An array whose every element is the scalar `fill_value`."""
-    check_unsharded("full", sharding)
     shape = to_shape(shape, "full")
     if dtype is dtypes.key:
         word = cast(fill_value, dtypes.to_dtype("uint32"))
@@ -37,7 +37,7 @@ def full(
         )
     if fill.ndim:
         raise TypeError(f"full needs a scalar to fill with, but got shape {fill.shape}.")
-    return bind("broadcast", fill, shape=shape)
+    return place(bind("broadcast", fill, shape=shape), sharding)
 
 
 def full_like(
@@ -49,6 +49,7 @@ def full_like(
 ) -> Array:
     """As `full`, with the shape and dtype of `x` unless others are given."""
     own, weak = dtypes.dtype_and_weakness(x)
+    sharding = sharding_like(x, shape) if sharding is None else sharding
     shape = getattr(x, "shape", ()) if shape is None else shape
     if dtype is None:
         check_integer(fill_value, dtypes.canonicalize_dtype(own))
@@ -61,8 +62,10 @@ def full_like(
 
 def empty(shape: ShapeSpec, dtype: DTypeLike, *, out_sharding: Any = None) -> Array:
     """An array that is meant to be overwritten. It holds zeros."""
-    check_unsharded("empty", out_sharding)
-    return zeros_of(ShapedArray(to_shape(shape, "empty"), dtypes.requested(dtype, "empty")))
+    return laid_out(
+        zeros_of(ShapedArray(to_shape(shape, "empty"), dtypes.requested(dtype, "empty"))),
+        out_sharding,
+    )
 
 
 def iota(dtype: DTypeLike, size: int) -> Array:
@@ -74,9 +77,8 @@ def broadcasted_iota(
     dtype: DTypeLike, shape: ShapeSpec, dimension: int, *, out_sharding: Any = None
 ) -> Array:
     """An array in which each element is its own position along `dimension`."""
-    check_unsharded("broadcasted_iota", out_sharding)
     dtype, shape = dtypes.requested(dtype, "iota"), to_shape(shape, "iota")
-    return cast(shapes.iota(real_dtype(dtype), shape, dimension), dtype)
+    return laid_out(cast(shapes.iota(real_dtype(dtype), shape, dimension), dtype), out_sharding)
 
 
 def shape_as_value(shape: Sequence[int]) -> Array:
@@ -86,9 +88,8 @@ def shape_as_value(shape: Sequence[int]) -> Array:
 
 def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """Repeat an array along new leading axes of these sizes."""
-    check_unsharded("broadcast", out_sharding)
     x = _core.operand(operand, "broadcast")
-    return shapes.broadcast(x, (*to_shape(sizes, "broadcast"), *x.shape))
+    return laid_out(shapes.broadcast(x, (*to_shape(sizes, "broadcast"), *x.shape)), out_sharding)
 
 
 def broadcast_in_dim(
@@ -104,7 +105,6 @@ def broadcast_in_dim(
     Array([[1, 1, 1],
            [2, 2, 2]], dtype=int32)
     """
-    check_unsharded("broadcast_in_dim", out_sharding)
     x, shape = _core.operand(operand, "broadcast_in_dim"), to_shape(shape, "broadcast_in_dim")
     axes = checked_axes("broadcast_in_dim", broadcast_dimensions, len(shape))
     sizes = dict(zip(axes, x.shape, strict=False))
@@ -112,7 +112,7 @@ def broadcast_in_dim(
         raise TypeError(f"broadcast_in_dim cannot put {x.aval} on the axes {axes} of {shape}.")
     x = permute(x, sorted(range(x.ndim), key=axes.__getitem__))
     x = shapes.reshape(x, [sizes.get(axis, 1) for axis in range(len(shape))])
-    return shapes.broadcast(x, shape)
+    return laid_out(shapes.broadcast(x, shape), out_sharding)
 
 
 def broadcast_shapes(*given: Sequence[int]) -> Shape:
@@ -142,10 +142,9 @@ def reshape(
     out_sharding: Any = None,
 ) -> Array:
     """The same elements in another shape, after transposing by `dimensions` if that is given."""
-    check_unsharded("reshape", out_sharding)
     x = _core.operand(operand, "reshape")
     x = x if dimensions is None else transpose(x, dimensions)
-    return shapes.reshape(x, to_shape(new_sizes, "reshape"))
+    return laid_out(shapes.reshape(x, to_shape(new_sizes, "reshape")), out_sharding)
 
 
 def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:

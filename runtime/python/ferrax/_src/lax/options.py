@@ -82,9 +82,3 @@ class GatherScatterMode(enum.Enum):
 def check_accuracy(function: str, accuracy: Any) -> None:
     if accuracy is not None and not isinstance(accuracy, AccuracyMode):
         raise NotImplementedError(f"{function} does not support accuracy={accuracy!r}.")
-
-
-def check_unsharded(function: str, sharding: Any) -> None:
-    """Arrays live on one device, so only a sharding over one device can be honoured."""
-    if len(getattr(sharding, "device_set", ())) > 1:
-        raise NotImplementedError(f"{function} does not support out_sharding over several devices.")

@@ -5,12 +5,13 @@ from typing import Any, TypeAlias
 
 from ferrax import _core
 from ferrax._core import Array
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, reshape, to_shape
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.basics import checked_axes
 from ferrax._src.lax.contraction import contract, in_one_dtype
-from ferrax._src.lax.options import PrecisionLike, check_unsharded
+from ferrax._src.lax.options import PrecisionLike
 from ferrax._src.transforms.fused import fused
 
 DotDimensionNumbers: TypeAlias = tuple[
@@ -44,9 +45,8 @@ def dot_general(
     >>> lax.dot_general(jnp.ones((5, 2, 3)), jnp.ones((3, 4, 5)), (([2], [0]), ([0], [2]))).shape
     (5, 2, 4)
     """
-    check_unsharded("dot_general", out_sharding)
     numbers = tuple(to_shape(axes, "dot_general") for pair in dimension_numbers for axes in pair)
-    return _contract(lhs, rhs, numbers, precision, preferred_element_type)
+    return laid_out(_contract(lhs, rhs, numbers, precision, preferred_element_type), out_sharding)
 
 
 def dot(

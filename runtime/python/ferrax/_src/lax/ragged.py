@@ -13,12 +13,13 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import Array, bind
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base.shapes import broadcast, convert, move_axis, permute, reshape, to_shape
 from ferrax._src.base.types import DTypeLike, Shape
 from ferrax._src.lax.basics import check_kind, checked_axes, clip, like
 from ferrax._src.lax.common import INT32, narrow, pick, positions, widened
 from ferrax._src.lax.contraction import as_preferred, contract, in_one_dtype, product_dtype
-from ferrax._src.lax.options import PrecisionLike, check_unsharded
+from ferrax._src.lax.options import PrecisionLike
 from ferrax._src.lax.products import DotDimensionNumbers, dot_general
 from ferrax._src.transforms.fused import fused
 from ferrax._src.transforms.vmap import vmap
@@ -222,11 +223,12 @@ def ragged_dot_general(
     >>> lax.ragged_dot_general(jnp.arange(4), jnp.arange(4), jnp.array([3, 1]), numbers)
     Array([5, 9], dtype=int32)
     """
-    check_unsharded(_NAME, out_sharding)
     if group_offset is not None:
         raise NotImplementedError(f"{_NAME} does not support group_offset.")
     numbers = ragged_dot_dimension_numbers
-    return _ragged(lhs, rhs, group_sizes, numbers, precision, preferred_element_type)
+    return laid_out(
+        _ragged(lhs, rhs, group_sizes, numbers, precision, preferred_element_type), out_sharding
+    )
 
 
 _MATRICES = RaggedDotDimensionNumbers((((1,), (1,)), ((), ())), (0,), (0,))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array, PyTreeDef, ShapedArray, bind
+from ferrax._src.array.placement import laid_out, map_shardings
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import allow_f16_reductions
 from ferrax._src.base.shapes import broadcast, convert, insert_axes, permute, reshape, slice_along
@@ -16,7 +17,6 @@ from ferrax._src.base.types import ArrayLike, DTypeLike, PyTree
 from ferrax._src.lax import elementwise
 from ferrax._src.lax.basics import INT64, check_kind, check_same_dtype
 from ferrax._src.lax.common import BOOL, INT32, flat, identity, join, limits, log_of_sum, pick
-from ferrax._src.lax.options import check_unsharded
 from ferrax._src.transforms.control_flow import associative_scan, scan
 from ferrax._src.transforms.fused import fused
 from ferrax._src.transforms.vmap import vmap
@@ -48,7 +48,6 @@ def _reduce(function: str, combine: str, operand: ArrayLike, axes: Sequence[int]
 
 def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """The sum over `axes`, in the dtype of `operand`."""
-    check_unsharded("reduce_sum", out_sharding)
     total = _reduce("reduce_sum", "add", operand, axes)
     is_half = total.dtype.itemsize == 2 and dtypes.is_inexact(total.dtype)
     if is_half and not allow_f16_reductions.value and total.size != _core.operand(operand, "").size:
@@ -56,7 +55,7 @@ def reduce_sum(operand: ArrayLike, axes: Sequence[int], *, out_sharding: Any = N
             f"reduce_sum got {total.dtype}, but jax_allow_f16_reductions is False.\n"
             "Fix: convert it to float32."
         )
-    return total
+    return laid_out(total, out_sharding)
 
 
 def reduce_prod(operand: ArrayLike, axes: Sequence[int]) -> Array:
@@ -233,7 +232,9 @@ def reduce(
     >>> lax.reduce(jnp.array([12, 18, 30]), 0, jnp.gcd, [0])
     Array(6, dtype=int32)
     """
-    check_unsharded("reduce", out_sharding)
+    if out_sharding is not None:
+        results = reduce(operands, init_values, computation, dimensions)
+        return map_shardings(laid_out, results, out_sharding, "reduce")
     arrays, starts, tree = reduction_operands("reduce", operands, init_values)
     axes = _ascending("reduce", dimensions, arrays[0])
     if tree.num_nodes == 1 and (name := reducer_of(computation, arrays[0])):

@@ -5,13 +5,13 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import Array, bind
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base.shapes import broadcast, iota
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.basics import insert_axis
 from ferrax._src.lax.common import combine_for, filled, identity, named, static_int
 from ferrax._src.lax.gathering import Mode, ScatterDimensionNumbers, scatter_by
 from ferrax._src.lax.layout import stack
-from ferrax._src.lax.options import check_unsharded
 from ferrax._src.lax.slicing import to_index
 from ferrax._src.transforms.fused import fused
 
@@ -37,7 +37,6 @@ def _reducer(name: str, combine: str, summary: str) -> Callable[..., Array]:
         mode: Mode = None,
         out_sharding: Any = None,
     ) -> Array:
-        check_unsharded(name, out_sharding)
         data, ids = _core.operand(data, name), _core.operand(segment_ids, name)
         count: Any = num_segments
         if count is None:
@@ -50,8 +49,10 @@ def _reducer(name: str, combine: str, summary: str) -> Callable[..., Array]:
         if isinstance(count, int) and count < 0:
             raise ValueError(f"{name} needs num_segments of 0 or more, but got {count}.")
         if bucket_size is None:
-            return _segments(combine, data, ids, count, unique_indices, mode)
-        return _in_buckets(combine, data, ids, count, bucket_size, mode)
+            return laid_out(
+                _segments(combine, data, ids, count, unique_indices, mode), out_sharding
+            )
+        return laid_out(_in_buckets(combine, data, ids, count, bucket_size, mode), out_sharding)
 
     doc = f"""{summary}
 

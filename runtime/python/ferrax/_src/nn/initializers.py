@@ -7,12 +7,12 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from ferrax._core import Array, bind
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import move_axis, reshape, to_axes, to_axis, to_shape
 from ferrax._src.base.types import ArrayLike, DType, DTypeLike, Shape
 from ferrax._src.lax.common import filled, named, real_dtype, resized, with_rank
 from ferrax._src.lax.layout import pad
-from ferrax._src.lax.options import check_unsharded
 from ferrax._src.numpy import api as jnp
 from ferrax._src.random import continuous, keys, multivariate, truncated
 from ferrax._src.transforms.fused import fused
@@ -37,9 +37,10 @@ def _initializer(
     def init(
         key: Array, shape: Sequence[int], dtype: DTypeLike = default, out_sharding: Any = None
     ) -> Array:
-        check_unsharded("an initializer", out_sharding)
         name = "an initializer"
-        return draw(key, to_shape(shape, name), dtypes.requested(dtype, name))
+        return laid_out(
+            draw(key, to_shape(shape, name), dtypes.requested(dtype, name)), out_sharding
+        )
 
     vars(init).update(dtype=default, _names_axes=names_axes)
     return init

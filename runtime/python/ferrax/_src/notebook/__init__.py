@@ -11,6 +11,7 @@ def register_hooks() -> None:
         progress_reporter=f"{__name__}.debugging.progress:Reporter",
         memory_error=f"{__name__}.memory.refusal:memory_error",
         device_html=f"{__name__}.display.devices:as_html",
+        sharded_html=f"{__name__}.display.shardings:sharded_html",
         program_html=f"{__name__}.display.programs:as_html",
         table_text=f"{__name__}.display.tables:as_text",
         table_html=f"{__name__}.display.tables:as_html",

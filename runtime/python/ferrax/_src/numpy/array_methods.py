@@ -11,7 +11,7 @@ import numpy as np
 
 from ferrax._core import Array, NamedSize, ShapedArray, bind, matrix_product
 from ferrax._src import hooks, lazy
-from ferrax._src.array import export, indexing, interchange
+from ferrax._src.array import export, indexing, interchange, placement
 from ferrax._src.array.conversion import coerce
 from ferrax._src.base.devices import place
 from ferrax._src.base.types import DeviceSpec, DTypeLike
@@ -110,7 +110,8 @@ class _Members:
         self: Any, *shape: Any, order: str = "C", out_sharding: OutSharding = None
     ) -> Array:
         """The same elements in a new shape, given as a tuple or as separate sizes."""
-        return shaping.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+        sizes = shape[0] if len(shape) == 1 else shape
+        return shaping.reshape(self, sizes, order, out_sharding=out_sharding)
 
     def transpose(self: Any, *axes: Any) -> Array:
         """Reverse the axes, or put them in an order given as a tuple or as separate axes."""
@@ -206,17 +207,17 @@ class _Members:
 
     itemsize = property(export.itemsize)
     nbytes = property(export.nbytes)
-    device = property(export.device)
-    sharding = property(export.sharding)
+    device = property(placement.device)
+    sharding = property(placement.sharding)
     format = property(export.layout_and_sharding)
-    addressable_shards = global_shards = property(export.addressable_shards)
+    addressable_shards = global_shards = property(placement.addressable_shards)
     is_fully_addressable = property(lambda self: self.sharding.is_fully_addressable)
     is_fully_replicated = property(lambda self: self.sharding.is_fully_replicated)
-    devices = export.devices
-    addressable_data = export.addressable_data
+    devices = placement.devices
+    addressable_data = placement.addressable_data
     copy_to_host_async = export.copy_to_host_async
     is_ready = export.is_ready
-    on_device_size_in_bytes = export.on_device_size_in_bytes
+    on_device_size_in_bytes = placement.on_device_size_in_bytes
 
 
 def install() -> None:
@@ -226,4 +227,4 @@ def install() -> None:
             # Python's own errors show this name, as for a misspelled keyword.
             if getattr(member, "__qualname__", "").startswith("_Members."):
                 member.__module__, member.__qualname__ = "ferrax", f"Array.{name}"
-    ShapedArray.sharding = property(export.sharding_of_type)  # type: ignore[assignment]
+    ShapedArray.sharding = property(placement.sharding_of_type)  # type: ignore[assignment]

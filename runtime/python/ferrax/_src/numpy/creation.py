@@ -9,6 +9,7 @@ from ferrax._core import Array, NamedSize, ShapedArray, Value, bind, operand
 from ferrax._src.array import conversion
 from ferrax._src.array.conversion import from_dlpack, to_array, to_cast
 from ferrax._src.array.narrowing import INT32_MAX, bound_for, check_integer
+from ferrax._src.array.placement import laid_out, sharding_like
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import made_on
 from ferrax._src.base.devices import place
@@ -65,6 +66,8 @@ def array(
     >>> array([1, 2], ndmin=2)
     Array([[1, 2]], dtype=int32)
     """
+    if out_sharding is not None:
+        return laid_out(array(object, dtype, copy, order, ndmin, device=device), out_sharding)
     copies = bool(copy) and isinstance(object, Value) and object.dtype is not dtypes.float0
     return with_rank(asarray(object, dtype, order, copy=copies or None, device=device), ndmin)
 
@@ -131,6 +134,8 @@ def full(
     >>> full((2,), 7, "int8")
     Array([7, 7], dtype=int8)
     """
+    if out_sharding is not None:
+        return laid_out(full(shape, fill_value, dtype, device=device), out_sharding)
     if dtype is None:
         return _spread(operand(fill_value, "full"), shape, "full", device)
     value = _fill(fill_value, requested(dtype, "full"), dtype, "full")
@@ -145,6 +150,8 @@ def zeros(
     out_sharding: OutSharding = None,
 ) -> Array:
     """An array of zeros, floats by default."""
+    if out_sharding is not None:
+        return laid_out(zeros(shape, dtype, device=device), out_sharding)
     return made_on(device, zeros_of, ShapedArray(_sizes(shape, "zeros"), requested(dtype, "zeros")))
 
 
@@ -156,6 +163,8 @@ def ones(
     out_sharding: OutSharding = None,
 ) -> Array:
     """An array of ones, floats by default."""
+    if out_sharding is not None:
+        return laid_out(ones(shape, dtype, device=device), out_sharding)
     return _spread(_one(requested(dtype, "ones")), shape, "ones", device)
 
 
@@ -167,7 +176,7 @@ def empty(
     out_sharding: OutSharding = None,
 ) -> Array:
     """An array whose values do not matter. They are zeros."""
-    return zeros(shape, dtype, device=device)
+    return zeros(shape, dtype, device=device, out_sharding=out_sharding)
 
 
 def _like(a: Any, dtype: DTypeLike, shape: ShapeSpec | None, function: str) -> ShapedArray:
@@ -179,12 +188,8 @@ def _like(a: Any, dtype: DTypeLike, shape: ShapeSpec | None, function: str) -> S
     return ShapedArray(sizes, requested(dtype, function, a.dtype), weak)
 
 
-def _like_device(a: Any, device: DeviceSpec) -> DeviceSpec:
-    return (
-        a.device
-        if device is None and getattr(a, "committed", False) and isinstance(a, Array)
-        else device
-    )
+def _like_device(a: Any, shape: ShapeSpec | None, device: DeviceSpec) -> DeviceSpec:
+    return sharding_like(a, shape) if device is None else device
 
 
 def full_like(
@@ -197,9 +202,11 @@ def full_like(
     out_sharding: OutSharding = None,
 ) -> Array:
     """`fill_value` repeated, with the shape and dtype of `a` unless others are given."""
+    if out_sharding is not None:
+        return laid_out(full_like(a, fill_value, dtype, shape, device=device), out_sharding)
     ty = _like(a, dtype, shape, "full_like")
     value = convert(_fill(fill_value, ty.dtype, dtype, "full_like"), ty.dtype, ty.weak_type)
-    return varied_like(_spread(value, ty.shape, "full_like", _like_device(a, device)), a)
+    return varied_like(_spread(value, ty.shape, "full_like", _like_device(a, shape, device)), a)
 
 
 def zeros_like(
@@ -211,8 +218,10 @@ def zeros_like(
     out_sharding: OutSharding = None,
 ) -> Array:
     """Zeros, with the shape and dtype of `a` unless others are given."""
+    if out_sharding is not None:
+        return laid_out(zeros_like(a, dtype, shape, device=device), out_sharding)
     ty = _like(a, dtype, shape, "zeros_like")
-    return varied_like(made_on(_like_device(a, device), zeros_of, ty), a)
+    return varied_like(made_on(_like_device(a, shape, device), zeros_of, ty), a)
 
 
 def ones_like(
@@ -224,9 +233,11 @@ def ones_like(
     out_sharding: OutSharding = None,
 ) -> Array:
     """Ones, with the shape and dtype of `a` unless others are given."""
+    if out_sharding is not None:
+        return laid_out(ones_like(a, dtype, shape, device=device), out_sharding)
     ty = _like(a, dtype, shape, "ones_like")
     one = _one(ty.dtype, ty.weak_type)
-    return varied_like(made_on(_like_device(a, device), broadcast, one, ty.shape), a)
+    return varied_like(made_on(_like_device(a, shape, device), broadcast, one, ty.shape), a)
 
 
 def empty_like(
@@ -254,6 +265,8 @@ def arange(
     >>> arange(1, 7, 2)
     Array([1, 3, 5], dtype=int32)
     """
+    if out_sharding is not None:
+        return laid_out(arange(start, stop, step, dtype, device=device), out_sharding)
     given = [x for x in (start, stop, step) if x is not None]
     if any(getattr(x, "ndim", 0) or isinstance(x, list | tuple | complex) for x in given):
         raise ValueError(f"arange needs real scalars, but got {given}.")

@@ -9,6 +9,7 @@ import numpy as np
 from ferrax._core import Array, NamedSize, bind, operand
 from ferrax._src.array.conversion import to_array
 from ferrax._src.array.narrowing import counting_dtype
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base.shapes import (
     broadcast,
     convert,
@@ -83,7 +84,7 @@ def repeat(
     """
     x, axis = axis_or_flat(operand(a, "repeat"), axis)
     if isinstance(repeats, NamedSize):
-        return _repeat_evenly(x, axis, repeats)
+        return laid_out(_repeat_evenly(x, axis, repeats), out_sharding)
     counts = operand(repeats, "repeat")
     if counts.dtype.kind not in "iub":
         raise TypeError(f"repeat needs integers for counts, but got {counts.dtype}.")
@@ -96,9 +97,11 @@ def repeat(
         if (known < 0).any():
             raise ValueError("repeat needs counts that are not negative.")
         if known.size == 1:
-            return _repeat_evenly(x, axis, int(known.item()))
+            return laid_out(_repeat_evenly(x, axis, int(known.item())), out_sharding)
         total_repeat_length = int(known.sum())
-    return _repeat_unevenly(x, counts, axis, static_int(total_repeat_length, "repeat"))
+    return laid_out(
+        _repeat_unevenly(x, counts, axis, static_int(total_repeat_length, "repeat")), out_sharding
+    )
 
 
 def _roll_along(x: Array, shift: Any, axis: int) -> Array:

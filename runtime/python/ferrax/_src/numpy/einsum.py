@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ferrax._core import Array, promote
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base.shapes import convert, permute
 from ferrax._src.base.types import DType, DTypeLike, Shape
 from ferrax._src.lax.common import OutSharding, no_out
@@ -230,7 +231,7 @@ def einsum(
     # A user's function may have state or close over traced arrays, so no trace of it is kept.
     run = _fused_einsum if _dot_general is None else _einsum
     options = _hashable(optimize), precision, preferred_element_type, _dot_general
-    return run(subscripts, *options, *arrays)
+    return laid_out(run(subscripts, *options, *arrays), out_sharding)
 
 
 @stored

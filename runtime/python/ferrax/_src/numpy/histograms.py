@@ -7,6 +7,7 @@ from typing import Any
 from ferrax._core import Array, operand, promote
 from ferrax._src.array.conversion import to_array
 from ferrax._src.array.narrowing import counting_dtype
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base.shapes import convert, is_listed, reshape
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import (
@@ -68,7 +69,10 @@ def bincount(
     if length is None:
         top = static(reductions.max(x, initial=0), "the size of bincount, given no `length=`")
         length = max(static_int(minlength, "bincount"), int(top) + 1 if x.size else 0)
-    return _tally(arithmetic.maximum(x, 0), given, static_int(length, "the `length` of bincount"))
+    return laid_out(
+        _tally(arithmetic.maximum(x, 0), given, static_int(length, "the `length` of bincount")),
+        out_sharding,
+    )
 
 
 def histogram_bin_edges(

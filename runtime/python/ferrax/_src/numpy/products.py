@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from ferrax._core import Array, operand, promote
+from ferrax._src.array.placement import typed_sharding
 from ferrax._src.base.shapes import broadcast_shapes, permute, reshape, to_axes
+from ferrax._src.base.strictness import is_callers
 from ferrax._src.base.types import ArrayLike, DTypeLike
 from ferrax._src.lax.common import (
     OutSharding,
@@ -34,6 +36,20 @@ def _mismatch(function: str, a: Array, b: Array, sizes: tuple[Any, Any]) -> str:
     )
 
 
+def _refuse_ambiguity(function: str, a: Array, b: Array, out_sharding: OutSharding) -> None:
+    """For a product as `_over_last` takes it, where types do not decide the result's sharding."""
+    left, right = typed_sharding(a.aval), typed_sharding(b.aval)
+    if out_sharding is not None or not left or not right:
+        return
+    is_divided = left.spec[-1] is not None and right.spec[max(b.ndim - 2, 0)] is not None
+    if is_divided and is_callers(function, (a, b)):
+        raise TypeError(
+            f"{function} of {a.aval} and {b.aval} sums over an axis that both divide, so its "
+            "result could be laid out in several ways.\n"
+            f"Fix: choose one, as in jnp.{function}(a, b, out_sharding=P())."
+        )
+
+
 def _over_last(function: str, a: Array, b: Array, precision: Any, preferred: DTypeLike) -> Array:
     """Sum over the last axis of `a` and the last but one, or the only one, of `b`."""
     axis = max(b.ndim - 2, 0)
@@ -42,11 +58,14 @@ def _over_last(function: str, a: Array, b: Array, precision: Any, preferred: DTy
     return contract(a, b, ([a.ndim - 1], [axis]), ((), ()), precision, preferred)
 
 
-@fused("precision", "preferred")
-def _matmul(a: Array, b: Array, precision: Any, preferred: DTypeLike) -> Array:
+@fused("precision", "preferred", "out_sharding")
+def _matmul(
+    a: Array, b: Array, precision: Any, preferred: DTypeLike, out_sharding: OutSharding = None
+) -> Array:
     a, b = promote("matmul", a, b)
     if not a.ndim or not b.ndim:
         raise ValueError(f"matmul needs arrays with axes, but got {describe(a, b)}.\nFix: use *.")
+    _refuse_ambiguity("matmul", a, b, out_sharding)
     if a.ndim == 1 or b.ndim <= 2:
         return _over_last("matmul", a, b, precision, preferred)
     if a.shape[-1] != b.shape[-2]:
@@ -80,7 +99,7 @@ def matmul(
     >>> matmul(jnp.ones((5, 2, 3)), jnp.ones((3, 4))).shape
     (5, 2, 4)
     """
-    return _matmul(a, b, precision, preferred_element_type)  # type: ignore[arg-type]
+    return _matmul(a, b, precision, preferred_element_type, out_sharding)  # type: ignore[arg-type]
 
 
 @fused("precision", "preferred_element_type", "out_sharding")
@@ -95,6 +114,7 @@ def dot(
     """Sum products over the last axis of `a` and the last but one of `b`. Scalars multiply."""
     a, b = promote("dot", a, b)
     if a.ndim and b.ndim:
+        _refuse_ambiguity("dot", a, b, out_sharding)
         return _over_last("dot", a, b, precision, preferred_element_type)
     return contract(a, b, ((), ()), ((), ()), precision, preferred_element_type)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ferrax._core import Array, bind, operand
 from ferrax._src.array.conversion import to_array
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base import shapes
 from ferrax._src.base.errors import InconclusiveDimensionOperation
 from ferrax._src.base.shapes import broadcast, move_axis, permute, to_axes, to_axis, to_shape
@@ -76,6 +77,8 @@ def reshape(
     >>> reshape(jnp.arange(6), (2, -1)).shape
     (2, 3)
     """
+    if out_sharding is not None:
+        return laid_out(reshape(operand(a, "reshape"), shape, order, copy=copy), out_sharding)
     if isinstance(a, _NUMPY) and not copy:
         return cast(Array, a.reshape(to_shape(shape, "reshape"), order=cast(Any, order)))
     x = operand(a, "reshape")
@@ -91,7 +94,7 @@ def reshape(
 def ravel(a: ArrayLike, order: str = "C", *, out_sharding: OutSharding = None) -> Array:
     """All elements in one axis, row by row, or column by column for the order "F"."""
     x = operand(a, "ravel")
-    return reshape(x, (x.size,), order)
+    return reshape(x, (x.size,), order, out_sharding=out_sharding)
 
 
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
@@ -193,6 +196,8 @@ def broadcast_shapes(*given: ShapeSpec) -> Shape:
 
 def broadcast_to(array: ArrayLike, shape: ShapeSpec, *, out_sharding: OutSharding = None) -> Array:
     """Repeat an array along new leading axes and axes of size 1, without copying it."""
+    if out_sharding is not None:
+        return laid_out(broadcast_to(array, shape), out_sharding)
     x, sizes = operand(array, "broadcast_to"), to_shape(shape, "broadcast_to")
     pairs = zip(x.shape[::-1], sizes[::-1], strict=False)
     if x.ndim > len(sizes) or any(own not in (1, wanted) for own, wanted in pairs):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ferrax._core import Array, bind, bind_many, operand, promote
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base.dtypes import is_inexact, requested
 from ferrax._src.base.shapes import broadcast, convert, reshape, to_axes
 from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
@@ -147,7 +148,8 @@ def _quantile_function(name: str, doc: str) -> Callable[..., Array]:
     ) -> Array:
         _check_unwritten(out, overwrite_input, name)
         given = None if weights is None else operand(weights, name)
-        return _quantile(name, operand(a, name), operand(q, name), axis, method, keepdims, given)
+        result = _quantile(name, operand(a, name), operand(q, name), axis, method, keepdims, given)
+        return laid_out(result, out_sharding)
 
     return named(function, name, doc)
 

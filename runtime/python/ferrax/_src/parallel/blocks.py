@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from ferrax import _core
 from ferrax._core import Array
+from ferrax._src.array import placement
 from ferrax._src.base import pytrees
-from ferrax._src.base.meshes import AnyMesh
+from ferrax._src.base.meshes import AnyMesh, get_abstract_mesh
 from ferrax._src.base.partition_spec import PartitionSpec, names_in
 from ferrax._src.base.shapes import permute, reshape, zeros_of
 from ferrax._src.base.sharding import NamedSharding
@@ -70,6 +71,8 @@ class ManualAxes:
                 )
             shape += [*counts, size // math.prod(counts)]
         names, order = self._layout(parts)
+        # The first of these is for the cotangent.
+        x = placement.constrain(self.labelled(x, spec), None)
         return Stacked(permute(reshape(x, shape), order) if names else x, names)
 
     def join(self, x: Array, parts: list[tuple[Hashable, ...]]) -> Array:
@@ -152,7 +155,20 @@ class ManualAxes:
             ) from None
 
     def own_spec(self, x: Any) -> PartitionSpec:
-        return PartitionSpec()
+        """How the type of `x` divides it along these axes."""
+        typed = placement.typed_sharding(x.aval) if isinstance(x, Array) else None
+        if typed is None:
+            return PartitionSpec()
+        own, spec = self.sizes.keys(), typed.spec
+        parts = [[name for name in names_in(part) if name in own] for part in spec]
+        return PartitionSpec(*parts, unreduced=spec.unreduced & own, reduced=spec.reduced & own)
 
     def labelled(self, x: Array, spec: PartitionSpec) -> Array:
+        return labelled(x, self.mesh, spec)
+
+
+def labelled(x: Array, mesh: AnyMesh, spec: PartitionSpec) -> Array:
+    """A whole array with its sharding. Inside another map it is a block, and has none."""
+    if get_abstract_mesh().manual_axes:
         return x
+    return placement.laid_out(x, NamedSharding(mesh, spec))

@@ -5,10 +5,13 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import Array
+from ferrax._src.array.placement import constrain
 from ferrax._src.base import devices as _devices
 from ferrax._src.base import meshes
+from ferrax._src.base.partition_spec import PartitionSpec
 from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import PyTree
+from ferrax._src.parallel.blocks import labelled
 from ferrax._src.transforms.jit import Positions, jit
 from ferrax._src.transforms.staging import as_tuple, check_callable, fix_arguments, look_like
 from ferrax._src.transforms.vmap import Mapping, axis_key
@@ -42,8 +45,9 @@ class _OverDevices(Mapping):
                 results = function(blocks)
             return results, [True] * len(results)
 
-        stacked = _core.shard_map(subject, on_device, arguments, size, axis_key(self.name), False)
-        return [(array, True) for array in stacked]
+        plain = [(constrain(array, None), is_mapped) for array, is_mapped in arguments]
+        stacked = _core.shard_map(subject, on_device, plain, size, axis_key(self.name), False)
+        return [(labelled(array, self.mesh, PartitionSpec(self.name)), True) for array in stacked]
 
 
 def pmap(

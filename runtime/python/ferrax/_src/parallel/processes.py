@@ -3,7 +3,26 @@
 import numpy as np
 
 from ferrax._src.base import pytrees
+from ferrax._src.base.devices import devices
 from ferrax._src.base.types import PyTree
+
+
+def process_count(backend: str | None = None) -> int:
+    """The number of processes that share the computation: ferrax runs in one."""
+    return len(process_indices(backend))
+
+
+def process_index(backend: str | None = None) -> int:
+    """The number of this process, which is 0."""
+    return devices(backend)[0].process_index
+
+
+def process_indices(backend: str | None = None) -> list[int]:
+    """The numbers of all processes."""
+    return [process_index(backend)]
+
+
+host_count, host_id, host_ids = process_count, process_index, process_indices
 
 
 def is_initialized() -> bool:

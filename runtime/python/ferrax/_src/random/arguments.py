@@ -11,7 +11,6 @@ from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import broadcast_shapes, convert, to_shape
 from ferrax._src.base.types import DType, DTypeLike, Shape
 from ferrax._src.lax.common import F, widened
-from ferrax._src.lax.options import check_unsharded
 from ferrax._src.random.stream import Key
 
 _KINDS = {"f": "float", "fc": "float or complex", "iu": "integer", "u": "unsigned integer"}
@@ -66,12 +65,10 @@ def prepare(
     key: Any,
     shape: Any,
     dtype: DTypeLike,
-    sharding: Any,
     *parameters: Any,
     kinds: str = "f",
 ) -> tuple[Key, Shape, DType, list[Array]]:
     """Everything checked, with the parameters in the dtype of the samples."""
-    check_unsharded(function, sharding)
     words, dtype = Key.single(key, function), sample_dtype(function, dtype, kinds)
     arrays = [convert(_core.operand(x, function), dtype) for x in parameters]
     return words, sample_shape(function, shape, *(x.shape for x in arrays)), dtype, arrays

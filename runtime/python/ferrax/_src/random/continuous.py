@@ -32,9 +32,7 @@ def uniform(
     >>> fx.random.uniform(fx.random.key(0), (2,))
     Array([0.947667 , 0.9785799], dtype=float32)
     """
-    words, shape, dtype, bounds = prepare(
-        "uniform", key, shape, dtype, out_sharding, minval, maxval
-    )
+    words, shape, dtype, bounds = prepare("uniform", key, shape, dtype, minval, maxval)
     return words.between(shape, dtype, *bounds)
 
 
@@ -43,7 +41,7 @@ def normal(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples of the normal distribution with mean 0 and variance 1, real or complex."""
-    words, shape, dtype, _ = prepare("normal", key, shape, dtype, out_sharding, kinds="fc")
+    words, shape, dtype, _ = prepare("normal", key, shape, dtype, kinds="fc")
     return words.normal(shape, dtype)
 
 
@@ -58,9 +56,7 @@ def lognormal(
     out_sharding: Any = None,
 ) -> Array:
     """The exponentials of normal samples with deviation `sigma`."""
-    words, shape, dtype, [sigma] = prepare(
-        "lognormal", key, shape, dtype, out_sharding, sigma, kinds="fc"
-    )
+    words, shape, dtype, [sigma] = prepare("lognormal", key, shape, dtype, sigma, kinds="fc")
     return bind("exp", words.normal(shape, dtype) * sigma)
 
 
@@ -70,7 +66,7 @@ def exponential(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Waiting times with mean 1."""
-    words, shape, dtype, _ = prepare("exponential", key, shape, dtype, out_sharding)
+    words, shape, dtype, _ = prepare("exponential", key, shape, dtype)
     return words.exponential(shape, dtype)
 
 
@@ -80,7 +76,7 @@ def cauchy(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples with a density proportional to `1 / (1 + x**2)`."""
-    words, shape, dtype, _ = prepare("cauchy", key, shape, dtype, out_sharding)
+    words, shape, dtype, _ = prepare("cauchy", key, shape, dtype)
     u = words.between(shape, dtype, float(finfo(dtype).eps), 1)
     return bind("tan", math.pi * (u - 0.5))
 
@@ -91,7 +87,7 @@ def laplace(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples with the density `exp(-abs(x)) / 2`."""
-    words, shape, dtype, _ = prepare("laplace", key, shape, dtype, out_sharding)
+    words, shape, dtype, _ = prepare("laplace", key, shape, dtype)
     u = words.symmetric(shape, dtype)
     return bind("sign", u) * bind("log1p", -abs(u))
 
@@ -102,7 +98,7 @@ def logistic(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Samples whose distribution function is the sigmoid."""
-    words, shape, dtype, _ = prepare("logistic", key, shape, dtype, out_sharding)
+    words, shape, dtype, _ = prepare("logistic", key, shape, dtype)
     u = words.positive(shape, dtype)
     return bind("log", u) - bind("log1p", -u)
 
@@ -139,7 +135,7 @@ def gumbel(
 ) -> Array:
     """Samples whose distribution function is `exp(-exp(-x))`. The modes "high" and "highest" use
     twice the random bits of "low", to reach further into the tail."""
-    words, shape, dtype, _ = prepare("gumbel", key, shape, dtype, out_sharding)
+    words, shape, dtype, _ = prepare("gumbel", key, shape, dtype)
     return convert(draw_gumbel(words, shape, dtype, mode), dtype)
 
 
@@ -154,7 +150,7 @@ def pareto(
     out_sharding: Any = None,
 ) -> Array:
     """Samples from 1 up, with the density `b / x**(b + 1)`."""
-    words, shape, dtype, [b] = prepare("pareto", key, shape, dtype, out_sharding, b)
+    words, shape, dtype, [b] = prepare("pareto", key, shape, dtype, b)
     return bind("exp", words.exponential(shape, dtype) / b)
 
 
@@ -169,7 +165,7 @@ def rayleigh(
     out_sharding: Any = None,
 ) -> Array:
     """The lengths of normal vectors in the plane, with deviation `scale` on each axis."""
-    words, shape, dtype, [scale] = prepare("rayleigh", key, shape, dtype, out_sharding, scale)
+    words, shape, dtype, [scale] = prepare("rayleigh", key, shape, dtype, scale)
     return scale * bind("sqrt", -2 * bind("log", words.positive(shape, dtype)))
 
 
@@ -184,7 +180,7 @@ def wald(
     out_sharding: Any = None,
 ) -> Array:
     """Samples of the inverse Gaussian distribution with this mean and a shape of 1."""
-    words, shape, dtype, [mean] = prepare("wald", key, shape, dtype, out_sharding, mean)
+    words, shape, dtype, [mean] = prepare("wald", key, shape, dtype, mean)
     normal_key, choice_key = words.split()
     # Michael, Schucany and Haas: choose between the two roots that give one chi-square sample.
     # Long before a larger mean overflows, the samples have ceased to depend on it.
@@ -208,7 +204,7 @@ def triangular(
 ) -> Array:
     """Samples whose density rises in a line from `left` to `mode`, and falls to `right`."""
     words, shape, dtype, [left, mode, right] = prepare(
-        "triangular", key, shape, dtype, out_sharding, left, mode, right
+        "triangular", key, shape, dtype, left, mode, right
     )
     u, width = words.uniform(shape, dtype), right - left
     before, after = (side / pick(width == 0, 1, width) for side in (mode - left, right - mode))
@@ -229,7 +225,7 @@ def maxwell(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """The lengths of standard normal vectors in three dimensions."""
-    words, shape, dtype, _ = prepare("maxwell", key, shape, dtype, out_sharding)
+    words, shape, dtype, _ = prepare("maxwell", key, shape, dtype)
     return _speeds(words, shape, dtype)
 
 
@@ -241,7 +237,7 @@ def double_sided_maxwell(
     """`maxwell` samples with random signs, scaled and shifted. The shape of the parameters is
     appended to `shape`, or to itself if `shape` is empty."""
     name = "double_sided_maxwell"
-    words, shape, dtype, _ = prepare(name, key, shape, dtype, None)
+    words, shape, dtype, _ = prepare(name, key, shape, dtype)
     own = broadcast_shapes(_core.operand(loc, name).shape, _core.operand(scale, name).shape)
     shape, (speed_key, sign_key) = (shape or own) + own, words.split()
     return sign_key.signs(shape, dtype) * _speeds(speed_key, shape, dtype) * scale + loc
@@ -257,6 +253,6 @@ def weibull_min(
     dtype: DTypeLike = None,
 ) -> Array:
     """Samples that exceed `x` with the probability `exp(-(x / scale) ** concentration)`."""
-    words, shape, dtype, _ = prepare("weibull_min", key, shape, dtype, None)
+    words, shape, dtype, _ = prepare("weibull_min", key, shape, dtype)
     power = 1 / _core.operand(concentration, "weibull_min")
     return words.exponential(shape, dtype) ** power * scale

@@ -99,7 +99,7 @@ def _transformed_rejection(
 def _geometric(
     key: ArrayLike, p: ArrayLike, shape: Any, dtype: DTypeLike, out_sharding: Any
 ) -> Counts:
-    words, _, dtype, _ = prepare("geometric", key, (), dtype, out_sharding, kinds="iu")
+    words, _, dtype, _ = prepare("geometric", key, (), dtype, kinds="iu")
     [p] = _core.promote("geometric", p, to="inexact")
     u = words.fine(sample_shape("geometric", shape, p.shape), p.dtype)
     p = convert(p, u.dtype)
@@ -140,7 +140,7 @@ def _large_poisson(key: Key, needed: Array, mean: Array) -> Array:
 def _poisson(
     key: ArrayLike, lam: ArrayLike, shape: Any, dtype: DTypeLike, out_sharding: Any
 ) -> Counts:
-    words, _, dtype, _ = prepare("poisson", key, (), dtype, out_sharding, kinds="")
+    words, _, dtype, _ = prepare("poisson", key, (), dtype, kinds="")
     given = bind("stop_gradient", _core.operand(lam, "poisson"))
     shape = sample_shape("poisson", shape, given.shape)
     mean = broadcast(convert(given, FLOAT32), shape)
@@ -243,7 +243,7 @@ def binomial(
     dtype: DTypeLike = None,
 ) -> Array:
     """The successes in `n` trials of probability `p`, as floats. Invalid parameters give NaN."""
-    words, _, dtype, _ = prepare("binomial", key, (), dtype, None)
+    words, _, dtype, _ = prepare("binomial", key, (), dtype)
     [p] = _core.promote("binomial", p, to="inexact")
     n, p = _core.operand(n, "binomial"), convert(p, widened(p.dtype))
     shape = sample_shape("binomial", shape, n.shape, p.shape)

@@ -10,6 +10,7 @@ import numpy as np
 from ferrax import _core
 from ferrax._core import Array, bind
 from ferrax._src.array.narrowing import counting_dtype
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base import dtypes
 from ferrax._src.base.dtypes import finfo
 from ferrax._src.base.shapes import (
@@ -26,7 +27,6 @@ from ferrax._src.base.types import ArrayLike, DType, DTypeLike, Shape, ShapeSpec
 from ferrax._src.lax.basics import cast, check_kind, clip, like, unsigned
 from ferrax._src.lax.bits import mulhi
 from ferrax._src.lax.common import FLOAT32, INT32, index_along, pick, positions, widened
-from ferrax._src.lax.options import check_unsharded
 from ferrax._src.lax.sorting import sort_key_val, top_k
 from ferrax._src.lax.special import pick_rarely
 from ferrax._src.numpy import reductions
@@ -42,7 +42,7 @@ def bits(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """Unsigned integers whose bits are all random."""
-    words, shape, dtype, _ = prepare("bits", key, shape, dtype, out_sharding, kinds="u")
+    words, shape, dtype, _ = prepare("bits", key, shape, dtype, kinds="u")
     return words.bits(shape, dtype)
 
 
@@ -98,7 +98,7 @@ def randint(
     out_sharding: Any = None,
 ) -> Array:
     """Integers from `minval` up to `maxval`, which is left out. An empty range gives `minval`."""
-    words, _, dtype, _ = prepare("randint", key, (), dtype, out_sharding, kinds="")
+    words, _, dtype, _ = prepare("randint", key, (), dtype, kinds="")
     if dtype.kind not in "iu":
         raise TypeError(f"randint needs an integer dtype, but got {dtype}.")
     least, limit = (
@@ -128,7 +128,7 @@ def bernoulli(
         raise ValueError(f'the mode of bernoulli must be "low" or "high", but got {mode!r}.')
     p = _core.operand(p, "bernoulli")
     check_kind("bernoulli", p, "f", "a float for the probability")
-    words, shape, dtype, _ = prepare("bernoulli", key, shape, p.dtype, out_sharding, p)
+    words, shape, dtype, _ = prepare("bernoulli", key, shape, p.dtype, p)
     step, p = float(finfo(dtype).eps), convert(p, widened(dtype))
     if mode == "high":
         coarse = convert(words.uniform((2, *shape), dtype)[0], p.dtype)
@@ -145,7 +145,7 @@ def rademacher(
     key: ArrayLike, shape: ShapeSpec = (), dtype: DTypeLike = None, *, out_sharding: Any = None
 ) -> Array:
     """-1 or 1, with equal probability."""
-    words, shape, dtype, _ = prepare("rademacher", key, shape, dtype, out_sharding, kinds="")
+    words, shape, dtype, _ = prepare("rademacher", key, shape, dtype, kinds="")
     return words.signs(shape, dtype)
 
 
@@ -163,7 +163,7 @@ def categorical(
     """Positions along `axis`, drawn with the probabilities `softmax(logits, axis)`. A `shape`
     ends with that of the other axes; what comes before counts repeated draws."""
     logits = _core.operand(logits, "categorical")
-    words, _, dtype, _ = prepare("categorical", key, (), logits.dtype, out_sharding)
+    words, _, dtype, _ = prepare("categorical", key, (), logits.dtype)
     axis = to_axis(axis, logits.ndim)
     rows = logits.shape[:axis] + logits.shape[axis + 1 :]
     shape = sample_shape("categorical", shape, rows)
@@ -235,9 +235,10 @@ def permutation(
 ) -> Array:
     """`x` shuffled along `axis`, or for an integer `arange(x)` shuffled. With `independent`, each
     line along the axis gets an order of its own."""
-    check_unsharded("permutation", out_sharding)
     count = _count("permutation", x)
-    return _permutation(key, x if count is None else None, count, axis, independent)
+    return laid_out(
+        _permutation(key, x if count is None else None, count, axis, independent), out_sharding
+    )
 
 
 def _weighted(key: Key, p: Array, shape: Shape, replace: bool, mode: str | None) -> Array:

@@ -117,7 +117,7 @@ def gamma(
     out_sharding: Any = None,
 ) -> Array:
     """Samples with a density proportional to `x**(a - 1) * exp(-x)`, differentiable in `a`."""
-    words, shape, dtype, [a] = prepare("gamma", key, shape, dtype, out_sharding, a)
+    words, shape, dtype, [a] = prepare("gamma", key, shape, dtype, a)
     return _draw(words, a, shape)
 
 
@@ -132,7 +132,7 @@ def loggamma(
     out_sharding: Any = None,
 ) -> Array:
     """The logarithms of `gamma` samples, which stay finite when a small `a` makes those zero."""
-    words, shape, dtype, [a] = prepare("loggamma", key, shape, dtype, out_sharding, a)
+    words, shape, dtype, [a] = prepare("loggamma", key, shape, dtype, a)
     return _log_draw(words, a, shape)
 
 
@@ -148,7 +148,7 @@ def beta(
     out_sharding: Any = None,
 ) -> Array:
     """Samples from 0 to 1, with a density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
-    words, shape, dtype, [a, b] = prepare("beta", key, shape, dtype, out_sharding, a, b)
+    words, shape, dtype, [a, b] = prepare("beta", key, shape, dtype, a, b)
     a_key, b_key = words.split()
     odds = _log_in_units(a_key, a, shape) - _log_in_units(b_key, b, shape)
     return bind("logistic", odds + bind("log", _unit(a) / _unit(b)))
@@ -165,7 +165,7 @@ def chisquare(
     out_sharding: Any = None,
 ) -> Array:
     """Sums of the squares of `df` standard normal samples."""
-    words, shape, dtype, [df] = prepare("chisquare", key, shape, dtype, out_sharding, df)
+    words, shape, dtype, [df] = prepare("chisquare", key, shape, dtype, df)
     return 2 * _draw(words, df / 2, shape)
 
 
@@ -181,9 +181,7 @@ def f(
     out_sharding: Any = None,
 ) -> Array:
     """Ratios of two chi-square samples, each divided by its degrees of freedom."""
-    words, shape, dtype, [dfnum, dfden] = prepare(
-        "f", key, shape, dtype, out_sharding, dfnum, dfden
-    )
+    words, shape, dtype, [dfnum, dfden] = prepare("f", key, shape, dtype, dfnum, dfden)
     below, above = words.split()
     return bind(
         "exp", _log_over_mean(above, dfnum / 2, shape) - _log_over_mean(below, dfden / 2, shape)
@@ -201,7 +199,7 @@ def t(
     out_sharding: Any = None,
 ) -> Array:
     """Samples of Student's distribution with `df` degrees of freedom."""
-    words, shape, dtype, [df] = prepare("t", key, shape, dtype, out_sharding, df)
+    words, shape, dtype, [df] = prepare("t", key, shape, dtype, df)
     normal_key, gamma_key = words.split()
     spread = bind("exp", _log_over_mean(gamma_key, df / 2, shape) / -2)
     return normal_key.normal(shape, dtype) * spread
@@ -221,7 +219,7 @@ def dirichlet(
     has `shape` followed by that axis."""
     from ferrax._src.numpy.softmax import softmax
 
-    words, _, _, [alpha] = prepare("dirichlet", key, None, dtype, out_sharding, alpha)
+    words, _, _, [alpha] = prepare("dirichlet", key, None, dtype, alpha)
     if not alpha.ndim:
         raise ValueError("dirichlet needs a vector of concentrations, but got a scalar.")
     shape = sample_shape("dirichlet", shape, alpha.shape[:-1]) + alpha.shape[-1:]
@@ -250,7 +248,7 @@ def generalized_normal(
     out_sharding: Any = None,
 ) -> Array:
     """Samples with a density proportional to `exp(-abs(x) ** p)`."""
-    words, shape, _, [p] = prepare("generalized_normal", key, shape, dtype, out_sharding, p)
+    words, shape, _, [p] = prepare("generalized_normal", key, shape, dtype, p)
     signs, logs, root = _generalized_normal(words, p, shape)
     return signs * bind("exp", logs * root)
 
@@ -267,7 +265,7 @@ def ball(
     out_sharding: Any = None,
 ) -> Array:
     """Points spread evenly in the unit ball of the `p`-norm. Their `d` coordinates are last."""
-    words, shape, dtype, [p] = prepare("ball", key, shape, dtype, out_sharding, p)
+    words, shape, dtype, [p] = prepare("ball", key, shape, dtype, p)
     point_key, slack_key = words.split()
     signs, logs, root = _generalized_normal(point_key, p, (*shape, operator.index(d)))
     total = bind("reduce", bind("exp", logs), combine="add", axes=[len(shape)])

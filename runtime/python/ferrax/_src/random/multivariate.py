@@ -47,9 +47,7 @@ def multivariate_normal(
     covariance gives NaN unless `method` is "svd"."""
     name = "multivariate_normal"
     mean, cov = _core.promote(name, mean, cov, to="inexact")
-    words, _, dtype, _ = prepare(
-        name, key, (), mean.dtype if dtype is None else dtype, out_sharding
-    )
+    words, _, dtype, _ = prepare(name, key, (), mean.dtype if dtype is None else dtype)
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
         raise ValueError(f"{name} needs (..., n) and (..., n, n): {mean.shape} and {cov.shape}.")
     shape = sample_shape(name, shape, mean.shape[:-1], cov.shape[:-2])
@@ -71,7 +69,7 @@ def orthogonal(
     """Matrices of `n` by `m` (or by `n`) with orthonormal rows or columns, all equally likely."""
     from ferrax._src.linalg import decompositions
 
-    words, shape, dtype, _ = prepare("orthogonal", key, shape, dtype, out_sharding, kinds="fc")
+    words, shape, dtype, _ = prepare("orthogonal", key, shape, dtype, kinds="fc")
     rows, columns = operator.index(n), operator.index(n if m is None else m)
     q, r = decompositions.qr(words.normal((*shape, max(rows, columns), min(rows, columns)), dtype))
     # The signs that a QR factorization happens to choose would bias the distribution.

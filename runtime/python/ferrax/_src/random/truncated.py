@@ -96,7 +96,7 @@ def _truncated_normal(
     is_central: bool,
 ) -> Array:
     words, shape, dtype, [lower, upper] = prepare(
-        "truncated_normal", key, shape, dtype, out_sharding, lower, upper
+        "truncated_normal", key, shape, dtype, lower, upper
     )
     x = _draw(words, shape, lower, upper, is_central)
     # Rounding can carry a sample onto a bound, or past it.

@@ -8,9 +8,9 @@ from typing import Any
 from ferrax import _core
 from ferrax._core import ShapedArray
 from ferrax._src import hooks
+from ferrax._src.array import placement
 from ferrax._src.array.abstract import Text
 from ferrax._src.base import html, notices
-from ferrax._src.base.devices import devices
 from ferrax._src.base.runtime_error import JaxRuntimeError
 from ferrax._src.base.types import DType, PyTree, Shape
 from ferrax._src.transforms.cost import estimate_cost
@@ -48,9 +48,12 @@ class ArgInfo:
 
 
 class _Stage:
-    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, jit: Jit) -> None:
+    def __init__(
+        self, staged: Staged, in_tree: _core.PyTreeDef, jit: Jit, placements: Sequence[int]
+    ) -> None:
         self._staged = staged
         self._jit = jit
+        self._placements = placements
         self.in_tree = in_tree
         self.out_tree = staged.out_tree
 
@@ -116,8 +119,10 @@ class _Stage:
 class Compiled(_Stage):
     """A function for one signature. Call it without its static arguments."""
 
-    def __init__(self, staged: Staged, in_tree: _core.PyTreeDef, jit: Jit) -> None:
-        super().__init__(staged, in_tree, jit)
+    def __init__(
+        self, staged: Staged, in_tree: _core.PyTreeDef, jit: Jit, placements: Sequence[int]
+    ) -> None:
+        super().__init__(staged, in_tree, jit, placements)
         self._types = staged.program.in_types
         self._plan = staged.program.plan()  # Compiles, so that the first call finds the code.
         self._run = jit(lambda *arrays: staged.out_tree.unflatten(staged(arrays)))
@@ -136,12 +141,30 @@ class Compiled(_Stage):
     @property
     def input_shardings(self) -> PyTree:
         """Where the arguments that are not static go, as `(args, kwargs)`."""
-        return _on_one_device(self.in_tree)
+        return self.in_tree.unflatten(map(placement.sharding_at, self._placements))
 
     @property
     def output_shardings(self) -> PyTree:
         """Where the results are."""
-        return _on_one_device(self.out_tree)
+        return self.out_tree.unflatten(self._result_shardings())
+
+    @property
+    def input_formats(self) -> PyTree:
+        """`input_shardings`, each with the row-major layout."""
+        return _formats(self.input_shardings, self._types)
+
+    @property
+    def output_formats(self) -> PyTree:
+        """`output_shardings`, each with the row-major layout."""
+        return _formats(self.output_shardings, self._staged.out_types)
+
+    @property
+    def out_info(self) -> PyTree:
+        """The shapes, dtypes and shardings of the results."""
+        return shapes_of(self._staged, self._result_shardings())
+
+    def _result_shardings(self) -> list[Any]:
+        return placement.result_shardings(self._staged.program, self._placements)
 
     def runtime_executable(self) -> Text:
         """What runs, for debugging: the Program, its plan, its kernels and their code, whole."""
@@ -199,7 +222,7 @@ class Lowered(_Stage):
     def compile(self, compiler_options: dict[str, Any] | None = None) -> Compiled:
         """A function that runs this Program, and never traces the original again."""
         check_compiler_options(compiler_options)
-        return Compiled(self._staged, self.in_tree, self._jit)
+        return Compiled(self._staged, self.in_tree, self._jit, self._placements)
 
 
 class Traced(_Stage):
@@ -219,11 +242,12 @@ class Traced(_Stage):
 
     def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> Lowered:
         """The next step. A Program serves every platform."""
-        return Lowered(self._staged, self.in_tree, self._jit)
+        return Lowered(self._staged, self.in_tree, self._jit, self._placements)
 
 
-def _on_one_device(tree: _core.PyTreeDef) -> PyTree:
-    return tree.unflatten([hooks.sharding.SingleDeviceSharding(devices()[0])] * tree.num_leaves)
+def _formats(shardings: PyTree, types: list[ShapedArray]) -> PyTree:
+    leaves, tree = _core.flatten(shardings)
+    return tree.unflatten(map(hooks.layout.Format._row_major, (ty.ndim for ty in types), leaves))
 
 
 def _cut(text: str) -> str:

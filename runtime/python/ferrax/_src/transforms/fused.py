@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from ferrax import _core
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base.sites import Subject
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,14 +66,29 @@ def rebuild_call(parts: Any, leaves: list[Any]) -> tuple[list[Any], dict[str, An
     return args, dict(sorted(named, key=lambda item: item[0]))
 
 
+def _laying_out(function: F, names: tuple[str, ...]) -> F:
+    """`function`, whose positional parameters are `names`, made to honour its `out_sharding`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(names, args, strict=False)) | kwargs
+        return laid_out(function(*args, **kwargs), given.get("out_sharding"))
+
+    return cast(F, call)
+
+
 def fused(*static: str) -> Callable[[F], F]:
     """Trace once for each signature, and run as one Program. `static` names the parameters that
-    are not arrays. Python scalars arrive as weak Symbols, and lists as lists of Symbols."""
+    are not arrays. Python scalars arrive as weak Symbols, and lists as lists of Symbols.
+
+    A static `out_sharding` is applied to the result, so the function need not look at it.
+    """
 
     def decorate(function: F) -> F:
         code = getattr(function, "__wrapped__", function).__code__
         names = code.co_varnames[: code.co_argcount]
         positions = [position for position, name in enumerate(names) if name in static]
+        function = _laying_out(function, names) if "out_sharding" in static else function
         return cast(F, functools.update_wrapper(Fused(positions, static, True), function))
 
     return decorate

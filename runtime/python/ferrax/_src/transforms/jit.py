@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, overload
 from ferrax import _core
 from ferrax._core import Array, ShapedArray
 from ferrax._src import hooks
+from ferrax._src.array import placement
 from ferrax._src.array.abstract import ShapeDtypeStruct, Spec, abstract_type, conform
 from ferrax._src.array.indexing.refs import Part, Ref
 from ferrax._src.base import pytrees
@@ -99,6 +100,8 @@ class Options(NamedTuple):
     donated: Selection
     specs: Sequence[Any] | None
     device: Device | None
+    in_shardings: Any = None
+    out_shardings: Any = None
 
 
 class Arrival(NamedTuple):
@@ -137,8 +140,22 @@ class Jitted(_core.Dispatcher):
         _everyone.add(self)
         hooks.on_new_jitted()
 
+    @property
+    def _has_shardings(self) -> bool:
+        """Its traces then differ from those of the plain function."""
+        return self._options.in_shardings is not None or self._options.out_shardings is not None
+
+    def _in_shardings(self, parts: Parts) -> list[Any]:
+        """One for each leaf. Arguments that are passed by name have None."""
+        count, spread = parts.tree.num_leaves, []
+        if (given := self._options.in_shardings) is not None:
+            dynamic = parts.tree.unflatten(range(count))
+            positional = dynamic[: len(dynamic) - len(parts.dynamic_names)]
+            spread = placement.spread_shardings(given, positional, "in_shardings")
+        return spread + [None] * (count - len(spread))
+
     def _flat(self, parts: Parts, kind: type[Flat] = Flat) -> tuple[Subject, Flat]:
-        function = self.__wrapped__
+        function, out_shardings = self.__wrapped__, self._options.out_shardings
 
         def call(*leaves: Array) -> Any:
             if no_tracing.value:
@@ -147,8 +164,14 @@ class Jitted(_core.Dispatcher):
                     "Fix: call it with such arguments first. explain_cache_misses gives the cause."
                 )
             self._count_trace()
-            args, kwargs = rebuild_call(parts, list(leaves))
-            return function(*args, **kwargs)
+            placed = map(placement.held_to, leaves, self._in_shardings(parts))
+            args, kwargs = rebuild_call(parts, list(placed))
+            if out_shardings is None:
+                return function(*args, **kwargs)
+            results = function(*args, **kwargs)
+            return placement.map_shardings(
+                placement.held_to, results, out_shardings, "out_shardings"
+            )
 
         subject = Subject("jit", function, lambda: parts.leaf_names(function))
         return subject, kind(call, pytrees.structure((0,) * parts.tree.num_leaves), subject.name)
@@ -161,7 +184,7 @@ class Jitted(_core.Dispatcher):
         """Where traces are shared, and whether that is among the copies from a pickle."""
         if self._arrival and self._arrival.watch.holds():
             return self._arrival.shelf, True
-        if self._options.specs is not None:
+        if self._options.specs is not None or self._has_shardings:
             return None, False
         return shared_traces.shelf_of(self.__wrapped__, record), False
 
@@ -282,7 +305,8 @@ class Jitted(_core.Dispatcher):
     def _stage_call(self, kind: type[Flat], args: Any, kwargs: dict[str, Any]) -> Staged:
         raw, leaves = self._parse(*args, **kwargs)
         parts, types = Parts(*raw), [abstract_type(leaf) for leaf in leaves]
-        return stage_shared(*self._flat(parts, kind), self.__wrapped__, parts, types)
+        owner = self if self._has_shardings else self.__wrapped__
+        return stage_shared(*self._flat(parts, kind), owner, parts, types)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Trace for these arguments, which need only shapes and dtypes, and run nothing."""
@@ -294,9 +318,12 @@ class Jitted(_core.Dispatcher):
         staged = self._stage_abstract(*args, **kwargs)
         types = staged.program.in_types
         donated = self._donated_leaves(parts, types, staged.out_types)
-        traced = Traced(
-            staged, pytrees.structure(call), functools.partial(jit, donate_argnums=donated)
-        )
+        inputs = [
+            placement.foreseen(abstract_type(leaf), sharding)
+            for leaf, sharding in zip(leaves, self._in_shardings(parts), strict=True)
+        ]
+        rejit = functools.partial(jit, donate_argnums=donated)
+        traced = Traced(staged, pytrees.structure(call), rejit, inputs)
         traced.fun_name = self.__name__
         return traced
 
@@ -306,7 +333,11 @@ class Jitted(_core.Dispatcher):
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the results for these arguments."""
-        return shapes_of(self._stage_call(FlatForShapes, args, kwargs))
+        staged = self._stage_call(FlatForShapes, args, kwargs)
+        if self._options.out_shardings is None:
+            return shapes_of(staged)
+        inputs = [ty._placement for ty in staged.program.in_types]
+        return shapes_of(staged, placement.result_shardings(staged.program, inputs))
 
     def clear_cache(self) -> None:
         """Forget this function's traces."""
@@ -453,7 +484,8 @@ def jit(  # type: ignore[misc]
     Static arguments are hashable values that the body may branch on. Donated arguments give their
     memory to the results, and cannot be used afterwards. `input_signature` is a `Spec` for each
     argument, and makes the body run once for all sizes. `device` or `backend` says where to run
-    and leave the results. JAX's other options change nothing.
+    and leave the results. `in_shardings` and `out_shardings` are prefixes of the positional
+    arguments and of the results. JAX's other options change nothing.
 
     >>> scale = jit(lambda x, power: x**power, static_argnames="power")
     >>> scale(jnp.arange(3), power=2)
@@ -475,9 +507,10 @@ def jit(  # type: ignore[misc]
             kind = _OnDevice if chosen else Jitted
         else:
             kind = _OnDeviceWithSignature if chosen else _WithSignature
-        return kind(function, Options(static, donated, input_signature, chosen))
+        return kind(function, Options(static, donated, input_signature, chosen, *shardings))
 
     check_compiler_options(compiler_options)
+    shardings = tuple(in_shardings) if type(in_shardings) is list else in_shardings, out_shardings
     named = backend if device is None else device
     chosen = None if named is None else get_device(named)
     return decorate if fun is None else decorate(fun)

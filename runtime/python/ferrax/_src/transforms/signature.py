@@ -9,6 +9,7 @@ from ferrax import _core
 from ferrax._core import PyTreeDef, ShapedArray
 from ferrax._src.base import config, html, pytrees
 from ferrax._src.base.devices import numbered
+from ferrax._src.base.meshes import mesh_context
 from ferrax._src.base.types import DType, Shape
 from ferrax._src.transforms.staging import parameter_names
 
@@ -96,6 +97,7 @@ class TraceRecord(NamedTuple):
         device = own.get("default_device", shared.get("default_device"))
         options = {name: _core.option(name) for name in config.CHOICES}
         options["default_device"] = None if device is None else numbered(device)
+        options["the current mesh"] = mesh_context()
         options["the global jit context"] = shared.get("extra_jit_context")
         options["the thread's jit context"] = own.get("extra_jit_context")
         return cls(parts, types, options)

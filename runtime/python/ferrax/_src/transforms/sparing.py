@@ -14,6 +14,7 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import Value
+from ferrax._src.base.devices import memory_of
 from ferrax._src.base.frames import arrays_in, is_function, stack, variables
 from ferrax._src.base.ownership import is_ours
 
@@ -77,7 +78,7 @@ def _leaves(trees: Iterable[Any], most: int) -> set[int]:
 
 
 def _room(array: Value) -> int:
-    if "bytes_free" in (stats := array.device.memory_stats()):
+    if "bytes_free" in (stats := memory_of(array).memory_stats()):
         return stats["bytes_free"] + stats["bytes_reserved"] - stats["bytes_in_use"]
     host = _core.host_memory()
     return int(host["free"] + host["pooled"])

@@ -11,6 +11,7 @@ from ferrax._core import Array, Program, PyTreeDef, ShapedArray
 from ferrax._src.array.abstract import ShapeDtypeStruct, abstract_type
 from ferrax._src.array.indexing.refs import Part, Ref
 from ferrax._src.array.narrowing import check_narrowing
+from ferrax._src.array.placement import typed_sharding
 from ferrax._src.base import pytrees
 from ferrax._src.base.shapes import zeros_of
 from ferrax._src.base.sites import Subject, here, name_of
@@ -160,9 +161,14 @@ class Staged(NamedTuple):
         return self.program.call(arrays, (policy, prevent_cse) if checkpoint else None)
 
 
-def shapes_of(staged: Staged) -> PyTree:
-    structs = [ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in staged.out_types]
-    return staged.out_tree.unflatten(structs)
+def shapes_of(staged: Staged, shardings: Sequence[Any] = ()) -> PyTree:
+    """The results as structs. Each has the sharding that its type shows, or one of `shardings`."""
+    return staged.out_tree.unflatten(
+        ShapeDtypeStruct(ty.shape, ty.dtype, sharding=sharding, weak_type=ty.weak_type)
+        for ty, sharding in zip(
+            staged.out_types, shardings or map(typed_sharding, staged.out_types), strict=True
+        )
+    )
 
 
 def stage(subject: Subject, flat: Flat, types: Sequence[ShapedArray]) -> Staged:

@@ -13,6 +13,7 @@ from ferrax._src.array.conversion import to_array
 from ferrax._src.array.indexing import bounds
 from ferrax._src.array.indexing.plan import Places, Plan
 from ferrax._src.array.narrowing import bound_for, check_integer
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import broadcast, broadcast_shapes, convert, permute, reshape, zeros_of
 from ferrax._src.base.sites import here, warn_unless_library
@@ -179,7 +180,7 @@ def _update(operation: str, combine: str | None, doc: str, *, negate: bool = Fal
         updates = fit_updates(-updates if negate else updates, plan.result_shape, name)
         clip = _mode_name(mode) == "clip"
         if 0 in plan.result_shape or 0 in x.shape:
-            return self._array
+            return laid_out(self._array, out_sharding)
         if mode is None:
             plan.check_bounds(bounds.DROPPED, wrap=wrap_negative_indices)
         places = plan.locate(wrap=wrap_negative_indices, clip=clip)
@@ -197,7 +198,8 @@ def _update(operation: str, combine: str | None, doc: str, *, negate: bool = Fal
             unique=bool(unique_indices or plan.is_unique),
         )
         result = reshape(result, x.shape)
-        return result if x is self._array else convert(result, self._array.dtype)
+        result = result if x is self._array else convert(result, self._array.dtype)
+        return laid_out(result, out_sharding)
 
     update.__name__, update.__doc__ = operation, doc
     # Tracebacks show this name, and strict promotion knows by it that the user made the call.
@@ -229,9 +231,10 @@ class Selection:
         wrap_negative_indices: bool = True,
     ) -> Array:
         """The elements. The default `fill_value` is NaN, or the dtype's extreme value."""
-        return get(
+        result = get(
             self._array, self._index, mode=mode, fill_value=fill_value, wrap=wrap_negative_indices
         )
+        return laid_out(result, out_sharding)
 
     set = _update("set", None, "The array with the elements replaced. The last of repeats wins.")
     add = _update("add", "add", "The array with `values` added, once for each repeat of an index.")

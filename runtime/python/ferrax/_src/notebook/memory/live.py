@@ -6,7 +6,7 @@ import traceback
 from typing import Any
 
 from ferrax import _core
-from ferrax._src.base.devices import devices
+from ferrax._src.base.devices import devices, memory_of
 
 
 def _variables() -> list[Any]:
@@ -31,4 +31,4 @@ def live_arrays(platform: str | None = None) -> list[_core.Value]:
     # No variable holds the roots. They lead to this frame, and the cycle would keep all alive.
     found = _core.reachable([_variables(), gc.get_objects()], [], _is_array, sys.maxsize)
     places = devices(platform)
-    return [x for x in found if not x.is_deleted() and x.device in places]
+    return [x for x in found if not x.is_deleted() and memory_of(x) in places]
