@@ -234,6 +234,14 @@ def test_it_stays_one_operation_until_it_is_compiled_or_saved(tmp_path):
     assert_same(fx.load_inference_model(tmp_path / "m")[0](X), f(X, W))
 
 
+def test_a_leak_is_found():
+    kept = []
+    with fx.checking_leaks():
+        assert_same(by_rows(fx, lambda x, w: x + w[0])(X, W), X + W[0])
+        with pytest.raises(fx.errors.UnexpectedTracerError, match="kept"):
+            by_rows(fx, lambda x, w: kept.append(x) or x)(X, W)
+
+
 def test_an_interpreter_can_bind_it_again():
     f = by_rows(fx, lambda x, w: fx.lax.psum(x @ w, "i"), P())
     jaxpr = fx.make_jaxpr(f)(X, W).jaxpr

@@ -18,6 +18,7 @@ from ferrax._src.base.sharding import NamedSharding
 from ferrax._src.base.sites import Subject, here
 from ferrax._src.base.types import PyTree
 from ferrax._src.lax import collectives
+from ferrax._src.transforms import leaks
 from ferrax._src.transforms.vmap import axis_key
 
 
@@ -132,7 +133,7 @@ class ManualAxes:
 
         flagged = [(x.array, name in x.names) for x in arguments]
         key, is_checked = axis_key(name), name in self.checked
-        arrays = _core.shard_map(subject, inside, flagged, size, key, is_checked)
+        arrays = leaks.checked(_core.shard_map)(subject, inside, flagged, size, key, is_checked)
         return [x._replace(array=array) for x, array in zip(results, arrays, strict=True)]
 
     def specs_for(self, option: str, specs: PyTree, values: PyTree) -> list[Any]:
