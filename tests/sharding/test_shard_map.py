@@ -234,6 +234,19 @@ def test_it_stays_one_operation_until_it_is_compiled_or_saved(tmp_path):
     assert_same(fx.load_inference_model(tmp_path / "m")[0](X), f(X, W))
 
 
+def test_specs_are_inferred_from_explicit_types():
+    def add(x, own):
+        own[...] += fx.lax.psum(x, "i")
+        return x.sum(keepdims=True)
+
+    with fx.set_mesh(fx.make_mesh((8,), ("i",))):
+        x = fx.reshard(jnp.arange(16), P("i"))
+        own = fx.new_ref(x)
+        sums = fx.jit(fx.shard_map(add, out_specs=P("i")))(x, own)
+    assert sums.sharding.spec == P("i") and sums.tolist() == [*range(1, 32, 4)]
+    assert own[...].tolist() == (np.arange(16) + np.tile([56, 64], 8)).tolist()
+
+
 def test_a_leak_is_found():
     kept = []
     with fx.checking_leaks():

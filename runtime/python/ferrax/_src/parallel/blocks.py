@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ferrax import _core
 from ferrax._core import Array
 from ferrax._src.array import placement
+from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base import pytrees
 from ferrax._src.base.meshes import AnyMesh, get_abstract_mesh
 from ferrax._src.base.partition_spec import PartitionSpec, names_in
@@ -157,7 +158,7 @@ class ManualAxes:
 
     def own_spec(self, x: Any) -> PartitionSpec:
         """How the type of `x` divides it along these axes."""
-        typed = placement.typed_sharding(x.aval) if isinstance(x, Array) else None
+        typed = placement.typed_sharding(x.aval) if isinstance(x, Array | Ref) else None
         if typed is None:
             return PartitionSpec()
         own, spec = self.sizes.keys(), typed.spec

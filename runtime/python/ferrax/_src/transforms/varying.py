@@ -31,6 +31,10 @@ class ManualAxisType:
         """Whether all devices have the same."""
         return not (self.varying or self.unreduced or self.reduced)
 
+    def invarying(self, mesh: Any) -> frozenset[Hashable]:
+        """The manual axes of `mesh` along which all devices have the same."""
+        return frozenset(mesh.manual_axes) - self.varying - self.unreduced - self.reduced
+
     def update(self, **changes: Any) -> "ManualAxisType":
         """A copy with other axes."""
         return dataclasses.replace(self, **changes)
