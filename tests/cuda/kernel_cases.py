@@ -197,9 +197,9 @@ def float8(codes, numbers, dtype):
     x = lax.bitcast_convert_type(codes, dtype)
     halves = (codes % 8).astype(dtype).reshape(16, 16) / 2
     product = jnp.matmul(halves, halves.T, preferred_element_type="f4")
-    casts = x.astype("f4"), numbers.astype(dtype).view("u1"), x[::-1].view("u1")
+    casts = x.astype("f4"), x.astype("bfloat16"), numbers.astype(dtype).view("u1")
     narrow = x * 3, halves.max(0), halves.sum(1), halves.cumsum(0), halves.at[codes[:3] % 2].add(1)
-    return casts, product, jnp.argsort(x), [y.astype("f4") for y in narrow]
+    return casts, x[::-1].view("u1"), product, jnp.argsort(x), [y.astype("f4") for y in narrow]
 
 
 for dtype in ("float8_e4m3fn", "float8_e5m2"):

@@ -5,7 +5,7 @@
 //!                             bitcast(((code & 0x7f) << 21) + rebias | sign, f32), and its exceptions
 //! ```
 
-use ferrax_ir::DType::{self, F32, F64, I32, I64, U8};
+use ferrax_ir::DType::{self, BF16, F32, F64, I32, I64, U8, U16};
 use ferrax_ir::scalar::BinaryOp::{self, Add, And, Min, Mul, Or, ShiftLeft, ShiftRightLogical};
 use ferrax_ir::scalar::{Comparison, UnaryOp};
 use ferrax_ir::{Float8, Number};
@@ -19,7 +19,14 @@ pub fn cast<C: Folder>(code: &mut C, x: C::Id, to: DType) -> Option<C::Id> {
     if from == to {
         None
     } else if let Some(format) = from.float8() {
-        let single = decode(code, x, format);
+        let bits = decode(code, x, format);
+        if to == BF16 {
+            // The lower half is zero, so nothing needs rounding.
+            let upper = with(code, ShiftRightLogical, bits, 16);
+            let upper = code.convert(upper, U16);
+            return Some(code.pure(Inst::Bitcast(upper), to));
+        }
+        let single = code.pure(Inst::Bitcast(bits), F32);
         Some(code.convert(single, to))
     } else {
         let format = to.float8()?;
@@ -30,6 +37,7 @@ pub fn cast<C: Folder>(code: &mut C, x: C::Id, to: DType) -> Option<C::Id> {
     }
 }
 
+/// The bits of the `F32` that equals `x`, as an `I32`.
 fn decode<C: Folder>(code: &mut C, x: C::Id, format: Float8) -> C::Id {
     let byte = code.pure(Inst::Bitcast(x), U8);
     let bits = code.convert(byte, I32);
@@ -49,8 +57,7 @@ fn decode<C: Folder>(code: &mut C, x: C::Id, format: Float8) -> C::Id {
     }
     let sign = with(code, And, bits, i64::from(Float8::SIGN));
     let sign = with(code, ShiftLeft, sign, 24);
-    let signed = code.apply(Or, size, sign);
-    code.pure(Inst::Bitcast(signed), F32)
+    code.apply(Or, size, sign)
 }
 
 /// The code nearest to an `F32` or an `F64`, as a `U8`.
