@@ -59,13 +59,13 @@ def test_the_registry_of_pytree_nodes_is_live():
 def test_an_import_only_name_serves_declarations_and_refuses_use():
     source = """
         import typing, jax, jax.numpy as jnp
-        from jax.experimental import hijax, pallas, sparse
+        from jax.experimental import hijax, pallas
 
         class Mine(typing.Generic[typing.AnyStr], hijax.HiPrimitive): ...
-        mine, decorated = Mine("name"), sparse.sparsify(jnp.sin)
-        print(isinstance(mine, hijax.HiPrimitive), isinstance(1.0, sparse.BCOO | None))
+        mine, decorated = Mine("name"), hijax.aval_method(jnp.sin)
+        print(isinstance(mine, hijax.HiPrimitive), isinstance(1.0, hijax.HiType | None))
         print(jnp.ones(1).dtype == jnp.float8_e3m4, hasattr(pallas, "BlockSpec"))
-        for use in ["sparse.BCOO(1)", "sparse.BCOO.fromdense", "mine.bind", "decorated(1)",
+        for use in ["hijax.HiType(1)", "hijax.HiType.lo_ty", "mine.bind", "decorated(1)",
                     "pallas.BlockSpec", "jnp.ones(1, jnp.float8_e3m4)"]:
             try:
                 eval(use)
@@ -73,8 +73,8 @@ def test_an_import_only_name_serves_declarations_and_refuses_use():
                 print(str(error).splitlines()[0].split()[-1].removeprefix("jax.experimental."))
     """
     assert output(source, "1").split() == [
-        *("True", "False", "False", "False", "sparse.BCOO.", "sparse.BCOO.fromdense."),
-        *("hijax.HiPrimitive.bind.", "sparse.sparsify.", "pallas.BlockSpec.", "float8_e3m4."),
+        *("True", "False", "False", "False", "hijax.HiType.", "hijax.HiType.lo_ty."),
+        *("hijax.HiPrimitive.bind.", "hijax.aval_method.", "pallas.BlockSpec.", "float8_e3m4."),
     ]
 
 

@@ -65,6 +65,17 @@ def matmul(lib, x, y):
     return lib._core.bind("matmul", x, y) if lib.__name__ == "ferrax" else x @ y
 
 
+def sparse_products(lib, x, values):
+    """Each format, with a duplicate and with padding."""
+    sparse = import_module(f"{lib.__name__}.experimental.sparse")
+    rows, columns, offsets = np.int32([[0, 0, 2, 2, 3], [1, 1, 3, 0, 4], [0, 2, 2, 4, 0]])
+    listed = sparse.BCOO((values[0], np.stack([rows, columns], 1)), shape=(3, 4))
+    compressed = sparse.BCSR((values[0], columns, offsets[:4]), shape=(3, 4))
+    if lib.__name__ == "jax":
+        compressed = compressed.todense()
+    return listed @ x.T, compressed @ x.T, x[:, :3] @ compressed
+
+
 def convolutions(lib, x, w):
     strided = lib.lax.conv_general_dilated(x, w[0], (2,), "SAME", rhs_dilation=(2,))
     grouped = lib.lax.conv_general_dilated(x, w[0, :, :1], (1,), [(2, -1)], (2,), None, None, 2)
@@ -184,6 +195,7 @@ CASES = {
     "dot_general": Case(lambda lib, x, y: (x @ y[0], x.T @ x, y @ y.transpose(0, 2, 1)), "x4 x43"),
     "complex dot_general": Case(lambda lib, x, y: x @ y[0], "z4 z43"),
     **{name: Case(*case) for name, case in LINALG_CASES.items()},
+    "sparse_matmul": Case(sparse_products, "x4 x5"),
     "conv": Case(convolutions, "x25 x422"),
     "reduce_window": Case(pools, "x5"),
     "arg_reduce_window": Case(pool_slope, "x5"),

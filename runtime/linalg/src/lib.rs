@@ -39,6 +39,7 @@ mod schur;
 mod secular;
 mod simd;
 mod small;
+mod sparse;
 mod stack;
 mod svd;
 mod triangular;
@@ -48,6 +49,7 @@ mod watch;
 
 pub use factorization::Factorization;
 pub use fourier::{Fourier, Signal};
+pub use sparse::{SparseFormat, sparse_product};
 pub use svd::Vectors;
 pub use triangular::Triangle;
 pub use triangular_solve::triangular_solve;

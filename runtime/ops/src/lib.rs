@@ -12,6 +12,7 @@ mod forest;
 pub mod linalg;
 mod patches;
 mod reduce_window;
+mod sparse_matmul;
 mod top_k;
 mod window;
 
@@ -22,5 +23,6 @@ pub use ferrax_linalg::Signal;
 pub use fft::Fft;
 pub use forest::ForestPrediction;
 pub use reduce_window::{ArgReduceWindow, ReduceWindow, Reducer, slide};
+pub use sparse_matmul::SparseMatmul;
 pub use top_k::TopK;
 pub use window::Window;

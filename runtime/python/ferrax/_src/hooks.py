@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     sharded_html: Callable[[Any, Any], str]
     device_html: Callable[[Any], str]
     program_html: Callable[..., str]
+    sparse_html: Callable[[Any], str | None]
     table_text: Callable[[Any], str]
     table_html: Callable[[Any], str]
     forest_text: Callable[[Any], str]

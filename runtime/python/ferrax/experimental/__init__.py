@@ -13,10 +13,20 @@ if _typing.TYPE_CHECKING:
     from ferrax.experimental import ode as ode
     from ferrax.experimental import pjit as pjit
     from ferrax.experimental import shard_map as shard_map
+    from ferrax.experimental import sparse as sparse
 
 __all__ = ["io_callback"]
 
 _lazy.attach(
     __name__,
-    submodules=["checkify", "layout", "mesh_utils", "multihost_utils", "ode", "pjit", "shard_map"],
+    submodules=[
+        "checkify",
+        "layout",
+        "mesh_utils",
+        "multihost_utils",
+        "ode",
+        "pjit",
+        "shard_map",
+        "sparse",
+    ],
 )

@@ -13,6 +13,7 @@ def register_hooks() -> None:
         device_html=f"{__name__}.display.devices:as_html",
         sharded_html=f"{__name__}.display.shardings:sharded_html",
         program_html=f"{__name__}.display.programs:as_html",
+        sparse_html=f"{__name__}.display.sparse:as_html",
         table_text=f"{__name__}.display.tables:as_text",
         table_html=f"{__name__}.display.tables:as_html",
         forest_text=f"{__name__}.display.forests:as_text",

@@ -41,8 +41,7 @@ NAMES = {
     "jax.experimental.pallas.triton": "",
     # JAX's guide to primitives
     "jax._src.lib.mlir.dialects.hlo": "",
-    # Keras, NumPyro and e3nn
-    "jax.experimental.sparse": "BCOO BCSR JAXSparse sparsify:declaration",
+    # Keras
     f"{_SPLASH}.splash_attention_kernel": "",
     f"{_SPLASH}.splash_attention_mask": "",
     # orbax

@@ -13,6 +13,7 @@ from ferrax._src.base.sites import Subject, here, name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.transforms.leaks import checked
 from ferrax._src.transforms.refs import refuse_aliases
+from ferrax._src.transforms.shaped_nodes import SHAPED_NODES, as_batches, as_examples
 from ferrax._src.transforms.staging import (
     check_callable,
     has_ref,
@@ -149,6 +150,8 @@ class Mapping:
         axes = _axes_of_leaves(f"{mapper}'s in_axes", in_axes, args) + [0] * len(
             pytrees.leaves(kwargs)
         )
+        if SHAPED_NODES:
+            leaves, tree = as_examples(leaves, tree, axes)
         mapped = {position: axis for position, axis in enumerate(axes) if axis is not None}
 
         def describe(position: int) -> str:
@@ -200,6 +203,8 @@ class Mapping:
                     mapper, to_arrays([output], lambda _: label())[0], False, target, size, label
                 )
             placed.append(output)
+        if SHAPED_NODES:
+            placed, out_tree = as_batches(placed, out_tree, targets)
         return out_tree.unflatten(placed)
 
 

@@ -1,0 +1,1 @@
+"""Sparse arrays, computed by gathers, scatters and sorts of dense ones."""
