@@ -73,6 +73,30 @@ def test_resize(method):
     agree(lambda m, x: m.jit(lambda x: run(m, x))(x), uniform(2, 5, 9))
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("antialias", [True, False])
+def test_long_axes_are_resized_in_blocks_as_by_one_product(method, antialias):
+    def in_blocks(x):
+        return fx.image.resize(x, shape, method, antialias)
+
+    def whole(x):
+        scale = np.divide(shape, x.shape)
+        return fx.image.scale_and_translate(
+            x, shape, (0, 1, 2), scale, 0 * scale, method, antialias
+        )
+
+    with fx.enable_x64():
+        for old, shape in [((2, 401, 16), (2, 170, 16)), ((160, 170, 2), (161, 500, 2))]:
+            x, cotangent = uniform(*old, dtype="float64"), uniform(*shape, dtype="float64")
+            (a, pull_a), (b, pull_b) = fx.vjp(in_blocks, x), fx.vjp(whole, x)
+            assert_same((a, pull_a(cotangent)), (b, pull_b(cotangent)), 1e-9)
+
+
+def test_a_long_signal_is_resized_without_a_square_of_weights():
+    ramp = fx.image.resize(jnp.arange(300_000.0), (100_000,), "linear")
+    assert_same(ramp[1:-1], np.arange(4, 299_997, 3, "float32"))
+
+
 @pytest.mark.parametrize("method", ["linear", "cubic"])
 def test_scale_and_translate_and_its_gradient(method):
     def run(m, *arguments):

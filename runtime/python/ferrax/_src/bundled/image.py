@@ -1,4 +1,4 @@
-"""Resampling images. Each axis is resampled on its own, by a product with a matrix of weights."""
+"""Resampling images. Each axis is resampled on its own, by products with matrices of weights."""
 
 import enum
 import functools
@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import Array
-from ferrax._src.base.shapes import to_axis, to_shape
+from ferrax._src.base.shapes import exceeds, slice_along, to_axis, to_shape
 from ferrax._src.base.types import ArrayLike, Shape
 from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.fused import fused
@@ -60,37 +60,97 @@ _KERNELS: dict[ResizeMethod, Callable[[Array], Array]] = {
     ResizeMethod.CUBIC: functools.partial(_keys, -0.5),
     ResizeMethod.CUBIC_PYTORCH: functools.partial(_keys, -0.75),
 }
+# How far from its centre each kernel is zero, in pixels.
+_RADII = {
+    ResizeMethod.AREA: 1,
+    ResizeMethod.LINEAR: 1,
+    ResizeMethod.CUBIC: 2,
+    ResizeMethod.CUBIC_PYTORCH: 2,
+    ResizeMethod.LANCZOS3: 3,
+    ResizeMethod.LANCZOS5: 5,
+}
+# New pixels that share a window of old ones: enough for a quick product, with few zero weights.
+_BLOCK = 16
+# Along a shorter axis, one whole product was measured to be quicker.
+_LEAST_FOR_BLOCKS = 160
 
 
 def _weights(
-    old: int, new: int, scale: Any, shift: Any, method: ResizeMethod, antialias: bool
+    centres: Array, starts: Array, width: Array, method: ResizeMethod, antialias: bool
 ) -> Array:
-    """The share of each old pixel (rows) in each new one (columns). Pixel i spans [i, i + 1]."""
-    dtype, width = jnp.result_type(scale, shift), 1 / scale
-    centres = (jnp.arange(new, dtype=dtype) + 0.5 - shift) * width
-    if method is ResizeMethod.CUBIC_PYTORCH and antialias:
-        method = ResizeMethod.CUBIC
-    # PyTorch repeats the edge pixels, where the other methods leave out what lies beyond them.
-    margin = 2 if method is ResizeMethod.CUBIC_PYTORCH else 0
-    starts = jnp.arange(-margin, old + margin, dtype=dtype)[:, None]
+    """The share in each new pixel (rows) of each old one (columns), which spans
+    [start, start + 1]. A new one is `width` old ones wide."""
     if method is ResizeMethod.AREA:
         low, high = centres - width / 2, centres + width / 2
         weights = jnp.maximum(jnp.minimum(high, starts + 1) - jnp.maximum(low, starts), 0)
     else:
         spread = jnp.maximum(width, 1) if antialias else 1
         weights = _KERNELS[method](abs(centres - starts - 0.5) / spread)
-    if margin:
-        rows = jnp.clip(jnp.arange(-margin, old + margin), 0, old - 1)
-        weights = jnp.zeros((old, new), dtype).at[rows].add(weights)
-    total = jnp.sum(weights, axis=0)
+    total = jnp.sum(weights, axis=-1, keepdims=True)
     covered = abs(total) > 1000 * 2.0**-23
+    return jnp.where(covered, weights / jnp.where(covered, total, 1), 0)
+
+
+def _window(old: int, new: int, method: ResizeMethod) -> int | None:
+    """How many old pixels a block of new ones can read, if both cover the same extent. It is None
+    where copying these out would cost more than multiplying the others by zero."""
+    width = old / max(new, 1)
+    # Two more on each side allow for rounding, which grows with the position.
+    slack = 4 + (old >> 21)
+    window = math.ceil((_BLOCK - 1) * width + 2 * _RADII[method] * max(width, 1)) + slack
+    return window if old >= max(4 * window, _LEAST_FOR_BLOCKS) else None
+
+
+def _by_blocks(image: Array, axis: int, sources: Array, weights: Array, precision: Any) -> Array:
+    """Each block of `weights` times the pixels along `axis` that its `sources` name."""
+    before, old, after = image.shape[:axis], image.shape[axis], image.shape[axis + 1 :]
+    if axis and exceeds(_BLOCK, math.prod(after)):
+        # Copies and products both need long rows to be quick.
+        moved = _by_blocks(jnp.moveaxis(image, axis, 0), 0, sources, weights, precision)
+        return jnp.moveaxis(moved, 0, axis)
+    windows = image.reshape(math.prod(before), old, math.prod(after))[:, sources]
+    spread = jnp.broadcast_to(weights, (windows.shape[0], *weights.shape))
+    product = jnp.matmul(spread, windows, precision=precision)
+    return product.reshape(*before, weights.shape[0] * weights.shape[1], *after)
+
+
+def _resample_axis(
+    image: Array,
+    axis: int,
+    new: int,
+    scale: Array,
+    shift: Array,
+    window: int | None,
+    method: ResizeMethod,
+    antialias: bool,
+    precision: Any,
+) -> Array:
+    """With a `window`, each block of new pixels is made of so many old ones, and not of all."""
+    old, dtype, width = image.shape[axis], jnp.result_type(scale, shift), 1 / scale
+    # PyTorch repeats the edge pixels, where the other methods leave out what lies beyond them.
+    margin = 2 if method is ResizeMethod.CUBIC_PYTORCH else 0
+    blocks, block = (1, new) if window is None else (-(-new // _BLOCK), _BLOCK)
+    places = jnp.arange(blocks * block, dtype=dtype).reshape(blocks, block, 1)
+    centres = (places + 0.5 - shift) * width
+    if window is None:
+        starts = jnp.arange(-margin, old + margin)[None]
+    else:
+        first = jnp.round((centres[:, 0] + centres[:, -1] - window) / 2).astype(int)
+        starts = jnp.clip(first, -margin, old + margin - window) + jnp.arange(window)
+    weights = _weights(centres, starts[:, None].astype(dtype), width, method, antialias)
     if not margin:
-        covered &= (centres >= 0) & (centres <= old)
-    result: Array = jnp.where(covered, weights / jnp.where(covered, total, 1), 0)
-    return result
+        weights = jnp.where((centres >= 0) & (centres <= old), weights, 0)
+    sources, weights = jnp.clip(starts, 0, max(old - 1, 0)), weights.astype(image.dtype)
+    if window is not None:
+        return slice_along(_by_blocks(image, axis, sources, weights, precision), axis, 0, new)
+    matrix = weights[0].T
+    if margin:
+        matrix = jnp.zeros((old, new), image.dtype).at[sources[0]].add(matrix)
+    product = jnp.matmul(jnp.moveaxis(image, axis, -1), matrix, precision=precision)
+    return jnp.moveaxis(product, -1, axis)
 
 
-@fused("shape", "axes", "method", "antialias", "precision")
+@fused("shape", "axes", "method", "antialias", "precision", "is_whole")
 def _resample(
     image: Array,
     scale: Any,
@@ -100,15 +160,20 @@ def _resample(
     method: ResizeMethod,
     antialias: bool,
     precision: Any,
+    is_whole: bool = False,
 ) -> Array:
+    """`is_whole` says that the new pixels cover just what the old ones do."""
     (image,) = _core.promote("resize", image, to="inexact")
+    if method is ResizeMethod.CUBIC_PYTORCH and antialias:
+        method = ResizeMethod.CUBIC
     # Shrinking first leaves the least work for the other axes.
     for i, axis in sorted(enumerate(axes), key=lambda pair: shape[pair[1]] - image.shape[pair[1]]):
+        old, new = image.shape[axis], shape[axis]
         factor, offset = _core.promote("resize", scale[i], shift[i], to="inexact")
-        weights = _weights(image.shape[axis], shape[axis], factor, offset, method, antialias)
-        rows = jnp.moveaxis(image, axis, -1)
-        rows = jnp.matmul(rows, weights.astype(image.dtype), precision=precision)
-        image = jnp.moveaxis(rows, -1, axis)
+        window = _window(old, new, method) if is_whole else None
+        image = _resample_axis(
+            image, axis, new, factor, offset, window, method, antialias, precision
+        )
     return image
 
 
@@ -148,7 +213,8 @@ def resize(
         return _nearest(array, sizes)
     axes = tuple(axis for axis, size in enumerate(sizes) if size != array.shape[axis])
     scale = [max(sizes[axis], 1) / max(array.shape[axis], 1) for axis in axes]
-    return _resample(array, scale, [0.0] * len(axes), sizes, axes, method, antialias, precision)
+    shift = [0.0] * len(axes)
+    return _resample(array, scale, shift, sizes, axes, method, antialias, precision, is_whole=True)
 
 
 def scale_and_translate(
