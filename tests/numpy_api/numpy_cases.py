@@ -149,6 +149,8 @@ SHAPES = lines("""
     [jnp.roll(m, 5), jnp.roll(m, (1, -1), (0, 1)), jnp.roll(m, 1, (0, 1)), jnp.roll(v, two), jnp.roll(m, j[:2], 1), jnp.roll(none, 1, 0), jnp.roll(jnp.arange(200), small[1])]
     [jnp.resize(v, (3, 4)), jnp.resize(m, 2), jnp.delete(m, -1, 1), jnp.delete(v, slice(0, 5, 2)), jnp.delete(v, k[:2], assume_unique_indices=True)]
     [jnp.delete(v, np.array([1, -4, 3])), jnp.delete(m, np.array([True, False, True]), 0), jnp.delete(v, np.arange(0))]
+    [jnp.delete(v, 0), jnp.delete(m, -3, 0), jnp.delete(v[:1], 0), jnp.insert(v, 5, u), jnp.insert(m, -1, m[:2], 0), jnp.insert(m, -4, 7, 1), jnp.repeat(two, 3, 0)]
+    [jnp.add.accumulate(small), jnp.multiply.accumulate(byte), jnp.add.accumulate(b), jnp.logical_and.reduce(bm, 1, where=bm[::-1]), jnp.bitwise_or.reduce(none > 0), jnp.logical_and.accumulate(i)]
     [jnp.insert(v, 2, 9), jnp.insert(m, 1, u, 1), jnp.insert(v, j[:3], u), jnp.insert(m, slice(0, 3, 2), 7, 0), jnp.insert(v, np.array([1]), u)]
     [jnp.pad(m, 1), jnp.pad(i, (0, 2), constant_values=7.5), jnp.pad(m, ((1, 0), (2, 1)), constant_values=((1, 2), (3, 4)))]
     [jnp.pad(m, (2, 7), mode) for mode in ('edge', 'wrap', 'reflect', 'symmetric', 'empty')]

@@ -9,7 +9,7 @@ import ferrax as fx
 import ferrax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import agree, assert_same, uniform
+from oracle import agree, assert_same, uniform, x64
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32", "bfloat16", "complex64"])
@@ -234,6 +234,39 @@ def test_ufuncs_made_alike_are_one_static_argument():
 
 def test_a_diagonal_may_lie_any_way_off():
     assert [jnp.eye(2, k=k).tolist() for k in (2**100, -(2**100))] == [[[0, 0], [0, 0]]] * 2
+
+
+@pytest.mark.parametrize("k", [2**33, -(2**33)])
+def test_a_far_diagonal_or_shift_does_not_wrap_in_64_bits(k):
+    def run(np, k):
+        m = np.ones((2, 3))
+        return np.tri(2, 3, k, float), np.tril(m, k), np.triu(m, k), np.roll(np.arange(3), k)
+
+    with x64():
+        assert_same(fx.jit(lambda k: run(jnp, k))(k), run(np, k))
+        assert not fx.jit(lambda k: jnp.eye(2, k=k))(k).any()
+        assert jnp.tril_indices(2, k)[0].size == 4 * (k > 0)
+    assert fx.jit(jnp.roll)(jnp.arange(3), np.uint32(2**31)).tolist() == [1, 2, 0]
+
+
+def test_static_indices_are_checked_on_request():
+    x = jnp.zeros((2, 3))
+    read = fx.jit(lambda x: x[:, -4])
+    read(x)
+    with fx.check_static_indices():
+        for call in (read, lambda x: x[2], lambda x: x.at[jnp.arange(2), 3].get()):
+            with pytest.raises(IndexError, match="out of range for axis"):
+                call(x)
+        assert x[-2, 2] == x.at[5, 0].get(mode="clip") == x.at[5].set(1)[1, 1] == 0
+
+
+def test_dlpack_says_which_dtypes_it_shares():
+    dtypes = ("bool", jnp.bfloat16, "complex128", "U3", object, fx.random.key(0).dtype)
+    assert list(map(fx.dlpack.is_supported_dtype, dtypes)) == [True] * 3 + [False] * 3
+    for wrong in (None, "flaot"):
+        with pytest.raises(TypeError):
+            fx.dlpack.is_supported_dtype(wrong)
+    assert fx.dlpack.from_dlpack(np.arange(2.0), None, True).tolist() == [0, 1]
 
 
 def test_an_index_out_of_range_is_named():

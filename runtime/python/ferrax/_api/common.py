@@ -12,6 +12,7 @@ from ferrax._src.array.transfer import block_until_ready, copy_to_host_async, de
 from ferrax._src.base.config import (
     JitState,
     allow_f16_reductions,
+    check_static_indices,
     check_tracer_leaks,
     checking_leaks,
     default_device,
@@ -91,6 +92,7 @@ __all__ = [
     "arg_signature",
     "asarray",
     "block_until_ready",
+    "check_static_indices",
     "check_tracer_leaks",
     "checking_leaks",
     "checkpoint",

@@ -270,7 +270,7 @@ def asarray(
     return _core.bind("copy", result) if copy and isinstance(a, Array) else result
 
 
-def from_dlpack(x: Any, /, *, device: DeviceSpec = None, copy: bool | None = None) -> Array:
+def from_dlpack(x: Any, /, device: DeviceSpec = None, copy: bool | None = None) -> Array:
     """An array that shares the memory of `x`, which must then not be changed.
 
     With `copy=True` it is copied. So is a 64-bit array, to 32 bits, unless x64 is enabled.

@@ -9,12 +9,24 @@ from ferrax import _core
 from ferrax._core import Array, Value
 from ferrax._src.base import dtypes
 from ferrax._src.base.devices import CPU, memory_of, numbered, show_packages
+from ferrax._src.base.types import DTypeLike
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
 _LEGACY_STREAM = 1
 
 # By the identity of each array whose interface was read. It has no way to say when it is done.
 _loans: dict[int, _core.Loan] = {}
+
+
+def is_supported_dtype(dtype: DTypeLike) -> bool:
+    """Whether arrays of this dtype can be shared through DLPack."""
+    if dtype is None:
+        raise TypeError("is_supported_dtype needs a dtype, but got None.")
+    try:
+        return dtypes.kind(dtypes.to_dtype(dtype)) in "biufc"
+    except TypeError:
+        np.dtype(dtype)  # What is no dtype at all stays an error.
+        return False
 
 
 def dlpack_device(x: Array) -> tuple[int, int]:

@@ -203,6 +203,12 @@ def allow_f16_reductions(new_val: bool = True) -> Override:
     return overriding("allow_f16_reductions", new_val)
 
 
+@_STORE.manager
+def check_static_indices(new_val: bool = True) -> Override:
+    """In this block and thread, a read at an integer that is out of range is an IndexError."""
+    return overriding("check_static_indices", new_val)
+
+
 class UserContext:
     """An option of your own, from `make_user_context`. Call it to set it for a block and thread."""
 

@@ -180,9 +180,11 @@ def is_inexact(dtype: DType) -> bool:
     return kind(dtype) in "fc"
 
 
-def issubdtype(a: DTypeLike, b: DTypeLike) -> bool:
-    """Whether `a` is `b` or a kind of it, as `np.issubdtype` but knowing ml_dtypes and keys."""
-    a, b = (x if isinstance(x, type) and issubclass(x, np.generic) else _scalar(x) for x in (a, b))
+def issubdtype(arg1: DTypeLike, arg2: DTypeLike) -> bool:
+    """Whether `arg1` is `arg2` or a kind of it, as in NumPy but knowing ml_dtypes and keys."""
+    a, b = (
+        x if isinstance(x, type) and issubclass(x, np.generic) else _scalar(x) for x in (arg1, arg2)
+    )
     return issubclass(a, b) or issubclass(_category(a), b)
 
 

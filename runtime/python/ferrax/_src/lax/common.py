@@ -210,6 +210,15 @@ def diagonal_offsets(rows: int, columns: int) -> Array:
     return iota(INT32, (1, columns), 1) - iota(INT32, (rows, 1), 0)
 
 
+def to_diagonal(k: ArrayLike, function: str) -> Array:
+    """The number of a diagonal, to compare with `diagonal_offsets`. A far one must not wrap."""
+    offset = operand(k, function)
+    if offset.dtype != "int64":
+        return offset
+    least, greatest = (scalar(end, offset.dtype) for end in limits(INT32))
+    return convert(bind("min", bind("max", offset, least), greatest), INT32, offset.weak_type)
+
+
 def index_along(x: Array, axis: int, index: Any) -> Array:
     return x[(*[slice(None)] * axis, index)]
 

@@ -37,6 +37,7 @@ from ferrax._src.lax.common import (
     scalar,
     static,
     static_int,
+    to_diagonal,
     widened,
     with_rank,
 )
@@ -357,7 +358,7 @@ def _eye(shape: Shape, k: ArrayLike, dtype: DType) -> Array:
     offset = operand(k, "eye")
     if offset.ndim or offset.dtype.kind not in "iu":
         raise ValueError(f"eye needs one integer for k, but got {offset.aval}.")
-    return convert(diagonal_offsets(*shape) == offset, dtype)
+    return convert(diagonal_offsets(*shape) == to_diagonal(offset, "eye"), dtype)
 
 
 def eye(

@@ -82,7 +82,7 @@ def repeat(
     >>> repeat(jnp.array([7, 8]), jnp.array([1, 2]))
     Array([7, 8, 8], dtype=int32)
     """
-    x, axis = axis_or_flat(operand(a, "repeat"), axis)
+    x, axis = axis_or_flat(with_rank(operand(a, "repeat"), 1), axis)
     if isinstance(repeats, NamedSize):
         return laid_out(_repeat_evenly(x, axis, repeats), out_sharding)
     counts = operand(repeats, "repeat")
@@ -109,7 +109,10 @@ def _roll_along(x: Array, shift: Any, axis: int) -> Array:
     if size == 0:
         return x
     if isinstance(shift, Array) or isinstance(size, NamedSize):
-        start = size - convert(operand(shift, "roll"), counting_dtype(size, "roll")) % size
+        places, dtype = operand(shift, "roll"), counting_dtype(size, "roll")
+        # Narrowing a shift before it is reduced would change it.
+        places = places if places.dtype.itemsize >= dtype.itemsize else convert(places, dtype)
+        start = size - convert(places % size, dtype)
         return bind("gather", join([x, x], axis), start, axes=[axis], window=[size])
     cut = size - shift % size
     return join([part(x, axis, cut, size), part(x, axis, 0, cut)], axis)
@@ -127,7 +130,7 @@ def roll(a: ArrayLike, shift: ArrayLike | Sequence[int], axis: Axes = None) -> A
     x = operand(a, "roll")
     if axis is None:
         return reshape(roll(flat(x), shift, 0), x.shape)
-    shift = operand(shift, "roll") if hasattr(shift, "__jax_array__") else shift  # type: ignore[arg-type]
+    shift = operand(shift, "roll") if hasattr(shift, "__jax_array__") else shift
     shifts, axes = _listed(shift), _listed(axis)
     count = max(len(shifts), len(axes)) if shifts and axes else 0
     if {len(shifts), len(axes)} - {1, count}:
@@ -156,6 +159,12 @@ def resize(a: ArrayLike, new_shape: ShapeSpec) -> Array:
     return reshape(tile(x, -(-size // x.size))[:size], shape)
 
 
+@fused("axis", "start", "stop")
+def _spliced(x: Array, axis: int, start: int, stop: int, *new: Array) -> Array:
+    """`x` with `new`, or nothing, in the place of a run of slices."""
+    return join([part(x, axis, 0, start), *new, part(x, axis, stop, x.shape[axis])], axis)
+
+
 def delete(
     arr: ArrayLike,
     obj: ArrayLike | slice,
@@ -169,6 +178,8 @@ def delete(
     """
     x, axis = axis_or_flat(operand(arr, "delete"), axis)
     length = x.shape[axis]
+    if type(obj) is type(length) is int and -length <= obj < length:
+        return _spliced(x, axis, obj % length, obj % length + 1)
     index = positions(length)[obj] if isinstance(obj, slice) else operand(obj, "delete")
     is_mask = index.dtype == BOOL
     if is_mask and index.shape != (length,):
@@ -200,6 +211,10 @@ def insert(
         raise ValueError(f"insert needs a slice, an integer or a vector of them: got {index.aval}.")
     new = with_rank(convert(operand(values, "insert"), x.dtype), x.ndim)
     new = new if index.ndim else move_axis(new, 0, axis)
+    if type(obj) is type(length) is int and -length <= obj <= length:
+        place = obj + length if obj < 0 else obj
+        new = broadcast(new, resized(x.shape, axis, new.shape[axis]))
+        return _spliced(x, axis, place, place, new)
     index = convert(flat(index), INT32)
     index = pick(index < 0, index + length, index).clip(0, length)
     index = broadcast(index, (new.shape[axis],)) if index.size == 1 else index

@@ -5,8 +5,16 @@ from collections.abc import Callable
 from ferrax._core import Array, NamedSize, ShapedArray, bind, operand
 from ferrax._src.base.dtypes import requested
 from ferrax._src.base.shapes import convert, reshape, slice_along, to_shape, zeros_of
-from ferrax._src.base.types import ArrayLike, DTypeLike
-from ferrax._src.lax.common import diagonal_offsets, flat, no_out, pick, positions, static_int
+from ferrax._src.base.types import ArrayLike, DType, DTypeLike, Shape
+from ferrax._src.lax.common import (
+    diagonal_offsets,
+    flat,
+    no_out,
+    pick,
+    positions,
+    static_int,
+    to_diagonal,
+)
 from ferrax._src.numpy import reductions
 from ferrax._src.numpy.creation import ones
 from ferrax._src.numpy.searching import nonzero
@@ -31,24 +39,29 @@ def _zero(x: Array) -> Array:
     return zeros_of(ShapedArray((), x.dtype, x.weak_type))
 
 
+@fused("sides", "dtype")
+def _tri(sides: Shape, k: ArrayLike, dtype: DType) -> Array:
+    return convert(diagonal_offsets(*sides) <= to_diagonal(k, "tri"), dtype)
+
+
 def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None) -> Array:
     """An `N` by `M` matrix with ones on and below diagonal `k`, and zeros above."""
-    offsets = diagonal_offsets(*to_shape((N, N if M is None else M), "tri"))
-    return convert(offsets <= k, requested(dtype, "tri", "float32"))
+    sides = to_shape((N, N if M is None else M), "tri")
+    return _tri(sides, k, requested(dtype, "tri", "float32"))
 
 
 @fused()
 def tril(m: ArrayLike, k: int = 0) -> Array:
     """Each matrix with zeros above diagonal `k`, which is counted upwards from the main one."""
     x = _matrices(m, "tril")
-    return pick(diagonal_offsets(*x.shape[-2:]) <= k, x, _zero(x))
+    return pick(diagonal_offsets(*x.shape[-2:]) <= to_diagonal(k, "tril"), x, _zero(x))
 
 
 @fused()
 def triu(m: ArrayLike, k: int = 0) -> Array:
     """Each matrix with zeros below diagonal `k`, which is counted upwards from the main one."""
     x = _matrices(m, "triu")
-    return pick(diagonal_offsets(*x.shape[-2:]) >= k, x, _zero(x))
+    return pick(diagonal_offsets(*x.shape[-2:]) >= to_diagonal(k, "triu"), x, _zero(x))
 
 
 @fused("offset", "axis1", "axis2")
@@ -146,6 +159,7 @@ def fill_diagonal(
 
 def _triangle(n: int, k: int, m: int | None, lower: bool) -> tuple[Array, ...]:
     rows, columns, k = (static_int(x, "a triangle's size") for x in (n, n if m is None else m, k))
+    k = max(-rows, min(k, columns))
     below = sum(min(max(row + k + lower, 0), columns) for row in range(rows))
     offsets = diagonal_offsets(rows, columns)
     if lower:

@@ -1,13 +1,14 @@
 """The methods of ufuncs: as one operation where there is one, and otherwise as a loop."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 from ferrax._core import Array, operand
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, reshape, to_axes
-from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
+from ferrax._src.base.types import ArrayLike, Axes, DType, DTypeLike
 from ferrax._src.lax.common import (
     BOOL,
     INT32,
@@ -25,15 +26,33 @@ from ferrax._src.lax.reductions import fold
 from ferrax._src.numpy import arithmetic, reductions
 from ferrax._src.numpy.mapping import vectorize as vectorize
 from ferrax._src.numpy.shaping import broadcast_to, moveaxis
-from ferrax._src.numpy.ufuncs import Builtin, ufunc
+from ferrax._src.numpy.ufuncs import Builtin, F, ufunc
 from ferrax._src.transforms.control_flow import scan, while_loop
+from ferrax._src.transforms.fused import fused
 
 # The reduction, and the update of `.at[]`, that each of these amounts to.
 _COMBINES = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
+_ON_BOOLS = {"logical_and": "min", "logical_or": "max", "bitwise_and": "min", "bitwise_or": "max"}
 
 
-def _combine(function: ufunc) -> str | None:
-    return _COMBINES.get(function.__name__) if isinstance(function, Builtin) else None
+def _fused_for_builtins(*static: str) -> Callable[[F], F]:
+    """A user's function may have state or close over traced arrays, so no trace of it is kept."""
+
+    def decorate(method: F) -> F:
+        compiled = fused("function", *static)(method)
+
+        def call(function: ufunc, *args: Any, **kwargs: Any) -> Any:
+            run = compiled if isinstance(function, Builtin) else method
+            return run(function, *args, **kwargs)
+
+        return cast(F, call)
+
+    return decorate
+
+
+def _combine(function: ufunc, x: Array) -> str | None:
+    name = function.__name__ if isinstance(function, Builtin) else ""
+    return _COMBINES.get(name) or (_ON_BOOLS.get(name) if x.dtype == BOOL else None)
 
 
 def _is_primitive(combine: str, x: Array) -> bool:
@@ -41,11 +60,11 @@ def _is_primitive(combine: str, x: Array) -> bool:
     return x.dtype.kind != "c" or combine not in ("max", "min")
 
 
-def _working(function: ufunc, a: ArrayLike, dtype: DTypeLike) -> Array:
-    """`a` in the dtype that combining its elements gives."""
+def _working(function: ufunc, a: ArrayLike, dtype: DTypeLike, *, widens: bool) -> Array:
+    """`a` in the dtype that combining its elements gives. Sums widen integers if `widens`."""
     name, x = function.__name__, operand(a, function.__name__)
-    if _combine(function) in ("add", "mul"):
-        return reductions.for_totals(x, dtype, name)
+    if _combine(function, x) in ("add", "mul"):
+        return reductions.for_totals(x, dtype, name, widens)
     if dtype is not None:
         return convert(x, dtypes.requested(dtype, name))
     zero = filled((), 0, x.dtype)
@@ -61,6 +80,7 @@ def _step(function: ufunc, total: Array, x: Array) -> Array:
     return convert(function(total, x), x.dtype)
 
 
+@_fused_for_builtins("axis", "dtype", "keepdims")
 def reduce(
     function: ufunc,
     a: ArrayLike,
@@ -70,8 +90,9 @@ def reduce(
     initial: ArrayLike | None,
     where: ArrayLike | None,
 ) -> Array:
-    x, name = _working(function, a, dtype), function.__name__
-    if combine := _combine(function):
+    x, name = _working(function, a, dtype, widens=True), function.__name__
+    if combine := _combine(function, x):
+        initial = function.identity if initial is None and name in _ON_BOOLS else initial
         return reductions.reduce(combine, combine, x, axis, keepdims, initial, where)
     axes = to_axes(axis, x.ndim)
 
@@ -103,11 +124,12 @@ def reduce(
     return reductions.keep_axes(narrow(total, x), x, axes, keepdims)
 
 
+@_fused_for_builtins("axis", "dtype")
 def accumulate(function: ufunc, a: ArrayLike, axis: int, dtype: DTypeLike) -> Array:
     if axis is None:
         raise ValueError(f"{function.__name__}.accumulate needs one axis.")
-    x = _working(function, a, dtype)
-    if (combine := _combine(function)) and _is_primitive(combine, x):
+    x = _working(function, a, dtype, widens=False)
+    if (combine := _combine(function, x)) and _is_primitive(combine, x):
         return reductions.running(combine, x, axis)
     rows = moveaxis(_for_steps(function, x), axis, 0)
     if not len(rows):
@@ -121,7 +143,11 @@ def reduceat(function: ufunc, a: ArrayLike, indices: Any, axis: int, dtype: DTyp
     x, starts = operand(a, name), to_array(indices, None, name)
     if starts.ndim != 1 or not isinstance(axis, int):
         raise ValueError(f"{name} needs a vector of indices and one axis.")
-    result = dtypes.requested(dtype, name, x.dtype)
+    return _reduce_runs(function, x, starts, axis, dtypes.requested(dtype, name, x.dtype))
+
+
+@_fused_for_builtins("axis", "result")
+def _reduce_runs(function: ufunc, x: Array, starts: Array, axis: int, result: DType) -> Array:
     rows = moveaxis(_for_steps(function, convert(x, result)), axis, 0)
     starts = convert(starts, INT32)
     stops = join([starts[1:], filled((min(starts.size, 1),), len(rows), INT32)])
@@ -136,13 +162,29 @@ def reduceat(function: ufunc, a: ArrayLike, indices: Any, axis: int, dtype: DTyp
     return moveaxis(convert(totals, result), 0, axis)
 
 
+def _update(combine: str, x: Array, indices: Any, operands: tuple[ArrayLike, ...]) -> Array:
+    result: Array = getattr(x.at[indices], combine)(*operands)
+    return result
+
+
+_fused_update = fused("combine")(_update)
+
+
 def at(function: ufunc, a: ArrayLike, indices: Any, *operands: ArrayLike) -> Array:
     x = operand(a, f"{function.__name__}.at")
-    combine = "subtract" if function is arithmetic.subtract else _combine(function)
+    combine = _combine(function, x) if function.__name__ in _COMBINES else None
+    combine = "subtract" if function is arithmetic.subtract else combine
     if combine and _is_primitive(combine, x):
-        result: Array = getattr(x.at[indices], combine)(*operands)
-        return result
+        is_plain = isinstance(indices, Array) and indices.dtype.kind in "iu"
+        return (_fused_update if is_plain else _update)(combine, x, indices, operands)
     targets = reshape(positions(x.size), x.shape).at[indices].get(mode="fill", fill_value=x.size)
+    return _one_by_one(function, x, targets, operands)
+
+
+@_fused_for_builtins()
+def _one_by_one(
+    function: ufunc, x: Array, targets: Array, operands: tuple[ArrayLike, ...]
+) -> Array:
     values = [flat(broadcast_to(value, targets.shape)) for value in operands]
 
     def update(elements: Array, item: list[Array]) -> tuple[Array, None]:

@@ -58,6 +58,8 @@ def get(
     x: Array, index: Any, *, mode: Any = None, fill_value: Any = None, wrap: bool = True
 ) -> Array:
     plan, is_default, mode = Plan(x.shape, index), mode is None, _mode_name(mode)
+    if mode == "promise_in_bounds" and _core.option("check_static_indices"):
+        plan.refuse_static_outside(wrap=wrap)
     x = reshape(x, plan.shape)
     if len(plan.ranges) == x.ndim and not plan.moves:
         starts, sizes, steps = zip(*plan.entries, strict=True) if x.ndim else ((), (), ())

@@ -246,6 +246,15 @@ class Plan:
         for entry, size, axis in self._given:
             bounds.check(entry, size, axis, outcome, wrap=wrap)
 
+    def refuse_static_outside(self, *, wrap: bool) -> None:
+        """Raise for an integer that is out of range, as `jax_check_static_indices` asks."""
+        for entry, size, axis in self._given:
+            if type(entry) is type(size) is int and not -size * wrap <= entry < size:
+                raise IndexError(
+                    f"{here()}index {entry} is out of range for axis {axis} with size {size}, and "
+                    'jax_check_static_indices is on.\nFix: to clamp, use .at[i].get(mode="clip").'
+                )
+
     def leading_scalars(self) -> tuple[Any, ...] | None:
         """The entries of an index such as `[i, j]`, which takes all later axes whole."""
         count = len(self.entries) - len(self.ranges)
