@@ -91,6 +91,57 @@ def test_shardings_pass_through_transformations_and_control_flow(kind):
     assert_placed_alike(run, kind)
 
 
+@pytest.mark.parametrize("is_spread", [False, True])
+def test_gradients_go_back_across_devices(is_spread):
+    def run(m):
+        first, second = m.devices()[0], m.devices()[5]
+        if is_spread:
+            halves = m.devices()[:4], m.devices()[4:]
+            first, second = (m.NamedSharding(m.sharding.Mesh(x, "x"), m.P("x")) for x in halves)
+
+        def loss(a, b):
+            return (m.numpy.sin(m.device_put(m.jit(m.numpy.square)(a), second)) * b).sum()
+
+        arguments = m.device_put(X, first), m.device_put(X, second)
+        gradients = m.grad(loss, (0, 1))(*arguments)
+        return [x - gradient for x, gradient in zip(arguments, gradients, strict=True)]
+
+    assert_placed_alike(run)
+
+
+def test_specs_are_spelled_as_jax_spells_them():
+    def run(m):
+        def hint(sharding):
+            return m.jit(lambda x: m.lax.with_sharding_constraint(2 * x, sharding))
+
+        long = named(m, "x", None)
+        mixed = m.make_mesh((4, 2), ("x", "y"), tuple(m.sharding.AxisType)[1::-1])
+        results = [
+            hint(long)(X),
+            hint(long)(m.device_put(X, long)),
+            m.jit(m.numpy.sin, out_shardings=long)(X),
+            m.device_put(X, long) + 1,
+            m.device_put(X, named(m, "x", kind="Explicit")) + 1,
+        ]
+        with m.set_mesh(mixed):
+            both = hint(m.P("y"))(put(m, X, "x"))
+        return [tuple(x.sharding.spec) for x in results], both.sharding.spec[0]
+
+    ours, theirs = on_both(run)
+    assert ours == theirs
+
+
+def test_maps_over_devices_label_their_results():
+    def run(m):
+        x = m.device_put(X, named(m, "x"))
+        specs = {"in_specs": m.P("x", "y"), "out_specs": m.P("y", "x")}
+        swap = m.shard_map(m.numpy.sin, mesh=mesh_of(m), **specs)
+        gradient = m.jit(m.grad(lambda x: swap(x).sum()))(X)
+        return swap(x), m.jit(swap)(x), gradient, m.pmap(m.numpy.sin)(X[:4])
+
+    assert_placed_alike(run)
+
+
 def test_a_convolution_keeps_its_batch_and_features_divided():
     def run(m):
         x, w = put(m, uniform(8, 5, 5, 3), "x"), put(m, uniform(2, 2, 3, 4), None, None, None, "y")
@@ -325,7 +376,12 @@ def test_what_cannot_be_laid_out_is_refused(m):
 def test_explicit_shardings_must_decide_a_result(m):
     with m.set_mesh(mesh_of(m, "Explicit")):
         x, y = put(m, X[:4], "x"), put(m, X[:4], None, "x")
-        for refused in (lambda: x + y, lambda: m.numpy.dot(y, x), lambda: m.jit(lambda: y @ x)()):
+        for refused in (
+            lambda: x + y,
+            lambda: m.numpy.dot(y, x),
+            lambda: m.jit(lambda: y @ x)(),
+            lambda: m.numpy.take(x, np.arange(2), axis=0),
+        ):
             with pytest.raises(Exception, match=r"[Ss]hard|duplicate"):
                 refused()
 

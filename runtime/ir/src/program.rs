@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::memo::Memo;
-use crate::placement::{place_staged, uses_placements};
+use crate::placement::{place_results, uses_placements};
 use crate::stack::{check_depth, with_room};
 use crate::{Literal, Op, Result, Type};
 
@@ -145,7 +145,7 @@ impl Program {
         let operands: SmallVec<[&Type; 3]> = inputs.iter().map(|atom| self.type_of(atom)).collect();
         let mut results = op.result_types(&operands)?;
         if uses_placements() {
-            place_staged(&op, &operands, &mut results)?;
+            place_results(&op, &operands, &mut results, &mut Vec::new())?;
         }
         drop(operands);
         let outputs: SmallVec<[Var; 2]> = results.into_iter().map(|ty| self.new_var(ty)).collect();

@@ -80,17 +80,19 @@ pub fn device_placement(number: i64) -> Outcome<usize> {
     Ok(Placement::on_device(number)?.number())
 }
 
-/// `open` are the axes that stay divided along automatic mesh axes.
+/// The arguments are the fields of [`Constrain`].
 #[pyfunction]
+#[pyo3(signature = (array, to, open, is_hint = false))]
 pub fn constrain(
     py: Python<'_>,
     array: AnyOperand,
     to: Numbered,
     open: Vec<usize>,
+    is_hint: bool,
 ) -> Outcome<Wrapped> {
     let rank = array.0.rank();
     ensure!(open.iter().all(|axis| *axis < rank), Value, "{} lacks {open:?}.", array.0.ty());
-    Ok(Wrapped(current(py).apply(Constrain { to: to.0, open, mapped: 0 }, &[&array.0])?))
+    Ok(Wrapped(current(py).apply(Constrain { open, is_hint, ..Constrain::to(to.0) }, &[&array.0])?))
 }
 
 struct Callback(Py<PyAny>);

@@ -12,13 +12,16 @@ use crate::{
     Array, Cx, Field, Form, Inline, Op, Param, Primitive, Program, Result, Tangent, Type, primitive,
 };
 
+/// Its spec, to read in a printed Program, and then its number: `P(x,None)#3`.
 impl Field for Placement {
     fn to_param(&self) -> Param {
-        self.number().to_param()
+        let spec = self.sharding().map_or_else(|| "None".into(), Sharding::spell_spec);
+        Param::Text(format!("{spec}#{}", self.number()).into())
     }
 
     fn from_param(param: &Param) -> Option<Self> {
-        Self::numbered(Field::from_param(param)?)
+        let Param::Text(text) = param else { return None };
+        Self::numbered(text.rsplit('#').next()?.parse().ok()?)
     }
 }
 
@@ -28,15 +31,17 @@ primitive! {
     Constrain("constrain") {
         to: Placement,
         /// The axes that stay divided along automatic mesh axes.
-        open: Vec<usize>,
+        open: Vec<usize> = Vec::new(),
         /// How many leading axes vmap has added, which `to` does not count. They stay as they are.
-        mapped: usize,
+        mapped: usize = 0,
+        /// Whether the spec is then spelled as an operation's result would have it.
+        is_hint: bool = false,
     }
 }
 
 impl Constrain {
     pub fn to(to: Placement) -> Self {
-        Self { to, open: Vec::new(), mapped: 0 }
+        Self { to, open: Vec::new(), mapped: 0, is_hint: false }
     }
 
     pub(super) fn applied_to(&self, operand: &Type) -> Result<Placement> {
@@ -48,7 +53,7 @@ impl Constrain {
         {
             wanted.devices = own.devices.clone();
         }
-        if self.open.is_empty() && self.mapped == 0 {
+        if self.open.is_empty() && self.mapped == 0 && !self.is_hint {
             return Placement::new(wanted);
         }
         wanted.spec.splice(..0, vec![Default::default(); self.mapped]);
@@ -60,7 +65,7 @@ impl Constrain {
                 own.along(axis).iter().filter(stays).all(|along| draft.divide(axis, *along));
             }
         }
-        draft.finish(&[])
+        draft.finish(&[operand])
     }
 }
 
@@ -76,7 +81,7 @@ impl Cx {
         }
         // A trace knows nothing of the automatic axes.
         let open = if to == to.typed() { (0..primal.rank()).collect() } else { Vec::new() };
-        self.apply(Constrain { to, open, mapped: 0 }, &[&cotangent])
+        self.apply(Constrain { open, ..Constrain::to(to) }, &[&cotangent])
     }
 }
 
@@ -93,8 +98,8 @@ impl Primitive for Constrain {
         Ok(Inline::Operands)
     }
 
-    /// A constraint on automatic axes holds for the cotangent too. Any other moves the array, and
-    /// the cotangent moves back.
+    /// The cotangent moves back to where the operand was. Where a trace does not know that, a
+    /// constraint on automatic axes holds for the cotangent too.
     fn transpose(
         &self,
         cx: &Cx,
@@ -105,7 +110,7 @@ impl Primitive for Constrain {
         let (cotangent, operand) = (only(cotangents), operands[0].ty());
         let (own, to) = (operand.placement(), self.to.sharding().map(Sharding::replicated));
         let back = match to.filter(|to| !to.mesh.axes.is_empty()) {
-            Some(to) if own.typed().is_none() && !to.mesh.has_explicit_axis() => op.clone(),
+            Some(to) if own.is_none() && !to.mesh.has_explicit_axis() => op.clone(),
             _ if !own.is_none() => {
                 return Ok(vec![Some(cx.place_cotangent(cotangent.clone(), operand)?)]);
             }
@@ -116,7 +121,7 @@ impl Primitive for Constrain {
     }
 
     fn batch(&self, cx: &Cx, _: &Op, _: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
-        let op = Self { to: self.to, open: shifted(&self.open), mapped: self.mapped + 1 };
+        let op = Self { open: shifted(&self.open), mapped: self.mapped + 1, ..*self };
         Ok(vec![Batched::mapped(cx.apply(op, &[&operands[0].array])?)])
     }
 }

@@ -14,7 +14,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 pub use constrain::{Constrain, InspectPlacement, Inspector, only_labels, without_placements};
-pub(crate) use propagate::place_staged;
 pub use propagate::{Placed, place_results, propagate};
 pub use rules::{Link, keeps_explicit_axes};
 use rustc_hash::FxHashMap;
@@ -77,6 +76,19 @@ impl Sharding {
 
     pub fn is_divided(&self) -> bool {
         self.spec.iter().any(|axes| !axes.is_empty())
+    }
+
+    fn spell_axes(&self, axes: &[usize]) -> String {
+        let names = crate::joined(axes.iter().map(|axis| &self.mesh.axes[*axis].name), ",");
+        match axes.len() {
+            0 => "None".into(),
+            1 => names,
+            _ => format!("({names})"),
+        }
+    }
+
+    fn spell_spec(&self) -> String {
+        format!("P({})", crate::joined(self.spec.iter().map(|axes| self.spell_axes(axes)), ","))
     }
 
     fn replicated(&self) -> Self {
@@ -215,13 +227,7 @@ impl Placement {
         let Some(sharding) = self.typed().sharding() else {
             return format!("[{}]", crate::joined(shape, ","));
         };
-        let names = |axes: &[usize]| match axes {
-            [one] => sharding.mesh.axes[*one].name.to_string(),
-            _ => {
-                let names = axes.iter().map(|axis| &sharding.mesh.axes[*axis].name);
-                format!("({})", crate::joined(names, ","))
-            }
-        };
+        let names = |axes: &[usize]| sharding.spell_axes(axes);
         let size = |(axis, size): (usize, &Dim)| match sharding.along(axis) {
             [] => size.to_string(),
             axes => format!("{size}@{}", names(axes)),

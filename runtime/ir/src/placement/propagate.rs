@@ -60,14 +60,6 @@ fn settled(
     through(body, &*inputs)
 }
 
-/// As [`place_results`], for an operation that is being traced.
-#[inline(never)]
-pub(crate) fn place_staged(op: &Op, operands: &[&Type], results: &mut [Type]) -> Result<()> {
-    place_results(op, operands, results, &mut Vec::new())?;
-    results.iter_mut().for_each(|ty| ty.set_placement(ty.placement().typed()));
-    Ok(())
-}
-
 /// Gives `results`, which `infer` made, their placements.
 pub fn place_results(
     op: &Op,

@@ -158,7 +158,7 @@ fn links(op: &Op, operands: &[&Type], result: &Type) -> Vec<Link> {
         }
         Form::Gather { .. } => {
             let indices = each().skip(1).flat_map(|(at, ty)| Link::all(at, 0..ty.rank(), 0..));
-            indices.chain(trailing(0, operands[0], result)).collect()
+            indices.chain(Link::all(0, (0..operands[0].rank()).rev(), (0..rank).rev())).collect()
         }
         Form::Scatter { .. } => {
             each().take(2).flat_map(|(at, x)| trailing(at, x, result)).collect()

@@ -53,15 +53,19 @@ pub(super) fn stage_of(trace: &Trace) -> MutexGuard<'_, Stage> {
     trace.stage().expect("a trace that builds a Program")
 }
 
+/// A trace serves every layout along automatic axes. A record is of one run, and keeps whole
+/// placements, so that each cotangent can go back to the devices that its primal came from.
+fn as_known(trace: &Trace, ty: &Type) -> Type {
+    if matches!(trace.role, Role::Record(_)) { ty.clone() } else { ty.as_traced() }
+}
+
 impl Stage {
     /// Symbols for the inputs of a new trace.
     pub fn inputs(cx: &Cx, trace: &Arc<Trace>, types: &[Type]) -> Result<Vec<Array>> {
         let mut stage = stage_of(trace);
         let input = |ty: &Type| {
             ty.shape.check()?;
-            // A record is used once, so its cotangents can be placed just as its inputs are.
-            let ty =
-                if matches!(trace.role, Role::Record(_)) { ty.clone() } else { ty.as_traced() };
+            let ty = as_known(trace, ty);
             let var = stage.program.add_input(ty.clone());
             Ok(Symbol::make(trace, ty, Payload::Var(var), cx.site()))
         };
@@ -83,7 +87,8 @@ impl Stage {
         let inputs = operands.iter().map(|operand| stage.atom(trace, operand)).collect();
         let results = stage.program.push(op, inputs, below.site().clone())?;
         let symbol = |var: Var| {
-            let ty = stage.program.types[var.index()].clone();
+            let ty = as_known(trace, &stage.program.types[var.index()]);
+            stage.program.types[var.index()].set_placement(ty.placement());
             Symbol::make(trace, ty, Payload::Var(var), below.site())
         };
         Ok(results.into_iter().map(symbol).collect())

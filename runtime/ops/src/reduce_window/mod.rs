@@ -4,6 +4,7 @@ mod arg;
 mod slide;
 
 pub use arg::ArgReduceWindow;
+use ferrax_ir::placement::Link;
 use ferrax_ir::primitives::{
     ADD, AND, GE, Gather, LE, MAX, MIN, MUL, NE, OR, XOR, check_kind, exactly, index_dtype, only,
 };
@@ -207,6 +208,10 @@ impl ReduceWindow {
 }
 
 impl Primitive for ReduceWindow {
+    fn links(&self, operands: &[&Type]) -> Option<Vec<Link>> {
+        Some(Link::all(0, 0..operands[0].rank(), 0..).collect())
+    }
+
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let [x] = exactly(Self::NAME, operands)?;
         check_kind(Self::NAME, x, self.reducer.combine().map_or(Kinds::BITS, Combine::accepts))?;

@@ -10,7 +10,7 @@ from ferrax._core import Array, NamedSize, ShapedArray
 from ferrax._src import hooks
 from ferrax._src.array.conversion import to_array
 from ferrax._src.array.narrowing import narrowed
-from ferrax._src.array.placement import to_sharding
+from ferrax._src.array.placement import to_sharding, typed_sharding
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import enable_x64
 from ferrax._src.base.partition_spec import PartitionSpec
@@ -75,7 +75,10 @@ class ShapeDtypeStruct:
     def like(cls, x: Any) -> "ShapeDtypeStruct":
         """The struct that stands for `x`."""
         ty = abstract_type(x)
-        sharding = getattr(x, "sharding", None) if getattr(x, "committed", True) else None
+        if isinstance(x, _core.Symbol):
+            sharding = typed_sharding(ty)
+        else:
+            sharding = getattr(x, "sharding", None) if getattr(x, "committed", True) else None
         return cls(ty.shape, ty.dtype, sharding=sharding, weak_type=ty.weak_type)
 
     def update(self, **changes: Any) -> "ShapeDtypeStruct":

@@ -12,7 +12,7 @@ from ferrax._core import Array, ShapedArray, Symbol, Value
 from ferrax._src import hooks
 from ferrax._src.base import placements, pytrees
 from ferrax._src.base.devices import Device, device_count, get_device, memory_of, numbered, place
-from ferrax._src.base.meshes import AnyMesh, Mesh, current_mesh, get_abstract_mesh
+from ferrax._src.base.meshes import NO_MESH, AnyMesh, Mesh, current_mesh, get_abstract_mesh
 from ferrax._src.base.partition_spec import PartitionSpec, names_in
 from ferrax._src.base.shapes import zeros_of
 from ferrax._src.base.sharding import (
@@ -113,14 +113,16 @@ def _where_even(sharding: NamedSharding, shape: Sequence[Any]) -> NamedSharding:
 
 
 def _is_moot(sharding: Any) -> bool:
-    """A spec needs no mesh while there is one device, since any would give the same."""
-    return isinstance(sharding, PartitionSpec) and current_mesh().empty and device_count() == 1
+    """A spec needs no mesh if it divides nothing, or while there is one device."""
+    if not isinstance(sharding, PartitionSpec) or not current_mesh().empty:
+        return False
+    return device_count() == 1 or not any(map(names_in, sharding))
 
 
-def constrain(x: Array, sharding: Any, *, may_be_uneven: bool = False) -> Array:
+def constrain(x: Array, sharding: Any, *, is_hint: bool = False) -> Array:
     """`x`, which may be traced, with a sharding as `to_sharding` takes it, or with none for None.
 
-    An axis that the sharding cannot divide evenly is an error, or if `may_be_uneven` stays whole.
+    An axis that the sharding cannot divide evenly is an error, but under a hint it stays whole.
     """
     if sharding is None:
         return _core.constrain(x, 0, []) if _core.uses_placements() else x
@@ -128,7 +130,7 @@ def constrain(x: Array, sharding: Any, *, may_be_uneven: bool = False) -> Array:
         return x
     sharding, open_axes = to_sharding(sharding), []
     if isinstance(sharding, NamedSharding):
-        if may_be_uneven:
+        if is_hint:
             sharding = _where_even(sharding, x.shape)
         check_fits(sharding, x.shape)
         open_axes = [
@@ -137,9 +139,9 @@ def constrain(x: Array, sharding: Any, *, may_be_uneven: bool = False) -> Array:
         if sharding.mesh.empty:
             return x  # That of a type which is on no mesh.
     number = number_of(sharding)
-    if sharding.memory_kind and sharding.num_devices == 1:
+    if isinstance(x, Value) and sharding.memory_kind and sharding.num_devices == 1:
         x = place(x, get_device(sharding))
-    return _core.constrain(x, number, open_axes)
+    return _core.constrain(x, number, open_axes, is_hint)
 
 
 def laid_out(x: Array, out_sharding: Any) -> Array:
@@ -157,8 +159,26 @@ def laid_out(x: Array, out_sharding: Any) -> Array:
 
 
 def _spelled_out(spec: PartitionSpec, ndim: int, mesh: AnyMesh) -> PartitionSpec:
-    """On an explicit mesh, results have an entry for each axis."""
+    """Without idle entries past the last axis. On an explicit mesh, with one for each axis."""
+    if all(part is None for part in spec[ndim:]):
+        spec = spec.update(spec[:ndim])
     return spec + (None,) * (ndim - len(spec)) if mesh.explicit_axes else spec
+
+
+def advise(x: Array, sharding: Any) -> Array:
+    """`with_sharding_constraint`. A spec for automatic axes leaves the explicit ones alone."""
+    if _is_moot(sharding):
+        return x
+    wanted, typed = to_sharding(sharding), typed_sharding(x.aval)
+    if typed and isinstance(wanted, NamedSharding) and wanted.mesh.auto_axes:
+        _check_rank(wanted, x.shape)
+        is_same_mesh = typed.mesh == wanted.mesh.abstract_mesh
+        if is_same_mesh and wanted.replicated_axes >= {*typed.mesh.explicit_axes}:
+            pairs = zip(typed.spec, _spelled_out(wanted.spec, x.ndim, typed.mesh), strict=True)
+            wanted = wanted.update(
+                spec=[new if old is None else names_in(old) + names_in(new) for old, new in pairs]
+            )
+    return constrain(x, wanted, is_hint=not _core.Context().is_eager)
 
 
 def held_to(x: Any, sharding: Any) -> Any:
@@ -193,6 +213,13 @@ def foreseen(ty: ShapedArray, sharding: Any) -> int:
     if sharding is None or _is_moot(sharding):
         return ty._placement
     return number_of(to_sharding(sharding))
+
+
+def argument_shardings(placements: Sequence[int]) -> list[Sharding]:
+    """Where arguments go. Those that are on no mesh are replicated over that of the others."""
+    home = next(filter(None, map(_named, placements)), None)
+    spare = home.update(spec=()) if home else sharding_at(0)
+    return [numbered_sharding(number) if number else spare for number in placements]
 
 
 def result_shardings(program: _core.Program, placements: Sequence[int]) -> list[Sharding]:
@@ -235,7 +262,9 @@ def sharding_of_type(ty: ShapedArray) -> NamedSharding:
     typed, known = _named(ty._typed_placement), _named(ty._placement)
     spec = typed.spec if typed else PartitionSpec()
     mesh = get_abstract_mesh()
-    if known and not (mesh.manual_axes and mesh.shape == known.mesh.shape):
+    if ty._placement and not known:
+        mesh = NO_MESH.abstract_mesh
+    elif known and not (mesh.manual_axes and mesh.shape == known.mesh.shape):
         mesh = known.mesh.abstract_mesh
     spec += (None,) * (ty.ndim - len(spec))
     return cast(NamedSharding, hooks.sharding.NamedSharding(mesh, spec))
@@ -271,11 +300,11 @@ def sharding(x: Array) -> Sharding:
 
 def sharding_like(x: Any, shape: Any) -> Sharding | None:
     """Where an array belongs that is modelled on `x`. It has `shape`, or that of `x` for None."""
-    if not isinstance(x, Array):
+    if isinstance(x, Value) and not x.committed:
         return None
-    named = named_sharding_of(x)
-    if named is None:
-        return _sharding(x) if getattr(x, "committed", False) else None
+    named = named_sharding_of(x) if isinstance(x, Array) else getattr(x, "sharding", None)
+    if not isinstance(named, NamedSharding):
+        return _sharding(x) if isinstance(x, Value) else None
     is_alike = shape is None or (isinstance(shape, Sequence) and tuple(shape) == x.shape)
     return named if is_alike else None
 

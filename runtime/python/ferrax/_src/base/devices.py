@@ -279,5 +279,9 @@ def place(x: _core.Array, device: Any) -> _core.Array:
         return x
     if is_on_mesh(device):
         return hooks.constrain(x, device)
-    number = get_device(device)._number
-    return _core.commit(x, number) if isinstance(x, _core.Value) else x
+    target = get_device(device)
+    if isinstance(x, _core.Value):
+        return _core.commit(x, target._number)
+    # Among CPU devices a move changes only a label, which a traced array has too.
+    is_label = target.platform == "cpu" and cpu_count.read() > 1
+    return hooks.constrain(x, target) if is_label else x

@@ -136,10 +136,11 @@ class AbstractMesh(_Axes):
         **device: AbstractDevice | None,
     ) -> "AbstractMesh":
         """A copy with other sizes, names, types or `abstract_device`."""
-        given = zip((axis_sizes, axis_names, axis_types), self._key, strict=True)
-        sizes, names, types = (old if new is None else new for new, old in given)
         return AbstractMesh(
-            sizes, names, types, **{"abstract_device": self.abstract_device, **device}
+            self.axis_sizes if axis_sizes is None else axis_sizes,
+            self.axis_names if axis_names is None else axis_names,
+            self.axis_types if axis_types is None else axis_types,
+            **{"abstract_device": self.abstract_device, **device},
         )
 
     def update_axis_types(self, name_to_type: Mapping[Hashable, AxisType]) -> "AbstractMesh":

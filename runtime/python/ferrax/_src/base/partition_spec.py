@@ -18,6 +18,8 @@ class _Unconstrained(enum.Enum):
 def _simplified(part: Any) -> Any:
     if not isinstance(part, tuple | list):
         return part
+    if any(isinstance(name, tuple | list) for name in part):
+        raise ValueError(f"an entry of a spec holds names of mesh axes, but {part!r} is nested.")
     return tuple(part) if len(part) > 1 else next(iter(part), None)
 
 

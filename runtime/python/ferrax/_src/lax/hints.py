@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrax import _core
 from ferrax._core import Array
-from ferrax._src.array.placement import constrain, map_shardings
+from ferrax._src.array.placement import advise, map_shardings
 from ferrax._src.base.devices import default_backend
 from ferrax._src.base.types import ArrayLike, PyTree
 
@@ -30,11 +30,7 @@ def with_sharding_constraint(x: PyTree, shardings: PyTree) -> PyTree:
 
     `shardings` may be a prefix of `x`. While tracing, an axis that does not divide stays whole.
     """
-
-    def apply(array: Array, sharding: Any) -> Array:
-        return constrain(array, sharding, may_be_uneven=not _core.Context().is_eager)
-
-    return map_shardings(apply, x, shardings, "with_sharding_constraint")
+    return map_shardings(advise, x, shardings, "with_sharding_constraint")
 
 
 def composite(decomposition: Callable[..., Any], name: str, version: int = 0) -> Callable[..., Any]:

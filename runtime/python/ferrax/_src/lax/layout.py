@@ -8,7 +8,7 @@ from ferrax import _core
 from ferrax._core import Array, ShapedArray, bind
 from ferrax._src.array.conversion import asarray, to_cast
 from ferrax._src.array.narrowing import check_integer
-from ferrax._src.array.placement import laid_out, sharding_like
+from ferrax._src.array.placement import laid_out, sharding_like, typed_sharding
 from ferrax._src.base import dtypes, shapes
 from ferrax._src.base.devices import place
 from ferrax._src.base.shapes import permute, slice_along, to_axis, to_shape, zeros_of
@@ -125,8 +125,9 @@ def broadcast_shapes(*given: Sequence[int]) -> Shape:
 
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
     """Broadcast `arr` to the shape of `like_arr`."""
-    shape = _core.operand(like_arr, "broadcast_like").shape
-    return shapes.broadcast(_core.operand(arr, "broadcast_like"), shape)
+    model = _core.operand(like_arr, "broadcast_like")
+    result = shapes.broadcast(_core.operand(arr, "broadcast_like"), model.shape)
+    return laid_out(result, typed_sharding(model.aval))
 
 
 def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:

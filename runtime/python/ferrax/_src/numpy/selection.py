@@ -7,7 +7,9 @@ from ferrax._core import Array, operand, promote
 from ferrax._src.array import indexing
 from ferrax._src.array.conversion import to_array
 from ferrax._src.array.indexing import bounds
+from ferrax._src.array.placement import typed_sharding
 from ferrax._src.base.shapes import broadcast_shapes, convert, reshape
+from ferrax._src.base.strictness import is_callers
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import (
     along,
@@ -81,6 +83,12 @@ def take(
         raise NotImplementedError('take does not support mode="raise".')
     if mode not in (None, "fill"):
         index, mode = within(index, x.shape[axis], mode, "take"), "promise_in_bounds"
+    typed = typed_sharding(x.aval)
+    if typed and typed.spec[axis] is not None and index.ndim and is_callers("take", [x]):
+        raise TypeError(
+            f"take reads {x.aval} along an axis that is divided, so its result could be laid out "
+            "in several ways.\nFix: choose one, as in x.at[indices].get(out_sharding=P())."
+        )
     key = (*[slice(None)] * axis, index)
     return indexing.get(x, key, mode=mode or "fill", fill_value=fill_value)
 

@@ -75,8 +75,13 @@ def make_array_from_single_device_arrays(
     shape, sharding = to_shape(shape, "make_array"), placement.to_sharding(sharding)
     if not isinstance(arrays, list | tuple):
         raise TypeError(f"arrays must be a list or a tuple, but got {type(arrays).__name__}.")
+    for array in arrays:
+        if not isinstance(array, _core.Value):
+            raise ValueError(f"each shard must be a concrete array, but got {array!r}.")
+        if dtype is not None and array.dtype != dtype:
+            raise ValueError(f"dtype is {dtype}, but a shard has the dtype {array.dtype}.")
     holders = sharding._device_assignment
-    found = [getattr(array, "device", None) for array in arrays]
+    found = [array.device for array in arrays]
     if len(arrays) != len(holders) or (len(holders) > 1 and {*found} != {*holders}):
         raise ValueError(
             f"the sharding needs one array on each of {', '.join(map(str, holders))}, but got "
@@ -87,7 +92,7 @@ def make_array_from_single_device_arrays(
     terms: dict[Shape, dict[Shape, Array]] = {}
     keys = zip(holders, sharding._positions(len(shape)), placement.summands(sharding), strict=True)
     for holder, position, term in keys:
-        part = _part(held[holder], dtype, shape, sharding)
+        part = _part(held[holder], None, shape, sharding)
         first = terms.setdefault(position, {}).setdefault(term, part)
         if first is not part and not _are_same(first, part):
             raise ValueError(

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ferrax import _core
@@ -21,20 +21,16 @@ def reshard(xs: PyTree, out_shardings: PyTree) -> PyTree:
     return placement.map_shardings(placement.laid_out, xs, out_shardings, "reshard")
 
 
-def _mesh_for(function: str, shardings: PyTree) -> AnyMesh:
-    if not (mesh := current_mesh()).empty:
-        return mesh
-    for sharding in pytrees.leaves(shardings):
-        if isinstance(sharding, NamedSharding):
-            return sharding.mesh
-    raise ValueError(f"{function} needs a mesh.\nFix: call set_mesh(mesh) first.")
+def _mesh_for(shardings: PyTree) -> AnyMesh:
+    """The current mesh, or else one that `shardings` names. It may be empty."""
+    given = [x.mesh for x in pytrees.leaves(shardings) if isinstance(x, NamedSharding)]
+    return given[0] if given and current_mesh().empty else current_mesh()
 
 
 @contextlib.contextmanager
 def _retyped(mesh: AnyMesh, axes: Any, kind: AxisType) -> Iterator[None]:
-    names: tuple[Hashable, ...] = (
-        mesh.axis_names if axes is None else axes if isinstance(axes, tuple | list) else (axes,)  # type: ignore[assignment]
-    )
+    listed = isinstance(axes, tuple | list)
+    names = mesh.axis_names if axes is None else axes if listed else (axes,)
     if unknown := [name for name in names if name not in mesh.axis_names]:
         raise ValueError(f"{mesh} has no axes called {unknown}.")
     with with_axis_type(mesh, names, kind):
@@ -43,7 +39,8 @@ def _retyped(mesh: AnyMesh, axes: Any, kind: AxisType) -> Iterator[None]:
 
 def _recast(tree: PyTree) -> PyTree:
     """Its arrays on the current mesh. Anything else is left as it is."""
-    mesh = current_mesh()
+    if (mesh := current_mesh()).empty:
+        return tree
 
     def recast(leaf: Any) -> Any:
         return placement.recast(leaf, mesh) if isinstance(leaf, _core.Array) else leaf
@@ -61,7 +58,7 @@ def auto_axes(
 
     @functools.wraps(f, updated=())
     def call(*args: Any, out_sharding: PyTree = out_sharding, **kwargs: Any) -> PyTree:
-        with _retyped(_mesh_for("auto_axes", out_sharding), axes, AxisType.Auto):
+        with _retyped(_mesh_for(out_sharding), axes, AxisType.Auto):
             results = f(*_recast(args), **kwargs)
         return reshard(results, out_sharding)
 
@@ -78,8 +75,8 @@ def explicit_axes(
 
     @functools.wraps(f, updated=())
     def call(*args: Any, in_sharding: PyTree = in_sharding, **kwargs: Any) -> PyTree:
-        with _retyped(_mesh_for("explicit_axes", in_sharding), axes, AxisType.Explicit):
+        with _retyped(_mesh_for(in_sharding), axes, AxisType.Explicit):
             results = f(*reshard(args, in_sharding), **kwargs)
-        return results if current_mesh().empty else _recast(results)
+        return _recast(results)
 
     return call

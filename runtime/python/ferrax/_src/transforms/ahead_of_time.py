@@ -141,7 +141,7 @@ class Compiled(_Stage):
     @property
     def input_shardings(self) -> PyTree:
         """Where the arguments that are not static go, as `(args, kwargs)`."""
-        return self.in_tree.unflatten(map(placement.sharding_at, self._placements))
+        return self.in_tree.unflatten(placement.argument_shardings(self._placements))
 
     @property
     def output_shardings(self) -> PyTree:

@@ -184,7 +184,7 @@ class Jitted(_core.Dispatcher):
         """Where traces are shared, and whether that is among the copies from a pickle."""
         if self._arrival and self._arrival.watch.holds():
             return self._arrival.shelf, True
-        if self._options.specs is not None or self._has_shardings:
+        if self._options.specs is not None:
             return None, False
         return shared_traces.shelf_of(self.__wrapped__, record), False
 
@@ -195,6 +195,9 @@ class Jitted(_core.Dispatcher):
         # once for each level of nested jitted functions.
         parts = Parts(*parts)
         record = TraceRecord.now(parts, types)
+        if self._has_shardings:
+            leaves, tree = _core.flatten((self._options.in_shardings, self._options.out_shardings))
+            record.options["the shardings"] = tree, *leaves
         changes = self._watcher.changes(stale.watch, parts) if stale else []
         shelf, is_copy = self._shelf(record)
         # Inside a transformation, a new `jit` is like a loop's body, and must read afresh. But a
