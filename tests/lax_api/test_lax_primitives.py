@@ -42,6 +42,9 @@ lax.scan(lambda c, e: (c * v[0] + e, c), y[0], x, reverse=True), lax.switch(j[0,
 lax.while_loop(lambda c: c < j[1, 1], lambda c: c + j[0, 2], 0)
 lax.linalg.cholesky(x @ x.T + jnp.eye(3)), lax.linalg.eigh(x @ x.T)[1], lax.linalg.svd(x, compute_uv=False)
 lax.linalg.lu(x), abs(lax.linalg.qr(x.T, full_matrices=False)[1]), lax.linalg.triangular_solve(p[:, :3] + 1, x, left_side=True, transpose_a=True)
+jnp.sort(abs(lax.linalg.eig(x[:, :3])[0])), jnp.sort(lax.linalg.schur(x @ x.T)[0].sum(0)), lax.linalg.hessenberg(x.T @ y), lax.linalg.tridiagonal(x.T @ x)[1:]
+lax.linalg.householder_product(x.T, v[:3]), lax.linalg.ormqr(x.T, v[:3], y, left=False, transpose=True), lax.linalg.lu_pivots_to_permutation(j[0] % 5, 6)
+lax.linalg.cholesky_update(jnp.triu(p[:, :3] + 1), v[:3]), lax.linalg.symmetric_product(x, y @ y.T, alpha=2.0, beta=0.5), lax.linalg.tridiagonal_solve(x[0], p[0] + 5, x[1], y.T)
 lax.psum(x, "a"), lax.pmax(x, "a"), lax.pmin(x, "a"), lax.axis_index("a"), lax.all_gather(x, "a", axis=1, tiled=True)
 """
 

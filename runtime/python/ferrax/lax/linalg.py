@@ -23,7 +23,24 @@ from ferrax._src.linalg.lax import (
     tridiagonal_solve,
 )
 from ferrax._src.linalg.polar import qdwh
-from ferrax._src.linalg.primitives import cholesky_p, eigh_p, lu_p, qr_p, svd_p, triangular_solve_p
+from ferrax._src.linalg.primitives import (
+    cholesky_p,
+    cholesky_update_p,
+    eig_p,
+    eigh_p,
+    hessenberg_p,
+    householder_product_p,
+    lu_p,
+    lu_pivots_to_permutation_p,
+    ormqr_p,
+    qr_p,
+    schur_p,
+    svd_p,
+    symmetric_product_p,
+    triangular_solve_p,
+    tridiagonal_p,
+    tridiagonal_solve_p,
+)
 
 __all__ = [
     "EigImplementation",
@@ -32,26 +49,36 @@ __all__ = [
     "cholesky",
     "cholesky_p",
     "cholesky_update",
+    "cholesky_update_p",
     "eig",
+    "eig_p",
     "eigh",
     "eigh_p",
     "hessenberg",
+    "hessenberg_p",
     "householder_product",
+    "householder_product_p",
     "lu",
     "lu_p",
     "lu_pivots_to_permutation",
+    "lu_pivots_to_permutation_p",
     "ormqr",
+    "ormqr_p",
     "qdwh",
     "qr",
     "qr_p",
     "schur",
+    "schur_p",
     "svd",
     "svd_p",
     "symmetric_product",
+    "symmetric_product_p",
     "triangular_solve",
     "triangular_solve_p",
     "tridiagonal",
+    "tridiagonal_p",
     "tridiagonal_solve",
+    "tridiagonal_solve_p",
 ]
 
 _naming.publish(__name__)

@@ -112,6 +112,7 @@ _RULES |= {
     "checkpoint_name": _renaming(calls.name_p),
     "cholesky": _renaming(linalg.cholesky_p),
     "concatenate": _renaming(p.concatenate_p, axis="dimension"),
+    "hessenberg": _renaming(linalg.hessenberg_p),
     "integer_pow": _renaming(p.integer_pow_p, exponent="y"),
     "lu": _renaming(linalg.lu_p),
     "qr": _renaming(linalg.qr_p),
@@ -333,6 +334,32 @@ def _fft(
     if kind is None or type(length) is not int or scale != float(length ** -int(inverse)):
         return None
     return spelled(p.fft_p, x, fft_type=kind, fft_lengths=(length,))
+
+
+@_rule("eig")
+def _eig(
+    _: Any, x: Atom, *, left_vectors: bool, right_vectors: bool, vector_derivatives: bool
+) -> Spelling:
+    return spelled(
+        linalg.eig_p,
+        x,
+        compute_left_eigenvectors=left_vectors,
+        compute_right_eigenvectors=right_vectors,
+        enable_eigvec_derivs=vector_derivatives,
+        implementation=None,
+    )
+
+
+@_rule("schur")
+def _schur(_: Any, x: Atom) -> Spelling:
+    return spelled(
+        linalg.schur_p, x, compute_schur_vectors=True, sort_eig_vals=False, select_callable=None
+    )
+
+
+@_rule("ormqr")
+def _ormqr(_: Any, *xs: Atom, adjoint: bool) -> Spelling:
+    return spelled(linalg.ormqr_p, *xs, left=True, transpose=adjoint)
 
 
 @_rule("eigh")
