@@ -35,10 +35,25 @@ def test_funm_of_exp_is_expm(a):
     assert_same(fx.jit(lambda a: linalg.funm(a, jnp.exp))(a), scipy.linalg.expm(a) + 0j)
 
 
-@pytest.mark.parametrize("a", [[[1, 1], [0, 1]], [[1, 1, 0], [0, 2, 1], [0, 0, 1]]])
+@pytest.mark.parametrize(
+    "a",
+    [
+        [[1, 1], [0, 1]],
+        [[1, 1, 0], [0, 2, 1], [0, 0, 1]],
+        [[1, 0.1, 0], [0, 1, 0], [0, 0, -1000]],
+        [[100, 0.01], [0, 100]],
+    ],
+)
 def test_funm_of_a_defective_matrix_is_nan(a):
     result, error = linalg.funm(a, jnp.exp, disp=False)
     assert np.isnan(result).all() and error == np.inf
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_funm_of_a_normal_matrix_with_repeated_eigenvalues(dtype):
+    q, values = np.linalg.qr(matrix(40, 40, dtype=dtype)).Q, np.arange(40) % 3
+    found = linalg.funm(((q * values) @ q.conj().T).astype(dtype), jnp.exp)
+    np.testing.assert_allclose(found, (q * np.exp(values)) @ q.conj().T, atol=2e-5)
 
 
 def test_equal_negative_eigenvalues_get_equal_roots():

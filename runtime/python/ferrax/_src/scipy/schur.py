@@ -186,12 +186,18 @@ def _commuting(form: Array, vectors: Array, values: Array) -> tuple[Array, Array
     # A polynomial goes the same way, and shows whether close eigenvalues have spoilt the result.
     known = (form / size + one) @ (form / size + 2 * one)
     f, found = _by_columns(one * jnp.stack([values, diagonal(known)])[:, None], column)
-    is_spoilt = jnp.max(abs(found - known), initial=0) > 1e-3
-    result = jnp.where(is_spoilt, math.nan, vectors @ f @ adjoint(vectors))
+    rounding, gaps = epsilon(form), abs(own[:, None] - own)
+    # What is missed between equal eigenvalues goes by the function's slope, which may be far
+    # steeper than the polynomial's. So only rounding errors may be missed.
+    noise = 16 * rounding * math.sqrt(len(form))
+    is_spoilt = jnp.any(~(abs(found - known) <= jnp.where(gaps <= rounding * size, noise, 1e-3)))
+    # The form of a normal matrix is diagonal but for rounding, and needs no recurrence.
+    is_normal = jnp.all(abs(jnp.triu(form, 1)) <= noise * size)
+    f = jnp.where(is_spoilt, jnp.where(is_normal, one * values, math.nan), f)
+    result = vectors @ f @ adjoint(vectors)
 
     # SciPy's estimate counts the first eigenvalue among the gaps.
-    rounding, gaps = epsilon(form), abs(own[:, None] - own + one * own[:1])
-    least = jnp.min(gaps, initial=math.inf)
+    least = jnp.min(gaps + abs(one * own[:1]), initial=math.inf)
     growth = matrix_norm(jnp.triu(form, 1), ord=1) / jnp.where(least == 0, rounding, least)
     error = jnp.clip(rounding * growth, rounding, 1)
     return result, jnp.where(jnp.all(jnp.isfinite(result)), error, math.inf)
