@@ -93,6 +93,18 @@ def test_the_mean_of_equal_rotations_is_differentiated_twice():
         assert_same(fx.hessian(mean)(x), curvatures)
 
 
+def test_apply_has_the_gradient_of_the_matrix():
+    turn, v = Rotation.from_quat(QUATS[0]), VECTORS[0]
+    expected = fx.grad(lambda r: (r.as_matrix() @ v)[0])(turn)
+    assert_same(fx.grad(lambda r: r.apply(v)[0])(turn).quat, expected.quat)
+
+
+@pytest.mark.parametrize("name", ["rotvec", "matrix", "mrp", "magnitude", "mean"])
+def test_quaternions_of_integers_give_floats(name):
+    quats = np.eye(4, dtype=int)[np.arange(len(QUATS)) % 3]
+    assert_same(*(METHODS[name](Rotation(jnp.asarray(quats, kind))) for kind in (int, float)))
+
+
 def test_random_rotations_are_uniform():
     matrices = np.asarray(Rotation.random(fx.random.key(0), 20_000).as_matrix())
     # Each element of such a matrix is uniform from -1 to 1.

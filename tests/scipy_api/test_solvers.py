@@ -233,6 +233,8 @@ def test_limited_memory_reaches_the_minimum_or_says_why_not():
     limits = {"maxiter": 2}, {"maxfun": 3}, {"maxgrad": 3}, {"ftol": 9.0}
     assert [solve(jnp.zeros(3), **limit).status for limit in limits] == [1, 2, 3, 4]
     assert minimize(lambda x: jnp.nan * x[0], jnp.zeros(3), method="L-BFGS").status == 5
+    with pytest.raises(TypeError, match=r"has the options .*'maxcor'.* but got \['disp'\]"):
+        solve(jnp.zeros(3), disp=True)
 
 
 @pytest.mark.parametrize("method", ["BFGS", "l-bfgs-experimental-do-not-rely-on-this"])

@@ -190,6 +190,22 @@ def test_slopes_of_hyp2f1_where_its_parameters_are_degenerate():
         np.testing.assert_allclose(hessian, hessian.T, rtol=1e-10)
 
 
+def test_hyp2f1_where_only_the_other_series_keeps_its_digits():
+    points = np.array([[18.745, -16.51, -10.087, 0.415], [19.303, -17.48, -11.723, 0.473]]).T
+    with fx.enable_x64(True):
+        np.testing.assert_allclose(special.hyp2f1(*points), scipy.special.hyp2f1(*points), 1e-9)
+
+
+def test_legendre_functions_of_high_degree_stay_in_range():
+    z = np.array([0.999, -1, 0.3])
+    with fx.enable_x64(True):
+        # By the addition theorem, the squares of all harmonics of one degree have a known sum.
+        squares = np.asarray(special.lpmn_values(1500, 1500, z, True)[:, -1]) ** 2
+        np.testing.assert_allclose(2 * squares.sum(0) - squares[0], 3001 / (4 * np.pi), 1e-9)
+        log = np.log(np.arange(1, 400, 2) * np.sqrt(1 - z[0] ** 2)).sum()
+        np.testing.assert_allclose(special.lpmn_values(200, 200, z, False)[-1, -1, 0], np.exp(log))
+
+
 def test_bessel_functions_are_smooth_at_zero():
     first = [fx.grad(f) for f in (special.i0, special.i1)]
     np.testing.assert_allclose([f(0.0) for f in [*first, *map(fx.grad, first)]], [0, 0.5, 0.5, 0])

@@ -12,7 +12,7 @@ from ferrax._core import Array
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import with_slopes
 from ferrax._src.lax.log_gamma import log_rising
-from ferrax._src.lax.special import Formula, apply, in_double, lgamma, pick_rarely, slope
+from ferrax._src.lax.special import EPSILON, Formula, apply, in_double, lgamma, pick_rarely, slope
 from ferrax._src.numpy import api as jnp
 from ferrax._src.scipy.elementary import gammasgn
 from ferrax._src.scipy.hypergeometric import State, advance, power_series
@@ -26,6 +26,8 @@ _NEAR_ONE, _QUICK_DECAY = 0.9, 30
 # A sum whose terms are this many times as large is less accurate than the differential equation.
 _TOLERABLE_CANCELLATION = 1e3
 _MOST_ERROR = 1e-9
+# Where all else fails, a series is worth the thousands of terms that it takes up to here.
+_LAST_SUMMED = 0.99
 
 
 def _degree(a: Array) -> Array:
@@ -116,6 +118,16 @@ def _connected(a: Array, b: Array, c: Array, w: Array) -> Array:
     return jnp.where(loss < _TOLERABLE_CANCELLATION * abs(first + second), first + second, math.nan)
 
 
+def _either_series(a: Array, b: Array, c: Array, x: Array) -> Array:
+    """The power series or else that of Euler's transformation, with as much cancellation as
+    `_MOST_ERROR` allows."""
+    most = _MOST_ERROR / EPSILON / 10
+    own, other = (power_series(up, c, x, jnp.ones_like(x), most) for up in ((a, b), (c - a, c - b)))
+    # The power can underflow before the product does.
+    root = (1 - x) ** ((c - a - b) / 2)
+    return jnp.where(jnp.isfinite(own), own, root * other * root)
+
+
 def _at_one(a: Array, b: Array, c: Array) -> Array:
     """Gauss's sum, or an infinity with the sign that the function has on its way there."""
     gap = c - a - b
@@ -155,6 +167,8 @@ def _unending(a: Array, b: Array, c: Array, x: Array) -> Array:
     is_followed = ~jnp.isfinite(total) & (w > 0)
     end = jnp.where(is_followed, w, 1)
     total = pick_rarely(is_followed, lambda: _integrated(p, q, c, end), total)
+    is_left = jnp.isnan(total) & (y < _LAST_SUMMED)
+    total = pick_rarely(is_left, lambda: _either_series(p, q, c, jnp.where(is_left, y, 0)), total)
     # The power can overflow before the product does.
     root = w ** (power / 2)
     return root * pick_rarely(w == 0, lambda: _at_one(p, q, c), total) * root

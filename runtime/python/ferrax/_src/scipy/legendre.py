@@ -18,6 +18,7 @@ from ferrax._src.lax.common import (
 from ferrax._src.lax.special import Formula, full, in_double, lgamma, slope
 from ferrax._src.linalg.common import refuse
 from ferrax._src.numpy import api as jnp
+from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.control_flow import scan, while_loop
 from ferrax._src.transforms.fused import fused
 
@@ -102,17 +103,22 @@ def sph_harm_y(
 def _table(z: Array, *, orders: int, degrees: int, is_normalized: bool) -> Array:
     m = jnp.arange(orders + 1, dtype=z.dtype)[:, None]
     n = jnp.arange(degrees + 1, dtype=z.dtype)
+    # Powers of about the sine keep high degrees in range. The sine itself has no slope at a pole.
+    square = (1 - z) * (1 + z)
+    scale = stop_gradient(jnp.sqrt(jnp.maximum(abs(square), 1e-6)))
 
     def step(carry: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
-        return (carry[1], _next_degree(k, m, z[None], *carry)), carry[1]
+        value = _next_degree(k, m, z[None], *carry)
+        return (carry[1], jnp.where(k <= m, scale[None] * value, value)), carry[1]
 
     zero = jnp.zeros((orders + 1, len(z)), z.dtype)
     _, rows = scan(step, (zero, zero + _FIRST), n + 1)
     m, n = m[:, None], n[None, :, None]
-    table = jnp.moveaxis(rows, 0, 1) * ((1 - z) * (1 + z))[None, None] ** (m / 2)
+    table = jnp.moveaxis(rows, 0, 1) * (square / scale**2)[None, None] ** (m / 2)
     if not is_normalized:
         logs = lgamma(n + m + 1) - lgamma(jnp.maximum(n - m, 0) + 1) - jnp.log(2 * n + 1)
-        table = table * (jnp.exp(logs / 2) / _FIRST)
+        root = jnp.exp(logs / 4)
+        table = root * table * (root / _FIRST)
     return jnp.where(m > n, 0, table)
 
 

@@ -1,5 +1,6 @@
 """Minimizing smooth functions by BFGS, with full or limited memory."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -245,5 +246,8 @@ def minimize(
     objective = value_and_grad(lambda x: jnp.astype(fun(restored(x), *args), real.dtype))
     settings: dict[str, Any] = {} if tol is None else {"gtol": tol}
     solve = _bfgs if method.lower() == "bfgs" else _limited_bfgs
+    known = list(inspect.signature(solve).parameters)[2:]
+    if unknown := [name for name in options or () if name not in known]:
+        raise TypeError(f"minimize by {method} has the options {known}, but got {unknown}.")
     found = solve(objective, real, **settings | dict(options or {}))
     return found._replace(x=restored(found.x), jac=jnp.conj(restored(found.jac)))

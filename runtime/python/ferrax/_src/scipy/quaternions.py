@@ -41,7 +41,7 @@ def _parts(quat: Array) -> Parts:
 
 
 def _joined(parts: Parts, like: Array) -> Array:
-    return convert(jnp.stack(jnp.broadcast_arrays(*parts), -1), like.dtype)
+    return convert(jnp.stack(jnp.broadcast_arrays(*parts), -1), inexact(like, "Rotation").dtype)
 
 
 def _square(parts: Parts) -> Array:
@@ -107,8 +107,10 @@ def rotate(quat: Array, vectors: ArrayLike, is_inverse: ArrayLike) -> Array:
     turns, given = promote("Rotation.apply", quat, vectors, to="inexact")
     *axis, w = _parts(turns)
     w, v = jnp.where(is_inverse, -w, w), _split(given, 3, "vectors")
-    twice = [2 * x for x in _cross(axis, v)]
-    return _joined([v[i] + w * twice[i] + c for i, c in enumerate(_cross(axis, twice))], given)
+    # The square is 1, but with it the derivatives in `quat` are those of the matrix.
+    twice, square = [2 * x for x in _cross(axis, v)], _square([*axis, w])
+    turned = [square * v[i] + w * twice[i] + c for i, c in enumerate(_cross(axis, twice))]
+    return _joined(turned, given)
 
 
 @fused()
@@ -134,8 +136,9 @@ def _top_eigenvector_jvp(primals: Parts, tangents: Parts) -> tuple[Array, Array]
 @fused()
 def mean(quat: Array, weights: Array) -> Array:
     """The rotation whose matrix is nearest to the others in the mean square (Markley, 2007)."""
-    wide = widen(quat)
-    return narrow(_top_eigenvector((wide * weights.astype(wide.dtype)[:, None]).T @ wide), quat)
+    given = inexact(quat, "Rotation")
+    wide = widen(given)
+    return narrow(_top_eigenvector((wide * weights.astype(wide.dtype)[:, None]).T @ wide), given)
 
 
 @fused()
