@@ -1,6 +1,7 @@
 """Shardings of arrays: how they are set, read and carried along, beside JAX."""
 
 import copy
+import importlib
 import pickle
 
 import ferrax as fx
@@ -189,6 +190,7 @@ def test_out_sharding_lays_a_result_out():
             np_.zeros_like(x),
             m.jit(np_.ones_like)(x),
             np_.array(X, out_sharding=rows),
+            np_.asarray(X, "int32", out_sharding=rows),
             np_.dot(x, w, out_sharding=rows),
             np_.matmul(x, w, out_sharding=rows),
             np_.einsum("ij,jk", x, w, out_sharding=rows),
@@ -263,6 +265,16 @@ def test_rows_can_be_put_on_devices():
     ]
     assert repeated.devices() == set(devices[:2])
     np.testing.assert_array_equal(repeated, [X[0], X[0]])
+
+
+def test_the_one_processs_arrays_are_the_global_ones():
+    def run(m):
+        hosts = importlib.import_module(f"{m.__name__}.experimental.multihost_utils")
+        specs = m.P("x"), m.P()
+        arrays = hosts.host_local_array_to_global_array((X, W), mesh_of(m), specs)
+        return arrays, hosts.global_array_to_host_local_array(arrays, mesh_of(m), specs)
+
+    assert_placed_alike(run)
 
 
 def test_copies_that_differ_make_no_array():

@@ -10,6 +10,7 @@ from ferrax import _core
 from ferrax._core import Array, Symbol, Value
 from ferrax._src.array import arrow, interchange
 from ferrax._src.array.narrowing import check_narrowing, narrowed
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import made_on
 from ferrax._src.base.devices import get_device, memory_of
@@ -250,6 +251,7 @@ def asarray(
     *,
     copy: bool | None = None,
     device: DeviceSpec = None,
+    out_sharding: Any = None,
 ) -> Array:
     """Make an array from numbers, nested sequences, or another library's array.
 
@@ -260,6 +262,8 @@ def asarray(
     >>> asarray([1, 2.5])
     Array([1. , 2.5], dtype=float32)
     """
+    if out_sharding is not None:
+        return laid_out(asarray(a, dtype, order, copy=copy, device=device), out_sharding)
     if order not in (None, "K"):
         raise NotImplementedError(
             f"arrays have no memory order to choose, but got order={order!r}."

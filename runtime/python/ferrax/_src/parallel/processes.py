@@ -2,8 +2,12 @@
 
 import numpy as np
 
+from ferrax._src.array.transfer import device_put
 from ferrax._src.base import pytrees
 from ferrax._src.base.devices import devices
+from ferrax._src.base.meshes import Mesh
+from ferrax._src.base.partition_spec import PartitionSpec
+from ferrax._src.base.sharding import NamedSharding
 from ferrax._src.base.types import PyTree
 
 
@@ -51,3 +55,21 @@ def process_allgather(in_tree: PyTree, tiled: bool = False) -> PyTree:
 
 def assert_equal(in_tree: PyTree, fail_message: str = "") -> None:
     """Raise unless every process has the same `in_tree`."""
+
+
+def host_local_array_to_global_array(
+    local_inputs: PyTree, global_mesh: Mesh, pspecs: PyTree
+) -> PyTree:
+    """This process's arrays, which are the whole, divided over the mesh as `pspecs` says."""
+
+    def sharding(spec: PartitionSpec | None) -> NamedSharding:
+        return NamedSharding(global_mesh, PartitionSpec() if spec is None else spec)
+
+    return device_put(local_inputs, pytrees.tree_map(sharding, pspecs, is_leaf=lambda x: x is None))
+
+
+def global_array_to_host_local_array(
+    global_inputs: PyTree, global_mesh: Mesh, pspecs: PyTree
+) -> PyTree:
+    """This process's part of each array, which is the whole, divided as `pspecs` says."""
+    return host_local_array_to_global_array(global_inputs, global_mesh, pspecs)

@@ -23,7 +23,6 @@ from ferrax._src.transforms.callbacks import pure_callback
 from ferrax._src.transforms.control_flow import while_loop
 from ferrax._src.transforms.inspection import eval_shape
 
-
 # In float32, a bound that grew with the matrix would pass any vector of a million elements.
 _MOST_ROWS_COUNTED = 1000
 

@@ -41,6 +41,8 @@ NAMES = {
     "jax.experimental.pallas.triton": "",
     # JAX's guide to primitives
     "jax._src.lib.mlir.dialects.hlo": "",
+    # Programs that make dtypes of their own
+    "jax.experimental": "primal_tangent_dtype",
     # Keras
     f"{_SPLASH}.splash_attention_kernel": "",
     f"{_SPLASH}.splash_attention_mask": "",
