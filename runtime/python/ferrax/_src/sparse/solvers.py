@@ -114,8 +114,9 @@ def lobpcg_standard(
     def goes_on(state: Any) -> Array:
         turn, (values, vectors, images, _) = state
         errors = norm(residuals(values, vectors, images), axis=0)
-        is_done: Array = (errors < bound * (norm(images, axis=0) + abs(values))).all()
-        return ~is_done & (turn < m)
+        is_done = (errors < bound * (norm(images, axis=0) + abs(values))).all()
+        unfinished: Array = ~is_done & (turn < m)
+        return unfinished
 
     def improved(state: Any) -> Any:
         turn, (values, vectors, images, step) = state
