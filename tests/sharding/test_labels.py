@@ -256,17 +256,6 @@ def test_the_shards_of_an_unreduced_array_are_terms_of_its_sum():
     )
 
 
-def test_rows_can_be_put_on_devices():
-    devices = fx.devices()
-    stacked = fx.device_put_sharded([{"a": row} for row in X], devices)["a"]
-    repeated = fx.device_put_replicated(X[0], devices[:2])
-    assert [(s.device, s.data.tolist()) for s in stacked.addressable_shards] == [
-        (device, [row.tolist()]) for device, row in zip(devices, X, strict=True)
-    ]
-    assert repeated.devices() == set(devices[:2])
-    np.testing.assert_array_equal(repeated, [X[0], X[0]])
-
-
 def test_the_one_processs_arrays_are_the_global_ones():
     def run(m):
         hosts = importlib.import_module(f"{m.__name__}.experimental.multihost_utils")

@@ -7,7 +7,7 @@
 
 A failure that is not listed fails the run. So does a pattern that no failure needs, and a listed
 test of a library that passes, which is how the lists shrink. A reason that starts with "JAX fails
-too" or "Several devices" leaves a library's tests out of the share that must pass.
+too" leaves a library's tests out of the share that must pass.
 """
 
 import argparse
@@ -27,7 +27,7 @@ HERE = Path(__file__).parent
 SUITES = tomllib.loads((HERE / "suites.toml").read_text())
 CHECKOUTS = Path(os.environ.get("FERRAX_UPSTREAM", Path.home() / ".cache/ferrax/upstream"))
 RECORDS = HERE.parent.parent / "build" / "jax-suite"
-ON_JAX_TOO, SEVERAL_DEVICES = "JAX fails too", "Several devices"
+ON_JAX_TOO = "JAX fails too"
 # diffrax's tests of Brownian motion take minutes each, on JAX too.
 SECONDS_FOR_A_TEST = 1800
 
@@ -115,8 +115,8 @@ def faults_on_ferrax(name, request):
         faults += [
             f"is listed, and passes: {x}" for x in expected_failures.matching(pattern, passed)
         ]
-        for kind in filter(reason.startswith, (ON_JAX_TOO, SEVERAL_DEVICES)):
-            aside |= dict.fromkeys(failures, kind)
+        if reason.startswith(ON_JAX_TOO):
+            aside |= dict.fromkeys(failures, ON_JAX_TOO)
     if unlisted:
         pasted = expected_failures.paragraphs(unlisted, passed)
         faults.append(f"{len(unlisted)} fail, and are not in expected/{name}.txt:\n\n{pasted}\n")

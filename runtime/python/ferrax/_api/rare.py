@@ -10,8 +10,6 @@ from ferrax._src.io.weights import load_weights, save_weights
 from ferrax._src.notebook.debugging.environment import print_environment_info
 from ferrax._src.notebook.memory.live import live_arrays
 from ferrax._src.parallel.assembly import (
-    device_put_replicated,
-    device_put_sharded,
     make_array_from_callback,
     make_array_from_process_local_data,
     make_array_from_single_device_arrays,
@@ -34,8 +32,6 @@ __all__ = [
     "P",
     "Program",
     "Shard",
-    "device_put_replicated",
-    "device_put_sharded",
     "host_count",
     "host_id",
     "host_ids",

@@ -13,13 +13,10 @@ from ferrax._src.array import placement
 from ferrax._src.array.conversion import to_array
 from ferrax._src.array.transfer import device_put
 from ferrax._src.base import dtypes, pytrees
-from ferrax._src.base.devices import Device, place
-from ferrax._src.base.meshes import Mesh
-from ferrax._src.base.partition_spec import PartitionSpec
+from ferrax._src.base.devices import place
 from ferrax._src.base.shapes import to_shape
-from ferrax._src.base.sharding import Index, NamedSharding, Sharding, without_layout
+from ferrax._src.base.sharding import Index, Sharding, without_layout
 from ferrax._src.base.types import DTypeLike, PyTree, Shape
-from ferrax._src.numpy import api as jnp
 
 
 def _part(data: Any, dtype: DTypeLike, shape: Shape, sharding: Sharding) -> Array:
@@ -119,33 +116,3 @@ def make_array_from_process_local_data(
                 f"but got {shape}."
             )
     return device_put(local_data, pytrees.tree_map(without_layout, sharding))
-
-
-def _one_row_each(devices: Sequence[Device]) -> Sharding:
-    if not len(devices):
-        raise ValueError("expected at least one device.")
-    return NamedSharding(Mesh(list(devices), ("devices",)), PartitionSpec("devices"))
-
-
-def device_put_sharded(shards: Sequence[PyTree], devices: Sequence[Device]) -> PyTree:
-    """Stack `shards` along a new first axis, with each row on its device, as `pmap` takes them."""
-    if not isinstance(shards, Sequence) or len(shards) != len(devices):
-        raise ValueError(f"expected a sequence of {len(devices)} shards, one for each device.")
-    sharding = _one_row_each(devices)
-
-    def stack(*rows: Any) -> Array:
-        arrays = [placement.constrain(to_array(row, None, "device_put"), None) for row in rows]
-        return place(jnp.stack(arrays), sharding)
-
-    return pytrees.tree_map(stack, *shards)
-
-
-def device_put_replicated(x: PyTree, devices: Sequence[Device]) -> PyTree:
-    """`x` repeated along a new first axis, with one row on each device."""
-    sharding = _one_row_each(devices)
-
-    def repeat(leaf: Any) -> Array:
-        array = placement.constrain(to_array(leaf, None, "device_put"), None)
-        return place(jnp.broadcast_to(array, (len(devices), *array.shape)), sharding)
-
-    return pytrees.tree_map(repeat, x)
