@@ -1,6 +1,7 @@
 """Global and thread-local JitState."""
 
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -246,6 +247,22 @@ def test_a_user_context_is_part_of_the_key_of_jit_and_of_loops():
     assert results() == [3, 3]
     scale.set_global(1)
     assert results() == [1, 1]
+
+
+def test_a_user_context_tells_equal_values_of_different_types_apart():
+    scale = fx.make_user_context(1)
+    f = fx.jit(lambda x: x * scale.value)
+    for value in (2.0, 2, True, 1.0):
+        with scale(value):
+            assert f(jnp.int32(1)).dtype == (jnp.int32(1) * value).dtype
+
+
+def test_a_pickled_user_context_keeps_its_global_value():
+    scale = fx.make_user_context(1)
+    scale.set_global(5)
+    data = pickle.dumps(scale)
+    scale.set_global(1)
+    assert b"_src" not in data and pickle.loads(data).value == 5
 
 
 def test_no_tracing_refuses_only_a_new_signature():

@@ -28,7 +28,8 @@ class _Contexts(NamedTuple):
     """What the runtime adds to cache keys, while any `UserContext` is set."""
 
     extra: Hashable
-    users: tuple[tuple["UserContext", Hashable], ...]
+    users: tuple[tuple["UserContext", Hashable, type], ...]
+    """Each with its value, and the value's type, since 2 and 2.0 give different traces."""
 
 
 def _contexts(local: bool) -> _Contexts:
@@ -215,13 +216,18 @@ class UserContext:
     def __init__(self, default: Hashable) -> None:
         self._default = default
 
-    def _set(self, local: bool, *value: Hashable) -> tuple[Hashable, ...]:
+    def _get(self, local: bool) -> list[Hashable]:
+        """Its value, if it is set."""
+        return [x for context, x, _ in _contexts(local).users if context is self]
+
+    def _set(self, local: bool, *value: Hashable) -> list[Hashable]:
         """No value unsets it. Returns the arguments that undo this."""
         extra, users = _contexts(local)
-        others = [pair for pair in users if pair[0] is not self]
-        pairs = sorted([*others, *((self, x) for x in value)], key=lambda pair: id(pair[0]))
-        _set_contexts(local, _Contexts(extra, tuple(pairs)))
-        return tuple(x for context, x in users if context is self)
+        previous = self._get(local)
+        entries = [entry for entry in users if entry[0] is not self]
+        entries += [(self, x, type(x)) for x in value]
+        _set_contexts(local, _Contexts(extra, tuple(sorted(entries, key=lambda e: id(e[0])))))
+        return previous
 
     @contextlib.contextmanager
     def __call__(self, new_value: Hashable) -> Iterator[None]:
@@ -234,15 +240,19 @@ class UserContext:
     @property
     def value(self) -> Any:
         """The value that is in force on this thread."""
-        return dict(_contexts(True).users).get(self, self.get_global())
+        return (self._get(True) or [self.get_global()])[0]
 
     def get_global(self) -> Any:
         """The value outside all blocks."""
-        return dict(_contexts(False).users).get(self, self._default)
+        return (self._get(False) or [self._default])[0]
 
     def set_global(self, value: Hashable) -> None:
         """Set the value for all threads."""
         self._set(False, *() if value is self._default else (value,))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is another option, whose default is this one's value outside all blocks."""
+        return make_user_context, (self.get_global(),)
 
 
 def make_user_context(default_value: Hashable = None) -> UserContext:
