@@ -43,10 +43,19 @@ def test_a_damaged_protocol_buffer_is_a_value_error_or_another_tree():
         for damaged in (data[:at], *(data[:at] + bytes([x]) + data[at + 1 :] for x in (0, 3, 255))):
             try:
                 read = treedef.deserialize_using_proto(fx.tree_util.default_registry, damaged)
-                read.unflatten(range(read.num_leaves))
+                leaves = fx.tree.leaves(read.unflatten(range(read.num_leaves)))
+                assert len(leaves) == read.num_leaves
             except ValueError:
                 refused += 1
     assert refused > len(data)
+
+
+def test_a_dict_cannot_have_a_key_twice():
+    treedef, registry = fx.tree.structure({"a": 1, "b": 2}), fx.tree_util.default_registry
+    with pytest.raises(ValueError, match="a key twice"):
+        treedef.from_node_data_and_children(registry, (dict, ["a", "a"]), treedef.children())
+    with pytest.raises(ValueError, match="do not hold"):
+        treedef.deserialize_using_proto(registry, treedef.serialize_using_proto()[:-1] + b"a")
 
 
 def test_the_registry_pickles_by_name():

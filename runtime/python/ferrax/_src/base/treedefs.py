@@ -104,6 +104,8 @@ def _rooted(root: Node, children: Iterable[list[Node]]) -> list[Node]:
     most = len(data) if kind is Kind.DICT else 0 if kind in (Kind.LEAF, Kind.NONE) else arity
     if arity != most:
         raise ValueError(f"this node has {most} children, but got {arity}.")
+    if kind is Kind.DICT and len(set(data)) < arity:
+        raise ValueError(f"a dict cannot have a key twice, but got {list(data)}.")
     return [root, *(node for child in children for node in child)]
 
 
