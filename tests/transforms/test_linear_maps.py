@@ -1,5 +1,6 @@
 """The functions that `vjp`, `linear_transpose` and `fwd_and_bwd` return, against JAX."""
 
+import copy
 import weakref
 
 import ferrax as fx
@@ -47,6 +48,16 @@ def test_an_argument_that_is_taken_from_a_pullback_is_freed_and_missed():
     assert kept() is None
     with pytest.raises(ValueError, match="put that argument back"):
         pull(y)
+
+
+def test_looking_at_a_pullback_takes_nothing_from_its_copy():
+    def run(lib, x, w):
+        y, pull = lib.vjp(lib.numpy.matmul, x, w)
+        other = copy.copy(pull)
+        assert pull.args_res[1].shape == w.shape
+        return other(y)
+
+    agree(run, X, W)
 
 
 def test_a_cotangent_that_is_not_wanted_is_dropped():

@@ -58,9 +58,8 @@ class _Differentiated:
         check_callable(function, transformation)
         self.subject = Subject(transformation, function)
         self._held: list[Any] = []
-        self.flat = Flat(
-            _with_aux(function, transformation, self._held) if has_aux else function, tree
-        )
+        body = _with_aux(function, transformation, self._held) if has_aux else function
+        self.flat = Flat(body, tree, self.subject.name)
 
     @property
     def out_tree(self) -> PyTreeDef:
@@ -125,8 +124,9 @@ def _linearize_flat(
     function = _Differentiated(transformation, fun, tree, has_aux)
     outputs, program = checked(_core.linearize)(function.subject, function.counted, arrays)
     outputs, aux = function.split(outputs)
-    linear = Linear(program, (tree, function.out_tree), types_of(outputs))
-    return function.out_tree.unflatten(outputs), linear, program, aux
+    out_tree = function.out_tree
+    linear = Linear(program, (tree, out_tree), types_of(outputs))
+    return out_tree.unflatten(outputs), linear, program, aux
 
 
 def _linearize(

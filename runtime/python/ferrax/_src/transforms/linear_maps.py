@@ -1,6 +1,5 @@
 """The functions that `linearize`, `vjp` and `linear_transpose` return. Each is a pytree."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,8 +16,9 @@ from ferrax._src.transforms.staging import flatten_arrays, types_of
 
 def dense(tangents: Sequence[Array | None], types: Sequence[ShapedArray]) -> list[Array]:
     """Tangents of arrays of these types, with zeros written out."""
-    pairs = zip(tangents, types, strict=True)
-    return [zeros_of(ty.to_tangent_aval()) if t is None else t for t, ty in pairs]
+    return [
+        zeros_of(types[at].to_tangent_aval()) if t is None else t for at, t in enumerate(tangents)
+    ]
 
 
 def fit_tangents(
@@ -35,7 +35,8 @@ def fit_tangents(
     arrays, actual = flatten_arrays(given, what)
     if actual != tree:
         raise errors[0](f"{here()}{what} must have the structure {tree}, but has {actual}.")
-    for position, (array, ty) in enumerate(zip(arrays, types, strict=True)):
+    for position, array in enumerate(arrays):
+        ty = types[position]
         expected = ty.to_tangent_aval()
         if not array.aval._matches(expected):
             if lenient and array.shape == ty.shape and not dtypes.is_inexact(ty.dtype):
@@ -90,31 +91,39 @@ class Linear:
         return self.in_tree.unflatten(zeros_of(ty) if x is None else x for x, ty in pairs)
 
 
-@dataclasses.dataclass(frozen=True)
-class GradValue:
+class _Marker:
+    """It says nothing but its class. A dataclass would delay the first derivative."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class GradValue(_Marker):
     """Tells `with_refs` to return a cotangent."""
 
 
-@dataclasses.dataclass(frozen=True)
-class DontWant:
+class DontWant(_Marker):
     """Tells `with_refs` to drop a cotangent."""
 
 
 @register_static
-@dataclasses.dataclass(frozen=True)
-class GradRef:
+class GradRef(_Marker):
     """Stands in a pullback's result for a cotangent that went into a ref."""
 
 
 @register_static
-@dataclasses.dataclass(frozen=True)
-class DidntWant:
+class DidntWant(_Marker):
     """Stands in a pullback's result for a cotangent that was dropped."""
 
 
 @register_static
-@dataclasses.dataclass(frozen=True)
-class NotNeeded:
+class NotNeeded(_Marker):
     """Stands in a pullback's `args_res` for an argument that it does not keep."""
 
 
@@ -164,6 +173,8 @@ class VJP(Partial):
     """A pullback. It is a pytree, whose leaves are what the forward pass kept."""
 
     func: Transposed
+    # Its function needs no shield, and every eager `vjp` makes one.
+    __new__ = functools.partial.__new__
 
     in_tree = property(lambda self: self.func.in_tree, doc="The structure of the primals.")
     out_tree = property(lambda self: self.func.out_tree, doc="The structure of the result.")
@@ -186,20 +197,25 @@ class VJP(Partial):
         return [residual for residual, source in pairs if source is None]
 
     def _residuals(self) -> list[Any]:
-        if "args_res" not in vars(self):
-            return list(self.args[0])
+        if "args_res" not in self.__dict__:
+            return [*self.args[0]]
         kept = _with_gaps(self.args_res, self.in_tree)
         pairs = zip(self.args[0], self.func.sources, strict=True)
         return [residual if source is None else kept[source] for residual, source in pairs]
 
     def _whole(self) -> list[Array]:
         residuals = self._residuals()
-        if any(residual is None for residual in residuals):
-            raise ValueError(
-                f"{here()}this pullback needs an argument that is None in its args_res.\n"
-                "Fix: put that argument back."
-            )
+        for residual in residuals:
+            if residual is None:
+                raise ValueError(
+                    f"{here()}this pullback needs an argument that is None in its args_res.\n"
+                    "Fix: put that argument back."
+                )
         return residuals
+
+    def __copy__(self) -> Any:
+        # `args_res` takes arrays out of the list of residuals, so no two may share it.
+        return VJP(self.func, self._residuals())
 
     def __call__(self, /, *cotangents: Any) -> PyTree:
         return self.func(self._whole(), *cotangents)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from ferrax import _core
@@ -25,6 +26,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 def check_callable(function: Any, transformation: str) -> None:
     if not callable(function):
         raise TypeError(f"{transformation} needs a function, but got {function!r}.")
+    # Every eager derivative comes here, and `inspect` is slow to see through what is not wrapped.
+    if type(function) is FunctionType and not function.__code__.co_flags & inspect.CO_GENERATOR:
+        return
     if inspect.isgeneratorfunction(function):
         raise TypeError(f"{transformation} cannot trace the generator `{name_of(function)}`.")
 
