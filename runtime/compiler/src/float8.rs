@@ -5,7 +5,7 @@
 //!                             bitcast(((code & 0x7f) << 21) + rebias | sign, f32), and its exceptions
 //! ```
 
-use ferrax_ir::DType::{self, BF16, F32, F64, I32, I64, U8, U16};
+use ferrax_ir::DType::{self, BF16, F8E5M2, F16, F32, F64, I32, I64, U8, U16};
 use ferrax_ir::scalar::BinaryOp::{self, Add, And, Min, Mul, Or, ShiftLeft, ShiftRightLogical};
 use ferrax_ir::scalar::{Comparison, UnaryOp};
 use ferrax_ir::{Float8, Number};
@@ -18,6 +18,12 @@ pub fn cast<C: Folder>(code: &mut C, x: C::Id, to: DType) -> Option<C::Id> {
     let from = code.type_of(x);
     if from == to {
         None
+    } else if (from, to) == (F8E5M2, F16) {
+        // It is the upper byte of a half float.
+        let byte = code.pure(Inst::Bitcast(x), U8);
+        let lower = code.convert(byte, U16);
+        let upper = with(code, ShiftLeft, lower, 8);
+        Some(code.pure(Inst::Bitcast(upper), to))
     } else if let Some(format) = from.float8() {
         let bits = decode(code, x, format);
         if to == BF16 {

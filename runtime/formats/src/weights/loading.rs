@@ -43,7 +43,6 @@ impl StoredArray {
             "c16" => DType::C128,
             // NumPy has no name for bfloat16, and saves it as pairs of bytes.
             "V2" => DType::BF16,
-            // Only a pickle names these.
             "float8_e4m3fn" => DType::F8E4M3FN,
             "float8_e5m2" => DType::F8E5M2,
             other => {

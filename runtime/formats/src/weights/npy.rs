@@ -2,6 +2,7 @@
 
 use std::io::{Cursor, Read};
 
+use ferrax_ir::DType;
 use npyz::{NpyHeader, Order};
 
 use super::loading::{StoredArray, WeightLoader};
@@ -21,7 +22,7 @@ pub fn read(
     name: &str,
     loading: &mut WeightLoader<'_>,
 ) -> Result<WeightTree, Cause> {
-    let (header, header_length) = header(source)?;
+    let (header, descr, header_length) = header(source)?;
     let rest = length.saturating_sub(header_length as u64);
     if header.uses_pickled_array() {
         let mut bytes = Vec::new();
@@ -37,15 +38,15 @@ pub fn read(
         return Err(invalid!("it holds Python objects (dtype \"|O\"){detail}"));
     }
     let sizes = header.shape().iter().map(|&size| size as usize).collect();
-    let descr = header.dtype().descr();
     let stored =
         StoredArray::new(descr.trim_matches('\''), sizes, header.order() == Order::Fortran)?;
     stored.check_length(rest)?;
     Ok(WeightTree::Array(loading.array(source, stored, name)?.into()))
 }
 
-/// The header and its length. The parser trusts that length and recurses, so both are bounded here.
-fn header(source: &mut dyn Read) -> Result<(NpyHeader, usize), Cause> {
+/// The header, the text of its dtype, and its length. The parser trusts that length and recurses,
+/// so both are bounded here.
+fn header(source: &mut dyn Read) -> Result<(NpyHeader, String, usize), Cause> {
     let mut bytes = vec![0; 12];
     source.read_exact(&mut bytes)?;
     let (start, declared) = match bytes[..] {
@@ -73,5 +74,14 @@ fn header(source: &mut dyn Read) -> Result<(NpyHeader, usize), Cause> {
         quoted(text.trim_end())
     );
     let damaged = |_| invalid!("its header is damaged: {}.", quoted(text.trim_end()));
-    Ok((NpyHeader::from_reader(&bytes[..]).map_err(damaged)?, bytes.len()))
+    // NumPy writes `f1` for float8_e5m2 and for nothing else. The parser knows no such size.
+    let mut known = bytes.clone();
+    let small_float = known.windows(5).position(|word| word == b"'<f1'");
+    if let Some(at) = small_float {
+        known[at + 2] = b'u';
+    }
+    let header = NpyHeader::from_reader(&known[..]).map_err(damaged)?;
+    let descr = header.dtype().descr();
+    let is_e5m2 = small_float.is_some() && descr == "'<u1'";
+    Ok((header, if is_e5m2 { DType::F8E5M2.name().into() } else { descr }, bytes.len()))
 }
