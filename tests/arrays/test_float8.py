@@ -182,6 +182,17 @@ def test_the_greatest_of_nothing_is_a_number_of_the_dtype(dtype):
     assert pooled.tolist() == [1, least]
 
 
+@pytest.mark.parametrize("name, start", [("max", -np.inf), ("min", np.inf)])
+def test_pooling_may_start_at_infinity(dtype, name, start):
+    def pool_and_slopes(lib, x):
+        def pool(x):
+            return lib.lax.reduce_window(x, start, getattr(lib.lax, name), (2,), (1,), "SAME")
+
+        return pool(x), lib.grad(lambda x: pool(x).sum())(x)
+
+    agree_exactly(pool_and_slopes, np.array([1, -2, 0.5, 3], dtype))
+
+
 def test_totals_are_kept_in_single_precision(dtype):
     ones = jnp.ones(192, dtype)
     assert ones.sum() == ones.cumsum()[-1] == ones @ ones == 192 and ones.mean() == 1
@@ -272,9 +283,14 @@ def test_safetensors_hold_it_under_the_usual_name(dtype, tmp_path):
         assert_bits(loaded, x)
 
 
-def test_a_npy_file_does_not_say_which_it_holds(dtype, tmp_path):
-    np.save(tmp_path / "w.npy", every(dtype))
-    with pytest.raises(ValueError, match=r"[Vf]1"):
+def test_numpys_files_name_only_one_of_them(tmp_path):
+    x = every(jnp.dtype("float8_e5m2"))
+    jnp.save(tmp_path / "w.npy", x)
+    assert_bits(fx.load_weights(tmp_path / "w.npy"), x)
+    jnp.savez(tmp_path / "w.npz", w=x.reshape(8, -1).T)
+    assert_bits(fx.load_weights(tmp_path / "w.npz")["w"], x.reshape(8, -1).T)
+    jnp.save(tmp_path / "w.npy", jnp.ones(2, E4M3))
+    with pytest.raises(ValueError, match="does not name"):
         fx.load_weights(tmp_path / "w.npy")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from expressions import check, check_refused, table
 from ferrax import lax
-from oracle import assert_same, uniform
+from oracle import assert_same, uniform, x64
 
 BY_TERMS = lax.RaggedDotDimensionNumbers((([0], [0]), ([], [])), [0], [])
 ARRAYS = {
@@ -74,6 +74,16 @@ def test_any_sizes_beside_a_loop(rows, sizes):
     assert_same(lax.ragged_dot(x, w, sizes), products, 1e-4)
     result, pull = fx.vjp(lambda y: lax.ragged_dot_general(x, y, sizes, BY_TERMS), y)
     assert_same((result, *pull(w)), (sums, products), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "size, dtype", [(255, "uint8"), (2**31 - 1, "int32"), (2**31, "uint32"), (2**32 + 1, "int64")]
+)
+def test_a_group_may_reach_far_past_the_last_row(size, dtype):
+    x, w = uniform(6, 4), uniform(5, 4, 2)
+    with x64():
+        products = lax.ragged_dot(x, w, np.array([2, size, size, 3, 1], dtype))
+    assert_same(products, np.concatenate([x[:2] @ w[0], x[2:] @ w[1]]))
 
 
 def test_half_floats_are_summed_in_single_precision():

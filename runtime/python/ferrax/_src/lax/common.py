@@ -19,6 +19,7 @@ from ferrax._src.base.shapes import (
     broadcast,
     broadcast_shapes,
     convert,
+    insert_axes,
     iota,
     reshape,
     slice_along,
@@ -129,6 +130,16 @@ def identity(combine: str, dtype: DType) -> Any:
 def combine_for(combine: str, dtype: DType) -> str:
     """Bools add by "max", and multiply by "min"."""
     return {"add": "max", "mul": "min"}.get(combine, combine) if dtype == BOOL else combine
+
+
+def combine_along(x: Array, combine: str, axes: Sequence[int]) -> Array:
+    """Reduces by "add", "mul", "max" or "min". Complex numbers are ordered by real part first."""
+    if x.dtype.kind != "c" or combine in ("add", "mul"):
+        return bind("reduce", x, combine=combine, axes=sorted(axes))
+    first = combine_along(bind("real", x), combine, axes)
+    tied = bind("real", x) == insert_axes(first, axes)
+    rest = pick(tied, bind("imag", x), identity(combine, x.dtype))
+    return bind("complex", first, combine_along(rest, combine, axes))
 
 
 def epsilon(x: Array) -> float:

@@ -17,7 +17,7 @@ from ferrax._src.array.placement import laid_out
 from ferrax._src.base.shapes import broadcast, convert, move_axis, permute, reshape, to_shape
 from ferrax._src.base.types import DTypeLike, Shape
 from ferrax._src.lax.basics import check_kind, checked_axes, clip, like
-from ferrax._src.lax.common import INT32, narrow, pick, positions, widened
+from ferrax._src.lax.common import INT32, limits, narrow, pick, positions, widened
 from ferrax._src.lax.contraction import as_preferred, contract, in_one_dtype, product_dtype
 from ferrax._src.lax.options import PrecisionLike
 from ferrax._src.lax.products import DotDimensionNumbers, dot_general
@@ -143,8 +143,10 @@ def _membership(x: Array, sizes: Array, batch: Shape, axes: Shape, ragged: int) 
     place = len(batch) + axes.index(ragged)
     shape = _sizes(x, batch + axes)
     _check_sizes(sizes, shape[:place])
-    sizes = bind("max", sizes, like(sizes, 0))
-    sizes = convert(sizes, INT32)[(..., *[None] * (len(shape) - place), slice(None))]
+    # No group is longer than the axis, so that neither the sizes nor their sums wrap around.
+    sizes = convert(clip(sizes, 0, min(limits(sizes.dtype)[1], limits(INT32)[1])), INT32)
+    sizes = bind("min", sizes, convert(_core.operand(shape[place], _NAME), INT32))
+    sizes = sizes[(..., *[None] * (len(shape) - place), slice(None))]
     ends = _running_sums(sizes, sizes.ndim - 1)
     row = positions(shape[place], INT32)[(slice(None), *[None] * (len(shape) - place))]
     whole = broadcast((row >= ends - sizes) & (row < ends), (*shape, sizes.shape[-1]))

@@ -11,12 +11,20 @@ from ferrax._core import Array, PyTreeDef, ShapedArray, bind
 from ferrax._src.array.placement import laid_out, map_shardings
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import allow_f16_reductions
-from ferrax._src.base.shapes import broadcast, convert, insert_axes, permute, reshape, slice_along
+from ferrax._src.base.shapes import broadcast, convert, permute, reshape, slice_along
 from ferrax._src.base.sites import Subject
 from ferrax._src.base.types import ArrayLike, DTypeLike, PyTree
 from ferrax._src.lax import elementwise
 from ferrax._src.lax.basics import INT64, check_kind, check_same_dtype
-from ferrax._src.lax.common import BOOL, INT32, flat, identity, join, limits, log_of_sum, pick
+from ferrax._src.lax.common import (
+    BOOL,
+    INT32,
+    combine_along,
+    flat,
+    join,
+    limits,
+    log_of_sum,
+)
 from ferrax._src.transforms.control_flow import associative_scan, scan
 from ferrax._src.transforms.fused import fused
 from ferrax._src.transforms.vmap import vmap
@@ -29,16 +37,6 @@ def _ascending(function: str, axes: Sequence[int], x: Array) -> list[int]:
     if len(result) != len(axes) or not all(0 <= axis < x.ndim for axis in result):
         raise ValueError(f"{function} needs distinct axes of {x.aval}, from 0 up, but got {axes}.")
     return result
-
-
-def combine_along(x: Array, combine: str, axes: Sequence[int]) -> Array:
-    """Reduces by "add", "mul", "max" or "min". Complex numbers are ordered by real part first."""
-    if x.dtype.kind != "c" or combine in ("add", "mul"):
-        return bind("reduce", x, combine=combine, axes=sorted(axes))
-    first = combine_along(bind("real", x), combine, axes)
-    tied = bind("real", x) == insert_axes(first, axes)
-    rest = pick(tied, bind("imag", x), identity(combine, x.dtype))
-    return bind("complex", first, combine_along(rest, combine, axes))
 
 
 def _reduce(function: str, combine: str, operand: ArrayLike, axes: Sequence[int]) -> Array:

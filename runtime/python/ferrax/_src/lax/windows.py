@@ -9,7 +9,7 @@ from ferrax import _core
 from ferrax._core import Array, NamedSize, bind
 from ferrax._src.base.shapes import broadcast, exceeds, to_shape
 from ferrax._src.base.types import PyTree, Shape
-from ferrax._src.lax.common import identity, pick
+from ferrax._src.lax.common import identity, pick, widened
 from ferrax._src.lax.layout import dilated
 from ferrax._src.lax.reductions import on_elements, reducer_of, reduction_operands
 from ferrax._src.transforms.fused import fused
@@ -99,7 +99,8 @@ def _is_identity(reducer: str, init_value: Any, x: Array) -> bool:
     is_plain = isinstance(init_value, int | float | np.generic | np.ndarray)
     if not is_plain or reducer in ("and", "or", "xor"):
         return False
-    return bool(init_value == identity(reducer, x.dtype))
+    # Infinity is one even for the float that lacks it, and would make it NaN.
+    return any(init_value == identity(reducer, dtype) for dtype in (x.dtype, widened(x.dtype)))
 
 
 def _measure(

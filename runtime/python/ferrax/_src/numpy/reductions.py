@@ -16,6 +16,7 @@ from ferrax._src.base.types import ArrayLike, Axes, DTypeLike
 from ferrax._src.lax.common import (
     BOOL,
     axis_or_flat,
+    combine_along,
     combine_for,
     default_int,
     filled,
@@ -58,17 +59,6 @@ def _mask(where: ArrayLike, function: str) -> Array:
     return mask
 
 
-def _combine_along(x: Array, combine: str, axes: tuple[int, ...]) -> Array:
-    if not axes:
-        return x
-    if x.dtype.kind != "c" or combine in ("add", "mul"):
-        return bind("reduce", x, combine=combine, axes=sorted(axes))
-    first = _combine_along(real(x), combine, axes)
-    tied = real(x) == keep_axes(first, x, axes)
-    rest = pick(tied, bind("imag", x), identity(combine, x.dtype))
-    return bind("complex", first, _combine_along(rest, combine, axes))
-
-
 def reduce(
     function: str,
     combine: str,
@@ -94,7 +84,7 @@ def reduce(
     combine = combine_for(combine, x.dtype)
     if where is not None:
         x = pick(_mask(where, function), x, scalar(identity(combine, x.dtype), x.dtype))
-    result = convert(_combine_along(x, combine, axes), x.dtype)
+    result = convert(combine_along(x, combine, axes) if axes else x, x.dtype)
     if initial is not None:
         start = scalar(initial, x.dtype)
         if start.ndim:
