@@ -298,3 +298,9 @@ def test_shifts_and_indices_may_offer_an_array():
 
     assert jnp.roll(jnp.arange(3), Wrapped()).tolist() == [2, 0, 1]
     assert jnp.ravel_multi_index([Wrapped(), Wrapped()], (2, 3)) == 4
+
+
+def test_equal_ufuncs_have_equal_hashes():
+    first, again, other = (jnp.ufunc(fx.lax.add, 2, 1, name=name) for name in "aab")
+    assert first == again and hash(first) == hash(again)
+    assert first != other

@@ -55,7 +55,8 @@ class ufunc:
     def _key(self) -> tuple[Any, ...]:
         # The default call is made anew for each ufunc, around `_func`.
         call = getattr(self._call, "__wrapped__", self._call)
-        return (call, *self._given.values(), *(getattr(self, name) for name in _DEFINITION))
+        definition = (getattr(self, name) for name in _DEFINITION)
+        return (self.__name__, call, *self._given.values(), *definition)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, ufunc) and self._key() == other._key())
