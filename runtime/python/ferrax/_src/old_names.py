@@ -82,6 +82,7 @@ _RENAMED = {
     "ferrax._labels:_policy": "ferrax._src.transforms.checkpoint_policies:make_released",
     "ferrax._numpy.fourier:fft_of_type": "ferrax.lax:fft",
     "ferrax._sharding.meshes:PartitionSpec": "ferrax._src.base.partition_spec:Released",
+    "ferrax._shapes:broadcast_shapes": "ferrax.lax:broadcast_shapes",
 }
 
 
