@@ -55,6 +55,8 @@ def supervise(file, x64, final, cases, **choice):
         if status == 0:
             out.rename(final)
             return
+        if status == -signal.SIGINT:
+            raise KeyboardInterrupt
         records, output = read(out), log.read_text()[-1500:]
         if not records or records[-1]["outcome"] != "started":
             sys.exit(f"{file} could not be loaded:\n{output}")
