@@ -36,7 +36,9 @@ _FIELDS = ("dtype", "is_ref", "shape", "sharding", "weak_type")
 class ShapeDtypeStruct:
     """A shape and a dtype, which stand for an array where no elements are needed."""
 
-    __slots__ = _FIELDS
+    __slots__ = (*_FIELDS, "_varying")
+    # Only set inside `shard_map`, for the arrays that are made like this struct.
+    _varying: list[str]
 
     def __init__(
         self,
@@ -79,7 +81,14 @@ class ShapeDtypeStruct:
             sharding = typed_sharding(ty)
         else:
             sharding = getattr(x, "sharding", None) if getattr(x, "committed", True) else None
-        return cls(ty.shape, ty.dtype, sharding=sharding, weak_type=ty.weak_type)
+        return cls._of(ty, sharding)
+
+    @classmethod
+    def _of(cls, ty: ShapedArray, sharding: Any) -> "ShapeDtypeStruct":
+        struct = cls(ty.shape, ty.dtype, sharding=sharding, weak_type=ty.weak_type)
+        if ty._varying:
+            struct._varying = ty._varying
+        return struct
 
     def update(self, **changes: Any) -> "ShapeDtypeStruct":
         """A copy with some of the constructor's arguments replaced."""

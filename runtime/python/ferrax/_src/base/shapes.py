@@ -11,6 +11,7 @@ from ferrax._core import Array, NamedSize, ShapedArray, Symbol, bind, operand
 from ferrax._src.base.dtypes import float0, key
 from ferrax._src.base.errors import InconclusiveDimensionOperation
 from ferrax._src.base.types import Axes, DType, Shape, ShapeSpec
+from ferrax._src.base.varying import varied_like
 
 
 def to_size(size: Any, function: str) -> int:
@@ -160,5 +161,8 @@ def zeros_of(ty: ShapedArray) -> Array:
     zero = operand(False, "zeros")
     if ty.dtype is key:
         word = convert(zero, np.dtype("uint32"))
-        return broadcast(bind("make_key", word, word), ty.shape)
-    return broadcast(convert(zero, ty.dtype, ty.weak_type), ty.shape)
+        zero = bind("make_key", word, word)
+    else:
+        zero = convert(zero, ty.dtype, ty.weak_type)
+    zeros = broadcast(zero, ty.shape)
+    return varied_like(zeros, ty) if ty._varying else zeros

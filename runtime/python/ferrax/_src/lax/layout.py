@@ -13,10 +13,10 @@ from ferrax._src.base import dtypes, shapes
 from ferrax._src.base.devices import place
 from ferrax._src.base.shapes import permute, slice_along, to_axis, to_shape, zeros_of
 from ferrax._src.base.types import ArrayLike, DTypeLike, Shape, ShapeSpec
+from ferrax._src.base.varying import varied_like
 from ferrax._src.lax.basics import cast, check_same_dtype, checked_axes, remove_axes
 from ferrax._src.lax.common import join, real_dtype, stacked, with_rank
 from ferrax._src.transforms.fused import fused
-from ferrax._src.transforms.varying import varied_like
 
 
 def full(

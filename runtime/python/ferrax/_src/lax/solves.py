@@ -9,6 +9,7 @@ from ferrax._core import Array, Program, PyTreeDef, ShapedArray
 from ferrax._src.base.pytrees import treedef_tuple
 from ferrax._src.base.sites import Subject, name_of
 from ferrax._src.base.types import PyTree
+from ferrax._src.base.varying import varied_like
 from ferrax._src.transforms.autodiff import linear_transpose, linearize
 from ferrax._src.transforms.custom_rules import SymbolicZero, custom_jvp
 from ferrax._src.transforms.linear_maps import dense
@@ -115,6 +116,16 @@ def _stage(
     return program, flat.out_tree
 
 
+def _equation(caller: str, role: str, function: Function, x: PyTree) -> tuple[Program, PyTree]:
+    """Also gives `x` as the unknown of the equation, which differs between devices if that does."""
+    program, _ = _stage(caller, role, function, x)
+    if not any(ty._varying for ty in program.out_types):
+        return program, x
+    arrays, tree = flatten_arrays(x, f"the operand of {caller}")
+    x = tree.unflatten(map(varied_like, arrays, program.out_types))
+    return _stage(caller, role, function, x)[0], x
+
+
 def _separate(programs: Sequence[Program]) -> tuple[tuple[Program, ...], list[Arrays]]:
     """Programs that take what they captured as leading arguments, and those arguments."""
     return tuple(p.capturing([]) for p in programs), [p.captured for p in programs]
@@ -191,8 +202,8 @@ def custom_linear_solve(
     >>> float(fx.grad(inverse)(2.0))
     -0.25
     """
+    product, b = _equation("custom_linear_solve", "matvec", matvec, b)
     stage = functools.partial(_stage, "custom_linear_solve", like=b)
-    product, _ = stage("matvec", matvec)
     solver, out_tree = stage("solve", functools.partial(solve, matvec), has_aux=has_aux)
     programs = [product, solver]
     if transpose_solve is None:
@@ -238,8 +249,8 @@ def custom_root(
     """The `x` with `f(x) == 0`, found by `solve(f, initial_guess)`, which is never differentiated.
     Derivatives by what `f` closes over come from `tangent_solve(g, y)`, which must give the `x`
     with `g(x) == y` for a linear `g`: for scalars, `y / g(1.0)`."""
+    function, initial_guess = _equation("custom_root", "f", f, initial_guess)
     stage = functools.partial(_stage, "custom_root", like=initial_guess)
-    function, _ = stage("f", f)
     solver, out_tree = stage("solve", functools.partial(solve, f), has_aux=has_aux)
     step, _ = stage("tangent_solve", lambda x, y: tangent_solve(linearize(f, x)[1], y), arity=2)
     guess, _ = flatten_arrays(initial_guess, "initial_guess")

@@ -25,6 +25,7 @@ from ferrax._src.base.shapes import (
 )
 from ferrax._src.base.sites import warn
 from ferrax._src.base.types import ArrayLike, DeviceSpec, DType, DTypeLike, Shape, ShapeSpec
+from ferrax._src.base.varying import varied_like
 from ferrax._src.lax.common import (
     OutSharding,
     along,
@@ -42,7 +43,6 @@ from ferrax._src.lax.common import (
     with_rank,
 )
 from ferrax._src.transforms.fused import fused
-from ferrax._src.transforms.varying import varied_like
 
 __all__ = [
     "arange", "array", "asarray", "astype", "copy", "empty", "empty_like", "eye", "from_dlpack",

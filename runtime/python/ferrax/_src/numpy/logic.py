@@ -6,7 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from ferrax._core import Array, ShapedArray, Ufunc, bind, operand, promote
+from ferrax._core import Array, Ufunc, bind, operand, promote
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base.shapes import convert, is_equal, zeros_of
 from ferrax._src.base.strictness import check_ranks
@@ -85,7 +85,7 @@ def logical_not(x: ArrayLike, /) -> Array:
 def _in_either_part(test: Callable[[Array], Array], x: Array) -> Array:
     if kind(x) == "c":
         return test(bind("real", x)) | test(bind("imag", x))
-    return test(x) if kind(x) == "f" else zeros_of(ShapedArray(x.shape, BOOL))
+    return test(x) if kind(x) == "f" else zeros_of(x.aval.update(dtype=BOOL, weak_type=False))
 
 
 def isnan(x: ArrayLike, /) -> Array:

@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 from ferrax._core import Array, bind
 from ferrax._src.base import pytrees
+from ferrax._src.base.meshes import get_abstract_mesh
 from ferrax._src.base.types import ArrayLike
+from ferrax._src.base.varying import varied_like
 from ferrax._src.lax.common import epsilon, inexact, strong
 from ferrax._src.linalg.norms import vector_norm
 from ferrax._src.numpy import api as jnp
 from ferrax._src.transforms.autodiff import value_and_grad
 from ferrax._src.transforms.control_flow import scan, while_loop
+from ferrax._src.transforms.inspection import eval_shape
 
 Objective = Callable[[Array], tuple[Array, Array]]
 
@@ -244,6 +247,9 @@ def minimize(
         return bind("complex", x[:size], x[size:]) if is_complex else x
 
     objective = value_and_grad(lambda x: jnp.astype(fun(restored(x), *args), real.dtype))
+    if get_abstract_mesh().manual_axes:
+        # Where each device has its own objective, it needs its own gradient.
+        real = varied_like(real, eval_shape(objective, real)[0])
     settings: dict[str, Any] = {} if tol is None else {"gtol": tol}
     solve = _bfgs if method.lower() == "bfgs" else _limited_bfgs
     known = list(inspect.signature(solve).parameters)[2:]

@@ -14,6 +14,7 @@ from ferrax._src.base.config import option
 from ferrax._src.base.shapes import convert, exceeds, move_axis, reshape, to_axis, to_size
 from ferrax._src.base.sites import here, name_of
 from ferrax._src.base.types import PyTree
+from ferrax._src.base.varying import varied_like
 from ferrax._src.transforms.refs import closing_over_refs
 from ferrax._src.transforms.shared_traces import stage_body
 from ferrax._src.transforms.staging import (
@@ -23,7 +24,6 @@ from ferrax._src.transforms.staging import (
     has_ref,
     types_of,
 )
-from ferrax._src.transforms.varying import varied_like
 from ferrax._src.transforms.vmap import vmap
 
 Function = Callable[..., Any]

@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import inspect
+import itertools
+import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrax import _core
-from ferrax._core import Array, PyTreeDef, ShapedArray, Value
+from ferrax._core import Array, PyTreeDef, ShapedArray, Symbol, Value
 from ferrax._src.array.abstract import typeof
 from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base import dtypes, pytrees
@@ -16,6 +18,7 @@ from ferrax._src.base.pytree_nodes import Partial
 from ferrax._src.base.shapes import convert, zeros_of
 from ferrax._src.base.sites import name_of
 from ferrax._src.base.types import PyTree
+from ferrax._src.base.varying import varied_like
 from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.linear_maps import dense
 from ferrax._src.transforms.provenance import DescribedRule
@@ -365,13 +368,41 @@ class custom_vjp(_Custom):
         def pullback(residuals: list[Array], cotangents: Tangents) -> Tangents:
             assert call.out_tree is not None
             cotangent = call.out_tree.unflatten(_fill(cotangents, out_types, call.symbolic_zeros))
-            pulled = bwd(*call.fixed, restore(residuals), cotangent)
-            every = _flatten_cotangents(pulled, call, in_types)
-            return [x for x, wanted in zip(every, varying, strict=True) if wanted]
+
+            def pull(residuals: list[Array]) -> Tangents:
+                pulled = bwd(*call.fixed, restore(residuals), cotangent)
+                every = _flatten_cotangents(pulled, call, in_types)
+                return list(itertools.compress(every, varying))
+
+            return _summed_once(pull, residuals, list(itertools.compress(in_types, varying)))
 
         results = [ty.to_tangent_aval() for ty in out_types]
         described = DescribedRule(pullback, call.name, None, not call.symbolic_zeros)
         return outputs, [*_core.custom_linear(described, residuals, given, results)]
+
+
+def _is_summed(cotangent: Array | None, ty: ShapedArray) -> bool:
+    """Whether it varies more than its argument, and so will be summed over devices."""
+    return isinstance(cotangent, Symbol) and not {*cotangent.aval._varying} <= {*ty._varying}
+
+
+def _summed_once(
+    pull: Callable[[list[Array]], Tangents], residuals: list[Array], like: list[ShapedArray]
+) -> Tangents:
+    """`pull(residuals)`, for a backward rule that may not have been written for `shard_map`.
+
+    A gradient that the rule takes by a shared residual is summed over the devices already. If the
+    rule's result is yet to be summed, it is run again with residuals that are each device's own.
+    """
+    first = pull(residuals)
+    if not (own := list(itertools.compress(first, map(_is_summed, first, like)))):
+        return first
+    varied = [x if isinstance(x, Ref) else varied_like(x, *own) for x in residuals]
+    if all(map(operator.is_, varied, residuals)):
+        return first
+    # What the rule has summed by itself is right as it was.
+    triples = zip(first, pull(varied), like, strict=True)
+    return [a if _is_summed(b, ty) and not _is_summed(a, ty) else b for a, b, ty in triples]
 
 
 def _flatten_residuals(

@@ -168,7 +168,7 @@ class Staged(NamedTuple):
 def shapes_of(staged: Staged, shardings: Sequence[Any] = ()) -> PyTree:
     """The results as structs. Each has the sharding that its type shows, or one of `shardings`."""
     return staged.out_tree.unflatten(
-        ShapeDtypeStruct(ty.shape, ty.dtype, sharding=sharding, weak_type=ty.weak_type)
+        ShapeDtypeStruct._of(ty, sharding)
         for ty, sharding in zip(
             staged.out_types, shardings or map(typed_sharding, staged.out_types), strict=True
         )

@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Hashable, Set
 from typing import Any
 
-from ferrax import _core
-from ferrax._core import Array, ShapedArray, Symbol
+from ferrax._core import ShapedArray
 from ferrax._src.transforms.primitives.batching import axis_name
 
 
@@ -42,12 +41,3 @@ class ManualAxisType:
 
 def manual_axis_type(ty: ShapedArray) -> ManualAxisType:
     return ManualAxisType(varying={*map(axis_name, ty._varying)})
-
-
-def varied_like(x: Array, model: object) -> Array:
-    """`x`, varying wherever an array or a type does too."""
-    ty = model.aval if isinstance(model, Symbol) else model
-    for key in ty._varying if isinstance(ty, ShapedArray) else ():
-        if key not in x.aval._varying:
-            x = _core.bind("pvary", x, axis=key)
-    return x
