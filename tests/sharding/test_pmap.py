@@ -88,3 +88,19 @@ def test_mistakes():
         fx.pmap(jnp.add)(jnp.ones(4), jnp.ones(8))
     with pytest.raises(ValueError, match="needs 4 devices, but has 2"):
         fx.pmap(abs, devices=fx.devices()[:2])(jnp.ones(4))
+
+
+def test_a_branch_with_a_collective_calls_back_only_when_it_is_taken():
+    seen = []
+
+    def report(x):
+        fx.debug.callback(lambda mean: seen.append(float(mean)), fx.lax.pmean(x, "i"))
+        return -x
+
+    f = fx.pmap(lambda step, x: fx.lax.cond(step % 10 == 0, report, lambda x: x, x), "i")
+    x = jnp.arange(8.0)
+    assert_same(f(jnp.full(8, 9), x), x)
+    assert not seen
+    assert_same(f(jnp.full(8, 10), x), -x)
+    assert seen == [3.5] * 8
+    assert_same(f(5 * jnp.arange(8), x), jnp.where(x % 2, x, -x))

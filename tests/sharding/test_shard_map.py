@@ -282,3 +282,35 @@ def test_mistakes(mistake, words):
     for run in (mistake, fx.jit(mistake)):
         with pytest.raises(ValueError, match=words):
             run()
+
+
+def test_an_index_does_not_make_other_devices_call_back():
+    seen = []
+
+    def body(x):
+        def note(n):
+            place = fx.lax.axis_index("i"), fx.lax.axis_index("j")
+            io_callback(lambda *a: seen.append([*map(int, a)]), None, n, *place)
+            return n + 1
+
+        def first(_, n):
+            return fx.lax.cond(fx.lax.axis_index(("i", "j")) == 3, note, lambda n: n, n)
+
+        n = fx.lax.while_loop(lambda n: n < 1, fx.jit(note), fx.lax.fori_loop(0, 2, first, x[0]))
+        return fx.lax.psum(n, ("i", "j"))
+
+    f = fx.shard_map(body, mesh=grid(fx), in_specs=P(("i", "j")), out_specs=P())
+    for run in (f, fx.jit(f)):
+        seen.clear()
+        assert run(jnp.array([1, 1, 1, 5, 1, 1, -1, 1])) == 14
+        assert sorted(seen) == [[-1, 3, 0], [0, 3, 0], [5, 1, 1], [6, 1, 1]]
+
+
+def test_vmap_keeps_the_sharding_of_its_axis():
+    def run(m, x):
+        with m.set_mesh(m.make_mesh((4, 2), ("i", "j"))):
+            f = m.vmap(m.shard_map(lambda x: 2 * x, in_specs=m.P("j"), out_specs=m.P("j")))
+            x = m.reshard(x, m.P("i", "j"))
+            return [tuple(y.sharding.spec) for y in (f(x), m.jit(f)(x))]
+
+    assert list(on_both(run, X)) == [[("i", "j")] * 2] * 2

@@ -45,7 +45,13 @@ impl Constrain {
     }
 
     pub(super) fn applied_to(&self, operand: &Type) -> Result<Placement> {
-        let Some(to) = self.to.sharding() else { return Ok(self.to) };
+        let Some(to) = self.to.sharding() else {
+            let kept = operand.placement().sharding().map(|own| Sharding {
+                spec: own.spec.iter().take(self.mapped).cloned().collect(),
+                ..own.replicated()
+            });
+            return kept.filter(Sharding::is_divided).map_or(Ok(self.to), Placement::new);
+        };
         let mut wanted = to.clone();
         if let Some(own) = operand.placement().sharding()
             && to.devices.is_empty()

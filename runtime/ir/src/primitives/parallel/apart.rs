@@ -6,13 +6,15 @@
 
 use std::sync::Arc;
 
-use super::collective::is_collective;
+use super::collective::{AxisIndex, is_collective};
+use super::indices::{bind_given, indexed_axes, is_index};
 use crate::host::Host;
 use crate::op::Pruned;
-use crate::primitives::{Callback, Code, While};
+use crate::primitives::{Call, Callback, Code, Cond, While};
 use crate::transform::{Axis, Batched, bind_each, mapped_flags, picked};
 use crate::{
-    Cx, Dim, Label, Op, Primitive, Program, Result, Type, Value, bail, primitive, row_major, trace,
+    Combine, Cx, DType, Dim, Label, Op, Primitive, Program, Result, Type, Value, bail, primitive,
+    row_major, trace,
 };
 
 /// Batches `op` along a mesh axis, if it is to run apart.
@@ -26,19 +28,71 @@ pub(crate) fn bind_apart(
     // One device may be a GPU, and has nothing to wait for.
     let loops = axis.size != Dim::ONE && op.contains(is_loop);
     let calls_back = op.contains(|op| op.downcast::<Callback>().is_some());
-    if !(loops || calls_back) || op.contains(is_collective) {
+    if !(loops || calls_back) {
         return Ok(None);
+    }
+    if op.contains(|op| is_collective(op) && !is_index(op)) {
+        let may_differ = op.downcast::<Cond>().is_some() && operands[0].mapped;
+        return (calls_back && may_differ).then(|| bind_agreed(cx, op, axis, operands)).transpose();
+    }
+    if op.contains(is_index) {
+        return bind_with_indices(cx, op, axis, operands);
     }
     if !loops {
         return bind_each(cx, op, axis, operands).map(Some);
     }
-    let block = |x: &Batched| x.array.ty().with_shape(&x.array.shape()[usize::from(x.mapped)..]);
-    let types: Vec<_> = operands.iter().map(block).collect();
+    let types = block_types(operands);
     let body = trace(cx, Label::internal(), &types, |cx, x| cx.bind_all(op.clone(), &x))?.program;
     let apart =
         Apart { body: Code::new(body), size: axis.size.clone(), mapped: mapped_flags(operands) };
     let arrays: Vec<_> = operands.iter().map(|x| x.array.clone()).collect();
     Ok(Some(cx.bind_all(apart, &arrays)?.into_iter().map(Batched::mapped).collect()))
+}
+
+fn block_types(operands: &[Batched]) -> Vec<Type> {
+    let block = |x: &Batched| x.array.ty().with_shape(&x.array.shape()[usize::from(x.mapped)..]);
+    operands.iter().map(block).collect()
+}
+
+/// As [`bind_apart`], with an operand in place of each `axis_index`.
+fn bind_with_indices(
+    cx: &Cx,
+    op: &Op,
+    axis: &Axis,
+    operands: &[Batched],
+) -> Result<Option<Vec<Batched>>> {
+    let names = indexed_axes(op);
+    let index = |name: &Arc<str>| match axis.is_named(name) {
+        true => cx.positions(&axis.size, 0, 1).map(Batched::mapped),
+        false => {
+            cx.apply(AxisIndex { axis: name.clone(), checked: false }, &[]).map(Batched::shared)
+        }
+    };
+    let mut all = names.iter().map(index).collect::<Result<Vec<_>>>()?;
+    all.extend_from_slice(operands);
+    let body = trace(cx, Label::internal(), &block_types(&all), |cx, mut indices| {
+        let operands = indices.split_off(names.len());
+        bind_given(cx, op, operands, &names.iter().cloned().zip(indices).collect())
+    })?;
+    let call: Op = Call::new(body.program).into();
+    if call.contains(is_index) { Ok(None) } else { bind_apart(cx, &call, axis, &all) }
+}
+
+/// Batches a `cond` that has a collective. Its devices nearly always agree, and then the callbacks
+/// of the other branches must not run.
+fn bind_agreed(cx: &Cx, op: &Op, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
+    let branch = |index: Batched| {
+        trace(cx, Label::internal(), &[], |cx, _| {
+            let results = op.batch(cx, op, axis, &[&[index], &operands[1..]].concat())?;
+            results.iter().map(|result| result.spread(cx, axis)).collect()
+        })
+    };
+    let extreme = |combine| cx.reduce(&operands[0].array, vec![0], combine);
+    let (least, greatest) = (extreme(Combine::Min)?, extreme(Combine::Max)?);
+    let differs = cx.convert(&cx.sub(&greatest, &least)?, DType::Bool, false)?;
+    let branches = [&branch(Batched::shared(least))?, &branch(operands[0].clone())?];
+    let results = Cond::bind(cx, &cx.convert(&differs, DType::I32, false)?, &branches, Vec::new())?;
+    Ok(results.into_iter().map(Batched::mapped).collect())
 }
 
 primitive! {

@@ -6,6 +6,7 @@
 mod apart;
 mod collective;
 mod eager;
+mod indices;
 mod lowering;
 mod retype;
 mod shard_map;
