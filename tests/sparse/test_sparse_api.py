@@ -205,6 +205,7 @@ MISUSES = [
     (lambda: A == 0, NotImplementedError, "`eq` does not keep zeros"),
     (lambda: sparse.sparsify(lambda a: jnp.exp(a).sum())(A), NotImplementedError, "`exp`"),
     (lambda: sparse.sparsify(jnp.sort)(A), NotImplementedError, "`sort` is not implemented"),
+    (lambda: bool(A > 5), ValueError, "neither true nor false"),
     (lambda: jnp.sin(A), TypeError, "BCOO"),
     (lambda: jnp.asarray(A), TypeError, "BCOO"),
     (lambda: np.asarray(A), TypeError, "todense"),

@@ -131,6 +131,41 @@ def test_dtypes(dtype):
     check(function, (a, dense))
 
 
+def test_unsigned_differences_wrap_around_before_they_are_widened():
+    def function(a, b):
+        ones = jnp.ones(2, "uint8")
+        return (a - b).sum(), (a - b) * 1.0, jnp.dot(a - b, ones, preferred_element_type="uint32")
+
+    check(function, *((sparse.BCOO.fromdense(x), x) for x in np.uint8([[5, 1], [3, 0]])))
+
+
+def test_a_choice_between_sparse_and_dense_is_dense():
+    def function(x):
+        return [jnp.where(WEIGHTS > 1.5, *pair) for pair in [(x, WEIGHTS), (WEIGHTS, x), (x, 7.0)]]
+
+    check(function, awkward(SHAPE))
+    with pytest.raises(NotImplementedError, match="`select` does not keep zeros"):
+        sparse.sparsify(lambda x: jnp.where(WEIGHTS[0] > 1.5, x, WEIGHTS[0]))(awkward(SHAPE)[0])
+
+
+def test_padding_has_no_derivative():
+    a = sparse.BCOO.fromdense(np.float32([0, 4, 0]), nse=3)
+    assert sparse.grad(lambda a: sparse.sparsify(jnp.sqrt)(a).sum())(a).data.tolist() == [
+        0.25,
+        0,
+        0,
+    ]
+
+
+@pytest.mark.parametrize("first_row", [-1, -4])
+def test_negative_indices_that_ascend_are_compressed_by_their_places(first_row):
+    buffers = np.float32([1, 2, 3]), [[first_row, 0], [0, 1], [1, 1]]
+    a = sparse.BCOO(buffers, shape=(3, 2), indices_sorted=True)
+    for b in (a, a.sort_indices()):
+        assert_holds(sparse.BCSR.from_bcoo(b), a.todense())
+    assert_holds(a.sort_indices(), a.todense())
+
+
 def test_a_batch_axis_of_size_one_is_shared():
     a = awkward(SHAPE, 1)[0]
     for data, indices in itertools.product((a.data[:1], a.data), (a.indices[:1], a.indices)):

@@ -239,6 +239,14 @@ class JAXSparse(abc.ABC):
             raise TypeError("a sparse array without axes has no length.")
         return self.shape[0]
 
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(
+                f"{here()}{self!r} is neither true nor false.\n"
+                "Fix: compare with None, or count its true elements with sum()."
+            )
+        return bool(self.todense())
+
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
 

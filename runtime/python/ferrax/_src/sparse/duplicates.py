@@ -2,6 +2,7 @@
 
 from ferrax._core import Array, bind
 from ferrax._src.lax.basics import like
+from ferrax._src.lax.common import BOOL, filled
 from ferrax._src.sparse.entries import Entries
 from ferrax._src.sparse.positions import (
     listing,
@@ -13,14 +14,29 @@ from ferrax._src.sparse.positions import (
     take,
     total,
 )
+from ferrax._src.transforms.control_flow import cond
 from ferrax._src.transforms.fused import fused
+
+
+def _ascends(m: Entries) -> Array:
+    """Whether the entries are in row-major order."""
+    holds = filled((), True, BOOL)
+    for column in reversed(m.columns):
+        before, after = column[..., :-1], column[..., 1:]
+        holds = (before < after) | ((before == after) & holds)
+    return holds.all()
 
 
 @fused()
 def sort_entries(m: Entries) -> Entries:
-    if m.is_sorted or not m.columns:
+    """`is_sorted` is not relied on: negative indices ascend as given, but not by their places."""
+    if not m.columns:
         return m.replace(is_sorted=True)
-    *columns, order = sort_order(m.columns, m.column_shape)
+    *columns, order = cond(
+        _ascends(m),
+        lambda: [*m.columns, listing(m.column_shape)],
+        lambda: sort_order(m.columns, m.column_shape),
+    )
     return m.replace(data=take(m.data, order), columns=tuple(columns), is_sorted=True)
 
 

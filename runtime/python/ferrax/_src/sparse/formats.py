@@ -247,8 +247,8 @@ class BCOO(_Batched):
     """A sparse array as a list of entries: `BCOO((data, indices), shape=shape)`.
 
     `data` has the shape `(*batch, nse, *dense)`, and `indices` has `(*batch, nse, n_sparse)`.
-    Entries at one place add up, and one with an index out of range is padding. `indices_sorted` and
-    `unique_indices` are promises that save work.
+    Entries at one place add up, and one with an index out of range is padding. `unique_indices` is
+    a promise that saves work. `indices_sorted` is only passed on.
 
     >>> a = BCOO((jnp.array([1.0, 2.0]), jnp.array([[0, 1], [1, 2]])), shape=(2, 3))
     >>> a @ jnp.arange(3.0)
@@ -340,7 +340,7 @@ def _expand_rows(indices: Array, indptr: Array, width: int) -> list[Array]:
 @fused("dtype")
 def _compress_rows(m: Entries, dtype: DTypeLike) -> tuple[Array, Array, Array]:
     """The data, the indices and the row pointers."""
-    m = duplicates.sort_entries(m if m.is_sorted else m.keeping(m.inside()))
+    m = duplicates.sort_entries(m.keeping(m.inside()))
     (rows, columns), (height, width) = m.columns, m.sparse_shape
     indptr = running_count(put(filled(rows.shape, 1, INT32), rows + 1, height + 1))
     largest = max(width, m.nse)

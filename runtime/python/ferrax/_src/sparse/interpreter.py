@@ -38,7 +38,7 @@ def _known(x: Array) -> Value:
 
 def _converted(x: Operand, result: ShapedArray) -> Operand:
     if isinstance(x, Entries):
-        return x.replace(data=convert(x.data, result.dtype, result.weak_type))
+        return pointwise.converted(x, result)
     return convert(x, result.dtype, result.weak_type)
 
 

@@ -4,6 +4,7 @@ An operation is applied to the stored values, and once to what all other element
 is known to be 1 where nothing is stored, and `x * cos(x)` is sparse again.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -11,11 +12,11 @@ from ferrax._core import Array, Operation, ShapedArray, Symbol
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import broadcast, convert, reshape
 from ferrax._src.base.sites import here
-from ferrax._src.base.types import Shape
+from ferrax._src.base.types import DType, Shape
 from ferrax._src.lax.common import BOOL, scalar
 from ferrax._src.sparse import shaping
 from ferrax._src.sparse.dense import read_places, to_dense
-from ferrax._src.sparse.duplicates import merge, sorted_slots
+from ferrax._src.sparse.duplicates import merge, sorted_slots, without_duplicates
 from ferrax._src.sparse.entries import Entries
 from ferrax._src.sparse.positions import masked
 from ferrax._src.sparse.products import sparse_times_sparse
@@ -73,13 +74,26 @@ def _is_zero(value: Array) -> bool:
     return not value.item()
 
 
+def _converts_linearly(source: DType, target: DType) -> bool:
+    if source is target or BOOL in (source, target):
+        return source is target
+    if dtypes.is_inexact(source):
+        return dtypes.is_inexact(target)
+    # Duplicates of a narrow or unsigned type may rely on wrapping around, as those of `a - b` do.
+    return source.kind == "i" and source.itemsize >= 4
+
+
+def converted(m: Entries, result: ShapedArray) -> Entries:
+    """With the dtype of `result`."""
+    m = m if _converts_linearly(m.data.dtype, result.dtype) else without_duplicates(m)
+    return m.replace(data=convert(m.data, result.dtype, result.weak_type))
+
+
 def _is_linear(name: str, operands: Sequence[Value], result: ShapedArray) -> bool:
     """Whether the operation may be applied to duplicates one by one."""
     sparse = [x for x in operands if isinstance(x, Entries)]
     if name == "convert":
-        source, target = sparse[0].data.dtype, result.dtype
-        is_exact = dtypes.is_inexact(target) or not dtypes.is_inexact(source)
-        return source is target or (is_exact and BOOL not in (source, target))
+        return _converts_linearly(sparse[0].data.dtype, result.dtype)
     if name in ("mul", "div"):
         return len(sparse) == 1 and (name == "mul" or dtypes.is_inexact(result.dtype))
     if name == "select":
@@ -96,19 +110,16 @@ def _elsewhere(operation: Operation, name: str, operands: Sequence[Value]) -> Ar
     if is_dense and not is_scaled and name != "select":
         return None
 
-    def probe(x: Value, guess: int) -> Array:
+    def probes(x: Value) -> list[Array]:
         if isinstance(x, Entries):
-            return scalar(0, x.data.dtype)
+            return [scalar(0, x.data.dtype)]
         if isinstance(x, Array):
-            return scalar(guess, x.dtype)
-        return scalar(1, x.value.dtype) if is_scaled else x.value
+            return [scalar(guess, x.dtype) for guess in ([1] if is_scaled else [0, 1])]
+        return [scalar(1, x.value.dtype) if is_scaled else x.value]
 
     with ensure_compile_time_eval():
-        result = operation.bind([probe(x, 1) for x in operands])[0]
-        if is_dense and not is_scaled:
-            other = operation.bind([probe(x, 0) for x in operands])[0]
-            return result if _is_zero(result) and _is_zero(other) else None
-        return result
+        results = [operation.bind([*xs])[0] for xs in itertools.product(*map(probes, operands))]
+        return results[0] if len(results) == 1 or all(map(_is_zero, results)) else None
 
 
 class Pointwise:
@@ -144,8 +155,11 @@ class Pointwise:
         causes = [x.cause for x in operands if isinstance(x, Filled)]
         cause = causes[0] if causes else operation.name
         if (fill := _elsewhere(operation, name, operands)) is None:
+            if name == "select" and (chosen := _densely(operation, operands, result)) is not None:
+                return chosen
             raise dense_result(cause)
-        if causes or not _is_zero(fill) or not _is_linear(name, operands, result):
+        is_linear = not causes and _is_zero(fill) and _is_linear(name, operands, result)
+        if not is_linear:
             operands = [self.without_duplicates(x) for x in operands]
         sparse = {at: m for at, x in enumerate(operands) if (m := stored(x))}
         first, *others = sparse.values()
@@ -157,8 +171,10 @@ class Pointwise:
             sparse = dict(zip(sparse, _aligned([first, *others], result.shape), strict=True))
         sparse = {at: shaping.broadcast(m, result.shape) for at, m in sparse.items()}
         first = next(iter(sparse.values()))
-        if any(isinstance(x, Symbol) for x in operands):
-            # NaN in the padding would reach the derivative of a dense operand.
+        # NaN in the padding would reach the derivative of a dense operand, and an infinite slope
+        # there, as that of `sqrt`, would make NaN of its own.
+        varied = operands if is_linear else [*operands, *(m.data for m in sparse.values())]
+        if any(isinstance(x, Symbol) for x in varied):
             sparse = {at: m.replace(data=masked(m.inside(), m.data)) for at, m in sparse.items()}
         values = [
             sparse[at].data if at in sparse else _at_places(first, x)
@@ -177,9 +193,13 @@ def _add(operation: Operation, operands: list[Value], result: ShapedArray) -> Va
     if isinstance(a, Entries) and isinstance(b, Entries) and not a.shares_places(b):
         b = b.replace(data=-b.data) if operation.name == "sub" else b
         return shaping.add(*(shaping.broadcast(m, result.shape) for m in (a, b)))
+    return _densely(operation, operands, result)
+
+
+def _densely(operation: Operation, operands: list[Value], result: ShapedArray) -> Array | None:
+    """A dense operand that is as large as the result shows that there is room for it."""
     if any(isinstance(x, Filled) for x in operands):
         return None
-    # A dense operand that is as large as the result shows that there is room for it.
     is_whole = (isinstance(x, Array | Constant) and x.shape == result.shape for x in operands)
     if any(is_whole):
         arrays = [to_dense(x) if isinstance(x, Entries) else x for x in map(plain, operands)]
