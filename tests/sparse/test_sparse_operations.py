@@ -11,6 +11,7 @@ from ferrax import lax
 from ferrax.experimental import sparse
 from oracle import assert_same, uniform, x64
 from sparse_cases import assert_holds, awkward, layouts
+from stopping import stopped_midway
 
 SHAPE = (3, 4, 2)
 WEIGHTS = uniform(*SHAPE, low=1)
@@ -236,11 +237,32 @@ def test_large_products_are_scipys(order, dtype):
         assert_same(fx.vmap(lambda row: row @ a)(y), expected[1])
 
 
-def test_row_pointers_that_make_no_sense_read_nothing_outside():
-    indptr = np.array([5, -3, 2**31 - 1, 10, 2000], "int32")
+@pytest.mark.parametrize("indptr", [[0, 900, 0, 900, 1000], [0, -3, 10, 20, 2**31 - 1]])
+def test_row_pointers_that_go_down_are_refused(indptr):
     a = sparse.BCSR((np.ones(1000, "f4"), np.zeros(1000, "int32"), indptr), shape=(4, 2))
-    assert (a @ jnp.ones(2)).tolist() == [0, 1000, 0, 990]
-    assert (jnp.ones(4) @ a).tolist() == [1990, 0]
+    for product in (lambda: a @ jnp.ones(2), lambda: jnp.ones((3, 4)) @ a):
+        with pytest.raises(ValueError, match="never go down"):
+            product()
+
+
+@pytest.mark.parametrize("width", [1, 2, 8, 64, 127])
+@pytest.mark.parametrize("last", [50_000, 2**31 - 1])
+def test_long_rows_empty_rows_and_any_column(width, last):
+    rng = np.random.default_rng(0)
+    indptr = np.int32([0, 0, 3, 45_000, 45_000, 45_001, last, last])
+    columns = rng.choice([*range(-12, 12), -(2**31), 2**31 - 1], 60_000).astype("int32")
+    a = sparse.BCSR((rng.integers(-2, 3, 60_000).astype("f4"), columns, indptr), shape=(7, 10))
+    x, y = (rng.integers(-2, 3, shape).astype("f4") for shape in [(10, width), (width, 7)])
+    dense = np.asarray(a.todense())
+    for m in (a, a.to_bcoo()):
+        assert_same((m @ x, y @ m), (dense @ x, y @ dense), tolerance=0)
+
+
+def test_stop_interrupts_one_long_row():
+    count = 2**22
+    a = sparse.BCSR((jnp.ones(count), jnp.zeros(count, "int32"), [0, count]), shape=(1, 1))
+    with stopped_midway():
+        (a @ jnp.ones((1, 2**16))).block_until_ready()
 
 
 def test_the_cost_follows_the_entries_and_not_the_shape():

@@ -1,30 +1,37 @@
 //! A sparse matrix times a dense one.
 //!
-//! Each task has part of the result to itself, and each element is summed in the order of the entries.
+//! Each task has part of the result to itself, or a copy of it. The operands alone decide the order
+//! of the sums, whatever the number of threads.
 
+use std::iter::once;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::slice::{from_raw_parts, from_raw_parts_mut};
+use std::slice::from_raw_parts;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, cast_slice_mut};
 use ferrax_ir::host::Host;
-use ferrax_ir::{DType, Device, Result, Type, Value, spelled};
-use ndarray::Axis;
+use ferrax_ir::{DType, Device, Result, Type, Value, ensure, spelled};
 
 use crate::by_dtype;
-use crate::dense::Block;
 use crate::scalar::Scalar;
-use crate::simd::vectorized;
+use crate::simd::{Multiplier, Pack, Simd, vectorized};
 use crate::stack::zeroed;
-use crate::watch::{WORK_PER_TASK, Watch, cuts};
+use crate::watch::{PIECE, WORK_PER_TASK, Watch, cuts};
 
 /// An entry costs as much as this many multiplications of a dense product,
 const ENTRY_COST: usize = 16;
 /// and each element of the row that it meets this many more.
 const ELEMENT_COST: usize = 2;
-/// Entries in no order are shared out by strips of columns, which are at least this wide.
-const STRIP_BYTES: usize = 128;
+/// Entries in no order are all read by each task, which picks out its own rows. That pays if a row
+/// has this many bytes.
+const WIDE_BYTES: usize = 256;
+/// It picks this many at a time.
+const PICKED: usize = 256;
+/// A narrower result is summed in at most this many copies,
+const MOST_COPIES: usize = 4;
+/// each of which needs this many entries for a row to pay for it.
+const ENTRIES_PER_COPY: usize = 4;
 /// Padding comes in runs, so a tight loop that meets some leaves this many to the general one.
 const CAREFUL_RUN: usize = 16;
 
@@ -42,7 +49,7 @@ pub enum SparseFormat {
 spelled!(SparseFormat { Coo: "coo", Csr: "csr", Csc: "csc" });
 
 /// The operands are values, `I32` rows and columns, and the dense matrix. A negative index counts
-/// from the end, and an entry that is out of range is skipped.
+/// from the end, and an entry that is out of range is skipped. Offsets that go down are an error.
 pub fn sparse_product(
     host: &dyn Host,
     format: SparseFormat,
@@ -77,12 +84,29 @@ fn run_as<T: Scalar>(
         depth: operands[3].ty().shape.sizes()[0],
         width: sizes[1],
     };
+    check_ends(product.ends(), &watch)?;
     let memory = host.allocate(result.bytes())?;
     // SAFETY: the buffer is new, aligned for every dtype, and outlives the slice.
     let out = unsafe { zeroed(memory.address().cast(), result.elements(), &watch) }?;
     product.run(out, &watch)?;
     // SAFETY: all of it was zeroed.
     Ok(Value::dense(result.clone(), unsafe { memory.assume_init() }))
+}
+
+/// Lines that overlapped would have each entry read any number of times.
+fn check_ends(ends: &[i32], watch: &Watch<'_>) -> Result<()> {
+    for piece in cuts(ends.len(), 1, PIECE) {
+        let ends = &ends[piece.start.saturating_sub(1)..piece.end];
+        let ascends = ends.iter().zip(&ends[1..]).fold(ends[0] >= 0, |all, (a, b)| all & (a <= b));
+        ensure!(
+            ascends,
+            Value,
+            "the `indptr` of a sparse matrix must start at 0 and never go down.\n\
+             Fix: give the running total of the entries in its rows."
+        );
+        watch.spend(piece.len())?;
+    }
+    Ok(())
 }
 
 /// Indices that lie `stride` apart.
@@ -106,7 +130,7 @@ impl<'a> Indices<'a> {
     }
 
     #[inline(always)]
-    fn part(self, part: Range<usize>) -> impl Iterator<Item = i32> {
+    fn part(self, part: Range<usize>) -> impl Iterator<Item = i32> + Clone {
         assert!(part.end <= self.length);
         // SAFETY: these are elements of the value, which is not written while it is shared.
         part.map(move |at| unsafe { *self.start.add(at * self.stride) })
@@ -127,8 +151,13 @@ impl<'a> Indices<'a> {
 
 #[inline(always)]
 fn position(index: i32, size: usize) -> Option<usize> {
-    let position = (index as usize).wrapping_add(if index < 0 { size } else { 0 });
-    (position < size).then_some(position)
+    #[cold]
+    #[inline(always)]
+    fn from_end(index: i32, size: usize) -> Option<usize> {
+        let position = (index as usize).wrapping_add(size);
+        (position < size).then_some(position)
+    }
+    if (index as usize) < size { Some(index as usize) } else { from_end(index, size) }
 }
 
 /// `out[height, width] += matrix[height, depth] x[depth, width]`
@@ -143,22 +172,14 @@ struct Product<'a, T> {
     width: usize,
 }
 
-/// One task: the entries or compressed lines that it reads, and the part of the result that it
-/// writes, from the row `first` and the column `left`.
+/// One task: the entries that it reads, and the rows of the result that it adds to.
 struct Band<'a, T> {
     reads: Range<usize>,
-    first: usize,
-    left: usize,
-    out: Block<'a, T>,
+    rows: Range<usize>,
+    out: &'a mut [T],
 }
 
-impl<T> Band<'_, T> {
-    fn vector(&mut self) -> &mut [T] {
-        self.out.as_slice_mut().expect("a result of one column")
-    }
-}
-
-/// What each task reads, and the row or the column of the result that it ends before.
+/// What each task reads, and the row of the result that it ends before.
 type Plan = Vec<(Range<usize>, usize)>;
 
 impl<T: Scalar> Product<'_, T> {
@@ -166,40 +187,58 @@ impl<T: Scalar> Product<'_, T> {
         ENTRY_COST + ELEMENT_COST * T::COST * self.width
     }
 
-    fn run(&self, out: &mut [T], watch: &Watch<'_>) -> Result<()> {
-        let count = self.data.len();
-        let tasks = (count.saturating_mul(self.entry_cost()) / WORK_PER_TASK).max(1);
-        if self.format == SparseFormat::Csr {
-            let parts = cuts(self.height, 1, self.height.div_ceil(tasks));
-            let plan = parts.map(|rows| (rows.clone(), rows.end)).collect();
-            return self.share(plan, Axis(0), out, watch).map(drop);
+    /// Of the compressed lines, if there are any.
+    #[inline(always)]
+    fn ends(&self) -> &[i32] {
+        match self.format {
+            SparseFormat::Coo => &[],
+            SparseFormat::Csr => &self.rows.as_slice()[1..],
+            SparseFormat::Csc => &self.columns.as_slice()[1..],
         }
-        if let Some(plan) = self.plan_as_if_sorted(tasks) {
-            if self.share(plan, Axis(0), out, watch)? {
+    }
+
+    /// The compressed line that has this entry.
+    fn line_of(&self, entry: usize) -> usize {
+        self.ends().partition_point(|&end| end as usize <= entry)
+    }
+
+    fn run(&self, out: &mut [T], watch: &Watch<'_>) -> Result<()> {
+        if out.is_empty() || self.x.is_empty() {
+            return Ok(());
+        }
+        let count = self.data.len().min(self.ends().last().map_or(usize::MAX, |&end| end as usize));
+        let tasks = (count.saturating_mul(self.entry_cost()) / WORK_PER_TASK).max(1);
+        if let Some(plan) = self.plan_by_rows(count, tasks) {
+            if self.share(self.bands(plan, out), true, watch)? {
                 return Ok(());
             }
             watch.in_pieces(out, |_, piece| piece.fill(T::zeroed()))?;
         }
-        let all = 0..if self.format == SparseFormat::Coo { count } else { self.depth };
-        let unit = STRIP_BYTES / size_of::<T>();
-        let most = self.width.div_ceil(unit).div_ceil(tasks.min(self.width / unit).max(1));
-        let plan = cuts(self.width, unit, most).map(|strip| (all.clone(), strip.end)).collect();
-        self.share(plan, Axis(1), out, watch).map(drop)
+        let pickers = tasks.min(2 * (self.width * size_of::<T>() / WIDE_BYTES).isqrt()).max(1);
+        let copies = tasks.min(count / self.height / ENTRIES_PER_COPY).min(MOST_COPIES);
+        if pickers == 1 && copies > 1 {
+            return self.run_in_copies(count, 1 << copies.ilog2(), out, watch);
+        }
+        let parts = cuts(self.height, 1, self.height.div_ceil(pickers));
+        let plan = parts.map(|rows| (0..count, rows.end)).collect();
+        self.share(self.bands(plan, out), false, watch).map(drop)
     }
 
-    /// Cuts a list of entries where the row changes, unless that shows that it is not sorted.
-    fn plan_as_if_sorted(&self, tasks: usize) -> Option<Plan> {
-        if self.format != SparseFormat::Coo || tasks < 2 {
+    /// Cuts the entries where the row changes, unless that shows that they are not sorted.
+    fn plan_by_rows(&self, count: usize, tasks: usize) -> Option<Plan> {
+        if self.format == SparseFormat::Csc || (self.format == SparseFormat::Coo && tasks < 2) {
             return None;
         }
-        let count = self.data.len();
         let (mut plan, mut start, mut first_row) = (Vec::new(), 0, 0);
         while start < count {
-            let mut end = count.min(start + count.div_ceil(tasks));
-            while end < count && self.rows.get(end) == self.rows.get(end - 1) {
-                end += 1;
-            }
-            let row = self.rows.get(end).map_or(self.height, |row| self.height.min(row as usize));
+            let last = count.min(start + count.div_ceil(tasks)) - 1;
+            let (end, row) = if self.format == SparseFormat::Csr {
+                let line = self.line_of(last);
+                (count.min(self.ends()[line] as usize), line + 1)
+            } else {
+                let end = self.end_of_run(last..count);
+                (end, self.rows.get(end).map_or(self.height, |row| self.height.min(row as usize)))
+            };
             if row < first_row {
                 return None;
             }
@@ -209,17 +248,52 @@ impl<T: Scalar> Product<'_, T> {
         Some(plan)
     }
 
-    /// Returns false, with the work unfinished, if a task meets an entry of another's rows.
-    fn share(&self, plan: Plan, axis: Axis, out: &mut [T], watch: &Watch<'_>) -> Result<bool> {
-        let mut rest = Block::from_shape((self.height, self.width), out).expect("the result");
+    /// Where the row first changes among these entries of a list.
+    #[inline(always)]
+    fn end_of_run(&self, entries: Range<usize>) -> usize {
+        let row = self.rows.get(entries.start);
+        entries.start + self.rows.part(entries).take_while(|&other| Some(other) == row).count()
+    }
+
+    fn bands<'a>(&self, plan: Plan, mut rest: &'a mut [T]) -> Vec<Band<'a, T>> {
         let (mut bands, mut start) = (Vec::with_capacity(plan.len()), 0);
         for (reads, end) in plan {
-            let (out, after) = rest.split_at(axis, end - start);
-            let (first, left) = if axis == Axis(0) { (start, 0) } else { (0, start) };
-            bands.push(Band { reads, first, left, out });
+            let (out, after) = rest.split_at_mut((end - start) * self.width);
+            bands.push(Band { reads, rows: start..end, out });
             (rest, start) = (after, end);
         }
-        let most = (WORK_PER_TASK / self.entry_cost()).max(1);
+        bands
+    }
+
+    /// Each task adds some of the entries to a whole result of its own.
+    fn run_in_copies(
+        &self,
+        count: usize,
+        copies: usize,
+        out: &mut [T],
+        watch: &Watch<'_>,
+    ) -> Result<()> {
+        let (size, spare) = (out.len(), (copies - 1) * out.len());
+        let memory = watch.host.allocate(spare * size_of::<T>())?;
+        // SAFETY: the buffer is new, aligned for every dtype, and outlives the slice.
+        let others = unsafe { zeroed::<T>(memory.address().cast(), spare, watch) }?;
+        let sums = once(&mut *out).chain(others.chunks_mut(size));
+        let bands = sums.enumerate().map(|(at, out)| {
+            let reads = at * count / copies..(at + 1) * count / copies;
+            Band { reads, rows: 0..self.height, out }
+        });
+        self.share(bands.collect(), false, watch)?;
+        let mut others = others.chunks(size);
+        others.try_for_each(|other| {
+            watch.in_pieces(out, |start, sums| {
+                sums.iter_mut().zip(&other[start..]).for_each(|(sum, &term)| *sum = *sum + term);
+            })
+        })
+    }
+
+    /// Returns false, with the work unfinished, if `by_rows` and a task meets another's row.
+    fn share(&self, bands: Vec<Band<'_, T>>, by_rows: bool, watch: &Watch<'_>) -> Result<bool> {
+        let most = (4 * WORK_PER_TASK / self.entry_cost()).max(1);
         let work = self.data.len().saturating_mul(self.entry_cost());
         let has_failed = AtomicBool::new(false);
         watch.share(bands, work, |mut band, watch| {
@@ -228,114 +302,134 @@ impl<T: Scalar> Product<'_, T> {
                     break;
                 }
                 let reads = start..band.reads.end.min(start + most);
-                let (count, has_skipped) = match self.width {
+                watch.spend(reads.len() * self.entry_cost())?;
+                let is_done = match self.width {
                     1 => self.add_to_vector(reads, &mut band),
-                    _ => vectorized(
-                        #[inline(always)]
-                        |_| self.add_to_matrix(reads, &mut band),
-                    ),
+                    _ if by_rows => self.add_runs(reads, &mut band),
+                    _ => {
+                        self.add_picked(reads, &mut band);
+                        true
+                    }
                 };
-                if has_skipped {
+                if !is_done {
                     has_failed.store(true, Ordering::Relaxed);
                 }
-                watch.spend(count.saturating_mul(self.entry_cost()))?;
             }
             Ok(())
         })?;
         Ok(!has_failed.into_inner())
     }
 
-    /// The entries of a compressed line. Offsets out of order or out of range are clamped.
+    /// Calls `visit` with each compressed line that `reads` crosses, and its entries among them.
     #[inline(always)]
-    fn line(&self, offsets: Indices<'_>, line: usize) -> Range<usize> {
-        let offset = |at| offsets.get(at).map_or(0, |offset| offset.max(0) as usize);
-        let end = offset(line + 1).min(self.data.len());
-        if line == 0 { 0..end } else { offset(line).min(end)..end }
+    fn for_each_line(&self, reads: Range<usize>, mut visit: impl FnMut(usize, Range<usize>)) {
+        let (first, mut start) = (self.line_of(reads.start), reads.start);
+        for (line, &end) in (first..).zip(&self.ends()[first..]) {
+            let end = reads.end.min(end as usize);
+            visit(line, start..end);
+            if end == reads.end {
+                break;
+            }
+            start = end;
+        }
     }
 
-    /// Calls `add` with the row, the column and the value of each entry in `reads` that is in
-    /// range. Returns how much it read.
+    /// The columns and values of these entries of a row, but for padding.
     #[inline(always)]
-    fn for_each(&self, reads: Range<usize>, mut add: impl FnMut(usize, usize, T)) -> usize {
-        let &Self { format, data, rows, columns, height, depth, .. } = self;
-        let mut count = reads.len();
-        if format == SparseFormat::Coo {
-            let places = rows.part(reads.clone()).zip(columns.part(reads.clone()));
-            for ((row, column), &value) in places.zip(&data[reads]) {
-                let Some(row) = position(row, height) else { continue };
-                let Some(column) = position(column, depth) else { continue };
-                add(row, column, value);
-            }
-            return count;
-        }
-        for line in reads {
-            let is_row = format == SparseFormat::Csr;
-            let entries = self.line(if is_row { rows } else { columns }, line);
-            count += entries.len();
-            if is_row {
-                for (column, &value) in columns.part(entries.clone()).zip(&data[entries]) {
-                    let Some(column) = position(column, depth) else { continue };
-                    add(line, column, value);
-                }
-            } else {
-                for (row, &value) in rows.part(entries.clone()).zip(&data[entries]) {
-                    let Some(row) = position(row, height) else { continue };
-                    add(row, line, value);
-                }
-            }
-        }
-        count
+    fn terms(&self, entries: Range<usize>) -> impl Iterator<Item = (usize, T)> + Clone {
+        let (listed, depth) = (self.columns.part(entries.clone()), self.depth);
+        let listed = listed.zip(&self.data[entries]);
+        listed.filter_map(move |(column, &value)| Some((position(column, depth)?, value)))
     }
 
-    /// Adds `reads` to the band. Returns how much it read, and whether any was another band's.
-    #[inline(always)]
-    fn add_to_matrix(&self, reads: Range<usize>, band: &mut Band<'_, T>) -> (usize, bool) {
-        let (x, width, first, out) = (&self.x[band.left..], self.width, band.first, &mut band.out);
-        let ((own_rows, own_columns), mut has_skipped) = (out.dim(), false);
-        let start = out.as_mut_ptr();
-        let count = self.for_each(
-            reads,
+    /// Adds `reads`, a row at a time. Returns false if any of them is another band's.
+    fn add_runs(&self, mut reads: Range<usize>, band: &mut Band<'_, T>) -> bool {
+        vectorized(
             #[inline(always)]
-            |row, column, value| {
-                match row.wrapping_sub(first) {
-                    own if own < own_rows => {
-                        // SAFETY: this is a row of the band, whose rows lie `width` apart.
-                        let sums =
-                            unsafe { from_raw_parts_mut(start.add(own * width), own_columns) };
-                        for (sum, &term) in sums.iter_mut().zip(&x[column * width..][..own_columns])
-                        {
-                            *sum = *sum + value * term;
-                        }
-                    }
-                    _ => has_skipped = true,
+            |simd| {
+                let x = Factor { simd, elements: self.x, width: self.width };
+                if self.format == SparseFormat::Csr {
+                    self.for_each_line(
+                        reads,
+                        #[inline(always)]
+                        |row, entries| x.add_to_row(band, row, self.terms(entries)),
+                    );
+                    return true;
                 }
+                while let Some(row) = self.rows.part(reads.clone()).next() {
+                    let run = reads.start..self.end_of_run(reads.clone());
+                    reads.start = run.end;
+                    match position(row, self.height) {
+                        Some(row) if band.rows.contains(&row) => {
+                            x.add_to_row(band, row, self.terms(run));
+                        }
+                        Some(_) => return false,
+                        None => {}
+                    }
+                }
+                true
             },
-        );
-        (count, has_skipped)
+        )
     }
 
-    /// Likewise, for one column. Tight loops do the work, up to each index that needs thought.
-    fn add_to_vector(&self, mut reads: Range<usize>, band: &mut Band<'_, T>) -> (usize, bool) {
-        let (mut count, mut has_skipped) = (0, false);
-        while !reads.is_empty() {
-            let (done, work) = match self.format {
-                SparseFormat::Coo => self.add_plain_entries(reads.clone(), band),
-                SparseFormat::Csr => self.add_plain_rows(reads.clone(), band),
-                SparseFormat::Csc => self.add_plain_columns(reads.clone(), band),
+    /// Adds those of `reads` that are the band's. They are picked without a branch, which could
+    /// not be predicted.
+    fn add_picked(&self, reads: Range<usize>, band: &mut Band<'_, T>) {
+        let (first, own_rows) = (band.rows.start, band.rows.len());
+        let mut picked = [(0, 0, T::zeroed()); PICKED];
+        for start in reads.clone().step_by(PICKED) {
+            let (part, mut count) = (start..reads.end.min(start + PICKED), 0);
+            let mut pick = |row: i32, column: usize, value: T| {
+                let own = position(row, self.height).unwrap_or(usize::MAX).wrapping_sub(first);
+                picked[count % PICKED] = (own, column, value);
+                count += usize::from(own < own_rows);
             };
-            let odd = reads.start + done..reads.end.min(reads.start + done + CAREFUL_RUN);
-            let (more, skips) = self.add_to_matrix(odd.clone(), band);
-            (count, has_skipped, reads.start) = (count + work + more, has_skipped | skips, odd.end);
+            if self.format == SparseFormat::Csc {
+                self.for_each_line(part, |column, entries| {
+                    let listed = self.rows.part(entries.clone()).zip(&self.data[entries]);
+                    listed.for_each(|(row, &value)| pick(row, column, value));
+                });
+            } else {
+                let places = self.rows.part(part.clone()).zip(self.columns.part(part.clone()));
+                for ((row, column), &value) in places.zip(&self.data[part]) {
+                    let Some(column) = position(column, self.depth) else { continue };
+                    pick(row, column, value);
+                }
+            }
+            vectorized(
+                #[inline(always)]
+                |simd| {
+                    let x = Factor { simd, elements: self.x, width: self.width };
+                    x.add_each(band.out, &picked[..count]);
+                },
+            );
         }
-        (count, has_skipped)
     }
 
-    /// These three return how many of `reads` they added, and how much they read.
+    /// As `add_runs`, for one column.
+    fn add_to_vector(&self, mut reads: Range<usize>, band: &mut Band<'_, T>) -> bool {
+        match self.format {
+            SparseFormat::Csr => self.add_rows(reads, band),
+            SparseFormat::Csc => self.add_columns(reads, band),
+            SparseFormat::Coo => {
+                while !reads.is_empty() {
+                    let start = reads.start + self.add_plain_entries(reads.clone(), band);
+                    reads.start = reads.end.min(start + CAREFUL_RUN);
+                    if !self.add_runs(start..reads.start, band) {
+                        return false;
+                    }
+                }
+            }
+        }
+        true
+    }
+
+    /// Returns how many it added: it stops at the first index that is not plainly in range.
     #[inline(never)]
-    fn add_plain_entries(&self, reads: Range<usize>, band: &mut Band<'_, T>) -> (usize, usize) {
-        let (x, first, out) = (self.x, band.first, band.vector());
+    fn add_plain_entries(&self, reads: Range<usize>, band: &mut Band<'_, T>) -> usize {
+        let (x, first, out) = (self.x, band.rows.start, &mut *band.out);
         let places = self.rows.part(reads.clone()).zip(self.columns.part(reads.clone()));
-        let Some(mut sum) = out.first().copied() else { return (0, 0) };
+        let Some(mut sum) = out.first().copied() else { return 0 };
         // The sum of the current row stays in a register.
         let (mut current, mut done) = (0, 0);
         for ((row, column), &value) in places.zip(&self.data[reads]) {
@@ -349,59 +443,130 @@ impl<T: Scalar> Product<'_, T> {
             done += 1;
         }
         out[current] = sum;
-        (done, done)
+        done
     }
 
     #[inline(never)]
-    fn add_plain_rows(&self, reads: Range<usize>, band: &mut Band<'_, T>) -> (usize, usize) {
-        let (x, columns) = (self.x, self.columns.as_slice());
-        let (data, first) = (&self.data[..columns.len()], self.line(self.rows, reads.start).start);
-        let (ends, mut start) = (&self.rows.as_slice()[reads.start + 1..=reads.end], first);
-        let (offset, mut done) = (reads.start - band.first, 0);
-        let totals = &mut band.vector()[offset..];
-        'rows: for (&end, total) in ends.iter().zip(totals) {
-            let (end, mut sum) = (end as usize, T::zeroed());
-            if end < start || end > data.len() {
-                break;
-            }
-            for at in start..end {
-                let Some(&term) = x.get(columns[at] as usize) else { break 'rows };
-                sum = sum + data[at] * term;
-            }
-            (*total, start, done) = (sum, end, done + 1);
-        }
-        (done, done + start - first)
-    }
-
-    #[inline(never)]
-    fn add_plain_columns(&self, reads: Range<usize>, band: &mut Band<'_, T>) -> (usize, usize) {
-        let (rows, out) = (self.rows.as_slice(), band.vector());
-        let (data, first) = (&self.data[..rows.len()], self.line(self.columns, reads.start).start);
-        let (ends, mut start) = (&self.columns.as_slice()[reads.start + 1..=reads.end], first);
-        let mut done = 0;
-        // With one column, there is one band.
-        assert_eq!(out.len(), self.height);
-        for (&end, &term) in ends.iter().zip(&self.x[reads]) {
-            let end = end as usize;
-            if end < start || end > data.len() {
-                break;
-            }
-            for at in start..end {
-                match out.get_mut(rows[at] as usize) {
-                    Some(sum) => *sum = *sum + data[at] * term,
-                    None => add_from_end(out, rows[at], data[at] * term),
+    fn add_rows(&self, reads: Range<usize>, band: &mut Band<'_, T>) {
+        let (x, first, out) = (self.x, band.rows.start, &mut *band.out);
+        let (data, columns) = (&self.data[..reads.end], &self.columns.as_slice()[..reads.end]);
+        let (line, mut at) = (self.line_of(reads.start), reads.start);
+        for (&end, total) in self.ends()[line..].iter().zip(&mut out[line - first..]) {
+            let (end, mut sum) = (reads.end.min(end as usize), *total);
+            while at < end {
+                if let Some(column) = position(columns[at], x.len()) {
+                    sum = sum + data[at] * x[column];
                 }
+                at += 1;
             }
-            (start, done) = (end, done + 1);
+            *total = sum;
+            if end == reads.end {
+                break;
+            }
         }
-        (done, done + start - first)
+    }
+
+    /// The band has every row.
+    #[inline(never)]
+    fn add_columns(&self, reads: Range<usize>, band: &mut Band<'_, T>) {
+        let (x, out) = (self.x, &mut *band.out);
+        let (data, rows) = (&self.data[..reads.end], &self.rows.as_slice()[..reads.end]);
+        self.for_each_line(reads, |column, entries| {
+            let term = x[column];
+            for at in entries {
+                let Some(row) = position(rows[at], out.len()) else { continue };
+                out[row] = out[row] + data[at] * term;
+            }
+        });
     }
 }
 
-#[cold]
-#[inline(always)]
-fn add_from_end<T: Scalar>(sums: &mut [T], index: i32, term: T) {
-    if let Some(at) = position(index, sums.len()) {
-        sums[at] = sums[at] + term;
+/// The dense matrix.
+#[derive(Clone, Copy)]
+struct Factor<'a, T> {
+    simd: Simd,
+    elements: &'a [T],
+    width: usize,
+}
+
+impl<T: Scalar> Factor<'_, T> {
+    /// Each term has a row of `out`, and the row to add a multiple of.
+    #[inline(always)]
+    fn add_each(self, out: &mut [T], terms: &[(usize, usize, T)]) {
+        let (width, lanes) = (self.width, Pack::<T>::LANES);
+        let packed = width / lanes * lanes;
+        if packed > 0 {
+            for &(target, row, value) in terms {
+                let sums = out[target * width..][..packed].chunks_exact_mut(lanes);
+                let row = self.elements[row * width..][..packed].chunks_exact(lanes);
+                let factor = Multiplier::of(value);
+                for (sum, term) in sums.zip(row) {
+                    let ([old], [term]) = (packs(sum), packs(term));
+                    sum.copy_from_slice(cast_slice(&[self.simd.add_multiple(old, factor, term)]));
+                }
+            }
+        }
+        for left in packed..width {
+            for &(target, row, value) in terms {
+                let sum = &mut out[target * width + left];
+                *sum = *sum + value * self.elements[row * width + left];
+            }
+        }
     }
+
+    /// Adds a multiple of one of its rows for each term.
+    #[inline(always)]
+    fn add_to_row(
+        self,
+        band: &mut Band<'_, T>,
+        row: usize,
+        terms: impl Iterator<Item = (usize, T)> + Clone,
+    ) {
+        let sums = &mut band.out[(row - band.rows.start) * self.width..][..self.width];
+        let done = self.add_packs::<8>(sums, 0, &terms);
+        if done == sums.len() {
+            return;
+        }
+        let done = self.add_packs::<4>(sums, done, &terms);
+        let done = self.add_packs::<2>(sums, done, &terms);
+        let done = self.add_packs::<1>(sums, done, &terms);
+        for (sum, left) in sums[done..].iter_mut().zip(done..) {
+            let add = |sum: T, (row, value): (usize, T)| {
+                sum + value * self.elements[row * self.width + left]
+            };
+            *sum = terms.clone().fold(*sum, add);
+        }
+    }
+
+    /// From the column `left`, as long as the sums fill `N` registers. Returns where it stopped.
+    #[inline(always)]
+    fn add_packs<const N: usize>(
+        self,
+        sums: &mut [T],
+        mut left: usize,
+        terms: &(impl Iterator<Item = (usize, T)> + Clone),
+    ) -> usize {
+        let length = N * Pack::<T>::LANES;
+        while let Some(sums) = sums.get_mut(left..left + length) {
+            let mut totals = packs::<T, N>(sums);
+            for (row, value) in terms.clone() {
+                let start = row * self.width + left;
+                let row = packs::<T, N>(&self.elements[start..start + length]);
+                let factor = Multiplier::of(value);
+                for at in 0..N {
+                    totals[at] = self.simd.add_multiple(totals[at], factor, row[at]);
+                }
+            }
+            sums.copy_from_slice(cast_slice(&totals));
+            left += length;
+        }
+        left
+    }
+}
+
+#[inline(always)]
+fn packs<T: Scalar, const N: usize>(elements: &[T]) -> [Pack<T>; N] {
+    let mut packs = [Pack::zero(); N];
+    cast_slice_mut(&mut packs).copy_from_slice(elements);
+    packs
 }
