@@ -95,3 +95,16 @@ def test_zeros_that_come_of_a_block_have_their_own_gradient(zeros):
     f = on_rows(lambda x, _: fx.grad(lambda z: (z * x).sum())(zeros(x)))
     for run in (f, fx.jit(f)):
         assert_same(run(X, W), X)
+
+
+def test_a_struct_varies_as_the_block_that_it_stands_for():
+    def body(x, w):
+        struct = fx.eval_shape(lambda: w @ x).update(weak_type=False)
+        return fx.linear_transpose(lambda v: w @ v, struct)(x)[0]
+
+    assert_same(on_rows(body)(X, W), X @ W, tolerance=1e-5)
+
+
+def test_a_transpose_does_not_sum_unasked():
+    with pytest.raises(TypeError, match="first guess"):
+        on_rows(lambda x, w: fx.linear_transpose(lambda v: v @ x, w[0])(1.0)[0])(X, W)

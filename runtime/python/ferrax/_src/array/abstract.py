@@ -36,9 +36,9 @@ _FIELDS = ("dtype", "is_ref", "shape", "sharding", "weak_type")
 class ShapeDtypeStruct:
     """A shape and a dtype, which stand for an array where no elements are needed."""
 
-    __slots__ = (*_FIELDS, "_varying")
-    # Only set inside `shard_map`, for the arrays that are made like this struct.
-    _varying: list[str]
+    __slots__ = (*_FIELDS, "_model")
+    # The type that it was made from, only if that varies between devices.
+    _model: ShapedArray
 
     def __init__(
         self,
@@ -87,13 +87,20 @@ class ShapeDtypeStruct:
     def _of(cls, ty: ShapedArray, sharding: Any) -> "ShapeDtypeStruct":
         struct = cls(ty.shape, ty.dtype, sharding=sharding, weak_type=ty.weak_type)
         if ty._varying:
-            struct._varying = ty._varying
+            struct._model = ty
         return struct
+
+    @property
+    def _varying(self) -> list[str]:
+        return self._model._varying if hasattr(self, "_model") else []
 
     def update(self, **changes: Any) -> "ShapeDtypeStruct":
         """A copy with some of the constructor's arguments replaced."""
         fields: dict[str, Any] = {name: getattr(self, name, False) for name in _FIELDS}
-        return ShapeDtypeStruct(**fields | changes)
+        struct = ShapeDtypeStruct(**fields | changes)
+        if self._varying:
+            struct._model = self._model
+        return struct
 
     def __len__(self) -> int:
         if not self.shape:
@@ -230,6 +237,8 @@ def abstract_type(x: Any) -> ShapedArray:
         return _core.operand(x, "typeof").aval
     weak = bool(getattr(x, "weak_type", False))
     ty = ShapedArray(tuple(x.shape), dtypes.canonicalize_dtype(x.dtype), weak)
+    if isinstance(x, ShapeDtypeStruct) and x._varying:
+        ty = x._model.update(ty.shape, ty.dtype, weak)
     if isinstance(x, ShapedArray | ShapeDtypeStruct) and _has_sharding(x):
         ty = ty.update(sharding=x.sharding)
     return ty._as_ref(False) if _is_ref(x) else ty

@@ -76,6 +76,19 @@ class Linear:
         pulled = self._program.capturing(residuals).transpose(arrays)
         return self.in_tree.unflatten(dense(pulled, self.in_types))
 
+    def _refuse_unasked_sum(self, cotangents: list[Array]) -> None:
+        """A caller whose cotangent and arguments are all shared has not thought of devices."""
+        for x, ty in zip(cotangents, self.out_types, strict=True):
+            for axis in ty._varying:
+                if not any(axis in own._varying for own in (x.aval, *self.in_types)):
+                    raise TypeError(
+                        f"{here()}the result {ty} differs between the devices along {axis}, but "
+                        f"its cotangent {x.aval} and the arguments do not.\n"
+                        f'Fix: apply lax.pcast(x, {axis}, to="varying") to the arguments, such as '
+                        "a solver's first guess, or give shard_map check_vma=False. For the sum "
+                        "over the devices, apply pcast to the cotangent."
+                    )
+
     def transpose(self, residuals: list[Array], cotangent: PyTree) -> PyTree:
         """Unlike `pull`, it keeps integers."""
         arrays, tree = flatten_arrays(cotangent, "cotangent")
@@ -86,6 +99,7 @@ class Linear:
             raise TypeError(
                 f"{here()}the cotangent must be like the function's result, {expected}."
             )
+        self._refuse_unasked_sum(arrays)
         pulled = self._program.capturing(residuals).transpose(arrays)
         pairs = zip(pulled, self.in_types, strict=True)
         return self.in_tree.unflatten(zeros_of(ty) if x is None else x for x, ty in pairs)
