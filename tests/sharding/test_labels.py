@@ -201,6 +201,8 @@ def test_out_sharding_lays_a_result_out():
             x.at[0].set(1, out_sharding=rows),
             m.random.normal(key, (8, 2), out_sharding=rows),
             m.random.permutation(key, 8, out_sharding=rows),
+            m.random.poisson(key, 3.0, (8,), out_sharding=rows),
+            m.random.geometric(key, 0.5, (8,), out_sharding=rows),
             m.nn.initializers.lecun_normal()(key, (8, 2), out_sharding=rows),
             m.reshard(x, m.P("y", "x")),
         ]

@@ -13,6 +13,7 @@ import numpy as np
 
 from ferrax import _core
 from ferrax._core import Array, bind
+from ferrax._src.array.placement import laid_out
 from ferrax._src.base import dtypes
 from ferrax._src.base.config import enable_x64
 from ferrax._src.base.dtypes import finfo
@@ -96,9 +97,7 @@ def _transformed_rejection(
 
 
 @sampler
-def _geometric(
-    key: ArrayLike, p: ArrayLike, shape: Any, dtype: DTypeLike, out_sharding: Any
-) -> Counts:
+def _geometric(key: ArrayLike, p: ArrayLike, shape: Any, dtype: DTypeLike) -> Counts:
     words, _, dtype, _ = prepare("geometric", key, (), dtype, kinds="iu")
     [p] = _core.promote("geometric", p, to="inexact")
     u = words.fine(sample_shape("geometric", shape, p.shape), p.dtype)
@@ -117,8 +116,8 @@ def geometric(
 ) -> Array:
     """The number of trials up to and with the first success, of probability `p`. A probability of
     zero gives the dtype's greatest value."""
-    counts = _geometric(key, p, shape, dtype, out_sharding)
-    return checked("geometric", counts, lambda: 1 / known(p).min(initial=1))
+    counts = _geometric(key, p, shape, dtype)
+    return laid_out(checked("geometric", counts, lambda: 1 / known(p).min(initial=1)), out_sharding)
 
 
 def _large_poisson(key: Key, needed: Array, mean: Array) -> Array:
@@ -137,9 +136,7 @@ def _large_poisson(key: Key, needed: Array, mean: Array) -> Array:
 
 
 @sampler
-def _poisson(
-    key: ArrayLike, lam: ArrayLike, shape: Any, dtype: DTypeLike, out_sharding: Any
-) -> Counts:
+def _poisson(key: ArrayLike, lam: ArrayLike, shape: Any, dtype: DTypeLike) -> Counts:
     words, _, dtype, _ = prepare("poisson", key, (), dtype, kinds="")
     given = bind("stop_gradient", _core.operand(lam, "poisson"))
     shape = sample_shape("poisson", shape, given.shape)
@@ -172,8 +169,8 @@ def poisson(
 ) -> Array:
     """Counts of independent events, with mean `lam`. A negative or NaN mean gives -1, and an
     infinite one the dtype's greatest value."""
-    counts = _poisson(key, lam, shape, dtype, out_sharding)
-    return checked("poisson", counts, lambda: known(lam).max(initial=0))
+    counts = _poisson(key, lam, shape, dtype)
+    return laid_out(checked("poisson", counts, lambda: known(lam).max(initial=0)), out_sharding)
 
 
 def _stirling_error(k: Array) -> Array:
