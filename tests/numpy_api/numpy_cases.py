@@ -71,7 +71,8 @@ REDUCTIONS = "sum prod max min amax amin all any mean var std count_nonzero"
 NAN_REDUCTIONS = (
     """nansum nanprod nanmax nanmin nanmean nanvar nanstd nanmedian nanargmax nanargmin"""
 )
-SCALAR_TYPES = """bool bool_ int8 int16 int32 uint8 uint16 uint32 float16 bfloat16 float32 single
+SCALAR_TYPES = """float8_e4m3fn float8_e5m2
+bool bool_ int8 int16 int32 uint8 uint16 uint32 float16 bfloat16 float32 single
     complex64 csingle"""
 
 ELEMENTWISE = [
