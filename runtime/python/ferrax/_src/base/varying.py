@@ -4,13 +4,22 @@ A gradient is summed over the axes that its variable lacks. So whatever stands i
 value, such as zeros or a solver's first guess, must vary as that value does.
 """
 
+from collections.abc import Iterable
+
 from ferrax._core import Array, Symbol, bind
+
+
+def varied(x: Array, keys: Iterable[str]) -> Array:
+    """`x`, varying along these axes too."""
+    for key in keys:
+        if key not in x.aval._varying:
+            x = bind("pvary", x, axis=key)
+    return x
 
 
 def varied_like(x: Array, *models: object) -> Array:
     """`x`, varying wherever one of `models` does too."""
     for model in models:
-        for key in getattr(model.aval if isinstance(model, Symbol) else model, "_varying", ()):
-            if key not in x.aval._varying:
-                x = bind("pvary", x, axis=key)
+        if keys := getattr(model.aval if isinstance(model, Symbol) else model, "_varying", ()):
+            x = varied(x, keys)
     return x

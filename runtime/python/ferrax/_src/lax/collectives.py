@@ -21,6 +21,7 @@ from ferrax._src.base.shapes import (
 )
 from ferrax._src.base.sites import here
 from ferrax._src.base.types import ArrayLike, PyTree
+from ferrax._src.base.varying import varied
 from ferrax._src.lax.common import narrow, widen
 from ferrax._src.transforms.vmap import axis_key
 
@@ -48,7 +49,7 @@ class _Members:
         if len({*self.keys}) < len(self.keys):
             raise ValueError(f"{here()}{function} names an axis twice in {axis_name!r}.")
         self.sizes = [context.axis_size(key) for key in self.keys]
-        self.checked = {key for key in self.keys if context.is_checked(key)}
+        self.checked = [key for key in self.keys if context.is_checked(key)]
         self.count = math.prod(self.sizes)
         self.groups = None if groups is None else [np.array(group, "int32") for group in groups]
         if self.groups is not None and sorted(i for g in self.groups for i in g) != [
@@ -73,10 +74,7 @@ class _Members:
         return pytrees.tree_map(lambda a: function(self.varied(_core.operand(a, self.function))), x)
 
     def varied(self, x: Array) -> Array:
-        for key in self.keys:
-            if key in self.checked and key not in x.aval._varying:
-                x = bind("pvary", x, axis=key)
-        return x
+        return varied(x, self.checked)
 
     def index(self) -> Array:
         own = [bind("axis_index", axis=key, checked=key in self.checked) for key in self.keys]

@@ -20,7 +20,7 @@ from ferrax._src.base.sites import Subject, here
 from ferrax._src.base.types import PyTree
 from ferrax._src.lax import collectives
 from ferrax._src.transforms import leaks
-from ferrax._src.transforms.vmap import axis_key
+from ferrax._src.transforms.vmap import axes_of_leaves, axis_key
 
 
 class Stacked(NamedTuple):
@@ -148,13 +148,7 @@ class ManualAxes:
                     f"{here()}shard_map's {option} has {spec}, but the axes that it maps are "
                     f"{tuple(self.sizes)}.\nFix: add {others} to axis_names."
                 )
-        try:
-            return pytrees.spread_prefix(specs, values, lambda spec: spec is None)
-        except ValueError:
-            raise ValueError(
-                f"{here()}shard_map's {option} must be a tree prefix of the values that it "
-                f"describes, but got {specs!r} for {pytrees.structure(values)}."
-            ) from None
+        return axes_of_leaves(f"shard_map's {option}", specs, values)
 
     def own_spec(self, x: Any) -> PartitionSpec:
         """How the type of `x` divides it along these axes."""

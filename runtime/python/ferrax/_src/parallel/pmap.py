@@ -38,16 +38,16 @@ class _OverDevices(Mapping):
                 f"{here()}pmap of `{subject.name}` needs {size} devices, but has "
                 f"{len(self.devices)}.\nFix: use vmap or, {_devices.how_to_get(max(size, 1))}"
             )
-        self.mesh = meshes.Mesh(self.devices[:size], (self.name,))
+        mesh = meshes.Mesh(self.devices[:size], (self.name,))
 
         def on_device(blocks: list[Array]) -> tuple[list[Array], list[bool]]:
-            with meshes.with_axis_type(self.mesh, [self.name], meshes.AxisType.Manual):
+            with meshes.with_axis_type(mesh, [self.name], meshes.AxisType.Manual):
                 results = function(blocks)
             return results, [True] * len(results)
 
         plain = [(constrain(array, None), is_mapped) for array, is_mapped in arguments]
         stacked = _core.shard_map(subject, on_device, plain, size, axis_key(self.name), False)
-        return [(labelled(array, self.mesh, PartitionSpec(self.name)), True) for array in stacked]
+        return [(labelled(array, mesh, PartitionSpec(self.name)), True) for array in stacked]
 
 
 def pmap(

@@ -37,7 +37,8 @@ def axis_key(name: Hashable) -> str:
     return repr(name)
 
 
-def _axes_of_leaves(option: str, axes: PyTree, tree: PyTree) -> list[int | None]:
+def axes_of_leaves(option: str, axes: PyTree, tree: PyTree) -> list[Any]:
+    """For each leaf of `tree`, the axis, spec or None that the prefix `axes` gives it."""
     try:
         return pytrees.spread_prefix(axes, tree, lambda axis: axis is None)
     except ValueError:
@@ -147,7 +148,7 @@ class Mapping:
         leaves = (
             list(map(to_seed, leaves)) if getattr(fun, "_takes_seeds", None) is True else leaves
         )
-        axes = _axes_of_leaves(f"{mapper}'s in_axes", in_axes, args) + [0] * len(
+        axes = axes_of_leaves(f"{mapper}'s in_axes", in_axes, args) + [0] * len(
             pytrees.leaves(kwargs)
         )
         if SHAPED_NODES:
@@ -178,7 +179,7 @@ class Mapping:
             result = fun(*one_args, **one_kwargs)
             outputs, out_tree = _core.flatten(result)
             kept = [_Traced(x._is_repeated) if isinstance(x, Symbol) else x for x in outputs]
-            targets = _axes_of_leaves(f"{mapper}'s out_axes", out_axes, result)
+            targets = axes_of_leaves(f"{mapper}'s out_axes", out_axes, result)
             results.extend((targets, kept, out_tree))
             return [leaf for leaf in outputs if isinstance(leaf, Symbol)]
 
