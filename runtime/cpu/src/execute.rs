@@ -171,7 +171,12 @@ unsafe impl Runner for CpuRunner<'_> {
                 Callee::Cumulative { axis, combine, reverse } => {
                     library::cumulative(&view(0), out(0), axis, combine, reverse, watch)
                 }
-                _ => unreachable!("the CPU does not claim `{}`", call.name()),
+                Callee::Named { ref op, results: ref types, .. } => {
+                    let views: Vec<_> = (0..operands.len()).map(view).collect();
+                    let outs: Vec<_> = (0..results.len()).map(out).collect();
+                    library::run_claimed(op, &views, &outs, types, watch)
+                }
+                _ => unreachable!("`{}` is not a library routine", call.name()),
             }
         }
     }

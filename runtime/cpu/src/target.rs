@@ -20,5 +20,5 @@ pub const TARGET: Target = Target {
     jammed_reductions: 4,
     // No longer than Stop can wait.
     most_example_work: 1 << 24,
-    claims: |_, _| false,
+    claims: crate::library::claims,
 };

@@ -1,9 +1,11 @@
 //! Routines that are not generated: they take strided operands and write dense results.
 
+mod claimed;
 mod cumulative;
 mod matmul;
 mod sort;
 
+pub use claimed::{claims, run_claimed};
 pub use cumulative::cumulative;
 use ferrax_ir::{DType, Result, UninitBuffer};
 pub use matmul::matmul;
