@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build run lab test test-upstream test-newest test-lab gpu-wheels test-gpu lint bench coverage clean
+.PHONY: build run lab test test-upstream test-newest test-lab gpu-wheels test-gpu lint bench peers coverage clean
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -87,13 +87,37 @@ test-gpu:
 
 # The first line is for docs/performance.md. A missed target fails the run, but only at its end.
 BENCHES ?= versus_jax applications operations large_operations linear_algebra data_parallel \
-	libraries peers peak_memory long_programs kernel_bench displays load_weights gpt2 tables trees sparse_products
+	libraries networks peers peak_memory long_programs kernel_bench displays load_weights gpt2 tables trees sparse_products
 
 bench: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/bench.group
 	@$(MAKE) --no-print-directory --keep-going $(BENCHES:%=bench-%)
 
 bench-applications bench-operations bench-large_operations bench-linear_algebra bench-data_parallel: bench-%:
 	$(BIN)/python benches/versus_jax.py --workloads benches/$*.py
+
+# Further peers, which the benchmarks of whole programs use once they are there. The newest JAX
+# needs PYTHON to be 3.12 or later. torch.compile needs a C++ compiler.
+NEWEST_JAX := build/peers/jax/bin/python
+TORCH := build/peers/torch/bin/python
+JAX_PEERS = --jax $(BIN)/python $(if $(wildcard $(NEWEST_JAX)),--newest $(NEWEST_JAX))
+TORCH_PEERS = $(if $(wildcard $(TORCH)),--torch $(TORCH) --compiled $(TORCH))
+
+peers: $(NEWEST_JAX) $(TORCH)
+
+$(NEWEST_JAX):
+	$(PYTHON) -m venv --clear build/peers/jax
+	$@ -m pip install --quiet jax blackjax diffrax equinox flax lineax numpyro optax optimistix \
+		|| { rm -r build/peers/jax; exit 1; }
+
+$(TORCH):
+	micromamba create --yes --quiet --prefix $(abspath build/peers/torch) --channel conda-forge \
+		pytorch-cpu numpy
+
+bench-libraries bench-scientific: bench-%:
+	$(BIN)/python benches/$*.py $(JAX_PEERS)
+
+bench-networks:
+	$(BIN)/python benches/networks.py $(JAX_PEERS) $(TORCH_PEERS)
 
 bench-kernel_bench:
 	$(BIN)/python benches/kernel_bench.py python3 ferrax

@@ -1,28 +1,7 @@
-"""Time JAX's libraries on ferrax and on JAX: `python libraries.py [NAME...] [--rounds 3]`.
-
-Each workload runs in a new process for each side, in turn, so nothing is traced or compiled
-yet. Building the model is timed apart, and imports are not timed. A time is from that
-side's best round. Exits 1 if a result differs, or if first calls miss their target.
-"""
-
-import argparse
-import json
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
+"""Time JAX's libraries on ferrax and on JAX: `python libraries.py [NAME...]`."""
 
 import numpy as np
-from versus_jax import agree, seconds_per_call
-
-FIRST_CALL_TARGET = 10  # geometric mean of whole first calls
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype("float32")
+from harness import Targets, main, normal
 
 
 def flax_transformer():
@@ -152,60 +131,6 @@ def numpyro_nuts():
 # With the share of its norm by which a result may differ. Rounding moves the steps of an adaptive
 # solver, and sends a chain elsewhere.
 WORKLOADS = {flax_transformer: 2e-4, equinox_cnn: 2e-4, diffrax_gradient: 2e-3, numpyro_nuts: 3e-2}
-BY_NAME = {workload.__name__: workload for workload in WORKLOADS}
-
-
-def work(name, results):
-    """A workload yields after its imports, and then yields its call."""
-    stages = BY_NAME[name]()
-    next(stages)
-    start = time.perf_counter()
-    call = next(stages)
-    built = time.perf_counter()
-    result = np.asarray(call())
-    first = time.perf_counter() - built
-    np.savez(results, result)
-    later = seconds_per_call(lambda: call().block_until_ready())
-    print(json.dumps([built - start, first, later]))
-
-
-def measure(name, on_ferrax, results):
-    environment = os.environ | {"FERRAX_AS_JAX": str(int(on_ferrax))}
-    command = [sys.executable, __file__, name, "--worker", results]
-    return json.loads(subprocess.check_output(command, env=environment))
-
-
-def compare(names, rounds, folder):
-    headings = "".join(f"{f'{part}, ms':>27}" for part in ("building", "first call", "later calls"))
-    print(f"{'':18}{headings}\n{'':18}" + f"{'JAX':>10}{'ours':>10}{'ratio':>7}" * 3)
-    files, ratios = [folder / "jax.npz", folder / "ours.npz"], []
-    for name in names:
-        runs = [[measure(name, side, files[side]) for side in (0, 1)] for _ in range(rounds)]
-        if not agree(*files, WORKLOADS[BY_NAME[name]]):
-            print(f"{name:18}results differ")
-            continue
-        theirs, ours = np.min(runs, axis=0) * 1e3
-        pairs = zip(theirs, ours, strict=True)
-        print(f"{name:18}" + "".join(f"{a:10.2f}{b:10.2f}{a / b:7.2f}" for a, b in pairs))
-        ratios.append(theirs / ours)
-    if len(ratios) < len(names):
-        return False
-    _, first, later = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"geometric mean {first:.1f}x at first (target {FIRST_CALL_TARGET}x), {later:.2f}x later")
-    return first >= FIRST_CALL_TARGET
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BY_NAME)}; all if none")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.worker:
-        return work(args.names[0], args.worker)
-    with tempfile.TemporaryDirectory() as folder:
-        sys.exit(not compare(args.names or list(BY_NAME), args.rounds, Path(folder)))
-
 
 if __name__ == "__main__":
-    main()
+    main(WORKLOADS, Targets(first_mean=10))

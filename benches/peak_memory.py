@@ -16,6 +16,7 @@ from pathlib import Path
 import applications  # noqa: F401
 import numpy as np
 import workloads  # noqa: F401
+from harness import megabytes
 from versus_jax import WORKLOADS
 
 NBODY_LIMIT_MB = 200
@@ -42,11 +43,6 @@ GROWN = {
     "kalman_filter": ((2,), 1),
     "asian_option": ((0,), 1),
 }
-
-
-def megabytes(field):
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 
 def measure(library, name, factor, rest):
