@@ -103,7 +103,8 @@ def test_a_matrix_that_changes_in_a_loop_is_factorized_in_it():
     def powers(a):
         return lax.scan(lambda m, _: (L.solve(a, m), L.det(m)), a, length=3)[1]
 
-    found = steps(powers, A)
+    # A small real matrix would be factorized by a kernel, which has no name.
+    found = steps(powers, A.astype("complex64"))
     assert (found["lu"], found["  lu"]) == (1, 1)
     assert_same(fx.jit(powers)(A), np.linalg.det(A) ** np.float32([1, 0, -1]), tolerance=1e-4)
 

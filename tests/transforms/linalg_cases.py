@@ -99,6 +99,11 @@ BOTH = ("forward", "reverse")
 LINALG_CASES = {
     "cholesky": (lambda lib, a: lib.numpy.linalg.cholesky(positive(a)), "z33", BOTH),
     "lu": (lambda lib, a: (lib.lax.linalg.lu(a), lib.lax.linalg.lu(a.mT)), "x32", BOTH),
+    "lu_pivots_to_permutation": (
+        lambda lib, a: a[lib.lax.linalg.lu_pivots_to_permutation(lib.lax.linalg.lu(a)[1], 3)],
+        "x32",
+        BOTH,
+    ),
     "qr": (lambda lib, a: lib.lax.linalg.qr(a, full_matrices=False), "z32", BOTH),
     "eigh": (eigh, "z33", BOTH),
     "svd": (svd, "z32", BOTH),

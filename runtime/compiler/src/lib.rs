@@ -31,6 +31,7 @@ mod origin;
 mod pieces;
 pub mod plan;
 mod print;
+mod routines;
 mod schedule;
 mod stage;
 mod teams;

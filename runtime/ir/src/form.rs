@@ -42,6 +42,24 @@ pub enum Precision {
     Highest,
 }
 
+/// What a named operation does to each matrix of a stack, for a compiler to write as a kernel where the
+/// matrices are small. A routine that fails on a matrix gives NaN for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MatrixRoutine {
+    /// Both factors in one matrix, the row swaps, and the order of rows that they give.
+    Lu,
+    /// From row swaps, the order of rows. A swap with a row that is not there does nothing.
+    RowOrder,
+    /// The lower factor, from the lower triangle.
+    Cholesky,
+    /// Of `a` and `b`: the `x` of `a x = b`, or of `aᵀ x = b`. Only one triangle of `a` is read.
+    TriangularSolve { lower: bool, transposed: bool, unit_diagonal: bool },
+    /// `r` with the reflections packed below it, and their factors `taus`.
+    Qr,
+    /// Of packed reflections, `taus` and a matrix `c`: `Q c`, or `Qᴴ c`.
+    MultiplyByQ { adjoint: bool },
+}
+
 pub enum Form<'a> {
     /// Operands broadcast against each other by NumPy's rule. All results have that shape.
     Elementwise(&'a dyn Elementwise),

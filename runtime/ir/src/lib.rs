@@ -65,7 +65,7 @@ pub use dtype::{DType, Kinds};
 pub use error::{Error, Result};
 pub use fingerprint::{Fingerprint, KeyBytes};
 pub use float8::Float8;
-pub use form::{Combine, Form, Precision};
+pub use form::{Combine, Form, MatrixRoutine, Precision};
 pub use frame_id::FrameId;
 pub use literal::{Literal, Number};
 pub use lower::lower;

@@ -95,6 +95,11 @@ pub trait Primitive: Described + Any + Send + Sync {
         bail!(Unsupported, "`{}` has no code for the host.", self.name())
     }
 
+    /// What [`run`](Self::run) computes, if a compiler may have code of its own for that.
+    fn matrix_routine(&self) -> Option<crate::MatrixRoutine> {
+        None
+    }
+
     /// For [`Form::Transient`]. An error says why the operation cannot run.
     fn inline(&self) -> Result<Inline<'_>> {
         bail!(Unsupported, "`{}` cannot be compiled.", self.name())

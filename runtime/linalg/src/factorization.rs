@@ -15,7 +15,7 @@ use crate::eig::{Balance, eigenvectors};
 use crate::eigh::eigh;
 use crate::hessenberg::hessenberg;
 use crate::householder::Reflections;
-use crate::lu::lu;
+use crate::lu::{lu, row_order};
 use crate::qr::{pivoted_qr, qr};
 use crate::scalar::Scalar;
 use crate::schur::schur;
@@ -91,8 +91,7 @@ fn factor_run<T: Scalar>(
     if let (Lu, [_, pivots, orders]) = (kind, outputs) {
         let (pivots, steps): (&[i32], _) = (cast_slice(pivots), m.min(n));
         for (example, order) in cast_slice_mut::<_, i32>(orders).chunks_exact_mut(m).enumerate() {
-            order.iter_mut().zip(0..).for_each(|(entry, index)| *entry = index);
-            (0..steps).for_each(|i| order.swap(i, pivots[example * steps + i] as usize));
+            row_order(&pivots[example * steps..][..steps], order);
         }
     }
     Ok(())

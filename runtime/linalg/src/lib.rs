@@ -49,6 +49,7 @@ mod watch;
 
 pub use factorization::Factorization;
 pub use fourier::{Fourier, Signal};
+pub use lu::row_orders;
 pub use sparse::{SparseFormat, sparse_product};
 pub use svd::Vectors;
 pub use triangular::Triangle;

@@ -3,7 +3,9 @@
 
 use std::ops::Range;
 
-use ferrax_ir::Result;
+use bytemuck::cast_slice_mut;
+use ferrax_ir::host::Host;
+use ferrax_ir::{Result, Type, Value};
 use ndarray::s;
 
 use crate::dense::{
@@ -12,6 +14,7 @@ use crate::dense::{
 use crate::product::add_product;
 use crate::scalar::Scalar;
 use crate::simd::{Padded, vectorized};
+use crate::stack::for_each_run;
 use crate::triangular::{Triangle, middle, solve};
 use crate::watch::Watch;
 
@@ -27,6 +30,27 @@ pub fn lu<T: Scalar>(mut a: Block<'_, T>, pivots: &mut [i32], watch: &Watch) -> 
         update(&mut a, 0, steps, columns, watch)?;
     }
     Ok(())
+}
+
+/// The order of rows that `swaps` give. One that names no row does nothing.
+pub fn row_order<'a>(swaps: impl IntoIterator<Item = &'a i32>, order: &mut [i32]) {
+    order.iter_mut().zip(0..).for_each(|(entry, index)| *entry = index);
+    for (i, &other) in swaps.into_iter().enumerate() {
+        if (other as usize) < order.len() {
+            order.swap(i, other as usize);
+        }
+    }
+}
+
+/// The order of rows for each line of `I32` swaps.
+pub fn row_orders(host: &dyn Host, swaps: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
+    let rank = results[0].rank() - 1;
+    let rows = results[0].shape.sizes()[rank];
+    for_each_run(host, swaps, results, rank, 64 * rows, &|run, outputs, _| {
+        let orders = cast_slice_mut(outputs[0]).chunks_exact_mut(rows).enumerate();
+        orders.for_each(|(example, order)| row_order(run.input(0, example), order));
+        Ok(())
+    })
 }
 
 fn eliminate<T: Scalar>(

@@ -36,11 +36,7 @@ impl Stack {
 
     /// From the start of an example, and inside the operand.
     #[inline]
-    fn view<T: Scalar>(
-        &self,
-        mut example: usize,
-        [down, across]: [(usize, usize); 2],
-    ) -> View<'_, T> {
+    fn view<T: Pod>(&self, mut example: usize, [down, across]: [(usize, usize); 2]) -> View<'_, T> {
         let shape = (down.0, across.0);
         if down.0 == 0 || across.0 == 0 {
             return View::from_shape(shape, &[]).expect("an empty matrix");
@@ -71,7 +67,7 @@ impl<'a> Run<'a> {
     }
 
     #[inline]
-    pub fn input<T: Scalar>(&self, operand: usize, example: usize) -> View<'a, T> {
+    pub fn input<T: Pod>(&self, operand: usize, example: usize) -> View<'a, T> {
         assert!(example < self.count());
         let stack = &self.operands[operand];
         stack.view(self.examples.start + example, stack.example)

@@ -14,6 +14,7 @@ mod control;
 mod elementwise;
 mod hoist;
 mod indexing;
+mod routine;
 
 use ferrax_ir::Form;
 use ferrax_ir::{
@@ -69,6 +70,8 @@ struct GraphBuilder<'a> {
     /// The matrix products so far, so that none is computed twice.
     products: FxHashMap<ProductKey, PartNodes>,
     notes: Notes,
+    /// Whether this is the body of a loop or a branch.
+    is_body: bool,
 }
 
 pub fn compile_block(
@@ -86,6 +89,7 @@ pub fn compile_block(
         awaited: FxHashSet::default(),
         products: FxHashMap::default(),
         notes: Notes::default(),
+        is_body: !interface.passes_through,
     };
     let (mut given, mut inputs) = (Vec::new(), Vec::new());
     for (var, input) in program.inputs.iter().zip(&interface.inputs) {
@@ -302,6 +306,11 @@ impl GraphBuilder<'_> {
         let effects = equation.op.has_effects();
         if !effects && results.iter().all(|ty| ty.bytes() == 0) {
             return Ok(results.iter().map(|ty| self.zeros(ty)).collect());
+        }
+        if let Form::Named | Form::Sort { .. } | Form::Cumulative { .. } = equation.op.form()
+            && let Some(values) = self.routine(&equation.op, operands, results)
+        {
+            return Ok(values);
         }
         let sizes = results.first().map(|ty| ty.shape.sizes()).unwrap_or_default();
         let calls = self.calls.len();

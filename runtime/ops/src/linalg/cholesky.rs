@@ -2,7 +2,7 @@
 
 use ferrax_ir::primitives::Algebra;
 use ferrax_ir::transform::Dual;
-use ferrax_ir::{Array, Cx, Op, Primitive, Result, Tangent, Type, primitive};
+use ferrax_ir::{Array, Cx, MatrixRoutine, Op, Primitive, Result, Tangent, Type, primitive};
 use ferrax_linalg::Factorization;
 
 use super::matrix::{conj, lower, on_diagonal, product};
@@ -16,6 +16,10 @@ primitive! {
 
 impl Primitive for Cholesky {
     runs_as!(|_| Factorization::Cholesky);
+
+    fn matrix_routine(&self) -> Option<MatrixRoutine> {
+        Some(MatrixRoutine::Cholesky)
+    }
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         Ok(vec![StackType::only(Self::NAME, operands)?.square()?.whole()])

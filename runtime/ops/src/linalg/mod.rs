@@ -1,7 +1,7 @@
 //! Linear algebra on stacks of matrices, in single and double precision, real and complex.
 //!
-//! The factorizations and `triangular_solve` run on the host, and the others decompose into them.
-//! A routine that fails on a matrix gives NaN for that matrix. Reflections are packed below a
+//! The factorizations and `triangular_solve` run on the host, unless the compiler makes kernels of
+//! small ones, and the others decompose into them. A routine that fails on a matrix gives NaN for that matrix. Reflections are packed below a
 //! diagonal, with factors `taus`, as in LAPACK.
 
 mod cholesky;
@@ -23,7 +23,7 @@ pub use determinant::{Det, Slogdet};
 pub use eig::Eig;
 pub use eigh::Eigh;
 pub use linear_solve::{Factors, LinearSolve};
-pub use lu::Lu;
+pub use lu::{Lu, LuPivotsToPermutation};
 pub use pinv::Pinv;
 pub use qr::{Geqrf, Ormqr, Qr};
 pub use schur::{Hessenberg, Schur, Tridiagonal};

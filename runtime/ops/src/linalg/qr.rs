@@ -3,7 +3,8 @@
 use ferrax_ir::primitives::{Algebra, Term, exactly};
 use ferrax_ir::transform::Dual;
 use ferrax_ir::{
-    Array, Cx, DType, Dim, Op, Primitive, Result, Target, Type, ensure, joined, primitive,
+    Array, Cx, DType, Dim, MatrixRoutine, Op, Primitive, Result, Target, Type, ensure, joined,
+    primitive,
 };
 use ferrax_linalg::Factorization;
 
@@ -94,6 +95,10 @@ primitive! {
 impl Primitive for Geqrf {
     runs_as!(|op| Factorization::Qr { pivoting: op.pivoting });
 
+    fn matrix_routine(&self) -> Option<MatrixRoutine> {
+        (!self.pivoting).then_some(MatrixRoutine::Qr)
+    }
+
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let a = StackType::only(Self::NAME, operands)?;
         let order = self.pivoting.then(|| a.each(DType::I32, &[a.columns]));
@@ -112,6 +117,10 @@ primitive! {
 
 impl Primitive for Ormqr {
     runs_as!(|op| Factorization::Reflect { adjoint: op.adjoint });
+
+    fn matrix_routine(&self) -> Option<MatrixRoutine> {
+        Some(MatrixRoutine::MultiplyByQ { adjoint: self.adjoint })
+    }
 
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let [packed, taus, c] = exactly(Self::NAME, operands)?;

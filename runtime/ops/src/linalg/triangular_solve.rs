@@ -4,7 +4,8 @@ use ferrax_ir::host::Host;
 use ferrax_ir::primitives::{Algebra, GE, GT, LE, LT, Term, exactly, only};
 use ferrax_ir::transform::{Axis, Batched, Dual, Operand};
 use ferrax_ir::{
-    Array, Cx, Op, Primitive, Result, Tangent, Target, Type, Value, ensure, not_linear, primitive,
+    Array, Cx, MatrixRoutine, Op, Primitive, Result, Tangent, Target, Type, Value, ensure,
+    not_linear, primitive,
 };
 use ferrax_linalg::{Triangle, triangular_solve};
 
@@ -106,6 +107,11 @@ impl Primitive for TriangularSolve {
     fn run(&self, host: &dyn Host, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
         let stored = Triangle { lower: self.lower, unit: self.unit_diagonal };
         triangular_solve(host, stored, self.transposed, operands, results)
+    }
+
+    fn matrix_routine(&self) -> Option<MatrixRoutine> {
+        let Self { lower, transposed, unit_diagonal } = *self;
+        Some(MatrixRoutine::TriangularSolve { lower, transposed, unit_diagonal })
     }
 
     fn tangent(&self, cx: &Cx, op: &Op, operands: &[Dual], x: &Array) -> Result<Tangent> {

@@ -115,6 +115,9 @@ _RULES |= {
     "hessenberg": _renaming(linalg.hessenberg_p),
     "integer_pow": _renaming(p.integer_pow_p, exponent="y"),
     "lu": _renaming(linalg.lu_p),
+    "lu_pivots_to_permutation": _renaming(
+        linalg.lu_pivots_to_permutation_p, size="permutation_size"
+    ),
     "qr": _renaming(linalg.qr_p),
     "rint": _elementwise(p.round_p, rounding_method=lax.RoundingMethod.TO_NEAREST_EVEN),
     "transpose": _renaming(p.transpose_p),

@@ -4,7 +4,6 @@ import enum
 from typing import Any
 
 from ferrax._core import Array, bind, bind_many, operand, promote
-from ferrax._src.base.shapes import broadcast
 from ferrax._src.base.types import ArrayLike
 from ferrax._src.lax.common import INT32, epsilon
 from ferrax._src.linalg import factors
@@ -163,17 +162,7 @@ def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
     swaps = operand(pivots, "lu_pivots_to_permutation")
     if not swaps.ndim or swaps.dtype.kind != "i" or swaps.shape[-1] > permutation_size:
         raise ValueError(f"{swaps.aval} cannot be the row swaps of {permutation_size} rows.")
-    rows = jnp.arange(permutation_size, dtype=INT32)
-
-    def swap(order: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
-        here, there = rows == step[0], rows == step[1][..., None]
-        both = jnp.sum(order * here, -1, INT32, keepdims=True)
-        both = both + jnp.sum(order * there, -1, INT32, keepdims=True)
-        return jnp.where(here | there, both - order, order), None
-
-    start = broadcast(rows, (*swaps.shape[:-1], permutation_size))
-    order: Array = scan(swap, start, (rows[: swaps.shape[-1]], jnp.moveaxis(swaps, -1, 0)))[0]
-    return order
+    return bind("lu_pivots_to_permutation", swaps.astype(INT32), size=permutation_size)
 
 
 @fused("pivoting", "full_matrices", "use_magma")
