@@ -1,6 +1,8 @@
 """Linear algebra inside larger programs, on awkward operands, and when it is interrupted."""
 
+import itertools
 import os
+import platform
 import subprocess
 import sys
 
@@ -65,6 +67,46 @@ def test_many_lines_are_transformed_along_any_axis(n, axis):
         for name, given in dict(ifft=z, rfft=x, irfft=z, hfft=z, ihfft=x).items():
             actual = getattr(jnp.fft, name)(given, n, axis)
             assert_same(actual, getattr(np.fft, name)(given, n, axis))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_bands_of_lines_of_every_radix_and_layout(dtype):
+    lengths = [*range(1, 19), 31, 37, 74, 128, 210, 841, 1000, 1009, 4096, 4099, 16384]
+    layouts = [(0, 1), (1, 1), (0, -2), (1, 3)]
+    with fx.enable_x64(True):
+        for n, (axis, step) in itertools.product(lengths, layouts):
+            x = np.moveaxis(uniform(n * abs(step), 11, dtype=dtype), 0, axis)
+            z, part = x + 1j * x[::-1, ::-1], (slice(None),) * axis + (slice(None, None, step),)
+            for name, given in dict(fft=z, rfft=x, irfft=z).items():
+                actual = getattr(jnp.fft, name)(jnp.asarray(given)[part], n, axis)
+                expected = getattr(np.fft, name)(given[part] + np.float64(0), n, axis)
+                error = np.linalg.norm(np.asarray(actual) - expected)
+                assert error <= 8 * np.finfo(dtype).eps * np.linalg.norm(expected), (name, n, axis)
+
+
+def test_a_nan_stays_in_its_own_line():
+    x = uniform(9, 30)
+    x[4, 7] = np.nan
+    for lines, axis in ((x, 1), (x.T.copy(), 0)):
+        back = jnp.fft.irfft(jnp.fft.rfft(lines, axis=axis), axis=axis)
+        assert np.isnan(back).any(axis).tolist() == [line == 4 for line in range(9)]
+
+
+def test_a_transform_of_columns_moves_no_axis():
+    x = uniform(40, 30, dtype="complex64")
+    plan = fx.jit(lambda x: jnp.fft.fft2(x)).lower(x).compile().as_text()
+    assert plan.count("= fft") == 2
+    # Bands need AVX2.
+    assert "kernel 0" not in plan or platform.machine() != "x86_64"
+
+
+def test_the_equations_of_a_transform_of_columns_are_those_of_jax():
+    x = uniform(10, 7)
+    closed = fx.make_jaxpr(lambda x: jnp.fft.irfft(jnp.fft.rfft(x, axis=0), axis=0))(x)
+    names = [equation.primitive.name for equation in closed.eqns]
+    assert names == ["transpose", "fft", "transpose"] * 2
+    shapes = [equation.outvars[0].aval.str_short() for equation in closed.eqns[:3]]
+    assert shapes == ["float32[7,10]", "complex64[7,6]", "complex64[6,7]"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])

@@ -217,6 +217,15 @@ where
     }
 }
 
+/// `exp(∓2πi power / order)`.
+pub fn root(power: usize, order: usize, direction: FftDirection) -> Complex64 {
+    // An angle of at most an eighth of a turn has the least rounding error.
+    let quarters = (4 * power + order / 2) / order;
+    let rest = ((4 * power) as f64 - (quarters * order) as f64) / order as f64;
+    let z = Complex64::cis(rest * FRAC_PI_2) * Complex64::I.powu(quarters as u32);
+    if direction == FftDirection::Forward { z.conj() } else { z }
+}
+
 /// The powers of `exp(∓2πi / order)`, each as a product from two short tables.
 struct Roots {
     shift: u32,
@@ -226,13 +235,7 @@ struct Roots {
 
 impl Roots {
     fn new(order: usize, direction: FftDirection) -> Self {
-        let root = |power: usize| {
-            // An angle of at most an eighth of a turn has the least rounding error.
-            let quarters = (4 * power + order / 2) / order;
-            let rest = ((4 * power) as f64 - (quarters * order) as f64) / order as f64;
-            let z = Complex64::cis(rest * FRAC_PI_2) * Complex64::I.powu(quarters as u32);
-            if direction == FftDirection::Forward { z.conj() } else { z }
-        };
+        let root = |power: usize| root(power, order, direction);
         let shift = order.ilog2() / 2;
         let coarse = (0..order).step_by(1 << shift).map(root).collect();
         Self { shift, coarse, fine: (0..1 << shift).map(root).collect() }

@@ -1,10 +1,11 @@
-//! Discrete Fourier transforms along the last axis.
+//! Discrete Fourier transforms along an axis.
 
 use ferrax_ir::host::Host;
 use ferrax_ir::primitives::{exactly, only};
 use ferrax_ir::transform::{Axis, Batched, Operand, bind_spread};
 use ferrax_ir::{
-    Cx, DType, Dim, Op, Primitive, Result, Tangent, Target, Type, Value, bail, ensure, primitive,
+    Array, Cx, DType, Dim, Op, Primitive, Result, Tangent, Target, Type, Value, bail, ensure,
+    primitive,
 };
 use ferrax_linalg::{Fourier, Signal};
 
@@ -18,6 +19,16 @@ primitive! {
         /// How often each element of a half spectrum counts, besides those that are their own
         /// mirror images: 1 for a plain sum, or 2 to stand for the missing half too.
         weight: f64,
+        /// How many axes follow the one that is transformed.
+        trailing: usize = 0,
+    }
+}
+
+impl Fft {
+    fn routine(&self) -> Result<Fourier> {
+        let Self { signal, inverse, scale, weight, trailing, .. } = *self;
+        let length = self.length.require_fixed(Self::NAME)?;
+        Ok(Fourier { signal, inverse, length, scale, weight, trailing })
     }
 }
 
@@ -37,22 +48,34 @@ impl Primitive for Fft {
             Signal::ToReal => ((complex, &half), (real, whole)),
         };
         ensure!(
-            Dim::ONE.may_be_at_most(whole) && x.dtype == from.0 && x.shape.last() == Some(from.1),
+            self.trailing < x.rank(),
+            Value,
+            "{x} has too few axes for this Fourier transform."
+        );
+        let axis = x.rank() - 1 - self.trailing;
+        ensure!(
+            Dim::ONE.may_be_at_most(whole) && x.dtype == from.0 && x.shape[axis] == *from.1,
             Value,
             "this Fourier transform of length {whole} cannot take {x}."
         );
-        let shape = x.shape.replaced(x.rank() - 1, to.1.clone());
+        let shape = x.shape.replaced(axis, to.1.clone());
         shape.check().map(|()| vec![Type::new(to.0, shape)])
     }
 
-    fn decomposes(&self, _: &Target, _: &[&Type]) -> bool {
-        false
+    fn decomposes(&self, _: &Target, operands: &[&Type]) -> bool {
+        self.trailing > 0 && !self.routine().is_ok_and(|routine| routine.suits_bands(operands[0]))
+    }
+
+    fn decompose(&self, cx: &Cx, _: &Target, operands: &[Array]) -> Result<Vec<Array>> {
+        let last = operands[0].rank() - 1;
+        let lines = cx.move_axis(&operands[0], last - self.trailing, last)?;
+        let lines =
+            cx.apply(Self { trailing: 0, length: self.length.clone(), ..*self }, &[&lines])?;
+        Ok(vec![cx.move_axis(&lines, last, last - self.trailing)?])
     }
 
     fn run(&self, host: &dyn Host, operands: Vec<Value>, results: &[Type]) -> Result<Vec<Value>> {
-        let Self { signal, inverse, scale, weight, .. } = *self;
-        let length = self.length.require_fixed(Self::NAME)?;
-        Fourier { signal, inverse, length, scale, weight }.run(host, operands, results)
+        self.routine()?.run(host, operands, results)
     }
 
     /// The matrix of the transform is symmetric, so only its two ends change places.

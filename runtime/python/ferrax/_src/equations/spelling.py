@@ -9,13 +9,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ferrax import _core
 from ferrax._core import ShapedArray
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import broadcast_shapes
 from ferrax._src.lax import api as lax
 from ferrax._src.lax import primitives as p
-from ferrax._src.lax.common import BOOL
+from ferrax._src.lax.common import BOOL, real_dtype
 from ferrax._src.linalg import primitives as linalg
 from ferrax._src.transforms.jaxprs import calls
 from ferrax._src.transforms.jaxprs.equations import Atom, JaxprEqn, Literal, Var
@@ -325,7 +327,15 @@ def _reduce_window(_: Any, x: Atom, *, reducer: str, **windows: Any) -> Spelling
 
 @_rule("fft")
 def _fft(
-    _: Any, x: Atom, *, signal: str, inverse: bool, length: int, scale: float, weight: float
+    before: Preparations,
+    x: Atom,
+    *,
+    signal: str,
+    inverse: bool,
+    length: int,
+    scale: float,
+    weight: float,
+    trailing: int = 0,
 ) -> Spelling | None:
     usual = {
         ("complex", False, 1): lax.FftType.FFT,
@@ -336,7 +346,19 @@ def _fft(
     kind = usual.get((signal, inverse, int(weight)))
     if kind is None or type(length) is not int or scale != float(length ** -int(inverse)):
         return None
-    return spelled(p.fft_p, x, fft_type=kind, fft_lengths=(length,))
+    if not trailing:
+        return spelled(p.fft_p, x, fft_type=kind, fft_lengths=(length,))
+    # JAX's primitive works along the last axis, so two axes change places around it.
+    order, shape = [*range(x.aval.ndim)], [*x.aval.shape]
+    for items in (order, shape):
+        items[-1], items[-1 - trailing] = items[-1 - trailing], items[-1]
+    lines = before.add(x.aval.update(shape), spelled(p.transpose_p, x, permutation=(*order,)))
+    shape[-1] = length // 2 + 1 if signal == "from_real" else length
+    real = real_dtype(x.aval.dtype)
+    dtype = real if signal == "to_real" else np.promote_types(real, "complex64")
+    transform = spelled(p.fft_p, lines, fft_type=kind, fft_lengths=(length,))
+    lines = before.add(ShapedArray(shape, dtype), transform)
+    return spelled(p.transpose_p, lines, permutation=(*order,))
 
 
 @_rule("eig")

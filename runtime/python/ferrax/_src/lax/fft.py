@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrax._core import Array, NamedSize, bind, operand
-from ferrax._src.base.shapes import convert, exceeds, move_axis, slice_along, to_axes, to_shape
+from ferrax._src.base.shapes import convert, exceeds, slice_along, to_axes, to_shape
 from ferrax._src.base.types import ArrayLike, Axes
 from ferrax._src.lax.common import filled, inexact, join, real_dtype, resized
 from ferrax._src.transforms.fused import fused
@@ -24,13 +24,18 @@ def fit(x: Array, axis: int, size: int) -> Array:
 
 def _along(x: Array, axis: int, length: int, inverse: bool, to_real: bool, scale: float) -> Array:
     signal = "to_real" if to_real else "complex" if x.dtype.kind == "c" else "from_real"
-    lines, last = move_axis(x, axis, x.ndim - 1), x.ndim - 1
     # Half a spectrum stands for its mirror image too.
     weight = 2.0 if to_real else 1.0
-    y = bind(
-        "fft", lines, signal=signal, inverse=inverse, length=length, scale=scale, weight=weight
+    return bind(
+        "fft",
+        x,
+        signal=signal,
+        inverse=inverse,
+        length=length,
+        scale=scale,
+        weight=weight,
+        trailing=x.ndim - 1 - axis,
     )
-    return move_axis(y, last, axis)
 
 
 def _power(name: str, norm: str | None, inverse: bool) -> float:

@@ -1,4 +1,12 @@
-//! Discrete Fourier transforms along the last axis.
+//! Discrete Fourier transforms along an axis. Many short lines go through [`bands`], and others
+//! one by one through RustFFT.
+
+#[cfg(target_arch = "x86_64")]
+mod bands;
+#[cfg(target_arch = "x86_64")]
+mod butterflies;
+#[cfg(target_arch = "x86_64")]
+mod vectors;
 
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
@@ -39,6 +47,8 @@ pub struct Fourier {
     /// How often each element of a half spectrum counts, besides those that are their own mirror
     /// images: 1 for a plain sum, or 2 to stand for the missing half too.
     pub weight: f64,
+    /// How many axes follow that of the lines: none, unless they [suit bands](Self::suits_bands).
+    pub trailing: usize,
 }
 
 impl Fourier {
@@ -48,10 +58,20 @@ impl Fourier {
         operands: Vec<Value>,
         results: &[Type],
     ) -> Result<Vec<Value>> {
+        #[cfg(target_arch = "x86_64")]
+        if self.suits_bands(&results[0]) {
+            return Ok(vec![self.run_in_bands(host, &operands[0], &results[0])?]);
+        }
+        assert!(self.trailing == 0, "single lines lie along the last axis");
         match results[0].dtype.parts().0 {
             DType::F32 => self.run_as::<f32>(host, operands, results),
             _ => self.run_as::<f64>(host, operands, results),
         }
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub fn suits_bands(self, _: &Type) -> bool {
+        false
     }
 
     fn run_as<R: FftReal>(
@@ -64,7 +84,11 @@ impl Fourier {
         Complex<R>: Scalar,
     {
         let (n, rank) = (self.length, results[0].rank() - 1);
-        let plan = self.plan::<R>(host)?;
+        let plan = self.cached(|direction| {
+            // Plans take memory in a way that cannot fail gently, so the room is tried first.
+            drop(host.allocate(n.saturating_mul(12 * size_of::<R>()))?);
+            Plan::<R>::new(self, direction, &Watch::new(host))
+        })?;
         let work = fft::work::<R>(plan.fft.length());
         for_each_run(host, operands, results, rank, work, &|run, outputs, watch| {
             let line_bytes = outputs[0].len() / run.count();
@@ -126,6 +150,10 @@ impl Fourier {
     /// A real signal of even length is transformed as a complex one of half that length.
     fn is_halved(self) -> bool {
         self.signal != Signal::Complex && self.length.is_multiple_of(2)
+    }
+
+    fn complex_length(self) -> usize {
+        if self.is_halved() { self.length / 2 } else { self.length }
     }
 
     fn to_spectra<R: FftReal>(
@@ -205,10 +233,10 @@ impl Fourier {
     }
 
     /// A recent plan of this type, kind and length, or else a new one.
-    fn plan<R: FftReal>(self, host: &dyn Host) -> Result<Arc<Plan<R>>>
-    where
-        Complex<R>: Scalar,
-    {
+    fn cached<P: Any + Send + Sync>(
+        self,
+        make: impl FnOnce(FftDirection) -> Result<P>,
+    ) -> Result<Arc<P>> {
         const PLANS: usize = 16;
         const TOTAL_LENGTH: usize = 1 << 24;
         type Plans = Lru<(TypeId, usize, bool, bool), Arc<dyn Any + Send + Sync>>;
@@ -217,16 +245,14 @@ impl Fourier {
         }
         let is_inverse =
             self.signal == Signal::ToReal || self.signal == Signal::Complex && self.inverse;
-        let key = (TypeId::of::<R>(), self.length, self.is_halved(), is_inverse);
+        let key = (TypeId::of::<P>(), self.length, self.is_halved(), is_inverse);
         let known = RECENT.with_borrow_mut(|recent| recent.get(&key).cloned());
         if let Some(Ok(plan)) = known.map(Arc::downcast) {
             return Ok(plan);
         }
         drop(RECENT.with_borrow_mut(|recent| recent.make_room(self.length)));
-        // Plans take memory in a way that cannot fail gently, so the room is tried first.
-        drop(host.allocate(self.length.saturating_mul(12 * size_of::<R>()))?);
-        let watch = Watch::new(host);
-        let plan = Arc::new(Plan::new(self.length, self.is_halved(), is_inverse, &watch)?);
+        let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
+        let plan = Arc::new(make(direction)?);
         drop(RECENT.with_borrow_mut(|all| all.insert_weighted(key, plan.clone(), self.length)));
         Ok(plan)
     }
@@ -270,9 +296,9 @@ impl<R: FftReal> Plan<R>
 where
     Complex<R>: Scalar,
 {
-    fn new(n: usize, is_halved: bool, is_inverse: bool, watch: &Watch<'_>) -> Result<Self> {
-        let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
-        let (length, count) = if is_halved { (n / 2, n / 2) } else { (n, 0) };
+    fn new(fourier: Fourier, direction: FftDirection, watch: &Watch<'_>) -> Result<Self> {
+        let (n, length) = (fourier.length, fourier.complex_length());
+        let count = if fourier.is_halved() { length } else { 0 };
         // Angles of at most a quarter turn keep the zeros exact.
         let sine = |quarters: f64| R::real(-(quarters / n as f64 * FRAC_PI_2).sin());
         let inner = count.saturating_sub(1);
