@@ -163,3 +163,41 @@ def test_float8_is_multiplied_in_a_wider_dtype(preferred):
         return mixed, lib.numpy.matmul(a, a.T, preferred_element_type=preferred)
 
     agree(run, uniform(3, 4))
+
+
+def through_gates(lib, gates, state, wires):
+    for gate, where in zip(gates, wires, strict=True):
+        count = len(where)
+        turned = lib.numpy.tensordot(gate, state, (tuple(range(count, 2 * count)), where))
+        state = lib.numpy.moveaxis(turned, tuple(range(count)), where)
+    return (abs(state) ** 4).sum(), state
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "float32"])
+def test_gates_on_a_state_are_sums_of_products(dtype):
+    wires = [(0,), (8,), (3, 4), (7, 2), (8, 7), (5,)]
+    gates = [uniform(*(2, 2) * len(x), dtype=dtype, seed=i) / 2 for i, x in enumerate(wires)]
+    states = uniform(3, *(2,) * 9, dtype=dtype) / 4
+
+    def run(lib, gates, states):
+        one = lib.grad(lambda *xs: through_gates(lib, *xs, wires), (0, 1), has_aux=True)
+        return one(gates, states[0]), lib.vmap(one, (None, 0))(gates, states)
+
+    agree(
+        lambda lib, *xs: staged(lib, functools.partial(run, lib))(*xs),
+        gates,
+        states,
+        tolerance=1e-3,
+    )
+    assert "matmul" not in fx.jit(lambda *xs: run(fx, *xs)).lower(gates, states).compile().as_text()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["zij,azjbc->azibc", "ajbkc,kji->icba", "aibj,bkal->ijkl", "j,ajub->aub", "ab,i->aib"],
+)
+def test_a_small_complex_factor_among_any_axes(formula):
+    sizes = dict(a=5, b=7, c=3, i=2, j=2, k=2, l=2, z=3, u=1)
+    names = formula.split("->")[0].split(",")
+    a, b = (uniform(*map(sizes.get, name), dtype="complex64") for name in names)
+    assert_same(jnp.einsum(formula, a, b), np.einsum(formula, a, b), scale=10)

@@ -15,6 +15,8 @@ use ferrax_ir::{
     Target, Type, ensure, not_linear, primitive, promote,
 };
 
+use crate::small_factor;
+
 /// A product with fewer columns than this leaves part of each vector unused.
 const LEAST_COLUMNS: usize = 8;
 
@@ -165,6 +167,10 @@ impl Primitive for DotGeneral {
 
     fn decompose(&self, cx: &Cx, _: &Target, operands: &[Array]) -> Result<Vec<Array>> {
         let result = self.infer(&[operands[0].ty(), operands[1].ty()])?.swap_remove(0);
+        if let Some(sums) = small_factor::contract(cx, &self.dimension_numbers, operands, &result)?
+        {
+            return Ok(vec![sums]);
+        }
         let own = operands[0].dtype();
         let wide = if result.dtype == DType::Bool { DType::I32 } else { result.dtype };
         let accumulator = Matmul::widened(own).filter(|dtype| *dtype == wide);

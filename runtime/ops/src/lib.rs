@@ -12,6 +12,7 @@ mod forest;
 pub mod linalg;
 mod patches;
 mod reduce_window;
+mod small_factor;
 mod sparse_matmul;
 mod top_k;
 mod window;
