@@ -203,11 +203,8 @@ impl GraphBuilder<'_> {
         }
         let (dtype, whole) = packed(array.ty);
         let start = self.pack(&array.parts, array.ty);
-        let start = self.graph.whole(start);
         let (window, indices, fits) =
             self.windows(&Linear::dense(&whole), &bounds, axes, &operands[2..], &sizes);
-        let inputs =
-            [start, fits].into_iter().chain(indices).chain(updates.parts.iter().copied()).collect();
         let is_batched = sizes[..ordered].iter().position(|&size| size > 1).is_some_and(|first| {
             axes.iter().zip(&operands[2..]).any(|(&axis, index)| {
                 let thickness = sizes[ordered + axis];
@@ -220,6 +217,13 @@ impl GraphBuilder<'_> {
             })
         });
         let scatter = ScatterSpec { window, sizes: sizes[..].into(), ordered, is_batched, combine };
+        if is_by_parts && let Some(result) = self.split_scatter(operands, &scatter, &indices, fits)
+        {
+            return result;
+        }
+        let start = self.graph.whole(start);
+        let inputs =
+            [start, fits].into_iter().chain(indices).chain(updates.parts.iter().copied()).collect();
         let id = self.graph.add(NodeOp::Scatter(Rc::new(scatter)), dtype, whole[..].into(), inputs);
         self.unpack(id, array.ty)
     }

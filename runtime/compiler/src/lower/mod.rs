@@ -15,6 +15,7 @@ mod elementwise;
 mod hoist;
 mod indexing;
 mod routine;
+mod split_scatter;
 
 use ferrax_ir::Form;
 use ferrax_ir::{

@@ -323,7 +323,7 @@ fn an_update_of_most_of_an_array_is_one_pass() {
 #[test]
 fn the_indices_of_a_long_scatter_are_computed_in_vectors() {
     check_plan(
-        [f32(&[100]), i32(&[100_000]), f32(&[100_000, 1])],
+        [f32(&[20_000]), i32(&[100_000]), f32(&[100_000, 1])],
         |[bins, index, weights]| vec![bins.update(index * index, weights, Some(Combine::Add))],
         expect![[r#"
             $3 = new i32[100000] or $1
@@ -530,7 +530,7 @@ fn a_repeated_matrix_product_is_computed_once() {
 #[test]
 fn a_scatter_is_shared_only_where_its_examples_update_rows_of_their_own() {
     let is_parallel = |step: f64, thickness: usize| {
-        let inputs = [f32(&[200, 50]), i32(&[64, 3000]), f32(&[64, 3000, thickness, 1])];
+        let inputs = [f32(&[200, 500]), i32(&[64, 3000]), f32(&[64, 3000, thickness, 1])];
         let plan = plan(&program(inputs, |[counts, columns, weights]| {
             let rows = (columns.range(64) * columns.like(step)).reshape(&[64, 1]);
             let add = p::Scatter { axes: vec![0, 1], combine: Some(Combine::Add), unique: false };
