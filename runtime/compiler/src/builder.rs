@@ -27,6 +27,8 @@ struct RegDefinition {
 
 struct LoopScope {
     id: u32,
+    /// Code leaves a branch only on its way out of a loop.
+    is_branch: bool,
     /// An open loop joins its parent's list only when it closes, so what is hoisted goes before it.
     order: Vec<Reg>,
 }
@@ -37,16 +39,19 @@ pub struct KernelBuilder {
     origins: Vec<RegDefinition>,
     scopes: Vec<LoopScope>,
     known: FxHashMap<(Inst, DType), Reg>,
+    /// The type of each buffer whose address is taken.
+    exposed: FxHashMap<BufferId, DType>,
 }
 
 impl KernelBuilder {
     pub fn new() -> Self {
-        let scopes = vec![LoopScope { id: u32::MAX, order: Vec::new() }];
+        let scopes = vec![LoopScope { id: u32::MAX, is_branch: false, order: Vec::new() }];
         Self {
             unordered: Kernel::default(),
             origins: Vec::new(),
             scopes,
             known: FxHashMap::default(),
+            exposed: FxHashMap::default(),
         }
     }
 
@@ -96,6 +101,9 @@ impl KernelBuilder {
                 return reg;
             }
         }
+        if !matches!(key.0, Inst::Const(_)) {
+            depth += self.scopes[depth + 1..].iter().take_while(|scope| scope.is_branch).count();
+        }
         let reg = self.place(key.0.clone(), dtype, depth);
         self.known.insert(key, reg);
         reg
@@ -125,8 +133,23 @@ impl KernelBuilder {
 
     /// Opens a loop, and returns its index.
     pub fn open(&mut self, start: Reg, end: Reg, vector: bool) -> Reg {
-        self.scopes.push(LoopScope { id: self.origins.len() as u32, order: Vec::new() });
-        self.here(Inst::Loop { start, end, vector }, self.type_of(start))
+        self.open_scope(Inst::Loop { start, end, vector }, self.type_of(start))
+    }
+
+    pub fn open_branch(&mut self, condition: Reg) -> Reg {
+        self.open_scope(Inst::If(condition), DType::Bool)
+    }
+
+    fn open_scope(&mut self, inst: Inst, dtype: DType) -> Reg {
+        let (id, is_branch) = (self.origins.len() as u32, matches!(inst, Inst::If(_)));
+        self.scopes.push(LoopScope { id, is_branch, order: Vec::new() });
+        self.here(inst, dtype)
+    }
+
+    /// `dtype` is that of the buffer.
+    pub fn address_of(&mut self, address: Address, dtype: DType) -> Reg {
+        self.exposed.insert(address.buffer, dtype);
+        self.here(Inst::AddressOf(address), DType::U64)
     }
 
     pub fn close(&mut self) {
@@ -161,20 +184,31 @@ impl KernelBuilder {
         let loaded: FxHashSet<BufferId> = code
             .iter()
             .filter_map(|inst| if let Inst::Load(at) = inst { Some(at.buffer) } else { None })
+            .chain(self.exposed.keys().copied())
             .collect();
         let mut live = vec![false; code.len()];
-        for (index, inst) in code.iter().enumerate().rev() {
-            live[index] |= match inst {
-                Inst::Store(at, _) => {
-                    loaded.contains(&at.buffer) || !scratch.contains_key(&at.buffer)
+        let mut assignments: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
+        let mut needed = Vec::new();
+        for (index, inst) in code.iter().enumerate() {
+            match inst {
+                Inst::Store(at, _)
+                    if loaded.contains(&at.buffer) || !scratch.contains_key(&at.buffer) =>
+                {
+                    needed.push(index)
                 }
-                _ => matches!(
-                    inst,
-                    Inst::Loop { .. } | Inst::End | Inst::Assign(..) | Inst::Break(_)
-                ),
-            };
-            if live[index] {
-                inst.for_each_operand(|x| live[x.0 as usize] = true);
+                Inst::Assign(to, _) => assignments.entry(to.0 as usize).or_default().push(index),
+                Inst::Loop { .. } | Inst::If(_) | Inst::End | Inst::Break(_) | Inst::Call(..) => {
+                    needed.push(index)
+                }
+                _ => {}
+            }
+        }
+        while let Some(index) = needed.pop() {
+            if !std::mem::replace(&mut live[index], true) {
+                code[index].for_each_operand(|x| needed.push(x.0 as usize));
+                if let Inst::Variable(_) = code[index] {
+                    needed.extend(assignments.get(&index).into_iter().flatten());
+                }
             }
         }
         let order = || order.iter().map(|reg| reg.0 as usize).filter(|&index| live[index]);
@@ -187,6 +221,7 @@ impl KernelBuilder {
                 let (buffer, dtype) = match &code[index] {
                     Inst::Load(at) => (at.buffer, types[index]),
                     Inst::Store(at, value) => (at.buffer, types[value.0 as usize]),
+                    Inst::AddressOf(at) => (at.buffer, self.exposed[&at.buffer]),
                     _ => continue,
                 };
                 if scratch.contains_key(&buffer) == private && !numbers.contains_key(&buffer) {
@@ -203,7 +238,7 @@ impl KernelBuilder {
         let mut renamed = vec![Reg(0); code.len()];
         for index in order() {
             let mut inst = code[index].map(|x| renamed[x.0 as usize]);
-            if let Inst::Load(at) | Inst::Store(at, _) = &mut inst {
+            if let Inst::Load(at) | Inst::Store(at, _) | Inst::AddressOf(at) = &mut inst {
                 at.buffer = numbers[&at.buffer];
             }
             renamed[index] = kernel.push(inst, types[index]);

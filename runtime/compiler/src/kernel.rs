@@ -1,8 +1,8 @@
 //! The loop IR: one function over a range of work, as a flat list of typed scalar instructions.
 //!
-//! Instruction `i` defines `Reg(i)`. Loops nest between [`Inst::Loop`] and [`Inst::End`], and a
-//! register is visible from its definition to the end of the loop that it was defined in, except
-//! for [`Inst::Reduce`]. The meaning of a kernel is to run its instructions in order, one scalar
+//! Instruction `i` defines `Reg(i)`. Loops nest between [`Inst::Loop`] and [`Inst::End`], as branches
+//! do, and a register is visible from its definition to the end of the loop or branch that it was defined
+//! in, except for [`Inst::Reduce`]. The meaning of a kernel is to run its instructions in order, one scalar
 //! at a time; arithmetic is that of [`ferrax_ir::scalar`].
 //!
 //! The compiler has already hoisted invariants, merged common expressions, removed dead code,
@@ -96,7 +96,9 @@ pub enum Inst<R = Reg> {
         end: R,
         vector: bool,
     },
-    /// Closes the innermost loop.
+    /// Runs what stands before its `End` only if the operand is true. Never inside a vector loop.
+    If(R),
+    /// Closes the innermost loop or branch.
     End,
     /// Stands directly in a vector loop, and is visible only after that loop's `End`: the
     /// combination of the operand over all iterations, or the identity if there were none. The
@@ -109,11 +111,34 @@ pub enum Inst<R = Reg> {
     /// Copies the second register into the first, a `Variable`. No vector loop opens between the
     /// two instructions and is still open here.
     Assign(R, R),
-    /// Leaves the innermost loop at once if the operand is true. Never inside a vector loop.
+    /// Leaves the innermost loop at once if the operand is true. Never inside a vector loop, nor
+    /// directly in a branch.
     Break(R),
+    /// Where a scalar lies in memory, as a `U64`.
+    AddressOf(Address<R>),
+    /// Has the backend run one of the launch's [calls](crate::plan::KernelCalls), or [`POLL`]. The
+    /// operand is the address of a table with that of each slot. If the call fails, the kernel ends
+    /// at once. Never inside a vector loop.
+    Call(u32, R),
 }
 
+/// The call that only lets the run be stopped.
+pub const POLL: u32 = i32::MAX as u32;
+
 impl<R: Copy> Inst<R> {
+    /// Whether an `End` belongs to it.
+    pub fn opens(&self) -> bool {
+        matches!(self, Self::Loop { .. } | Self::If(_))
+    }
+
+    /// The memory that it names.
+    pub fn address(&self) -> Option<&Address<R>> {
+        match self {
+            Self::Load(at) | Self::Store(at, _) | Self::AddressOf(at) => Some(at),
+            _ => None,
+        }
+    }
+
     /// Visits each register that this instruction reads or assigns.
     pub fn for_each_operand(&self, mut visit: impl FnMut(R)) {
         match self {
@@ -123,13 +148,17 @@ impl<R: Copy> Inst<R> {
             | Self::Bitcast(x)
             | Self::Reduce(_, x)
             | Self::Variable(x)
+            | Self::If(x)
+            | Self::Call(_, x)
             | Self::Break(x) => visit(*x),
             Self::Binary(_, x, y)
             | Self::Compare(_, x, y)
             | Self::Assign(x, y)
             | Self::Loop { start: x, end: y, .. } => [*x, *y].into_iter().for_each(visit),
             Self::Fma(x, y, z) | Self::Select(x, y, z) => [*x, *y, *z].into_iter().for_each(visit),
-            Self::Load(address) => address.terms.iter().for_each(|term| visit(term.0)),
+            Self::Load(address) | Self::AddressOf(address) => {
+                address.terms.iter().for_each(|term| visit(term.0))
+            }
             Self::Store(address, x) => {
                 address.terms.iter().for_each(|term| visit(term.0));
                 visit(*x);
@@ -165,6 +194,9 @@ impl<R: Copy> Inst<R> {
             Self::Variable(x) => Inst::Variable(map(x)),
             Self::Assign(x, y) => Inst::Assign(map(x), map(y)),
             Self::Break(x) => Inst::Break(map(x)),
+            Self::If(x) => Inst::If(map(x)),
+            Self::AddressOf(ref at) => Inst::AddressOf(address(at)),
+            Self::Call(number, x) => Inst::Call(number, map(x)),
         }
     }
 }
@@ -175,6 +207,10 @@ impl Kernel {
         self.code.push(inst);
         self.types.push(dtype);
         Reg(self.code.len() as u32 - 1)
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.code.iter().any(|inst| matches!(inst, Inst::Call(..)))
     }
 
     pub fn dtype(&self, x: Reg) -> DType {

@@ -61,6 +61,7 @@ pub fn compile(program: &Program, layouts: &[Layout], target: &Target) -> Result
         target,
         &mut kernels,
     )?;
-    kernels.iter().for_each(|kernel| KERNELS.after("compiling", kernel, Kernel::verify));
-    Ok(ExecutionPlan { kernels, main })
+    let plan = loops::inline_loops(ExecutionPlan { kernels, main }, target)?;
+    plan.kernels.iter().for_each(|kernel| KERNELS.after("compiling", kernel, Kernel::verify));
+    Ok(plan)
 }

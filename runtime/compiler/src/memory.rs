@@ -165,8 +165,8 @@ impl Planner<'_> {
         ids.into_iter().map(|id| self.slot(id)).collect()
     }
 
-    fn launch(&mut self, Launch { kernel, grid, arguments }: Launch<NodeId>) -> Launch {
-        Launch { kernel, grid, arguments: self.slots(arguments) }
+    fn launch(&mut self, Launch { kernel, grid, arguments, calls }: Launch<NodeId>) -> Launch {
+        Launch { kernel, grid, arguments: self.slots(arguments), calls }
     }
 
     /// Whether it is certain that nothing else refers to the slot's buffer.
@@ -224,14 +224,11 @@ impl Planner<'_> {
         let mentions: Vec<NodeId> = task.mentions().collect();
         let step = match task.step {
             PlanStep::Launch(launch) => PlanStep::Launch(self.launch(launch)),
-            PlanStep::Repeat(launch) => PlanStep::Repeat(self.launch(launch)),
             PlanStep::Call { call, operands, results } => {
                 let operands = self.resolve(operands, time, !call.is_library());
                 PlanStep::Call { call, operands, results: self.slots(results) }
             }
-            PlanStep::Allocate { .. } | PlanStep::Claim { .. } | PlanStep::Release(_) => {
-                unreachable!("only this pass makes such steps")
-            }
+            _ => unreachable!("only this pass and later ones make such steps"),
         };
         self.steps.push(step);
         for id in mentions {

@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use ferrax_ir::observe::{Origin, StepInfo};
 use ferrax_ir::scalar::Reg;
-use ferrax_ir::{Equation, Form, Result};
+use ferrax_ir::{Equation, Result};
 use rustc_hash::FxHashSet;
 
 use crate::graph::{ArrayGraph, NodeId, NodeOp};
@@ -58,12 +58,8 @@ impl Notes {
             }
             numbers.sort_unstable();
             numbers.dedup();
-            let is_pasted = !matches!(task.step, PlanStep::Call { .. });
-            let mut origins = Vec::new();
-            for (_, equation) in numbers.into_iter().filter_map(|number| notes.get(number)) {
-                list(equation, is_pasted, &mut origins);
-            }
-            origins
+            let equations = numbers.into_iter().filter_map(|number| notes.get(number));
+            equations.map(|(_, equation)| equation.into()).collect::<Vec<Origin>>()
         };
         let mut origins: Vec<_> = tasks.iter().map(of_task).collect();
         // A call that is there only for its effects writes no node. Such calls keep their order.
@@ -83,15 +79,6 @@ impl Notes {
             }
         }
         origins
-    }
-}
-
-/// A loop that has become one kernel stands for its body as well.
-fn list(equation: &Equation, is_pasted: bool, origins: &mut Vec<Origin>) {
-    origins.push(equation.into());
-    if is_pasted && matches!(equation.op.form(), Form::Scan { .. } | Form::While { .. }) {
-        let bodies = equation.op.programs();
-        bodies.iter().flat_map(|body| &body.equations).for_each(|x| list(x, true, origins));
     }
 }
 
@@ -192,6 +179,7 @@ fn touched(kernel: &Kernel, launch: &Launch, block: &PlanBlock) -> u64 {
                 let length = bound(*start).zip(bound(*end)).map(|(a, b)| b.saturating_sub(a));
                 trips.push(now.saturating_mul(length.unwrap_or(u64::MAX)));
             }
+            Inst::If(_) => trips.push(now),
             Inst::End => drop(trips.pop()),
             Inst::Load(address) | Inst::Store(address, _) => {
                 if let Some(counts) = accesses.get_mut(address.buffer.index()) {

@@ -1,5 +1,7 @@
 //! What the compiler hands to a backend: steps over numbered slots of memory.
 
+use std::ops::Range;
+
 use ferrax_ir::Combine;
 use ferrax_ir::observe::Origin;
 use ferrax_ir::{DType, Op, Precision, Type};
@@ -19,6 +21,7 @@ pub struct ExecutionPlan {
 ///
 /// Its first slots are its inputs. In the body of a scan, these are followed by the slices that it
 /// stacks, which it writes in place and does not return.
+#[derive(Clone)]
 pub struct PlanBlock {
     pub slots: Vec<Storage>,
     /// How many slots the caller fills in.
@@ -33,6 +36,7 @@ pub struct PlanBlock {
     pub origins: Vec<Vec<Origin>>,
 }
 
+#[derive(Clone, Copy)]
 pub struct Storage {
     /// Never a pair: complex numbers and keys are twice as many scalars.
     pub dtype: DType,
@@ -73,14 +77,36 @@ pub struct PlacedArray<S = SlotId> {
     pub last: bool,
 }
 
+impl<S> PlacedArray<S> {
+    /// The scalars from the first that it covers to the last, counted from that of index zero.
+    pub fn span(&self) -> Range<isize> {
+        let parts = if self.sizes.contains(&0) { 0 } else { self.ty.dtype.parts().1 as isize };
+        let reach = self.sizes.iter().zip(&self.strides).map(|(&size, x)| (size as isize - 1) * x);
+        let (before, after) = reach.fold((0, 0), |ends, x| (ends.0 + x.min(0), ends.1 + x.max(0)));
+        before * parts..(after + 1) * parts
+    }
+}
+
+#[derive(Clone)]
 pub struct Launch<S = SlotId> {
     /// An index into [`ExecutionPlan::kernels`].
     pub kernel: usize,
     pub grid: Grid,
     pub arguments: Vec<S>,
+    pub calls: Option<Box<KernelCalls>>,
+}
+
+/// What an inlined loop leaves to the backend, by [`Inst::Call`](crate::kernel::Inst::Call).
+#[derive(Clone)]
+pub struct KernelCalls {
+    /// Each has one step, and all its slots are given.
+    pub blocks: Vec<PlanBlock>,
+    /// Of the whole launch, as [`PlanBlock::work`] counts it.
+    pub work: u64,
 }
 
 #[allow(clippy::large_enum_variant, reason = "a plan has few steps, and never moves them")]
+#[derive(Clone)]
 pub enum PlanStep<S = SlotId> {
     /// Gives `slot` the buffer of `reuse` if nothing else refers to it, and a new one otherwise.
     /// Either way `reuse` can still be read by the next launch.
@@ -109,6 +135,7 @@ pub enum PlanStep<S = SlotId> {
 }
 
 /// Operands and results are those of the [`Form`](ferrax_ir::Form) of the same name.
+#[derive(Clone)]
 pub enum Callee {
     Matmul {
         precision: Option<Precision>,
@@ -187,14 +214,65 @@ impl Callee {
             _ => Vec::new(),
         }
     }
+
+    pub(crate) fn blocks_mut(&mut self) -> Vec<&mut PlanBlock> {
+        match self {
+            Self::Scan { body, .. } => vec![body],
+            Self::While { condition, body, .. } => vec![condition, body],
+            Self::Cond { branches } => branches.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Which of a loop's operands are its carries.
+    pub(crate) fn carried(&self, operands: usize) -> Range<usize> {
+        match *self {
+            Self::Scan { constants, carries, .. } => constants..constants + carries,
+            Self::While { constants, .. } => constants..operands,
+            _ => 0..0,
+        }
+    }
 }
 
 impl PlanStep {
+    /// The slots that it reads or writes.
+    pub(crate) fn slots(&self) -> Vec<SlotId> {
+        match self {
+            Self::Allocate { slot, reuse } => [*slot].into_iter().chain(*reuse).collect(),
+            Self::Claim { slot, from, .. } => vec![*slot, *from],
+            Self::Release(_) => Vec::new(),
+            Self::Launch(launch) | Self::Repeat(launch) => launch.arguments.clone(),
+            Self::Call { operands, results, .. } => {
+                operands.iter().map(|place| place.slot).chain(results.iter().copied()).collect()
+            }
+        }
+    }
+
+    /// Visits the slots of a launch or a call.
+    pub(crate) fn for_each_slot(&mut self, visit: impl FnMut(&mut SlotId)) {
+        match self {
+            Self::Launch(launch) => launch.arguments.iter_mut().for_each(visit),
+            Self::Call { operands, results, .. } => {
+                operands.iter_mut().map(|place| &mut place.slot).chain(results).for_each(visit)
+            }
+            _ => {}
+        }
+    }
+
+    /// The number of the kernel that it runs.
+    pub(crate) fn kernel_mut(&mut self) -> Option<&mut usize> {
+        match self {
+            Self::Launch(launch) | Self::Repeat(launch) => Some(&mut launch.kernel),
+            _ => None,
+        }
+    }
+
     pub(crate) fn work(&self, slots: &[Storage]) -> u64 {
         let elements = |place: &PlacedArray| place.ty.elements() as u64;
         match self {
             Self::Allocate { .. } | Self::Release(_) | Self::Claim { last: true, .. } => 0,
             Self::Claim { slot, .. } => slots[*slot].length as u64,
+            Self::Launch(Launch { calls: Some(calls), .. }) => calls.work,
             Self::Launch(launch) => launch.grid.work.saturating_mul(launch.grid.extent as u64),
             Self::Repeat(_) => u64::MAX,
             Self::Call { call, operands, .. } => match call {

@@ -6,7 +6,7 @@ use ferrax_ir::backend::Description;
 use ferrax_ir::scalar::Reg;
 use ferrax_ir::{Number, joined};
 
-use crate::kernel::{Address, Inst, Kernel};
+use crate::kernel::{Address, Inst, Kernel, POLL};
 use crate::plan::{ExecutionPlan, Home, Launch, PlacedArray, PlanBlock, PlanStep};
 
 fn lowercase(op: impl fmt::Debug) -> String {
@@ -39,8 +39,8 @@ impl Kernel {
         format!("{kind}{}[{}]", address.buffer.0, joined(terms.chain(offset), " + "))
     }
 
-    /// The loops and their operations on one line, without operands: `{..}` is a plain loop and
-    /// `<..>` a vector loop.
+    /// The loops and their operations on one line, without operands: `{..}` is a plain loop, `<..>` a
+    /// vector loop and `(..)` a branch.
     pub fn outline(&self) -> String {
         let (mut words, mut closers) = (Vec::new(), Vec::new());
         for inst in &self.code {
@@ -50,6 +50,11 @@ impl Kernel {
                     words.push(if *vector { "<" } else { "{" }.into());
                     closers.push(if *vector { ">" } else { "}" }.into());
                 }
+                Inst::If(_) => {
+                    words.push("(".into());
+                    closers.push(")".into());
+                }
+                Inst::AddressOf(_) => {}
                 Inst::End => words.extend(closers.pop()),
                 _ => words.push(name(inst)),
             }
@@ -70,6 +75,7 @@ fn name(inst: &Inst) -> String {
         Inst::Binary(op, ..) => lowercase(op),
         Inst::Compare(op, ..) => lowercase(op),
         Inst::Reduce(combine, _) => format!("reduce_{}", lowercase(combine)),
+        Inst::Call(POLL, _) => "poll".into(),
         _ => lowercase(inst).chars().take_while(char::is_ascii_alphabetic).collect(),
     }
 }
@@ -107,6 +113,10 @@ impl Display for Kernel {
                     format!("{} = {}", self.address(address), self.operand(*x))
                 }
                 Inst::Assign(..) => operands.join(" = "),
+                Inst::If(_) => format!("if {}:", operands[0]),
+                Inst::AddressOf(address) => format!("%{at}: u64 = &{}", self.address(address)),
+                Inst::Call(POLL, _) => name(inst),
+                Inst::Call(number, _) => format!("call {number} on {}", operands[0]),
                 Inst::Break(_) => format!("break if {}", operands[0]),
                 _ => format!(
                     "%{at}: {} = {} {}",
@@ -116,7 +126,7 @@ impl Display for Kernel {
                 ),
             };
             writeln!(f, "{:indent$}{line}", "", indent = 2 * depth)?;
-            depth += usize::from(matches!(inst, Inst::Loop { .. }));
+            depth += usize::from(inst.opens());
         }
         Ok(())
     }
@@ -151,7 +161,12 @@ impl ExecutionPlan {
     }
 
     fn outline_block(&self, block: &PlanBlock, indent: &str, lines: &mut Vec<String>) {
-        let launched = |verb: &str, Launch { kernel, grid, arguments }: &Launch| {
+        self.outline_steps(block, indent, lines);
+        lines.push(format!("{indent}return {}", places(&block.results)));
+    }
+
+    fn outline_steps(&self, block: &PlanBlock, indent: &str, lines: &mut Vec<String>) {
+        let launched = |verb: &str, Launch { kernel, grid, arguments, .. }: &Launch| {
             let (order, arguments) =
                 (if grid.parallel { "" } else { " in order" }, slots(arguments.iter().copied()));
             format!(
@@ -191,8 +206,12 @@ impl ExecutionPlan {
                     .into_iter()
                     .for_each(|inner| self.outline_block(inner, &format!("{indent}  "), lines));
             }
+            if let PlanStep::Launch(launch) | PlanStep::Repeat(launch) = step {
+                for called in launch.calls.iter().flat_map(|calls| &calls.blocks) {
+                    self.outline_steps(called, &format!("{indent}  call: "), lines);
+                }
+            }
         }
-        lines.push(format!("{indent}return {}", places(&block.results)));
     }
 }
 

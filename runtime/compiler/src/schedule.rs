@@ -150,6 +150,7 @@ fn launch(
         kernel: kernels.len() - 1,
         grid,
         arguments: arguments.iter().map(|buffer| buffer.node()).collect(),
+        calls: None,
     }));
     for id in arguments.into_iter().map(BufferId::node) {
         match sources.remove(&id) {

@@ -9,7 +9,7 @@ use crate::kernel::{Inst, Kernel};
 impl Kernel {
     /// Returns the first broken rule.
     pub fn verify(&self) -> Verified {
-        // The loops that are open, as the position and kind of each.
+        // The loops and branches that are open: the position of each, and whether it has lanes.
         let mut open: Vec<(usize, bool)> = Vec::new();
         let mut visible = vec![false; self.code.len()];
         let mut in_vector = vec![false; self.code.len()];
@@ -30,6 +30,11 @@ impl Kernel {
                     check(!(vector && in_vector[at]), "vector loops are nested")?;
                     open.push((at, vector));
                 }
+                Inst::If(_) => {
+                    check(!in_vector[at], "lanes branch")?;
+                    open.push((at, false));
+                }
+                Inst::Call(..) => check(!in_vector[at], "lanes call")?,
                 Inst::End => {
                     let (start, _) = open.pop().ok_or(format!("%{at}: no loop is open"))?;
                     for inner in start..=at {
@@ -55,7 +60,10 @@ impl Kernel {
                     )?;
                 }
                 Inst::Break(_) => {
-                    check(!open.is_empty() && !in_vector[at], "a break is not in plain loops")?
+                    let is_loop =
+                        |entry: &(usize, bool)| matches!(self.code[entry.0], Inst::Loop { .. });
+                    let is_placed = open.last().is_some_and(is_loop) && !in_vector[at];
+                    check(is_placed, "a break is not directly in plain loops")?
                 }
                 _ => {}
             }
@@ -74,9 +82,11 @@ impl Kernel {
         let all = |regs: &[Reg]| regs.iter().all(|&x| self.dtype(x) == dtype);
         match *inst {
             Inst::Const(_) | Inst::RangeStart | Inst::RangeEnd | Inst::End | Inst::Cast(_) => true,
-            Inst::Unary(_, x) | Inst::Reduce(_, x) | Inst::Variable(x) | Inst::Break(x) => {
-                all(&[x])
-            }
+            Inst::Unary(_, x)
+            | Inst::Reduce(_, x)
+            | Inst::Variable(x)
+            | Inst::Break(x)
+            | Inst::If(x) => all(&[x]),
             Inst::Binary(_, x, y) => all(&[x, y]),
             Inst::Fma(x, y, z) => all(&[x, y, z]),
             Inst::Compare(_, x, y) | Inst::Assign(x, y) => {
@@ -84,6 +94,10 @@ impl Kernel {
             }
             Inst::Select(condition, x, y) => self.dtype(condition) == DType::Bool && all(&[x, y]),
             Inst::Bitcast(x) => self.dtype(x).bytes() == dtype.bytes(),
+            Inst::AddressOf(ref address) => {
+                dtype == DType::U64 && address.terms.iter().all(|term| is_index(term.0))
+            }
+            Inst::Call(_, x) => self.dtype(x) == DType::U64,
             Inst::Load(ref address) => holds(address, dtype),
             Inst::Store(ref address, x) => holds(address, self.dtype(x)),
             Inst::Loop { start, end, .. } => all(&[start, end]) && is_index(start),

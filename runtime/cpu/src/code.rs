@@ -7,6 +7,7 @@ use ferrax_compiler::kernel::{BufferId, Grid, Inst, Kernel};
 use ferrax_ir::{Lru, Result, bail};
 
 use crate::addresses::SharedAddresses;
+use crate::callout::{Answer, answering};
 use crate::emit::Emitted;
 use crate::expand::{HalfSupport, expand};
 use crate::fork::PerProcess;
@@ -189,21 +190,21 @@ impl KernelCode {
         grid: Grid,
         watch: &RunWatch<'_>,
     ) -> Result<()> {
-        let cycles =
-            grid.work.max(1).saturating_mul(grid.extent as u64).saturating_mul(self.cycles_per_16)
-                / 16;
+        let cycles = self.cycles(grid);
         // SAFETY: the caller's promise is passed on.
         unsafe {
             if cycles >= LEAST_SHARED {
-                return self
-                    .variant(pointers, grid)
-                    .launch_in_ranges(pointers, grid, cycles, watch);
+                return self.variant(pointers, grid).launch_in_ranges(pointers, grid, None, watch);
             }
             if grid.extent > 0 {
                 self.call(pointers, 0, grid.extent)?;
             }
         }
         watch.spend(cycles + 64)
+    }
+
+    fn cycles(&self, grid: Grid) -> u64 {
+        grid.work.max(1).saturating_mul(grid.extent as u64).saturating_mul(self.cycles_per_16) / 16
     }
 
     fn variant(&self, pointers: &[*mut u8], grid: Grid) -> &Self {
@@ -220,20 +221,23 @@ impl KernelCode {
         }
     }
 
-    unsafe fn launch_in_ranges(
+    /// # Safety
+    /// As for [`launch`](Self::launch). A kernel that makes calls needs their `answer`.
+    pub(crate) unsafe fn launch_in_ranges(
         &self,
         pointers: &[*mut u8],
         grid: Grid,
-        cycles: u64,
+        answer: Option<&Answer<'_>>,
         watch: &RunWatch<'_>,
     ) -> Result<()> {
+        let cycles = self.cycles(grid);
         let threads = if grid.parallel { workers::count() } else { 1 };
         let shared = if threads > 1 {
             (cycles / LEAST_TASK).min((threads * TASKS_PER_THREAD) as u64)
         } else {
             1
         };
-        let wanted = shared.max(cycles / MOST_TASK) as usize;
+        let wanted = shared.max(cycles / MOST_TASK).max(1) as usize;
         // Every thread gets the same number of tasks.
         let mut length = grid.extent.div_ceil(if wanted > threads {
             wanted / threads * threads
@@ -250,9 +254,10 @@ impl KernelCode {
         let cycles_each = cycles / tasks as u64;
         let task = |index: usize, watch: &RunWatch<'_>| {
             // SAFETY: the ranges tile the grid, and run at once only if it allows that.
-            unsafe {
-                self.call(pointers.get(), index * length, grid.extent.min((index + 1) * length))?
+            let range = || unsafe {
+                self.call(pointers.get(), index * length, grid.extent.min((index + 1) * length))
             };
+            answer.map_or_else(range, |answer| answering(answer, watch, range))?;
             watch.spend(cycles_each)
         };
         if threads > 1 {

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use ferrax_compiler::plan::{Callee, ExecutionPlan, Launch, PlacedArray, PlanStep, SlotId};
+use ferrax_compiler::kernel::POLL;
+use ferrax_compiler::plan::{
+    Callee, ExecutionPlan, KernelCalls, Launch, PlacedArray, PlanStep, SlotId,
+};
 use ferrax_compiler::walk::{BlockFrame, PlanWalker, Runner};
 use ferrax_ir::backend::{Backend, Description, Executable, ExpectedInputs, Input, Session};
 use ferrax_ir::observe::{Observer, StepInfo};
@@ -67,8 +70,8 @@ impl Executable for CpuExecutable {
         inputs: &mut [Input<'_>],
         session: &dyn Session,
     ) -> Result<Vec<Value>> {
-        let walker =
-            PlanWalker(CpuRunner { code: &self.code, session, watch: RunWatch::new(session) });
+        let watch = &RunWatch::new(session);
+        let walker = PlanWalker(CpuRunner { code: &self.code, watch });
         // SAFETY: the code is this plan's, and the caller vouches for the inputs.
         unsafe { walker.run(&self.plan.main, inputs) }
     }
@@ -99,8 +102,32 @@ impl Executable for CpuExecutable {
 
 struct CpuRunner<'a> {
     code: &'a [Arc<KernelCode>],
-    session: &'a dyn Session,
-    watch: RunWatch<'a>,
+    watch: &'a RunWatch<'a>,
+}
+
+impl CpuRunner<'_> {
+    /// # Safety
+    /// As for [`Runner::launch`], with the addresses of the arguments.
+    #[inline(never)]
+    unsafe fn launch_with_calls(
+        &self,
+        launch: &Launch,
+        calls: &KernelCalls,
+        pointers: &[*mut u8],
+    ) -> Result<()> {
+        let (code, blocks) = (self.code, &calls.blocks);
+        let answer = |number: u32, addresses, watch: &RunWatch<'_>| match number {
+            POLL => watch.read_clock(),
+            // SAFETY: the kernel gives the addresses of that block's slots.
+            _ => unsafe {
+                PlanWalker(CpuRunner { code, watch }).run_call(&blocks[number as usize], addresses)
+            },
+        };
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            code[launch.kernel].launch_in_ranges(pointers, launch.grid, Some(&answer), self.watch)
+        }
+    }
 }
 
 // SAFETY: the pool gives what it is asked for, and kernels and routines write all their results.
@@ -140,7 +167,12 @@ unsafe impl Runner for CpuRunner<'_> {
             &all
         };
         // SAFETY: the caller vouches for the arguments, and the grid is the kernel's own.
-        unsafe { self.code[launch.kernel].launch(pointers, launch.grid, &self.watch) }
+        unsafe {
+            match &launch.calls {
+                None => self.code[launch.kernel].launch(pointers, launch.grid, self.watch),
+                Some(calls) => self.launch_with_calls(launch, calls, pointers),
+            }
+        }
     }
 
     #[inline]
@@ -158,7 +190,7 @@ unsafe impl Runner for CpuRunner<'_> {
             sizes: &operands[at].sizes,
             strides: &operands[at].strides,
         };
-        let (out, watch) = (|at: usize| frame.address(results[at]), &self.watch);
+        let (out, watch) = (|at: usize| frame.address(results[at]), self.watch);
         // SAFETY: the caller's promise is the one that each routine asks for.
         unsafe {
             match *call {
@@ -198,7 +230,7 @@ unsafe impl Runner for CpuRunner<'_> {
     }
 
     fn on_host(&self, call: impl FnOnce(&dyn Session) -> Result<Vec<Value>>) -> Result<Vec<Value>> {
-        let results = self.watch.outside(|| call(self.session))?;
+        let results = self.watch.outside(|| call(self.watch.session))?;
         // Its time is unknown, so the clock is read.
         self.watch.spend(u64::MAX).map(|()| results)
     }

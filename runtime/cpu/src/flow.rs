@@ -5,7 +5,7 @@ use ferrax_ir::scalar::Reg;
 
 /// Indexed by instruction.
 pub struct KernelFlow {
-    /// For a loop, the position of its `End`.
+    /// For a loop or a branch, the position of its `End`.
     pub ends: Vec<usize>,
     /// Whether the register can differ between lanes. A reduction's result does not.
     varies: Vec<bool>,
@@ -30,6 +30,7 @@ impl KernelFlow {
                     flow.varies[position] = vector;
                     vector_loop = vector_loop.or(vector.then_some(position));
                 }
+                Inst::If(_) => open.push(position),
                 Inst::End => {
                     let start = open.pop().expect("loops are balanced");
                     flow.ends[start] = position;
@@ -47,7 +48,7 @@ impl KernelFlow {
                 *last = crossed.map_or(position, |&start| flow.ends[start]).max(*last);
             });
             match inst {
-                Inst::Loop { .. } => open.push(position),
+                Inst::Loop { .. } | Inst::If(_) => open.push(position),
                 Inst::End => _ = open.pop(),
                 _ => {}
             }

@@ -28,6 +28,7 @@
 
 mod addresses;
 mod affinity;
+mod callout;
 mod code;
 mod emit;
 mod execute;

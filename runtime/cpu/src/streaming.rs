@@ -21,7 +21,7 @@ impl Streams {
     pub fn of(kernel: &Kernel) -> Self {
         let mut accesses = vec![0; kernel.arguments.len() + kernel.scratch.len()];
         for inst in &kernel.code {
-            if let Inst::Load(address) | Inst::Store(address, _) = inst {
+            if let Some(address) = inst.address() {
                 accesses[address.buffer.index()] += 1;
             }
         }

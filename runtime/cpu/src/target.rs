@@ -20,5 +20,6 @@ pub const TARGET: Target = Target {
     jammed_reductions: 4,
     // No longer than Stop can wait.
     most_example_work: 1 << 24,
+    kernels_call: true,
     claims: crate::library::claims,
 };

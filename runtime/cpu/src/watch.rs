@@ -14,7 +14,7 @@ pub(crate) const WORK_PER_READING: u64 = 1 << 19;
 
 /// While one lives, its thread flushes subnormals to zero.
 pub struct RunWatch<'a> {
-    session: &'a dyn Session,
+    pub(crate) session: &'a dyn Session,
     pub observer: Option<&'a dyn Observer>,
     budget: Cell<u64>,
     /// Unset until the first reading, so that short runs never read the clock.

@@ -20,5 +20,6 @@ pub const TARGET: Target = Target {
     jammed_reductions: 1,
     // Atomic updates share out any scatter.
     most_example_work: 0,
+    kernels_call: false,
     claims: |_, _| false,
 };

@@ -35,6 +35,8 @@ pub struct Target {
     /// A batch of scatters is shared out by whole examples, if each has no more work than this.
     pub most_example_work: u64,
 
+    /// Whether a kernel may branch, and call the backend to poll or to run a step of the plan.
+    pub kernels_call: bool,
     /// Whether the backend has its own code for a named operation, on operands of these types. It is
     /// then neither decomposed nor run on the host, and reaches the backend as a library routine.
     pub claims: fn(&Op, &[&Type]) -> bool,

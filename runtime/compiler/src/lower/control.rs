@@ -1,5 +1,5 @@
-//! Lowers loops and branches. Small loops become [one kernel](crate::loops), and small branches go
-//! through if-conversion: all are computed, and one is selected.
+//! Lowers loops and branches. Small branches go through if-conversion: all are computed, and one is
+//! selected.
 //!
 //! ```text
 //! cond(p, { a + 1 }, { a * 2 })    =>    select(1 <= p, a * 2, a + 1)
@@ -8,28 +8,20 @@
 use ferrax_ir::Form;
 use ferrax_ir::scalar::Comparison;
 use ferrax_ir::{DType, Program, Result, Type};
-use smallvec::SmallVec;
 
 use super::hoist::hoist;
 use super::{Given, GraphBuilder, Interface, LoweredArray, PartNodes, compile_block};
 use crate::fold::Folder;
 use crate::graph::NodeId;
-use crate::kernel::{BufferId, Grid, Inst, Kernel};
-use crate::loops::{Ending, Surroundings, fuse_loop};
-use crate::memory::{Backing, PendingStep};
-use crate::plan::{Callee, Launch, PlacedArray, PlanStep};
+use crate::kernel::Inst;
+use crate::plan::{Callee, PlacedArray};
 
 /// Branches that touch no more elements than this, in all, are all computed. That is quicker than
-/// stepping into one, and lets a loop around them be one kernel.
+/// stepping into one, and they fuse with their neighbours.
 const TINY_BRANCHES: usize = 256;
 
 fn given(place: &PlacedArray<NodeId>, owned: bool) -> Given<'_> {
     Given { strides: (!place.dense).then_some(&place.strides), owned }
-}
-
-/// In scalars.
-fn offset(place: &PlacedArray<NodeId>) -> i64 {
-    place.offset as i64 / place.ty.dtype.parts().0.bytes() as i64
 }
 
 /// The elements that a branch touches. `None` if it has a loop or a call to the host, which must not
@@ -113,38 +105,15 @@ impl GraphBuilder<'_> {
         inputs[carried.end..]
             .iter_mut()
             .for_each(|input| input.strides = input.strides.map(|strides| &strides[1..]));
-        let (mark, stacked) = (self.kernels.len(), results.len() - carries);
+        let stacked = results.len() - carries;
         let body = compile_block(
             body,
             &Interface { inputs, stacked, passes_through: false },
             &self.graph.target,
             self.kernels,
         )?;
-
-        let (node, ids) = self.call_nodes(&places, results);
-        let mut surroundings = self.surroundings(&places[..constants], &ids[..carries]);
-        let sliced = places[carried.end..].iter().map(|place| {
-            (place.slot, offset(place), place.strides[0] as i64 * place.ty.dtype.parts().1 as i64)
-        });
-        let stacks =
-            ids[carries..].iter().map(|&id| (id, 0, (self.graph[id].elements() / length) as i64));
-        for (id, offset, stride) in sliced.chain(stacks) {
-            match reverse {
-                true => surroundings.slide(id, offset + (length as i64 - 1) * stride, -stride),
-                false => surroundings.slide(id, offset, stride),
-            }
-        }
-        Ok(match fuse_loop(self.kernels, &body, &surroundings, stacked, Ending::After(length)) {
-            Some(fused) => {
-                let launch = self.replace_kernels(mark, fused);
-                self.add_loop(node, PlanStep::Launch(launch), &places, carried, &ids, results)
-            }
-            None => self.call_at(
-                Callee::Scan { body, constants, carries, length, reverse },
-                places,
-                results,
-            ),
-        })
+        let scan = Callee::Scan { body, constants, carries, length, reverse };
+        Ok(self.call_at(scan, places, results))
     }
 
     pub(super) fn repeat(
@@ -179,70 +148,10 @@ impl GraphBuilder<'_> {
                 .collect(),
             ..Interface::default()
         };
-        let mark = self.kernels.len();
         let condition =
             compile_block(condition, &interface(false), &self.graph.target, self.kernels)?;
         let body = compile_block(body, &interface(true), &self.graph.target, self.kernels)?;
-
-        let (node, mut ids) = self.call_nodes(&places, results);
-        let surroundings = self.surroundings(&places[..constants], &ids);
-        let flag = self.graph.memory(DType::Bool, &[], Some(node));
-        ids.push(flag);
-        Ok(
-            match fuse_loop(self.kernels, &body, &surroundings, 0, Ending::Unless(&condition, flag))
-            {
-                Some(fused) => {
-                    let launch = self.replace_kernels(mark, fused);
-                    self.add_loop(node, PlanStep::Repeat(launch), &places, carried, &ids, results)
-                }
-                None => self.call_at(Callee::While { condition, body, constants }, places, results),
-            },
-        )
-    }
-
-    fn surroundings(&self, constants: &[PlacedArray<NodeId>], carries: &[NodeId]) -> Surroundings {
-        let mut surroundings = Surroundings::new(self.graph.target.lanes);
-        constants.iter().for_each(|place| surroundings.slide(place.slot, offset(place), 0));
-        carries.iter().for_each(|&id| surroundings.carry(id));
-        surroundings
-    }
-
-    /// Drops the kernels from `mark` on, which have been pasted into a new one.
-    fn replace_kernels(
-        &mut self,
-        mark: usize,
-        (kernel, arguments, grid): (Kernel, Vec<BufferId>, Grid),
-    ) -> Launch<NodeId> {
-        self.kernels.truncate(mark);
-        self.kernels.push(kernel);
-        Launch {
-            kernel: mark,
-            grid,
-            arguments: arguments.into_iter().map(BufferId::node).collect(),
-        }
-    }
-
-    fn add_loop(
-        &mut self,
-        node: NodeId,
-        step: PlanStep<NodeId>,
-        places: &[PlacedArray<NodeId>],
-        carried: std::ops::Range<usize>,
-        ids: &[NodeId],
-        results: &[&Type],
-    ) -> Vec<PartNodes> {
-        let reads = places[..carried.start]
-            .iter()
-            .chain(&places[carried.end..])
-            .map(|place| place.slot)
-            .collect();
-        let claims = places[carried].iter().map(|place| Backing::Claim(place.slot));
-        let sources = claims.chain(std::iter::repeat_with(|| Backing::New(SmallVec::new())));
-        self.calls.push((
-            node,
-            PendingStep { step, reads, writes: ids.iter().copied().zip(sources).collect() },
-        ));
-        ids.iter().zip(results).map(|(&id, ty)| self.unpack(id, ty)).collect()
+        Ok(self.call_at(Callee::While { condition, body, constants }, places, results))
     }
 
     pub(super) fn cond(

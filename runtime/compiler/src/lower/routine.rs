@@ -33,7 +33,8 @@ impl GraphBuilder<'_> {
         }
         let (kernel, arguments, grid) = routine.write(&arrays, operands.len());
         let arguments = arguments.into_iter().map(BufferId::node).collect();
-        let step = PlanStep::Launch(Launch { kernel: self.kernels.len(), grid, arguments });
+        let step =
+            PlanStep::Launch(Launch { kernel: self.kernels.len(), grid, arguments, calls: None });
         self.kernels.push(kernel);
         let writes = ids.iter().map(|&id| (id, Backing::New(SmallVec::new()))).collect();
         self.calls.push((node, PendingStep { step, reads, writes }));

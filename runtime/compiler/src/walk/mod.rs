@@ -5,6 +5,7 @@
 mod calls;
 mod commit;
 mod frame;
+mod from_kernel;
 mod runner;
 
 use ferrax_ir::backend::Input;

@@ -117,7 +117,7 @@ pub fn expand(source: &Kernel, halves: HalfSupport) -> Expanded {
         };
         renamed.push(result.reg);
         match *inst {
-            Inst::Loop { .. } => loops.push(Vec::new()),
+            Inst::Loop { .. } | Inst::If(_) => loops.push(Vec::new()),
             Inst::Reduce(combine, _) => {
                 loops.last_mut().expect("a reduction stands in a loop").push((position, combine))
             }

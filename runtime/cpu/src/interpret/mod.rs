@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 
 use self::loops::TileLoop;
 use self::memory::{Spread, Transfer};
+use crate::callout;
 
 /// Enough to hide the cost of a step, and few enough that a kernel's tiles stay in the nearest cache.
 const TILE_LANES: usize = 256;
@@ -97,6 +98,16 @@ enum TileStep {
     Break {
         condition: usize,
         exit: usize,
+    },
+    If {
+        condition: usize,
+        exit: usize,
+    },
+    /// Puts where an access would start in its word.
+    AddressOf(Box<Access>),
+    Call {
+        number: u32,
+        table: usize,
     },
 }
 
@@ -229,6 +240,21 @@ impl TileInterpreter {
                             }
                         }
                     }
+                    TileStep::If { condition, exit } => {
+                        if *frame.at(condition) == 0 {
+                            next += exit;
+                        }
+                    }
+                    TileStep::AddressOf(ref access) => {
+                        let start = access.start(pointers, frame).expose_provenance();
+                        frame.write(access.value, 0, start as i64);
+                    }
+                    TileStep::Call { number, table } => {
+                        let table = frame.at(table);
+                        if callout::call(table, table, table, table, number as usize) {
+                            return;
+                        }
+                    }
                     TileStep::Break { condition, exit } => {
                         if *frame.at(condition) != 0 {
                             next += exit;
@@ -241,20 +267,25 @@ impl TileInterpreter {
 }
 
 impl Access {
+    /// The first lane's address, without the varying terms.
     #[inline(always)]
-    unsafe fn run(&self, pointers: &[*mut u8], frame: TileMemory, lanes: usize) {
+    unsafe fn start(&self, pointers: &[*mut u8], frame: TileMemory) -> *mut u8 {
         let array = match self.base {
             Base::Argument(index) => pointers[index],
             Base::Scratch(offset) => frame.at(offset),
         };
+        // SAFETY: the terms' places are in the frame.
+        let term =
+            |&(place, stride): &(_, isize)| unsafe { frame.read(place, 0) } as isize * stride;
+        let scalars = self.offset + self.uniform_terms.iter().map(term).sum::<isize>();
+        array.wrapping_offset(scalars * self.scalar_bytes)
+    }
+
+    #[inline(always)]
+    unsafe fn run(&self, pointers: &[*mut u8], frame: TileMemory, lanes: usize) {
         // SAFETY: the terms' places are in the frame, and the compiler has bounded the addresses.
         unsafe {
-            let terms = self
-                .uniform_terms
-                .iter()
-                .map(|&(place, stride)| frame.read(place, 0) as isize * stride);
-            let base =
-                array.wrapping_offset((self.offset + terms.sum::<isize>()) * self.scalar_bytes);
+            let base = self.start(pointers, frame);
             let tile = frame.at(self.value.offset);
             if self.varying_terms.is_empty() {
                 return (self.transfer)(tile, base, Spread::Strided(self.lane_stride), lanes);

@@ -136,6 +136,12 @@ impl Translator<'_> {
             if let Inst::Loop { start, end, vector } = self.kernel.code[position] {
                 self.repeat(position, start, end, vector);
                 position = self.flow.ends[position];
+            } else if let Inst::If(x) = self.kernel.code[position] {
+                let (condition, test) = (self.word(x).offset, self.output.steps.len());
+                self.block(position + 1..self.flow.ends[position], after);
+                let exit = self.output.steps.len() - test;
+                self.output.steps.insert(test, TileStep::If { condition, exit });
+                position = self.flow.ends[position];
             } else {
                 self.instruction(position, after);
             }
@@ -177,10 +183,15 @@ impl Translator<'_> {
         let (inst, this) = (&self.kernel.code[position], Reg(position as u32));
         let (dtype, is_tiled) = (self.kernel.dtype(this), self.flow.varies(this));
         match *inst {
-            Inst::Const(_) | Inst::Loop { .. } | Inst::End => {}
+            Inst::Const(_) | Inst::Loop { .. } | Inst::If(_) | Inst::End => {}
+            Inst::Call(number, table) => {
+                self.output.steps.push(TileStep::Call { number, table: self.word(table).offset })
+            }
             Inst::RangeStart => self.output.range.push((self.word(this), 0)),
             Inst::RangeEnd => self.output.range.push((self.word(this), 1)),
-            Inst::Load(ref address) => self.access(address, this, false, position),
+            Inst::Load(ref address) | Inst::AddressOf(ref address) => {
+                self.access(address, this, false, position)
+            }
             Inst::Store(ref address, x) => self.access(address, x, true, position),
             Inst::Assign(variable, x) => {
                 let [to, from] = [variable, x].map(|x| self.operand(x, is_tiled, position).offset);
@@ -257,6 +268,9 @@ impl Translator<'_> {
                 access.lane_stride += if is_lane_index { stride as isize } else { 0 };
             }
         }
-        self.output.steps.push(TileStep::Access(Box::new(access)));
+        self.output.steps.push(match self.kernel.code[position] {
+            Inst::AddressOf(_) => TileStep::AddressOf(Box::new(access)),
+            _ => TileStep::Access(Box::new(access)),
+        });
     }
 }

@@ -1,8 +1,8 @@
 //! Gives variables registers in one scan, and hands each operation to the assembler.
 //!
 //! Straight code evicts whatever is needed latest. A loop fixes, on entry, which outside variables
-//! stay in registers; every way round it or out of it restores that arrangement. A live variable is
-//! always in a register or up to date at its home, which is a stack slot or the constant pool.
+//! stay in registers; every way round it or out of it restores that arrangement, and a branch restores
+//! the one that it found. A live variable is always in a register or up to date at its home, which is a stack slot or the constant pool.
 //! Nothing here changes the flags between two operations, unless a loop or a call lies between them.
 
 use std::cmp::Reverse;
@@ -250,11 +250,17 @@ impl Allocator<'_> {
             MachineOp::Copy { to, from } => _ = self.copy(to, from),
             MachineOp::Fma { forms, to, factors, addend } => self.fma(forms, to, factors, addend),
             MachineOp::Loop { index, end, .. } => self.enter(index, end),
-            MachineOp::End => self.repeat(),
+            MachineOp::If(condition) => {
+                self.test(condition);
+                self.retire(condition);
+                let exits = vec![self.assembler.jump(Code::Je_rel32_64)];
+                let (start, arrangement) = (self.position, self.held);
+                self.loops.push(OpenLoop { start, arrangement, head: 0, exits });
+            }
+            MachineOp::End => self.end(),
+            MachineOp::CallOut(number) => self.assembler.call_out(number),
             MachineOp::Break(condition) => {
-                let condition =
-                    Arg::Register(register(self.in_register(condition), RegWidth::Dword));
-                self.assembler.emit(Code::Test_rm32_r32, &[condition, condition]);
+                self.test(condition);
                 let (stay, inside) = (self.assembler.jump(Code::Je_rel32_64), self.held);
                 self.restore_arrangement();
                 let leave = self.assembler.jump(Code::Jmp_rel32_64);
@@ -272,6 +278,11 @@ impl Allocator<'_> {
                 self.assembler.lanewise(is_store, stored, base, stride, lanes, limit);
             }
         }
+    }
+
+    fn test(&mut self, condition: VirtualReg) {
+        let condition = Arg::Register(register(self.in_register(condition), RegWidth::Dword));
+        self.assembler.emit(Code::Test_rm32_r32, &[condition, condition]);
     }
 
     fn plain(&mut self, code: Code, operands: [MachineOperand; 4]) {
@@ -411,15 +422,27 @@ impl Allocator<'_> {
         self.assembler.emit(Code::Cmp_r64_rm64, &[self.index_register(index), end]);
     }
 
-    fn repeat(&mut self) {
+    fn end(&mut self) {
+        let open = self.loops.last_mut().expect("loops are balanced");
+        let opener = self.listing.ops[open.start];
+        if let MachineOp::If(_) = opener {
+            for (wanted, held) in open.arrangement.iter_mut().zip(&mut self.held) {
+                for occupant in [&mut *wanted, &mut *held] {
+                    occupant.take_if(|x| !self.lifetimes.outlives(x.var, self.position));
+                }
+                if let (Some(wanted), Some(held)) = (wanted, held) {
+                    wanted.is_dirty |= wanted.var == held.var && held.is_dirty;
+                }
+            }
+        }
         self.restore_arrangement();
         let open = self.loops.pop().expect("loops are balanced");
-        let MachineOp::Loop { index, end, step } = self.listing.ops[open.start] else {
-            unreachable!("a loop was opened here")
-        };
-        self.assembler.emit(Code::Add_rm64_imm32, &[self.index_register(index), Arg::Int(step)]);
-        self.compare(index, end);
-        self.assembler.jump_back(Code::Jl_rel32_64, open.head);
+        if let MachineOp::Loop { index, end, step } = opener {
+            self.assembler
+                .emit(Code::Add_rm64_imm32, &[self.index_register(index), Arg::Int(step)]);
+            self.compare(index, end);
+            self.assembler.jump_back(Code::Jl_rel32_64, open.head);
+        }
         open.exits.into_iter().for_each(|exit| self.assembler.land(exit));
         for held in self.held.into_iter().flatten() {
             self.retire(held.var);

@@ -70,6 +70,8 @@ pub struct Assembler {
     /// Where each forward jump ends, and where it lands.
     landings: Vec<(usize, usize)>,
     calls: Vec<Jump>,
+    /// To the epilogue.
+    returns: Vec<Jump>,
     /// A bit for each general register that an instruction has named.
     named: u16,
 }
@@ -104,7 +106,8 @@ impl Assembler {
         constants.as_flattened().iter().for_each(|word| pool.extend(word.to_le_bytes()));
         let (mut encoder, length) = (Encoder::new(64), pool.len());
         encoder.set_buffer(pool);
-        Self { encoder, length, body: length, landings: Vec::new(), calls: Vec::new(), named: 0 }
+        let (landings, calls, returns) = Default::default();
+        Self { encoder, length, body: length, landings, calls, returns, named: 0 }
     }
 
     pub fn emit(&mut self, code: Code, args: &[Arg]) {
@@ -208,6 +211,13 @@ impl Assembler {
         skip.into_iter().for_each(|skip| self.land(skip));
     }
 
+    pub fn call_out(&mut self, number: u32) {
+        self.call(crate::callout::call as *const () as usize, number, Option::None);
+        self.emit(Code::Test_rm8_r8, &[AL.into(), AL.into()]);
+        let failed = self.jump(Code::Jne_rel32_64);
+        self.returns.push(failed);
+    }
+
     /// Calls `rax` on the four temporaries and `rdx` lanes, saving what the callee may overwrite.
     fn thunk(&mut self) {
         let general = [1, 6, 7, 8, 9, 10, 11];
@@ -266,6 +276,7 @@ impl Assembler {
 
     /// Returns the image and the offset of its entry.
     pub fn finish(mut self, frame_bytes: i32) -> (Vec<u8>, usize) {
+        std::mem::take(&mut self.returns).into_iter().for_each(|jump| self.land(jump));
         let named = self.named;
         let preserved = || {
             PRESERVED

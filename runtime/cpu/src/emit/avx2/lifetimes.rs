@@ -11,7 +11,7 @@ pub struct Lifetimes<'a> {
     mentions: Vec<SmallVec<[u32; 4]>>,
     /// The last of those, or the end of a loop whose every iteration needs the variable.
     last: Vec<usize>,
-    /// For a loop, the position of its `End`.
+    /// For a loop or a branch, the position of its `End`.
     pub ends: Vec<usize>,
 }
 
@@ -42,14 +42,14 @@ impl<'a> Lifetimes<'a> {
         let mut open = Vec::new();
         for (position, op) in listing.ops.iter().enumerate() {
             match op {
-                MachineOp::Loop { .. } => open.push(position),
+                MachineOp::Loop { .. } | MachineOp::If(_) => open.push(position),
                 MachineOp::End => this.ends[open.pop().expect("loops are balanced")] = position,
                 _ => {}
             }
         }
         for (position, op) in listing.ops.iter().enumerate() {
             match op {
-                MachineOp::Loop { .. } => open.push(position),
+                MachineOp::Loop { .. } | MachineOp::If(_) => open.push(position),
                 MachineOp::End => _ = open.pop(),
                 _ => {}
             }
@@ -88,15 +88,21 @@ impl<'a> Lifetimes<'a> {
         let end = self.ends[start];
         let mut demand = Demand { locals: [0; 2], outsiders: FxHashMap::default() };
         let (mut alive, mut dying) = ([0; 2], vec![[0; 2]; end + 1 - start]);
-        let mut depth = 0;
+        // How often an operation in each open loop or branch is taken to run.
+        let mut weights = vec![1u64 << 8];
         for position in start..end {
             let op = self.listing.ops[position];
-            depth = depth + usize::from(matches!(op, MachineOp::Loop { .. }))
-                - usize::from(op == MachineOp::End);
+            let outer = weights[weights.len() - 1];
+            match op {
+                MachineOp::Loop { .. } => weights.push((outer << 3).min(1 << 40)),
+                MachineOp::If(_) => weights.push(outer.div_ceil(2)),
+                MachineOp::End => _ = weights.pop(),
+                _ => {}
+            }
             op.visit(|var, role| {
                 if self.is_older(var, start) {
                     let outsider = demand.outsiders.entry(var).or_default();
-                    outsider.weight += 1 << (3 * depth.min(12));
+                    outsider.weight += weights[weights.len() - 1];
                     outsider.is_written |= role != VarRole::Reads;
                 } else if role == VarRole::Writes && !self.is_older(var, position) {
                     let class = self.listing.variables[var.index()].class as usize;

@@ -88,6 +88,8 @@ pub enum MachineOp {
         end: VirtualReg,
         step: i32,
     },
+    /// Runs up to its `End` if a general variable is not zero.
+    If(VirtualReg),
     End,
     /// Leaves the loop if a general variable is not zero.
     Break(VirtualReg),
@@ -98,6 +100,9 @@ pub enum MachineOp {
         lanes: u32,
         guard: Option<VirtualReg>,
     },
+    /// Calls the backend with the table whose address is in the first temporary, and returns if that
+    /// fails. It preserves all variables.
+    CallOut(u32),
     /// Moves scalars one by one between an array and the first temporary. Without a stride in
     /// bytes, the second temporary lists 64-bit offsets in scalars. `limit` bounds the lanes.
     Lanewise {
@@ -118,6 +123,11 @@ pub enum VarRole {
 }
 
 impl MachineOp {
+    /// Whether an `End` belongs to it.
+    pub fn opens(&self) -> bool {
+        matches!(self, Self::Loop { .. } | Self::If(_))
+    }
+
     pub fn plain<const N: usize>(code: Code, operands: [MachineOperand; N]) -> Self {
         Self::Plain(
             code,
@@ -159,8 +169,8 @@ impl MachineOp {
                 visit(index, VarRole::Modifies);
                 visit(end, VarRole::Reads);
             }
-            Self::End => {}
-            Self::Break(var) => visit(var, VarRole::Reads),
+            Self::End | Self::CallOut(_) => {}
+            Self::Break(var) | Self::If(var) => visit(var, VarRole::Reads),
             Self::Call { guard, .. } => guard.iter_mut().for_each(|var| visit(var, VarRole::Reads)),
             Self::Lanewise { base, limit, .. } => {
                 visit(base, VarRole::Reads);

@@ -28,7 +28,7 @@ pub fn tidy(mut listing: Listing) -> Listing {
                 break;
             }
             let mut is_in_the_way =
-                matches!(op, MachineOp::Loop { .. } | MachineOp::End | MachineOp::Break(_));
+                op.opens() || matches!(op, MachineOp::End | MachineOp::Break(_));
             op.visit(|var, _| is_in_the_way |= var == to);
             if is_in_the_way {
                 break;

@@ -26,7 +26,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use self::writer::{ListingWriter, RESULT};
-use super::listing::MachineOperand::{Any, Modify, Read, Temporary, Write};
+use super::listing::MachineOperand::{Any, At, Modify, Read, Temporary, Write};
 use super::listing::RegWidth::{Dword, Whole, Xmm};
 use super::listing::{Class, Listing, MachineOp, TEMPORARY_BYTES, VirtualReg};
 use crate::expand::{Expanded, lane_bytes};
@@ -124,6 +124,23 @@ impl Lowerer<'_> {
                         self.plain_loop(position, start, end)
                     }
                     position = self.flow.ends[position];
+                }
+                Inst::If(x) => {
+                    let condition = self.general(x);
+                    self.out.open_branch();
+                    self.block(position + 1..self.flow.ends[position]);
+                    self.out.close_under(MachineOp::If(condition));
+                    position = self.flow.ends[position];
+                }
+                Inst::AddressOf(ref address) => {
+                    let start = self.site(address).first;
+                    let lea = MachineOp::plain(Lea_r64_m, [Write(RESULT, Whole), At(start)]);
+                    self.values[position] = Lowered::General(self.out.read(Class::General, &[lea]));
+                }
+                Inst::Call(number, table) => {
+                    let table = Read(self.general(table), Whole);
+                    self.out.effect(MachineOp::plain(Mov_rm64_r64, [Temporary(0), table]));
+                    self.out.effect(MachineOp::CallOut(number));
                 }
                 Inst::Reduce(combine, x) => self.accumulate(this, combine, x),
                 Inst::Variable(x) => self.values[position] = self.variable(this, x),

@@ -23,6 +23,8 @@ struct VarDefinition {
 #[derive(Default)]
 struct OpenBlock {
     serial: usize,
+    /// Code leaves a branch only on its way out of a loop.
+    is_branch: bool,
     lines: Vec<(MachineOp, Option<VirtualReg>)>,
 }
 
@@ -150,6 +152,7 @@ impl ListingWriter {
                 return known;
             }
         }
+        depth += self.blocks[depth + 1..].iter().take_while(|block| block.is_branch).count();
         let result = self.define(class, depth, ops);
         self.computed.insert(SmallVec::from_slice(ops), result);
         result
@@ -175,13 +178,22 @@ impl ListingWriter {
         self.serials += 1;
         self.origins[index.index()] =
             VarDefinition { depth: self.blocks.len(), block: self.serials, is_mutable: false };
-        self.blocks.push(OpenBlock { serial: self.serials, lines: Vec::new() });
+        self.blocks.push(OpenBlock { serial: self.serials, ..OpenBlock::default() });
+    }
+
+    pub fn open_branch(&mut self) {
+        self.serials += 1;
+        self.blocks.push(OpenBlock { serial: self.serials, is_branch: true, lines: Vec::new() });
     }
 
     pub fn close(&mut self, index: VirtualReg, end: VirtualReg, step: i32) {
+        self.close_under(MachineOp::Loop { index, end, step });
+    }
+
+    pub fn close_under(&mut self, opener: MachineOp) {
         let body = self.blocks.pop().expect("a loop is open");
         let depth = self.blocks.len() - 1;
-        self.effect(MachineOp::Loop { index, end, step });
+        self.effect(opener);
         self.blocks[depth].lines.extend(body.lines);
         self.effect(MachineOp::End);
     }
