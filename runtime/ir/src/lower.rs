@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use crate::invariant::hoist_routines;
 use crate::normalize::Inliner;
+use crate::recognize::recognized;
 use crate::splice::{Replacement, Rewrite, rewritten};
 use crate::{Cx, Form, KeyBytes, Label, Op, Program, Result, Target, Type, ensure, joined, trace};
 
@@ -23,8 +24,11 @@ pub fn lower<'a>(program: &'a Program, target: &Target) -> Result<Cow<'a, Progra
     census.count(program, target);
     let mut lowering = Lowering { target, merges: census.costly > 1, made: FxHashMap::default() };
     let mut lowered = Cow::Borrowed(program);
+    if census.decomposed > 1 {
+        lowered = recognized(program, target)?;
+    }
     if census.decomposed > 0 || lowering.merges {
-        lowered = Cow::Owned(rewritten(program, &mut lowering)?);
+        lowered = Cow::Owned(rewritten(&lowered, &mut lowering)?);
     }
     if census.costly > 0
         && let Some(hoisted) = hoist_routines(&lowered)?

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::host::Host;
 use crate::param::ByAddress;
 use crate::placement::Link;
+use crate::recognize::Recognizer;
 use crate::transform::{Axis, Batched, Dual, Operand, Recorder};
 use crate::{
     Array, Cx, Form, Literal, Param, Params, Program, Result, Tangent, Target, Type, Value, bail,
@@ -80,6 +81,11 @@ pub trait Primitive: Described + Any + Send + Sync {
     /// transformations, so it need not have a derivative, and all sizes are fixed.
     fn decompose(&self, _cx: &Cx, _target: &Target, _operands: &[Array]) -> Result<Vec<Array>> {
         bail!(Unsupported, "`{}` has no decomposition.", self.name())
+    }
+
+    /// What looks through a Program that has this operation for the larger ones that it helps to spell.
+    fn recognizer(&self) -> Option<Recognizer> {
+        None
     }
 
     /// Computes a named operation on the host, giving dense arrays of the types in `results`.

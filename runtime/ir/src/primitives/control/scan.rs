@@ -8,6 +8,7 @@ use super::{carry_types, settle};
 use crate::op::Pruned;
 use crate::primitive;
 use crate::primitives::call::check_inputs;
+use crate::recognize::recognized_before_derivative;
 use crate::transform::{
     Axis, Batched, Closed, Dual, Operand, Recorder, batch, count, inverted, jvp, merged, owned,
     picked, placed, present, split, transpose_body, widen,
@@ -148,9 +149,10 @@ impl Primitive for Scan {
     }
 
     fn jvp(&self, cx: &Cx, _: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
-        let mut varying = jvp::varying(operands);
+        let (mut varying, body) =
+            (jvp::varying(operands), recognized_before_derivative(&self.body)?);
         let derived = settle(&mut varying, self.carried(), |inputs, forced| {
-            jvp::derive(cx, &self.body, inputs, forced)
+            jvp::derive(cx, &body, inputs, forced)
                 .map(|derived| (derived.clone(), derived.flags.clone()))
         })?;
         let constants =
