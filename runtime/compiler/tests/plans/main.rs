@@ -209,11 +209,13 @@ fn work_on_constants_leaves_the_loop() {
         [f32(&[100]), f32(&[100])],
         |[rate, x]| rate.all(scan, &[x]),
         expect![[r#"
-        kernel 1 over 100 on $0 $2: < load exp store >
-        $3 = take $1
-        kernel 0 over 1000 in order on $2 $3: { < load×2 mul store > }
-        return $3
-    "#]],
+            $2 = new f32[100]
+            kernel 0 over 100 on $0 $2: < load exp store >
+            $3 = take $1
+            kernel 1 over 1000 in order on $3 $2: < load store > { < load×2 mul store > } < load store >
+            free $2
+            return $3
+        "#]],
     );
 }
 
@@ -352,7 +354,7 @@ fn a_small_scan_is_one_kernel_with_its_state_in_registers() {
         expect![[r#"
             $1 = take $0
             $2 = new f32[2000]
-            kernel 0 over 1000 in order on $1 $2: load variable load variable { neg mul add mul add store×2 assign×2 } store×2
+            kernel 0 over 1000 in order on $1 $2: load×2 variable×2 { neg mul add mul add store×2 assign×2 } store×2
             return $1 $2
         "#]],
     );
@@ -369,11 +371,13 @@ fn a_while_loop_updates_its_array_in_place() {
         state(),
         |[i, x]| i.all(p::While { condition, body, constants: 0 }, &[x]),
         expect![[r#"
-        $2 = take $0
-        $3 = take $1
-        repeat 0 over 24385 in order on $2 $3 $4: load variable×2 { lt not assign break add max min load exp max min eq load select store assign } store×2
-        return $2 $3
-    "#]],
+            $2 = take $0
+            $3 = take $1
+            $4 = new bool[1]
+            repeat 0 over 24385 in order on $2 $3 $4: variable load variable { lt not assign break add max min load exp max min eq load select store assign } store×2
+            free $4
+            return $2 $3
+        "#]],
     );
 }
 
