@@ -340,7 +340,7 @@ impl<'a> Flattener<'a> {
             }
             PlanStep::Release(_) => {}
             PlanStep::Launch(ref launch)
-                if !launch.grid.parallel || step.work(slots) <= MOST_PASTED_WORK =>
+                if !launch.grid.parallel || launch.grid.extent == 1 || step.work(slots) <= MOST_PASTED_WORK =>
             {
                 let (kernel, extent) = (&self.kernels[launch.kernel], launch.grid.extent);
                 let mut views: Vec<View> =

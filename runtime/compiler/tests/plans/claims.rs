@@ -36,6 +36,7 @@ impl Primitive for Twice {
 /// It claims `twice` for vectors only.
 const TARGET: Target = Target {
     claims: |op, operands| op.name() == Twice::NAME && operands[0].rank() == 1,
+    kernels_call: false,
     ..ferrax_cpu::TARGET
 };
 

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import functools
 import gc
+import inspect
 import itertools
 import mmap
 import operator
@@ -195,8 +196,18 @@ class Contents:
                 self.is_whole = False
         elif issubclass(kind, np.ndarray):
             self._array(place)
+        elif kind is inspect.Signature:
+            self._signature(place)
         else:
             self._object(place)
+
+    def _signature(self, place: Place) -> None:
+        """It cannot change, and holds no values but its defaults."""
+        self._ledger.pin(place)
+        for name, parameter in place.value.parameters.items():
+            default = Place(parameter.default, name)
+            default.depth, default.is_managed = place.depth, place.is_managed
+            self.read(default)
 
     def _parts(self, place: Place, *names: str) -> None:
         for name in names:
@@ -236,7 +247,9 @@ class Contents:
                 key, slot = (expected[2 * at], 2 * at + 1) if is_dict else (at, at)
                 if is_dict and not is_constant(key):
                     self.read(Place(key, place.label))
-                if not is_constant(item):
+                # A library's wrapper copies its function's type hints, which decide no result.
+                is_hints = bool(place.depth) and type(key) is str and key == "__annotations__"
+                if not (is_constant(item) or is_hints):
                     expected[slot] = MISSING
                     self.read(place.item(key, place.label + spell(key)))
         if not (place.is_fixed and isinstance(value, tuple)):
