@@ -53,7 +53,7 @@ FERRAX = types.SimpleNamespace(
 
 
 class Writer:
-    """A state is a list of arrays, three of each length. A step maps a library and one to another."""
+    """A state is six arrays, three of each length. A step takes a library and a state."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
