@@ -8,8 +8,7 @@ mod sort;
 pub use claimed::{claims, run_claimed};
 pub use cumulative::cumulative;
 use ferrax_ir::{DType, Result, UninitBuffer};
-pub use matmul::matmul;
-pub use matmul::update::{MatrixBlock, ProductFloat};
+pub use matmul::{Matrix as MatrixBlock, ProductFloat, matmul};
 pub use sort::sort;
 
 use crate::addresses::RawAddresses;

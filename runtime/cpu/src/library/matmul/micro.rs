@@ -1,71 +1,55 @@
 //! Micro-kernels: the loops that keep a piece of the product in registers.
 
-#[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::{__m256, __m256d, __m256i, __m512, __m512d};
+use super::factor::{Factor, Matrix, Read};
+use super::lanes::{LaneNumber, Lanes, MOST_LANES};
 
-use super::lanes::{LaneNumber, Lanes};
-
-/// Six rows of two vectors fill twelve of sixteen registers, and leave three for the operands.
+/// With two vectors to a row, a tile fills 12 of 16 registers; with four, 24 of 32. The rest hold operands.
 pub const TILE_ROWS: usize = 6;
-/// A single row needs this many vectors to hide the latency of its additions.
-pub const ROW_VECTORS: usize = 8;
+pub const LINE_BYTES: usize = 64;
 
+/// A line of equal tiles. Each is a few rows of `a` times a panel of `b`. The rows of a panel, and of
+/// `c`, are contiguous.
 #[derive(Clone, Copy)]
-pub struct Matrix<T> {
-    pub start: *mut T,
-    pub down: isize,
-    pub across: isize,
-}
-
-impl<T> Matrix<T> {
-    #[inline(always)]
-    pub fn from(self, row: usize, column: usize) -> Self {
-        let start =
-            self.start.wrapping_offset(row as isize * self.down + column as isize * self.across);
-        Self { start, ..self }
-    }
-
-    pub fn transposed(self) -> Self {
-        Self { start: self.start, down: self.across, across: self.down }
-    }
-}
-
-/// A few rows of `a` times panels of `b`, side by side. The rows of a panel, and of `c`, are contiguous.
-#[derive(Clone, Copy)]
-pub struct Tiles<T> {
+pub struct Tiles<'a, T> {
     pub a: Matrix<T>,
-    /// The first panel. Its rows are whole vectors, even where `columns` ends inside one.
-    pub b: Matrix<T>,
-    pub panel_step: usize,
+    /// Its rows are whole vectors, even where the tile ends inside one.
+    pub b: Matrix<u8>,
     pub c: Matrix<T>,
+    /// Where each run of `depth` terms starts in `a`. In `b` they follow each other.
+    pub runs: &'a [isize],
     pub depth: usize,
-    pub columns: usize,
+    /// The columns in a tile's last vector.
+    pub last: usize,
+    pub count: usize,
+    /// From one tile to the next, in `a`, `b` and `c`.
+    pub steps: [isize; 3],
     /// The multiple of the product to add to `c`. Without one, the product overwrites `c`.
     pub adds: Option<T>,
     pub ahead: Ahead,
 }
 
-/// Memory that is needed later, and is fetched a little for every `RUN` terms of a panel.
+/// Memory that is needed later, and is fetched six places at a time as the sums go on.
 #[derive(Clone, Copy)]
 pub struct Ahead {
     pub start: *const u8,
-    pub step: usize,
-    /// From where one panel starts to where the next does.
-    pub panel_step: usize,
+    /// Between the places of one fetch.
+    pub spacing: isize,
+    /// Between fetches.
+    pub step: isize,
+    pub fetches: usize,
+    /// A fetch comes every `4 * (pause + 1)` terms, which must be a power of two.
+    pub pause: usize,
 }
 
 impl Ahead {
-    pub fn nothing_but<T>(cached: *const T) -> Self {
-        Self { start: cached.cast(), step: 0, panel_step: 0 }
-    }
+    pub const NOTHING: Self =
+        Self { start: std::ptr::null(), spacing: 0, step: 0, fetches: 0, pause: 0 };
 }
-
-pub const RUN: usize = 4;
 
 /// Hides where a pointer came from. Otherwise the compiler walks a tile's rows with a chain of
 /// additions that takes as long as the multiplications do.
 #[inline(always)]
-fn opaque<T>(pointer: *mut T) -> *mut T {
+pub fn opaque<T>(pointer: *mut T) -> *mut T {
     #[cfg(target_arch = "x86_64")]
     let pointer = {
         let mut address = pointer.expose_provenance();
@@ -79,7 +63,7 @@ fn opaque<T>(pointer: *mut T) -> *mut T {
 }
 
 #[inline(always)]
-fn prefetch(_address: *const u8) {
+pub fn prefetch<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and every x86-64 has it.
     unsafe {
@@ -87,293 +71,264 @@ fn prefetch(_address: *const u8) {
     }
 }
 
-type Multiply<T> = unsafe fn(&Tiles<T>);
-
-/// One instruction set's kernels for one type.
-pub struct Kernels<T: 'static> {
-    pub width: usize,
-    /// Kernels with longer vectors, whose tiles give the same bits.
-    wider: Option<&'static Self>,
-    /// By rows, then by vectors in a panel, each less one.
-    pub tiles: [[Multiply<T>; 2]; TILE_ROWS],
-    /// One row, with panels of `ROW_VECTORS`.
-    pub row: Multiply<T>,
-    /// One contiguous row of `a` times contiguous columns of `b`.
-    pub dots: Multiply<T>,
-    /// Copies rows by columns into panels of two vectors, padded with zeros.
-    pub pack: unsafe fn(Matrix<T>, usize, usize, *mut T),
+/// What a tile does with a lane of each operand.
+pub trait Step<V> {
+    unsafe fn add_terms(x: V, y: V, sum: V) -> V;
 }
 
-impl<T> Kernels<T> {
-    /// Longer vectors serve where few of their lanes would idle. A single row is bound by memory.
-    pub fn suited_to(&'static self, rows: usize, columns: usize) -> &'static Self {
-        let is_filled = |wider: &&Self| {
-            let padding = columns.next_multiple_of(wider.width) - columns;
-            rows > 1
-                && columns >= 2 * wider.width
-                && (padding < self.width || columns >= 8 * wider.width)
-        };
-        self.wider.filter(is_filled).unwrap_or(self)
+pub struct OneTerm;
+
+impl<V: Lanes> Step<V> for OneTerm {
+    #[inline(always)]
+    unsafe fn add_terms(x: V, y: V, sum: V) -> V {
+        // SAFETY: the caller has the instruction set.
+        unsafe { x.times_plus(y, sum) }
     }
 }
 
 #[inline(always)]
-unsafe fn tiles<V: Lanes, const ROWS: usize, const VECTORS: usize>(tiles: &Tiles<V::Number>) {
-    let &Tiles { a, b, panel_step, c, depth, columns, adds, ahead } = tiles;
-    let (mut panel, mut column, mut first_coming) = (b.start, 0, ahead.start);
+pub unsafe fn tiles<V: Lanes, R: Read<V>, S: Step<V>, const ROWS: usize, const VECTORS: usize>(
+    tiles: &Tiles<'_, V::Number>,
+) {
+    let &Tiles { mut a, mut b, mut c, depth, adds, mut ahead, .. } = tiles;
+    let line = LINE_BYTES / size_of::<V::Number>();
     // SAFETY: every access is within the rows, depth and columns that the caller described.
     unsafe {
-        while column < columns {
-            let mut sums = [[V::splat(V::Number::default()); VECTORS]; ROWS];
-            let (mut left, mut right) = (a.start, panel);
+        let zero = V::splat(V::Number::default());
+        for _ in 0..tiles.count {
+            let mut sums = [[zero; VECTORS]; ROWS];
+            if adds.is_some() && depth >= 4 * line {
+                for i in 0..ROWS {
+                    for j in (0..VECTORS * V::WIDTH).step_by(line) {
+                        prefetch(c.start.wrapping_offset(i as isize * c.down + j as isize));
+                    }
+                }
+            }
+            let mut right = b.start;
+            for &run in tiles.runs {
+                let mut left = a.start.wrapping_offset(run);
+                macro_rules! step {
+                    () => {
+                        let mut row = [zero; VECTORS];
+                        for (j, y) in row.iter_mut().enumerate() {
+                            *y = R::load(right.add(j * V::WIDTH * R::BYTES), 0);
+                        }
+                        for (i, sums) in sums.iter_mut().enumerate() {
+                            let x = V::splat(*left.offset(i as isize * a.down));
+                            for (j, sum) in sums.iter_mut().enumerate() {
+                                *sum = S::add_terms(x, row[j], *sum);
+                            }
+                        }
+                        left = opaque(left.wrapping_offset(a.across));
+                        right = opaque(right.wrapping_offset(b.down));
+                    };
+                }
+                for turn in 0..depth / 4 {
+                    if ahead.fetches > 0 && turn & ahead.pause == 0 {
+                        let mut place = ahead.start.cast_mut();
+                        for _ in 0..TILE_ROWS {
+                            prefetch(place);
+                            place = opaque(place.wrapping_offset(ahead.spacing));
+                        }
+                        ahead.start = ahead.start.wrapping_offset(ahead.step);
+                        ahead.fetches -= 1;
+                    }
+                    step!();
+                    step!();
+                    step!();
+                    step!();
+                }
+                for _ in 0..depth % 4 {
+                    step!();
+                }
+            }
+            let mut row = c.start;
+            for sums in sums {
+                for (j, mut sum) in sums.into_iter().enumerate() {
+                    let target = row.add(j * V::WIDTH);
+                    if j + 1 < VECTORS || tiles.last == V::WIDTH {
+                        if let Some(factor) = adds {
+                            sum = sum.times_plus(V::splat(factor), V::load(target));
+                        }
+                        sum.store(target);
+                    } else {
+                        if let Some(factor) = adds {
+                            let before = V::load_first(target, tiles.last);
+                            sum = sum.times_plus(V::splat(factor), before);
+                        }
+                        sum.store_first(target, tiles.last);
+                    }
+                }
+                row = opaque(row.wrapping_offset(c.down));
+            }
+            a.start = a.start.wrapping_offset(tiles.steps[0]);
+            b.start = b.start.wrapping_offset(tiles.steps[1]);
+            c.start = c.start.wrapping_offset(tiles.steps[2]);
+        }
+    }
+}
+
+/// A few contiguous rows of `a` times contiguous columns of `b`.
+#[derive(Clone, Copy)]
+pub struct Dots<T> {
+    pub a: Matrix<T>,
+    pub b: Matrix<u8>,
+    pub c: Matrix<T>,
+    pub depth: usize,
+    pub columns: usize,
+    /// As in [`Tiles`].
+    pub adds: Option<T>,
+}
+
+/// Each sum runs in a cache line's worth of lanes, which is `PARTS` vectors.
+#[inline(always)]
+pub unsafe fn dots<
+    V: Lanes,
+    R: Read<V>,
+    const PARTS: usize,
+    const ROWS: usize,
+    const COLUMNS: usize,
+>(
+    dots: &Dots<V::Number>,
+) {
+    let &Dots { a, b, c, depth, columns, adds } = dots;
+    // The columns of a group lie far apart, so that each next group carries on the same long streams.
+    let groups = columns.div_ceil(COLUMNS);
+    let (line, whole) = (PARTS * V::WIDTH, depth - depth % (PARTS * V::WIDTH));
+    // SAFETY: the rows and the columns each have `depth` contiguous elements.
+    unsafe {
+        let zero = V::splat(V::Number::default());
+        for group in 0..groups {
+            let mut starts = [b.start; COLUMNS];
+            for (j, start) in starts.iter_mut().enumerate() {
+                *start = b.from(0, (group + j * groups).min(columns - 1)).start;
+            }
+            let mut sums = [[[zero; COLUMNS]; ROWS]; PARTS];
             macro_rules! step {
-                () => {
-                    for (i, sums) in sums.iter_mut().enumerate() {
-                        let x = V::splat(*left.offset(i as isize * a.down));
-                        for (j, sum) in sums.iter_mut().enumerate() {
-                            *sum = x.times_plus(V::load(right.add(j * V::WIDTH)), *sum);
+                ($first:expr, $load:ident $(, $count:ident)?) => {
+                    for (part, sums) in sums.iter_mut().enumerate() {
+                        let k = $first + part * V::WIDTH;
+                        $(let $count = depth.saturating_sub(k).min(V::WIDTH);)?
+                        let mut right = [zero; COLUMNS];
+                        for (y, start) in right.iter_mut().zip(starts) {
+                            *y = R::$load(start.wrapping_add(k * R::BYTES), 0 $(, $count)?);
+                        }
+                        for (i, sums) in sums.iter_mut().enumerate() {
+                            let left = a.start.wrapping_offset(i as isize * a.down).wrapping_add(k);
+                            let x = V::$load(left $(, $count)?);
+                            for (sum, y) in sums.iter_mut().zip(right) {
+                                *sum = x.times_plus(y, *sum);
+                            }
                         }
                     }
-                    (left, right) = (
-                        opaque(left.wrapping_offset(a.across)),
-                        opaque(right.wrapping_offset(b.down)),
-                    );
                 };
             }
-            let mut coming = first_coming;
-            first_coming = first_coming.wrapping_add(ahead.panel_step);
-            if adds.is_some() && ahead.step > 0 {
-                (0..ROWS).for_each(|i| {
-                    prefetch(c.from(i, column + VECTORS * V::WIDTH - 1).start.cast())
-                });
+            for first in (0..whole).step_by(line) {
+                step!(first, load);
             }
-            for _ in 0..depth / RUN {
-                prefetch(coming);
-                coming = coming.wrapping_add(ahead.step);
-                step!();
-                step!();
-                step!();
-                step!();
+            if whole < depth {
+                step!(whole, load_first, count);
             }
-            for _ in 0..depth % RUN {
-                step!();
-            }
-            let is_whole = column + VECTORS * V::WIDTH <= columns;
-            if is_whole {
-                for (i, sums) in sums.iter().enumerate() {
-                    for (j, &sum) in sums.iter().enumerate() {
-                        let target = c.start.offset(i as isize * c.down).add(column + j * V::WIDTH);
-                        match adds {
-                            Some(factor) => sum.times_plus(V::splat(factor), V::load(target)),
-                            None => sum,
+            let spilled = sums;
+            for i in 0..ROWS {
+                for j in (0..COLUMNS).take_while(|j| group + j * groups < columns) {
+                    let mut lanes = [V::Number::default(); MOST_LANES];
+                    for (part, sums) in spilled.iter().enumerate() {
+                        sums[i][j].store(lanes.as_mut_ptr().add(part * V::WIDTH));
+                    }
+                    for half in [8, 4, 2, 1] {
+                        for lane in 0..if half < line { half } else { 0 } {
+                            lanes[lane] = lanes[lane].plus(lanes[lane + half]);
                         }
-                        .store(target);
                     }
+                    let target = c.from(i, group + j * groups).start;
+                    *target = adds.map_or(lanes[0], |factor| lanes[0].times_plus(factor, *target));
                 }
-            } else {
-                let spilled = sums;
-                store_ragged::<V>(
-                    spilled.as_flattened(),
-                    VECTORS,
-                    c.from(0, column),
-                    columns - column,
-                    adds,
-                );
             }
-            (panel, column) = (panel.wrapping_add(panel_step), column + VECTORS * V::WIDTH);
         }
     }
 }
 
-#[inline(always)]
-unsafe fn store_ragged<V: Lanes>(
-    sums: &[V],
-    vectors: usize,
-    c: Matrix<V::Number>,
-    columns: usize,
-    adds: Option<V::Number>,
-) {
-    for (index, &sum) in sums.iter().enumerate() {
-        let column = index % vectors * V::WIDTH;
-        let (target, count) =
-            (c.from(index / vectors, column).start, columns.saturating_sub(column).min(V::WIDTH));
-        // SAFETY: only the caller's `columns` are touched.
-        unsafe {
-            match adds {
-                Some(factor) => sum.times_plus(V::splat(factor), V::load_first(target, count)),
-                None => sum,
-            }
-            .store_first(target, count);
-        }
-    }
+/// A block of a factor, on its way to contiguous rows of numbers.
+#[derive(Clone, Copy)]
+pub struct Copying<T> {
+    pub from: Factor,
+    pub to: Matrix<T>,
+    pub rows: usize,
+    pub columns: usize,
+    /// Whether rows are filled up to whole vectors, with zeros.
+    pub pads: bool,
 }
 
 #[inline(always)]
-unsafe fn dots<V: Lanes>(tiles: &Tiles<V::Number>) {
-    // SAFETY: the caller's columns are covered once each.
+pub unsafe fn copy<V: Lanes, R: Read<V>>(copying: &Copying<V::Number>) {
+    let &Copying { from, to, rows, columns, pads } = copying;
+    let (source, partner, width) = (from.bytes, from.partner, V::WIDTH);
+    let whole = columns - columns % width;
+    // SAFETY: reads stay in `rows` by `columns`, and so do writes, but for the padding.
     unsafe {
-        let grouped = tiles.columns / 4 * 4;
-        for column in (0..grouped).step_by(4) {
-            dot_group::<V, 4>(tiles, column);
-        }
-        for column in grouped..tiles.columns {
-            dot_group::<V, 1>(tiles, column);
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn dot_group<V: Lanes, const COLUMNS: usize>(tiles: &Tiles<V::Number>, first: usize) {
-    let &Tiles { a, b, c, depth, adds, .. } = tiles;
-    // SAFETY: the row and the columns each have `depth` contiguous elements.
-    unsafe {
-        let mut sums = [[V::splat(V::Number::default()); 2]; COLUMNS];
-        let column = |j: usize, k: usize| b.from(0, first + j).start.wrapping_add(k);
-        let mut k = 0;
-        while k + 2 * V::WIDTH <= depth {
-            for (j, sums) in sums.iter_mut().enumerate() {
-                for (half, sum) in sums.iter_mut().enumerate() {
-                    let k = k + half * V::WIDTH;
-                    *sum = V::load(a.start.add(k)).times_plus(V::load(column(j, k)), *sum);
+        macro_rules! store {
+            ($x:expr, $target:expr, $count:expr) => {
+                if pads || $count == width {
+                    $x.store($target)
+                } else {
+                    $x.store_first($target, $count)
                 }
-            }
-            k += 2 * V::WIDTH;
+            };
         }
-        while k < depth {
-            let count = V::WIDTH.min(depth - k);
-            for (j, [sum, _]) in sums.iter_mut().enumerate() {
-                *sum = V::load_first(a.start.add(k), count)
-                    .times_plus(V::load_first(column(j, k), count), *sum);
-            }
-            k += count;
-        }
-        for (j, [even, odd]) in sums.into_iter().enumerate() {
-            let mut lanes = [V::Number::default(); 16];
-            even.plus(odd).store(lanes.as_mut_ptr());
-            for half in [8, 4, 2, 1] {
-                for lane in 0..if half < V::WIDTH { half } else { 0 } {
-                    lanes[lane] = lanes[lane].plus(lanes[lane + half]);
+        if from.is_row_major() {
+            for i in 0..rows {
+                let (source, target) = (source.from(i, 0).start, opaque(to.from(i, 0).start));
+                // Opaque, or the loop becomes a call of `memcpy`.
+                for j in (0..whole).step_by(width) {
+                    R::load(opaque(source.add(j * R::BYTES)), partner).store(target.add(j));
                 }
-            }
-            let target = c.start.add(first + j);
-            *target = adds.map_or(lanes[0], |factor| lanes[0].times_plus(factor, *target));
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn pack<V: Lanes>(
-    b: Matrix<V::Number>,
-    depth: usize,
-    columns: usize,
-    panels: *mut V::Number,
-) {
-    let (width, panel) = (V::WIDTH, 2 * V::WIDTH);
-    let place = |k: usize, column: usize| {
-        panels.wrapping_add(column / panel * panel * depth + k * panel + column % panel)
-    };
-    let whole = columns / width * width;
-    // SAFETY: reads stay in `depth` by `columns`, and writes in the panels that those round up to.
-    unsafe {
-        if b.across == 1 {
-            // Rows go in small groups, so that reads run along them while writes fill whole lines.
-            for first in (0..depth).step_by(8) {
-                let rows = first..depth.min(first + 8);
-                for column in (0..whole).step_by(width) {
-                    for k in rows.clone() {
-                        V::load(b.from(k, column).start).store(place(k, column));
-                    }
-                }
-                for k in if whole < columns { rows } else { 0..0 } {
-                    V::load_first(b.from(k, whole).start, columns - whole).store(place(k, whole));
+                if whole < columns {
+                    let x = R::load_first(source.add(whole * R::BYTES), partner, columns - whole);
+                    store!(x, target.add(whole), columns - whole);
                 }
             }
             return;
         }
-        for column in (0..columns).step_by(width) {
-            let squared = if b.down == 1 && column < whole { depth / width * width } else { 0 };
-            for k in (0..squared).step_by(width) {
-                V::transpose(b.from(k, column).start, b.across, place(k, column), panel);
+        let zero = V::splat(V::Number::default());
+        for j in (0..columns).step_by(width) {
+            let count = width.min(columns - j);
+            if !from.is_column_major() {
+                for i in 0..rows {
+                    let x = R::gather(source.from(i, j).start, partner, source.across, count);
+                    store!(x, to.from(i, j).start, count);
+                }
+                continue;
             }
-            for k in squared..depth {
-                V::splat(V::Number::default()).store(place(k, column));
-                for j in 0..width.min(columns - column) {
-                    *place(k, column).add(j) = *b.from(k, column + j).start;
+            for i in (0..rows).step_by(width) {
+                let (mut column, mut target) = (source.from(i, j).start, to.from(i, j).start);
+                let (mut square, height) = ([zero; MOST_LANES], width.min(rows - i));
+                if height == width && count == width {
+                    for x in &mut square[..width] {
+                        *x = R::load(column, partner);
+                        column = opaque(column.wrapping_offset(source.across));
+                    }
+                    V::transpose(&mut square);
+                    for x in &square[..width] {
+                        x.store(target);
+                        target = opaque(target.wrapping_offset(to.down));
+                    }
+                } else {
+                    let mut edge = [zero; MOST_LANES];
+                    for x in &mut edge[..count] {
+                        *x = match height == width {
+                            true => R::load(column, partner),
+                            false => R::load_first(column, partner, height),
+                        };
+                        column = column.wrapping_offset(source.across);
+                    }
+                    V::transpose(&mut edge);
+                    for x in &edge[..height] {
+                        store!(x, target, count);
+                        target = target.wrapping_offset(to.down);
+                    }
                 }
             }
         }
     }
-}
-
-macro_rules! kernels {
-    ($lanes:ty, $number:ty $(, $features:literal)?) => {{
-        $(#[target_feature(enable = $features)])?
-        unsafe fn tiles_of<const ROWS: usize, const VECTORS: usize>(work: &Tiles<$number>) {
-            // SAFETY: the caller's promise is passed on.
-            unsafe { tiles::<$lanes, ROWS, VECTORS>(work) }
-        }
-        $(#[target_feature(enable = $features)])?
-        unsafe fn dots_of(work: &Tiles<$number>) {
-            // SAFETY: as above.
-            unsafe { dots::<$lanes>(work) }
-        }
-        $(#[target_feature(enable = $features)])?
-        unsafe fn pack_of(b: Matrix<$number>, depth: usize, columns: usize, panels: *mut $number) {
-            // SAFETY: as above.
-            unsafe { pack::<$lanes>(b, depth, columns, panels) }
-        }
-        Kernels {
-            width: <$lanes>::WIDTH,
-            wider: None,
-            tiles: [
-                [tiles_of::<1, 1>, tiles_of::<1, 2>],
-                [tiles_of::<2, 1>, tiles_of::<2, 2>],
-                [tiles_of::<3, 1>, tiles_of::<3, 2>],
-                [tiles_of::<4, 1>, tiles_of::<4, 2>],
-                [tiles_of::<5, 1>, tiles_of::<5, 2>],
-                [tiles_of::<6, 1>, tiles_of::<6, 2>],
-            ],
-            row: tiles_of::<1, ROW_VECTORS>,
-            dots: dots_of,
-            pack: pack_of,
-        }
-    }};
-}
-
-pub static PORTABLE_F32: Kernels<f32> = kernels!([f32; 4], f32);
-/// Cuts products as AVX-512's kernels do, on any processor.
-#[cfg(test)]
-pub static PORTABLE_F32_AND_WIDER: Kernels<f32> =
-    Kernels { wider: Some(&kernels!([f32; 16], f32)), ..PORTABLE_F32 };
-pub static PORTABLE_F64: Kernels<f64> = kernels!([f64; 2], f64);
-static PORTABLE_U32: Kernels<u32> = kernels!([u32; 4], u32);
-pub static U64: Kernels<u64> = kernels!([u64; 1], u64);
-
-/// The fastest kernels for 32-bit integers that this processor runs.
-pub fn integers() -> &'static Kernels<u32> {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        static U32: Kernels<u32> = kernels!(__m256i, u32, "avx2");
-        return &U32;
-    }
-    &PORTABLE_U32
-}
-
-type Floats = (&'static Kernels<f32>, &'static Kernels<f64>);
-
-#[cfg(target_arch = "x86_64")]
-pub static AVX2: Floats = (&kernels!(__m256, f32, "avx2,fma"), &kernels!(__m256d, f64, "avx2,fma"));
-#[cfg(target_arch = "x86_64")]
-static AVX512: Floats = (
-    &Kernels { wider: Some(&kernels!(__m512, f32, "avx512f")), ..*AVX2.0 },
-    &Kernels { wider: Some(&kernels!(__m512d, f64, "avx512f")), ..*AVX2.1 },
-);
-
-/// The fastest float kernels that this processor runs.
-pub fn floats() -> Floats {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-        return if is_x86_feature_detected!("avx512f") { AVX512 } else { AVX2 };
-    }
-    (&PORTABLE_F32, &PORTABLE_F64)
 }

@@ -1,29 +1,51 @@
 //! Matrix products. Four types have kernels, and complex ones are rewritten in terms of them.
 
+macro_rules! knob {
+    ($name:literal, $default:expr) => {{
+        static K: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+        *K.get_or_init(|| {
+            std::env::var(concat!("K_", $name)).map_or($default, |x| x.parse().unwrap())
+        })
+    }};
+}
 mod blocks;
+mod factor;
+mod kernels;
 mod lanes;
+mod method;
 mod micro;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
+mod panels;
+mod room;
 mod tasks;
 #[cfg(test)]
 mod tests;
-pub mod update;
+mod update;
 
 use std::ops::Neg;
 
 use ferrax_ir::row_major;
 use ferrax_ir::{DType, Result, bail};
 
-use self::lanes::LaneNumber;
-use self::micro::Kernels;
+pub use self::factor::Matrix;
+pub use self::kernels::Kernels;
 use self::tasks::multiply;
+pub use self::update::ProductFloat;
+#[allow(unused_imports)]
+pub use self::{
+    lanes::{LaneNumber, Lanes, MOST_LANES},
+    micro::{TILE_ROWS, opaque, prefetch},
+    panels::Panels,
+};
 use super::{LibraryOperand, scratch};
 use crate::watch::RunWatch;
 
 /// `[batch.., m, k]` times `[batch.., k, n]`.
 ///
 /// # Safety
-/// The operands must be readable, with one dtype and those shapes. `out` must be writable for a
-/// dense `[batch.., m, n]` and overlap neither.
+/// The operands must be readable, with those shapes and one dtype, where a half float counts as
+/// `float32`. `out` must be writable for a dense `[batch.., m, n]` of that dtype, and overlap neither.
 pub unsafe fn matmul(
     a: &LibraryOperand<'_>,
     b: &LibraryOperand<'_>,
@@ -32,19 +54,20 @@ pub unsafe fn matmul(
 ) -> Result<()> {
     let last = a.sizes.len() - 1;
     let results = a.sizes[..last].iter().product::<usize>() * b.sizes[last];
-    let (singles, doubles) = micro::floats();
+    let dtype = if matches!(a.dtype, DType::BF16 | DType::F16) { DType::F32 } else { a.dtype };
+    let (singles, doubles) = kernels::floats();
     // SAFETY: the caller's promise is passed on with the type that the dtype is stored as.
     // Wrapping sums and products have the same low bits, whatever the sign.
     unsafe {
         if results == 0 || a.sizes[last] == 0 {
-            out.write_bytes(0, results * a.dtype.bytes());
+            out.write_bytes(0, results * dtype.bytes());
             return Ok(());
         }
-        match a.dtype {
+        match dtype {
             DType::F32 => multiply(singles, a, b, out.cast(), watch),
             DType::F64 => multiply(doubles, a, b, out.cast(), watch),
-            DType::I32 | DType::U32 => multiply(micro::integers(), a, b, out.cast(), watch),
-            DType::I64 | DType::U64 => multiply(&micro::U64, a, b, out.cast(), watch),
+            DType::I32 | DType::U32 => multiply(kernels::integers(), a, b, out.cast(), watch),
+            DType::I64 | DType::U64 => multiply(&kernels::U64, a, b, out.cast(), watch),
             DType::C64 => complex(singles, a, b, out.cast(), watch),
             DType::C128 => complex(doubles, a, b, out.cast(), watch),
             dtype => bail!(Type, "matmul does not accept {dtype}."),

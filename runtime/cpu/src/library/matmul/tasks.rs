@@ -3,28 +3,43 @@
 //! The order of an element's sum depends only on the operands' shapes and strides, so rows and
 //! columns may be dealt out to suit the number of threads.
 
-use ferrax_ir::Result;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::blocks::{Product, ProductMethod, STREAMS};
+use ferrax_ir::{DType, Result};
+
+use super::blocks::{Product, STRIP_ROWS, pieces};
+use super::factor::{Factor, Format, Matrix};
+use super::kernels::Kernels;
 use super::lanes::LaneNumber;
-use super::micro::{Kernels, Matrix, TILE_ROWS};
+use super::method::{ProductMethod, is_better_transposed};
+use super::micro::TILE_ROWS;
+use super::panels::Panels;
+use super::room::{Purpose, Room};
 use crate::addresses::SharedAddresses;
 use crate::library::{LibraryOperand, offset_of, scratch};
 use crate::watch::RunWatch;
 use crate::workers;
 
-/// Multiplications that are worth handing to another thread: about four microseconds.
-const WORK_PER_TASK: usize = 1 << 17;
-/// A product with no more results than this is also cut along its sums.
-const FEW_RESULTS: usize = 1 << 14;
-const SEGMENT_DEPTH: usize = 4096;
-const MOST_SEGMENTS: usize = 256;
-/// With more rows, arithmetic takes as long as reading `b` does.
-const MOST_STREAMED_ROWS: usize = 4;
-const STREAMED_DEPTH: usize = 128;
+/// Vector multiplications that are worth handing to another thread: a few microseconds.
+const WORK_PER_TASK: usize = 1 << 14;
+/// Spare tasks let quick threads make up for slow ones.
+const TASKS_PER_THREAD: usize = 4;
+/// A thread keeps no more than this of a packed `b`, or of a result that it has yet to transpose.
+const MOST_KEPT_BYTES: usize = 1 << 20;
+
+/// The first matrix of a stack.
+fn factor<T>(x: &LibraryOperand<'_>) -> Factor {
+    let (format, element_bytes) = match x.dtype {
+        DType::BF16 => (Format::Bfloat16, 2),
+        DType::F16 => (Format::Float16, 2),
+        _ => (Format::Own, size_of::<T>() as isize),
+    };
+    let [down, across] = [2, 1].map(|back| x.strides[x.strides.len() - back] * element_bytes);
+    Factor { bytes: Matrix { start: x.address, down, across }, format, element_bytes, partner: 0 }
+}
 
 /// # Safety
-/// As for [`matmul`](super::matmul), with elements of type `T` and no empty axis.
+/// As for [`matmul`](super::matmul), with results of type `T` and no empty axis.
 pub unsafe fn multiply<T: LaneNumber>(
     kernels: &'static Kernels<T>,
     a: &LibraryOperand<'_>,
@@ -33,96 +48,103 @@ pub unsafe fn multiply<T: LaneNumber>(
     watch: &RunWatch<'_>,
 ) -> Result<()> {
     let rank = a.sizes.len() - 2;
-    let matrix = |x: &LibraryOperand<'_>| Matrix {
-        start: x.address.cast(),
-        down: x.strides[rank],
-        across: x.strides[rank + 1],
-    };
-    let (mut left, mut right) = (matrix(a), matrix(b));
+    let (mut left, mut right) = (factor::<T>(a), factor::<T>(b));
     let (mut rows, depth, mut columns) = (a.sizes[rank], a.sizes[rank + 1], b.sizes[rank + 1]);
-    let (batch_sizes, mut batch_strides) =
-        (&a.sizes[..rank], (&a.strides[..rank], &b.strides[..rank]));
-    if columns == 1 {
-        // A column of results lies as a row does, and vectors run along rows.
-        (left, right, rows, columns) = (right.transposed(), left.transposed(), 1, rows);
-        batch_strides = (batch_strides.1, batch_strides.0);
+    let mut stacks =
+        [(&a.strides[..rank], left.element_bytes), (&b.strides[..rank], right.element_bytes)];
+    let mut c = Matrix { start: out, down: columns as isize, across: 1 };
+    if is_better_transposed::<T>(&left, &right, [rows, depth, columns]) {
+        (left, right, rows, columns) = (right.transposed(), left.transposed(), columns, rows);
+        c = c.transposed();
+        stacks.reverse();
     }
-    let kernels = kernels.suited_to(rows, columns);
+    let (batch_sizes, sizes) = (&a.sizes[..rank], [rows, depth, columns]);
     let (batch, results) = (batch_sizes.iter().product::<usize>(), rows * columns);
-    let is_streamed = batch == 1
-        && rows <= MOST_STREAMED_ROWS
-        && right.across == 1
-        && crate::TARGET.is_worth_streaming(depth, columns * size_of::<T>());
-    let method = if is_streamed {
-        ProductMethod::Streams
-    } else {
-        ProductMethod::for_cached(kernels, right, rows, depth)
+    let method = ProductMethod::new::<T>(&right, sizes);
+    let mut segment_depth = method.segment_depth(batch, sizes);
+    let mut whole = Product {
+        kernels,
+        a: left,
+        b: right,
+        packed: None,
+        c,
+        rows,
+        depth,
+        columns,
+        method,
+        adds: None,
     };
-    let c = Matrix { start: out, down: columns as isize, across: 1 };
-    let whole = Product { kernels, a: left, b: right, c, rows, depth, columns, method, adds: None };
-
-    // A single row is bound by reading `b`, and any product has the cost of a call.
-    let work = (rows.max(4) * columns.max(kernels.width)).saturating_mul(depth).saturating_add(512);
-    if batch == 1 && work < 2 * WORK_PER_TASK && depth <= SEGMENT_DEPTH {
-        // SAFETY: this is the caller's whole product.
-        return unsafe { whole.compute(Some(watch)) };
+    if let Some(paired) = whole.in_pairs() {
+        (whole, segment_depth) = (paired, segment_depth / 2);
     }
-    let least_depth = match method {
-        // Equal segments, in a number that a few threads can share evenly.
-        ProductMethod::Streams => {
-            depth.div_ceil(depth.div_ceil(STREAMED_DEPTH).next_multiple_of(4)).max(2 * STREAMS)
-        }
-        _ if batch * results <= FEW_RESULTS => SEGMENT_DEPTH,
-        _ => depth,
-    };
-    let segment_depth = least_depth.max(depth.div_ceil(MOST_SEGMENTS));
+    let depth = whole.depth;
+
+    // A few rows are bound by reading `b`, and any product has the cost of a call.
+    let vectors = (columns + kernels.width - 1) >> kernels.width.trailing_zeros();
+    let work = (rows.max(TILE_ROWS) * vectors).saturating_mul(depth).saturating_add(64);
+    let work_per_task = WORK_PER_TASK * knob!("WT", 8) / 8;
+    if batch == 1 && work < 2 * work_per_task && depth <= segment_depth {
+        // SAFETY: this is the caller's whole product.
+        return unsafe { whole.compute_anyhow(watch) };
+    }
     let segments = depth.div_ceil(segment_depth);
     let partial = if segments > 1 { Some(scratch::<T>(segments * batch * results)?) } else { None };
-    let target = partial.as_ref().map_or(out, |(_, address)| *address);
+    whole.c.start = partial.as_ref().map_or(out, |(_, address)| *address);
 
     let (threads, uncut) = (workers::count(), batch * segments);
-    let wanted =
-        if threads == 1 || uncut >= 3 * threads { 1 } else { (4 * threads).div_ceil(uncut) };
-    let pieces = wanted.min(work / WORK_PER_TASK);
-    let (task_rows, task_columns) = whole.piece(pieces);
+    let wanted = match threads == 1 || uncut >= 3 * threads {
+        true => 1,
+        false => (TASKS_PER_THREAD * threads).div_ceil(uncut).min(work / work_per_task),
+    };
+    // Where each thread packs all of `b` once, small tasks of whole rows cost nothing more.
+    let label = (uncut == 1 && wanted > 1 && whole.is_worth_keeping()).then(new_label);
+    let (task_rows, task_columns) = whole.piece(wanted.max(1), label.is_some());
     let (row_tasks, column_tasks) = (rows.div_ceil(task_rows), columns.div_ceil(task_columns));
-    let group = (WORK_PER_TASK / work).max(1);
+    let group = (work_per_task / work).max(1);
     let groups = batch.div_ceil(group);
-    let shared = SharedAddresses((whole, target));
+    let shared = SharedAddresses(whole);
     workers::run(segments * groups * row_tasks * column_tasks, watch, &|task, watch| {
-        let (whole, target) = shared.get();
+        let whole = shared.get();
         let (column, task) = (task % column_tasks * task_columns, task / column_tasks);
         let (row, task) = (task % row_tasks * task_rows, task / row_tasks);
         let (first, segment) = (task % groups * group, task / groups);
         let k = segment * segment_depth;
         for item in first..batch.min(first + group) {
-            let of_item = |x: Matrix<T>, strides| Matrix {
-                start: x.start.wrapping_offset(offset_of(item, batch_sizes, strides)),
-                ..x
-            };
-            let piece = Product {
-                a: of_item(whole.a, batch_strides.0).from(row, k),
-                b: of_item(whole.b, batch_strides.1).from(k, column),
-                c: Matrix {
-                    start: target.wrapping_add((segment * batch + item) * results),
-                    ..whole.c
-                }
-                .from(row, column),
+            let mut piece = Product {
+                a: whole.a.at(row, k),
+                b: whole.b.at(k, column),
+                c: whole.c.from(row, column),
                 rows: task_rows.min(rows - row),
                 depth: segment_depth.min(depth - k),
                 columns: task_columns.min(columns - column),
                 ..whole
             };
+            for (x, (strides, bytes)) in [&mut piece.a, &mut piece.b].into_iter().zip(stacks) {
+                let offset = offset_of(item, batch_sizes, strides) * bytes;
+                x.bytes.start = x.bytes.start.wrapping_offset(offset);
+            }
+            piece.c.start = piece.c.start.wrapping_add((segment * batch + item) * results);
             // SAFETY: the piece lies inside the operands, and no other task writes its results.
-            unsafe { piece.compute(Some(watch))? };
+            unsafe {
+                match label {
+                    Some(label) => piece.compute_with_kept(label, watch)?,
+                    None => piece.compute_anyhow(watch)?,
+                }
+            }
         }
         Ok(())
     })?;
     if segments > 1 {
         // SAFETY: every segment has written `batch * results` elements, which `out` has room for.
-        unsafe { add_pairwise(target, segments, batch * results, out) };
+        unsafe { add_pairwise(whole.c.start, segments, batch * results, out) };
     }
     Ok(())
+}
+
+/// One that no other job of this process has had.
+fn new_label() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
 }
 
 unsafe fn add_pairwise<T: LaneNumber>(parts: *mut T, mut count: usize, length: usize, out: *mut T) {
@@ -139,20 +161,113 @@ unsafe fn add_pairwise<T: LaneNumber>(parts: *mut T, mut count: usize, length: u
     }
 }
 
-impl<T> Product<T> {
-    /// The rows and columns of about `pieces` equal pieces.
-    fn piece(&self, pieces: usize) -> (usize, usize) {
-        let panel = 2 * self.kernels.width;
-        let (mut rows, mut columns, mut count) = (self.rows, self.columns, 1);
-        while 2 * count <= pieces {
-            // Each cut between rows packs `b` once more, which costs more than reading `a` again.
-            if columns > panel && (2 * columns >= rows || rows <= TILE_ROWS) {
-                columns = columns.div_ceil(2).next_multiple_of(panel);
-            } else {
-                rows = rows.div_ceil(2).next_multiple_of(TILE_ROWS);
+impl<T: LaneNumber> Product<T> {
+    /// The same sums, with two terms of `bfloat16` at a time.
+    #[inline]
+    fn in_pairs(&self) -> Option<Self> {
+        let (kernels, ProductMethod::Tiles { terms }) = (self.kernels.paired?, self.method) else {
+            return None;
+        };
+        let is_bfloat16 = [self.a.format, self.b.format] == [Format::Bfloat16; 2];
+        (is_bfloat16 && self.depth.is_multiple_of(2)).then(|| Self {
+            kernels,
+            a: self.a.transposed().in_pairs().transposed(),
+            b: self.b.in_pairs(),
+            depth: self.depth / 2,
+            method: ProductMethod::Tiles { terms: terms / 2 },
+            ..*self
+        })
+    }
+
+    /// As [`compute`](Self::compute), for a `c` with contiguous rows or contiguous columns.
+    #[inline]
+    unsafe fn compute_anyhow(&self, watch: &RunWatch<'_>) -> Result<()> {
+        // SAFETY: the caller's promise is passed on, and the copy has the sizes of `c`.
+        unsafe {
+            if self.c.across == 1 {
+                return self.compute(Some(watch));
             }
-            count *= 2;
+            let down = self.columns.next_multiple_of(self.kernels.width);
+            let most = MOST_KEPT_BYTES / size_of::<T>();
+            let most_columns = down.min(most / STRIP_ROWS.min(self.rows) / 64 * 64);
+            let most_rows = self.rows.min(most / most_columns);
+            let mut room = Room::take::<T>(Purpose::Whole, most_rows * most_columns)?;
+            room.relabel(0);
+            let c = Matrix { start: room.start(), down: most_columns as isize, across: 1 };
+            for (column, columns) in pieces(self.columns, most_columns) {
+                for (row, rows) in pieces(self.rows, most_rows) {
+                    let (a, b) = (self.a.at(row, 0), self.b.at(0, column));
+                    Self { a, b, c, rows, columns, ..*self }.compute(Some(watch))?;
+                    let to = self.c.from(row, column).transposed();
+                    self.kernels.copy(c.transposed().into(), to, [columns, rows], false);
+                }
+            }
         }
-        (rows, columns)
+        Ok(())
+    }
+
+    /// Whether each thread should pack all of `b`, which takes rows enough to make up for it.
+    fn is_worth_keeping(&self) -> bool {
+        let bytes = Panels::room(self.kernels, self.depth, self.columns) * size_of::<T>();
+        matches!(self.method, ProductMethod::Tiles { terms } if !self.reads_in_place(terms))
+            && self.c.across == 1
+            && bytes <= MOST_KEPT_BYTES * knob!("SHB", 4) / 4
+            && self.rows >= workers::count() * knob!("SHR", 2 * STRIP_ROWS)
+    }
+
+    /// As [`compute`](Self::compute), where the thread may have packed `b` under this label already.
+    unsafe fn compute_with_kept(&self, label: u64, watch: &RunWatch<'_>) -> Result<()> {
+        let Self { kernels, depth, columns, .. } = *self;
+        let mut room = Room::take::<T>(Purpose::Whole, Panels::room(kernels, depth, columns))?;
+        let packed = Panels::over(kernels, depth, columns, room.start());
+        // SAFETY: the caller's promise is passed on, and a label stands for one `b`.
+        unsafe {
+            if room.relabel(label) != label {
+                packed.fill(self.b);
+            }
+            Self { packed: Some(packed), ..*self }.compute(Some(watch))
+        }
+    }
+
+    /// The rows and columns of about `pieces` equal pieces.
+    fn piece(&self, pieces: usize, is_kept: bool) -> (usize, usize) {
+        let panel = self.kernels.panel;
+        let least_columns = match self.method {
+            ProductMethod::Tiles { terms }
+                if is_kept || self.reads_in_place(terms) && self.rows >= pieces * 2 * TILE_ROWS =>
+            {
+                return (self.rows.div_ceil(pieces).next_multiple_of(TILE_ROWS), self.columns);
+            }
+            ProductMethod::Tiles { .. } => panel,
+            ProductMethod::Dots { .. } => return (self.rows, self.columns.div_ceil(pieces)),
+            ProductMethod::Streams { .. } => {
+                // Streams stay long, so threads get no spare pieces unless there is plenty.
+                let plenty = self.columns * self.b.element_bytes as usize / (knob!("SP", 4) << 10);
+                let threads = workers::count();
+                let pieces = pieces.min(plenty.max(1).next_multiple_of(threads)).max(1);
+                return (self.rows, self.columns.div_ceil(pieces).next_multiple_of(panel));
+            }
+        };
+        // Each cut between rows packs `b` once more, and each cut between columns reads `a` again.
+        let (rereading, threads) =
+            (if self.a.is_row_major() { knob!("RR", 2) } else { knob!("RT", 8) }, workers::count());
+        let cuts =
+            (1..=pieces).flat_map(|across| (1..=pieces / across).map(move |down| (down, across)));
+        let sizes = cuts.map(|(down, across)| {
+            let unit =
+                if self.columns >= 2 * across * least_columns { panel } else { self.kernels.width };
+            (
+                self.rows.div_ceil(down).next_multiple_of(TILE_ROWS).min(self.rows),
+                self.columns.div_ceil(across).next_multiple_of(unit).min(self.columns),
+            )
+        });
+        // The time of the busiest thread, and of a part of one task for the wait at the end.
+        let time = |&(rows, columns): &(usize, usize)| {
+            let tasks = self.rows.div_ceil(rows) * self.columns.div_ceil(columns);
+            let each =
+                (rows + knob!("RB", 10)) * (columns + rereading * self.kernels.width / 8 * 2);
+            each * (knob!("SL", 8) * tasks.div_ceil(threads) + 1)
+        };
+        sizes.min_by_key(time).unwrap_or((self.rows, self.columns))
     }
 }

@@ -119,27 +119,27 @@ fn portable_kernels() {
             DType::F32,
             &shapes(60),
             |[x, _]| x as f32,
-            |a, b, out| multiply(&micro::PORTABLE_F32, a, b, out, &watch()),
+            |a, b, out| multiply(&kernels::PORTABLE_F32, a, b, out, &watch()),
         );
         check(
             DType::F64,
             &shapes(60),
             |[x, _]| x as f64,
-            |a, b, out| multiply(&micro::PORTABLE_F64, a, b, out, &watch()),
+            |a, b, out| multiply(&kernels::PORTABLE_F64, a, b, out, &watch()),
         );
     }
 }
 
 #[test]
 fn longer_vectors_give_the_same_bits() {
-    compare_bits([&micro::PORTABLE_F32, &micro::PORTABLE_F32_AND_WIDER]);
+    compare_bits([&kernels::PORTABLE_F32, &kernels::PORTABLE_WIDE_F32]);
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx512f") {
-        compare_bits([micro::AVX2.0, micro::floats().0]);
+        compare_bits([kernels::AVX2.0, kernels::floats().0]);
     }
 }
 
-fn compare_bits(kernels: [&'static micro::Kernels<f32>; 2]) {
+fn compare_bits(kernels: [&'static kernels::Kernels<f32>; 2]) {
     let mut random = KernelRandom(5);
     for [m, k, n] in shapes(200) {
         let mut numbers: Vec<_> =

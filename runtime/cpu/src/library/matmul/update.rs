@@ -1,43 +1,62 @@
-//! Lends the matrix kernels to routines outside this crate.
+//! Lends the matrix kernels to other routines.
 
 use ferrax_ir::Result;
 
-use super::blocks::add_product;
-pub use super::micro::Matrix as MatrixBlock;
-use super::micro::floats;
+use super::blocks::Product;
+use super::factor::Matrix;
+use super::kernels::{Kernels, floats};
+use super::lanes::LaneNumber;
+use super::method::ProductMethod;
 
-pub trait ProductFloat: Copy {
+pub trait ProductFloat: LaneNumber {
+    /// The fastest that this processor runs.
+    fn kernels() -> &'static Kernels<Self>;
+
     /// `c += factor * a b`, given `[a, b, c]` and `[rows, depth, columns]`. It runs on this thread,
-    /// keeps subnormals and cannot be stopped, so the caller cuts up long work.
+    /// in its floating-point mode, and cannot be stopped, so the caller cuts up long work.
     ///
     /// # Safety
     /// The blocks must have these sizes, none of them zero. `c` must be writable, have contiguous
     /// rows, and overlap neither operand.
     unsafe fn add_product(
-        blocks: [MatrixBlock<Self>; 3],
-        sizes: [usize; 3],
-        factor: Self,
-    ) -> Result<()>;
-}
-
-impl ProductFloat for f32 {
-    unsafe fn add_product(
-        blocks: [MatrixBlock<Self>; 3],
+        blocks: [Matrix<Self>; 3],
         sizes: [usize; 3],
         factor: Self,
     ) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { add_product(floats().0, blocks, sizes, factor) }
+        unsafe { on_this_thread(blocks, sizes, Some(factor)) }
+    }
+
+    /// `c = a b`, in the same way.
+    ///
+    /// # Safety
+    /// As for [`add_product`](Self::add_product).
+    unsafe fn product(blocks: [Matrix<Self>; 3], sizes: [usize; 3]) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { on_this_thread(blocks, sizes, None) }
+    }
+}
+
+unsafe fn on_this_thread<T: ProductFloat>(
+    [a, b, c]: [Matrix<T>; 3],
+    sizes @ [rows, depth, columns]: [usize; 3],
+    adds: Option<T>,
+) -> Result<()> {
+    let (kernels, a, b) = (T::kernels(), a.into(), b.into());
+    let method = ProductMethod::new::<T>(&b, sizes);
+    let product = Product { kernels, a, b, packed: None, c, rows, depth, columns, method, adds };
+    // SAFETY: the caller's promise is passed on.
+    unsafe { product.compute(None) }
+}
+
+impl ProductFloat for f32 {
+    fn kernels() -> &'static Kernels<Self> {
+        floats().0
     }
 }
 
 impl ProductFloat for f64 {
-    unsafe fn add_product(
-        blocks: [MatrixBlock<Self>; 3],
-        sizes: [usize; 3],
-        factor: Self,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { add_product(floats().1, blocks, sizes, factor) }
+    fn kernels() -> &'static Kernels<Self> {
+        floats().1
     }
 }

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::Lanes;
+use super::{Lanes, MOST_LANES, WideningLanes};
 
 /// Ones in the first `words` of eight 32-bit lanes.
 #[inline(always)]
@@ -63,14 +63,9 @@ macro_rules! lanes {
             }
 
             #[inline(always)]
-            unsafe fn transpose(
-                source: *const $number,
-                source_step: isize,
-                target: *mut $number,
-                target_step: usize,
-            ) {
-                // SAFETY: the trait's contract.
-                unsafe { $transpose(source, source_step, target, target_step) }
+            unsafe fn transpose(square: &mut [Self; MOST_LANES]) {
+                // SAFETY: the trait's contract. Vectors of one length differ only in name.
+                unsafe { $transpose(&mut *std::ptr::from_mut(square).cast()) }
             }
         }
     };
@@ -95,7 +90,7 @@ lanes!(
     transpose_4
 );
 
-lanes!(__m256i, u32, splat_words, load_words, _mm256_add_epi32, words_times_plus, transpose_words);
+lanes!(__m256i, u32, splat_words, load_words, _mm256_add_epi32, words_times_plus, transpose_8);
 
 macro_rules! for_words {
     ($($name:ident($($argument:ident: $ty:ty),*) $(-> $result:ty)? = $body:expr;)*) => {$(
@@ -112,48 +107,54 @@ for_words! {
     load_words(at: *const u32, mask: __m256i) -> __m256i = _mm256_maskload_epi32(at.cast(), mask);
     words_times_plus(x: __m256i, y: __m256i, z: __m256i) -> __m256i =
         _mm256_add_epi32(_mm256_mullo_epi32(x, y), z);
-    transpose_words(from: *const u32, step: isize, to: *mut u32, to_step: usize) =
-        transpose_8(from.cast(), step, to.cast(), to_step);
+}
+
+impl WideningLanes for __m256 {
+    #[inline(always)]
+    unsafe fn load_bfloat16(source: *const u16) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe {
+            let words = _mm256_cvtepu16_epi32(_mm_loadu_si128(source.cast()));
+            _mm256_castsi256_ps(_mm256_slli_epi32::<16>(words))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_float16(source: *const u16) -> Self {
+        // SAFETY: the trait's contract, with F16C among the instruction sets.
+        unsafe { _mm256_cvtph_ps(_mm_loadu_si128(source.cast())) }
+    }
 }
 
 #[inline(always)]
-unsafe fn transpose_8(
-    source: *const f32,
-    source_step: isize,
-    target: *mut f32,
-    target_step: usize,
-) {
-    // SAFETY: the caller has AVX2 and both squares.
+unsafe fn transpose_8(x: &mut [__m256; MOST_LANES]) {
+    // SAFETY: the caller has AVX2.
     unsafe {
-        for column in [0, 4] {
-            let at = |row: isize| source.offset(row * source_step).add(column);
-            let (a, b) = (_mm256_loadu2_m128(at(4), at(0)), _mm256_loadu2_m128(at(5), at(1)));
-            let (c, d) = (_mm256_loadu2_m128(at(6), at(2)), _mm256_loadu2_m128(at(7), at(3)));
-            let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-            let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
-            let to = |row: usize| target.add((column + row) * target_step);
-            _mm256_shuffle_ps::<0x44>(ab_low, cd_low).store(to(0));
-            _mm256_shuffle_ps::<0xee>(ab_low, cd_low).store(to(1));
-            _mm256_shuffle_ps::<0x44>(ab_high, cd_high).store(to(2));
-            _mm256_shuffle_ps::<0xee>(ab_high, cd_high).store(to(3));
+        for i in [0, 4] {
+            let (a, b) = (_mm256_unpacklo_ps(x[i], x[i + 1]), _mm256_unpackhi_ps(x[i], x[i + 1]));
+            let c = _mm256_unpacklo_ps(x[i + 2], x[i + 3]);
+            let d = _mm256_unpackhi_ps(x[i + 2], x[i + 3]);
+            (x[i], x[i + 1]) = (_mm256_shuffle_ps::<0x44>(a, c), _mm256_shuffle_ps::<0xee>(a, c));
+            x[i + 2] = _mm256_shuffle_ps::<0x44>(b, d);
+            x[i + 3] = _mm256_shuffle_ps::<0xee>(b, d);
+        }
+        for i in 0..4 {
+            let (a, b) = (x[i], x[i + 4]);
+            x[i] = _mm256_permute2f128_ps::<0x20>(a, b);
+            x[i + 4] = _mm256_permute2f128_ps::<0x31>(a, b);
         }
     }
 }
 
 #[inline(always)]
-unsafe fn transpose_4(
-    source: *const f64,
-    source_step: isize,
-    target: *mut f64,
-    target_step: usize,
-) {
-    // SAFETY: the caller has AVX2 and both squares.
+unsafe fn transpose_4(x: &mut [__m256d; MOST_LANES]) {
+    // SAFETY: the caller has AVX2.
     unsafe {
-        for column in [0, 2] {
-            let at = |row: isize| source.offset(row * source_step).add(column);
-            let (a, b) = (_mm256_loadu2_m128d(at(2), at(0)), _mm256_loadu2_m128d(at(3), at(1)));
-            _mm256_unpacklo_pd(a, b).store(target.add(column * target_step));
-            _mm256_unpackhi_pd(a, b).store(target.add((column + 1) * target_step));
+        let even = [_mm256_unpacklo_pd(x[0], x[1]), _mm256_unpacklo_pd(x[2], x[3])];
+        let odd = [_mm256_unpackhi_pd(x[0], x[1]), _mm256_unpackhi_pd(x[2], x[3])];
+        for (i, [a, b]) in [even, odd].into_iter().enumerate() {
+            x[i] = _mm256_permute2f128_pd::<0x20>(a, b);
+            x[i + 2] = _mm256_permute2f128_pd::<0x31>(a, b);
         }
     }
 }

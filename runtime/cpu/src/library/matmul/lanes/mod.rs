@@ -14,6 +14,7 @@ macro_rules! arithmetic {
         }
 
         #[inline(always)]
+
         unsafe fn plus(self, other: Self) -> Self {
             // SAFETY: the trait's contract.
             unsafe { $add(self, other) }
@@ -33,6 +34,10 @@ mod avx2;
 mod avx512;
 
 use std::array;
+
+use half::{bf16, f16};
+
+pub const MOST_LANES: usize = 16;
 
 pub trait LaneNumber: Copy + Default + Send + Sync + 'static {
     const ONE: Self;
@@ -99,24 +104,14 @@ pub trait Lanes: Copy {
         unsafe { target.cast::<Self>().write_unaligned(self) }
     }
 
-    /// Copies a square of side `WIDTH`, turning its rows into columns.
-    #[inline(always)]
-    unsafe fn transpose(
-        source: *const Self::Number,
-        source_step: isize,
-        target: *mut Self::Number,
-        target_step: usize,
-    ) {
-        for i in 0..Self::WIDTH {
-            for j in 0..Self::WIDTH {
-                // SAFETY: both squares are the caller's.
-                unsafe {
-                    *target.add(j * target_step + i) =
-                        *source.offset(i as isize * source_step).add(j)
-                };
-            }
-        }
-    }
+    /// Turns the rows of a square into its columns. The square is the first `WIDTH` vectors.
+    unsafe fn transpose(square: &mut [Self; MOST_LANES]);
+}
+
+/// Lanes of `f32`, loaded from `WIDTH` half floats.
+pub trait WideningLanes: Lanes<Number = f32> {
+    unsafe fn load_bfloat16(source: *const u16) -> Self;
+    unsafe fn load_float16(source: *const u16) -> Self;
 }
 
 /// Left to the compiler's vectoriser.
@@ -149,5 +144,25 @@ impl<T: LaneNumber, const N: usize> Lanes for [T; N] {
     #[inline(always)]
     unsafe fn times_plus(self, factor: Self, addend: Self) -> Self {
         array::from_fn(|i| self[i].times_plus(factor[i], addend[i]))
+    }
+
+    #[inline(always)]
+    unsafe fn transpose(square: &mut [Self; MOST_LANES]) {
+        let rows = *square;
+        (0..N).for_each(|j| square[j] = array::from_fn(|i| rows[i][j]));
+    }
+}
+
+impl<const N: usize> WideningLanes for [f32; N] {
+    #[inline(always)]
+    unsafe fn load_bfloat16(source: *const u16) -> Self {
+        // SAFETY: the trait's contract.
+        array::from_fn(|i| bf16::from_bits(unsafe { *source.add(i) }).to_f32())
+    }
+
+    #[inline(always)]
+    unsafe fn load_float16(source: *const u16) -> Self {
+        // SAFETY: the trait's contract.
+        array::from_fn(|i| f16::from_bits(unsafe { *source.add(i) }).to_f32())
     }
 }

@@ -1,0 +1,107 @@
+//! Chooses how a product's sums are added up.
+//!
+//! The choice looks only at shapes and strides, and not at the processor or the number of threads, so
+//! results are the same everywhere.
+
+use super::factor::Factor;
+use super::micro::LINE_BYTES;
+
+/// Terms summed in a register before they join the result.
+const MOST_TERMS: usize = 256;
+/// With more rows, the totals of dots do not fit the registers.
+const MOST_DOTTED_ROWS: usize = 8;
+/// The rows of `a` that dots use fill this much of the first-level cache.
+const DOTTED_BYTES: usize = 32 << 10;
+/// With more rows, packing `b` costs less than returning to `c` so often.
+const MOST_STREAMED_ROWS: usize = 48;
+/// A product with no more results than this is also cut along its sums.
+const FEW_RESULTS: usize = 1 << 14;
+const SEGMENT_DEPTH: usize = 4096;
+const STREAMED_DEPTH: usize = 128;
+const MOST_SEGMENTS: usize = 256;
+
+/// Each adds up so many `terms` at a time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ProductMethod {
+    /// Blocks of `b` stay in the cache while the rows of `a` pass by.
+    Tiles { terms: usize },
+    /// A few rows times the contiguous columns of `b`, with vectors along the sums.
+    Dots { terms: usize },
+    /// A few rows times a large `b`, whose contiguous rows are read once, as long streams.
+    Streams { terms: usize },
+}
+
+/// The length of equal pieces of `depth`, in whole lines where there are several.
+#[inline]
+fn evenly(depth: usize, most: usize) -> usize {
+    if depth <= most { depth } else { depth.div_ceil(depth.div_ceil(most)).next_multiple_of(32) }
+}
+
+impl ProductMethod {
+    /// For a product of `T`.
+    #[inline]
+    pub fn new<T>(b: &Factor, [rows, depth, columns]: [usize; 3]) -> Self {
+        let (line, row_bytes) = (LINE_BYTES / size_of::<T>(), columns * b.element_bytes as usize);
+        if b.is_column_major() && rows <= MOST_DOTTED_ROWS && depth >= rows * line {
+            let most = DOTTED_BYTES / size_of::<T>() / rows.next_power_of_two().max(2);
+            Self::Dots { terms: evenly(depth, most * knob!("DT", 1)) }
+        } else if b.is_row_major()
+            && rows <= knob!("SROWS", MOST_STREAMED_ROWS)
+            && row_bytes >= 1 << 10
+            && depth * row_bytes >= knob!("SB", 512) << 10
+        {
+            Self::Streams {
+                terms: if rows <= 2 {
+                    knob!("T2", 8)
+                } else if rows <= 8 {
+                    knob!("T8", 64)
+                } else {
+                    knob!("T48", 128)
+                },
+            }
+        } else {
+            Self::Tiles { terms: evenly(depth, knob!("TERMS", MOST_TERMS)) }
+        }
+    }
+
+    /// The terms of each segment, where the sums of `batch` products are cut for threads to share.
+    pub fn segment_depth(self, batch: usize, [rows, depth, columns]: [usize; 3]) -> usize {
+        let least = match self {
+            // Equal segments, in a number that a few threads can share evenly.
+            Self::Streams { terms } if batch == 1 && rows <= knob!("SEG", 4) => {
+                let segments = depth.div_ceil(STREAMED_DEPTH * rows).next_multiple_of(4);
+                depth.div_ceil(segments).max(2 * terms)
+            }
+            _ if batch * rows * columns <= FEW_RESULTS => SEGMENT_DEPTH,
+            _ => return depth,
+        };
+        least.max(depth.div_ceil(MOST_SEGMENTS)).next_multiple_of(2)
+    }
+}
+
+/// Whether `c` is better computed as the transpose of `bᵀ aᵀ`, for a product of `T`.
+#[inline]
+pub fn is_better_transposed<T>(a: &Factor, b: &Factor, [rows, depth, columns]: [usize; 3]) -> bool {
+    let line = LINE_BYTES / size_of::<T>();
+    if rows == 1 || columns == 1 {
+        // A column of results lies as a row does, and vectors run along rows.
+        return rows > 1;
+    }
+    // Transposing `c` costs about as much as this many terms do.
+    if depth < 64 || knob!("TURN", 1) == 0 {
+        return false;
+    }
+    if 2 * columns <= rows {
+        // A few columns would leave lanes idle, or walk across the lines of a large `a`.
+        let is_large = rows * depth * a.element_bytes as usize >= 512 << 10;
+        return a.is_row_major() && columns <= line / 2 && depth >= 2 * columns * line
+            || a.is_column_major()
+                && columns <= MOST_STREAMED_ROWS
+                && (is_large || columns < line);
+    }
+    // Packing `b` would transpose more than this does, and there are rows enough to fill vectors.
+    b.is_column_major()
+        && b.element_bytes as usize == size_of::<T>()
+        && rows > MOST_DOTTED_ROWS
+        && 2 * rows * (depth + columns) <= depth * columns
+}
