@@ -150,7 +150,7 @@ ANY_COMPLEX = (
 )
 CASES = {
     **{name: lax(name, "x4") for name in [*ANY_REAL.split(), "floor", "ceil", "lgamma"]},
-    **{name: lax(name, "p4") for name in ["sqrt", "rsqrt", "log", "log1p", "acosh"]},
+    **{name: lax(name, "p4") for name in ["sqrt", "rsqrt", "log", "log1p", "acosh", "digamma"]},
     **{name: lax(name, "u4") for name in ["asin", "acos", "atanh", "erf_inv"]},
     **{f"complex {name}": lax(name, "z4") for name in ANY_COMPLEX.split()},
     **{name: lax(name, "x4 x1") for name in ["add", "sub", "mul", "max", "min", "atan2"]},

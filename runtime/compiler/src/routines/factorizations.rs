@@ -54,12 +54,11 @@ pub fn cholesky<'a>(a: &Strided<'a>, lower: &Strided<'a>) {
     let (code, n) = (a.code, a.sizes[0]);
     let (upper, zero) = (a.transposed().copied(), code.constant(0, a.dtype));
     code.each(code.up_to(n), |j| {
+        upper.update(j, j, |k, x| {
+            code.fold(code.index(0)..j, [x], |i, [x]| [x - upper.get(i, j) * upper.get(i, k)])[0]
+        });
         let root = upper.get(j, j).unary(UnaryOp::Sqrt);
         upper.update(j, j, |k, x| k.equals(j).select(root, x / root));
-        code.each(j.next()..code.index(n), |i| {
-            let factor = upper.get(j, i);
-            upper.update(i, i, |k, x| x - factor * upper.get(j, k));
-        });
     });
     // A root that is zero or NaN makes every later one NaN.
     let last = code.index(n - 1);

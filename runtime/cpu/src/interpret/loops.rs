@@ -173,7 +173,6 @@ fn float_unary(op: UnaryOp, dtype: DType) -> TileLoop {
             UnaryOp::Ceil => each_with_fma!(|x: T| -> T { x.ceil() }),
             UnaryOp::Trunc => each_with_fma!(|x: T| -> T { x.trunc() }),
             UnaryOp::RoundEven => each_with_fma!(|x: T| -> T { x.round_ties_even() }),
-            UnaryOp::Cbrt => library!(libm::cbrt),
             UnaryOp::Sin => library!(libm::sin),
             UnaryOp::Cos => library!(libm::cos),
             UnaryOp::Tan => library!(libm::tan),

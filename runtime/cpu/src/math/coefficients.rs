@@ -1,5 +1,5 @@
-//! Polynomials, lowest power first. All but Giles's are Remez fits for the least relative error of
-//! the whole function, refitted after rounding each of the first three coefficients.
+//! Polynomials, lowest power first. All but Giles's are fitted for about the least relative error of
+//! the whole function, and refitted after rounding each of the first few coefficients.
 
 /// For `f32`, then for `f64`.
 pub type ByWidth = [&'static [f64]; 2];
@@ -215,9 +215,18 @@ pub const ERF_NEAR: ByWidth = [
     ],
 ];
 
-/// `log(erfc(1 + t))` for `0 ≤ t ≤ 3`, fitted for the absolute error of `erf`.
-pub const ERF_FAR_SINGLE: &[f64] =
-    &[-1.8496056, -2.6389627, -0.8431724, -0.041262295, 0.009453328, -0.0014824293, 9.09576e-05];
+/// The fourth root of `erfc(a)` in `a - 1`, for `1 ≤ a ≤ 4`, fitted for the error of `erf`.
+pub const ERF_FAR_SINGLE: &[f64] = &[
+    0.6297695,
+    -0.41548574,
+    0.0043291906,
+    0.050784104,
+    -0.0036658011,
+    -0.0055721593,
+    0.0013824475,
+    3.2758005e-06,
+    -2.2519951e-05,
+];
 
 /// `(1 + 2a) exp(a²) erfc(a) - 1` in `(a - 3) / (a + 3)`, from 0 to where `erfc` underflows.
 pub const ERFC: ByWidth = [
@@ -354,4 +363,51 @@ pub const ERF_INV_FAR_TAIL_DOUBLE: &[f64] = &[
     1.5076572693500548e-09,
     -2.555641816996525e-10,
     -2.7109920616438573e-11,
+];
+
+/// `lgamma(x) / ((x - 1)(x - 2))` for `1/2 ≤ x ≤ 6` is the quotient of these two.
+pub const LGAMMA_NUMERATOR: ByWidth = [
+    &[2.1164942, 17.785685, 23.77493, 6.2890487, 0.25134942],
+    &[
+        2.8010219392751203,
+        132.56684205649782,
+        1387.7284059953267,
+        5133.334892644647,
+        7993.453780553223,
+        5603.439108653444,
+        1789.949275039199,
+        249.50808831202224,
+        13.392582338740763,
+        0.20147192976963874,
+        0.0001705330377181405,
+    ],
+];
+pub const LGAMMA_DENOMINATOR: ByWidth = [
+    &[1.0, 17.125498, 42.298477, 23.498672, 3.0188694, 0.05803775],
+    &[
+        1.0,
+        76.29614971161318,
+        1143.6370383603644,
+        5834.449819042698,
+        12432.52815244056,
+        12143.644008339925,
+        5647.952722050919,
+        1239.9456035650112,
+        120.79169452520775,
+        4.496693642632549,
+        0.0437614834457765,
+    ],
+];
+
+/// `x` times what Stirling's formula misses of `lgamma(x)`, in `1 / x²`, for `x ≥ 6`.
+pub const STIRLING: ByWidth = [
+    &[0.08333326, -0.002756273],
+    &[
+        0.08333333333333234,
+        -0.0027777777751828506,
+        0.0007936496879436164,
+        -0.000595064536823608,
+        0.0008292518388525538,
+        -0.0014868104021823635,
+    ],
 ];

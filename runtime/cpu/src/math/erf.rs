@@ -5,25 +5,28 @@ use ferrax_ir::DType;
 use super::coefficients::{
     ERF_FAR_SINGLE, ERF_INV_CENTRE, ERF_INV_FAR_TAIL_DOUBLE, ERF_INV_TAIL, ERF_NEAR, ERFC,
 };
-use super::exp::{exp, exp_in_range};
+use super::exp::exp_in_range;
 use super::fitted;
 use super::log::log_in_range;
 use crate::expand::Expr;
 
 pub fn erf(x: Expr<'_>) -> Expr<'_> {
     let a = x.abs();
-    let complement = if x.dtype == DType::F32 {
-        exp_in_range((a.min(4.0) - 1.0).polynomial(ERF_FAR_SINGLE))
+    let far = if x.dtype == DType::F32 {
+        let root = (a.min(4.0) - 1.0).polynomial(ERF_FAR_SINGLE);
+        let square = root * root;
+        (-square).fma(square, 1.0)
     } else {
-        erfc_of_positive(a)
+        x.like(1.0) - erfc_of_positive(a)
     };
-    a.fma(fitted(a * a, ERF_NEAR), a).unless(a.gt(1.0), x.like(1.0) - complement).flip(x.sign())
+    a.fma(fitted(a * a, ERF_NEAR), a).unless(a.gt(1.0), far).flip(x.sign())
 }
 
 fn erfc_of_positive(a: Expr<'_>) -> Expr<'_> {
-    let a = a.min(a.by_width(10.0, 28.0));
+    // Here the exponential is still a normal number, and the result no longer is.
+    let a = a.min(a.by_width(9.3, 26.6));
     let square = a * a;
-    let rounded_bell = exp(-square);
+    let rounded_bell = exp_in_range(-square);
     let bell = rounded_bell.fma((-a).fma(a, square), rounded_bell);
     bell.fma(fitted((a - 3.0) / (a + 3.0), ERFC), bell) / a.fma(2.0, 1.0)
 }

@@ -6,6 +6,7 @@ pub mod bits;
 mod coefficients;
 mod erf;
 mod exp;
+mod gamma;
 mod log;
 mod pow;
 #[cfg(test)]
@@ -37,6 +38,8 @@ pub fn unary(op: UnaryOp, x: Expr<'_>) -> Option<Expr<'_>> {
         Acos => trig::acos(x),
         Atan => trig::atan(x),
         Cbrt if x.dtype == DType::F32 => pow::single_cube_root(x),
+        Cbrt => pow::double_cube_root(x),
+        Lgamma => gamma::lgamma(x),
         Erf => erf::erf(x),
         Erfc => erf::erfc(x),
         ErfInv => erf::erf_inv(x),

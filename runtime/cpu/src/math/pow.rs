@@ -8,7 +8,7 @@ use ferrax_ir::scalar::{BinaryOp, UnaryOp};
 use super::coefficients::{EXP_FOR_SINGLE_POW, EXPM1, LOG_FOR_DOUBLE_POW, LOG_FOR_SINGLE_POW};
 use super::exp::Octave;
 use super::log::split;
-use super::{fitted, ln_2_remainder};
+use super::{fitted, ln_2_remainder, rounder};
 use crate::expand::Expr;
 
 pub fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
@@ -41,17 +41,35 @@ fn single<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     octave.scale(r.polynomial(EXP_FOR_SINGLE_POW).fma(r, 1.0).fma(r, 1.0)).cast(DType::F32)
 }
 
+/// A step of Newton's method.
+fn improve<'a>(root: Expr<'a>, cube: Expr<'a>) -> Expr<'a> {
+    (cube / (root * root) - root).fma(1.0 / 3.0, root)
+}
+
+/// The cube root of `x`, given that of its magnitude, which need only be right for ordinary numbers.
+fn signed_root<'a>(x: Expr<'a>, root: Expr<'a>) -> Expr<'a> {
+    (x.abs().gt(0.0) & x.abs().lt(f64::INFINITY)).select(root.flip(x.sign()), x + x)
+}
+
 /// A third of a float's bits is within 4% of its root. Newton's last step is in double precision.
 pub fn single_cube_root(x: Expr<'_>) -> Expr<'_> {
     const BIAS: f64 = (127.0 * 2.0 / 3.0 - 0.033) * (1 << 23) as f64;
-    fn improve<'a>(root: Expr<'a>, cube: Expr<'a>) -> Expr<'a> {
-        (cube / (root * root) - root).fma(1.0 / 3.0, root)
-    }
     let a = x.abs();
     let guess = a.bitcast(DType::I32).cast(DType::F32).fma(1.0 / 3.0, BIAS).cast(DType::I32);
     let close = improve(improve(guess.float(), a), a);
-    let root = improve(close.cast(DType::F64), a.cast(DType::F64)).cast(DType::F32);
-    (a.gt(0.0) & a.lt(f64::INFINITY)).select(root.flip(x.sign()), x + x)
+    signed_root(x, improve(close.cast(DType::F64), a.cast(DType::F64)).cast(DType::F32))
+}
+
+/// Likewise from the upper word. The last step has a second term, and starts from so few digits that
+/// their square is exact.
+pub fn double_cube_root(x: Expr<'_>) -> Expr<'_> {
+    const BIAS: f64 = (1023.0 * 2.0 / 3.0 - 0.033) * (1 << 20) as f64;
+    let (a, offset) = (x.abs(), rounder(x));
+    let upper = ((a.bits() >> 32) + offset.to_bits()).float() - offset;
+    let guess = (upper.fma(1.0 / 3.0, BIAS + offset).bits() << 32).float();
+    let close = (improve(improve(improve(guess, a), a), a).bits() & (u64::MAX << 27)).float();
+    let step = (a / (close * close) - close) * (1.0 / 3.0);
+    signed_root(x, close + (-step).fma(step / close, step))
 }
 
 /// A sum and what rounding took from it, for `|large| ≥ |small|`.

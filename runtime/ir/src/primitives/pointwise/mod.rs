@@ -4,6 +4,7 @@
 mod arithmetic;
 mod complex;
 mod convert;
+mod digamma;
 mod logic;
 mod random;
 mod real;

@@ -1,8 +1,9 @@
 //! Roots, exponentials, trigonometry and special functions. Where it can, a derivative uses the
 //! result, so that the backward pass can drop the operand.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, PI};
+use std::f64::consts::FRAC_2_SQRT_PI;
 
+use super::digamma::{digamma, trigamma};
 use super::{ABS, LT, MAX, Pointwise, Term, table};
 use crate::Kinds;
 use crate::scalar::{BinaryOp, UnaryOp};
@@ -48,7 +49,9 @@ table! {
     ERF = function!("erf", Erf).slope(|_, t, x, _| t * (FRAC_2_SQRT_PI * (-(x[0] * x[0])).map(&EXP)));
     ERFC = function!("erfc", Erfc).slope(|_, t, x, _| t * (-FRAC_2_SQRT_PI * (-(x[0] * x[0])).map(&EXP)));
     ERF_INV = function!("erf_inv", ErfInv).slope(|_, t, _, y| t * ((y * y).map(&EXP) / FRAC_2_SQRT_PI));
-    LGAMMA = function!("lgamma", Lgamma).slope(|_, t, x, _| t * x[0].widened(digamma));
+    LGAMMA = function!("lgamma", Lgamma).slope(|_, t, x, _| t * x[0].map(&DIGAMMA));
+    DIGAMMA = Pointwise::new("digamma", 1, Kinds::FLOAT, |x| digamma(x[0]).item())
+        .slope(|_, t, x, _| t * x[0].widened(trigamma));
 }
 
 /// Factored, since `1 - x²` cancels near ±1, and a complex square can overflow.
@@ -73,22 +76,4 @@ fn over_squares<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
     let unit = large.equals(x.like(f64::INFINITY)).select(x.like(1.0), large);
     let (x, y) = (x / unit, y / unit);
     x / (x * x + y * y) / unit
-}
-
-/// Made of other primitives, so that its own derivatives follow: reflect to x ≥ 1/2, step up by
-/// ten with the recurrence, then sum the asymptotic series.
-fn digamma(x: Term<'_>) -> Term<'_> {
-    const STEPS: i32 = 10;
-    /// B(2k) / 2k, from the last term to the first.
-    const SERIES: [f64; 7] =
-        [1. / 12., -691. / 32760., 1. / 132., -1. / 240., 1. / 252., -1. / 120., 1. / 12.];
-    let reflected = x.with(&LT, &[x.like(0.5)]);
-    let near = reflected.select(1.0 - x, x);
-    let far = near + f64::from(STEPS);
-    let inverse_square = 1.0 / (far * far);
-    let series = SERIES.iter().fold(x.like(0.0), |sum, term| (sum + *term) * inverse_square);
-    let stepped = (0..STEPS)
-        .fold(far.map(&LOG) - 0.5 / far - series, |sum, k| sum - 1.0 / (near + f64::from(k)));
-    let fraction = reflected.select(x - x.map(&super::RINT), x.like(0.25));
-    reflected.select(stepped - PI * (PI * fraction).map(&COS) / (PI * fraction).map(&SIN), stepped)
 }

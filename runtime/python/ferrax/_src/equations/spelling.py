@@ -100,9 +100,9 @@ def _elementwise(primitive: Primitive, /, **params: Any) -> Rule:
 
 
 _APPROXIMATED = "cbrt cos exp expm1 log log1p logistic rsqrt sin sqrt tan tanh"
-_EXACT = """abs acos acosh add and asin asinh atan atan2 atanh ceil clz complex conj copy cosh div
-    eq erf erf_inv erfc floor ge gt imag le lgamma lt max min mul ne neg not or population_count
-    pow real rem shift_left shift_right_arithmetic shift_right_logical sign sinh
+_EXACT = """abs acos acosh add and asin asinh atan atan2 atanh ceil clz complex conj copy cosh
+    digamma div eq erf erf_inv erfc floor ge gt imag le lgamma lt max min mul ne neg not or
+    population_count pow real rem shift_left shift_right_arithmetic shift_right_logical sign sinh
     stop_gradient sub xor"""
 
 _RULES |= {name: _elementwise(getattr(p, f"{name}_p")) for name in _EXACT.split()}

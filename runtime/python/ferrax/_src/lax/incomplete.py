@@ -16,6 +16,7 @@ from ferrax._src.lax.log_gamma import (
     log_poisson,
 )
 from ferrax._src.lax.special import (
+    EPSILON,
     Formula,
     apply,
     at_least_one,
@@ -69,7 +70,7 @@ def _upper_at_tiny_order(a: Array, x: Array) -> Array:
     return -bind("expm1", lead) - exp(lead) * a * total
 
 
-def _incomplete_gamma(a: Array, x: Array, *, upper: bool) -> Array:
+def _incomplete_gamma(a: Array, x: Array, *, upper: bool, epsilon: float) -> Array:
     is_ordinary = (a > 0) & (x > 0) & (a < math.inf) & (x < math.inf)
     is_bulk = is_ordinary & (a >= _LARGE_ORDER) & (abs(x - a) < _BULK * a)
     order, point = pick(is_ordinary & ~is_bulk, a, 1), pick(is_ordinary & ~is_bulk, x, 1)
@@ -89,6 +90,7 @@ def _incomplete_gamma(a: Array, x: Array, *, upper: bool) -> Array:
             high + 1 - high_order + 2 * n,
             n * at_least_one(high_order - n),
         ),
+        epsilon,
     )
     tail = exp(log_poisson(order, point)) * pick(by_series, series, order * fraction)
     value = pick(by_series != upper, tail, 1 - tail)
@@ -102,15 +104,22 @@ def _incomplete_gamma(a: Array, x: Array, *, upper: bool) -> Array:
     return pick(is_ordinary, value, edge)
 
 
+def _gamma_share(a: Array, x: Array, *, upper: bool, is_slope: bool = False) -> Array:
+    """The fraction's terms grow with the square of the digits, so it finds only those needed."""
+    epsilon = EPSILON if a.dtype.itemsize == 8 else 2.0**-30
+    values = functools.partial(_incomplete_gamma, upper=upper, epsilon=epsilon)
+    return in_double(slope(values, 0) if is_slope else values)(a, x)
+
+
 _gamma_density = in_double(lambda a, x: exp(log_gamma_density(a, x)))
-_lower_gamma = functools.partial(_incomplete_gamma, upper=False)
-_upper_gamma = functools.partial(_incomplete_gamma, upper=True)
-_igamma_grad_a = in_double(slope(_lower_gamma, 0))
+_igamma_grad_a = functools.partial(_gamma_share, upper=False, is_slope=True)
 _igamma = with_slopes(
-    in_double(_lower_gamma), lambda _, a, x: (_igamma_grad_a(a, x), _gamma_density(a, x))
+    functools.partial(_gamma_share, upper=False),
+    lambda _, a, x: (_igamma_grad_a(a, x), _gamma_density(a, x)),
 )
 _igammac = with_slopes(
-    in_double(_upper_gamma), lambda _, a, x: (-_igamma_grad_a(a, x), -_gamma_density(a, x))
+    functools.partial(_gamma_share, upper=True),
+    lambda _, a, x: (-_igamma_grad_a(a, x), -_gamma_density(a, x)),
 )
 
 

@@ -1,13 +1,16 @@
 """Sums of the logarithms of gamma functions and powers, whose large terms cancel on paper.
 
-The masses follow Loader, "Fast and Accurate Computation of Binomial Probabilities".
+The masses follow Loader, "Fast and Accurate Computation of Binomial Probabilities". Each sum
+has its slopes written out, since differentiating both of its branches takes several times as long.
 """
 
 import math
 
+import numpy as np
+
 from ferrax._core import Array, bind
 from ferrax._src.lax.common import pick, with_slopes
-from ferrax._src.lax.special import floor, lgamma, log, log1p, polynomial
+from ferrax._src.lax.special import floor, lgamma, log, log1p, polynomial, psi
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -29,10 +32,29 @@ times_log1p = with_slopes(
 )
 
 
+def _stirling_terms(x: Array) -> tuple[float, ...]:
+    return _STIRLING[:3] if x.dtype == np.float32 else _STIRLING
+
+
 def stirling_error(x: Array) -> Array:
     """What Stirling's formula misses of `loggamma(x)`, for a large `x`."""
     inverse = 1 / x
-    return polynomial(_STIRLING, inverse * inverse) * inverse
+    return polynomial(_stirling_terms(x), inverse * inverse) * inverse
+
+
+def _psi_beyond_log(x: Array) -> Array:
+    """`digamma(x) - log(x)`, for a large `x`."""
+    inverse = 1 / x
+    terms = [-(2 * k + 1) * term for k, term in enumerate(_stirling_terms(x))]
+    return (polynomial(terms, inverse * inverse) * inverse - 0.5) * inverse
+
+
+def _psi_rise(z: Array, m: Array) -> Array:
+    """`digamma(z + m) - digamma(z)`."""
+    is_far = (z >= _LARGE) & (z + m >= _LARGE)
+    start, steps = pick(is_far, z, _LARGE), pick(is_far, m, 0)
+    far = log1p(steps / start) + (_psi_beyond_log(start + steps) - _psi_beyond_log(start))
+    return pick(is_far, far, psi(z + m) - psi(z))
 
 
 def log_rising(z: Array, m: Array) -> Array:
@@ -55,7 +77,14 @@ def _sine(x: Array) -> Array:
     return abs(bind("sin", math.pi * (x - bind("rint", x))))
 
 
-def log_beta(a: Array, b: Array) -> Array:
+def _unreflected_log_beta(a: Array, b: Array) -> Array:
+    small, large = pick(a < b, a, b), pick(a < b, b, a)
+    total = lgamma(small) - log_rising(large, small)
+    is_pole = (small <= 0) & (small == floor(small))
+    return pick(is_pole, math.inf, pick(small == math.inf, -math.inf, total))
+
+
+def _log_beta(a: Array, b: Array) -> Array:
     small, large = pick(a < b, a, b), pick(a < b, b, a)
     # By reflection, B(s, l) = B(l, 1 - s - l) sin(pi (s + l)) / sin(pi s).
     is_mirrored = (small <= 0) & (small + large < 1)
@@ -64,15 +93,21 @@ def log_beta(a: Array, b: Array) -> Array:
     shift = pick(has_factor, large - bind("rint", large), 0)
     factor = log(_sine(own + shift) / _sine(own))
     small, large = pick(is_mirrored, large, small), pick(is_mirrored, 1 - small - large, large)
-    small, large = pick(small < large, small, large), pick(small < large, large, small)
-    total = lgamma(small) - log_rising(large, small) + factor
-    is_pole = (small <= 0) & (small == floor(small))
-    return pick(is_pole, math.inf, pick(small == math.inf, -math.inf, total))
+    total = _unreflected_log_beta(small, large)
+    return pick(abs(total) == math.inf, total, total + factor)
+
+
+def _log_beta_slopes(_: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    return -_psi_rise(a, b), -_psi_rise(b, a)
+
+
+log_beta = with_slopes(_log_beta, _log_beta_slopes)
+log_positive_beta = with_slopes(_unreflected_log_beta, _log_beta_slopes)
 
 
 def log_choose(k: Array, rest: Array) -> Array:
     """The logarithm of the ways to choose `k` things and leave `rest`."""
-    return -log1p(k + rest) - log_beta(k + 1, rest + 1)
+    return -log1p(k + rest) - log_positive_beta(k + 1, rest + 1)
 
 
 def is_close(count: Array, mean: Array) -> Array:
@@ -82,10 +117,13 @@ def is_close(count: Array, mean: Array) -> Array:
 
 def deviance_parts(count: Array, mean: Array) -> tuple[Array, Array]:
     """`gap` and `weight`, for which the deviance is `gap**2 * weight`. Both are smooth."""
-    half_sum = count / 2 + mean / 2
-    gap = (count - mean) / 2 / half_sum
+    half_sum = 0.5 * count + 0.5 * mean
+    gap = 0.5 * (count - mean) / half_sum
     terms = [1 / (2 * j + 3) for j in range(16 if gap.dtype.itemsize == 8 else 7)]
-    return gap, 2 * (half_sum + count * gap * polynomial(terms, gap * gap))
+    # Two chains of half the length keep a short array from waiting on one.
+    square = gap * gap
+    even, odd = (polynomial(terms[first::2], square * square) for first in (0, 1))
+    return gap, 2 * (half_sum + count * gap * (even + square * odd))
 
 
 def deviance(count: Array, mean: Array) -> Array:
@@ -96,7 +134,7 @@ def deviance(count: Array, mean: Array) -> Array:
 
 def _log_peak(k: Array) -> Array:
     """The logarithm of the Poisson mass at its own mean, if that is large."""
-    return -HALF_LOG_TAU - log(k) / 2 - stirling_error(k)
+    return -HALF_LOG_TAU - 0.5 * log(k) - stirling_error(k)
 
 
 def _near_mean(k: Array, mean: Array) -> tuple[Array, Array]:
@@ -105,15 +143,28 @@ def _near_mean(k: Array, mean: Array) -> tuple[Array, Array]:
     return is_central, _log_peak(count) - deviance(count, pick(is_central, mean, count))
 
 
-def log_poisson(k: Array, mean: Array) -> Array:
+def _log_poisson(k: Array, mean: Array) -> Array:
     """`log(mean**k * exp(-mean) / gamma(k + 1))`."""
     plain = pick(mean == math.inf, -math.inf, times_log(k, mean) - mean - lgamma(k + 1))
     return pick(*_near_mean(k, mean), plain)
 
 
-def log_gamma_density(a: Array, x: Array) -> Array:
+def _log_gamma_density(a: Array, x: Array) -> Array:
     plain = pick(x == math.inf, -math.inf, times_log(a - 1, x) - x - lgamma(a))
     return pick(*_near_mean(a - 1, x), plain)
+
+
+def _poisson_slopes(k: Array, above: Array, mean: Array) -> tuple[Array, Array]:
+    """`above` is `k + 1`, which may have digits that `k` has lost."""
+    is_central = (above >= _LARGE) & is_close(above, mean)
+    start = pick(is_central, above, _LARGE)
+    central = log1p(pick(is_central, mean - above, 0) / start) - _psi_beyond_log(start)
+    in_mean = pick(is_close(k, mean), (k - mean) / pick(mean == 0, 1, mean), _over(k, mean) - 1)
+    return pick(is_central, central, log(mean) - psi(above)), in_mean
+
+
+log_poisson = with_slopes(_log_poisson, lambda _, k, mean: _poisson_slopes(k, k + 1, mean))
+log_gamma_density = with_slopes(_log_gamma_density, lambda _, a, x: _poisson_slopes(a - 1, a, x))
 
 
 def _near_peak(k: Array, rest: Array, p: Array) -> tuple[Array, Array]:
@@ -126,13 +177,29 @@ def _near_peak(k: Array, rest: Array, p: Array) -> tuple[Array, Array]:
     return is_central, central - deviance(downs, pick(is_central, n * (1 - p), downs))
 
 
-def log_binomial(k: Array, rest: Array, p: Array) -> Array:
+def _log_binomial(k: Array, rest: Array, p: Array) -> Array:
     """The log-probability of `k` successes and `rest` failures, which need not be whole."""
     plain = times_log(k, p) + times_log1p(rest, -p) + log_choose(k, rest)
     return pick(*_near_peak(k, rest, p), plain)
 
 
-def log_beta_density(a: Array, b: Array, x: Array) -> Array:
+def _log_beta_density(a: Array, b: Array, x: Array) -> Array:
     is_central, central = _near_peak(a - 1, b - 1, x)
-    plain = times_log(a - 1, x) + times_log1p(b - 1, -x) - log_beta(a, b)
+    plain = times_log(a - 1, x) + times_log1p(b - 1, -x) - log_positive_beta(a, b)
     return pick(is_central, central + log(pick(a + b > 1, a + b - 1, 1)), plain)
+
+
+def _trial_slopes(k: Array, rest: Array, p: Array, rises: tuple[Array, Array]) -> list[Array]:
+    return [log(p) + rises[0], log1p(-p) + rises[1], _over(k, p) - _over(rest, 1 - p)]
+
+
+log_binomial = with_slopes(
+    _log_binomial,
+    lambda _, k, rest, p: _trial_slopes(
+        k, rest, p, (_psi_rise(k + 1, rest), _psi_rise(rest + 1, k))
+    ),
+)
+log_beta_density = with_slopes(
+    _log_beta_density,
+    lambda _, a, b, x: _trial_slopes(a - 1, b - 1, x, (_psi_rise(a, b), _psi_rise(b, a))),
+)

@@ -24,8 +24,8 @@ MAX_TERMS = 100_000
 """A series that has not converged after this many terms gives NaN."""
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 
-exp, log, log1p, lgamma, floor = (
-    functools.partial(bind, name) for name in ("exp", "log", "log1p", "lgamma", "floor")
+exp, log, log1p, lgamma, psi, floor = (
+    functools.partial(bind, name) for name in ("exp", "log", "log1p", "lgamma", "digamma", "floor")
 )
 
 
@@ -91,11 +91,13 @@ def pick_rarely(mask: Array, compute: Callable[[], Array], usual: Array) -> Arra
     return result
 
 
-def converge(step: Callable[..., tuple[Array, ...]], *start: Array) -> Array:
+def converge(
+    step: Callable[..., tuple[Array, ...]], *start: Array, epsilon: float = EPSILON
+) -> Array:
     """Repeat `step(n, total, error, *rest)`, from n = 1, until `error` is lost in `total`."""
 
     def is_open(state: Sequence[Array]) -> Array:
-        return abs(state[1]) > EPSILON * abs(state[0])
+        return abs(state[1]) > epsilon * abs(state[0])
 
     def goes_on(carry: tuple[Array, Sequence[Array]]) -> Array:
         axes = tuple(range(start[0].ndim))
@@ -105,7 +107,9 @@ def converge(step: Callable[..., tuple[Array, ...]], *start: Array) -> Array:
     return pick(is_open(state), math.nan, state[0])
 
 
-def continued_fraction(first: Array, terms: Callable[[Array], tuple[Any, Any, Any]]) -> Array:
+def continued_fraction(
+    first: Array, terms: Callable[[Array], tuple[Any, Any, Any]], epsilon: float = EPSILON
+) -> Array:
     """`1 / (first + a1 / (b1 + a2 / ...))`, where `terms(n)` gives `an`, `bn` and a bound on `an`.
 
     The bound is never zero, so the derivative converges even where the fraction itself ends.
@@ -117,24 +121,11 @@ def continued_fraction(first: Array, terms: Callable[[Array], tuple[Any, Any, An
         term = -term * a * ratio * next_ratio
         return total + term, error * bound * abs(ratio * next_ratio), term, next_ratio
 
-    return converge(step, 1 / first, abs(1 / first), 1 / first, 1 / first)
+    return converge(step, 1 / first, abs(1 / first), 1 / first, 1 / first, epsilon=epsilon)
 
 
 def at_least_one(x: Array) -> Array:
     return pick(abs(x) > 1, abs(x), 1)
-
-
-def _digamma(x: Array) -> Array:
-    steps, terms = (10, 8) if x.dtype.itemsize == 8 else (5, 4)
-    reflected = x < 0.5
-    near = pick(reflected, 1 - x, x)
-    far = near + steps
-    series = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI[:terms], 1))]
-    total = log(far) - 0.5 / far - polynomial(series, 1 / (far * far))
-    total = total - sum(1 / (near + k) for k in range(steps))
-    angle = math.pi * pick(reflected, x - bind("rint", x), 0.25)
-    total = pick(reflected, total - math.pi * bind("cos", angle) / bind("sin", angle), total)
-    return pick(x == 0, -1 / pick(x == 0, x, 1), pick(angle == 0, math.nan, total))
 
 
 @fused()
@@ -144,7 +135,7 @@ def digamma(x: ArrayLike) -> Array:
     >>> round(float(digamma(1.0)), 4)
     -0.5772
     """
-    return apply("digamma", _digamma, x)
+    return apply("digamma", psi, x)
 
 
 def power_sum(s: Array, q: Array) -> Array:
@@ -165,8 +156,13 @@ def _zeta(s: Array, q: Array) -> Array:
     below, is_even = q <= 0, s % 2 == 0
     is_pole = below & (q == floor(q))
     part = pick(below & ~is_pole, q - floor(q), 0.5)
-    mirrored = power_sum(s, 1 - part) - power_sum(s, 1 - pick(below, q, part))
-    total = power_sum(s, pick(below, part, q)) + pick(below, pick(is_even, mirrored, -mirrored), 0)
+    direct = power_sum(s, pick(below, part, q))
+
+    def with_negative_bases() -> Array:
+        mirrored = power_sum(s, 1 - part) - power_sum(s, 1 - pick(below, q, part))
+        return direct + pick(is_even, mirrored, -mirrored)
+
+    total = pick_rarely(below, with_negative_bases, direct)
     total = pick(is_pole, pick(is_even | (q == 0), math.inf, math.nan), total)
     return pick(s == 1, math.inf, pick((s < 1) | ((q < 0) & (s != floor(s))), math.nan, total))
 
@@ -180,7 +176,7 @@ def zeta(x: ArrayLike, q: ArrayLike) -> Array:
 @in_double
 def _polygamma_values(m: Array, x: Array) -> Array:
     higher = pick(m % 2 == 0, -1, 1) * exp(lgamma(m + 1)) * _zeta(m + 1, x)
-    return pick((m < 0) | (m != floor(m)), math.nan, pick(m == 0, _digamma(x), higher))
+    return pick((m < 0) | (m != floor(m)), math.nan, pick(m == 0, psi(x), higher))
 
 
 _polygamma: Formula = with_slopes(
@@ -189,9 +185,21 @@ _polygamma: Formula = with_slopes(
 
 
 @fused()
+def _any_polygamma(m: ArrayLike, x: ArrayLike) -> Array:
+    return apply("polygamma", _polygamma, m, x)
+
+
+@fused("order")
+def _low_polygamma(m: ArrayLike, x: ArrayLike, order: int) -> Array:
+    """`m` is `order` again, for its type."""
+    return apply("polygamma", lambda _, x: slope(psi, 0)(x) if order else psi(x), m, x)
+
+
 def polygamma(m: ArrayLike, x: ArrayLike) -> Array:
     """The `m`th derivative of `digamma`, for a whole number `m`."""
-    return apply("polygamma", _polygamma, m, x)
+    if isinstance(m, int | float) and m in (0, 1):
+        return _low_polygamma(m, x, int(m))
+    return _any_polygamma(m, x)
 
 
 def _far_bessel(x: Array, *, order: int) -> Array:

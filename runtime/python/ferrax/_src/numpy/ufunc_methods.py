@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, cast
 
-from ferrax._core import Array, operand
+from ferrax._core import Array, bind, operand
 from ferrax._src.array.conversion import to_array
 from ferrax._src.base import dtypes
 from ferrax._src.base.shapes import convert, reshape, to_axes
@@ -32,6 +32,9 @@ from ferrax._src.transforms.fused import fused
 
 # The reduction, and the update of `.at[]`, that each of these amounts to.
 _COMBINES = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
+_LOG_BASES = {"logaddexp": 1.0, "logaddexp2": math.log(2)}
+# Shorter sums of exponentials go in pairs, which keeps the digits of a result near zero.
+_LONG_SUM = 64
 _ON_BOOLS = {"logical_and": "min", "logical_or": "max", "bitwise_and": "min", "bitwise_or": "max"}
 
 
@@ -76,6 +79,14 @@ def _for_steps(function: ufunc, x: Array) -> Array:
     return widen(x) if isinstance(function, Builtin) else x
 
 
+def _log_of_sum(rows: Array, log_base: float) -> Array:
+    """One row that stands for all, with an exponential for each term and no logarithm."""
+    peak = bind("stop_gradient", reductions.max(rows, 0, keepdims=True))
+    shift = pick(abs(peak) < math.inf, peak, 0)
+    total = reductions.sum(bind("exp", (rows - shift) * log_base), 0, keepdims=True)
+    return pick(total == 0, peak, shift + bind("log", pick(total == 0, 1, total)) / log_base)
+
+
 def _step(function: ufunc, total: Array, x: Array) -> Array:
     return convert(function(total, x), x.dtype)
 
@@ -114,6 +125,8 @@ def reduce(
     if isinstance(function, Builtin) and function.identity is not None:
         # These are associative, and one by one a long logaddexp would round its terms away.
         rows = pick(mask, rows, scalar(function.identity, x.dtype))
+        if name in _LOG_BASES and x.dtype.kind == "f" and len(rows) >= _LONG_SUM:
+            rows = narrow(_log_of_sum(widen(rows), _LOG_BASES[name]), x)
         [total] = fold([rows], [first], lambda a, b: [_step(function, *a, *b)], [0])
         return reductions.keep_axes(total, x, axes, keepdims)
 

@@ -8,12 +8,12 @@ from ferrax._core import Array
 from ferrax._src.lax.incomplete import betainc, betaincc, igamma, igammac
 from ferrax._src.lax.log_gamma import (
     HALF_LOG_TAU,
-    log_beta,
     log_beta_density,
     log_binomial,
     log_choose,
     log_gamma_density,
     log_poisson,
+    log_positive_beta,
 )
 from ferrax._src.lax.special import bessel_i0e, in_double, lgamma
 from ferrax._src.numpy import api as jnp
@@ -135,7 +135,7 @@ def _log1p_square(x: Array) -> Array:
 def _t_logpdf(x: Array, df: Array) -> Array:
     is_normal = df == math.inf
     df = jnp.where(is_normal, 1, df)
-    log = -log_beta(df / 2, jnp.full_like(df, 0.5)) - jnp.log(df) / 2
+    log = -log_positive_beta(df / 2, jnp.full_like(df, 0.5)) - jnp.log(df) / 2
     log -= (df + 1) / 2 * _log1p_square(x / jnp.sqrt(df))
     return jnp.where(is_normal, -0.5 * x * x - HALF_LOG_TAU, log)
 
@@ -332,16 +332,18 @@ binom = distribution(
     "the number of successes in `n` trials of probability `p`",
     "k n p loc",
     is_valid=lambda n, p: (n >= 0) & _is_share(p),
-    logpmf=lambda k, n, p: _unless((k < 0) | (k > n), log_binomial(k, n - k, p)),
+    logpmf=lambda k, n, p: _unless(
+        (k < 0) | (k > n), log_binomial(_at_least(k, 0), _at_least(n - k, 0), p)
+    ),
 )
 
 
 @in_double
 def _betabinom_logpmf(k: Array, n: Array, a: Array, b: Array) -> Array:
     k = jnp.floor(k)
-    log = _unless(
-        (k < 0) | (k > n), log_choose(k, n - k) + log_beta(k + a, n - k + b) - log_beta(a, b)
-    )
+    ups, downs = _at_least(k, 0), _at_least(n - k, 0)
+    log = log_choose(ups, downs) + log_positive_beta(ups + a, downs + b) - log_positive_beta(a, b)
+    log = _unless((k < 0) | (k > n), log)
     return jnp.where((n >= 0) & (a > 0) & (b > 0), log, math.nan)
 
 
@@ -363,7 +365,9 @@ nbinom = distribution(
     "the number of failures before the `n`th success in trials of probability `p`",
     "k n p loc",
     is_valid=lambda n, p: (n > 0) & _is_share(p),
-    logpmf=lambda k, n, p: _unless(k < 0, log_binomial(n, k, p) - jnp.log1p(k / n)),
+    logpmf=lambda k, n, p: _unless(
+        k < 0, log_binomial(n, _at_least(k, 0), p) - jnp.log1p(_at_least(k, 0) / n)
+    ),
 )
 poisson = distribution(
     "poisson",
@@ -371,7 +375,7 @@ poisson = distribution(
     "k mu loc",
     is_valid=lambda mu: mu >= 0,
     entropy=poisson_entropy,
-    logpmf=lambda k, mu: _unless((k < 0) | (k != jnp.floor(k)), log_poisson(k, mu)),
+    logpmf=lambda k, mu: _unless((k < 0) | (k != jnp.floor(k)), log_poisson(_at_least(k, 0), mu)),
     cdf=in_double(lambda k, mu: jnp.where(k < 0, 0, igammac(jnp.floor(_at_least(k, 0)) + 1, mu))),
     sf=in_double(lambda k, mu: jnp.where(k < 0, 1, igamma(jnp.floor(_at_least(k, 0)) + 1, mu))),
 )
