@@ -22,6 +22,7 @@ mod graph;
 mod group;
 mod inline;
 pub mod kernel;
+mod layout;
 mod linear;
 mod loops;
 mod lower;

@@ -340,7 +340,9 @@ impl<'a> Flattener<'a> {
             }
             PlanStep::Release(_) => {}
             PlanStep::Launch(ref launch)
-                if !launch.grid.parallel || launch.grid.extent == 1 || step.work(slots) <= MOST_PASTED_WORK =>
+                if !launch.grid.parallel
+                    || launch.grid.extent == 1
+                    || step.work(slots) <= MOST_PASTED_WORK =>
             {
                 let (kernel, extent) = (&self.kernels[launch.kernel], launch.grid.extent);
                 let mut views: Vec<View> =
@@ -386,10 +388,10 @@ impl<'a> Flattener<'a> {
             if work == u64::MAX {
                 work = CHEAP_COPY + lengths().sum::<usize>() as u64;
             }
-            if !call.is_library() {
-                // The host is given copies, since it may keep them.
+            self.host_calls += usize::from(!call.is_library());
+            if let Callee::Opaque { .. } = call {
+                // A callback is given copies, since it may keep them.
                 Self::affords(lengths(), Work::of(CHEAP_COPY)).then_some(())?;
-                self.host_calls += 1;
             }
         }
         let (mut views, mut given) = (Vec::new(), Vec::new());

@@ -10,10 +10,12 @@ use ferrax_ir::scalar::Comparison;
 use ferrax_ir::{DType, Program, Result, Type};
 
 use super::hoist::hoist;
+use super::tall::is_better_by_columns;
 use super::{Given, GraphBuilder, Interface, LoweredArray, PartNodes, compile_block};
 use crate::fold::Folder;
 use crate::graph::NodeId;
 use crate::kernel::Inst;
+use crate::linear::Linear;
 use crate::plan::{Callee, PlacedArray};
 
 /// Branches that touch no more elements than this, in all, are all computed. That is quicker than
@@ -50,12 +52,23 @@ fn size_if_harmless(program: &Program) -> Option<usize> {
 impl GraphBuilder<'_> {
     fn loop_operands(
         &mut self,
+        body: &Program,
         operands: &[LoweredArray<'_>],
         carries: std::ops::Range<usize>,
     ) -> Vec<PlacedArray<NodeId>> {
-        let place = |(at, array): (usize, &LoweredArray<'_>)| match carries.contains(&at) {
-            true => self.dense_place(&array.parts, array.ty),
-            false => self.place(&array.parts, array.ty),
+        let by_columns = is_better_by_columns(body, carries.start, &self.graph.target);
+        let place = |(at, array): (usize, &LoweredArray<'_>)| match *array.parts {
+            _ if carries.contains(&at) => self.dense_place(&array.parts, array.ty),
+            [x] if by_columns.get(at) == Some(&true) && self.graph.locate(x).1.stride(0) > 1 => {
+                let columns = self.graph.transpose(x, &[1, 0]);
+                let columns = self.graph.whole(columns);
+                let sizes = self.graph[x].sizes.clone();
+                let mut position = Linear::axis(0, sizes[0]);
+                position.add(&Linear::axis(1, sizes[1]), sizes[0] as i64);
+                let x = self.graph.view(columns, &sizes, self.graph.spread(columns, position));
+                self.place(&[x], array.ty)
+            }
+            _ => self.place(&array.parts, array.ty),
         };
         operands.iter().enumerate().map(place).collect()
     }
@@ -96,7 +109,7 @@ impl GraphBuilder<'_> {
             let constants = constants + before.outputs.len();
             return self.scan(&body, [constants, carries], length, reverse, &operands, results);
         }
-        let places = self.loop_operands(operands, carried.clone());
+        let places = self.loop_operands(body, operands, carried.clone());
         let mut inputs: Vec<Given<'_>> = places
             .iter()
             .enumerate()
@@ -139,7 +152,7 @@ impl GraphBuilder<'_> {
             );
         }
         let carried = constants..operands.len();
-        let places = self.loop_operands(operands, carried.clone());
+        let places = self.loop_operands(body, operands, carried.clone());
         let interface = |consumes: bool| Interface {
             inputs: places
                 .iter()

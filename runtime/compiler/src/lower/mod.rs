@@ -16,6 +16,7 @@ mod hoist;
 mod indexing;
 mod routine;
 mod split_scatter;
+mod tall;
 
 use ferrax_ir::Form;
 use ferrax_ir::{
@@ -29,6 +30,7 @@ use crate::graph::{ArrayGraph, ArrayNode, NodeId};
 use crate::group::{Work, group};
 use crate::inline::inline;
 use crate::kernel::{Inst, Kernel};
+use crate::layout::assign_layouts;
 use crate::linear::Linear;
 use crate::memory::{Backing, PendingStep, plan_memory};
 use crate::origin::Notes;
@@ -132,7 +134,8 @@ pub fn compile_block(
     let mut work: Vec<(NodeId, Work)> = stages.chain(calls).collect();
     work.extend(barriers.into_iter().map(|id| (id, Work::Barrier(id))));
     work.sort_by_key(|work| work.0);
-    let units = group(&graph, work.into_iter().map(|work| work.1))?;
+    let mut units = group(&graph, work.into_iter().map(|work| work.1))?;
+    assign_layouts(&graph, &mut units, &roots);
     let tasks = schedule(&mut graph, units, &roots, kernels)?;
     let origins = notes.origins(&graph, &tasks);
     Ok(PlanBlock { origins, ..plan_memory(&graph, &given, tasks, results) })

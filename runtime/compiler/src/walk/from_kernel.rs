@@ -1,9 +1,11 @@
 //! The steps that an inlined loop leaves to the backend. Their arrays lie in the kernel's own memory.
 
-use ferrax_ir::Result;
+use std::ptr::NonNull;
 
-use super::{BlockFrame, PlanWalker, Runner};
-use crate::plan::{PlanBlock, PlanStep};
+use ferrax_ir::{Buffer, Result};
+
+use super::{ArrayHandle, BlockFrame, PlanWalker, Runner};
+use crate::plan::{Callee, PlanBlock, PlanStep};
 
 impl<R: Runner> PlanWalker<R> {
     /// Runs one of a launch's [calls](crate::plan::KernelCalls).
@@ -23,15 +25,23 @@ impl<R: Runner> PlanWalker<R> {
                     self.0.library(step, call, operands, results, &frame)
                 }
                 PlanStep::Call { call, operands, results } => {
-                    // The host may keep its operands, and brings its own results.
+                    // A callback may keep its operands. An operation only borrows them.
                     for place in operands {
                         let (span, width) = (place.span(), place.ty.dtype.parts().0.bytes());
                         let (first, bytes) = (span.start * width as isize, span.len() * width);
-                        let mut copy = self.allocate(bytes)?;
                         let from = frame.start_of(place).wrapping_offset(first);
-                        self.0.copy(step, from, copy.address, bytes)?;
-                        copy.address = copy.address.wrapping_offset(-first - place.offset);
-                        frame[place.slot] = copy;
+                        let mut held = match (call, NonNull::new(from)) {
+                            (Callee::Named { .. }, Some(from)) => ArrayHandle::whole(
+                                Buffer::foreign(from, bytes, self.0.device(), Box::new(())),
+                            ),
+                            _ => {
+                                let copy = self.allocate(bytes)?;
+                                self.0.copy(step, from, copy.address, bytes)?;
+                                copy
+                            }
+                        };
+                        held.address = held.address.wrapping_offset(-first - place.offset);
+                        frame[place.slot] = held;
                     }
                     self.call(step, call, operands, results, &mut frame)?;
                     results.iter().try_for_each(|&slot| {

@@ -10,7 +10,7 @@ use super::writer::RESULT;
 use super::{Lowered, Lowerer};
 use crate::emit::avx2::listing::MachineOperand::{Any, Byte, Modify, Read, Scratch, Write};
 use crate::emit::avx2::listing::RegWidth::{Dword, Whole};
-use crate::emit::avx2::listing::{Class, MachineOp, VirtualReg};
+use crate::emit::avx2::listing::{Class, MachineOp, MachineOperand, RegWidth, VirtualReg};
 
 pub fn extended(bits: u64, dtype: DType) -> i64 {
     match dtype {
@@ -86,10 +86,18 @@ impl Lowerer<'_> {
 
     fn general_binary(&mut self, op: BinaryOp, dtype: DType, x: Reg, y: Reg) -> Option<VirtualReg> {
         use BinaryOp::*;
+        if let Some((x, count)) = self.rotation(op, dtype, x, y) {
+            let x = self.general(x);
+            return Some(self.modified(Rol_rm32_imm8, x, Dword, Byte(count)));
+        }
         let known = self.constant(y);
         let (x, y) = (self.general(x), self.general(y));
         let width = 8 * dtype.bytes() as u64;
         let result = match op {
+            // Writing 32 bits clears the others.
+            Add if dtype == DType::U32 => {
+                return Some(self.modified(Add_r32_rm32, x, Dword, Any(y, Dword)));
+            }
             Add => self.arithmetic(Add_r64_rm64, x, y),
             Sub => self.arithmetic(Sub_r64_rm64, x, y),
             Mul => self.arithmetic(Imul_r64_rm64, x, y),
@@ -121,23 +129,39 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn arithmetic(&mut self, code: Code, x: VirtualReg, y: VirtualReg) -> VirtualReg {
-        self.out.compute(
-            Class::General,
-            &[
-                MachineOp::Copy { to: RESULT, from: x },
-                MachineOp::plain(code, [Modify(RESULT, Whole), Any(y, Whole)]),
-            ],
-        )
+        self.modified(code, x, Whole, Any(y, Whole))
     }
 
     fn general_shift(&mut self, code: Code, x: VirtualReg, count: u8) -> VirtualReg {
-        self.out.compute(
-            Class::General,
-            &[
-                MachineOp::Copy { to: RESULT, from: x },
-                MachineOp::plain(code, [Modify(RESULT, Whole), Byte(count)]),
-            ],
-        )
+        self.modified(code, x, Whole, Byte(count))
+    }
+
+    /// What an instruction of two operands makes of a copy of `x`.
+    fn modified(
+        &mut self,
+        code: Code,
+        x: VirtualReg,
+        width: RegWidth,
+        y: MachineOperand,
+    ) -> VirtualReg {
+        let change = MachineOp::plain(code, [Modify(RESULT, width), y]);
+        self.out.compute(Class::General, &[MachineOp::Copy { to: RESULT, from: x }, change])
+    }
+
+    /// The operand and count of `x << count | x >> 32 - count`, which random numbers are made of.
+    fn rotation(&self, op: BinaryOp, dtype: DType, left: Reg, right: Reg) -> Option<(Reg, u8)> {
+        let inst = |x: Reg| &self.kernel.code[x.0 as usize];
+        let (
+            &Inst::Binary(BinaryOp::ShiftLeft, x, up),
+            &Inst::Binary(BinaryOp::ShiftRightLogical, y, down),
+        ) = (inst(left), inst(right))
+        else {
+            return None;
+        };
+        let (up, down) = (self.constant(up)?, self.constant(down)?);
+        let is_rotation =
+            (op, dtype) == (BinaryOp::Or, DType::U32) && x == y && up.checked_add(down) == Some(32);
+        (is_rotation && !matches!(inst(x), Inst::Variable(_))).then_some((x, up as u8))
     }
 
     fn choose(
