@@ -1,5 +1,7 @@
 """Guards find the user's code inside a library's objects, and leave the library's state alone."""
 
+import inspect
+
 import ferrax as fx
 import pytest
 from ferrax.extend.core import Primitive
@@ -119,3 +121,14 @@ def test_the_rules_of_a_primitive_are_followed(rule):
         mlir.register_lowering(scale, mlir.lower_fun(lambda x: x * settings["lowering"], False))
     function = fx.grad(scale.bind) if rule == "jvp" else scale.bind
     check(fx.jit(lambda x: function(x)), lambda: settings.update({rule: 3.0}))
+
+
+def test_a_signatures_defaults_are_followed():
+    def scaled(x, settings={"scale": 2.0}):  # noqa: B006
+        return x * settings["scale"]
+
+    signature = inspect.signature(scaled)
+    f = fx.jit(lambda x: x * signature.parameters["settings"].default["scale"])
+    assert f(1.0) == 2
+    scaled.__defaults__[0]["scale"] = 3.0
+    assert f(1.0) == 3

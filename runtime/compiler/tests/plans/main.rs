@@ -3,6 +3,7 @@
 mod arrays;
 mod barriers;
 mod claims;
+mod nests;
 mod verify;
 
 use expect_test::{Expect, expect};
