@@ -87,7 +87,7 @@ test-gpu:
 
 # The first line is for docs/performance.md. A missed target fails the run, but only at its end.
 BENCHES ?= versus_jax applications cliffs operations large_operations linear_algebra data_parallel \
-	libraries networks peers peak_memory long_programs kernel_bench displays load_weights gpt2 tables trees sparse_products
+	libraries networks attention peers peak_memory long_programs kernel_bench displays load_weights gpt2 tables trees sparse_products
 
 bench: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/bench.group
 	@$(MAKE) --no-print-directory --keep-going $(BENCHES:%=bench-%)
@@ -118,6 +118,9 @@ bench-libraries bench-scientific: bench-%:
 
 bench-networks:
 	$(BIN)/python benches/networks.py $(JAX_PEERS) $(TORCH_PEERS)
+
+bench-attention:
+	$(BIN)/python benches/attention.py $(if $(wildcard $(TORCH)),--torch $(TORCH))
 
 bench-kernel_bench:
 	$(BIN)/python benches/kernel_bench.py python3 ferrax

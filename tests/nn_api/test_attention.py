@@ -176,9 +176,9 @@ def test_equal_calls_are_computed_once(scale):
         def calls(q):
             return [nn.dot_product_attention(q, q, q, scale=scale) for _ in range(count)]
 
-        return plan_of(calls, (2048, 2, 8)).count("matmul")
+        return plan_of(calls, (2048, 2, 8)).count("= attention")
 
-    assert products(2) == products(1)
+    assert products(2) == products(1) == 1
 
 
 def test_each_layer_of_a_scan_may_have_its_own_window():
@@ -199,16 +199,16 @@ def test_the_result_is_never_weak():
 def test_the_plan_does_not_grow_with_the_length():
     def products(length):
         slope = fx.grad(lambda q: nn.dot_product_attention(q, q, q, is_causal=True).sum())
-        return plan_of(slope, (length, 2, 8)).count("matmul")
+        return plan_of(lambda q: fx.jvp(slope, (q,), (q,)), (length, 2, 8)).count("matmul")
 
-    assert products(2**13) == products(2**20)
+    assert products(2**13) == products(2**20) > 0
 
 
 def test_a_window_skips_the_keys_that_it_hides():
     def attend(q):
         return nn.dot_product_attention(q, q, q, local_window_size=32)
 
-    assert largest_buffer(plan_of(attend, (2**14, 1, 1))) <= 2**14
+    assert largest_buffer(plan_of(lambda q: fx.jvp(attend, (q,), (q,)), (2**14, 1, 1))) <= 2**14
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(0, 3), (3, 0)])

@@ -11,8 +11,8 @@ use ferrax_ir::primitives::{
 };
 use ferrax_ir::transform::{Axis, Batched, Dual, Operand};
 use ferrax_ir::{
-    Array, Cx, DType, Dim, Field, Kinds, Op, Param, Precision, Primitive, Result, Shape, Tangent,
-    Target, Type, ensure, not_linear, primitive, promote,
+    Array, Cx, DType, Dim, Field, Kinds, Op, Param, Precision, Primitive, Recognizer, Result,
+    Shape, Tangent, Target, Type, ensure, not_linear, primitive, promote,
 };
 
 use crate::small_factor;
@@ -181,6 +181,10 @@ impl Primitive for DotGeneral {
         let matmul = Matmul { precision: self.precision, preferred_element_type: accumulator };
         let product = cx.reshape(&cx.apply(matmul, &[&a?, &b?])?, result.shape)?;
         Ok(vec![cx.convert(&product, result.dtype, result.weak)?])
+    }
+
+    fn recognizer(&self) -> Option<Recognizer> {
+        Some(crate::attention::recognize)
     }
 
     fn summed_along(&self, axis: usize) -> Option<Op> {

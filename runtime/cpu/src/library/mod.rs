@@ -1,5 +1,6 @@
 //! Routines that are not generated: they take strided operands and write dense results.
 
+mod attention;
 mod claimed;
 mod cumulative;
 mod matmul;

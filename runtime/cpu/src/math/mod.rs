@@ -18,6 +18,7 @@ use ferrax_ir::scalar::{BinaryOp, UnaryOp};
 use ferrax_ir::{DType, Kinds};
 
 use self::coefficients::ByWidth;
+pub use self::coefficients::EXP;
 use crate::expand::Expr;
 
 pub fn unary(op: UnaryOp, x: Expr<'_>) -> Option<Expr<'_>> {
@@ -73,7 +74,9 @@ fn rounder(x: Expr<'_>) -> f64 {
     (3u64 << (mantissa_bits(x) - 1)) as f64
 }
 
-/// What `ln 2` loses when it is rounded to the type of `x`.
+/// What `ln 2` loses when it is rounded to `f32`, and to `f64`.
+pub const LN_2_REMAINDER: [f64; 2] = [-1.904_654_212_125_933_6e-9, 2.319_046_813_846_299_6e-17];
+
 fn ln_2_remainder(x: Expr<'_>) -> f64 {
-    x.by_width(-1.904_654_212_125_933_6e-9, 2.319_046_813_846_299_6e-17)
+    x.by_width(LN_2_REMAINDER[0], LN_2_REMAINDER[1])
 }

@@ -85,7 +85,7 @@ fn scores_fit(operands: &[Array], quarters: usize) -> bool {
 
 /// Whether the scores take little more room than the operands do, however many examples a `vmap`
 /// adds. Keeping such scores is quicker than copying blocks of the operands and computing twice.
-pub fn is_short(operands: &[Array]) -> bool {
+fn is_short(operands: &[Array]) -> bool {
     let (query, key) = (operands[QUERY].shape(), operands[KEY].shape());
     // Examples may share the key and the value, so the scores must also be near the result's size.
     // For a sequence that attends to itself, the two bounds are the same.
@@ -310,6 +310,7 @@ impl Blocks<'_> {
         let formula = Formula {
             precision: self.attention.precision,
             return_residual: self.attention.return_residual,
+            takes_fill: self.attention.takes_fill,
             masks: self.masks(cx, block)?,
             divides_last: self.derivatives.is_empty() && self.is_cut,
             all_keys: self.keys(),

@@ -9,11 +9,13 @@ use ferrax_ir::{Array, Combine, Cx, DType, Dim, Precision, Result};
 use crate::{DotDimensions, DotGeneral};
 
 /// The score of a masked key. It is finite, so that a query which sees nothing gets no NaN.
-const MASKED: f64 = -0.7 * f32::MAX as f64;
+pub const MASKED: f64 = -0.7 * f32::MAX as f64;
 
 pub struct Formula {
     pub precision: Option<Precision>,
     pub return_residual: bool,
+    /// Whether the last operand takes the place of [`MASKED`].
+    pub takes_fill: bool,
     /// The masks that come from positions.
     pub masks: Vec<Array>,
     /// How many keys there are, in the block and outside it. Those outside are all masked.
@@ -35,6 +37,9 @@ impl Formula {
         let number = |x: f64| Array::literal(x, wide);
         let of_rows = |x: &Array, combine| cx.expand(&cx.reduce(x, vec![last], combine)?, last);
 
+        let (rest, fill) = rest.split_at(rest.len() - usize::from(self.takes_fill));
+        let fill = fill.first().map_or(Ok(number(MASKED)), widened)?;
+
         let mut scores = cx.mul(&self.product(cx, query, key, last, wide)?, &widened(&rest[0])?)?;
         let mut visible: Option<Array> = None;
         for x in rest[1..].iter().chain(&self.masks) {
@@ -45,14 +50,14 @@ impl Formula {
             }
         }
         if let Some(visible) = visible {
-            scores = cx.select(&visible, &scores, &number(MASKED))?;
+            scores = cx.select(&visible, &scores, &fill)?;
         }
 
         let outside = self.all_keys - key.shape().sizes()[last - 1];
         let mean = mean.first().filter(|_| outside > 0);
         let mut peak = of_rows(&cx.apply(StopGradient {}, &[&scores])?, Combine::Max)?;
         if mean.is_some() {
-            peak = cx.apply(&MAX, &[&peak, &number(MASKED)])?;
+            peak = cx.apply(&MAX, &[&peak, &fill])?;
         }
         let weight = |score: &Array| cx.apply(&EXP, &[&cx.sub(score, &peak)?]);
         let mut weights = weight(&scores)?;
@@ -61,7 +66,7 @@ impl Formula {
         // weight by way of the mean, and those in the block the rest of theirs.
         let mut from_mean = None;
         if let Some(mean) = mean {
-            let least = weight(&number(MASKED))?;
+            let least = weight(&fill)?;
             total = cx.add(&total, &cx.mul(&least, &number(outside as f64))?)?;
             weights = cx.sub(&weights, &least)?;
             from_mean = Some((cx.mul(&least, &number(self.all_keys as f64))?, mean));

@@ -3,27 +3,32 @@
 //! A query's result depends on no other query. So the decomposition applies the plain [`formula`] to
 //! one block of queries at a time ([`blocks`]), and a [`derivative`] is that of the formula, in the
 //! same blocks. The scores of a block are computed again where they are needed, and never kept.
-//! Short sequences are one block, and are differentiated as the formula is.
+//! A backend may have a routine for the first of these instead ([`claimed`]), which then also serves
+//! Programs in which attention is [`spelled`] out.
 
 mod blocks;
+mod claimed;
 mod derivative;
 mod formula;
+mod spelled;
 mod tiling;
 
 use ferrax_ir::primitives::{check_kind, check_same_dtype};
-use ferrax_ir::transform::{Axis, Batched, Dual, Operand, jvp, picked, placed};
+use ferrax_ir::transform::{Axis, Batched, Dual, Operand, picked, placed};
 use ferrax_ir::{
-    Array, Cx, Dim, Kinds, Label, Op, Precision, Primitive, Result, Tangent, Target, Type, bail,
-    ensure, joined, not_linear, primitive,
+    Array, Cx, Dim, Kinds, Op, Precision, Primitive, Result, Tangent, Target, Type, bail, ensure,
+    joined, not_linear, primitive,
 };
 
 use self::derivative::signature;
 pub use self::derivative::{Derivative, Mode};
+pub(crate) use self::spelled::recognize;
 
 /// The places of the operands that are always there.
 const QUERY: usize = 0;
 const KEY: usize = 1;
 const VALUE: usize = 2;
+const SCALE: usize = 3;
 
 /// Each derivative at least doubles the decomposition, so more would never finish compiling.
 const MOST_DERIVATIVES: usize = 12;
@@ -46,6 +51,8 @@ primitive! {
         /// Adds a result `[batch.., T, N]`, which has no derivative: the logarithm of each softmax's
         /// denominator.
         return_residual: bool = false,
+        /// Adds an operand after the biases and masks, of one element: the score of a masked key.
+        takes_fill: bool = false,
         /// Taken in turn. Each adds operands, and replaces the results.
         derivatives: Vec<Derivative> = Vec::new(),
     }
@@ -114,6 +121,12 @@ impl Primitive for Attention {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let primals = operands.get(..self.primals(operands.len())).unwrap_or_default();
         check_primals(primals)?;
+        let is_fill = |x: &&Type| x.dtype.is(Kinds::FLOAT) && x.shape.elements() == Dim::ONE;
+        ensure!(
+            !self.takes_fill || primals[SCALE + 1..].last().is_some_and(is_fill),
+            Type,
+            "attention needs one float as the score of a masked key."
+        );
         ensure!(
             self.derivatives.len() <= MOST_DERIVATIVES,
             Unsupported,
@@ -137,15 +150,12 @@ impl Primitive for Attention {
     }
 
     fn decompose(&self, cx: &Cx, target: &Target, operands: &[Array]) -> Result<Vec<Array>> {
-        blocks::decompose(self, cx, target.working_bytes, operands)
+        let claimed = self.bind_claimed(cx, target, operands)?;
+        claimed.map_or_else(|| blocks::decompose(self, cx, target.working_bytes, operands), Ok)
     }
 
     fn jvp(&self, cx: &Cx, op: &Op, operands: &[Dual]) -> Result<Vec<Dual>> {
         let mut arrays: Vec<_> = operands.iter().map(|x| x.primal.clone()).collect();
-        if self.derivatives.is_empty() && blocks::is_short(&arrays) {
-            let formula = |cx: &Cx, x: Vec<Array>| blocks::decompose(self, cx, usize::MAX, &x);
-            return jvp(cx, Label::internal(), operands.to_vec(), formula);
-        }
         let results = cx.bind_all(op.clone(), &arrays)?;
         arrays.extend(operands.iter().filter_map(|x| x.tangent.clone()));
         let varying = operands.iter().map(|x| x.tangent.is_some()).collect();
@@ -224,6 +234,7 @@ mod tests {
                 local_window_size: None,
                 precision: None,
                 return_residual: false,
+                takes_fill: false,
                 derivatives: vec![Derivative { mode, varying }],
             };
             op.infer(&[&[&query, &key, &key, &scale, &mask], added].concat()).ok()

@@ -30,6 +30,7 @@ use ferrax_ir::{DType, Result, bail};
 
 pub use self::factor::Matrix;
 pub use self::kernels::Kernels;
+pub use self::room::{Purpose, Room};
 use self::tasks::multiply;
 pub use self::update::ProductFloat;
 #[allow(unused_imports)]
