@@ -11,19 +11,20 @@ use ferrax_ir::Target;
 use rustc_hash::FxHashMap;
 
 use super::arrays::{ArrayId, NestArrays, View};
-use crate::kernel::Kernel;
+use crate::kernel::{Grid, Kernel};
 use crate::plan::{Callee, Home, PlacedArray, PlanBlock, PlanStep, SlotId, Storage};
 
 /// A kernel with more work than this is better off with threads. A scan with more has to poll.
 const MOST_PASTED_WORK: u64 = 1 << 17;
 /// Beside an iteration with more work than this, the walker's own time is slight.
 const MOST_WORK: u64 = 1 << 21;
-/// The walker reuses memory between arrays of any size, which counts once they leave the cache.
-const MOST_SCRATCH_BYTES: usize = 1 << 20;
+/// But a branch may have more, for as long as Stop can wait.
+const MOST_BRANCH_WORK: u64 = 1 << 24;
 /// A carry up to this length lives in scratch memory, which is padded for whole vectors.
 const MOST_LOCAL_CARRY: usize = 256;
-/// Copying so many elements costs about what the walker spends on a step.
-const CHEAP_COPY: u64 = 2048;
+/// What the walker spends on each array that a step names, and the host on a call, in elements copied.
+const HANDLING_WORK: u64 = 128;
+const HOST_WORK: u64 = 2048;
 /// How many iterations a while loop is taken to have.
 const USUAL_ITERATIONS: u64 = 8;
 
@@ -68,7 +69,7 @@ pub struct Loop<'a> {
 pub struct Work {
     /// By the shortest way through.
     least: u64,
-    /// By the longest way through, with one iteration of each loop that polls.
+    /// By the longest way through, with little of what polls by itself.
     pass: u64,
     /// A guess at the whole.
     pub total: u64,
@@ -109,7 +110,7 @@ pub fn flatten<'a>(
     step: &PlanStep,
     slots: &[Storage],
     kernels: &'a [Kernel],
-    target: &Target,
+    target: &'a Target,
 ) -> Option<Nest<'a>> {
     let PlanStep::Call {
         call: call @ (Callee::Scan { .. } | Callee::While { .. }),
@@ -121,7 +122,8 @@ pub fn flatten<'a>(
     };
     let mut flattener = Flattener {
         kernels,
-        may_call: target.kernels_call,
+        target,
+        spared: 0,
         arrays: NestArrays::default(),
         calls: Vec::new(),
         host_calls: 0,
@@ -154,6 +156,10 @@ pub fn flatten<'a>(
     Some(Nest { arrays, outer, locals, work, calls, calls_host: host_calls > 0 })
 }
 
+fn most_pasted(grid: Grid) -> u64 {
+    if grid.parallel && grid.extent > 1 { MOST_PASTED_WORK } else { MOST_WORK }
+}
+
 /// In scalars.
 fn offset(place: &PlacedArray) -> i64 {
     place.offset as i64 / place.ty.dtype.parts().0.bytes() as i64
@@ -161,7 +167,9 @@ fn offset(place: &PlacedArray) -> i64 {
 
 struct Flattener<'a> {
     kernels: &'a [Kernel],
-    may_call: bool,
+    target: &'a Target,
+    /// What the walker would have spent on the steps so far.
+    spared: u64,
     arrays: NestArrays,
     calls: Vec<PlanBlock>,
     host_calls: usize,
@@ -227,15 +235,15 @@ impl<'a> Flattener<'a> {
     }
 
     /// Whether it is no great loss to copy so many elements, which the walker would leave in place.
-    fn affords(elements: impl Iterator<Item = usize>, work: Work) -> bool {
+    fn affords(&self, elements: impl Iterator<Item = usize>, work: Work) -> bool {
         let long = elements.filter(|&length| length > MOST_LOCAL_CARRY);
-        long.sum::<usize>() as u64 <= work.least.saturating_add(CHEAP_COPY)
+        long.sum::<usize>() as u64 <= work.least.saturating_add(self.spared + HOST_WORK)
     }
 
     /// Copies each view to its array, as if all at once. The caller holds the arrays.
     fn move_all(&mut self, mut moves: Vec<(View, ArrayId)>, out: &mut Actions<'a>) -> Option<()> {
         moves.retain(|(from, to)| *from != View::whole(*to));
-        Self::affords(moves.iter().map(|x| self.arrays[x.1].length), out.work).then_some(())?;
+        self.affords(moves.iter().map(|x| self.arrays[x.1].length), out.work).then_some(())?;
         let mut readers: FxHashMap<ArrayId, usize> = FxHashMap::default();
         moves.iter().for_each(|(from, _)| *readers.entry(from.array).or_default() += 1);
         let mut held: Vec<ArrayId> = moves.iter().map(|(from, _)| from.array).collect();
@@ -276,7 +284,10 @@ impl<'a> Flattener<'a> {
             wanted: wanted.filter_map(|(place, &array)| Some((place.slot, array?))).collect(),
         };
         for (time, step) in (1..).zip(&block.steps) {
-            step.slots().into_iter().for_each(|slot| frame.last[slot] = time);
+            for slot in step.slots() {
+                frame.last[slot] = time;
+                self.spared += HANDLING_WORK;
+            }
         }
         block.results.iter().for_each(|place| frame.last[place.slot] = usize::MAX);
         for (slot, view) in inputs.iter().enumerate() {
@@ -292,7 +303,10 @@ impl<'a> Flattener<'a> {
                     self.release(&mut frame, slot);
                 }
             }
-            (out.work.pass <= MOST_WORK && self.arrays.scratch_bytes <= MOST_SCRATCH_BYTES)
+            // The walker's arrays share memory whatever their sizes, which counts once they are large.
+            (out.work.least <= MOST_WORK
+                && out.work.pass <= MOST_BRANCH_WORK
+                && self.arrays.scratch_bytes <= self.target.working_bytes)
                 .then_some(())?;
         }
         Some(self.hand_over(&block.results, usize::MAX, &mut frame))
@@ -339,11 +353,7 @@ impl<'a> Flattener<'a> {
                 }
             }
             PlanStep::Release(_) => {}
-            PlanStep::Launch(ref launch)
-                if !launch.grid.parallel
-                    || launch.grid.extent == 1
-                    || step.work(slots) <= MOST_PASTED_WORK =>
-            {
+            PlanStep::Launch(ref launch) if step.work(slots) <= most_pasted(launch.grid) => {
                 let (kernel, extent) = (&self.kernels[launch.kernel], launch.grid.extent);
                 let mut views: Vec<View> =
                     launch.arguments.iter().map(|&slot| self.allocate(frame, slot)).collect();
@@ -379,19 +389,19 @@ impl<'a> Flattener<'a> {
         frame: &mut Frame<'_>,
         out: &mut Actions<'a>,
     ) -> Option<()> {
-        self.may_call.then_some(())?;
+        self.target.kernels_call.then_some(())?;
         let (slots, mut step) = (&frame.block.slots, step.clone());
         let mut work = step.work(slots);
         if let PlanStep::Call { call, operands, results } = &step {
             let read = operands.iter().map(|place| place.span().len());
-            let lengths = || read.clone().chain(results.iter().map(|&slot| slots[slot].length));
+            let written = results.iter().map(|&slot| slots[slot].length);
             if work == u64::MAX {
-                work = CHEAP_COPY + lengths().sum::<usize>() as u64;
+                work = HOST_WORK + read.clone().chain(written).sum::<usize>() as u64;
             }
             self.host_calls += usize::from(!call.is_library());
             if let Callee::Opaque { .. } = call {
                 // A callback is given copies, since it may keep them.
-                Self::affords(lengths(), Work::of(CHEAP_COPY)).then_some(())?;
+                self.affords(read, Work::of(HOST_WORK)).then_some(())?;
             }
         }
         let (mut views, mut given) = (Vec::new(), Vec::new());
@@ -400,7 +410,8 @@ impl<'a> Flattener<'a> {
             given.push(Storage { home: Home::Given { shared: false }, ..slots[*slot] });
             *slot = given.len() - 1;
         });
-        out.work.add(Work::of(work));
+        // The backend polls as it does the work.
+        out.work.add(Work { pass: work.min(MOST_PASTED_WORK), ..Work::of(work) });
         out.list.push(Action::Call { number: self.calls.len(), views });
         self.calls.push(PlanBlock {
             given: given.len(),
@@ -422,7 +433,7 @@ impl<'a> Flattener<'a> {
         wanted: &[Option<ArrayId>],
         out: &mut Actions<'a>,
     ) -> Option<Vec<View>> {
-        self.may_call.then_some(())?;
+        self.target.kernels_call.then_some(())?;
         inputs.iter().for_each(|view| self.arrays.release(view.array));
         let mut branches = Vec::new();
         for block in blocks {
@@ -496,7 +507,8 @@ impl<'a> Flattener<'a> {
             out.work.add(Work { least: each.least, ..Work::of(total) });
         } else {
             // Iterations that do not depend on each other are better off with threads.
-            (self.may_call && (inner.length.is_none() || !carried.is_empty())).then_some(())?;
+            (self.target.kernels_call && (inner.length.is_none() || !carried.is_empty()))
+                .then_some(())?;
             inner.polled = Some(each.pass);
             out.work.add(Work { total, ..each });
         }
