@@ -2,7 +2,8 @@
 //!
 //! Straight code evicts whatever is needed latest. A loop fixes, on entry, which outside variables
 //! stay in registers; every way round it or out of it restores that arrangement, and a branch restores
-//! the one that it found. A live variable is always in a register or up to date at its home, which is a stack slot or the constant pool.
+//! the one that it found. A live variable is always in a register or up to date at its home, which is a
+//! stack slot or the constant pool.
 //! Nothing here changes the flags between two operations, unless a loop or a call lies between them.
 
 use std::cmp::Reverse;
