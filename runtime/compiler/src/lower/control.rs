@@ -9,6 +9,7 @@ use ferrax_ir::Form;
 use ferrax_ir::scalar::Comparison;
 use ferrax_ir::{DType, Program, Result, Type};
 
+use super::fission::split_products;
 use super::hoist::hoist;
 use super::tall::is_better_by_columns;
 use super::{Given, GraphBuilder, Interface, LoweredArray, PartNodes, compile_block};
@@ -108,6 +109,10 @@ impl GraphBuilder<'_> {
             let operands = self.with_hoisted(&before, operands)?;
             let constants = constants + before.outputs.len();
             return self.scan(&body, [constants, carries], length, reverse, &operands, results);
+        }
+        let target = &self.graph.target;
+        if let Some(whole) = split_products(body, carried.clone(), length, reverse, target)? {
+            return self.program(&whole, operands.iter().map(|x| x.parts.clone()).collect());
         }
         let places = self.loop_operands(body, operands, carried.clone());
         let mut inputs: Vec<Given<'_>> = places

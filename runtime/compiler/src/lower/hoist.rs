@@ -9,7 +9,7 @@
 use ferrax_ir::verify::PROGRAMS;
 use ferrax_ir::{Atom, Form, Program, Var};
 
-/// An array that is larger than this, and than the constants, is recomputed and not kept, so that
+/// An array that is larger than this, and than all the constants, is recomputed and not kept, so that
 /// hoisting adds little to the peak of memory.
 const ALWAYS_KEPT: usize = 1 << 12;
 
@@ -17,7 +17,7 @@ const ALWAYS_KEPT: usize = 1 << 12;
 /// if there is nothing to gain.
 pub fn hoist(body: &Program, constants: usize) -> Option<(Program, Program)> {
     let elements = |var: &Var| body.types[var.index()].elements();
-    let largest = body.inputs[..constants].iter().map(elements).max()?.max(ALWAYS_KEPT);
+    let largest = body.inputs[..constants].iter().map(elements).reduce(usize::saturating_add)?.max(ALWAYS_KEPT);
     // `None` for a variable that changes between iterations. Otherwise whether it is computed from the
     // constants by more than views, and so is worth keeping.
     let mut worked: Vec<Option<bool>> = vec![None; body.types.len()];

@@ -12,6 +12,7 @@ mod arrays;
 mod barrier;
 mod control;
 mod elementwise;
+mod fission;
 mod hoist;
 mod indexing;
 mod routine;

@@ -4,6 +4,7 @@ mod arrays;
 mod barriers;
 mod claims;
 mod nests;
+mod networks;
 mod verify;
 
 use expect_test::{Expect, expect};

@@ -1,0 +1,24 @@
+//! What lies between the products of a network.
+
+use expect_test::expect;
+use ferrax_ir::primitives::{self as p, TANH};
+
+use crate::arrays::{f32, program};
+use crate::check_plan;
+
+#[test]
+fn products_that_no_iteration_waits_for_leave_a_scan() {
+    let (square, rows) = (f32(&[64, 64]), f32(&[8, 64]));
+    let body = program([square.clone(), rows.clone(), square.clone(), rows.clone()], |inputs| {
+        let [w, h, total, x] = inputs;
+        let h = (h.with(p::Matmul::PLAIN, &[w]) + x.with(p::Matmul::PLAIN, &[w])).map(&TANH);
+        let total = total + x.transposed().with(p::Matmul::PLAIN, &[h]);
+        vec![h, total, h.with(p::Matmul::PLAIN, &[w])]
+    });
+    let scan = p::Scan { body, constants: 1, carries: 2, length: 50usize.into(), reverse: false };
+    check_plan(
+        [square, rows, f32(&[50, 8, 64])],
+        |[w, h, xs]| w.all(scan, &[h, w, xs]),
+        expect![[]],
+    );
+}
