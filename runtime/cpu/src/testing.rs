@@ -50,7 +50,7 @@ impl KernelRandom {
 pub struct TestScalars {
     pub dtype: DType,
     length: usize,
-    words: Vec<u64>,
+    pub words: Vec<u64>,
 }
 
 impl TestScalars {

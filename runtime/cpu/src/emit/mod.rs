@@ -67,7 +67,10 @@ impl Emitted {
     ///
     /// The `streamed` arguments are written past the caches; see [`crate::streaming`].
     pub fn new(kernel: &Kernel, streamed: &[BufferId]) -> Option<Self> {
-        let Image { bytes, entry, scratch_bytes, calls_library, .. } = image(kernel, streamed)?;
+        Self::load(image(kernel, streamed)?)
+    }
+
+    fn load(Image { bytes, entry, scratch_bytes, calls_library, .. }: Image) -> Option<Self> {
         let length = bytes.len();
         // SAFETY: the mapping is new and as long as the image, whose entry has the signature of `EntryPoint`.
         unsafe {

@@ -28,6 +28,8 @@ struct KernelGenerator {
     /// The depth of the vector loop's body, while there is one.
     vector_depth: Option<usize>,
     reductions: Vec<Reg>,
+    /// Whether to write long, straight loops over contiguous arrays, with sums of floats.
+    is_plain: bool,
 }
 
 impl KernelGenerator {
@@ -61,9 +63,10 @@ impl KernelGenerator {
         };
         for index in self.indices.clone() {
             let stride = self.random.pick(&[0, 1, 1, 1, 1, -1, 2, 3, 5]);
+            let stride = if self.is_plain { stride.clamp(0, 1) } else { stride };
             address.terms.extend((stride != 0).then_some((index, stride)));
         }
-        if self.random.below(5) == 0 {
+        if self.random.below(5) == 0 && !self.is_plain {
             let dtype = self.random.pick(&[I32, I64]);
             let (any, bound) = (self.operand(dtype), self.kernel.push(Inst::Const(37), dtype));
             address.terms.push((
@@ -77,7 +80,7 @@ impl KernelGenerator {
     fn store(&mut self, x: Reg) {
         let buffer = self.argument(self.kernel.dtype(x));
         let mut terms: Vec<_> = self.indices.iter().map(|&index| (index, 1)).collect();
-        if let Some(depth) = self.vector_depth {
+        if let Some(depth) = self.vector_depth.filter(|_| !self.is_plain) {
             // Lanes must not meet, whatever the loops inside them add.
             terms[depth - 1].1 =
                 if depth < terms.len() { 20 } else { self.random.pick(&[1, 1, 1, -1, 2, 3]) };
@@ -174,6 +177,7 @@ impl KernelGenerator {
         } else {
             self.random.below(4)
         };
+        let length = if self.is_plain && vector { 5 * length + 64 } else { length };
         let first = self.random.below(2);
         let (start, mut end) = (self.index_constant(first), self.index_constant(first + length));
         if self.random.below(2) == 0 {
@@ -202,6 +206,12 @@ impl KernelGenerator {
         for _ in 0..size {
             let (dtype, depth) = (self.random.pick(&self.types), self.indices.len());
             match self.random.below(20) {
+                ..4 if self.is_plain && self.vector_depth.is_some() => {
+                    if matches!(dtype, F32 | F64) {
+                        let inst = Inst::Reduce(Combine::Add, self.load(dtype));
+                        self.reductions.push(self.kernel.push(inst, dtype));
+                    }
+                }
                 0 | 1 if depth < 3 => self.repeat(size * 2 / 3),
                 2 | 3 => {
                     let first = self.operand(dtype);
@@ -242,6 +252,74 @@ impl KernelGenerator {
     }
 }
 
+fn random_kernel(seed: u64, is_plain: bool) -> Kernel {
+    let mut random = KernelRandom(seed);
+    let types = (0..1 + random.below(4))
+        .map(|_| {
+            if random.below(2) == 0 {
+                random.pick(&SCALAR_TYPES)
+            } else {
+                random.pick(&[F32, F64, I32])
+            }
+        })
+        .collect();
+    let size = random.pick(&[3, 6, 10, 20, 36]);
+    let (kernel, visible, indices, reductions) = Default::default();
+    let mut generator = KernelGenerator {
+        random,
+        kernel,
+        types,
+        visible,
+        indices,
+        vector_depth: None,
+        reductions,
+        is_plain,
+    };
+    generator.block(size / 3);
+    generator.repeat(size);
+    generator.block(size / 3);
+    generator.kernel
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn pairs_give_the_same_bits_as_their_halves() {
+    use super::{Emitted, avx2};
+    if !avx2::pairs::are_available() {
+        return;
+    }
+    let mut random = KernelRandom(0);
+    let pools = SCALAR_TYPES.map(|dtype| {
+        // Sums of awkward floats would all be NaN.
+        let bits = |_| match (dtype, random.below(1 << 20) as f64 / 7.0 - 7e4) {
+            (F32, x) => (x as f32).to_bits().into(),
+            (F64, x) => x.to_bits(),
+            _ => awkward(&mut random, dtype),
+        };
+        TestScalars::new(dtype, &(0..LENGTH).map(bits).collect::<Vec<_>>())
+    });
+    let mut paired = 0;
+    for seed in 0..1000 {
+        let kernel = random_kernel(seed, true);
+        let image = |may_pair| avx2::image_with(&kernel, &[], may_pair).unwrap();
+        if !avx2::disassemble(image(true)).contains("zmm") {
+            continue;
+        }
+        paired += 1;
+        let [apart, in_pairs] = [false, true].map(|may_pair| {
+            let pool = |&dtype| pools.iter().find(|pool| pool.dtype == dtype).unwrap().clone();
+            let mut arrays: Vec<_> = kernel.arguments.iter().map(pool).collect();
+            let pointers: Vec<_> = arrays.iter_mut().map(|x| x.words.as_mut_ptr().cast()).collect();
+            let code = Emitted::load(image(may_pair)).unwrap();
+            // SAFETY: the kernel stays inside its arrays, and has no scratch.
+            unsafe { code.run(&pointers, 0, 1, std::ptr::null_mut()) };
+            arrays.iter().map(TestScalars::canonical).collect::<Vec<_>>()
+        });
+        assert!(apart == in_pairs, "seed {seed}");
+    }
+    assert!(paired > 100, "only {paired} kernels had pairs");
+}
+
 #[test]
 fn random_kernels() {
     let count = std::env::var("FERRAX_TEST_KERNELS").map_or(300, |count| count.parse().unwrap());
@@ -253,31 +331,7 @@ fn random_kernels() {
         )
     });
     for seed in 0..count {
-        let mut random = KernelRandom(seed);
-        let types = (0..1 + random.below(4))
-            .map(|_| {
-                if random.below(2) == 0 {
-                    random.pick(&SCALAR_TYPES)
-                } else {
-                    random.pick(&[F32, F64, I32])
-                }
-            })
-            .collect();
-        let size = random.pick(&[3, 6, 10, 20, 36]);
-        let (kernel, visible, indices, reductions) = Default::default();
-        let mut generator = KernelGenerator {
-            random,
-            kernel,
-            types,
-            visible,
-            indices,
-            vector_depth: None,
-            reductions,
-        };
-        generator.block(size / 3);
-        generator.repeat(size);
-        generator.block(size / 3);
-        let kernel = generator.kernel;
+        let kernel = random_kernel(seed, false);
         let [emitted, interpreted] =
             [KernelEngine::Best, KernelEngine::Interpreter].map(|engine| {
                 let mut arrays: Vec<_> = kernel

@@ -23,6 +23,7 @@ use super::listing::{
 /// Those that a function need not preserve come first.
 const GENERAL: [usize; 13] = [1, 6, 7, 8, 9, 10, 11, 3, 5, 12, 13, 14, 15];
 const VECTOR: [usize; 16] = [16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31];
+const PAIR: [usize; 16] = [32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43, 44, 45, 46, 47];
 /// A variable in memory is worth loading if it is used again within this many operations.
 const SOON: usize = 4;
 
@@ -30,6 +31,7 @@ fn registers(class: Class) -> &'static [usize] {
     match class {
         Class::General => &GENERAL,
         Class::Vector => &VECTOR,
+        Class::Pair => &PAIR,
     }
 }
 
@@ -40,7 +42,7 @@ struct Occupant {
     is_dirty: bool,
 }
 
-type Arrangement = [Option<Occupant>; 32];
+type Arrangement = [Option<Occupant>; 48];
 
 struct OpenLoop {
     start: usize,
@@ -56,9 +58,10 @@ struct Allocator<'a> {
     position: usize,
     held: Arrangement,
     /// A bit for each register that the current operation uses.
-    locked: u32,
+    locked: u64,
     slots: Vec<Option<i32>>,
-    free_slots: Vec<i32>,
+    /// For other variables, and for pairs.
+    free_slots: [Vec<i32>; 2],
     frame_bytes: i32,
     loops: Vec<OpenLoop>,
 }
@@ -70,10 +73,10 @@ pub fn allocate(listing: &Listing, assembler: &mut Assembler) -> i32 {
         lifetimes: Lifetimes::of(listing),
         assembler,
         position: 0,
-        held: [None; 32],
+        held: [None; 48],
         locked: 0,
         slots: vec![None; listing.variables.len()],
-        free_slots: Vec::new(),
+        free_slots: Default::default(),
         frame_bytes: TEMPORARIES * TEMPORARY_BYTES,
         loops: Vec::new(),
     };
@@ -101,7 +104,8 @@ impl Allocator<'_> {
     }
 
     fn numbers(&self, var: VirtualReg) -> Range<usize> {
-        if self.class(var) == Class::General { 0..16 } else { 16..32 }
+        let first = 16 * self.class(var) as usize;
+        first..first + 16
     }
 
     fn find(&self, var: VirtualReg) -> Option<usize> {
@@ -128,10 +132,12 @@ impl Allocator<'_> {
         if let Some(number) = self.listing.variables[var.index()].constant {
             return Arg::Constant(number);
         }
+        let is_pair = self.class(var) == Class::Pair;
         Arg::stack(*self.slots[var.index()].get_or_insert_with(|| {
-            self.free_slots.pop().unwrap_or_else(|| {
-                self.frame_bytes += 32;
-                self.frame_bytes - 32
+            self.free_slots[usize::from(is_pair)].pop().unwrap_or_else(|| {
+                let bytes = if is_pair { 64 } else { 32 };
+                self.frame_bytes += self.frame_bytes % bytes + bytes;
+                self.frame_bytes - bytes
             })
         }))
     }
@@ -147,7 +153,8 @@ impl Allocator<'_> {
             self.held[number] = None;
         }
         if is_dead {
-            self.free_slots.extend(self.slots[var.index()].take());
+            let is_pair = self.class(var) == Class::Pair;
+            self.free_slots[usize::from(is_pair)].extend(self.slots[var.index()].take());
         }
     }
 
@@ -246,6 +253,10 @@ impl Allocator<'_> {
                 }
             });
         }
+        // The thunk saves no pair.
+        if matches!(op, MachineOp::Call { .. } | MachineOp::CallOut(_)) {
+            PAIR.into_iter().for_each(|number| self.evict(number));
+        }
         match op {
             MachineOp::Plain(code, operands) => self.plain(code, operands),
             MachineOp::Copy { to, from } => _ = self.copy(to, from),
@@ -317,7 +328,7 @@ impl Allocator<'_> {
         if let MachineOperand::Write(var, view) = operands[0] {
             args[0] = Arg::Register(register(self.for_writing(var), view));
         }
-        self.assembler.emit(code, &args[..count]);
+        self.assembler.emit_as_written(code, &args[..count]);
     }
 
     /// Returns the register of `to`, which is that of `from` if it can simply be handed over.
@@ -377,7 +388,7 @@ impl Allocator<'_> {
         ranked.sort_unstable_by_key(|&(var, outsider)| {
             Reverse((var == index, outsider.weight << (2 * u8::from(outsider.is_written)), var))
         });
-        for class in [Class::General, Class::Vector] {
+        for class in [Class::General, Class::Vector, Class::Pair] {
             let all = registers(class).len();
             let room = all.saturating_sub(demand.locals[class as usize] + 1);
             let mut kept = SmallVec::<[(VirtualReg, bool); 16]>::new();

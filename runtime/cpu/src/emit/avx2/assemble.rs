@@ -12,10 +12,12 @@ use super::listing::{RegWidth, TEMPORARY_BYTES};
 const PRESERVED: [usize; 6] = [3, 5, 12, 13, 14, 15];
 const PAGE: i32 = 4096;
 
-/// General registers are numbered from 0, and vectors from 16.
+/// General registers are numbered from 0, vectors from 16, and pairs from 32.
 pub fn register(number: usize, view: RegWidth) -> Register {
     let (first, number) = match view {
         RegWidth::Xmm => (XMM0, number - 16),
+        RegWidth::Zmm => (ZMM0, number - 16),
+        RegWidth::Whole if number >= 32 => (ZMM0, number - 16),
         RegWidth::Whole if number >= 16 => (YMM0, number - 16),
         RegWidth::Whole => (RAX, number),
         RegWidth::Dword => (EAX, number),
@@ -26,7 +28,7 @@ pub fn register(number: usize, view: RegWidth) -> Register {
     first + number as u32
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Arg {
     Register(Register),
     Memory {
@@ -165,12 +167,20 @@ impl Assembler {
     }
 
     pub fn load(&mut self, number: usize, source: Arg) {
-        let code = if number < 16 { Code::Mov_r64_rm64 } else { Code::VEX_Vmovaps_ymm_ymmm256 };
+        let code = match number {
+            ..16 => Code::Mov_r64_rm64,
+            16..32 => Code::VEX_Vmovaps_ymm_ymmm256,
+            _ => Code::EVEX_Vmovups_zmm_k1z_zmmm512,
+        };
         self.emit(code, &[register(number, RegWidth::Whole).into(), source]);
     }
 
     pub fn store(&mut self, target: Arg, number: usize) {
-        let code = if number < 16 { Code::Mov_rm64_r64 } else { Code::VEX_Vmovaps_ymmm256_ymm };
+        let code = match number {
+            ..16 => Code::Mov_rm64_r64,
+            16..32 => Code::VEX_Vmovaps_ymmm256_ymm,
+            _ => Code::EVEX_Vmovups_zmmm512_k1z_zmm,
+        };
         self.emit(code, &[target, register(number, RegWidth::Whole).into()]);
     }
 
@@ -298,13 +308,14 @@ impl Assembler {
         preserved().for_each(|register| self.emit(Code::Push_r64, &[register.into()]));
         self.emit(Code::Mov_r64_rm64, &[R8.into(), RDX.into()]);
         self.emit(Code::Mov_r64_rm64, &[RAX.into(), RSP.into()]);
-        self.emit(Code::And_rm64_imm32, &[RSP.into(), Arg::Int(-32)]);
+        self.emit(Code::And_rm64_imm32, &[RSP.into(), Arg::Int(-64)]);
+        let room = (frame_bytes + 64) / 64 * 64;
         // Touching each page keeps a large frame from stepping over the stack's guard.
-        for _ in 0..(frame_bytes + 32) / PAGE {
+        for _ in 0..room / PAGE {
             self.emit(Code::Sub_rm64_imm32, &[RSP.into(), Arg::Int(PAGE)]);
             self.store(Arg::stack(0), 0);
         }
-        self.emit(Code::Sub_rm64_imm32, &[RSP.into(), Arg::Int((frame_bytes + 32) % PAGE)]);
+        self.emit(Code::Sub_rm64_imm32, &[RSP.into(), Arg::Int(room % PAGE)]);
         self.store(Arg::stack(frame_bytes), 0);
         self.jump_back(Code::Jmp_rel32_64, self.body);
 

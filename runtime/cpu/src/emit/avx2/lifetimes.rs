@@ -18,7 +18,7 @@ pub struct Lifetimes<'a> {
 /// What a loop asks of the registers.
 pub struct Demand {
     /// The most of the loop's own variables that are alive at once, by class.
-    pub locals: [usize; 2],
+    pub locals: [usize; 3],
     pub outsiders: FxHashMap<VirtualReg, Outsider>,
 }
 
@@ -86,8 +86,8 @@ impl<'a> Lifetimes<'a> {
 
     pub fn demand(&self, start: usize) -> Demand {
         let end = self.ends[start];
-        let mut demand = Demand { locals: [0; 2], outsiders: FxHashMap::default() };
-        let (mut alive, mut dying) = ([0; 2], vec![[0; 2]; end + 1 - start]);
+        let mut demand = Demand { locals: [0; 3], outsiders: FxHashMap::default() };
+        let (mut alive, mut dying) = ([0; 3], vec![[0; 3]; end + 1 - start]);
         // How often an operation in each open loop or branch is taken to run.
         let mut weights = vec![1u64 << 8];
         for position in start..end {

@@ -21,6 +21,8 @@ impl VirtualReg {
 pub enum Class {
     General,
     Vector,
+    /// Two vectors in one register of AVX-512.
+    Pair,
 }
 
 #[derive(Clone, Copy)]
@@ -37,6 +39,8 @@ pub enum RegWidth {
     Word,
     Dword,
     Xmm,
+    /// A vector as the first half of a pair.
+    Zmm,
     Whole,
 }
 

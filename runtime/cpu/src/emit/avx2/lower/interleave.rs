@@ -26,9 +26,13 @@ const MOST_LIGHT_OPERATIONS: usize = 30;
 /// Cycles from the start of a stage to its last operation. Longer stages spill less, but from 30 on
 /// a body with one `tanh` has too few of them for batches to take turns.
 const STAGE_LATENCY: usize = 28;
+/// A shorter loop gains less from pairs than it takes to make them.
+const LEAST_PAIRED: usize = 64;
 
 pub struct Interleaving {
     pub groups: usize,
+    /// Whether each of those is a pair of groups.
+    pub is_paired: bool,
     batches: usize,
     stages: Vec<Range<usize>>,
     /// Whether the body holds no loop.
@@ -39,11 +43,11 @@ impl Interleaving {
     /// For the `length` lanes that are left after the last whole iteration.
     pub fn for_rest(&self, length: usize) -> Self {
         let groups = if self.is_straight { 1 } else { (length / GROUP_LANES).max(1) };
-        Self { groups, batches: 1, stages: Vec::new(), ..*self }
+        Self { groups, is_paired: false, batches: 1, stages: Vec::new(), ..*self }
     }
 
     pub fn lanes(&self) -> usize {
-        GROUP_LANES * self.groups * self.batches
+        (GROUP_LANES * self.groups * self.batches) << usize::from(self.is_paired)
     }
 }
 
@@ -74,7 +78,29 @@ impl Lowerer<'_> {
         let is_light = groups <= 2 && carried == 0 && operations <= MOST_LIGHT_OPERATIONS;
         let batches =
             [4, 2].into_iter().skip(usize::from(!is_light)).find(can_take_turns).unwrap_or(1);
-        Interleaving { groups, batches, stages, is_straight }
+        Interleaving { groups, is_paired: false, batches, stages, is_straight }
+    }
+
+    /// The same for pairs, if they suit the loop. Its iterations get twice the lanes, unless that would
+    /// change which terms meet in a sum, or leave more to the remainder.
+    pub(super) fn paired(
+        &self,
+        own: Interleaving,
+        body: Range<usize>,
+        length: usize,
+    ) -> Interleaving {
+        if length < LEAST_PAIRED || !self.suits_pairs(body.clone()) {
+            return own;
+        }
+        let reduces = self.kernel.code[body].iter().any(|inst| matches!(inst, Inst::Reduce(..)));
+        let is_long = length.is_multiple_of(2 * own.lanes()) || length >= 16 * own.lanes();
+        match (own.groups, own.batches) {
+            _ if is_long && !reduces => Interleaving { is_paired: true, ..own },
+            (1, _) if reduces => own,
+            (_, batches @ 2..) => Interleaving { is_paired: true, batches: batches / 2, ..own },
+            (groups @ 2.., _) => Interleaving { is_paired: true, groups: groups / 2, ..own },
+            _ => own,
+        }
     }
 
     /// For one group: the most vectors alive at once, and the number of vector operations.
@@ -142,7 +168,7 @@ impl Lowerer<'_> {
         let mut batches = vec![self.values[body.clone()].to_vec(); interleaving.batches];
         for stage in &interleaving.stages {
             for (batch, values) in batches.iter_mut().enumerate() {
-                self.first_lane = batch * self.groups * GROUP_LANES;
+                self.first_lane = batch * interleaving.lanes() / interleaving.batches;
                 self.values[body.clone()].swap_with_slice(values);
                 self.block(stage.clone());
                 self.values[body.clone()].swap_with_slice(values);

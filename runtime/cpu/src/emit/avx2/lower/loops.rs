@@ -1,5 +1,7 @@
 //! Loops, their masks and their reductions.
 
+use std::ops::Range;
+
 use ferrax_compiler::kernel::Inst;
 use ferrax_ir::Combine;
 use ferrax_ir::scalar::{BinaryOp, Reg};
@@ -52,6 +54,7 @@ impl Lowerer<'_> {
             self.values[this.0 as usize] = Lowered::Lanes(totals);
         }
 
+        let interleaving = self.paired(interleaving, body, length.unwrap_or(usize::MAX));
         match first.zip(length) {
             Some((first, length)) => self.known_runs(position, &interleaving, first, length),
             None => self.unknown_runs(position, &interleaving, start, end),
@@ -61,14 +64,34 @@ impl Lowerer<'_> {
         }
     }
 
+    /// A loop with this index and bound, or one iteration.
+    fn whole_iterations(
+        &mut self,
+        body: Range<usize>,
+        interleaving: &Interleaving,
+        bounds: Option<(VirtualReg, VirtualReg)>,
+    ) {
+        self.groups = interleaving.groups;
+        let write = |this: &mut Self| {
+            bounds.iter().for_each(|&(index, _)| this.out.open(index));
+            this.interleaved(body.clone(), interleaving);
+            bounds
+                .iter()
+                .for_each(|&(index, end)| this.out.close(index, end, interleaving.lanes() as i32));
+        };
+        if interleaving.is_paired {
+            self.with_paired_totals(body.clone(), write)
+        } else {
+            write(self)
+        }
+    }
+
     fn unknown_runs(&mut self, position: usize, interleaving: &Interleaving, start: Reg, end: Reg) {
         let (body, step) = (position + 1..self.flow.ends[position], interleaving.lanes());
         let ((index, end), short) = (self.bounds(start, end), self.out.integer(step as i64 - 1));
         let whole_end = self.arithmetic(Sub_r64_rm64, end, short);
         self.values[position] = Lowered::Index(index);
-        self.out.open(index);
-        self.interleaved(body.clone(), interleaving);
-        self.out.close(index, whole_end, step as i32);
+        self.whole_iterations(body.clone(), interleaving, Some((index, whole_end)));
 
         self.out.open(index);
         (self.groups, self.limit) = (1, Some(self.arithmetic(Sub_r64_rm64, end, index)));
@@ -90,17 +113,14 @@ impl Lowerer<'_> {
         for interleaving in [interleaving, &rest] {
             let step = interleaving.lanes();
             let (count, start) = (length / step, self.out.integer(first));
-            (first, length, self.groups) =
-                (first + (count * step) as i64, length % step, interleaving.groups);
+            (first, length) = (first + (count * step) as i64, length % step);
             if count > 1 {
                 let (index, end) = (self.out.mutable(start), self.out.integer(first));
                 self.values[position] = Lowered::Index(index);
-                self.out.open(index);
-                self.interleaved(body.clone(), interleaving);
-                self.out.close(index, end, step as i32);
+                self.whole_iterations(body.clone(), interleaving, Some((index, end)));
             } else if count == 1 {
                 self.values[position] = Lowered::Index(start);
-                self.interleaved(body.clone(), interleaving);
+                self.whole_iterations(body.clone(), interleaving, None);
             }
         }
         if length > 0 {
@@ -172,7 +192,7 @@ impl Lowerer<'_> {
         if let (Combine::Add, None, Some(factors)) = (combine, &masks, self.factors(x)) {
             let [xs, ys] = factors.map(|factor| self.parts(x, factor));
             let forms = FMA[0][0][usize::from(is_wide(dtype))];
-            for (part, total) in totals.into_iter().take(count).enumerate() {
+            for (part, total) in totals.iter().copied().cycle().take(count).enumerate() {
                 let factors = [xs[part % xs.len()], ys[part % ys.len()]];
                 let from =
                     self.out.vector(MachineOp::Fma { forms, to: RESULT, factors, addend: total });
@@ -181,7 +201,7 @@ impl Lowerer<'_> {
             return;
         }
         let terms = self.parts(x, x);
-        for (part, total) in totals.into_iter().take(count).enumerate() {
+        for (part, total) in totals.iter().copied().cycle().take(count).enumerate() {
             let mut term = terms[part % terms.len()];
             if let Some(sign) = sign {
                 term = self.out.two(VEX_Vxorps_ymm_ymm_ymmm256, term, sign);

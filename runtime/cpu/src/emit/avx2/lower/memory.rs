@@ -17,6 +17,16 @@ pub fn broadcast_load(wide: bool) -> Code {
     if wide { VEX_Vbroadcastsd_ymm_m64 } else { VEX_Vbroadcastss_ymm_m32 }
 }
 
+fn contiguous_load(stored: DType) -> Code {
+    match stored {
+        DType::Bool | DType::U8 | DType::F8E4M3FN | DType::F8E5M2 => VEX_Vpmovzxbd_ymm_xmmm64,
+        DType::I8 => VEX_Vpmovsxbd_ymm_xmmm64,
+        DType::U16 | DType::BF16 => VEX_Vpmovzxwd_ymm_xmmm128,
+        DType::I16 => VEX_Vpmovsxwd_ymm_xmmm128,
+        _ => VEX_Vmovups_ymm_ymmm256,
+    }
+}
+
 /// An address, split by how its terms differ between lanes.
 pub struct LaneAddress {
     pub stored: DType,
@@ -182,6 +192,14 @@ impl Lowerer<'_> {
         let first_lanes =
             (0..self.part_count(this, wide) as i64).map(|part| part * site.part_lanes());
         let parts: LaneVectors = match masks {
+            None if self.is_paired => {
+                let code = contiguous_load(site.stored);
+                let load = |lane| {
+                    let memory = self.lane(&site, 2 * lane, 0);
+                    self.out.load_pair(code, memory)
+                };
+                first_lanes.map(load).collect()
+            }
             None if site.is_contiguous() => {
                 first_lanes.map(|lane| self.load_contiguous(&site, lane)).collect()
             }
@@ -222,20 +240,12 @@ impl Lowerer<'_> {
 
     fn load_contiguous(&mut self, site: &LaneAddress, lane: i64) -> VirtualReg {
         let memory = self.lane(site, lane, 0);
-        let code = match site.stored {
-            DType::F16 => {
-                let load =
-                    MachineOp::plain(VEX_Vmovups_xmm_xmmm128, [Write(RESULT, Xmm), At(memory)]);
-                let packed = self.out.read(Class::Vector, &[load]);
-                return self.unpack_halves(packed);
-            }
-            DType::Bool | DType::U8 | DType::F8E4M3FN | DType::F8E5M2 => VEX_Vpmovzxbd_ymm_xmmm64,
-            DType::I8 => VEX_Vpmovsxbd_ymm_xmmm64,
-            DType::U16 | DType::BF16 => VEX_Vpmovzxwd_ymm_xmmm128,
-            DType::I16 => VEX_Vpmovsxwd_ymm_xmmm128,
-            _ => VEX_Vmovups_ymm_ymmm256,
-        };
-        self.fetch(code, memory)
+        if site.stored == DType::F16 {
+            let load = MachineOp::plain(VEX_Vmovups_xmm_xmmm128, [Write(RESULT, Xmm), At(memory)]);
+            let packed = self.out.read(Class::Vector, &[load]);
+            return self.unpack_halves(packed);
+        }
+        self.fetch(contiguous_load(site.stored), memory)
     }
 
     /// Reads nothing outside the span of the vector's own lanes.
@@ -321,6 +331,13 @@ impl Lowerer<'_> {
                 .into_iter()
                 .map(|mask| self.out.shift(VEX_Vpsrld_ymm_ymm_imm8, mask, 31))
                 .collect();
+        }
+        if self.is_paired {
+            for (part, position) in parts.into_iter().zip(0..) {
+                let target = self.lane(&site, 2 * position * site.part_lanes(), 0);
+                self.store_pair(target, part, site.bytes());
+            }
+            return;
         }
         let masks = self.masks_for(&site);
         if !site.is_contiguous() || masks.is_some() && site.bytes() < 4 {

@@ -12,6 +12,7 @@ mod general;
 mod interleave;
 mod loops;
 mod memory;
+mod pairs;
 mod vector;
 mod writer;
 mod zip;
@@ -60,6 +61,9 @@ struct Lowerer<'a> {
     scratch_offsets: Vec<usize>,
     out: ListingWriter,
     values: Vec<Lowered>,
+    may_pair: bool,
+    /// Whether each of the `groups` is a pair of them.
+    is_paired: bool,
     groups: usize,
     /// How many lanes past the loop's index those groups begin.
     first_lane: usize,
@@ -69,7 +73,8 @@ struct Lowerer<'a> {
     packed_halves: FxHashMap<VirtualReg, VirtualReg>,
 }
 
-pub fn lower(expanded: &Expanded, streamed: &[BufferId]) -> Listing {
+/// `None` if a loop over pairs has an operation that AVX-512 has no instruction for.
+pub fn lower(expanded: &Expanded, streamed: &[BufferId], may_pair: bool) -> Option<Listing> {
     let kernel = &expanded.kernel;
     let constant =
         |inst: &Inst| Lowered::Constant(if let Inst::Const(bits) = *inst { bits } else { 0 });
@@ -83,6 +88,8 @@ pub fn lower(expanded: &Expanded, streamed: &[BufferId]) -> Listing {
         scratch_offsets: expanded.scratch_offsets(),
         out: ListingWriter::new(4 * kernel.code.len()),
         values: kernel.code.iter().map(constant).collect(),
+        may_pair,
+        is_paired: false,
         groups: 1,
         first_lane: 0,
         limit: None,
@@ -203,7 +210,13 @@ impl Lowerer<'_> {
                     if wide { VEX_Vpaddq_ymm_ymm_ymmm256 } else { VEX_Vpaddd_ymm_ymm_ymmm256 };
                 let skipped = self.first_lane / GROUP_LANES * count / self.groups;
                 let numbered = |part| {
-                    let numbers = self.lane_numbers(wide, skipped + part, 1);
+                    let numbers = if self.is_paired {
+                        let [low, high] = [0, 1]
+                            .map(|half| self.lane_numbers(wide, skipped + 2 * part + half, 1));
+                        self.out.pair(low, high)
+                    } else {
+                        self.lane_numbers(wide, skipped + part, 1)
+                    };
                     self.out.two(add, first, numbers)
                 };
                 (0..count).map(numbered).collect()
@@ -307,6 +320,7 @@ impl Lowerer<'_> {
 
     /// Leaves an operation that has no instructions to the interpreter's loop for it.
     fn call(&mut self, this: Reg) -> LaneVectors {
+        self.out.has_failed |= self.is_paired && self.flow.varies(this);
         let inst = &self.kernel.code[this.0 as usize];
         let mut temporary = 0;
         inst.for_each_operand(|x| {

@@ -5,9 +5,10 @@ use iced_x86::Code;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::emit::avx2::listing::MachineOperand::{Any, Byte, Read, Write};
-use crate::emit::avx2::listing::RegWidth::{Whole, Xmm};
-use crate::emit::avx2::listing::{Class, Listing, MachineOp, Variable, VirtualReg};
+use crate::emit::avx2::listing::MachineOperand::{Any, At, Byte, Read, Write};
+use crate::emit::avx2::listing::RegWidth::{Whole, Xmm, Zmm};
+use crate::emit::avx2::listing::{Class, Listing, MachineOp, Memory, Variable, VirtualReg};
+use crate::emit::avx2::pairs::for_pairs;
 
 /// Stands for the new variable in the operations that define it.
 pub const RESULT: VirtualReg = VirtualReg(u32::MAX);
@@ -36,6 +37,10 @@ pub struct ListingWriter {
     serials: usize,
     computed: FxHashMap<SmallVec<[MachineOp; 1]>, VirtualReg>,
     constants: FxHashMap<([u64; 4], bool), VirtualReg>,
+    /// By their halves.
+    constant_pairs: FxHashMap<[VirtualReg; 2], VirtualReg>,
+    /// Whether some operation could not be done on pairs.
+    pub has_failed: bool,
 }
 
 impl ListingWriter {
@@ -48,6 +53,8 @@ impl ListingWriter {
             serials: 0,
             computed: FxHashMap::with_capacity_and_hasher(expected, Default::default()),
             constants: FxHashMap::default(),
+            constant_pairs: FxHashMap::default(),
+            has_failed: false,
         };
         for _ in VirtualReg::TABLE.0..=VirtualReg::SCRATCH.0 {
             writer.declare(Class::General, 0, false);
@@ -55,10 +62,10 @@ impl ListingWriter {
         writer
     }
 
-    pub fn finish(mut self) -> Listing {
+    pub fn finish(mut self) -> Option<Listing> {
         (self.listing.ops, self.listing.purposes) =
             self.blocks.swap_remove(0).lines.into_iter().unzip();
-        self.listing
+        (!self.has_failed).then_some(self.listing)
     }
 
     fn declare(&mut self, class: Class, depth: usize, is_mutable: bool) -> VirtualReg {
@@ -198,8 +205,66 @@ impl ListingWriter {
         self.effect(MachineOp::End);
     }
 
-    pub fn vector(&mut self, op: MachineOp) -> VirtualReg {
-        self.compute(Class::Vector, &[op])
+    /// If any operand is a pair, so is the result, and any other operand stands for both its halves.
+    pub fn vector(&mut self, mut op: MachineOp) -> VirtualReg {
+        let mut has_pair = false;
+        op.visit(|var, _| has_pair |= var != RESULT && self.class(var) == Class::Pair);
+        if !has_pair {
+            return self.compute(Class::Vector, &[op]);
+        }
+        op.visit_mut(|var, _| *var = if *var == RESULT { RESULT } else { self.as_pair(*var) });
+        match &mut op {
+            MachineOp::Plain(code, _) => *code = self.for_pairs(*code),
+            MachineOp::Fma { forms, .. } => *forms = forms.map(|code| self.for_pairs(code)),
+            _ => unreachable!("no other operation computes a vector"),
+        }
+        self.compute(Class::Pair, &[op])
+    }
+
+    fn for_pairs(&mut self, code: Code) -> Code {
+        let found = for_pairs(code);
+        self.has_failed |= found.is_none();
+        found.unwrap_or(code)
+    }
+
+    pub fn load_pair(&mut self, code: Code, memory: Memory) -> VirtualReg {
+        let code = match code {
+            Code::VEX_Vpmovzxbd_ymm_xmmm64 => Code::EVEX_Vpmovzxbd_zmm_k1z_xmmm128,
+            Code::VEX_Vpmovsxbd_ymm_xmmm64 => Code::EVEX_Vpmovsxbd_zmm_k1z_xmmm128,
+            Code::VEX_Vpmovzxwd_ymm_xmmm128 => Code::EVEX_Vpmovzxwd_zmm_k1z_ymmm256,
+            Code::VEX_Vpmovsxwd_ymm_xmmm128 => Code::EVEX_Vpmovsxwd_zmm_k1z_ymmm256,
+            _ => self.for_pairs(code),
+        };
+        self.read(Class::Pair, &[MachineOp::plain(code, [Write(RESULT, Whole), At(memory)])])
+    }
+
+    pub fn as_pair(&mut self, x: VirtualReg) -> VirtualReg {
+        if self.class(x) == Class::Pair { x } else { self.pair(x, x) }
+    }
+
+    pub fn pair(&mut self, low: VirtualReg, high: VirtualReg) -> VirtualReg {
+        let [Some(first), Some(second)] =
+            [low, high].map(|half| self.listing.variables[half.index()].constant)
+        else {
+            let operands = [Write(RESULT, Whole), Read(low, Zmm), Any(high, Whole), Byte(1)];
+            let code = Code::EVEX_Vinsertf64x4_zmm_k1z_zmm_ymmm256_imm8;
+            return self.compute(Class::Pair, &[MachineOp::plain(code, operands)]);
+        };
+        self.constant_pairs.get(&[low, high]).copied().unwrap_or_else(|| {
+            let var = self.declare(Class::Pair, 0, false);
+            let pool = &mut self.listing.constants;
+            pool.resize(pool.len().next_multiple_of(2), [0; 4]);
+            self.listing.variables[var.index()].constant = Some(pool.len());
+            pool.extend([pool[first], pool[second]]);
+            self.constant_pairs.insert([low, high], var);
+            var
+        })
+    }
+
+    pub fn half(&mut self, pair: VirtualReg, which: u8) -> VirtualReg {
+        let operands = [Write(RESULT, Whole), Read(pair, Whole), Byte(which)];
+        let code = Code::EVEX_Vextractf64x4_ymmm256_k1z_zmm_imm8;
+        self.compute(Class::Vector, &[MachineOp::plain(code, operands)])
     }
 
     pub fn one(&mut self, code: Code, x: VirtualReg) -> VirtualReg {
