@@ -18,6 +18,8 @@ const HANDLE_BYTES: usize = 96;
 const CACHE_LINE: usize = 64;
 /// From here blocks are mapped, so that freeing them really returns them.
 const SMALLEST_MAPPED: usize = 128 << 10;
+/// From here every class is a multiple of that, so blocks can be cut and joined.
+const SMALLEST_CARVED: usize = SMALLEST_MAPPED * CLASSES_PER_DOUBLING;
 const HUGE_PAGE: usize = 2 << 20;
 const CLASSES_PER_DOUBLING: usize = 8;
 const MOST_RESTING: usize = 4 << 30;
@@ -66,6 +68,10 @@ fn take(bytes: usize) -> Option<NonNull<u8>> {
         pool.resting -= size;
         pool.lent += size;
         return Some(resting.block.into_address());
+    }
+    if let Some(block) = pool.carve(size) {
+        pool.lent += size;
+        return Some(block.into_address());
     }
     let room = pool.limit.checked_sub(pool.lent + bytes)?;
     let evicted = pool.trim(room.min(MOST_RESTING_WHILE_GROWING));
@@ -185,6 +191,48 @@ impl HostPool {
         Self { shelves, resting: 0, lent: 0, limit, sweeps: 0, has_sweeper: false }
     }
 
+    /// Makes a block of `size` from the shortest run of neighbouring ones that is long enough, and
+    /// shelves what is left. So the layers of a network share memory, whatever their sizes.
+    fn carve(&mut self, size: usize) -> Option<Allocation> {
+        if size < SMALLEST_CARVED || self.resting < size {
+            return None;
+        }
+        let mapped = self.shelves[class(SMALLEST_MAPPED).0..].iter().flatten();
+        let mut spans: Vec<(usize, usize)> = mapped
+            .map(|resting| (resting.block.address.addr().get(), resting.block.size))
+            .filter(|span| span.1.is_multiple_of(SMALLEST_MAPPED))
+            .collect();
+        spans.sort_unstable();
+        let length = |run: &[(usize, usize)]| run.iter().map(|span| span.1).sum::<usize>();
+        let runs = spans.chunk_by(|a, b| a.0 + a.1 == b.0).filter(|run| length(run) >= size);
+        let run = runs.min_by_key(|run| length(run))?;
+
+        let (mut start, mut joined, mut since) = (None, 0, 0);
+        for &(address, bytes) in run.iter().take_while(|span| span.0 < run[0].0 + size) {
+            let shelf = &mut self.shelves[class(bytes).0];
+            let at =
+                shelf.iter().rposition(|resting| resting.block.address.addr().get() == address);
+            let resting = shelf.remove(at.expect("the span came from this shelf"));
+            let address = resting.block.into_address();
+            memory_limit::forget(address.as_ptr());
+            (start, joined, since) = (start.or(Some(address)), joined + bytes, resting.since);
+        }
+        let start = start?;
+        while joined > size {
+            // The largest class that fits, which has the four leading bits.
+            let dropped = (joined - size).ilog2() - CLASSES_PER_DOUBLING.ilog2();
+            let piece = (joined - size) >> dropped << dropped;
+            joined -= piece;
+            // SAFETY: the piece lies in the last block that was taken.
+            let block = Allocation { address: unsafe { start.add(joined) }, size: piece };
+            let shelf = &mut self.shelves[class(piece).0];
+            let at = shelf.partition_point(|resting| resting.since <= since);
+            shelf.insert(at, Resting { block, since });
+        }
+        self.resting -= size;
+        Some(Allocation { address: start, size })
+    }
+
     /// Removes blocks, largest first, for the caller to drop outside the lock.
     fn trim(&mut self, bound: usize) -> Vec<Resting> {
         let mut evicted = Vec::new();
@@ -268,7 +316,7 @@ fn map(size: usize) -> Option<*mut u8> {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: `new` got this memory in the same way, with this size.
+        // SAFETY: `new` got this memory in the same way. Mappings can be freed in any whole pages.
         unsafe {
             if self.size < SMALLEST_MAPPED {
                 alloc::dealloc(
@@ -316,6 +364,25 @@ mod tests {
         for bytes in [memory_limit::total() + 1, usize::MAX] {
             assert!(matches!(allocate(bytes), Err(Error::OutOfMemory { .. })));
         }
+    }
+
+    #[test]
+    fn resting_blocks_are_cut_and_joined() {
+        let (mut pool, size) = (HostPool::new(1 << 30), 16 << 20);
+        let rest = |pool: &mut HostPool, block: Allocation| {
+            pool.resting += block.size;
+            pool.shelves[class(block.size).0].push(Resting { block, since: 0 });
+        };
+        let block = Allocation::new(size).unwrap();
+        let address = block.address;
+        rest(&mut pool, block);
+        let parts = [9 << 17, 5 << 20, 7 << 20].map(|size| pool.carve(size).unwrap());
+        let mut spans = parts.each_ref().map(|part| (part.address.addr().get(), part.size));
+        spans.sort_unstable();
+        assert!(spans.windows(2).all(|pair| pair[0].0 + pair[0].1 <= pair[1].0));
+        assert!(pool.carve(3 << 20).is_none());
+        parts.into_iter().for_each(|part| rest(&mut pool, part));
+        assert_eq!((pool.carve(size).unwrap().address, pool.resting), (address, 0));
     }
 
     #[test]
