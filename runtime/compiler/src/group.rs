@@ -217,7 +217,7 @@ pub fn group(graph: &ArrayGraph, work: impl Iterator<Item = Work>) -> Result<Vec
             Work::Stage(stage) => {
                 let reads = reads(&stage);
                 grouper.resume(&reads);
-                if stage.claims.is_some() {
+                if can_wait(graph, &stage, &reads) {
                     grouper.waiting.insert(stage.node, *stage);
                 } else {
                     grouper.add_stage(*stage, &reads);
@@ -248,13 +248,21 @@ fn reads(stage: &ComputeStage) -> SmallVec<[NodeId; 8]> {
         .collect()
 }
 
+/// Whether `stage` is a scatter that can be put off. It cannot if that would keep temporaries alive that
+/// are larger than the copy which it may spare.
+fn can_wait(graph: &ArrayGraph, stage: &ComputeStage, reads: &[NodeId]) -> bool {
+    let is_larger = |&id: &NodeId| {
+        graph[id].is_large_temporary() && graph[id].elements() > graph[stage.node].elements()
+    };
+    stage.claims.is_some() && !reads.iter().any(is_larger)
+}
+
 impl Grouper<'_> {
     /// Adds the scatters that write any of `needed`, if they have been put off.
     fn resume(&mut self, needed: &[NodeId]) {
         for id in needed {
             if let Some(stage) = self.waiting.remove(id) {
                 let reads = reads(&stage);
-                stage.claims.into_iter().for_each(|claimed| self.close_readers(claimed));
                 self.add_stage(stage, &reads);
             }
         }
@@ -305,6 +313,7 @@ impl Grouper<'_> {
     }
 
     fn add_stage(&mut self, stage: ComputeStage, reads: &[NodeId]) {
+        stage.claims.into_iter().for_each(|claimed| self.close_readers(claimed));
         let writers = reads.iter().flat_map(|id| &self.writers[id.index()]).copied();
         let latest = writers.clone().max_by_key(|&entry| self.entries[entry].turn);
         let ready = latest.map_or(0, |entry| self.entries[entry].turn);

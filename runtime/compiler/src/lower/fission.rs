@@ -372,7 +372,9 @@ pub fn split_products(
     };
     let inputs = operands.iter().zip(stays).filter(|x| x.1).map(|x| Atom::Var(*x.0)).collect();
     let site = Site::default();
-    whole.equations.insert(place_of_loop, Equation { op: scan.into(), inputs, outputs: results, site });
+    whole
+        .equations
+        .insert(place_of_loop, Equation { op: scan.into(), inputs, outputs: results, site });
     PROGRAMS.after("loop fission", &whole, Program::verify);
     Ok(Some(whole))
 }

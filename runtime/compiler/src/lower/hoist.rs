@@ -17,7 +17,11 @@ const ALWAYS_KEPT: usize = 1 << 12;
 /// if there is nothing to gain.
 pub fn hoist(body: &Program, constants: usize) -> Option<(Program, Program)> {
     let elements = |var: &Var| body.types[var.index()].elements();
-    let largest = body.inputs[..constants].iter().map(elements).reduce(usize::saturating_add)?.max(ALWAYS_KEPT);
+    let largest = body.inputs[..constants]
+        .iter()
+        .map(elements)
+        .reduce(usize::saturating_add)?
+        .max(ALWAYS_KEPT);
     // `None` for a variable that changes between iterations. Otherwise whether it is computed from the
     // constants by more than views, and so is worth keeping.
     let mut worked: Vec<Option<bool>> = vec![None; body.types.len()];
