@@ -3,7 +3,7 @@
 use expect_test::expect;
 use ferrax_ir::primitives::{self as p, TANH};
 
-use crate::arrays::{f32, program};
+use crate::arrays::{f32, i32, program};
 use crate::check_plan;
 
 #[test]
@@ -19,6 +19,17 @@ fn products_that_no_iteration_waits_for_leave_a_scan() {
     check_plan(
         [square, rows, f32(&[50, 8, 64])],
         |[w, h, xs]| w.all(scan, &[h, w, xs]),
-        expect![[]],
+        expect![""],
+    );
+}
+
+#[test]
+fn a_large_temporary_is_scattered_before_the_next_is_made() {
+    check_plan(
+        [f32(&[40]), i32(&[1 << 20]), f32(&[1 << 20, 1])],
+        |[totals, index, x]| {
+            [&TANH, &p::EXP].map(|f| totals.update(index, x.map(f), None)).to_vec()
+        },
+        expect![""],
     );
 }
