@@ -64,10 +64,10 @@ def test_bytes_count_only_what_a_kernel_touches():
 def test_loops_library_functions_and_backward_passes():
     w = jnp.ones((48, 48))
     with profiler.profile() as profile:
-        lax.scan(lambda c, _: (jnp.sort(c), None), w, length=5)
+        lax.scan(lambda c, _: (jnp.sort(c), None), w.ravel(), length=5)
         lax.fori_loop(0, 9, lambda i, c: jnp.sin(c), 1.0)
         fx.nn.softmax(w)
-    assert (named(profile, "scan").calls, named(profile, "sort").calls) == (1, 5)
+    assert (named(profile, "scan: sort").calls, named(profile, "sort").calls) == (1, 5)
     assert any(
         kernel.name.startswith("scan: ") and "sin" in kernel.name for kernel in profile.kernels
     )
@@ -83,7 +83,7 @@ def test_a_long_loop_is_counted_whole_and_shown_small():
         return jnp.sort(c), None
 
     with profiler.profile() as profile:
-        lax.scan(step, jnp.ones(40), length=30_000)
+        lax.scan(step, jnp.ones(300), length=30_000)
     assert named(profile, "sort").calls == 30_000
     assert profile.dropped >= 10_000
     assert len(profile._repr_html_()) < 40_000

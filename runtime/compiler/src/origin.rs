@@ -88,6 +88,16 @@ impl PlanStep {
     pub fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
+
+    /// The steps that its kernel leaves to the backend.
+    pub(crate) fn called(&self) -> &[PlanBlock] {
+        match self {
+            Self::Launch(launch) | Self::Repeat(launch) => {
+                launch.calls.as_ref().map_or(&[], |calls| &calls.blocks)
+            }
+            _ => &[],
+        }
+    }
 }
 
 /// Describes the steps of `plan`. `replan` must compile one trace of its Program in the same way.
@@ -156,6 +166,9 @@ fn describe_block(
                     }
                 }
             }
+        }
+        for (called, noted) in step.called().iter().zip(twin.called()) {
+            describe_block(kernels, called, noted, steps);
         }
         tasks.next();
         steps.push(info);

@@ -206,10 +206,8 @@ impl ExecutionPlan {
                     .into_iter()
                     .for_each(|inner| self.outline_block(inner, &format!("{indent}  "), lines));
             }
-            if let PlanStep::Launch(launch) | PlanStep::Repeat(launch) = step {
-                for called in launch.calls.iter().flat_map(|calls| &calls.blocks) {
-                    self.outline_steps(called, &format!("{indent}  call: "), lines);
-                }
+            for called in step.called() {
+                self.outline_steps(called, &format!("{indent}  call: "), lines);
             }
         }
     }

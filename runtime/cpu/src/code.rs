@@ -1,6 +1,7 @@
 //! Compiles kernels, remembers them, and launches them on the workers.
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ferrax_compiler::kernel::{BufferId, Grid, Inst, Kernel};
@@ -50,6 +51,7 @@ const LEAST_TASK: u64 = 8_000;
 const MOST_TASK: u64 = 1 << 20;
 /// Spare tasks let quick threads make up for slow ones.
 const TASKS_PER_THREAD: usize = 8;
+const WATCHED_TASKS: u64 = 256;
 /// Ranges start on multiples of this where they can: whole vectors, and whole cache lines.
 const RANGE_ALIGNMENT: usize = 64;
 /// Results of this size would not stay in the caches.
@@ -237,7 +239,9 @@ impl KernelCode {
         } else {
             1
         };
-        let wanted = shared.max(cycles / MOST_TASK).max(1) as usize;
+        // The time of a kernel that calls is only a guess, and a progress bar should move.
+        let least = if answer.is_some() && watch.observer.is_some() { WATCHED_TASKS } else { 1 };
+        let wanted = shared.max(cycles / MOST_TASK).max(least) as usize;
         // Every thread gets the same number of tasks.
         let mut length = grid.extent.div_ceil(if wanted > threads {
             wanted / threads * threads
@@ -252,18 +256,24 @@ impl KernelCode {
         }
         let (tasks, pointers) = (grid.extent.div_ceil(length), SharedAddresses(pointers));
         let cycles_each = cycles / tasks as u64;
+        // Only the calling thread has the observer, and tells it of the others' ranges too.
+        let (is_watched, untold) = (watch.observer.is_some(), AtomicUsize::new(0));
         let task = |index: usize, watch: &RunWatch<'_>| {
             // SAFETY: the ranges tile the grid, and run at once only if it allows that.
             let range = || unsafe {
                 self.call(pointers.get(), index * length, grid.extent.min((index + 1) * length))
             };
             answer.map_or_else(range, |answer| answering(answer, watch, range))?;
+            if is_watched {
+                untold.fetch_add(length, Relaxed);
+                watch.observer.inspect(|observer| observer.advance(untold.swap(0, Relaxed) as u64));
+            }
             watch.spend(cycles_each)
         };
         if threads > 1 {
             workers::run(tasks, watch, &task)
         } else {
-            (0..tasks).try_for_each(|index| task(index, watch).map(|()| watch.advance(length)))
+            (0..tasks).try_for_each(|index| task(index, watch))
         }
     }
 }

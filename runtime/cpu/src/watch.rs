@@ -82,12 +82,6 @@ impl<'a> RunWatch<'a> {
         Ok(())
     }
 
-    /// Tells any observer that the loop which is running has done more iterations.
-    #[inline]
-    pub fn advance(&self, iterations: usize) {
-        self.observer.inspect(|observer| observer.advance(iterations as u64));
-    }
-
     /// Runs the caller's code in the caller's floating-point mode.
     pub fn outside<T>(&self, callers_code: impl FnOnce() -> T) -> T {
         mode::set(self.callers_mode);

@@ -185,6 +185,8 @@ struct Frame<'b> {
     holds: Vec<bool>,
     /// The last step to mention each slot, from 1. A plan leaves out the releases of small ones.
     last: Vec<usize>,
+    /// The launches and calls so far.
+    tasks: usize,
     /// Where a result will have to be in the end.
     wanted: FxHashMap<SlotId, ArrayId>,
 }
@@ -281,6 +283,7 @@ impl<'a> Flattener<'a> {
             views: vec![None; count],
             holds: vec![false; count],
             last: vec![0; count],
+            tasks: 0,
             wanted: wanted.filter_map(|(place, &array)| Some((place.slot, array?))).collect(),
         };
         for (time, step) in (1..).zip(&block.steps) {
@@ -298,6 +301,7 @@ impl<'a> Flattener<'a> {
         }
         for (time, step) in (1..).zip(&block.steps) {
             self.step(step, time, &mut frame, out)?;
+            frame.tasks += usize::from(matches!(step, PlanStep::Launch(_) | PlanStep::Call { .. }));
             for slot in step.slots() {
                 if frame.last[slot] == time {
                     self.release(&mut frame, slot);
@@ -420,7 +424,7 @@ impl<'a> Flattener<'a> {
             steps: vec![step],
             results: Vec::new(),
             work,
-            origins: Vec::new(),
+            origins: frame.block.origins.get(frame.tasks).cloned().into_iter().collect(),
         });
         Some(())
     }

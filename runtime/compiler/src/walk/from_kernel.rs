@@ -16,6 +16,7 @@ impl<R: Runner> PlanWalker<R> {
     pub unsafe fn run_call(&self, block: &PlanBlock, addresses: *const *mut u8) -> Result<()> {
         let (step, mut frame) = (&block.steps[0], BlockFrame::new(block));
         frame.prepare(&self.0)?;
+        let _observed = self.enter(step)?;
         // SAFETY: the table has an address for each slot, and the kernel has placed the arrays.
         unsafe {
             (0..block.given).for_each(|slot| frame[slot].address = *addresses.add(slot));
