@@ -164,7 +164,7 @@ def test_more_state_than_the_stack_holds_is_still_machine_code():
 
         return lax.fori_loop(0, 3, step, parts)
 
-    parts = np.arange(1500 * 4, dtype="float32").reshape(1500, 4)
+    parts = np.arange(4000 * 4, dtype="float32").reshape(4000, 4)
     assert re.match(r"(\d+) of \1 kernels", plan(f, list(parts)))
     expected = parts
     for _ in range(3):

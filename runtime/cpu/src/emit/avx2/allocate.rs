@@ -27,14 +27,6 @@ const PAIR: [usize; 16] = [32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43, 44, 4
 /// A variable in memory is worth loading if it is used again within this many operations.
 const SOON: usize = 4;
 
-fn registers(class: Class) -> &'static [usize] {
-    match class {
-        Class::General => &GENERAL,
-        Class::Vector => &VECTOR,
-        Class::Pair => &PAIR,
-    }
-}
-
 #[derive(Clone, Copy)]
 struct Occupant {
     var: VirtualReg,
@@ -62,12 +54,28 @@ struct Allocator<'a> {
     slots: Vec<Option<i32>>,
     /// For other variables, and for pairs.
     free_slots: [Vec<i32>; 2],
+    /// The slots end so many bytes after this register's address.
+    spill_base: Register,
     frame_bytes: i32,
     loops: Vec<OpenLoop>,
 }
 
-/// Returns the size of the stack frame.
-pub fn allocate(listing: &Listing, assembler: &mut Assembler) -> i32 {
+/// Where variables are spilled.
+pub enum Spills {
+    Stack,
+    /// From this offset. It takes a register.
+    Scratch(i32),
+}
+
+/// Returns the size of the stack frame, or of the scratch memory if the spills are there.
+pub fn allocate(listing: &Listing, assembler: &mut Assembler, spills: Spills) -> i32 {
+    let (spill_base, frame_bytes) = match spills {
+        Spills::Stack => (Register::RSP, TEMPORARIES * TEMPORARY_BYTES),
+        Spills::Scratch(offset) => {
+            assembler.emit(Code::Mov_r64_rm64, &[Register::R15.into(), Register::RCX.into()]);
+            (Register::R15, offset)
+        }
+    };
     let mut allocator = Allocator {
         listing,
         lifetimes: Lifetimes::of(listing),
@@ -77,7 +85,8 @@ pub fn allocate(listing: &Listing, assembler: &mut Assembler) -> i32 {
         locked: 0,
         slots: vec![None; listing.variables.len()],
         free_slots: Default::default(),
-        frame_bytes: TEMPORARIES * TEMPORARY_BYTES,
+        spill_base,
+        frame_bytes,
         loops: Vec::new(),
     };
     // The prologue moves the third argument from `rdx` to `r8`.
@@ -99,6 +108,15 @@ pub fn allocate(listing: &Listing, assembler: &mut Assembler) -> i32 {
 }
 
 impl Allocator<'_> {
+    fn registers(&self, class: Class) -> &'static [usize] {
+        match class {
+            Class::General if self.spill_base != Register::RSP => &GENERAL[..GENERAL.len() - 1],
+            Class::General => &GENERAL,
+            Class::Vector => &VECTOR,
+            Class::Pair => &PAIR,
+        }
+    }
+
     fn class(&self, var: VirtualReg) -> Class {
         self.listing.variables[var.index()].class
     }
@@ -133,13 +151,16 @@ impl Allocator<'_> {
             return Arg::Constant(number);
         }
         let is_pair = self.class(var) == Class::Pair;
-        Arg::stack(*self.slots[var.index()].get_or_insert_with(|| {
-            self.free_slots[usize::from(is_pair)].pop().unwrap_or_else(|| {
-                let bytes = if is_pair { 64 } else { 32 };
-                self.frame_bytes += self.frame_bytes % bytes + bytes;
-                self.frame_bytes - bytes
-            })
-        }))
+        Arg::at(
+            self.spill_base,
+            *self.slots[var.index()].get_or_insert_with(|| {
+                self.free_slots[usize::from(is_pair)].pop().unwrap_or_else(|| {
+                    let bytes = if is_pair { 64 } else { 32 };
+                    self.frame_bytes += self.frame_bytes % bytes + bytes;
+                    self.frame_bytes - bytes
+                })
+            }),
+        )
     }
 
     /// Frees what a dead variable has, and the register of a constant that was only borrowed.
@@ -166,7 +187,7 @@ impl Allocator<'_> {
     }
 
     fn free_register(&self, class: Class) -> Option<usize> {
-        registers(class)
+        self.registers(class)
             .iter()
             .copied()
             .find(|&number| self.held[number].is_none() && self.locked >> number & 1 == 0)
@@ -187,8 +208,11 @@ impl Allocator<'_> {
                     false => (next - self.position) * if is_dirty { 2 } else { 8 },
                 }
             };
-            let unlocked =
-                registers(class).iter().copied().filter(|number| self.locked >> number & 1 == 0);
+            let unlocked = self
+                .registers(class)
+                .iter()
+                .copied()
+                .filter(|number| self.locked >> number & 1 == 0);
             unlocked
                 .max_by_key(idleness)
                 .expect("an operation has fewer operands than there are registers")
@@ -389,7 +413,7 @@ impl Allocator<'_> {
             Reverse((var == index, outsider.weight << (2 * u8::from(outsider.is_written)), var))
         });
         for class in [Class::General, Class::Vector, Class::Pair] {
-            let all = registers(class).len();
+            let all = self.registers(class).len();
             let room = all.saturating_sub(demand.locals[class as usize] + 1);
             let mut kept = SmallVec::<[(VirtualReg, bool); 16]>::new();
             for &(var, outsider) in ranked.iter().filter(|(var, _)| self.class(*var) == class) {
@@ -398,7 +422,7 @@ impl Allocator<'_> {
                     kept.push((var, outsider.is_written));
                 }
             }
-            for &number in registers(class) {
+            for &number in self.registers(class) {
                 if self.held[number]
                     .is_some_and(|held| kept.iter().all(|&(var, _)| var != held.var))
                 {

@@ -46,7 +46,7 @@ pub enum Arg {
 }
 
 impl Arg {
-    fn at(base: Register, displacement: i32) -> Self {
+    pub fn at(base: Register, displacement: i32) -> Self {
         Self::Memory { base, index: Register::None, scale: 1, displacement }
     }
 

@@ -21,28 +21,38 @@ mod tidy;
 
 use ferrax_compiler::kernel::{BufferId, Kernel};
 
+use self::allocate::Spills;
 pub use self::disassemble::disassemble;
+use self::listing::{TEMPORARIES, TEMPORARY_BYTES};
 use super::Image;
 use crate::expand::{HalfSupport, expand};
 
-/// `None` if the kernel would need more of the stack than a thread can be assumed to have.
 pub fn image(kernel: &Kernel, streamed: &[BufferId]) -> Option<Image> {
     // Streaming stores wait for memory, and are aligned only to a vector.
     image_with(kernel, streamed, streamed.is_empty() && pairs::are_available())
 }
 
 pub fn image_with(kernel: &Kernel, streamed: &[BufferId], may_pair: bool) -> Option<Image> {
-    const MOST_STACK: i32 = 128 << 10;
+    // Any thread has this much, even under several callbacks.
+    const MOST_STACK: i32 = 64 << 10;
     let expanded = expand(kernel, HalfSupport::Converted);
-    let scratch_bytes = expanded.scratch_offsets().pop()?;
+    let mut scratch_bytes = expanded.scratch_offsets().pop()?;
     let lower = |may_pair| lower::lower(&expanded, streamed, may_pair);
     let listing = tidy::tidy(lower(may_pair).or_else(|| lower(false))?);
     let calls_library =
         listing.ops.iter().any(|op| matches!(op, listing::MachineOp::Call { guard: None, .. }));
-    let mut assembler = assemble::Assembler::new(&listing.constants);
-    let frame_bytes = allocate::allocate(&listing, &mut assembler);
+    let assembled = |spills| {
+        let mut assembler = assemble::Assembler::new(&listing.constants);
+        (allocate::allocate(&listing, &mut assembler, spills), assembler)
+    };
+    let (mut frame_bytes, mut assembler) = assembled(Spills::Stack);
+    if frame_bytes > MOST_STACK {
+        let offset = i32::try_from(scratch_bytes).ok().filter(|&bytes| bytes < 1 << 30)?;
+        (frame_bytes, assembler) = assembled(Spills::Scratch(offset));
+        (scratch_bytes, frame_bytes) = (frame_bytes as usize, TEMPORARIES * TEMPORARY_BYTES);
+    }
     let (bytes, entry) = assembler.finish(frame_bytes);
-    (frame_bytes <= MOST_STACK).then_some(Image {
+    Some(Image {
         bytes,
         instructions: size_of_val(&listing.constants[..]),
         entry,
