@@ -1,8 +1,8 @@
 //! Transforms many short lines along any axis, a *band* of them at a time, one in each lane.
 
+use std::cell::Cell;
 use std::ops::Range;
 
-use bytemuck::cast_slice_mut;
 use ferrax_ir::host::Host;
 use ferrax_ir::{DType, Device, Result, Type, Value};
 
@@ -10,6 +10,7 @@ use rustfft::FftDirection;
 use smallvec::SmallVec;
 
 use super::butterflies::{Butterflies, Factor, by_parts, inner_length};
+use super::lines::Band;
 use super::vectors::{self, HasLanes, LaneWork, Lanes, MOST_LANES};
 use super::{Fourier, Signal};
 use crate::fft::{self, root};
@@ -20,6 +21,16 @@ use crate::watch::{WORK_PER_TASK, Watch, cuts};
 const LONGEST_LINE: usize = 1 << 13;
 /// Fewer lines leave too many lanes idle.
 const LEAST_LINES: usize = 6;
+/// Columns whose elements lie this far apart are slow to fetch one cache line at a time. A band then
+/// takes `WIDE_BYTES` of each row, if it still fits in `MOST_BAND_BYTES`.
+const FAR_BYTES: usize = 1 << 10;
+const WIDE_BYTES: usize = 256;
+const MOST_BAND_BYTES: usize = 512 << 10;
+
+thread_local! {
+    /// Kept between transforms, since getting and clearing it would outweigh a short one.
+    static SCRATCH: Cell<Vec<[u8; 64]>> = const { Cell::new(Vec::new()) };
+}
 
 struct Plan<R> {
     butterflies: Butterflies<R>,
@@ -35,18 +46,6 @@ struct BatchAxis {
     strides: [isize; 2],
 }
 
-/// Where the elements of a band lie. Steps are in real numbers.
-#[derive(Clone, Copy)]
-struct Band<R> {
-    start: *mut R,
-    lines: usize,
-    line_step: isize,
-    length: usize,
-    step: isize,
-    /// From a real part to its imaginary part, if there is one.
-    part_step: Option<isize>,
-}
-
 struct Job<'a, R> {
     fourier: Fourier,
     plan: &'a Plan<R>,
@@ -57,6 +56,8 @@ struct Job<'a, R> {
     /// The axis along which lanes lie, and the others.
     across: BatchAxis,
     others: &'a [BatchAxis],
+    /// The lines in a band, but for the last along `across`.
+    width: usize,
 }
 
 impl Fourier {
@@ -107,16 +108,14 @@ impl Fourier {
         // The last axis that fills most of the lanes, or else the longest.
         let best = (0..others.len()).max_by_key(|&at| others[at].size.min(LEAST_LINES));
         let across = others.remove(best.expect("there are several lines"));
-        let job = Job {
-            fourier: self,
-            plan: &plan,
-            arrays: [x, &y],
-            steps: strides_of(along),
-            across,
-            others: &others,
-        };
+        let (steps, bytes) = (strides_of(along), 2 * size_of::<R>());
+        let is_far = steps.iter().any(|step| step.unsigned_abs() * size_of::<R>() >= FAR_BYTES);
+        let wide = WIDE_BYTES.min(MOST_BAND_BYTES / plan.room).max(64) / 64 * 64;
+        let width = if is_far { wide } else { 64 } / bytes;
+        let arrays = [x, &y];
+        let job = Job { fourier: self, plan: &plan, arrays, steps, across, others: &others, width };
         let bands: usize = others.iter().map(|axis| axis.size).product();
-        let bands = bands * across.size.div_ceil(MOST_LANES);
+        let bands = bands * across.size.div_ceil(width);
         let work = job.band_work();
         let most = (4 * WORK_PER_TASK / work).max(bands / 16).min(bands.div_ceil(2)).max(1);
         Watch::new(host).share(
@@ -142,7 +141,6 @@ impl<R: HasLanes> Plan<R> {
 
 struct Task<'a, R> {
     job: &'a Job<'a, R>,
-    /// Each of `MOST_LANES` lines, or fewer at the end of their axis.
     bands: Range<usize>,
     watch: &'a Watch<'a>,
 }
@@ -153,30 +151,32 @@ impl<R: HasLanes> LaneWork<R> for Task<'_, R> {
     #[inline(always)]
     fn run<V: Lanes<Real = R>>(self) -> Result<()> {
         let Self { job, bands, watch } = self;
-        let mut memory = vec![V::zeroed(); 2 * job.plan.room];
-        let (z, spare) = memory.split_at_mut(job.plan.room);
-        let in_a_row = job.across.size.div_ceil(MOST_LANES);
+        let (mut memory, room) = (SCRATCH.take(), 2 * job.plan.room);
+        let needed = room * job.width * 2 * size_of::<R>() / 64 + 1;
+        memory.resize(memory.len().max(needed), [0; 64]);
+        let registers = bytemuck::pod_align_to_mut::<u8, V>(memory.as_flattened_mut()).1;
+        let in_a_row = job.across.size.div_ceil(job.width);
         for band in bands {
-            let first = band % in_a_row * MOST_LANES;
-            for line in (first..job.across.size.min(first + MOST_LANES)).step_by(V::COUNT) {
-                let lines = V::COUNT.min(job.across.size - line);
-                let [from, to] = job.bands(band / in_a_row, line, lines);
-                // SAFETY: both lie inside their arrays, and no other task has these lines.
-                unsafe { job.transform(from, to, z, spare) };
-            }
+            let first = band % in_a_row * job.width;
+            let [from, to] = job.bands(band / in_a_row, first);
+            let registers = &mut registers[..room * from.lines.div_ceil(V::COUNT)];
+            // SAFETY: both lie inside their arrays, and no other task has these lines.
+            unsafe { job.transform(from, to, registers) };
             watch.spend(job.band_work())?;
         }
+        SCRATCH.set(memory);
         Ok(())
     }
 }
 
 impl<R: HasLanes> Job<'_, R> {
     fn band_work(&self) -> usize {
-        fft::work::<R>(self.plan.room) * MOST_LANES / 2
+        fft::work::<R>(self.plan.room) * self.width / 2
     }
 
     /// In the operand and the result. `row` counts along the other axes.
-    fn bands(&self, row: usize, first: usize, lines: usize) -> [Band<R>; 2] {
+    fn bands(&self, row: usize, first: usize) -> [Band<R>; 2] {
+        let lines = self.width.min(self.across.size - first);
         let Fourier { signal, length: n, .. } = self.fourier;
         [(0, Signal::FromReal), (1, Signal::ToReal)].map(|(side, real)| {
             let (line_step, step) = (self.across.strides[side], self.steps[side]);
@@ -196,24 +196,49 @@ impl<R: HasLanes> Job<'_, R> {
         })
     }
 
+    /// `registers` holds two plans' room for each register's worth of lines.
     #[inline(always)]
     unsafe fn transform<V: Lanes<Real = R>>(
         &self,
         from: Band<R>,
         to: Band<R>,
-        z: &mut [V],
-        spare: &mut [V],
+        registers: &mut [V],
     ) {
+        let (Fourier { signal, scale, .. }, room) = (self.fourier, self.plan.room);
+        let (start, places) = match signal {
+            Signal::ToReal => (room, None),
+            _ => (0, Some(&self.plan.butterflies.places[..])),
+        };
+        let factor = if signal == Signal::Complex { scale } else { 1.0 };
+        let factor = by_parts::<V>(factor, factor);
+        // Registers take turns at a few rows, which then stay in the first cache.
+        let rows = if self.width * 2 * size_of::<R>() > 64 { MOST_LANES } else { room };
+        for first in (0..from.length).step_by(rows) {
+            for (number, z) in registers.chunks_exact_mut(2 * room).enumerate() {
+                let part = first..from.length.min(first + rows);
+                // SAFETY: the caller vouches for the band.
+                unsafe { from.register::<V>(number).load(part, &mut z[start..], places, factor) };
+            }
+        }
+        for z in registers.chunks_exact_mut(2 * room) {
+            let (z, spare) = z.split_at_mut(room);
+            self.compute(z, spare);
+        }
+        for first in (0..to.length).step_by(rows) {
+            for (number, z) in registers.chunks_exact_mut(2 * room).enumerate() {
+                // SAFETY: as above.
+                unsafe { to.register::<V>(number).store(first..to.length.min(first + rows), z) };
+            }
+        }
+    }
+
+    /// Takes half a spectrum from `spare`, or else a signal from its places in `z`, which gets the result.
+    #[inline(always)]
+    fn compute<V: Lanes<Real = R>>(&self, z: &mut [V], spare: &mut [V]) {
         let fourier @ Fourier { signal, inverse, length: n, scale, weight, .. } = self.fourier;
         let (half, butterflies) = (n / 2, &self.plan.butterflies);
         let (places, scaling) = (&butterflies.places[..], by_parts::<V>(scale, scale));
         let conjugate = by_parts::<V>(1.0, -1.0);
-        let (target, order) =
-            if signal == Signal::ToReal { (&mut *spare, None) } else { (&mut *z, Some(places)) };
-        let first = if signal == Signal::Complex { scaling } else { by_parts(1.0, 1.0) };
-        // SAFETY: the caller vouches for the band.
-        unsafe { from.load(target, order, first) };
-
         let share = if signal == Signal::ToReal || fourier.is_halved() { 0.5 } else { 1.0 };
         let factor = scale * weight * share;
         let is_conjugated = inverse != (signal == Signal::ToReal);
@@ -247,8 +272,6 @@ impl<R: HasLanes> Job<'_, R> {
             }
             z[0] = (z[0] * scaling).real();
         }
-        // SAFETY: as above.
-        unsafe { to.store(z) };
     }
 }
 
@@ -259,119 +282,6 @@ fn untangled<V: Lanes>(own: V, mirrored: V, twiddle: &Factor<V::Real>, factors: 
     let sum = mirrored.mul_add(conjugate, own);
     let turned = twiddle.times(mirrored.mul_add(conjugate.crossed(), own));
     [(sum + turned) * factors, (sum - turned) * (factors * conjugate)]
-}
-
-impl<R: HasLanes> Band<R> {
-    #[inline(always)]
-    fn at(&self, line: usize, element: usize) -> *mut R {
-        self.start.wrapping_offset(line as isize * self.line_step + element as isize * self.step)
-    }
-
-    /// Whether whole squares can be transposed, because each line lies in one piece.
-    #[inline(always)]
-    fn has_squares(&self, side: usize) -> bool {
-        (self.step, self.part_step) == (2, Some(1)) && self.length >= side
-    }
-
-    /// Puts each element, times `factor`, at its place in `z`. Idle lanes hold zeros or copies.
-    #[inline(always)]
-    unsafe fn load<V: Lanes<Real = R>>(&self, z: &mut [V], places: Option<&[u32]>, factor: V) {
-        let place = |j: usize| places.map_or(j, |places| places[j] as usize);
-        // SAFETY: lines and elements are the band's, which the caller vouches for.
-        unsafe {
-            if self.has_squares(V::COUNT) {
-                let mut square = [V::zeroed(); MOST_LANES];
-                for j in (0..self.length).step_by(V::COUNT) {
-                    let j = j.min(self.length - V::COUNT);
-                    for (line, row) in square[..V::COUNT].iter_mut().enumerate() {
-                        *row = V::load_first(self.at(line.min(self.lines - 1), j), V::COUNT);
-                    }
-                    V::transpose(&mut square);
-                    for (ahead, &x) in square[..V::COUNT].iter().enumerate() {
-                        z[place(j + ahead)] = x * factor;
-                    }
-                }
-            } else if (self.line_step, self.part_step) == (2, Some(1)) {
-                for j in 0..self.length {
-                    z[place(j)] = V::load_first(self.at(0, j), self.lines) * factor;
-                }
-            } else if let (1, Some(part_step), true) =
-                (self.line_step, self.part_step, self.lines == V::COUNT)
-            {
-                for j in 0..self.length {
-                    let mut x = [V::zeroed()];
-                    for (line, x) in numbers(&mut x).iter_mut().enumerate() {
-                        let re = self.at(0, j).add(line);
-                        *x = [*re, *re.offset(part_step)];
-                    }
-                    z[place(j)] = x[0] * factor;
-                }
-            } else {
-                for j in 0..self.length {
-                    let x = numbers(std::slice::from_mut(&mut z[place(j)]));
-                    for (line, x) in x.iter_mut().enumerate() {
-                        let re = self.at(line.min(self.lines - 1), j);
-                        *x = [*re, self.part_step.map_or(R::zero(), |step| *re.offset(step))];
-                    }
-                }
-                for j in 0..self.length {
-                    z[place(j)] = z[place(j)] * factor;
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn store<V: Lanes<Real = R>>(&self, z: &mut [V]) {
-        let z = &mut z[..self.length];
-        // SAFETY: lines and elements are the band's, which the caller vouches for.
-        unsafe {
-            if self.has_squares(V::COUNT) {
-                let mut square = [V::zeroed(); MOST_LANES];
-                for j in (0..self.length).step_by(V::COUNT) {
-                    let j = j.min(self.length - V::COUNT);
-                    square[..V::COUNT].copy_from_slice(&z[j..j + V::COUNT]);
-                    V::transpose(&mut square);
-                    for (line, row) in square[..V::COUNT].iter().enumerate() {
-                        if line < self.lines {
-                            row.store_first(self.at(line, j), V::COUNT);
-                        }
-                    }
-                }
-            } else if (self.line_step, self.part_step) == (2, Some(1)) {
-                for (j, x) in z.iter().enumerate() {
-                    x.store_first(self.at(0, j), self.lines);
-                }
-            } else if let (1, Some(part_step), true) =
-                (self.line_step, self.part_step, self.lines == V::COUNT)
-            {
-                for (j, &x) in z.iter().enumerate() {
-                    let mut x = [x];
-                    for (part, to) in
-                        [self.at(0, j), self.at(0, j).offset(part_step)].iter().enumerate()
-                    {
-                        for (line, x) in numbers(&mut x).iter().enumerate() {
-                            *to.add(line) = x[part];
-                        }
-                    }
-                }
-            } else {
-                for (j, x) in numbers(z).chunks_exact(V::COUNT).enumerate() {
-                    for (line, &[re, im]) in x[..self.lines].iter().enumerate() {
-                        *self.at(line, j) = re;
-                        if let Some(step) = self.part_step {
-                            *self.at(line, j).offset(step) = im;
-                        }
-                    }
-                }
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn numbers<V: Lanes>(registers: &mut [V]) -> &mut [[V::Real; 2]] {
-    cast_slice_mut(registers)
 }
 
 #[cfg(test)]

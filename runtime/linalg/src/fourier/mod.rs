@@ -6,6 +6,8 @@ mod bands;
 #[cfg(target_arch = "x86_64")]
 mod butterflies;
 #[cfg(target_arch = "x86_64")]
+mod lines;
+#[cfg(target_arch = "x86_64")]
 mod vectors;
 
 use std::any::{Any, TypeId};
