@@ -100,6 +100,21 @@ def test_a_transform_of_columns_moves_no_axis():
     assert "kernel 0" not in plan or platform.machine() != "x86_64"
 
 
+def test_a_transform_overwrites_only_what_nothing_else_reads():
+    def f(library, x):
+        doubled = 2 * x
+        return (
+            library.fft.fft2(x),
+            library.fft.ifft(doubled, axis=0) + doubled,
+            library.fft.fft(3 * x),
+        )
+
+    given = uniform(20, 12, dtype="complex64")
+    x = jnp.asarray(given)
+    assert_same(fx.jit(lambda x: f(jnp, x))(x), f(np, given), scale=50)
+    np.testing.assert_array_equal(x, given)
+
+
 def test_the_equations_of_a_transform_of_columns_are_those_of_jax():
     x = uniform(10, 7)
     closed = fx.make_jaxpr(lambda x: jnp.fft.irfft(jnp.fft.rfft(x, axis=0), axis=0))(x)
@@ -183,3 +198,14 @@ def test_one_trace_serves_stacks_of_any_size():
     traced = fx.jit(function, input_signature=[fx.Spec(("stack", 3, 3))])
     for size in (2, 5):
         assert_same(traced(uniform(size, 3, 3)), function(uniform(size, 3, 3)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_pivoting_follows_columns_that_nearly_vanish(dtype):
+    eps = np.finfo(dtype).eps
+    a = uniform(83, 5, dtype=dtype) @ uniform(5, 41, dtype=dtype)
+    a += uniform(83, 41, dtype=dtype) * np.geomspace(100 * eps, 1e4 * eps, 41).astype(dtype)
+    with fx.enable_x64(True):
+        q, r, order = map(np.asarray, fx.lax.linalg.qr(a, pivoting=True, full_matrices=False))
+    assert abs(q @ r - a[:, order]).max() < 50 * eps * abs(a).max()
+    assert (abs(r.diagonal()[1:]) <= 1.01 * abs(r.diagonal()[:-1])).all()

@@ -12,6 +12,7 @@ use crate::dense::{
 };
 use crate::product::add_product;
 use crate::scalar::{Scalar, length};
+use crate::simd::{Inner, Multiplier, Pack, Simd, vectorized};
 use crate::triangular::{Triangle, solve};
 use crate::watch::{Watch, cuts};
 
@@ -19,6 +20,8 @@ use crate::watch::{Watch, cuts};
 pub const GROUP: usize = 48;
 /// With fewer reflections or columns than this, they are applied one by one.
 pub const FEW: usize = 12;
+/// A shorter reflection is not worth packing.
+const LEAST_PACKS: usize = 4;
 
 /// Finds the reflection whose adjoint takes `x` to a real multiple of the first axis. Leaves that
 /// multiple in `x[0]` and the rest of `v` after it, and returns `tau`.
@@ -50,6 +53,9 @@ pub fn reflect<T: Scalar>(tail: &[T], tau: T, columns: &mut Block<'_, T>) {
         return;
     }
     let start = columns.ncols() - tail.len();
+    if tail.len() >= LEAST_PACKS * Pack::<T>::LANES {
+        return reflect_in_packs(tail, tau, columns);
+    }
     for column in rows_mut(columns) {
         let (before, rest) = column.split_at_mut(start);
         let head = &mut before[start - 1];
@@ -57,6 +63,63 @@ pub fn reflect<T: Scalar>(tail: &[T], tau: T, columns: &mut Block<'_, T>) {
         *head = *head - amount;
         add_multiple(rest, -amount, tail);
     }
+}
+
+/// As [`reflect`], four columns at a time. The last pack overlaps the one before, where `v` is taken as zero.
+fn reflect_in_packs<T: Scalar>(tail: &[T], tau: T, columns: &mut Block<'_, T>) {
+    #[inline(always)]
+    fn run<T: Scalar, const N: usize>(simd: Simd, v: &[Pack<T>], tau: T, columns: [&mut [T]; N]) {
+        let (lanes, last) = (Pack::<T>::LANES, columns[0].len() - Pack::<T>::LANES);
+        assert!(columns.iter().all(|column| column.len() == last + lanes));
+        let starts = columns.map(|column| column.as_mut_ptr());
+        let at = |i: usize, j: usize| starts[i].wrapping_add(last.min(j * lanes)).cast::<Pack<T>>();
+        let mut sums = [Inner::zero(); N];
+        for (j, &v) in v.iter().enumerate() {
+            for (i, sum) in sums.iter_mut().enumerate() {
+                // SAFETY: a pack that starts at `last` or before lies inside its column.
+                simd.add_inner(sum, v, unsafe { at(i, j).read_unaligned() });
+            }
+        }
+        let mut amounts = [Multiplier::of(tau); N];
+        for (amount, sum) in amounts.iter_mut().zip(sums) {
+            *amount = Multiplier::of(-tau * sum.total());
+        }
+        for (j, &v) in v.iter().enumerate() {
+            for (i, &amount) in amounts.iter().enumerate() {
+                // SAFETY: as above.
+                unsafe {
+                    at(i, j).write_unaligned(simd.add_multiple(
+                        at(i, j).read_unaligned(),
+                        amount,
+                        v,
+                    ))
+                };
+            }
+        }
+    }
+    let (length, lanes) = (tail.len() + 1, Pack::<T>::LANES);
+    let mut packs = vec![Pack::<T>::zero(); length.div_ceil(lanes)];
+    let v: &mut [T] = bytemuck::cast_slice_mut(&mut packs);
+    let (whole, overlap) = (v.len() - lanes, v.len() - length);
+    v[0] = T::one();
+    v[1..whole].copy_from_slice(&tail[..whole - 1]);
+    v[whole + overlap..].copy_from_slice(&tail[whole - 1..]);
+    let start = columns.ncols() - length;
+    let mut columns = rows_mut(columns).map(|column| &mut column[start..]).fuse();
+    vectorized(
+        #[inline(always)]
+        |simd| loop {
+            match [columns.next(), columns.next(), columns.next(), columns.next()] {
+                [Some(a), Some(b), Some(c), Some(d)] => run(simd, &packs, tau, [a, b, c, d]),
+                rest => {
+                    for column in rest.into_iter().flatten() {
+                        run(simd, &packs, tau, [column]);
+                    }
+                    return;
+                }
+            }
+        },
+    );
 }
 
 /// Multiplies the last `1 + tail.len()` columns by the reflection, from the right. Their elements

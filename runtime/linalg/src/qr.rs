@@ -3,7 +3,7 @@
 use ferrax_ir::Result;
 use ndarray::s;
 
-use crate::dense::{Block, ROWS, around, norm, row_mut, swap_rows};
+use crate::dense::{Block, ROWS, around, norm, rows_mut, swap_rows};
 use crate::householder::{FEW, GROUP, Reflections, reflect, reflection};
 use crate::scalar::Scalar;
 use crate::watch::Watch;
@@ -33,13 +33,24 @@ pub fn pivoted_qr<T: Scalar>(
     watch: &Watch,
 ) -> Result<()> {
     order.iter_mut().zip(0..).for_each(|(entry, index)| *entry = index);
+    // What is left of each column, and what was when it was last measured.
+    let mut lengths: Vec<_> = rows_mut(&mut columns).map(|column| [norm(column); 2]).collect();
     for (j, tau) in taus.iter_mut().enumerate() {
-        let lengths = (j..order.len()).map(|i| (i, norm(&row_mut(&mut columns, i)[j..])));
-        let (best, _) =
-            lengths.fold((j, 0.0), |best, next| if next.1 > best.1 { next } else { best });
+        let longer = |best: (usize, f64), i: usize| {
+            if lengths[i][0] > best.1 { (i, lengths[i][0]) } else { best }
+        };
+        let (best, _) = (j..order.len()).fold((j, 0.0), longer);
         swap_rows(&mut columns, j, best);
         order.swap(j, best);
+        lengths.swap(j, best);
         *tau = clear_column(&mut columns, j);
+        for (column, [left, measured]) in rows_mut(&mut columns).zip(&mut lengths).skip(j + 1) {
+            *left *= (1.0 - (column[j].modulus() / *left).powi(2)).max(0.0).sqrt();
+            // Subtracting squares loses digits. It is measured again before half of them are gone.
+            if *measured > 0.0 && (*left / *measured).powi(2) <= T::EPSILON.sqrt() {
+                [*left, *measured] = [norm(&column[j + 1..]); 2];
+            }
+        }
         watch.spend(columns.len())?;
     }
     Ok(())
