@@ -66,3 +66,12 @@ def test_untouched_elements_keep_their_bits_and_a_nan_its_place():
         result = np.asarray(getattr(jnp.asarray(x).at[index], name)(updates))
         np.testing.assert_array_equal(result, [0, np.nan, last, np.inf])
         assert np.signbit(result[0])
+
+
+def test_very_long_parts_go_in_rounds_that_stop_can_wait_for():
+    def add(index):
+        return jnp.zeros((2000, 100), "int32").at[index].add(jnp.arange(100))
+
+    index = whole(0, 2000, 50_003)
+    assert scatters(add, index) == [(2, False)] * 3 + [(5, True)]
+    assert_same(fx.jit(add)(index), (np.bincount(index)[:, None] * np.arange(100)).astype("int32"))

@@ -26,6 +26,10 @@ const LEAST_UPDATES: usize = 1 << 16;
 /// parts. Further parts help only with further cores, so they must be cheaper still.
 const LEAST_FOR_TWO: usize = 8;
 const LEAST_FOR_EACH: usize = 16;
+/// Only parts that Stop can wait for are shared out, so longer ones go in rounds. An update is taken to
+/// cost this much, with what is fused into it.
+const UPDATE_WORK: u64 = 16;
+const MOST_ROUNDS: usize = 16;
 /// Parts lie whole cache lines apart.
 const GAP: usize = 64;
 
@@ -67,10 +71,14 @@ impl GraphBuilder<'_> {
         };
         let totals = self.graph.broadcast(fill, &[parts * row]);
         let mut totals = self.graph.whole(totals);
-        let share = sizes[along] / parts;
+        let most_updates = (target.most_example_work / UPDATE_WORK) as usize * parts;
+        let rounds = updates.ty.elements().div_ceil(most_updates).min(MOST_ROUNDS);
+        let share = sizes[along] / (parts * rounds);
+        let done = share * parts * rounds;
         // What is left over follows the last part.
+        let rounds = (0..rounds).map(|round| (0, parts, round * parts * share, share));
         for (first_part, count, first, share) in
-            [(0, parts, 0, share), (parts - 1, 1, parts * share, sizes[along] % parts)]
+            rounds.chain([(parts - 1, 1, done, sizes[along] - done)])
         {
             if share == 0 {
                 continue;
