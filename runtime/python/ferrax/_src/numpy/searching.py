@@ -126,12 +126,25 @@ def searchsorted(
         raise ValueError(f"searchsorted needs a vector to search, but got the shape {a.shape}.")
     a = a if sorter is None else a[operand(sorter, "searchsorted")]
     count = filled(v.shape, 0, counting_dtype(a.size, "searchsorted"))
-    for bit in reversed(range(a.size.bit_length() if isinstance(a.size, int) else 31)):
-        trial = count + (1 << bit)
-        probe = a.at[trial - 1].get(mode="clip", wrap_negative_indices=False)
-        passes = _sorts_before(probe, v) if side == "left" else ~_sorts_before(v, probe)
-        count = pick(passes & (trial <= a.size), trial, count)
-    return count
+
+    def passes(position: Array) -> Array:
+        probe = a.at[position].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        if side == "left":
+            return _sorts_before(probe, v)
+        # For real numbers, a NaN in `v` is seen to at the end.
+        return ~_sorts_before(v, probe) if kind(a) == "c" else probe <= v
+
+    if isinstance(a.size, int):
+        # The answer lies between `count` and `count + span`, so no probe misses the vector.
+        span = a.size
+        while span:
+            step = (span + 1) // 2
+            count, span = pick(passes(count + (step - 1)), count + step, count), span - step
+    else:
+        for bit in reversed(range(31)):
+            trial = count + (1 << bit)
+            count = pick(passes(trial - 1) & (trial <= a.size), trial, count)
+    return pick(v != v, a.size, count) if side == "right" and kind(a) == "f" else count
 
 
 @fused("right", "method")
