@@ -1,5 +1,7 @@
 //! Running totals along an axis.
 
+use std::sync::OnceLock;
+
 use ferrax_ir::Combine;
 use ferrax_ir::{DType, Result, bail};
 use half::{bf16, f16};
@@ -12,6 +14,8 @@ use crate::workers;
 /// The most lines that advance together.
 const WIDTH: usize = 256;
 const ELEMENTS_PER_TASK: usize = 1 << 14;
+/// A single line of several such blocks is summed by blocks, which threads can share.
+const BLOCK: usize = 1 << 15;
 
 /// Neighbouring lines, whose results lie side by side. Steps are in elements.
 struct Strip {
@@ -22,6 +26,8 @@ struct Strip {
     target_step: isize,
     length: usize,
     width: usize,
+    /// Whether it is all of the array.
+    is_alone: bool,
 }
 
 type StripScan = unsafe fn(&Strip, &RunWatch<'_>) -> Result<()>;
@@ -63,6 +69,7 @@ pub unsafe fn cumulative(
                 target_step: direction * inner as isize,
                 length,
                 width: WIDTH.min(row - column),
+                is_alone: strips == 1,
             };
             // SAFETY: the strip lies inside both arrays, and no other task has it.
             unsafe { scan(&strip, watch)? };
@@ -79,7 +86,8 @@ unsafe fn scan<T: Copy, Total: Copy>(
     combine: impl Fn(Total, Total) -> Total,
     narrow: impl Fn(Total) -> T,
 ) -> Result<()> {
-    let &Strip { source, source_step, source_across, target, target_step, length, width } = strip;
+    let &Strip { source, source_step, source_across, target, target_step, length, width, .. } =
+        strip;
     let (source, target) = (source.cast::<T>(), target.cast::<T>());
     // SAFETY: the caller's strip holds `length` by `width` elements of `T`.
     let read = |i: usize, j: usize| unsafe {
@@ -110,19 +118,70 @@ unsafe fn scan<T: Copy, Total: Copy>(
     })
 }
 
+/// As [`scan`], for sums. A long line takes two passes: for the totals of its blocks, and then within them.
+#[inline(always)]
+unsafe fn sum<T: Copy, Total: Copy + Send + Sync>(
+    strip: &Strip,
+    watch: &RunWatch<'_>,
+    widen: impl Fn(T) -> Total + Sync,
+    add: impl Fn(Total, Total) -> Total + Sync,
+    narrow: impl Fn(Total) -> T + Sync,
+) -> Result<()> {
+    /// Enough separate sums that none waits for its last addition.
+    const SUMS: usize = 16;
+    let &Strip { source_step, target_step, length, .. } = strip;
+    if !strip.is_alone || strip.width > 1 || length < 4 * BLOCK {
+        // SAFETY: the caller's promise is passed on.
+        return unsafe { scan(strip, watch, widen, add, narrow) };
+    }
+    let (source, target) =
+        (SharedAddresses(strip.source.cast_mut()), SharedAddresses(strip.target));
+    // SAFETY: the caller's strip holds `length` elements of `T`.
+    let read =
+        |i: usize| unsafe { widen(*source.get().cast::<T>().offset(i as isize * source_step)) };
+    let blocks = length.div_ceil(BLOCK);
+    let totals: Vec<_> = (1..blocks).map(|_| OnceLock::new()).collect();
+    workers::run(blocks - 1, watch, &|block, watch| {
+        let mut sums: [Total; SUMS] = std::array::from_fn(|j| read(block * BLOCK + j));
+        for i in (block * BLOCK..(block + 1) * BLOCK).step_by(SUMS).skip(1) {
+            sums.iter_mut().enumerate().for_each(|(j, sum)| *sum = add(*sum, read(i + j)));
+        }
+        totals[block].get_or_init(|| sums[1..].iter().copied().fold(sums[0], &add));
+        watch.spend(2 * BLOCK as u64)
+    })?;
+    let mut totals: Vec<Total> = totals.into_iter().filter_map(OnceLock::into_inner).collect();
+    (1..totals.len()).for_each(|block| totals[block] = add(totals[block - 1], totals[block]));
+    workers::run(blocks, watch, &|block, watch| {
+        let (first, target) = (block * BLOCK, target.get().cast::<T>());
+        let mut total = block.checked_sub(1).map_or(read(0), |last| add(totals[last], read(first)));
+        // SAFETY: as above, and no other task has this block.
+        let write =
+            |i: usize, total| unsafe { *target.offset(i as isize * target_step) = narrow(total) };
+        write(first, total);
+        for i in first + 1..length.min(first + BLOCK) {
+            total = add(total, read(i));
+            write(i, total);
+        }
+        watch.spend(8 * BLOCK as u64)
+    })
+}
+
 /// Sums of narrower floats run in `f64`, so that long ones do not stall.
 fn scan_for(dtype: DType, combine: Combine) -> Result<StripScan> {
     use Combine::*;
     macro_rules! of {
-        ($widen:expr, $combine:expr, $narrow:expr) => {
+        ($scan:ident: $widen:expr, $combine:expr, $narrow:expr) => {
             // SAFETY: a `StripScan` is called with a valid strip of the dtype that it was chosen for.
-            |strip, watch| unsafe { scan(strip, watch, $widen, $combine, $narrow) }
+            |strip, watch| unsafe { $scan(strip, watch, $widen, $combine, $narrow) }
+        };
+        ($widen:expr, $combine:expr, $narrow:expr) => {
+            of!(scan: $widen, $combine, $narrow)
         };
     }
     macro_rules! integer {
         ($ordered:ty, $unsigned:ty) => {
             match combine {
-                Add => of!(|x| x, <$unsigned>::wrapping_add, |x| x),
+                Add => of!(sum: |x| x, <$unsigned>::wrapping_add, |x| x),
                 Mul => of!(|x| x, <$unsigned>::wrapping_mul, |x| x),
                 Max => of!(|x| x, <$ordered>::max, |x| x),
                 Min => of!(|x| x, <$ordered>::min, |x| x),
@@ -132,7 +191,7 @@ fn scan_for(dtype: DType, combine: Combine) -> Result<StripScan> {
     macro_rules! float {
         ($stored:ty, $product:ty, $narrow:expr) => {
             match combine {
-                Add => of!(<f64 as From<$stored>>::from, |x, y| x + y, |x| $narrow(x as $product)),
+                Add => of!(sum: <f64 as From<$stored>>::from, |x, y| x + y, |x| $narrow(x as $product)),
                 Mul => of!(<$product as From<$stored>>::from, |x, y| x * y, $narrow),
                 Max => of!(
                     <$product as From<$stored>>::from,
@@ -156,7 +215,7 @@ fn scan_for(dtype: DType, combine: Combine) -> Result<StripScan> {
         ($part:ty) => {
             match combine {
                 Add => {
-                    of!(|x: [$part; 2]| x.map(f64::from), |[a, b], [c, d]| [a + c, b + d], |x| x
+                    of!(sum: |x: [$part; 2]| x.map(f64::from), |[a, b], [c, d]| [a + c, b + d], |x| x
                         .map(|x| x as $part))
                 }
                 Mul => {

@@ -2,7 +2,12 @@
 //!
 //! Each key becomes unsigned integers with the same order. A line's positions are sorted stably by
 //! one of those after another, from the least significant, and then all operands are gathered.
+//!
+//! Threads take whole lines. If there are too few, each takes a range of values of a line instead: it
+//! picks those out, and knows from how many are less where they go. A stable sort has only one result,
+//! so the ranges may depend on the number of threads.
 
+use std::ops::{Range, RangeInclusive};
 use std::{mem, slice};
 
 use ferrax_ir::{DType, Kinds, Number, Result};
@@ -16,6 +21,11 @@ use crate::workers;
 const ELEMENTS_PER_TASK: usize = 1 << 11;
 /// Counting passes beat comparisons from this many elements for each byte of the key.
 const RADIX_LENGTH_PER_BYTE: usize = 64;
+/// Every thread that shares a line reads all of it, which pays only so far.
+const LEAST_SHARE: usize = 1 << 13;
+const MOST_SHARES: usize = 8;
+/// Enough to make shares equal within a few percent.
+const SAMPLES: usize = 1 << 10;
 
 trait RankWord: Copy + Ord + Into<u64> {
     fn truncate(bits: u64) -> Self;
@@ -55,13 +65,60 @@ pub unsafe fn sort(
     let is_narrow = length <= u32::MAX as usize
         && operands[..keys].iter().all(|key| key.dtype.parts().0.bytes() <= 4);
     let sort_lines = if is_narrow { sort_lines::<u32> } else { sort_lines::<u64> };
+    let shares = (workers::count() / lines).min(length / LEAST_SHARE).clamp(1, MOST_SHARES);
     let shared = SharedAddresses((operands, outs));
-    workers::run(lines.div_ceil(lines_per_task), watch, &|task, watch| {
-        let (operands, outs) = shared.get();
+    workers::run(lines.div_ceil(lines_per_task) * shares, watch, &|task, watch| {
+        let ((operands, outs), (task, share)) = (shared.get(), (task / shares, task % shares));
         let lines = task * lines_per_task..lines.min((task + 1) * lines_per_task);
-        // SAFETY: the caller vouches for the arrays, and no other task has these lines.
-        unsafe { sort_lines(operands, outs, axis, keys, lines, watch) }
+        // SAFETY: the caller vouches for the arrays, and no other task has this share of these lines.
+        unsafe { sort_lines(operands, outs, axis, keys, lines, [share, shares], watch) }
     })
+}
+
+/// One real part of a key, along one line.
+struct KeyLine {
+    source: *const u8,
+    step: isize,
+    bytes: usize,
+    order: KeyOrder,
+}
+
+impl KeyLine {
+    fn new(key: &LibraryOperand<'_>, axis: usize, line: usize, part: usize) -> Self {
+        let ((source, step), dtype) = (line_of(key, axis, line), key.dtype.parts().0);
+        let source = source.wrapping_add(part * dtype.bytes());
+        Self { source, step, bytes: dtype.bytes(), order: KeyOrder::of(dtype) }
+    }
+
+    /// # Safety
+    /// `position` must be less than the line's length.
+    #[inline(always)]
+    unsafe fn rank(&self, position: usize) -> u64 {
+        // SAFETY: the caller's promise.
+        self.order
+            .rank(unsafe { read(self.source.offset(position as isize * self.step), self.bytes) })
+    }
+
+    /// The ranks of one of several shares, which are disjoint and hold every rank between them.
+    ///
+    /// # Safety
+    /// `length` must be the line's.
+    unsafe fn share(&self, length: usize, [share, shares]: [usize; 2]) -> RangeInclusive<u64> {
+        // SAFETY: the positions are less than the length.
+        let sample = |at: usize| unsafe { self.rank(at * length / SAMPLES) };
+        let mut samples: [u64; SAMPLES] = std::array::from_fn(sample);
+        let mut first = |share: usize| match share {
+            0 => 0,
+            _ => (*samples.select_nth_unstable(share * SAMPLES / shares).1).max(1),
+        };
+        first(share)..=if share + 1 == shares { u64::MAX } else { first(share + 1) - 1 }
+    }
+}
+
+/// The address of a line, and its step in bytes.
+fn line_of(x: &LibraryOperand<'_>, axis: usize, line: usize) -> (*const u8, isize) {
+    let item = x.dtype.bytes() as isize;
+    (x.address.wrapping_offset(x.line_offset(axis, line) * item), x.strides[axis] * item)
 }
 
 unsafe fn sort_lines<W: RankWord>(
@@ -69,44 +126,50 @@ unsafe fn sort_lines<W: RankWord>(
     outs: &[*mut u8],
     axis: usize,
     keys: usize,
-    lines: std::ops::Range<usize>,
+    lines: Range<usize>,
+    share: [usize; 2],
     watch: &RunWatch<'_>,
 ) -> Result<()> {
     let (length, inner) = (operands[0].sizes[axis], operands[0].inner(axis));
+    // A share touches only as much of this as it needs.
     let (_memory, start) = scratch::<SortRecord<W>>(2 * length)?;
-    let unranked = |position: usize| SortRecord {
-        rank: W::truncate(0),
-        position: W::truncate(position as u64),
-    };
-    // SAFETY: the scratch memory has this many items, which are written before they are viewed.
-    let (mut items, mut spare) = unsafe {
-        in_pieces(2 * length, 4, watch, |i| start.add(i).write(unranked(0)))?;
-        slice::from_raw_parts_mut(start, 2 * length).split_at_mut(length)
-    };
     for line in lines {
-        let line_of = |x: &LibraryOperand<'_>| {
-            let item = x.dtype.bytes() as isize;
-            (x.address.wrapping_offset(x.line_offset(axis, line) * item), x.strides[axis] * item)
+        let record = |rank: u64, position: usize| SortRecord {
+            rank: W::truncate(rank),
+            position: W::truncate(position as u64),
         };
-        in_pieces(length, 4, watch, |i| items[i] = unranked(i))?;
+        let (leading, mut less, mut count) = (KeyLine::new(&operands[0], axis, line, 0), 0, 0);
+        // SAFETY: `count` never passes `i`, and the items are written before they are viewed.
+        let (mut items, mut spare) = unsafe {
+            let (least, most) =
+                if share[1] == 1 { 0..=u64::MAX } else { leading.share(length, share) }
+                    .into_inner();
+            in_pieces(length, 16, watch, |i| {
+                let rank = leading.rank(i);
+                start.add(count).write(record(rank, i));
+                count += usize::from((least <= rank) & (rank <= most));
+                less += usize::from(rank < least);
+            })?;
+            in_pieces(count, 4, watch, |i| start.add(count + i).write(record(0, 0)))?;
+            slice::from_raw_parts_mut(start, 2 * count).split_at_mut(count)
+        };
+        let is_ranked = keys == 1 && operands[0].dtype.parts().1 == 1;
         for key in operands[..keys].iter().rev() {
-            let ((source, step), (dtype, parts)) = (line_of(key), key.dtype.parts());
-            let order = KeyOrder::of(dtype);
-            for part in (0..parts).rev() {
-                let source = source.wrapping_add(part * dtype.bytes());
-                in_pieces(length, 16, watch, |i| {
-                    // SAFETY: positions are less than the line's length.
-                    let bits = unsafe {
-                        read(source.offset(items[i].position.into() as isize * step), dtype.bytes())
-                    };
-                    items[i].rank = W::truncate(order.rank(bits));
-                })?;
-                if length < RADIX_LENGTH_PER_BYTE * dtype.bytes() {
+            for part in (0..key.dtype.parts().1).rev() {
+                let key = KeyLine::new(key, axis, line, part);
+                if !is_ranked {
+                    in_pieces(count, 16, watch, |i| {
+                        // SAFETY: positions are less than the line's length.
+                        let rank = unsafe { key.rank(items[i].position.into() as usize) };
+                        items[i].rank = W::truncate(rank);
+                    })?;
+                }
+                if count < RADIX_LENGTH_PER_BYTE * key.bytes {
                     items.sort_by_key(|item| item.rank);
-                    watch.spend(64 * length as u64)?;
+                    watch.spend(64 * count as u64)?;
                     continue;
                 }
-                for byte in 0..dtype.bytes() {
+                for byte in 0..key.bytes {
                     if distribute(items, spare, 8 * byte, watch)? {
                         mem::swap(&mut items, &mut spare);
                     }
@@ -114,10 +177,11 @@ unsafe fn sort_lines<W: RankWord>(
             }
         }
         for (operand, out) in operands.iter().zip(outs) {
-            let ((source, step), bytes) = (line_of(operand), operand.dtype.bytes());
-            let target = out.wrapping_add((line / inner * length * inner + line % inner) * bytes);
-            // SAFETY: both lines have `length` elements of this size.
-            in_pieces(length, 16, watch, |i| unsafe {
+            let ((source, step), bytes) = (line_of(operand, axis, line), operand.dtype.bytes());
+            let target =
+                out.wrapping_add(((line / inner * length + less) * inner + line % inner) * bytes);
+            // SAFETY: both lines have `length` elements of this size, and shares take turns in the result.
+            in_pieces(count, 16, watch, |i| unsafe {
                 copy(
                     source.offset(items[i].position.into() as isize * step),
                     target.add(i * inner * bytes),
