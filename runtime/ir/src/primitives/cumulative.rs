@@ -80,24 +80,39 @@ pub fn associative_scan(
     if length < 2 {
         return Ok(arrays);
     }
-    let take = |arrays: &[Array], start: usize, count: usize, step: i64| -> Result<Vec<Array>> {
-        arrays.iter().map(|x| cx.slice_along(x, axis, &start.into(), &count.into(), step)).collect()
+    let take = |arrays: &[Array], start: usize, count: usize| -> Result<Vec<Array>> {
+        arrays.iter().map(|x| cx.slice_along(x, axis, &start.into(), &count.into(), 1)).collect()
     };
-    let (pairs, gaps) = (length / 2, (length - 1) / 2);
-    let paired = combine(take(&arrays, 0, pairs, 2)?, take(&arrays, 1, pairs, 2)?)?;
-    let odd = associative_scan(cx, combine, paired, axis, false)?;
-    let even = combine(take(&odd, 0, gaps, 1)?, take(&arrays, 2, gaps, 2)?)?;
-    let weave = |((head, even), odd): ((&Array, &Array), &Array)| {
-        let even = cx.concatenate(&[head, even], axis)?;
-        let part = |start: usize, count: usize| {
-            cx.slice_along(&even, axis, &start.into(), &count.into(), 1)
+    let join = |first: Vec<Array>, second: Vec<Array>| -> Result<Vec<Array>> {
+        first.iter().zip(&second).map(|(x, y)| cx.concatenate(&[x, y], axis)).collect()
+    };
+    let pairs = length / 2;
+    let whole = take(&arrays, 0, 2 * pairs)?;
+    // Pairs get an axis of their own, since the gradient of a strided slice is far slower.
+    let members = |member: usize| -> Result<Vec<Array>> {
+        let member = |x: &Array| {
+            let (before, after) = (&x.shape()[..axis], &x.shape()[axis + 1..]);
+            let paired = cx.reshape(x, [before, &[pairs.into(), 2.into()], after].concat())?;
+            let one = cx.slice_along(&paired, axis + 1, &member.into(), &Dim::ONE, 1)?;
+            cx.reshape(&one, x.shape().replaced(axis, pairs.into()))
         };
-        let zipped = cx.concatenate(
-            &[&cx.expand(&part(0, pairs)?, axis + 1)?, &cx.expand(odd, axis + 1)?],
-            axis + 1,
-        )?;
-        let woven = cx.reshape(&zipped, odd.shape().replaced(axis, Dim::from(2 * pairs)))?;
-        if length % 2 == 0 { Ok(woven) } else { cx.concatenate(&[&woven, &part(pairs, 1)?], axis) }
+        whole.iter().map(member).collect()
     };
-    take(&arrays, 0, 1, 1)?.iter().zip(&even).zip(&odd).map(weave).collect()
+    let mut even = members(0)?;
+    let paired = combine(even.clone(), members(1)?)?;
+    let odd = associative_scan(cx, combine, paired, axis, false)?;
+    if pairs > 1 {
+        let gaps = combine(take(&odd, 0, pairs - 1)?, take(&even, 1, pairs - 1)?)?;
+        even = join(take(&even, 0, 1)?, gaps)?;
+    }
+    let weave = |(even, odd): (&Array, &Array)| {
+        let zipped =
+            cx.concatenate(&[&cx.expand(even, axis + 1)?, &cx.expand(odd, axis + 1)?], axis + 1)?;
+        cx.reshape(&zipped, odd.shape().replaced(axis, Dim::from(2 * pairs)))
+    };
+    let woven = even.iter().zip(&odd).map(weave).collect::<Result<_>>()?;
+    if length % 2 == 0 {
+        return Ok(woven);
+    }
+    join(woven, combine(take(&odd, pairs - 1, 1)?, take(&arrays, length - 1, 1)?)?)
 }

@@ -29,7 +29,7 @@ _MOVED = {
     "_callbacks": "transforms.callbacks debug experimental",
     "_closure": "transforms.closure",
     "_config": "base.config config",
-    "_control": "transforms.control_flow lax",
+    "_control": "transforms.control_flow transforms.associative_scan lax",
     "_conversion": "array.conversion",
     "_custom": "transforms.custom_rules custom_derivatives",
     "_data": "io.tables data",

@@ -5,8 +5,8 @@
 import typing as _typing
 
 from ferrax._src import lazy as _lazy
+from ferrax._src.transforms.associative_scan import associative_scan as associative_scan
 from ferrax._src.transforms.autodiff import stop_gradient as stop_gradient
-from ferrax._src.transforms.control_flow import associative_scan as associative_scan
 from ferrax._src.transforms.control_flow import cond as cond
 from ferrax._src.transforms.control_flow import fori_loop as fori_loop
 from ferrax._src.transforms.control_flow import map as map

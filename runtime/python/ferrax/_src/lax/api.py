@@ -134,9 +134,9 @@ from ferrax._src.lax.sorting import approx_max_k, approx_min_k, sort, sort_key_v
 from ferrax._src.lax.special import bessel_i0e, bessel_i1e, digamma, polygamma, zeta
 from ferrax._src.lax.tokens import after_all, create_token, dce_sink
 from ferrax._src.lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
+from ferrax._src.transforms.associative_scan import associative_scan
 from ferrax._src.transforms.autodiff import stop_gradient
 from ferrax._src.transforms.control_flow import (
-    associative_scan,
     cond,
     fori_loop,
     map,

@@ -25,7 +25,8 @@ from ferrax._src.lax.common import (
     limits,
     log_of_sum,
 )
-from ferrax._src.transforms.control_flow import associative_scan, scan
+from ferrax._src.transforms.associative_scan import associative_scan
+from ferrax._src.transforms.control_flow import scan
 from ferrax._src.transforms.fused import fused
 from ferrax._src.transforms.vmap import vmap
 

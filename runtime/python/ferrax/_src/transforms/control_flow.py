@@ -11,7 +11,7 @@ from ferrax._core import Array, PyTreeDef, ShapedArray, Symbol, bind
 from ferrax._src.array.indexing.refs import Ref
 from ferrax._src.base import dtypes, pytrees
 from ferrax._src.base.config import option
-from ferrax._src.base.shapes import convert, exceeds, move_axis, reshape, to_axis, to_size
+from ferrax._src.base.shapes import convert, exceeds, reshape, to_size
 from ferrax._src.base.sites import here, name_of
 from ferrax._src.base.types import PyTree
 from ferrax._src.base.varying import varied_like
@@ -354,59 +354,3 @@ def map(f: Function, xs: PyTree, *, batch_size: int | None = None) -> PyTree:
         return ys
     rest = vmap(f)(tree.unflatten(x[whole:] for x in arrays))
     return pytrees.tree_map(lambda a, b: bind("concatenate", a, b, axis=0), ys, rest)
-
-
-def _one_by_one(combine: Function, arrays: list[Array], reverse: bool) -> list[Array]:
-    """Running combinations along a named size, whose logarithm is unknown."""
-
-    def step(total: list[Array], items: list[Array]) -> tuple[list[Array], list[Array]]:
-        total = combine([*total, *(x[None] for x in items)])
-        return total, [x[0] for x in total]
-
-    ordered = [x[::-1] for x in arrays] if reverse else arrays
-    firsts = [x[:1] for x in ordered]
-    rests = scan(step, firsts, [x[1:] for x in ordered])[1]
-    totals = [bind("concatenate", *pair, axis=0) for pair in zip(firsts, rests, strict=True)]
-    return [x[::-1] for x in totals] if reverse else totals
-
-
-def associative_scan(fn: Function, elems: PyTree, reverse: bool = False, axis: int = 0) -> PyTree:
-    """The running combinations of `elems` along `axis`, in a logarithmic number of steps.
-
-    `fn(a, b)` must be associative, and work on many pairs at once.
-
-    >>> associative_scan(jnp.add, jnp.arange(5))
-    Array([ 0,  1,  3,  6, 10], dtype=int32)
-    """
-    check_callable(fn, "associative_scan")
-    arrays, tree = flatten_arrays(elems, "elems")
-    axes = [to_axis(axis, x.ndim) for x in arrays]
-    if len({x.shape[along] for x, along in zip(arrays, axes, strict=True)}) > 1:
-        raise ValueError(
-            f"associative_scan needs one size along axis {axis}, but got {types_of(arrays)}."
-        )
-
-    def to_front(xs: Sequence[Array]) -> list[Array]:
-        return [move_axis(x, along, 0) for x, along in zip(xs, axes, strict=True)]
-
-    def back(xs: Sequence[Array]) -> PyTree:
-        return tree.unflatten(move_axis(x, 0, along) for x, along in zip(xs, axes, strict=True))
-
-    def combine(both: list[Array]) -> list[Array]:
-        # As in JAX only the leaves count, so a plain tuple may stand for a named one.
-        combined, _ = flatten_arrays(
-            fn(back(both[: len(axes)]), back(both[len(axes) :])), "fn's result"
-        )
-        given = types_of(pytrees.leaves(back(both[: len(axes)])))
-        if len(combined) != len(given) or not all(
-            builtins.map(ShapedArray._matches, types_of(combined), given)
-        ):
-            raise TypeError(
-                f"{here()}associative_scan needs `{name_of(fn)}` to return what it takes, "
-                f"{tree.unflatten(given)}."
-            )
-        return to_front(combined)
-
-    if arrays and isinstance(arrays[0].shape[axes[0]], _core.NamedSize):
-        return back(_one_by_one(combine, to_front(arrays), bool(reverse)))
-    return back(_core.associative_scan(combine, to_front(arrays), 0, bool(reverse)))
