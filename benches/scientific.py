@@ -404,6 +404,117 @@ def gillespie():
     yield jitted(run, jax.random.key(0))
 
 
+def mapped_mandelbrot():
+    """Escape times on a 301 by 401 grid: a `while` under two `vmap`s."""
+    jax, jnp = imported()
+
+    yield
+
+    def escape(c):
+        def going(state):
+            return (state[0] < 200) & (jnp.abs(state[1]) < 2)
+
+        return jax.lax.while_loop(going, lambda s: (s[0] + 1, s[1] * s[1] + c), (0, 0 * c))[0]
+
+    grid = np.linspace(-2, 0.7, 401) + 1j * np.linspace(-1.2, 1.2, 301)[:, None]
+    yield jitted(jax.vmap(jax.vmap(escape)), grid)
+
+
+def mapped_roots():
+    """Optimistix's Newton method on 3,001 systems of two equations."""
+    jax, jnp = imported()
+    import optimistix
+
+    yield
+
+    def root(target):
+        solver, start = optimistix.Newton(1e-5, 1e-5), jnp.ones(2)
+        residual = lambda y, target: y**3 + 0.1 * y[::-1] - target  # noqa: E731
+        return optimistix.root_find(residual, solver, start, target, throw=False).value
+
+    yield jitted(jax.vmap(root), 2 + 10 * abs(normal(3001, 2)))
+
+
+def lorenz(y, rates):
+    import jax.numpy as jnp
+
+    slopes = (
+        rates[0] * (y[1] - y[0]),
+        y[0] * (rates[1] - y[2]) - y[1],
+        y[0] * y[1] - rates[2] * y[2],
+    )
+    return jnp.stack(slopes)
+
+
+LORENZ_RATES = np.array([10, 28, 8 / 3])
+
+
+def mapped_solves():
+    """diffrax's adaptive Tsit5 from 1,001 starts, each saved at 50 times."""
+    jax, jnp = imported()
+    import diffrax
+
+    yield
+
+    def solve(start, rates):
+        term = diffrax.ODETerm(lambda _, y, rates: lorenz(y, rates))
+        options = {
+            "saveat": diffrax.SaveAt(ts=jnp.linspace(0, 1, 50)),
+            "stepsize_controller": diffrax.PIDController(1e-5, 1e-5),
+        }
+        return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0, 1, 0.01, start, rates, **options).ys
+
+    yield jitted(jax.vmap(solve, (0, None)), normal(1001, 3), LORENZ_RATES)
+
+
+def mapped_ensemble():
+    """The gradient of 2,001 Runge-Kutta paths of 300 steps, by the rates that they share."""
+    jax, _ = imported()
+
+    yield
+
+    def path(start, rates, h=0.002):
+        def step(y, _):
+            a = lorenz(y, rates)
+            b = lorenz(y + h / 2 * a, rates)
+            c = lorenz(y + h / 2 * b, rates)
+            return y + h / 6 * (a + 2 * b + 2 * c + lorenz(y + h * c, rates)), None
+
+        return jax.lax.scan(step, start, length=300)[0]
+
+    def loss(rates, starts):
+        return (jax.vmap(path, (0, None))(starts, rates) ** 2).mean()
+
+    yield jitted(jax.grad(loss), LORENZ_RATES, normal(2001, 3))
+
+
+def mapped_chains():
+    """BlackJAX's NUTS on a logistic regression, as 12 chains under `vmap`."""
+    jax, jnp = imported()
+    import blackjax
+
+    yield
+
+    def run(keys, x, y):
+        def density(w):
+            return (y * (x @ w) - jnp.logaddexp(0, x @ w)).sum() - (w**2).sum() / 2
+
+        nuts = blackjax.nuts(density, 0.05, jnp.ones(7))
+
+        def step(state, key):
+            state, _ = nuts.step(key, state)
+            return state, state.position
+
+        def chain(key):
+            return jax.lax.scan(step, nuts.init(jnp.zeros(7)), jax.random.split(key, 200))[1]
+
+        return jax.vmap(chain)(keys).mean((0, 1))
+
+    x = normal(201, 7)
+    labels = (x @ normal(7) + 2 * normal(201) > 0).astype(float)
+    yield jitted(run, jax.random.split(jax.random.key(0), 12), x, labels)
+
+
 # With the share of its norm by which a result may differ. A chain's mean has a Monte Carlo error,
 # and rounding moves the steps of an adaptive solver.
 WORKLOADS = {
@@ -424,4 +535,9 @@ WORKLOADS = {
     implicit_steps: 2e-3,
     kalman_fit: 2e-4,
     gillespie: 1e-9,
+    mapped_mandelbrot: 2e-2,
+    mapped_roots: 1e-4,
+    mapped_solves: 2e-3,
+    mapped_ensemble: 2e-3,
+    mapped_chains: 3e-2,
 }

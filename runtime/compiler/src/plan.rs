@@ -267,7 +267,8 @@ impl PlanStep {
         }
     }
 
-    pub(crate) fn work(&self, slots: &[Storage]) -> u64 {
+    /// As [`PlanBlock::work`] counts it.
+    pub fn work(&self, slots: &[Storage]) -> u64 {
         let elements = |place: &PlacedArray| place.ty.elements() as u64;
         match self {
             Self::Allocate { .. } | Self::Release(_) | Self::Claim { last: true, .. } => 0,

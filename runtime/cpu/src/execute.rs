@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ferrax_compiler::kernel::POLL;
 use ferrax_compiler::plan::{
-    Callee, ExecutionPlan, KernelCalls, Launch, PlacedArray, PlanStep, SlotId,
+    Callee, ExecutionPlan, KernelCalls, Launch, PlacedArray, PlanBlock, PlanStep, SlotId,
 };
-use ferrax_compiler::walk::{BlockFrame, PlanWalker, Runner};
+use ferrax_compiler::walk::{BlockFrame, Iterations, PlanWalker, Runner};
 use ferrax_ir::backend::{Backend, Description, Executable, ExpectedInputs, Input, Session};
 use ferrax_ir::observe::{Observer, StepInfo};
 use ferrax_ir::{Device, Layout, Program, Result, Target, UninitBuffer, Value, stop};
@@ -15,10 +15,14 @@ use crate::code::{self, KernelCode, KernelEngine};
 use crate::library::{self, LibraryOperand};
 use crate::memory_limit::Overdraft;
 use crate::watch::RunWatch;
-use crate::{TARGET, emit, pool};
+use crate::{TARGET, emit, pool, workers};
 
 /// What one iteration is taken to cost apart from its steps, so that an idle loop still polls.
 const ITERATION_WORK: u64 = 256;
+/// The work that repays a second thread.
+const SHARED_WORK: u64 = 1 << 17;
+/// Iterations may differ in length, so each thread has many tasks to even them out with.
+const TASKS_PER_THREAD: usize = 32;
 /// A copy is made in pieces of this many bytes, so that it can be stopped.
 const COPY_PIECE: usize = 1 << 22;
 
@@ -227,6 +231,31 @@ unsafe impl Runner for CpuRunner<'_> {
     unsafe fn read<const BYTES: usize>(&self, address: *mut u8) -> Result<[u8; BYTES]> {
         // SAFETY: the caller vouches for these bytes.
         Ok(unsafe { address.cast::<[u8; BYTES]>().read() })
+    }
+
+    fn share(&self, iterations: &Iterations<'_>) -> Option<Result<()>> {
+        let (threads, length, code) = (workers::count(), iterations.length, self.code);
+        let work =
+            iterations.body.work.saturating_add(ITERATION_WORK).saturating_mul(length as u64);
+        // A step that has all the threads is better than a few iterations that leave some idle.
+        let is_even = length % threads == 0 || length >= 4 * threads;
+        let is_large = |block: &PlanBlock, step: &PlanStep| {
+            let is_shared = match step {
+                PlanStep::Launch(launch) => launch.grid.parallel,
+                PlanStep::Call { call, .. } => call.is_library(),
+                _ => false,
+            };
+            is_shared && step.work(&block.slots) >= 8 * SHARED_WORK
+        };
+        if threads == 1 || work < SHARED_WORK || !is_even && iterations.body.has_step(&is_large) {
+            return None;
+        }
+        let tasks = length.min(TASKS_PER_THREAD * threads);
+        Some(workers::run(tasks, self.watch, &|task, watch| {
+            let positions = task * length / tasks..(task + 1) * length / tasks;
+            // SAFETY: the code is this plan's, and the tasks' positions lie apart.
+            unsafe { iterations.run(CpuRunner { code, watch }, positions) }
+        }))
     }
 
     fn on_host(&self, call: impl FnOnce(&dyn Session) -> Result<Vec<Value>>) -> Result<Vec<Value>> {

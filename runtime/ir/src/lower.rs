@@ -13,7 +13,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::invariant::hoist_routines;
+use crate::lanes::split_lanes;
+use crate::masked_updates::{in_updating_loops, with_masked_updates};
 use crate::normalize::Inliner;
+use crate::real_branches::with_real_branches;
 use crate::recognize::recognized;
 use crate::splice::{Replacement, Rewrite, rewritten};
 use crate::{Cx, Form, KeyBytes, Label, Op, Program, Result, Target, Type, ensure, joined, trace};
@@ -35,9 +38,25 @@ pub fn lower<'a>(program: &'a Program, target: &Target) -> Result<Cow<'a, Progra
     {
         lowered = Cow::Owned(rewritten(&hoisted, &mut lowering)?);
     }
-    let Cow::Owned(lowered) = lowered else { return Ok(lowered) };
+    let pruned = |program: &Program| Cow::Owned(program.pruned(&vec![true; program.outputs.len()]));
     // A decomposition computes all its results, used or not.
-    Ok(Cow::Owned(lowered.pruned(&vec![true; lowered.outputs.len()])))
+    if let Cow::Owned(program) = &lowered {
+        lowered = pruned(program);
+    }
+    if let Some(masked) = in_updating_loops(&lowered, with_masked_updates)? {
+        lowered = pruned(&masked);
+    }
+    // A GPU wants all the lanes at once, and waits at each branch.
+    if target.teams.is_some() {
+        return Ok(lowered);
+    }
+    if let Some(split) = split_lanes(&lowered, target)? {
+        lowered = pruned(&split);
+    }
+    if let Some(branched) = in_updating_loops(&lowered, with_real_branches)? {
+        lowered = pruned(&branched);
+    }
+    Ok(lowered)
 }
 
 /// Tells whether there is anything to do, since most small Programs need no copy.

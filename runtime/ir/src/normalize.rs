@@ -64,8 +64,7 @@ impl Rewrite for Inliner {
     }
 }
 
-fn assign_slots(program: Program, slots: &mut Vec<(Op, Vec<Type>)>) -> Result<Program> {
-    let mut program = fold_sparse_sums(program);
+fn assign_slots(mut program: Program, slots: &mut Vec<(Op, Vec<Type>)>) -> Result<Program> {
     let Program { equations, types, .. } = &mut program;
     // The code serves every placement, and so must give its results none.
     types.iter_mut().for_each(|ty| ty.set_placement(Placement::NONE));
@@ -91,5 +90,5 @@ fn assign_slots(program: Program, slots: &mut Vec<(Op, Vec<Type>)>) -> Result<Pr
             op.map_programs(|body| assign_slots(body.clone(), slots))?
         };
     }
-    Ok(program)
+    fold_sparse_sums(program)
 }

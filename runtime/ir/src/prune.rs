@@ -130,6 +130,23 @@ impl Program {
         self.inputs.iter().map(|var| used[var.index()]).collect()
     }
 
+    /// For each variable, how many operands and outputs it is.
+    pub(crate) fn use_counts(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.types.len()];
+        let atoms = self.equations.iter().flat_map(|x| &x.inputs).chain(&self.outputs);
+        atoms.filter_map(Atom::var).for_each(|var| uses[var.index()] += 1);
+        uses
+    }
+
+    /// For each variable, the position of the equation that gives it.
+    pub(crate) fn definers(&self) -> Vec<Option<usize>> {
+        let mut definers = vec![None; self.types.len()];
+        for (at, equation) in self.equations.iter().enumerate() {
+            equation.outputs.iter().for_each(|var| definers[var.index()] = Some(at));
+        }
+        definers
+    }
+
     /// Keeps the chosen inputs. The others must be unused.
     pub fn with_inputs(mut self, kept: &[bool]) -> Self {
         self.inputs = picked(&self.inputs, kept);

@@ -46,9 +46,7 @@ impl<R: Runner> PlanWalker<R> {
                     arrays.push(self.allocate(frame.bytes(stack))?);
                     steps.push((frame.bytes(stack) / length) as isize);
                 }
-                let positions =
-                    (0..length).map(|done| if reverse { length - 1 - done } else { done });
-                self.scan(body, &mut arrays, constants, &steps, positions)?;
+                self.scan(body, &mut arrays, constants, &steps, length, reverse)?;
                 arrays.drain(constants + carries..operands.len());
                 arrays.drain(..constants);
                 arrays
@@ -93,7 +91,7 @@ impl<R: Runner> PlanWalker<R> {
     }
 
     /// Runs a loop's body once, replacing the `carries`, which are its inputs from `first` on.
-    fn iterate(
+    pub(super) fn iterate(
         &self,
         body: &PlanBlock,
         frame: &mut BlockFrame<'_>,
@@ -109,31 +107,6 @@ impl<R: Runner> PlanWalker<R> {
         }
         self.0.observer().inspect(|observer| observer.advance(1));
         self.0.poll()
-    }
-
-    /// `arrays` are the body's given slots. The last of them move by `steps`, in bytes.
-    fn scan(
-        &self,
-        body: &PlanBlock,
-        arrays: &mut [ArrayHandle],
-        constants: usize,
-        steps: &[isize],
-        positions: impl Iterator<Item = usize>,
-    ) -> Result<()> {
-        let mut frame = BlockFrame::new(body);
-        frame.prepare(&self.0)?;
-        let first_slice = arrays.len() - steps.len();
-        (0..constants)
-            .chain(first_slice..arrays.len())
-            .for_each(|slot| frame.lend(slot, &arrays[slot]));
-        for position in positions {
-            for (slot, step) in (first_slice..).zip(steps) {
-                frame[slot].address =
-                    arrays[slot].address.wrapping_offset(position as isize * step);
-            }
-            self.iterate(body, &mut frame, constants, &mut arrays[constants..first_slice])?;
-        }
-        Ok(())
     }
 
     fn repeat(

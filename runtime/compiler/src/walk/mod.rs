@@ -7,6 +7,7 @@ mod commit;
 mod frame;
 mod from_kernel;
 mod runner;
+mod scan;
 
 use ferrax_ir::backend::Input;
 use ferrax_ir::observe::Observer;
@@ -15,6 +16,7 @@ use ferrax_ir::{Result, Value};
 use self::frame::ArrayHandle;
 pub use self::frame::BlockFrame;
 pub use self::runner::Runner;
+pub use self::scan::Iterations;
 use crate::plan::{Home, PlanBlock, PlanStep};
 
 /// It is compiled once for each backend, so a step costs no indirect call.

@@ -4,7 +4,7 @@ use ferrax_ir::backend::Session;
 use ferrax_ir::observe::Observer;
 use ferrax_ir::{Device, Result, Target, UninitBuffer, Value};
 
-use super::BlockFrame;
+use super::{BlockFrame, Iterations};
 use crate::plan::{Callee, Launch, PlacedArray, PlanStep, SlotId};
 
 /// One run's means of doing work on a device. The work may be queued, if it stays in order.
@@ -57,6 +57,11 @@ pub unsafe trait Runner {
     /// # Safety
     /// An earlier step or an input must have put so many bytes there.
     unsafe fn read<const BYTES: usize>(&self, address: *mut u8) -> Result<[u8; BYTES]>;
+
+    /// Runs each of the iterations once, on any threads. `None` leaves them to the walker.
+    fn share(&self, _iterations: &Iterations<'_>) -> Option<Result<()>> {
+        None
+    }
 
     /// Lets `call` run the caller's code.
     fn on_host(&self, call: impl FnOnce(&dyn Session) -> Result<Vec<Value>>) -> Result<Vec<Value>>;

@@ -159,7 +159,7 @@ pub fn trace(
     let trace = Trace::new(label, Role::Stage(StageCell::default()));
     // The Program may be kept for other callers, so it takes no site from this one.
     let outputs = function(&cx.enter(&trace).at(Site::NONE), Stage::inputs(cx, &trace, types)?)?;
-    Stage::finish(cx, &trace, &outputs).map(Closed::without_copies)
+    Stage::finish(cx, &trace, &outputs).map(|closed| closed.without_copies().with_earlier_copies())
 }
 
 /// Binds each equation of `program` in turn.

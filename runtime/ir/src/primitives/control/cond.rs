@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::forwarding::Forwarding;
 use super::masked::{any, choose, may_not_end, stand_in};
 use super::{refuse_io, share_captures, with_padded_inputs, with_padded_outputs};
@@ -18,6 +20,9 @@ use crate::{
     ensure, joined, refs, replay, trace,
 };
 
+/// How many groups a long list of branches is cut into.
+const GROUPS: usize = 8;
+
 primitive! {
     /// Operands: a scalar `I32`, clamped to choose a branch, then what every branch takes.
     Cond("cond") { branches: Vec<Arc<Program>> }
@@ -30,6 +35,9 @@ impl Cond {
         branches: &[&Closed],
         operands: Vec<Array>,
     ) -> Result<Vec<Array>> {
+        if captures_apart(branches) {
+            return Self::bind_nested(cx, index, branches, &operands);
+        }
         let (branches, captured) = share_captures(branches);
         let operands = [vec![index.clone()], captured, operands].concat();
         let whole = Self { branches };
@@ -37,6 +45,25 @@ impl Cond {
         let forwarding = Forwarding::of_branches(&whole.branches);
         let branches = whole.branches.iter().map(|x| forwarding.body(x)).collect::<Result<_>>()?;
         Ok(forwarding.results(cx.bind_all(Self { branches }, &operands)?, &operands[1..]))
+    }
+
+    /// Chooses a group of branches, and then among those. Each takes only what its group captured.
+    fn bind_nested(
+        cx: &Cx,
+        index: &Array,
+        branches: &[&Closed],
+        operands: &[Array],
+    ) -> Result<Vec<Array>> {
+        let (index, size) = (clamped(cx, index, branches.len())?, branches.len().div_ceil(GROUPS));
+        let group = |(number, members): (usize, &[&Closed])| {
+            trace(cx, Label::internal(), &[], |cx, _| {
+                let within = cx.sub(&index, &index.scalar_like((number * size) as i64))?;
+                Self::bind(cx, &within, members, operands.to_vec())
+            })
+        };
+        let groups = branches.chunks(size).enumerate().map(group).collect::<Result<Vec<_>>>()?;
+        let number = cx.div(&index, &index.scalar_like(size as i64))?;
+        Self::bind(cx, &number, &groups.iter().collect::<Vec<_>>(), Vec::new())
     }
 
     /// Derives the branches so that they agree: an output that is flagged in one is in all.
@@ -75,8 +102,7 @@ impl Cond {
     fn select_branch(&self, cx: &Cx, axis: &Axis, operands: &[Batched]) -> Result<Vec<Batched>> {
         let (index, operands) = (&operands[0].array, &operands[1..]);
         let number = |value: usize| index.scalar_like(value as i64);
-        let raised = cx.apply(&MAX, &[index, &number(0)])?;
-        let index = cx.apply(&MIN, &[&raised, &number(self.branches.len() - 1)])?;
+        let index = clamped(cx, index, self.branches.len())?;
         let mut results: Option<Vec<Array>> = None;
         for (position, branch) in self.branches.iter().enumerate() {
             let chosen = cx.apply(&EQ, &[&index, &number(position)])?;
@@ -90,6 +116,22 @@ impl Cond {
             });
         }
         Ok(results.into_iter().flatten().map(Batched::mapped).collect())
+    }
+}
+
+fn clamped(cx: &Cx, index: &Array, count: usize) -> Result<Array> {
+    let raised = cx.apply(&MAX, &[index, &index.scalar_like(0)])?;
+    cx.apply(&MIN, &[&raised, &index.scalar_like(count as i64 - 1)])
+}
+
+/// Whether there are many branches, with values of their own. Each branch takes what any captured,
+/// so one `cond` would grow with the square of their number.
+fn captures_apart(branches: &[&Closed]) -> bool {
+    branches.len() > GROUPS * GROUPS && {
+        let mut seen = FxHashSet::default();
+        let all = branches.iter().flat_map(|branch| &branch.captured);
+        let distinct = all.filter(|x| x.identity().is_none_or(|x| seen.insert(x))).count();
+        branches.iter().all(|branch| GROUPS * branch.captured.len() < distinct)
     }
 }
 
@@ -129,7 +171,9 @@ fn run_where_chosen(
     operands: &[Batched],
 ) -> Result<Vec<Array>> {
     let taken = trace(cx, Label::internal(), &[], |cx, _| {
-        run_for_all(cx, axis, branch, chosen, &stand_in(cx, chosen, operands)?)
+        let outputs = run_for_all(cx, axis, branch, chosen, &stand_in(cx, chosen, operands)?)?;
+        // The others then get the same whether or not the branch is skipped.
+        outputs.iter().map(|x| choose(cx, chosen, x, &cx.zeros(x.ty())?)).collect()
     })?;
     let skipped = trace(cx, Label::internal(), &[], |cx, _| {
         taken.program.output_types().iter().map(|ty| cx.zeros(ty)).collect()

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::forwarding::Forwarding;
-use super::masked::{any, choose, may_not_end, stand_in};
+use super::masked::{any, choose, may_not_end, own_mask, stand_in};
 use super::{carry_types, refuse_io, settle, share_captures};
 use crate::op::Pruned;
 use crate::primitive;
@@ -142,6 +142,12 @@ impl Primitive for While {
             return Ok(batch::flagged(results, &body.flags));
         }
         refuse_io(op)?;
+        if let Some(mask) = own_mask(self) {
+            let test = |cx: &Cx, x: Vec<Array>| Ok(vec![any(cx, &x[mask])?]);
+            let test = trace(cx, Label::internal(), &types_of(&arrays), test)?;
+            let results = Self::bind(cx, &test, &body.closed, self.constants, arrays)?;
+            return Ok(batch::flagged(results, &body.flags));
+        }
         let run = |cx: &Cx, closed: &Closed, x: &[Array]| {
             replay(cx, &closed.program, closed.operands(x.to_vec()))
         };

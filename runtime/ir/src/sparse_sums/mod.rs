@@ -9,11 +9,14 @@
 //! Without this, the gradient of a loop that reads one element in each step would pass over the whole
 //! array in each. The order of rounding changes, as in XLA, but only for scatters that a derivative made.
 
+mod nested;
+
+use self::nested::fold_nested_sums;
 use crate::primitives::{ADD, Broadcast, Scatter};
-use crate::{Atom, Combine, Equation, Program, Var};
+use crate::{Atom, Combine, Equation, Program, Result, Var};
 
 /// A scatter cannot fuse with its neighbours as an addition can, so it must do far less work.
-const LEAST_SAVING: usize = 8;
+pub(crate) const LEAST_SAVING: usize = 8;
 
 fn is_small_cotangent(program: &Program, equation: &Equation) -> bool {
     let elements = |at: usize| program.type_of(&equation.inputs[at]).elements();
@@ -22,16 +25,30 @@ fn is_small_cotangent(program: &Program, equation: &Equation) -> bool {
         && elements(1) <= elements(0) / LEAST_SAVING
 }
 
-/// Looks at no body. All sizes must be fixed.
-pub(crate) fn fold_sparse_sums(mut program: Program) -> Program {
+/// Which variables are a broadcast of zero. `vmap` broadcasts such an array again.
+fn zeros(program: &Program) -> Vec<bool> {
+    let mut is_zeros = vec![false; program.types.len()];
+    for equation in program.equations.iter().filter(|x| x.op.downcast::<Broadcast>().is_some()) {
+        is_zeros[equation.outputs[0].index()] = match &equation.inputs[0] {
+            Atom::Literal(fill) => !fill.number().is_nonzero(),
+            Atom::Var(var) => is_zeros[var.index()],
+        };
+    }
+    is_zeros
+}
+
+/// The bodies in `program` have been folded. All sizes must be fixed.
+pub(crate) fn fold_sparse_sums(program: Program) -> Result<Program> {
+    fold_nested_sums(fold_scatters(program))
+}
+
+fn fold_scatters(mut program: Program) -> Program {
     if !program.equations.iter().any(|equation| is_small_cotangent(&program, equation)) {
         return program;
     }
-    let mut uses = vec![0usize; program.types.len()];
-    let atoms = program.equations.iter().flat_map(|x| &x.inputs).chain(&program.outputs);
-    atoms.filter_map(Atom::var).for_each(|var| uses[var.index()] += 1);
+    let uses = program.use_counts();
     // For zeros, and for scatters into those that have no other use: the scatters, in order.
-    let mut chains: Vec<Option<Vec<Equation>>> = vec![None; program.types.len()];
+    let mut chains: Vec<_> = zeros(&program).into_iter().map(|x| x.then(Vec::new)).collect();
     let take = |atom: &Atom, chains: &mut [Option<Vec<Equation>>]| {
         let chain = &mut chains[atom.var()?.index()];
         match chain.as_deref()? {
@@ -41,11 +58,7 @@ pub(crate) fn fold_sparse_sums(mut program: Program) -> Program {
     };
 
     for equation in std::mem::take(&mut program.equations) {
-        if let ([Atom::Literal(fill)], Some(_)) =
-            (&equation.inputs[..], equation.op.downcast::<Broadcast>())
-        {
-            chains[equation.outputs[0].index()] = (!fill.number().is_nonzero()).then(Vec::new);
-        } else if is_small_cotangent(&program, &equation) {
+        if is_small_cotangent(&program, &equation) {
             let mut chain = take(&equation.inputs[0], &mut chains);
             chain.iter_mut().for_each(|chain| chain.push(equation.clone()));
             chains[equation.outputs[0].index()] = chain;
