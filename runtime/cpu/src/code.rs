@@ -55,7 +55,7 @@ const WATCHED_TASKS: u64 = 256;
 /// Ranges start on multiples of this where they can: whole vectors, and whole cache lines.
 const RANGE_ALIGNMENT: usize = 64;
 /// Results of this size would not stay in the caches.
-const LEAST_STREAMED_BYTES: usize = 16 << 20;
+const LEAST_STREAMED_BYTES: usize = 32 << 20;
 const MOST_ON_STACK: usize = 16 << 10;
 
 enum CodeBody {

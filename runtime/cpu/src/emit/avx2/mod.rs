@@ -28,8 +28,7 @@ use super::Image;
 use crate::expand::{HalfSupport, expand};
 
 pub fn image(kernel: &Kernel, streamed: &[BufferId]) -> Option<Image> {
-    // Streaming stores wait for memory, and are aligned only to a vector.
-    image_with(kernel, streamed, streamed.is_empty() && pairs::are_available())
+    image_with(kernel, streamed, pairs::are_available())
 }
 
 pub fn image_with(kernel: &Kernel, streamed: &[BufferId], may_pair: bool) -> Option<Image> {

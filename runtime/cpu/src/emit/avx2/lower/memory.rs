@@ -333,11 +333,11 @@ impl Lowerer<'_> {
                 .collect();
         }
         if self.is_paired {
-            for (part, position) in parts.into_iter().zip(0..) {
-                let target = self.lane(&site, 2 * position * site.part_lanes(), 0);
-                self.store_pair(target, part, site.bytes());
+            if !self.streamed.contains(&address.buffer) {
+                return self.store_pairs(&site, &parts);
             }
-            return;
+            // A streamed result is aligned only to a vector.
+            parts = parts.into_iter().flat_map(|pair| self.out.halves(pair)).collect();
         }
         let masks = self.masks_for(&site);
         if !site.is_contiguous() || masks.is_some() && site.bytes() < 4 {

@@ -10,10 +10,11 @@ use ferrax_ir::scalar::{BinaryOp, Reg, UnaryOp};
 use ferrax_ir::{DType, Kinds};
 use iced_x86::Code::*;
 
+use super::memory::LaneAddress;
 use super::{Lowered, Lowerer, is_wide};
 use crate::emit::avx2::listing::MachineOperand::{At, Read};
 use crate::emit::avx2::listing::RegWidth::Whole;
-use crate::emit::avx2::listing::{MachineOp, Memory, VirtualReg};
+use crate::emit::avx2::listing::{MachineOp, VirtualReg};
 
 impl Lowerer<'_> {
     /// Whether the loop reads and writes whole vectors, and works lane by lane in lanes of one width.
@@ -74,22 +75,25 @@ impl Lowerer<'_> {
             let Lowered::Lanes(pairs) = self.values[position].clone() else {
                 unreachable!("the totals are still there")
             };
-            for (at, &to) in totals.iter().enumerate() {
-                let from = self.out.half(pairs[at / 2], at as u8 % 2);
-                self.out.effect(MachineOp::Copy { to, from });
+            for (&pair, apart) in pairs.iter().zip(totals.chunks(2)) {
+                for (from, &to) in self.out.halves(pair).into_iter().zip(apart) {
+                    self.out.effect(MachineOp::Copy { to, from });
+                }
             }
             self.values[position] = Lowered::Lanes(totals);
         }
     }
 
-    /// Writes the low `bytes` of each lane.
-    pub(super) fn store_pair(&mut self, target: Memory, part: VirtualReg, bytes: i64) {
-        let code = match bytes {
+    pub(super) fn store_pairs(&mut self, site: &LaneAddress, parts: &[VirtualReg]) {
+        let code = match site.bytes() {
             1 => EVEX_Vpmovdb_xmmm128_k1z_zmm,
             2 => EVEX_Vpmovdw_ymmm256_k1z_zmm,
             _ => EVEX_Vmovups_zmmm512_k1z_zmm,
         };
-        let pair = self.out.as_pair(part);
-        self.out.effect(MachineOp::plain(code, [At(target), Read(pair, Whole)]));
+        for (&part, position) in parts.iter().zip(0..) {
+            let target = self.lane(site, 2 * position * site.part_lanes(), 0);
+            let pair = self.out.as_pair(part);
+            self.out.effect(MachineOp::plain(code, [At(target), Read(pair, Whole)]));
+        }
     }
 }

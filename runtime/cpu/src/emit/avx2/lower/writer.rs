@@ -261,10 +261,15 @@ impl ListingWriter {
         })
     }
 
-    pub fn half(&mut self, pair: VirtualReg, which: u8) -> VirtualReg {
-        let operands = [Write(RESULT, Whole), Read(pair, Whole), Byte(which)];
-        let code = Code::EVEX_Vextractf64x4_ymmm256_k1z_zmm_imm8;
-        self.compute(Class::Vector, &[MachineOp::plain(code, operands)])
+    pub fn halves(&mut self, x: VirtualReg) -> [VirtualReg; 2] {
+        if self.class(x) != Class::Pair {
+            return [x; 2];
+        }
+        [0, 1].map(|half| {
+            let operands = [Write(RESULT, Whole), Read(x, Whole), Byte(half)];
+            let code = Code::EVEX_Vextractf64x4_ymmm256_k1z_zmm_imm8;
+            self.compute(Class::Vector, &[MachineOp::plain(code, operands)])
+        })
     }
 
     pub fn one(&mut self, code: Code, x: VirtualReg) -> VirtualReg {
