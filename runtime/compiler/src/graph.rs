@@ -264,8 +264,28 @@ impl ArrayGraph {
         if uniform {
             self.view(x, &[], vec![Linear::default(); self[x].sizes.len()])
         } else {
-            self.broadcast(x, sizes)
+            let x = self.broadcast(x, sizes);
+            self.spread_within_groups(x)
         }
+    }
+
+    /// If `x` has one value for each of a few short groups of columns, and the same in many rows, this
+    /// stores one whole row. The last two axes can then be read as one, which fills vectors.
+    fn spread_within_groups(&mut self, x: NodeId) -> NodeId {
+        let sizes = self[x].sizes.clone();
+        let [ref outer @ .., 2..=32, 4..16] = sizes[..] else { return x };
+        let (position, groups) = (self.locate(x).1, outer.len());
+        if position.stride(groups) == 0 || position.stride(groups + 1) != 0 {
+            return x;
+        }
+        let mut own = sizes.to_vec();
+        (0..groups).filter(|&axis| position.stride(axis) == 0).for_each(|axis| own[axis] = 1);
+        if self[x].elements() < 256 * own.iter().product::<usize>() {
+            return x;
+        }
+        let row = self.view(x, &own, Linear::identity(&own));
+        let row = self.whole(row);
+        self.broadcast(row, &sizes)
     }
 
     /// The part of `x` at `position` along `axis`, without that axis.

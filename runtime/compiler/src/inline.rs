@@ -32,6 +32,8 @@ const MOST_USES: usize = 32;
 const MOST_PIECE_READS: usize = 96;
 /// The most that a broadcast operand is taken to cost. A dearer one will be hoisted or stored.
 const BROADCAST_COST: u64 = 2;
+/// What costs this much is always cheaper to store than to compute twice.
+const DEAR: u64 = 12;
 
 /// One node's value at one index in one stage.
 struct Use {
@@ -92,8 +94,9 @@ pub fn inline(graph: &mut ArrayGraph, live: &[u32]) -> Result<Vec<ComputeStage>>
     let ids = || ArrayGraph::live(live);
     let mut cones = vec![Cone::default(); graph.nodes.len()];
     let mut updated = vec![false; graph.nodes.len()];
+    let is_residual = residuals(graph, live);
     for id in ids() {
-        cones[id.index()] = cone(graph, id, &cones);
+        cones[id.index()] = cone(graph, id, &cones, &is_residual);
         if let NodeOp::Scatter(_) = graph[id].op {
             updated[graph[id].operands[0].index()] = true;
         }
@@ -121,14 +124,35 @@ pub fn inline(graph: &mut ArrayGraph, live: &[u32]) -> Result<Vec<ComputeStage>>
     drafts.into_iter().rev().map(|draft| stop::tick().map(|()| inliner.finish(draft))).collect()
 }
 
-fn cone(graph: &ArrayGraph, id: NodeId, cones: &[Cone]) -> Cone {
+/// Which large nodes are used both before and after some call, as by a network's forward and backward
+/// passes. Such uses share no stage.
+fn residuals(graph: &ArrayGraph, live: &[u32]) -> Vec<bool> {
+    let (mut calls, mut at_first_use) = (0, vec![None; graph.nodes.len()]);
+    let mut is_residual = vec![false; graph.nodes.len()];
+    for id in ArrayGraph::live(live) {
+        for &x in graph[id].operands.iter().filter(|&&x| graph[x].is_large_temporary()) {
+            is_residual[x.index()] = *at_first_use[x.index()].get_or_insert(calls) < calls;
+        }
+        calls += usize::from(graph[id].op == NodeOp::Call);
+    }
+    is_residual
+}
+
+fn cone(graph: &ArrayGraph, id: NodeId, cones: &[Cone], is_residual: &[bool]) -> Cone {
     let node = &graph[id];
     if graph.is_stored(id) || matches!(node.op, NodeOp::Assemble(_)) {
         return Cone { cost: 1, footprint: node.elements() };
     }
     let mut cone = Cone::default();
     for (at, &x) in node.operands.iter().enumerate() {
-        let operand = cones[x.index()];
+        let mut operand = cones[x.index()];
+        // It will be stored, so what is cheap to compute from it need not be.
+        if is_residual[x.index()]
+            && operand.cost >= DEAR
+            && operand.footprint >= graph[x].elements()
+        {
+            operand.cost = 1;
+        }
         cone.footprint = cone.footprint.max(operand.footprint);
         let broadcast = graph[x].elements() < node.elements();
         if !node.operands[..at].contains(&x) {

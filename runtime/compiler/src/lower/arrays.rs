@@ -30,6 +30,17 @@ pub fn index_type(size: usize) -> DType {
     if size > i32::MAX as usize { DType::I64 } else { DType::I32 }
 }
 
+/// How many of the reduced `axes` end the shape, if they are short and many terms lie along earlier
+/// ones, as in a group norm with channels last. Those are reduced first, on whole vectors.
+fn short_last_run(sizes: &[usize], axes: &[usize]) -> Option<usize> {
+    const FEW: usize = 32;
+    let ends = axes.iter().rev().zip((0..sizes.len()).rev());
+    let count = ends.take_while(|&(&axis, end)| axis == end).count();
+    let (outer, inner) = axes.split_at(axes.len() - count);
+    let terms = |axes: &[usize]| axes.iter().map(|&axis| sizes[axis]).product::<usize>();
+    ((2..=FEW).contains(&terms(inner)) && terms(outer) >= FEW).then_some(count)
+}
+
 impl GraphBuilder<'_> {
     pub(super) fn iota(&mut self, sizes: &[usize], axis: usize, dtype: DType) -> NodeId {
         let size = sizes[axis];
@@ -169,6 +180,11 @@ impl GraphBuilder<'_> {
                 total = self.graph.combine(combine, total, term);
             }
             total
+        } else if let Some(inner) = short_last_run(&own, axes) {
+            let (outer, inner) = axes.split_at(axes.len() - inner);
+            let inner: Vec<usize> = inner.iter().map(|axis| axis - outer.len()).collect();
+            let partial = self.reduce(x, outer, combine);
+            self.reduce(partial, &inner, combine)
         } else {
             let long: Rc<[usize]> = axes.iter().copied().filter(|&axis| own[axis] > 1).collect();
             let kept = without(&long).into();

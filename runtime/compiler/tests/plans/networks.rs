@@ -1,6 +1,7 @@
 //! What lies between the products of a network.
 
 use expect_test::expect;
+use ferrax_ir::Combine;
 use ferrax_ir::primitives::{self as p, TANH};
 
 use crate::arrays::{f32, i32, program};
@@ -29,6 +30,32 @@ fn a_large_temporary_is_scattered_before_the_next_is_made() {
         [f32(&[40]), i32(&[1 << 20]), f32(&[1 << 20, 1])],
         |[totals, index, x]| {
             [&TANH, &p::EXP].map(|f| totals.update(index, x.map(f), None)).to_vec()
+        },
+        expect![""],
+    );
+}
+
+#[test]
+fn short_groups_of_channels_are_reduced_last_and_spread_first() {
+    check_plan(
+        [f32(&[1000, 8, 4])],
+        |[x]| {
+            let sums = x.map(p::Reduce { combine: Combine::Add, axes: vec![0, 2] });
+            vec![x - sums.reshape(&[1, 8, 1])]
+        },
+        expect![""],
+    );
+}
+
+#[test]
+fn what_is_cheap_to_compute_from_a_stored_residual_is_not_stored() {
+    check_plan(
+        [f32(&[1024, 256]), f32(&[256, 256])],
+        |[x, w]| {
+            let t = x.map(&TANH);
+            let share = t + t.like(1.0);
+            let g = (x * share).with(p::Matmul::PLAIN, &[w]);
+            vec![g * share + g * t]
         },
         expect![""],
     );
