@@ -5,6 +5,7 @@ chain elsewhere, so samplers return a posterior mean.
 """
 
 import numpy as np
+from harness import Targets, main
 
 
 def normal(*shape):
@@ -541,3 +542,6 @@ WORKLOADS = {
     mapped_ensemble: 2e-3,
     mapped_chains: 3e-2,
 }
+
+if __name__ == "__main__":
+    main(WORKLOADS, Targets(each=1.5, mean=3))
