@@ -86,13 +86,13 @@ test-gpu:
 	$(GPU_BIN)/python benches/gpu_targets.py
 
 # The first line is for docs/performance.md. A missed target fails the run, but only at its end.
-BENCHES ?= versus_jax applications cliffs operations large_operations linear_algebra data_parallel \
+BENCHES ?= versus_jax applications cliffs operations products large_operations linear_algebra data_parallel \
 	libraries networks attention peers peak_memory long_programs kernel_bench displays load_weights gpt2 tables trees sparse_products
 
 bench: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/bench.group
 	@$(MAKE) --no-print-directory --keep-going $(BENCHES:%=bench-%)
 
-bench-applications bench-cliffs bench-operations bench-large_operations bench-linear_algebra bench-data_parallel: bench-%:
+bench-applications bench-cliffs bench-operations bench-products bench-large_operations bench-linear_algebra bench-data_parallel: bench-%:
 	$(BIN)/python benches/versus_jax.py --workloads benches/$*.py
 
 # Further peers, which the benchmarks of whole programs use once they are there. The newest JAX

@@ -16,6 +16,7 @@
 mod affine;
 mod builder;
 mod commit;
+mod epilogue;
 mod float8;
 mod fold;
 mod graph;
@@ -62,7 +63,8 @@ pub fn compile(program: &Program, layouts: &[Layout], target: &Target) -> Result
         target,
         &mut kernels,
     )?;
-    let plan = loops::inline_loops(ExecutionPlan { kernels, main }, target)?;
+    let mut plan = loops::inline_loops(ExecutionPlan { kernels, main }, target)?;
+    epilogue::mark_epilogues(&mut plan.main, &plan.kernels, target);
     plan.kernels.iter().for_each(|kernel| KERNELS.after("compiling", kernel, Kernel::verify));
     Ok(plan)
 }

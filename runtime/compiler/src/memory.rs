@@ -165,8 +165,8 @@ impl Planner<'_> {
         ids.into_iter().map(|id| self.slot(id)).collect()
     }
 
-    fn launch(&mut self, Launch { kernel, grid, arguments, calls }: Launch<NodeId>) -> Launch {
-        Launch { kernel, grid, arguments: self.slots(arguments), calls }
+    fn launch(&mut self, Launch { kernel, grid, arguments, calls, .. }: Launch<NodeId>) -> Launch {
+        Launch { kernel, grid, arguments: self.slots(arguments), calls, units_per_row: None }
     }
 
     /// Whether it is certain that nothing else refers to the slot's buffer.

@@ -94,6 +94,9 @@ pub struct Launch<S = SlotId> {
     pub grid: Grid,
     pub arguments: Vec<S>,
     pub calls: Option<Box<KernelCalls>>,
+    /// Set in the epilogue of the product that is the step before. So many units of the grid go with
+    /// each row of that, in order, and may run as soon as the row is finished.
+    pub units_per_row: Option<usize>,
 }
 
 /// What an inlined loop leaves to the backend, by [`Inst::Call`](crate::kernel::Inst::Call).
@@ -139,7 +142,7 @@ pub enum PlanStep<S = SlotId> {
 pub enum Callee {
     Matmul {
         precision: Option<Precision>,
-        /// The result's. On the CPU it is the operands' too.
+        /// The result's. On the CPU it is the operands' too, but either may be a half float for `f32`.
         dtype: DType,
     },
     Sort {

@@ -193,6 +193,9 @@ impl ExecutionPlan {
                     format!("free ${slot}")
                 }
                 PlanStep::Release(_) => continue,
+                PlanStep::Launch(launch) if launch.units_per_row.is_some() => {
+                    launched("epilogue", launch)
+                }
                 PlanStep::Launch(launch) => launched("kernel", launch),
                 PlanStep::Repeat(launch) => launched("repeat", launch),
                 PlanStep::Call { call, operands, results } => {

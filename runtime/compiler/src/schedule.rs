@@ -151,6 +151,7 @@ fn launch(
         grid,
         arguments: arguments.iter().map(|buffer| buffer.node()).collect(),
         calls: None,
+        units_per_row: None,
     }));
     for id in arguments.into_iter().map(BufferId::node) {
         match sources.remove(&id) {

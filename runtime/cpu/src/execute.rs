@@ -11,8 +11,9 @@ use ferrax_ir::backend::{Backend, Description, Executable, ExpectedInputs, Input
 use ferrax_ir::observe::{Observer, StepInfo};
 use ferrax_ir::{Device, Layout, Program, Result, Target, UninitBuffer, Value, stop};
 
+use crate::addresses::SharedAddresses;
 use crate::code::{self, KernelCode, KernelEngine};
-use crate::library::{self, LibraryOperand};
+use crate::library::{self, Epilogue, LibraryOperand};
 use crate::memory_limit::Overdraft;
 use crate::watch::RunWatch;
 use crate::{TARGET, emit, pool, workers};
@@ -104,6 +105,12 @@ impl Executable for CpuExecutable {
     }
 }
 
+#[inline]
+fn operand<'a>(place: &'a PlacedArray, frame: &BlockFrame<'_>) -> LibraryOperand<'a> {
+    let PlacedArray { ty, sizes, strides, .. } = place;
+    LibraryOperand { address: frame.start_of(place), dtype: ty.dtype, sizes, strides }
+}
+
 struct CpuRunner<'a> {
     code: &'a [Arc<KernelCode>],
     watch: &'a RunWatch<'a>,
@@ -188,17 +195,12 @@ unsafe impl Runner for CpuRunner<'_> {
         results: &[SlotId],
         frame: &BlockFrame<'_>,
     ) -> Result<()> {
-        let view = |at: usize| LibraryOperand {
-            address: frame.start_of(&operands[at]),
-            dtype: operands[at].ty.dtype,
-            sizes: &operands[at].sizes,
-            strides: &operands[at].strides,
-        };
+        let view = |at: usize| operand(&operands[at], frame);
         let (out, watch) = (|at: usize| frame.address(results[at]), self.watch);
         // SAFETY: the caller's promise is the one that each routine asks for.
         unsafe {
             match *call {
-                Callee::Matmul { .. } => library::matmul(&view(0), &view(1), out(0), watch),
+                Callee::Matmul { .. } => library::matmul(&view(0), &view(1), out(0), None, watch),
                 Callee::Sort { axis, keys } => {
                     let (views, outs): (Vec<_>, Vec<_>) =
                         (0..operands.len()).map(|at| (view(at), out(at))).unzip();
@@ -215,6 +217,23 @@ unsafe impl Runner for CpuRunner<'_> {
                 _ => unreachable!("`{}` is not a library routine", call.name()),
             }
         }
+    }
+
+    unsafe fn product_with_epilogue(
+        &self,
+        operands: &[PlacedArray],
+        result: SlotId,
+        launch: &Launch,
+        frame: &BlockFrame<'_>,
+    ) -> Result<bool> {
+        let Some(units_per_row) = launch.units_per_row else { return Ok(false) };
+        let pointers: Vec<_> = launch.arguments.iter().map(|&slot| frame.address(slot)).collect();
+        let (code, pointers) = (&self.code[launch.kernel], SharedAddresses(&pointers[..]));
+        let epilogue = Epilogue { code, pointers, grid: launch.grid, units_per_row };
+        let [a, b] = [0, 1].map(|side| operand(&operands[side], frame));
+        // SAFETY: the caller's promise is the one that the routine asks for.
+        unsafe { library::matmul(&a, &b, frame.address(result), Some(&epilogue), self.watch)? };
+        Ok(true)
     }
 
     unsafe fn copy(&self, _: &PlanStep, from: *mut u8, to: *mut u8, bytes: usize) -> Result<()> {

@@ -10,7 +10,7 @@ pub const TARGET: Target = Target {
     cache_bytes: 512 << 10,
     working_bytes: 4 << 20,
     // Beyond the near caches.
-    streamed_bytes: Some(2 << 20),
+    streamed_bytes: Some(512 << 10),
     // Vectors and no more, since other threads may be busy. A product also has two FMA units.
     kernel_speed: 8,
     product_speed: 32,

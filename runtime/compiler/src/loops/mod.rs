@@ -124,7 +124,11 @@ fn write_nest(
     let calls =
         kernel.has_calls().then(|| KernelCalls { blocks: nest.calls, work: step.work(slots) });
     let grid = Grid { extent, work, parallel };
-    (kernel, Launch { kernel: 0, grid, arguments, calls: calls.map(Box::new) }, flag)
+    (
+        kernel,
+        Launch { kernel: 0, grid, arguments, calls: calls.map(Box::new), units_per_row: None },
+        flag,
+    )
 }
 
 /// A loop that has become one kernel stands for its body as well.

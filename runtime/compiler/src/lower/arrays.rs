@@ -11,7 +11,7 @@ use std::rc::Rc;
 use ferrax_ir::Combine;
 use ferrax_ir::primitives::Matmul;
 use ferrax_ir::scalar::{BinaryOp, Comparison};
-use ferrax_ir::{DType, Kinds, Precision, Type};
+use ferrax_ir::{DType, Kinds, Precision, Target, Type};
 use smallvec::smallvec;
 
 use super::{GraphBuilder, LoweredArray, PartNodes};
@@ -39,6 +39,15 @@ fn short_last_run(sizes: &[usize], axes: &[usize]) -> Option<usize> {
     let (outer, inner) = axes.split_at(axes.len() - count);
     let terms = |axes: &[usize]| axes.iter().map(|&axis| sizes[axis]).product::<usize>();
     ((2..=FEW).contains(&terms(inner)) && terms(outer) >= FEW).then_some(count)
+}
+
+pub(super) fn is_half(dtype: DType) -> bool {
+    matches!(dtype, DType::BF16 | DType::F16)
+}
+
+/// A library that multiplies no half floats widens them as it reads them.
+pub(super) fn widens_halves(target: &Target) -> bool {
+    target.least_product_bytes > 2
 }
 
 impl GraphBuilder<'_> {
@@ -258,21 +267,47 @@ impl GraphBuilder<'_> {
         precision: Option<Precision>,
     ) -> PartNodes {
         let call = |dtype| Callee::Matmul { precision, dtype };
-        let wide = Matmul::widened(operands[0].ty.dtype);
         let own = operands[0].ty.dtype;
         let is_narrow =
             own.bytes() < self.graph.target.least_product_bytes || own.float8().is_some();
-        let Some(wide) = wide.filter(|_| is_narrow) else {
+        let Some(wide) =
+            Matmul::widened(own).filter(|_| is_narrow).or((own == DType::F32).then_some(own))
+        else {
             return self.call(call(result.dtype), operands, &[result]).remove(0);
         };
-        let [a, b, product] =
-            [operands[0].ty, operands[1].ty, result].map(|ty| Type::new(wide, ty.shape.clone()));
-        let widened = [(0, &a), (1, &b)].map(|(side, ty)| LoweredArray {
-            parts: smallvec![self.convert_beneath_view(operands[side].parts[0], wide)],
-            ty,
+        let factors = [0, 1].map(|side| {
+            let x = operands[side].parts[0];
+            let x = self.as_half(x).unwrap_or_else(|| match own == wide {
+                true => x,
+                false => self.convert_beneath_view(x, wide),
+            });
+            (x, Type::new(self.graph[x].dtype, operands[side].ty.shape.clone()))
         });
-        let product = self.call(call(wide), &widened, &[&product])[0][0];
+        let factors = factors.each_ref().map(|(x, ty)| LoweredArray { parts: smallvec![*x], ty });
+        let product =
+            self.call(call(wide), &factors, &[&Type::new(wide, result.shape.clone())])[0][0];
         smallvec![self.graph.convert(product, result.dtype)]
+    }
+
+    /// The half floats that `x` is, or that it widens from memory, if the routine reads them as they lie.
+    fn as_half(&mut self, x: NodeId) -> Option<NodeId> {
+        let node = self.graph[x].clone();
+        if !widens_halves(&self.graph.target) {
+            return None;
+        } else if is_half(node.dtype) {
+            return Some(x);
+        }
+        let cast = &self.graph[self.graph.locate(x).0];
+        let NodeOp::Scalar(Inst::Cast(_)) = cast.op else { return None };
+        let (half, stored) = (cast.operands[0], self.graph.locate(cast.operands[0]).0);
+        let is_widened = cast.dtype == DType::F32
+            && is_half(self.graph[half].dtype)
+            && self.graph[half].sizes == cast.sizes
+            && self.graph[stored].op == NodeOp::Memory;
+        is_widened.then(|| match &node.op {
+            NodeOp::View(index) => self.graph.view(half, &node.sizes, index.to_vec()),
+            _ => half,
+        })
     }
 
     /// No backend computes with 8-bit floats, so their totals run in `F32`.
@@ -304,17 +339,19 @@ impl GraphBuilder<'_> {
     }
 
     /// Whether a large float matrix lies in memory already, with long contiguous lines along `axis`.
-    fn is_streamed(&self, matrix: &LoweredArray<'_>, axis: usize, dtype: DType) -> bool {
-        let node = &self.graph[matrix.parts[0]];
-        let (base, position) = self.graph.locate(matrix.parts[0]);
+    fn is_streamed(&mut self, matrix: &LoweredArray<'_>, axis: usize) -> bool {
+        if !matches!(matrix.ty.dtype, DType::F32 | DType::F64 | DType::BF16 | DType::F16) {
+            return false;
+        }
+        let x = self.as_half(matrix.parts[0]).unwrap_or(matrix.parts[0]);
+        let (node, (base, position)) = (&self.graph[x], self.graph.locate(x));
         matches!(self.graph[base].op, NodeOp::Memory)
-            && matches!(dtype, DType::F32 | DType::F64)
-            && (matrix.ty.dtype, node.sizes.len()) == (dtype, 2)
+            && node.sizes.len() == 2
             && position.stride(axis) == 1
             && self
                 .graph
                 .target
-                .is_worth_streaming(node.sizes[1 - axis], node.sizes[axis] * dtype.bytes())
+                .is_worth_streaming(node.sizes[1 - axis], node.sizes[axis] * node.dtype.bytes())
     }
 
     /// Most products with a vector, and tiny ones, are sums that fuse with their neighbours.
@@ -331,8 +368,8 @@ impl GraphBuilder<'_> {
         }
         let is_thin = m == 1 || n == 1 || k <= 2 || (m * n).saturating_mul(k) <= TINY_MATMUL;
         let is_streamed = k > SHORT
-            && (m == 1 && self.is_streamed(&operands[1], 1, result.dtype)
-                || n == 1 && self.is_streamed(&operands[0], 0, result.dtype));
+            && (m == 1 && self.is_streamed(&operands[1], 1)
+                || n == 1 && self.is_streamed(&operands[0], 0));
         if is_streamed || !is_thin {
             let factors = [0, 1].map(|side| operands[side].parts.clone());
             let key = (factors, result.dtype, precision, self.graph.barrier);

@@ -105,7 +105,7 @@ impl GraphBuilder<'_> {
                 .chain(results[carries..].iter().map(|ty| self.zeros(ty)))
                 .collect());
         }
-        if let Some((before, body)) = hoist(body, constants) {
+        if let Some((before, body)) = hoist(body, constants, &self.graph.target) {
             let operands = self.with_hoisted(&before, operands)?;
             let constants = constants + before.outputs.len();
             return self.scan(&body, [constants, carries], length, reverse, &operands, results);
@@ -142,7 +142,7 @@ impl GraphBuilder<'_> {
         operands: &[LoweredArray<'_>],
         results: &[&Type],
     ) -> Result<Vec<PartNodes>> {
-        if let Some((before, body)) = hoist(body, constants) {
+        if let Some((before, body)) = hoist(body, constants, &self.graph.target) {
             let mut condition = condition.clone();
             let unused: Vec<_> =
                 before.output_types().into_iter().map(|ty| condition.new_var(ty)).collect();

@@ -6,8 +6,11 @@
 //!   x = x * t                    x = x * t
 //! ```
 
+use ferrax_ir::primitives::Convert;
 use ferrax_ir::verify::PROGRAMS;
-use ferrax_ir::{Atom, Form, Program, Var};
+use ferrax_ir::{Atom, DType, Equation, Form, Program, Target, Var};
+
+use super::arrays::{is_half, widens_halves};
 
 /// An array that is larger than this, and than all the constants, is recomputed and not kept, so that
 /// hoisting adds little to the peak of memory.
@@ -15,7 +18,7 @@ const ALWAYS_KEPT: usize = 1 << 12;
 
 /// Returns a Program from the constants to some new ones, and a body that takes those first. `None`
 /// if there is nothing to gain.
-pub fn hoist(body: &Program, constants: usize) -> Option<(Program, Program)> {
+pub fn hoist(body: &Program, constants: usize, target: &Target) -> Option<(Program, Program)> {
     let elements = |var: &Var| body.types[var.index()].elements();
     let largest = body.inputs[..constants]
         .iter()
@@ -29,6 +32,21 @@ pub fn hoist(body: &Program, constants: usize) -> Option<(Program, Program)> {
     for var in &body.inputs[..constants] {
         (worked[var.index()], from_constants[var.index()]) = (Some(false), true);
     }
+    // A product reads large half floats quicker than it would a widened copy.
+    let multiplied = only_multiplied(body);
+    let is_left_to_products =
+        |equation: &Equation| match (&equation.inputs[..], &equation.outputs[..]) {
+            ([x], [y]) => {
+                let (x, ty) = (body.type_of(x), &body.types[y.index()]);
+                equation.op.name() == Convert::NAME
+                    && is_half(x.dtype)
+                    && ty.dtype == DType::F32
+                    && ty.bytes() > target.cache_bytes
+                    && multiplied[y.index()]
+                    && widens_halves(target)
+            }
+            _ => false,
+        };
     let (mut before, mut rest) = (Program::default(), Program::default());
     for equation in &body.equations {
         let operands = || equation.inputs.iter().filter_map(Atom::var).map(Var::index);
@@ -37,10 +55,7 @@ pub fn hoist(body: &Program, constants: usize) -> Option<(Program, Program)> {
         let is_safe = !matches!(form, Form::While { .. } | Form::Scan { .. } | Form::Cond { .. })
             && !equation.op.has_effects();
         if is_safe && operands().all(|x| worked[x].is_some()) {
-            let is_view = matches!(
-                form,
-                Form::Broadcast | Form::Reshape | Form::Transpose { .. } | Form::Slice { .. }
-            );
+            let is_view = is_view(equation) || is_left_to_products(equation);
             let depends = operands().any(|x| from_constants[x]);
             let is_worked = operands().any(|x| worked[x] == Some(true)) || depends && !is_view;
             for var in &equation.outputs {
@@ -72,4 +87,27 @@ pub fn hoist(body: &Program, constants: usize) -> Option<(Program, Program)> {
     rest.equations.reverse();
     [&before, &rest].into_iter().for_each(|part| PROGRAMS.after("hoisting", part, Program::verify));
     Some((before, rest))
+}
+
+fn is_view(equation: &Equation) -> bool {
+    matches!(
+        equation.op.form(),
+        Form::Broadcast | Form::Reshape | Form::Transpose { .. } | Form::Slice { .. }
+    )
+}
+
+/// For each variable, whether nothing but matrix products reads it, or views of it.
+fn only_multiplied(body: &Program) -> Vec<bool> {
+    let mut multiplied = vec![true; body.types.len()];
+    body.outputs.iter().filter_map(Atom::var).for_each(|var| multiplied[var.index()] = false);
+    for equation in body.equations.iter().rev() {
+        let holds = matches!(equation.op.form(), Form::Matmul { .. })
+            || is_view(equation) && multiplied[equation.outputs[0].index()];
+        equation
+            .inputs
+            .iter()
+            .filter_map(Atom::var)
+            .for_each(|var| multiplied[var.index()] &= holds);
+    }
+    multiplied
 }

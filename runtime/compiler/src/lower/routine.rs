@@ -33,8 +33,13 @@ impl GraphBuilder<'_> {
         }
         let (kernel, arguments, grid) = routine.write(&arrays, operands.len());
         let arguments = arguments.into_iter().map(BufferId::node).collect();
-        let step =
-            PlanStep::Launch(Launch { kernel: self.kernels.len(), grid, arguments, calls: None });
+        let step = PlanStep::Launch(Launch {
+            kernel: self.kernels.len(),
+            grid,
+            arguments,
+            calls: None,
+            units_per_row: None,
+        });
         self.kernels.push(kernel);
         let writes = ids.iter().map(|&id| (id, Backing::New(SmallVec::new()))).collect();
         self.calls.push((node, PendingStep { step, reads, writes }));

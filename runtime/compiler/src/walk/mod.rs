@@ -51,7 +51,8 @@ impl<R: Runner> PlanWalker<R> {
     }
 
     fn steps(&self, steps: &[PlanStep], frame: &mut BlockFrame<'_>) -> Result<()> {
-        for step in steps {
+        let mut steps = steps.iter();
+        while let Some(step) = steps.next() {
             match *step {
                 PlanStep::Allocate { slot, reuse } => {
                     if !reuse.is_some_and(|from| frame.take_over(slot, from)) {
@@ -88,6 +89,16 @@ impl<R: Runner> PlanWalker<R> {
                     self.leave(observed)?;
                 }
                 PlanStep::Call { ref call, ref operands, ref results } => {
+                    // An observer is told of each step by itself.
+                    if let [PlanStep::Launch(launch), ..] = steps.as_slice()
+                        && launch.units_per_row.is_some()
+                        && self.0.observer().is_none()
+                        // SAFETY: the plan has placed the operands and arguments, and allocated the result.
+                        && unsafe { self.0.product_with_epilogue(operands, results[0], launch, frame)? }
+                    {
+                        steps.next();
+                        continue;
+                    }
                     let observed = self.enter(step)?;
                     self.call(step, call, operands, results, frame)?;
                     self.leave(observed)?;

@@ -48,6 +48,21 @@ pub unsafe trait Runner {
         frame: &BlockFrame<'_>,
     ) -> Result<()>;
 
+    /// Runs a matrix product together with its [epilogue](Launch::units_per_row), or returns false
+    /// and runs neither.
+    ///
+    /// # Safety
+    /// As for [`library`](Self::library) and [`launch`](Self::launch).
+    unsafe fn product_with_epilogue(
+        &self,
+        _operands: &[PlacedArray],
+        _result: SlotId,
+        _epilogue: &Launch,
+        _frame: &BlockFrame<'_>,
+    ) -> Result<bool> {
+        Ok(false)
+    }
+
     /// # Safety
     /// That of [`std::ptr::copy_nonoverlapping`], on the device.
     unsafe fn copy(&self, step: &PlanStep, from: *mut u8, to: *mut u8, bytes: usize) -> Result<()>;

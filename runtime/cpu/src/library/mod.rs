@@ -3,11 +3,13 @@
 mod attention;
 mod claimed;
 mod cumulative;
+mod epilogue;
 mod matmul;
 mod sort;
 
 pub use claimed::{claims, run_claimed};
 pub use cumulative::cumulative;
+pub use epilogue::Epilogue;
 use ferrax_ir::{DType, Result, UninitBuffer};
 pub use matmul::{Matrix as MatrixBlock, ProductFloat, matmul};
 pub use sort::sort;

@@ -5,7 +5,7 @@ use ferrax_ir::Result;
 use super::factor::{Factor, Format, Matrix};
 use super::kernels::Kernels;
 use super::lanes::LaneNumber;
-use super::method::ProductMethod;
+use super::method::{FEWEST_ROWS, ProductMethod};
 use super::micro::{Dots, LINE_BYTES, TILE_ROWS};
 use super::panels::Panels;
 use super::room::{Purpose, Room};
@@ -105,7 +105,7 @@ impl<T: LaneNumber> Product<T> {
         for (column, columns) in pieces(self.columns, most_columns) {
             let (whole, c) = (columns & !(kernels.panel - 1), self.c.from(0, column));
             for pass in 0..passes {
-                let far = rows <= knob!("FAR", 2);
+                let far = rows <= FEWEST_ROWS;
                 let k = if far { pass } else { pass * terms };
                 let (mut a, mut b) = (self.a.at(0, k), self.b.at(k, column));
                 if far {
@@ -168,33 +168,23 @@ impl<T: LaneNumber> Product<T> {
     }
 
     /// Whether tiles read `b` where it lies, but for a ragged edge.
-    pub fn reads_in_place(&self, terms: usize) -> bool {
+    pub fn reads_in_place(&self) -> bool {
+        let ProductMethod::Tiles { terms } = self.method else { return false };
         let span = terms * self.b.bytes.down.unsigned_abs();
         let is_aligned =
-            (self.b.bytes.start as usize | self.b.bytes.down as usize) % LINE_BYTES == 0;
+            (self.b.bytes.start.addr() | self.b.bytes.down as usize).is_multiple_of(LINE_BYTES);
         self.b.format == Format::Own
             && self.b.is_row_major()
             && (self.rows <= knob!("IPR", 2 * TILE_ROWS)
-                || is_aligned && span <= knob!("SPAN", 64) << 10)
+                || is_aligned
+                    && (span <= knob!("SPAN", 64) << 10
+                        || self.rows <= knob!("IPA", 0)
+                            && self.b.bytes.down % CACHE_WAY_BYTES != 0))
     }
 
     unsafe fn by_tiles(&self, terms: usize, watch: Option<&RunWatch<'_>>) -> Result<()> {
         let (kernels, terms) = (self.kernels, terms.min(self.depth));
         let &Kernels { width, panel, .. } = kernels;
-        let block_bytes = kernels.block_bytes * knob!("BB", 8) / 8;
-        let most_columns = if terms * self.columns * size_of::<T>() <= block_bytes {
-            self.columns
-        } else {
-            let blocks = (terms * self.columns * size_of::<T>()).div_ceil(block_bytes);
-            self.columns.div_ceil(blocks).next_multiple_of(panel)
-        };
-        let is_in_place = self.reads_in_place(terms);
-        let is_ragged = self.columns & (width - 1) != 0;
-        let b_room = match self.packed {
-            None if !is_in_place => Panels::room(kernels, terms, most_columns),
-            None if is_ragged => terms * panel,
-            _ => 0,
-        };
         // A tile uses a part of one line for each term of a transposed `a`. Where those lie far
         // apart, the next tile would have to fetch them all again.
         let across = self.a.bytes.across;
@@ -203,6 +193,21 @@ impl<T: LaneNumber> Product<T> {
                 && terms * across.unsigned_abs() > knob!("ASPAN", 128) << 10
                 && (self.columns >= knob!("ACOL", 2) * panel
                     || across % CACHE_WAY_BYTES == 0 && self.rows >= Self::LINE);
+        // Wider blocks only pay by copying `a` less often.
+        let block_bytes = if copies_a { kernels.block_bytes } else { knob!("BB", 256) << 10 };
+        let most_columns = if terms * self.columns * size_of::<T>() <= block_bytes {
+            self.columns
+        } else {
+            let blocks = (terms * self.columns * size_of::<T>()).div_ceil(block_bytes);
+            self.columns.div_ceil(blocks).next_multiple_of(panel)
+        };
+        let is_in_place = self.reads_in_place();
+        let is_ragged = self.columns & (width - 1) != 0;
+        let b_room = match self.packed {
+            None if !is_in_place => Panels::room(kernels, terms, most_columns),
+            None if is_ragged => terms * panel,
+            _ => 0,
+        };
         let a_room = if copies_a { self.rows.min(STRIP_ROWS) * Self::pitch(terms) } else { 0 };
         let count = b_room + a_room;
         let mut room = (count > 0).then(|| Room::take::<T>(Purpose::Blocks, count)).transpose()?;

@@ -180,7 +180,7 @@ pub fn floats() -> Floats {
     #[cfg(target_arch = "x86_64")]
     {
         use std::arch::is_x86_feature_detected as has;
-        if has!("avx512f") && knob!("WIDE", 1) == 1 {
+        if has!("avx512f") {
             // Only AMD has SSE4a. Intel's processors take a pair no quicker than two terms.
             let has_quick_pairs = has!("avx512bf16") && has!("sse4a");
             return if has_quick_pairs { (&AVX512_WITH_PAIRS, AVX512.1) } else { AVX512 };

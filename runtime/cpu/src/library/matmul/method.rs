@@ -14,10 +14,16 @@ const MOST_DOTTED_ROWS: usize = 8;
 const DOTTED_BYTES: usize = 32 << 10;
 /// With more rows, packing `b` costs less than returning to `c` so often.
 const MOST_STREAMED_ROWS: usize = 48;
+/// So few rows wait for memory, which is quickest read as some long streams that lie far apart.
+pub const FEWEST_ROWS: usize = 2;
+const FAR_STREAMS: usize = 8;
 /// A product with no more results than this is also cut along its sums.
 const FEW_RESULTS: usize = 1 << 14;
 const SEGMENT_DEPTH: usize = 4096;
-const STREAMED_DEPTH: usize = 128;
+const STREAMED_DEPTH: usize = 256;
+/// From this depth, adding up a few segments of so many results costs little beside making them.
+const LONG_DEPTH: usize = 1000;
+const MOST_SUMMED_RESULTS: usize = 1 << 18;
 const MOST_SEGMENTS: usize = 256;
 
 /// Each adds up so many `terms` at a time.
@@ -47,18 +53,15 @@ impl ProductMethod {
             Self::Dots { terms: evenly(depth, most * knob!("DT", 1)) }
         } else if b.is_row_major()
             && rows <= knob!("SROWS", MOST_STREAMED_ROWS)
-            && row_bytes >= 1 << 10
-            && depth * row_bytes >= knob!("SB", 512) << 10
+            && crate::TARGET.is_worth_streaming(depth, row_bytes)
         {
-            Self::Streams {
-                terms: if rows <= 2 {
-                    knob!("T2", 8)
-                } else if rows <= 8 {
-                    knob!("T8", 64)
-                } else {
-                    knob!("T48", 128)
-                },
-            }
+            // More rows have more of `c` to return to, and more arithmetic to fetch `b` behind.
+            let terms = match rows {
+                ..=FEWEST_ROWS => FAR_STREAMS,
+                3..=8 => evenly(depth, knob!("T8", 64)),
+                _ => evenly(depth, knob!("T48", 128)),
+            };
+            Self::Streams { terms }
         } else {
             Self::Tiles { terms: evenly(depth, knob!("TERMS", MOST_TERMS)) }
         }
@@ -68,9 +71,18 @@ impl ProductMethod {
     pub fn segment_depth(self, batch: usize, [rows, depth, columns]: [usize; 3]) -> usize {
         let least = match self {
             // Equal segments, in a number that a few threads can share evenly.
-            Self::Streams { terms } if batch == 1 && rows <= knob!("SEG", 4) => {
-                let segments = depth.div_ceil(STREAMED_DEPTH * rows).next_multiple_of(4);
+            Self::Streams { terms } if batch == 1 && rows <= FEWEST_ROWS => {
+                let segments = depth.div_ceil(knob!("SD", STREAMED_DEPTH)).next_multiple_of(4);
                 depth.div_ceil(segments).max(2 * terms)
+            }
+            // In a weight's gradient, a thread then reads only some examples of each operand.
+            Self::Tiles { .. }
+                if batch == 1
+                    && depth >= knob!("LONG", LONG_DEPTH).max(2 * rows.max(columns))
+                    && rows * columns <= MOST_SUMMED_RESULTS
+                    && depth < 8 * SEGMENT_DEPTH =>
+            {
+                depth.div_ceil(1 << (depth / LONG_DEPTH).clamp(2, 8).ilog2())
             }
             _ if batch * rows * columns <= FEW_RESULTS => SEGMENT_DEPTH,
             _ => return depth,

@@ -39,7 +39,7 @@ pub use self::{
     micro::{TILE_ROWS, opaque, prefetch},
     panels::Panels,
 };
-use super::{LibraryOperand, scratch};
+use super::{Epilogue, LibraryOperand, scratch};
 use crate::watch::RunWatch;
 
 /// `[batch.., m, k]` times `[batch.., k, n]`.
@@ -47,10 +47,12 @@ use crate::watch::RunWatch;
 /// # Safety
 /// The operands must be readable, with those shapes and one dtype, where a half float counts as
 /// `float32`. `out` must be writable for a dense `[batch.., m, n]` of that dtype, and overlap neither.
+/// Only a real product can have an `epilogue`, which must be its own.
 pub unsafe fn matmul(
     a: &LibraryOperand<'_>,
     b: &LibraryOperand<'_>,
     out: *mut u8,
+    epilogue: Option<&Epilogue<'_>>,
     watch: &RunWatch<'_>,
 ) -> Result<()> {
     let last = a.sizes.len() - 1;
@@ -62,13 +64,15 @@ pub unsafe fn matmul(
     unsafe {
         if results == 0 || a.sizes[last] == 0 {
             out.write_bytes(0, results * dtype.bytes());
-            return Ok(());
+            return epilogue.map_or(Ok(()), |epilogue| epilogue.all(watch));
         }
         match dtype {
-            DType::F32 => multiply(singles, a, b, out.cast(), watch),
-            DType::F64 => multiply(doubles, a, b, out.cast(), watch),
-            DType::I32 | DType::U32 => multiply(kernels::integers(), a, b, out.cast(), watch),
-            DType::I64 | DType::U64 => multiply(&kernels::U64, a, b, out.cast(), watch),
+            DType::F32 => multiply(singles, a, b, out.cast(), epilogue, watch),
+            DType::F64 => multiply(doubles, a, b, out.cast(), epilogue, watch),
+            DType::I32 | DType::U32 => {
+                multiply(kernels::integers(), a, b, out.cast(), epilogue, watch)
+            }
+            DType::I64 | DType::U64 => multiply(&kernels::U64, a, b, out.cast(), epilogue, watch),
             DType::C64 => complex(singles, a, b, out.cast(), watch),
             DType::C128 => complex(doubles, a, b, out.cast(), watch),
             dtype => bail!(Type, "matmul does not accept {dtype}."),
@@ -134,6 +138,6 @@ unsafe fn complex<T: LaneNumber + Neg<Output = T>>(
             let ([u, v], top) = (*element.cast::<[T; 2]>(), squares.add(2 * i * columns + j));
             (*top, *top.add(columns)) = ([u, v], [-v, u]);
         })?;
-        multiply(kernels, &left.at(rows, a), &right.at(squares, b), out, watch)
+        multiply(kernels, &left.at(rows, a), &right.at(squares, b), out, None, watch)
     }
 }

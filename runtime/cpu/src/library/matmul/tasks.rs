@@ -16,7 +16,7 @@ use super::micro::TILE_ROWS;
 use super::panels::Panels;
 use super::room::{Purpose, Room};
 use crate::addresses::SharedAddresses;
-use crate::library::{LibraryOperand, offset_of, scratch};
+use crate::library::{Epilogue, LibraryOperand, offset_of, scratch};
 use crate::watch::RunWatch;
 use crate::workers;
 
@@ -26,6 +26,11 @@ const WORK_PER_TASK: usize = 1 << 14;
 const TASKS_PER_THREAD: usize = 4;
 /// A thread keeps no more than this of a packed `b`, or of a result that it has yet to transpose.
 const MOST_KEPT_BYTES: usize = 1 << 20;
+
+/// An epilogue runs on about this much of the result at a time.
+const FINISHED_BYTES: usize = 128 << 10;
+const LEAST_STREAM_BYTES: usize = 4 << 10;
+const ADDED_PER_TASK: usize = 1 << 15;
 
 /// The first matrix of a stack.
 fn factor<T>(x: &LibraryOperand<'_>) -> Factor {
@@ -45,6 +50,7 @@ pub unsafe fn multiply<T: LaneNumber>(
     a: &LibraryOperand<'_>,
     b: &LibraryOperand<'_>,
     out: *mut T,
+    epilogue: Option<&Epilogue<'_>>,
     watch: &RunWatch<'_>,
 ) -> Result<()> {
     let rank = a.sizes.len() - 2;
@@ -53,7 +59,8 @@ pub unsafe fn multiply<T: LaneNumber>(
     let mut stacks =
         [(&a.strides[..rank], left.element_bytes), (&b.strides[..rank], right.element_bytes)];
     let mut c = Matrix { start: out, down: columns as isize, across: 1 };
-    if is_better_transposed::<T>(&left, &right, [rows, depth, columns]) {
+    let is_transposed = is_better_transposed::<T>(&left, &right, [rows, depth, columns]);
+    if is_transposed {
         (left, right, rows, columns) = (right.transposed(), left.transposed(), columns, rows);
         c = c.transposed();
         stacks.reverse();
@@ -83,7 +90,7 @@ pub unsafe fn multiply<T: LaneNumber>(
     let vectors = (columns + kernels.width - 1) >> kernels.width.trailing_zeros();
     let work = (rows.max(TILE_ROWS) * vectors).saturating_mul(depth).saturating_add(64);
     let work_per_task = WORK_PER_TASK * knob!("WT", 8) / 8;
-    if batch == 1 && work < 2 * work_per_task && depth <= segment_depth {
+    if batch == 1 && work < 2 * work_per_task && depth <= segment_depth && epilogue.is_none() {
         // SAFETY: this is the caller's whole product.
         return unsafe { whole.compute_anyhow(watch) };
     }
@@ -97,8 +104,15 @@ pub unsafe fn multiply<T: LaneNumber>(
         false => (TASKS_PER_THREAD * threads).div_ceil(uncut).min(work / work_per_task),
     };
     // Where each thread packs all of `b` once, small tasks of whole rows cost nothing more.
-    let label = (uncut == 1 && wanted > 1 && whole.is_worth_keeping()).then(new_label);
-    let (task_rows, task_columns) = whole.piece(wanted.max(1), label.is_some());
+    let label = (uncut == 1 && whole.is_worth_keeping()).then(new_label);
+    let (mut task_rows, task_columns) = whole.piece(wanted.max(1), uncut, label.is_some());
+    let by_rows = epilogue.filter(|_| {
+        !is_transposed && segments == 1 && task_columns == columns && knob!("EPI", 1) == 1
+    });
+    if by_rows.is_some() && (label.is_some() || whole.reads_in_place()) {
+        let most = (knob!("FB", FINISHED_BYTES >> 10) << 10) / (columns * size_of::<T>());
+        task_rows = task_rows.min(most.max(knob!("FR", 24)).next_multiple_of(TILE_ROWS));
+    }
     let (row_tasks, column_tasks) = (rows.div_ceil(task_rows), columns.div_ceil(task_columns));
     let group = (work_per_task / work).max(1);
     let groups = batch.div_ceil(group);
@@ -130,15 +144,20 @@ pub unsafe fn multiply<T: LaneNumber>(
                     Some(label) => piece.compute_with_kept(label, watch)?,
                     None => piece.compute_anyhow(watch)?,
                 }
+                if let Some(epilogue) = by_rows {
+                    epilogue.rows(item * rows + row..item * rows + row + piece.rows, watch)?;
+                }
             }
         }
         Ok(())
     })?;
-    if segments > 1 {
-        // SAFETY: every segment has written `batch * results` elements, which `out` has room for.
-        unsafe { add_pairwise(whole.c.start, segments, batch * results, out) };
+    // SAFETY: every segment has written `batch * results` elements, which `out` has room for.
+    unsafe {
+        if segments > 1 {
+            add_segments(whole.c.start, segments, batch * results, out, watch)?;
+        }
+        epilogue.filter(|_| by_rows.is_none()).map_or(Ok(()), |epilogue| epilogue.all(watch))
     }
-    Ok(())
 }
 
 /// One that no other job of this process has had.
@@ -147,18 +166,32 @@ fn new_label() -> u64 {
     LAST.fetch_add(1, Ordering::Relaxed) + 1
 }
 
-unsafe fn add_pairwise<T: LaneNumber>(parts: *mut T, mut count: usize, length: usize, out: *mut T) {
-    // SAFETY: the caller has `count` parts of `length` elements.
-    unsafe {
-        while count > 1 {
-            let kept = count.div_ceil(2);
-            for i in 0..(count - kept) * length {
-                *parts.add(i) = (*parts.add(i)).plus(*parts.add(kept * length + i));
+/// Adds up `count` parts of `length` elements in pairs, and overwrites them as it does.
+unsafe fn add_segments<T: LaneNumber>(
+    parts: *mut T,
+    count: usize,
+    length: usize,
+    out: *mut T,
+    watch: &RunWatch<'_>,
+) -> Result<()> {
+    let (shared, each) = (SharedAddresses((parts, out)), ADDED_PER_TASK.div_ceil(count));
+    workers::run(length.div_ceil(each), watch, &|task, watch| {
+        let ((parts, out), start) = (shared.get(), task * each);
+        let (own, mut left) = (each.min(length - start), count);
+        while left > 1 {
+            let kept = left.div_ceil(2);
+            for part in 0..left - kept {
+                // SAFETY: these elements of each part, and of `out`, are this task's.
+                unsafe {
+                    let [x, y] = [part, kept + part].map(|part| parts.add(part * length + start));
+                    let to = if kept == 1 { out.add(start) } else { x };
+                    (0..own).for_each(|i| *to.add(i) = (*x.add(i)).plus(*y.add(i)));
+                }
             }
-            count = kept;
+            left = kept;
         }
-        out.copy_from_nonoverlapping(parts, length);
-    }
+        watch.spend((own * count) as u64)
+    })
 }
 
 impl<T: LaneNumber> Product<T> {
@@ -209,7 +242,8 @@ impl<T: LaneNumber> Product<T> {
     /// Whether each thread should pack all of `b`, which takes rows enough to make up for it.
     fn is_worth_keeping(&self) -> bool {
         let bytes = Panels::room(self.kernels, self.depth, self.columns) * size_of::<T>();
-        matches!(self.method, ProductMethod::Tiles { terms } if !self.reads_in_place(terms))
+        matches!(self.method, ProductMethod::Tiles { .. })
+            && !self.reads_in_place()
             && self.c.across == 1
             && bytes <= MOST_KEPT_BYTES * knob!("SHB", 4) / 4
             && self.rows >= workers::count() * knob!("SHR", 2 * STRIP_ROWS)
@@ -229,45 +263,44 @@ impl<T: LaneNumber> Product<T> {
         }
     }
 
-    /// The rows and columns of about `pieces` equal pieces.
-    fn piece(&self, pieces: usize, is_kept: bool) -> (usize, usize) {
-        let panel = self.kernels.panel;
-        let least_columns = match self.method {
-            ProductMethod::Tiles { terms }
-                if is_kept || self.reads_in_place(terms) && self.rows >= pieces * 2 * TILE_ROWS =>
-            {
-                return (self.rows.div_ceil(pieces).next_multiple_of(TILE_ROWS), self.columns);
-            }
-            ProductMethod::Tiles { .. } => panel,
-            ProductMethod::Dots { .. } => return (self.rows, self.columns.div_ceil(pieces)),
-            ProductMethod::Streams { .. } => {
-                // Streams stay long, so threads get no spare pieces unless there is plenty.
-                let plenty = self.columns * self.b.element_bytes as usize / (knob!("SP", 4) << 10);
-                let threads = workers::count();
-                let pieces = pieces.min(plenty.max(1).next_multiple_of(threads)).max(1);
-                return (self.rows, self.columns.div_ceil(pieces).next_multiple_of(panel));
-            }
-        };
-        // Each cut between rows packs `b` once more, and each cut between columns reads `a` again.
-        let (rereading, threads) =
-            (if self.a.is_row_major() { knob!("RR", 2) } else { knob!("RT", 8) }, workers::count());
-        let cuts =
-            (1..=pieces).flat_map(|across| (1..=pieces / across).map(move |down| (down, across)));
-        let sizes = cuts.map(|(down, across)| {
-            let unit =
-                if self.columns >= 2 * across * least_columns { panel } else { self.kernels.width };
+    /// The rows and columns of at most `pieces` equal pieces, for each of `products`.
+    fn piece(&self, pieces: usize, products: usize, is_kept: bool) -> (usize, usize) {
+        let (&Kernels { width, panel, .. }, threads) = (self.kernels, workers::count());
+        let cut = |down: usize, across: usize, unit: usize| {
             (
                 self.rows.div_ceil(down).next_multiple_of(TILE_ROWS).min(self.rows),
                 self.columns.div_ceil(across).next_multiple_of(unit).min(self.columns),
             )
-        });
-        // The time of the busiest thread, and of a part of one task for the wait at the end.
-        let time = |&(rows, columns): &(usize, usize)| {
-            let tasks = self.rows.div_ceil(rows) * self.columns.div_ceil(columns);
-            let each =
-                (rows + knob!("RB", 10)) * (columns + rereading * self.kernels.width / 8 * 2);
-            each * (knob!("SL", 8) * tasks.div_ceil(threads) + 1)
         };
-        sizes.min_by_key(time).unwrap_or((self.rows, self.columns))
+        match self.method {
+            ProductMethod::Dots { .. } => return cut(1, pieces, width),
+            ProductMethod::Streams { .. } => {
+                // Streams stay long, so threads get no spare pieces unless there is plenty.
+                let plenty = self.columns * self.b.element_bytes as usize / LEAST_STREAM_BYTES;
+                let needed = threads.div_ceil(products);
+                return cut(1, pieces.min(plenty.max(1).next_multiple_of(needed)), panel);
+            }
+            _ if is_kept || self.reads_in_place() && self.rows >= 2 * pieces * TILE_ROWS => {
+                return cut(pieces, 1, width);
+            }
+            _ => {}
+        }
+        // Each cut between rows packs `b` once more, and each cut between columns reads `a` again. That
+        // takes as long as so many more rows, or columns.
+        let packing = knob!("RB", 10);
+        let rereading =
+            if self.a.is_row_major() { knob!("RR", 1) * width } else { knob!("RT", 2) * width };
+        // The time of the busiest thread, with an eighth of a task for the wait at the end.
+        let time = |&(rows, columns): &(usize, usize)| {
+            let tasks = products * self.rows.div_ceil(rows) * self.columns.div_ceil(columns);
+            (rows + packing)
+                * (columns + rereading)
+                * (knob!("SL", 8) * tasks.div_ceil(threads) + 1)
+        };
+        let cuts = (1..=pieces).flat_map(|across| {
+            let unit = if self.columns >= 2 * across * panel { panel } else { width };
+            (1..=pieces / across).map(move |down| cut(down, across, unit))
+        });
+        cuts.min_by_key(time).unwrap_or((self.rows, self.columns))
     }
 }

@@ -90,7 +90,7 @@ fn shapes(count: usize) -> Vec<[usize; 3]> {
 
 fn through_matmul<T>(a: &LibraryOperand<'_>, b: &LibraryOperand<'_>, out: *mut T) -> Result<()> {
     // SAFETY: `check` passes valid operands and room for the result.
-    unsafe { matmul(a, b, out.cast(), &watch()) }
+    unsafe { matmul(a, b, out.cast(), None, &watch()) }
 }
 
 #[test]
@@ -119,13 +119,13 @@ fn portable_kernels() {
             DType::F32,
             &shapes(60),
             |[x, _]| x as f32,
-            |a, b, out| multiply(&kernels::PORTABLE_F32, a, b, out, &watch()),
+            |a, b, out| multiply(&kernels::PORTABLE_F32, a, b, out, None, &watch()),
         );
         check(
             DType::F64,
             &shapes(60),
             |[x, _]| x as f64,
-            |a, b, out| multiply(&kernels::PORTABLE_F64, a, b, out, &watch()),
+            |a, b, out| multiply(&kernels::PORTABLE_F64, a, b, out, None, &watch()),
         );
     }
 }
@@ -161,7 +161,7 @@ fn compare_bits(kernels: [&'static kernels::Kernels<f32>; 2]) {
         let [short, long] = kernels.map(|kernels| {
             let mut out = vec![0f32; m * n];
             // SAFETY: both operands lie in `numbers`, and the caller chose kernels that run here.
-            unsafe { multiply(kernels, &a, &b, out.as_mut_ptr(), &watch()).unwrap() };
+            unsafe { multiply(kernels, &a, &b, out.as_mut_ptr(), None, &watch()).unwrap() };
             out
         });
         assert_eq!(short, long, "{m}x{k}x{n}");
