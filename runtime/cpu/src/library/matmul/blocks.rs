@@ -14,6 +14,15 @@ use crate::watch::RunWatch;
 
 /// Rows that lie a multiple of this apart compete for the same places in the first-level cache.
 const CACHE_WAY_BYTES: isize = 4096;
+/// A block of `b` that stays in any second-level cache, while `a` and `c` pass through.
+pub const BLOCK_BYTES: usize = 256 << 10;
+/// A block that spans no more than this is as quick to read where it lies as packed.
+const NEAR_BYTES: usize = 64 << 10;
+/// With more rows, packing `b` costs next to nothing.
+const MOST_UNPACKED_ROWS: usize = 512;
+/// Passes over streams return to a piece of `c` that is no larger than these.
+const STREAMED_RESULT_BYTES: usize = 128 << 10;
+const MOST_STREAMED_COLUMNS: usize = 4096;
 /// The rows of `a` that are copied together, and multiplied between polls: whole tiles, and whole vectors.
 pub const STRIP_ROWS: usize = 16 * TILE_ROWS;
 
@@ -91,12 +100,12 @@ impl<T: LaneNumber> Product<T> {
         copy
     }
 
-    /// Each pass takes rows of `b` that lie far apart, and the next pass the rows that follow them.
+    /// Each pass takes some rows of `b`. Where those lie far apart, the next takes the rows that follow them.
     unsafe fn by_streams(&self, terms: usize, watch: Option<&RunWatch<'_>>) -> Result<()> {
         let Self { kernels, rows, .. } = *self;
         let passes = self.depth.div_ceil(terms);
-        let most_columns = ((knob!("SC", 128) << 10) / size_of::<T>() / rows)
-            .min(knob!("SW", 4096))
+        let most_columns = (STREAMED_RESULT_BYTES / size_of::<T>() / rows)
+            .min(MOST_STREAMED_COLUMNS)
             .next_multiple_of(kernels.panel);
         let b_room = terms * kernels.panel;
         let mut room = Room::take::<T>(Purpose::Blocks, b_room + rows * Self::pitch(terms))?;
@@ -105,17 +114,14 @@ impl<T: LaneNumber> Product<T> {
         for (column, columns) in pieces(self.columns, most_columns) {
             let (whole, c) = (columns & !(kernels.panel - 1), self.c.from(0, column));
             for pass in 0..passes {
-                let far = rows <= FEWEST_ROWS;
-                let k = if far { pass } else { pass * terms };
+                // The pass's first term, and how far apart its terms are.
+                let (k, apart) =
+                    if rows <= FEWEST_ROWS { (pass, passes) } else { (pass * terms, 1) };
                 let (mut a, mut b) = (self.a.at(0, k), self.b.at(k, column));
-                if far {
-                    a.bytes.across *= passes as isize;
-                    b.bytes.down *= passes as isize;
-                }
-                let (depth, adds) = (
-                    if far { (self.depth - k).div_ceil(passes) } else { terms.min(self.depth - k) },
-                    self.adds_from(k),
-                );
+                a.bytes.across *= apart as isize;
+                b.bytes.down *= apart as isize;
+                let (depth, adds) =
+                    (terms.min((self.depth - k).div_ceil(apart)), self.adds_from(k));
                 // SAFETY: the passes take each of the product's terms once, and the room has a
                 // panel of `b` and the rows of `a` for one pass.
                 unsafe {
@@ -123,7 +129,7 @@ impl<T: LaneNumber> Product<T> {
                         self.left(a, [rows, depth], a_room),
                         Panels::in_place(kernels, b, depth, whole),
                     );
-                    if rows <= knob!("BP", TILE_ROWS) {
+                    if rows <= TILE_ROWS {
                         panels.multiply(a, rows, c, adds);
                     } else {
                         panels.multiply_by_panels(a, rows, c, adds);
@@ -173,13 +179,13 @@ impl<T: LaneNumber> Product<T> {
         let span = terms * self.b.bytes.down.unsigned_abs();
         let is_aligned =
             (self.b.bytes.start.addr() | self.b.bytes.down as usize).is_multiple_of(LINE_BYTES);
+        // Processors fetch a wide panel's rows in time, unless those compete in the cache.
+        let is_fetched = self.kernels.panel >= 4 * Self::LINE
+            && self.b.bytes.down % CACHE_WAY_BYTES != 0
+            && self.rows <= MOST_UNPACKED_ROWS;
         self.b.format == Format::Own
             && self.b.is_row_major()
-            && (self.rows <= knob!("IPR", 2 * TILE_ROWS)
-                || is_aligned
-                    && (span <= knob!("SPAN", 64) << 10
-                        || self.rows <= knob!("IPA", 0)
-                            && self.b.bytes.down % CACHE_WAY_BYTES != 0))
+            && (self.rows <= 2 * TILE_ROWS || is_aligned && (span <= NEAR_BYTES || is_fetched))
     }
 
     unsafe fn by_tiles(&self, terms: usize, watch: Option<&RunWatch<'_>>) -> Result<()> {
@@ -190,11 +196,11 @@ impl<T: LaneNumber> Product<T> {
         let across = self.a.bytes.across;
         let copies_a = self.a.format != Format::Own
             || !self.a.is_row_major()
-                && terms * across.unsigned_abs() > knob!("ASPAN", 128) << 10
-                && (self.columns >= knob!("ACOL", 2) * panel
+                && terms * across.unsigned_abs() > 2 * NEAR_BYTES
+                && (self.columns >= 2 * panel
                     || across % CACHE_WAY_BYTES == 0 && self.rows >= Self::LINE);
         // Wider blocks only pay by copying `a` less often.
-        let block_bytes = if copies_a { kernels.block_bytes } else { knob!("BB", 256) << 10 };
+        let block_bytes = if copies_a { kernels.block_bytes } else { BLOCK_BYTES };
         let most_columns = if terms * self.columns * size_of::<T>() <= block_bytes {
             self.columns
         } else {

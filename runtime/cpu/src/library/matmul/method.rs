@@ -20,7 +20,7 @@ const FAR_STREAMS: usize = 8;
 /// A product with no more results than this is also cut along its sums.
 const FEW_RESULTS: usize = 1 << 14;
 const SEGMENT_DEPTH: usize = 4096;
-const STREAMED_DEPTH: usize = 256;
+const STREAMED_DEPTH: usize = 512;
 /// From this depth, adding up a few segments of so many results costs little beside making them.
 const LONG_DEPTH: usize = 1000;
 const MOST_SUMMED_RESULTS: usize = 1 << 18;
@@ -50,20 +50,20 @@ impl ProductMethod {
         let (line, row_bytes) = (LINE_BYTES / size_of::<T>(), columns * b.element_bytes as usize);
         if b.is_column_major() && rows <= MOST_DOTTED_ROWS && depth >= rows * line {
             let most = DOTTED_BYTES / size_of::<T>() / rows.next_power_of_two().max(2);
-            Self::Dots { terms: evenly(depth, most * knob!("DT", 1)) }
+            Self::Dots { terms: evenly(depth, most) }
         } else if b.is_row_major()
-            && rows <= knob!("SROWS", MOST_STREAMED_ROWS)
+            && rows <= MOST_STREAMED_ROWS
             && crate::TARGET.is_worth_streaming(depth, row_bytes)
         {
             // More rows have more of `c` to return to, and more arithmetic to fetch `b` behind.
             let terms = match rows {
                 ..=FEWEST_ROWS => FAR_STREAMS,
-                3..=8 => evenly(depth, knob!("T8", 64)),
-                _ => evenly(depth, knob!("T48", 128)),
+                3..=8 => evenly(depth, 64),
+                _ => evenly(depth, 128),
             };
             Self::Streams { terms }
         } else {
-            Self::Tiles { terms: evenly(depth, knob!("TERMS", MOST_TERMS)) }
+            Self::Tiles { terms: evenly(depth, MOST_TERMS) }
         }
     }
 
@@ -72,13 +72,13 @@ impl ProductMethod {
         let least = match self {
             // Equal segments, in a number that a few threads can share evenly.
             Self::Streams { terms } if batch == 1 && rows <= FEWEST_ROWS => {
-                let segments = depth.div_ceil(knob!("SD", STREAMED_DEPTH)).next_multiple_of(4);
+                let segments = depth.div_ceil(STREAMED_DEPTH).next_multiple_of(4);
                 depth.div_ceil(segments).max(2 * terms)
             }
             // In a weight's gradient, a thread then reads only some examples of each operand.
             Self::Tiles { .. }
                 if batch == 1
-                    && depth >= knob!("LONG", LONG_DEPTH).max(2 * rows.max(columns))
+                    && depth >= LONG_DEPTH.max(2 * rows.max(columns))
                     && rows * columns <= MOST_SUMMED_RESULTS
                     && depth < 8 * SEGMENT_DEPTH =>
             {
@@ -100,7 +100,7 @@ pub fn is_better_transposed<T>(a: &Factor, b: &Factor, [rows, depth, columns]: [
         return rows > 1;
     }
     // Transposing `c` costs about as much as this many terms do.
-    if depth < 64 || knob!("TURN", 1) == 0 {
+    if depth < 64 {
         return false;
     }
     if 2 * columns <= rows {

@@ -1,13 +1,5 @@
 //! Matrix products. Four types have kernels, and complex ones are rewritten in terms of them.
 
-macro_rules! knob {
-    ($name:literal, $default:expr) => {{
-        static K: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
-        *K.get_or_init(|| {
-            std::env::var(concat!("K_", $name)).map_or($default, |x| x.parse().unwrap())
-        })
-    }};
-}
 mod blocks;
 mod factor;
 mod kernels;

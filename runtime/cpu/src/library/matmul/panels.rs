@@ -12,6 +12,8 @@ use crate::addresses::RawAddresses;
 
 /// Rows are packed in groups, so that reads run along them while writes fill whole pages.
 const PACKED_TOGETHER: usize = 16;
+/// How far ahead streams are fetched: as long as memory takes to answer.
+const PANELS_AHEAD: usize = 2;
 /// A smaller `a` is likely to be in a near cache already.
 const LEAST_FETCHED_AHEAD: usize = 64 << 10;
 
@@ -185,7 +187,7 @@ impl<T: LaneNumber> Panels<T> {
     }
 
     /// As [`multiply`](Self::multiply) for whole panels, but one panel at a time, so that each is
-    /// fetched while the one before is in use.
+    /// fetched while those before are in use.
     pub(super) unsafe fn multiply_by_panels(
         &self,
         a: Matrix<T>,
@@ -201,13 +203,13 @@ impl<T: LaneNumber> Panels<T> {
         for column in (0..self.columns).step_by(self.kernels.panel) {
             tiles.b.start = self.at(0, column).cast();
             let coming = self.first.bytes.start.wrapping_offset(
-                (column / self.kernels.panel + knob!("PD", 2)) as isize * self.panel_step,
+                (column / self.kernels.panel + PANELS_AHEAD) as isize * self.panel_step,
             );
             tiles.ahead = Ahead {
                 start: coming,
                 spacing: (self.panel_step - 1) / (TILE_ROWS as isize - 1),
                 step: self.first.bytes.down,
-                fetches: self.depth * knob!("PF", 1),
+                fetches: self.depth,
                 pause: usize::from(count >= 8),
             };
             for (row, height, count) in lines.into_iter().filter(|line| line.2 > 0) {

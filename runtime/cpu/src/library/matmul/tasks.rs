@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferrax_ir::{DType, Result};
 
-use super::blocks::{Product, STRIP_ROWS, pieces};
+use super::blocks::{BLOCK_BYTES, Product, STRIP_ROWS, pieces};
 use super::factor::{Factor, Format, Matrix};
 use super::kernels::Kernels;
 use super::lanes::LaneNumber;
@@ -21,14 +21,14 @@ use crate::watch::RunWatch;
 use crate::workers;
 
 /// Vector multiplications that are worth handing to another thread: a few microseconds.
-const WORK_PER_TASK: usize = 1 << 14;
+const WORK_PER_TASK: usize = 1 << 15;
 /// Spare tasks let quick threads make up for slow ones.
 const TASKS_PER_THREAD: usize = 4;
 /// A thread keeps no more than this of a packed `b`, or of a result that it has yet to transpose.
 const MOST_KEPT_BYTES: usize = 1 << 20;
 
 /// An epilogue runs on about this much of the result at a time.
-const FINISHED_BYTES: usize = 128 << 10;
+const FINISHED_BYTES: usize = 512 << 10;
 const LEAST_STREAM_BYTES: usize = 4 << 10;
 const ADDED_PER_TASK: usize = 1 << 15;
 
@@ -89,8 +89,7 @@ pub unsafe fn multiply<T: LaneNumber>(
     // A few rows are bound by reading `b`, and any product has the cost of a call.
     let vectors = (columns + kernels.width - 1) >> kernels.width.trailing_zeros();
     let work = (rows.max(TILE_ROWS) * vectors).saturating_mul(depth).saturating_add(64);
-    let work_per_task = WORK_PER_TASK * knob!("WT", 8) / 8;
-    if batch == 1 && work < 2 * work_per_task && depth <= segment_depth && epilogue.is_none() {
+    if batch == 1 && work < 2 * WORK_PER_TASK && depth <= segment_depth && epilogue.is_none() {
         // SAFETY: this is the caller's whole product.
         return unsafe { whole.compute_anyhow(watch) };
     }
@@ -101,20 +100,18 @@ pub unsafe fn multiply<T: LaneNumber>(
     let (threads, uncut) = (workers::count(), batch * segments);
     let wanted = match threads == 1 || uncut >= 3 * threads {
         true => 1,
-        false => (TASKS_PER_THREAD * threads).div_ceil(uncut).min(work / work_per_task),
+        false => (TASKS_PER_THREAD * threads).div_ceil(uncut).min(work / WORK_PER_TASK),
     };
     // Where each thread packs all of `b` once, small tasks of whole rows cost nothing more.
     let label = (uncut == 1 && whole.is_worth_keeping()).then(new_label);
     let (mut task_rows, task_columns) = whole.piece(wanted.max(1), uncut, label.is_some());
-    let by_rows = epilogue.filter(|_| {
-        !is_transposed && segments == 1 && task_columns == columns && knob!("EPI", 1) == 1
-    });
+    let by_rows = epilogue.filter(|_| !is_transposed && segments == 1 && task_columns == columns);
     if by_rows.is_some() && (label.is_some() || whole.reads_in_place()) {
-        let most = (knob!("FB", FINISHED_BYTES >> 10) << 10) / (columns * size_of::<T>());
-        task_rows = task_rows.min(most.max(knob!("FR", 24)).next_multiple_of(TILE_ROWS));
+        let most = FINISHED_BYTES / (columns * size_of::<T>());
+        task_rows = task_rows.min(most.max(STRIP_ROWS / 2).next_multiple_of(TILE_ROWS));
     }
     let (row_tasks, column_tasks) = (rows.div_ceil(task_rows), columns.div_ceil(task_columns));
-    let group = (work_per_task / work).max(1);
+    let group = (WORK_PER_TASK / work).max(1);
     let groups = batch.div_ceil(group);
     let shared = SharedAddresses(whole);
     workers::run(segments * groups * row_tasks * column_tasks, watch, &|task, watch| {
@@ -245,8 +242,8 @@ impl<T: LaneNumber> Product<T> {
         matches!(self.method, ProductMethod::Tiles { .. })
             && !self.reads_in_place()
             && self.c.across == 1
-            && bytes <= MOST_KEPT_BYTES * knob!("SHB", 4) / 4
-            && self.rows >= workers::count() * knob!("SHR", 2 * STRIP_ROWS)
+            && bytes <= MOST_KEPT_BYTES
+            && self.rows >= workers::count() * 2 * STRIP_ROWS
     }
 
     /// As [`compute`](Self::compute), where the thread may have packed `b` under this label already.
@@ -272,6 +269,8 @@ impl<T: LaneNumber> Product<T> {
                 self.columns.div_ceil(across).next_multiple_of(unit).min(self.columns),
             )
         };
+        let is_cached =
+            self.reads_in_place() && self.depth * self.columns * size_of::<T>() <= 2 * BLOCK_BYTES;
         match self.method {
             ProductMethod::Dots { .. } => return cut(1, pieces, width),
             ProductMethod::Streams { .. } => {
@@ -280,22 +279,19 @@ impl<T: LaneNumber> Product<T> {
                 let needed = threads.div_ceil(products);
                 return cut(1, pieces.min(plenty.max(1).next_multiple_of(needed)), panel);
             }
-            _ if is_kept || self.reads_in_place() && self.rows >= 2 * pieces * TILE_ROWS => {
+            _ if is_kept || is_cached && self.rows >= 2 * pieces * TILE_ROWS => {
                 return cut(pieces, 1, width);
             }
             _ => {}
         }
         // Each cut between rows packs `b` once more, and each cut between columns reads `a` again. That
         // takes as long as so many more rows, or columns.
-        let packing = knob!("RB", 10);
-        let rereading =
-            if self.a.is_row_major() { knob!("RR", 1) * width } else { knob!("RT", 2) * width };
+        let packing = 10;
+        let rereading = if self.a.is_row_major() { width } else { 2 * width };
         // The time of the busiest thread, with an eighth of a task for the wait at the end.
         let time = |&(rows, columns): &(usize, usize)| {
             let tasks = products * self.rows.div_ceil(rows) * self.columns.div_ceil(columns);
-            (rows + packing)
-                * (columns + rereading)
-                * (knob!("SL", 8) * tasks.div_ceil(threads) + 1)
+            (rows + packing) * (columns + rereading) * (8 * tasks.div_ceil(threads) + 1)
         };
         let cuts = (1..=pieces).flat_map(|across| {
             let unit = if self.columns >= 2 * across * panel { panel } else { width };

@@ -45,12 +45,22 @@ fn check<T: Copy + PartialEq + std::fmt::Debug>(
     convert: fn([i64; 2]) -> T,
     run: impl Fn(&LibraryOperand<'_>, &LibraryOperand<'_>, *mut T) -> Result<()>,
 ) {
+    check_stored(dtype, shapes, convert, convert, run);
+}
+
+fn check_stored<S, T: Copy + PartialEq + std::fmt::Debug>(
+    dtype: DType,
+    shapes: &[[usize; 3]],
+    store: impl Fn([i64; 2]) -> S,
+    convert: fn([i64; 2]) -> T,
+    run: impl Fn(&LibraryOperand<'_>, &LibraryOperand<'_>, *mut T) -> Result<()>,
+) {
     let mut random = KernelRandom(dtype as u64);
     let imaginary = dtype.parts().1 as i64 - 1;
     for &[m, k, n] in shapes {
         let (a, b) = (TestMatrix::new(&mut random, m, k), TestMatrix::new(&mut random, k, n));
         let mut stored =
-            [&a, &b].map(|x| x.numbers.iter().map(|&number| convert(number)).collect::<Vec<_>>());
+            [&a, &b].map(|x| x.numbers.iter().map(|&number| store(number)).collect::<Vec<_>>());
         let (batch, skipped) = random.pick(&[(2, 0), (1, 1)]);
         let [left, right] = [(&a, 0), (&b, 1)].map(|(x, side)| LibraryOperand {
             address: stored[side].as_mut_ptr().wrapping_add(x.start).cast(),
@@ -112,6 +122,33 @@ fn few_rows_times_a_large_matrix() {
 }
 
 #[test]
+fn skinny_products_and_long_sums() {
+    let shapes = [[7, 301, 515], [19, 301, 515], [515, 301, 5], [401, 67, 150], [37, 1202, 20]];
+    check(DType::F32, &shapes.repeat(8), |[x, _]| x as f32, through_matmul);
+}
+
+#[test]
+fn half_floats_in_every_layout() {
+    let shapes = [shapes(100), [[1, 530, 515], [7, 530, 515]].repeat(6)].concat();
+    for dtype in [DType::BF16, DType::F16] {
+        let narrow = |x: f32| match dtype {
+            DType::BF16 => half::bf16::from_f32(x).to_bits(),
+            _ => half::f16::from_f32(x).to_bits(),
+        };
+        let stored = |[x, _]: [i64; 2]| narrow(x as f32);
+        check_stored(dtype, &shapes, stored, |[x, _]| x as f32, through_matmul);
+        // SAFETY: as in `through_matmul`.
+        check_stored(
+            dtype,
+            &shapes[80..],
+            stored,
+            |[x, _]| x as f32,
+            |a, b, out| unsafe { multiply(&kernels::PORTABLE_F32, a, b, out, None, &watch()) },
+        );
+    }
+}
+
+#[test]
 fn portable_kernels() {
     // SAFETY: as in `through_matmul`.
     unsafe {
@@ -141,7 +178,9 @@ fn longer_vectors_give_the_same_bits() {
 
 fn compare_bits(kernels: [&'static kernels::Kernels<f32>; 2]) {
     let mut random = KernelRandom(5);
-    for [m, k, n] in shapes(200) {
+    for [m, k, n] in
+        [shapes(200), [[2, 600, 515], [19, 301, 515], [515, 301, 5]].repeat(3)].concat()
+    {
         let mut numbers: Vec<_> =
             (0..m * k + k * n).map(|_| random.below(999) as f32 / 7.0 - 70.0).collect();
         let address = numbers.as_mut_ptr();
