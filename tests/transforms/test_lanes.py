@@ -162,3 +162,21 @@ def test_a_long_map_gives_each_row_its_own_result():
     x = uniform(11, 150_000)
     actual = lax.map(lambda row: jnp.sort(jnp.sin(row))[::1000], x)
     assert_same(actual, np.sort(np.sin(x))[:, ::1000])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "complex64", "int8"])
+@pytest.mark.parametrize("lanes", [0, 1, 7, 67])
+def test_each_lane_gets_what_it_would_alone(dtype, lanes):
+    def run(count, x, nothing):
+        def step(state):
+            at, x, rows, nothing = state
+            return at + 1, x[::-1] - x * x[0], rows.at[at].add(x), nothing * 2
+
+        start = 0, x, jnp.zeros((200, 3), dtype), nothing
+        return lax.while_loop(lambda state: state[0] < count, step, start)
+
+    with fx.enable_x64():
+        x = jnp.asarray(uniform(lanes, 3)).at[1:2].set(np.nan).at[2:3, 0].set(np.inf)
+        arguments = np.arange(lanes) % 9, x.astype(dtype), jnp.zeros((lanes, 0))
+        alone = lax.map(lambda one: run(*one), arguments)
+        assert_same(fx.jit(fx.vmap(run))(*arguments), alone, tolerance=0)
