@@ -1,7 +1,7 @@
 """Time attention beside PyTorch's: `python attention.py [NAME...] --torch PYTHON`.
 
 Each case is timed forward, and with the gradients of the query, key and value. ferrax runs it both
-by name and spelled out as products and a softmax. Exits 1 if any is under 1.3 times PyTorch's speed.
+by name and spelled out as products and a softmax. Exits 1 if any misses the target.
 """
 
 import argparse

@@ -53,14 +53,14 @@ def operands(queries, keys, heads=2, key_heads=2, features=8, examples=2, dtype=
 
 def check(attend, arrays, tolerance=2e-4, **options):
     both = with_cotangents(attend)
-    assert steps(both, *arrays) == (2, 0) or arrays[0].shape[1] < 4
+    assert steps(both, *arrays) == (2, 0) or arrays[0].shape[1] < 12
     assert_same(both(*arrays), exact(*arrays, **options), tolerance, scale=1.0)
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_shapes_masks_and_biases_agree_with_numpy(seed):
     rng = np.random.default_rng(seed)
-    queries, keys = rng.choice([1, 2, 5, 17, 63, 64, 65, 130, 200, 333], 2).tolist()
+    queries, keys = rng.choice([1, 5, 12, 17, 63, 64, 65, 130, 200, 333], 2).tolist()
     key_heads, sharers, examples = rng.integers(1, 4, 3).tolist()
     features, dtype = int(rng.choice([2, 7, 16, 24, 80])), rng.choice(["f4", "f4", "f8"])
     arrays = operands(queries, keys, key_heads * sharers, key_heads, features, examples, dtype)
@@ -256,6 +256,27 @@ def test_a_bias_may_be_learned(shape):
     for attend in (by_name, spelled):
         assert steps(fx.jit(slopes(attend)), *arrays) == (2, 0)
         assert_same(fx.jit(slopes(attend))(*arrays), slopes(spelled)(*arrays), 2e-4)
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+@pytest.mark.parametrize("spelling", ["bqhd,bkhd->bhqk", "bqhd,bkhd->bhkq", "bqhd,bkhd->hbqk"])
+@pytest.mark.parametrize("is_key_first", [False, True])
+def test_a_product_stores_no_copies_of_repeated_keys(spelling, queries, is_key_first):
+    q, k, *_ = operands(queries, 500, heads=6)
+    left, right, result = spelling.replace("->", ",").split(",")
+
+    def scores(q, k):
+        pairs = [q, k.repeat(3, 2)][:: -1 if is_key_first else 1]
+        return jnp.einsum(f"{right},{left}->{result}" if is_key_first else spelling, *pairs)
+
+    assert f"f32[{3 * k.size}]" not in fx.jit(scores).lower(q, k).compile().as_text()
+    assert_same(fx.jit(scores)(q, k), np.einsum(spelling, q, k.repeat(3, 2)), 2e-4)
+
+
+def test_keys_that_are_tiled_are_not_taken_for_repeated():
+    q, k, *_ = operands(1, 500, heads=6)
+    scores = fx.jit(lambda q, k: jnp.einsum("bqhd,bkhd->bhqk", q, jnp.tile(k, (3, 1))))
+    assert_same(scores(q, k), np.einsum("bqhd,bkhd->bhqk", q, np.tile(k, (3, 1))), 2e-4)
 
 
 def with_weights(q, k, v):

@@ -17,6 +17,8 @@ use ferrax_ir::{
 
 use crate::small_factor;
 
+use crate::repeated::group_repeats;
+
 /// A product with fewer columns than this leaves part of each vector unused.
 const LEAST_COLUMNS: usize = 8;
 
@@ -184,7 +186,11 @@ impl Primitive for DotGeneral {
     }
 
     fn recognizer(&self) -> Option<Recognizer> {
-        Some(crate::attention::recognize)
+        Some(|program, target| {
+            let fused = crate::attention::recognize(program, target)?;
+            let grouped = target.map(|_| group_repeats(fused.as_ref().unwrap_or(program)));
+            Ok(grouped.transpose()?.flatten().or(fused))
+        })
     }
 
     fn summed_along(&self, axis: usize) -> Option<Op> {

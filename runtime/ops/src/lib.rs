@@ -12,9 +12,11 @@ mod forest;
 pub mod linalg;
 mod patches;
 mod reduce_window;
+mod repeated;
 mod small_factor;
 mod sparse_matmul;
 mod top_k;
+mod views;
 mod window;
 
 pub use attention::{Attention, Derivative, Mode};

@@ -28,8 +28,8 @@ pub const ROUTINE: Routine = Routine { name: "attention", claims, run };
 const BLOCK: usize = 64;
 /// The keys in a tile. It is a whole number of vectors, and of the matrix kernels' rows.
 const TILE: usize = 96;
-/// Fewer would leave most lanes idle.
-const LEAST_QUERIES: usize = 4;
+/// Fewer leave so many lanes idle that the decomposition is quicker.
+const LEAST_QUERIES: usize = 12;
 /// With more, a block of queries no longer stays in a near cache.
 const MOST_FEATURES: usize = 512;
 /// The places of the operands that are always there, after the query, the key and the value.

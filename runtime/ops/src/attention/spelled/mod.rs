@@ -10,7 +10,6 @@
 //! are replaced only if that leaves no use of the scores.
 
 mod patterns;
-mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,9 +21,9 @@ use ferrax_ir::{
 };
 
 use self::patterns::{FEATURES, Pulled, Scores, Weights};
-use self::views::{AxisName, Makers, Named, arranged, shape_of};
 use super::{Attention, Derivative, KEY, Mode, QUERY, SCALE, VALUE};
 use crate::DotGeneral;
+use crate::views::{AxisName, Makers, Named, arranged, shape_of};
 
 /// More equations than lie between the scores and the products, with all their views.
 const MOST_EQUATIONS: usize = 128;

@@ -3,7 +3,7 @@
 use ferrax_ir::primitives::{ADD, DIV, EXP, MAX, MUL, NEG, SUB, StopGradient};
 use ferrax_ir::{Atom, Combine};
 
-use super::views::{Makers, Named};
+use crate::views::{Makers, Named};
 
 /// The name of the features' axis. Those of the scores are less.
 pub const FEATURES: usize = 127;

@@ -1,7 +1,9 @@
 //! Follows the axes of an array back through the equations that made it.
 
 use ferrax_ir::primitives::Pointwise;
-use ferrax_ir::{Array, Atom, Combine, Cx, Dim, Equation, Form, Program, Result, Shape, Type};
+use ferrax_ir::{
+    Array, Atom, Combine, Cx, Dim, Equation, Form, MAX_RANK, Program, Result, Shape, Type,
+};
 
 use crate::DotGeneral;
 
@@ -36,6 +38,10 @@ pub fn arranged(cx: &Cx, x: &Array, own: &[AxisName], wanted: &[AxisName]) -> Re
     let mut order: Vec<_> = (0..own.len()).collect();
     order.sort_by_key(|axis| wanted.iter().position(|name| *name == own[*axis]));
     cx.reshape(&cx.permute(x, order)?, shape_of(x.ty(), own, wanted))
+}
+
+fn long_sizes(ty: &Type) -> Vec<usize> {
+    ty.shape.sizes().into_iter().filter(|size| *size != 1).collect()
 }
 
 /// A Program, with the position of the equation that makes each variable.
@@ -85,13 +91,15 @@ impl<'a> Makers<'a> {
         let equation = self.maker(x)?;
         let input = equation.inputs.first()?;
         let (from, to) = (self.program.type_of(input), self.ty(x));
-        let long = |ty: &'_ Type| ty.shape.sizes().into_iter().filter(|size| *size != 1);
+
         let mut names = x.axes.iter().flatten().copied();
         Some(match equation.op.form() {
             Form::Transpose { permutation } => {
                 self.shallow(input, |axis| x.axes[permutation.iter().position(|at| *at == axis)?])
             }
-            Form::Reshape if long(from).eq(long(to)) => self.shallow(input, |_| names.next()),
+            Form::Reshape if long_sizes(from) == long_sizes(to) => {
+                self.shallow(input, |_| names.next())
+            }
             Form::Broadcast => self.shallow(input, |axis| x.axes[axis + to.rank() - from.rank()]),
             _ if equation.op.name() == "convert" && from.dtype == to.dtype => {
                 self.shallow(input, |axis| x.axes[axis])
@@ -183,6 +191,23 @@ impl<'a> Makers<'a> {
         let is_plain = self.ty(&other).dtype == self.ty(&result).dtype
             && other.axes.iter().filter(|axis| **axis == Some(name)).count() == 1;
         is_plain.then_some([other, result])
+    }
+
+    /// If `x` repeats each slice of an array along one axis: that array, the axis's name, and the
+    /// number of copies.
+    pub fn repeated(&self, x: &Named) -> Option<(Named, usize, usize)> {
+        let equation = self.maker(x).filter(|x| matches!(x.op.form(), Form::Reshape))?;
+        let input = &equation.inputs[0];
+        let [from, to] = [self.program.type_of(input), self.ty(x)].map(long_sizes);
+        let at = from.iter().zip(&to).position(|(from, to)| from != to)?;
+        if from.get(at + 2..) != Some(&to[at + 1..]) {
+            return None;
+        }
+        let mut names: Vec<_> = x.axes.iter().flatten().copied().collect();
+        names.insert(at + 1, MAX_RANK);
+        let (name, mut names) = (names[at], names.into_iter());
+        let source = self.named(input, |_| names.next());
+        (!source.axes.contains(&Some(MAX_RANK))).then_some((source, name, from[at + 1]))
     }
 
     /// `x` without its views.
