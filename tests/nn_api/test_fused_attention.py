@@ -197,6 +197,10 @@ SPELLINGS = {
         partial(by_einsum, change=lambda x: jnp.where(~MASK, -1e4, x - BIAS)),
         {"mask": MASK, "fill": -1e4, "bias": -BIAS},
     ),
+    "scale last": (
+        partial(by_einsum, change=lambda x: jnp.where(MASK, x * 4 + BIAS, -6) / 4),
+        {"mask": MASK, "fill": -1.5, "bias": BIAS / 4},
+    ),
     "checkpoint": (fx.checkpoint(by_vmap), {"mask": MASK, "fill": -1e9}),
 }
 
@@ -241,6 +245,22 @@ def test_the_derivative_of_a_loop_keeps_no_scores():
     assert_same(slope(x), sum(exact(x, x, x, pulled, EARLIER)[1:]), 2e-4)
 
 
+@pytest.mark.parametrize("examples", [0, 2])
+def test_the_derivative_of_a_loop_may_be_mapped_over_the_fill(examples):
+    def layer(x, fill):
+        return by_einsum(x, x, x, lambda x: jnp.where(MASK[:, :70], x, fill)), None
+
+    def looped(x, fills):
+        return fx.lax.scan(layer, x, fills)[0].sum()
+
+    def unrolled(x, fills):
+        return layer(layer(x, fills[0])[0], fills[1])[0].sum()
+
+    arrays = operands(70, 70, examples=examples)[0], uniform(3, 2)
+    ours, plain = (fx.vmap(fx.grad(f, (0, 1)), (None, 0))(*arrays) for f in (looped, unrolled))
+    assert_same(ours, plain, 2e-4)
+
+
 @pytest.mark.parametrize("shape", [(2, 200, 200), (2, 1, 1, 200), (2, 2, 200, 200)])
 def test_a_bias_may_be_learned(shape):
     def by_name(q, k, v, bias):
@@ -269,14 +289,16 @@ def test_a_product_stores_no_copies_of_repeated_keys(spelling, queries, is_key_f
         pairs = [q, k.repeat(3, 2)][:: -1 if is_key_first else 1]
         return jnp.einsum(f"{right},{left}->{result}" if is_key_first else spelling, *pairs)
 
-    assert f"f32[{3 * k.size}]" not in fx.jit(scores).lower(q, k).compile().as_text()
-    assert_same(fx.jit(scores)(q, k), np.einsum(spelling, q, k.repeat(3, 2)), 2e-4)
+    both = fx.jit(lambda q, k: scores(q, k) - scores(-q, k))
+    assert f"f32[{3 * k.size}]" not in both.lower(q, k).compile().as_text()
+    assert_same(both(q, k), 2 * np.einsum(spelling, q, k.repeat(3, 2)), 2e-4)
 
 
 def test_keys_that_are_tiled_are_not_taken_for_repeated():
     q, k, *_ = operands(1, 500, heads=6)
-    scores = fx.jit(lambda q, k: jnp.einsum("bqhd,bkhd->bhqk", q, jnp.tile(k, (3, 1))))
-    assert_same(scores(q, k), np.einsum("bqhd,bkhd->bhqk", q, np.tile(k, (3, 1))), 2e-4)
+    tiled = k[:, :, [0, 1] * 3]
+    attend = fx.jit(lambda q, k: by_einsum(q, *[jnp.tile(k, (3, 1))] * 2))
+    assert_same(attend(q, k), exact(q, tiled, tiled, q)[0], 2e-4)
 
 
 def with_weights(q, k, v):
@@ -294,6 +316,7 @@ NEAR_MISSES = {
     "a scale for each key": lambda q, k, v: nn.softmax(q @ k.mT * v[0, :, 0]) @ v,
     "a learned scale": lambda q, k, v: nn.softmax(q @ k.mT * v[0, 0, 0]) @ v,
     "a learned bias": lambda q, k, v: nn.softmax(q @ k.mT + v[0, :, 0]) @ v,
+    "a learned bias, then a scale": lambda q, k, v: nn.softmax((q @ k.mT + v[0, :, 0]) / 3) @ v,
     "a learned fill": lambda q, k, v: (
         nn.softmax(jnp.where(MASK[:24, :24], q @ k.mT, v[0, 0, 0])) @ v
     ),

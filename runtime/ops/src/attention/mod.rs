@@ -51,7 +51,7 @@ primitive! {
         /// Adds a result `[batch.., T, N]`, which has no derivative: the logarithm of each softmax's
         /// denominator.
         return_residual: bool = false,
-        /// Adds an operand after the biases and masks, of one element: the score of a masked key.
+        /// Adds an operand after the biases and masks, with one float for each head at most: the score of a masked key.
         takes_fill: bool = false,
         /// Taken in turn. Each adds operands, and replaces the results.
         derivatives: Vec<Derivative> = Vec::new(),
@@ -121,11 +121,12 @@ impl Primitive for Attention {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let primals = operands.get(..self.primals(operands.len())).unwrap_or_default();
         check_primals(primals)?;
-        let is_fill = |x: &&Type| x.dtype.is(Kinds::FLOAT) && x.shape.elements() == Dim::ONE;
+        let is_fill =
+            |x: &&Type| x.dtype.is(Kinds::FLOAT) && x.shape.ends_with(&[Dim::ONE, Dim::ONE]);
         ensure!(
             !self.takes_fill || primals[SCALE + 1..].last().is_some_and(is_fill),
             Type,
-            "attention needs one float as the score of a masked key."
+            "attention needs at most one float for each head as the score of a masked key."
         );
         ensure!(
             self.derivatives.len() <= MOST_DERIVATIVES,

@@ -17,7 +17,7 @@ use super::lanes::Real;
 use super::passes::{Running, Settled, Tile};
 use super::visible::Sight;
 use super::{BLOCK, Problem, TILE};
-use crate::library::matmul::{Matrix, Panels, Purpose, Room, prefetch};
+use crate::library::matmul::{Matrix, Panels, Purpose, Room};
 use crate::library::{in_pieces, scratch};
 use crate::watch::RunWatch;
 
@@ -170,13 +170,6 @@ impl<'a, T: Real> Worker<'a, T> {
         unsafe { T::kernels().copy(from.into(), to.matrix(), [to.rows, self.queries.len()], true) }
     }
 
-    /// Asks for some `columns` of this block's rows, which are too short for the processor to foresee.
-    fn fetch(&self, from: Matrix<T>, columns: Range<usize>) {
-        for row in self.queries.clone().filter(|_| from.across == 1 && from.down != 0) {
-            columns.clone().step_by(64 / size_of::<T>()).for_each(|at| prefetch(from.from(row, at).start));
-        }
-    }
-
     /// Writes the sums as this block's rows of the result that is shaped like the query.
     unsafe fn write_sums(&self) {
         let Some(result) = &self.problem.results[0] else { return };
@@ -248,9 +241,7 @@ impl<'a, T: Real> Worker<'a, T> {
         // SAFETY: the caller has the operands and the room.
         unsafe {
             if let Some(bias) = bias {
-                let bias = bias.of(self.head);
-self.read(bias.from(0, keys.start), tile);
-self.fetch(bias, keys.end..problem.keys.min(keys.end + TILE));
+                self.read(bias.of(self.head).from(0, keys.start), tile);
             }
             self.pair(0, keys, tile, bias.is_some());
             (problem.passes.weigh)(

@@ -99,6 +99,7 @@ fn claims(op: &Op, operands: &[&Type]) -> bool {
             .varying
             .iter()
             .all(|varying| (SCALE..varying.len()).all(|at| !varying[at] || is_whole_bias(at)))
+        && operands[SCALE + 1 + options.terms(operands).len()].elements() == 1
         && queries >= LEAST_QUERIES
         && features <= MOST_FEATURES
 }

@@ -267,3 +267,45 @@ pub fn available() -> impl Iterator<Item = &'static (Passes<f32>, Passes<f64>)> 
     let others = [None];
     std::iter::once(portable).chain(others.into_iter().flatten())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::KernelRandom;
+
+    /// The softmax of a random tile under a random mask, and then the scores' cotangents.
+    fn pulled<T: Real>(passes: &Passes<T>) -> Vec<f64> {
+        let (mut random, rows) = (KernelRandom(7), 37);
+        let seen: Vec<_> = (0..rows).map(|_| random.bits()).collect();
+        let mut numbers: Vec<_> =
+            (0..2 * rows * BLOCK).map(|_| T::of(random.below(2000) as f64 / 99.0)).collect();
+        let start = numbers.as_mut_ptr();
+        let tiles =
+            [0, rows * BLOCK].map(|at| Tile { start: start.wrapping_add(at), rows, lanes: BLOCK });
+        let (mut running, mut sums) = (Running::new(), [T::default(); BLOCK]);
+        // SAFETY: both tiles lie in `numbers`, and this processor runs the passes.
+        unsafe {
+            (passes.weigh)(tiles[0], Some(&seen), T::LOWEST, &mut running);
+            (passes.correlate)(tiles, &running, &mut sums);
+            let share = running.total.map(|total| T::ONE / total);
+            let mean = std::array::from_fn(|lane| sums[lane] * share[lane]);
+            (passes.pull)(
+                tiles,
+                Some(&seen),
+                &running.peak,
+                &Settled { peak: running.peak, share, mean },
+            );
+        }
+        numbers.into_iter().map(Into::into).collect()
+    }
+
+    #[test]
+    fn the_length_of_a_vector_changes_no_bit() {
+        let results: Vec<_> = available().map(|x| [pulled(&x.0), pulled(&x.1)].concat()).collect();
+        for result in &results[1..] {
+            assert_eq!(result, &results[1]);
+            // The portable passes may round their products.
+            assert!(result.iter().zip(&results[0]).all(|(a, b)| (a - b).abs() < 1e-4));
+        }
+    }
+}

@@ -16,11 +16,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use ferrax_ir::primitives::{Call, NEG, NOT, Reduce};
 use ferrax_ir::transform::picked;
 use ferrax_ir::{
-    Array, Atom, Combine, Cx, Equation, Label, Program, Result, Target, Type, Var, inline_calls,
-    trace,
+    Array, Atom, Combine, Cx, Equation, Kinds, Label, Precision, Program, Result, Target, Type,
+    Var, inline_calls, trace,
 };
 
-use self::patterns::{FEATURES, Pulled, Scores, Weights};
+use self::patterns::{FEATURES, Factor, Pulled, Scores, Weights};
 use super::{Attention, Derivative, KEY, Mode, QUERY, SCALE, VALUE};
 use crate::DotGeneral;
 use crate::views::{AxisName, Makers, Named, arranged, shape_of};
@@ -78,6 +78,14 @@ impl<'a> Found<'a> {
     fn new(makers: &'a Makers<'a>, uses: &'a [Use]) -> Option<Self> {
         let weights = &uses[0].weights;
         let scores = makers.scores(weights)?;
+        // Narrow scores are rounded as the Program says.
+        let is_wide = |x: &Type| x.dtype.is(Kinds::FLOAT) && x.dtype == x.dtype.arithmetic();
+        if ![&scores.query, &scores.key]
+            .iter()
+            .all(|x| is_wide(makers.ty(x)) && makers.ty(x).elements() > 0)
+        {
+            return None;
+        }
         let (query, key) = (scores.query.names(), scores.key.names());
         let features = |x: &Named| {
             let axis = x.axes.iter().position(|name| *name == Some(FEATURES));
@@ -119,9 +127,9 @@ impl<'a> Found<'a> {
 
     /// Itself if nothing else needs the scores, if need be with a cotangent for the bias.
     fn closed(mut self, users: &[Vec<usize>]) -> Option<Self> {
-        if !self.is_closed(users) && !self.scores.biases.is_empty() {
+        if !self.is_closed(users) && !self.scores.biases.is_empty() && self.scores.late.is_empty() {
             self.of_bias =
-                self.reverse.iter().flatten().find_map(|x| Some(&x.pulled.as_ref()?.biased));
+                self.reverse.iter().flatten().find_map(|x| x.pulled.as_ref()?.biased.as_ref());
         }
         self.is_closed(users).then_some(self)
     }
@@ -143,6 +151,15 @@ impl<'a> Found<'a> {
             pending.extend(readers.filter(|reader| seen.insert(**reader)));
         }
         true
+    }
+
+    /// The highest that any of its products asks for.
+    fn precision(&self) -> Option<Precision> {
+        let ends =
+            self.results().concat().into_iter().filter_map(|x| self.makers.position(&x.atom));
+        let dots =
+            ends.chain([self.scores.product]).map(|at| &self.makers.program.equations[at].op);
+        dots.filter_map(|op| op.downcast::<DotGeneral>()?.precision).max_by_key(|x| *x as u8)
     }
 
     /// The names of the axes of a query, of a key and of the scores, as attention has them.
@@ -178,29 +195,33 @@ impl<'a> Found<'a> {
         let mut operands =
             vec![read(&scores.query, &queries)?, read(&scores.key, &keys)?, read(value, &keys)?];
         let term = |x: &Named| read(x, &pairs);
-        let number = |x: f64| arranged(cx, &Array::literal(x, dtype), &[], &pairs);
-        let mut scale = number(1.0)?;
-        for factor in &scores.factors {
-            let scalar = &term(&factor.scalar)?;
-            scale = if factor.divides { cx.div(&scale, scalar)? } else { cx.mul(&scale, scalar)? };
-        }
-        operands.push(scale);
+
+        let times = |x: Array, factors: &[Factor]| {
+            factors.iter().try_fold(x, |x, Factor { scalar, divides }| {
+                if *divides { cx.div(&x, &term(scalar)?) } else { cx.mul(&x, &term(scalar)?) }
+            })
+        };
+        operands
+            .push(times(arranged(cx, &Array::literal(1.0, dtype), &[], &pairs)?, &scores.factors)?);
         let signed = |(bias, is_subtracted): &(Named, bool)| match is_subtracted {
             true => cx.apply(&NEG, &[&term(bias)?]),
             false => term(bias),
         };
         if let Some(bias) = scores.biases.iter().map(signed).reduce(|sum, x| cx.add(&sum?, &x?)) {
+            let bias = times(bias?, &scores.late)?;
             let whole = self.of_bias.map(|x| shape_of(self.makers.ty(x), &x.axes, &pairs));
             operands.push(if let Some(whole) = whole {
-                cx.broadcast(&bias?, &whole)?
+                cx.broadcast(&bias, &whole)?
             } else {
-                bias?
+                bias
             });
         }
         if let Some((mask, fill)) = &scores.masking {
             let flags = term(&mask.flags)?;
-            operands
-                .extend([if mask.hides { cx.apply(&NOT, &[&flags])? } else { flags }, term(fill)?]);
+            operands.extend([
+                if mask.hides { cx.apply(&NOT, &[&flags])? } else { flags },
+                times(term(fill)?, &scores.late)?,
+            ]);
         }
         let varies = |at| {
             self.reverse.get(at).map_or(at == SCALE + 1 && self.of_bias.is_some(), Option::is_some)
@@ -212,14 +233,12 @@ impl<'a> Found<'a> {
         let attention = Attention {
             is_causal: false,
             local_window_size: None,
-            precision: None,
+            precision: self.precision(),
             return_residual: false,
             takes_fill: scores.masking.is_some(),
             derivatives: reverse.into_iter().collect(),
         };
         match target {
-            // Narrow scores are rounded as the Program says.
-            _ if dtype != dtype.arithmetic() => Ok(None),
             Some(target) => attention.bind_claimed(cx, target, &operands),
             None => cx.bind_all(attention, &operands).map(Some),
         }

@@ -23,14 +23,16 @@ pub struct Mask {
     pub hides: bool,
 }
 
-/// `select(mask, factors * query keyᵀ ± biases, fill)`
+/// `late * select(mask, factors * query keyᵀ ± biases, fill)`
 pub struct Scores {
     /// The position of the product.
     pub product: usize,
     pub query: Named,
     pub key: Named,
-    /// In the order that they are applied.
+    /// In the order that they are applied, with the late ones last.
     pub factors: Vec<Factor>,
+    /// Those that the biases and the fill are multiplied by too.
+    pub late: Vec<Factor>,
     /// Each with whether it is subtracted.
     pub biases: Vec<(Named, bool)>,
     pub masking: Option<(Mask, Named)>,
@@ -49,8 +51,8 @@ pub struct Pulled {
     pub weights: Weights,
     pub factors: Vec<Factor>,
     pub mask: Option<Mask>,
-    /// The cotangent of the biased scores.
-    pub biased: Named,
+    /// The cotangent of the softmax's operand with the mask applied, if there is such an array.
+    pub biased: Option<Named>,
     pub cotangent: Named,
     pub value: Named,
 }
@@ -106,6 +108,7 @@ impl Makers<'_> {
                 query,
                 key,
                 factors,
+                late: Vec::new(),
                 biases: Vec::new(),
                 masking: None,
             });
@@ -130,8 +133,12 @@ impl Makers<'_> {
         if self.reduced(&started.unwrap_or(peak), Combine::Max, weights.keys)? != scores {
             return None;
         }
-        let (biased, masking) = self.unmasked(scores);
-        Some(Scores { masking, ..self.biased(&biased, weights, MOST_TERMS)? })
+        let (masked, mut late) = self.unscaled(scores);
+        late.reverse();
+        let (biased, masking) = self.unmasked(masked);
+        let mut scores = self.biased(&biased, weights, MOST_TERMS)?;
+        scores.factors.extend(late.iter().cloned());
+        Some(Scores { late, masking, ..scores })
     }
 
     pub fn weights(&self, x: &Named) -> Option<Weights> {
@@ -144,8 +151,11 @@ impl Makers<'_> {
     /// The rules of `exp`, the sum and the quotient give, for a cotangent `c` of the weights:
     /// `(c / total + sum(c * (-weights / total))) * powers`.
     pub fn pulled(&self, x: &Named) -> Option<Pulled> {
-        let (biased, factors) = self.unscaled(x.clone());
+        let (biased, mut factors) = self.unscaled(x.clone());
         let (x, masking) = self.unmasked(biased.clone());
+        let (x, late) = self.unscaled(x);
+        let biased = late.is_empty().then_some(biased);
+        factors.extend(late);
         let is_zero =
             |fill: &Named| matches!(&fill.atom, Atom::Literal(x) if !x.number().is_nonzero());
         if masking.as_ref().is_some_and(|(_, fill)| !is_zero(fill)) {
