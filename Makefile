@@ -87,7 +87,7 @@ test-gpu:
 
 # The first line is for docs/performance.md. A missed target fails the run, but only at its end.
 BENCHES ?= versus_jax applications cliffs operations products large_operations linear_algebra data_parallel \
-	libraries networks attention peers peak_memory long_programs kernel_bench displays load_weights gpt2 tables trees sparse_products
+	libraries scientific networks attention peers peak_memory long_programs kernel_bench displays load_weights gpt2 tables trees sparse_products
 
 bench: build $(VENV)/notebooks.group $(VENV)/test.group $(VENV)/bench.group
 	@$(MAKE) --no-print-directory --keep-going $(BENCHES:%=bench-%)
