@@ -14,17 +14,17 @@ import numpy as np
 from ferrax import lax
 
 FUNCTIONS = "exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
-FUNCTIONS += " erf erfc erf_inv cbrt"
+FUNCTIONS += " erf erfc erf_inv cbrt lgamma digamma"
 # Beyond this, libm's float64 result is rounded, which is slow and leaves nothing to measure.
 LARGEST = {"sin": 2e5, "cos": 2e5, "tan": 2e5, "asinh": 1e18, "acosh": 1e18, "sinh": 90, "cosh": 90}
+# Among the negative numbers, lgamma is libm's, and digamma has zeros that it does not resolve.
+POSITIVE = ("lgamma", "digamma")
 TINY = np.finfo("float32").tiny
 CHUNK = 1 << 23
 
 
 def reference(name, x):
     wide = x.astype("float64")
-    if name == "cbrt":  # float64's own is a call into libm
-        return jnp.copysign(jnp.exp(jnp.log(abs(wide)) / 3), wide)
     y = getattr(lax, name)(wide)
     if name != "erf_inv":
         return y
@@ -53,7 +53,8 @@ def main():
         measure = fx.jit(functools.partial(worst_in_chunk, name))
         largest = int(np.float32(LARGEST.get(name, np.nan)).view("uint32"))
         # The first chunk holds the subnormal numbers, which count as zero.
-        starts = [sign + at for sign in (0, 1 << 31) for at in range(CHUNK, largest + 1, CHUNK)]
+        signs = (0,) if name in POSITIVE else (0, 1 << 31)
+        starts = [sign + at for sign in signs for at in range(CHUNK, largest + 1, CHUNK)]
         print(f"{name:8}{max(float(measure(np.uint32(at))) for at in starts):6.2f}")
 
 

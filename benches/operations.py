@@ -40,6 +40,11 @@ def multiply_brain_floats(jax, a, b):
     )
 
 
+def count_likelihood(jax, shapes, counts):
+    nbinom = importlib.import_module(f"{jax.__name__}.scipy.stats").nbinom
+    return jax.grad(lambda n: nbinom.logpmf(counts, 1 / n, 0.3).sum())(shapes)
+
+
 def sum_segments(jax, rows, segments):
     return jax.numpy.zeros((5001, *rows.shape[1:])).at[segments].add(rows)
 
@@ -49,6 +54,18 @@ LINE, MILLION, MATRIX = uniform(200_003), 1_000_003, uniform(2001, 1501)
 operation("erf", lambda j, x: j.lax.erf(x), LINE)
 operation("cbrt", lambda j, x: j.lax.cbrt(x), LINE)
 operation("ndtri", lambda j, x: j.scipy.special.ndtri(x), LINE)
+operation("lgamma", lambda j, x: j.lax.lgamma(20 * x), LINE)
+operation("digamma", lambda j, x: j.lax.digamma(20 * x), LINE)
+operation("gammainc", lambda j, a, x: j.lax.igamma(20 * a, 9 * x), uniform(9001), uniform(1, 9001))
+operation("count_likelihood", count_likelihood, LINE, whole(20, 200_003))
+operation("logaddexp_reduce", lambda j, x: j.numpy.logaddexp.reduce(x), uniform(MILLION))
+operation(
+    "solve_3x3",
+    lambda j, a, b: j.numpy.linalg.solve(a + 3 * j.numpy.eye(3), b),
+    uniform(5001, 3, 3),
+    uniform(5001, 3, 1),
+)
+operation("eigh_3x3", lambda j, a: j.numpy.linalg.eigh(a)[0], uniform(5001, 3, 3))
 operation("power", lambda _, x, y: x**y, LINE, LINE)
 operation("float16", lambda _, x, y: x * y, *[uniform(MILLION, dtype="float16")] * 2)
 operation("modulo", lambda _, x: x % 7 + x // 3, whole(1000, MILLION))

@@ -20,7 +20,9 @@ INVERSE = np.linalg.inv(A)
 def steps(function, *arguments):
     """How many steps of the plan have each name. Those in a loop or a branch are indented."""
     plan = fx.jit(function).lower(*arguments).compile().as_text()
-    return Counter(map("".join, re.findall(r"^( *)\$[$\d ]* = (\w+)", plan, re.MULTILINE)))
+    return Counter(
+        map("".join, re.findall(r"^( *)(?:call: )?\$[$\d ]* = (\w+)", plan, re.MULTILINE))
+    )
 
 
 def runs(name, function, *arguments):

@@ -130,3 +130,29 @@ def test_short_lines_get_the_bits_of_the_library(shape, axis, dtype):
 
     with x64():
         assert_identical(*in_a_loop(lines, x.astype(dtype), y.astype("float32")))
+
+
+@pytest.mark.parametrize("length", [3, 12, 50])
+def test_many_short_lines_sort_in_a_kernel(length):
+    x = uniform(70, length).round(1)
+    order = fx.jit(jnp.argsort)
+    assert "= sort" not in order.lower(x).compile().as_text()
+    assert_identical(order(x), np.argsort(x, kind="stable").astype("int32"))
+
+
+def test_a_small_product_in_a_loop_is_no_call():
+    a = uniform(11, 11) / 4
+    power = fx.jit(lambda a: lax.fori_loop(0, 3, lambda _, x: a @ x, a))
+    assert "matmul" not in power.lower(a).compile().as_text()
+    assert_same(power(a), np.linalg.matrix_power(a, 4))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [1, 2, 3, 5, 8])
+def test_tiny_eigenvectors_are_those_of_any_other_scale(n, dtype):
+    a = uniform(20, n, n, dtype=dtype)
+    with x64():
+        vectors, values = linalg.eigh(a, symmetrize_input=False)
+        general = linalg.eigh(a * 2.0**-80, symmetrize_input=False)
+        assert_same(values, np.linalg.eigvalsh(a))
+        assert_same(vectors, general[0], tolerance=1e3 * np.finfo(dtype).eps)

@@ -42,6 +42,14 @@ impl KernelEngine {
             ),
         }
     }
+
+    /// What plans for this engine are made for. Interpreted kernels are no quicker than scalar code.
+    pub(crate) fn target(self) -> ferrax_ir::Target {
+        match self == Self::Best && crate::emit::has_emitter() {
+            true => crate::TARGET,
+            false => ferrax_ir::Target { kernel_speed: 1, ..crate::TARGET },
+        }
+    }
 }
 
 /// Times are rough, and in processor cycles. Below this, a second thread costs more than it saves.

@@ -46,11 +46,11 @@ pub fn backend() -> &'static Cpu {
 impl Backend for Cpu {
     fn compile(&self, program: &Program, layouts: &[Layout]) -> Result<Arc<dyn Executable>> {
         let engine = self.engine.map_or_else(KernelEngine::from_environment, Ok)?;
-        let plan = ferrax_compiler::compile(program, layouts, &TARGET)?;
+        let plan = ferrax_compiler::compile(program, layouts, &engine.target())?;
         let compile = |kernel| stop::poll_if_due().map(|()| code::compile(kernel, engine));
         let code = plan.kernels.iter().map(compile).collect::<Result<_>>()?;
         let expected = ExpectedInputs::new(program, layouts, Device::Cpu);
-        Ok(Arc::new(CpuExecutable { plan, code, expected }))
+        Ok(Arc::new(CpuExecutable { plan, code, expected, engine }))
     }
 
     fn allocate(&self, bytes: usize) -> Result<UninitBuffer> {
@@ -63,6 +63,7 @@ struct CpuExecutable {
     /// For each of the plan's kernels.
     code: Vec<Arc<KernelCode>>,
     expected: ExpectedInputs,
+    engine: KernelEngine,
 }
 
 impl Executable for CpuExecutable {
@@ -100,7 +101,7 @@ impl Executable for CpuExecutable {
 
     fn steps(&self, program: &Program, layouts: &[Layout]) -> Result<Vec<StepInfo>> {
         ferrax_compiler::describe_steps(&self.plan, || {
-            ferrax_compiler::compile(program, layouts, &TARGET)
+            ferrax_compiler::compile(program, layouts, &self.engine.target())
         })
     }
 }

@@ -24,6 +24,8 @@ use crate::stage::SHORT;
 
 /// A product of matrices with no more multiplications than this is not worth a library call.
 const TINY_MATMUL: usize = 512;
+/// In a loop, nor is a whole stack of them with no more than this.
+const TINY_MATMUL_IN_BODY: usize = 2048;
 
 /// The narrowest index type that holds `size`.
 pub fn index_type(size: usize) -> DType {
@@ -366,7 +368,11 @@ impl GraphBuilder<'_> {
         if k == 0 {
             return self.zeros(result);
         }
-        let is_thin = m == 1 || n == 1 || k <= 2 || (m * n).saturating_mul(k) <= TINY_MATMUL;
+        let is_thin = m == 1
+            || n == 1
+            || k <= 2
+            || (m * n).saturating_mul(k) <= TINY_MATMUL
+            || self.is_body && result.elements().saturating_mul(k) <= TINY_MATMUL_IN_BODY;
         let is_streamed = k > SHORT
             && (m == 1 && self.is_streamed(&operands[1], 1)
                 || n == 1 && self.is_streamed(&operands[0], 0));

@@ -77,6 +77,9 @@ impl Code {
         first: [Scalar<'a>; N],
         mut body: impl FnMut(Scalar<'a>, [Scalar<'a>; N]) -> [Scalar<'a>; N],
     ) -> [Scalar<'a>; N] {
+        if range.start.reg == range.end.reg {
+            return first;
+        }
         if self.is_unrolled {
             let steps = range.start.known()..range.end.known();
             return steps.fold(first, |state, i| body(self.index(i), state));
@@ -124,7 +127,7 @@ impl Code {
         let strides = [width as i64, 1];
         let memory = Strided { code: self, dtype, sizes: [rows, width], start, strides };
         if width > columns {
-            let (zero, last) = (self.constant(0, dtype), memory.from(width - self.lanes));
+            let (zero, last) = (self.constant(0, dtype), memory.skipping(1, width - self.lanes));
             self.each(self.up_to(rows), |i| {
                 self.side_by_side(self.lanes, |j| last.set(i, j, zero))
             });
@@ -244,11 +247,11 @@ impl<'a> Strided<'a> {
         other
     }
 
-    /// Without its first columns.
-    fn from(&self, column: usize) -> Self {
+    /// Without the first `count` positions along an axis.
+    pub fn skipping(&self, axis: usize, count: usize) -> Self {
         let mut other = self.clone();
-        other.start.offset += column as i64 * self.strides[1];
-        other.sizes[1] -= column;
+        other.start.offset += count as i64 * self.strides[axis];
+        other.sizes[axis] -= count;
         other
     }
 

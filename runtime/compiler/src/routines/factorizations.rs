@@ -1,6 +1,8 @@
 //! Small real factorizations and triangular systems. All but the reflections take the very steps that
 //! the host takes for a small matrix, and so give its bits.
 
+use std::array::from_fn;
+
 use ferrax_ir::scalar::UnaryOp;
 use ferrax_ir::{Combine, DType};
 
@@ -75,16 +77,38 @@ pub fn solve_lower<'a>(
     unit_diagonal: bool,
     result: &Strided<'a>,
 ) {
-    let code = a.code;
-    let substitute = |i, first, known: &dyn Fn(Scalar<'a>) -> Scalar<'a>| {
-        let [rest] = code.fold(code.index(0)..i, [first], |j, [x]| [x - a.get(i, j) * known(j)]);
-        if unit_diagonal { rest } else { rest / a.get(i, i) }
-    };
-    let x = b.copied();
-    code.each(code.up_to(a.sizes[0]), |i| {
-        code.side_by_side(x.width, |k| x.set(i, k, substitute(i, x.get(i, k), &|j| x.get(j, k))));
+    /// Rows that advance together, since each alone would wait for its last subtraction.
+    const BLOCK: usize = 4;
+    let (code, n, x) = (a.code, a.sizes[0], b.copied());
+    code.each(code.up_to(n % BLOCK), |i| substitute::<1>(a, &x, unit_diagonal, i));
+    code.each(code.up_to(n / BLOCK), |block| {
+        let first = block * code.index(BLOCK) + code.index(n % BLOCK);
+        substitute::<BLOCK>(a, &x, unit_diagonal, first);
     });
     result.fill(|i, k| x.get(i, k));
+}
+
+/// Finds `N` rows of `x`, from `first` on.
+fn substitute<'a, const N: usize>(
+    a: &Strided<'a>,
+    x: &Matrix<'a>,
+    unit_diagonal: bool,
+    first: Scalar<'a>,
+) {
+    let code = a.code;
+    code.side_by_side(x.width, |k| {
+        let rests: [_; N] = from_fn(|r| x.get(first + code.index(r), k));
+        let mut rests = code.fold(code.index(0)..first, rests, |j, rests| {
+            let known = x.get(j, k);
+            from_fn(|r| rests[r] - a.skipping(0, r).get(first, j) * known)
+        });
+        for r in 0..N {
+            let factor = |c| a.skipping(0, r).skipping(1, c).get(first, first);
+            let rest = (0..r).fold(rests[r], |rest, c| rest - factor(c) * rests[c]);
+            rests[r] = if unit_diagonal { rest } else { rest / factor(r) };
+            x.set(first + code.index(r), k, rests[r]);
+        }
+    });
 }
 
 pub fn qr<'a>(a: &Strided<'a>, [packed, taus]: [&Strided<'a>; 2]) {

@@ -24,7 +24,10 @@ use crate::nest::LONGEST_LOOP;
 /// quicker; and for examples side by side, which bounds the time to compile.
 const MOST_UNROLLED: usize = 300;
 const MOST_SIDE_BY_SIDE: usize = 1000;
-/// The most scalar operations of all examples in loops. The host is as quick at more.
+/// Running totals of a dozen terms. Lanes gain less on longer lines than their strides cost.
+const MOST_UNROLLED_TOTALS: usize = 96;
+/// The most scalar operations of all examples in loops. A call is as quick at more, except that any
+/// number of short lines sort more quickly here.
 const MOST_LOOPED: usize = 1 << 16;
 /// Outside a loop, it takes so many examples to repay the time to compile.
 const LEAST_EXAMPLES: usize = 64;
@@ -81,11 +84,20 @@ impl Routine {
         let examples: usize = batch.iter().map(|axis| axis.1).product();
         let columns = results[0].shape.sizes()[sizes.len() - 1];
         let work = kind.work([sizes[own.start], sizes[own.end - 1], columns], operands.len());
-        let is_unrolled = work <= if examples >= 4 { MOST_SIDE_BY_SIDE } else { MOST_UNROLLED };
-        let pays = match is_unrolled {
-            true => is_in_body || examples >= LEAST_EXAMPLES && matches!(kind, Kind::Matrix(_)),
-            false => is_in_body && work.saturating_mul(examples) <= MOST_LOOPED,
+        let most_unrolled = match kind {
+            Kind::Cumulative { .. } => MOST_UNROLLED_TOTALS,
+            _ if examples >= 4 => MOST_SIDE_BY_SIDE,
+            _ => MOST_UNROLLED,
         };
+        let is_unrolled = work <= most_unrolled;
+        let most_looped = match kind {
+            // An interpreter is many times slower at these loops than the call would be.
+            _ if target.kernel_speed <= target.routine_speed => 0,
+            Kind::Sort { .. } if work <= MOST_LOOPED / 4 => usize::MAX,
+            _ => MOST_LOOPED,
+        };
+        let pays = (is_in_body || examples >= LEAST_EXAMPLES)
+            && (is_unrolled || work.saturating_mul(examples) <= most_looped);
         pays.then_some(Self { kind, batch, work, is_unrolled, lanes: target.lanes })
     }
 

@@ -39,13 +39,18 @@ unsafe impl Send for Emitted {}
 // SAFETY: as above; the code keeps its state on the stack.
 unsafe impl Sync for Emitted {}
 
+pub fn has_emitter() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("f16c");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 #[cfg(target_arch = "x86_64")]
 fn image(kernel: &Kernel, streamed: &[BufferId]) -> Option<Image> {
-    (is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("fma")
-        && is_x86_feature_detected!("f16c"))
-    .then(|| avx2::image(kernel, streamed))
-    .flatten()
+    has_emitter().then(|| avx2::image(kernel, streamed)).flatten()
 }
 
 #[cfg(not(target_arch = "x86_64"))]

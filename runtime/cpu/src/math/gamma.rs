@@ -19,7 +19,9 @@ pub fn lgamma(x: Expr<'_>) -> Expr<'_> {
     // A small argument takes one step up, to `y = u + 1`.
     let u = is_small.select(x, x - 1.0);
     let y = u + 1.0;
-    let ratio = fitted(y, LGAMMA_NUMERATOR) / fitted(y, LGAMMA_DENOMINATOR);
+    // The fit only corrects a line, so little of its rounding shows.
+    let below = fitted(y, LGAMMA_DENOMINATOR);
+    let ratio = below / y.fma(0.5, 1.25).fma(below, fitted(y, LGAMMA_NUMERATOR));
     let near = u.fma(u, -u).fma(ratio, is_small.select(-log, x.like(0.0)));
     let result = x.lt(6.0).select(near, far).unless(x.eq(0.0), f64::INFINITY);
     result.unless_rare(x.lt(0.0), x.unary(UnaryOp::Lgamma))

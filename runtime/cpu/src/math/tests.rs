@@ -42,7 +42,7 @@ const CASES: [AccuracyCase; 24] = {
         (Unary(Erfc), |x, _| libm::erfc(x), [5.0, 6.0]),
         (Unary(ErfInv), |x, _| erf_inv(x), [5.0, 6.0]),
         (Unary(Cbrt), |x, _| libm::cbrt(x), [0.51, 1.0]),
-        (Unary(Lgamma), |x, _| libm::lgamma(x), [6.0, 7.0]),
+        (Unary(Lgamma), |x, _| libm::lgamma(x), [4.5, 5.0]),
         // The `libm` crate's `pow` loses digits for exponents beyond 2³¹.
         (Binary(BinaryOp::Pow), f64::powf, [0.51, 1.0]),
         (Binary(BinaryOp::Rem), libm::fmod, [0.0, 0.0]),
