@@ -26,6 +26,22 @@ def per_example_conv_grad(jax, jnp):
     return jax.vmap(slope, (None, 0)), (normal(40, 24, 3, 3) / 15, normal(50, 24, 27, 27))
 
 
+@workload(target=1.5, name="layer_3x3_grad", image=(8, 25, 25, 128), kernel=(3, 3, 128, 128))
+@workload(target=1.5, name="layer_3x3_deep_grad", image=(1, 7, 7, 512), kernel=(3, 3, 512, 512))
+@workload(target=1.5, name="first_layer_grad", image=(8, 99, 99, 3), kernel=(7, 7, 3, 64), stride=2)
+@workload(target=1.5, name="depthwise_grad", image=(8, 28, 28, 192), kernel=(7, 7, 1, 192))
+def layer_grad(jax, jnp, image, kernel, stride=1):
+    options = {
+        "dimension_numbers": ("NHWC", "HWIO", "NHWC"),
+        "feature_group_count": image[3] // kernel[2],
+    }
+
+    def loss(x, w):
+        return (jax.lax.conv_general_dilated(x, w, (stride, stride), "SAME", **options) ** 2).mean()
+
+    return jax.grad(loss, (0, 1)), (normal(*image), normal(*kernel))
+
+
 @workload(target=1)
 def max_pool_grad(jax, jnp):
     def loss(x):

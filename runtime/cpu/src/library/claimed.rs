@@ -17,7 +17,7 @@ pub struct Routine {
     pub run: Run,
 }
 
-const ROUTINES: &[Routine] = &[super::attention::ROUTINE];
+const ROUTINES: &[Routine] = &[super::attention::ROUTINE, super::conv::ROUTINE];
 
 fn routine(op: &Op) -> Option<&'static Routine> {
     ROUTINES.iter().find(|routine| routine.name == op.name())

@@ -2,6 +2,7 @@
 
 mod attention;
 mod claimed;
+mod conv;
 mod cumulative;
 mod epilogue;
 mod matmul;

@@ -7,6 +7,7 @@
 //! | its batch inside its features, as a kernel's gradient has | kernel, from the same patches |
 //! | a dilated input, or far fewer output features than input features | image, by adding up products that overlap |
 //!
+//! A target that has its own routine gets the convolution [whole](super::whole).
 //! A dilated input with a single channel is [taken in phases](super::phases) instead.
 //!
 //! The gradient of a transposed convolution's kernel has both a dilated input and a huge window.
@@ -33,8 +34,8 @@ const PANEL: usize = 32;
 #[derive(Clone)]
 pub struct ConvOperand {
     pub array: Array,
-    free_is_inner: bool,
-    space_is_outer: bool,
+    pub free_is_inner: bool,
+    pub space_is_outer: bool,
 }
 
 impl ConvOperand {
@@ -68,10 +69,15 @@ impl ConvOperand {
 }
 
 /// `[groups, a, space.., b]` as `[groups, b, space.., a]`.
-fn exchange_ends(cx: &Cx, x: &Array) -> Result<Array> {
+pub fn exchange_ends(cx: &Cx, x: &Array) -> Result<Array> {
     let mut order: Vec<_> = (0..x.rank()).collect();
     order.swap(1, x.rank() - 1);
     cx.permute(x, order)
+}
+
+/// The result of a problem, from that of the [exchanged](Problem::exchanged) one.
+fn exchanged_back(cx: &Cx, result: &Array) -> Result<Array> {
+    cx.reverse(&exchange_ends(cx, result)?, &Vec::from_iter(2..result.rank() - 1))
 }
 
 /// Sets elements `step` apart, from `start`, along an axis of `total` elements.
@@ -88,22 +94,40 @@ fn volume(sizes: &[usize]) -> f64 {
 #[derive(Clone)]
 pub struct Problem<'a> {
     precision: Option<Precision>,
-    target: &'a Target,
+    /// Whether the user asked for the highest precision.
+    pub is_exact: bool,
+    pub target: &'a Target,
     pub x: ConvOperand,
     pub kernel: ConvOperand,
     /// Their padding after the input is ignored.
     pub windows: Vec<Window>,
     pub positions: Vec<usize>,
+    /// A number for each axis of the result, which rises from the outermost in memory.
+    pub places: Vec<usize>,
 }
 
 impl Problem<'_> {
     fn solve(self, cx: &Cx) -> Result<Array> {
+        if let Some(result) = self.whole(cx)? {
+            return Ok(result);
+        }
         let (lengths, taps) = (self.x.space(), self.kernel.space());
         let has_gaps = |sizes: &[usize], step: fn(&Window) -> usize| {
             self.windows.iter().zip(sizes).any(|(window, &size)| size > 1 && step(window) > 1)
         };
         let [inputs, outputs, window] = [&lengths, &self.positions, &taps].map(|x| volume(x));
-        if !has_gaps(&lengths, |window| window.base_dilation) {
+        let [lengths_have_gaps, taps_have_gaps] = [
+            has_gaps(&lengths, |window| window.base_dilation),
+            has_gaps(&taps, |window| window.dilation),
+        ];
+        // A kernel's gradient for few outputs has many, once its operands have traded places.
+        if self.x.free_is_inner
+            && !taps_have_gaps
+            && let Some(result) = self.exchanged().whole(cx)?
+        {
+            return exchanged_back(cx, &result);
+        }
+        if !lengths_have_gaps {
             // A GPU's threads add in no fixed order, which only much less work makes up for.
             let is_allowed = self.target.teams.is_none() || outputs >= 4.0 * inputs;
             let scatters =
@@ -111,9 +135,8 @@ impl Problem<'_> {
             return if scatters { self.scatter(cx) } else { self.gather(cx) };
         }
         // The three ways multiply `outputs * inputs`, `outputs * window` and `inputs * window` times.
-        if !has_gaps(&taps, |window| window.dilation) && outputs.max(inputs) < window {
-            let result = self.exchanged().gather(cx)?;
-            return cx.reverse(&exchange_ends(cx, &result)?, &Vec::from_iter(2..2 + taps.len()));
+        if !taps_have_gaps && outputs.max(inputs) < window {
+            return exchanged_back(cx, &self.exchanged().gather(cx)?);
         }
         if outputs <= inputs {
             return self.gather(cx);
@@ -165,7 +188,9 @@ impl Problem<'_> {
     }
 
     /// Slides the input over the kernel, which gives the same results in the opposite order.
-    fn exchanged(self) -> Self {
+    fn exchanged(&self) -> Self {
+        let mut places = self.places.clone();
+        places.swap(1, 2 + self.windows.len());
         let window = |((window, length), &count): ((&Window, usize), &usize)| {
             let last = &Dim::from(count - 1) * &window.stride.into();
             Window {
@@ -177,7 +202,8 @@ impl Problem<'_> {
             }
         };
         let windows = self.windows.iter().zip(self.x.space()).zip(&self.positions).map(window);
-        Self { windows: windows.collect(), x: self.kernel, kernel: self.x, ..self }
+        let (x, kernel) = (self.kernel.clone(), self.x.clone());
+        Self { windows: windows.collect(), x, kernel, places, ..self.clone() }
     }
 
     fn layer(&self, sweeps: Vec<Sweep>, sizes: [usize; 3], kernel_is_transposed: bool) -> Layer {
@@ -255,7 +281,12 @@ pub fn convolve(cx: &Cx, target: &Target, conv: &Conv, x: &Array, kernel: &Array
     let is_half = x.dtype() != x.dtype().arithmetic();
     let factor = |x, spec, groups| ConvOperand::new(cx, &cx.convert(x, wide, false)?, spec, groups);
     let (sizes, out) = (ty.shape.sizes(), axes(&conv.out_spec, ty.rank()));
+    // Groups lie just outside their outputs, unless leading axes have joined them.
+    let groups = if ty.rank() > out.len() { 0 } else { 2 * out[1] };
+    let places = out[..1].iter().chain(&out[2..]).chain(&out[1..2]).map(|axis| 2 * axis + 1);
     let problem = Problem {
+        is_exact: conv.precision == Some(Precision::Highest),
+        places: [groups].into_iter().chain(places).collect(),
         precision: if is_half { Some(Precision::High) } else { conv.precision },
         target,
         x: factor(x, &conv.lhs_spec, [conv.batch_group_count, conv.feature_group_count])?,

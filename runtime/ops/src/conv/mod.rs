@@ -5,6 +5,7 @@ mod direct;
 mod layer;
 mod phases;
 mod pieces;
+mod whole;
 
 use ferrax_ir::placement::Link;
 use ferrax_ir::primitives::{check_kind, check_same_dtype, exactly, only};
