@@ -506,7 +506,8 @@ def test_the_gradient_of_a_loop_that_reads_elements_never_passes_over_them_all()
     agree(lambda lib, x: lib.jit(lib.grad(functools.partial(f, lib)))(x), x)
     plan = fx.jit(fx.grad(functools.partial(f, fx))).lower(x).compile().as_text()
     loops = [line for line in plan.splitlines() if "over 36 in order" in line]
-    assert len(loops) == 2 and not any("<" in line for line in loops)  # That marks an inner loop.
+    bodies = [line[line.index("{") : line.rindex("}")] for line in loops]
+    assert len(loops) == 2 and not any("<" in body for body in bodies)  # That marks an inner loop.
 
 
 @each_way
