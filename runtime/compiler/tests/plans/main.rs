@@ -499,17 +499,16 @@ fn pads_beneath_a_reduction_are_stored_as_their_sum() {
 }
 
 #[test]
-fn half_floats_are_widened_around_a_product_with_their_strides_kept() {
+fn a_product_reads_half_floats_as_they_lie() {
     let half = |sizes: &[usize]| Type::new(DType::F16, Shape::of(sizes));
     check_plan(
         [half(&[30, 40]), half(&[50, 40])],
         |[a, b]| vec![a.with(p::Matmul::PLAIN, &[b.transposed()])],
         expect![[r#"
-            kernel 0 over 1 on $0 $2 $1 $3: < load cast store > < load cast store >
-            $4 = matmul $2 $3[1, 40]
-            $5 = new f16[1500]
-            kernel 1 over 1500 on $4 $5: < load cast store >
-            return $5
+            $2 = matmul $0 $1[1, 40]
+            $3 = new f16[1500]
+            kernel 0 over 1500 on $2 $3: < load cast store >
+            return $3
         "#]],
     );
 }

@@ -101,8 +101,8 @@ fn what_is_cheap_to_compute_from_a_stored_residual_is_not_stored() {
             kernel 0 over 262144 on $0 $2 $3: < load tanh add mul store×2 >
             $4 = new f32[262144]
             $4 = matmul $3 $1
+            epilogue 1 over 262144 on $2 $4 $2: < load add load mul×2 add store >
             free $3
-            kernel 1 over 262144 on $2 $4 $2: < load add load mul×2 add store >
             free $4
             return $2
         "#]],
