@@ -124,18 +124,21 @@ pub fn inline(graph: &mut ArrayGraph, live: &[u32]) -> Result<Vec<ComputeStage>>
     drafts.into_iter().rev().map(|draft| stop::tick().map(|()| inliner.finish(draft))).collect()
 }
 
-/// Which large nodes are used both before and after some call, as by a network's forward and backward
-/// passes. Such uses share no stage.
+/// Which large nodes are needed both before and after some call, as by a network's forward and backward
+/// passes. Such uses share no stage. What is not stored is needed whenever its users are.
 fn residuals(graph: &ArrayGraph, live: &[u32]) -> Vec<bool> {
-    let (mut calls, mut at_first_use) = (0, vec![None; graph.nodes.len()]);
-    let mut is_residual = vec![false; graph.nodes.len()];
-    for id in ArrayGraph::live(live) {
-        for &x in graph[id].operands.iter().filter(|&&x| graph[x].is_large_temporary()) {
-            is_residual[x.index()] = *at_first_use[x.index()].get_or_insert(calls) < calls;
-        }
+    // The least and the most calls that follow a use.
+    let (mut calls, mut spans) = (0, vec![(usize::MAX, 0); graph.nodes.len()]);
+    for id in ArrayGraph::live(live).rev() {
         calls += usize::from(graph[id].op == NodeOp::Call);
+        let own = if graph.is_stored(id) { (calls, calls) } else { spans[id.index()] };
+        for x in &graph[id].operands {
+            let span = &mut spans[x.index()];
+            *span = (span.0.min(own.0), span.1.max(own.1));
+        }
     }
-    is_residual
+    let nodes = graph.nodes.iter().zip(spans);
+    nodes.map(|(node, span)| span.0 < span.1 && node.is_large_temporary()).collect()
 }
 
 fn cone(graph: &ArrayGraph, id: NodeId, cones: &[Cone], is_residual: &[bool]) -> Cone {
