@@ -249,17 +249,20 @@ passes! {
     magnitude(start: *const T, count: usize) -> f64;
 }
 
-/// The passes that this processor can run, for `f32` and `f64`, with the quickest last. Their
-/// vectors are as long as those of the matrix kernels.
+/// The passes that this processor can run, for `f32` and `f64`, with the quickest last. They
+/// follow the matrix kernels, whose vectors the tiles are padded to.
 pub fn available() -> impl Iterator<Item = &'static (Passes<f32>, Passes<f64>)> {
     let portable = &const { (Passes::portable::<[f32; 4]>(), Passes::portable::<[f64; 2]>()) };
     #[cfg(target_arch = "x86_64")]
     let others = {
         use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
-        let has_avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+
+        use crate::library::matmul::ProductFloat;
+        let bytes = f32::kernels().width * size_of::<f32>();
         [
-            has_avx2.then_some(&const { (Passes::avx2::<__m256>(), Passes::avx2::<__m256d>()) }),
-            (has_avx2 && is_x86_feature_detected!("avx512f"))
+            (bytes >= size_of::<__m256>())
+                .then_some(&const { (Passes::avx2::<__m256>(), Passes::avx2::<__m256d>()) }),
+            (bytes >= size_of::<__m512>())
                 .then_some(&const { (Passes::avx512::<__m512>(), Passes::avx512::<__m512d>()) }),
         ]
     };
