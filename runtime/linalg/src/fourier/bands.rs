@@ -72,27 +72,32 @@ impl Fourier {
             && inner_length(length) <= LONGEST_LINE
     }
 
-    pub(super) fn run_in_bands(self, host: &dyn Host, x: &Value, result: &Type) -> Result<Value> {
-        let x = if x.device() == Device::Cpu { x.clone() } else { host.dense(x.clone())? };
+    pub(super) fn run_in_bands(self, host: &dyn Host, x: Value, result: &Type) -> Result<Value> {
+        let x = if x.device() == Device::Cpu { x } else { host.dense(x)? };
         match result.dtype.parts().0 {
-            DType::F32 => self.run_bands_as::<f32>(host, &x, result, usize::MAX),
-            _ => self.run_bands_as::<f64>(host, &x, result, usize::MAX),
+            DType::F32 => self.run_bands_as::<f32>(host, x, result, usize::MAX),
+            _ => self.run_bands_as::<f64>(host, x, result, usize::MAX),
         }
     }
 
     fn run_bands_as<R: HasLanes>(
         self,
         host: &dyn Host,
-        x: &Value,
+        x: Value,
         result: &Type,
         most_bytes: usize,
     ) -> Result<Value> {
         let plan = self.cached(|direction| Ok(Plan::<R>::new(self, direction)))?;
-        // SAFETY: it is returned only after every line has been written.
-        let y =
-            Value::dense(result.clone(), unsafe { host.allocate(result.bytes())?.assume_init() });
+        // A band is read whole before it is written. Working in place halves what moves between cores.
+        let is_spare = x.is_exclusive() && x.buffer().bytes() == result.bytes();
+        let y = if self.signal == Signal::Complex && is_spare {
+            Value::dense(result.clone(), x.buffer().clone())
+        } else {
+            // SAFETY: it is returned only after every line has been written.
+            Value::dense(result.clone(), unsafe { host.allocate(result.bytes())?.assume_init() })
+        };
         let (sizes, along) = (result.shape.sizes(), result.rank() - 1 - self.trailing);
-        let strides = [x, &y].map(|array| (array.strides(), array.ty().dtype.parts().1 as isize));
+        let strides = [&x, &y].map(|array| (array.strides(), array.ty().dtype.parts().1 as isize));
         let strides_of = |axis: usize| strides.each_ref().map(|(all, parts)| all[axis] * parts);
 
         let mut others = SmallVec::<[BatchAxis; 4]>::new();
@@ -112,7 +117,7 @@ impl Fourier {
         let is_far = steps.iter().any(|step| step.unsigned_abs() * size_of::<R>() >= FAR_BYTES);
         let wide = WIDE_BYTES.min(MOST_BAND_BYTES / plan.room).max(64) / 64 * 64;
         let width = if is_far { wide } else { 64 } / bytes;
-        let arrays = [x, &y];
+        let arrays = [&x, &y];
         let job = Job { fourier: self, plan: &plan, arrays, steps, across, others: &others, width };
         let bands: usize = others.iter().map(|axis| axis.size).product();
         let bands = bands * across.size.div_ceil(width);
@@ -306,7 +311,7 @@ mod tests {
                 let x = Value::from_bytes(from, bytemuck::cast_slice(&x))?;
                 let fourier =
                     Fourier { signal, inverse: false, length, scale: 0.3, weight: 1.0, trailing };
-                let run = |bytes| fourier.run_bands_as::<R>(&Alone, &x, &to, bytes);
+                let run = |bytes| fourier.run_bands_as::<R>(&Alone, x.clone(), &to, bytes);
                 assert_eq!(run(32)?.as_bytes(), run(64)?.as_bytes());
             }
         }

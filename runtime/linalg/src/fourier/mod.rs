@@ -62,7 +62,7 @@ impl Fourier {
     ) -> Result<Vec<Value>> {
         #[cfg(target_arch = "x86_64")]
         if self.suits_bands(&results[0]) {
-            return Ok(vec![self.run_in_bands(host, &operands[0], &results[0])?]);
+            return operands.into_iter().map(|x| self.run_in_bands(host, x, &results[0])).collect();
         }
         assert!(self.trailing == 0, "single lines lie along the last axis");
         match results[0].dtype.parts().0 {
