@@ -20,6 +20,8 @@ pub const BLOCK_BYTES: usize = 256 << 10;
 const NEAR_BYTES: usize = 64 << 10;
 /// With more rows, packing `b` costs next to nothing.
 const MOST_UNPACKED_ROWS: usize = 512;
+/// With more, it costs less than loads that straddle cache lines do.
+const MOST_UNALIGNED_ROWS: usize = 32;
 /// Passes over streams return to a piece of `c` that is no larger than these.
 const STREAMED_RESULT_BYTES: usize = 128 << 10;
 const MOST_STREAMED_COLUMNS: usize = 4096;
@@ -182,10 +184,10 @@ impl<T: LaneNumber> Product<T> {
         // Processors fetch a wide panel's rows in time, unless those compete in the cache.
         let is_fetched = self.kernels.panel >= 4 * Self::LINE
             && self.b.bytes.down % CACHE_WAY_BYTES != 0
-            && self.rows <= MOST_UNPACKED_ROWS;
+            && self.rows <= if is_aligned { MOST_UNPACKED_ROWS } else { MOST_UNALIGNED_ROWS };
         self.b.format == Format::Own
             && self.b.is_row_major()
-            && (self.rows <= 2 * TILE_ROWS || is_aligned && (span <= NEAR_BYTES || is_fetched))
+            && (self.rows <= 2 * TILE_ROWS || is_fetched || is_aligned && span <= NEAR_BYTES)
     }
 
     unsafe fn by_tiles(&self, terms: usize, watch: Option<&RunWatch<'_>>) -> Result<()> {

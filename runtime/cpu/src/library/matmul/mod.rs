@@ -22,15 +22,12 @@ use ferrax_ir::{DType, Result, bail};
 
 pub use self::factor::Matrix;
 pub use self::kernels::Kernels;
+pub use self::lanes::{LaneNumber, Lanes, MOST_LANES};
+pub use self::micro::{opaque, prefetch};
+pub use self::panels::Panels;
 pub use self::room::{Purpose, Room};
 use self::tasks::multiply;
 pub use self::update::ProductFloat;
-#[allow(unused_imports)]
-pub use self::{
-    lanes::{LaneNumber, Lanes, MOST_LANES},
-    micro::{TILE_ROWS, opaque, prefetch},
-    panels::Panels,
-};
 use super::{Epilogue, LibraryOperand, scratch};
 use crate::watch::RunWatch;
 

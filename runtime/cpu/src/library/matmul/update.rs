@@ -12,41 +12,24 @@ pub trait ProductFloat: LaneNumber {
     /// The fastest that this processor runs.
     fn kernels() -> &'static Kernels<Self>;
 
-    /// `c += factor * a b`, given `[a, b, c]` and `[rows, depth, columns]`. It runs on this thread,
+    /// `c += factor * a b`. It runs on this thread,
     /// in its floating-point mode, and cannot be stopped, so the caller cuts up long work.
     ///
     /// # Safety
     /// The blocks must have these sizes, none of them zero. `c` must be writable, have contiguous
     /// rows, and overlap neither operand.
     unsafe fn add_product(
-        blocks: [Matrix<Self>; 3],
-        sizes: [usize; 3],
+        [a, b, c]: [Matrix<Self>; 3],
+        sizes @ [rows, depth, columns]: [usize; 3],
         factor: Self,
     ) -> Result<()> {
+        let (kernels, a, b, adds) = (Self::kernels(), a.into(), b.into(), Some(factor));
+        let method = ProductMethod::new::<Self>(&b, sizes);
+        let product =
+            Product { kernels, a, b, packed: None, c, rows, depth, columns, method, adds };
         // SAFETY: the caller's promise is passed on.
-        unsafe { on_this_thread(blocks, sizes, Some(factor)) }
+        unsafe { product.compute(None) }
     }
-
-    /// `c = a b`, in the same way.
-    ///
-    /// # Safety
-    /// As for [`add_product`](Self::add_product).
-    unsafe fn product(blocks: [Matrix<Self>; 3], sizes: [usize; 3]) -> Result<()> {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { on_this_thread(blocks, sizes, None) }
-    }
-}
-
-unsafe fn on_this_thread<T: ProductFloat>(
-    [a, b, c]: [Matrix<T>; 3],
-    sizes @ [rows, depth, columns]: [usize; 3],
-    adds: Option<T>,
-) -> Result<()> {
-    let (kernels, a, b) = (T::kernels(), a.into(), b.into());
-    let method = ProductMethod::new::<T>(&b, sizes);
-    let product = Product { kernels, a, b, packed: None, c, rows, depth, columns, method, adds };
-    // SAFETY: the caller's promise is passed on.
-    unsafe { product.compute(None) }
 }
 
 impl ProductFloat for f32 {
