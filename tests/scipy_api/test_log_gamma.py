@@ -92,3 +92,14 @@ def test_long_sums_of_exponentials(name):
     agree(lambda lib, x: getattr(lib.numpy, name).reduce(x, 1), x)
     agree(lambda lib, x: getattr(lib.numpy, name).reduce(x.T, where=x.T < 20, initial=1.0), x[:4])
     agree(lambda lib, x: lib.grad(getattr(lib.numpy, name).reduce)(x), x[0])
+
+
+@pytest.mark.parametrize("length", [5, 70])
+def test_sums_of_exponentials_keep_small_digits_and_the_slopes_of_infinities(length):
+    total, rest = jnp.logaddexp.reduce, length - 2
+    certain = np.float32([0, -np.inf] + [-50] * rest)
+    np.testing.assert_allclose(total(certain), rest * np.exp(-50), rtol=1e-5)
+    assert fx.grad(total)(np.float32([np.inf] * 2 + [3] * rest)).tolist() == [0.5] * 2 + [0] * rest
+    tied = np.float32([2, 2] + [1] * rest)
+    shares = scipy.special.softmax(tied)
+    assert_same(fx.hessian(total)(tied), np.diag(shares) - np.outer(shares, shares))

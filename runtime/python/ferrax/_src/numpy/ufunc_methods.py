@@ -21,8 +21,10 @@ from ferrax._src.lax.common import (
     positions,
     scalar,
     widen,
+    with_slopes,
 )
 from ferrax._src.lax.reductions import fold
+from ferrax._src.lax.special import full
 from ferrax._src.numpy import arithmetic, reductions
 from ferrax._src.numpy.mapping import vectorize as vectorize
 from ferrax._src.numpy.shaping import broadcast_to, moveaxis
@@ -33,7 +35,7 @@ from ferrax._src.transforms.fused import fused
 # The reduction, and the update of `.at[]`, that each of these amounts to.
 _COMBINES = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 _LOG_BASES = {"logaddexp": 1.0, "logaddexp2": math.log(2)}
-# Shorter sums of exponentials go in pairs, which keeps the digits of a result near zero.
+# Shorter sums of exponentials go in pairs.
 _LONG_SUM = 64
 _ON_BOOLS = {"logical_and": "min", "logical_or": "max", "bitwise_and": "min", "bitwise_or": "max"}
 
@@ -79,12 +81,19 @@ def _for_steps(function: ufunc, x: Array) -> Array:
     return widen(x) if isinstance(function, Builtin) else x
 
 
+# Zero with a slope of one, even at an infinity.
+_only_slope = with_slopes(lambda x: full(x, 0), lambda _, x: [full(x, 1)])
+
+
 def _log_of_sum(rows: Array, log_base: float) -> Array:
     """One row that stands for all, with an exponential for each term and no logarithm."""
     peak = bind("stop_gradient", reductions.max(rows, 0, keepdims=True))
-    shift = pick(abs(peak) < math.inf, peak, 0)
-    total = reductions.sum(bind("exp", (rows - shift) * log_base), 0, keepdims=True)
-    return pick(total == 0, peak, shift + bind("log", pick(total == 0, 1, total)) / log_base)
+    # The peaks are counted apart, so that a result near zero keeps its digits.
+    is_peak = rows == peak
+    gaps = pick(is_peak, _only_slope(rows), rows - peak)
+    others = reductions.sum(bind("exp", gaps * log_base) - is_peak, 0, keepdims=True)
+    ties = reductions.sum(convert(is_peak, rows.dtype), 0, keepdims=True) - 1
+    return peak + bind("log1p", others + ties) / log_base
 
 
 def _step(function: ufunc, total: Array, x: Array) -> Array:
