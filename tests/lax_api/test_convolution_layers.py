@@ -15,7 +15,7 @@ SEEDS = range(*map(int, os.environ.get("FERRAX_TEST_SEEDS", "0..60").split("..")
 
 def by_taps(x, w, given, strides=(1, 1), padding=((1, 1),) * 2, spread=(1, 1), dilation=(1, 1)):
     """A layer's features and both its gradients, with channels last."""
-    groups, margin = x.shape[3] // w.shape[2], 3
+    groups, margin = x.shape[3] // w.shape[2], 8
     spans = [(n - 1) * step + 1 for n, step in zip(x.shape[1:3], spread, strict=True)]
     lengths = [n + sum(ends) + 2 * margin for n, ends in zip(spans, padding, strict=True)]
     starts = [margin + low for low, _ in padding]
@@ -100,6 +100,9 @@ LAYERS = {
     "one tap with a stride": ((3, 15, 16, 40), (1, 1, 40, 24), {"strides": (2, 3)}),
     "a long line": ((2, 1, 3001, 9), (1, 2, 9, 20), {"dilation": (1, 300)}),
     "only padding": ((2, 1, 1, 40), (2, 2, 40, 40), {"padding": ((7, -1), (-1, 9))}),
+    "a shift past the image": ((2, 7, 7, 40), (2, 2, 40, 40), {"padding": ((8, -7), (-7, 9))}),
+    "a wide window": ((1, 170, 170, 3), (3, 3, 3, 5), {"dilation": (40, 40)}),
+    "phases": ((2, 9, 8, 20), (5, 2, 20, 40), {"spread": (2, 3)}),
     "few outputs": ((2, 70, 45, 300), (3, 3, 300, 3), {}),
     "depthwise with a stride": ((2, 41, 50, 32), (3, 3, 1, 32), {"strides": (1, 2)}),
     "depthwise": ((3, 30, 31, 250), (7, 7, 1, 250), {}),
@@ -115,11 +118,29 @@ def test_layers(name, layout):
 @pytest.mark.parametrize("layout", [LAST, FIRST], ids=["last", "first"])
 @pytest.mark.parametrize("spread", [(1, 1), (2, 2)], ids=["plain", "transposed"])
 def test_a_layer_and_its_gradients_are_a_step_each(layout, spread):
-    sizes = {"N": 2, "H": 9, "W": 9, "C": 16}, {"H": 3, "W": 3, "I": 16, "O": 24}
+    sizes = {"N": 2, "H": 9, "W": 9, "C": 32}, {"H": 3, "W": 3, "I": 32, "O": 40}
     x, w = (np.ones([own[c] for c in axes], "f4") for own, axes in zip(sizes, layout, strict=False))
     convolve, function = layer(layout, spread=spread)
     plan = function.lower(x, w, convolve(x, w)).compile().as_text()
     assert plan.count("conv_layer") == 3 and "matmul" not in plan
+
+
+QUICKER_APART = {
+    "tiny": ((1, 8, 8, 8), (3, 3, 8, 8), {}),
+    "few pixels": ((1, 2, 2, 128), (3, 3, 128, 128), {}),
+    "a depthwise stencil": ((2, 28, 28, 32), (3, 3, 1, 32), {}),
+    "one output of few inputs": ((1, 64, 64, 8), (3, 3, 8, 1), {}),
+    "a scaling of one input": ((4, 64, 64, 1), (1, 1, 1, 16), {"strides": (2, 2)}),
+    "mostly padding": ((16, 1, 1, 100), (4, 4, 100, 64), {"padding": ((3, 3),) * 2}),
+    "phases of few outputs": ((4, 16, 16, 16), (4, 4, 16, 8), {"spread": (4, 4)}),
+}
+
+
+@pytest.mark.parametrize("name", QUICKER_APART)
+def test_what_is_quicker_apart_is_taken_apart(name):
+    *shapes, geometry = QUICKER_APART[name]
+    lowered = fx.jit(layer(LAST, **geometry)[0]).lower(*(np.ones(shape, "f4") for shape in shapes))
+    assert "conv_layer" not in lowered.compile().as_text()
 
 
 @pytest.mark.parametrize("mean", [0, 100])
@@ -135,8 +156,20 @@ def test_winograd_is_as_accurate_as_the_direct_method(mean):
 def test_the_highest_precision_keeps_a_small_value_beside_a_large_one():
     x = np.where(np.indices((1, 8, 8, 16)).sum(0) % 2, 1e10, 1).astype("f4")
     w = np.zeros((3, 3, 16, 16), "f4")
-    w[1, 1] = np.eye(16)
-    np.testing.assert_array_equal(layer(LAST, precision="highest")[0](x, w), x)
+    w[1, 1], w[:, :, 0, 0] = np.eye(16), 1
+    np.testing.assert_array_equal(layer(LAST, precision="highest")[0](x, w)[..., 1:], x[..., 1:])
+
+
+@pytest.mark.parametrize("layout", [LAST, FIRST], ids=["last", "first"])
+def test_a_causal_layer_does_not_see_what_its_mask_hides(layout):
+    rng = np.random.default_rng(3)
+    x, w, given = operands(lambda shape: rng.normal(size=shape), (1, 12, 12, 16), (3, 3, 16, 16))
+    w[2], w[1, 2], given[:, 6:] = 0, 0, 0
+    changed = x.copy()
+    changed[:, 6:] *= 1e6
+    (y, dx, _), (other, _, _) = (computed(layout, a, w, given) for a in (x, changed))
+    np.testing.assert_array_equal(y[:, :6], other[:, :6])
+    assert dx[:, 5].all() and not dx[:, 6:].any()
 
 
 @pytest.mark.parametrize("at", range(3), ids=["image", "kernel", "features"])
@@ -162,7 +195,7 @@ def test_a_feature_does_not_depend_on_pixels_outside_its_window():
 DIGEST = """
 import hashlib, numpy as np, ferrax as fx
 rng, digest = np.random.default_rng(0), hashlib.sha256()
-for w, stride in [((140, 40, 3, 3), 1), ((140, 40, 3, 3), 2), ((40, 1, 3, 3), 1)]:
+for w, stride in [((140, 40, 3, 3), 1), ((140, 40, 3, 3), 2), ((40, 1, 5, 5), 1)]:
     x, w = (rng.normal(size=shape).astype("f4") for shape in [(3, 40, 23, 23), w])
     options = {"feature_group_count": 40 // w.shape[1]}
     y, pull = fx.vjp(lambda *a: fx.lax.conv_general_dilated(*a, (stride,) * 2, "SAME", **options), x, w)

@@ -61,6 +61,9 @@ impl Cut {
     }
 }
 
+/// The pixels to which a block grows for the sake of a wide window.
+const MOST_GROWN: usize = 1 << 12;
+
 /// Cuts the features along their examples, rows and columns.
 #[derive(Clone, Copy)]
 pub struct Blocks([Cut; 3]);
@@ -69,10 +72,12 @@ impl Blocks {
     /// Each has about `pixels`, and sides that are multiples of `unit`.
     pub fn new(layer: &Layer, pixels: usize, unit: usize) -> Self {
         let [_, examples, rows, columns, _] = layer.features.sizes;
-        // A block is not much smaller than what it shares with the next, which both copy.
+        // A block is not much smaller than what it shares with the next, which both copy. But a
+        // stop waits for a block, so wide windows grow it only so far.
         let least = |at: usize| 2 * (layer.reach(at, 1) - 1) / layer.sweeps[at].stride;
-        let least_rows = least(0).clamp(1, rows);
-        let columns = Cut::new(columns, (pixels / least_rows).max(least(1)), unit);
+        let least_rows = least(0).clamp(1, rows.min(MOST_GROWN.isqrt()));
+        let least_columns = least(1).min(MOST_GROWN / least_rows);
+        let columns = Cut::new(columns, (pixels / least_rows).max(least_columns), unit);
         let rows = Cut::new(rows, (pixels / columns.size).max(least_rows), unit);
         let is_whole = rows.count() == 1 && columns.count() == 1;
         let together = if is_whole { pixels / (rows.size * columns.size) } else { 1 };

@@ -28,8 +28,12 @@ pub const ROUTINE: Routine = Routine { name: "conv_layer", claims, run };
 
 /// With fewer outputs, most lanes of a vector would idle.
 const LEAST_OUTPUTS: usize = 5;
-/// A fused kernel does fewer multiplications sooner than the routine starts on a group.
-const LEAST_WORK: usize = 1 << 13;
+/// Fewer do not make up for laying out the kernel.
+const LEAST_PIXELS: usize = 8;
+/// A fused kernel does fewer multiplications sooner than the routine starts,
+const LEAST_WORK: usize = 1 << 17;
+/// or moves on to another group.
+const LEAST_GROUP_WORK: usize = 1 << 13;
 /// A piece of the kernel has all its taps.
 const MOST_TAPS: usize = 512;
 /// Of the floats that one pixel of features spans in a band.
@@ -118,21 +122,45 @@ impl Problem {
         Ok(Self { layer, periods, wants_kernel, is_depthwise, is_exact })
     }
 
-    fn pays(&self) -> bool {
+    /// Whether its scratch memory and its phases stay within bounds.
+    fn fits(&self) -> bool {
         let Self { layer, periods, .. } = self;
         let spanned = [layer.reach(0, 2), layer.reach(1, 2), layer.inputs().min(256)];
         let phases = periods[0].saturating_mul(periods[1]);
-        let least_outputs = match self.method(layer) {
-            Method::Depthwise => LINE,
-            // Each phase would copy the whole image for its few outputs.
-            Method::ByTaps if *periods == [1, 1] => 1,
-            _ => LEAST_OUTPUTS,
-        };
-        layer.outputs() >= least_outputs
-            && layer.of_group(0).work() >= LEAST_WORK
-            && layer.taps() <= MOST_TAPS
+        layer.taps() <= MOST_TAPS
             && spanned.into_iter().fold(1, usize::saturating_mul) <= MOST_SPANNED
             && phases <= if self.wants_kernel { 1 } else { MOST_PHASES }
+    }
+
+    /// Whether a problem that fits is solved sooner here than by its decomposition.
+    fn pays(&self) -> bool {
+        let (layer, phases) = (&self.layer, self.periods[0] * self.periods[1]);
+        let (taps, outputs) = (layer.taps(), layer.outputs());
+        let fills_vectors = match self.method(layer) {
+            Method::Depthwise => outputs >= LINE && (phases > 1 || !self.is_quick_stencil()),
+            // Each phase copies the whole image, which only many outputs make up for.
+            _ if phases > 1 => outputs >= 2 * LINE,
+            Method::ByTaps => outputs >= LEAST_OUTPUTS || taps * layer.inputs() * outputs >= 256,
+            _ => outputs >= LEAST_OUTPUTS && taps * layer.inputs() > 2,
+        };
+        // The decomposition can multiply the image alone, where most of a band would be padding.
+        let given: usize = layer.image.sizes[OUTER..CHANNEL].iter().product();
+        fills_vectors
+            && (LEAST_PIXELS..=given.saturating_mul(2 * phases)).contains(&layer.pixels())
+            && layer.work() >= LEAST_WORK
+            && layer.of_group(0).work() >= LEAST_GROUP_WORK
+    }
+
+    /// A depthwise layer of few taps is unrolled into a kernel that fuses with its neighbours. That
+    /// is slow only where its vectors run along short rows, or for most gradients of a kernel.
+    fn is_quick_stencil(&self) -> bool {
+        let (taps, features) = (self.layer.taps(), self.layer.features);
+        if self.wants_kernel {
+            return taps <= 8 && !self.layer.kernel.has_channels_together();
+        }
+        let has_short_rows =
+            !features.has_channels_together() && (12..=32).contains(&features.sizes[COLUMN]);
+        taps <= if has_short_rows { 8 } else { 16 }
     }
 
     fn method(&self, layer: &Layer) -> Method {
@@ -165,7 +193,12 @@ impl Problem {
                 return copy_in_parts(layer.features, View::zeros(layer.features.sizes), watch);
             }
             let layer = layer.without_unseen();
-            if !compute(&layer, self.method(&layer), watch)? {
+            let mut method = self.method(&layer);
+            if method == Method::Winograd && !self.wants_kernel && winograd::is_masked(layer.kernel)
+            {
+                method = Method::Direct;
+            }
+            if !compute(&layer, method, watch)? {
                 compute(&layer, Method::Direct, watch)?;
             }
         }
@@ -235,14 +268,16 @@ unsafe fn copy_in_parts(target: View, source: View, watch: &RunWatch<'_>) -> Res
 
 fn claims(op: &Op, operands: &[&Type]) -> bool {
     let view = |ty: &Type| {
-        let sizes = ty.shape.sizes()[..].try_into().ok()?;
-        Some(View { start: std::ptr::null_mut(), sizes, strides: [0; 5] })
+        let sizes: [usize; 5] = ty.shape.sizes()[..].try_into().ok()?;
+        // Only the result's strides are known by now.
+        Some(View::pixels(std::ptr::null_mut(), sizes, sizes[CHANNEL]))
     };
     let problem = || {
         let result = op.infer(operands).ok()?.pop()?;
         Problem::new(op, [view(operands[0])?, view(operands[1])?, view(&result)?]).ok()
     };
-    operands[0].dtype == DType::F32 && problem().is_some_and(|problem| problem.pays())
+    operands[0].dtype == DType::F32
+        && problem().is_some_and(|problem| problem.fits() && problem.pays())
 }
 
 unsafe fn run(

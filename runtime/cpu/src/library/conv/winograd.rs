@@ -11,7 +11,7 @@
 
 use super::layer::odd_pitch;
 use super::vectors::{Floats, LINE, vectorized};
-use super::view::{CHANNEL, COLUMN, OUTER, ROW, View};
+use super::view::{CHANNEL, COLUMN, GROUP, OUTER, ROW, View};
 use crate::library::matmul::{Matrix, prefetch};
 
 pub const TILE: usize = 2;
@@ -148,6 +148,24 @@ unsafe fn is_zero<V: Floats>(x: V) -> bool {
     // SAFETY: the caller has `V`, which is no longer than a line.
     unsafe { x.store(lanes.as_mut_ptr()) };
     lanes.iter().all(|&lane| lane == 0.0)
+}
+
+/// Whether a tap is all zeros, as in a causal layer. The pixels that it hides would show in the
+/// rounding of the transforms.
+///
+/// # Safety
+/// The kernel must be readable.
+pub unsafe fn is_masked(kernel: View) -> bool {
+    let is_empty = |group: usize, tap: usize| {
+        let own = kernel.part(GROUP, group..group + 1);
+        (0..own.sizes[OUTER]).all(|input| {
+            let start = own.at(input, tap / 3, tap % 3);
+            // SAFETY: these are the outputs of one input and tap.
+            (0..own.sizes[CHANNEL] as isize)
+                .all(|output| unsafe { *start.offset(output * own.strides[CHANNEL]) } == 0.0)
+        })
+    };
+    (0..kernel.sizes[GROUP]).any(|group| (0..9).any(|tap| is_empty(group, tap)))
 }
 
 /// The tiles of some features.
