@@ -298,3 +298,17 @@ def test_more_branches_keep_no_more_residuals():
         return sum(x.size for x in fx.tree.leaves(pullback))
 
     assert kept(6) == kept(2) < 2 * XS.size
+
+
+def test_a_scan_stacks_no_residual_that_others_give_cheaply():
+    def f(lib, x):
+        def step(x, _):
+            gate = lib.numpy.exp(x)
+            return lib.numpy.sin(gate * gate * (1 - gate)), None
+
+        return lib.lax.scan(step, x, length=11)[0].sum()
+
+    x = uniform(5)
+    pullback = fx.vjp(lambda x: f(fx, x), x)[1]
+    assert [leaf.shape for leaf in fx.tree.leaves(pullback) if leaf.ndim == 2] == [(11, 5)] * 2
+    agree(lambda lib, x: lib.hessian(lambda x: f(lib, x))(x), x)

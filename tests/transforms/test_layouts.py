@@ -56,3 +56,20 @@ def test_tall_constants_of_loops(view):
         return lib.jit(descend)(x, w)
 
     agree(f, uniform(600, 9), uniform(7))
+
+
+@pytest.mark.parametrize("transposed", [(False, False), (True, True), (False, True)])
+@pytest.mark.parametrize("width", [100, 112, 128])
+def test_weights_of_loops(transposed, width):
+    def f(lib, w, xs):
+        def loss(w):
+            first, second = (w[::-1].T if flag else w for flag in transposed)
+
+            def step(h, x):
+                return lib.numpy.tanh(lib.nn.sigmoid(h @ first / width + x) @ second / width), h
+
+            return lib.lax.scan(step, xs[0], xs)[1].mean()
+
+        return lib.jit(lib.value_and_grad(loss))(w)
+
+    agree(f, uniform(width, width), uniform(7, 9, width))

@@ -5,23 +5,26 @@
 //! cond(p, { a + 1 }, { a * 2 })    =>    select(1 <= p, a * 2, a + 1)
 //! ```
 
+use std::cell::LazyCell;
+
 use ferrax_ir::Form;
 use ferrax_ir::scalar::Comparison;
 use ferrax_ir::{DType, Program, Result, Type};
 
+use super::constants::uses;
 use super::fission::split_products;
 use super::hoist::hoist;
-use super::tall::is_better_by_columns;
 use super::{Given, GraphBuilder, Interface, LoweredArray, PartNodes, compile_block};
 use crate::fold::Folder;
 use crate::graph::NodeId;
 use crate::kernel::Inst;
-use crate::linear::Linear;
 use crate::plan::{Callee, PlacedArray};
 
 /// Branches that touch no more elements than this, in all, are all computed. That is quicker than
 /// stepping into one, and they fuse with their neighbours.
 const TINY_BRANCHES: usize = 256;
+/// The iterations that pay for a copy of a constant in another layout.
+const LEAST_REUSE: usize = 6;
 
 fn given(place: &PlacedArray<NodeId>, owned: bool) -> Given<'_> {
     Given { strides: (!place.dense).then_some(&place.strides), owned }
@@ -54,22 +57,18 @@ impl GraphBuilder<'_> {
     fn loop_operands(
         &mut self,
         body: &Program,
+        iterations: usize,
         operands: &[LoweredArray<'_>],
         carries: std::ops::Range<usize>,
     ) -> Vec<PlacedArray<NodeId>> {
-        let by_columns = is_better_by_columns(body, carries.start, &self.graph.target);
-        let place = |(at, array): (usize, &LoweredArray<'_>)| match *array.parts {
-            _ if carries.contains(&at) => self.dense_place(&array.parts, array.ty),
-            [x] if by_columns.get(at) == Some(&true) && self.graph.locate(x).1.stride(0) > 1 => {
-                let columns = self.graph.transpose(x, &[1, 0]);
-                let columns = self.graph.whole(columns);
-                let sizes = self.graph[x].sizes.clone();
-                let mut position = Linear::axis(0, sizes[0]);
-                position.add(&Linear::axis(1, sizes[1]), sizes[0] as i64);
-                let x = self.graph.view(columns, &sizes, self.graph.spread(columns, position));
-                self.place(&[x], array.ty)
+        let usage = LazyCell::new(|| uses(body));
+        let place = |(at, array): (usize, &LoweredArray<'_>)| {
+            if carries.contains(&at) {
+                return self.dense_place(&array.parts, array.ty);
             }
-            _ => self.place(&array.parts, array.ty),
+            let is_reused = at < carries.start && iterations >= LEAST_REUSE;
+            let copy = is_reused.then(|| self.laid_out(array, || usage[at])).flatten();
+            self.place(copy.as_ref().map_or(&array.parts, std::slice::from_ref), array.ty)
         };
         operands.iter().enumerate().map(place).collect()
     }
@@ -114,7 +113,7 @@ impl GraphBuilder<'_> {
         if let Some(whole) = split_products(body, carried.clone(), length, reverse, target)? {
             return self.program(&whole, operands.iter().map(|x| x.parts.clone()).collect());
         }
-        let places = self.loop_operands(body, operands, carried.clone());
+        let places = self.loop_operands(body, length, operands, carried.clone());
         let mut inputs: Vec<Given<'_>> = places
             .iter()
             .enumerate()
@@ -157,7 +156,7 @@ impl GraphBuilder<'_> {
             );
         }
         let carried = constants..operands.len();
-        let places = self.loop_operands(body, operands, carried.clone());
+        let places = self.loop_operands(body, usize::MAX, operands, carried.clone());
         let interface = |consumes: bool| Interface {
             inputs: places
                 .iter()

@@ -10,6 +10,7 @@
 
 mod arrays;
 mod barrier;
+mod constants;
 mod control;
 mod elementwise;
 mod fission;
@@ -17,7 +18,6 @@ mod hoist;
 mod indexing;
 mod routine;
 mod split_scatter;
-mod tall;
 
 use ferrax_ir::Form;
 use ferrax_ir::{

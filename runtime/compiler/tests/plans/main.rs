@@ -205,10 +205,10 @@ fn a_result_is_cut_at_the_seams_of_a_concatenation() {
 
 #[test]
 fn work_on_constants_leaves_the_loop() {
-    let body = program([f32(&[100]), f32(&[100])], |[rate, x]| vec![x * rate.map(&EXP)]);
+    let body = program([f32(&[40]), f32(&[40])], |[rate, x]| vec![x * rate.map(&EXP)]);
     let scan = p::Scan { body, constants: 1, carries: 1, length: 1000usize.into(), reverse: false };
     check_plan(
-        [f32(&[100]), f32(&[100])],
+        [f32(&[40]), f32(&[40])],
         |[rate, x]| rate.all(scan, &[x]),
         expect![[r#"
             $2 = new f32[100]

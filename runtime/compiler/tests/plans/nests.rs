@@ -123,3 +123,10 @@ fn a_temporary_with_short_rows_is_stored_by_columns() {
             arg2[%20] = %28
     "#]].assert_eq(&plan(&mixture).to_string());
 }
+
+#[test]
+fn weights_are_packed_once_before_their_loop() {
+    let inputs = || [f32(&[100, 100]), f32(&[30, 100])];
+    let body = program(inputs(), |[w, x]| vec![x.with(p::Matmul::PLAIN, &[w.transposed()])]);
+    check_plan(inputs(), |[w, x]| w.all(scan(body, 1, 1), &[x]), expect![[""]]);
+}

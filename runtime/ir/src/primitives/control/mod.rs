@@ -3,6 +3,7 @@
 mod cond;
 mod forwarding;
 mod masked;
+mod recompute;
 mod residuals;
 mod scan;
 mod while_loop;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::forwarding::Forwarding;
+use super::recompute::with_fewer_residuals;
 use super::{carry_types, settle};
 use crate::op::Pruned;
 use crate::primitive;
@@ -173,8 +174,12 @@ impl Primitive for Scan {
                 .map(|halves| (halves.clone(), halves.flags.clone()))
         })?;
         let known = inverted(&unknown);
+        let constants = count(&known[..self.constants]);
+        let fewer = || with_fewer_residuals(&halves, constants);
+        let fewer = halves.known.derived(("recomputed", constants), fewer, |_| true)?;
+        let halves = fewer.as_ref().as_ref().unwrap_or(&halves);
         let (results, residuals, stacked) =
-            self.run_known(recorder.cx(), &halves, &known, &picked(&operands, &known))?;
+            self.run_known(recorder.cx(), halves, &known, &picked(&operands, &known))?;
 
         // The unknown half takes its residuals first; a scan wants the stacked ones last.
         fn arranged<T: Clone>(residuals: &[T], stacked: &[bool], own: &[T]) -> Vec<T> {
