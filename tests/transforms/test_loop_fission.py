@@ -1,6 +1,7 @@
 """Scans whose matrix products the compiler takes out of the loop."""
 
 import ferrax
+import numpy as np
 import pytest
 from oracle import agree, uniform, x64
 
@@ -80,3 +81,37 @@ def test_a_long_loop_stacks_no_more_than_it_had():
 
     plan = ferrax.jit(run).lower(uniform(WIDTH, WIDTH)).compile().as_text()
     assert str(10**6 * 3 * WIDTH) not in plan
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_slopes_of_gates_are_recomputed_with_the_same_bits(reverse):
+    def run(h, xs):
+        def step(h, x):
+            return ferrax.nn.sigmoid(x + h) * ferrax.numpy.tanh(x - h), None
+
+        return ferrax.lax.scan(step, h, xs, reverse=reverse)[0]
+
+    def pull(h, xs):
+        return ferrax.vjp(run, h, xs)[1](h)
+
+    h, xs = uniform(20_011), uniform(7, 20_011)
+    xs[3, :3] = np.inf, -np.inf, np.nan
+    plan = ferrax.jit(pull).lower(h, xs).compile().as_text()
+    # The two gates, and the gradient.
+    assert plan.count(f"new f32[{xs.size}]") == 3
+    ferrax.tree.map(np.testing.assert_array_equal, ferrax.jit(pull)(h, xs), pull(h, xs))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_factor_that_is_stacked_is_computed_in_its_stack(reverse):
+    def run(lib, w, h, xs):
+        def step(h, x):
+            y = lib.numpy.sin(h + x)
+            return y @ w, y
+
+        return lib.lax.scan(step, h, xs, reverse=reverse)
+
+    arguments = uniform(90, 90) / 9, uniform(101, 90), uniform(3, 101, 90)
+    plan = ferrax.jit(lambda *x: run(ferrax, *x)).lower(*arguments).compile().as_text()
+    assert "sin store >" in plan
+    agree(lambda lib, *x: lib.jit(lambda *x: run(lib, *x))(*x), *arguments, tolerance=2e-4)

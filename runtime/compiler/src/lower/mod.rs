@@ -16,6 +16,7 @@ mod elementwise;
 mod fission;
 mod hoist;
 mod indexing;
+mod residuals;
 mod routine;
 mod split_scatter;
 
@@ -27,7 +28,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use crate::fold::Folder;
-use crate::graph::{ArrayGraph, ArrayNode, NodeId};
+use crate::graph::{ArrayGraph, ArrayNode, NodeId, NodeOp};
 use crate::group::{Work, group};
 use crate::inline::inline;
 use crate::kernel::{Inst, Kernel};
@@ -37,6 +38,9 @@ use crate::memory::{Backing, PendingStep, plan_memory};
 use crate::origin::Notes;
 use crate::plan::{Callee, PlacedArray, PlanBlock, PlanStep};
 use crate::schedule::schedule;
+
+/// A smaller slice is copied within the first-level cache.
+const LEAST_COMPUTED_IN_STACK: usize = 32 << 10;
 
 /// The nodes of one array: two for complex numbers and keys, and none for `Float0`.
 type PartNodes = SmallVec<[NodeId; 2]>;
@@ -84,6 +88,7 @@ pub fn compile_block(
     target: &Target,
     kernels: &mut Vec<Kernel>,
 ) -> Result<PlanBlock> {
+    let program = &*residuals::recompute_residuals(program, target);
     let mut lowering = GraphBuilder {
         graph: ArrayGraph::new(target),
         kernels,
@@ -108,8 +113,7 @@ pub fn compile_block(
     for (at, (atom, parts)) in program.outputs.iter().zip(outputs).enumerate() {
         let ty = program.type_of(atom);
         if at + interface.stacked >= program.outputs.len() {
-            let slice = lowering.packing(&parts, ty);
-            let id = lowering.graph.push(slice);
+            let id = lowering.slice_of_stack(&parts, ty, &roots);
             lowering.graph.store(id);
             given.push((id, false));
             roots.push(id);
@@ -197,6 +201,26 @@ impl GraphBuilder<'_> {
             &sizes,
             parts.iter().zip(0..).map(|(&id, part)| (id, index(part))).collect(),
         )
+    }
+
+    /// The node that is written to a stack. A large factor of a product is computed there and not
+    /// copied, unless it is `taken` by another result, or some other call could keep hold of it.
+    fn slice_of_stack(&mut self, parts: &[NodeId], ty: &Type, taken: &[NodeId]) -> NodeId {
+        let slice = self.packing(parts, ty);
+        let is_product =
+            |step: &PlanStep<_>| matches!(step, PlanStep::Call { call: Callee::Matmul { .. }, .. });
+        match *parts {
+            [x] if ty.bytes() >= LEAST_COMPUTED_IN_STACK
+                && matches!(self.graph[x].op, NodeOp::Scalar(_) | NodeOp::Assemble(_))
+                && self.graph.is_stored(x)
+                && self.graph[x].sizes == slice.sizes
+                && !taken.contains(&x)
+                && self.calls.iter().all(|call| is_product(&call.1.step)) =>
+            {
+                x
+            }
+            _ => self.graph.push(slice),
+        }
     }
 
     /// One node with the sizes that [`packed`] gives.
