@@ -261,6 +261,24 @@ def test_the_derivative_of_a_loop_may_be_mapped_over_the_fill(examples):
     assert_same(ours, plain, 2e-4)
 
 
+@pytest.mark.parametrize("queries", [1, 16])
+def test_a_loop_that_learns_a_bias_has_a_derivative(queries):
+    q, k, v, _ = operands(queries, 16, examples=1)
+
+    def loss(q, bias):
+        return (by_einsum(q, k, v, lambda x: x + bias) ** 2).sum()
+
+    def step(bias, _=None):
+        of_query, of_bias = fx.grad(loss, (0, 1))(q, bias)
+        return bias - of_bias * of_query.mean(), None
+
+    def slope(train):
+        return fx.grad(lambda bias: (train(bias)[0] ** 2).sum())(uniform(1, 2, queries, 16))
+
+    looped = slope(lambda bias: fx.lax.scan(step, bias, length=2))
+    assert_same(looped, slope(lambda bias: step(step(bias)[0])), 2e-4)
+
+
 @pytest.mark.parametrize("shape", [(2, 200, 200), (2, 1, 1, 200), (2, 2, 200, 200)])
 def test_a_bias_may_be_learned(shape):
     def by_name(q, k, v, bias):

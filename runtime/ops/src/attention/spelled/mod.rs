@@ -267,7 +267,7 @@ impl<'a> Found<'a> {
         }
         let types: Vec<Type> =
             atoms.iter().map(|atom| makers.program.type_of(atom).clone()).collect();
-        let layouts = self.layouts();
+        let [queries, keys, pairs] = self.layouts();
         let traced = trace(&Cx::detached(), Label::internal(), &types, |cx, arrays| {
             let read = |x: &Named, wanted: &[AxisName]| {
                 let (bare, shape) = (makers.bare(x), shape_of(makers.ty(x), &x.axes, wanted));
@@ -276,10 +276,12 @@ impl<'a> Found<'a> {
             };
             let results = self.bind(cx, target, &read, value, cotangent)?.unwrap_or_default();
             let placed = |(result, x): (&Array, &&Named)| {
-                let has_all = |layout: &&Vec<_>| {
-                    x.axes.iter().flatten().all(|name| layout.contains(&Some(*name)))
+                let has = |name| x.axes.contains(&Some(name));
+                let own = match (has(FEATURES), has(self.weights.keys)) {
+                    (true, false) => &queries,
+                    (true, true) => &keys,
+                    (false, _) => &pairs,
                 };
-                let own = layouts.iter().find(has_all).expect("it is shaped like an operand");
                 cx.convert(
                     &arranged(cx, result, own, &x.axes)?,
                     makers.ty(x).dtype,

@@ -161,7 +161,8 @@ def _spell(
         return spelling
     has_body = any(isinstance(value, Program) for value in params.values())
     is_plain = operation.name in _REGISTERED and not operation.holds_code and not has_body
-    if not is_plain or any(x.aval.is_ref for x in operands):
+    # Binding by name reads only sizes from a tuple, and derivatives hold names and flags.
+    if not is_plain or params.get("derivatives") or any(x.aval.is_ref for x in operands):
         params = {k: v for k, v in params.items() if not isinstance(v, Program | list)}
         params["operation"] = operation
     return Spelling(own_primitive(operation.name), operands, params)
