@@ -10,6 +10,7 @@ import ferrax.numpy as jnp
 import numpy as np
 import pytest
 from ferrax import lax
+from ferrax._src.transforms import associative_scan
 from oracle import agree, assert_same, staged, uniform
 
 LONG = 140_001
@@ -74,21 +75,70 @@ def recurrence(lib, decay, drive, **options):
     return lib.lax.associative_scan(combine, (decay, drive), **options)
 
 
+@pytest.fixture
+def gpus(monkeypatch):
+    """The GPUs that seem to have been used, whatever earlier tests did."""
+    used = []
+    monkeypatch.setattr(associative_scan, "used_devices", lambda: ["cpu", *used])
+    return used
+
+
+def has_loop(function, *xs):
+    return "= scan" in str(fx.make_jaxpr(function)(*xs))
+
+
 @pytest.mark.parametrize(
     ("shape", "dtype", "is_loop"),
     [
         ((100, 8), "float32", True),
         ((5000, 8), "int32", True),
-        ((5000, 8), "float32", False),
+        ((5000, 8), "float32", True),
+        ((100, 8), "float64", True),
+        ((5000, 8), "float64", False),
         ((100, 8), "bfloat16", False),
         ((100, 2), "float32", False),
         ((20, 8), "float32", False),
     ],
 )
-def test_a_staged_associative_scan_is_a_loop_if_that_is_quick_and_accurate(shape, dtype, is_loop):
-    x = jnp.ones(shape, dtype)
-    equations = fx.make_jaxpr(functools.partial(recurrence, fx))(x, x).eqns
-    assert any(equation.primitive.name == "scan" for equation in equations) == is_loop
+def test_a_staged_associative_scan_is_a_loop_if_that_is_quick_and_accurate(
+    shape, dtype, is_loop, gpus
+):
+    with fx.enable_x64(dtype == "float64"):
+        x = jnp.ones(shape, dtype)
+        assert has_loop(functools.partial(recurrence, fx), x, x) == is_loop
+
+
+def test_an_associative_scan_that_may_run_on_a_gpu_is_a_tree(gpus):
+    x, jitted = jnp.ones((100, 8)), fx.jit(functools.partial(recurrence, fx))
+    assert has_loop(jitted, x, x)
+    assert not has_loop(fx.trace_program(jitted, x, x), x, x)
+    gpus.append("gpu:0")
+    assert not has_loop(functools.partial(recurrence, fx), x, x)
+
+
+@pytest.mark.parametrize(
+    ("name", "mean", "spread"),
+    [("add", 0.1, 0), ("add", 1000, 1), ("multiply", 1.001, 1e-4), ("logaddexp", -1e4, 1)],
+)
+def test_errors_do_not_add_up_along_an_associative_scan(name, mean, spread):
+    x = mean + spread * uniform(4096, 8)
+    totals = fx.jit(functools.partial(lax.associative_scan, getattr(jnp, name)))(x)
+    np.testing.assert_allclose(totals, getattr(np, name).accumulate(x, dtype="float64"), 5e-7)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_loop_combines_matrices_flags_and_what_it_closes_over(reverse, gpus):
+    def run(shift, *elements):
+        def combine(first, second):
+            product = jnp.einsum("tij,tjk->tik", first[0], second[0])
+            total = jnp.where(second[2][:, None], second[1], first[1] + second[1] + shift)
+            return product, total, first[2] | second[2]
+
+        return lax.associative_scan(combine, elements, reverse)
+
+    xs = uniform(3), np.eye(2, dtype="f4") + uniform(41, 2, 2) / 9, uniform(41, 3), uniform(41) > 1
+    assert has_loop(run, *xs)
+    assert_same(fx.jit(run)(*xs), run(*xs), tolerance=1e-5, scale=10)
 
 
 def test_an_eager_associative_scan_sees_numbers():

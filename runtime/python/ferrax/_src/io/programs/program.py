@@ -17,6 +17,7 @@ from ferrax._src.base.sites import warn
 from ferrax._src.base.types import DeviceSpec, PyTree
 from ferrax._src.io.programs.feeds import FeedError, Feeds, to_feeds
 from ferrax._src.io.programs.graph import Graph, Subprogram, placed
+from ferrax._src.transforms.associative_scan import for_any_device
 from ferrax._src.transforms.refs import outside_guard, within
 from ferrax._src.transforms.staging import Staged, check_callable, parameter_names, stage_function
 
@@ -305,7 +306,8 @@ def trace_program(fun: Callable[..., Any], /, *specs: PyTree) -> Program:
     if len(dict(feeds)) < len(feeds):
         raise ValueError(f"feeds need names of their own, but got {[name for name, _ in feeds]}.")
     _core.Dispatcher._count_trace()
-    staged = stage_function("trace_program", fun, in_tree, [ty for _, ty in feeds])
+    with for_any_device(True):
+        staged = stage_function("trace_program", fun, in_tree, [ty for _, ty in feeds])
     return Program._of(Function(staged, in_tree, parameters, feeds, _fetch_names(staged.out_tree)))
 
 

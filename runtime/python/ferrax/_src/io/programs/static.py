@@ -9,6 +9,7 @@ from ferrax._core import Array
 from ferrax._src.array.abstract import Spec
 from ferrax._src.base.types import DTypeLike
 from ferrax._src.io.programs.program import Program
+from ferrax._src.transforms.associative_scan import for_any_device
 from ferrax._src.transforms.refs import within
 
 _main = Program()
@@ -37,7 +38,7 @@ def program_guard(main_program: Program) -> Iterator[None]:
         raise TypeError(f"program_guard needs a Program, but got {type(main_program).__name__}.")
     outer, _guarded.program = _guarded.program, main_program
     try:
-        with within(main_program._graph):
+        with within(main_program._graph), for_any_device(True):
             yield
     finally:
         _guarded.program = outer
