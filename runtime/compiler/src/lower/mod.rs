@@ -16,7 +16,6 @@ mod elementwise;
 mod fission;
 mod hoist;
 mod indexing;
-mod residuals;
 mod routine;
 mod split_scatter;
 
@@ -88,7 +87,6 @@ pub fn compile_block(
     target: &Target,
     kernels: &mut Vec<Kernel>,
 ) -> Result<PlanBlock> {
-    let program = &*residuals::recompute_residuals(program, target);
     let mut lowering = GraphBuilder {
         graph: ArrayGraph::new(target),
         kernels,
