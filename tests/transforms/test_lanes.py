@@ -117,6 +117,22 @@ def test_lanes_that_wait_for_each_other_stay_together():
     assert counted(x) == 29
 
 
+def test_a_reshaped_mask_is_not_the_mask_that_votes():
+    def run(mask, x):
+        other = mask.reshape(2, 1000)
+
+        def step(state):
+            y = state[0]
+            for _ in range(9):
+                y = y * 3 + 1 + mask.T
+            return jnp.where(other, y, state[0]), state[1] + 1
+
+        return lax.while_loop(lambda state: mask.any() & (state[1] < 5), step, (x, 0))[0]
+
+    mask, x = np.arange(2000).reshape(1000, 2) == 801, np.ones((2, 1000), "int32")
+    np.testing.assert_array_equal(fx.jit(run)(mask, x) != 1, mask.reshape(2, 1000))
+
+
 def test_lanes_that_stay_together_go_last_in_memory():
     def centred(y):
         step = lambda _, y: fx.vmap(lambda y: orbit(fx, y, RATES))(y - y.mean(0))  # noqa: E731

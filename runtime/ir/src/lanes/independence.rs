@@ -81,6 +81,14 @@ impl Prover {
     pub fn survey(&mut self, program: &Program) -> Vec<Fact> {
         let mut facts: Vec<_> = program.types.iter().map(|ty| self.fresh(ty)).collect();
         for equation in program.equations.iter().filter(|x| x.op.programs().is_empty()) {
+            // Out here a reshape may move elements from one lane to another.
+            if matches!(equation.op.form(), Form::Reshape) {
+                let sizes = |ty: &Type| ty.shape.sizes().into_iter().filter(|size| *size != 1);
+                let result = &program.types[equation.outputs[0].index()];
+                if !sizes(program.type_of(&equation.inputs[0])).eq(sizes(result)) {
+                    continue;
+                }
+            }
             let operands = self.read(&equation.inputs, &facts);
             for (at, var) in equation.outputs.iter().enumerate() {
                 facts[var.index()].number = self.number(program, equation, &operands, at);
