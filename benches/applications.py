@@ -14,7 +14,7 @@ def normal(*shape, dtype="float32"):
     return np.random.normal(size=shape).astype(dtype)
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def gru_grad(jax, jnp):
     def loss(weights, inputs):
         def cell(h, x):
@@ -28,7 +28,7 @@ def gru_grad(jax, jnp):
     return jax.grad(loss), ([normal(64, 90) / 8, normal(64, 45) / 8], normal(101, 13, 19))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def attention(jax, jnp):
     def f(q, k, v):
         scores = q @ jnp.swapaxes(k, -1, -2) / 40**0.5
@@ -40,7 +40,7 @@ def attention(jax, jnp):
     return f, tuple(normal(3, 6, 197, 40) for _ in range(3))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def hmm_forward(jax, jnp):
     def f(transition, emission, observed):
         def step(belief, symbol):
@@ -54,7 +54,7 @@ def hmm_forward(jax, jnp):
     return f, (normal(23, 23), normal(50, 23), np.random.randint(0, 50, 3001).astype("int32"))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def reaction_diffusion(jax, jnp):
     def laplacian(u):
         return sum(jnp.roll(u, shift, axis) for shift in (1, -1) for axis in (0, 1)) - 4 * u
@@ -69,7 +69,7 @@ def reaction_diffusion(jax, jnp):
     return lambda u, v: jax.lax.fori_loop(0, 20, step, (u, v)), fields
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def lennard_jones_grad(jax, jnp):
     def energy(position):
         d = position[:, None] - position
@@ -79,7 +79,7 @@ def lennard_jones_grad(jax, jnp):
     return jax.grad(energy), (4 * normal(701, 3),)
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def pendulum_ensemble(jax, jnp):
     def simulate(state):
         def slope(s):
@@ -93,7 +93,7 @@ def pendulum_ensemble(jax, jnp):
     return jax.vmap(simulate), (normal(1001, 2),)
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def kmeans_step(jax, jnp):
     def f(points, centres):
         nearest = ((points[:, None] - centres) ** 2).sum(-1).argmin(1)
@@ -103,7 +103,7 @@ def kmeans_step(jax, jnp):
     return f, (normal(20_011, 27), normal(11, 27))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def logistic_grad(jax, jnp):
     def loss(w, x, y):
         return jnp.log1p(jnp.exp(-y * (x @ w))).mean()
@@ -111,7 +111,7 @@ def logistic_grad(jax, jnp):
     return jax.grad(loss), (normal(37) / 6, normal(50_021, 37), np.sign(normal(50_021)))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def batch_norm_grad(jax, jnp):
     def loss(x, gain):
         d = x - x.mean(0)
@@ -120,7 +120,7 @@ def batch_norm_grad(jax, jnp):
     return jax.grad(loss, (0, 1)), (normal(3001, 250), normal(250))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def histogram(jax, jnp):
     def f(x):
         return jnp.zeros(200, "int32").at[jnp.clip(x * 32, -100, 99).astype("int32") + 100].add(1)
@@ -128,7 +128,7 @@ def histogram(jax, jnp):
     return f, (normal(1_000_003),)
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def cheapest_path(jax, jnp):
     def f(costs):
         def step(i, best):
@@ -139,7 +139,7 @@ def cheapest_path(jax, jnp):
     return f, (abs(normal(50_001)),)
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def filter_bank(jax, jnp):
     def f(signal, taps):
         return sum(taps[:, i, None] * signal[i : i + 100_003] for i in range(31))
@@ -147,7 +147,7 @@ def filter_bank(jax, jnp):
     return f, (normal(100_033), normal(5, 31))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def fourier_sums(jax, jnp):
     def f(time, signal, frequency):
         return abs((signal * jnp.exp(-1j * frequency[:, None] * time)).sum(1))
@@ -155,7 +155,7 @@ def fourier_sums(jax, jnp):
     return f, (normal(1999), normal(1999), normal(301))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def lstm_grad(jax, jnp):
     def loss(weights, inputs):
         def cell(state, x):
@@ -171,7 +171,7 @@ def lstm_grad(jax, jnp):
     return jax.grad(loss), (weights, normal(50, 31, 33))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def reservoir_grad(jax, jnp):
     def loss(weights, inputs):
         def cell(h, x):
@@ -182,7 +182,7 @@ def reservoir_grad(jax, jnp):
     return jax.grad(loss), (normal(65, 65) / 20, normal(1001, 65))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def conjugate_gradient(jax, jnp):
     def screened_poisson(x):
         padded = jnp.pad(x, 1)
@@ -202,7 +202,7 @@ def conjugate_gradient(jax, jnp):
     return solve, (normal(255, 255),)
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def sinkhorn(jax, jnp):
     def f(cost):
         def step(_, potential):
@@ -214,7 +214,7 @@ def sinkhorn(jax, jnp):
     return f, (9 * abs(normal(401, 503)),)
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def image_network_grad(jax, jnp):
     def loss(kernels, x):
         layout = ("NHWC", "HWIO", "NHWC")
@@ -228,7 +228,7 @@ def image_network_grad(jax, jnp):
     return jax.grad(loss), (kernels, normal(101, 30, 30, 3))
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def savings_bellman(jax, jnp):
     jax.config.update("jax_enable_x64", True)
 
@@ -245,7 +245,7 @@ def savings_bellman(jax, jnp):
     return f, (np.linspace(0.01, 5, 151), np.linspace(0.5, 2, 21), transition)
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def kalman_filter(jax, jnp):
     jax.config.update("jax_enable_x64", True)
 
@@ -262,7 +262,7 @@ def kalman_filter(jax, jnp):
     return f, tuple(normal(*shape, dtype="float64") / 3 for shape in shapes)
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def asian_option(jax, jnp):
     jax.config.update("jax_enable_x64", True)
 
@@ -273,7 +273,7 @@ def asian_option(jax, jnp):
     return f, (normal(5003, 251, dtype="float64"),)
 
 
-@workload(target=0.8)
+@workload(target=1.5)
 def circuit_grad(jax, jnp):
     jax.config.update("jax_enable_x64", True)
 

@@ -12,7 +12,7 @@ def convolve(jax, x, kernel):
     return jax.nn.relu(jax.lax.conv(x[None], kernel, (1, 1), "SAME")[0])
 
 
-@workload(target=1)
+@workload(target=1.5)
 def mapped_conv_grad(jax, jnp):
     def loss(kernel, images):
         return jax.vmap(lambda x: convolve(jax, x, kernel).mean())(images).sum()
@@ -20,7 +20,7 @@ def mapped_conv_grad(jax, jnp):
     return jax.grad(loss), (normal(40, 24, 5, 5) / 25, normal(50, 24, 27, 27))
 
 
-@workload(target=1)
+@workload(target=1.5)
 def per_example_conv_grad(jax, jnp):
     slope = jax.grad(lambda kernel, x: convolve(jax, x, kernel).mean())
     return jax.vmap(slope, (None, 0)), (normal(40, 24, 3, 3) / 15, normal(50, 24, 27, 27))
@@ -42,7 +42,7 @@ def layer_grad(jax, jnp, image, kernel, stride=1):
     return jax.grad(loss, (0, 1)), (normal(*image), normal(*kernel))
 
 
-@workload(target=1)
+@workload(target=1.5)
 def max_pool_grad(jax, jnp):
     def loss(x):
         pooled = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
@@ -51,9 +51,9 @@ def max_pool_grad(jax, jnp):
     return jax.grad(loss), (normal(20, 55, 55, 40),)
 
 
-@workload(target=1, name="causal_attention_grad", shape=(1, 3000, 4, 48), is_causal=True)
-@workload(target=1, name="full_attention_grad", shape=(2, 700, 6, 48), is_causal=False)
-@workload(target=1, name="short_attention_grad", shape=(6, 50, 4, 24), is_causal=True)
+@workload(target=1.5, name="causal_attention_grad", shape=(1, 3000, 4, 48), is_causal=True)
+@workload(target=1.5, name="full_attention_grad", shape=(2, 700, 6, 48), is_causal=False)
+@workload(target=1.5, name="short_attention_grad", shape=(6, 50, 4, 24), is_causal=True)
 def attention_grad(jax, jnp, shape, is_causal):
     def loss(q, k, v):
         return (jax.nn.dot_product_attention(q, k, v, is_causal=is_causal) ** 2).sum()
@@ -61,7 +61,7 @@ def attention_grad(jax, jnp, shape, is_causal):
     return jax.grad(loss, (0, 1, 2)), (normal(*shape), normal(*shape), normal(*shape))
 
 
-@workload(target=1)
+@workload(target=1.5)
 def solves_and_slogdet(jax, jnp):
     def f(a, x, y, z):
         return [jnp.linalg.solve(a, b) for b in (x, y, z)], jnp.linalg.slogdet(a)[1]
@@ -69,8 +69,8 @@ def solves_and_slogdet(jax, jnp):
     return f, (normal(450, 450) + 60 * np.eye(450, dtype="float32"), *normal(3, 450))
 
 
-@workload(target=1, name="checkpoint_nothing", policy="nothing_saveable")
-@workload(target=1, name="checkpoint_dots", policy="dots_saveable")
+@workload(target=1.5, name="checkpoint_nothing", policy="nothing_saveable")
+@workload(target=1.5, name="checkpoint_dots", policy="dots_saveable")
 def checkpointed_layers(jax, jnp, policy):
     policy = getattr(jax.checkpoint_policies, policy)
     layer = jax.checkpoint(lambda x, w: x + jax.nn.gelu(x @ w) @ w.T, policy=policy)
@@ -83,7 +83,7 @@ def checkpointed_layers(jax, jnp, policy):
     return jax.grad(loss), (list(normal(6, 150, 600) / 40), normal(700, 150))
 
 
-@workload(target=1, jit=False)
+@workload(target=1.5, jit=False)
 def ref_write(jax, jnp):
     cache = jax.new_ref(jnp.zeros((20_000, 300)))
 
@@ -95,7 +95,7 @@ def ref_write(jax, jnp):
     return step, (np.int32(77), normal(300))
 
 
-@workload(target=1)
+@workload(target=1.5)
 def ref_loop(jax, jnp):
     def running_mean(rows):
         means = jax.new_ref(rows)

@@ -20,7 +20,7 @@ def whole(bound, *shape):
 def operation(name, function, *makers):
     """`function` takes the library, then one array from each maker."""
 
-    @workload(target=0.8, name=name)
+    @workload(target=1.5, name=name)
     def build(jax, _):
         importlib.import_module(f"{jax.__name__}.scipy.special")
         return lambda *arrays: function(jax, *arrays), tuple(make() for make in makers)
