@@ -103,9 +103,17 @@ impl Prover {
         program: &Program,
         lanes: &mut Lanes,
         count: usize,
-        inputs: Vec<Fact>,
+        mut inputs: Vec<Fact>,
     ) -> Option<Vec<Fact>> {
         self.count = count;
+        // Equal square arrays may have their lanes on different axes, and then differ in each lane.
+        for (fact, var) in inputs.iter_mut().zip(&program.inputs) {
+            let ty = &program.types[var.index()];
+            let is_square = ty.shape.sizes().iter().filter(|size| **size == count).count() > 1;
+            if is_square && !self.is_splat[fact.number] {
+                fact.number = self.fresh(ty).number;
+            }
+        }
         let outputs = self.follow(program, lanes, inputs)?;
         outputs
             .iter()
