@@ -399,5 +399,6 @@ def test_attention_in_several_blocks_agrees_with_the_cpu():
 
     # The scores exceed a GPU's block, and the window leaves few of them to compute.
     x = np.sin(np.arange(8209, dtype="f4") / 3).reshape(-1, 1, 1)
-    assert "scan" in fx.jit(both).lower(on_gpu(x)).compile().as_text()
+    with fx.default_device(GPU):
+        assert "scan" in fx.jit(both).lower(on_gpu(x)).compile().as_text()
     np.testing.assert_allclose(fx.jit(both)(on_gpu(x)), both(jnp.asarray(x)), rtol=1e-4, atol=1e-5)

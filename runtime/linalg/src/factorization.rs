@@ -20,7 +20,6 @@ use crate::qr::{pivoted_qr, qr};
 use crate::scalar::Scalar;
 use crate::schur::schur;
 use crate::small::{self, SMALL};
-use crate::small_eigh::small_eigh;
 use crate::stack::{Run, for_each_run};
 use crate::svd::{Vectors, svd};
 use crate::tridiagonal::tridiagonalize;
@@ -140,10 +139,6 @@ fn factor<'a, T: Scalar>(
             write::<T>(product, columns.t());
         }
         (Eigh { vectors: wanted }, [values, vectors @ ..]) => {
-            let columns = vectors.first_mut().map_or(&mut [][..], |bytes| cast_slice_mut(bytes));
-            if small_eigh(a, cast_slice_mut(values), columns, watch)? {
-                return Ok(());
-            }
             let Some(found) = eigh::<T>(copied(a.t()), wanted, watch)? else {
                 return fail::<T>(outputs);
             };

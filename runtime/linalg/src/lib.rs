@@ -39,7 +39,6 @@ mod schur;
 mod secular;
 mod simd;
 mod small;
-mod small_eigh;
 mod sparse;
 mod stack;
 mod svd;

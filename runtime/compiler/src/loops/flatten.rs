@@ -277,6 +277,8 @@ impl<'a> Flattener<'a> {
         out: &mut Actions<'a>,
     ) -> Option<Vec<View>> {
         let count = block.slots.len();
+        // Without calls, nothing in the loop can have threads.
+        let most_work = if self.target.kernels_call { MOST_WORK } else { MOST_PASTED_WORK };
         let wanted = block.results.iter().zip(wanted);
         let mut frame = Frame {
             block,
@@ -308,7 +310,7 @@ impl<'a> Flattener<'a> {
                 }
             }
             // The walker's arrays share memory whatever their sizes, which counts once they are large.
-            (out.work.least <= MOST_WORK
+            (out.work.least <= most_work
                 && out.work.pass <= MOST_BRANCH_WORK
                 && self.arrays.scratch_bytes <= self.target.working_bytes)
                 .then_some(())?;

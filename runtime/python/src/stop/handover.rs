@@ -74,7 +74,7 @@ impl Handover {
         Arc::ptr_eq(&self.habit, &other.habit)
     }
 
-    fn is_overtaken(&self) -> bool {
+    pub(super) fn is_overtaken(&self) -> bool {
         self.habit.calls.load(Relaxed) > self.number
     }
 

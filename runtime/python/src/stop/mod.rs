@@ -136,8 +136,15 @@ fn after_handler(py: Python<'_>, number: c_int, outcome: PyResult<()>) -> PyResu
         let displaced = state(py).held.as_mut().map(|held| held.place.replace(place.unbind()));
         drop(displaced);
     }
-    let is_open = state(py).open().next().is_some();
-    if is_open || is_returning(py)? { Ok(()) } else { release(py) }
+    let state = state(py);
+    // The process may have stood still since the call returned, as when it is swapped out. So the
+    // assignment gets until the waiting thread's first look.
+    let is_timeout = state.held.as_ref().is_some_and(|held| held.is_timeout);
+    let is_last = |old: Arc<Handover>| old.is_recent() && !old.is_overtaken();
+    let may_have_stalled = is_first && !is_timeout && state.alive().any(is_last);
+    let is_open = state.open().next().is_some();
+    drop(state);
+    if is_open || may_have_stalled || is_returning(py)? { Ok(()) } else { release(py) }
 }
 
 /// Whether a function is still to return what will replace a deleted array in its caller's variable.
