@@ -56,7 +56,7 @@ operation("cbrt", lambda j, x: j.lax.cbrt(x), LINE)
 operation("ndtri", lambda j, x: j.scipy.special.ndtri(x), LINE)
 operation("lgamma", lambda j, x: j.lax.lgamma(20 * x), LINE)
 operation("digamma", lambda j, x: j.lax.digamma(20 * x), LINE)
-operation("gammainc", lambda j, a, x: j.lax.igamma(20 * a, 9 * x), uniform(9001), uniform(1, 9001))
+operation("gammainc", lambda j, a, x: j.lax.igamma(20 * a, 9 * x), uniform(9001), uniform(9001))
 operation("count_likelihood", count_likelihood, LINE, whole(20, 200_003))
 operation("logaddexp_reduce", lambda j, x: j.numpy.logaddexp.reduce(x), uniform(MILLION))
 operation(
