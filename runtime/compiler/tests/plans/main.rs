@@ -211,8 +211,8 @@ fn work_on_constants_leaves_the_loop() {
         [f32(&[40]), f32(&[40])],
         |[rate, x]| rate.all(scan, &[x]),
         expect![[r#"
-            $2 = new f32[100]
-            kernel 0 over 100 on $0 $2: < load exp store >
+            $2 = new f32[40]
+            kernel 0 over 40 on $0 $2: < load exp store >
             $3 = take $1
             kernel 1 over 1000 in order on $3 $2: < load store > { < load×2 mul store > } < load store >
             free $2

@@ -128,5 +128,17 @@ fn a_temporary_with_short_rows_is_stored_by_columns() {
 fn weights_are_packed_once_before_their_loop() {
     let inputs = || [f32(&[100, 100]), f32(&[30, 100])];
     let body = program(inputs(), |[w, x]| vec![x.with(p::Matmul::PLAIN, &[w.transposed()])]);
-    check_plan(inputs(), |[w, x]| w.all(scan(body, 1, 1), &[x]), expect![[""]]);
+    check_plan(
+        inputs(),
+        |[w, x]| w.all(scan(body, 1, 1), &[x]),
+        expect![[r#"
+        $2 = new f32[11200]
+        kernel 0 over 1 on $2 $0: { < store > } { < load store > }
+        $3 = take $1
+        kernel 1 over 100 in order on $3 $2: { store×3 call < load store > }
+          call: $2 = matmul $0 $1[112, 1]
+        free $2
+        return $3
+    "#]],
+    );
 }
