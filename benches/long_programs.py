@@ -39,7 +39,7 @@ def stop_milliseconds(work):
 
 
 ENDLESS = {
-    "scalar while_loop": lambda: lax.while_loop(lambda v: v > 0, lambda v: v, 1.0),
+    "scalar while_loop": lambda: lax.while_loop(lambda v: v > 0, lambda v: v + 1, 1.0),
     "while_loop of matmuls": lambda: lax.while_loop(lambda v: True, lambda v: v @ v, jnp.eye(1500)),
     "nested scans": lambda: lax.fori_loop(
         0, 2**30, lambda i, v: lax.fori_loop(0, 2**30, lambda j, w: w + i, v), 0
