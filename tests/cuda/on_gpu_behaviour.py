@@ -239,14 +239,16 @@ def test_barriers_and_stepped_loops_are_inside_one_graph():
     def loop(w):
         return lax.fori_loop(0, 3, lambda _, w: train(*lax.optimization_barrier((w, 1.0))), w)
 
-    x = on_gpu()
+    # A loop with smaller products would be one kernel.
+    rows = np.tile(X, (50, 1))
+    x = on_gpu(rows)
     for _ in range(4):
         loop(x)
     names = "cuGraphLaunch", "cuLaunchKernel", "cuStreamSynchronize"
     before = np.array([*map(calls, names)])
     w = loop(x)
     assert list([*map(calls, names)] - before) == [1, 0, 0]
-    assert_array_equal(w, loop(X))
+    assert_array_equal(w, loop(rows))
 
 
 @emulated

@@ -234,6 +234,13 @@ def test_a_spelling_is_found_in_a_loop():
 
 
 def test_the_derivative_of_a_loop_keeps_no_scores():
+    # It does keep them in a process that has used a sharding, as other tests do.
+    code = "import test_fused_attention as t; t.check_the_derivative_of_a_loop()"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
+def check_the_derivative_of_a_loop():
     def total(x):
         layer = partial(by_einsum, change=lambda x: jnp.where(EARLIER, x, -jnp.inf))
         return (fx.lax.scan(lambda x, _: (layer(x, x, x), None), x, length=2)[0] ** 2).sum()

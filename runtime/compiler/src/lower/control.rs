@@ -9,7 +9,7 @@ use std::cell::LazyCell;
 
 use ferrax_ir::Form;
 use ferrax_ir::scalar::Comparison;
-use ferrax_ir::{DType, Program, Result, Type};
+use ferrax_ir::{DType, Op, Program, Result, Type};
 
 use super::constants::uses;
 use super::fission::split_products;
@@ -156,7 +156,11 @@ impl GraphBuilder<'_> {
             );
         }
         let carried = constants..operands.len();
-        let places = self.loop_operands(body, usize::MAX, operands, carried.clone());
+        // A simple one often ends at once, as a search for a valid start does.
+        let is_loop = |op: &Op| matches!(op.form(), Form::Scan { .. } | Form::While { .. });
+        let is_nest = body.equations.iter().any(|equation| equation.op.contains(is_loop));
+        let iterations = if is_nest { usize::MAX } else { 1 };
+        let places = self.loop_operands(body, iterations, operands, carried.clone());
         let interface = |consumes: bool| Interface {
             inputs: places
                 .iter()
