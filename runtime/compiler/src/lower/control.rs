@@ -9,7 +9,7 @@ use std::cell::LazyCell;
 
 use ferrax_ir::Form;
 use ferrax_ir::scalar::Comparison;
-use ferrax_ir::{DType, Op, Program, Result, Type};
+use ferrax_ir::{DType, Program, Result, Type};
 
 use super::constants::uses;
 use super::fission::split_products;
@@ -51,6 +51,13 @@ fn size_if_harmless(program: &Program) -> Option<usize> {
         }
     }
     Some(size)
+}
+
+fn has_loop(program: &Program) -> bool {
+    program.equations.iter().any(|equation| match equation.op.form() {
+        Form::Cond { branches } => branches.into_iter().any(has_loop),
+        form => matches!(form, Form::Scan { .. } | Form::While { .. }),
+    })
 }
 
 impl GraphBuilder<'_> {
@@ -157,9 +164,7 @@ impl GraphBuilder<'_> {
         }
         let carried = constants..operands.len();
         // A simple one often ends at once, as a search for a valid start does.
-        let is_loop = |op: &Op| matches!(op.form(), Form::Scan { .. } | Form::While { .. });
-        let is_nest = body.equations.iter().any(|equation| equation.op.contains(is_loop));
-        let iterations = if is_nest { usize::MAX } else { 1 };
+        let iterations = if has_loop(body) { usize::MAX } else { 1 };
         let places = self.loop_operands(body, iterations, operands, carried.clone());
         let interface = |consumes: bool| Interface {
             inputs: places
